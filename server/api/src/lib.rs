@@ -1,0 +1,22 @@
+//! The etcd v3 API as both ends see it: messages, methods and errors.
+
+mod error;
+pub mod methods;
+
+pub use error::Error;
+pub use generated::{authpb as auth, etcdserverpb as pb, mvccpb as mvcc, v3electionpb as election, v3lockpb as lock};
+pub use tonic::Code;
+
+#[allow(clippy::all, reason = "generated code")]
+mod generated {
+    macro_rules! packages {
+        ($($name:ident),*) => {$(
+            pub mod $name {
+                include!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".rs"));
+                include!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".serde.rs"));
+            }
+        )*};
+    }
+
+    packages!(mvccpb, authpb, etcdserverpb, v3lockpb, v3electionpb);
+}
