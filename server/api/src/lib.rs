@@ -1,7 +1,9 @@
-//! The etcd v3 API as both ends see it: messages, methods and errors.
+//! The etcd v3 API as both ends see it: messages, methods and errors; and a client.
 
+pub mod client;
 mod error;
 pub mod methods;
+pub mod tls;
 
 pub use error::Error;
 pub use generated::{authpb as auth, etcdserverpb as pb, mvccpb as mvcc, v3electionpb as election, v3lockpb as lock};

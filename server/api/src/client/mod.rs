@@ -1,0 +1,322 @@
+//! A client of the etcd v3 API that fails over between members.
+//!
+//! - Calls go to one endpoint until it fails, and then to the next.
+//! - A read is repeated after `Unavailable`. A write is repeated only if it never left this process, or if it was
+//!   refused for its token.
+//! - Every failure of a connection is `Unavailable`.
+//!
+//! Deadlines are left to the caller, and so is reopening a broken stream.
+
+mod endpoint;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures_util::future::{self, BoxFuture, Either};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
+use http::uri::PathAndQuery;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::{Code, Status};
+use tonic_prost::ProstCodec;
+
+use self::endpoint::Endpoint;
+use crate::methods::{self, Method};
+use crate::{Error, pb};
+
+/// The most that protobuf can describe.
+const MAX_RESPONSE_BYTES: usize = i32::MAX as usize;
+/// The pause after every endpoint has failed doubles from the first of these to the second.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// For one call. More than one, because users and roles may change again between a login and the call.
+const MAX_LOGINS: usize = 3;
+
+/// The methods that change nothing, and so may be repeated.
+const READS: [&str; 14] = [
+    methods::RANGE.path,
+    methods::LEASE_TIME_TO_LIVE.path,
+    methods::LEASE_LEASES.path,
+    methods::MEMBER_LIST.path,
+    methods::STATUS.path,
+    methods::HASH.path,
+    methods::HASH_KV.path,
+    methods::AUTH_STATUS.path,
+    methods::AUTHENTICATE.path,
+    methods::USER_GET.path,
+    methods::USER_LIST.path,
+    methods::ROLE_GET.path,
+    methods::ROLE_LIST.path,
+    methods::LEADER.path,
+];
+
+/// Where and how to connect.
+#[derive(Clone)]
+pub struct Options {
+    /// `host:port`, or `http`, `https`, `unix` or `unixs` URLs.
+    pub endpoints: Vec<String>,
+    /// Used for all but `http` endpoints. Without it, `https` and `unixs` trust the system's authorities.
+    pub tls: Option<Arc<rustls::ClientConfig>>,
+    /// For one connection, with its TLS handshake.
+    pub dial_timeout: Duration,
+    /// How long a call goes on trying. Each endpoint is tried once, however short this is.
+    pub retry_for: Duration,
+    /// How long a connection with calls in flight may be silent before it is pinged. etcd hangs up below 5 s.
+    pub keep_alive: Option<Duration>,
+    pub keep_alive_timeout: Duration,
+    /// Sends `hasleader`: a member without a leader then fails calls and ends streams instead of waiting.
+    pub require_leader: bool,
+    /// A user and a password.
+    pub credentials: Option<(String, String)>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            endpoints: Vec::new(),
+            tls: None,
+            dial_timeout: Duration::from_secs(2),
+            retry_for: Duration::from_secs(5),
+            keep_alive: Some(Duration::from_secs(10)),
+            keep_alive_timeout: Duration::from_secs(10),
+            require_leader: false,
+            credentials: None,
+        }
+    }
+}
+
+/// The responses of a streaming call. Dropping it cancels the call.
+pub type Responses<Response> = BoxStream<'static, Result<Response, Error>>;
+
+/// Clones share their connections and their token.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    options: Options,
+    endpoints: Vec<Endpoint>,
+    /// The index of the endpoint in use.
+    current: AtomicUsize,
+    logged_in: AtomicBool,
+    /// Empty even after logging in, if the store has authentication turned off.
+    token: Mutex<Option<AsciiMetadataValue>>,
+}
+
+impl Client {
+    /// Checks the endpoints' spelling. Nothing connects until the first call.
+    pub fn new(options: Options) -> Result<Self, Error> {
+        let invalid = |message| Error::Other(Code::InvalidArgument, message);
+        let parse = |url: &String| {
+            Endpoint::new(url, &options).map_err(|cause| invalid(format!("invalid endpoint {url:?}: {cause}")))
+        };
+        let endpoints = options.endpoints.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        if endpoints.is_empty() {
+            return Err(invalid("no endpoint is given".into()));
+        }
+        let (current, logged_in, token) = Default::default();
+        Ok(Self(Arc::new(Shared { options, endpoints, current, logged_in, token })))
+    }
+
+    /// Calls a method that takes one request and gives one response.
+    pub async fn call<Request, Response>(
+        &self,
+        method: &Method<Request, Response>,
+        request: Request,
+    ) -> Result<Response, Error>
+    where
+        Request: Message + Clone + 'static,
+        Response: Message + Default + 'static,
+    {
+        // Without a token, the store would take the name in our certificate for the user.
+        if !self.0.logged_in.load(Ordering::Acquire) {
+            self.log_in().await?;
+        }
+        let mut logins = 0;
+        loop {
+            match self.unary(method.path, &request).await {
+                // These refusals come before anything is changed.
+                Err(Error::InvalidToken | Error::AuthOldRevision | Error::UserEmpty)
+                    if self.0.options.credentials.is_some() && logins < MAX_LOGINS =>
+                {
+                    logins += 1;
+                    self.log_in().await?;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Opens a streaming call, and returns as soon as a connection has taken it: the server's refusal, if any, is the
+    /// first item. For a method that takes one request, pass a stream of one.
+    pub async fn stream<Request, Response>(
+        &self,
+        method: &Method<Request, Response>,
+        requests: impl Stream<Item = Request> + Send + 'static,
+    ) -> Result<Responses<Response>, Error>
+    where
+        Request: Message + 'static,
+        Response: Message + Default + 'static,
+    {
+        // A stream cannot be repeated with a better token, so it begins with a new one.
+        self.log_in().await?;
+        let mut requests = requests.boxed();
+        let mut attempts = Attempts::new(&self.0.options);
+        loop {
+            let (body, unsent, taken) = lend(requests);
+            let mut opening = self.open(method.path, body);
+            let opened = match future::select(&mut opening, taken).await {
+                Either::Left((opened, _)) => opened,
+                // etcd sends no headers until it has something to say, which may be only after the caller has.
+                Either::Right((Ok(()), _)) => return Ok(opening.try_flatten_stream().boxed()),
+                Either::Right((Err(_), opening)) => opening.await,
+            };
+            let returned = unsent.lock().take();
+            match (opened, returned) {
+                (Err(error), Some(returned)) => {
+                    attempts.failed(error).await?;
+                    requests = returned;
+                }
+                (opened, _) => return opened,
+            }
+        }
+    }
+
+    /// Gets a new token, if there are credentials and the store wants any.
+    async fn log_in(&self) -> Result<(), Error> {
+        let Some((name, password)) = self.0.options.credentials.clone() else { return Ok(()) };
+        let request = pb::AuthenticateRequest { name, password };
+        let token = match self.unary(methods::AUTHENTICATE.path, &request).await {
+            Ok(pb::AuthenticateResponse { token, .. }) => {
+                Some(token.parse().map_err(|_| Error::Other(Code::Internal, "the store's token is not text".into()))?)
+            }
+            Err(Error::AuthNotEnabled) => None,
+            Err(error) => return Err(error),
+        };
+        *self.0.token.lock() = token;
+        self.0.logged_in.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    async fn unary<Request, Response>(&self, path: &'static str, request: &Request) -> Result<Response, Error>
+    where
+        Request: Message + Clone + 'static,
+        Response: Message + Default + 'static,
+    {
+        let mut attempts = Attempts::new(&self.0.options);
+        loop {
+            let (body, unsent, _) = lend(stream::iter([request.clone()]).boxed());
+            let answer = async {
+                let mut responses = self.open(path, body).await?;
+                let response = responses.try_next().await?;
+                // The status follows the message.
+                responses.try_next().await?;
+                response.ok_or_else(|| Error::Other(Code::Unavailable, "the call ended without an answer".into()))
+            };
+            match answer.await {
+                Err(error) if READS.contains(&path) || unsent.lock().take().is_some() => attempts.failed(error).await?,
+                result => return result,
+            }
+        }
+    }
+
+    /// One attempt, on the endpoint in use.
+    fn open<Request, Response>(
+        &self,
+        path: &'static str,
+        body: BoxStream<'static, Request>,
+    ) -> BoxFuture<'static, Result<Responses<Response>, Error>>
+    where
+        Request: Message + 'static,
+        Response: Message + Default + 'static,
+    {
+        let shared = self.0.clone();
+        let index = shared.current.load(Ordering::Relaxed);
+        let mut request = tonic::Request::new(body);
+        if shared.options.require_leader {
+            request.metadata_mut().insert("hasleader", AsciiMetadataValue::from_static("true"));
+        }
+        if let Some(token) = shared.token.lock().clone().filter(|_| path != methods::AUTHENTICATE.path) {
+            request.metadata_mut().insert("token", token);
+        }
+        async move {
+            let channel = shared.endpoints[index].channel(&shared.options);
+            let mut grpc = tonic::client::Grpc::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
+            grpc.ready().await.map_err(|error| shared.failed(index, Status::from_error(error.into())))?;
+            let opened = grpc.streaming(request, PathAndQuery::from_static(path), ProstCodec::default()).await;
+            let responses = opened.map_err(|status| shared.failed(index, status))?.into_inner();
+            Ok(responses.map_err(move |status| shared.failed(index, status)).boxed())
+        }
+        .boxed()
+    }
+}
+
+impl Shared {
+    /// Turns an endpoint's failure into an error, and moves on if another endpoint might do better.
+    fn failed(&self, index: usize, status: Status) -> Error {
+        // A status that the server sent has no source.
+        let error = match std::iter::successors(std::error::Error::source(&status), |cause| cause.source()).last() {
+            Some(cause) => Error::Other(Code::Unavailable, format!("{}: {cause}", self.endpoints[index].url)),
+            None => status.into(),
+        };
+        if error.code() == Code::Unavailable {
+            // Many calls fail together; only the first moves on.
+            let next = (index + 1) % self.endpoints.len();
+            _ = self.current.compare_exchange(index, next, Ordering::Relaxed, Ordering::Relaxed);
+        }
+        error
+    }
+}
+
+type Unsent<Request> = Arc<Mutex<Option<BoxStream<'static, Request>>>>;
+
+/// Makes a body that claims `requests` only when a connection first reads it, and then signals the receiver.
+/// Whoever empties the slot before that knows for certain that nothing was, or will be, sent.
+fn lend<Request: Send + 'static>(
+    requests: BoxStream<'static, Request>,
+) -> (BoxStream<'static, Request>, Unsent<Request>, oneshot::Receiver<()>) {
+    let unsent = Arc::new(Mutex::new(Some(requests)));
+    let (signal, taken) = oneshot::channel();
+    let slot = unsent.clone();
+    let claim = future::lazy(move |_| {
+        _ = signal.send(());
+        stream::iter(slot.lock().take()).flatten()
+    });
+    (claim.flatten_stream().boxed(), unsent, taken)
+}
+
+/// Paces the attempts of one call, and ends them.
+struct Attempts {
+    endpoints: usize,
+    failures: usize,
+    pause: Duration,
+    started: Instant,
+    retry_for: Duration,
+}
+
+impl Attempts {
+    fn new(options: &Options) -> Self {
+        let endpoints = options.endpoints.len();
+        Self { endpoints, failures: 0, pause: FIRST_PAUSE, started: Instant::now(), retry_for: options.retry_for }
+    }
+
+    /// Returns when it is time for the next attempt, or gives `error` back if there is to be none.
+    async fn failed(&mut self, error: Error) -> Result<(), Error> {
+        self.failures += 1;
+        if error.code() != Code::Unavailable || (error == Error::NotForLearner && self.endpoints == 1) {
+            return Err(error);
+        }
+        if self.failures.is_multiple_of(self.endpoints) {
+            if self.started.elapsed() + self.pause >= self.retry_for {
+                return Err(error);
+            }
+            tokio::time::sleep(self.pause).await;
+            self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        }
+        Ok(())
+    }
+}
