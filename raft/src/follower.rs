@@ -1,0 +1,89 @@
+//! Following a leader: taking its entries, learning what it has committed, and acknowledging.
+
+use crate::log::{holds, last_possible_match};
+use crate::node::Role;
+use crate::{Body, Entry, Index, Log, LogId, NodeId, Raft, Status, Term};
+
+impl Raft {
+    /// Handles a message of our own term.
+    pub(crate) fn step_follower(&mut self, from: NodeId, body: Body, log: &mut impl Log) {
+        let status = match body {
+            Body::Append { status, .. } | Body::Notice { status } | Body::Heartbeat { status, .. } => status,
+            Body::TakeOver => {
+                self.this_term.take_over_ticks = self.config.election_ticks;
+                return;
+            }
+            _ => return,
+        };
+        if status.matched > log.last().index {
+            self.lost_log = true;
+            return self.stand_aside();
+        }
+        self.follow(from, status);
+        match body {
+            Body::Append { epoch, prev, entries, .. } => self.handle_append(from, epoch, prev, entries, log),
+            Body::Heartbeat { round, .. } => self.this_term.owed_round = self.this_term.owed_round.max(Some(round)),
+            _ => {}
+        }
+        // Past `verified` we may hold an earlier leader's entries, which are not the ones committed.
+        self.commit = self.commit.max(status.commit.min(self.this_term.verified));
+    }
+
+    fn follow(&mut self, leader: NodeId, status: Status) {
+        self.role = Role::Follower { leader: Some(leader) };
+        self.timer.heard_leader();
+        self.floor = status.floor;
+        // The leader remembers what we verified before a restart.
+        self.this_term.verified = self.this_term.verified.max(status.matched);
+    }
+
+    fn handle_append(&mut self, leader: NodeId, epoch: u64, prev: LogId, entries: Vec<Entry>, log: &mut impl Log) {
+        let Some(end) = end_of_run(prev, &entries, self.vote.term) else { return };
+        // What lies before the base is committed, so the leader has the same.
+        let base = log.base();
+        if prev.index >= base.index && !holds(log, prev) {
+            let hint = last_possible_match(log, prev).unwrap_or(base);
+            return self.send(leader, Body::Reject { epoch, hint });
+        }
+
+        let is_probe = entries.is_empty();
+        let settled = self.commit.max(self.this_term.verified);
+        // Entries that we hold already stay, with all that follows them: this may be a late copy.
+        if let Some(new) = entries.iter().position(|entry| entry.index > base.index && !holds(log, entry.id())) {
+            if entries[new].index <= settled {
+                // No correct leader contradicts itself, or what is committed.
+                return;
+            }
+            self.durable.replace_from(entries[new].index);
+            entries.into_iter().skip(new).for_each(|entry| log.append(entry));
+        }
+        self.this_term.verified = settled.max(end);
+        if is_probe {
+            self.send(leader, Body::Found { epoch, index: self.this_term.verified });
+        }
+    }
+
+    /// Sends at most one answer for all that has arrived or been synced since the last poll.
+    pub(crate) fn poll_follower(&mut self) {
+        let Role::Follower { leader: Some(leader) } = self.role else { return };
+        let before = self.this_term.acked;
+        // If we could forget the term, an earlier leader could still overwrite what we acknowledge.
+        if self.durable.vote.term == self.vote.term {
+            self.this_term.acked = self.this_term.verified.min(self.durable.index);
+        }
+        let acked = self.this_term.acked;
+        if let Some(round) = self.this_term.owed_round.take() {
+            self.send(leader, Body::HeartbeatReply { round, acked });
+        } else if acked > before {
+            self.send(leader, Body::Ack { index: acked });
+        }
+    }
+}
+
+/// The index that `entries` end at, if they could follow `prev` in the log of the leader of `term`.
+fn end_of_run(prev: LogId, entries: &[Entry], term: Term) -> Option<Index> {
+    let end = entries.iter().try_fold(prev, |prev, entry| {
+        (prev.index.0.checked_add(1) == Some(entry.index.0) && entry.term >= prev.term).then(|| entry.id())
+    })?;
+    (end.term <= term).then_some(end.index)
+}

@@ -1,0 +1,166 @@
+//! The plain values that pass between Raft and its caller.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::Message;
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u64);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+number! {
+    /// A member. An id is never used again, once its member has been removed or has lost its data.
+    NodeId
+}
+number! {
+    /// An election and the reign that follows it. A term has at most one leader.
+    Term
+}
+number! {
+    /// A position in the log. The first entry is at 1.
+    Index
+}
+
+impl Index {
+    #[must_use]
+    pub fn next(self) -> Index {
+        Index(self.0.saturating_add(1))
+    }
+
+    #[must_use]
+    pub fn previous(self) -> Index {
+        Index(self.0.saturating_sub(1))
+    }
+}
+
+/// Names an entry. Two logs that hold the same one agree up to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LogId {
+    pub index: Index,
+    pub term: Term,
+}
+
+impl LogId {
+    /// Orders logs by their last entries, as elections do.
+    pub(crate) fn recency(self) -> (Term, Index) {
+        (self.term, self.index)
+    }
+}
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.index, self.term)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    /// A new leader's first entry.
+    Blank,
+    Command,
+    /// Adds, removes, promotes or demotes at most one voter.
+    Membership,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub index: Index,
+    pub term: Term,
+    pub kind: Kind,
+    /// Opaque to Raft, whatever the kind.
+    pub data: Bytes,
+}
+
+impl Entry {
+    pub fn id(&self) -> LogId {
+        LogId { index: self.index, term: self.term }
+    }
+}
+
+/// The latest term that a member has seen, and whom it voted for in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Vote {
+    pub term: Term,
+    pub candidate: Option<NodeId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Membership {
+    pub voters: BTreeSet<NodeId>,
+    /// Receive the log, but count towards no majority.
+    pub learners: BTreeSet<NodeId>,
+}
+
+impl Membership {
+    pub(crate) fn members(&self) -> impl Iterator<Item = NodeId> {
+        self.voters.union(&self.learners).copied()
+    }
+
+    /// The highest value that a majority of the voters has reached.
+    pub(crate) fn majority<T: Copy + Default + Ord>(&self, value: impl Fn(NodeId) -> T) -> T {
+        let mut values: Vec<T> = self.voters.iter().map(|&id| value(id)).collect();
+        values.sort_unstable_by(|a, b| b.cmp(a));
+        values.get(values.len() / 2).copied().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub id: NodeId,
+    pub heartbeat_ticks: u32,
+    /// A follower gives up on a silent leader after between one and two times this.
+    pub election_ticks: u32,
+    /// Payload bytes in one append. A larger entry travels alone.
+    pub max_append_bytes: usize,
+    /// Unacknowledged payload bytes for each follower, exceeded by at most one entry.
+    pub max_inflight_bytes: usize,
+    /// Unacknowledged appends for each follower.
+    pub max_inflight_appends: usize,
+    /// Must differ at each start: it also tells this run's reads from those of the last.
+    pub seed: u64,
+}
+
+/// What the caller has to do. `poll` adds to these and never clears them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Effects {
+    /// Safe to send at once.
+    pub messages: Vec<Message>,
+    /// A read's id, and the index to apply before serving it. A repeated message may repeat an id.
+    pub reads: Vec<(u64, Index)>,
+    /// Followers that need a snapshot. The caller carries it to each, then calls `snapshot_ended`.
+    pub snapshots: Vec<NodeId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("this member is not the leader")]
+    NotLeader,
+    #[error("leadership is being transferred")]
+    Transferring,
+    /// The last change or the leader's first entry is unapplied, or the target of a transfer is not a voter.
+    #[error("the membership does not allow this yet")]
+    MembershipBusy,
+}
+
+/// Another member, as its leader sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Follower {
+    pub id: NodeId,
+    /// It holds the leader's log durably up to here.
+    pub matched: Index,
+    /// Heard from within an election timeout.
+    pub active: bool,
+}
