@@ -39,25 +39,23 @@ impl Raft {
 
     fn handle_append(&mut self, leader: NodeId, epoch: u64, prev: LogId, entries: Vec<Entry>, log: &mut impl Log) {
         let Some(end) = end_of_run(prev, &entries, self.vote.term) else { return };
-        // What lies before the base is committed, so the leader has the same.
-        let base = log.base();
-        if prev.index >= base.index && !holds(log, prev) {
-            let hint = last_possible_match(log, prev).unwrap_or(base);
+        if !holds(log, prev) {
+            // If `prev` lies before the base, this sends the leader forward to it.
+            let hint = last_possible_match(log, prev).unwrap_or(log.base());
             return self.send(leader, Body::Reject { epoch, hint });
         }
 
         let is_probe = entries.is_empty();
-        let settled = self.commit.max(self.this_term.verified);
         // Entries that we hold already stay, with all that follows them: this may be a late copy.
-        if let Some(new) = entries.iter().position(|entry| entry.index > base.index && !holds(log, entry.id())) {
-            if entries[new].index <= settled {
+        if let Some(new) = entries.iter().position(|entry| !holds(log, entry.id())) {
+            if entries[new].index <= self.commit.max(self.this_term.verified) {
                 // No correct leader contradicts itself, or what is committed.
                 return;
             }
             self.durable.replace_from(entries[new].index);
             entries.into_iter().skip(new).for_each(|entry| log.append(entry));
         }
-        self.this_term.verified = settled.max(end);
+        self.this_term.verified = self.this_term.verified.max(end);
         if is_probe {
             self.send(leader, Body::Found { epoch, index: self.this_term.verified });
         }

@@ -43,7 +43,7 @@ pub enum Body {
         epoch: u64,
         index: Index,
     },
-    /// The follower lacks `prev`, and the logs agree at `hint` at the latest.
+    /// The follower lacks `prev`. `hint` is the newest of its entries that the leader may share.
     Reject {
         epoch: u64,
         hint: LogId,

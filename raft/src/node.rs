@@ -22,7 +22,7 @@ pub struct Raft {
     pub(crate) vote: Vote,
     pub(crate) role: Role,
     pub(crate) this_term: ThisTerm,
-    /// Never past the log's end, and committed in a term no later than ours.
+    /// Never past the log's end.
     pub(crate) commit: Index,
     pub(crate) applied: Index,
     pub(crate) durable: Durable,

@@ -1,0 +1,216 @@
+//! Members with simulated disks, and the messages between them. Nothing moves until a test moves it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use keelson_raft::{Config, Effects, Index, Kind, Log, LogId, Membership, Message, NodeId, Raft, Refusal, Term, Vote};
+
+use crate::checker::{Checker, check_promise};
+use crate::memory_log::MemoryLog;
+
+/// What a disk holds once a write has finished.
+#[derive(Clone, Default)]
+pub struct Image {
+    pub vote: Vote,
+    pub commit: Index,
+    pub log: MemoryLog,
+}
+
+#[derive(Default)]
+pub struct Node {
+    /// `None` while it is down.
+    pub raft: Option<Raft>,
+    pub log: MemoryLog,
+    pub applied: Index,
+    pub disk: Image,
+    pub writes: VecDeque<Image>,
+    /// For each read of this run, what was committed anywhere when it began. Ids start again at each restart.
+    reads: Vec<Index>,
+}
+
+impl Node {
+    pub fn raft(&self) -> &Raft {
+        self.raft.as_ref().expect("the node is up")
+    }
+}
+
+pub struct Snapshot {
+    pub from: NodeId,
+    pub to: NodeId,
+    pub term: Term,
+    pub last: LogId,
+}
+
+pub struct Cluster {
+    pub config: Config,
+    pub nodes: BTreeMap<NodeId, Node>,
+    pub network: Vec<Message>,
+    pub snapshots: Vec<Snapshot>,
+    /// Reads that were answered: by whom, which, and at what index.
+    pub answers: Vec<(NodeId, u64, Index)>,
+    pub checker: Checker,
+}
+
+pub fn config(seed: u64) -> Config {
+    Config {
+        id: NodeId(0),
+        heartbeat_ticks: 10,
+        election_ticks: 100,
+        max_append_bytes: 1000,
+        max_inflight_bytes: 10_000,
+        max_inflight_appends: 100,
+        seed,
+    }
+}
+
+impl Cluster {
+    pub fn new(config: Config, voters: u64) -> Cluster {
+        let mut checker = Checker::default();
+        let membership = Membership { voters: (1..=voters).map(NodeId).collect(), ..Membership::default() };
+        checker.memberships.insert(Index(0), membership);
+        let mut cluster =
+            Cluster { config, nodes: BTreeMap::new(), network: vec![], snapshots: vec![], answers: vec![], checker };
+        for id in 1..=voters {
+            cluster.nodes.insert(NodeId(id), Node::default());
+            cluster.start(NodeId(id));
+        }
+        cluster
+    }
+
+    pub fn node(&mut self, id: NodeId) -> &mut Node {
+        self.nodes.get_mut(&id).expect("the node exists")
+    }
+
+    pub fn running(&self) -> Vec<NodeId> {
+        self.nodes.iter().filter(|(_, node)| node.raft.is_some()).map(|(&id, _)| id).collect()
+    }
+
+    /// Starts a node from its disk, or a new one from nothing.
+    pub fn start(&mut self, id: NodeId) {
+        let node = self.nodes.entry(id).or_default();
+        self.config.seed = self.config.seed.wrapping_add(1);
+        let Image { vote, commit, log } = node.disk.clone();
+        let (applied, config) = (log.base.index, Config { id, ..self.config.clone() });
+        let raft = Raft::new(config, vote, commit, applied, self.checker.membership_at(applied), &log);
+        *node = Node { raft: Some(raft), log, applied, disk: node.disk.clone(), ..Node::default() };
+    }
+
+    pub fn crash(&mut self, id: NodeId) {
+        let node = self.node(id);
+        node.raft = None;
+        node.writes.clear();
+        self.snapshots.retain(|snapshot| snapshot.from != id);
+    }
+
+    /// Gives a node an input, unless it is down.
+    pub fn input<T>(&mut self, id: NodeId, input: impl FnOnce(&mut Raft, &mut MemoryLog) -> T) -> Option<T> {
+        let node = self.nodes.get_mut(&id)?;
+        node.raft.as_mut().map(|raft| input(raft, &mut node.log))
+    }
+
+    /// Delivers a message by way of its binary form.
+    pub fn deliver(&mut self, message: &Message) {
+        let decoded = Message::decode(encoded(message).into()).unwrap();
+        assert_eq!(&decoded, message);
+        self.input(message.to, |raft, log| raft.step(decoded, log));
+    }
+
+    pub fn propose(&mut self, id: NodeId, kind: Kind, data: &str) -> Result<Index, Refusal> {
+        let data = Bytes::from(data.to_owned());
+        self.input(id, |raft, log| raft.propose(kind, data, log)).unwrap_or(Err(Refusal::NotLeader))
+    }
+
+    pub fn read(&mut self, id: NodeId) {
+        let commit = self.checker.commit();
+        let reads = &mut self.node(id).reads;
+        reads.push(commit);
+        let read = reads.len() as u64;
+        self.input(id, |raft, _| raft.read_index(read));
+    }
+
+    /// Polls a node, checks what it did, and begins a write if it needs one.
+    pub fn poll(&mut self, id: NodeId) {
+        let node = self.nodes.get_mut(&id).unwrap();
+        let Some(raft) = &mut node.raft else { return };
+        let mut effects = Effects::default();
+        raft.poll(&mut node.log, &mut effects);
+
+        let vote = raft.vote();
+        let written = node.writes.back().unwrap_or(&node.disk);
+        if (written.vote, written.log.last()) != (vote, node.log.last()) {
+            self.checker.check_log(&node.log);
+            node.writes.push_back(Image { vote, commit: raft.commit(), log: node.log.clone() });
+        }
+        if raft.is_leader() {
+            self.checker.check_leader(id, vote.term, &node.log);
+        }
+        for (read, index) in effects.reads {
+            assert!(index >= node.reads[read as usize - 1], "read {read} on n{id} is stale");
+            self.answers.push((id, read, index));
+        }
+        effects.messages.iter().for_each(|message| check_promise(message, &node.disk));
+        self.network.extend(effects.messages);
+        for to in effects.snapshots {
+            self.snapshots.push(Snapshot { from: id, to, term: vote.term, last: node.log.id(node.applied) });
+        }
+        self.checker.check_commit(id, &self.nodes);
+    }
+
+    /// Finishes the oldest write, if there is one.
+    pub fn sync(&mut self, id: NodeId) -> bool {
+        let node = self.node(id);
+        let Some(write) = node.writes.pop_front() else { return false };
+        node.raft.as_mut().unwrap().synced(write.vote, write.log.last());
+        node.disk = write;
+        true
+    }
+
+    /// Applies one entry, if one is committed.
+    pub fn apply(&mut self, id: NodeId) -> bool {
+        let node = self.nodes.get_mut(&id).unwrap();
+        let Some(raft) = node.raft.as_mut().filter(|raft| raft.commit() > node.applied) else { return false };
+        node.applied = node.applied.next();
+        let entry = node.log.get(node.applied).unwrap();
+        assert_eq!(entry, &self.checker.committed[node.applied.0 as usize - 1].0, "n{id} applies another entry");
+        if entry.kind == Kind::Membership {
+            raft.set_membership(self.checker.membership_at(node.applied), &mut node.log);
+        }
+        raft.applied(node.applied);
+        true
+    }
+
+    /// Drops the log up to `index`, if that much is applied and synced.
+    pub fn compact(&mut self, id: NodeId, index: Index) {
+        let node = self.node(id);
+        if index <= node.log.base.index || index > node.applied {
+            return;
+        }
+        let base = node.log.id(index);
+        if node.writes.iter().chain([&node.disk]).all(|image| image.log.covers(base)) {
+            node.writes.iter_mut().chain([&mut node.disk]).for_each(|image| image.log.compact(base));
+            node.log.compact(base);
+        }
+    }
+
+    /// Ends the transfer of a snapshot, and says whether it was installed.
+    pub fn end_snapshot(&mut self, Snapshot { from, to, term, last }: Snapshot, arrives: bool) -> bool {
+        let wanted = arrives && self.input(to, |raft, log| raft.wants_snapshot(from, term, last, log)) == Some(true);
+        if wanted {
+            self.poll(to);
+            while self.sync(to) {}
+            let (membership, node) = (self.checker.membership_at(last.index), self.node(to));
+            node.log = MemoryLog { base: last, entries: vec![] };
+            node.disk.log = node.log.clone();
+            node.applied = last.index;
+            self.input(to, |raft, log| raft.snapshot_installed(membership, log));
+        }
+        self.input(from, |raft, _| raft.snapshot_ended(to));
+        wanted
+    }
+}
+
+pub fn encoded(message: &Message) -> Vec<u8> {
+    let mut chunks = Vec::new();
+    message.encode(&mut chunks);
+    chunks.concat()
+}

@@ -1,0 +1,8 @@
+//! Raft's tests. The scripts and the random runs drive one simulated cluster, which checks safety at every step.
+
+mod bad_input;
+mod checker;
+mod cluster;
+mod memory_log;
+mod random;
+mod scripts;
