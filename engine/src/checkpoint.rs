@@ -1,0 +1,153 @@
+//! Checkpoints: the index's changes are appended to its file, and then a new manifest commits them.
+//!
+//! Invariants:
+//! - A checkpoint holds only applied entries, and only synced entries are applied. So every address in it is durable.
+//! - A segment's file is removed only after a manifest without it is durable.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::Error;
+use crate::disk::Mapping;
+use crate::engine::Engine;
+use crate::files::Name;
+use crate::index::Version;
+use crate::index::file::{Extent, IndexWriter};
+use crate::manifest::Manifest;
+use crate::values::Provisional;
+use crate::view::View;
+
+/// The file is written anew once it holds this many more records than twice the versions.
+const SPARE_RECORDS: u64 = 64;
+
+/// What the next checkpoint has to know of the last.
+#[derive(Default)]
+pub(crate) struct Checkpoints {
+    pub extent: Extent,
+    /// The revision that the file is complete for, and that of the checkpoint in flight if there is one.
+    pub saved: i64,
+    pub saving: i64,
+    /// Versions in the file that have changed in a way that the index does not show: moved, or gone.
+    pub touched: Vec<Version>,
+    /// Files that the next manifest leaves out. Unmapping one is slow too, so the mapping goes with it.
+    pub obsolete: Vec<(Name, Option<Arc<dyn Mapping>>)>,
+    /// Applied since the last checkpoint began.
+    pub entries: u64,
+    pub bytes: u64,
+    pub wanted: bool,
+}
+
+impl Checkpoints {
+    pub fn new(extent: Extent, revision: i64) -> Self {
+        Self { extent, saved: revision, saving: revision, ..Self::default() }
+    }
+
+    /// The file may call this version current. What ended it may be swept too, and the key would then come back.
+    pub fn swept(&mut self, version: Version) {
+        if version.mod_revision() <= self.saving && version.until > self.saved {
+            self.touched.push(version);
+        }
+    }
+
+    pub fn moved(&mut self, version: Version) {
+        if version.mod_revision() <= self.saved {
+            self.touched.push(version);
+        }
+    }
+}
+
+pub(crate) struct Checkpoint {
+    view: View,
+    manifest: Manifest,
+    saved: i64,
+    /// The number of a new index file, to be written whole.
+    rewrite: Option<u32>,
+    touched: Vec<Version>,
+    obsolete: Vec<(Name, Option<Arc<dyn Mapping>>)>,
+}
+
+impl Checkpoint {
+    pub fn run(&mut self) -> Result<(), Error> {
+        let files = &self.view.segments.files;
+        let mut made = Provisional::new(files.clone());
+        let old = self.manifest.index;
+        self.manifest.index = if let Some(number) = self.rewrite {
+            made.names.push(Name::Index(number));
+            let mut writer = IndexWriter::create(files, number)?;
+            self.view.versions().try_for_each(|version| writer.add(version))?;
+            let extent = writer.finish()?;
+            files.sync()?;
+            extent
+        } else {
+            let mut writer = IndexWriter::extend(files, old)?;
+            let changed = self.view.index.changed_after(self.saved);
+            self.touched.iter().chain(changed).try_for_each(|version| writer.add(version))?;
+            writer.finish()?
+        };
+        let committed = self.manifest.write(files);
+        // After any other failure the new manifest may or may not be in place.
+        if !matches!(committed, Err(Error::Full { .. })) {
+            made.keep();
+        }
+        committed?;
+        self.touched = Vec::new();
+        self.obsolete.extend(self.rewrite.map(|_| (Name::Index(old.number), None)));
+        self.obsolete.drain(..).try_for_each(|(name, _)| files.remove(name))
+    }
+}
+
+impl Engine {
+    pub(crate) fn is_checkpoint_due(&self) -> bool {
+        self.checkpoints.wanted
+            || self.checkpoints.entries >= self.options.checkpoint_entries
+            || self.checkpoints.bytes >= self.options.checkpoint_bytes
+            || self.space.unused(self.log.replay_from().segment).next().is_some()
+    }
+
+    pub(crate) fn begin_checkpoint(&mut self, state: Bytes) -> Checkpoint {
+        for id in self.space.unused(self.log.replay_from().segment).collect::<Vec<_>>() {
+            self.space.segments.remove(&id);
+            self.log.forget_segment(id);
+            self.checkpoints.obsolete.push((id.name(), self.view.segments.remove(id)));
+        }
+        let manifest = Manifest {
+            salt: self.salt,
+            identity: self.identity.clone(),
+            state,
+            hard: self.log.hard_state(),
+            applied: self.applied,
+            revision: self.view.revision,
+            compacted: self.view.compacted,
+            index: self.checkpoints.extent,
+            log_base: self.log.base(),
+            replay_from: self.log.replay_from(),
+            log_end: self.log.end(),
+            segments: self.space.listing(),
+        };
+        let checkpoints = &mut self.checkpoints;
+        (checkpoints.saving, checkpoints.entries, checkpoints.bytes, checkpoints.wanted) =
+            (manifest.revision, 0, 0, false);
+        let records = checkpoints.extent.records + checkpoints.touched.len() as u64;
+        Checkpoint {
+            view: self.view.clone(),
+            manifest,
+            saved: checkpoints.saved,
+            rewrite: (records > 2 * self.space.versions + SPARE_RECORDS).then(|| self.numbers.next()),
+            touched: std::mem::take(&mut checkpoints.touched),
+            obsolete: std::mem::take(&mut checkpoints.obsolete),
+        }
+    }
+
+    pub(crate) fn end_checkpoint(&mut self, mut checkpoint: Checkpoint, committed: bool) {
+        let checkpoints = &mut self.checkpoints;
+        if committed {
+            (checkpoints.extent, checkpoints.saved) = (checkpoint.manifest.index, checkpoints.saving);
+        } else {
+            (checkpoints.saving, checkpoints.wanted) = (checkpoints.saved, true);
+            checkpoint.touched.append(&mut checkpoints.touched);
+            checkpoints.touched = checkpoint.touched;
+            checkpoints.obsolete.append(&mut checkpoint.obsolete);
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Defragmentation: the live values of sparse segments are copied into new ones, while reads and writes go on.
+//!
+//! A round copies and syncs off the engine's thread, and then swaps addresses there in small steps. The emptied
+//! segments go with the next checkpoint. Addresses are local, so members need not defragment together.
+
+use std::collections::BTreeSet;
+
+use crate::Error;
+use crate::engine::Engine;
+use crate::files::{Mapped, Name};
+use crate::index::Stamp;
+use crate::segment::{Address, SegmentId};
+use crate::space::Usage;
+use crate::values::ValueWriter;
+use crate::view::View;
+
+/// A round copies at most this many segments' worth, which bounds the extra room that it needs.
+const ROUND_SEGMENTS: u64 = 4;
+const SWAPS_PER_STEP: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Defrag {
+    /// Full passes, by number: the last one asked for, begun and ended.
+    pub asked: u64,
+    begun: u64,
+    pub ended: u64,
+    /// Whether the last one to end ran out of room.
+    pub failed: bool,
+    pass: Pass,
+    /// Copies that the index does not point to yet.
+    swaps: Vec<Move>,
+}
+
+#[derive(Default)]
+enum Pass {
+    #[default]
+    None,
+    /// Waiting for the log to leave this segment, so that it can be emptied too.
+    Sealing(u32),
+    Copying(BTreeSet<SegmentId>),
+    Saving,
+}
+
+struct Move {
+    stamp: Stamp,
+    from: Address,
+    to: Address,
+}
+
+pub(crate) struct Round {
+    view: View,
+    victims: BTreeSet<SegmentId>,
+    writer: ValueWriter,
+    moves: Vec<Move>,
+    segments: Vec<(SegmentId, Mapped)>,
+}
+
+impl Round {
+    /// Copies in key order, so that a range of keys ends up side by side.
+    pub fn run(&mut self) -> Result<(), Error> {
+        for version in self.view.versions() {
+            let from = version.value;
+            if from.len > 0 && self.victims.contains(&from.segment) {
+                let to = match self.moves.last() {
+                    // Versions that share a value are neighbours.
+                    Some(last) if last.from == from => last.to,
+                    _ => self.writer.add(&self.view.value(version)?, from.crc)?,
+                };
+                self.moves.push(Move { stamp: version.stamp.clone(), from, to });
+            }
+        }
+        self.writer.finish()?;
+        let files = &self.view.segments.files;
+        files.sync()?;
+        for id in &self.writer.segments {
+            self.segments.push((*id, files.map(id.name())?));
+        }
+        Ok(())
+    }
+}
+
+impl Defrag {
+    pub fn wants_new_segment(&self, newest: u32) -> bool {
+        matches!(self.pass, Pass::Sealing(sealed) if sealed >= newest)
+    }
+
+    pub fn is_swapping(&self) -> bool {
+        !self.swaps.is_empty()
+    }
+
+    pub fn ask(&mut self, newest: u32) -> u64 {
+        self.asked = self.begun + 1;
+        self.begin(newest);
+        self.asked
+    }
+
+    fn begin(&mut self, newest: u32) {
+        if matches!(self.pass, Pass::None) && self.asked > self.begun {
+            (self.begun, self.pass) = (self.asked, Pass::Sealing(newest));
+        }
+    }
+
+    fn end(&mut self, failed: bool, newest: u32) {
+        (self.ended, self.failed, self.pass) = (self.begun, failed, Pass::None);
+        self.begin(newest);
+    }
+
+    /// A task has ended, or has run out of room. That ends a pass that was waiting for it.
+    pub fn task_ended(&mut self, full: bool, newest: u32) {
+        match self.pass {
+            Pass::Saving => self.end(full, newest),
+            Pass::Sealing(_) | Pass::Copying(_) if full => self.end(true, newest),
+            _ => {}
+        }
+    }
+
+    /// A snapshot has replaced every segment, which leaves nothing to do.
+    pub fn void(&mut self) {
+        (self.begun, self.ended, self.failed, self.pass) = (self.asked, self.asked, false, Pass::None);
+        self.swaps.clear();
+    }
+}
+
+impl Engine {
+    /// The next round of a full pass, or else of the background work. May ask for a checkpoint instead.
+    pub(crate) fn begin_round(&mut self) -> Option<Round> {
+        let newest = self.log.end().segment;
+        if matches!(self.defrag.pass, Pass::Sealing(sealed) if sealed < newest) {
+            let wasteful = |usage: &Usage| usage.dropped > usage.live / 32 || usage.live < usage.size / 4 * 3;
+            let sealed = self.space.segments.iter().filter(|(id, usage)| !id.is_log_from(newest) && wasteful(usage));
+            self.defrag.pass = Pass::Copying(sealed.map(|(id, _)| *id).collect());
+        }
+        let candidates: Vec<SegmentId> = match &mut self.defrag.pass {
+            Pass::Copying(left) => {
+                left.retain(|id| match self.space.segments.get_mut(id) {
+                    // All that keeps an empty one is a follower that may need its entries.
+                    Some(usage) if usage.live == 0 => {
+                        usage.dropped = 0;
+                        false
+                    }
+                    kept => kept.is_some(),
+                });
+                if left.is_empty() {
+                    (self.defrag.pass, self.checkpoints.wanted) = (Pass::Saving, true);
+                    return None;
+                }
+                left.iter().copied().collect()
+            }
+            _ => {
+                let needed_from = self.log.replay_from().segment;
+                let sparse = |usage: &Usage| (1..usage.size / 2).contains(&usage.live);
+                let old =
+                    self.space.segments.iter().filter(|(id, usage)| !id.is_log_from(needed_from) && sparse(usage));
+                // A value segment can be sparse by its header alone, and copying it would only make another.
+                old.filter(|(id, usage)| matches!(id.name(), Name::Log(_)) || usage.size > 1024)
+                    .map(|(id, _)| *id)
+                    .collect()
+            }
+        };
+        let victims = self.choose(candidates);
+        if let Pass::Copying(left) = &mut self.defrag.pass {
+            left.retain(|id| !victims.contains(id));
+        }
+        let files = self.view.segments.files.clone();
+        (!victims.is_empty()).then(|| Round {
+            view: self.view.clone(),
+            victims,
+            writer: ValueWriter::new(files, self.numbers.clone(), self.options.segment_bytes),
+            moves: Vec::new(),
+            segments: Vec::new(),
+        })
+    }
+
+    /// The emptiest candidates that fit one round. On a full disk that is one, whose room pays for the next.
+    fn choose(&self, mut candidates: Vec<SegmentId>) -> BTreeSet<SegmentId> {
+        let live = |id: &SegmentId| self.space.segments[id].live;
+        let segment_bytes = self.options.segment_bytes as u64;
+        candidates.sort_by_key(live);
+        if !candidates.is_empty() {
+            // Each round leaves a small last segment. Taking those along keeps them from piling up.
+            let small = |(id, usage): &(&SegmentId, &Usage)| {
+                matches!(id.name(), Name::Values(_)) && usage.size < segment_bytes / 8
+            };
+            candidates.extend(self.space.segments.iter().filter(small).map(|(id, _)| *id));
+        }
+        let mut budget = if self.reserve_held { ROUND_SEGMENTS * segment_bytes } else { 0 };
+        let mut victims = BTreeSet::new();
+        for id in candidates {
+            if victims.is_empty() || live(&id) <= budget {
+                budget = budget.saturating_sub(live(&id));
+                victims.insert(id);
+            }
+        }
+        victims
+    }
+
+    pub(crate) fn end_round(&mut self, mut round: Round) {
+        round.writer.made.keep();
+        for (id, mapped) in round.segments {
+            self.space.segments.insert(id, Usage { size: mapped.size as u64, ..Usage::default() });
+            self.view.segments.insert(id, mapped.mapping);
+        }
+        for id in &round.victims {
+            self.space.segments.entry(*id).and_modify(|usage| usage.dropped = 0);
+        }
+        self.defrag.swaps = round.moves;
+    }
+
+    pub(crate) fn swap_some(&mut self) {
+        let swaps = &mut self.defrag.swaps;
+        for Move { stamp, from, to } in swaps.drain(swaps.len().saturating_sub(SWAPS_PER_STEP)..) {
+            if let Some(version) = self.view.index.relocate(&stamp, from, to) {
+                self.space.relocate(from, to);
+                self.checkpoints.moved(version);
+            }
+        }
+        if swaps.is_empty() {
+            *swaps = Vec::new();
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The engine as its owner sees it: the log on one side, the applied state on the other.
+
+use bytes::Bytes;
+
+use crate::Error;
+use crate::checkpoint::Checkpoints;
+use crate::defrag::Defrag;
+use crate::log::{EntryId, HardState, Log, Logged, Synced, Write, Written};
+use crate::space::Space;
+use crate::txn::Txn;
+use crate::values::Numbers;
+use crate::view::View;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub segment_bytes: usize,
+    /// A checkpoint is taken after this many entries or bytes, which bounds the replay after a crash.
+    pub checkpoint_entries: u64,
+    pub checkpoint_bytes: u64,
+    /// At most this much applied log is kept for members that are behind. Past it they need a snapshot.
+    pub retained_entries: u64,
+    pub retained_segments: u32,
+    /// Enough for the deletes, the checkpoint and the round of defragmentation that end a full disk.
+    pub reserve_bytes: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 32 << 20,
+            checkpoint_entries: 100_000,
+            checkpoint_bytes: 64 << 20,
+            retained_entries: 500_000,
+            retained_segments: 7,
+            reserve_bytes: 48 << 20,
+        }
+    }
+}
+
+/// Work that ran out of room waits for `Engine::retry`, so that it does not spin.
+#[derive(Default)]
+pub(crate) struct Retry {
+    pub writes_wait: bool,
+    pub tasks_wait: bool,
+    pub reserve: bool,
+}
+
+/// After any error but [`Error::Full`], the owner must drop it and open the directory again.
+pub struct Engine {
+    pub(crate) options: Options,
+    pub(crate) salt: u32,
+    pub(crate) identity: Bytes,
+    pub(crate) numbers: Numbers,
+    pub(crate) log: Log,
+    pub(crate) applied: EntryId,
+    pub(crate) view: View,
+    pub(crate) space: Space,
+    pub(crate) checkpoints: Checkpoints,
+    pub(crate) defrag: Defrag,
+    /// Whether compacted versions may still be in the index.
+    pub(crate) sweeping: bool,
+    pub(crate) task_running: bool,
+    pub(crate) reserve_held: bool,
+    pub(crate) retry: Retry,
+}
+
+impl Engine {
+    /// What the directory was made with.
+    pub fn identity(&self) -> &Bytes {
+        &self.identity
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    pub fn log_mut(&mut self) -> &mut Log {
+        &mut self.log
+    }
+
+    /// The next batch for the log, unless one is in flight or nothing needs to be durable. A new commit index alone is
+    /// written only if `record_commit`.
+    pub fn next_write(&mut self, hard: HardState, record_commit: bool) -> Option<Write> {
+        if self.retry.writes_wait {
+            return None;
+        }
+        let anyway = record_commit && hard.commit.min(self.log.synced_index()) > self.log.hard_state().commit;
+        self.log.next_write(hard, anyway, self.defrag.wants_new_segment(self.log.end().segment))
+    }
+
+    /// Gives `None` if the disk was full. The entries are then still there, for a later write.
+    pub fn written(&mut self, written: Written) -> Result<Option<Synced>, Error> {
+        let (growth, result) = self.log.written(written);
+        if let Some((id, mapping)) = growth.begun {
+            self.view.segments.insert(id, mapping);
+        }
+        if let Some((id, size)) = growth.newest {
+            self.space.segments.entry(id).or_default().size = size as u64;
+        }
+        match result {
+            Err(Error::Full { .. }) => {
+                self.retry.writes_wait = !self.give_up_reserve()?;
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
+    }
+
+    /// Lets work that ran out of room try again. To be called now and then.
+    pub fn retry(&mut self) {
+        self.retry = Retry { reserve: true, ..Retry::default() };
+    }
+
+    /// Whether the disk filled, and has not had room for the reserve since. What room is left should then go to
+    /// writes that make more.
+    pub fn is_disk_full(&self) -> bool {
+        !self.reserve_held
+    }
+
+    pub fn applied(&self) -> EntryId {
+        self.applied
+    }
+
+    /// The next entry, if it is committed and synced here. It counts as applied from now on, so the caller must make
+    /// its changes before anything else.
+    pub fn next_to_apply(&mut self, commit: u64) -> Result<Option<Logged>, Error> {
+        if self.applied.index >= commit.min(self.log.synced_index()) {
+            return Ok(None);
+        }
+        let logged = self.log.take(self.applied.index + 1)?;
+        self.applied = logged.entry.id;
+        self.checkpoints.entries += 1;
+        self.checkpoints.bytes += logged.entry.data.len() as u64;
+        Ok(Some(logged))
+    }
+
+    pub fn txn(&mut self) -> Txn<'_> {
+        Txn::new(&mut self.view, &mut self.space)
+    }
+
+    /// Makes `revision` the oldest readable one. `step` then drops what came before.
+    pub fn compact(&mut self, revision: i64) {
+        assert!(self.view.compacted < revision && revision <= self.view.revision, "the revision was not checked");
+        (self.view.compacted, self.sweeping) = (revision, true);
+    }
+
+    /// Whether every compaction has been carried out in the index.
+    pub fn is_swept(&self) -> bool {
+        !self.sweeping
+    }
+
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    /// Says that no other member needs the entries up to `floor`.
+    pub fn release_log(&mut self, floor: u64) {
+        let by_count = self.applied.index.saturating_sub(self.options.retained_entries);
+        let by_size = self.log.newest_older_than(self.options.retained_segments);
+        self.log.release(floor.max(by_count).max(by_size).min(self.applied.index));
+    }
+
+    /// The bytes of retained versions.
+    pub fn size_in_use(&self) -> u64 {
+        self.space.in_use()
+    }
+
+    /// Those, and the values that are compacted away but still on the disk.
+    pub fn size(&self) -> u64 {
+        self.space.size()
+    }
+
+    /// Asks for a pass over every segment, the newest included. Returns the number to give `defragmented`.
+    pub fn defragment(&mut self) -> u64 {
+        self.defrag.ask(self.log.end().segment)
+    }
+
+    /// Whether that pass had the room to finish, once it has ended.
+    pub fn defragmented(&self, pass: u64) -> Option<bool> {
+        (self.defrag.ended >= pass).then_some(!self.defrag.failed)
+    }
+
+    /// Makes the next task a checkpoint.
+    pub fn ask_for_checkpoint(&mut self) {
+        self.checkpoints.wanted = true;
+    }
+
+    /// Whether no write and no task is in flight.
+    pub fn is_idle(&self) -> bool {
+        !self.log.is_writing() && !self.task_running
+    }
+
+    /// Takes a last checkpoint, which shortens the next start and proves that the log's end was not torn. The engine
+    /// must be idle. A full disk is no error here, since the log has everything.
+    pub fn close(mut self, state: Bytes) -> Result<(), Error> {
+        assert!(self.is_idle(), "work is in flight");
+        // The copies that no version points to yet are left out of the manifest, like any unused segment.
+        match self.begin_checkpoint(state).run() {
+            Err(Error::Full { .. }) => Ok(()),
+            result => result,
+        }
+    }
+}

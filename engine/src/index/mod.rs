@@ -1,0 +1,177 @@
+//! The index: every retained version, by key, by revision and by lease.
+//!
+//! A key's versions are separate items of one tree, so adding one never copies the others, and a read at any
+//! revision is one search.
+
+pub(crate) mod file;
+mod version;
+
+use keelson_btree::{Item, Tree};
+use version::ByKey;
+pub use version::Version;
+pub(crate) use version::{FOREVER, Key, Stamp};
+
+use crate::segment::Address;
+use crate::span::Span;
+
+/// A change's revision, its place in that revision, and its key.
+#[derive(Clone)]
+struct ByRevision((i64, u32), Key);
+
+impl Item for ByRevision {
+    type Position = (i64, u32);
+    /// The oldest revision.
+    type Summary = i64;
+
+    fn position(&self) -> &(i64, u32) {
+        &self.0
+    }
+    fn summary(&self) -> i64 {
+        self.0.0
+    }
+    fn merge(oldest: &mut i64, other: &i64) {
+        *oldest = *other.min(oldest);
+    }
+}
+
+/// A current key that has a lease.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct ByLease(i64, Key);
+
+impl Item for ByLease {
+    type Position = Self;
+    type Summary = ();
+
+    fn position(&self) -> &Self {
+        self
+    }
+    fn summary(&self) {}
+    fn merge((): &mut (), (): &()) {}
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Index {
+    by_key: Tree<ByKey>,
+    by_revision: Tree<ByRevision>,
+    by_lease: Tree<ByLease>,
+}
+
+impl Index {
+    /// `versions` are in order, and none has expired.
+    pub fn new(versions: Vec<Version>, compacted: i64) -> Self {
+        let changes = versions.iter().map(|version| &version.stamp).filter(|stamp| stamp.revision >= compacted);
+        let mut changes: Vec<_> =
+            changes.map(|stamp| ByRevision((stamp.revision, stamp.sub), stamp.key.clone())).collect();
+        changes.sort_unstable_by_key(|change| change.0);
+        let leased = versions.iter().filter(|version| version.is_current() && version.lease != 0);
+        let mut leased: Vec<_> = leased.map(|version| ByLease(version.lease, version.stamp.key.clone())).collect();
+        leased.sort_unstable();
+        Self {
+            by_revision: Tree::from_sorted(changes),
+            by_lease: Tree::from_sorted(leased),
+            by_key: Tree::from_sorted(versions.into_iter().map(ByKey)),
+        }
+    }
+
+    /// The last change to `key` at or before this place in history.
+    pub fn latest(&self, key: &[u8], revision: i64, sub: u32) -> Option<&Version> {
+        let ByKey(found) = self.by_key.seek(|stamp| stamp.is_before(key, revision, sub))?;
+        (found.key() == key).then_some(found)
+    }
+
+    pub fn range<'a>(&'a self, span: Span<'a>, revision: i64) -> impl Iterator<Item = &'a Version> {
+        let before = move |stamp: &Stamp| stamp.is_before(span.start(), revision, u32::MAX);
+        // The end is checked on every version, so that a search does not run on through keys that are all deleted.
+        (self.by_key.iter_from(before, move |summary| summary.visible_at(revision) != Some(0)))
+            .map(|item| &item.0)
+            .take_while(move |version| span.reaches(version.key()))
+            .filter(move |version| version.is_visible_at(revision))
+    }
+
+    pub fn count(&self, span: Span<'_>, revision: i64) -> u64 {
+        self.by_key.count(
+            |stamp| stamp.key.bytes() < span.start(),
+            |stamp| span.reaches(stamp.key.bytes()),
+            |summary| summary.visible_at(revision),
+            |item| item.0.is_visible_at(revision),
+        )
+    }
+
+    /// Every version after `after`, or from the start.
+    pub fn versions(&self, after: Option<Stamp>) -> impl Iterator<Item = &Version> {
+        let before = move |stamp: &Stamp| after.as_ref().is_some_and(|after| stamp <= after);
+        self.by_key.iter_from(before, |_| true).map(|item| &item.0)
+    }
+
+    /// The versions that began or ended after `revision`.
+    pub fn changed_after(&self, revision: i64) -> impl Iterator<Item = &Version> {
+        let all = self.by_key.iter_from(|_| false, move |summary| summary.changed > revision);
+        all.filter(move |item| item.summary().changed > revision).map(|item| &item.0)
+    }
+
+    /// The key, revision and place of each change from `revision` on.
+    pub fn changes(&self, revision: i64) -> impl Iterator<Item = (&[u8], i64, u32)> {
+        let changes = self.by_revision.iter_from(move |position| position.0 < revision, |_| true);
+        changes.map(|ByRevision((revision, sub), key)| (key.bytes(), *revision, *sub))
+    }
+
+    pub fn leased(&self, lease: i64) -> impl Iterator<Item = &[u8]> {
+        let from = self.by_lease.iter_from(move |item| item.0 < lease, |()| true);
+        from.take_while(move |item| item.0 == lease).map(|item| item.1.bytes())
+    }
+
+    /// Adds the newest change to `key`: a put of this value and lease, or a deletion. Returns its weight.
+    pub fn change(&mut self, key: &[u8], revision: i64, sub: u32, put: Option<(Address, i64)>) -> u64 {
+        let mut weight = 0;
+        self.by_key.splice(
+            |stamp| stamp.key.bytes() < key,
+            |found| {
+                let newest = found.map(|item| &mut item.0).filter(|newest| newest.key() == key);
+                let key = newest.as_ref().map_or_else(|| Key::new(key), |newest| newest.stamp.key.clone());
+                let (create_revision, version, old_lease) = match newest {
+                    Some(newest) if newest.is_current() => {
+                        newest.until = revision;
+                        (newest.create_revision, newest.version + 1, newest.lease)
+                    }
+                    _ => (revision, 1, 0),
+                };
+                let stamp = Stamp { key: key.clone(), revision, sub };
+                let new = match put {
+                    Some((value, lease)) => Version { stamp, until: FOREVER, create_revision, version, lease, value },
+                    None => Version::deletion(stamp),
+                };
+                if old_lease != new.lease && old_lease != 0 {
+                    self.by_lease.remove(&ByLease(old_lease, key.clone()));
+                }
+                if old_lease != new.lease && new.lease != 0 {
+                    self.by_lease.insert(ByLease(new.lease, key.clone()));
+                }
+                self.by_revision.splice(|_| true, |_| Some(ByRevision((revision, sub), key)));
+                weight = new.weight();
+                Some(ByKey(new))
+            },
+        );
+        weight
+    }
+
+    /// Gives a version's value a new address, if it still has the old one. Returns the version as it now is.
+    pub fn relocate(&mut self, stamp: &Stamp, from: Address, to: Address) -> Option<Version> {
+        let mut moved = None;
+        self.by_key.splice(
+            |other| other < stamp,
+            |found| {
+                let ByKey(version) = found.filter(|found| found.0.stamp == *stamp && found.0.value == from)?;
+                version.value = to;
+                moved = Some(version.clone());
+                None
+            },
+        );
+        moved
+    }
+
+    /// Drops one leaf's worth of what a compaction has made unreadable. Returns whether there was any.
+    pub fn sweep(&mut self, compacted: i64, mut dropped: impl FnMut(Version)) -> bool {
+        self.by_revision.prune_leaf(|oldest| *oldest < compacted, drop)
+            || self.by_key.prune_leaf(|summary| summary.expiry <= compacted, |item| dropped(item.0))
+    }
+}

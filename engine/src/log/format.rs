@@ -1,0 +1,97 @@
+//! Batches and records as they lie in a log segment.
+//!
+//! A batch is what one sync covers: a header, then one record for each entry. Its entries are consecutive and share a
+//! term, so a record needs only a checksum, a length and a kind.
+
+use bytes::{Buf, BufMut};
+
+use super::{Entry, EntryId, HardState};
+use crate::files::checksum;
+
+const MAGIC: [u8; 4] = *b"\xb7\xa7\xc4\x01";
+pub(super) const BATCH_HEADER_BYTES: usize = 56;
+pub(super) const RECORD_HEADER_BYTES: usize = 8;
+/// Batches start at multiples of this, which makes a search for one quick.
+pub(super) const ALIGNMENT: usize = 8;
+const KIND_SHIFT: u32 = 30;
+
+/// Binds checksums to one segment of one data directory. Clients do not know the directory's salt, so no value can
+/// be made to look like a batch.
+#[derive(Clone, Copy)]
+pub(super) struct Seal(u32);
+
+impl Seal {
+    pub fn new(salt: u32, segment: u32) -> Self {
+        Self(checksum(salt, &segment.to_le_bytes()))
+    }
+
+    /// The first four bytes of `part` are the checksum of the rest.
+    fn stamp(self, offset: usize, part: &mut [u8]) {
+        let crc = checksum(self.0.wrapping_add(offset as u32), &part[4..]);
+        part[..4].copy_from_slice(&crc.to_le_bytes());
+    }
+
+    pub fn holds(self, offset: usize, mut part: &[u8]) -> bool {
+        part.try_get_u32_le().is_ok_and(|crc| crc == checksum(self.0.wrapping_add(offset as u32), part))
+    }
+}
+
+pub(super) struct BatchHeader {
+    /// Of the whole batch, with its padding.
+    pub len: usize,
+    pub count: u32,
+    pub first: EntryId,
+    pub hard: HardState,
+}
+
+impl BatchHeader {
+    pub fn decode(segment: &[u8], offset: usize, seal: Seal) -> Option<Self> {
+        let header = segment.get(offset..offset + BATCH_HEADER_BYTES)?;
+        if header[4..8] != MAGIC || !seal.holds(offset, header) {
+            return None;
+        }
+        let mut fields = &header[8..];
+        let header = Self {
+            len: fields.get_u32_le() as usize,
+            count: fields.get_u32_le(),
+            first: EntryId { index: fields.get_u64_le(), term: fields.get_u64_le() },
+            hard: HardState { term: fields.get_u64_le(), vote: fields.get_u64_le(), commit: fields.get_u64_le() },
+        };
+        (header.len >= BATCH_HEADER_BYTES && header.first.index < i64::MAX as u64).then_some(header)
+    }
+}
+
+pub(super) fn batch_len(entries: &[Entry]) -> usize {
+    let records: usize = entries.iter().map(|entry| RECORD_HEADER_BYTES + entry.data.len()).sum();
+    (BATCH_HEADER_BYTES + records).next_multiple_of(ALIGNMENT)
+}
+
+/// Fills `out` with a batch that is to lie at `offset`.
+pub(super) fn encode_batch(out: &mut Vec<u8>, offset: usize, seal: Seal, hard: HardState, entries: &[Entry]) {
+    let len = batch_len(entries);
+    let first = entries.first().map_or_else(EntryId::default, |entry| entry.id);
+    out.clear();
+    out.reserve(len);
+    out.put_u32_le(0);
+    out.put_slice(&MAGIC);
+    out.put_u32_le(len as u32);
+    out.put_u32_le(entries.len() as u32);
+    for field in [first.index, first.term, hard.term, hard.vote, hard.commit] {
+        out.put_u64_le(field);
+    }
+    seal.stamp(offset, out);
+    for entry in entries {
+        let start = out.len();
+        out.put_u32_le(0);
+        out.put_u32_le(entry.data.len() as u32 | u32::from(entry.kind) << KIND_SHIFT);
+        out.put_slice(&entry.data);
+        seal.stamp(offset + start, &mut out[start..]);
+    }
+    out.resize(len, 0);
+}
+
+/// The kind and the whole length that a record's header claims.
+pub(super) fn record_shape(record: &[u8]) -> Option<(u8, usize)> {
+    let word = record.get(4..RECORD_HEADER_BYTES)?.get_u32_le();
+    Some(((word >> KIND_SHIFT) as u8, RECORD_HEADER_BYTES + (word & ((1 << KIND_SHIFT) - 1)) as usize))
+}

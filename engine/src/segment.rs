@@ -1,0 +1,81 @@
+//! Segments, the files that hold values, and the addresses of values in them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::Error;
+use crate::disk::Mapping;
+use crate::files::{Files, Name};
+
+/// A log segment's number doubled, or a value segment's doubled plus one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SegmentId(pub u32);
+
+impl SegmentId {
+    pub fn log(number: u32) -> Self {
+        Self(number << 1)
+    }
+
+    pub fn values(number: u32) -> Self {
+        Self(number << 1 | 1)
+    }
+
+    pub fn name(self) -> Name {
+        if self.0 & 1 == 0 { Name::Log(self.0 >> 1) } else { Name::Values(self.0 >> 1) }
+    }
+
+    /// Whether this is the log segment `number`, or a later one.
+    pub fn is_log_from(self, number: u32) -> bool {
+        matches!(self.name(), Name::Log(own) if own >= number)
+    }
+}
+
+/// Where a value lies on this member, and its checksum. The default is the empty value, which lies nowhere.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Address {
+    pub(crate) segment: SegmentId,
+    pub(crate) offset: u32,
+    pub(crate) len: u32,
+    pub(crate) crc: u32,
+}
+
+/// The mapped segments. A clone keeps them readable, even after their files are removed.
+#[derive(Clone)]
+pub(crate) struct Segments {
+    pub files: Files,
+    mappings: Arc<BTreeMap<SegmentId, Arc<dyn Mapping>>>,
+}
+
+impl Segments {
+    pub fn new(files: Files) -> Self {
+        Self { files, mappings: Arc::default() }
+    }
+
+    pub fn insert(&mut self, id: SegmentId, mapping: Arc<dyn Mapping>) {
+        Arc::make_mut(&mut self.mappings).insert(id, mapping);
+    }
+
+    pub fn remove(&mut self, id: SegmentId) -> Option<Arc<dyn Mapping>> {
+        Arc::make_mut(&mut self.mappings).remove(&id)
+    }
+
+    pub fn read(&self, id: SegmentId, range: Range<usize>) -> Result<Bytes, Error> {
+        let bytes = self.mappings.get(&id).and_then(|mapping| mapping.read(range.clone()));
+        bytes.ok_or_else(|| self.files.damaged(id.name(), range.start, "the file is cut short"))
+    }
+
+    pub fn value(&self, address: Address) -> Result<Bytes, Error> {
+        if address.len == 0 {
+            return Ok(Bytes::new());
+        }
+        let start = address.offset as usize;
+        let value = self.read(address.segment, start..start + address.len as usize)?;
+        if crc32fast::hash(&value) != address.crc {
+            return Err(self.files.damaged(address.segment.name(), start, "a value fails its checksum"));
+        }
+        Ok(value)
+    }
+}

@@ -1,0 +1,119 @@
+//! Background work: what to do next, and what its outcome changes.
+//!
+//! One task runs at a time, and none begins while addresses are being swapped. So a checkpoint never sees half a
+//! round, and no segment is freed under one.
+
+use bytes::Bytes;
+
+use crate::Error;
+use crate::checkpoint::Checkpoint;
+use crate::defrag::Round;
+use crate::engine::Engine;
+use crate::files::{Files, Name};
+use crate::values::Provisional;
+
+const LEAVES_PER_STEP: usize = 32;
+
+/// Slow I/O, to be run on any thread.
+pub struct Task(Work);
+
+enum Work {
+    Checkpoint(Box<Checkpoint>),
+    Defrag(Box<Round>),
+    Reserve(Files, u64),
+}
+
+/// What became of a [`Task`].
+pub struct Done(Work, Result<(), Error>);
+
+impl Task {
+    pub fn run(mut self) -> Done {
+        let result = match &mut self.0 {
+            Work::Checkpoint(checkpoint) => checkpoint.run(),
+            Work::Defrag(round) => round.run(),
+            Work::Reserve(files, bytes) => claim_reserve(files, *bytes),
+        };
+        Done(self.0, result)
+    }
+}
+
+/// Sets room aside for getting out of a full disk, if that leaves some for ordinary writes.
+pub(crate) fn claim_reserve(files: &Files, bytes: u64) -> Result<(), Error> {
+    if files.available_bytes()? < bytes + bytes / 4 {
+        return Err(Error::Full { path: files.path(Name::Reserve) });
+    }
+    let mut made = Provisional { files: files.clone(), names: vec![Name::Reserve] };
+    files.create(Name::Reserve)?.allocate(0..bytes)?;
+    made.keep();
+    Ok(())
+}
+
+impl Engine {
+    /// Whether `step` has anything to do.
+    pub fn has_steps(&self) -> bool {
+        self.sweeping || self.defrag.is_swapping()
+    }
+
+    /// Does a bounded part of the work that changes the index: dropping compacted versions, or swapping addresses.
+    pub fn step(&mut self) {
+        if self.defrag.is_swapping() {
+            self.swap_some();
+        } else if self.sweeping {
+            self.view.swept = self.view.compacted;
+            self.sweeping = (0..LEAVES_PER_STEP).all(|_| {
+                self.view.index.sweep(self.view.compacted, |version| {
+                    self.space.remove(&version);
+                    self.checkpoints.swept(version);
+                })
+            });
+        }
+    }
+
+    /// The next task, unless one is running. `state` gives the caller's own state as of the last applied entry.
+    pub fn next_task(&mut self, state: impl FnOnce() -> Bytes) -> Option<Task> {
+        if self.task_running || self.defrag.is_swapping() {
+            return None;
+        }
+        let work = if !self.reserve_held && std::mem::take(&mut self.retry.reserve) {
+            Work::Reserve(self.view.segments.files.clone(), self.options.reserve_bytes)
+        } else if self.retry.tasks_wait {
+            return None;
+        } else if let Some(round) = (!self.is_checkpoint_due() && !self.sweeping).then(|| self.begin_round()).flatten()
+        {
+            Work::Defrag(Box::new(round))
+        } else if self.is_checkpoint_due() {
+            Work::Checkpoint(Box::new(self.begin_checkpoint(state())))
+        } else {
+            return None;
+        };
+        self.task_running = true;
+        Some(Task(work))
+    }
+
+    pub fn task_done(&mut self, Done(work, result): Done) -> Result<(), Error> {
+        let full = match result {
+            Ok(()) => false,
+            Err(Error::Full { .. }) => true,
+            Err(error) => return Err(error),
+        };
+        self.task_running = false;
+        match work {
+            Work::Reserve(..) => {
+                self.reserve_held = !full;
+                return Ok(());
+            }
+            Work::Checkpoint(checkpoint) => self.end_checkpoint(*checkpoint, !full),
+            Work::Defrag(round) if !full => self.end_round(*round),
+            Work::Defrag(_) => {}
+        }
+        self.defrag.task_ended(full, self.log.end().segment);
+        self.retry.tasks_wait = full && !self.give_up_reserve()?;
+        Ok(())
+    }
+
+    /// Returns whether that made room.
+    pub(crate) fn give_up_reserve(&mut self) -> Result<bool, Error> {
+        self.view.segments.files.remove(Name::Reserve)?;
+        Ok(std::mem::take(&mut self.reserve_held))
+    }
+}
