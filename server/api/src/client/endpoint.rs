@@ -13,6 +13,7 @@ use tokio_rustls::TlsConnector;
 use tonic::transport::Channel;
 
 use super::Options;
+use super::greeted::Greeted;
 
 /// What one unread stream may hold. The connection's window is far larger, so that such a stream blocks no other.
 const STREAM_WINDOW_BYTES: u32 = 8 << 20;
@@ -119,7 +120,7 @@ struct Dialer {
 }
 
 impl Dialer {
-    async fn dial(&self) -> io::Result<Box<dyn Io>> {
+    async fn dial(&self) -> io::Result<Greeted<Box<dyn Io>>> {
         let stream: Box<dyn Io> = match &self.socket {
             Socket::Tcp(authority) => {
                 let stream = TcpStream::connect(authority).await?;
@@ -128,10 +129,11 @@ impl Dialer {
             }
             Socket::Unix(path) => Box::new(UnixStream::connect(path).await?),
         };
-        Ok(match &self.tls {
+        let stream: Box<dyn Io> = match &self.tls {
             Some((connector, name)) => Box::new(connector.connect(name.clone(), stream).await?),
             None => stream,
-        })
+        };
+        Greeted::new(stream).await
     }
 }
 

@@ -8,6 +8,9 @@
 //! Deadlines are left to the caller, and so is reopening a broken stream.
 
 mod endpoint;
+mod greeted;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -62,7 +65,7 @@ pub struct Options {
     pub endpoints: Vec<String>,
     /// Used for all but `http` endpoints. Without it, `https` and `unixs` trust the system's authorities.
     pub tls: Option<Arc<rustls::ClientConfig>>,
-    /// For one connection, with its TLS handshake.
+    /// For one connection: its TLS handshake and the server's first answer too.
     pub dial_timeout: Duration,
     /// How long a call goes on trying. Each endpoint is tried once, however short this is.
     pub retry_for: Duration,
