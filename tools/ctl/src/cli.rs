@@ -1,0 +1,176 @@
+//! The command line, read by the rules that etcdctl's users rely on.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, ArgAction, Args, Command, Parser};
+
+use crate::commands::Verb;
+use crate::failure::{BAD_ARGUMENTS, FAILED, Result, fail};
+
+/// Reads, writes and looks after Keelson's store, or any etcd v3 cluster.
+#[derive(Parser)]
+#[command(name = "keelctl", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub verb: Verb,
+    #[command(flatten)]
+    pub globals: Globals,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options (each also a variable: --dial-timeout is ETCDCTL_DIAL_TIMEOUT)")]
+pub struct Globals {
+    /// Members to talk to: host:port, or http, https, unix or unixs URLs
+    #[arg(long, global = true, value_delimiter = ',', default_value = "127.0.0.1:2379")]
+    pub endpoints: Vec<String>,
+    /// Trust the authorities in this PEM file, and not the system's
+    #[arg(long, global = true, value_name = "FILE")]
+    pub cacert: Option<PathBuf>,
+    /// Present this client certificate
+    #[arg(long, global = true, value_name = "FILE")]
+    pub cert: Option<PathBuf>,
+    /// The private key of --cert
+    #[arg(long, global = true, value_name = "FILE", id = "key-file")]
+    pub key: Option<PathBuf>,
+    /// Accept any server certificate, which lets anyone pose as the store
+    #[arg(long, global = true)]
+    pub insecure_skip_tls_verify: bool,
+    /// If false, use TLS for host:port endpoints even when no certificate is named
+    #[arg(long, global = true, default_value = "true")]
+    pub insecure_transport: bool,
+    /// Log in as this user; a password that is not given is asked for
+    #[arg(long, global = true, value_name = "NAME[:PASSWORD]")]
+    pub user: Option<String>,
+    /// The password of --user, whose name may then hold a colon
+    #[arg(long, global = true)]
+    pub password: Option<String>,
+    /// Time allowed for making one connection
+    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "2s")]
+    pub dial_timeout: Duration,
+    /// Time allowed for one request [default: 5s, and no limit for long work]
+    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub command_timeout: Option<Duration>,
+    /// Ping a connection that has been silent this long: at least 10s, or 0 for never
+    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "10s")]
+    pub keepalive_time: Duration,
+    /// Time allowed for the answer to a ping
+    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "6s")]
+    pub keepalive_timeout: Duration,
+    /// Output format: simple, json, table or fields
+    #[arg(long, short, global = true, value_name = "FORMAT", default_value = "simple")]
+    pub write_out: String,
+    /// Print keys and values in hexadecimal
+    #[arg(long, global = true)]
+    pub hex: bool,
+    /// Known only to be refused: if its variable were ignored, requests would go to the wrong cluster.
+    #[arg(long, short, global = true, hide = true)]
+    pub discovery_srv: Option<String>,
+    /// Accepted for scripts that pass it; errors always name their cause.
+    #[arg(long, global = true, hide = true)]
+    debug: bool,
+}
+
+/// Gives `None` if the words only asked for help or the version, which has then been printed.
+pub fn parse<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<Option<T>> {
+    let error = match like_etcdctl(T::command()).try_get_matches_from(words).and_then(|m| T::from_arg_matches(&m)) {
+        Ok(parsed) => return Ok(Some(parsed)),
+        Err(error) => error,
+    };
+    let names_flag = error.get(ContextKind::InvalidArg).is_some_and(|arg| arg.to_string().starts_with('-'));
+    let code = match error.kind() {
+        ErrorKind::DisplayHelp | ErrorKind::DisplayVersion | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            crate::output::write(error.to_string().as_bytes())?;
+            return Ok(None);
+        }
+        ErrorKind::InvalidSubcommand => FAILED,
+        ErrorKind::MissingRequiredArgument | ErrorKind::ArgumentConflict => BAD_ARGUMENTS,
+        _ if names_flag => FAILED,
+        _ => BAD_ARGUMENTS,
+    };
+    fail(code, error.to_string().trim_start_matches("error: ").trim_end())
+}
+
+/// Lets a flag repeat, a switch take `=true` or `=false`, and a global flag come from its variable.
+fn like_etcdctl(command: Command) -> Command {
+    let adapt = |mut arg: Arg| {
+        if matches!(arg.get_action(), ArgAction::SetTrue) {
+            if arg.get_default_values().is_empty() {
+                arg = arg.default_value("false").hide_default_value(true);
+            }
+            arg = arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).default_missing_value("true");
+            arg = arg.value_parser(BoolishValueParser::new()).value_name("BOOL").hide_possible_values(true);
+            arg = arg.required(false);
+        }
+        let variable = format!("ETCDCTL_{}", arg.get_long().unwrap_or_default().to_uppercase().replace('-', "_"));
+        if arg.is_global_set() && variable_value(&variable).is_some() {
+            arg = arg.env(variable).hide_env(true);
+        }
+        arg
+    };
+    command.args_override_self(true).mut_args(adapt).mut_subcommands(like_etcdctl)
+}
+
+/// An empty variable counts as unset.
+pub fn variable_value(name: &str) -> Option<Bytes> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.into_vec().into())
+}
+
+/// Reads a key or a value, which need not be UTF-8.
+pub fn bytes() -> impl TypedValueParser<Value = Bytes> {
+    OsStringValueParser::new().map(|word| Bytes::from(word.into_vec()))
+}
+
+pub fn member_id(text: &str) -> std::result::Result<u64, String> {
+    u64::from_str_radix(text, 16).map_err(|error| format!("bad member ID ({error}), expecting ID in Hex"))
+}
+
+pub fn lease_id(text: &str) -> std::result::Result<i64, String> {
+    i64::from_str_radix(text, 16).map_err(|error| format!("bad lease ID ({error}), expecting ID in Hex"))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    fn read(line: &str) -> Result<Option<Cli>> {
+        parse(line.split(' ').map(OsString::from))
+    }
+
+    #[test]
+    fn the_verbs_are_well_formed() {
+        like_etcdctl(Cli::command()).debug_assert();
+    }
+
+    #[test]
+    fn global_flags_go_anywhere_and_switches_take_values() {
+        let line = "keelctl -w table --hex member --endpoints a:1,b:2 list --insecure-transport=false -w json \
+                    --command-timeout 1m1.5s";
+        let globals = read(line).unwrap().unwrap().globals;
+        assert_eq!(globals.endpoints, ["a:1", "b:2"]);
+        assert_eq!((globals.hex, globals.insecure_transport, &*globals.write_out), (true, false, "json"));
+        assert_eq!(globals.command_timeout, Some(Duration::from_millis(61_500)));
+    }
+
+    #[test]
+    fn mistakes_get_etcdctls_exit_codes() {
+        for (line, code) in [
+            ("keelctl bogus", FAILED),
+            ("keelctl get a --bogus", FAILED),
+            ("keelctl get a --limit x", FAILED),
+            ("keelctl get", BAD_ARGUMENTS),
+            ("keelctl lease revoke zz", BAD_ARGUMENTS),
+            ("keelctl member remove 1 2", BAD_ARGUMENTS),
+            ("keelctl member add name", BAD_ARGUMENTS),
+        ] {
+            assert_eq!(read(line).err().map(|failure| failure.code), Some(code), "{line}");
+        }
+    }
+}
