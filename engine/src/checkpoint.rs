@@ -85,12 +85,7 @@ impl Checkpoint {
             self.touched.iter().chain(changed).try_for_each(|version| writer.add(version))?;
             writer.finish()?
         };
-        let committed = self.manifest.write(files);
-        // After any other failure the new manifest may or may not be in place.
-        if !matches!(committed, Err(Error::Full { .. })) {
-            made.keep();
-        }
-        committed?;
+        self.manifest.commit(&mut made)?;
         self.touched = Vec::new();
         self.obsolete.extend(self.rewrite.map(|_| (Name::Index(old.number), None)));
         self.obsolete.drain(..).try_for_each(|(name, _)| files.remove(name))
@@ -129,11 +124,14 @@ impl Engine {
         (checkpoints.saving, checkpoints.entries, checkpoints.bytes, checkpoints.wanted) =
             (manifest.revision, 0, 0, false);
         let records = checkpoints.extent.records + checkpoints.touched.len() as u64;
+        let outgrown = records > 2 * self.space.versions + SPARE_RECORDS;
+        // On a full disk a whole new file may never fit, and no segment is freed until some checkpoint does.
+        let affordable = self.reserve_held || self.space.versions <= checkpoints.touched.len() as u64;
         Checkpoint {
             view: self.view.clone(),
             manifest,
             saved: checkpoints.saved,
-            rewrite: (records > 2 * self.space.versions + SPARE_RECORDS).then(|| self.numbers.next()),
+            rewrite: (outgrown && affordable).then(|| self.numbers.next()),
             touched: std::mem::take(&mut checkpoints.touched),
             obsolete: std::mem::take(&mut checkpoints.obsolete),
         }

@@ -114,6 +114,20 @@ impl Defrag {
         }
     }
 
+    /// Even without the reserve, the log has no room. Its writes must not wait for a new segment as well.
+    pub fn log_is_full(&mut self, newest: u32) {
+        if self.wants_new_segment(newest) {
+            self.end(true, newest);
+        }
+    }
+
+    /// Drops a round that ran out of room, and leaves its segments to a later one.
+    pub fn put_back(&mut self, round: Round) {
+        if let Pass::Copying(left) = &mut self.pass {
+            left.extend(round.victims);
+        }
+    }
+
     /// A snapshot has replaced every segment, which leaves nothing to do.
     pub fn void(&mut self) {
         (self.begun, self.ended, self.failed, self.pass) = (self.asked, self.asked, false, Pass::None);
@@ -176,14 +190,16 @@ impl Engine {
         let live = |id: &SegmentId| self.space.segments[id].live;
         let segment_bytes = self.options.segment_bytes as u64;
         candidates.sort_by_key(live);
-        if !candidates.is_empty() {
+        let mut budget = 0;
+        if !candidates.is_empty() && self.reserve_held {
+            // Copies must not be what fills the disk.
+            budget = (ROUND_SEGMENTS * segment_bytes).min(self.view.segments.files.available_bytes().unwrap_or(0) / 2);
             // Each round leaves a small last segment. Taking those along keeps them from piling up.
             let small = |(id, usage): &(&SegmentId, &Usage)| {
                 matches!(id.name(), Name::Values(_)) && usage.size < segment_bytes / 8
             };
             candidates.extend(self.space.segments.iter().filter(small).map(|(id, _)| *id));
         }
-        let mut budget = if self.reserve_held { ROUND_SEGMENTS * segment_bytes } else { 0 };
         let mut victims = BTreeSet::new();
         for id in candidates {
             if victims.is_empty() || live(&id) <= budget {

@@ -93,6 +93,8 @@ impl Engine {
         let (growth, result) = self.log.written(written);
         if let Some((id, mapping)) = growth.begun {
             self.view.segments.insert(id, mapping);
+            // Only a manifest that names the newest segment can show that its file has gone missing.
+            self.checkpoints.wanted = true;
         }
         if let Some((id, size)) = growth.newest {
             self.space.segments.entry(id).or_default().size = size as u64;
@@ -100,6 +102,9 @@ impl Engine {
         match result {
             Err(Error::Full { .. }) => {
                 self.retry.writes_wait = !self.give_up_reserve()?;
+                if self.retry.writes_wait {
+                    self.defrag.log_is_full(self.log.end().segment);
+                }
                 Ok(None)
             }
             result => result.map(Some),

@@ -37,6 +37,11 @@ impl Name {
         numbered.into_iter().chain(fixed).find(|name| name.to_string() == text)
     }
 
+    /// Whether such a file shows that the directory was made into a store.
+    pub fn follows_creation(self) -> bool {
+        matches!(self, Self::Manifest | Self::Log(_) | Self::Reserve)
+    }
+
     /// The letter and number that a header repeats, so that one file cannot pass for another.
     fn identity(self) -> (u8, u32) {
         match self {
@@ -138,9 +143,12 @@ impl Files {
         self.sync()
     }
 
+    /// Never reports a full disk: removals follow commits, which that error says did not happen.
     pub fn remove(&self, name: Name) -> Result<(), Error> {
         match self.0.remove(&name.to_string()) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(failure("remove", self.path(name), cause)),
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                Err(Error::Io { action: "remove", path: self.path(name), cause })
+            }
             _ => Ok(()),
         }
     }

@@ -9,6 +9,7 @@ use crate::blocks::{BlockWriter, MAX_REVISION, block_at};
 use crate::files::{Files, HEADER_BYTES, Name};
 use crate::index::file::Extent;
 use crate::log::{EntryId, HardState, Position};
+use crate::values::Provisional;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Manifest {
@@ -67,8 +68,17 @@ impl Manifest {
         Self::decode(block).ok().filter(sensible).ok_or_else(|| damaged("it makes no sense"))
     }
 
-    /// Commits. Every file that it names must be synced, with its name.
-    pub fn write(&self, files: &Files) -> Result<(), Error> {
+    /// Every file that it names must be synced, with its name. After [`Error::Full`] nothing has changed.
+    pub fn commit(&self, made: &mut Provisional) -> Result<(), Error> {
+        let result = self.write(&made.files);
+        // After any other failure the new manifest may or may not be in place.
+        if !matches!(result, Err(Error::Full { .. })) {
+            made.keep();
+        }
+        result
+    }
+
+    fn write(&self, files: &Files) -> Result<(), Error> {
         let mut block = BlockWriter::new();
         block.bytes.extend(self.encode_to_vec());
         let mut file = files.create(Name::NewManifest)?;

@@ -74,7 +74,10 @@ impl Engine {
 
 /// Reads the directory and changes nothing. Also gives where the last batch lies.
 fn load(files: &Files, names: &[Name], options: Options) -> Result<Option<(Opened, Range<usize>)>, Error> {
-    if !names.iter().any(|name| matches!(name, Name::Manifest | Name::Log(_) | Name::Values(_))) {
+    if !names.iter().any(|name| name.follows_creation()) {
+        if names.iter().any(|name| matches!(name, Name::Values(_))) {
+            return Err(files.damaged(Name::Manifest, 0, "the file is missing, as after an interrupted restore"));
+        }
         return Ok(None);
     }
     let manifest = Manifest::read(files)?;

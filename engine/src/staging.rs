@@ -3,7 +3,7 @@
 //! The versions go straight to value segments and an index file, in any order and in constant memory. Nothing counts
 //! until one manifest names those files.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -31,6 +31,8 @@ pub struct Staging {
     /// Made on first use, so that no I/O happens on the engine's thread.
     index: Option<IndexWriter>,
     newest: i64,
+    /// Whether the directory has yet to be seen to hold no store, whose files these would replace.
+    unchecked: bool,
 }
 
 /// A whole store on the disk and in memory, ready for `Engine::install`. Dropping it removes its files.
@@ -54,12 +56,28 @@ impl Staged {
 impl Staging {
     /// For a directory that holds no store.
     pub fn new(disk: Arc<dyn Disk>, options: &Options) -> Self {
-        Self::with_numbers(Files(disk), Numbers::after(0), options)
+        Self { unchecked: true, ..Self::with_numbers(Files(disk), Numbers::after(0), options) }
     }
 
     fn with_numbers(files: Files, numbers: Numbers, options: &Options) -> Self {
         let index_number = numbers.next();
-        Self { values: ValueWriter::new(files, numbers, options.segment_bytes), index_number, index: None, newest: 0 }
+        Self {
+            values: ValueWriter::new(files, numbers, options.segment_bytes),
+            index_number,
+            index: None,
+            newest: 0,
+            unchecked: false,
+        }
+    }
+
+    fn check_directory(&mut self) -> Result<(), Error> {
+        let files = &self.values.made.files;
+        if self.unchecked && files.list()?.iter().any(|name| name.follows_creation()) {
+            let cause = io::Error::new(io::ErrorKind::AlreadyExists, "it holds one already");
+            return Err(Error::Io { action: "create a store in", path: files.0.path().into(), cause });
+        }
+        self.unchecked = false;
+        Ok(())
     }
 
     fn index(&mut self) -> Result<&mut IndexWriter, Error> {
@@ -79,6 +97,7 @@ impl Staging {
         if key.is_empty() || key.len() + value.len() > MAX_ENTRY_BYTES || !in_range {
             return Err(Error::BadSnapshot { offset: 0, problem: "a key's record makes no sense" });
         }
+        self.check_directory()?;
         self.newest = self.newest.max(revision);
         let stamp = Stamp { key: Key::new(key), revision, sub: record.sub_revision };
         let version = if version == 0 {
@@ -102,6 +121,7 @@ impl Staging {
         if !meta.is_sensible() || self.newest > meta.revision {
             return Err(Error::BadSnapshot { offset: 0, problem: "its revision makes no sense" });
         }
+        self.check_directory()?;
         self.values.finish()?;
         let index = self.index()?.finish()?;
         self.values.made.files.sync()?;
@@ -122,8 +142,7 @@ impl Staging {
     /// Makes the directory a store that `Engine::open` opens. `salt` must be random and secret from clients.
     pub fn create(mut self, meta: SnapshotMeta, identity: Bytes, salt: u32) -> Result<(), Error> {
         let manifest = Manifest { salt, identity, ..self.finish(meta)? };
-        self.values.made.keep();
-        manifest.write(&self.values.made.files)
+        manifest.commit(&mut self.values.made)
     }
 
     /// Reads a whole snapshot, and loads it as a start would.
@@ -156,12 +175,7 @@ impl Engine {
             log_end: end,
             ..manifest
         };
-        let committed = manifest.write(&made.files);
-        // After any other failure the new manifest may or may not be in place.
-        if !matches!(committed, Err(Error::Full { .. })) {
-            made.keep();
-        }
-        committed?;
+        manifest.commit(&mut made)?;
 
         // The next checkpoint removes the old files, off this thread.
         let mut checkpoints = Checkpoints { wanted: true, ..Checkpoints::new(manifest.index, manifest.revision) };

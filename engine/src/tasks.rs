@@ -104,16 +104,22 @@ impl Engine {
             }
             Work::Checkpoint(checkpoint) => self.end_checkpoint(*checkpoint, !full),
             Work::Defrag(round) if !full => self.end_round(*round),
-            Work::Defrag(_) => {}
+            Work::Defrag(round) => self.defrag.put_back(*round),
         }
-        self.defrag.task_ended(full, self.log.end().segment);
-        self.retry.tasks_wait = full && !self.give_up_reserve()?;
+        // Work that can go on in the reserve's room has not ended.
+        if !(full && self.give_up_reserve()?) {
+            self.defrag.task_ended(full, self.log.end().segment);
+            self.retry.tasks_wait = full;
+        }
         Ok(())
     }
 
     /// Returns whether that made room.
     pub(crate) fn give_up_reserve(&mut self) -> Result<bool, Error> {
-        self.view.segments.files.remove(Name::Reserve)?;
+        // One that is not held may be one that a task is just claiming.
+        if self.reserve_held {
+            self.view.segments.files.remove(Name::Reserve)?;
+        }
         Ok(std::mem::take(&mut self.reserve_held))
     }
 }

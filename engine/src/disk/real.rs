@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rustix::io::Errno;
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::{Errno, retry_on_intr};
 
 #[cfg(target_os = "linux")]
 use super::uring::Ring;
@@ -123,12 +124,11 @@ impl File for RealFile {
     }
 
     fn allocate(&mut self, range: Range<u64>) -> io::Result<()> {
-        match rustix::fs::fallocate(
-            &self.file,
-            rustix::fs::FallocateFlags::empty(),
-            range.start,
-            range.end - range.start,
-        ) {
+        if range.is_empty() {
+            return Ok(());
+        }
+        let allocate = || fallocate(&self.file, FallocateFlags::empty(), range.start, range.end - range.start);
+        match retry_on_intr(allocate) {
             // Such a file system reports a full disk from the write instead.
             Err(Errno::OPNOTSUPP) => self.file.set_len(range.end.max(self.size()?)),
             result => Ok(result?),

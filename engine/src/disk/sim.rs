@@ -251,12 +251,15 @@ impl File for SimFile {
     }
 
     fn write(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let (start, end) = (offset as usize, offset as usize + bytes.len());
+        // A write that does not fit takes what room there is.
+        let room = self.disk.available_bytes()?.saturating_add(self.size()?).saturating_sub(offset);
+        let fits = &bytes[..room.min(bytes.len() as u64) as usize];
+        let (start, end) = (offset as usize, offset as usize + fits.len());
         self.allocate(offset..end as u64)?;
         let mut contents = self.inode.lock();
-        contents.cached[start..end].copy_from_slice(bytes);
+        contents.cached[start..end].copy_from_slice(fits);
         contents.dirty.extend(start / SECTOR..end.div_ceil(SECTOR));
-        Ok(())
+        if fits.len() < bytes.len() { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
     fn sync(&mut self) -> io::Result<()> {

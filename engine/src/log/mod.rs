@@ -95,6 +95,8 @@ impl Logged {
 struct Slot {
     batch: Position,
     record: u32,
+    /// Kept here because a segment is mapped beyond its file's end, where a damaged length must not lead.
+    len: u32,
 }
 
 pub struct Log {
@@ -193,16 +195,9 @@ impl Log {
         let slot = self.slot(index);
         let (segment, start) = (SegmentId::log(slot.batch.segment), slot.record as usize);
         let damaged = || self.segments.files.damaged(segment.name(), start, "a record fails its checksum");
-        let header = self.segments.read(segment, start..start + RECORD_HEADER_BYTES)?;
-        let (kind, len) = format::record_shape(&header).ok_or_else(damaged)?;
-        // The newest segment is mapped beyond its file's end, where a damaged length must not lead.
-        if slot.batch.segment == self.end.segment && start + len > self.end.offset as usize {
-            return Err(damaged());
-        }
-        let record = self.segments.read(segment, start..start + len)?;
-        if !Seal::new(self.salt, slot.batch.segment).holds(start, &record) {
-            return Err(damaged());
-        }
+        let record = self.segments.read(segment, start..start + slot.len as usize)?;
+        let intact = Seal::new(self.salt, slot.batch.segment).holds(start, &record);
+        let (kind, _) = format::record_shape(&record).filter(|_| intact).ok_or_else(damaged)?;
         let id = EntryId { index, term: self.term(index).expect("the entry is held") };
         Ok(Entry { id, kind, data: record.slice(RECORD_HEADER_BYTES..) })
     }
@@ -271,8 +266,9 @@ impl Log {
         let synced = result.map(|batch| {
             let mut record = batch.offset + BATCH_HEADER_BYTES as u32;
             for entry in entries.iter().take_while(|entry| entry.id.index < replaced_from) {
-                self.slots.push_back(Slot { batch, record });
-                record += (RECORD_HEADER_BYTES + entry.data.len()) as u32;
+                let len = (RECORD_HEADER_BYTES + entry.data.len()) as u32;
+                self.slots.push_back(Slot { batch, record, len });
+                record += len;
             }
             self.hard = hard;
             let index = self.synced_index();
@@ -284,7 +280,8 @@ impl Log {
 
     /// The newest entry that lies more than `segments` segments back.
     pub(crate) fn newest_older_than(&self, segments: u32) -> u64 {
-        self.base.index + self.slots.partition_point(|slot| slot.batch.segment + segments < self.end.segment) as u64
+        let oldest_kept = self.end.segment.saturating_sub(segments);
+        self.base.index + self.slots.partition_point(|slot| slot.batch.segment < oldest_kept) as u64
     }
 
     /// Forgets the entries up to `index`, which must be applied.

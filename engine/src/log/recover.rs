@@ -88,8 +88,14 @@ pub(crate) fn recover(
     Ok(Recovered { log, segments: numbers.map(SegmentId::log).zip(mapped).collect(), last_batch, torn })
 }
 
-/// Gives the header and each record's offset and kind, or the offset of the first bad part.
-fn read_batch(segment: &[u8], offset: usize, seal: Seal) -> Result<(BatchHeader, Vec<(u32, u8)>), usize> {
+struct Found {
+    offset: u32,
+    len: u32,
+    kind: u8,
+}
+
+/// Gives the header and the records, or the offset of the first bad part.
+fn read_batch(segment: &[u8], offset: usize, seal: Seal) -> Result<(BatchHeader, Vec<Found>), usize> {
     let header = BatchHeader::decode(segment, offset, seal).ok_or(offset)?;
     let through_batch = segment.get(..offset + header.len).ok_or(offset)?;
     let mut records = Vec::new();
@@ -97,7 +103,7 @@ fn read_batch(segment: &[u8], offset: usize, seal: Seal) -> Result<(BatchHeader,
     for _ in 0..header.count {
         let (kind, len) = format::record_shape(&through_batch[start..]).ok_or(start)?;
         through_batch.get(start..start + len).filter(|record| seal.holds(start, record)).ok_or(start)?;
-        records.push((start as u32, kind));
+        records.push(Found { offset: start as u32, len: len as u32, kind });
         start += len;
     }
     Ok((header, records))
@@ -108,7 +114,7 @@ fn has_batch_after(segment: &[u8], offset: usize, seal: Seal) -> bool {
 }
 
 impl Log {
-    fn replay(&mut self, header: &BatchHeader, batch: Position, records: &[(u32, u8)]) -> Result<(), &'static str> {
+    fn replay(&mut self, header: &BatchHeader, batch: Position, records: &[Found]) -> Result<(), &'static str> {
         self.hard = HardState { commit: header.hard.commit.max(self.hard.commit), ..header.hard };
         if records.is_empty() {
             return Ok(());
@@ -122,10 +128,10 @@ impl Log {
             self.reset(self.base, self.hard);
             self.replay_from = replay_from;
         }
-        for (index, &(record, kind)) in (header.first.index..).zip(records) {
+        for (index, &Found { offset, len, kind }) in (header.first.index..).zip(records) {
             if index > self.base.index {
                 self.note(EntryId { index, term: header.first.term }, kind);
-                self.slots.push_back(Slot { batch, record });
+                self.slots.push_back(Slot { batch, record: offset, len });
             }
         }
         Ok(())
