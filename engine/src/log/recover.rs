@@ -54,6 +54,10 @@ pub(crate) fn recover(
         let bytes = mapped[at].bytes();
         let seal = Seal::new(manifest.salt, number);
         let mut offset = if number == from.segment { from.offset as usize } else { HEADER_BYTES };
+        let checkpointed = if number == through.segment { through.offset as usize } else { 0 };
+        if bytes.len() < sealed_at.unwrap_or(checkpointed).max(offset) {
+            return Err(files.damaged(Name::Log(number), bytes.len(), "the file is cut short"));
+        }
         last_batch = 0..0;
         while sealed_at.is_none_or(|end| offset < end) {
             let position = Position { segment: number, offset: offset as u32 };
@@ -72,9 +76,6 @@ pub(crate) fn recover(
                     break;
                 }
             }
-        }
-        if offset > bytes.len() {
-            return Err(files.damaged(Name::Log(number), bytes.len(), "the file is cut short"));
         }
         log.end = Position { segment: number, offset: offset as u32 };
         log.segments.insert(SegmentId::log(number), mapped[at].mapping.clone());

@@ -1,0 +1,285 @@
+//! Files that were torn, changed, cut short or removed, and directories that are not ours to open.
+
+use std::sync::Arc;
+
+use keelson_engine::disk::{Disk, SimDisk};
+use keelson_engine::{Engine, Error, Staging, inspect};
+
+use crate::model::plain::Plain;
+use crate::store::{Store, compact, contents, delete, duplicate, empty, failure, names, options, put};
+
+const LOG: &str = "log-0000000001";
+const SECTOR: usize = 512;
+
+/// Where the written part of a log segment ends.
+fn end(disk: &SimDisk, name: &str) -> usize {
+    (contents(disk, name).iter().rposition(|byte| *byte != 0).unwrap() + 1).next_multiple_of(8)
+}
+
+fn assert_names(error: &Error, name: &str, at_most: usize) {
+    let Error::Damaged { path, offset, .. } = error else { panic!("{error}") };
+    assert!(path.ends_with(name) && *offset <= at_most as u64, "{name} at {at_most}: {error}");
+    assert!(error.to_string().contains(&format!("{name} is damaged at offset {offset}")));
+}
+
+/// Every kind of file: a value segment, a log segment kept for its values, two to replay, and an extended index.
+fn varied() -> (SimDisk, Store) {
+    let (disk, mut store) = Store::new(0);
+    store.fill(6, 3, 20);
+    store.write(compact());
+    store.defragment().unwrap();
+    store.write(put("big", [9; 3900]));
+    store.write(put("next", [8; 200]));
+    store.checkpoint().unwrap();
+    store.write(delete("k001", ""));
+    store.write(put("k002", "newer"));
+    store.engine.defragment();
+    store.write(put("k003", "newest"));
+    assert_eq!((names(&disk, "log-").len(), names(&disk, "values-").len()), (3, 1));
+    (disk, store)
+}
+
+/// Gives the error of an open or of a read. Without one, all the data must be right.
+fn examine(disk: &SimDisk, expected: &Plain) -> Option<Error> {
+    let read = || {
+        let store = Store::open(disk)?;
+        let view = store.engine.view();
+        view.versions().try_for_each(|version| view.value(version).map(drop))?;
+        expected.check(view);
+        Ok(())
+    };
+    let (inspected, error) = (inspect(Arc::new(disk.clone())).err(), read().err());
+    assert_eq!(inspected.is_some(), error.is_some());
+    error
+}
+
+#[test]
+fn a_torn_last_batch_is_dropped_whichever_sectors_arrived() {
+    let (disk, mut store) = Store::new(0);
+    store.fill(2, 2, 100);
+    let (expected, start) = (store.plain.clone(), end(&disk, LOG));
+    (0..5).for_each(|at| store.append(&put("torn", [at + 1; 400])));
+    store.flush().unwrap();
+    let sectors = end(&disk, LOG).div_ceil(SECTOR);
+    assert_eq!(sectors, 5);
+    for lost in 1..(1 << sectors) - 1 {
+        let disk = duplicate(&disk);
+        for sector in (0..sectors).filter(|sector| lost >> sector & 1 == 1) {
+            disk.damage(LOG, |bytes| bytes[(sector * SECTOR).max(start)..(sector + 1) * SECTOR].fill(0));
+        }
+        let mut store = Store::open(&disk).unwrap();
+        assert!(store.torn);
+        expected.check(store.engine.view());
+
+        // The records that survived lie where new ones would, so nothing is appended behind them.
+        let remains = contents(&disk, LOG);
+        store.plain = expected.clone();
+        store.write(put("torn", [1; 400]));
+        assert_eq!(contents(&disk, LOG), remains);
+        store.plain.check(Store::open(&disk).unwrap().engine.view());
+    }
+}
+
+#[test]
+fn a_later_batch_a_later_segment_or_a_clean_close_proves_damage() {
+    for proof in ["batch", "segment", "close"] {
+        let (disk, mut store) = Store::new(0);
+        store.write(put("a", "1"));
+        let start = end(&disk, LOG);
+        store.write(put("a", [2; 1500]));
+        match proof {
+            "batch" => store.write(put("a", "3")),
+            "segment" => store.write(put("a", [3; 4000])),
+            _ => drop(store.close()),
+        }
+        for lost in [start..SECTOR, SECTOR..2 * SECTOR] {
+            let disk = duplicate(&disk);
+            disk.damage(LOG, |bytes| bytes[lost.clone()].fill(0));
+            let before = disk.operations();
+            assert_names(&failure(Store::open(&disk)), LOG, lost.start);
+            assert_eq!(disk.operations(), before, "a refusal changes nothing");
+        }
+    }
+}
+
+#[test]
+fn a_flipped_bit_is_reported_or_lies_in_bytes_that_nothing_reads() {
+    for closed in [false, true] {
+        let (disk, mut store) = varied();
+        let newest = names(&disk, "log-").pop().unwrap();
+        let last_batch = end(&disk, &newest);
+        store.write(put("k004", "last"));
+        let expected = if closed { store.close() } else { store.plain };
+        for name in names(&disk, "").into_iter().filter(|name| name != "reserve") {
+            let size = contents(&disk, &name).len();
+            let size = if name.starts_with("log-") { end(&disk, &name) } else { size };
+            let size = if name == newest && !closed { last_batch } else { size };
+            let mut unnoticed = 0;
+            for at in (0..size).filter(|at| *at < 600 || at % 64 == 0) {
+                let disk = duplicate(&disk);
+                disk.damage(&name, |bytes| bytes[at] ^= 1 << (at % 8));
+                match examine(&disk, &expected) {
+                    Some(error) => assert_names(&error, &name, at),
+                    None => unnoticed += 1,
+                }
+            }
+            // Only a log has padding, and records that are never replayed again.
+            assert!(unnoticed == 0 || name.starts_with("log-"), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_missing_or_shortened_file_is_reported() {
+    let (disk, store) = varied();
+    let expected = store.close();
+    for name in names(&disk, "").into_iter().filter(|name| name != "reserve") {
+        let copy = duplicate(&disk);
+        copy.remove(&name).unwrap();
+        assert_names(&examine(&copy, &expected).unwrap(), &name, 0);
+
+        let size = if name.starts_with("log-") { end(&disk, &name) - 7 } else { contents(&disk, &name).len() };
+        for len in [0, 10, 24, 25, size / 2, size - 1] {
+            let copy = duplicate(&disk);
+            copy.damage(&name, |bytes| bytes.truncate(len));
+            match examine(&copy, &expected) {
+                Some(error) => assert_names(&error, &name, len),
+                None => assert!(name.starts_with("log-") && len > 25, "{name} at {len}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn the_newest_segment_is_missed_after_a_crash_too() {
+    let (disk, mut store) = Store::new(0);
+    store.fill(5, 5, 1000);
+    store.settle().unwrap();
+    let newest = names(&disk, "log-").pop().unwrap();
+    disk.remove(&newest).unwrap();
+    assert_names(&failure(Store::open(&disk)), &newest, 0);
+}
+
+#[test]
+fn a_store_without_its_manifest_is_not_taken_for_an_empty_directory() {
+    let (disk, _) = Store::new(0);
+    disk.remove("manifest").unwrap();
+    assert_names(&failure(Store::open(&disk)), "manifest", 0);
+}
+
+#[test]
+fn one_file_cannot_pass_for_another() {
+    let (disk, mut store) = Store::new(0);
+    store.fill(9, 9, 1000);
+    disk.damage("log-0000000002", {
+        let first = contents(&disk, LOG);
+        |bytes| *bytes = first
+    });
+    assert_names(&failure(Store::open(&disk)), "log-0000000002", 0);
+}
+
+#[test]
+fn damage_under_a_running_engine_is_reported_at_the_read() {
+    let (disk, mut store) = Store::new(0);
+    store.write(put("a", "precious"));
+    let at = contents(&disk, LOG).windows(8).position(|bytes| bytes == b"precious").unwrap();
+    disk.damage(LOG, |bytes| bytes[at + 3] ^= 4);
+    let view = store.engine.view();
+    assert_names(&failure(view.value(view.get(b"a", 2).unwrap())), LOG, at);
+    assert_names(&failure(view.scrub(Default::default(), u64::MAX)), LOG, at);
+    assert_names(&failure(store.engine.log().entry(1)), LOG, at);
+    assert_names(&failure(store.engine.snapshot("".into()).collect::<Result<Vec<_>, _>>()), LOG, at);
+    // A copy must not give bad bytes a new home.
+    assert_names(&failure(store.defragment()), LOG, at);
+}
+
+#[test]
+fn a_batch_is_valid_only_in_its_own_place() {
+    let (disk, mut store) = Store::new(0);
+    store.write(put("a", "1"));
+    let first = contents(&disk, LOG)[24..end(&disk, LOG)].to_vec();
+    store.write(put("a", "2"));
+
+    let (copy, at) = (duplicate(&disk), end(&disk, LOG));
+    copy.damage(LOG, |bytes| bytes[at..at + first.len()].copy_from_slice(&first));
+    store.plain.check(Store::open(&copy).unwrap().engine.view());
+
+    // The same offset in the next segment.
+    let expected = store.plain.clone();
+    store.write(put("a", [3; 4000]));
+    disk.damage("log-0000000002", |bytes| bytes.splice(24.., first).for_each(drop));
+    expected.check(Store::open(&disk).unwrap().engine.view());
+}
+
+/// A client that knows the format, but not the salt, puts a whole batch into a value, exactly where it would be valid.
+#[test]
+fn a_batch_forged_inside_a_value_does_not_turn_a_tear_into_damage() {
+    let forge = |salt| {
+        let disk = SimDisk::new(0);
+        Staging::new(Arc::new(disk.clone()), &options()).create(empty(), "".into(), salt).unwrap();
+        let mut store = Store::open(&disk).unwrap();
+        store.write(put("a", [1; 1000]));
+        let at = end(&disk, LOG);
+        store.write(put("a", "forged"));
+        (at, contents(&disk, LOG)[at..end(&disk, LOG)].to_vec())
+    };
+    let open_torn = |(at, batch): (usize, Vec<u8>)| {
+        let (disk, mut store) = Store::new(0);
+        store.write(put("a", [1; 2000]));
+        let value_at = contents(&disk, LOG).windows(16).position(|bytes| bytes == [1; 16]).unwrap();
+        let mut value = vec![1; 2000];
+        value[at - value_at..][..batch.len()].copy_from_slice(&batch);
+        let (disk, mut store) = Store::new(0);
+        store.write(put("a", value));
+        disk.damage(LOG, |bytes| bytes[24..SECTOR].fill(0));
+        Store::open(&disk)
+    };
+    let store = open_torn(forge(1)).unwrap();
+    assert!(store.torn && store.get("a").is_none());
+    // With the salt, the forgery is good. So the salt alone is what stopped it.
+    assert_names(&failure(open_torn(forge(0x5a17))), LOG, 24);
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let (disk, store) = varied();
+    store.close();
+    for name in names(&disk, "").into_iter().filter(|name| name != "reserve") {
+        let disk = duplicate(&disk);
+        disk.damage(&name, |bytes| {
+            bytes[8] = 2;
+            let crc = crc32fast::hash(&bytes[..20]);
+            bytes[20..24].copy_from_slice(&crc.to_le_bytes());
+        });
+        let message = failure(Store::open(&disk)).to_string();
+        assert_eq!(message, format!("sim/{name} has format version 2, which only a newer Keelson can read"));
+    }
+}
+
+#[test]
+fn the_directory_of_etcd_is_refused_by_name() {
+    let disk = SimDisk::new(0);
+    disk.create("member").unwrap();
+    assert!(failure(Store::open(&disk)).to_string().starts_with("sim holds etcd's data"));
+    let staging = Staging::new(Arc::new(disk.clone()), &options());
+    assert!(matches!(staging.create(empty(), "".into(), 1), Err(Error::Etcd { .. })));
+    assert_eq!(names(&disk, ""), ["member"]);
+}
+
+#[test]
+fn a_store_is_not_created_over_another() {
+    let (disk, store) = varied();
+    let error = failure(Staging::new(Arc::new(disk.clone()), &options()).create(empty(), "".into(), 1));
+    assert_eq!(error.to_string(), "cannot create a store in sim: it holds one already");
+    store.plain.check(Store::open(&disk).unwrap().engine.view());
+}
+
+#[test]
+fn other_files_are_left_alone() {
+    let disk = SimDisk::new(0);
+    ["kubeconfig", "log-1", "log-0000000001.bak"].iter().for_each(|name| drop(disk.create(name).unwrap()));
+    assert!(Engine::open(Arc::new(disk.clone()), options()).unwrap().is_none());
+    Store::create(Arc::new(disk.clone()), options());
+    let all = ["index-0000000001", "kubeconfig", "log-0000000001.bak", "log-1", "manifest", "reserve"];
+    assert_eq!(names(&disk, ""), all);
+}

@@ -1,0 +1,133 @@
+//! What compaction and defragmentation keep.
+
+use std::sync::Arc;
+
+use keelson_engine::disk::SimDisk;
+use keelson_engine::{Options, Span};
+
+use crate::model::plain::Command;
+use crate::store::{Store, compact, delete, names, options, put, used};
+
+#[test]
+fn the_revision_survives_the_compaction_of_the_last_deletion() {
+    let (disk, mut store) = Store::new(0);
+    store.write(put("a", "1"));
+    store.write(delete("a", ""));
+    store.write(compact());
+    store.defragment().unwrap();
+    disk.cut_power();
+    let store = Store::open(&disk).unwrap();
+    assert_eq!((store.engine.view().revision(), store.engine.view().compacted()), (3, 3));
+}
+
+#[test]
+fn a_key_that_is_deleted_and_put_in_one_revision_survives_compaction() {
+    let (disk, mut store) = Store::new(0);
+    store.write(put("b", "old"));
+    store.write(Command { ops: [delete("a", "\0").ops, put("b", "new").ops].concat(), compact: None });
+    for _ in 0..2 {
+        store.write(compact());
+        store.defragment().unwrap();
+        for store in [&store, &Store::open(&crate::store::duplicate(&disk)).unwrap()] {
+            let version = store.engine.view().get(b"b", store.engine.view().revision()).unwrap();
+            assert_eq!((version.create_revision, version.version, store.get("b").unwrap()), (3, 1, "new".into()));
+        }
+        store.write(put("other", ""));
+    }
+}
+
+#[test]
+fn a_compaction_keeps_the_deletions_of_its_own_revision() {
+    let (disk, mut store) = Store::new(0);
+    store.fill(2, 2, 10);
+    store.write(delete("k", "l"));
+    store.write(compact());
+    store.defragment().unwrap();
+    for store in [&store, &Store::open(&disk).unwrap()] {
+        let view = store.engine.view();
+        let events: Vec<_> =
+            view.changes(4).map(|each| (each.key, view.outcome(each).unwrap().is_deletion())).collect();
+        assert_eq!(events, [(&b"k000"[..], true), (b"k001", true)]);
+    }
+}
+
+#[test]
+fn a_key_whose_deletion_was_swept_between_checkpoints_stays_deleted() {
+    let (disk, mut store) = Store::new(0);
+    store.write(put("a", "1"));
+    store.checkpoint().unwrap();
+    store.write(delete("a", ""));
+    store.write(put("b", "2"));
+    store.write(compact());
+    store.checkpoint().unwrap();
+    assert_eq!(Store::open(&disk).unwrap().get("a"), None);
+}
+
+#[test]
+fn checkpoints_between_the_steps_of_a_sweep_are_whole() {
+    let (disk, mut store) = Store::new(0);
+    store.write(Command { ops: (0..1200).flat_map(|at| put(format!("k{at}"), "1").ops).collect(), compact: None });
+    store.checkpoint().unwrap();
+    store.write(delete("k", "k9"));
+    store.write(put("k5", "back"));
+    store.write(compact());
+    let mut steps = 0;
+    while store.engine.has_steps() {
+        store.engine.step();
+        store.engine.ask_for_checkpoint();
+        let task = store.engine.next_task(Default::default).unwrap();
+        store.engine.task_done(task.run()).unwrap();
+        store.plain.check(store.engine.view());
+        store.plain.check(Store::open(&crate::store::duplicate(&disk)).unwrap().engine.view());
+        steps += 1;
+    }
+    assert!(steps > 2);
+}
+
+#[test]
+fn a_stalled_reader_keeps_its_data_but_holds_up_no_work() {
+    let (disk, mut store) = Store::new(0);
+    store.fill(20, 5, 1000);
+    let (view, expected, segments) = (store.engine.view().clone(), store.plain.clone(), names(&disk, "log-"));
+    let stalled = store.engine.snapshot("state".into());
+    let whole = store.snapshot();
+    store.write(delete("k", "l"));
+    store.write(compact());
+    assert_eq!(store.defragment().unwrap(), Some(true));
+    assert!(names(&disk, "log-").iter().all(|name| !segments.contains(name)));
+    expected.check(&view);
+    assert_eq!(stalled.collect::<Result<Vec<_>, _>>().unwrap().concat(), whole);
+}
+
+#[test]
+fn a_follower_that_never_catches_up_pins_a_bounded_log() {
+    for (retained_entries, retained_segments) in [(10, u32::MAX), (u64::MAX, 3)] {
+        let disk = SimDisk::new(0);
+        let mut store = Store::create(Arc::new(disk), Options { retained_entries, retained_segments, ..options() });
+        store.fill(60, 1, 1000);
+        store.engine.release_log(0);
+        let base = store.engine.log().base().index;
+        assert!((48..=50).contains(&base), "{base}");
+        assert_eq!(store.engine.log().entry(base + 1).unwrap().id.index, base + 1);
+    }
+}
+
+#[test]
+fn the_size_falls_with_compaction_and_then_with_defragmentation() {
+    let (disk, mut store) = Store::new(0);
+    store.fill(30, 30, 1000);
+    let (full, on_disk) = (store.engine.size(), used(&disk));
+    assert_eq!(full, 4096 + 30 * (64 + 4 + 1000));
+    (0..30).step_by(3).for_each(|at| store.write(delete(&format!("k{at:03}"), "")));
+    store.write(put("k001", ""));
+    store.write(compact());
+    while store.engine.has_steps() {
+        store.engine.step();
+    }
+    let in_use = 4096 + 20 * (64 + 4) + 19 * 1000;
+    assert_eq!((store.engine.size_in_use(), store.engine.size()), (in_use, in_use + 11 * 1000));
+    assert_eq!(store.engine.view().count(Span::From(b""), store.plain.revision), 20);
+    store.defragment().unwrap();
+    assert_eq!(store.engine.size(), in_use);
+    assert!(used(&disk) < on_disk - 10 * 1000);
+}

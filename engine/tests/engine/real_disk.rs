@@ -1,0 +1,83 @@
+//! The real file system, written both ways.
+
+use std::fs;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use keelson_engine::disk::{Directory, Disk, Io};
+use keelson_engine::{Error, Options};
+
+use crate::store::{Store, compact, delete, failure, options, put};
+
+fn lock(path: &Path, io: Io) -> Arc<dyn Disk> {
+    Arc::new(Directory::lock(path, io).unwrap())
+}
+
+fn whole_life(io: Io) {
+    let temporary = tempfile::tempdir().unwrap();
+    let path = temporary.path().join("new/data");
+    let options = || Options { segment_bytes: 256 << 10, ..options() };
+    let mut store = Store::create(lock(&path, io), options());
+    // A run of small batches, which are written with zeros ahead, and then one larger than a segment.
+    store.fill(60, 7, 100);
+    store.write(put("large", vec![5; 3 << 20]));
+    store.write(delete("k002", "k004"));
+    let (old_view, old) = (store.engine.view().clone(), store.plain.clone());
+    store.write(compact());
+    assert_eq!(store.defragment().unwrap(), Some(true));
+    assert!(!path.join("log-0000000001").exists());
+    old.check(&old_view);
+    store.write(put("last", "not in any checkpoint"));
+    let expected = store.plain.clone();
+    drop((store, old_view));
+
+    let mut store = Store::open_with(lock(&path, io), options()).unwrap();
+    assert!(!store.torn);
+    expected.check(store.engine.view());
+    let staged = store.engine.stage().receive(&store.snapshot()[..]).unwrap();
+    store.engine.install(staged, store.hard()).unwrap();
+    store.close();
+    expected.check(Store::open_with(lock(&path, io), options()).unwrap().engine.view());
+
+    let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    assert_eq!((mode(&path), mode(path.parent().unwrap())), (0o700, 0o700));
+    fs::read_dir(&path).unwrap().for_each(|entry| assert_eq!(mode(&entry.unwrap().path()), 0o600));
+}
+
+#[test]
+fn with_pwrite() {
+    whole_life(Io::Pwrite);
+}
+
+#[test]
+fn with_io_uring_where_the_kernel_allows_it() {
+    match Io::best() {
+        Io::Uring => whole_life(Io::Uring),
+        Io::Pwrite => eprintln!("skipped: this kernel does not allow io_uring"),
+    }
+}
+
+#[test]
+fn a_second_lock_is_refused_by_name_until_the_first_is_gone() {
+    let temporary = tempfile::tempdir().unwrap();
+    let first = lock(temporary.path(), Io::Pwrite);
+    let message = failure(Directory::lock(temporary.path(), Io::Pwrite)).to_string();
+    assert_eq!(message, format!("the data directory {} is in use by another process", temporary.path().display()));
+    drop(first);
+    lock(temporary.path(), Io::Pwrite);
+}
+
+/// A segment is mapped at its full capacity, and touching the part past its file's end would kill the process.
+#[test]
+fn a_damaged_length_does_not_lead_past_the_end_of_a_mapped_file() {
+    let temporary = tempfile::tempdir().unwrap();
+    let options = Options { reserve_bytes: 0, ..Options::default() };
+    let mut store = Store::create(lock(temporary.path(), Io::Pwrite), options);
+    store.write(put("a", "1"));
+    store.engine.defragment();
+    store.write(put("a", "2"));
+    let file = fs::OpenOptions::new().write(true).open(temporary.path().join("log-0000000001")).unwrap();
+    file.write_all_at(&(8u32 << 20).to_le_bytes(), 24 + 56 + 4).unwrap();
+    assert!(matches!(store.engine.log().entry(1), Err(Error::Damaged { offset: 80, .. })));
+}

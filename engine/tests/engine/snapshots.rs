@@ -1,0 +1,126 @@
+//! The snapshot stream.
+
+use std::sync::Arc;
+
+use keelson_engine::disk::SimDisk;
+use keelson_engine::{Error, HardState, Record, SnapshotMeta, SnapshotReader, Staging};
+
+use crate::store::{Store, compact, delete, empty, failure, names, options, put};
+
+fn leader() -> Store {
+    let (_, mut store) = Store::new(0);
+    store.fill(5, 3, 10);
+    store.write(compact());
+    store.write(delete("k001", ""));
+    store.write(put("empty", ""));
+    store
+}
+
+#[test]
+fn the_stream_does_not_depend_on_where_values_lie() {
+    let mut store = leader();
+    let before = store.snapshot();
+    store.defragment().unwrap();
+    assert_eq!(store.snapshot(), before);
+}
+
+#[test]
+fn a_stream_of_many_blocks_gives_every_record_and_is_read_no_further() {
+    let mut store = leader();
+    store.fill(7, 5, 100_000);
+    assert!(store.engine.snapshot("".into()).count() > 4);
+    let stream = [store.snapshot(), b"trailer".to_vec()].concat();
+    let mut source = &stream[..];
+    let mut reader = SnapshotReader::new(&mut source).unwrap();
+    assert_eq!((reader.meta().applied, &reader.meta().state[..]), (store.engine.applied(), &b"state"[..]));
+    assert!(std::iter::from_fn(|| reader.next_record().unwrap()).eq(store.plain.records().cloned()));
+    assert_eq!(source, b"trailer");
+}
+
+#[test]
+fn a_damaged_or_short_stream_is_refused_and_leaves_no_file() {
+    let stream = leader().snapshot();
+    let (disk, store) = Store::new(0);
+    let files = disk.files();
+    for at in 0..stream.len() {
+        let error = failure(store.engine.stage().receive(&stream[..at]));
+        assert!(matches!(error, Error::BadSnapshot { problem: "it is cut short", .. }), "{error}");
+        for bit in 0..8 {
+            let mut stream = stream.clone();
+            stream[at] ^= 1 << bit;
+            match failure(store.engine.stage().receive(&stream[..])) {
+                Error::Newer { .. } => assert!((8..12).contains(&at)),
+                error => assert!(matches!(error, Error::BadSnapshot { .. }), "{error}"),
+            }
+        }
+        assert_eq!(disk.files(), files);
+    }
+}
+
+/// Checksums do not stop a sender that is itself broken.
+#[test]
+fn nonsense_under_a_good_checksum_is_refused_or_makes_a_store_that_works() {
+    let stream = leader().snapshot();
+    let number = |at: usize| u32::from_le_bytes(stream[at..at + 4].try_into().unwrap()) as usize;
+    let blocks = [12, 20 + number(12)];
+    let (mut random, mut refused) = (fastrand::Rng::with_seed(0), 0);
+    for _ in 0..600 {
+        let (mut changed, start) = (stream.clone(), blocks[random.usize(..2)]);
+        let payload = start + 8..start + 8 + number(start);
+        for _ in 0..random.usize(1..4) {
+            changed[random.usize(payload.clone())] = if random.bool() { random.u8(..8) } else { random.u8(..) };
+        }
+        let crc = crc32fast::hash(&[&(start as u64).to_le_bytes(), &changed[payload]].concat());
+        changed[start + 4..start + 8].copy_from_slice(&crc.to_le_bytes());
+
+        let (disk, mut store) = Store::new(0);
+        let Ok(staged) = store.engine.stage().receive(&changed[..]) else {
+            refused += 1;
+            continue;
+        };
+        store.engine.install(staged, store.hard()).unwrap();
+        store.write(put("k000", "new"));
+        store.write(compact());
+        store.defragment().unwrap();
+        let view = store.engine.view();
+        assert_eq!(Store::open(&disk).unwrap().engine.view().hash(i64::MAX), view.hash(i64::MAX));
+    }
+    assert!((100..500).contains(&refused), "{refused}");
+}
+
+#[test]
+fn records_that_make_no_sense_are_refused() {
+    let disk = SimDisk::new(0);
+    let staging = || Staging::new(Arc::new(disk.clone()), &options());
+    let good = Record { key: "a".into(), mod_revision: 2, create_revision: 2, version: 1, ..Record::default() };
+    for bad in [
+        Record { key: "".into(), ..good.clone() },
+        Record { mod_revision: -1, ..good.clone() },
+        Record { version: i64::MAX, ..good.clone() },
+    ] {
+        assert!(matches!(staging().add(&bad), Err(Error::BadSnapshot { .. })));
+    }
+    for meta in [empty(), SnapshotMeta { revision: 2, compacted: 3, ..empty() }] {
+        let mut staging = staging();
+        staging.add(&good).unwrap();
+        assert!(matches!(staging.create(meta, "".into(), 1), Err(Error::BadSnapshot { .. })));
+    }
+    assert!(names(&disk, "").is_empty());
+}
+
+#[test]
+fn an_install_keeps_the_term_and_the_vote_and_voids_the_log() {
+    let leader = leader();
+    let (disk, mut store) = Store::new(0);
+    store.fill(2, 2, 10);
+    (0..20).for_each(|_| store.append(&put("never", "committed")));
+    let write = store.engine.next_write(store.hard(), false).unwrap();
+    store.engine.written(write.run()).unwrap();
+    let staged = store.engine.stage().receive(&leader.snapshot()[..]).unwrap();
+    store.engine.install(staged, HardState { term: 9, vote: 4, commit: 2 }).unwrap();
+    disk.cut_power();
+    let store = Store::open(&disk).unwrap();
+    assert_eq!(store.engine.log().hard_state(), HardState { term: 9, vote: 4, commit: 8 });
+    assert_eq!(store.engine.log().last(), leader.engine.applied());
+    leader.plain.check(store.engine.view());
+}
