@@ -1,0 +1,44 @@
+//! What the KV service's requests mean. Responses leave here with only the revision in their headers.
+
+mod check;
+mod range;
+mod txn;
+
+pub use check::{check_delete, check_put, check_range, check_txn};
+use keelson_api::pb::request_op::Request;
+use keelson_api::{mvcc, pb};
+use keelson_engine::Version;
+pub use range::{check_revision, range};
+pub(crate) use txn::Writer;
+pub use txn::read_only_txn;
+
+pub fn header(revision: i64) -> Option<pb::ResponseHeader> {
+    Some(pb::ResponseHeader { revision, ..Default::default() })
+}
+
+pub fn key_value(version: &Version, value: bytes::Bytes) -> mvcc::KeyValue {
+    mvcc::KeyValue {
+        key: bytes::Bytes::copy_from_slice(version.key()),
+        create_revision: version.create_revision,
+        mod_revision: version.mod_revision(),
+        version: version.version,
+        value,
+        lease: version.lease,
+    }
+}
+
+pub fn both_branches(txn: &pb::TxnRequest) -> impl Iterator<Item = &Request> {
+    txn.success.iter().chain(&txn.failure).filter_map(|op| op.request.as_ref())
+}
+
+/// Whether any operation, in any branch at any depth, `is` so.
+pub fn any_op(txn: &pb::TxnRequest, is: fn(&Request) -> bool) -> bool {
+    both_branches(txn).any(|request| match request {
+        Request::RequestTxn(inner) => any_op(inner, is),
+        other => is(other),
+    })
+}
+
+pub(crate) fn has_put(txn: &pb::TxnRequest) -> bool {
+    any_op(txn, |request| matches!(request, Request::RequestPut(_)))
+}

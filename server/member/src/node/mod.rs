@@ -1,0 +1,278 @@
+//! The member as a state machine.
+//!
+//! A driver repeats: `set_time`; `handle` for each input; `replicate`; carry out the outputs; `apply`; carry them out
+//! again. Sending before applying lets the disk and the followers work meanwhile. It may sleep until `next_wake`.
+//!
+//! An entry is applied only once it is committed and synced here, and a write is answered only when it is applied.
+
+mod io;
+mod raft_log;
+mod reads;
+mod requests;
+mod snapshots;
+mod start;
+mod upkeep;
+mod writes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use io::{Config, Fault, Input, OutgoingSnapshot, Outputs, Published, Reply, Request, Stats, Waiter};
+use keelson_engine::{HardState, Synced};
+use keelson_raft::{Effects, Index, Kind, Membership, NodeId, Raft, Term, Vote};
+use prost::Message;
+use raft_log::{RaftLog, kind_of, log_id};
+
+use crate::Failure;
+use crate::bootstrap::Identity;
+use crate::command::{Command, Proposer};
+use crate::peer::{Content, Note, PeerMessage};
+use crate::state::State;
+
+/// Raft's unit of time.
+pub const TICK: Duration = Duration::from_millis(10);
+/// At most this many entries are applied between two looks at the inputs.
+const APPLY_BATCH: usize = 2048;
+
+pub struct Member<W> {
+    config: Config,
+    identity: Identity,
+    proposer: Proposer,
+    raft: Raft,
+    log: RaftLog,
+    state: State,
+    writes: writes::Writes<W>,
+    reads: reads::Reads<W>,
+    waits: requests::Waits<W>,
+    install: Option<snapshots::Install<W>>,
+    timers: upkeep::Timers,
+    now: Duration,
+    stats: Stats,
+    /// Whether the view or the state has changed since it was published.
+    changed: bool,
+    /// Whether Raft has been told something since it was polled.
+    poll_again: bool,
+    stopping: bool,
+    out: Outputs<W>,
+}
+
+impl<W: Waiter> Member<W> {
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub fn proposer(&self) -> &Proposer {
+        &self.proposer
+    }
+
+    pub fn outputs(&mut self) -> &mut Outputs<W> {
+        &mut self.out
+    }
+
+    /// When to run again if no input comes. It may be now.
+    pub fn next_wake(&self) -> Duration {
+        let engine = &self.log.engine;
+        let can_apply = engine.applied().index < self.raft.commit().0.min(engine.log().synced_index());
+        if self.poll_again || can_apply || engine.has_steps() { self.now } else { self.timers.next_tick }
+    }
+
+    pub fn handle(&mut self, input: Input<W>) -> Result<(), Fault> {
+        match input {
+            Input::Request(request, waiter) => self.request(request, waiter),
+            Input::Peer { from, message: PeerMessage(Content::Raft(message)) } => {
+                if message.from.0 == from {
+                    self.raft.step(message, &mut self.log);
+                }
+            }
+            Input::Peer { from, message: PeerMessage(Content::Other(note)) } => match note {
+                Note::Forward(forward) => self.take_forwarded(from, forward),
+                Note::Refused(refused) => self.take_refusal(refused),
+                Note::LeaseQuestion(question) => self.answer_lease_question(from, question),
+                Note::LeaseAnswer(answer) => self.take_lease_answer(answer),
+            },
+            Input::PeerDown(id) => self.raft.peer_down(NodeId(id), &mut self.log),
+            Input::Unreachable(id) => self.raft.unreachable(NodeId(id)),
+            Input::Written(written) => {
+                if let Some(Synced { hard, last, entries }) = self.log.engine.written(written)? {
+                    self.raft.synced(vote_of(hard), log_id(last));
+                    self.timers.writing_since = None;
+                    self.stats.syncs += 1;
+                    self.stats.synced_entries += entries as u64;
+                }
+            }
+            Input::TaskDone(done) => {
+                self.log.engine.task_done(done)?;
+                self.changed = true;
+            }
+            Input::SnapshotEnded(to) => self.raft.snapshot_ended(NodeId(to)),
+        }
+        Ok(())
+    }
+
+    /// Turns the inputs into messages and the next batch for the log.
+    pub fn replicate(&mut self) -> Result<(), Fault> {
+        self.try_install()?;
+        self.send_writes();
+        self.begin_read_round();
+        let mut effects = Effects::default();
+        self.raft.poll(&mut self.log, &mut effects);
+        if let Some(error) = self.log.failure.take() {
+            return Err(error.into());
+        }
+        if self.raft.lost_log() {
+            return Err(Fault::LostData);
+        }
+        let messages = effects.messages.into_iter();
+        self.out.messages.extend(messages.map(|message| (message.to.0, PeerMessage(Content::Raft(message)))));
+        effects.reads.into_iter().for_each(|(round, index)| self.reads.confirm(round, index.0));
+        effects.snapshots.into_iter().for_each(|to| self.send_snapshot(to.0));
+        self.poll_again = self.notice_leader() || (self.reads.can_begin_round() && self.raft.leader().is_some());
+
+        if !self.holds_io() {
+            let (hard, record_commit) = (self.hard_state(), std::mem::take(&mut self.timers.record_commit));
+            if let Some(write) = self.log.engine.next_write(hard, record_commit) {
+                self.out.write = Some(write);
+                self.timers.writing_since.get_or_insert(self.now);
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies what is committed, does a step of background work, and answers whoever can be answered.
+    pub fn apply(&mut self) -> Result<(), Fault> {
+        // Before applying, so that watchers get to see every change before a compaction in the same batch takes it.
+        if self.log.engine.has_steps() {
+            self.log.engine.step();
+            self.changed = true;
+        }
+        let (before, cluster) = (self.log.engine.applied().index, self.state.cluster.clone());
+        self.apply_through(self.raft.commit().0.min(before + APPLY_BATCH as u64))?;
+        let applied = self.log.engine.applied().index;
+        if applied > before {
+            if !Arc::ptr_eq(&cluster, &self.state.cluster) {
+                self.raft.set_membership(self.membership(), &mut self.log);
+                self.poll_again = true;
+            }
+            self.raft.applied(Index(applied));
+            self.poll_again |= self.writes.any_held();
+        }
+        self.log.engine.release_log(self.raft.floor().0);
+        if !self.holds_io()
+            && let Some(task) = self.log.engine.next_task(|| self.state.encode())
+        {
+            self.out.task = Some(task);
+        }
+        let revision = self.log.engine.view().revision();
+        self.out.replies.extend(self.reads.ready(applied).map(|waiter| (waiter, Ok(Reply::Done { revision }))));
+        self.finish_waits();
+        self.publish();
+        Ok(())
+    }
+
+    fn apply_through(&mut self, commit: u64) -> Result<(), Fault> {
+        let mut term = self.log.engine.applied().term;
+        while let Some(logged) = self.log.engine.next_to_apply(commit)? {
+            let entry = &logged.entry;
+            self.changed = true;
+            if entry.id.term > term {
+                term = entry.id.term;
+                self.poll_again |= self.writes.resend_before(term);
+            }
+            let kind = kind_of(entry.kind);
+            // Bytes that make no sense do nothing, on every member alike.
+            let Some(command) = Command::decode(entry.data.clone()).ok().filter(|_| kind != Kind::Blank) else {
+                continue;
+            };
+            let op = command.op.ok_or(Fault::UnknownEntry(entry.id.index))?;
+            // Raft must know which entries change the members.
+            if op.changes_members() != (kind == Kind::Membership) {
+                continue;
+            }
+            let waiter = (command.run == self.proposer.run).then(|| self.writes.finish(command.sequence)).flatten();
+            let caller = command.caller.unwrap_or_default();
+            self.timers.grew |= op.adds_data();
+            let result = match self.state.apply(&mut self.log.engine, &logged, &caller, op, waiter.is_some()) {
+                Ok(reply) => Ok(reply),
+                Err(Failure::Refused(error)) => Err(error),
+                Err(Failure::Storage(error)) => return Err(error.into()),
+            };
+            self.out.replies.extend(waiter.map(|waiter| (waiter, result)));
+        }
+        Ok(())
+    }
+
+    /// Returns whether the leader or the term has changed.
+    fn notice_leader(&mut self) -> bool {
+        let (term, leader) = (self.raft.vote().term.0, self.raft.leader().map(|id| id.0));
+        if (term, leader) == (self.stats.term, self.stats.leader) {
+            return false;
+        }
+        match leader {
+            Some(leader) => {
+                tracing::info!(term, leader = format_args!("{leader:x}"), "a leader is elected");
+                self.stats.leader_changes += 1;
+            }
+            None if self.stats.leader.is_some() => tracing::warn!(term, "the leader is lost"),
+            None => {}
+        }
+        (self.stats.term, self.stats.leader, self.changed) = (term, leader, true);
+        self.timers.leader_since = self.now;
+        self.reads.restart_round();
+        true
+    }
+
+    fn publish(&mut self) {
+        let engine = &self.log.engine;
+        let leads = self.raft.is_leader() && engine.applied().term == self.raft.vote().term.0;
+        let stats = Stats {
+            leads_alone: leads && self.state.cluster.is_only_voter(self.identity.member_id),
+            commit: self.raft.commit().0,
+            applied: engine.applied().index,
+            disk_full: engine.is_disk_full(),
+            pending_writes: self.writes.count() as u64,
+            ..self.stats
+        };
+        // Counters alone wait for the next tick.
+        let counted = std::mem::take(&mut self.timers.publish_stats);
+        if !std::mem::take(&mut self.changed) && !counted && stats.leads_alone == self.stats.leads_alone {
+            return;
+        }
+        self.stats = Stats { size: engine.size(), size_in_use: engine.size_in_use(), ..stats };
+        let State { cluster, alarms, auth, .. } = &self.state;
+        let (view, cluster, alarms, auth) = (engine.view().clone(), cluster.clone(), alarms.clone(), auth.clone());
+        self.out.published = Some(Arc::new(Published { view, cluster, alarms, auth, stats: self.stats }));
+    }
+
+    /// Whether new writes and tasks must wait, so that the engine comes to rest.
+    fn holds_io(&self) -> bool {
+        self.stopping || self.install.is_some()
+    }
+
+    fn hard_state(&self) -> HardState {
+        let Vote { term, candidate } = self.raft.vote();
+        HardState { term: term.0, vote: candidate.map_or(0, |id| id.0), commit: self.raft.commit().0 }
+    }
+
+    /// A joining member's list is only hearsay until its first snapshot.
+    fn membership(&self) -> Membership {
+        if self.log.engine.applied().index == 0 { Membership::default() } else { self.state.cluster.membership() }
+    }
+
+    fn send(&mut self, to: u64, note: Note) {
+        self.out.messages.push((to, PeerMessage(Content::Other(note))));
+    }
+
+    /// Starts no more I/O. Returns whether none is in flight, so that `close` may be called.
+    pub fn wind_down(&mut self) -> bool {
+        self.stopping = true;
+        self.log.engine.is_idle()
+    }
+
+    pub fn close(self) -> Result<(), Fault> {
+        Ok(self.log.engine.close(self.state.encode())?)
+    }
+}
+
+fn vote_of(hard: HardState) -> Vote {
+    Vote { term: Term(hard.term), candidate: (hard.vote != 0).then_some(NodeId(hard.vote)) }
+}

@@ -1,0 +1,70 @@
+//! The engine's log as Raft sees it.
+
+use std::cell::Cell;
+
+use keelson_engine::{self as engine, Engine, EntryId};
+use keelson_raft::{Entry, Index, Kind, Log, LogId, Term};
+
+/// The engine's kinds of entry, by number. The numbers are stored format.
+const KINDS: [Kind; 3] = [Kind::Command, Kind::Blank, Kind::Membership];
+
+pub(super) fn kind_number(kind: Kind) -> u8 {
+    KINDS.iter().take_while(|each| **each != kind).count() as u8
+}
+
+pub(super) fn kind_of(number: u8) -> Kind {
+    KINDS.get(usize::from(number)).copied().unwrap_or(Kind::Command)
+}
+
+pub(super) fn log_id(id: EntryId) -> LogId {
+    LogId { index: Index(id.index), term: Term(id.term) }
+}
+
+pub(super) struct RaftLog {
+    pub engine: Engine,
+    /// A read that failed. Raft sees no entries, and the member then stops.
+    pub failure: Cell<Option<engine::Error>>,
+}
+
+impl Log for RaftLog {
+    fn base(&self) -> LogId {
+        log_id(self.engine.log().base())
+    }
+
+    fn last(&self) -> LogId {
+        log_id(self.engine.log().last())
+    }
+
+    fn term(&self, index: Index) -> Option<Term> {
+        self.engine.log().term(index.0).map(Term)
+    }
+
+    fn last_membership(&self, through: Index) -> Option<Index> {
+        self.engine.log().last_of_kind(kind_number(Kind::Membership), through.0).map(Index)
+    }
+
+    fn entries(&self, from: Index, max_bytes: usize) -> Vec<Entry> {
+        let (log, mut entries, mut bytes) = (self.engine.log(), Vec::new(), 0);
+        for index in from.0..=log.last().index {
+            match log.entry(index) {
+                Ok(engine::Entry { id, kind, data }) => {
+                    bytes += data.len();
+                    if bytes > max_bytes && !entries.is_empty() {
+                        break;
+                    }
+                    entries.push(Entry { index: Index(id.index), term: Term(id.term), kind: kind_of(kind), data });
+                }
+                Err(error) => {
+                    self.failure.set(Some(error));
+                    return Vec::new();
+                }
+            }
+        }
+        entries
+    }
+
+    fn append(&mut self, entry: Entry) {
+        let id = EntryId { index: entry.index.0, term: entry.term.0 };
+        self.engine.log_mut().append(engine::Entry { id, kind: kind_number(entry.kind), data: entry.data });
+    }
+}

@@ -1,0 +1,90 @@
+//! From an opened engine to a running member.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use keelson_engine::{self as engine, EntryId, HardState, Opened};
+use keelson_raft::{self as raft, Index, Kind, Membership, NodeId, Raft};
+use prost::Message;
+
+use super::raft_log::{RaftLog, kind_number};
+use super::{Config, Fault, Member, Stats, TICK, Waiter, vote_of};
+use crate::bootstrap::Identity;
+use crate::command::{Caller, Op, Proposer};
+use crate::state::State;
+
+const MAX_APPEND_BYTES: usize = 1 << 20;
+const MAX_INFLIGHT_BYTES: usize = 16 << 20;
+const MAX_INFLIGHT_APPENDS: usize = 512;
+
+impl<W: Waiter> Member<W> {
+    /// Applies what the log shows to be committed. The member's time starts at zero, and its first outputs hold
+    /// what to publish.
+    pub fn start(config: Config, opened: Opened) -> Result<Self, Fault> {
+        let identity = Identity::decode(opened.engine.identity().clone()).map_err(|_| Fault::Senseless("identity"))?;
+        let state = State::load(opened.state, Duration::ZERO).ok_or(Fault::Senseless("state"))?;
+        let log = RaftLog { engine: opened.engine, failure: Cell::new(None) };
+        let mut member = Self {
+            // Only for the replay, which decides what the real one starts from.
+            raft: new_raft(&config, &identity, Membership::default(), &log),
+            proposer: Proposer::new(config.seed),
+            reads: Default::default(),
+            writes: Default::default(),
+            waits: Default::default(),
+            install: None,
+            timers: Default::default(),
+            now: Duration::ZERO,
+            stats: Stats::default(),
+            changed: true,
+            poll_again: true,
+            stopping: false,
+            out: Default::default(),
+            config,
+            identity,
+            log,
+            state,
+        };
+        if member.config.force_new_cluster {
+            member.force_new_cluster()?;
+        }
+        member.apply_through(member.log.engine.log().hard_state().commit)?;
+        member.raft = new_raft(&member.config, &member.identity, member.membership(), &member.log);
+        member.stats.term = member.raft.vote().term.0;
+        member.publish();
+        Ok(member)
+    }
+
+    /// Commits the whole log by decree, with an entry of a new term that removes everyone else.
+    fn force_new_cluster(&mut self) -> Result<(), Fault> {
+        let (engine, id) = (&mut self.log.engine, self.identity.member_id);
+        if engine.applied().index == 0 {
+            return Err(Fault::NothingToForce);
+        }
+        let entry = EntryId { index: engine.log().last().index + 1, term: engine.log().hard_state().term + 1 };
+        let data = self.proposer.propose(Caller::trusted(), Op::KeepOnlyMember(id)).data;
+        engine.log_mut().append(engine::Entry { id: entry, kind: kind_number(Kind::Membership), data });
+        while let Some(write) = engine.next_write(HardState { term: entry.term, vote: id, commit: entry.index }, true) {
+            engine.written(write.run())?;
+        }
+        if engine.log().synced_index() < entry.index {
+            return Err(engine::Error::Full { path: "the log".into() }.into());
+        }
+        tracing::warn!("a new cluster is forced, of this member alone");
+        Ok(())
+    }
+}
+
+fn new_raft(config: &Config, identity: &Identity, membership: Membership, log: &RaftLog) -> Raft {
+    let ticks = |time: Duration| u32::try_from(time.as_millis().div_ceil(TICK.as_millis())).unwrap_or(u32::MAX);
+    let settings = raft::Config {
+        id: NodeId(identity.member_id),
+        heartbeat_ticks: ticks(config.heartbeat),
+        election_ticks: ticks(config.election),
+        max_append_bytes: MAX_APPEND_BYTES,
+        max_inflight_bytes: MAX_INFLIGHT_BYTES,
+        max_inflight_appends: MAX_INFLIGHT_APPENDS,
+        seed: config.seed,
+    };
+    let hard = log.engine.log().hard_state();
+    Raft::new(settings, vote_of(hard), Index(hard.commit), Index(log.engine.applied().index), membership, log)
+}

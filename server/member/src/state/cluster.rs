@@ -1,0 +1,150 @@
+//! The members, and the rules for changing them.
+
+use std::collections::BTreeMap;
+
+use keelson_api::{Error, pb};
+use keelson_raft::{Follower, Membership, NodeId};
+
+use crate::command::Op;
+
+/// A learner may be promoted once it is within this many entries of the commit index.
+const PROMOTION_LAG: u64 = 10_000;
+const MAX_LEARNERS: usize = 1;
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct MemberRecord {
+    #[prost(fixed64, tag = 1)]
+    pub id: u64,
+    /// Empty until an added member has started.
+    #[prost(string, tag = 2)]
+    pub name: String,
+    #[prost(string, repeated, tag = 3)]
+    pub peer_urls: Vec<String>,
+    #[prost(string, repeated, tag = 4)]
+    pub client_urls: Vec<String>,
+    #[prost(bool, tag = 5)]
+    pub learner: bool,
+    /// Of its data directory. Zero until it has started.
+    #[prost(fixed64, tag = 6)]
+    pub incarnation: u64,
+}
+
+impl From<&MemberRecord> for pb::Member {
+    fn from(record: &MemberRecord) -> Self {
+        let MemberRecord { id, name, peer_urls, client_urls, learner, .. } = record.clone();
+        Self { id, name, peer_ur_ls: peer_urls, client_ur_ls: client_urls, is_learner: learner }
+    }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Cluster {
+    #[prost(btree_map = "fixed64, message", tag = 1)]
+    pub members: BTreeMap<u64, MemberRecord>,
+    /// Ids that may never come back.
+    #[prost(fixed64, repeated, tag = 2)]
+    pub removed: Vec<u64>,
+}
+
+impl Cluster {
+    pub fn voters(&self) -> impl Iterator<Item = &MemberRecord> {
+        self.members.values().filter(|member| !member.learner)
+    }
+
+    pub fn is_only_voter(&self, id: u64) -> bool {
+        self.voters().map(|voter| voter.id).eq([id])
+    }
+
+    pub(crate) fn membership(&self) -> Membership {
+        let ids = |learner| {
+            self.members.values().filter(|each| each.learner == learner).map(|each| NodeId(each.id)).collect()
+        };
+        Membership { voters: ids(false), learners: ids(true) }
+    }
+
+    pub(crate) fn announce(&mut self, announced: MemberRecord) {
+        // The first incarnation stands, or a member that lost its data could make itself known again.
+        let member = self.members.get_mut(&announced.id);
+        if let Some(member) = member.filter(|member| [0, announced.incarnation].contains(&member.incarnation)) {
+            (member.name, member.client_urls) = (announced.name, announced.client_urls);
+            member.incarnation = announced.incarnation;
+        }
+    }
+
+    /// The cluster after a change of members.
+    pub(crate) fn changed(&self, op: &Op) -> Result<Self, Error> {
+        let mut next = self.clone();
+        let urls_taken = |id: u64, urls: &[String]| {
+            let mut others = self.members.values().filter(|other| other.id != id);
+            others.any(|other| other.peer_urls.iter().any(|url| urls.contains(url)))
+        };
+        match op {
+            Op::AddMember(new) => {
+                if new.id == 0 || self.members.contains_key(&new.id) || self.removed.contains(&new.id) {
+                    return Err(Error::MemberExists);
+                }
+                if urls_taken(new.id, &new.peer_urls) {
+                    return Err(Error::PeerUrlExists);
+                }
+                if new.learner && self.members.len() - self.voters().count() >= MAX_LEARNERS {
+                    return Err(Error::TooManyLearners);
+                }
+                next.members.insert(new.id, new.clone());
+            }
+            Op::RemoveMember(id) => {
+                next.members.remove(id).ok_or(Error::MemberNotFound)?;
+                next.voters().next().ok_or(Error::NotEnoughStarted)?;
+                next.removed.push(*id);
+            }
+            Op::UpdateMember(update) => {
+                next.members.get_mut(&update.id).ok_or(Error::MemberNotFound)?.peer_urls = update.peer_ur_ls.clone();
+                if urls_taken(update.id, &update.peer_ur_ls) {
+                    return Err(Error::PeerUrlExists);
+                }
+            }
+            Op::PromoteMember(id) => {
+                let member = next.members.get_mut(id).ok_or(Error::MemberNotFound)?;
+                if !std::mem::take(&mut member.learner) {
+                    return Err(Error::NotLearner);
+                }
+            }
+            Op::KeepOnlyMember(id) => {
+                let kept = next.members.remove(id).ok_or(Error::MemberNotFound)?;
+                next.removed.extend(next.members.keys());
+                next.members = [(*id, MemberRecord { learner: false, ..kept })].into();
+            }
+            _ => {}
+        }
+        Ok(next)
+    }
+
+    /// Whether the leader, which alone knows who is up, can make this change without risking the quorum.
+    pub(crate) fn vet(&self, op: &Op, followers: &[Follower], commit: u64, strict: bool) -> Result<(), Error> {
+        let next = self.changed(op)?;
+        let follower = |id: u64| followers.iter().find(|follower| follower.id.0 == id);
+        // The one member that is no follower is the leader.
+        let is_up = |id: u64| follower(id).is_none_or(|follower| follower.active);
+        let has_majority = |counts: &dyn Fn(&MemberRecord) -> bool| {
+            next.voters().filter(|voter| counts(voter)).count() > next.voters().count() / 2
+        };
+        let started = has_majority(&|voter| !voter.name.is_empty());
+        match *op {
+            Op::PromoteMember(id) => {
+                let in_sync = |learner: &Follower| learner.matched.0 > 0 && learner.matched.0 + PROMOTION_LAG >= commit;
+                if !follower(id).is_some_and(|learner| learner.active && in_sync(learner)) {
+                    return Err(Error::LearnerNotReady);
+                }
+                if strict && !started { Err(Error::NotEnoughStarted) } else { Ok(()) }
+            }
+            _ if !strict => Ok(()),
+            // A second voter is allowed, or no cluster could grow from one.
+            Op::AddMember(ref new) if !new.learner && !started && next.voters().count() > 2 => {
+                Err(Error::NotEnoughStarted)
+            }
+            Op::AddMember(_) if !self.voters().all(|voter| is_up(voter.id)) => Err(Error::Unhealthy),
+            Op::RemoveMember(id) if self.members[&id].learner => Ok(()),
+            Op::RemoveMember(_) if !started => Err(Error::NotEnoughStarted),
+            Op::RemoveMember(_) if !has_majority(&|voter| is_up(voter.id)) => Err(Error::Unhealthy),
+            _ => Ok(()),
+        }
+    }
+}
