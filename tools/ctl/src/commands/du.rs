@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use clap::Args;
 use keelson_api::mvcc::event::EventType;
-use keelson_api::{Error, methods, mvcc, pb};
+use keelson_api::{methods, mvcc, pb};
 use unicode_width::UnicodeWidthStr;
 
 use super::kv;
@@ -105,7 +105,10 @@ async fn count_history(store: &Store, range: (Bytes, Bytes), revision: i64, tall
             let Some(kv) = &event.kv else { continue };
             let deleted = event.r#type() == EventType::Delete;
             if event.prev_kv.is_none() && (deleted || kv.version > 1) {
-                return Err(Error::Compacted.into());
+                // A compaction has overtaken us, and this read fails; or the key was created in this same revision.
+                let before =
+                    pb::RangeRequest { key: kv.key.clone(), revision: kv.mod_revision - 1, ..Default::default() };
+                store.client.call(&methods::RANGE, before).await?;
             }
             for old in event.prev_kv.iter().chain(deleted.then_some(kv)) {
                 tally.add(&kv.key, Usage { old_revisions: 1, history_bytes: size(old), ..Default::default() });
