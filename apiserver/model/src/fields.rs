@@ -1,0 +1,85 @@
+//! Reading and setting an object's fields, and naming them in messages.
+
+use std::fmt;
+
+use serde_json::Value;
+
+/// The most problems reported for one document.
+const MAX_NOTES: usize = 100;
+/// How deep free-form JSON may nest. With the fields around it, it stays below serde_json's limit of 128.
+pub(crate) const MAX_DEPTH: usize = 100;
+
+/// Go's view of a value: what is absent is empty.
+pub trait Fields {
+    fn text(&self) -> &str;
+    fn items(&self) -> &[Value];
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
+    /// Sets a field of an object, or removes it if `value` is null.
+    fn set(&mut self, key: &str, value: impl Into<Value>);
+    /// Removes a field of an object and returns it.
+    fn take_field(&mut self, key: &str) -> Value;
+}
+
+impl Fields for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.as_object().into_iter().flatten()
+    }
+
+    fn set(&mut self, key: &str, value: impl Into<Value>) {
+        match value.into() {
+            Value::Null => drop(self.take_field(key)),
+            value => self[key] = value,
+        }
+    }
+
+    fn take_field(&mut self, key: &str) -> Value {
+        self.as_object_mut().and_then(|fields| fields.remove(key)).unwrap_or_default()
+    }
+}
+
+/// The unknown and duplicate fields of a document: warnings, or errors under strict validation.
+#[derive(Clone, Debug, Default)]
+pub struct Notes(pub Vec<String>);
+
+impl Notes {
+    pub(crate) fn add(&mut self, problem: &str, path: &Path) {
+        if self.0.len() < MAX_NOTES {
+            self.0.push(format!("{problem} field {:?}", path.to_string()));
+        }
+    }
+}
+
+/// Where a walk is in a document. It lives on the stack and costs nothing until it is printed.
+pub(crate) enum Path<'a> {
+    Root,
+    Key(&'a Path<'a>, &'a str),
+    Index(&'a Path<'a>, usize),
+}
+
+impl fmt::Display for Path<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => Ok(()),
+            Self::Key(Self::Root, key) => write!(formatter, "{key:.256}"),
+            Self::Key(parent, key) => write!(formatter, "{parent}.{key:.256}"),
+            Self::Index(parent, index) => write!(formatter, "{parent}[{index}]"),
+        }
+    }
+}
+
+/// How many levels of objects and arrays a value has.
+pub(crate) fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}

@@ -1,0 +1,30 @@
+//! Kubernetes objects, driven by their schemas. Nothing here does I/O or knows a particular kind.
+//!
+//! An object being worked on is a [`serde_json::Value`]. It comes from a client through [`text`] and [`conform`],
+//! is stored through [`protobuf::encode`], and comes back as canonical JSON through [`protobuf::to_json`].
+
+mod conform;
+mod fields;
+pub mod names;
+pub mod openapi;
+pub mod patch;
+pub mod protobuf;
+pub mod schema;
+pub mod selector;
+pub mod table;
+pub mod text;
+pub mod time;
+
+pub use conform::conform;
+pub use fields::{Fields, Notes};
+
+/// Why some input cannot be read, in words for whoever sent it.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub String);
+
+impl Malformed {
+    fn from_display(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
+}

@@ -1,0 +1,189 @@
+//! Protobuf straight to JSON text, with no tree in between.
+//!
+//! Recursion follows the schema, which has no cycles, so input cannot deepen it.
+
+use std::ops::Range;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Serialize;
+use serde::de::IgnoredAny;
+
+use super::wire::{Reader, Wire, malformed};
+use crate::Malformed;
+use crate::schema::{Field, Omit, Struct, Type};
+use crate::time::Time;
+
+/// One line of JSON for a message. A kind's begins with `kind` and `apiVersion`.
+/// A `resource_version` replaces the one in the object's own metadata.
+pub fn to_json(message: &[u8], schema: &Struct, resource_version: Option<&str>) -> Result<Vec<u8>, Malformed> {
+    let out = Vec::with_capacity(message.len() * 3 / 2 + 128);
+    let mut writer = Writer { out, found: Vec::with_capacity(64), resource_version };
+    writer.out.push(b'{');
+    if let Some(api_version) = &schema.api_version {
+        for (key, text) in [("kind", schema.kind()), ("apiVersion", api_version)] {
+            writer.key(key);
+            writer.put(text)?;
+        }
+    }
+    writer.fields(message, schema)?;
+    writer.out.push(b'}');
+    Ok(writer.out)
+}
+
+struct Writer<'a> {
+    out: Vec<u8>,
+    /// The fields of each message being written, outermost first, by position in its struct.
+    found: Vec<(usize, Wire<'a>)>,
+    /// Taken by the first field of that name, since metadata comes first in every kind.
+    resource_version: Option<&'a str>,
+}
+
+impl<'a> Writer<'a> {
+    fn fields(&mut self, message: &'a [u8], schema: &Struct) -> Result<(), Malformed> {
+        let base = self.found.len();
+        let mut reader = Reader(message);
+        while let Some((number, value)) = reader.field()? {
+            if let Ok(index) = schema.numbers.binary_search_by_key(&number, |&(number, _)| number) {
+                self.found.push((schema.numbers[index].1, value));
+            }
+        }
+        self.found[base..].sort_by_key(|&(position, _)| position);
+        let mut next = base;
+        for (position, field) in schema.fields.iter().enumerate() {
+            let count = self.found[next..].iter().take_while(|found| found.0 == position).count();
+            self.field(field, next..next + count)?;
+            next += count;
+        }
+        self.found.truncate(base);
+        Ok(())
+    }
+
+    fn field(&mut self, field: &Field, occurrences: Range<usize>) -> Result<(), Malformed> {
+        let mut last = occurrences.clone().last().map_or(Wire::Absent, |index| self.found[index].1);
+        if let Some(inner) = field.inlined() {
+            return self.fields(last.bytes()?, inner);
+        }
+        if let Some(version) = self.resource_version.take_if(|_| field.name == "resourceVersion") {
+            last = Wire::Bytes(version.as_bytes());
+        }
+        let nil = matches!(last, Wire::Absent)
+            && (field.pointer || matches!(field.value, Type::List(_) | Type::Map(_) | Type::Bytes));
+        let empty = !field.pointer
+            && matches!(last, Wire::Absent | Wire::Varint(0) | Wire::Bytes([]))
+            && match field.value {
+                Type::String | Type::Bool | Type::Int32 | Type::Int64 | Type::Bytes | Type::Strings => true,
+                Type::Time | Type::MicroTime => field.omit == Omit::Zero,
+                _ => false,
+            };
+        if (nil || empty) && field.omit != Omit::Never {
+            return Ok(());
+        }
+        self.key(&field.name);
+        match &field.value {
+            _ if nil => self.put(&()),
+            Type::List(item) => self.list(occurrences, item),
+            Type::Map(item) => self.map(occurrences, item),
+            kind => self.value(last, kind),
+        }
+    }
+
+    fn list(&mut self, occurrences: Range<usize>, item: &Type) -> Result<(), Malformed> {
+        self.out.push(b'[');
+        for index in occurrences {
+            match (self.found[index].1, item) {
+                (Wire::Bytes(packed), Type::Int32 | Type::Int64 | Type::Bool) => {
+                    let mut reader = Reader(packed);
+                    while !reader.0.is_empty() {
+                        self.separate();
+                        self.value(Wire::Varint(reader.varint()?), item)?;
+                    }
+                }
+                (value, _) => {
+                    self.separate();
+                    self.value(value, item)?;
+                }
+            }
+        }
+        self.out.push(b']');
+        Ok(())
+    }
+
+    fn map(&mut self, occurrences: Range<usize>, item: &Type) -> Result<(), Malformed> {
+        self.out.push(b'{');
+        for index in occurrences {
+            let entry = self.found[index].1.bytes()?;
+            self.separate();
+            self.value(Reader::last(entry, 1)?, &Type::String)?;
+            self.out.push(b':');
+            self.value(Reader::last(entry, 2)?, item)?;
+        }
+        self.out.push(b'}');
+        Ok(())
+    }
+
+    fn value(&mut self, value: Wire<'a>, kind: &Type) -> Result<(), Malformed> {
+        let inner = |number| Reader::last(value.bytes()?, number);
+        match kind {
+            Type::String => self.put(&String::from_utf8_lossy(value.bytes()?)),
+            Type::Bool => self.put(&(value.integer()? != 0)),
+            Type::Int32 => self.put(&(value.integer()? as i32)),
+            Type::Int64 => self.put(&value.integer()?),
+            Type::Bytes => self.put(&BASE64_STANDARD.encode(value.bytes()?)),
+            Type::Time | Type::MicroTime if value.bytes()?.is_empty() => self.put(&()),
+            Type::Time | Type::MicroTime => {
+                let nanoseconds = u32::try_from(inner(2)?.integer()?).unwrap_or(u32::MAX);
+                let time = Time::from_unix(inner(1)?.integer()?, nanoseconds);
+                let time = time.ok_or_else(|| malformed("a time is out of range"))?;
+                self.put(&if matches!(kind, Type::Time) { time.text() } else { time.micro_text() })
+            }
+            Type::Quantity if inner(1)?.bytes()?.is_empty() => self.put("0"),
+            Type::Quantity => self.value(inner(1)?, &Type::String),
+            Type::IntOrString if inner(1)?.integer()? == 0 => self.value(inner(2)?, &Type::Int32),
+            Type::IntOrString => self.value(inner(3)?, &Type::String),
+            Type::Raw(_) => self.raw(inner(1)?.bytes()?),
+            Type::Strings => {
+                let (mut reader, mut items) = (Reader(value.bytes()?), Vec::new());
+                while let Some((_, item)) = reader.field()? {
+                    items.push(String::from_utf8_lossy(item.bytes()?));
+                }
+                self.put(&(!items.is_empty()).then_some(items))
+            }
+            Type::Struct(schema) => {
+                self.out.push(b'{');
+                self.fields(value.bytes()?, schema)?;
+                self.out.push(b'}');
+                Ok(())
+            }
+            Type::List(_) | Type::Map(_) => Err(malformed("lists and maps cannot nest directly")),
+        }
+    }
+
+    fn raw(&mut self, json: &[u8]) -> Result<(), Malformed> {
+        if json.is_empty() {
+            return self.put(&());
+        }
+        let text = str::from_utf8(json).map_err(Malformed::from_display)?;
+        serde_json::from_str::<IgnoredAny>(text).map_err(|_| malformed("a free-form field is not JSON"))?;
+        // In JSON a line break can only be white space. A watch needs each event on one line.
+        self.out.extend(json.iter().filter(|byte| !matches!(byte, b'\n' | b'\r')));
+        Ok(())
+    }
+
+    /// Field names need no escaping.
+    fn key(&mut self, name: &str) {
+        self.separate();
+        self.out.push(b'"');
+        self.out.extend_from_slice(name.as_bytes());
+        self.out.extend_from_slice(b"\":");
+    }
+
+    fn separate(&mut self) {
+        if !matches!(self.out.last(), Some(b'{' | b'[')) {
+            self.out.push(b',');
+        }
+    }
+
+    fn put(&mut self, value: &(impl Serialize + ?Sized)) -> Result<(), Malformed> {
+        serde_json::to_writer(&mut self.out, value).map_err(Malformed::from_display)
+    }
+}

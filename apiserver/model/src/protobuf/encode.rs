@@ -1,0 +1,66 @@
+//! Objects to protobuf.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use super::wire::{put_bytes, put_integer, put_nested};
+use crate::Fields;
+use crate::schema::{Struct, Type};
+use crate::time::Time;
+
+/// The message for an object that conforms to `schema`, without an envelope.
+pub fn encode(object: &Value, schema: &Struct) -> Vec<u8> {
+    let mut out = Vec::with_capacity(512);
+    put_fields(&mut out, object, schema);
+    out
+}
+
+fn put_fields(out: &mut Vec<u8>, object: &Value, schema: &Struct) {
+    for &(number, position) in &schema.numbers {
+        let field = &schema.fields[position];
+        let value = if field.name.is_empty() { object } else { &object[&field.name] };
+        // Go skips a nil pointer or a nil slice of bytes, and writes every other zero.
+        if !(value.is_null() && (field.pointer || matches!(field.value, Type::Bytes))) {
+            put_value(out, number, value, &field.value);
+        }
+    }
+}
+
+fn put_value(out: &mut Vec<u8>, number: u32, value: &Value, kind: &Type) {
+    match kind {
+        Type::String => put_bytes(out, number, value.text().as_bytes()),
+        Type::Bool => put_integer(out, number, (*value == true).into()),
+        Type::Int32 | Type::Int64 => put_integer(out, number, value.as_i64().unwrap_or(0)),
+        Type::Bytes => put_bytes(out, number, &BASE64_STANDARD.decode(value.text()).unwrap_or_default()),
+        Type::Time | Type::MicroTime => put_nested(out, number, |out| {
+            if let Some(time) = Time::parse(value.text()) {
+                put_integer(out, 1, time.seconds());
+                put_integer(out, 2, i64::from(time.microseconds()) * 1000);
+            }
+        }),
+        Type::Quantity => put_nested(out, number, |out| put_bytes(out, 1, value.as_str().unwrap_or("0").as_bytes())),
+        Type::IntOrString => put_nested(out, number, |out| {
+            put_integer(out, 1, value.is_string().into());
+            put_integer(out, 2, value.as_i64().unwrap_or(0));
+            put_bytes(out, 3, value.text().as_bytes());
+        }),
+        Type::Raw(_) => put_nested(out, number, |out| {
+            if !value.is_null() {
+                put_bytes(out, 1, value.to_string().as_bytes());
+            }
+        }),
+        Type::Strings => put_nested(out, number, |out| {
+            value.items().iter().for_each(|item| put_bytes(out, 1, item.text().as_bytes()));
+        }),
+        Type::List(item) => value.items().iter().for_each(|value| put_value(out, number, value, item)),
+        Type::Map(item) => {
+            for (key, value) in value.entries() {
+                put_nested(out, number, |out| {
+                    put_bytes(out, 1, key.as_bytes());
+                    put_value(out, 2, value, item);
+                });
+            }
+        }
+        Type::Struct(schema) => put_nested(out, number, |out| put_fields(out, value, schema)),
+    }
+}

@@ -1,0 +1,92 @@
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::schema::Struct;
+use crate::{Fields, Notes, conform, table};
+
+fn decoded(message: &[u8], schema: &Struct) -> Value {
+    serde_json::from_slice(&to_json(message, schema, None).unwrap()).unwrap()
+}
+
+fn deployment() -> (Value, &'static Struct) {
+    let container = json!({
+        "name": "a", "resources": {"limits": {"cpu": "1"}}, "livenessProbe": {"tcpSocket": {"port": "web"}},
+    });
+    let object = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "status": {},
+        "metadata": {"name": "é\"", "creationTimestamp": "2020-01-02T03:04:05Z", "managedFields": [{"fieldsV1": {}}]},
+        "spec": {"replicas": 0, "minReadySeconds": -1, "selector": null, "strategy": {}, "template": {
+            "metadata": {}, "spec": {"containers": [container], "securityContext": {"supplementalGroups": [0, 7]}},
+        }},
+    });
+    (object, table::named("apps.v1.Deployment").unwrap())
+}
+
+#[test]
+fn pointers_keep_their_zero_and_inlined_structs_stay_flat() {
+    let (object, schema) = deployment();
+    assert_eq!(decoded(&encode(&object, schema), schema), object);
+}
+
+#[test]
+fn only_the_objects_own_version_is_replaced() {
+    let (object, schema) = deployment();
+    let json = String::from_utf8(to_json(&encode(&object, schema), schema, Some("7")).unwrap()).unwrap();
+    assert!(
+        json.starts_with(
+            r#"{"kind":"Deployment","apiVersion":"apps/v1","metadata":{"name":"é\"","resourceVersion":"7""#
+        )
+    );
+    assert_eq!(json.matches("resourceVersion").count(), 1);
+}
+
+#[test]
+fn damaged_messages_give_an_error_or_json() {
+    let seed = 1;
+    println!("seed {seed}");
+    let mut random = fastrand::Rng::with_seed(seed);
+    let (object, schema) = deployment();
+    let (whole, mut refused) = (encode(&object, schema), 0);
+    for _ in 0..3000 {
+        let mut message = whole.clone();
+        message[random.usize(..whole.len())] = random.u8(..);
+        match to_json(&message, schema, None) {
+            Ok(json) => assert!(serde_json::from_slice::<Value>(&json).is_ok(), "{message:?}"),
+            Err(_) => refused += 1,
+        }
+    }
+    assert!(refused > 0);
+}
+
+/// `KEELSON_ENCODING_SAMPLES` names a folder of `X.json` and `X.pb` pairs, such as kubernetes/api's `testdata/HEAD`.
+#[test]
+fn upstream_samples_convert_both_ways() {
+    let Some(folder) = std::env::var_os("KEELSON_ENCODING_SAMPLES") else { return };
+    let (mut checked, mut failures) = (0, Vec::new());
+    for file in fs::read_dir(Path::new(&folder)).unwrap() {
+        let path = file.unwrap().path();
+        if path.extension().is_none_or(|extension| extension != "pb") {
+            continue;
+        }
+        let stored = fs::read(&path).unwrap();
+        let sample = Envelope::open(&stored).unwrap();
+        let schema = table::kind(sample.api_version, sample.kind).unwrap_or_else(|| panic!("no schema for {path:?}"));
+        let expected: Value = serde_json::from_slice(&fs::read(path.with_extension("json")).unwrap()).unwrap();
+        let (mut object, mut notes) = (expected.clone(), Notes::default());
+        conform(&mut object, schema, &mut notes).unwrap();
+        let message = encode(&object, schema);
+        let sealed = Envelope { message: &message, ..sample }.seal();
+        // Free-form JSON is carried as text, in which we sort the keys.
+        let free_form = expected.to_string().contains("example.com/v1");
+        let same = if free_form { sealed.len() == stored.len() } else { sealed == stored };
+        if !(same && notes.0.is_empty() && [sample.message, &message].iter().all(|m| decoded(m, schema) == expected)) {
+            failures.push(expected["kind"].text().to_owned());
+        }
+        checked += 1;
+    }
+    println!("{checked} samples");
+    assert!(checked > 0 && failures.is_empty(), "{failures:?}");
+}

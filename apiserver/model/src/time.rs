@@ -1,0 +1,57 @@
+//! Times as Kubernetes writes them: RFC 3339 in UTC, to the second or to the microsecond.
+
+use time::format_description::well_known::Rfc3339;
+use time::{OffsetDateTime, UtcDateTime};
+
+/// Go's zero time, the first moment of year 1, which is written as `null`.
+const ZERO_SECONDS: i64 = -62_135_596_800;
+
+/// A moment in the years 0 to 9999.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Time(UtcDateTime);
+
+impl Time {
+    pub fn now() -> Self {
+        Self(UtcDateTime::now())
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        // Go is stricter than the RFC: capital letters only, and no leap second.
+        let strict = text.get(10..11) == Some("T") && text.get(17..19) != Some("60") && !text.ends_with('z');
+        let time = OffsetDateTime::parse(text, &Rfc3339).ok().filter(|_| strict)?;
+        Self::from_unix(time.unix_timestamp(), time.nanosecond())
+    }
+
+    /// Like `parse`, but there must be exactly six decimals.
+    pub(crate) fn parse_micro(text: &str) -> Option<Self> {
+        let decimals = text.split_once('.')?.1.bytes().take_while(u8::is_ascii_digit).count();
+        Self::parse(text).filter(|_| decimals == 6)
+    }
+
+    pub(crate) fn from_unix(seconds: i64, nanoseconds: u32) -> Option<Self> {
+        let time = UtcDateTime::from_unix_timestamp(seconds).ok()?.replace_nanosecond(nanoseconds).ok()?;
+        (0..=9999).contains(&time.year()).then_some(Self(time))
+    }
+
+    pub fn seconds(self) -> i64 {
+        self.0.unix_timestamp()
+    }
+
+    pub(crate) fn microseconds(self) -> u32 {
+        self.0.microsecond()
+    }
+
+    pub(crate) fn is_zero(self) -> bool {
+        self.seconds() == ZERO_SECONDS && self.microseconds() == 0
+    }
+
+    /// To the second.
+    pub fn text(self) -> String {
+        let ((year, month, day), (hour, minute, second)) = (self.0.to_calendar_date(), self.0.as_hms());
+        format!("{year:04}-{:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z", u8::from(month))
+    }
+
+    pub(crate) fn micro_text(self) -> String {
+        format!("{}.{:06}Z", self.text().trim_end_matches('Z'), self.microseconds())
+    }
+}
