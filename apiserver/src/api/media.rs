@@ -1,0 +1,190 @@
+//! Media types: how a body is to be read, and in which format and view the answer is wanted.
+
+use http::{HeaderMap, StatusCode, header};
+use keelson_model::protobuf::{self, Envelope};
+use keelson_model::schema::Struct;
+use keelson_model::text::{self, Document};
+use keelson_model::{Malformed, patch};
+
+use super::table::Table;
+use crate::status::{Result, Status};
+
+pub const JSON: &str = "application/json";
+pub const YAML: &str = "application/yaml";
+pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+pub const PATCHES: [(&str, patch::Kind); 3] = [
+    ("application/json-patch+json", patch::Kind::Json),
+    ("application/merge-patch+json", patch::Kind::Merge),
+    ("application/strategic-merge-patch+json", patch::Kind::Strategic),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Json,
+    Yaml,
+    Protobuf,
+}
+
+/// What is shown of each object. The other two hold their `meta.k8s.io` version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    Object,
+    Metadata(&'static str),
+    Table(Table),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    One,
+    List,
+    Stream,
+}
+
+/// One item of an `Accept` header.
+struct Wish<'a>(&'a str);
+
+impl Format {
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => JSON,
+            Self::Yaml => YAML,
+            Self::Protobuf => PROTOBUF,
+        }
+    }
+
+    fn named(media_type: &str) -> Option<Self> {
+        [Self::Json, Self::Yaml, Self::Protobuf]
+            .into_iter()
+            .find(|each| media_type.eq_ignore_ascii_case(each.media_type()))
+    }
+}
+
+impl<'a> Wish<'a> {
+    /// Best first. No header is a wish for anything.
+    fn all(headers: &'a HeaderMap) -> Vec<Self> {
+        let accept = text(headers, header::ACCEPT).unwrap_or("*/*");
+        let mut wishes: Vec<_> = accept.split(',').map(Self).collect();
+        let quality = |wish: &Self| wish.parameter("q").parse().unwrap_or(1.0_f32);
+        wishes.sort_by(|left, right| quality(right).total_cmp(&quality(left)));
+        wishes
+    }
+
+    fn format(&self) -> Option<Format> {
+        match essence(self.0) {
+            "*/*" | "application/*" => Some(Format::Json),
+            media_type => Format::named(media_type),
+        }
+    }
+
+    fn parameter(&self, key: &str) -> &'a str {
+        self.0.split(';').skip(1).find_map(|pair| pair.trim().strip_prefix(key)?.strip_prefix('=')).unwrap_or_default()
+    }
+
+    /// Group, version and kind.
+    fn conversion(&self) -> [&'a str; 3] {
+        ["g", "v", "as"].map(|key| self.parameter(key))
+    }
+}
+
+/// `include` is the `includeObject` option, for tables.
+pub fn negotiate(headers: &HeaderMap, shape: Shape, include: &str) -> Result<(Format, View)> {
+    for wish in Wish::all(headers) {
+        let Some(format) = wish.format().filter(|format| (*format, shape) != (Format::Yaml, Shape::Stream)) else {
+            continue;
+        };
+        let (api_version, kind) = match wish.conversion() {
+            ["", "", ""] => return Ok((format, View::Object)),
+            ["meta.k8s.io", "v1", kind] => ("meta.k8s.io/v1", kind),
+            ["meta.k8s.io", "v1beta1", kind] => ("meta.k8s.io/v1beta1", kind),
+            _ => continue,
+        };
+        match (kind, shape) {
+            ("Table", _) if format != Format::Protobuf => {
+                return Ok((format, View::Table(Table::new(api_version, include)?)));
+            }
+            ("PartialObjectMetadata", Shape::One | Shape::Stream) | ("PartialObjectMetadataList", Shape::List) => {
+                return Ok((format, View::Metadata(api_version)));
+            }
+            _ => {}
+        }
+    }
+    let message = format!("only these media types are accepted: {JSON}, {PROTOBUF} and, but for a watch, {YAML}");
+    Err(Status::new(StatusCode::NOT_ACCEPTABLE, message))
+}
+
+pub fn format_for_status(headers: &HeaderMap) -> Format {
+    Wish::all(headers).iter().find_map(Wish::format).unwrap_or(Format::Json)
+}
+
+pub fn wants_aggregated_discovery(headers: &HeaderMap) -> bool {
+    let mut conversions =
+        Wish::all(headers).into_iter().filter(|wish| wish.format().is_some()).map(|wish| wish.conversion());
+    let aggregated = ["apidiscovery.k8s.io", "v2", "APIGroupDiscoveryList"];
+    conversions.find(|conversion| [aggregated, [""; 3]].contains(conversion)) == Some(aggregated)
+}
+
+/// Parses a body. Only protobuf needs `schema` for that.
+pub fn read_document(headers: &HeaderMap, body: &[u8], schema: &Struct) -> Result<Document> {
+    let media_type = essence(text(headers, header::CONTENT_TYPE).unwrap_or(JSON));
+    let parsed = match Format::named(media_type).ok_or_else(|| unsupported(media_type, &[JSON, YAML, PROTOBUF]))? {
+        Format::Json => text::from_json(body),
+        Format::Yaml => text::from_yaml(body),
+        Format::Protobuf => read_protobuf(body, schema),
+    };
+    parsed.map_err(|error| Status::bad_request(format!("the body cannot be read as a {}: {error}", schema.kind())))
+}
+
+fn read_protobuf(body: &[u8], schema: &Struct) -> std::result::Result<Document, Malformed> {
+    let envelope = Envelope::open(body)?;
+    if !envelope.kind.is_empty() && envelope.kind != schema.kind() {
+        return Err(Malformed(format!("it is a {:?}", envelope.kind)));
+    }
+    let mut document = text::from_json(&protobuf::to_json(envelope.message, schema, None)?)?;
+    document.value["apiVersion"] = envelope.api_version.into();
+    Ok(document)
+}
+
+pub fn patch_kind(headers: &HeaderMap) -> Result<patch::Kind> {
+    let media_type = essence(text(headers, header::CONTENT_TYPE).unwrap_or_default());
+    if media_type.starts_with("application/apply-patch") {
+        let message = "this server does not support server-side apply; apply on the client (--server-side=false)";
+        return Err(Status::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
+    }
+    let known = PATCHES.iter().find(|patch| media_type.eq_ignore_ascii_case(patch.0));
+    known.map(|patch| patch.1).ok_or_else(|| unsupported(media_type, &PATCHES.map(|patch| patch.0)))
+}
+
+fn unsupported(given: &str, accepted: &[&str]) -> Status {
+    let message = format!("a body of type {given:?} cannot be read; accepted media types: {}", accepted.join(", "));
+    Status::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message)
+}
+
+fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
+    headers.get(name).filter(|value| !value.is_empty()).map(|value| value.to_str().unwrap_or("?"))
+}
+
+/// A media type without its parameters.
+fn essence(media_type: &str) -> &str {
+    media_type.split(';').next().unwrap_or_default().trim()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_best_wish_that_can_be_met_wins() {
+        let metadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+        let protobuf_table = format!("{PROTOBUF};as=Table;g=meta.k8s.io;v=v1, application/yaml");
+        for (accept, shape, expected) in [
+            ("text/html, */*;q=0.1, application/yaml;q=0.5", Shape::One, Some((Format::Yaml, View::Object))),
+            (metadata, Shape::Stream, Some((Format::Json, View::Metadata("meta.k8s.io/v1")))),
+            (metadata, Shape::List, None),
+            (&protobuf_table, Shape::List, Some((Format::Yaml, View::Object))),
+            (&protobuf_table, Shape::Stream, None),
+        ] {
+            let headers = HeaderMap::from_iter([(header::ACCEPT, accept.parse().unwrap())]);
+            assert_eq!(negotiate(&headers, shape, "").ok(), expected, "{accept}");
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Writes objects and lists in the format and view that the client chose, copying the cache's bytes where it can.
+
+use std::iter;
+use std::sync::Arc;
+
+use futures_util::stream;
+use http::{StatusCode, header};
+use keelson_model::protobuf::wire::{Reader, field_size, put_bytes, put_header};
+use keelson_model::protobuf::{self, ENVELOPE_TAIL, Envelope, envelope_head};
+use keelson_model::text::to_yaml;
+use keelson_model::{Fields, table};
+use serde_json::{Value, json};
+
+use super::media::{Format, JSON, View};
+use super::reply::{self, CHUNK_BYTES, Reply};
+use crate::cache::Entry;
+use crate::registry::{Page, Resource};
+use crate::status::{Result, Status};
+
+pub struct Renderer {
+    pub resource: Arc<Resource>,
+    pub format: Format,
+    pub view: View,
+}
+
+impl Renderer {
+    pub fn one(&self, code: StatusCode, entry: &Entry) -> Result<Reply> {
+        let mut out = Vec::with_capacity(entry.json().len() + 1);
+        self.write_object(&mut out, entry, true)?;
+        match self.format {
+            Format::Json => out.push(b'\n'),
+            Format::Yaml => out = to_yaml(&parse(&out)?)?.into_bytes(),
+            Format::Protobuf => {}
+        }
+        Ok(reply::whole(code, self.format.media_type(), out))
+    }
+
+    /// One object that stands alone, with its kind: as protobuf, or else as JSON.
+    pub fn write_object(&self, out: &mut Vec<u8>, entry: &Entry, with_columns: bool) -> Result<()> {
+        match (self.format, self.view) {
+            (Format::Protobuf, _) => {
+                let ((api_version, kind), message) = (self.item_type(), self.message(entry)?);
+                append(out, &[&envelope_head(api_version, kind, message.len()), message, ENVELOPE_TAIL]);
+            }
+            (_, View::Object) => out.extend_from_slice(entry.json()),
+            (_, View::Metadata(api_version)) => write_metadata(out, entry, api_version),
+            (_, View::Table(table)) => {
+                let mut head = self.list_head(json!({"resourceVersion": entry.revision.to_string()}));
+                if !with_columns {
+                    head["columnDefinitions"] = Value::Null;
+                }
+                out.append(&mut open_array(&head, "rows"));
+                table.write_row(out, &self.resource.kind, entry)?;
+                out.extend_from_slice(b"]}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Streams the page, so that no more than a chunk of it is ever encoded for this client.
+    pub fn list(self, page: Page) -> Result<Reply> {
+        let mut metadata = json!({"resourceVersion": page.revision.to_string()});
+        metadata.set("continue", page.token);
+        metadata.set("remainingItemCount", page.remaining);
+        let key = if matches!(self.view, View::Table(_)) { "rows" } else { "items" };
+        let (head, tail): (_, &[u8]) = match self.format {
+            Format::Json => (open_array(&self.list_head(metadata), key), b"]}\n"),
+            Format::Yaml => {
+                let empty = if page.entries.is_empty() { " []" } else { "" };
+                (format!("{}{key}:{empty}\n", to_yaml(&self.list_head(metadata))?).into_bytes(), b"")
+            }
+            Format::Protobuf => (self.protobuf_head(&metadata, &page.entries)?, ENVELOPE_TAIL),
+        };
+
+        let media_type = self.format.media_type();
+        let (mut pending, mut entries) = (Some(head), page.entries.into_iter().enumerate());
+        let chunks = iter::from_fn(move || {
+            let mut out = pending.take()?;
+            while out.len() < CHUNK_BYTES {
+                let Some((index, entry)) = entries.next() else {
+                    out.extend_from_slice(tail);
+                    return Some(Ok(out.into()));
+                };
+                if let Err(status) = self.write_item(&mut out, &entry, index == 0) {
+                    return Some(Err(status));
+                }
+            }
+            pending = Some(Vec::with_capacity(CHUNK_BYTES * 5 / 4));
+            Some(Ok(out.into()))
+        });
+        Ok(reply::streamed(media_type, stream::iter(chunks)))
+    }
+
+    fn write_item(&self, out: &mut Vec<u8>, entry: &Entry, first: bool) -> Result<()> {
+        if self.format == Format::Protobuf {
+            put_bytes(out, 2, self.message(entry)?);
+            return Ok(());
+        } else if self.format == Format::Json && !first {
+            out.push(b',');
+        }
+        let start = out.len();
+        match self.view {
+            View::Object => append(out, &[b"{", entry.json_after_kind()]),
+            View::Metadata(api_version) => write_metadata(out, entry, api_version),
+            View::Table(table) => table.write_row(out, &self.resource.kind, entry)?,
+        }
+        if self.format == Format::Yaml {
+            let item = parse(&out.split_off(start))?;
+            out.extend_from_slice(to_yaml(&Value::Array(vec![item]))?.as_bytes());
+        }
+        Ok(())
+    }
+
+    /// A list or a table without its items.
+    fn list_head(&self, metadata: Value) -> Value {
+        let (api_version, kind) = self.item_type();
+        let mut head = match self.view {
+            View::Table(table) => table.head(&self.resource.kind),
+            _ => json!({"apiVersion": api_version, "kind": format!("{kind}List")}),
+        };
+        head.set("metadata", metadata);
+        head
+    }
+
+    /// Protobuf puts a message's length first, so the items are measured before any is sent.
+    fn protobuf_head(&self, metadata: &Value, entries: &[Arc<Entry>]) -> Result<Vec<u8>> {
+        let schema = table::named("meta.v1.ListMeta").expect("the generator includes ListMeta");
+        let metadata = protobuf::encode(metadata, schema);
+        let mut length = field_size(1, metadata.len());
+        for entry in entries {
+            length += field_size(2, self.message(entry)?.len());
+        }
+        let (api_version, kind) = self.item_type();
+        let mut head = envelope_head(api_version, &format!("{kind}List"), length);
+        put_header(&mut head, 1, metadata.len());
+        head.extend_from_slice(&metadata);
+        Ok(head)
+    }
+
+    fn message<'a>(&self, entry: &'a Entry) -> Result<&'a [u8]> {
+        let whole = entry.protobuf(&self.resource.kind)?;
+        if self.view == View::Object {
+            return Ok(whole);
+        }
+        // Metadata is every kind's first field, and PartialObjectMetadata's only one.
+        let mut rest = Reader(whole);
+        rest.field().map_err(Status::internal)?;
+        Ok(&whole[..whole.len() - rest.0.len()])
+    }
+
+    fn item_type(&self) -> (&str, &str) {
+        match self.view {
+            View::Metadata(api_version) => (api_version, "PartialObjectMetadata"),
+            _ => (&self.resource.kind.names.api_version, &self.resource.kind.names.kind),
+        }
+    }
+}
+
+pub fn write_metadata(out: &mut Vec<u8>, entry: &Entry, api_version: &str) {
+    let start = br#"{"kind":"PartialObjectMetadata","apiVersion":""#;
+    append(out, &[start, api_version.as_bytes(), br#"","metadata":"#, entry.metadata_json(), b"}"]);
+}
+
+pub fn append(out: &mut Vec<u8>, parts: &[&[u8]]) {
+    parts.iter().for_each(|part| out.extend_from_slice(part));
+}
+
+pub fn failure(failure: &Status, format: Format) -> Reply {
+    let mut reply = status(failure.code, &failure.object(), format);
+    if let Some(seconds) = failure.details["retryAfterSeconds"].as_u64() {
+        reply.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+    }
+    reply
+}
+
+pub fn status(code: StatusCode, status: &Value, format: Format) -> Reply {
+    match (format, (format == Format::Yaml).then(|| to_yaml(status))) {
+        (Format::Protobuf, _) => reply::whole(code, format.media_type(), status_protobuf(status)),
+        (_, Some(Ok(yaml))) => reply::whole(code, format.media_type(), yaml),
+        _ => reply::whole(code, JSON, format!("{status}\n")),
+    }
+}
+
+pub fn status_protobuf(status: &Value) -> Vec<u8> {
+    let schema = table::named("meta.v1.Status").expect("the generator includes Status");
+    Envelope { api_version: "v1", kind: "Status", message: &protobuf::encode(status, schema) }.seal()
+}
+
+/// The JSON of `object` with one more field, an array that is left open.
+fn open_array(object: &Value, key: &str) -> Vec<u8> {
+    let mut json = object.to_string();
+    json.pop();
+    format!("{json},\"{key}\":[").into_bytes()
+}
+
+fn parse(json: &[u8]) -> Result<Value> {
+    serde_json::from_slice(json).map_err(Status::internal)
+}

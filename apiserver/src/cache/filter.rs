@@ -1,0 +1,95 @@
+//! Which objects a list or a watch is about.
+
+use keelson_model::selector::{FieldTerm, LabelSelector, parse_fields};
+
+use super::Entry;
+use crate::kinds::Kind;
+use crate::status::{Result, Status};
+
+pub struct Filter {
+    /// Empty for all namespaces.
+    namespace: String,
+    labels: LabelSelector,
+    terms: Vec<Term>,
+}
+
+struct Term {
+    field: Field,
+    equal: bool,
+    value: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Field {
+    Name,
+    Namespace,
+    /// By its position among the strategy's selectable fields.
+    Own(usize),
+}
+
+impl Field {
+    pub(super) fn of(self, entry: &Entry) -> &str {
+        match self {
+            Self::Name => entry.name(),
+            Self::Namespace => entry.namespace(),
+            Self::Own(index) => &entry.fields[index],
+        }
+    }
+}
+
+impl Filter {
+    /// An empty argument does not narrow.
+    pub fn new(kind: &Kind, namespace: &str, name: &str, labels: &str, fields: &str) -> Result<Self> {
+        let resolve = |FieldTerm { field, equal, value }| {
+            let field = match (field.as_str(), kind.strategy.selectable().iter().position(|path| *path == field)) {
+                ("metadata.name", _) => Field::Name,
+                ("metadata.namespace", _) if kind.names.namespaced => Field::Namespace,
+                (_, Some(index)) => Field::Own(index),
+                (_, None) => return Err(Status::bad_request(format!("field label not supported: {field}"))),
+            };
+            Ok(Term { field, equal, value })
+        };
+        let mut terms = parse_fields(fields)?.into_iter().map(resolve).collect::<Result<Vec<_>>>()?;
+        terms.extend((!name.is_empty()).then(|| Term { field: Field::Name, equal: true, value: name.to_owned() }));
+        Ok(Self { namespace: namespace.to_owned(), labels: LabelSelector::parse(labels)?, terms })
+    }
+
+    pub fn matches(&self, entry: &Entry) -> bool {
+        (self.namespace.is_empty() || self.namespace == entry.namespace())
+            && self.terms.iter().all(|term| (term.field.of(entry) == term.value) == term.equal)
+            && self.labels.matches(|key| entry.label(key))
+    }
+
+    /// Whether every key in `range` matches.
+    pub fn is_plain(&self) -> bool {
+        self.terms.is_empty() && self.labels.is_empty()
+    }
+
+    /// What the keys of all matches begin with.
+    pub fn prefix(&self) -> String {
+        if self.namespace.is_empty() { String::new() } else { format!("{}/", self.namespace) }
+    }
+
+    /// The keys that can match: the first, and the one after the last unless that is the resource's end.
+    pub fn range(&self, kind: &Kind) -> (String, Option<String>) {
+        match self.pinned() {
+            Some((Field::Name, name)) if !(kind.names.namespaced && self.namespace.is_empty()) => {
+                let key = self.prefix() + name;
+                (key.clone(), Some(key + "\0"))
+            }
+            // '0' is the character after '/'.
+            _ => (self.prefix(), (!self.namespace.is_empty()).then(|| format!("{}0", self.namespace))),
+        }
+    }
+
+    /// The narrowest field that must have one value, by which a watcher can be indexed.
+    pub(super) fn pinned(&self) -> Option<(Field, &str)> {
+        let narrowest = self.terms.iter().filter(|term| term.equal).min_by_key(|term| match term.field {
+            Field::Name => 0,
+            Field::Own(_) => 1,
+            Field::Namespace => 2,
+        });
+        let namespace = (!self.namespace.is_empty()).then_some((Field::Namespace, self.namespace.as_str()));
+        narrowest.map(|term| (term.field, term.value.as_str())).or(namespace)
+    }
+}

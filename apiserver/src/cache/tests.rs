@@ -1,0 +1,120 @@
+use std::collections::BTreeMap;
+use std::iter;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::kinds::tests::kind;
+
+fn update(key: &str, revision: i64, object: Value) -> Update {
+    let content = match object {
+        Value::Null => Content::Gone,
+        _ => {
+            let entry = Entry::from_stored(&kind("secrets"), key.into(), revision, object.to_string().as_bytes());
+            Content::Object(Arc::new(entry.unwrap()))
+        }
+    };
+    Update { key: key.into(), revision, content }
+}
+
+fn write(cache: &Cache, key: &str, object: Value) {
+    let revision = cache.revision() + 1;
+    cache.advance(vec![update(key, revision, object)], revision);
+}
+
+fn filter(namespace: &str, labels: &str, fields: &str) -> Filter {
+    Filter::new(&kind("secrets"), namespace, "", labels, fields).unwrap()
+}
+
+fn drain(watch: &mut Watch) -> Vec<(Change, Arc<Entry>)> {
+    assert!(watch.catch_up());
+    iter::from_fn(|| watch.pop()).collect()
+}
+
+#[test]
+fn leaving_a_selector_shows_the_last_match_with_the_new_version() {
+    let cache = Arc::new(Cache::default());
+    cache.replace(vec![update("n/a", 9, json!({"metadata": {"labels": {"k": "in"}}}))], 9);
+    let mut watch = cache.watch(filter("n", "k=in", ""), Start::After(9)).unwrap();
+    write(&cache, "n/a", json!({"metadata": {"labels": {"k": "out"}}}));
+    let [(change, entry)] = &drain(&mut watch)[..] else { panic!("one event") };
+    assert_eq!(*change, Change::Deleted);
+    assert_eq!(entry.metadata_json(), br#"{"resourceVersion":"10","labels":{"k":"in"}}"#);
+}
+
+#[test]
+fn snapshots_and_watches_agree_with_a_plain_map() {
+    let seed = 7;
+    println!("seed {seed}");
+    let mut random = fastrand::Rng::with_seed(seed);
+    let filters = [("", "", ""), ("a", "", ""), ("", "k=0", ""), ("", "", "type=1"), ("a-b", "", "metadata.name=3")];
+    let cache = Arc::new(Cache::default());
+    let (mut states, mut watches) = (vec![BTreeMap::new()], Vec::new());
+    for _ in 0..600 {
+        let key = format!("{}/{}", ["a", "a-b"][random.usize(..2)], random.u8(..70));
+        let [label, kind] = [(); 2].map(|()| random.u8(..2).to_string());
+        let mut state = states[states.len() - 1].clone();
+        if random.u8(..4) == 0 {
+            write(&cache, &key, Value::Null);
+            state.remove(&*key);
+        } else {
+            write(&cache, &key, json!({"metadata": {"labels": {"k": label}}, "type": kind}));
+            state.insert(Arc::<str>::from(&*key), cache.get(&key).unwrap());
+        }
+        states.push(state);
+        if random.u8(..20) == 0 {
+            let (namespace, labels, fields) = filters[random.usize(..filters.len())];
+            let from = random.usize(..states.len());
+            let start = if from % 2 == 0 { Start::After(from as i64) } else { Start::State };
+            let known = &states[if from % 2 == 0 { from } else { 0 }];
+            watches.push((cache.watch(filter(namespace, labels, fields), start).unwrap(), known.clone()));
+        }
+    }
+    let versions = |entries: Vec<&Arc<Entry>>| entries.iter().map(|entry| entry.revision).collect::<Vec<_>>();
+    for (revision, state) in (0..).zip(&states) {
+        let snapshot = cache.snapshot_at(revision).unwrap();
+        assert_eq!(versions(snapshot.range("", None).collect()), versions(state.values().collect()));
+        let wanted = state.values().filter(|entry| entry.namespace() == "a");
+        assert_eq!(versions(snapshot.range("a/", Some("a0")).collect()), versions(wanted.collect()));
+    }
+    assert!(!watches.is_empty());
+    for (mut watch, mut known) in watches {
+        known.retain(|_, entry| watch.watcher.filter.matches(entry));
+        for (change, entry) in drain(&mut watch) {
+            let before = match change {
+                Change::Deleted => known.remove(&entry.key),
+                _ => known.insert(Arc::clone(&entry.key), entry),
+            };
+            assert_eq!(before.is_none(), change == Change::Added);
+        }
+        let wanted = states[600].values().filter(|entry| watch.watcher.filter.matches(entry));
+        assert_eq!(versions(known.values().collect()), versions(wanted.collect()));
+    }
+}
+
+#[test]
+fn a_slow_watcher_is_closed_and_then_too_old() {
+    let cache = Arc::new(Cache::default());
+    let [mut slow, mut quick] = [(); 2].map(|()| cache.watch(filter("", "", ""), Start::State).unwrap());
+    let Content::Object(large) = update("n/a", 1, json!({"type": "x".repeat(4 << 20)})).content else { panic!() };
+    for revision in 1..=10 {
+        let content = Content::Object(Arc::clone(&large));
+        cache.advance(vec![Update { key: "n/a".into(), revision, content }], revision);
+        assert_eq!(drain(&mut quick).len(), 1);
+    }
+    assert!(!slow.catch_up());
+    assert_eq!((slow.revision(), quick.revision()), (0, 10));
+    assert_eq!(cache.watch(filter("", "", ""), Start::After(0)).err().unwrap().code, StatusCode::GONE);
+    assert!(cache.snapshot_at(0).is_none() && cache.snapshot_at(11).is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_asks_for_progress_and_gives_up_in_the_end() {
+    let cache = Cache::default();
+    let store = async {
+        cache.wants_progress.notified().await;
+        cache.advance(Vec::new(), 5);
+    };
+    assert!(tokio::join!(cache.reach(5), store).0);
+    assert!(!cache.reach(6).await);
+}

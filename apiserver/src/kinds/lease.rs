@@ -1,0 +1,45 @@
+//! Leases, on which leader election and node heartbeats rest.
+
+use keelson_model::Fields;
+use serde_json::Value;
+
+use super::{Column, Strategy};
+use crate::status::Causes;
+
+pub struct Lease;
+
+impl Strategy for Lease {
+    fn prepare(&self, object: &mut Value, old: Option<&Value>, _: &str) {
+        // Coordinated leader election is off, so its fields can be kept but not introduced.
+        for field in ["strategy", "preferredHolder"] {
+            if old.is_none_or(|old| old["spec"][field].is_null()) {
+                object["spec"].take_field(field);
+            }
+        }
+    }
+
+    fn validate(&self, object: &Value, _: Option<&Value>, _: &str, causes: &mut Causes) {
+        if let Some(seconds @ ..=0) = object["spec"]["leaseDurationSeconds"].as_i64() {
+            causes.invalid("spec.leaseDurationSeconds", seconds, "must be greater than 0");
+        }
+        if let Some(transitions @ ..0) = object["spec"]["leaseTransitions"].as_i64() {
+            causes.invalid("spec.leaseTransitions", transitions, "must be greater than or equal to 0");
+        }
+    }
+
+    fn creates_on_update(&self) -> bool {
+        true
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> &'static [Column] {
+        &[Column {
+            name: "Holder",
+            description: "Who holds it now.",
+            cell: |object| object["spec"]["holderIdentity"].text().into(),
+        }]
+    }
+}

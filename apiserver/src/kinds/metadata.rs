@@ -1,0 +1,97 @@
+//! The rules for `metadata`, which every kind shares.
+
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use serde_json::Value;
+
+use super::{KUBERNETES_FINALIZER, Strategy};
+use crate::status::Causes;
+
+pub const ORPHAN: &str = "orphan";
+pub const FOREGROUND: &str = "foregroundDeletion";
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+
+pub fn validate(metadata: &Value, old: Option<&Value>, strategy: &dyn Strategy, causes: &mut Causes) {
+    if let Some(prefix) = metadata["generateName"].as_str() {
+        // A prefix may end with a dash, since more will follow.
+        let whole = |prefix: &str| prefix.strip_suffix('-').map_or(prefix.to_owned(), |start| format!("{start}a"));
+        causes.check("metadata.generateName", prefix, |prefix| strategy.check_name(&whole(prefix)));
+    }
+    match metadata["name"].as_str() {
+        Some(name) => causes.check("metadata.name", name, |name| strategy.check_name(name)),
+        None => causes.required("metadata.name", "name or generateName is required"),
+    }
+    if let Some(generation @ ..0) = metadata["generation"].as_i64() {
+        causes.invalid("metadata.generation", generation, "must be greater than or equal to 0");
+    }
+    for (key, value) in metadata["labels"].entries() {
+        causes.check("metadata.labels", key, names::qualified_name);
+        causes.check("metadata.labels", value.text(), names::label_value);
+    }
+    let mut annotation_bytes = 0;
+    for (key, value) in metadata["annotations"].entries() {
+        causes.check("metadata.annotations", key, |key| names::qualified_name(&key.to_ascii_lowercase()));
+        annotation_bytes += key.len() + value.text().len();
+    }
+    if annotation_bytes > MAX_ANNOTATION_BYTES {
+        causes.too_long("metadata.annotations", MAX_ANNOTATION_BYTES);
+    }
+    validate_owners(metadata["ownerReferences"].items(), causes);
+    let finalizers = metadata["finalizers"].items();
+    for finalizer in finalizers {
+        causes.check("metadata.finalizers", finalizer.text(), names::qualified_name);
+    }
+    if [ORPHAN, FOREGROUND].iter().all(|name| finalizers.iter().any(|finalizer| finalizer == name)) {
+        causes.invalid("metadata.finalizers", finalizers, "orphan and foregroundDeletion cannot both be set");
+    }
+    if let Some(old) = old {
+        validate_change(metadata, old, causes);
+    }
+}
+
+fn validate_owners(owners: &[Value], causes: &mut Causes) {
+    const FIELD: &str = "metadata.ownerReferences";
+    for owner in owners {
+        let api_version = owner["apiVersion"].text();
+        let version = api_version.split_once('/').map_or(api_version, |(_, version)| version);
+        if version.is_empty() || version.contains('/') {
+            causes.invalid(format_args!("{FIELD}.apiVersion"), api_version, "version must not be empty");
+        }
+        for key in ["kind", "name", "uid"].into_iter().filter(|key| owner[key].text().is_empty()) {
+            causes.invalid(format_args!("{FIELD}.{key}"), "", "must not be empty");
+        }
+        if api_version == "v1" && owner["kind"] == "Event" {
+            causes.invalid(FIELD, owner.clone(), "an Event cannot be an owner");
+        }
+    }
+    if owners.iter().filter(|owner| owner["controller"] == true).count() > 1 {
+        causes.invalid(FIELD, owners, "Only one reference can have Controller set to true");
+    }
+}
+
+fn validate_change(metadata: &Value, old: &Value, causes: &mut Causes) {
+    if !old["deletionTimestamp"].is_null() {
+        let before: std::collections::HashSet<_> = old["finalizers"].items().iter().collect();
+        if let Some(added) = metadata["finalizers"].items().iter().find(|finalizer| !before.contains(finalizer)) {
+            let why = format!("no new finalizers can be added if the object is being deleted, found {added}");
+            causes.forbidden("metadata.finalizers", &why);
+        }
+    }
+    for key in ["uid", "deletionTimestamp", "deletionGracePeriodSeconds"] {
+        causes.immutable(format_args!("metadata.{key}"), &metadata[key], &old[key]);
+    }
+}
+
+/// The core group's kinds, unlike the others, want a domain on all but the standard finalizers.
+pub(super) fn validate_core_finalizers(object: &Value, causes: &mut Causes) {
+    for (index, finalizer) in object["metadata"]["finalizers"].items().iter().enumerate() {
+        causes.check(format_args!("metadata.finalizers[{index}]"), finalizer.text(), core_finalizer);
+    }
+}
+
+pub(super) fn core_finalizer(name: &str) -> Check {
+    if name.contains('/') || [KUBERNETES_FINALIZER, ORPHAN, FOREGROUND].contains(&name) {
+        return Ok(());
+    }
+    Err("name is neither a standard finalizer name nor is it fully qualified")
+}

@@ -1,0 +1,115 @@
+//! Accepts connections and speaks HTTP/1.1 and HTTP/2 on them. Every wait for a client has a limit.
+
+mod tls;
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::api::{Api, Credentials};
+
+pub use tls::Tls;
+
+/// Further clients wait in the kernel's queue.
+const MAX_CONNECTIONS: usize = 20_000;
+const MAX_STREAMS: u32 = 1000;
+const MAX_HEADER_BYTES: u32 = 1 << 20;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection is closed once a whole such period passes with no request open or begun.
+/// That also limits the time for a request's headers.
+const IDLE_PERIOD: Duration = Duration::from_secs(45);
+/// An HTTP/2 client is pinged after this much silence, and has as long again to answer.
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+/// For requests in flight when their connection is to close.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// After `accept` fails, as when file descriptors run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// What the requests of one connection share. Each holds a reference until its answer has been sent.
+struct Client {
+    api: Arc<Api>,
+    credentials: Credentials,
+    began_request: AtomicBool,
+}
+
+/// Serves until `stop` changes or its sender is dropped, and then until the connections have drained.
+pub async fn serve(listener: TcpListener, tls: Tls, api: Arc<Api>, mut stop: watch::Receiver<()>) {
+    let (tls, mut connections) = (Arc::new(tls), JoinSet::new());
+    let unseen = stop.clone();
+    loop {
+        tokio::select! {
+            _ = stop.changed() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((socket, _)) => {
+                    connections.spawn(connection(socket, Arc::clone(&tls), Arc::clone(&api), unseen.clone()));
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            },
+        }
+    }
+    drop(listener);
+    while connections.join_next().await.is_some() {}
+}
+
+async fn connection(socket: TcpStream, tls: Arc<Tls>, api: Arc<Api>, mut stop: watch::Receiver<()>) {
+    _ = socket.set_nodelay(true);
+    let (stream, credentials) = tokio::select! {
+        _ = stop.changed() => return,
+        accepted = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)) => match accepted.unwrap_or_else(|late| Err(late.into())) {
+            Ok(accepted) => accepted,
+            Err(error) => return tracing::debug!(%error, "a TLS handshake failed"),
+        },
+    };
+
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().header_read_timeout(None).max_buf_size(MAX_HEADER_BYTES as usize);
+    builder.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADER_BYTES);
+    builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_INTERVAL);
+
+    let client = Arc::new(Client { api, credentials, began_request: AtomicBool::new(false) });
+    let service = service_fn(|request| {
+        let client = Arc::clone(&client);
+        client.began_request.store(true, Ordering::Relaxed);
+        async move {
+            let reply = client.api.handle(request, &client.credentials).await;
+            Ok::<_, Infallible>(reply.map(|body| {
+                body.map_err(move |status| {
+                    let _open_until_the_body_is_dropped = &client;
+                    status
+                })
+            }))
+        }
+    });
+    let idle = async {
+        loop {
+            sleep(IDLE_PERIOD).await;
+            if !client.began_request.swap(false, Ordering::Relaxed) && Arc::strong_count(&client) == 1 {
+                break;
+            }
+        }
+    };
+
+    let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        _ = serving.as_mut() => return,
+        _ = stop.changed() => {}
+        () = idle => {}
+    }
+    serving.as_mut().graceful_shutdown();
+    _ = timeout(DRAIN_TIMEOUT, serving).await;
+}

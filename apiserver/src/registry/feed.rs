@@ -1,0 +1,118 @@
+//! Keeps a resource's cache in step with the store: one full read, then one watch, however many clients there are.
+//!
+//! Each resource has a stream of its own, because progress is asked for and reported by stream.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use keelson_api::mvcc::event::EventType;
+use keelson_api::pb::watch_request::RequestUnion;
+use keelson_api::{Code, Error, mvcc, pb};
+
+use super::{Resource, successor};
+use crate::cache::{Content, Update};
+use crate::storage::revision_of;
+
+/// Progress is asked for this often unprompted, so that bookmarks and the point of resumption outrun compaction.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
+/// The pause after a failure doubles from the first of these to the second.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub async fn fill(resource: &Resource) -> Result<(), Error> {
+    let (mut next, mut revision, mut updates) = (resource.store_key(""), 0, Vec::new());
+    loop {
+        let page = resource.storage.page(next, resource.store_end(), revision).await?;
+        if revision == 0 {
+            revision = revision_of(&page.header);
+        }
+        updates.extend(page.kvs.iter().map(|stored| resource.update(stored)));
+        match page.kvs.last() {
+            Some(last) if page.more => next = successor(&last.key),
+            _ => break,
+        }
+    }
+    resource.cache.replace(updates, revision);
+    Ok(())
+}
+
+/// Follows the store from where `fill` left the cache, through any failure.
+pub async fn follow(resource: Arc<Resource>) {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let before = resource.cache.revision();
+        let outcome = match watch(&resource).await {
+            Err(Error::Compacted | Error::FutureRevision) => fill(&resource).await,
+            outcome => outcome,
+        };
+        if resource.cache.revision() != before {
+            pause = FIRST_PAUSE;
+        }
+        if let Err(error) = outcome {
+            // Once for each outage, not for each attempt.
+            if pause == FIRST_PAUSE {
+                tracing::warn!(resource = resource.kind.names.plural, %error, "lost the watch on the store; retrying");
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+}
+
+/// Never ends well. `Compacted` and `FutureRevision` mean that the cache cannot be brought up to date by events.
+async fn watch(resource: &Resource) -> Result<(), Error> {
+    // A store restored from a backup is behind the cache.
+    if resource.storage.revision().await? < resource.cache.revision() {
+        return Err(Error::FutureRevision);
+    }
+    let mut responses = resource.storage.watch(requests(resource)).await?;
+    while let Some(response) = responses.next().await {
+        let response = response?;
+        if response.compact_revision > 0 {
+            return Err(Error::Compacted);
+        } else if response.canceled {
+            return Err(Error::Other(Code::Cancelled, format!("the store ended it: {}", response.cancel_reason)));
+        }
+        let updates: Vec<_> = response.events.iter().filter_map(|event| update(resource, event)).collect();
+        match updates.last().map(|update| update.revision) {
+            Some(revision) => resource.cache.advance(updates, revision),
+            None if response.created => {}
+            None => resource.cache.advance(updates, revision_of(&response.header)),
+        }
+    }
+    Err(Error::Other(Code::Unavailable, "the stream ended".to_owned()))
+}
+
+fn update(resource: &Resource, event: &mvcc::Event) -> Option<Update> {
+    let stored = event.kv.as_ref()?;
+    Some(match event.r#type() {
+        EventType::Put => resource.update(stored),
+        EventType::Delete => {
+            Update { key: resource.key_of(stored), revision: stored.mod_revision, content: Content::Gone }
+        }
+    })
+}
+
+/// The cache has each object's previous state, so the store is not asked for it.
+fn requests(resource: &Resource) -> BoxStream<'static, pb::WatchRequest> {
+    let create = stream::iter([RequestUnion::CreateRequest(pb::WatchCreateRequest {
+        key: resource.store_key(""),
+        range_end: resource.store_end(),
+        start_revision: resource.cache.revision() + 1,
+        ..Default::default()
+    })]);
+    let trusted = resource.storage.trusts_progress;
+    let progress = stream::unfold(Arc::clone(&resource.cache), move |cache| async move {
+        if !trusted {
+            std::future::pending::<()>().await;
+        }
+        tokio::select! {
+            () = cache.wants_progress.notified() => {}
+            () = tokio::time::sleep(PROGRESS_INTERVAL) => {}
+        }
+        Some((RequestUnion::ProgressRequest(pb::WatchProgressRequest {}), cache))
+    });
+    create.chain(progress).map(|request| pb::WatchRequest { request_union: Some(request) }).boxed()
+}

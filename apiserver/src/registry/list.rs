@@ -1,0 +1,144 @@
+//! Lists and their pages: from the cache where it has the revision, and otherwise from the store.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use http::StatusCode;
+use keelson_api::Error;
+use serde::{Deserialize, Serialize};
+
+use super::{Resource, Version, successor};
+use crate::cache::{Entry, Filter, Snapshot};
+use crate::status::{Result, Status};
+
+const TOKEN_VERSION: &str = "meta.k8s.io/v1";
+
+pub struct Listing {
+    pub filter: Filter,
+    pub version: Version,
+    /// `usize::MAX` for no limit.
+    pub limit: usize,
+    /// Where to go on from, relative to the filter's prefix.
+    pub start: String,
+}
+
+/// Holds pointers only. The objects' bytes stay shared with the cache.
+pub struct Page {
+    pub revision: i64,
+    pub entries: Vec<Arc<Entry>>,
+    pub token: Option<String>,
+    /// Known only without selectors.
+    pub remaining: Option<usize>,
+}
+
+/// A continue token in upstream's form, so that any server of a cluster can take it.
+#[derive(Serialize, Deserialize)]
+pub struct Token {
+    v: String,
+    /// Negative for "the present".
+    pub rv: i64,
+    pub start: String,
+}
+
+impl Token {
+    pub fn parse(text: &str) -> Result<Self> {
+        let token = BASE64_URL_SAFE_NO_PAD.decode(text).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let token = token.filter(|token: &Self| token.v == TOKEN_VERSION && token.rv != 0 && !token.start.is_empty());
+        let token = token.ok_or_else(|| Status::bad_request("invalid continue token: continue key is not valid"))?;
+        Ok(Self { start: token.start.trim_start_matches('/').to_owned(), ..token })
+    }
+
+    fn text(rv: i64, start: String) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(Self { v: TOKEN_VERSION.to_owned(), rv, start }).to_string())
+    }
+}
+
+impl Listing {
+    pub fn latest(filter: Filter) -> Self {
+        Self { filter, version: Version::Latest, limit: usize::MAX, start: String::new() }
+    }
+
+    /// `left` is how many keys of the range follow the entries. With selectors, only whether there are any counts.
+    fn page(&self, revision: i64, entries: Vec<Arc<Entry>>, left: usize) -> Page {
+        let next = |last: &Arc<Entry>| format!("{}\0", &last.key[self.filter.prefix().len()..]);
+        let token = entries.last().filter(|_| left > 0).map(|last| Token::text(revision, next(last)));
+        Page { revision, entries, token, remaining: (left > 0 && self.filter.is_plain()).then_some(left) }
+    }
+}
+
+impl Resource {
+    pub async fn list(&self, listing: &Listing) -> Result<Page> {
+        let (first, end) = listing.filter.range(&self.kind);
+        let first = first.max(listing.filter.prefix() + &listing.start);
+        let (revision, snapshot) = match listing.version {
+            Version::AtLeast(revision) if self.can_reach(revision) => {
+                self.reach(revision).await?;
+                (revision, Some(self.cache.snapshot()))
+            }
+            Version::AtLeast(revision) => (self.storage.revision().await?.max(revision), None),
+            Version::Latest => {
+                let revision = self.storage.revision().await?;
+                let reached = self.storage.trusts_progress && self.cache.reach(revision).await;
+                (revision, reached.then(|| self.cache.snapshot()))
+            }
+            Version::Exactly(revision) => {
+                // The store says what has expired, so that all servers of a cluster agree on it.
+                self.storage.probe(revision).await.map_err(|error| self.refusal(listing, revision, error))?;
+                (revision, self.cache.snapshot_at(revision))
+            }
+        };
+        match snapshot {
+            _ if end.as_ref().is_some_and(|end| first >= *end) => Ok(listing.page(revision, Vec::new(), 0)),
+            Some(snapshot) => Ok(from_cache(listing, &snapshot, &first, end.as_deref())),
+            None => {
+                let page = self.read_from_store(listing, revision, &first, end.as_deref()).await;
+                page.map_err(|error| self.refusal(listing, revision, error))
+            }
+        }
+    }
+
+    async fn read_from_store(
+        &self,
+        listing: &Listing,
+        revision: i64,
+        first: &str,
+        end: Option<&str>,
+    ) -> std::result::Result<Page, Error> {
+        let end = end.map_or_else(|| self.store_end(), |end| self.store_key(end));
+        let (mut next, mut entries) = (self.store_key(first), Vec::new());
+        loop {
+            let batch = self.storage.page(next, end.clone(), revision).await?;
+            for (stored, read) in batch.kvs.iter().zip(1..) {
+                entries.extend(self.entry(stored).ok().filter(|entry| listing.filter.matches(entry)));
+                if entries.len() == listing.limit {
+                    return Ok(listing.page(revision, entries, usize::try_from(batch.count - read).unwrap_or(0)));
+                }
+            }
+            match batch.kvs.last() {
+                Some(last) if batch.more => next = successor(&last.key),
+                _ => return Ok(listing.page(revision, entries, 0)),
+            }
+        }
+    }
+
+    fn refusal(&self, listing: &Listing, revision: i64, error: Error) -> Status {
+        match error {
+            Error::FutureRevision => Status::too_new(revision, self.cache.revision()),
+            Error::Compacted if !listing.start.is_empty() => {
+                let message = "The provided continue parameter is too old. List again, or go on with the token in \
+                               this answer and accept that the pages come from different moments.";
+                let mut status = Status::new(StatusCode::GONE, message);
+                status.resume = Some(Token::text(-1, listing.start.clone()).into());
+                status
+            }
+            error => error.into(),
+        }
+    }
+}
+
+fn from_cache(listing: &Listing, snapshot: &Snapshot, first: &str, end: Option<&str>) -> Page {
+    let mut range = snapshot.range(first, end);
+    let entries = range.by_ref().filter(|entry| listing.filter.matches(entry)).take(listing.limit).cloned().collect();
+    let left = range.take(if listing.filter.is_plain() { usize::MAX } else { 1 }).count();
+    listing.page(snapshot.revision, entries, left)
+}
