@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Engine, Error, HardState, SnapshotReader, Staging, inspect};
+use keelson_engine::{Engine, Entry, EntryId, Error, HardState, SnapshotReader, Staging, inspect};
 use prost::Message;
 
 use crate::model::plain::{Command, Plain};
@@ -278,4 +278,54 @@ fn a_vote_outlives_its_segment() {
     assert!(!names(&disk, "log-").contains(segments.last().unwrap()));
     disk.cut_power();
     assert_eq!(Store::open(&disk).unwrap().engine.log().hard_state(), hard);
+}
+
+#[test]
+fn a_checkpoint_beside_a_write_whose_entries_were_replaced_leaves_a_log_that_reads() {
+    for write_lands in [false, true] {
+        let (disk, Store { mut engine, .. }) = Store::new(0);
+        let append = |engine: &mut Engine, indexes: std::ops::RangeInclusive<u64>, term| {
+            for index in indexes {
+                engine.log_mut().append(Entry { id: EntryId { index, term }, kind: 0, data: "".into() });
+            }
+            engine.next_write(HardState { term, vote: 0, commit: 0 }, false)
+        };
+        for (indexes, term) in [(1..=5, 1), (2..=3, 2)] {
+            let write = append(&mut engine, indexes, term).unwrap();
+            engine.written(write.run()).unwrap();
+        }
+        let in_flight = append(&mut engine, 4..=4, 2).unwrap();
+        assert!(append(&mut engine, 3..=3, 3).is_none());
+        while engine.next_to_apply(2).unwrap().is_some() {}
+        engine.release_log(2);
+        engine.ask_for_checkpoint();
+        let task = engine.next_task(Default::default).unwrap();
+        engine.task_done(task.run()).unwrap();
+        if write_lands {
+            in_flight.run();
+        }
+        disk.cut_power();
+        let log_end = Store::open(&disk).unwrap().engine.log().last();
+        assert_eq!(log_end, EntryId { index: if write_lands { 4 } else { 3 }, term: 2 });
+    }
+}
+
+#[test]
+fn a_suffix_that_released_entries_replaced_does_not_come_back() {
+    let (disk, Store { mut engine, .. }) = Store::new(0);
+    for (indexes, term, lands) in [(1..=5, 1, true), (2..=2, 2, true), (3..=3, 2, false), (3..=3, 3, false)] {
+        for index in indexes {
+            engine.log_mut().append(Entry { id: EntryId { index, term }, kind: 0, data: "".into() });
+        }
+        if let Some(write) = engine.next_write(HardState { term, vote: 0, commit: 0 }, false).filter(|_| lands) {
+            engine.written(write.run()).unwrap();
+        }
+    }
+    while engine.next_to_apply(2).unwrap().is_some() {}
+    engine.release_log(2);
+    engine.ask_for_checkpoint();
+    let task = engine.next_task(Default::default).unwrap();
+    engine.task_done(task.run()).unwrap();
+    disk.cut_power();
+    assert_eq!(Store::open(&disk).unwrap().engine.log().last(), EntryId { index: 2, term: 2 });
 }

@@ -94,8 +94,9 @@ fn a_defragmentation_that_meets_a_full_disk_goes_on_in_the_reserve() {
     for room in (0..3000).step_by(150) {
         let (disk, mut store) = Store::new(0);
         store.fill(60, 60, 500);
-        (0..60).step_by(3).for_each(|at| store.write(delete(&format!("k{at:03}"), "")));
-        store.write(compact());
+        // In one entry, since a segment of nothing but deletions would be freed first and make room.
+        let ops = (0..60).step_by(6).flat_map(|at| delete(&format!("k{at:03}"), "").ops).collect();
+        store.write(Command { ops, compact: Some(0) });
         store.settle().unwrap();
         disk.set_available(room);
         assert_eq!(store.defragment().unwrap(), Some(true), "room {room}");
@@ -106,31 +107,21 @@ fn a_defragmentation_that_meets_a_full_disk_goes_on_in_the_reserve() {
 #[test]
 fn an_index_too_large_to_rewrite_does_not_block_the_way_out() {
     let (disk, mut store) = Store::new(0);
-    let many =
-        |value| Command { ops: (0..2000).flat_map(|at| put(format!("{at}"), value).ops).collect(), compact: None };
     store.fill(20, 20, 3000);
-    store.write(many(""));
-    store.checkpoint().unwrap();
-    store.write(many(""));
-    store.write(compact());
-    while store.engine.has_steps() {
-        store.engine.step();
+    for _ in 0..2 {
+        store.write(Command { ops: (0..3000).flat_map(|at| put(format!("{at}"), "").ops).collect(), compact: None });
+        store.checkpoint().unwrap();
     }
-    store.checkpoint().unwrap();
-    // One more round of changes, which leaves a file that the next checkpoint would rewrite.
-    store.write(Command { ops: many("").ops.split_off(1200), compact: Some(0) });
-    store.checkpoint().unwrap();
-    store.write(Command { ops: many("").ops.split_off(1750), compact: Some(0) });
-    store.checkpoint().unwrap();
-
-    let index = names(&disk, "index-");
     disk.set_available(0);
     store.write(Command { compact: Some(0), ..delete("k", "l") });
-    store.write(put("last", ""));
-    store.write(compact());
-    let before = used(&disk);
+    let (before, index) = (used(&disk), names(&disk, "index-"));
+    store.settle().unwrap();
+    assert!(used(&disk) < before - 20 * 3000);
+    assert_eq!(names(&disk, "index-"), index);
+
+    store.engine.retry();
     store.checkpoint().unwrap();
-    assert!(used(&disk) < before - 20 * 3000, "{index:?} {:?}", disk.files());
+    assert_ne!(names(&disk, "index-"), index);
 }
 
 #[test]

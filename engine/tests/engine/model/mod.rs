@@ -216,8 +216,8 @@ impl Model<'_> {
     fn advance_write(&mut self, process: &mut Process) -> Result<(), Error> {
         if let Some(write) = process.write.take() {
             // Left to chance, few crashes would come between a batch's write and its sync.
-            if !self.faulty && self.choices.one_in(30 * self.calm) {
-                self.disk.die_after(self.choices.between(1, 2));
+            if !self.faulty && self.choices.one_in(12 * self.calm) {
+                self.disk.die_after(1);
                 self.faulty = true;
             }
             process.written = Some(write.run());
