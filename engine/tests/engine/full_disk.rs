@@ -93,7 +93,8 @@ fn a_defragmentation_without_room_ends_and_says_so() {
 fn a_defragmentation_that_meets_a_full_disk_goes_on_in_the_reserve() {
     for room in (0..3000).step_by(150) {
         let (disk, mut store) = Store::new(0);
-        store.fill(60, 60, 500);
+        // Six to a segment, so that none becomes sparse enough for the background work.
+        store.fill(60, 60, 510);
         // In one entry, since a segment of nothing but deletions would be freed first and make room.
         let ops = (0..60).step_by(6).flat_map(|at| delete(&format!("k{at:03}"), "").ops).collect();
         store.write(Command { ops, compact: Some(0) });
