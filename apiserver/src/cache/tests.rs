@@ -65,8 +65,8 @@ fn snapshots_and_watches_agree_with_a_plain_map() {
         if random.u8(..20) == 0 {
             let (namespace, labels, fields) = filters[random.usize(..filters.len())];
             let from = random.usize(..states.len());
-            let start = if from % 2 == 0 { Start::After(from as i64) } else { Start::State };
-            let known = &states[if from % 2 == 0 { from } else { 0 }];
+            let start = if from.is_multiple_of(2) { Start::After(from as i64) } else { Start::State };
+            let known = &states[if from.is_multiple_of(2) { from } else { 0 }];
             watches.push((cache.watch(filter(namespace, labels, fields), start).unwrap(), known.clone()));
         }
     }

@@ -1,5 +1,7 @@
 //! The rules for `metadata`, which every kind shares.
 
+use std::collections::HashSet;
+
 use keelson_model::Fields;
 use keelson_model::names::{self, Check};
 use serde_json::Value;
@@ -11,10 +13,19 @@ pub const ORPHAN: &str = "orphan";
 pub const FOREGROUND: &str = "foregroundDeletion";
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
+/// Drops what is never stored: the self link, and exact repeats of an owner.
+pub fn tidy(metadata: &mut Value) {
+    metadata.take_field("selfLink");
+    if let Some(Value::Array(owners)) = metadata.get_mut("ownerReferences") {
+        let mut seen = HashSet::new();
+        owners.retain(|owner| seen.insert(owner.clone()));
+    }
+}
+
 pub fn validate(metadata: &Value, old: Option<&Value>, strategy: &dyn Strategy, causes: &mut Causes) {
     if let Some(prefix) = metadata["generateName"].as_str() {
         // A prefix may end with a dash, since more will follow.
-        let whole = |prefix: &str| prefix.strip_suffix('-').map_or(prefix.to_owned(), |start| format!("{start}a"));
+        let whole = |prefix: &str| if prefix.ends_with('-') { format!("{prefix}a") } else { prefix.to_owned() };
         causes.check("metadata.generateName", prefix, |prefix| strategy.check_name(&whole(prefix)));
     }
     match metadata["name"].as_str() {
@@ -71,7 +82,7 @@ fn validate_owners(owners: &[Value], causes: &mut Causes) {
 
 fn validate_change(metadata: &Value, old: &Value, causes: &mut Causes) {
     if !old["deletionTimestamp"].is_null() {
-        let before: std::collections::HashSet<_> = old["finalizers"].items().iter().collect();
+        let before: HashSet<_> = old["finalizers"].items().iter().collect();
         if let Some(added) = metadata["finalizers"].items().iter().find(|finalizer| !before.contains(finalizer)) {
             let why = format!("no new finalizers can be added if the object is being deleted, found {added}");
             causes.forbidden("metadata.finalizers", &why);

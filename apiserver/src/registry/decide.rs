@@ -85,7 +85,7 @@ pub(super) fn decide(
     let subject = kind.by_resource(target.name);
     let old = current.map(Entry::object).transpose()?;
     match (write, old) {
-        (Write::Create(object), _) if !object["metadata"]["resourceVersion"].is_null() => {
+        (Write::Create(object), _) if !matches!(object["metadata"]["resourceVersion"].text(), "" | "0") => {
             Err(Status::internal("resourceVersion should not be set on objects to be created"))
         }
         (Write::Create(object), None) => create(target, object.clone()),
@@ -218,7 +218,7 @@ fn finish(target: Target, object: &mut Value, old: Option<&Value>) -> Result<Vec
         return Err(Status::bad_request(message));
     }
     metadata.set("namespace", kind.names.namespaced.then_some(target.namespace));
-    metadata.take_field("selfLink");
+    metadata::tidy(metadata);
     kind.strategy.prepare(object, old, target.subresource);
 
     let mut causes = Causes::default();

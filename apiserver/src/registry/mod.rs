@@ -152,3 +152,6 @@ fn key(namespace: &str, name: &str) -> String {
 fn successor(key: &[u8]) -> Bytes {
     [key, b"\0"].concat().into()
 }
+
+#[cfg(test)]
+mod tests;
