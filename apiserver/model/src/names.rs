@@ -38,7 +38,8 @@ pub fn label_value(text: &str) -> Check {
     require(text.len() <= 63, "must be no more than 63 characters")?;
     require(
         text.is_empty() || is_word(text),
-        "a valid label must be empty, or consist of letters, digits, '-', '_' and '.', with a letter or digit at each end",
+        "a valid label must be empty, or consist of letters, digits, '-', '_' and '.', with a letter or digit at each \
+         end",
     )
 }
 

@@ -135,7 +135,8 @@ mod tests {
         let text =
             "\u{feff}a: yes\r\nb: 0644\r\nc: 'no'\r\nd: 9007199254740993\r\ne: &x {k: ~}\r\nf: {<<: *x}\r\n1: x\r\n";
         let expected = json!({
-            "a": true, "b": 420, "c": "no", "d": 9_007_199_254_740_993_i64, "e": {"k": null}, "f": {"k": null}, "1": "x",
+            "a": true, "b": 420, "c": "no", "d": 9_007_199_254_740_993_i64, "e": {"k": null}, "f": {"k": null},
+            "1": "x",
         });
         assert_eq!(from_yaml(text.as_bytes()).unwrap().value, expected);
     }

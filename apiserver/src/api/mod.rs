@@ -67,7 +67,8 @@ impl Api {
         let late = |_| Err(Status::new(StatusCode::GATEWAY_TIMEOUT, "Timeout: the request did not complete in time"));
         let reply = outcome.unwrap_or_else(late).unwrap_or_else(|status| {
             if status.code.is_server_error() {
-                tracing::warn!(method = %head.method, path = ?head.uri.path(), error = ?status.to_string(), "a request failed");
+                let (path, error) = (head.uri.path(), status.to_string());
+                tracing::warn!(method = %head.method, ?path, ?error, "a request failed");
             }
             render::failure(&status, media::format_for_status(&head.headers))
         });

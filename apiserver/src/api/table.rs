@@ -35,9 +35,7 @@ impl Table {
             "" | "Metadata" => Include::Metadata,
             "Object" => Include::Object,
             _ => {
-                return Err(Status::bad_request(format!(
-                    "includeObject must be None, Metadata or Object, not {include:?}"
-                )));
+                return Err(Status::bad_request(format!("includeObject {include:?} is not None, Metadata or Object")));
             }
         };
         Ok(Self { api_version, include })

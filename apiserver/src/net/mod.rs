@@ -68,9 +68,10 @@ pub async fn serve(listener: TcpListener, tls: Tls, api: Arc<Api>, mut stop: wat
 
 async fn connection(socket: TcpStream, tls: Arc<Tls>, api: Arc<Api>, mut stop: watch::Receiver<()>) {
     _ = socket.set_nodelay(true);
+    let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket));
     let (stream, credentials) = tokio::select! {
         _ = stop.changed() => return,
-        accepted = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)) => match accepted.unwrap_or_else(|late| Err(late.into())) {
+        accepted = handshake => match accepted.unwrap_or_else(|late| Err(late.into())) {
             Ok(accepted) => accepted,
             Err(error) => return tracing::debug!(%error, "a TLS handshake failed"),
         },
