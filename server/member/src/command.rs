@@ -137,6 +137,12 @@ pub struct Proposal {
     pub(crate) changes_members: bool,
 }
 
+impl Proposal {
+    pub fn size(&self) -> usize {
+        self.data.len()
+    }
+}
+
 /// Makes proposals on any thread.
 #[derive(Clone)]
 pub struct Proposer {

@@ -1,10 +1,12 @@
 //! What the KV service's requests mean. Responses leave here with only the revision in their headers.
 
 mod check;
+mod chunks;
 mod range;
 mod txn;
 
 pub use check::{check_delete, check_put, check_range, check_txn};
+pub use chunks::RangeChunks;
 use keelson_api::pb::request_op::Request;
 use keelson_api::{mvcc, pb};
 use keelson_engine::Version;

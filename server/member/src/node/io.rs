@@ -62,6 +62,8 @@ pub enum Request {
     /// Answered once every applied compaction has been carried out.
     Swept,
     Defragment,
+    /// Answered at once, which shows that the member is running.
+    Ping,
     LeaseTime(i64),
     Leases,
     /// To this member, or to the one best placed.

@@ -51,6 +51,7 @@ impl<W: Waiter> Member<W> {
                 Some(leader) => return self.ask_about_lease(leader.0, lease, waiter),
                 None => self.lease_time(lease, None),
             },
+            Request::Ping => Ok(self.done()),
             Request::Leases => Ok(Reply::Leases(self.state.leases.saved().map(|lease| lease.id).collect())),
             Request::Backup => {
                 let mut saved = self.state.saved();
