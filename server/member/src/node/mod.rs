@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use io::{Config, Fault, Input, OutgoingSnapshot, Outputs, Published, Reply, Request, Stats, Waiter};
-use keelson_engine::{HardState, Synced};
+use keelson_engine::{Engine, HardState, Synced};
 use keelson_raft::{Effects, Index, Kind, Membership, NodeId, Raft, Term, Vote};
 use prost::Message;
 use raft_log::{RaftLog, kind_of, log_id};
@@ -63,6 +63,11 @@ impl<W: Waiter> Member<W> {
 
     pub fn proposer(&self) -> &Proposer {
         &self.proposer
+    }
+
+    /// For checks that look inside.
+    pub fn parts(&self) -> (&Raft, &Engine) {
+        (&self.raft, &self.log.engine)
     }
 
     pub fn outputs(&mut self) -> &mut Outputs<W> {

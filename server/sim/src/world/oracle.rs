@@ -1,0 +1,115 @@
+//! What no client can see, checked as it happens: Raft's promises, and that members pass through the same states.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use keelson_check::Hash;
+use keelson_engine::EntryId;
+use keelson_member::Published;
+
+use super::{Notice, World};
+use crate::{Count, Verdict, ensure};
+
+#[derive(Default)]
+pub(super) struct Oracle {
+    /// The machine that led each term.
+    leaders: BTreeMap<u64, usize>,
+    /// The term of each committed entry, or zero.
+    committed: Vec<u64>,
+    /// What was published as of each applied index.
+    states: Vec<Option<State>>,
+}
+
+#[derive(Debug, PartialEq)]
+struct State {
+    revision: i64,
+    compacted: i64,
+    cluster: Arc<keelson_member::state::Cluster>,
+    alarms: usize,
+}
+
+/// Of a member before its turn.
+#[derive(Default)]
+pub(super) struct Position {
+    last: EntryId,
+    base: u64,
+    commit_term: u64,
+}
+
+fn slot<T: Default>(list: &mut Vec<T>, index: u64) -> &mut T {
+    list.resize_with(list.len().max(index as usize + 1), T::default);
+    &mut list[index as usize]
+}
+
+impl World {
+    pub(super) fn position(&self, at: usize) -> Position {
+        let Some(process) = &self.machines[at].process else { return Position::default() };
+        let (raft, engine) = process.member.parts();
+        let log = engine.log();
+        Position { last: log.last(), base: log.base().index, commit_term: log.term(raft.commit().0).unwrap_or(0) }
+    }
+
+    pub(super) fn observe_raft(&mut self, at: usize, before: Position) -> Verdict {
+        let machine = &mut self.machines[at];
+        let Some(process) = &mut machine.process else { return Ok(()) };
+        let (raft, engine) = process.member.parts();
+        let (log, term, commit) = (engine.log(), raft.vote().term.0, raft.commit().0);
+
+        let (old, new) = (machine.vote, (log.hard_state().term, log.hard_state().vote));
+        let kept = new == old || new.0 > old.0 || old == (new.0, 0);
+        ensure!(kept, "Raft: machine {at} had the term and vote {old:x?}, and now has {new:x?}");
+        machine.vote = new;
+        let mut delicate = new != old && new.1 != 0;
+
+        if raft.is_leader() {
+            let earlier = self.oracle.leaders.insert(term, at);
+            ensure!(earlier.is_none_or(|other| other == at), "Raft: {earlier:?} and {at} both lead term {term}");
+            self.counts.add(Count::Elections, earlier.is_none().into());
+            delicate |= earlier.is_none() || (commit > process.checked && before.commit_term < term);
+        }
+        for index in (process.checked + 1).max(log.base().index)..=commit {
+            let (known, term) = (slot(&mut self.oracle.committed, index), log.term(index).unwrap_or(0));
+            ensure!([0, term].contains(known), "Raft: entry {index} commits in term {known}, and in {term} on {at}");
+            *known = term;
+        }
+        process.checked = commit;
+        if log.base().index > before.base {
+            self.counts.add(Count::Snapshots, 1);
+        } else if log.term(before.last.index) != Some(before.last.term) {
+            self.counts.add(Count::Superseded, 1);
+        }
+        self.notices.extend(delicate.then_some(Notice::Delicate(at)));
+        Ok(())
+    }
+
+    pub(super) fn observe_published(&mut self, at: usize) -> Verdict {
+        let Some(process) = &self.machines[at].process else { return Ok(()) };
+        let Published { view, cluster, alarms, stats, .. } = &*process.published;
+        // A joining member's list is hearsay.
+        if stats.applied == 0 {
+            return Ok(());
+        }
+        if stats.applied as usize >= self.oracle.states.len() {
+            self.roster = cluster.clone();
+        }
+        let (revision, compacted, alarms) = (view.revision(), view.compacted(), alarms.list().count());
+        let state = State { revision, compacted, cluster: cluster.clone(), alarms };
+        match slot(&mut self.oracle.states, stats.applied) {
+            Some(known) => ensure!(*known == state, "State: at {} {at} has {state:?}, not {known:?}", stats.applied),
+            none => *none = Some(state),
+        }
+        Ok(())
+    }
+
+    /// Asks every member for its hash, at the newest revision that they all have.
+    pub fn record_hashes(&mut self) {
+        let processes = || self.machines.iter().filter_map(|machine| machine.process.as_ref());
+        let newest = processes().map(|process| process.published.view.revision()).min().unwrap_or(0);
+        for process in processes() {
+            let view = &process.published.view;
+            let revision = newest.max(view.compacted());
+            let (server, compacted) = (process.number, view.compacted());
+            self.history.hashes.push(Hash { server, revision, compacted, hash: view.hash(revision) });
+        }
+    }
+}
