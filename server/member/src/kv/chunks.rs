@@ -28,7 +28,7 @@ impl RangeChunks {
     }
 
     fn chunk(&mut self, from: &[u8]) -> Result<pb::RangeResponse, Failure> {
-        let Self { view, request, revision, .. } = &*self;
+        let (view, request, revision) = (&self.view, &self.request, &self.revision);
         let (mut chunk, mut bytes, mut left) = (pb::RangeResponse::default(), 0, self.left);
         for version in view.range(Span::new(from, &request.range_end), *revision) {
             if left == 0 {
