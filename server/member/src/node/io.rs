@@ -131,7 +131,7 @@ pub struct Published {
 pub struct Stats {
     pub term: u64,
     pub leader: Option<u64>,
-    /// Whether a read here is linearizable without a barrier: this member leads, and nobody else has a vote.
+    /// Whether a read here is linearizable without a barrier: this member leads, and there is no other.
     pub leads_alone: bool,
     pub commit: u64,
     pub applied: u64,

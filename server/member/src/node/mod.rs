@@ -229,8 +229,10 @@ impl<W: Waiter> Member<W> {
     fn publish(&mut self) {
         let engine = &self.log.engine;
         let leads = self.raft.is_leader() && engine.applied().term == self.raft.vote().term.0;
+        // A learner, or a member that has just been removed, may apply a committed entry before we do.
+        let alone = self.state.cluster.members.len() == 1 && engine.applied().index >= self.raft.commit().0;
         let stats = Stats {
-            leads_alone: leads && self.state.cluster.is_only_voter(self.identity.member_id),
+            leads_alone: leads && alone,
             commit: self.raft.commit().0,
             applied: engine.applied().index,
             disk_full: engine.is_disk_full(),

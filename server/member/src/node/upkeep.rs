@@ -51,7 +51,7 @@ impl<W: Waiter> Member<W> {
         self.time_out_writes();
         self.time_out_reads();
         self.expire_leases();
-        self.announce();
+        self.announce()?;
         self.watch_disk();
         if self.timers.ticks.is_multiple_of(SLOW_TICKS) {
             self.log.engine.retry();
@@ -88,17 +88,20 @@ impl<W: Waiter> Member<W> {
     }
 
     /// Tells the cluster this member's name, client URLs and incarnation, if it has them wrong.
-    fn announce(&mut self) {
+    fn announce(&mut self) -> Result<(), Fault> {
         let (id, incarnation, config) = (self.identity.member_id, self.identity.incarnation, &self.config);
-        let outdated = self.state.cluster.members.get(&id).is_some_and(|known| {
-            let differs = known.name != config.name || known.client_urls != config.client_urls;
-            known.incarnation == 0 || (known.incarnation == incarnation && differs)
-        });
+        let Some(known) = self.state.cluster.members.get(&id) else { return Ok(()) };
+        // Another directory has had this id, and with it went the votes that it gave.
+        if ![0, incarnation].contains(&known.incarnation) {
+            return Err(Fault::LostData);
+        }
+        let outdated = known.incarnation == 0 || known.name != config.name || known.client_urls != config.client_urls;
         if outdated && !self.is_in_flight(self.timers.announcement) {
             let (name, client_urls) = (config.name.clone(), config.client_urls.clone());
             let record = MemberRecord { id, name, client_urls, incarnation, ..MemberRecord::default() };
             self.timers.announcement = Some(self.write_own(Op::Announce(record)));
         }
+        Ok(())
     }
 
     fn watch_disk(&mut self) {

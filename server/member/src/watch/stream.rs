@@ -138,6 +138,8 @@ impl WatchStream {
         if live.is_none() {
             self.behind.insert(id);
         }
+        // A report that is still owed will speak for this watcher too, and must not send it back before its start.
+        self.progress_owed = self.progress_owed.map(|owed| owed.max(revision));
         self.watchers.insert(id, Watcher { interest, start, next, live, fragment, progress_notify, quiet: true });
         Ok(id)
     }
