@@ -21,7 +21,7 @@ const RENEW_WITHIN: Duration = Duration::days(90);
 /// Certificates start in the past, for peers whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::hours(1);
 
-/// A certificate authority in `DIR/ca.crt` and `DIR/ca.key`. What it issues is kept beside them.
+/// A certificate authority in a directory. What it issues is kept beside it.
 pub struct Authority {
     directory: PathBuf,
     cert_path: PathBuf,
@@ -39,14 +39,14 @@ struct Subject {
 }
 
 impl Authority {
-    /// Opens the authority in `directory`, or creates both. `name` is its common name.
-    pub fn open(directory: &Path, name: &str) -> Result<Self, Error> {
-        let (cert_path, key_path) = (directory.join("ca.crt"), directory.join("ca.key"));
+    /// Opens the authority in `FILE.crt` and `FILE.key`, or creates it and `directory`. `name` is its common name.
+    pub fn open(directory: &Path, file: &str, name: &str) -> Result<Self, Error> {
+        let [cert_path, key_path] = ["crt", "key"].map(|end| directory.join(format!("{file}.{end}")));
         let saved = read_if_present(&cert_path)?;
         let key = match read_if_present(&key_path)? {
             Some(pem) => KeyPair::from_pem(&pem).map_err(|error| Error::new(&key_path, error))?,
             None if saved.is_some() => {
-                return Err(Error::new(&key_path, "is missing; restore it, or remove ca.crt to start a new authority"));
+                return Err(Error::new(&key_path, "is missing; restore it, or remove its certificate to start anew"));
             }
             None => {
                 let key = KeyPair::generate().map_err(|error| Error::new(&key_path, error))?;
@@ -57,7 +57,9 @@ impl Authority {
         let facts = |pem| inspect(pem, |cert| (belongs_to(cert, &key), lasts(cert)));
         let cert_pem = match saved.as_deref().map(|pem| (pem, facts(pem))) {
             Some((_, None)) => return Err(Error::new(&cert_path, "holds no PEM certificate")),
-            Some((_, Some((false, _)))) => return Err(Error::new(&cert_path, "does not belong to ca.key")),
+            Some((_, Some((false, _)))) => {
+                return Err(Error::new(&cert_path, format!("does not belong to {file}.key")));
+            }
             Some((pem, Some((true, true)))) => pem.to_owned(),
             // Signed again with the same key, so that what it issued stays valid.
             Some(_) | None => {
@@ -196,7 +198,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let directory = root.path().join("pki");
         let run = || {
-            let authority = Authority::open(&directory, "test").unwrap();
+            let authority = Authority::open(&directory, "ca", "test").unwrap();
             let server = authority.server("server", &["localhost", "127.0.0.1", "0:0::1"]).unwrap();
             let admin = authority.client("admin", "admin", &["b", "a"]).unwrap();
             [authority.cert_pem, server.cert_pem, admin.cert_pem]
@@ -210,13 +212,13 @@ mod tests {
     #[test]
     fn a_certificate_is_issued_again_when_it_no_longer_fits() {
         let directory = tempfile::tempdir().unwrap();
-        let authority = Authority::open(directory.path(), "test").unwrap();
+        let authority = Authority::open(directory.path(), "ca", "test").unwrap();
         let first = authority.server("server", &["a"]).unwrap();
         let hosts = |identity: &Identity| inspect(&identity.cert_pem, Subject::of).unwrap().hosts.len();
         assert_eq!((hosts(&first), hosts(&authority.server("server", &["a", "b"]).unwrap())), (1, 2));
 
         let subject = inspect(&first.cert_pem, Subject::of).unwrap();
-        let stranger = Authority::open(&directory.path().join("other"), "test").unwrap();
+        let stranger = Authority::open(&directory.path().join("other"), "ca", "test").unwrap();
         for (why, (cert, key)) in [
             ("near expiry", authority.issue(&subject, Duration::days(2)).unwrap()),
             ("another authority's", stranger.issue(&subject, CERTIFICATE_LIFE).unwrap()),
@@ -232,9 +234,9 @@ mod tests {
     #[test]
     fn an_authority_that_lost_its_key_is_not_replaced() {
         let directory = tempfile::tempdir().unwrap();
-        Authority::open(directory.path(), "test").unwrap();
+        Authority::open(directory.path(), "ca", "test").unwrap();
         fs::remove_file(directory.path().join("ca.key")).unwrap();
-        let error = Authority::open(directory.path(), "test").err().unwrap();
+        let error = Authority::open(directory.path(), "ca", "test").err().unwrap();
         assert!(error.to_string().contains("ca.key: is missing"), "{error}");
     }
 }

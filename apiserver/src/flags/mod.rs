@@ -105,7 +105,7 @@ impl Flags {
         let [cert_file, key_file] = ["apiserver.crt", "apiserver.key"].map(|name| self.cert_dir.join(name));
         if !cert_file.exists() {
             let make = || {
-                let authority = Authority::open(&self.cert_dir.join("self-signed"), "keelson-apiserver")?;
+                let authority = Authority::open(&self.cert_dir.join("self-signed"), "ca", "keelson-apiserver")?;
                 let address = self.bind_address.to_string();
                 let pair = authority.server("apiserver", &["localhost", "127.0.0.1", "::1", &address])?;
                 keelson_pki::write_private(&key_file, &pair.key_pem)?;

@@ -131,7 +131,8 @@ mod tests {
     #[test]
     fn only_a_client_certificate_from_the_authority_names_a_user() {
         let directory = tempfile::tempdir().unwrap();
-        let [ours, theirs] = ["a", "b"].map(|name| Authority::open(&directory.path().join(name), "same").unwrap());
+        let [ours, theirs] =
+            ["a", "b"].map(|name| Authority::open(&directory.path().join(name), "ca", "same").unwrap());
         let chain = |identity: &Identity| read_certificates(&identity.cert_path).unwrap();
         let server = ours.server("server", &["localhost"]).unwrap();
         let tls = |authorities| Tls::new(chain(&server), read_key(&server.key_path).unwrap(), authorities).unwrap();

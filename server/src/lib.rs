@@ -1,0 +1,56 @@
+//! One member of the store as a process: its threads, its sockets and the etcd v3 services.
+//!
+//! A request comes in through `net`, is checked and shaped by `service`, and reaches the member's thread through
+//! `shared`. Reads are answered from what that thread last published, without waiting for it. `driver` runs the
+//! member and its I/O, `peer` carries its messages, and `upkeep` looks after the store as a client would.
+
+mod directory;
+mod driver;
+mod lanes;
+mod metrics;
+mod net;
+mod peer;
+mod service;
+mod shared;
+mod store;
+mod upkeep;
+
+pub use service::Session;
+pub use store::Store;
+
+/// The etcd release whose behaviour this follows. Clients choose features by it: kube-apiserver trusts progress
+/// requests only from 3.5.13 on.
+pub const ETCD_VERSION: &str = "3.5.30";
+const ETCD_CLUSTER_VERSION: &str = "3.5.0";
+
+/// Why a member cannot start or go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Member(#[from] keelson_member::Fault),
+    #[error(transparent)]
+    Storage(#[from] keelson_engine::Error),
+    #[error("cannot listen on {url}: {cause}")]
+    Listen { url: String, cause: std::io::Error },
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
+    #[error("the {0} thread met a bug and has stopped")]
+    Panic(String),
+    #[error("{0}")]
+    Tls(String),
+    /// The settings, the data directory and the other members do not describe the same cluster.
+    #[error("{0}")]
+    Cluster(String),
+}
+
+fn random_bytes<const N: usize>() -> [u8; N] {
+    ring::rand::generate(&ring::rand::SystemRandom::new())
+        .map(ring::rand::Random::<[u8; 32]>::expose)
+        .map(|bytes| std::array::from_fn(|at| bytes[at]))
+        .expect("the system has randomness")
+}
+
+/// Never zero.
+pub fn random_id() -> u64 {
+    u64::from_le_bytes(random_bytes()).max(1)
+}

@@ -1,0 +1,59 @@
+//! Holds back what `h2` writes until its connection has nothing more to do.
+//!
+//! `h2` flushes after every frame of more than a few hundred bytes. Under load that is a system call for each response,
+//! where one would do for all those that are ready together.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, BufStream, ReadBuf};
+
+use super::socket::Stream;
+
+/// `h2` owns one clone and its connection's task the other, so the lock is never contended.
+#[derive(Clone)]
+pub(super) struct Corked(Arc<Mutex<BufStream<Stream>>>);
+
+impl Corked {
+    pub fn new(stream: BufStream<Stream>) -> Self {
+        Self(Arc::new(Mutex::new(stream)))
+    }
+
+    /// Polls `h2` through `work`, and sends what it wrote once it has to wait.
+    pub fn drive<T>(
+        &self,
+        cx: &mut Context<'_>,
+        work: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<io::Result<T>> {
+        match work(cx) {
+            Poll::Ready(done) => Poll::Ready(Ok(done)),
+            Poll::Pending => match Pin::new(&mut *self.0.lock()).poll_flush(cx) {
+                Poll::Ready(Err(error)) => Poll::Ready(Err(error)),
+                _ => Poll::Pending,
+            },
+        }
+    }
+}
+
+impl AsyncRead for Corked {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0.lock()).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Corked {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.0.lock()).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0.lock()).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,132 @@
+//! Listening and dialling, over TCP or Unix sockets.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net as unix;
+use std::path::Path;
+use std::time::Duration;
+
+use keelson_settings::{Place, Url};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
+
+use crate::Error;
+
+const BACKLOG: u32 = 4096;
+
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+pub(crate) type Stream = Box<dyn Io>;
+
+/// Bound, but tied to no runtime yet.
+pub(crate) struct Listener {
+    pub asked: Url,
+    /// With the port that the system chose, if it was asked to.
+    pub bound: Url,
+    socket: Socket<std::net::TcpListener, unix::UnixListener>,
+}
+
+enum Socket<T, U> {
+    Tcp(T),
+    Unix(U),
+}
+
+/// A connection that may still move to another runtime.
+pub(crate) struct Accepted {
+    pub from: Option<IpAddr>,
+    socket: Socket<std::net::TcpStream, unix::UnixStream>,
+}
+
+pub(crate) fn bind(urls: &[Url]) -> Result<Vec<Listener>, Error> {
+    let bind = |url: &Url| {
+        let mut bound = url.clone();
+        let socket = match &mut bound.place {
+            Place::Tcp { host, port } => {
+                let listener = bind_tcp(host, *port)?;
+                *port = listener.local_addr()?.port();
+                Socket::Tcp(listener)
+            }
+            Place::Unix(path) => Socket::Unix(bind_unix(path)?),
+        };
+        Ok(Listener { asked: url.clone(), bound, socket })
+    };
+    urls.iter().map(|url| bind(url).map_err(|cause| Error::Listen { url: url.to_string(), cause })).collect()
+}
+
+/// A name stands for its IPv4 address if it has one, as it does for etcd.
+fn bind_tcp(host: &str, port: u16) -> io::Result<std::net::TcpListener> {
+    let address =
+        (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.set_keepalive(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)?.into_std()
+}
+
+fn bind_unix(path: &Path) -> io::Result<unix::UnixListener> {
+    let is_socket = path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket());
+    if is_socket && unix::UnixStream::connect(path).is_err() {
+        std::fs::remove_file(path)?;
+    }
+    let listener = unix::UnixListener::bind(path)?;
+    std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+impl Listener {
+    /// Gives each connection to `serve`, for as long as this future is polled.
+    pub async fn run(self, mut serve: impl FnMut(Accepted)) -> Error {
+        let socket = match self.socket {
+            Socket::Tcp(listener) => TcpListener::from_std(listener).map(Socket::Tcp),
+            Socket::Unix(listener) => UnixListener::from_std(listener).map(Socket::Unix),
+        };
+        let socket = match socket {
+            Ok(socket) => socket,
+            Err(cause) => return Error::Listen { url: self.bound.to_string(), cause },
+        };
+        loop {
+            let accepted = match &socket {
+                Socket::Tcp(listener) => listener.accept().await.and_then(|(stream, from)| {
+                    Ok(Accepted { from: Some(from.ip().to_canonical()), socket: Socket::Tcp(stream.into_std()?) })
+                }),
+                Socket::Unix(listener) => (listener.accept().await)
+                    .and_then(|(stream, _)| Ok(Accepted { from: None, socket: Socket::Unix(stream.into_std()?) })),
+            };
+            match accepted {
+                Ok(accepted) => serve(accepted),
+                Err(error) => {
+                    // Usually the limit on open files, which only time can cure.
+                    tracing::warn!(url = %self.bound, %error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+}
+
+impl Accepted {
+    /// Ties the connection to the calling runtime.
+    pub fn into_stream(self) -> io::Result<Stream> {
+        Ok(match self.socket {
+            Socket::Tcp(stream) => {
+                stream.set_nodelay(true)?;
+                Box::new(TcpStream::from_std(stream)?)
+            }
+            Socket::Unix(stream) => Box::new(UnixStream::from_std(stream)?),
+        })
+    }
+}
+
+pub(crate) async fn dial(place: &Place) -> io::Result<Stream> {
+    Ok(match place {
+        Place::Tcp { host, port } => {
+            let stream = TcpStream::connect((host.as_str(), *port)).await?;
+            stream.set_nodelay(true)?;
+            Box::new(stream)
+        }
+        Place::Unix(path) => Box::new(UnixStream::connect(path).await?),
+    })
+}

@@ -1,0 +1,165 @@
+//! From the TLS settings and their files to rustls's configurations.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use keelson_api::tls::{provider, read_certificates, read_key};
+use keelson_settings::Tls;
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{self, CryptoProvider};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, ServerName, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme, version};
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Clone)]
+pub(super) struct Configs {
+    pub server: Option<Arc<ServerConfig>>,
+    pub client: Arc<ClientConfig>,
+}
+
+impl Configs {
+    pub fn load(settings: &Tls) -> Result<Self, Failure> {
+        let provider = Arc::new(with_suites(&settings.cipher_suites)?);
+        let allowed = |(minor, _): &(u8, _)| (settings.min_version..=settings.max_version).contains(minor);
+        let versions: Vec<_> =
+            [(2, &version::TLS12), (3, &version::TLS13)].into_iter().filter(allowed).map(|each| each.1).collect();
+        let roots = settings.trusted_ca.as_deref().map(read_roots).transpose()?;
+        let revoked = settings.crl.as_deref().map(read_revocations).transpose()?.unwrap_or_default();
+        let own = match &settings.identity {
+            Some(files) => Some(read_identity(files, &provider)?),
+            None => settings.self_signed.then(|| made_up(&provider)).transpose()?,
+        };
+
+        let server = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&versions)?;
+        let server = match &roots {
+            Some(roots) => {
+                let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+                server.with_client_cert_verifier(
+                    verifier.with_crls(revoked.clone()).allow_unknown_revocation_status().build()?,
+                )
+            }
+            None => server.with_no_client_auth(),
+        };
+        let server = own.clone().map(|own| {
+            let mut config = server.with_cert_resolver(own);
+            config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+            Arc::new(config)
+        });
+
+        let verifier: Arc<dyn ServerCertVerifier> = match roots {
+            Some(roots) => {
+                let verifier = WebPkiServerVerifier::builder_with_provider(roots, provider.clone());
+                verifier.with_crls(revoked).allow_unknown_revocation_status().build()?
+            }
+            None => Arc::new(WithoutAuthority { trusting: settings.self_signed, provider: provider.clone() }),
+        };
+        let dialling = settings.dial_identity.as_ref().map(|files| read_identity(files, &provider)).transpose()?;
+        let client = ClientConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
+        let client = client.dangerous().with_custom_certificate_verifier(verifier);
+        let client = match dialling.or(own) {
+            Some(identity) => client.with_client_cert_resolver(identity),
+            None => client.with_no_client_auth(),
+        };
+        Ok(Self { server, client: Arc::new(client) })
+    }
+}
+
+/// As in Go, the list limits only TLS 1.2. Weak suites that rustls lacks may be listed, if one that it has is too.
+fn with_suites(names: &[String]) -> Result<CryptoProvider, Failure> {
+    let mut provider = CryptoProvider::clone(&provider());
+    if !names.is_empty() {
+        let listed =
+            |name: &str| names.iter().any(|each| each == name || Some(each.as_str()) == name.strip_suffix("_SHA256"));
+        provider.cipher_suites.retain(|suite| suite.tls13().is_some() || suite.suite().as_str().is_some_and(listed));
+        if provider.cipher_suites.iter().all(|suite| suite.tls13().is_some())
+            && names.iter().any(|name| name.contains("WITH"))
+        {
+            return Err(
+                "--cipher-suites lists no suite with ECDHE and GCM or ChaCha20, which are all that there are".into()
+            );
+        }
+    }
+    Ok(provider)
+}
+
+fn in_file(path: &Path, cause: impl std::fmt::Display) -> Failure {
+    format!("{}: {cause}", path.display()).into()
+}
+
+fn read_roots(path: &Path) -> Result<Arc<RootCertStore>, Failure> {
+    let mut roots = RootCertStore::empty();
+    read_certificates(path)?.into_iter().try_for_each(|each| roots.add(each)).map_err(|error| in_file(path, error))?;
+    Ok(Arc::new(roots))
+}
+
+/// In PEM or DER.
+fn read_revocations(path: &Path) -> Result<Vec<CertificateRevocationListDer<'static>>, Failure> {
+    let bytes = std::fs::read(path).map_err(|error| in_file(path, error))?;
+    let lists: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(&bytes).collect();
+    let lists = lists.map_err(|error| in_file(path, error))?;
+    Ok(if lists.is_empty() { vec![bytes.into()] } else { lists })
+}
+
+fn read_identity(
+    (cert, key): &(PathBuf, PathBuf),
+    provider: &CryptoProvider,
+) -> Result<Arc<SingleCertAndKey>, Failure> {
+    let pair = CertifiedKey::from_der(read_certificates(cert)?, read_key(key)?, provider);
+    Ok(Arc::new(
+        pair.map_err(|error| in_file(key, format_args!("cannot be used with {}: {error}", cert.display())))?.into(),
+    ))
+}
+
+fn made_up(provider: &CryptoProvider) -> Result<Arc<SingleCertAndKey>, Failure> {
+    let made = rcgen::generate_simple_self_signed(["localhost".into()])?;
+    let key = made.signing_key.serialize_der().try_into()?;
+    Ok(Arc::new(CertifiedKey::from_der(vec![made.cert.into()], key, provider)?.into()))
+}
+
+/// With no authority to check a peer against, `--peer-auto-tls` takes any certificate, and otherwise none is taken.
+#[derive(Debug)]
+struct WithoutAuthority {
+    trusting: bool,
+    provider: Arc<CryptoProvider>,
+}
+
+impl ServerCertVerifier for WithoutAuthority {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let refusal = || rustls::Error::General("a member's certificate needs --peer-trusted-ca-file".into());
+        self.trusting.then(ServerCertVerified::assertion).ok_or_else(refusal)
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, cert, signed, &self.provider.signature_verification_algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, cert, signed, &self.provider.signature_verification_algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.provider.signature_verification_algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,88 @@
+//! The caller's half of the handshake, and the questions that it answers by itself.
+
+use std::io;
+
+use keelson_member::Fault;
+use keelson_member::state::Cluster;
+use prost::Message;
+use tokio::io::{AsyncWriteExt, BufWriter};
+
+use super::wire::{self, FrameReader, GREETING, Hello, MAX_HELLO_BYTES, PATIENCE, Purpose, Verdict, Welcome};
+use crate::net::{Stream, Tls};
+use crate::shared::Shared;
+
+const WRITE_BUFFER_BYTES: usize = 128 << 10;
+
+pub(super) struct Call {
+    pub stream: BufWriter<Stream>,
+    pub reader: FrameReader,
+    pub welcome: Welcome,
+}
+
+async fn call(url: &str, tls: &Tls, hello: &Hello) -> io::Result<Call> {
+    let url = url.parse().map_err(io::Error::other)?;
+    let stream = tokio::time::timeout(PATIENCE / 5, tls.dial(&url)).await??;
+    let (mut stream, mut reader) = (BufWriter::with_capacity(WRITE_BUFFER_BYTES, stream), FrameReader::default());
+    stream.write_all(GREETING).await?;
+    wire::send(&mut stream, hello.encode_to_vec()).await?;
+    // Working out a hash takes a while.
+    let patience = if matches!(hello.purpose, Some(Purpose::Hash(_))) { PATIENCE } else { PATIENCE / 2 };
+    let welcome = Welcome::decode(reader.next(&mut stream, MAX_HELLO_BYTES, patience).await?)?;
+    Ok(Call { stream, reader, welcome })
+}
+
+fn welcomed(call: Call) -> io::Result<Call> {
+    match call.welcome.verdict() {
+        Verdict::Welcome => Ok(call),
+        _ => Err(io::Error::new(io::ErrorKind::PermissionDenied, call.welcome.reason.escape_debug().to_string())),
+    }
+}
+
+/// Calls the member `to` at the first of its URLs that answers. A verdict that we are out of the cluster stops us.
+pub(super) async fn call_member(
+    shared: &Shared,
+    tls: &Tls,
+    to: u64,
+    urls: &[String],
+    purpose: Purpose,
+) -> io::Result<Call> {
+    let keelson_member::Identity { cluster_id, member_id: from, incarnation, .. } = shared.identity;
+    let peer_urls = shared.state().cluster.members.get(&from).map(|own| own.peer_urls.clone()).unwrap_or_default();
+    let hello = Hello { cluster_id, from, incarnation, to, peer_urls, ..Hello::new(purpose) };
+    let mut failure: Option<io::Error> = None;
+    for url in urls {
+        match call(url, tls, &hello).await {
+            Ok(call) => {
+                match call.welcome.verdict() {
+                    // One that knows of its own removal stops in its own time.
+                    Verdict::Removed if !shared.state().cluster.removed.contains(&from) => shared.fail(Fault::Removed),
+                    Verdict::LostData => shared.fail(Fault::LostData),
+                    _ => {}
+                }
+                return welcomed(call);
+            }
+            // The member is known to be down only if every URL refuses.
+            Err(error) if failure.is_some() && error.kind() == io::ErrorKind::ConnectionRefused => {}
+            Err(error) => failure = Some(error),
+        }
+    }
+    Err(failure.unwrap_or_else(|| io::Error::other("the member has no peer URL")))
+}
+
+/// The members that the one at `url` knows, and their cluster's id.
+pub(crate) async fn ask_for_members(url: &str, tls: &Tls) -> io::Result<(Cluster, u64)> {
+    let Call { welcome, .. } = welcomed(call(url, tls, &Hello::new(Purpose::Members(()))).await?)?;
+    Ok((welcome.cluster.unwrap_or_default(), welcome.cluster_id))
+}
+
+/// A member's hash up to `revision`, and the compacted revision that it starts from.
+pub(crate) async fn ask_for_hash(
+    shared: &Shared,
+    tls: &Tls,
+    to: u64,
+    urls: &[String],
+    revision: i64,
+) -> io::Result<(u32, i64)> {
+    let Call { welcome, .. } = call_member(shared, tls, to, urls, Purpose::Hash(revision)).await?;
+    Ok((welcome.hash, welcome.compacted))
+}

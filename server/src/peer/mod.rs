@@ -1,0 +1,106 @@
+//! Carries messages and snapshots between members.
+//!
+//! Each member dials every other and sends on that connection only. So a member that is refused at the handshake can
+//! be heard by nobody, whatever it still hears.
+
+mod accept;
+mod dial;
+mod link;
+mod snapshot;
+mod wire;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub(crate) use dial::{ask_for_hash, ask_for_members};
+use keelson_member::state::Cluster;
+use keelson_member::{Input, OutgoingSnapshot, PeerMessage};
+use link::Link;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use wire::Frames;
+
+use crate::net::{Listener, Tls};
+use crate::shared::Shared;
+
+const MAX_CONNECTIONS: usize = 256;
+/// What may have been received and not yet handled by the member. Past it the senders wait.
+const INBOUND_BYTES: usize = 64 << 20;
+
+/// What the tasks on both ends share.
+struct Transport {
+    shared: Arc<Shared>,
+    tls: Arc<Tls>,
+    /// The URLs of callers that are not in our list of members yet.
+    strangers: Mutex<BTreeMap<u64, Vec<String>>>,
+    inbound: Arc<Semaphore>,
+    sending_snapshots: Mutex<BTreeSet<u64>>,
+    receiving_snapshot: Semaphore,
+}
+
+impl Transport {
+    fn urls_of(&self, id: u64) -> Vec<String> {
+        let known = self.shared.published.load().cluster.members.get(&id).map(|member| member.peer_urls.clone());
+        known.or_else(|| self.strangers.lock().get(&id).cloned()).unwrap_or_default()
+    }
+}
+
+/// The member's thread's end.
+pub(crate) struct Peers {
+    transport: Arc<Transport>,
+    runtime: tokio::runtime::Handle,
+    links: BTreeMap<u64, Link>,
+}
+
+impl Peers {
+    pub fn start(
+        shared: &Arc<Shared>,
+        tls: Arc<Tls>,
+        runtime: &tokio::runtime::Handle,
+        listeners: Vec<Listener>,
+    ) -> Self {
+        let transport = Arc::new(Transport {
+            shared: shared.clone(),
+            tls,
+            strangers: Mutex::default(),
+            inbound: Arc::new(Semaphore::new(INBOUND_BYTES)),
+            sending_snapshots: Mutex::default(),
+            receiving_snapshot: Semaphore::new(1),
+        });
+        for listener in listeners {
+            runtime.spawn(transport.clone().accept(listener));
+        }
+        Self { transport, runtime: runtime.clone(), links: BTreeMap::new() }
+    }
+
+    /// Connects ahead of need, since an election should not wait for handshakes.
+    pub fn connect_all(&mut self, cluster: &Cluster) {
+        self.links.retain(|id, _| !cluster.removed.contains(id));
+        let me = self.transport.shared.identity.member_id;
+        cluster.members.keys().filter(|id| **id != me).for_each(|id| _ = self.link(*id));
+    }
+
+    fn link(&mut self, id: u64) -> Option<&Link> {
+        if !self.links.contains_key(&id) && !self.transport.urls_of(id).is_empty() {
+            self.links.insert(id, Link::start(&self.transport, &self.runtime, id));
+        }
+        self.links.get(&id)
+    }
+
+    pub fn send(&mut self, messages: impl Iterator<Item = (u64, PeerMessage)>) {
+        let mut batches: BTreeMap<u64, Frames> = BTreeMap::new();
+        messages.for_each(|(to, message)| batches.entry(to).or_default().push(|chunks| message.encode(chunks)));
+        for (to, frames) in batches {
+            if self.link(to).is_some_and(|link| !link.send(frames)) {
+                self.transport.shared.tell(Input::Unreachable(to));
+            }
+        }
+    }
+
+    /// If a transfer to that member is still running, its end answers for this one too.
+    pub fn send_snapshot(&self, snapshot: OutgoingSnapshot) {
+        if self.transport.sending_snapshots.lock().insert(snapshot.to) {
+            self.runtime.spawn(self.transport.clone().send_snapshot(snapshot));
+        }
+    }
+}

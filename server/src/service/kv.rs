@@ -1,0 +1,136 @@
+//! The KV service.
+
+use std::sync::Arc;
+
+use futures_util::stream::BoxStream;
+use keelson_api::pb::range_request::{SortOrder, SortTarget};
+use keelson_api::pb::request_op::Request as TxnOp;
+use keelson_api::{Code, Error, pb};
+use keelson_engine::{Span, View};
+use keelson_member::state::{Access, Permit};
+use keelson_member::{Failure, Op, Published, Reply, Request, kv};
+
+use super::streams::from_blocking;
+use super::{Session, unexpected};
+use crate::shared::blocking;
+
+/// A read of at most this many keys is quicker done in place than handed to another thread.
+const SMALL_READ_KEYS: i64 = 16;
+
+fn has_filter(range: &pb::RangeRequest) -> bool {
+    [range.min_mod_revision, range.max_mod_revision, range.min_create_revision, range.max_create_revision] != [0; 4]
+}
+
+fn is_in_key_order(range: &pb::RangeRequest) -> bool {
+    range.sort_target() == SortTarget::Key && range.sort_order() != SortOrder::Descend
+}
+
+fn is_small(range: &pb::RangeRequest) -> bool {
+    let few = range.count_only
+        || ((1..=SMALL_READ_KEYS).contains(&range.limit) && is_in_key_order(range) && !has_filter(range));
+    // Counting at an old revision visits all that has changed since.
+    range.range_end.is_empty() || (few && range.revision <= 0)
+}
+
+impl Session {
+    /// The state to read from, if the caller may.
+    async fn readable(
+        &self,
+        serializable: bool,
+        allowed: impl Fn(Permit<'_>, &View) -> Result<(), Error>,
+    ) -> Result<Arc<Published>, Error> {
+        let state = if serializable {
+            self.shared.state()
+        } else {
+            self.admit(false).await?;
+            self.shared.linearizable().await?
+        };
+        self.check(&state, |permit| allowed(permit, &state.view))?;
+        Ok(state)
+    }
+
+    async fn readable_range(&self, request: &pb::RangeRequest) -> Result<Arc<Published>, Error> {
+        kv::check_range(request)?;
+        let span = Span::new(&request.key, &request.range_end);
+        self.readable(request.serializable, |permit, _| permit.span(Access::Read, span)).await
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        small: bool,
+        read: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Error> {
+        let result = if small { read() } else { blocking(read).await? };
+        result.map_err(|failure| self.shared.refusal(failure))
+    }
+
+    pub async fn range(&self, request: pb::RangeRequest) -> Result<pb::RangeResponse, Error> {
+        let state = self.readable_range(&request).await?;
+        let mut response = self.read(is_small(&request), move || kv::range(&state.view, &request)).await?;
+        self.shared.sign(&mut response.header);
+        Ok(response)
+    }
+
+    /// Range's answer in chunks from one view, of which only the last has the header, `more` and `count`.
+    pub(super) async fn range_stream(
+        self,
+        request: pb::RangeRequest,
+    ) -> Result<BoxStream<'static, Result<pb::RangeStreamResponse, Error>>, Error> {
+        kv::check_range(&request)?;
+        if !is_in_key_order(&request) || has_filter(&request) {
+            return Err(Error::Other(Code::Unimplemented, "RangeStream neither sorts nor filters by revision".into()));
+        }
+        let state = self.readable_range(&request).await?;
+        let mut chunks = kv::RangeChunks::new(state.view.clone(), request, self.shared.settings.max_request_bytes)?;
+        Ok(from_blocking(std::iter::from_fn(move || {
+            Some(chunks.next()?.map_err(|failure| self.shared.refusal(failure)).map(|mut chunk| {
+                chunk.header = chunk.header.and_then(|header| self.shared.header(header.revision));
+                pb::RangeStreamResponse { range_response: Some(chunk) }
+            }))
+        })))
+    }
+
+    pub async fn put(&self, request: pb::PutRequest) -> Result<pb::PutResponse, Error> {
+        kv::check_put(&request)?;
+        self.check_size(&request)?;
+        let Reply::Put(mut response) = self.write(Op::Put(request)).await? else { return unexpected() };
+        self.shared.sign(&mut response.header);
+        Ok(response)
+    }
+
+    pub async fn delete_range(&self, request: pb::DeleteRangeRequest) -> Result<pb::DeleteRangeResponse, Error> {
+        kv::check_delete(&request)?;
+        self.check_size(&request)?;
+        let Reply::Delete(mut response) = self.write(Op::Delete(request)).await? else { return unexpected() };
+        self.shared.sign(&mut response.header);
+        Ok(response)
+    }
+
+    pub async fn txn(&self, request: pb::TxnRequest) -> Result<pb::TxnResponse, Error> {
+        kv::check_txn(&request, self.shared.settings.max_txn_ops)?;
+        let mut response = if kv::any_op(&request, |op| !matches!(op, TxnOp::RequestRange(_))) {
+            self.check_size(&request)?;
+            let Reply::Txn(response) = self.write(Op::Txn(request)).await? else { return unexpected() };
+            response
+        } else {
+            // It is serializable only if it has reads, and every one of them asks for that.
+            let all_ranges = |is: fn(&pb::RangeRequest) -> bool| {
+                kv::both_branches(&request).all(|op| matches!(op, TxnOp::RequestRange(range) if is(range)))
+            };
+            let small = all_ranges(is_small) && request.compare.iter().all(|compare| compare.range_end.is_empty());
+            let serializable = all_ranges(|range| range.serializable) && kv::both_branches(&request).next().is_some();
+            let state = self.readable(serializable, |permit, view| permit.txn(&request, view)).await?;
+            self.read(small, move || kv::read_only_txn(&state.view, &request)).await?
+        };
+        self.shared.sign(&mut response.header);
+        Ok(response)
+    }
+
+    pub async fn compact(&self, request: pb::CompactionRequest) -> Result<pb::CompactionResponse, Error> {
+        let Reply::Done { revision } = self.write(Op::Compact(request.revision)).await? else { return unexpected() };
+        if request.physical {
+            self.shared.ask(Request::Swept).await?;
+        }
+        Ok(pb::CompactionResponse { header: self.shared.header(revision) })
+    }
+}

@@ -1,0 +1,80 @@
+//! The Watch service: drives one `WatchStream` at its client's pace.
+
+use futures_util::stream::{self, BoxStream, Fuse};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use keelson_api::pb::watch_request::RequestUnion;
+use keelson_api::{Error, pb};
+use keelson_member::state::Access;
+use keelson_member::watch::{WatchResponse, WatchStream};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
+
+use super::Session;
+use crate::shared::blocking;
+
+struct Watching {
+    session: Session,
+    /// They may end while the responses go on.
+    requests: Fuse<BoxStream<'static, Result<pb::WatchRequest, Error>>>,
+    progress: Interval,
+}
+
+impl Session {
+    pub fn watch(
+        self,
+        requests: BoxStream<'static, pb::WatchRequest>,
+    ) -> BoxStream<'static, Result<pb::WatchResponse, Error>> {
+        let responses = self.clone().watch_encoded(requests.map(Ok).boxed());
+        self.supervise(false, responses.map_ok(WatchResponse::decode).boxed())
+    }
+
+    pub(super) fn watch_encoded(
+        self,
+        requests: BoxStream<'static, Result<pb::WatchRequest, Error>>,
+    ) -> impl Stream<Item = Result<WatchResponse, Error>> {
+        let settings = &self.shared.settings;
+        let period = settings.watch_progress_interval;
+        let mut progress = tokio::time::interval_at(Instant::now() + period, period);
+        progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let watchers = Box::new(WatchStream::new(self.shared.hub.clone(), settings.max_request_bytes));
+        let watching = Watching { session: self, requests: requests.fuse(), progress };
+        stream::try_unfold((watching, watchers), |(mut watching, watchers)| async move {
+            let (response, watchers) = watching.next(watchers).await?;
+            Ok(Some((response, (watching, watchers))))
+        })
+    }
+}
+
+impl Watching {
+    async fn next(&mut self, mut watchers: Box<WatchStream>) -> Result<(WatchResponse, Box<WatchStream>), Error> {
+        let shared = self.session.shared.clone();
+        loop {
+            if let Some(mut response) = watchers.next_response() {
+                shared.sign(&mut response.head.header);
+                return Ok((response, watchers));
+            }
+            tokio::select! {
+                biased;
+                Some(request) = self.requests.next() => self.take(request?, &mut watchers).await,
+                _ = self.progress.tick() => watchers.notify_progress(),
+                () = std::future::ready(()), if watchers.is_behind() => {
+                    let (state, result);
+                    state = shared.state();
+                    (result, watchers) = blocking(move || (watchers.catch_up(&state.view), watchers)).await?;
+                    result.map_err(|error| shared.refusal(error))?;
+                }
+                () = watchers.changed() => {}
+            }
+        }
+    }
+
+    async fn take(&mut self, request: pb::WatchRequest, watchers: &mut WatchStream) {
+        if matches!(request.request_union, Some(RequestUnion::CreateRequest(_))) {
+            // Lets this member catch up, if that is all that the token lacks. The verdict is given below.
+            let _ = self.session.authorize(|_| Ok(())).await;
+        }
+        let state = self.session.shared.state();
+        watchers.handle(request, &state.view, |span| {
+            self.session.check(&state, |permit| permit.span(Access::Read, span)).map(drop)
+        });
+    }
+}

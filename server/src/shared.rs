@@ -1,0 +1,144 @@
+//! What every thread of a member shares: the way to its thread, and what that thread last published.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::ArcSwap;
+use keelson_api::{Code, Error, pb};
+use keelson_member::watch::Hub;
+use keelson_member::{Caller, Failure, Identity, Input, Op, Proposer, Published, Reply, Request};
+use keelson_settings::Settings;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+
+use crate::driver::Event;
+use crate::lanes;
+use crate::metrics::Metrics;
+use crate::service::Tokens;
+
+/// Requests waiting on the member, at most. A large one counts once for each `SLOT_BYTES`. The rest wait their turn.
+pub(crate) const REQUEST_SLOTS: usize = 16 << 10;
+const SLOT_BYTES: usize = 16 << 10;
+
+pub(crate) type Outcome = Result<Reply, Error>;
+
+pub(crate) struct Waiter {
+    pub reply: oneshot::Sender<Outcome>,
+    /// The lane whose thread waits, if it is one.
+    pub lane: Option<usize>,
+    _slots: OwnedSemaphorePermit,
+}
+
+impl keelson_member::Waiter for Waiter {
+    fn is_abandoned(&self) -> bool {
+        self.reply.is_closed()
+    }
+}
+
+pub(crate) struct Shared {
+    pub settings: Settings,
+    pub identity: Identity,
+    pub request_timeout: std::time::Duration,
+    pub proposer: Proposer,
+    pub published: ArcSwap<Published>,
+    /// Marked when the leader, the members or the alarms change, and when stopping begins.
+    pub changes: watch::Sender<()>,
+    pub stopping: AtomicBool,
+    pub hub: Arc<Hub>,
+    pub events: crossbeam_channel::Sender<Event>,
+    pub slots: Arc<Semaphore>,
+    pub tokens: Tokens,
+    pub metrics: Metrics,
+    /// The first error here stops the member.
+    pub faults: mpsc::Sender<crate::Error>,
+}
+
+impl Shared {
+    pub fn state(&self) -> Arc<Published> {
+        self.published.load_full()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+
+    pub fn leads(&self) -> bool {
+        self.published.load().stats.leader == Some(self.identity.member_id)
+    }
+
+    /// Waits until `holds`, which may look only at what `changes` covers.
+    pub async fn until(&self, holds: impl Fn(&Self) -> bool) {
+        let mut changes = self.changes.subscribe();
+        while !holds(self) && changes.changed().await.is_ok() {}
+    }
+
+    pub fn header(&self, revision: i64) -> Option<pb::ResponseHeader> {
+        let Identity { cluster_id, member_id, .. } = self.identity;
+        Some(pb::ResponseHeader { cluster_id, member_id, revision, raft_term: self.published.load().stats.term })
+    }
+
+    /// Completes a header that has only its revision.
+    pub fn sign(&self, header: &mut Option<pb::ResponseHeader>) {
+        *header = self.header(header.map_or(0, |header| header.revision));
+    }
+
+    pub fn current_header(&self) -> Option<pb::ResponseHeader> {
+        self.header(self.published.load().view.revision())
+    }
+
+    pub fn tell(&self, input: Input<Waiter>) {
+        // If the member has stopped there is nobody to tell.
+        let _ = self.events.send(Event::Inputs(vec![input], None));
+    }
+
+    pub async fn ask(&self, request: Request) -> Outcome {
+        let bytes = if let Request::Write(proposal) = &request { proposal.size() } else { 0 };
+        let count = (1 + bytes / SLOT_BYTES).min(REQUEST_SLOTS) as u32;
+        let slots = match self.slots.clone().try_acquire_many_owned(count) {
+            Ok(slots) => slots,
+            Err(_) => {
+                Box::pin(tokio::time::timeout(self.request_timeout, self.slots.clone().acquire_many_owned(count)))
+                    .await
+                    .map_err(|_| Error::TooManyRequests)?
+                    .map_err(|_| Error::Stopped)?
+            }
+        };
+        let (reply, replied) = oneshot::channel();
+        if let Some(input) = lanes::submit(|lane| Input::Request(request, Waiter { reply, lane, _slots: slots })) {
+            self.tell(input);
+        }
+        replied.await.unwrap_or(Err(Error::Stopped))
+    }
+
+    pub async fn write(&self, caller: Caller, op: Op) -> Outcome {
+        self.ask(Request::Write(self.proposer.propose(caller, op))).await
+    }
+
+    /// A state that has every write that was acknowledged, by any member, before this call.
+    pub async fn linearizable(&self) -> Result<Arc<Published>, Error> {
+        let state = self.state();
+        if state.stats.leads_alone {
+            return Ok(state);
+        }
+        self.ask(Request::Barrier).await.map(|_| self.state())
+    }
+
+    pub fn fail(&self, error: impl Into<crate::Error>) {
+        let _ = self.faults.try_send(error.into());
+    }
+
+    /// The client's error for a read that failed. Damage stops the member, so that the others serve in its place.
+    pub fn refusal(&self, failure: impl Into<Failure>) -> Error {
+        match failure.into() {
+            Failure::Refused(error) => error,
+            Failure::Storage(error) => {
+                self.fail(error);
+                Error::Other(Code::Unavailable, "this member's data is damaged, and it is stopping".into())
+            }
+        }
+    }
+}
+
+/// Runs work that may wait for the disk, or take long, away from the threads that serve connections.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Other(Code::Internal, error.to_string()))
+}

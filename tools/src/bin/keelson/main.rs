@@ -1,0 +1,110 @@
+//! `keelson up`, `keelson store` and `keelson apiserver`. Under the name `etcd` or `kube-apiserver` it is that command.
+
+mod in_process;
+mod logging;
+mod up;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+use keelson_server::Store;
+use keelson_settings::Settings;
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn command() -> Command {
+    let up = up::Flags::augment_args(Command::new("up"));
+    let apiserver = keelson_apiserver::Flags::augment_args(Command::new("apiserver"));
+    Command::new("keelson")
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .version(env!("CARGO_PKG_VERSION"))
+        .propagate_version(true)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommand(up.about("Runs the store and the API server in one process, with no configuration"))
+        .subcommand(keelson_settings::command())
+        .subcommand(apiserver.about("Runs the Kubernetes API server over any etcd v3 store"))
+}
+
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    match arguments.first().and_then(|program| Path::new(program).file_name()?.to_str()) {
+        Some("etcd") => arguments.insert(1, "store".into()),
+        Some("kube-apiserver") => arguments.insert(1, "apiserver".into()),
+        _ => {}
+    }
+    arguments
+}
+
+fn main() -> ExitCode {
+    let matches = command().get_matches_from(arguments());
+    raise_file_limit();
+    let result = match matches.subcommand() {
+        Some(("store", matches)) => run(Builder::new_current_thread(), store(matches)),
+        Some(("apiserver", matches)) => run(Builder::new_multi_thread(), apiserver(matches)),
+        Some((_, matches)) => run(Builder::new_multi_thread(), up::run(matches)),
+        None => unreachable!("a subcommand is required"),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("keelson: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run(mut runtime: Builder, work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = runtime.enable_all().build()?;
+    let result = runtime.block_on(work);
+    // Waiting for its threads could mean waiting for a disk that is stuck.
+    runtime.shutdown_background();
+    result
+}
+
+async fn store(matches: &ArgMatches) -> Result<()> {
+    let settings = Settings::from_matches(matches, |name| std::env::var(name).ok())?;
+    logging::start(&settings.log_level, settings.log_json, &settings.log_outputs)?;
+    let mut stop = std::pin::pin!(stop_signal()?);
+    let mut store = tokio::select! {
+        store = Store::start(settings) => store?,
+        () = &mut stop => return Ok(()),
+    };
+    tokio::select! {
+        fault = store.fault() => {
+            tracing::error!(%fault, "stopping");
+            Err(fault.into())
+        }
+        () = stop => Ok(store.stop().await?),
+    }
+}
+
+async fn apiserver(matches: &ArgMatches) -> Result<()> {
+    logging::start("info", false, &[])?;
+    Ok(keelson_apiserver::run(keelson_apiserver::Flags::from_arg_matches(matches)?, stop_signal()?).await?)
+}
+
+/// Completes at Ctrl-C or SIGTERM, even one that comes before it is polled.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Go programs do this by themselves, so units written for etcd may leave the soft limit at 1024.
+fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // Where that is refused, the limit stays as it was.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

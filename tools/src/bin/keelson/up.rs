@@ -1,0 +1,108 @@
+//! `keelson up`: the store and the API server in one process, with all their files in one directory.
+
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgMatches, Args, FromArgMatches};
+use keelson_apiserver::{Config, Server};
+use keelson_engine::disk::{Directory, Io};
+use keelson_pki::{Authority, kubeconfig, write_private};
+use keelson_server::Store;
+use keelson_settings::Settings;
+use tokio::net::TcpListener;
+
+use crate::in_process::InProcess;
+use crate::{logging, stop_signal};
+
+const HOSTS: &[&str] = &["localhost", "127.0.0.1"];
+
+#[derive(Args)]
+pub struct Flags {
+    /// Where the data, the certificates and the kubeconfig are kept
+    #[arg(long, value_name = "DIR", default_value = "keelson-data")]
+    data_dir: PathBuf,
+    /// The API server's port on 127.0.0.1. 0 picks a free one
+    #[arg(long, value_name = "N", default_value_t = 6443)]
+    port: u16,
+    /// The store's size at which writes that add data are refused
+    #[arg(long, value_name = "BYTES", default_value_t = 2 << 30, value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
+    quota_backend_bytes: u64,
+}
+
+pub async fn run(matches: &ArgMatches) -> Result<()> {
+    let flags = Flags::from_arg_matches(matches)?;
+    logging::start("warn", false, &[])?;
+    let stop = stop_signal()?;
+    let directory = &std::path::absolute(&flags.data_dir)?;
+    let _lock = lock(directory)?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, flags.port)).await;
+    let listener =
+        listener.with_context(|| format!("cannot listen on port {}; choose another with --port", flags.port))?;
+    let url = format!("https://{}", listener.local_addr()?);
+
+    let mut store = Store::start(store_settings(directory, flags.quota_backend_bytes)?).await?;
+    write_private(&directory.join("store-url"), &format!("{}\n", store.client_urls().join(",")))?;
+
+    let authority = Authority::open(&directory.join("pki"), "ca", "keelson")?;
+    let (serving, admin) =
+        (authority.server("apiserver", HOSTS)?, authority.client("admin", "admin", &["system:masters"])?);
+    let mut config = Config::new(serving.cert_path, serving.key_path, Some(authority.cert_path().into()));
+    config.finish_namespaces = true;
+    let in_process = Arc::new(InProcess(store.session()));
+    let server = tokio::select! {
+        server = Server::start(config, listener, in_process) => server?,
+        fault = store.fault() => return Err(fault.into()),
+    };
+    let config_path = directory.join("kubeconfig");
+    write_private(&config_path, &kubeconfig(&url, &authority, &admin))?;
+    let quoted = for_shell(&config_path);
+    // Nobody need be reading.
+    let _ = writeln!(
+        std::io::stdout(),
+        "Keelson is ready at {url}. Stop it with Ctrl-C. Try:\n\n  export KUBECONFIG={quoted}\n  kubectl get namespaces\n"
+    );
+
+    tokio::select! {
+        fault = store.fault() => return Err(fault.into()),
+        () = stop => server.stop().await,
+    }
+    Ok(store.stop().await?)
+}
+
+/// Refuses a store's own directory, beside whose data this would start an empty cluster.
+fn lock(directory: &Path) -> Result<Directory> {
+    ensure!(!directory.join("member").exists(), keelson_engine::Error::Etcd { path: directory.into() });
+    ensure!(
+        !directory.join("manifest").exists(),
+        "{} is the data directory of `keelson store`; to serve it here, move it to DIR/store",
+        directory.display()
+    );
+    Ok(Directory::lock(directory, Io::Pwrite)?)
+}
+
+/// A lone member with no peer port. Its clients need a certificate from an authority of its own, so that no user of
+/// the API server is one of them.
+fn store_settings(directory: &Path, quota_bytes: u64) -> Result<Settings> {
+    let authority = Authority::open(&directory.join("pki"), "store-ca", "keelson-store")?;
+    let serving = authority.server("store", HOSTS)?;
+    authority.client("store-client", "root", &[])?;
+    let mut settings = Settings::from_flags([])?;
+    settings.data_dir = directory.join("store");
+    settings.listen_peer.clear();
+    settings.listen_client = vec!["https://127.0.0.1:0".parse()?];
+    settings.advertise_client = settings.listen_client.iter().map(ToString::to_string).collect();
+    settings.client_tls.identity = Some((serving.cert_path, serving.key_path));
+    settings.client_tls.trusted_ca = Some(authority.cert_path().into());
+    settings.client_tls.client_cert_auth = true;
+    (settings.quota_bytes, settings.auto_recover_space) = (quota_bytes, true);
+    Ok(settings)
+}
+
+fn for_shell(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let plain = text.chars().all(|each| each.is_alphanumeric() || "/._-".contains(each));
+    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
