@@ -12,6 +12,7 @@ pub struct Settings {
     pub election: Time,
     pub quota_bytes: u64,
     pub strict_reconfig: bool,
+    pub force_new_cluster: bool,
     /// The usual time for a message, a write to the log, and a background task. Each takes half to twice that.
     pub network_delay: Time,
     pub write_delay: Time,
@@ -41,6 +42,7 @@ impl Settings {
             election: 150 * MILLISECOND,
             quota_bytes: u64::MAX,
             strict_reconfig: true,
+            force_new_cluster: false,
             network_delay: 200,
             write_delay: 500,
             task_delay: 2 * MILLISECOND,

@@ -129,6 +129,7 @@ impl Run {
         if self.world.published(at).is_some() {
             self.world.count(if how == Stop::Kill { Count::Kills } else { Count::PowerCuts });
         }
+        self.world.interrupt_io(at);
         self.world.stop(at, how);
         if one_in(&mut self.world.random, 6) {
             let operations = self.world.random.u64(..8);

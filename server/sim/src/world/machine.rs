@@ -10,7 +10,7 @@ use keelson_member::state::SavedState;
 use keelson_member::watch::Hub;
 use keelson_member::{Config, Fault, Identity, Input, Member, Published};
 
-use super::{Event, Ticket, World};
+use super::{Event, Ticket, Work, World};
 use crate::{Count, Failure, MILLISECOND, Time, Verdict, one_in};
 
 pub(crate) struct Machine {
@@ -154,7 +154,7 @@ impl World {
             election: Duration::from_micros(settings.election),
             quota_bytes: settings.quota_bytes,
             strict_reconfig: settings.strict_reconfig,
-            force_new_cluster: false,
+            force_new_cluster: settings.force_new_cluster,
             seed: self.random.u64(..),
         };
         let opened = Engine::open(Arc::new(self.machines[at].disk.clone()), settings.options.clone())?;
@@ -175,6 +175,23 @@ impl World {
         (machine.io_may_fail, machine.paused_until) = (false, 0);
         if how == Stop::Kill {
             self.refuse_connections(at);
+        }
+    }
+
+    /// Lets a write or a task that is due get some way before the process ends.
+    pub(crate) fn interrupt_io(&mut self, at: usize) {
+        let is_io = |event: &mut Event| matches!(event, Event::Local(on, Work::Write(_) | Work::Task(_)) if *on == at);
+        if self.machines[at].io_may_fail {
+            return;
+        }
+        for event in self.events.iter_mut().filter_map(|event| event.take_if(is_io)) {
+            let is_write = matches!(event, Event::Local(_, Work::Write(_)));
+            self.machines[at].disk.die_after(self.random.u64(..if is_write { 3 } else { 12 }));
+            match event {
+                Event::Local(_, Work::Write(write)) => drop(write.run()),
+                Event::Local(_, Work::Task(task)) => drop(task.run()),
+                _ => {}
+            }
         }
     }
 

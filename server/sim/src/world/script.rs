@@ -64,6 +64,15 @@ impl World {
         self.published(machine).map_or(0, |published| published.view.revision())
     }
 
+    pub fn last_index(&self, machine: usize) -> u64 {
+        self.machines[machine].process.as_ref().map_or(0, |process| process.member.parts().1.log().last().index)
+    }
+
+    /// Those that are live.
+    pub fn watcher_count(&self, machine: usize) -> usize {
+        self.machines[machine].process.as_ref().map_or(0, |process| process.hub.watcher_count())
+    }
+
     pub fn watch(&mut self, machine: usize, request: pb::WatchCreateRequest) -> usize {
         let stream = self.open_stream(machine, 100).expect("the machine is up");
         self.tell_stream(stream, shapes::create(request));

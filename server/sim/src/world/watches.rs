@@ -3,9 +3,8 @@
 //! An idle stream runs again only for a request or when the hub says so. A lost wake-up therefore shows.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
-use std::task::{Context, Waker};
 
+use futures_util::FutureExt;
 use keelson_api::pb;
 use keelson_api::pb::watch_request::RequestUnion;
 use keelson_check::Exchange;
@@ -32,7 +31,7 @@ pub(crate) struct Stream {
 
 impl Stream {
     fn is_woken(&self) -> bool {
-        pin!(self.inner.changed()).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+        self.inner.changed().now_or_never().is_some()
     }
 }
 

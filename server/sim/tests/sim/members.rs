@@ -1,0 +1,92 @@
+use std::sync::Arc;
+
+use keelson_api::{Error, pb};
+use keelson_engine::disk::SimDisk;
+use keelson_engine::{Engine, SnapshotReader, Staging};
+use keelson_member::state::SavedState;
+use keelson_member::{Failure, Fault, Identity, Op, Reply, Request, founding, kv};
+use keelson_sim::shapes::put;
+use keelson_sim::{MILLISECOND, Settings, Stop, World};
+
+use crate::{cluster, version};
+
+#[test]
+fn a_member_that_lost_its_directory_stops_even_under_a_leader_that_never_knew_it() {
+    for new_leader in [false, true] {
+        let (mut world, leader, followers) = cluster(3);
+        world.stop(followers[0], Stop::Kill);
+        if new_leader {
+            world.ask(leader, Request::MoveLeader(Some(world.id(followers[1]))));
+            world.wait("the transfer", |world| world.leader() == Some(followers[1]));
+        }
+        world.wipe(followers[0]);
+        world.start_after(followers[0], 0);
+        world.wait("it to stop", |world| matches!(world.fault_of(followers[0]), Some(Fault::LostData)));
+    }
+}
+
+#[test]
+fn a_removed_leader_hands_over_and_stops() {
+    let (mut world, leader, followers) = cluster(3);
+    world.propose(followers[0], Op::RemoveMember(world.id(leader)));
+    world.wait("it to stop", |world| matches!(world.fault_of(leader), Some(Fault::Removed)));
+    world.must(followers[0], put("key", "value"));
+}
+
+#[test]
+fn a_killed_leader_is_replaced_in_one_term_and_without_an_election_timeout() {
+    for (seed, members) in (0..10).zip([3, 5].into_iter().cycle()) {
+        let settings =
+            Settings { heartbeat: 100 * MILLISECOND, election: 1000 * MILLISECOND, ..Settings::calm(members) };
+        let mut world = World::ready(seed, settings);
+        let (leader, followers) = world.roles();
+        let (term, began) = (world.published(leader).unwrap().stats.term, world.now());
+        world.stop(leader, Stop::Kill);
+        world.must(followers[0], put("key", "value"));
+        assert!(world.now() - began < 200 * MILLISECOND, "seed {seed}");
+        assert_eq!(world.published(followers[0]).unwrap().stats.term, term + 1, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_forced_cluster_keeps_its_whole_log_and_goes_on_alone() {
+    let (mut world, leader, followers) = cluster(3);
+    followers.iter().for_each(|at| world.stop(*at, Stop::PowerCut));
+    world.begin(leader, put("uncommitted", "value"));
+    world.pass(10 * MILLISECOND);
+    for force in [true, false] {
+        world.stop(leader, Stop::PowerCut);
+        world.settings.force_new_cluster = force;
+        world.start_after(leader, 0);
+        world.wait("it to lead", |world| world.published(leader).is_some_and(|it| it.stats.leads_alone));
+        assert_eq!(version(&world, leader, "uncommitted"), 1);
+        world.must(leader, put("key", force.to_string()));
+    }
+    world.check_through(leader);
+}
+
+#[test]
+fn a_restore_can_put_every_old_revision_out_of_reach_under_a_new_cluster_id() {
+    let (mut world, only, _) = cluster(1);
+    let old = world.must(only, put("key", "value"));
+    let answer = world.ask(only, Request::Backup);
+    world.pass(MILLISECOND);
+    let Some(Ok(Reply::Backup(backup))) = answer.take() else { panic!("no backup") };
+    let bytes = backup.collect::<Result<Vec<_>, _>>().unwrap().concat();
+
+    let [(_, old_id), (cluster, cluster_id)] = ["old", "new"].map(|salt| founding([("m".into(), vec![])], salt));
+    assert_ne!(old_id, cluster_id);
+    let (disk, options) = (Arc::new(SimDisk::new(0)), world.settings.options);
+    let mut staging = Staging::new(disk.clone(), &options);
+    staging.add_all(&mut SnapshotReader::new(&bytes[..]).unwrap()).unwrap();
+    let (identity, state) =
+        (Identity { cluster_id, ..Default::default() }, SavedState { cluster, ..Default::default() });
+    keelson_member::create(staging, &identity, &state, (1000, 1000), false, 0).unwrap();
+
+    let engine = Engine::open(disk, options).unwrap().unwrap().engine;
+    let read =
+        |revision| kv::range(engine.view(), &pb::RangeRequest { key: "key".into(), revision, ..Default::default() });
+    assert!(matches!(read(old), Err(Failure::Refused(Error::Compacted))));
+    let now = read(0).unwrap();
+    assert_eq!((now.header.unwrap().revision, now.kvs[0].mod_revision), (1000, old));
+}

@@ -1,0 +1,70 @@
+use keelson_check::Outcome;
+use keelson_member::Op;
+use keelson_member::state::MemberRecord;
+use keelson_sim::shapes::{get, put};
+use keelson_sim::{MILLISECOND, Stop};
+
+use crate::{FOREVER, cluster};
+
+#[test]
+fn a_leader_that_is_cut_off_answers_no_linearizable_read() {
+    let (mut world, leader, followers) = cluster(3);
+    world.isolate(leader, FOREVER);
+    world.pause(leader, FOREVER);
+    world.must(followers[0], put("key", "value"));
+    let read = world.begin(leader, get("key"));
+    world.pause(leader, 0);
+    assert!(matches!(world.end(read).outcome, Outcome::Unknown));
+}
+
+#[test]
+fn a_read_does_not_join_a_round_that_began_before_it() {
+    let (mut world, leader, followers) = cluster(3);
+    world.hold(leader, followers[0], 40 * MILLISECOND);
+    let early = world.begin(followers[0], get("key"));
+    world.pass(10 * MILLISECOND);
+    world.must(leader, put("key", "value"));
+    world.stick_disk(followers[0], 50 * MILLISECOND);
+    let late = world.begin(followers[0], get("key"));
+    assert_eq!(world.end(early).revision(), Some(1));
+    assert_eq!(world.end(late).revision(), Some(2));
+}
+
+#[test]
+fn a_read_does_not_take_a_late_answer_to_an_earlier_round() {
+    let (mut world, leader, followers) = cluster(3);
+    // Long enough for the first round to be given up, after half an election timeout.
+    world.hold(leader, followers[0], 110 * MILLISECOND);
+    world.begin(followers[0], get("key"));
+    world.pass(10 * MILLISECOND);
+    world.must(leader, put("key", "value"));
+    world.stick_disk(followers[0], 140 * MILLISECOND);
+    world.hold(followers[0], leader, 120 * MILLISECOND);
+    let late = world.begin(followers[0], get("key"));
+    assert_eq!(world.end(late).revision(), Some(2));
+}
+
+#[test]
+fn a_new_leader_answers_no_read_before_it_has_committed() {
+    let (mut world, leader, followers) = cluster(3);
+    let before = world.last_index(leader);
+    let write = world.begin(leader, put("key", "value"));
+    world.wait("the entry to arrive", |world| followers.iter().all(|at| world.last_index(*at) > before));
+    followers.iter().for_each(|at| world.cut(leader, *at, FOREVER));
+    assert_eq!(world.end(write).revision(), Some(2));
+    world.stop(leader, Stop::Kill);
+    world.wait("the leader to be missed", |world| world.published(followers[0]).unwrap().stats.leader.is_none());
+    let reads = [0, 1].map(|at| world.begin(followers[at], get("key")));
+    assert_eq!(reads.map(|read| world.end(read).revision()), [Some(2); 2]);
+}
+
+/// The only voter tells a learner of a commit before it applies the entry itself.
+#[test]
+fn a_member_reads_without_a_barrier_only_while_there_is_no_other() {
+    let (mut world, only, _) = cluster(1);
+    assert!(world.published(only).unwrap().stats.leads_alone);
+    world.propose(only, Op::AddMember(MemberRecord { id: 7, learner: true, ..Default::default() }));
+    world.wait("the learner", |world| world.published(only).unwrap().cluster.members.len() == 2);
+    assert!(!world.published(only).unwrap().stats.leads_alone);
+    assert_eq!(world.must(only, get("key")), 1);
+}
