@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keelson_planted::planted;
 
 use crate::Error;
 use crate::disk::Mapping;
@@ -70,6 +71,7 @@ pub(crate) struct Checkpoint {
 impl Checkpoint {
     pub fn run(&mut self) -> Result<(), Error> {
         let files = &self.view.segments.files;
+        self.obsolete.iter().filter(|_| planted!(FreeSegmentBeforeCheckpoint)).try_for_each(|it| files.remove(it.0))?;
         let mut made = Provisional::new(files.clone());
         let old = self.manifest.index;
         self.manifest.index = if let Some(number) = self.rewrite {

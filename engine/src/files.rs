@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
+use keelson_planted::planted;
 
 use crate::Error;
 use crate::disk::{Disk, File, Mapping};
@@ -140,7 +141,7 @@ impl Files {
     pub fn publish(&self, handle: &mut Handle, from: Name, to: Name) -> Result<(), Error> {
         handle.path = self.path(to);
         self.0.rename(&from.to_string(), &to.to_string()).map_err(|cause| failure("rename", self.path(from), cause))?;
-        self.sync()
+        if planted!(SkipDirectorySync) { Ok(()) } else { self.sync() }
     }
 
     /// Never reports a full disk: removals follow commits, which that error says did not happen.
@@ -198,7 +199,8 @@ impl Handle {
     }
 
     pub fn write_and_sync(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
-        let result = self.file.write_and_sync(offset, bytes);
+        let file = &mut self.file;
+        let result = if planted!(SkipLogSync) { file.write(offset, bytes) } else { file.write_and_sync(offset, bytes) };
         result.map_err(|cause| Error::Io { action: "write and sync", path: self.path.clone(), cause })
     }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keelson_planted::planted;
 
 use crate::Error;
 use crate::disk::Mapping;
@@ -73,7 +74,7 @@ impl Segments {
         }
         let start = address.offset as usize;
         let value = self.read(address.segment, start..start + address.len as usize)?;
-        if crc32fast::hash(&value) != address.crc {
+        if crc32fast::hash(&value) != address.crc && !planted!(SkipValueChecksum) {
             return Err(self.files.damaged(address.segment.name(), start, "a value fails its checksum"));
         }
         Ok(value)

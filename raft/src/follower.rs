@@ -1,5 +1,7 @@
 //! Following a leader: taking its entries, learning what it has committed, and acknowledging.
 
+use keelson_planted::planted;
+
 use crate::log::{holds, last_possible_match};
 use crate::node::Role;
 use crate::{Body, Entry, Index, Log, LogId, NodeId, Raft, Status, Term};
@@ -67,7 +69,8 @@ impl Raft {
         let before = self.this_term.acked;
         // If we could forget the term, an earlier leader could still overwrite what we acknowledge.
         if self.durable.vote.term == self.vote.term {
-            self.this_term.acked = self.this_term.verified.min(self.durable.index);
+            let durable = if planted!(AcknowledgeBeforeSync) { self.this_term.verified } else { self.durable.index };
+            self.this_term.acked = self.this_term.verified.min(durable);
         }
         let acked = self.this_term.acked;
         if let Some(round) = self.this_term.owed_round.take() {

@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 
+use keelson_planted::planted;
+
 use crate::progress::Progress;
 use crate::reads::Reads;
 use crate::{Body, Config, Effects, Follower, Index, Log, Membership, Message, NodeId, Refusal, Status, Term};
@@ -130,7 +132,7 @@ impl Leader {
     pub fn committable(&self, membership: &Membership, durable: Index) -> Index {
         let held = self.majority(membership, durable, |progress| progress.matched);
         // An earlier term's entry can be overwritten even when a majority holds it.
-        if held >= self.first { held } else { Index(0) }
+        if held >= self.first || planted!(CommitOldTermByCounting) { held } else { Index(0) }
     }
 
     pub fn followers(&self) -> impl Iterator<Item = Follower> {
@@ -151,7 +153,7 @@ impl Leader {
             self.ticks_to_heartbeat = self.config.heartbeat_ticks;
         }
         // Until our own entry commits, an earlier leader may have committed more than we know.
-        let new_round = commit >= self.first && self.reads.begin_round(commit);
+        let new_round = (commit >= self.first || planted!(ReadBeforeFirstCommit)) && self.reads.begin_round(commit);
         let (from, term, floor) = (self.config.id, self.term, self.floor());
 
         for (&to, progress) in &mut self.followers {

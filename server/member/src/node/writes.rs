@@ -11,6 +11,7 @@ use bytes::Bytes;
 use keelson_api::pb::AlarmType;
 use keelson_api::{Code, Error};
 use keelson_engine::MAX_ENTRY_BYTES;
+use keelson_planted::planted;
 use keelson_raft::Kind;
 use prost::Message;
 
@@ -160,7 +161,7 @@ impl<W: Waiter> Member<W> {
         self.reset_leader_queues();
         let taken = &mut self.writes.forwards_taken;
         let repeated = match taken.get(&forward.run) {
-            Some(last) => forward.number <= *last,
+            Some(last) => forward.number <= *last && !planted!(TakeForwardTwice),
             None => taken.len() >= MAX_FORWARDING_RUNS,
         };
         if !self.raft.is_leader() || forward.term != self.writes.led_term || repeated {
@@ -235,6 +236,7 @@ impl<W: Waiter> Member<W> {
 
     pub(super) fn fail_offered_writes(&mut self) {
         let offered = self.writes.pending.iter().filter(|(_, pending)| pending.offered_in.is_some());
+        let offered = offered.filter(|_| !planted!(ResendAfterSnapshot));
         for sequence in offered.map(|(sequence, _)| *sequence).collect::<Vec<_>>() {
             self.fail(sequence, Error::TimeoutConnectionLost);
         }

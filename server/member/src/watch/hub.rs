@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use keelson_btree::{Item, Tree};
 use keelson_engine::{Error, View};
+use keelson_planted::planted;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -138,7 +139,7 @@ impl Hub {
                 }
                 None => {
                     self.leave(watcher);
-                    News::Behind(from)
+                    News::Behind(if planted!(SkipEventsWhenBehind) { through } else { from })
                 }
             };
             queue.0.push_back(Delivery { watcher: watcher.clone(), news });

@@ -69,6 +69,9 @@ impl World {
 
     pub(super) fn deliver(&mut self, from: usize, to: usize, bytes: Bytes) -> Verdict {
         let message = PeerMessage::decode(bytes).ok_or_else(|| Failure("Fault: a message does not decode".into()))?;
+        if self.is_cut(from, to) {
+            return Ok(());
+        }
         if self.machines[to].process.is_some() {
             self.input(to, Input::Peer { from: self.id(from), message });
         } else if one_in(&mut self.random, 4) && !self.is_cut(to, from) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use keelson_check::Hash;
-use keelson_engine::EntryId;
+use keelson_engine::{EntryId, Log};
 use keelson_member::Published;
 
 use super::{Notice, World};
@@ -34,6 +34,7 @@ pub(super) struct Position {
     last: EntryId,
     base: u64,
     commit_term: u64,
+    led: bool,
 }
 
 fn slot<T: Default>(list: &mut Vec<T>, index: u64) -> &mut T {
@@ -46,7 +47,12 @@ impl World {
         let Some(process) = &self.machines[at].process else { return Position::default() };
         let (raft, engine) = process.member.parts();
         let log = engine.log();
-        Position { last: log.last(), base: log.base().index, commit_term: log.term(raft.commit().0).unwrap_or(0) }
+        Position {
+            led: raft.is_leader(),
+            last: log.last(),
+            base: log.base().index,
+            commit_term: log.term(raft.commit().0).unwrap_or(0),
+        }
     }
 
     pub(super) fn observe_raft(&mut self, at: usize, before: Position) -> Verdict {
@@ -72,6 +78,8 @@ impl World {
             ensure!([0, term].contains(known), "Raft: entry {index} commits in term {known}, and in {term} on {at}");
             *known = term;
         }
+        // By its own count, and not by what it knew before it led.
+        let commits = raft.is_leader() && before.led && commit > process.checked;
         process.checked = commit;
         if log.base().index > before.base {
             self.counts.add(Count::Snapshots, 1);
@@ -79,6 +87,24 @@ impl World {
             self.counts.add(Count::Superseded, 1);
         }
         self.notices.extend(delicate.then_some(Notice::Delicate(at)));
+        if commits { self.check_no_rival(at, commit) } else { Ok(()) }
+    }
+
+    /// If the power failed now, nobody without a committed entry could be elected. This finds an early commit without
+    /// waiting for the rare run of faults that would lose it.
+    fn check_no_rival(&self, leader: usize, commit: u64) -> Verdict {
+        let Some(published) = self.published(leader) else { return Ok(()) };
+        let log_of = |id| Some(self.machines[self.machine_of(id)?].process.as_ref()?.member.parts().1.log());
+        let logs = || published.cluster.voters().filter_map(|voter| log_of(voter.id));
+        let recency = |log: &Log| (log.term(log.synced_index()), log.synced_index());
+        let term = self.oracle.committed.get(commit as usize).copied();
+        for rival in
+            logs().filter(|log| log.synced_index() < commit || log.term(commit).is_some_and(|it| Some(it) != term))
+        {
+            let votes = logs().filter(|log| recency(log) <= recency(rival)).count();
+            let safe = votes <= published.cluster.voters().count() / 2;
+            ensure!(safe, "Raft: {leader} commits entry {commit}, though a member without it could be elected");
+        }
         Ok(())
     }
 
