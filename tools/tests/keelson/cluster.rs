@@ -1,0 +1,185 @@
+//! Several members over real sockets.
+
+use futures_util::future::join_all;
+use keelson_api::{Code, Error, methods, pb};
+
+use crate::harness::{Member, cluster, every_key, get, put, roster, until};
+use crate::http::Http;
+
+async fn hash(member: &Member) -> u32 {
+    get(&member.client(), "any").await.unwrap();
+    member.client().call(&methods::HASH_KV, pb::HashKvRequest::default()).await.unwrap().hash
+}
+
+#[tokio::test]
+async fn five_members_take_any_request_and_outlive_two_of_them() {
+    let mut members = cluster(5, &[]).await;
+    for (member, revision) in members.iter().zip(2..) {
+        assert_eq!(put(&member.client(), &member.name, "before").await, Ok(revision));
+    }
+    let survivors = members.split_off(2);
+    let killed: Vec<_> = members.drain(..).map(|member| member.name).collect();
+    for member in &survivors {
+        until("a write", async || put(&member.client(), "after", &member.name).await.ok()).await;
+        for name in &killed {
+            assert_eq!(get(&member.client(), name).await, Ok(Some("before".into())));
+        }
+    }
+    assert_eq!(hash(&survivors[0]).await, hash(&survivors[2]).await);
+}
+
+#[tokio::test]
+async fn a_member_that_the_log_has_left_behind_gets_a_snapshot() {
+    let mut members = cluster(3, &["--snapshot-catchup-entries=10"]).await;
+    members[2].kill();
+    let client = members[0].client();
+    for number in 0..50 {
+        put(&client, &format!("key-{}", number % 20), vec![number; 40_000]).await.unwrap();
+    }
+    members[2].restart().await;
+    assert_eq!(hash(&members[2]).await, hash(&members[0]).await);
+    assert_eq!(Http::plain(members[2].port.number()).metric("keelson_snapshots_installed_total").await, 1.0);
+
+    members[2].restart().await;
+    assert_eq!(get(&members[2].client(), "key-9").await, Ok(Some(vec![49; 40_000].into())));
+}
+
+#[tokio::test]
+async fn without_a_quorum_only_serializable_reads_are_served() {
+    let mut members = cluster(3, &[]).await;
+    let client = members[0].client();
+    put(&client, "kept", "1").await.unwrap();
+    members.truncate(1);
+    let (write, read) = tokio::join!(put(&client, "lost", "1"), get(&client, "kept"));
+    assert_eq!((write, read), (Err(Error::Timeout), Err(Error::Timeout)));
+    let stale = client.call(&methods::RANGE, pb::RangeRequest { serializable: true, ..every_key() }).await.unwrap();
+    assert_eq!(stale.count, 1);
+    assert_eq!(Http::plain(members[0].port.number()).open("/readyz").await.status, 503);
+}
+
+#[tokio::test]
+async fn concurrent_writes_share_syncs_on_leader_and_followers() {
+    let members = cluster(3, &[]).await;
+    let client = members[0].client();
+    let counts = async |member: &Member| {
+        let http = Http::plain(member.port.number());
+        get(&member.client(), "any").await.unwrap();
+        (http.metric("keelson_log_synced_entries_total").await, http.metric("keelson_log_syncs_total").await)
+    };
+    let entries_per_sync = async |writers: usize| {
+        let before = join_all(members.iter().map(counts)).await;
+        for _ in 0..10 {
+            assert!(join_all((0..writers).map(|_| put(&client, "key", "value"))).await.iter().all(Result::is_ok));
+        }
+        let after = join_all(members.iter().map(counts)).await;
+        after.iter().zip(before).map(|(after, before)| (after.0 - before.0) / (after.1 - before.1)).collect::<Vec<_>>()
+    };
+    let (lone, crowded) = (entries_per_sync(1).await, entries_per_sync(500).await);
+    assert!(lone[0] <= 1.0 && crowded.iter().all(|each| *each > 1.0), "{lone:?} alone, {crowded:?} under load");
+}
+
+#[tokio::test]
+async fn a_stopped_leader_hands_over_before_it_exits() {
+    // No election could come by timeout within the test.
+    let mut members = cluster(3, &["--election-timeout=50000"]).await;
+    let old = members[0].id().await;
+    members[0].stop().await;
+    assert!(members[0].process().output().contains("handed over the lead"));
+    assert_ne!(until("the successor", async || Some(members[1].leader().await).filter(|id| *id != old)).await, old);
+}
+
+#[tokio::test]
+async fn a_member_that_lost_its_directory_is_refused_under_its_old_id() {
+    let mut members = cluster(3, &[]).await;
+    for state in ["new", "existing"] {
+        members[2].kill();
+        std::fs::remove_dir_all(members[2].data_dir()).unwrap();
+        members[2].flags.push(format!("--initial-cluster-state={state}"));
+        assert!(members[2].launch().failure().await.contains("may have forgotten a vote"));
+    }
+    put(&members[0].client(), "still", "working").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_member_of_another_cluster_gets_nothing() {
+    let mut members: Vec<_> = ["a", "b", "stranger"].map(|name| Member::new(name, &[])).into();
+    let roster = format!("--initial-cluster={}", roster(&members));
+    members[2].flags.push("--initial-cluster-token=other".into());
+    for member in &mut members {
+        member.flags.push(roster.clone());
+        member.launch();
+    }
+    until("a write", async || put(&members[0].client(), "secret", "1").await.ok()).await;
+    members[2].process().says("and the callee of another").await;
+    let seen = members[2].client().call(&methods::RANGE, pb::RangeRequest { serializable: true, ..every_key() }).await;
+    assert_eq!((seen.unwrap().count, members[2].status().await.unwrap().leader), (0, 0));
+}
+
+#[tokio::test]
+async fn a_learner_stays_one_through_an_update_and_can_then_be_promoted() {
+    let (first, mut second) = (Member::alone(&[]).await, Member::new("second", &["--initial-cluster-state=existing"]));
+    let client = first.client();
+    let add = pb::MemberAddRequest { peer_ur_ls: vec![second.port.url()], is_learner: true };
+    let id = client.call(&methods::MEMBER_ADD, add).await.unwrap().member.unwrap().id;
+    let update = pb::MemberUpdateRequest { id, peer_ur_ls: vec![second.peer_port.url()] };
+    let listed = client.call(&methods::MEMBER_UPDATE, update).await.unwrap().members;
+    assert!(listed.iter().any(|member| member.id == id && member.is_learner));
+
+    second.flags.push(format!("--initial-cluster={}", roster([&first, &second])));
+    second.restart().await;
+    assert_eq!(put(&second.client(), "key", "1").await, Err(Error::NotForLearner));
+    until("the promotion", async || client.call(&methods::MEMBER_PROMOTE, pb::MemberPromoteRequest { id }).await.ok())
+        .await;
+    until("a write", async || put(&second.client(), "key", "1").await.ok()).await;
+
+    client.call(&methods::MEMBER_REMOVE, pb::MemberRemoveRequest { id }).await.unwrap();
+    assert!(second.process().failure().await.contains("has been removed"));
+    assert_eq!(get(&second.client(), "key").await.unwrap_err().code(), Code::Unavailable);
+    assert_eq!(get(&client, "key").await, Ok(Some("1".into())));
+}
+
+/// The members are founded on the same revision, and one of them with another value.
+#[tokio::test]
+async fn members_that_differ_raise_corrupt_and_fail_the_initial_check() {
+    use std::sync::Arc;
+
+    use keelson_engine::disk::{Directory, Io};
+    use keelson_engine::{Options, Record, Staging};
+    use keelson_member::state::SavedState;
+
+    let mut members: Vec<_> = ["a", "b", "odd"].map(|name| Member::new(name, &["--corrupt-check-time=200ms"])).into();
+    let (cluster, cluster_id) =
+        keelson_member::founding(members.iter().map(|each| (each.name.clone(), vec![each.peer_port.url()])), "");
+    for member in &mut members {
+        let disk = Arc::new(Directory::lock(&member.data_dir(), Io::Pwrite).unwrap());
+        let mut staging = Staging::new(disk, &Options::default());
+        let value = if member.name == "odd" { "wrong" } else { "right" }.into();
+        staging
+            .add(&Record {
+                key: "k".into(),
+                value,
+                mod_revision: 2,
+                create_revision: 2,
+                version: 1,
+                ..Record::default()
+            })
+            .unwrap();
+        let member_id = keelson_member::member_id(&[member.peer_port.url()], "");
+        let identity = keelson_member::Identity { cluster_id, member_id, incarnation: 1, token: String::new() };
+        let state = SavedState { cluster: cluster.clone(), ..SavedState::default() };
+        keelson_member::create(staging, &identity, &state, (2, -1), false, 1).unwrap();
+    }
+    members[0].launch();
+    members[1].restart().await;
+    members[2].flags.push("--initial-corrupt-check".into());
+    members[0].leader().await;
+    assert!(members[2].launch().failure().await.contains("differs from the others"));
+
+    members[2].flags.pop();
+    members[2].restart().await;
+    let alarms =
+        async || members[0].client().call(&methods::ALARM, pb::AlarmRequest::default()).await.ok()?.alarms.pop();
+    let alarm = until("the alarm", alarms).await;
+    assert_eq!((alarm.alarm(), alarm.member_id), (pb::AlarmType::Corrupt, members[2].id().await));
+    assert_eq!(put(&members[0].client(), "k", "new").await, Err(Error::Corrupt));
+}

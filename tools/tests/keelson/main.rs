@@ -1,0 +1,11 @@
+//! Tests of the real binaries, as processes on loopback. One test binary, to keep builds quick.
+
+mod backup;
+mod cluster;
+mod harness;
+mod http;
+mod keelctl;
+mod migration;
+mod protocol;
+mod storage;
+mod up;

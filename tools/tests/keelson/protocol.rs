@@ -1,0 +1,185 @@
+//! What clients see of one member, where the rule is Keelson's own or newer than etcd 3.5.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use keelson_api::client::{Client, Options, Responses};
+use keelson_api::pb::request_op::Request;
+use keelson_api::pb::watch_request::RequestUnion;
+use keelson_api::{Code, Error, auth, methods, pb};
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::harness::{Member, Port, every_key, get, put, put_request, until};
+use crate::http::Http;
+
+fn txn(requests: impl IntoIterator<Item = Request>) -> pb::TxnRequest {
+    let success = requests.into_iter().map(|request| pb::RequestOp { request: Some(request) }).collect();
+    pb::TxnRequest { success, ..Default::default() }
+}
+
+/// Gives the answer to the create request, and the stream.
+async fn watch(client: &Client, create: pb::WatchCreateRequest) -> (pb::WatchResponse, Responses<pb::WatchResponse>) {
+    let request = pb::WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) };
+    let mut responses = client.stream(&methods::WATCH, stream::iter([request]).chain(stream::pending())).await.unwrap();
+    (responses.try_next().await.unwrap().unwrap(), responses)
+}
+
+fn from_key(key: &'static str) -> pb::WatchCreateRequest {
+    pb::WatchCreateRequest { key: key.into(), range_end: "\0".into(), ..Default::default() }
+}
+
+#[tokio::test]
+async fn range_stream_merges_into_ranges_answer_in_bounded_chunks() {
+    let member = Member::alone(&["--max-request-bytes=200000"]).await;
+    let client = member.client();
+    for number in 0..150u8 {
+        put(&client, &format!("key-{:03}", number % 100), vec![number; 500 * usize::from(number) + 20_000])
+            .await
+            .unwrap();
+    }
+    let requests = [
+        every_key(),
+        pb::RangeRequest { limit: 37, ..every_key() },
+        pb::RangeRequest { limit: 100, revision: 110, ..every_key() },
+        pb::RangeRequest { keys_only: true, limit: 99, ..every_key() },
+        pb::RangeRequest { count_only: true, limit: 1, ..every_key() },
+        pb::RangeRequest { key: "key-007".into(), ..Default::default() },
+        pb::RangeRequest { key: "missing".into(), ..Default::default() },
+    ];
+    for request in requests {
+        let chunks = client.stream(&methods::RANGE_STREAM, stream::iter([request.clone()])).await.unwrap();
+        let mut chunks: Vec<_> = chunks.map_ok(|chunk| chunk.range_response.unwrap()).try_collect().await.unwrap();
+        assert!(chunks.iter().all(|chunk| chunk.kvs.iter().map(|kv| kv.value.len()).sum::<usize>() <= 200_000));
+        let kvs = chunks.iter_mut().flat_map(|chunk| std::mem::take(&mut chunk.kvs)).collect();
+        let merged = pb::RangeResponse { kvs, ..chunks.pop().unwrap() };
+        assert!(chunks.iter().all(|chunk| *chunk == pb::RangeResponse::default()));
+        // The first is over the 4 MiB that tonic takes by default.
+        assert!(merged == client.call(&methods::RANGE, request.clone()).await.unwrap(), "{request:?}");
+    }
+    for request in
+        [pb::RangeRequest { sort_order: 2, ..every_key() }, pb::RangeRequest { min_mod_revision: 2, ..every_key() }]
+    {
+        let mut chunks = client.stream(&methods::RANGE_STREAM, stream::iter([request])).await.unwrap();
+        assert_eq!(chunks.try_next().await.unwrap_err().code(), Code::Unimplemented);
+    }
+}
+
+#[tokio::test]
+async fn the_fields_of_later_releases_are_filled_and_a_downgrade_is_refused() {
+    let member = Member::alone(&["--quota-backend-bytes=123456789"]).await;
+    let client = member.client();
+    put(&client, "key", "1").await.unwrap();
+    let status = member.status().await.unwrap();
+    assert_eq!((status.db_size_quota, status.storage_version.as_str()), (123_456_789, "3.5.0"));
+    assert_eq!(client.call(&methods::HASH_KV, pb::HashKvRequest::default()).await.unwrap().hash_revision, 2);
+    let refusal = client.call(&methods::DOWNGRADE, pb::DowngradeRequest { action: 1, version: "3.4".into() }).await;
+    assert!(refusal.unwrap_err().message().contains("keelctl snapshot export"));
+}
+
+#[tokio::test]
+async fn a_watch_that_is_not_read_blocks_nothing_on_its_connection_and_loses_nothing() {
+    let member = Member::alone(&[]).await;
+    let client = member.client();
+    let (_, unread) = watch(&client, from_key("k")).await;
+    // Several times what the windows and the server's queue hold.
+    for number in 0..60u8 {
+        put(&client, "key", vec![number; 1 << 20]).await.unwrap();
+    }
+    let events = unread.map(|response| stream::iter(response.unwrap().events)).flatten();
+    let firsts: Vec<u8> = events.map(|event| event.kv.unwrap().value[0]).take(60).collect().await;
+    assert!(firsts.into_iter().eq(0..60));
+}
+
+#[tokio::test]
+async fn a_connection_that_never_finishes_its_greeting_is_closed() {
+    let member = Member::alone(&[]).await;
+    let closed = async |port: &Port, start: &[u8]| {
+        let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", port.number())).await.unwrap();
+        stream.write_all(start).await.unwrap();
+        let mut rest = Vec::new();
+        tokio::time::timeout(std::time::Duration::from_secs(90), stream.read_to_end(&mut rest)).await.is_ok()
+    };
+    let all = tokio::join!(
+        closed(&member.port, b""),
+        closed(&member.port, b"PRI * HTTP/2"),
+        closed(&member.peer_port, b"KEEL")
+    );
+    assert_eq!(all, (true, true, true));
+}
+
+#[tokio::test]
+async fn a_key_that_one_revision_deletes_and_puts_survives_compaction_and_a_restart() {
+    let mut member = Member::alone(&[]).await;
+    let client = member.client();
+    put(&client, "key", "old").await.unwrap();
+    let delete =
+        Request::RequestDeleteRange(pb::DeleteRangeRequest { key: "a".into(), range_end: "\0".into(), prev_kv: false });
+    client.call(&methods::TXN, txn([delete, Request::RequestPut(put_request("key", "new"))])).await.unwrap();
+    client.call(&methods::COMPACT, pb::CompactionRequest { revision: 3, physical: true }).await.unwrap();
+    member.stop().await;
+    member.restart().await;
+    assert_eq!(get(&member.client(), "key").await, Ok(Some("new".into())));
+    let (_, mut history) = watch(&member.client(), pb::WatchCreateRequest { start_revision: 3, ..from_key("a") }).await;
+    let events = history.try_next().await.unwrap().unwrap().events;
+    assert_eq!(events.iter().map(|event| event.r#type().as_str_name()).collect::<Vec<_>>(), ["DELETE", "PUT"]);
+}
+
+#[tokio::test]
+async fn the_deepest_transaction_is_applied_and_a_deeper_one_is_refused() {
+    let member = Member::alone(&[]).await;
+    let nested = |depth| {
+        (1..depth).fold(txn([Request::RequestPut(put_request("k", "v"))]), |inner, _| txn([Request::RequestTxn(inner)]))
+    };
+    assert!(member.client().call(&methods::TXN, nested(48)).await.unwrap().succeeded);
+    assert_eq!(member.client().call(&methods::TXN, nested(49)).await, Err(Error::TooManyOps));
+}
+
+#[tokio::test]
+async fn leave_to_read_one_key_opens_no_range_from_that_key_on() {
+    let member = Member::alone(&["--bcrypt-cost=4"]).await;
+    let client = member.client();
+    for name in ["root", "reader"] {
+        let add = pb::AuthUserAddRequest { name: name.into(), password: "a-secret-word".into(), ..Default::default() };
+        client.call(&methods::USER_ADD, add).await.unwrap();
+        client.call(&methods::ROLE_ADD, pb::AuthRoleAddRequest { name: name.into() }).await.unwrap();
+        let grant = pb::AuthUserGrantRoleRequest { user: name.into(), role: name.into() };
+        client.call(&methods::USER_GRANT_ROLE, grant).await.unwrap();
+    }
+    let perm = Some(auth::Permission { key: "a".into(), ..Default::default() });
+    client
+        .call(&methods::ROLE_GRANT_PERMISSION, pb::AuthRoleGrantPermissionRequest { name: "reader".into(), perm })
+        .await
+        .unwrap();
+    client.call(&methods::AUTH_ENABLE, pb::AuthEnableRequest {}).await.unwrap();
+
+    let credentials = Some(("reader".into(), "a-secret-word".into()));
+    let reader =
+        Client::new(Options { endpoints: vec![member.port.url()], credentials, ..Options::default() }).unwrap();
+    assert!(!watch(&reader, pb::WatchCreateRequest { key: "a".into(), ..Default::default() }).await.0.canceled);
+    assert!(watch(&reader, from_key("a")).await.0.cancel_reason.ends_with("permission denied"));
+    let onwards = pb::RangeRequest { key: "a".into(), ..every_key() };
+    let mut chunks = reader.stream(&methods::RANGE_STREAM, stream::iter([onwards])).await.unwrap();
+    assert_eq!(chunks.try_next().await, Err(Error::PermissionDenied));
+
+    let log = std::fs::read(member.data_dir().join("log-0000000001")).unwrap();
+    assert!(log.windows(6).any(|each| each == b"reader") && !log.windows(13).any(|each| each == b"a-secret-word"));
+}
+
+#[tokio::test]
+async fn http_can_have_a_port_of_its_own_and_grpc_a_unix_socket() {
+    let (folder, http_port) = (tempfile::tempdir().unwrap(), Port::free());
+    let socket = format!("unix://{}/store.sock", folder.path().display());
+    let mut member = Member::new("m", &[]);
+    member.flags.push(format!("--listen-client-urls={},{socket}", member.port.url()));
+    member.flags.push(format!("--listen-client-http-urls={}", http_port.url()));
+    // The second start finds the socket that the first left.
+    member.restart().await;
+    member.restart().await;
+    let over_socket = Client::new(Options { endpoints: vec![socket], ..Options::default() }).unwrap();
+    until("a write", async || put(&over_socket, "a", "1").await.ok()).await;
+
+    let (http, range) = (Http::plain(http_port.number()), json!({"key": "YQ=="}));
+    assert_eq!(http.json("POST", "/v3/kv/range", &range).await.1["kvs"][0]["value"], "MQ==");
+    assert_eq!(Http::plain(member.port.number()).open("/health").await.status, 404);
+    let from_a_page = http.send("POST", "/v3/kv/range", &[("origin", "https://example.com")], &range).await.unwrap();
+    assert_eq!(from_a_page.status, 403);
+}

@@ -1,0 +1,140 @@
+//! A member and its data directory: crashes, damage, foreign directories and the quota.
+
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use futures_util::future::join_all;
+use keelson_api::{Error, methods, pb};
+
+use crate::harness::{Member, Process, cluster, get, is_private, put, put_request, until};
+
+/// Flips a bit of the first `marker` in the member's files. Gives the file.
+fn damage(member: &Member, marker: &[u8]) -> PathBuf {
+    let mut paths: Vec<_> = member.data_dir().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| !path.ends_with("reserve"));
+    let find =
+        |path: PathBuf| Some((std::fs::read(&path).ok()?.windows(marker.len()).position(|each| each == marker)?, path));
+    let (offset, path) = paths.into_iter().find_map(find).expect("the marker is on the disk");
+    std::fs::File::options().write(true).open(&path).unwrap().write_all_at(&[marker[0] ^ 1], offset as u64).unwrap();
+    path
+}
+
+#[tokio::test]
+async fn acknowledged_writes_survive_a_kill_with_and_without_io_uring() {
+    let mut member = Member::alone(&[]).await;
+    let mut acknowledged = Vec::new();
+    for io_uring in [false, true] {
+        member.flags.push(format!("--io-uring={io_uring}"));
+        member.restart().await;
+        assert!(io_uring || member.process().output().contains("pwrite"));
+        let client = member.client();
+        let write = async |number: usize| {
+            let key = format!("{io_uring}-{number}");
+            put(&client, &key, &key).await.ok().map(|_| key)
+        };
+        let killing = async {
+            until("some writes", async || get(&client, &format!("{io_uring}-100")).await.ok().flatten()).await;
+            member.kill();
+        };
+        let writers = (0..10).map(async |first| {
+            let mut keys = Vec::new();
+            while let Some(key) = write(first + 10 * keys.len()).await {
+                keys.push(key);
+            }
+            keys
+        });
+        acknowledged.extend(tokio::join!(join_all(writers), killing).0.concat());
+    }
+    member.restart().await;
+    let client = member.client();
+    assert!(acknowledged.len() >= 20 && is_private(&member.data_dir()));
+    for key in acknowledged {
+        assert_eq!(get(&client, &key).await, Ok(Some(key.into())));
+    }
+}
+
+#[tokio::test]
+async fn damage_is_never_served_and_stops_the_member_with_the_file_and_the_remedy() {
+    let mut member = Member::alone(&[]).await;
+    put(&member.client(), "first", "a-marked-value").await.unwrap();
+    put(&member.client(), "second", "2").await.unwrap();
+    member.stop().await;
+    let path = damage(&member, b"a-marked-value");
+    // The last checkpoint covers the record, so it is met when it is read.
+    member.restart().await;
+    assert!(get(&member.client(), "first").await.is_err());
+    let output = member.process().failure().await;
+    assert!(
+        output.contains(&format!("{} is damaged at offset", path.display())) && output.contains("restore a snapshot")
+    );
+}
+
+#[tokio::test]
+async fn the_scrub_finds_damage_that_nobody_has_read() {
+    let member = Member::alone(&["--corrupt-check-time=100ms"]).await;
+    put(&member.client(), "cold", "a-marked-value").await.unwrap();
+    damage(&member, b"a-marked-value");
+    let alarms = async || member.client().call(&methods::ALARM, pb::AlarmRequest::default()).await.ok()?.alarms.pop();
+    assert_eq!(until("the alarm", alarms).await.alarm(), pb::AlarmType::Corrupt);
+}
+
+#[tokio::test]
+async fn a_directory_that_is_not_ours_to_open_is_refused_by_name() {
+    let mut member = cluster(1, &["--initial-cluster-token=one"]).await.remove(0);
+    let named = member.data_dir().display().to_string();
+    let refusal = async |member: &Member, flags: &[&str]| {
+        let output = Process::start(member.command().args(flags)).failure().await;
+        assert!(output.contains(&named), "{output}");
+        output
+    };
+    assert!(refusal(&member, &[]).await.contains("in use by another process"));
+    member.stop().await;
+    assert!(refusal(&member, &["--initial-cluster-token=two"]).await.contains("belongs to another cluster"));
+    let others = "--initial-cluster=m1=http://127.0.0.1:1,m2=http://127.0.0.1:2";
+    assert!(refusal(&member, &[others]).await.contains("belongs to another cluster"));
+
+    std::fs::create_dir(member.data_dir().join("member")).unwrap();
+    assert!(refusal(&member, &[]).await.contains("holds etcd's data"));
+    std::fs::remove_dir(member.data_dir().join("member")).unwrap();
+
+    let manifest = member.data_dir().join("manifest");
+    let mut bytes = std::fs::read(&manifest).unwrap();
+    bytes[8] += 1;
+    let crc = crc32fast::hash(&bytes[..20]);
+    bytes[20..24].copy_from_slice(&crc.to_le_bytes());
+    std::fs::write(&manifest, bytes).unwrap();
+    assert!(refusal(&member, &[]).await.contains("only a newer Keelson can read"));
+}
+
+#[tokio::test]
+async fn the_quota_warns_counts_nested_puts_and_recovers_by_itself_when_it_can() {
+    let mut member = Member::alone(&["--quota-backend-bytes=2000000", "--auto-recover-space"]).await;
+    let (client, value) = (member.client(), vec![7; 100_000]);
+    for _ in 0..17 {
+        put(&client, "/registry/events/default/noisy", &value).await.unwrap();
+    }
+    member.process().says("past 80% of its quota").await;
+    assert!(member.process().output().contains("/registry/events/ 17"));
+
+    let op = |request| vec![pb::RequestOp { request: Some(request) }];
+    let inner =
+        op(pb::request_op::Request::RequestPut(put_request("/registry/events/default/noisy", vec![7; 400_000])));
+    let nested = op(pb::request_op::Request::RequestTxn(pb::TxnRequest { success: inner, ..Default::default() }));
+    assert_eq!(
+        client.call(&methods::TXN, pb::TxnRequest { success: nested, ..Default::default() }).await,
+        Err(Error::NoSpace)
+    );
+    member.process().says("recovered from NOSPACE").await;
+    assert!(member.status().await.unwrap().db_size < 200_000);
+    assert_eq!(get(&client, "/registry/events/default/noisy").await, Ok(Some(value.clone().into())));
+
+    let mut number = 0;
+    while put(&client, &format!("live-{number}"), &value).await.is_ok() {
+        number += 1;
+    }
+    member.process().says("would not free enough").await;
+    assert_eq!(put(&client, "small", "1").await, Err(Error::NoSpace));
+    let delete = pb::DeleteRangeRequest { key: "live-".into(), range_end: "live.".into(), prev_kv: false };
+    assert_eq!(client.call(&methods::DELETE_RANGE, delete).await.unwrap().deleted, number);
+    until("writes to come back", async || put(&client, "small", "1").await.ok()).await;
+}

@@ -1,0 +1,149 @@
+//! The API server on our store: in one process by `keelson up`, and over gRPC by `keelson apiserver`.
+
+use std::path::Path;
+use std::process::Command;
+
+use keelson_pki::Authority;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{KEELSON, Member, Port, Process, cluster, is_private, until};
+use crate::http::Http;
+
+const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+
+pub fn launch(directory: &Path) -> Process {
+    Process::start(Command::new(KEELSON).args(["up", "--port=0", "--data-dir"]).arg(directory))
+}
+
+/// Gives the process and the port that its kubeconfig names.
+pub async fn up(directory: &Path) -> (Process, u16) {
+    let process = launch(directory);
+    process.says(&format!("export KUBECONFIG={}/kubeconfig", directory.display())).await;
+    let kubeconfig = std::fs::read_to_string(directory.join("kubeconfig")).unwrap();
+    let port = kubeconfig.split("https://127.0.0.1:").nth(1).unwrap().split('\'').next().unwrap().parse().unwrap();
+    (process, port)
+}
+
+fn config_map(name: &str, colour: &str) -> Value {
+    json!({"metadata": {"name": name, "labels": {"colour": colour}}, "data": {"key": name}})
+}
+
+fn names(list: &Value) -> Vec<&str> {
+    list["items"].as_array().unwrap().iter().map(|item| item["metadata"]["name"].as_str().unwrap()).collect()
+}
+
+fn version(object: &Value) -> &str {
+    object["metadata"]["resourceVersion"].as_str().unwrap()
+}
+
+/// Leaves the ConfigMaps `a` and `c`.
+async fn create_list_watch_update_delete(api: &Http) {
+    let (_, empty) = api.get(CONFIG_MAPS).await;
+    let mut watch = api
+        .open(&format!("{CONFIG_MAPS}?watch=1&labelSelector=colour%3Dred&resourceVersion={}", version(&empty)))
+        .await;
+    for (name, colour) in [("a", "red"), ("b", "red"), ("c", "blue")] {
+        assert_eq!(api.json("POST", CONFIG_MAPS, &config_map(name, colour)).await.0, 201);
+    }
+    let (_, page) = api.get(&format!("{CONFIG_MAPS}?limit=2")).await;
+    assert_eq!(api.json("DELETE", &format!("{CONFIG_MAPS}/b"), &Value::Null).await.0, 200);
+    let (_, rest) =
+        api.get(&format!("{CONFIG_MAPS}?limit=2&continue={}", page["metadata"]["continue"].as_str().unwrap())).await;
+    assert_eq!((names(&page), names(&rest), version(&rest)), (vec!["a", "b"], vec!["c"], version(&page)));
+
+    let mut changed = page["items"][0].clone();
+    changed["metadata"]["labels"]["colour"] = "green".into();
+    assert_eq!(api.json("PUT", &format!("{CONFIG_MAPS}/a"), &changed).await.0, 200);
+    changed["data"]["key"] = "from a stale version".into();
+    assert_eq!(api.json("PUT", &format!("{CONFIG_MAPS}/a"), &changed).await.0, 409);
+
+    for (kind, name) in [("ADDED", "a"), ("ADDED", "b"), ("DELETED", "b"), ("DELETED", "a")] {
+        let event = watch.line().await.unwrap();
+        assert_eq!((&event["type"], &event["object"]["metadata"]["name"]), (&json!(kind), &json!(name)));
+    }
+}
+
+#[tokio::test]
+async fn up_serves_the_api_keeps_its_data_through_a_kill_and_stops_on_ctrl_c() {
+    let folder = tempfile::tempdir().unwrap();
+    let (directory, pki) = (&folder.path().join("data"), &folder.path().join("data/pki"));
+    let (process, port) = up(directory).await;
+    let api = Http::secure(port, pki, Some("admin"));
+    assert_eq!(
+        names(&api.get("/api/v1/namespaces").await.1),
+        ["default", "kube-node-lease", "kube-public", "kube-system"]
+    );
+    create_list_watch_update_delete(&api).await;
+    let (_, before) = api.get(CONFIG_MAPS).await;
+    assert!(launch(directory).failure().await.contains("in use by another process"));
+    assert!(is_private(directory));
+    drop(process);
+
+    let (mut process, port) = up(directory).await;
+    let api = Http::secure(port, pki, Some("admin"));
+    assert_eq!(api.get(CONFIG_MAPS).await.1["items"], before["items"]);
+    let mut watch = api.open("/api/v1/secrets?watch=1").await;
+    process.signal(Signal::INT);
+    assert!(process.exit().await.success() && watch.line().await.is_none());
+}
+
+#[tokio::test]
+async fn only_system_masters_get_in_and_a_deleted_namespace_goes_with_its_objects() {
+    let folder = tempfile::tempdir().unwrap();
+    let ((_process, port), pki) = (up(folder.path()).await, &folder.path().join("pki"));
+    Authority::open(pki, "ca", "keelson").unwrap().client("developer", "developer", &["team"]).unwrap();
+    for (user, status) in [(None, 403), (Some("developer"), 403), (Some("store-client"), 401)] {
+        let answer = Http::secure(port, pki, user).send("GET", "/api/v1/secrets", &[], &Value::Null).await;
+        assert_eq!(answer.map(|answer| answer.status), Some(status), "{user:?}");
+    }
+
+    let api = Http::secure(port, pki, Some("admin"));
+    assert_eq!(api.json("POST", "/api/v1/namespaces", &json!({"metadata": {"name": "brief"}})).await.0, 201);
+    assert_eq!(api.json("POST", "/api/v1/namespaces/brief/configmaps", &config_map("inside", "red")).await.0, 201);
+    assert_eq!(api.json("DELETE", "/api/v1/namespaces/brief", &Value::Null).await.0, 200);
+    until("the namespace to go", async || (api.get("/api/v1/namespaces/brief").await.0 == 404).then_some(())).await;
+    assert_eq!(names(&api.get("/api/v1/configmaps").await.1), [""; 0]);
+}
+
+async fn apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
+    let (authority, port) = (Authority::open(pki, "ca", "test").unwrap(), Port::free());
+    let serving = authority.server("apiserver", &["localhost"]).unwrap();
+    authority.client("admin", "admin", &["system:masters"]).unwrap();
+    let mut command = Command::new(KEELSON);
+    command.args(["apiserver", &format!("--secure-port={}", port.number())]).args(flags);
+    command.arg("--etcd-servers").arg(members.iter().map(|member| member.port.url()).collect::<Vec<_>>().join(","));
+    command.arg("--tls-cert-file").arg(serving.cert_path).arg("--tls-private-key-file").arg(serving.key_path);
+    let process = Process::start(command.arg("--client-ca-file").arg(authority.cert_path()));
+    let api = Http::secure(port.number(), pki, Some("admin"));
+    until("the API server", async || api.send("GET", "/readyz", &[], &Value::Null).await.filter(|it| it.status == 200))
+        .await;
+    (process, api, port)
+}
+
+#[tokio::test]
+async fn two_api_servers_share_a_cluster_and_outlive_its_leader() {
+    let (mut members, pki) = (cluster(3, &[]).await, tempfile::tempdir().unwrap());
+    let (_first, first, _port) = apiserver(&members, pki.path(), &[]).await;
+    let (_second, second, _port) = apiserver(&members, pki.path(), &[]).await;
+    create_list_watch_update_delete(&first).await;
+    let (_, list) = second.get(CONFIG_MAPS).await;
+    assert_eq!(names(&list), ["a", "c"]);
+
+    let mut watch = second.open(&format!("{CONFIG_MAPS}?watch=1&resourceVersion={}", version(&list))).await;
+    members[0].kill();
+    let create = async || first.json("POST", CONFIG_MAPS, &config_map("after", "red")).await.0;
+    until("a write", async || [201, 409].contains(&create().await).then_some(())).await;
+    assert_eq!(watch.line().await.unwrap()["object"]["metadata"]["name"], "after");
+}
+
+#[tokio::test]
+async fn the_api_server_compacts_and_an_old_version_then_gives_410() {
+    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let (_process, api, _port) = apiserver(&members, pki.path(), &["--etcd-compaction-interval=200ms"]).await;
+    let (_, old) = api.json("POST", CONFIG_MAPS, &config_map("a", "red")).await;
+    api.json("POST", CONFIG_MAPS, &config_map("b", "red")).await;
+    let exact = format!("{CONFIG_MAPS}?resourceVersionMatch=Exact&resourceVersion={}", version(&old));
+    until("the compaction", async || (api.get(&exact).await.0 == 410).then_some(())).await;
+    assert_eq!(names(&api.get(CONFIG_MAPS).await.1), ["a", "b"]);
+}
