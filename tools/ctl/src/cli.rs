@@ -8,7 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, ArgAction, Args, Command, Parser};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, Parser};
 
 use crate::commands::Verb;
 use crate::failure::{BAD_ARGUMENTS, FAILED, Result, fail};
@@ -23,12 +24,18 @@ pub struct Cli {
     pub globals: Globals,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Global options (each also a variable: --dial-timeout is ETCDCTL_DIAL_TIMEOUT)")]
 pub struct Globals {
     /// Members to talk to: host:port, or http, https, unix or unixs URLs
     #[arg(long, global = true, value_delimiter = ',', default_value = "127.0.0.1:2379")]
     pub endpoints: Vec<String>,
+    /// Talk to the store of the `keelson up` that has this directory. It has no variable
+    #[arg(long, global = true, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// Whether a flag, and not merely a variable, names endpoints or certificates.
+    #[arg(skip)]
+    pub names_store: bool,
     /// Trust the authorities in this PEM file, and not the system's
     #[arg(long, global = true, value_name = "FILE")]
     pub cacert: Option<PathBuf>,
@@ -73,12 +80,27 @@ pub struct Globals {
     pub discovery_srv: Option<String>,
     /// Accepted for scripts that pass it; errors always name their cause.
     #[arg(long, global = true, hide = true)]
-    debug: bool,
+    pub debug: bool,
+}
+
+impl Cli {
+    pub fn read(words: impl IntoIterator<Item = OsString>) -> Result<Option<Self>> {
+        Ok(parse_with_matches::<Self>(words)?.map(|(mut cli, matches)| {
+            let is_flag = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
+            cli.globals.names_store = ["endpoints", "cacert", "cert", "key-file"].into_iter().any(is_flag);
+            cli
+        }))
+    }
 }
 
 /// Gives `None` if the words only asked for help or the version, which has then been printed.
 pub fn parse<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<Option<T>> {
-    let error = match like_etcdctl(T::command()).try_get_matches_from(words).and_then(|m| T::from_arg_matches(&m)) {
+    Ok(parse_with_matches(words)?.map(|(parsed, _)| parsed))
+}
+
+fn parse_with_matches<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<Option<(T, ArgMatches)>> {
+    let matches = like_etcdctl(T::command()).try_get_matches_from(words);
+    let error = match matches.and_then(|matches| Ok((T::from_arg_matches(&matches)?, matches))) {
         Ok(parsed) => return Ok(Some(parsed)),
         Err(error) => error,
     };
@@ -108,7 +130,7 @@ fn like_etcdctl(command: Command) -> Command {
             arg = arg.required(false);
         }
         let variable = format!("ETCDCTL_{}", arg.get_long().unwrap_or_default().to_uppercase().replace('-', "_"));
-        if arg.is_global_set() && variable_value(&variable).is_some() {
+        if arg.is_global_set() && arg.get_id() != "data_dir" && variable_value(&variable).is_some() {
             arg = arg.env(variable).hide_env(true);
         }
         arg
@@ -141,7 +163,7 @@ mod tests {
     use super::*;
 
     fn read(line: &str) -> Result<Option<Cli>> {
-        parse(line.split(' ').map(OsString::from))
+        Cli::read(line.split(' ').map(OsString::from))
     }
 
     #[test]
@@ -169,6 +191,7 @@ mod tests {
             ("keelctl lease revoke zz", BAD_ARGUMENTS),
             ("keelctl member remove 1 2", BAD_ARGUMENTS),
             ("keelctl member add name", BAD_ARGUMENTS),
+            ("keelctl --data-dir up snapshot restore file", BAD_ARGUMENTS),
         ] {
             assert_eq!(read(line).err().map(|failure| failure.code), Some(code), "{line}");
         }

@@ -49,6 +49,12 @@ impl From<Error> for Failure {
     }
 }
 
+impl From<keelson_backup::Error> for Failure {
+    fn from(error: keelson_backup::Error) -> Self {
+        Self::new(if matches!(error, keelson_backup::Error::Stopped) { INTERRUPTED } else { FAILED }, error)
+    }
+}
+
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
         Self::new(FAILED, error)

@@ -9,6 +9,7 @@ mod failure;
 mod output;
 mod quoting;
 mod store;
+mod up;
 mod watcher;
 
 use std::process::ExitCode;
@@ -29,7 +30,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result {
-    let Some(cli) = cli::parse::<cli::Cli>(std::env::args_os())? else { return Ok(()) };
+    let Some(cli) = cli::Cli::read(std::env::args_os())? else { return Ok(()) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(commands::run(cli));
     // A name lookup that hangs must not hold up the exit.

@@ -36,6 +36,7 @@ impl Store {
         if globals.discovery_srv.is_some() {
             return fail(UNSUPPORTED, "--discovery-srv is not supported: name the members with --endpoints");
         }
+        let globals = &crate::up::locate(globals)?;
         let options = Options {
             endpoints: globals.endpoints.iter().map(|endpoint| endpoint.trim().to_owned()).collect(),
             tls: tls_config(globals).map_err(|error| Failure::new(BAD_ARGUMENTS, error))?,

@@ -38,13 +38,19 @@ pub struct Status {
     pub version: Option<String>,
 }
 
+type Retained<'a> = Box<dyn Iterator<Item = Result<Revision>> + 'a>;
+
 pub struct Reader {
     database: Database,
     keys: Bucket,
     state: State,
     status: Status,
-    /// How many records of `keys` are at or before the compacted revision.
-    compacted_records: u64,
+    /// How many records `keys` has, and how many of them are at or before the compacted revision.
+    records: u64,
+    pub(crate) compacted_records: u64,
+    size: u64,
+    /// The SHA-256 that ends the file, if it was checked.
+    checked: Option<[u8; SHA256_OUTPUT_LEN]>,
 }
 
 impl Reader {
@@ -59,7 +65,7 @@ impl Reader {
             return Err(Error::Empty);
         }
         let database = Database::open(file, size)?;
-        check_hash(database.file(), size, hash_check)?;
+        let checked = check_hash(database.file(), size, hash_check)?;
 
         let mut buckets = database.buckets()?;
         let find = |name: &str| buckets.iter().position(|bucket| bucket.0 == name.as_bytes());
@@ -68,7 +74,7 @@ impl Reader {
         };
         let (mut state, version) = read_state(&database, &buckets)?;
         let mut status = Status { total_size: database.size(), version, ..Status::default() };
-        let (mut compacted_records, mut last) = (0, None);
+        let (mut records, mut compacted_records, mut last) = (0, 0, None);
         for (index, (name, bucket)) in buckets.iter().enumerate() {
             status.hash = crc32c::crc32c_append(status.hash, name);
             let mut cursor = database.cursor(bucket)?;
@@ -82,12 +88,14 @@ impl Reader {
                         return Err(Error::DamagedRecord { bucket: schema::KEY });
                     }
                     status.revision = main;
+                    records += 1;
                     compacted_records += u64::from(main <= state.compacted);
                 }
             }
         }
         state.revision = status.revision.max(state.compacted).max(1);
-        Ok(Self { database, keys: buckets.swap_remove(keys).1, state, status, compacted_records })
+        let keys = buckets.swap_remove(keys).1;
+        Ok(Self { database, keys, state, status, records, compacted_records, size, checked })
     }
 
     pub fn state(&self) -> &State {
@@ -98,27 +106,42 @@ impl Reader {
         &self.status
     }
 
-    /// Every retained revision, in order: all from the compacted revision on, and before it only the puts that were
-    /// still live at it. What an unfinished compaction has yet to remove is left out. Ends after an error.
-    pub fn revisions(&self) -> Result<impl Iterator<Item = Result<Revision>>> {
-        let replaced = self.find_replaced(KEYS_PER_PASS)?;
-        let retained = move |(index, revision): (usize, Result<Revision>)| match &revision {
-            Ok(Revision { kv, .. }) if kv.key.is_empty() => None,
-            Ok(old) if old.main < self.state.compacted && (old.tombstone || replaced.contains(index)) => None,
-            _ => Some(revision),
-        };
-        Ok(Records(Some(self.database.cursor(&self.keys)?)).enumerate().filter_map(retained))
+    /// The SHA-256 of the file, without the copy of it that ends a snapshot.
+    pub fn digest(&self) -> Result<[u8; SHA256_OUTPUT_LEN]> {
+        self.checked.map_or_else(|| sha256(self.database.file(), self.size), Ok)
     }
 
-    /// The positions of the records whose key changes again by the compacted revision.
+    /// Every retained revision, in order: all from the compacted revision on, and before it only the puts that were
+    /// still live at it. What an unfinished compaction has yet to remove is left out. Ends after an error.
+    pub fn revisions(&self) -> Result<Retained<'_>> {
+        self.retained(self.state.compacted, self.compacted_records)
+    }
+
+    /// The newest revision of each key that exists, in order.
+    pub fn current(&self) -> Result<Retained<'_>> {
+        self.retained(i64::MAX, self.records)
+    }
+
+    /// What a compaction leaves, given how many records are at or before its revision.
+    fn retained(&self, compacted: i64, records: u64) -> Result<Retained<'_>> {
+        let replaced = self.find_replaced(records, KEYS_PER_PASS)?;
+        let retained = move |(index, revision): (usize, Result<Revision>)| match &revision {
+            Ok(Revision { kv, .. }) if kv.key.is_empty() => None,
+            Ok(old) if old.main < compacted && (old.tombstone || replaced.contains(index)) => None,
+            _ => Some(revision),
+        };
+        Ok(Box::new(Records(Some(self.database.cursor(&self.keys)?)).enumerate().filter_map(retained)))
+    }
+
+    /// The positions, among the first `count` records, of those whose key changes again within them.
     /// To bound memory, each pass over them takes only a share of the keys, and knows each by a digest.
-    pub(crate) fn find_replaced(&self, keys_per_pass: u64) -> Result<Bits> {
-        let mut replaced = Bits(vec![0; self.compacted_records.div_ceil(8) as usize]);
-        let passes = self.compacted_records.div_ceil(keys_per_pass);
+    pub(crate) fn find_replaced(&self, count: u64, keys_per_pass: u64) -> Result<Bits> {
+        let mut replaced = Bits(vec![0; count.div_ceil(8) as usize]);
+        let passes = count.div_ceil(keys_per_pass);
         for pass in 0..passes {
             let mut newest = HashMap::new();
             let records = Records(Some(self.database.cursor(&self.keys)?));
-            for (index, revision) in records.take(self.compacted_records as usize).enumerate() {
+            for (index, revision) in records.take(count as usize).enumerate() {
                 let digest = digest(&SHA256, &revision?.kv.key);
                 let words = digest.as_ref().as_chunks().0;
                 if u64::from_le_bytes(words[0]) % passes == pass
@@ -132,17 +155,22 @@ impl Reader {
     }
 }
 
-fn check_hash(file: &File, size: u64, hash_check: HashCheck) -> Result {
+fn check_hash(file: &File, size: u64, hash_check: HashCheck) -> Result<Option<[u8; SHA256_OUTPUT_LEN]>> {
     const HASH_BYTES: u64 = SHA256_OUTPUT_LEN as u64;
     match (hash_check, size % 512) {
-        (HashCheck::Skip, _) | (HashCheck::IfPresent, 0) => Ok(()),
+        (HashCheck::Skip, _) | (HashCheck::IfPresent, 0) => Ok(None),
         (_, HASH_BYTES) => {
             let mut expected = [0; SHA256_OUTPUT_LEN];
             file.read_exact_at(&mut expected, size - HASH_BYTES)?;
-            if crate::sha256(file, size - HASH_BYTES)?.as_ref() == expected { Ok(()) } else { Err(Error::HashMismatch) }
+            if sha256(file, size)? == expected { Ok(Some(expected)) } else { Err(Error::HashMismatch) }
         }
         _ => Err(Error::HashMissing),
     }
+}
+
+/// Of the file's whole blocks of 512 bytes.
+fn sha256(file: &File, size: u64) -> Result<[u8; SHA256_OUTPUT_LEN]> {
+    Ok(crate::sha256(file, size - size % 512)?.as_ref().try_into().expect("it is a SHA-256"))
 }
 
 /// Also gives the storage version.

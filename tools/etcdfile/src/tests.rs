@@ -108,7 +108,10 @@ fn what_an_unfinished_compaction_left_is_not_yielded() {
     let retained = history.into_iter().filter_map(|(kept, revision)| kept.then_some(revision)).collect();
     assert_eq!(read(&path, HashCheck::Skip).unwrap(), (retained, state(6, 5)));
     let reader = Reader::open(&path, HashCheck::Skip).unwrap();
-    assert_eq!(reader.find_replaced(2).unwrap(), reader.find_replaced(100).unwrap());
+    assert_eq!(
+        reader.find_replaced(reader.compacted_records, 2).unwrap(),
+        reader.find_replaced(reader.compacted_records, 100).unwrap()
+    );
 }
 
 #[test]

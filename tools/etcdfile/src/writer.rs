@@ -24,7 +24,7 @@ impl Writer {
     /// Begins a file that only its owner can read. Nothing may exist at `path`.
     pub fn create(path: &Path) -> Result<Self> {
         if path.symlink_metadata().is_ok() {
-            return Err(io::Error::from(io::ErrorKind::AlreadyExists).into());
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, "it exists already").into());
         }
         let temporary = tempfile::Builder::new().prefix(".keelson-").suffix(".part").tempfile_in(directory(path))?;
         let pages = Pages::new(temporary.as_file().try_clone()?)?;

@@ -4,11 +4,13 @@ mod auth;
 mod du;
 mod endpoint;
 mod history;
+mod inspect;
 mod kv;
 mod lease;
 mod lock;
 mod maintenance;
 mod member;
+mod save;
 mod snapshot;
 mod txn;
 mod watch;
@@ -65,9 +67,11 @@ pub enum Verb {
     Compaction(maintenance::Compaction),
     /// Give unused space back to the file system
     Defrag(maintenance::Defrag),
-    /// Back up the store
+    /// Back up the store, and check, restore or export a backup
     #[command(subcommand)]
     Snapshot(snapshot::Verb),
+    /// Check the files of a stopped member
+    Inspect(inspect::Inspect),
     /// Turn authentication on or off
     #[command(subcommand)]
     Auth(auth::Auth),
@@ -104,6 +108,7 @@ pub async fn run(Cli { verb, globals }: Cli) -> Result {
         Verb::Compaction(verb) => verb.run(&store()?, out).await,
         Verb::Defrag(verb) => verb.run(&store()?, out).await,
         Verb::Snapshot(verb) => verb.run(&globals, out).await,
+        Verb::Inspect(verb) => verb.run(out),
         Verb::Auth(verb) => verb.run(&store()?, out).await,
         Verb::User(verb) => verb.run(&store()?, out).await,
         Verb::Role(verb) => verb.run(&store()?, out).await,

@@ -1,0 +1,108 @@
+//! `snapshot save`. A saved file has its name only once it is whole, checked and on disk.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use futures_util::{TryStreamExt, stream};
+use keelson_api::{methods, pb};
+use ring::digest::{self, SHA256, SHA256_OUTPUT_LEN};
+
+use crate::failure::{FAILED, Failure, INTERRUPTED, Result, fail};
+use crate::output::{Output, Progress};
+use crate::store::Store;
+
+pub async fn run(file: &Path, store: &Store, out: Output) -> Result {
+    let saved = tokio::select! {
+        saved = store.patiently(save(store, file)) => saved,
+        () = super::interruption()? => fail(FAILED, "interrupted; nothing was saved"),
+    };
+    saved.map_err(|failure| failure.with_code(INTERRUPTED))?;
+    out.line(format!("Snapshot saved at {}", file.display()))
+}
+
+async fn save(store: &Store, path: &Path) -> Result {
+    if let endpoints @ [_, _, ..] = &store.endpoints(false).await?[..] {
+        let endpoints = endpoints.join(" ");
+        return fail(FAILED, format!("snapshot must be requested to one selected node, not multiple [{endpoints}]"));
+    }
+    // Renaming over a device such as /dev/null would replace it.
+    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+        return fail(FAILED, format!("{} is not a regular file", path.display()));
+    }
+    let failed = |error| Failure::new(FAILED, format!("{}: {error}", path.display()));
+    let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+    // Only its owner can read it, and it is removed if dropped.
+    let mut file =
+        tempfile::Builder::new().prefix(".keelctl-").suffix(".part").tempfile_in(directory).map_err(failed)?;
+    let mut pieces = store.client.stream(&methods::SNAPSHOT, stream::iter([pb::SnapshotRequest {}])).await?;
+    let mut check = TrailerCheck::new();
+    let bar = Progress::Bytes.start("Saving");
+    while let Some(piece) = pieces.try_next().await? {
+        file.write_all(&piece.blob).map_err(failed)?;
+        check.update(&piece.blob);
+        bar.set_length(check.size.saturating_add(piece.remaining_bytes));
+        bar.set_position(check.size);
+    }
+    check.finish()?;
+    file.as_file().sync_all().map_err(failed)?;
+    file.persist(path).map_err(|refused| failed(refused.error))?;
+    File::open(directory).and_then(|directory| directory.sync_all()).map_err(failed)
+}
+
+/// Checks that a stream is whole blocks of 512 bytes followed by their SHA-256.
+struct TrailerCheck {
+    digest: digest::Context,
+    /// The last bytes seen, which are not hashed unless more follow.
+    tail: Vec<u8>,
+    size: u64,
+}
+
+impl TrailerCheck {
+    fn new() -> Self {
+        Self { digest: digest::Context::new(&SHA256), tail: Vec::new(), size: 0 }
+    }
+
+    fn update(&mut self, bytes: &[u8]) {
+        self.size += bytes.len() as u64;
+        self.tail.extend_from_slice(bytes);
+        let body = self.tail.len().saturating_sub(SHA256_OUTPUT_LEN);
+        self.digest.update(self.tail.drain(..body).as_slice());
+    }
+
+    fn finish(self) -> Result {
+        if self.size < 512 || self.size % 512 != SHA256_OUTPUT_LEN as u64 {
+            return fail(FAILED, format!("sha256 checksum not found: the snapshot ended after {} bytes", self.size));
+        }
+        if self.digest.finish().as_ref() != self.tail {
+            return fail(FAILED, "the snapshot does not match its sha256 checksum");
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(stream: &[u8], piece_bytes: usize) -> Result {
+        let mut check = TrailerCheck::new();
+        stream.chunks(piece_bytes).for_each(|piece| check.update(piece));
+        check.finish()
+    }
+
+    #[test]
+    fn only_a_whole_snapshot_passes_however_it_is_divided() {
+        let body: Vec<u8> = (0..1024).map(|index| index as u8).collect();
+        let mut stream = [&body, digest::digest(&SHA256, &body).as_ref()].concat();
+        for piece_bytes in [1, 31, 32, 33, 1024, 1040, 4096] {
+            assert_eq!(check(&stream, piece_bytes), Ok(()));
+        }
+        for length in 0..stream.len() {
+            assert!(check(&stream[..length], 100).is_err(), "cut at {length}");
+        }
+        assert!(check(digest::digest(&SHA256, &[]).as_ref(), 100).is_err());
+        stream[700] ^= 1;
+        assert!(check(&stream, 100).unwrap_err().message.contains("does not match"));
+    }
+}
