@@ -139,7 +139,7 @@ impl Hub {
                 }
                 None => {
                     self.leave(watcher);
-                    News::Behind(if planted!(SkipEventsWhenBehind) { through } else { from })
+                    News::Behind(if planted!(SkipEventsWhenBehind) { through + 1 } else { from })
                 }
             };
             queue.0.push_back(Delivery { watcher: watcher.clone(), news });

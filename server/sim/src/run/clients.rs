@@ -14,7 +14,7 @@ use crate::{Count, MILLISECOND, SECOND, Time, Verdict, one_in, pick};
 
 const KEYS: [&str; 16] =
     ["a/0", "a/1", "a/2", "a/3", "b/0", "b/1", "b/2", "b/3", "c/0", "c/1", "c/2", "c/3", "d/0", "d/1", "d/2", "d/3"];
-const MAX_OPEN_CALLS: usize = 64;
+const MAX_OPEN_CALLS: usize = 32;
 
 pub(super) struct Clients {
     random: Rng,

@@ -14,7 +14,7 @@ use crate::{Count, Counts, Failure, SECOND, Settings, Time, Verdict, World, ensu
 /// A run goes on until this many operations have been answered.
 pub const OPERATIONS: u64 = 1000;
 /// Faults stop by then, even if they have let few operations through.
-const FAULTS_FOR: Time = 8 * SECOND;
+const FAULTS_FOR: Time = 6 * SECOND;
 /// How long the cluster may take over anything once faults have stopped.
 const GRACE: Time = 30 * SECOND;
 

@@ -73,8 +73,8 @@ impl World {
         let Some(process) = &mut self.machines[at].process else { return Ok(()) };
         let outputs = std::mem::take(process.member.outputs());
         if let Some(published) = outputs.published {
-            process.published = published;
-            if process.hub.has_watchers() {
+            let old = std::mem::replace(&mut process.published, published);
+            if process.published.view.revision() > old.view.revision() && process.hub.has_watchers() {
                 self.dispatch_soon(at);
             }
             self.observe_published(at)?;
