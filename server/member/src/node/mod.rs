@@ -161,7 +161,9 @@ impl<W: Waiter> Member<W> {
             self.raft.applied(Index(applied));
             self.poll_again |= self.writes.any_held();
         }
-        self.log.engine.release_log(self.raft.floor().0);
+        // On a full disk the room is worth more than sparing a slow member its snapshot.
+        let floor = if self.log.engine.is_disk_full() { u64::MAX } else { self.raft.floor().0 };
+        self.log.engine.release_log(floor);
         if !self.holds_io()
             && let Some(task) = self.log.engine.next_task(|| self.state.encode())
         {

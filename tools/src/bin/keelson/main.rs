@@ -81,13 +81,22 @@ async fn store(matches: &ArgMatches) -> Result<()> {
             tracing::error!(%fault, "stopping");
             Err(fault.into())
         }
-        () = stop => Ok(store.stop().await?),
+        () = stop => stop_unless_signalled(store).await,
     }
 }
 
 async fn apiserver(matches: &ArgMatches) -> Result<()> {
     logging::start("info", false, &[])?;
     Ok(keelson_apiserver::run(keelson_apiserver::Flags::from_arg_matches(matches)?, stop_signal()?).await?)
+}
+
+/// A clean stop waits for the disk, which may be stuck. The log has everything, so a second signal may cut it short.
+async fn stop_unless_signalled(store: Store) -> Result<()> {
+    let again = stop_signal()?;
+    tokio::select! {
+        stopped = store.stop() => Ok(stopped?),
+        () = again => anyhow::bail!("stopped at a second signal, without a last checkpoint"),
+    }
 }
 
 /// Completes at Ctrl-C or SIGTERM, even one that comes before it is polled.

@@ -15,7 +15,7 @@ use keelson_settings::Settings;
 use tokio::net::TcpListener;
 
 use crate::in_process::InProcess;
-use crate::{logging, stop_signal};
+use crate::{logging, stop_signal, stop_unless_signalled};
 
 const HOSTS: &[&str] = &["localhost", "127.0.0.1"];
 
@@ -69,7 +69,7 @@ pub async fn run(matches: &ArgMatches) -> Result<()> {
         fault = store.fault() => return Err(fault.into()),
         () = stop => server.stop().await,
     }
-    Ok(store.stop().await?)
+    stop_unless_signalled(store).await
 }
 
 /// Refuses a store's own directory, beside whose data this would start an empty cluster.
