@@ -49,7 +49,7 @@ pub(crate) struct Forward {
     pub member_changes: Vec<Bytes>,
 }
 
-/// The leader will not append a change of members.
+/// The leader will not append a change of members, or a write that it does not know.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Refused {
     #[prost(fixed64, tag = 1)]

@@ -171,7 +171,16 @@ impl<W: Waiter> Member<W> {
         let commands = forward.commands.into_iter().map(|data| (Kind::Command, data));
         let changes = forward.member_changes.into_iter().map(|data| (Kind::Membership, data));
         for (kind, data) in commands.chain(changes).filter(|(_, data)| (1..=MAX_ENTRY_BYTES).contains(&data.len())) {
-            self.append(from, kind, data);
+            match Command::decode(data.clone()) {
+                Ok(Command { op: Some(_), .. }) => self.append(from, kind, data),
+                // Once in the log, it would stop every member of this release, and again at each start.
+                Ok(Command { run, sequence, .. }) => {
+                    let message = "only a newer Keelson knows this request; upgrade the leader".into();
+                    let (term, code) = (forward.term, Code::Unimplemented as i32);
+                    self.send(from, Note::Refused(Refused { run, sequence, term, code, message }));
+                }
+                Err(_) => {}
+            }
         }
     }
 

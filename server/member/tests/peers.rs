@@ -1,0 +1,70 @@
+//! Messages that no member of this release sends.
+
+use std::sync::Arc;
+
+use keelson_engine::disk::SimDisk;
+use keelson_engine::{Engine, Options, Staging};
+use keelson_member::state::SavedState;
+use keelson_member::{Config, Identity, Input, Member, PeerMessage, TICK, Waiter};
+
+struct Nobody;
+
+impl Waiter for Nobody {
+    fn is_abandoned(&self) -> bool {
+        false
+    }
+}
+
+fn sole_leader() -> Member<Nobody> {
+    let (disk, options) = (Arc::new(SimDisk::new(0)), Options { reserve_bytes: 16, ..Options::default() });
+    let (cluster, cluster_id) = keelson_member::founding([("only".into(), vec!["peer".into()])], "");
+    let member_id = *cluster.members.keys().next().unwrap();
+    let identity = Identity { cluster_id, member_id, incarnation: 1, token: String::new() };
+    let state = SavedState { cluster, ..SavedState::default() };
+    keelson_member::create(Staging::new(disk.clone(), &options), &identity, &state, (1, -1), false, 1).unwrap();
+    let config = Config {
+        name: "only".into(),
+        client_urls: Vec::new(),
+        heartbeat: TICK,
+        election: 10 * TICK,
+        quota_bytes: u64::MAX,
+        strict_reconfig: true,
+        force_new_cluster: false,
+        seed: 1,
+    };
+    let mut member = Member::start(config, Engine::open(disk, options).unwrap().unwrap()).unwrap();
+    settle(&mut member);
+    assert!(member.parts().0.is_leader());
+    member
+}
+
+fn settle(member: &mut Member<Nobody>) {
+    for _ in 0..10 {
+        member.replicate().unwrap();
+        if let Some(write) = member.outputs().write.take() {
+            member.handle(Input::Written(write.run())).unwrap();
+        }
+        member.apply().unwrap();
+    }
+}
+
+/// A protobuf field of fewer than 128 bytes.
+fn field(number: u8, bytes: &[u8]) -> Vec<u8> {
+    [&[number << 3 | 2, bytes.len() as u8], bytes].concat()
+}
+
+#[test]
+fn a_forwarded_write_of_an_unknown_kind_is_refused_and_stops_nobody() {
+    let mut leader = sole_leader();
+    let (term, last) = (leader.parts().0.vote().term.0 as u8, leader.parts().1.log().last().index);
+    let (unknown, broken, put) = (field(15, b"new"), vec![0xff], field(4, &field(1, b"key")));
+    let forward = [vec![1 << 3, term], field(4, &unknown), field(4, &broken), field(4, &put)].concat();
+    let message = PeerMessage::decode([vec![1], field(1, &forward)].concat().into()).unwrap();
+    leader.handle(Input::Peer { from: 2, message }).unwrap();
+    settle(&mut leader);
+
+    let engine = leader.parts().1;
+    assert_eq!((engine.applied().index, engine.view().revision()), (last + 1, 2));
+    let [(2, refusal)] = &leader.outputs().messages[..] else { panic!("the sender is not told") };
+    assert!(format!("{refusal:?}").contains("upgrade the leader"));
+}
