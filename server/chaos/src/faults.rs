@@ -17,7 +17,7 @@ use crate::proxy::Cut;
 use crate::{Campaign, Settings};
 
 /// What a minority misses at the least, so that a store that keeps little log has to send it a snapshot.
-const MISSED_WRITES: u64 = 25;
+const MISSED_WRITES: u64 = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Fault {

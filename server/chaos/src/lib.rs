@@ -23,6 +23,7 @@ use anyhow::{Context, Result, ensure};
 pub use counts::Counts;
 use fastrand::Rng;
 pub use faults::Fault;
+use keelson_check::{Rule, Violation};
 use tokio::task::JoinSet;
 
 use crate::journal::Journal;
@@ -49,6 +50,8 @@ pub struct Settings {
 #[derive(Debug)]
 pub struct Failure {
     pub why: String,
+    /// The rule that the history breaks, if that is why.
+    pub rule: Option<Rule>,
     pub counts: Counts,
     /// The folder with each member's log and data, the history, and the faults.
     pub kept: Option<PathBuf>,
@@ -57,7 +60,7 @@ pub struct Failure {
 /// Gives what the campaign reached. It needs a runtime of one thread, where no task runs between the last look at the
 /// history and its end. Dropping the future kills the members and removes their files.
 pub async fn run(settings: &Settings) -> Result<Counts, Failure> {
-    let unstarted = |error| Failure { why: format!("{error:#}"), counts: Counts::default(), kept: None };
+    let unstarted = |error| Failure { why: format!("{error:#}"), rule: None, counts: Counts::default(), kept: None };
     let folder = private_folder().map_err(unstarted)?;
     let mut campaign = Campaign::new(settings, folder.path()).map_err(unstarted)?;
     let ran = campaign.run().await;
@@ -71,7 +74,12 @@ pub async fn run(settings: &Settings) -> Result<Counts, Failure> {
     if let Err(error) = journal.save(&history, &why, &kept) {
         why += &format!("; and the history cannot be saved: {error}");
     }
-    Err(Failure { why, counts, kept: Some(kept) })
+    Err(Failure {
+        why,
+        rule: error.downcast_ref().map(|violation: &Violation| violation.rule),
+        counts,
+        kept: Some(kept),
+    })
 }
 
 fn private_folder() -> Result<tempfile::TempDir> {

@@ -51,7 +51,7 @@ async fn main() -> std::io::Result<ExitCode> {
             println!("{counts}passed: seed {seed}, {faults} faults on {members} members, in {:.0?}", began.elapsed());
             Ok(ExitCode::SUCCESS)
         }
-        Err(Failure { why, counts, kept }) => {
+        Err(Failure { why, counts, kept, .. }) => {
             print!("{counts}");
             eprintln!("failed: {why:.MAX_SHOWN_CHARACTERS$}");
             kept.inspect(|folder| eprintln!("the logs, data and history are in {}", folder.display()));
