@@ -112,7 +112,7 @@ impl BlockReader {
                 stamp,
                 until: FOREVER,
                 version,
-                create_revision: Self::number(payload)?,
+                create_revision: Self::number(payload).filter(|revision| *revision < MAX_REVISION)?,
                 lease: Self::number::<u64>(payload)? as i64,
                 value: Address { len: Self::number(payload)?, ..Address::default() },
             },

@@ -61,7 +61,7 @@ impl Manifest {
         let block = block_at(&bytes, HEADER_BYTES).ok_or_else(|| damaged("it fails its checksum"))?;
         let sensible = |manifest: &Self| {
             (1..MAX_REVISION).contains(&manifest.revision)
-                && manifest.compacted <= manifest.revision
+                && (-1..=manifest.revision).contains(&manifest.compacted)
                 && manifest.log_base.index <= manifest.applied.index
                 && manifest.applied.index < MAX_REVISION as u64
         };

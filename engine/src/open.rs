@@ -20,6 +20,8 @@ use crate::tasks::claim_reserve;
 use crate::values::Numbers;
 use crate::view::{ScrubCursor, View};
 
+pub(crate) const SHARED_PLACE: &str = "two changes have the same place in one revision";
+
 pub struct Opened {
     /// As of the last checkpoint. The caller applies the committed entries that follow.
     pub engine: Engine,
@@ -137,13 +139,15 @@ pub(crate) fn load_view(
         if value.len > 0 && u64::from(value.offset) + u64::from(value.len) > size {
             return Err(files.damaged(value.segment.name(), size as usize, "the file is missing or cut short"));
         }
-        if version.mod_revision() > manifest.revision {
+        if version.mod_revision() > manifest.revision || (version.until > manifest.revision && !version.is_current()) {
             return Err(files.damaged(Name::Index(manifest.index.number), 0, "it is ahead of the manifest"));
         }
         space.add(version.weight(), value);
     }
     let (revision, compacted) = (manifest.revision, manifest.compacted);
-    Ok((View { index: Index::new(versions, compacted), segments, revision, compacted, swept: compacted }, space))
+    let index = Index::new(versions, compacted)
+        .ok_or_else(|| files.damaged(Name::Index(manifest.index.number), 0, SHARED_PLACE))?;
+    Ok((View { index, segments, revision, compacted, swept: compacted }, space))
 }
 
 /// What a stopped member's files hold, as of their last checkpoint.

@@ -117,13 +117,14 @@ pub struct SnapshotReader<R> {
     offset: u64,
     payload: Bytes,
     block: BlockReader,
+    last: Option<Stamp>,
     ended: bool,
 }
 
 impl<R: Read> SnapshotReader<R> {
     pub fn new(source: R) -> Result<Self, Error> {
         let (meta, payload, block) = Default::default();
-        let mut reader = Self { source, meta, offset: 0, payload, block, ended: false };
+        let mut reader = Self { source, meta, offset: 0, payload, block, last: None, ended: false };
         let mut start = reader.read(SNAPSHOT_MAGIC.len() + 4)?;
         if start.split_to(SNAPSHOT_MAGIC.len()) != SNAPSHOT_MAGIC[..] {
             return Err(Error::BadSnapshot { offset: 0, problem: "it is not a Keelson snapshot" });
@@ -154,6 +155,10 @@ impl<R: Read> SnapshotReader<R> {
         let version = (self.block.version(&mut self.payload))
             .filter(|version| version.value_len() <= self.payload.len() && version.mod_revision() <= self.meta.revision)
             .ok_or_else(|| self.bad("a block makes no sense"))?;
+        // A version that came twice could be a put and a deletion, and would be installed as neither.
+        if self.last.replace(version.stamp.clone()).is_some_and(|last| last >= version.stamp) {
+            return Err(self.bad("a version is repeated or out of order"));
+        }
         Ok(Some(Record {
             key: Bytes::copy_from_slice(version.key()),
             value: self.payload.split_to(version.value_len()),

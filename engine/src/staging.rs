@@ -17,7 +17,7 @@ use crate::index::file::IndexWriter;
 use crate::index::{FOREVER, Key, Stamp, Version};
 use crate::log::HardState;
 use crate::manifest::{ListedSegment, Manifest};
-use crate::open::load_view;
+use crate::open::{SHARED_PLACE, load_view};
 use crate::snapshot::{Record, SnapshotMeta, SnapshotReader};
 use crate::space::Space;
 use crate::values::{Numbers, Provisional, ValueWriter};
@@ -150,7 +150,11 @@ impl Staging {
         let mut snapshot = SnapshotReader::new(source)?;
         self.add_all(&mut snapshot)?;
         let manifest = self.finish(snapshot.meta().clone())?;
-        let (view, space) = load_view(&self.values.made.files, &manifest, Vec::new())?;
+        let (view, space) = load_view(&self.values.made.files, &manifest, Vec::new()).map_err(|error| match error {
+            // The sender's fault, and not this disk's.
+            Error::Damaged { problem: SHARED_PLACE, .. } => Error::BadSnapshot { offset: 0, problem: SHARED_PLACE },
+            error => error,
+        })?;
         Ok(Staged { made: self.values.made, manifest, view, space })
     }
 }

@@ -102,6 +102,10 @@ pub(crate) fn load(files: &Files, extent: Extent, compacted: i64) -> Result<Vec<
         }
         offset += BLOCK_HEADER_BYTES + block.len();
     }
+    // The next checkpoint would append in the middle of a block, or of the header.
+    if offset as u64 != extent.len {
+        return Err(files.damaged(name, offset, "it does not end where the manifest says"));
+    }
     // Stable, so that the later record of a version stays later. It also finds the runs that are in order already.
     versions.sort_by(|a, b| a.stamp.cmp(&b.stamp));
     versions.dedup_by(|next, kept| {

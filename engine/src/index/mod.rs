@@ -57,20 +57,23 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    /// `versions` are in order, and none has expired.
-    pub fn new(versions: Vec<Version>, compacted: i64) -> Self {
+    /// `versions` are in order, and none has expired. Gives `None` if two changes have one place in history.
+    pub fn new(versions: Vec<Version>, compacted: i64) -> Option<Self> {
         let changes = versions.iter().map(|version| &version.stamp).filter(|stamp| stamp.revision >= compacted);
         let mut changes: Vec<_> =
             changes.map(|stamp| ByRevision((stamp.revision, stamp.sub), stamp.key.clone())).collect();
         changes.sort_unstable_by_key(|change| change.0);
+        if !changes.is_sorted_by(|a, b| a.0 < b.0) {
+            return None;
+        }
         let leased = versions.iter().filter(|version| version.is_current() && version.lease != 0);
         let mut leased: Vec<_> = leased.map(|version| ByLease(version.lease, version.stamp.key.clone())).collect();
         leased.sort_unstable();
-        Self {
+        Some(Self {
             by_revision: Tree::from_sorted(changes),
             by_lease: Tree::from_sorted(leased),
             by_key: Tree::from_sorted(versions.into_iter().map(ByKey)),
-        }
+        })
     }
 
     /// The last change to `key` at or before this place in history.

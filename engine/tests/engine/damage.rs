@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keelson_engine::disk::{Disk, SimDisk};
 use keelson_engine::{Engine, Error, Staging, inspect};
 
-use crate::model::plain::Plain;
+use crate::model::plain::{Command, Op, Plain, Verb};
 use crate::store::{Store, compact, contents, delete, duplicate, empty, failure, names, options, put};
 
 const LOG: &str = "log-0000000001";
@@ -51,6 +51,50 @@ fn examine(disk: &SimDisk, expected: &Plain) -> Option<Error> {
     let (inspected, error) = (inspect(Arc::new(disk.clone())).err(), read().err());
     assert_eq!(inspected.is_some(), error.is_some());
     error
+}
+
+/// Replaces some bytes of a file of one block, under a good checksum.
+fn forge(disk: &SimDisk, name: &str, old: &[u8], new: &[u8]) {
+    disk.damage(name, |bytes| {
+        let at = 32 + bytes[32..].windows(old.len()).position(|window| window == old).unwrap();
+        bytes[at..at + old.len()].copy_from_slice(new);
+        let crc = crc32fast::hash(&[&24u64.to_le_bytes(), &bytes[32..]].concat());
+        bytes[28..32].copy_from_slice(&crc.to_le_bytes());
+    });
+}
+
+#[test]
+fn a_manifest_that_ends_the_index_within_its_header_or_a_block_is_refused() {
+    let (disk, mut store) = Store::new(0);
+    store.write(put("key", "value"));
+    store.close();
+    let (index, len) = ("index-0000000001", contents(&disk, "index-0000000001").len() as u8);
+    for forged in (0..len).filter(|forged| *forged != 24) {
+        let disk = duplicate(&disk);
+        // The index's number and length.
+        forge(&disk, "manifest", &[1 << 3, 1, 2 << 3, len], &[1 << 3, 1, 2 << 3, forged]);
+        assert_names(&failure(Store::open(&disk)), index, len.into());
+    }
+}
+
+#[test]
+fn a_checkpoint_with_an_impossible_revision_is_refused() {
+    let (disk, mut store) = Store::new(0);
+    store.write(Command { ops: vec![Op::new(Verb::Put, "key", "value", -1)], compact: None });
+    store.close();
+    // The create revision and the lease.
+    let (usual, too_high) = ([&[2][..], &[0xff; 9], &[1]].concat(), [&[0x80; 8][..], &[0x40, 0x80, 1]].concat());
+    for (name, old, new) in [
+        // The version ends after the store's revision, so reads would see it and its lease would not.
+        ("index-0000000001", &[0xff, 1, 5, 0][..], &[0xff, 1, 5, 2][..]),
+        // No other member would take a snapshot with such a create revision, or a compaction at -2.
+        ("index-0000000001", &usual, &too_high),
+        ("manifest", &[7 << 3, 1], &[7 << 3, 3]),
+    ] {
+        let disk = duplicate(&disk);
+        forge(&disk, name, old, new);
+        assert_names(&failure(Store::open(&disk)), name, 24);
+    }
 }
 
 #[test]

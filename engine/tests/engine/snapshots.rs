@@ -89,6 +89,27 @@ fn nonsense_under_a_good_checksum_is_refused_or_makes_a_store_that_works() {
 }
 
 #[test]
+fn versions_that_are_repeated_or_out_of_order_or_share_a_place_are_refused() {
+    let (disk, mut store) = Store::new(0);
+    store.write(put("b", ""));
+    store.write(put("c", ""));
+    let files = disk.files();
+    // In place of the second version's key and revision.
+    for (forged, cause) in [(b"c\x02", "same place"), (b"b\x02", "repeated"), (b"a\x03", "out of order")] {
+        let mut stream = store.snapshot();
+        // The block of the two versions, each of 9 bytes, comes before the empty one.
+        let (payload, start) = (stream.len() - 26..stream.len() - 8, stream.len() - 34);
+        assert_eq!(stream[payload.start + 11..][..2], *b"c\x03");
+        stream[payload.start + 11..][..2].copy_from_slice(forged);
+        let crc = crc32fast::hash(&[&(start as u64).to_le_bytes(), &stream[payload]].concat());
+        stream[start + 4..start + 8].copy_from_slice(&crc.to_le_bytes());
+        let error = failure(store.engine.stage().receive(&stream[..]));
+        assert!(matches!(error, Error::BadSnapshot { problem, .. } if problem.contains(cause)), "{error}");
+        assert_eq!(disk.files(), files);
+    }
+}
+
+#[test]
 fn records_that_make_no_sense_are_refused() {
     let disk = SimDisk::new(0);
     let staging = || Staging::new(Arc::new(disk.clone()), &options());
