@@ -1,1 +1,249 @@
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::sync::Arc;
 
+use keelson_api::{auth, pb};
+use keelson_engine::disk::{Directory, Io};
+use keelson_engine::{Engine, EntryId, Options, Record, SnapshotWriter, Staging};
+use keelson_member::Identity;
+use keelson_member::state::{SavedAuth, SavedLease, SavedRole, SavedState, SavedUser};
+use prost::Message;
+use ring::digest::{SHA256, digest};
+use tempfile::TempDir;
+
+use super::*;
+
+/// A deletion has version 0.
+fn record(key: &'static str, (mod_revision, sub_revision): (i64, u32), version: i64, value: &'static str) -> Record {
+    let (create_revision, lease) = (if version > 0 { 2 } else { 0 }, if key == "leased" { 7 } else { 0 });
+    Record { key: key.into(), value: value.into(), mod_revision, sub_revision, create_revision, version, lease }
+}
+
+/// As a compaction at 4 leaves it, in the engine's order.
+fn history() -> Vec<Record> {
+    vec![
+        record("changed", (5, 1), 3, "third"),
+        record("changed", (3, 0), 2, "second"),
+        record("deleted", (5, 0), 0, ""),
+        record("deleted", (2, 1), 1, "once"),
+        record("deleted at the compaction", (4, 0), 0, ""),
+        record("leased", (2, 2), 1, ""),
+    ]
+}
+
+fn state() -> SavedState {
+    let user = SavedUser { password: "hash".into(), no_password: false, roles: vec!["reader".into()], epoch: 3 };
+    let permissions = vec![auth::Permission { perm_type: 0, key: "a".into(), range_end: "d".into() }];
+    let (users, roles) = ([("user".into(), user)].into(), [("reader".into(), SavedRole { permissions })].into());
+    SavedState {
+        alarms: vec![pb::AlarmMember { member_id: 1, alarm: pb::AlarmType::Nospace.into() }],
+        leases: vec![SavedLease { id: 7, ttl: 60, renewed: 99 }],
+        auth: SavedAuth { enabled: true, changes: 3, users, roles, ..SavedAuth::default() },
+        ..SavedState::default()
+    }
+}
+
+/// The file that a member with this history sends, at revision 9.
+fn file_of(history: &[Record]) -> Vec<u8> {
+    let folder = TempDir::new().unwrap();
+    let disk = Arc::new(Directory::lock(folder.path(), Io::Pwrite).unwrap());
+    let mut staging = Staging::new(disk.clone(), &Options::default());
+    history.iter().for_each(|record| staging.add(record).unwrap());
+    keelson_member::create(staging, &Identity::default(), &state(), (9, 4), false, 1).unwrap();
+    let view = keelson_engine::inspect(disk).unwrap().unwrap().view;
+    let pieces = SnapshotWriter::new(view, EntryId { index: 99, term: 3 }, state().encode_to_vec().into());
+    let mut bytes: Vec<u8> = pieces.flat_map(|piece| piece.unwrap()).collect();
+    bytes.resize(bytes.len().next_multiple_of(512), 0);
+    [&bytes, digest(&SHA256, &bytes).as_ref()].concat()
+}
+
+struct Folder(TempDir);
+
+impl Folder {
+    /// Holds the same store twice, as `keelson.db` and `etcd.db`.
+    fn new() -> Self {
+        let folder = Self(TempDir::new().unwrap());
+        fs::write(folder.at("keelson.db"), file_of(&history())).unwrap();
+        export(&folder.open("keelson.db"), &folder.at("etcd.db"), &Progress::default()).unwrap();
+        folder
+    }
+
+    fn at(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn open(&self, file: &str) -> Snapshot {
+        Snapshot::open(&self.at(file), HashCheck::Required).unwrap()
+    }
+
+    fn restore(&self, file: &str, directory: &str, plan: &Plan) -> Result<Restored> {
+        restore(&Snapshot::open(&self.at(file), HashCheck::Required)?, &self.at(directory), plan, &Progress::default())
+    }
+
+    fn refusal(&self, file: &str, directory: &str) -> String {
+        self.restore(file, directory, &Plan::default()).err().expect("it is refused").to_string()
+    }
+
+    fn names(&self, directory: &str) -> Vec<String> {
+        let entries = self.at(directory).read_dir().unwrap();
+        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+}
+
+const FILES: [&str; 2] = ["etcd.db", "keelson.db"];
+
+fn records(Inspected { files, .. }: &Inspected) -> Vec<Record> {
+    let record = |each: &keelson_engine::Version| Record {
+        key: each.key().to_vec().into(),
+        value: files.view.value(each).unwrap(),
+        mod_revision: each.mod_revision(),
+        sub_revision: each.sub_revision(),
+        create_revision: each.create_revision,
+        version: each.version,
+        lease: each.lease,
+    };
+    files.view.versions().map(record).collect()
+}
+
+#[test]
+fn both_kinds_keep_history_leases_and_users_and_drop_alarms() {
+    for file in FILES {
+        let folder = Folder::new();
+        folder.restore(file, "new/parents/data", &Plan::default()).unwrap();
+        let found = inspect(&folder.at("new/parents/data")).unwrap();
+        assert_eq!(records(&found), history(), "{file}");
+        assert_eq!((found.files.view.revision(), found.files.view.compacted()), (9, 4));
+        assert_eq!((&found.state.auth, &found.state.alarms[..]), (&state().auth, &[][..]));
+        assert_eq!(found.state.leases, [SavedLease { id: 7, ttl: 60, renewed: 0 }]);
+
+        let verified = verify(&folder.open(file), &folder.at("new"), &Progress::default()).unwrap();
+        assert_eq!((verified.keys, verified.versions, verified.hash), (2, 6, found.files.view.hash(9)));
+        assert_eq!(folder.names("new"), ["parents"]);
+    }
+}
+
+#[test]
+fn a_bump_compacts_and_writes_only_what_is_current() {
+    for file in FILES {
+        let (folder, plan) = (Folder::new(), |bump_revision| Plan { bump_revision, ..Plan::default() });
+        folder.restore(file, "data", &plan(100)).unwrap();
+        let found = inspect(&folder.at("data")).unwrap();
+        assert_eq!((found.files.view.revision(), found.files.view.compacted()), (109, 109));
+        assert_eq!(records(&found), [history()[0].clone(), history()[5].clone()]);
+        assert!(fs::read(folder.at("data/values-0000000002")).unwrap()[24..] == *b"third");
+        for bump in [1 << 61, u64::MAX] {
+            assert!(matches!(folder.restore(file, "far", &plan(bump)), Err(Error::Plan(_))));
+        }
+    }
+}
+
+#[test]
+fn members_share_a_cluster_id_exactly_if_they_share_file_token_and_bump() {
+    let folder = Folder::new();
+    let member = |name: &str| (name.to_owned(), vec![format!("http://{name}:2380")]);
+    let plan = |name: &str| {
+        let members = vec![member("a"), member("b")];
+        Plan { name: name.into(), peer_urls: member(name).1, members, ..Plan::default() }
+    };
+    let identity = |file, directory, plan: Plan| {
+        folder.restore(file, directory, &plan).unwrap();
+        let Inspected { identity, state, .. } = inspect(&folder.at(directory)).unwrap();
+        assert_eq!(state.cluster.members[&identity.member_id].name, plan.name);
+        identity
+    };
+    let (a, b) = (identity("keelson.db", "a", plan("a")), identity("keelson.db", "b", plan("b")));
+    assert!(a.cluster_id == b.cluster_id && a.member_id != b.member_id && a.incarnation != b.incarnation);
+    assert_ne!(a.cluster_id, keelson_member::founding(plan("a").members, "etcd-cluster").1);
+    for other in [
+        identity("etcd.db", "file", plan("a")),
+        identity("keelson.db", "token", Plan { token: "other".into(), ..plan("a") }),
+        identity("keelson.db", "bump", Plan { bump_revision: 1, ..plan("a") }),
+    ] {
+        assert!(other.cluster_id != a.cluster_id && other.member_id != a.member_id);
+    }
+    for wrong in [plan("c"), Plan { peer_urls: member("b").1, ..plan("a") }] {
+        assert!(matches!(folder.restore("keelson.db", "wrong", &wrong), Err(Error::Plan(_))));
+    }
+}
+
+#[test]
+fn every_cut_and_every_changed_byte_is_refused() {
+    let (folder, whole) = (Folder::new(), file_of(&history()));
+    let refusal = |bytes: &[u8]| {
+        fs::write(folder.at("bad.db"), bytes).unwrap();
+        let snapshot = Snapshot::open(&folder.at("bad.db"), HashCheck::IfPresent);
+        snapshot.and_then(|snapshot| snapshot.status(&Progress::default())).unwrap_err().to_string()
+    };
+    assert!(refusal(&[]).contains("empty"));
+    assert!(refusal(&[&whole[..], b"\n"].concat()).contains("goes on after its end"));
+    for at in 0..whole.len() {
+        assert!(refusal(&whole[..at.max(1)]).contains("cut short"), "cut at {at}");
+        let mut damaged = whole.clone();
+        damaged[at] ^= 1;
+        assert!(refusal(&damaged).contains("bad.db: "), "damage at {at}");
+    }
+}
+
+#[test]
+fn work_that_fails_or_is_stopped_leaves_nothing() {
+    let (folder, stopped) = (Folder::new(), Progress::default());
+    stopped.stop();
+    let mut late_damage = file_of(&history());
+    *late_damage.last_mut().unwrap() ^= 1;
+    fs::write(folder.at("bad.db"), late_damage).unwrap();
+    fs::create_dir(folder.at("empty")).unwrap();
+    for directory in ["missing", "empty"] {
+        assert!(folder.refusal("bad.db", directory).contains("does not match the SHA-256"));
+        for file in FILES {
+            let result = restore(&folder.open(file), &folder.at(directory), &Plan::default(), &stopped);
+            assert!(matches!(result, Err(Error::Stopped)));
+        }
+    }
+    assert!(export(&folder.open("bad.db"), &folder.at("out.db"), &Progress::default()).is_err());
+    assert!(matches!(export(&folder.open("keelson.db"), &folder.at("out.db"), &stopped), Err(Error::Stopped)));
+    assert_eq!(folder.names(""), ["bad.db", "empty", "etcd.db", "keelson.db"]);
+    assert_eq!(folder.names("empty"), [""; 0]);
+}
+
+#[test]
+fn a_directory_that_exists_is_filled_in_place_and_only_if_it_holds_no_data() {
+    let folder = Folder::new();
+    fs::create_dir_all(folder.at("mount/lost+found")).unwrap();
+    fs::set_permissions(folder.at("mount"), fs::Permissions::from_mode(0o750)).unwrap();
+    symlink("mount", folder.at("link")).unwrap();
+    let place = || folder.at("mount").metadata().map(|found| (found.ino(), found.mode())).unwrap();
+    let before = place();
+    folder.restore("keelson.db", "link", &Plan::default()).unwrap();
+    assert_eq!(place(), before);
+    assert!(folder.refusal("etcd.db", "mount").contains("it holds \"manifest\""));
+
+    // What a kill leaves is no store, and is not in the way of another attempt.
+    fs::rename(folder.at("mount/manifest"), folder.at("mount/manifest.new")).unwrap();
+    let disk = Arc::new(Directory::lock(&folder.at("mount"), Io::Pwrite).unwrap());
+    assert!(folder.refusal("etcd.db", "mount").contains("in use"));
+    assert!(Engine::open(disk, Options::default()).err().unwrap().to_string().contains("interrupted restore"));
+    fs::write(folder.at("mount/values-mine"), "").unwrap();
+    assert!(folder.refusal("etcd.db", "mount").contains("it holds \"values-mine\""));
+    assert_eq!(folder.names("mount").len(), 5);
+    fs::remove_file(folder.at("mount/values-mine")).unwrap();
+    folder.restore("etcd.db", "mount", &Plan::default()).unwrap();
+    assert_eq!(records(&inspect(&folder.at("mount")).unwrap()), history());
+    assert!(folder.refusal("etcd.db", "keelson.db").contains("not a directory"));
+}
+
+#[test]
+fn verifying_notices_a_store_that_differs_from_the_file() {
+    let folder = Folder::new();
+    folder.restore("keelson.db", "data", &Plan::default()).unwrap();
+    let changes: [fn(&mut Vec<Record>); 3] =
+        [|all| all[1].value = "secant".into(), |all| all[5].lease = 8, |all| drop(all.remove(4))];
+    for change in changes {
+        let mut other = history();
+        change(&mut other);
+        fs::write(folder.at("other.db"), file_of(&other)).unwrap();
+        let result = verify::compare(&folder.open("other.db"), &folder.at("data"), &Progress::default());
+        assert!(result.err().unwrap().to_string().contains("differs from the file in its keys or values"));
+    }
+}

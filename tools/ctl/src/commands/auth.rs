@@ -246,7 +246,7 @@ fn role_lines(name: &str, permissions: &[Permission], lines: &mut Lines) {
         for Permission { key, range_end, .. } in permissions.iter().filter(|granted| granted.perm_type() != only_other)
         {
             let mut line = [&b"\t"[..], &describe_range(key, range_end)].concat();
-            if !key.is_empty() && kv::prefix_range(key.clone()).1 == range_end {
+            if kv::prefix_range(key.clone()).1 == range_end {
                 line.extend([b" (prefix ", &key[..], b")"].concat());
             }
             lines.text(line);
