@@ -89,6 +89,28 @@ async fn up_serves_the_api_keeps_its_data_through_a_kill_and_stops_on_ctrl_c() {
 }
 
 #[tokio::test]
+async fn up_replaces_no_file_that_it_did_not_make() {
+    for name in ["kubeconfig", "pki/apiserver.key"] {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join(name);
+        keelson_pki::write_private(&file, "mine").unwrap();
+        assert!(launch(folder.path()).failure().await.contains(&format!("{name} is not Keelson's")));
+        assert_eq!(std::fs::read_to_string(file).unwrap(), "mine");
+    }
+}
+
+#[tokio::test]
+async fn up_stops_on_ctrl_c_while_it_waits_for_its_store() {
+    let folder = tempfile::tempdir().unwrap();
+    // With no room for the system namespaces, the start cannot finish.
+    let flags = ["up", "--port=0", "--quota-backend-bytes=1", "--data-dir"];
+    let mut process = Process::start(Command::new(KEELSON).args(flags).arg(folder.path()));
+    process.says("waiting for the store").await;
+    process.signal(Signal::INT);
+    assert!(process.exit().await.success());
+}
+
+#[tokio::test]
 async fn only_system_masters_get_in_and_a_deleted_namespace_goes_with_its_objects() {
     let folder = tempfile::tempdir().unwrap();
     let ((_process, port), pki) = (up(folder.path()).await, &folder.path().join("pki"));

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgMatches, Args, FromArgMatches};
 use keelson_apiserver::{Config, Server};
 use keelson_engine::disk::{Directory, Io};
@@ -18,6 +18,10 @@ use crate::in_process::InProcess;
 use crate::{logging, stop_signal, stop_unless_signalled};
 
 const HOSTS: &[&str] = &["localhost", "127.0.0.1"];
+/// Files that a start may write anew, under names that other tools use too.
+const REPLACED: &[&str] = &["kubeconfig", "pki/apiserver.crt", "pki/apiserver.key", "pki/admin.crt", "pki/admin.key"];
+/// Either shows an earlier run. Both are made before any of `REPLACED`.
+const OURS: &[&str] = &["pki/store-ca.key", "store/manifest"];
 
 #[derive(Args)]
 pub struct Flags {
@@ -35,7 +39,7 @@ pub struct Flags {
 pub async fn run(matches: &ArgMatches) -> Result<()> {
     let flags = Flags::from_arg_matches(matches)?;
     logging::start("warn", false, &[])?;
-    let stop = stop_signal()?;
+    let mut stop = std::pin::pin!(stop_signal()?);
     let directory = &std::path::absolute(&flags.data_dir)?;
     let _lock = lock(directory)?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, flags.port)).await;
@@ -43,7 +47,10 @@ pub async fn run(matches: &ArgMatches) -> Result<()> {
         listener.with_context(|| format!("cannot listen on port {}; choose another with --port", flags.port))?;
     let url = format!("https://{}", listener.local_addr()?);
 
-    let mut store = Store::start(store_settings(directory, flags.quota_backend_bytes)?).await?;
+    let mut store = tokio::select! {
+        store = Store::start(store_settings(directory, flags.quota_backend_bytes)?) => store?,
+        () = &mut stop => return Ok(()),
+    };
     write_private(&directory.join("store-url"), &format!("{}\n", store.client_urls().join(",")))?;
 
     let authority = Authority::open(&directory.join("pki"), "ca", "keelson")?;
@@ -55,6 +62,7 @@ pub async fn run(matches: &ArgMatches) -> Result<()> {
     let server = tokio::select! {
         server = Server::start(config, listener, in_process) => server?,
         fault = store.fault() => return Err(fault.into()),
+        () = &mut stop => return stop_unless_signalled(store).await,
     };
     let config_path = directory.join("kubeconfig");
     write_private(&config_path, &kubeconfig(&url, &authority, &admin))?;
@@ -72,7 +80,8 @@ pub async fn run(matches: &ArgMatches) -> Result<()> {
     stop_unless_signalled(store).await
 }
 
-/// Refuses a store's own directory, beside whose data this would start an empty cluster.
+/// Refuses a store's own directory, beside whose data this would start an empty cluster, and one in which it would
+/// replace someone else's files.
 fn lock(directory: &Path) -> Result<Directory> {
     ensure!(!directory.join("member").exists(), keelson_engine::Error::Etcd { path: directory.into() });
     ensure!(
@@ -80,6 +89,10 @@ fn lock(directory: &Path) -> Result<Directory> {
         "{} is the data directory of `keelson store`; to serve it here, move it to DIR/store",
         directory.display()
     );
+    let has = |name: &&str| directory.join(name).exists();
+    if let Some(name) = REPLACED.iter().copied().find(has).filter(|_| !OURS.iter().any(has)) {
+        bail!("{} is not Keelson's, and would be replaced; choose another --data-dir", directory.join(name).display());
+    }
     Ok(Directory::lock(directory, Io::Pwrite)?)
 }
 
