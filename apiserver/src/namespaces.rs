@@ -82,7 +82,7 @@ async fn follow(registry: &Registry) -> Result<()> {
 }
 
 /// Whether our part is done. A create commits only while its namespace is unchanged, so an empty one stays empty.
-async fn finish(registry: &Registry, name: &str) -> Result<bool> {
+pub(crate) async fn finish(registry: &Registry, name: &str) -> Result<bool> {
     let mut namespace = registry.namespaces().get("", name, Version::Latest).await?.object()?;
     let mut finalizers = namespace["spec"]["finalizers"].items().to_vec();
     let ours = |finalizer: &Value| finalizer == KUBERNETES_FINALIZER;
@@ -94,6 +94,8 @@ async fn finish(registry: &Registry, name: &str) -> Result<bool> {
         let everything = Listing::latest(Filter::new(&resource.kind, name, "", "", "")?);
         registry.delete_all(resource, &everything, DeleteOptions::default(), false).await?;
         empty &= resource.list(&everything).await?.entries.is_empty();
+        // Lists leave these out, and a later namespace of the same name would inherit them.
+        empty &= resource.cache.unreadable(&everything.filter.prefix(), 1).is_empty();
     }
     if empty {
         finalizers.retain(|finalizer| !ours(finalizer));

@@ -36,10 +36,12 @@ pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, mut call: Call<
         "watch" => return watch::start(renderer, query.watch(kind, path)?).await,
         "list" => {
             let listing = query.listing(kind, path)?;
+            // First, since it brings the cache up to date.
+            let page = resource.list(&listing).await?;
             let unreadable = resource.cache.unreadable(&listing.filter.prefix(), MAX_UNREADABLE_WARNINGS);
             let warning = |key: &Arc<str>| format!("{} cannot be decoded, and is left out", kind.by_resource(key));
             call.warnings.extend(unreadable.iter().map(warning));
-            return renderer.list(resource.list(&listing).await?);
+            return renderer.list(page);
         }
         "deletecollection" => {
             let (listing, (options, dry_run)) = (query.listing(kind, path)?, call.delete_options()?);

@@ -2,6 +2,7 @@
 
 mod upstream;
 
+use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::pin::pin;
@@ -104,8 +105,13 @@ impl Flags {
     fn pair_in_cert_dir(&self) -> Result<(PathBuf, PathBuf), Error> {
         let [cert_file, key_file] = ["apiserver.crt", "apiserver.key"].map(|name| self.cert_dir.join(name));
         if !cert_file.exists() {
+            let made = self.cert_dir.join("self-signed");
+            if fs::read(&key_file).is_ok_and(|key| Some(key) != fs::read(made.join("apiserver.key")).ok()) {
+                let (cert, key) = (cert_file.display(), key_file.display());
+                return Err(Error::new(format!("{key} has no {cert} beside it; add that, or remove the key")));
+            }
             let make = || {
-                let authority = Authority::open(&self.cert_dir.join("self-signed"), "ca", "keelson-apiserver")?;
+                let authority = Authority::open(&made, "ca", "keelson-apiserver")?;
                 let address = self.bind_address.to_string();
                 let pair = authority.server("apiserver", &["localhost", "127.0.0.1", "::1", &address])?;
                 keelson_pki::write_private(&key_file, &pair.key_pem)?;
@@ -122,5 +128,28 @@ impl Flags {
         // A member that is cut off from its leader then ends our watches instead of leaving the caches stale.
         let options = Options { endpoints: self.etcd_servers.clone(), tls, require_leader: true, ..Options::default() };
         Client::new(options).map_err(|error| Error::new(format!("--etcd-servers: {error}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn a_lone_key_in_the_cert_dir_is_replaced_only_if_it_is_ours() {
+        let directory = tempfile::tempdir().unwrap();
+        let arguments = ["apiserver", "--etcd-servers=unused", "--cert-dir", directory.path().to_str().unwrap()];
+        let matches = Flags::augment_args(Command::new("apiserver")).get_matches_from(arguments);
+        let flags = Flags::from_arg_matches(&matches).unwrap();
+        let (cert, key) = flags.pair_in_cert_dir().unwrap();
+        fs::remove_file(&cert).unwrap();
+        flags.pair_in_cert_dir().unwrap();
+
+        fs::remove_file(&cert).unwrap();
+        fs::write(&key, "mine").unwrap();
+        assert!(flags.pair_in_cert_dir().unwrap_err().to_string().contains("apiserver.key has no"));
+        assert_eq!(fs::read_to_string(key).unwrap(), "mine");
     }
 }

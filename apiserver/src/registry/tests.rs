@@ -157,3 +157,18 @@ async fn an_undecodable_value_is_named_and_stops_nothing_else() {
     assert!(error.to_string().contains("/registry/configmaps/n/0"), "{error}");
     assert_eq!((resource.cache.unreadable("n/", 9).len(), resource.cache.snapshot().range("", None).count()), (1, 1));
 }
+
+#[tokio::test]
+async fn an_undecodable_value_keeps_its_namespace() {
+    let plane = Plane::new().await;
+    let key = Bytes::from("/registry/configmaps/n/0");
+    let junk = KeyValue { key: key.clone(), value: "junk".into(), ..Default::default() };
+    plane.keys.0.lock().1.insert(key.clone(), junk);
+    plane.write("n", Write::Delete(DeleteOptions::default())).await.unwrap();
+    for left in [vec!["/registry/configmaps/n/0", "/registry/namespaces/n"], vec![]] {
+        feed::fill(plane.config_maps()).await.unwrap();
+        assert_eq!(crate::namespaces::finish(&plane.registry, "n").await.unwrap(), left.is_empty());
+        assert_eq!(plane.keys.0.lock().1.keys().collect::<Vec<_>>(), left);
+        plane.keys.0.lock().1.remove(&key);
+    }
+}
