@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
 use keelson_api::Code;
 use prometheus_client::collector::Collector;
@@ -21,8 +21,12 @@ use crate::shared::Shared;
 type ByPeer<M> = Family<[(&'static str, String); 1], M, fn() -> M>;
 
 pub(crate) struct Metrics {
+    /// Since the Unix epoch.
+    started: Duration,
     pub log_sync: Histogram,
     pub background_task: Histogram,
+    pub healthy: Counter,
+    pub unhealthy: Counter,
     pub client_received: Counter,
     pub client_sent: Counter,
     pub peer_received: ByPeer<Counter>,
@@ -60,6 +64,9 @@ impl Metrics {
         Self {
             log_sync: seconds(),
             background_task: seconds(),
+            started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            healthy: Counter::default(),
+            unhealthy: Counter::default(),
             client_received: Counter::default(),
             client_sent: Counter::default(),
             peer_received: Family::new_with_constructor(Counter::default),
@@ -115,7 +122,7 @@ impl Report {
         let (stats, view, id) = (state.stats, &state.view, shared.identity.member_id);
         let learner = state.cluster.members.get(&id).is_some_and(|member| member.learner);
         let keys = view.count(keelson_engine::Span::From(&[]), view.revision());
-        let gauges: [(&str, &str, u64); 15] = [
+        let gauges: [(&str, &str, u64); 17] = [
             ("etcd_server_has_leader", "Whether a leader is known", stats.leader.is_some().into()),
             ("etcd_server_is_leader", "Whether this member leads", (stats.leader == Some(id)).into()),
             ("etcd_server_is_learner", "Whether this member is a learner", learner.into()),
@@ -130,6 +137,8 @@ impl Report {
             ("etcd_debugging_mvcc_compact_revision", "The compacted revision", view.compacted().max(0) as u64),
             ("etcd_debugging_mvcc_watcher_total", "Watchers that are not behind", shared.hub.watcher_count() as u64),
             ("keelson_raft_term", "The term", stats.term),
+            ("etcd_server_health_success", "Good answers from /health", shared.metrics.healthy.get()),
+            ("etcd_server_health_failures", "Bad answers from /health", shared.metrics.unhealthy.get()),
             ("keelson_disk_full", "Whether writes that add data wait for room on the disk", stats.disk_full.into()),
         ];
         let counters = [
@@ -155,6 +164,7 @@ impl Report {
     #[rustfmt::skip]
     fn io(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let metrics = &self.0.metrics;
+        add(out, "process_start_time_seconds", "When this member started", &ConstGauge::new(metrics.started.as_secs_f64()))?;
         add(out, "etcd_disk_wal_fsync_duration_seconds", "Writing and syncing a batch", &metrics.log_sync)?;
         add(out, "etcd_disk_backend_commit_duration_seconds", "Checkpoints and defragmentation rounds", &metrics.background_task)?;
         add(out, "etcd_network_client_grpc_received_bytes", "Requests", &metrics.client_received)?;

@@ -1,5 +1,7 @@
 //! Every flag that the store knows: those it obeys, those it can ignore, and those it must refuse.
 
+use std::ffi::OsString;
+
 use clap::{Arg, Command};
 
 pub(crate) struct Flag {
@@ -111,11 +113,22 @@ pub(crate) fn all() -> impl Iterator<Item = (&'static str, bool, Option<&'static
 /// etcd moves flags in and out of this prefix between releases, so either form is taken.
 pub(crate) const EXPERIMENTAL: &str = "experimental-";
 
+/// Go programs take `-name` for `--name`. Any other argument is given back as it is.
+pub fn with_two_dashes(argument: OsString) -> OsString {
+    let name = argument.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
+    let name = name.map(|name| name.strip_prefix(EXPERIMENTAL).unwrap_or(name));
+    let is_flag = all().map(|flag| flag.0).chain(["help", "version"]).any(|flag| Some(flag) == name);
+    if is_flag { OsString::from_iter(["-".into(), argument]) } else { argument }
+}
+
 /// The command line of `keelson store`. `Settings::from_matches` reads the result.
 pub fn command() -> Command {
     let command = Command::new("store")
         .about("Runs one member of a store that speaks etcd v3")
         .after_help("Each flag may also be set by a variable: --data-dir by ETCD_DATA_DIR.")
+        // Installers and test scripts read the first line of `etcd --version`.
+        .display_name("etcd")
+        .version(format!("Version: {}\nKeelson Version: {}", crate::ETCD_VERSION, env!("CARGO_PKG_VERSION")))
         .args_override_self(true);
     command.args(all().map(|(name, is_switch, obeyed)| {
         let arg = Arg::new(name).long(name).alias(format!("{EXPERIMENTAL}{name}")).hide(obeyed.is_none());

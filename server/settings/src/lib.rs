@@ -12,9 +12,12 @@ mod url;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use flags::command;
+pub use flags::{command, with_two_dashes};
 pub use parse::initial_cluster;
 pub use url::{Place, Url};
+
+/// The etcd release whose behaviour the store follows.
+pub const ETCD_VERSION: &str = "3.5.30";
 
 /// What is wrong with the settings, for the operator to read.
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +72,13 @@ pub struct Settings {
     pub ignored: Vec<String>,
 }
 
+impl Settings {
+    /// What etcd's limit on a request leaves gRPC for framing. Past it comes gRPC's own error.
+    pub fn max_message_bytes(&self) -> usize {
+        self.max_request_bytes + (512 << 10)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retention {
     Period(Duration),
@@ -84,6 +94,8 @@ pub struct Tls {
     pub dial_identity: Option<(PathBuf, PathBuf)>,
     /// Without `identity`, make up a certificate, and do not check the peers'. That encrypts, and proves nothing.
     pub self_signed: bool,
+    /// Those that are listened on, for a certificate that is made up.
+    pub hosts: Vec<String>,
     /// If given, the other end must present a certificate from one of these authorities.
     pub trusted_ca: Option<PathBuf>,
     /// Whether a certificate's common name is the user.

@@ -10,11 +10,12 @@ use std::time::Duration;
 use clap::ArgMatches;
 
 use crate::flags::{self, EXPERIMENTAL, OBEYED, REFUSED};
-use crate::{Error, Retention, Settings, Tls, Url, file};
+use crate::{Error, Place, Retention, Settings, Tls, Url, file};
 
 const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
 /// Half of what one entry of the log can hold.
 const MAX_REQUEST_BYTES: usize = 128 << 20;
+const DEFAULT_TOKEN_TTL: Duration = Duration::from_secs(300);
 const MAX_ELECTION_MS: u64 = 50_000;
 const MIN_PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -37,6 +38,7 @@ impl Settings {
 
     /// The defaults, but for these flags.
     pub fn from_flags(flags: impl IntoIterator<Item = String>) -> Result<Self, Error> {
+        let flags = flags.into_iter().map(|flag| flags::with_two_dashes(flag.into()));
         let matches = flags::command().no_binary_name(true).try_get_matches_from(flags);
         Self::from_matches(&matches.map_err(|error| Error(error.to_string()))?, |_| None)
     }
@@ -70,8 +72,8 @@ fn switch(text: &str) -> Result<bool, &'static str> {
 
 impl Given {
     fn text(&self, name: &str) -> &str {
-        let default = || OBEYED.iter().find(|flag| flag.name == name).expect("the flag is in the table").default;
-        self.0.get(name).map_or_else(|| default(), |text| text.trim())
+        let default = || OBEYED.iter().find(|flag| flag.name == name).map(|flag| flag.default);
+        self.0.get(name).map(|text| text.trim()).or_else(default).expect("the flag is in the table")
     }
 
     fn with<T, E: Display>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T, Error> {
@@ -100,7 +102,8 @@ impl Given {
 
     fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T, Error> {
         let names = || choices.iter().map(|choice| choice.0).collect::<Vec<_>>().join(" or ");
-        let find = |text: &str| choices.iter().find(|choice| choice.0 == text).map(|choice| choice.1);
+        let find =
+            |text: &str| choices.iter().find(|choice| choice.0.eq_ignore_ascii_case(text)).map(|choice| choice.1);
         self.with(name, |text| find(text).ok_or_else(|| format!("it must be {}", names())))
     }
 
@@ -125,9 +128,22 @@ impl Given {
         }
     }
 
+    fn cipher_suites(&self) -> Result<Vec<String>, Error> {
+        let is_suite =
+            |name: &&String| name.starts_with("TLS_") && (name.contains("_SHA") || name.ends_with("_POLY1305"));
+        let names = self.list("cipher-suites");
+        match names.iter().find(|name| !is_suite(name)) {
+            Some(name) => Err(Error(format!(
+                "--cipher-suites cannot hold {name:?}: a name is like TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"
+            ))),
+            None => Ok(names),
+        }
+    }
+
     /// `prefix` is that of the flags: none for clients.
     fn tls(&self, prefix: &str, listeners: &[&Vec<Url>]) -> Result<Tls, Error> {
         let version = |name| self.choice(name, &[("TLS1.2", 2), ("TLS1.3", 3)]);
+        let host = |url: &Url| if let Place::Tcp { host, .. } = &url.place { Some(host.clone()) } else { None };
         let mut tls = Tls {
             identity: self.identity(prefix)?,
             self_signed: self.on(&format!("{prefix}auto-tls"))?,
@@ -135,7 +151,8 @@ impl Given {
             client_cert_auth: self.on(&format!("{prefix}client-cert-auth"))?,
             min_version: version("tls-min-version")?,
             max_version: version("tls-max-version")?,
-            cipher_suites: self.list("cipher-suites"),
+            cipher_suites: self.cipher_suites()?,
+            hosts: listeners.iter().copied().flatten().filter_map(host).collect(),
             ..Tls::default()
         };
         tls.self_signed &= tls.identity.is_none();
@@ -180,6 +197,9 @@ impl Given {
             if self.0.get(name).is_some_and(|text| text != off) {
                 return Err(Error(format!("--{name} is refused: {reason}")));
             }
+        }
+        for (name, ..) in flags::all().filter(|(name, is_switch, _)| *is_switch && self.0.contains_key(name)) {
+            self.on(name)?;
         }
         let has_no_effect = |name: &&str| flags::all().any(|flag| flag.0 == *name && flag.2.is_none());
         ignored.extend(self.0.keys().copied().filter(has_no_effect).map(String::from));
@@ -236,7 +256,10 @@ impl Given {
             client_tls: self.tls("", &[&listen_client, &listen_client_http, &listen_metrics])?,
             peer_tls: self.tls("peer-", &[&listen_peer])?,
             bcrypt_cost: self.number("bcrypt-cost", 4..=31)?,
-            token_ttl: Duration::from_secs(self.number::<u32>("auth-token-ttl", 1..)?.into()),
+            token_ttl: match self.number::<u32>("auth-token-ttl", 0..)? {
+                0 => DEFAULT_TOKEN_TTL,
+                seconds => Duration::from_secs(seconds.into()),
+            },
             log_level: self
                 .choice("log-level", &[&levels[..], &[("panic", "error"), ("fatal", "error")]].concat())?
                 .into(),

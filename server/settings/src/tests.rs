@@ -33,6 +33,16 @@ fn both_spellings_of_kubeadms_flags_are_obeyed() {
 }
 
 #[test]
+fn what_go_takes_is_taken() {
+    let line = "-name x --log-level=WARN --auth-token-ttl=0 -heartbeat-interval=50 \
+                -quota-backend-bytes -1 -experimental-initial-corrupt-check";
+    let settings = parse(line).unwrap();
+    assert_eq!((settings.name.as_str(), settings.heartbeat.as_millis()), ("x", 50));
+    assert_eq!((settings.quota_bytes, settings.initial_hash_check), (i64::MAX as u64, true));
+    assert_eq!((settings.log_level.as_str(), settings.token_ttl.as_secs()), ("warn", 300));
+}
+
+#[test]
 fn a_flag_wins_over_its_variable() {
     let matches = command().get_matches_from(["store", "--name=flag"]);
     let variables = [("ETCD_NAME", "variable"), ("ETCD_MAX_TXN_OPS", "3"), ("ETCD_WAL_DIR", "")];
@@ -48,6 +58,8 @@ fn tuning_is_noted_and_the_rest_is_refused_by_name() {
         ("--wal-dir=/fast", "the log holds the data"),
         ("--quota-backend-byte=1", "quota-backend-byte"),
         ("--max-txn-ops=many", "--max-txn-ops cannot be \"many\""),
+        ("--pre-vote=maybe", "true or false"),
+        ("--cipher-suites=ECDHE-RSA-AES128-GCM-SHA256", "a name is like"),
         ("--election-timeout=300", "500..=50000"),
         ("--listen-client-urls=http://localhost", "needs host:port"),
         ("--listen-peer-urls=https://localhost:1", "needs --peer-cert-file"),

@@ -7,16 +7,23 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use http::{Method, Request, Response, StatusCode};
 use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Limited, StreamBody};
 use keelson_api::{Code, Error};
 use serde_json::{Value, json};
 use tonic::body::Body;
 
 use super::grpc::PREFIX_BYTES;
 use super::{Connection, REQUEST_TIMEOUT, response, text, whole};
-use crate::service::{Handler, ROUTES, Route};
+use crate::service::{Handler, Outgoing, ROUTES, Route};
+use crate::shared::blocking;
 
 const JSON: &str = "application/json";
+/// As multiples of the limit on a request: how much of one that is too large is read, so that its sender gets to see
+/// the refusal, and how much may be parsed in vain while an object arrives in pieces.
+const DISCARD_FACTOR: usize = 16;
+const REPARSE_FACTOR: usize = 32;
+/// A larger response is turned into JSON on another thread, or it would hold up the other connections on this one.
+const SMALL_RESPONSE_BYTES: usize = 64 << 10;
 
 pub(super) fn route(path: &str) -> Option<&'static Route> {
     match path.strip_prefix("/v3beta/") {
@@ -34,41 +41,56 @@ pub(super) async fn respond(connection: &Connection, route: &'static Route, requ
         return failure(&Error::Other(Code::PermissionDenied, "requests from web pages are not served".into()));
     }
     let session = connection.session(request.headers());
+    let limit = connection.max_message_bytes();
+    let message = move |object: Result<Value, Error>| {
+        Some((route.from_json)(object?)?).filter(|bytes| bytes.len() <= limit).ok_or_else(|| too_large(limit))
+    };
     // base64 makes four bytes of three.
-    let objects = objects(request.into_body(), connection.max_message_bytes() * 3 / 2);
-    let mut requests = objects.map(|object| (route.from_json)(object?)).boxed();
-    let first = match tokio::time::timeout(REQUEST_TIMEOUT, requests.next()).await {
-        Ok(first) => first.unwrap_or(Ok(Bytes::new())),
-        Err(_) => Err(Error::Other(Code::DeadlineExceeded, "the request did not arrive".into())),
+    let mut requests = objects(request.into_body(), limit * 3 / 2).map(message).boxed();
+    let first = match tokio::time::timeout(REQUEST_TIMEOUT, requests.try_next()).await {
+        Ok(Ok(first)) => first.or((route.grpc_type != "bidi_stream").then(Bytes::new)),
+        Ok(Err(error)) => return failure(&error),
+        Err(_) => return failure(&Error::Other(Code::DeadlineExceeded, "the request did not arrive".into())),
     };
-    let answer = async {
-        match &route.handler {
-            Handler::Unary(handler) => {
-                Ok(whole((route.to_json)(handler(session, first?).await?.slice(PREFIX_BYTES..))?))
-            }
-            Handler::Streaming(handler) => {
-                let mut results =
-                    handler(session, stream::iter([Ok(first?)]).chain(requests).boxed()).map(|outgoing| {
-                        let mut bytes = Vec::new();
-                        outgoing?.write(&mut bytes);
-                        Ok([b"{\"result\":", &(route.to_json)(bytes.into())?[..], b"}\n"].concat())
-                    });
-                // An error that comes first can still choose the status.
-                let first = results.try_next().await?;
-                let lines =
-                    stream::iter(first).chain(results.map(|line| line.unwrap_or_else(|error| last_line(&error))));
-                Ok(Body::new(StreamBody::new(lines.map(|line| Ok::<_, Infallible>(Frame::data(Bytes::from(line)))))))
-            }
+    match &route.handler {
+        Handler::Unary(handler) => {
+            let frame = handler(session, first.unwrap_or_default()).await;
+            let json = async { to_json(route, frame?.slice(PREFIX_BYTES..)).await }.await;
+            json.map_or_else(|error| failure(&error), |json| response(StatusCode::OK, JSON, whole(json)))
         }
-    };
-    answer.await.map_or_else(|error| failure(&error), |body| response(StatusCode::OK, JSON, body))
+        Handler::Streaming(handler) => {
+            let requests = stream::iter(first.map(Ok)).chain(requests).boxed();
+            let line = move |outgoing: Outgoing| async move {
+                let mut bytes = Vec::new();
+                outgoing.write(&mut bytes);
+                Ok([b"{\"result\":", &to_json(route, bytes.into()).await?[..], b"}\n"].concat())
+            };
+            let mut results = handler(session, requests).and_then(line).fuse().boxed();
+            // An error that comes first can still choose the status.
+            let first = results.next().await;
+            let status = if let Some(Err(error)) = &first { http_status(error) } else { StatusCode::OK };
+            let frame = |line: Result<_, _>| {
+                Ok::<_, Infallible>(Frame::data(Bytes::from(line.unwrap_or_else(|error| last_line(&error)))))
+            };
+            response(status, JSON, Body::new(StreamBody::new(stream::iter(first).chain(results).map(frame))))
+        }
+    }
+}
+
+async fn to_json(route: &Route, message: Bytes) -> Result<Vec<u8>, Error> {
+    let convert = route.to_json;
+    if message.len() <= SMALL_RESPONSE_BYTES { convert(message) } else { blocking(move || convert(message)).await? }
+}
+
+fn too_large(limit: usize) -> Error {
+    Error::Other(Code::ResourceExhausted, format!("the request is over {limit} bytes"))
 }
 
 /// The JSON values in a body, each as soon as it is whole.
 fn objects(body: Body, limit: usize) -> BoxStream<'static, Result<Value, Error>> {
     let invalid = |cause: String| Error::Other(Code::InvalidArgument, cause);
     let next = move |(mut body, mut buffer): (Body, BytesMut)| async move {
-        let mut ended = false;
+        let (mut ended, mut reparsed) = (false, 0);
         loop {
             // Parsing only where an object could end keeps a large one from being parsed once for each chunk.
             if ended || buffer.trim_ascii_end().ends_with(b"}") {
@@ -76,12 +98,15 @@ fn objects(body: Body, limit: usize) -> BoxStream<'static, Result<Value, Error>>
                 match values.next() {
                     Some(Ok(mut value)) => {
                         buffer.advance(values.byte_offset());
-                        drop_nulls(&mut value);
+                        normalize(&mut value);
                         return Ok(Some((value, (body, buffer))));
                     }
                     Some(Err(error)) if ended || !error.is_eof() => return Err(invalid(error.to_string())),
                     None => return Ok(None),
-                    Some(Err(_)) => {}
+                    Some(Err(_)) if reparsed > limit * REPARSE_FACTOR => {
+                        return Err(invalid("the request arrives in too many small pieces".into()));
+                    }
+                    Some(Err(_)) => reparsed += buffer.len(),
                 }
             }
             match body.frame().await.transpose().map_err(|status| invalid(status.message().into()))? {
@@ -89,21 +114,29 @@ fn objects(body: Body, limit: usize) -> BoxStream<'static, Result<Value, Error>>
                 None => ended = true,
             }
             if buffer.len() > limit {
-                return Err(Error::Other(Code::ResourceExhausted, format!("the request is over {limit} bytes")));
+                let mut rest = Limited::new(body, limit * DISCARD_FACTOR);
+                while let Some(Ok(_)) = rest.frame().await {}
+                return Err(too_large(limit));
             }
         }
     };
-    stream::try_unfold((body, BytesMut::new()), next).boxed()
+    stream::try_unfold((body, BytesMut::new()), next).fuse().boxed()
 }
 
-/// In protobuf's JSON a null field is an absent one.
-fn drop_nulls(value: &mut Value) {
+/// In protobuf's JSON a null field is an absent one, and a whole number may be written `60.0` or `6e1`.
+fn normalize(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            fields.values_mut().for_each(normalize);
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => items.iter_mut().for_each(normalize),
+        Value::Number(number) if number.is_f64() => {
+            // From 2^53 on a float has lost digits, and stays one so as to be refused.
+            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 2f64.powi(53)) {
+                *value = (whole as i64).into();
+            }
+        }
         _ => {}
     }
 }
@@ -130,8 +163,8 @@ fn failure(error: &Error) -> Response<Body> {
 }
 
 fn last_line(error: &Error) -> Vec<u8> {
-    let (status, message) = (http_status(error), error.message());
-    let (code, reason) = (error.code() as i32, status.canonical_reason());
-    let error = json!({"grpc_code": code, "http_code": status.as_u16(), "message": message, "http_status": reason});
+    let (code, status) = (error.code() as i32, http_status(error).as_u16());
+    // Clients of etcd's earlier gateways read the last two.
+    let error = json!({"code": code, "message": error.message(), "grpc_code": code, "http_code": status});
     format!("{}\n", json!({ "error": error })).into()
 }

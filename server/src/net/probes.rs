@@ -17,28 +17,31 @@ const READY_CHECKS: &[&str] = &["data_corruption", "serializable_read", "lineari
 
 pub(super) async fn respond(shared: &Arc<Shared>, request: &Parts) -> Response<Body> {
     let query = Query(request.uri.query().unwrap_or_default());
-    let (first, rest) = request
-        .uri
-        .path()
-        .trim_start_matches('/')
-        .split_once('/')
-        .unwrap_or((request.uri.path().trim_start_matches('/'), ""));
-    let json = |status, body: serde_json::Value| response(status, "application/json", whole(body.to_string()));
+    let mut segments = request.uri.path().splitn(3, '/').skip(1);
+    let (first, rest) = (segments.next().unwrap_or_default(), segments.next());
     match (first, rest) {
         ("health" | "version" | "metrics" | "livez" | "readyz", _)
             if ![Method::GET, Method::HEAD].contains(&request.method) =>
         {
             text(StatusCode::METHOD_NOT_ALLOWED, "Method Not Allowed\n")
         }
-        ("health", "") => match health(shared, query).await {
-            Ok(()) => json(StatusCode::OK, json!({"health": "true", "reason": ""})),
-            Err(reason) => json(StatusCode::SERVICE_UNAVAILABLE, json!({"health": "false", "reason": reason})),
+        // etcd calls this JSON plain text.
+        ("health", None) => match health(shared, query).await {
+            Ok(()) => {
+                shared.metrics.healthy.inc();
+                text(StatusCode::OK, json!({"health": "true", "reason": ""}).to_string())
+            }
+            Err(reason) => {
+                shared.metrics.unhealthy.inc();
+                text(StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", json!({"health": "false", "reason": reason})))
+            }
         },
-        ("version", "") => {
+        ("version", None) => {
             let (server, cluster, own) = (crate::ETCD_VERSION, crate::ETCD_CLUSTER_VERSION, env!("CARGO_PKG_VERSION"));
-            json(StatusCode::OK, json!({"etcdserver": server, "etcdcluster": cluster, "keelson": own}))
+            let versions = json!({"etcdserver": server, "etcdcluster": cluster, "keelson": own});
+            response(StatusCode::OK, "application/json", whole(versions.to_string()))
         }
-        ("metrics", "") => response(StatusCode::OK, metrics::CONTENT_TYPE, whole(metrics::render(shared))),
+        ("metrics", None) => response(StatusCode::OK, metrics::CONTENT_TYPE, whole(metrics::render(shared))),
         ("livez", only) => checks(shared, LIVE_CHECKS, only, query).await,
         ("readyz", only) => checks(shared, READY_CHECKS, only, query).await,
         _ => not_found(),
@@ -61,6 +64,9 @@ async fn health(shared: &Shared, query: Query<'_>) -> Result<(), String> {
     if let Some(alarm) = alarms.find(|name| !query.has("exclude", Some(name))) {
         return Err(format!("ALARM {alarm}"));
     }
+    if state.stats.disk_full && !query.has("exclude", Some(AlarmType::Nospace.as_str_name())) {
+        return Err("DISK FULL".into());
+    }
     if query.has("serializable", Some("true")) {
         return Ok(());
     }
@@ -69,19 +75,19 @@ async fn health(shared: &Shared, query: Query<'_>) -> Result<(), String> {
 }
 
 /// Runs the checks, or `only` one of them.
-async fn checks(shared: &Shared, all: &[&str], only: &str, query: Query<'_>) -> Response<Body> {
-    if !only.is_empty() && !all.contains(&only) {
+async fn checks(shared: &Shared, all: &[&str], only: Option<&str>, query: Query<'_>) -> Response<Body> {
+    if only.is_some_and(|only| !all.contains(&only)) {
         return not_found();
     }
     let (mut report, mut passed) = (String::new(), true);
-    for name in all.iter().filter(|name| [**name, ""].contains(&only) && !query.has("exclude", Some(name))) {
+    for name in all.iter().filter(|name| only.map_or(!query.has("exclude", Some(name)), |only| only == **name)) {
         let result = check(shared, name).await;
         passed &= result.is_ok();
         report +=
             &result.map_or_else(|problem| format!("[-]{name} failed: {problem}\n"), |()| format!("[+]{name} ok\n"));
     }
     match (passed, query.has("verbose", None)) {
-        (false, _) => text(StatusCode::SERVICE_UNAVAILABLE, report),
+        (false, _) => text(StatusCode::SERVICE_UNAVAILABLE, report + "\n"),
         (true, true) => text(StatusCode::OK, report + "ok\n"),
         (true, false) => text(StatusCode::OK, "ok\n"),
     }
@@ -91,8 +97,8 @@ async fn check(shared: &Shared, name: &str) -> Result<(), String> {
     let state = shared.state();
     let own = state.cluster.members.get(&shared.identity.member_id);
     let problem = match name {
-        "data_corruption" => state.alarms.has(AlarmType::Corrupt).then(|| "the CORRUPT alarm is raised".into()),
-        "non_learner" => own.is_some_and(|own| own.learner).then(|| "this member is a learner".into()),
+        "data_corruption" => state.alarms.has(AlarmType::Corrupt).then(|| "alarm activated: CORRUPT".into()),
+        "non_learner" => own.is_some_and(|own| own.learner).then(|| "not supported for learner".into()),
         "linearizable_read" if state.stats.leader.is_none() => Some("there is no leader".into()),
         "linearizable_read" => shared.linearizable().await.err().map(|error| error.to_string()),
         // A read of what is published cannot fail, so ask whether the member's thread still answers.

@@ -56,17 +56,27 @@ impl Tls {
         if !secure {
             return Ok((stream, None));
         }
-        let config = self.configs()?.server.ok_or_else(|| io::Error::other("there is no certificate to serve"))?;
+        let configs = self.configs()?;
+        let config = configs.server.clone().ok_or_else(|| io::Error::other("there is no certificate to serve"))?;
         let stream = TlsAcceptor::from(config).accept(stream).await?;
-        let name = match stream.get_ref().1.peer_certificates().and_then(<[_]>::first) {
-            Some(certificate) => self.check(certificate, from).await?,
-            None => None,
-        };
+        let name = self.check(stream.get_ref().1.peer_certificates(), &configs, from).await?;
         Ok((Box::new(stream), name.filter(|_| self.settings.client_cert_auth)))
     }
 
-    /// The limits on a certificate that its authority vouches for. Gives its common name.
-    async fn check(&self, der: &CertificateDer<'_>, from: Option<IpAddr>) -> io::Result<Option<Arc<str>>> {
+    /// The limits on a chain that its authority vouches for. Gives the common name of its first certificate.
+    async fn check(
+        &self,
+        chain: Option<&[CertificateDer<'_>]>,
+        configs: &Configs,
+        from: Option<IpAddr>,
+    ) -> io::Result<Option<Arc<str>>> {
+        let Some(chain @ [der, ..]) = chain else { return Ok(None) };
+        for der in chain {
+            let (_, certificate) = x509_parser::parse_x509_certificate(der).map_err(io::Error::other)?;
+            if configs.revoked.contains(&certificate.serial.to_bytes_be()) {
+                return Err(io::Error::other(format!("the certificate {:x} is revoked", certificate.serial)));
+            }
+        }
         let settings::Tls { allowed_common_names, allowed_hostnames, checks_address, .. } = &self.settings;
         let (_, certificate) = x509_parser::parse_x509_certificate(der).map_err(io::Error::other)?;
         let name = certificate.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
@@ -98,7 +108,12 @@ impl Tls {
         }
         let host = if let Place::Tcp { host, .. } = &url.place { host } else { "localhost" };
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        Ok(Box::new(TlsConnector::from(self.configs()?.client).connect(name, stream).await?))
+        let configs = self.configs()?;
+        let stream = TlsConnector::from(configs.client.clone()).connect(name, stream).await?;
+        // The log goes to whoever is dialled, so refusing that member's own calls is not enough.
+        let refused = |error| io::Error::new(io::ErrorKind::InvalidData, error);
+        self.check(stream.get_ref().1.peer_certificates(), &configs, None).await.map_err(refused)?;
+        Ok(Box::new(stream))
     }
 }
 
@@ -118,4 +133,82 @@ fn stamps(settings: &settings::Tls) -> Stamps {
     let pairs = settings.identity.iter().chain(&settings.dial_identity).flat_map(|(cert, key)| [cert, key]);
     let stamp = |metadata: std::fs::Metadata| (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
     pairs.chain(&settings.trusted_ca).chain(&settings.crl).map(|path| path.metadata().ok().map(stamp)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+    use super::*;
+
+    /// Writes `ca.crt`, a certificate and a key for each name, and `crl.der`, which revokes the last of them.
+    fn make_pki(folder: &Path, names: &[&str]) {
+        let params = |name: &str, serial: u64| {
+            let mut params = CertificateParams::new(["127.0.0.1".into(), "localhost".into()]).unwrap();
+            params.distinguished_name.push(DnType::CommonName, name);
+            params.serial_number = Some(serial.into());
+            params
+        };
+        let mut authority = params("ca", 1000);
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+        std::fs::write(folder.join("ca.crt"), authority.pem()).unwrap();
+        for (serial, name) in (1..).zip(names) {
+            let key = KeyPair::generate().unwrap();
+            let certificate = params(name, serial).signed_by(&key, &authority).unwrap();
+            std::fs::write(folder.join(format!("{name}.crt")), certificate.pem()).unwrap();
+            std::fs::write(folder.join(format!("{name}.key")), key.serialize_pem()).unwrap();
+        }
+        let long_ago = rcgen::date_time_ymd(2020, 1, 1);
+        let revoked = rcgen::RevokedCertParams {
+            serial_number: (names.len() as u64).into(),
+            revocation_time: long_ago,
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = rcgen::CertificateRevocationListParams {
+            this_update: long_ago,
+            next_update: rcgen::date_time_ymd(2021, 1, 1),
+            crl_number: 1u64.into(),
+            issuing_distribution_point: None,
+            revoked_certs: vec![revoked],
+            key_identifier_method: rcgen::KeyIdMethod::Sha256,
+        };
+        std::fs::write(folder.join("crl.der"), list.signed_by(&authority).unwrap().der()).unwrap();
+    }
+
+    /// What the caller and the callee each make of one connection.
+    async fn connect(caller: &settings::Tls, callee: &settings::Tls) -> [Result<(), String>; 2] {
+        let listener = socket::bind(&["https://127.0.0.1:0".parse().unwrap()]).unwrap().remove(0);
+        let (url, (sender, mut callers)) = (listener.bound.clone(), tokio::sync::mpsc::channel(1));
+        tokio::spawn(listener.run(move |accepted| drop(sender.try_send(accepted))));
+        let (caller, callee) = (Tls::new(caller).unwrap(), Tls::new(callee).unwrap());
+        let (dialled, accepted) =
+            tokio::join!(caller.dial(&url), async { callee.accept(callers.recv().await.unwrap(), true).await });
+        [dialled.map(drop), accepted.map(drop)].map(|result| result.map_err(|error| error.to_string()))
+    }
+
+    #[tokio::test]
+    async fn a_member_that_is_not_allowed_or_is_revoked_is_neither_heard_nor_dialled() {
+        let pki = std::env::temp_dir().join(format!("keelson-pki-{:x}", crate::random_id()));
+        std::fs::create_dir(&pki).unwrap();
+        make_pki(&pki, &["member", "other", "revoked"]);
+        let lenient = |name: &str| settings::Tls {
+            identity: Some((pki.join(format!("{name}.crt")), pki.join(format!("{name}.key")))),
+            trusted_ca: Some(pki.join("ca.crt")),
+            min_version: 2,
+            max_version: 3,
+            ..Default::default()
+        };
+        let allowed_common_names = vec!["member".into(), "revoked".into()];
+        let strict = settings::Tls { allowed_common_names, crl: Some(pki.join("crl.der")), ..lenient("member") };
+        assert_eq!(connect(&strict, &strict).await, [Ok(()), Ok(())]);
+        for (name, cause) in [("other", "is not allowed"), ("revoked", "is revoked")] {
+            assert!(connect(&strict, &lenient(name)).await[0].as_ref().unwrap_err().contains(cause));
+            assert!(connect(&lenient(name), &strict).await[1].as_ref().unwrap_err().contains(cause));
+        }
+        std::fs::remove_dir_all(pki).unwrap();
+    }
 }

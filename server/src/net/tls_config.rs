@@ -1,5 +1,6 @@
 //! From the TLS settings and their files to rustls's configurations.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,6 +21,8 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub(super) struct Configs {
     pub server: Option<Arc<ServerConfig>>,
     pub client: Arc<ClientConfig>,
+    /// Serial numbers.
+    pub revoked: Arc<HashSet<Vec<u8>>>,
 }
 
 impl Configs {
@@ -32,16 +35,14 @@ impl Configs {
         let revoked = settings.crl.as_deref().map(read_revocations).transpose()?.unwrap_or_default();
         let own = match &settings.identity {
             Some(files) => Some(read_identity(files, &provider)?),
-            None => settings.self_signed.then(|| made_up(&provider)).transpose()?,
+            None => settings.self_signed.then(|| made_up(&settings.hosts, &provider)).transpose()?,
         };
 
         let server = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&versions)?;
         let server = match &roots {
             Some(roots) => {
                 let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-                server.with_client_cert_verifier(
-                    verifier.with_crls(revoked.clone()).allow_unknown_revocation_status().build()?,
-                )
+                server.with_client_cert_verifier(verifier.build()?)
             }
             None => server.with_no_client_auth(),
         };
@@ -52,10 +53,7 @@ impl Configs {
         });
 
         let verifier: Arc<dyn ServerCertVerifier> = match roots {
-            Some(roots) => {
-                let verifier = WebPkiServerVerifier::builder_with_provider(roots, provider.clone());
-                verifier.with_crls(revoked).allow_unknown_revocation_status().build()?
-            }
+            Some(roots) => WebPkiServerVerifier::builder_with_provider(roots, provider.clone()).build()?,
             None => Arc::new(WithoutAuthority { trusting: settings.self_signed, provider: provider.clone() }),
         };
         let dialling = settings.dial_identity.as_ref().map(|files| read_identity(files, &provider)).transpose()?;
@@ -65,7 +63,7 @@ impl Configs {
             Some(identity) => client.with_client_cert_resolver(identity),
             None => client.with_no_client_auth(),
         };
-        Ok(Self { server, client: Arc::new(client) })
+        Ok(Self { server, client: Arc::new(client), revoked: Arc::new(revoked) })
     }
 }
 
@@ -97,12 +95,17 @@ fn read_roots(path: &Path) -> Result<Arc<RootCertStore>, Failure> {
     Ok(Arc::new(roots))
 }
 
-/// In PEM or DER.
-fn read_revocations(path: &Path) -> Result<Vec<CertificateRevocationListDer<'static>>, Failure> {
+/// The serial numbers in a file of PEM or DER. rustls would refuse the version 1 lists that `openssl ca` makes.
+fn read_revocations(path: &Path) -> Result<HashSet<Vec<u8>>, Failure> {
     let bytes = std::fs::read(path).map_err(|error| in_file(path, error))?;
     let lists: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(&bytes).collect();
     let lists = lists.map_err(|error| in_file(path, error))?;
-    Ok(if lists.is_empty() { vec![bytes.into()] } else { lists })
+    let mut serials = HashSet::new();
+    for der in if lists.is_empty() { vec![bytes.into()] } else { lists } {
+        let (_, list) = x509_parser::parse_x509_crl(&der).map_err(|_| in_file(path, "is not a revocation list"))?;
+        serials.extend(list.iter_revoked_certificates().map(|each| each.serial().to_bytes_be()));
+    }
+    Ok(serials)
 }
 
 fn read_identity(
@@ -115,8 +118,8 @@ fn read_identity(
     ))
 }
 
-fn made_up(provider: &CryptoProvider) -> Result<Arc<SingleCertAndKey>, Failure> {
-    let made = rcgen::generate_simple_self_signed(["localhost".into()])?;
+fn made_up(hosts: &[String], provider: &CryptoProvider) -> Result<Arc<SingleCertAndKey>, Failure> {
+    let made = rcgen::generate_simple_self_signed([hosts, &["localhost".into()]].concat())?;
     let key = made.signing_key.serialize_der().try_into()?;
     Ok(Arc::new(CertifiedKey::from_der(vec![made.cert.into()], key, provider)?.into()))
 }

@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use base64::Engine;
 use bytes::Bytes;
-use keelson_api::auth::{Permission, permission};
 use keelson_api::{Code, Error, pb};
-use keelson_member::state::{ROOT, SavedAuth};
+use keelson_member::state::SavedAuth;
 use keelson_member::{Caller, Op, Published};
 
 use super::{Session, Tokens};
-use crate::shared::blocking;
 
 /// bcrypt ignores the rest.
 const MAX_PASSWORD_BYTES: usize = 72;
@@ -57,7 +55,12 @@ impl Session {
         request: pb::AuthUserChangePasswordRequest,
     ) -> Result<pb::AuthUserChangePasswordResponse, Error> {
         self.check_size(&request)?;
-        let hashed_password = self.password_hash(request.password, request.hashed_password).await?;
+        // As in etcd, a change to nothing leaves a hash that no password matches, not even the empty one.
+        let hashed_password = if request.password.is_empty() && request.hashed_password.is_empty() {
+            String::new()
+        } else {
+            self.password_hash(request.password, request.hashed_password).await?
+        };
         let change = pb::AuthUserChangePasswordRequest { name: request.name, password: String::new(), hashed_password };
         self.write(Op::SetPassword(change)).await?;
         Ok(pb::AuthUserChangePasswordResponse { header: self.shared.current_header() })
@@ -66,18 +69,23 @@ impl Session {
     /// A client sends a password, or else its hash in base64.
     async fn password_hash(&self, password: String, given: String) -> Result<String, Error> {
         self.authorize(|permit| permit.root()).await?;
-        let invalid = |problem: &str| Error::Other(Code::InvalidArgument, problem.into());
+        let invalid = |problem: &str| Error::Other(Code::Unknown, problem.into());
         if password.is_empty() && !given.is_empty() {
             let decoded = base64::engine::general_purpose::STANDARD.decode(given).ok();
             return decoded
                 .and_then(|hash| String::from_utf8(hash).ok())
-                .ok_or_else(|| invalid("the hash is not in base64"));
+                .filter(|hash| hash.parse::<bcrypt::HashParts>().is_ok())
+                .ok_or_else(|| invalid("hashedPassword must be a bcrypt hash in base64"));
         }
         if password.len() > MAX_PASSWORD_BYTES {
             return Err(invalid("a password has at most 72 bytes"));
         }
-        let (cost, _turn) = (self.shared.settings.bcrypt_cost, self.shared.tokens.hashing.acquire().await);
-        blocking(move || bcrypt::hash(password, cost)).await?.map_err(|error| invalid(&error.to_string()))
+        let cost = self.shared.settings.bcrypt_cost;
+        self.shared
+            .tokens
+            .hash(move || bcrypt::hash(password, cost))
+            .await?
+            .map_err(|error| invalid(&error.to_string()))
     }
 
     pub(super) async fn authenticate(
@@ -89,12 +97,14 @@ impl Session {
         if !auth.enabled {
             return Err(Error::AuthNotEnabled);
         }
-        let user = auth.users.get(&request.name).filter(|user| !user.no_password).ok_or(Error::AuthFailed)?;
-        let (hash, turn) = (user.password.clone(), self.shared.tokens.hashing.acquire().await);
-        if !blocking(move || bcrypt::verify(request.password, &hash).unwrap_or(false)).await? {
+        let user = auth.users.get(&request.name).ok_or(Error::AuthFailed)?;
+        if user.no_password {
+            return Err(Error::Other(Code::Unknown, "authentication failed: this user has no password".into()));
+        }
+        let hash = user.password.clone();
+        if !self.shared.tokens.hash(move || bcrypt::verify(request.password, &hash).unwrap_or(false)).await? {
             return Err(Error::AuthFailed);
         }
-        drop(turn);
         if auth.token_key.is_empty() {
             let key = Bytes::copy_from_slice(&crate::random_bytes::<32>());
             self.shared.write(Caller::trusted(), Op::OfferTokenKey(key)).await?;
@@ -116,7 +126,7 @@ impl Session {
     }
 
     pub(super) async fn auth_status(&self, _: pb::AuthStatusRequest) -> Result<pb::AuthStatusResponse, Error> {
-        let state = self.shared.linearizable().await?;
+        let state = self.accounts(|_, _| false).await?;
         let (enabled, auth_revision) = (state.auth.saved().enabled, state.auth.saved().changes + 1);
         Ok(pb::AuthStatusResponse { header: self.shared.current_header(), enabled, auth_revision })
     }
@@ -137,11 +147,7 @@ impl Session {
             auth.users.get(&caller.user).is_some_and(|user| user.roles.contains(&request.role))
         };
         let state = self.accounts(holds_it).await?;
-        let mut perm = state.auth.saved().roles.get(&request.role).ok_or(Error::RoleNotFound)?.permissions.clone();
-        if request.role == ROOT {
-            let perm_type = permission::Type::Readwrite.into();
-            perm = vec![Permission { perm_type, key: Bytes::new(), range_end: Bytes::from_static(&[0]) }];
-        }
+        let perm = state.auth.saved().roles.get(&request.role).ok_or(Error::RoleNotFound)?.permissions.clone();
         Ok(pb::AuthRoleGetResponse { header: self.shared.current_header(), perm })
     }
 

@@ -12,9 +12,7 @@ const MAX_PEER_URLS: usize = 16;
 
 fn peer_urls(texts: &[String]) -> Result<Vec<String>, Error> {
     let urls = texts.iter().map(|text| text.parse::<Url>().ok().map(|url| url.to_string())).collect::<Option<Vec<_>>>();
-    let mut urls = urls.filter(|urls| (1..=MAX_PEER_URLS).contains(&urls.len())).ok_or(Error::BadMemberUrls)?;
-    urls.sort();
-    Ok(urls)
+    urls.filter(|urls| (1..=MAX_PEER_URLS).contains(&urls.len())).ok_or(Error::BadMemberUrls)
 }
 
 fn listed(cluster: &Cluster) -> Vec<pb::Member> {
@@ -29,9 +27,14 @@ impl Session {
 
     pub(super) async fn member_add(&self, request: pb::MemberAddRequest) -> Result<pb::MemberAddResponse, Error> {
         self.check_size(&request)?;
-        let (id, peer_urls) = (random_id(), peer_urls(&request.peer_ur_ls)?);
+        let (id, mut peer_urls) = (random_id(), peer_urls(&request.peer_ur_ls)?);
+        peer_urls.sort();
         let record = MemberRecord { id, peer_urls, learner: request.is_learner, ..MemberRecord::default() };
         let member = Some(pb::Member::from(&record));
+        if self.shared.settings.strict_reconfig && self.shared.state().stats.leader.is_none() {
+            // Left to wait, it might take effect long after its caller had given up.
+            return self.authorize(|permit| permit.root()).await.and(Err(Error::Unhealthy));
+        }
         let (header, members) = self.change_members(Op::AddMember(record)).await?;
         Ok(pb::MemberAddResponse { header, member, members })
     }
@@ -74,6 +77,6 @@ impl Session {
     pub(super) async fn move_leader(&self, request: pb::MoveLeaderRequest) -> Result<pb::MoveLeaderResponse, Error> {
         self.authorize(|permit| permit.root()).await?;
         self.shared.ask(Request::MoveLeader(Some(request.target_id))).await?;
-        Ok(pb::MoveLeaderResponse { header: self.shared.current_header() })
+        Ok(pb::MoveLeaderResponse::default())
     }
 }

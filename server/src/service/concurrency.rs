@@ -47,7 +47,9 @@ fn if_created(key: &Bytes, revision: i64, then: Request) -> pb::TxnRequest {
 }
 
 fn put(leader: &election::LeaderKey, value: Bytes) -> Request {
-    Request::RequestPut(pb::PutRequest { key: leader.key.clone(), value, lease: leader.lease, ..Default::default() })
+    // A leader that lost its lease would lead for ever.
+    let (key, lease, ignore_lease) = (leader.key.clone(), leader.lease, leader.lease == 0);
+    Request::RequestPut(pb::PutRequest { key, value, lease, ignore_lease, ..Default::default() })
 }
 
 fn leave(place: &election::LeaderKey) -> pb::TxnRequest {
@@ -57,6 +59,13 @@ fn leave(place: &election::LeaderKey) -> pb::TxnRequest {
 
 fn revision_of(header: Option<pb::ResponseHeader>) -> i64 {
     header.map_or(0, |header| header.revision)
+}
+
+/// The first place in a queue, with the headers from when the caller joined and from when it came first.
+struct Turn {
+    place: election::LeaderKey,
+    joined: Option<pb::ResponseHeader>,
+    first: Option<pb::ResponseHeader>,
 }
 
 /// Leaves the queue if the call is dropped while it waits.
@@ -75,12 +84,7 @@ impl Drop for Waiting {
 
 impl Session {
     /// Joins a queue, or keeps the caller's place in it, and waits to be first.
-    async fn take_turn(
-        &self,
-        name: Bytes,
-        mut lease: i64,
-        value: Bytes,
-    ) -> Result<(election::LeaderKey, Option<pb::ResponseHeader>), Error> {
+    async fn take_turn(&self, name: Bytes, mut lease: i64, value: Bytes) -> Result<Turn, Error> {
         if lease == 0 {
             lease = self.lease_grant(pb::LeaseGrantRequest { id: 0, ttl: OWN_LEASE_SECONDS }).await?.id;
         }
@@ -105,7 +109,7 @@ impl Session {
             match &last.kvs[..] {
                 [own] if own.key == place.key => {
                     waiting.0 = None;
-                    return Ok((place, last.header));
+                    return Ok(Turn { place, joined: joined.header, first: last.header });
                 }
                 [own, ahead] if own.key == place.key => {
                     let request = pb::WatchCreateRequest { key: ahead.key.clone(), ..Default::default() };
@@ -129,8 +133,8 @@ impl Session {
     }
 
     pub(super) async fn lock(&self, request: lock::LockRequest) -> Result<lock::LockResponse, Error> {
-        let (place, header) = self.take_turn(request.name, request.lease, Bytes::new()).await.map_err(failure)?;
-        Ok(lock::LockResponse { header, key: place.key })
+        let turn = self.take_turn(request.name, request.lease, Bytes::new()).await.map_err(failure)?;
+        Ok(lock::LockResponse { header: turn.first, key: turn.place.key })
     }
 
     pub(super) async fn unlock(&self, request: lock::UnlockRequest) -> Result<lock::UnlockResponse, Error> {
@@ -142,8 +146,8 @@ impl Session {
         &self,
         request: election::CampaignRequest,
     ) -> Result<election::CampaignResponse, Error> {
-        let (place, header) = self.take_turn(request.name, request.lease, request.value).await.map_err(failure)?;
-        Ok(election::CampaignResponse { header, leader: Some(place) })
+        let turn = self.take_turn(request.name, request.lease, request.value).await.map_err(failure)?;
+        Ok(election::CampaignResponse { header: turn.joined, leader: Some(turn.place) })
     }
 
     pub(super) async fn proclaim(

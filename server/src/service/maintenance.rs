@@ -15,16 +15,22 @@ use crate::shared::blocking;
 const BLOB_BYTES: usize = 1 << 20;
 /// etcdctl takes a snapshot only if it is a multiple of this, followed by a SHA-256.
 const SNAPSHOT_ALIGNMENT: u64 = 512;
+/// A client may raise an alarm under any member id, and every checkpoint holds them all.
+const MAX_ALARMS: usize = 1024;
+
+/// As etcd prints one, in which a member id of zero is left out.
+fn described(alarm: pb::AlarmMember) -> String {
+    let member = if alarm.member_id == 0 { String::new() } else { format!("memberID:{} ", alarm.member_id) };
+    format!("{member}alarm:{} ", alarm.alarm().as_str_name())
+}
 
 impl Session {
     pub async fn status(&self, _: pb::StatusRequest) -> Result<pb::StatusResponse, Error> {
-        self.authorize(|_| Ok(())).await?;
+        self.authorize(|permit| permit.root()).await?;
         let state = self.shared.state();
         let stats = state.stats;
         let mut errors: Vec<String> = stats.leader.is_none().then(|| Error::NoLeader.to_string()).into_iter().collect();
-        let alarms = state.alarms.list();
-        errors
-            .extend(alarms.map(|alarm| format!("memberID:{} alarm:{} ", alarm.member_id, alarm.alarm().as_str_name())));
+        errors.extend(state.alarms.list().map(described));
         errors.extend(stats.disk_full.then(|| "the disk is full".into()));
         Ok(pb::StatusResponse {
             header: self.shared.header(state.view.revision()),
@@ -52,6 +58,8 @@ impl Session {
             let state = self.shared.linearizable().await?;
             self.check(&state, |_| Ok(()))?;
             state.alarms.list().filter(|alarm| kind == pb::AlarmType::None || alarm.alarm() == kind).collect()
+        } else if action == AlarmAction::Activate && self.shared.state().alarms.list().count() >= MAX_ALARMS {
+            return Err(Error::Other(Code::ResourceExhausted, format!("{MAX_ALARMS} alarms are raised already")));
         } else {
             let Reply::Alarms(alarms) = self.write(Op::Alarm(request)).await? else { return unexpected() };
             alarms
@@ -62,7 +70,7 @@ impl Session {
     pub(super) async fn defragment(&self, _: pb::DefragmentRequest) -> Result<pb::DefragmentResponse, Error> {
         self.authorize(|permit| permit.root()).await?;
         self.shared.ask(Request::Defragment).await?;
-        Ok(pb::DefragmentResponse { header: self.shared.current_header() })
+        Ok(pb::DefragmentResponse::default())
     }
 
     pub(super) async fn hash(&self, _: pb::HashRequest) -> Result<pb::HashResponse, Error> {

@@ -42,15 +42,17 @@ impl Session {
     }
 
     pub(crate) fn remote(shared: Arc<Shared>, headers: &http::HeaderMap, certificate_name: Option<Arc<str>>) -> Self {
-        let (mut token, mut needs_leader) = (None, false);
+        let (mut token, mut authorization, mut needs_leader) = (None, None, false);
         for (name, value) in headers {
             match name.as_str() {
-                "token" => token = Some(value.clone()),
-                "authorization" => token = token.or_else(|| Some(value.clone())),
+                // The longer names are how the JSON gateway takes metadata.
+                "token" | "grpc-metadata-token" => token = token.or(Some(value)),
+                "authorization" | "grpc-metadata-authorization" => authorization = authorization.or(Some(value)),
                 "hasleader" | "grpc-metadata-hasleader" => needs_leader = value == "true",
                 _ => {}
             }
         }
+        let token = token.or(authorization).cloned();
         Self { shared, credentials: Credentials::Remote { token, certificate_name }, needs_leader }
     }
 

@@ -15,6 +15,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Session;
+use crate::shared::blocking;
+
+/// A larger response is encoded on another thread, or it would hold up the other connections on this one.
+const SMALL_RESPONSE_BYTES: usize = 4 << 20;
 
 pub(crate) type Incoming = BoxStream<'static, Result<Bytes, Error>>;
 
@@ -105,12 +109,19 @@ fn decode<M: Message + Default>(bytes: Bytes) -> Result<M, Error> {
     M::decode(bytes).map_err(|error| Error::Other(Code::Internal, error.to_string()))
 }
 
+/// tonic gives a message that is too large another code than Go's gRPC does.
+fn as_go_reports_it(error: Error) -> Error {
+    match error {
+        Error::Other(Code::OutOfRange, message) => Error::Other(Code::ResourceExhausted, message),
+        other => other,
+    }
+}
+
 fn encoded(message: impl Message) -> Outgoing {
     Outgoing::Encoded(message.encode_to_vec())
 }
 
-fn framed(message: &impl Message) -> Result<Bytes, Error> {
-    let len = message.encoded_len();
+fn framed(message: &impl Message, len: usize) -> Result<Bytes, Error> {
     let too_large = |_| Error::Other(Code::ResourceExhausted, "the response is over 2 GiB; ask with a limit".into());
     let prefix = i32::try_from(len).map_err(too_large)?;
     let mut frame = Vec::with_capacity(5 + len);
@@ -150,6 +161,7 @@ struct HealthResponse {
 
 const SERVING: i32 = 1;
 const SERVICE_UNKNOWN: i32 = 3;
+const HEALTHY: HealthResponse = HealthResponse { status: SERVING };
 
 impl Routes {
     pub fn grpc(&self, path: &str) -> Option<&Route> {
@@ -185,7 +197,11 @@ impl Routes {
         let handler = move |session: Session, bytes| -> BoxFuture<'static, _> {
             Box::pin(async move {
                 session.admit(for_learners).await?;
-                framed(&serve(session, decode(bytes)?).await?)
+                let response = serve(session, decode(bytes)?).await?;
+                match response.encoded_len() {
+                    len @ ..=SMALL_RESPONSE_BYTES => framed(&response, len),
+                    len => Box::pin(blocking(move || framed(&response, len))).await?,
+                }
             })
         };
         self.add(method, "unary", Handler::Unary(Box::new(handler)));
@@ -201,7 +217,7 @@ impl Routes {
         S: Stream<Item = Result<Outgoing, Error>> + Send + 'static,
     {
         let handler = move |session: Session, requests: Incoming| {
-            let requests = requests.map(|bytes| decode(bytes?)).boxed();
+            let requests = requests.map(|bytes| decode(bytes.map_err(as_go_reports_it)?)).boxed();
             session.clone().supervise(for_learners, serve(session, requests).boxed())
         };
         self.add(method, grpc_type, Handler::Streaming(Box::new(handler)));
@@ -220,19 +236,23 @@ impl Routes {
         });
     }
 
-    /// As in etcd, only the server as a whole has a health, and it is good for as long as it answers.
+    /// As in etcd, only the server as a whole has a health, and it is good whenever it takes calls.
     fn health(&mut self) {
-        let status =
-            |bytes| Ok(if decode::<HealthRequest>(bytes)?.service.is_empty() { SERVING } else { SERVICE_UNKNOWN });
-        let check = move |_, bytes| -> BoxFuture<'static, _> {
-            Box::pin(std::future::ready(status(bytes).and_then(|status| match status {
-                SERVING => framed(&HealthResponse { status }),
-                _ => Err(Error::Other(Code::NotFound, "unknown service".into())),
-            })))
+        let status = |bytes| {
+            decode::<HealthRequest>(bytes).map(|asked| if asked.service.is_empty() { SERVING } else { SERVICE_UNKNOWN })
+        };
+        let check = move |session: Session, bytes| -> BoxFuture<'static, _> {
+            Box::pin(async move {
+                session.admit(false).await?;
+                match status(bytes)? {
+                    SERVING => framed(&HEALTHY, HEALTHY.encoded_len()),
+                    _ => Err(Error::Other(Code::NotFound, "unknown service".into())),
+                }
+            })
         };
         let watch = move |session: Session, requests: Incoming| {
             let first = requests.take(1).map(move |bytes| Ok(encoded(HealthResponse { status: status(bytes?)? })));
-            session.supervise(true, first.chain(futures_util::stream::pending()).boxed())
+            session.supervise(false, first.chain(futures_util::stream::pending()).boxed())
         };
         self.push("/grpc.health.v1.Health/Check", "unary", Handler::Unary(Box::new(check)));
         self.push("/grpc.health.v1.Health/Watch", "server_stream", Handler::Streaming(Box::new(watch)));

@@ -4,6 +4,7 @@
 //! once, and a new password ends it through the epoch.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
@@ -14,6 +15,8 @@ use parking_lot::Mutex;
 use ring::hmac;
 use tokio::sync::Semaphore;
 
+use crate::shared::blocking;
+
 /// Past this many tokens in use, a new one lasts only from its issue.
 const MAX_REMEMBERED: usize = 100_000;
 /// Passwords being hashed at one time, so that logins cannot take every core.
@@ -23,7 +26,7 @@ pub(crate) struct Tokens {
     ttl: u64,
     /// Use keeps a token alive on this member. By signature, with when those that had run out were last dropped.
     last_used: Mutex<(HashMap<Vec<u8>, u64>, u64)>,
-    pub hashing: Semaphore,
+    hashing: Arc<Semaphore>,
 }
 
 fn now() -> u64 {
@@ -32,7 +35,13 @@ fn now() -> u64 {
 
 impl Tokens {
     pub fn new(ttl: Duration) -> Self {
-        Self { ttl: ttl.as_secs(), last_used: Mutex::default(), hashing: Semaphore::new(HASHES_AT_ONCE) }
+        Self { ttl: ttl.as_secs(), last_used: Mutex::default(), hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)) }
+    }
+
+    /// Hashes a password when its turn comes. The turn goes with the work, which outlives a call that is canceled.
+    pub(super) async fn hash<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+        let turn = self.hashing.clone().acquire_owned().await;
+        blocking(move || (work(), turn).0).await
     }
 
     pub(super) fn issue(user: &str, epoch: u64, key: &[u8]) -> String {
@@ -77,7 +86,18 @@ impl Tokens {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_canceled_login_keeps_its_turn_until_its_hash_is_done() {
+        let (tokens, (finish, finished)) = (Tokens::new(Duration::ZERO), std::sync::mpsc::channel::<()>());
+        assert!(tokens.hash(move || finished.recv()).now_or_never().is_none());
+        assert_eq!(tokens.hashing.available_permits(), HASHES_AT_ONCE - 1);
+        drop(finish);
+        assert!(tokens.hashing.acquire_many(HASHES_AT_ONCE as u32).await.is_ok());
+    }
 
     #[test]
     fn a_token_lives_while_it_is_used_and_only_under_its_key() {

@@ -11,6 +11,9 @@ use tokio::time::{Instant, Interval, MissedTickBehavior};
 use super::Session;
 use crate::shared::blocking;
 
+/// The most that a response with events holds beside them.
+const RESPONSE_HEAD_BYTES: usize = 64;
+
 struct Watching {
     session: Session,
     /// They may end while the responses go on.
@@ -35,7 +38,8 @@ impl Session {
         let period = settings.watch_progress_interval;
         let mut progress = tokio::time::interval_at(Instant::now() + period, period);
         progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let watchers = Box::new(WatchStream::new(self.shared.hub.clone(), settings.max_request_bytes));
+        let fragment_bytes = settings.max_message_bytes() - RESPONSE_HEAD_BYTES;
+        let watchers = Box::new(WatchStream::new(self.shared.hub.clone(), fragment_bytes));
         let watching = Watching { session: self, requests: requests.fuse(), progress };
         stream::try_unfold((watching, watchers), |(mut watching, watchers)| async move {
             let (response, watchers) = watching.next(watchers).await?;

@@ -56,12 +56,11 @@ async fn hashes(shared: &Shared, tls: &Tls) -> Vec<(u64, u32)> {
         // Followers apply a moment after the leader.
         tokio::time::sleep(shared.settings.heartbeat).await;
     }
-    let ask = async |(id, urls): (u64, &Vec<String>)| {
-        let (hash, from) = peer::ask_for_hash(shared, tls, id, urls, revision).await.ok()?;
-        (from == compacted).then_some((id, hash))
-    };
-    let others = cluster.members.values().filter(|member| member.id != me).map(|member| (member.id, &member.peer_urls));
-    let asked: Vec<_> = others.map(|member| ask(member)).collect();
+    let others = cluster.members.values().filter(|member| member.id != me);
+    let asked = Vec::from_iter(others.map(|member| async move {
+        let (hash, from) = peer::ask_for_hash(shared, tls, member.id, &member.peer_urls, revision).await.ok()?;
+        (from == compacted).then_some((member.id, hash))
+    }));
     std::iter::once((me, own)).chain(join_all(asked).await.into_iter().flatten()).collect()
 }
 

@@ -1,7 +1,9 @@
 //! Tests of the real binaries, as processes on loopback. One test binary, to keep builds quick.
 
 mod backup;
+mod chaos;
 mod cluster;
+mod etcd_rules;
 mod harness;
 mod http;
 mod keelctl;

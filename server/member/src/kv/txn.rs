@@ -35,6 +35,10 @@ impl<'a> Plan<'a> {
         let mut plan = Self { succeeded, ops: if succeeded { &txn.success } else { &txn.failure }, inner: Vec::new() };
         for request in plan.ops.iter().filter_map(|op| op.request.as_ref()) {
             match request {
+                // Here, unlike in a plain Range, etcd takes a negative revision for an old one.
+                Request::RequestRange(range) if range.revision < view.compacted().min(0) => {
+                    return Err(Error::Compacted.into());
+                }
                 Request::RequestRange(range) => drop(check_revision(view, range.revision)?),
                 Request::RequestPut(put) => check_put(put)?,
                 Request::RequestDeleteRange(_) => {}

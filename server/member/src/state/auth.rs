@@ -6,14 +6,17 @@ use bytes::Bytes;
 use keelson_api::auth::Permission;
 use keelson_api::auth::permission::Type;
 use keelson_api::pb::request_op::Request;
-use keelson_api::{Error, pb};
+use keelson_api::{Code, Error, pb};
 use keelson_engine::{Span, View};
+use prost::Message;
 
 use crate::command::{Caller, Op};
 use crate::ranges::Ranges;
 
 /// The user that must exist, and the role that allows everything.
 pub const ROOT: &str = "root";
+/// Users and roles do not count against the quota, yet every checkpoint holds them all.
+const MAX_SAVED_BYTES: usize = 16 << 20;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct SavedAuth {
@@ -63,6 +66,8 @@ pub enum Access {
 /// All that one user's roles allow.
 #[derive(Default)]
 struct Grants {
+    /// A certificate may name somebody who is not a user.
+    is_user: bool,
     read: Ranges,
     write: Ranges,
 }
@@ -81,7 +86,7 @@ pub struct Permit<'a>(Option<&'a Grants>);
 impl Auth {
     pub(crate) fn new(saved: SavedAuth) -> Self {
         let grants_of = |user: &SavedUser| {
-            let mut grants = Grants::default();
+            let mut grants = Grants { is_user: true, ..Grants::default() };
             for permission in
                 user.roles.iter().filter_map(|name| saved.roles.get(name)).flat_map(|role| &role.permissions)
             {
@@ -124,6 +129,7 @@ impl Auth {
         auth.changes += 1;
         let (enabled, epoch) = (auth.enabled, auth.changes);
         let keep_root = |locks_out: bool| if enabled && locks_out { Err(Error::InvalidAuthManagement) } else { Ok(()) };
+        let grows = matches!(op, Op::AddUser(_) | Op::AddRole(_) | Op::GrantRole(_) | Op::GrantPermission(_));
         match op {
             Op::EnableAuth(enable) if enable == enabled => auth.changes -= 1,
             Op::EnableAuth(true) => {
@@ -183,31 +189,36 @@ impl Auth {
                     return Err(Error::InvalidAuthManagement);
                 }
                 let held = &mut auth.roles.get_mut(&grant.name).ok_or(Error::RoleNotFound)?.permissions;
-                match held.iter_mut().find(|held| held.key == key && held.range_end == range_end) {
-                    Some(same) => same.perm_type = perm_type,
-                    None => {
-                        let (key, range_end) = (Bytes::copy_from_slice(&key), Bytes::copy_from_slice(&range_end));
-                        held.insert(
-                            held.partition_point(|held| held.key <= key),
-                            Permission { perm_type, key, range_end },
-                        );
-                    }
-                }
+                let at = withdraw(held, &key, &range_end);
+                let at = at.unwrap_or_else(|| held.partition_point(|held| held.key <= key));
+                let (key, range_end) = (Bytes::copy_from_slice(&key), Bytes::copy_from_slice(&range_end));
+                held.insert(at, Permission { perm_type, key, range_end });
             }
             Op::RevokePermission(revoke) => {
                 let held = &mut auth.roles.get_mut(&revoke.role).ok_or(Error::RoleNotFound)?.permissions;
-                let at = held.iter().position(|held| held.key == revoke.key && held.range_end == revoke.range_end);
-                held.remove(at.ok_or(Error::PermissionNotGranted)?);
+                withdraw(held, &revoke.key, &revoke.range_end).ok_or(Error::PermissionNotGranted)?;
             }
             _ => auth.changes -= 1,
+        }
+        if grows && auth.encoded_len() > MAX_SAVED_BYTES {
+            let limit = MAX_SAVED_BYTES >> 20;
+            return Err(Error::Other(Code::ResourceExhausted, format!("users and roles may take {limit} MiB in all")));
         }
         Ok(Self::new(auth))
     }
 }
 
+/// Removes a range's permission, and says where it was. A role that came from etcd may list one range several times.
+fn withdraw(held: &mut Vec<Permission>, key: &[u8], range_end: &[u8]) -> Option<usize> {
+    let is_same = |held: &Permission| held.key == key && held.range_end == range_end;
+    let at = held.iter().position(is_same);
+    held.retain(|held| !is_same(held));
+    at
+}
+
 impl Permit<'_> {
     pub fn root(self) -> Result<(), Error> {
-        if self.0.is_none() { Ok(()) } else { Err(Error::PermissionDenied) }
+        self.0.map_or(Ok(()), |grants| Err(if grants.is_user { Error::PermissionDenied } else { Error::UserNotFound }))
     }
 
     pub fn span(self, access: Access, span: Span<'_>) -> Result<(), Error> {
@@ -251,5 +262,44 @@ impl Permit<'_> {
             Request::RequestDeleteRange(delete) => self.delete(delete),
             Request::RequestTxn(inner) => self.txn(inner, view),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn permission(kind: Type, range_end: &'static str) -> Permission {
+        Permission { perm_type: kind.into(), key: "a".into(), range_end: range_end.into() }
+    }
+
+    #[test]
+    fn a_range_that_is_listed_twice_is_replaced_and_revoked_whole() {
+        let permissions =
+            vec![permission(Type::Write, ""), permission(Type::Read, "c"), permission(Type::Readwrite, "")];
+        let auth =
+            Auth::new(SavedAuth { roles: [("r".into(), SavedRole { permissions })].into(), ..Default::default() });
+        let after = |op| auth.changed(op).unwrap().saved.roles["r"].permissions.clone();
+        let grant = pb::AuthRoleGrantPermissionRequest { name: "r".into(), perm: Some(permission(Type::Read, "")) };
+        assert_eq!(after(Op::GrantPermission(grant)), [permission(Type::Read, ""), permission(Type::Read, "c")]);
+        let revoke = pb::AuthRoleRevokePermissionRequest { role: "r".into(), key: "a".into(), range_end: "".into() };
+        assert_eq!(after(Op::RevokePermission(revoke)), [permission(Type::Read, "c")]);
+    }
+
+    #[test]
+    fn a_name_that_is_no_user_is_told_so_where_root_is_needed() {
+        let users = [("user".into(), SavedUser::default())].into();
+        let auth = Auth::new(SavedAuth { enabled: true, users, ..Default::default() });
+        let permit = |user: &str| auth.permit(&Caller { user: user.into(), ..Caller::default() }).unwrap();
+        assert_eq!(permit("user").root(), Err(Error::PermissionDenied));
+        assert_eq!(permit("stranger").root(), Err(Error::UserNotFound));
+        assert_eq!(permit("stranger").span(Access::Read, Span::One(b"a")), Err(Error::PermissionDenied));
+    }
+
+    #[test]
+    fn users_and_roles_have_a_size_limit() {
+        let half = |letter: &str| Op::AddRole(letter.repeat(MAX_SAVED_BYTES / 2));
+        let auth = Auth::new(SavedAuth::default()).changed(half("a")).unwrap();
+        assert_eq!(auth.changed(half("b")).err().map(|error| error.code()), Some(Code::ResourceExhausted));
     }
 }

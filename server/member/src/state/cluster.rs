@@ -127,6 +127,7 @@ impl Cluster {
             next.voters().filter(|voter| counts(voter)).count() > next.voters().count() / 2
         };
         let started = has_majority(&|voter| !voter.name.is_empty());
+        let (voters, up) = (self.voters().count(), self.voters().filter(|voter| is_up(voter.id)).count());
         match *op {
             Op::PromoteMember(id) => {
                 let in_sync = |learner: &Follower| learner.matched.0 > 0 && learner.matched.0 + PROMOTION_LAG >= commit;
@@ -140,11 +141,33 @@ impl Cluster {
             Op::AddMember(ref new) if !new.learner && !started && next.voters().count() > 2 => {
                 Err(Error::NotEnoughStarted)
             }
-            Op::AddMember(_) if !self.voters().all(|voter| is_up(voter.id)) => Err(Error::Unhealthy),
+            // Those that are up must be a majority with the new one, which a learner is expected to become.
+            Op::AddMember(_) if voters > 1 && up <= voters.div_ceil(2) => Err(Error::Unhealthy),
             Op::RemoveMember(id) if self.members[&id].learner => Ok(()),
             Op::RemoveMember(_) if !started => Err(Error::NotEnoughStarted),
             Op::RemoveMember(_) if !has_majority(&|voter| is_up(voter.id)) => Err(Error::Unhealthy),
             _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_is_added_if_those_that_are_up_stay_a_majority() {
+        let record = |id| MemberRecord { id, name: "started".into(), ..Default::default() };
+        for (voters, up, allowed) in
+            [(1, 1, true), (2, 2, true), (3, 2, false), (4, 3, true), (5, 3, false), (5, 4, true)]
+        {
+            let cluster = Cluster { members: (1..=voters).map(|id| (id, record(id))).collect(), removed: Vec::new() };
+            let follower = |id| Follower { id: NodeId(id), matched: Default::default(), active: id <= up };
+            let followers: Vec<_> = (2..=voters).map(follower).collect();
+            for learner in [false, true] {
+                let add = Op::AddMember(MemberRecord { id: 9, learner, ..Default::default() });
+                assert_eq!(cluster.vet(&add, &followers, 1, true).err(), (!allowed).then_some(Error::Unhealthy));
+            }
         }
     }
 }
