@@ -32,7 +32,7 @@ impl<'a> Upstream<'a> {
         let Some(programs) = std::env::var_os("KEELSON_UPSTREAM") else {
             // Not `eprintln!`, whose output a passing test hides.
             let notice = "skipped a migration test: KEELSON_UPSTREAM does not name a folder of upstream programs";
-            writeln!(std::io::stderr(), "{notice}").unwrap();
+            _ = writeln!(std::io::stderr(), "{notice}");
             return None;
         };
         Some(Self { programs: std::path::absolute(programs).unwrap(), folder })
