@@ -15,12 +15,10 @@ mod shared;
 mod store;
 mod upkeep;
 
+use keelson_settings::ETCD_VERSION;
 pub use service::Session;
 pub use store::Store;
 
-/// The etcd release whose behaviour this follows. Clients choose features by it: kube-apiserver trusts progress
-/// requests only from 3.5.13 on.
-pub const ETCD_VERSION: &str = "3.5.30";
 const ETCD_CLUSTER_VERSION: &str = "3.5.0";
 
 /// Why a member cannot start or go on.
@@ -41,6 +39,13 @@ pub enum Error {
     /// The settings, the data directory and the other members do not describe the same cluster.
     #[error("{0}")]
     Cluster(String),
+}
+
+impl Error {
+    /// Whether the member stops because an operator has removed it, which is no failure.
+    pub fn is_removal(&self) -> bool {
+        matches!(self, Self::Member(keelson_member::Fault::Removed))
+    }
 }
 
 fn random_bytes<const N: usize>() -> [u8; N] {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use keelson_api::{Code, Error, pb};
 use keelson_member::watch::Hub;
 use keelson_member::{Caller, Failure, Identity, Input, Op, Proposer, Published, Reply, Request};
 use keelson_settings::Settings;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
 use crate::driver::Event;
@@ -37,7 +39,7 @@ impl keelson_member::Waiter for Waiter {
 pub(crate) struct Shared {
     pub settings: Settings,
     pub identity: Identity,
-    pub request_timeout: std::time::Duration,
+    pub request_timeout: Duration,
     pub proposer: Proposer,
     pub published: ArcSwap<Published>,
     /// Marked when the leader, the members or the alarms change, and when stopping begins.
@@ -48,6 +50,7 @@ pub(crate) struct Shared {
     pub slots: Arc<Semaphore>,
     pub tokens: Tokens,
     pub metrics: Metrics,
+    pub last_warning_of_caller: Mutex<Option<Instant>>,
     /// The first error here stops the member.
     pub faults: mpsc::Sender<crate::Error>,
 }
@@ -59,6 +62,13 @@ impl Shared {
 
     pub fn is_stopping(&self) -> bool {
         self.stopping.load(Ordering::Relaxed)
+    }
+
+    /// At most once a second, so that whoever can reach a port cannot fill the log.
+    pub fn may_warn_of_caller(&self) -> bool {
+        let mut last = self.last_warning_of_caller.lock();
+        last.take_if(|last| last.elapsed() >= Duration::from_secs(1));
+        last.is_none() && last.replace(Instant::now()).is_none()
     }
 
     pub fn leads(&self) -> bool {
@@ -138,7 +148,14 @@ impl Shared {
     }
 }
 
-/// Runs work that may wait for the disk, or take long, away from the threads that serve connections.
+/// Runs work that may wait for the disk, or take long, away from the threads that serve connections. Work whose caller
+/// has gone before its turn is skipped.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Other(Code::Internal, error.to_string()))
+    let (result, done) = oneshot::channel();
+    tokio::task::spawn_blocking(move || {
+        if !result.is_closed() {
+            let _ = result.send(work());
+        }
+    });
+    done.await.map_err(|_| Error::Other(Code::Internal, "the work was cut short".into()))
 }

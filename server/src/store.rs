@@ -74,6 +74,7 @@ impl Store {
             slots: Arc::new(Semaphore::new(REQUEST_SLOTS)),
             tokens: Tokens::new(settings.token_ttl),
             metrics: Metrics::new(),
+            last_warning_of_caller: None.into(),
             faults,
             settings,
         });

@@ -38,6 +38,7 @@ impl State {
             Op::Grant(grant) if grant.id == 0 || self.leases.get(grant.id).is_some() => {
                 return Err(Error::LeaseExists.into());
             }
+            Op::Grant(_) if self.leases.is_full() => return Err(Error::TooManyRequests.into()),
             Op::Grant(grant) => self.leases.start(SavedLease { id: grant.id, ttl: grant.ttl, renewed: index }),
             Op::Renew(id) => {
                 let lease = self.leases.get(id).ok_or(Error::LeaseNotFound)?;

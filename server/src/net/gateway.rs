@@ -41,7 +41,7 @@ pub(super) async fn respond(connection: &Connection, route: &'static Route, requ
         return failure(&Error::Other(Code::PermissionDenied, "requests from web pages are not served".into()));
     }
     let session = connection.session(request.headers());
-    let limit = connection.max_message_bytes();
+    let limit = connection.shared().settings.max_message_bytes();
     let message = move |object: Result<Value, Error>| {
         Some((route.from_json)(object?)?).filter(|bytes| bytes.len() <= limit).ok_or_else(|| too_large(limit))
     };

@@ -1,6 +1,7 @@
 //! gRPC calls. A unary one is a single framed message each way, handled here. tonic frames the streams.
 
 use std::future::poll_fn;
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,7 +13,7 @@ use h2::server::SendResponse;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use keelson_api::{Code, Error};
 use tonic::body::Body;
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::codec::{Codec, CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::{Status, Streaming};
 
 use super::{Connection, REQUEST_TIMEOUT};
@@ -81,15 +82,30 @@ pub(super) async fn unary<F: Future<Output = Result<Bytes, Error>>>(
 
 async fn read_message(connection: &Connection, body: &mut RecvStream) -> Result<Bytes, Error> {
     // Nearly every request is one frame, and has arrived with its headers.
-    let first = next_chunk(body).now_or_never().transpose()?.flatten().unwrap_or_default();
-    if body.is_end_stream()
-        && declared_len(connection, &first)? == first.len().checked_sub(PREFIX_BYTES)
-        && !first.is_empty()
-    {
-        return Ok(first.slice(PREFIX_BYTES.min(first.len())..));
+    let mut framed = next_chunk(body).now_or_never().transpose()?.flatten().unwrap_or_default();
+    if !body.is_end_stream() || framed_len(connection, &framed)? != Some(framed.len()) {
+        let late = |_| Error::Other(Code::DeadlineExceeded, "the request did not arrive".into());
+        framed =
+            Box::pin(tokio::time::timeout(REQUEST_TIMEOUT, gather(connection, body, framed))).await.map_err(late)??;
     }
-    let gathering = tokio::time::timeout(REQUEST_TIMEOUT, gather(connection, body, first));
-    Box::pin(gathering).await.map_err(|_| Error::Other(Code::DeadlineExceeded, "the request did not arrive".into()))?
+    let message = framed.slice(PREFIX_BYTES..);
+    if framed[0] == 0 { Ok(message) } else { gunzip(connection, &message) }
+}
+
+/// gzip is the only compression that etcd takes.
+fn gunzip(connection: &Connection, compressed: &[u8]) -> Result<Bytes, Error> {
+    let (limit, mut message) = (connection.shared().settings.max_message_bytes(), Vec::new());
+    match flate2::read::GzDecoder::new(compressed).take(limit as u64 + 1).read_to_end(&mut message) {
+        Ok(len) if len > limit => Err(too_large(len, limit)),
+        Ok(_) => Ok(message.into()),
+        Err(error) => {
+            Err(Error::Other(Code::Internal, format!("the request is compressed, but not with gzip: {error}")))
+        }
+    }
+}
+
+fn too_large(len: usize, limit: usize) -> Error {
+    Error::Other(Code::ResourceExhausted, format!("grpc: received message larger than max ({len} vs. {limit})"))
 }
 
 async fn gather(connection: &Connection, body: &mut RecvStream, first: Bytes) -> Result<Bytes, Error> {
@@ -102,12 +118,11 @@ async fn gather(connection: &Connection, body: &mut RecvStream, first: Bytes) ->
             connection.clients.receiving.try_acquire_many(chunk.len() as u32).map_err(|_| Error::TooManyRequests)?,
         );
         bytes.extend_from_slice(&chunk);
-        if declared_len(connection, &bytes)?.is_some_and(|len| bytes.len() > PREFIX_BYTES + len) {
+        if framed_len(connection, &bytes)?.is_some_and(|len| bytes.len() > len) {
             return Err(malformed());
         }
     }
-    declared_len(connection, &bytes)?.filter(|len| bytes.len() == PREFIX_BYTES + len).ok_or_else(malformed)?;
-    Ok(bytes.freeze().slice(PREFIX_BYTES..))
+    if framed_len(connection, &bytes)? == Some(bytes.len()) { Ok(bytes.freeze()) } else { Err(malformed()) }
 }
 
 async fn next_chunk(body: &mut RecvStream) -> Result<Option<Bytes>, Error> {
@@ -116,18 +131,11 @@ async fn next_chunk(body: &mut RecvStream) -> Result<Option<Bytes>, Error> {
     Ok(chunk)
 }
 
-/// The length that a message's prefix declares, once that has arrived.
-fn declared_len(connection: &Connection, bytes: &[u8]) -> Result<Option<usize>, Error> {
-    let Some(mut prefix) = bytes.get(..PREFIX_BYTES) else { return Ok(None) };
-    let (compressed, len, limit) = (prefix.get_u8() != 0, prefix.get_u32() as usize, connection.max_message_bytes());
-    if compressed {
-        return Err(Error::Other(Code::Unimplemented, "compressed requests are not supported".into()));
-    }
-    if len > limit {
-        let message = format!("grpc: received message larger than max ({len} vs. {limit})");
-        return Err(Error::Other(Code::ResourceExhausted, message));
-    }
-    Ok(Some(len))
+/// The length of a message with its prefix, once the prefix has arrived.
+fn framed_len(connection: &Connection, bytes: &[u8]) -> Result<Option<usize>, Error> {
+    let Some(mut prefix) = bytes.get(1..PREFIX_BYTES) else { return Ok(None) };
+    let (len, limit) = (prefix.get_u32() as usize, connection.shared().settings.max_message_bytes());
+    if len > limit { Err(too_large(len, limit)) } else { Ok(Some(PREFIX_BYTES + len)) }
 }
 
 pub(super) async fn streaming(
@@ -136,7 +144,9 @@ pub(super) async fn streaming(
     handler: impl FnOnce(BoxStream<'static, Result<Bytes, Error>>) -> BoxStream<'static, Result<Outgoing, Error>> + Send,
     request: Request<Body>,
 ) -> Response<Body> {
-    let mut grpc = tonic::server::Grpc::new(Unparsed).max_decoding_message_size(connection.max_message_bytes());
+    let mut grpc = tonic::server::Grpc::new(Unparsed)
+        .accept_compressed(CompressionEncoding::Gzip)
+        .max_decoding_message_size(connection.shared().settings.max_message_bytes());
     let mut call = Some((handler, Tally::new(connection, route)));
     let service = tower::service_fn(move |request: tonic::Request<Streaming<Bytes>>| {
         let (handler, mut tally) = call.take().expect("tonic calls the service once");

@@ -26,7 +26,7 @@ use tokio::io::{AsyncBufReadExt, BufStream};
 use tokio::sync::Semaphore;
 use tonic::body::Body;
 
-use crate::service::Session;
+use crate::service::{Session, Unsent};
 use crate::shared::Shared;
 
 const MAX_CONNECTIONS: u32 = 65_536;
@@ -61,6 +61,7 @@ struct Connection {
     clients: Arc<Clients>,
     serves: Serves,
     certificate_name: Option<Arc<str>>,
+    unsent: Unsent,
 }
 
 impl Clients {
@@ -96,7 +97,7 @@ impl Clients {
         let from = accepted.from;
         let greeted = async {
             let (stream, name) = self.tls.accept(accepted, secure).await.inspect_err(|error| {
-                if error.kind() != io::ErrorKind::UnexpectedEof {
+                if error.kind() != io::ErrorKind::UnexpectedEof && self.shared.may_warn_of_caller() {
                     tracing::warn!(?from, %error, "refused a client's connection");
                 }
             })?;
@@ -108,7 +109,7 @@ impl Clients {
             greeted = tokio::time::timeout(HANDSHAKE_TIMEOUT, greeted) => greeted??,
             () = self.shared.until(Shared::is_stopping) => return Ok(()),
         };
-        let connection = Arc::new(Connection { clients: self, serves, certificate_name });
+        let connection = Arc::new(Connection { clients: self, serves, certificate_name, unsent: Unsent::default() });
         if is_http2 { http2::serve(connection, stream).await } else { connection.serve_http1(stream).await }
     }
 }
@@ -119,12 +120,7 @@ impl Connection {
     }
 
     fn session(&self, headers: &http::HeaderMap) -> Session {
-        Session::remote(self.shared().clone(), headers, self.certificate_name.clone())
-    }
-
-    /// What etcd's limit on a request leaves gRPC for framing. Past it comes gRPC's own error.
-    fn max_message_bytes(&self) -> usize {
-        self.shared().settings.max_request_bytes + (512 << 10)
+        Session::remote(self.shared().clone(), headers, self.certificate_name.clone(), self.unsent.clone())
     }
 
     async fn serve_http1(&self, stream: BufStream<Stream>) -> io::Result<()> {

@@ -47,12 +47,13 @@ impl Transport {
             let Ok(room) = room.clone().try_acquire_owned() else { return };
             let (transport, from) = (self.clone(), accepted.from);
             tokio::spawn(async move {
-                match transport.serve(accepted, secure).await {
-                    Err(error) if matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::InvalidData) => {
-                        tracing::warn!(?from, %error, "closed a connection to the peer port");
-                    }
-                    _ => drop(room),
+                if let Err(error) = transport.serve(accepted, secure).await
+                    && matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::InvalidData)
+                    && transport.shared.may_warn_of_caller()
+                {
+                    tracing::warn!(?from, %error, "closed a connection to the peer port");
                 }
+                drop(room);
             });
         });
         self.shared.fail(accepting.await);

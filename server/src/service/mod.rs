@@ -9,6 +9,7 @@ mod maintenance;
 mod routes;
 mod streams;
 mod tokens;
+mod unsent;
 mod watch;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use keelson_member::state::Permit;
 use keelson_member::{Caller, Op, Published};
 pub(crate) use routes::{Handler, Outgoing, ROUTES, Route};
 pub(crate) use tokens::Tokens;
+pub(crate) use unsent::Unsent;
 
 use crate::shared::{Outcome, Shared};
 
@@ -28,6 +30,7 @@ pub struct Session {
     credentials: Credentials,
     /// Whether the caller would rather fail than wait on a member without a leader.
     needs_leader: bool,
+    unsent: Unsent,
 }
 
 #[derive(Clone)]
@@ -38,10 +41,15 @@ enum Credentials {
 
 impl Session {
     pub(crate) fn trusted(shared: Arc<Shared>) -> Self {
-        Self { shared, credentials: Credentials::Trusted, needs_leader: false }
+        Self { shared, credentials: Credentials::Trusted, needs_leader: false, unsent: Unsent::default() }
     }
 
-    pub(crate) fn remote(shared: Arc<Shared>, headers: &http::HeaderMap, certificate_name: Option<Arc<str>>) -> Self {
+    pub(crate) fn remote(
+        shared: Arc<Shared>,
+        headers: &http::HeaderMap,
+        certificate_name: Option<Arc<str>>,
+        unsent: Unsent,
+    ) -> Self {
         let (mut token, mut authorization, mut needs_leader) = (None, None, false);
         for (name, value) in headers {
             match name.as_str() {
@@ -53,7 +61,7 @@ impl Session {
             }
         }
         let token = token.or(authorization).cloned();
-        Self { shared, credentials: Credentials::Remote { token, certificate_name }, needs_leader }
+        Self { shared, credentials: Credentials::Remote { token, certificate_name }, needs_leader, unsent }
     }
 
     /// Whether this member takes a call now. A learner takes only those `for_learners`.

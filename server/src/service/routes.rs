@@ -15,10 +15,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Session;
-use crate::shared::blocking;
 
-/// A larger response is encoded on another thread, or it would hold up the other connections on this one.
-const SMALL_RESPONSE_BYTES: usize = 4 << 20;
+/// Up to this size, unread responses are bounded well enough by the limit on calls.
+const SMALL_RESPONSE_BYTES: usize = 16 << 10;
 
 pub(crate) type Incoming = BoxStream<'static, Result<Bytes, Error>>;
 
@@ -197,10 +196,11 @@ impl Routes {
         let handler = move |session: Session, bytes| -> BoxFuture<'static, _> {
             Box::pin(async move {
                 session.admit(for_learners).await?;
+                let unsent = session.unsent.clone();
                 let response = serve(session, decode(bytes)?).await?;
                 match response.encoded_len() {
                     len @ ..=SMALL_RESPONSE_BYTES => framed(&response, len),
-                    len => Box::pin(blocking(move || framed(&response, len))).await?,
+                    len => Box::pin(unsent.encode(len, move || framed(&response, len))).await,
                 }
             })
         };

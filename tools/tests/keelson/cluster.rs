@@ -133,7 +133,7 @@ async fn a_learner_stays_one_through_an_update_and_can_then_be_promoted() {
     until("a write", async || put(&second.client(), "key", "1").await.ok()).await;
 
     client.call(&methods::MEMBER_REMOVE, pb::MemberRemoveRequest { id }).await.unwrap();
-    assert!(second.process().failure().await.contains("has been removed"));
+    assert!(second.process().exit().await.success() && second.process().output().contains("has been removed"));
     assert_eq!(get(&second.client(), "key").await.unwrap_err().code(), Code::Unavailable);
     assert_eq!(get(&client, "key").await, Ok(Some("1".into())));
 }

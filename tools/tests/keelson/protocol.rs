@@ -183,3 +183,35 @@ async fn http_can_have_a_port_of_its_own_and_grpc_a_unix_socket() {
     let from_a_page = http.send("POST", "/v3/kv/range", &[("origin", "https://example.com")], &range).await.unwrap();
     assert_eq!(from_a_page.status, 403);
 }
+
+#[tokio::test]
+async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
+    use std::io::Write;
+
+    // Go's single-dash form of a flag.
+    let member = Member::alone(&["-max-request-bytes=1000"]).await;
+    let stream = tokio::net::TcpStream::connect(("127.0.0.1", member.port.number())).await.unwrap();
+    let (calls, connection) = h2::client::handshake(stream).await.unwrap();
+    tokio::spawn(connection);
+    let code = async |body: Vec<u8>| {
+        let request =
+            ::http::Request::post(member.port.url() + methods::PUT.path).header("content-type", "application/grpc");
+        let (response, mut sending) = calls.clone().send_request(request.body(()).unwrap(), false).unwrap();
+        sending.send_data(body.into(), true).unwrap();
+        // An error comes in the headers, and success only in the trailers.
+        response.await.unwrap().headers().get("grpc-status").map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()))
+    };
+    let framed = |flag: u8, message: &[u8]| [&[flag][..], &(message.len() as u32).to_be_bytes(), message].concat();
+    let gzip = |message: &[u8]| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(message).unwrap();
+        framed(1, &encoder.finish().unwrap())
+    };
+    let put_a = b"\x0a\x01a\x12\x011";
+    assert_eq!(code(gzip(put_a)).await, Code::Ok);
+    assert_eq!(get(&member.client(), "a").await, Ok(Some("1".into())));
+    assert_eq!(code(gzip(&vec![0; 1 << 20])).await, Code::ResourceExhausted);
+    for malformed in [framed(1, put_a), vec![0, 0], framed(0, put_a).repeat(2), framed(0, put_a)[..8].into()] {
+        assert_eq!(code(malformed).await, Code::Internal);
+    }
+}

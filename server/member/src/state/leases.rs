@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub const MAX_LEASE_SECONDS: i64 = 9_000_000_000;
+/// Every checkpoint holds them all. Part of what an entry means, so members must agree on it.
+const MAX_LEASES: usize = 2_000_000;
 /// An expiry that has not been applied by then is proposed again.
 const RETRY: Duration = Duration::from_secs(3);
 
@@ -46,6 +48,10 @@ impl Leases {
 
     pub fn saved(&self) -> impl Iterator<Item = SavedLease> {
         self.by_id.values().map(|lease| lease.saved)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.by_id.len() >= MAX_LEASES
     }
 
     pub fn get(&self, id: i64) -> Option<SavedLease> {

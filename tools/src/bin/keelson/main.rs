@@ -39,6 +39,9 @@ fn arguments() -> Vec<OsString> {
         Some("kube-apiserver") => arguments.insert(1, "apiserver".into()),
         _ => {}
     }
+    if arguments.get(1).is_some_and(|command| command == "store") {
+        return arguments.into_iter().map(keelson_settings::with_two_dashes).collect();
+    }
     arguments
 }
 
@@ -79,7 +82,8 @@ async fn store(matches: &ArgMatches) -> Result<()> {
     tokio::select! {
         fault = store.fault() => {
             tracing::error!(%fault, "stopping");
-            Err(fault.into())
+            // A supervisor that restarts on failure must not bring a removed member back again and again.
+            if fault.is_removal() { Ok(()) } else { Err(fault.into()) }
         }
         () = stop => stop_unless_signalled(store).await,
     }
