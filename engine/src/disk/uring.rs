@@ -8,6 +8,7 @@ use io_uring::{IoUring, Probe, opcode, squeue, types};
 
 const WRITE: u64 = 0;
 const SYNC: u64 = 1;
+const CANCELED: i32 = -rustix::io::Errno::CANCELED.raw_os_error();
 
 pub(super) struct Ring(IoUring);
 
@@ -19,24 +20,8 @@ impl Ring {
         if probe.is_supported(opcode::Write::CODE) { Ok(Self(ring)) } else { Err(io::ErrorKind::Unsupported.into()) }
     }
 
-    pub fn write_and_sync(&mut self, file: &File, mut offset: u64, mut bytes: &[u8]) -> io::Result<()> {
-        loop {
-            let [written, synced] = self.submit(file, offset, bytes)?;
-            let written = usize::try_from(written).map_err(|_| io::Error::from_raw_os_error(-written))?;
-            let canceled = synced == -rustix::io::Errno::CANCELED.raw_os_error();
-            if synced < 0 && !(canceled && written < bytes.len()) {
-                return Err(io::Error::from_raw_os_error(-synced));
-            }
-            if written == bytes.len() {
-                return Ok(());
-            }
-            if written == 0 {
-                return Err(io::ErrorKind::WriteZero.into());
-            }
-            // A short write cancels the sync that is linked to it.
-            offset += written as u64;
-            bytes = &bytes[written..];
-        }
+    pub fn write_and_sync(&mut self, file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        write_all(offset, bytes, |offset, bytes| self.submit(file, offset, bytes))
     }
 
     /// Gives the results of the write and the sync. The link is what orders them.
@@ -69,5 +54,63 @@ impl Ring {
             results[usize::from(completion.user_data() == SYNC)] = completion.result();
         }
         Ok(results)
+    }
+}
+
+/// Submits until the last byte is written and a sync after it has succeeded.
+fn write_all(
+    mut offset: u64,
+    mut bytes: &[u8],
+    mut submit: impl FnMut(u64, &[u8]) -> io::Result<[i32; 2]>,
+) -> io::Result<()> {
+    loop {
+        let [written, synced] = submit(offset, bytes)?;
+        let written = usize::try_from(written).map_err(|_| io::Error::from_raw_os_error(-written))?;
+        let canceled = synced == CANCELED;
+        if synced < 0 && !(canceled && written < bytes.len()) {
+            return Err(io::Error::from_raw_os_error(-synced));
+        }
+        if written == bytes.len() {
+            return Ok(());
+        }
+        if written == 0 {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+        // A short write cancels the sync that is linked to it.
+        offset += written as u64;
+        bytes = &bytes[written..];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Writes ten bytes at offset 100 to a kernel that gives these results. Gives what was submitted, and the outcome.
+    fn with_results(results: &[[i32; 2]]) -> (Vec<(u64, usize)>, Result<(), Option<i32>>) {
+        let mut submitted = Vec::new();
+        let outcome = write_all(100, &[0; 10], |offset, bytes| {
+            submitted.push((offset, bytes.len()));
+            Ok(results[submitted.len() - 1])
+        });
+        (submitted, outcome.map_err(|error| error.raw_os_error()))
+    }
+
+    #[test]
+    fn a_short_write_goes_on_and_only_a_sync_of_the_last_byte_counts() {
+        assert_eq!(with_results(&[[4, CANCELED], [3, 0], [3, 0]]), (vec![(100, 10), (104, 6), (107, 3)], Ok(())));
+        assert_eq!(with_results(&[[10, CANCELED]]).1, Err(Some(-CANCELED)));
+        assert_eq!(with_results(&[[4, -5], [6, 0]]), (vec![(100, 10)], Err(Some(5))));
+        assert_eq!(with_results(&[[0, CANCELED]]).1, Err(None));
+    }
+
+    #[test]
+    fn the_sync_waits_for_the_write() {
+        let Ok(mut ring) = Ring::new() else { return println!("skipped: this kernel forbids io_uring") };
+        let file = tempfile::NamedTempFile::new().unwrap();
+        assert_eq!(ring.submit(file.as_file(), 0, b"abc").unwrap(), [3, 0]);
+        // A sync that ran by itself would succeed on a file that cannot be written.
+        let [written, synced] = ring.submit(&File::open(file.path()).unwrap(), 0, b"abc").unwrap();
+        assert!(written < 0 && synced == CANCELED, "{written} and {synced}");
     }
 }

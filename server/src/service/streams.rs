@@ -64,24 +64,46 @@ impl Session {
 
 /// Streams what a slow iterator gives, working one item ahead of the reader.
 pub(super) fn from_blocking<T: Send + 'static>(
+    items: impl Iterator<Item = Result<T, Error>> + Send + 'static,
+) -> BoxStream<'static, Result<T, Error>> {
+    with_patience(STALL, items)
+}
+
+fn with_patience<T: Send + 'static>(
+    stall: Duration,
     mut items: impl Iterator<Item = Result<T, Error>> + Send + 'static,
 ) -> BoxStream<'static, Result<T, Error>> {
     let (sender, receiver) = mpsc::channel(1);
     tokio::spawn(async move {
         while let Ok((item, rest)) = blocking(move || (items.next(), items)).await {
             let last = item.is_none();
-            if !matches!(timeout(STALL, sender.send(item)).await, Ok(Ok(()))) || last {
+            if !matches!(timeout(stall, sender.send(item)).await, Ok(Ok(()))) || last {
                 return;
             }
             items = rest;
         }
     });
-    let step = |receiver: Option<mpsc::Receiver<Option<Result<T, Error>>>>| async move {
+    let step = move |receiver: Option<mpsc::Receiver<Option<Result<T, Error>>>>| async move {
         let mut receiver = receiver?;
         match receiver.recv().await {
             Some(item) => Some((item?, Some(receiver))),
-            None => Some((Err(Error::Other(Code::Aborted, format!("the stream was not read for {STALL:?}"))), None)),
+            None => Some((Err(Error::Other(Code::Aborted, format!("the stream was not read for {stall:?}"))), None)),
         }
     };
     stream::unfold(Some(receiver), step).boxed()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reader_that_stalls_loses_its_hold_and_is_told_so() {
+        let (hold, released) = tokio::sync::oneshot::channel::<()>();
+        let items = std::iter::repeat_with(move || Ok(hold.is_closed()));
+        let unread = with_patience(Duration::from_millis(1), items);
+        assert!(timeout(STALL, released).await.unwrap().is_err());
+        let codes: Vec<_> = unread.map(|item| item.map_err(|error| error.code())).collect().await;
+        assert_eq!(codes, [Ok(false), Err(Code::Aborted)]);
+    }
 }
