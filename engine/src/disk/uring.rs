@@ -86,8 +86,11 @@ fn write_all(
 mod tests {
     use super::*;
 
+    /// A write's offset and length.
+    type Submitted = (u64, usize);
+
     /// Writes ten bytes at offset 100 to a kernel that gives these results. Gives what was submitted, and the outcome.
-    fn with_results(results: &[[i32; 2]]) -> (Vec<(u64, usize)>, Result<(), Option<i32>>) {
+    fn with_results(results: &[[i32; 2]]) -> (Vec<Submitted>, Result<(), Option<i32>>) {
         let mut submitted = Vec::new();
         let outcome = write_all(100, &[0; 10], |offset, bytes| {
             submitted.push((offset, bytes.len()));

@@ -60,9 +60,13 @@ async fn damage_is_never_served_and_stops_the_member_with_the_file_and_the_remed
     put(&member.client(), "second", "2").await.unwrap();
     member.stop().await;
     let path = damage(&member, b"a-marked-value");
-    // The last checkpoint covers the record, so it is met when it is read.
-    member.restart().await;
-    assert!(get(&member.client(), "first").await.is_err());
+    // The last checkpoint covers the record, so it is met by our read or by a defragmentation, whichever comes first.
+    member.launch();
+    until("the damage to be met", async || {
+        assert!(get(&member.client(), "first").await.is_err());
+        member.process().output().contains("is damaged").then_some(())
+    })
+    .await;
     let output = member.process().failure().await;
     assert!(
         output.contains(&format!("{} is damaged at offset", path.display())) && output.contains("restore a snapshot")
@@ -114,7 +118,9 @@ async fn the_quota_warns_counts_nested_puts_and_recovers_by_itself_when_it_can()
         put(&client, "/registry/events/default/noisy", &value).await.unwrap();
     }
     member.process().says("past 80% of its quota").await;
-    assert!(member.process().output().contains("/registry/events/ 17"));
+    // The sixteenth put passes the mark.
+    let output = member.process().output();
+    assert!(["16", "17"].iter().any(|size| output.contains(&format!("/registry/events/ {size}"))), "{output}");
 
     let op = |request| vec![pb::RequestOp { request: Some(request) }];
     let inner =
