@@ -12,7 +12,7 @@ use keelson_settings::Settings;
 use crate::net::Tls;
 use crate::{Error, peer, random_id};
 
-pub(crate) const DEFAULT_TOKEN: &str = "etcd-cluster";
+const DEFAULT_TOKEN: &str = "etcd-cluster";
 /// The member that is asked may not have applied this one's addition yet.
 const JOIN_PATIENCE: Duration = Duration::from_secs(10);
 

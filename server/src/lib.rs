@@ -56,6 +56,6 @@ fn random_bytes<const N: usize>() -> [u8; N] {
 }
 
 /// Never zero.
-pub fn random_id() -> u64 {
+fn random_id() -> u64 {
     u64::from_le_bytes(random_bytes()).max(1)
 }

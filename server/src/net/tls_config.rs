@@ -4,16 +4,16 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keelson_api::tls::{provider, read_certificates, read_key};
+use keelson_api::tls::{WithoutAuthority, provider, read_certificates, read_key, read_roots};
 use keelson_settings::Tls;
 use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, CryptoProvider};
+use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, ServerName, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme, version};
+use rustls::{ClientConfig, ServerConfig, version};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -31,7 +31,7 @@ impl Configs {
         let allowed = |(minor, _): &(u8, _)| (settings.min_version..=settings.max_version).contains(minor);
         let versions: Vec<_> =
             [(2, &version::TLS12), (3, &version::TLS13)].into_iter().filter(allowed).map(|each| each.1).collect();
-        let roots = settings.trusted_ca.as_deref().map(read_roots).transpose()?;
+        let roots = settings.trusted_ca.as_deref().map(read_roots).transpose()?.map(Arc::new);
         let revoked = settings.crl.as_deref().map(read_revocations).transpose()?.unwrap_or_default();
         let own = match &settings.identity {
             Some(files) => Some(read_identity(files, &provider)?),
@@ -54,7 +54,9 @@ impl Configs {
 
         let verifier: Arc<dyn ServerCertVerifier> = match roots {
             Some(roots) => WebPkiServerVerifier::builder_with_provider(roots, provider.clone()).build()?,
-            None => Arc::new(WithoutAuthority { trusting: settings.self_signed, provider: provider.clone() }),
+            // `--peer-auto-tls` takes any certificate, and otherwise none is taken.
+            None if settings.self_signed => Arc::new(WithoutAuthority::TakeAny),
+            None => Arc::new(WithoutAuthority::Refuse("a member's certificate needs --peer-trusted-ca-file")),
         };
         let dialling = settings.dial_identity.as_ref().map(|files| read_identity(files, &provider)).transpose()?;
         let client = ClientConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
@@ -89,12 +91,6 @@ fn in_file(path: &Path, cause: impl std::fmt::Display) -> Failure {
     format!("{}: {cause}", path.display()).into()
 }
 
-fn read_roots(path: &Path) -> Result<Arc<RootCertStore>, Failure> {
-    let mut roots = RootCertStore::empty();
-    read_certificates(path)?.into_iter().try_for_each(|each| roots.add(each)).map_err(|error| in_file(path, error))?;
-    Ok(Arc::new(roots))
-}
-
 /// The serial numbers in a file of PEM or DER. rustls would refuse the version 1 lists that `openssl ca` makes.
 fn read_revocations(path: &Path) -> Result<HashSet<Vec<u8>>, Failure> {
     let bytes = std::fs::read(path).map_err(|error| in_file(path, error))?;
@@ -122,47 +118,4 @@ fn made_up(hosts: &[String], provider: &CryptoProvider) -> Result<Arc<SingleCert
     let made = rcgen::generate_simple_self_signed([hosts, &["localhost".into()]].concat())?;
     let key = made.signing_key.serialize_der().try_into()?;
     Ok(Arc::new(CertifiedKey::from_der(vec![made.cert.into()], key, provider)?.into()))
-}
-
-/// With no authority to check a peer against, `--peer-auto-tls` takes any certificate, and otherwise none is taken.
-#[derive(Debug)]
-struct WithoutAuthority {
-    trusting: bool,
-    provider: Arc<CryptoProvider>,
-}
-
-impl ServerCertVerifier for WithoutAuthority {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let refusal = || rustls::Error::General("a member's certificate needs --peer-trusted-ca-file".into());
-        self.trusting.then(ServerCertVerified::assertion).ok_or_else(refusal)
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, cert, signed, &self.provider.signature_verification_algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, cert, signed, &self.provider.signature_verification_algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
-    }
 }

@@ -8,10 +8,7 @@ use keelson_api::client::{Client, Options};
 use keelson_api::methods::{self, Method};
 use keelson_api::{Code, Error, pb, tls};
 use prost::Message;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
+use rustls::ClientConfig;
 use tokio::sync::mpsc;
 
 use crate::cli::Globals;
@@ -156,47 +153,7 @@ fn tls_config(globals: &Globals) -> std::result::Result<Option<Arc<ClientConfig>
     }
     let mut config = tls::client_config(files[0], files[1], files[2])?;
     if globals.insecure_skip_tls_verify {
-        let verifier = AnyCertificate(tls::provider().signature_verification_algorithms);
-        Arc::make_mut(&mut config).dangerous().set_certificate_verifier(Arc::new(verifier));
+        Arc::make_mut(&mut config).dangerous().set_certificate_verifier(Arc::new(tls::WithoutAuthority::TakeAny));
     }
     Ok(Some(config))
-}
-
-/// What `--insecure-skip-tls-verify` asks for: the server need only hold the key of the certificate that it shows.
-#[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> std::result::Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
 }
