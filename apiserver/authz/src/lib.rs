@@ -1,0 +1,1 @@
+//! Whether they may: RBAC, the node authorizer and webhooks.

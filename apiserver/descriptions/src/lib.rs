@@ -1,0 +1,1 @@
+//! The descriptions of built-in kinds and their fields.

@@ -1,0 +1,1 @@
+//! The HTTPS client for webhooks and token issuers.

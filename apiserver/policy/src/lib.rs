@@ -1,0 +1,1 @@
+//! Admission by webhooks and policies.
