@@ -6,10 +6,10 @@ use base64::alphabet;
 use base64::engine::{Engine, GeneralPurpose, general_purpose};
 use serde_json::{Map, Value};
 
-use crate::Malformed;
 use crate::fields::{MAX_DEPTH, Notes, Path, depth};
 use crate::schema::{Omit, Struct, Type};
 use crate::time::Time;
+use crate::{Malformed, Quantity};
 
 /// Go ignores the spare bits of the last character.
 const BASE64: GeneralPurpose =
@@ -67,13 +67,14 @@ fn conform_value(value: &mut Value, kind: &Type, path: &Path, notes: &mut Notes)
         *value = zero(kind);
     }
     match (kind, &mut *value) {
-        (_, Value::Null)
-        | (Type::String | Type::Quantity | Type::IntOrString, Value::String(_))
-        | (Type::Bool, Value::Bool(_)) => {}
+        (_, Value::Null) | (Type::String | Type::IntOrString, Value::String(_)) | (Type::Bool, Value::Bool(_)) => {}
         (Type::Int64, Value::Number(number)) if number.is_i64() => {}
         (Type::Int32 | Type::IntOrString, Value::Number(number))
             if number.as_i64().is_some_and(|number| i32::try_from(number).is_ok()) => {}
-        (Type::Quantity, Value::Number(number)) => *value = number.to_string().into(),
+        (Type::Quantity, Value::String(text)) => *text = Quantity::canonical(text.trim()).ok_or_else(wrong)?,
+        (Type::Quantity, Value::Number(number)) => {
+            *value = Quantity::canonical(&number.to_string()).ok_or_else(wrong)?.into();
+        }
         (Type::Bytes, Value::String(text)) => {
             text.retain(|character| !matches!(character, '\r' | '\n'));
             *text = BASE64.encode(BASE64.decode(&text).map_err(|_| wrong())?);
@@ -125,7 +126,7 @@ fn describe(kind: &Type) -> &'static str {
         Type::Bytes => "a string in base64",
         Type::Time => "a time such as 2006-01-02T15:04:05Z",
         Type::MicroTime => "a time with six decimals, such as 2006-01-02T15:04:05.000000Z",
-        Type::Quantity => "a quantity",
+        Type::Quantity => "a quantity such as 500m, 2Gi or 1e3",
         Type::IntOrString => "a 32-bit integer or a string",
         Type::Raw(_) => "nested less deeply",
         Type::Strings | Type::List(_) => "a list",

@@ -12,10 +12,14 @@ pub(crate) const MAX_DEPTH: usize = 100;
 /// Go's view of a value: what is absent is empty.
 pub trait Fields {
     fn text(&self) -> &str;
+    fn number(&self) -> i64;
     fn items(&self) -> &[Value];
+    fn items_mut(&mut self) -> &mut [Value];
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
     /// Sets a field of an object, or removes it if `value` is null.
     fn set(&mut self, key: &str, value: impl Into<Value>);
+    /// Sets a field of an object if it is absent.
+    fn or_set(&mut self, key: &str, value: impl Into<Value>);
     /// Removes a field of an object and returns it.
     fn take_field(&mut self, key: &str) -> Value;
 }
@@ -25,8 +29,16 @@ impl Fields for Value {
         self.as_str().unwrap_or_default()
     }
 
+    fn number(&self) -> i64 {
+        self.as_i64().unwrap_or_default()
+    }
+
     fn items(&self) -> &[Value] {
         self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn items_mut(&mut self) -> &mut [Value] {
+        self.as_array_mut().map_or(&mut [], Vec::as_mut_slice)
     }
 
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
@@ -37,6 +49,12 @@ impl Fields for Value {
         match value.into() {
             Value::Null => drop(self.take_field(key)),
             value => self[key] = value,
+        }
+    }
+
+    fn or_set(&mut self, key: &str, value: impl Into<Value>) {
+        if self[key].is_null() {
+            self.set(key, value);
         }
     }
 

@@ -3,20 +3,27 @@
 //! An object being worked on is a [`serde_json::Value`]. It comes from a client through [`text`] and [`conform`],
 //! is stored through [`protobuf::encode`], and comes back as canonical JSON through [`protobuf::to_json`].
 
+mod causes;
 mod conform;
+mod equal;
 mod fields;
 pub mod names;
 pub mod openapi;
 pub mod patch;
 pub mod protobuf;
+mod quantity;
 pub mod schema;
 pub mod selector;
+pub mod status;
 pub mod table;
 pub mod text;
 pub mod time;
+pub mod user;
 
 pub use conform::conform;
+pub use equal::equal;
 pub use fields::{Fields, Notes};
+pub use quantity::Quantity;
 
 /// Why some input cannot be read, in words for whoever sent it.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -58,8 +58,8 @@ pub enum Type {
 }
 
 /// Words of the form `key` or `key=value`, such as `required` and `patch-merge-key=name`.
-#[derive(Debug)]
-pub struct Facts(pub(crate) String);
+#[derive(Clone, Debug)]
+pub struct Facts(pub String);
 
 impl Facts {
     pub fn get(&self, key: &str) -> Option<&str> {

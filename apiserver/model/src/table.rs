@@ -18,7 +18,7 @@ static TABLE: LazyLock<Table> =
     LazyLock::new(|| Table::parse(include_str!("kinds.txt")).expect("the generator writes a well-formed table"));
 
 /// A resource, or a subresource such as `namespaces/status`, as upstream's discovery describes it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Names {
     pub api_version: String,
     pub plural: String,
@@ -26,6 +26,21 @@ pub struct Names {
     pub namespaced: bool,
     /// `singularName`, `verbs`, `shortNames`, `categories`, `storageVersionHash`.
     pub facts: Facts,
+}
+
+impl Names {
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub fn version(&self) -> &str {
+        self.api_version.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Where the group and version are served: `/api/v1` or `/apis/GROUP/VERSION`.
+    pub fn root(&self) -> String {
+        format!("/{}/{}", if self.group().is_empty() { "api" } else { "apis" }, self.api_version)
+    }
 }
 
 pub fn resources() -> &'static [Names] {

@@ -28,7 +28,7 @@ impl Time {
         Self::parse(text).filter(|_| decimals == 6)
     }
 
-    pub(crate) fn from_unix(seconds: i64, nanoseconds: u32) -> Option<Self> {
+    pub fn from_unix(seconds: i64, nanoseconds: u32) -> Option<Self> {
         let time = UtcDateTime::from_unix_timestamp(seconds).ok()?.replace_nanosecond(nanoseconds).ok()?;
         (0..=9999).contains(&time.year()).then_some(Self(time))
     }
@@ -37,7 +37,7 @@ impl Time {
         self.0.unix_timestamp()
     }
 
-    pub(crate) fn microseconds(self) -> u32 {
+    pub fn microseconds(self) -> u32 {
         self.0.microsecond()
     }
 
@@ -51,7 +51,7 @@ impl Time {
         format!("{year:04}-{:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z", u8::from(month))
     }
 
-    pub(crate) fn micro_text(self) -> String {
+    pub fn micro_text(self) -> String {
         format!("{}.{:06}Z", self.text().trim_end_matches('Z'), self.microseconds())
     }
 }

@@ -1,0 +1,58 @@
+//! ConfigMaps, and the rules for data that Secrets share with them.
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+
+use crate::columns::Column;
+use crate::{Change, Strategy, metadata};
+
+pub(super) const MAX_DATA_BYTES: usize = 1 << 20;
+
+pub(super) fn data_column() -> Column {
+    Column::new("Data", "How many keys it holds.", |object| {
+        object["data"].entries().count() + object["binaryData"].entries().count()
+    })
+}
+
+pub struct ConfigMap;
+
+impl Strategy for ConfigMap {
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let bytes = validate_data(object, "data", str::len, causes)
+            + validate_data(object, "binaryData", decoded_length, causes);
+        if bytes > MAX_DATA_BYTES {
+            // Upstream's name for the whole object.
+            causes.too_long("[]", MAX_DATA_BYTES);
+        }
+        for (key, _) in object["data"].entries().filter(|(key, _)| object["binaryData"].get(key).is_some()) {
+            causes.invalid(format_args!("data[{key}]"), key.as_str(), "duplicate of key present in binaryData");
+        }
+        validate_immutable(object, old, causes);
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::name(), data_column(), Column::age()]
+    }
+}
+
+/// Checks the keys of one map, and gives the size of its values.
+pub(super) fn validate_data(object: &Value, field: &str, size: fn(&str) -> usize, causes: &mut Causes) -> usize {
+    let check = |(key, value): (&String, &Value)| {
+        causes.check(format_args!("{field}[{key}]"), key, names::data_key);
+        size(value.text())
+    };
+    object[field].entries().map(check).sum()
+}
+
+pub(super) fn decoded_length(base64: &str) -> usize {
+    base64.trim_end_matches('=').len() * 3 / 4
+}
+
+pub(super) fn validate_immutable(object: &Value, old: Option<&Value>, causes: &mut Causes) {
+    let Some(old) = old.filter(|old| old["immutable"] == true) else { return };
+    for field in ["immutable", "data", "binaryData"].into_iter().filter(|field| object[field] != old[field]) {
+        causes.forbidden(field, "field is immutable when `immutable` is set");
+    }
+}

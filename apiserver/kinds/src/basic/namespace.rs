@@ -1,0 +1,81 @@
+//! Namespaces. A deleted one stays, Terminating, until `spec.finalizers` is emptied through `finalize`.
+
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use serde_json::{Value, json};
+
+use crate::columns::Column;
+use crate::metadata::KUBERNETES_FINALIZER;
+use crate::{Change, Selectable, Strategy, metadata};
+
+pub struct Namespace;
+
+impl Strategy for Namespace {
+    fn check_name(&self, name: &str) -> Check {
+        names::dns_label(name)
+    }
+
+    fn fill_defaults(&self, object: &mut Value) {
+        if let Some(name) = object["metadata"]["name"].as_str().map(str::to_owned) {
+            object["metadata"]["labels"].set("kubernetes.io/metadata.name", name);
+        }
+        object["status"].or_set("phase", "Active");
+    }
+
+    fn prepare(&self, object: &mut Value, Change { old, subresource, .. }: Change) {
+        if let Some(old) = old {
+            for (section, changed_through) in [("spec", "finalize"), ("status", "status")] {
+                if subresource != changed_through {
+                    object.set(section, old[section].clone());
+                }
+            }
+        } else {
+            let mut finalizers = object["spec"]["finalizers"].items().to_vec();
+            if !finalizers.iter().any(|finalizer| finalizer == KUBERNETES_FINALIZER) {
+                finalizers.push(KUBERNETES_FINALIZER.into());
+            }
+            object.set("spec", json!({"finalizers": finalizers}));
+            object.take_field("status");
+        }
+        self.fill_defaults(object);
+    }
+
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
+        if old.is_none() || subresource.is_empty() {
+            metadata::validate_core_finalizers(object, causes);
+        }
+        for (index, finalizer) in object["spec"]["finalizers"].items().iter().enumerate() {
+            let field = if old.is_some() { format!("spec.finalizers[{index}]") } else { "spec.finalizers".to_owned() };
+            causes
+                .check(field, finalizer.text(), |name| names::qualified_name(name).and(metadata::core_finalizer(name)));
+        }
+        let (phase, why) = match object["metadata"]["deletionTimestamp"] {
+            Value::Null => ("Active", "may only be 'Active' if `deletionTimestamp` is empty"),
+            _ => ("Terminating", "may only be 'Terminating' if `deletionTimestamp` is not empty"),
+        };
+        if subresource == "status" && object["status"]["phase"] != phase {
+            causes.invalid("status.Phase", object["status"]["phase"].clone(), why);
+        }
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        if subresource == "status" { &["spec"] } else { &["status"] }
+    }
+
+    fn holds(&self, object: &Value) -> bool {
+        !object["spec"]["finalizers"].items().is_empty()
+    }
+
+    fn begin_deletion(&self, object: &mut Value) {
+        object["status"].set("phase", "Terminating");
+    }
+
+    fn selectable(&self) -> Vec<Selectable> {
+        vec![Selectable::at("status.phase")]
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::name(), Column::text("Status", "Active or Terminating.", "status.phase", ""), Column::age()]
+    }
+}

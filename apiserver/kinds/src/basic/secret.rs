@@ -1,0 +1,66 @@
+//! Secrets. No message here may show a value.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::{Map, Value};
+
+use super::config_map::{MAX_DATA_BYTES, data_column, decoded_length, validate_data, validate_immutable};
+use crate::columns::Column;
+use crate::{Change, Selectable, Strategy, metadata};
+
+const ACCOUNT_ANNOTATION: &str = "kubernetes.io/service-account.name";
+
+pub struct Secret;
+
+impl Strategy for Secret {
+    fn fill_defaults(&self, object: &mut Value) {
+        for (key, text) in object.take_field("stringData").entries() {
+            object["data"].set(key, BASE64_STANDARD.encode(text.text()));
+        }
+        if object["type"].is_null() {
+            object.set("type", "Opaque");
+        }
+    }
+
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        if let Some(old) = old {
+            causes.immutable("type", &object["type"], &old["type"]);
+        }
+        validate_immutable(object, old, causes);
+        if validate_data(object, "data", decoded_length, causes) > MAX_DATA_BYTES {
+            causes.too_long("data", MAX_DATA_BYTES);
+        }
+        let data = &object["data"];
+        let absent = |key: &&str| data[key].is_null();
+        let missing = match object["type"].text().strip_prefix("kubernetes.io/").unwrap_or_default() {
+            "tls" => ["tls.crt", "tls.key"].into_iter().filter(absent).collect(),
+            "basic-auth" if ["username", "password"].iter().all(absent) => vec!["username", "password"],
+            "ssh-auth" if data["ssh-privatekey"].text().is_empty() => vec!["ssh-privatekey"],
+            "dockercfg" => return validate_json(data, ".dockercfg", causes),
+            "dockerconfigjson" => return validate_json(data, ".dockerconfigjson", causes),
+            "service-account-token" if object["metadata"]["annotations"][ACCOUNT_ANNOTATION].text().is_empty() => {
+                return causes.required(format_args!("metadata.annotations[{ACCOUNT_ANNOTATION}]"), "");
+            }
+            _ => Vec::new(),
+        };
+        missing.iter().for_each(|key| causes.required(format_args!("data[{key}]"), ""));
+    }
+
+    fn selectable(&self) -> Vec<Selectable> {
+        vec![Selectable::at("type")]
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::name(), Column::text("Type", "What it is for.", "type", ""), data_column(), Column::age()]
+    }
+}
+
+fn validate_json(data: &Value, key: &str, causes: &mut Causes) {
+    let Some(encoded) = data[key].as_str() else { return causes.required(format_args!("data[{key}]"), "") };
+    let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
+    if serde_json::from_slice::<Option<Map<String, Value>>>(&bytes).is_err() {
+        causes.invalid(format_args!("data[{key}]"), "<secret contents redacted>", "must be a JSON object");
+    }
+}

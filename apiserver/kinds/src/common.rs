@@ -1,0 +1,186 @@
+//! The steps and checks that many kinds share.
+
+use std::fmt;
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+
+use crate::Change;
+
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+
+/// A value with its place in the object. It lives on the stack, and its path costs nothing until it is printed.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub value: &'a Value,
+    parent: Option<&'a Place<'a>>,
+    step: Step<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Step<'a> {
+    Field(&'a str),
+    Index(usize),
+    Key(&'a str),
+}
+
+impl<'a> Place<'a> {
+    /// `path` is what causes call it, and is empty for a whole object.
+    pub fn new(value: &'a Value, path: &'a str) -> Self {
+        Self { value, parent: None, step: Step::Field(path) }
+    }
+
+    pub fn field(&'a self, name: &'a str) -> Self {
+        Self { value: &self.value[name], parent: Some(self), step: Step::Field(name) }
+    }
+
+    /// A field that upstream's causes call something else.
+    pub fn field_as(&'a self, name: &str, called: &'a str) -> Self {
+        Self { value: &self.value[name], parent: Some(self), step: Step::Field(called) }
+    }
+
+    /// An entry of a map, printed as `map[key]`.
+    pub fn key(&'a self, key: &'a str) -> Self {
+        Self { value: &self.value[key], parent: Some(self), step: Step::Key(key) }
+    }
+
+    pub fn each(&'a self) -> impl Iterator<Item = Self> {
+        let item = move |(index, value)| Self { value, parent: Some(self), step: Step::Index(index) };
+        self.value.items().iter().enumerate().map(item)
+    }
+
+    /// Itself, unless it is absent.
+    pub fn present(self) -> Option<Self> {
+        (!self.value.is_null()).then_some(self)
+    }
+}
+
+impl std::ops::Deref for Place<'_> {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        self.value
+    }
+}
+
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parent = self.parent.filter(|parent| parent.parent.is_some() || !matches!(parent.step, Step::Field("")));
+        parent.map_or(Ok(()), |parent| write!(formatter, "{parent}"))?;
+        match self.step {
+            Step::Field(name) => write!(formatter, "{}{name}", if parent.is_some() { "." } else { "" }),
+            Step::Index(index) => write!(formatter, "[{index}]"),
+            Step::Key(key) => write!(formatter, "[{key:.400}]"),
+        }
+    }
+}
+
+/// The value at a dotted path, or null.
+pub fn at<'a>(object: &'a Value, path: &str) -> &'a Value {
+    path.split('.').fold(object, |value, key| &value[key])
+}
+
+/// Whether two parts of objects are the same Go value, by the struct that the table calls `name`, such as
+/// `core.v1.PodSpec`. Plain `==` would tell an absent field from a zero that Go always writes.
+pub fn same(name: &str, left: &Value, right: &Value) -> bool {
+    let schema = keelson_model::table::named(name).expect("callers name a struct of the table");
+    left == right || keelson_model::equal(left, right, schema)
+}
+
+/// For a kind with the `status` subresource: a create has no status, a write to `status` keeps the stored `spec`, and
+/// any other write keeps the stored `status`.
+pub fn split_status(object: &mut Value, change: Change) {
+    let kept = if change.subresource == "status" { "spec" } else { "status" };
+    object.set(kept, change.old.map(|old| old[kept].clone()));
+}
+
+/// What `split_status` takes back, for `Strategy::reset_fields`.
+pub fn split_status_fields(subresource: &str) -> &'static [&'static str] {
+    if subresource == "status" { &["spec"] } else { &["status"] }
+}
+
+/// Starts `metadata.generation` at 1, and raises it on an update for which `changed(object, old)` holds.
+pub fn count_generation(object: &mut Value, change: Change, changed: impl Fn(&Value, &Value) -> bool) {
+    match change.old {
+        None => object["metadata"].set("generation", 1),
+        Some(old) if changed(object, old) => {
+            object["metadata"].set("generation", old["metadata"]["generation"].number().saturating_add(1));
+        }
+        Some(_) => {}
+    }
+}
+
+pub fn not_negative(number: Place, causes: &mut Causes) {
+    if number.number() < 0 {
+        causes.invalid(number, number.number(), "must be greater than or equal to 0");
+    }
+}
+
+pub fn labels(labels: Place, causes: &mut Causes) {
+    for (key, value) in labels.entries() {
+        causes.check(labels, key, names::qualified_name);
+        causes.check(labels, value.text(), names::label_value);
+    }
+}
+
+pub fn annotations(annotations: Place, causes: &mut Causes) {
+    let mut bytes = 0;
+    for (key, value) in annotations.entries() {
+        causes.check(annotations, key, |key| names::qualified_name(&key.to_ascii_lowercase()));
+        bytes += key.len() + value.text().len();
+    }
+    if bytes > MAX_ANNOTATION_BYTES {
+        causes.too_long(annotations, MAX_ANNOTATION_BYTES);
+    }
+}
+
+/// A `LabelSelector`. An absent one is valid.
+pub fn label_selector(selector: Place, causes: &mut Causes) {
+    labels(selector.field("matchLabels"), causes);
+    for expression in selector.field("matchExpressions").each() {
+        let (operator, values) = (expression.field("operator"), expression.field("values"));
+        match (operator.text(), values.items().is_empty()) {
+            ("In" | "NotIn", true) => causes.required(values, "must be specified when `operator` is 'In' or 'NotIn'"),
+            ("Exists" | "DoesNotExist", false) => {
+                causes.forbidden(values, "may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
+            }
+            ("In" | "NotIn" | "Exists" | "DoesNotExist", _) => {}
+            (other, _) => causes.invalid(operator, other, "not a valid selector operator"),
+        }
+        causes.check(expression.field("key"), expression["key"].text(), names::qualified_name);
+        values.each().for_each(|value| causes.check(value, value.text(), names::label_value));
+    }
+}
+
+/// A list of `meta.v1.Condition`.
+pub fn conditions(conditions: Place, causes: &mut Causes) {
+    let mut types = std::collections::HashSet::new();
+    for condition in conditions.each() {
+        let [kind, status, time, reason, message] =
+            ["type", "status", "lastTransitionTime", "reason", "message"].map(|name| condition.field(name));
+        if !types.insert(kind.text().to_owned()) {
+            causes.duplicate(kind, kind.text());
+        }
+        causes.check(kind, kind.text(), names::qualified_name);
+        causes.one_of(status, status.text(), &["False", "True", "Unknown"]);
+        not_negative(condition.field("observedGeneration"), causes);
+        if time.is_null() {
+            causes.required(time, "");
+        }
+        let word = reason.text();
+        let fits = word.starts_with(|first: char| first.is_ascii_alphabetic())
+            && !word.ends_with([',', ':'])
+            && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_,:".contains(&byte));
+        if word.is_empty() {
+            causes.required(reason, "");
+        } else if !fits {
+            causes.invalid(reason, word, "must begin with a letter, and consist of letters, digits, '_', ',' and ':'");
+        }
+        for (text, limit) in [(reason, 1024), (message, 32 << 10)] {
+            if text.text().len() > limit {
+                causes.too_long(text, limit);
+            }
+        }
+    }
+}

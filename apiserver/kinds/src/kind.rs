@@ -1,0 +1,77 @@
+//! One version of one resource, built in or custom: its names, its schema and its strategy.
+
+use std::sync::{Arc, OnceLock};
+
+use keelson_model::schema::Struct;
+use keelson_model::status::Subject;
+use keelson_model::table::{self, Names};
+use serde_json::Value;
+
+use crate::columns::Column;
+use crate::{Selectable, Strategy};
+
+pub struct Kind {
+    pub names: Names,
+    /// Their `plural` is as in discovery, such as `pods/status`.
+    pub subresources: Vec<Names>,
+    pub schema: Schema,
+    pub strategy: Arc<dyn Strategy>,
+    pub selectable: Vec<Selectable>,
+    columns: OnceLock<Vec<Column>>,
+}
+
+pub enum Schema {
+    BuiltIn(Arc<Struct>),
+    /// The `openAPIV3Schema` of a definition's version.
+    Custom(Arc<Value>),
+}
+
+impl Kind {
+    pub fn new(names: Names, subresources: Vec<Names>, schema: Schema, strategy: Arc<dyn Strategy>) -> Self {
+        Self { names, subresources, schema, selectable: strategy.selectable(), strategy, columns: OnceLock::new() }
+    }
+
+    /// `None` if the table has no schema for it.
+    pub fn built_in(names: &Names, strategy: Arc<dyn Strategy>) -> Option<Self> {
+        let belongs = |other: &&Names| {
+            other.api_version == names.api_version
+                && other.plural.split_once('/').is_some_and(|(plural, _)| plural == names.plural)
+        };
+        let schema = Schema::BuiltIn(Arc::clone(table::kind(&names.api_version, &names.kind)?));
+        Some(Self::new(names.clone(), table::resources().iter().filter(belongs).cloned().collect(), schema, strategy))
+    }
+
+    pub fn group(&self) -> &str {
+        self.names.group()
+    }
+
+    pub fn version(&self) -> &str {
+        self.names.version()
+    }
+
+    /// `None` for a custom kind.
+    pub fn built_in_schema(&self) -> Option<&Arc<Struct>> {
+        match &self.schema {
+            Schema::BuiltIn(schema) => Some(schema),
+            Schema::Custom(_) => None,
+        }
+    }
+
+    pub fn subresource(&self, name: &str) -> Option<&Names> {
+        self.subresources.iter().find(|names| names.plural.split_once('/').is_some_and(|parts| parts.1 == name))
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        self.columns.get_or_init(|| self.strategy.columns())
+    }
+
+    /// The object `name` by its resource, as in `configmaps "a" not found`.
+    pub fn by_resource<'a>(&'a self, name: &'a str) -> Subject<'a> {
+        Subject { group: self.group(), kind: &self.names.plural, name }
+    }
+
+    /// The object `name` by its kind, as in `ConfigMap "a" is invalid`.
+    pub fn by_kind<'a>(&'a self, name: &'a str) -> Subject<'a> {
+        Subject { group: self.group(), kind: &self.names.kind, name }
+    }
+}

@@ -1,0 +1,9 @@
+//! Services, and the other kinds that describe the network.
+
+use std::sync::Arc;
+
+use crate::Strategy;
+
+pub(crate) fn strategy(_api_version: &str, _plural: &str) -> Option<Arc<dyn Strategy>> {
+    None
+}

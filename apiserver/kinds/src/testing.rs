@@ -1,0 +1,34 @@
+//! Takes an object through a strategy's steps, as a write does.
+
+use keelson_model::status::{Causes, Result};
+use keelson_model::user::User;
+use keelson_model::{Fields, Notes, conform};
+use serde_json::Value;
+
+use crate::{Change, Kind, metadata};
+
+/// By a name such as `apps/v1/deployments`.
+pub fn kind(resource: &str) -> Kind {
+    let wanted = resource.rsplit_once('/').unwrap();
+    crate::stored().find(|kind| (&*kind.names.api_version, &*kind.names.plural) == wanted).unwrap()
+}
+
+/// The object as it would be stored. One with no name is named `a`.
+pub fn write(resource: &str, subresource: &str, mut object: Value, old: Option<&Value>) -> Result<Value> {
+    let (kind, mut causes, mut notes) = (kind(resource), Causes::default(), Notes::default());
+    let change = Change { old, subresource, user: &User::default() };
+    object["metadata"].or_set("name", "a");
+    conform(&mut object, kind.built_in_schema().unwrap(), &mut notes).unwrap();
+    assert_eq!(notes.0, [""; 0]);
+    kind.strategy.fill_defaults(&mut object);
+    kind.strategy.prepare(&mut object, change);
+    metadata::validate(&object["metadata"], old.map(|old| &old["metadata"]), &*kind.strategy, &mut causes);
+    kind.strategy.validate(&object, change, &mut causes);
+    causes.finish(kind.by_kind("a")).map(|()| object)
+}
+
+/// The fields that validation objects to.
+pub fn objections(resource: &str, object: Value, old: Option<&Value>) -> Vec<String> {
+    let details = write(resource, "", object, old).err().map(|status| status.details).unwrap_or_default();
+    details["causes"].items().iter().map(|cause| cause["field"].text().to_owned()).collect()
+}
