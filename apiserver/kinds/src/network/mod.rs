@@ -1,6 +1,10 @@
 //! Services, and the other kinds that describe the network.
 
+mod addresses;
+
 use std::sync::Arc;
+
+pub use addresses::*;
 
 use crate::Strategy;
 
