@@ -7,13 +7,16 @@ use base64::engine::{Engine, GeneralPurpose, general_purpose};
 use serde_json::{Map, Value};
 
 use crate::fields::{MAX_DEPTH, Notes, Path, depth};
-use crate::schema::{Omit, Struct, Type};
+use crate::schema::{Nested, Omit, Struct, Type};
 use crate::time::Time;
 use crate::{Malformed, Quantity};
 
 /// Go ignores the spare bits of the last character.
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&alphabet::STANDARD, general_purpose::PAD.with_decode_allow_trailing_bits(true));
+
+/// How deep a JSON schema may lie in its document, which leaves room for a list around it below serde_json's 128.
+pub(crate) const MAX_SCHEMA_DEPTH: usize = 116;
 
 pub fn conform(value: &mut Value, schema: &Struct, notes: &mut Notes) -> Result<(), Malformed> {
     match value {
@@ -87,7 +90,12 @@ fn conform_value(value: &mut Value, kind: &Type, path: &Path, notes: &mut Notes)
             let time = Time::parse_micro(text).ok_or_else(wrong)?;
             *value = (!time.is_zero()).then(|| time.micro_text()).into();
         }
-        (Type::Raw(_), raw) if depth(raw) <= MAX_DEPTH => {}
+        (Type::Double, Value::Number(_)) => *value = double(value.as_f64().unwrap_or_default()),
+        (Type::Raw("JSON"), raw) if levels(path) + depth(raw) <= MAX_SCHEMA_DEPTH => conform_numbers(raw),
+        (Type::Raw("FieldsV1" | "RawExtension"), raw) if depth(raw) <= MAX_DEPTH => {}
+        (Type::Raw(name), _) if levels(path) < MAX_SCHEMA_DEPTH => {
+            conform_nested(value, Nested::named(name).ok_or_else(wrong)?, path, notes)?;
+        }
         (Type::Strings, Value::Array(items)) => conform_items(items, &Type::String, path, notes)?,
         (Type::List(item), Value::Array(items)) => conform_items(items, item, path, notes)?,
         (Type::Map(item), Value::Object(entries)) => {
@@ -101,6 +109,48 @@ fn conform_value(value: &mut Value, kind: &Type, path: &Path, notes: &mut Notes)
     Ok(())
 }
 
+fn conform_nested(value: &mut Value, nested: Nested, path: &Path, notes: &mut Notes) -> Result<(), Malformed> {
+    // Go reads these alternatives by hand, and says nothing of unknown fields in them.
+    let unheard = &mut Notes::default();
+    match (nested, &mut *value) {
+        (Nested::Schema, Value::Object(fields)) => conform_struct(fields, Nested::schema(), path, notes)?,
+        (_, Value::Object(fields)) => conform_struct(fields, Nested::schema(), path, unheard)?,
+        (Nested::OrBool, Value::Bool(_)) => {}
+        (Nested::OrArray, Value::Array(items)) if !items.is_empty() => {
+            conform_items(items, &Type::Raw("JSONSchemaProps"), path, unheard)?;
+        }
+        (Nested::OrStrings, Value::Array(items)) if !items.is_empty() => {
+            conform_items(items, &Type::String, path, unheard)?;
+        }
+        (Nested::OrArray | Nested::OrStrings, _) => *value = Value::Null,
+        (Nested::Schema, _) => return Err(Malformed(format!("{path} must be an object"))),
+        (Nested::OrBool, _) => return Err(Malformed(format!("{path} must be an object, true or false"))),
+    }
+    Ok(())
+}
+
+fn levels(path: &Path) -> usize {
+    match path {
+        Path::Root => 0,
+        Path::Key(parent, _) | Path::Index(parent, _) => 1 + levels(parent),
+    }
+}
+
+/// Spells the numbers of free-form JSON as Go does once it has read them: `1.0` is `1`.
+pub fn conform_numbers(value: &mut Value) {
+    match value {
+        Value::Number(number) if !number.is_i64() => *value = double(number.as_f64().unwrap_or_default()),
+        Value::Array(items) => items.iter_mut().for_each(conform_numbers),
+        Value::Object(fields) => fields.values_mut().for_each(conform_numbers),
+        _ => {}
+    }
+}
+
+pub(crate) fn double(number: f64) -> Value {
+    // Go prints the shortest digits that give the same double, and then zeros.
+    number.to_string().parse::<i64>().map_or(number.into(), Value::from)
+}
+
 fn conform_items(items: &mut [Value], kind: &Type, path: &Path, notes: &mut Notes) -> Result<(), Malformed> {
     items.iter_mut().zip(0..).try_for_each(|(item, index)| conform_value(item, kind, &Path::Index(path, index), notes))
 }
@@ -110,9 +160,9 @@ fn zero(kind: &Type) -> Value {
     match kind {
         Type::String | Type::Bytes => "".into(),
         Type::Bool => false.into(),
-        Type::Int32 | Type::Int64 | Type::IntOrString => 0.into(),
+        Type::Int32 | Type::Int64 | Type::Double | Type::IntOrString => 0.into(),
         Type::Quantity => "0".into(),
-        Type::Map(_) | Type::Struct(_) => Map::new().into(),
+        Type::Map(_) | Type::Struct(_) | Type::Raw("JSONSchemaProps") => Map::new().into(),
         Type::Time | Type::MicroTime | Type::Raw(_) | Type::Strings | Type::List(_) => Value::Null,
     }
 }
@@ -123,6 +173,7 @@ fn describe(kind: &Type) -> &'static str {
         Type::Bool => "true or false",
         Type::Int32 => "a 32-bit integer",
         Type::Int64 => "a 64-bit integer",
+        Type::Double => "a number",
         Type::Bytes => "a string in base64",
         Type::Time => "a time such as 2006-01-02T15:04:05Z",
         Type::MicroTime => "a time with six decimals, such as 2006-01-02T15:04:05.000000Z",

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::schema::{Struct, Type};
+use crate::schema::{Nested, Struct, Type};
 use crate::{Fields, Quantity};
 
 pub fn equal(left: &Value, right: &Value, schema: &Struct) -> bool {
@@ -21,6 +21,10 @@ fn equal_as(left: &Value, right: &Value, kind: &Type) -> bool {
         Type::String | Type::Bytes => left.text() == right.text(),
         Type::Bool => (*left == true) == (*right == true),
         Type::Int32 | Type::Int64 => left.number() == right.number(),
+        Type::Double => left.as_f64() == right.as_f64(),
+        Type::Raw(name) if Nested::named(name).is_some() && left.is_object() && right.is_object() => {
+            equal(left, right, Nested::schema())
+        }
         Type::IntOrString => left.as_str() == right.as_str() && left.number() == right.number(),
         Type::Quantity => Quantity::of(left) == Quantity::of(right),
         Type::Strings => left.items() == right.items(),

@@ -20,7 +20,7 @@ pub mod text;
 pub mod time;
 pub mod user;
 
-pub use conform::conform;
+pub use conform::{conform, conform_numbers};
 pub use equal::equal;
 pub use fields::{Fields, Notes};
 pub use quantity::Quantity;

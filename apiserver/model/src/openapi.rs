@@ -69,6 +69,7 @@ impl Components {
             Type::Bool => return json!({"type": "boolean"}),
             Type::Int32 => return json!({"type": "integer", "format": "int32"}),
             Type::Int64 => return json!({"type": "integer", "format": "int64"}),
+            Type::Double => return json!({"type": "number", "format": "double"}),
             Type::Bytes => return json!({"type": "string", "format": "byte"}),
             Type::Strings => return json!({"type": "array", "items": self.element(&Type::String, facts)}),
             Type::List(item) => return json!({"type": "array", "items": self.element(item, facts)}),

@@ -43,18 +43,50 @@ pub enum Type {
     Bool,
     Int32,
     Int64,
+    /// Only a JSON schema has one.
+    Double,
     Bytes,
     Time,
     MicroTime,
     Quantity,
     IntOrString,
     /// Any JSON, which protobuf carries as text. Holds the name of the Go type.
+    ///
+    /// A JSON schema within a JSON schema is spelt this way too, so that structs have no cycles: see [`Nested`].
     Raw(&'static str),
     /// A named list of strings, which protobuf wraps in a message.
     Strings,
     List(Box<Type>),
     Map(Box<Type>),
     Struct(Arc<Struct>),
+}
+
+/// The ways in which a CustomResourceDefinition's JSON schema holds another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nested {
+    Schema,
+    /// A schema, or a list of them.
+    OrArray,
+    OrBool,
+    OrStrings,
+}
+
+impl Nested {
+    /// By the name in [`Type::Raw`].
+    pub fn named(name: &str) -> Option<Self> {
+        match name.strip_prefix("JSONSchemaProps")? {
+            "" => Some(Self::Schema),
+            "OrArray" => Some(Self::OrArray),
+            "OrBool" => Some(Self::OrBool),
+            "OrStringArray" => Some(Self::OrStrings),
+            _ => None,
+        }
+    }
+
+    /// The struct of every JSON schema.
+    pub fn schema() -> &'static Arc<Struct> {
+        crate::table::named("apiextensions.v1.JSONSchemaProps").expect("the table has CustomResourceDefinition")
+    }
 }
 
 /// Words of the form `key` or `key=value`, such as `required` and `patch-merge-key=name`.

@@ -12,7 +12,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use crate::schema::{Facts, Field, Omit, Struct, Type};
+use crate::schema::{Facts, Field, Nested, Omit, Struct, Type};
 
 static TABLE: LazyLock<Table> =
     LazyLock::new(|| Table::parse(include_str!("kinds.txt")).expect("the generator writes a well-formed table"));
@@ -86,7 +86,7 @@ impl Table {
         Some(table)
     }
 
-    fn field(&self, line: &str) -> Option<Field> {
+    fn field(&self, line: &'static str) -> Option<Field> {
         let ([number, name, value], facts) = words(line)?;
         Some(Field {
             name: if name == "-" { String::new() } else { name.to_owned() },
@@ -102,7 +102,7 @@ impl Table {
         })
     }
 
-    fn value(&self, text: &str) -> Option<Type> {
+    fn value(&self, text: &'static str) -> Option<Type> {
         Some(match text {
             "string" => Type::String,
             "bool" => Type::Bool,
@@ -113,8 +113,9 @@ impl Table {
             "MicroTime" => Type::MicroTime,
             "Quantity" => Type::Quantity,
             "IntOrString" => Type::IntOrString,
-            "FieldsV1" => Type::Raw("FieldsV1"),
-            "RawExtension" => Type::Raw("RawExtension"),
+            "float64" => Type::Double,
+            "FieldsV1" | "RawExtension" | "JSON" => Type::Raw(text),
+            _ if Nested::named(text).is_some() => Type::Raw(text),
             "Strings" => Type::Strings,
             _ => match text.split_at_checked(2)? {
                 ("[]", item) => Type::List(Box::new(self.value(item)?)),

@@ -1,8 +1,8 @@
 //! Prints the table of kinds, `src/kinds.txt`. `src/table.rs` describes its format.
 //!
-//! Usage: `generate SOURCES KUBECONFIG`. `SOURCES` holds checkouts at `k8s.io/api` and `k8s.io/apimachinery`, which
-//! give fields and their protobuf numbers. The kube-apiserver in `KUBECONFIG`, read through `kubectl`, gives
-//! resources and what OpenAPI says of each field.
+//! Usage: `generate SOURCES KUBECONFIG`. `SOURCES` holds checkouts of `api`, `apimachinery`,
+//! `apiextensions-apiserver` and `kube-aggregator` under `k8s.io`, which give fields and their protobuf numbers. The
+//! kube-apiserver in `KUBECONFIG`, read through `kubectl`, gives resources and what OpenAPI says of each field.
 
 mod go;
 
@@ -16,8 +16,8 @@ use serde_json::{Map, Value};
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const META: &str = "k8s.io/apimachinery/pkg/apis/meta/v1";
-/// Their types are declared in other repositories.
-const LEFT_OUT: [&str; 2] = ["apiextensions.k8s.io", "apiregistration.k8s.io"];
+/// Stored, but served by no resource.
+const RANGE_ALLOCATION: (&str, &str) = ("k8s.io/api/core/v1", "RangeAllocation");
 const EXTENSIONS: [&str; 5] = ["list-type", "list-map-keys", "map-type", "patch-strategy", "patch-merge-key"];
 
 struct Generator {
@@ -35,7 +35,7 @@ fn main() -> Result<()> {
         serde_json::from_slice(&output.stdout).map_err(|_| String::from_utf8_lossy(&output.stderr).into())
     };
     let mut paths = vec!["/api/v1".to_owned()];
-    for group in list(&get("/apis")?["groups"]).iter().filter(|group| !LEFT_OUT.contains(&text(&group["name"]))) {
+    for group in list(&get("/apis")?["groups"]).iter().filter(|group| is_built_in(text(&group["name"]))) {
         paths
             .extend(list(&group["versions"]).iter().map(|version| format!("/apis/{}", text(&version["groupVersion"]))));
     }
@@ -47,17 +47,23 @@ fn main() -> Result<()> {
         let mut document = get(&format!("/openapi/v3{path}"))?;
         schemas.append(document["components"]["schemas"].as_object_mut().ok_or("a document has no schemas")?);
     }
-    let mut roots =
-        ["Status", "DeleteOptions"].map(|name| Name { package: META.to_owned(), name: name.to_owned() }).to_vec();
+    let named = |(package, name): (&str, &str)| Name { package: package.to_owned(), name: name.to_owned() };
+    let mut roots = [(META, "Status"), (META, "DeleteOptions"), RANGE_ALLOCATION].map(named).to_vec();
     for (name, schema) in &schemas {
-        if let Some((package, name)) = name.strip_prefix("io.k8s.api.").and_then(|name| name.rsplit_once('.'))
+        if let Some((package, name)) = name.strip_prefix("io.k8s.").and_then(|name| name.rsplit_once('.'))
+            && !package.starts_with("apimachinery")
             && schema.get("x-kubernetes-group-version-kind").is_some()
         {
-            roots.push(Name { package: format!("k8s.io/api/{}", package.replace('.', "/")), name: name.to_owned() });
+            roots.push(Name { package: format!("k8s.io/{}", package.replace('.', "/")), name: name.to_owned() });
         }
     }
     let mut generator = Generator { sources: Sources::new(Path::new(sources)), schemas, printed: HashSet::new() };
     roots.into_iter().try_for_each(|name| generator.spell(&Type::Named(name)).map(drop))
+}
+
+/// Leaves out what definitions have added to the server.
+fn is_built_in(group: &str) -> bool {
+    !group.contains('.') || group.ends_with(".k8s.io")
 }
 
 fn print_resources(discovery: &Value) {
@@ -84,6 +90,11 @@ impl Generator {
                 (true, "Time" | "MicroTime" | "Quantity" | "IntOrString" | "FieldsV1" | "RawExtension") => {
                     name.name.clone()
                 }
+                // The one cycle among the types, and what is read by hand around it.
+                (_, "JSON" | "JSONSchemaPropsOrArray" | "JSONSchemaPropsOrBool" | "JSONSchemaPropsOrStringArray") => {
+                    name.name.clone()
+                }
+                (_, "JSONSchemaProps") if self.printed.contains(name) => name.name.clone(),
                 _ => match self.sources.declaration(name)? {
                     Type::Struct(fields) => self.print_struct(name, &fields)?,
                     // Protobuf wraps a named list in a message.

@@ -1,6 +1,6 @@
 //! Protobuf straight to JSON text, with no tree in between.
 //!
-//! Recursion follows the schema, which has no cycles, so input cannot deepen it.
+//! Recursion follows the schema, whose only cycle is the JSON schema. That one is counted.
 
 use std::ops::Range;
 
@@ -10,14 +10,15 @@ use serde::de::IgnoredAny;
 
 use super::wire::{Reader, Wire, malformed};
 use crate::Malformed;
-use crate::schema::{Field, Omit, Struct, Type};
+use crate::conform::{MAX_SCHEMA_DEPTH, double};
+use crate::schema::{Field, Nested, Omit, Struct, Type};
 use crate::time::Time;
 
 /// One line of JSON for a message. A kind's begins with `kind` and `apiVersion`.
 /// A `resource_version` replaces the one in the object's own metadata.
 pub fn to_json(message: &[u8], schema: &Struct, resource_version: Option<&str>) -> Result<Vec<u8>, Malformed> {
     let out = Vec::with_capacity(message.len() * 3 / 2 + 128);
-    let mut writer = Writer { out, found: Vec::with_capacity(64), resource_version };
+    let mut writer = Writer { out, found: Vec::with_capacity(64), resource_version, schemas: 0 };
     writer.out.push(b'{');
     if let Some(api_version) = &schema.api_version {
         for (key, text) in [("kind", schema.kind()), ("apiVersion", api_version)] {
@@ -36,6 +37,8 @@ struct Writer<'a> {
     found: Vec<(usize, Wire<'a>)>,
     /// Taken by the first field of that name, since metadata comes first in every kind.
     resource_version: Option<&'a str>,
+    /// How many JSON schemas are open.
+    schemas: usize,
 }
 
 impl<'a> Writer<'a> {
@@ -140,7 +143,14 @@ impl<'a> Writer<'a> {
             Type::Quantity => self.value(inner(1)?, &Type::String),
             Type::IntOrString if inner(1)?.integer()? == 0 => self.value(inner(2)?, &Type::Int32),
             Type::IntOrString => self.value(inner(3)?, &Type::String),
-            Type::Raw(_) => self.raw(inner(1)?.bytes()?),
+            Type::Double => match value {
+                Wire::Double(number) if number.is_finite() => self.put(&double(number)),
+                _ => Err(malformed("a field should be a finite number")),
+            },
+            Type::Raw(name) => match Nested::named(name) {
+                Some(nested) => self.nested(value.bytes()?, nested),
+                None => self.raw(inner(1)?.bytes()?),
+            },
             Type::Strings => {
                 let (mut reader, mut items) = (Reader(value.bytes()?), Vec::new());
                 while let Some((_, item)) = reader.field()? {
@@ -155,6 +165,38 @@ impl<'a> Writer<'a> {
                 Ok(())
             }
             Type::List(_) | Type::Map(_) => Err(malformed("lists and maps cannot nest directly")),
+        }
+    }
+
+    fn nested(&mut self, message: &'a [u8], nested: Nested) -> Result<(), Malformed> {
+        if nested == Nested::Schema {
+            self.schemas += 1;
+            if self.schemas > MAX_SCHEMA_DEPTH {
+                return Err(malformed("a JSON schema is nested too deeply"));
+            }
+            self.out.push(b'{');
+            self.fields(message, Nested::schema())?;
+            self.out.push(b'}');
+            self.schemas -= 1;
+            return Ok(());
+        }
+        let schema = Type::Raw("JSONSchemaProps");
+        match (nested, Reader::last(message, 1)?, Reader::last(message, 2)?) {
+            (Nested::OrBool, allows, Wire::Absent) => self.put(&(allows.integer()? != 0)),
+            (_, Wire::Absent, Wire::Absent) => self.put(&()),
+            (Nested::OrBool, _, one) | (_, one, Wire::Absent) => self.value(one, &schema),
+            _ => {
+                let mut reader = Reader(message);
+                self.out.push(b'[');
+                while let Some((number, item)) = reader.field()? {
+                    if number == 2 {
+                        self.separate();
+                        self.value(item, if nested == Nested::OrArray { &schema } else { &Type::String })?;
+                    }
+                }
+                self.out.push(b']');
+                Ok(())
+            }
         }
     }
 

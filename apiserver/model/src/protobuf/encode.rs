@@ -3,9 +3,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::wire::{put_bytes, put_integer, put_nested};
+use super::wire::{put_bytes, put_double, put_integer, put_nested};
 use crate::Fields;
-use crate::schema::{Struct, Type};
+use crate::schema::{Nested, Struct, Type};
 use crate::time::Time;
 
 /// The message for an object that conforms to `schema`, without an envelope.
@@ -22,6 +22,22 @@ fn put_fields(out: &mut Vec<u8>, object: &Value, schema: &Struct) {
         // Go skips a nil pointer or a nil slice of bytes, and writes every other zero.
         if !(value.is_null() && (field.pointer || matches!(field.value, Type::Bytes))) {
             put_value(out, number, value, &field.value);
+        }
+    }
+}
+
+fn put_schema(out: &mut Vec<u8>, value: &Value, nested: Nested) {
+    let mut put = |number, value| put_nested(out, number, |out| put_fields(out, value, Nested::schema()));
+    match nested {
+        Nested::Schema => put_fields(out, value, Nested::schema()),
+        Nested::OrArray | Nested::OrStrings if value.is_object() => put(1, value),
+        Nested::OrArray => value.items().iter().for_each(|item| put(2, item)),
+        Nested::OrStrings => value.items().iter().for_each(|item| put_bytes(out, 2, item.text().as_bytes())),
+        Nested::OrBool => {
+            put_integer(out, 1, (*value != false).into());
+            if value.is_object() {
+                put_nested(out, 2, |out| put_fields(out, value, Nested::schema()));
+            }
         }
     }
 }
@@ -44,10 +60,11 @@ fn put_value(out: &mut Vec<u8>, number: u32, value: &Value, kind: &Type) {
             put_integer(out, 2, value.as_i64().unwrap_or(0));
             put_bytes(out, 3, value.text().as_bytes());
         }),
-        Type::Raw(_) => put_nested(out, number, |out| {
-            if !value.is_null() {
-                put_bytes(out, 1, value.to_string().as_bytes());
-            }
+        Type::Double => put_double(out, number, value.as_f64().unwrap_or_default()),
+        Type::Raw(name) => put_nested(out, number, |out| match Nested::named(name) {
+            Some(nested) => put_schema(out, value, nested),
+            None if value.is_null() => {}
+            None => put_bytes(out, 1, value.to_string().as_bytes()),
         }),
         Type::Strings => put_nested(out, number, |out| {
             value.items().iter().for_each(|item| put_bytes(out, 1, item.text().as_bytes()));

@@ -32,6 +32,20 @@ fn pointers_keep_their_zero_and_inlined_structs_stay_flat() {
 }
 
 #[test]
+fn json_schemas_nest_in_every_way_and_to_a_limit() {
+    let schema = crate::schema::Nested::schema();
+    let object = json!({
+        "maximum": 1.5, "minimum": 0, "enum": [null, {"a": 1}], "default": "", "not": {"items": [{}, {"type": "a"}]},
+        "items": {"additionalProperties": false}, "additionalItems": true, "dependencies": {"a": ["b"], "c": {}},
+        "properties": {"a": {"additionalProperties": {"maxLength": 0}}},
+    });
+    assert_eq!(decoded(&encode(&object, schema), schema), object);
+    let mut deep = (0..120).fold(json!({}), |inner, _| json!({"not": inner}));
+    assert!(to_json(&encode(&deep, schema), schema, None).is_err());
+    assert!(conform(&mut deep, schema, &mut Notes::default()).is_err());
+}
+
+#[test]
 fn only_the_objects_own_version_is_replaced() {
     let (object, schema) = deployment();
     let json = String::from_utf8(to_json(&encode(&object, schema), schema, Some("7")).unwrap()).unwrap();

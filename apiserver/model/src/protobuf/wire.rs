@@ -10,7 +10,8 @@ pub enum Wire<'a> {
     Absent,
     Varint(u64),
     Bytes(&'a [u8]),
-    /// No kind has such a field, so its value is skipped.
+    Double(f64),
+    /// Of 32 bits. No kind has such a field, so its value is skipped.
     Fixed,
 }
 
@@ -55,7 +56,7 @@ impl<'a> Reader<'a> {
         let value = match wire_type {
             WireType::Varint => Wire::Varint(self.varint()?),
             WireType::LengthDelimited => Wire::Bytes(self.varint().and_then(|length| self.take(length))?),
-            WireType::SixtyFourBit => self.take(8).map(|_| Wire::Fixed)?,
+            WireType::SixtyFourBit => Wire::Double(f64::from_le_bytes(self.take(8)?.try_into().unwrap_or_default())),
             WireType::ThirtyTwoBit => self.take(4).map(|_| Wire::Fixed)?,
             WireType::StartGroup | WireType::EndGroup => return Err(malformed("groups are not supported")),
         };
@@ -79,6 +80,11 @@ pub(super) fn malformed(cause: &str) -> Malformed {
 pub(super) fn put_integer(out: &mut Vec<u8>, number: u32, value: i64) {
     encode_key(number, WireType::Varint, out);
     encode_varint(value.cast_unsigned(), out);
+}
+
+pub(super) fn put_double(out: &mut Vec<u8>, number: u32, value: f64) {
+    encode_key(number, WireType::SixtyFourBit, out);
+    out.extend_from_slice(&value.to_le_bytes());
 }
 
 /// Begins a field whose `length` bytes the caller writes next.
