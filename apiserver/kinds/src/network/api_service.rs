@@ -1,0 +1,119 @@
+//! APIServices. They are stored and checked, but no request is passed on to the Service that one names.
+
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use keelson_model::time::Time;
+use serde_json::{Value, json};
+
+use super::{dns_1035_label, optional, port, required};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy};
+
+pub struct ApiService;
+
+impl Strategy for ApiService {
+    fn check_name(&self, name: &str) -> Check {
+        names::path_segment(name)
+    }
+
+    fn fill_defaults(&self, object: &mut Value) {
+        if let Some(service) = object.pointer_mut("/spec/service") {
+            service.or_set("port", 443);
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::split_status(object, change);
+        match change.old {
+            None if common::at(object, "spec.service").is_null() => {
+                let available = json!({
+                    "type": "Available", "status": "True", "lastTransitionTime": Time::now().text(),
+                    "reason": "Local", "message": "Local APIServices are always available",
+                });
+                object.set("status", json!({"conditions": [available]}));
+            }
+            Some(old) if change.subresource == "status" => {
+                for field in ["labels", "annotations", "finalizers", "ownerReferences"] {
+                    object["metadata"].set(field, old["metadata"][field].clone());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        if change.subresource == "status" {
+            for condition in Place::new(&object["status"]["conditions"], "status.conditions").each() {
+                causes.one_of(condition.field("status"), condition["status"].text(), &["True", "False", "Unknown"]);
+            }
+            return;
+        }
+        let spec = Place::new(&object["spec"], "spec");
+        let name = format!("{}.{}", spec["version"].text(), spec["group"].text());
+        for field in ["name", "generateName"] {
+            if let Some(given) = object["metadata"][field].as_str().filter(|given| *given != name) {
+                let why = format!("must be `spec.version+\".\"+spec.group`: {name:?}");
+                causes.invalid(format_args!("metadata.{field}"), given, &why);
+            }
+        }
+        if spec["group"].is_null() && spec["version"] != "v1" {
+            causes.required(spec.field("group"), "only v1 may have an empty group");
+        }
+        optional(spec.field("group"), names::dns_subdomain, causes);
+        causes.check(spec.field("version"), spec["version"].text(), dns_1035_label);
+        for (priority, max) in [(spec.field("groupPriorityMinimum"), 20_000), (spec.field("versionPriority"), 1000)] {
+            if !(1..=max).contains(&priority.number()) {
+                causes.invalid(priority, priority.number(), &format!("must be between 1 and {max}"));
+            }
+        }
+        let (bundle, insecure) = (spec.field("caBundle"), spec.field("insecureSkipTLSVerify"));
+        let Some(service) = spec.field("service").present() else {
+            for field in [bundle, insecure].into_iter().filter_map(Place::present) {
+                causes.invalid(field, field.value.clone(), "may not be set on a local APIService");
+            }
+            return;
+        };
+        required(service.field("namespace"), |_| Ok(()), causes);
+        required(service.field("name"), |_| Ok(()), causes);
+        port(service.field("port"), causes);
+        if !insecure.is_null() && !bundle.is_null() {
+            causes.invalid(insecure, true, "may not be true if caBundle is present");
+        }
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        if subresource == "status" { &["spec", "metadata"] } else { &["status"] }
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+
+    fn key_prefix(&self) -> Option<&str> {
+        Some("apiregistration.k8s.io/apiservices")
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let service = |object: &Value| match &object["spec"]["service"] {
+            Value::Null => "Local".to_owned(),
+            service => format!("{}/{}", service["namespace"].text(), service["name"].text()),
+        };
+        vec![
+            Column::name(),
+            Column::new("Service", "The Service that serves the group and version.", service),
+            Column::new("Available", "Whether it answers.", availability),
+            Column::age(),
+        ]
+    }
+}
+
+fn availability(object: &Value) -> String {
+    let found = object["status"]["conditions"].items().iter().find(|condition| condition["type"] == "Available");
+    match found.map(|condition| (condition["status"].text(), condition["reason"].text())) {
+        None => "Unknown".to_owned(),
+        Some((status @ "True", _) | (status, "")) => status.to_owned(),
+        Some((status, reason)) => format!("{status} ({reason})"),
+    }
+}

@@ -1,0 +1,177 @@
+//! EndpointSlices: a Service's backends, a bounded share in each.
+
+use std::collections::HashSet;
+
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::{
+    PROTOCOLS, choice, endpoint_ip, family, first_few, ip_warning, list_mut, optional, or_else, parse_ip, strict_ip,
+    texts,
+};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy, metadata};
+
+const MAX_ENDPOINTS: usize = 1000;
+const MAX_ADDRESSES: usize = 100;
+const MAX_PORTS: usize = 20_000;
+const MAX_HINTS: usize = 8;
+const MAX_TOPOLOGY_LABELS: usize = 16;
+const CONTROLLERS: [&str; 2] = ["endpointslice-controller.k8s.io", "endpointslicemirroring-controller.k8s.io"];
+
+pub struct EndpointSlice;
+
+impl Strategy for EndpointSlice {
+    fn fill_defaults(&self, object: &mut Value) {
+        for port in list_mut(object, "ports") {
+            port.or_set("name", "");
+            port.or_set("protocol", "TCP");
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        let same_endpoints = change.old.is_some_and(|old| same_list("discovery.v1.Endpoint", "endpoints", object, old));
+        common::count_generation(object, change, |object, old| {
+            !same_endpoints
+                || !same_list("discovery.v1.EndpointPort", "ports", object, old)
+                || object["metadata"]["labels"] != old["metadata"]["labels"]
+        });
+        if !same_endpoints {
+            drop_topology(object, change.old.unwrap_or(&Value::Null));
+        }
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let (slice, address_type) = (Place::new(object, ""), object["addressType"].text());
+        match address_type {
+            "" => causes.required("addressType", ""),
+            _ => causes.one_of("addressType", address_type, &["FQDN", "IPv4", "IPv6"]),
+        }
+        if let Some(old) = change.old {
+            causes.immutable("addressType", &object["addressType"], &old["addressType"]);
+        }
+        let (endpoints, ports) = (slice.field("endpoints"), slice.field("ports"));
+        if at_most(endpoints, MAX_ENDPOINTS, causes) {
+            endpoints.each().for_each(|endpoint| validate_endpoint(endpoint, address_type, causes));
+        }
+        if at_most(ports, MAX_PORTS, causes) {
+            distinct_names(ports, |name| if name.is_empty() { Ok(()) } else { names::dns_label(name) }, causes);
+            for port in ports.each() {
+                choice(port.field("protocol"), PROTOCOLS, causes);
+                optional(port.field("appProtocol"), names::qualified_name, causes);
+            }
+        }
+    }
+
+    fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
+        if object["addressType"] == "FQDN" {
+            warnings.push("spec.addressType: FQDN endpoints are deprecated".to_owned());
+        }
+        // The controllers copy addresses from objects whose writers were warned already.
+        if !CONTROLLERS.contains(&object["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"].text()) {
+            for endpoint in Place::new(&object["endpoints"], "endpoints").each() {
+                endpoint.field("addresses").each().for_each(|address| ip_warning(address, address.text(), warnings));
+            }
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let show = |cells: Vec<String>| or_else(first_few(cells.iter().cloned(), cells.len()), "<unset>");
+        let ports = move |object: &Value| {
+            let port = |port: &Value| port["port"].as_i64().map_or(port["name"].text().to_owned(), |n| n.to_string());
+            show(object["ports"].items().iter().map(port).collect())
+        };
+        let addresses = move |object: &Value| {
+            let endpoints = object["endpoints"].items().iter();
+            show(endpoints.flat_map(|endpoint| texts(&endpoint["addresses"])).map(str::to_owned).collect())
+        };
+        vec![
+            Column::name(),
+            Column::text("AddressType", "The form of its addresses.", "addressType", ""),
+            Column::new("Ports", "The ports of every endpoint.", ports),
+            Column::new("Endpoints", "The addresses.", addresses),
+            Column::age(),
+        ]
+    }
+}
+
+fn same_list(item: &str, field: &str, object: &Value, old: &Value) -> bool {
+    let (now, before) = (object[field].items(), old[field].items());
+    now.len() == before.len() && now.iter().zip(before).all(|(now, before)| common::same(item, now, before))
+}
+
+/// `deprecatedTopology` cannot be written in this version. A node that it named before is kept, as `nodeName`.
+fn drop_topology(object: &mut Value, old: &Value) {
+    const NODE: &str = "kubernetes.io/hostname";
+    let before = old["endpoints"].items().iter().filter_map(|endpoint| endpoint["deprecatedTopology"][NODE].as_str());
+    let known: HashSet<_> = before.filter(|node| names::dns_subdomain(node).is_ok()).collect();
+    for endpoint in list_mut(object, "endpoints") {
+        let topology = endpoint.take_field("deprecatedTopology");
+        endpoint.or_set("nodeName", topology[NODE].as_str().filter(|node| known.contains(node)));
+    }
+}
+
+fn validate_endpoint(endpoint: Place, address_type: &str, causes: &mut Causes) {
+    let addresses = endpoint.field("addresses");
+    if addresses.items().is_empty() {
+        causes.required(addresses, "must contain at least 1 address");
+    }
+    at_most(addresses, MAX_ADDRESSES, causes);
+    for address in addresses.each() {
+        match (address_type, address.text()) {
+            ("FQDN", "") => causes.required(address, ""),
+            ("FQDN", name) => causes.check(address, name, domain_name),
+            ("IPv4" | "IPv6", text) if parse_ip(text).is_some_and(|parsed| family(parsed) != address_type) => {
+                causes.invalid(address, text, &format!("must be an {address_type} address"));
+            }
+            ("IPv4", text) => causes.check(address, text, endpoint_ip),
+            ("IPv6", text) => causes.check(address, text, |text| strict_ip(text).and(endpoint_ip(text))),
+            _ => {}
+        }
+    }
+    optional(endpoint.field("nodeName"), names::dns_subdomain, causes);
+    optional(endpoint.field("hostname"), names::dns_label, causes);
+    let topology = endpoint.field_as("deprecatedTopology", "topology");
+    if topology.entries().count() > MAX_TOPOLOGY_LABELS {
+        causes.too_many(topology, topology.entries().count(), MAX_TOPOLOGY_LABELS);
+    }
+    common::labels(topology, causes);
+    let hints = endpoint.field("hints");
+    let (zones, nodes) = (hints.field("forZones"), hints.field("forNodes"));
+    if at_most(zones, MAX_HINTS, causes) {
+        distinct_names(zones, names::label_value, causes);
+        if at_most(nodes, MAX_HINTS, causes) {
+            distinct_names(nodes, names::dns_subdomain, causes);
+        }
+    }
+}
+
+fn domain_name(text: &str) -> Check {
+    let name = text.strip_suffix('.').unwrap_or(text);
+    names::dns_subdomain(name)?;
+    name.split('.').try_for_each(names::dns_label)?;
+    name.contains('.').then_some(()).ok_or("should be a domain with at least two segments separated by dots")
+}
+
+fn at_most(list: Place, max: usize, causes: &mut Causes) -> bool {
+    let fits = list.items().len() <= max;
+    if !fits {
+        causes.too_many(list, list.items().len(), max);
+    }
+    fits
+}
+
+fn distinct_names(list: Place, rule: impl Fn(&str) -> Check, causes: &mut Causes) {
+    let mut seen = HashSet::new();
+    for item in list.each() {
+        let name = item.value["name"].text();
+        causes.check(item.field("name"), name, &rule);
+        if !seen.insert(name) {
+            causes.duplicate(item.field("name"), name);
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Ingresses: HTTP routes from outside to Services.
+
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::{balancer, dns_1035_label, optional, or_else, port, port_name, required};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy, metadata};
+
+const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
+
+pub struct Ingress;
+
+impl Strategy for Ingress {
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::split_status(object, change);
+        common::count_generation(object, change, |object, old| {
+            !common::same("networking.v1.IngressSpec", &object["spec"], &old["spec"])
+        });
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        if change.subresource == "status" {
+            return balancer::points(object).each().for_each(|point| balancer::validate_point(point, causes));
+        }
+        let spec = Place::new(&object["spec"], "spec");
+        if spec["rules"].is_null() && spec["defaultBackend"].is_null() {
+            causes.invalid(spec, (), "either `defaultBackend` or `rules` must be specified");
+        }
+        if let Some(backend) = spec.field("defaultBackend").present() {
+            validate_backend(backend, causes);
+        }
+        // Early releases let two mistakes through. An object that has one may keep making it.
+        let old = change.old.map_or(&Value::Null, |old| &old["spec"]);
+        let mut earlier = Causes::default();
+        let wildcards = old["rules"].items().iter().filter(|rule| is_wildcard(rule));
+        wildcards.for_each(|rule| validate_paths(Place::new(rule, ""), &mut earlier));
+        let mut secrets = old["tls"].items().iter().filter_map(|tls| tls["secretName"].as_str());
+        let any_secret_name = secrets.any(|name| names::dns_subdomain(name).is_err());
+        for rule in spec.field("rules").each() {
+            optional(rule.field("host"), |name| balancer::not_an_address(name).and(host(name)), causes);
+            if earlier.is_empty() || !is_wildcard(&rule) {
+                validate_paths(rule, causes);
+            }
+        }
+        for tls in spec.field("tls").each() {
+            tls.field("hosts").each().for_each(|name| optional(name, host, causes));
+            if !any_secret_name {
+                optional(tls.field("secretName"), names::dns_subdomain, causes);
+            }
+        }
+        optional(spec.field("ingressClassName"), names::dns_subdomain, causes);
+        if let (None, Some(annotated), Some(named)) =
+            (change.old, object["metadata"]["annotations"][CLASS_ANNOTATION].as_str(), spec["ingressClassName"].as_str())
+            && annotated != named
+        {
+            let field = format_args!("annotations.{CLASS_ANNOTATION}");
+            causes.invalid(field, annotated, "must match `ingressClassName` when both are specified");
+        }
+    }
+
+    fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
+        let annotated = !object["metadata"]["annotations"][CLASS_ANNOTATION].is_null();
+        if change.subresource == "status" {
+            balancer::warnings(object, warnings);
+        } else if change.old.is_none() && annotated && object["spec"]["ingressClassName"].is_null() {
+            warnings.push(format!(
+                "annotation {CLASS_ANNOTATION:?} is deprecated, please use 'spec.ingressClassName' instead"
+            ));
+        }
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        common::split_status_fields(subresource)
+    }
+
+    fn key_prefix(&self) -> Option<&str> {
+        Some("ingress")
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let ports = |object: &Value| if object["spec"]["tls"].is_null() { "80" } else { "80, 443" };
+        vec![
+            Column::name(),
+            Column::text("Class", "The IngressClass that serves it.", "spec.ingressClassName", "<none>"),
+            Column::new("Hosts", "The hosts that its rules name.", hosts),
+            Column::new("Address", "Where it takes traffic.", |object| balancer::addresses(object).join(",")),
+            Column::new("Ports", "The ports that it takes traffic on.", ports),
+            Column::age(),
+        ]
+    }
+}
+
+/// The first three hosts. Whatever rules follow them are counted, with or without a host.
+fn hosts(object: &Value) -> String {
+    let rules = object["spec"]["rules"].items();
+    let mut rest = rules.iter();
+    let shown = rest.by_ref().filter_map(|rule| rule["host"].as_str()).take(3).collect::<Vec<_>>().join(",");
+    if rest.next().is_some() { format!("{shown} + {} more...", rules.len() - 3) } else { or_else(shown, "*") }
+}
+
+fn is_wildcard(rule: &Value) -> bool {
+    rule["host"].text().contains('*')
+}
+
+fn host(name: &str) -> Check {
+    names::dns_subdomain(name.strip_prefix("*.").filter(|_| name.len() <= 253).unwrap_or(name))
+}
+
+fn validate_paths(rule: Place, causes: &mut Causes) {
+    let Some(http) = rule.field("http").present() else { return };
+    if http["paths"].items().is_empty() {
+        causes.required(http.field("paths"), "");
+    }
+    for route in http.field("paths").each() {
+        let (path, path_type) = (route.field("path"), route.field("pathType"));
+        match path_type.as_str() {
+            None => {
+                causes.required(path_type, "pathType must be specified");
+                continue;
+            }
+            Some("Exact" | "Prefix") => causes.check(path, path.text(), |path| absolute(path).and(normalized(path))),
+            Some("ImplementationSpecific") => optional(path, absolute, causes),
+            Some(other) => causes.one_of(path_type, other, &["Exact", "ImplementationSpecific", "Prefix"]),
+        }
+        validate_backend(route.field("backend"), causes);
+    }
+}
+
+fn absolute(path: &str) -> Check {
+    path.starts_with('/').then_some(()).ok_or("must be an absolute path")
+}
+
+fn normalized(path: &str) -> Check {
+    let odd = ["//", "%2f", "%2F"].iter().any(|part| path.contains(part))
+        || path.split('/').any(|segment| matches!(segment, "." | ".."));
+    if odd { Err("must not contain '//' or '%2F', nor have '.' or '..' as a segment") } else { Ok(()) }
+}
+
+fn validate_backend(backend: Place, causes: &mut Causes) {
+    let service = match (backend.field("resource").present(), backend.field("service").present()) {
+        (Some(_), Some(_)) => return causes.invalid(backend, "", "cannot set both resource and service backends"),
+        (None, None) => return causes.invalid(backend, "", "resource or service backend is required"),
+        (Some(resource), None) => return validate_reference(resource, causes),
+        (None, Some(service)) => service,
+    };
+    required(service.field("name"), dns_1035_label, causes);
+    let target = service.field("port");
+    match (target.field("name").present(), target.field("number").present()) {
+        (Some(_), Some(_)) => causes.invalid(backend, "", "cannot set both port name & port number"),
+        (None, None) => causes.required(backend, "port name or number is required"),
+        (Some(name), None) => optional(name, port_name, causes),
+        (None, Some(number)) => port(number, causes),
+    }
+}
+
+/// A reference to an object of any kind, by `apiGroup`, `kind` and `name`.
+pub fn validate_reference(reference: Place, causes: &mut Causes) {
+    optional(reference.field("apiGroup"), names::dns_subdomain, causes);
+    required(reference.field("kind"), names::path_segment, causes);
+    required(reference.field("name"), names::path_segment, causes);
+}

@@ -1,0 +1,72 @@
+//! IngressClasses: which controller serves an Ingress.
+
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::{choice, ingress, required};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy, metadata};
+
+const MAX_CONTROLLER_BYTES: usize = 250;
+
+pub struct IngressClass;
+
+impl Strategy for IngressClass {
+    fn fill_defaults(&self, object: &mut Value) {
+        if let Some(parameters) = object.pointer_mut("/spec/parameters") {
+            parameters.or_set("scope", "Cluster");
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::count_generation(object, change, |object, old| {
+            !common::same("networking.v1.IngressClassSpec", &object["spec"], &old["spec"])
+        });
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let spec = Place::new(&object["spec"], "spec");
+        let controller = spec.field("controller");
+        if let Some(old) = change.old {
+            causes.immutable(controller, &controller, &old["spec"]["controller"]);
+        }
+        if controller.text().len() > MAX_CONTROLLER_BYTES {
+            causes.too_long(controller, MAX_CONTROLLER_BYTES);
+        }
+        required(controller, domain_and_path, causes);
+        let Some(parameters) = spec.field("parameters").present() else { return };
+        ingress::validate_reference(parameters, causes);
+        choice(parameters.field("scope"), &["Cluster", "Namespace"], causes);
+        let namespace = parameters.field("namespace");
+        match (parameters["scope"].text(), namespace.as_str()) {
+            ("Namespace", None) => causes.required(namespace, "`parameters.scope` is set to 'Namespace'"),
+            ("Namespace", Some(name)) => causes.check(namespace, name, names::dns_label),
+            ("Cluster", Some(_)) => causes.forbidden(namespace, "`parameters.scope` is set to 'Cluster'"),
+            _ => {}
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let parameters = |object: &Value| {
+            let Some(parameters) = object["spec"].get("parameters") else { return "<none>".to_owned() };
+            let group = parameters["apiGroup"].as_str().map(|group| format!(".{group}")).unwrap_or_default();
+            format!("{}{group}/{}", parameters["kind"].text(), parameters["name"].text())
+        };
+        vec![
+            Column::name(),
+            Column::text("Controller", "The controller that serves this class.", "spec.controller", ""),
+            Column::new("Parameters", "The object that configures it.", parameters),
+            Column::age(),
+        ]
+    }
+}
+
+fn domain_and_path(text: &str) -> Check {
+    let in_path = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
+    let parts = text.split_once('/').filter(|(_, path)| !path.is_empty() && path.bytes().all(in_path));
+    names::dns_subdomain(parts.ok_or("must be a domain-prefixed path (such as \"acme.io/foo\")")?.0)
+}

@@ -1,0 +1,46 @@
+//! IPAddresses: one object for each address in use, named by it, so that the store lets only one owner have it.
+
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::{optional, required, strict_ip};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy, metadata};
+
+pub struct IpAddress;
+
+impl Strategy for IpAddress {
+    fn check_name(&self, name: &str) -> Check {
+        strict_ip(name)
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let parent = Place::new(&object["spec"]["parentRef"], "spec.parentRef");
+        if let Some(old) = change.old
+            && !common::same("networking.v1.IPAddressSpec", &object["spec"], &old["spec"])
+        {
+            causes.invalid(parent, parent.value.clone(), "field is immutable");
+        }
+        if parent.is_null() {
+            return causes.required(parent, "");
+        }
+        optional(parent.field("group"), names::dns_subdomain, causes);
+        required(parent.field("resource"), names::path_segment, causes);
+        required(parent.field("name"), names::path_segment, causes);
+        optional(parent.field("namespace"), names::path_segment, causes);
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let parent = |object: &Value| {
+            let Some(parent) = object["spec"].get("parentRef") else { return "<none>".to_owned() };
+            let part = |before, name| parent[name].as_str().map(|part| format!("{before}{part}")).unwrap_or_default();
+            let resource = (part("", "resource") + &part(".", "group")).to_lowercase();
+            format!("{resource}{}/{}", part("/", "namespace"), parent["name"].text())
+        };
+        vec![Column::name(), Column::new("ParentRef", "The object that has the address.", parent)]
+    }
+}

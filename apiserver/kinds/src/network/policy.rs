@@ -1,0 +1,112 @@
+//! NetworkPolicies: which traffic may reach some pods, and leave them.
+
+use keelson_model::Fields;
+use keelson_model::selector::selector_text;
+use keelson_model::status::Causes;
+use serde_json::{Value, json};
+
+use super::{
+    PROTOCOLS, choice, cidr, cidr_warning, list_mut, or_else, parse_cidr, port, port_number_or_name, required,
+};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy, metadata};
+
+/// Each list of rules, with what its rules call their peers.
+const DIRECTIONS: [(&str, &str); 2] = [("ingress", "from"), ("egress", "to")];
+
+pub struct NetworkPolicy;
+
+impl Strategy for NetworkPolicy {
+    fn fill_defaults(&self, object: &mut Value) {
+        let spec = &mut object["spec"];
+        let types = if spec.get("egress").is_some() { json!(["Ingress", "Egress"]) } else { json!(["Ingress"]) };
+        spec.or_set("policyTypes", types);
+        for (direction, _) in DIRECTIONS {
+            let ports = list_mut(spec, direction).iter_mut().flat_map(|rule| list_mut(rule, "ports"));
+            ports.for_each(|port| port.or_set("protocol", "TCP"));
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::count_generation(object, change, |object, old| {
+            !common::same("networking.v1.NetworkPolicySpec", &object["spec"], &old["spec"])
+        });
+    }
+
+    fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let spec = Place::new(&object["spec"], "spec");
+        common::label_selector(spec.field("podSelector"), causes);
+        for (direction, peers) in DIRECTIONS {
+            for rule in spec.field(direction).each() {
+                rule.field("ports").each().for_each(|port| validate_port(port, causes));
+                rule.field(peers).each().for_each(|peer| validate_peer(peer, causes));
+            }
+        }
+        let types = spec.field("policyTypes");
+        if types.items().len() > 2 {
+            return causes.invalid(types, types.items(), "may not specify more than two policyTypes");
+        }
+        types.each().for_each(|name| choice(name, &["Ingress", "Egress"], causes));
+    }
+
+    fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
+        let spec = Place::new(&object["spec"], "spec");
+        for (direction, peers) in DIRECTIONS {
+            for rule in spec.field(direction).each() {
+                for peer in rule.field(peers).each() {
+                    let block = peer.field("ipBlock");
+                    cidr_warning(block.field("cidr"), block["cidr"].text(), warnings);
+                    block.field("except").each().for_each(|hole| cidr_warning(hole, hole.text(), warnings));
+                }
+            }
+        }
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let pods = |object: &Value| or_else(selector_text(&object["spec"]["podSelector"]), "<none>");
+        vec![Column::name(), Column::new("Pod-Selector", "The pods that it applies to.", pods), Column::age()]
+    }
+}
+
+fn validate_port(entry: Place, causes: &mut Causes) {
+    choice(entry.field("protocol"), PROTOCOLS, causes);
+    if let Some(first) = entry.field("port").present() {
+        port_number_or_name(first, causes);
+    }
+    let Some(last) = entry.field("endPort").present() else { return };
+    match entry["port"].as_i64() {
+        None => causes.invalid(last, last.number(), "may only be specified when `port` is a number"),
+        Some(first) if last.number() < first => {
+            causes.invalid(last, last.number(), "must be greater than or equal to `port`");
+        }
+        Some(_) => port(last, causes),
+    }
+}
+
+fn validate_peer(peer: Place, causes: &mut Causes) {
+    let selectors = [peer.field("podSelector"), peer.field("namespaceSelector")];
+    selectors.into_iter().for_each(|selector| common::label_selector(selector, causes));
+    let selects = selectors.iter().any(|selector| !selector.is_null());
+    let Some(block) = peer.field("ipBlock").present() else {
+        if !selects {
+            causes.required(peer, "must specify a peer");
+        }
+        return;
+    };
+    if selects {
+        causes.forbidden(peer, "may not specify both ipBlock and another peer");
+    }
+    required(block.field("cidr"), cidr, causes);
+    let Some(whole) = parse_cidr(block["cidr"].text()) else { return };
+    // Lengths are compared as they are written, which for IPv4 mapped into IPv6 is out of 128.
+    let length = |text: &str| text.rsplit('/').next().and_then(|length| length.parse::<u8>().ok());
+    for hole in block.field("except").each() {
+        causes.check(hole, hole.text(), |text| {
+            cidr(text)?;
+            let inside = parse_cidr(text).is_some_and(|hole| whole.contains(&hole.network()));
+            (inside && length(text) > length(block["cidr"].text())).then_some(()).ok_or("must be a strict subset of `cidr`")
+        });
+    }
+}

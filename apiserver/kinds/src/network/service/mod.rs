@@ -1,0 +1,172 @@
+//! Services. What depends on the cluster's ranges (IP families, addresses, node ports) is filled in between `prepare`
+//! and `validate`, by whoever allocates them.
+
+mod cluster_ips;
+mod columns;
+mod update;
+mod validate;
+
+use keelson_model::Fields;
+use keelson_model::names::Check;
+use keelson_model::status::Causes;
+use serde_json::{Value, json};
+
+pub use cluster_ips::settle_families;
+
+use super::{balancer, cidr_warning, dns_1035_label, ip_warning, list_mut};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Selectable, Strategy, metadata};
+
+const TOPOLOGY_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
+const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
+const DEFAULT_AFFINITY_SECONDS: i64 = 3 * 60 * 60;
+
+pub(super) struct Service;
+
+pub fn is_external_name(spec: &Value) -> bool {
+    spec["type"] == "ExternalName"
+}
+
+pub fn is_headless(spec: &Value) -> bool {
+    spec["clusterIPs"].items() == ["None"]
+}
+
+fn is_balancer(spec: &Value) -> bool {
+    spec["type"] == "LoadBalancer"
+}
+
+/// Whether its ports may have node ports.
+pub fn has_node_ports(spec: &Value) -> bool {
+    spec["type"] == "NodePort" || is_balancer(spec)
+}
+
+/// Whether a port that names no node port is given one.
+pub fn gets_node_ports(spec: &Value) -> bool {
+    spec["type"] == "NodePort" || is_balancer(spec) && spec["allocateLoadBalancerNodePorts"] != false
+}
+
+pub fn has_health_check(spec: &Value) -> bool {
+    is_balancer(spec) && spec["externalTrafficPolicy"] == "Local"
+}
+
+fn is_reached_from_outside(spec: &Value) -> bool {
+    has_node_ports(spec) || spec["type"] == "ClusterIP" && !spec["externalIPs"].is_null()
+}
+
+impl Strategy for Service {
+    fn check_name(&self, name: &str) -> Check {
+        dns_1035_label(name)
+    }
+
+    fn fill_defaults(&self, object: &mut Value) {
+        let spec = &mut object["spec"];
+        spec.or_set("type", "ClusterIP");
+        spec.or_set("sessionAffinity", "None");
+        match spec["sessionAffinity"].text() {
+            "None" => spec.set("sessionAffinityConfig", ()),
+            "ClientIP" => spec["sessionAffinityConfig"]["clientIP"].or_set("timeoutSeconds", DEFAULT_AFFINITY_SECONDS),
+            _ => {}
+        }
+        for port in list_mut(spec, "ports") {
+            port.or_set("protocol", "TCP");
+            if port["targetPort"].number() == 0 && port["targetPort"].text().is_empty() {
+                port.set("targetPort", port["port"].number());
+            }
+        }
+        if is_reached_from_outside(spec) {
+            spec.or_set("externalTrafficPolicy", "Cluster");
+        }
+        if !is_external_name(spec) {
+            spec.or_set("internalTrafficPolicy", "Cluster");
+        }
+        if is_balancer(spec) {
+            spec.or_set("allocateLoadBalancerNodePorts", true);
+            let points = object.pointer_mut("/status/loadBalancer/ingress").into_iter().flat_map(Fields::items_mut);
+            points.filter(|point| !point["ip"].is_null()).for_each(|point| point.or_set("ipMode", "VIP"));
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::split_status(object, change);
+        if change.subresource == "status" {
+            return;
+        }
+        let spec = &mut object["spec"];
+        match change.old {
+            Some(old) => update::carry_over(spec, &old["spec"]),
+            None if spec["clusterIP"].is_null() => {}
+            None => spec.or_set("clusterIPs", json!([spec["clusterIP"]])),
+        }
+        // A wrong value stays, for validation to name.
+        if is_external_name(spec) && validate::TRAFFIC_POLICIES.contains(&spec["internalTrafficPolicy"].text()) {
+            spec.take_field("internalTrafficPolicy");
+        }
+        if !is_balancer(spec)
+            && let Some(status) = object.get_mut("status")
+        {
+            status.take_field("loadBalancer");
+        }
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        if change.subresource == "status" {
+            return validate::status(object, causes);
+        }
+        if let Some(old) = change.old {
+            update::validate(&object["spec"], &old["spec"], causes);
+        }
+        validate::service(object, causes);
+    }
+
+    fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
+        if change.subresource == "status" {
+            return balancer::warnings(object, warnings);
+        }
+        if !object["metadata"]["annotations"][TOPOLOGY_HINTS].is_null() {
+            warnings.push(format!("annotation {TOPOLOGY_HINTS} is deprecated, please use {TOPOLOGY_MODE} instead"));
+        }
+        let spec = Place::new(&object["spec"], "spec");
+        let has = |name: &str| !spec[name].is_null();
+        for list in ["clusterIPs", "externalIPs"] {
+            spec.field(list).each().for_each(|address| ip_warning(address, address.text(), warnings));
+        }
+        ip_warning("spec.loadBalancerIP", spec["loadBalancerIP"].text(), warnings);
+        spec.field("loadBalancerSourceRanges").each().for_each(|range| cidr_warning(range, range.text(), warnings));
+        let (headless, external) = (spec["type"] == "ClusterIP" && is_headless(&spec), is_external_name(&spec));
+        let ignored = [
+            (headless && has("loadBalancerIP"), "loadBalancerIP", "for headless services"),
+            (headless && has("externalIPs"), "externalIPs", "for headless services"),
+            (headless && spec["sessionAffinity"] != "None", "SessionAffinity", "for headless services"),
+            (external && has("externalIPs"), "externalIPs", "when spec.type is \"ExternalName\""),
+            (!external && has("externalName"), "externalName", "when spec.type is not \"ExternalName\""),
+        ];
+        let ignored = ignored.into_iter().filter(|case| case.0);
+        warnings.extend(ignored.map(|(_, field, when)| format!("spec.{field} is ignored {when}")));
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        common::split_status_fields(subresource)
+    }
+
+    fn creates_on_update(&self) -> bool {
+        true
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn key_prefix(&self) -> Option<&str> {
+        Some("services/specs")
+    }
+
+    fn selectable(&self) -> Vec<Selectable> {
+        vec![Selectable::at("spec.clusterIP"), Selectable::at("spec.type")]
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        columns::all()
+    }
+}

@@ -1,0 +1,56 @@
+//! ServiceCIDRs: the ranges that Services' addresses come from.
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::{optional, parse_cidr, strict_cidr, texts};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy, metadata};
+
+pub struct ServiceCidr;
+
+impl Strategy for ServiceCidr {
+    fn prepare(&self, object: &mut Value, change: Change) {
+        // Unlike other kinds, this one takes a status from any write.
+        if change.subresource == "status" {
+            common::split_status(object, change);
+        }
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let ranges = Place::new(&object["spec"]["cidrs"], "spec.cidrs");
+        let Some(old) = change.old else { return validate_ranges(ranges, causes) };
+        let before = old["spec"]["cidrs"].items();
+        // The one change allowed is to add the second family.
+        match (before.len(), ranges.items().len()) {
+            (1, 2) => validate_ranges(ranges, causes),
+            (before, now) if before != now => return causes.invalid(ranges, ranges.items(), "field is immutable"),
+            _ => {}
+        }
+        ranges.each().zip(before).for_each(|(range, before)| causes.immutable(range, &range, before));
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        common::split_status_fields(subresource)
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let ranges = |object: &Value| texts(&object["spec"]["cidrs"]).collect::<Vec<_>>().join(",");
+        vec![Column::name(), Column::new("CIDRs", "The range of each family.", ranges), Column::age()]
+    }
+}
+
+fn validate_ranges(ranges: Place, causes: &mut Causes) {
+    match ranges.items().len() {
+        0 => return causes.required(ranges, "at least one CIDR required"),
+        3.. => return causes.invalid(ranges, ranges.items(), "may only hold up to 2 values"),
+        _ => ranges.each().for_each(|range| optional(range, strict_cidr, causes)),
+    }
+    let families: Vec<_> = texts(&ranges).map(|text| parse_cidr(text).map(|range| range.addr().is_ipv4())).collect();
+    if matches!(families[..], [first, second] if first.zip(second).is_none_or(|(first, second)| first == second)) {
+        causes.invalid(ranges, ranges.items(), "may specify no more than one IP for each IP family");
+    }
+}

@@ -1,0 +1,81 @@
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::{Value, json};
+
+use super::service::settle_families;
+use crate::testing::{kind, objections, write};
+
+const SERVICES: &str = "v1/services";
+
+fn row(resource: &str, object: &Value) -> Vec<Value> {
+    kind(resource).columns().iter().skip(1).map(|column| (column.cell)(object)).collect()
+}
+
+fn balancer() -> Value {
+    let spec = json!({
+        "type": "LoadBalancer", "clusterIP": "10.0.0.5", "ipFamilies": ["IPv4"], "ipFamilyPolicy": "SingleStack",
+        "externalTrafficPolicy": "Local", "healthCheckNodePort": 30001, "loadBalancerClass": "edge",
+        "ports": [{"name": "a", "port": 80, "nodePort": 30002}, {"name": "b", "port": 81, "nodePort": 30003}],
+    });
+    write(SERVICES, "", json!({"spec": spec}), None).unwrap()
+}
+
+#[test]
+fn an_update_keeps_what_was_allocated_unless_it_moves_it() {
+    let ports = json!([{"name": "a", "port": 80}, {"name": "c", "port": 82, "nodePort": 30003}, {"name": "b", "port": 81}]);
+    let spec = json!({
+        "type": "LoadBalancer", "externalTrafficPolicy": "Local", "loadBalancerClass": "edge", "ipFamilies": ["IPv4"],
+        "ports": ports,
+    });
+    let spec = &write(SERVICES, "", json!({"spec": spec}), Some(&balancer())).unwrap()["spec"];
+    let node_ports: Vec<_> = spec["ports"].items().iter().map(|port| port["nodePort"].number()).collect();
+    assert_eq!(node_ports, [30002, 30003, 0]);
+    assert_eq!((&spec["clusterIPs"], spec["healthCheckNodePort"].number()), (&json!(["10.0.0.5"]), 30001));
+}
+
+#[test]
+fn a_change_of_type_drops_only_what_the_client_left_alone() {
+    let (old, mut object) = (balancer(), balancer());
+    object["spec"].set("type", "ExternalName");
+    object["spec"].set("externalName", "example.com.");
+    let spec = &write(SERVICES, "", object.clone(), Some(&old)).unwrap()["spec"];
+    let fields: Vec<_> = spec.entries().map(|(name, _)| name).collect();
+    assert_eq!(fields, ["externalName", "ports", "sessionAffinity", "type"]);
+    object["spec"].set("loadBalancerClass", "other");
+    assert_eq!(objections(SERVICES, object, Some(&old)), ["spec.loadBalancerClass"]);
+}
+
+#[test]
+fn families_follow_the_policy_and_the_cluster() {
+    let settle = |mut spec: Value, old: Option<&Value>, served: &[&'static str]| {
+        let mut causes = Causes::default();
+        settle_families(&mut spec, old, served, &mut causes);
+        causes.items().first().map_or(spec["ipFamilies"].clone(), |cause| cause["field"].clone())
+    };
+    let (one, two) = (&["IPv4"][..], &["IPv6", "IPv4"][..]);
+    let policy = |policy| json!({"ipFamilyPolicy": policy});
+    assert_eq!(settle(json!({}), None, two), json!(["IPv6"]));
+    assert_eq!(settle(policy("PreferDualStack"), None, one), json!(one));
+    assert_eq!(settle(policy("PreferDualStack"), None, two), json!(two));
+    assert_eq!(settle(policy("RequireDualStack"), None, one), "spec.ipFamilyPolicy");
+    assert_eq!(settle(json!({"clusterIP": "None", "clusterIPs": ["None"]}), None, one), json!(["IPv4", "IPv6"]));
+    assert_eq!(settle(json!({"clusterIP": "fd00::1", "clusterIPs": ["fd00::1"]}), None, one), "spec.clusterIPs[0]");
+    let old = json!({"ipFamilyPolicy": "RequireDualStack", "ipFamilies": two});
+    assert_eq!(settle(json!({"ipFamilyPolicy": "SingleStack", "ipFamilies": two}), Some(&old), two), json!(["IPv6"]));
+    assert_eq!(settle(json!({"ipFamilies": ["IPv6"]}), Some(&old), two), "spec.ipFamilyPolicy");
+}
+
+#[test]
+fn an_exception_lies_strictly_inside_its_block() {
+    let block = json!({"cidr": "10.0.0.0/8", "except": ["10.1.0.0/16", "10.0.0.0/8", "11.0.0.0/16", "fd00::/64"]});
+    let object = json!({"spec": {"egress": [{"to": [{"ipBlock": block}]}]}});
+    let expected = [1, 2, 3].map(|index| format!("spec.egress[0].to[0].ipBlock.except[{index}]"));
+    assert_eq!(objections("networking.k8s.io/v1/networkpolicies", object, None), expected);
+}
+
+#[test]
+fn long_cells_are_cut_to_three_items() {
+    let subset = json!({"addresses": [{"ip": "10.0.0.1"}, {"ip": "fd00::1"}], "ports": [{"port": 1}, {"port": 2}]});
+    assert_eq!(row("v1/endpoints", &json!({"subsets": [subset]}))[0], "10.0.0.1:1,[fd00::1]:1,10.0.0.1:2 + 1 more...");
+    assert_eq!(row(SERVICES, &balancer())[..4], ["LoadBalancer", "10.0.0.5", "<pending>", "80:30002/TCP,81:30003/TCP"]);
+}
