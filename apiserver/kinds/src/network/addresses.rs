@@ -129,7 +129,8 @@ pub fn cidr_warning(field: impl Display, text: &str, warnings: &mut Vec<String>)
              use \"{whole}\""
         ));
     } else if whole == network && network.to_string() != text {
-        warnings.push(format!("{field}: IPv6 CIDR value {text:?} should be in RFC 5952 canonical format (\"{whole}\")"));
+        warnings
+            .push(format!("{field}: IPv6 CIDR value {text:?} should be in RFC 5952 canonical format (\"{whole}\")"));
     }
 }
 

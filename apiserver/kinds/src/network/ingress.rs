@@ -54,9 +54,11 @@ impl Strategy for Ingress {
             }
         }
         optional(spec.field("ingressClassName"), names::dns_subdomain, causes);
-        if let (None, Some(annotated), Some(named)) =
-            (change.old, object["metadata"]["annotations"][CLASS_ANNOTATION].as_str(), spec["ingressClassName"].as_str())
-            && annotated != named
+        if let (None, Some(annotated), Some(named)) = (
+            change.old,
+            object["metadata"]["annotations"][CLASS_ANNOTATION].as_str(),
+            spec["ingressClassName"].as_str(),
+        ) && annotated != named
         {
             let field = format_args!("annotations.{CLASS_ANNOTATION}");
             causes.invalid(field, annotated, "must match `ingressClassName` when both are specified");

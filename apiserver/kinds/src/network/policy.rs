@@ -106,7 +106,9 @@ fn validate_peer(peer: Place, causes: &mut Causes) {
         causes.check(hole, hole.text(), |text| {
             cidr(text)?;
             let inside = parse_cidr(text).is_some_and(|hole| whole.contains(&hole.network()));
-            (inside && length(text) > length(block["cidr"].text())).then_some(()).ok_or("must be a strict subset of `cidr`")
+            (inside && length(text) > length(block["cidr"].text()))
+                .then_some(())
+                .ok_or("must be a strict subset of `cidr`")
         });
     }
 }

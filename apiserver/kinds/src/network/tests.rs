@@ -22,7 +22,8 @@ fn balancer() -> Value {
 
 #[test]
 fn an_update_keeps_what_was_allocated_unless_it_moves_it() {
-    let ports = json!([{"name": "a", "port": 80}, {"name": "c", "port": 82, "nodePort": 30003}, {"name": "b", "port": 81}]);
+    let ports =
+        json!([{"name": "a", "port": 80}, {"name": "c", "port": 82, "nodePort": 30003}, {"name": "b", "port": 81}]);
     let spec = json!({
         "type": "LoadBalancer", "externalTrafficPolicy": "Local", "loadBalancerClass": "edge", "ipFamilies": ["IPv4"],
         "ports": ports,

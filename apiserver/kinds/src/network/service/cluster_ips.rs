@@ -47,7 +47,11 @@ pub fn validate(spec: Place, causes: &mut Causes) {
     }
     for ((address, actual), wanted) in addresses.each().zip(actual).zip(texts(&families)) {
         if wanted != actual && FAMILIES.contains(&wanted) {
-            causes.invalid(address, address.text(), &format!("expected an {wanted} value as indicated by `ipFamilies`"));
+            causes.invalid(
+                address,
+                address.text(),
+                &format!("expected an {wanted} value as indicated by `ipFamilies`"),
+            );
         }
     }
 }

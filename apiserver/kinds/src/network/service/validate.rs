@@ -45,7 +45,9 @@ pub fn service(object: &Value, causes: &mut Causes) {
 }
 
 fn external_name(spec: Place, causes: &mut Causes) {
-    for field in ["clusterIPs", "ipFamilies", "ipFamilyPolicy"].into_iter().filter_map(|name| spec.field(name).present()) {
+    for field in
+        ["clusterIPs", "ipFamilies", "ipFamilyPolicy"].into_iter().filter_map(|name| spec.field(name).present())
+    {
         causes.forbidden(field, "may not be set for ExternalName services");
     }
     let name = spec.field("externalName");
