@@ -12,6 +12,7 @@ use time::{Duration, OffsetDateTime};
 use x509_parser::prelude::{GeneralName, Pem, X509Certificate};
 
 use crate::files::{read_if_present, write_private};
+use crate::groups::with_groups;
 use crate::{Error, Identity};
 
 const AUTHORITY_LIFE: Duration = Duration::days(3650);
@@ -22,6 +23,8 @@ const RENEW_WITHIN: Duration = Duration::days(90);
 const CLOCK_SKEW: Duration = Duration::hours(1);
 
 /// A certificate authority in a directory. What it issues is kept beside it.
+///
+/// To renew, open it and ask for its certificates again: whatever nears its end is issued anew.
 pub struct Authority {
     directory: PathBuf,
     cert_path: PathBuf,
@@ -90,7 +93,7 @@ impl Authority {
         self.keep(file, &Subject { name: file.to_owned(), groups: BTreeSet::new(), hosts })
     }
 
-    /// The certificate in `FILE.crt` and `FILE.key` for the user `name`, who is in at most two `groups`.
+    /// The certificate in `FILE.crt` and `FILE.key` for the user `name`, who is in `groups`.
     pub fn client(&self, file: &str, name: &str, groups: &[&str]) -> Result<Identity, Error> {
         let groups = groups.iter().map(|&group| group.to_owned()).collect();
         self.keep(file, &Subject { name: name.to_owned(), groups, hosts: BTreeSet::new() })
@@ -118,14 +121,6 @@ impl Authority {
 
     fn issue(&self, subject: &Subject, life: Duration) -> Result<(String, String), Box<dyn std::error::Error>> {
         let mut params = parameters(&subject.name, life);
-        // rcgen holds one value for each type of attribute, and has two spellings of "organization".
-        let organizations = [DnType::OrganizationName, DnType::CustomDnType(vec![2, 5, 4, 10])];
-        if subject.groups.len() > organizations.len() {
-            return Err("a certificate can name at most two groups".into());
-        }
-        for (attribute, group) in organizations.into_iter().zip(&subject.groups) {
-            params.distinguished_name.push(attribute, group.as_str());
-        }
         params.subject_alt_names = CertificateParams::new(Vec::from_iter(subject.hosts.clone()))?.subject_alt_names;
         params.extended_key_usages = vec![match subject.hosts.is_empty() {
             true => ExtendedKeyUsagePurpose::ClientAuth,
@@ -133,7 +128,8 @@ impl Authority {
         }];
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
-        Ok((params.signed_by(&key, &self.issuer)?.pem(), key.serialize_pem()))
+        let draft = params.signed_by(&key, &self.issuer)?;
+        Ok((with_groups(draft.der(), &subject.groups, self.issuer.key())?, key.serialize_pem()))
     }
 
     fn issued(&self, cert: &X509Certificate) -> bool {
@@ -200,13 +196,15 @@ mod tests {
         let run = || {
             let authority = Authority::open(&directory, "ca", "test").unwrap();
             let server = authority.server("server", &["localhost", "127.0.0.1", "0:0::1"]).unwrap();
-            let admin = authority.client("admin", "admin", &["b", "a"]).unwrap();
-            [authority.cert_pem, server.cert_pem, admin.cert_pem]
+            let admin = authority.client("admin", "admin", &["b", "a", "d", "c"]).unwrap();
+            assert_eq!(Vec::from_iter(inspect(&admin.cert_pem, Subject::of).unwrap().groups), ["a", "b", "c", "d"]);
+            let signing = fs::read_to_string(crate::signing_key(&directory.join("sa.key")).unwrap()).unwrap();
+            [authority.cert_pem, server.cert_pem, admin.cert_pem, signing]
         };
         assert_eq!(run(), run());
         let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
         let modes: Vec<_> = fs::read_dir(&directory).unwrap().map(|file| mode(&file.unwrap().path())).collect();
-        assert_eq!((mode(&directory), modes), (0o700, vec![0o600; 6]));
+        assert_eq!((mode(&directory), modes), (0o700, vec![0o600; 7]));
     }
 
     #[test]

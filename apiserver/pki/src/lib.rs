@@ -8,6 +8,7 @@
 
 mod authority;
 mod files;
+mod groups;
 
 use std::path::{Path, PathBuf};
 
@@ -36,6 +37,15 @@ impl Error {
     fn new(path: &Path, cause: impl ToString) -> Self {
         Self { path: path.to_owned(), cause: cause.to_string() }
     }
+}
+
+/// Makes a P-256 key for signing service account tokens at `path`, unless a file is there. Gives `path`.
+pub fn signing_key(path: &Path) -> Result<PathBuf, Error> {
+    if files::read_if_present(path)?.is_none() {
+        let key = rcgen::KeyPair::generate().map_err(|error| Error::new(path, error))?;
+        write_private(path, &key.serialize_pem())?;
+    }
+    Ok(path.to_owned())
 }
 
 /// A kubeconfig for `user` at the URL `server`, whose certificate `authority` issued. It names no other file.
