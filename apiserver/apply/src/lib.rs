@@ -1,1 +1,62 @@
-//! Server-side apply and managed fields.
+//! Server-side apply, and the record of who owns which field: `metadata.managedFields`.
+//!
+//! Every write calls either [`apply`] or [`track`], before admission. Built-in and custom kinds differ only in how
+//! their [`Shape`] is made. Nothing here does I/O.
+
+mod applying;
+mod configuration;
+mod conflicts;
+mod difference;
+mod entries;
+mod last_applied;
+mod merging;
+mod scale;
+mod set;
+mod shape;
+mod tracking;
+
+use serde_json::Value;
+
+pub use applying::{apply, merge};
+pub use entries::readable;
+pub use scale::{from_scale, to_scale};
+pub use shape::Shape;
+pub use tracking::{keep_times, track};
+
+/// The longest name of a manager, in bytes.
+const MAX_MANAGER: usize = 128;
+
+/// Who writes, and through what.
+#[derive(Clone, Copy, Default)]
+pub struct Writer<'a> {
+    pub manager: &'a str,
+    pub api_version: &'a str,
+    pub subresource: &'a str,
+    /// Dotted paths that this write cannot change, and so cannot come to own.
+    pub reset_fields: &'a [&'a str],
+    pub twin: Option<&'a dyn Twin>,
+}
+
+/// Another version of the same objects, whose fields have other paths.
+/// The paths of any further version are taken to be the writer's own.
+pub trait Twin: Sync {
+    fn api_version(&self) -> &str;
+    fn shape(&self) -> &Shape;
+    /// From the writer's version to this one.
+    fn there(&self, object: &Value) -> Value;
+    fn back(&self, object: Value) -> Value;
+}
+
+/// The `fieldManager` of a request or, without one, the name of its client's program.
+pub fn manager_name(field_manager: &str, user_agent: &str) -> String {
+    if !field_manager.is_empty() {
+        return field_manager.to_owned();
+    }
+    let program = user_agent.split('/').next().unwrap_or_default();
+    let mut name: String = program.chars().filter(|character| !character.is_control()).collect();
+    name.truncate(name.floor_char_boundary(MAX_MANAGER));
+    name
+}
+
+#[cfg(test)]
+mod tests;

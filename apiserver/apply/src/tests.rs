@@ -1,0 +1,1 @@
+//! Stories of several managers and one object.
