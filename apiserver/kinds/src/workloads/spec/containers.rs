@@ -1,0 +1,144 @@
+//! The three lists of containers: what all have in common, and what each sort may not have.
+
+use std::collections::HashSet;
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+
+use super::probes::{self, PROBES};
+use super::{Surroundings, environment, is_sidecar, mounts, resources, security};
+use crate::common::Place;
+use crate::network;
+use crate::workloads::rules::Rules;
+
+const NOT_EPHEMERAL: &str = "cannot be set for an Ephemeral Container";
+
+/// The address, protocol and number of each port taken on the host.
+type HostPorts<'a> = HashSet<(&'a str, &'a str, i64)>;
+
+pub(super) fn validate(spec: Place, around: &Surroundings, causes: &mut Causes) {
+    let [main, init, ephemeral] = ["containers", "initContainers", "ephemeralContainers"].map(|list| spec.field(list));
+    let grace = spec["terminationGracePeriodSeconds"].number();
+    // Where the stored spec has restart rules, their feature was on, and with it a policy for each container.
+    let own_policies = super::all_containers(&spec).any(|container| !container["restartPolicyRules"].is_null());
+    let (mut names, mut taken) = (HashSet::new(), HostPorts::new());
+    causes.need(main);
+    for container in main.each() {
+        common(container, around, causes);
+        if !names.insert(container.value["name"].text()) {
+            causes.duplicate(container.field("name"), container["name"].text());
+        }
+        probes::validate(container, grace, causes);
+        if !own_policies {
+            causes.ban(container.field("restartPolicy"), "may not be set for non-init containers");
+        }
+        host_ports(container.value, container, &mut taken, causes);
+    }
+    for container in init.each() {
+        common(container, around, causes);
+        let name = container.value["name"].text();
+        if names.contains(name) || !name.is_empty() && !names.insert(name) {
+            causes.duplicate(container.field("name"), name);
+        }
+        if !own_policies {
+            causes.choice_if_set(container.field("restartPolicy"), &["Always"]);
+        }
+        // They run one at a time, so each has the host's ports to itself.
+        host_ports(container.value, format_args!("{init}[0]"), &mut HostPorts::new(), causes);
+        if is_sidecar(&container) {
+            probes::validate(container, grace, causes);
+        } else {
+            for key in ["lifecycle"].into_iter().chain(PROBES) {
+                causes.ban(container.field(key), "may not be set for init containers without restartPolicy=Always");
+            }
+        }
+    }
+    let mut debuggers = HashSet::new();
+    for container in ephemeral.each() {
+        common(container, around, causes);
+        let (name, target) = (container.value["name"].text(), container.field("targetContainerName"));
+        if names.contains(name) || !debuggers.insert(name) {
+            causes.duplicate(container.field("name"), name);
+        }
+        if !target.is_null() && !names.contains(target.text()) {
+            causes.not_found(target, target.text());
+        }
+        ephemeral_limits(container, causes);
+    }
+}
+
+fn common(container: Place, around: &Surroundings, causes: &mut Causes) {
+    causes.need_spelled(container.field("name"), names::dns_label);
+    causes.need(container.field("image"));
+    causes.need_choice(container.field("terminationMessagePolicy"), &["File", "FallbackToLogsOnError"]);
+    ports(container.field("ports"), causes);
+    environment::validate(container, causes);
+    mounts::validate(container, &around.volumes, causes);
+    causes.need_choice(container.field("imagePullPolicy"), &["Always", "IfNotPresent", "Never"]);
+    resources::of_container(container.field("resources"), &around.claims, causes);
+    resize_policies(container.field("resizePolicy"), around.spec["restartPolicy"] == "Never", causes);
+    if let Some(context) = container.field("securityContext").present() {
+        security::container_context(context, around.spec["hostUsers"] != false, causes);
+    }
+}
+
+fn ports(ports: Place, causes: &mut Causes) {
+    let mut names = HashSet::new();
+    for port in ports.each() {
+        if let Some(name) = port.field("name").present() {
+            match network::port_name(name.text()) {
+                Err(why) => causes.refuse(name, why),
+                Ok(()) if !names.insert(port.value["name"].text()) => causes.duplicate(name, name.text()),
+                Ok(()) => {}
+            }
+        }
+        match port.field("containerPort") {
+            number if number.number() == 0 => causes.required(number, ""),
+            number => network::port(number, causes),
+        }
+        causes.between(port.field("hostPort"), 1, 65535);
+        causes.need_choice(port.field("protocol"), network::PROTOCOLS);
+    }
+}
+
+fn host_ports<'a>(container: &'a Value, path: impl std::fmt::Display, taken: &mut HostPorts<'a>, causes: &mut Causes) {
+    for (index, port) in container["ports"].items().iter().enumerate() {
+        let (address, protocol, number) = (port["hostIP"].text(), port["protocol"].text(), port["hostPort"].number());
+        if number != 0 && !taken.insert((address, protocol, number)) {
+            causes.duplicate(format_args!("{path}.ports[{index}].hostPort"), format!("{address}/{protocol}/{number}"));
+        }
+    }
+}
+
+fn resize_policies(policies: Place, never_restarts: bool, causes: &mut Causes) {
+    let mut seen = HashSet::new();
+    for policy in policies.each() {
+        let (resource, restart) = (policy.value["resourceName"].text(), policy.value["restartPolicy"].text());
+        if !seen.insert(resource) {
+            causes.duplicate(policy, resource);
+        }
+        for (text, supported) in [(resource, ["cpu", "memory"]), (restart, ["NotRequired", "RestartContainer"])] {
+            if text.is_empty() { causes.required(policies, "") } else { causes.one_of(policies, text, &supported) }
+        }
+        if never_restarts && restart != "NotRequired" {
+            causes.invalid(policies, restart, "must be 'NotRequired' when `restartPolicy` is 'Never'");
+        }
+    }
+}
+
+fn ephemeral_limits(container: Place, causes: &mut Causes) {
+    if container["image"].text().trim() != container["image"].text() {
+        causes.refuse(container.field("image"), "must not have leading or trailing whitespace");
+    }
+    for key in ["ports", "resizePolicy", "restartPolicy", "restartPolicyRules", "lifecycle"].into_iter().chain(PROBES) {
+        causes.ban(container.field(key), NOT_EPHEMERAL);
+    }
+    if container["resources"].entries().next().is_some() {
+        causes.forbidden(container.field("resources"), NOT_EPHEMERAL);
+    }
+    for mount in container.field("volumeMounts").each() {
+        causes.ban(mount.field("subPath"), NOT_EPHEMERAL);
+        causes.ban(mount.field("subPathExpr"), NOT_EPHEMERAL);
+    }
+}

@@ -1,0 +1,119 @@
+//! A container's environment, and the references to the pod's own fields that volumes use too.
+
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use keelson_model::{Fields, Quantity};
+
+use crate::common::Place;
+use crate::workloads::rules::{Rules, require, subdomain_prefix};
+
+const FIELDS: [&str; 9] = [
+    "metadata.name",
+    "metadata.namespace",
+    "metadata.uid",
+    "spec.nodeName",
+    "spec.serviceAccountName",
+    "status.hostIP",
+    "status.hostIPs",
+    "status.podIP",
+    "status.podIPs",
+];
+/// Known fields that no variable may hold.
+const OTHER_FIELDS: [&str; 5] =
+    ["metadata.annotations", "metadata.labels", "spec.restartPolicy", "spec.schedulerName", "status.phase"];
+const RESOURCES: [&str; 6] = [
+    "limits.cpu",
+    "limits.ephemeral-storage",
+    "limits.memory",
+    "requests.cpu",
+    "requests.ephemeral-storage",
+    "requests.memory",
+];
+const BYTE_DIVISORS: [&str; 13] = ["1", "1k", "1M", "1G", "1T", "1P", "1E", "1Ki", "1Mi", "1Gi", "1Ti", "1Pi", "1Ei"];
+const ONLY_ONE: &str = "may not have more than one field specified at a time";
+
+pub fn validate(container: Place, causes: &mut Causes) {
+    for variable in container.field("env").each() {
+        causes.need_spelled(variable.field("name"), variable_name);
+        if let Some(source) = variable.field("valueFrom").present() {
+            value_source(source, !variable["value"].is_null(), causes);
+        }
+    }
+    let imports = container.field("envFrom");
+    for import in imports.each() {
+        causes.spelled_if_set(import.field("prefix"), variable_name);
+        let references = ["configMapRef", "secretRef"].map(|name| import.field(name).present());
+        for reference in references.iter().flatten() {
+            causes.need_spelled(reference.field("name"), subdomain_prefix);
+        }
+        match references {
+            [None, None] => causes.invalid(imports, "", "must specify one of: `configMapRef` or `secretRef`"),
+            [Some(_), Some(_)] => causes.invalid(imports, "", ONLY_ONE),
+            _ => {}
+        }
+    }
+}
+
+fn variable_name(name: &str) -> Check {
+    require(
+        name.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'='),
+        "a valid environment variable name must consist only of printable ASCII characters other than '='",
+    )
+}
+
+fn value_source(source: Place, has_value: bool, causes: &mut Causes) {
+    for (kind, _) in source.entries() {
+        let reference = source.field(kind);
+        match kind.as_str() {
+            "fieldRef" => field_reference(reference, &FIELDS, causes),
+            "resourceFieldRef" => resource_reference(reference, false, causes),
+            "fileKeyRef" => causes.need_each(reference, &["volumeName", "path", "key"]),
+            _ => {
+                causes.spelled(reference.field("name"), names::dns_subdomain);
+                causes.need_spelled(reference.field("key"), names::data_key);
+            }
+        }
+    }
+    let why = match source.entries().count() {
+        0 => "must specify one of: `fieldRef`, `resourceFieldRef`, `configMapKeyRef` or `secretKeyRef`",
+        _ if has_value => "may not be specified when `value` is not empty",
+        1 => return,
+        _ => ONLY_ONE,
+    };
+    causes.invalid(source, "", why);
+}
+
+/// An `ObjectFieldSelector`: one of `supported`, or one label or annotation.
+pub fn field_reference(reference: Place, supported: &[&str], causes: &mut Causes) {
+    let path = reference.field("fieldPath");
+    if !causes.need(path) {
+        return;
+    }
+    let name = if path.text() == "spec.host" { "spec.nodeName" } else { path.text() };
+    match name.strip_suffix("']").and_then(|rest| rest.split_once("['")) {
+        _ if reference["apiVersion"] != "v1" => {
+            causes.refuse(path, "error converting fieldPath: unsupported pod version");
+        }
+        Some(("metadata.labels", key)) => causes.check(reference, key, names::qualified_name),
+        Some(("metadata.annotations", key)) => causes.check(reference, &key.to_lowercase(), names::qualified_name),
+        None if FIELDS.contains(&name) || OTHER_FIELDS.contains(&name) => causes.one_of(path, name, supported),
+        _ => causes.refuse(path, &format!("error converting fieldPath: field label not supported: {name:.300}")),
+    }
+}
+
+/// A `ResourceFieldSelector`. In a volume it must say which container it means.
+pub fn resource_reference(reference: Place, in_volume: bool, causes: &mut Causes) {
+    let (resource, divisor) = (reference.field("resource"), reference.field("divisor"));
+    let name = resource.text();
+    let huge_pages = name.starts_with("limits.hugepages-") || name.starts_with("requests.hugepages-");
+    if (!in_volume || causes.need(reference.field("containerName"))) && !huge_pages {
+        causes.need_choice(resource, &RESOURCES);
+    }
+    let divisors: &[&str] = if name.ends_with(".cpu") { &["1m", "1"] } else { &BYTE_DIVISORS };
+    if (huge_pages || RESOURCES.contains(&name))
+        && !Quantity::of(&divisor).is_zero()
+        && !divisors.contains(&divisor.text())
+    {
+        causes.refuse(divisor, &format!("only the divisors {} are supported with this resource", divisors.join(", ")));
+    }
+}

@@ -1,0 +1,109 @@
+//! Where a container sees volumes: as folders, or as block devices.
+
+use std::collections::{HashMap, HashSet};
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::volumes::Valid;
+use crate::common::Place;
+use crate::workloads::rules::{Rules, descending_path, no_backsteps};
+
+/// The volumes and the paths that one of the two lists has taken.
+#[derive(Default)]
+struct Taken<'a> {
+    names: HashMap<&'a str, &'a str>,
+    paths: HashSet<&'a str>,
+}
+
+impl<'a> Taken<'a> {
+    fn by(list: &'a Value, path_key: &str) -> Self {
+        let names: HashMap<_, _> = list.items().iter().map(|each| (each["name"].text(), each[path_key].text())).collect();
+        Self { paths: names.values().copied().collect(), names }
+    }
+
+    fn check(&self, name: Place, path: Place, list: &str, causes: &mut Causes) {
+        if self.names.contains_key(name.text()) {
+            causes.refuse(name, &format!("must not already exist in {list}"));
+        }
+        if self.paths.contains(path.text()) {
+            causes.refuse(path, &format!("must not already exist as a path in {list}"));
+        }
+    }
+}
+
+pub fn validate(container: Place, volumes: &Valid, causes: &mut Causes) {
+    let (mounts, devices) = (container.field("volumeMounts"), container.field("volumeDevices"));
+    let (by_devices, mut paths) = (Taken::by(devices.value, "devicePath"), HashSet::new());
+    for mount in mounts.each() {
+        let (name, path) = (mount.field("name"), mount.field("mountPath"));
+        reference(name, path, volumes, causes);
+        if !paths.insert(mount.value["mountPath"].text()) {
+            causes.refuse(path, "must be unique");
+        }
+        by_devices.check(name, path, "volumeDevices", causes);
+        options(mount, mounts, container["securityContext"]["privileged"] == true, causes);
+    }
+    if !devices.is_null() {
+        block_devices(devices, &Taken::by(mounts.value, "mountPath"), volumes, causes);
+    }
+}
+
+fn reference(name: Place, path: Place, volumes: &Valid, causes: &mut Causes) {
+    causes.need(name);
+    if !volumes.contains_key(name.text()) {
+        causes.not_found(name, name.text());
+    }
+    causes.need(path);
+}
+
+/// Most of these causes name the field as if it were the list's.
+fn options(mount: Place, list: Place, privileged: bool, causes: &mut Causes) {
+    for key in ["subPath", "subPathExpr"] {
+        causes.check(format_args!("{list}.{key}"), mount[key].text(), descending_path);
+    }
+    if !mount["subPath"].is_null() && !mount["subPathExpr"].is_null() {
+        causes.refuse(mount.field("subPathExpr"), "subPathExpr and subPath are mutually exclusive");
+    }
+    let propagation = mount["mountPropagation"].as_str();
+    if let Some(propagation) = propagation {
+        let field = list.field("mountPropagation");
+        causes.one_of(field, propagation, &["Bidirectional", "HostToContainer", "None"]);
+        if propagation == "Bidirectional" && !privileged {
+            causes.forbidden(field, "Bidirectional mount propagation is available only to privileged containers");
+        }
+    }
+    if let Some(recursive) = mount["recursiveReadOnly"].as_str() {
+        let field = list.field("recursiveReadOnly");
+        causes.one_of(field, recursive, &["Disabled", "Enabled", "IfPossible"]);
+        if matches!(recursive, "Enabled" | "IfPossible") {
+            if mount["readOnly"] != true {
+                causes.forbidden(field, "may only be specified when readOnly is true");
+            }
+            if propagation.is_some_and(|propagation| propagation != "None") {
+                causes.forbidden(field, "may only be specified when mountPropagation is None or not specified");
+            }
+        }
+    }
+}
+
+fn block_devices(devices: Place, by_mounts: &Taken, volumes: &Valid, causes: &mut Causes) {
+    let (mut names, mut paths) = (HashSet::new(), HashSet::new());
+    for device in devices.each() {
+        let (name, path) = (device.field("name"), device.field("devicePath"));
+        reference(name, path, volumes, causes);
+        if !names.insert(device.value["name"].text()) {
+            causes.refuse(name, "must be unique");
+        }
+        let is_claim = |volume: &&Value| !volume["persistentVolumeClaim"].is_null() || !volume["ephemeral"].is_null();
+        if !volumes.get(name.text()).is_none_or(is_claim) {
+            causes.refuse(name, "can only use volume source type of PersistentVolumeClaim or Ephemeral for block mode");
+        }
+        if !paths.insert(device.value["devicePath"].text()) {
+            causes.refuse(path, "must be unique");
+        }
+        causes.spelled(path, no_backsteps);
+        by_mounts.check(name, path, "volumeMounts", causes);
+    }
+}

@@ -1,0 +1,63 @@
+//! A container's probes and lifecycle hooks.
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+
+use crate::common::Place;
+use crate::network;
+use crate::workloads::rules::{Rules, require};
+
+pub const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
+const COUNTS: [&str; 5] =
+    ["initialDelaySeconds", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold"];
+
+/// `grace` is the pod's termination grace period, which no sleep may outlast.
+pub fn validate(container: Place, grace: i64, causes: &mut Causes) {
+    if let Some(lifecycle) = container.field("lifecycle").present() {
+        for hook in ["postStart", "preStop"].into_iter().filter_map(|name| lifecycle.field(name).present()) {
+            handler(hook, grace, causes);
+        }
+    }
+    for kind in PROBES {
+        let Some(probe) = container.field(kind).present() else { continue };
+        handler(probe, grace, causes);
+        causes.none_negative(probe, &COUNTS);
+        if let Some(own_grace) = probe.field("terminationGracePeriodSeconds").present() {
+            if kind == "readinessProbe" {
+                causes.refuse(own_grace, "must not be set for readinessProbes");
+            } else if own_grace.number() <= 0 {
+                causes.refuse(own_grace, "must be greater than 0");
+            }
+        }
+        if kind != "readinessProbe" && probe["successThreshold"] != 1 {
+            causes.refuse(probe.field("successThreshold"), "must be 1");
+        }
+    }
+}
+
+fn handler(handler: Place, grace: i64, causes: &mut Causes) {
+    let kinds = ["exec", "httpGet", "tcpSocket", "grpc", "sleep"];
+    let Some(kind) = causes.first_of(handler, &kinds, "may not specify more than 1 handler type") else {
+        return causes.required(handler, "must specify a handler type");
+    };
+    let action = handler.field(kind);
+    match kind {
+        "exec" => causes.need_each(action, &["command"]),
+        "sleep" if !(0..=grace).contains(&action["seconds"].number()) => {
+            let why = format!("must be non-negative and less than terminationGracePeriodSeconds ({grace})");
+            causes.invalid(action, action["seconds"].number(), &why);
+        }
+        "sleep" => {}
+        _ => network::port_number_or_name(action.field("port"), causes),
+    }
+    if kind == "httpGet" {
+        causes.choice_if_set(action.field("scheme"), &["HTTP", "HTTPS"]);
+        let headers = action.field("httpHeaders");
+        for header in headers.items() {
+            causes.check(headers, header["name"].text(), |name| {
+                let fits = !name.is_empty() && name.bytes().all(|byte| byte == b'-' || byte.is_ascii_alphanumeric());
+                require(fits, "a valid HTTP header must consist of alphanumeric characters or '-'")
+            });
+        }
+    }
+}

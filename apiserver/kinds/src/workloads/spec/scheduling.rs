@@ -1,0 +1,198 @@
+//! Where a pod may run: selectors, affinity, spreading, tolerations and scheduling gates.
+
+use std::collections::{HashMap, HashSet};
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+
+use crate::common::{self, Place};
+use crate::workloads::rules::Rules;
+
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
+/// All but the selectors of pods, which are among the later rules.
+pub fn validate(spec: Place, causes: &mut Causes) {
+    common::labels(spec.field("nodeSelector"), causes);
+    if let Some(affinity) = spec.field("affinity").present() {
+        node_affinity(affinity.field("nodeAffinity"), causes);
+        for kind in ["podAffinity", "podAntiAffinity"] {
+            affinity.field(kind).field(PREFERRED).each().for_each(|term| weight(term, causes));
+        }
+        each_pod_term(spec, |term| pod_term(term, causes));
+    }
+    let (gates, mut seen) = (spec.field("schedulingGates"), HashSet::new());
+    for gate in gates.each() {
+        let name = gate.value["name"].text();
+        causes.check(gate, name, names::qualified_name);
+        if !seen.insert(name) {
+            causes.duplicate(gate, name);
+        }
+    }
+    spreading(spec.field("topologySpreadConstraints"), causes);
+    tolerations(spec.field("tolerations"), causes);
+}
+
+/// Calls `visit` on every `PodAffinityTerm`.
+pub fn each_pod_term(spec: Place, mut visit: impl FnMut(Place)) {
+    let Some(affinity) = spec.field("affinity").present() else { return };
+    for terms in ["podAffinity", "podAntiAffinity"].map(|kind| affinity.field(kind)) {
+        terms.field(REQUIRED).each().for_each(&mut visit);
+        terms.field(PREFERRED).each().for_each(|weighted| visit(weighted.field("podAffinityTerm")));
+    }
+}
+
+fn node_affinity(affinity: Place, causes: &mut Causes) {
+    if let Some(selector) = affinity.field(REQUIRED).present() {
+        node_selector_shape(selector, causes);
+    }
+    for term in affinity.field(PREFERRED).each() {
+        weight(term, causes);
+        node_term(term.field("preference"), causes);
+    }
+}
+
+fn weight(term: Place, causes: &mut Causes) {
+    if !(1..=100).contains(&term["weight"].number()) {
+        causes.invalid(term.field("weight"), term["weight"].number(), "must be in the range 1-100");
+    }
+}
+
+/// A `NodeSelector`.
+pub fn node_selector(selector: Place, causes: &mut Causes) {
+    node_selector_shape(selector, causes);
+    node_selector_values(selector, causes);
+}
+
+/// A `NodeSelector`, but for the spelling of the label values in it.
+pub fn node_selector_shape(selector: Place, causes: &mut Causes) {
+    let terms = selector.field("nodeSelectorTerms");
+    if terms.items().is_empty() {
+        causes.required(terms, "must have at least one node selector term");
+    }
+    terms.each().for_each(|term| node_term(term, causes));
+}
+
+pub fn node_selector_values(selector: Place, causes: &mut Causes) {
+    for term in selector.field("nodeSelectorTerms").each() {
+        for requirement in term.field("matchExpressions").each() {
+            requirement.field("values").each().for_each(|value| causes.spelled(value, names::label_value));
+        }
+    }
+}
+
+/// A `NodeSelectorRequirement` on labels, but for the spelling of its values.
+pub fn node_requirement(requirement: Place, causes: &mut Causes) {
+    let (operator, values) = (requirement.field("operator"), requirement.field("values"));
+    match (operator.text(), values.items().len()) {
+        ("In" | "NotIn", 1..) | ("Exists" | "DoesNotExist", 0) | ("Gt" | "Lt", 1) => {}
+        ("In" | "NotIn", _) => causes.required(values, "must be specified when `operator` is 'In' or 'NotIn'"),
+        ("Exists" | "DoesNotExist", _) => {
+            causes.forbidden(values, "may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
+        }
+        ("Gt" | "Lt", _) => causes.required(values, "must be specified single value when `operator` is 'Lt' or 'Gt'"),
+        _ => causes.refuse(operator, "not a valid selector operator"),
+    }
+    causes.spelled(requirement.field("key"), names::qualified_name);
+}
+
+fn node_term(term: Place, causes: &mut Causes) {
+    term.field("matchExpressions").each().for_each(|requirement| node_requirement(requirement, causes));
+    for requirement in term.field("matchFields").each() {
+        let [key, operator, values] = ["key", "operator", "values"].map(|name| requirement.field(name));
+        if !matches!(operator.text(), "In" | "NotIn") {
+            causes.refuse(operator, "not a valid selector operator");
+        } else if values.items().len() != 1 {
+            causes.required(values, "must be only one value when `operator` is 'In' or 'NotIn' for node field selector");
+        }
+        if key.text() == "metadata.name" {
+            values.each().for_each(|name| causes.spelled(name, names::dns_subdomain));
+        } else {
+            causes.refuse(key, "not a valid field selector key");
+        }
+    }
+}
+
+fn pod_term(term: Place, causes: &mut Causes) {
+    for namespace in term["namespaces"].items() {
+        causes.check(term.field("namespace"), namespace.text(), names::dns_label);
+    }
+    label_keys(term, causes);
+    causes.need(term.field("topologyKey"));
+    causes.spelled(term.field("topologyKey"), names::qualified_name);
+}
+
+/// The keys whose values a term or a constraint takes from the pod's own labels.
+pub fn label_keys(term: Place, causes: &mut Causes) {
+    let (selector, matching) = (&term["labelSelector"], term.field("matchLabelKeys"));
+    for keys in [matching, term.field("mismatchLabelKeys")].into_iter().filter_map(Place::present) {
+        if selector.is_null() {
+            causes.forbidden(keys, "must not be specified when labelSelector is not set");
+        } else {
+            keys.each().for_each(|key| causes.spelled(key, names::qualified_name));
+        }
+    }
+    if matching.is_null() {
+        return;
+    }
+    // A pod's selector has had one expression added for each key, so only a second use is the writer's.
+    let positions: HashMap<_, _> = matching.items().iter().map(Fields::text).zip(0_usize..).collect();
+    let mut used: HashSet<_> = selector["matchLabels"].entries().map(|(key, _)| key.as_str()).collect();
+    for key in selector["matchExpressions"].items().iter().map(|expression| expression["key"].text()) {
+        if let (false, Some(index)) = (used.insert(key), positions.get(key)) {
+            causes.invalid(format_args!("{term}[{index}]"), key, "exists in both matchLabelKeys and labelSelector");
+        }
+    }
+    let mismatching: HashSet<_> = term["mismatchLabelKeys"].items().iter().collect();
+    for key in matching.each().filter(|key| mismatching.contains(key.value)) {
+        causes.refuse(key, "exists in both matchLabelKeys and mismatchLabelKeys");
+    }
+}
+
+fn spreading(constraints: Place, causes: &mut Causes) {
+    let mut latest = HashMap::new();
+    for constraint in constraints.each() {
+        let [skew, action, domains] = ["maxSkew", "whenUnsatisfiable", "minDomains"].map(|name| constraint.field(name));
+        if skew.number() <= 0 {
+            causes.invalid(skew, skew.number(), "must be greater than zero");
+        }
+        causes.need(constraint.field("topologyKey"));
+        causes.one_of(action, action.text(), &["DoNotSchedule", "ScheduleAnyway"]);
+        let pair = (constraint.value["topologyKey"].text(), constraint.value["whenUnsatisfiable"].text());
+        if let Some(earlier) = latest.insert(pair, constraint) {
+            causes.duplicate(earlier.field("{topologyKey, whenUnsatisfiable}"), format!("{{{}, {}}}", pair.0, pair.1));
+        }
+        if !domains.is_null() && domains.number() <= 0 {
+            causes.refuse(domains, "must be greater than zero");
+        } else if !domains.is_null() && action.text() != "DoNotSchedule" {
+            causes.refuse(domains, "can only use minDomains if whenUnsatisfiable=DoNotSchedule");
+        }
+        for policy in ["nodeAffinityPolicy", "nodeTaintsPolicy"] {
+            causes.choice_if_set(constraint.field(policy), &["Honor", "Ignore"]);
+        }
+    }
+}
+
+/// A list of `Toleration`.
+pub fn tolerations(tolerations: Place, causes: &mut Causes) {
+    for toleration in tolerations.each() {
+        let [key, operator, effect] = ["key", "operator", "effect"].map(|name| toleration.field(name));
+        let value = toleration["value"].text();
+        causes.spelled_if_set(key, names::qualified_name);
+        if key.is_null() && operator.text() != "Exists" {
+            let why = "operator must be Exists when `key` is empty, which means \"match all values and all keys\"";
+            causes.invalid(operator, operator.text(), why);
+        }
+        if !toleration["tolerationSeconds"].is_null() && effect.text() != "NoExecute" {
+            causes.invalid(effect, effect.text(), "effect must be 'NoExecute' when `tolerationSeconds` is set");
+        }
+        match operator.text() {
+            "" | "Equal" => causes.check(operator, value, names::label_value),
+            "Exists" if !value.is_empty() => {
+                causes.invalid(operator, value, "value must be empty when `operator` is 'Exists'");
+            }
+            other => causes.one_of(operator, other, &["Equal", "Exists"]),
+        }
+        causes.choice_if_set(effect, &["NoSchedule", "PreferNoSchedule", "NoExecute"]);
+    }
+}

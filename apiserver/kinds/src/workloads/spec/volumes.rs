@@ -1,0 +1,259 @@
+//! A pod's volumes, and the sources that it shares with PersistentVolumes.
+
+use std::collections::{HashMap, HashSet};
+
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use keelson_model::{Fields, Quantity};
+use serde_json::Value;
+
+use super::projections;
+use crate::cluster::claim_spec;
+use crate::common::{self, Place};
+use crate::workloads::rules::{Rules, descending_path, no_backsteps, require};
+
+/// The volumes that containers may mount, by name.
+pub type Valid<'a> = HashMap<&'a str, &'a Value>;
+
+/// Where a volume has several, the earliest here counts.
+#[rustfmt::skip]
+const SOURCES: [&str; 30] = [
+    "emptyDir", "hostPath", "gitRepo", "gcePersistentDisk", "awsElasticBlockStore", "secret", "nfs", "iscsi",
+    "glusterfs", "flocker", "persistentVolumeClaim", "rbd", "cinder", "cephfs", "quobyte", "downwardAPI", "fc",
+    "flexVolume", "configMap", "azureFile", "vsphereVolume", "photonPersistentDisk", "portworxVolume", "azureDisk",
+    "storageos", "projected", "scaleIO", "csi", "ephemeral", "image",
+];
+const HOST_PATH_TYPES: [&str; 8] =
+    ["", "BlockDevice", "CharDevice", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"];
+
+pub fn validate<'a>(spec: Place<'a>, pod: Option<&Value>, causes: &mut Causes) -> Valid<'a> {
+    let (list, mut valid) = (spec.value["volumes"].items(), Valid::new());
+    let pod_name = pod.and_then(|pod| pod["name"].as_str());
+    let claim_of = |volume: &Value| {
+        let pod_name = pod_name.filter(|_| !volume["ephemeral"].is_null() && !volume["name"].text().is_empty())?;
+        Some(format!("{pod_name}-{}", volume["name"].text()))
+    };
+    let made_for_pod: HashSet<_> = list.iter().filter_map(claim_of).collect();
+    for (volume, value) in spec.field("volumes").each().zip(list) {
+        let (before, name) = (causes.len(), volume.field("name"));
+        if source_of(volume, causes) == Some("ephemeral")
+            && let Some(claim) = claim_of(value)
+            && let Err(why) = names::dns_subdomain(&claim)
+        {
+            causes.refuse(name, &format!("PVC name {claim:?}: {why}"));
+        }
+        causes.need_spelled(name, names::dns_label);
+        if valid.contains_key(name.text()) {
+            causes.duplicate(name, name.text());
+        }
+        if causes.len() == before {
+            valid.insert(value["name"].text(), value);
+        }
+        if made_for_pod.contains(value["persistentVolumeClaim"]["claimName"].text()) {
+            let why = "must not reference a PVC that gets created for an ephemeral volume";
+            causes.refuse(volume.field("persistentVolumeClaim").field("claimName"), why);
+        }
+    }
+    valid
+}
+
+/// Checks a volume's source, and says which it is.
+fn source_of(volume: Place, causes: &mut Causes) -> Option<&'static str> {
+    let mut present = SOURCES.into_iter().filter(|kind| !volume[kind].is_null());
+    let Some(kind) = present.next() else {
+        causes.required(volume, "must specify a volume type");
+        return None;
+    };
+    volume_source(kind, volume.field(kind), causes);
+    for extra in present {
+        let called = match extra {
+            "cephfs" => "cephFS",
+            "downwardAPI" => "downwarAPI",
+            other => other,
+        };
+        causes.forbidden(volume.field_as(extra, called), "may not specify more than 1 volume type");
+    }
+    let (name, iscsi) = (volume.field("name"), &volume["iscsi"]);
+    if !iscsi["initiatorName"].is_null() && name.text().len() + iscsi["targetPortal"].text().len() >= 64 {
+        causes.refuse(name, "with iscsi.initiatorName, the volume's name and targetPortal must total under 64 bytes");
+    }
+    Some(kind)
+}
+
+/// Checks the source that a volume holds under the key `kind`, such as `nfs`.
+pub fn volume_source(kind: &str, source: Place, causes: &mut Causes) {
+    causes.need_each(source, required_fields(kind));
+    let field = |name| source.field(name);
+    match kind {
+        "emptyDir" if Quantity::of(&source["sizeLimit"]).is_negative() => {
+            causes.forbidden(field("sizeLimit"), "SizeLimit field must be a valid resource quantity");
+        }
+        "hostPath" if !source["path"].text().is_empty() => {
+            causes.spelled(field("path"), no_backsteps);
+            causes.choice_if_set(field("type"), &HOST_PATH_TYPES);
+        }
+        "gitRepo" => causes.spelled(field("directory"), descending_path),
+        "gcePersistentDisk" | "awsElasticBlockStore" => causes.between(field("partition"), 0, 255),
+        "nfs" => causes.spelled(field("path"), |path| require(path.starts_with('/'), "must be an absolute path")),
+        "secret" | "configMap" | "downwardAPI" | "projected" => projections::validate(kind, source, causes),
+        "iscsi" => iscsi(source, causes),
+        "flocker" => flocker(source, causes),
+        "cinder" => secret_name(field("secretRef"), causes),
+        "quobyte" => quobyte(source, causes),
+        "fc" => fibre_channel(source, causes),
+        "flexVolume" => flex_options(field("options"), causes),
+        "azureDisk" => azure_disk(source, causes),
+        "storageos" => {
+            causes.need_spelled(field("volumeName"), names::dns_label);
+            causes.spelled_if_set(field("volumeNamespace"), names::dns_label);
+            secret_name(field("secretRef"), causes);
+        }
+        "csi" => csi(source, causes),
+        "ephemeral" => claim_template(field("volumeClaimTemplate"), causes),
+        "image" => causes.choice_if_set(field("pullPolicy"), &["Always", "IfNotPresent", "Never"]),
+        _ => {}
+    }
+}
+
+fn required_fields(kind: &str) -> &'static [&'static str] {
+    match kind {
+        "hostPath" => &["path"],
+        "gitRepo" => &["repository"],
+        "gcePersistentDisk" => &["pdName"],
+        "awsElasticBlockStore" | "cinder" | "portworxVolume" => &["volumeID"],
+        "secret" => &["secretName"],
+        "configMap" => &["name"],
+        "nfs" => &["server", "path"],
+        "iscsi" => &["targetPortal"],
+        "glusterfs" => &["endpoints", "path"],
+        "persistentVolumeClaim" => &["claimName"],
+        "rbd" => &["monitors", "image"],
+        "cephfs" => &["monitors"],
+        "quobyte" => &["volume"],
+        "flexVolume" => &["driver"],
+        "azureFile" => &["secretName", "shareName"],
+        "vsphereVolume" => &["volumePath"],
+        "photonPersistentDisk" => &["pdID"],
+        "azureDisk" => &["diskName", "diskURI"],
+        "scaleIO" => &["gateway", "system", "volumeName"],
+        _ => &[],
+    }
+}
+
+fn secret_name(reference: Place, causes: &mut Causes) {
+    if !reference.is_null() {
+        causes.need(reference.field("name"));
+    }
+}
+
+fn iscsi(source: Place, causes: &mut Causes) {
+    causes.need_spelled(source.field("iqn"), iscsi_name);
+    causes.spelled_if_set(source.field_as("initiatorName", "initiatorname"), iscsi_name);
+    causes.between(source.field("lun"), 0, 255);
+    if (source["chapAuthDiscovery"] == true || source["chapAuthSession"] == true) && source["secretRef"].is_null() {
+        causes.required(source.field("secretRef"), "");
+    }
+}
+
+fn iscsi_name(name: &str) -> Check {
+    static FORMS: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+        let qualified = r"iqn\.[0-9]{4}-[0-9]{2}\.[[:alnum:].-]+:[^,;*&$|\t\n\x0C\r ]+$";
+        regex::Regex::new(&format!("^(?:(?s:iqn.*)?{qualified}|eui.[[:alnum:]]{{16}}$|naa.[[:alnum:]]{{32}}$)"))
+            .expect("the pattern is well formed")
+    });
+    require(FORMS.is_match(name), "must be valid format starting with iqn, eui, or naa")
+}
+
+fn flocker(source: Place, causes: &mut Causes) {
+    match (source["datasetName"].is_null(), source["datasetUUID"].is_null()) {
+        (true, true) => causes.required(source, "one of datasetName and datasetUUID is required"),
+        (false, false) => causes.refuse(source, "datasetName and datasetUUID can not be specified simultaneously"),
+        _ => {}
+    }
+    causes.spelled(source.field("datasetName"), |name| require(!name.contains('/'), "must not contain '/'"));
+}
+
+fn quobyte(source: Place, causes: &mut Causes) {
+    const PAIRS: &str = "must be a host:port pair or multiple pairs separated by commas";
+    let is_pair = |pair: &str| {
+        pair.rsplit_once(':').is_some_and(|(host, port)| {
+            let bracketed = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+            !port.contains(['[', ']'])
+                && bracketed.map_or(!host.contains([':', '[', ']']), |inner| !inner.contains(['[', ']']))
+        })
+    };
+    let registry = source.field("registry");
+    if registry.text().is_empty() {
+        causes.required(registry, PAIRS);
+    } else if source["tenant"].text().len() > 64 {
+        causes.required(source.field("tenant"), "must be a UUID and may not exceed a length of 64 characters");
+    } else {
+        causes.spelled(registry, |pairs| require(pairs.split(',').all(is_pair), PAIRS));
+    }
+}
+
+fn fibre_channel(source: Place, causes: &mut Causes) {
+    let (targets, lun) = (source.field("targetWWNs"), source.field("lun"));
+    match (targets.is_null(), source["wwids"].is_null()) {
+        (true, true) => causes.required(targets, "must specify either targetWWNs or wwids, but not both"),
+        (false, false) => causes.refuse(targets, "targetWWNs and wwids can not be specified simultaneously"),
+        _ => {}
+    }
+    if !targets.is_null() {
+        if lun.is_null() {
+            causes.required(lun, "lun is required if targetWWNs is specified");
+        }
+        causes.between(lun, 0, 255);
+    }
+}
+
+fn flex_options(options: Place, causes: &mut Causes) {
+    for (key, _) in options.entries() {
+        let domain = format!(".{}", key.split('/').next().unwrap_or_default().to_lowercase());
+        if domain.ends_with(".kubernetes.io") || domain.ends_with(".k8s.io") {
+            causes.invalid(options.key(key), key.as_str(), "kubernetes.io and k8s.io namespaces are reserved");
+        }
+    }
+}
+
+fn azure_disk(source: Place, causes: &mut Causes) {
+    causes.choice_if_set(source.field("cachingMode"), &["None", "ReadOnly", "ReadWrite"]);
+    causes.choice_if_set(source.field("kind"), &["Dedicated", "Managed", "Shared"]);
+    let (start, form) = if source["kind"] == "Managed" {
+        ("/subscriptions/", "/subscriptions/{sub-id}/resourcegroups/{group-name}/providers/microsoft.compute/disks/{disk-id}")
+    } else {
+        ("https://", "https://{account-name}.blob.core.windows.net/{container-name}/{disk-name}.vhd")
+    };
+    let address = source.field("diskURI");
+    if !address.text().starts_with(start) {
+        let what = format!("Unsupported value: {:.300}", address.value.to_string());
+        causes.add("FieldValueNotSupported", address, &what, &format!("supported values: {form:?}"));
+    }
+}
+
+fn csi(source: Place, causes: &mut Causes) {
+    let driver = source.field("driver");
+    if driver.text().len() > 63 {
+        causes.too_long(driver, 63);
+    }
+    causes.need_spelled(driver, |name| names::dns_subdomain(&name.to_lowercase()));
+    if let Some(secret) = source.field("nodePublishSecretRef").present() {
+        causes.need_spelled(secret.field("name"), names::dns_subdomain);
+    }
+}
+
+fn claim_template(template: Place, causes: &mut Causes) {
+    if template.is_null() {
+        return causes.required(template, "");
+    }
+    let metadata = template.field("metadata");
+    for (key, _) in metadata.entries() {
+        match key.as_str() {
+            "labels" => common::labels(metadata.field(key), causes),
+            "annotations" => common::annotations(metadata.field(key), causes),
+            "uid" => causes.forbidden(metadata.field("uID"), "cannot be set"),
+            _ => causes.forbidden(metadata.field(key), "cannot be set"),
+        }
+    }
+    claim_spec(template.field("spec"), causes);
+}
