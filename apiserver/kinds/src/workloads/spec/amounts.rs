@@ -74,8 +74,10 @@ pub fn of_containers(spec: &Value, side: &str) -> Amounts {
 fn effective(pod: &Value, side: &str) -> Amounts {
     let (spec, status) = (&pod["spec"], &pod["status"]);
     let statuses = status["containerStatuses"].items().iter().chain(status["initContainerStatuses"].items());
-    let statuses: HashMap<_, _> =
-        statuses.filter(|status| !status["resources"].is_null()).map(|status| (status["name"].text(), status)).collect();
+    let statuses: HashMap<_, _> = statuses
+        .filter(|status| !status["resources"].is_null())
+        .map(|status| (status["name"].text(), status))
+        .collect();
     let pending = status["conditions"].items().iter().find(|condition| condition["type"] == "PodResizePending");
     let infeasible = pending.is_some_and(|condition| condition["reason"] == "Infeasible");
     let mut total = peak(spec, |container, stays| {

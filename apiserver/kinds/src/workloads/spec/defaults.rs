@@ -118,7 +118,8 @@ fn fill_container(container: &mut Value) {
 }
 
 fn fill_probe(probe: &mut Value) {
-    for (key, number) in [("timeoutSeconds", 1), ("periodSeconds", 10), ("successThreshold", 1), ("failureThreshold", 3)]
+    for (key, number) in
+        [("timeoutSeconds", 1), ("periodSeconds", 10), ("successThreshold", 1), ("failureThreshold", 3)]
     {
         probe.or_set(key, number);
     }

@@ -43,7 +43,8 @@ fn whole_huge_pages(spec: Place, causes: &mut Causes) {
         }
     };
     check(spec.field_as("overhead", "overhead.limits"));
-    let mut both = |holder: Place| ["limits", "requests"].iter().for_each(|side| check(holder.field("resources").field(side)));
+    let mut both =
+        |holder: Place| ["limits", "requests"].iter().for_each(|side| check(holder.field("resources").field(side)));
     if !super::is_windows(&spec) {
         both(spec);
     }

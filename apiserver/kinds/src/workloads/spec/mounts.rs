@@ -19,7 +19,8 @@ struct Taken<'a> {
 
 impl<'a> Taken<'a> {
     fn by(list: &'a Value, path_key: &str) -> Self {
-        let names: HashMap<_, _> = list.items().iter().map(|each| (each["name"].text(), each[path_key].text())).collect();
+        let names: HashMap<_, _> =
+            list.items().iter().map(|each| (each["name"].text(), each[path_key].text())).collect();
         Self { paths: names.values().copied().collect(), names }
     }
 

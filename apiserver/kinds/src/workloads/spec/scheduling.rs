@@ -103,7 +103,8 @@ fn node_term(term: Place, causes: &mut Causes) {
         if !matches!(operator.text(), "In" | "NotIn") {
             causes.refuse(operator, "not a valid selector operator");
         } else if values.items().len() != 1 {
-            causes.required(values, "must be only one value when `operator` is 'In' or 'NotIn' for node field selector");
+            causes
+                .required(values, "must be only one value when `operator` is 'In' or 'NotIn' for node field selector");
         }
         if key.text() == "metadata.name" {
             values.each().for_each(|name| causes.spelled(name, names::dns_subdomain));

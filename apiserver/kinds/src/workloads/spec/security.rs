@@ -64,7 +64,8 @@ pub fn container_context(context: Place, host_users: bool, causes: &mut Causes) 
             causes.refuse(context, "cannot set `allowPrivilegeEscalation` to false and `privileged` to true");
         }
         if context["capabilities"]["add"].items().iter().any(|added| added == "CAP_SYS_ADMIN") {
-            causes.refuse(context, "cannot set `allowPrivilegeEscalation` to false and `capabilities.Add` CAP_SYS_ADMIN");
+            causes
+                .refuse(context, "cannot set `allowPrivilegeEscalation` to false and `capabilities.Add` CAP_SYS_ADMIN");
         }
     }
 }

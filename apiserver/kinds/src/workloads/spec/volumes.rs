@@ -220,7 +220,10 @@ fn azure_disk(source: Place, causes: &mut Causes) {
     causes.choice_if_set(source.field("cachingMode"), &["None", "ReadOnly", "ReadWrite"]);
     causes.choice_if_set(source.field("kind"), &["Dedicated", "Managed", "Shared"]);
     let (start, form) = if source["kind"] == "Managed" {
-        ("/subscriptions/", "/subscriptions/{sub-id}/resourcegroups/{group-name}/providers/microsoft.compute/disks/{disk-id}")
+        (
+            "/subscriptions/",
+            "/subscriptions/{sub-id}/resourcegroups/{group-name}/providers/microsoft.compute/disks/{disk-id}",
+        )
     } else {
         ("https://", "https://{account-name}.blob.core.windows.net/{container-name}/{disk-name}.vhd")
     };
