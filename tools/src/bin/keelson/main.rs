@@ -1,5 +1,6 @@
 //! `keelson up`, `keelson store` and `keelson apiserver`. Under the name `etcd` or `kube-apiserver` it is that command.
 
+mod controllers;
 mod in_process;
 mod logging;
 mod up;
@@ -30,6 +31,7 @@ fn command() -> Command {
         .subcommand(up.about("Runs the store and the API server in one process, with no configuration"))
         .subcommand(keelson_settings::command())
         .subcommand(apiserver.about("Runs the Kubernetes API server over any etcd v3 store"))
+        .subcommand(controllers::command())
 }
 
 fn arguments() -> Vec<OsString> {
@@ -51,6 +53,7 @@ fn main() -> ExitCode {
     let result = match matches.subcommand() {
         Some(("store", matches)) => run(Builder::new_current_thread(), store(matches)),
         Some(("apiserver", matches)) => run(Builder::new_multi_thread(), apiserver(matches)),
+        Some(("controllers", matches)) => run(Builder::new_multi_thread(), controllers::run(matches)),
         Some((_, matches)) => run(Builder::new_multi_thread(), up::run(matches)),
         None => unreachable!("a subcommand is required"),
     };
