@@ -114,6 +114,11 @@ pub trait Strategy: Send + Sync {
         false
     }
 
+    /// Whether the first delete only marks the object even if nothing holds it yet, since `begin_deletion` will.
+    fn holds_deletion(&self, _object: &Value) -> bool {
+        false
+    }
+
     /// Called when an object that cannot go at once is given its deletion timestamp, but for a grace period.
     fn begin_deletion(&self, object: &mut Value) {
         let metadata = &mut object["metadata"];
@@ -149,6 +154,11 @@ pub trait Strategy: Send + Sync {
     /// The dotted path that a write to `scale` sets.
     fn replicas_path(&self) -> &str {
         "spec.replicas"
+    }
+
+    /// The warning on every request for a deprecated resource.
+    fn deprecation(&self) -> Option<&str> {
+        None
     }
 
     fn selectable(&self) -> Vec<Selectable> {

@@ -30,7 +30,7 @@ pub enum Error {
 }
 
 /// Changes `object`, which is of no use after an error. The result has yet to be conformed.
-pub fn apply(kind: Kind, object: &mut Value, patch: &Value, schema: &Struct) -> Result<(), Error> {
+pub fn apply(kind: Kind, object: &mut Value, patch: &Value, schema: Option<&Struct>) -> Result<(), Error> {
     match (kind, patch) {
         (Kind::Json, Value::Array(steps)) if steps.len() > MAX_OPERATIONS => return Err(Error::TooLong(steps.len())),
         (Kind::Json, Value::Array(steps)) if steps.iter().all(Value::is_object) => {
@@ -38,7 +38,7 @@ pub fn apply(kind: Kind, object: &mut Value, patch: &Value, schema: &Struct) -> 
         }
         (Kind::Json, _) => return Err(Malformed("a JSON patch must be a list of operations".to_owned()).into()),
         (Kind::Merge, Value::Object(_)) => json_patch::merge(object, patch),
-        (Kind::Strategic, Value::Object(patch)) => strategic::merge(object, patch, Some(schema))?,
+        (Kind::Strategic, Value::Object(patch)) => strategic::merge(object, patch, schema)?,
         _ => return Err(Malformed("a merge patch must be an object".to_owned()).into()),
     }
     Ok(())

@@ -16,6 +16,8 @@ pub trait Store: Send + Sync + 'static {
 
     fn compact(&self, request: pb::CompactionRequest) -> Reply<'_, pb::CompactionResponse>;
 
+    fn lease_grant(&self, request: pb::LeaseGrantRequest) -> Reply<'_, pb::LeaseGrantResponse>;
+
     /// Only `version` is read: it says whether progress reports can be trusted.
     fn status(&self) -> Reply<'_, pb::StatusResponse>;
 
@@ -38,6 +40,10 @@ impl Store for Client {
 
     fn compact(&self, request: pb::CompactionRequest) -> Reply<'_, pb::CompactionResponse> {
         Box::pin(self.call(&methods::COMPACT, request))
+    }
+
+    fn lease_grant(&self, request: pb::LeaseGrantRequest) -> Reply<'_, pb::LeaseGrantResponse> {
+        Box::pin(self.call(&methods::LEASE_GRANT, request))
     }
 
     fn status(&self) -> Reply<'_, pb::StatusResponse> {

@@ -1,18 +1,19 @@
 //! One version of one object, encoded once for however many lists and watches want it.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use keelson_model::protobuf::{self, Envelope, MAGIC};
-use keelson_model::{Malformed, conform, text};
+use keelson_model::protobuf::{self, wire};
+use keelson_model::{Fields, Malformed, table};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use serde_json::value::RawValue;
 
-use crate::kinds::Kind;
-use crate::status::{Result, Status};
+use keelson_kinds::{Kind, Selectable};
+use keelson_model::status::{Result, Status};
 
 type Decoded = std::result::Result<Entry, Malformed>;
 
@@ -28,6 +29,7 @@ pub struct Entry {
     /// The values of the strategy's selectable fields.
     pub(super) fields: Box<[Box<str>]>,
     protobuf: OnceLock<Bytes>,
+    parsed: OnceLock<Box<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -37,33 +39,40 @@ struct Labelled {
 }
 
 impl Entry {
-    /// Reads either form that upstream stores: its protobuf envelope, or JSON.
-    pub fn from_stored(kind: &Kind, key: Arc<str>, revision: i64, value: &[u8]) -> Decoded {
-        if value.starts_with(MAGIC) {
-            let envelope = Envelope::open(value)?;
-            if (envelope.api_version, envelope.kind) != (&kind.names.api_version, &kind.names.kind) {
-                return Err(Malformed(format!("it is a {:?} of {:?}", envelope.kind, envelope.api_version)));
-            }
-            return Self::from_message(kind, key, revision, envelope.message);
-        }
-        if value.starts_with(b"k8s:enc:") {
-            return Err(Malformed("it is encrypted, and this server does not decrypt".to_owned()));
-        }
-        let mut document = text::from_json(value)?;
-        conform(&mut document.value, &kind.schema, &mut document.notes)?;
-        Self::from_message(kind, key, revision, &protobuf::encode(&document.value, &kind.schema))
+    /// For a built-in kind.
+    pub fn from_message(kind: &Kind, key: Arc<str>, revision: i64, message: &[u8]) -> Decoded {
+        let schema = kind.built_in_schema().ok_or_else(|| Malformed("a custom object has no protobuf form".to_owned()))?;
+        let version = (revision > 0).then(|| revision.to_string());
+        Self::from_json(kind, key, revision, protobuf::to_json(message, schema, version.as_deref())?.into())
     }
 
-    pub fn from_message(kind: &Kind, key: Arc<str>, revision: i64, message: &[u8]) -> Decoded {
-        let version = (revision > 0).then(|| revision.to_string());
-        let json = protobuf::to_json(message, &kind.schema, version.as_deref())?.into_boxed_slice();
+    /// For an object that conforms to its kind's schema.
+    pub fn from_object(kind: &Kind, key: Arc<str>, revision: i64, object: &Value) -> Decoded {
+        if let Some(schema) = kind.built_in_schema() {
+            return Self::from_message(kind, key, revision, &protobuf::encode(object, schema));
+        }
+        let mut metadata = Value::Object(object["metadata"].as_object().cloned().unwrap_or_default());
+        metadata.set("resourceVersion", (revision > 0).then(|| revision.to_string()));
+        let (name, api_version) = (json!(kind.names.kind), json!(kind.names.api_version));
+        let mut json = format!(r#"{{"kind":{name},"apiVersion":{api_version},"metadata":{metadata}"#);
+        for (key, value) in object.entries().filter(|(key, _)| !["kind", "apiVersion", "metadata"].contains(&key.as_str())) {
+            _ = write!(json, ",{}:{value}", json!(key));
+        }
+        json.push('}');
+        Self::from_json(kind, key, revision, json.into_bytes().into())
+    }
+
+    fn from_json(kind: &Kind, key: Arc<str>, revision: i64, json: Box<[u8]>) -> Decoded {
         let sections = members(&json);
         let metadata = sections.get("metadata").ok_or_else(|| Malformed("it has no metadata".to_owned()))?.get();
         let Labelled { labels } = serde_json::from_str(metadata).map_err(|error| Malformed(error.to_string()))?;
-        let fields =
-            kind.strategy.selectable().iter().map(|path| select(&sections, path).unwrap_or_default()).collect();
+        let field = |field: &Selectable| {
+            let mut found = field.paths.iter().filter_map(|path| select(&sections, path));
+            found.find(|text| !text.is_empty()).unwrap_or_else(|| field.absent.into())
+        };
+        let fields = kind.selectable.iter().map(field).collect();
         let (metadata, labels) = (place(&json, metadata), labels.into_iter().collect());
-        Ok(Self { key, revision, json, metadata, labels, fields, protobuf: OnceLock::new() })
+        Ok(Self { key, revision, json, metadata, labels, fields, protobuf: OnceLock::new(), parsed: OnceLock::new() })
     }
 
     /// The same state with another version, as a DELETED event shows it.
@@ -77,7 +86,7 @@ impl Entry {
         };
         let metadata = self.metadata.start..self.metadata.end + json.len() - self.json.len();
         let (key, labels, fields) = (Arc::clone(&self.key), self.labels.clone(), self.fields.clone());
-        Self { key, revision, json, metadata, labels, fields, protobuf: OnceLock::new() }
+        Self { key, revision, json, metadata, labels, fields, protobuf: OnceLock::new(), parsed: OnceLock::new() }
     }
 
     pub fn namespace(&self) -> &str {
@@ -89,10 +98,10 @@ impl Entry {
     }
 
     pub fn field(&self, kind: &Kind, path: &str) -> Option<&str> {
-        kind.strategy.selectable().iter().position(|each| *each == path).map(|index| &*self.fields[index])
+        kind.selectable.iter().position(|each| each.name == path).map(|index| &*self.fields[index])
     }
 
-    pub(super) fn label(&self, key: &str) -> Option<&str> {
+    pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.binary_search_by(|label| (*label.0).cmp(key)).ok().map(|index| &*self.labels[index].1)
     }
 
@@ -115,13 +124,27 @@ impl Entry {
         serde_json::from_slice(&self.json).map_err(unreadable)
     }
 
-    /// The message without its envelope, made when it is first asked for.
+    /// The object, parsed once and then kept with the entry, which costs several times its JSON: for configuration
+    /// that many requests read. Null if it cannot be parsed.
+    pub fn shared(&self) -> &Value {
+        self.parsed.get_or_init(|| Box::new(self.object().unwrap_or_default()))
+    }
+
+    /// The message without its envelope, made when it is first asked for. A custom object's has only its metadata.
     pub fn protobuf(&self, kind: &Kind) -> Result<&Bytes> {
         if let Some(message) = self.protobuf.get() {
             return Ok(message);
         }
         let object = self.object()?;
-        Ok(self.protobuf.get_or_init(|| protobuf::encode(&object, &kind.schema).into_boxed_slice().into()))
+        let mut message = Vec::new();
+        match kind.built_in_schema() {
+            Some(schema) => message = protobuf::encode(&object, schema),
+            None => {
+                let schema = table::named("meta.v1.ObjectMeta").expect("the generator includes ObjectMeta");
+                wire::put_bytes(&mut message, 1, &protobuf::encode(&object["metadata"], schema));
+            }
+        }
+        Ok(self.protobuf.get_or_init(|| message.into_boxed_slice().into()))
     }
 }
 
@@ -133,7 +156,7 @@ fn members(json: &[u8]) -> BTreeMap<&str, &RawValue> {
 fn select(object: &BTreeMap<&str, &RawValue>, path: &str) -> Option<Box<str>> {
     match path.split_once('.') {
         Some((first, rest)) => select(&members(object.get(first)?.get().as_bytes()), rest),
-        None => object.get(path).map(|value| serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().into())),
+        None => object.get(path).filter(|value| value.get() != "null").map(|value| serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().into())),
     }
 }
 

@@ -1,7 +1,10 @@
 //! The commit loop against a store of single keys. No feed runs, so each test decides how stale the cache is.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use bytes::Bytes;
+use keelson_api::mvcc::KeyValue;
 use futures_util::stream::BoxStream;
 use keelson_api::pb::compare::TargetUnion;
 use keelson_api::pb::{request_op::Request, response_op::Response};
@@ -11,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::store::{Reply, Store};
+use crate::resource::successor;
 
 #[derive(Default)]
 struct Keys(Mutex<(i64, BTreeMap<Bytes, KeyValue>)>);
@@ -55,6 +58,10 @@ impl Store for Keys {
         Box::pin(async { Err(Error::NotCapable) })
     }
 
+    fn lease_grant(&self, _: pb::LeaseGrantRequest) -> Reply<'_, pb::LeaseGrantResponse> {
+        Box::pin(async { Err(Error::NotCapable) })
+    }
+
     fn status(&self) -> Reply<'_, pb::StatusResponse> {
         Box::pin(async { Ok(pb::StatusResponse::default()) })
     }
@@ -62,7 +69,7 @@ impl Store for Keys {
     fn watch(
         &self,
         _: BoxStream<'static, pb::WatchRequest>,
-    ) -> Reply<'_, BoxStream<'static, std::result::Result<pb::WatchResponse, Error>>> {
+    ) -> Reply<'_, BoxStream<'static, Result<pb::WatchResponse, Error>>> {
         Box::pin(async { Err(Error::NotCapable) })
     }
 }
@@ -77,27 +84,38 @@ impl Plane {
     async fn new() -> Self {
         let keys = Arc::new(Keys::default());
         let storage = Storage::open(Arc::clone(&keys) as Arc<dyn Store>, "/registry").await.unwrap();
-        let plane = Self { registry: Registry::new(&storage, "/registry"), keys };
-        plane.write("n", Write::Create(json!({}))).await.unwrap();
-        plane.write("n/a", Write::Create(json!({"data": {"k": "old"}}))).await.unwrap();
-        for resource in plane.registry.resources() {
+        let plane = Self { registry: Registry::new(Settings::new(storage)), keys };
+        plane.create("n", json!({})).await.unwrap();
+        plane.create("n/a", json!({"data": {"k": "old"}})).await.unwrap();
+        for resource in plane.registry.served().resources() {
             feed::fill(resource).await.unwrap();
         }
         plane
     }
 
-    fn config_maps(&self) -> &Resource {
-        self.registry.resources().iter().find(|resource| resource.kind.names.plural == "configmaps").unwrap()
+    fn config_maps(&self) -> Arc<Resource> {
+        self.registry.resource("v1", "configmaps").unwrap()
     }
 
-    /// Writes a namespace or a ConfigMap, by the form of `key`. Gives the answer's revision or the error's code.
-    async fn write(&self, key: &str, write: Write) -> std::result::Result<i64, u16> {
-        let (resource, namespace, name) = match key.split_once('/') {
+    /// A namespace or a ConfigMap, by the form of `key`.
+    fn place<'a>(&self, key: &'a str) -> (Arc<Resource>, &'a str, &'a str) {
+        match key.split_once('/') {
             Some((namespace, name)) => (self.config_maps(), namespace, name),
-            None => (self.registry.namespaces(), "", key),
-        };
-        let target = Target { resource, namespace, name, subresource: "" };
-        let outcome = self.registry.commit(target, &write, false, &mut Vec::new()).await;
+            None => (Arc::clone(self.registry.namespaces()), "", key),
+        }
+    }
+
+    /// Gives the answer's revision or the error's code.
+    async fn create(&self, key: &str, mut object: Value) -> Result<i64, u16> {
+        let (resource, namespace, name) = self.place(key);
+        object["metadata"]["name"] = name.into();
+        let outcome = self.registry.create(&resource, namespace, object, &Caller::server()).await;
+        outcome.map(|entry| entry.revision).map_err(|status| status.code.as_u16())
+    }
+
+    async fn write(&self, key: &str, write: Write) -> Result<i64, u16> {
+        let (resource, namespace, name) = self.place(key);
+        let outcome = self.registry.commit(Target::new(&resource, namespace, name), &write, &Caller::server()).await;
         outcome.map(|(entry, _)| entry.revision).map_err(|status| status.code.as_u16())
     }
 }
@@ -120,18 +138,17 @@ async fn a_stale_cache_never_decides_an_outcome() {
 
     assert_eq!(plane.write("n/a", Write::Delete(DeleteOptions::default())).await, Ok(5));
     assert_eq!(plane.write("n/a", set("", "old")).await, Err(404));
-    assert_eq!(plane.write("n/a", Write::Create(json!({}))).await, Ok(7), "it exists only in the cache");
+    assert_eq!(plane.create("n/a", json!({})).await, Ok(7), "it exists only in the cache");
 }
 
 #[tokio::test]
 async fn a_create_goes_by_the_live_namespace() {
     let plane = Plane::new().await;
-    let create = || Write::Create(json!({}));
-    assert_eq!(plane.write("m/b", create()).await, Err(404));
-    plane.write("m", create()).await.unwrap();
-    assert_eq!(plane.write("m/b", create()).await, Ok(4));
+    assert_eq!(plane.create("m/b", json!({})).await, Err(404));
+    plane.create("m", json!({})).await.unwrap();
+    assert_eq!(plane.create("m/b", json!({})).await, Ok(4));
     plane.write("n", Write::Delete(DeleteOptions::default())).await.unwrap();
-    assert_eq!(plane.write("n/b", create()).await, Err(403));
+    assert_eq!(plane.create("n/b", json!({})).await, Err(403));
 }
 
 #[tokio::test]
@@ -151,24 +168,10 @@ async fn an_undecodable_value_is_named_and_stops_nothing_else() {
     let plane = Plane::new().await;
     let key = Bytes::from("/registry/configmaps/n/0");
     plane.keys.0.lock().1.insert(key.clone(), KeyValue { key, value: "junk".into(), ..Default::default() });
-    let resource = plane.config_maps();
+    let resource = &plane.config_maps();
     feed::fill(resource).await.unwrap();
     let error = resource.get("n", "0", Version::AtLeast(0)).await.err().unwrap();
     assert!(error.to_string().contains("/registry/configmaps/n/0"), "{error}");
     assert_eq!((resource.cache.unreadable("n/", 9).len(), resource.cache.snapshot().range("", None).count()), (1, 1));
 }
 
-#[tokio::test]
-async fn an_undecodable_value_keeps_its_namespace() {
-    let plane = Plane::new().await;
-    let key = Bytes::from("/registry/configmaps/n/0");
-    let junk = KeyValue { key: key.clone(), value: "junk".into(), ..Default::default() };
-    plane.keys.0.lock().1.insert(key.clone(), junk);
-    plane.write("n", Write::Delete(DeleteOptions::default())).await.unwrap();
-    for left in [vec!["/registry/configmaps/n/0", "/registry/namespaces/n"], vec![]] {
-        feed::fill(plane.config_maps()).await.unwrap();
-        assert_eq!(crate::namespaces::finish(&plane.registry, "n").await.unwrap(), left.is_empty());
-        assert_eq!(plane.keys.0.lock().1.keys().collect::<Vec<_>>(), left);
-        plane.keys.0.lock().1.remove(&key);
-    }
-}

@@ -5,7 +5,7 @@
 //! - A watcher gets every change after its start, once and in order, until it is closed.
 //! - A snapshot is a cheap copy of a persistent map, so no reader holds the lock while it works.
 //!
-//! The cache does no I/O. `registry::feed` fills it.
+//! The cache does no I/O. `feed` fills it.
 
 mod entry;
 mod filter;
@@ -23,7 +23,7 @@ use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
-use crate::status::{Result, Status};
+use keelson_model::status::{Result, Status};
 use history::{Event, History};
 use watchers::Watchers;
 
@@ -44,8 +44,11 @@ pub struct Cache {
     state: RwLock<State>,
     /// Changed only under the write lock, after everything else.
     revision: watch::Sender<i64>,
+    /// Counts changes to the objects, where `revision` also counts those to other resources.
+    generation: watch::Sender<u64>,
+    stopped: watch::Sender<bool>,
     /// Tells the feed that someone waits for a revision that no event may bring.
-    pub wants_progress: Notify,
+    pub(crate) wants_progress: Notify,
 }
 
 #[derive(Default)]
@@ -54,17 +57,16 @@ struct State {
     unreadable: BTreeSet<Arc<str>>,
     history: History,
     watchers: Watchers,
-    stopped: bool,
 }
 
 /// A key's new content in the store.
-pub struct Update {
+pub(crate) struct Update {
     pub key: Arc<str>,
     pub revision: i64,
     pub content: Content,
 }
 
-pub enum Content {
+pub(crate) enum Content {
     Object(Arc<Entry>),
     Unreadable,
     Gone,
@@ -85,6 +87,23 @@ pub enum Start {
 impl Cache {
     pub fn revision(&self) -> i64 {
         *self.revision.borrow()
+    }
+
+    pub fn generation(&self) -> u64 {
+        *self.generation.borrow()
+    }
+
+    /// Its `changed` completes when an object has changed.
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        self.generation.subscribe()
+    }
+
+    pub async fn stopped(&self) {
+        drop(self.stopped.subscribe().wait_for(|stopped| *stopped).await);
+    }
+
+    pub fn count(&self) -> usize {
+        self.state.read().objects.len()
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<Entry>> {
@@ -141,7 +160,7 @@ impl Cache {
             return Err(Status::new(StatusCode::GONE, message));
         };
         let watcher = state.watchers.add(filter, after);
-        if state.stopped {
+        if *self.stopped.borrow() {
             watcher.close();
         }
         drop(state);
@@ -155,7 +174,7 @@ impl Cache {
     }
 
     /// Starts over from a full read. Watchers are closed, since they may have missed changes.
-    pub fn replace(&self, updates: Vec<Update>, revision: i64) {
+    pub(crate) fn replace(&self, updates: Vec<Update>, revision: i64) {
         let (mut objects, mut unreadable) = (Objects::new(), BTreeSet::new());
         for Update { key, content, .. } in updates {
             match content {
@@ -167,13 +186,14 @@ impl Cache {
         let mut state = self.state.write();
         state.watchers.close_all();
         (state.objects, state.unreadable, state.history) = (objects, unreadable, History::starting_at(revision));
+        self.generation.send_modify(|generation| *generation += 1);
         self.revision.send_replace(revision);
     }
 
     /// Takes, in order, every change up to `revision` that the cache has not had yet.
-    pub fn advance(&self, updates: Vec<Update>, revision: i64) {
+    pub(crate) fn advance(&self, updates: Vec<Update>, revision: i64) {
         let mut state = self.state.write();
-        let before = self.revision();
+        let (before, changed) = (self.revision(), !updates.is_empty());
         for Update { key, revision, content } in updates.into_iter().filter(|update| update.revision > before) {
             state.unreadable.remove(&key);
             let new = match content {
@@ -190,13 +210,16 @@ impl Cache {
             state.history.push(event);
         }
         state.history.trim();
+        if changed {
+            self.generation.send_modify(|generation| *generation += 1);
+        }
         self.revision.send_replace(revision.max(before));
     }
 
     /// Ends every watch, present and future.
-    pub fn stop(&self) {
+    pub(crate) fn stop(&self) {
         let mut state = self.state.write();
-        state.stopped = true;
+        self.stopped.send_replace(true);
         state.watchers.close_all();
     }
 }

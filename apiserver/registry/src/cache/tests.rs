@@ -4,13 +4,16 @@ use std::iter;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::kinds::tests::kind;
+
+fn kind(plural: &str) -> keelson_kinds::Kind {
+    keelson_kinds::stored().find(|kind| kind.names.plural == plural).unwrap()
+}
 
 fn update(key: &str, revision: i64, object: Value) -> Update {
     let content = match object {
         Value::Null => Content::Gone,
         _ => {
-            let entry = Entry::from_stored(&kind("secrets"), key.into(), revision, object.to_string().as_bytes());
+            let entry = Entry::from_object(&kind("secrets"), key.into(), revision, &object);
             Content::Object(Arc::new(entry.unwrap()))
         }
     };

@@ -3,8 +3,8 @@
 use keelson_model::selector::{FieldTerm, LabelSelector, parse_fields};
 
 use super::Entry;
-use crate::kinds::Kind;
-use crate::status::{Result, Status};
+use keelson_kinds::Kind;
+use keelson_model::status::{Result, Status};
 
 pub struct Filter {
     /// Empty for all namespaces.
@@ -41,9 +41,9 @@ impl Filter {
     /// An empty argument does not narrow.
     pub fn new(kind: &Kind, namespace: &str, name: &str, labels: &str, fields: &str) -> Result<Self> {
         let resolve = |FieldTerm { field, equal, value }| {
-            let field = match (field.as_str(), kind.strategy.selectable().iter().position(|path| *path == field)) {
+            let field = match (field.as_str(), kind.selectable.iter().position(|each| each.name == field)) {
                 ("metadata.name", _) => Field::Name,
-                ("metadata.namespace", _) if kind.names.namespaced => Field::Namespace,
+                ("metadata.namespace", _) if kind.names.namespaced || kind.selectable.is_empty() => Field::Namespace,
                 (_, Some(index)) => Field::Own(index),
                 (_, None) => return Err(Status::bad_request(format!("field label not supported: {field}"))),
             };

@@ -7,9 +7,10 @@ use http::StatusCode;
 use keelson_api::Error;
 use serde::{Deserialize, Serialize};
 
-use super::{Resource, Version, successor};
+use crate::resource::successor;
+use crate::{Failure, Resource, Version};
 use crate::cache::{Entry, Filter, Snapshot};
-use crate::status::{Result, Status};
+use keelson_model::status::{Result, Status};
 
 const TOKEN_VERSION: &str = "meta.k8s.io/v1";
 
@@ -67,7 +68,8 @@ impl Listing {
 }
 
 impl Resource {
-    pub async fn list(&self, listing: &Listing) -> Result<Page> {
+    pub async fn list(self: &Arc<Self>, listing: &Listing) -> Result<Page> {
+        self.ready().await?;
         let (first, end) = listing.filter.range(&self.kind);
         let first = first.max(listing.filter.prefix() + &listing.start);
         let (revision, snapshot) = match listing.version {
@@ -78,7 +80,7 @@ impl Resource {
             Version::AtLeast(revision) => (self.storage.revision().await?.max(revision), None),
             Version::Latest => {
                 let revision = self.storage.revision().await?;
-                let reached = self.storage.trusts_progress && self.cache.reach(revision).await;
+                let reached = self.storage.trusts_progress() && self.cache.reach(revision).await;
                 (revision, reached.then(|| self.cache.snapshot()))
             }
             Version::Exactly(revision) => {
@@ -103,13 +105,13 @@ impl Resource {
         revision: i64,
         first: &str,
         end: Option<&str>,
-    ) -> std::result::Result<Page, Error> {
+    ) -> std::result::Result<Page, Failure> {
         let end = end.map_or_else(|| self.store_end(), |end| self.store_key(end));
         let (mut next, mut entries) = (self.store_key(first), Vec::new());
         loop {
             let batch = self.storage.page(next, end.clone(), revision).await?;
-            for (stored, read) in batch.kvs.iter().zip(1..) {
-                entries.extend(self.entry(stored).ok().filter(|entry| listing.filter.matches(entry)));
+            for (entry, read) in self.entries(&batch.kvs).await.map_err(Failure::internal)?.into_iter().zip(1..) {
+                entries.extend(entry.ok().filter(|entry| listing.filter.matches(entry)));
                 if entries.len() == listing.limit {
                     return Ok(listing.page(revision, entries, usize::try_from(batch.count - read).unwrap_or(0)));
                 }
@@ -121,8 +123,8 @@ impl Resource {
         }
     }
 
-    fn refusal(&self, listing: &Listing, revision: i64, error: Error) -> Status {
-        match error {
+    fn refusal(&self, listing: &Listing, revision: i64, error: Failure) -> Status {
+        match error.0 {
             Error::FutureRevision => Status::too_new(revision, self.cache.revision()),
             Error::Compacted if !listing.start.is_empty() => {
                 let message = "The provided continue parameter is too old. List again, or go on with the token in \
@@ -131,7 +133,7 @@ impl Resource {
                 status.resume = Some(Token::text(-1, listing.start.clone()).into());
                 status
             }
-            error => error.into(),
+            _ => error.into(),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use keelson_api::Error;
 
-use crate::storage::Storage;
+use crate::storage::{Failure, Storage};
 
 const KEY: Bytes = Bytes::from_static(b"compact_rev_key");
 
@@ -23,13 +23,13 @@ pub async fn run(storage: Storage, interval: Duration) {
     let mut last = Round::default();
     loop {
         tokio::time::sleep(interval).await;
-        if let Err(error) = round(&storage, &mut last).await {
+        if let Err(Failure(error)) = round(&storage, &mut last).await {
             tracing::warn!(%error, "cannot compact the store");
         }
     }
 }
 
-async fn round(storage: &Storage, last: &mut Round) -> Result<(), Error> {
+async fn round(storage: &Storage, last: &mut Round) -> Result<(), Failure> {
     let Round { version, revision: target } = *last;
     match storage.claim(KEY, version, target.to_string().into()).await? {
         Ok(revision) => *last = Round { version: version + 1, revision },
@@ -42,7 +42,7 @@ async fn round(storage: &Storage, last: &mut Round) -> Result<(), Error> {
         return Ok(());
     }
     match storage.compact(target).await {
-        Err(Error::Compacted) => Ok(()),
+        Err(Failure(Error::Compacted)) => Ok(()),
         outcome => outcome.inspect(|()| tracing::debug!(revision = target, "compacted the store")),
     }
 }

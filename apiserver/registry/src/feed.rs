@@ -9,11 +9,12 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use keelson_api::mvcc::event::EventType;
 use keelson_api::pb::watch_request::RequestUnion;
-use keelson_api::{Code, Error, mvcc, pb};
+use keelson_api::{Error, mvcc, pb};
 
-use super::{Resource, successor};
+use crate::Resource;
+use crate::resource::successor;
 use crate::cache::{Content, Update};
-use crate::storage::revision_of;
+use crate::storage::{Failure, revision_of};
 
 /// Progress is asked for this often unprompted, so that bookmarks and the point of resumption outrun compaction.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
@@ -21,14 +22,14 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-pub async fn fill(resource: &Resource) -> Result<(), Error> {
+pub async fn fill(resource: &Resource) -> Result<(), Failure> {
     let (mut next, mut revision, mut updates) = (resource.store_key(""), 0, Vec::new());
     loop {
         let page = resource.storage.page(next, resource.store_end(), revision).await?;
         if revision == 0 {
             revision = revision_of(&page.header);
         }
-        updates.extend(page.kvs.iter().map(|stored| resource.update(stored)));
+        updates.append(&mut decode(resource, &page.kvs).await?);
         match page.kvs.last() {
             Some(last) if page.more => next = successor(&last.key),
             _ => break,
@@ -38,19 +39,26 @@ pub async fn fill(resource: &Resource) -> Result<(), Error> {
     Ok(())
 }
 
-/// Follows the store from where `fill` left the cache, through any failure.
+/// Follows the store from where `fill` left the cache, through any failure, until the cache is stopped.
 pub async fn follow(resource: Arc<Resource>) {
+    tokio::select! {
+        () = resource.cache.stopped() => {}
+        () = keep_watching(&resource) => {}
+    }
+}
+
+async fn keep_watching(resource: &Resource) {
     let mut pause = FIRST_PAUSE;
     loop {
         let before = resource.cache.revision();
-        let outcome = match watch(&resource).await {
-            Err(Error::Compacted | Error::FutureRevision) => fill(&resource).await,
+        let outcome = match watch(resource).await {
+            Err(Failure(Error::Compacted | Error::FutureRevision)) => fill(resource).await,
             outcome => outcome,
         };
         if resource.cache.revision() != before {
             pause = FIRST_PAUSE;
         }
-        if let Err(error) = outcome {
+        if let Err(Failure(error)) = outcome {
             // Once for each outage, not for each attempt.
             if pause == FIRST_PAUSE {
                 tracing::warn!(resource = resource.kind.names.plural, %error, "lost the watch on the store; retrying");
@@ -62,37 +70,57 @@ pub async fn follow(resource: Arc<Resource>) {
 }
 
 /// Never ends well. `Compacted` and `FutureRevision` mean that the cache cannot be brought up to date by events.
-async fn watch(resource: &Resource) -> Result<(), Error> {
+async fn watch(resource: &Resource) -> Result<(), Failure> {
     // A store restored from a backup is behind the cache.
     if resource.storage.revision().await? < resource.cache.revision() {
-        return Err(Error::FutureRevision);
+        return Err(Failure(Error::FutureRevision));
     }
     let mut responses = resource.storage.watch(requests(resource)).await?;
     while let Some(response) = responses.next().await {
-        let response = response?;
+        let response = response.map_err(Failure)?;
         if response.compact_revision > 0 {
-            return Err(Error::Compacted);
+            return Err(Failure(Error::Compacted));
         } else if response.canceled {
-            return Err(Error::Other(Code::Cancelled, format!("the store ended it: {}", response.cancel_reason)));
+            return Err(Failure::internal(format!("the store ended it: {}", response.cancel_reason)));
         }
-        let updates: Vec<_> = response.events.iter().filter_map(|event| update(resource, event)).collect();
+        let updates = updates(resource, response.events).await?;
         match updates.last().map(|update| update.revision) {
             Some(revision) => resource.cache.advance(updates, revision),
             None if response.created => {}
             None => resource.cache.advance(updates, revision_of(&response.header)),
         }
     }
-    Err(Error::Other(Code::Unavailable, "the stream ended".to_owned()))
+    Err(Failure::internal("the stream ended"))
 }
 
-fn update(resource: &Resource, event: &mvcc::Event) -> Option<Update> {
-    let stored = event.kv.as_ref()?;
-    Some(match event.r#type() {
-        EventType::Put => resource.update(stored),
-        EventType::Delete => {
-            Update { key: resource.key_of(stored), revision: stored.mod_revision, content: Content::Gone }
+async fn updates(resource: &Resource, events: Vec<mvcc::Event>) -> Result<Vec<Update>, Failure> {
+    let (mut puts, mut updates) = (Vec::new(), Vec::new());
+    for event in events {
+        match (event.r#type(), event.kv) {
+            (EventType::Put, Some(stored)) => puts.push(stored),
+            (EventType::Delete, Some(stored)) => {
+                updates.push(Update { key: resource.key_of(&stored), revision: stored.mod_revision, content: Content::Gone });
+            }
+            (_, None) => {}
         }
-    })
+    }
+    updates.append(&mut decode(resource, &puts).await?);
+    // One revision changes a key at most once, so this restores the order of each key's changes.
+    updates.sort_by_key(|update| update.revision);
+    Ok(updates)
+}
+
+/// The cache must go on past a value that it cannot decode.
+async fn decode(resource: &Resource, stored: &[mvcc::KeyValue]) -> Result<Vec<Update>, Failure> {
+    let entries = resource.entries(stored).await.map_err(Failure::internal)?;
+    let update = |(entry, stored): (keelson_model::status::Result<Arc<crate::Entry>>, &mvcc::KeyValue)| match entry {
+        Ok(entry) => Update { key: Arc::clone(&entry.key), revision: entry.revision, content: Content::Object(entry) },
+        Err(error) => {
+            tracing::error!("{error}");
+            Update { key: resource.key_of(stored), revision: stored.mod_revision, content: Content::Unreadable }
+        }
+    };
+    Ok(entries.into_iter().zip(stored).map(update).collect())
 }
 
 /// The cache has each object's previous state, so the store is not asked for it.
@@ -103,7 +131,7 @@ fn requests(resource: &Resource) -> BoxStream<'static, pb::WatchRequest> {
         start_revision: resource.cache.revision() + 1,
         ..Default::default()
     })]);
-    let trusted = resource.storage.trusts_progress;
+    let trusted = resource.storage.trusts_progress();
     let progress = stream::unfold(Arc::clone(&resource.cache), move |cache| async move {
         if !trusted {
             std::future::pending::<()>().await;

@@ -1,0 +1,224 @@
+//! Between objects and the store's values: upstream's encodings, conversion between versions, and encryption.
+//!
+//! Built-in kinds are written in the protobuf envelope and custom ones as JSON. No value holds its resource version.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use keelson_api::mvcc::KeyValue;
+use keelson_kinds::{Kind, Schema};
+use keelson_model::protobuf::{self, Envelope, MAGIC};
+use keelson_model::status::{Result, Status};
+use keelson_model::{Fields, Malformed, Notes, conform, table, text};
+use serde_json::Value;
+
+use crate::{Entry, Outcome, Resource};
+
+/// Converts custom objects, each of any version, to `api_version`, and keeps their order.
+pub trait Converter: Send + Sync {
+    fn convert<'a>(&'a self, objects: Vec<Value>, api_version: &'a str) -> Outcome<'a, Vec<Value>>;
+}
+
+/// Encryption at rest. `key` is the value's whole key in the store. An error names no secret.
+pub trait Transform: Send + Sync {
+    fn seal(&self, key: &[u8], plain: Bytes) -> std::result::Result<Bytes, String>;
+    fn open(&self, key: &[u8], stored: Bytes) -> std::result::Result<Opened, String>;
+}
+
+pub struct Opened {
+    pub plain: Bytes,
+    /// Whether `seal` would use another key or provider. Then even a write that changes nothing stores it anew.
+    pub stale: bool,
+}
+
+pub(crate) struct Versions {
+    pub all: Vec<Arc<Kind>>,
+    pub stored_as: String,
+    pub converter: Option<Arc<dyn Converter>>,
+}
+
+enum Read {
+    Done(Arc<Entry>),
+    /// A custom object that a webhook has yet to convert.
+    Foreign(Value),
+}
+
+type Decoded<T> = std::result::Result<T, Malformed>;
+
+impl Versions {
+    fn kind(&self, api_version: &str) -> Option<&Kind> {
+        self.all.iter().map(|kind| &**kind).find(|kind| kind.names.api_version == api_version)
+    }
+
+    /// Drops what the version does not know.
+    fn prune(&self, object: &mut Value, api_version: &str) -> Decoded<()> {
+        object.set("apiVersion", api_version);
+        self.kind(api_version).map_or(Ok(()), |kind| kind.strategy.conform(object, &mut Notes::default()))
+    }
+
+    async fn convert(&self, mut object: Value, api_version: &str) -> Result<Value> {
+        if object["apiVersion"] == api_version {
+            return Ok(object);
+        } else if let Some(converter) = &self.converter {
+            object = converter.convert(vec![object], api_version).await?.pop().unwrap_or_default();
+        }
+        self.prune(&mut object, api_version).map_err(Status::internal)?;
+        Ok(object)
+    }
+}
+
+impl Resource {
+    /// An object of this version as one of another version of the same resource, or of Events' other group.
+    pub async fn convert(&self, object: Value, to: &Kind) -> Result<Value> {
+        let (from, api_version) = (&self.kind.names.api_version, &to.names.api_version);
+        let mut converted = match &self.versions {
+            Some(versions) => return versions.convert(object, api_version).await,
+            None if from == api_version => return Ok(object),
+            None if to.strategy.stored_as() == Some(from) => to.strategy.convert_from(object, from),
+            None => self.kind.strategy.convert_to(object, api_version),
+        };
+        converted.set("apiVersion", api_version.as_str());
+        Ok(converted)
+    }
+
+    /// One spelling of an object of this version, which tells whether a write changes anything.
+    pub(crate) fn encode(&self, object: &Value) -> Vec<u8> {
+        match &self.kind.schema {
+            Schema::BuiltIn(schema) => protobuf::encode(object, schema),
+            Schema::Custom(_) => object.to_string().into_bytes(),
+        }
+    }
+
+    /// The value to store, before encryption. `encoded` is the object's `encode`.
+    pub(crate) async fn plain(&self, encoded: Vec<u8>, object: Value) -> Result<Vec<u8>> {
+        let (own, kind) = (self.kind.names.api_version.as_str(), &self.kind.names.kind);
+        Ok(match (&self.versions, self.kind.strategy.stored_as()) {
+            (Some(versions), _) if versions.stored_as == own => encoded,
+            (Some(versions), _) => Box::pin(versions.convert(object, &versions.stored_as)).await?.to_string().into(),
+            (None, None) => Envelope { api_version: own, kind, message: &encoded }.seal(),
+            (None, Some(api_version)) => {
+                let schema = table::kind(api_version, kind).expect("a strategy is stored as a kind of the table");
+                let message = protobuf::encode(&self.kind.strategy.convert_to(object, api_version), schema);
+                Envelope { api_version, kind, message: &message }.seal()
+            }
+        })
+    }
+
+    pub(crate) fn seal(&self, key: &[u8], plain: Bytes) -> Result<Bytes> {
+        match &self.transform {
+            Some(transform) => transform.seal(key, plain).map_err(Status::internal),
+            None => Ok(plain),
+        }
+    }
+
+    fn open(&self, stored: &KeyValue) -> Decoded<Opened> {
+        match &self.transform {
+            Some(transform) => transform.open(&stored.key, stored.value.clone()).map_err(Malformed),
+            None if stored.value.starts_with(b"k8s:enc:") => {
+                Err(Malformed("it is encrypted, and no --encryption-provider-config covers it".to_owned()))
+            }
+            None => Ok(Opened { plain: stored.value.clone(), stale: false }),
+        }
+    }
+
+    /// Whether an unchanged object would be stored differently now: under another key, or in another version.
+    pub(crate) async fn is_outdated(&self, key: &str) -> Result<bool> {
+        let several_versions = self.versions.as_ref().filter(|versions| versions.all.len() > 1);
+        if self.transform.is_none() && several_versions.is_none() {
+            return Ok(false);
+        }
+        let Some(stored) = self.storage.get(self.store_key(key), false).await? else { return Ok(false) };
+        let Opened { plain, stale } = self.open(&stored).map_err(Status::internal)?;
+        let version = || serde_json::from_slice::<Value>(&plain).unwrap_or_default().take_field("apiVersion");
+        Ok(stale || several_versions.is_some_and(|versions| version() != versions.stored_as))
+    }
+
+    /// Each value's entry, or why it has none. It fails as a whole only if a conversion webhook does.
+    pub(crate) async fn entries(&self, stored: &[KeyValue]) -> Result<Vec<Result<Arc<Entry>>>> {
+        let read = |stored: &KeyValue| {
+            let key = self.key_of(stored);
+            match self.cache.get(&key).filter(|cached| cached.revision == stored.mod_revision) {
+                Some(cached) => Ok(Read::Done(cached)),
+                None => self.read(key, stored.mod_revision, &self.open(stored)?.plain),
+            }
+        };
+        let mut reads: Vec<_> = stored.iter().map(read).collect();
+        let foreign = reads.iter_mut().filter_map(|read| match read {
+            Ok(Read::Foreign(object)) => Some(object.take()),
+            _ => None,
+        });
+        let foreign: Vec<_> = foreign.collect();
+        let mut converted = match self.versions.as_ref().and_then(|versions| versions.converter.as_ref()) {
+            Some(converter) if !foreign.is_empty() => converter.convert(foreign, &self.kind.names.api_version).await?,
+            _ => Vec::new(),
+        }
+        .into_iter();
+        let finish = |(read, stored): (Decoded<Read>, &KeyValue)| {
+            let entry = read.and_then(|read| match read {
+                Read::Done(entry) => Ok(entry),
+                Read::Foreign(_) => {
+                    self.adopt(self.key_of(stored), stored.mod_revision, converted.next().unwrap_or_default())
+                }
+            });
+            entry.map_err(|error| {
+                let key = String::from_utf8_lossy(&stored.key);
+                Status::internal(format!("the value stored at {key:?} cannot be decoded: {error}"))
+            })
+        };
+        Ok(reads.into_iter().zip(stored).map(finish).collect())
+    }
+
+    /// What a read would make of a value that has just been written, or would have been.
+    pub(crate) async fn read_back(&self, key: Arc<str>, revision: i64, plain: &[u8]) -> Result<Arc<Entry>> {
+        match self.read(Arc::clone(&key), revision, plain).map_err(Status::internal)? {
+            Read::Done(entry) => Ok(entry),
+            Read::Foreign(object) => {
+                self.adopt(key, revision, Box::pin(self.convert(object, &self.kind)).await?).map_err(Status::internal)
+            }
+        }
+    }
+
+    fn read(&self, key: Arc<str>, revision: i64, plain: &[u8]) -> Decoded<Read> {
+        let (kind, own) = (&*self.kind, self.kind.names.api_version.as_str());
+        let mut object = if self.versions.is_none() && plain.starts_with(MAGIC) {
+            let Envelope { api_version, kind: name, message } = Envelope::open(plain)?;
+            if (api_version, name) == (own, &kind.names.kind) {
+                return Ok(Read::Done(Arc::new(Entry::from_message(kind, key, revision, message)?)));
+            }
+            let schema = table::kind(api_version, name).filter(|_| name == kind.names.kind);
+            let schema = schema.ok_or_else(|| Malformed(format!("it is a {name:?} of {api_version:?}")))?;
+            text::from_json(&protobuf::to_json(message, schema, None)?)?.value
+        } else {
+            text::from_json(plain)?.value
+        };
+        if !object["metadata"].is_object() {
+            return Err(Malformed("it has no metadata".to_owned()));
+        }
+        let api_version = object["apiVersion"].as_str().unwrap_or(own).to_owned();
+        if let Some(versions) = &self.versions {
+            versions.prune(&mut object, &api_version)?;
+            versions.kind(&api_version).inspect(|stored| stored.strategy.fill_defaults(&mut object));
+            if api_version == own {
+                return Ok(Read::Done(Arc::new(Entry::from_object(kind, key, revision, &object)?)));
+            } else if versions.converter.is_some() {
+                return Ok(Read::Foreign(object));
+            }
+        } else if api_version != own {
+            object = kind.strategy.convert_from(object, &api_version);
+        }
+        self.adopt(key, revision, object).map(Read::Done)
+    }
+
+    /// The entry of an object that is of this version in all but its label.
+    fn adopt(&self, key: Arc<str>, revision: i64, mut object: Value) -> Decoded<Arc<Entry>> {
+        if !object.is_object() {
+            return Err(Malformed("its conversion gave no object".to_owned()));
+        }
+        object.set("apiVersion", self.kind.names.api_version.as_str());
+        match &self.kind.schema {
+            Schema::BuiltIn(schema) => conform(&mut object, schema, &mut Notes::default())?,
+            Schema::Custom(_) => self.kind.strategy.conform(&mut object, &mut Notes::default())?,
+        }
+        Entry::from_object(&self.kind, key, revision, &object).map(Arc::new)
+    }
+}

@@ -1,0 +1,274 @@
+//! The commit loop, through which every write to every kind and subresource goes.
+//!
+//! A write is decided against the cached object and committed by compare-and-swap, so it usually costs the store one
+//! call. The cache may be stale: an outcome that the swap would not check, be it a refusal, "no change" or a dry
+//! run, is confirmed against the store before it is given.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::StatusCode;
+use keelson_api::mvcc::KeyValue;
+use keelson_model::Fields;
+use keelson_model::status::{Result, Status};
+use serde_json::Value;
+
+use crate::decide::{self, Decision};
+use crate::resource::key;
+use crate::storage::{Edit, Step};
+use crate::{
+    Access, Attempt, Batch, Caller, DeleteOptions, Entry, Listing, Operation, Page, Registry, Resource, Write, delete,
+    lifecycle, ownership,
+};
+
+/// Generated names end with five of these. With no vowels, they spell no words.
+const SUFFIX_CHARACTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+const MAX_NAME_PREFIX: usize = 58;
+const NAME_ATTEMPTS: usize = 8;
+/// Deletions in flight for one collection, which the store can sync together.
+const PARALLEL_DELETES: usize = 32;
+
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub resource: &'a Resource,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub subresource: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Created,
+    /// Or left as it was.
+    Updated,
+    Removed,
+}
+
+/// The stored entry, or else what the key holds now.
+type Committed = std::result::Result<Arc<Entry>, Option<KeyValue>>;
+
+impl<'a> Target<'a> {
+    pub fn new(resource: &'a Resource, namespace: &'a str, name: &'a str) -> Self {
+        Self { resource, namespace, name, subresource: "" }
+    }
+
+    fn attempt(self, registry: &'a Registry, caller: &'a Caller, batch: &'a Batch) -> Attempt<'a> {
+        let Self { resource, namespace, name, subresource } = self;
+        let (kind, operation) = (&*resource.kind, Operation::Create);
+        Attempt { registry, caller, operation, resource: kind, kind, namespace, name, subresource, old: None, batch }
+    }
+
+    /// Carries out a decision, if the key is still at `seen` and the batch holds.
+    async fn carry_out(self, key: &Arc<str>, seen: i64, decision: Decision, attempt: &Attempt<'_>) -> Result<Committed> {
+        let (resource, store_key) = (self.resource, self.resource.store_key(key));
+        let (plain, last) = match decision {
+            Decision::Store(encoded, object) => (Some(Bytes::from(resource.plain(encoded, object).await?)), None),
+            Decision::Remove(last) => (None, Some(last)),
+            Decision::Keep => unreachable!("nothing is carried out for an unchanged object"),
+        };
+        let mut revision = seen;
+        if !attempt.caller.dry_run {
+            let edit = match &plain {
+                Some(plain) => {
+                    let lease = resource.storage.lease(resource.ttl).await?;
+                    Edit::Put(resource.seal(&store_key, plain.clone())?, lease)
+                }
+                None => Edit::Delete,
+            };
+            let Some(others) = attempt.batch.settle(&resource.storage).await? else {
+                return Ok(Err(resource.storage.get(store_key, false).await?));
+            };
+            match resource.storage.swap(Step { key: store_key, seen, edit }, others).await? {
+                Ok(committed) => revision = committed,
+                Err(stored) => return Ok(Err(stored)),
+            }
+        }
+        let key = Arc::clone(key);
+        Ok(Ok(match plain {
+            Some(plain) => resource.read_back(key, revision, &plain).await?,
+            None => {
+                let entry = Entry::from_object(&resource.kind, key, seen, &last.unwrap_or_default());
+                Arc::new(entry.map_err(Status::internal)?)
+            }
+        }))
+    }
+}
+
+impl Registry {
+    /// Creates an object under its own name, or under one made from its `generateName`. It conforms to its schema.
+    pub async fn create(&self, resource: &Resource, namespace: &str, mut object: Value, caller: &Caller) -> Result<Arc<Entry>> {
+        let (kind, mut batch) = (&*resource.kind, Batch::default());
+        let given = object["metadata"]["name"].text().to_owned();
+        let attempt = Target::new(resource, namespace, &given).attempt(self, caller, &batch);
+        decide::place(&attempt, &mut object)?;
+        lifecycle::check(&attempt, caller.dry_run).await?;
+        for key in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
+            object["metadata"].take_field(key);
+        }
+        kind.strategy.fill_defaults(&mut object);
+        ownership::track(resource, &attempt, &mut object);
+        attempt.mutate(&mut object).await?;
+        if !matches!(object["metadata"]["resourceVersion"].text(), "" | "0") {
+            return Err(Status::internal("resourceVersion should not be set on objects to be created"));
+        }
+
+        let [given, prefix] = ["name", "generateName"].map(|key| object["metadata"][key].text());
+        let mut names_left = if given.is_empty() && !prefix.is_empty() { NAME_ATTEMPTS } else { 0 };
+        loop {
+            let name = if names_left > 0 { generate_name(prefix) } else { given.to_owned() };
+            let (target, key) = (Target::new(resource, namespace, &name), key(namespace, &name).into());
+            let attempt = target.attempt(self, caller, &batch);
+            let decision = decide::create(resource, &attempt, object.clone()).await?;
+            let taken = match caller.dry_run {
+                true => resource.storage.get(resource.store_key(&key), false).await?,
+                false => None,
+            };
+            let outcome = match taken {
+                None => target.carry_out(&key, 0, decision, &attempt).await?,
+                taken => Err(taken),
+            };
+            match outcome {
+                Ok(entry) => return Ok(entry),
+                Err(Some(_)) if names_left > 1 => names_left -= 1,
+                Err(Some(stored)) => {
+                    let existing = resource.entry(Some(stored)).await.ok().flatten();
+                    let going = existing.is_some_and(|entry| !entry.shared()["metadata"]["deletionTimestamp"].is_null());
+                    return Err(Status::already_exists(kind.by_resource(&name), going));
+                }
+                Err(None) => {}
+            }
+            batch = Batch::default();
+            lifecycle::check(&target.attempt(self, caller, &batch), true).await?;
+        }
+    }
+
+    /// Deletes each object of a list, and gives the list.
+    pub async fn delete_all(
+        &self,
+        resource: &Arc<Resource>,
+        listing: &Listing,
+        options: DeleteOptions,
+        caller: &Caller,
+    ) -> Result<Page> {
+        let page = resource.list(listing).await?;
+        let write = &Write::Delete(options);
+        let delete = |entry: Arc<Entry>| async move {
+            match self.commit(Target::new(resource, entry.namespace(), entry.name()), write, caller).await {
+                Err(status) if status.code != StatusCode::NOT_FOUND => Err(status),
+                _ => Ok(()),
+            }
+        };
+        stream::iter(page.entries.clone()).map(Ok).try_for_each_concurrent(PARALLEL_DELETES, delete).await?;
+        Ok(page)
+    }
+
+    pub async fn commit(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<(Arc<Entry>, Effect)> {
+        let (entry, effect) = self.commit_once(target, write, caller).await?;
+        // An object with a grace period of zero is marked first and then removed, so that watchers see the mark.
+        if matches!(write, Write::Delete(_)) && effect == Effect::Updated {
+            let marked = entry.object()?;
+            if delete::is_due(&target.resource.kind, &marked) {
+                let uid = Some(marked["metadata"]["uid"].text().to_owned());
+                let write = Write::Delete(DeleteOptions { uid, grace_seconds: Some(0), ..DeleteOptions::default() });
+                return match Box::pin(self.commit_once(target, &write, &caller.onward(false))).await {
+                    Err(gone) if matches!(gone.code, StatusCode::NOT_FOUND | StatusCode::CONFLICT) => {
+                        Ok((entry, Effect::Removed))
+                    }
+                    outcome => outcome,
+                };
+            }
+        }
+        Ok((entry, effect))
+    }
+
+    async fn commit_once(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<(Arc<Entry>, Effect)> {
+        let resource = target.resource;
+        let key: Arc<str> = key(target.namespace, target.name).into();
+        // Without a cached object there is nothing to gain by guessing. `live` says that `current` was read just now.
+        let (mut current, mut live) = match resource.cache.get(&key).filter(|_| !caller.dry_run) {
+            None => (resource.load(&key).await?, true),
+            cached => (cached, false),
+        };
+        let warnings = caller.remarks.warning_count();
+        loop {
+            let (batch, seen) = (Batch::default(), current.as_ref().map_or(0, |entry| entry.revision));
+            let old = current.as_deref().map(Entry::object).transpose()?;
+            let operation = match (write, &old) {
+                (Write::Delete(_), _) => Operation::Delete,
+                (_, Some(_)) => Operation::Update,
+                (_, None) => Operation::Create,
+            };
+            let attempt = Attempt { operation, old: old.as_ref(), ..target.attempt(self, caller, &batch) };
+            let decision = self.decide(resource, &attempt, write).await;
+            if !live && matches!(decision, Err(_) | Ok(Decision::Keep)) {
+                (current, live) = (resource.load(&key).await?, true);
+                if current.as_ref().map_or(0, |entry| entry.revision) != seen {
+                    caller.remarks.keep_warnings(warnings);
+                    continue;
+                }
+            }
+
+            let (decision, effect) = match (decision?, current.take()) {
+                (Decision::Keep, Some(entry)) => {
+                    let rewrites = operation == Operation::Update && Box::pin(resource.is_outdated(&key)).await?;
+                    if !rewrites && !batch.has_writes() {
+                        return Ok((entry, Effect::Updated));
+                    }
+                    (decide::store(resource, entry.object()?), Effect::Updated)
+                }
+                (Decision::Keep, None) => return Err(Status::not_found(resource.kind.by_resource(target.name))),
+                (decision @ Decision::Remove(_), _) => (decision, Effect::Removed),
+                (decision, Some(_)) => (decision, Effect::Updated),
+                (decision, None) => (decision, Effect::Created),
+            };
+            match target.carry_out(&key, seen, decision, &attempt).await? {
+                Ok(entry) => return Ok((entry, effect)),
+                Err(stored) => (current, live) = (resource.entry(stored).await?, true),
+            }
+            caller.remarks.keep_warnings(warnings);
+        }
+    }
+
+    async fn decide(&self, resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> Result<Decision> {
+        let kind = &*resource.kind;
+        let Some(old) = attempt.old else {
+            let creates = match write {
+                Write::Replace(object) => {
+                    decide::check_name(attempt.name, object)?;
+                    kind.strategy.creates_on_update()
+                }
+                Write::Apply { .. } => true,
+                _ => false,
+            };
+            if !creates || !attempt.subresource.is_empty() {
+                return Err(Status::not_found(kind.by_resource(attempt.name)));
+            }
+            if attempt.caller.admitted {
+                let (group, version, resource) = (kind.group(), kind.version(), kind.names.plural.as_str());
+                let Attempt { namespace, name, caller, .. } = *attempt;
+                let access = Access { verb: "create", group, version, resource, namespace, name, ..Access::default() };
+                access.judge(&caller.user, self.authorize(&caller.user, &access).await)?;
+            }
+            lifecycle::check(attempt, true).await?;
+            return decide::decide(resource, attempt, write).await;
+        };
+        match write {
+            Write::Delete(options) => {
+                lifecycle::check(attempt, false).await?;
+                delete::decide(resource, attempt, options, old).await
+            }
+            Write::Edit(edit) => {
+                let mut object = old.clone();
+                edit(&mut object)?;
+                Ok(decide::store_if_changed(resource, object, old))
+            }
+            _ => decide::decide(resource, attempt, write).await,
+        }
+    }
+}
+
+fn generate_name(prefix: &str) -> String {
+    let suffix = (0..5).map(|_| char::from(SUFFIX_CHARACTERS[fastrand::usize(..SUFFIX_CHARACTERS.len())]));
+    prefix.chars().take(MAX_NAME_PREFIX).chain(suffix).collect()
+}

@@ -1,0 +1,161 @@
+//! A kind, where its objects are, and reads of one of them.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use keelson_api::mvcc::KeyValue;
+use keelson_apply::Shape;
+use keelson_kinds::Kind;
+use keelson_model::status::{Result, Status};
+use tokio::sync::OnceCell;
+
+use crate::cache::{Cache, Entry};
+use crate::codec::Versions;
+use crate::{Storage, Transform, feed};
+
+pub struct Resource {
+    pub kind: Arc<Kind>,
+    /// Empty until `ready`. `Registry::fill` sees to that for built-in kinds, but for events and secondary versions.
+    pub cache: Arc<Cache>,
+    pub storage: Storage,
+    /// What its keys begin with in the store, such as `/registry/secrets/`.
+    prefix: String,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) transform: Option<Arc<dyn Transform>>,
+    /// Set for a custom resource.
+    pub(crate) versions: Option<Arc<Versions>>,
+    pub(crate) shape: OnceLock<Shape>,
+    followed: OnceCell<()>,
+}
+
+/// Which state a read wants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Version {
+    /// One that has every write acknowledged so far.
+    Latest,
+    /// Whatever the cache has, if it has reached this revision. 0 takes any.
+    AtLeast(i64),
+    Exactly(i64),
+}
+
+impl Resource {
+    pub(crate) fn new(
+        kind: Arc<Kind>,
+        storage: Storage,
+        ttl: Option<Duration>,
+        transform: Option<Arc<dyn Transform>>,
+        versions: Option<Arc<Versions>>,
+    ) -> Self {
+        let prefix = match (kind.strategy.key_prefix(), &versions) {
+            (Some(own), _) => format!("{}/{own}/", storage.prefix()),
+            (None, Some(_)) => format!("{}/{}/{}/", storage.prefix(), kind.group(), kind.names.plural),
+            (None, None) => format!("{}/{}/", storage.prefix(), kind.names.plural),
+        };
+        let (cache, shape, followed) = Default::default();
+        Self { kind, cache, storage, prefix, ttl, transform, versions, shape, followed }
+    }
+
+    /// Fills the cache, unless that has been done. It then follows the store.
+    pub async fn ready(self: &Arc<Self>) -> Result<()> {
+        let start = || async {
+            Box::pin(feed::fill(self)).await?;
+            tokio::spawn(feed::follow(Arc::clone(self)));
+            Ok(())
+        };
+        self.followed.get_or_try_init(start).await.copied()
+    }
+
+    /// From the cache, which may lag.
+    pub fn cached(&self, namespace: &str, name: &str) -> Option<Arc<Entry>> {
+        self.cache.get(&key(namespace, name))
+    }
+
+    /// The cached objects of one namespace, or all of them for `""`, in the order of their keys.
+    pub fn all_cached(&self, namespace: &str) -> Vec<Arc<Entry>> {
+        // '0' is the character after '/'.
+        let (first, end) = (key(namespace, ""), format!("{namespace}0"));
+        self.cache.snapshot().range(&first, (!namespace.is_empty()).then_some(&end)).cloned().collect()
+    }
+
+    /// The cached object, or else the store's: one that was created a moment ago is not missed.
+    pub async fn find(&self, namespace: &str, name: &str) -> Result<Option<Arc<Entry>>> {
+        let key = key(namespace, name);
+        match self.cache.get(&key) {
+            None => self.load(&key).await,
+            cached => Ok(cached),
+        }
+    }
+
+    /// By a linearizable read.
+    pub async fn live(&self, namespace: &str, name: &str) -> Result<Option<Arc<Entry>>> {
+        self.load(&key(namespace, name)).await
+    }
+
+    pub async fn get(&self, namespace: &str, name: &str, version: Version) -> Result<Arc<Entry>> {
+        let key = key(namespace, name);
+        let cacheable = |revision| self.cache.revision() > 0 && self.can_reach(revision);
+        let found = match version {
+            Version::AtLeast(revision) if cacheable(revision) && !self.cache.is_unreadable(&key) => {
+                self.reach(revision).await?;
+                self.cache.get(&key)
+            }
+            Version::AtLeast(revision @ 1..) => match self.storage.revision().await? {
+                present if present < revision => return Err(Status::too_new(revision, present)),
+                _ => self.load(&key).await?,
+            },
+            _ => self.load(&key).await?,
+        };
+        found.ok_or_else(|| Status::not_found(self.kind.by_resource(name)))
+    }
+
+    /// The store's newest revision. Without progress reports the cache might never reach that, so then its own.
+    pub async fn latest_revision(&self) -> Result<i64> {
+        Ok(if self.storage.trusts_progress() { self.storage.revision().await? } else { self.cache.revision() })
+    }
+
+    /// Waits for the cache to have every change up to `revision`.
+    pub async fn reach(&self, revision: i64) -> Result<()> {
+        if self.cache.reach(revision).await { Ok(()) } else { Err(Status::too_new(revision, self.cache.revision())) }
+    }
+
+    pub(crate) fn can_reach(&self, revision: i64) -> bool {
+        self.storage.trusts_progress() || revision <= self.cache.revision()
+    }
+
+    /// A linearizable read. When the cache turns out to be current, no value is fetched or decoded.
+    pub(crate) async fn load(&self, key: &str) -> Result<Option<Arc<Entry>>> {
+        if let Some(cached) = self.cache.get(key) {
+            match self.storage.get(self.store_key(key), true).await? {
+                Some(stored) if stored.mod_revision != cached.revision => {}
+                stored => return Ok(stored.map(|_| cached)),
+            }
+        }
+        self.entry(self.storage.get(self.store_key(key), false).await?).await
+    }
+
+    pub(crate) async fn entry(&self, stored: Option<KeyValue>) -> Result<Option<Arc<Entry>>> {
+        self.entries(stored.as_slice()).await?.pop().transpose()
+    }
+
+    pub(crate) fn store_key(&self, key: &str) -> Bytes {
+        [&self.prefix, key].concat().into()
+    }
+
+    pub(crate) fn store_end(&self) -> Bytes {
+        format!("{}0", self.prefix.trim_end_matches('/')).into()
+    }
+
+    pub(crate) fn key_of(&self, stored: &KeyValue) -> Arc<str> {
+        String::from_utf8_lossy(stored.key.get(self.prefix.len()..).unwrap_or_default()).into()
+    }
+}
+
+pub(crate) fn key(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() { name.to_owned() } else { [namespace, "/", name].concat() }
+}
+
+/// The first key after `key`.
+pub(crate) fn successor(key: &[u8]) -> Bytes {
+    [key, b"\0"].concat().into()
+}

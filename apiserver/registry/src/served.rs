@@ -1,0 +1,197 @@
+//! What is served: the built-in resources, and the custom ones that come and go.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use futures_util::future::try_join_all;
+use keelson_kinds::Kind;
+use keelson_model::status::Result;
+use keelson_model::table::{self, Names};
+use parking_lot::Mutex;
+
+use crate::codec::Versions;
+use crate::{Converter, Hooks, Resource, Storage, Transform, body_kind};
+
+/// Caches that only some clusters read, and that are therefore filled on first use.
+const RARELY_READ: [&str; 1] = ["events"];
+
+pub struct Registry {
+    pub(crate) hooks: OnceLock<Hooks>,
+    settings: Settings,
+    namespaces: Arc<Resource>,
+    built_in: Vec<Route>,
+    /// Every version of each definition, served or not.
+    custom: Mutex<BTreeMap<String, Vec<(Arc<Resource>, bool)>>>,
+    served: ArcSwap<Served>,
+}
+
+pub struct Settings {
+    pub storage: Storage,
+    /// Resources, by group and plural, that are kept in another store.
+    pub overrides: Vec<(String, String, Storage)>,
+    pub event_ttl: Duration,
+    /// The encryption of a resource, by group and plural.
+    pub transform: Box<TransformOf>,
+    /// Whether a built-in resource is turned on.
+    pub enabled: Box<dyn Fn(&Names) -> bool + Send + Sync>,
+}
+
+type TransformOf = dyn Fn(&str, &str) -> Option<Arc<dyn Transform>> + Send + Sync;
+
+/// All that is served at one moment.
+pub struct Served {
+    /// Built-in ones first, in the order of discovery.
+    pub routes: Vec<Route>,
+    by_plural: HashMap<String, Vec<usize>>,
+}
+
+#[derive(Clone)]
+pub struct Route {
+    pub kind: Arc<Kind>,
+    /// `None` if nothing is stored, as for reviews.
+    pub resource: Option<Arc<Resource>>,
+}
+
+/// The versions of one custom resource.
+pub struct Custom {
+    /// Each with whether it is served.
+    pub versions: Vec<(Kind, bool)>,
+    /// The `apiVersion` that is stored.
+    pub stored_as: String,
+    /// Without one, versions differ only in `apiVersion`.
+    pub converter: Option<Arc<dyn Converter>>,
+}
+
+impl Settings {
+    pub fn new(storage: Storage) -> Self {
+        let (transform, enabled) = (Box::new(|_: &str, _: &str| None), Box::new(|_: &Names| true));
+        Self { storage, overrides: Vec::new(), event_ttl: Duration::from_secs(3600), transform, enabled }
+    }
+
+    fn resource(&self, kind: Arc<Kind>, versions: Option<Arc<Versions>>) -> Arc<Resource> {
+        let stored_as = kind.strategy.stored_as().unwrap_or(&kind.names.api_version);
+        let (group, plural) = (stored_as.split_once('/').map_or("", |parts| parts.0), kind.names.plural.as_str());
+        let moved = self.overrides.iter().find(|moved| (moved.0.as_str(), moved.1.as_str()) == (group, plural));
+        let storage = moved.map_or(&self.storage, |moved| &moved.2).clone();
+        let ttl = Some(self.event_ttl).filter(|ttl| (group, plural) == ("", "events") && !ttl.is_zero());
+        let transform = (self.transform)(group, plural);
+        Arc::new(Resource::new(kind, storage, ttl, transform, versions))
+    }
+}
+
+impl Served {
+    fn new(routes: Vec<Route>) -> Self {
+        let mut by_plural = HashMap::<_, Vec<_>>::new();
+        for (index, route) in routes.iter().enumerate() {
+            by_plural.entry(route.kind.names.plural.clone()).or_default().push(index);
+        }
+        Self { routes, by_plural }
+    }
+
+    /// Every group and version in which a resource of this name is served.
+    pub fn named(&self, plural: &str) -> impl Iterator<Item = &Route> {
+        self.by_plural.get(plural).into_iter().flatten().map(|index| &self.routes[*index])
+    }
+
+    pub fn route(&self, group: &str, version: &str, plural: &str) -> Option<&Route> {
+        self.named(plural).find(|route| route.kind.group() == group && route.kind.version() == version)
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        self.routes.iter().filter_map(|route| route.resource.as_ref())
+    }
+}
+
+impl Registry {
+    /// Its caches are empty until `fill`.
+    pub fn new(settings: Settings) -> Self {
+        let mut stored = keelson_kinds::stored().peekable();
+        let route = |names: &'static Names| match stored.next_if(|kind| {
+            (&kind.names.api_version, &kind.names.plural) == (&names.api_version, &names.plural)
+        }) {
+            Some(kind) => {
+                let resource = settings.resource(Arc::new(kind), None);
+                Some(Route { kind: Arc::clone(&resource.kind), resource: Some(resource) })
+            }
+            None if names.plural.contains('/') || names.facts.list("verbs").any(|verb| verb == "watch") => None,
+            None => Some(Route { kind: body_kind(names)?, resource: None }),
+        };
+        let built_in: Vec<_> = table::resources().iter().filter_map(route).collect();
+        let namespaces = built_in.iter().find(|route| route.kind.names.plural == "namespaces");
+        let namespaces = namespaces.and_then(|route| route.resource.clone()).expect("namespaces have a strategy");
+        let served = ArcSwap::from_pointee(Served::new(Vec::new()));
+        let registry = Self { hooks: OnceLock::new(), settings, namespaces, built_in, custom: Mutex::default(), served };
+        registry.publish(&BTreeMap::new());
+        registry
+    }
+
+    /// Fills the caches of the built-in resources, which then follow the store until `stop`.
+    pub async fn fill(&self) -> Result<()> {
+        let wanted = |resource: &&Arc<Resource>| {
+            resource.kind.strategy.stored_as().is_none() && !RARELY_READ.contains(&resource.kind.names.plural.as_str())
+        };
+        let resources = self.built_in.iter().filter_map(|route| route.resource.as_ref());
+        try_join_all(resources.filter(wanted).map(Resource::ready)).await.map(drop)
+    }
+
+    /// Only the first call counts.
+    pub fn install(&self, hooks: Hooks) {
+        drop(self.hooks.set(hooks));
+    }
+
+    /// Ends every watch, of clients and on the store.
+    pub fn stop(&self) {
+        self.built_in.iter().filter_map(|route| route.resource.as_ref()).for_each(|resource| resource.cache.stop());
+        self.custom.lock().values().flatten().for_each(|(resource, _)| resource.cache.stop());
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.settings.storage
+    }
+
+    pub fn served(&self) -> Arc<Served> {
+        self.served.load_full()
+    }
+
+    pub fn namespaces(&self) -> &Arc<Resource> {
+        &self.namespaces
+    }
+
+    /// A built-in resource, even if it is turned off, or a custom one that is served.
+    pub fn resource(&self, api_version: &str, plural: &str) -> Option<Arc<Resource>> {
+        let is = |route: &&Route| route.kind.names.plural == plural && route.kind.names.api_version == api_version;
+        self.served.load().named(plural).chain(&self.built_in).find(is)?.resource.clone()
+    }
+
+    /// Adds, replaces or removes the resources of a definition. Watches on those that it replaces are closed.
+    pub fn serve_custom(&self, definition: &str, custom: Option<Custom>) {
+        let resources = custom.map(|Custom { versions, stored_as, converter }| {
+            let kinds: Vec<_> = versions.into_iter().map(|(kind, served)| (Arc::new(kind), served)).collect();
+            let all = kinds.iter().map(|each| Arc::clone(&each.0)).collect();
+            let versions = Arc::new(Versions { all, stored_as, converter });
+            let resource = |(kind, served)| (self.settings.resource(kind, Some(Arc::clone(&versions))), served);
+            kinds.into_iter().map(resource).collect()
+        });
+        let mut all = self.custom.lock();
+        let replaced = match resources {
+            Some(resources) => all.insert(definition.to_owned(), resources),
+            None => all.remove(definition),
+        };
+        self.publish(&all);
+        replaced.iter().flatten().for_each(|(resource, _)| resource.cache.stop());
+    }
+
+    /// Every version of a definition, served or not.
+    pub fn custom(&self, definition: &str) -> Vec<Arc<Resource>> {
+        self.custom.lock().get(definition).into_iter().flatten().map(|each| Arc::clone(&each.0)).collect()
+    }
+
+    fn publish(&self, custom: &BTreeMap<String, Vec<(Arc<Resource>, bool)>>) {
+        let built_in = self.built_in.iter().filter(|route| (self.settings.enabled)(&route.kind.names)).cloned();
+        let custom = custom.values().flatten().filter(|each| each.1);
+        let custom = custom.map(|each| Route { kind: Arc::clone(&each.0.kind), resource: Some(Arc::clone(&each.0)) });
+        self.served.store(Arc::new(Served::new(built_in.chain(custom).collect())));
+    }
+}

@@ -1,0 +1,102 @@
+//! The forms that a write takes, and the decoding of a client's document.
+
+use keelson_kinds::{Kind, Schema};
+use keelson_model::status::Result;
+use keelson_model::text::Document;
+use keelson_model::{Fields, Malformed, conform, patch};
+use serde_json::Value;
+
+use crate::Remarks;
+
+pub enum Write {
+    /// The object conforms to its kind's schema.
+    Replace(Value),
+    Patch { kind: patch::Kind, patch: Document, strictness: Strictness },
+    Apply { configuration: Document, force: bool, strictness: Strictness },
+    Delete(DeleteOptions),
+    /// The server's own change to the stored object. It skips the kind's rules, admission and field ownership.
+    Edit(Box<Editor>),
+}
+
+type Editor = dyn Fn(&mut Value) -> Result<()> + Send + Sync;
+
+/// What unknown and duplicate fields lead to.
+#[derive(Clone, Copy)]
+pub enum Strictness {
+    Ignore,
+    Warn,
+    Strict,
+}
+
+#[derive(Clone, Default)]
+pub struct DeleteOptions {
+    pub uid: Option<String>,
+    pub resource_version: Option<String>,
+    pub propagation: Option<Propagation>,
+    pub grace_seconds: Option<i64>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Propagation {
+    Orphan,
+    Foreground,
+    Background,
+}
+
+impl DeleteOptions {
+    /// From an object that conforms to `DeleteOptions`.
+    pub fn read(given: &Value) -> Self {
+        let propagation = match (given["propagationPolicy"].as_str(), given["orphanDependents"].as_bool()) {
+            (None, None) => None,
+            (Some("Orphan"), _) | (_, Some(true)) => Some(Propagation::Orphan),
+            (Some("Foreground"), _) => Some(Propagation::Foreground),
+            _ => Some(Propagation::Background),
+        };
+        let [uid, resource_version] =
+            ["uid", "resourceVersion"].map(|key| given["preconditions"][key].as_str().map(str::to_owned));
+        Self { uid, resource_version, propagation, grace_seconds: given["gracePeriodSeconds"].as_i64() }
+    }
+}
+
+/// Makes a client's document into an object of `kind`, with its `apiVersion`, `kind` and `metadata`.
+pub fn admit_document(
+    kind: &Kind,
+    Document { mut value, mut notes }: Document,
+    strictness: Strictness,
+    remarks: &Remarks,
+) -> std::result::Result<Value, Malformed> {
+    if !value.is_object() {
+        return Err(Malformed("the document is not an object".to_owned()));
+    }
+    for (key, expected) in [("apiVersion", &kind.names.api_version), ("kind", &kind.names.kind)] {
+        match value[key].as_str().filter(|given| !given.is_empty()) {
+            Some(given) if given != expected => {
+                return Err(Malformed(format!(
+                    "the {key} in the data ({given:?}) does not match the expected {expected:?}"
+                )));
+            }
+            None if kind.built_in_schema().is_none() => return Err(Malformed(format!("Object '{key}' is missing"))),
+            _ => {}
+        }
+    }
+    match &kind.schema {
+        Schema::BuiltIn(schema) => conform(&mut value, schema, &mut notes)?,
+        Schema::Custom(_) => kind.strategy.conform(&mut value, &mut notes)?,
+    }
+    match strictness {
+        Strictness::Strict if !notes.0.is_empty() => {
+            return Err(Malformed(format!("strict decoding error: {}", notes.0.join(", "))));
+        }
+        Strictness::Warn => notes.0.into_iter().for_each(|note| remarks.warn(note)),
+        _ => {}
+    }
+    label(kind, &mut value);
+    Ok(value)
+}
+
+/// Admission and field ownership see whole objects.
+pub(crate) fn label(kind: &Kind, object: &mut Value) {
+    object.or_set("apiVersion", kind.names.api_version.as_str());
+    object.or_set("kind", kind.names.kind.as_str());
+    object.or_set("metadata", serde_json::Map::new());
+}
