@@ -1,22 +1,14 @@
-//! The Kubernetes API over an etcd v3 store.
+//! The Kubernetes API over an etcd v3 store: TLS, HTTP, and the stages that a request passes.
 //!
-//! A request passes down through `net` (TLS, HTTP), `api` (who, what, in which format) and `registry` (reads and the
-//! commit loop), to the `cache` and the `storage`. `kinds` holds all that is particular to one kind.
-//! The process owns no truth: several servers, ours or upstream's, may share a store.
+//! A request passes down through `net` (connections) and `api` (who, what, in which format) to the registry, which
+//! has the verbs. `server` puts those together with the crates that do each stage's work.
 
 mod api;
-mod cache;
-mod compactor;
 mod flags;
-mod kinds;
-mod namespaces;
 mod net;
-mod registry;
 mod server;
-mod status;
-mod storage;
-mod store;
+mod system;
 
 pub use flags::{Flags, run};
-pub use server::{Config, Error, Server};
-pub use store::{Reply, Store};
+pub use keelson_registry::{Reply, Store};
+pub use server::{Error, Server};

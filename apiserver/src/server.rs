@@ -1,42 +1,23 @@
 //! Starts and stops one API server.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use keelson_api::tls::{read_certificates, read_key};
+use keelson_model::status::Status;
+use keelson_registry::{Hooks, Registry, Settings, Storage, Store, compactor};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
-use crate::api::Api;
+use crate::api::{Api, Masters};
 use crate::net::{self, Tls};
-use crate::registry::{Registry, feed};
-use crate::status::Status;
-use crate::storage::Storage;
-use crate::store::Store;
-use crate::{compactor, namespaces};
+use crate::{Flags, system};
 
 /// How long a start goes on trying a store that is down or has no leader.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const START_PAUSE: Duration = Duration::from_millis(50);
-
-pub struct Config {
-    /// The server's certificate chain, in PEM.
-    pub cert_file: PathBuf,
-    pub key_file: PathBuf,
-    /// The authorities of client certificates. Without any, nobody gets past the health checks.
-    pub client_ca_file: Option<PathBuf>,
-    /// What every key in the store begins with.
-    pub prefix: String,
-    /// Zero leaves compaction to others.
-    pub compaction_interval: Duration,
-    /// Whether to empty and remove deleted namespaces, as a namespace controller does. Only the kinds served here are
-    /// emptied, so this is for a store that holds no others.
-    pub finish_namespaces: bool,
-}
 
 /// Why a server cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -45,31 +26,11 @@ pub struct Error(String);
 
 /// A running server. Dropping it also stops it, but does not wait.
 pub struct Server {
-    registry: Arc<Registry>,
+    api: Arc<Api>,
     background: JoinSet<()>,
     stop: watch::Sender<()>,
     serving: JoinHandle<()>,
-}
-
-impl Config {
-    /// The rest is as kube-apiserver has it by default.
-    pub fn new(cert_file: PathBuf, key_file: PathBuf, client_ca_file: Option<PathBuf>) -> Self {
-        let (prefix, compaction_interval) = ("/registry".to_owned(), Duration::from_secs(300));
-        Self { cert_file, key_file, client_ca_file, prefix, compaction_interval, finish_namespaces: false }
-    }
-
-    fn tls(&self) -> Result<Tls, Error> {
-        let chain = read_certificates(&self.cert_file).map_err(Error::new)?;
-        let key = read_key(&self.key_file).map_err(Error::new)?;
-        let authorities = self.client_ca_file.as_deref().map(read_certificates).transpose().map_err(Error::new)?;
-        Tls::new(chain, key, authorities.unwrap_or_default()).map_err(|error| {
-            Error::new(format!(
-                "cannot serve TLS with {} and {}: {error}",
-                self.cert_file.display(),
-                self.key_file.display()
-            ))
-        })
-    }
+    shutdown_delay: Duration,
 }
 
 impl Error {
@@ -79,43 +40,80 @@ impl Error {
 }
 
 impl Server {
-    /// Returns once the caches are full and the system namespaces exist. Clients that connect sooner wait.
-    pub async fn start(config: Config, listener: TcpListener, store: Arc<dyn Store>) -> Result<Self, Error> {
-        let (tls, address) = (config.tls()?, listener.local_addr().map_err(Error::new)?);
-        let prefix: String =
-            config.prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect();
-        let (storage, registry) = open_patiently(&store, &prefix).await?;
+    /// Returns once the caches are full and the system's objects exist. Clients that connect sooner wait.
+    pub async fn start(flags: Flags, listener: TcpListener, store: Arc<dyn Store>) -> Result<Self, Error> {
+        flags.upstream.judge()?;
+        let address = listener.local_addr().map_err(Error::new)?;
+        let (cert_file, key_file) = flags.serving.identity()?;
+        let chain = read_certificates(&cert_file).map_err(Error::new)?;
+        let key = read_key(&key_file).map_err(Error::new)?;
+        let authorities = flags.client_ca_file.as_deref().map(read_certificates).transpose().map_err(Error::new)?;
+        let tls = Tls::new(chain, key, authorities.unwrap_or_default()).map_err(Error::new)?;
 
         let mut background = JoinSet::new();
-        for resource in registry.resources() {
-            background.spawn(feed::follow(Arc::clone(resource)));
-        }
-        background.spawn(namespaces::keep_system(Arc::clone(&registry)));
-        if config.finish_namespaces {
-            background.spawn(namespaces::finish_deletions(Arc::clone(&registry)));
-        }
-        if !config.compaction_interval.is_zero() {
-            background.spawn(compactor::run(storage.clone(), config.compaction_interval));
-        }
+        let registry = Arc::new(Registry::new(settings(&flags, store, &mut background).await?));
+        registry.install(Hooks {
+            authorizer: Arc::new(Masters),
+            admission: Vec::new(),
+            companions: Vec::new(),
+            actions: Vec::new(),
+        });
+        patiently(async || {
+            registry.fill().await?;
+            system::create(&registry).await
+        })
+        .await?;
+        background.spawn(system::keep(Arc::clone(&registry)));
+
         let (stop, stopped) = watch::channel(());
-        let api = Arc::new(Api::new(Arc::clone(&registry), storage, address));
-        Ok(Self { registry, background, stop, serving: tokio::spawn(net::serve(listener, tls, api, stopped)) })
+        let api = Arc::new(Api::new(registry, address, flags.serving.request_timeout));
+        let serving = tokio::spawn(net::serve(listener, tls, Arc::clone(&api), stopped));
+        Ok(Self { api, background, stop, serving, shutdown_delay: flags.serving.shutdown_delay_duration })
     }
 
-    /// Stops accepting, ends every watch, and gives other requests two seconds to finish.
+    /// Fails `/readyz` for the shutdown delay. Then stops accepting, ends every watch, and gives other requests two
+    /// seconds to finish.
     pub async fn stop(mut self) {
-        self.stop.send_replace(());
-        self.registry.resources().iter().for_each(|resource| resource.cache.stop());
-        _ = self.serving.await;
+        self.api.begin_shutdown();
+        sleep(self.shutdown_delay).await;
         self.background.shutdown().await;
+        self.stop.send_replace(());
+        self.api.registry.stop();
+        _ = (&mut self.serving).await;
     }
 }
 
-async fn open_patiently(store: &Arc<dyn Store>, prefix: &str) -> Result<(Storage, Arc<Registry>), Error> {
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.api.registry.stop();
+    }
+}
+
+/// Opens each store, and starts its compaction.
+async fn settings(flags: &Flags, store: Arc<dyn Store>, background: &mut JoinSet<()>) -> Result<Settings, Error> {
+    let mut open = async |store: Arc<dyn Store>| {
+        let storage = patiently(async || Ok(Storage::open(Arc::clone(&store), &flags.store.etcd_prefix).await?)).await?;
+        if !flags.store.etcd_compaction_interval.is_zero() {
+            background.spawn(compactor::run(storage.clone(), flags.store.etcd_compaction_interval));
+        }
+        Ok::<_, Error>(storage)
+    };
+    let mut settings = Settings::new(open(store).await?);
+    for moved in &flags.store.etcd_servers_overrides {
+        let storage = open(Arc::new(flags.store.client(&moved.servers)?)).await?;
+        settings.overrides.push((moved.group.clone(), moved.plural.clone(), storage));
+    }
+    settings.event_ttl = flags.store.event_ttl;
+    let runtime_config = flags.runtime_config.clone();
+    settings.enabled = Box::new(move |names| crate::flags::is_enabled(&runtime_config, names));
+    Ok(settings)
+}
+
+async fn patiently<T>(mut step: impl AsyncFnMut() -> Result<T, Status>) -> Result<T, Error> {
     let (deadline, mut reported) = (Instant::now() + START_TIMEOUT, String::new());
     loop {
-        let cause = match open(Arc::clone(store), prefix).await {
-            Ok(opened) => return Ok(opened),
+        let cause = match step().await {
+            Ok(done) => return Ok(done),
             Err(status) => status.to_string(),
         };
         if Instant::now() >= deadline {
@@ -126,14 +124,4 @@ async fn open_patiently(store: &Arc<dyn Store>, prefix: &str) -> Result<(Storage
         }
         sleep(START_PAUSE).await;
     }
-}
-
-async fn open(store: Arc<dyn Store>, prefix: &str) -> Result<(Storage, Arc<Registry>), Status> {
-    let storage = Storage::open(store, prefix).await?;
-    let registry = Arc::new(Registry::new(&storage, prefix));
-    // Only what is missing is written, so that a server can start on a store that is out of space.
-    feed::fill(registry.namespaces()).await?;
-    namespaces::create_system(&registry).await?;
-    try_join_all(registry.resources().iter().map(|resource| feed::fill(resource))).await?;
-    Ok((storage, registry))
 }

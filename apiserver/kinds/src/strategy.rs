@@ -114,11 +114,6 @@ pub trait Strategy: Send + Sync {
         false
     }
 
-    /// Whether the first delete only marks the object even if nothing holds it yet, since `begin_deletion` will.
-    fn holds_deletion(&self, _object: &Value) -> bool {
-        false
-    }
-
     /// Called when an object that cannot go at once is given its deletion timestamp, but for a grace period.
     fn begin_deletion(&self, object: &mut Value) {
         let metadata = &mut object["metadata"];

@@ -14,7 +14,10 @@ const MAX_CAUSES: usize = 1000;
 
 /// Everything that is wrong with an object, so that one answer can name it all.
 #[derive(Default)]
-pub struct Causes(Vec<Value>);
+pub struct Causes {
+    found: Vec<Value>,
+    warnings: Vec<String>,
+}
 
 impl Causes {
     pub fn invalid(&mut self, field: impl fmt::Display, value: impl Into<Value>, why: &str) {
@@ -73,43 +76,55 @@ impl Causes {
         self.add("FieldValueTypeInvalid", field, &format!("Invalid value: {:.300}", value.into().to_string()), why);
     }
 
+    /// For what would be a cause, had the stored object not been wrong in the same way.
+    pub fn warn(&mut self, text: String) {
+        if self.warnings.len() < MAX_CAUSES {
+            self.warnings.push(text);
+        }
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.found.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.found.is_empty()
     }
 
     /// Each as a `StatusCause`: `reason`, `message` and `field`.
     pub fn items(&self) -> &[Value] {
-        &self.0
+        &self.found
     }
 
     pub fn append(&mut self, other: Self) {
-        self.0.extend(other.0.into_iter().take(MAX_CAUSES.saturating_sub(self.0.len())));
+        other.warnings.into_iter().for_each(|text| self.warn(text));
+        self.found.extend(other.found.into_iter().take(MAX_CAUSES.saturating_sub(self.found.len())));
     }
 
     /// A cause whose message is `what`, then `why` if there is one.
     pub fn add(&mut self, reason: &str, field: impl fmt::Display, what: &str, why: &str) {
-        if self.0.len() < MAX_CAUSES {
+        if self.found.len() < MAX_CAUSES {
             let message = if why.is_empty() { what.to_owned() } else { format!("{what}: {why}") };
-            self.0.push(json!({"reason": reason, "message": message, "field": field.to_string()}));
+            self.found.push(json!({"reason": reason, "message": message, "field": field.to_string()}));
         }
     }
 
     /// A 422 if there is any cause.
     pub fn finish(self, subject: Subject) -> Result<()> {
-        if self.0.is_empty() { Ok(()) } else { Err(self.into_status(subject)) }
+        if self.found.is_empty() { Ok(()) } else { Err(self.into_status(subject)) }
     }
 
     pub fn into_status(self, subject: Subject) -> Status {
         let line = |cause: &Value| format!("{}: {}", cause["field"].text(), cause["message"].text());
-        let lines = self.0.iter().map(line).collect::<Vec<_>>().join(", ");
-        let lines = if self.0.len() > 1 { format!("[{lines}]") } else { lines };
+        let lines = self.found.iter().map(line).collect::<Vec<_>>().join(", ");
+        let lines = if self.found.len() > 1 { format!("[{lines}]") } else { lines };
         let mut status =
             Status::new(StatusCode::UNPROCESSABLE_ENTITY, format!("{subject} is invalid: {lines}")).about(subject);
-        status.details.set("causes", self.0);
+        status.details.set("causes", self.found);
         status
     }
 }

@@ -5,7 +5,7 @@ use keelson_kinds::{Change, Kind, metadata};
 use keelson_model::status::{Causes, Result, Status, Subject};
 use keelson_model::text::Document;
 use keelson_model::time::Time;
-use keelson_model::{Fields, patch};
+use keelson_model::{Fields, equal, patch, protobuf};
 use serde_json::Value;
 
 use crate::write::label;
@@ -158,9 +158,10 @@ async fn check(attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
     kind.strategy.prepare(object, change);
     attempt.plan(object).await?;
 
-    let (mut causes, mut warnings) = (Causes::default(), Vec::new());
+    let mut causes = Causes::default();
     metadata::validate(&object["metadata"], attempt.old.map(|old| &old["metadata"]), &*kind.strategy, &mut causes);
     kind.strategy.validate(object, change, &mut causes);
+    let mut warnings = causes.take_warnings();
     causes.finish(kind.by_kind(attempt.name))?;
     kind.strategy.warnings(object, change, &mut warnings);
     warnings.into_iter().for_each(|warning| attempt.caller.remarks.warn(warning));
@@ -182,7 +183,8 @@ pub(crate) fn store(resource: &Resource, mut object: Value) -> Decision {
 
 fn unchanged(kind: &Kind, object: &Value, old: &Value) -> bool {
     match kind.built_in_schema() {
-        Some(schema) => keelson_model::equal(object, old, schema),
+        // The first is quick to say no. The second also tells the spellings of a quantity apart.
+        Some(schema) => equal(object, old, schema) && protobuf::encode(object, schema) == protobuf::encode(old, schema),
         None => object == old,
     }
 }

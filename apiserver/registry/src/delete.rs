@@ -55,7 +55,7 @@ pub(crate) async fn decide(
     if let Some((seconds, due)) = grace {
         object["metadata"].set("deletionTimestamp", Time::from_unix(due, 0).unwrap_or_else(Time::now).text());
         object["metadata"].set("deletionGracePeriodSeconds", seconds);
-    } else if due.is_null() && (is_held(kind, &object) || kind.strategy.holds_deletion(&object)) {
+    } else if due.is_null() && is_held(kind, &object) {
         object["metadata"].set("deletionTimestamp", Time::now().text());
         kind.strategy.begin_deletion(&mut object);
     } else if !is_held(kind, &object) {

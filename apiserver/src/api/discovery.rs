@@ -1,5 +1,7 @@
 //! The documents by which a client learns what is served: `/version`, and plain and aggregated discovery.
 
+use std::cmp::Reverse;
+use std::sync::Arc;
 use std::collections::BTreeMap;
 use std::env::consts::{ARCH, OS};
 use std::net::SocketAddr;
@@ -8,36 +10,79 @@ use keelson_model::Fields;
 use keelson_model::table::Names;
 use serde_json::{Value, json};
 
-use super::media::JSON;
-use super::reply::Document;
-use crate::kinds::Kind;
-use crate::registry::Registry;
+use super::media::{self, JSON};
+use super::reply::{Document, Reply};
+use super::{Call, route};
+use keelson_model::status::Result;
+use parking_lot::Mutex;
+use keelson_kinds::Kind;
+use keelson_registry::{Registry, Served};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
-pub struct Documents {
+/// The documents for what is served now. They are built when first asked for, and again after a change.
+pub struct Current {
+    address: SocketAddr,
+    built: Mutex<Option<Arc<Documents>>>,
+}
+
+struct Documents {
+    served: Arc<Served>,
     plain: BTreeMap<String, Document>,
     aggregated: BTreeMap<&'static str, Document>,
 }
 
-/// The served kinds by group and version.
-pub fn groups(registry: &Registry) -> BTreeMap<&str, BTreeMap<&str, Vec<&Kind>>> {
-    let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-    for kind in registry.resources().iter().map(|resource| &resource.kind) {
-        groups.entry(kind.group).or_default().entry(kind.version).or_default().push(kind);
+impl Current {
+    pub fn new(address: SocketAddr) -> Self {
+        Self { address, built: Mutex::default() }
     }
-    groups
+
+    pub(super) async fn reply(&self, registry: &Registry, path: &str, call: &Call<'_>) -> Result<Reply> {
+        let documents = {
+            let (served, mut built) = (registry.served(), self.built.lock());
+            built.take_if(|built| !Arc::ptr_eq(&built.served, &served));
+            Arc::clone(built.get_or_insert_with(|| Arc::new(Documents::new(served, self.address))))
+        };
+        let document = documents.get(path, media::wants_aggregated_discovery(&call.head.headers));
+        document.ok_or_else(|| route::missing(registry, path))?.reply(call.head)
+    }
+}
+
+type Versions<'a> = Vec<(&'a str, Vec<&'a Kind>)>;
+
+/// The built-in groups in upstream's order, and then the custom ones by name. The preferred version comes first.
+fn groups(served: &Served) -> Vec<(&str, Versions<'_>)> {
+    let mut groups = BTreeMap::<_, (usize, BTreeMap<_, Vec<_>>)>::new();
+    for (position, kind) in served.routes.iter().map(|route| &*route.kind).enumerate() {
+        let rank = if kind.built_in_schema().is_some() { position } else { usize::MAX };
+        let group = groups.entry(kind.group()).or_insert((rank, BTreeMap::new()));
+        group.1.entry((preference(kind.version()), kind.version())).or_default().push(kind);
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, (rank, _))| *rank);
+    let versions = |all: BTreeMap<(_, _), _>| all.into_iter().map(|((_, version), kinds)| (version, kinds)).collect();
+    groups.into_iter().map(|(group, (_, all))| (group, versions(all))).collect()
+}
+
+/// Stable before beta before alpha, each with the highest numbers first, and then versions of any other form.
+fn preference(version: &str) -> (u8, Reverse<(u64, u64)>) {
+    let ranked = || {
+        let rest = version.strip_prefix('v')?;
+        let staged = [(1, "beta"), (2, "alpha")].into_iter().find_map(|(rank, word)| Some((rank, rest.split_once(word)?)));
+        let (rank, (major, minor)) = staged.unwrap_or((0, (rest, "0")));
+        Some((rank, Reverse((major.parse().ok()?, minor.parse().ok()?))))
+    };
+    ranked().unwrap_or((3, Reverse((0, 0))))
 }
 
 impl Documents {
-    pub fn new(registry: &Registry, address: SocketAddr) -> Self {
+    fn new(served: Arc<Served>, address: SocketAddr) -> Self {
         let mut plain = BTreeMap::from([("/version".to_owned(), version())]);
         let (mut named_groups, mut core_items, mut named_items) = (Vec::new(), Vec::new(), Vec::new());
-        for (group, versions) in groups(registry) {
+        for (group, versions) in groups(&served) {
             let (mut references, mut described) = (Vec::new(), Vec::new());
-            // The newest version is the preferred one, and comes first.
-            for (version, kinds) in versions.iter().rev() {
-                plain.insert(kinds[0].root(), resource_list(kinds));
+            for (version, kinds) in &versions {
+                plain.insert(kinds[0].names.root(), resource_list(kinds));
                 references.push(json!({"groupVersion": kinds[0].names.api_version, "version": version}));
                 let resources: Value = kinds.iter().copied().map(aggregated_resource).collect();
                 described.push(json!({"version": version, "resources": resources, "freshness": "Current"}));
@@ -58,7 +103,7 @@ impl Documents {
         plain.insert("/api".to_owned(), core);
         plain.insert("/apis".to_owned(), json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": named_groups}));
         let mut paths: Vec<_> = plain.keys().map(String::as_str).collect();
-        paths.extend(["/healthz", "/livez", "/openapi/v3", "/readyz"]);
+        paths.extend(["/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz"]);
         paths.sort_unstable();
         plain.insert(String::new(), json!({"paths": paths}));
 
@@ -69,10 +114,10 @@ impl Documents {
             (path, Document::new(AGGREGATED, &list))
         });
         let plain = plain.into_iter().map(|(path, value)| (path, Document::new(JSON, &value))).collect();
-        Self { plain, aggregated: aggregated.into() }
+        Self { served, plain, aggregated: aggregated.into() }
     }
 
-    pub fn get(&self, path: &str, aggregated: bool) -> Option<&Document> {
+    fn get(&self, path: &str, aggregated: bool) -> Option<&Document> {
         self.aggregated.get(path).filter(|_| aggregated).or_else(|| self.plain.get(path))
     }
 }
@@ -92,7 +137,7 @@ fn version() -> Value {
 }
 
 fn resource_list(kinds: &[&Kind]) -> Value {
-    let all = kinds.iter().flat_map(|kind| [kind.names].into_iter().chain(kind.subresources.iter().map(|each| each.1)));
+    let all = kinds.iter().flat_map(|kind| [&kind.names].into_iter().chain(&kind.subresources));
     let describe = |names: &Names| {
         let singular = names.facts.get("singularName").unwrap_or_default();
         let mut resource = with_lists(
@@ -110,21 +155,24 @@ fn resource_list(kinds: &[&Kind]) -> Value {
 
 fn aggregated_resource(kind: &Kind) -> Value {
     let response_kind = |names: &Names| {
-        let [group, version] = ["group", "version"].map(|key| names.facts.get(key).unwrap_or_default());
+        let own = if kind.built_in_schema().is_some() { ("", "") } else { (names.group(), names.version()) };
+        let (group, version) = names.facts.get("group").zip(names.facts.get("version")).unwrap_or(own);
         json!({"group": group, "version": version, "kind": names.kind})
     };
     let subresource =
-        |&(name, names)| with_lists(names, json!({"subresource": name, "responseKind": response_kind(names)}));
+|names: &Names| {
+        with_lists(names, json!({"subresource": names.plural.rsplit('/').next(), "responseKind": response_kind(names)}))
+    };
     let mut resource = json!({
         "resource": kind.names.plural,
-        "responseKind": response_kind(kind.names),
+        "responseKind": response_kind(&kind.names),
         "scope": if kind.names.namespaced { "Namespaced" } else { "Cluster" },
         "singularResource": kind.names.facts.get("singularName"),
     });
     if !kind.subresources.is_empty() {
         resource.set("subresources", Value::from_iter(kind.subresources.iter().map(subresource)));
     }
-    with_lists(kind.names, resource)
+    with_lists(&kind.names, resource)
 }
 
 fn with_lists(names: &Names, mut resource: Value) -> Value {

@@ -1,4 +1,4 @@
-//! `/healthz`, `/livez` and `/readyz`. The server listens only once its caches are full, so the three are alike.
+//! `/healthz`, `/livez` and `/readyz`. The server answers only once its caches are full, so they differ only in a stop.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -7,26 +7,28 @@ use http::StatusCode;
 
 use super::options::Query;
 use super::reply::{self, Reply};
-use crate::status::{Result, Status};
-use crate::storage::Storage;
+use keelson_model::status::{Result, Status};
+use keelson_registry::Storage;
 
-const CHECKS: [&str; 2] = ["ping", "etcd"];
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// `None` if the path is not a probe's.
-pub async fn probe(storage: &Storage, path: &str, query: &Query<'_>) -> Option<Result<Reply>> {
+pub async fn probe(storage: &Storage, stopping: bool, path: &str, query: &Query<'_>) -> Option<Result<Reply>> {
     let path = path.strip_prefix('/')?;
     let (probe, only) = path.split_once('/').map_or((path, None), |(probe, check)| (probe, Some(check)));
-    if !matches!(probe, "healthz" | "livez" | "readyz") {
-        return None;
-    } else if only.is_some_and(|check| !CHECKS.contains(&check)) {
+    let checks: &[_] = match probe {
+        "healthz" | "livez" => &["ping", "etcd"],
+        "readyz" => &["ping", "etcd", "shutdown"],
+        _ => return None,
+    };
+    if only.is_some_and(|check| !checks.contains(&check)) {
         return Some(Err(Status::no_route()));
     }
     let (mut report, mut healthy) = (String::new(), true);
-    for check in CHECKS.into_iter().filter(|check| only.is_none_or(|only| only == *check)) {
+    for check in checks.iter().copied().filter(|check| only.is_none_or(|only| only == *check)) {
         let (sign, verdict) = if query.all("exclude").any(|excluded| excluded == check) {
             ('+', "excluded: ok")
-        } else if check == "ping" || answers(storage).await {
+        } else if check == "ping" || check == "shutdown" && !stopping || check == "etcd" && answers(storage).await {
             ('+', "ok")
         } else {
             healthy = false;
@@ -43,6 +45,6 @@ pub async fn probe(storage: &Storage, path: &str, query: &Query<'_>) -> Option<R
     Some(Ok(reply::whole(code, "text/plain; charset=utf-8", text)))
 }
 
-async fn answers(storage: &Storage) -> bool {
+pub async fn answers(storage: &Storage) -> bool {
     matches!(tokio::time::timeout(STORE_TIMEOUT, storage.revision()).await, Ok(Ok(_)))
 }

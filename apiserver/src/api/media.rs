@@ -7,12 +7,13 @@ use keelson_model::text::{self, Document};
 use keelson_model::{Malformed, patch};
 
 use super::table::Table;
-use crate::status::{Result, Status};
+use keelson_model::status::{Result, Status};
 
 pub const JSON: &str = "application/json";
 pub const YAML: &str = "application/yaml";
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
-pub const PATCHES: [(&str, patch::Kind); 3] = [
+const APPLY: &str = "application/apply-patch+yaml";
+const PATCHES: [(&str, patch::Kind); 3] = [
     ("application/json-patch+json", patch::Kind::Json),
     ("application/merge-patch+json", patch::Kind::Merge),
     ("application/strategic-merge-patch+json", patch::Kind::Strategic),
@@ -87,12 +88,13 @@ impl<'a> Wish<'a> {
 }
 
 /// `include` is the `includeObject` option, for tables.
-pub fn negotiate(headers: &HeaderMap, shape: Shape, include: &str) -> Result<(Format, View)> {
+pub fn negotiate(headers: &HeaderMap, shape: Shape, include: &str, custom: bool) -> Result<(Format, View)> {
     for wish in Wish::all(headers) {
         let Some(format) = wish.format().filter(|format| (*format, shape) != (Format::Yaml, Shape::Stream)) else {
             continue;
         };
         let (api_version, kind) = match wish.conversion() {
+            ["", "", ""] if custom && format == Format::Protobuf => continue,
             ["", "", ""] => return Ok((format, View::Object)),
             ["meta.k8s.io", "v1", kind] => ("meta.k8s.io/v1", kind),
             ["meta.k8s.io", "v1beta1", kind] => ("meta.k8s.io/v1beta1", kind),
@@ -123,15 +125,17 @@ pub fn wants_aggregated_discovery(headers: &HeaderMap) -> bool {
     conversions.find(|conversion| [aggregated, [""; 3]].contains(conversion)) == Some(aggregated)
 }
 
-/// Parses a body. Only protobuf needs `schema` for that.
-pub fn read_document(headers: &HeaderMap, body: &[u8], schema: &Struct) -> Result<Document> {
+/// Parses a body. Protobuf needs a `schema`, which a custom kind does not have.
+pub fn read_document(headers: &HeaderMap, body: &[u8], schema: Option<&Struct>) -> Result<Document> {
     let media_type = essence(text(headers, header::CONTENT_TYPE).unwrap_or(JSON));
-    let parsed = match Format::named(media_type).ok_or_else(|| unsupported(media_type, &[JSON, YAML, PROTOBUF]))? {
-        Format::Json => text::from_json(body),
-        Format::Yaml => text::from_yaml(body),
-        Format::Protobuf => read_protobuf(body, schema),
+    let parsed = match (Format::named(media_type), schema) {
+        (Some(Format::Json), _) => text::from_json(body),
+        (Some(Format::Yaml), _) => text::from_yaml(body),
+        (Some(Format::Protobuf), Some(schema)) => read_protobuf(body, schema),
+        (_, Some(_)) => return Err(unsupported(media_type, &[JSON, YAML, PROTOBUF])),
+        (_, None) => return Err(unsupported(media_type, &[JSON, YAML])),
     };
-    parsed.map_err(|error| Status::bad_request(format!("the body cannot be read as a {}: {error}", schema.kind())))
+    parsed.map_err(|error| Status::bad_request(format!("the body cannot be read: {error}")))
 }
 
 fn read_protobuf(body: &[u8], schema: &Struct) -> std::result::Result<Document, Malformed> {
@@ -144,22 +148,21 @@ fn read_protobuf(body: &[u8], schema: &Struct) -> std::result::Result<Document, 
     Ok(document)
 }
 
-pub fn patch_kind(headers: &HeaderMap) -> Result<patch::Kind> {
+/// `None` for an apply. A custom kind takes no strategic patch.
+pub fn patch_kind(headers: &HeaderMap, custom: bool) -> Result<Option<patch::Kind>> {
     let media_type = essence(text(headers, header::CONTENT_TYPE).unwrap_or_default());
-    if media_type.starts_with("application/apply-patch") {
-        let message = "this server does not support server-side apply; apply on the client (--server-side=false)";
-        return Err(Status::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
-    }
-    let known = PATCHES.iter().find(|patch| media_type.eq_ignore_ascii_case(patch.0));
-    known.map(|patch| patch.1).ok_or_else(|| unsupported(media_type, &PATCHES.map(|patch| patch.0)))
+    let patches = PATCHES.into_iter().filter(|patch| !custom || patch.1 != patch::Kind::Strategic);
+    let known = patches.map(|(name, kind)| (name, Some(kind))).chain([(APPLY, None)]);
+    let found = known.clone().find(|patch| media_type.eq_ignore_ascii_case(patch.0));
+    found.map(|patch| patch.1).ok_or_else(|| unsupported(media_type, &known.map(|patch| patch.0).collect::<Vec<_>>()))
 }
 
 fn unsupported(given: &str, accepted: &[&str]) -> Status {
-    let message = format!("a body of type {given:?} cannot be read; accepted media types: {}", accepted.join(", "));
+    let message = format!("the body of the request was in an unknown format ({given:?}) - accepted media types include: {}", accepted.join(", "));
     Status::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message)
 }
 
-fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
+pub fn text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
     headers.get(name).filter(|value| !value.is_empty()).map(|value| value.to_str().unwrap_or("?"))
 }
 
@@ -184,7 +187,7 @@ mod tests {
             (&protobuf_table, Shape::Stream, None),
         ] {
             let headers = HeaderMap::from_iter([(header::ACCEPT, accept.parse().unwrap())]);
-            assert_eq!(negotiate(&headers, shape, "").ok(), expected, "{accept}");
+            assert_eq!(negotiate(&headers, shape, "", false).ok(), expected, "{accept}");
         }
     }
 }

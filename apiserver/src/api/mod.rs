@@ -2,49 +2,53 @@
 
 mod access;
 mod discovery;
+mod gzip;
 mod health;
 mod media;
+mod metrics;
 mod objects;
-mod openapi;
 mod options;
 mod path;
 mod render;
 mod reply;
+mod route;
 mod table;
 mod watch;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use http::request::Parts;
 use http::{Request, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use keelson_model::status::{Result, Status};
+use keelson_model::user::User;
+use keelson_registry::{Registry, Remarks};
 
-use crate::registry::Registry;
-use crate::status::{Result, Status};
-use crate::storage::Storage;
+use metrics::Metrics;
 use options::Query;
 use path::Path;
 
-pub use access::{Credentials, User};
+pub use access::{Credentials, Masters};
 pub use reply::Reply;
 
 const MAX_BODY_BYTES: usize = 3 << 20;
 /// A body that is too large is read this much further, since a client that is still sending may miss the answer.
 const MAX_DISCARDED_BYTES: usize = 16 << 20;
-/// From the headers to the start of the answer.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub trait RequestBody: http_body::Body<Data = Bytes, Error: std::fmt::Display> + Unpin {}
+impl<B: http_body::Body<Data = Bytes, Error: std::fmt::Display> + Unpin> RequestBody for B {}
 
 pub struct Api {
-    registry: Arc<Registry>,
-    storage: Storage,
-    address: SocketAddr,
-    /// Built when they are first asked for, to keep them out of the start.
-    discovery: OnceLock<discovery::Documents>,
-    openapi: OnceLock<openapi::Documents>,
+    pub registry: Arc<Registry>,
+    /// From the headers to the start of the answer.
+    request_timeout: Duration,
+    documents: discovery::Current,
+    metrics: Metrics,
+    stopping: AtomicBool,
 }
 
 /// A request that has been let in.
@@ -52,69 +56,63 @@ struct Call<'a> {
     head: &'a Parts,
     query: &'a Query<'a>,
     body: Bytes,
-    warnings: &'a mut Vec<String>,
+    user: Arc<User>,
+    remarks: &'a Arc<Remarks>,
 }
 
 impl Api {
-    pub fn new(registry: Arc<Registry>, storage: Storage, address: SocketAddr) -> Self {
-        Self { registry, storage, address, discovery: OnceLock::new(), openapi: OnceLock::new() }
+    pub fn new(registry: Arc<Registry>, address: SocketAddr, request_timeout: Duration) -> Self {
+        let (documents, metrics) = (discovery::Current::new(address), Metrics::new());
+        Self { registry, request_timeout, documents, metrics, stopping: AtomicBool::new(false) }
     }
 
-    pub async fn handle(&self, request: Request<Incoming>, credentials: &Credentials) -> Reply {
-        let (head, body) = request.into_parts();
-        let mut warnings = Vec::new();
-        let outcome = tokio::time::timeout(REQUEST_TIMEOUT, self.serve(&head, body, credentials, &mut warnings)).await;
+    pub fn begin_shutdown(&self) {
+        self.stopping.store(true, Ordering::Relaxed);
+    }
+
+    pub async fn handle(&self, request: Request<impl RequestBody>, credentials: &Credentials) -> Reply {
+        let ((head, body), started, remarks) = (request.into_parts(), Instant::now(), Arc::default());
+        // Parsed once, so that authorization and routing cannot disagree about what is asked for.
+        let text = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
+        let query = Query::parse(head.uri.query().unwrap_or_default());
+        let path = Path::parse(&head.method, &text, query.flag("watch") == Some(true));
+
+        let serving = async {
+            let user = access::authenticate(credentials, &head.headers)?;
+            let access = path.access(&head.method, &query);
+            access.borrow().judge(&user, self.registry.authorize(&user, &access.borrow()).await)?;
+            let call = Call { head: &head, query: &query, body: read_body(body).await?, user, remarks: &remarks };
+            match &path {
+                Path::Resource(path) => objects::serve(&self.registry, path, call).await,
+                Path::Other(path) => self.describe(path, call).await,
+            }
+        };
+        let timeout = query.timeout().map_or(self.request_timeout, |asked| asked.min(self.request_timeout));
         let late = |_| Err(Status::new(StatusCode::GATEWAY_TIMEOUT, "Timeout: the request did not complete in time"));
-        let reply = outcome.unwrap_or_else(late).unwrap_or_else(|status| {
+        let reply = tokio::time::timeout(timeout, serving).await.unwrap_or_else(late).unwrap_or_else(|status| {
             if status.code.is_server_error() {
                 let (path, error) = (head.uri.path(), status.to_string());
                 tracing::warn!(method = %head.method, ?path, ?error, "a request failed");
             }
             render::failure(&status, media::format_for_status(&head.headers))
         });
-        reply::with_warnings(reply, &warnings)
-    }
-
-    async fn serve(
-        &self,
-        head: &Parts,
-        body: Incoming,
-        credentials: &Credentials,
-        warnings: &mut Vec<String>,
-    ) -> Result<Reply> {
-        // Parsed once, so that authorization and routing cannot disagree about what is asked for.
-        let text = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
-        let query = Query::parse(head.uri.query().unwrap_or_default());
-        let path = Path::parse(&head.method, &text, query.flag("watch") == Some(true));
-
-        let user = access::authenticate(credentials, &head.headers)?;
-        access::authorize(user, &path, head)?;
-
-        match path {
-            Path::Resource(path) => {
-                let call = Call { head, query: &query, body: read_body(body).await?, warnings };
-                objects::serve(&self.registry, &path, call).await
-            }
-            Path::Other(path) => self.describe(path, head, &query).await,
-        }
+        self.metrics.count(&self.registry, &path, reply.status(), started.elapsed());
+        reply::with_warnings(gzip::offer(reply, &head.headers), &remarks.warnings())
     }
 
     /// Answers what is about the server rather than about objects.
-    async fn describe(&self, path: &str, head: &Parts, query: &Query<'_>) -> Result<Reply> {
-        if let Some(reply) = health::probe(&self.storage, path, query).await {
+    async fn describe(&self, path: &str, call: Call<'_>) -> Result<Reply> {
+        let stopping = self.stopping.load(Ordering::Relaxed);
+        if let Some(reply) = health::probe(self.registry.storage(), stopping, path, call.query).await {
             return reply;
+        } else if path == "/metrics" {
+            return self.metrics.reply(&self.registry);
         }
-        let document = if path.starts_with("/openapi/") {
-            self.openapi.get_or_init(|| openapi::Documents::new(&self.registry)).get(path)
-        } else {
-            let documents = self.discovery.get_or_init(|| discovery::Documents::new(&self.registry, self.address));
-            documents.get(path, media::wants_aggregated_discovery(&head.headers))
-        };
-        document.ok_or_else(Status::no_route)?.reply(head)
+        self.documents.reply(&self.registry, path, &call).await
     }
 }
 
-async fn read_body(mut body: Incoming) -> Result<Bytes> {
+async fn read_body(mut body: impl RequestBody) -> Result<Bytes> {
     let (mut bytes, mut length) = (BytesMut::new(), 0);
     while length <= MAX_DISCARDED_BYTES
         && let Some(frame) = body.frame().await

@@ -1,138 +1,187 @@
-//! Routes a request for objects to its resource and verb.
+//! Takes a request for objects to its verb, and renders the outcome.
 
 use std::sync::Arc;
 
-use http::StatusCode;
-use keelson_model::text::from_json;
-use keelson_model::{Fields, conform, names, table};
+use http::{StatusCode, header};
+use keelson_kinds::Kind;
+use keelson_model::status::{Result, Status};
+use keelson_model::text::{from_json, from_yaml};
+use keelson_model::{Fields, conform, table};
+use keelson_registry::{
+    Caller, DeleteOptions, Effect, Entry, Page, Registry, Resource, Strictness, Target, Write, admit_document, body_kind,
+    scale,
+};
 use serde_json::{Value, json};
 
 use super::media::{self, Shape};
 use super::path::ResourcePath;
-use super::render::{self, Renderer};
-use super::{Call, Reply, watch};
-use crate::registry::{DeleteOptions, Effect, Registry, Resource, Strictness, Target, Write, admit_document};
-use crate::status::{Result, Status};
+use super::render::Renderer;
+use super::{Call, Reply, health, route, watch};
 
 /// The most undecodable objects that one list warns of.
 const MAX_UNREADABLE_WARNINGS: usize = 10;
 
-pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, mut call: Call<'_>) -> Result<Reply> {
-    let resource = route(registry, path)?;
-    let (kind, query) = (&resource.kind, call.query);
+pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, call: Call<'_>) -> Result<Reply> {
+    let served = registry.served();
+    let (route, names) = route::find(registry, &served, path)?;
+    route.kind.strategy.deprecation().inspect(|warning| call.remarks.warn(*warning));
+    let acts = path.verb == "create" && (route.resource.is_none() || !path.subresource.is_empty());
+    let kind = match path.subresource {
+        "scale" => Arc::clone(&scale::KIND),
+        _ if acts => body_kind(names).ok_or_else(Status::no_route)?,
+        _ => Arc::clone(&route.kind),
+    };
     let shape = match path.verb {
         "watch" => Shape::Stream,
         "list" | "deletecollection" => Shape::List,
         _ => Shape::One,
     };
-    let (format, view) = media::negotiate(&call.head.headers, shape, query.text("includeObject"))?;
-    let renderer = Renderer { resource: Arc::clone(resource), format, view };
-    let target = Target { resource, namespace: path.namespace, name: path.name, subresource: path.subresource };
+    let custom = kind.built_in_schema().is_none();
+    let (format, view) = media::negotiate(&call.head.headers, shape, call.query.text("includeObject"), custom)?;
+    let renderer = Renderer { kind, format, view, pretty: call.query.text("pretty") == "true" };
 
-    let (write, dry_run) = match path.verb {
-        "get" => {
-            return renderer.one(StatusCode::OK, &*resource.get(path.namespace, path.name, query.version()?).await?);
+    match &route.resource {
+        _ if acts => {
+            let (strictness, caller) = call.writer("CreateOptions", false)?;
+            let (kinds, place) = ([&*route.kind, &renderer.kind], [path.namespace, path.name, path.subresource]);
+            let body = call.object(&renderer.kind, strictness)?;
+            renderer.value(StatusCode::CREATED, &Box::pin(registry.act(kinds, place, body, &caller)).await?)
         }
-        "watch" => return watch::start(renderer, query.watch(kind, path)?).await,
+        Some(resource) if matches!(path.verb, "get" | "list" | "watch") => read(resource, path, call, renderer).await,
+        // Boxed, so that a read does not pay for the size of a write's state.
+        Some(resource) => Box::pin(write(registry, resource, path, call, renderer)).await,
+        None => component_statuses(registry, path, renderer).await,
+    }
+}
+
+async fn read(resource: &Arc<Resource>, path: &ResourcePath<'_>, call: Call<'_>, renderer: Renderer) -> Result<Reply> {
+    let (kind, query) = (&resource.kind, call.query);
+    match path.verb {
+        "watch" => watch::start(resource, renderer, query.watch(kind, path)?).await,
         "list" => {
             let listing = query.listing(kind, path)?;
             // First, since it brings the cache up to date.
             let page = resource.list(&listing).await?;
-            let unreadable = resource.cache.unreadable(&listing.filter.prefix(), MAX_UNREADABLE_WARNINGS);
-            let warning = |key: &Arc<str>| format!("{} cannot be decoded, and is left out", kind.by_resource(key));
-            call.warnings.extend(unreadable.iter().map(warning));
-            return renderer.list(page);
+            for key in resource.cache.unreadable(&listing.filter.prefix(), MAX_UNREADABLE_WARNINGS) {
+                call.remarks.warn(format!("{} cannot be decoded, and is left out", kind.by_resource(&key)));
+            }
+            renderer.list(page)
+        }
+        _ => {
+            let entry = resource.get(path.namespace, path.name, query.version()?).await?;
+            answer(&renderer, resource, path, StatusCode::OK, &entry)
+        }
+    }
+}
+
+async fn write(
+    registry: &Registry,
+    resource: &Arc<Resource>,
+    path: &ResourcePath<'_>,
+    call: Call<'_>,
+    renderer: Renderer,
+) -> Result<Reply> {
+    let (kind, body_kind) = (&resource.kind, &renderer.kind);
+    let (write, caller) = match path.verb {
+        "create" => {
+            let (strictness, caller) = call.writer("CreateOptions", false)?;
+            let entry = registry.create(resource, path.namespace, call.object(kind, strictness)?, &caller).await?;
+            return renderer.one(StatusCode::CREATED, &entry);
         }
         "deletecollection" => {
-            let (listing, (options, dry_run)) = (query.listing(kind, path)?, call.delete_options()?);
-            return renderer.list(registry.delete_all(resource, &listing, options, dry_run).await?);
-        }
-        "create" => {
-            let options = query.write("CreateOptions")?;
-            let object = call.object(resource, options.strictness)?;
-            return renderer.one(StatusCode::CREATED, &*registry.create(target, object, options.dry_run).await?);
+            let (listing, caller) = (call.query.listing(kind, path)?, call.deleter()?);
+            let options = DeleteOptions::read(&caller.options);
+            return renderer.list(registry.delete_all(resource, &listing, options, &caller).await?);
         }
         "update" => {
-            let options = query.write("UpdateOptions")?;
-            (Write::Replace(call.object(resource, options.strictness)?), options.dry_run)
+            let (strictness, caller) = call.writer("UpdateOptions", false)?;
+            (Write::Replace(call.object(body_kind, strictness)?), caller)
         }
         "patch" => {
-            let kind = media::patch_kind(&call.head.headers)?;
-            let options = query.write("PatchOptions")?;
-            let patch =
-                from_json(&call.body).map_err(|error| Status::bad_request(format!("error decoding patch: {error}")))?;
-            (Write::Patch { kind, patch, strictness: options.strictness }, options.dry_run)
+            let how = media::patch_kind(&call.head.headers, kind.built_in_schema().is_none())?;
+            let (strictness, caller) = call.writer("PatchOptions", how.is_none())?;
+            let patch = if how.is_some() { from_json(&call.body) } else { from_yaml(&call.body) };
+            let patch = patch.map_err(|error| Status::bad_request(format!("error decoding patch: {error}")))?;
+            let write = match how {
+                Some(kind) => Write::Patch { kind, patch, strictness },
+                None => Write::Apply { configuration: patch, force: call.query.flag("force") == Some(true), strictness },
+            };
+            (write, caller)
         }
-        "delete" => call.delete_options().map(|(options, dry_run)| (Write::Delete(options), dry_run))?,
-        _ => return Err(Status::wrong_method()),
+        _ => call.deleter().map(|caller| (Write::Delete(DeleteOptions::read(&caller.options)), caller))?,
     };
 
-    let mut warnings = Vec::new();
-    let outcome = registry.commit(target, &write, dry_run, &mut warnings).await;
-    call.warnings.append(&mut warnings);
-    match (outcome?, write) {
-        ((entry, Effect::Removed), Write::Delete(_)) => {
+    let target = Target { resource, namespace: path.namespace, name: path.name, subresource: path.subresource };
+    let (entry, effect) = registry.commit(target, &write, &caller).await?;
+    let code = match (effect, write) {
+        (Effect::Removed, Write::Delete(_)) if !kind.strategy.returns_deleted() => {
             let mut details = kind.by_resource(path.name).details();
             details.set("uid", entry.object()?["metadata"].take_field("uid"));
             let status =
                 json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details});
-            Ok(render::status(StatusCode::OK, &status, format))
+            return renderer.value(StatusCode::OK, &status);
         }
-        ((entry, Effect::Created), _) => renderer.one(StatusCode::CREATED, &entry),
-        ((entry, _), _) => renderer.one(StatusCode::OK, &entry),
+        (Effect::Updated, Write::Delete(_)) if caller.options["orphanDependents"] == false => StatusCode::ACCEPTED,
+        (Effect::Created, _) => StatusCode::CREATED,
+        _ => StatusCode::OK,
+    };
+    answer(&renderer, resource, path, code, &entry)
+}
+
+fn answer(renderer: &Renderer, resource: &Resource, path: &ResourcePath, code: StatusCode, entry: &Entry) -> Result<Reply> {
+    match path.subresource {
+        "scale" => renderer.value(code, &scale::view(&resource.kind, &entry.object()?)?),
+        _ => renderer.one(code, entry),
     }
 }
 
-/// Finds the resource, and checks that the path has its scope and that it has the verb.
-fn route<'a>(registry: &'a Registry, path: &ResourcePath) -> Result<&'a Arc<Resource>> {
-    let wanted = (path.group, path.version, path.resource);
-    let mut resources = registry.resources().iter();
-    let resource =
-        resources.find(|each| (each.kind.group, each.kind.version, each.kind.names.plural.as_str()) == wanted);
-    let resource = resource.ok_or_else(Status::no_route)?;
-    let kind = &resource.kind;
-    let names = match path.subresource {
-        "" => kind.names,
-        name => kind.subresources.iter().find(|each| each.0 == name).ok_or_else(Status::no_route)?.1,
+/// The one readable resource that is not stored. Of upstream's components only the store is known here.
+async fn component_statuses(registry: &Registry, path: &ResourcePath<'_>, renderer: Renderer) -> Result<Reply> {
+    const NAME: &str = "etcd-0";
+    let condition = match health::answers(registry.storage()).await {
+        true => json!({"type": "Healthy", "status": "True", "message": "ok"}),
+        false => json!({"type": "Healthy", "status": "False", "error": "the store does not answer"}),
     };
-
-    let (in_namespace, named) = (!path.namespace.is_empty(), !path.name.is_empty());
-    let across_namespaces = kind.names.namespaced && !in_namespace;
-    if in_namespace && !kind.names.namespaced || across_namespaces && named {
-        return Err(Status::no_route());
+    let object = json!({"metadata": {"name": NAME}, "conditions": [condition]});
+    let entry = Arc::new(Entry::from_object(&renderer.kind, NAME.into(), 0, &object)?);
+    match path.name {
+        "" => renderer.list(Page { revision: 0, entries: vec![entry], token: None, remaining: None }),
+        NAME => renderer.one(StatusCode::OK, &entry),
+        other => Err(Status::not_found(renderer.kind.by_resource(other))),
     }
-    let fits = match path.verb {
-        "list" | "watch" => true,
-        "create" | "deletecollection" => !named && !across_namespaces,
-        _ => named,
-    };
-    if !fits || !names.facts.list("verbs").any(|verb| verb == path.verb) {
-        return Err(Status::wrong_method());
-    }
-    for (label, text) in [("Namespace", path.namespace), ("Name", path.name)] {
-        names::path_segment(text)
-            .map_err(|why| Status::bad_request(format!("{label} parameter invalid: {text:?}: {why}")))?;
-    }
-    Ok(resource)
 }
 
 impl Call<'_> {
-    fn object(&mut self, resource: &Resource, strictness: Strictness) -> Result<Value> {
-        let kind = &resource.kind;
-        let document = media::read_document(&self.head.headers, &self.body, &kind.schema)?;
-        admit_document(kind, document, strictness, self.warnings).map_err(|error| {
-            let (name, version) = (&kind.names.kind, kind.version);
+    fn object(&self, kind: &Kind, strictness: Strictness) -> Result<Value> {
+        let schema = kind.built_in_schema().map(|schema| &**schema);
+        let document = media::read_document(&self.head.headers, &self.body, schema)?;
+        admit_document(kind, document, strictness, self.remarks).map_err(|error| {
+            let (name, version) = (&kind.names.kind, kind.version());
             Status::bad_request(format!("{name} in version {version:?} cannot be handled as a {name}: {error}"))
         })
     }
 
-    fn delete_options(&self) -> Result<(DeleteOptions, bool)> {
+    fn caller(&self, options: Value) -> Caller {
+        let mut caller = Caller::new(Arc::clone(&self.user), Arc::clone(self.remarks));
+        (caller.dry_run, caller.options) = (!options["dryRun"].is_null(), options);
+        caller
+    }
+
+    fn writer(&self, options_kind: &str, applies: bool) -> Result<(Strictness, Caller)> {
+        let (strictness, options) = self.query.write(options_kind, applies)?;
+        let mut caller = self.caller(options);
+        let agent = media::text(&self.head.headers, header::USER_AGENT).unwrap_or_default();
+        caller.manager = keelson_apply::manager_name(self.query.text("fieldManager"), agent);
+        Ok((strictness, caller))
+    }
+
+    fn deleter(&self) -> Result<Caller> {
         if self.body.is_empty() {
-            return self.query.delete(None);
+            return Ok(self.caller(self.query.delete(None)?));
         }
         let schema = table::named("meta.v1.DeleteOptions").expect("the generator includes DeleteOptions");
-        let mut document = media::read_document(&self.head.headers, &self.body, schema)?;
+        let mut document = media::read_document(&self.head.headers, &self.body, Some(schema))?;
         conform(&mut document.value, schema, &mut document.notes)?;
-        self.query.delete(Some(document.value))
+        Ok(self.caller(self.query.delete(Some(document.value))?))
     }
 }

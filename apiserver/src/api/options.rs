@@ -4,23 +4,18 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use keelson_model::Fields;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::path::ResourcePath;
-use crate::cache::Filter;
-use crate::kinds::Kind;
-use crate::registry::{DeleteOptions, Listing, Propagation, Strictness, Token, Version};
-use crate::status::{Causes, Result, Status, Subject};
+use keelson_registry::cache::Filter;
+use keelson_kinds::Kind;
+use keelson_registry::{Listing, Strictness, Token, Version};
+use keelson_model::status::{Causes, Result, Status, Subject};
 
 const MATCH: &str = "resourceVersionMatch";
 const MAX_MANAGER_BYTES: usize = 128;
 
 pub struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
-
-pub struct WriteOptions {
-    pub dry_run: bool,
-    pub strictness: Strictness,
-}
 
 pub struct WatchOptions {
     pub filter: Filter,
@@ -155,16 +150,25 @@ impl<'a> Query<'a> {
         })
     }
 
-    /// `name` is `CreateOptions`, `UpdateOptions` or `PatchOptions`.
-    pub fn write(&self, name: &str) -> Result<WriteOptions> {
+    /// How long the client will wait.
+    pub fn timeout(&self) -> Option<Duration> {
+        humantime::parse_duration(self.text("timeout")).ok().filter(|timeout| !timeout.is_zero())
+    }
+
+    /// `name` is `CreateOptions`, `UpdateOptions` or `PatchOptions`. Also gives the options as an object.
+    pub fn write(&self, name: &str, applies: bool) -> Result<(Strictness, Value)> {
         let mut causes = Causes::default();
         self.all("dryRun").for_each(|mode| causes.one_of("dryRun", mode, &["All"]));
         let (validation, manager) = (self.text("fieldValidation"), self.text("fieldManager"));
         causes.one_of("fieldValidation", validation, &["", "Ignore", "Strict", "Warn"]);
         if manager.len() > MAX_MANAGER_BYTES {
             causes.too_long("fieldManager", MAX_MANAGER_BYTES);
+        } else if manager.chars().any(char::is_control) {
+            causes.invalid("fieldManager", manager, "must have only printable characters");
+        } else if applies && manager.is_empty() {
+            causes.required("fieldManager", "is required for apply patch");
         }
-        if name == "PatchOptions" && self.flag("force").is_some() {
+        if name == "PatchOptions" && !applies && self.flag("force").is_some() {
             causes.forbidden("force", "may not be specified for non-apply patch");
         }
         causes.finish(options(name))?;
@@ -173,20 +177,25 @@ impl<'a> Query<'a> {
             "Strict" => Strictness::Strict,
             _ => Strictness::Warn,
         };
-        Ok(WriteOptions { dry_run: self.all("dryRun").next().is_some(), strictness })
+        let mut given = Value::Null;
+        given.set("dryRun", self.all("dryRun").next().map(|mode| [mode]));
+        for (key, text) in [("fieldManager", manager), ("fieldValidation", validation)] {
+            given.set(key, Some(text).filter(|text| !text.is_empty()));
+        }
+        Ok((strictness, given))
     }
 
-    /// Also says whether it is a dry run. A body, which conforms to `DeleteOptions`, replaces the query.
-    pub fn delete(&self, body: Option<Value>) -> Result<(DeleteOptions, bool)> {
-        let given = match body {
-            Some(body) => body,
-            None => json!({
-                "gracePeriodSeconds": self.number("gracePeriodSeconds")?,
-                "orphanDependents": self.flag("orphanDependents"),
-                "propagationPolicy": self.all("propagationPolicy").next(),
-                "preconditions": {"uid": self.all("uid").next(), "resourceVersion": self.all("resourceVersion").next()},
-            }),
-        };
+    /// The `DeleteOptions`, checked. A body, which conforms to that kind, replaces the query.
+    pub fn delete(&self, body: Option<Value>) -> Result<Value> {
+        let mut given = body.unwrap_or_default();
+        if given.is_null() {
+            given.set("gracePeriodSeconds", self.number("gracePeriodSeconds")?);
+            given.set("orphanDependents", self.flag("orphanDependents"));
+            given.set("propagationPolicy", self.all("propagationPolicy").next());
+            for key in ["uid", "resourceVersion"] {
+                self.all(key).take(1).for_each(|wanted| given["preconditions"].set(key, wanted));
+            }
+        }
         let mut causes = Causes::default();
         // Unlike upstream, a dry run in the query holds even with a body: the other way round would destroy data.
         let modes: Vec<_> = given["dryRun"].items().iter().map(Value::text).chain(self.all("dryRun")).collect();
@@ -203,15 +212,10 @@ impl<'a> Query<'a> {
             }
         }
         causes.finish(options("DeleteOptions"))?;
-        let propagation = match (policy, orphan) {
-            (None, None) => None,
-            (Some("Orphan"), _) | (_, Some(true)) => Some(Propagation::Orphan),
-            (Some("Foreground"), _) => Some(Propagation::Foreground),
-            _ => Some(Propagation::Background),
-        };
-        let [uid, resource_version] =
-            ["uid", "resourceVersion"].map(|key| given["preconditions"][key].as_str().map(str::to_owned));
-        Ok((DeleteOptions { uid, resource_version, propagation }, !modes.is_empty()))
+        let dry_run = (!modes.is_empty()).then_some(["All"]);
+        given.set("dryRun", dry_run);
+        ["kind", "apiVersion"].into_iter().for_each(|key| drop(given.take_field(key)));
+        Ok(given)
     }
 }
 
@@ -222,7 +226,6 @@ fn options(kind: &str) -> Subject<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kinds::tests::kind;
 
     #[test]
     fn a_lists_version_follows_from_its_options() {
@@ -236,7 +239,7 @@ mod tests {
             ("resourceVersion=-1", Err(400)),
             ("continue=nonsense", Err(400)),
         ] {
-            let listing = Query::parse(query).listing(&kind("secrets"), &ResourcePath::default());
+            let listing = Query::parse(query).listing(&keelson_kinds::stored().find(|kind| kind.names.plural == "secrets").unwrap(), &ResourcePath::default());
             let found = listing.map(|listing| (listing.version, listing.limit)).map_err(|status| status.code.as_u16());
             assert_eq!(found, expected, "{query}");
         }

@@ -1,6 +1,12 @@
 //! What a request's method and path ask for, before anything is known of kinds.
 
+use std::borrow::Cow;
+
 use http::Method;
+use keelson_model::selector::parse_fields;
+use keelson_registry::Access;
+
+use super::options::Query;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Path<'a> {
@@ -27,6 +33,44 @@ impl<'a> Path<'a> {
         let path = path.strip_suffix('/').unwrap_or(path);
         ResourcePath::parse(method, path, watch).map_or(Self::Other(path), Self::Resource)
     }
+
+    pub fn access(&'a self, method: &Method, query: &'a Query) -> Asked<'a> {
+        let path = match self {
+            Self::Resource(path) => path,
+            Self::Other(path) => {
+                let access = Access { path: if path.is_empty() { "/" } else { path }, ..Access::default() };
+                return Asked { access, verb: method.as_str().to_lowercase().into(), name: "".into() };
+            }
+        };
+        let ResourcePath { verb, group, version, namespace, resource, name, subresource } = *path;
+        // A namespace counts as being inside itself, so that a role there can let its users read it.
+        let namespace = if resource == "namespaces" && namespace.is_empty() { name } else { namespace };
+        let mut access = Access { group, version, resource, subresource, namespace, ..Access::default() };
+        let mut name = Cow::from(name);
+        if matches!(verb, "list" | "watch" | "deletecollection") {
+            (access.field_selector, access.label_selector) = (query.text("fieldSelector"), query.text("labelSelector"));
+        }
+        // A list of one name is granted by a rule for that name.
+        if matches!(verb, "list" | "watch") && name.is_empty() {
+            let terms = parse_fields(access.field_selector).unwrap_or_default();
+            let only = terms.into_iter().find(|term| term.equal && term.field == "metadata.name");
+            name = only.map(|term| term.value).unwrap_or_default().into();
+        }
+        Asked { access, verb: verb.into(), name }
+    }
+}
+
+/// An `Access`, with the parts that cannot be borrowed from the request.
+pub struct Asked<'a> {
+    access: Access<'a>,
+    verb: Cow<'a, str>,
+    name: Cow<'a, str>,
+}
+
+impl Asked<'_> {
+    pub fn borrow(&self) -> Access<'_> {
+        Access { verb: &self.verb, name: &self.name, ..self.access }
+    }
 }
 
 impl<'a> ResourcePath<'a> {
@@ -48,6 +92,7 @@ impl<'a> ResourcePath<'a> {
             [resource] => (resource, "", ""),
             [resource, name] => (resource, name, ""),
             [resource, name, subresource] => (resource, name, subresource),
+            [resource, name, subresource @ "proxy", ..] => (resource, name, subresource),
             _ => return None,
         };
         let verb = match (method.as_str(), name.is_empty()) {
@@ -55,7 +100,7 @@ impl<'a> ResourcePath<'a> {
             _ if old_watch => "",
             ("GET", true) if watch => "watch",
             ("GET", true) => "list",
-            ("GET", false) => "get",
+            ("GET" | "HEAD", false) => "get",
             ("POST", _) => "create",
             ("PUT", _) => "update",
             ("PATCH", _) => "patch",

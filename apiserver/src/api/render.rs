@@ -11,16 +11,20 @@ use keelson_model::text::to_yaml;
 use keelson_model::{Fields, table};
 use serde_json::{Value, json};
 
+use super::gzip::Size;
 use super::media::{Format, JSON, View};
 use super::reply::{self, CHUNK_BYTES, Reply};
-use crate::cache::Entry;
-use crate::registry::{Page, Resource};
-use crate::status::{Result, Status};
+use keelson_registry::cache::Entry;
+use keelson_kinds::Kind;
+use keelson_registry::Page;
+use keelson_model::status::{Result, Status};
 
 pub struct Renderer {
-    pub resource: Arc<Resource>,
+    pub kind: Arc<Kind>,
     pub format: Format,
     pub view: View,
+    /// Whether JSON is indented.
+    pub pretty: bool,
 }
 
 impl Renderer {
@@ -28,11 +32,21 @@ impl Renderer {
         let mut out = Vec::with_capacity(entry.json().len() + 1);
         self.write_object(&mut out, entry, true)?;
         match self.format {
+            Format::Json if self.pretty => out = format!("{:#}\n", parse(&out)?).into_bytes(),
             Format::Json => out.push(b'\n'),
             Format::Yaml => out = to_yaml(&parse(&out)?)?.into_bytes(),
             Format::Protobuf => {}
         }
         Ok(reply::whole(code, self.format.media_type(), out))
+    }
+
+    /// An object that is not stored, or a `Status`.
+    pub fn value(&self, code: StatusCode, object: &Value) -> Result<Reply> {
+        if object["kind"] == "Status" {
+            return Ok(status(code, object, self.format));
+        }
+        let revision = object["metadata"]["resourceVersion"].text().parse().unwrap_or(0);
+        self.one(code, &Entry::from_object(&self.kind, "".into(), revision, object).map_err(Status::internal)?)
     }
 
     /// One object that stands alone, with its kind: as protobuf, or else as JSON.
@@ -50,7 +64,7 @@ impl Renderer {
                     head["columnDefinitions"] = Value::Null;
                 }
                 out.append(&mut open_array(&head, "rows"));
-                table.write_row(out, &self.resource.kind, entry)?;
+                table.write_row(out, &self.kind, entry)?;
                 out.extend_from_slice(b"]}");
             }
         }
@@ -60,7 +74,9 @@ impl Renderer {
     /// Streams the page, so that no more than a chunk of it is ever encoded for this client.
     pub fn list(self, page: Page) -> Result<Reply> {
         let mut metadata = json!({"resourceVersion": page.revision.to_string()});
-        metadata.set("continue", page.token);
+        // Upstream's lists of custom objects always have the field.
+        let unended = (self.view == View::Object && self.kind.built_in_schema().is_none()).then(String::new);
+        metadata.set("continue", page.token.or(unended));
         metadata.set("remainingItemCount", page.remaining);
         let key = if matches!(self.view, View::Table(_)) { "rows" } else { "items" };
         let (head, tail): (_, &[u8]) = match self.format {
@@ -73,6 +89,7 @@ impl Renderer {
         };
 
         let media_type = self.format.media_type();
+        let size = Size(page.entries.iter().map(|entry| entry.json().len()).sum());
         let (mut pending, mut entries) = (Some(head), page.entries.into_iter().enumerate());
         let chunks = iter::from_fn(move || {
             let mut out = pending.take()?;
@@ -88,7 +105,9 @@ impl Renderer {
             pending = Some(Vec::with_capacity(CHUNK_BYTES * 5 / 4));
             Some(Ok(out.into()))
         });
-        Ok(reply::streamed(media_type, stream::iter(chunks)))
+        let mut reply = reply::streamed(media_type, stream::iter(chunks));
+        reply.extensions_mut().insert(size);
+        Ok(reply)
     }
 
     fn write_item(&self, out: &mut Vec<u8>, entry: &Entry, first: bool) -> Result<()> {
@@ -100,13 +119,17 @@ impl Renderer {
         }
         let start = out.len();
         match self.view {
+            View::Object if self.kind.built_in_schema().is_none() => out.extend_from_slice(entry.json()),
             View::Object => append(out, &[b"{", entry.json_after_kind()]),
             View::Metadata(api_version) => write_metadata(out, entry, api_version),
-            View::Table(table) => table.write_row(out, &self.resource.kind, entry)?,
+            View::Table(table) => table.write_row(out, &self.kind, entry)?,
         }
         if self.format == Format::Yaml {
             let item = parse(&out.split_off(start))?;
             out.extend_from_slice(to_yaml(&Value::Array(vec![item]))?.as_bytes());
+        } else if self.pretty {
+            let item = parse(&out.split_off(start))?;
+            out.extend_from_slice(format!("\n{item:#}").as_bytes());
         }
         Ok(())
     }
@@ -115,7 +138,10 @@ impl Renderer {
     fn list_head(&self, metadata: Value) -> Value {
         let (api_version, kind) = self.item_type();
         let mut head = match self.view {
-            View::Table(table) => table.head(&self.resource.kind),
+            View::Table(table) => table.head(&self.kind),
+            View::Object if let Some(own) = self.kind.names.facts.get("listKind") => {
+                json!({"apiVersion": api_version, "kind": own})
+            }
             _ => json!({"apiVersion": api_version, "kind": format!("{kind}List")}),
         };
         head.set("metadata", metadata);
@@ -138,7 +164,7 @@ impl Renderer {
     }
 
     fn message<'a>(&self, entry: &'a Entry) -> Result<&'a [u8]> {
-        let whole = entry.protobuf(&self.resource.kind)?;
+        let whole = entry.protobuf(&self.kind)?;
         if self.view == View::Object {
             return Ok(whole);
         }
@@ -151,7 +177,7 @@ impl Renderer {
     fn item_type(&self) -> (&str, &str) {
         match self.view {
             View::Metadata(api_version) => (api_version, "PartialObjectMetadata"),
-            _ => (&self.resource.kind.names.api_version, &self.resource.kind.names.kind),
+            _ => (&self.kind.names.api_version, &self.kind.names.kind),
         }
     }
 }

@@ -12,7 +12,7 @@ use http_body::{Frame, SizeHint};
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
-use crate::status::{Result, Status};
+use keelson_model::status::{Result, Status};
 
 /// About how much of a list or a watch is encoded at a time.
 pub const CHUNK_BYTES: usize = 64 << 10;

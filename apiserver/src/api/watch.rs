@@ -1,11 +1,13 @@
 //! A watch as a response: where it starts, how events are framed, bookmarks, and when it ends.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream;
 use keelson_model::protobuf::wire::{field_size, put_bytes, put_header};
-use keelson_model::{Fields, protobuf};
+use keelson_model::Fields;
+use keelson_registry::Resource;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
@@ -13,8 +15,8 @@ use super::media::{Format, JSON, View};
 use super::options::WatchOptions;
 use super::render::{Renderer, append, status_protobuf};
 use super::reply::{self, CHUNK_BYTES, Reply};
-use crate::cache::{Change, Entry, Start, Watch};
-use crate::status::{Result, Status};
+use keelson_registry::cache::{Change, Entry, Start, Watch};
+use keelson_model::status::{Result, Status};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 /// The last bookmark comes this long before the timeout, while the client is surely still reading.
@@ -33,8 +35,9 @@ struct Stream {
     first: bool,
 }
 
-pub async fn start(renderer: Renderer, options: WatchOptions) -> Result<Reply> {
-    let (resource, format) = (&renderer.resource, renderer.format);
+pub async fn start(resource: &Arc<Resource>, renderer: Renderer, options: WatchOptions) -> Result<Reply> {
+    resource.ready().await?;
+    let format = renderer.format;
     let revision = match options.revision {
         None => resource.latest_revision().await?,
         Some(0) => resource.cache.revision(),
@@ -103,11 +106,11 @@ impl Stream {
         if matches!(self.renderer.view, View::Table(_)) {
             return Ok(());
         }
-        let kind = &self.renderer.resource.kind;
+        let kind = &self.renderer.kind;
         let mut object = json!({});
         object["metadata"].set("annotations", self.initial_end.then(|| json!({"k8s.io/initial-events-end": "true"})));
         let entry =
-            Entry::from_message(kind, "".into(), self.watch.revision(), &protobuf::encode(&object, &kind.schema))?;
+Entry::from_object(kind, "".into(), self.watch.revision(), &object)?;
         frame(out, self.renderer.format, "BOOKMARK", |out| self.renderer.write_object(out, &entry, false))
     }
 }

@@ -21,19 +21,19 @@ const IGNORED: &str = "
     cors-allowed-origins debug-socket-path default-not-ready-toleration-seconds
     default-unreachable-toleration-seconds delete-collection-workers disable-admission-plugins disabled-metrics
     emulated-version endpoint-reconciler-type etcd-count-metric-poll-period etcd-db-metric-poll-interval
-    etcd-healthcheck-timeout etcd-readycheck-timeout event-ttl external-hostname feature-gates goaway-chance
+    etcd-healthcheck-timeout etcd-readycheck-timeout external-hostname feature-gates goaway-chance
     http2-max-streams-per-connection kubelet-certificate-authority kubelet-client-certificate kubelet-client-key
     kubelet-preferred-address-types kubelet-timeout kubernetes-service-node-port lease-reuse-duration-seconds
     livez-grace-period log-flush-frequency log-json-info-buffer-size log-text-info-buffer-size logging-format
     max-connection-bytes-per-sec max-mutating-requests-inflight max-requests-inflight min-request-timeout
     oidc-ca-file oidc-client-id oidc-groups-claim oidc-groups-prefix oidc-required-claim oidc-signing-algs
     oidc-username-claim oidc-username-prefix peer-advertise-ip peer-advertise-port peer-ca-file
-    proxy-client-cert-file proxy-client-key-file request-timeout requestheader-allowed-names
+    proxy-client-cert-file proxy-client-key-file requestheader-allowed-names
     requestheader-client-ca-file requestheader-extra-headers-prefix requestheader-group-headers
-    requestheader-uid-headers requestheader-username-headers runtime-config service-account-issuer
+    requestheader-uid-headers requestheader-username-headers service-account-issuer
     service-account-jwks-uri service-account-key-file service-account-max-token-expiration
     service-account-signing-endpoint service-account-signing-key-file service-cluster-ip-range
-    service-node-port-range show-hidden-metrics-for-version shutdown-delay-duration
+    service-node-port-range show-hidden-metrics-for-version
     shutdown-watch-termination-grace-period storage-initialization-timeout storage-media-type tracing-config-file v
     vmodule watch-cache-sizes";
 
@@ -48,7 +48,7 @@ const IGNORED_SWITCHES: &str = "
     service-account-extend-token-expiration service-account-lookup shutdown-send-retry-after watch-cache";
 
 /// Flags, the values that ask only for what is done anyway, and why any other is refused.
-const REFUSED: [(&str, &[&str], &str); 14] = [
+const REFUSED: [(&str, &[&str], &str); 13] = [
     ("encryption-provider-config", &[], "values would be stored unencrypted"),
     ("audit-policy-file audit-log-path audit-webhook-config-file", &[], "no audit log would be kept"),
     (
@@ -69,7 +69,6 @@ const REFUSED: [(&str, &[&str], &str); 14] = [
     ("disable-http2-serving", &["false"], "HTTP/2 would still be served"),
     ("strict-transport-security-directives", &[], "the header would not be sent"),
     ("egress-selector-config-file", &[], "the store would be dialled directly"),
-    ("etcd-servers-overrides", &[], "every resource would be kept in --etcd-servers"),
     ("storage-backend", &["etcd3"], "the store must speak etcd v3"),
 ];
 const REFUSED_SWITCHES: &str = "anonymous-auth disable-http2-serving";

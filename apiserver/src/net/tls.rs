@@ -19,7 +19,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use x509_parser::parse_x509_certificate;
 
-use crate::api::{Credentials, User};
+use keelson_model::user::User;
+
+use crate::api::Credentials;
 
 pub struct Tls {
     acceptor: TlsAcceptor,

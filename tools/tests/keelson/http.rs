@@ -19,6 +19,7 @@ pub struct Http {
 
 pub struct Answer {
     pub status: u16,
+    pub headers: ::http::HeaderMap,
     body: Incoming,
     buffer: Vec<u8>,
 }
@@ -39,7 +40,8 @@ impl Http {
     /// `None` if the server cannot be reached. A null body is none.
     pub async fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &Value) -> Option<Answer> {
         let mut request = ::http::Request::builder().method(method).uri(path).header("host", "localhost");
-        for (name, value) in [("content-type", "application/json")].iter().chain(headers) {
+        let plain = Some(("content-type", "application/json")).filter(|_| headers.iter().all(|each| each.0 != "content-type"));
+        for (name, value) in plain.iter().chain(headers) {
             request = request.header(*name, *value);
         }
         let request = request.body(Full::from(if body.is_null() { String::new() } else { body.to_string() })).unwrap();
@@ -78,7 +80,8 @@ async fn exchange(
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.ok()?;
     tokio::spawn(connection);
     let response = sender.send_request(request).await.ok()?;
-    Some(Answer { status: response.status().as_u16(), body: response.into_body(), buffer: Vec::new() })
+    let (head, body) = response.into_parts();
+    Some(Answer { status: head.status.as_u16(), headers: head.headers, body, buffer: Vec::new() })
 }
 
 impl Answer {

@@ -1,5 +1,6 @@
 //! Tests of the real binaries, as processes on loopback. One test binary, to keep builds quick.
 
+mod api;
 mod backup;
 mod chaos;
 mod cluster;
@@ -10,4 +11,3 @@ mod keelctl;
 mod migration;
 mod protocol;
 mod storage;
-mod up;

@@ -4,7 +4,7 @@ use super::*;
 use crate::table;
 
 fn patched(kind: Kind, mut object: Value, patch: &Value) -> Result<Value, Error> {
-    apply(kind, &mut object, patch, table::named("core.v1.Pod").unwrap()).map(|()| object)
+    apply(kind, &mut object, patch, Some(table::named("core.v1.Pod").unwrap())).map(|()| object)
 }
 
 /// The containers' names after a patch of a pod that has `a`, `b` and `c`.

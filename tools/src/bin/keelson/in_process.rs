@@ -20,6 +20,10 @@ impl Store for InProcess {
         Box::pin(self.0.compact(request))
     }
 
+    fn lease_grant(&self, request: pb::LeaseGrantRequest) -> Reply<'_, pb::LeaseGrantResponse> {
+        Box::pin(self.0.lease_grant(request))
+    }
+
     fn status(&self) -> Reply<'_, pb::StatusResponse> {
         Box::pin(self.0.status(pb::StatusRequest {}))
     }

@@ -1,5 +1,6 @@
 //! `keelson up`: the store and the API server in one process, with all their files in one directory.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgMatches, Args, FromArgMatches};
-use keelson_apiserver::{Config, Server};
+use keelson_apiserver::Server;
 use keelson_engine::disk::{Directory, Io};
 use keelson_pki::{Authority, kubeconfig, write_private};
 use keelson_server::Store;
@@ -18,6 +19,7 @@ use crate::in_process::InProcess;
 use crate::{logging, stop_signal, stop_unless_signalled};
 
 const HOSTS: &[&str] = &["localhost", "127.0.0.1"];
+const API_FLAGS: [&str; 1] = ["--keelson-controllers"];
 /// Files that a start may write anew, under names that other tools use too.
 const REPLACED: &[&str] = &["kubeconfig", "pki/apiserver.crt", "pki/apiserver.key", "pki/admin.crt", "pki/admin.key"];
 /// Either shows an earlier run. Both are made before any of `REPLACED`.
@@ -34,6 +36,9 @@ pub struct Flags {
     /// The store's size at which writes that add data are refused
     #[arg(long, value_name = "BYTES", default_value_t = 2 << 30, value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
     quota_backend_bytes: u64,
+    /// Further flags of `keelson apiserver`
+    #[arg(last = true, value_name = "APISERVER_FLAG")]
+    apiserver: Vec<OsString>,
 }
 
 pub async fn run(matches: &ArgMatches) -> Result<()> {
@@ -56,8 +61,13 @@ pub async fn run(matches: &ArgMatches) -> Result<()> {
     let authority = Authority::open(&directory.join("pki"), "ca", "keelson")?;
     let (serving, admin) =
         (authority.server("apiserver", HOSTS)?, authority.client("admin", "admin", &["system:masters"])?);
-    let mut config = Config::new(serving.cert_path, serving.key_path, Some(authority.cert_path().into()));
-    config.finish_namespaces = true;
+    let files = [
+        ("--tls-cert-file", &*serving.cert_path),
+        ("--tls-private-key-file", &serving.key_path),
+        ("--client-ca-file", authority.cert_path()),
+    ];
+    let files = files.into_iter().flat_map(|(flag, path)| [flag.into(), path.into()]);
+    let config = keelson_apiserver::Flags::parse(files.chain(API_FLAGS.map(Into::into)).chain(flags.apiserver))?;
     let in_process = Arc::new(InProcess(store.session()));
     let server = tokio::select! {
         server = Server::start(config, listener, in_process) => server?,

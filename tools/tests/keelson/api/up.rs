@@ -1,40 +1,19 @@
 //! The API server on our store: in one process by `keelson up`, and over gRPC by `keelson apiserver`.
 
-use std::path::Path;
 use std::process::Command;
 
 use keelson_pki::Authority;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{KEELSON, Member, Port, Process, cluster, is_private, until};
+use super::cluster::{apiserver, launch, names, up, version};
+use crate::harness::{KEELSON, Process, cluster, is_private, until};
 use crate::http::Http;
 
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
-pub fn launch(directory: &Path) -> Process {
-    Process::start(Command::new(KEELSON).args(["up", "--port=0", "--data-dir"]).arg(directory))
-}
-
-/// Gives the process and the port that its kubeconfig names.
-pub async fn up(directory: &Path) -> (Process, u16) {
-    let process = launch(directory);
-    process.says(&format!("export KUBECONFIG={}/kubeconfig", directory.display())).await;
-    let kubeconfig = std::fs::read_to_string(directory.join("kubeconfig")).unwrap();
-    let port = kubeconfig.split("https://127.0.0.1:").nth(1).unwrap().split('\'').next().unwrap().parse().unwrap();
-    (process, port)
-}
-
 fn config_map(name: &str, colour: &str) -> Value {
     json!({"metadata": {"name": name, "labels": {"colour": colour}}, "data": {"key": name}})
-}
-
-fn names(list: &Value) -> Vec<&str> {
-    list["items"].as_array().unwrap().iter().map(|item| item["metadata"]["name"].as_str().unwrap()).collect()
-}
-
-fn version(object: &Value) -> &str {
-    object["metadata"]["resourceVersion"].as_str().unwrap()
 }
 
 /// Leaves the ConfigMaps `a` and `c`.
@@ -68,7 +47,7 @@ async fn create_list_watch_update_delete(api: &Http) {
 async fn up_serves_the_api_keeps_its_data_through_a_kill_and_stops_on_ctrl_c() {
     let folder = tempfile::tempdir().unwrap();
     let (directory, pki) = (&folder.path().join("data"), &folder.path().join("data/pki"));
-    let (process, port) = up(directory).await;
+    let (process, port) = up(directory, &[]).await;
     let api = Http::secure(port, pki, Some("admin"));
     assert_eq!(
         names(&api.get("/api/v1/namespaces").await.1),
@@ -76,11 +55,11 @@ async fn up_serves_the_api_keeps_its_data_through_a_kill_and_stops_on_ctrl_c() {
     );
     create_list_watch_update_delete(&api).await;
     let (_, before) = api.get(CONFIG_MAPS).await;
-    assert!(launch(directory).failure().await.contains("in use by another process"));
+    assert!(launch(directory, &[]).failure().await.contains("in use by another process"));
     assert!(is_private(directory));
     drop(process);
 
-    let (mut process, port) = up(directory).await;
+    let (mut process, port) = up(directory, &[]).await;
     let api = Http::secure(port, pki, Some("admin"));
     assert_eq!(api.get(CONFIG_MAPS).await.1["items"], before["items"]);
     let mut watch = api.open("/api/v1/secrets?watch=1").await;
@@ -94,7 +73,7 @@ async fn up_replaces_no_file_that_it_did_not_make() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join(name);
         keelson_pki::write_private(&file, "mine").unwrap();
-        assert!(launch(folder.path()).failure().await.contains(&format!("{name} is not Keelson's")));
+        assert!(launch(folder.path(), &[]).failure().await.contains(&format!("{name} is not Keelson's")));
         assert_eq!(std::fs::read_to_string(file).unwrap(), "mine");
     }
 }
@@ -113,7 +92,7 @@ async fn up_stops_on_ctrl_c_while_it_waits_for_its_store() {
 #[tokio::test]
 async fn only_system_masters_get_in_and_a_deleted_namespace_goes_with_its_objects() {
     let folder = tempfile::tempdir().unwrap();
-    let ((_process, port), pki) = (up(folder.path()).await, &folder.path().join("pki"));
+    let ((_process, port), pki) = (up(folder.path(), &[]).await, &folder.path().join("pki"));
     Authority::open(pki, "ca", "keelson").unwrap().client("developer", "developer", &["team"]).unwrap();
     for (user, status) in [(None, 403), (Some("developer"), 403), (Some("store-client"), 401)] {
         let answer = Http::secure(port, pki, user).send("GET", "/api/v1/secrets", &[], &Value::Null).await;
@@ -126,21 +105,6 @@ async fn only_system_masters_get_in_and_a_deleted_namespace_goes_with_its_object
     assert_eq!(api.json("DELETE", "/api/v1/namespaces/brief", &Value::Null).await.0, 200);
     until("the namespace to go", async || (api.get("/api/v1/namespaces/brief").await.0 == 404).then_some(())).await;
     assert_eq!(names(&api.get("/api/v1/configmaps").await.1), [""; 0]);
-}
-
-async fn apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
-    let (authority, port) = (Authority::open(pki, "ca", "test").unwrap(), Port::free());
-    let serving = authority.server("apiserver", &["localhost"]).unwrap();
-    authority.client("admin", "admin", &["system:masters"]).unwrap();
-    let mut command = Command::new(KEELSON);
-    command.args(["apiserver", &format!("--secure-port={}", port.number())]).args(flags);
-    command.arg("--etcd-servers").arg(members.iter().map(|member| member.port.url()).collect::<Vec<_>>().join(","));
-    command.arg("--tls-cert-file").arg(serving.cert_path).arg("--tls-private-key-file").arg(serving.key_path);
-    let process = Process::start(command.arg("--client-ca-file").arg(authority.cert_path()));
-    let api = Http::secure(port.number(), pki, Some("admin"));
-    until("the API server", async || api.send("GET", "/readyz", &[], &Value::Null).await.filter(|it| it.status == 200))
-        .await;
-    (process, api, port)
 }
 
 #[tokio::test]

@@ -1,0 +1,68 @@
+//! Finds the resource that a path names, and checks that the path has its scope and that it has the verb.
+
+use http::StatusCode;
+use keelson_model::Fields;
+use keelson_model::names;
+use keelson_model::status::{Result, Status};
+use keelson_model::table::Names;
+use keelson_registry::{Registry, Route, Served};
+
+use super::path::ResourcePath;
+
+/// Subresources that upstream serves by connecting to a node, a pod or a Service.
+const CONNECTIONS: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
+
+/// Also gives the names of the resource or subresource.
+pub fn find<'a>(registry: &Registry, served: &'a Served, path: &ResourcePath) -> Result<(&'a Route, &'a Names)> {
+    let unserved = || missing(registry, &format!("/apis/{}/{}", path.group, path.version));
+    let route = served.route(path.group, path.version, path.resource).ok_or_else(unserved)?;
+    let kind = &route.kind;
+    let names = match path.subresource {
+        "" => &kind.names,
+        name => kind.subresource(name).ok_or_else(|| match kind.built_in_schema() {
+            Some(_) => Status::no_route(),
+            None => Status::not_found(kind.by_resource(path.name)),
+        })?,
+    };
+
+    let (in_namespace, named) = (!path.namespace.is_empty(), !path.name.is_empty());
+    let across_namespaces = kind.names.namespaced && !in_namespace;
+    if in_namespace && !kind.names.namespaced || across_namespaces && named {
+        return Err(Status::no_route());
+    }
+    let fits = match path.verb {
+        "list" | "watch" => true,
+        "create" if !path.subresource.is_empty() => true,
+        "create" | "deletecollection" => !named && !across_namespaces,
+        _ => named,
+    };
+    if !fits || !names.facts.list("verbs").any(|verb| verb == path.verb) {
+        return Err(Status::wrong_method());
+    }
+    for (label, text) in [("Namespace", path.namespace), ("Name", path.name)] {
+        names::path_segment(text)
+            .map_err(|why| Status::bad_request(format!("{label} parameter invalid: {text:?}: {why}")))?;
+    }
+    if CONNECTIONS.contains(&path.subresource) {
+        return Err(not_proxied(&format!("{} is not supported: this server connects to no node or pod", names.plural)));
+    }
+    Ok((route, names))
+}
+
+/// The answer for a path that nothing here serves, though an APIService may claim it.
+pub fn missing(registry: &Registry, path: &str) -> Status {
+    let claim = || {
+        let (group, version) = path.strip_prefix("/apis/")?.split_once('/')?;
+        let services = registry.resource("apiregistration.k8s.io/v1", "apiservices")?;
+        let service = services.cached("", &format!("{version}.{group}"))?.object().ok()?;
+        Some(service).filter(|service| service["spec"]["service"].is_object())
+    };
+    claim().map_or_else(Status::no_route, |service| {
+        let name = service["metadata"]["name"].text();
+        not_proxied(&format!("the APIService {name:?} is not served: this server does not proxy to aggregated APIs"))
+    })
+}
+
+fn not_proxied(message: &str) -> Status {
+    Status { reason: "NotImplemented".into(), ..Status::new(StatusCode::NOT_IMPLEMENTED, message) }
+}

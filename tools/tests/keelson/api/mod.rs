@@ -1,0 +1,4 @@
+//! The API server, through its real binary.
+
+pub mod cluster;
+pub mod up;
