@@ -117,7 +117,7 @@ impl Registry {
         let mut names_left = if given.is_empty() && !prefix.is_empty() { NAME_ATTEMPTS } else { 0 };
         loop {
             let name = if names_left > 0 { generate_name(prefix) } else { given.to_owned() };
-            let (target, key) = (Target::new(resource, namespace, &name), key(namespace, &name).into());
+            let (target, key) = (Target::new(resource, namespace, &name), Arc::from(key(namespace, &name)));
             let attempt = target.attempt(self, caller, &batch);
             let decision = decide::create(resource, &attempt, object.clone()).await?;
             let taken = match caller.dry_run {

@@ -79,7 +79,7 @@ fn subject(certificate: &[u8]) -> Option<Credentials> {
     let name = subject.iter_common_name().last()?.as_str().ok().filter(|name| !name.is_empty())?.to_owned();
     let groups = subject.iter_organization().flat_map(|group| group.as_str()).map(str::to_owned).collect();
     let until = Duration::from_secs(certificate.validity().not_after.timestamp().try_into().ok()?);
-    Some(Credentials::Trusted { user: User { name, groups }, until: SystemTime::UNIX_EPOCH.checked_add(until)? })
+    Some(Credentials::Trusted { user: User { name, groups, ..User::default() }, until: SystemTime::UNIX_EPOCH.checked_add(until)? })
 }
 
 impl ClientCertVerifier for KeyHolders {
@@ -142,7 +142,7 @@ mod tests {
         let [member, stranger] = [&ours, &theirs].map(|ca| chain(&ca.client("user", "name", &["x", "y"]).unwrap()));
 
         let Credentials::Trusted { user, .. } = trusting.identify(&member) else { panic!("not trusted") };
-        assert_eq!(user, User { name: "name".into(), groups: vec!["x".into(), "y".into()] });
+        assert_eq!(user, User { name: "name".into(), groups: vec!["x".into(), "y".into()], ..User::default() });
         assert_eq!(trusting.identify(&stranger), Credentials::Untrusted);
         assert_eq!(trusting.identify(&chain(&server)), Credentials::Untrusted);
         assert_eq!(tls(Vec::new()).identify(&member), Credentials::Untrusted);

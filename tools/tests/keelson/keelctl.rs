@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{Member, Process, cluster, roster, until};
-use crate::up::up;
+use crate::api::cluster::up;
 
 /// Runs keelctl in a folder, with the same flags before each line. A line's words are between spaces.
 pub struct Keelctl<'a> {
@@ -71,7 +71,7 @@ async fn data_dir_finds_the_store_of_keelson_up() {
     let folder = tempfile::tempdir().unwrap();
     let (ctl, plain) = (Keelctl::new(folder.path(), "--data-dir up"), Keelctl::new(folder.path(), ""));
     ctl.refuses("get a", 1, "up/store-url");
-    let (mut process, _) = up(&folder.path().join("up")).await;
+    let (mut process, _) = up(&folder.path().join("up"), &[]).await;
     assert!(ctl.ok("get /registry/namespaces/ --prefix --keys-only").contains("/registry/namespaces/kube-system\n"));
     ctl.refuses("get a --endpoints 127.0.0.1:1", 128, "--data-dir cannot be used with --endpoints");
     let despite_variable = plain.command("put a one --data-dir up").env("ETCDCTL_ENDPOINTS", "no URL").output();
@@ -105,7 +105,7 @@ async fn data_dir_finds_the_store_of_keelson_up() {
 
     // The verb's own --data-dir is the one to make.
     ctl.ok("snapshot restore up.db --data-dir again/store");
-    let _process = up(&folder.path().join("again")).await;
+    let _process = up(&folder.path().join("again"), &[]).await;
     assert_eq!(plain.ok("--data-dir again get kept"), "kept\nyes\n");
 }
 
