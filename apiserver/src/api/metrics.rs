@@ -126,3 +126,9 @@ impl EncodeLabelSet for Labels {
         self.pairs().iter().try_for_each(|pair| pair.encode(encoder.encode_label()))
     }
 }
+
+impl fmt::Debug for Labels {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        (self.code, self.pairs()).fmt(formatter)
+    }
+}
