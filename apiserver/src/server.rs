@@ -92,7 +92,8 @@ impl Drop for Server {
 /// Opens each store, and starts its compaction.
 async fn settings(flags: &Flags, store: Arc<dyn Store>, background: &mut JoinSet<()>) -> Result<Settings, Error> {
     let mut open = async |store: Arc<dyn Store>| {
-        let storage = patiently(async || Ok(Storage::open(Arc::clone(&store), &flags.store.etcd_prefix).await?)).await?;
+        let storage =
+            patiently(async || Ok(Storage::open(Arc::clone(&store), &flags.store.etcd_prefix).await?)).await?;
         if !flags.store.etcd_compaction_interval.is_zero() {
             background.spawn(compactor::run(storage.clone(), flags.store.etcd_compaction_interval));
         }

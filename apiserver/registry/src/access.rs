@@ -33,7 +33,12 @@ pub enum Verdict {
 }
 
 pub trait Authorizer: Send + Sync {
-    fn authorize<'a>(&'a self, registry: &'a Registry, user: &'a User, access: &'a Access<'a>) -> BoxFuture<'a, Verdict>;
+    fn authorize<'a>(
+        &'a self,
+        registry: &'a Registry,
+        user: &'a User,
+        access: &'a Access<'a>,
+    ) -> BoxFuture<'a, Verdict>;
 }
 
 impl Access<'_> {

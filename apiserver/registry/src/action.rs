@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use keelson_kinds::{Change, Kind, Strategy};
+use keelson_model::Fields;
 use keelson_model::status::{Causes, Result, Status};
 use keelson_model::table::Names;
-use keelson_model::Fields;
 use serde_json::Value;
 
 use crate::{Attempt, Batch, Caller, Operation, Registry, decide, lifecycle, pods};
@@ -38,8 +38,18 @@ impl Registry {
         let (batch, operation) = (&Batch::default(), Operation::Create);
         let own_name = body["metadata"]["name"].text().to_owned();
         let name = if name.is_empty() { &own_name } else { name };
-        let attempt =
-            Attempt { registry: self, caller, operation, resource, kind, namespace, name, subresource, old: None, batch };
+        let attempt = Attempt {
+            registry: self,
+            caller,
+            operation,
+            resource,
+            kind,
+            namespace,
+            name,
+            subresource,
+            old: None,
+            batch,
+        };
         decide::place(&attempt, &mut body)?;
         // An access review must not tell whether a namespace exists.
         if resource.group().is_empty() {

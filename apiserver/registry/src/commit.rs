@@ -60,7 +60,13 @@ impl<'a> Target<'a> {
     }
 
     /// Carries out a decision, if the key is still at `seen` and the batch holds.
-    async fn carry_out(self, key: &Arc<str>, seen: i64, decision: Decision, attempt: &Attempt<'_>) -> Result<Committed> {
+    async fn carry_out(
+        self,
+        key: &Arc<str>,
+        seen: i64,
+        decision: Decision,
+        attempt: &Attempt<'_>,
+    ) -> Result<Committed> {
         let (resource, store_key) = (self.resource, self.resource.store_key(key));
         let (plain, last) = match decision {
             Decision::Store(encoded, object) => (Some(Bytes::from(resource.plain(encoded, object).await?)), None),
@@ -97,7 +103,13 @@ impl<'a> Target<'a> {
 
 impl Registry {
     /// Creates an object under its own name, or under one made from its `generateName`. It conforms to its schema.
-    pub async fn create(&self, resource: &Resource, namespace: &str, mut object: Value, caller: &Caller) -> Result<Arc<Entry>> {
+    pub async fn create(
+        &self,
+        resource: &Resource,
+        namespace: &str,
+        mut object: Value,
+        caller: &Caller,
+    ) -> Result<Arc<Entry>> {
         let (kind, mut batch) = (&*resource.kind, Batch::default());
         let given = object["metadata"]["name"].text().to_owned();
         let attempt = Target::new(resource, namespace, &given).attempt(self, caller, &batch);
@@ -133,7 +145,8 @@ impl Registry {
                 Err(Some(_)) if names_left > 1 => names_left -= 1,
                 Err(Some(stored)) => {
                     let existing = resource.entry(Some(stored)).await.ok().flatten();
-                    let going = existing.is_some_and(|entry| !entry.shared()["metadata"]["deletionTimestamp"].is_null());
+                    let going =
+                        existing.is_some_and(|entry| !entry.shared()["metadata"]["deletionTimestamp"].is_null());
                     return Err(Status::already_exists(kind.by_resource(&name), going));
                 }
                 Err(None) => {}

@@ -122,7 +122,8 @@ fn check_version(attempt: &Attempt, write: &Write, metadata: &Value) -> Result<(
 pub(crate) fn place(attempt: &Attempt, object: &mut Value) -> Result<()> {
     label(attempt.kind, object);
     let (metadata, namespaced) = (&mut object["metadata"], attempt.resource.names.namespaced);
-    if namespaced && metadata["namespace"].as_str().is_some_and(|given| !given.is_empty() && given != attempt.namespace) {
+    if namespaced && metadata["namespace"].as_str().is_some_and(|given| !given.is_empty() && given != attempt.namespace)
+    {
         let message = "the namespace of the provided object does not match the namespace sent on the request";
         return Err(Status::bad_request(message));
     }

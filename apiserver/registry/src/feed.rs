@@ -12,8 +12,8 @@ use keelson_api::pb::watch_request::RequestUnion;
 use keelson_api::{Error, mvcc, pb};
 
 use crate::Resource;
-use crate::resource::successor;
 use crate::cache::{Content, Update};
+use crate::resource::successor;
 use crate::storage::{Failure, revision_of};
 
 /// Progress is asked for this often unprompted, so that bookmarks and the point of resumption outrun compaction.
@@ -99,7 +99,11 @@ async fn updates(resource: &Resource, events: Vec<mvcc::Event>) -> Result<Vec<Up
         match (event.r#type(), event.kv) {
             (EventType::Put, Some(stored)) => puts.push(stored),
             (EventType::Delete, Some(stored)) => {
-                updates.push(Update { key: resource.key_of(&stored), revision: stored.mod_revision, content: Content::Gone });
+                updates.push(Update {
+                    key: resource.key_of(&stored),
+                    revision: stored.mod_revision,
+                    content: Content::Gone,
+                });
             }
             (_, None) => {}
         }

@@ -113,7 +113,9 @@ impl Attempt<'_> {
         self.kind.strategy.fill_defaults(&mut patched);
         let managed = &patched["metadata"]["managedFields"];
         if *managed != object["metadata"]["managedFields"] && !keelson_apply::readable(managed) {
-            self.caller.remarks.warn(".metadata.managedFields was in an invalid state after admission, and was put back");
+            self.caller
+                .remarks
+                .warn(".metadata.managedFields was in an invalid state after admission, and was put back");
             patched["metadata"].set("managedFields", object["metadata"].take_field("managedFields"));
         }
         *object = patched;

@@ -7,9 +7,9 @@ use http::StatusCode;
 use keelson_api::Error;
 use serde::{Deserialize, Serialize};
 
+use crate::cache::{Entry, Filter, Snapshot};
 use crate::resource::successor;
 use crate::{Failure, Resource, Version};
-use crate::cache::{Entry, Filter, Snapshot};
 use keelson_model::status::{Result, Status};
 
 const TOKEN_VERSION: &str = "meta.k8s.io/v1";

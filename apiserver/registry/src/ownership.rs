@@ -28,7 +28,8 @@ impl Resource {
 fn writing<'a>(resource: &'a Resource, attempt: &Attempt<'a>) -> (&'a Shape, Writer<'a>) {
     let (kind, subresource) = (attempt.kind, attempt.subresource);
     let (manager, api_version) = (&attempt.caller.manager, &kind.names.api_version);
-    let writer = Writer { manager, api_version, subresource, reset_fields: kind.strategy.reset_fields(subresource), twin: None };
+    let writer =
+        Writer { manager, api_version, subresource, reset_fields: kind.strategy.reset_fields(subresource), twin: None };
     (if subresource == "scale" { &SCALE } else { resource.shape() }, writer)
 }
 

@@ -43,12 +43,15 @@ pub(crate) async fn bind(attempt: &Attempt<'_>, binding: Value) -> Result<Value>
         for (label, key) in [("UID", "uid"), ("ResourceVersion", "resourceVersion")] {
             let (wanted, actual) = (binding["metadata"][key].text(), pod["metadata"][key].text());
             if !wanted.is_empty() && wanted != actual {
-                let why = format!("Precondition failed: {label} in precondition: {wanted}, {label} in object meta: {actual}");
+                let why =
+                    format!("Precondition failed: {label} in precondition: {wanted}, {label} in object meta: {actual}");
                 return Err(Status::conflict(Subject { group: "", kind: "pods", name }, &why));
             }
         }
         let obstacle = match pod["spec"]["nodeName"].text() {
-            _ if !pod["metadata"]["deletionTimestamp"].is_null() => "is being deleted, cannot be assigned to a host".into(),
+            _ if !pod["metadata"]["deletionTimestamp"].is_null() => {
+                "is being deleted, cannot be assigned to a host".into()
+            }
             "" if pod["spec"]["schedulingGates"].items().is_empty() => String::new(),
             "" => "has non-empty .spec.schedulingGates".to_owned(),
             node => format!("is already assigned to node {node:?}"),
@@ -91,7 +94,8 @@ async fn try_eviction(attempt: &Attempt<'_>, options: &DeleteOptions, caller: &C
     let pod = pods.get(namespace, name, Version::Latest).await?.object()?;
     delete::check_preconditions(&pods.kind, name, options, &pod)?;
     let idle = matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed" | "Pending");
-    let counted = !idle && pod["metadata"]["deletionTimestamp"].is_null() && spend_budget(attempt, &pod, caller).await?;
+    let counted =
+        !idle && pod["metadata"]["deletionTimestamp"].is_null() && spend_budget(attempt, &pod, caller).await?;
 
     // A pod that was let go for its state must still be in that state. One that was paid for must only be the same pod.
     let unchanged = if counted { "uid" } else { "resourceVersion" };
@@ -102,7 +106,10 @@ async fn try_eviction(attempt: &Attempt<'_>, options: &DeleteOptions, caller: &C
             return Err(Status::conflict(subject, "the pod changed while it was being evicted"));
         } else if !going {
             let (reason, message) = ("EvictionByEvictionAPI", "Eviction API: evicting");
-            set_condition(pod, json!({"type": "DisruptionTarget", "status": "True", "reason": reason, "message": message}));
+            set_condition(
+                pod,
+                json!({"type": "DisruptionTarget", "status": "True", "reason": reason, "message": message}),
+            );
         }
         Ok(())
     };
@@ -128,9 +135,11 @@ async fn spend_budget(attempt: &Attempt<'_>, pod: &Value, caller: &Caller) -> Re
         }
     };
     let (mut budget, name) = (entry.object()?, entry.name());
-    let [allowed, healthy, desired, observed] = ["disruptionsAllowed", "currentHealthy", "desiredHealthy", "observedGeneration"]
-        .map(|key| budget["status"][key].number());
-    let ready = pod["status"]["conditions"].items().iter().any(|each| each["type"] == "Ready" && each["status"] == "True");
+    let [allowed, healthy, desired, observed] =
+        ["disruptionsAllowed", "currentHealthy", "desiredHealthy", "observedGeneration"]
+            .map(|key| budget["status"][key].number());
+    let ready =
+        pod["status"]["conditions"].items().iter().any(|each| each["type"] == "Ready" && each["status"] == "True");
     if !ready && (budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow" || healthy >= desired && desired > 0) {
         return Ok(false);
     }

@@ -54,9 +54,10 @@ pub(crate) fn after(kind: &Kind, old: &Value, scale: &Value) -> Result<Value> {
 
 fn with_replicas(object: &Value, path: &str, replicas: i64) -> Result<Value> {
     let mut object = object.clone();
-    let place = path.split('.').try_fold(&mut object, |place, key| {
-        (place.is_object() || place.is_null()).then(|| &mut place[key])
-    });
-    *place.ok_or_else(|| Status::internal(format!("{path} cannot be set: it is not inside objects")))? = replicas.into();
+    let place = path
+        .split('.')
+        .try_fold(&mut object, |place, key| (place.is_object() || place.is_null()).then(|| &mut place[key]));
+    *place.ok_or_else(|| Status::internal(format!("{path} cannot be set: it is not inside objects")))? =
+        replicas.into();
     Ok(object)
 }

@@ -108,9 +108,9 @@ impl Registry {
     /// Its caches are empty until `fill`.
     pub fn new(settings: Settings) -> Self {
         let mut stored = keelson_kinds::stored().peekable();
-        let route = |names: &'static Names| match stored.next_if(|kind| {
-            (&kind.names.api_version, &kind.names.plural) == (&names.api_version, &names.plural)
-        }) {
+        let route = |names: &'static Names| match stored
+            .next_if(|kind| (&kind.names.api_version, &kind.names.plural) == (&names.api_version, &names.plural))
+        {
             Some(kind) => {
                 let resource = settings.resource(Arc::new(kind), None);
                 Some(Route { kind: Arc::clone(&resource.kind), resource: Some(resource) })
@@ -122,7 +122,8 @@ impl Registry {
         let namespaces = built_in.iter().find(|route| route.kind.names.plural == "namespaces");
         let namespaces = namespaces.and_then(|route| route.resource.clone()).expect("namespaces have a strategy");
         let served = ArcSwap::from_pointee(Served::new(Vec::new()));
-        let registry = Self { hooks: OnceLock::new(), settings, namespaces, built_in, custom: Mutex::default(), served };
+        let registry =
+            Self { hooks: OnceLock::new(), settings, namespaces, built_in, custom: Mutex::default(), served };
         registry.publish(&BTreeMap::new());
         registry
     }

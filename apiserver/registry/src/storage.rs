@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
+use http::StatusCode;
 use keelson_api::mvcc::KeyValue;
 use keelson_api::pb::compare::{CompareResult, CompareTarget, TargetUnion};
 use keelson_api::pb::request_op::Request::{self, RequestDeleteRange, RequestPut, RequestRange};
 use keelson_api::pb::response_op;
 use keelson_api::{Code, Error, pb};
-use http::StatusCode;
 use keelson_model::status::Status;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -115,8 +115,14 @@ impl Storage {
 
     /// The first keys from `key` up to `range_end`.
     pub async fn page(&self, key: Bytes, range_end: Bytes, revision: i64) -> Result<pb::RangeResponse> {
-        in_time(self.0.store.range(pb::RangeRequest { key, range_end, revision, limit: PAGE_KEYS, ..Default::default() }))
-            .await
+        in_time(self.0.store.range(pb::RangeRequest {
+            key,
+            range_end,
+            revision,
+            limit: PAGE_KEYS,
+            ..Default::default()
+        }))
+        .await
     }
 
     /// Makes every edit if no key has changed.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keelson_api::mvcc::KeyValue;
 use futures_util::stream::BoxStream;
+use keelson_api::mvcc::KeyValue;
 use keelson_api::pb::compare::TargetUnion;
 use keelson_api::pb::{request_op::Request, response_op::Response};
 use keelson_api::{Error, pb};
@@ -174,4 +174,3 @@ async fn an_undecodable_value_is_named_and_stops_nothing_else() {
     assert!(error.to_string().contains("/registry/configmaps/n/0"), "{error}");
     assert_eq!((resource.cache.unreadable("n/", 9).len(), resource.cache.snapshot().range("", None).count()), (1, 1));
 }
-

@@ -11,8 +11,16 @@ use crate::Remarks;
 pub enum Write {
     /// The object conforms to its kind's schema.
     Replace(Value),
-    Patch { kind: patch::Kind, patch: Document, strictness: Strictness },
-    Apply { configuration: Document, force: bool, strictness: Strictness },
+    Patch {
+        kind: patch::Kind,
+        patch: Document,
+        strictness: Strictness,
+    },
+    Apply {
+        configuration: Document,
+        force: bool,
+        strictness: Strictness,
+    },
     Delete(DeleteOptions),
     /// The server's own change to the stored object. It skips the kind's rules, admission and field ownership.
     Edit(Box<Editor>),

@@ -1,10 +1,10 @@
 //! The documents by which a client learns what is served: `/version`, and plain and aggregated discovery.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 use std::collections::BTreeMap;
 use std::env::consts::{ARCH, OS};
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use keelson_model::Fields;
 use keelson_model::table::Names;
@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 use super::media::{self, JSON};
 use super::reply::{Document, Reply};
 use super::{Call, route};
-use keelson_model::status::Result;
-use parking_lot::Mutex;
 use keelson_kinds::Kind;
+use keelson_model::status::Result;
 use keelson_registry::{Registry, Served};
+use parking_lot::Mutex;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -68,7 +68,8 @@ fn groups(served: &Served) -> Vec<(&str, Versions<'_>)> {
 fn preference(version: &str) -> (u8, Reverse<(u64, u64)>) {
     let ranked = || {
         let rest = version.strip_prefix('v')?;
-        let staged = [(1, "beta"), (2, "alpha")].into_iter().find_map(|(rank, word)| Some((rank, rest.split_once(word)?)));
+        let staged =
+            [(1, "beta"), (2, "alpha")].into_iter().find_map(|(rank, word)| Some((rank, rest.split_once(word)?)));
         let (rank, (major, minor)) = staged.unwrap_or((0, (rest, "0")));
         Some((rank, Reverse((major.parse().ok()?, minor.parse().ok()?))))
     };
@@ -159,8 +160,7 @@ fn aggregated_resource(kind: &Kind) -> Value {
         let (group, version) = names.facts.get("group").zip(names.facts.get("version")).unwrap_or(own);
         json!({"group": group, "version": version, "kind": names.kind})
     };
-    let subresource =
-|names: &Names| {
+    let subresource = |names: &Names| {
         with_lists(names, json!({"subresource": names.plural.rsplit('/').next(), "responseKind": response_kind(names)}))
     };
     let mut resource = json!({

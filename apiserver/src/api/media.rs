@@ -158,7 +158,10 @@ pub fn patch_kind(headers: &HeaderMap, custom: bool) -> Result<Option<patch::Kin
 }
 
 fn unsupported(given: &str, accepted: &[&str]) -> Status {
-    let message = format!("the body of the request was in an unknown format ({given:?}) - accepted media types include: {}", accepted.join(", "));
+    let message = format!(
+        "the body of the request was in an unknown format ({given:?}) - accepted media types include: {}",
+        accepted.join(", ")
+    );
     Status::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message)
 }
 

@@ -8,8 +8,8 @@ use keelson_model::status::{Result, Status};
 use keelson_model::text::{from_json, from_yaml};
 use keelson_model::{Fields, conform, table};
 use keelson_registry::{
-    Caller, DeleteOptions, Effect, Entry, Page, Registry, Resource, Strictness, Target, Write, admit_document, body_kind,
-    scale,
+    Caller, DeleteOptions, Effect, Entry, Page, Registry, Resource, Strictness, Target, Write, admit_document,
+    body_kind, scale,
 };
 use serde_json::{Value, json};
 
@@ -104,7 +104,9 @@ async fn write(
             let patch = patch.map_err(|error| Status::bad_request(format!("error decoding patch: {error}")))?;
             let write = match how {
                 Some(kind) => Write::Patch { kind, patch, strictness },
-                None => Write::Apply { configuration: patch, force: call.query.flag("force") == Some(true), strictness },
+                None => {
+                    Write::Apply { configuration: patch, force: call.query.flag("force") == Some(true), strictness }
+                }
             };
             (write, caller)
         }
@@ -128,7 +130,13 @@ async fn write(
     answer(&renderer, resource, path, code, &entry)
 }
 
-fn answer(renderer: &Renderer, resource: &Resource, path: &ResourcePath, code: StatusCode, entry: &Entry) -> Result<Reply> {
+fn answer(
+    renderer: &Renderer,
+    resource: &Resource,
+    path: &ResourcePath,
+    code: StatusCode,
+    entry: &Entry,
+) -> Result<Reply> {
     match path.subresource {
         "scale" => renderer.value(code, &scale::view(&resource.kind, &entry.object()?)?),
         _ => renderer.one(code, entry),

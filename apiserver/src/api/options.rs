@@ -7,10 +7,10 @@ use keelson_model::Fields;
 use serde_json::Value;
 
 use super::path::ResourcePath;
-use keelson_registry::cache::Filter;
 use keelson_kinds::Kind;
-use keelson_registry::{Listing, Strictness, Token, Version};
 use keelson_model::status::{Causes, Result, Status, Subject};
+use keelson_registry::cache::Filter;
+use keelson_registry::{Listing, Strictness, Token, Version};
 
 const MATCH: &str = "resourceVersionMatch";
 const MAX_MANAGER_BYTES: usize = 128;
@@ -239,7 +239,10 @@ mod tests {
             ("resourceVersion=-1", Err(400)),
             ("continue=nonsense", Err(400)),
         ] {
-            let listing = Query::parse(query).listing(&keelson_kinds::stored().find(|kind| kind.names.plural == "secrets").unwrap(), &ResourcePath::default());
+            let listing = Query::parse(query).listing(
+                &keelson_kinds::stored().find(|kind| kind.names.plural == "secrets").unwrap(),
+                &ResourcePath::default(),
+            );
             let found = listing.map(|listing| (listing.version, listing.limit)).map_err(|status| status.code.as_u16());
             assert_eq!(found, expected, "{query}");
         }

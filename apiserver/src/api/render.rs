@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 use super::gzip::Size;
 use super::media::{Format, JSON, View};
 use super::reply::{self, CHUNK_BYTES, Reply};
-use keelson_registry::cache::Entry;
 use keelson_kinds::Kind;
-use keelson_registry::Page;
 use keelson_model::status::{Result, Status};
+use keelson_registry::Page;
+use keelson_registry::cache::Entry;
 
 pub struct Renderer {
     pub kind: Arc<Kind>,

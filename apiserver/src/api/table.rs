@@ -4,9 +4,9 @@ use keelson_kinds::columns::Column;
 use serde_json::{Value, json};
 
 use super::render::{append, write_metadata};
-use keelson_registry::cache::Entry;
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
+use keelson_registry::cache::Entry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Table {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream;
-use keelson_model::protobuf::wire::{field_size, put_bytes, put_header};
 use keelson_model::Fields;
+use keelson_model::protobuf::wire::{field_size, put_bytes, put_header};
 use keelson_registry::Resource;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
@@ -15,8 +15,8 @@ use super::media::{Format, JSON, View};
 use super::options::WatchOptions;
 use super::render::{Renderer, append, status_protobuf};
 use super::reply::{self, CHUNK_BYTES, Reply};
-use keelson_registry::cache::{Change, Entry, Start, Watch};
 use keelson_model::status::{Result, Status};
+use keelson_registry::cache::{Change, Entry, Start, Watch};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 /// The last bookmark comes this long before the timeout, while the client is surely still reading.
@@ -109,8 +109,7 @@ impl Stream {
         let kind = &self.renderer.kind;
         let mut object = json!({});
         object["metadata"].set("annotations", self.initial_end.then(|| json!({"k8s.io/initial-events-end": "true"})));
-        let entry =
-Entry::from_object(kind, "".into(), self.watch.revision(), &object)?;
+        let entry = Entry::from_object(kind, "".into(), self.watch.revision(), &object)?;
         frame(out, self.renderer.format, "BOOKMARK", |out| self.renderer.write_object(out, &entry, false))
     }
 }

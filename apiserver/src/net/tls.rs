@@ -79,7 +79,10 @@ fn subject(certificate: &[u8]) -> Option<Credentials> {
     let name = subject.iter_common_name().last()?.as_str().ok().filter(|name| !name.is_empty())?.to_owned();
     let groups = subject.iter_organization().flat_map(|group| group.as_str()).map(str::to_owned).collect();
     let until = Duration::from_secs(certificate.validity().not_after.timestamp().try_into().ok()?);
-    Some(Credentials::Trusted { user: User { name, groups, ..User::default() }, until: SystemTime::UNIX_EPOCH.checked_add(until)? })
+    Some(Credentials::Trusted {
+        user: User { name, groups, ..User::default() },
+        until: SystemTime::UNIX_EPOCH.checked_add(until)?,
+    })
 }
 
 impl ClientCertVerifier for KeyHolders {

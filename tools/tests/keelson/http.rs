@@ -40,7 +40,8 @@ impl Http {
     /// `None` if the server cannot be reached. A null body is none.
     pub async fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &Value) -> Option<Answer> {
         let mut request = ::http::Request::builder().method(method).uri(path).header("host", "localhost");
-        let plain = Some(("content-type", "application/json")).filter(|_| headers.iter().all(|each| each.0 != "content-type"));
+        let plain =
+            Some(("content-type", "application/json")).filter(|_| headers.iter().all(|each| each.0 != "content-type"));
         for (name, value) in plain.iter().chain(headers) {
             request = request.header(*name, *value);
         }

@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Member, Process, cluster, roster, until};
 use crate::api::cluster::up;
+use crate::harness::{Member, Process, cluster, roster, until};
 
 /// Runs keelctl in a folder, with the same flags before each line. A line's words are between spaces.
 pub struct Keelctl<'a> {

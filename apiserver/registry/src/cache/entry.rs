@@ -9,8 +9,8 @@ use bytes::Bytes;
 use keelson_model::protobuf::{self, wire};
 use keelson_model::{Fields, Malformed, table};
 use serde::Deserialize;
-use serde_json::{Value, json};
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use keelson_kinds::{Kind, Selectable};
 use keelson_model::status::{Result, Status};
@@ -41,7 +41,8 @@ struct Labelled {
 impl Entry {
     /// For a built-in kind.
     pub fn from_message(kind: &Kind, key: Arc<str>, revision: i64, message: &[u8]) -> Decoded {
-        let schema = kind.built_in_schema().ok_or_else(|| Malformed("a custom object has no protobuf form".to_owned()))?;
+        let schema =
+            kind.built_in_schema().ok_or_else(|| Malformed("a custom object has no protobuf form".to_owned()))?;
         let version = (revision > 0).then(|| revision.to_string());
         Self::from_json(kind, key, revision, protobuf::to_json(message, schema, version.as_deref())?.into())
     }
@@ -55,7 +56,9 @@ impl Entry {
         metadata.set("resourceVersion", (revision > 0).then(|| revision.to_string()));
         let (name, api_version) = (json!(kind.names.kind), json!(kind.names.api_version));
         let mut json = format!(r#"{{"kind":{name},"apiVersion":{api_version},"metadata":{metadata}"#);
-        for (key, value) in object.entries().filter(|(key, _)| !["kind", "apiVersion", "metadata"].contains(&key.as_str())) {
+        for (key, value) in
+            object.entries().filter(|(key, _)| !["kind", "apiVersion", "metadata"].contains(&key.as_str()))
+        {
             _ = write!(json, ",{}:{value}", json!(key));
         }
         json.push('}');
@@ -156,7 +159,10 @@ fn members(json: &[u8]) -> BTreeMap<&str, &RawValue> {
 fn select(object: &BTreeMap<&str, &RawValue>, path: &str) -> Option<Box<str>> {
     match path.split_once('.') {
         Some((first, rest)) => select(&members(object.get(first)?.get().as_bytes()), rest),
-        None => object.get(path).filter(|value| value.get() != "null").map(|value| serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().into())),
+        None => object
+            .get(path)
+            .filter(|value| value.get() != "null")
+            .map(|value| serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().into())),
     }
 }
 

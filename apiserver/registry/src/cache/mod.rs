@@ -23,8 +23,8 @@ use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
-use keelson_model::status::{Result, Status};
 use history::{Event, History};
+use keelson_model::status::{Result, Status};
 use watchers::Watchers;
 
 pub use entry::Entry;
