@@ -180,7 +180,7 @@ async fn follow(context: &Context, resource: &Arc<Resource>, detail: Detail, tel
         Detail::Metadata => events::<true>(&context.client, resource),
         Detail::Full => events::<false>(&context.client, resource),
     };
-    let (mut stream, mut failures, mut last_failure) = (open(), 0, Instant::now());
+    let (mut stream, mut failures, mut last_failure) = (open(), 0_u32, Instant::now());
     while let Some(event) = stream.next().await {
         match event {
             Ok(watcher::Event::Init) => tell(Event::Listing),
@@ -198,12 +198,13 @@ async fn follow(context: &Context, resource: &Arc<Resource>, detail: Detail, tel
                 if matches!(code, 410 | 504) {
                     stream = open();
                 }
-                if code == 404 && failures == 0 {
-                    context.listing.definitions_changed.notify_one();
-                }
                 failures = if last_failure.elapsed() > DISCOVERY_INTERVAL * 2 { 1 } else { failures + 1 };
                 last_failure = Instant::now();
-                if failures > 5 {
+                if code == 404 && failures == 1 {
+                    context.listing.definitions_changed.notify_one();
+                }
+                // An outage fails every watch at once, so each says so ever more seldom.
+                if failures >= 8 && failures.is_power_of_two() {
                     tracing::warn!(resource = ?resource.id, error = ?error.to_string(), "cannot watch");
                 }
                 sleep(backoff(failures.min(7) + 3)).await;
