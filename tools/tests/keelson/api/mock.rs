@@ -69,8 +69,11 @@ impl Mock {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (url, calls) = (format!("https://{}", listener.local_addr().unwrap()), Arc::default());
 
-        let handler =
-            Handler { origin: url.clone(), calls: Arc::clone(&calls), answer: Box::new(move |call| answer(call).into()) };
+        let handler = Handler {
+            origin: url.clone(),
+            calls: Arc::clone(&calls),
+            answer: Box::new(move |call| answer(call).into()),
+        };
         let mut serving = JoinSet::new();
         serving.spawn(serve(listener, acceptor, Arc::new(handler)));
         Self { url, authority, calls, folder, _serving: serving }
