@@ -1,4 +1,5 @@
 //! The API server, through its real binary.
 
 pub mod cluster;
+mod differential;
 pub mod up;

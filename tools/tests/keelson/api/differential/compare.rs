@@ -1,0 +1,183 @@
+//! How two answers differ, and the tally of a kind's differences.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use keelson_model::Fields;
+use keelson_model::time::Time;
+use serde_json::Value;
+
+use super::servers::Answer;
+use super::{KNOWN, setting};
+
+/// Stands for the object's own UID, which a Job also has in its labels.
+pub const UID: &str = "11111111-1111-1111-1111-111111111111";
+const NOW: &str = "2001-01-01T00:00:00Z";
+const TOKEN_VOLUME: &str = "kube-api-access-";
+const MAX_SHOWN: usize = 30;
+
+/// What differs, and then what helps to understand it.
+type Line = (String, String);
+
+#[derive(Default)]
+pub struct Report {
+    cases: usize,
+    accepted: usize,
+    /// By what differs, without its numbers: how often, and the shortest example.
+    differences: BTreeMap<String, (usize, String)>,
+}
+
+impl Report {
+    pub fn is_clean(&self) -> bool {
+        self.differences.is_empty()
+    }
+
+    /// `case` describes the request.
+    pub fn add(&mut self, plural: &str, answers: &[Answer; 2], case: impl Fn() -> String) {
+        self.cases += 1;
+        self.accepted += usize::from(answers[0].code < 300);
+        let known = |(what, detail): &Line| {
+            KNOWN.iter().any(|known| known.0 == plural && format!("{what} {detail}").contains(known.1))
+        };
+        for (what, detail) in differences(answers).into_iter().filter(|line| !known(line)) {
+            let example = format!("{what} {detail:.400}\n        {}", case());
+            let general = what.replace(|character: char| character.is_ascii_digit(), "");
+            let (count, shortest) = self.differences.entry(general).or_insert((0, example.clone()));
+            *count += 1;
+            if example.len() < shortest.len() {
+                *shortest = example;
+            }
+        }
+    }
+
+    pub fn fail(&mut self, what: String) {
+        self.differences.insert(what.clone(), (1, what));
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} cases, {} accepted, {} differences", self.cases, self.accepted, self.differences.len())?;
+        let mut shown = self.differences.values().take(MAX_SHOWN);
+        shown.try_for_each(|(count, example)| write!(formatter, "\n  {count:>4}x {example:.1500}"))
+    }
+}
+
+pub fn differences(answers: &[Answer; 2]) -> Vec<Line> {
+    let [upstream, ours] = answers;
+    let mut lines = Vec::new();
+    // Upstream sometimes fails inside itself on bad input. Then any refusal will do.
+    if upstream.code == 0 && ours.code >= 400 {
+        return lines;
+    }
+    if upstream.code < 300 && upstream.code == ours.code {
+        let [theirs, mine] = [upstream, ours].map(|answer| steady(&answer.body));
+        changes("", &theirs, &mine, &mut |path, theirs, mine| {
+            lines.push((format!("at {path}"), format!("upstream has {theirs}, we have {mine}")));
+        });
+        if setting("WARNINGS").is_some() {
+            only_one_has(
+                answers
+                    .each_ref()
+                    .map(|answer| answer.warnings.iter().map(|text| (text.clone(), String::new())).collect()),
+                &mut lines,
+            );
+        }
+    } else if [upstream, ours].iter().all(|answer| answer.code < 300 || answer.code == 422) {
+        only_one_has([causes(upstream), causes(ours)], &mut lines);
+    }
+    if upstream.code != ours.code && lines.is_empty() {
+        let [theirs, mine] = [upstream, ours].map(|answer| answer.body["message"].text());
+        let name = |answer: &Answer| {
+            ::http::StatusCode::from_u16(answer.code).ok().and_then(|code| code.canonical_reason()).unwrap_or("nothing")
+        };
+        lines.push((
+            format!("upstream says {}, we say {}:", name(upstream), name(ours)),
+            format!("{theirs:.200} | {mine:.200}"),
+        ));
+    }
+    lines
+}
+
+fn causes(answer: &Answer) -> BTreeMap<String, String> {
+    let line = |cause: &Value| {
+        let field = Some(cause["field"].text()).filter(|field| *field != "<nil>").unwrap_or_default();
+        (format!("{field:.200} {}", cause["reason"].text()), format!("({})", cause["message"].text()))
+    };
+    answer.body["details"]["causes"].items().iter().map(line).collect()
+}
+
+fn only_one_has([theirs, mine]: [BTreeMap<String, String>; 2], lines: &mut Vec<Line>) {
+    for (who, one, other) in [("upstream", &theirs, &mine), ("we", &mine, &theirs)] {
+        let alone = one.iter().filter(|(what, _)| !other.contains_key(*what));
+        lines.extend(alone.map(|(what, detail)| (format!("only {who}: {what}"), detail.clone())));
+    }
+}
+
+/// Reports each place where two values differ.
+pub fn changes(path: &str, left: &Value, right: &Value, report: &mut impl FnMut(&str, &Value, &Value)) {
+    match (left, right) {
+        _ if left == right => {}
+        (Value::Object(ones), Value::Object(others)) => {
+            for key in ones.keys().chain(others.keys()).collect::<BTreeSet<_>>() {
+                match (ones.get(key), others.get(key)) {
+                    (None, Some(Value::Null)) => report(&format!("{path}.{key}"), &"nothing".into(), &Value::Null),
+                    (Some(Value::Null), None) => report(&format!("{path}.{key}"), &Value::Null, &"nothing".into()),
+                    _ => changes(&format!("{path}.{key}"), &left[key], &right[key], report),
+                }
+            }
+        }
+        (Value::Array(ones), Value::Array(others)) if ones.len() == others.len() => {
+            (0..ones.len())
+                .for_each(|index| changes(&format!("{path}[{index}]"), &ones[index], &others[index], report));
+        }
+        _ => report(path, left, right),
+    }
+}
+
+/// An object without what depends on the server or the moment.
+pub fn steady(object: &Value) -> Value {
+    let mut object = object.clone();
+    let Some(metadata) = object.get_mut("metadata") else { return object };
+    let [uid, ..] = ["uid", "resourceVersion", "managedFields"].map(|key| metadata.take_field(key));
+    let generated = metadata.get("generateName").and_then(|prefix| {
+        let name = metadata["name"].text();
+        (name.len() > 5 && prefix.text().starts_with(&name[..name.len() - 5])).then(|| name.to_owned())
+    });
+    if let Some(details) = object.get_mut("details") {
+        details.take_field("uid");
+    }
+    let now = Time::now().seconds();
+    each_text(&mut object, &mut |text| {
+        if uid == *text {
+            *text = UID.to_owned();
+        } else if Time::parse(text).is_some_and(|time| (time.seconds() - now).abs() < 24 * 3600) {
+            *text = NOW.to_owned();
+        } else if text.starts_with(TOKEN_VOLUME) || generated.as_ref() == Some(text) {
+            text.replace_range(text.len() - 5.., "xxxxx");
+        }
+    });
+    object
+}
+
+pub fn each_text(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
+    match value {
+        Value::String(text) => visit(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| each_text(item, visit)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| each_text(field, visit)),
+        _ => {}
+    }
+}
+
+#[test]
+fn a_difference_in_a_default_a_cause_or_a_code_is_seen() {
+    use serde_json::json;
+    let count = |answers: [(u16, Value); 2]| {
+        differences(&answers.map(|(code, body)| Answer { code, body, warnings: Vec::new() })).len()
+    };
+    let object = |uid: &str, replicas| (201, json!({"metadata": {"uid": uid}, "owner": uid, "replicas": replicas}));
+    let refusal = |reason| (422, json!({"details": {"causes": [{"field": "spec", "reason": reason}]}}));
+    assert_eq!([count([object("a", 1), object("b", 1)]), count([object("a", 1), object("a", 2)])], [0, 1]);
+    assert_eq!([count([refusal("A"), refusal("A")]), count([refusal("A"), refusal("B")])], [0, 2]);
+    assert_eq!([count([object("a", 1), refusal("A")]), count([(400, json!({})), refusal("A")])], [1, 1]);
+}
