@@ -56,6 +56,10 @@ impl Strategy for Endpoints {
         }
     }
 
+    fn deprecation(&self) -> Option<&str> {
+        Some("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice")
+    }
+
     fn creates_on_update(&self) -> bool {
         true
     }
