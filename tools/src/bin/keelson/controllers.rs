@@ -1,13 +1,20 @@
 //! `keelson controllers`: the controllers alone, as a client of any API server.
 
-use anyhow::Result;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
 use clap::{ArgMatches, Args, Command, FromArgMatches};
+use keelson_controllers::Signer;
 
 #[derive(Args)]
 #[group(skip)]
 struct Flags {
     #[command(flatten)]
     controllers: keelson_controllers::Flags,
+    /// The key that signs the tokens in service account token Secrets
+    #[arg(long, value_name = "FILE")]
+    service_account_private_key_file: Option<PathBuf>,
 }
 
 pub fn command() -> Command {
@@ -17,5 +24,9 @@ pub fn command() -> Command {
 pub async fn run(matches: &ArgMatches) -> Result<()> {
     crate::logging::start("info", false, &[])?;
     let flags = Flags::from_arg_matches(matches)?;
-    Ok(keelson_controllers::run_alone(flags.controllers, None, crate::stop_signal()?).await?)
+    let key = flags.service_account_private_key_file.as_deref().map(keelson_authn::Signer::read).transpose();
+    let key = key.map_err(|cause| anyhow!("cannot use --service-account-private-key-file: {cause}"))?;
+    let signer =
+        key.map(|key| -> Signer { Arc::new(move |claims| key.sign(claims).ok_or("cannot sign a token".into())) });
+    Ok(keelson_controllers::run_alone(flags.controllers, signer, crate::stop_signal()?).await?)
 }

@@ -2,4 +2,5 @@
 
 pub mod cluster;
 mod differential;
+mod controllers;
 pub mod up;
