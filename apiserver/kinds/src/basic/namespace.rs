@@ -42,9 +42,7 @@ impl Strategy for Namespace {
     }
 
     fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
-        if old.is_none() || subresource.is_empty() {
-            metadata::validate_core_finalizers(object, causes);
-        }
+        metadata::validate_core_finalizers(object, causes);
         for (index, finalizer) in object["spec"]["finalizers"].items().iter().enumerate() {
             let field = if old.is_some() { format!("spec.finalizers[{index}]") } else { "spec.finalizers".to_owned() };
             causes

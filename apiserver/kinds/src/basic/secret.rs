@@ -2,7 +2,11 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::Fields;
+use keelson_model::names::Check;
 use keelson_model::status::Causes;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
 use serde_json::{Map, Value};
 
 use super::config_map::{MAX_DATA_BYTES, data_column, decoded_length, validate_data, validate_immutable};
@@ -48,6 +52,13 @@ impl Strategy for Secret {
         missing.iter().for_each(|key| causes.required(format_args!("data[{key}]"), ""));
     }
 
+    fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
+        if object["type"] == "kubernetes.io/tls" {
+            let decoded = |key: &str| BASE64_STANDARD.decode(object["data"][key].text()).unwrap_or_default();
+            warnings.extend(check_key_pair(&decoded("tls.crt"), &decoded("tls.key")).err().map(str::to_owned));
+        }
+    }
+
     fn selectable(&self) -> Vec<Selectable> {
         vec![Selectable::at("type")]
     }
@@ -62,5 +73,21 @@ fn validate_json(data: &Value, key: &str, causes: &mut Causes) {
     let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
     if serde_json::from_slice::<Option<Map<String, Value>>>(&bytes).is_err() {
         causes.invalid(format_args!("data[{key}]"), "<secret contents redacted>", "must be a JSON object");
+    }
+}
+
+fn check_key_pair(certificate: &[u8], key: &[u8]) -> Check {
+    let certificate = CertificateDer::from_pem_slice(certificate)
+        .map_err(|_| "tls: failed to find any PEM data in certificate input")?;
+    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "tls: failed to find any PEM data in key input")?;
+    #[allow(deprecated, reason = "it lacks a post-quantum key exchange, and no key is exchanged here")]
+    let provider = rustls::crypto::ring::default_provider();
+    match CertifiedKey::from_der(vec![certificate], key, &provider) {
+        Err(rustls::Error::InconsistentKeys(_)) => Err("tls: private key does not match public key"),
+        Err(rustls::Error::InvalidCertificate(rustls::CertificateError::BadEncoding)) => {
+            Err("x509: malformed certificate")
+        }
+        // A key of a kind that cannot be read here may well suit whoever uses the Secret.
+        _ => Ok(()),
     }
 }

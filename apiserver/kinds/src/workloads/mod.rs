@@ -1,7 +1,7 @@
 //! Pods, and the kinds that run them.
 #![allow(dead_code)]
 
-mod rules;
+pub(crate) mod rules;
 mod spec;
 
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use keelson_model::status::Causes;
 use keelson_model::{Fields, Quantity, names};
 use serde_json::Value;
 
-use super::resources::round_resources;
+use crate::cluster::resources::round_resources;
 use crate::common::{self, Place};
 
 const ACCESS_MODES: [&str; 4] = ["ReadOnlyMany", "ReadWriteMany", "ReadWriteOnce", "ReadWriteOncePod"];

@@ -1,0 +1,255 @@
+//! ResourceClaims, and the templates that they are made from. The spec of neither can change.
+
+use std::collections::HashSet;
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+
+use super::{MAX_ITEMS, attribute_name, claim_status, configuration, list, selector, unique};
+use crate::cluster::steps::{drop_gated, joined, keep_metadata};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::workloads::rules::{Rules, visit_mut};
+use crate::{Change, Strategy, metadata};
+
+const MAX_ALTERNATIVES: usize = 8;
+const ADMIN_LABEL: &str = "resource.kubernetes.io/admin-access";
+
+/// The fields of a claim that belong to features that are off, by feature. Tolerations and `distinctAttribute` belong
+/// to such features too, yet upstream keeps them.
+const GATED: [&[&str]; 2] = [
+    &[
+        "spec.devices.requests.exactly.capacity",
+        "spec.devices.requests.firstAvailable.capacity",
+        "status.allocation.devices.results.shareID",
+        "status.allocation.devices.results.consumedCapacity",
+        "status.devices.shareID",
+    ],
+    &[
+        "status.allocation.allocationTimestamp",
+        "status.allocation.devices.results.bindingConditions",
+        "status.allocation.devices.results.bindingFailureConditions",
+    ],
+];
+
+pub struct Claim;
+
+impl Strategy for Claim {
+    fn fill_defaults(&self, object: &mut Value) {
+        fill_requests(object);
+        let tolerations = "status.allocation.devices.results.tolerations";
+        visit_mut(object, tolerations, &mut |toleration| toleration.or_set("operator", "Equal"));
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::split_status(object, change);
+        GATED.iter().for_each(|paths| drop_gated(object, change.old, paths));
+        if let Some(old) = change.old.filter(|_| change.subresource == "status") {
+            keep_metadata(object, old);
+            claim_status::forget_released(object, old);
+        }
+    }
+
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        if let Some(old) = old.filter(|_| subresource == "status") {
+            return claim_status::validate(object, old, causes);
+        }
+        let spec = Place::new(&object["spec"], "spec");
+        let is_stored = old.is_some_and(|old| common::same("resource.v1.ResourceClaimSpec", &spec, &old["spec"]));
+        if old.is_some() && !is_stored {
+            causes.refuse(spec, "field is immutable");
+        }
+        validate_devices(spec.field("devices"), !is_stored, causes);
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        if subresource == "status" { &["metadata", "spec"] } else { &["status"] }
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::name(), Column::new("State", "How far it has come.", state), Column::age()]
+    }
+}
+
+pub struct Template;
+
+impl Strategy for Template {
+    fn fill_defaults(&self, object: &mut Value) {
+        visit_mut(object, "spec", &mut fill_requests);
+    }
+
+    fn prepare(&self, object: &mut Value, Change { old, .. }: Change) {
+        visit_mut(object, "spec", &mut |claim| {
+            GATED.iter().for_each(|paths| drop_gated(claim, old.map(|old| &old["spec"]), paths));
+        });
+    }
+
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let claim = Place::new(&object["spec"], "spec");
+        let is_stored =
+            old.is_some_and(|old| common::same("resource.v1.ResourceClaimTemplateSpec", &claim, &old["spec"]));
+        if old.is_some() && !is_stored {
+            causes.refuse(claim, "field is immutable");
+        }
+        let metadata = claim.field("metadata");
+        common::labels(metadata.field("labels"), causes);
+        common::annotations(metadata.field("annotations"), causes);
+        for (field, _) in metadata.entries().filter(|(field, _)| !matches!(field.as_str(), "labels" | "annotations")) {
+            causes.ban(metadata.field_as(field, if field == "uid" { "uID" } else { field }), "cannot be set");
+        }
+        validate_devices(claim.field("spec").field("devices"), !is_stored, causes);
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::name(), Column::age()]
+    }
+}
+
+/// Refuses administrative access to devices where the `namespace` object is not labelled for it. `object` is a
+/// ResourceClaim or a ResourceClaimTemplate, and `old` the stored one.
+pub fn check_admin_access(object: &Value, old: Option<&Value>, namespace: &Value, causes: &mut Causes) {
+    let wants = |item: &Value| item["adminAccess"] == true || item["exactly"]["adminAccess"] == true;
+    let results = "status.allocation.devices.results";
+    let lists = match old {
+        None => &[
+            ("spec.devices.requests", "spec.devices.requests"),
+            ("spec.spec.devices.requests", "spec.devices.requests"),
+        ][..],
+        Some(old) if common::at(old, results).items().iter().any(wants) => &[],
+        Some(_) => &[(results, results)],
+    };
+    for (path, called) in lists.iter().filter(|_| namespace["metadata"]["labels"][ADMIN_LABEL] != "true") {
+        if let Some(index) = common::at(object, path).items().iter().position(wants) {
+            let why =
+                format!("admin access to devices requires the `{ADMIN_LABEL}: true` label on the containing namespace");
+            causes.forbidden(format_args!("{called}[{index}].adminAccess"), &why);
+        }
+    }
+}
+
+fn fill_requests(claim: &mut Value) {
+    for path in ["spec.devices.requests.exactly", "spec.devices.requests.firstAvailable"] {
+        visit_mut(claim, path, &mut |request| {
+            request.or_set("allocationMode", "ExactCount");
+            visit_mut(request, "tolerations", &mut |toleration| toleration.or_set("operator", "Equal"));
+            if request["allocationMode"] == "ExactCount" {
+                request.or_set("count", 1);
+            }
+        });
+    }
+}
+
+/// What constraints, configurations and results may refer to: `request`, or `request/alternative`.
+pub(super) struct RequestNames(HashSet<String>);
+
+impl RequestNames {
+    pub fn of(devices: &Value) -> Self {
+        let mut names = HashSet::new();
+        for request in devices["requests"].items() {
+            let name = request["name"].text();
+            names.insert(name.to_owned());
+            names
+                .extend(request["firstAvailable"].items().iter().map(|each| format!("{name}/{}", each["name"].text())));
+        }
+        Self(names)
+    }
+
+    pub fn check(&self, name: Place, causes: &mut Causes) {
+        causes.spelled(name, |name| name.split('/').try_for_each(names::dns_label));
+        if !self.0.contains(name.text()) {
+            let why =
+                "must be the name of a request in the claim or the name of a request and a subrequest separated by '/'";
+            causes.refuse(name, why);
+        }
+    }
+
+    pub fn check_each(&self, names: Place, causes: &mut Causes) {
+        list(names, MAX_ITEMS, causes, |name, causes| self.check(name, causes));
+        unique(names, &[], causes);
+    }
+}
+
+fn validate_devices(devices: Place, compile: bool, causes: &mut Causes) {
+    let (requests, names) = (devices.field("requests"), RequestNames::of(&devices));
+    list(requests, MAX_ITEMS, causes, |request, causes| validate_request(request, compile, causes));
+    unique(requests, &["name"], causes);
+    list(devices.field("constraints"), MAX_ITEMS, causes, |constraint, causes| {
+        names.check_each(constraint.field("requests"), causes);
+        let mut attributes =
+            ["matchAttribute", "distinctAttribute"].into_iter().filter_map(|name| constraint.field(name).present());
+        let Some(attribute) = attributes.next() else { return causes.required(constraint.field("matchAttribute"), "") };
+        attribute_name(attribute, attribute.text(), causes);
+        if !attribute.text().is_empty() && !attribute.text().contains('/') {
+            causes.refuse(attribute, "must include a domain");
+        }
+    });
+    list(devices.field("config"), MAX_ITEMS, causes, |config, causes| {
+        names.check_each(config.field("requests"), causes);
+        configuration(config, causes);
+    });
+}
+
+fn validate_request(request: Place, compile: bool, causes: &mut Causes) {
+    causes.spelled(request.field("name"), names::dns_label);
+    let (exactly, alternatives) = (request.field("exactly"), request.field("firstAvailable"));
+    match (exactly.is_null(), alternatives.is_null()) {
+        (true, true) => causes.required(request, "exactly one of `exactly` or `firstAvailable` is required"),
+        (false, false) => {
+            let why = "exactly one of `exactly` or `firstAvailable` is required, but multiple fields are set";
+            causes.invalid(request, Value::Null, why);
+        }
+        (false, true) => validate_wish(exactly, compile, causes),
+        (true, false) => {
+            list(alternatives, MAX_ALTERNATIVES, causes, |alternative, causes| {
+                causes.spelled(alternative.field("name"), names::dns_label);
+                validate_wish(alternative, compile, causes);
+            });
+            unique(alternatives, &["name"], causes);
+        }
+    }
+}
+
+/// Which devices, and how many.
+fn validate_wish(wish: Place, compile: bool, causes: &mut Causes) {
+    causes.need_spelled(wish.field("deviceClassName"), names::dns_subdomain);
+    selector::validate(wish.field("selectors"), compile, causes);
+    for toleration in wish.field("tolerations").each() {
+        let [key, operator, value, effect] = ["key", "operator", "value", "effect"].map(|name| toleration.field(name));
+        causes.spelled_if_set(key, names::qualified_name);
+        causes.need_choice(operator, &["Equal", "Exists"]);
+        causes.choice_if_set(effect, &["NoExecute", "NoSchedule"]);
+        match operator.text() {
+            "Exists" if !value.is_null() => causes.refuse(value, "must be empty for operator `Exists`"),
+            "Equal" => causes.spelled(value, names::label_value),
+            _ => {}
+        }
+    }
+    let (mode, count) = (wish.field("allocationMode"), wish.field("count"));
+    match mode.text() {
+        "All" if !count.is_null() => causes.refuse(count, "must not be specified when allocationMode is 'All'"),
+        "ExactCount" if count.number() <= 0 => causes.refuse(count, "must be greater than zero"),
+        other => causes.one_of(mode, other, &["All", "ExactCount"]),
+    }
+}
+
+fn state(claim: &Value) -> String {
+    let (is_deleted, status) = (!claim["metadata"]["deletionTimestamp"].is_null(), &claim["status"]);
+    let is_allocated = !status["allocation"].is_null();
+    let words = [
+        ("deleted", is_deleted),
+        ("allocated", is_allocated),
+        ("reserved", is_allocated && !status["reservedFor"].is_null()),
+    ];
+    joined(words.into_iter().filter(|word| word.1).map(|word| word.0), "pending")
+}

@@ -1,0 +1,37 @@
+//! DeviceClasses: named selections of devices, with their configuration.
+
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::{MAX_ITEMS, configuration, list, selector};
+use crate::cluster::steps::drop_gated;
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy, metadata};
+
+pub struct Class;
+
+impl Strategy for Class {
+    fn prepare(&self, object: &mut Value, change: Change) {
+        drop_gated(object, change.old, &["spec.extendedResourceName"]);
+        common::count_generation(object, change, |class, old| {
+            !common::same("resource.v1.DeviceClassSpec", &class["spec"], &old["spec"])
+        });
+    }
+
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let spec = Place::new(&object["spec"], "spec");
+        let is_stored = old.is_some_and(|old| old["spec"]["selectors"] == spec["selectors"]);
+        selector::validate(spec.field("selectors"), !is_stored, causes);
+        list(spec.field("config"), MAX_ITEMS, causes, configuration);
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::name(), Column::age()]
+    }
+}

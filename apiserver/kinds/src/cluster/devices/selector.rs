@@ -1,0 +1,45 @@
+//! Device selectors: CEL expressions that the scheduler runs, and that must be sound and cheap before it does.
+
+use std::sync::LazyLock;
+
+use keelson_cel::{EXPRESSION_LIMIT, Environment, Type};
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+
+use super::{MAX_ITEMS, list};
+use crate::common::Place;
+use crate::workloads::rules::Rules;
+
+const MAX_EXPRESSION_BYTES: usize = 10 << 10;
+
+static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
+    let by_domain_and_name = |value| Type::map(Type::map(value).at_most(32)).at_most(32);
+    let fields = [
+        ("driver", Type::string().at_most(63)),
+        ("attributes", by_domain_and_name(Type::dynamic().at_most(64))),
+        ("capacity", by_domain_and_name(Type::quantity())),
+    ];
+    Environment::new().variable("device", Type::object("kubernetes.DRADevice", fields))
+});
+
+/// `compile` is false for selectors that are stored already, which are never refused afterwards.
+pub fn validate(selectors: Place, compile: bool, causes: &mut Causes) {
+    list(selectors, MAX_ITEMS, causes, |selector, causes| {
+        let Some(cel) = selector.field("cel").present() else { return causes.required(selector.field("cel"), "") };
+        let expression = cel.field("expression");
+        if expression.text().len() > MAX_EXPRESSION_BYTES {
+            return causes.too_long(expression, MAX_EXPRESSION_BYTES);
+        }
+        match compile.then(|| ENVIRONMENT.compile(expression.text())) {
+            Some(Err(error)) => causes.refuse(expression, &format!("compilation failed: {error}")),
+            Some(Ok(program)) if !matches!(program.result_type(), "bool" | "dyn") => {
+                let why = format!("must evaluate to bool or the unknown type, not {}", program.result_type());
+                causes.refuse(expression, &why);
+            }
+            Some(Ok(program)) if program.max_cost() > EXPRESSION_LIMIT => {
+                causes.forbidden(expression, "too complex, exceeds cost limit");
+            }
+            _ => {}
+        }
+    });
+}

@@ -1,0 +1,218 @@
+//! Events. Core v1 and events.k8s.io/v1 serve the same objects under different field names, and the newer is stricter.
+
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use crate::columns::{Column, since};
+use crate::common::{self, Place};
+use crate::workloads::rules::Rules;
+use crate::{Change, Selectable, Strategy, metadata};
+
+/// The fields that the groups name differently: core's name, then the newer one.
+const RENAMED: [(&str, &str); 7] = [
+    ("involvedObject", "regarding"),
+    ("message", "note"),
+    ("source", "deprecatedSource"),
+    ("firstTimestamp", "deprecatedFirstTimestamp"),
+    ("lastTimestamp", "deprecatedLastTimestamp"),
+    ("count", "deprecatedCount"),
+    ("reportingComponent", "reportingController"),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Event {
+    Core,
+    Newer,
+}
+
+impl Event {
+    /// This group's name for a field of core's.
+    fn name(self, core: &'static str) -> &'static str {
+        RENAMED.iter().find(|names| self == Self::Newer && names.0 == core).map_or(core, |names| names.1)
+    }
+
+    fn of(api_version: &str) -> Self {
+        if api_version == "v1" { Self::Core } else { Self::Newer }
+    }
+
+    fn convert(self, mut object: Value, to: Self) -> Value {
+        for (core, _) in RENAMED {
+            let value = object.take_field(self.name(core));
+            let is_zero = value == "" || value == 0;
+            object.set(to.name(core), Some(value).filter(|_| !is_zero));
+        }
+        object
+    }
+
+    /// What both groups ask. Causes use core's names, but for the reporting controller.
+    fn validate_either(self, object: &Value, causes: &mut Causes) {
+        let (event, has_time) = (Place::new(object, ""), !object["eventTime"].is_null());
+        let (own, subjects) =
+            (object["metadata"]["namespace"].text(), object[self.name("involvedObject")]["namespace"].text());
+        let fits = match subjects {
+            "" => own == "default" || has_time && own == "kube-system",
+            _ => has_time || own == subjects,
+        };
+        if !fits {
+            causes.invalid("involvedObject.namespace", subjects, "does not match event.namespace");
+        }
+        if !has_time {
+            return;
+        }
+        let controller = event.field(self.name("reportingComponent"));
+        causes.need(controller);
+        causes.check(controller, controller.text(), names::qualified_name);
+        let texts = ["reportingInstance", "action", "reason"].map(|name| (event.field(name), 128));
+        for (text, _) in texts {
+            causes.need(text);
+        }
+        for (text, limit) in texts.into_iter().chain([(event.field_as(self.name("message"), "message"), 1024)]) {
+            if text.text().len() > limit {
+                causes.invalid(text, "", &format!("can have at most {limit} characters"));
+            }
+        }
+    }
+
+    fn validate_first(self, object: &Value, causes: &mut Causes) {
+        if object["eventTime"].is_null() {
+            causes.required("eventTime", "");
+        }
+        if !matches!(object["type"].text(), "Normal" | "Warning") {
+            causes.invalid("type", "", &format!("has invalid value: {:.300}", object["type"].text()));
+        }
+        for field in ["firstTimestamp", "lastTimestamp", "count", "source"] {
+            let value = &object[self.name(field)];
+            if !value.is_null() && !value.as_object().is_some_and(|fields| fields.is_empty()) {
+                causes.invalid(field, "", "needs to be unset");
+            }
+        }
+    }
+
+    /// Only the series may change.
+    fn validate_change(self, object: &Value, old: &Value, causes: &mut Causes) {
+        let schema = keelson_model::table::named("events.v1.Event");
+        for field in schema.iter().flat_map(|schema| &schema.fields).map(|field| field.name.as_str()) {
+            let alone = |event: &Value| Value::from_iter([(field, event[field].clone())]);
+            if matches!(field, "metadata" | "series") || object[field] == old[field] {
+                continue;
+            }
+            if !common::same("events.v1.Event", &alone(object), &alone(old)) {
+                let core = RENAMED.iter().find(|names| names.1 == field && field != "reportingController");
+                causes.invalid(core.map_or(field, |names| names.0), object[field].clone(), "field is immutable");
+            }
+        }
+    }
+
+    fn subject(self, event: &Value) -> String {
+        let subject = &event[self.name("involvedObject")];
+        let (kind, name) = (subject["kind"].text().to_lowercase(), subject["name"].text());
+        if name.is_empty() { kind } else { format!("{kind}/{name}") }
+    }
+
+    fn source(self, event: &Value) -> String {
+        let source = &event[self.name("source")];
+        let component = source["component"].as_str().unwrap_or(event[self.name("reportingComponent")].text());
+        match source["host"].as_str().unwrap_or(event["reportingInstance"].text()) {
+            "" => component.to_owned(),
+            instance => format!("{component}, {instance}"),
+        }
+    }
+
+    fn first_seen(self, event: &Value) -> String {
+        let first = &event[self.name("firstTimestamp")];
+        since(if first.is_null() { &event["eventTime"] } else { first })
+    }
+
+    fn last_seen(self, event: &Value) -> String {
+        match (&event["series"], &event[self.name("lastTimestamp")]) {
+            (Value::Null, Value::Null) => self.first_seen(event),
+            (Value::Null, last) => since(last),
+            (series, _) => since(&series["lastObservedTime"]),
+        }
+    }
+
+    fn count(self, event: &Value) -> i64 {
+        match &event["series"] {
+            Value::Null => event[self.name("count")].as_i64().unwrap_or(1),
+            series => series["count"].number(),
+        }
+    }
+}
+
+impl Strategy for Event {
+    /// Recorders name an event after its subject, whose name may be anything.
+    fn check_name(&self, name: &str) -> Check {
+        names::path_segment(name)
+    }
+
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        self.validate_either(object, causes);
+        if *self == Self::Core {
+            return;
+        }
+        metadata::validate_core_finalizers(object, causes);
+        let series = &object["series"];
+        if !series.is_null() && old.is_none_or(|old| !common::same("events.v1.EventSeries", series, &old["series"])) {
+            if series["count"].number() < 2 {
+                causes.invalid("series.count", "", "should be at least 2");
+            }
+            if series["lastObservedTime"].is_null() {
+                causes.required("series.lastObservedTime", "");
+            }
+        }
+        match old {
+            Some(old) => self.validate_change(object, old, causes),
+            None => {
+                causes.check("metadata.name", object["metadata"]["name"].text(), names::dns_subdomain);
+                self.validate_first(object, causes);
+            }
+        }
+    }
+
+    fn creates_on_update(&self) -> bool {
+        true
+    }
+
+    fn stored_as(&self) -> Option<&'static str> {
+        (*self == Self::Newer).then_some("v1")
+    }
+
+    fn convert_to(&self, object: Value, api_version: &str) -> Value {
+        self.convert(object, Self::of(api_version))
+    }
+
+    fn convert_from(&self, object: Value, api_version: &str) -> Value {
+        Self::of(api_version).convert(object, *self)
+    }
+
+    fn selectable(&self) -> Vec<Selectable> {
+        let parts = ["kind", "namespace", "name", "uid", "apiVersion", "resourceVersion", "fieldPath"];
+        let mut fields = Vec::from(parts.map(|part| Selectable::at(format!("{}.{part}", self.name("involvedObject")))));
+        fields.extend(["reason", "type", self.name("reportingComponent")].map(Selectable::at));
+        if *self == Self::Core {
+            let paths = vec!["source.component".into(), "reportingComponent".into()];
+            fields.push(Selectable { paths, ..Selectable::at("source") });
+        }
+        fields
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let group = *self;
+        let part = move |event: &Value| event[group.name("involvedObject")]["fieldPath"].text().to_owned();
+        let message = move |event: &Value| event[group.name("message")].text().trim().to_owned();
+        vec![
+            Column::new("Last Seen", "The time since it last happened.", move |event| group.last_seen(event)),
+            Column::text("Type", "Normal or Warning.", "type", ""),
+            Column::text("Reason", "What happened, in a word.", "reason", ""),
+            Column::new("Object", "What it happened to.", move |event| group.subject(event)),
+            Column::new("Subobject", "The part of that object.", part).wide(),
+            Column::new("Source", "Who reported it.", move |event| group.source(event)).wide(),
+            Column::new("Message", "What happened, in full.", message),
+            Column::new("First Seen", "The time since it first happened.", move |event| group.first_seen(event)).wide(),
+            Column::new("Count", "How often it has happened.", move |event| group.count(event)).wide(),
+            Column::name().wide(),
+        ]
+    }
+}

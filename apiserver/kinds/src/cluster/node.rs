@@ -1,0 +1,213 @@
+//! Nodes. Unlike other kinds, one may be created with its status.
+
+use std::collections::{BTreeSet, HashSet};
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::{Value, json};
+
+use super::resources::{resource_amount, round_resources};
+use super::steps::{drop_gated, joined};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::workloads::rules::Rules;
+use crate::{Change, Selectable, Strategy, metadata, network};
+
+const TAINTS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/taints";
+const AVOID_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/preferAvoidPods";
+
+pub struct Node;
+
+impl Strategy for Node {
+    fn fill_defaults(&self, object: &mut Value) {
+        if let Some(status) = object.get_mut("status") {
+            if status["allocatable"].is_null() {
+                status.set("allocatable", status["capacity"].clone());
+            }
+            round_resources(status, "capacity");
+            round_resources(status, "allocatable");
+        }
+        // Where the two disagree the older field wins, since an old client changes only that one.
+        if let Some(spec) = object.get_mut("spec") {
+            match spec["podCIDR"].as_str() {
+                Some(first) if spec["podCIDRs"][0] != first => spec.set("podCIDRs", json!([first])),
+                _ => spec.set("podCIDR", spec["podCIDRs"][0].clone()),
+            }
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        if change.old.is_some() {
+            common::split_status(object, change);
+        }
+        drop_gated(object, change.old, &["spec.configSource"]);
+        drop_gated(object, change.old, &["status.config"]);
+    }
+
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let node = Place::new(object, "");
+        let (spec, status) = (node.field("spec"), node.field("status"));
+        if subresource.is_empty() {
+            validate_pod_ranges(spec.field("podCIDRs"), causes);
+            if let Some(bytes @ ..=0) = status["nodeInfo"]["swap"]["capacity"].as_i64() {
+                causes.invalid("metadata.nodeSwapStatus.capacity", bytes, "must be greater than zero");
+            }
+        }
+        validate_annotations(&object["metadata"]["annotations"], causes);
+        validate_taints(Place::new(&spec["taints"], "metadata.taints"), causes);
+        for list in ["capacity", "allocatable"].map(|name| status.field(name)) {
+            list.entries().for_each(|(name, _)| resource_amount(name, list.field(name), causes));
+        }
+        if let Some(old) = old {
+            validate_change(spec, status, &old["spec"], causes);
+        }
+    }
+
+    fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
+        if !change.subresource.is_empty() {
+            return;
+        }
+        let spec = Place::new(&object["spec"], "spec");
+        if !spec["configSource"].is_null() {
+            warnings.push("spec.configSource: the feature is removed".to_owned());
+        }
+        if !spec["externalID"].is_null() {
+            warnings.push("spec.externalID: this field is deprecated, and is unused by Kubernetes".to_owned());
+        }
+        spec.field("podCIDRs").each().for_each(|range| network::cidr_warning(range, range.text(), warnings));
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        common::split_status_fields(subresource)
+    }
+
+    fn key_prefix(&self) -> Option<&str> {
+        Some("minions")
+    }
+
+    fn selectable(&self) -> Vec<Selectable> {
+        vec![Selectable { absent: "false", ..Selectable::at("spec.unschedulable") }]
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let address = |name, description, kind: &'static str| {
+            Column::new(name, description, move |node: &Value| {
+                let found = node["status"]["addresses"].items().iter().find(|address| address["type"] == kind);
+                found.map_or("<none>", |address| address["address"].text()).to_owned()
+            })
+        };
+        let fact = |name, description, path| Column::text(name, description, path, "<unknown>").wide();
+        vec![
+            Column::name(),
+            Column::new("Status", "Whether it is ready, and takes new pods.", readiness),
+            Column::new("Roles", "The roles that its labels give it.", roles),
+            Column::age(),
+            Column::text("Version", "Its kubelet's version.", "status.nodeInfo.kubeletVersion", ""),
+            address("Internal-IP", "Its first address inside the cluster.", "InternalIP").wide(),
+            address("External-IP", "Its first address outside the cluster.", "ExternalIP").wide(),
+            fact("OS-Image", "Its operating system.", "status.nodeInfo.osImage"),
+            fact("Kernel-Version", "Its kernel's version.", "status.nodeInfo.kernelVersion"),
+            fact("Container-Runtime", "What runs its containers.", "status.nodeInfo.containerRuntimeVersion"),
+        ]
+    }
+}
+
+fn validate_pod_ranges(ranges: Place, causes: &mut Causes) {
+    ranges.each().for_each(|range| causes.check(range, range.text(), network::cidr));
+    if ranges.items().len() > 1 {
+        let families: Vec<_> =
+            ranges.each().map(|range| network::parse_cidr(range.text()).map(|range| range.addr().is_ipv4())).collect();
+        if families.contains(&None) {
+            causes.add("InternalError", ranges, "Internal error", "the families of invalid ranges cannot be told");
+        }
+        if !matches!(families[..], [Some(first), Some(second)] if first != second) {
+            causes.invalid(ranges, ranges.value.clone(), "may specify no more than one CIDR for each IP family");
+        }
+    }
+}
+
+fn validate_taints(taints: Place, causes: &mut Causes) {
+    let mut seen = HashSet::new();
+    for taint in taints.each() {
+        causes.check(taint.field("key"), taint["key"].text(), names::qualified_name);
+        causes.check(taint.field("value"), taint["value"].text(), names::label_value);
+        let effect = taint.field("effect");
+        if causes.need(effect) {
+            causes.one_of(effect, effect.text(), &["NoSchedule", "PreferNoSchedule", "NoExecute"]);
+        }
+        if !seen.insert((taint.value["key"].text(), taint.value["effect"].text())) {
+            let what = format!("Duplicate value: {:.300}", taint.value.to_string());
+            causes.add("FieldValueDuplicate", taint, &what, "taints must be unique by key and effect pair");
+        }
+    }
+}
+
+/// Two annotations hold JSON for the scheduler.
+fn validate_annotations(annotations: &Value, causes: &mut Causes) {
+    const FIELD: &str = "metadata.annotations";
+    let parse = |key: &str, fits: fn(&Value) -> bool, field: &str, causes: &mut Causes| {
+        let text = annotations[key].as_str().filter(|text| !text.is_empty())?;
+        let parsed = serde_json::from_str(text).ok().filter(|value: &Value| value.is_null() || fits(value));
+        if parsed.is_none() {
+            causes.invalid(field, key, "must be JSON of the right shape");
+        }
+        parsed
+    };
+    if let Some(taints) = parse(TAINTS_ANNOTATION, Value::is_array, FIELD, causes) {
+        validate_taints(Place::new(&taints, &format!("{FIELD}.{TAINTS_ANNOTATION}")), causes);
+    }
+    let avoided = parse(AVOID_ANNOTATION, Value::is_object, &format!("{FIELD}.AvoidPods"), causes).unwrap_or_default();
+    for (index, entry) in avoided["preferAvoidPods"].items().iter().enumerate() {
+        let (field, owner) = (format!("{FIELD}.{AVOID_ANNOTATION}[{index}]"), &entry["podSignature"]["podController"]);
+        if owner.is_null() {
+            causes.required(format_args!("{field}.PodSignature"), "");
+        } else if owner["controller"] != true {
+            let field = format_args!("{field}.PodSignature.PodController.Controller");
+            causes.invalid(field, false, "must point to a controller");
+        }
+    }
+}
+
+fn validate_change(spec: Place, status: Place, old: &Value, causes: &mut Causes) {
+    let (addresses, mut seen) = (status.field("addresses"), HashSet::new());
+    for address in addresses.each() {
+        if !seen.insert((address.value["type"].text(), address.value["address"].text())) {
+            causes.duplicate(address, address.value.clone());
+        }
+    }
+    for (field, called) in [("podCIDRs", "podCIDR"), ("providerID", "providerID")] {
+        if !old[field].is_null() && old[field] != spec[field] {
+            let why = format!("node updates may not change {called} except from \"\" to valid");
+            causes.forbidden(spec.field(field), &why);
+        }
+    }
+    if old["externalID"] != spec["externalID"] {
+        causes.forbidden(spec.field("externalID"), "may not be updated");
+    }
+    let config = status.field("config");
+    let sources = ["assigned", "active", "lastKnownGood"].map(|name| config.field(name));
+    for source in sources.into_iter().chain([spec.field("configSource")]).filter_map(Place::present) {
+        let Some(map) = source.field("configMap").present() else {
+            causes.invalid(source, source.value.clone(), "exactly one reference subfield must be non-nil");
+            continue;
+        };
+        causes.need_spelled(map.field("namespace"), names::dns_label);
+        causes.need_spelled(map.field("name"), names::dns_subdomain);
+        causes.need_spelled(map.field("kubeletConfigKey"), names::data_key);
+    }
+}
+
+fn readiness(node: &Value) -> String {
+    let ready = node["status"]["conditions"].items().iter().rfind(|condition| condition["type"] == "Ready");
+    let word = ready.map_or("Unknown", |ready| if ready["status"] == "True" { "Ready" } else { "NotReady" });
+    format!("{word}{}", if node["spec"]["unschedulable"] == true { ",SchedulingDisabled" } else { "" })
+}
+
+fn roles(node: &Value) -> String {
+    let labels = &node["metadata"]["labels"];
+    let by_key = labels.entries().filter_map(|(key, _)| key.strip_prefix("node-role.kubernetes.io/"));
+    let roles: BTreeSet<_> =
+        by_key.chain([labels["kubernetes.io/role"].text()]).filter(|role| !role.is_empty()).collect();
+    joined(roles, "<none>")
+}

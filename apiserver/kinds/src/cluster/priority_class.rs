@@ -1,0 +1,72 @@
+//! PriorityClasses. The values above a billion belong to two classes of the system's, which cannot be deleted.
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::workloads::rules::Rules;
+use crate::{Change, Strategy, metadata};
+
+const HIGHEST_FOR_USERS: i64 = 1_000_000_000;
+
+/// The names and values of the classes that every cluster has.
+pub const SYSTEM_PRIORITY_CLASSES: [(&str, i64); 2] =
+    [("system-node-critical", 2_000_001_000), ("system-cluster-critical", 2_000_000_000)];
+
+pub struct PriorityClass;
+
+impl Strategy for PriorityClass {
+    fn fill_defaults(&self, object: &mut Value) {
+        object.or_set("preemptionPolicy", "PreemptLowerPriority");
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::count_generation(object, change, |_, _| false);
+    }
+
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let (name, value) = (object["metadata"]["name"].text(), object["value"].number());
+        let policy = Place::new(&object["preemptionPolicy"], "preemptionPolicy");
+        if let Some(old) = old {
+            if value != old["value"].number() {
+                causes.forbidden("value", "may not be changed in an update.");
+            }
+            return causes.immutable(policy, &policy, &old["preemptionPolicy"]);
+        }
+        if !name.starts_with("system-") {
+            if value > HIGHEST_FOR_USERS {
+                let why = format!("maximum allowed value of a user defined priority is {HIGHEST_FOR_USERS}");
+                causes.forbidden("value", &why);
+            }
+        } else if !SYSTEM_PRIORITY_CLASSES.contains(&(name, value)) || object["globalDefault"] == true {
+            causes.forbidden(
+                "metadata.name",
+                "priority class names with 'system-' prefix are reserved for system use only",
+            );
+        }
+        if causes.need(policy) {
+            causes.one_of(policy, policy.text(), &["PreemptLowerPriority", "Never"]);
+        }
+    }
+
+    fn check_delete(&self, object: &Value) -> Result<(), &'static str> {
+        if SYSTEM_PRIORITY_CLASSES.iter().any(|(name, _)| object["metadata"]["name"] == *name) {
+            return Err("this is a system priority class and cannot be deleted");
+        }
+        Ok(())
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let is_default = |class: &Value| class["globalDefault"] == true;
+        vec![
+            Column::name(),
+            Column::new("Value", "The priority of its pods.", |class| class["value"].number()).of_type("integer"),
+            Column::new("Global-Default", "Whether pods that name no class get it.", is_default).of_type("boolean"),
+            Column::age(),
+            Column::text("PreemptionPolicy", "Whether its pods push out lesser ones.", "preemptionPolicy", ""),
+        ]
+    }
+}

@@ -1,0 +1,131 @@
+//! ResourceQuotas: the most that a namespace may use in all.
+
+use std::collections::BTreeSet;
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::resources::{is_standard_quota_resource, resource_amount, resource_name, round_resources};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy, metadata};
+
+/// The scopes that take no values.
+const PLAIN_SCOPES: [&str; 5] =
+    ["Terminating", "NotTerminating", "BestEffort", "NotBestEffort", "CrossNamespacePodAffinity"];
+
+pub struct ResourceQuota;
+
+impl Strategy for ResourceQuota {
+    fn fill_defaults(&self, object: &mut Value) {
+        ["spec.hard", "status.hard", "status.used"].iter().for_each(|list| round_resources(object, list));
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::split_status(object, change);
+    }
+
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let (spec, status) = (Place::new(&object["spec"], "spec"), Place::new(&object["status"], "status"));
+        if subresource == "status" {
+            return ["hard", "used"].iter().for_each(|list| validate_amounts(status.field(list), causes));
+        }
+        validate_amounts(spec.field("hard"), causes);
+        validate_scopes(spec, causes);
+        if old.is_some_and(|old| scopes(&old["spec"]) != scopes(&spec)) {
+            causes.invalid("spec.scopes", spec["scopes"].clone(), "field is immutable");
+        }
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        common::split_status_fields(subresource)
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::name(),
+            Column::new("Request", "What is used and allowed, of all but limits.", |quota| usage(quota, false)),
+            Column::new("Limit", "What is used and allowed, of limits.", |quota| usage(quota, true)),
+            Column::age(),
+        ]
+    }
+}
+
+fn scopes(spec: &Value) -> BTreeSet<&str> {
+    spec["scopes"].items().iter().map(Fields::text).collect()
+}
+
+fn validate_amounts(list: Place, causes: &mut Causes) {
+    for (name, _) in list.entries() {
+        resource_name(list.key(name), name, causes);
+        if !name.contains('/') && !is_standard_quota_resource(name) {
+            causes.invalid(list.key(name), name.as_str(), "must be a standard resource for quota");
+        }
+        resource_amount(name, list.key(name), causes);
+    }
+}
+
+fn validate_scopes(spec: Place, causes: &mut Causes) {
+    let (listed, selector) = (spec.field("scopes"), spec.field("scopeSelector"));
+    let expressions = selector.field("matchExpressions");
+    let selected = expressions.value.items().iter().map(|expression| expression["scopeName"].text()).collect();
+    let groups = [(scopes(&spec), listed, listed), (selected, expressions.field("scopeName"), expressions)];
+    for (scopes, each, all) in groups {
+        for &scope in &scopes {
+            if !PLAIN_SCOPES.contains(&scope) && !matches!(scope, "PriorityClass" | "VolumeAttributesClass") {
+                causes.invalid(each, scope, "unsupported scope");
+            } else if spec["hard"].entries().any(|(name, _)| !covers(scope, name)) {
+                causes.invalid(all, scope, "unsupported scope applied to resource");
+            }
+        }
+        for pair in [["BestEffort", "NotBestEffort"], ["Terminating", "NotTerminating"]] {
+            if pair.iter().all(|scope| scopes.contains(scope)) {
+                causes.invalid(all, &pair[..], "conflicting scopes");
+            }
+        }
+    }
+    let (operator_field, values_field) = (expressions.field("operator"), expressions.field("values"));
+    for expression in expressions.items() {
+        let operator = expression["operator"].text();
+        if PLAIN_SCOPES.contains(&expression["scopeName"].text()) && operator != "Exists" {
+            causes.invalid(operator_field, operator, "must be 'Exists' for a scope that takes no values");
+        }
+        match (operator, expression["values"].is_null()) {
+            ("In" | "NotIn", true) => {
+                causes.required(values_field, "must be at least one value when `operator` is 'In' or 'NotIn'");
+            }
+            ("Exists" | "DoesNotExist", false) => {
+                let why = "must be no value when `operator` is 'Exist' or 'DoesNotExist'";
+                causes.invalid(values_field, expression["values"].clone(), why);
+            }
+            ("In" | "NotIn" | "Exists" | "DoesNotExist", _) => {}
+            _ => causes.invalid(operator_field, operator, "not a valid selector operator"),
+        }
+    }
+}
+
+/// Whether a quota with this scope may limit this resource.
+fn covers(scope: &str, resource: &str) -> bool {
+    let compute = resource.strip_prefix("requests.").or(resource.strip_prefix("limits.")).unwrap_or(resource);
+    match scope {
+        _ if !is_standard_quota_resource(resource) => true,
+        "BestEffort" => resource == "pods",
+        "VolumeAttributesClass" => matches!(resource, "persistentvolumeclaims" | "requests.storage"),
+        _ => resource == "pods" || matches!(compute, "cpu" | "memory"),
+    }
+}
+
+fn usage(quota: &Value, of_limits: bool) -> String {
+    let status = &quota["status"];
+    let shown = status["hard"].entries().filter(|(name, _)| name.starts_with("limits.") == of_limits);
+    let line = |(name, hard): (&String, &Value)| {
+        format!("{name}: {}/{}", status["used"][name].as_str().unwrap_or("0"), hard.text())
+    };
+    shown.map(line).collect::<Vec<_>>().join(", ")
+}

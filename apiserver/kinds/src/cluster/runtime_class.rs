@@ -1,0 +1,52 @@
+//! RuntimeClasses: which container runtime a pod gets, at what cost, and on which nodes.
+
+use std::collections::HashSet;
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+
+use super::node_labels;
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::workloads::rules::Rules;
+use crate::{Change, Strategy, workloads};
+
+pub struct RuntimeClass;
+
+impl Strategy for RuntimeClass {
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        let class = Place::new(object, "");
+        causes.spelled(class.field("handler"), names::dns_label);
+        workloads::overhead(Place::new(&object["overhead"]["podFixed"], "overhead"), causes);
+        let scheduling = class.field("scheduling");
+        common::labels(scheduling.field("nodeSelector"), causes);
+        let (tolerations, mut seen) = (scheduling.field("tolerations"), HashSet::new());
+        workloads::tolerations(Place::new(&tolerations, "scheduling.tolerations.tolerations"), causes);
+        for toleration in tolerations.each() {
+            if !seen.insert(["key", "operator", "value", "effect"].map(|part| toleration.value[part].text())) {
+                causes.duplicate(toleration, toleration.value.clone());
+            }
+        }
+        if let Some(old) = old {
+            causes.immutable("handler", &object["handler"], &old["handler"]);
+        }
+    }
+
+    fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
+        let advice = object["scheduling"]["nodeSelector"].entries().filter_map(|(key, _)| node_labels::advice(key));
+        warnings.extend(advice.map(|advice| format!("scheduling.nodeSelector: {advice}")));
+    }
+
+    fn creates_on_update(&self) -> bool {
+        true
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::name(), Column::text("Handler", "The runtime's name on the node.", "handler", ""), Column::age()]
+    }
+}

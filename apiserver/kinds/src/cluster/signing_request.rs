@@ -1,0 +1,246 @@
+//! CertificateSigningRequests. The spec never changes; `approval` decides, and `status` carries the certificate.
+
+use std::collections::HashSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use keelson_model::time::Time;
+use serde_json::{Value, json};
+use x509_parser::pem::Pem;
+use x509_parser::prelude::{FromDer, X509CertificationRequest};
+
+use super::steps::excusing_stored;
+use crate::columns::{self, Column};
+use crate::common::{self, Place};
+use crate::workloads::rules::{Rules, visit_mut};
+use crate::{Change, Selectable, Strategy, metadata};
+
+const DECISIONS: [&str; 2] = ["Approved", "Denied"];
+
+const USAGES: [&str; 23] = [
+    "any",
+    "cert sign",
+    "client auth",
+    "code signing",
+    "content commitment",
+    "crl sign",
+    "data encipherment",
+    "decipher only",
+    "digital signature",
+    "email protection",
+    "encipher only",
+    "ipsec end system",
+    "ipsec tunnel",
+    "ipsec user",
+    "key agreement",
+    "key encipherment",
+    "microsoft sgc",
+    "netscape sgc",
+    "ocsp signing",
+    "s/mime",
+    "server auth",
+    "signing",
+    "timestamping",
+];
+
+pub struct SigningRequest;
+
+impl Strategy for SigningRequest {
+    fn check_name(&self, name: &str) -> Check {
+        names::path_segment(name)
+    }
+
+    fn prepare(&self, object: &mut Value, Change { old, subresource, user }: Change) {
+        let mut status = object.take_field("status");
+        let Some(old) = old else {
+            let mut requester = user.info();
+            object.or_set("spec", json!({}));
+            for field in ["username", "uid", "groups", "extra"] {
+                object["spec"].set(field, requester.take_field(field));
+            }
+            return;
+        };
+        match subresource {
+            "status" => DECISIONS.iter().for_each(|kind| restore_conditions(&mut status, &old["status"], kind)),
+            "approval" => status.set("certificate", old["status"]["certificate"].clone()),
+            _ => status = old["status"].clone(),
+        }
+        if !subresource.is_empty() {
+            visit_mut(&mut status, "conditions", &mut |condition| stamp(condition, &old["status"]));
+        }
+        object.set("spec", old["spec"].clone());
+        object.set("status", status);
+    }
+
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let Some(old) = old else { return validate_spec(Place::new(&object["spec"], "spec"), causes) };
+        let (status, old) = (&object["status"], &old["status"]);
+        excusing_stored(status, Some(old), causes, validate_conditions);
+        for kind in ["Approved", "Denied", "Failed"] {
+            let (now, before) = (conditions(status, kind).count(), conditions(old, kind).count());
+            if now < before {
+                causes.forbidden("status.conditions", &format!("updates may not remove a condition of type {kind:?}"));
+            } else if now > before && subresource != "approval" && DECISIONS.contains(&kind) {
+                causes.forbidden("status.conditions", &format!("updates may not add a condition of type {kind:?}"));
+            }
+        }
+        if status["certificate"] != old["certificate"] {
+            if !old["certificate"].is_null() {
+                causes.forbidden("status.certificate", "updates may not modify existing certificate content");
+            }
+            if let Some(Err(why)) = status.get("certificate").map(check_certificates) {
+                causes.invalid("status.certificate", "<certificate data>", why);
+            }
+        }
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        match subresource {
+            "status" => &["spec", "status.conditions"],
+            "approval" => &["spec", "status.certificate"],
+            _ => &["spec", "status"],
+        }
+    }
+
+    fn selectable(&self) -> Vec<Selectable> {
+        vec![Selectable::at("spec.signerName")]
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let lifetime = |request: &Value| {
+            request["spec"]["expirationSeconds"].as_i64().map_or("<none>".to_owned(), columns::duration)
+        };
+        vec![
+            Column::name(),
+            Column::age(),
+            Column::text("SignerName", "Who is asked to sign.", "spec.signerName", "<none>"),
+            Column::text("Requestor", "Who asked.", "spec.username", ""),
+            Column::new("RequestedDuration", "How long the certificate should last.", lifetime),
+            Column::new("Condition", "How far the request has come.", progress),
+        ]
+    }
+}
+
+fn conditions<'a>(status: &'a Value, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    status["conditions"].items().iter().filter(move |condition| condition["type"] == kind)
+}
+
+/// Takes back edits to the conditions of one type. Adding or removing one is left for validation to refuse.
+fn restore_conditions(status: &mut Value, old: &Value, kind: &str) {
+    if conditions(status, kind).count() == conditions(old, kind).count() {
+        let mut stored = conditions(old, kind);
+        visit_mut(status, "conditions", &mut |condition| {
+            if condition["type"] == kind {
+                *condition = stored.next().cloned().unwrap_or_default();
+            }
+        });
+    }
+}
+
+fn stamp(condition: &mut Value, old: &Value) {
+    let now = Value::from(Time::now().text());
+    let unchanged = conditions(old, condition["type"].text()).find(|old| old["status"] == condition["status"]);
+    let since = unchanged.and_then(|old| old.get("lastTransitionTime")).filter(|time| !time.is_null()).cloned();
+    condition.or_set("lastTransitionTime", since.unwrap_or(now.clone()));
+    condition.or_set("lastUpdateTime", now);
+}
+
+fn validate_spec(spec: Place, causes: &mut Causes) {
+    if let Err(why) = check_request(&spec["request"]) {
+        // A private key is easily pasted here by mistake.
+        causes.invalid(spec.field("request"), "<request data>", why);
+    }
+    let (usages, mut seen) = (spec.field("usages"), HashSet::new());
+    if usages.is_null() {
+        causes.required(usages, "");
+    }
+    for usage in usages.each() {
+        causes.one_of(usage, usage.text(), &USAGES);
+        if !seen.insert(usage.value) {
+            causes.duplicate(usage, usage.text());
+        }
+    }
+    validate_signer(spec.field("signerName"), causes);
+    if let Some(seconds @ ..600) = spec["expirationSeconds"].as_i64() {
+        let why = "may not specify a duration less than 600 seconds (10 minutes)";
+        causes.invalid(spec.field("expirationSeconds"), seconds, why);
+    }
+}
+
+fn validate_signer(signer: Place, causes: &mut Causes) {
+    if !causes.need(signer) {
+        return;
+    }
+    let Some((domain, path)) = signer.text().split_once('/').filter(|(_, path)| !path.contains('/')) else {
+        let why = "must be a fully qualified domain and path of the form 'example.com/signer-name'";
+        return causes.invalid(signer, signer.text(), why);
+    };
+    if signer.text() == "kubernetes.io/legacy-unknown" {
+        causes.invalid(signer, signer.text(), "the legacy signerName is not allowed via this API version");
+    }
+    // The path has room for a namespace, a dot and a name.
+    for (text, limit) in [(domain, 253), (signer.text(), 253 + 1 + 63 + 1 + 253)] {
+        if text.len() > limit {
+            causes.too_long(signer, limit);
+        }
+    }
+    if !domain.contains('.') {
+        causes.invalid(signer, domain, "should be a domain with at least two segments separated by dots");
+    }
+    causes.check(signer, domain, |domain| domain.split('.').try_for_each(names::dns_label));
+    causes.check(signer, path, |path| path.split('.').try_for_each(names::dns_subdomain));
+}
+
+fn validate_conditions(status: &Value, causes: &mut Causes) {
+    let (list, mut seen) = (Place::new(&status["conditions"], "status.conditions"), HashSet::new());
+    for condition in list.each() {
+        let (kind, state) = (condition.value["type"].text(), condition.field("status"));
+        causes.need(condition.field("type"));
+        if causes.need(state) {
+            let is_final = DECISIONS.contains(&kind) || kind == "Failed";
+            causes.one_of(state, state.text(), if is_final { &["True"] } else { &["False", "True", "Unknown"] });
+        }
+        if !seen.insert(kind) {
+            causes.duplicate(condition.field("type"), kind);
+        }
+        if DECISIONS.contains(&kind) && DECISIONS.iter().all(|decision| seen.contains(decision)) {
+            causes.invalid(list, kind, "Approved and Denied conditions are mutually exclusive");
+        }
+    }
+}
+
+fn check_request(encoded: &Value) -> Check {
+    let bytes = BASE64_STANDARD.decode(encoded.text()).unwrap_or_default();
+    let block = Pem::iter_from_buffer(&bytes).next().and_then(Result::ok);
+    let block = block.filter(|block| block.label == "CERTIFICATE REQUEST");
+    let block = block.ok_or("PEM block type must be CERTIFICATE REQUEST")?;
+    let Ok(([], request)) = X509CertificationRequest::from_der(&block.contents) else {
+        return Err("is not a PKCS #10 certificate request");
+    };
+    request.verify_signature().map_err(
+        |_| "its signature is wrong, or is not by RSA of 2048 to 8192 bits, ECDSA on P-256 or P-384, or Ed25519",
+    )
+}
+
+fn check_certificates(encoded: &Value) -> Check {
+    let bytes = BASE64_STANDARD.decode(encoded.text()).unwrap_or_default();
+    let mut outcome = Err("must contain at least one PEM block");
+    for block in Pem::iter_from_buffer(&bytes) {
+        let block = block.map_err(|_| "holds a malformed PEM block")?;
+        if block.label != "CERTIFICATE" {
+            return Err("only CERTIFICATE PEM blocks are allowed");
+        }
+        outcome = Ok(drop(block.parse_x509().map_err(|_| "holds a block that is not an X.509 certificate")?));
+    }
+    outcome
+}
+
+fn progress(request: &Value) -> String {
+    let has = |kind: &&str| conditions(&request["status"], kind).next().is_some();
+    let decision = ["Denied", "Approved"].into_iter().find(has).unwrap_or("Pending");
+    let issued = !common::at(request, "status.certificate").is_null();
+    format!("{decision}{}{}", if has(&"Failed") { ",Failed" } else { "" }, if issued { ",Issued" } else { "" })
+}

@@ -1,0 +1,64 @@
+//! Small steps and checks that the kinds in this folder repeat.
+
+use std::collections::HashSet;
+
+use keelson_model::Fields;
+use keelson_model::names;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use crate::common::Place;
+use crate::workloads::rules::{any_at, visit_mut};
+
+/// Drops the fields of one feature that is off, unless the stored object has one of them already.
+pub fn drop_gated(object: &mut Value, old: Option<&Value>, paths: &[&str]) {
+    if !old.is_some_and(|old| paths.iter().any(|path| any_at(old, path, &|_| true))) {
+        for (parent, field) in paths.iter().map(|path| path.rsplit_once('.').unwrap_or(("", path))) {
+            visit_mut(object, parent, &mut |parent| drop(parent.take_field(field)));
+        }
+    }
+}
+
+/// For the kinds on which a write to `status` cannot change the metadata either.
+pub fn keep_metadata(object: &mut Value, old: &Value) {
+    for field in ["labels", "annotations", "finalizers", "ownerReferences"] {
+        object["metadata"].set(field, old["metadata"][field].clone());
+    }
+}
+
+/// Runs `check`, but excuses what the stored object gets wrong in the same way: it was accepted under looser rules,
+/// and must stay open to updates, or its finalizers could never be removed.
+pub fn excusing_stored(object: &Value, old: Option<&Value>, causes: &mut Causes, check: impl Fn(&Value, &mut Causes)) {
+    let (mut found, mut excused) = (Causes::default(), Causes::default());
+    check(object, &mut found);
+    if let Some(old) = old.filter(|_| !found.is_empty()) {
+        check(old, &mut excused);
+    }
+    let excused: HashSet<_> = excused.items().iter().collect();
+    for cause in found.items().iter().filter(|cause| !excused.contains(cause)) {
+        causes.add(cause["reason"].text(), cause["field"].text(), cause["message"].text(), "");
+    }
+}
+
+pub fn at_most_bytes(text: Place, limit: usize, causes: &mut Causes) {
+    if text.text().len() > limit {
+        causes.too_long(text, limit);
+    }
+}
+
+/// The name of a storage or device driver: a short domain, in either case.
+pub fn driver_name(field: impl std::fmt::Display, name: &str, causes: &mut Causes) {
+    if name.is_empty() {
+        causes.required(&field, "");
+    }
+    if name.len() > 63 {
+        causes.too_long(&field, 63);
+    }
+    causes.check(field, name, |name| names::dns_subdomain(&name.to_lowercase()));
+}
+
+/// The texts with commas between them, or `empty`.
+pub fn joined<'a>(items: impl IntoIterator<Item = &'a str>, empty: &str) -> String {
+    let texts: Vec<_> = items.into_iter().collect();
+    if texts.is_empty() { empty.to_owned() } else { texts.join(",") }
+}

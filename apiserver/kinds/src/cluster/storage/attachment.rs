@@ -1,0 +1,92 @@
+//! VolumeAttachments: the wish that a volume be attached to a node, and whether it is.
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+
+use super::volume_spec::{self, Use};
+use crate::cluster::steps::{at_most_bytes, driver_name, drop_gated, keep_metadata};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::workloads::rules::{Rules, visit_mut};
+use crate::{Change, Strategy, metadata};
+
+const MAX_METADATA_BYTES: usize = 256 << 10;
+
+pub struct Attachment;
+
+impl Strategy for Attachment {
+    fn fill_defaults(&self, object: &mut Value) {
+        visit_mut(object, "spec.source.inlineVolumeSpec", &mut volume_spec::fill);
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::split_status(object, change);
+        if let Some(old) = change.old.filter(|_| change.subresource == "status") {
+            keep_metadata(object, old);
+            drop_gated(object, change.old, &["status.attachError.errorCode", "status.detachError.errorCode"]);
+        }
+    }
+
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let (spec, status) = (Place::new(&object["spec"], "spec"), Place::new(&object["status"], "status"));
+        causes.need(spec.field("attacher"));
+        causes.spelled(spec.field("nodeName"), names::dns_subdomain);
+        let source = spec.field("source");
+        let (name, inline) = (source.field("persistentVolumeName"), source.field("inlineVolumeSpec"));
+        match (name.is_null(), inline.is_null()) {
+            (true, true) => {
+                causes.required(source, "must specify exactly one of inlineVolumeSpec and persistentVolumeName")
+            }
+            (false, false) => {
+                causes.forbidden(source, "must specify exactly one of inlineVolumeSpec and persistentVolumeName")
+            }
+            (false, true) => drop(causes.need(name)),
+            (true, false) => volume_spec::validate(inline, Use::Attachment, causes),
+        }
+        let details = status.field("attachmentMetadata");
+        if details.entries().map(|(key, value)| key.len() + value.text().len()).sum::<usize>() > MAX_METADATA_BYTES {
+            causes.too_long(details, MAX_METADATA_BYTES);
+        }
+        for error in ["attachError", "detachError"].map(|name| status.field(name)) {
+            at_most_bytes(error.field("message"), 1024, causes);
+            common::not_negative(error.field("errorCode"), causes);
+        }
+        match old {
+            Some(old) if common::same("storage.v1.VolumeAttachmentSpec", &spec, &old["spec"]) => {}
+            Some(_) => causes.refuse(spec, "field is immutable"),
+            None => {
+                driver_name(spec.field("attacher"), spec["attacher"].text(), causes);
+                causes.spelled_if_set(name, names::dns_subdomain);
+            }
+        }
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        if subresource == "status" { &["metadata", "spec"] } else { &["status"] }
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let is_attached = |attachment: &Value| attachment["status"]["attached"] == true;
+        vec![
+            Column::name(),
+            Column {
+                format: "name".into(),
+                ..Column::text("Attacher", "The driver that attaches it.", "spec.attacher", "")
+            },
+            Column::text("PV", "The volume.", "spec.source.persistentVolumeName", ""),
+            Column::text("Node", "The node.", "spec.nodeName", ""),
+            Column::new("Attached", "Whether the node has it now.", is_attached).of_type("boolean"),
+            Column::age(),
+        ]
+    }
+}

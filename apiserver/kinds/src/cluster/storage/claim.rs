@@ -1,0 +1,188 @@
+//! PersistentVolumeClaims. Once made, a claim can only be bound, given a class if it has none, and resized.
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, Quantity, names};
+use serde_json::Value;
+
+use super::claim_spec::{claim_spec, fill_claim_spec};
+use super::{CLASS_ANNOTATION, class_annotation, class_columns, mode_column, phase_column, short_modes};
+use crate::cluster::resources::{is_native_resource, not_negative_amount, round_resources};
+use crate::cluster::steps::excusing_stored;
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::workloads::rules::section;
+use crate::{Change, Strategy, metadata};
+
+const RESIZE_STATES: [&str; 5] = [
+    "ControllerResizeInProgress",
+    "ControllerResizeInfeasible",
+    "NodeResizeInProgress",
+    "NodeResizeInfeasible",
+    "NodeResizePending",
+];
+
+pub struct Claim;
+
+impl Strategy for Claim {
+    fn fill_defaults(&self, object: &mut Value) {
+        fill_claim_spec(section(object, "spec"));
+        object["status"].or_set("phase", "Pending");
+        round_resources(object, "status.capacity");
+        round_resources(object, "status.allocatedResources");
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::split_status(object, change);
+        object["status"].or_set("phase", "Pending");
+        if change.subresource.is_empty() {
+            settle_data_source(&mut object["spec"], change.old.map_or(&Value::Null, |old| &old["spec"]));
+        }
+    }
+
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        if subresource == "status" {
+            return validate_status(Place::new(&object["status"], "status"), causes);
+        }
+        excusing_stored(object, old, causes, |claim, causes| claim_spec(Place::new(&claim["spec"], "spec"), causes));
+        if let Some(old) = old {
+            validate_change(object, old, causes);
+        }
+    }
+
+    fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
+        if !change.subresource.is_empty() {
+            return;
+        }
+        super::warn_of_class_annotation(object, warnings);
+        for list in ["requests", "limits"] {
+            let size = &object["spec"]["resources"][list]["storage"];
+            if !Quantity::of(size).is_whole() {
+                warnings.push(format!(
+                    "spec.resources.{list}[storage]: fractional byte value {size} is invalid, must be an integer"
+                ));
+            }
+        }
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        common::split_status_fields(subresource)
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let once_bound = |name, description, cell: fn(&Value) -> String| {
+            Column::new(name, description, move |claim: &Value| match claim["spec"]["volumeName"] {
+                Value::Null => String::new(),
+                _ => cell(&claim["status"]),
+            })
+        };
+        let [class, attributes] = class_columns();
+        vec![
+            Column::name(),
+            phase_column(),
+            Column::text("Volume", "The volume that it is bound to.", "spec.volumeName", ""),
+            once_bound("Capacity", "That volume's size.", |status| {
+                status["capacity"]["storage"].as_str().unwrap_or("0").to_owned()
+            }),
+            once_bound("Access Modes", "How that volume can be mounted.", |status| short_modes(&status["accessModes"])),
+            class,
+            attributes,
+            Column::age(),
+            mode_column(),
+        ]
+    }
+}
+
+/// `dataSource` and `dataSourceRef` mirror each other.
+fn settle_data_source(spec: &mut Value, old: &Value) {
+    // Sources in other namespaces are off.
+    if old["dataSourceRef"].is_null() && !spec["dataSourceRef"]["namespace"].text().is_empty() {
+        spec.take_field("dataSourceRef");
+    }
+    let (source, reference) = (spec["dataSource"].clone(), spec["dataSourceRef"].clone());
+    let is_classic = matches!(
+        (source["apiGroup"].text(), source["kind"].text()),
+        ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot")
+    );
+    if !reference.is_null() {
+        if source.is_null() && reference["namespace"].text().is_empty() {
+            spec.set("dataSource", reference);
+            spec["dataSource"].take_field("namespace");
+        }
+    } else if is_classic || !old["dataSource"].is_null() || !old["dataSourceRef"].is_null() {
+        spec.set("dataSourceRef", source);
+    } else {
+        // The older field has always ignored the kinds that it does not know.
+        spec.take_field("dataSource");
+    }
+}
+
+fn validate_change(object: &Value, old: &Value, causes: &mut Causes) {
+    let (spec, before) = (&object["spec"], &old["spec"]);
+    let (class, annotation, old_annotation) =
+        (&spec["storageClassName"], class_annotation(object), class_annotation(old));
+    let gains_class = before["storageClassName"].is_null() && !class.is_null();
+    let moves_annotation = gains_class && class == old_annotation && (annotation.is_null() || annotation == class);
+    if !moves_annotation && annotation.text() != old_annotation.text() {
+        causes.immutable(format_args!("metadata.annotations.{CLASS_ANNOTATION}"), annotation, old_annotation);
+    }
+    // The stored spec, with each change that is allowed.
+    let mut allowed = before.clone();
+    settle_data_source(&mut allowed, before);
+    allowed.or_set("volumeName", spec["volumeName"].clone());
+    if gains_class && (old_annotation.is_null() || class == old_annotation) {
+        allowed.set("storageClassName", class.clone());
+    }
+    let size = |spec: &Value| Quantity::of(&spec["resources"]["requests"]["storage"]);
+    if object["status"]["phase"] == "Bound" {
+        if let Some(requests) = spec["resources"].get("requests") {
+            allowed["resources"]["requests"].set("storage", requests["storage"].clone());
+        }
+        allowed.set("volumeAttributesClassName", spec["volumeAttributesClassName"].clone());
+    }
+    if !common::same("core.v1.PersistentVolumeClaimSpec", spec, &allowed) {
+        let why =
+            "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims";
+        causes.forbidden("spec", why);
+    }
+    // A request that could not be met may be lowered again, as long as the volume would still grow.
+    if size(spec) < size(before) && size(spec) <= Quantity::of(&old["status"]["capacity"]["storage"]) {
+        causes.forbidden("spec.resources.requests.storage", "field can not be less than status.capacity");
+    }
+    causes.immutable("volumeMode", &spec["volumeMode"], &before["volumeMode"]);
+    let attributes = &spec["volumeAttributesClassName"];
+    if *attributes != before["volumeAttributesClassName"]
+        && attributes.text().is_empty()
+        && !old["status"]["currentVolumeAttributesClassName"].is_null()
+    {
+        let why = "may not be removed while status.currentVolumeAttributesClassName is set";
+        causes.forbidden("spec.volumeAttributesClassName", why);
+    }
+}
+
+fn validate_status(status: Place, causes: &mut Causes) {
+    let (capacity, allocated) = (status.field("capacity"), status.field("allocatedResources"));
+    capacity.entries().for_each(|(name, _)| not_negative_amount(capacity.key(name), causes));
+    let is_resource = |entry: Place, name: &str, causes: &mut Causes| {
+        causes.check(entry, name, names::qualified_name);
+        if names::qualified_name(name).is_ok() && is_native_resource(name) {
+            causes.one_of(entry, name, &["storage"]);
+        }
+    };
+    for (name, _) in allocated.entries() {
+        let before = causes.len();
+        is_resource(allocated, name, causes);
+        if causes.len() == before {
+            not_negative_amount(allocated.key(name), causes);
+        }
+    }
+    let states = status.field_as("allocatedResourceStatuses", "allocatedResourceStatus");
+    for (name, state) in states.entries() {
+        is_resource(states.key(name), name, causes);
+        causes.one_of(states.key(name), state.text(), &RESIZE_STATES);
+    }
+}

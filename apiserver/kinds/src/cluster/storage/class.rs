@@ -1,0 +1,142 @@
+//! StorageClasses, which say how volumes are made, and VolumeAttributesClasses, which say how they are tuned.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+
+use crate::cluster::node_labels;
+use crate::columns::Column;
+use crate::common::Place;
+use crate::workloads::rules::Rules;
+use crate::{Change, Strategy, metadata};
+
+const MAX_PARAMETERS: usize = 512;
+const MAX_PARAMETER_BYTES: usize = 256 << 10;
+
+pub struct StorageClass;
+
+impl Strategy for StorageClass {
+    fn fill_defaults(&self, object: &mut Value) {
+        object.or_set("reclaimPolicy", "Delete");
+        object.or_set("volumeBindingMode", "Immediate");
+    }
+
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        let class = Place::new(object, "");
+        validate_either(class, old, &["provisioner", "parameters", "reclaimPolicy"], causes);
+        if object["reclaimPolicy"] != "" {
+            causes.choice_if_set(class.field("reclaimPolicy"), &["Delete", "Retain"]);
+        }
+        let mode = class.field("volumeBindingMode");
+        causes.choice_if_set(mode, &["Immediate", "WaitForFirstConsumer"]);
+        causes.immutable(mode, &mode, old.map_or(&mode, |old| &old["volumeBindingMode"]));
+        // A term that requires nothing is refused in the same words as a repeated one.
+        let (topologies, mut seen) = (class.field("allowedTopologies"), HashSet::from([BTreeMap::new()]));
+        for topology in topologies.each() {
+            let requirements = topology.field("matchLabelExpressions");
+            if !seen.insert(validate_topology(requirements, causes)) {
+                causes.duplicate(requirements, "");
+            }
+        }
+    }
+
+    fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
+        for topology in Place::new(&object["allowedTopologies"], "allowedTopologies").each() {
+            for requirement in topology.field("matchLabelExpressions").each() {
+                let advice = node_labels::advice(requirement["key"].text());
+                warnings.extend(advice.map(|advice| format!("{}: {advice}", requirement.field("key"))));
+            }
+        }
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            name_column(&[
+                "storageclass.kubernetes.io/is-default-class",
+                "storageclass.beta.kubernetes.io/is-default-class",
+            ]),
+            Column::text("Provisioner", "What makes its volumes.", "provisioner", ""),
+            Column::text("ReclaimPolicy", "What becomes of a volume after its claim.", "reclaimPolicy", ""),
+            Column::text("VolumeBindingMode", "When a claim gets its volume.", "volumeBindingMode", ""),
+            Column::new("AllowVolumeExpansion", "Whether claims may grow.", |class| {
+                class["allowVolumeExpansion"] == true
+            }),
+            Column::age(),
+        ]
+    }
+}
+
+pub struct AttributesClass;
+
+impl Strategy for AttributesClass {
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        validate_either(Place::new(object, ""), old, &["driverName", "parameters"], causes);
+        if object["parameters"].is_null() {
+            causes.required("parameters", "must contain at least one key/value pair");
+        }
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            name_column(&["volumeattributesclass.kubernetes.io/is-default-class"]),
+            Column::text("DriverName", "The driver that it is for.", "driverName", ""),
+            Column::age(),
+        ]
+    }
+}
+
+/// The name, marked if one of these annotations makes the class the default.
+fn name_column(annotations: &'static [&'static str]) -> Column {
+    let cell = move |class: &Value| {
+        let is_default = annotations.iter().any(|key| class["metadata"]["annotations"][key] == "true");
+        format!("{}{}", class["metadata"]["name"].text(), if is_default { " (default)" } else { "" }).into()
+    };
+    Column { cell: Box::new(cell), ..Column::name() }
+}
+
+/// `fixed` lists the fields that cannot change, of which the first names the driver.
+fn validate_either(class: Place, old: Option<&Value>, fixed: &[&str], causes: &mut Causes) {
+    metadata::validate_core_finalizers(&class, causes);
+    causes.need_spelled(class.field(fixed[0]), |name| names::qualified_name(&name.to_lowercase()));
+    let parameters = class.field("parameters");
+    if parameters.entries().count() > MAX_PARAMETERS {
+        causes.add("FieldValueTooLong", parameters, "Too long", &format!("may have at most {MAX_PARAMETERS} entries"));
+    } else if parameters.entries().map(|(key, value)| key.len() + value.text().len()).sum::<usize>()
+        > MAX_PARAMETER_BYTES
+    {
+        causes.too_long(parameters, MAX_PARAMETER_BYTES);
+    }
+    if parameters.get("").is_some() {
+        causes.invalid(parameters, "", "field can not be empty.");
+    }
+    for field in fixed.iter().filter(|field| old.is_some_and(|old| old[field] != class[field])) {
+        causes.forbidden(field, &format!("updates to {field} are forbidden."));
+    }
+}
+
+/// Gives what the requirements mean, in a form that does not depend on their order.
+fn validate_topology(requirements: Place, causes: &mut Causes) -> BTreeMap<String, BTreeSet<String>> {
+    let mut meaning = BTreeMap::new();
+    for requirement in requirements.each() {
+        let (key, values, mut seen) = (requirement.field("key"), requirement.field("values"), BTreeSet::new());
+        causes.need(values);
+        for value in values.each().filter(|value| !seen.insert(value.text().to_owned())) {
+            causes.duplicate(value, value.text());
+        }
+        causes.spelled(key, names::qualified_name);
+        if meaning.insert(key.text().to_owned(), seen).is_some() {
+            causes.duplicate(key, key.text());
+        }
+    }
+    meaning
+}

@@ -1,0 +1,165 @@
+//! What CSI drivers say of themselves, of each node, and of the space that they have left.
+
+use std::collections::HashSet;
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+
+use crate::cluster::node_labels;
+use crate::cluster::resources::not_negative_amount;
+use crate::cluster::steps::{driver_name, drop_gated, excusing_stored, joined};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::workloads::rules::{Rules, section};
+use crate::{Change, Strategy, metadata};
+
+pub struct Driver;
+
+impl Strategy for Driver {
+    fn fill_defaults(&self, object: &mut Value) {
+        let spec = section(object, "spec");
+        spec.or_set("attachRequired", true);
+        spec.or_set("fsGroupPolicy", "ReadWriteOnceWithFSType");
+        spec.or_set("volumeLifecycleModes", ["Persistent"]);
+        for flag in ["podInfoOnMount", "storageCapacity", "requiresRepublish", "seLinuxMount"] {
+            spec.or_set(flag, false);
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        drop_gated(object, change.old, &["spec.nodeAllocatableUpdatePeriodSeconds"]);
+        if change.old.is_some() {
+            let changed =
+                |driver: &Value, old: &Value| !common::same("storage.v1.CSIDriverSpec", &driver["spec"], &old["spec"]);
+            common::count_generation(object, change, changed);
+        }
+    }
+
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let spec = Place::new(&object["spec"], "spec");
+        causes.choice_if_set(spec.field("fsGroupPolicy"), &["File", "None", "ReadWriteOnceWithFSType"]);
+        let modes = spec.field("volumeLifecycleModes");
+        modes.items().iter().for_each(|mode| causes.one_of(modes, mode.text(), &["Persistent", "Ephemeral"]));
+        causes.between(spec.field("nodeAllocatableUpdatePeriodSeconds"), 10, i64::MAX);
+        let (tokens, mut audiences) = (spec.field("tokenRequests"), HashSet::new());
+        for token in tokens.each() {
+            if audiences.insert(token.value["audience"].text()) {
+                causes.between(token.field("expirationSeconds"), 600, 1 << 32);
+            } else {
+                causes.duplicate(token.field("audience"), token["audience"].text());
+            }
+        }
+        let Some(old) = old else { return };
+        causes.immutable("spec.attachedRequired", &spec["attachRequired"], &old["spec"]["attachRequired"]);
+        causes.immutable(modes, &modes, &old["spec"]["volumeLifecycleModes"]);
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let flag = |name, description, field: &'static str| {
+            Column::new(name, description, move |driver: &Value| driver["spec"][field] == true).of_type("boolean")
+        };
+        let audiences = |driver: &Value| {
+            joined(driver["spec"]["tokenRequests"].items().iter().map(|token| token["audience"].text()), "<unset>")
+        };
+        let modes =
+            |driver: &Value| joined(driver["spec"]["volumeLifecycleModes"].items().iter().map(Fields::text), "<none>");
+        vec![
+            Column::name(),
+            flag("AttachRequired", "Whether volumes are attached before they are mounted.", "attachRequired"),
+            flag("PodInfoOnMount", "Whether it is told which pod mounts a volume.", "podInfoOnMount"),
+            flag("StorageCapacity", "Whether it reports its free space.", "storageCapacity"),
+            Column::new("TokenRequests", "The audiences of the tokens that it gets.", audiences),
+            flag("RequiresRepublish", "Whether volumes are mounted again from time to time.", "requiresRepublish"),
+            Column::new("Modes", "The kinds of volume that it offers.", modes),
+            Column::age(),
+        ]
+    }
+}
+
+pub struct Node;
+
+impl Strategy for Node {
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let (drivers, mut seen) = (Place::new(&object["spec"]["drivers"], "spec.drivers"), HashSet::new());
+        for driver in drivers.each() {
+            let (name, id) = (driver.value["name"].text(), driver.field("nodeID"));
+            driver_name(driver.field("name"), name, causes);
+            if !seen.insert(name) {
+                causes.duplicate(driver.field("name"), name);
+            }
+            if causes.need(id) && id.text().len() > 256 {
+                causes.refuse(id, "must be 256 characters or less");
+            }
+            common::not_negative(driver.field("allocatable").field("count"), causes);
+            let mut keys = HashSet::new();
+            for key in driver["topologyKeys"].items().iter().map(Fields::text) {
+                if key.is_empty() {
+                    causes.required(driver, "a topology key may not be empty");
+                }
+                if !keys.insert(key) {
+                    causes.duplicate(driver, key);
+                }
+                causes.check(driver, key, names::qualified_name);
+            }
+            let stored = old.and_then(|old| old["spec"]["drivers"].items().iter().find(|old| old["name"] == name));
+            if stored.is_some_and(|stored| !common::same("storage.v1.CSINodeDriver", &driver, stored)) {
+                causes.invalid(drivers, driver.value.clone(), "field is immutable");
+            }
+        }
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let drivers = Column::new("Drivers", "How many drivers it has.", |node| node["spec"]["drivers"].items().len());
+        vec![Column::name(), drivers.of_type("integer"), Column::age()]
+    }
+}
+
+pub struct Capacity;
+
+impl Strategy for Capacity {
+    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let capacity = Place::new(object, "");
+        let (topology, class) = (capacity.field("nodeTopology"), capacity.field("storageClassName"));
+        excusing_stored(object, old, causes, |object, causes| {
+            common::label_selector(Place::new(&object["nodeTopology"], "nodeTopology"), causes);
+        });
+        causes.spelled(class, names::dns_subdomain);
+        not_negative_amount(capacity.field("capacity"), causes);
+        if let Some(old) = old {
+            causes.immutable(topology, &topology, &old["nodeTopology"]);
+            causes.immutable(class, &class, &old["storageClassName"]);
+        }
+    }
+
+    fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
+        let topology = Place::new(&object["nodeTopology"], "nodeTopology");
+        node_labels::warn_each(topology.field("matchExpressions"), warnings);
+        for (key, _) in topology["matchLabels"].entries() {
+            warnings.extend(node_labels::advice(key).map(|advice| format!("nodeTopology.matchLabels.{key}: {advice}")));
+        }
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,188 @@
+//! PersistentVolumes.
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use keelson_model::time::Time;
+use serde_json::{Value, json};
+
+use super::volume_spec::{self, Use};
+use super::{class_columns, mode_column, phase_column, short_modes};
+use crate::cluster::node_labels;
+use crate::cluster::steps::excusing_stored;
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::workloads::rules::{section, visit_mut};
+use crate::{Change, Strategy, metadata};
+
+const OPTIONS_ANNOTATION: &str = "volume.beta.kubernetes.io/mount-options";
+
+/// The sources that the annotation's options can be given to.
+const TAKE_OPTIONS: [&str; 13] = [
+    "iscsi",
+    "gcePersistentDisk",
+    "awsElasticBlockStore",
+    "glusterfs",
+    "nfs",
+    "rbd",
+    "quobyte",
+    "cinder",
+    "cephfs",
+    "azureFile",
+    "vsphereVolume",
+    "azureDisk",
+    "photonPersistentDisk",
+];
+
+/// Sources that no longer work, with the versions that deprecated and removed them.
+const REMOVED: [(&str, &str, &str); 6] = [
+    ("cephfs", "1.28", "1.31"),
+    ("photonPersistentDisk", "1.11", "1.16"),
+    ("scaleIO", "1.16", "1.22"),
+    ("storageos", "1.22", "1.25"),
+    ("glusterfs", "1.25", "1.26"),
+    ("rbd", "1.28", "1.31"),
+];
+
+pub struct Volume;
+
+impl Strategy for Volume {
+    fn fill_defaults(&self, object: &mut Value) {
+        let spec = section(object, "spec");
+        spec.or_set("persistentVolumeReclaimPolicy", "Retain");
+        spec.or_set("volumeMode", "Filesystem");
+        volume_spec::fill(spec);
+        object["status"].or_set("phase", "Pending");
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        const SINCE: &str = "lastPhaseTransitionTime";
+        common::split_status(object, change);
+        let Some(old) = change.old else {
+            return object.set("status", json!({"phase": "Pending", SINCE: Time::now().text()}));
+        };
+        let (status, old) = (section(object, "status"), &old["status"]);
+        if status["phase"] == old["phase"] {
+            status.or_set(SINCE, old[SINCE].clone());
+        } else if status[SINCE].is_null() || status[SINCE] == old[SINCE] {
+            status.set(SINCE, Time::now().text());
+        }
+    }
+
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        if subresource == "status" {
+            return;
+        }
+        excusing_stored(object, old, causes, |volume, causes| {
+            let usage = Use::Volume(volume["metadata"]["name"].text());
+            volume_spec::validate(Place::new(&volume["spec"], "spec"), usage, causes);
+        });
+        let spec = &object["spec"];
+        if !object["metadata"]["annotations"][OPTIONS_ANNOTATION].is_null()
+            && TAKE_OPTIONS.iter().all(|source| spec[source].is_null())
+        {
+            let field = format_args!("metadata.annotations.{OPTIONS_ANNOTATION}");
+            causes.forbidden(field, "may not specify mount options for this volume type");
+        }
+        if let Some(old) = old {
+            validate_change(spec, &old["spec"], causes);
+        }
+    }
+
+    fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
+        if !change.subresource.is_empty() {
+            return;
+        }
+        super::warn_of_class_annotation(object, warnings);
+        if !object["metadata"]["annotations"][OPTIONS_ANNOTATION].is_null() {
+            warnings.push(format!(
+                "metadata.annotations[{OPTIONS_ANNOTATION}]: deprecated since v1.31; use \"mountOptions\" attribute instead"
+            ));
+        }
+        let spec = Place::new(&object["spec"], "spec");
+        if spec["persistentVolumeReclaimPolicy"] == "Recycle" {
+            warnings.push(
+                "spec.persistentVolumeReclaimPolicy: The Recycle reclaim policy is deprecated. Instead, the recommended \
+                 approach is to use dynamic provisioning."
+                    .to_owned(),
+            );
+        }
+        for term in spec.field("nodeAffinity").field("required").field("nodeSelectorTerms").each() {
+            node_labels::warn_each(term.field("matchExpressions"), warnings);
+        }
+        for (source, deprecated, removed) in REMOVED.into_iter().filter(|removed| !spec[removed.0].is_null()) {
+            warnings.push(format!("spec.{source}: deprecated in v{deprecated}, non-functional in v{removed}+"));
+        }
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        common::split_status_fields(subresource)
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let claim = |volume: &Value| match &volume["spec"]["claimRef"] {
+            Value::Null => String::new(),
+            claim => format!("{}/{}", claim["namespace"].text(), claim["name"].text()),
+        };
+        let [class, attributes] = class_columns();
+        vec![
+            Column::name(),
+            Column::text("Capacity", "Its size.", "spec.capacity.storage", "0"),
+            Column::new("Access Modes", "How it can be mounted.", |volume| short_modes(&volume["spec"]["accessModes"])),
+            Column::text(
+                "Reclaim Policy",
+                "What becomes of it after its claim.",
+                "spec.persistentVolumeReclaimPolicy",
+                "",
+            ),
+            phase_column(),
+            Column::new("Claim", "The claim that it is bound to.", claim),
+            class,
+            attributes,
+            Column::text("Reason", "Why it has failed.", "status.reason", ""),
+            Column::age(),
+            mode_column(),
+        ]
+    }
+}
+
+fn validate_change(spec: &Value, old: &Value, causes: &mut Causes) {
+    let mut allowed = old.clone();
+    // A volume that was made before its driver could expand it may be given the secret for that.
+    let secret = &spec["csi"]["controllerExpandSecretRef"];
+    visit_mut(&mut allowed, "csi", &mut |csi| csi.or_set("controllerExpandSecretRef", secret.clone()));
+    if !common::same("core.v1.PersistentVolumeSource", spec, &allowed) {
+        causes.forbidden("spec.persistentvolumesource", "spec.persistentvolumesource is immutable after creation");
+    }
+    causes.immutable("volumeMode", &spec["volumeMode"], &old["volumeMode"]);
+    if !old["nodeAffinity"].is_null() && !is_same_affinity(&spec["nodeAffinity"], &old["nodeAffinity"]) {
+        causes.invalid(
+            "nodeAffinity",
+            spec["nodeAffinity"].clone(),
+            "field is immutable, except for updating from beta label to GA",
+        );
+    }
+    if spec["volumeAttributesClassName"].is_null() && !old["volumeAttributesClassName"].is_null() {
+        causes.forbidden("spec.volumeAttributesClassName", "update from non-nil value to nil is forbidden");
+    }
+}
+
+/// A deprecated label may be replaced by its successor.
+fn is_same_affinity(affinity: &Value, old: &Value) -> bool {
+    let mut allowed = old.clone();
+    let mut terms = affinity["required"]["nodeSelectorTerms"].items().iter();
+    visit_mut(&mut allowed, "required.nodeSelectorTerms", &mut |term| {
+        let mut requirements = terms.next().map_or(&[][..], |term| term["matchExpressions"].items()).iter();
+        visit_mut(term, "matchExpressions", &mut |requirement| {
+            let key = requirements.next().map(|requirement| requirement["key"].text());
+            if key.is_some() && key == node_labels::successor(requirement["key"].text()) {
+                requirement.set("key", key);
+            }
+        });
+    });
+    !affinity.is_null() && common::same("core.v1.VolumeNodeAffinity", affinity, &allowed)
+}
