@@ -1,0 +1,180 @@
+//! The schemas of built-in kinds, under upstream's names.
+
+use keelson_model::schema::{Facts, Nested, Struct, Type};
+use keelson_model::{Fields, table};
+use serde_json::{Map, Value, json};
+
+use crate::{Describe, Dialect};
+
+const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1";
+const EXTENSIONS: &str = "io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1";
+
+/// The named schemas of one document.
+pub struct Schemas {
+    pub dialect: Dialect,
+    pub defined: Map<String, Value>,
+    describe: Describe,
+    texts: Map<String, Value>,
+}
+
+impl Schemas {
+    pub fn new(dialect: Dialect, describe: Describe) -> Self {
+        Self { dialect, defined: Map::new(), describe, texts: Map::new() }
+    }
+
+    /// Adds a struct and all that it uses, and gives a reference to it.
+    pub fn add(&mut self, schema: &Struct) -> Value {
+        let name = match schema.name.split_once('.') {
+            Some(("meta", _)) => format!("{META}.{}", schema.kind()),
+            Some(("apiextensions", _)) => format!("{EXTENSIONS}.{}", schema.kind()),
+            Some(("apiregistration", _)) => format!("io.k8s.kube-aggregator.pkg.apis.{}", schema.name),
+            _ => format!("io.k8s.api.{}", schema.name),
+        };
+        if self.defined.contains_key(&name) {
+            return self.reference(&name);
+        }
+        if !self.texts.contains_key(&name) {
+            self.texts.extend((self.describe)(&name));
+        }
+        // Holds the place, since a JSON schema holds others.
+        self.defined.insert(name.clone(), Value::Null);
+        let mut object = json!({"type": "object"});
+        if let Some(api_version) = &schema.api_version {
+            add_type_fields(&mut object);
+            object.set("x-kubernetes-group-version-kind", [group_version_kind(api_version, schema.kind())]);
+        }
+        self.add_fields(&mut object, schema);
+        extend(&mut object, &schema.facts);
+        self.define(name, object)
+    }
+
+    /// A field that holds a struct of `meta.v1`.
+    pub fn meta(&mut self, kind: &str) -> Value {
+        table::named(&format!("meta.v1.{kind}")).map_or_else(|| json!({"type": "object"}), |schema| self.add(schema))
+    }
+
+    /// The schema of a patch's body, which can be anything.
+    pub fn patch(&mut self) -> Value {
+        self.define(format!("{META}.Patch"), json!({"type": "object"}))
+    }
+
+    pub fn define(&mut self, name: String, mut schema: Value) -> Value {
+        if let Some(texts) = self.texts.get(&name) {
+            schema.set("description", texts["description"].clone());
+            for (field, property) in schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
+                property.set("description", texts["properties"][field]["description"].clone());
+            }
+        }
+        let reference = self.reference(&name);
+        self.defined.insert(name, schema);
+        reference
+    }
+
+    /// A reference that other keys may stand beside.
+    pub fn extensible(&self, reference: Value) -> Value {
+        if self.dialect == Dialect::V2 { reference } else { json!({"allOf": [reference]}) }
+    }
+
+    fn reference(&self, name: &str) -> Value {
+        let place = if self.dialect == Dialect::V2 { "definitions" } else { "components/schemas" };
+        json!({"$ref": format!("#/{place}/{name}")})
+    }
+
+    fn add_fields(&mut self, object: &mut Value, schema: &Struct) {
+        for field in &schema.fields {
+            if let Some(inner) = field.inlined() {
+                self.add_fields(object, inner);
+                continue;
+            }
+            let mut property = self.value(&field.value, &field.facts);
+            let default = field.facts.get("default").filter(|_| self.dialect == Dialect::V3);
+            property.set("default", default.and_then(|json| json.parse::<Value>().ok()));
+            extend(&mut property, &field.facts);
+            object["properties"][&field.name] = property;
+            if field.facts.get("required").is_some() {
+                require(object, &field.name);
+            }
+        }
+    }
+
+    fn value(&mut self, kind: &Type, facts: &Facts) -> Value {
+        let date = || json!({"type": "string", "format": "date-time"});
+        let is_v2 = self.dialect == Dialect::V2;
+        let either = |types: [&str; 2]| {
+            if is_v2 { json!({"type": "string"}) } else { json!({"oneOf": types.map(|each| json!({"type": each}))}) }
+        };
+        let named = match kind {
+            Type::String if facts.get("enum").is_some() => {
+                return json!({"type": "string", "enum": Value::from_iter(facts.list("enum"))});
+            }
+            Type::String => return json!({"type": "string"}),
+            Type::Bool => return json!({"type": "boolean"}),
+            Type::Int32 => return json!({"type": "integer", "format": "int32"}),
+            Type::Int64 => return json!({"type": "integer", "format": "int64"}),
+            Type::Double => return json!({"type": "number", "format": "double"}),
+            Type::Bytes => return json!({"type": "string", "format": "byte"}),
+            Type::Strings => return json!({"type": "array", "items": self.element(&Type::String, facts)}),
+            Type::List(item) => return json!({"type": "array", "items": self.element(item, facts)}),
+            Type::Map(item) => return json!({"type": "object", "additionalProperties": self.element(item, facts)}),
+            Type::Time => self.define(format!("{META}.Time"), date()),
+            Type::MicroTime => self.define(format!("{META}.MicroTime"), date()),
+            Type::Quantity => {
+                self.define("io.k8s.apimachinery.pkg.api.resource.Quantity".to_owned(), either(["string", "number"]))
+            }
+            Type::IntOrString => {
+                let mut schema = either(["integer", "string"]);
+                schema.set("format", "int-or-string");
+                self.define("io.k8s.apimachinery.pkg.util.intstr.IntOrString".to_owned(), schema)
+            }
+            Type::Raw("FieldsV1") => self.define(format!("{META}.FieldsV1"), json!({"type": "object"})),
+            Type::Raw("RawExtension") => {
+                self.define("io.k8s.apimachinery.pkg.runtime.RawExtension".to_owned(), json!({"type": "object"}))
+            }
+            Type::Raw(name) if Nested::named(name) == Some(Nested::Schema) => self.add(Nested::schema()),
+            Type::Raw(name) => self.define(format!("{EXTENSIONS}.{name}"), json!({})),
+            Type::Struct(schema) => self.add(schema),
+        };
+        self.extensible(named)
+    }
+
+    /// An item of a list or a map, whose default is its zero.
+    fn element(&mut self, kind: &Type, facts: &Facts) -> Value {
+        let mut element = self.value(kind, facts);
+        match kind {
+            _ if self.dialect == Dialect::V2 => {}
+            Type::String => element.set("default", ""),
+            Type::Int32 | Type::Int64 => element.set("default", 0),
+            Type::Struct(_) | Type::Raw("JSONSchemaProps") => element.set("default", json!({})),
+            _ => return element.get("allOf").map_or(&element, |references| &references[0]).clone(),
+        }
+        element
+    }
+}
+
+pub fn group_version_kind(api_version: &str, kind: &str) -> Value {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    json!({"group": group, "version": version, "kind": kind})
+}
+
+pub fn add_type_fields(object: &mut Value) {
+    for (name, text) in
+        [("apiVersion", "The group and version of this object's schema."), ("kind", "What this object is.")]
+    {
+        object["properties"][name] = json!({"type": "string", "description": text});
+    }
+}
+
+pub fn require(object: &mut Value, name: &str) {
+    if !object["required"].items().iter().any(|each| each == name) {
+        object["required"] = [object["required"].items(), &[name.into()]].concat().into();
+    }
+}
+
+fn extend(schema: &mut Value, facts: &Facts) {
+    for key in ["list-type", "map-type", "patch-strategy", "patch-merge-key"] {
+        schema.set(&format!("x-kubernetes-{key}"), facts.get(key));
+    }
+    if facts.get("list-map-keys").is_some() {
+        schema.set("x-kubernetes-list-map-keys", Value::from_iter(facts.list("list-map-keys")));
+    }
+}
