@@ -67,8 +67,8 @@ impl Strategy for EndpointSlice {
         }
     }
 
-    fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
-        if object["addressType"] == "FQDN" {
+    fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
+        if change.old.is_none() && object["addressType"] == "FQDN" {
             warnings.push("spec.addressType: FQDN endpoints are deprecated".to_owned());
         }
         // The controllers copy addresses from objects whose writers were warned already.
@@ -125,11 +125,11 @@ fn validate_endpoint(endpoint: Place, address_type: &str, causes: &mut Causes) {
         match (address_type, address.text()) {
             ("FQDN", "") => causes.required(address, ""),
             ("FQDN", name) => causes.check(address, name, domain_name),
+            ("IPv6", text) if strict_ip(text).is_err() => causes.check(address, text, strict_ip),
             ("IPv4" | "IPv6", text) if parse_ip(text).is_some_and(|parsed| family(parsed) != address_type) => {
-                causes.invalid(address, text, &format!("must be an {address_type} address"));
+                causes.invalid(addresses, text, &format!("must be an {address_type} address"));
             }
-            ("IPv4", text) => causes.check(address, text, endpoint_ip),
-            ("IPv6", text) => causes.check(address, text, |text| strict_ip(text).and(endpoint_ip(text))),
+            ("IPv4" | "IPv6", text) => causes.check(address, text, endpoint_ip),
             _ => {}
         }
     }

@@ -49,8 +49,8 @@ fn validate_ranges(ranges: Place, causes: &mut Causes) {
         3.. => return causes.invalid(ranges, ranges.items(), "may only hold up to 2 values"),
         _ => ranges.each().for_each(|range| optional(range, strict_cidr, causes)),
     }
-    let families: Vec<_> = texts(&ranges).map(|text| parse_cidr(text).map(|range| range.addr().is_ipv4())).collect();
-    if matches!(families[..], [first, second] if first.zip(second).is_none_or(|(first, second)| first == second)) {
+    let valid = texts(&ranges).filter(|text| strict_cidr(text).is_ok()).filter_map(parse_cidr);
+    if matches!(valid.map(|range| range.addr().is_ipv4()).collect::<Vec<_>>()[..], [first, second] if first == second) {
         causes.invalid(ranges, ranges.items(), "may specify no more than one IP for each IP family");
     }
 }
