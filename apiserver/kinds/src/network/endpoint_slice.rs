@@ -55,7 +55,8 @@ impl Strategy for EndpointSlice {
             causes.immutable("addressType", &object["addressType"], &old["addressType"]);
         }
         let (endpoints, ports) = (slice.field("endpoints"), slice.field("ports"));
-        if at_most(endpoints, MAX_ENDPOINTS, causes) {
+        let unchanged = change.old.is_some_and(|old| same_list("discovery.v1.Endpoint", "endpoints", object, old));
+        if !unchanged && at_most(endpoints, MAX_ENDPOINTS, causes) {
             endpoints.each().for_each(|endpoint| validate_endpoint(endpoint, address_type, causes));
         }
         if at_most(ports, MAX_PORTS, causes) {
