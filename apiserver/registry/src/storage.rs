@@ -151,6 +151,11 @@ impl Storage {
         self.write_if(Vec::new(), vec![put(key.clone(), value, lease)], key).await.map(drop)
     }
 
+    /// Puts a key that holds no API object, if it is still at the mod revision `seen`.
+    pub async fn put_if(&self, key: Bytes, seen: i64, value: Bytes) -> Result<bool> {
+        Ok(self.swap(Step { key, seen, edit: Edit::Put(value, 0) }, Vec::new()).await?.is_ok())
+    }
+
     /// Deletes a key that holds no API object.
     pub async fn delete(&self, key: Bytes) -> Result<()> {
         let delete = RequestDeleteRange(pb::DeleteRangeRequest { key: key.clone(), ..Default::default() });
