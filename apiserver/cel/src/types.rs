@@ -150,8 +150,17 @@ impl Type {
     /// An object's field by its name in an expression, with its name in JSON.
     pub(crate) fn field(&self, written: &str) -> Option<(&str, &Self)> {
         let Form::Object(_, fields) = &self.0.form else { return None };
-        let found = if written.contains("__") { fields.get_key_value(&unescape(written)?) } else { fields.get_key_value(written) };
+        let found = if written.contains("__") {
+            fields.get_key_value(&unescape(written)?)
+        } else {
+            fields.get_key_value(written)
+        };
         found.map(|(name, field)| (name.as_str(), field))
+    }
+
+    /// An object's name. Other types have an empty one.
+    pub(crate) fn name(&self) -> &str {
+        if let Form::Object(name, _) = &self.0.form { name } else { "" }
     }
 
     fn min_json_size(&self) -> u64 {
@@ -166,7 +175,9 @@ impl Type {
     fn at(schema: &Value, resource: bool, name: &str) -> Option<Self> {
         let limit = |key: &str| schema[key].as_i64().map(|limit| limit.max(0).unsigned_abs());
         if schema["x-kubernetes-int-or-string"] == true {
-            return Some(Self::dynamic().at_most(limit("maxLength").map_or(CONTENT_BYTES, |most| most.saturating_mul(4))));
+            return Some(
+                Self::dynamic().at_most(limit("maxLength").map_or(CONTENT_BYTES, |most| most.saturating_mul(4))),
+            );
         }
         Some(match schema["type"].as_str()? {
             "boolean" => Self::bool(),

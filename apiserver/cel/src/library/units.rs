@@ -1,0 +1,74 @@
+//! Quantities and semantic versions.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use keelson_model::Quantity;
+use semver::Version;
+
+use super::Table;
+use crate::Error;
+use crate::cost::{Meter, Price};
+use crate::run::{Val, fail};
+
+pub(super) fn add(table: &mut Table) {
+    table.priced(Price::Scan, "quantity(string) quantity", |_, a| {
+        let wrong =
+            || fail("quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'");
+        Quantity::parse(a[0].text()?).map(Val::from).ok_or_else(wrong)
+    });
+    table.priced(Price::Scan, "isQuantity(string) bool", |_, a| Ok(Quantity::parse(a[0].text()?).is_some().into()));
+    table.add("sign(quantity) int", |_, a| Ok(Val::Int(a[0].quantity()?.cmp(&Quantity::default()) as i64)));
+    table.add("quantity:isInteger() bool", |_, a| Ok(integer(a[0].quantity()?).is_some().into()));
+    table.add("quantity:asInteger() int", |_, a| {
+        integer(a[0].quantity()?).map(Val::Int).ok_or_else(|| fail("cannot convert value to integer"))
+    });
+    table.add("quantity:asApproximateFloat() double", |_, a| Ok(a[0].quantity()?.approximate().into()));
+    table.add("quantity:add(T) quantity for quantity int", |_, a| Ok((a[0].quantity()? + amount(&a[1])?).into()));
+    table.add("quantity:sub(T) quantity for quantity int", |_, a| Ok((a[0].quantity()? - amount(&a[1])?).into()));
+
+    for lenient in ["", ", bool"] {
+        table.priced(Price::Scan, &format!("semver(string{lenient}) semver"), |_, a| {
+            Ok(Val::Semver(Arc::new(version(a)?.map_err(|error| fail(format!("invalid semantic version: {error}")))?)))
+        });
+        table.priced(Price::Scan, &format!("isSemver(string{lenient}) bool"), |_, a| Ok(version(a)?.is_ok().into()));
+    }
+    table.add("semver:major() int", |_, a| Ok(Val::Int(a[0].semver()?.major as i64)));
+    table.add("semver:minor() int", |_, a| Ok(Val::Int(a[0].semver()?.minor as i64)));
+    table.add("semver:patch() int", |_, a| Ok(Val::Int(a[0].semver()?.patch as i64)));
+
+    table.add("T:isGreaterThan(T) bool for quantity semver", |m, a| Ok(order(m, a)?.is_gt().into()));
+    table.add("T:isLessThan(T) bool for quantity semver", |m, a| Ok(order(m, a)?.is_lt().into()));
+    table.add("T:compareTo(T) int for quantity semver", |m, a| Ok(Val::Int(order(m, a)? as i64)));
+}
+
+fn integer(quantity: Quantity) -> Option<i64> {
+    Some(quantity.units()).filter(|units| Quantity::from(*units) == quantity)
+}
+
+fn amount(value: &Val) -> Result<Quantity, Error> {
+    if let Val::Int(units) = value { Ok((*units).into()) } else { value.quantity() }
+}
+
+fn order(meter: &Meter, arguments: &[Val]) -> Result<Ordering, Error> {
+    meter.work(arguments[0].length())?;
+    match arguments {
+        [Val::Semver(left), Val::Semver(right)] => Ok(left.cmp_precedence(right)),
+        _ => Ok(arguments[0].quantity()?.cmp(&arguments[1].quantity()?)),
+    }
+}
+
+/// With a second argument that is true, a `v` and leading zeros are dropped, and missing numbers are zero.
+fn version(arguments: &[Val]) -> Result<Result<Version, semver::Error>, Error> {
+    let text = arguments[0].text()?;
+    if !arguments.get(1).map_or(Ok(false), Val::bool)? {
+        return Ok(text.parse());
+    }
+    let trimmed = |part: &str| match part.trim_start_matches('0') {
+        rest if rest.starts_with(|first: char| first.is_ascii_digit()) || part.is_empty() => rest.to_owned(),
+        rest => format!("0{rest}"),
+    };
+    let mut parts: Vec<_> = text.strip_prefix('v').unwrap_or(text).splitn(3, '.').map(trimmed).collect();
+    parts.resize(3, "0".to_owned());
+    Ok(parts.join(".").parse())
+}
