@@ -12,6 +12,7 @@ mod endpoints;
 mod flags;
 mod kubernetes;
 mod node_ports;
+mod repair;
 mod webhooks;
 
 use std::net::{IpAddr, SocketAddr};
@@ -21,15 +22,17 @@ use std::time::Duration;
 use keelson_kinds::network::endpoint_ip;
 use keelson_model::status::{Result, Status};
 use keelson_registry::{Companion, Registry, Resource};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 pub use flags::Flags;
 pub use webhooks::Webhooks;
 
 use allocator::Allocator;
 use flags::Reconciler;
+use repair::Repair;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
+const REPAIR_INTERVAL: Duration = Duration::from_secs(180);
 
 pub struct Services {
     allocator: Arc<Allocator>,
@@ -82,12 +85,17 @@ impl Services {
     /// Keeps what `start` made, this server's place among the endpoints, and the records of what Services hold.
     /// Drop it before `leave`.
     pub async fn run(&self, registry: &Registry) {
+        let (mut repair, mut repair_due) = (Repair::default(), Instant::now());
         loop {
             if let Some(address) = self.address {
                 complain("renew this server's endpoint", endpoints::renew(registry, address, self.port).await);
             }
             complain("keep the default ServiceCIDR", kubernetes::keep_range(registry, &self.allocator.ranges).await);
             complain("keep the kubernetes Service", kubernetes::keep_service(registry, self, false).await);
+            if repair_due <= Instant::now() {
+                complain("check the addresses and ports of Services", repair.pass(registry, &self.allocator).await);
+                repair_due = Instant::now() + REPAIR_INTERVAL;
+            }
             sleep(UPKEEP_INTERVAL).await;
         }
     }
