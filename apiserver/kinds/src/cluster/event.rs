@@ -154,7 +154,8 @@ impl Strategy for Event {
         }
         metadata::validate_core_finalizers(object, causes);
         let series = &object["series"];
-        if !series.is_null() && old.is_none_or(|old| !common::same("events.v1.EventSeries", series, &old["series"])) {
+        let stored = old.and_then(|old| old.get("series"));
+        if !series.is_null() && stored.is_none_or(|stored| !common::same("events.v1.EventSeries", series, stored)) {
             if series["count"].number() < 2 {
                 causes.invalid("series.count", "", "should be at least 2");
             }
@@ -165,7 +166,7 @@ impl Strategy for Event {
         match old {
             Some(old) => self.validate_change(object, old, causes),
             None => {
-                causes.check("metadata.name", object["metadata"]["name"].text(), names::dns_subdomain);
+                causes.spelled_if_set(Place::new(&object["metadata"]["name"], "metadata.name"), names::dns_subdomain);
                 self.validate_first(object, causes);
             }
         }

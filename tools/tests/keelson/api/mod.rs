@@ -1,6 +1,7 @@
 //! The API server, through its real binary.
 
 pub mod cluster;
-mod differential;
 mod controllers;
+mod differential;
+pub mod kinds;
 pub mod up;

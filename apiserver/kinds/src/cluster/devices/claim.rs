@@ -65,7 +65,7 @@ impl Strategy for Claim {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        if subresource == "status" { &["metadata", "spec"] } else { &["status"] }
+        common::split_status_fields(subresource)
     }
 
     fn returns_deleted(&self) -> bool {
@@ -209,15 +209,16 @@ fn validate_request(request: Place, compile: bool, causes: &mut Causes) {
             let why = "exactly one of `exactly` or `firstAvailable` is required, but multiple fields are set";
             causes.invalid(request, Value::Null, why);
         }
-        (false, true) => validate_wish(exactly, compile, causes),
-        (true, false) => {
-            list(alternatives, MAX_ALTERNATIVES, causes, |alternative, causes| {
-                causes.spelled(alternative.field("name"), names::dns_label);
-                validate_wish(alternative, compile, causes);
-            });
-            unique(alternatives, &["name"], causes);
-        }
+        _ => {}
     }
+    if !exactly.is_null() {
+        validate_wish(exactly, compile, causes);
+    }
+    list(alternatives, MAX_ALTERNATIVES, causes, |alternative, causes| {
+        causes.spelled(alternative.field("name"), names::dns_label);
+        validate_wish(alternative, compile, causes);
+    });
+    unique(alternatives, &["name"], causes);
 }
 
 /// Which devices, and how many.

@@ -180,9 +180,9 @@ fn validate_status(status: Place, causes: &mut Causes) {
             not_negative_amount(allocated.key(name), causes);
         }
     }
-    let states = status.field_as("allocatedResourceStatuses", "allocatedResourceStatus");
+    let states = status.field("allocatedResourceStatuses");
     for (name, state) in states.entries() {
-        is_resource(states.key(name), name, causes);
-        causes.one_of(states.key(name), state.text(), &RESIZE_STATES);
+        is_resource(states, name, causes);
+        causes.one_of(states, state.text(), &RESIZE_STATES);
     }
 }

@@ -111,6 +111,7 @@ impl Strategy for Volume {
             node_labels::warn_each(term.field("matchExpressions"), warnings);
         }
         for (source, deprecated, removed) in REMOVED.into_iter().filter(|removed| !spec[removed.0].is_null()) {
+            let source = if source == "storageos" { "storageOS" } else { source };
             warnings.push(format!("spec.{source}: deprecated in v{deprecated}, non-functional in v{removed}+"));
         }
     }

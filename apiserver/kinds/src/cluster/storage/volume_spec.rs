@@ -52,22 +52,21 @@ pub fn fill(spec: &mut Value) {
 
 pub fn validate(spec: Place, usage: Use, causes: &mut Causes) {
     access_modes(spec.field("accessModes"), causes);
-    let name = match usage {
-        Use::Volume(name) => {
-            validate_standalone(spec, causes);
-            name
-        }
-        Use::Attachment => {
-            validate_inline(spec, causes);
-            ""
-        }
-    };
+    match usage {
+        Use::Volume(_) => validate_standalone(spec, causes),
+        Use::Attachment => validate_inline(spec, causes),
+    }
     let mut given = SOURCES.into_iter().filter(|source| !spec[source].is_null());
     match given.next() {
-        Some(first) => validate_source(first, spec, name, causes),
+        Some(first) => validate_source(first, spec, usage, causes),
         None => causes.required(spec, "must specify a volume type"),
     }
     for extra in given {
+        // Upstream lets this one stand beside an earlier source.
+        if extra == "flexVolume" {
+            validate_source(extra, spec, usage, causes);
+            continue;
+        }
         let called = if extra == "cephfs" { "cephFS" } else { extra };
         causes.forbidden(spec.field(called), "may not specify more than 1 volume type");
     }
@@ -119,8 +118,8 @@ fn validate_inline(spec: Place, causes: &mut Causes) {
     }
 }
 
-fn validate_source(kind: &str, spec: Place, name: &str, causes: &mut Causes) {
-    let source = spec.field(kind);
+fn validate_source(kind: &str, spec: Place, usage: Use, causes: &mut Causes) {
+    let source = spec.field_as(kind, if kind == "gcePersistentDisk" { "persistentDisk" } else { kind });
     if kind == "csi" {
         return validate_csi(source, causes);
     }
@@ -129,7 +128,7 @@ fn validate_source(kind: &str, spec: Place, name: &str, causes: &mut Causes) {
     match kind {
         "local" => {
             causes.need_spelled(source.field("path"), no_backsteps);
-            if spec["nodeAffinity"].is_null() {
+            if spec["nodeAffinity"].is_null() || matches!(usage, Use::Attachment) {
                 causes.required(spec.field("nodeAffinity"), "Local volume requires node affinity");
             }
         }
@@ -142,6 +141,7 @@ fn validate_source(kind: &str, spec: Place, name: &str, causes: &mut Causes) {
             if !secret.is_null() {
                 causes.need(secret.field("name"));
             }
+            let name = if let Use::Volume(name) = usage { name } else { "" };
             if !source["initiatorName"].is_null() && name.len() + 1 + source["targetPortal"].text().len() > 64 {
                 let why = "Total length of <volume name>:<iscsi.targetPortal> must be under 64 characters if \
                            iscsi.initiatorName is specified.";
