@@ -1,5 +1,6 @@
 //! The API server, through its real binary.
 
+mod apply;
 pub mod cluster;
 mod controllers;
 mod differential;
