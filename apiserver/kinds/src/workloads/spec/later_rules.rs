@@ -2,10 +2,11 @@
 //! the rule, or it could never be updated, nor lose its finalizers.
 
 use keelson_model::status::Causes;
-use keelson_model::{Fields, Quantity};
+use keelson_model::Fields;
 use serde_json::Value;
 
 use super::each_container;
+use super::resources::whole_pages;
 use super::scheduling::{self, REQUIRED};
 use crate::common::{self, Place};
 use crate::workloads::rules::{Rules, passes, volume_file};
@@ -33,18 +34,10 @@ pub fn validate(spec: Place, old: Option<&Value>, causes: &mut Causes) {
 }
 
 fn whole_huge_pages(spec: Place, causes: &mut Causes) {
-    let mut check = |list: Place| {
-        for (name, amount) in list.entries() {
-            let Some(size) = name.strip_prefix("hugepages-") else { continue };
-            let size = Quantity::parse(size).filter(|size| size.is_whole()).map_or(0, Quantity::units);
-            if size <= 0 || Quantity::of(amount).units() % size != 0 {
-                causes.refuse(list.key(name), &format!("{} is not positive integer multiple of {name}", amount.text()));
-            }
-        }
+    whole_pages(spec.field_as("overhead", "overhead.limits"), causes);
+    let mut both = |holder: Place| {
+        ["limits", "requests"].iter().for_each(|side| whole_pages(holder.field("resources").field(side), causes));
     };
-    check(spec.field_as("overhead", "overhead.limits"));
-    let mut both =
-        |holder: Place| ["limits", "requests"].iter().for_each(|side| check(holder.field("resources").field(side)));
     if !super::is_windows(&spec) {
         both(spec);
     }

@@ -11,6 +11,7 @@ mod image;
 mod later_rules;
 mod mounts;
 mod os;
+mod overlaps;
 mod probes;
 mod projections;
 pub mod resources;
@@ -88,7 +89,7 @@ pub fn validate(spec: Place, pod: Option<&Value>, old: Option<&Value>, causes: &
         alias.field("hostnames").each().for_each(|name| causes.spelled(name, names::dns_subdomain));
     }
     if let Some(overhead) = spec.field("overhead").present() {
-        resources::overhead(overhead, causes);
+        resources::overhead_but_for_pages(overhead, causes);
     }
     later_rules::validate(spec, old, causes);
 }

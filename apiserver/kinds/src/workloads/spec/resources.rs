@@ -20,6 +20,22 @@ pub fn of_container(resources: Place, claims: &HashSet<&str>, causes: &mut Cause
 
 /// A list of resources that running a pod costs besides its containers.
 pub fn overhead(overhead: Place, causes: &mut Causes) {
+    overhead_but_for_pages(overhead, causes);
+    whole_pages(Place::new(overhead.value, &format!("{overhead}.limits")), causes);
+}
+
+/// Huge pages come whole, in the size that their name gives.
+pub fn whole_pages(list: Place, causes: &mut Causes) {
+    for (name, amount) in list.entries() {
+        let Some(size) = name.strip_prefix("hugepages-") else { continue };
+        let size = Quantity::parse(size).filter(|size| size.is_whole()).map_or(0, Quantity::units);
+        if size <= 0 || Quantity::of(amount).units() % size != 0 {
+            causes.refuse(list.key(name), &format!("{} is not positive integer multiple of {name}", amount.text()));
+        }
+    }
+}
+
+pub fn overhead_but_for_pages(overhead: Place, causes: &mut Causes) {
     let as_limits = serde_json::json!({"limits": overhead.value});
     requirements(Place::new(&as_limits, &overhead.to_string()), container_name, causes);
 }

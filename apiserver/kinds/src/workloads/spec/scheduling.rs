@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
+use serde_json::Value;
 
 use crate::common::{self, Place};
-use crate::workloads::rules::Rules;
+use crate::workloads::rules::{Rules, section};
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -195,5 +196,13 @@ pub fn tolerations(tolerations: Place, causes: &mut Causes) {
             other => causes.one_of(operator, other, &["Equal", "Exists"]),
         }
         causes.choice_if_set(effect, &["NoSchedule", "PreferNoSchedule", "NoExecute"]);
+    }
+}
+
+/// Gives `spec` the node affinity of `other`, so that a comparison of the two passes over it.
+pub fn take_node_affinity(spec: &mut Value, other: &Value) {
+    section(spec, "affinity").set("nodeAffinity", other["affinity"]["nodeAffinity"].clone());
+    if other["affinity"].is_null() && spec["affinity"].entries().next().is_none() {
+        spec.take_field("affinity");
     }
 }

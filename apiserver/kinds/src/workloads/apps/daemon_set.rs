@@ -1,0 +1,95 @@
+//! DaemonSets, which run a pod on every node that suits.
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::{collision_count, lasting_template, selector_not_empty, selector_unchanged};
+use crate::Change;
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::workloads::columns::{self, count};
+use crate::workloads::rules::{Rules, or_text, section};
+use crate::workloads::spec::gates;
+use crate::workloads::workload::{Workload, selects_own_pods, share};
+
+/// Counts the changes of the template. The controller labels pods with it.
+const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
+const COUNTS: [&str; 8] = [
+    "currentNumberScheduled",
+    "numberMisscheduled",
+    "desiredNumberScheduled",
+    "numberReady",
+    "observedGeneration",
+    "updatedNumberScheduled",
+    "numberAvailable",
+    "numberUnavailable",
+];
+
+pub struct DaemonSet;
+
+impl Workload for DaemonSet {
+    const SPEC: &str = "apps.v1.DaemonSetSpec";
+    const NAMES_HOSTS: bool = false;
+
+    fn fill(object: &mut Value) {
+        let spec = &mut object["spec"];
+        section(spec, "template");
+        spec.or_set("revisionHistoryLimit", 10);
+        let strategy = section(spec, "updateStrategy");
+        or_text(strategy, "type", "RollingUpdate");
+        if strategy["type"] == "RollingUpdate" {
+            let rolling = section(strategy, "rollingUpdate");
+            rolling.or_set("maxUnavailable", 1);
+            rolling.or_set("maxSurge", 0);
+        }
+    }
+
+    fn prepare(object: &mut Value, Change { old, .. }: Change) {
+        // What will be dropped is no change of the template.
+        gates::drop_disabled_in_template(object, old, Self::TEMPLATE);
+        let stated = |object: &Value| object["metadata"]["annotations"][TEMPLATE_GENERATION].text().parse().unwrap_or(0);
+        let generation: i64 = old.map_or(stated(object).max(1), |old| {
+            let same = common::same("core.v1.PodTemplateSpec", &object["spec"]["template"], &old["spec"]["template"]);
+            i64::saturating_add(stated(old), (!same).into())
+        });
+        object["metadata"]["annotations"].set(TEMPLATE_GENERATION, generation.to_string());
+    }
+
+    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+        let spec = object.field("spec");
+        selects_own_pods(spec, causes);
+        selector_not_empty(spec.field("selector"), causes);
+        selector_unchanged(spec, old, causes);
+        lasting_template(spec, "DaemonSet", old, causes);
+        causes.none_negative(spec, &["minReadySeconds", "revisionHistoryLimit"]);
+        let strategy = spec.field("updateStrategy");
+        causes.one_of(strategy, strategy["type"].text(), &["RollingUpdate", "OnDelete"]);
+        if strategy["type"] == "RollingUpdate" {
+            let rolling = strategy.field("rollingUpdate");
+            let (unavailable, surge) = (rolling.field("maxUnavailable"), rolling.field("maxSurge"));
+            match (share(unavailable, causes), share(surge, causes)) {
+                (0, 0) => causes.required(unavailable, "cannot be 0 when maxSurge is 0"),
+                (0, _) | (_, 0) => {}
+                _ => causes.refuse(surge, "may not be set when maxUnavailable is non-zero"),
+            }
+        }
+    }
+
+    fn check_status(object: Place, old: &Value, causes: &mut Causes) {
+        causes.none_negative(object.field("status"), &COUNTS);
+        collision_count(object.field("status"), old, causes);
+    }
+
+    fn columns() -> Vec<Column> {
+        let own = [
+            count("Desired", "How many nodes should run the pod.", "status.desiredNumberScheduled"),
+            count("Current", "How many of those do.", "status.currentNumberScheduled"),
+            count("Ready", "On how many the pod is ready.", "status.numberReady"),
+            count("Up-to-date", "On how many it has the newest template.", "status.updatedNumberScheduled"),
+            count("Available", "On how many it is available.", "status.numberAvailable"),
+            columns::labels("Node Selector", "The labels that a node needs.", "spec.template.spec.nodeSelector"),
+        ];
+        columns::around(own, Self::TEMPLATE, columns::selector("spec.selector"))
+    }
+}

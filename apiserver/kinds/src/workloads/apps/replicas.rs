@@ -1,0 +1,101 @@
+//! ReplicaSets, and the ReplicationControllers that came before them.
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::{lasting_template, replica_counts, replica_selector, selector_unchanged};
+use crate::columns::Column;
+use crate::common::Place;
+use crate::workloads::columns::{self, count};
+use crate::workloads::rules::{Rules, drop_unless_used, section};
+use crate::workloads::workload::{Workload, labels_do_not_match};
+use crate::{Change, Selectable};
+
+pub struct ReplicaSet;
+
+impl Workload for ReplicaSet {
+    const SPEC: &str = "apps.v1.ReplicaSetSpec";
+
+    fn fill(object: &mut Value) {
+        object["spec"].or_set("replicas", 1);
+        section(&mut object["spec"], "template");
+    }
+
+    fn prepare(object: &mut Value, change: Change) {
+        drop_unless_used(object, change.old, "status", "terminatingReplicas");
+    }
+
+    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+        let spec = object.field("spec");
+        causes.none_negative(spec, &["replicas", "minReadySeconds"]);
+        if replica_selector(spec, causes) {
+            lasting_template(spec, "ReplicaSet", old, causes);
+        }
+        selector_unchanged(spec, old, causes);
+    }
+
+    fn check_status(object: Place, _old: &Value, causes: &mut Causes) {
+        replica_counts(object.field("status"), &["fullyLabeledReplicas"], causes);
+    }
+
+    fn columns() -> Vec<Column> {
+        columns::around(counts(), Self::TEMPLATE, columns::selector("spec.selector"))
+    }
+}
+
+pub struct ReplicationController;
+
+impl Workload for ReplicationController {
+    const SPEC: &str = "core.v1.ReplicationControllerSpec";
+    const ORPHANS: bool = true;
+    const KEY_PREFIX: Option<&str> = Some("controllers");
+
+    fn fill(object: &mut Value) {
+        let labels = object["spec"]["template"]["metadata"]["labels"].clone();
+        section(object, "metadata").or_set("labels", labels.clone());
+        object["spec"].or_set("selector", labels);
+        object["spec"].or_set("replicas", 1);
+    }
+
+    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+        let spec = object.field("spec");
+        causes.none_negative(spec, &["replicas", "minReadySeconds"]);
+        let (selector, template) = (spec.field("selector"), spec.field("template"));
+        if selector.is_null() {
+            causes.required(selector, "");
+        }
+        if template.is_null() {
+            return causes.required(template, "");
+        }
+        if selector.entries().any(|(key, value)| template["metadata"]["labels"][key] != *value) {
+            labels_do_not_match(spec, causes);
+        }
+        lasting_template(spec, "ReplicationController", old, causes);
+    }
+
+    fn check_status(object: Place, old: &Value, causes: &mut Causes) {
+        ReplicaSet::check_status(object, old, causes);
+    }
+
+    fn selector_text(selector: &Value) -> String {
+        columns::labels_text(selector)
+    }
+
+    fn selectable() -> Vec<Selectable> {
+        vec![Selectable { absent: "0", ..Selectable::at("status.replicas") }]
+    }
+
+    fn columns() -> Vec<Column> {
+        let selector = columns::labels("Selector", "Which pods are its own.", "spec.selector");
+        columns::around(counts(), Self::TEMPLATE, Some(selector))
+    }
+}
+
+fn counts() -> [Column; 3] {
+    [
+        count("Desired", "How many pods are wanted.", "spec.replicas"),
+        count("Current", "How many pods there are.", "status.replicas"),
+        count("Ready", "How many pods are ready.", "status.readyReplicas"),
+    ]
+}

@@ -1,0 +1,143 @@
+//! StatefulSets, whose pods keep their names and their volumes.
+
+use std::collections::HashSet;
+
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use serde_json::{Value, json};
+
+use super::{ReplicaSet, collision_count, never_finishes, replica_counts, replica_selector};
+use crate::Change;
+use crate::cluster::{claim_spec, fill_claim_spec, round_resources};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::workloads::rules::{Rules, drop_unless_used, or_text, passes, require, section, visit_mut};
+use crate::workloads::spec::{self, warnings};
+use crate::workloads::workload::Workload;
+use crate::workloads::columns;
+
+const FIXED: [&str; 4] = ["selector", "volumeClaimTemplates", "serviceName", "podManagementPolicy"];
+const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
+
+pub struct StatefulSet;
+
+impl Workload for StatefulSet {
+    const SPEC: &str = "apps.v1.StatefulSetSpec";
+    const NAMES_HOSTS: bool = false;
+
+    fn check_name(name: &str) -> Check {
+        names::dns_label(name)
+    }
+
+    fn fill(object: &mut Value) {
+        ReplicaSet::fill(object);
+        let spec = &mut object["spec"];
+        or_text(spec, "podManagementPolicy", "OrderedReady");
+        spec.or_set("revisionHistoryLimit", 10);
+        for moment in ["whenDeleted", "whenScaled"] {
+            or_text(section(spec, RETENTION), moment, "Retain");
+        }
+        let strategy = section(spec, "updateStrategy");
+        if strategy["type"].is_null() {
+            strategy.set("type", "RollingUpdate");
+            section(strategy, "rollingUpdate");
+        }
+        if strategy["type"] == "RollingUpdate" {
+            visit_mut(strategy, "rollingUpdate", &mut |rolling| rolling.or_set("partition", 0));
+        }
+        visit_mut(spec, "volumeClaimTemplates", &mut |claim| {
+            claim.set("apiVersion", "v1");
+            claim.set("kind", "PersistentVolumeClaim");
+            fill_claim_spec(section(claim, "spec"));
+            or_text(section(claim, "status"), "phase", "Pending");
+            round_resources(claim, "status.capacity");
+            round_resources(claim, "status.allocatedResources");
+        });
+    }
+
+    fn prepare(object: &mut Value, change: Change) {
+        drop_unless_used(object, change.old, "spec.updateStrategy.rollingUpdate", "maxUnavailable");
+    }
+
+    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+        let spec = object.field("spec");
+        policies(spec, causes);
+        causes.none_negative(spec, &["replicas", "minReadySeconds"]);
+        causes.none_negative(spec.field("ordinals"), &["start"]);
+        // Templates were not always checked, and a set that has a wrong one must stay writable.
+        let old_spec = old.map(|old| &old["spec"]);
+        let was_valid = |old: &Value| passes(|causes| template(old, Some(&old["template"]), causes));
+        if replica_selector(spec, causes) {
+            let mut found = Causes::default();
+            template(&spec, old_spec.map(|old| &old["template"]), &mut found);
+            if !found.is_empty() && old_spec.is_none_or(was_valid) {
+                causes.append(found);
+            }
+        }
+        never_finishes(spec.field("template").field("spec"), "StatefulSet", causes);
+        let Some(old_spec) = old_spec else {
+            spec.field("volumeClaimTemplates").each().for_each(|claim| claim_spec(claim.field("spec"), causes));
+            if !spec["serviceName"].text().is_empty() {
+                causes.spelled(spec.field("serviceName"), names::dns_label);
+            }
+            return;
+        };
+        let fixed = |spec: &Value| FIXED.iter().map(|key| (*key, spec[key].clone())).collect::<Value>();
+        if !common::same(Self::SPEC, &fixed(&spec), &fixed(old_spec)) {
+            let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', \
+                       'updateStrategy', 'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and \
+                       'minReadySeconds' are forbidden";
+            causes.forbidden(spec, why);
+        }
+    }
+
+    fn check_status(object: Place, old: &Value, causes: &mut Causes) {
+        replica_counts(object.field("status"), &["currentReplicas", "updatedReplicas"], causes);
+        collision_count(object.field("status"), old, causes);
+    }
+
+    fn warn(object: Place, _old: Option<&Value>, warnings: &mut Vec<String>) {
+        let spec = object.field("spec");
+        spec.field("volumeClaimTemplates").each().for_each(|claim| warnings::of_claim(claim, &claim["spec"], warnings));
+        if spec["revisionHistoryLimit"].number() < 0 {
+            let advice = "a negative value retains all historical revisions; a value >= 0 is recommended";
+            warnings.push(format!("spec.revisionHistoryLimit: {advice}"));
+        }
+    }
+
+    fn columns() -> Vec<Column> {
+        columns::around([columns::ready()], Self::TEMPLATE, None)
+    }
+}
+
+fn policies(spec: Place, causes: &mut Causes) {
+    causes.spelled(spec.field("podManagementPolicy"), |policy| {
+        require(matches!(policy, "OrderedReady" | "Parallel"), "must be 'OrderedReady' or 'Parallel'")
+    });
+    let strategy = spec.field("updateStrategy");
+    let rolling = strategy.field("rollingUpdate");
+    match strategy["type"].text() {
+        "OnDelete" if rolling.is_null() => {}
+        "OnDelete" => causes.refuse(rolling, "only allowed for updateStrategy 'RollingUpdate'"),
+        "RollingUpdate" => causes.none_negative(rolling, &["partition"]),
+        _ => causes.refuse(strategy, "must be 'RollingUpdate' or 'OnDelete'"),
+    }
+    for moment in ["whenDeleted", "whenScaled"] {
+        causes.choice_if_set(spec.field(RETENTION).field(moment), &["Retain", "Delete"]);
+    }
+}
+
+/// Checks the template as its pods will be: with a volume for each claim, in place of any of the same name.
+fn template(spec: &Value, old: Option<&Value>, causes: &mut Causes) {
+    let (mut template, mut claimed) = (spec["template"].clone(), HashSet::new());
+    let names = spec["volumeClaimTemplates"].items().iter().map(|claim| claim["metadata"]["name"].text());
+    let mut volumes: Vec<_> = names
+        .filter(|name| claimed.insert(*name))
+        .map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}))
+        .collect();
+    let others = template["spec"]["volumes"].items().iter().filter(|volume| !claimed.contains(volume["name"].text()));
+    volumes.extend(others.cloned());
+    template["spec"].set("volumes", volumes);
+    spec::validate_template(Place::new(&template, StatefulSet::TEMPLATE), old, causes);
+}

@@ -1,0 +1,84 @@
+//! CronJobs, which make a Job on a schedule.
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::{job_spec, schedule};
+use crate::columns::{Column, since};
+use crate::common::Place;
+use crate::workloads::columns;
+use crate::workloads::rules::{Rules, or_text, section};
+use crate::workloads::workload::Workload;
+
+/// Leaves room in a Job's name for the time that the controller adds.
+const MAX_NAME_BYTES: usize = 52;
+
+pub struct CronJob;
+
+impl Workload for CronJob {
+    const SPEC: &str = "batch.v1.CronJobSpec";
+    const TEMPLATE: &str = "spec.jobTemplate.spec.template";
+
+    fn fill(object: &mut Value) {
+        let spec = &mut object["spec"];
+        or_text(spec, "concurrencyPolicy", "Allow");
+        spec.or_set("suspend", false);
+        spec.or_set("successfulJobsHistoryLimit", 3);
+        spec.or_set("failedJobsHistoryLimit", 1);
+        job_spec::fill(section(section(spec, "jobTemplate"), "spec"));
+    }
+
+    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+        let (spec, old) = (object.field("spec"), old.map(|old| &old["spec"]));
+        if old.is_none() && object["metadata"]["name"].text().len() > MAX_NAME_BYTES {
+            causes.refuse(object.field("metadata").field("name"), "must be no more than 52 characters");
+        }
+        let (when, zone) = (spec.field("schedule"), spec.field("timeZone"));
+        causes.need_spelled(when, schedule::schedule);
+        if names_zone(&spec) && !old.is_some_and(names_zone) {
+            causes.refuse(when, "cannot use TZ or CRON_TZ in schedule, use timeZone field instead");
+        } else if names_zone(&spec) && !zone.is_null() {
+            causes.refuse(when, "cannot use both timeZone field and TZ or CRON_TZ in schedule");
+        }
+        if old.is_none_or(|old| old["timeZone"] != *zone) {
+            causes.spelled_if_set(zone, schedule::time_zone);
+        }
+        causes.need_choice(spec.field("concurrencyPolicy"), &["Allow", "Forbid", "Replace"]);
+        causes.none_negative(spec, &["startingDeadlineSeconds", "successfulJobsHistoryLimit", "failedJobsHistoryLimit"]);
+        let template = spec.field("jobTemplate");
+        let job = template.field("spec");
+        job_spec::validate(job, old.map(|old| &old["jobTemplate"]["spec"]), causes);
+        if let Some(selector) = job.field("selector").present() {
+            causes.refuse(selector, "`selector` will be auto-generated");
+        }
+        if job["manualSelector"] == true {
+            causes.one_of(job.field("manualSelector"), "true", &["nil", "false"]);
+        }
+    }
+
+    fn warn(object: Place, _old: Option<&Value>, warnings: &mut Vec<String>) {
+        job_spec::warn(object.field("spec").field("jobTemplate").field("spec"), warnings);
+        if names_zone(&object["spec"]) {
+            warnings.push("cannot use TZ or CRON_TZ in spec.schedule, use timeZone instead".to_owned());
+        }
+    }
+
+    fn columns() -> Vec<Column> {
+        let suspend = |job: &Value| if job["spec"]["suspend"] == true { "True" } else { "False" };
+        let last = |job: &Value| job["status"].get("lastScheduleTime").map_or("<none>".to_owned(), since);
+        let own = [
+            Column::text("Schedule", "When it runs.", "spec.schedule", ""),
+            Column::text("Timezone", "The time zone of the schedule.", "spec.timeZone", "<none>"),
+            Column::new("Suspend", "Whether it is paused.", suspend).of_type("boolean"),
+            Column::new("Active", "How many of its Jobs are running.", |job| job["status"]["active"].items().len())
+                .of_type("integer"),
+            Column::new("Last Schedule", "The time since it last made a Job.", last),
+        ];
+        columns::around(own, Self::TEMPLATE, columns::selector("spec.jobTemplate.spec.selector"))
+    }
+}
+
+fn names_zone(spec: &Value) -> bool {
+    spec["schedule"].text().contains("TZ")
+}

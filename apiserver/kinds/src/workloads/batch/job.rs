@@ -1,0 +1,172 @@
+//! Jobs. Unless one asks to choose its own selector, it is given one that takes only its own pods.
+
+use keelson_model::selector::selects;
+use keelson_model::status::Causes;
+use keelson_model::time::Time;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+
+use super::job_spec::{self, is_indexed};
+use super::job_status::{self, holds};
+use crate::columns::{Column, duration};
+use crate::common::Place;
+use crate::workloads::columns;
+use crate::workloads::rules::Rules;
+use crate::workloads::spec::scheduling::take_node_affinity;
+use crate::workloads::workload::{Workload, immutable, is_well_formed, selects_own_pods};
+use crate::{Change, Selectable};
+
+const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
+/// Each label that a Job's pods get, and the field of its metadata that gives the value. The first two are older.
+const LABELS: [(&str, &str); 4] =
+    [("controller-uid", "uid"), ("job-name", "name"), (UID_LABEL, "uid"), ("batch.kubernetes.io/job-name", "name")];
+
+pub struct Job;
+
+impl Workload for Job {
+    const SPEC: &str = "batch.v1.JobSpec";
+    const ORPHANS: bool = true;
+
+    fn fill(object: &mut Value) {
+        let spec = &mut object["spec"];
+        job_spec::fill(spec);
+        if spec["parallelism"].is_null() {
+            spec.set("parallelism", 1);
+            spec.or_set("completions", 1);
+        }
+        spec.or_set("backoffLimit", if spec["backoffLimitPerIndex"].is_null() { 6 } else { i32::MAX });
+        spec.or_set("completionMode", "NonIndexed");
+        spec.or_set("suspend", false);
+        spec.or_set("manualSelector", false);
+        let replacement = if spec["podFailurePolicy"].is_null() { "TerminatingOrFailed" } else { "Failed" };
+        spec.or_set("podReplacementPolicy", replacement);
+        // A Job with no labels gets its pods', which are not all known until it has a selector.
+        if !spec["selector"].is_null() {
+            let labels = spec["template"]["metadata"]["labels"].clone();
+            crate::workloads::rules::section(object, "metadata").or_set("labels", labels);
+        }
+    }
+
+    fn prepare(object: &mut Value, change: Change) {
+        if change.old.is_none() && object["spec"]["manualSelector"] != true {
+            for (label, source) in LABELS {
+                let value = object["metadata"][source].text().to_owned();
+                if label == UID_LABEL {
+                    object["spec"]["selector"]["matchLabels"].or_set(label, value.clone());
+                }
+                object["spec"]["template"]["metadata"]["labels"].or_set(label, value);
+            }
+            Self::fill(object);
+        }
+    }
+
+    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+        let spec = object.field("spec");
+        if spec["selector"].is_null() {
+            causes.required(spec.field("selector"), "");
+        } else if spec["manualSelector"] != true {
+            generated_selector(spec, &object["metadata"], old, causes);
+        }
+        job_spec::validate(spec, old.map(|old| &old["spec"]), causes);
+        selects_own_pods(spec, causes);
+        if is_indexed(&spec) && spec["completions"].number() > 0 {
+            let host = format!("{}-{}", object["metadata"]["name"].text(), spec["completions"].number() - 1);
+            if names::dns_label(&host).is_err() {
+                let why = format!("will not able to create pod with invalid DNS label: {host:.300}");
+                causes.refuse(object.field("metadata").field("name"), &why);
+            }
+        }
+        if let Some(old) = old {
+            check_change(spec, old, causes);
+        }
+    }
+
+    fn check_status(object: Place, old: &Value, causes: &mut Causes) {
+        job_status::validate(object.field("status"), &object["spec"], &old["status"], causes);
+    }
+
+    fn warn(object: Place, old: Option<&Value>, warnings: &mut Vec<String>) {
+        if old.is_none_or(|old| old["metadata"]["generation"] != object["metadata"]["generation"]) {
+            job_spec::warn(object.field("spec"), warnings);
+        }
+    }
+
+    fn selectable() -> Vec<Selectable> {
+        vec![Selectable { name: "status.successful".into(), paths: vec!["status.succeeded".into()], absent: "0" }]
+    }
+
+    fn columns() -> Vec<Column> {
+        let own = [
+            Column::new("Status", "How far it has come.", stage),
+            Column::new("Completions", "The pods that have succeeded, of those needed.", completions),
+            Column::new("Duration", "How long it has run.", |job| {
+                let time = |key: &str| Time::parse(job["status"][key].text());
+                let end = time("completionTime").unwrap_or_else(Time::now);
+                time("startTime").map(|start| duration(end.seconds() - start.seconds())).unwrap_or_default()
+            }),
+        ];
+        columns::around(own, Self::TEMPLATE, columns::selector("spec.selector"))
+    }
+}
+
+fn generated_selector(spec: Place, metadata: &Value, old: Option<&Value>, causes: &mut Causes) {
+    let predates_prefixes = old.is_some_and(|old| {
+        LABELS[2..].iter().any(|(label, _)| old["spec"]["template"]["metadata"]["labels"][label].is_null())
+    });
+    let wanted = &LABELS[..if predates_prefixes { 2 } else { 4 }];
+    let expected: Value = wanted.iter().map(|(label, source)| (*label, metadata[source].text())).collect();
+    let labels = Place::new(&spec.value["template"]["metadata"]["labels"], "spec.template.metadata.labels");
+    for (key, value) in expected.entries().filter(|(key, value)| labels[key] != **value) {
+        let why = format!("must be '{}'", value.text());
+        if labels[key].is_null() { causes.required(labels.key(key), &why) } else { causes.refuse(labels.key(key), &why) }
+    }
+    let selector = spec.field("selector");
+    if is_well_formed(selector) && !selects(&selector, &expected) {
+        causes.refuse(selector, "`selector` not auto-generated");
+    }
+}
+
+fn check_change(spec: Place, old_job: &Value, causes: &mut Causes) {
+    let (old, completions) = (&old_job["spec"], spec.field("completions"));
+    if !is_indexed(&spec) {
+        causes.immutable(completions, &completions, &old["completions"]);
+    } else if !completions.is_null() && *completions != old["completions"] && *completions != spec["parallelism"] {
+        causes.refuse(completions, "can only be modified in tandem with spec.parallelism");
+    }
+    for key in ["completionMode", "backoffLimitPerIndex", "managedBy"] {
+        causes.immutable(spec.field(key), &spec[key], &old[key]);
+    }
+    immutable("meta.v1.LabelSelector", spec.field("selector"), &old["selector"], causes);
+    immutable("batch.v1.PodFailurePolicy", spec.field("podFailurePolicy"), &old["podFailurePolicy"], causes);
+    immutable("batch.v1.SuccessPolicy", spec.field("successPolicy"), &old["successPolicy"], causes);
+    // A queue may still steer a Job that has never run.
+    let mut allowed = old["template"].clone();
+    if old["suspend"] == true && old_job["status"]["startTime"].is_null() {
+        let template = &spec["template"];
+        take_node_affinity(&mut allowed["spec"], &template["spec"]);
+        for key in ["nodeSelector", "tolerations", "schedulingGates"] {
+            allowed["spec"].set(key, template["spec"][key].clone());
+        }
+        for key in ["labels", "annotations"] {
+            allowed["metadata"].set(key, template["metadata"][key].clone());
+        }
+    }
+    immutable("core.v1.PodTemplateSpec", spec.field("template"), &allowed, causes);
+}
+
+fn stage(job: &Value) -> &'static str {
+    let first = |stages: &[&'static str]| stages.iter().copied().find(|stage| holds(&job["status"], stage));
+    first(&["Complete", "Failed"])
+        .or(job["metadata"].get("deletionTimestamp").map(|_| "Terminating"))
+        .or(first(&["Suspended", "FailureTarget", "SuccessCriteriaMet"]))
+        .unwrap_or("Running")
+}
+
+fn completions(job: &Value) -> String {
+    let succeeded = job["status"]["succeeded"].number();
+    match (job["spec"]["completions"].as_i64(), job["spec"]["parallelism"].number()) {
+        (Some(needed), _) => format!("{succeeded}/{needed}"),
+        (None, parallelism @ 2..) => format!("{succeeded}/1 of {parallelism}"),
+        (None, _) => format!("{succeeded}/1"),
+    }
+}

@@ -1,0 +1,11 @@
+//! The workloads whose pods finish.
+
+mod cron_job;
+mod indexes;
+mod job;
+mod job_spec;
+mod job_status;
+mod schedule;
+
+pub use cron_job::CronJob;
+pub use job::Job;

@@ -1,0 +1,71 @@
+//! PodDisruptionBudgets, which bound how many of a set of pods may be evicted.
+
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::columns::count;
+use super::rules::Rules;
+use super::workload::{is_well_formed, share};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy};
+
+pub struct PodDisruptionBudget;
+
+impl Strategy for PodDisruptionBudget {
+    fn check_name(&self, name: &str) -> Check {
+        names::path_segment(name)
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::split_status(object, change);
+        common::count_generation(object, change, |object, old| {
+            !common::same("policy.v1.PodDisruptionBudgetSpec", &object["spec"], &old["spec"])
+        });
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        let (spec, status) = (Place::new(&object["spec"], "spec"), Place::new(&object["status"], "status"));
+        if change.subresource == "status" {
+            common::conditions(status.field("conditions"), causes);
+            return causes.none_negative(status, &["disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods"]);
+        }
+        let (least, most) = (spec.field("minAvailable"), spec.field("maxUnavailable"));
+        if !least.is_null() && !most.is_null() {
+            causes.refuse(spec, "minAvailable and maxUnavailable cannot be both set");
+        }
+        share(least, causes);
+        share(most, causes);
+        // One that was stored before label values were checked must stay writable.
+        if change.old.is_none_or(|old| is_well_formed(Place::new(&old["spec"]["selector"], ""))) {
+            common::label_selector(spec.field("selector"), causes);
+        }
+        causes.choice_if_set(spec.field("unhealthyPodEvictionPolicy"), &["AlwaysAllow", "IfHealthyBudget"]);
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        common::split_status_fields(subresource)
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let bound = |name, description, key: &'static str| {
+            Column::new(name, description, move |budget| match &budget["spec"][key] {
+                Value::Null => "N/A".to_owned(),
+                Value::String(percent) => percent.clone(),
+                number => number.to_string(),
+            })
+        };
+        vec![
+            Column::name(),
+            bound("Min Available", "How many pods must stay available.", "minAvailable"),
+            bound("Max Unavailable", "How many pods may be unavailable.", "maxUnavailable"),
+            count("Allowed Disruptions", "How many pods may be evicted now.", "status.disruptionsAllowed"),
+            Column::age(),
+        ]
+    }
+}

@@ -1,0 +1,150 @@
+//! Pods. Each subresource may change one part of a pod, and an ordinary update very little.
+
+mod columns;
+mod create;
+mod resize;
+mod status;
+mod update;
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::rules::{Rules, require};
+use super::spec::{self, annotations, defaults, gates, warnings};
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Selectable, Strategy, metadata};
+
+pub struct Pod;
+
+impl Strategy for Pod {
+    fn fill_defaults(&self, pod: &mut Value) {
+        defaults::fill_pod(pod);
+        if let Some(status) = pod.get_mut("status") {
+            status::fill(status);
+        }
+    }
+
+    fn prepare(&self, pod: &mut Value, change: Change) {
+        match (change.old, change.subresource) {
+            (None, _) => create::prepare(pod),
+            (Some(old), "status") => return status::prepare(pod, old),
+            (Some(old), subresource) => {
+                match subresource {
+                    "ephemeralcontainers" => update::keep_only_ephemeral(pod, old),
+                    "resize" => resize::keep_only_resources(pod, old),
+                    _ => {}
+                }
+                pod.set("status", old["status"].clone());
+                gates::drop_disabled(&mut pod["spec"], Some(&old["spec"]));
+            }
+        }
+        common::count_generation(pod, change, |pod, old| !same_spec(&pod["spec"], &old["spec"]));
+    }
+
+    fn validate(&self, pod: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
+        let spec = Place::new(&pod["spec"], "spec");
+        let notes = Place::new(&pod["metadata"]["annotations"], "metadata.annotations");
+        if let Some(why) = old.and_then(|old| update::ruled_out(subresource, pod, old)) {
+            return causes.forbidden(super::rules::WHOLE, why);
+        }
+        metadata::validate_core_finalizers(pod, causes);
+        if subresource != "status" {
+            annotations::validate(notes, &spec, old, causes);
+            spec::validate(spec, Some(&pod["metadata"]), old.map(|old| &old["spec"]), causes);
+            ready_to_run(spec, causes);
+        }
+        let Some(old) = old else { return create::validate(spec, &notes, causes) };
+        annotations::validate_change(notes, &old["metadata"]["annotations"], causes);
+        match subresource {
+            "status" => status::validate(Place::new(&pod["status"], "status"), old, causes),
+            "ephemeralcontainers" => update::validate_ephemeral(spec, &old["spec"], causes),
+            "resize" => resize::validate(spec, old, causes),
+            _ => update::validate(spec, &old["spec"], causes),
+        }
+    }
+
+    fn warnings(&self, pod: &Value, change: Change, warnings: &mut Vec<String>) {
+        if change.old.is_none() {
+            warnings::of_name(pod, "the Pod's hostname", warnings);
+            warnings::of_pod(Place::new(pod, ""), warnings);
+        } else if change.subresource == "status" {
+            status::warn(Place::new(&pod["status"], "status"), warnings);
+        }
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        match subresource {
+            "status" => &["spec", "metadata.deletionTimestamp", "metadata.ownerReferences"],
+            _ => &["status"],
+        }
+    }
+
+    /// A pod that runs nowhere has nothing to wait for.
+    fn grace_period(&self, pod: &Value, asked: Option<i64>) -> Option<i64> {
+        if pod["spec"]["nodeName"].text().is_empty() || has_ended(pod) {
+            return Some(0);
+        }
+        let seconds = asked.unwrap_or(pod["spec"]["terminationGracePeriodSeconds"].number());
+        Some(if seconds < 0 { 1 } else { seconds })
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn selectable(&self) -> Vec<Selectable> {
+        let plain = [
+            "spec.nodeName",
+            "spec.restartPolicy",
+            "spec.schedulerName",
+            "spec.serviceAccountName",
+            "status.phase",
+            "status.podIP",
+            "status.nominatedNodeName",
+        ];
+        let odd = [
+            Selectable { absent: "false", ..Selectable::at("spec.hostNetwork") },
+            Selectable { name: "spec.host".into(), ..Selectable::at("spec.nodeName") },
+            // Selectors may name it, and it is always empty.
+            Selectable { paths: Vec::new(), ..Selectable::at("status.podIPs") },
+        ];
+        plain.into_iter().map(Selectable::at).chain(odd).collect()
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        columns::all()
+    }
+
+    fn row_conditions(&self, pod: &Value) -> Value {
+        columns::row_conditions(pod)
+    }
+}
+
+fn same_spec(left: &Value, right: &Value) -> bool {
+    common::same("core.v1.PodSpec", left, right)
+}
+
+fn has_ended(pod: &Value) -> bool {
+    matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
+}
+
+/// What a template may leave for admission to put right.
+fn ready_to_run(spec: Place, causes: &mut Causes) {
+    for list in ["containers", "initContainers"] {
+        for container in spec.field(list).each() {
+            causes.spelled(container.field("image"), |image| {
+                require(image.trim() == image, "must not have leading or trailing whitespace")
+            });
+        }
+    }
+    if spec["serviceAccountName"].is_null() {
+        for volume in spec.field("volumes").each() {
+            for source in volume.field("projected").field("sources").each() {
+                let why = "must not be specified when serviceAccountName is not set";
+                causes.ban(source.field("serviceAccountToken"), why);
+            }
+        }
+    }
+}

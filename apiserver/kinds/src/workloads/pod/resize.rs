@@ -1,0 +1,86 @@
+//! The `resize` subresource, which changes the CPU and memory of a pod's containers in place.
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::update::take_back;
+use crate::common::{self, Place};
+use crate::workloads::spec::{amounts, is_sidecar};
+
+const LISTS: [&str; 2] = ["containers", "initContainers"];
+
+/// Containers that are not the stored ones, in their order, are left for validation to refuse.
+pub fn keep_only_resources(pod: &mut Value, old: &Value) {
+    if LISTS.iter().any(|list| pod["spec"][list].items().len() != old["spec"][list].items().len()) {
+        return;
+    }
+    let mut sent = take_back(pod, old);
+    for list in LISTS {
+        let (mut sent, Some(kept)) = (sent.take_field(list), pod["spec"].get_mut(list)) else { continue };
+        if sent.items().iter().zip(kept.items()).any(|(sent, kept)| sent["name"] != kept["name"]) {
+            *kept = sent;
+            continue;
+        }
+        for (kept, sent) in kept.items_mut().iter_mut().zip(sent.items_mut()) {
+            ["resources", "resizePolicy"].iter().for_each(|key| kept.set(key, sent.take_field(key)));
+        }
+    }
+}
+
+pub fn validate(spec: Place, old_pod: &Value, causes: &mut Causes) {
+    let (old, status) = (&old_pod["spec"], &old_pod["status"]);
+    if status["qosClass"].as_str().unwrap_or(amounts::qos_class(old)) != amounts::qos_class(&spec) {
+        causes.invalid(spec, status["qosClass"].text(), "Pod QOS Class may not change as a result of resizing");
+    }
+    // A kubelet that can resize reports the resources of what it runs.
+    let running = status["containerStatuses"].items().iter().find(|status| !status["state"]["running"].is_null());
+    if running.is_some_and(|status| status["resources"].is_null()) {
+        causes.forbidden(spec, "Pod running on node without support for resize");
+    }
+    if !same_order(spec, old, causes) {
+        return;
+    }
+    for list in LISTS {
+        for (container, before) in spec.field(list).each().zip(old[list].items()) {
+            if list == "containers" || is_sidecar(before) {
+                only_compute(container, before, causes);
+            } else if !common::same("core.v1.Container", &container, before) {
+                causes.forbidden(spec, "resources for non-sidecar init containers are immutable");
+            }
+        }
+    }
+}
+
+fn same_order(spec: Place, old: &Value, causes: &mut Causes) -> bool {
+    let before = causes.len();
+    for list in LISTS {
+        let (containers, old) = (spec.field(list), old[list].items());
+        if containers.items().len() != old.len() {
+            causes.forbidden(containers, "containers may not be added or removed on resize");
+            continue;
+        }
+        for (container, _) in containers.each().zip(old).filter(|(container, old)| container["name"] != old["name"]) {
+            causes.forbidden(container.field("name"), "containers may not be renamed or reordered on resize");
+        }
+    }
+    causes.len() == before
+}
+
+fn only_compute(container: Place, old: &Value, causes: &mut Causes) {
+    let (resources, old) = (container.field("resources"), &old["resources"]);
+    let mut others_changed = resources["claims"] != old["claims"];
+    for side in ["requests", "limits"] {
+        let [mut now, mut before] = [&resources[side], &old[side]].map(amounts::read);
+        if before.keys().any(|name| !now.contains_key(name)) {
+            causes.forbidden(resources.field(side), &format!("resource {side} cannot be removed"));
+        }
+        for list in [&mut now, &mut before] {
+            list.retain(|name, _| name != "cpu" && name != "memory");
+        }
+        others_changed |= now != before;
+    }
+    if others_changed {
+        causes.forbidden("spec", "only cpu and memory resources are mutable");
+    }
+}

@@ -1,0 +1,141 @@
+//! A pod's status, as its kubelet and the scheduler write it.
+
+use std::collections::{HashMap, HashSet};
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::{Value, json};
+
+use crate::cluster::round_resources;
+use crate::common::Place;
+use crate::network;
+use crate::workloads::rules::{Rules, drop_unless_used, section, visit_mut};
+use crate::workloads::spec::{defaults, is_sidecar, is_windows};
+
+const LISTS: [&str; 3] = ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"];
+
+/// `podIP` is the first of `podIPs`. Where they disagree it wins, as an older kubelet sets no other.
+pub fn fill(status: &mut Value) {
+    match (&status["podIP"], status["podIPs"][0]["ip"].text()) {
+        (Value::Null, "") => {}
+        (Value::Null, first) => status.set("podIP", first.to_owned()),
+        (address, first) if address != first => status.set("podIPs", json!([{"ip": address}])),
+        _ => {}
+    }
+    for list in LISTS {
+        visit_mut(status, list, &mut |container| {
+            round_resources(container, "allocatedResources");
+            visit_mut(container, "resources", &mut defaults::round_requirements);
+        });
+    }
+}
+
+pub fn prepare(pod: &mut Value, old: &Value) {
+    pod.set("spec", old["spec"].clone());
+    for key in ["ownerReferences", "deletionTimestamp"] {
+        pod["metadata"].set(key, old["metadata"][key].clone());
+    }
+    let (status, old) = (section(pod, "status"), &old["status"]);
+    // A writer that does not know these fields must not erase them.
+    status.or_set("qosClass", old["qosClass"].clone());
+    status.or_set("observedGeneration", old["observedGeneration"].clone());
+    let mut observed: HashMap<_, Vec<_>> = HashMap::new();
+    for condition in old["conditions"].items().iter().rev() {
+        observed.entry(condition["type"].text()).or_default().push(&condition["observedGeneration"]);
+    }
+    visit_mut(status, "conditions", &mut |condition| {
+        let before = observed.get_mut(condition["type"].text()).and_then(Vec::pop);
+        condition.or_set("observedGeneration", before.cloned());
+    });
+    drop_unless_used(status, Some(old), "", "extendedResourceClaimStatus");
+    for list in LISTS {
+        drop_unless_used(status, None, list, "allocatedResourcesStatus");
+    }
+}
+
+pub fn validate(status: Place, old_pod: &Value, causes: &mut Causes) {
+    let (spec, old) = (&old_pod["spec"], &old_pod["status"]);
+    for condition in status.field("conditions").each() {
+        causes.spelled(condition.field("type"), names::qualified_name);
+        causes.none_negative(condition, &["observedGeneration"]);
+    }
+    causes.none_negative(status, &["observedGeneration"]);
+    if status["nominatedNodeName"] != old["nominatedNodeName"] {
+        causes.spelled_if_set(status.field("nominatedNodeName"), names::dns_subdomain);
+    }
+    causes.immutable(status.field("qosClass"), &status["qosClass"], &old["qosClass"]);
+    for list in LISTS {
+        no_revivals(status.field(list), list, spec, old, causes);
+        status.field(list).each().for_each(|container| user(container.field("user").field("linux"), spec, causes));
+    }
+    claims(status.field("resourceClaimStatuses"), spec, causes);
+    addresses(status.field("podIPs"), causes);
+    addresses(status.field("hostIPs"), causes);
+    let hosts = status.field("hostIPs");
+    if let Some(first) = hosts.each().next().filter(|first| first["ip"].text() != status["hostIP"].text()) {
+        causes.refuse(first.field("ip"), "must be equal to `hostIP`");
+    }
+}
+
+pub fn warn(status: Place, warnings: &mut Vec<String>) {
+    for list in ["podIPs", "hostIPs"] {
+        status.field(list).each().for_each(|each| network::ip_warning(each.field("ip"), each["ip"].text(), warnings));
+    }
+}
+
+/// A container that has ended stays so, unless its policy is to restart.
+fn no_revivals(statuses: Place, list: &str, spec: &Value, old: &Value, causes: &mut Causes) {
+    let policy = if list == "ephemeralContainerStatuses" { "Never" } else { spec["restartPolicy"].text() };
+    if policy == "Always" {
+        return;
+    }
+    let alive = statuses.items().iter().filter(|status| status["state"]["terminated"].is_null());
+    let mut alive: HashSet<_> = alive.map(|status| status["name"].text()).collect();
+    if list == "initContainerStatuses" {
+        for sidecar in spec["initContainers"].items().iter().filter(|container| is_sidecar(container)) {
+            alive.remove(sidecar["name"].text());
+        }
+    }
+    for (index, before) in old[list].items().iter().enumerate() {
+        let end = &before["state"]["terminated"];
+        let may_retry = policy == "OnFailure" && end["exitCode"].number() != 0;
+        if !end.is_null() && !may_retry && alive.contains(before["name"].text()) {
+            causes.forbidden(format_args!("{statuses}[{index}].state"), "may not be transitioned to non-terminated state");
+        }
+    }
+}
+
+fn user(linux: Place, spec: &Value, causes: &mut Causes) {
+    if is_windows(spec) {
+        return causes.ban(linux, "cannot be set for a windows pod");
+    }
+    let groups = linux.field("supplementalGroups");
+    for id in [linux.field("uid"), linux.field("gid")].into_iter().chain(groups.each()) {
+        causes.between(id, 0, i32::MAX.into());
+    }
+}
+
+fn claims(statuses: Place, spec: &Value, causes: &mut Causes) {
+    let declared: HashSet<_> = spec["resourceClaims"].items().iter().map(|claim| claim["name"].text()).collect();
+    let mut seen = HashSet::new();
+    for status in statuses.each() {
+        let name = status.field("name");
+        if !declared.contains(name.text()) {
+            causes.refuse(name, "must match the name of an entry in `spec.resourceClaims`");
+        }
+        if !seen.insert(status.value["name"].text()) {
+            causes.duplicate(name, name.text());
+        }
+        causes.spelled_if_set(status.field_as("resourceClaimName", "name"), names::dns_subdomain);
+    }
+}
+
+fn addresses(list: Place, causes: &mut Causes) {
+    list.each().for_each(|each| causes.check(each, each["ip"].text(), network::ip));
+    let parsed: Option<Vec<_>> = list.items().iter().map(|each| network::parse_ip(each["ip"].text())).collect();
+    match parsed.as_deref() {
+        None | Some([] | [_]) => {}
+        Some([one, other]) if one.is_ipv4() != other.is_ipv4() => {}
+        Some(_) => causes.refuse(list, "may specify no more than one IP for each IP family"),
+    }
+}

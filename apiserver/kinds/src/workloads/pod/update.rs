@@ -1,0 +1,136 @@
+//! What an update may change in a pod's spec, and the adding of ephemeral containers.
+
+use std::collections::{HashMap, HashSet};
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::same_spec;
+use crate::common::{self, Place};
+use crate::workloads::rules::{MAX_INT32, Rules};
+use crate::workloads::spec::scheduling::{REQUIRED, take_node_affinity};
+use crate::workloads::spec::{amounts, annotations, is_windows};
+
+const FIXED: &str = "pod updates may not change fields other than `spec.containers[*].image`,\
+                     `spec.initContainers[*].image`,`spec.activeDeadlineSeconds`,`spec.tolerations` (only additions to \
+                     existing tolerations),`spec.terminationGracePeriodSeconds` (allow it to be set to 1 if it was \
+                     previously negative)";
+
+/// Why this pod cannot be written through this subresource at all.
+pub fn ruled_out(subresource: &str, pod: &Value, old: &Value) -> Option<&'static str> {
+    let mirror = annotations::is_mirror(&old["metadata"]);
+    match subresource {
+        "ephemeralcontainers" if mirror => Some("static pods do not support ephemeral containers"),
+        "resize" if [pod, old].iter().any(|pod| amounts::has_pod_level(&pod["spec"])) => {
+            Some("pods with pod-level resources cannot be resized")
+        }
+        "resize" if mirror => Some("static pods cannot be resized"),
+        "resize" if is_windows(&old["spec"]) => Some("windows pods cannot be resized"),
+        _ => None,
+    }
+}
+
+/// Puts back the stored spec and metadata, and returns the spec that was sent.
+pub fn take_back(pod: &mut Value, old: &Value) -> Value {
+    for key in ["labels", "annotations", "finalizers", "ownerReferences", "deletionTimestamp"] {
+        pod["metadata"].set(key, old["metadata"][key].clone());
+    }
+    std::mem::replace(&mut pod["spec"], old["spec"].clone())
+}
+
+pub fn keep_only_ephemeral(pod: &mut Value, old: &Value) {
+    let containers = take_back(pod, old).take_field("ephemeralContainers");
+    pod["spec"].set("ephemeralContainers", containers);
+}
+
+pub fn validate_ephemeral(spec: Place, old: &Value, causes: &mut Causes) {
+    let list = spec.field("ephemeralContainers");
+    let by_name: HashMap<_, _> = list.items().iter().map(|container| (container["name"].text(), container)).collect();
+    for before in old["ephemeralContainers"].items() {
+        let fate = match by_name.get(before["name"].text()) {
+            None => "removed",
+            Some(now) if !common::same("core.v1.EphemeralContainer", now, before) => "changed",
+            Some(_) => continue,
+        };
+        causes.forbidden(list, &format!("existing ephemeral containers {} may not be {fate}", before["name"]));
+    }
+}
+
+pub fn validate(spec: Place, old: &Value, causes: &mut Causes) {
+    for list in ["containers", "initContainers"] {
+        if spec[list].items().len() != old[list].items().len() {
+            return causes.forbidden(spec.field(list), "pod updates may not add or remove containers");
+        }
+    }
+    let deadline = spec.field("activeDeadlineSeconds");
+    match (deadline.as_i64(), old["activeDeadlineSeconds"].as_i64()) {
+        // The check of the whole spec has named it.
+        (Some(now), _) if !(0..=MAX_INT32).contains(&now) => return,
+        (Some(now), Some(before)) if now > before => {
+            return causes.refuse(deadline, "must be less than or equal to previous value");
+        }
+        (None, Some(_)) => causes.refuse(deadline, "must not update from a positive integer to nil value"),
+        _ => {}
+    }
+    if same_spec(&spec, old) {
+        return;
+    }
+    only_added_tolerations(spec.field("tolerations"), old, causes);
+    let gates: HashSet<_> = old["schedulingGates"].items().iter().map(|gate| gate["name"].text()).collect();
+    for gate in spec.field("schedulingGates").each().filter(|gate| !gates.contains(gate["name"].text())) {
+        let why = format!("only deletion is allowed, but found new scheduling gate '{:.300}'", gate["name"].text());
+        causes.forbidden(gate.field("name"), &why);
+    }
+    // The stored spec, with every change that is allowed.
+    let mut allowed = old.clone();
+    for list in ["containers", "initContainers"] {
+        let containers = allowed.get_mut(list).map(Fields::items_mut).unwrap_or_default();
+        containers.iter_mut().zip(spec[list].items()).for_each(|(old, new)| old.set("image", new["image"].clone()));
+    }
+    for key in ["activeDeadlineSeconds", "tolerations", "schedulingGates"] {
+        allowed.set(key, spec[key].clone());
+    }
+    if old["terminationGracePeriodSeconds"].number() < 0 {
+        allowed.set("terminationGracePeriodSeconds", 1);
+    }
+    if !gates.is_empty() {
+        only_narrowed_nodes(spec, old, causes);
+        allowed.set("nodeSelector", spec["nodeSelector"].clone());
+        if spec["affinity"]["nodeAffinity"] != old["affinity"]["nodeAffinity"] {
+            take_node_affinity(&mut allowed, &spec);
+        }
+    }
+    if !same_spec(&spec, &allowed) {
+        causes.forbidden(spec, FIXED);
+    }
+}
+
+fn only_added_tolerations(tolerations: Place, old: &Value, causes: &mut Causes) {
+    fn identity(toleration: &Value) -> [&str; 4] {
+        ["key", "operator", "value", "effect"].map(|key| toleration[key].text())
+    }
+    let kept: HashSet<_> = tolerations.items().iter().map(identity).collect();
+    if !old["tolerations"].items().iter().all(|toleration| kept.contains(&identity(toleration))) {
+        causes.forbidden(tolerations, "existing toleration can not be modified except its tolerationSeconds");
+    }
+}
+
+/// While a pod is gated, the set of nodes that it may run on can shrink.
+fn only_narrowed_nodes(spec: Place, old: &Value, causes: &mut Causes) {
+    let selector = spec.field("nodeSelector");
+    if old["nodeSelector"].entries().any(|(key, value)| selector[key] != *value) {
+        causes.refuse(selector, "only additions to spec.nodeSelector are allowed (no mutations or deletions)");
+    }
+    let path = format!("spec.affinity.nodeAffinity.{REQUIRED}.nodeSelectorTerms");
+    let [now, before] = [spec.value, old].map(|spec| &spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]);
+    let (terms, before) = (Place::new(now, &path), before.items());
+    if !before.is_empty() && now.items().len() != before.len() {
+        return causes.refuse(terms, "no additions/deletions to non-empty NodeSelectorTerms list are allowed");
+    }
+    for (term, before) in terms.each().zip(before) {
+        if !["matchExpressions", "matchFields"].iter().all(|key| term[key].items().starts_with(before[key].items())) {
+            causes.refuse(term, "only additions are allowed (no mutations or deletions)");
+        }
+    }
+}

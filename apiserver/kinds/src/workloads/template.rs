@@ -1,0 +1,48 @@
+//! PodTemplates, which only hold a template.
+
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::rules::section;
+use super::spec::{self, defaults, gates, warnings};
+use super::columns;
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy, metadata};
+
+pub struct PodTemplate;
+
+impl Strategy for PodTemplate {
+    fn fill_defaults(&self, object: &mut Value) {
+        defaults::fill_template(section(object, "template"));
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        gates::drop_disabled_in_template(object, change.old, "template");
+        common::count_generation(object, change, |object, old| {
+            !common::same("core.v1.PodTemplateSpec", &object["template"], &old["template"])
+        });
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        let old = change.old.map(|old| &old["template"]);
+        spec::validate_template(Place::new(&object["template"], "template"), old, causes);
+    }
+
+    fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
+        if change.old.is_none_or(|old| old["metadata"]["generation"] != object["metadata"]["generation"]) {
+            warnings::of_template(Place::new(&object["template"], "template"), warnings);
+        }
+    }
+
+    fn returns_deleted(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let [containers, images] = columns::containers("template");
+        let labels = columns::labels("Pod Labels", "The labels that its pods get.", "template.metadata.labels");
+        vec![Column::name(), containers, images, labels]
+    }
+}

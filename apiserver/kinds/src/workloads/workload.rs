@@ -1,0 +1,180 @@
+//! What all the kinds that make pods from a template have in common.
+
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use keelson_model::selector::{selector_text, selects};
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::rules::{Rules, passes, section, visit_mut};
+use super::spec::{defaults, gates, warnings};
+use crate::columns::Column;
+use crate::common::{self, Place, at};
+use crate::{Change, Scale, Selectable, Strategy, metadata};
+
+/// A kind with a `spec` that holds a pod template, and a `status` that its controller writes.
+pub trait Workload: Send + Sync {
+    /// The table's name for the spec.
+    const SPEC: &str;
+    const TEMPLATE: &str = "spec.template";
+    /// Whether a delete that names no policy leaves the pods.
+    const ORPHANS: bool = false;
+    /// Whether its name becomes part of its pods' host names, and yet need not be a DNS label.
+    const NAMES_HOSTS: bool = true;
+    const KEY_PREFIX: Option<&str> = None;
+    /// What a write to `status` cannot change.
+    const KEPT_FROM_STATUS: &[&str] = &["spec"];
+
+    fn check_name(name: &str) -> Check {
+        names::dns_subdomain(name)
+    }
+
+    /// All but the template's defaults. `spec` is present.
+    fn fill(object: &mut Value);
+
+    /// Runs after the status has been split off, and before the generation is counted.
+    fn prepare(_object: &mut Value, _change: Change) {}
+
+    /// Whether an update is a new generation.
+    fn changed(object: &Value, old: &Value) -> bool {
+        !common::same(Self::SPEC, &object["spec"], &old["spec"])
+    }
+
+    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes);
+
+    fn check_status(_object: Place, _old: &Value, _causes: &mut Causes) {}
+
+    /// Besides the warnings about its name and its template.
+    fn warn(_object: Place, _old: Option<&Value>, _warnings: &mut Vec<String>) {}
+
+    fn selector_text(selector: &Value) -> String {
+        selector_text(selector)
+    }
+
+    fn selectable() -> Vec<Selectable> {
+        Vec::new()
+    }
+
+    fn columns() -> Vec<Column>;
+}
+
+/// The strategy of a workload.
+pub struct Served<W>(pub W);
+
+impl<W: Workload> Strategy for Served<W> {
+    fn check_name(&self, name: &str) -> Check {
+        W::check_name(name)
+    }
+
+    fn fill_defaults(&self, object: &mut Value) {
+        section(object, "spec");
+        W::fill(object);
+        visit_mut(object, W::TEMPLATE, &mut defaults::fill_template);
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        common::split_status(object, change);
+        W::prepare(object, change);
+        if change.subresource.is_empty() {
+            gates::drop_disabled_in_template(object, change.old, W::TEMPLATE);
+            common::count_generation(object, change, W::changed);
+        }
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
+        match change.old {
+            Some(old) if change.subresource == "status" => W::check_status(Place::new(object, ""), old, causes),
+            old => W::check_spec(Place::new(object, ""), old, causes),
+        }
+    }
+
+    fn warnings(&self, object: &Value, Change { old, subresource, .. }: Change, warnings: &mut Vec<String>) {
+        if !subresource.is_empty() {
+            return;
+        }
+        if W::NAMES_HOSTS && old.is_none() {
+            warnings::of_name(object, "Pod names and hostnames", warnings);
+        }
+        if old.is_none_or(|old| old["metadata"]["generation"] != object["metadata"]["generation"]) {
+            warnings::of_template(Place::new(at(object, W::TEMPLATE), W::TEMPLATE), warnings);
+        }
+        W::warn(Place::new(object, ""), old, warnings);
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        if subresource == "status" { W::KEPT_FROM_STATUS } else { &["status"] }
+    }
+
+    fn orphans_by_default(&self) -> bool {
+        W::ORPHANS
+    }
+
+    fn key_prefix(&self) -> Option<&str> {
+        W::KEY_PREFIX
+    }
+
+    fn scale(&self, object: &Value) -> Result<Scale, String> {
+        let (wanted, present) = (object["spec"]["replicas"].number(), object["status"]["replicas"].number());
+        Ok(Scale { wanted, present, selector: W::selector_text(&object["spec"]["selector"]) })
+    }
+
+    fn selectable(&self) -> Vec<Selectable> {
+        W::selectable()
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        W::columns()
+    }
+}
+
+pub fn is_well_formed(selector: Place) -> bool {
+    passes(|causes| common::label_selector(selector, causes))
+}
+
+/// A spec's selector must be well formed, and take the pods that its template makes. Says whether it is well formed.
+pub fn selects_own_pods(spec: Place, causes: &mut Causes) -> bool {
+    let (selector, labels) = (spec.field("selector"), &spec["template"]["metadata"]["labels"]);
+    common::label_selector(selector, causes);
+    let well_formed = is_well_formed(selector);
+    if well_formed && !selects(&selector, labels) {
+        labels_do_not_match(spec, causes);
+    }
+    well_formed
+}
+
+pub fn labels_do_not_match(spec: Place, causes: &mut Causes) {
+    let why = "`selector` does not match template `labels`";
+    causes.refuse(spec.field("template").field("metadata").field("labels"), why);
+}
+
+/// A struct, by the table's name for it, that an update may not change.
+pub fn immutable(name: &str, place: Place, old: &Value, causes: &mut Causes) {
+    if place.is_null() != old.is_null() || !common::same(name, &place, old) {
+        causes.refuse(place, "field is immutable");
+    }
+}
+
+/// Checks a count of pods that may also be a percentage, and gives its number.
+pub fn count_or_percent(place: Place, causes: &mut Causes) -> i64 {
+    let Some(text) = place.as_str() else {
+        common::not_negative(place, causes);
+        return place.number();
+    };
+    match text.strip_suffix('%').filter(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())) {
+        Some(digits) => digits.parse().unwrap_or(i64::MAX),
+        None => {
+            causes.refuse(place, "a valid percent string must be a numeric string followed by an ending '%'");
+            text.parse().unwrap_or(0)
+        }
+    }
+}
+
+/// As `count_or_percent`, for a part of the pods that there are.
+pub fn share(place: Place, causes: &mut Causes) -> i64 {
+    let number = count_or_percent(place, causes);
+    if place.text().ends_with('%') && number > 100 {
+        causes.refuse(place, "must not be greater than 100%");
+    }
+    number
+}
