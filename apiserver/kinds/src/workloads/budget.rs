@@ -29,7 +29,8 @@ impl Strategy for PodDisruptionBudget {
         let (spec, status) = (Place::new(&object["spec"], "spec"), Place::new(&object["status"], "status"));
         if change.subresource == "status" {
             common::conditions(status.field("conditions"), causes);
-            return causes.none_negative(status, &["disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods"]);
+            return causes
+                .none_negative(status, &["disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods"]);
         }
         let (least, most) = (spec.field("minAvailable"), spec.field("maxUnavailable"));
         if !least.is_null() && !most.is_null() {

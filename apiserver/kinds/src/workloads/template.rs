@@ -3,9 +3,9 @@
 use keelson_model::status::Causes;
 use serde_json::Value;
 
+use super::columns;
 use super::rules::section;
 use super::spec::{self, defaults, gates, warnings};
-use super::columns;
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::{Change, Strategy, metadata};

@@ -161,7 +161,8 @@ pub fn count_or_percent(place: Place, causes: &mut Causes) -> i64 {
         common::not_negative(place, causes);
         return place.number();
     };
-    match text.strip_suffix('%').filter(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())) {
+    match text.strip_suffix('%').filter(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
+    {
         Some(digits) => digits.parse().unwrap_or(i64::MAX),
         None => {
             causes.refuse(place, "a valid percent string must be a numeric string followed by an ending '%'");

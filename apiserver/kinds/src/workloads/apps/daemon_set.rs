@@ -48,7 +48,8 @@ impl Workload for DaemonSet {
     fn prepare(object: &mut Value, Change { old, .. }: Change) {
         // What will be dropped is no change of the template.
         gates::drop_disabled_in_template(object, old, Self::TEMPLATE);
-        let stated = |object: &Value| object["metadata"]["annotations"][TEMPLATE_GENERATION].text().parse().unwrap_or(0);
+        let stated =
+            |object: &Value| object["metadata"]["annotations"][TEMPLATE_GENERATION].text().parse().unwrap_or(0);
         let generation: i64 = old.map_or(stated(object).max(1), |old| {
             let same = common::same("core.v1.PodTemplateSpec", &object["spec"]["template"], &old["spec"]["template"]);
             i64::saturating_add(stated(old), (!same).into())

@@ -26,7 +26,8 @@ impl Strategy for ControllerRevision {
 
     fn columns(&self) -> Vec<Column> {
         let controller = Column::new("Controller", "The object whose revision it is.", |revision| {
-            let owner = revision["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"] == true);
+            let owner =
+                revision["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"] == true);
             owner.map_or("<none>".to_owned(), |owner| {
                 let group = owner["apiVersion"].text().split_once('/').map(|(group, _)| format!(".{group}"));
                 format!("{}{}/{}", owner["kind"].text().to_lowercase(), group.unwrap_or_default(), owner["name"].text())

@@ -45,7 +45,8 @@ impl Workload for CronJob {
             causes.spelled_if_set(zone, schedule::time_zone);
         }
         causes.need_choice(spec.field("concurrencyPolicy"), &["Allow", "Forbid", "Replace"]);
-        causes.none_negative(spec, &["startingDeadlineSeconds", "successfulJobsHistoryLimit", "failedJobsHistoryLimit"]);
+        causes
+            .none_negative(spec, &["startingDeadlineSeconds", "successfulJobsHistoryLimit", "failedJobsHistoryLimit"]);
         let template = spec.field("jobTemplate");
         let job = template.field("spec");
         job_spec::validate(job, old.map(|old| &old["jobTemplate"]["spec"]), causes);

@@ -38,7 +38,11 @@ pub fn disjoint(left: &str, right: &str, completions: i64) -> Check {
     let [mut left, mut right] = [left, right].map(|text| ranges(text, completions).flatten().peekable());
     while let (Some(one), Some(other)) = (left.peek(), right.peek()) {
         require(one.end() < other.start() || other.end() < one.start(), "failedIndexes and completedIndexes overlap")?;
-        if one.start() <= other.start() { left.next() } else { right.next() };
+        if one.start() <= other.start() {
+            left.next()
+        } else {
+            right.next()
+        };
     }
     Ok(())
 }

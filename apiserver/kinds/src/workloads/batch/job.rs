@@ -118,7 +118,11 @@ fn generated_selector(spec: Place, metadata: &Value, old: Option<&Value>, causes
     let labels = Place::new(&spec.value["template"]["metadata"]["labels"], "spec.template.metadata.labels");
     for (key, value) in expected.entries().filter(|(key, value)| labels[key] != **value) {
         let why = format!("must be '{}'", value.text());
-        if labels[key].is_null() { causes.required(labels.key(key), &why) } else { causes.refuse(labels.key(key), &why) }
+        if labels[key].is_null() {
+            causes.required(labels.key(key), &why)
+        } else {
+            causes.refuse(labels.key(key), &why)
+        }
     }
     let selector = spec.field("selector");
     if is_well_formed(selector) && !selects(&selector, &expected) {

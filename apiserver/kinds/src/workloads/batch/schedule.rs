@@ -64,10 +64,14 @@ mod tests {
 
     #[test]
     fn schedules_are_read_as_the_controller_reads_them() {
-        for good in ["* * * * *", "0,5-9/2 ? 31 JAN-dec sun", " 5/10 0 1 1 6,", "@daily", "@every 1h.5m", "TZ=UTC @hourly"] {
+        for good in
+            ["* * * * *", "0,5-9/2 ? 31 JAN-dec sun", " 5/10 0 1 1 6,", "@daily", "@every 1h.5m", "TZ=UTC @hourly"]
+        {
             assert_eq!(schedule(good), Ok(()), "{good}");
         }
-        for bad in ["* * * *", "60 * * * *", "* * 0 * *", "* * * * 7", "*/0 * * * *", "2-1 * * * *", "@every 1d", "TZ=UTC"] {
+        for bad in
+            ["* * * *", "60 * * * *", "* * 0 * *", "* * * * 7", "*/0 * * * *", "2-1 * * * *", "@every 1d", "TZ=UTC"]
+        {
             assert!(schedule(bad).is_err(), "{bad}");
         }
     }

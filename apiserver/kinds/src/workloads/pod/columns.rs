@@ -17,7 +17,7 @@ pub fn all() -> Vec<Column> {
         Column::new("Status", "The state of its containers, in a word.", |pod| Summary::of(pod).word),
         Column::new("Restarts", "How often its containers have restarted, and when last.", |pod| {
             match Summary::of(pod).restarts {
-                Restarts { count: count @ (..0 | 1..), last: Some(last) } => format!("{count} ({} ago)", since(last)),
+                Restarts { count, last: Some(last) } if count != 0 => format!("{count} ({} ago)", since(last)),
                 Restarts { count, .. } => count.to_string(),
             }
         }),

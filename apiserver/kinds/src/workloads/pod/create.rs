@@ -67,7 +67,8 @@ fn app_armor_from_annotations(spec: &mut Value, annotations: &Value) {
     for list in CONTAINER_LISTS {
         visit_mut(spec, list, &mut |container| {
             let annotation = annotations[format!("{APP_ARMOR}{}", container["name"].text())].text();
-            let is_valid = |profile: &Value| passes(|causes| security::app_armor_profile(Place::new(profile, ""), causes));
+            let is_valid =
+                |profile: &Value| passes(|causes| security::app_armor_profile(Place::new(profile, ""), causes));
             if let Some(profile) = annotations::profile_of(annotation).filter(is_valid).filter(|own| *own != of_pod) {
                 section(container, "securityContext").or_set("appArmorProfile", profile);
             }

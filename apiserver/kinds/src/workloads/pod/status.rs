@@ -100,7 +100,10 @@ fn no_revivals(statuses: Place, list: &str, spec: &Value, old: &Value, causes: &
         let end = &before["state"]["terminated"];
         let may_retry = policy == "OnFailure" && end["exitCode"].number() != 0;
         if !end.is_null() && !may_retry && alive.contains(before["name"].text()) {
-            causes.forbidden(format_args!("{statuses}[{index}].state"), "may not be transitioned to non-terminated state");
+            causes.forbidden(
+                format_args!("{statuses}[{index}].state"),
+                "may not be transitioned to non-terminated state",
+            );
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Rules that Kubernetes gained after clusters had stored objects that break them. Such an object may go on breaking
 //! the rule, or it could never be updated, nor lose its finalizers.
 
-use keelson_model::status::Causes;
 use keelson_model::Fields;
+use keelson_model::status::Causes;
 use serde_json::Value;
 
 use super::each_container;

@@ -18,7 +18,9 @@ pub fn warn(volume: &Value, warnings: &mut Vec<String>) {
     for (kind, source) in volume.entries() {
         let mut files = Vec::new();
         match kind.as_str() {
-            "configMap" | "secret" | "downwardAPI" => files.extend(paths(source).map(|path| File { path, origin: None })),
+            "configMap" | "secret" | "downwardAPI" => {
+                files.extend(paths(source).map(|path| File { path, origin: None }))
+            }
             "projected" => {
                 for projection in source["sources"].items() {
                     let Some((kind, source)) = projection.entries().next() else {

@@ -17,7 +17,10 @@ pub const MAX_WARNINGS: usize = 256;
 const NO_SELECTOR: &str = "a null labelSelector results in matching no pod";
 const SYSCTLS: &str = "non-functional in v1.11+; use the \"sysctls\" field instead";
 const RETIRED_ANNOTATIONS: [(&str, &str); 3] = [
-    ("scheduler.alpha.kubernetes.io/critical-pod", "non-functional in v1.16+; use the \"priorityClassName\" field instead"),
+    (
+        "scheduler.alpha.kubernetes.io/critical-pod",
+        "non-functional in v1.16+; use the \"priorityClassName\" field instead",
+    ),
     ("security.alpha.kubernetes.io/sysctls", SYSCTLS),
     ("security.alpha.kubernetes.io/unsafe-sysctls", SYSCTLS),
 ];
@@ -25,7 +28,8 @@ const RETIRED_ANNOTATIONS: [(&str, &str); 3] = [
 /// `usage` is what the object's name ends up in.
 pub fn of_name(object: &Value, usage: &str, warnings: &mut Vec<String>) {
     let name = object["metadata"]["name"].text();
-    let faults = [(name.len() > 63, "must be no more than 63 characters"), (name.contains('.'), "must not contain dots")];
+    let faults =
+        [(name.len() > 63, "must be no more than 63 characters"), (name.contains('.'), "must not contain dots")];
     let faults: Vec<_> = faults.iter().filter(|fault| fault.0).map(|fault| fault.1).collect();
     if !faults.is_empty() {
         warnings.push(format!(
@@ -183,14 +187,17 @@ fn hidden_variables(variables: Place, warnings: &mut Vec<String>) {
         let (name, value) = (variable["name"].text(), variable["value"].text());
         let reference = format!("$({name})");
         if value == reference || !value.contains(&reference) {
-            warnings.push(format!("{variable}: hides previous definition of {name:?}, which may be dropped when using apply"));
+            warnings.push(format!(
+                "{variable}: hides previous definition of {name:?}, which may be dropped when using apply"
+            ));
         }
     }
 }
 
 fn ports(spec: Place, warnings: &mut Vec<String>) {
     let lists = super::CONTAINER_LISTS.map(|list| spec.field(list));
-    let containers: Vec<_> = lists.iter().flat_map(|list| list.each()).filter(|each| !each["ports"].is_null()).collect();
+    let containers: Vec<_> =
+        lists.iter().flat_map(|list| list.each()).filter(|each| !each["ports"].is_null()).collect();
     let lists: Vec<_> = containers.iter().map(|container| container.field("ports")).collect();
     let (mut by_number, mut by_name) = (HashMap::<_, Vec<Place>>::new(), HashMap::new());
     for port in lists.iter().flat_map(|list| list.each()) {
