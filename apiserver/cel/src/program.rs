@@ -21,6 +21,7 @@ pub struct Environment {
     pub(crate) definitions: Vec<Arc<Definition>>,
     pub(crate) authorizer: bool,
     pub(crate) mutations: bool,
+    pub(crate) stored: bool,
 }
 
 /// One of `variables`.
@@ -52,6 +53,21 @@ impl Environment {
     #[must_use]
     pub fn mutations(self) -> Self {
         Self { mutations: true, ..self }
+    }
+
+    /// For expressions that are already stored, which may also use `sort`, `slice` and the other newest functions of
+    /// lists. Kubernetes refuses those in new expressions, so that a cluster can go back one release.
+    #[must_use]
+    pub fn stored(self) -> Self {
+        Self { stored: true, ..self }
+    }
+
+    pub(crate) fn allows(&self, function: &str) -> bool {
+        match function {
+            "jsonpatch.escapeKey" => self.mutations,
+            "slice" | "flatten" | "distinct" | "reverse" | "sort" | "sortBy" | "lists.range" => self.stored,
+            _ => true,
+        }
     }
 
     /// Adds `variables.NAME`, evaluated when first read. One that did not compile fails only those who read it.

@@ -82,6 +82,9 @@ impl Checker<'_> {
             Node::List(items) => self.list(items),
             Node::Map(entries) => self.map(entries),
             Node::Object(name, fields) => self.object(name, fields, at),
+            Node::Loop(each) if each.kind == Macro::SortBy && !self.environment.allows("sortBy") => {
+                Err(undeclared("sortBy", at))
+            }
             Node::Loop(each) => self.each(each),
             _ => self.reference(expr),
         };
@@ -151,7 +154,7 @@ impl Checker<'_> {
     }
 
     fn choose(&mut self, call: &mut Call, at: usize) -> Checked {
-        let allowed = self.environment.mutations || !call.name.starts_with("jsonpatch.");
+        let allowed = self.environment.allows(&call.name);
         let overloads = library::overloads(&call.name).filter(|_| allowed).ok_or_else(|| undeclared(&call.name, at))?;
         let given: Vec<Ty> = call.arguments.iter().map(|argument| argument.ty.clone()).collect();
         let mut result = None;

@@ -324,7 +324,11 @@ impl<'t> Estimator<'t> {
             Price::Encode => (scan(first), up_to(first.saturating_mul(4))),
             Price::Quote => (scan(first), up_to(total([first, first, 2]))),
             Price::Replace => (scaled(first, 0.2), up_to(replaced(first, size(1).least, size(2).most))),
-            Price::Split => (scaled(first, 0.2), up_to(constant(2).filter(|most| *most > 0).unwrap_or(first))),
+            Price::Split => {
+                // Upstream reads a negative limit as a huge one.
+                let limit = call.arguments.get(2).and_then(|limit| limit.literal()?.int().ok());
+                (scaled(first, 0.2), up_to(limit.map_or(first, i64::cast_unsigned)))
+            }
             Price::Join => {
                 let items = if ty(0).parts().is_empty() { 0 } else { first.saturating_mul(item()) };
                 let length = items.saturating_add(second.saturating_mul(first.saturating_sub(1)));

@@ -146,7 +146,7 @@ fn real(letter: char, precision: usize, number: f64) -> String {
         let raised = |sign| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().nth((sign as usize).wrapping_sub('0' as usize)).unwrap_or('⁻');
         let (minus, power) = power.split_at(power.starts_with('-').into());
         let power: String = format!("{minus}{power:0>2}").chars().map(raised).collect();
-        return format!("{:>precision$}", format!("{digits}\u{202f}×\u{202f}10{power}"));
+        return format!("{:>precision$}", format!("{digits}×10{power}"));
     }
     let mut text = format!("{number:.precision$}");
     let (first, mut end) = (usize::from(text.starts_with('-')), text.find('.').unwrap_or(text.len()));

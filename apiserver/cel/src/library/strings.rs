@@ -53,7 +53,7 @@ fn search<'a>(meter: &Meter, arguments: &[Val<'a>], forward: bool) -> Outcome<'a
     meter.read(wanted.len())?;
     let from = match arguments.get(2) {
         Some(position) if position.int()? > meter.size(&arguments[0])? as i64 => {
-            return Ok(Val::Int(if wanted.is_empty() { meter.size(&arguments[0])? as i64 } else { -1 }));
+            return Ok(Val::Int(-1));
         }
         Some(position) => offset(&arguments[0], position, meter)?,
         None if forward => 0,

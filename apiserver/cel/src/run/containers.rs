@@ -179,10 +179,7 @@ impl<'a> Map<'a> {
                 let name = key.text().ok()?;
                 Some(Val::read(fields.get(name)?, member_type(*declared, name)))
             }
-            Self::Built(entries) => {
-                let values: &BTreeMap<Key, Val<'a>> = &entries.values;
-                values.get(&Key::new(key.clone())?).cloned().map(Ok)
-            }
+            Self::Built(entries) => entries.values.get(&Key::new(key.clone())?).cloned().map(Ok),
         }
     }
 

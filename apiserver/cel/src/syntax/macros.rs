@@ -7,7 +7,7 @@ pub fn expand(mut call: Call) -> Result<Node, Mistake> {
         (false, "has", 1) => return presence(call.arguments.remove(0)),
         (true, "all", count @ (3 | 4)) => (Macro::All, count - 2),
         (true, "exists", count @ (3 | 4)) => (Macro::Exists, count - 2),
-        (true, "exists_one" | "existsOne", count @ (3 | 4)) => (Macro::ExistsOne, count - 2),
+        (true, "exists_one", count @ (3 | 4)) | (true, "existsOne", count @ 4) => (Macro::ExistsOne, count - 2),
         (true, "map", 3 | 4) | (true, "filter", 3) => (Macro::List, 1),
         (true, "transformList", 4 | 5) => (Macro::List, 2),
         (true, "transformMap", 4 | 5) => (Macro::Map, 2),

@@ -1,0 +1,54 @@
+//! What admission policies add: variables, the authorizer, and literals of objects.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::run;
+use crate::{Bindings, Check, Decision, Environment, Error, Type};
+
+#[test]
+fn variables_are_evaluated_when_read_and_only_once() {
+    let mut environment = Environment::new().variable("self", Type::dynamic());
+    for (name, source) in [("sum", "self.sum()"), ("fails", "self.absent"), ("broken", "(")] {
+        environment.define(name, environment.compile(source).map(Arc::new));
+    }
+    let (sum, value) = (environment.compile("variables.sum").unwrap(), json!(vec![1; 100]));
+    let (bindings, mut budget) = (Bindings::new().bind("self", &value), 1000);
+    for left in [897, 895] {
+        assert_eq!((sum.evaluate(&bindings, &mut budget), budget), (Ok(json!(100)), left));
+    }
+    let failure = |source| run(&environment, source, &value).0.unwrap_err().to_string();
+    assert!(failure("variables.fails").starts_with("composited variable \"fails\" fails to evaluate"));
+    assert!(failure("variables.broken").starts_with("composited variable \"broken\" fails to compile"));
+    assert!(environment.compile("variables.other").unwrap_err().0.contains("undefined field 'other'"));
+}
+
+#[test]
+fn an_undecided_question_stops_the_evaluation_and_costs_nothing() {
+    let source = "authorizer.requestResource.subresource('scale').labelSelector('a=b').check('get').allowed() || true";
+    let program = Environment::new().authorizer().compile(source).unwrap();
+    let request = Check { resource: "pods".into(), ..Check::default() };
+    let asked =
+        Check { verb: "get".into(), subresource: "scale".into(), label_selector: "a=b".into(), ..request.clone() };
+    let mut budget = 400_000;
+    let waiting = program.evaluate(&Bindings::new().authorizer(&|_| None, &request), &mut budget);
+    assert_eq!((waiting, budget), (Err(Error::Undecided(Box::new(asked))), 400_000));
+    let bindings = Bindings::new().authorizer(&|_| Some(Decision::default()), &request);
+    assert_eq!(program.evaluate(&bindings, &mut budget), Ok(json!(true)));
+    assert_eq!(program.evaluate(&bindings, &mut budget), Err(Error::OutOfBudget));
+}
+
+#[test]
+fn mutations_become_json() {
+    let environment = Environment::new().variable("self", Type::dynamic()).mutations();
+    let object =
+        "Object{spec: Object.spec{replicas: self.n + 1, ?paused: self.?paused, ports: [Object.spec.ports{port: 80}]}}";
+    let patch = "[JSONPatch{op: 'add', path: '/' + jsonpatch.escapeKey('a/~'), value: {'k': 'v'}}]";
+    let made = |source| run(&environment, source, &json!({"n": 1})).0.unwrap();
+    assert_eq!(made(object), json!({"spec": {"replicas": 2, "ports": [{"port": 80}]}}));
+    assert_eq!(made(patch), json!([{"op": "add", "path": "/a~1~0", "value": {"k": "v"}}]));
+    assert_eq!(environment.compile(object).unwrap().result_type(), "Object");
+    assert_eq!(environment.compile(patch).unwrap().result_type(), "list(JSONPatch)");
+    assert!(environment.compile("JSONPatch{other: 1}").is_err());
+}
