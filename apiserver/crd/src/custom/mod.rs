@@ -1,0 +1,205 @@
+//! The kind that one version of a definition defines.
+
+mod columns;
+mod json_path;
+mod names;
+mod scale;
+
+use std::sync::{Arc, OnceLock};
+
+use keelson_kinds::columns::Column;
+use keelson_kinds::{Change, Kind, Scale, Schema, Selectable, Strategy, common, metadata};
+use keelson_model::status::Causes;
+use keelson_model::{Fields, Malformed, Notes, conform_numbers};
+use serde_json::Value;
+
+use crate::definition::{schema_of, storage_version};
+use crate::schema::rules::Run;
+use crate::schema::{Node, Past, Pruning, Subject, Trail};
+
+pub use names::version_rank;
+
+/// How deep an object may nest. With its managed fields and a list around it, it stays below serde_json's 128.
+const MAX_DEPTH: usize = 100;
+/// After a cause with one of these reasons, an object may not be what rules were typed and costed for.
+const BLOCKING: [&str; 5] =
+    ["FieldValueNotSupported", "FieldValueRequired", "FieldValueTooLong", "FieldValueTooMany", "FieldValueTypeInvalid"];
+
+struct Custom {
+    schema: Arc<Value>,
+    compiled: OnceLock<Node>,
+    keeps_unknown_fields: bool,
+    has_status: bool,
+    scale: Option<scale::Paths>,
+    columns: Value,
+    selectable: Value,
+    deprecation: Option<String>,
+}
+
+/// `definition` is one whose names have been accepted.
+pub fn kind(definition: &Value, version: &Value) -> Kind {
+    let (spec, schema) = (&definition["spec"], Arc::new(schema_of(version).clone()));
+    let strategy = Custom {
+        schema: Arc::clone(&schema),
+        compiled: OnceLock::new(),
+        keeps_unknown_fields: spec["preserveUnknownFields"] == true,
+        has_status: version["subresources"].get("status").is_some(),
+        scale: version["subresources"].get("scale").map(scale::Paths::new),
+        columns: version["additionalPrinterColumns"].clone(),
+        selectable: version["selectableFields"].clone(),
+        deprecation: names::deprecation(spec, version),
+    };
+    let stored = storage_version(definition).unwrap_or(version);
+    let (names, subresources) = names::discovered(definition, version, stored["name"].text());
+    Kind::new(names, subresources, Schema::Custom(schema), Arc::new(strategy))
+}
+
+impl Custom {
+    fn root(&self) -> &Node {
+        self.compiled.get_or_init(|| Node::compile(&self.schema))
+    }
+
+    fn check_schema(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
+        let root = self.root();
+        let past = old.map(|value| Past { node: root, value });
+        if subresource.is_empty() {
+            root.check_values(Subject::Object, object, past, causes);
+            if root.is_embedded() {
+                root.each_child(object, &Trail::ROOT, |node, value, trail| node.check_resources(value, trail, causes));
+            } else {
+                root.check_resources(object, &Trail::ROOT, causes);
+            }
+        } else if let Some((node, status)) = root.property("status").zip(object.get("status")) {
+            node.check_values(Subject::Status, status, past.and_then(|past| past.field("status")), causes);
+        }
+        let repeats = |object| {
+            let mut causes = Causes::default();
+            root.check_lists(object, &Trail::ROOT, &mut causes);
+            causes
+        };
+        // An object that was stored with a repeat may keep any.
+        let found = repeats(object);
+        if !found.is_empty() && old.is_none_or(|old| repeats(old).is_empty()) {
+            causes.append(found);
+        }
+    }
+
+    fn check_rules(&self, object: &Value, old: Option<&Value>, causes: &mut Causes) {
+        if causes.items().iter().any(|cause| BLOCKING.contains(&cause["reason"].text())) {
+            let why = "some validation rules were not checked because the object was invalid; correct the existing \
+                       errors to complete validation";
+            return causes.invalid(Trail::ROOT.name(), Value::Null, why);
+        }
+        let mut run = Run::new(true);
+        run.check(self.root(), object, old, &Trail::ROOT);
+        causes.append(run.causes);
+        for cause in run.forgiven.items() {
+            causes.warn(format!("{}: {}", cause["field"].text(), cause["message"].text()));
+        }
+    }
+}
+
+impl Strategy for Custom {
+    fn conform(&self, object: &mut Value, notes: &mut Notes) -> Result<(), Malformed> {
+        if !object.is_object() {
+            return Err(Malformed("the document is not an object".to_owned()));
+        }
+        let mut pruning = Pruning { keeps_all: self.keeps_unknown_fields, drops_nulls: true, ..Pruning::default() };
+        pruning.value(self.root(), object, true);
+        conform_numbers(object);
+        pruning.finish(notes)
+    }
+
+    fn fill_defaults(&self, object: &mut Value) {
+        self.root().fill_defaults(object);
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        match change.old {
+            Some(old) if change.subresource == "status" => {
+                let mut given = std::mem::replace(object, old.clone());
+                copy_status(&given, object);
+                object["metadata"].set("managedFields", given["metadata"].take_field("managedFields"));
+                return;
+            }
+            old if self.has_status => copy_status(old.unwrap_or(&Value::Null), object),
+            _ => {}
+        }
+        common::count_generation(object, change, |object, old| !content(object).eq(content(old)));
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        if !fits_depth(object, MAX_DEPTH) {
+            return causes.forbidden(Trail::ROOT.name(), &format!("may not nest more than {MAX_DEPTH} levels deep"));
+        }
+        self.check_schema(object, change, causes);
+        if let Some(scale) = &self.scale {
+            scale.check(object, change.subresource.is_empty(), causes);
+        }
+        if self.root().has_rules() {
+            self.check_rules(object, change.old, causes);
+        }
+    }
+
+    fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
+        let before = change.old.map_or(&[][..], |old| old["metadata"]["finalizers"].items());
+        let standard = [metadata::ORPHAN, metadata::FOREGROUND, metadata::KUBERNETES_FINALIZER];
+        let bare = |name: &&Value| !name.text().contains('/') && !standard.contains(&name.text());
+        for name in object["metadata"]["finalizers"].items().iter().filter(bare).filter(|name| !before.contains(name)) {
+            let path = if name.text().contains('.') { " including a path (/)" } else { "" };
+            warnings.push(format!(
+                "metadata.finalizers: {name}: prefer a domain-qualified finalizer name{path} to avoid accidental \
+                 conflicts with other finalizer writers"
+            ));
+        }
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        if self.has_status { common::split_status_fields(subresource) } else { &[] }
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+
+    fn deprecation(&self) -> Option<&str> {
+        self.deprecation.as_deref()
+    }
+
+    fn scale(&self, object: &Value) -> Result<Scale, String> {
+        self.scale.as_ref().ok_or("this kind has no scale")?.read(object)
+    }
+
+    fn replicas_path(&self) -> &str {
+        self.scale.as_ref().map_or("", scale::Paths::wanted)
+    }
+
+    fn selectable(&self) -> Vec<Selectable> {
+        let paths = self.selectable.items().iter().filter_map(|field| field["jsonPath"].text().strip_prefix('.'));
+        paths.map(|path| Selectable::at(path.to_owned())).collect()
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        columns::columns(self.columns.items())
+    }
+}
+
+/// A null is a status too, where the schema allows one.
+fn copy_status(from: &Value, to: &mut Value) {
+    match from.get("status") {
+        Some(status) => to["status"] = status.clone(),
+        None => drop(to.take_field("status")),
+    }
+}
+
+fn content(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.entries().filter(|(name, _)| *name != "metadata")
+}
+
+fn fits_depth(object: &Value, levels: usize) -> bool {
+    fn fits(value: &Value, levels: usize) -> bool {
+        let mut inner = value.items().iter().chain(value.entries().map(|(_, value)| value));
+        inner.all(|value| levels > 0 && fits(value, levels - 1))
+    }
+    content(object).all(|(_, value)| fits(value, levels - 1))
+}

@@ -1,0 +1,99 @@
+//! The checks of `spec.conversion`. Causes name its fields as `v1beta1` did, since upstream's do.
+
+use std::collections::HashSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keelson_kinds::common::Place;
+use keelson_kinds::network::dns_1035_label;
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+use x509_parser::pem::Pem;
+
+use super::{conditions, spec};
+
+const REVIEW_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
+
+pub fn check(conversion: Place, old: Option<&Value>, causes: &mut Causes) {
+    spec::choice(conversion.field("strategy"), &["None", "Webhook"], causes);
+    let client = Place::new(&conversion["webhook"]["clientConfig"], "spec.conversion.webhookClientConfig");
+    let versions = &conversion["webhook"]["conversionReviewVersions"];
+    let versions = Place::new(versions, "spec.conversion.conversionReviewVersions");
+    if conversion["strategy"] != "Webhook" {
+        for field in [client, versions].iter().filter(|field| field.is_object() || !field.items().is_empty()) {
+            causes.forbidden(field, "should not be set when strategy is not set to Webhook");
+        }
+        return;
+    }
+    match (client.field("url").present(), client.field("service").present()) {
+        (Some(url), None) => check_url(url, causes),
+        (None, Some(service)) => check_service(service, causes),
+        _ => causes.required(client, "exactly one of url or service is required when strategy is set to Webhook"),
+    }
+    // A bundle is often filled in after the definition is created. Once that serves, it may not be broken.
+    let serves = |old: &Value| {
+        conditions::holds(&old["status"], conditions::ESTABLISHED) && !has_bad_bundle(&old["spec"]["conversion"])
+    };
+    if old.is_some_and(serves) && has_bad_bundle(&conversion) {
+        causes.invalid(client.field("caBundle"), "", "unable to load root certificates: it holds none in PEM");
+    }
+    let mut seen = HashSet::new();
+    for version in versions.each() {
+        causes.check(version, version.text(), dns_1035_label);
+        if !seen.insert(version.value) {
+            causes.invalid(version, version.text(), "duplicate version");
+        }
+    }
+    let unknown = |conversion: &Value| {
+        review_version(conversion).is_none() && !conversion["webhook"]["conversionReviewVersions"].items().is_empty()
+    };
+    if seen.is_empty() {
+        causes.required(versions, "");
+    } else if unknown(&conversion) && !old.is_some_and(|old| unknown(&old["spec"]["conversion"])) {
+        causes.invalid(versions, versions.items(), "must include at least one of v1, v1beta1");
+    }
+}
+
+/// The version of ConversionReview to send.
+pub fn review_version(conversion: &Value) -> Option<&str> {
+    let wanted = conversion["webhook"]["conversionReviewVersions"].items().iter();
+    wanted.map(Value::text).find(|version| REVIEW_VERSIONS.contains(version))
+}
+
+pub fn has_bad_bundle(conversion: &Value) -> bool {
+    let bundle = BASE64_STANDARD.decode(conversion["webhook"]["clientConfig"]["caBundle"].text()).unwrap_or_default();
+    let is_certificate = |pem: Pem| pem.label == "CERTIFICATE" && pem.parse_x509().is_ok();
+    !bundle.is_empty() && !Pem::iter_from_buffer(&bundle).map_while(Result::ok).any(is_certificate)
+}
+
+fn check_url(url: Place, causes: &mut Causes) {
+    let (rest, fragment) = url.text().split_once('#').unwrap_or((url.text(), ""));
+    let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let (scheme, rest) = address.split_once("://").unwrap_or_default();
+    let authority = rest.split('/').next().unwrap_or_default();
+    let faults = [
+        (!scheme.eq_ignore_ascii_case("https"), "'https' is the only allowed URL scheme"),
+        (authority.is_empty() || !keelson_cel::has_format("uri", address), "must be a valid URL with a host"),
+        (authority.contains('@'), "user information is not permitted in the URL"),
+        (!fragment.is_empty(), "fragments are not permitted in the URL"),
+        (!query.is_empty(), "query parameters are not permitted in the URL"),
+    ];
+    // The URL is not shown, since it may hold a password.
+    faults.iter().filter(|fault| fault.0).for_each(|(_, why)| causes.invalid(url, "", why));
+}
+
+fn check_service(service: Place, causes: &mut Causes) {
+    for name in ["name", "namespace"].map(|key| service.field(key)).iter().filter(|name| name.text().is_empty()) {
+        causes.required(name, "");
+    }
+    if !(1..=65535).contains(&service["port"].number()) {
+        causes.invalid(service.field("port"), service["port"].number(), "must be between 1 and 65535, inclusive");
+    }
+    let path = service.field("path");
+    let segments = path.text().strip_prefix('/').map(|rest| rest.strip_suffix('/').unwrap_or(rest).split('/'));
+    if !matches!(path.text(), "" | "/")
+        && !segments.is_some_and(|mut all| all.all(|each| names::dns_subdomain(each).is_ok()))
+    {
+        causes.invalid(path, path.text(), "must start with a '/', and each segment must be a DNS subdomain");
+    }
+}

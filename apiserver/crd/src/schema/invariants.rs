@@ -1,0 +1,99 @@
+//! What Kubernetes' extensions to OpenAPI demand: lists without repeats, and embedded objects that are resources.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use keelson_kinds::network::dns_1035_label;
+use keelson_kinds::{Change, Strategy, metadata};
+use keelson_model::Fields;
+use keelson_model::names::{self, Check};
+use keelson_model::status::Causes;
+use serde_json::{Map, Value};
+
+use super::{List, Node, Trail, history};
+
+impl Node {
+    pub fn check_lists(&self, value: &Value, trail: &Trail, causes: &mut Causes) {
+        if !self.holds.unique_lists {
+            return;
+        }
+        let items = value.items();
+        match &self.list {
+            List::Atomic => {}
+            List::Set => {
+                first_repeats(items)
+                    .for_each(|index| causes.duplicate(Trail::Index(trail, index), items[index].clone()));
+            }
+            List::Map(keys) => check_keys(keys, items, trail, causes),
+        }
+        self.each_child(value, trail, |node, value, trail| node.check_lists(value, trail, causes));
+    }
+
+    pub fn check_resources(&self, value: &Value, trail: &Trail, causes: &mut Causes) {
+        if self.embedded && value.is_object() {
+            check_resource(value, trail, causes);
+        }
+        if self.holds.resources {
+            self.each_child(value, trail, |node, value, trail| node.check_resources(value, trail, causes));
+        }
+    }
+}
+
+fn check_keys(keys: &[String], items: &[Value], trail: &Trail, causes: &mut Causes) {
+    if let Some(index) = items.iter().position(|item| !item.is_object() && !item.is_null()) {
+        let why = "must be an object for an array of list-type map";
+        return causes.invalid(Trail::Index(trail, index), items[index].clone(), why);
+    }
+    for index in first_repeats(items.iter().map(|item| history::key(keys, item))) {
+        let key = keys.iter().filter_map(|name| Some((name.clone(), items[index].get(name)?.clone())));
+        causes.duplicate(Trail::Index(trail, index), key.collect::<Map<_, _>>());
+    }
+}
+
+/// The positions at which something occurs for the second time.
+fn first_repeats<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> impl Iterator<Item = usize> {
+    let mut counts = HashMap::new();
+    let repeat =
+        move |(index, item)| (*counts.entry(item).and_modify(|count| *count += 1).or_insert(1) == 2).then_some(index);
+    items.into_iter().enumerate().filter_map(repeat)
+}
+
+pub fn check_resource(resource: &Value, trail: &Trail, causes: &mut Causes) {
+    for (name, rule) in [("apiVersion", api_version as fn(&str) -> Check), ("kind", kind_name)] {
+        match resource.get(name) {
+            Some(value) => causes.check(Trail::Field(trail, name), value.text(), rule),
+            None => causes.required(Trail::Field(trail, name), ""),
+        }
+    }
+    let Some(mut metadata) = resource.get("metadata").filter(|metadata| metadata.is_object()).cloned() else { return };
+    metadata.or_set("name", "unnamed");
+    let mut own = Causes::default();
+    metadata::validate(&metadata, None, &AnyKind, &mut own);
+    if let Some(namespace) = metadata["namespace"].as_str() {
+        own.check("metadata.namespace", namespace, names::dns_label);
+    }
+    for cause in own.items() {
+        causes.add(cause["reason"].text(), Trail::Field(trail, cause["field"].text()), cause["message"].text(), "");
+    }
+}
+
+fn api_version(text: &str) -> Check {
+    let fits = !text.is_empty() && text.matches('/').count() <= 1;
+    if fits { Ok(()) } else { Err("must be a version, or a group and a version with '/' between them") }
+}
+
+pub fn kind_name(text: &str) -> Check {
+    dns_1035_label(&text.to_lowercase())
+        .map_err(|_| "may have mixed case, but should otherwise match a DNS-1035 label, of at most 63 characters")
+}
+
+/// The kind of an embedded resource, which is known only to have a name that fits into a URL.
+struct AnyKind;
+
+impl Strategy for AnyKind {
+    fn check_name(&self, name: &str) -> Check {
+        names::path_segment(name)
+    }
+
+    fn validate(&self, _: &Value, _: Change, _: &mut Causes) {}
+}

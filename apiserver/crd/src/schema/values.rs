@@ -1,0 +1,274 @@
+//! Checks a value against OpenAPI's keywords.
+//!
+//! On an update, the faults of a part that has not changed are forgiven. That is called ratcheting.
+
+use std::fmt::Display;
+
+use keelson_model::status::Causes;
+use serde_json::{Map, Number, Value};
+
+use super::{Bounds, Constraints, Node, Others, Past, Trail};
+
+/// The largest integer that a double holds exactly.
+const MAX_EXACT: f64 = 9_007_199_254_740_991.0;
+
+/// What is being checked.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Object,
+    Status,
+    /// A schema's default, by its place in the definition.
+    Default(&'a str),
+}
+
+/// One value under check.
+#[derive(Clone, Copy)]
+struct Spot<'a> {
+    subject: Subject<'a>,
+    value: &'a Value,
+    past: Option<Past<'a>>,
+    trail: &'a Trail<'a>,
+}
+
+impl Node {
+    pub fn check_values(&self, subject: Subject, value: &Value, past: Option<Past>, causes: &mut Causes) {
+        self.check_part(Spot { subject, value, past, trail: &Trail::ROOT }, causes);
+    }
+
+    /// Like the other checks it gives a score for how much of the schema was reached, by which the nearest of several
+    /// failed alternatives is chosen.
+    fn check_part(&self, spot: Spot, causes: &mut Causes) -> usize {
+        let mut own = Causes::default();
+        let score = self.check(spot, &mut own);
+        if !own.is_empty() && !spot.past.is_some_and(|past| past.unchanged(spot.value)) {
+            causes.append(own);
+        }
+        score
+    }
+
+    fn check(&self, spot: Spot, causes: &mut Causes) -> usize {
+        let mut score = 5 + usize::from(self.check_type(spot, causes));
+        if let Some(constraints) = &self.constraints {
+            score += constraints.check(spot, causes);
+        }
+        match (spot.value, self.items()) {
+            (Value::Object(fields), _) => score += self.check_fields(fields, spot, causes),
+            (Value::Array(items), Some(node)) => {
+                let before = spot.past.and_then(Past::items);
+                for (index, value) in items.iter().enumerate() {
+                    let past = before.as_ref().and_then(|before| before.find(value));
+                    score +=
+                        node.check_part(Spot { value, past, trail: &Trail::Index(spot.trail, index), ..spot }, causes);
+                }
+            }
+            _ => {}
+        }
+        score
+    }
+
+    fn check_fields(&self, fields: &Map<String, Value>, spot: Spot, causes: &mut Causes) -> usize {
+        let mut score = 0;
+        for (name, value) in fields {
+            if let Some(node) = self.field(name) {
+                // These two change with the version that is asked for, so they are never forgiven.
+                let names_kind = matches!((spot.trail, name.as_str()), (Trail::Start(_), "apiVersion" | "kind"));
+                let past = spot.past.filter(|_| !names_kind).and_then(|past| past.field(name));
+                score += node.check_part(Spot { value, past, trail: &Trail::Field(spot.trail, name), ..spot }, causes);
+            } else if matches!(self.others, Others::Refused) {
+                let why = format!("{} in body is a forbidden property", Trail::Field(spot.trail, name));
+                causes.invalid(spot.field(), name.as_str(), &why);
+            }
+        }
+        score
+    }
+
+    fn check_type(&self, spot: Spot, causes: &mut Causes) -> bool {
+        let either = self.int_or_string && !matches!(spot.subject, Subject::Default(_));
+        let wanted = if either { "integer,string" } else { &self.kind };
+        let found = match spot.value {
+            Value::Null => "null",
+            Value::Bool(_) => "boolean",
+            Value::Number(number) if number.is_i64() => "integer",
+            Value::Number(_) => "number",
+            Value::String(_) => "string",
+            Value::Array(_) => "array",
+            Value::Object(_) => "object",
+        };
+        let formatted = self.constraints.as_ref().is_some_and(|constraints| constraints.format.is_some());
+        let fits = match (found, wanted) {
+            ("null", _) => self.nullable || wanted.is_empty(),
+            ("integer" | "string", "integer,string") | ("integer", "number") => true,
+            ("number", "integer" | "integer,string") => spot.value.as_f64().is_some_and(is_whole),
+            // Upstream leaves these to the format, which looks only at strings.
+            ("string" | "array", "" | "string" | "array" | "object" | "boolean") if formatted => true,
+            _ => found == wanted || wanted.is_empty() && !formatted,
+        };
+        if !fits {
+            causes.wrong_type(
+                spot.field(),
+                found,
+                &format!("{} in body must be of type {wanted}: {found:?}", spot.trail),
+            );
+        }
+        fits
+    }
+}
+
+impl Constraints {
+    fn check(&self, spot: Spot, causes: &mut Causes) -> usize {
+        let score = if spot.value.is_null() { 0 } else { self.check_junctors(spot, causes) };
+        match spot.value {
+            Value::String(text) => self.check_text(text, spot, causes),
+            Value::Number(number) => self.check_number(number, spot, causes),
+            Value::Array(items) => self.item_count.check(items.len(), "items", spot, causes),
+            Value::Object(fields) => {
+                self.property_count.check(fields.len(), "properties", spot, causes);
+                for name in self.required.iter().filter(|name| !fields.contains_key(*name)) {
+                    causes.required(Spot { trail: &Trail::Field(spot.trail, name), ..spot }.field(), "");
+                }
+            }
+            _ => {}
+        }
+        if !self.choices.is_empty() && (spot.value.is_null() || !self.choices.contains(spot.value)) {
+            let word = |choice: &Value| format!("{:?}", choice.as_str().map_or(choice.to_string(), str::to_owned));
+            let why =
+                format!("supported values: {:.4000}", self.choices.iter().map(word).collect::<Vec<_>>().join(", "));
+            let what = format!("Unsupported value: {:.300}", spot.value.to_string());
+            causes.add("FieldValueNotSupported", spot.field(), &what, &why);
+        }
+        score
+    }
+
+    fn check_text(&self, text: &str, spot: Spot, causes: &mut Causes) {
+        let length = if self.length.min.or(self.length.max).is_some() { text.chars().count() as i64 } else { 0 };
+        if let Some(max) = self.length.max.filter(|max| length > *max) {
+            causes.too_long(spot.field(), usize::try_from(max).unwrap_or(0));
+        } else if let Some(min) = self.length.min.filter(|min| length < *min) {
+            spot.should(format_args!("be at least {min} chars long"), causes);
+        } else if let Some((source, compiled)) = &self.pattern
+            && !compiled.get_or_init(|| keelson_cel::regex(source)).as_ref().is_ok_and(|regex| regex.is_match(text))
+        {
+            spot.should(format_args!("match '{source:.4000}'"), causes);
+        }
+        if let Some(format) = self.format.as_ref().filter(|format| !format.accepts(text)) {
+            let why =
+                format!("{} in body must be of type {}: {:.300}", spot.trail, format.name, spot.value.to_string());
+            causes.wrong_type(spot.field(), text, &why);
+        }
+    }
+
+    fn check_number(&self, number: &Number, spot: Spot, causes: &mut Causes) {
+        let double = number.as_f64().unwrap_or_default();
+        // Upstream compares an integer with the whole part of a limit.
+        let compare = |limit: f64| number.as_i64().map_or(double.total_cmp(&limit), |whole| whole.cmp(&(limit as i64)));
+        if let Some(factor) = self.multiple_of {
+            let divides = match number.as_i64() {
+                _ if factor <= 0.0 => false,
+                Some(whole) if factor.fract() == 0.0 => whole % (factor as i64) == 0,
+                _ if factor < 1.0 => is_whole(1.0 / factor * double),
+                _ => is_whole(double / factor),
+            };
+            if !divides {
+                spot.should(format_args!("be a multiple of {factor}"), causes);
+            }
+        }
+        for (limit, side, word) in [(self.minimum, 1, "greater"), (self.maximum, -1, "less")] {
+            if let Some((limit, exclusive)) = limit
+                && compare(limit) as i8 * side < i8::from(exclusive)
+            {
+                spot.should(
+                    format_args!("be {word} than {}{limit}", if exclusive { "" } else { "or equal to " }),
+                    causes,
+                );
+            }
+        }
+    }
+
+    fn check_junctors(&self, spot: Spot, causes: &mut Causes) -> usize {
+        let attempt = |node: &Node| {
+            let mut faults = Causes::default();
+            (node.check(spot, &mut faults), faults)
+        };
+        let mut score = 0;
+        for (nodes, exclusive) in [(&self.any_of, false), (&self.one_of, true)] {
+            let (mut passed, mut nearest) = (0, None::<(usize, Causes)>);
+            for (reached, faults) in nodes.iter().map(attempt) {
+                if faults.is_empty() {
+                    (passed, score) = (passed + 1, score + reached);
+                    if !exclusive {
+                        break;
+                    }
+                } else if nearest.as_ref().is_none_or(|nearest| reached > nearest.0) {
+                    nearest = Some((reached, faults));
+                }
+            }
+            match (passed, nearest) {
+                (0, Some((reached, faults))) => {
+                    let one = "validate one and only one schema (oneOf). Found none valid";
+                    spot.must(if exclusive { one } else { "validate at least one schema (anyOf)" }, causes);
+                    causes.append(faults);
+                    score += reached;
+                }
+                (0 | 1, _) => {}
+                _ => spot.must(
+                    format_args!("validate one and only one schema (oneOf). Found {passed} valid alternatives"),
+                    causes,
+                ),
+            }
+        }
+        let mut faults = Causes::default();
+        score += self.all_of.iter().map(|node| node.check(spot, &mut faults)).sum::<usize>();
+        if !faults.is_empty() {
+            causes.append(faults);
+            spot.must("validate all the schemas (allOf)", causes);
+        }
+        if self.not.as_ref().is_some_and(|node| attempt(node).1.is_empty()) {
+            spot.must("not validate the schema (not)", causes);
+        }
+        score
+    }
+}
+
+impl Bounds {
+    fn check(self, count: usize, noun: &str, spot: Spot, causes: &mut Causes) {
+        if let Some(min) = self.min.filter(|min| (count as i64) < *min) {
+            causes.invalid(spot.field(), count, &format!("{} in body should have at least {min} {noun}", spot.trail));
+        }
+        if let Some(max) = self.max.filter(|max| count as i64 > *max) {
+            causes.too_many(spot.field(), count, usize::try_from(max).unwrap_or(0));
+        }
+    }
+}
+
+impl Spot<'_> {
+    fn start(&self) -> Trail<'_> {
+        Trail::Start(match self.subject {
+            Subject::Object => "",
+            Subject::Status => "status",
+            Subject::Default(place) => place,
+        })
+    }
+
+    fn field(&self) -> String {
+        match (self.start(), self.trail) {
+            (start, Trail::Start(_)) => start.name(),
+            (Trail::Start(""), trail) => trail.to_string(),
+            (start, trail) => format!("{start}.{trail}"),
+        }
+    }
+
+    fn should(&self, what: impl Display, causes: &mut Causes) {
+        causes.invalid(self.field(), self.value.clone(), &format!("{} in body should {what}", self.trail));
+    }
+
+    /// A junctor's verdict names its place only in the message.
+    fn must(&self, what: impl Display, causes: &mut Causes) {
+        causes.invalid(self.start().name(), "", &format!("{:?} must {what}", self.trail.to_string()));
+    }
+}
+
+/// With upstream's tolerance for what division loses.
+fn is_whole(number: f64) -> bool {
+    let below = number.trunc();
+    number.abs() <= MAX_EXACT && (number == below || number >= 1.0 && (number - below) / (number + below) < 1e-9)
+}

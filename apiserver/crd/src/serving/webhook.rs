@@ -1,0 +1,142 @@
+//! Conversion between versions by a webhook, whose answer may change anything but an object's identity.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use keelson_kinds::common::{self, Place};
+use keelson_model::Fields;
+use keelson_model::status::{Causes, Status};
+use keelson_registry::{Converter, Outcome, Registry};
+use keelson_services::Webhooks;
+use serde_json::{Value, json};
+
+use crate::definition::conversion::review_version;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// A call ends with the object that takes it past this size, which keeps answers within what the client reads.
+const CALL_BYTES: usize = 1 << 20;
+
+pub struct Webhook {
+    client: Value,
+    /// The `apiVersion` of ConversionReview.
+    review: String,
+    webhooks: Arc<Webhooks>,
+    registry: Weak<Registry>,
+}
+
+impl Webhook {
+    pub fn new(conversion: &Value, webhooks: Arc<Webhooks>, registry: Weak<Registry>) -> Self {
+        let review = format!("apiextensions.k8s.io/{}", review_version(conversion).unwrap_or("v1"));
+        Self { client: conversion["webhook"]["clientConfig"].clone(), review, webhooks, registry }
+    }
+
+    async fn call(&self, objects: Vec<Value>, api_version: &str) -> Result<Vec<Value>, String> {
+        let registry = self.registry.upgrade().ok_or("the server is stopping")?;
+        let request = json!({"uid": uuid::Uuid::new_v4().to_string(), "desiredAPIVersion": api_version});
+        let mut review = json!({"apiVersion": self.review, "kind": "ConversionReview", "request": request});
+        review["request"].set("objects", objects);
+        let answer = self.webhooks.post(&registry, &self.client, &review, TIMEOUT).await?;
+        converted(&review, answer)
+    }
+}
+
+impl Converter for Webhook {
+    fn convert<'a>(&'a self, objects: Vec<Value>, api_version: &'a str) -> Outcome<'a, Vec<Value>> {
+        Box::pin(async move {
+            let (mut done, mut waiting) = (Vec::with_capacity(objects.len()), objects.into_iter());
+            while let Some(first) = waiting.next() {
+                let subject = format!("{}, Kind={}", first["apiVersion"].text(), first["kind"].text());
+                let (mut batch, mut bytes) = (vec![first], 0);
+                while let Some(next) = (bytes < CALL_BYTES).then(|| waiting.next()).flatten() {
+                    bytes += next.to_string().len();
+                    batch.push(next);
+                }
+                let failed = |why| Status::internal(format!("conversion webhook for {subject} failed: {why}"));
+                done.append(&mut self.call(batch, api_version).await.map_err(failed)?);
+            }
+            Ok(done)
+        })
+    }
+}
+
+fn converted(review: &Value, mut answer: Value) -> Result<Vec<Value>, String> {
+    let (request, mut response) = (&review["request"], answer.take_field("response"));
+    let echoed =
+        ["apiVersion", "kind"].iter().all(|key| answer[key] == review[key]) && response["uid"] == request["uid"];
+    if !response.is_object() {
+        return Err("no response provided".to_owned());
+    } else if !echoed && review["apiVersion"] == crate::definition::API_VERSION {
+        return Err("the answer must have the request's apiVersion, kind and uid".to_owned());
+    } else if response["result"]["status"] != "Success" {
+        let message = response["result"]["message"].as_str().filter(|message| !message.is_empty());
+        return Err(format!("{:.4000}", message.unwrap_or("response.result.status was not 'Success'")));
+    }
+    let (originals, mut objects) = (request["objects"].items(), response.take_field("convertedObjects"));
+    if objects.items().len() != originals.len() {
+        return Err(format!("it returned {} objects, expected {}", objects.items().len(), originals.len()));
+    }
+    let adopt = |(index, (object, original)): (usize, (&mut Value, &Value))| {
+        adopt(object.take(), original, &request["desiredAPIVersion"])
+            .map_err(|why| format!("it returned an invalid object at index {index}: {why}"))
+    };
+    objects.items_mut().iter_mut().zip(originals).enumerate().map(adopt).collect()
+}
+
+/// Of the metadata, only changes to labels and annotations are taken.
+fn adopt(mut object: Value, original: &Value, api_version: &Value) -> Result<Value, String> {
+    if object["apiVersion"] != *api_version {
+        return Err(format!("its apiVersion must be {api_version}"));
+    }
+    for path in ["kind", "metadata.name", "metadata.namespace", "metadata.uid"] {
+        if common::at(&object, path).text() != common::at(original, path).text() {
+            return Err(format!("it must have the same {path}"));
+        }
+    }
+    let (mut given, mut metadata) = (object.take_field("metadata"), original["metadata"].clone());
+    for (key, check) in [("labels", common::labels as fn(Place, &mut Causes)), ("annotations", common::annotations)] {
+        let (map, mut causes) = (given.take_field(key), Causes::default());
+        if map != metadata[key] {
+            check(Place::new(&map, key), &mut causes);
+        }
+        if !(map.is_null() || map.is_object() && map.entries().all(|(_, value)| value.is_string())) {
+            return Err(format!("metadata.{key} must be a map of strings"));
+        } else if let Some(cause) = causes.items().first() {
+            return Err(format!("metadata.{key}: {}", cause["message"].text()));
+        }
+        metadata.set(key, map);
+    }
+    object.set("metadata", metadata);
+    Ok(object)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_may_change_labels_but_not_identity() {
+        let object = |version, metadata| json!({"apiVersion": version, "kind": "K", "metadata": metadata});
+        let head = |key: &str, body| json!({"apiVersion": crate::definition::API_VERSION, "kind": "ConversionReview", key: body});
+        let objects = [object("g/v1", json!({"name": "a", "generation": 3}))];
+        let review = head("request", json!({"uid": "u", "desiredAPIVersion": "g/v2", "objects": objects}));
+        let good = object("g/v2", json!({"name": "a", "generation": 9, "labels": {"k": "v"}}));
+        let answer = head("response", json!({"uid": "u", "result": {"status": "Success"}, "convertedObjects": [good]}));
+        let expected = object("g/v2", json!({"name": "a", "generation": 3, "labels": {"k": "v"}}));
+        assert_eq!(converted(&review, answer.clone()), Ok(vec![expected]));
+        for (pointer, wrong) in [
+            ("/kind", json!("Other")),
+            ("/response/uid", json!("other")),
+            ("/response/result/status", json!("Failure")),
+            ("/response/convertedObjects", json!([])),
+            ("/response/convertedObjects/0", json!(1)),
+            ("/response/convertedObjects/0/apiVersion", json!("g/v1")),
+            ("/response/convertedObjects/0/metadata/name", json!("b")),
+            ("/response/convertedObjects/0/metadata/labels/k", json!("not a label")),
+            ("/response/convertedObjects/0/metadata/labels/k", json!(1)),
+        ] {
+            let mut answer = answer.clone();
+            *answer.pointer_mut(pointer).unwrap() = wrong;
+            assert!(converted(&review, answer).is_err(), "{pointer}");
+        }
+    }
+}
