@@ -1,6 +1,6 @@
 //! CertificateSigningRequests. The spec never changes; `approval` decides, and `status` carries the certificate.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::Fields;
@@ -13,7 +13,7 @@ use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use super::steps::excusing_stored;
 use crate::columns::{self, Column};
-use crate::common::{self, Place};
+use crate::common::Place;
 use crate::workloads::rules::{Rules, visit_mut};
 use crate::{Change, Selectable, Strategy, metadata};
 
@@ -68,7 +68,7 @@ impl Strategy for SigningRequest {
             _ => status = old["status"].clone(),
         }
         if !subresource.is_empty() {
-            visit_mut(&mut status, "conditions", &mut |condition| stamp(condition, &old["status"]));
+            stamp_conditions(&mut status, &old["status"]);
         }
         object.set("spec", old["spec"].clone());
         object.set("status", status);
@@ -140,12 +140,16 @@ fn restore_conditions(status: &mut Value, old: &Value, kind: &str) {
     }
 }
 
-fn stamp(condition: &mut Value, old: &Value) {
-    let now = Value::from(Time::now().text());
-    let unchanged = conditions(old, condition["type"].text()).find(|old| old["status"] == condition["status"]);
-    let since = unchanged.and_then(|old| old.get("lastTransitionTime")).filter(|time| !time.is_null()).cloned();
-    condition.or_set("lastTransitionTime", since.unwrap_or(now.clone()));
-    condition.or_set("lastUpdateTime", now);
+/// Fills the times that the writer left out. A condition that has not changed keeps the time of its last change.
+fn stamp_conditions(status: &mut Value, old: &Value) {
+    let state = |condition: &Value| ["type", "status"].map(|key| condition[key].text().to_owned());
+    let stored = old["conditions"].items().iter().map(|old| (state(old), &old["lastTransitionTime"]));
+    let (changed_at, now): (HashMap<_, _>, _) = (stored.collect(), Time::now().text());
+    visit_mut(status, "conditions", &mut |condition| {
+        let since = changed_at.get(&state(condition)).and_then(|time| time.as_str());
+        condition.or_set("lastTransitionTime", since.unwrap_or(&now));
+        condition.or_set("lastUpdateTime", now.as_str());
+    });
 }
 
 fn validate_spec(spec: Place, causes: &mut Causes) {
@@ -241,6 +245,6 @@ fn check_certificates(encoded: &Value) -> Check {
 fn progress(request: &Value) -> String {
     let has = |kind: &&str| conditions(&request["status"], kind).next().is_some();
     let decision = ["Denied", "Approved"].into_iter().find(has).unwrap_or("Pending");
-    let issued = !common::at(request, "status.certificate").is_null();
+    let issued = !request["status"]["certificate"].is_null();
     format!("{decision}{}{}", if has(&"Failed") { ",Failed" } else { "" }, if issued { ",Issued" } else { "" })
 }

@@ -1,6 +1,6 @@
 //! What CSI drivers say of themselves, of each node, and of the space that they have left.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
@@ -92,6 +92,8 @@ impl Strategy for Node {
     fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
         let (drivers, mut seen) = (Place::new(&object["spec"]["drivers"], "spec.drivers"), HashSet::new());
+        let stored = old.map_or(&[][..], |old| old["spec"]["drivers"].items());
+        let stored: HashMap<_, _> = stored.iter().map(|driver| (driver["name"].text(), driver)).collect();
         for driver in drivers.each() {
             let (name, id) = (driver.value["name"].text(), driver.field("nodeID"));
             driver_name(driver.field("name"), name, causes);
@@ -112,8 +114,7 @@ impl Strategy for Node {
                 }
                 causes.check(driver, key, names::qualified_name);
             }
-            let stored = old.and_then(|old| old["spec"]["drivers"].items().iter().find(|old| old["name"] == name));
-            if stored.is_some_and(|stored| !common::same("storage.v1.CSINodeDriver", &driver, stored)) {
+            if stored.get(name).is_some_and(|stored| !common::same("storage.v1.CSINodeDriver", &driver, stored)) {
                 causes.invalid(drivers, driver.value.clone(), "field is immutable");
             }
         }

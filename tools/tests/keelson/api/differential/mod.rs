@@ -40,7 +40,19 @@ const EXACT: &str = "pods podtemplates replicationcontrollers replicasets deploy
                      cronjobs services customresourcedefinitions";
 
 /// Differences that `docs/compatibility.md` lists: a plural, and a part of the line that reports one.
-const KNOWN: &[(&str, &str)] = &[];
+const KNOWN: &[(&str, &str)] = &[
+    ("limitranges", "at .metadata.name upstream has"),
+    ("horizontalpodautoscalers", "policies FieldValueRequired"),
+    ("certificatesigningrequests", "only we: metadata."),
+    ("csidrivers", "only we: metadata.generateName"),
+    ("priorityclasses", "only we: metadata.generateName"),
+    ("resourcequotas", "only we: metadata.generateName"),
+    ("horizontalpodautoscalers", "only we: metadata.generateName"),
+    ("leases", "only we: metadata.generateName"),
+    ("resourceslices", "only we: metadata.generateName"),
+    ("events", "only we: metadata."),
+    ("resourceclaimtemplates", "spec.metadata.ownerReferences FieldValueForbidden"),
+];
 
 fn setting(name: &str) -> Option<String> {
     std::env::var(format!("KEELSON_DIFFERENTIAL_{name}")).ok()
