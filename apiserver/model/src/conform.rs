@@ -47,7 +47,8 @@ fn conform_struct(
         if !value.is_null() && outcome.is_ok() {
             outcome = conform_value(value, kind, &path, notes);
         }
-        !(value.is_null() || omits_zero && is_zero(value, kind))
+        // An empty list of managed fields asks for them to be cleared.
+        !(value.is_null() || omits_zero && is_zero(value, kind) && key != "managedFields")
     });
     outcome
 }
