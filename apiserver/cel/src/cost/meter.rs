@@ -36,6 +36,10 @@ impl<'m> Meter<'m> {
         if self.cost.get() > EXPRESSION_LIMIT { Err(Error::CostLimit) } else { Ok(()) }
     }
 
+    pub fn refund(&self, cost: u64) {
+        self.cost.set(self.cost.get().saturating_sub(cost));
+    }
+
     pub fn work(&self, units: usize) -> Result<(), Error> {
         const LIMIT: u64 = (EXPRESSION_LIMIT + 1) * WORK_PER_COST;
         self.work.set(self.work.get().saturating_add(units as u64).min(LIMIT));

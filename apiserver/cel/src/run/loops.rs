@@ -44,9 +44,12 @@ impl<'a> Run<'_, 'a> {
         let (once, per_item) = each.kind.overhead();
         self.meter.charge(once)?;
         let mut verdict = Verdict { decisive: each.kind == Macro::Exists, error: None };
-        for round in rounds(range, each.names.len() == 2)? {
+        let mut rounds = rounds(range, each.names.len() == 2)?;
+        while let Some(round) = rounds.next() {
             self.meter.charge(per_item)?;
             if verdict.add(self.round(each, round).map(|term| term.unwrap_or(Val::Null)), &self.meter)? {
+                // Upstream finds out at the start of the next round that it may stop.
+                self.meter.charge(rounds.next().map_or(0, |_| per_item - 1))?;
                 return Ok(Val::Bool(verdict.decisive));
             }
         }

@@ -91,7 +91,7 @@ impl<'a> Run<'_, 'a> {
             Node::Call(call) if call.overloads[0].price == Price::Fallback => self.fallback(call),
             Node::Call(call) => self.call(call),
             Node::Logic(decisive, terms) => self.logic(*decisive, terms),
-            Node::Choice(test, yes, no) => self.test(test).and_then(|holds| self.value(if holds { yes } else { no })),
+            Node::Choice(test, yes, no) => self.test(test).and_then(|holds| self.branch(if holds { yes } else { no })),
             Node::List(items) => self.list(items),
             Node::Map(entries) => self.map(entries),
             Node::Object(name, fields) => self.object(name, fields),
@@ -101,6 +101,19 @@ impl<'a> Run<'_, 'a> {
 
     fn test(&mut self, expr: &'a Expr) -> Result<bool, Error> {
         self.value(expr)?.bool()
+    }
+
+    /// Upstream does not charge for the name that a branch starts with.
+    fn branch(&mut self, expr: &'a Expr) -> Outcome<'a> {
+        let value = self.value(expr);
+        self.meter.refund(is_path(expr).into());
+        value
+    }
+
+    /// What a selection or an index applies to. A computed value costs as much to reach as a name.
+    fn operand(&mut self, expr: &'a Expr) -> Outcome<'a> {
+        self.meter.charge((!is_path(expr)).into())?;
+        self.value(expr)
     }
 
     fn variable(&self, name: &str, declared: &'a Type) -> Outcome<'a> {
@@ -148,12 +161,12 @@ impl<'a> Run<'_, 'a> {
     }
 
     fn select(&mut self, of: &'a Expr, field: &'a str, access: Access) -> Outcome<'a> {
-        let of = self.value(of)?;
+        let of = self.operand(of)?;
         self.member(&of, &Val::String(Text::Borrowed(field)), access)
     }
 
     fn index(&mut self, of: &'a Expr, key: &'a Expr, access: Access) -> Outcome<'a> {
-        let (of, key) = (self.value(of)?, self.value(key)?);
+        let (of, key) = (self.operand(of)?, self.value(key)?);
         self.member(&of, &key, access)
     }
 
@@ -257,6 +270,11 @@ impl<'a> Run<'_, 'a> {
         }
         Ok(object.into())
     }
+}
+
+fn is_path(expr: &Expr) -> bool {
+    matches!(*expr.node, Node::Local(_) | Node::Variable(..) | Node::Defined(_) | Node::Index(..))
+        || matches!(*expr.node, Node::Select(_, _, access) if access != Access::Test)
 }
 
 fn unbound(name: &str) -> Error {

@@ -16,6 +16,9 @@ fn dynamic() -> Environment {
 fn cost_follows_the_data() {
     let numbers = json!(vec![1; 1000]);
     assert_eq!(run(&dynamic(), "self.all(a, a > 0)", &numbers), (Ok(json!(true)), 5002));
+    for (source, cost) in [("self.exists(a, a == 1)", 11), ("{'k': self[0]}.k", 34), ("true ? self[0] : 0", 1)] {
+        assert_eq!(run(&dynamic(), source, &numbers).1, cost, "{source}");
+    }
     assert_eq!(run(&dynamic(), "self.all(a, self.all(b, a == b)) || true", &numbers).0, Err(Error::CostLimit));
 }
 
