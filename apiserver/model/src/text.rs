@@ -39,6 +39,12 @@ pub fn from_yaml(bytes: &[u8]) -> Result<Document, Malformed> {
     serde_saphyr::from_slice_with_options(bytes, options).map_err(Malformed::from_display)
 }
 
+/// Reads a configuration file in YAML or JSON.
+pub fn read_configuration<T: de::DeserializeOwned>(path: &std::path::Path) -> Result<T, String> {
+    let Document { value, notes } = from_yaml(&std::fs::read(path).map_err(|error| error.to_string())?).map_err(|error| error.0)?;
+    notes.0.into_iter().next().map_or_else(|| T::deserialize(value).map_err(|error| error.to_string()), Err)
+}
+
 pub fn to_yaml(value: &Value) -> Result<String, Malformed> {
     serde_saphyr::to_string(value).map_err(Malformed::from_display)
 }

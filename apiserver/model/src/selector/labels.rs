@@ -2,6 +2,8 @@
 
 use std::iter::{self, Peekable};
 
+use serde_json::json;
+
 use crate::{Malformed, names};
 
 const SYMBOLS: [&str; 9] = ["!=", "==", "=", "!", "(", ")", ",", "<", ">"];
@@ -35,6 +37,20 @@ impl LabelSelector {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// As `LabelSelectorRequirement`s. Comparisons, which have no such form, are left out.
+    pub fn requirements(&self) -> Vec<serde_json::Value> {
+        let requirement = |(key, test): &(String, Test)| {
+            Some(match test {
+                Test::Exists(true) => json!({"key": key, "operator": "Exists"}),
+                Test::Exists(false) => json!({"key": key, "operator": "DoesNotExist"}),
+                Test::In(values) => json!({"key": key, "operator": "In", "values": values}),
+                Test::NotIn(values) => json!({"key": key, "operator": "NotIn", "values": values}),
+                Test::Greater(_) | Test::Less(_) => return None,
+            })
+        };
+        self.0.iter().filter_map(requirement).collect()
     }
 
     /// `label` gives the object's value for a key.
