@@ -1,23 +1,27 @@
 //! Starts and stops one API server.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_api::tls::{read_certificates, read_key};
+use keelson_authn::{Authenticator, Site, Tls};
+use keelson_authz::Chain;
+use keelson_services::Services;
 use keelson_model::status::Status;
 use keelson_registry::{Hooks, Registry, Settings, Storage, Store, compactor};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::api::{Api, Masters};
-use crate::net::{self, Tls};
-use crate::{Flags, system};
+use crate::api::Api;
+use crate::{Flags, controllers, net, system};
 
 /// How long a start goes on trying a store that is down or has no leader.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const START_PAUSE: Duration = Duration::from_millis(50);
+/// For leaving the endpoints of the `kubernetes` Service.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Why a server cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +31,7 @@ pub struct Error(String);
 /// A running server. Dropping it also stops it, but does not wait.
 pub struct Server {
     api: Arc<Api>,
+    services: Arc<Services>,
     background: JoinSet<()>,
     stop: watch::Sender<()>,
     serving: JoinHandle<()>,
@@ -44,39 +49,59 @@ impl Server {
     pub async fn start(flags: Flags, listener: TcpListener, store: Arc<dyn Store>) -> Result<Self, Error> {
         flags.upstream.judge()?;
         let address = listener.local_addr().map_err(Error::new)?;
+        keelson_kinds::workloads::allow_privileged(flags.allow_privileged == Some(true));
         let (cert_file, key_file) = flags.serving.identity()?;
-        let chain = read_certificates(&cert_file).map_err(Error::new)?;
-        let key = read_key(&key_file).map_err(Error::new)?;
-        let authorities = flags.client_ca_file.as_deref().map(read_certificates).transpose().map_err(Error::new)?;
-        let tls = Tls::new(chain, key, authorities.unwrap_or_default()).map_err(Error::new)?;
+        let public = SocketAddr::new(flags.services.advertise_address.unwrap_or(address.ip()), address.port());
+        let site = Site { address: &public.to_string(), allows_everyone: flags.authorization.allows_everyone() };
+        let authenticator = Authenticator::new(&flags.authentication, site).map_err(Error)?;
+        let tls = Tls::new(&cert_file, &key_file, &flags.tls, Arc::clone(&authenticator)).map_err(Error)?;
+        let services = Arc::new(Services::new(&flags.services, address).map_err(Error)?);
+        let controllers = flags.controllers.settings(&cert_file, authenticator.signer())?;
 
         let mut background = JoinSet::new();
         let registry = Arc::new(Registry::new(settings(&flags, store, &mut background).await?));
+        let authorizer = Chain::new(&flags.authorization, &registry).map_err(Error)?;
         registry.install(Hooks {
-            authorizer: Arc::new(Masters),
-            admission: Vec::new(),
-            companions: Vec::new(),
-            actions: Vec::new(),
+            authorizer: authorizer.clone(),
+            admission: vec![Arc::new(authorizer.no_escalation())],
+            companions: vec![services.companion()],
+            actions: authenticator.actions().into_iter().chain(authorizer.actions()).collect(),
         });
         patiently(async || {
             registry.fill().await?;
             system::create(&registry).await
         })
         .await?;
-        background.spawn(system::keep(Arc::clone(&registry)));
+        // A store that takes no writes must not keep the server from serving reads, so these are tried again later.
+        let (roles, service) = tokio::join!(authorizer.bootstrap(&registry), services.start(&registry));
+        if roles.is_err() {
+            background.spawn(system::retry_roles(Arc::clone(&authorizer), Arc::clone(&registry)));
+        }
+        if let Err(error) = roles.and(service) {
+            tracing::warn!(%error, "cannot create the default objects yet");
+        }
 
+        let api = Arc::new(Api::new(Arc::clone(&registry), Arc::clone(&authenticator), public, flags.serving.request_timeout));
+        background.spawn(system::keep(Arc::clone(&registry)));
+        background.spawn(authenticator.maintain(Arc::clone(&registry)));
+        background.spawn(authorizer.maintain());
+        background.spawn(Arc::clone(&tls).maintain());
+        let kept = Arc::clone(&services);
+        background.spawn(async move { kept.run(&registry).await });
+        if let Some(settings) = controllers {
+            background.spawn(controllers::run(Arc::clone(&api), settings));
+        }
         let (stop, stopped) = watch::channel(());
-        let api = Arc::new(Api::new(registry, address, flags.serving.request_timeout));
-        let serving = tokio::spawn(net::serve(listener, tls, Arc::clone(&api), stopped));
-        Ok(Self { api, background, stop, serving, shutdown_delay: flags.serving.shutdown_delay_duration })
+        let serving = tokio::spawn(net::serve(listener, tls, flags.tls.serves_http2(), Arc::clone(&api), stopped));
+        Ok(Self { api, services, background, stop, serving, shutdown_delay: flags.serving.shutdown_delay_duration })
     }
 
     /// Fails `/readyz` for the shutdown delay. Then stops accepting, ends every watch, and gives other requests two
     /// seconds to finish.
     pub async fn stop(mut self) {
         self.api.begin_shutdown();
-        sleep(self.shutdown_delay).await;
         self.background.shutdown().await;
+        _ = tokio::join!(timeout(LEAVE_TIMEOUT, self.services.leave(&self.api.registry)), sleep(self.shutdown_delay));
         self.stop.send_replace(());
         self.api.registry.stop();
         _ = (&mut self.serving).await;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use http::StatusCode;
+use keelson_authz::Chain;
 use keelson_model::Fields;
 use keelson_model::status::Result;
 use keelson_registry::{Caller, Registry, Resource};
@@ -16,6 +17,7 @@ const PRIORITY_CLASSES: [(&str, i32, &str); 2] = [
     ("system-cluster-critical", 2_000_000_000, "For system pods that must run somewhere in the cluster."),
 ];
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Only what is missing is written, so that a server can start on a store that is out of space.
 pub async fn create(registry: &Registry) -> Result<()> {
@@ -47,5 +49,11 @@ pub async fn keep(registry: Arc<Registry>) {
         if let Err(error) = create(&registry).await {
             tracing::warn!(%error, "cannot create the system's objects");
         }
+    }
+}
+
+pub async fn retry_roles(authorizer: Arc<Chain>, registry: Arc<Registry>) {
+    while authorizer.bootstrap(&registry).await.is_err() {
+        tokio::time::sleep(RETRY_INTERVAL).await;
     }
 }

@@ -104,6 +104,11 @@ pub trait Strategy: Send + Sync {
         false
     }
 
+    /// The warning on a delete that names no policy.
+    fn orphan_warning(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Whether a delete answers with the object's last state, rather than with a `Status`.
     fn returns_deleted(&self) -> bool {
         false

@@ -25,6 +25,10 @@ pub(crate) async fn decide(
     attempt.validate(&Value::Null).await?;
     kind.strategy.check_delete(old).map_err(|why| attempt.forbidden(why))?;
 
+    if let Some(warning) = kind.strategy.orphan_warning().filter(|_| options.propagation.is_none()) {
+        attempt.caller.remarks.warn(warning);
+    }
+
     let mut object = old.clone();
     let asked = options.grace_seconds.map(|seconds| if seconds < 0 { 1 } else { seconds });
     let (due, waiting) =

@@ -1,6 +1,5 @@
 //! The request path, top to bottom: parse, authenticate, authorize, route, decode, act, render.
 
-mod access;
 mod discovery;
 mod gzip;
 mod health;
@@ -15,7 +14,7 @@ mod route;
 mod table;
 mod watch;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -24,6 +23,7 @@ use bytes::{Bytes, BytesMut};
 use http::request::Parts;
 use http::{Request, StatusCode};
 use http_body_util::BodyExt;
+use keelson_authn::{Authenticator, Peer, impersonate};
 use keelson_model::status::{Result, Status};
 use keelson_model::user::User;
 use keelson_registry::{Registry, Remarks};
@@ -32,7 +32,6 @@ use metrics::Metrics;
 use options::Query;
 use path::Path;
 
-pub use access::{Credentials, Masters};
 pub use reply::Reply;
 
 const MAX_BODY_BYTES: usize = 3 << 20;
@@ -44,11 +43,18 @@ impl<B: http_body::Body<Data = Bytes, Error: std::fmt::Display> + Unpin> Request
 
 pub struct Api {
     pub registry: Arc<Registry>,
+    authenticator: Arc<Authenticator>,
     /// From the headers to the start of the answer.
     request_timeout: Duration,
     documents: discovery::Current,
     metrics: Metrics,
     stopping: AtomicBool,
+}
+
+/// Where a request comes from.
+pub enum Origin {
+    Network(Peer, IpAddr),
+    Inside(Arc<User>),
 }
 
 /// A request that has been let in.
@@ -61,16 +67,16 @@ struct Call<'a> {
 }
 
 impl Api {
-    pub fn new(registry: Arc<Registry>, address: SocketAddr, request_timeout: Duration) -> Self {
+    pub fn new(registry: Arc<Registry>, authenticator: Arc<Authenticator>, address: SocketAddr, request_timeout: Duration) -> Self {
         let (documents, metrics) = (discovery::Current::new(address), Metrics::new());
-        Self { registry, request_timeout, documents, metrics, stopping: AtomicBool::new(false) }
+        Self { registry, authenticator, request_timeout, documents, metrics, stopping: AtomicBool::new(false) }
     }
 
     pub fn begin_shutdown(&self) {
         self.stopping.store(true, Ordering::Relaxed);
     }
 
-    pub async fn handle(&self, request: Request<impl RequestBody>, credentials: &Credentials) -> Reply {
+    pub async fn handle(&self, request: Request<impl RequestBody>, origin: &Origin) -> Reply {
         let ((head, body), started, remarks) = (request.into_parts(), Instant::now(), Arc::default());
         // Parsed once, so that authorization and routing cannot disagree about what is asked for.
         let text = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
@@ -78,7 +84,11 @@ impl Api {
         let path = Path::parse(&head.method, &text, query.flag("watch") == Some(true));
 
         let serving = async {
-            let user = access::authenticate(credentials, &head.headers)?;
+            let user = match origin {
+                Origin::Network(peer, _) => self.authenticator.authenticate(&self.registry, peer, &head.headers, &text).await?,
+                Origin::Inside(user) => Arc::clone(user),
+            };
+            let user = impersonate(&self.registry, &user, &head.headers).await?.unwrap_or(user);
             let access = path.access(&head.method, &query);
             access.borrow().judge(&user, self.registry.authorize(&user, &access.borrow()).await)?;
             let call = Call { head: &head, query: &query, body: read_body(body).await?, user, remarks: &remarks };
@@ -107,6 +117,8 @@ impl Api {
             return reply;
         } else if path == "/metrics" {
             return self.metrics.reply(&self.registry);
+        } else if let Some((_, media_type, text)) = self.authenticator.documents().iter().find(|each| each.0 == path) {
+            return Ok(reply::whole(StatusCode::OK, media_type, text.clone()));
         }
         self.documents.reply(&self.registry, path, &call).await
     }

@@ -6,11 +6,11 @@ mod upstream;
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 
 use clap::{Args, Command, FromArgMatches};
+use keelson_authn::GoStyle;
 use keelson_model::table::Names;
 use tokio::net::TcpListener;
 
@@ -18,21 +18,29 @@ use crate::server::{Error, Server};
 
 /// kube-apiserver's flags. Those not listed here are accepted if they only tune, and otherwise refused.
 #[derive(clap::Args)]
+#[group(skip)]
 #[command(args_override_self = true)]
 pub struct Flags {
     /// Turns built-in APIs off or on, as in batch/v1=false or apps/v1/daemonsets=false
     #[arg(long, value_delimiter = ',', value_name = "SETTINGS")]
     pub(crate) runtime_config: Vec<String>,
-    /// The authorities of client certificates
-    #[arg(long, value_name = "FILE")]
-    pub(crate) client_ca_file: Option<PathBuf>,
-    /// Run the controllers of `keelson up`, which are otherwise left to a controller manager
-    #[arg(long, env = "KEELSON_CONTROLLERS")]
-    pub(crate) keelson_controllers: bool,
+    /// Accept pods with privileged containers
+    #[arg(long, switch())]
+    pub(crate) allow_privileged: Option<bool>,
     #[command(flatten)]
     pub(crate) store: store::StoreFlags,
     #[command(flatten)]
     pub(crate) serving: serving::ServingFlags,
+    #[command(flatten)]
+    pub(crate) tls: keelson_authn::TlsFlags,
+    #[command(flatten)]
+    pub(crate) authentication: keelson_authn::Flags,
+    #[command(flatten)]
+    pub(crate) authorization: keelson_authz::Flags,
+    #[command(flatten)]
+    pub(crate) services: keelson_services::Flags,
+    #[command(flatten)]
+    pub(crate) controllers: crate::controllers::ControllerFlags,
     #[command(flatten)]
     pub(crate) upstream: upstream::Given,
 }

@@ -5,50 +5,36 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use crate::server::Error;
 
 /// These tune, or set up something that is not served, so that ignoring them exposes nothing.
-/// Authorizers are among them because none could refuse `system:masters`, and nobody else gets in.
 const IGNORED: &str = "
-    advertise-address allow-metric-labels allow-metric-labels-manifest api-audiences audit-log-batch-buffer-size
-    audit-log-batch-max-size audit-log-batch-max-wait audit-log-batch-throttle-burst audit-log-batch-throttle-qps
-    audit-log-format audit-log-maxage audit-log-maxbackup audit-log-maxsize audit-log-mode
-    audit-log-truncate-max-batch-size audit-log-truncate-max-event-size audit-log-version
-    audit-webhook-batch-buffer-size audit-webhook-batch-max-size audit-webhook-batch-max-wait
-    audit-webhook-batch-throttle-burst audit-webhook-batch-throttle-qps audit-webhook-initial-backoff
-    audit-webhook-mode audit-webhook-truncate-max-batch-size audit-webhook-truncate-max-event-size
-    audit-webhook-version authentication-token-webhook-cache-ttl authentication-token-webhook-version
-    authorization-config authorization-mode authorization-policy-file authorization-webhook-cache-authorized-ttl
-    authorization-webhook-cache-unauthorized-ttl authorization-webhook-config-file authorization-webhook-version
-    coordinated-leadership-lease-duration coordinated-leadership-renew-deadline coordinated-leadership-retry-period
-    cors-allowed-origins debug-socket-path default-not-ready-toleration-seconds
-    default-unreachable-toleration-seconds delete-collection-workers disable-admission-plugins disabled-metrics
-    emulated-version endpoint-reconciler-type etcd-count-metric-poll-period etcd-db-metric-poll-interval
-    etcd-healthcheck-timeout etcd-readycheck-timeout external-hostname feature-gates goaway-chance
-    http2-max-streams-per-connection kubelet-certificate-authority kubelet-client-certificate kubelet-client-key
-    kubelet-preferred-address-types kubelet-timeout kubernetes-service-node-port lease-reuse-duration-seconds
-    livez-grace-period log-flush-frequency log-json-info-buffer-size log-text-info-buffer-size logging-format
+    allow-metric-labels allow-metric-labels-manifest audit-log-batch-buffer-size audit-log-batch-max-size
+    audit-log-batch-max-wait audit-log-batch-throttle-burst audit-log-batch-throttle-qps audit-log-format
+    audit-log-maxage audit-log-maxbackup audit-log-maxsize audit-log-mode audit-log-truncate-max-batch-size
+    audit-log-truncate-max-event-size audit-log-version audit-webhook-batch-buffer-size audit-webhook-batch-max-size
+    audit-webhook-batch-max-wait audit-webhook-batch-throttle-burst audit-webhook-batch-throttle-qps
+    audit-webhook-initial-backoff audit-webhook-mode audit-webhook-truncate-max-batch-size
+    audit-webhook-truncate-max-event-size audit-webhook-version coordinated-leadership-lease-duration
+    coordinated-leadership-renew-deadline coordinated-leadership-retry-period cors-allowed-origins debug-socket-path
+    default-not-ready-toleration-seconds default-unreachable-toleration-seconds delete-collection-workers
+    disable-admission-plugins disabled-metrics emulated-version etcd-count-metric-poll-period
+    etcd-db-metric-poll-interval etcd-healthcheck-timeout etcd-readycheck-timeout external-hostname feature-gates
+    goaway-chance http2-max-streams-per-connection kubelet-certificate-authority kubelet-client-certificate
+    kubelet-client-key kubelet-preferred-address-types kubelet-timeout lease-reuse-duration-seconds livez-grace-period
+    log-flush-frequency log-json-info-buffer-size log-text-info-buffer-size logging-format
     max-connection-bytes-per-sec max-mutating-requests-inflight max-requests-inflight min-request-timeout
-    oidc-ca-file oidc-client-id oidc-groups-claim oidc-groups-prefix oidc-required-claim oidc-signing-algs
-    oidc-username-claim oidc-username-prefix peer-advertise-ip peer-advertise-port peer-ca-file
-    proxy-client-cert-file proxy-client-key-file requestheader-allowed-names
-    requestheader-client-ca-file requestheader-extra-headers-prefix requestheader-group-headers
-    requestheader-uid-headers requestheader-username-headers service-account-issuer
-    service-account-jwks-uri service-account-key-file service-account-max-token-expiration
-    service-account-signing-endpoint service-account-signing-key-file service-cluster-ip-range
-    service-node-port-range show-hidden-metrics-for-version
-    shutdown-watch-termination-grace-period storage-initialization-timeout storage-media-type tracing-config-file v
-    vmodule watch-cache-sizes";
+    peer-advertise-ip peer-advertise-port peer-ca-file proxy-client-cert-file proxy-client-key-file
+    show-hidden-metrics-for-version shutdown-watch-termination-grace-period storage-initialization-timeout
+    storage-media-type tracing-config-file v vmodule watch-cache-sizes";
 
 /// The same, for flags that take a value only after `=`.
 const IGNORED_SWITCHES: &str = "
-    aggregator-reject-forwarding-redirect allow-privileged audit-log-batch-throttle-enable audit-log-compress
-    audit-log-truncate-enabled audit-webhook-batch-throttle-enable audit-webhook-truncate-enabled
-    contention-profiling emulation-forward-compatible enable-aggregator-routing enable-bootstrap-token-auth
-    enable-garbage-collector enable-logs-handler enable-priority-and-fairness
+    aggregator-reject-forwarding-redirect audit-log-batch-throttle-enable audit-log-compress
+    audit-log-truncate-enabled audit-webhook-batch-throttle-enable audit-webhook-truncate-enabled contention-profiling
+    emulation-forward-compatible enable-garbage-collector enable-logs-handler enable-priority-and-fairness
     encryption-provider-config-automatic-reload log-json-split-stream log-text-split-stream permit-address-sharing
-    permit-port-sharing profiling runtime-config-emulation-forward-compatible
-    service-account-extend-token-expiration service-account-lookup shutdown-send-retry-after watch-cache";
+    permit-port-sharing profiling runtime-config-emulation-forward-compatible shutdown-send-retry-after watch-cache";
 
 /// Flags, the values that ask only for what is done anyway, and why any other is refused.
-const REFUSED: [(&str, &[&str], &str); 13] = [
+const REFUSED: &[(&str, &[&str], &str)] = &[
     ("encryption-provider-config", &[], "values would be stored unencrypted"),
     ("audit-policy-file audit-log-path audit-webhook-config-file", &[], "no audit log would be kept"),
     (
@@ -57,21 +43,12 @@ const REFUSED: [(&str, &[&str], &str); 13] = [
         "only NamespaceLifecycle would be enforced",
     ),
     ("admission-control-config-file", &[], "no admission plugin would read it"),
-    ("anonymous-auth", &["true"], "the health checks and /version would still answer anyone"),
-    (
-        "token-auth-file authentication-config authentication-token-webhook-config-file oidc-issuer-url",
-        &[],
-        "only client certificates authenticate; use --client-ca-file",
-    ),
-    ("tls-min-version", &["VersionTLS10", "VersionTLS11", "VersionTLS12"], "TLS 1.2 would still be accepted"),
-    ("tls-cipher-suites", &[], "the suites are fixed: ECDHE with AES-GCM or ChaCha20-Poly1305"),
-    ("tls-sni-cert-key", &[], "one certificate would be shown for every name"),
-    ("disable-http2-serving", &["false"], "HTTP/2 would still be served"),
+    ("authorization-policy-file", &[], "there is no ABAC authorizer; use RBAC"),
+    ("service-account-signing-endpoint", &[], "tokens are signed only with --service-account-signing-key-file"),
     ("strict-transport-security-directives", &[], "the header would not be sent"),
     ("egress-selector-config-file", &[], "the store would be dialled directly"),
     ("storage-backend", &["etcd3"], "the store must speak etcd v3"),
 ];
-const REFUSED_SWITCHES: &str = "anonymous-auth disable-http2-serving";
 
 /// The flags of this file that were given, with their values.
 pub struct Given(Vec<(&'static str, Vec<String>)>);
@@ -95,13 +72,12 @@ impl Given {
 }
 
 fn names() -> impl Iterator<Item = &'static str> {
-    [IGNORED, IGNORED_SWITCHES].into_iter().chain(REFUSED.map(|refusal| refusal.0)).flat_map(str::split_whitespace)
+    [IGNORED, IGNORED_SWITCHES].into_iter().chain(REFUSED.iter().map(|refusal| refusal.0)).flat_map(str::split_whitespace)
 }
 
 impl Args for Given {
     fn augment_args(command: Command) -> Command {
-        let switches: Vec<_> =
-            [IGNORED_SWITCHES, REFUSED_SWITCHES].into_iter().flat_map(str::split_whitespace).collect();
+        let switches: Vec<_> = IGNORED_SWITCHES.split_whitespace().collect();
         command.args(names().map(|name| {
             let flag =
                 Arg::new(name).long(name).short((name == "v").then_some('v')).action(ArgAction::Append).hide(true);
@@ -146,7 +122,7 @@ mod tests {
                         --tls-min-version=VersionTLS12 --etcd-compaction-interval=0 --etcd-compaction-interval=1m0s";
         assert_eq!(verdict(harmless), Ok(()));
         for (line, cause) in [
-            ("--anonymous-auth=false", "answer anyone"),
+            ("--authorization-policy-file=abac", "use RBAC"),
             ("--encryption-provider-config x", "unencrypted"),
             ("--enable-admission-plugins=NamespaceLifecycle,PodSecurity", "only NamespaceLifecycle"),
             ("--no-such-flag", "unexpected argument"),

@@ -1,8 +1,7 @@
 //! Accepts connections and speaks HTTP/1.1 and HTTP/2 on them. Every wait for a client has a limit.
 
-mod tls;
-
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,14 +11,13 @@ use http_body_util::BodyExt;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
+use keelson_authn::Tls;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::api::{Api, Credentials};
-
-pub use tls::Tls;
+use crate::api::{Api, Origin};
 
 /// Further clients wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 20_000;
@@ -39,21 +37,21 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// What the requests of one connection share. Each holds a reference until its answer has been sent.
 struct Client {
     api: Arc<Api>,
-    credentials: Credentials,
+    origin: Origin,
     began_request: AtomicBool,
 }
 
 /// Serves until `stop` changes or its sender is dropped, and then until the connections have drained.
-pub async fn serve(listener: TcpListener, tls: Tls, api: Arc<Api>, mut stop: watch::Receiver<()>) {
-    let (tls, mut connections) = (Arc::new(tls), JoinSet::new());
+pub async fn serve(listener: TcpListener, tls: Arc<Tls>, http2: bool, api: Arc<Api>, mut stop: watch::Receiver<()>) {
+    let mut connections = JoinSet::new();
     let unseen = stop.clone();
     loop {
         tokio::select! {
             _ = stop.changed() => break,
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((socket, _)) => {
-                    connections.spawn(connection(socket, Arc::clone(&tls), Arc::clone(&api), unseen.clone()));
+                Ok((socket, address)) => {
+                    connections.spawn(connection(socket, address.ip(), Arc::clone(&tls), http2, Arc::clone(&api), unseen.clone()));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -66,10 +64,10 @@ pub async fn serve(listener: TcpListener, tls: Tls, api: Arc<Api>, mut stop: wat
     while connections.join_next().await.is_some() {}
 }
 
-async fn connection(socket: TcpStream, tls: Arc<Tls>, api: Arc<Api>, mut stop: watch::Receiver<()>) {
+async fn connection(socket: TcpStream, address: IpAddr, tls: Arc<Tls>, http2: bool, api: Arc<Api>, mut stop: watch::Receiver<()>) {
     _ = socket.set_nodelay(true);
     let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket));
-    let (stream, credentials) = tokio::select! {
+    let (stream, peer) = tokio::select! {
         _ = stop.changed() => return,
         accepted = handshake => match accepted.unwrap_or_else(|late| Err(late.into())) {
             Ok(accepted) => accepted,
@@ -81,13 +79,14 @@ async fn connection(socket: TcpStream, tls: Arc<Tls>, api: Arc<Api>, mut stop: w
     builder.http1().header_read_timeout(None).max_buf_size(MAX_HEADER_BYTES as usize);
     builder.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADER_BYTES);
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_INTERVAL);
+    let builder = if http2 { builder } else { builder.http1_only() };
 
-    let client = Arc::new(Client { api, credentials, began_request: AtomicBool::new(false) });
+    let client = Arc::new(Client { api, origin: Origin::Network(peer, address), began_request: AtomicBool::new(false) });
     let service = service_fn(|request| {
         let client = Arc::clone(&client);
         client.began_request.store(true, Ordering::Relaxed);
         async move {
-            let reply = client.api.handle(request, &client.credentials).await;
+            let reply = client.api.handle(request, &client.origin).await;
             Ok::<_, Infallible>(reply.map(|body| {
                 body.map_err(move |status| {
                     let _open_until_the_body_is_dropped = &client;

@@ -1,5 +1,7 @@
 //! `keelson up`: the store and the API server in one process, with all their files in one directory.
 
+use std::convert::Infallible;
+use std::time::Duration;
 use std::ffi::OsString;
 use std::io::Write;
 use std::net::Ipv4Addr;
@@ -19,7 +21,17 @@ use crate::in_process::InProcess;
 use crate::{logging, stop_signal, stop_unless_signalled};
 
 const HOSTS: &[&str] = &["localhost", "127.0.0.1"];
-const API_FLAGS: [&str; 1] = ["--keelson-controllers"];
+/// How the API server differs from kube-apiserver's defaults.
+const API_FLAGS: [(&str, &str); 6] = [
+    ("--authorization-mode", "Node,RBAC"),
+    ("--allow-privileged", "true"),
+    ("--enable-aggregator-routing", "true"),
+    ("--enable-bootstrap-token-auth", "true"),
+    ("--service-account-issuer", "https://kubernetes.default.svc"),
+    ("--service-cluster-ip-range", "10.96.0.0/16"),
+];
+/// Certificates are reissued when they have 90 days left, so this is often enough.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(3600);
 /// Files that a start may write anew, under names that other tools use too.
 const REPLACED: &[&str] = &["kubeconfig", "pki/apiserver.crt", "pki/apiserver.key", "pki/admin.crt", "pki/admin.key"];
 /// Either shows an earlier run. Both are made before any of `REPLACED`.
@@ -36,6 +48,9 @@ pub struct Flags {
     /// The store's size at which writes that add data are refused
     #[arg(long, value_name = "BYTES", default_value_t = 2 << 30, value_parser = clap::value_parser!(u64).range(1..=i64::MAX as u64))]
     quota_backend_bytes: u64,
+    /// The controllers to run: `*` is all, `NAME` adds one and `-NAME` leaves one out [default: *]
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
+    controllers: Option<String>,
     /// Further flags of `keelson apiserver`
     #[arg(last = true, value_name = "APISERVER_FLAG")]
     apiserver: Vec<OsString>,
@@ -58,24 +73,16 @@ pub async fn run(matches: &ArgMatches) -> Result<()> {
     };
     write_private(&directory.join("store-url"), &format!("{}\n", store.client_urls().join(",")))?;
 
-    let authority = Authority::open(&directory.join("pki"), "ca", "keelson")?;
-    let (serving, admin) =
-        (authority.server("apiserver", HOSTS)?, authority.client("admin", "admin", &["system:masters"])?);
-    let files = [
-        ("--tls-cert-file", &*serving.cert_path),
-        ("--tls-private-key-file", &serving.key_path),
-        ("--client-ca-file", authority.cert_path()),
-    ];
-    let files = files.into_iter().flat_map(|(flag, path)| [flag.into(), path.into()]);
-    let config = keelson_apiserver::Flags::parse(files.chain(API_FLAGS.map(Into::into)).chain(flags.apiserver))?;
+    let config_path = directory.join("kubeconfig");
+    let (files, admin_config) = credentials(directory, &url)?;
+    let config = api_flags(files, flags.controllers, flags.apiserver)?;
     let in_process = Arc::new(InProcess(store.session()));
     let server = tokio::select! {
         server = Server::start(config, listener, in_process) => server?,
         fault = store.fault() => return Err(fault.into()),
         () = &mut stop => return stop_unless_signalled(store).await,
     };
-    let config_path = directory.join("kubeconfig");
-    write_private(&config_path, &kubeconfig(&url, &authority, &admin))?;
+    write_private(&config_path, &admin_config)?;
     let quoted = for_shell(&config_path);
     // Nobody need be reading.
     let _ = writeln!(
@@ -86,8 +93,55 @@ pub async fn run(matches: &ArgMatches) -> Result<()> {
     tokio::select! {
         fault = store.fault() => return Err(fault.into()),
         () = stop => server.stop().await,
+        never = renew(directory, &url) => match never {},
     }
     stop_unless_signalled(store).await
+}
+
+/// Makes or renews the certificates. Gives the API server's files by their flags, and the administrator's kubeconfig.
+fn credentials(directory: &Path, url: &str) -> Result<([(&'static str, PathBuf); 5], String)> {
+    let authority = Authority::open(&directory.join("pki"), "ca", "keelson")?;
+    let serving = authority.server("apiserver", HOSTS)?;
+    let admin = authority.client("admin", "admin", &["system:masters"])?;
+    let files = [
+        ("--tls-cert-file", serving.cert_path),
+        ("--tls-private-key-file", serving.key_path),
+        ("--client-ca-file", authority.cert_path().into()),
+        ("--root-ca-file", authority.cert_path().into()),
+        ("--service-account-signing-key-file", keelson_pki::signing_key(&directory.join("pki/sa.key"))?),
+    ];
+    Ok((files, kubeconfig(url, &authority, &admin)))
+}
+
+/// The API server notices the new files by itself. The kubeconfig is replaced only when it has to be.
+async fn renew(directory: &Path, url: &str) -> Infallible {
+    let certificate = || std::fs::read(directory.join("pki/admin.crt")).ok();
+    let once = || -> Result<()> {
+        let before = certificate();
+        let (_, config) = credentials(directory, url)?;
+        Ok(if certificate() != before { write_private(&directory.join("kubeconfig"), &config)? })
+    };
+    loop {
+        tokio::time::sleep(RENEWAL_INTERVAL).await;
+        if let Err(error) = once() {
+            tracing::warn!("cannot renew the certificates: {error:#}");
+        }
+    }
+}
+
+/// A flag that the user gives takes the place of ours.
+fn api_flags(
+    files: [(&str, PathBuf); 5],
+    controllers: Option<String>,
+    given: Vec<OsString>,
+) -> Result<keelson_apiserver::Flags> {
+    let is_given = |flag: &str| given.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag));
+    let ours = API_FLAGS.map(|(flag, value)| (flag, OsString::from(value))).into_iter();
+    let ours = ours.chain(files.map(|(flag, path)| (flag, path.into()))).chain(controllers.map(|list| ("--controllers", list.into())));
+    let wanted = |flag: &str| !(is_given(flag) || flag == "--authorization-mode" && is_given("--authorization-config"));
+    let words = ours.filter(|(flag, _)| wanted(flag)).map(|(flag, value)| OsString::from_iter([flag.as_ref(), "=".as_ref(), &*value]));
+    let words: Vec<_> = words.chain(["--keelson-controllers".into()]).collect();
+    Ok(keelson_apiserver::Flags::parse(words.into_iter().chain(given))?)
 }
 
 /// Refuses a store's own directory, beside whose data this would start an empty cluster, and one in which it would
