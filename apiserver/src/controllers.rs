@@ -1,6 +1,6 @@
 //! Runs the controllers in this process. They are clients like any other, but their requests skip sockets and TLS.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use http_body_util::Full;
@@ -26,16 +26,16 @@ pub struct ControllerFlags {
 
 impl ControllerFlags {
     /// `None` if they are not to run.
-    pub fn settings(&self, cert_file: &PathBuf, signer: Option<Arc<Signer>>) -> Result<Option<Settings>, Error> {
+    pub fn settings(&self, cert_file: &Path, signing_key: Option<&Path>) -> Result<Option<Settings>, Error> {
         if !self.keelson_controllers {
             return Ok(None);
         }
-        let file = self.root_ca_file.as_ref().unwrap_or(cert_file);
+        let file = self.root_ca_file.as_deref().unwrap_or(cert_file);
         // Only the certificates: the same file may hold the server's key.
         let certificates = keelson_api::tls::read_certificates(file).map_err(Error::new)?;
         let blocks: Vec<_> = certificates.iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
         let root_ca = pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF));
-        let signer = signer.map(|signer| -> keelson_controllers::Signer {
+        let signer = signing_key.map(Signer::read).transpose().map_err(Error::new)?.map(|signer| -> keelson_controllers::Signer {
             Arc::new(move |claims| signer.sign(claims).ok_or_else(|| "a token cannot be signed".to_owned()))
         });
         Ok(Some(Settings { selection: self.selection.clone(), root_ca, signer }))

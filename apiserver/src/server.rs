@@ -56,7 +56,7 @@ impl Server {
         let authenticator = Authenticator::new(&flags.authentication, site).map_err(Error)?;
         let tls = Tls::new(&cert_file, &key_file, &flags.tls, Arc::clone(&authenticator)).map_err(Error)?;
         let services = Arc::new(Services::new(&flags.services, address).map_err(Error)?);
-        let controllers = flags.controllers.settings(&cert_file, authenticator.signer())?;
+        let controllers = flags.controllers.settings(&cert_file, flags.authentication.service_account_signing_key_file.as_deref())?;
 
         let mut background = JoinSet::new();
         let registry = Arc::new(Registry::new(settings(&flags, store, &mut background).await?));
