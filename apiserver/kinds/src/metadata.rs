@@ -15,13 +15,16 @@ pub const KUBERNETES_FINALIZER: &str = "kubernetes";
 pub const ORPHAN: &str = "orphan";
 pub const FOREGROUND: &str = "foregroundDeletion";
 
-/// Drops what is never stored: the self link, and exact repeats of an owner.
-pub fn tidy(metadata: &mut Value) {
+/// Drops what is never stored: the self link, and exact repeats of an owner, of which it warns.
+pub fn tidy(metadata: &mut Value) -> Option<String> {
     metadata.take_field("selfLink");
-    if let Some(Value::Array(owners)) = metadata.get_mut("ownerReferences") {
-        let mut seen = HashSet::new();
-        owners.retain(|owner| seen.insert(owner.clone()));
-    }
+    let owners = metadata.get_mut("ownerReferences")?.as_array_mut().filter(|owners| owners.len() > 1)?;
+    let mut seen = HashSet::new();
+    let repeats: Vec<_> = owners.extract_if(.., |owner| !seen.insert(owner.clone())).collect();
+    let uids = repeats.iter().map(|owner| owner["uid"].text()).collect::<Vec<_>>().join(", ");
+    let warning = ".metadata.ownerReferences contains duplicate entries; API server dedups owner references in 1.20+, \
+                   and may reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed";
+    (!repeats.is_empty()).then(|| format!("{warning}: {uids}"))
 }
 
 pub fn validate(metadata: &Value, old: Option<&Value>, strategy: &dyn Strategy, causes: &mut Causes) {

@@ -8,7 +8,6 @@ mod conform;
 mod equal;
 mod fields;
 pub mod names;
-pub mod openapi;
 pub mod patch;
 pub mod protobuf;
 mod quantity;

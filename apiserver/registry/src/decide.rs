@@ -155,13 +155,18 @@ async fn check(attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
     if attempt.operation == Operation::Update {
         check_name(attempt.name, object)?;
     }
-    metadata::tidy(&mut object["metadata"]);
+    metadata::tidy(&mut object["metadata"]).into_iter().for_each(|warning| attempt.caller.remarks.warn(warning));
     kind.strategy.prepare(object, change);
     attempt.plan(object).await?;
 
     let mut causes = Causes::default();
     metadata::validate(&object["metadata"], attempt.old.map(|old| &old["metadata"]), &*kind.strategy, &mut causes);
     kind.strategy.validate(object, change, &mut causes);
+    if kind.group() == "resource.k8s.io" && kind.names.namespaced {
+        let namespace = attempt.registry.namespaces().live("", attempt.namespace).await?;
+        let namespace = namespace.as_deref().map_or(&Value::Null, crate::Entry::shared);
+        keelson_kinds::cluster::check_admin_access(object, attempt.old, namespace, &mut causes);
+    }
     let mut warnings = causes.take_warnings();
     causes.finish(kind.by_kind(attempt.name))?;
     kind.strategy.warnings(object, change, &mut warnings);

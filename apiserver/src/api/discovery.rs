@@ -14,7 +14,8 @@ use super::media::{self, JSON};
 use super::reply::{Document, Reply};
 use super::{Call, route};
 use keelson_kinds::Kind;
-use keelson_model::status::Result;
+use http::header;
+use keelson_model::status::{Result, Status};
 use keelson_registry::{Registry, Served};
 use parking_lot::Mutex;
 
@@ -30,6 +31,7 @@ struct Documents {
     served: Arc<Served>,
     plain: BTreeMap<String, Document>,
     aggregated: BTreeMap<&'static str, Document>,
+    openapi: keelson_openapi::Documents,
 }
 
 impl Current {
@@ -43,6 +45,16 @@ impl Current {
             built.take_if(|built| !Arc::ptr_eq(&built.served, &served));
             Arc::clone(built.get_or_insert_with(|| Arc::new(Documents::new(served, self.address))))
         };
+        if path.starts_with("/openapi/") {
+            let (path, accept) = (path.to_owned(), media::text(&call.head.headers, header::ACCEPT).unwrap_or("").to_owned());
+            // The first request for each builds it, which takes long enough to hold up others.
+            let build = move || {
+                let keelson_openapi::Document { media_type, bytes, hash } = documents.openapi.get(&path, &accept)?;
+                Some(Document { media_type, bytes: bytes.clone(), hash: hash.clone() })
+            };
+            let document = tokio::task::spawn_blocking(build).await.map_err(Status::internal)?;
+            return document.ok_or_else(Status::no_route)?.reply(call.head);
+        }
         let document = documents.get(path, media::wants_aggregated_discovery(&call.head.headers));
         document.ok_or_else(|| route::missing(registry, path))?.reply(call.head)
     }
@@ -115,7 +127,9 @@ impl Documents {
             (path, Document::new(AGGREGATED, &list))
         });
         let plain = plain.into_iter().map(|(path, value)| (path, Document::new(JSON, &value))).collect();
-        Self { served, plain, aggregated: aggregated.into() }
+        let kinds = served.routes.iter().map(|route| Arc::clone(&route.kind));
+        let openapi = keelson_openapi::Documents::new(kinds, keelson_descriptions::describe);
+        Self { served, openapi, plain, aggregated: aggregated.into() }
     }
 
     fn get(&self, path: &str, aggregated: bool) -> Option<&Document> {

@@ -27,10 +27,10 @@ pub enum Body {
     Stream(BoxStream<'static, Result<Bytes>>),
 }
 
-/// JSON that never changes while the server runs.
+/// An answer that is the same for everyone.
 pub struct Document {
-    media_type: &'static str,
-    bytes: Bytes,
+    pub media_type: &'static str,
+    pub bytes: Bytes,
     pub hash: String,
 }
 
