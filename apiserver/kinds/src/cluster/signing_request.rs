@@ -237,7 +237,8 @@ fn check_certificates(encoded: &Value) -> Check {
         if block.label != "CERTIFICATE" {
             return Err("only CERTIFICATE PEM blocks are allowed");
         }
-        outcome = Ok(drop(block.parse_x509().map_err(|_| "holds a block that is not an X.509 certificate")?));
+        block.parse_x509().map_err(|_| "holds a block that is not an X.509 certificate")?;
+        outcome = Ok(());
     }
     outcome
 }

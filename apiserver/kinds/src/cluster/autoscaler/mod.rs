@@ -121,7 +121,8 @@ fn upgrade(object: Value) -> Value {
 }
 
 fn cpu_target(percent: Value) -> Value {
-    json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": percent}}})
+    let target = json!({"type": "Utilization", "averageUtilization": percent});
+    json!({"type": "Resource", "resource": {"name": "cpu", "target": target}})
 }
 
 fn fill_metrics(spec: &mut Value) {

@@ -24,7 +24,8 @@ fn class_annotation(object: &Value) -> &Value {
 fn warn_of_class_annotation(object: &Value, warnings: &mut Vec<String>) {
     if !class_annotation(object).is_null() {
         warnings.push(format!(
-            "metadata.annotations[{CLASS_ANNOTATION}]: deprecated since v1.8; use \"storageClassName\" attribute instead"
+            "metadata.annotations[{CLASS_ANNOTATION}]: deprecated since v1.8; use \"storageClassName\" attribute \
+             instead"
         ));
     }
 }

@@ -96,14 +96,15 @@ impl Strategy for Volume {
         super::warn_of_class_annotation(object, warnings);
         if !object["metadata"]["annotations"][OPTIONS_ANNOTATION].is_null() {
             warnings.push(format!(
-                "metadata.annotations[{OPTIONS_ANNOTATION}]: deprecated since v1.31; use \"mountOptions\" attribute instead"
+                "metadata.annotations[{OPTIONS_ANNOTATION}]: deprecated since v1.31; use \"mountOptions\" attribute \
+                 instead"
             ));
         }
         let spec = Place::new(&object["spec"], "spec");
         if spec["persistentVolumeReclaimPolicy"] == "Recycle" {
             warnings.push(
-                "spec.persistentVolumeReclaimPolicy: The Recycle reclaim policy is deprecated. Instead, the recommended \
-                 approach is to use dynamic provisioning."
+                "spec.persistentVolumeReclaimPolicy: The Recycle reclaim policy is deprecated. Instead, the \
+                 recommended approach is to use dynamic provisioning."
                     .to_owned(),
             );
         }
