@@ -22,6 +22,7 @@ pub struct Environment {
     pub(crate) authorizer: bool,
     pub(crate) mutations: bool,
     pub(crate) stored: bool,
+    pub(crate) bindings: bool,
 }
 
 /// One of `variables`.
@@ -53,6 +54,12 @@ impl Environment {
     #[must_use]
     pub fn mutations(self) -> Self {
         Self { mutations: true, ..self }
+    }
+
+    /// Allows `cel.bind(name, value, body)`, as device selectors do.
+    #[must_use]
+    pub fn bindings(self) -> Self {
+        Self { bindings: true, ..self }
     }
 
     /// For expressions that are already stored, which may also use `sort`, `slice` and the other newest functions of

@@ -85,6 +85,7 @@ impl Checker<'_> {
             Node::Loop(each) if each.kind == Macro::SortBy && !self.environment.allows("sortBy") => {
                 Err(undeclared("sortBy", at))
             }
+            Node::Loop(each) if each.kind == Macro::Bind && !self.environment.bindings => Err(undeclared("cel", at)),
             Node::Loop(each) => self.each(each),
             _ => self.reference(expr),
         };
@@ -251,6 +252,7 @@ impl Checker<'_> {
             Macro::All | Macro::Exists | Macro::ExistsOne => BOOL,
             Macro::MapEntries => Kind::Map.of([self.solver.unknown(), self.solver.unknown()]),
             Macro::OptFlatMap => Kind::Optional.of([self.solver.unknown()]),
+            Macro::Bind => return Ok(body),
             Macro::List => return Ok(Kind::List.of([body])),
             Macro::Map => return Ok(Kind::Map.of([first, body])),
             Macro::OptMap => return Ok(Kind::Optional.of([body])),
@@ -271,6 +273,7 @@ fn variable_types(each: &Loop) -> Checked<Vec<Ty>> {
     let (range, at) = (&each.range.ty, each.range.at);
     let on_optional = matches!(each.kind, Macro::OptMap | Macro::OptFlatMap);
     match range {
+        _ if each.kind == Macro::Bind => Ok(vec![range.clone()]),
         Ty::Dyn | Ty::Unknown(_) => Ok(vec![Ty::Dyn; 2]),
         Ty::Holding(Kind::Optional, parts) if on_optional => Ok(parts.to_vec()),
         _ if on_optional => Err(no_overload("hasValue", true, std::slice::from_ref(range), at)),

@@ -236,6 +236,7 @@ impl<'t> Estimator<'t> {
         let (key, value) = (range.members.map(|members| members.0), range.members.map(|members| members.1));
         let steps = match (each.kind, each.names.len(), list) {
             (Macro::OptMap | Macro::OptFlatMap, ..) => return self.locals.push(Facts::costing(1, None)),
+            (Macro::Bind, ..) => return self.locals.push(Facts { cost: 1, ..*range }),
             (_, 1, true) => vec![(Step::Element, value)],
             (_, 1, false) => vec![(Step::Key, key)],
             (_, _, true) => vec![(Step::Position, key), (Step::Element, value)],
@@ -254,6 +255,9 @@ impl<'t> Estimator<'t> {
         let cost = total([range.cost, once, repeated]);
         match each.kind {
             Macro::All | Macro::Exists | Macro::ExistsOne => Facts::costing(cost, None),
+            Macro::Bind => {
+                Facts { members: body.members, ..Facts::costing(total([range.cost, once, body.cost]), body.size) }
+            }
             Macro::Map | Macro::MapEntries => Facts::costing(cost, Some(count)),
             Macro::List => {
                 let members = Some((Size::exactly(1), Size::up_to(body.size().most)));
@@ -378,6 +382,7 @@ impl Macro {
             Self::Map => (NEW_MAP + 1, 3),
             Self::MapEntries => (NEW_MAP + 1, 2),
             Self::SortBy => (2 * NEW_LIST + 3, NEW_LIST + 2),
+            Self::Bind => (NEW_LIST, 0),
             Self::OptMap => (NEW_LIST + 3, 0),
             Self::OptFlatMap => (NEW_LIST + 2, 0),
         }

@@ -19,7 +19,11 @@ fn rounds<'v, 'a>(range: &'v Val<'a>, two: bool) -> Result<Box<dyn Iterator<Item
 
 impl<'a> Run<'_, 'a> {
     pub(super) fn each(&mut self, each: &'a Loop) -> Outcome<'a> {
-        let range = self.value(&each.range)?;
+        let range = self.value(&each.range);
+        if each.kind == Macro::Bind && matches!(range, Ok(_) | Err(Error::Failed(_))) {
+            return self.round(each, (range, None)).map(|body| body.unwrap_or(Val::Null));
+        }
+        let range = range?;
         match each.kind {
             Macro::All | Macro::Exists => self.quantify(each, &range),
             Macro::OptMap | Macro::OptFlatMap => self.map_optional(each, &range),

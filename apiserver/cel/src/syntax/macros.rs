@@ -15,9 +15,15 @@ pub fn expand(mut call: Call) -> Result<Node, Mistake> {
         (true, "sortBy", 3) => (Macro::SortBy, 1),
         (true, "optMap", 3) => (Macro::OptMap, 1),
         (true, "optFlatMap", 3) => (Macro::OptFlatMap, 1),
+        (true, "bind", 4) if call.arguments[0].name() == Some("cel") => (Macro::Bind, 1),
         _ => return Ok(Node::Call(call)),
     };
-    let range = call.arguments.remove(0);
+    let range = if kind == Macro::Bind {
+        call.arguments.remove(0);
+        call.arguments.remove(1)
+    } else {
+        call.arguments.remove(0)
+    };
     let mut names: Vec<String> = Vec::new();
     for argument in call.arguments.drain(..variables) {
         let name = argument.name().ok_or_else(|| Mistake::new(argument.at, "argument must be a simple name"))?;

@@ -88,6 +88,8 @@ pub enum Macro {
     SortBy,
     OptMap,
     OptFlatMap,
+    /// `cel.bind`, whose range is the value that it names.
+    Bind,
 }
 
 impl Expr {

@@ -66,3 +66,11 @@ fn an_optional_variable_is_empty_until_bound() {
     assert_eq!(program.evaluate(&Bindings::new().bind("oldSelf", &old), &mut 100), Ok(json!(2)));
     assert!(program.uses("oldSelf") && !program.uses("self"));
 }
+
+#[test]
+fn a_value_can_be_named_where_that_is_allowed() {
+    let (environment, value) = sample();
+    let source = "cel.bind(x, self.labels, cel.bind(unused, self.absent, x.app + x.app))";
+    assert!(environment.compile(source).unwrap_err().0.contains("undeclared reference to 'cel'"));
+    assert_eq!(run(&environment.bindings(), source, &value).0, Ok(json!("webweb")));
+}

@@ -19,7 +19,7 @@ static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
         ("attributes", by_domain_and_name(Type::dynamic().at_most(64))),
         ("capacity", by_domain_and_name(Type::quantity())),
     ];
-    Environment::new().variable("device", Type::object("kubernetes.DRADevice", fields))
+    Environment::new().bindings().variable("device", Type::object("kubernetes.DRADevice", fields))
 });
 
 /// `compile` is false for selectors that are stored already, which are never refused afterwards.
