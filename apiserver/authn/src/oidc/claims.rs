@@ -200,7 +200,7 @@ impl Expression {
             ),
             _ => Type::map(Type::dynamic()),
         };
-        let program = Environment::new().variable(variable, declared).compile(source);
+        let program = Environment::new().stored().variable(variable, declared).compile(source);
         Ok(Self { program: program.map_err(|error| format!("{field}: {error}"))?, field, variable })
     }
 

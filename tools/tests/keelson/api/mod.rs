@@ -1,8 +1,10 @@
 //! The API server, through its real binary.
 
 mod apply;
+mod authn;
 pub mod cluster;
 mod controllers;
 mod differential;
 pub mod kinds;
+pub mod mock;
 pub mod up;

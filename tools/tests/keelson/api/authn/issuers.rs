@@ -1,0 +1,139 @@
+//! OIDC issuers, by flags and by a configuration file.
+
+use std::sync::{Arc, Mutex};
+use std::time::UNIX_EPOCH;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
+use serde_json::{Value, json};
+
+use super::Site;
+use crate::api::mock::{Mock, Reply};
+
+struct Issuer {
+    mock: Mock,
+    /// While there is none, the issuer is out of order.
+    published: Arc<Mutex<Option<Value>>>,
+}
+
+struct Key(EcdsaKeyPair);
+
+impl Issuer {
+    async fn start(key: Option<&Key>) -> Self {
+        let published = Arc::new(Mutex::new(key.map(Key::jwk)));
+        let seen = Arc::clone(&published);
+        let mock = Mock::start(move |call| match (call.path.as_str(), seen.lock().unwrap().clone()) {
+            ("/.well-known/openid-configuration", Some(_)) => {
+                json!({"issuer": call.origin, "jwks_uri": format!("{}/keys", call.origin)}).into()
+            }
+            ("/keys", Some(key)) => json!({"keys": [{"kty": "oct", "k": "c2hhcmVk"}, key]}).into(),
+            _ => Reply::Code(503),
+        });
+        Self { mock: mock.await, published }
+    }
+
+    fn token(&self, key: &Key, mut claims: Value) -> String {
+        let expiry = UNIX_EPOCH.elapsed().unwrap().as_secs() + 3600;
+        for (name, usual) in [("iss", json!(self.mock.url)), ("aud", json!("k8s")), ("exp", json!(expiry))] {
+            claims.as_object_mut().unwrap().entry(name).or_insert(usual);
+        }
+        let signed = [json!({"alg": "ES256"}), claims].map(|part| BASE64.encode(part.to_string())).join(".");
+        format!("{signed}.{}", BASE64.encode(key.0.sign(&SystemRandom::new(), signed.as_bytes()).unwrap()))
+    }
+
+    fn source(&self) -> Value {
+        json!({"url": self.mock.url, "audiences": ["k8s"], "certificateAuthority": self.mock.authority.cert_pem()})
+    }
+}
+
+impl Key {
+    fn new() -> Self {
+        let random = SystemRandom::new();
+        Self(
+            EcdsaKeyPair::from_pkcs8(&ES256, EcdsaKeyPair::generate_pkcs8(&ES256, &random).unwrap().as_ref(), &random)
+                .unwrap(),
+        )
+    }
+
+    fn jwk(&self) -> Value {
+        let (x, y) = self.0.public_key().as_ref()[1..].split_at(32);
+        json!({"kty": "EC", "crv": "P-256", "x": BASE64.encode(x), "y": BASE64.encode(y)})
+    }
+}
+
+#[tokio::test]
+async fn flags_name_an_issuer_whose_keys_are_fetched_when_needed() {
+    let (site, issuer, first, second) = (Site::new().await, Issuer::start(None).await, Key::new(), Key::new());
+    let (url, authority) = (&issuer.mock.url, issuer.mock.authority.cert_path().display());
+    let flags = format!(
+        "--oidc-issuer-url={url} --oidc-client-id=k8s --oidc-ca-file={authority} --oidc-groups-claim=teams \
+         --oidc-groups-prefix=id: --oidc-required-claim=hd=corp"
+    );
+    let (server, only_rsa) =
+        (site.serve(&format!("{flags} --oidc-signing-algs=ES256")).await, site.serve(&flags).await);
+    let ann = json!({"sub": "ann", "teams": "a", "hd": "corp"});
+    assert!(issuer.mock.calls().is_empty());
+    assert_eq!(server.holder(&issuer.token(&first, ann.clone())).await, Err(401));
+
+    *issuer.published.lock().unwrap() = Some(first.jwk());
+    let user = server.comes_to_accept(&issuer.token(&first, ann.clone())).await;
+    assert_eq!(user, json!({"username": format!("{url}#ann"), "groups": ["id:a", "system:authenticated"]}));
+    assert_eq!(only_rsa.holder(&issuer.token(&first, ann.clone())).await, Err(401));
+    for (claim, value) in
+        [("hd", json!("home")), ("aud", json!("x")), ("exp", json!(1)), ("iss", json!("https://x.test"))]
+    {
+        let mut claims = ann.clone();
+        claims[claim] = value;
+        assert_eq!(server.holder(&issuer.token(&first, claims)).await, Err(401), "{claim}");
+    }
+
+    // However slow this machine is, fetches are two seconds apart.
+    let (calls, began) = (issuer.mock.calls().len(), std::time::Instant::now());
+    for _ in 0..20 {
+        assert_eq!(server.holder(&issuer.token(&second, ann.clone())).await, Err(401));
+    }
+    assert!((issuer.mock.calls().len() - calls) as u64 <= began.elapsed().as_secs() + 2);
+
+    *issuer.published.lock().unwrap() = Some(second.jwk());
+    server.comes_to_accept(&issuer.token(&second, ann.clone())).await;
+    assert_eq!(server.holder(&issuer.token(&first, ann)).await, Err(401));
+}
+
+#[tokio::test]
+async fn a_file_names_issuers_and_anonymous_paths_and_can_change() {
+    let (site, keys) = (Site::new().await, [Key::new(), Key::new()]);
+    let (one, two) = (Issuer::start(Some(&keys[0])).await, Issuer::start(Some(&keys[1])).await);
+    let write = |jwt: Value| {
+        let anonymous = json!({"enabled": true, "conditions": [{"path": "/livez"}]});
+        let config = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration", "jwt": jwt, "anonymous": anonymous,
+        });
+        site.write("config", &config.to_string());
+    };
+    let by_expression = |name: &str| {
+        json!({
+            "issuer": one.source(),
+            "claimMappings": {"username": {"expression": name}},
+            "userValidationRules": [{"expression": "!user.username.contains('system:')"}],
+        })
+    };
+    let by_claim = json!({"issuer": two.source(), "claimMappings": {"username": {"claim": "sub", "prefix": "two:"}}});
+    write(json!([by_expression("claims.sub + '@one'"), by_claim]));
+    let server = site.serve("--authentication-config=DIR/config").await;
+    assert_eq!((server.guest.open("/livez").await.status, server.guest.open("/readyz").await.status), (200, 401));
+
+    let (ann, bob) = (one.token(&keys[0], json!({"sub": "ann"})), two.token(&keys[1], json!({"sub": "bob"})));
+    assert_eq!(server.holder(&ann).await.unwrap()["username"], "ann@one");
+    assert_eq!(server.holder(&bob).await.unwrap()["username"], "two:bob");
+    assert_eq!(server.holder(&one.token(&keys[1], json!({"sub": "ann"}))).await, Err(401));
+    assert_eq!(server.holder(&one.token(&keys[0], json!({"sub": "system:admin"}))).await, Err(401));
+
+    write(json!([by_expression("claims.sub +")]));
+    server.process.says("jwt[0].claimMappings.username.expression").await;
+    assert!(server.holder(&bob).await.is_ok());
+    *one.published.lock().unwrap() = None;
+    write(json!([by_expression("claims.sub + '@new'")]));
+    server.comes_to_refuse(&bob).await;
+    assert_eq!(server.holder(&ann).await.unwrap()["username"], "ann@new");
+}
