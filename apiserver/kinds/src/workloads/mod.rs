@@ -38,3 +38,6 @@ pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strate
         _ => return None,
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -19,6 +19,7 @@ pub trait Workload: Send + Sync {
     const TEMPLATE: &str = "spec.template";
     /// Whether a delete that names no policy leaves the pods.
     const ORPHANS: bool = false;
+    const ORPHAN_WARNING: Option<&str> = None;
     /// Whether its name becomes part of its pods' host names, and yet need not be a DNS label.
     const NAMES_HOSTS: bool = true;
     const KEY_PREFIX: Option<&str> = None;
@@ -108,6 +109,10 @@ impl<W: Workload> Strategy for Served<W> {
 
     fn orphans_by_default(&self) -> bool {
         W::ORPHANS
+    }
+
+    fn orphan_warning(&self) -> Option<&'static str> {
+        W::ORPHAN_WARNING
     }
 
     fn key_prefix(&self) -> Option<&str> {

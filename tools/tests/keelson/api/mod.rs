@@ -8,3 +8,4 @@ mod differential;
 pub mod kinds;
 pub mod mock;
 pub mod up;
+mod workloads;

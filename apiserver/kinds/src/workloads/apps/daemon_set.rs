@@ -9,7 +9,7 @@ use crate::Change;
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::workloads::columns::{self, count};
-use crate::workloads::rules::{Rules, or_text, section};
+use crate::workloads::rules::{Rules, or_text, section, visit_mut};
 use crate::workloads::spec::gates;
 use crate::workloads::workload::{Workload, selects_own_pods, share};
 
@@ -39,10 +39,12 @@ impl Workload for DaemonSet {
         let strategy = section(spec, "updateStrategy");
         or_text(strategy, "type", "RollingUpdate");
         if strategy["type"] == "RollingUpdate" {
-            let rolling = section(strategy, "rollingUpdate");
-            rolling.or_set("maxUnavailable", 1);
-            rolling.or_set("maxSurge", 0);
+            section(strategy, "rollingUpdate").or_set("maxUnavailable", 1);
         }
+        visit_mut(strategy, "rollingUpdate", &mut |rolling| {
+            rolling.or_set("maxUnavailable", 0);
+            rolling.or_set("maxSurge", 0);
+        });
     }
 
     fn prepare(object: &mut Value, Change { old, .. }: Change) {

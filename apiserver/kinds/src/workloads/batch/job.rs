@@ -11,7 +11,7 @@ use super::job_status::{self, holds};
 use crate::columns::{Column, duration};
 use crate::common::Place;
 use crate::workloads::columns;
-use crate::workloads::rules::Rules;
+use crate::workloads::rules::{Rules, section};
 use crate::workloads::spec::scheduling::take_node_affinity;
 use crate::workloads::workload::{Workload, immutable, is_well_formed, selects_own_pods};
 use crate::{Change, Selectable};
@@ -26,6 +26,10 @@ pub struct Job;
 impl Workload for Job {
     const SPEC: &str = "batch.v1.JobSpec";
     const ORPHANS: bool = true;
+    const ORPHAN_WARNING: Option<&str> = Some(
+        "child pods are preserved by default when jobs are deleted; set propagationPolicy=Background to remove them or \
+         set propagationPolicy=Orphan to suppress this warning",
+    );
 
     fn fill(object: &mut Value) {
         let spec = &mut object["spec"];
@@ -43,12 +47,13 @@ impl Workload for Job {
         // A Job with no labels gets its pods', which are not all known until it has a selector.
         if !spec["selector"].is_null() {
             let labels = spec["template"]["metadata"]["labels"].clone();
-            crate::workloads::rules::section(object, "metadata").or_set("labels", labels);
+            section(object, "metadata").or_set("labels", labels);
         }
     }
 
     fn prepare(object: &mut Value, change: Change) {
         if change.old.is_none() && object["spec"]["manualSelector"] != true {
+            let labelled = !object["spec"]["template"]["metadata"]["labels"].is_null();
             for (label, source) in LABELS {
                 let value = object["metadata"][source].text().to_owned();
                 if label == UID_LABEL {
@@ -56,7 +61,10 @@ impl Workload for Job {
                 }
                 object["spec"]["template"]["metadata"]["labels"].or_set(label, value);
             }
-            Self::fill(object);
+            // A name that no label can hold is refused where the writer gave labels, and in the template.
+            if labelled || names::label_value(object["metadata"]["name"].text()).is_ok() {
+                Self::fill(object);
+            }
         }
     }
 

@@ -78,7 +78,8 @@ fn only_compute(container: Place, old: &Value, causes: &mut Causes) {
         for list in [&mut now, &mut before] {
             list.retain(|name, _| name != "cpu" && name != "memory");
         }
-        others_changed |= now != before;
+        // A list that the container lacked may begin with anything.
+        others_changed |= now != before && !old[side].is_null();
     }
     if others_changed {
         causes.forbidden("spec", "only cpu and memory resources are mutable");

@@ -56,7 +56,7 @@ pub fn prepare(pod: &mut Value, old: &Value) {
 pub fn validate(status: Place, old_pod: &Value, causes: &mut Causes) {
     let (spec, old) = (&old_pod["spec"], &old_pod["status"]);
     for condition in status.field("conditions").each() {
-        causes.spelled(condition.field("type"), names::qualified_name);
+        causes.spelled(condition.field_as("type", "Type"), names::qualified_name);
         causes.none_negative(condition, &["observedGeneration"]);
     }
     causes.none_negative(status, &["observedGeneration"]);

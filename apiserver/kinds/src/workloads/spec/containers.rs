@@ -20,8 +20,6 @@ type HostPorts<'a> = HashSet<(&'a str, &'a str, i64)>;
 pub(super) fn validate(spec: Place, around: &Surroundings, causes: &mut Causes) {
     let [main, init, ephemeral] = ["containers", "initContainers", "ephemeralContainers"].map(|list| spec.field(list));
     let grace = spec["terminationGracePeriodSeconds"].number();
-    // Where the stored spec has restart rules, their feature was on, and with it a policy for each container.
-    let own_policies = super::all_containers(&spec).any(|container| !container["restartPolicyRules"].is_null());
     let (mut names, mut taken) = (HashSet::new(), HostPorts::new());
     causes.need(main);
     for container in main.each() {
@@ -30,9 +28,6 @@ pub(super) fn validate(spec: Place, around: &Surroundings, causes: &mut Causes) 
             causes.duplicate(container.field("name"), container["name"].text());
         }
         probes::validate(container, grace, causes);
-        if !own_policies {
-            causes.ban(container.field("restartPolicy"), "may not be set for non-init containers");
-        }
         host_ports(container.value, container, &mut taken, causes);
     }
     for container in init.each() {
@@ -40,9 +35,6 @@ pub(super) fn validate(spec: Place, around: &Surroundings, causes: &mut Causes) 
         let name = container.value["name"].text();
         if names.contains(name) || !name.is_empty() && !names.insert(name) {
             causes.duplicate(container.field("name"), name);
-        }
-        if !own_policies {
-            causes.choice_if_set(container.field("restartPolicy"), &["Always"]);
         }
         // They run one at a time, so each has the host's ports to itself.
         host_ports(container.value, format_args!("{init}[0]"), &mut HostPorts::new(), causes);
@@ -54,6 +46,7 @@ pub(super) fn validate(spec: Place, around: &Surroundings, causes: &mut Causes) 
             }
         }
     }
+    names.extend(init.value.items().iter().map(|container| container["name"].text()));
     let mut debuggers = HashSet::new();
     for container in ephemeral.each() {
         common(container, around, causes);
@@ -72,6 +65,7 @@ fn common(container: Place, around: &Surroundings, causes: &mut Causes) {
     causes.need_spelled(container.field("name"), names::dns_label);
     causes.need(container.field("image"));
     causes.need_choice(container.field("terminationMessagePolicy"), &["File", "FallbackToLogsOnError"]);
+    causes.choice_if_set(container.field("restartPolicy"), &["Always", "Never", "OnFailure"]);
     ports(container.field("ports"), causes);
     environment::validate(container, causes);
     mounts::validate(container, &around.volumes, causes);

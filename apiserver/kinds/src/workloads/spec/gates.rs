@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use keelson_model::Fields;
 use serde_json::Value;
 
-use super::{CONTAINER_LISTS, all_containers};
+use super::{CONTAINER_LISTS, all_containers, is_sidecar};
 use crate::workloads::rules::{any_at, drop_unless_used, retain, visit_mut};
 
 pub fn drop_disabled(spec: &mut Value, old: Option<&Value>) {
@@ -17,8 +17,8 @@ pub fn drop_disabled(spec: &mut Value, old: Option<&Value>) {
         let uses = |container| any_at(container, path, &|parent| !parent[key].is_null());
         !old.is_some_and(|old| all_containers(old).any(uses))
     };
-    let (signals, files, rules) =
-        (unused("lifecycle", "stopSignal"), unused("env.valueFrom", "fileKeyRef"), unused("", "restartPolicyRules"));
+    let (signals, files) = (unused("lifecycle", "stopSignal"), unused("env.valueFrom", "fileKeyRef"));
+    let rules = unused("", "restartPolicyRules") && !old.is_some_and(has_own_restart_policies);
     for list in CONTAINER_LISTS {
         visit_mut(spec, list, &mut |container| {
             if signals && !container["lifecycle"]["stopSignal"].is_null() {
@@ -32,6 +32,9 @@ pub fn drop_disabled(spec: &mut Value, old: Option<&Value>) {
             }
             if rules {
                 container.take_field("restartPolicyRules");
+                if list != "initContainers" || !is_sidecar(container) {
+                    container.take_field("restartPolicy");
+                }
             }
         });
     }
@@ -45,6 +48,12 @@ pub fn drop_disabled(spec: &mut Value, old: Option<&Value>) {
 pub fn drop_disabled_in_template(object: &mut Value, old: Option<&Value>, path: &str) {
     let old = old.map(|old| &crate::common::at(old, path)["spec"]);
     visit_mut(object, path, &mut |template| visit_mut(template, "spec", &mut |spec| drop_disabled(spec, old)));
+}
+
+/// Whether any container but a sidecar has a restart policy.
+fn has_own_restart_policies(spec: &Value) -> bool {
+    any_at(spec, "containers.restartPolicy", &|_| true)
+        || any_at(spec, "initContainers.restartPolicy", &|policy| policy != "Always")
 }
 
 fn drop_image_volumes(spec: &mut Value) {

@@ -66,7 +66,8 @@ fn spreading_label_keys(spec: Place, causes: &mut Causes) {
 }
 
 fn token_paths(spec: Place, causes: &mut Causes) {
-    for volume in spec.field("volumes").each() {
+    // A volume with a second source is refused for that.
+    for volume in spec.field("volumes").each().filter(|volume| volume.entries().count() <= 2) {
         let projected = volume.field("projected");
         for source in projected["sources"].items() {
             causes.check(format_args!("{projected}.path"), source["serviceAccountToken"]["path"].text(), volume_file);

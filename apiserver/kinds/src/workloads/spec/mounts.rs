@@ -94,7 +94,7 @@ fn block_devices(devices: Place, by_mounts: &Taken, volumes: &Valid, causes: &mu
     for device in devices.each() {
         let (name, path) = (device.field("name"), device.field("devicePath"));
         reference(name, path, volumes, causes);
-        if !names.insert(device.value["name"].text()) {
+        if !names.insert(device.value["name"].text()) && !name.text().is_empty() {
             causes.refuse(name, "must be unique");
         }
         let is_claim = |volume: &&Value| !volume["persistentVolumeClaim"].is_null() || !volume["ephemeral"].is_null();

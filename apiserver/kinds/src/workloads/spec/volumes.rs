@@ -64,7 +64,8 @@ fn source_of(volume: Place, causes: &mut Causes) -> Option<&'static str> {
         causes.required(volume, "must specify a volume type");
         return None;
     };
-    volume_source(kind, volume.field(kind), causes);
+    let called = if kind == "gcePersistentDisk" { "persistentDisk" } else { kind };
+    volume_source(kind, volume.field_as(kind, called), causes);
     for extra in present {
         let called = match extra {
             "cephfs" => "cephFS",
@@ -239,9 +240,13 @@ fn csi(source: Place, causes: &mut Causes) {
     if driver.text().len() > 63 {
         causes.too_long(driver, 63);
     }
-    causes.need_spelled(driver, |name| names::dns_subdomain(&name.to_lowercase()));
+    causes.need(driver);
+    causes.spelled(driver, |name| names::dns_subdomain(&name.to_lowercase()));
     if let Some(secret) = source.field("nodePublishSecretRef").present() {
-        causes.need_spelled(secret.field("name"), names::dns_subdomain);
+        match secret["name"].as_str() {
+            Some(name) => causes.check(source.field("name"), name, names::dns_subdomain),
+            None => causes.required(secret.field("name"), ""),
+        }
     }
 }
 

@@ -145,7 +145,10 @@ fn forerunners(annotations: Place, spec: Place, is_pod: bool, warnings: &mut Vec
 fn volume(volume: Place, warnings: &mut Vec<String>) {
     for (kind, source) in volume.entries() {
         let (called, deprecated, removed) = match kind.as_str() {
-            "gitRepo" => return warnings.push(format!("{volume}.gitRepo: deprecated in v1.11")),
+            "gitRepo" => {
+                return warnings
+                    .push(format!("{volume}.gitRepo: deprecated in v1.11, and disabled by default in v1.33+"));
+            }
             "ephemeral" => {
                 let claim = &source["volumeClaimTemplate"]["spec"];
                 return of_claim(volume.field("ephemeral.volumeClaimTemplate.spec"), claim, warnings);
