@@ -7,5 +7,6 @@ mod controllers;
 mod differential;
 pub mod kinds;
 pub mod mock;
+mod services;
 pub mod up;
 mod workloads;

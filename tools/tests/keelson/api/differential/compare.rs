@@ -147,6 +147,10 @@ pub fn steady(object: &Value) -> Value {
     if let Some(details) = object.get_mut("details") {
         details.take_field("uid");
     }
+    // Upstream stores this field of such a Service and hides it, except from the answer of `status`. We drop it.
+    if let Some(spec) = object.get_mut("spec").filter(|spec| spec["type"] == "ExternalName") {
+        spec.take_field("internalTrafficPolicy");
+    }
     let now = Time::now().seconds();
     each_text(&mut object, &mut |text| {
         if uid == *text {

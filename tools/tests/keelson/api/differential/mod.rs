@@ -41,6 +41,7 @@ const EXACT: &str = "pods podtemplates replicationcontrollers replicasets deploy
 
 /// Differences that `docs/compatibility.md` lists: a plural, and a part of the line that reports one.
 const KNOWN: &[(&str, &str)] = &[
+    ("networkpolicies", "generation upstream has 2, we have 1"),
     ("limitranges", "at .metadata.name upstream has"),
     ("horizontalpodautoscalers", "policies FieldValueRequired"),
     ("certificatesigningrequests", "only we: metadata."),

@@ -66,6 +66,12 @@ impl<'a> Trial<'a> {
                 trial.update(mutant.unwrap_or(&seeds[turn % seeds.len()]), turn < seeds.len()).await;
             }
         }
+        if names.plural == "services" && !trial.pair.shared {
+            for _ in 0..cases / 5 {
+                let parent = trial.mutator.random.choice(&accepted).unwrap_or(&seeds[0]);
+                trial.allocate(parent).await;
+            }
+        }
         if names.namespaced {
             trial.remove(&format!("/api/v1{scope}/serviceaccounts/default")).await;
             trial.remove(&format!("/api/v1{scope}")).await;
@@ -138,6 +144,24 @@ impl<'a> Trial<'a> {
                 }
                 self.judge(&format!("update{part}"), &answers, &parent, &mutant);
             }
+        }
+        self.remove(&path).await;
+    }
+
+    /// A dry run does not check that a Service's addresses and ports are free and in range, so these writes are real.
+    /// What each server then chooses is random, which leaves the refusals to compare.
+    async fn allocate(&mut self, parent: &Value) {
+        let path = format!("{}/{}", self.collection, parent["metadata"]["name"].text());
+        let mut mutant = self.mutator.mutant(parent, false);
+        mutant.set("metadata", parent["metadata"].clone());
+        let (verb, answers) = if self.mutator.random.bool() && self.store(&path, parent).await {
+            ("real update", self.pair.send("PUT", &path, [&mutant; 2]).await)
+        } else {
+            self.remove(&path).await;
+            ("real create", self.pair.send("POST", &self.collection, [&mutant; 2]).await)
+        };
+        if answers.iter().any(|answer| answer.code >= 300) {
+            self.judge(verb, &answers, parent, &mutant);
         }
         self.remove(&path).await;
     }

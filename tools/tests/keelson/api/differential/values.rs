@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 /// With `|` between.
 const TEXTS: &str = "|a|b|Bogus|a b|-a|a.b|a_b|1a|a/b|example.com/a|kubernetes.io/a|*|*.a.b|.|..|/|/a|/a/../b|a/..|%|\
-                     0|None|Default|true|é|a:b|a=b|a.|10.1.2.3|010.1.2.3|127.0.0.1|fd00::1|FD00::0:1|10.1.0.0/16|10.1.2.3/8";
+                     0|None|Default|true|é|a:b|a=b|a.|10.1.2.3|010.1.2.3|127.0.0.1|10.96.0.202|fd00:96::5|fd00::1|FD00::0:1|10.1.0.0/16|10.1.2.3/8";
 const KEYS: &str = "a|b|app||a b|example.com/a|kubernetes.io/a|cpu|memory|storage|hugepages-2Mi|requests.cpu|pods|..";
 const NUMBERS: [i64; 18] =
     [0, 0, -1, 1, 1, 2, 3, 10, 100, 101, 600, 1001, 30_080, 65_535, 65_536, 100_001, -(1 << 31), (1 << 31) - 1];

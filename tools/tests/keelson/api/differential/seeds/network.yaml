@@ -42,6 +42,10 @@
       service.kubernetes.io/topology-aware-hints: Auto
   spec: {type: LoadBalancer, allocateLoadBalancerNodePorts: false, ports: [{port: 80}]}
 - apiVersion: v1
+  kind: Service
+  metadata: {name: both}
+  spec: {clusterIP: None, ipFamilyPolicy: RequireDualStack, ipFamilies: [IPv6, IPv4], ports: [{port: 80}]}
+- apiVersion: v1
   kind: Endpoints
   metadata: {name: one}
   subsets:

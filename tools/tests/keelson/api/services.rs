@@ -1,0 +1,163 @@
+//! Cluster IPs, node ports and the `kubernetes` Service. No address here is ever dialled but the mock's, on loopback.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+use keelson_model::Fields;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::cluster::{Up, apiserver, names};
+use crate::harness::{cluster, put, until};
+use crate::http::Http;
+
+const SERVICES: &str = "/api/v1/namespaces/default/services";
+const ADDRESSES: &str = "/apis/networking.k8s.io/v1/ipaddresses";
+const RANGES: &str = "/apis/networking.k8s.io/v1/servicecidrs";
+
+fn service(name: &str, mut spec: Value) -> Value {
+    spec.or_set("ports", json!([{"port": 80}]));
+    json!({"metadata": {"name": name}, "spec": spec})
+}
+
+fn on_port(name: &str, port: Option<i64>) -> Value {
+    service(name, json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": port}]}))
+}
+
+fn node_port(service: &Value) -> i64 {
+    service["spec"]["ports"][0]["nodePort"].number()
+}
+
+async fn refusal(api: &Http, object: Value) -> String {
+    let (code, status) = api.json("POST", SERVICES, &object).await;
+    format!("{code} {}", status["message"].text())
+}
+
+async fn addresses(api: &Http) -> Vec<String> {
+    names(&api.get(ADDRESSES).await.1).into_iter().map(str::to_owned).collect()
+}
+
+#[tokio::test]
+async fn two_servers_racing_for_a_small_range_give_out_all_of_it_and_nothing_twice() {
+    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    // 30 addresses, of which the kubernetes Service has one, and 20 ports.
+    let flags = ["--service-cluster-ip-range=10.0.0.0/27", "--service-node-port-range=30000-30019"];
+    let servers = [apiserver(&members, pki.path(), &flags).await, apiserver(&members, pki.path(), &flags).await];
+    let race = async |make: fn(&str) -> Value| {
+        let objects: Vec<_> = (0..32).map(|number| make(&format!("s{number}"))).collect();
+        let posts =
+            objects.iter().enumerate().map(|(number, object)| servers[number % 2].1.json("POST", SERVICES, object));
+        let (made, refused): (Vec<_>, Vec<_>) = join_all(posts).await.into_iter().partition(|answer| answer.0 == 201);
+        assert!(refused.iter().all(|answer| answer.1["message"].text().ends_with("range is full")), "{refused:?}");
+        made.into_iter().map(|answer| answer.1).collect::<Vec<_>>()
+    };
+    let ported = race(|name| on_port(&format!("ported-{name}"), None)).await;
+    let mut ports: Vec<_> = ported.iter().map(node_port).collect();
+    ports.sort_unstable();
+    assert!(ports.into_iter().eq(30000..30020));
+    // Those that got no port have left no address behind.
+    let plain = race(|name| service(name, json!({}))).await;
+    let given: BTreeSet<_> = ported.iter().chain(&plain).map(|service| service["spec"]["clusterIP"].text()).collect();
+    assert_eq!((plain.len(), given.len(), addresses(&servers[0].1).await.len()), (9, 29, 30));
+
+    // What one server frees, the other can give out at once.
+    let (_, gone) = servers[0].1.delete(&format!("{SERVICES}/{}", ported[0]["metadata"]["name"].text())).await;
+    let heir = servers[1].1.create(SERVICES, on_port("heir", None)).await;
+    assert_eq!((&heir["spec"]["clusterIP"], node_port(&heir)), (&gone["spec"]["clusterIP"], node_port(&gone)));
+}
+
+#[tokio::test]
+async fn claims_outlive_a_kill_and_end_with_a_change_of_type_or_the_last_finalizer() {
+    let flags = ["--service-cluster-ip-range=10.0.0.0/24"];
+    let up = Up::start(&flags).await;
+    let (path, mut object) = (format!("{SERVICES}/a"), service("a", json!({"type": "LoadBalancer"})));
+    object["spec"].set("externalTrafficPolicy", "Local");
+    object["metadata"].set("finalizers", json!(["example.com/a"]));
+    let made = up.admin.create(SERVICES, object).await;
+    let (address, health) = (made["spec"]["clusterIP"].text(), made["spec"]["healthCheckNodePort"].number());
+    assert!(node_port(&made) >= 30086 && address.strip_prefix("10.0.0.").unwrap().parse::<u8>().unwrap() > 16);
+    assert_eq!(up.admin.json("POST", &format!("{SERVICES}?dryRun=All"), &on_port("dry", Some(30001))).await.0, 201);
+
+    let up = up.restart(&flags).await;
+    let api = &up.admin;
+    let at_address = || service("b", json!({"clusterIP": address}));
+    for taken in [on_port("b", Some(node_port(&made))), on_port("b", Some(health)), at_address()] {
+        assert!(refusal(api, taken).await.ends_with("already allocated"));
+    }
+    assert_eq!(addresses(api).await, ["10.0.0.1", address]);
+    assert_eq!(api.merge(&path, json!({"spec": {"type": "NodePort"}})).await.0, 200);
+    api.create(SERVICES, on_port("health", Some(health))).await;
+
+    assert_eq!(api.delete(&path).await.0, 200);
+    assert!(refusal(api, at_address()).await.ends_with("already allocated"));
+    let last = json!({"metadata": {"finalizers": null}, "spec": {"ports": [{"port": 80, "nodePort": 30001}]}});
+    assert_eq!(api.merge(&path, last).await.0, 200);
+    api.create(SERVICES, at_address()).await;
+    api.create(SERVICES, on_port("c", Some(node_port(&made)))).await;
+    api.create(SERVICES, on_port("d", Some(30001))).await;
+    let outside = json!({"spec": {"type": "ExternalName", "externalName": "a.example"}});
+    assert_eq!(api.merge(&format!("{SERVICES}/b"), outside).await.0, 200);
+    assert_eq!(api.get(&format!("{ADDRESSES}/{address}")).await.0, 404);
+}
+
+#[tokio::test]
+async fn a_second_family_comes_and_goes_and_another_service_cidr_adds_room() {
+    let up = Up::start(&["--service-cluster-ip-range=10.0.0.0/29"]).await;
+    up.admin.create(SERVICES, service("a", json!({"clusterIP": "10.0.0.2"}))).await;
+    let up = up.restart(&["--service-cluster-ip-range=10.0.0.0/29,fd00::/120"]).await;
+    let (api, path) = (&up.admin, format!("{SERVICES}/a"));
+    let (_, both) = api.merge(&path, json!({"spec": {"ipFamilyPolicy": "RequireDualStack"}})).await;
+    assert_eq!(addresses(api).await, ["10.0.0.1", "10.0.0.2", both["spec"]["clusterIPs"][1].text()]);
+    let (_, one) = api.merge(&path, json!({"spec": {"ipFamilyPolicy": "SingleStack"}})).await;
+    assert_eq!((&one["spec"]["ipFamilies"], addresses(api).await.len()), (&json!(["IPv4"]), 2));
+
+    let beyond = || service("b", json!({"clusterIP": "10.1.0.1"}));
+    assert!(refusal(api, beyond()).await.contains("not in the valid range"));
+    api.create(RANGES, json!({"metadata": {"name": "more"}, "spec": {"cidrs": ["10.1.0.0/24"]}})).await;
+    api.create(SERVICES, beyond()).await;
+}
+
+#[tokio::test]
+async fn lost_records_are_rebuilt_from_the_services() {
+    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let (process, api, _port) = apiserver(&members, pki.path(), &[]).await;
+    let made = api.create(SERVICES, on_port("a", None)).await;
+    put(&members[0].client(), "/registry/ranges/servicenodeports", "damaged").await.unwrap();
+    assert!(refusal(&api, on_port("b", Some(node_port(&made)))).await.ends_with("already allocated"));
+    let record = format!("{ADDRESSES}/{}", made["spec"]["clusterIP"].text());
+    assert_eq!(api.delete(&record).await.0, 200);
+    drop(process);
+
+    let (_process, api, _port) = apiserver(&members, pki.path(), &["--service-node-port-range=29000-33000"]).await;
+    assert!(refusal(&api, on_port("b", Some(node_port(&made)))).await.ends_with("already allocated"));
+    until("the IPAddress", async || (api.get(&record).await.0 == 200).then_some(())).await;
+}
+
+#[tokio::test]
+async fn the_kubernetes_service_leads_to_the_servers_that_are_running() {
+    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let start = async |flag| apiserver(&members, pki.path(), &[flag, "--kubernetes-service-node-port=30443"]).await;
+    let (_process, api, port) = start("--advertise-address=127.0.0.1").await;
+    let (_, made) = api.get(&format!("{SERVICES}/kubernetes")).await;
+    assert_eq!((made["spec"]["clusterIP"].text(), node_port(&made)), ("10.0.0.1", 30443));
+    assert_eq!(made["spec"]["ports"][0]["targetPort"], port.number());
+
+    let leads_to = async |wanted: &[&str]| {
+        let both = async || {
+            let (_, endpoints) = api.get("/api/v1/namespaces/default/endpoints/kubernetes").await;
+            let (_, slice) = api.get("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes").await;
+            let old = endpoints["subsets"][0]["addresses"].items().iter().map(|address| address["ip"].text());
+            let new = slice["endpoints"].items().iter().map(|endpoint| endpoint["addresses"][0].text());
+            (old.eq(wanted.iter().copied()) && new.eq(wanted.iter().copied())).then_some(())
+        };
+        until("the endpoints", both).await;
+    };
+    let (mut first, _, _port) = start("--advertise-address=192.0.2.1").await;
+    let (mut second, _, _port) = start("--advertise-address=192.0.2.2").await;
+    leads_to(&["192.0.2.1", "192.0.2.2"]).await;
+    for (server, left) in [(&mut first, &["192.0.2.2"][..]), (&mut second, &[])] {
+        server.signal(Signal::TERM);
+        assert!(server.exit().await.success());
+        leads_to(left).await;
+    }
+}
