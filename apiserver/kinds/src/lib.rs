@@ -6,7 +6,7 @@ mod basic;
 pub mod cluster;
 pub mod columns;
 pub mod common;
-mod flow;
+pub mod flow;
 mod kind;
 pub mod metadata;
 pub mod network;

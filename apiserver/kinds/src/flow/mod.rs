@@ -1,9 +1,80 @@
 //! Flow schemas and priority levels.
 
+pub mod defaults;
+mod level;
+mod schema;
+
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::Strategy;
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::Value;
 
-pub(crate) fn strategy(_api_version: &str, _plural: &str) -> Option<Arc<dyn Strategy>> {
-    None
+use crate::common::{self, Place};
+use crate::{Change, Strategy};
+
+pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
+    match (api_version, plural) {
+        ("flowcontrol.apiserver.k8s.io/v1", "flowschemas") => Some(Arc::new(schema::FlowSchema)),
+        ("flowcontrol.apiserver.k8s.io/v1", "prioritylevelconfigurations") => Some(Arc::new(level::PriorityLevel)),
+        _ => None,
+    }
+}
+
+/// A write to `status` changes no metadata either, but for who owns what.
+fn prepare(object: &mut Value, change: Change, spec: &str) {
+    common::split_status(object, change);
+    if let Some(old) = change.old.filter(|_| change.subresource == "status") {
+        let managed = object["metadata"].take_field("managedFields");
+        object.set("metadata", old["metadata"].clone());
+        object["metadata"].set("managedFields", managed);
+    }
+    common::count_generation(object, change, |new, old| !common::same(spec, &new["spec"], &old["spec"]));
+}
+
+fn reset_fields(subresource: &str) -> &'static [&'static str] {
+    if subresource == "status" { &["metadata", "spec"] } else { &["status"] }
+}
+
+fn validate_status(object: &Value, causes: &mut Causes) {
+    let (conditions, mut types) = (Place::new(&object["status"]["conditions"], "status.conditions"), HashSet::new());
+    for condition in conditions.each() {
+        let kind = condition.value["type"].text();
+        if !types.insert(kind) {
+            causes.duplicate(condition.field("type"), kind);
+        }
+        if kind.is_empty() {
+            causes.required(condition.field("type"), "");
+        }
+    }
+}
+
+/// `name` is that of the spec's struct.
+fn validate_fixed(object: &Value, spec: &Value, name: &str, all: fn() -> Vec<(&'static str, Value)>, causes: &mut Causes) {
+    let own = object["metadata"]["name"].text();
+    if defaults::MANDATORY.contains(&own) && !all().iter().any(|fixed| fixed.0 == own && common::same(name, spec, &fixed.1)) {
+        causes.invalid("spec", spec.clone(), &format!("spec of '{own}' must equal the fixed value"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::defaults;
+    use crate::testing::{objections, write};
+
+    #[test]
+    fn the_defaults_are_valid_and_whole_and_the_mandatory_ones_fixed() {
+        for (plural, all) in [("flowschemas", defaults::schemas()), ("prioritylevelconfigurations", defaults::levels())] {
+            for (name, spec) in all {
+                let object = json!({"metadata": {"name": name}, "spec": spec});
+                let stored = write(&format!("flowcontrol.apiserver.k8s.io/v1/{plural}"), "", object, None).unwrap();
+                assert_eq!(stored["spec"], spec);
+            }
+        }
+        let other = json!({"metadata": {"name": "catch-all"}, "spec": defaults::levels()[2].1});
+        assert_eq!(objections("flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations", other, None), ["spec"]);
+    }
 }

@@ -1,0 +1,127 @@
+//! PriorityLevelConfigurations.
+
+use keelson_model::Fields;
+use keelson_model::status::Causes;
+use serde_json::{Value, json};
+
+use super::defaults;
+use crate::columns::Column;
+use crate::common::{self, Place};
+use crate::{Change, Strategy};
+
+const SPEC: &str = "flowcontrol.v1.PriorityLevelConfigurationSpec";
+const MAX_QUEUES: i64 = 10_000_000;
+/// A flow's hand is dealt from this many bits of its hash.
+const HASH_BITS: f64 = 60.0;
+
+pub struct PriorityLevel;
+
+impl Strategy for PriorityLevel {
+    fn fill_defaults(&self, object: &mut Value) {
+        for (section, shares) in [("/spec/exempt", 0), ("/spec/limited", 30)] {
+            if let Some(section) = object.pointer_mut(section) {
+                section.or_set("nominalConcurrencyShares", shares);
+                section.or_set("lendablePercent", 0);
+            }
+        }
+        if let Some(queuing) = object.pointer_mut("/spec/limited/limitResponse/queuing") {
+            for (key, value) in [("handSize", 8), ("queues", 64), ("queueLengthLimit", 50)] {
+                if queuing[key].number() == 0 {
+                    queuing.set(key, value);
+                }
+            }
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        super::prepare(object, change, SPEC);
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        super::validate_status(object, causes);
+        if change.subresource == "status" {
+            return;
+        }
+        let (spec, is_exempt) = (Place::new(&object["spec"], "spec"), object["metadata"]["name"] == "exempt");
+        let [kind, exempt, limited] = ["type", "exempt", "limited"].map(|name| spec.field(name));
+        if is_exempt != (kind.text() == "Exempt") {
+            causes.invalid(kind, kind.text(), "type must be 'Exempt' if and only if name is 'exempt'");
+        }
+        causes.one_of(kind, kind.text(), &["Exempt", "Limited"]);
+        match kind.text() {
+            "Exempt" if !limited.is_null() => causes.forbidden(limited, "must be nil if the type is not Limited"),
+            "Limited" if !exempt.is_null() => causes.forbidden(exempt, "must be nil if the type is Limited"),
+            _ => {}
+        }
+        match kind.text() {
+            "Exempt" => validate_shares(exempt, causes),
+            "Limited" if limited.is_null() => causes.required(limited, "must not be empty when type is Limited"),
+            "Limited" => {
+                validate_shares(limited, causes);
+                common::not_negative(limited.field("borrowingLimitPercent"), causes);
+                validate_response(limited.field("limitResponse"), causes);
+            }
+            _ => {}
+        }
+        // An administrator may give the exempt level a share.
+        let mut fixed = object["spec"].clone();
+        if is_exempt {
+            fixed.set("exempt", json!({"nominalConcurrencyShares": 0, "lendablePercent": 0}));
+        }
+        super::validate_fixed(object, &fixed, SPEC, defaults::levels, causes);
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        super::reset_fields(subresource)
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let number = |name, description, path: &'static str| {
+            Column::new(name, description, move |level| match common::at(&level["spec"]["limited"], path) {
+                Value::Null => "<none>".into(),
+                number => number.clone(),
+            })
+        };
+        vec![
+            Column::name(),
+            Column::text("Type", "Limited or Exempt.", "spec.type", ""),
+            number("NominalConcurrencyShares", "Its part of the server's seats.", "nominalConcurrencyShares"),
+            number("Queues", "How many queues it has.", "limitResponse.queuing.queues"),
+            number("HandSize", "How many of them one flow may use.", "limitResponse.queuing.handSize"),
+            number("QueueLengthLimit", "How many requests may wait in one.", "limitResponse.queuing.queueLengthLimit"),
+            Column::age(),
+        ]
+    }
+}
+
+fn validate_shares(section: Place, causes: &mut Causes) {
+    common::not_negative(section.field("nominalConcurrencyShares"), causes);
+    let lendable = section.field("lendablePercent");
+    if !(0..=100).contains(&lendable.number()) {
+        causes.invalid(lendable, lendable.number(), "must be between 0 and 100, inclusive");
+    }
+}
+
+fn validate_response(response: Place, causes: &mut Causes) {
+    let (kind, queuing) = (response.field("type"), response.field("queuing"));
+    causes.one_of(kind, kind.text(), &["Queue", "Reject"]);
+    match (kind.text(), queuing.is_null()) {
+        ("Reject", false) => causes.forbidden(queuing, "must be nil if limited.limitResponse.type is not Limited"),
+        ("Queue", true) => causes.required(queuing, "must not be empty if limited.limitResponse.type is Limited"),
+        ("Queue", false) => {
+            let [length, queues, hand] = ["queueLengthLimit", "queues", "handSize"].map(|name| queuing.field(name));
+            for number in [length, queues, hand].into_iter().filter(|number| number.number() <= 0) {
+                causes.invalid(number, number.number(), "must be positive");
+            }
+            if queues.number() > MAX_QUEUES {
+                causes.invalid(queues, queues.number(), &format!("must not be greater than {MAX_QUEUES}"));
+            }
+            if hand.number() > 0 && hand.number() > queues.number() {
+                causes.invalid(hand, hand.number(), &format!("should not be greater than queues ({})", queues.number()));
+            } else if hand.number() > 0 && (queues.number() as f64).log2() * hand.number() as f64 > HASH_BITS {
+                causes.invalid(hand, hand.number(), "is too large for so many queues: it takes over 60 bits of entropy");
+            }
+        }
+        _ => {}
+    }
+}
