@@ -4,6 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keelson_audit::Audit;
+use keelson_encryption::Encryption;
+use keelson_flow::Flow;
 use keelson_authn::{Authenticator, Site, Tls};
 use keelson_authz::Chain;
 use keelson_services::Services;
@@ -14,13 +17,13 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::api::Api;
+use crate::api::{Api, Door, Metrics};
 use crate::{Flags, controllers, net, system};
 
 /// How long a start goes on trying a store that is down or has no leader.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const START_PAUSE: Duration = Duration::from_millis(50);
-/// For leaving the endpoints of the `kubernetes` Service.
+/// At a stop: for leaving the endpoints of the `kubernetes` Service, and again for the last audit events.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Why a server cannot start.
@@ -58,13 +61,19 @@ impl Server {
         let services = Arc::new(Services::new(&flags.services, address).map_err(Error)?);
         let controllers = flags.controllers.settings(&cert_file, flags.authentication.service_account_signing_key_file.as_deref())?;
 
+        let audit = Audit::new(&flags.audit).map_err(Error)?;
+
         let mut background = JoinSet::new();
         let registry = Arc::new(Registry::new(settings(&flags, store, &mut background).await?));
         let authorizer = Chain::new(&flags.authorization, &registry).map_err(Error)?;
+        let webhooks = Arc::new(keelson_services::Webhooks::new(flags.services.enable_aggregator_routing));
+        let definitions = Arc::new(keelson_crd::Definitions::new(webhooks));
+        let mut metrics = Metrics::new();
+        let flow = Arc::new(Flow::new(&flags.flow, &registry, &mut metrics.all).map_err(Error)?);
         registry.install(Hooks {
             authorizer: authorizer.clone(),
             admission: vec![Arc::new(authorizer.no_escalation())],
-            companions: vec![services.companion()],
+            companions: vec![services.companion(), definitions.clone()],
             actions: authenticator.actions().into_iter().chain(authorizer.actions()).collect(),
         });
         patiently(async || {
@@ -73,21 +82,23 @@ impl Server {
         })
         .await?;
         // A store that takes no writes must not keep the server from serving reads, so these are tried again later.
-        let (roles, service) = tokio::join!(authorizer.bootstrap(&registry), services.start(&registry));
+        let (roles, levels, service) = tokio::join!(authorizer.bootstrap(&registry), flow.bootstrap(&registry), services.start(&registry));
         if roles.is_err() {
             background.spawn(system::retry_roles(Arc::clone(&authorizer), Arc::clone(&registry)));
         }
-        if let Err(error) = roles.and(service) {
+        if let Err(error) = roles.and(levels).and(service) {
             tracing::warn!(%error, "cannot create the default objects yet");
         }
 
-        let api = Arc::new(Api::new(Arc::clone(&registry), Arc::clone(&authenticator), public, flags.serving.request_timeout));
+        let door = Door { authenticator: Arc::clone(&authenticator), flow: Arc::clone(&flow), audit };
+        let api = Arc::new(Api::new(Arc::clone(&registry), door, metrics, public, flags.serving.request_timeout));
+        background.spawn(definitions.start(&registry));
         background.spawn(system::keep(Arc::clone(&registry)));
         background.spawn(authenticator.maintain(Arc::clone(&registry)));
         background.spawn(authorizer.maintain());
         background.spawn(Arc::clone(&tls).maintain());
         let kept = Arc::clone(&services);
-        background.spawn(async move { kept.run(&registry).await });
+        background.spawn(async move { _ = tokio::join!(kept.run(&registry), flow.maintain(&registry)) });
         if let Some(settings) = controllers {
             background.spawn(controllers::run(Arc::clone(&api), settings));
         }
@@ -105,6 +116,7 @@ impl Server {
         self.stop.send_replace(());
         self.api.registry.stop();
         _ = (&mut self.serving).await;
+        _ = timeout(LEAVE_TIMEOUT, self.api.flush_audit()).await;
     }
 }
 
@@ -116,6 +128,7 @@ impl Drop for Server {
 
 /// Opens each store, and starts its compaction.
 async fn settings(flags: &Flags, store: Arc<dyn Store>, background: &mut JoinSet<()>) -> Result<Settings, Error> {
+    let encryption = Encryption::new(&flags.encryption).map_err(Error)?;
     let mut open = async |store: Arc<dyn Store>| {
         let storage =
             patiently(async || Ok(Storage::open(Arc::clone(&store), &flags.store.etcd_prefix).await?)).await?;
@@ -128,6 +141,11 @@ async fn settings(flags: &Flags, store: Arc<dyn Store>, background: &mut JoinSet
     for moved in &flags.store.etcd_servers_overrides {
         let storage = open(Arc::new(flags.store.client(&moved.servers)?)).await?;
         settings.overrides.push((moved.group.clone(), moved.plural.clone(), storage));
+    }
+    settings.strategies = keelson_crd::strategy;
+    if let Some(encryption) = encryption {
+        background.spawn(Arc::clone(&encryption).maintain());
+        settings.transform = Box::new(move |group, plural| encryption.transform(group, plural));
     }
     settings.event_ttl = flags.store.event_ttl;
     let runtime_config = flags.runtime_config.clone();

@@ -72,6 +72,8 @@ impl Kind {
 
     /// The object `name` by its kind, as in `ConfigMap "a" is invalid`.
     pub fn by_kind<'a>(&'a self, name: &'a str) -> Subject<'a> {
-        Subject { group: self.group(), kind: &self.names.kind, name }
+        // The newer Events are reported as the core ones that they are stored as.
+        let group = if self.strategy.stored_as() == Some("v1") { "" } else { self.group() };
+        Subject { group, kind: &self.names.kind, name }
     }
 }

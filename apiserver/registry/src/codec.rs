@@ -50,10 +50,11 @@ impl Versions {
         self.all.iter().map(|kind| &**kind).find(|kind| kind.names.api_version == api_version)
     }
 
-    /// Drops what the version does not know.
-    fn prune(&self, object: &mut Value, api_version: &str) -> Decoded<()> {
+    /// Drops what the version does not know. What it finds wrong besides is ignored, since a schema may have changed
+    /// since the object was stored.
+    fn prune(&self, object: &mut Value, api_version: &str) {
         object.set("apiVersion", api_version);
-        self.kind(api_version).map_or(Ok(()), |kind| kind.strategy.conform(object, &mut Notes::default()))
+        drop(self.kind(api_version).map(|kind| kind.strategy.conform(object, &mut Notes::default())));
     }
 
     async fn convert(&self, mut object: Value, api_version: &str) -> Result<Value> {
@@ -62,7 +63,7 @@ impl Versions {
         } else if let Some(converter) = &self.converter {
             object = converter.convert(vec![object], api_version).await?.pop().unwrap_or_default();
         }
-        self.prune(&mut object, api_version).map_err(Status::internal)?;
+        self.prune(&mut object, api_version);
         Ok(object)
     }
 }
@@ -196,7 +197,7 @@ impl Resource {
         }
         let api_version = object["apiVersion"].as_str().unwrap_or(own).to_owned();
         if let Some(versions) = &self.versions {
-            versions.prune(&mut object, &api_version)?;
+            versions.prune(&mut object, &api_version);
             versions.kind(&api_version).inspect(|stored| stored.strategy.fill_defaults(&mut object));
             if api_version == own {
                 return Ok(Read::Done(Arc::new(Entry::from_object(kind, key, revision, &object)?)));
@@ -217,7 +218,7 @@ impl Resource {
         object.set("apiVersion", self.kind.names.api_version.as_str());
         match &self.kind.schema {
             Schema::BuiltIn(schema) => conform(&mut object, schema, &mut Notes::default())?,
-            Schema::Custom(_) => self.kind.strategy.conform(&mut object, &mut Notes::default())?,
+            Schema::Custom(_) => drop(self.kind.strategy.conform(&mut object, &mut Notes::default())),
         }
         Entry::from_object(&self.kind, key, revision, &object).map(Arc::new)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::try_join_all;
-use keelson_kinds::Kind;
+use keelson_kinds::{Kind, Strategy};
 use keelson_model::status::Result;
 use keelson_model::table::{self, Names};
 use parking_lot::Mutex;
@@ -36,6 +36,8 @@ pub struct Settings {
     pub transform: Box<TransformOf>,
     /// Whether a built-in resource is turned on.
     pub enabled: Box<dyn Fn(&Names) -> bool + Send + Sync>,
+    /// The strategies of built-in kinds that other crates have, by `apiVersion` and plural.
+    pub strategies: fn(&str, &str) -> Option<Arc<dyn Strategy>>,
 }
 
 type TransformOf = dyn Fn(&str, &str) -> Option<Arc<dyn Transform>> + Send + Sync;
@@ -67,7 +69,7 @@ pub struct Custom {
 impl Settings {
     pub fn new(storage: Storage) -> Self {
         let (transform, enabled) = (Box::new(|_: &str, _: &str| None), Box::new(|_: &Names| true));
-        Self { storage, overrides: Vec::new(), event_ttl: Duration::from_secs(3600), transform, enabled }
+        Self { storage, overrides: Vec::new(), event_ttl: Duration::from_secs(3600), transform, enabled, strategies: |_, _| None }
     }
 
     fn resource(&self, kind: Arc<Kind>, versions: Option<Arc<Versions>>) -> Arc<Resource> {
@@ -110,6 +112,7 @@ impl Registry {
         let mut stored = keelson_kinds::stored().peekable();
         let route = |names: &'static Names| match stored
             .next_if(|kind| (&kind.names.api_version, &kind.names.plural) == (&names.api_version, &names.plural))
+            .or_else(|| Kind::built_in(names, (settings.strategies)(&names.api_version, &names.plural)?))
         {
             Some(kind) => {
                 let resource = settings.resource(Arc::new(kind), None);

@@ -68,24 +68,12 @@ fn groups(served: &Served) -> Vec<(&str, Versions<'_>)> {
     for (position, kind) in served.routes.iter().map(|route| &*route.kind).enumerate() {
         let rank = if kind.built_in_schema().is_some() { position } else { usize::MAX };
         let group = groups.entry(kind.group()).or_insert((rank, BTreeMap::new()));
-        group.1.entry((preference(kind.version()), kind.version())).or_default().push(kind);
+        group.1.entry((Reverse(keelson_crd::version_rank(kind.version())), kind.version())).or_default().push(kind);
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, (rank, _))| *rank);
     let versions = |all: BTreeMap<(_, _), _>| all.into_iter().map(|((_, version), kinds)| (version, kinds)).collect();
     groups.into_iter().map(|(group, (_, all))| (group, versions(all))).collect()
-}
-
-/// Stable before beta before alpha, each with the highest numbers first, and then versions of any other form.
-fn preference(version: &str) -> (u8, Reverse<(u64, u64)>) {
-    let ranked = || {
-        let rest = version.strip_prefix('v')?;
-        let staged =
-            [(1, "beta"), (2, "alpha")].into_iter().find_map(|(rank, word)| Some((rank, rest.split_once(word)?)));
-        let (rank, (major, minor)) = staged.unwrap_or((0, (rest, "0")));
-        Some((rank, Reverse((major.parse().ok()?, minor.parse().ok()?))))
-    };
-    ranked().unwrap_or((3, Reverse((0, 0))))
 }
 
 impl Documents {

@@ -21,7 +21,8 @@ use super::reply::{self, Reply};
 const SECONDS: [f64; 14] = [0.001, 0.005, 0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 1.0, 2.0, 5.0, 15.0, 30.0, 60.0];
 
 pub struct Metrics {
-    pub all: Mutex<prometheus_client::registry::Registry>,
+    pub all: prometheus_client::registry::Registry,
+    scraping: Mutex<()>,
     requests: Family<Labels, Counter>,
     durations: Family<Labels, Histogram, fn() -> Histogram>,
     objects: Family<[(&'static str, String); 1], Gauge>,
@@ -45,7 +46,7 @@ impl Metrics {
         all.register("request", "Requests that were answered", requests.clone());
         all.register("request_duration_seconds", "The time until an answer began", durations.clone());
         all.register("storage_objects", "Objects of each resource whose cache is in use", objects.clone());
-        Self { all: Mutex::new(all), requests, durations, objects }
+        Self { all, scraping: Mutex::new(()), requests, durations, objects }
     }
 
     pub fn count(&self, registry: &Registry, path: &Path, code: StatusCode, took: Duration) {
@@ -76,7 +77,7 @@ impl Metrics {
     }
 
     pub fn reply(&self, registry: &Registry) -> Result<Reply> {
-        let all = self.all.lock();
+        let _alone = self.scraping.lock();
         self.objects.clear();
         for resource in registry.served().resources().filter(|resource| resource.cache.revision() > 0) {
             let name = [&resource.kind.names.plural, ".", resource.kind.group()].concat();
@@ -84,7 +85,7 @@ impl Metrics {
             self.objects.get_or_create(&label).set(resource.cache.count() as i64);
         }
         let mut out = String::new();
-        text::encode(&mut out, &all).map_err(Status::internal)?;
+        text::encode(&mut out, &self.all).map_err(Status::internal)?;
         Ok(reply::whole(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", out))
     }
 }

@@ -38,7 +38,8 @@ pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, call: Call<'_>)
     };
     let custom = kind.built_in_schema().is_none();
     let (format, view) = media::negotiate(&call.head.headers, shape, call.query.text("includeObject"), custom)?;
-    let renderer = Renderer { kind, format, view, pretty: call.query.text("pretty") == "true" };
+    let trail = call.trail.filter(|trail| trail.wants_response() && path.verb != "watch").cloned();
+    let renderer = Renderer { kind, format, view, pretty: call.query.text("pretty") == "true", trail };
 
     match &route.resource {
         _ if acts => {
@@ -102,6 +103,7 @@ async fn write(
             let (strictness, caller) = call.writer("PatchOptions", how.is_none())?;
             let patch = if how.is_some() { from_json(&call.body) } else { from_yaml(&call.body) };
             let patch = patch.map_err(|error| Status::bad_request(format!("error decoding patch: {error}")))?;
+            call.audit(&patch.value);
             let write = match how {
                 Some(kind) => Write::Patch { kind, patch, strictness },
                 None => {
@@ -163,10 +165,14 @@ impl Call<'_> {
     fn object(&self, kind: &Kind, strictness: Strictness) -> Result<Value> {
         let schema = kind.built_in_schema().map(|schema| &**schema);
         let document = media::read_document(&self.head.headers, &self.body, schema)?;
-        admit_document(kind, document, strictness, self.remarks).map_err(|error| {
+        admit_document(kind, document, strictness, self.remarks).inspect(|object| self.audit(object)).map_err(|error| {
             let (name, version) = (&kind.names.kind, kind.version());
             Status::bad_request(format!("{name} in version {version:?} cannot be handled as a {name}: {error}"))
         })
+    }
+
+    fn audit(&self, body: &Value) {
+        self.trail.inspect(|trail| trail.request(body));
     }
 
     fn caller(&self, options: Value) -> Caller {
@@ -190,6 +196,7 @@ impl Call<'_> {
         let schema = table::named("meta.v1.DeleteOptions").expect("the generator includes DeleteOptions");
         let mut document = media::read_document(&self.head.headers, &self.body, Some(schema))?;
         conform(&mut document.value, schema, &mut document.notes)?;
+        self.audit(&document.value);
         Ok(self.caller(self.query.delete(Some(document.value))?))
     }
 }

@@ -14,10 +14,14 @@ use serde_json::{Value, json};
 use super::gzip::Size;
 use super::media::{Format, JSON, View};
 use super::reply::{self, CHUNK_BYTES, Reply};
+use keelson_audit::Trail;
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_registry::Page;
 use keelson_registry::cache::Entry;
+
+/// A longer list is left out of its audit event.
+const MAX_AUDITED_BYTES: usize = 10 << 20;
 
 pub struct Renderer {
     pub kind: Arc<Kind>,
@@ -25,10 +29,13 @@ pub struct Renderer {
     pub view: View,
     /// Whether JSON is indented.
     pub pretty: bool,
+    /// Set if the answer is to be audited.
+    pub trail: Option<Arc<Trail>>,
 }
 
 impl Renderer {
     pub fn one(&self, code: StatusCode, entry: &Entry) -> Result<Reply> {
+        self.trail.as_ref().inspect(|trail| trail.response(entry.object().ok()));
         let mut out = Vec::with_capacity(entry.json().len() + 1);
         self.write_object(&mut out, entry, true)?;
         match self.format {
@@ -43,6 +50,7 @@ impl Renderer {
     /// An object that is not stored, or a `Status`.
     pub fn value(&self, code: StatusCode, object: &Value) -> Result<Reply> {
         if object["kind"] == "Status" {
+            self.trail.as_ref().inspect(|trail| trail.response(Some(object.clone())));
             return Ok(status(code, object, self.format));
         }
         let revision = object["metadata"]["resourceVersion"].text().parse().unwrap_or(0);
@@ -78,6 +86,14 @@ impl Renderer {
         let unended = (self.view == View::Object && self.kind.built_in_schema().is_none()).then(String::new);
         metadata.set("continue", page.token.or(unended));
         metadata.set("remainingItemCount", page.remaining);
+        let size = Size(page.entries.iter().map(|entry| entry.json().len()).sum());
+        if let Some(trail) = &self.trail {
+            let (kind, items) = (&self.kind.names, page.entries.iter().filter_map(|entry| entry.object().ok()));
+            trail.response((size.0 <= MAX_AUDITED_BYTES).then(|| {
+                let (name, items) = (format!("{}List", kind.kind), Value::from_iter(items));
+                json!({"kind": name, "apiVersion": kind.api_version, "metadata": metadata, "items": items})
+            }));
+        }
         let key = if matches!(self.view, View::Table(_)) { "rows" } else { "items" };
         let (head, tail): (_, &[u8]) = match self.format {
             Format::Json => (open_array(&self.list_head(metadata), key), b"]}\n"),
@@ -89,7 +105,6 @@ impl Renderer {
         };
 
         let media_type = self.format.media_type();
-        let size = Size(page.entries.iter().map(|entry| entry.json().len()).sum());
         let (mut pending, mut entries) = (Some(head), page.entries.into_iter().enumerate());
         let chunks = iter::from_fn(move || {
             let mut out = pending.take()?;

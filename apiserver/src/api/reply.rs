@@ -2,10 +2,14 @@
 
 use std::fmt::Write;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures_util::stream::{BoxStream, Stream, StreamExt};
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode, header};
 use http_body::{Frame, SizeHint};
@@ -48,6 +52,36 @@ fn new(code: StatusCode, media_type: &'static str, body: Body) -> Reply {
     reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
     reply.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, private"));
     reply
+}
+
+/// Keeps `held` until the stream is dropped.
+pub fn holding(reply: Reply, held: impl Send + 'static) -> Reply {
+    reply.map(|body| match body {
+        Body::Stream(chunks) => Body::Stream(chunks.inspect(move |_| { let _until_the_stream_is_dropped = &held; }).boxed()),
+        whole => whole,
+    })
+}
+
+/// Keeps `held` while the answer is being sent. After `limit` it and the rest of the answer are dropped, even if the
+/// client has stopped reading, and so nothing polls the stream.
+pub fn within(reply: Reply, limit: Duration, held: impl Send + 'static) -> Reply {
+    reply.map(|body| {
+        let Body::Stream(chunks) = body else { return body };
+        let shared = Arc::new(Mutex::new(Some((chunks, held))));
+        let (late, mut timer) = (Arc::downgrade(&shared), JoinSet::new());
+        timer.spawn(async move {
+            tokio::time::sleep(limit).await;
+            drop(late.upgrade().and_then(|shared| shared.lock().take()));
+        });
+        let poll = move |context: &mut Context| {
+            let _aborted_with_the_stream = &timer;
+            match &mut *shared.lock() {
+                Some((chunks, _)) => chunks.poll_next_unpin(context),
+                None => Poll::Ready(Some(Err(Status::new(StatusCode::GATEWAY_TIMEOUT, "the answer was read too slowly")))),
+            }
+        };
+        Body::Stream(stream::poll_fn(poll).boxed())
+    })
 }
 
 pub fn with_warnings(mut reply: Reply, warnings: &[String]) -> Reply {

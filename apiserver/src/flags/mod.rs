@@ -38,6 +38,12 @@ pub struct Flags {
     #[command(flatten)]
     pub(crate) authorization: keelson_authz::Flags,
     #[command(flatten)]
+    pub(crate) flow: keelson_flow::Flags,
+    #[command(flatten)]
+    pub(crate) audit: keelson_audit::Flags,
+    #[command(flatten)]
+    pub(crate) encryption: keelson_encryption::Flags,
+    #[command(flatten)]
     pub(crate) services: keelson_services::Flags,
     #[command(flatten)]
     pub(crate) controllers: crate::controllers::ControllerFlags,

@@ -7,11 +7,9 @@ use crate::server::Error;
 /// These tune, or set up something that is not served, so that ignoring them exposes nothing.
 const IGNORED: &str = "
     allow-metric-labels allow-metric-labels-manifest audit-log-batch-buffer-size audit-log-batch-max-size
-    audit-log-batch-max-wait audit-log-batch-throttle-burst audit-log-batch-throttle-qps audit-log-format
-    audit-log-maxage audit-log-maxbackup audit-log-maxsize audit-log-mode audit-log-truncate-max-batch-size
-    audit-log-truncate-max-event-size audit-log-version audit-webhook-batch-buffer-size audit-webhook-batch-max-size
-    audit-webhook-batch-max-wait audit-webhook-batch-throttle-burst audit-webhook-batch-throttle-qps
-    audit-webhook-initial-backoff audit-webhook-mode audit-webhook-truncate-max-batch-size
+    audit-log-batch-max-wait audit-log-batch-throttle-burst audit-log-batch-throttle-qps
+    audit-log-truncate-max-batch-size audit-log-truncate-max-event-size audit-log-version
+    audit-webhook-batch-throttle-burst audit-webhook-batch-throttle-qps audit-webhook-truncate-max-batch-size
     audit-webhook-truncate-max-event-size audit-webhook-version coordinated-leadership-lease-duration
     coordinated-leadership-renew-deadline coordinated-leadership-retry-period cors-allowed-origins debug-socket-path
     default-not-ready-toleration-seconds default-unreachable-toleration-seconds delete-collection-workers
@@ -20,23 +18,22 @@ const IGNORED: &str = "
     goaway-chance http2-max-streams-per-connection kubelet-certificate-authority kubelet-client-certificate
     kubelet-client-key kubelet-preferred-address-types kubelet-timeout lease-reuse-duration-seconds livez-grace-period
     log-flush-frequency log-json-info-buffer-size log-text-info-buffer-size logging-format
-    max-connection-bytes-per-sec max-mutating-requests-inflight max-requests-inflight min-request-timeout
-    peer-advertise-ip peer-advertise-port peer-ca-file proxy-client-cert-file proxy-client-key-file
-    show-hidden-metrics-for-version shutdown-watch-termination-grace-period storage-initialization-timeout
-    storage-media-type tracing-config-file v vmodule watch-cache-sizes";
+    max-connection-bytes-per-sec min-request-timeout peer-advertise-ip peer-advertise-port peer-ca-file
+    proxy-client-cert-file proxy-client-key-file show-hidden-metrics-for-version
+    shutdown-watch-termination-grace-period storage-initialization-timeout storage-media-type tracing-config-file v
+    vmodule watch-cache-sizes";
 
 /// The same, for flags that take a value only after `=`.
 const IGNORED_SWITCHES: &str = "
-    aggregator-reject-forwarding-redirect audit-log-batch-throttle-enable audit-log-compress
-    audit-log-truncate-enabled audit-webhook-batch-throttle-enable audit-webhook-truncate-enabled contention-profiling
-    emulation-forward-compatible enable-garbage-collector enable-logs-handler enable-priority-and-fairness
-    encryption-provider-config-automatic-reload log-json-split-stream log-text-split-stream permit-address-sharing
-    permit-port-sharing profiling runtime-config-emulation-forward-compatible shutdown-send-retry-after watch-cache";
+    aggregator-reject-forwarding-redirect audit-log-batch-throttle-enable audit-log-truncate-enabled
+    audit-webhook-batch-throttle-enable audit-webhook-truncate-enabled contention-profiling
+    emulation-forward-compatible enable-garbage-collector enable-logs-handler log-json-split-stream
+    log-text-split-stream permit-address-sharing permit-port-sharing profiling
+    runtime-config-emulation-forward-compatible shutdown-send-retry-after watch-cache";
 
 /// Flags, the values that ask only for what is done anyway, and why any other is refused.
 const REFUSED: &[(&str, &[&str], &str)] = &[
-    ("encryption-provider-config", &[], "values would be stored unencrypted"),
-    ("audit-policy-file audit-log-path audit-webhook-config-file", &[], "no audit log would be kept"),
+    ("audit-log-format", &["json"], "the audit log is always JSON"),
     (
         "enable-admission-plugins admission-control",
         &["NamespaceLifecycle"],
@@ -123,7 +120,7 @@ mod tests {
         assert_eq!(verdict(harmless), Ok(()));
         for (line, cause) in [
             ("--authorization-policy-file=abac", "use RBAC"),
-            ("--encryption-provider-config x", "unencrypted"),
+            ("--audit-log-format legacy", "always JSON"),
             ("--enable-admission-plugins=NamespaceLifecycle,PodSecurity", "only NamespaceLifecycle"),
             ("--no-such-flag", "unexpected argument"),
         ] {

@@ -36,6 +36,8 @@ const MAX_WAIT: Duration = Duration::from_secs(3);
 /// A store ignores a progress request while a watch is catching up, so it is repeated, ever more slowly.
 const FIRST_ASK_AGAIN: Duration = Duration::from_millis(5);
 const LAST_ASK_AGAIN: Duration = Duration::from_millis(100);
+/// How many objects an estimate of size looks at.
+const SAMPLE: usize = 256;
 
 type Objects = Map<Arc<str>, Arc<Entry>, 64>;
 
@@ -104,6 +106,18 @@ impl Cache {
 
     pub fn count(&self) -> usize {
         self.state.read().objects.len()
+    }
+
+    /// About the size of the first `limit` objects in a namespace, or in all for `""`. It looks at only a few.
+    pub fn estimate_bytes(&self, namespace: &str, limit: usize) -> usize {
+        let snapshot = self.snapshot();
+        let (first, end) = (crate::resource::key(namespace, ""), format!("{namespace}0"));
+        let sample = snapshot.range(&first, (!namespace.is_empty()).then_some(&end)).take(limit.min(SAMPLE));
+        match sample.fold((0, 0), |(count, bytes), entry| (count + 1, bytes + entry.json().len())) {
+            // There may be any number more, up to all.
+            (SAMPLE, bytes) => bytes / SAMPLE * snapshot.objects.len().min(limit),
+            (_, bytes) => bytes,
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<Entry>> {
