@@ -20,3 +20,6 @@ pub fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
     ((api_version, plural) == (definition::API_VERSION, definition::PLURAL))
         .then(|| Arc::new(definition::Definition) as _)
 }
+
+#[cfg(test)]
+mod tests;

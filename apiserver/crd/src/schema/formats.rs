@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use keelson_cel::has_format;
 use keelson_kinds::network::{parse_cidr, parse_ip};
-use keelson_model::names;
 use regex::Regex;
 
 /// Whether text matches a pattern as a whole. The pattern is compiled on first use.
@@ -41,8 +40,6 @@ impl Format {
             "isbn" => |text| is_isbn(text, 10) || is_isbn(text, 13),
             "isbn10" => |text| is_isbn(text, 10),
             "isbn13" => |text| is_isbn(text, 13),
-            "k8slongname" => |text| names::dns_subdomain(text).is_ok(),
-            "k8sshortname" => |text| names::dns_label(text).is_ok(),
             "mac" => is_mac,
             "password" => |_| true,
             "rgbcolor" => is_rgb,
@@ -154,8 +151,6 @@ mod tests {
             ("ipv6", "::1", "10.0.0.1"),
             ("isbn10", "0-321-75104-3", "0321751044"),
             ("isbn13", "978-0321751041", "978-0321751042"),
-            ("k8s-long-name", "a.b", "a..b"),
-            ("k8s-short-name", "a-b", "a.b"),
             ("mac", "0000.5e00.5301", "00:00:5e:00:53"),
             ("rgbcolor", "rgb(0, 10,255)", "rgb(0,01,2)"),
             ("ssn", "123-45-6789", "123456789"),

@@ -1,0 +1,119 @@
+use keelson_kinds::{Change, Strategy};
+use keelson_model::status::Causes;
+use keelson_model::user::User;
+use keelson_model::{Fields, Notes};
+use serde_json::{Value, json};
+
+use crate::definition::Definition;
+use crate::{custom, version_rank};
+
+fn definition(spec: Value) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
+    json!({
+        "metadata": {"name": "things.a.example"},
+        "spec": {"group": "a.example", "scope": "Cluster", "names": {"plural": "things", "kind": "Thing"}, "versions": [version]},
+    })
+}
+
+/// Each cause as its field and the end of its reason, and then each warning.
+fn judge(strategy: &dyn Strategy, mut object: Value, old: Option<&Value>) -> Vec<String> {
+    let (user, mut causes) = (User::default(), Causes::default());
+    let change = Change { old, subresource: "", user: &user };
+    strategy.fill_defaults(&mut object);
+    strategy.prepare(&mut object, change);
+    strategy.validate(&object, change, &mut causes);
+    let line =
+        |cause: &Value| format!("{} {}", cause["field"].text(), cause["reason"].text().replace("FieldValue", ""));
+    causes.items().iter().map(line).collect::<Vec<_>>().into_iter().chain(causes.take_warnings()).collect()
+}
+
+fn strategy(spec: Value) -> std::sync::Arc<dyn Strategy> {
+    let definition = definition(spec);
+    custom::kind(&definition, &definition["spec"]["versions"][0]).strategy
+}
+
+fn thing(spec: Value) -> Value {
+    json!({"metadata": {"name": "a"}, "spec": spec})
+}
+
+#[test]
+fn a_schemas_fault_is_named_by_its_place() {
+    let ruled = |rule: &str| json!({"type": "string", "x-kubernetes-validations": [{"rule": rule}]});
+    let list = |items: Value| json!({"type": "array", "items": items});
+    for (spec, expected) in [
+        (json!({}), "type Required"),
+        (json!({"type": "string", "pattern": "("}), "pattern Invalid"),
+        (json!({"type": "string", "anyOf": [{"default": "a"}]}), "anyOf[0].default Forbidden"),
+        (json!({"type": "integer", "minimum": 2, "default": 1}), "default Invalid"),
+        (json!({"type": "object", "default": {"a": 1}}), "default Invalid"),
+        (json!({"type": "string", "x-kubernetes-list-type": "set"}), "type Invalid"),
+        (ruled("self.a"), "x-kubernetes-validations[0].rule Invalid"),
+        (
+            json!({"type": "array", "maxItems": 1, "items": ruled("self == oldSelf")}),
+            "items.x-kubernetes-validations[0].rule Invalid",
+        ),
+        (list(ruled("self.contains('a')")), "items.x-kubernetes-validations[0].rule Forbidden"),
+    ] {
+        let expected = format!("spec.validation.openAPIV3Schema.properties[spec].{expected}");
+        assert_eq!(judge(&Definition, definition(spec), None).first(), Some(&expected));
+    }
+    assert_eq!(judge(&Definition, definition(list(ruled("true"))), None), [""; 0]);
+}
+
+#[test]
+fn an_update_may_keep_a_kind_of_fault_that_is_stored() {
+    let set = |max: i64| {
+        definition(
+            json!({"type": "array", "maxItems": max, "x-kubernetes-list-type": "set", "items": {"type": "object"}}),
+        )
+    };
+    let mut old = set(1);
+    Definition.fill_defaults(&mut old);
+    assert_eq!((judge(&Definition, set(2), None).len(), judge(&Definition, set(2), Some(&old)).len()), (1, 0));
+}
+
+#[test]
+fn only_unchanged_items_of_a_map_list_are_forgiven() {
+    let size = json!({"type": "integer", "maximum": 5, "x-kubernetes-validations": [{"rule": "self != 9"}]});
+    let strategy = strategy(json!({
+        "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["k"],
+        "items": {"type": "object", "properties": {"k": {"type": "string"}, "n": size}},
+    }));
+    let old = thing(json!([{"k": "a", "n": 9}, {"k": "b", "n": 6}]));
+    let new = thing(json!([{"k": "b", "n": 7}, {"k": "a", "n": 9}]));
+    let warning = r#"spec[1].n: Invalid value: "integer": failed rule: self != 9"#;
+    assert_eq!(judge(&*strategy, new, Some(&old)), ["spec[0].n Invalid", warning]);
+}
+
+#[test]
+fn pruning_goes_on_past_a_malformed_resource() {
+    let inner =
+        json!({"type": "object", "x-kubernetes-embedded-resource": true, "properties": {"b": {"type": "number"}}});
+    let (mut object, mut notes) = (thing(json!({"kind": 1, "b": 2.0, "z": 1})), Notes::default());
+    assert_eq!(strategy(inner).conform(&mut object, &mut notes).unwrap_err().0, "spec.kind: must be a string");
+    assert_eq!((object, notes.0), (thing(json!({"kind": 1, "b": 2})), vec![r#"unknown field "spec.z""#.to_owned()]));
+}
+
+#[test]
+fn defaults_within_defaults_cannot_fill_memory() {
+    let level = |inner, _| json!({"type": "array", "default": vec![json!({}); 100], "items": {"type": "object", "properties": {"a": inner}}});
+    let mut object = json!({});
+    strategy((0..8).fold(json!({"type": "string", "default": "x".repeat(1000)}), level)).fill_defaults(&mut object);
+    assert!((4 << 20..8 << 20).contains(&object.to_string().len()));
+}
+
+#[test]
+fn the_deepest_schema_and_object_fit_the_stack() {
+    let spec = (0..105).fold(json!({"type": "string"}), |inner, _| json!({"type": "array", "items": inner}));
+    assert_eq!(judge(&Definition, definition(spec.clone()), None), [""; 0]);
+    let nested = |levels| thing((0..levels).fold(json!([]), |inner, _| json!([inner])));
+    assert_eq!(judge(&*strategy(spec.clone()), nested(98), None), [""; 0]);
+    assert_eq!(judge(&*strategy(spec), nested(100), None), ["<nil> Forbidden"]);
+}
+
+#[test]
+fn versions_rank_by_stability_and_then_by_number() {
+    let best_first = ["v10", "v2", "v1", "v11beta2", "v3beta1", "v12alpha1", "foo1", "foo10"];
+    assert!(best_first.is_sorted_by(|better, worse| version_rank(better) > version_rank(worse)));
+}
