@@ -1,5 +1,7 @@
 //! Checks a schema's CEL rules: their texts, their types, and what they could cost at worst.
 
+use std::collections::HashSet;
+
 use keelson_kinds::common::Place;
 use keelson_model::Fields;
 use keelson_model::status::Causes;
@@ -60,14 +62,14 @@ impl Costs {
         Self { kept, total: 0, dear: Vec::new(), causes: Causes::default() }
     }
 
-    pub fn check_rules(&mut self, sources: Place, node: &Node, setting: Setting) {
+    pub fn check_rules(&mut self, sources: Place, node: &Node, setting: Setting, stored: &HashSet<String>) {
         let Some((rules, declared)) = node.rules().and_then(|rules| Some((rules, rules.declared.as_ref()?))) else {
             let why =
                 "failed to construct type information for x-kubernetes-validations rules: the schema tells no type";
             return self.causes.add("InternalError", sources, "Internal error", why);
         };
         let occurrences = setting.occurrences.unwrap_or_else(|| declared.max_cardinality());
-        for (source, rule) in sources.each().zip(rules.compiled(node)) {
+        for (source, rule) in sources.each().zip(&rules.compile(node, |text| stored.contains(text))) {
             let programs = [("rule", Some(&rule.test), occurrences), ("messageExpression", rule.message.as_ref(), 1)];
             for (key, program, times) in programs {
                 match program {

@@ -30,6 +30,8 @@ pub struct Tolerance<'a> {
     granular_sets: bool,
     loose_keys: bool,
     unpruned_defaults: OnceCell<bool>,
+    /// The stored rules and message expressions.
+    expressions: HashSet<String>,
 }
 
 impl<'a> Tolerance<'a> {
@@ -46,8 +48,15 @@ impl<'a> Tolerance<'a> {
                 .any(|key| schema.get(key).is_some())
         };
         let mut roots = before["versions"].items().iter().map(schema_of).filter(|root| root.is_object());
+        let mut expressions = HashSet::new();
+        any_schema(before, |schema| {
+            let texts = schema[RULES].items().iter().flat_map(|rule| [&rule["rule"], &rule["messageExpression"]]);
+            expressions.extend(texts.map(|text| text.text().to_owned()));
+            false
+        });
         Self {
             old,
+            expressions,
             no_structure: spec["preserveUnknownFields"] == true
                 && !any_schema(spec, needs_structure)
                 && roots.any(|root| structural::unsupported(root).is_some() || fails(structural::check, root)),
@@ -145,7 +154,7 @@ impl Walk<'_> {
         if !rules.is_null() {
             costs::check_texts(schema, setting.node, &mut self.causes);
             if let Some(node) = setting.node.filter(|_| self.causes.len() == before) {
-                self.costs.check_rules(rules, node, setting);
+                self.costs.check_rules(rules, node, setting, &self.tolerance.expressions);
             }
         }
     }

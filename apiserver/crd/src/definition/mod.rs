@@ -14,6 +14,7 @@ mod versions;
 use keelson_kinds::common::{self, Place};
 use keelson_kinds::{Change, Strategy};
 use keelson_model::Fields;
+use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::{Value, json};
 
@@ -27,6 +28,11 @@ pub const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io"
 pub struct Definition;
 
 impl Strategy for Definition {
+    /// The stricter rule holds only for a create.
+    fn check_name(&self, name: &str) -> Check {
+        names::path_segment(name)
+    }
+
     fn fill_defaults(&self, object: &mut Value) {
         let spec = &mut object["spec"];
         spec.or_set("names", json!({}));
@@ -98,7 +104,7 @@ impl Strategy for Definition {
             finalizers.push(CLEANUP_FINALIZER.into());
         }
         object["metadata"].set("finalizers", finalizers);
-        let message = "the definition's objects are about to be deleted";
+        let message = "CustomResourceDefinition marked for deletion; CustomResource deletion will begin soon";
         conditions::set(&mut object["status"], conditions::TERMINATING, true, "InstanceDeletionPending", message);
     }
 

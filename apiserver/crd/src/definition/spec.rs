@@ -13,8 +13,13 @@ pub fn object_name(definition: &Value, causes: &mut Causes) {
     let spec = &definition["spec"];
     let wanted = format!("{}.{}", spec["names"]["plural"].text(), spec["group"].text());
     for key in ["generateName", "name"] {
-        if let Some(name) = definition["metadata"][key].as_str().filter(|name| *name != wanted) {
-            causes.invalid(format_args!("metadata.{key}"), name, r#"must be spec.names.plural+"."+spec.group"#);
+        if let Some(name) = definition["metadata"][key].as_str() {
+            let fits = if name == wanted {
+                names::dns_subdomain(name)
+            } else {
+                Err(r#"must be spec.names.plural+"."+spec.group"#)
+            };
+            causes.check(format_args!("metadata.{key}"), name, |_| fits);
         }
     }
 }

@@ -4,7 +4,7 @@
 use keelson_kinds::common::Place;
 use keelson_model::Fields;
 use keelson_model::status::Causes;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::schema::{EMBEDDED, INT_OR_STRING, JUNCTORS, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RULES, any_within};
 
@@ -101,7 +101,11 @@ fn check_resource_fields(resource: Place, causes: &mut Causes) {
 
 /// The one use of `type` that a junctor is allowed.
 fn is_int_or_string(schema: &Value) -> bool {
-    schema.get("anyOf").is_some_and(|choices| *choices == json!([{"type": "integer"}, {"type": "string"}]))
+    let only = |choice: &Value, kind: &str| {
+        choice["type"] == kind
+            && choice.entries().all(|(key, _)| matches!(key.as_str(), "type" | "example" | "externalDocs"))
+    };
+    matches!(schema["anyOf"].items(), [first, second] if only(first, "integer") && only(second, "string"))
 }
 
 fn check_pattern(schema: Place, causes: &mut Causes) {

@@ -44,11 +44,17 @@ pub fn check(spec: Place, old: Option<&Value>, causes: &mut Causes) {
     }
 
     let tolerance = Tolerance::new(&spec, old);
-    let has_status = |version: &Value| version["subresources"].get("status").is_some();
+    // Of versions with one name, the first speaks for all.
+    let has_status = |version: &Value| {
+        all.iter()
+            .find(|first| first["name"] == version["name"])
+            .is_some_and(|first| first["subresources"].get("status").is_some())
+    };
     let schemas_shared = each_distinct(versions, "schema", "spec.validation", |schema, users| {
         if let Some(schema) = schema.field("openAPIV3Schema").present() {
             let kept = before.iter().any(|old| old["name"] == users[0]["name"] && schema_of(old) == schema.value);
-            keywords::check_root(schema, users.iter().any(has_status), kept, &tolerance, causes);
+            let with_status = users.iter().any(has_status);
+            keywords::check_root(schema, with_status, kept, &tolerance, causes);
         }
     });
     each_distinct(versions, "subresources", "spec.subresources", |subresources, _| check_scale(subresources, causes));
@@ -168,10 +174,10 @@ pub fn check_stored(stored: Place, versions: &Value, causes: &mut Causes) {
     if stored.items().is_empty() {
         return causes.invalid(stored, stored.items(), "must have at least one stored version");
     }
-    let named: HashSet<_> = stored.items().iter().map(Value::text).collect();
+    let mut named: HashSet<_> = stored.items().iter().map(Value::text).collect();
     let defined: HashSet<_> = versions.items().iter().map(|version| version["name"].text()).collect();
-    for version in versions.items().iter().filter(|version| version["storage"] == true) {
-        if !named.contains(version["name"].text()) {
+    for version in versions.items() {
+        if !named.remove(version["name"].text()) && version["storage"] == true {
             causes.invalid(
                 stored,
                 stored.items(),

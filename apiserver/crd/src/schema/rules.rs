@@ -35,19 +35,21 @@ impl Rules {
         Self { sources: schema[RULES].items().to_vec(), declared, compiled: OnceLock::new() }
     }
 
-    /// In the schema's order. `node` is the one that has these rules.
-    pub fn compiled(&self, node: &Node) -> &[Rule] {
-        self.compiled.get_or_init(|| self.sources.iter().map(|source| self.compile(source, node)).collect())
+    /// In the schema's order. `node` is the one that has these rules. An expression that is already stored may use
+    /// functions that a new one may not.
+    pub fn compile(&self, node: &Node, is_stored: impl Fn(&str) -> bool) -> Vec<Rule> {
+        self.sources.iter().map(|source| self.compile_one(source, node, &is_stored)).collect()
     }
 
-    fn compile(&self, source: &Value, node: &Node) -> Rule {
+    fn compile_one(&self, source: &Value, node: &Node, is_stored: impl Fn(&str) -> bool) -> Rule {
         let optional_old = source["optionalOldSelf"] == true;
         let environment = self.declared.clone().map(|declared| {
             let old = if optional_old { Type::optional(declared.clone()) } else { declared.clone() };
             Environment::new().variable("self", declared).variable("oldSelf", old)
         });
         let compile = |text: &str, prefix: &str, result: &str, otherwise: &str| {
-            let environment = environment.as_ref().ok_or("the schema does not give this value a type")?;
+            let environment = environment.clone().ok_or("the schema does not give this value a type")?;
+            let environment = if is_stored(text) { environment.stored() } else { environment };
             let program = environment.compile(text).map_err(|error| format!("{prefix}compilation failed: {error}"))?;
             if program.result_type() == result { Ok(program) } else { Err(otherwise.to_owned()) }
         };
@@ -118,7 +120,9 @@ impl Run {
             return;
         }
         if let Some(rules) = node.rules() {
-            for (rule, source) in rules.compiled(node).iter().zip(&rules.sources) {
+            for (rule, source) in
+                rules.compiled.get_or_init(|| rules.compile(node, |_| true)).iter().zip(&rules.sources)
+            {
                 if !self.stopped {
                     self.apply(rule, source, node, spot);
                 }

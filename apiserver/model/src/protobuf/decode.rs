@@ -19,15 +19,7 @@ use crate::time::Time;
 pub fn to_json(message: &[u8], schema: &Struct, resource_version: Option<&str>) -> Result<Vec<u8>, Malformed> {
     let out = Vec::with_capacity(message.len() * 3 / 2 + 128);
     let mut writer = Writer { out, found: Vec::with_capacity(64), resource_version, schemas: 0 };
-    writer.out.push(b'{');
-    if let Some(api_version) = &schema.api_version {
-        for (key, text) in [("kind", schema.kind()), ("apiVersion", api_version)] {
-            writer.key(key);
-            writer.put(text)?;
-        }
-    }
-    writer.fields(message, schema)?;
-    writer.out.push(b'}');
+    writer.object(message, schema)?;
     Ok(writer.out)
 }
 
@@ -42,6 +34,19 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
+    fn object(&mut self, message: &'a [u8], schema: &Struct) -> Result<(), Malformed> {
+        self.out.push(b'{');
+        if let Some(api_version) = &schema.api_version {
+            for (key, text) in [("kind", schema.kind()), ("apiVersion", api_version)] {
+                self.key(key);
+                self.put(text)?;
+            }
+        }
+        self.fields(message, schema)?;
+        self.out.push(b'}');
+        Ok(())
+    }
+
     fn fields(&mut self, message: &'a [u8], schema: &Struct) -> Result<(), Malformed> {
         let base = self.found.len();
         let mut reader = Reader(message);
@@ -157,6 +162,10 @@ impl<'a> Writer<'a> {
                     items.push(String::from_utf8_lossy(item.bytes()?));
                 }
                 self.put(&(!items.is_empty()).then_some(items))
+            }
+            // A StatefulSet's claim templates are served with their kind, which protobuf does not carry.
+            Type::Struct(schema) if schema.name == "core.v1.PersistentVolumeClaim" => {
+                self.object(value.bytes()?, schema)
             }
             Type::Struct(schema) => {
                 self.out.push(b'{');

@@ -88,9 +88,14 @@ fn upstream_samples_convert_both_ways() {
         let stored = fs::read(&path).unwrap();
         let sample = Envelope::open(&stored).unwrap();
         let schema = table::kind(sample.api_version, sample.kind).unwrap_or_else(|| panic!("no schema for {path:?}"));
-        let expected: Value = serde_json::from_slice(&fs::read(path.with_extension("json")).unwrap()).unwrap();
+        let mut expected: Value = serde_json::from_slice(&fs::read(path.with_extension("json")).unwrap()).unwrap();
         let (mut object, mut notes) = (expected.clone(), Notes::default());
         conform(&mut object, schema, &mut notes).unwrap();
+        // The samples lack what upstream adds when it serves a StatefulSet.
+        for claim in expected.pointer_mut("/spec/volumeClaimTemplates").into_iter().flat_map(Value::items_mut) {
+            claim.set("kind", "PersistentVolumeClaim");
+            claim.set("apiVersion", "v1");
+        }
         let message = encode(&object, schema);
         let sealed = Envelope { message: &message, ..sample }.seal();
         // Free-form JSON is carried as text, in which we sort the keys.
