@@ -92,7 +92,7 @@ fn pruning_goes_on_past_a_malformed_resource() {
         json!({"type": "object", "x-kubernetes-embedded-resource": true, "properties": {"b": {"type": "number"}}});
     let (mut object, mut notes) = (thing(json!({"kind": 1, "b": 2.0, "z": 1})), Notes::default());
     assert_eq!(strategy(inner).conform(&mut object, &mut notes).unwrap_err().0, "spec.kind: must be a string");
-    assert_eq!((object, notes.0), (thing(json!({"kind": 1, "b": 2})), vec![r#"unknown field "spec.z""#.to_owned()]));
+    assert_eq!((object, notes.0), (thing(json!({"b": 2})), vec![r#"unknown field "spec.z""#.to_owned()]));
 }
 
 #[test]

@@ -103,7 +103,10 @@ fn check_resource_fields(resource: Place, causes: &mut Causes) {
 fn is_int_or_string(schema: &Value) -> bool {
     let only = |choice: &Value, kind: &str| {
         choice["type"] == kind
-            && choice.entries().all(|(key, _)| matches!(key.as_str(), "type" | "example" | "externalDocs"))
+            && choice.entries().all(|(key, value)| {
+                matches!(key.as_str(), "type" | "example" | "externalDocs")
+                    || key == "additionalProperties" && *value == false
+            })
     };
     matches!(schema["anyOf"].items(), [first, second] if only(first, "integer") && only(second, "string"))
 }

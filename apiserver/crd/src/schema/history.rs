@@ -30,8 +30,8 @@ impl<'a> Past<'a> {
 
     pub fn items(self) -> Option<PastItems<'a>> {
         let List::Map(keys) = &self.node.list else { return None };
-        // Of two items with the same key, the first counts.
-        let items = self.value.items().iter().rev().filter(|item| item.is_object());
+        // Of two items with the same key, the first counts. One that lacks a key is nobody's past.
+        let items = self.value.items().iter().rev().filter(|item| keys.iter().all(|name| item.get(name).is_some()));
         Some(PastItems { node: self.node.items()?, keys, by_key: items.map(|item| (key(keys, item), item)).collect() })
     }
 
@@ -53,7 +53,7 @@ impl<'a> Past<'a> {
 
 impl<'a> PastItems<'a> {
     pub fn find(&self, item: &'a Value) -> Option<Past<'a>> {
-        let value = self.by_key.get(&key(self.keys, item)).filter(|_| item.is_object())?;
+        let value = self.by_key.get(&key(self.keys, item))?;
         Some(Past { node: self.node, value })
     }
 }

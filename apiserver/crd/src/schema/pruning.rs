@@ -1,7 +1,7 @@
 //! Drops what a schema does not know, and gives each resource's `metadata` its usual form.
 
 use keelson_model::{Malformed, Notes, conform, table};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{Node, Others, RESOURCE_FIELDS, Trail};
 
@@ -62,7 +62,7 @@ impl Pruning {
                 return !self.drops_nulls || self.keeps_all;
             }
             if resource && RESOURCE_FIELDS.contains(&name.as_str()) {
-                self.resource_field(name, value, &trail);
+                return self.resource_field(name, value, &trail);
             } else if child.is_some() || !matches!(node.others, Others::Unspecified) {
                 self.walk(child, value, &trail, false);
             } else if !(kept || node.preserves || self.keeps_all) {
@@ -75,7 +75,8 @@ impl Pruning {
         });
     }
 
-    fn resource_field(&mut self, name: &str, value: &mut Value, trail: &Trail) {
+    /// Whether it stays. What is malformed goes, which matters for a stored object: a client's is refused.
+    fn resource_field(&mut self, name: &str, value: &mut Value, trail: &Trail) -> bool {
         let outcome = match name {
             "metadata" => self.metadata(value, trail),
             _ if value.is_string() => Ok(()),
@@ -83,7 +84,10 @@ impl Pruning {
         };
         if let Err(Malformed(why)) = outcome {
             self.fault.get_or_insert_with(|| (trail.to_string(), why));
+            let Some(fields) = value.as_object_mut().filter(|_| name == "metadata") else { return false };
+            fields.retain(|key, field| self.metadata(&mut json!({key: field}), trail).is_ok());
         }
+        true
     }
 
     fn metadata(&mut self, metadata: &mut Value, trail: &Trail) -> Result<(), Malformed> {
