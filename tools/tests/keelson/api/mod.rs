@@ -4,6 +4,7 @@ mod apply;
 mod authn;
 pub mod cluster;
 mod controllers;
+mod custom;
 mod differential;
 pub mod kinds;
 pub mod mock;
