@@ -125,10 +125,9 @@ impl Claims<'_> {
     }
 
     fn take_any(&mut self) -> Result<i64> {
-        let unasked = |port: &i64| !self.asked.contains(port);
         let free = match self.job.pretend {
-            true => (self.last + 1..).filter(|port| !self.bitmap.has(*port)).find(unasked),
-            false => self.bitmap.free().find(unasked),
+            true => Some(self.last + 1),
+            false => self.bitmap.free().find(|port| !self.asked.contains(port)),
         };
         self.last = free.ok_or_else(|| internal("failed to allocate a nodePort: range is full"))?;
         self.bitmap.set(self.last, true);

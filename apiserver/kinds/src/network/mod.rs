@@ -21,8 +21,8 @@ use serde_json::Value;
 
 pub use addresses::*;
 
-use crate::Strategy;
 use crate::common::Place;
+use crate::{Change, Strategy};
 
 pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
     Some(match (api_version, plural) {
@@ -46,6 +46,17 @@ fn list_mut<'a>(parent: &'a mut Value, name: &str) -> &'a mut [Value] {
 
 fn texts(list: &Value) -> impl Iterator<Item = &str> {
     list.items().iter().map(Fields::text)
+}
+
+/// For a kind whose own rule for names holds only on a create. Its `check_name` takes any path segment.
+fn new_name(object: &Value, change: Change, rule: fn(&str) -> Check, causes: &mut Causes) {
+    if change.old.is_none() {
+        let metadata = Place::new(&object["metadata"], "metadata");
+        optional(metadata.field("name"), rule, causes);
+        // A prefix may end with a dash, since more will follow.
+        let start = |prefix: &str| if prefix.ends_with('-') { rule(&format!("{prefix}a")) } else { rule(prefix) };
+        optional(metadata.field("generateName"), start, causes);
+    }
 }
 
 /// Checks a string if it is there.

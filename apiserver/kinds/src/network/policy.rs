@@ -1,12 +1,13 @@
 //! NetworkPolicies: which traffic may reach some pods, and leave them.
 
 use keelson_model::Fields;
+use keelson_model::names::{self, Check};
 use keelson_model::selector::selector_text;
 use keelson_model::status::Causes;
 use serde_json::{Value, json};
 
 use super::{
-    PROTOCOLS, choice, cidr, cidr_warning, list_mut, or_else, parse_cidr, port, port_number_or_name, required,
+    PROTOCOLS, choice, cidr, cidr_warning, list_mut, new_name, or_else, parse_cidr, port, port_number_or_name, required,
 };
 use crate::columns::Column;
 use crate::common::{self, Place};
@@ -18,6 +19,10 @@ const DIRECTIONS: [(&str, &str); 2] = [("ingress", "from"), ("egress", "to")];
 pub struct NetworkPolicy;
 
 impl Strategy for NetworkPolicy {
+    fn check_name(&self, name: &str) -> Check {
+        names::path_segment(name)
+    }
+
     fn fill_defaults(&self, object: &mut Value) {
         let spec = &mut object["spec"];
         let types = if spec.get("egress").is_some() { json!(["Ingress", "Egress"]) } else { json!(["Ingress"]) };
@@ -34,7 +39,8 @@ impl Strategy for NetworkPolicy {
         });
     }
 
-    fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        new_name(object, change, names::dns_subdomain, causes);
         metadata::validate_core_finalizers(object, causes);
         let spec = Place::new(&object["spec"], "spec");
         common::label_selector(spec.field("podSelector"), causes);

@@ -1,10 +1,11 @@
 //! ServiceCIDRs: the ranges that Services' addresses come from.
 
 use keelson_model::Fields;
+use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{optional, parse_cidr, strict_cidr, texts};
+use super::{new_name, optional, parse_cidr, strict_cidr, texts};
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::{Change, Strategy, metadata};
@@ -12,6 +13,10 @@ use crate::{Change, Strategy, metadata};
 pub struct ServiceCidr;
 
 impl Strategy for ServiceCidr {
+    fn check_name(&self, name: &str) -> Check {
+        names::path_segment(name)
+    }
+
     fn prepare(&self, object: &mut Value, change: Change) {
         // Unlike other kinds, this one takes a status from any write.
         if change.subresource == "status" {
@@ -20,6 +25,7 @@ impl Strategy for ServiceCidr {
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        new_name(object, change, names::dns_subdomain, causes);
         metadata::validate_core_finalizers(object, causes);
         let ranges = Place::new(&object["spec"]["cidrs"], "spec.cidrs");
         let Some(old) = change.old else { return validate_ranges(ranges, causes) };
@@ -49,7 +55,7 @@ fn validate_ranges(ranges: Place, causes: &mut Causes) {
         3.. => return causes.invalid(ranges, ranges.items(), "may only hold up to 2 values"),
         _ => ranges.each().for_each(|range| optional(range, strict_cidr, causes)),
     }
-    let valid = texts(&ranges).filter(|text| strict_cidr(text).is_ok()).filter_map(parse_cidr);
+    let valid = texts(&ranges).filter_map(parse_cidr);
     if matches!(valid.map(|range| range.addr().is_ipv4()).collect::<Vec<_>>()[..], [first, second] if first == second) {
         causes.invalid(ranges, ranges.items(), "may specify no more than one IP for each IP family");
     }

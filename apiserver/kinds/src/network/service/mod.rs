@@ -7,13 +7,13 @@ mod update;
 mod validate;
 
 use keelson_model::Fields;
-use keelson_model::names::Check;
+use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::{Value, json};
 
 pub use cluster_ips::settle_families;
 
-use super::{balancer, cidr_warning, dns_1035_label, ip_warning, list_mut};
+use super::{balancer, cidr_warning, dns_1035_label, ip_warning, list_mut, new_name};
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::{Change, Selectable, Strategy, metadata};
@@ -56,7 +56,7 @@ fn is_reached_from_outside(spec: &Value) -> bool {
 
 impl Strategy for Service {
     fn check_name(&self, name: &str) -> Check {
-        dns_1035_label(name)
+        names::path_segment(name)
     }
 
     fn fill_defaults(&self, object: &mut Value) {
@@ -110,6 +110,7 @@ impl Strategy for Service {
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        new_name(object, change, dns_1035_label, causes);
         metadata::validate_core_finalizers(object, causes);
         if change.subresource == "status" {
             return validate::status(object, causes);
