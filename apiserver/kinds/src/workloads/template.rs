@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::columns;
 use super::rules::section;
 use super::spec::{self, defaults, gates, warnings};
+use super::workload::is_new_generation;
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::{Change, Strategy, metadata};
@@ -31,7 +32,7 @@ impl Strategy for PodTemplate {
     }
 
     fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
-        if change.old.is_none_or(|old| old["metadata"]["generation"] != object["metadata"]["generation"]) {
+        if change.old.is_none_or(|old| is_new_generation(object, old)) {
             warnings::of_template(Place::new(&object["template"], "template"), warnings);
         }
     }

@@ -45,6 +45,11 @@ pub trait Workload: Send + Sync {
 
     fn check_status(_object: Place, _old: &Value, _causes: &mut Causes) {}
 
+    /// The object whose template an update warns about, if any.
+    fn reviewed<'a>(object: &'a Value, old: &'a Value) -> Option<&'a Value> {
+        is_new_generation(object, old).then_some(object)
+    }
+
     /// Besides the warnings about its name and its template.
     fn warn(_object: Place, _old: Option<&Value>, _warnings: &mut Vec<String>) {}
 
@@ -97,7 +102,7 @@ impl<W: Workload> Strategy for Served<W> {
         if W::NAMES_HOSTS && old.is_none() {
             warnings::of_name(object, "Pod names and hostnames", warnings);
         }
-        if old.is_none_or(|old| old["metadata"]["generation"] != object["metadata"]["generation"]) {
+        if let Some(object) = old.map_or(Some(object), |old| W::reviewed(object, old)) {
             warnings::of_template(Place::new(at(object, W::TEMPLATE), W::TEMPLATE), warnings);
         }
         W::warn(Place::new(object, ""), old, warnings);
@@ -131,6 +136,10 @@ impl<W: Workload> Strategy for Served<W> {
     fn columns(&self) -> Vec<Column> {
         W::columns()
     }
+}
+
+pub fn is_new_generation(object: &Value, old: &Value) -> bool {
+    object["metadata"]["generation"] != old["metadata"]["generation"]
 }
 
 pub fn is_well_formed(selector: Place) -> bool {

@@ -50,17 +50,17 @@ impl Workload for DaemonSet {
     fn prepare(object: &mut Value, Change { old, .. }: Change) {
         // What will be dropped is no change of the template.
         gates::drop_disabled_in_template(object, old, Self::TEMPLATE);
-        let stated =
-            |object: &Value| object["metadata"]["annotations"][TEMPLATE_GENERATION].text().parse().unwrap_or(0);
-        let generation: i64 = old.map_or(stated(object).max(1), |old| {
+        let Some(stated) = template_generation(object) else { return };
+        let generation = old.map_or(stated.max(1), |old| {
             let same = common::same("core.v1.PodTemplateSpec", &object["spec"]["template"], &old["spec"]["template"]);
-            i64::saturating_add(stated(old), (!same).into())
+            template_generation(old).unwrap_or(0).saturating_add((!same).into())
         });
         object["metadata"]["annotations"].set(TEMPLATE_GENERATION, generation.to_string());
     }
 
     fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
         let spec = object.field("spec");
+        readable_generation(object, causes);
         selects_own_pods(spec, causes);
         selector_not_empty(spec.field("selector"), causes);
         selector_unchanged(spec, old, causes);
@@ -80,8 +80,13 @@ impl Workload for DaemonSet {
     }
 
     fn check_status(object: Place, old: &Value, causes: &mut Causes) {
+        readable_generation(object, causes);
         causes.none_negative(object.field("status"), &COUNTS);
         collision_count(object.field("status"), old, causes);
+    }
+
+    fn reviewed<'a>(object: &'a Value, old: &'a Value) -> Option<&'a Value> {
+        (template_generation(object) != template_generation(old)).then_some(object)
     }
 
     fn columns() -> Vec<Column> {
@@ -94,5 +99,16 @@ impl Workload for DaemonSet {
             columns::labels("Node Selector", "The labels that a node needs.", "spec.template.spec.nodeSelector"),
         ];
         columns::around(own, Self::TEMPLATE, columns::selector("spec.selector"))
+    }
+}
+
+/// `None` if the annotation is there and is no number.
+fn template_generation(object: &Value) -> Option<i64> {
+    object["metadata"]["annotations"][TEMPLATE_GENERATION].as_str().map_or(Some(0), |text| text.parse().ok())
+}
+
+fn readable_generation(object: Place, causes: &mut Causes) {
+    if template_generation(&object).is_none() {
+        causes.refuse(object.field("metadata").field("annotations").key(TEMPLATE_GENERATION), "must be an integer");
     }
 }

@@ -9,7 +9,7 @@ use crate::columns::Column;
 use crate::common::Place;
 use crate::workloads::columns::{self, count};
 use crate::workloads::rules::{Rules, drop_unless_used, section};
-use crate::workloads::workload::{Workload, labels_do_not_match};
+use crate::workloads::workload::{Workload, is_new_generation, labels_do_not_match};
 use crate::{Change, Selectable};
 
 pub struct ReplicaSet;
@@ -76,6 +76,11 @@ impl Workload for ReplicationController {
 
     fn check_status(object: Place, old: &Value, causes: &mut Causes) {
         ReplicaSet::check_status(object, old, causes);
+    }
+
+    /// Kubernetes warns about the template that is being replaced.
+    fn reviewed<'a>(object: &'a Value, old: &'a Value) -> Option<&'a Value> {
+        is_new_generation(object, old).then_some(old)
     }
 
     fn selector_text(selector: &Value) -> String {

@@ -33,6 +33,11 @@ impl Strategy for ControllerRevision {
                 format!("{}{}/{}", owner["kind"].text().to_lowercase(), group.unwrap_or_default(), owner["name"].text())
             })
         });
-        vec![Column::name(), controller, count("Revision", "Its place in the order.", "revision"), Column::age()]
+        vec![
+            Column::name(),
+            controller,
+            count("Revision", "Its place in the order.", "revision").of_type("string"),
+            Column::age(),
+        ]
     }
 }

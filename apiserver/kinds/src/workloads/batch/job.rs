@@ -13,7 +13,7 @@ use crate::common::Place;
 use crate::workloads::columns;
 use crate::workloads::rules::{Rules, section};
 use crate::workloads::spec::scheduling::take_node_affinity;
-use crate::workloads::workload::{Workload, immutable, is_well_formed, selects_own_pods};
+use crate::workloads::workload::{Workload, immutable, is_new_generation, is_well_formed, selects_own_pods};
 use crate::{Change, Selectable};
 
 const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
@@ -94,7 +94,7 @@ impl Workload for Job {
     }
 
     fn warn(object: Place, old: Option<&Value>, warnings: &mut Vec<String>) {
-        if old.is_none_or(|old| old["metadata"]["generation"] != object["metadata"]["generation"]) {
+        if old.is_none_or(|old| is_new_generation(&object, old)) {
             job_spec::warn(object.field("spec"), warnings);
         }
     }

@@ -124,7 +124,7 @@ impl<'a> Summary<'a> {
 
     /// The first container that is not running gives the word.
     fn read_containers(&mut self, pod: &'a Value) {
-        let (mut any_running, mut failure) = (false, None);
+        let mut any_running = false;
         for container in pod["status"]["containerStatuses"].items().iter().rev() {
             let (state, end) = (&container["state"], &container["state"]["terminated"]);
             self.restarts.add(container);
@@ -132,20 +132,13 @@ impl<'a> Summary<'a> {
                 reason.clone_into(&mut self.word);
             } else if !end.is_null() {
                 self.word = ending(end);
-                if end["exitCode"].number() != 0 {
-                    failure = Some(self.word.clone());
-                }
             } else if container["ready"] == true && !state["running"].is_null() {
                 any_running = true;
                 self.ready += 1;
             }
         }
-        if self.word == "Completed" {
-            if any_running && holds(pod, "Ready") {
-                self.word = "Running".to_owned();
-            } else if let Some(word) = failure.or(any_running.then(|| "NotReady".to_owned())) {
-                self.word = word;
-            }
+        if self.word == "Completed" && any_running {
+            self.word = if holds(pod, "Ready") { "Running" } else { "NotReady" }.to_owned();
         }
     }
 }

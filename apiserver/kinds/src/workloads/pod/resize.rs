@@ -69,7 +69,8 @@ fn same_order(spec: Place, old: &Value, causes: &mut Causes) -> bool {
 
 fn only_compute(container: Place, old: &Value, causes: &mut Causes) {
     let (resources, old) = (container.field("resources"), &old["resources"]);
-    let mut others_changed = resources["claims"] != old["claims"];
+    // Kubernetes resizes no container that uses a claim.
+    let mut others_changed = !old["claims"].is_null();
     for side in ["requests", "limits"] {
         let [mut now, mut before] = [&resources[side], &old[side]].map(amounts::read);
         if before.keys().any(|name| !now.contains_key(name)) {

@@ -136,9 +136,13 @@ fn claims(statuses: Place, spec: &Value, causes: &mut Causes) {
 fn addresses(list: Place, causes: &mut Causes) {
     list.each().for_each(|each| causes.check(each, each["ip"].text(), network::ip));
     let parsed: Option<Vec<_>> = list.items().iter().map(|each| network::parse_ip(each["ip"].text())).collect();
-    match parsed.as_deref() {
-        None | Some([] | [_]) => {}
-        Some([one, other]) if one.is_ipv4() != other.is_ipv4() => {}
-        Some(_) => causes.refuse(list, "may specify no more than one IP for each IP family"),
+    if list.items().len() < 2 {
+        return;
+    }
+    if parsed.is_none() {
+        causes.add("InternalError", list, "Internal error", "failed to check for dual stack: an address is not valid");
+    }
+    if !matches!(parsed.as_deref(), Some([one, other]) if one.is_ipv4() != other.is_ipv4()) {
+        causes.refuse(list, "may specify no more than one IP for each IP family");
     }
 }
