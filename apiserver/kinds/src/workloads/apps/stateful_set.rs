@@ -139,5 +139,8 @@ fn template(spec: &Value, old: Option<&Value>, causes: &mut Causes) {
     let others = template["spec"]["volumes"].items().iter().filter(|volume| !claimed.contains(volume["name"].text()));
     volumes.extend(others.cloned());
     template["spec"].set("volumes", volumes);
+    // The controller sets these.
+    template["spec"].take_field("hostname");
+    template["spec"].take_field("subdomain");
     spec::validate_template(Place::new(&template, StatefulSet::TEMPLATE), old, causes);
 }

@@ -7,7 +7,7 @@ use keelson_model::{Fields, names};
 use serde_json::Value;
 
 use super::job_spec::{self, is_indexed};
-use super::job_status::{self, holds};
+use super::job_status;
 use crate::columns::{Column, duration};
 use crate::common::Place;
 use crate::workloads::columns;
@@ -167,7 +167,11 @@ fn check_change(spec: Place, old_job: &Value, causes: &mut Causes) {
 }
 
 fn stage(job: &Value) -> &'static str {
-    let first = |stages: &[&'static str]| stages.iter().copied().find(|stage| holds(&job["status"], stage));
+    let reached = |stage: &&str| {
+        let condition = job["status"]["conditions"].items().iter().find(|condition| condition["type"] == *stage);
+        condition.is_some_and(|condition| condition["status"] == "True")
+    };
+    let first = |stages: &[&'static str]| stages.iter().copied().find(reached);
     first(&["Complete", "Failed"])
         .or(job["metadata"].get("deletionTimestamp").map(|_| "Terminating"))
         .or(first(&["Suspended", "FailureTarget", "SuccessCriteriaMet"]))

@@ -18,7 +18,7 @@ const MET: &str = "SuccessCriteriaMet";
 const FAILING: &str = "FailureTarget";
 
 /// Whether a status has this condition, and it is true.
-pub fn holds(status: &Value, kind: &str) -> bool {
+fn holds(status: &Value, kind: &str) -> bool {
     status["conditions"].items().iter().any(|condition| condition["type"] == kind && condition["status"] == "True")
 }
 

@@ -68,9 +68,10 @@ fn same_order(spec: Place, old: &Value, causes: &mut Causes) -> bool {
 }
 
 fn only_compute(container: Place, old: &Value, causes: &mut Causes) {
+    let policies_changed = container["resizePolicy"] != old["resizePolicy"];
     let (resources, old) = (container.field("resources"), &old["resources"]);
     // Kubernetes resizes no container that uses a claim.
-    let mut others_changed = !old["claims"].is_null();
+    let mut others_changed = policies_changed || !old["claims"].is_null();
     for side in ["requests", "limits"] {
         let [mut now, mut before] = [&resources[side], &old[side]].map(amounts::read);
         if before.keys().any(|name| !now.contains_key(name)) {
