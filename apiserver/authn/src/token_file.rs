@@ -12,7 +12,7 @@ use crate::users::signed_in;
 pub(crate) fn parse(content: &[u8]) -> Result<HashMap<Digest, Arc<User>>, String> {
     let text = str::from_utf8(content).map_err(|_| "is not in UTF-8")?;
     let mut users = HashMap::new();
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)) {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
@@ -48,7 +48,7 @@ mod tests {
 
     #[test]
     fn layout_does_not_matter_and_a_mistake_names_only_its_line() {
-        let users = parse(b"# token,name,uid\r\n\r\n one,ann,1,\"a,b\" \r\n,nobody,2\r\ntwo,bob,3").unwrap();
+        let users = parse(b"# token,name,uid\r\n\r\n one,ann,1,\"a,b\" \r\n,nobody,2\rtwo,bob,3").unwrap();
         assert_eq!(users.len(), 2);
         assert_eq!(users[&digest(["one"])].groups, ["a", "b", "system:authenticated"]);
         assert_eq!((users[&digest(["two"])].name.as_str(), users[&digest(["two"])].uid.as_str()), ("bob", "3"));
