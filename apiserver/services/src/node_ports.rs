@@ -15,8 +15,8 @@ use crate::built_in;
 
 /// A writer may hold its turn through a slow webhook. The next then goes ahead, and the store decides.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// A dry run's ports count on from here, outside the default range.
-const BEFORE_PLACEHOLDERS: i64 = 32768;
+/// A dry run's ports count on from the highest that it has claimed, or else begin here, outside the default range.
+const FIRST_PLACEHOLDER: i64 = 32769;
 const HEALTH_CHECK: &str = "healthCheckNodePort";
 
 /// The ports that a Service with this `spec` holds.
@@ -41,7 +41,7 @@ pub async fn settle(job: &Job<'_>, spec: &mut Value) -> Result<()> {
     }
     let services = built_in(job.attempt.registry, "services")?;
     let Stored { key, revision, bitmap } = Stored::read(&services, &job.allocator.ports).await?;
-    let mut claims = Claims { job, bitmap: bitmap.clone(), asked: held(spec).collect(), last: BEFORE_PLACEHOLDERS };
+    let mut claims = Claims { job, bitmap: bitmap.clone(), asked: held(spec).collect(), highest: None };
     if has_node_ports(spec) {
         claims.for_ports(spec)?;
         distinct(job, spec)?;
@@ -80,7 +80,7 @@ struct Claims<'a> {
     bitmap: Bitmap,
     /// What the Service names itself, which no free choice may take from it.
     asked: BTreeSet<i64>,
-    last: i64,
+    highest: Option<i64>,
 }
 
 impl Claims<'_> {
@@ -119,18 +119,22 @@ impl Claims<'_> {
             let range = self.bitmap.range_text();
             return Err(format!("provided port is not in the valid range. The range of valid ports is {range}"));
         }
-        self.bitmap.set(port, true);
-        self.last = port;
+        self.mark(port);
         Ok(())
     }
 
     fn take_any(&mut self) -> Result<i64> {
         let free = match self.job.pretend {
-            true => Some(self.last + 1),
+            true => Some(self.highest.map_or(FIRST_PLACEHOLDER, |highest| highest + 1)),
             false => self.bitmap.free().find(|port| !self.asked.contains(port)),
         };
-        self.last = free.ok_or_else(|| internal("failed to allocate a nodePort: range is full"))?;
-        self.bitmap.set(self.last, true);
-        Ok(self.last)
+        let port = free.ok_or_else(|| internal("failed to allocate a nodePort: range is full"))?;
+        self.mark(port);
+        Ok(port)
+    }
+
+    fn mark(&mut self, port: i64) {
+        self.bitmap.set(port, true);
+        self.highest = self.highest.max(Some(port));
     }
 }

@@ -8,6 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::cluster::{Up, apiserver, names};
+use super::mock::{Call, Mock};
 use crate::harness::{cluster, put, until};
 use crate::http::Http;
 
@@ -159,5 +160,41 @@ async fn the_kubernetes_service_leads_to_the_servers_that_are_running() {
         server.signal(Signal::TERM);
         assert!(server.exit().await.success());
         leads_to(left).await;
+    }
+}
+
+#[tokio::test]
+async fn a_webhook_is_reached_through_its_service_and_must_bear_its_name() {
+    let convert = |call: &Call| {
+        let mut objects = call.body["request"]["objects"].clone();
+        objects.items_mut().iter_mut().for_each(|object| object.set("apiVersion", "a.example/v1"));
+        let response =
+            json!({"uid": call.body["request"]["uid"], "result": {"status": "Success"}, "convertedObjects": objects});
+        json!({"apiVersion": call.body["apiVersion"], "kind": "ConversionReview", "response": response})
+    };
+    let mock = Mock::named(&["named.default.svc", "kubernetes.default.svc"], convert).await;
+    let port: u16 = mock.url.rsplit(':').next().unwrap().parse().unwrap();
+    // With this range, the kubernetes Service's cluster IP is the mock's address.
+    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let (_process, api, _port) = apiserver(&members, pki.path(), &["--service-cluster-ip-range=127.0.0.0/24"]).await;
+    assert_eq!(api.merge(&format!("{SERVICES}/kubernetes"), json!({"spec": {"ports": [{"port": port}]}})).await.0, 200);
+    for name in ["named", "misnamed"] {
+        api.create(SERVICES, service(name, json!({"type": "ExternalName", "externalName": "127.0.0.1"}))).await;
+    }
+    for (name, reached) in [("misnamed", false), ("missing", false), ("named", true), ("kubernetes", true)] {
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        let version = |name| json!({"name": name, "served": true, "storage": name == "v1", "schema": schema});
+        let target = json!({"namespace": "default", "name": name, "port": port, "path": format!("/{name}")});
+        let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"service": target, "caBundle": mock.ca_bundle()}});
+        let spec = json!({
+            "group": "a.example", "scope": "Cluster", "names": {"plural": name, "kind": format!("A{name}")},
+            "versions": [version("v1"), version("v2")], "conversion": {"strategy": "Webhook", "webhook": webhook},
+        });
+        let definition = json!({"metadata": {"name": format!("{name}.a.example")}, "spec": spec});
+        api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition).await;
+        let object = json!({"apiVersion": "a.example/v2", "kind": format!("A{name}"), "metadata": {"name": "a"}});
+        let post = async || Some(api.json("POST", &format!("/apis/a.example/v2/{name}"), &object).await.0);
+        until("the definition", async || post().await.filter(|code| *code != 404)).await;
+        assert_eq!(mock.calls().iter().any(|call| call.path == format!("/{name}")), reached, "{name}");
     }
 }

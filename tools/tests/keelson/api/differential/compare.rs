@@ -151,6 +151,10 @@ pub fn steady(object: &Value) -> Value {
     if let Some(spec) = object.get_mut("spec").filter(|spec| spec["type"] == "ExternalName") {
         spec.take_field("internalTrafficPolicy");
     }
+    // Upstream stores definitions as JSON, which tells an empty list from none. Protobuf does not.
+    if object["kind"] == "CustomResourceDefinition" && object["status"]["conditions"] == Value::Array(Vec::new()) {
+        object["status"]["conditions"] = Value::Null;
+    }
     let now = Time::now().seconds();
     each_text(&mut object, &mut |text| {
         if uid == *text {

@@ -6,7 +6,7 @@
 //! | `KEELSON_DIFFERENTIAL_…` | |
 //! | --- | --- |
 //! | `SEED` | 1 unless set. With an even seed, the cluster has both IP families |
-//! | `ROUNDS` | How often each field of each kind is changed. 1 unless set |
+//! | `ROUNDS` | 1 unless set. A round changes each field of a kind, or a quarter of them if it has a pod template |
 //! | `KINDS` | Plurals with commas between, such as `pods,jobs`. All unless set |
 //! | `KUBECONFIG` | A real server that is running already. Nothing that would affect its other users is stored in it |
 //! | `WARNINGS` | If set, `Warning` headers are compared too |

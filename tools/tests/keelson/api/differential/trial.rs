@@ -45,7 +45,9 @@ impl<'a> Trial<'a> {
         let collection = format!("{}{scope}/{}", names.root(), names.plural);
         let mutator = Mutator::new(table::kind(&names.api_version, &names.kind).unwrap(), values, seed);
         let least = if is_exact(&names.plural) { MIN_EXACT_CASES } else { MIN_CASES };
-        let cases = mutator.field_count().max(least) * rounds as usize;
+        // A pod template's fields are many, and the pods have them all.
+        let share = if names.plural != "pods" && mutator.field_count() > MIN_EXACT_CASES { 4 } else { 1 };
+        let cases = mutator.field_count().max(least) / share * rounds as usize;
         let mut trial = Self { pair, names, collection, mutator, report: Report::default() };
         if trial.pair.ours.get(&trial.collection).await.code != 200 {
             trial.report.fail("we do not serve it".to_owned());
