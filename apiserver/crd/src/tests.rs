@@ -9,10 +9,11 @@ use crate::{custom, version_rank};
 
 fn definition(spec: Value) -> Value {
     let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
+    let names = json!({"plural": "things", "kind": "Thing"});
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
     json!({
         "metadata": {"name": "things.a.example"},
-        "spec": {"group": "a.example", "scope": "Cluster", "names": {"plural": "things", "kind": "Thing"}, "versions": [version]},
+        "spec": {"group": "a.example", "scope": "Cluster", "names": names, "versions": [version]},
     })
 }
 
@@ -97,7 +98,10 @@ fn pruning_goes_on_past_a_malformed_resource() {
 
 #[test]
 fn defaults_within_defaults_cannot_fill_memory() {
-    let level = |inner, _| json!({"type": "array", "default": vec![json!({}); 100], "items": {"type": "object", "properties": {"a": inner}}});
+    let level = |inner, _| {
+        let items = json!({"type": "object", "properties": {"a": inner}});
+        json!({"type": "array", "default": vec![json!({}); 100], "items": items})
+    };
     let mut object = json!({});
     strategy((0..8).fold(json!({"type": "string", "default": "x".repeat(1000)}), level)).fill_defaults(&mut object);
     assert!((4 << 20..8 << 20).contains(&object.to_string().len()));

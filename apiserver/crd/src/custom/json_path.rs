@@ -13,7 +13,7 @@ const MAX_STEPS: usize = 100;
 const MAX_VISITS: usize = 1_000_000;
 const DELIMITERS: [char; 10] = ['.', ',', '[', ']', '$', '@', '{', '}', ' ', '\t'];
 /// The longer ones come first.
-const OPERATORS: [(&str, fn(Ordering) -> bool); 6] = [
+const OPERATORS: [(&str, Operator); 6] = [
     ("==", Ordering::is_eq),
     ("!=", Ordering::is_ne),
     ("<=", Ordering::is_le),
@@ -21,6 +21,8 @@ const OPERATORS: [(&str, fn(Ordering) -> bool); 6] = [
     ("<", Ordering::is_lt),
     (">", Ordering::is_gt),
 ];
+
+type Operator = fn(Ordering) -> bool;
 
 pub struct JsonPath(Vec<Step>);
 
@@ -33,7 +35,7 @@ enum Step {
     /// Counted from the end if negative.
     Slice(i64, Option<i64>, usize),
     Union(Vec<JsonPath>),
-    Filter(Operand, Option<(fn(Ordering) -> bool, Operand)>),
+    Filter(Operand, Option<(Operator, Operand)>),
 }
 
 enum Operand {

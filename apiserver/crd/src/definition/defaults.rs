@@ -1,8 +1,8 @@
 //! Checks each default against the schema that gives it. As upstream, it does not look below `additionalProperties`.
 
 use keelson_kinds::common::Place;
+use keelson_model::Fields;
 use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
 use serde_json::{Value, json};
 
 use super::keywords::Tolerance;
@@ -30,18 +30,6 @@ pub fn any_unpruned(spec: &Value) -> bool {
     })
 }
 
-/// Kubernetes 1.34 checks these two formats in defaults, though not yet in objects.
-fn check_name_format(default: Place, format: &str, causes: &mut Causes) {
-    let rule = match format {
-        "k8s-short-name" => names::dns_label,
-        "k8s-long-name" => names::dns_subdomain,
-        _ => return,
-    };
-    if let Some(Err(why)) = default.as_str().map(rule) {
-        causes.wrong_type(default, default.text(), why);
-    }
-}
-
 struct Walk<'a> {
     tolerance: &'a Tolerance<'a>,
     causes: &'a mut Causes,
@@ -57,7 +45,6 @@ impl Walk<'_> {
         let surround = surround.filter(|_| !resource);
         if let Some(default) = schema.field("default").present().filter(|_| !self.run.stopped) {
             self.default(default, node, resource, surround);
-            check_name_format(default, schema["format"].text(), self.causes);
         }
         if let Some(items) = node.items() {
             let in_list = |value| surround.map_or(Value::Null, |surround| surround(json!([value])));

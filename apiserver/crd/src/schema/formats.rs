@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use keelson_cel::has_format;
 use keelson_kinds::network::{parse_cidr, parse_ip};
+use keelson_model::names;
 use regex::Regex;
 
 /// Whether text matches a pattern as a whole. The pattern is compiled on first use.
@@ -49,6 +50,16 @@ impl Format {
             "uuid3" => |text| is_uuid(text, b'3'),
             "uuid4" => |text| is_uuid(text, b'4'),
             "uuid5" => |text| is_uuid(text, b'5'),
+            _ => return None,
+        };
+        Some(Self { name: name.to_owned(), test })
+    }
+
+    /// Kubernetes 1.34 checks these in a schema's defaults, though not yet in objects.
+    pub fn of_defaults(name: &str) -> Option<Self> {
+        let test: fn(&str) -> bool = match name {
+            "k8s-short-name" => |text| names::dns_label(text).is_ok(),
+            "k8s-long-name" => |text| names::dns_subdomain(text).is_ok(),
             _ => return None,
         };
         Some(Self { name: name.to_owned(), test })

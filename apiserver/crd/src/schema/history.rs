@@ -30,8 +30,10 @@ impl<'a> Past<'a> {
 
     pub fn items(self) -> Option<PastItems<'a>> {
         let List::Map(keys) = &self.node.list else { return None };
-        // Of two items with the same key, the first counts. One that lacks a key is nobody's past.
-        let items = self.value.items().iter().rev().filter(|item| keys.iter().all(|name| item.get(name).is_some()));
+        // Of two items with the same key, the first counts. One that lacks a scalar key is nobody's past.
+        let items = self.value.items().iter().rev().filter(|item| {
+            keys.iter().all(|name| item.get(name).is_some_and(|key| !key.is_array() && !key.is_object()))
+        });
         Some(PastItems { node: self.node.items()?, keys, by_key: items.map(|item| (key(keys, item), item)).collect() })
     }
 

@@ -86,6 +86,7 @@ struct Holds {
 #[derive(Default)]
 struct Constraints {
     format: Option<formats::Format>,
+    format_of_defaults: Option<formats::Format>,
     pattern: Option<(String, OnceLock<Result<Regex, String>>)>,
     choices: Vec<Value>,
     required: Vec<String>,
@@ -245,6 +246,7 @@ impl Constraints {
         let bounds = |min: &str, max: &str| Bounds { min: schema[min].as_i64(), max: schema[max].as_i64() };
         Some(Box::new(Self {
             format: formats::Format::named(schema["format"].text()),
+            format_of_defaults: formats::Format::of_defaults(schema["format"].text()),
             pattern: schema["pattern"].as_str().map(|pattern| (pattern.to_owned(), OnceLock::new())),
             choices: schema["enum"].items().to_vec(),
             required: strings(&schema["required"]),

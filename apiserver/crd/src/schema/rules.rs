@@ -123,7 +123,7 @@ impl Run {
             for (rule, source) in
                 rules.compiled.get_or_init(|| rules.compile(node, |_| true)).iter().zip(&rules.sources)
             {
-                if !self.stopped {
+                if !self.stopped && !source["rule"].text().trim().is_empty() {
                     self.apply(rule, source, node, spot);
                 }
             }
@@ -171,7 +171,8 @@ impl Run {
             }
             Ok(Err(Error::Failed(why))) if why.starts_with("no such overload") => {
                 format!(
-                    "'{why}': call arguments did not match a supported operator, function or macro signature for rule: {label}"
+                    "'{why}': call arguments did not match a supported operator, function or macro signature \
+                     for rule: {label}"
                 )
             }
             Ok(Err(Error::Failed(why))) => format!("{why} evaluating rule: {label}"),
@@ -186,7 +187,8 @@ impl Run {
         match limit {
             Error::CostLimit => {
                 format!(
-                    "'{limit}': no further validation rules will be run due to call cost exceeds limit for {what}: {label}"
+                    "'{limit}': no further validation rules will be run due to call cost exceeds limit \
+                     for {what}: {label}"
                 )
             }
             _ => limit.to_string(),

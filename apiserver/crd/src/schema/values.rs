@@ -150,7 +150,8 @@ impl Constraints {
         {
             spot.should(format_args!("match '{source:.4000}'"), causes);
         }
-        if let Some(format) = self.format.as_ref().filter(|format| !format.accepts(text)) {
+        let early = self.format_of_defaults.as_ref().filter(|_| matches!(spot.subject, Subject::Default(_)));
+        if let Some(format) = self.format.as_ref().or(early).filter(|format| !format.accepts(text)) {
             let why =
                 format!("{} in body must be of type {}: {:.300}", spot.trail, format.name, spot.value.to_string());
             causes.wrong_type(spot.field(), text, &why);

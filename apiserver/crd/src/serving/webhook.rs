@@ -116,7 +116,8 @@ mod tests {
     #[test]
     fn an_answer_may_change_labels_but_not_identity() {
         let object = |version, metadata| json!({"apiVersion": version, "kind": "K", "metadata": metadata});
-        let head = |key: &str, body| json!({"apiVersion": crate::definition::API_VERSION, "kind": "ConversionReview", key: body});
+        let api_version = crate::definition::API_VERSION;
+        let head = |key: &str, body| json!({"apiVersion": api_version, "kind": "ConversionReview", key: body});
         let objects = [object("g/v1", json!({"name": "a", "generation": 3}))];
         let review = head("request", json!({"uid": "u", "desiredAPIVersion": "g/v2", "objects": objects}));
         let good = object("g/v2", json!({"name": "a", "generation": 9, "labels": {"k": "v"}}));
