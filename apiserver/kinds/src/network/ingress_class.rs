@@ -5,7 +5,7 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{choice, ingress, new_name, required};
+use super::{choice, ingress, required};
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::{Change, Strategy, metadata};
@@ -15,10 +15,6 @@ const MAX_CONTROLLER_BYTES: usize = 250;
 pub struct IngressClass;
 
 impl Strategy for IngressClass {
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
-    }
-
     fn fill_defaults(&self, object: &mut Value) {
         if let Some(parameters) = object.pointer_mut("/spec/parameters") {
             parameters.or_set("scope", "Cluster");
@@ -32,7 +28,6 @@ impl Strategy for IngressClass {
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        new_name(object, change, names::dns_subdomain, causes);
         metadata::validate_core_finalizers(object, causes);
         let spec = Place::new(&object["spec"], "spec");
         let controller = spec.field("controller");

@@ -5,7 +5,7 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{new_name, optional, required, strict_ip};
+use super::{optional, required, strict_ip};
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::{Change, Strategy, metadata};
@@ -14,11 +14,10 @@ pub struct IpAddress;
 
 impl Strategy for IpAddress {
     fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
+        strict_ip(name)
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        new_name(object, change, strict_ip, causes);
         metadata::validate_core_finalizers(object, causes);
         let parent = Place::new(&object["spec"]["parentRef"], "spec.parentRef");
         if let Some(old) = change.old

@@ -217,6 +217,8 @@ impl<'a> Trial<'a> {
     async fn look(&mut self, path: &str, seed: &Value) {
         let mut tables = self.pair.send("TABLE", path, [&Value::Null; 2]).await;
         for table in &mut tables {
+            let uid = table.body["rows"][0]["object"]["metadata"]["uid"].as_str().unwrap_or(UID).to_owned();
+            compare::each_text(&mut table.body, &mut |text| *text = text.replace(&uid, UID));
             let cells = table.body["columnDefinitions"].items().iter().zip(table.body["rows"][0]["cells"].items());
             let cell = |(column, cell): (&Value, &Value)| {
                 let is_age = cell.text().strip_suffix('s').is_some_and(|seconds| seconds.parse::<u8>().is_ok());
