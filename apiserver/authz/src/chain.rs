@@ -82,7 +82,7 @@ impl Chain {
                 Link::Allow => Verdict::Allow(String::new()),
                 Link::Deny => Verdict::NoOpinion("Everything is forbidden.".to_owned()),
                 Link::Node => self.nodes.authorize(registry, user, access),
-                Link::Rbac => self.rbac.authorize(user, access),
+                Link::Rbac => self.rbac.authorize(user, access).await,
                 Link::Webhook(webhook) => match Box::pin(webhook.authorize(user, access)).await {
                     failed @ Verdict::Failed(_) if webhook.denies_on_failure => return failed,
                     verdict => verdict,

@@ -41,7 +41,10 @@ impl Rbac {
         Self { roles, cluster_roles, bindings, cluster_bindings, index: Derived::default() }
     }
 
-    pub fn authorize(&self, user: &User, access: &Access) -> Verdict {
+    pub async fn authorize(&self, user: &User, access: &Access<'_>) -> Verdict {
+        for resource in [&self.roles, &self.cluster_roles, &self.bindings, &self.cluster_bindings] {
+            resource.catch_up().await;
+        }
         let mut problems = Vec::new();
         let allowing = self.visit(user, access.namespace, |grant| {
             problems.extend(grant.problem());

@@ -5,6 +5,7 @@
 //! run, is confirmed against the store before it is given.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -86,7 +87,10 @@ impl<'a> Target<'a> {
                 return Ok(Err(resource.storage.get(store_key, false).await?));
             };
             match resource.storage.swap(Step { key: store_key, seen, edit }, others).await? {
-                Ok(committed) => revision = committed,
+                Ok(committed) => {
+ revision = committed;
+ resource.written.fetch_max(committed, Ordering::Relaxed);
+ }
                 Err(stored) => return Ok(Err(stored)),
             }
         }

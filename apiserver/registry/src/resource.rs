@@ -1,5 +1,6 @@
 //! A kind, where its objects are, and reads of one of them.
 
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -27,6 +28,8 @@ pub struct Resource {
     pub(crate) versions: Option<Arc<Versions>>,
     pub(crate) shape: OnceLock<Shape>,
     followed: OnceCell<()>,
+    /// The revision of this server's last write to it.
+    pub(crate) written: AtomicI64,
 }
 
 /// Which state a read wants.
@@ -52,8 +55,8 @@ impl Resource {
             (None, Some(_)) => format!("{}/{}/{}/", storage.prefix(), kind.group(), kind.names.plural),
             (None, None) => format!("{}/{}/", storage.prefix(), kind.names.plural),
         };
-        let (cache, shape, followed) = Default::default();
-        Self { kind, cache, storage, prefix, ttl, transform, versions, shape, followed }
+        let (cache, shape, followed, written) = Default::default();
+        Self { kind, cache, storage, prefix, ttl, transform, versions, shape, followed, written }
     }
 
     /// Fills the cache, unless that has been done. It then follows the store.
@@ -64,6 +67,15 @@ impl Resource {
             Ok(())
         };
         self.followed.get_or_try_init(start).await.copied()
+    }
+
+    /// Waits, briefly, for the cache to have what this server has written. So a client's new role or policy binds
+    /// its very next request.
+    pub async fn catch_up(&self) {
+        let written = self.written.load(Ordering::Relaxed);
+        if written > 0 && (1..written).contains(&self.cache.revision()) {
+            Box::pin(self.cache.reach(written)).await;
+        }
     }
 
     /// From the cache, which may lag.
