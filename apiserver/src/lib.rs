@@ -4,6 +4,7 @@
 //! has the verbs. `server` puts those together with the crates that do each stage's work.
 
 mod api;
+mod api_services;
 mod controllers;
 mod flags;
 mod net;

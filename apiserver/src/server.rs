@@ -18,7 +18,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{Api, Door, Metrics};
-use crate::{Flags, controllers, net, system};
+use crate::{Flags, api_services, controllers, net, system};
 
 /// How long a start goes on trying a store that is down or has no leader.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -93,6 +93,7 @@ impl Server {
         let door = Door { authenticator: Arc::clone(&authenticator), flow: Arc::clone(&flow), audit };
         let api = Arc::new(Api::new(Arc::clone(&registry), door, metrics, public, flags.serving.request_timeout));
         background.spawn(definitions.start(&registry));
+        background.spawn(api_services::keep(Arc::clone(&registry)));
         background.spawn(system::keep(Arc::clone(&registry)));
         background.spawn(authenticator.maintain(Arc::clone(&registry)));
         background.spawn(authorizer.maintain());

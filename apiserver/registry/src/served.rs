@@ -10,6 +10,7 @@ use keelson_kinds::{Kind, Strategy};
 use keelson_model::status::Result;
 use keelson_model::table::{self, Names};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::codec::Versions;
 use crate::{Converter, Hooks, Resource, Storage, Transform, body_kind};
@@ -25,6 +26,7 @@ pub struct Registry {
     /// Every version of each definition, served or not.
     custom: Mutex<BTreeMap<String, Vec<(Arc<Resource>, bool)>>>,
     served: ArcSwap<Served>,
+    published: watch::Sender<()>,
 }
 
 pub struct Settings {
@@ -126,7 +128,7 @@ impl Registry {
         let namespaces = namespaces.and_then(|route| route.resource.clone()).expect("namespaces have a strategy");
         let served = ArcSwap::from_pointee(Served::new(Vec::new()));
         let registry =
-            Self { hooks: OnceLock::new(), settings, namespaces, built_in, custom: Mutex::default(), served };
+            Self { hooks: OnceLock::new(), settings, namespaces, built_in, custom: Mutex::default(), served, published: watch::Sender::new(()) };
         registry.publish(&BTreeMap::new());
         registry
     }
@@ -157,6 +159,11 @@ impl Registry {
 
     pub fn served(&self) -> Arc<Served> {
         self.served.load_full()
+    }
+
+    /// Its `changed` completes when `served` has changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.published.subscribe()
     }
 
     pub fn namespaces(&self) -> &Arc<Resource> {
@@ -197,5 +204,6 @@ impl Registry {
         let custom = custom.values().flatten().filter(|each| each.1);
         let custom = custom.map(|each| Route { kind: Arc::clone(&each.0.kind), resource: Some(Arc::clone(&each.0)) });
         self.served.store(Arc::new(Served::new(built_in.chain(custom).collect())));
+        self.published.send_replace(());
     }
 }

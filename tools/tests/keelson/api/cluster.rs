@@ -65,11 +65,23 @@ impl Up {
 
 /// One `keelson apiserver`, with an administrator's client. Servers that share `pki` share their certificates.
 pub async fn apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
+    serve(Command::new(KEELSON).arg("apiserver"), members, pki, flags).await
+}
+
+/// The same, but the real kube-apiserver. `None` unless `KEELSON_UPSTREAM` names the folder of upstream's programs.
+pub async fn kube_apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> Option<(Process, Http, Port)> {
+    let mut command = Command::new(Path::new(&std::env::var_os("KEELSON_UPSTREAM")?).join("kube-apiserver"));
+    command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
+    let key = keelson_pki::signing_key(&pki.join("sa.key")).unwrap();
+    command.arg("--service-account-signing-key-file").arg(&key).arg("--service-account-key-file").arg(&key);
+    Some(serve(command.arg("--service-account-issuer=https://localhost"), members, pki, flags).await)
+}
+
+async fn serve(command: &mut Command, members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
     let (authority, port) = (Authority::open(pki, "ca", "test").unwrap(), Port::free());
     let serving = authority.server("apiserver", &["localhost"]).unwrap();
     authority.client("admin", "admin", &["system:masters"]).unwrap();
-    let mut command = Command::new(KEELSON);
-    command.args(["apiserver", &format!("--secure-port={}", port.number())]);
+    command.arg(format!("--secure-port={}", port.number()));
     command.arg("--etcd-servers").arg(members.iter().map(|member| member.port.url()).collect::<Vec<_>>().join(","));
     command.arg("--tls-cert-file").arg(serving.cert_path).arg("--tls-private-key-file").arg(serving.key_path);
     let process = Process::start(command.arg("--client-ca-file").arg(authority.cert_path()).args(flags));

@@ -1,11 +1,15 @@
 //! The API server, through its real binary.
 
 mod apply;
+mod audit;
 mod authn;
+mod authz;
 pub mod cluster;
 mod controllers;
 mod custom;
 mod differential;
+mod encryption;
+mod flow;
 pub mod kinds;
 pub mod mock;
 mod services;

@@ -1,0 +1,33 @@
+//! Loads for a fresh, throwaway API server with the authorizers Node and RBAC. They leave their objects behind.
+
+mod client;
+mod cluster;
+mod storm;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+#[derive(Parser)]
+struct Arguments {
+    /// An administrator's
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: PathBuf,
+    #[command(subcommand)]
+    load: Load,
+}
+
+#[derive(clap::Subcommand)]
+enum Load {
+    /// One controller lists every pod in a tight loop, while nodes and leaders renew their leases
+    Storm(storm::Storm),
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let Arguments { kubeconfig, load } = Arguments::parse();
+    let server = client::Server::new(&kubeconfig)?;
+    match load {
+        Load::Storm(storm) => storm.run(server).await,
+    }
+}

@@ -1,0 +1,112 @@
+//! The audit log and the audit webhook.
+
+use std::path::Path;
+
+use keelson_model::Fields;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::cluster::Up;
+use super::mock::{Mock, Reply};
+use crate::harness::{is_private, until};
+
+const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+const POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitManagedFields: true
+rules:
+  - {level: None, users: ['system:keelson:controllers']}
+  - {level: RequestResponse, resources: [{group: '', resources: [configmaps, secrets, serviceaccounts/token]}]}
+  - {level: Metadata, nonResourceURLs: ['/api*'], omitStages: [RequestReceived]}
+";
+
+async fn audited(folder: &Path, flags: &[&str]) -> Up {
+    std::fs::write(folder.join("policy"), POLICY).unwrap();
+    Up::start(&[&[&*format!("--audit-policy-file={}/policy", folder.display())], flags].concat()).await
+}
+
+fn events(log: &Path) -> Vec<Value> {
+    std::fs::read_to_string(log).unwrap().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+#[tokio::test]
+async fn the_log_has_each_stage_at_the_policys_level_and_no_secret() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = &folder.path().join("logs/audit.log");
+    let up = audited(folder.path(), &[&format!("--audit-log-path={}", log.display())]).await;
+    let body = json!({"metadata": {"name": "a"}, "data": {"k": "v"}});
+    let created = up.admin.send("POST", CONFIG_MAPS, &[], &body).await.unwrap();
+    up.admin.send("GET", CONFIG_MAPS, &[("impersonate-user", "ann")], &Value::Null).await.unwrap();
+    up.admin.get("/version").await;
+    up.admin.get("/api").await;
+    up.anonymous().send("GET", CONFIG_MAPS, &[("authorization", "Bearer hunter2")], &Value::Null).await.unwrap();
+    drop(up.admin.open(&format!("{CONFIG_MAPS}?watch=1")).await);
+    let all = until("the watch's end", async || Some(events(log)).filter(|events| events.len() == 9)).await;
+    let summary = |event: &Value| {
+        format!("{} {} {} {}", event["verb"].text(), event["stage"].text(), event["level"].text(), event["responseStatus"]["code"])
+    };
+    let expected = [
+        "create RequestReceived RequestResponse null",
+        "create ResponseComplete RequestResponse 201",
+        "list RequestReceived RequestResponse null",
+        "list ResponseComplete RequestResponse 403",
+        "get ResponseComplete Metadata 200",
+        "list ResponseStarted RequestResponse 401",
+        "watch RequestReceived RequestResponse null",
+        "watch ResponseStarted RequestResponse 200",
+        "watch ResponseComplete RequestResponse 200",
+    ];
+    assert_eq!(all.iter().map(summary).collect::<Vec<_>>(), expected);
+    let (create, refused) = (&all[1], &all[3]);
+    assert_eq!(create["auditID"], created.headers["audit-id"].to_str().unwrap());
+    assert_eq!(create["objectRef"], json!({"resource": "configmaps", "namespace": "default", "name": "a", "apiVersion": "v1"}));
+    assert_eq!([&create["requestObject"]["data"], &create["responseObject"]["data"]], [&body["data"]; 2]);
+    assert!(create["responseObject"]["metadata"]["managedFields"].is_null() && create["sourceIPs"] == json!(["127.0.0.1"]));
+    assert_eq!([&refused["user"]["username"], &refused["impersonatedUser"]["username"]], ["admin", "ann"]);
+    assert_eq!(refused["annotations"]["authorization.k8s.io/decision"], "forbid");
+
+    let secret = json!({"metadata": {"name": "s"}, "stringData": {"k": "hunter2"}});
+    up.admin.create("/api/v1/namespaces/default/secrets", secret).await;
+    up.admin.merge("/api/v1/namespaces/default/secrets/s", json!({"stringData": {"l": "hunter2"}})).await;
+    up.admin.get("/api/v1/secrets").await;
+    up.admin.create("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "r"}})).await;
+    let token = up.admin.create("/api/v1/namespaces/default/serviceaccounts/r/token", json!({})).await;
+    assert_eq!(events(log).len(), 17);
+    let text = std::fs::read_to_string(log).unwrap() + &up.process.output();
+    assert!(["hunter2", "aHVudGVyMg", token["status"]["token"].text()].iter().all(|secret| !text.contains(secret)));
+    assert!(is_private(log.parent().unwrap()));
+}
+
+#[tokio::test]
+async fn a_full_log_is_rotated() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = format!("--audit-log-path={}/logs/audit.log", folder.path().display());
+    let up = audited(folder.path(), &[&path, "--audit-log-maxsize=1", "--audit-log-maxbackup=2", "--audit-log-compress"]).await;
+    for name in ["a", "b", "c", "d", "e"] {
+        up.admin.create(CONFIG_MAPS, json!({"metadata": {"name": name}, "data": {"k": "x".repeat(400_000)}})).await;
+    }
+    let files = std::fs::read_dir(folder.path().join("logs")).unwrap();
+    let mut ends: Vec<_> = files.map(|file| file.unwrap().path().extension().unwrap().to_owned()).collect();
+    ends.sort();
+    assert_eq!(ends, ["gz", "gz", "log"]);
+}
+
+#[tokio::test]
+async fn the_webhook_gets_the_last_events_at_a_stop_and_a_strict_one_can_refuse_a_write() {
+    let (folder, sink) = (tempfile::tempdir().unwrap(), Mock::start(|_| json!({})).await);
+    let file = format!("--audit-webhook-config-file={}", sink.kubeconfig().display());
+    let mut up = audited(folder.path(), &[&file, "--audit-webhook-batch-max-wait=1h"]).await;
+    up.admin.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}})).await;
+    up.process.signal(Signal::TERM);
+    assert!(up.process.exit().await.success());
+    let batches: Vec<_> = sink.calls().iter().map(|call| (call.body["kind"].clone(), call.body["items"].items().len())).collect();
+    assert_eq!(batches, [("EventList".into(), 2)]);
+
+    let broken = Mock::start(|_| Reply::Code(400)).await;
+    let file = format!("--audit-webhook-config-file={}", broken.kubeconfig().display());
+    let up = audited(folder.path(), &[&file, "--audit-webhook-mode=blocking-strict"]).await;
+    assert_eq!(up.admin.json("POST", CONFIG_MAPS, &json!({"metadata": {"name": "a"}})).await.0, 500);
+    let up = up.restart(&[]).await;
+    assert_eq!(up.admin.get(&format!("{CONFIG_MAPS}/a")).await.0, 404);
+}

@@ -1,0 +1,42 @@
+//! Secrets at rest, and the rotation of their keys.
+
+use serde_json::json;
+
+use super::cluster::apiserver;
+use crate::harness::{Member, get};
+
+const SECRET: &str = "/api/v1/namespaces/default/secrets/a";
+
+#[tokio::test]
+async fn a_secret_is_sealed_and_an_unchanged_write_moves_it_to_the_newest_key() {
+    let (store, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let file = pki.path().join("encryption.yaml");
+    let flag = format!("--encryption-provider-config={}", file.display());
+    let start = async |providers: &[&str]| {
+        let keys = json!({"keys": [{"name": "k", "secret": "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY="}]});
+        let providers: Vec<_> = providers.iter().map(|name| json!({*name: keys})).collect();
+        let (version, kind) = ("apiserver.config.k8s.io/v1", "EncryptionConfiguration");
+        let resources = json!([{"resources": ["secrets"], "providers": providers}]);
+        std::fs::write(&file, json!({"apiVersion": version, "kind": kind, "resources": resources}).to_string()).unwrap();
+        apiserver(&store, pki.path(), &[&flag]).await
+    };
+    let stored = async || get(&store[0].client(), "/registry/secrets/default/a").await.unwrap().unwrap();
+    let is_readable = |value: &[u8]| value.windows(7).any(|part| part == b"hunter2");
+
+    let (_process, api, _port) = start(&["identity"]).await;
+    api.create("/api/v1/namespaces/default/secrets", json!({"metadata": {"name": "a"}, "stringData": {"k": "hunter2"}})).await;
+    assert!(is_readable(&stored().await));
+    for providers in [["aescbc", "identity"], ["aesgcm", "aescbc"], ["secretbox", "aesgcm"]] {
+        let (_process, api, _port) = start(&providers).await;
+        let (_, secret) = api.get(SECRET).await;
+        assert_eq!(secret["data"]["k"], "aHVudGVyMg==");
+        let (_, rewritten) = api.json("PUT", SECRET, &secret).await;
+        let value = stored().await;
+        assert!(value.starts_with(format!("k8s:enc:{}:v1:k:", providers[0]).as_bytes()) && !is_readable(&value));
+        assert_eq!((api.json("PUT", SECRET, &rewritten).await.1, stored().await), (rewritten, value));
+    }
+
+    let (_process, api, _port) = start(&["aescbc"]).await;
+    let (code, status) = api.get(SECRET).await;
+    assert!(code == 500 && status["message"].as_str().unwrap().contains("no configured key decrypts it"), "{status}");
+}
