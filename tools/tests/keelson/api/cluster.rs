@@ -72,8 +72,8 @@ pub async fn apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> (Proce
 pub async fn kube_apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> Option<(Process, Http, Port)> {
     let mut command = Command::new(Path::new(&std::env::var_os("KEELSON_UPSTREAM")?).join("kube-apiserver"));
     command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
-    let key = keelson_pki::signing_key(&pki.join("sa.key")).unwrap();
-    command.arg("--service-account-signing-key-file").arg(&key).arg("--service-account-key-file").arg(&key);
+    command.arg("--service-account-signing-key-file").arg(pki.join("ca.key"));
+    command.arg("--service-account-key-file").arg(pki.join("ca.crt"));
     Some(serve(command.arg("--service-account-issuer=https://localhost"), members, pki, flags).await)
 }
 
