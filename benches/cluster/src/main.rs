@@ -2,6 +2,7 @@
 
 mod client;
 mod cluster;
+mod envelope;
 mod storm;
 
 use std::path::PathBuf;
@@ -21,6 +22,8 @@ struct Arguments {
 enum Load {
     /// One controller lists every pod in a tight loop, while nodes and leaders renew their leases
     Storm(storm::Storm),
+    /// 5,000 nodes with their heartbeats and watches, and 150,000 pods that change
+    Envelope(envelope::Envelope),
 }
 
 #[tokio::main]
@@ -29,5 +32,6 @@ async fn main() -> anyhow::Result<()> {
     let server = client::Server::new(&kubeconfig)?;
     match load {
         Load::Storm(storm) => storm.run(server).await,
+        Load::Envelope(envelope) => envelope.run(server).await,
     }
 }

@@ -1,0 +1,103 @@
+//! The largest cluster that Kubernetes supports: each node has a connection, renews its lease, watches its own pods
+//! and reports their status.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use http_body_util::BodyExt;
+use keelson_model::Fields;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use tokio::time::{interval, timeout_at};
+
+use crate::client::{Client, Server};
+use crate::cluster::{self, PODS, Timings};
+
+const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
+/// How long after the last change its event may still arrive.
+const LAST_EVENT_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Envelope {
+    #[arg(long, default_value = "5000")]
+    nodes: std::num::NonZeroUsize,
+    #[arg(long, default_value = "150000")]
+    pods: std::num::NonZeroUsize,
+    /// Pods whose status changes each second
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    changes: u32,
+    #[arg(long, default_value_t = 60)]
+    seconds: u64,
+    /// The servers' processes, whose heap is reported at the end
+    #[arg(long, value_delimiter = ',')]
+    pids: Vec<u32>,
+}
+
+impl Envelope {
+    pub async fn run(self, server: Server) -> Result<()> {
+        let (admin, nodes, pods) = (server.connect().await?, self.nodes.get(), self.pods.get());
+        cluster::fill(&admin, nodes, pods).await?;
+        let first = admin.call("GET", &format!("{PODS}?limit=1"), &Value::Null).await?;
+        let (version, mut clients, mut streams) = (first["metadata"]["resourceVersion"].text(), Vec::new(), Vec::new());
+        for node in 0..nodes {
+            let client = cluster::as_node(&server.connect().await?, node)?;
+            let path = format!("/api/v1/pods?watch=1&resourceVersion={version}&fieldSelector=spec.nodeName%3Dnode-{node}");
+            let response = client.open("GET", &path, &Value::Null).await?;
+            ensure!(response.status().is_success(), "a node's watch got {}", response.status());
+            streams.push(response.into_body());
+            clients.push(client);
+        }
+
+        let end = Instant::now() + Duration::from_secs(self.seconds);
+        let count = |mut body: hyper::body::Incoming| async move {
+            let mut events = 0;
+            while let Ok(Some(Ok(frame))) = timeout_at((end + LAST_EVENT_WAIT).into(), body.frame()).await {
+                events += frame.data_ref().map_or(0, |data| data.iter().filter(|byte| **byte == b'\n').count());
+            }
+            events
+        };
+        let watches: JoinSet<_> = streams.into_iter().map(count).collect();
+        let beat = |(node, client): (_, &Client)| cluster::heartbeats(client.clone(), node, nodes, HEARTBEAT_PERIOD, end);
+        let heartbeats: JoinSet<_> = clients.iter().enumerate().map(beat).collect();
+        let list = tokio::spawn(list_after(admin, Duration::from_secs(self.seconds / 2)));
+        let (mut ticks, mut changes) = (interval(Duration::from_secs(1) / self.changes), JoinSet::new());
+        while ticks.tick().await.into_std() < end {
+            // A large prime, so that the changes are spread over all pods.
+            let pod = changes.len() * 7919 % pods;
+            changes.spawn(change(clients[pod % nodes].clone(), pod, changes.len()));
+        }
+
+        let made = changes.len();
+        println!("pod reads and status patches: {}", Timings::from_iter(changes.join_all().await));
+        println!("node heartbeats: {}", Timings::from_iter(heartbeats.join_all().await));
+        println!("{}", list.await??);
+        for pid in &self.pids {
+            println!("heap of process {pid}: {} MiB", heap_mib(*pid)?);
+        }
+        println!("watch events: {} for {made} changes", watches.join_all().await.iter().sum::<usize>());
+        Ok(())
+    }
+}
+
+/// As a kubelet does, it reads the pod first.
+async fn change(node: Client, pod: usize, serial: usize) -> Timings {
+    let (mut timings, path) = (Timings::default(), format!("{PODS}/pod-{pod}"));
+    timings.time(node.call("GET", &path, &Value::Null)).await;
+    let patch = json!({"status": {"phase": "Running", "message": format!("change {serial}")}});
+    timings.time(node.call("PATCH", &format!("{path}/status"), &patch)).await;
+    timings
+}
+
+async fn list_after(admin: Client, delay: Duration) -> Result<String> {
+    tokio::time::sleep(delay).await;
+    let began = Instant::now();
+    let (code, bytes) = admin.drain("/api/v1/pods").await?;
+    Ok(format!("a list of all pods: code {code}, {} MiB in {:.1?}", bytes >> 20, began.elapsed()))
+}
+
+/// Anonymous and shared memory, without mapped files.
+fn heap_mib(pid: u32) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).with_context(|| format!("process {pid}"))?;
+    let sizes = status.lines().filter(|line| line.starts_with("RssAnon:") || line.starts_with("RssShmem:"));
+    Ok(sizes.filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).sum::<u64>() >> 10)
+}
