@@ -1,0 +1,100 @@
+//! Changes a list of objects one field at a time, adding the fields that its kinds' schemas have. Other input, and
+//! one list in four, is left to libFuzzer's changes of bytes.
+
+use fastrand::Rng;
+use keelson_model::schema::{Nested, Struct, Type};
+use keelson_model::{Fields, table};
+use libfuzzer_sys::fuzzer_mutate;
+use serde_json::{Value, json};
+
+const WORDS: [&str; 12] =
+    ["", "a", "é", "*", "True", "100%", "9223372036854775807", "-1", "10.0.0.1/33", "::1", "a.example/é", "../a"];
+const NUMBERS: [i64; 9] = [0, 1, -1, 2, 100, 65_536, i32::MAX as i64, i64::MAX, i64::MIN];
+const TIMES: [&str; 3] = ["0001-01-01T00:00:00.000000Z", "2020-01-01T00:00:00.000000Z", "9999-12-31T23:59:59.999999Z"];
+
+pub fn mutate(bytes: &mut [u8], size: usize, most: usize, seed: u32) -> usize {
+    let mut random = Rng::with_seed(seed.into());
+    if let Ok(Value::Array(mut items)) = serde_json::from_slice(&bytes[..size])
+        && !items.is_empty()
+        && random.u8(..4) > 0
+    {
+        let at = random.usize(..items.len());
+        let schema = table::kind(items[at]["apiVersion"].text(), items[at]["kind"].text());
+        change(&mut items[at], schema.map(|schema| Type::Struct(schema.clone())).as_ref(), &mut random);
+        let text = Value::Array(items).to_string();
+        if text.len() <= most {
+            bytes[..text.len()].copy_from_slice(text.as_bytes());
+            return text.len();
+        }
+    }
+    fuzzer_mutate(bytes, size, most)
+}
+
+fn change(value: &mut Value, declared: Option<&Type>, random: &mut Rng) {
+    let schema = match declared {
+        Some(Type::Struct(schema)) => Some(&**schema),
+        Some(Type::Raw(name)) => Nested::named(name).map(|_| &**Nested::schema()),
+        _ => None,
+    };
+    let inner = match declared {
+        Some(Type::List(inner) | Type::Map(inner)) => Some(&**inner),
+        _ => None,
+    };
+    match (random.u8(..16), value) {
+        (0, value) => *value = invent(declared.filter(|_| random.bool()), random),
+        (1..=4, value @ Value::Object(_)) if schema.is_some() => add_field(value, schema.unwrap(), random),
+        (turn, Value::Object(fields)) if !fields.is_empty() => {
+            let name = fields.keys().nth(random.usize(..fields.len())).unwrap().clone();
+            if turn == 5 {
+                fields.remove(&name);
+            } else {
+                let field = schema.and_then(|schema| schema.field(&name));
+                change(&mut fields[&name], field.map(|field| &field.value).or(inner), random);
+            }
+        }
+        (turn, Value::Array(items)) if !items.is_empty() => {
+            let at = random.usize(..items.len());
+            match turn {
+                1 => drop(items.remove(at)),
+                2 | 3 => items.push(items[at].clone()),
+                _ => change(&mut items[at], inner, random),
+            }
+        }
+        (1..=10, Value::String(text)) => {
+            let (size, mut bytes) = (text.len(), [text.as_bytes(), &[0; 32]].concat());
+            let size = fuzzer_mutate(&mut bytes, size, size + 32);
+            *text = String::from_utf8_lossy(&bytes[..size]).into();
+        }
+        (_, value) => *value = invent(declared, random),
+    }
+}
+
+fn add_field(object: &mut Value, schema: &Struct, random: &mut Rng) {
+    let Some(field) = random.choice(&schema.fields) else { return };
+    match field.inlined() {
+        Some(inner) => add_field(object, inner, random),
+        None => object[&field.name] = invent(Some(&field.value), random),
+    }
+}
+
+fn invent(declared: Option<&Type>, random: &mut Rng) -> Value {
+    let (word, number) = (random.choice(WORDS).unwrap(), random.choice(NUMBERS).unwrap());
+    match declared {
+        Some(Type::String) => word.into(),
+        Some(Type::Bool) => random.bool().into(),
+        Some(Type::Int32) => number.clamp(i32::MIN.into(), i32::MAX.into()).into(),
+        Some(Type::Int64 | Type::Double) => number.into(),
+        Some(Type::Bytes) => "YQ==".into(),
+        Some(Type::Time | Type::MicroTime) => random.choice(TIMES).into(),
+        Some(Type::Quantity) => format!("{number}{}", random.choice(["", "n", "Ei", "e99"]).unwrap()).into(),
+        Some(Type::IntOrString) => invent(Some(if random.bool() { &Type::Int32 } else { &Type::String }), random),
+        Some(Type::List(item)) => json!([invent(Some(item), random)]),
+        Some(Type::Map(item)) => json!({word: invent(Some(item), random)}),
+        Some(Type::Struct(schema)) => {
+            let mut object = json!({});
+            (0..random.u8(..4)).for_each(|_| add_field(&mut object, schema, random));
+            object
+        }
+        _ => json!([null, true, word, number, 1e300, u64::MAX, [], [word], {}, {word: {}}])[random.usize(..10)].take(),
+    }
+}

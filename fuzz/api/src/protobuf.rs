@@ -1,0 +1,32 @@
+//! A protobuf envelope. What can be decoded is JSON, and stays the same through further round trips.
+
+use keelson_model::protobuf::{Envelope, encode, to_json};
+use keelson_model::{Fields, Notes, conform, table, text};
+
+use crate::samples;
+use crate::write::Served;
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let seal = |object: serde_json::Value| {
+        let (api_version, kind) = (object["apiVersion"].text(), object["kind"].text());
+        let decoded = Served::of(&object).unwrap().decode(object.clone()).unwrap();
+        Envelope { api_version, kind, message: &encode(&decoded, table::kind(api_version, kind).unwrap()) }.seal()
+    };
+    samples::all().into_iter().map(seal).collect()
+}
+
+pub fn run(input: &[u8]) -> bool {
+    let Ok(Envelope { api_version, kind, message }) = Envelope::open(input) else { return false };
+    let Some(schema) = table::kind(api_version, kind) else { return false };
+    let Ok(json) = to_json(message, schema, None) else { return false };
+    let mut object = text::from_json(&json).expect("the decoder writes JSON").value;
+    if conform(&mut object, schema, &mut Notes::default()).is_err() {
+        return false;
+    }
+    let first = to_json(&encode(&object, schema), schema, None).expect("what conforms can be read back");
+    let mut object = text::from_json(&first).unwrap().value;
+    conform(&mut object, schema, &mut Notes::default()).expect("what was stored conforms");
+    let second = to_json(&encode(&object, schema), schema, None).unwrap();
+    assert_eq!(String::from_utf8(first).unwrap(), String::from_utf8(second).unwrap());
+    true
+}

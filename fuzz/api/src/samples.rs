@@ -1,0 +1,27 @@
+//! Valid objects of every kind, and the reading of an input.
+
+use keelson_model::{Fields, text};
+use serde_json::Value;
+
+const FILES: [&str; 4] = [
+    include_str!("../../../tools/tests/keelson/api/differential/seeds/workloads.yaml"),
+    include_str!("../../../tools/tests/keelson/api/differential/seeds/network.yaml"),
+    include_str!("../../../tools/tests/keelson/api/differential/seeds/cluster.yaml"),
+    include_str!("../../../tools/tests/keelson/api/differential/seeds/extensions.yaml"),
+];
+
+pub fn all() -> Vec<Value> {
+    FILES.into_iter().flat_map(|file| read(file.replace("UNIQUE", "sample").as_bytes())).collect()
+}
+
+/// The items of a list in JSON or YAML. Anything else has none.
+pub fn read(input: &[u8]) -> Vec<Value> {
+    match text::from_json(input).or_else(|_| text::from_yaml(input)) {
+        Ok(document) => document.value.items().to_vec(),
+        Err(_) => Vec::new(),
+    }
+}
+
+pub fn input(items: &[&Value]) -> Vec<u8> {
+    serde_json::to_vec(items).unwrap()
+}

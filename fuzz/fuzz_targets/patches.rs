@@ -1,0 +1,3 @@
+#![no_main]
+
+keelson_fuzz_api::target!(patches);
