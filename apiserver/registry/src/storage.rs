@@ -19,6 +19,9 @@ use tokio::time::Instant;
 use crate::store::{Reply, Store};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a write waits for an election. A member that has no leader refuses it unseen, so it can be sent again.
+const ELECTION_WAIT: Duration = Duration::from_secs(3);
+const ELECTION_PAUSE: Duration = Duration::from_millis(25);
 /// Keys in one answer of a long read.
 const PAGE_KEYS: i64 = 500;
 /// A lease is shared by the keys that are written within this time, or a twentieth of their lifetime if that is less.
@@ -166,7 +169,8 @@ impl Storage {
         let operation = |request| pb::RequestOp { request: Some(request) };
         let success = writes.into_iter().map(operation).collect();
         let failure = vec![operation(RequestRange(pb::RangeRequest { key, ..Default::default() }))];
-        let outcome = in_time(self.0.store.txn(pb::TxnRequest { compare, success, failure })).await;
+        let request = pb::TxnRequest { compare, success, failure };
+        let outcome = once_led(|| self.0.store.txn(request.clone())).await;
         if matches!(outcome, Err(Failure(Error::LeaseNotFound))) {
             *self.0.lease.lock() = None;
         }
@@ -198,7 +202,7 @@ impl Storage {
 
     async fn grant(&self, ttl: Duration) -> Result<i64> {
         let request = pb::LeaseGrantRequest { ttl: ttl.as_secs_f64().ceil() as i64, id: 0 };
-        Ok(in_time(self.0.store.lease_grant(request)).await?.id)
+        Ok(once_led(|| self.0.store.lease_grant(request)).await?.id)
     }
 
     pub(crate) async fn compact(&self, revision: i64) -> Result<()> {
@@ -228,6 +232,9 @@ impl From<Failure> for Status {
                 Self { details: json!({"retryAfterSeconds": 1}), ..Self::new(StatusCode::TOO_MANY_REQUESTS, error) }
             }
             _ if error.code() == Code::DeadlineExceeded => Self::new(StatusCode::GATEWAY_TIMEOUT, error),
+            _ if error.code() == Code::Unavailable => {
+                Self::internal(format!("the store has no quorum or cannot be reached: {error}"))
+            }
             _ => Self::internal(error),
         }
     }
@@ -249,6 +256,16 @@ fn equal(key: Bytes, target: CompareTarget, value: TargetUnion) -> pb::Compare {
 async fn in_time<T>(call: Reply<'_, T>) -> Result<T> {
     let late = |_| Error::Other(Code::DeadlineExceeded, format!("the store did not answer within {CALL_TIMEOUT:?}"));
     tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(late).flatten().map_err(Failure)
+}
+
+async fn once_led<'a, T>(call: impl Fn() -> Reply<'a, T>) -> Result<T> {
+    let deadline = Instant::now() + ELECTION_WAIT;
+    loop {
+        match in_time(call()).await {
+            Err(Failure(Error::NoLeader)) if Instant::now() < deadline => tokio::time::sleep(ELECTION_PAUSE).await,
+            outcome => return outcome,
+        }
+    }
 }
 
 fn reports_progress(version: &str) -> bool {

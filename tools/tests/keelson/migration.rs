@@ -22,16 +22,16 @@ const WIDGETS: &str = "/apis/example.com/v1/namespaces/shop/widgets";
 const RESTLESS: [&str; 2] =
     ["/apis/coordination.k8s.io/v1/leases", "/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas"];
 
-struct Upstream<'a> {
+pub struct Upstream<'a> {
     programs: PathBuf,
     folder: &'a Path,
 }
 
 impl<'a> Upstream<'a> {
-    fn find(folder: &'a Path) -> Option<Self> {
+    pub fn find(folder: &'a Path) -> Option<Self> {
         let Some(programs) = std::env::var_os("KEELSON_UPSTREAM") else {
             // Not `eprintln!`, whose output a passing test hides.
-            let notice = "skipped a migration test: KEELSON_UPSTREAM does not name a folder of upstream programs";
+            let notice = "skipped a test: KEELSON_UPSTREAM does not name a folder of upstream programs";
             _ = writeln!(std::io::stderr(), "{notice}");
             return None;
         };
@@ -52,7 +52,7 @@ impl<'a> Upstream<'a> {
     }
 
     /// On the member's ports and directory.
-    async fn etcd(&self, member: &Member) -> Process {
+    pub async fn etcd(&self, member: &Member) -> Process {
         let (url, peer) = (member.port.url(), member.peer_port.url());
         let process = Process::start(&mut self.command(&format!(
             "etcd --name {} --data-dir {} --listen-client-urls {url} --advertise-client-urls {url} \
@@ -64,7 +64,7 @@ impl<'a> Upstream<'a> {
         process
     }
 
-    async fn apiserver(&self, store: &Member) -> (Process, Http, Port) {
+    pub async fn apiserver(&self, store: &Member, flags: &[&str]) -> (Process, Http, Port) {
         let (pki, port) = (self.folder.join("pki"), Port::free());
         let authority = Authority::open(&pki, "ca", "test").unwrap();
         authority.server("apiserver", &["localhost"]).unwrap();
@@ -74,9 +74,10 @@ impl<'a> Upstream<'a> {
              --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/16 --authorization-mode RBAC \
              --client-ca-file pki/ca.crt --tls-cert-file pki/apiserver.crt --tls-private-key-file pki/apiserver.key \
              --service-account-issuer https://localhost --service-account-key-file pki/ca.crt \
-             --service-account-signing-key-file pki/ca.key",
+             --service-account-signing-key-file pki/ca.key {}",
             store.port.url(),
-            port.number()
+            port.number(),
+            flags.join(" ")
         )));
         let api = Http::secure(port.number(), &pki, Some("admin"));
         answers(&api, "/readyz").await;
@@ -84,24 +85,18 @@ impl<'a> Upstream<'a> {
     }
 }
 
-async fn answers(api: &Http, path: &str) {
+pub async fn answers(api: &Http, path: &str) {
     until(path, async || api.send("GET", path, &[], &Value::Null).await.filter(|answer| answer.status == 200)).await;
 }
 
-async fn create(api: &Http, path: &str, object: Value) -> Value {
-    let (status, created) = api.json("POST", path, &object).await;
-    assert_eq!(status, 201, "{created}");
-    created
-}
-
 async fn prepare(api: &Http) {
-    create(api, "/api/v1/namespaces", json!({"metadata": {"name": "shop"}})).await;
+    api.create("/api/v1/namespaces", json!({"metadata": {"name": "shop"}})).await;
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let definition = json!({"metadata": {"name": "widgets.example.com"}, "spec": {
         "group": "example.com", "scope": "Namespaced", "names": {"plural": "widgets", "kind": "Widget"},
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
     }});
-    create(api, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition).await;
+    api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition).await;
     answers(api, WIDGETS).await;
 }
 
@@ -110,17 +105,16 @@ async fn fill(api: &Http, round: &str) {
     let named = json!({"name": round});
     for number in 0..30 {
         let (name, data) = (format!("{round}-{number}"), json!({"text": "é".repeat(number * 500)}));
-        let mut object = create(api, CONFIG_MAPS, json!({"metadata": {"name": name}, "data": data})).await;
+        let mut object = api.create(CONFIG_MAPS, json!({"metadata": {"name": name}, "data": data})).await;
         object["data"]["changed"] = round.into();
         let (method, body) = if number % 3 == 0 { ("DELETE", Value::Null) } else { ("PUT", object) };
         assert_eq!(api.json(method, &format!("{CONFIG_MAPS}/{name}"), &body).await.0, 200);
     }
-    create(api, "/api/v1/namespaces/shop/secrets", json!({"metadata": named, "data": {"key": "AP8A"}})).await;
-    create(api, "/api/v1/namespaces/shop/services", json!({"metadata": named, "spec": {"ports": [{"port": 80}]}}))
-        .await;
+    api.create("/api/v1/namespaces/shop/secrets", json!({"metadata": named, "data": {"key": "AP8A"}})).await;
+    api.create("/api/v1/namespaces/shop/services", json!({"metadata": named, "spec": {"ports": [{"port": 80}]}})).await;
     let subject = json!({"kind": "Secret", "namespace": "shop", "name": round});
-    create(api, "/api/v1/namespaces/shop/events", json!({"metadata": named, "involvedObject": subject})).await;
-    create(api, WIDGETS, json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": named, "size": 3})).await;
+    api.create("/api/v1/namespaces/shop/events", json!({"metadata": named, "involvedObject": subject})).await;
+    api.create(WIDGETS, json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": named, "size": 3})).await;
 }
 
 /// Every stored object, whole and so with its resource version, by resource, namespace and name.
@@ -171,7 +165,7 @@ async fn kube_apiserver_sees_the_same_objects_on_etcd_on_keelson_and_on_etcd_aga
     };
 
     let mut etcd = upstream.etcd(&member).await;
-    let (server, api, _port) = upstream.apiserver(&member).await;
+    let (server, api, _port) = upstream.apiserver(&member, &[]).await;
     prepare(&api).await;
     fill(&api, "compacted").await;
     let earlier = api.get(CONFIG_MAPS).await.1;
@@ -194,7 +188,7 @@ async fn kube_apiserver_sees_the_same_objects_on_etcd_on_keelson_and_on_etcd_aga
     ctl.ok(&restore("etcd.db", &member, &roster));
     member.restart().await;
     assert!(stored() == before, "the keys, the revision or the leases differ on Keelson");
-    let (server, api, _port) = upstream.apiserver(&member).await;
+    let (server, api, _port) = upstream.apiserver(&member, &[]).await;
     check(&api, &on_etcd, &earlier).await;
     fill(&api, "keelson").await;
     let on_keelson = objects(&api).await;
@@ -208,7 +202,7 @@ async fn kube_apiserver_sees_the_same_objects_on_etcd_on_keelson_and_on_etcd_aga
     upstream.run(&format!("etcdutl {}", restore("back.db", &member, &roster)));
     let _etcd = upstream.etcd(&member).await;
     assert!(stored() == before, "the keys, the revision or the leases differ on etcd");
-    let (_server, api, _port) = upstream.apiserver(&member).await;
+    let (_server, api, _port) = upstream.apiserver(&member, &[]).await;
     check(&api, &on_keelson, &earlier).await;
     fill(&api, "again").await;
 }

@@ -1,4 +1,4 @@
-//! The API server on our store: in one process by `keelson up`, and over gRPC by `keelson apiserver`.
+//! The API server and its store in one process: `keelson up`.
 
 use std::process::Command;
 
@@ -6,18 +6,18 @@ use keelson_pki::Authority;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::cluster::{apiserver, launch, names, up, version};
-use crate::harness::{KEELSON, Process, cluster, is_private, until};
+use super::cluster::{launch, names, up, version};
+use crate::harness::{KEELSON, Process, is_private, until};
 use crate::http::Http;
 
-const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+pub const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
-fn config_map(name: &str, colour: &str) -> Value {
+pub fn config_map(name: &str, colour: &str) -> Value {
     json!({"metadata": {"name": name, "labels": {"colour": colour}}, "data": {"key": name}})
 }
 
 /// Leaves the ConfigMaps `a` and `c`.
-async fn create_list_watch_update_delete(api: &Http) {
+pub async fn create_list_watch_update_delete(api: &Http) {
     let (_, empty) = api.get(CONFIG_MAPS).await;
     let mut watch = api
         .open(&format!("{CONFIG_MAPS}?watch=1&labelSelector=colour%3Dred&resourceVersion={}", version(&empty)))
@@ -104,32 +104,5 @@ async fn only_system_masters_get_in_and_a_deleted_namespace_goes_with_its_object
     assert_eq!(api.json("POST", "/api/v1/namespaces/brief/configmaps", &config_map("inside", "red")).await.0, 201);
     assert_eq!(api.json("DELETE", "/api/v1/namespaces/brief", &Value::Null).await.0, 200);
     until("the namespace to go", async || (api.get("/api/v1/namespaces/brief").await.0 == 404).then_some(())).await;
-    assert_eq!(names(&api.get("/api/v1/configmaps").await.1), [""; 0]);
-}
-
-#[tokio::test]
-async fn two_api_servers_share_a_cluster_and_outlive_its_leader() {
-    let (mut members, pki) = (cluster(3, &[]).await, tempfile::tempdir().unwrap());
-    let (_first, first, _port) = apiserver(&members, pki.path(), &[]).await;
-    let (_second, second, _port) = apiserver(&members, pki.path(), &[]).await;
-    create_list_watch_update_delete(&first).await;
-    let (_, list) = second.get(CONFIG_MAPS).await;
-    assert_eq!(names(&list), ["a", "c"]);
-
-    let mut watch = second.open(&format!("{CONFIG_MAPS}?watch=1&resourceVersion={}", version(&list))).await;
-    members[0].kill();
-    let create = async || first.json("POST", CONFIG_MAPS, &config_map("after", "red")).await.0;
-    until("a write", async || [201, 409].contains(&create().await).then_some(())).await;
-    assert_eq!(watch.line().await.unwrap()["object"]["metadata"]["name"], "after");
-}
-
-#[tokio::test]
-async fn the_api_server_compacts_and_an_old_version_then_gives_410() {
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
-    let (_process, api, _port) = apiserver(&members, pki.path(), &["--etcd-compaction-interval=200ms"]).await;
-    let (_, old) = api.json("POST", CONFIG_MAPS, &config_map("a", "red")).await;
-    api.json("POST", CONFIG_MAPS, &config_map("b", "red")).await;
-    let exact = format!("{CONFIG_MAPS}?resourceVersionMatch=Exact&resourceVersion={}", version(&old));
-    until("the compaction", async || (api.get(&exact).await.0 == 410).then_some(())).await;
-    assert_eq!(names(&api.get(CONFIG_MAPS).await.1), ["a", "b"]);
+    assert_eq!(names(&api.get("/api/v1/namespaces/brief/configmaps").await.1), [""; 0]);
 }

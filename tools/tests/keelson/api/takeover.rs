@@ -1,0 +1,171 @@
+//! Our API server on stock etcd, taking turns there with the real kube-apiserver. It needs `KEELSON_UPSTREAM`.
+
+use std::collections::BTreeMap;
+
+use keelson_model::table::{self, Names};
+use keelson_model::{Fields, text};
+use serde_json::{Value, json};
+
+use super::cluster::apiserver;
+use super::faults::{WIDGETS, define_widgets, widget};
+use super::up::create_list_watch_update_delete;
+use crate::harness::{Member, get};
+use crate::http::Http;
+use crate::migration::{Upstream, answers};
+
+const SEEDS: [&str; 4] = [
+    include_str!("differential/seeds/workloads.yaml"),
+    include_str!("differential/seeds/network.yaml"),
+    include_str!("differential/seeds/cluster.yaml"),
+    include_str!("differential/seeds/extensions.yaml"),
+];
+/// One of these would make a server dial an address.
+const DIALING: [&str; 3] = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations", "apiservices"];
+/// Each resource is written under one provider, by its part of the store's keys.
+const ENCRYPTED: [(&str, &str); 3] = [("secrets", "aescbc"), ("configmaps", "aesgcm"), ("podtemplates", "secretbox")];
+const SERVICES: &str = "/api/v1/namespaces/default/services";
+
+fn stored_kinds() -> impl Iterator<Item = &'static Names> {
+    table::resources().iter().filter(|names| names.facts.list("verbs").any(|verb| verb == "watch"))
+}
+
+fn collection(names: &Names, writer: &str) -> String {
+    let scope = if names.namespaced { format!("/namespaces/{writer}-{}", names.plural) } else { String::new() };
+    format!("{}{scope}/{}", names.root(), names.plural)
+}
+
+/// Writes every seed with its status, and gives the paths of the objects in each version that serves them.
+async fn write(api: &Http, writer: &str, number: u8) -> Vec<String> {
+    let own = [
+        ("UNIQUE", writer.to_owned()),
+        ("192.0.2.77", format!("192.0.2.7{number}")),
+        ("10.96.0.201", format!("10.96.0.20{number}")),
+        ("30061", format!("3006{number}")),
+    ];
+    let read = |file: &str| {
+        text::from_yaml(own.iter().fold(file.to_owned(), |file, (seed, own)| file.replace(seed, own)).as_bytes())
+    };
+    let seeds: Vec<_> = SEEDS.into_iter().flat_map(|file| read(file).unwrap().value.items().to_vec()).collect();
+    let mut paths = Vec::new();
+    for names in stored_kinds().filter(|names| !DIALING.contains(&&*names.plural)) {
+        let namespace = format!("{writer}-{}", names.plural);
+        let (namespace_object, account) =
+            (json!({"metadata": {"name": namespace}}), json!({"metadata": {"name": "default"}}));
+        if names.namespaced && api.json("POST", "/api/v1/namespaces", &namespace_object).await.0 == 201 {
+            api.create(&format!("/api/v1/namespaces/{namespace}/serviceaccounts"), account).await;
+        }
+        for seed in seeds.iter().filter(|seed| seed["apiVersion"] == names.api_version && seed["kind"] == names.kind) {
+            let mut object = api.create(&collection(names, writer), seed.clone()).await;
+            let path = |names| format!("{}/{}", collection(names, writer), seed["metadata"]["name"].text());
+            if !seed["status"].is_null() {
+                object["status"] = seed["status"].clone();
+                let (code, answer) = api.json("PUT", &format!("{}/status", path(names)), &object).await;
+                assert!([200, 409].contains(&code), "{answer}");
+            }
+            paths.extend(stored_kinds().filter(|other| other.plural == names.plural).map(path));
+        }
+    }
+    api.create(WIDGETS, widget(writer)).await;
+    let service = json!({"metadata": {"name": writer}, "spec": {"type": "NodePort", "ports": [{"port": 80}]}});
+    api.create(SERVICES, service).await;
+    paths.extend([WIDGETS, SERVICES].map(|collection| format!("{collection}/{writer}")));
+    paths
+}
+
+/// Without what a server's own controllers write, in their own time and words.
+fn settled(path: &str, mut object: Value) -> Value {
+    if ["/customresourcedefinitions/", "/flowschemas/", "/validatingadmissionpolicies/"]
+        .iter()
+        .any(|it| path.contains(it))
+    {
+        object.take_field("status");
+        object["metadata"].take_field("resourceVersion");
+        object["metadata"].take_field("managedFields");
+    }
+    object
+}
+
+async fn read(api: &Http, paths: &[String]) -> BTreeMap<String, Value> {
+    answers(api, WIDGETS).await;
+    let mut objects = BTreeMap::new();
+    for path in paths {
+        let (code, object) = api.get(path).await;
+        assert_eq!(code, 200, "{path}: {object}");
+        objects.insert(path.clone(), settled(path, object));
+    }
+    objects
+}
+
+async fn take_over(api: &Http, expected: &BTreeMap<String, Value>, earlier_writer: &str, label: &str) {
+    let paths: Vec<_> = expected.keys().cloned().collect();
+    let found = read(api, &paths).await;
+    let differing = paths.iter().filter(|path| found[*path] != expected[*path]);
+    let differing: Vec<_> = differing.map(|path| format!("{path}\n{}\n{}", expected[path], found[path])).collect();
+    assert!(differing.is_empty(), "written, and read:\n{}", differing.join("\n\n"));
+
+    // The server's own objects too, such as its roles and leases.
+    for names in stored_kinds() {
+        let list = api.open(&format!("{}/{}", names.root(), names.plural)).await;
+        let unreadable = list.headers.get_all("warning").iter().any(|it| it.to_str().unwrap().contains("decoded"));
+        assert!(list.status == 200 && !unreadable, "{}: {:?}", names.plural, list.headers);
+    }
+    for path in &paths {
+        let (code, answer) = api.merge(path, json!({"metadata": {"labels": {label: "yes"}}})).await;
+        assert_eq!((code, &answer["metadata"]["labels"][label]), (200, &json!("yes")), "{path}: {answer}");
+    }
+    let taken = &expected[&format!("{SERVICES}/{earlier_writer}")]["spec"];
+    for spec in [
+        json!({"type": "NodePort", "ports": taken["ports"]}),
+        json!({"clusterIP": taken["clusterIP"], "ports": [{"port": 80}]}),
+    ] {
+        let (code, answer) = api.json("POST", SERVICES, &json!({"metadata": {"name": "rival"}, "spec": spec})).await;
+        assert!(code == 422 && answer["message"].text().contains("already allocated"), "{answer}");
+    }
+}
+
+async fn assert_encrypted(store: &Member, writer: &str) {
+    for (plural, provider) in ENCRYPTED {
+        let value = get(&store.client(), &format!("/registry/{plural}/{writer}-{plural}/one")).await.unwrap().unwrap();
+        assert!(value.starts_with(format!("k8s:enc:{provider}:v1:key:").as_bytes()), "{plural}");
+    }
+}
+
+#[tokio::test]
+async fn each_server_takes_over_what_the_other_wrote_to_etcd() {
+    let folder = tempfile::tempdir().unwrap();
+    let Some(upstream) = Upstream::find(folder.path()) else { return };
+    let store = [Member::new("default", &[])];
+    let _etcd = upstream.etcd(&store[0]).await;
+    let keys = json!({"keys": [{"name": "key", "secret": "MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE="}]});
+    let resources = ENCRYPTED.map(|(plural, provider)| json!({"resources": [plural], "providers": [{provider: keys}]}));
+    let config =
+        json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources});
+    let file = folder.path().join("encryption.json");
+    std::fs::write(&file, config.to_string()).unwrap();
+    let flags = [
+        &format!("--encryption-provider-config={}", file.display()),
+        "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
+        "--feature-gates=MutatingAdmissionPolicy=true",
+        "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+    ];
+
+    let (server, api, _port) = upstream.apiserver(&store[0], &flags).await;
+    define_widgets(&api).await;
+    let mut paths = write(&api, "theirs", 1).await;
+    let theirs = read(&api, &paths).await;
+    assert_encrypted(&store[0], "theirs").await;
+    drop(server);
+
+    let our_flags = [&flags[..], &["--authorization-mode=RBAC"]].concat();
+    let (server, api, _port) = apiserver(&store, &folder.path().join("pki"), &our_flags).await;
+    take_over(&api, &theirs, "theirs", "ours").await;
+    create_list_watch_update_delete(&api).await;
+    paths.extend(write(&api, "ours", 2).await);
+    let ours = read(&api, &paths).await;
+    assert_encrypted(&store[0], "ours").await;
+    drop(server);
+
+    let (_server, api, _port) = upstream.apiserver(&store[0], &flags).await;
+    take_over(&api, &ours, "ours", "theirs").await;
+    answers(&api, "/apis/ours.example/v1/things").await;
+}
