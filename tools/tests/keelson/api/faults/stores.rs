@@ -179,7 +179,7 @@ async fn a_value_that_cannot_be_decoded_is_named_and_holds_only_its_namespace() 
     running.create(&widgets, widget("good")).await;
     assert_eq!(next(&mut changes).await, "ADDED good");
 
-    let (process, started_late, _port) = apiserver(&members, pki.path(), &["--controllers=*"]).await;
+    let (process, started_late, _port) = apiserver(&members, pki.path(), &["--keelson-controllers"]).await;
     for api in [&running, &started_late] {
         for (collection, key) in [&secrets, &widgets].into_iter().zip(keys) {
             assert_eq!(names(&answer(api, collection, 200).await), ["good"]);
