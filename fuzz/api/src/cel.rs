@@ -20,7 +20,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let sources = lines.filter(|line| !line.starts_with("refused"));
     let sources = sources.filter_map(|line| Some(line.split_once(' ')?.1.trim_start().split_once(' ')?.1));
     let newest = [
-        "[self.ints.sortBy(a, -a), self.ints.slice(1, 3).reverse(), lists.range(2), [[1], [1]].flatten().distinct()]",
+        "self.ints.sortBy(a, -a) + self.ints.slice(1, 3).reverse() + lists.range(2) + [[1]].flatten().distinct()",
         "cel.bind(a, Object{spec: Object.spec{n: 1}}, [JSONPatch{op: 'add', path: jsonpatch.escapeKey('/'), value: a}])",
     ];
     sources.chain(newest).map(Into::into).collect()

@@ -3,6 +3,8 @@
 use keelson_model::{Fields, text};
 use serde_json::Value;
 
+use crate::write::Served;
+
 const FILES: [&str; 4] = [
     include_str!("../../../tools/tests/keelson/api/differential/seeds/workloads.yaml"),
     include_str!("../../../tools/tests/keelson/api/differential/seeds/network.yaml"),
@@ -10,8 +12,15 @@ const FILES: [&str; 4] = [
     include_str!("../../../tools/tests/keelson/api/differential/seeds/extensions.yaml"),
 ];
 
+/// A few samples are valid only after the server's admission or allocators, and are left out.
 pub fn all() -> Vec<Value> {
-    FILES.into_iter().flat_map(|file| read(file.replace("UNIQUE", "sample").as_bytes())).collect()
+    let samples = FILES.into_iter().flat_map(|file| read(file.replace("UNIQUE", "sample").as_bytes()));
+    let is_valid = |sample: &Value| Served::of(sample).and_then(|kind| kind.write(sample.clone(), None, "")).is_some();
+    let (valid, refused): (Vec<_>, Vec<_>) = samples.partition(is_valid);
+    let refused: Vec<_> = refused.iter().map(|sample| sample["kind"].text()).collect();
+    eprintln!("{} samples, and without {refused:?}", valid.len());
+    assert!(refused.len() * 5 < valid.len());
+    valid
 }
 
 /// The items of a list in JSON or YAML. Anything else has none.

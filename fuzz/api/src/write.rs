@@ -54,7 +54,7 @@ impl Served {
         object.set("apiVersion", kind.names.api_version.as_str());
         object.set("kind", kind.names.kind.as_str());
         object.or_set("metadata", json!({}));
-        object["metadata"].set("namespace", kind.names.namespaced.then_some("default"));
+        object["metadata"].set("namespace", kind.names.namespaced.then_some("sample-events"));
         kind.strategy.fill_defaults(&mut object);
         Some(object)
     }
@@ -84,9 +84,11 @@ impl Served {
         Some(stored)
     }
 
-    /// In place of the server's allocators.
+    /// In place of the server's admission and allocators.
     fn allocate(&self, object: &mut Value) {
-        if self.kind.names.plural == "services" && object["spec"]["type"] != "ExternalName" {
+        if self.kind.names.plural == "pods" {
+            object["spec"].or_set("serviceAccountName", "default");
+        } else if self.kind.names.plural == "services" && object["spec"]["type"] != "ExternalName" {
             let spec = &mut object["spec"];
             spec.or_set("clusterIP", "10.96.0.9");
             spec.or_set("clusterIPs", json!([spec["clusterIP"]]));

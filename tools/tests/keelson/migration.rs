@@ -7,10 +7,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use keelson_pki::Authority;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::api::cluster::kube_apiserver;
 use crate::backup::restore;
 use crate::harness::{Member, Port, Process, roster, until};
 use crate::http::Http;
@@ -64,24 +64,9 @@ impl<'a> Upstream<'a> {
         process
     }
 
-    pub async fn apiserver(&self, store: &Member, flags: &[&str]) -> (Process, Http, Port) {
-        let (pki, port) = (self.folder.join("pki"), Port::free());
-        let authority = Authority::open(&pki, "ca", "test").unwrap();
-        authority.server("apiserver", &["localhost"]).unwrap();
-        authority.client("admin", "admin", &["system:masters"]).unwrap();
-        let process = Process::start(&mut self.command(&format!(
-            "kube-apiserver --etcd-servers {} --secure-port {} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
-             --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/16 --authorization-mode RBAC \
-             --client-ca-file pki/ca.crt --tls-cert-file pki/apiserver.crt --tls-private-key-file pki/apiserver.key \
-             --service-account-issuer https://localhost --service-account-key-file pki/ca.crt \
-             --service-account-signing-key-file pki/ca.key {}",
-            store.port.url(),
-            port.number(),
-            flags.join(" ")
-        )));
-        let api = Http::secure(port.number(), &pki, Some("admin"));
-        answers(&api, "/readyz").await;
-        (process, api, port)
+    async fn apiserver(&self, store: &Member) -> (Process, Http, Port) {
+        let flags = ["--service-cluster-ip-range=10.96.0.0/16", "--authorization-mode=RBAC"];
+        kube_apiserver(std::slice::from_ref(store), &self.folder.join("pki"), &flags).await.unwrap()
     }
 }
 
@@ -165,7 +150,7 @@ async fn kube_apiserver_sees_the_same_objects_on_etcd_on_keelson_and_on_etcd_aga
     };
 
     let mut etcd = upstream.etcd(&member).await;
-    let (server, api, _port) = upstream.apiserver(&member, &[]).await;
+    let (server, api, _port) = upstream.apiserver(&member).await;
     prepare(&api).await;
     fill(&api, "compacted").await;
     let earlier = api.get(CONFIG_MAPS).await.1;
@@ -188,7 +173,7 @@ async fn kube_apiserver_sees_the_same_objects_on_etcd_on_keelson_and_on_etcd_aga
     ctl.ok(&restore("etcd.db", &member, &roster));
     member.restart().await;
     assert!(stored() == before, "the keys, the revision or the leases differ on Keelson");
-    let (server, api, _port) = upstream.apiserver(&member, &[]).await;
+    let (server, api, _port) = upstream.apiserver(&member).await;
     check(&api, &on_etcd, &earlier).await;
     fill(&api, "keelson").await;
     let on_keelson = objects(&api).await;
@@ -202,7 +187,7 @@ async fn kube_apiserver_sees_the_same_objects_on_etcd_on_keelson_and_on_etcd_aga
     upstream.run(&format!("etcdutl {}", restore("back.db", &member, &roster)));
     let _etcd = upstream.etcd(&member).await;
     assert!(stored() == before, "the keys, the revision or the leases differ on etcd");
-    let (_server, api, _port) = upstream.apiserver(&member, &[]).await;
+    let (_server, api, _port) = upstream.apiserver(&member).await;
     check(&api, &on_keelson, &earlier).await;
     fill(&api, "again").await;
 }

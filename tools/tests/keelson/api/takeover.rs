@@ -6,7 +6,7 @@ use keelson_model::table::{self, Names};
 use keelson_model::{Fields, text};
 use serde_json::{Value, json};
 
-use super::cluster::apiserver;
+use super::cluster::{apiserver, kube_apiserver};
 use super::faults::{WIDGETS, define_widgets, widget};
 use super::up::create_list_watch_update_delete;
 use crate::harness::{Member, get};
@@ -134,7 +134,7 @@ async fn assert_encrypted(store: &Member, writer: &str) {
 async fn each_server_takes_over_what_the_other_wrote_to_etcd() {
     let folder = tempfile::tempdir().unwrap();
     let Some(upstream) = Upstream::find(folder.path()) else { return };
-    let store = [Member::new("default", &[])];
+    let store = [Member::new("node", &[])];
     let _etcd = upstream.etcd(&store[0]).await;
     let keys = json!({"keys": [{"name": "key", "secret": "MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE="}]});
     let resources = ENCRYPTED.map(|(plural, provider)| json!({"resources": [plural], "providers": [{provider: keys}]}));
@@ -142,22 +142,23 @@ async fn each_server_takes_over_what_the_other_wrote_to_etcd() {
         json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources});
     let file = folder.path().join("encryption.json");
     std::fs::write(&file, config.to_string()).unwrap();
+    let pki = folder.path().join("pki");
     let flags = [
         &format!("--encryption-provider-config={}", file.display()),
         "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
+        "--authorization-mode=RBAC",
         "--feature-gates=MutatingAdmissionPolicy=true",
         "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
     ];
 
-    let (server, api, _port) = upstream.apiserver(&store[0], &flags).await;
+    let (server, api, _port) = kube_apiserver(&store, &pki, &flags).await.unwrap();
     define_widgets(&api).await;
     let mut paths = write(&api, "theirs", 1).await;
     let theirs = read(&api, &paths).await;
     assert_encrypted(&store[0], "theirs").await;
     drop(server);
 
-    let our_flags = [&flags[..], &["--authorization-mode=RBAC"]].concat();
-    let (server, api, _port) = apiserver(&store, &folder.path().join("pki"), &our_flags).await;
+    let (server, api, _port) = apiserver(&store, &pki, &flags).await;
     take_over(&api, &theirs, "theirs", "ours").await;
     create_list_watch_update_delete(&api).await;
     paths.extend(write(&api, "ours", 2).await);
@@ -165,7 +166,7 @@ async fn each_server_takes_over_what_the_other_wrote_to_etcd() {
     assert_encrypted(&store[0], "ours").await;
     drop(server);
 
-    let (_server, api, _port) = upstream.apiserver(&store[0], &flags).await;
+    let (_server, api, _port) = kube_apiserver(&store, &pki, &flags).await.unwrap();
     take_over(&api, &ours, "ours", "theirs").await;
     answers(&api, "/apis/ours.example/v1/things").await;
 }

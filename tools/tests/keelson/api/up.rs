@@ -10,9 +10,9 @@ use super::cluster::{launch, names, up, version};
 use crate::harness::{KEELSON, Process, is_private, until};
 use crate::http::Http;
 
-pub const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
-pub fn config_map(name: &str, colour: &str) -> Value {
+fn config_map(name: &str, colour: &str) -> Value {
     json!({"metadata": {"name": name, "labels": {"colour": colour}}, "data": {"key": name}})
 }
 
@@ -25,10 +25,14 @@ pub async fn create_list_watch_update_delete(api: &Http) {
     for (name, colour) in [("a", "red"), ("b", "red"), ("c", "blue")] {
         assert_eq!(api.json("POST", CONFIG_MAPS, &config_map(name, colour)).await.0, 201);
     }
-    let (_, page) = api.get(&format!("{CONFIG_MAPS}?limit=2")).await;
+    let (_, page) = api.get(&format!("{CONFIG_MAPS}?limit=2&labelSelector=colour")).await;
     assert_eq!(api.json("DELETE", &format!("{CONFIG_MAPS}/b"), &Value::Null).await.0, 200);
-    let (_, rest) =
-        api.get(&format!("{CONFIG_MAPS}?limit=2&continue={}", page["metadata"]["continue"].as_str().unwrap())).await;
+    let (_, rest) = api
+        .get(&format!(
+            "{CONFIG_MAPS}?limit=2&labelSelector=colour&continue={}",
+            page["metadata"]["continue"].as_str().unwrap()
+        ))
+        .await;
     assert_eq!((names(&page), names(&rest), version(&rest)), (vec!["a", "b"], vec!["c"], version(&page)));
 
     let mut changed = page["items"][0].clone();
@@ -54,14 +58,15 @@ async fn up_serves_the_api_keeps_its_data_through_a_kill_and_stops_on_ctrl_c() {
         ["default", "kube-node-lease", "kube-public", "kube-system"]
     );
     create_list_watch_update_delete(&api).await;
-    let (_, before) = api.get(CONFIG_MAPS).await;
+    let ours = format!("{CONFIG_MAPS}?labelSelector=colour");
+    let (_, before) = api.get(&ours).await;
     assert!(launch(directory, &[]).failure().await.contains("in use by another process"));
     assert!(is_private(directory));
     drop(process);
 
     let (mut process, port) = up(directory, &[]).await;
     let api = Http::secure(port, pki, Some("admin"));
-    assert_eq!(api.get(CONFIG_MAPS).await.1["items"], before["items"]);
+    assert_eq!(api.get(&ours).await.1["items"], before["items"]);
     let mut watch = api.open("/api/v1/secrets?watch=1").await;
     process.signal(Signal::INT);
     assert!(process.exit().await.success() && watch.line().await.is_none());

@@ -43,9 +43,13 @@ async fn nesting_aliases_copies_and_size_are_limited_and_change_nothing() {
         let level = |n: usize| format!("k{n}: &k{n} [{}]", vec![format!("*k{}", n - 1); 9].join(", "));
         let many = format!("{{k0: &k0 [a], {}}}", (1..12).map(level).collect::<Vec<_>>().join(", "));
         let long = format!("{{a: &a {}, b: [{}]}}", "a".repeat(MIB), ["*a"; 2000].join(", "));
+        let merges = ["{<<: ".repeat(1000), "{}".into(), "}".repeat(1000)].concat();
+        let nest = |inner: String| ["{a: ".repeat(60), inner, "}".repeat(60)].concat();
+        let link = |n: usize| format!("k{n}: &k{n} {}", nest(format!("*k{}", n - 1)));
+        let chain = format!("{{k0: &k0 a, {}}}", (1..30).map(link).collect::<Vec<_>>().join(", "));
         for (method, path, media_type) in as_yaml {
-            for aliases in [&many, &long] {
-                assert_refusal(&send(api, method, path, media_type, with(aliases)).await, 400, "");
+            for aliases in [&many, &long, &merges, &chain] {
+                assert_refusal(&send(api, method, path, media_type, with(aliases)).await, 400, "budget");
             }
         }
 
