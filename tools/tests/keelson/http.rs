@@ -39,13 +39,17 @@ impl Http {
 
     /// `None` if the server cannot be reached. A null body is none.
     pub async fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &Value) -> Option<Answer> {
+        self.send_text(method, path, headers, if body.is_null() { String::new() } else { body.to_string() }).await
+    }
+
+    pub async fn send_text(&self, method: &str, path: &str, headers: &[(&str, &str)], body: String) -> Option<Answer> {
         let mut request = ::http::Request::builder().method(method).uri(path).header("host", "localhost");
         let plain =
             Some(("content-type", "application/json")).filter(|_| headers.iter().all(|each| each.0 != "content-type"));
         for (name, value) in plain.iter().chain(headers) {
             request = request.header(*name, *value);
         }
-        let request = request.body(Full::from(if body.is_null() { String::new() } else { body.to_string() })).unwrap();
+        let request = request.body(Full::from(body)).unwrap();
         let stream = TcpStream::connect(("127.0.0.1", self.port)).await.ok()?;
         match &self.tls {
             Some(tls) => exchange(tls.connect("localhost".try_into().unwrap(), stream).await.ok()?, request).await,
