@@ -67,7 +67,8 @@ fn main() -> ExitCode {
 }
 
 fn run(mut runtime: Builder, work: impl Future<Output = Result<()>>) -> Result<()> {
-    let runtime = runtime.enable_all().build()?;
+    // Unoptimised, the YAML reader needs over 2 MiB for the deepest document that is allowed. Unused pages cost nothing.
+    let runtime = runtime.enable_all().thread_stack_size(8 << 20).build()?;
     let result = runtime.block_on(work);
     // Waiting for its threads could mean waiting for a disk that is stuck.
     runtime.shutdown_background();
