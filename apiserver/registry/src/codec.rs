@@ -14,6 +14,16 @@ use serde_json::Value;
 
 use crate::{Entry, Outcome, Resource};
 
+/// Versions that kube-apiserver stores, or lately did, each with the served version that has the same messages.
+/// It stores a version only one release after it first serves it.
+const SAME_MESSAGES: [(&str, &str); 5] = [
+    ("admissionregistration.k8s.io/v1alpha1", "admissionregistration.k8s.io/v1beta1"),
+    ("admissionregistration.k8s.io/v1beta1", "admissionregistration.k8s.io/v1"),
+    ("networking.k8s.io/v1beta1", "networking.k8s.io/v1"),
+    ("resource.k8s.io/v1beta2", "resource.k8s.io/v1"),
+    ("storage.k8s.io/v1beta1", "storage.k8s.io/v1"),
+];
+
 /// Converts custom objects, each of any version, to `api_version`, and keeps their order.
 pub trait Converter: Send + Sync {
     fn convert<'a>(&'a self, objects: Vec<Value>, api_version: &'a str) -> Outcome<'a, Vec<Value>>;
@@ -183,7 +193,7 @@ impl Resource {
         let (kind, own) = (&*self.kind, self.kind.names.api_version.as_str());
         let mut object = if self.versions.is_none() && plain.starts_with(MAGIC) {
             let Envelope { api_version, kind: name, message } = Envelope::open(plain)?;
-            if (api_version, name) == (own, &kind.names.kind) {
+            if name == kind.names.kind && (api_version == own || SAME_MESSAGES.contains(&(api_version, own))) {
                 return Ok(Read::Done(Arc::new(Entry::from_message(kind, key, revision, message)?)));
             }
             let schema = table::kind(api_version, name).filter(|_| name == kind.names.kind);
