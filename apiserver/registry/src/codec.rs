@@ -24,6 +24,9 @@ const SAME_MESSAGES: [(&str, &str); 5] = [
     ("storage.k8s.io/v1beta1", "storage.k8s.io/v1"),
 ];
 
+/// kube-apiserver stores these without some defaults, a claim's phase and a Job's labels, and fills them in as it reads.
+const DEFAULTED_ON_READ: [&str; 2] = ["Job", "PersistentVolumeClaim"];
+
 /// Converts custom objects, each of any version, to `api_version`, and keeps their order.
 pub trait Converter: Send + Sync {
     fn convert<'a>(&'a self, objects: Vec<Value>, api_version: &'a str) -> Outcome<'a, Vec<Value>>;
@@ -194,7 +197,14 @@ impl Resource {
         let mut object = if self.versions.is_none() && plain.starts_with(MAGIC) {
             let Envelope { api_version, kind: name, message } = Envelope::open(plain)?;
             if name == kind.names.kind && (api_version == own || SAME_MESSAGES.contains(&(api_version, own))) {
-                return Ok(Read::Done(Arc::new(Entry::from_message(kind, key, revision, message)?)));
+                let entry = Entry::from_message(kind, Arc::clone(&key), revision, message)?;
+                if !DEFAULTED_ON_READ.contains(&name) {
+                    return Ok(Read::Done(Arc::new(entry)));
+                }
+                let mut object = text::from_json(entry.json())?.value;
+                object["metadata"].take_field("resourceVersion");
+                kind.strategy.fill_defaults(&mut object);
+                return self.adopt(key, revision, object).map(Read::Done);
             }
             let schema = table::kind(api_version, name).filter(|_| name == kind.names.kind);
             let schema = schema.ok_or_else(|| Malformed(format!("it is a {name:?} of {api_version:?}")))?;
