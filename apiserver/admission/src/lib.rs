@@ -1,1 +1,57 @@
-//! Admission: the built-in plugins.
+//! The built-in admission plugins.
+//!
+//! A plugin is a few plain functions. `chain` looks at a request's resource once, and calls those that concern it in
+//! upstream's order. The plugins that call webhooks and evaluate policies are in the crate `keelson-policy`.
+
+mod accounts;
+mod chain;
+mod common;
+mod flags;
+mod scheduling;
+
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use keelson_registry::{Admission, Registry};
+use serde_json::Value;
+
+use crate::chain::BuiltIns;
+use crate::flags::{Configurations, Enabled, Plugin};
+
+pub use flags::Flags;
+
+pub struct Plugins {
+    enabled: Enabled,
+    configurations: Configurations,
+    built_ins: Arc<BuiltIns>,
+}
+
+struct Last;
+impl Admission for Last {}
+
+impl Plugins {
+    pub fn new(flags: &Flags, registry: &Registry) -> Result<Self, String> {
+        let (enabled, configurations) = (flags.enabled()?, flags.configurations()?);
+        let built_ins = Arc::new(BuiltIns::new(flags, enabled, registry)?);
+        Ok(Self { enabled, configurations, built_ins })
+    }
+
+    /// The plugins that run before policies and webhooks.
+    pub fn built_ins(&self) -> Arc<dyn Admission> {
+        self.built_ins.clone()
+    }
+
+    /// The plugins that run after them.
+    pub fn quota(&self) -> Arc<dyn Admission> {
+        Arc::new(Last)
+    }
+
+    pub fn is_enabled(&self, name: &str) -> bool {
+        Plugin::from_str(name, false).is_ok_and(|plugin| self.enabled.has(plugin))
+    }
+
+    /// A plugin's part of `--admission-control-config-file`.
+    pub fn configuration(&self, name: &str) -> Option<&Value> {
+        self.configurations.get(name)
+    }
+}
