@@ -70,9 +70,10 @@ impl Server {
         let definitions = Arc::new(keelson_crd::Definitions::new(webhooks));
         let mut metrics = Metrics::new();
         let flow = Arc::new(Flow::new(&flags.flow, &registry, &mut metrics.all).map_err(Error)?);
+        let plugins = keelson_admission::Plugins::new(&flags.admission, &registry).map_err(Error)?;
         registry.install(Hooks {
             authorizer: authorizer.clone(),
-            admission: vec![Arc::new(authorizer.no_escalation())],
+            admission: vec![Arc::new(authorizer.no_escalation()), plugins.built_ins(), plugins.quota()],
             companions: vec![services.companion(), definitions.clone()],
             actions: authenticator.actions().into_iter().chain(authorizer.actions()).collect(),
         });

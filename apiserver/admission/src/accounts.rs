@@ -96,7 +96,7 @@ fn check_mirror(pod: &Value) -> std::result::Result<(), String> {
     let mut sources = pod["spec"]["volumes"].items().iter().flat_map(|volume| volume["projected"]["sources"].items());
     let fault = if !pod["spec"]["serviceAccountName"].text().is_empty() {
         "reference service accounts"
-    } else if references(pod).into_iter().any(|each| matches!(each, Reference::Secret(_))) {
+    } else if references(pod).into_iter().any(|each| each.0 == Reference::Secret) {
         "reference secrets"
     } else if sources.any(|source| !source["serviceAccountToken"].is_null()) {
         "use ServiceAccountToken volume projections"

@@ -44,6 +44,8 @@ pub struct Flags {
     #[command(flatten)]
     pub(crate) encryption: keelson_encryption::Flags,
     #[command(flatten)]
+    pub(crate) admission: keelson_admission::Flags,
+    #[command(flatten)]
     pub(crate) services: keelson_services::Flags,
     #[command(flatten)]
     pub(crate) controllers: crate::controllers::ControllerFlags,

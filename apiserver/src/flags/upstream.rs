@@ -12,8 +12,8 @@ const IGNORED: &str = "
     audit-webhook-batch-throttle-burst audit-webhook-batch-throttle-qps audit-webhook-truncate-max-batch-size
     audit-webhook-truncate-max-event-size audit-webhook-version coordinated-leadership-lease-duration
     coordinated-leadership-renew-deadline coordinated-leadership-retry-period cors-allowed-origins debug-socket-path
-    default-not-ready-toleration-seconds default-unreachable-toleration-seconds delete-collection-workers
-    disable-admission-plugins disabled-metrics emulated-version etcd-count-metric-poll-period
+    delete-collection-workers
+    disabled-metrics emulated-version etcd-count-metric-poll-period
     etcd-db-metric-poll-interval etcd-healthcheck-timeout etcd-readycheck-timeout external-hostname feature-gates
     goaway-chance http2-max-streams-per-connection kubelet-certificate-authority kubelet-client-certificate
     kubelet-client-key kubelet-preferred-address-types kubelet-timeout lease-reuse-duration-seconds livez-grace-period
@@ -34,12 +34,6 @@ const IGNORED_SWITCHES: &str = "
 /// Flags, the values that ask only for what is done anyway, and why any other is refused.
 const REFUSED: &[(&str, &[&str], &str)] = &[
     ("audit-log-format", &["json"], "the audit log is always JSON"),
-    (
-        "enable-admission-plugins admission-control",
-        &["NamespaceLifecycle"],
-        "only NamespaceLifecycle would be enforced",
-    ),
-    ("admission-control-config-file", &[], "no admission plugin would read it"),
     ("authorization-policy-file", &[], "there is no ABAC authorizer; use RBAC"),
     ("service-account-signing-endpoint", &[], "tokens are signed only with --service-account-signing-key-file"),
     ("strict-transport-security-directives", &[], "the header would not be sent"),
@@ -121,7 +115,6 @@ mod tests {
         for (line, cause) in [
             ("--authorization-policy-file=abac", "use RBAC"),
             ("--audit-log-format legacy", "always JSON"),
-            ("--enable-admission-plugins=NamespaceLifecycle,PodSecurity", "only NamespaceLifecycle"),
             ("--no-such-flag", "unexpected argument"),
         ] {
             assert!(verdict(line).unwrap_err().contains(cause), "{line}");
