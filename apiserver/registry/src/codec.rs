@@ -151,7 +151,7 @@ impl Resource {
     pub(crate) async fn entries(&self, stored: &[KeyValue]) -> Result<Vec<Result<Arc<Entry>>>> {
         let read = |stored: &KeyValue| {
             let key = self.key_of(stored);
-            match self.cache.get(&key).filter(|cached| cached.revision == stored.mod_revision) {
+            match self.cache.known(&key, stored.mod_revision) {
                 Some(cached) => Ok(Read::Done(cached)),
                 None => self.read(key, stored.mod_revision, &self.open(stored)?.plain),
             }
@@ -174,7 +174,7 @@ impl Resource {
                     self.adopt(self.key_of(stored), stored.mod_revision, converted.next().unwrap_or_default())
                 }
             });
-            entry.map_err(|error| {
+            entry.inspect(|entry| self.cache.expect(entry)).map_err(|error| {
                 let key = String::from_utf8_lossy(&stored.key);
                 Status::internal(format!("the value stored at {key:?} cannot be decoded: {error}"))
             })

@@ -96,7 +96,11 @@ impl<'a> Target<'a> {
         }
         let key = Arc::clone(key);
         Ok(Ok(match plain {
-            Some(plain) => resource.read_back(key, revision, &plain).await?,
+            Some(plain) if attempt.caller.dry_run => resource.read_back(key, revision, &plain).await?,
+            Some(plain) => match resource.cache.known(&key, revision) {
+                Some(entry) => entry,
+                None => resource.read_back(key, revision, &plain).await.inspect(|entry| resource.cache.expect(entry))?,
+            },
             None => {
                 let entry = Entry::from_object(&resource.kind, key, seen, &last.unwrap_or_default());
                 Arc::new(entry.map_err(Status::internal)?)

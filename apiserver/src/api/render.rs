@@ -3,7 +3,7 @@
 use std::iter;
 use std::sync::Arc;
 
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use http::{StatusCode, header};
 use keelson_model::protobuf::wire::{Reader, field_size, put_bytes, put_header};
 use keelson_model::protobuf::{self, ENVELOPE_TAIL, Envelope, envelope_head};
@@ -120,7 +120,7 @@ impl Renderer {
             pending = Some(Vec::with_capacity(CHUNK_BYTES * 5 / 4));
             Some(Ok(out.into()))
         });
-        let mut reply = reply::streamed(media_type, stream::iter(chunks));
+        let mut reply = reply::streamed(media_type, stream::iter(chunks).then(in_turn));
         reply.extensions_mut().insert(size);
         Ok(reply)
     }
@@ -195,6 +195,12 @@ impl Renderer {
             _ => (&self.kind.names.api_version, &self.kind.names.kind),
         }
     }
+}
+
+/// A list never waits for anything but its reader, and would otherwise keep its thread for megabytes at a time.
+async fn in_turn<T>(chunk: T) -> T {
+    tokio::task::yield_now().await;
+    chunk
 }
 
 pub fn write_metadata(out: &mut Vec<u8>, entry: &Entry, api_version: &str) {

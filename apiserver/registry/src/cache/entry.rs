@@ -69,8 +69,15 @@ impl Entry {
         let sections = members(&json);
         let metadata = sections.get("metadata").ok_or_else(|| Malformed("it has no metadata".to_owned()))?.get();
         let Labelled { labels } = serde_json::from_str(metadata).map_err(|error| Malformed(error.to_string()))?;
+        // Most paths lead into the same one or two sections, which are then taken apart only once.
+        let mut opened = BTreeMap::new();
+        let mut find = |path: &str| {
+            let Some((first, rest)) = path.split_once('.') else { return select(&sections, path) };
+            let (name, section) = sections.get_key_value(first)?;
+            select(opened.entry(*name).or_insert_with(|| members(section.get().as_bytes())), rest)
+        };
         let field = |field: &Selectable| {
-            let mut found = field.paths.iter().filter_map(|path| select(&sections, path));
+            let mut found = field.paths.iter().filter_map(|path| find(path));
             found.find(|text| !text.is_empty()).unwrap_or_else(|| field.absent.into())
         };
         let fields = kind.selectable.iter().map(field).collect();

@@ -12,14 +12,14 @@ mod filter;
 mod history;
 mod watchers;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
 use immutable_chunkmap::map::Map;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
@@ -38,6 +38,8 @@ const FIRST_ASK_AGAIN: Duration = Duration::from_millis(5);
 const LAST_ASK_AGAIN: Duration = Duration::from_millis(100);
 /// How many objects an estimate of size looks at.
 const SAMPLE: usize = 256;
+/// How many entries are kept for a feed that lags.
+const MAX_ARRIVING: usize = 256;
 
 type Objects = Map<Arc<str>, Arc<Entry>, 64>;
 
@@ -49,6 +51,8 @@ pub struct Cache {
     /// Counts changes to the objects, where `revision` also counts those to other resources.
     generation: watch::Sender<u64>,
     stopped: watch::Sender<bool>,
+    /// Entries by revision, decoded for a write's answer or for the feed, whichever came first, until `objects` has them.
+    arriving: Mutex<BTreeMap<i64, Arc<Entry>>>,
     /// Tells the feed that someone waits for a revision that no event may bring.
     pub(crate) wants_progress: Notify,
 }
@@ -122,6 +126,20 @@ impl Cache {
 
     pub fn get(&self, key: &str) -> Option<Arc<Entry>> {
         self.state.read().objects.get(key).cloned()
+    }
+
+    /// This version of an object, if it has been decoded already.
+    pub(crate) fn known(&self, key: &str, revision: i64) -> Option<Arc<Entry>> {
+        let arriving = self.arriving.lock().get(&revision).filter(|entry| *entry.key == *key).cloned();
+        arriving.or_else(|| self.get(key).filter(|cached| cached.revision == revision))
+    }
+
+    /// Notes a stored entry that the feed has yet to bring.
+    pub(crate) fn expect(&self, entry: &Arc<Entry>) {
+        let mut arriving = self.arriving.lock();
+        if (1..entry.revision).contains(&self.revision()) && arriving.len() < MAX_ARRIVING {
+            arriving.insert(entry.revision, Arc::clone(entry));
+        }
     }
 
     pub fn is_unreadable(&self, key: &str) -> bool {
@@ -202,6 +220,7 @@ impl Cache {
         (state.objects, state.unreadable, state.history) = (objects, unreadable, History::starting_at(revision));
         self.generation.send_modify(|generation| *generation += 1);
         self.revision.send_replace(revision);
+        self.arriving.lock().clear();
     }
 
     /// Takes, in order, every change up to `revision` that the cache has not had yet.
@@ -228,6 +247,7 @@ impl Cache {
             self.generation.send_modify(|generation| *generation += 1);
         }
         self.revision.send_replace(revision.max(before));
+        self.arriving.lock().retain(|arriving, _| *arriving > revision);
     }
 
     /// Ends every watch, present and future.
