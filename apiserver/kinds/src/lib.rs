@@ -1,7 +1,7 @@
 //! The built-in kinds. The generated table gives each its names and schema, and a [`Strategy`] adds the rest.
 //! Nothing here does I/O.
 
-mod admission;
+pub mod admission;
 mod basic;
 pub mod cluster;
 pub mod columns;

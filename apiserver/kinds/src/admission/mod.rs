@@ -1,9 +1,46 @@
 //! Webhook configurations, admission policies and their bindings.
 
+mod binding;
+mod client;
+mod expressions;
+mod matching;
+mod policy;
+mod webhooks;
+
 use std::sync::Arc;
 
-use crate::Strategy;
+use keelson_model::Fields;
+use keelson_model::status::Causes;
 
-pub(crate) fn strategy(_api_version: &str, _plural: &str) -> Option<Arc<dyn Strategy>> {
-    None
+pub use client::{check_service, check_url};
+pub use expressions::{Role, Scope};
+pub use webhooks::REVIEW_VERSIONS;
+
+use crate::Strategy;
+use crate::common::Place;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Mutating,
+    Validating,
+}
+
+pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
+    Some(match (api_version.strip_prefix("admissionregistration.k8s.io/")?, plural) {
+        ("v1", "mutatingwebhookconfigurations") => Arc::new(webhooks::Configuration(Phase::Mutating)),
+        ("v1", "validatingwebhookconfigurations") => Arc::new(webhooks::Configuration(Phase::Validating)),
+        ("v1beta1", "mutatingadmissionpolicies") => Arc::new(policy::Policy(Phase::Mutating)),
+        ("v1", "validatingadmissionpolicies") => Arc::new(policy::Policy(Phase::Validating)),
+        ("v1beta1", "mutatingadmissionpolicybindings") => Arc::new(binding::Binding(Phase::Mutating)),
+        ("v1", "validatingadmissionpolicybindings") => Arc::new(binding::Binding(Phase::Validating)),
+        _ => return None,
+    })
+}
+
+fn choice(place: Place, supported: &[&str], causes: &mut Causes) {
+    causes.one_of(place, place.text(), supported);
+}
+
+fn required_choice(place: Place, supported: &[&str], causes: &mut Causes) {
+    if place.text().is_empty() { causes.required(place, "") } else { choice(place, supported, causes) }
 }

@@ -1,0 +1,95 @@
+//! ValidatingAdmissionPolicyBinding and MutatingAdmissionPolicyBinding.
+
+use std::collections::HashSet;
+
+use keelson_model::selector::selector_text;
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+
+use super::{Phase, choice, matching, required_choice};
+use crate::columns::Column;
+use crate::common::{Place, count_generation, label_selector, same};
+use crate::{Change, Strategy};
+
+pub(super) struct Binding(pub Phase);
+
+impl Strategy for Binding {
+    fn fill_defaults(&self, object: &mut Value) {
+        object.pointer_mut("/spec/matchResources").into_iter().for_each(matching::fill_defaults);
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        let schema = match self.0 {
+            Phase::Mutating => "admissionregistration.v1beta1.MutatingAdmissionPolicyBindingSpec",
+            Phase::Validating => "admissionregistration.v1.ValidatingAdmissionPolicyBindingSpec",
+        };
+        count_generation(object, change, |new, old| !same(schema, &new["spec"], &old["spec"]));
+    }
+
+    fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
+        let spec = Place::new(&object["spec"], "spec");
+        let policy = spec.field("policyName");
+        match policy.text() {
+            "" => causes.required(policy, ""),
+            name => causes.check(policy, name, names::dns_subdomain),
+        }
+        if let Some(reference) = spec.field("paramRef").present() {
+            check_reference(reference, causes);
+        }
+        if let Some(criteria) = spec.field("matchResources").present() {
+            matching::check_criteria(criteria, self.0, causes);
+        }
+        if self.0 == Phase::Validating {
+            check_actions(spec.field("validationActions"), causes);
+        }
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let parameters = Column::new("ParamRef", "The parameters that it gives the policy.", |binding| {
+            let reference = &binding["spec"]["paramRef"];
+            match reference["name"].text() {
+                _ if reference.is_null() => "<unset>".to_owned(),
+                "" => selector_text(&reference["selector"]),
+                name => format!("{}/{name}", reference["namespace"].as_str().unwrap_or("*")),
+            }
+        });
+        let policy = Column::text("PolicyName", "The policy that it puts in force.", "spec.policyName", "");
+        vec![Column::name(), policy, parameters, Column::age()]
+    }
+}
+
+fn check_reference(reference: Place, causes: &mut Causes) {
+    let (name, selector) = (reference.field("name"), reference.field("selector"));
+    label_selector(selector, causes);
+    match (name.text(), selector.is_null()) {
+        ("", true) => causes.required(reference, "one of name or selector must be specified"),
+        ("", false) => {}
+        (text, alone) => {
+            causes.check(name, text, names::path_segment);
+            if !alone {
+                [name, selector].iter().for_each(|each| causes.forbidden(each, "name and selector are mutually exclusive"));
+            }
+        }
+    }
+    required_choice(reference.field("parameterNotFoundAction"), &["Deny", "Allow"], causes);
+}
+
+fn check_actions(actions: Place, causes: &mut Causes) {
+    let mut seen = HashSet::new();
+    for action in actions.each() {
+        choice(action, &["Audit", "Deny", "Warn"], causes);
+        if !seen.insert(action.value.text()) {
+            causes.duplicate(action, action.text());
+        }
+    }
+    if seen.is_empty() {
+        causes.required(actions, "at least one validation action is required");
+    } else if seen.contains("Deny") && seen.contains("Warn") {
+        causes.invalid(actions, actions.items(), "must not contain both Deny and Warn");
+    }
+}

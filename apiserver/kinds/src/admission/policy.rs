@@ -1,0 +1,202 @@
+//! ValidatingAdmissionPolicy and MutatingAdmissionPolicy.
+
+use std::collections::HashSet;
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::{Map, Value};
+
+use super::expressions::Checker;
+use super::{Phase, Role, choice, matching, required_choice};
+use crate::columns::Column;
+use crate::common::{self, Place, count_generation, same};
+use crate::network::dns_1035_label;
+use crate::{Change, Strategy};
+
+const MAX_ANNOTATIONS: usize = 20;
+const MAX_ANNOTATION_EXPRESSION_BYTES: usize = 5 << 10;
+const RESERVED_WORDS: &str = "true false null in as break const continue else for function if import let loop \
+    package namespace return var void while";
+
+pub(super) struct Policy(pub Phase);
+
+impl Strategy for Policy {
+    fn fill_defaults(&self, object: &mut Value) {
+        object.or_set("spec", Map::new());
+        object["spec"].or_set("failurePolicy", "Fail");
+        object["spec"].get_mut("matchConstraints").into_iter().for_each(matching::fill_defaults);
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        let schema = match self.0 {
+            Phase::Mutating => "admissionregistration.v1beta1.MutatingAdmissionPolicySpec",
+            Phase::Validating => "admissionregistration.v1.ValidatingAdmissionPolicySpec",
+        };
+        common::split_status(object, change);
+        if let Some(old) = change.old.filter(|_| change.subresource == "status") {
+            for key in ["labels", "annotations", "finalizers", "ownerReferences"] {
+                object["metadata"].set(key, old["metadata"][key].clone());
+            }
+        }
+        count_generation(object, change, |new, old| !same(schema, &new["spec"], &old["spec"]));
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        if change.subresource == "status" {
+            return check_status(Place::new(&object["status"], "status"), causes);
+        }
+        let spec = Place::new(&object["spec"], "spec");
+        choice(spec.field("failurePolicy"), &["Fail", "Ignore"], causes);
+        let parameters = spec.field("paramKind").present().inspect(|kind| check_parameter_kind(*kind, causes));
+        let constraints = spec.field("matchConstraints");
+        if constraints.is_null() {
+            causes.required(constraints, "");
+        } else {
+            matching::check_criteria(constraints, self.0, causes);
+            if constraints["resourceRules"].items().is_empty() {
+                causes.required(constraints.field("resourceRules"), "");
+            }
+        }
+
+        let mut checker = Checker::new(parameters.is_some(), change.old.map_or(&Value::Null, |old| &old["spec"]));
+        // First, since conditions may not read variables.
+        checker.conditions(spec.field("matchConditions"), causes);
+        for variable in spec.field("variables").each() {
+            check_identifier(variable.field("name"), causes);
+            let program = checker.check(Role::Variable, variable.field("expression"), causes);
+            checker.scope.define(variable["name"].text(), program);
+        }
+        if self.0 == Phase::Mutating {
+            return check_mutations(spec, &checker, causes);
+        }
+        let lists = ["validations", "auditAnnotations"].map(|key| spec.field(key));
+        if lists.iter().all(|list| list.items().is_empty()) {
+            let why = "validations or auditAnnotations must contain at least one item";
+            lists.iter().for_each(|list| causes.required(list, why));
+        }
+        lists[0].each().for_each(|validation| check_validation(validation, &checker, causes));
+        check_annotations(lists[1], object["metadata"]["name"].text(), &checker, causes);
+    }
+
+    fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
+        if subresource == "status" { &["spec", "metadata"] } else { &["status"] }
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let (name, key) =
+            if self.0 == Phase::Mutating { ("Mutations", "mutations") } else { ("Validations", "validations") };
+        let count = Column::new(name, "How many it has.", move |policy| policy["spec"][key].items().len());
+        let kind = Column::new("ParamKind", "The kind of its parameters.", |policy| match &policy["spec"]["paramKind"] {
+            Value::Null => "<unset>".to_owned(),
+            kind => format!("{}/{}", kind["apiVersion"].text(), kind["kind"].text()),
+        });
+        vec![Column::name(), count.of_type("integer"), kind, Column::age()]
+    }
+}
+
+fn check_parameter_kind(parameters: Place, causes: &mut Causes) {
+    let (api_version, kind) = (parameters.field("apiVersion"), parameters.field("kind"));
+    let (group, version) = api_version.text().split_once('/').unwrap_or(("", api_version.text()));
+    if api_version.text().is_empty() {
+        causes.required(api_version, "");
+    } else {
+        if !group.is_empty() {
+            causes.check(api_version, group, names::dns_subdomain);
+        }
+        causes.check(api_version, version, dns_1035_label);
+    }
+    match kind.text() {
+        "" => causes.required(kind, ""),
+        text => causes.check(kind, text, |text| dns_1035_label(&text.to_lowercase())),
+    }
+}
+
+fn check_identifier(name: Place, causes: &mut Causes) {
+    let text = name.text();
+    if text.trim().is_empty() {
+        causes.required(name, "name is not specified");
+    } else if text.starts_with(|first: char| first.is_ascii_digit())
+        || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        || RESERVED_WORDS.split(' ').any(|word| word == text)
+    {
+        causes.invalid(name, text, "must be a valid CEL identifier");
+    }
+}
+
+fn check_validation(validation: Place, checker: &Checker, causes: &mut Causes) {
+    _ = checker.check(Role::Test, validation.field("expression"), causes);
+    let (message, computed) = (validation.field("message"), validation.field("messageExpression"));
+    for blank in [computed, message].iter().filter(|given| !given.text().is_empty() && given.text().trim().is_empty()) {
+        causes.invalid(blank, blank.text(), "must be non-empty if specified");
+    }
+    if !computed.text().trim().is_empty() {
+        _ = checker.check(Role::Message, computed, causes);
+    }
+    if message.text().trim().contains(['\n', '\r']) {
+        causes.invalid(message, message.text(), "must not contain line breaks");
+    }
+    if let Some(reason) = validation.field("reason").present() {
+        choice(reason, &["Forbidden", "Invalid", "RequestEntityTooLarge"], causes);
+    }
+}
+
+fn check_annotations(annotations: Place, policy: &str, checker: &Checker, causes: &mut Causes) {
+    let (count, mut seen) = (annotations.items().len(), HashSet::new());
+    if count > MAX_ANNOTATIONS {
+        causes.invalid(annotations, count, &format!("must not have more than {MAX_ANNOTATIONS} auditAnnotations"));
+    }
+    for annotation in annotations.each() {
+        let (key, source) = (annotation.field("key"), annotation.field("valueExpression"));
+        causes.check(key, &format!("{policy}/{}", key.text()), names::qualified_name);
+        if !seen.insert(key.text().to_owned()) {
+            causes.duplicate(key, key.text());
+        }
+        if source.text().trim().len() > MAX_ANNOTATION_EXPRESSION_BYTES {
+            causes.required(source, &format!("must not exceed {MAX_ANNOTATION_EXPRESSION_BYTES} bytes in length"));
+        } else {
+            _ = checker.check(Role::Annotation, source, causes);
+        }
+    }
+}
+
+fn check_mutations(spec: Place, checker: &Checker, causes: &mut Causes) {
+    required_choice(spec.field("reinvocationPolicy"), &["IfNeeded", "Never"], causes);
+    let mutations = spec.field("mutations");
+    if mutations.items().is_empty() {
+        causes.required(mutations, "mutations must contain at least one item");
+    }
+    for mutation in mutations.each() {
+        let how = mutation.field("patchType");
+        required_choice(how, &["ApplyConfiguration", "JSONPatch"], causes);
+        let (role, own, other) = match how.text() {
+            "ApplyConfiguration" => (Role::Configuration, "applyConfiguration", "jsonPatch"),
+            "JSONPatch" => (Role::Patch, "jsonPatch", "applyConfiguration"),
+            _ => continue,
+        };
+        let when = format!("be specified when patchType is {}", how.text());
+        match mutation.field(own).present() {
+            Some(body) => _ = checker.check(role, body.field("expression"), causes),
+            None => causes.required(mutation.field(own), &format!("must {when}")),
+        }
+        if let Some(stray) = mutation.field(other).present() {
+            causes.invalid(stray, format!("{{{other}}}"), &format!("must not {when}"));
+        }
+    }
+}
+
+fn check_status(status: Place, causes: &mut Causes) {
+    for warning in status.field("typeChecking").field("expressionWarnings").each() {
+        let (text, field) = (warning.field("warning"), warning.field("fieldRef"));
+        if text.text().is_empty() {
+            causes.required(text, "");
+        }
+        if field.text().trim().is_empty() {
+            causes.required(field, "");
+        }
+    }
+    common::conditions(status.field("conditions"), causes);
+}

@@ -1,0 +1,144 @@
+//! MutatingWebhookConfiguration and ValidatingWebhookConfiguration.
+
+use std::collections::HashSet;
+
+use keelson_model::status::Causes;
+use keelson_model::{Fields, names};
+use serde_json::Value;
+
+use super::expressions::Checker;
+use super::{Phase, check_service, check_url, choice, matching};
+use crate::columns::Column;
+use crate::common::{Place, count_generation, same};
+use crate::network::dns_1035_label;
+use crate::{Change, Strategy};
+
+/// The versions of AdmissionReview that this server can send.
+pub const REVIEW_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
+const HARMLESS: [&str; 2] = ["None", "NoneOnDryRun"];
+
+pub(super) struct Configuration(pub Phase);
+
+/// What an older API let into the stored object, and an update may therefore keep.
+struct Leniency {
+    side_effects: bool,
+    unknown_versions: bool,
+    repeated_names: bool,
+}
+
+impl Leniency {
+    fn after(old: &[Value]) -> Self {
+        Self {
+            side_effects: old.iter().any(|hook| !HARMLESS.contains(&hook["sideEffects"].text())),
+            unknown_versions: !old.iter().all(speaks_known_version),
+            repeated_names: old.iter().map(|hook| hook["name"].text()).collect::<HashSet<_>>().len() < old.len(),
+        }
+    }
+}
+
+impl Strategy for Configuration {
+    fn fill_defaults(&self, object: &mut Value) {
+        for hook in object.get_mut("webhooks").into_iter().flat_map(Fields::items_mut) {
+            matching::fill_defaults(hook);
+            hook.or_set("failurePolicy", "Fail");
+            hook.or_set("timeoutSeconds", 10);
+            if self.0 == Phase::Mutating {
+                hook.or_set("reinvocationPolicy", "Never");
+            }
+            if let Some(service) = hook.pointer_mut("/clientConfig/service") {
+                service.or_set("port", 443);
+            }
+        }
+    }
+
+    fn prepare(&self, object: &mut Value, change: Change) {
+        let schema = match self.0 {
+            Phase::Mutating => "admissionregistration.v1.MutatingWebhook",
+            Phase::Validating => "admissionregistration.v1.ValidatingWebhook",
+        };
+        count_generation(object, change, |new, old| {
+            let (new, old) = (new["webhooks"].items(), old["webhooks"].items());
+            new.len() != old.len() || new.iter().zip(old).any(|(new, old)| !same(schema, new, old))
+        });
+    }
+
+    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        let old = change.old.map_or(&Value::Null, |old| &old["webhooks"]);
+        let (checker, leniency) = (Checker::new(false, old), Leniency::after(old.items()));
+        let mut seen = HashSet::new();
+        for hook in Place::new(&object["webhooks"], "webhooks").each() {
+            let name = hook.value["name"].text();
+            check_name(hook.field("name"), causes);
+            if !seen.insert(name) && !name.is_empty() && !leniency.repeated_names {
+                causes.duplicate(hook.field("name"), name);
+            }
+            hook.field("rules").each().for_each(|rule| matching::check_rule(rule, causes));
+            matching::check_selectors(hook, causes);
+            checker.conditions(hook.field("matchConditions"), causes);
+            check_calling(hook, &leniency, causes);
+            check_versions(hook, &leniency, causes);
+        }
+    }
+
+    fn needs_version(&self) -> bool {
+        true
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let count = Column::new("Webhooks", "How many webhooks it has.", |object| object["webhooks"].items().len());
+        vec![Column::name(), count.of_type("integer"), Column::age()]
+    }
+}
+
+fn check_name(name: Place, causes: &mut Causes) {
+    match names::dns_subdomain(name.text()) {
+        _ if name.text().is_empty() => causes.required(name, ""),
+        Err(why) => causes.invalid(name, name.text(), why),
+        Ok(()) if name.text().split('.').count() < 3 => {
+            causes.invalid(name, name.text(), "should be a domain with at least three segments separated by dots");
+        }
+        Ok(()) => {}
+    }
+}
+
+fn check_calling(hook: Place, leniency: &Leniency, causes: &mut Causes) {
+    choice(hook.field("failurePolicy"), &["Fail", "Ignore"], causes);
+    if let Some(policy) = hook.field("reinvocationPolicy").present() {
+        choice(policy, &["IfNeeded", "Never"], causes);
+    }
+    let effects = hook.field("sideEffects");
+    let allowed: &[&str] = if leniency.side_effects { &["None", "NoneOnDryRun", "Some", "Unknown"] } else { &HARMLESS };
+    match effects.present() {
+        None => causes.required(effects, &format!("must specify one of {}", allowed.join(", "))),
+        Some(_) => choice(effects, allowed, causes),
+    }
+    let timeout = hook.field("timeoutSeconds");
+    if !(1..=30).contains(&timeout.number()) {
+        causes.invalid(timeout, timeout.number(), "the timeout value must be between 1 and 30 seconds");
+    }
+    let client = hook.field("clientConfig");
+    match (client.field("url").present(), client.field("service").present()) {
+        (Some(url), None) => check_url(url, causes),
+        (None, Some(service)) => check_service(service, causes),
+        _ => causes.required(client, "exactly one of url or service is required"),
+    }
+}
+
+fn check_versions(hook: Place, leniency: &Leniency, causes: &mut Causes) {
+    let (versions, mut seen) = (hook.field("admissionReviewVersions"), HashSet::new());
+    for version in versions.each() {
+        match seen.insert(version.value) {
+            true => causes.check(version, version.text(), dns_1035_label),
+            false => causes.invalid(version, version.text(), "duplicate version"),
+        }
+    }
+    if seen.is_empty() {
+        causes.required(versions, "must specify one of v1, v1beta1");
+    } else if !speaks_known_version(&hook) && !leniency.unknown_versions {
+        causes.invalid(versions, versions.items(), "must include at least one of v1, v1beta1");
+    }
+}
+
+fn speaks_known_version(hook: &Value) -> bool {
+    hook["admissionReviewVersions"].items().iter().any(|version| REVIEW_VERSIONS.contains(&version.text()))
+}
