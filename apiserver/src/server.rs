@@ -71,9 +71,16 @@ impl Server {
         let mut metrics = Metrics::new();
         let flow = Arc::new(Flow::new(&flags.flow, &registry, &mut metrics.all).map_err(Error)?);
         let plugins = keelson_admission::Plugins::new(&flags.admission, &registry).map_err(Error)?;
+        let dynamic = keelson_policy::Settings {
+            built_ins: plugins.built_ins(),
+            is_enabled: &|plugin| plugins.is_enabled(plugin),
+            configuration: &|plugin| plugins.configuration(plugin).cloned(),
+            route_to_endpoints: flags.services.enable_aggregator_routing,
+        };
+        let dynamic = Arc::new(keelson_policy::Dynamic::new(&registry, dynamic).map_err(Error)?);
         registry.install(Hooks {
             authorizer: authorizer.clone(),
-            admission: vec![Arc::new(authorizer.no_escalation()), plugins.built_ins(), plugins.quota()],
+            admission: vec![Arc::new(authorizer.no_escalation()), dynamic, plugins.quota()],
             companions: vec![services.companion(), definitions.clone()],
             actions: authenticator.actions().into_iter().chain(authorizer.actions()).collect(),
         });

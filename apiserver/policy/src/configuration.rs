@@ -65,7 +65,8 @@ impl Sources {
 /// A configuration that has not changed keeps what it has compiled.
 fn hooks(entries: &[Arc<Entry>], before: &[Arc<Hook>]) -> Vec<Arc<Hook>> {
     let kept: HashMap<_, _> = before.iter().map(|hook| ((Arc::as_ptr(&hook.entry), hook.position), hook)).collect();
-    let places = entries.iter().flat_map(|entry| (0..entry.shared()["webhooks"].items().len()).map(move |at| (entry, at)));
+    let places =
+        entries.iter().flat_map(|entry| (0..entry.shared()["webhooks"].items().len()).map(move |at| (entry, at)));
     let hook = |(entry, position): (&Arc<Entry>, usize)| match kept.get(&(Arc::as_ptr(entry), position)) {
         Some(hook) => Arc::clone(hook),
         None => Arc::new(Hook::new(Arc::clone(entry), position)),
@@ -82,7 +83,8 @@ fn policies(entries: Vec<Arc<Entry>>, bindings: Vec<Arc<Entry>>, before: &[Bound
     }
     let bind = |entry: Arc<Entry>| {
         let bindings = by_policy.remove(entry.name())?;
-        let policy = kept.get(&Arc::as_ptr(&entry)).map_or_else(|| Arc::new(Policy::new(entry)), |kept| Arc::clone(kept));
+        let policy =
+            kept.get(&Arc::as_ptr(&entry)).map_or_else(|| Arc::new(Policy::new(entry)), |kept| Arc::clone(kept));
         Some(Bound { policy, bindings })
     };
     entries.into_iter().filter_map(bind).collect()

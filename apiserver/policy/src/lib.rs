@@ -34,9 +34,9 @@ pub struct Settings<'a> {
     /// They go first in each phase, and mutate once more after a webhook or a policy has.
     pub built_ins: Arc<dyn Admission>,
     /// Whether a plugin is on, by its name in `--enable-admission-plugins`.
-    pub is_enabled: &'a dyn Fn(&str) -> bool,
+    pub is_enabled: &'a (dyn Fn(&str) -> bool + Sync),
     /// A plugin's part of `--admission-control-config-file`.
-    pub configuration: &'a dyn Fn(&str) -> Option<Value>,
+    pub configuration: &'a (dyn Fn(&str) -> Option<Value> + Sync),
     /// Whether a webhook's Service is reached at an endpoint, and not at its cluster IP.
     pub route_to_endpoints: bool,
 }

@@ -90,7 +90,8 @@ impl Criteria {
             return Some(Version::Requested);
         }
         let others = self.takes_equivalents.then(|| equivalents(attempt))?;
-        near.find_map(|rule| others.iter().find(|other| rule.names_version(&other.kind)).cloned()).map(Version::Equivalent)
+        near.find_map(|rule| others.iter().find(|other| rule.names_version(&other.kind)).cloned())
+            .map(Version::Equivalent)
     }
 }
 
@@ -139,7 +140,11 @@ fn equivalents(attempt: &Attempt) -> Vec<Arc<Resource>> {
     let mut found = if own.built_in_schema().is_some() {
         let home = |kind: &Kind| kind.strategy.stored_as().unwrap_or(&kind.names.api_version).to_owned();
         let served = attempt.registry.served();
-        served.named(plural).filter(|route| home(&route.kind) == home(own)).filter_map(|route| route.resource.clone()).collect()
+        served
+            .named(plural)
+            .filter(|route| home(&route.kind) == home(own))
+            .filter_map(|route| route.resource.clone())
+            .collect()
     } else {
         attempt.registry.custom(&format!("{plural}.{}", own.group()))
     };

@@ -72,7 +72,9 @@ fn check_reference(reference: Place, causes: &mut Causes) {
         (text, alone) => {
             causes.check(name, text, names::path_segment);
             if !alone {
-                [name, selector].iter().for_each(|each| causes.forbidden(each, "name and selector are mutually exclusive"));
+                [name, selector]
+                    .iter()
+                    .for_each(|each| causes.forbidden(each, "name and selector are mutually exclusive"));
             }
         }
     }

@@ -90,10 +90,11 @@ impl Strategy for Policy {
         let (name, key) =
             if self.0 == Phase::Mutating { ("Mutations", "mutations") } else { ("Validations", "validations") };
         let count = Column::new(name, "How many it has.", move |policy| policy["spec"][key].items().len());
-        let kind = Column::new("ParamKind", "The kind of its parameters.", |policy| match &policy["spec"]["paramKind"] {
-            Value::Null => "<unset>".to_owned(),
-            kind => format!("{}/{}", kind["apiVersion"].text(), kind["kind"].text()),
-        });
+        let kind =
+            Column::new("ParamKind", "The kind of its parameters.", |policy| match &policy["spec"]["paramKind"] {
+                Value::Null => "<unset>".to_owned(),
+                kind => format!("{}/{}", kind["apiVersion"].text(), kind["kind"].text()),
+            });
         vec![Column::name(), count.of_type("integer"), kind, Column::age()]
     }
 }

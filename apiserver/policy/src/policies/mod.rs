@@ -119,10 +119,16 @@ impl Compiled {
 impl Bound {
     /// One run for each binding that wants the write and each of its parameters. What stands in the way of one is an
     /// objection, unless the policy ignores failures.
-    async fn runs<'a>(&'a self, request: &Request<'_>, object: &Value, objections: &mut Vec<Objection<'a>>) -> Vec<Run<'a>> {
+    async fn runs<'a>(
+        &'a self,
+        request: &Request<'_>,
+        object: &Value,
+        objections: &mut Vec<Objection<'a>>,
+    ) -> Vec<Run<'a>> {
         let (policy, mut runs) = (&*self.policy, Vec::new());
         let mut fail = |binding: Option<&'a Binding>, why: String| {
-            let message = format!("failed to configure {}: {why}", if binding.is_some() { "binding" } else { "policy" });
+            let message =
+                format!("failed to configure {}: {why}", if binding.is_some() { "binding" } else { "policy" });
             objections.extend(policy.fails_closed().then_some(Objection { policy, binding, message, reason: "" }));
         };
         let (version, source) = match policy.criteria.select(request, object).await {
@@ -134,7 +140,9 @@ impl Bound {
         for binding in &self.bindings {
             let found = match binding.criteria.select(request, object).await {
                 Ok(None) => continue,
-                Ok(Some(_)) => parameters::find(source.as_ref(), &binding.spec()["paramRef"], request.namespace_name()).await,
+                Ok(Some(_)) => {
+                    parameters::find(source.as_ref(), &binding.spec()["paramRef"], request.namespace_name()).await
+                }
                 Err(status) => Err(status.message),
             };
             for parameters in found.map_err(|why| fail(Some(binding), why)).unwrap_or_default() {

@@ -13,7 +13,8 @@ pub fn source(registry: &Registry, kind: &Value) -> Result<Option<Arc<Resource>>
         return Ok(None);
     }
     let (api_version, name, served) = (kind["apiVersion"].text(), kind["kind"].text(), registry.served());
-    let found = served.resources().find(|each| each.kind.names.kind == name && each.kind.names.api_version == api_version);
+    let found =
+        served.resources().find(|each| each.kind.names.kind == name && each.kind.names.api_version == api_version);
     let group = if api_version.contains('/') { "" } else { "/" };
     let missing = || format!("failed to find resource referenced by paramKind: '{group}{api_version}, Kind={name}'");
     found.cloned().map(Some).ok_or_else(missing)

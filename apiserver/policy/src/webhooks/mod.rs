@@ -55,7 +55,8 @@ impl Hook {
     async fn select(&self, request: &Request<'_>, object: &Value) -> Result<Option<Arc<View>>> {
         let Some(version) = self.criteria.select(request, object).await? else { return Ok(None) };
         let view = request.view(object, &version).await?;
-        let compile = || Expression::each(&Scope::new(false), Role::Test, &self.spec()["matchConditions"], "expression");
+        let compile =
+            || Expression::each(&Scope::new(false), Role::Test, &self.spec()["matchConditions"], "expression");
         match Inputs::new(request, &view).meet(self.conditions.get_or_init(compile)).await {
             Err(why) if !self.fails_open() => Err(request.attempt.forbidden(&why)),
             met => Ok((met == Ok(true)).then_some(view)),

@@ -108,7 +108,8 @@ impl Answer {
 }
 
 fn decode_patch(encoded: &str) -> Result<Value, &'static str> {
-    let bytes = BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], "")).map_err(|_| "response.patch is not base64")?;
+    let bytes =
+        BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], "")).map_err(|_| "response.patch is not base64")?;
     if bytes.len() > MAX_PATCH_BYTES {
         return Err("response.patch is larger than 6 MiB");
     }
