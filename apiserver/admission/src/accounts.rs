@@ -9,7 +9,7 @@ use keelson_model::status::Result;
 use keelson_registry::{Attempt, Entry, Resource};
 use serde_json::{Value, json};
 
-use crate::common::{containers, each_mut, is_mirror, push, refuse};
+use crate::common::{Ruling, containers, each_mut, is_mirror, push, recent, refuse};
 
 const VOLUME_PREFIX: &str = "kube-api-access-";
 const MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -54,7 +54,7 @@ async fn find(accounts: &Resource, attempt: &Attempt<'_>, pod: &Value) -> Result
     let (namespace, name) = (attempt.namespace, pod["spec"]["serviceAccountName"].text());
     let mut pauses = PAUSES_MS.into_iter().filter(|_| name == "default");
     loop {
-        if let Some(account) = accounts.find(namespace, name).await? {
+        if let Some(account) = recent(accounts, namespace, name).await? {
             return Ok(account);
         }
         let Some(pause) = pauses.next() else {
@@ -92,7 +92,7 @@ fn mount_token(spec: &mut Value) {
     }
 }
 
-fn check_mirror(pod: &Value) -> std::result::Result<(), String> {
+fn check_mirror(pod: &Value) -> Ruling {
     let mut sources = pod["spec"]["volumes"].items().iter().flat_map(|volume| volume["projected"]["sources"].items());
     let fault = if !pod["spec"]["serviceAccountName"].text().is_empty() {
         "reference service accounts"
@@ -107,7 +107,7 @@ fn check_mirror(pod: &Value) -> std::result::Result<(), String> {
 }
 
 /// An account can confine its pods to the secrets that it lists. With `debugging`, only ephemeral containers count.
-fn check_secrets(account: &Value, spec: &Value, debugging: bool) -> std::result::Result<(), String> {
+fn check_secrets(account: &Value, spec: &Value, debugging: bool) -> Ruling {
     let enforced = account["metadata"]["annotations"]["kubernetes.io/enforce-mountable-secrets"].text();
     if !matches!(enforced, "1" | "t" | "T" | "true" | "True" | "TRUE") {
         return Ok(());
@@ -116,7 +116,9 @@ fn check_secrets(account: &Value, spec: &Value, debugging: bool) -> std::result:
     let account = account["metadata"]["name"].text();
     let refusal = |what: String, name: &Value, kind: &str| {
         let name = name.text();
-        Err(format!("{what}=\"{name}\" is not allowed because service account {account} does not reference that {kind}"))
+        Err(format!(
+            "{what}=\"{name}\" is not allowed because service account {account} does not reference that {kind}"
+        ))
     };
     let unless_debugging = |list: &str| if debugging { &[][..] } else { spec[list].items() };
     for secret in unless_debugging("volumes").iter().filter_map(|volume| volume.get("secret")) {

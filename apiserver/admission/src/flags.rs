@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use keelson_model::text::read_configuration;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// Upstream's plugins that this server does not have. All are off by default.
-const MISSING: [&str; 4] = ["NamespaceAutoProvision", "ImagePolicyWebhook", "PodTolerationRestriction", "EventRateLimit"];
+const MISSING: [&str; 4] =
+    ["NamespaceAutoProvision", "ImagePolicyWebhook", "PodTolerationRestriction", "EventRateLimit"];
 
 #[derive(clap::Args, Default)]
 #[group(skip)]
@@ -143,6 +145,13 @@ impl Flags {
         }
         Ok(configurations)
     }
+}
+
+/// A plugin's settings. Without a section of its own, it has the defaults.
+pub fn settings<T: DeserializeOwned + Default>(configurations: &Configurations, plugin: Plugin) -> Result<T, String> {
+    let section = configurations.get(&format!("{plugin:?}")).filter(|section| !section.is_null());
+    let settings = section.map(T::deserialize).transpose();
+    settings.map(Option::unwrap_or_default).map_err(|error| format!("the configuration of {plugin:?}: {error}"))
 }
 
 fn bits<'a>(flag: &str, names: impl IntoIterator<Item = &'a String>) -> Result<u64, String> {

@@ -4,10 +4,18 @@
 //! upstream's order. The plugins that call webhooks and evaluate policies are in the crate `keelson-policy`.
 
 mod accounts;
+mod certificates;
 mod chain;
+mod classes;
 mod common;
 mod flags;
+mod limits;
+mod nodes;
+mod optional;
+mod owners;
+mod quota;
 mod scheduling;
+mod security;
 
 use std::sync::Arc;
 
@@ -15,7 +23,7 @@ use clap::ValueEnum;
 use keelson_registry::{Admission, Registry};
 use serde_json::Value;
 
-use crate::chain::BuiltIns;
+use crate::chain::{BuiltIns, Last};
 use crate::flags::{Configurations, Enabled, Plugin};
 
 pub use flags::Flags;
@@ -24,16 +32,15 @@ pub struct Plugins {
     enabled: Enabled,
     configurations: Configurations,
     built_ins: Arc<BuiltIns>,
+    last: Arc<Last>,
 }
-
-struct Last;
-impl Admission for Last {}
 
 impl Plugins {
     pub fn new(flags: &Flags, registry: &Registry) -> Result<Self, String> {
         let (enabled, configurations) = (flags.enabled()?, flags.configurations()?);
-        let built_ins = Arc::new(BuiltIns::new(flags, enabled, registry)?);
-        Ok(Self { enabled, configurations, built_ins })
+        let built_ins = Arc::new(BuiltIns::new(flags, enabled, &configurations, registry)?);
+        let last = Arc::new(Last::new(enabled, &configurations, registry)?);
+        Ok(Self { enabled, configurations, built_ins, last })
     }
 
     /// The plugins that run before policies and webhooks.
@@ -43,7 +50,7 @@ impl Plugins {
 
     /// The plugins that run after them.
     pub fn quota(&self) -> Arc<dyn Admission> {
-        Arc::new(Last)
+        self.last.clone()
     }
 
     pub fn is_enabled(&self, name: &str) -> bool {

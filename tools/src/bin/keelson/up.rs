@@ -22,9 +22,10 @@ use crate::{logging, stop_signal, stop_unless_signalled};
 
 const HOSTS: &[&str] = &["localhost", "127.0.0.1"];
 /// How the API server differs from kube-apiserver's defaults.
-const API_FLAGS: [(&str, &str); 6] = [
+const API_FLAGS: [(&str, &str); 7] = [
     ("--authorization-mode", "Node,RBAC"),
     ("--allow-privileged", "true"),
+    ("--enable-admission-plugins", "NodeRestriction"),
     ("--enable-aggregator-routing", "true"),
     ("--enable-bootstrap-token-auth", "true"),
     ("--service-account-issuer", "https://kubernetes.default.svc"),
@@ -138,7 +139,14 @@ fn api_flags(
     let is_given = |flag: &str| given.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag));
     let ours = API_FLAGS.map(|(flag, value)| (flag, OsString::from(value))).into_iter();
     let ours = ours.chain(files.map(|(flag, path)| (flag, path.into()))).chain(controllers.map(|list| ("--controllers", list.into())));
-    let wanted = |flag: &str| !(is_given(flag) || flag == "--authorization-mode" && is_given("--authorization-config"));
+    let wanted = |flag: &str| match flag {
+        "--authorization-mode" => !is_given(flag) && !is_given("--authorization-config"),
+        // Asking for another plugin must not turn this one off.
+        "--enable-admission-plugins" => {
+            !is_given("--admission-control") && !given.iter().any(|word| word.to_string_lossy().contains("NodeRestriction"))
+        }
+        _ => !is_given(flag),
+    };
     let words = ours.filter(|(flag, _)| wanted(flag)).map(|(flag, value)| OsString::from_iter([flag.as_ref(), "=".as_ref(), &*value]));
     let words: Vec<_> = words.chain(["--keelson-controllers".into()]).collect();
     Ok(keelson_apiserver::Flags::parse(words.into_iter().chain(given))?)
