@@ -121,3 +121,33 @@ fn versions_rank_by_stability_and_then_by_number() {
     let best_first = ["v10", "v2", "v1", "v11beta2", "v3beta1", "v12alpha1", "foo1", "foo10"];
     assert!(best_first.is_sorted_by(|better, worse| version_rank(better) > version_rank(worse)));
 }
+
+#[test]
+fn numbers_are_converted_as_go_converts_them() {
+    let passes = |schema: Value, value: Value| judge(&*strategy(schema), thing(value), None).is_empty();
+    let multiple = |factor: f64, value| passes(json!({"type": "number", "multipleOf": factor}), value);
+    assert!(multiple(0.5, json!(1.5)) && multiple(2.5, json!(4)));
+    assert!(!multiple(0.5, json!(1)) && !multiple(2.5, json!(5)));
+    assert_eq!([1.5, 2.5].map(|value| passes(json!({"type": "number", "enum": [1]}), value.into())), [true, false]);
+}
+
+#[test]
+fn metadata_in_a_default_is_tidied() {
+    let inner = json!({"apiVersion": "v1", "kind": "A", "metadata": {"creationTimestamp": null, "z": 1, "name": "a"}});
+    let items = json!({"type": "object", "x-kubernetes-embedded-resource": true});
+    let mut object = definition(json!({"type": "array", "items": items, "default": [inner]}));
+    Definition.prepare(&mut object, Change { old: None, subresource: "", user: &User::default() });
+    let spec = &object["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    assert_eq!(spec["default"][0]["metadata"], json!({"name": "a"}));
+}
+
+#[test]
+fn an_empty_keyword_at_the_root_is_refused_only_beside_status() {
+    let mut object = definition(json!({"type": "string"}));
+    object["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-list-map-keys"] = json!([]);
+    let schema = keelson_model::table::kind("apiextensions.k8s.io/v1", "CustomResourceDefinition").unwrap();
+    keelson_model::conform(&mut object, schema, &mut Notes::default()).unwrap();
+    assert_eq!(judge(&Definition, object.clone(), None), [""; 0]);
+    object["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+    assert_eq!(judge(&Definition, object, None), ["spec.validation.openAPIV3Schema Invalid"]);
+}

@@ -11,6 +11,7 @@ mod kind;
 pub mod metadata;
 pub mod network;
 pub mod rbac;
+mod rules;
 mod strategy;
 pub mod workloads;
 

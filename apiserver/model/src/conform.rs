@@ -18,6 +18,18 @@ const BASE64: GeneralPurpose =
 /// How deep a JSON schema may lie in its document, which leaves room for a list around it below serde_json's 128.
 pub(crate) const MAX_SCHEMA_DEPTH: usize = 116;
 
+/// The keywords that the root of a definition's schema may not have beside `status`, even if they are empty.
+pub const KEPT_EMPTY_AT_ROOT: [&str; 8] = [
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "enum",
+    "definitions",
+    "dependencies",
+    "patternProperties",
+    "x-kubernetes-list-map-keys",
+];
+
 pub fn conform(value: &mut Value, schema: &Struct, notes: &mut Notes) -> Result<(), Malformed> {
     match value {
         Value::Object(fields) => conform_struct(fields, schema, &Path::Root, notes),
@@ -47,10 +59,18 @@ fn conform_struct(
         if !value.is_null() && outcome.is_ok() {
             outcome = conform_value(value, kind, &path, notes);
         }
-        // An empty list of managed fields asks for them to be cleared.
-        !(value.is_null() || omits_zero && is_zero(value, kind) && key != "managedFields")
+        !(value.is_null() || omits_zero && is_zero(value, kind) && !is_kept_empty(&path))
     });
     outcome
+}
+
+fn is_kept_empty(field: &Path) -> bool {
+    match field {
+        // An empty list of managed fields asks for them to be cleared.
+        Path::Key(_, "managedFields") => true,
+        Path::Key(Path::Key(Path::Key(_, "schema"), "openAPIV3Schema"), key) => KEPT_EMPTY_AT_ROOT.contains(key),
+        _ => false,
+    }
 }
 
 fn is_zero(value: &Value, kind: &Type) -> bool {

@@ -19,7 +19,7 @@ pub mod text;
 pub mod time;
 pub mod user;
 
-pub use conform::{conform, conform_numbers};
+pub use conform::{KEPT_EMPTY_AT_ROOT, conform, conform_numbers};
 pub use equal::equal;
 pub use fields::{Fields, Notes};
 pub use quantity::Quantity;

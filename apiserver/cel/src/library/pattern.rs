@@ -85,17 +85,32 @@ fn build(source: &str, room: usize) -> Result<Regex, String> {
 
 /// In Go, `\d` and its like are ASCII, classes neither nest nor combine, and a stray brace is a letter.
 fn translate(source: &str) -> Result<String, String> {
-    let (mut out, mut rest) = (String::new(), source);
+    let (mut out, mut rest, mut repeated) = (String::new(), source, false);
     while let Some(next) = rest.chars().next() {
         rest = &rest[next.len_utf8()..];
+        let count = if next == '{' { repeats(rest) } else { None };
+        let follows_repeat = std::mem::replace(&mut repeated, count.is_some() || matches!(next, '*' | '+' | '?'));
         match next {
+            _ if count > Some(MAX_REPEATS) => return Err("invalid repeat count".into()),
+            _ if repeated && follows_repeat => return Err("invalid nested repetition operator".into()),
+            _ if repeated => {
+                let end = count.and_then(|_| rest.find('}')).map_or(0, |brace| brace + 1);
+                let (tail, after) = rest.split_at(end + usize::from(rest[end..].starts_with('?')));
+                out.push(next);
+                out += tail;
+                rest = after;
+            }
+            '(' if rest.starts_with('?') => {
+                rest = &rest[1..];
+                let after_flags = rest.trim_start_matches(['i', 'm', 's', 'U', '-']);
+                if !(after_flags.starts_with([':', ')']) || rest.starts_with(['P', '<'])) {
+                    return Err("invalid or unsupported Perl syntax".into());
+                }
+                out += "(?";
+            }
             '\\' => out += &escape(&mut rest)?,
             '[' => out += &class(&mut rest)?,
-            '{' => match repeats(rest) {
-                Some(most) if most > MAX_REPEATS => return Err("invalid repeat count".into()),
-                Some(_) => out.push('{'),
-                None => out += r"\{",
-            },
+            '{' => out += r"\{",
             _ => out.push(next),
         }
     }
@@ -173,5 +188,15 @@ fn class_member(rest: &mut &str) -> Result<String, String> {
         }
         _ if next == '\\' => escape(rest),
         _ => Ok(regex::escape(next.encode_utf8(&mut [0; 4]))),
+    }
+}
+
+#[test]
+fn what_go_refuses_is_refused() {
+    for source in ["a**", "a+*", "a*??", "a{2}{3}", "a{2}+", "a{1001}", "(?x)a", "(?=a)"] {
+        assert!(regex(source).is_err(), "{source}");
+    }
+    for source in ["a*?", "a{1,2}?", "(a*)*", r"\**a", "[*]*a", "(?i)A", "(?s-i:a)+", "(?P<n>a)?", "a{*"] {
+        assert!(regex(source).unwrap().is_match("a"), "{source}");
     }
 }

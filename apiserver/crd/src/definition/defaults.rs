@@ -30,6 +30,34 @@ pub fn any_unpruned(spec: &Value) -> bool {
     })
 }
 
+/// Gives the metadata of each resource within a default its usual form.
+pub fn tidy(root: &mut Value) {
+    if root.get("default").is_some() || any_within(root, &mut |schema| schema[EMBEDDED] == true) {
+        let node = Node::compile(root);
+        tidy_within(root, &node, true);
+    }
+}
+
+fn tidy_within(schema: &mut Value, node: &Node, root: bool) {
+    let resource = root || node.is_embedded();
+    if let Some(default) = schema.get_mut("default") {
+        let (mut tidied, mut pruning) = (default.clone(), Pruning { keeps_all: true, ..Pruning::default() });
+        pruning.value(node, &mut tidied, resource);
+        // What is malformed stays, for validation to name.
+        if pruning.fault.is_none() {
+            *default = tidied;
+        }
+    }
+    if let Some((items, node)) = schema.get_mut("items").zip(node.items()) {
+        tidy_within(items, node, false);
+    }
+    for (name, child) in schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
+        if let Some(node) = node.property(name).filter(|_| !(resource && RESOURCE_FIELDS.contains(&name.as_str()))) {
+            tidy_within(child, node, false);
+        }
+    }
+}
+
 struct Walk<'a> {
     tolerance: &'a Tolerance<'a>,
     causes: &'a mut Causes,

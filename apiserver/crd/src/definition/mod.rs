@@ -13,9 +13,9 @@ mod versions;
 
 use keelson_kinds::common::{self, Place};
 use keelson_kinds::{Change, Strategy};
-use keelson_model::Fields;
 use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
+use keelson_model::{Fields, KEPT_EMPTY_AT_ROOT};
 use serde_json::{Value, json};
 
 use crate::schema::{any_within, formats::Format};
@@ -24,6 +24,8 @@ pub const API_VERSION: &str = "apiextensions.k8s.io/v1";
 pub const PLURAL: &str = "customresourcedefinitions";
 /// Keeps a deleted definition until its objects are gone.
 pub const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
+
+const SCHEMA: &str = "/schema/openAPIV3Schema";
 
 pub struct Definition;
 
@@ -48,6 +50,13 @@ impl Strategy for Definition {
         } else if let Some(service) = spec.pointer_mut("/conversion/webhook/clientConfig/service") {
             service.or_set("port", 443);
         }
+        // Beside `status` these stay, for validation to refuse.
+        for version in versions_mut(object).filter(|version| version["subresources"]["status"].is_null()) {
+            if let Some(Value::Object(root)) = version.pointer_mut(SCHEMA) {
+                let is_empty = |value: &Value| value.items().is_empty() && value.entries().next().is_none();
+                root.retain(|key, value| !(KEPT_EMPTY_AT_ROOT.contains(&key.as_str()) && is_empty(value)));
+            }
+        }
         if object["status"]["storedVersions"].items().is_empty() {
             record_storage_version(object);
         }
@@ -58,6 +67,7 @@ impl Strategy for Definition {
         if change.subresource.is_empty() {
             record_storage_version(object);
             common::count_generation(object, change, |object, old| !same_spec(object, old));
+            versions_mut(object).filter_map(|version| version.pointer_mut(SCHEMA)).for_each(defaults::tidy);
         }
     }
 
@@ -123,6 +133,10 @@ pub fn storage_version(definition: &Value) -> Option<&Value> {
 
 pub fn schema_of(version: &Value) -> &Value {
     &version["schema"]["openAPIV3Schema"]
+}
+
+fn versions_mut(definition: &mut Value) -> impl Iterator<Item = &mut Value> {
+    definition.pointer_mut("/spec/versions").into_iter().flat_map(Fields::items_mut)
 }
 
 /// Whether `test` holds for any part of any version's schema.

@@ -129,7 +129,7 @@ impl Constraints {
             }
             _ => {}
         }
-        if !self.choices.is_empty() && (spot.value.is_null() || !self.choices.contains(spot.value)) {
+        if !self.choices.is_empty() && !self.choices.iter().any(|choice| is_choice(spot.value, choice)) {
             let word = |choice: &Value| format!("{:?}", choice.as_str().map_or(choice.to_string(), str::to_owned));
             let why =
                 format!("supported values: {:.4000}", self.choices.iter().map(word).collect::<Vec<_>>().join(", "));
@@ -160,16 +160,20 @@ impl Constraints {
 
     fn check_number(&self, number: &Number, spot: Spot, causes: &mut Causes) {
         let double = number.as_f64().unwrap_or_default();
-        // Upstream compares an integer with the whole part of a limit.
+        // Upstream compares an integer with the whole part of a limit or a factor.
         let compare = |limit: f64| number.as_i64().map_or(double.total_cmp(&limit), |whole| whole.cmp(&(limit as i64)));
         if let Some(factor) = self.multiple_of {
+            let factor = if number.is_i64() { factor.trunc() } else { factor };
             let divides = match number.as_i64() {
                 _ if factor <= 0.0 => false,
-                Some(whole) if factor.fract() == 0.0 => whole % (factor as i64) == 0,
+                Some(whole) => whole % (factor as i64) == 0,
                 _ if factor < 1.0 => is_whole(1.0 / factor * double),
                 _ => is_whole(double / factor),
             };
-            if !divides {
+            if factor <= 0.0 {
+                let why = format!("factor MultipleOf declared for {} must be positive: {factor}", spot.trail);
+                causes.invalid(spot.field(), factor, &why);
+            } else if !divides {
                 spot.should(format_args!("be a multiple of {factor}"), causes);
             }
         }
@@ -265,6 +269,22 @@ impl Spot<'_> {
     /// A junctor's verdict names its place only in the message.
     fn must(&self, what: impl Display, causes: &mut Causes) {
         causes.invalid(self.start().name(), "", &format!("{:?} must {what}", self.trail.to_string()));
+    }
+}
+
+/// Upstream first converts a number to the type of the choice, as Go does: to its whole part, or to the character that
+/// has it as its code.
+fn is_choice(value: &Value, choice: &Value) -> bool {
+    match (value, choice) {
+        (Value::Null, _) => false,
+        (Value::Number(number), Value::Number(whole)) if number.is_f64() && whole.is_i64() => {
+            number.as_f64().map(f64::trunc) == whole.as_f64()
+        }
+        (Value::Number(number), Value::String(text)) => {
+            let character = number.as_u64().and_then(|code| char::from_u32(code.try_into().ok()?));
+            character.is_some_and(|character| text.chars().eq([character]))
+        }
+        _ => value == choice,
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::columns::{Column, since};
 use crate::common::{self, Place};
-use crate::workloads::rules::Rules;
+use crate::rules::Rules;
 use crate::{Change, Selectable, Strategy, metadata};
 
 /// The fields that the groups name differently: core's name, then the newer one.

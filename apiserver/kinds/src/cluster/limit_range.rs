@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::resources::{container_resource_name, may_overcommit, resource_name, round_resources};
 use crate::common::Place;
-use crate::workloads::rules::visit_mut;
+use crate::rules::visit_mut;
 use crate::{Change, Strategy, metadata};
 
 const LISTS: [&str; 5] = ["min", "max", "default", "defaultRequest", "maxLimitRequestRatio"];

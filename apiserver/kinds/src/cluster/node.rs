@@ -10,7 +10,7 @@ use super::resources::{resource_amount, round_resources};
 use super::steps::{drop_gated, joined};
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::workloads::rules::Rules;
+use crate::rules::Rules;
 use crate::{Change, Selectable, Strategy, metadata, network};
 
 const TAINTS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/taints";

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::workloads::rules::Rules;
+use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
 const HIGHEST_FOR_USERS: i64 = 1_000_000_000;

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::node_labels;
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::workloads::rules::Rules;
+use crate::rules::Rules;
 use crate::{Change, Strategy, workloads};
 
 pub struct RuntimeClass;

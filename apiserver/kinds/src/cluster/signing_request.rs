@@ -14,7 +14,7 @@ use x509_parser::prelude::{FromDer, X509CertificationRequest};
 use super::steps::excusing_stored;
 use crate::columns::{self, Column};
 use crate::common::Place;
-use crate::workloads::rules::{Rules, visit_mut};
+use crate::rules::{Rules, visit_mut};
 use crate::{Change, Selectable, Strategy, metadata};
 
 const DECISIONS: [&str; 2] = ["Approved", "Denied"];

@@ -8,7 +8,7 @@ use keelson_model::status::Causes;
 use serde_json::Value;
 
 use crate::common::Place;
-use crate::workloads::rules::{any_at, visit_mut};
+use crate::rules::{any_at, visit_mut};
 
 /// Drops the fields of one feature that is off, unless the stored object has one of them already.
 pub fn drop_gated(object: &mut Value, old: Option<&Value>, paths: &[&str]) {

@@ -8,7 +8,8 @@ pub const MANDATORY: [&str; 2] = ["exempt", "catch-all"];
 /// Each with its `spec`.
 pub fn levels() -> Vec<(&'static str, Value)> {
     let limited = |shares: i32, lendable: i32, response: Value| {
-        let limited = json!({"nominalConcurrencyShares": shares, "lendablePercent": lendable, "limitResponse": response});
+        let limited =
+            json!({"nominalConcurrencyShares": shares, "lendablePercent": lendable, "limitResponse": response});
         json!({"type": "Limited", "limited": limited})
     };
     let queued = |shares, lendable, queues: i32, hand: i32| {
@@ -40,19 +41,25 @@ pub fn schemas() -> Vec<(&'static str, Value)> {
             "nonResourceRules": [{"verbs": ["*"], "nonResourceURLs": ["*"]}],
         })
     };
-    let leases = |verbs: &[&str]| {
-        json!({"verbs": verbs, "apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "namespaces": ["*"]})
-    };
+    let leases = |verbs: &[&str]| json!({"verbs": verbs, "apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "namespaces": ["*"]});
     let nodes = json!({
         "verbs": ["*"], "apiGroups": [""], "resources": ["nodes", "nodes/status"], "clusterScope": true, "namespaces": ["*"],
     });
-    let probes = json!({"nonResourceRules": [{"verbs": ["get"], "nonResourceURLs": ["/healthz", "/readyz", "/livez"]}]});
+    let probes =
+        json!({"nonResourceRules": [{"verbs": ["get"], "nonResourceURLs": ["/healthz", "/readyz", "/livez"]}]});
     let election = json!({"resourceRules": [leases(&["get", "create", "update"])]});
     let heartbeats = json!({"resourceRules": [nodes, leases(&["*"])]});
     let table = [
         ("exempt", 1, "exempt", "", vec![group("system:masters")], all()),
         ("probes", 2, "exempt", "", everyone(), probes),
-        ("system-leader-election", 100, "leader-election", "ByUser", vec![manager(), scheduler(), accounts()], election),
+        (
+            "system-leader-election",
+            100,
+            "leader-election",
+            "ByUser",
+            vec![manager(), scheduler(), accounts()],
+            election,
+        ),
         ("system-node-high", 400, "node-high", "ByUser", vec![group("system:nodes")], heartbeats),
         ("system-nodes", 500, "system", "ByUser", vec![group("system:nodes")], all()),
         ("kube-controller-manager", 800, "workload-high", "ByNamespace", vec![manager()], all()),
@@ -64,7 +71,8 @@ pub fn schemas() -> Vec<(&'static str, Value)> {
     ];
     let schema = |(name, precedence, level, by, subjects, mut rule): (_, i32, &str, &str, Vec<Value>, Value)| {
         rule["subjects"] = subjects.into();
-        let mut spec = json!({"matchingPrecedence": precedence, "priorityLevelConfiguration": {"name": level}, "rules": [rule]});
+        let mut spec =
+            json!({"matchingPrecedence": precedence, "priorityLevelConfiguration": {"name": level}, "rules": [rule]});
         if !by.is_empty() {
             spec["distinguisherMethod"] = json!({"type": by});
         }

@@ -42,6 +42,7 @@ impl Strategy for PriorityLevel {
         if change.subresource == "status" {
             return;
         }
+        crate::metadata::validate_core_finalizers(object, causes);
         let (spec, is_exempt) = (Place::new(&object["spec"], "spec"), object["metadata"]["name"] == "exempt");
         let [kind, exempt, limited] = ["type", "exempt", "limited"].map(|name| spec.field(name));
         if is_exempt != (kind.text() == "Exempt") {
@@ -117,9 +118,17 @@ fn validate_response(response: Place, causes: &mut Causes) {
                 causes.invalid(queues, queues.number(), &format!("must not be greater than {MAX_QUEUES}"));
             }
             if hand.number() > 0 && hand.number() > queues.number() {
-                causes.invalid(hand, hand.number(), &format!("should not be greater than queues ({})", queues.number()));
+                causes.invalid(
+                    hand,
+                    hand.number(),
+                    &format!("should not be greater than queues ({})", queues.number()),
+                );
             } else if hand.number() > 0 && (queues.number() as f64).log2() * hand.number() as f64 > HASH_BITS {
-                causes.invalid(hand, hand.number(), "is too large for so many queues: it takes over 60 bits of entropy");
+                causes.invalid(
+                    hand,
+                    hand.number(),
+                    "is too large for so many queues: it takes over 60 bits of entropy",
+                );
             }
         }
         _ => {}

@@ -51,9 +51,17 @@ fn validate_status(object: &Value, causes: &mut Causes) {
 }
 
 /// `name` is that of the spec's struct.
-fn validate_fixed(object: &Value, spec: &Value, name: &str, all: fn() -> Vec<(&'static str, Value)>, causes: &mut Causes) {
+fn validate_fixed(
+    object: &Value,
+    spec: &Value,
+    name: &str,
+    all: fn() -> Vec<(&'static str, Value)>,
+    causes: &mut Causes,
+) {
     let own = object["metadata"]["name"].text();
-    if defaults::MANDATORY.contains(&own) && !all().iter().any(|fixed| fixed.0 == own && common::same(name, spec, &fixed.1)) {
+    if defaults::MANDATORY.contains(&own)
+        && !all().iter().any(|fixed| fixed.0 == own && common::same(name, spec, &fixed.1))
+    {
         causes.invalid("spec", spec.clone(), &format!("spec of '{own}' must equal the fixed value"));
     }
 }
@@ -67,7 +75,8 @@ mod tests {
 
     #[test]
     fn the_defaults_are_valid_and_whole_and_the_mandatory_ones_fixed() {
-        for (plural, all) in [("flowschemas", defaults::schemas()), ("prioritylevelconfigurations", defaults::levels())] {
+        for (plural, all) in [("flowschemas", defaults::schemas()), ("prioritylevelconfigurations", defaults::levels())]
+        {
             for (name, spec) in all {
                 let object = json!({"metadata": {"name": name}, "spec": spec});
                 let stored = write(&format!("flowcontrol.apiserver.k8s.io/v1/{plural}"), "", object, None).unwrap();

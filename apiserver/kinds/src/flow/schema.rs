@@ -30,6 +30,7 @@ impl Strategy for FlowSchema {
         if change.subresource == "status" {
             return;
         }
+        crate::metadata::validate_core_finalizers(object, causes);
         let spec = Place::new(&object["spec"], "spec");
         let precedence = spec.field("matchingPrecedence");
         match precedence.number() {
@@ -62,8 +63,15 @@ impl Strategy for FlowSchema {
         vec![
             Column::name(),
             Column::text("PriorityLevel", "Where its requests go.", "spec.priorityLevelConfiguration.name", ""),
-            Column::new("MatchingPrecedence", "The lowest is tried first.", |schema| schema["spec"]["matchingPrecedence"].number()),
-            Column::text("DistinguisherMethod", "What tells its flows apart.", "spec.distinguisherMethod.type", "<none>"),
+            Column::new("MatchingPrecedence", "The lowest is tried first.", |schema| {
+                schema["spec"]["matchingPrecedence"].number()
+            }),
+            Column::text(
+                "DistinguisherMethod",
+                "What tells its flows apart.",
+                "spec.distinguisherMethod.type",
+                "<none>",
+            ),
             Column::age(),
             Column::new("MissingPL", "Whether its priority level is missing.", dangling),
         ]
@@ -126,7 +134,9 @@ fn validate_subject(subject: Place, causes: &mut Causes) {
     let Some(&(_, own)) = sections.iter().find(|section| section.0 == kind) else {
         return causes.one_of(subject.field("kind"), kind, &sections.map(|section| section.0));
     };
-    for other in sections.iter().filter(|section| section.1 != own).filter_map(|section| subject.field(section.1).present()) {
+    for other in
+        sections.iter().filter(|section| section.1 != own).filter_map(|section| subject.field(section.1).present())
+    {
         causes.forbidden(other, &format!("is forbidden when subject kind is '{kind}'"));
     }
     let section = subject.field(own);

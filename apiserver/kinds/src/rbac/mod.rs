@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::{Change, Strategy};
+use crate::{Change, Strategy, metadata};
 
 pub const GROUP: &str = "rbac.authorization.k8s.io";
 
@@ -36,6 +36,7 @@ impl Strategy for Role {
     }
 
     fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
         let role = Place::new(object, "");
         for rule in role.field("rules").each() {
             let [verbs, groups, resources, named, urls] =
@@ -55,7 +56,11 @@ impl Strategy for Role {
                 causes.invalid(urls, urls.value.clone(), "namespaced rules cannot apply to non-resource URLs");
             }
             if [groups, resources, named].iter().any(|list| !list.items().is_empty()) {
-                causes.invalid(urls, urls.value.clone(), "rules cannot apply to both regular resources and non-resource URLs");
+                causes.invalid(
+                    urls,
+                    urls.value.clone(),
+                    "rules cannot apply to both regular resources and non-resource URLs",
+                );
             }
         }
         if let Some(aggregation) = role.field("aggregationRule").present() {
@@ -95,6 +100,7 @@ impl Strategy for Binding {
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+        metadata::validate_core_finalizers(object, causes);
         let (binding, role) = (Place::new(object, ""), &object["roleRef"]);
         causes.one_of("roleRef.apiGroup", role["apiGroup"].text(), &[GROUP]);
         causes.one_of("roleRef.kind", role["kind"].text(), &["Role", "ClusterRole"][usize::from(!self.namespaced)..]);
@@ -103,7 +109,8 @@ impl Strategy for Binding {
             name => causes.check("roleRef.name", name, names::path_segment),
         }
         for subject in binding.field("subjects").each() {
-            let [kind, group, name, namespace] = ["kind", "apiGroup", "name", "namespace"].map(|key| subject.field(key));
+            let [kind, group, name, namespace] =
+                ["kind", "apiGroup", "name", "namespace"].map(|key| subject.field(key));
             causes.one_of(kind, kind.text(), &["ServiceAccount", "User", "Group"]);
             if name.text().is_empty() {
                 causes.required(name, "");
@@ -142,7 +149,8 @@ impl Strategy for Binding {
             };
             Column::new(title, "Those who are given the role.", cell).wide()
         };
-        let role = |binding: &Value| format!("{}/{}", binding["roleRef"]["kind"].text(), binding["roleRef"]["name"].text());
+        let role =
+            |binding: &Value| format!("{}/{}", binding["roleRef"]["kind"].text(), binding["roleRef"]["name"].text());
         vec![
             Column::name(),
             Column::new("Role", "The role that is given.", role),
@@ -165,7 +173,8 @@ mod tests {
         let role = json!({"rules": [{"verbs": ["get"], "nonResourceURLs": ["/a"]}]});
         assert_eq!(objections("rbac.authorization.k8s.io/v1/roles", role.clone(), None), ["rules[0].nonResourceURLs"]);
         assert_eq!(objections("rbac.authorization.k8s.io/v1/clusterroles", role, None), [""; 0]);
-        let binding = json!({"roleRef": {"kind": "Role", "name": "r"}, "subjects": [{"kind": "ServiceAccount", "name": "s"}]});
+        let binding =
+            json!({"roleRef": {"kind": "Role", "name": "r"}, "subjects": [{"kind": "ServiceAccount", "name": "s"}]});
         assert_eq!(objections("rbac.authorization.k8s.io/v1/rolebindings", binding.clone(), None), [""; 0]);
         let wrong = objections("rbac.authorization.k8s.io/v1/clusterrolebindings", binding, None);
         assert_eq!(wrong, ["roleRef.kind", "subjects[0].namespace"]);

@@ -5,10 +5,10 @@ use keelson_model::status::Causes;
 use serde_json::Value;
 
 use super::columns::count;
-use super::rules::Rules;
 use super::workload::{is_well_formed, share};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::Rules;
 use crate::{Change, Strategy};
 
 pub struct PodDisruptionBudget;

@@ -5,7 +5,6 @@ mod batch;
 mod budget;
 mod columns;
 mod pod;
-pub(crate) mod rules;
 mod spec;
 mod template;
 mod workload;

@@ -4,11 +4,11 @@ use keelson_model::status::Causes;
 use serde_json::Value;
 
 use super::columns;
-use super::rules::section;
 use super::spec::{self, defaults, gates, warnings};
 use super::workload::is_new_generation;
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::section;
 use crate::{Change, Strategy, metadata};
 
 pub struct PodTemplate;

@@ -6,10 +6,10 @@ use keelson_model::selector::{selector_text, selects};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::rules::{Rules, passes, section, visit_mut};
 use super::spec::{defaults, gates, warnings};
 use crate::columns::Column;
 use crate::common::{self, Place, at};
+use crate::rules::{Rules, passes, section, visit_mut};
 use crate::{Change, Scale, Selectable, Strategy, metadata};
 
 /// A kind with a `spec` that holds a pod template, and a `status` that its controller writes.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::cluster::resources::{container_resource_name, not_negative_amount};
 use crate::cluster::steps::excusing_stored;
 use crate::common::Place;
-use crate::workloads::rules::Rules;
+use crate::rules::Rules;
 
 /// Each type of metric with its field. If several are given, only the first of these is looked into.
 const SOURCES: [(&str, &str); 5] = [

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{cpu_target, fill_metrics};
 use crate::common::at;
-use crate::workloads::rules::visit_mut;
+use crate::rules::visit_mut;
 
 const METRICS: &str = "autoscaling.alpha.kubernetes.io/metrics";
 const BEHAVIOR: &str = "autoscaling.alpha.kubernetes.io/behavior";

@@ -10,7 +10,7 @@ use super::{MAX_ITEMS, attribute_name, claim_status, configuration, list, select
 use crate::cluster::steps::{drop_gated, joined, keep_metadata};
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::workloads::rules::{Rules, visit_mut};
+use crate::rules::{Rules, visit_mut};
 use crate::{Change, Strategy, metadata};
 
 const MAX_ALTERNATIVES: usize = 8;

@@ -10,7 +10,7 @@ use super::claim::RequestNames;
 use super::{MAX_ITEMS, configuration, driver, json_object, list, pool, unique};
 use crate::cluster::steps::at_most_bytes;
 use crate::common::{self, Place};
-use crate::workloads::rules::{Rules, retain, visit_mut};
+use crate::rules::{Rules, retain, visit_mut};
 use crate::{network, workloads};
 
 const MAX_CONSUMERS: usize = 256;

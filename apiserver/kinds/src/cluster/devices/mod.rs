@@ -13,7 +13,7 @@ use keelson_model::{Fields, names};
 
 use super::steps::{at_most_bytes, driver_name};
 use crate::common::Place;
-use crate::workloads::rules::Rules;
+use crate::rules::Rules;
 
 /// The most requests, selectors, constraints, results and so on in one list.
 const MAX_ITEMS: usize = 32;

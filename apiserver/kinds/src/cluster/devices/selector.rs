@@ -8,7 +8,7 @@ use keelson_model::status::Causes;
 
 use super::{MAX_ITEMS, list};
 use crate::common::Place;
-use crate::workloads::rules::Rules;
+use crate::rules::Rules;
 
 const MAX_EXPRESSION_BYTES: usize = 10 << 10;
 

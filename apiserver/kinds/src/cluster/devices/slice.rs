@@ -8,7 +8,7 @@ use super::{MAX_ITEMS, attribute_name, driver, list, pool, unique};
 use crate::cluster::steps::{at_most_bytes, drop_gated};
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::workloads::rules::{Rules, any_at, visit_mut};
+use crate::rules::{Rules, any_at, visit_mut};
 use crate::{Change, Selectable, Strategy, metadata, workloads};
 
 const MAX_DEVICES: usize = 128;

@@ -8,7 +8,7 @@ use super::volume_spec::{self, Use};
 use crate::cluster::steps::{at_most_bytes, driver_name, drop_gated, keep_metadata};
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::workloads::rules::{Rules, visit_mut};
+use crate::rules::{Rules, visit_mut};
 use crate::{Change, Strategy, metadata};
 
 const MAX_METADATA_BYTES: usize = 256 << 10;

@@ -10,7 +10,7 @@ use crate::cluster::resources::{is_native_resource, not_negative_amount, round_r
 use crate::cluster::steps::excusing_stored;
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::workloads::rules::section;
+use crate::rules::section;
 use crate::{Change, Strategy, metadata};
 
 const RESIZE_STATES: [&str; 5] = [

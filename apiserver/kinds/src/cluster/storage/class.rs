@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::cluster::node_labels;
 use crate::columns::Column;
 use crate::common::Place;
-use crate::workloads::rules::Rules;
+use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
 const MAX_PARAMETERS: usize = 512;

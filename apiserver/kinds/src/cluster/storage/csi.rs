@@ -11,7 +11,7 @@ use crate::cluster::resources::not_negative_amount;
 use crate::cluster::steps::{driver_name, drop_gated, excusing_stored, joined};
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::workloads::rules::{Rules, section};
+use crate::rules::{Rules, section};
 use crate::{Change, Strategy, metadata};
 
 pub struct Driver;

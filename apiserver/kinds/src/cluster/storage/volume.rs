@@ -11,7 +11,7 @@ use crate::cluster::node_labels;
 use crate::cluster::steps::excusing_stored;
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::workloads::rules::{section, visit_mut};
+use crate::rules::{section, visit_mut};
 use crate::{Change, Strategy, metadata};
 
 const OPTIONS_ANNOTATION: &str = "volume.beta.kubernetes.io/mount-options";

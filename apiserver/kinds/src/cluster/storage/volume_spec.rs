@@ -9,7 +9,7 @@ use super::claim_spec::access_modes;
 use crate::cluster::resources::round_resources;
 use crate::cluster::steps::driver_name;
 use crate::common::Place;
-use crate::workloads::rules::{Rules, no_backsteps};
+use crate::rules::{Rules, no_backsteps};
 use crate::workloads::{fill_volume_sources, node_selector, volume_source};
 
 /// If several are given, only the first of these is looked into.

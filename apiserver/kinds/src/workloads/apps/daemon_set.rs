@@ -8,8 +8,8 @@ use super::{collision_count, lasting_template, selector_not_empty, selector_unch
 use crate::Change;
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::{Rules, or_text, section, visit_mut};
 use crate::workloads::columns::{self, count};
-use crate::workloads::rules::{Rules, or_text, section, visit_mut};
 use crate::workloads::spec::gates;
 use crate::workloads::workload::{Workload, selects_own_pods, share};
 

@@ -8,8 +8,8 @@ use super::{ReplicaSet, collision_count, replica_counts};
 use crate::Change;
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::{Rules, or_text, section};
 use crate::workloads::columns::{self, count};
-use crate::workloads::rules::{Rules, or_text, section};
 use crate::workloads::workload::{Workload, count_or_percent, share};
 
 pub struct Deployment;

@@ -15,9 +15,9 @@ pub use revision::ControllerRevision;
 use serde_json::Value;
 pub use stateful_set::StatefulSet;
 
-use super::rules::Rules;
 use super::{spec, workload};
 use crate::common::Place;
+use crate::rules::Rules;
 
 /// Checks the selector of a spec that keeps a number of replicas. Says whether it is well formed.
 fn replica_selector(spec: Place, causes: &mut Causes) -> bool {

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::{lasting_template, replica_counts, replica_selector, selector_unchanged};
 use crate::columns::Column;
 use crate::common::Place;
+use crate::rules::{Rules, drop_unless_used, section};
 use crate::workloads::columns::{self, count};
-use crate::workloads::rules::{Rules, drop_unless_used, section};
 use crate::workloads::workload::{Workload, is_new_generation, labels_do_not_match};
 use crate::{Change, Selectable};
 

@@ -12,8 +12,8 @@ use crate::Change;
 use crate::cluster::{claim_spec, fill_claim_spec, round_resources};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::{Rules, drop_unless_used, or_text, passes, require, section, visit_mut};
 use crate::workloads::columns;
-use crate::workloads::rules::{Rules, drop_unless_used, or_text, passes, require, section, visit_mut};
 use crate::workloads::spec::{self, warnings};
 use crate::workloads::workload::Workload;
 

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::{job_spec, schedule};
 use crate::columns::{Column, since};
 use crate::common::Place;
+use crate::rules::{Rules, or_text, section};
 use crate::workloads::columns;
-use crate::workloads::rules::{Rules, or_text, section};
 use crate::workloads::workload::Workload;
 
 /// Leaves room in a Job's name for the time that the controller adds.

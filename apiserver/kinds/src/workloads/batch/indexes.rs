@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use keelson_model::names::Check;
 
-use crate::workloads::rules::require;
+use crate::rules::require;
 
 type Range = RangeInclusive<i64>;
 

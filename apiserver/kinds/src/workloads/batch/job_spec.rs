@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::indexes;
 use crate::common::Place;
-use crate::workloads::rules::{Rules, or_text, require, section, visit_mut};
+use crate::rules::{Rules, or_text, require, section, visit_mut};
 use crate::workloads::spec;
 
 /// Above this many completions, the lists of indexes in a status could outgrow an object, so tighter limits apply.

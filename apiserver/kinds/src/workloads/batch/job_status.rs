@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::indexes;
 use super::job_spec::is_indexed;
 use crate::common::Place;
-use crate::workloads::rules::Rules;
+use crate::rules::Rules;
 
 const MET: &str = "SuccessCriteriaMet";
 const FAILING: &str = "FailureTarget";

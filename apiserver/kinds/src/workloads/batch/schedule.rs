@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use keelson_model::names::Check;
 use regex::Regex;
 
-use crate::workloads::rules::require;
+use crate::rules::require;
 
 const SHORTHANDS: [&str; 7] = ["@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly"];
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];

@@ -6,7 +6,7 @@ use keelson_model::time::Time;
 use serde_json::{Value, json};
 
 use crate::common::Place;
-use crate::workloads::rules::{Rules, passes, section, visit_mut};
+use crate::rules::{Rules, passes, section, visit_mut};
 use crate::workloads::spec::annotations::{self, APP_ARMOR};
 use crate::workloads::spec::scheduling::{PREFERRED, REQUIRED};
 use crate::workloads::spec::{CONTAINER_LISTS, amounts, gates, is_windows, security};

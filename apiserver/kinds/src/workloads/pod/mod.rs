@@ -10,10 +10,10 @@ use keelson_model::Fields;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::rules::{Rules, require};
 use super::spec::{self, annotations, defaults, gates, warnings};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::{Rules, require};
 use crate::{Change, Selectable, Strategy, metadata};
 
 pub struct Pod;
@@ -47,7 +47,7 @@ impl Strategy for Pod {
         let spec = Place::new(&pod["spec"], "spec");
         let notes = Place::new(&pod["metadata"]["annotations"], "metadata.annotations");
         if let Some(why) = old.and_then(|old| update::ruled_out(subresource, pod, old)) {
-            return causes.forbidden(super::rules::WHOLE, why);
+            return causes.forbidden(crate::rules::WHOLE, why);
         }
         metadata::validate_core_finalizers(pod, causes);
         if subresource != "status" {

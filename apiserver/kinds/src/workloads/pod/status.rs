@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::cluster::round_resources;
 use crate::common::Place;
 use crate::network;
-use crate::workloads::rules::{Rules, drop_unless_used, section, visit_mut};
+use crate::rules::{Rules, drop_unless_used, section, visit_mut};
 use crate::workloads::spec::{defaults, is_sidecar, is_windows};
 
 const LISTS: [&str; 3] = ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"];

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::same_spec;
 use crate::common::{self, Place};
-use crate::workloads::rules::{MAX_INT32, Rules};
+use crate::rules::{MAX_INT32, Rules};
 use crate::workloads::spec::scheduling::{REQUIRED, take_node_affinity};
 use crate::workloads::spec::{amounts, annotations, is_windows};
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{all_containers, each_container, is_windows, scheduling};
 use crate::common::Place;
-use crate::workloads::rules::{Rules, descending_path, require};
+use crate::rules::{Rules, descending_path, require};
 
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
 pub const POD_SECCOMP: &str = "seccomp.security.alpha.kubernetes.io/pod";

@@ -10,7 +10,7 @@ use super::probes::{self, PROBES};
 use super::{Surroundings, environment, is_sidecar, mounts, resources, security};
 use crate::common::Place;
 use crate::network;
-use crate::workloads::rules::Rules;
+use crate::rules::Rules;
 
 const NOT_EPHEMERAL: &str = "cannot be set for an Ephemeral Container";
 

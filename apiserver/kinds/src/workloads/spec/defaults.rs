@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{CONTAINER_LISTS, amounts, image};
 use crate::cluster::{fill_claim_spec, is_huge_pages, round_resources};
-use crate::workloads::rules::{or_text, section, visit_mut};
+use crate::rules::{or_text, section, visit_mut};
 
 /// Where init containers were kept before they had a field.
 const RETIRED_ANNOTATIONS: [&str; 4] = [

@@ -7,7 +7,7 @@ use keelson_model::status::Causes;
 use super::security::is_lower_word;
 use crate::common::Place;
 use crate::network;
-use crate::workloads::rules::{Rules, require};
+use crate::rules::{Rules, require};
 
 pub fn validate(spec: Place, causes: &mut Causes) {
     causes.spelled_if_set(spec.field("hostname"), names::dns_label);

@@ -5,7 +5,7 @@ use keelson_model::status::Causes;
 use keelson_model::{Fields, Quantity};
 
 use crate::common::Place;
-use crate::workloads::rules::{Rules, require, subdomain_prefix};
+use crate::rules::{Rules, require, subdomain_prefix};
 
 const FIELDS: [&str; 9] = [
     "metadata.name",

@@ -6,7 +6,7 @@ use keelson_model::Fields;
 use serde_json::Value;
 
 use super::{CONTAINER_LISTS, all_containers, is_sidecar};
-use crate::workloads::rules::{any_at, drop_unless_used, retain, visit_mut};
+use crate::rules::{any_at, drop_unless_used, retain, visit_mut};
 
 pub fn drop_disabled(spec: &mut Value, old: Option<&Value>) {
     drop_unless_used(spec, old, "", "hostnameOverride");

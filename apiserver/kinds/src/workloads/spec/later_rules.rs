@@ -9,7 +9,7 @@ use super::each_container;
 use super::resources::whole_pages;
 use super::scheduling::{self, REQUIRED};
 use crate::common::{self, Place};
-use crate::workloads::rules::{Rules, passes, volume_file};
+use crate::rules::{Rules, passes, volume_file};
 
 const RULES: [fn(Place, &mut Causes); 9] = [
     whole_huge_pages,

@@ -26,9 +26,9 @@ use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
 
-use super::rules::{MAX_INT32, Rules, WHOLE};
 use crate::common::{self, Place};
 use crate::network;
+use crate::rules::{MAX_INT32, Rules, WHOLE};
 
 pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 

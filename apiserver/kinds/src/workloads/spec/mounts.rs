@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::volumes::Valid;
 use crate::common::Place;
-use crate::workloads::rules::{Rules, descending_path, no_backsteps};
+use crate::rules::{Rules, descending_path, no_backsteps};
 
 /// The volumes and the paths that one of the two lists has taken.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use keelson_model::status::Causes;
 use super::image::is_host_label;
 use super::{each_container, security};
 use crate::common::Place;
-use crate::workloads::rules::{Rules, require};
+use crate::rules::{Rules, require};
 
 const MAX_CREDENTIAL_BYTES: usize = 64 << 10;
 /// Of either security context.

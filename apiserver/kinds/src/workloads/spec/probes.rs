@@ -5,7 +5,7 @@ use keelson_model::status::Causes;
 
 use crate::common::Place;
 use crate::network;
-use crate::workloads::rules::{Rules, require};
+use crate::rules::{Rules, require};
 
 pub const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
 const COUNTS: [&str; 5] =

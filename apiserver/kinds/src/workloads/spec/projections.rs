@@ -7,7 +7,7 @@ use keelson_model::status::Causes;
 
 use super::environment::{field_reference, resource_reference};
 use crate::common::Place;
-use crate::workloads::rules::{Rules, volume_file};
+use crate::rules::{Rules, volume_file};
 
 const FIELDS: [&str; 5] =
     ["metadata.annotations", "metadata.labels", "metadata.name", "metadata.namespace", "metadata.uid"];

@@ -8,7 +8,7 @@ use keelson_model::{Fields, Quantity, names};
 use super::{amounts, is_windows};
 use crate::cluster::{container_resource_name, is_huge_pages, may_overcommit, resource_amount, resource_name};
 use crate::common::Place;
-use crate::workloads::rules::{Rules, passes};
+use crate::rules::{Rules, passes};
 
 /// Checks the name of the resource at a place.
 type NameRule = fn(Place, &str, &mut Causes);

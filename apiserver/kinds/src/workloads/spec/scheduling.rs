@@ -7,7 +7,7 @@ use keelson_model::{Fields, names};
 use serde_json::Value;
 
 use crate::common::{self, Place};
-use crate::workloads::rules::{Rules, section};
+use crate::rules::{Rules, section};
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";

@@ -9,7 +9,7 @@ use keelson_model::status::Causes;
 
 use super::os::windows_options;
 use crate::common::Place;
-use crate::workloads::rules::{MAX_INT32, Rules, descending_path, require};
+use crate::rules::{MAX_INT32, Rules, descending_path, require};
 
 const PROFILE_TYPES: [&str; 3] = ["Localhost", "RuntimeDefault", "Unconfined"];
 const MAX_PROFILE_BYTES: usize = 4095;

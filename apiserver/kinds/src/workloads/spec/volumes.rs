@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::projections;
 use crate::cluster::claim_spec;
 use crate::common::{self, Place};
-use crate::workloads::rules::{Rules, descending_path, no_backsteps, require};
+use crate::rules::{Rules, descending_path, no_backsteps, require};
 
 /// The volumes that containers may mount, by name.
 pub type Valid<'a> = HashMap<&'a str, &'a Value>;

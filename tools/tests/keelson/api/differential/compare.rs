@@ -37,7 +37,12 @@ impl Report {
         self.cases += 1;
         self.accepted += usize::from(answers[0].code < 300);
         let known = |(what, detail): &Line| {
-            KNOWN.iter().any(|known| known.0 == plural && format!("{what} {detail}").contains(known.1))
+            // Upstream hides this field of an ExternalName Service from every answer but that of `status`.
+            let leaked = what == "at .spec.internalTrafficPolicy"
+                && answers[1].body["spec"]["type"] == "ExternalName"
+                && detail.ends_with("we have null")
+                && case().starts_with("update/status");
+            leaked || KNOWN.iter().any(|known| known.0 == plural && format!("{what} {detail}").contains(known.1))
         };
         for (what, detail) in differences(answers).into_iter().filter(|line| !known(line)) {
             let example = format!("{what} {detail:.400}\n        {}", case());
@@ -66,8 +71,8 @@ impl fmt::Display for Report {
 pub fn differences(answers: &[Answer; 2]) -> Vec<Line> {
     let [upstream, ours] = answers;
     let mut lines = Vec::new();
-    // Upstream sometimes fails inside itself on bad input. Then any refusal will do.
-    if upstream.code == 0 && ours.code >= 400 {
+    // On some invalid objects upstream fails inside itself and drops the connection. We must call them invalid.
+    if upstream.code == 0 && ours.code == 422 {
         return lines;
     }
     if upstream.code < 300 && upstream.code == ours.code {
@@ -86,7 +91,7 @@ pub fn differences(answers: &[Answer; 2]) -> Vec<Line> {
     } else if [upstream, ours].iter().all(|answer| answer.code < 300 || answer.code == 422) {
         only_one_has([causes(upstream), causes(ours)], &mut lines);
     }
-    if upstream.code != ours.code && lines.is_empty() {
+    if (upstream.code != ours.code || ours.code == 0) && lines.is_empty() {
         let [theirs, mine] = [upstream, ours].map(|answer| answer.body["message"].text());
         let name = |answer: &Answer| {
             ::http::StatusCode::from_u16(answer.code).ok().and_then(|code| code.canonical_reason()).unwrap_or("nothing")
@@ -114,8 +119,17 @@ fn only_one_has([theirs, mine]: [BTreeMap<String, String>; 2], lines: &mut Vec<L
     }
 }
 
+/// A case in words: what was done to `parent` before it was sent.
+pub fn describe(verb: &str, parent: &Value, sent: &Value) -> String {
+    let mut case = format!("{verb} of {}", parent["metadata"]["name"]);
+    changes("", parent, sent, &mut |path, was, now| {
+        case += &format!("; {path}: {:.60} -> {:.500}", was.to_string(), now.to_string())
+    });
+    case
+}
+
 /// Reports each place where two values differ.
-pub fn changes(path: &str, left: &Value, right: &Value, report: &mut impl FnMut(&str, &Value, &Value)) {
+fn changes(path: &str, left: &Value, right: &Value, report: &mut impl FnMut(&str, &Value, &Value)) {
     match (left, right) {
         _ if left == right => {}
         (Value::Object(ones), Value::Object(others)) => {
@@ -146,10 +160,6 @@ pub fn steady(object: &Value) -> Value {
     });
     if let Some(details) = object.get_mut("details") {
         details.take_field("uid");
-    }
-    // Upstream stores this field of such a Service and hides it, except from the answer of `status`. We drop it.
-    if let Some(spec) = object.get_mut("spec").filter(|spec| spec["type"] == "ExternalName") {
-        spec.take_field("internalTrafficPolicy");
     }
     // Upstream stores definitions as JSON, which tells an empty list from none. Protobuf does not.
     if object["kind"] == "CustomResourceDefinition" && object["status"]["conditions"] == Value::Array(Vec::new()) {
@@ -188,4 +198,6 @@ fn a_difference_in_a_default_a_cause_or_a_code_is_seen() {
     assert_eq!([count([object("a", 1), object("b", 1)]), count([object("a", 1), object("a", 2)])], [0, 1]);
     assert_eq!([count([refusal("A"), refusal("A")]), count([refusal("A"), refusal("B")])], [0, 2]);
     assert_eq!([count([object("a", 1), refusal("A")]), count([(400, json!({})), refusal("A")])], [1, 1]);
+    let dropped = |ours| count([(0, Value::Null), (ours, json!({}))]);
+    assert_eq!([422, 201, 500, 0].map(dropped), [0, 1, 1, 1]);
 }

@@ -7,11 +7,12 @@
 //! | --- | --- |
 //! | `SEED` | 1 unless set. With an even seed, the cluster has both IP families |
 //! | `ROUNDS` | 1 unless set. A round changes each field of a kind, or a quarter of them if it has a pod template |
-//! | `KINDS` | Plurals with commas between, such as `pods,jobs`. All unless set |
+//! | `KINDS` | Plurals with commas between, such as `pods,jobs`, or `custom` for custom objects. All unless set |
 //! | `KUBECONFIG` | A real server that is running already. Nothing that would affect its other users is stored in it |
 //! | `WARNINGS` | If set, `Warning` headers are compared too |
 
 mod compare;
+mod custom;
 mod mutate;
 mod servers;
 mod trial;
@@ -104,7 +105,13 @@ async fn generated_objects_get_the_answers_that_upstream_gives() {
         let own = seeds.iter().filter(|seed| is_of(names, seed)).cloned().collect();
         let report = Trial::run(&mut pair, names, &values, own, (seed, rounds), &unique).await;
         say(format!("{} {}: {report}", names.api_version, names.plural));
-        differing.extend((!report.is_clean()).then_some(&names.plural));
+        differing.extend((!report.is_clean()).then_some(&*names.plural));
+        tried += 1;
+    }
+    if chosen.as_ref().is_none_or(|list| list.split(',').any(|one| one == "custom")) {
+        let report = custom::run(&mut pair, (seed, rounds), &unique).await;
+        say(format!("custom objects: {report}"));
+        differing.extend((!report.is_clean()).then_some("custom"));
         tried += 1;
     }
     assert!(tried > 0, "no kind is called {chosen:?}");

@@ -82,13 +82,7 @@ impl<'a> Trial<'a> {
     }
 
     fn judge(&mut self, verb: &str, answers: &[Answer; 2], parent: &Value, sent: &Value) {
-        self.report.add(&self.names.plural, answers, || {
-            let mut case = format!("{verb} of {}", parent["metadata"]["name"]);
-            compare::changes("", parent, sent, &mut |path, was, now| {
-                case += &format!("; {path}: {:.60} -> {:.500}", was.to_string(), now.to_string())
-            });
-            case
-        });
+        self.report.add(&self.names.plural, answers, || compare::describe(verb, parent, sent));
     }
 
     /// Gives the mutants that both accepted. They are parents of later ones, which thereby get further from the seeds.

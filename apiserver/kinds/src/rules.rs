@@ -1,4 +1,4 @@
-//! Short forms of the checks that a workload's hundreds of fields keep needing.
+//! Short forms of the checks and steps that the kinds' hundreds of fields keep needing.
 
 use keelson_model::Fields;
 use keelson_model::names::{self, Check};
