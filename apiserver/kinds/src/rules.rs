@@ -114,6 +114,23 @@ pub fn passes(check: impl FnOnce(&mut Causes)) -> bool {
     causes.is_empty()
 }
 
+/// Says whether the list is short enough.
+pub fn at_most(list: Place, max: usize, causes: &mut Causes) -> bool {
+    let fits = list.items().len() <= max;
+    if !fits {
+        causes.too_many(list, list.items().len(), max);
+    }
+    fits
+}
+
+pub fn domain_and_path(text: &str) -> Check {
+    const FORM: &str = "must be a domain-prefixed path (such as \"acme.io/foo\")";
+    let (domain, path) = text.split_once('/').ok_or(FORM)?;
+    names::dns_subdomain(domain)?;
+    let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
+    require(!path.is_empty() && path.bytes().all(fits), FORM)
+}
+
 pub fn no_backsteps(path: &str) -> Check {
     require(path.split('/').all(|part| part != ".."), "must not contain '..'")
 }

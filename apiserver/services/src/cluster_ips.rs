@@ -79,10 +79,12 @@ fn open_ranges(job: &Job, all: &Resource, wanted: &str) -> Vec<IpNet> {
 /// Gives each of the Service's new families an address: the one that it asks for, or a free one.
 pub async fn claim(job: &Job<'_>, spec: &mut Value) -> Result<()> {
     let families = spec["ipFamilies"].items().to_vec();
+    let lacks_second = || job.allocator.ranges.iter().all(|range| families[1] != family(range.addr()));
     let first_new = match job.old["ipFamilies"].items().len() {
-        _ if is_external_name(spec) || is_headless(spec) => return Ok(()),
-        _ if job.old.is_null() || is_external_name(job.old) => 0,
-        1 if families.len() == 2 && !is_headless(job.old) => 1,
+        _ if is_external_name(spec) => return Ok(()),
+        _ if (job.old.is_null() || is_external_name(job.old)) && !is_headless(spec) => 0,
+        // Even a Service that wrongly turns headless gets its second address, which validation then names.
+        1 if families.len() == 2 && held(job.old).next().is_some() && !(is_headless(spec) && lacks_second()) => 1,
         // Any other change of address is for validation to refuse.
         _ => return Ok(()),
     };

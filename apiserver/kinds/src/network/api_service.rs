@@ -6,9 +6,10 @@ use keelson_model::status::Causes;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
 
-use super::{dns_1035_label, optional, port, required};
+use super::{dns_1035_label, port};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::Rules;
 use crate::{Change, Strategy};
 
 pub struct ApiService;
@@ -61,7 +62,7 @@ impl Strategy for ApiService {
         if spec["group"].is_null() && spec["version"] != "v1" {
             causes.required(spec.field("group"), "only v1 may have an empty group");
         }
-        optional(spec.field("group"), names::dns_subdomain, causes);
+        causes.spelled_if_set(spec.field("group"), names::dns_subdomain);
         causes.check(spec.field("version"), spec["version"].text(), dns_1035_label);
         for (priority, max) in [(spec.field("groupPriorityMinimum"), 20_000), (spec.field("versionPriority"), 1000)] {
             if !(1..=max).contains(&priority.number()) {
@@ -75,8 +76,8 @@ impl Strategy for ApiService {
             }
             return;
         };
-        required(service.field("namespace"), |_| Ok(()), causes);
-        required(service.field("name"), |_| Ok(()), causes);
+        causes.need_spelled(service.field("namespace"), |_| Ok(()));
+        causes.need_spelled(service.field("name"), |_| Ok(()));
         port(service.field("port"), causes);
         if !insecure.is_null() && !bundle.is_null() {
             causes.invalid(insecure, true, "may not be true if caBundle is present");

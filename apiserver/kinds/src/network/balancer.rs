@@ -7,8 +7,9 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{ip, ip_warning, optional, parse_ip};
+use super::{ip, ip_warning, parse_ip};
 use crate::common::Place;
+use crate::rules::Rules;
 
 /// The places where the load balancer takes traffic.
 pub fn points(object: &Value) -> Place<'_> {
@@ -16,8 +17,8 @@ pub fn points(object: &Value) -> Place<'_> {
 }
 
 pub fn validate_point(point: Place, causes: &mut Causes) {
-    optional(point.field("ip"), ip, causes);
-    optional(point.field("hostname"), |host| not_an_address(host).and(names::dns_subdomain(host)), causes);
+    causes.spelled_if_set(point.field("ip"), ip);
+    causes.spelled_if_set(point.field("hostname"), |host| not_an_address(host).and(names::dns_subdomain(host)));
 }
 
 pub fn not_an_address(host: &str) -> Check {

@@ -7,12 +7,10 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{
-    PROTOCOLS, choice, endpoint_ip, family, first_few, ip_warning, list_mut, optional, or_else, parse_ip, strict_ip,
-    texts,
-};
+use super::{PROTOCOLS, endpoint_ip, family, first_few, ip_warning, list_mut, or_else, parse_ip, strict_ip, texts};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::{Rules, at_most};
 use crate::{Change, Strategy, metadata};
 
 const MAX_ENDPOINTS: usize = 1000;
@@ -62,8 +60,8 @@ impl Strategy for EndpointSlice {
         if at_most(ports, MAX_PORTS, causes) {
             distinct_names(ports, |name| if name.is_empty() { Ok(()) } else { names::dns_label(name) }, causes);
             for port in ports.each() {
-                choice(port.field("protocol"), PROTOCOLS, causes);
-                optional(port.field("appProtocol"), names::qualified_name, causes);
+                causes.choice_if_set(port.field("protocol"), PROTOCOLS);
+                causes.spelled_if_set(port.field("appProtocol"), names::qualified_name);
             }
         }
     }
@@ -134,8 +132,8 @@ fn validate_endpoint(endpoint: Place, address_type: &str, causes: &mut Causes) {
             _ => {}
         }
     }
-    optional(endpoint.field("nodeName"), names::dns_subdomain, causes);
-    optional(endpoint.field("hostname"), names::dns_label, causes);
+    causes.spelled_if_set(endpoint.field("nodeName"), names::dns_subdomain);
+    causes.spelled_if_set(endpoint.field("hostname"), names::dns_label);
     let topology = endpoint.field_as("deprecatedTopology", "topology");
     if topology.entries().count() > MAX_TOPOLOGY_LABELS {
         causes.too_many(topology, topology.entries().count(), MAX_TOPOLOGY_LABELS);
@@ -156,14 +154,6 @@ fn domain_name(text: &str) -> Check {
     names::dns_subdomain(name)?;
     name.split('.').try_for_each(names::dns_label)?;
     name.contains('.').then_some(()).ok_or("should be a domain with at least two segments separated by dots")
-}
-
-fn at_most(list: Place, max: usize, causes: &mut Causes) -> bool {
-    let fits = list.items().len() <= max;
-    if !fits {
-        causes.too_many(list, list.items().len(), max);
-    }
-    fits
 }
 
 fn distinct_names(list: Place, rule: impl Fn(&str) -> Check, causes: &mut Causes) {

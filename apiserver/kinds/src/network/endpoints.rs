@@ -4,9 +4,10 @@ use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
 
-use super::{PROTOCOLS, choice, endpoint_ip, first_few, ip_warning, list_mut, optional, port};
+use super::{PROTOCOLS, endpoint_ip, first_few, ip_warning, list_mut, port};
 use crate::columns::Column;
 use crate::common::Place;
+use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
 const ADDRESS_LISTS: [&str; 2] = ["addresses", "notReadyAddresses"];
@@ -28,18 +29,18 @@ impl Strategy for Endpoints {
             for list in ADDRESS_LISTS {
                 for address in subset.field(list).each() {
                     causes.check(address.field("ip"), address["ip"].text(), endpoint_ip);
-                    optional(address.field("hostname"), names::dns_label, causes);
-                    optional(address.field("nodeName"), names::dns_subdomain, causes);
+                    causes.spelled_if_set(address.field("hostname"), names::dns_label);
+                    causes.spelled_if_set(address.field("nodeName"), names::dns_subdomain);
                 }
             }
             for entry in subset.field("ports").each() {
                 if entry["name"].is_null() && subset["ports"].items().len() > 1 {
                     causes.required(entry.field("name"), "");
                 }
-                optional(entry.field("name"), names::dns_label, causes);
+                causes.spelled_if_set(entry.field("name"), names::dns_label);
                 port(entry.field("port"), causes);
-                choice(entry.field("protocol"), PROTOCOLS, causes);
-                optional(entry.field("appProtocol"), names::qualified_name, causes);
+                causes.choice_if_set(entry.field("protocol"), PROTOCOLS);
+                causes.spelled_if_set(entry.field("appProtocol"), names::qualified_name);
             }
         }
     }

@@ -5,9 +5,10 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{balancer, dns_1035_label, optional, or_else, port, port_name, required};
+use super::{balancer, dns_1035_label, or_else, port, port_name};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
@@ -42,18 +43,18 @@ impl Strategy for Ingress {
         let mut secrets = old["tls"].items().iter().filter_map(|tls| tls["secretName"].as_str());
         let any_secret_name = secrets.any(|name| names::dns_subdomain(name).is_err());
         for rule in spec.field("rules").each() {
-            optional(rule.field("host"), |name| balancer::not_an_address(name).and(host(name)), causes);
+            causes.spelled_if_set(rule.field("host"), |name| balancer::not_an_address(name).and(host(name)));
             if earlier.is_empty() || !is_wildcard(&rule) {
                 validate_paths(rule, causes);
             }
         }
         for tls in spec.field("tls").each() {
-            tls.field("hosts").each().for_each(|name| optional(name, host, causes));
+            tls.field("hosts").each().for_each(|name| causes.spelled_if_set(name, host));
             if !any_secret_name {
-                optional(tls.field("secretName"), names::dns_subdomain, causes);
+                causes.spelled_if_set(tls.field("secretName"), names::dns_subdomain);
             }
         }
-        optional(spec.field("ingressClassName"), names::dns_subdomain, causes);
+        causes.spelled_if_set(spec.field("ingressClassName"), names::dns_subdomain);
         if let (None, Some(annotated), Some(named)) = (
             change.old,
             object["metadata"]["annotations"][CLASS_ANNOTATION].as_str(),
@@ -126,7 +127,7 @@ fn validate_paths(rule: Place, causes: &mut Causes) {
                 continue;
             }
             Some("Exact" | "Prefix") => causes.check(path, path.text(), |path| absolute(path).and(normalized(path))),
-            Some("ImplementationSpecific") => optional(path, absolute, causes),
+            Some("ImplementationSpecific") => causes.spelled_if_set(path, absolute),
             Some(other) => causes.one_of(path_type, other, &["Exact", "ImplementationSpecific", "Prefix"]),
         }
         validate_backend(route.field("backend"), causes);
@@ -150,19 +151,19 @@ fn validate_backend(backend: Place, causes: &mut Causes) {
         (Some(resource), None) => return validate_reference(resource, causes),
         (None, Some(service)) => service,
     };
-    required(service.field("name"), dns_1035_label, causes);
+    causes.need_spelled(service.field("name"), dns_1035_label);
     let target = service.field("port");
     match (target.field("name").present(), target.field("number").present()) {
         (Some(_), Some(_)) => causes.invalid(backend, "", "cannot set both port name & port number"),
         (None, None) => causes.required(backend, "port name or number is required"),
-        (Some(name), None) => optional(name, port_name, causes),
+        (Some(name), None) => causes.spelled_if_set(name, port_name),
         (None, Some(number)) => port(number, causes),
     }
 }
 
 /// A reference to an object of any kind, by `apiGroup`, `kind` and `name`.
 pub fn validate_reference(reference: Place, causes: &mut Causes) {
-    optional(reference.field("apiGroup"), names::dns_subdomain, causes);
-    required(reference.field("kind"), names::path_segment, causes);
-    required(reference.field("name"), names::path_segment, causes);
+    causes.spelled_if_set(reference.field("apiGroup"), names::dns_subdomain);
+    causes.need_spelled(reference.field("kind"), names::path_segment);
+    causes.need_spelled(reference.field("name"), names::path_segment);
 }

@@ -1,13 +1,14 @@
 //! IngressClasses: which controller serves an Ingress.
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{choice, ingress, required};
+use super::ingress;
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::{Rules, domain_and_path};
 use crate::{Change, Strategy, metadata};
 
 const MAX_CONTROLLER_BYTES: usize = 250;
@@ -37,10 +38,10 @@ impl Strategy for IngressClass {
         if controller.text().len() > MAX_CONTROLLER_BYTES {
             causes.too_long(controller, MAX_CONTROLLER_BYTES);
         }
-        required(controller, domain_and_path, causes);
+        causes.need_spelled(controller, domain_and_path);
         let Some(parameters) = spec.field("parameters").present() else { return };
         ingress::validate_reference(parameters, causes);
-        choice(parameters.field("scope"), &["Cluster", "Namespace"], causes);
+        causes.choice_if_set(parameters.field("scope"), &["Cluster", "Namespace"]);
         let namespace = parameters.field("namespace");
         match (parameters["scope"].text(), namespace.as_str()) {
             ("Namespace", None) => causes.required(namespace, "`parameters.scope` is set to 'Namespace'"),
@@ -63,10 +64,4 @@ impl Strategy for IngressClass {
             Column::age(),
         ]
     }
-}
-
-fn domain_and_path(text: &str) -> Check {
-    let in_path = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
-    let parts = text.split_once('/').filter(|(_, path)| !path.is_empty() && path.bytes().all(in_path));
-    names::dns_subdomain(parts.ok_or("must be a domain-prefixed path (such as \"acme.io/foo\")")?.0)
 }

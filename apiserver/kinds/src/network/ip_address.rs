@@ -5,9 +5,10 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{optional, required, strict_ip};
+use super::strict_ip;
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
 pub struct IpAddress;
@@ -28,10 +29,10 @@ impl Strategy for IpAddress {
         if parent.is_null() {
             return causes.required(parent, "");
         }
-        optional(parent.field("group"), names::dns_subdomain, causes);
-        required(parent.field("resource"), names::path_segment, causes);
-        required(parent.field("name"), names::path_segment, causes);
-        optional(parent.field("namespace"), names::path_segment, causes);
+        causes.spelled_if_set(parent.field("group"), names::dns_subdomain);
+        causes.need_spelled(parent.field("resource"), names::path_segment);
+        causes.need_spelled(parent.field("name"), names::path_segment);
+        causes.spelled_if_set(parent.field("namespace"), names::path_segment);
     }
 
     fn columns(&self) -> Vec<Column> {

@@ -22,6 +22,7 @@ use serde_json::Value;
 pub use addresses::*;
 
 use crate::common::Place;
+use crate::rules::Rules;
 use crate::{Change, Strategy};
 
 pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
@@ -52,31 +53,10 @@ fn texts(list: &Value) -> impl Iterator<Item = &str> {
 fn new_name(object: &Value, change: Change, rule: fn(&str) -> Check, causes: &mut Causes) {
     if change.old.is_none() {
         let metadata = Place::new(&object["metadata"], "metadata");
-        optional(metadata.field("name"), rule, causes);
+        causes.spelled_if_set(metadata.field("name"), rule);
         // A prefix may end with a dash, since more will follow.
         let start = |prefix: &str| if prefix.ends_with('-') { rule(&format!("{prefix}a")) } else { rule(prefix) };
-        optional(metadata.field("generateName"), start, causes);
-    }
-}
-
-/// Checks a string if it is there.
-fn optional(text: Place, rule: impl Fn(&str) -> Check, causes: &mut Causes) {
-    if let Some(value) = text.as_str() {
-        causes.check(text, value, rule);
-    }
-}
-
-fn required(text: Place, rule: impl Fn(&str) -> Check, causes: &mut Causes) {
-    match text.text() {
-        "" => causes.required(text, ""),
-        value => causes.check(text, value, rule),
-    }
-}
-
-/// Checks a string against its choices if it is there.
-fn choice(text: Place, supported: &[&str], causes: &mut Causes) {
-    if let Some(value) = text.as_str() {
-        causes.one_of(text, value, supported);
+        causes.spelled_if_set(metadata.field("generateName"), start);
     }
 }
 

@@ -6,11 +6,10 @@ use keelson_model::selector::selector_text;
 use keelson_model::status::Causes;
 use serde_json::{Value, json};
 
-use super::{
-    PROTOCOLS, choice, cidr, cidr_warning, list_mut, new_name, or_else, parse_cidr, port, port_number_or_name, required,
-};
+use super::{PROTOCOLS, cidr, cidr_warning, list_mut, new_name, or_else, parse_cidr, port, port_number_or_name};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
 /// Each list of rules, with what its rules call their peers.
@@ -54,7 +53,7 @@ impl Strategy for NetworkPolicy {
         if types.items().len() > 2 {
             return causes.invalid(types, types.items(), "may not specify more than two policyTypes");
         }
-        types.each().for_each(|name| choice(name, &["Ingress", "Egress"], causes));
+        types.each().for_each(|name| causes.choice_if_set(name, &["Ingress", "Egress"]));
     }
 
     fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
@@ -77,7 +76,7 @@ impl Strategy for NetworkPolicy {
 }
 
 fn validate_port(entry: Place, causes: &mut Causes) {
-    choice(entry.field("protocol"), PROTOCOLS, causes);
+    causes.choice_if_set(entry.field("protocol"), PROTOCOLS);
     if let Some(first) = entry.field("port").present() {
         port_number_or_name(first, causes);
     }
@@ -104,7 +103,7 @@ fn validate_peer(peer: Place, causes: &mut Causes) {
     if selects {
         causes.forbidden(peer, "may not specify both ipBlock and another peer");
     }
-    required(block.field("cidr"), cidr, causes);
+    causes.need_spelled(block.field("cidr"), cidr);
     let Some(whole) = parse_cidr(block["cidr"].text()) else { return };
     // Lengths are compared as they are written, which for IPv4 mapped into IPv6 is out of 128.
     let length = |text: &str| text.rsplit('/').next().and_then(|length| length.parse::<u8>().ok());

@@ -5,9 +5,10 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{new_name, optional, parse_cidr, strict_cidr, texts};
+use super::{new_name, parse_cidr, strict_cidr, texts};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
 pub struct ServiceCidr;
@@ -53,7 +54,7 @@ fn validate_ranges(ranges: Place, causes: &mut Causes) {
     match ranges.items().len() {
         0 => return causes.required(ranges, "at least one CIDR required"),
         3.. => return causes.invalid(ranges, ranges.items(), "may only hold up to 2 values"),
-        _ => ranges.each().for_each(|range| optional(range, strict_cidr, causes)),
+        _ => ranges.each().for_each(|range| causes.spelled_if_set(range, strict_cidr)),
     }
     let valid = texts(&ranges).filter_map(parse_cidr);
     if matches!(valid.map(|range| range.addr().is_ipv4()).collect::<Vec<_>>()[..], [first, second] if first == second) {

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::is_external_name;
 use crate::common::Place;
-use crate::network::{choice, family, ip, parse_ip, texts};
+use crate::network::{family, ip, parse_ip, texts};
+use crate::rules::Rules;
 
 const FAMILIES: &[&str] = &["IPv4", "IPv6"];
 const POLICY: &str = "spec.ipFamilyPolicy";
@@ -25,12 +26,12 @@ pub fn validate(spec: Place, causes: &mut Causes) {
     }
     let mut seen = std::collections::HashSet::new();
     for family in families.each() {
-        choice(family, FAMILIES, causes);
+        causes.choice_if_set(family, FAMILIES);
         if !seen.insert(family.value) {
             causes.duplicate(family, family.text());
         }
     }
-    choice(spec.field("ipFamilyPolicy"), &["PreferDualStack", "RequireDualStack", "SingleStack"], causes);
+    causes.choice_if_set(spec.field("ipFamilyPolicy"), &["PreferDualStack", "RequireDualStack", "SingleStack"]);
     let headless = addresses[0] == "None";
     if headless && all.len() > 1 {
         causes.invalid(addresses, all, "'None' must be the first and only value");

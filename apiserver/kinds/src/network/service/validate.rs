@@ -11,7 +11,8 @@ use super::{
     is_headless, is_reached_from_outside,
 };
 use crate::common::{self, Place};
-use crate::network::{PROTOCOLS, balancer, choice, cidr, endpoint_ip, optional, port, port_number_or_name};
+use crate::network::{PROTOCOLS, balancer, cidr, endpoint_ip, port, port_number_or_name};
+use crate::rules::Rules;
 
 pub const TRAFFIC_POLICIES: &[&str] = &["Cluster", "Local"];
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
@@ -27,7 +28,7 @@ pub fn service(object: &Value, causes: &mut Causes) {
         let why = format!("must match annotations[{TOPOLOGY_HINTS}] when both are specified");
         causes.invalid(annotations.key(TOPOLOGY_MODE), mode, &why);
     }
-    choice(spec.field("type"), &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"], causes);
+    causes.choice_if_set(spec.field("type"), &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
     if is_external_name(&spec) {
         external_name(spec, causes);
     } else {
@@ -39,7 +40,7 @@ pub fn service(object: &Value, causes: &mut Causes) {
     }
     ports(spec, causes);
     common::labels(spec.field("selector"), causes);
-    spec.field("externalIPs").each().for_each(|address| optional(address, endpoint_ip, causes));
+    spec.field("externalIPs").each().for_each(|address| causes.spelled_if_set(address, endpoint_ip));
     balancer_fields(spec, annotations, causes);
     traffic(spec, causes);
 }
@@ -65,16 +66,16 @@ fn ports(spec: Place, causes: &mut Causes) {
     let (mut names, mut numbers, mut node_ports) = (HashSet::new(), HashSet::new(), HashSet::new());
     for entry in all.each() {
         let (name, protocol) = (entry.field("name"), entry.value["protocol"].text());
-        optional(name, names::dns_label, causes);
+        causes.spelled_if_set(name, names::dns_label);
         match entry.value["name"].as_str() {
             None if all.items().len() > 1 => causes.required(name, ""),
             Some(text) if !names.insert(text) => causes.duplicate(name, text),
             _ => {}
         }
         port(entry.field("port"), causes);
-        choice(entry.field("protocol"), PROTOCOLS, causes);
+        causes.choice_if_set(entry.field("protocol"), PROTOCOLS);
         port_number_or_name(entry.field("targetPort"), causes);
-        optional(entry.field("appProtocol"), names::qualified_name, causes);
+        causes.spelled_if_set(entry.field("appProtocol"), names::qualified_name);
         if let Some(node_port) = entry.field("nodePort").present() {
             if spec["type"] == "ClusterIP" {
                 causes.forbidden(node_port, "may not be used when `type` is 'ClusterIP'");
@@ -97,14 +98,14 @@ fn balancer_fields(spec: Place, annotations: Place, causes: &mut Causes) {
         ranges.text().split(',').for_each(|range| causes.check(ranges, range.trim(), cidr));
     }
     if is_balancer(&spec) {
-        return optional(spec.field("loadBalancerClass"), names::qualified_name, causes);
+        return causes.spelled_if_set(spec.field("loadBalancerClass"), names::qualified_name);
     }
     let exclusive = [ranges, spec.field("allocateLoadBalancerNodePorts"), spec.field("loadBalancerClass")];
     exclusive.into_iter().filter_map(Place::present).for_each(|field| causes.forbidden(field, BALANCERS_ONLY));
 }
 
 fn traffic(spec: Place, causes: &mut Causes) {
-    choice(spec.field("sessionAffinity"), &["ClientIP", "None"], causes);
+    causes.choice_if_set(spec.field("sessionAffinity"), &["ClientIP", "None"]);
     let seconds = spec["sessionAffinityConfig"]["clientIP"]["timeoutSeconds"].number();
     if spec["sessionAffinity"] == "ClientIP" && !(1..=MAX_AFFINITY_SECONDS).contains(&seconds) {
         let why = format!("must be greater than 0 and at most {MAX_AFFINITY_SECONDS}");
@@ -112,7 +113,7 @@ fn traffic(spec: Place, causes: &mut Causes) {
     }
     let (external, health) = (spec.field("externalTrafficPolicy"), spec.field("healthCheckNodePort"));
     if is_reached_from_outside(&spec) {
-        choice(external, TRAFFIC_POLICIES, causes);
+        causes.choice_if_set(external, TRAFFIC_POLICIES);
     } else if !external.is_null() {
         causes.invalid(external, external.text(), "may only be set for externally-accessible services");
     }
@@ -125,8 +126,8 @@ fn traffic(spec: Place, causes: &mut Causes) {
         }
         (false, None) => {}
     }
-    choice(spec.field("internalTrafficPolicy"), TRAFFIC_POLICIES, causes);
-    choice(spec.field("trafficDistribution"), &["PreferClose", "PreferSameZone", "PreferSameNode"], causes);
+    causes.choice_if_set(spec.field("internalTrafficPolicy"), TRAFFIC_POLICIES);
+    causes.choice_if_set(spec.field("trafficDistribution"), &["PreferClose", "PreferSameZone", "PreferSameNode"]);
 }
 
 pub fn status(object: &Value, causes: &mut Causes) {
@@ -140,7 +141,7 @@ pub fn status(object: &Value, causes: &mut Causes) {
         match (point["ip"].is_null(), mode.is_null()) {
             (false, true) => causes.required(mode, "must be specified when `ip` is set"),
             (true, false) => causes.forbidden(mode, "may not be specified when `ip` is not set"),
-            _ => choice(mode, &["Proxy", "VIP"], causes),
+            _ => causes.choice_if_set(mode, &["Proxy", "VIP"]),
         }
     }
 }

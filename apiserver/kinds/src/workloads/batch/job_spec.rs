@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
 use super::indexes;
 use crate::common::Place;
-use crate::rules::{Rules, or_text, require, section, visit_mut};
+use crate::rules::{Rules, at_most, domain_and_path, or_text, section, visit_mut};
 use crate::workloads::spec;
 
 /// Above this many completions, the lists of indexes in a status could outgrow an object, so tighter limits apply.
@@ -73,20 +73,6 @@ pub fn warn(spec: Place, warnings: &mut Vec<String>) {
             "{spec}: In Indexed Jobs with a number of completions higher than 10^5 and a parallelism higher than 10^4, \
              Kubernetes might not be able to track completedIndexes when a big number of indexes fail"
         ));
-    }
-}
-
-fn domain_and_path(text: &str) -> Check {
-    const FORM: &str = "must be a domain-prefixed path (such as \"acme.io/foo\")";
-    let (domain, path) = text.split_once('/').ok_or(FORM)?;
-    names::dns_subdomain(domain)?;
-    let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
-    require(!path.is_empty() && path.bytes().all(fits), FORM)
-}
-
-fn at_most(list: Place, most: usize, causes: &mut Causes) {
-    if list.items().len() > most {
-        causes.too_many(list, list.items().len(), most);
     }
 }
 

@@ -129,7 +129,10 @@ fn only_narrowed_nodes(spec: Place, old: &Value, causes: &mut Causes) {
         return causes.refuse(terms, "no additions/deletions to non-empty NodeSelectorTerms list are allowed");
     }
     for (term, before) in terms.each().zip(before) {
-        if !["matchExpressions", "matchFields"].iter().all(|key| term[key].items().starts_with(before[key].items())) {
+        let lists = ["matchExpressions", "matchFields"].map(|key| (term.value[key].items(), before[key].items()));
+        // An empty term matches no node, so whatever is added to it widens the set.
+        let widened = lists.iter().all(|list| list.1.is_empty()) && lists.iter().any(|list| !list.0.is_empty());
+        if widened || !lists.iter().all(|(now, before)| now.starts_with(before)) {
             causes.refuse(term, "only additions are allowed (no mutations or deletions)");
         }
     }
