@@ -54,6 +54,7 @@ const KNOWN: &[(&str, &str)] = &[
     ("resourceslices", "only we: metadata.generateName"),
     ("events", "only we: metadata."),
     ("resourceclaimtemplates", "spec.metadata.ownerReferences FieldValueForbidden"),
+    ("flowschemas", "message upstream has \"This FlowSchema references"),
 ];
 
 fn setting(name: &str) -> Option<String> {
