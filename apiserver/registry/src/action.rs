@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keelson_kinds::columns::Column;
 use keelson_kinds::{Change, Kind, Strategy};
 use keelson_model::Fields;
 use keelson_model::status::{Causes, Result, Status};
@@ -10,11 +11,41 @@ use serde_json::Value;
 
 use crate::{Attempt, Batch, Caller, Operation, Registry, decide, lifecycle, pods};
 
-/// The rules of a body are its action's.
-struct Unstored;
+/// The rules of a body are its action's. It holds the name of the kind.
+struct Unstored(String);
 
 impl Strategy for Unstored {
     fn validate(&self, _: &Value, _: Change, _: &mut Causes) {}
+
+    fn deprecation(&self) -> Option<&str> {
+        (self.0 == "ComponentStatus").then_some("v1 ComponentStatus is deprecated in v1.19+")
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let count = |name, description, part: &'static str| {
+            Column::new(name, description, move |scale| scale[part]["replicas"].number()).of_type("integer")
+        };
+        let said = |name, description, key: &'static str| {
+            Column::new(name, description, move |component| component["conditions"][0][key].text().to_owned())
+        };
+        let health =
+            |component: &Value| if component["conditions"][0]["status"] == "True" { "Healthy" } else { "Unhealthy" };
+        match self.0.as_str() {
+            "Scale" => vec![
+                Column::name(),
+                count("Desired", "How many replicas are wanted.", "spec"),
+                count("Available", "How many replicas there are.", "status"),
+                Column::age(),
+            ],
+            "ComponentStatus" => vec![
+                Column::name(),
+                Column::new("Status", "Whether the component answers.", health),
+                said("Message", "What it answered.", "message"),
+                said("Error", "Why it is unhealthy.", "error"),
+            ],
+            _ => vec![Column::name(), Column::created_at()],
+        }
+    }
 }
 
 /// The kind of what is sent to a resource or subresource that is not stored. `None` if it takes no body.
@@ -23,7 +54,7 @@ pub fn body_kind(names: &Names) -> Option<Arc<Kind>> {
     if let (Some(group), Some(version)) = (names.facts.get("group"), names.facts.get("version")) {
         names.api_version = format!("{group}/{version}");
     }
-    Kind::built_in(&names, Arc::new(Unstored)).map(Arc::new)
+    Kind::built_in(&names, Arc::new(Unstored(names.kind.clone()))).map(Arc::new)
 }
 
 impl Registry {

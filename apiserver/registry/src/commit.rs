@@ -88,9 +88,9 @@ impl<'a> Target<'a> {
             };
             match resource.storage.swap(Step { key: store_key, seen, edit }, others).await? {
                 Ok(committed) => {
- revision = committed;
- resource.written.fetch_max(committed, Ordering::Relaxed);
- }
+                    revision = committed;
+                    resource.written.fetch_max(committed, Ordering::Relaxed);
+                }
                 Err(stored) => return Ok(Err(stored)),
             }
         }
@@ -99,7 +99,9 @@ impl<'a> Target<'a> {
             Some(plain) if attempt.caller.dry_run => resource.read_back(key, revision, &plain).await?,
             Some(plain) => match resource.cache.known(&key, revision) {
                 Some(entry) => entry,
-                None => resource.read_back(key, revision, &plain).await.inspect(|entry| resource.cache.expect(entry))?,
+                None => {
+                    resource.read_back(key, revision, &plain).await.inspect(|entry| resource.cache.expect(entry))?
+                }
             },
             None => {
                 let entry = Entry::from_object(&resource.kind, key, seen, &last.unwrap_or_default());
@@ -129,7 +131,9 @@ impl Registry {
         kind.strategy.fill_defaults(&mut object);
         ownership::track(resource, &attempt, &mut object);
         attempt.mutate(&mut object).await?;
-        if !matches!(object["metadata"]["resourceVersion"].text(), "" | "0") {
+        // A dry run takes an exported object as it is, and gives its version back.
+        let version = object["metadata"]["resourceVersion"].text().parse().unwrap_or(0_i64).max(0);
+        if version != 0 && !caller.dry_run {
             return Err(Status::internal("resourceVersion should not be set on objects to be created"));
         }
 
@@ -145,7 +149,7 @@ impl Registry {
                 false => None,
             };
             let outcome = match taken {
-                None => target.carry_out(&key, 0, decision, &attempt).await?,
+                None => target.carry_out(&key, version, decision, &attempt).await?,
                 taken => Err(taken),
             };
             match outcome {
@@ -190,6 +194,9 @@ impl Registry {
         if matches!(write, Write::Delete(_)) && effect == Effect::Updated {
             let marked = entry.object()?;
             if delete::is_due(&target.resource.kind, &marked) {
+                if caller.dry_run {
+                    return Ok((entry, Effect::Removed));
+                }
                 let uid = Some(marked["metadata"]["uid"].text().to_owned());
                 let write = Write::Delete(DeleteOptions { uid, grace_seconds: Some(0), ..DeleteOptions::default() });
                 return match Box::pin(self.commit_once(target, &write, &caller.onward(false))).await {

@@ -76,6 +76,10 @@ fn propose(resource: &Resource, attempt: &Attempt, write: &Write) -> Result<Valu
             let mut value = old.clone();
             let schema = kind.built_in_schema().map(|schema| &**schema);
             patch::apply(*how, &mut value, &patch.value, schema).map_err(patch_failure)?;
+            // A patch that was worked out from a manifest of another version names that version.
+            if *how == patch::Kind::Strategic {
+                ["apiVersion", "kind"].into_iter().for_each(|key| drop(value.take_field(key)));
+            }
             let document = Document { value, notes: patch.notes.clone() };
             admit_document(kind, document, *strictness, &attempt.caller.remarks).map_err(|error| {
                 let mut causes = Causes::default();

@@ -26,7 +26,7 @@ fn created() -> Value {
 }
 
 pub(crate) async fn bind(attempt: &Attempt<'_>, binding: Value) -> Result<Value> {
-    if binding["metadata"]["name"].text() != attempt.name {
+    if attempt.name.is_empty() || binding["metadata"]["name"].text() != attempt.name {
         return Err(Status::bad_request("name in URL does not match name in Binding object"));
     }
     let (node, mut causes) = (&binding["target"], Causes::default());
@@ -76,6 +76,7 @@ pub(crate) async fn evict(attempt: &Attempt<'_>, eviction: Value) -> Result<Valu
     if eviction["metadata"]["name"].text() != attempt.name {
         return Err(Status::bad_request("name in URL does not match name in Eviction object"));
     }
+    DeleteOptions::check(&eviction["deleteOptions"])?;
     let options = DeleteOptions::read(&eviction["deleteOptions"]);
     let caller = attempt.caller.onward(!eviction["deleteOptions"]["dryRun"].is_null());
     let mut retries = if options.resource_version.is_some() { 0 } else { CONFLICT_RETRIES };

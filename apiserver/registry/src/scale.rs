@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use keelson_kinds::Kind;
+use keelson_kinds::{Kind, metadata};
 use keelson_model::status::{Causes, Result, Status};
 use keelson_model::{Fields, table};
 use serde_json::{Value, json};
@@ -42,8 +42,12 @@ pub(crate) fn before(kind: &Kind, object: &Value) -> Result<Value> {
 /// The object after a write to its view.
 pub(crate) fn after(kind: &Kind, old: &Value, scale: &Value) -> Result<Value> {
     let (replicas, mut causes) = (scale["spec"]["replicas"].number(), Causes::default());
-    if replicas < 0 {
-        causes.invalid("spec.replicas", replicas, "must be greater than or equal to 0");
+    // A custom kind checks the number where its definition keeps it.
+    if kind.built_in_schema().is_some() {
+        metadata::validate(&scale["metadata"], None, &*kind.strategy, &mut causes);
+        if replicas < 0 {
+            causes.invalid("spec.replicas", replicas, "must be greater than or equal to 0");
+        }
     }
     causes.finish(KIND.by_kind(scale["metadata"]["name"].text()))?;
     let path = kind.strategy.replicas_path();

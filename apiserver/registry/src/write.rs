@@ -1,7 +1,7 @@
 //! The forms that a write takes, and the decoding of a client's document.
 
 use keelson_kinds::{Kind, Schema};
-use keelson_model::status::Result;
+use keelson_model::status::{Causes, Result, Subject};
 use keelson_model::text::Document;
 use keelson_model::{Fields, Malformed, conform, patch};
 use serde_json::Value;
@@ -52,6 +52,20 @@ pub enum Propagation {
 }
 
 impl DeleteOptions {
+    /// Validates an object that conforms to `DeleteOptions`.
+    pub fn check(given: &Value) -> Result<()> {
+        let mut causes = Causes::default();
+        given["dryRun"].items().iter().for_each(|mode| causes.one_of("dryRun", mode.text(), &["All"]));
+        if let Some(policy) = given["propagationPolicy"].as_str() {
+            causes.one_of("propagationPolicy", policy, &["Foreground", "Background", "Orphan"]);
+            if given["orphanDependents"].is_boolean() {
+                let why = "orphanDependents and propagationPolicy cannot both be set";
+                causes.invalid("propagationPolicy", policy, why);
+            }
+        }
+        causes.finish(Subject { group: "meta.k8s.io", kind: "DeleteOptions", name: "" })
+    }
+
     /// From an object that conforms to `DeleteOptions`.
     pub fn read(given: &Value) -> Self {
         let propagation = match (given["propagationPolicy"].as_str(), given["orphanDependents"].as_bool()) {

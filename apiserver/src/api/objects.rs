@@ -7,6 +7,7 @@ use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_model::text::{from_json, from_yaml};
 use keelson_model::{Fields, conform, table};
+use keelson_registry::cache::Filter;
 use keelson_registry::{
     Caller, DeleteOptions, Effect, Entry, Page, Registry, Resource, Strictness, Target, Write, admit_document,
     body_kind, scale,
@@ -36,10 +37,10 @@ pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, call: Call<'_>)
         "list" | "deletecollection" => Shape::List,
         _ => Shape::One,
     };
-    let custom = kind.built_in_schema().is_none();
+    let custom = route.kind.built_in_schema().is_none();
     let (format, view) = media::negotiate(&call.head.headers, shape, call.query.text("includeObject"), custom)?;
     let trail = call.trail.filter(|trail| trail.wants_response() && path.verb != "watch").cloned();
-    let renderer = Renderer { kind, format, view, pretty: call.query.text("pretty") == "true", trail };
+    let renderer = Renderer { kind, format, view, pretty: call.wants_indentation(), trail };
 
     match &route.resource {
         _ if acts => {
@@ -51,7 +52,10 @@ pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, call: Call<'_>)
         Some(resource) if matches!(path.verb, "get" | "list" | "watch") => read(resource, path, call, renderer).await,
         // Boxed, so that a read does not pay for the size of a write's state.
         Some(resource) => Box::pin(write(registry, resource, path, call, renderer)).await,
-        None => component_statuses(registry, path, renderer).await,
+        None => {
+            let filter = call.query.listing(&route.kind, path)?.filter;
+            component_statuses(registry, path, &filter, renderer).await
+        }
     }
 }
 
@@ -146,7 +150,12 @@ fn answer(
 }
 
 /// The one readable resource that is not stored. Of upstream's components only the store is known here.
-async fn component_statuses(registry: &Registry, path: &ResourcePath<'_>, renderer: Renderer) -> Result<Reply> {
+async fn component_statuses(
+    registry: &Registry,
+    path: &ResourcePath<'_>,
+    filter: &Filter,
+    renderer: Renderer,
+) -> Result<Reply> {
     const NAME: &str = "etcd-0";
     let condition = match health::answers(registry.storage()).await {
         true => json!({"type": "Healthy", "status": "True", "message": "ok"}),
@@ -155,7 +164,10 @@ async fn component_statuses(registry: &Registry, path: &ResourcePath<'_>, render
     let object = json!({"metadata": {"name": NAME}, "conditions": [condition]});
     let entry = Arc::new(Entry::from_object(&renderer.kind, NAME.into(), 0, &object)?);
     match path.name {
-        "" => renderer.list(Page { revision: 0, entries: vec![entry], token: None, remaining: None }),
+        "" => {
+            let entries = Vec::from_iter(filter.matches(&entry).then_some(entry));
+            renderer.list(Page { revision: 0, entries, token: None, remaining: None })
+        }
         NAME => renderer.one(StatusCode::OK, &entry),
         other => Err(Status::not_found(renderer.kind.by_resource(other))),
     }
@@ -164,11 +176,24 @@ async fn component_statuses(registry: &Registry, path: &ResourcePath<'_>, render
 impl Call<'_> {
     fn object(&self, kind: &Kind, strictness: Strictness) -> Result<Value> {
         let schema = kind.built_in_schema().map(|schema| &**schema);
-        let document = media::read_document(&self.head.headers, &self.body, schema)?;
+        let mut document = media::read_document(&self.head.headers, &self.body, schema)?;
+        // Clients still send evictions of this version, which has the same fields.
+        if kind.names.kind == "Eviction" && schema.is_some() && document.value["apiVersion"] == "policy/v1beta1" {
+            document.value.take_field("apiVersion");
+        }
         admit_document(kind, document, strictness, self.remarks).inspect(|object| self.audit(object)).map_err(|error| {
             let (name, version) = (&kind.names.kind, kind.version());
             Status::bad_request(format!("{name} in version {version:?} cannot be handled as a {name}: {error}"))
         })
+    }
+
+    /// Unless the query says, JSON is indented for the clients that people read it in.
+    fn wants_indentation(&self) -> bool {
+        let agent = media::text(&self.head.headers, header::USER_AGENT).unwrap_or_default();
+        match self.query.text("pretty") {
+            "" => ["curl", "Wget", "Mozilla"].iter().any(|name| agent.starts_with(name)),
+            asked => matches!(asked, "1" | "t" | "T" | "true" | "True" | "TRUE"),
+        }
     }
 
     fn audit(&self, body: &Value) {

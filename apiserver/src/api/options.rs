@@ -10,7 +10,7 @@ use super::path::ResourcePath;
 use keelson_kinds::Kind;
 use keelson_model::status::{Causes, Result, Status, Subject};
 use keelson_registry::cache::Filter;
-use keelson_registry::{Listing, Strictness, Token, Version};
+use keelson_registry::{DeleteOptions, Listing, Strictness, Token, Version};
 
 const MATCH: &str = "resourceVersionMatch";
 const MAX_MANAGER_BYTES: usize = 128;
@@ -125,6 +125,10 @@ impl<'a> Query<'a> {
         let (initial, matching) = (self.flag("sendInitialEvents"), self.text(MATCH));
 
         let mut causes = Causes::default();
+        if matching.is_empty() && !self.text("continue").is_empty() && matches!(self.text("resourceVersion"), "" | "0")
+        {
+            causes.forbidden(MATCH, "a watch that begins with the present state takes no continue");
+        }
         if initial.is_some() && matching != "NotOlderThan" {
             causes.forbidden(MATCH, "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan");
         }
@@ -196,24 +200,15 @@ impl<'a> Query<'a> {
                 self.all(key).take(1).for_each(|wanted| given["preconditions"].set(key, wanted));
             }
         }
-        let mut causes = Causes::default();
-        // Unlike upstream, a dry run in the query holds even with a body: the other way round would destroy data.
-        let modes: Vec<_> = given["dryRun"].items().iter().map(Value::text).chain(self.all("dryRun")).collect();
-        modes.iter().for_each(|mode| causes.one_of("dryRun", mode, &["All"]));
-        let (policy, orphan) = (given["propagationPolicy"].as_str(), given["orphanDependents"].as_bool());
-        if let Some(policy) = policy {
-            causes.one_of("propagationPolicy", policy, &["Foreground", "Background", "Orphan"]);
-            if orphan.is_some() {
-                causes.invalid(
-                    "propagationPolicy",
-                    policy,
-                    "orphanDependents and propagationPolicy cannot both be set",
-                );
-            }
+        if !matches!(given["kind"].text(), "" | "DeleteOptions") {
+            return Err(Status::bad_request(format!("the body is a {}, and not DeleteOptions", given["kind"])));
         }
-        causes.finish(options("DeleteOptions"))?;
-        let dry_run = (!modes.is_empty()).then_some(["All"]);
-        given.set("dryRun", dry_run);
+        // Unlike upstream, a dry run in the query holds even with a body: the other way round would destroy data.
+        let mut modes = given["dryRun"].items().to_vec();
+        modes.extend(self.all("dryRun").map(Value::from));
+        modes.dedup();
+        given.set("dryRun", Some(modes).filter(|modes| !modes.is_empty()));
+        DeleteOptions::check(&given)?;
         ["kind", "apiVersion"].into_iter().for_each(|key| drop(given.take_field(key)));
         Ok(given)
     }

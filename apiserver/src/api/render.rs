@@ -96,6 +96,11 @@ impl Renderer {
         }
         let key = if matches!(self.view, View::Table(_)) { "rows" } else { "items" };
         let (head, tail): (_, &[u8]) = match self.format {
+            Format::Json if self.pretty => {
+                let head = format!("{:#}", self.list_head(metadata));
+                let head = head.strip_suffix("\n}").unwrap_or_default();
+                (format!("{head},\n  \"{key}\": [").into_bytes(), b"\n  ]\n}\n")
+            }
             Format::Json => (open_array(&self.list_head(metadata), key), b"]}\n"),
             Format::Yaml => {
                 let empty = if page.entries.is_empty() { " []" } else { "" };
@@ -144,7 +149,7 @@ impl Renderer {
             out.extend_from_slice(to_yaml(&Value::Array(vec![item]))?.as_bytes());
         } else if self.pretty {
             let item = parse(&out.split_off(start))?;
-            out.extend_from_slice(format!("\n{item:#}").as_bytes());
+            out.extend_from_slice(format!("\n{item:#}").replace('\n', "\n    ").as_bytes());
         }
         Ok(())
     }

@@ -37,7 +37,8 @@ pub fn find<'a>(registry: &Registry, served: &'a Served, path: &ResourcePath) ->
         _ => named,
     };
     if !fits || !names.facts.list("verbs").any(|verb| verb == path.verb) {
-        return Err(Status::wrong_method());
+        let subject = Some(kind.by_resource("")).filter(|_| kind.built_in_schema().is_none());
+        return Err(Status::wrong_method().about(subject.unwrap_or_default()));
     }
     for (label, text) in [("Namespace", path.namespace), ("Name", path.name)] {
         names::path_segment(text)

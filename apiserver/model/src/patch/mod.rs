@@ -37,11 +37,33 @@ pub fn apply(kind: Kind, object: &mut Value, patch: &Value, schema: Option<&Stru
             operations::apply(object, patch.items())?
         }
         (Kind::Json, _) => return Err(Malformed("a JSON patch must be a list of operations".to_owned()).into()),
-        (Kind::Merge, Value::Object(_)) => json_patch::merge(object, patch),
+        (Kind::Merge, Value::Object(_)) => merge(object, patch),
         (Kind::Strategic, Value::Object(patch)) => strategic::merge(object, patch, schema)?,
         _ => return Err(Malformed("a merge patch must be an object".to_owned()).into()),
     }
     Ok(())
+}
+
+/// RFC 7386, except that, as in Kubernetes, the objects in a new list lose their null fields too.
+fn merge(target: &mut Value, patch: &Value) {
+    match patch {
+        Value::Object(changes) => {
+            let mut fields = if let Value::Object(fields) = target.take() { fields } else { serde_json::Map::new() };
+            for (key, change) in changes {
+                match change {
+                    Value::Null => drop(fields.remove(key)),
+                    _ => merge(fields.entry(key).or_insert(Value::Null), change),
+                }
+            }
+            *target = fields.into();
+        }
+        Value::Array(items) if !target.is_object() => {
+            let mut list = vec![Value::Null; items.len()];
+            list.iter_mut().zip(items).for_each(|(place, item)| merge(place, item));
+            *target = list.into();
+        }
+        _ => *target = patch.clone(),
+    }
 }
 
 #[cfg(test)]

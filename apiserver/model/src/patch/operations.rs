@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Error;
+use crate::Fields;
 use crate::fields::{MAX_DEPTH, depth};
 
 /// For all copies, and for moves to a deeper place, which must be measured too.
@@ -14,6 +15,7 @@ pub(super) fn apply(object: &mut Value, steps: &[Value]) -> Result<(), Error> {
     let mut copied = 0;
     for (index, step) in steps.iter().enumerate() {
         let failed = |cause: &dyn ToString| Error::Failed(format!("operation {index} failed: {}", cause.to_string()));
+        let Some(step) = strict_form(step, object) else { continue };
         let operation = PatchOperation::deserialize(step).map_err(|error| failed(&error))?;
         let placed = match &operation {
             PatchOperation::Add(add) => Some(&add.value),
@@ -34,4 +36,33 @@ pub(super) fn apply(object: &mut Value, steps: &[Value]) -> Result<(), Error> {
             .map_err(|error| failed(&format!("{} at {:?}", error.kind, error.path.as_str())))?;
     }
     Ok(())
+}
+
+/// Kubernetes allows more than the RFC: a key that is absent can be replaced, and reads as null, as does a `value`
+/// that is left out; and a negative index counts from the end of its list.
+/// `None` for a test that holds by those rules.
+fn strict_form(step: &Value, object: &Value) -> Option<Value> {
+    let (mut strict, op) = (step.clone(), step["op"].text());
+    let is_absent = |key: &str| {
+        let parent = step[key].text().rsplit_once('/').and_then(|(parent, _)| object.pointer(parent));
+        parent.is_some_and(Value::is_object) && object.pointer(step[key].text()).is_none()
+    };
+    if op != "test" && step.get("value").is_none() {
+        strict["value"] = Value::Null;
+    }
+    match op {
+        "replace" if is_absent("path") => strict["op"] = "add".into(),
+        "copy" if is_absent("from") => (strict["op"], strict["value"]) = ("add".into(), Value::Null),
+        "test" if is_absent("path") && step["value"].is_null() => return None,
+        "add" | "remove" | "replace" => {
+            if let Some((parent, back)) = step["path"].text().rsplit_once("/-")
+                && let (Some(Value::Array(list)), Ok(back @ 1..)) = (object.pointer(parent), back.parse::<usize>())
+                && let Some(index) = (list.len() + usize::from(op == "add")).checked_sub(back)
+            {
+                strict["path"] = format!("{parent}/{index}").into();
+            }
+        }
+        _ => {}
+    }
+    Some(strict)
 }

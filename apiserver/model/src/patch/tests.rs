@@ -68,3 +68,28 @@ fn json_patches_cannot_grow_or_deepen_without_limit() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn json_patches_are_as_lenient_as_upstreams() {
+    for (step, expected) in [
+        (json!({"op": "replace", "path": "/new", "value": 1}), Some(json!({"list": [1, 2], "new": 1}))),
+        (json!({"op": "replace", "path": "/new/deeper", "value": 1}), None),
+        (json!({"op": "replace", "path": "/list/2", "value": 1}), None),
+        (json!({"op": "add", "path": "/new"}), Some(json!({"list": [1, 2], "new": null}))),
+        (json!({"op": "test", "path": "/new", "value": null}), Some(json!({"list": [1, 2]}))),
+        (json!({"op": "test", "path": "/new", "value": 1}), None),
+        (json!({"op": "test", "path": "/list", "value": null}), None),
+        (json!({"op": "add", "path": "/list/-1", "value": 3}), Some(json!({"list": [1, 2, 3]}))),
+        (json!({"op": "remove", "path": "/list/-2"}), Some(json!({"list": [2]}))),
+        (json!({"op": "remove", "path": "/list/-3"}), None),
+    ] {
+        assert_eq!(patched(Kind::Json, json!({"list": [1, 2]}), &json!([step])).ok(), expected, "{step}");
+    }
+}
+
+#[test]
+fn a_merge_patch_drops_null_fields_inside_new_lists() {
+    let patch = json!({"gone": null, "list": [{"a": null, "b": 1}, null], "map": {"a": null}});
+    let merged = patched(Kind::Merge, json!({"gone": 1, "kept": 1}), &patch);
+    assert_eq!(merged, Ok(json!({"kept": 1, "list": [{"b": 1}, null], "map": {}})));
+}

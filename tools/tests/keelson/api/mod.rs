@@ -16,4 +16,5 @@ pub mod mock;
 mod services;
 mod takeover;
 pub mod up;
+mod verbs;
 mod workloads;
