@@ -44,6 +44,9 @@ pub(super) fn merge(target: &mut Value, patch: &Map<String, Value>, schema: Opti
                 merge(&mut merged, inner, field.and_then(|field| struct_of(&field.value)))?;
                 target[name] = merged;
             }
+            (Value::Array(items), _) => {
+                target[name] = items.iter().filter(|item| item["$patch"].is_null()).cloned().collect();
+            }
             _ => target.set(name, value.clone()),
         }
     }
@@ -112,6 +115,8 @@ impl<'a> List<'a> {
     }
 
     fn merge(&self, stored: Value, patch: &[Value], order: Option<&[Value]>) -> Result<Vec<Value>, Malformed> {
+        // A list that starts afresh keeps items that share a key, such as one port number for both TCP and UDP.
+        let afresh = !stored.is_array() || patch.iter().any(|item| item["$patch"] == "replace");
         let mut items = if let Value::Array(items) = stored { items } else { Vec::new() };
         let (mut changes, mut deleted) = (Vec::new(), HashSet::new());
         for item in patch {
@@ -129,7 +134,8 @@ impl<'a> List<'a> {
         let before = self.positions(&items);
         let mut positions = before.clone();
         for &change in &changes {
-            let position = *positions.entry(self.identity(change).clone()).or_insert(items.len());
+            let known = *positions.entry(self.identity(change).clone()).or_insert(items.len());
+            let position = if afresh { items.len() } else { known };
             if position == items.len() {
                 items.push(Value::Null);
             }
@@ -144,7 +150,7 @@ impl<'a> List<'a> {
         if order.is_some() && !ranks.is_some_and(|ranks| ranks.is_sorted()) {
             return Err(Malformed("the patch's items do not agree with its $setElementOrder".to_owned()));
         }
-        Ok(self.arrange(items, &wanted, &before))
+        Ok(if afresh { items } else { self.arrange(items, &wanted, &before) })
     }
 
     /// Items that the patch names take its order. Each other item stays ahead of those that it was ahead of before.

@@ -93,3 +93,10 @@ fn a_merge_patch_drops_null_fields_inside_new_lists() {
     let merged = patched(Kind::Merge, json!({"gone": 1, "kept": 1}), &patch);
     assert_eq!(merged, Ok(json!({"kept": 1, "list": [{"b": 1}, null], "map": {}})));
 }
+
+#[test]
+fn a_new_list_keeps_items_that_share_a_key() {
+    let ports = json!([{"containerPort": 53}, {"containerPort": 80}, {"containerPort": 53, "protocol": "UDP"}]);
+    let patch = json!({"spec": {"containers": [{"name": "a", "ports": ports}]}});
+    assert_eq!(patched(Kind::Strategic, json!({"spec": {"containers": [{"name": "a"}]}}), &patch), Ok(patch));
+}
