@@ -80,8 +80,8 @@ impl Server {
         let dynamic = Arc::new(keelson_policy::Dynamic::new(&registry, dynamic).map_err(Error)?);
         registry.install(Hooks {
             authorizer: authorizer.clone(),
-            admission: vec![Arc::new(authorizer.no_escalation()), dynamic, plugins.quota()],
-            companions: vec![services.companion(), definitions.clone()],
+            admission: vec![dynamic, plugins.quota()],
+            companions: vec![Arc::new(authorizer.no_escalation()), services.companion(), definitions.clone()],
             actions: authenticator.actions().into_iter().chain(authorizer.actions()).collect(),
         });
         patiently(async || {

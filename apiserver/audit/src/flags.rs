@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use keelson_inputs::GoStyle;
 use keelson_outbound::Client;
 
 use crate::file::{RotatingFile, Rotation};
@@ -31,9 +32,8 @@ pub struct Flags {
     #[arg(long, default_value_t = 0, value_name = "DAYS")]
     audit_log_maxage: u32,
     /// Compress them with gzip
-    #[arg(long, default_value_t = false, default_missing_value = "true", value_name = "BOOL")]
-    #[arg(action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true)]
-    audit_log_compress: bool,
+    #[arg(long, switch())]
+    audit_log_compress: Option<bool>,
     /// Whether requests wait for the log
     #[arg(long, value_enum, default_value = "blocking", value_name = "MODE")]
     audit_log_mode: Mode,
@@ -71,7 +71,7 @@ impl Flags {
                 max_bytes: u64::from(if self.audit_log_maxsize == 0 { 100 } else { self.audit_log_maxsize }) << 20,
                 max_backups: self.audit_log_maxbackup,
                 max_age: Duration::from_secs(u64::from(self.audit_log_maxage) * 86_400),
-                compress: self.audit_log_compress,
+                compress: self.audit_log_compress == Some(true),
             };
             let failure = |error| format!("--audit-log-path {}: {error}", path.display());
             let mut file = (path.as_os_str() != "-").then(|| RotatingFile::open(&path, rotation)).transpose().map_err(failure)?;

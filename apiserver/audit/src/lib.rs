@@ -141,10 +141,14 @@ impl Trail {
     /// Records the answer. A stream is complete only when this is dropped.
     pub async fn answered(&self, code: StatusCode, failure: Option<&Status>, streams: bool) {
         let mut status = failure.map_or_else(|| json!({"metadata": {}, "code": code.as_u16()}), Status::object);
-        if failure.is_some() && self.wants_response() && code != StatusCode::UNAUTHORIZED {
+        if failure.is_some() && self.wants_response() {
             self.response(Some(status.clone()));
         }
         ["kind", "apiVersion"].into_iter().for_each(|key| drop(status.take_field(key)));
+        // A complaint about a body may quote it.
+        if self.confidential && !matches!(code.as_u16(), 401 | 403 | 404 | 409 | 429) {
+            ["message", "details"].into_iter().for_each(|key| drop(status.take_field(key)));
+        }
         self.event.lock().set("responseStatus", status);
         // Upstream records a failed login at this stage only.
         let early = streams || code == StatusCode::UNAUTHORIZED;

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Arg;
-use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
+use keelson_inputs::GoStyle;
 
 // No doc comment here: clap would show it as the description of the command.
 #[derive(Clone, Default, clap::Args)]
@@ -140,24 +139,5 @@ impl Flags {
             list.retain(|item| !item.is_empty());
         }
         flags
-    }
-}
-
-/// Flags as Go programs read them.
-pub trait GoStyle {
-    /// On when it stands alone, and takes a value only after `=`.
-    fn switch(self) -> Self;
-    /// A path, which may be empty.
-    fn file(self) -> Self;
-}
-
-impl GoStyle for Arg {
-    fn switch(self) -> Self {
-        let alone = self.num_args(0..=1).require_equals(true).default_missing_value("true");
-        alone.value_parser(BoolishValueParser::new()).hide_possible_values(true).value_name("BOOL")
-    }
-
-    fn file(self) -> Self {
-        self.value_parser(OsStringValueParser::new().map(PathBuf::from)).value_name("FILE")
     }
 }

@@ -9,7 +9,6 @@
 mod accounts;
 mod bootstrap;
 mod certificates;
-mod files;
 mod flags;
 mod impersonation;
 mod jose;
@@ -28,6 +27,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use http::{HeaderMap, StatusCode, header};
+use keelson_inputs::files::{self, REFRESH_PERIOD};
 use keelson_model::status::{Result, Status};
 use keelson_model::time::Time;
 use keelson_model::user::User;
@@ -41,8 +41,7 @@ use self::oidc::{Anonymous, Oidc};
 use self::webhook::Webhook;
 
 pub use certificates::Peer;
-pub use files::{REFRESH_PERIOD, Watched};
-pub use flags::{Flags, GoStyle};
+pub use flags::Flags;
 pub use impersonation::impersonate;
 pub use jose::Signer;
 pub use tls::{Tls, TlsFlags};

@@ -1,10 +1,9 @@
 //! Asks the authorizers in order.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
+use keelson_inputs::files::{REFRESH_PERIOD, Watched};
 use keelson_model::status::Result;
 use keelson_model::user::{MASTERS, User};
 use keelson_registry::{Access, Action, Authorizer, Registry, Verdict};
@@ -15,11 +14,9 @@ use crate::reviews::{AccessReview, RulesReview};
 use crate::webhook::Webhook;
 use crate::{Flags, NoEscalation, defaults};
 
-const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
-
 pub struct Chain {
     flags: Flags,
-    pub(crate) links: ArcSwap<Vec<Link>>,
+    pub(crate) links: Watched<Vec<Link>>,
     pub(crate) rbac: Arc<Rbac>,
     nodes: Nodes,
 }
@@ -34,7 +31,8 @@ pub(crate) enum Link {
 
 impl Chain {
     pub fn new(flags: &Flags, registry: &Registry) -> std::result::Result<Arc<Self>, String> {
-        let (links, rbac) = (ArcSwap::from_pointee(flags.links()?), Arc::new(Rbac::new(registry)));
+        let links = Watched::new(Vec::from_iter(flags.authorization_config.clone()), |_| flags.links())?;
+        let rbac = Arc::new(Rbac::new(registry));
         Ok(Arc::new(Self { flags: flags.clone(), links, rbac, nodes: Nodes::default() }))
     }
 
@@ -59,25 +57,16 @@ impl Chain {
 
     /// Follows `--authorization-config`. A broken file leaves the last good one in force.
     pub async fn maintain(self: Arc<Self>) {
-        let Some(path) = &self.flags.authorization_config else { return };
-        let mut seen = std::fs::read(path).ok();
-        loop {
-            tokio::time::sleep(RELOAD_INTERVAL).await;
-            let before = std::mem::replace(&mut seen, std::fs::read(path).ok());
-            match (before != seen).then(|| self.flags.links()) {
-                Some(Ok(links)) => {
-                    self.links.store(Arc::new(links));
-                    tracing::info!("the authorizers were reloaded");
-                }
-                Some(Err(cause)) => tracing::warn!(?cause, "the authorizers stay as they were"),
-                None => {}
-            }
+        while self.flags.authorization_config.is_some() {
+            tokio::time::sleep(REFRESH_PERIOD).await;
+            self.links.refresh(|_| self.flags.links());
         }
     }
 
     async fn ask(&self, registry: &Registry, user: &User, access: &Access<'_>) -> Verdict {
         let (mut reasons, mut failure) = (Vec::new(), None);
-        for link in self.links.load_full().iter() {
+        let links = Arc::clone(&self.links.get());
+        for link in links.iter() {
             let verdict = match link {
                 Link::Allow => Verdict::Allow(String::new()),
                 Link::Deny => Verdict::NoOpinion("Everything is forbidden.".to_owned()),

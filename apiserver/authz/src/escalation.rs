@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use keelson_kinds::Kind;
 use keelson_kinds::rbac::GROUP;
 use keelson_model::Fields;
 use keelson_model::status::{Result, Status};
 use keelson_model::user::MASTERS;
-use keelson_registry::{Access, Admission, Attempt, Outcome, Verdict};
+use keelson_registry::{Access, Attempt, Companion, Outcome, Verdict};
 use serde_json::{Value, json};
 
 use crate::rbac::Rbac;
@@ -14,11 +15,14 @@ use crate::rules;
 
 pub struct NoEscalation(pub(crate) Arc<Rbac>);
 
-impl Admission for NoEscalation {
-    fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a Value) -> Outcome<'a> {
-        let exempt = attempt.resource.group() != GROUP
-            || attempt.resource.built_in_schema().is_none()
-            || object.is_null()
+/// A companion, since that runs between mutation and validation, where upstream checks. No flag turns it off.
+impl Companion for NoEscalation {
+    fn handles(&self, kind: &Kind) -> bool {
+        kind.group() == GROUP && kind.built_in_schema().is_some()
+    }
+
+    fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> Outcome<'a> {
+        let exempt = object.is_null()
             || attempt.caller.user.is_in(MASTERS)
             || attempt.old.is_some_and(|old| only_collection_changes(attempt, object, old));
         if exempt { Box::pin(async { Ok(()) }) } else { Box::pin(self.check(attempt, object)) }

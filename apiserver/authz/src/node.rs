@@ -7,7 +7,7 @@ use keelson_model::Fields;
 use keelson_model::selector::parse_fields;
 use keelson_model::user::User;
 use keelson_registry::cache::{Change, Filter, Start, Watch};
-use keelson_registry::{Access, Entry, Registry, Resource, Verdict};
+use keelson_registry::{Access, Derived, Entry, Registry, Resource, Verdict};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -28,7 +28,14 @@ pub fn node_name(user: &User) -> Option<&str> {
 
 /// Built when a node first asks, and brought up to date by each question.
 #[derive(Default)]
-pub(crate) struct Nodes(Mutex<Option<Placement>>);
+pub(crate) struct Nodes {
+    placement: Mutex<Option<Placement>>,
+    /// For each Secret that a volume is mounted with, the claims that such volumes are bound to.
+    claims: Derived<HashMap<Name, Vec<Name>>>,
+}
+
+/// With its namespace first.
+type Name = [String; 2];
 
 struct Placement {
     watch: Watch,
@@ -45,10 +52,7 @@ impl Nodes {
         let Some(node) = node_name(user) else { return Verdict::NoOpinion(String::new()) };
         match !node.is_empty() && self.allows(registry, node, access) {
             true => Verdict::Allow(String::new()),
-            false if access.path.is_empty() && !access.name.is_empty() => {
-                Verdict::NoOpinion(format!("no relationship found between node '{node}' and this object"))
-            }
-            false => Verdict::NoOpinion(String::new()),
+            false => Verdict::NoOpinion(refusal(node, access)),
         }
     }
 
@@ -91,7 +95,7 @@ impl Nodes {
             | ("", "pods", "eviction", "create")
             | ("storage.k8s.io", "csinodes", "", "create")
             | ("resource.k8s.io", "resourceslices", "", "create") => true,
-            ("coordination.k8s.io", "leases", "", "create" | "get" | "update" | "patch" | "delete") => {
+            ("coordination.k8s.io", "leases", _, "create" | "get" | "update" | "patch" | "delete") => {
                 namespace == "kube-node-lease" && (verb == "create" || name == node)
             }
             ("storage.k8s.io", "csinodes", "", "get" | "update" | "patch" | "delete") => name == node,
@@ -109,21 +113,28 @@ impl Nodes {
 
     /// Whether a volume of one of the node's pods is mounted with this Secret.
     fn mounts_with(&self, registry: &Registry, node: &str, secret: (&str, &str)) -> bool {
-        let object = |plural, namespace, name: &str| registry.resource("v1", plural)?.cached(namespace, name)?.object().ok();
-        let pods = self.pods_on(registry, node);
-        let mut claims = pods.iter().flat_map(|pod| pod.uses(Reference::Claim).map(|name| (pod.entry.namespace(), name)));
-        claims.any(|(namespace, name)| {
-            let claim = object("persistentvolumeclaims", namespace, name).unwrap_or_default();
-            let volume = object("persistentvolumes", "", claim["spec"]["volumeName"].text()).unwrap_or_default();
-            // Anyone can name a volume in a claim. Only the volume says whose it is.
-            let bound = &volume["spec"]["claimRef"];
-            bound["namespace"] == namespace && bound["name"] == name && volume_secrets(&volume).any(|used| used == secret)
+        let Some(volumes) = registry.resource("v1", "persistentvolumes") else { return false };
+        let index = self.claims.get(&[&volumes], |_| {
+            let mut index = HashMap::<_, Vec<_>>::new();
+            for volume in volumes.all_cached("") {
+                // Anyone can name a volume in a claim. Only the volume says whose it is.
+                let claim = ["namespace", "name"].map(|key| volume.shared()["spec"]["claimRef"][key].text());
+                for (namespace, name) in volume_secrets(volume.shared()) {
+                    index.entry([namespace, name].map(str::to_owned)).or_default().push(claim.map(str::to_owned));
+                }
+            }
+            index
+        });
+        let Some(claims) = index.get(&[secret.0, secret.1].map(str::to_owned)) else { return false };
+        self.pods_on(registry, node).iter().any(|pod| {
+            let is_bound = |used: &str| claims.iter().any(|[namespace, name]| namespace == pod.entry.namespace() && name == used);
+            pod.uses(Reference::Claim).any(is_bound)
         })
     }
 
     fn pods_on(&self, registry: &Registry, node: &str) -> Vec<Arc<Pod>> {
         let Some(pods) = registry.resource("v1", "pods") else { return Vec::new() };
-        let mut placement = self.0.lock();
+        let mut placement = self.placement.lock();
         // A watch that nobody has read for long is closed.
         if !placement.as_mut().is_some_and(|placement| placement.watch.catch_up()) {
             *placement = Placement::new(&pods);
@@ -131,6 +142,38 @@ impl Nodes {
         let Some(placement) = &mut *placement else { return Vec::new() };
         placement.update(&pods);
         placement.pods.get(node).into_iter().flat_map(HashMap::values).cloned().collect()
+    }
+}
+
+/// Why a node may not do this. Empty if the resource is not one that is judged by the node's pods or name.
+fn refusal(node: &str, &Access { verb, group, resource, subresource, namespace, name, .. }: &Access) -> String {
+    let reads = matches!(verb, "get" | "list" | "watch");
+    let unrelated = match name {
+        "" => "No Object name found".to_owned(),
+        _ => format!("no relationship found between node '{node}' and this object"),
+    };
+    match (group, resource, subresource) {
+        _ if node.is_empty() => "unknown node for user \"system:node:\"".into(),
+        ("", "secrets" | "configmaps", _) if !reads => "can only read resources of this type".into(),
+        ("", "secrets" | "configmaps", "") if namespace.is_empty() => "can only read namespaced object of this type".into(),
+        ("", "secrets" | "configmaps", "") | ("", "persistentvolumeclaims", "status") | ("", "serviceaccounts", "token") => unrelated,
+        ("", "persistentvolumeclaims" | "persistentvolumes" | "serviceaccounts", "")
+        | ("storage.k8s.io", "volumeattachments", "")
+        | ("resource.k8s.io", "resourceclaims", "") => {
+            if verb == "get" { unrelated } else { "can only get individual resources of this type".into() }
+        }
+        ("", "pods", "") if reads && name.is_empty() => "can only list/watch pods with spec.nodeName field selector".into(),
+        ("", "pods", "") if reads => unrelated,
+        ("", "nodes", "") if reads && name.is_empty() => format!("node '{node}' cannot read all nodes, only its own Node object"),
+        ("", "nodes", "") if reads => format!("node '{node}' cannot read '{name}', only its own Node object"),
+        ("coordination.k8s.io", "leases", _) => match verb {
+            "list" | "watch" | "deletecollection" => "can only get, create, update, patch, or delete a node lease",
+            _ if namespace != "kube-node-lease" => "can only access leases in the \"kube-node-lease\" system namespace",
+            _ => "can only access node lease with the same name as the requesting node",
+        }
+        .into(),
+        ("storage.k8s.io", "csinodes", "") => "can only access CSINode with the same name as the requesting node".into(),
+        _ => String::new(),
     }
 }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use keelson_kinds::common::Place;
-use keelson_model::Fields;
-use keelson_model::selector::selector_text;
+use keelson_model::selector::{LabelSelector, parse_fields, selector_text};
+use keelson_model::{Fields, names};
 use keelson_model::status::{Causes, Result, Status};
 use keelson_model::user::User;
 use keelson_registry::{Access, Action, Attempt, Outcome, Verdict};
@@ -34,12 +34,26 @@ impl Action for AccessReview {
                 // Without a path it would be taken for a question about resources.
                 _ => Access { verb: url["verb"].text(), path: url["path"].as_str().unwrap_or(" "), ..Access::default() },
             };
-            let status = match attempt.registry.authorize(&user, &access).await {
+            let mut status = match attempt.registry.authorize(&user, &access).await {
                 Verdict::Allow(reason) => json!({"allowed": true, "reason": reason}),
                 Verdict::Deny(reason) => json!({"denied": true, "reason": reason}),
                 Verdict::NoOpinion(reason) => json!({"reason": reason}),
                 Verdict::Failed(cause) => json!({"evaluationError": cause}),
             };
+            let ignored = [
+                ("fieldSelector", parse_fields(field_selector).ok().map(|terms| terms.len())),
+                ("labelSelector", LabelSelector::parse(label_selector).ok().map(|labels| labels.requirements().len())),
+            ];
+            let ignored = ignored.into_iter().filter_map(|(key, understood)| {
+                let how = match understood {
+                    Some(count) if count >= asked[key]["requirements"].items().len() => return None,
+                    Some(1..) => "partially ignored",
+                    _ => "ignored",
+                };
+                Some(format!("spec.resourceAttributes.{key} {how} due to parse error"))
+            });
+            let errors: Vec<_> = status["evaluationError"].as_str().map(str::to_owned).into_iter().chain(ignored).collect();
+            status.set("evaluationError", (!errors.is_empty()).then(|| errors.join("; ")));
             review.set("status", status);
             Ok(review)
         })
@@ -57,7 +71,9 @@ fn validate(attempt: &Attempt, review: &Value, about_self: bool) -> Result<()> {
     if !about_self && spec["user"].is_null() && spec["groups"].is_null() {
         causes.invalid("spec.user", "", "at least one of user or group must be specified");
     }
-    for selector in ["fieldSelector", "labelSelector"].into_iter().filter_map(|key| asked.field(key).present()) {
+    for key in ["fieldSelector", "labelSelector"] {
+        let Some(selector) = asked.field(key).present() else { continue };
+        selector.field("requirements").each().for_each(|each| validate_requirement(each, key == "labelSelector", &mut causes));
         match (selector["rawSelector"].is_null(), selector["requirements"].is_null()) {
             (false, false) => causes.invalid(selector.field("rawSelector"), selector["rawSelector"].clone(), "may not specified at the same time as requirements"),
             (true, true) => causes.required(selector.field("requirements"), "either requirements or rawSelector is required"),
@@ -78,6 +94,24 @@ fn validate(attempt: &Attempt, review: &Value, about_self: bool) -> Result<()> {
     causes.finish(keelson_model::status::Subject { group: attempt.kind.group(), kind: "", name: "" })
 }
 
+/// An unknown operator passes, since a newer client may know it.
+fn validate_requirement(requirement: Place, of_labels: bool, causes: &mut Causes) {
+    let (key, values) = (requirement.field("key"), requirement.field("values"));
+    match (requirement["operator"].text(), values.items().is_empty()) {
+        ("In" | "NotIn", true) => causes.required(values, "must be specified when `operator` is 'In' or 'NotIn'"),
+        ("Exists" | "DoesNotExist", false) => {
+            causes.forbidden(values, "may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
+        }
+        _ => {}
+    }
+    if of_labels {
+        causes.check(key, key.text(), names::qualified_name);
+        values.each().for_each(|value| causes.check(value, value.text(), names::label_value));
+    } else if key.text().is_empty() {
+        causes.required(key, "must be specified");
+    }
+}
+
 fn user_of(spec: &Value) -> User {
     let texts = |list: &Value| list.items().iter().map(|item| item.text().to_owned()).collect();
     let extra = spec["extra"].entries().map(|(key, values)| (key.clone(), texts(values))).collect();
@@ -91,7 +125,7 @@ fn field_selector(given: &Value) -> String {
         let [value] = requirement["values"].items() else { return None };
         let value = value.text().replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
         let key = requirement["key"].text();
-        (!key.contains([',', '=', '!', '\\'])).then(|| format!("{key}{operator}{value}"))
+        (!key.is_empty() && !key.contains([',', '=', '!', '\\'])).then(|| format!("{key}{operator}{value}"))
     };
     let terms = || given["requirements"].items().iter().filter_map(term).collect::<Vec<_>>().join(",");
     given["rawSelector"].as_str().map_or_else(terms, str::to_owned)
@@ -108,7 +142,7 @@ impl Action for RulesReview {
         Box::pin(async move {
             let namespace = review["spec"]["namespace"].as_str().ok_or_else(|| Status::bad_request("no namespace on request"))?;
             let (user, mut rules, mut problems, mut incomplete) = (&attempt.caller.user, Vec::new(), Vec::new(), false);
-            for link in self.0.links.load().iter() {
+            for link in self.0.links.get().iter() {
                 match link {
                     Link::Rbac => {
                         for grant in self.0.rbac.grants(user, namespace) {

@@ -5,15 +5,13 @@ mod config;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use bytes::Bytes;
+use keelson_inputs::GoStyle;
+use keelson_inputs::files::{REFRESH_PERIOD, Watched};
 use keelson_registry::{Opened, Transform};
 
 use config::{Config, Provider};
-
-const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args, Clone)]
 #[group(id = "encryption")]
@@ -23,15 +21,14 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     encryption_provider_config: Option<PathBuf>,
     /// Read it again when it changes
-    #[arg(long, default_value_t = false, default_missing_value = "true", value_name = "BOOL")]
-    #[arg(action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true)]
-    encryption_provider_config_automatic_reload: bool,
+    #[arg(long, switch())]
+    encryption_provider_config_automatic_reload: Option<bool>,
 }
 
 pub struct Encryption {
     path: PathBuf,
     reloads: bool,
-    config: ArcSwap<Config>,
+    config: Watched<Config>,
 }
 
 struct Sealer {
@@ -43,37 +40,32 @@ struct Sealer {
 impl Encryption {
     pub fn new(flags: &Flags) -> Result<Option<Arc<Self>>, String> {
         let Some(path) = flags.encryption_provider_config.clone() else { return Ok(None) };
-        let (config, reloads) = (ArcSwap::from_pointee(Config::read(&path)?), flags.encryption_provider_config_automatic_reload);
+        let config = Watched::new(vec![path.clone()], |_| Config::read(&path))?;
+        let reloads = flags.encryption_provider_config_automatic_reload == Some(true);
         Ok(Some(Arc::new(Self { path, reloads, config })))
     }
 
     /// `None` if the resource is not encrypted, and cannot come to be.
     pub fn transform(self: &Arc<Self>, group: &str, plural: &str) -> Option<Arc<dyn Transform>> {
         let sealer = Sealer { encryption: Arc::clone(self), group: group.to_owned(), plural: plural.to_owned() };
-        (self.reloads || self.config.load().providers(group, plural).is_some()).then(|| Arc::new(sealer) as _)
+        (self.reloads || self.config.get().providers(group, plural).is_some()).then(|| Arc::new(sealer) as _)
     }
 
     /// Follows the file, if that was asked for. A broken one leaves the last good one in force.
     pub async fn maintain(self: Arc<Self>) {
-        let mut seen = std::fs::read(&self.path).ok();
-        while self.reloads {
-            tokio::time::sleep(RELOAD_INTERVAL).await;
-            let before = std::mem::replace(&mut seen, std::fs::read(&self.path).ok());
-            match (before != seen).then(|| Config::read(&self.path)) {
-                Some(Ok(config)) => {
-                    self.config.store(Arc::new(config));
-                    tracing::info!("the encryption keys were reloaded");
-                }
-                Some(Err(cause)) => tracing::warn!(?cause, "the encryption keys stay as they were"),
-                None => {}
-            }
+        if !self.reloads {
+            return;
+        }
+        loop {
+            tokio::time::sleep(REFRESH_PERIOD).await;
+            self.config.refresh(|_| Config::read(&self.path));
         }
     }
 }
 
 impl Transform for Sealer {
     fn seal(&self, key: &[u8], plain: Bytes) -> Result<Bytes, String> {
-        match self.encryption.config.load().providers(&self.group, &self.plural).and_then(<[_]>::first) {
+        match self.encryption.config.get().providers(&self.group, &self.plural).and_then(<[_]>::first) {
             None | Some(Provider::Identity) => Ok(plain),
             Some(Provider::Key { cipher, prefix, secret }) => {
                 let sealed = cipher.seal(secret, key, &plain).ok_or("the value cannot be encrypted")?;
@@ -83,7 +75,7 @@ impl Transform for Sealer {
     }
 
     fn open(&self, key: &[u8], stored: Bytes) -> Result<Opened, String> {
-        let config = self.encryption.config.load();
+        let config = self.encryption.config.get();
         let is_sealed = stored.starts_with(b"k8s:enc:");
         let open = |(provider, position): (&Provider, usize)| {
             let plain = match provider {
@@ -108,7 +100,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let head = "\u{feff}apiVersion: apiserver.config.k8s.io/v1 \r\nkind: EncryptionConfiguration\r\n\r\n";
         std::fs::write(&file, format!("{head}resources: [{sections}]")).unwrap();
-        let flags = Flags { encryption_provider_config: Some(file.path().into()), encryption_provider_config_automatic_reload: false };
+        let flags = Flags { encryption_provider_config: Some(file.path().into()), encryption_provider_config_automatic_reload: None };
         Encryption::new(&flags).map(Option::unwrap)
     }
 

@@ -43,7 +43,7 @@ fn objects(resource: &Resource, defaults: Vec<(&str, Value)>) -> BTreeMap<String
 impl Table {
     /// Also gives the pool its new limits.
     pub fn new(flow: &Flow) -> Self {
-        if !flow.flags.enable_priority_and_fairness {
+        if !flow.flags.is_fair() {
             return Self::reads_and_writes(flow);
         }
         let levels = objects(&flow.levels, defaults::levels());

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
+use keelson_inputs::GoStyle;
 use keelson_model::status::{Result, Status};
 use keelson_model::user::{MASTERS, User};
 use keelson_registry::{Access, Derived, Registry, Resource};
@@ -34,10 +35,9 @@ pub struct Flags {
     /// Without priority and fairness, this limits writes and the flag above reads; 0 is then no limit
     #[arg(long, default_value_t = 200, value_name = "N")]
     max_mutating_requests_inflight: u32,
-    /// Share the seats by FlowSchemas and PriorityLevelConfigurations
-    #[arg(long, default_value_t = true, default_missing_value = "true", value_name = "BOOL")]
-    #[arg(action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true)]
-    enable_priority_and_fairness: bool,
+    /// Share the seats by FlowSchemas and PriorityLevelConfigurations [default: true]
+    #[arg(long, switch())]
+    enable_priority_and_fairness: Option<bool>,
 }
 
 pub struct Flow {
@@ -62,7 +62,7 @@ pub struct Seats {
 
 impl Flow {
     pub fn new(flags: &Flags, registry: &Registry, metrics: &mut prometheus_client::registry::Registry) -> std::result::Result<Self, String> {
-        if flags.enable_priority_and_fairness && flags.seats() == 0 {
+        if flags.is_fair() && flags.seats() == 0 {
             return Err("--max-requests-inflight and --max-mutating-requests-inflight must add up to more than 0".into());
         }
         let [schemas, levels] = ["flowschemas", "prioritylevelconfigurations"]
@@ -74,7 +74,7 @@ impl Flow {
     pub fn classify(&self, user: &User, access: &Access) -> Class {
         let table = self.table.get(&[&self.schemas, &self.levels], |_| Table::new(self));
         let index = match access.verb {
-            _ if self.flags.enable_priority_and_fairness => table.position(user, access),
+            _ if self.flags.is_fair() => table.position(user, access),
             _ if user.is_in(MASTERS) => 0,
             "watch" => 0,
             "get" | "list" | "head" => 1,
@@ -110,6 +110,10 @@ impl Flow {
 }
 
 impl Flags {
+    fn is_fair(&self) -> bool {
+        self.enable_priority_and_fairness != Some(false)
+    }
+
     fn seats(&self) -> u64 {
         u64::from(self.max_requests_inflight) + u64::from(self.max_mutating_requests_inflight)
     }

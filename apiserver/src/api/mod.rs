@@ -1,6 +1,7 @@
 //! The request path, top to bottom: authenticate, flow control, authorize, decode, act, render. Audit wraps it.
 //! Admission is part of acting: the registry's commit loop runs it.
 
+mod currency;
 mod discovery;
 mod gzip;
 mod health;
@@ -26,11 +27,12 @@ use http::{HeaderName, HeaderValue, Request, StatusCode};
 use http_body_util::BodyExt;
 use keelson_authn::{Authenticator, Peer, impersonate};
 use keelson_model::status::{Result, Status};
-use keelson_model::user::User;
+use keelson_model::user::{MASTERS, User};
 use keelson_audit::{Audit, Received, Trail};
 use keelson_flow::{Class, Flow, Seats};
 use keelson_registry::{Access, Registry, Remarks, Verdict};
 
+use currency::Currency;
 use options::Query;
 use path::Path;
 
@@ -49,8 +51,9 @@ impl<B: http_body::Body<Data = Bytes, Error: std::fmt::Display> + Unpin> Request
 pub struct Api {
     pub registry: Arc<Registry>,
     door: Door,
+    currency: Arc<Currency>,
     /// From the headers to the end of the answer, but for a watch.
-    request_timeout: Duration,
+    pub request_timeout: Duration,
     documents: discovery::Current,
     metrics: Metrics,
     stopping: AtomicBool,
@@ -94,7 +97,8 @@ struct Visit<'a> {
 impl Api {
     pub fn new(registry: Arc<Registry>, door: Door, metrics: Metrics, address: SocketAddr, request_timeout: Duration) -> Self {
         let documents = discovery::Current::new(address);
-        Self { registry, door, request_timeout, documents, metrics, stopping: AtomicBool::new(false) }
+        let currency = Currency::new(&registry);
+        Self { registry, door, currency, request_timeout, documents, metrics, stopping: AtomicBool::new(false) }
     }
 
     pub fn begin_shutdown(&self) {
@@ -127,7 +131,9 @@ impl Api {
         }
         let mut reply = outcome.unwrap_or_else(|status| {
             if status.code.is_server_error() {
-                let (path, error) = (head.uri.path(), status.to_string());
+                // What admission says of a Secret may quote it.
+                let secret = matches!(path, Path::Resource(path) if path.resource == "secrets") && head.method != http::Method::GET;
+                let (path, error) = (head.uri.path(), if secret { status.code.to_string() } else { status.to_string() });
                 tracing::warn!(method = %head.method, ?path, ?error, "a request failed");
             }
             render::failure(&status, media::format_for_status(&head.headers))
@@ -147,9 +153,7 @@ impl Api {
         let access = &asked.borrow();
 
         let (user, source) = match origin {
-            Origin::Network(peer, source) => {
-                (self.door.authenticator.authenticate(registry, peer, &head.headers, access.path).await, Some(*source))
-            }
+            Origin::Network(peer, source) => (self.authenticate(peer, head, access.path).await, Some(*source)),
             Origin::Inside(user) => (Ok(Arc::clone(user)), None),
         };
         if let Some(audit) = &self.door.audit {
@@ -181,6 +185,21 @@ impl Api {
             Path::Resource(path) => objects::serve(registry, path, call).await,
             Path::Other(path) => Box::pin(self.describe(path, call)).await,
         }
+    }
+
+    /// Also sees to it that the caches which authorization reads are current. Probes must be answered without the store,
+    /// and nothing in it can take away an administrator's rights.
+    async fn authenticate(&self, peer: &Peer, head: &Parts, path: &str) -> Result<Arc<User>> {
+        let identify = || self.door.authenticator.authenticate(&self.registry, peer, &head.headers, path);
+        let arrival = tokio::time::Instant::now();
+        // Read first, or a token could be judged by older caches than this speaks of.
+        let (age, user) = (self.currency.age(arrival), identify().await?);
+        let is_probe = matches!(path.split('/').nth(1), Some("healthz" | "livez" | "readyz"));
+        if is_probe || user.is_in(MASTERS) || self.currency.holds(age) {
+            return Ok(user);
+        }
+        Box::pin(self.currency.restore(arrival)).await?;
+        Box::pin(identify()).await
     }
 
     /// About how much a list will send or look through. Nothing for other verbs.

@@ -54,7 +54,8 @@ impl<'a> Path<'a> {
         if matches!(verb, "list" | "watch") && name.is_empty() {
             let terms = parse_fields(access.field_selector).unwrap_or_default();
             let only = terms.into_iter().find(|term| term.equal && term.field == "metadata.name");
-            name = only.map(|term| term.value).unwrap_or_default().into();
+            // One with a slash could be taken for a key in the cache.
+            name = only.map(|term| term.value).filter(|name| !name.contains(['/', '%'])).unwrap_or_default().into();
         }
         Asked { access, verb: verb.into(), name }
     }

@@ -10,7 +10,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use clap::{Args, Command, FromArgMatches};
-use keelson_authn::GoStyle;
+use keelson_inputs::GoStyle;
 use keelson_model::table::Names;
 use tokio::net::TcpListener;
 

@@ -1,5 +1,7 @@
 //! Accepts connections and speaks HTTP/1.1 and HTTP/2 on them. Every wait for a client has a limit.
 
+mod unread;
+
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::pin;
@@ -7,7 +9,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use http_body_util::BodyExt;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -17,15 +18,21 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use self::unread::{Sending, Unread};
 use crate::api::{Api, Origin};
 
 /// Further clients wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 20_000;
 const MAX_STREAMS: u32 = 1000;
 const MAX_HEADER_BYTES: u32 = 1 << 20;
+/// How much of its bodies an HTTP/2 client may send before they are read. One stream has only a part, so that requests
+/// in a queue do not hold up the bodies of those that have seats.
+const STREAM_WINDOW: u32 = 256 << 10;
+const CONNECTION_WINDOW: u32 = 4 << 20;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection is closed once a whole such period passes with no request open or begun.
-/// That also limits the time for a request's headers.
+/// That also limits the time for a request's headers. It is closed too if an answer lies unread for as long.
+/// A shorter `--request-timeout` takes its place.
 const IDLE_PERIOD: Duration = Duration::from_secs(45);
 /// An HTTP/2 client is pinged after this much silence, and has as long again to answer.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
@@ -39,6 +46,7 @@ struct Client {
     api: Arc<Api>,
     origin: Origin,
     began_request: AtomicBool,
+    unread: Unread,
 }
 
 /// Serves until `stop` changes or its sender is dropped, and then until the connections have drained.
@@ -78,27 +86,25 @@ async fn connection(socket: TcpStream, address: IpAddr, tls: Arc<Tls>, http2: bo
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().header_read_timeout(None).max_buf_size(MAX_HEADER_BYTES as usize);
     builder.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADER_BYTES);
+    builder.http2().initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_INTERVAL);
     let builder = if http2 { builder } else { builder.http1_only() };
 
-    let client = Arc::new(Client { api, origin: Origin::Network(peer, address), began_request: AtomicBool::new(false) });
+    let (period, origin) = (IDLE_PERIOD.min(api.request_timeout), Origin::Network(peer, address));
+    let client = Arc::new(Client { api, origin, began_request: AtomicBool::new(false), unread: Unread::default() });
     let service = service_fn(|request| {
         let client = Arc::clone(&client);
         client.began_request.store(true, Ordering::Relaxed);
         async move {
             let reply = client.api.handle(request, &client.origin).await;
-            Ok::<_, Infallible>(reply.map(|body| {
-                body.map_err(move |status| {
-                    let _open_until_the_body_is_dropped = &client;
-                    status
-                })
-            }))
+            Ok::<_, Infallible>(reply.map(|body| Sending::new(body, client)))
         }
     });
     let idle = async {
         loop {
-            sleep(IDLE_PERIOD).await;
-            if !client.began_request.swap(false, Ordering::Relaxed) && Arc::strong_count(&client) == 1 {
+            sleep(period).await;
+            let is_idle = !client.began_request.swap(false, Ordering::Relaxed) && Arc::strong_count(&client) == 1;
+            if is_idle || client.unread.turn() {
                 break;
             }
         }

@@ -15,7 +15,7 @@ use keelson_registry::Registry;
 use serde_json::{Value, json};
 
 use self::claims::Claims;
-use crate::files::{about, read};
+use keelson_inputs::files::{about, read};
 use crate::jose::{Jwt, PublicKey, Signer};
 use crate::memo::{Digest, Memo};
 use crate::oidc::is_plain_https;

@@ -22,7 +22,7 @@ use rustls::pki_types::CertificateDer;
 
 use self::chain::Authorities;
 use self::front_proxy::FrontProxy;
-use crate::files::{Watched, about};
+use keelson_inputs::files::{Watched, about};
 use crate::users::{CREDENTIAL_ID, signed_in};
 use crate::{Flags, Outcome, now};
 

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use keelson_inputs::files::REFRESH_PERIOD;
 use keelson_model::Fields;
 use keelson_model::status::Result;
 use keelson_registry::{Caller, Registry, Resource, Target, Write};
@@ -15,7 +16,7 @@ use tokio::time::sleep;
 
 use super::chain::{Authorities, parse};
 use super::{Certificates, Trust};
-use crate::{REFRESH_PERIOD, now};
+use crate::now;
 
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "extension-apiserver-authentication";

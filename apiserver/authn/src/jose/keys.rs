@@ -18,7 +18,7 @@ use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 use x509_parser::signature_value::EcdsaSigValue;
 use x509_parser::{parse_x509_certificate, public_key};
 
-use crate::files::{about, read};
+use keelson_inputs::files::{about, read};
 
 /// Those that can be verified.
 pub(crate) const ALGORITHMS: [&str; 8] = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384"];

@@ -16,7 +16,7 @@ use keelson_model::user::User;
 use self::claims::Mapper;
 use self::config::{Authenticator, Config, Source};
 use self::keys::Keys;
-use crate::files::{Watched, about};
+use keelson_inputs::files::{Watched, about};
 use crate::jose::{ALGORITHMS, Jwt, strings};
 use crate::memo::{Digest, Memo};
 use crate::users::signed_in;

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use keelson_api::tls::provider;
+use keelson_inputs::files::{REFRESH_PERIOD, Watched, about};
 use keelson_model::names::dns_subdomain;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -26,8 +27,7 @@ use x509_parser::prelude::GeneralName;
 
 use self::key_holders::KeyHolders;
 use self::options::PairFiles;
-use crate::files::about;
-use crate::{Authenticator, Peer, REFRESH_PERIOD, Watched};
+use crate::{Authenticator, Peer};
 
 pub use options::TlsFlags;
 

@@ -8,7 +8,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::version::{TLS12, TLS13};
 use rustls::{ConfigBuilder, ServerConfig, SupportedCipherSuite, WantsVerifier};
 
-use crate::GoStyle;
+use keelson_inputs::GoStyle;
 
 const VERSIONS: [&str; 5] = ["", "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"];
 /// What marks the suites that Go has and rustls has not.

@@ -73,6 +73,9 @@ async fn the_log_has_each_stage_at_the_policys_level_and_no_secret() {
     up.admin.create("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "r"}})).await;
     let token = up.admin.create("/api/v1/namespaces/default/serviceaccounts/r/token", json!({})).await;
     assert_eq!(events(log).len(), 17);
+    for patch in [json!({"immutable": "hunter2"}), json!({"data": {"k": "hunter2!"}}), json!({"data": "hunter2"})] {
+        assert!(up.admin.merge("/api/v1/namespaces/default/secrets/s", patch).await.0 >= 400);
+    }
     let text = std::fs::read_to_string(log).unwrap() + &up.process.output();
     assert!(["hunter2", "aHVudGVyMg", token["status"]["token"].text()].iter().all(|secret| !text.contains(secret)));
     assert!(is_private(log.parent().unwrap()));

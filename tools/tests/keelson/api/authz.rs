@@ -129,6 +129,57 @@ async fn a_binding_revoked_on_one_server_stops_working_on_another() {
     until("the revocation", async || (ann.get(SECRETS).await.0 == 403).then_some(())).await;
 }
 
+#[tokio::test]
+async fn a_server_that_has_lost_the_store_stops_believing_its_bindings() {
+    let (mut store, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let (_server, admin, port) = apiserver(&store, pki.path(), &["--authorization-mode=RBAC"]).await;
+    Authority::open(pki.path(), "ca", "test").unwrap().client("ann", "ann", &[]).unwrap();
+    let (ann, cached) = (Http::secure(port.number(), pki.path(), Some("ann")), "/api/v1/secrets?resourceVersion=0");
+    let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
+    let binding = json!({"metadata": {"name": "ann"}, "roleRef": role, "subjects": [{"kind": "User", "name": "ann"}]});
+    admin.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
+    assert_eq!(ann.get(cached).await.0, 200);
+    store[0].process().signal(rustix::process::Signal::STOP);
+    until("the refusal", async || (ann.get(cached).await.0 == 503).then_some(())).await;
+    assert_eq!([admin.get(cached).await.0, ann.open("/livez?exclude=etcd").await.status], [200, 200]);
+    store[0].process().signal(rustix::process::Signal::CONT);
+    until("the recovery", async || (ann.get(cached).await.0 == 200).then_some(())).await;
+}
+
+#[tokio::test]
+async fn an_escalation_is_refused_before_validation() {
+    let up = Up::start(&[]).await;
+    let roles = &format!("{RBAC}/clusterroles");
+    let rule = json!({"verbs": ["create"], "apiGroups": ["*"], "resources": ["clusterroles"]});
+    up.admin.create(roles, json!({"metadata": {"name": "maker"}, "rules": [rule]})).await;
+    let role = json!({"kind": "ClusterRole", "name": "maker"});
+    let binding = json!({"metadata": {"name": "ann"}, "roleRef": role, "subjects": [{"kind": "User", "name": "ann"}]});
+    up.admin.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
+    let more = json!({"verbs": ["get"], "apiGroups": [""], "resources": ["secrets"]});
+    for (name, rule, code) in [("a", &more, 403), ("a/b", &more, 403), ("a/b", &rule, 422), ("a", &rule, 201)] {
+        let role = json!({"metadata": {"name": name}, "rules": [rule]});
+        assert_eq!(up.user("ann", &[]).json("POST", roles, &role).await.0, code, "{role}");
+    }
+}
+
+#[tokio::test]
+async fn a_node_reads_the_secrets_that_mount_its_pods_volumes() {
+    let (up, here) = (Up::start(&["--disable-admission-plugins=ServiceAccount"]).await, "/api/v1/namespaces/default");
+    let named = |name| json!({"namespace": "default", "name": name});
+    for claim in ["mine", "other"] {
+        let csi = json!({"driver": "d", "volumeHandle": "h", "nodeStageSecretRef": named(claim), "controllerPublishSecretRef": named("c")});
+        let spec = json!({"capacity": {"storage": "1"}, "accessModes": ["ReadWriteOnce"], "claimRef": named(claim), "csi": csi});
+        up.admin.create("/api/v1/persistentvolumes", json!({"metadata": {"name": claim}, "spec": spec})).await;
+    }
+    let volume = json!({"name": "v", "persistentVolumeClaim": {"claimName": "mine"}});
+    let spec = json!({"nodeName": "a", "containers": [{"name": "c", "image": "i"}], "volumes": [volume]});
+    up.admin.create(&format!("{here}/pods"), json!({"metadata": {"name": "p"}, "spec": spec})).await;
+    let node = up.user("system:node:a", &["system:nodes"]);
+    let code = async |name: &str| node.get(&format!("{here}/secrets/{name}")).await.0;
+    until("the node to be let in", async || (code("mine").await == 404).then_some(())).await;
+    assert_eq!([code("other").await, code("c").await], [403, 403]);
+}
+
 /// Answers by the user's name.
 async fn authorizer() -> Mock {
     Mock::start(|call| match call.body["spec"]["user"].text() {

@@ -5,6 +5,7 @@ mod audit;
 mod authn;
 mod authz;
 pub mod cluster;
+mod connections;
 mod controllers;
 mod custom;
 mod differential;

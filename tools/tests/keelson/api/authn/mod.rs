@@ -3,6 +3,7 @@
 mod accounts;
 mod certificates;
 mod issuers;
+mod kubeadm;
 mod tokens;
 
 use std::path::{Path, PathBuf};

@@ -1,6 +1,7 @@
 //! Files that an administrator supplies, some of which may change while the server runs.
 
 use std::fmt::Display;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,18 +9,16 @@ use std::time::Duration;
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 
-use crate::memo::{Digest, digest};
-
 /// How often to call [`Watched::refresh`].
 pub const REFRESH_PERIOD: Duration = Duration::from_millis(500);
 
 /// A file's content, without a byte order mark.
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>, String> {
+pub fn read(path: &Path) -> Result<Vec<u8>, String> {
     let bytes = std::fs::read(path).map_err(|error| about(path, error))?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 
-pub(crate) fn about(path: &Path, cause: impl Display) -> String {
+pub fn about(path: &Path, cause: impl Display) -> String {
     format!("{}: {cause}", path.display())
 }
 
@@ -32,8 +31,8 @@ pub struct Watched<T> {
 
 /// Digests of the files' contents. `None` stands for files that cannot be read.
 struct Progress {
-    last_seen: Option<Digest>,
-    last_tried: Option<Digest>,
+    last_seen: Option<u64>,
+    last_tried: Option<u64>,
 }
 
 impl<T> Watched<T> {
@@ -53,7 +52,7 @@ impl<T> Watched<T> {
     /// while they are being written.
     pub fn refresh(&self, make: impl FnOnce(&[Vec<u8>]) -> Result<T, String>) -> bool {
         let (mut progress, contents) = (self.progress.lock(), read_all(&self.paths));
-        let seen = contents.as_ref().ok().map(digest);
+        let seen = contents.as_deref().ok().map(digest);
         if std::mem::replace(&mut progress.last_seen, seen) != seen || progress.last_tried == seen {
             return false;
         }
@@ -65,6 +64,10 @@ impl<T> Watched<T> {
         }
         made.is_ok()
     }
+}
+
+fn digest(contents: &[Vec<u8>]) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(contents)
 }
 
 fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>, String> {
