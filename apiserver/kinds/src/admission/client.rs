@@ -25,8 +25,11 @@ pub fn check_url(url: Place, causes: &mut Causes) {
 }
 
 pub fn check_service(service: Place, causes: &mut Causes) {
-    for name in ["name", "namespace"].map(|key| service.field(key)).iter().filter(|name| name.text().is_empty()) {
-        causes.required(name, "");
+    // Upstream reports each of these two at the other's path.
+    for (key, reported) in [("name", "namespace"), ("namespace", "name")] {
+        if service[key].text().is_empty() {
+            causes.required(service.field(reported), &format!("service {key} is required"));
+        }
     }
     crate::network::port(service.field("port"), causes);
     let path = service.field("path");

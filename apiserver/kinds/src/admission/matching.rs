@@ -40,12 +40,11 @@ pub fn check_criteria(criteria: Place, phase: Phase, causes: &mut Causes) {
                 }
             }
             check_rule(rule, causes);
-            if phase == Phase::Mutating && key == "resourceRules" {
-                for operation in rule.field("operations").each() {
-                    choice(operation, &["*", "CONNECT", "CREATE", "UPDATE"], causes);
-                }
-            }
         }
+    }
+    let mut operations = criteria["resourceRules"].items().iter().flat_map(|rule| rule["operations"].items());
+    if phase == Phase::Mutating && operations.any(|operation| operation == "DELETE") {
+        causes.one_of(format!("{criteria}.resourceRules.operations"), "DELETE", &["*", "CONNECT", "CREATE", "UPDATE"]);
     }
 }
 

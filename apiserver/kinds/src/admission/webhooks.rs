@@ -6,8 +6,9 @@ use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
 
+use super::client::{check_service, check_url};
 use super::expressions::Checker;
-use super::{Phase, check_service, check_url, choice, matching};
+use super::{Phase, choice, matching};
 use crate::columns::Column;
 use crate::common::{Place, count_generation, same};
 use crate::network::dns_1035_label;

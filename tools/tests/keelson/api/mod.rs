@@ -14,6 +14,7 @@ mod faults;
 mod flow;
 pub mod kinds;
 pub mod mock;
+mod policy;
 mod services;
 mod takeover;
 pub mod up;
