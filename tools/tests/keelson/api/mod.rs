@@ -1,5 +1,6 @@
 //! The API server, through its real binary.
 
+mod admission;
 mod apply;
 mod audit;
 mod authn;
