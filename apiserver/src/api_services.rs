@@ -27,12 +27,16 @@ pub async fn keep(registry: Arc<Registry>) {
         let served = registry.served();
         let wanted: BTreeMap<_, _> = served.routes.iter().filter_map(|route| describe(&route.kind)).collect();
         let surplus = services.all_cached("").into_iter();
-        let surplus = surplus.filter(|entry| entry.label(MANAGED) == Some("true") && !wanted.contains_key(entry.name()));
+        let surplus =
+            surplus.filter(|entry| entry.label(MANAGED) == Some("true") && !wanted.contains_key(entry.name()));
         let removals = join_all(surplus.map(async |entry| remove(&registry, &services, entry.name()).await)).await;
         let missing = wanted.into_iter().filter(|(name, _)| services.cached("", name).is_none());
-        let creations = missing.map(async |(_, object)| registry.create(&services, "", object, &Caller::server()).await.map(drop));
+        let creations =
+            missing.map(async |(_, object)| registry.create(&services, "", object, &Caller::server()).await.map(drop));
         let mut failures = join_all(creations).await.into_iter().chain(removals).filter_map(Result::err);
-        if let Some(error) = failures.find(|status| !matches!(status.code, StatusCode::CONFLICT | StatusCode::NOT_FOUND)) {
+        if let Some(error) =
+            failures.find(|status| !matches!(status.code, StatusCode::CONFLICT | StatusCode::NOT_FOUND))
+        {
             tracing::warn!(%error, "cannot keep the local APIServices");
         }
         drop(served);
@@ -58,7 +62,8 @@ fn describe(kind: &Kind) -> Option<(String, Value)> {
         }
     };
     let name = format!("{version}.{group}");
-    let mut spec = json!({"version": version, "groupPriorityMinimum": group_priority, "versionPriority": version_priority});
+    let mut spec =
+        json!({"version": version, "groupPriorityMinimum": group_priority, "versionPriority": version_priority});
     spec.set("group", Some(group).filter(|group| !group.is_empty()));
     Some((name.clone(), json!({"metadata": {"name": name, "labels": {MANAGED: managed}}, "spec": spec})))
 }

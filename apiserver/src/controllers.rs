@@ -35,9 +35,11 @@ impl ControllerFlags {
         let certificates = keelson_api::tls::read_certificates(file).map_err(Error::new)?;
         let blocks: Vec<_> = certificates.iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
         let root_ca = pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF));
-        let signer = signing_key.map(Signer::read).transpose().map_err(Error::new)?.map(|signer| -> keelson_controllers::Signer {
-            Arc::new(move |claims| signer.sign(claims).ok_or_else(|| "a token cannot be signed".to_owned()))
-        });
+        let signer = signing_key.map(Signer::read).transpose().map_err(Error::new)?.map(
+            |signer| -> keelson_controllers::Signer {
+                Arc::new(move |claims| signer.sign(claims).ok_or_else(|| "a token cannot be signed".to_owned()))
+            },
+        );
         Ok(Some(Settings { selection: self.selection.clone(), root_ca, signer }))
     }
 }

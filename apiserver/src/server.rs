@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_audit::Audit;
-use keelson_encryption::Encryption;
-use keelson_flow::Flow;
 use keelson_authn::{Authenticator, Site, Tls};
 use keelson_authz::Chain;
-use keelson_services::Services;
+use keelson_encryption::Encryption;
+use keelson_flow::Flow;
 use keelson_model::status::Status;
 use keelson_registry::{Hooks, Registry, Settings, Storage, Store, compactor};
+use keelson_services::Services;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
@@ -59,7 +59,8 @@ impl Server {
         let authenticator = Authenticator::new(&flags.authentication, site).map_err(Error)?;
         let tls = Tls::new(&cert_file, &key_file, &flags.tls, Arc::clone(&authenticator)).map_err(Error)?;
         let services = Arc::new(Services::new(&flags.services, address).map_err(Error)?);
-        let controllers = flags.controllers.settings(&cert_file, flags.authentication.service_account_signing_key_file.as_deref())?;
+        let controllers =
+            flags.controllers.settings(&cert_file, flags.authentication.service_account_signing_key_file.as_deref())?;
 
         let audit = Audit::new(&flags.audit).map_err(Error)?;
 
@@ -90,7 +91,8 @@ impl Server {
         })
         .await?;
         // A store that takes no writes must not keep the server from serving reads, so these are tried again later.
-        let (roles, levels, service) = tokio::join!(authorizer.bootstrap(&registry), flow.bootstrap(&registry), services.start(&registry));
+        let (roles, levels, service) =
+            tokio::join!(authorizer.bootstrap(&registry), flow.bootstrap(&registry), services.start(&registry));
         if roles.is_err() {
             background.spawn(system::retry_roles(Arc::clone(&authorizer), Arc::clone(&registry)));
         }

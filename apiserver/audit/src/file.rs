@@ -84,14 +84,18 @@ impl RotatingFile {
         let (start, end) = self.affixes();
         let dated = |entry: fs::DirEntry| {
             let name = entry.file_name().into_string().ok()?;
-            let (date, time) = name.trim_end_matches(".gz").strip_prefix(&start)?.strip_suffix(&end)?.split_once('T')?;
+            let (date, time) =
+                name.trim_end_matches(".gz").strip_prefix(&start)?.strip_suffix(&end)?.split_once('T')?;
             Some((humantime::parse_rfc3339(&format!("{date}T{}Z", time.replace('-', ":"))).ok()?, entry.path()))
         };
-        let mut backups: Vec<_> = fs::read_dir(self.path.parent().unwrap_or(&self.path))?.flatten().filter_map(dated).collect();
+        let mut backups: Vec<_> =
+            fs::read_dir(self.path.parent().unwrap_or(&self.path))?.flatten().filter_map(dated).collect();
         backups.sort_unstable();
         let Rotation { max_backups, max_age, .. } = self.rotation;
         for (newer, (time, path)) in backups.iter().rev().enumerate() {
-            if max_backups > 0 && newer >= max_backups || !max_age.is_zero() && time.elapsed().is_ok_and(|age| age > max_age) {
+            if max_backups > 0 && newer >= max_backups
+                || !max_age.is_zero() && time.elapsed().is_ok_and(|age| age > max_age)
+            {
                 fs::remove_file(path)?;
             }
         }

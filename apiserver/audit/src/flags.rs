@@ -74,13 +74,17 @@ impl Flags {
                 compress: self.audit_log_compress == Some(true),
             };
             let failure = |error| format!("--audit-log-path {}: {error}", path.display());
-            let mut file = (path.as_os_str() != "-").then(|| RotatingFile::open(&path, rotation)).transpose().map_err(failure)?;
+            let mut file =
+                (path.as_os_str() != "-").then(|| RotatingFile::open(&path, rotation)).transpose().map_err(failure)?;
             let append = move |line: &[u8]| match &mut file {
                 Some(file) => file.append(line),
                 None => std::io::stdout().write_all(line),
             };
             let (sink, items) = Sink::new(self.audit_log_mode, LOG_QUEUE);
-            std::thread::Builder::new().name("audit".into()).spawn(|| sink::write_lines(items, append)).map_err(failure)?;
+            std::thread::Builder::new()
+                .name("audit".into())
+                .spawn(|| sink::write_lines(items, append))
+                .map_err(failure)?;
             sinks.push(sink);
         }
         if let Some(path) = path(&self.audit_webhook_config_file) {

@@ -68,22 +68,31 @@ impl Audit {
     }
 
     /// `None` if the policy records nothing of this request.
-    pub fn open(self: &Arc<Self>, Received { id, head, source, user, access, remarks }: Received) -> Option<Arc<Trail>> {
+    pub fn open(
+        self: &Arc<Self>,
+        Received { id, head, source, user, access, remarks }: Received,
+    ) -> Option<Arc<Trail>> {
         let detail = self.policy.detail(user, access)?;
         let text = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
         let claimed = ["x-forwarded-for", "x-real-ip"].into_iter().filter_map(text).flat_map(|list| list.split(','));
-        let mut sources: Vec<IpAddr> = claimed.filter_map(|ip| ip.trim().parse().ok()).take(MAX_FORWARDERS).chain(source).collect();
+        let mut sources: Vec<IpAddr> =
+            claimed.filter_map(|ip| ip.trim().parse().ok()).take(MAX_FORWARDERS).chain(source).collect();
         sources.dedup();
         let mut event = json!({
             "kind": "Event", "apiVersion": "audit.k8s.io/v1", "level": format!("{:?}", detail.level), "auditID": id,
             "requestURI": head.uri.path_and_query().map(|uri| uri.as_str()), "verb": access.verb, "user": user.info(),
             "sourceIPs": sources, "requestReceivedTimestamp": Time::now().micro_text(),
         });
-        event.set("userAgent", text(header::USER_AGENT.as_str()).map(|agent| format!("{agent:.MAX_AGENT_CHARACTERS$}")));
+        event
+            .set("userAgent", text(header::USER_AGENT.as_str()).map(|agent| format!("{agent:.MAX_AGENT_CHARACTERS$}")));
         let Access { group, version, resource, subresource, namespace, name, .. } = *access;
         let reference = [("resource", resource), ("namespace", namespace), ("name", name)];
-        let reference = reference.into_iter().chain([("apiGroup", group), ("apiVersion", version), ("subresource", subresource)]);
-        event.set("objectRef", (!resource.is_empty()).then(|| reference.filter(|pair| !pair.1.is_empty()).collect::<Value>()));
+        let reference =
+            reference.into_iter().chain([("apiGroup", group), ("apiVersion", version), ("subresource", subresource)]);
+        event.set(
+            "objectRef",
+            (!resource.is_empty()).then(|| reference.filter(|pair| !pair.1.is_empty()).collect::<Value>()),
+        );
         let confidential = matches!(
             (group, resource, subresource),
             ("", "secrets", _) | ("", "serviceaccounts", "token") | ("authentication.k8s.io", "tokenreviews", _)
@@ -159,7 +168,8 @@ impl Trail {
     }
 
     fn trimmed(&self, mut body: Value) -> Value {
-        let strip = |object: &mut Value| drop(object.get_mut("metadata").map(|metadata| metadata.take_field("managedFields")));
+        let strip =
+            |object: &mut Value| drop(object.get_mut("metadata").map(|metadata| metadata.take_field("managedFields")));
         if self.detail.omit_managed_fields {
             strip(&mut body);
             body.get_mut("items").into_iter().flat_map(Fields::items_mut).for_each(strip);

@@ -86,7 +86,8 @@ impl Policy {
         }
         for (index, rule) in policy.rules.iter().enumerate() {
             let odd = |url: &String| url != "*" && (!url.starts_with('/') || url.trim_end_matches('*').contains('*'));
-            let nameless = |group: &Group| !items(&group.resource_names).is_empty() && items(&group.resources).is_empty();
+            let nameless =
+                |group: &Group| !items(&group.resource_names).is_empty() && items(&group.resources).is_empty();
             let cause = if rule.is_about_resources() && !items(&rule.urls).is_empty() {
                 "cannot apply to both resources and nonResourceURLs"
             } else if items(&rule.urls).iter().any(odd) {
@@ -103,7 +104,8 @@ impl Policy {
 
     /// `None` if nothing is recorded.
     pub fn detail(&self, user: &User, access: &Access) -> Option<Detail> {
-        let rule = self.rules.iter().find(|rule| rule.matches(user, access)).filter(|rule| rule.level != Level::None)?;
+        let rule =
+            self.rules.iter().find(|rule| rule.matches(user, access)).filter(|rule| rule.level != Level::None)?;
         Some(Detail {
             level: rule.level,
             omitted: [items(&self.omit_stages), items(&rule.omit_stages)].concat(),
@@ -118,7 +120,9 @@ impl Rule {
     }
 
     fn matches(&self, user: &User, access: &Access) -> bool {
-        let url = |url: &String| url == access.path || url.strip_suffix('*').is_some_and(|start| access.path.starts_with(start));
+        let url = |url: &String| {
+            url == access.path || url.strip_suffix('*').is_some_and(|start| access.path.starts_with(start))
+        };
         let resource = |text: &String| match text.split_once('/') {
             None => text == "*" || text == access.resource && access.subresource.is_empty(),
             Some((main, "*")) => main == access.resource,
@@ -133,7 +137,9 @@ impl Rule {
             && admits(&self.user_groups, |name| user.is_in(name))
             && admits(&self.verbs, |verb| verb == access.verb)
             && if access.path.is_empty() {
-                items(&self.urls).is_empty() && admits(&self.namespaces, |name| name == access.namespace) && admits(&self.resources, group)
+                items(&self.urls).is_empty()
+                    && admits(&self.namespaces, |name| name == access.namespace)
+                    && admits(&self.resources, group)
             } else {
                 !self.is_about_resources() && admits(&self.urls, url)
             }

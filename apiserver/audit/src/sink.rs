@@ -70,7 +70,8 @@ impl Sink {
     }
 
     pub async fn send_and_wait(&self, line: &Arc<str>) -> bool {
-        let (room, (written, outcome)) = (Arc::clone(&self.room).acquire_many_owned(size(line)).await, oneshot::channel());
+        let (room, (written, outcome)) =
+            (Arc::clone(&self.room).acquire_many_owned(size(line)).await, oneshot::channel());
         let item = Item { line: Arc::clone(line), written: Some(written), _room: room.ok() };
         self.queue.send(item).await.is_ok() && outcome.await == Ok(true)
     }
@@ -105,7 +106,8 @@ pub async fn post_batches(mut items: mpsc::Receiver<Item>, client: Client, url: 
         while batch.len() < batching.max_size {
             // Nobody who waits for an event is kept waiting for others.
             let awaited = batch.iter().any(|item| item.written.is_some());
-            match if awaited { items.try_recv().ok() } else { timeout_at(deadline, items.recv()).await.ok().flatten() } {
+            match if awaited { items.try_recv().ok() } else { timeout_at(deadline, items.recv()).await.ok().flatten() }
+            {
                 Some(item) => batch.push(item),
                 None => break,
             }

@@ -88,7 +88,12 @@ impl Chain {
 }
 
 impl Authorizer for Chain {
-    fn authorize<'a>(&'a self, registry: &'a Registry, user: &'a User, access: &'a Access<'a>) -> BoxFuture<'a, Verdict> {
+    fn authorize<'a>(
+        &'a self,
+        registry: &'a Registry,
+        user: &'a User,
+        access: &'a Access<'a>,
+    ) -> BoxFuture<'a, Verdict> {
         if user.is_in(MASTERS) {
             return Box::pin(async { Verdict::Allow(String::new()) });
         }

@@ -36,14 +36,18 @@ pub fn objects() -> impl Iterator<Item = Value> {
         if words[0] == "binding" {
             let kind = if namespaced { "Role" } else { "ClusterRole" };
             object.set("roleRef", json!({"apiGroup": GROUP, "kind": kind, "name": words[3]}));
-            object.set("subjects", (words.len() > 4).then(|| Value::from_iter(words[4..].iter().copied().map(subject))));
+            object
+                .set("subjects", (words.len() > 4).then(|| Value::from_iter(words[4..].iter().copied().map(subject))));
             return Some(object);
         }
         for fact in &words[3..] {
             let label = |role| format!("{GROUP}/aggregate-to-{role}");
             match fact.strip_prefix("into=") {
                 Some(role) => object["metadata"]["labels"].set(&label(role), "true"),
-                None => object.set("aggregationRule", json!({"clusterRoleSelectors": [{"matchLabels": {label(words[2]): "true"}}]})),
+                None => object.set(
+                    "aggregationRule",
+                    json!({"clusterRoleSelectors": [{"matchLabels": {label(words[2]): "true"}}]}),
+                ),
             }
         }
         let rules: Vec<_> = std::iter::from_fn(|| lines.next_if(|line| line.starts_with(' '))).map(rule).collect();
@@ -62,7 +66,11 @@ fn subject(word: &str) -> Value {
 
 fn rule(line: &str) -> Value {
     let lists: Vec<_> = line.split_whitespace().collect();
-    let keys: &[_] = if lists.len() == 2 { &["verbs", "nonResourceURLs"] } else { &["verbs", "apiGroups", "resources", "resourceNames"] };
+    let keys: &[_] = if lists.len() == 2 {
+        &["verbs", "nonResourceURLs"]
+    } else {
+        &["verbs", "apiGroups", "resources", "resourceNames"]
+    };
     let list = |text: &str| Value::from_iter(text.split(',').map(|item| if item == "-" { "" } else { item }));
     keys.iter().copied().zip(lists.into_iter().map(list)).collect()
 }
@@ -103,7 +111,8 @@ fn restored(mut object: Value, wanted: &Value) -> Option<Value> {
     for list in ["rules", "subjects"] {
         let present: Vec<_> = object[list].items().iter().collect();
         let lacks = |item: &&Value| {
-            !present.contains(item) && (list == "subjects" || !rules::missing(&present, std::slice::from_ref(item)).is_empty())
+            !present.contains(item)
+                && (list == "subjects" || !rules::missing(&present, std::slice::from_ref(item)).is_empty())
         };
         let lacking: Vec<_> = wanted[list].items().iter().filter(lacks).collect();
         if !lacking.is_empty() {

@@ -118,7 +118,11 @@ fn plain(mode: &str) -> Result<Link, String> {
         "RBAC" => Link::Rbac,
         "AlwaysAllow" => Link::Allow,
         "AlwaysDeny" => Link::Deny,
-        _ => return Err(format!("the authorizer {mode:?} is not one of Node, RBAC, Webhook, AlwaysAllow and AlwaysDeny")),
+        _ => {
+            return Err(format!(
+                "the authorizer {mode:?} is not one of Node, RBAC, Webhook, AlwaysAllow and AlwaysDeny"
+            ));
+        }
     })
 }
 

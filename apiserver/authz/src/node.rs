@@ -58,9 +58,12 @@ impl Nodes {
 
     fn allows(&self, registry: &Registry, node: &str, access: &Access) -> bool {
         let Access { verb, group, resource, subresource, namespace, name, .. } = *access;
-        let cached = |api_version, plural, namespace, name| registry.resource(api_version, plural)?.cached(namespace, name);
+        let cached =
+            |api_version, plural, namespace, name| registry.resource(api_version, plural)?.cached(namespace, name);
         let object = |api_version, plural, namespace, name| cached(api_version, plural, namespace, name)?.object().ok();
-        let is_here = |api_version| object(api_version, resource, namespace, name).is_some_and(|it| it["spec"]["nodeName"] == node);
+        let is_here = |api_version| {
+            object(api_version, resource, namespace, name).is_some_and(|it| it["spec"]["nodeName"] == node)
+        };
         let selects_here = || {
             let terms = parse_fields(access.field_selector).unwrap_or_default();
             terms.iter().any(|term| term.equal && term.field == "spec.nodeName" && term.value == node)
@@ -75,9 +78,8 @@ impl Nodes {
                 uses(Reference::Secret, namespace, name) || self.mounts_with(registry, node, (namespace, name))
             }
             ("", "configmaps", "", _) if reads => uses(Reference::ConfigMap, namespace, name),
-            ("", "persistentvolumeclaims", "", "get") | ("", "persistentvolumeclaims", "status", "update" | "patch") => {
-                uses(Reference::Claim, namespace, name)
-            }
+            ("", "persistentvolumeclaims", "", "get")
+            | ("", "persistentvolumeclaims", "status", "update" | "patch") => uses(Reference::Claim, namespace, name),
             ("", "persistentvolumes", "", "get") => object("v1", resource, "", name).is_some_and(|volume| {
                 let claim = &volume["spec"]["claimRef"];
                 uses(Reference::Claim, claim["namespace"].text(), claim["name"].text())
@@ -101,7 +103,9 @@ impl Nodes {
             ("storage.k8s.io", "csinodes", "", "get" | "update" | "patch" | "delete") => name == node,
             ("storage.k8s.io", "volumeattachments", "", "get") => is_here("storage.k8s.io/v1"),
             ("resource.k8s.io", "resourceclaims", "", "get") => uses(Reference::ResourceClaim, namespace, name),
-            ("resource.k8s.io", "resourceslices", "", "get" | "update" | "patch" | "delete") => is_here("resource.k8s.io/v1"),
+            ("resource.k8s.io", "resourceslices", "", "get" | "update" | "patch" | "delete") => {
+                is_here("resource.k8s.io/v1")
+            }
             ("resource.k8s.io", "resourceslices", "", "list" | "watch" | "deletecollection") => selects_here(),
             ("", "secrets" | "configmaps" | "persistentvolumeclaims" | "persistentvolumes", ..)
             | ("", "serviceaccounts" | "nodes" | "pods", ..)
@@ -127,7 +131,8 @@ impl Nodes {
         });
         let Some(claims) = index.get(&[secret.0, secret.1].map(str::to_owned)) else { return false };
         self.pods_on(registry, node).iter().any(|pod| {
-            let is_bound = |used: &str| claims.iter().any(|[namespace, name]| namespace == pod.entry.namespace() && name == used);
+            let is_bound =
+                |used: &str| claims.iter().any(|[namespace, name]| namespace == pod.entry.namespace() && name == used);
             pod.uses(Reference::Claim).any(is_bound)
         })
     }
@@ -155,16 +160,28 @@ fn refusal(node: &str, &Access { verb, group, resource, subresource, namespace, 
     match (group, resource, subresource) {
         _ if node.is_empty() => "unknown node for user \"system:node:\"".into(),
         ("", "secrets" | "configmaps", _) if !reads => "can only read resources of this type".into(),
-        ("", "secrets" | "configmaps", "") if namespace.is_empty() => "can only read namespaced object of this type".into(),
-        ("", "secrets" | "configmaps", "") | ("", "persistentvolumeclaims", "status") | ("", "serviceaccounts", "token") => unrelated,
+        ("", "secrets" | "configmaps", "") if namespace.is_empty() => {
+            "can only read namespaced object of this type".into()
+        }
+        ("", "secrets" | "configmaps", "")
+        | ("", "persistentvolumeclaims", "status")
+        | ("", "serviceaccounts", "token") => unrelated,
         ("", "persistentvolumeclaims" | "persistentvolumes" | "serviceaccounts", "")
         | ("storage.k8s.io", "volumeattachments", "")
         | ("resource.k8s.io", "resourceclaims", "") => {
-            if verb == "get" { unrelated } else { "can only get individual resources of this type".into() }
+            if verb == "get" {
+                unrelated
+            } else {
+                "can only get individual resources of this type".into()
+            }
         }
-        ("", "pods", "") if reads && name.is_empty() => "can only list/watch pods with spec.nodeName field selector".into(),
+        ("", "pods", "") if reads && name.is_empty() => {
+            "can only list/watch pods with spec.nodeName field selector".into()
+        }
         ("", "pods", "") if reads => unrelated,
-        ("", "nodes", "") if reads && name.is_empty() => format!("node '{node}' cannot read all nodes, only its own Node object"),
+        ("", "nodes", "") if reads && name.is_empty() => {
+            format!("node '{node}' cannot read all nodes, only its own Node object")
+        }
         ("", "nodes", "") if reads => format!("node '{node}' cannot read '{name}', only its own Node object"),
         ("coordination.k8s.io", "leases", _) => match verb {
             "list" | "watch" | "deletecollection" => "can only get, create, update, patch, or delete a node lease",
@@ -172,7 +189,9 @@ fn refusal(node: &str, &Access { verb, group, resource, subresource, namespace, 
             _ => "can only access node lease with the same name as the requesting node",
         }
         .into(),
-        ("storage.k8s.io", "csinodes", "") => "can only access CSINode with the same name as the requesting node".into(),
+        ("storage.k8s.io", "csinodes", "") => {
+            "can only access CSINode with the same name as the requesting node".into()
+        }
         _ => String::new(),
     }
 }

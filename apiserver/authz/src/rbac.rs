@@ -36,8 +36,9 @@ pub struct Grant {
 
 impl Rbac {
     pub fn new(registry: &Registry) -> Self {
-        let [roles, cluster_roles, bindings, cluster_bindings] = ["roles", "clusterroles", "rolebindings", "clusterrolebindings"]
-            .map(|plural| registry.resource(API_VERSION, plural).expect("RBAC's kinds are built in"));
+        let [roles, cluster_roles, bindings, cluster_bindings] =
+            ["roles", "clusterroles", "rolebindings", "clusterrolebindings"]
+                .map(|plural| registry.resource(API_VERSION, plural).expect("RBAC's kinds are built in"));
         Self { roles, cluster_roles, bindings, cluster_bindings, index: Derived::default() }
     }
 
@@ -140,7 +141,8 @@ impl Grant {
 
     pub fn problem(&self) -> Option<String> {
         let role = &self.binding.shared()["roleRef"];
-        let missing = || format!("{}.rbac.authorization.k8s.io {} not found", role["kind"].text().to_lowercase(), role["name"]);
+        let missing =
+            || format!("{}.rbac.authorization.k8s.io {} not found", role["kind"].text().to_lowercase(), role["name"]);
         self.role.is_none().then(missing)
     }
 

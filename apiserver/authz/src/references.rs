@@ -19,7 +19,8 @@ pub fn references(pod: &Value) -> Vec<(Reference, String)> {
     let mut add = |kind, name: &Value| found.extend(name.as_str().map(|name| (kind, name.to_owned())));
     add(ServiceAccount, &spec["serviceAccountName"]);
     spec["imagePullSecrets"].items().iter().for_each(|secret| add(Secret, &secret["name"]));
-    for container in ["initContainers", "containers", "ephemeralContainers"].iter().flat_map(|list| spec[list].items()) {
+    for container in ["initContainers", "containers", "ephemeralContainers"].iter().flat_map(|list| spec[list].items())
+    {
         for source in container["envFrom"].items() {
             add(Secret, &source["secretRef"]["name"]);
             add(ConfigMap, &source["configMapRef"]["name"]);
@@ -48,7 +49,8 @@ pub fn references(pod: &Value) -> Vec<(Reference, String)> {
     for claim in spec["resourceClaims"].items() {
         add(ResourceClaim, &claim["resourceClaimName"]);
         let made = pod["status"]["resourceClaimStatuses"].items().iter().find(|status| status["name"] == claim["name"]);
-        made.filter(|_| claim["resourceClaimName"].is_null()).inspect(|made| add(ResourceClaim, &made["resourceClaimName"]));
+        made.filter(|_| claim["resourceClaimName"].is_null())
+            .inspect(|made| add(ResourceClaim, &made["resourceClaimName"]));
     }
     found
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use keelson_kinds::common::Place;
 use keelson_model::selector::{LabelSelector, parse_fields, selector_text};
-use keelson_model::{Fields, names};
 use keelson_model::status::{Causes, Result, Status};
 use keelson_model::user::User;
+use keelson_model::{Fields, names};
 use keelson_registry::{Access, Action, Attempt, Outcome, Verdict};
 use serde_json::{Value, json};
 
@@ -26,13 +26,28 @@ impl Action for AccessReview {
             let user = if about_self { Arc::clone(&attempt.caller.user) } else { Arc::new(user_of(spec)) };
             let (asked, url) = (&spec["resourceAttributes"], &spec["nonResourceAttributes"]);
             let [verb, group, version, resource, subresource, namespace, name] =
-                ["verb", "group", "version", "resource", "subresource", "namespace", "name"].map(|key| asked[key].text());
-            let (field_selector, label_selector) = (&field_selector(&asked["fieldSelector"]), &label_selector(&asked["labelSelector"]));
+                ["verb", "group", "version", "resource", "subresource", "namespace", "name"]
+                    .map(|key| asked[key].text());
+            let (field_selector, label_selector) =
+                (&field_selector(&asked["fieldSelector"]), &label_selector(&asked["labelSelector"]));
             let version = if version.is_empty() { "*" } else { version };
             let access = match url {
-                Value::Null => Access { verb, group, version, resource, subresource, namespace, name, field_selector, label_selector, path: "" },
+                Value::Null => Access {
+                    verb,
+                    group,
+                    version,
+                    resource,
+                    subresource,
+                    namespace,
+                    name,
+                    field_selector,
+                    label_selector,
+                    path: "",
+                },
                 // Without a path it would be taken for a question about resources.
-                _ => Access { verb: url["verb"].text(), path: url["path"].as_str().unwrap_or(" "), ..Access::default() },
+                _ => {
+                    Access { verb: url["verb"].text(), path: url["path"].as_str().unwrap_or(" "), ..Access::default() }
+                }
             };
             let mut status = match attempt.registry.authorize(&user, &access).await {
                 Verdict::Allow(reason) => json!({"allowed": true, "reason": reason}),
@@ -52,7 +67,8 @@ impl Action for AccessReview {
                 };
                 Some(format!("spec.resourceAttributes.{key} {how} due to parse error"))
             });
-            let errors: Vec<_> = status["evaluationError"].as_str().map(str::to_owned).into_iter().chain(ignored).collect();
+            let errors: Vec<_> =
+                status["evaluationError"].as_str().map(str::to_owned).into_iter().chain(ignored).collect();
             status.set("evaluationError", (!errors.is_empty()).then(|| errors.join("; ")));
             review.set("status", status);
             Ok(review)
@@ -64,8 +80,14 @@ fn validate(attempt: &Attempt, review: &Value, about_self: bool) -> Result<()> {
     let (spec, mut causes) = (Place::new(&review["spec"], "spec"), Causes::default());
     let (asked, url) = (spec.field("resourceAttributes"), spec.field("nonResourceAttributes"));
     match (asked.is_null(), url.is_null()) {
-        (false, false) => causes.invalid(url, url.value.clone(), "cannot be specified in combination with resourceAttributes"),
-        (true, true) => causes.invalid(asked, Value::Null, "exactly one of nonResourceAttributes or resourceAttributes must be specified"),
+        (false, false) => {
+            causes.invalid(url, url.value.clone(), "cannot be specified in combination with resourceAttributes")
+        }
+        (true, true) => causes.invalid(
+            asked,
+            Value::Null,
+            "exactly one of nonResourceAttributes or resourceAttributes must be specified",
+        ),
         _ => {}
     }
     if !about_self && spec["user"].is_null() && spec["groups"].is_null() {
@@ -73,10 +95,19 @@ fn validate(attempt: &Attempt, review: &Value, about_self: bool) -> Result<()> {
     }
     for key in ["fieldSelector", "labelSelector"] {
         let Some(selector) = asked.field(key).present() else { continue };
-        selector.field("requirements").each().for_each(|each| validate_requirement(each, key == "labelSelector", &mut causes));
+        selector
+            .field("requirements")
+            .each()
+            .for_each(|each| validate_requirement(each, key == "labelSelector", &mut causes));
         match (selector["rawSelector"].is_null(), selector["requirements"].is_null()) {
-            (false, false) => causes.invalid(selector.field("rawSelector"), selector["rawSelector"].clone(), "may not specified at the same time as requirements"),
-            (true, true) => causes.required(selector.field("requirements"), "either requirements or rawSelector is required"),
+            (false, false) => causes.invalid(
+                selector.field("rawSelector"),
+                selector["rawSelector"].clone(),
+                "may not specified at the same time as requirements",
+            ),
+            (true, true) => {
+                causes.required(selector.field("requirements"), "either requirements or rawSelector is required")
+            }
             _ => {}
         }
     }
@@ -132,15 +163,21 @@ fn field_selector(given: &Value) -> String {
 }
 
 fn label_selector(given: &Value) -> String {
-    let known = |requirement: &&Value| matches!(requirement["operator"].text(), "In" | "NotIn" | "Exists" | "DoesNotExist");
-    let terms = || selector_text(&json!({"matchExpressions": given["requirements"].items().iter().filter(known).collect::<Vec<_>>()}));
+    let known =
+        |requirement: &&Value| matches!(requirement["operator"].text(), "In" | "NotIn" | "Exists" | "DoesNotExist");
+    let terms = || {
+        selector_text(
+            &json!({"matchExpressions": given["requirements"].items().iter().filter(known).collect::<Vec<_>>()}),
+        )
+    };
     given["rawSelector"].as_str().map_or_else(terms, str::to_owned)
 }
 
 impl Action for RulesReview {
     fn act<'a>(&'a self, attempt: &'a Attempt<'a>, review: Value) -> Outcome<'a, Value> {
         Box::pin(async move {
-            let namespace = review["spec"]["namespace"].as_str().ok_or_else(|| Status::bad_request("no namespace on request"))?;
+            let namespace =
+                review["spec"]["namespace"].as_str().ok_or_else(|| Status::bad_request("no namespace on request"))?;
             let (user, mut rules, mut problems, mut incomplete) = (&attempt.caller.user, Vec::new(), Vec::new(), false);
             for link in self.0.links.get().iter() {
                 match link {
@@ -163,7 +200,8 @@ impl Action for RulesReview {
                     Link::Deny => {}
                 }
             }
-            let (resources, urls): (Vec<_>, Vec<_>) = rules.into_iter().partition(|rule| rule["nonResourceURLs"].is_null());
+            let (resources, urls): (Vec<_>, Vec<_>) =
+                rules.into_iter().partition(|rule| rule["nonResourceURLs"].is_null());
             let status = json!({
                 "resourceRules": resources, "nonResourceRules": urls, "incomplete": incomplete, "evaluationError": problems.join(", "),
             });

@@ -18,7 +18,8 @@ pub fn allows(rule: &Value, access: &Access) -> bool {
     if !has("verbs", access.verb) {
         return false;
     } else if !access.path.is_empty() {
-        let fits = |url: &str| url == access.path || url.ends_with('*') && access.path.starts_with(url.trim_end_matches('*'));
+        let fits =
+            |url: &str| url == access.path || url.ends_with('*') && access.path.starts_with(url.trim_end_matches('*'));
         return texts(rule, "nonResourceURLs").any(fits);
     }
     let fits = |resource: &str| match resource.split_once('/') {
@@ -40,7 +41,9 @@ pub fn missing(held: &[&Value], wanted: &[Value]) -> Vec<String> {
         let resources = texts(rule, "apiGroups").flat_map(|group| {
             texts(rule, "resources").flat_map(move |whole| {
                 let (resource, subresource) = whole.split_once('/').unwrap_or((whole, ""));
-                names.iter().map(move |name| (Access { group, resource, subresource, ..Access::default() }, whole, *name))
+                names
+                    .iter()
+                    .map(move |name| (Access { group, resource, subresource, ..Access::default() }, whole, *name))
             })
         });
         let urls = texts(rule, "nonResourceURLs").map(|path| (Access { path, ..Access::default() }, "", None));
@@ -51,11 +54,24 @@ pub fn missing(held: &[&Value], wanted: &[Value]) -> Vec<String> {
                 }
                 budget -= 1;
                 let access = Access { verb, name: name.unwrap_or_default(), ..target };
-                let covers = |rule: &&Value| allows(rule, &access) && (name.is_some() || rule["resourceNames"].items().is_empty());
+                let covers = |rule: &&Value| {
+                    allows(rule, &access) && (name.is_some() || rule["resourceNames"].items().is_empty())
+                };
                 if !held.iter().any(covers) {
                     found.push(match (target.path, name) {
-                        ("", None) => format!("{{APIGroups:{}, Resources:{}, Verbs:{}}}", json!([target.group]), json!([whole]), json!([verb])),
-                        ("", Some(name)) => format!("{{APIGroups:{}, Resources:{}, ResourceNames:{}, Verbs:{}}}", json!([target.group]), json!([whole]), json!([name]), json!([verb])),
+                        ("", None) => format!(
+                            "{{APIGroups:{}, Resources:{}, Verbs:{}}}",
+                            json!([target.group]),
+                            json!([whole]),
+                            json!([verb])
+                        ),
+                        ("", Some(name)) => format!(
+                            "{{APIGroups:{}, Resources:{}, ResourceNames:{}, Verbs:{}}}",
+                            json!([target.group]),
+                            json!([whole]),
+                            json!([name]),
+                            json!([verb])
+                        ),
                         (path, _) => format!("{{NonResourceURLs:{}, Verbs:{}}}", json!([path]), json!([verb])),
                     });
                     if found.len() == MAX_MISSING {

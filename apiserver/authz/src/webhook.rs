@@ -39,7 +39,9 @@ impl Webhook {
         match self.applies(&spec) {
             Ok(true) => {}
             Ok(false) => return Verdict::NoOpinion(String::new()),
-            Err(cause) => return Verdict::Failed(format!("an authorization webhook's match condition failed: {cause}")),
+            Err(cause) => {
+                return Verdict::Failed(format!("an authorization webhook's match condition failed: {cause}"));
+            }
         }
         let question = spec.to_string();
         if let Some((_, verdict)) = self.answers.lock().get(&question).filter(|answer| Instant::now() < answer.0) {
@@ -95,7 +97,8 @@ impl Webhook {
                 attributes.or_set(key, "");
             }
         }
-        let (bindings, mut budget, mut outcome) = (Bindings::new().bind("request", &request), CONDITIONS_BUDGET, Ok(true));
+        let (bindings, mut budget, mut outcome) =
+            (Bindings::new().bind("request", &request), CONDITIONS_BUDGET, Ok(true));
         for condition in &self.conditions {
             match condition.evaluate(&bindings, &mut budget) {
                 Ok(Value::Bool(true)) => {}
@@ -121,9 +124,9 @@ fn review_spec(user: &User, access: &Access) -> Value {
     let named = named.into_iter().chain([("resource", resource), ("subresource", subresource), ("name", name)]);
     let mut attributes: Value = named.filter(|pair| !pair.1.is_empty()).collect();
     // A selector only narrows a request, so one that cannot be read is safely left out.
-    let fields = parse_fields(access.field_selector).unwrap_or_default().into_iter().map(|term| {
-        json!({"key": term.field, "operator": if term.equal { "In" } else { "NotIn" }, "values": [term.value]})
-    });
+    let fields = parse_fields(access.field_selector).unwrap_or_default().into_iter().map(
+        |term| json!({"key": term.field, "operator": if term.equal { "In" } else { "NotIn" }, "values": [term.value]}),
+    );
     let labels = LabelSelector::parse(access.label_selector).unwrap_or_default().requirements();
     for (key, requirements) in [("fieldSelector", fields.collect()), ("labelSelector", labels)] {
         attributes.set(key, (!requirements.is_empty()).then(|| json!({"requirements": requirements})));

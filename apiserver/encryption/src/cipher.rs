@@ -20,9 +20,18 @@ pub enum Cipher {
 macro_rules! with_aes {
     ($key:expr, $aes:ident => $work:expr) => {
         match $key.len() {
-            16 => { type $aes = Aes128; $work }
-            24 => { type $aes = Aes192; $work }
-            _ => { type $aes = Aes256; $work }
+            16 => {
+                type $aes = Aes128;
+                $work
+            }
+            24 => {
+                type $aes = Aes192;
+                $work
+            }
+            _ => {
+                type $aes = Aes256;
+                $work
+            }
         }
     };
 }
@@ -53,7 +62,9 @@ impl Cipher {
         let mut nonce = vec![0; self.nonce_length()];
         SystemRandom::new().fill(&mut nonce).ok()?;
         let sealed = match self {
-            Self::Cbc => with_aes!(key, A => cbc::Encryptor::<A>::new_from_slices(key, &nonce).ok()?.encrypt_padded_vec_mut::<Pkcs7>(plain)),
+            Self::Cbc => {
+                with_aes!(key, A => cbc::Encryptor::<A>::new_from_slices(key, &nonce).ok()?.encrypt_padded_vec_mut::<Pkcs7>(plain))
+            }
             Self::Gcm => with_aes!(key, A => {
                 AesGcm::<A, U12>::new_from_slice(key).ok()?.encrypt(nonce[..].into(), Payload { msg: plain, aad: place }).ok()?
             }),
@@ -65,7 +76,9 @@ impl Cipher {
     pub fn open(self, key: &[u8], place: &[u8], stored: &[u8]) -> Option<Vec<u8>> {
         let (nonce, sealed) = stored.split_at_checked(self.nonce_length())?;
         match self {
-            Self::Cbc => with_aes!(key, A => cbc::Decryptor::<A>::new_from_slices(key, nonce).ok()?.decrypt_padded_vec_mut::<Pkcs7>(sealed).ok()),
+            Self::Cbc => {
+                with_aes!(key, A => cbc::Decryptor::<A>::new_from_slices(key, nonce).ok()?.decrypt_padded_vec_mut::<Pkcs7>(sealed).ok())
+            }
             Self::Gcm => with_aes!(key, A => {
                 AesGcm::<A, U12>::new_from_slice(key).ok()?.decrypt(nonce.into(), Payload { msg: sealed, aad: place }).ok()
             }),

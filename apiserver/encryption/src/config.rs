@@ -108,7 +108,8 @@ impl Choice {
         let provider = |Key { name, secret }| {
             let lengths = cipher.key_lengths();
             let secret = BASE64_STANDARD.decode(secret.trim()).ok().filter(|secret| lengths.contains(&secret.len()));
-            let secret = secret.ok_or_else(|| format!("the key {name:?} must be base64 of one of {lengths:?} bytes"))?;
+            let secret =
+                secret.ok_or_else(|| format!("the key {name:?} must be base64 of one of {lengths:?} bytes"))?;
             Ok(Provider::Key { cipher, prefix: format!("k8s:enc:{}:v1:{name}:", cipher.name()), secret })
         };
         keys.into_iter().map(provider).collect()

@@ -80,12 +80,18 @@ impl Transform for Sealer {
         let open = |(provider, position): (&Provider, usize)| {
             let plain = match provider {
                 Provider::Identity => Some(stored.clone()).filter(|_| !is_sealed)?,
-                Provider::Key { cipher, prefix, secret } => cipher.open(secret, key, stored.strip_prefix(prefix.as_bytes())?)?.into(),
+                Provider::Key { cipher, prefix, secret } => {
+                    cipher.open(secret, key, stored.strip_prefix(prefix.as_bytes())?)?.into()
+                }
             };
             Some(Opened { plain, stale: position > 0 })
         };
         let providers = config.providers(&self.group, &self.plural).unwrap_or(&[Provider::Identity]);
-        let cause = if is_sealed { "no configured key decrypts it" } else { "it is not encrypted, and `identity` is not a provider" };
+        let cause = if is_sealed {
+            "no configured key decrypts it"
+        } else {
+            "it is not encrypted, and `identity` is not a provider"
+        };
         providers.iter().zip(0..).find_map(open).ok_or_else(|| cause.to_owned())
     }
 }
@@ -100,14 +106,20 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let head = "\u{feff}apiVersion: apiserver.config.k8s.io/v1 \r\nkind: EncryptionConfiguration\r\n\r\n";
         std::fs::write(&file, format!("{head}resources: [{sections}]")).unwrap();
-        let flags = Flags { encryption_provider_config: Some(file.path().into()), encryption_provider_config_automatic_reload: None };
+        let flags = Flags {
+            encryption_provider_config: Some(file.path().into()),
+            encryption_provider_config_automatic_reload: None,
+        };
         Encryption::new(&flags).map(Option::unwrap)
     }
 
     fn secrets(providers: &[&str]) -> Arc<dyn Transform> {
         let provider = |name: &&str| format!("{{{name}: {{keys: [{{name: k, secret: {SECRET}}}]}}}}");
         let providers = providers.iter().map(provider).collect::<Vec<_>>().join(",");
-        configured(&format!("{{resources: [secrets], providers: [{providers}]}}")).unwrap().transform("", "secrets").unwrap()
+        configured(&format!("{{resources: [secrets], providers: [{providers}]}}"))
+            .unwrap()
+            .transform("", "secrets")
+            .unwrap()
     }
 
     #[test]
@@ -128,7 +140,10 @@ mod tests {
     #[test]
     fn a_wrong_file_is_named_without_its_keys() {
         for (sections, cause) in [
-            ("{resources: [secrets], providers: [{aescbc: {keys: [{name: k, secret: c2hvcnQ=}]}}]}", "base64 of one of"),
+            (
+                "{resources: [secrets], providers: [{aescbc: {keys: [{name: k, secret: c2hvcnQ=}]}}]}",
+                "base64 of one of",
+            ),
             ("{resources: [secrets], providers: [{aescbc: {keys: [c2hvcnQ=]}}]}", "found a string"),
             ("{resources: [secrets], providers: [{kms: {name: k}}]}", "kms is not supported"),
             ("{resources: ['*.*', secrets], providers: [{identity: {}}]}", "masked"),

@@ -36,7 +36,8 @@ pub struct Schema {
 /// By name, with the mandatory ones even while someone has deleted them.
 fn objects(resource: &Resource, defaults: Vec<(&str, Value)>) -> BTreeMap<String, Value> {
     let mandatory = defaults.into_iter().filter(|each| MANDATORY.contains(&each.0));
-    let stored = resource.all_cached("").into_iter().filter_map(|entry| Some((entry.name().to_owned(), entry.object().ok()?)));
+    let stored =
+        resource.all_cached("").into_iter().filter_map(|entry| Some((entry.name().to_owned(), entry.object().ok()?)));
     mandatory.map(|(name, spec)| (name.to_owned(), json!({"spec": spec}))).chain(stored).collect()
 }
 
@@ -63,7 +64,8 @@ impl Table {
         }
 
         let schema = |(name, mut object): (String, Value)| {
-            let (level_name, level) = levels.get_key_value(object["spec"]["priorityLevelConfiguration"]["name"].text())?;
+            let (level_name, level) =
+                levels.get_key_value(object["spec"]["priorityLevelConfiguration"]["name"].text())?;
             let uids = [("x-kubernetes-pf-flowschema-uid", &object), ("x-kubernetes-pf-prioritylevel-uid", level)];
             let headers = uids.into_iter().filter_map(|(header, object)| {
                 Some((HeaderName::from_static(header), object["metadata"]["uid"].as_str()?.parse().ok()?))
@@ -94,10 +96,19 @@ impl Table {
     fn reads_and_writes(flow: &Flow) -> Self {
         let seats = [0, flow.flags.max_requests_inflight, flow.flags.max_mutating_requests_inflight];
         let classes = || ["exempt", "readOnly", "mutating"].into_iter().zip(seats);
-        flow.pool.configure(classes().map(|(name, nominal)| (name.into(), Limits { nominal, ..Limits::default() })).collect());
+        flow.pool.configure(
+            classes().map(|(name, nominal)| (name.into(), Limits { nominal, ..Limits::default() })).collect(),
+        );
         let schema = |(name, seats): (&str, u32)| {
             let (level, metrics) = ((seats > 0).then(|| name.into()), flow.metrics.series(name, name));
-            Arc::new(Schema { name: name.to_owned(), spec: Value::Null, level, max_seats: 1, headers: Vec::new(), metrics })
+            Arc::new(Schema {
+                name: name.to_owned(),
+                spec: Value::Null,
+                level,
+                max_seats: 1,
+                headers: Vec::new(),
+                metrics,
+            })
         };
         Self { schemas: classes().map(schema).collect() }
     }
@@ -128,19 +139,26 @@ impl Schema {
 
 fn covers(rule: &Value, user: &User, access: &Access) -> bool {
     let has = |list: &Value, wanted: &str| list.items().iter().any(|each| each == "*" || each == wanted);
-    let is_resource = |text: &str| text == "*" || text.split_once('/').unwrap_or((text, "")) == (access.resource, access.subresource);
+    let is_resource =
+        |text: &str| text == "*" || text.split_once('/').unwrap_or((text, "")) == (access.resource, access.subresource);
     let resource = |rule: &Value| {
         has(&rule["verbs"], access.verb)
             && has(&rule["apiGroups"], access.group)
             && rule["resources"].items().iter().map(Fields::text).any(is_resource)
-            && if access.namespace.is_empty() { rule["clusterScope"] == true } else { has(&rule["namespaces"], access.namespace) }
+            && if access.namespace.is_empty() {
+                rule["clusterScope"] == true
+            } else {
+                has(&rule["namespaces"], access.namespace)
+            }
     };
     // A path also covers those below it.
     let is_path = |text: &str| {
         let below = access.path.strip_prefix(text.trim_end_matches('*').trim_end_matches('/'));
         text == "*" || text == access.path || below.is_some_and(|rest| rest.starts_with('/'))
     };
-    let path = |rule: &Value| has(&rule["verbs"], access.verb) && rule["nonResourceURLs"].items().iter().map(Fields::text).any(is_path);
+    let path = |rule: &Value| {
+        has(&rule["verbs"], access.verb) && rule["nonResourceURLs"].items().iter().map(Fields::text).any(is_path)
+    };
     rule["subjects"].items().iter().any(|subject| names(subject, user))
         && match access.path {
             "" => rule["resourceRules"].items().iter().any(resource),
@@ -152,8 +170,11 @@ fn names(subject: &Value, user: &User) -> bool {
     match subject["kind"].text() {
         "User" => ["*", &user.name].contains(&subject["user"]["name"].text()),
         "Group" => subject["group"]["name"] == "*" || user.is_in(subject["group"]["name"].text()),
-        _ => user.name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':')).is_some_and(|(namespace, name)| {
-            subject["serviceAccount"]["namespace"] == namespace && ["*", name].contains(&subject["serviceAccount"]["name"].text())
-        }),
+        _ => user.name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':')).is_some_and(
+            |(namespace, name)| {
+                subject["serviceAccount"]["namespace"] == namespace
+                    && ["*", name].contains(&subject["serviceAccount"]["name"].text())
+            },
+        ),
     }
 }

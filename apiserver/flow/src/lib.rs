@@ -61,9 +61,15 @@ pub struct Seats {
 }
 
 impl Flow {
-    pub fn new(flags: &Flags, registry: &Registry, metrics: &mut prometheus_client::registry::Registry) -> std::result::Result<Self, String> {
+    pub fn new(
+        flags: &Flags,
+        registry: &Registry,
+        metrics: &mut prometheus_client::registry::Registry,
+    ) -> std::result::Result<Self, String> {
         if flags.is_fair() && flags.seats() == 0 {
-            return Err("--max-requests-inflight and --max-mutating-requests-inflight must add up to more than 0".into());
+            return Err(
+                "--max-requests-inflight and --max-mutating-requests-inflight must add up to more than 0".into()
+            );
         }
         let [schemas, levels] = ["flowschemas", "prioritylevelconfigurations"]
             .map(|plural| registry.resource(API_VERSION, plural).expect("flow control's kinds are built in"));
@@ -84,7 +90,14 @@ impl Flow {
     }
 
     /// Waits up to `patience` for seats. `bytes` is how much a list has to look through, and 0 for other verbs.
-    pub async fn enter(&self, class: &Class, user: &User, access: &Access<'_>, bytes: usize, patience: Duration) -> Result<Seats> {
+    pub async fn enter(
+        &self,
+        class: &Class,
+        user: &User,
+        access: &Access<'_>,
+        bytes: usize,
+        patience: Duration,
+    ) -> Result<Seats> {
         let (schema, began) = (&class.0, Instant::now());
         let seats = u32::try_from(bytes.div_ceil(BYTES_PER_SEAT)).unwrap_or(u32::MAX).clamp(1, schema.max_seats);
         let ticket = match &schema.level {

@@ -71,7 +71,9 @@ impl Metrics {
             Refusal::QueueFull => "queue-full",
             Refusal::Late => "time-out",
         };
-        self.rejected.get_or_create(&[schema.metrics.labels.clone(), vec![("reason", reason.to_owned())]].concat()).inc();
+        self.rejected
+            .get_or_create(&[schema.metrics.labels.clone(), vec![("reason", reason.to_owned())]].concat())
+            .inc();
     }
 }
 

@@ -71,7 +71,14 @@ pub struct Custom {
 impl Settings {
     pub fn new(storage: Storage) -> Self {
         let (transform, enabled) = (Box::new(|_: &str, _: &str| None), Box::new(|_: &Names| true));
-        Self { storage, overrides: Vec::new(), event_ttl: Duration::from_secs(3600), transform, enabled, strategies: |_, _| None }
+        Self {
+            storage,
+            overrides: Vec::new(),
+            event_ttl: Duration::from_secs(3600),
+            transform,
+            enabled,
+            strategies: |_, _| None,
+        }
     }
 
     fn resource(&self, kind: Arc<Kind>, versions: Option<Arc<Versions>>) -> Arc<Resource> {
@@ -127,8 +134,15 @@ impl Registry {
         let namespaces = built_in.iter().find(|route| route.kind.names.plural == "namespaces");
         let namespaces = namespaces.and_then(|route| route.resource.clone()).expect("namespaces have a strategy");
         let served = ArcSwap::from_pointee(Served::new(Vec::new()));
-        let registry =
-            Self { hooks: OnceLock::new(), settings, namespaces, built_in, custom: Mutex::default(), served, published: watch::Sender::new(()) };
+        let registry = Self {
+            hooks: OnceLock::new(),
+            settings,
+            namespaces,
+            built_in,
+            custom: Mutex::default(),
+            served,
+            published: watch::Sender::new(()),
+        };
         registry.publish(&BTreeMap::new());
         registry
     }

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use super::media::{self, JSON};
 use super::reply::{Document, Reply};
 use super::{Call, route};
-use keelson_kinds::Kind;
 use http::header;
+use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_registry::{Registry, Served};
 use parking_lot::Mutex;
@@ -46,7 +46,8 @@ impl Current {
             Arc::clone(built.get_or_insert_with(|| Arc::new(Documents::new(served, self.address))))
         };
         if path.starts_with("/openapi/") {
-            let (path, accept) = (path.to_owned(), media::text(&call.head.headers, header::ACCEPT).unwrap_or("").to_owned());
+            let (path, accept) =
+                (path.to_owned(), media::text(&call.head.headers, header::ACCEPT).unwrap_or("").to_owned());
             // The first request for each builds it, which takes long enough to hold up others.
             let build = move || {
                 let keelson_openapi::Document { media_type, bytes, hash } = documents.openapi.get(&path, &accept)?;

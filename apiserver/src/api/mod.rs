@@ -25,11 +25,11 @@ use bytes::{Bytes, BytesMut};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Request, StatusCode};
 use http_body_util::BodyExt;
+use keelson_audit::{Audit, Received, Trail};
 use keelson_authn::{Authenticator, Peer, impersonate};
+use keelson_flow::{Class, Flow, Seats};
 use keelson_model::status::{Result, Status};
 use keelson_model::user::{MASTERS, User};
-use keelson_audit::{Audit, Received, Trail};
-use keelson_flow::{Class, Flow, Seats};
 use keelson_registry::{Access, Registry, Remarks, Verdict};
 
 use currency::Currency;
@@ -95,7 +95,13 @@ struct Visit<'a> {
 }
 
 impl Api {
-    pub fn new(registry: Arc<Registry>, door: Door, metrics: Metrics, address: SocketAddr, request_timeout: Duration) -> Self {
+    pub fn new(
+        registry: Arc<Registry>,
+        door: Door,
+        metrics: Metrics,
+        address: SocketAddr,
+        request_timeout: Duration,
+    ) -> Self {
         let documents = discovery::Current::new(address);
         let currency = Currency::new(&registry);
         Self { registry, door, currency, request_timeout, documents, metrics, stopping: AtomicBool::new(false) }
@@ -132,8 +138,10 @@ impl Api {
         let mut reply = outcome.unwrap_or_else(|status| {
             if status.code.is_server_error() {
                 // What admission says of a Secret may quote it.
-                let secret = matches!(path, Path::Resource(path) if path.resource == "secrets") && head.method != http::Method::GET;
-                let (path, error) = (head.uri.path(), if secret { status.code.to_string() } else { status.to_string() });
+                let secret = matches!(path, Path::Resource(path) if path.resource == "secrets")
+                    && head.method != http::Method::GET;
+                let (path, error) =
+                    (head.uri.path(), if secret { status.code.to_string() } else { status.to_string() });
                 tracing::warn!(method = %head.method, ?path, ?error, "a request failed");
             }
             render::failure(&status, media::format_for_status(&head.headers))
@@ -170,7 +178,9 @@ impl Api {
         let user = acting.unwrap_or(user);
 
         let class = visit.class.insert(self.door.flow.classify(&user, access));
-        visit.seats = Some(self.door.flow.enter(class, &user, access, self.listed_bytes(access, query), visit.timeout / 4).await?);
+        visit.seats = Some(
+            self.door.flow.enter(class, &user, access, self.listed_bytes(access, query), visit.timeout / 4).await?,
+        );
 
         let verdict = registry.authorize(&user, access).await;
         if let (Some(_), Verdict::Allow(why) | Verdict::Deny(why) | Verdict::NoOpinion(why)) = (trail, &verdict) {
@@ -208,9 +218,14 @@ impl Api {
             return 0;
         }
         let served = self.registry.served();
-        let resource = served.route(access.group, access.version, access.resource).and_then(|route| route.resource.as_ref());
+        let resource =
+            served.route(access.group, access.version, access.resource).and_then(|route| route.resource.as_ref());
         let plain = access.field_selector.is_empty() && access.label_selector.is_empty();
-        let limit = query.text("limit").parse().ok().filter(|limit| *limit > 0 && plain && query.text("resourceVersion") != "0");
+        let limit = query
+            .text("limit")
+            .parse()
+            .ok()
+            .filter(|limit| *limit > 0 && plain && query.text("resourceVersion") != "0");
         resource.map_or(0, |resource| resource.cache.estimate_bytes(access.namespace, limit.unwrap_or(usize::MAX)))
     }
 
@@ -221,7 +236,9 @@ impl Api {
             return reply;
         } else if path == "/metrics" {
             return self.metrics.reply(&self.registry);
-        } else if let Some((_, media_type, text)) = self.door.authenticator.documents().iter().find(|each| each.0 == path) {
+        } else if let Some((_, media_type, text)) =
+            self.door.authenticator.documents().iter().find(|each| each.0 == path)
+        {
             return Ok(reply::whole(StatusCode::OK, media_type, text.clone()));
         }
         self.documents.reply(&self.registry, path, &call).await

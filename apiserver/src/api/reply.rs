@@ -3,18 +3,18 @@
 use std::fmt::Write;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
-use tokio::task::JoinSet;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode, header};
 use http_body::{Frame, SizeHint};
+use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
+use tokio::task::JoinSet;
 
 use keelson_model::status::{Result, Status};
 
@@ -57,7 +57,13 @@ fn new(code: StatusCode, media_type: &'static str, body: Body) -> Reply {
 /// Keeps `held` until the stream is dropped.
 pub fn holding(reply: Reply, held: impl Send + 'static) -> Reply {
     reply.map(|body| match body {
-        Body::Stream(chunks) => Body::Stream(chunks.inspect(move |_| { let _until_the_stream_is_dropped = &held; }).boxed()),
+        Body::Stream(chunks) => Body::Stream(
+            chunks
+                .inspect(move |_| {
+                    let _until_the_stream_is_dropped = &held;
+                })
+                .boxed(),
+        ),
         whole => whole,
     })
 }
@@ -77,7 +83,9 @@ pub fn within(reply: Reply, limit: Duration, held: impl Send + 'static) -> Reply
             let _aborted_with_the_stream = &timer;
             match &mut *shared.lock() {
                 Some((chunks, _)) => chunks.poll_next_unpin(context),
-                None => Poll::Ready(Some(Err(Status::new(StatusCode::GATEWAY_TIMEOUT, "the answer was read too slowly")))),
+                None => {
+                    Poll::Ready(Some(Err(Status::new(StatusCode::GATEWAY_TIMEOUT, "the answer was read too slowly"))))
+                }
             }
         };
         Body::Stream(stream::poll_fn(poll).boxed())

@@ -63,7 +63,10 @@ impl Given {
 }
 
 fn names() -> impl Iterator<Item = &'static str> {
-    [IGNORED, IGNORED_SWITCHES].into_iter().chain(REFUSED.iter().map(|refusal| refusal.0)).flat_map(str::split_whitespace)
+    [IGNORED, IGNORED_SWITCHES]
+        .into_iter()
+        .chain(REFUSED.iter().map(|refusal| refusal.0))
+        .flat_map(str::split_whitespace)
 }
 
 impl Args for Given {

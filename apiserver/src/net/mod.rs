@@ -72,7 +72,14 @@ pub async fn serve(listener: TcpListener, tls: Arc<Tls>, http2: bool, api: Arc<A
     while connections.join_next().await.is_some() {}
 }
 
-async fn connection(socket: TcpStream, address: IpAddr, tls: Arc<Tls>, http2: bool, api: Arc<Api>, mut stop: watch::Receiver<()>) {
+async fn connection(
+    socket: TcpStream,
+    address: IpAddr,
+    tls: Arc<Tls>,
+    http2: bool,
+    api: Arc<Api>,
+    mut stop: watch::Receiver<()>,
+) {
     _ = socket.set_nodelay(true);
     let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket));
     let (stream, peer) = tokio::select! {

@@ -52,7 +52,11 @@ impl Server {
         let stream = self.tls.connect(host.to_owned().try_into()?, socket).await?;
         let (connection, driver) = Builder::new(TokioExecutor::new()).handshake(TokioIo::new(stream)).await?;
         tokio::spawn(driver);
-        Ok(Client { origin: self.url.to_string().trim_end_matches('/').into(), connection, headers: self.headers.clone() })
+        Ok(Client {
+            origin: self.url.to_string().trim_end_matches('/').into(),
+            connection,
+            headers: self.headers.clone(),
+        })
     }
 }
 
@@ -70,7 +74,8 @@ impl Client {
     /// A PATCH is a merge patch, and a null body is none.
     pub async fn open(&self, method: &str, path: &str, body: &Value) -> Result<Response<Incoming>> {
         let media_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.origin)).header("content-type", media_type);
+        let request =
+            Request::builder().method(method).uri(format!("{}{path}", self.origin)).header("content-type", media_type);
         let mut request = request.body(Full::from(if body.is_null() { String::new() } else { body.to_string() }))?;
         request.headers_mut().extend(self.headers.clone());
         Ok(self.connection.clone().send_request(request).await?)

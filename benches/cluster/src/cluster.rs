@@ -99,9 +99,17 @@ impl fmt::Display for Timings {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let mut took = self.took.clone();
         took.sort_unstable();
-        let at = |percent: usize| took.get((took.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or_default();
+        let at = |percent: usize| {
+            took.get((took.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or_default()
+        };
         let (calls, failed) = (took.len(), self.failures.len());
-        write!(formatter, "{calls} calls, {failed} failed, p50 {:.1?}, p99 {:.1?}, longest {:.1?}", at(50), at(99), at(100))?;
+        write!(
+            formatter,
+            "{calls} calls, {failed} failed, p50 {:.1?}, p99 {:.1?}, longest {:.1?}",
+            at(50),
+            at(99),
+            at(100)
+        )?;
         self.failures.first().map_or(Ok(()), |first| write!(formatter, "\n  the first failure: {first}"))
     }
 }

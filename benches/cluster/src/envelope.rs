@@ -41,7 +41,8 @@ impl Envelope {
         let (version, mut clients, mut streams) = (first["metadata"]["resourceVersion"].text(), Vec::new(), Vec::new());
         for node in 0..nodes {
             let client = cluster::as_node(&server.connect().await?, node)?;
-            let path = format!("/api/v1/pods?watch=1&resourceVersion={version}&fieldSelector=spec.nodeName%3Dnode-{node}");
+            let path =
+                format!("/api/v1/pods?watch=1&resourceVersion={version}&fieldSelector=spec.nodeName%3Dnode-{node}");
             let response = client.open("GET", &path, &Value::Null).await?;
             ensure!(response.status().is_success(), "a node's watch got {}", response.status());
             streams.push(response.into_body());
@@ -57,7 +58,8 @@ impl Envelope {
             events
         };
         let watches: JoinSet<_> = streams.into_iter().map(count).collect();
-        let beat = |(node, client): (_, &Client)| cluster::heartbeats(client.clone(), node, nodes, HEARTBEAT_PERIOD, end);
+        let beat =
+            |(node, client): (_, &Client)| cluster::heartbeats(client.clone(), node, nodes, HEARTBEAT_PERIOD, end);
         let heartbeats: JoinSet<_> = clients.iter().enumerate().map(beat).collect();
         let list = tokio::spawn(list_after(admin, Duration::from_secs(self.seconds / 2)));
         let (mut ticks, mut changes) = (interval(Duration::from_secs(1) / self.changes), JoinSet::new());

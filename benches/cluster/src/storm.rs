@@ -47,7 +47,8 @@ impl Storm {
         for name in ["kube-controller-manager", "kube-scheduler"] {
             let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
             admin.call("POST", leases, &json!({"metadata": {"name": name}})).await?;
-            leaders.push((server.connect().await?.acting_as(&format!("system:{name}"), &[])?, format!("{leases}/{name}")));
+            leaders
+                .push((server.connect().await?.acting_as(&format!("system:{name}"), &[])?, format!("{leases}/{name}")));
         }
 
         let began = Instant::now();

@@ -15,11 +15,11 @@ use keelson_registry::Registry;
 use serde_json::{Value, json};
 
 use self::claims::Claims;
-use keelson_inputs::files::{about, read};
 use crate::jose::{Jwt, PublicKey, Signer};
 use crate::memo::{Digest, Memo};
 use crate::oidc::is_plain_https;
 use crate::{Audiences, Flags, Holder, now};
+use keelson_inputs::files::{about, read};
 
 /// In a request for a token, or for a review of one.
 pub(crate) const MAX_AUDIENCES: usize = 1000;

@@ -22,9 +22,9 @@ use rustls::pki_types::CertificateDer;
 
 use self::chain::Authorities;
 use self::front_proxy::FrontProxy;
-use keelson_inputs::files::{Watched, about};
 use crate::users::{CREDENTIAL_ID, signed_in};
 use crate::{Flags, Outcome, now};
+use keelson_inputs::files::{Watched, about};
 
 pub(crate) use chain::parse;
 

@@ -16,11 +16,11 @@ use keelson_model::user::User;
 use self::claims::Mapper;
 use self::config::{Authenticator, Config, Source};
 use self::keys::Keys;
-use keelson_inputs::files::{Watched, about};
 use crate::jose::{ALGORITHMS, Jwt, strings};
 use crate::memo::{Digest, Memo};
 use crate::users::signed_in;
 use crate::{Flags, Outcome, now};
+use keelson_inputs::files::{Watched, about};
 
 pub(crate) use config::Anonymous;
 

@@ -103,7 +103,8 @@ impl Pool {
     ) -> Result<Ticket, Refusal> {
         let waiting = self.0.lock().join(name, seats, flow)?;
         let queued = waiting.as_ref().map(|waiting| waiting.0);
-        let mut ticket = Ticket { pool: Arc::clone(self), level: Arc::clone(name), seats, queued, began: Instant::now() };
+        let mut ticket =
+            Ticket { pool: Arc::clone(self), level: Arc::clone(name), seats, queued, began: Instant::now() };
         if let Some((_, woken)) = waiting {
             let _counted = on_wait();
             drop(timeout(patience, woken).await.map_err(|_| Refusal::Late)?);
@@ -146,7 +147,9 @@ impl State {
             let others = self.levels.values().filter(|other| !std::ptr::eq(*other, level));
             let idle = |other: &Level| i64::from(other.limits.nominal) - i64::from(other.used);
             // A level that is borrowing counts as less than nothing, and one with a queue lends nothing.
-            others.map(|other| idle(other).min(if other.waiting > 0 { 0 } else { other.limits.lendable.into() })).sum::<i64>()
+            others
+                .map(|other| idle(other).min(if other.waiting > 0 { 0 } else { other.limits.lendable.into() }))
+                .sum::<i64>()
         };
         level.used == 0 || beyond == 0 || beyond <= level.limits.borrowable && i64::from(beyond) <= spare()
     }
@@ -156,7 +159,8 @@ impl State {
         while self.waiting > 0 {
             let ready = self.levels.iter().filter_map(|(name, level)| {
                 let (index, seats) = level.next()?;
-                self.fits(level, seats).then(|| (level.used.saturating_sub(level.limits.nominal), Arc::clone(name), index))
+                self.fits(level, seats)
+                    .then(|| (level.used.saturating_sub(level.limits.nominal), Arc::clone(name), index))
             });
             let Some((_, name, index)) = ready.min() else { return };
             self.levels.entry(name).or_default().start(index);
@@ -184,8 +188,10 @@ impl Level {
 
     /// The queue whose turn it is, and the seats that its first request needs.
     fn next(&self) -> Option<(u32, u32)> {
-        let firsts = self.queues.iter().filter_map(|(index, queue)| Some((queue.served, queue.waiters.front()?, *index)));
-        let (_, first, index) = firsts.min_by(|left, right| left.0.total_cmp(&right.0).then(left.1.id.cmp(&right.1.id)))?;
+        let firsts =
+            self.queues.iter().filter_map(|(index, queue)| Some((queue.served, queue.waiters.front()?, *index)));
+        let (_, first, index) =
+            firsts.min_by(|left, right| left.0.total_cmp(&right.0).then(left.1.id.cmp(&right.1.id)))?;
         Some((index, first.seats))
     }
 

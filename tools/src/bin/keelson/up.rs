@@ -1,12 +1,12 @@
 //! `keelson up`: the store and the API server in one process, with all their files in one directory.
 
 use std::convert::Infallible;
-use std::time::Duration;
 use std::ffi::OsString;
 use std::io::Write;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgMatches, Args, FromArgMatches};
@@ -120,7 +120,9 @@ async fn renew(directory: &Path, url: &str) -> Infallible {
     let once = || -> Result<()> {
         let before = certificate();
         let (_, config) = credentials(directory, url)?;
-        Ok(if certificate() != before { write_private(&directory.join("kubeconfig"), &config)? })
+        Ok(if certificate() != before {
+            write_private(&directory.join("kubeconfig"), &config)?
+        })
     };
     loop {
         tokio::time::sleep(RENEWAL_INTERVAL).await;
@@ -138,16 +140,21 @@ fn api_flags(
 ) -> Result<keelson_apiserver::Flags> {
     let is_given = |flag: &str| given.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag));
     let ours = API_FLAGS.map(|(flag, value)| (flag, OsString::from(value))).into_iter();
-    let ours = ours.chain(files.map(|(flag, path)| (flag, path.into()))).chain(controllers.map(|list| ("--controllers", list.into())));
+    let ours = ours
+        .chain(files.map(|(flag, path)| (flag, path.into())))
+        .chain(controllers.map(|list| ("--controllers", list.into())));
     let wanted = |flag: &str| match flag {
         "--authorization-mode" => !is_given(flag) && !is_given("--authorization-config"),
         // Asking for another plugin must not turn this one off.
         "--enable-admission-plugins" => {
-            !is_given("--admission-control") && !given.iter().any(|word| word.to_string_lossy().contains("NodeRestriction"))
+            !is_given("--admission-control")
+                && !given.iter().any(|word| word.to_string_lossy().contains("NodeRestriction"))
         }
         _ => !is_given(flag),
     };
-    let words = ours.filter(|(flag, _)| wanted(flag)).map(|(flag, value)| OsString::from_iter([flag.as_ref(), "=".as_ref(), &*value]));
+    let words = ours
+        .filter(|(flag, _)| wanted(flag))
+        .map(|(flag, value)| OsString::from_iter([flag.as_ref(), "=".as_ref(), &*value]));
     let words: Vec<_> = words.chain(["--keelson-controllers".into()]).collect();
     Ok(keelson_apiserver::Flags::parse(words.into_iter().chain(given))?)
 }

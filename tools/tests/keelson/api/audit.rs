@@ -44,7 +44,13 @@ async fn the_log_has_each_stage_at_the_policys_level_and_no_secret() {
     drop(up.admin.open(&format!("{CONFIG_MAPS}?watch=1")).await);
     let all = until("the watch's end", async || Some(events(log)).filter(|events| events.len() == 9)).await;
     let summary = |event: &Value| {
-        format!("{} {} {} {}", event["verb"].text(), event["stage"].text(), event["level"].text(), event["responseStatus"]["code"])
+        format!(
+            "{} {} {} {}",
+            event["verb"].text(),
+            event["stage"].text(),
+            event["level"].text(),
+            event["responseStatus"]["code"]
+        )
     };
     let expected = [
         "create RequestReceived RequestResponse null",
@@ -60,9 +66,14 @@ async fn the_log_has_each_stage_at_the_policys_level_and_no_secret() {
     assert_eq!(all.iter().map(summary).collect::<Vec<_>>(), expected);
     let (create, refused) = (&all[1], &all[3]);
     assert_eq!(create["auditID"], created.headers["audit-id"].to_str().unwrap());
-    assert_eq!(create["objectRef"], json!({"resource": "configmaps", "namespace": "default", "name": "a", "apiVersion": "v1"}));
+    assert_eq!(
+        create["objectRef"],
+        json!({"resource": "configmaps", "namespace": "default", "name": "a", "apiVersion": "v1"})
+    );
     assert_eq!([&create["requestObject"]["data"], &create["responseObject"]["data"]], [&body["data"]; 2]);
-    assert!(create["responseObject"]["metadata"]["managedFields"].is_null() && create["sourceIPs"] == json!(["127.0.0.1"]));
+    assert!(
+        create["responseObject"]["metadata"]["managedFields"].is_null() && create["sourceIPs"] == json!(["127.0.0.1"])
+    );
     assert_eq!([&refused["user"]["username"], &refused["impersonatedUser"]["username"]], ["admin", "ann"]);
     assert_eq!(refused["annotations"]["authorization.k8s.io/decision"], "forbid");
 
@@ -85,7 +96,9 @@ async fn the_log_has_each_stage_at_the_policys_level_and_no_secret() {
 async fn a_full_log_is_rotated() {
     let folder = tempfile::tempdir().unwrap();
     let path = format!("--audit-log-path={}/logs/audit.log", folder.path().display());
-    let up = audited(folder.path(), &[&path, "--audit-log-maxsize=1", "--audit-log-maxbackup=2", "--audit-log-compress"]).await;
+    let up =
+        audited(folder.path(), &[&path, "--audit-log-maxsize=1", "--audit-log-maxbackup=2", "--audit-log-compress"])
+            .await;
     for name in ["a", "b", "c", "d", "e"] {
         up.admin.create(CONFIG_MAPS, json!({"metadata": {"name": name}, "data": {"k": "x".repeat(400_000)}})).await;
     }
@@ -103,7 +116,8 @@ async fn the_webhook_gets_the_last_events_at_a_stop_and_a_strict_one_can_refuse_
     up.admin.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}})).await;
     up.process.signal(Signal::TERM);
     assert!(up.process.exit().await.success());
-    let batches: Vec<_> = sink.calls().iter().map(|call| (call.body["kind"].clone(), call.body["items"].items().len())).collect();
+    let batches: Vec<_> =
+        sink.calls().iter().map(|call| (call.body["kind"].clone(), call.body["items"].items().len())).collect();
     assert_eq!(batches, [("EventList".into(), 2)]);
 
     let broken = Mock::start(|_| Reply::Code(400)).await;

@@ -22,7 +22,8 @@ async fn requests(admin: &Http) -> Vec<(&'static str, String)> {
     let (_, groups) = admin.get("/apis").await;
     let versions = groups["groups"].items().iter().flat_map(|group| group["versions"].items());
     let roots = versions.map(|version| format!("/apis/{}", version["groupVersion"].text()));
-    let others = OTHER_PATHS.split(' ').flat_map(|path| ["GET", "POST", "DELETE"].map(|method| (method, path.to_owned())));
+    let others =
+        OTHER_PATHS.split(' ').flat_map(|path| ["GET", "POST", "DELETE"].map(|method| (method, path.to_owned())));
     let mut requests: Vec<_> = others.collect();
     for root in roots.chain(["/api/v1".to_owned()]) {
         for resource in admin.get(&root).await.1["resources"].items() {
@@ -34,7 +35,9 @@ async fn requests(admin: &Http) -> Vec<(&'static str, String)> {
                 requests.extend(match verb.text() {
                     "create" => vec![("POST", if sub.is_empty() { all.clone() } else { one.clone() })],
                     "list" => vec![("GET", all.clone()), ("GET", format!("{root}/{plural}"))],
-                    "watch" => vec![("GET", format!("{all}?watch=1")), ("GET", format!("{root}/watch{scope}/{plural}"))],
+                    "watch" => {
+                        vec![("GET", format!("{all}?watch=1")), ("GET", format!("{root}/watch{scope}/{plural}"))]
+                    }
                     "deletecollection" => vec![("DELETE", all.clone())],
                     "update" => vec![("PUT", one.clone())],
                     "patch" => vec![("PATCH", one.clone())],
@@ -76,7 +79,8 @@ async fn default_roles(admin: &Http) -> BTreeSet<String> {
 
 #[tokio::test]
 async fn without_roles_only_upstreams_open_routes_let_anyone_in() {
-    let (store, pki, flags) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap(), ["--authorization-mode=Node,RBAC"]);
+    let (store, pki, flags) =
+        ([Member::alone(&[]).await], tempfile::tempdir().unwrap(), ["--authorization-mode=Node,RBAC"]);
     let (_ours, admin, port) = apiserver(&store, pki.path(), &flags).await;
     let requests = requests(&admin).await;
     assert!(requests.len() > 700, "{}", requests.len());
@@ -92,7 +96,10 @@ async fn without_roles_only_upstreams_open_routes_let_anyone_in() {
         "POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
         "POST /apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
     ];
-    assert_eq!(ours, [&public[..], &[&public[..], &signed_in].concat()].map(|all| all.iter().map(|it| it.to_string()).collect()));
+    assert_eq!(
+        ours,
+        [&public[..], &[&public[..], &signed_in].concat()].map(|all| all.iter().map(|it| it.to_string()).collect())
+    );
 
     let store = [Member::alone(&[]).await];
     let Some((_theirs, upstream, port)) = kube_apiserver(&store, pki.path(), &flags).await else { return };
@@ -105,7 +112,9 @@ async fn without_roles_only_upstreams_open_routes_let_anyone_in() {
 async fn connections_are_refused_after_authorization_and_never_upgraded() {
     let up = Up::start(&[]).await;
     let upgrade = [("connection", "Upgrade"), ("upgrade", "websocket")];
-    for path in ["pods/a/exec", "pods/a/attach", "pods/a/portforward", "pods/a/log", "pods/a/proxy/b", "services/a/proxy/"] {
+    for path in
+        ["pods/a/exec", "pods/a/attach", "pods/a/portforward", "pods/a/log", "pods/a/proxy/b", "services/a/proxy/"]
+    {
         let path = format!("/api/v1/namespaces/default/{path}");
         assert_eq!(up.anonymous().send("GET", &path, &upgrade, &Value::Null).await.unwrap().status, 403);
         let answer = up.admin.send("GET", &path, &upgrade, &Value::Null).await.unwrap();
@@ -121,7 +130,8 @@ async fn a_binding_revoked_on_one_server_stops_working_on_another() {
     let (_second, _, port) = apiserver(&store, pki.path(), &flags).await;
     Authority::open(pki.path(), "ca", "test").unwrap().client("ann", "ann", &[]).unwrap();
     let ann = Http::secure(port.number(), pki.path(), Some("ann"));
-    let (bindings, role) = (format!("{RBAC}/clusterrolebindings"), json!({"kind": "ClusterRole", "name": "cluster-admin"}));
+    let (bindings, role) =
+        (format!("{RBAC}/clusterrolebindings"), json!({"kind": "ClusterRole", "name": "cluster-admin"}));
     let binding = json!({"metadata": {"name": "ann"}, "roleRef": role, "subjects": [{"kind": "User", "name": "ann"}]});
     admin.create(&bindings, binding).await;
     until("the grant", async || (ann.get(SECRETS).await.0 == 200).then_some(())).await;
@@ -185,7 +195,9 @@ async fn authorizer() -> Mock {
     Mock::start(|call| match call.body["spec"]["user"].text() {
         "broken" => Reply::Code(400),
         "slow" => Reply::Never,
-        user => json!({"status": {"allowed": user == "allowed", "denied": user == "denied", "reason": "by name"}}).into(),
+        user => {
+            json!({"status": {"allowed": user == "allowed", "denied": user == "denied", "reason": "by name"}}).into()
+        }
     })
     .await
 }
@@ -195,7 +207,9 @@ async fn a_webhook_decides_in_its_turn_and_is_remembered() {
     let webhook = authorizer().await;
     let file = format!("--authorization-webhook-config-file={}", webhook.kubeconfig().display());
     let up = Up::start(&["--authorization-mode=Webhook,RBAC", &file]).await;
-    for (user, expected) in [("allowed", [200, 200]), ("denied", [403, 403]), ("other", [403, 200]), ("broken", [500, 200])] {
+    for (user, expected) in
+        [("allowed", [200, 200]), ("denied", [403, 403]), ("other", [403, 200]), ("broken", [500, 200])]
+    {
         let client = up.user(user, &["team"]);
         assert_eq!([client.get(SECRETS).await.0, client.get("/api").await.0], expected, "{user}");
     }
@@ -217,7 +231,8 @@ async fn a_configured_webhook_can_fail_closed_and_the_file_is_followed() {
         });
         let authorizers = json!([{"type": "Webhook", "name": "w", "webhook": settings}, {"type": "RBAC", "name": "r"}]);
         let (version, kind) = ("apiserver.config.k8s.io/v1", "AuthorizationConfiguration");
-        std::fs::write(&file, json!({"apiVersion": version, "kind": kind, "authorizers": authorizers}).to_string()).unwrap();
+        std::fs::write(&file, json!({"apiVersion": version, "kind": kind, "authorizers": authorizers}).to_string())
+            .unwrap();
     };
     write("Deny");
     let up = Up::start(&[&format!("--authorization-config={}", file.path().display())]).await;

@@ -17,14 +17,19 @@ async fn a_secret_is_sealed_and_an_unchanged_write_moves_it_to_the_newest_key() 
         let providers: Vec<_> = providers.iter().map(|name| json!({*name: keys})).collect();
         let (version, kind) = ("apiserver.config.k8s.io/v1", "EncryptionConfiguration");
         let resources = json!([{"resources": ["secrets"], "providers": providers}]);
-        std::fs::write(&file, json!({"apiVersion": version, "kind": kind, "resources": resources}).to_string()).unwrap();
+        std::fs::write(&file, json!({"apiVersion": version, "kind": kind, "resources": resources}).to_string())
+            .unwrap();
         apiserver(&store, pki.path(), &[&flag]).await
     };
     let stored = async || get(&store[0].client(), "/registry/secrets/default/a").await.unwrap().unwrap();
     let is_readable = |value: &[u8]| value.windows(7).any(|part| part == b"hunter2");
 
     let (_process, api, _port) = start(&["identity"]).await;
-    api.create("/api/v1/namespaces/default/secrets", json!({"metadata": {"name": "a"}, "stringData": {"k": "hunter2"}})).await;
+    api.create(
+        "/api/v1/namespaces/default/secrets",
+        json!({"metadata": {"name": "a"}, "stringData": {"k": "hunter2"}}),
+    )
+    .await;
     assert!(is_readable(&stored().await));
     for providers in [["aescbc", "identity"], ["aesgcm", "aescbc"], ["secretbox", "aesgcm"]] {
         let (_process, api, _port) = start(&providers).await;

@@ -22,7 +22,8 @@ async fn a_level_borrows_up_to_its_limit_and_then_refuses() {
     let configurations = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
     up.admin.create(configurations, json!({"metadata": {"name": "slow"}, "webhooks": [hook]})).await;
     // One share of 246 is 3 of the 600 seats.
-    let limited = json!({"nominalConcurrencyShares": 1, "borrowingLimitPercent": 200, "limitResponse": {"type": "Reject"}});
+    let limited =
+        json!({"nominalConcurrencyShares": 1, "borrowingLimitPercent": 200, "limitResponse": {"type": "Reject"}});
     let level = json!({"metadata": {"name": "small"}, "spec": {"type": "Limited", "limited": limited}});
     up.admin.create(&format!("{FLOW}/prioritylevelconfigurations"), level).await;
     let rule = json!({
@@ -30,9 +31,15 @@ async fn a_level_borrows_up_to_its_limit_and_then_refuses() {
         "resourceRules": [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}],
     });
     let spec = json!({"priorityLevelConfiguration": {"name": "small"}, "rules": [rule]});
-    let schema = up.admin.create(&format!("{FLOW}/flowschemas"), json!({"metadata": {"name": "small"}, "spec": spec})).await;
+    let schema =
+        up.admin.create(&format!("{FLOW}/flowschemas"), json!({"metadata": {"name": "small"}, "spec": spec})).await;
     let ann = up.user("ann", &[]);
-    let classified = async || ann.open(CONFIG_MAPS).await.headers["x-kubernetes-pf-flowschema-uid"].to_str().ok().map(|uid| schema["metadata"]["uid"] == uid);
+    let classified = async || {
+        ann.open(CONFIG_MAPS).await.headers["x-kubernetes-pf-flowschema-uid"]
+            .to_str()
+            .ok()
+            .map(|uid| schema["metadata"]["uid"] == uid)
+    };
     until("the schema", async || classified().await.filter(|matches| *matches)).await;
     let executing = r#"apiserver_flowcontrol_current_executing_seats{flow_schema="small",priority_level="small"}"#;
     until("idle seats", async || (up.admin.metric(executing).await == 0.0).then_some(())).await;

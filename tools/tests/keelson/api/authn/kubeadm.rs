@@ -46,7 +46,9 @@ async fn kubeadms_command_line_works_unchanged() {
     let authority = Authority::open(pki, "ca", "kubernetes").unwrap();
     Authority::open(pki, "front-proxy-ca", "front-proxy-ca").unwrap();
     Authority::open(&pki.join("etcd"), "ca", "etcd-ca").unwrap();
-    ["apiserver", "apiserver-kubelet-client", "system:kube-scheduler"].into_iter().for_each(|name| issue(pki, "ca", name));
+    ["apiserver", "apiserver-kubelet-client", "system:kube-scheduler"]
+        .into_iter()
+        .for_each(|name| issue(pki, "ca", name));
     ["etcd-server", "apiserver-etcd-client"].into_iter().for_each(|name| issue(pki, "etcd/ca", name));
     issue(pki, "front-proxy-ca", "front-proxy-client");
     write_private(&pki.join("sa.key"), KEY).unwrap();
@@ -68,7 +70,8 @@ async fn kubeadms_command_line_works_unchanged() {
 
     let client = |user| Http::secure(port.number(), pki, user);
     let (guest, admin, kubelet) = (client(None), client(Some("admin")), client(Some("kubelet")));
-    until("the probe", async || guest.send("GET", "/readyz", &[], &Value::Null).await.filter(|it| it.status == 200)).await;
+    until("the probe", async || guest.send("GET", "/readyz", &[], &Value::Null).await.filter(|it| it.status == 200))
+        .await;
     let scheduler = client(Some("system:kube-scheduler"));
     assert_eq!([scheduler.get("/api/v1/pods").await.0, scheduler.get("/api/v1/secrets").await.0], [200, 403]);
     for (name, code) in [("a", 201), ("b", 403)] {
