@@ -8,7 +8,7 @@ use keelson_registry::Operation::{Connect, Create, Update};
 use keelson_registry::{Admission, Attempt, Entry, Operation, Outcome, Registry, Resource};
 use serde_json::Value;
 
-use crate::common::{Ruling, all_recent, refuse, stored};
+use crate::common::{Ruling, all_limits, refuse, stored};
 use crate::flags::{Configurations, Enabled, Flags, Plugin, settings};
 use crate::optional::NodeSelectors;
 use crate::quota::Quotas;
@@ -52,12 +52,12 @@ impl BuiltIns {
     }
 
     /// The limit ranges that bind a pod or a claim. One that is being deleted must be able to lose its finalizers.
-    async fn ranges(&self, attempt: &Attempt<'_>) -> Vec<Arc<Entry>> {
+    async fn ranges(&self, attempt: &Attempt<'_>) -> Result<Vec<Arc<Entry>>> {
         let leaving = attempt.old.is_some_and(|old| !old["metadata"]["deletionTimestamp"].is_null());
         if leaving || !self.on.has(Plugin::LimitRanger) {
-            Vec::new()
+            Ok(Vec::new())
         } else {
-            all_recent(&self.ranges, attempt.namespace).await
+            all_limits(&self.ranges, attempt.namespace).await
         }
     }
 
@@ -73,7 +73,7 @@ impl BuiltIns {
     async fn mutate_pod(&self, attempt: &Attempt<'_>, pod: &mut Value) -> Result<()> {
         let (on, whole, new) = (|plugin| self.on.has(plugin), attempt.subresource.is_empty(), attempt.old.is_none());
         if new || attempt.subresource == "resize" {
-            limits::fill_defaults(&self.ranges(attempt).await, pod);
+            limits::fill_defaults(&self.ranges(attempt).await?, pod);
         }
         if new && on(Plugin::ServiceAccount) {
             accounts::assign(&self.accounts, attempt, pod).await?;
@@ -132,7 +132,7 @@ impl BuiltIns {
             rule(optional::check_anti_affinity(pod))?;
         }
         if new || attempt.subresource == "resize" {
-            rule(limits::check(&self.ranges(attempt).await, "Pod", pod))?;
+            rule(limits::check(&self.ranges(attempt).await?, "Pod", pod))?;
         }
         if (new || attempt.subresource == "ephemeralcontainers") && on(Plugin::ServiceAccount) {
             accounts::check(&self.accounts, attempt, pod).await?;
@@ -170,7 +170,7 @@ impl BuiltIns {
             }
             ("", "namespaces", "") if on(Plugin::PodSecurity) => self.security.check_namespace(attempt, object).await,
             ("", "persistentvolumeclaims", "") => {
-                rule(limits::check(&self.ranges(attempt).await, "PersistentVolumeClaim", object))?;
+                rule(limits::check(&self.ranges(attempt).await?, "PersistentVolumeClaim", object))?;
                 if operation == Update && on(Plugin::PersistentVolumeClaimResize) {
                     classes::check_expansion(attempt, object, old).await?;
                 }

@@ -61,6 +61,12 @@ pub async fn all_recent(resource: &Resource, namespace: &str) -> Vec<Arc<Entry>>
     resource.all_cached(namespace)
 }
 
+/// The same for objects that restrict others, of which none may be missing.
+pub async fn all_limits(resource: &Resource, namespace: &str) -> Result<Vec<Arc<Entry>>> {
+    let all = all_recent(resource, namespace).await;
+    resource.check_whole(namespace).map(|()| all)
+}
+
 /// The entry's object, or null.
 pub fn content(entry: &Option<Arc<Entry>>) -> &Value {
     entry.as_deref().map_or(&Value::Null, Entry::shared)

@@ -62,12 +62,9 @@ pub fn tolerate_devices(pod: &mut Value) {
     let requested = containers(&pod["spec"]).flat_map(|container| container["resources"]["requests"].entries());
     let devices: BTreeSet<_> =
         requested.map(|each| each.0).filter(|name| is_extended_resource(name)).cloned().collect();
-    for name in devices {
-        let toleration = json!({"key": name, "operator": "Exists", "effect": "NoSchedule"});
-        if !pod["spec"]["tolerations"].items().contains(&toleration) {
-            push(&mut pod["spec"]["tolerations"], toleration);
-        }
-    }
+    let present: HashSet<_> = pod["spec"]["tolerations"].items().iter().cloned().collect();
+    let wanted = devices.into_iter().map(|name| json!({"key": name, "operator": "Exists", "effect": "NoSchedule"}));
+    wanted.filter(|each| !present.contains(each)).for_each(|each| push(&mut pod["spec"]["tolerations"], each));
 }
 
 /// LimitPodHardAntiAffinityTopology: a pod may keep others off its node, but not out of a whole zone.

@@ -155,8 +155,13 @@ fn same_overhead(overhead: &Value, pod: &Value) -> Ruling {
     require(wanted.eq(own), "pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead")
 }
 
-/// Leaves out each toleration that another one includes.
+/// Leaves out each toleration that another one includes. Of a list too long to compare in pairs, only repeats go.
 fn widest(tolerations: &[Value]) -> Vec<Value> {
+    const MAX_COMPARED: usize = 200;
+    if tolerations.len() > MAX_COMPARED {
+        let mut seen = std::collections::HashSet::new();
+        return tolerations.iter().filter(|each| seen.insert(*each)).cloned().collect();
+    }
     let includes = |wide: &Value, narrow: &Value| {
         let (any_value, limit) = (wide["operator"] == "Exists", wide["tolerationSeconds"].as_i64());
         let outlasts = |limit| narrow["tolerationSeconds"].as_i64().is_some_and(|seconds| seconds <= limit);

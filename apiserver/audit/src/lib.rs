@@ -93,10 +93,7 @@ impl Audit {
             "objectRef",
             (!resource.is_empty()).then(|| reference.filter(|pair| !pair.1.is_empty()).collect::<Value>()),
         );
-        let confidential = matches!(
-            (group, resource, subresource),
-            ("", "secrets", _) | ("", "serviceaccounts", "token") | ("authentication.k8s.io", "tokenreviews", _)
-        );
+        let confidential = keelson_registry::is_confidential(group, resource, subresource);
         let (audit, remarks) = (Arc::clone(self), Arc::clone(remarks));
         Some(Arc::new(Trail { audit, detail, confidential, remarks, event: Mutex::new(event) }))
     }
@@ -154,8 +151,10 @@ impl Trail {
             self.response(Some(status.clone()));
         }
         ["kind", "apiVersion"].into_iter().for_each(|key| drop(status.take_field(key)));
-        // A complaint about a body may quote it.
-        if self.confidential && !matches!(code.as_u16(), 401 | 403 | 404 | 409 | 429) {
+        // A complaint about a body may quote it, and so may whatever a policy or a webhook says.
+        let was_let_in =
+            || self.remarks.annotations().get("authorization.k8s.io/decision").is_some_and(|it| it == "allow");
+        if self.confidential && !matches!(code.as_u16(), 404 | 409) && was_let_in() {
             ["message", "details"].into_iter().for_each(|key| drop(status.take_field(key)));
         }
         self.event.lock().set("responseStatus", status);

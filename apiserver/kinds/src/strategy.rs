@@ -64,6 +64,11 @@ pub trait Strategy: Send + Sync {
     /// Runs after every decoding, so again after each patch and each mutation by admission.
     fn fill_defaults(&self, _object: &mut Value) {}
 
+    /// Gives a stored object what the release that wrote it did not know of.
+    fn bring_up_to_date(&self, object: &mut Value) {
+        self.fill_defaults(object);
+    }
+
     /// Takes back what this write may not change, sets what the server sets, and counts `metadata.generation`, which
     /// on an update arrives as the stored one.
     fn prepare(&self, _object: &mut Value, _change: Change) {}

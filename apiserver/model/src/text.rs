@@ -14,6 +14,7 @@ const MAX_YAML_NODES: usize = 500_000;
 const MAX_YAML_TEXT_BYTES: usize = 8 << 20;
 
 /// A parsed document. Of duplicate keys, the last has won.
+#[derive(Default)]
 pub struct Document {
     pub value: Value,
     pub notes: Notes,
@@ -36,7 +37,13 @@ pub fn from_yaml(bytes: &[u8]) -> Result<Document, Malformed> {
             max_total_scalar_bytes: MAX_YAML_TEXT_BYTES,
         },
     };
-    serde_saphyr::from_slice_with_options(bytes, options).map_err(Malformed::from_display)
+    // Empty documents are passed over, such as the one after a closing `---`.
+    let mut documents: Vec<Document> =
+        serde_saphyr::from_bytes_multiple_with_options(bytes, options).map_err(Malformed::from_display)?;
+    if documents.len() > 1 {
+        return Err(Malformed(format!("there are {} YAML documents, where one is expected", documents.len())));
+    }
+    Ok(documents.pop().unwrap_or_default())
 }
 
 /// Reads a configuration file in YAML or JSON.
@@ -146,6 +153,12 @@ mod tests {
             "1": "x",
         });
         assert_eq!(from_yaml(text.as_bytes()).unwrap().value, expected);
+    }
+
+    #[test]
+    fn only_empty_documents_may_stand_beside_the_one() {
+        assert_eq!(from_yaml(b"---\n# a\n---\nk: 1\n---\n").unwrap().value, json!({"k": 1}));
+        assert!(from_yaml(b"k: 1\n---\nk: 2\n").err().unwrap().0.contains("2 YAML documents"));
     }
 
     #[test]

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use keelson_model::Fields;
-use keelson_registry::{Derived, Entry, Registry, Resource};
+use keelson_model::status::{Result, Status};
+use keelson_registry::{Attempt, Derived, Entry, Registry, Resource};
 
 use crate::policies::{Binding, Bound, Policy};
 use crate::webhooks::Hook;
@@ -17,6 +18,8 @@ pub struct Configuration {
     pub validating_hooks: Vec<Arc<Hook>>,
     pub mutating_policies: Vec<Bound>,
     pub validating_policies: Vec<Bound>,
+    /// Set if a stored one is missing, because it cannot be decoded.
+    gap: Option<Status>,
 }
 
 pub struct Sources {
@@ -44,10 +47,17 @@ impl Sources {
         Self { resources, built: Derived::default() }
     }
 
-    pub fn current(&self) -> Arc<Configuration> {
-        let Some(any) = self.resources.iter().flatten().next() else { return Arc::default() };
+    /// With all that this server has written. While there is a gap, only the configuration itself may be changed.
+    pub async fn current(&self, attempt: &Attempt<'_>) -> Result<Arc<Configuration>> {
+        let Some(any) = self.resources.iter().flatten().next() else { return Ok(Arc::default()) };
         let watched = self.resources.each_ref().map(|resource| &**resource.as_ref().unwrap_or(any));
-        self.built.get(&watched, |before| self.build(before.unwrap_or(&Configuration::default())))
+        for resource in watched {
+            resource.catch_up().await;
+        }
+        let all = self.built.get(&watched, |before| self.build(before.unwrap_or(&Configuration::default())));
+        // Reviews are not stored, and tell clients what they may do.
+        let is_exempt = || matches!(attempt.resource.group(), GROUP | "authentication.k8s.io" | "authorization.k8s.io");
+        all.gap.clone().filter(|_| !is_exempt()).map_or(Ok(all), Err)
     }
 
     fn build(&self, before: &Configuration) -> Configuration {
@@ -58,6 +68,7 @@ impl Sources {
             validating_hooks: hooks(&validating, &before.validating_hooks),
             mutating_policies: policies(mutators, mutator_bindings, &before.mutating_policies),
             validating_policies: policies(validators, validator_bindings, &before.validating_policies),
+            gap: self.resources.iter().flatten().find_map(|resource| resource.check_whole("").err()),
         }
     }
 }

@@ -4,10 +4,12 @@ use keelson_cel::{Bindings, CONDITIONS_BUDGET, Check, Decision, Error, Program};
 use keelson_kinds::admission::{Role, Scope};
 use keelson_model::Fields;
 use keelson_model::user::User;
-use keelson_registry::{Access, Verdict};
+use keelson_registry::{Access, Verdict, is_confidential};
 use serde_json::Value;
 
 use crate::request::{Request, View};
+
+const YIELD_COST: u64 = 1000;
 
 /// An expression's value, or why it has none.
 pub type Evaluated = Result<Value, String>;
@@ -73,7 +75,10 @@ impl<'a> Inputs<'a> {
                     self.request.decisions.lock().insert(*check, decision);
                 }
                 outcome => {
-                    *budget = left;
+                    // Any number of runs may follow. Other requests must get the thread, and the timeout its chance.
+                    if std::mem::replace(budget, left) - left > YIELD_COST {
+                        tokio::task::yield_now().await;
+                    }
                     return outcome.map_err(|error| error.to_string());
                 }
             }
@@ -98,11 +103,14 @@ impl<'a> Inputs<'a> {
         if !matches!(first.role, Role::Message | Role::Annotation) {
             bindings = bindings.authorizer(&known, &own);
         }
+        let confidential = is_confidential(&own.group, &own.resource, &own.subresource);
         let mut results = Vec::with_capacity(expressions.len());
         for Expression { source, program, .. } in expressions {
             results.push(match program.as_ref().map(|program| program.evaluate(&bindings, budget)) {
                 Ok(Ok(value)) => Ok(value),
                 Ok(Err(stop @ (Error::Undecided(_) | Error::OutOfBudget))) => return Err(stop),
+                // The cause may quote an operand.
+                Ok(Err(_)) if confidential => Err(format!("expression '{source}' resulted in an error")),
                 Ok(Err(error)) => Err(format!("expression '{source}' resulted in error: {error}")),
                 Err(why) => Err(format!("compilation error: {why}")),
             });

@@ -88,19 +88,24 @@ impl Dynamic {
 
 impl Admission for Dynamic {
     fn mutate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> Outcome<'a> {
-        let all = self.sources.current();
-        if all.mutating_policies.is_empty() && all.mutating_hooks.is_empty() {
-            return self.built_ins.mutate(attempt, object);
-        }
-        Box::pin(self.run_mutating(attempt, object, all))
+        Box::pin(async move {
+            let all = self.sources.current(attempt).await?;
+            if all.mutating_policies.is_empty() && all.mutating_hooks.is_empty() {
+                return self.built_ins.mutate(attempt, object).await;
+            }
+            Box::pin(self.run_mutating(attempt, object, all)).await
+        })
     }
 
     fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a Value) -> Outcome<'a> {
-        let all = self.sources.current();
-        if all.validating_policies.is_empty() && all.validating_hooks.is_empty() && attempt.resource.group() != GROUP {
-            return self.built_ins.validate(attempt, object);
-        }
-        Box::pin(self.run_validating(attempt, object, all))
+        Box::pin(async move {
+            let all = self.sources.current(attempt).await?;
+            let is_idle = all.validating_policies.is_empty() && all.validating_hooks.is_empty();
+            if is_idle && attempt.resource.group() != GROUP {
+                return self.built_ins.validate(attempt, object).await;
+            }
+            Box::pin(self.run_validating(attempt, object, all)).await
+        })
     }
 }
 

@@ -52,6 +52,7 @@ impl<'a> Request<'a> {
     pub async fn namespace(&self) -> Result<Option<&Value>> {
         let (namespaces, name) = (self.attempt.registry.namespaces(), self.attempt.namespace);
         if !name.is_empty() && self.namespace.get().is_none() {
+            namespaces.catch_up().await;
             let found = Box::pin(namespaces.find("", name)).await?;
             _ = self.namespace.set(found.ok_or_else(|| Status::not_found(namespaces.kind.by_resource(name)))?);
         }

@@ -26,6 +26,17 @@ const SAME_MESSAGES: [(&str, &str); 5] = [
 
 /// kube-apiserver stores these without some defaults, a claim's phase and a Job's labels, and fills them in as it reads.
 const DEFAULTED_ON_READ: [&str; 2] = ["Job", "PersistentVolumeClaim"];
+/// These are many and short-lived. Looking for missing defaults would triple the time that a large cluster takes to
+/// load, so they get theirs only when they are next written.
+const TAKEN_AS_STORED: [&str; 3] = ["Event", "Lease", "Pod"];
+
+/// When a value was written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Age {
+    /// A moment ago, and so by a server with today's defaults.
+    Fresh,
+    Any,
+}
 
 /// Converts custom objects, each of any version, to `api_version`, and keeps their order.
 pub trait Converter: Send + Sync {
@@ -148,12 +159,12 @@ impl Resource {
     }
 
     /// Each value's entry, or why it has none. It fails as a whole only if a conversion webhook does.
-    pub(crate) async fn entries(&self, stored: &[KeyValue]) -> Result<Vec<Result<Arc<Entry>>>> {
+    pub(crate) async fn entries(&self, stored: &[KeyValue], age: Age) -> Result<Vec<Result<Arc<Entry>>>> {
         let read = |stored: &KeyValue| {
             let key = self.key_of(stored);
             match self.cache.known(&key, stored.mod_revision) {
                 Some(cached) => Ok(Read::Done(cached)),
-                None => self.read(key, stored.mod_revision, &self.open(stored)?.plain),
+                None => self.read(key, stored.mod_revision, &self.open(stored)?.plain, age),
             }
         };
         let mut reads: Vec<_> = stored.iter().map(read).collect();
@@ -184,7 +195,7 @@ impl Resource {
 
     /// What a read would make of a value that has just been written, or would have been.
     pub(crate) async fn read_back(&self, key: Arc<str>, revision: i64, plain: &[u8]) -> Result<Arc<Entry>> {
-        match self.read(Arc::clone(&key), revision, plain).map_err(Status::internal)? {
+        match self.read(Arc::clone(&key), revision, plain, Age::Fresh).map_err(Status::internal)? {
             Read::Done(entry) => Ok(entry),
             Read::Foreign(object) => {
                 self.adopt(key, revision, Box::pin(self.convert(object, &self.kind)).await?).map_err(Status::internal)
@@ -192,19 +203,21 @@ impl Resource {
         }
     }
 
-    fn read(&self, key: Arc<str>, revision: i64, plain: &[u8]) -> Decoded<Read> {
+    fn read(&self, key: Arc<str>, revision: i64, plain: &[u8], age: Age) -> Decoded<Read> {
         let (kind, own) = (&*self.kind, self.kind.names.api_version.as_str());
         let mut object = if self.versions.is_none() && plain.starts_with(MAGIC) {
             let Envelope { api_version, kind: name, message } = Envelope::open(plain)?;
             if name == kind.names.kind && (api_version == own || SAME_MESSAGES.contains(&(api_version, own))) {
                 let entry = Entry::from_message(kind, Arc::clone(&key), revision, message)?;
-                if !DEFAULTED_ON_READ.contains(&name) {
+                let may_be_old = age == Age::Any && !TAKEN_AS_STORED.contains(&name);
+                if !may_be_old && !DEFAULTED_ON_READ.contains(&name) {
                     return Ok(Read::Done(Arc::new(entry)));
                 }
-                let mut object = text::from_json(entry.json())?.value;
-                object["metadata"].take_field("resourceVersion");
-                kind.strategy.fill_defaults(&mut object);
-                return self.adopt(key, revision, object).map(Read::Done);
+                let stored = text::from_json(entry.json())?.value;
+                let mut object = stored.clone();
+                kind.strategy.bring_up_to_date(&mut object);
+                let entry = if object == stored { Arc::new(entry) } else { self.adopt(key, revision, object)? };
+                return Ok(Read::Done(entry));
             }
             let schema = table::kind(api_version, name).filter(|_| name == kind.names.kind);
             let schema = schema.ok_or_else(|| Malformed(format!("it is a {name:?} of {api_version:?}")))?;
@@ -224,7 +237,10 @@ impl Resource {
             } else if versions.converter.is_some() {
                 return Ok(Read::Foreign(object));
             }
-        } else if api_version != own {
+        } else if let Some(schema) = kind.built_in_schema().filter(|_| api_version == own) {
+            conform(&mut object, schema, &mut Notes::default())?;
+            kind.strategy.bring_up_to_date(&mut object);
+        } else {
             object = kind.strategy.convert_from(object, &api_version);
         }
         self.adopt(key, revision, object).map(Read::Done)

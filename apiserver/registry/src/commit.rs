@@ -221,7 +221,11 @@ impl Registry {
         let warnings = caller.remarks.warning_count();
         loop {
             let (batch, seen) = (Batch::default(), current.as_ref().map_or(0, |entry| entry.revision));
-            let old = current.as_deref().map(Entry::object).transpose()?;
+            let mut old = current.as_deref().map(Entry::object).transpose()?;
+            // Or the defaults that the new object gets would count as changes.
+            if let (Some(old), Some(_)) = (&mut old, resource.kind.built_in_schema()) {
+                resource.kind.strategy.bring_up_to_date(old);
+            }
             let operation = match (write, &old) {
                 (Write::Delete(_), _) => Operation::Delete,
                 (_, Some(_)) => Operation::Update,

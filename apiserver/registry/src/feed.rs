@@ -13,6 +13,7 @@ use keelson_api::{Error, mvcc, pb};
 
 use crate::Resource;
 use crate::cache::{Content, Update};
+use crate::codec::Age;
 use crate::resource::successor;
 use crate::storage::{Failure, revision_of};
 
@@ -29,7 +30,7 @@ pub async fn fill(resource: &Resource) -> Result<(), Failure> {
         if revision == 0 {
             revision = revision_of(&page.header);
         }
-        updates.append(&mut decode(resource, &page.kvs).await?);
+        updates.append(&mut decode(resource, &page.kvs, Age::Any).await?);
         match page.kvs.last() {
             Some(last) if page.more => next = successor(&last.key),
             _ => break,
@@ -108,15 +109,15 @@ async fn updates(resource: &Resource, events: Vec<mvcc::Event>) -> Result<Vec<Up
             (_, None) => {}
         }
     }
-    updates.append(&mut decode(resource, &puts).await?);
+    updates.append(&mut decode(resource, &puts, Age::Fresh).await?);
     // One revision changes a key at most once, so this restores the order of each key's changes.
     updates.sort_by_key(|update| update.revision);
     Ok(updates)
 }
 
 /// The cache must go on past a value that it cannot decode.
-async fn decode(resource: &Resource, stored: &[mvcc::KeyValue]) -> Result<Vec<Update>, Failure> {
-    let entries = resource.entries(stored).await.map_err(Failure::internal)?;
+async fn decode(resource: &Resource, stored: &[mvcc::KeyValue], age: Age) -> Result<Vec<Update>, Failure> {
+    let entries = resource.entries(stored, age).await.map_err(Failure::internal)?;
     let update = |(entry, stored): (keelson_model::status::Result<Arc<crate::Entry>>, &mvcc::KeyValue)| match entry {
         Ok(entry) => Update { key: Arc::clone(&entry.key), revision: entry.revision, content: Content::Object(entry) },
         Err(error) => {

@@ -27,7 +27,7 @@ mod storage;
 mod store;
 mod write;
 
-pub use access::{Access, Authorizer, Verdict};
+pub use access::{Access, Authorizer, Verdict, is_confidential};
 pub use action::body_kind;
 pub use batch::Batch;
 pub use cache::Entry;

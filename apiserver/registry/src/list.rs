@@ -8,6 +8,7 @@ use keelson_api::Error;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::{Entry, Filter, Snapshot};
+use crate::codec::Age;
 use crate::resource::successor;
 use crate::{Failure, Resource, Version};
 use keelson_model::status::{Result, Status};
@@ -110,7 +111,9 @@ impl Resource {
         let (mut next, mut entries) = (self.store_key(first), Vec::new());
         loop {
             let batch = self.storage.page(next, end.clone(), revision).await?;
-            for (entry, read) in self.entries(&batch.kvs).await.map_err(Failure::internal)?.into_iter().zip(1..) {
+            for (entry, read) in
+                self.entries(&batch.kvs, Age::Any).await.map_err(Failure::internal)?.into_iter().zip(1..)
+            {
                 entries.extend(entry.ok().filter(|entry| listing.filter.matches(entry)));
                 if entries.len() == listing.limit {
                     return Ok(listing.page(revision, entries, usize::try_from(batch.count - read).unwrap_or(0)));

@@ -12,7 +12,7 @@ use keelson_model::status::{Result, Status};
 use tokio::sync::OnceCell;
 
 use crate::cache::{Cache, Entry};
-use crate::codec::Versions;
+use crate::codec::{Age, Versions};
 use crate::{Storage, Transform, feed};
 
 pub struct Resource {
@@ -76,6 +76,14 @@ impl Resource {
         if written > 0 && (1..written).contains(&self.cache.revision()) {
             Box::pin(self.cache.reach(written)).await;
         }
+    }
+
+    /// Fails if the cache of a namespace, or of all for `""`, lacks an object because it cannot be decoded. What that
+    /// would have forbidden is not known.
+    pub fn check_whole(&self, namespace: &str) -> Result<()> {
+        self.cache.unreadable(&key(namespace, ""), 1).pop().map_or(Ok(()), |key| {
+            Err(Status::internal(format!("{} cannot be decoded, so nothing is admitted", self.kind.by_resource(&key))))
+        })
     }
 
     /// From the cache, which may lag.
@@ -147,7 +155,7 @@ impl Resource {
     }
 
     pub(crate) async fn entry(&self, stored: Option<KeyValue>) -> Result<Option<Arc<Entry>>> {
-        self.entries(stored.as_slice()).await?.pop().transpose()
+        self.entries(stored.as_slice(), Age::Any).await?.pop().transpose()
     }
 
     pub(crate) fn store_key(&self, key: &str) -> Bytes {

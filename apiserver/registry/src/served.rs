@@ -18,13 +18,15 @@ use crate::{Converter, Hooks, Resource, Storage, Transform, body_kind};
 /// Caches that only some clusters read, and that are therefore filled on first use.
 const RARELY_READ: [&str; 1] = ["events"];
 
+/// Every version of one definition, and whether it is served.
+type Defined = Vec<(Arc<Resource>, bool)>;
+
 pub struct Registry {
     pub(crate) hooks: OnceLock<Hooks>,
     settings: Settings,
     namespaces: Arc<Resource>,
     built_in: Vec<Route>,
-    /// Every version of each definition, served or not.
-    custom: Mutex<BTreeMap<String, Vec<(Arc<Resource>, bool)>>>,
+    custom: Mutex<BTreeMap<String, Defined>>,
     served: ArcSwap<Served>,
     published: watch::Sender<()>,
 }

@@ -21,6 +21,13 @@ pub async fn probe(storage: &Storage, stopping: bool, path: &str, query: &Query<
         "readyz" => &["ping", "etcd", "shutdown"],
         _ => return None,
     };
+    // Installers wait on these of upstream's checks. All of that is done here before the first answer.
+    let only = only.map(|check| match check {
+        "etcd-readiness" => "etcd",
+        "informer-sync" | "log" => "ping",
+        _ if check.starts_with("poststarthook/") => "ping",
+        other => other,
+    });
     if only.is_some_and(|check| !checks.contains(&check)) {
         return Some(Err(Status::no_route()));
     }

@@ -86,7 +86,7 @@ impl Metrics {
         }
         let mut out = String::new();
         text::encode(&mut out, &self.all).map_err(Status::internal)?;
-        Ok(reply::whole(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", out))
+        Ok(reply::whole(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", out))
     }
 }
 

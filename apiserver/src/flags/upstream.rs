@@ -56,7 +56,11 @@ impl Given {
             {
                 return Err(Error::new(format!("--{name} is not supported: {why}")));
             }
-            tracing::info!("--{name} has no effect on this server");
+            if matches!(&**name, "feature-gates" | "emulated-version" | "enable-garbage-collector") {
+                tracing::warn!("--{name} has no effect on this server, which behaves as 1.34 does by default");
+            } else {
+                tracing::info!("--{name} has no effect on this server");
+            }
         }
         Ok(())
     }

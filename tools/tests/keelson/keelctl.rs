@@ -71,7 +71,7 @@ async fn data_dir_finds_the_store_of_keelson_up() {
     let folder = tempfile::tempdir().unwrap();
     let (ctl, plain) = (Keelctl::new(folder.path(), "--data-dir up"), Keelctl::new(folder.path(), ""));
     ctl.refuses("get a", 1, "up/store-url");
-    let (mut process, _) = up(&folder.path().join("up"), &[]).await;
+    let (mut process, _) = up(&folder.path().join("up"), &["--controllers="]).await;
     assert!(ctl.ok("get /registry/namespaces/ --prefix --keys-only").contains("/registry/namespaces/kube-system\n"));
     ctl.refuses("get a --endpoints 127.0.0.1:1", 128, "--data-dir cannot be used with --endpoints");
     let despite_variable = plain.command("put a one --data-dir up").env("ETCDCTL_ENDPOINTS", "no URL").output();

@@ -257,7 +257,7 @@ fn check_extensions(schema: Place, tolerance: &Tolerance, causes: &mut Causes) {
             causes.one_of(schema.field(key), word, supported);
         }
     }
-    if schema.get(LIST_KEYS).is_some() {
+    if !schema[LIST_KEYS].items().is_empty() {
         demand(schema.field(LIST_TYPE), "map", "if x-kubernetes-list-map-keys is non-empty", causes);
     }
     if schema["type"] == "array" && !tolerance.granular_sets {

@@ -218,8 +218,14 @@ fn validate_conditions(status: &Value, causes: &mut Causes) {
 
 fn check_request(encoded: &Value) -> Check {
     let bytes = BASE64_STANDARD.decode(encoded.text()).unwrap_or_default();
+    // Readers differ in which blocks they pass over, so a signer might take another than the one that was admitted.
+    let count = |text: &[u8]| bytes.windows(text.len()).filter(|part| *part == text).count();
+    if count(b"-----BEGIN") > 1 {
+        return Err("must hold only one PEM block");
+    }
     let block = Pem::iter_from_buffer(&bytes).next().and_then(Result::ok);
-    let block = block.filter(|block| block.label == "CERTIFICATE REQUEST");
+    let is_ended = count(b"-----END CERTIFICATE REQUEST-----") > 0;
+    let block = block.filter(|block| block.label == "CERTIFICATE REQUEST" && is_ended);
     let block = block.ok_or("PEM block type must be CERTIFICATE REQUEST")?;
     let Ok(([], request)) = X509CertificationRequest::from_der(&block.contents) else {
         return Err("is not a PKCS #10 certificate request");

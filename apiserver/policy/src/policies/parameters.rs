@@ -37,6 +37,8 @@ pub async fn find(
         (true, fixed) => fixed,
     };
     Box::pin(resource.ready()).await.map_err(|status| status.message)?;
+    resource.catch_up().await;
+    resource.check_whole(namespace).map_err(|status| status.message)?;
     let found: Vec<_> = match reference["name"].text() {
         "" => {
             // Matched on the entries' own labels, so that only the chosen objects are parsed.

@@ -114,11 +114,12 @@ fn credentials(directory: &Path, url: &str) -> Result<([(&'static str, PathBuf);
     Ok((files, kubeconfig(url, &authority, &admin)))
 }
 
-/// The API server notices the new files by itself. The kubeconfig is replaced only when it has to be.
+/// The servers notice the new files by themselves. The kubeconfig is replaced only when it has to be.
 async fn renew(directory: &Path, url: &str) -> Infallible {
     let certificate = || std::fs::read(directory.join("pki/admin.crt")).ok();
     let once = || -> Result<()> {
         let before = certificate();
+        store_credentials(directory)?;
         let (_, config) = credentials(directory, url)?;
         Ok(if certificate() != before {
             write_private(&directory.join("kubeconfig"), &config)?
@@ -178,19 +179,25 @@ fn lock(directory: &Path) -> Result<Directory> {
 /// A lone member with no peer port. Its clients need a certificate from an authority of its own, so that no user of
 /// the API server is one of them.
 fn store_settings(directory: &Path, quota_bytes: u64) -> Result<Settings> {
-    let authority = Authority::open(&directory.join("pki"), "store-ca", "keelson-store")?;
-    let serving = authority.server("store", HOSTS)?;
-    authority.client("store-client", "root", &[])?;
+    let (authority, identity) = store_credentials(directory)?;
     let mut settings = Settings::from_flags([])?;
     settings.data_dir = directory.join("store");
     settings.listen_peer.clear();
     settings.listen_client = vec!["https://127.0.0.1:0".parse()?];
     settings.advertise_client = settings.listen_client.iter().map(ToString::to_string).collect();
-    settings.client_tls.identity = Some((serving.cert_path, serving.key_path));
-    settings.client_tls.trusted_ca = Some(authority.cert_path().into());
+    settings.client_tls.identity = Some(identity);
+    settings.client_tls.trusted_ca = Some(authority);
     settings.client_tls.client_cert_auth = true;
     (settings.quota_bytes, settings.auto_recover_space) = (quota_bytes, true);
     Ok(settings)
+}
+
+/// Makes or renews the store's certificates. Gives the files of their authority, and of the store's own with its key.
+fn store_credentials(directory: &Path) -> Result<(PathBuf, (PathBuf, PathBuf))> {
+    let authority = Authority::open(&directory.join("pki"), "store-ca", "keelson-store")?;
+    let serving = authority.server("store", HOSTS)?;
+    authority.client("store-client", "root", &[])?;
+    Ok((authority.cert_path().into(), (serving.cert_path, serving.key_path)))
 }
 
 fn for_shell(path: &Path) -> String {

@@ -203,3 +203,18 @@ async fn flags_choose_and_configure_the_plugins() {
         assert!(output.contains(why), "{output}");
     }
 }
+
+#[tokio::test]
+async fn a_request_for_masters_cannot_hide_behind_another_block() {
+    let (up, signer) = (Up::start(&[]).await, "kubernetes.io/kube-apiserver-client");
+    let pem = |group: &str| {
+        let encoded = signing_request(signer, DnType::OrganizationName, group)["spec"]["request"].take();
+        String::from_utf8(BASE64_STANDARD.decode(encoded.text()).unwrap()).unwrap()
+    };
+    let decoy = pem("harmless").replace("END CERTIFICATE REQUEST", "END X");
+    for text in [decoy.clone() + &pem("system:masters"), decoy] {
+        let mut request = signing_request(signer, DnType::OrganizationName, "harmless");
+        request["spec"]["request"] = BASE64_STANDARD.encode(text).into();
+        assert_eq!(up.admin.json("POST", REQUESTS, &request).await.0, 422);
+    }
+}

@@ -239,7 +239,7 @@ async fn a_configured_webhook_can_fail_closed_and_the_file_is_followed() {
     let (broken, slow, skipped) = (up.user("broken", &[]), up.user("slow", &[]), up.user("denied", &["skipped"]));
     assert_eq!([broken.get("/api").await.0, slow.get("/api").await.0, skipped.get("/api").await.0], [500, 500, 200]);
     write("Nonsense");
-    up.process.says("the authorizers stay as they were").await;
+    up.process.says("the previous content stays in use").await;
     assert_eq!(broken.get("/api").await.0, 500);
     write("NoOpinion");
     until("the new policy", async || (broken.get("/api").await.0 == 200).then_some(())).await;

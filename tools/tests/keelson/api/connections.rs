@@ -90,8 +90,7 @@ async fn a_reset_stream_gives_back_its_seat() {
     let up = Up::start(&[]).await;
     let seats = async |wanted: &str| {
         let text = up.admin.open("/metrics").await.text().await;
-        let is_ours =
-            |line: &&str| line.starts_with("apiserver_flowcontrol_current_executing_seats") && line.contains("exempt");
+        let is_ours = |line: &&str| line.contains("current_executing_seats{flow_schema=\"exempt\"");
         text.lines().find(is_ours)?.ends_with(wanted).then_some(())
     };
     let ((sender, _connection), mut streams) = (connect_h2(&up).await, Vec::new());

@@ -1,6 +1,7 @@
 //! Admission webhooks and policies, against webhooks that the tests serve on loopback.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use keelson_api::{methods, pb};
 use keelson_model::Fields;
 use serde_json::{Value, json};
 
@@ -134,4 +135,38 @@ async fn a_policy_that_refuses_everything_can_be_mended() {
     let (code, policy) = up.admin.merge(&format!("{policies}/all"), mended).await;
     assert_eq!((code, policy["metadata"]["generation"].number()), (200, 2));
     until_write(&up.admin, |answer| answer["kind"] == "Secret").await;
+}
+
+async fn enforce(api: &Http, expression: &str) {
+    let spec =
+        json!({"matchConstraints": {"resourceRules": rules("secrets")}, "validations": [{"expression": expression}]});
+    api.create(&format!("{API}/validatingadmissionpolicies"), json!({"metadata": {"name": "p"}, "spec": spec})).await;
+    let binding = json!({"metadata": {"name": "p"}, "spec": {"policyName": "p", "validationActions": ["Deny"]}});
+    api.create(&format!("{API}/validatingadmissionpolicybindings"), binding).await;
+}
+
+#[tokio::test]
+async fn a_policy_binds_the_next_write_and_its_errors_quote_no_secret() {
+    let up = Up::start(&[]).await;
+    enforce(&up.admin, "ip(string(object.data.k)).family() == 4").await;
+    let secret = json!({"metadata": {"name": "a"}, "stringData": {"k": "hunter2"}});
+    let (code, refusal) = up.admin.json("POST", SECRETS, &secret).await;
+    assert!(code == 422 && refusal["message"].text().ends_with("resulted in an error"), "{refusal}");
+    assert!(!refusal.to_string().contains("aHVudGVyMg") && !refusal.to_string().contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_restriction_that_cannot_be_decoded_admits_nothing() {
+    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let ((_process, api, _port), store) = (apiserver(&members, pki.path(), &[]).await, members[0].client());
+    for key in ["validatingadmissionpolicies/lost", "mutatingwebhookconfigurations/lost", "resourcequotas/default/lost"]
+    {
+        let key = bytes::Bytes::from(format!("/registry/{key}"));
+        let put = pb::PutRequest { key: key.clone(), value: "k8s:enc:aesgcm:v1:gone:".into(), ..Default::default() };
+        store.call(&methods::PUT, put).await.unwrap();
+        let refusal = until_write(&api, |answer| answer["code"] == 500).await;
+        assert!(refusal["message"].text().contains("lost\" cannot be decoded"), "{refusal}");
+        store.call(&methods::DELETE_RANGE, pb::DeleteRangeRequest { key, ..Default::default() }).await.unwrap();
+        until_write(&api, |answer| answer["kind"] == "Secret").await;
+    }
 }

@@ -87,6 +87,19 @@ impl Strategy for Service {
         }
     }
 
+    /// Before 1.20 a Service had one address, and no families.
+    fn bring_up_to_date(&self, object: &mut Value) {
+        self.fill_defaults(object);
+        let spec = &mut object["spec"];
+        if is_external_name(spec) {
+            spec.take_field("internalTrafficPolicy");
+        } else if let Some(address) = spec["clusterIP"].as_str().map(str::to_owned) {
+            spec.or_set("ipFamilies", json!([if address.contains(':') { "IPv6" } else { "IPv4" }]));
+            spec.or_set("ipFamilyPolicy", "SingleStack");
+            spec.or_set("clusterIPs", json!([address]));
+        }
+    }
+
     fn prepare(&self, object: &mut Value, change: Change) {
         common::split_status(object, change);
         if change.subresource == "status" {

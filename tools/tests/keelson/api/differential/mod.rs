@@ -54,6 +54,9 @@ const KNOWN: &[(&str, &str)] = &[
     ("resourceslices", "only we: metadata.generateName"),
     ("events", "only we: metadata."),
     ("resourceclaimtemplates", "spec.metadata.ownerReferences FieldValueForbidden"),
+    ("validatingadmissionpolicies", "undefined field 'a'"),
+    ("mutatingadmissionpolicies", "undefined field 'a'"),
+    ("validatingadmissionpolicies", "only upstream: status.typeChecking"),
     ("flowschemas", "message upstream has \"This FlowSchema references"),
 ];
 

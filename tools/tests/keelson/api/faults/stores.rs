@@ -223,3 +223,33 @@ async fn the_store_has_one_watch_for_a_resource_however_many_clients_watch() {
     let on_store = store.metric("etcd_debugging_mvcc_watcher_total").await as usize;
     assert!((2..=resources).contains(&on_store), "{on_store} watches for {resources} resources");
 }
+
+#[tokio::test]
+async fn objects_that_old_releases_stored_get_todays_defaults() {
+    let (store, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let metadata = json!({"name": "a", "namespace": "default", "uid": "u", "generation": 2});
+    let pod = json!({"containers": [{"name": "a", "image": "a:1"}]});
+    let set =
+        json!({"selector": {"matchLabels": {"a": "a"}}, "template": {"metadata": {"labels": {"a": "a"}}, "spec": pod}});
+    let cases = [
+        ("v1", "Service", "services/specs", json!({"clusterIP": "10.0.0.9", "ports": [{"port": 80}]}), "clusterIPs"),
+        ("v1", "Pod", "pods", pod.clone(), "enableServiceLinks"),
+        ("apps/v1", "StatefulSet", "statefulsets", set, "persistentVolumeClaimRetentionPolicy"),
+    ];
+    for (api_version, kind, folder, spec, _) in &cases {
+        let schema = keelson_model::table::kind(api_version, kind).unwrap();
+        let message = &keelson_model::protobuf::encode(&json!({"metadata": metadata, "spec": spec}), schema);
+        let value = keelson_model::protobuf::Envelope { api_version, kind, message }.seal().into();
+        let put = pb::PutRequest { key: format!("/registry/{folder}/default/a").into(), value, ..Default::default() };
+        store[0].client().call(&methods::PUT, put).await.unwrap();
+    }
+    let (_process, api, _port) = apiserver(&store, pki.path(), &[]).await;
+    for (api_version, kind, _, _, default) in cases {
+        let root = if api_version == "v1" { "api" } else { "apis" };
+        let path = format!("/{root}/{api_version}/namespaces/default/{}s/a", kind.to_lowercase());
+        assert_eq!(api.get(&path).await.1["spec"][default].is_null(), kind == "Pod", "{kind}");
+        let (code, labelled) = api.merge(&path, json!({"metadata": {"labels": {"b": "b"}}})).await;
+        assert!(code == 200 && !labelled["spec"][default].is_null(), "{labelled}");
+        assert_eq!(labelled["metadata"]["generation"], 2);
+    }
+}
