@@ -27,6 +27,10 @@ enum Work {
 pub struct Done(Work, Result<(), Error>);
 
 impl Task {
+    pub fn is_defragmentation(&self) -> bool {
+        matches!(self.0, Work::Defrag(_))
+    }
+
     pub fn run(mut self) -> Done {
         let result = match &mut self.0 {
             Work::Checkpoint(checkpoint) => checkpoint.run(),

@@ -1,6 +1,12 @@
-//! Runs the member on its own thread, and does what it asks on three more: the log, background tasks and watches.
+//! Runs the member, and does what it asks on three more threads: the log, background tasks and watches.
+//!
+//! Waking a thread can cost more than a sync. So the member is behind a lock, and a thread that has news for it runs a
+//! round itself if the lock is free. The member's own thread keeps time, and does the rounds that are too long for
+//! the others. It never waits for the disk, so a member with a stuck disk still answers and gives up the lead.
+//!
+//! Events are taken from their queue only under the lock, which keeps them in order.
 
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Instant;
@@ -8,28 +14,33 @@ use std::time::Instant;
 use crossbeam_channel::{Receiver, Sender};
 use keelson_engine::{Task, Write};
 use keelson_member::{Fault, Input, Member, Published};
+use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::Error;
+use crate::dispatch::{Dispatch, dispatch};
 use crate::lanes::Replies;
 use crate::peer::Peers;
 use crate::shared::{Shared, Waiter};
 
-/// Batches taken between two rounds of the member, at most.
+/// Batches taken in one round, at most.
 const EVENTS_PER_ROUND: usize = 256;
-/// States waiting to be dispatched to watchers. Any more are skipped, and the next dispatch covers their changes.
-pub(crate) const DISPATCH_BACKLOG: usize = 16;
+/// The most entries that the peers' thread applies itself.
+const FEW_ENTRIES: u64 = 64;
 
-/// The channel of these has no limit of its own: requests hold slots, and peers' messages hold the permit here.
+/// The queue of these has no limit of its own: requests hold slots, and peers' messages hold the permit here.
 pub(crate) enum Event {
     Inputs(Vec<Input<Waiter>>, Option<OwnedSemaphorePermit>),
     Stop,
 }
 
-pub(crate) enum Dispatch {
-    Of(Arc<Published>),
-    Newest,
-    Stop,
+/// The thread that runs a round, which decides how much applying it can afford.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Runner {
+    Lane,
+    Peers,
+    Log,
+    Member,
 }
 
 /// Starts a thread whose panic stops the member, instead of leaving it half alive.
@@ -40,24 +51,32 @@ pub(crate) fn spawn(
 ) -> Result<JoinHandle<()>, Error> {
     let (faults, panicked) = (shared.faults.clone(), Error::Panic(name.into()));
     let guarded = move || {
-        if std::panic::catch_unwind(AssertUnwindSafe(work)).is_err() {
+        if catch_unwind(AssertUnwindSafe(work)).is_err() {
             let _ = faults.try_send(panicked);
         }
     };
     std::thread::Builder::new().name(name.into()).spawn(guarded).map_err(Error::Thread)
 }
 
-/// A thread that does one job at a time and reports each to the member.
-fn worker<J: Send + 'static>(
-    name: &str,
-    shared: &Arc<Shared>,
-    run: fn(&Shared, J) -> Input<Waiter>,
-) -> Result<(Sender<J>, JoinHandle<()>), Error> {
-    let ((jobs, taken), own) = (crossbeam_channel::bounded(1), shared.clone());
-    Ok((jobs, spawn(name, shared, move || taken.into_iter().for_each(|job| own.tell(run(&own, job))))?))
+pub(crate) struct Driver {
+    events: Sender<Event>,
+    nudges: Sender<()>,
+    /// Empty before the start, and after a stop or a fault.
+    running: Mutex<Option<Running>>,
 }
 
-pub(crate) struct Driver {
+/// The receiving ends of a `Driver`'s queues.
+pub(crate) struct Queues(Receiver<Event>, Receiver<()>);
+
+struct Running {
+    member: Member<Waiter>,
+    events: Receiver<Event>,
+    started: Instant,
+    stopping: bool,
+    outlets: Outlets,
+}
+
+struct Outlets {
     shared: Arc<Shared>,
     peers: Peers,
     lanes: Vec<Replies>,
@@ -67,59 +86,137 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
+    pub fn new() -> (Self, Queues) {
+        let ((events, queued), (nudges, nudged)) = (crossbeam_channel::unbounded(), crossbeam_channel::bounded(1));
+        (Self { events, nudges, running: Mutex::new(None) }, Queues(queued, nudged))
+    }
+
     /// The thread that is returned ends after `Event::Stop` or a fault, with the data directory closed.
     pub fn start(
         shared: &Arc<Shared>,
         member: Member<Waiter>,
-        events: Receiver<Event>,
+        Queues(events, nudged): Queues,
         (dispatches, to_dispatch): (Sender<Dispatch>, Receiver<Dispatch>),
-        peers: Peers,
+        mut peers: Peers,
         lanes: Vec<Replies>,
     ) -> Result<JoinHandle<()>, Error> {
         let (writes, log) = worker("log", shared, |shared, write: Write| {
-            Input::Written(shared.metrics.time(&shared.metrics.log_sync, || write.run()))
+            let written = shared.metrics.time(&shared.metrics.log_sync, || write.run());
+            shared.driver.offer(Event::Inputs(vec![Input::Written(written)], None), Runner::Log);
         })?;
         let (tasks, background) = worker("background", shared, |shared, task: Task| {
-            Input::TaskDone(shared.metrics.time(&shared.metrics.background_task, || task.run()))
+            let metrics = &shared.metrics;
+            let histogram = if task.is_defragmentation() { &metrics.defragmentation } else { &metrics.checkpoint };
+            shared.tell(Input::TaskDone(metrics.time(histogram, || task.run())));
         })?;
         let own = shared.clone();
         let watches = spawn("watches", shared, move || dispatch(&own, &to_dispatch))?;
-        let mut driver = Self { shared: shared.clone(), peers, lanes, writes, tasks, dispatches };
+        peers.connect_all(&shared.state().cluster);
+        let outlets = Outlets { shared: shared.clone(), peers, lanes, writes, tasks, dispatches: dispatches.clone() };
+        *shared.driver.running.lock() =
+            Some(Running { member, events, started: Instant::now(), stopping: false, outlets });
+
+        let own = shared.clone();
         spawn("member", shared, move || {
-            if let Err(fault) = driver.run(member, events) {
-                driver.shared.fail(fault);
+            let closed = own.driver.keep_time(&nudged).map(|running| running.member.close());
+            if let Some(Err(fault)) = closed {
+                own.fail(fault);
             }
-            let _ = driver.dispatches.send(Dispatch::Stop);
-            let faulted = driver.shared.faults.capacity() == 0 || driver.shared.faults.is_closed();
-            drop(driver);
+            let _ = dispatches.send(Dispatch::Stop);
             // After a fault the disk may never answer.
-            if !faulted {
+            if own.faults.capacity() > 0 && !own.faults.is_closed() {
                 [log, background, watches].into_iter().for_each(|thread| drop(thread.join()));
             }
         })
     }
 
-    fn run(&mut self, mut member: Member<Waiter>, events: Receiver<Event>) -> Result<(), Fault> {
-        let started = Instant::now();
-        let mut stopping = false;
-        self.peers.connect_all(&self.shared.state().cluster);
-        while !(stopping && member.wind_down()) {
-            let first = events.recv_deadline(started + member.next_wake()).ok();
-            member.set_time(started.elapsed())?;
-            for event in first.into_iter().chain(events.try_iter().take(EVENTS_PER_ROUND)) {
-                match event {
-                    Event::Inputs(inputs, _permit) => inputs.into_iter().try_for_each(|input| member.handle(input))?,
-                    Event::Stop => stopping = true,
-                }
-            }
-            member.replicate()?;
-            self.carry_out(&mut member);
-            member.apply()?;
-            self.carry_out(&mut member);
-        }
-        member.close()
+    /// Leaves an event to the member's thread. Once the member has stopped, it is dropped.
+    pub fn post(&self, event: Event) {
+        let _ = self.events.send(event);
+        let _ = self.nudges.try_send(());
     }
 
+    /// Handles an event on this thread, unless another is running a round.
+    pub fn offer(&self, event: Event, runner: Runner) {
+        let _ = self.events.send(event);
+        // The disk idles until the log's thread has its next batch, so that thread may as well wait for its turn.
+        let running = if runner == Runner::Log { Some(self.running.lock()) } else { self.running.try_lock() };
+        if !running.is_some_and(|mut running| round(&mut running, runner)) {
+            let _ = self.nudges.try_send(());
+        }
+    }
+
+    /// Gives the member once it has come to rest, or nothing after a fault.
+    fn keep_time(&self, nudged: &Receiver<()>) -> Option<Running> {
+        loop {
+            let mut slot = self.running.lock();
+            let done = round(&mut slot, Runner::Member);
+            let running = slot.as_mut()?;
+            if running.stopping && running.member.wind_down() {
+                return slot.take();
+            }
+            let (wake, rests) = (running.started + running.member.next_wake(), done || running.stopping);
+            // Fairly, or a long run of rounds would keep the log waiting.
+            parking_lot::MutexGuard::unlock_fair(slot);
+            if rests {
+                let _ = nudged.recv_deadline(wake);
+            }
+        }
+    }
+}
+
+/// A thread that does one job at a time.
+fn worker<J: Send + 'static>(
+    name: &str,
+    shared: &Arc<Shared>,
+    run: fn(&Shared, J),
+) -> Result<(Sender<J>, JoinHandle<()>), Error> {
+    let ((jobs, taken), own) = (crossbeam_channel::bounded(1), shared.clone());
+    Ok((jobs, spawn(name, shared, move || taken.into_iter().for_each(|job| run(&own, job)))?))
+}
+
+/// Returns whether that left nothing for the member's thread to do. A fault ends the member on any thread.
+fn round(slot: &mut Option<Running>, runner: Runner) -> bool {
+    let Some(running) = slot else { return false };
+    let error = match catch_unwind(AssertUnwindSafe(|| running.round(runner))) {
+        Ok(Ok(done)) => return done,
+        Ok(Err(fault)) => fault.into(),
+        Err(_) => Error::Panic("member".into()),
+    };
+    running.outlets.shared.fail(error);
+    *slot = None;
+    false
+}
+
+impl Running {
+    fn round(&mut self, runner: Runner) -> Result<bool, Fault> {
+        let member = &mut self.member;
+        member.set_time(self.started.elapsed())?;
+        for event in self.events.try_iter().take(EVENTS_PER_ROUND) {
+            match event {
+                Event::Inputs(inputs, _permit) => inputs.into_iter().try_for_each(|input| member.handle(input))?,
+                Event::Stop => self.stopping = true,
+            }
+        }
+        member.replicate()?;
+        let writes_next = member.outputs().write.is_some();
+        self.outlets.carry_out(member);
+        let affordable = match runner {
+            Runner::Lane => member.backlog() == 0,
+            Runner::Peers => member.backlog() <= FEW_ENTRIES,
+            Runner::Log => !writes_next,
+            Runner::Member => true,
+        };
+        if affordable {
+            member.apply()?;
+            self.outlets.carry_out(member);
+        }
+        let waits = self.events.is_empty() && member.next_wake() > self.started.elapsed();
+        Ok(affordable && waits && !self.stopping)
+    }
+}
+
+impl Outlets {
     fn carry_out(&mut self, member: &mut Member<Waiter>) {
         let out = member.outputs();
         // A worker that is gone has panicked, and has reported that.
@@ -159,31 +256,6 @@ impl Driver {
         }
         if new.view.revision() > old.view.revision() && self.shared.hub.has_watchers() {
             let _ = self.dispatches.try_send(Dispatch::Of(new));
-        }
-    }
-}
-
-fn dispatch(shared: &Shared, queue: &Receiver<Dispatch>) {
-    while let Ok(first) = queue.recv() {
-        let mut states: Vec<Arc<Published>> = Vec::new();
-        for order in std::iter::once(first).chain(queue.try_iter().take(DISPATCH_BACKLOG)) {
-            match order {
-                Dispatch::Of(state) => states.push(state),
-                Dispatch::Newest => {}
-                Dispatch::Stop => return,
-            }
-        }
-        states.push(shared.state());
-        // The newest state covers the others, unless a compaction has taken some of their changes since.
-        states.dedup_by(|newer, kept| {
-            let covers = newer.view.intact_after() == kept.view.intact_after();
-            if covers {
-                std::mem::swap(newer, kept);
-            }
-            covers
-        });
-        if let Err(error) = states.iter().try_for_each(|state| shared.hub.dispatch(&state.view)) {
-            shared.fail(error);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The threads that serve clients. Each is a single-threaded runtime, so all of a connection's work stays on one core.
 //!
-//! A lane trades with the member's thread in batches: the requests that its tasks made in one turn go together, and so
+//! A lane trades with the member in batches: the requests that its tasks made in one turn go together, and so
 //! do the replies. Otherwise every request would cost two wake-ups across threads.
 
 use std::cell::OnceCell;
@@ -12,7 +12,7 @@ use tokio::runtime;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::Error;
-use crate::driver::{Event, spawn};
+use crate::driver::{Event, Runner, spawn};
 use crate::shared::{Outcome, Shared, Waiter};
 
 const MAX_LANES: usize = 16;
@@ -69,17 +69,13 @@ pub(crate) fn start(shared: &Arc<Shared>) -> Result<(Vec<Runtime>, Vec<Replies>)
     let lane = |number| {
         let runtime = Runtime::start(&format!("lane-{number}"), shared)?;
         let (replies, replied) = mpsc::unbounded_channel();
-        runtime.handle.spawn(trade(number, shared.events.clone(), replied));
+        runtime.handle.spawn(trade(number, shared.clone(), replied));
         Ok((runtime, replies))
     };
     (0..(cores - 1).clamp(1, MAX_LANES)).map(lane).collect()
 }
 
-async fn trade(
-    number: usize,
-    events: crossbeam_channel::Sender<Event>,
-    mut replied: mpsc::UnboundedReceiver<Vec<(Waiter, Outcome)>>,
-) {
+async fn trade(number: usize, shared: Arc<Shared>, mut replied: mpsc::UnboundedReceiver<Vec<(Waiter, Outcome)>>) {
     let (requests, mut requested) = mpsc::unbounded_channel();
     LANE.with(|lane| drop(lane.set((number, requests))));
     let mut batch = Vec::new();
@@ -88,7 +84,7 @@ async fn trade(
             biased;
             // This task is woken by the first request, and so runs after every task that was ready then.
             1.. = requested.recv_many(&mut batch, usize::MAX) => {
-                let _ = events.send(Event::Inputs(std::mem::take(&mut batch), None));
+                shared.driver.offer(Event::Inputs(std::mem::take(&mut batch), None), Runner::Lane);
             }
             Some(replies) = replied.recv() => {
                 replies.into_iter().for_each(|(waiter, outcome)| drop(waiter.reply.send(outcome)));

@@ -1,10 +1,11 @@
 //! One member of the store as a process: its threads, its sockets and the etcd v3 services.
 //!
-//! A request comes in through `net`, is checked and shaped by `service`, and reaches the member's thread through
-//! `shared`. Reads are answered from what that thread last published, without waiting for it. `driver` runs the
+//! A request comes in through `net`, is checked and shaped by `service`, and reaches the member through
+//! `shared`. Reads are answered from what the member last published, without waiting for it. `driver` runs the
 //! member and its I/O, `peer` carries its messages, and `upkeep` looks after the store as a client would.
 
 mod directory;
+mod dispatch;
 mod driver;
 mod lanes;
 mod metrics;

@@ -24,7 +24,8 @@ pub(crate) struct Metrics {
     /// Since the Unix epoch.
     started: Duration,
     pub log_sync: Histogram,
-    pub background_task: Histogram,
+    pub checkpoint: Histogram,
+    pub defragmentation: Histogram,
     pub healthy: Counter,
     pub unhealthy: Counter,
     pub client_received: Counter,
@@ -63,7 +64,8 @@ impl Metrics {
         let call = |_| CallMetrics { started: Counter::default(), by_code: Default::default(), seconds: seconds() };
         Self {
             log_sync: seconds(),
-            background_task: seconds(),
+            checkpoint: seconds(),
+            defragmentation: seconds(),
             started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             healthy: Counter::default(),
             unhealthy: Counter::default(),
@@ -166,7 +168,8 @@ impl Report {
         let metrics = &self.0.metrics;
         add(out, "process_start_time_seconds", "When this member started", &ConstGauge::new(metrics.started.as_secs_f64()))?;
         add(out, "etcd_disk_wal_fsync_duration_seconds", "Writing and syncing a batch", &metrics.log_sync)?;
-        add(out, "etcd_disk_backend_commit_duration_seconds", "Checkpoints and defragmentation rounds", &metrics.background_task)?;
+        add(out, "etcd_disk_backend_commit_duration_seconds", "Checkpoints", &metrics.checkpoint)?;
+        add(out, "etcd_disk_backend_defrag_duration_seconds", "Rounds of defragmentation", &metrics.defragmentation)?;
         add(out, "etcd_network_client_grpc_received_bytes", "Requests", &metrics.client_received)?;
         add(out, "etcd_network_client_grpc_sent_bytes", "Responses", &metrics.client_sent)?;
         add(out, "etcd_network_peer_received_bytes", "Messages from each member", &metrics.peer_received)?;

@@ -1,4 +1,4 @@
-//! What every thread of a member shares: the way to its thread, and what that thread last published.
+//! What every thread of a member shares: the way to it, and what it last published.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +12,7 @@ use keelson_settings::Settings;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
-use crate::driver::Event;
+use crate::driver::{Driver, Event};
 use crate::lanes;
 use crate::metrics::Metrics;
 use crate::service::Tokens;
@@ -46,7 +46,7 @@ pub(crate) struct Shared {
     pub changes: watch::Sender<()>,
     pub stopping: AtomicBool,
     pub hub: Arc<Hub>,
-    pub events: crossbeam_channel::Sender<Event>,
+    pub driver: Driver,
     pub slots: Arc<Semaphore>,
     pub tokens: Tokens,
     pub metrics: Metrics,
@@ -96,8 +96,7 @@ impl Shared {
     }
 
     pub fn tell(&self, input: Input<Waiter>) {
-        // If the member has stopped there is nobody to tell.
-        let _ = self.events.send(Event::Inputs(vec![input], None));
+        self.driver.post(Event::Inputs(vec![input], None));
     }
 
     pub async fn ask(&self, request: Request) -> Outcome {

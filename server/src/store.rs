@@ -12,7 +12,8 @@ use keelson_settings::{Settings, Url};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 
-use crate::driver::{DISPATCH_BACKLOG, Dispatch, Driver, Event};
+use crate::dispatch::{DISPATCH_BACKLOG, Dispatch};
+use crate::driver::{Driver, Event};
 use crate::lanes::{self, Runtime};
 use crate::metrics::Metrics;
 use crate::net::{self, Clients, Listener, Serves, Tls};
@@ -59,7 +60,7 @@ impl Store {
         directory::check_cluster(&settings, member.identity(), &first.cluster)?;
         let alone = first.cluster.is_only_voter(member.identity().member_id);
 
-        let (events, received) = crossbeam_channel::unbounded();
+        let (driver, queues) = Driver::new();
         let dispatches = crossbeam_channel::bounded(DISPATCH_BACKLOG);
         let (nudges, (faults, faulted)) = (dispatches.0.clone(), mpsc::channel(1));
         let shared = Arc::new(Shared {
@@ -70,7 +71,7 @@ impl Store {
             changes: watch::Sender::new(()),
             stopping: false.into(),
             hub: Arc::new(Hub::new(move || drop(nudges.try_send(Dispatch::Newest)))),
-            events,
+            driver,
             slots: Arc::new(Semaphore::new(REQUEST_SLOTS)),
             tokens: Tokens::new(settings.token_ttl),
             metrics: Metrics::new(),
@@ -86,7 +87,7 @@ impl Store {
         let clients = Clients::new(&shared, client_tls, runtimes.iter().map(|lane| lane.handle.clone()).collect());
         let control_handle = control.handle.clone();
         runtimes.push(control);
-        let member = Driver::start(&shared, member, received, dispatches, peers, replies)?;
+        let member = Driver::start(&shared, member, queues, dispatches, peers, replies)?;
         let store = Self { shared: shared.clone(), faults: faulted, clients, member, runtimes };
 
         if alone {
@@ -135,7 +136,7 @@ impl Store {
         shared.stopping.store(true, Ordering::Relaxed);
         shared.changes.send_replace(());
         let _ = timeout(GRACE, self.clients.all_closed()).await;
-        let _ = shared.events.send(Event::Stop);
+        shared.driver.post(Event::Stop);
         let (member, runtimes) = (self.member, self.runtimes);
         let _ = blocking(move || {
             let _ = member.join();

@@ -1,6 +1,7 @@
 //! The etcd v3 API as both ends see it: messages, methods and errors; and a client.
 
 pub mod client;
+pub mod cork;
 mod error;
 pub mod methods;
 pub mod tls;

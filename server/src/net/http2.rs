@@ -12,10 +12,10 @@ use h2::server::SendResponse;
 use http::{Request, Response};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
+use keelson_api::cork::Corked;
 use tokio::io::BufStream;
 use tonic::body::Body;
 
-use super::cork::Corked;
 use super::{Connection, HANDSHAKE_TIMEOUT, Serves, Stream, grpc};
 use crate::service::{Handler, ROUTES};
 use crate::shared::Shared;

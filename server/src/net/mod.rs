@@ -1,6 +1,5 @@
 //! Clients' connections. One port serves gRPC, the JSON gateway and plain HTTP, told apart by the first bytes.
 
-mod cork;
 mod gateway;
 mod grpc;
 mod http2;
@@ -20,7 +19,8 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper_util::rt::{TokioIo, TokioTimer};
-pub(crate) use socket::{Accepted, Listener, Stream, bind};
+pub(crate) use keelson_api::cork::Stream;
+pub(crate) use socket::{Accepted, Listener, bind};
 pub(crate) use tls::Tls;
 use tokio::io::{AsyncBufReadExt, BufStream};
 use tokio::sync::Semaphore;

@@ -7,17 +7,13 @@ use std::os::unix::net as unix;
 use std::path::Path;
 use std::time::Duration;
 
+use keelson_api::cork::Stream;
 use keelson_settings::{Place, Url};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 
 use crate::Error;
 
 const BACKLOG: u32 = 4096;
-
-pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
-pub(crate) type Stream = Box<dyn Io>;
 
 /// Bound, but tied to no runtime yet.
 pub(crate) struct Listener {

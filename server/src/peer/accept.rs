@@ -13,7 +13,7 @@ use super::wire::{
     self, FrameReader, GREETING, Hello, MAX_FRAME_BYTES, MAX_HELLO_BYTES, PATIENCE, Purpose, Verdict, Welcome,
 };
 use super::{INBOUND_BYTES, MAX_CONNECTIONS, Transport};
-use crate::driver::Event;
+use crate::driver::{Event, Runner};
 use crate::metrics::peer_label;
 use crate::net::{Accepted, Listener, Stream};
 use crate::service::Session;
@@ -164,8 +164,8 @@ impl Transport {
             }
             received.inc_by(bytes as u64);
             let room = self.inbound.clone().acquire_many_owned(bytes.min(INBOUND_BYTES / 2) as u32).await.ok();
-            if !inputs.is_empty() && self.shared.events.send(Event::Inputs(inputs, room)).is_err() {
-                return Ok(());
+            if !inputs.is_empty() {
+                self.shared.driver.offer(Event::Inputs(inputs, room), Runner::Peers);
             }
         }
     }

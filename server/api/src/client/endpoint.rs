@@ -2,29 +2,29 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use http::Uri;
-use hyper_util::rt::TokioIo;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use http::uri::{Parts, PathAndQuery};
+use http::{HeaderMap, Method, Request, Uri};
+use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
-use tonic::transport::Channel;
 
 use super::Options;
-use super::greeted::Greeted;
+use super::connection::{Call, Connection, KeepAlive};
+use crate::cork::Stream;
 
-/// What one unread stream may hold. The connection's window is far larger, so that such a stream blocks no other.
-const STREAM_WINDOW_BYTES: u32 = 8 << 20;
-const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
+/// One try at connecting, whose outcome is shared by all the calls that come meanwhile.
+type Attempt = Shared<BoxFuture<'static, Result<Connection, String>>>;
 
 pub(super) struct Endpoint {
     pub(super) url: String,
     origin: Uri,
     dialer: Arc<Dialer>,
-    /// Made at first use, because making one needs a runtime. It reconnects by itself.
-    channel: OnceLock<Channel>,
+    attempt: Mutex<Option<Arc<Attempt>>>,
 }
 
 impl Endpoint {
@@ -43,30 +43,48 @@ impl Endpoint {
             config.alpn_protocols = vec![b"h2".to_vec()];
             tls = Some((Arc::new(config).into(), ServerName::try_from(host).map_err(|error| error.to_string())?));
         }
-        Ok(Self { url: url.to_owned(), origin, dialer: Arc::new(Dialer { socket, tls }), channel: OnceLock::new() })
+        Ok(Self { url: url.to_owned(), origin, dialer: Arc::new(Dialer { socket, tls }), attempt: Mutex::default() })
     }
 
-    pub(super) fn channel(&self, options: &Options) -> Channel {
-        let connect = || {
-            // The dialer does TLS, so tonic is told of a plain address and only the requests name the true one.
-            let mut builder = Channel::from_static("http://localhost")
-                .origin(self.origin.clone())
-                .initial_stream_window_size(STREAM_WINDOW_BYTES)
-                .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-                .keep_alive_timeout(options.keep_alive_timeout);
-            if let Some(interval) = options.keep_alive {
-                builder = builder.http2_keep_alive_interval(interval);
+    /// Begins a call, on a new connection if the last one has ended. After a failure nothing was sent.
+    pub(super) async fn call(
+        &self,
+        path: &'static str,
+        headers: impl Fn() -> HeaderMap,
+        options: &Options,
+    ) -> Result<Call, String> {
+        let mut is_old = true;
+        loop {
+            let attempt = self.attempt.lock().get_or_insert_with(|| Arc::new(self.connect(options))).clone();
+            is_old &= attempt.peek().is_some();
+            let (mut head, mut uri) = (Request::new(()), Parts::from(self.origin.clone()));
+            uri.path_and_query = Some(PathAndQuery::from_static(path));
+            *head.uri_mut() = Uri::from_parts(uri).map_err(|error| error.to_string())?;
+            (*head.method_mut(), *head.headers_mut()) = (Method::POST, headers());
+            let cause = match Attempt::clone(&attempt).await {
+                Ok(connection) => match connection.call(head).await {
+                    Ok(call) => return Ok(call),
+                    Err(error) => error.to_string(),
+                },
+                Err(cause) => cause,
+            };
+            self.attempt.lock().take_if(|current| Arc::ptr_eq(current, &attempt));
+            if !std::mem::take(&mut is_old) {
+                return Err(cause);
             }
-            let (dialer, timeout) = (self.dialer.clone(), options.dial_timeout);
-            builder.connect_with_connector_lazy(tower::service_fn(move |_| {
-                let dialer = dialer.clone();
-                async move {
-                    let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, "connecting timed out");
-                    tokio::time::timeout(timeout, dialer.dial()).await.map_err(timed_out)?.map(TokioIo::new)
-                }
-            }))
-        };
-        self.channel.get_or_init(connect).clone()
+        }
+    }
+
+    fn connect(&self, options: &Options) -> Attempt {
+        let (dialer, limit) = (self.dialer.clone(), options.dial_timeout);
+        let keep_alive = KeepAlive { interval: options.keep_alive, timeout: options.keep_alive_timeout };
+        let connect = async move { Connection::open(dialer.dial().await?, keep_alive).await };
+        // A task, so that it comes to an end even if its callers have gone.
+        let outcome = tokio::spawn(tokio::time::timeout(limit, connect)).map(|outcome| match outcome {
+            Ok(Ok(connected)) => connected.map_err(|error| error.to_string()),
+            _ => Err("connecting timed out".to_owned()),
+        });
+        outcome.boxed().shared()
     }
 }
 
@@ -111,17 +129,14 @@ impl Address {
     }
 }
 
-trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
-
 struct Dialer {
     socket: Socket,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
 impl Dialer {
-    async fn dial(&self) -> io::Result<Greeted<Box<dyn Io>>> {
-        let stream: Box<dyn Io> = match &self.socket {
+    async fn dial(&self) -> io::Result<Stream> {
+        let stream: Stream = match &self.socket {
             Socket::Tcp(authority) => {
                 let stream = TcpStream::connect(authority).await?;
                 stream.set_nodelay(true)?;
@@ -129,11 +144,10 @@ impl Dialer {
             }
             Socket::Unix(path) => Box::new(UnixStream::connect(path).await?),
         };
-        let stream: Box<dyn Io> = match &self.tls {
+        Ok(match &self.tls {
             Some((connector, name)) => Box::new(connector.connect(name.clone(), stream).await?),
             None => stream,
-        };
-        Greeted::new(stream).await
+        })
     }
 }
 

@@ -7,8 +7,9 @@
 //!
 //! Deadlines are left to the caller, and so is reopening a broken stream.
 
+mod connection;
 mod endpoint;
-mod greeted;
+mod messages;
 #[cfg(test)]
 mod tests;
 
@@ -16,24 +17,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use futures_util::future::{self, BoxFuture, Either};
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
-use http::uri::PathAndQuery;
+use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::{Code, Status};
-use tonic_prost::ProstCodec;
+use tonic::Code;
 
+use self::connection::Call;
 use self::endpoint::Endpoint;
+use self::messages::{Answer, Failure, frame};
 use crate::methods::{self, Method};
 use crate::{Error, pb};
 
-/// The most that protobuf can describe.
-const MAX_RESPONSE_BYTES: usize = i32::MAX as usize;
 /// The pause after every endpoint has failed doubles from the first of these to the second.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -69,7 +67,7 @@ pub struct Options {
     pub dial_timeout: Duration,
     /// How long a call goes on trying. Each endpoint is tried once, however short this is.
     pub retry_for: Duration,
-    /// How long a connection with calls in flight may be silent before it is pinged. etcd hangs up below 5 s.
+    /// How often a connection with calls in flight is pinged. etcd hangs up below 5 s.
     pub keep_alive: Option<Duration>,
     pub keep_alive_timeout: Duration,
     /// Sends `hasleader`: a member without a leader then fails calls and ends streams instead of waiting.
@@ -107,7 +105,7 @@ struct Shared {
     current: AtomicUsize,
     logged_in: AtomicBool,
     /// Empty even after logging in, if the store has authentication turned off.
-    token: Mutex<Option<AsciiMetadataValue>>,
+    token: Mutex<Option<HeaderValue>>,
 }
 
 impl Client {
@@ -132,7 +130,7 @@ impl Client {
         request: Request,
     ) -> Result<Response, Error>
     where
-        Request: Message + Clone + 'static,
+        Request: Message + 'static,
         Response: Message + Default + 'static,
     {
         // Without a token, the store would take the name in our certificate for the user.
@@ -167,26 +165,17 @@ impl Client {
     {
         // A stream cannot be repeated with a better token, so it begins with a new one.
         self.log_in().await?;
-        let mut requests = requests.boxed();
-        let mut attempts = Attempts::new(&self.0.options);
-        loop {
-            let (body, unsent, taken) = lend(requests);
-            let mut opening = self.open(method.path, body);
-            let opened = match future::select(&mut opening, taken).await {
-                Either::Left((opened, _)) => opened,
-                // etcd sends no headers until it has something to say, which may be only after the caller has.
-                Either::Right((Ok(()), _)) => return Ok(opening.try_flatten_stream().boxed()),
-                Either::Right((Err(_), opening)) => opening.await,
-            };
-            let returned = unsent.lock().take();
-            match (opened, returned) {
-                (Err(error), Some(returned)) => {
-                    attempts.failed(error).await?;
-                    requests = returned;
-                }
-                (opened, _) => return opened,
-            }
-        }
+        let (index, call) = self.begin(method.path, &mut Attempts::new(&self.0.options)).await?;
+        let (shared, mut sending) = (self.0.clone(), JoinSet::new());
+        sending.spawn(messages::send_all(call.body, requests.map(|request| frame(&request)).boxed()));
+        let held = (sending, call.in_flight);
+        // etcd sends no headers until it has something to say, which may be only after the caller has.
+        let responses = Answer::begin(call.response).map_ok(|answer| {
+            stream::try_unfold((answer, held), |(mut answer, held)| async move {
+                Ok(answer.next().await?.map(|response| (response, (answer, held))))
+            })
+        });
+        Ok(responses.try_flatten_stream().map_err(move |failure| shared.failed(index, failure)).boxed())
     }
 
     /// Gets a new token, if there are credentials and the store wants any.
@@ -207,64 +196,62 @@ impl Client {
 
     async fn unary<Request, Response>(&self, path: &'static str, request: &Request) -> Result<Response, Error>
     where
-        Request: Message + Clone + 'static,
+        Request: Message + 'static,
         Response: Message + Default + 'static,
     {
-        let mut attempts = Attempts::new(&self.0.options);
+        let (mut attempts, request) = (Attempts::new(&self.0.options), frame(request));
         loop {
-            let (body, unsent, _) = lend(stream::iter([request.clone()]).boxed());
+            let (index, Call { response, mut body, in_flight: _held }) = self.begin(path, &mut attempts).await?;
+            // If this fails, the answer says why.
+            _ = body.send_data(request.clone(), true);
             let answer = async {
-                let mut responses = self.open(path, body).await?;
-                let response = responses.try_next().await?;
-                // The status follows the message.
-                responses.try_next().await?;
-                response.ok_or_else(|| Error::Other(Code::Unavailable, "the call ended without an answer".into()))
+                let mut answer = Answer::begin(response).await?;
+                match (answer.next().await?, answer.next::<()>().await?) {
+                    (Some(response), None) => Ok(response),
+                    _ => Err(Failure::Connection("the call did not end with one answer".into())),
+                }
             };
-            match answer.await {
-                Err(error) if READS.contains(&path) || unsent.lock().take().is_some() => attempts.failed(error).await?,
+            match answer.await.map_err(|failure| self.0.failed(index, failure)) {
+                Err(error) if READS.contains(&path) => attempts.failed(error).await?,
                 result => return result,
             }
         }
     }
 
-    /// One attempt, on the endpoint in use.
-    fn open<Request, Response>(
-        &self,
-        path: &'static str,
-        body: BoxStream<'static, Request>,
-    ) -> BoxFuture<'static, Result<Responses<Response>, Error>>
-    where
-        Request: Message + 'static,
-        Response: Message + Default + 'static,
-    {
-        let shared = self.0.clone();
-        let index = shared.current.load(Ordering::Relaxed);
-        let mut request = tonic::Request::new(body);
-        if shared.options.require_leader {
-            request.metadata_mut().insert("hasleader", AsciiMetadataValue::from_static("true"));
+    /// Tries the endpoints in turn until a connection takes the call. Gives that endpoint's index.
+    async fn begin(&self, path: &'static str, attempts: &mut Attempts) -> Result<(usize, Call), Error> {
+        let shared = &self.0;
+        loop {
+            let index = shared.current.load(Ordering::Relaxed);
+            match shared.endpoints[index].call(path, || shared.headers(path), &shared.options).await {
+                Ok(call) => return Ok((index, call)),
+                Err(cause) => attempts.failed(shared.failed(index, Failure::Connection(cause))).await?,
+            }
         }
-        if let Some(token) = shared.token.lock().clone().filter(|_| path != methods::AUTHENTICATE.path) {
-            request.metadata_mut().insert("token", token);
-        }
-        async move {
-            let channel = shared.endpoints[index].channel(&shared.options);
-            let mut grpc = tonic::client::Grpc::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
-            grpc.ready().await.map_err(|error| shared.failed(index, Status::from_error(error.into())))?;
-            let opened = grpc.streaming(request, PathAndQuery::from_static(path), ProstCodec::default()).await;
-            let responses = opened.map_err(|status| shared.failed(index, status))?.into_inner();
-            Ok(responses.map_err(move |status| shared.failed(index, status)).boxed())
-        }
-        .boxed()
     }
 }
 
 impl Shared {
+    fn headers(&self, path: &str) -> HeaderMap {
+        let mut headers = HeaderMap::with_capacity(4);
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+        if self.options.require_leader {
+            headers.insert(HeaderName::from_static("hasleader"), HeaderValue::from_static("true"));
+        }
+        if let Some(token) = self.token.lock().clone().filter(|_| path != methods::AUTHENTICATE.path) {
+            headers.insert(HeaderName::from_static("token"), token);
+        }
+        headers
+    }
+
     /// Turns an endpoint's failure into an error, and moves on if another endpoint might do better.
-    fn failed(&self, index: usize, status: Status) -> Error {
-        // A status that the server sent has no source.
-        let error = match std::iter::successors(std::error::Error::source(&status), |cause| cause.source()).last() {
-            Some(cause) => Error::Other(Code::Unavailable, format!("{}: {cause}", self.endpoints[index].url)),
-            None => status.into(),
+    fn failed(&self, index: usize, failure: Failure) -> Error {
+        let error = match failure {
+            Failure::Connection(cause) => {
+                Error::Other(Code::Unavailable, format!("{}: {cause}", self.endpoints[index].url))
+            }
+            Failure::Answer(error) => error,
         };
         if error.code() == Code::Unavailable {
             // Many calls fail together; only the first moves on.
@@ -273,23 +260,6 @@ impl Shared {
         }
         error
     }
-}
-
-type Unsent<Request> = Arc<Mutex<Option<BoxStream<'static, Request>>>>;
-
-/// Makes a body that claims `requests` only when a connection first reads it, and then signals the receiver.
-/// Whoever empties the slot before that knows for certain that nothing was, or will be, sent.
-fn lend<Request: Send + 'static>(
-    requests: BoxStream<'static, Request>,
-) -> (BoxStream<'static, Request>, Unsent<Request>, oneshot::Receiver<()>) {
-    let unsent = Arc::new(Mutex::new(Some(requests)));
-    let (signal, taken) = oneshot::channel();
-    let slot = unsent.clone();
-    let claim = future::lazy(move |_| {
-        _ = signal.send(());
-        stream::iter(slot.lock().take()).flatten()
-    });
-    (claim.flatten_stream().boxed(), unsent, taken)
 }
 
 /// Paces the attempts of one call, and ends them.

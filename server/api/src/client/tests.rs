@@ -1,8 +1,10 @@
 //! The client against scripted members on loopback.
 
 use bytes::{BufMut, Bytes};
-use http::HeaderMap;
+use futures_util::FutureExt;
 use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use tonic::Status;
 
 use super::*;
 

@@ -2,6 +2,7 @@
 //!
 //! A driver repeats: `set_time`; `handle` for each input; `replicate`; carry out the outputs; `apply`; carry them out
 //! again. Sending before applying lets the disk and the followers work meanwhile. It may sleep until `next_wake`.
+//! It may leave `apply` out of a round, if another follows at once.
 //!
 //! An entry is applied only once it is committed and synced here, and a write is answered only when it is applied.
 
@@ -76,9 +77,14 @@ impl<W: Waiter> Member<W> {
 
     /// When to run again if no input comes. It may be now.
     pub fn next_wake(&self) -> Duration {
+        if self.poll_again || self.backlog() > 0 { self.now } else { self.timers.next_tick }
+    }
+
+    /// The work that waits for `apply`, in entries. A step of background work counts as a whole batch.
+    pub fn backlog(&self) -> u64 {
         let engine = &self.log.engine;
-        let can_apply = engine.applied().index < self.raft.commit().0.min(engine.log().synced_index());
-        if self.poll_again || can_apply || engine.has_steps() { self.now } else { self.timers.next_tick }
+        let ready = self.raft.commit().0.min(engine.log().synced_index());
+        ready.saturating_sub(engine.applied().index) + if engine.has_steps() { APPLY_BATCH as u64 } else { 0 }
     }
 
     pub fn handle(&mut self, input: Input<W>) -> Result<(), Fault> {

@@ -53,7 +53,8 @@ impl World {
             self.carry_out(at)?;
             let stall = self.stall();
             if let Some(process) = self.machines[at].process.as_mut().filter(|_| stall > 0) {
-                (process.mid_turn, process.wake_at) = (true, self.now + stall);
+                // A driver may also begin the next pass without applying.
+                (process.mid_turn, process.wake_at) = (self.random.bool(), self.now + stall);
                 return Ok(());
             }
         }

@@ -1,6 +1,6 @@
 //! Holds back what `h2` writes until its connection has nothing more to do.
 //!
-//! `h2` flushes after every frame of more than a few hundred bytes. Under load that is a system call for each response,
+//! `h2` flushes after every frame of more than a few hundred bytes. Under load that is a system call for each message,
 //! where one would do for all those that are ready together.
 
 use std::io;
@@ -11,11 +11,13 @@ use std::task::{Context, Poll};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, BufStream, ReadBuf};
 
-use super::socket::Stream;
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+pub type Stream = Box<dyn Io>;
 
 /// `h2` owns one clone and its connection's task the other, so the lock is never contended.
 #[derive(Clone)]
-pub(super) struct Corked(Arc<Mutex<BufStream<Stream>>>);
+pub struct Corked(Arc<Mutex<BufStream<Stream>>>);
 
 impl Corked {
     pub fn new(stream: BufStream<Stream>) -> Self {

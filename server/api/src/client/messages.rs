@@ -1,0 +1,89 @@
+//! gRPC's messages on an HTTP/2 stream: each is a flag for compression, its length in four bytes, and its bytes.
+
+use std::future::poll_fn;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use h2::client::ResponseFuture;
+use h2::{RecvStream, SendStream};
+use prost::Message;
+use tonic::{Code, Status};
+
+use crate::Error;
+
+const PREFIX_BYTES: usize = 5;
+
+pub(super) enum Failure {
+    Connection(String),
+    Answer(Error),
+}
+
+pub(super) fn frame(message: &impl Message) -> Bytes {
+    let len = message.encoded_len();
+    let mut frame = Vec::with_capacity(PREFIX_BYTES + len);
+    frame.put_u8(0);
+    frame.put_u32(u32::try_from(len).unwrap_or(u32::MAX));
+    message.encode_raw(&mut frame);
+    frame.into()
+}
+
+/// Sends each frame once the one before has left. If that fails, the answer says why.
+pub(super) async fn send_all(mut body: SendStream<Bytes>, mut frames: BoxStream<'static, Bytes>) -> Option<()> {
+    while let Some(frame) = frames.next().await {
+        body.send_data(frame, false).ok()?;
+        body.reserve_capacity(1);
+        while body.capacity() == 0 {
+            poll_fn(|cx| body.poll_capacity(cx)).await?.ok()?;
+        }
+        body.reserve_capacity(0);
+    }
+    body.send_data(Bytes::new(), true).ok()
+}
+
+pub(super) struct Answer {
+    body: RecvStream,
+    unread: BytesMut,
+    /// A call that ends without a message has its status among the headers.
+    status: Option<Status>,
+}
+
+impl Answer {
+    pub async fn begin(response: ResponseFuture) -> Result<Self, Failure> {
+        let (head, body) = response.await?.into_parts();
+        let status = Status::from_header_map(&head.headers);
+        if status.is_none() && !head.status.is_success() {
+            return Err(Failure::Connection(format!("the server answers with HTTP status {}", head.status)));
+        }
+        Ok(Self { body, unread: BytesMut::new(), status })
+    }
+
+    /// `None` once the call has ended well.
+    pub async fn next<M: Message + Default>(&mut self) -> Result<Option<M>, Failure> {
+        loop {
+            let len = self.unread.get(1..PREFIX_BYTES).map(|mut len| PREFIX_BYTES + len.get_u32() as usize);
+            if let Some(len) = len.filter(|len| *len <= self.unread.len()) {
+                // The last message takes the buffer along, so that a quiet stream holds none.
+                let last = len == self.unread.len();
+                let frame = if last { std::mem::take(&mut self.unread) } else { self.unread.split_to(len) };
+                let malformed = |error| Failure::Answer(Error::Other(Code::Internal, format!("bad answer: {error}")));
+                return M::decode(frame.freeze().slice(PREFIX_BYTES..)).map(Some).map_err(malformed);
+            }
+            let Some(chunk) = self.body.data().await.transpose()? else { break };
+            _ = self.body.flow_control().release_capacity(chunk.len());
+            self.unread.extend_from_slice(&chunk);
+        }
+        let trailers = self.body.trailers().await?;
+        match self.status.take().or_else(|| Status::from_header_map(&trailers?)) {
+            Some(status) if status.code() != Code::Ok => Err(Failure::Answer(status.into())),
+            Some(_) if self.unread.is_empty() => Ok(None),
+            _ => Err(Failure::Connection("the answer is cut short".into())),
+        }
+    }
+}
+
+impl From<h2::Error> for Failure {
+    fn from(error: h2::Error) -> Self {
+        Self::Connection(error.to_string())
+    }
+}
