@@ -152,7 +152,7 @@ impl Resource {
         if self.transform.is_none() && several_versions.is_none() {
             return Ok(false);
         }
-        let Some(stored) = self.storage.get(self.store_key(key), false).await? else { return Ok(false) };
+        let Some(stored) = self.storage.get(self.store_key(key)).await? else { return Ok(false) };
         let Opened { plain, stale } = self.open(&stored).map_err(Status::internal)?;
         let version = || serde_json::from_slice::<Value>(&plain).unwrap_or_default().take_field("apiVersion");
         Ok(stale || several_versions.is_some_and(|versions| version() != versions.stored_as))

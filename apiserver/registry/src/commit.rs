@@ -84,7 +84,7 @@ impl<'a> Target<'a> {
                 None => Edit::Delete,
             };
             let Some(others) = attempt.batch.settle(&resource.storage).await? else {
-                return Ok(Err(resource.storage.get(store_key, false).await?));
+                return Ok(Err(resource.storage.get(store_key).await?));
             };
             match resource.storage.swap(Step { key: store_key, seen, edit }, others).await? {
                 Ok(committed) => {
@@ -145,7 +145,7 @@ impl Registry {
             let attempt = target.attempt(self, caller, &batch);
             let decision = decide::create(resource, &attempt, object.clone()).await?;
             let taken = match caller.dry_run {
-                true => resource.storage.get(resource.store_key(&key), false).await?,
+                true => resource.storage.get(resource.store_key(&key)).await?,
                 false => None,
             };
             let outcome = match taken {

@@ -10,6 +10,7 @@ use futures_util::stream::{self, BoxStream};
 use keelson_api::mvcc::event::EventType;
 use keelson_api::pb::watch_request::RequestUnion;
 use keelson_api::{Error, mvcc, pb};
+use tokio::task::JoinSet;
 
 use crate::Resource;
 use crate::cache::{Content, Update};
@@ -22,22 +23,28 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 /// The pause after a failure doubles from the first of these to the second.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const PAGES_AT_ONCE: usize = 8;
 
-pub async fn fill(resource: &Resource) -> Result<(), Failure> {
-    let (mut next, mut revision, mut updates) = (resource.store_key(""), 0, Vec::new());
+/// Pages are decoded on every core while the next ones are read.
+pub async fn fill(resource: &Arc<Resource>) -> Result<(), Failure> {
+    let (mut next, mut revision, mut updates) = (Some(resource.store_key("")), 0, Vec::new());
+    let mut decoding = JoinSet::new();
     loop {
-        let page = resource.storage.page(next, resource.store_end(), revision).await?;
-        if revision == 0 {
-            revision = revision_of(&page.header);
-        }
-        updates.append(&mut decode(resource, &page.kvs, Age::Any).await?);
-        match page.kvs.last() {
-            Some(last) if page.more => next = successor(&last.key),
-            _ => break,
+        if let Some(first) = next.take_if(|_| decoding.len() < PAGES_AT_ONCE) {
+            let page = resource.storage.page(first, resource.store_end(), revision).await?;
+            if revision == 0 {
+                revision = revision_of(&page.header);
+            }
+            next = page.kvs.last().filter(|_| page.more).map(|last| successor(&last.key));
+            let resource = Arc::clone(resource);
+            decoding.spawn(async move { decode(&resource, &page.kvs, Age::Any).await });
+        } else if let Some(decoded) = decoding.join_next().await {
+            updates.append(&mut decoded.map_err(Failure::internal)??);
+        } else {
+            resource.cache.replace(updates, revision);
+            return Ok(());
         }
     }
-    resource.cache.replace(updates, revision);
-    Ok(())
 }
 
 /// Follows the store from where `fill` left the cache, through any failure, until the cache is stopped.
@@ -48,7 +55,7 @@ pub async fn follow(resource: Arc<Resource>) {
     }
 }
 
-async fn keep_watching(resource: &Resource) {
+async fn keep_watching(resource: &Arc<Resource>) {
     let mut pause = FIRST_PAUSE;
     loop {
         let before = resource.cache.revision();

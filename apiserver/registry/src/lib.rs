@@ -21,6 +21,7 @@ mod list;
 mod ownership;
 mod pods;
 mod resource;
+mod revisions;
 pub mod scale;
 mod served;
 mod storage;

@@ -146,12 +146,13 @@ impl Resource {
     /// A linearizable read. When the cache turns out to be current, no value is fetched or decoded.
     pub(crate) async fn load(&self, key: &str) -> Result<Option<Arc<Entry>>> {
         if let Some(cached) = self.cache.get(key) {
-            match self.storage.get(self.store_key(key), true).await? {
-                Some(stored) if stored.mod_revision != cached.revision => {}
-                stored => return Ok(stored.map(|_| cached)),
+            match self.storage.revision_of(self.store_key(key)).await? {
+                0 => return Ok(None),
+                revision if revision == cached.revision => return Ok(Some(cached)),
+                _ => {}
             }
         }
-        self.entry(self.storage.get(self.store_key(key), false).await?).await
+        Box::pin(async { self.entry(self.storage.get(self.store_key(key)).await?).await }).await
     }
 
     pub(crate) async fn entry(&self, stored: Option<KeyValue>) -> Result<Option<Arc<Entry>>> {

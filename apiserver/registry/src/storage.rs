@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
+use crate::revisions::Revisions;
 use crate::store::{Reply, Store};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -33,6 +34,7 @@ pub struct Storage(Arc<Shared>);
 
 struct Shared {
     store: Arc<dyn Store>,
+    revisions: Revisions,
     prefix: String,
     /// Never written. A read of it gives the store's revision.
     health_key: Bytes,
@@ -48,7 +50,7 @@ struct Lease {
 }
 
 /// A call to the store that failed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Failure(pub Error);
 
 type Result<T> = std::result::Result<T, Failure>;
@@ -83,7 +85,8 @@ impl Storage {
         }
         let prefix: String = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect();
         let health_key = format!("{prefix}/health").into();
-        Ok(Self(Arc::new(Shared { store, prefix, health_key, trusts_progress, lease: Mutex::default() })))
+        let revisions = Revisions::start(Arc::clone(&store));
+        Ok(Self(Arc::new(Shared { store, revisions, prefix, health_key, trusts_progress, lease: Mutex::default() })))
     }
 
     /// What every key begins with, such as `/registry`.
@@ -111,8 +114,13 @@ impl Storage {
         Ok(revision_of(&in_time(self.0.store.range(request)).await?.header))
     }
 
-    pub async fn get(&self, key: Bytes, keys_only: bool) -> Result<Option<KeyValue>> {
-        let request = pb::RangeRequest { key, keys_only, ..Default::default() };
+    /// The key's mod revision by a linearizable read, or 0 if it is absent.
+    pub(crate) async fn revision_of(&self, key: Bytes) -> Result<i64> {
+        self.0.revisions.of(key).await
+    }
+
+    pub async fn get(&self, key: Bytes) -> Result<Option<KeyValue>> {
+        let request = pb::RangeRequest { key, ..Default::default() };
         Ok(in_time(self.0.store.range(request)).await?.kvs.pop())
     }
 
@@ -253,7 +261,7 @@ fn equal(key: Bytes, target: CompareTarget, value: TargetUnion) -> pb::Compare {
     pb::Compare { result, target, key, target_union: Some(value), range_end: Bytes::new() }
 }
 
-async fn in_time<T>(call: Reply<'_, T>) -> Result<T> {
+pub(crate) async fn in_time<T>(call: Reply<'_, T>) -> Result<T> {
     let late = |_| Error::Other(Code::DeadlineExceeded, format!("the store did not answer within {CALL_TIMEOUT:?}"));
     tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(late).flatten().map_err(Failure)
 }

@@ -32,7 +32,7 @@ impl Stored {
     /// One that is missing, damaged or of another range is rebuilt from the Services.
     pub async fn read(services: &Resource, range: &RangeInclusive<u16>) -> Result<Self> {
         let key = Bytes::from(format!("{}/ranges/servicenodeports", services.storage.prefix()));
-        let stored = services.storage.get(key.clone(), false).await?;
+        let stored = services.storage.get(key.clone()).await?;
         let bitmap = match stored.as_ref().and_then(|stored| Bitmap::decode(&stored.value, range)) {
             Some(bitmap) => bitmap,
             None => Bitmap::of_services(services, range).await?,
