@@ -1,37 +1,43 @@
-//! Loads for a fresh, throwaway API server with the authorizers Node and RBAC. They leave their objects behind.
+//! Loads at the full size of a cluster, for our servers or upstream's. They need Linux.
 
-mod client;
-mod cluster;
-mod envelope;
-mod storm;
-
-use std::path::PathBuf;
+mod api;
+mod process;
+mod store;
+mod timings;
 
 use clap::Parser;
 
 #[derive(Parser)]
-struct Arguments {
-    /// An administrator's
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: PathBuf,
-    #[command(subcommand)]
-    load: Load,
-}
-
-#[derive(clap::Subcommand)]
+#[command(about)]
 enum Load {
     /// One controller lists every pod in a tight loop, while nodes and leaders renew their leases
-    Storm(storm::Storm),
+    Storm(api::storm::Storm),
     /// 5,000 nodes with their heartbeats and watches, and 150,000 pods that change
-    Envelope(envelope::Envelope),
+    Envelope(api::envelope::Envelope),
+    /// A store's latency, heap and restart as it grows
+    Growth(store::growth::Growth),
+    /// What watchers of other keys cost a write, and what one that stops reading holds
+    Watchers(store::watchers::Watchers),
+    /// Overwrites at a steady rate, with compaction
+    Soak(store::soak::Soak),
+    /// Three members under ever more callers
+    Overload(store::overload::Overload),
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { kubeconfig, load } = Arguments::parse();
-    let server = client::Server::new(&kubeconfig)?;
-    match load {
-        Load::Storm(storm) => storm.run(server).await,
-        Load::Envelope(envelope) => envelope.run(server).await,
+    // Thousands of nodes have a connection each.
+    let maximum = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+    rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: maximum, maximum },
+    )?;
+    match Load::parse() {
+        Load::Storm(load) => load.run().await,
+        Load::Envelope(load) => load.run().await,
+        Load::Growth(load) => load.run().await,
+        Load::Watchers(load) => load.run().await,
+        Load::Soak(load) => load.run().await,
+        Load::Overload(load) => load.run().await,
     }
 }

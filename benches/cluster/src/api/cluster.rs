@@ -1,6 +1,5 @@
 //! What the loads share: nodes, pods, heartbeats, and the timing of calls.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -9,19 +8,14 @@ use keelson_model::time::Time;
 use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval_at};
 
-use crate::client::Client;
+use super::client::Client;
+use crate::timings::Timings;
 
 pub const NAMESPACE: &str = "load";
 pub const PODS: &str = "/api/v1/namespaces/load/pods";
 const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 /// Creates in flight while the cluster is being filled.
 const PARALLEL: usize = 64;
-
-#[derive(Default)]
-pub struct Timings {
-    took: Vec<Duration>,
-    failures: Vec<String>,
-}
 
 /// Makes the namespace, the nodes with their leases, and the pods, spread evenly over the nodes.
 pub async fn fill(admin: &Client, nodes: usize, pods: usize) -> Result<()> {
@@ -77,39 +71,4 @@ pub async fn renewals(client: Client, path: String, delay: Duration, period: Dur
         }
     }
     timings
-}
-
-impl Timings {
-    pub async fn time<T>(&mut self, call: impl Future<Output = Result<T>>) -> Option<T> {
-        let began = Instant::now();
-        let outcome = call.await;
-        self.took.push(began.elapsed());
-        outcome.map_err(|error| self.failures.push(format!("{error:#}"))).ok()
-    }
-}
-
-impl FromIterator<Self> for Timings {
-    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
-        let (took, failures): (Vec<_>, Vec<_>) = parts.into_iter().map(|part| (part.took, part.failures)).unzip();
-        Self { took: took.concat(), failures: failures.concat() }
-    }
-}
-
-impl fmt::Display for Timings {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let mut took = self.took.clone();
-        took.sort_unstable();
-        let at = |percent: usize| {
-            took.get((took.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or_default()
-        };
-        let (calls, failed) = (took.len(), self.failures.len());
-        write!(
-            formatter,
-            "{calls} calls, {failed} failed, p50 {:.1?}, p99 {:.1?}, longest {:.1?}",
-            at(50),
-            at(99),
-            at(100)
-        )?;
-        self.failures.first().map_or(Ok(()), |first| write!(formatter, "\n  the first failure: {first}"))
-    }
 }

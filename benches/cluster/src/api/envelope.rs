@@ -3,15 +3,18 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use http_body_util::BodyExt;
 use keelson_model::Fields;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::{interval, timeout_at};
 
-use crate::client::{Client, Server};
-use crate::cluster::{self, PODS, Timings};
+use super::Target;
+use super::client::Client;
+use super::cluster::{self, PODS};
+use crate::process::heap_mib;
+use crate::timings::Timings;
 
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
 /// How long after the last change its event may still arrive.
@@ -19,6 +22,8 @@ const LAST_EVENT_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Envelope {
+    #[command(flatten)]
+    target: Target,
     #[arg(long, default_value = "5000")]
     nodes: std::num::NonZeroUsize,
     #[arg(long, default_value = "150000")]
@@ -28,13 +33,14 @@ pub struct Envelope {
     changes: u32,
     #[arg(long, default_value_t = 60)]
     seconds: u64,
-    /// The servers' processes, whose heap is reported at the end
+    /// Servers that this did not start, whose heap is reported at the end
     #[arg(long, value_delimiter = ',')]
     pids: Vec<u32>,
 }
 
 impl Envelope {
-    pub async fn run(self, server: Server) -> Result<()> {
+    pub async fn run(self) -> Result<()> {
+        let (server, mut process) = self.target.open().await?;
         let (admin, nodes, pods) = (server.connect().await?, self.nodes.get(), self.pods.get());
         cluster::fill(&admin, nodes, pods).await?;
         let first = admin.call("GET", &format!("{PODS}?limit=1"), &Value::Null).await?;
@@ -73,10 +79,18 @@ impl Envelope {
         println!("pod reads and status patches: {}", Timings::from_iter(changes.join_all().await));
         println!("node heartbeats: {}", Timings::from_iter(heartbeats.join_all().await));
         println!("{}", list.await??);
-        for pid in &self.pids {
-            println!("heap of process {pid}: {} MiB", heap_mib(*pid)?);
+        for pid in self.pids.iter().copied().chain(process.as_ref().map(|process| process.id())) {
+            println!("heap of process {pid}: {} MiB", heap_mib(pid)?);
         }
         println!("watch events: {} for {made} changes", watches.join_all().await.iter().sum::<usize>());
+        if let Some(process) = &mut process {
+            let began = process.restart()?;
+            let server = process.until(async || self.target.ready().await).await?;
+            let took = began.elapsed();
+            let page = server.connect().await?.call("GET", &format!("{PODS}?limit=1"), &Value::Null).await?;
+            let found = page["metadata"]["remainingItemCount"].number() + 1;
+            println!("ready {took:.2?} after kill -9, with {found} pods");
+        }
         Ok(())
     }
 }
@@ -95,11 +109,4 @@ async fn list_after(admin: Client, delay: Duration) -> Result<String> {
     let began = Instant::now();
     let (code, bytes) = admin.drain("/api/v1/pods").await?;
     Ok(format!("a list of all pods: code {code}, {} MiB in {:.1?}", bytes >> 20, began.elapsed()))
-}
-
-/// Anonymous and shared memory, without mapped files.
-fn heap_mib(pid: u32) -> Result<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).with_context(|| format!("process {pid}"))?;
-    let sizes = status.lines().filter(|line| line.starts_with("RssAnon:") || line.starts_with("RssShmem:"));
-    Ok(sizes.filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).sum::<u64>() >> 10)
 }

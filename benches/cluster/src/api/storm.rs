@@ -7,8 +7,10 @@ use anyhow::Result;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::client::Server;
-use crate::cluster::{self, NAMESPACE, Timings};
+use super::Target;
+use super::client::Client;
+use super::cluster::{self, NAMESPACE};
+use crate::timings::Timings;
 
 const NODES: usize = 100;
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(2);
@@ -17,6 +19,8 @@ const LEADER_PERIOD: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Storm {
+    #[command(flatten)]
+    target: Target,
     #[arg(long, default_value_t = 10_000)]
     pods: usize,
     #[arg(long, default_value_t = 100)]
@@ -26,7 +30,8 @@ pub struct Storm {
 }
 
 impl Storm {
-    pub async fn run(self, server: Server) -> Result<()> {
+    pub async fn run(self) -> Result<()> {
+        let (server, _process) = self.target.open().await?;
         let (admin, rbac) = (server.connect().await?, "/apis/rbac.authorization.k8s.io/v1");
         cluster::fill(&admin, NODES, self.pods).await?;
         let role = json!({"metadata": {"name": "load"}, "rules": [{"verbs": ["list"], "apiGroups": [""], "resources": ["pods"]}]});
@@ -57,7 +62,7 @@ impl Storm {
         let heartbeats: JoinSet<_> = nodes.into_iter().enumerate().map(beat).collect();
         let lead = |(client, path)| cluster::renewals(client, path, Duration::ZERO, LEADER_PERIOD, end);
         let elections: JoinSet<_> = leaders.into_iter().map(lead).collect();
-        let list = |client: crate::client::Client| async move {
+        let list = |client: Client| async move {
             let mut codes = Vec::new();
             while Instant::now() < end {
                 match client.drain("/api/v1/pods").await {
