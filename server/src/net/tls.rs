@@ -13,8 +13,8 @@ use rustls::server::ParsedCertificate;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use x509_parser::extensions::GeneralName;
 
-use super::socket::{self, Accepted, Stream};
 use super::tls_config::Configs;
+use super::{Accepted, Stream, socket};
 use crate::Error;
 
 /// Enough of each file's metadata to tell that it was rewritten or replaced.

@@ -121,9 +121,10 @@ async fn renew(directory: &Path, url: &str) -> Infallible {
         let before = certificate();
         store_credentials(directory)?;
         let (_, config) = credentials(directory, url)?;
-        Ok(if certificate() != before {
-            write_private(&directory.join("kubeconfig"), &config)?
-        })
+        if certificate() != before {
+            write_private(&directory.join("kubeconfig"), &config)?;
+        }
+        Ok(())
     };
     loop {
         tokio::time::sleep(RENEWAL_INTERVAL).await;
