@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 use keelson_engine::disk::{Directory, Disk, Io};
 use keelson_engine::{Engine, Opened, Options, Staging};
 use keelson_member::state::{Cluster, SavedState};
-use keelson_member::{Identity, founding};
+use keelson_member::{DEFAULT_TOKEN, Identity, founding};
 use keelson_settings::Settings;
 
 use crate::net::Tls;
 use crate::{Error, peer, random_id};
 
-const DEFAULT_TOKEN: &str = "etcd-cluster";
 /// The member that is asked may not have applied this one's addition yet.
 const JOIN_PATIENCE: Duration = Duration::from_secs(10);
 

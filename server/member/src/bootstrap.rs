@@ -7,6 +7,9 @@ use ring::digest;
 
 use crate::state::{Cluster, MemberRecord, SavedState};
 
+/// The `--initial-cluster-token` when none is given, as in etcd.
+pub const DEFAULT_TOKEN: &str = "etcd-cluster";
+
 /// Fixed when a data directory is made.
 #[derive(Clone, PartialEq, Message)]
 pub struct Identity {

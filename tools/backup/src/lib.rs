@@ -20,6 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub use keelson_etcdfile::{HashCheck, Status};
+pub use keelson_member::DEFAULT_TOKEN;
 
 pub use crate::export::export;
 pub use crate::inspect::{Inspected, inspect};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use keelson_engine::{Options, Staging};
 use keelson_member::state::{Cluster, SavedAuth, SavedLease, SavedState};
-use keelson_member::{Identity, founding, member_id};
+use keelson_member::{DEFAULT_TOKEN, Identity, founding, member_id};
 use ring::rand::{SystemRandom, generate};
 
 use crate::snapshot::{Snapshot, Versions};
@@ -37,7 +37,7 @@ impl Default for Plan {
     fn default() -> Self {
         let (name, peer_urls) = ("default".to_owned(), vec!["http://localhost:2380".to_owned()]);
         let members = vec![(name.clone(), peer_urls.clone())];
-        Self { name, peer_urls, members, token: "etcd-cluster".into(), bump_revision: 0 }
+        Self { name, peer_urls, members, token: DEFAULT_TOKEN.into(), bump_revision: 0 }
     }
 }
 

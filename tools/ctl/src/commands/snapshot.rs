@@ -56,7 +56,7 @@ pub struct Restore {
     #[arg(long, value_name = "MEMBERS", default_value = "default=http://localhost:2380")]
     initial_cluster: String,
     /// Tells this cluster from another restored from the same file
-    #[arg(long, value_name = "TOKEN", default_value = "etcd-cluster")]
+    #[arg(long, value_name = "TOKEN", default_value = backup::DEFAULT_TOKEN)]
     initial_cluster_token: String,
     /// Where the other members reach this one
     #[arg(long, value_name = "URLS", default_value = "http://localhost:2380")]
