@@ -42,6 +42,7 @@ impl Session {
         let state = if serializable {
             self.shared.state()
         } else {
+            // Range's route lets a learner in, for serializable reads, and a caller in this process takes no route.
             self.admit(false).await?;
             self.shared.linearizable().await?
         };
@@ -50,7 +51,6 @@ impl Session {
     }
 
     async fn readable_range(&self, request: &pb::RangeRequest) -> Result<Arc<Published>, Error> {
-        kv::check_range(request)?;
         let span = Span::new(&request.key, &request.range_end);
         self.readable(request.serializable, |permit, _| permit.span(Access::Read, span)).await
     }
@@ -65,6 +65,7 @@ impl Session {
     }
 
     pub async fn range(&self, request: pb::RangeRequest) -> Result<pb::RangeResponse, Error> {
+        kv::check_range(&request)?;
         let state = self.readable_range(&request).await?;
         let mut response = self.read(is_small(&request), move || kv::range(&state.view, &request)).await?;
         self.shared.sign(&mut response.header);
