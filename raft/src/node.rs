@@ -108,7 +108,7 @@ impl Raft {
     }
 
     /// Lets one tick pass.
-    pub fn tick(&mut self, _log: &mut impl Log) {
+    pub fn tick(&mut self) {
         if let Role::Leader(leader) = &mut self.role {
             leader.tick();
             if !leader.has_quorum(&self.membership) {
@@ -221,7 +221,7 @@ impl Raft {
     }
 
     /// A connection to this peer was refused, so there is no need to wait and see whether it is dead.
-    pub fn peer_down(&mut self, id: NodeId, _log: &mut impl Log) {
+    pub fn peer_down(&mut self, id: NodeId) {
         self.unreachable(id);
         if let Role::Follower { leader } = &mut self.role
             && leader.take_if(|leader| *leader == id).is_some()
@@ -239,7 +239,7 @@ impl Raft {
     }
 
     /// Brings a voter up to date and has it campaign. Proposals are refused meanwhile, for at most an election timeout.
-    pub fn transfer(&mut self, to: NodeId, _log: &mut impl Log) -> Result<(), Refusal> {
+    pub fn transfer(&mut self, to: NodeId) -> Result<(), Refusal> {
         match &mut self.role {
             Role::Leader(_) if !self.membership.voters.contains(&to) => Err(Refusal::MembershipBusy),
             Role::Leader(leader) => leader.transfer(to),

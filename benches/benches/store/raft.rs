@@ -54,7 +54,7 @@ fn elect(members: u64) -> (Vec<(Raft, MemoryLog)>, usize) {
     };
     let mut nodes: Vec<_> = membership.voters.iter().map(node).collect();
     for _ in 0..1000 {
-        nodes.iter_mut().for_each(|(raft, log)| raft.tick(log));
+        nodes.iter_mut().for_each(|(raft, _)| raft.tick());
         settle(&mut nodes);
         if let Some(leader) = nodes.iter().position(|(raft, _)| raft.has_committed_own_term()) {
             return (nodes, leader);

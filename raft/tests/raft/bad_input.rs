@@ -131,7 +131,7 @@ fn nonsense_never_undoes_a_term_or_a_commit() {
                 let (before, committed) = (raft.vote().term, log.id(raft.commit()));
                 let term = if rng.u32(..10) == 0 { Term(number(rng)) } else { before };
                 raft.step(Message { from: NodeId(number(rng)), to, term, body: any_body(rng) }, log);
-                (0..rng.u32(..10)).for_each(|_| raft.tick(log));
+                (0..rng.u32(..10)).for_each(|_| raft.tick());
                 raft.synced(raft.vote(), log.last());
                 raft.poll(log, &mut Effects::default());
                 assert!(raft.vote().term >= before && log.covers(committed), "seed {seed}");
@@ -143,7 +143,7 @@ fn nonsense_never_undoes_a_term_or_a_commit() {
 
 fn elect(cluster: &mut Cluster) -> NodeId {
     let id = NodeId(1);
-    cluster.input(id, |raft, log| (0..20).for_each(|_| raft.tick(log)));
+    cluster.input(id, |raft, _| (0..20).for_each(|_| raft.tick()));
     settle(cluster);
     assert!(cluster.nodes[&id].raft().is_leader());
     id

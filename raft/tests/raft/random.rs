@@ -141,7 +141,7 @@ impl Run {
                 self.lost_writes += self.cluster.node(id).writes.len();
                 self.cluster.crash(id);
                 if self.chance(50) {
-                    all.iter().for_each(|&peer| _ = self.cluster.input(peer, |raft, log| raft.peer_down(id, log)));
+                    all.iter().for_each(|&peer| _ = self.cluster.input(peer, |raft, _| raft.peer_down(id)));
                 }
                 if self.chance(50) {
                     self.cluster.start(id);
@@ -155,7 +155,7 @@ impl Run {
             9 => _ = self.slow_appliers.insert(id),
             10 => (self.slow_disks, self.slow_appliers) = Default::default(),
             11 => _ = self.cluster.input(id, |raft, _| raft.step_down()),
-            12 => _ = self.cluster.input(other, |raft, log| raft.peer_down(id, log)),
+            12 => _ = self.cluster.input(other, |raft, _| raft.peer_down(id)),
             _ => _ = self.cluster.input(id, |raft, _| raft.unreachable(other)),
         }
     }
@@ -178,7 +178,7 @@ impl Run {
             40..60 => self.cluster.read(id),
             60..70 => self.cluster.read(leader),
             70..75 => self.change_members(leader),
-            75..77 => _ = self.cluster.input(leader, |raft, log| raft.transfer(id, log)),
+            75..77 => _ = self.cluster.input(leader, |raft, _| raft.transfer(id)),
             _ => {
                 let index = self.cluster.nodes[&id].applied.0.saturating_sub(self.rng.u64(..6));
                 self.cluster.compact(id, Index(index));
@@ -227,7 +227,7 @@ impl Run {
     /// Each part may be skipped, so that a poll sees inputs in every combination.
     fn work(&mut self, id: NodeId) {
         if self.chance(40) {
-            self.cluster.input(id, |raft, log| raft.tick(log));
+            self.cluster.input(id, |raft, _| raft.tick());
         }
         while self.chance(if self.slow_disks.contains(&id) { 4 } else { 70 }) && self.cluster.sync(id) {}
         while self.chance(if self.slow_appliers.contains(&id) { 4 } else { 85 }) && self.cluster.apply(id) {}
@@ -266,7 +266,7 @@ impl Run {
     fn calm_step(&mut self) {
         let ids = self.cluster.running();
         for &id in &ids {
-            self.cluster.input(id, |raft, log| raft.tick(log));
+            self.cluster.input(id, |raft, _| raft.tick());
             self.cluster.read(id);
         }
         for _ in 0..4 {

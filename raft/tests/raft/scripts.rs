@@ -131,10 +131,10 @@ impl Story {
             ["change", id, change] => self.propose(node(id), Kind::Membership, change),
             ["read", ref ids @ ..] => nodes(ids).into_iter().for_each(|id| self.cluster.read(id)),
             ["transfer", id, to] => {
-                let result = self.cluster.input(node(id), |raft, log| raft.transfer(node(to), log)).unwrap();
+                let result = self.cluster.input(node(id), |raft, _| raft.transfer(node(to))).unwrap();
                 self.print_refusal(node(id), result.err());
             }
-            ["down", id, peer] => self.cluster.input(node(id), |raft, log| raft.peer_down(node(peer), log)).unwrap(),
+            ["down", id, peer] => self.cluster.input(node(id), |raft, _| raft.peer_down(node(peer))).unwrap(),
             ["unreachable", id, peer] => self.cluster.input(node(id), |raft, _| raft.unreachable(node(peer))).unwrap(),
             ["step-down", id] => self.cluster.input(node(id), |raft, _| raft.step_down()).unwrap(),
             ["compact", id] => self.cluster.compact(node(id), self.cluster.nodes[&node(id)].applied),
@@ -200,7 +200,7 @@ impl Story {
 
     fn campaign(&mut self, id: NodeId) {
         for other in self.cluster.running().into_iter().filter(|&other| other != id) {
-            self.cluster.input(other, |raft, log| raft.leader().map(|leader| raft.peer_down(leader, log)));
+            self.cluster.input(other, |raft, _| raft.leader().map(|leader| raft.peer_down(leader)));
         }
         for _ in 0..400 {
             let before = self.cluster.network.len();
@@ -222,7 +222,7 @@ impl Story {
     }
 
     fn tick(&mut self, ids: &[NodeId]) {
-        ids.iter().for_each(|&id| self.cluster.input(id, |raft, log| raft.tick(log)).unwrap());
+        ids.iter().for_each(|&id| self.cluster.input(id, |raft, _| raft.tick()).unwrap());
         self.work();
     }
 

@@ -101,7 +101,7 @@ impl<W: Waiter> Member<W> {
                 Note::LeaseQuestion(question) => self.answer_lease_question(from, question),
                 Note::LeaseAnswer(answer) => self.take_lease_answer(answer),
             },
-            Input::PeerDown(id) => self.raft.peer_down(NodeId(id), &mut self.log),
+            Input::PeerDown(id) => self.raft.peer_down(NodeId(id)),
             Input::Unreachable(id) => self.raft.unreachable(NodeId(id)),
             Input::Written(written) => {
                 if let Some(Synced { hard, last, entries }) = self.log.engine.written(written)? {

@@ -84,7 +84,7 @@ impl<W: Waiter> Member<W> {
         let fit = self.raft.followers().filter(|follower| follower.active && is_voter(follower.id));
         let to = to.map(NodeId).or(fit.max_by_key(|follower| follower.matched).map(|follower| follower.id));
         let to = to.filter(|to| is_voter(*to)).ok_or(Error::BadTransferee)?;
-        self.raft.transfer(to, &mut self.log).map_err(|refusal| Error::Other(Code::Unavailable, refusal.to_string()))
+        self.raft.transfer(to).map_err(|refusal| Error::Other(Code::Unavailable, refusal.to_string()))
     }
 
     /// Only the leader's deadline counts. Ours may be later, if we were cut off or restarted.

@@ -47,7 +47,7 @@ impl<W: Waiter> Member<W> {
         // After a pause the missed ticks are dropped: the messages that would answer them are still to be read.
         self.timers.next_tick = (self.timers.next_tick + TICK).max(self.now + TICK / 2);
         self.timers.ticks += 1;
-        self.raft.tick(&mut self.log);
+        self.raft.tick();
         self.time_out_writes();
         self.time_out_reads();
         self.expire_leases();
