@@ -301,11 +301,6 @@ impl Raft {
         self.as_leader().is_some()
     }
 
-    /// Whether we lead, and so far that our commit index covers all that earlier leaders committed.
-    pub fn has_committed_own_term(&self) -> bool {
-        self.as_leader().is_some_and(|leader| self.commit >= leader.first)
-    }
-
     /// Every other member if we lead, in order of id.
     pub fn followers(&self) -> impl Iterator<Item = Follower> {
         self.as_leader().into_iter().flat_map(Leader::followers)

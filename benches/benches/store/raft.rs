@@ -56,7 +56,7 @@ fn elect(members: u64) -> (Vec<(Raft, MemoryLog)>, usize) {
     for _ in 0..1000 {
         nodes.iter_mut().for_each(|(raft, _)| raft.tick());
         settle(&mut nodes);
-        if let Some(leader) = nodes.iter().position(|(raft, _)| raft.has_committed_own_term()) {
+        if let Some(leader) = nodes.iter().position(|(raft, _)| raft.is_leader()) {
             return (nodes, leader);
         }
     }
