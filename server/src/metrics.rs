@@ -122,7 +122,7 @@ impl Report {
     fn member(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let (shared, state) = (&self.0, self.0.state());
         let (stats, view, id) = (state.stats, &state.view, shared.identity.member_id);
-        let learner = state.cluster.members.get(&id).is_some_and(|member| member.learner);
+        let learner = state.cluster.is_learner(id);
         let keys = view.count(keelson_engine::Span::From(&[]), view.revision());
         let gauges: [(&str, &str, u64); 17] = [
             ("etcd_server_has_leader", "Whether a leader is known", stats.leader.is_some().into()),

@@ -95,10 +95,10 @@ async fn checks(shared: &Shared, all: &[&str], only: Option<&str>, query: Query<
 
 async fn check(shared: &Shared, name: &str) -> Result<(), String> {
     let state = shared.state();
-    let own = state.cluster.members.get(&shared.identity.member_id);
+    let learner = state.cluster.is_learner(shared.identity.member_id);
     let problem = match name {
         "data_corruption" => state.alarms.has(AlarmType::Corrupt).then(|| "alarm activated: CORRUPT".into()),
-        "non_learner" => own.is_some_and(|own| own.learner).then(|| "not supported for learner".into()),
+        "non_learner" => learner.then(|| "not supported for learner".into()),
         "linearizable_read" if state.stats.leader.is_none() => Some("there is no leader".into()),
         "linearizable_read" => shared.linearizable().await.err().map(|error| error.to_string()),
         // A read of what is published cannot fail, so ask whether the member's thread still answers.

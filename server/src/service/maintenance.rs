@@ -42,7 +42,7 @@ impl Session {
             raft_applied_index: stats.applied,
             errors,
             db_size_in_use: stats.size_in_use as i64,
-            is_learner: state.cluster.members.get(&self.shared.identity.member_id).is_some_and(|member| member.learner),
+            is_learner: state.cluster.is_learner(self.shared.identity.member_id),
             storage_version: crate::ETCD_CLUSTER_VERSION.into(),
             db_size_quota: self.shared.settings.quota_bytes as i64,
             downgrade_info: Some(pb::DowngradeInfo::default()),

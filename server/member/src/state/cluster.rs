@@ -54,6 +54,10 @@ impl Cluster {
         self.voters().map(|voter| voter.id).eq([id])
     }
 
+    pub fn is_learner(&self, id: u64) -> bool {
+        self.members.get(&id).is_some_and(|member| member.learner)
+    }
+
     pub(crate) fn membership(&self) -> Membership {
         let ids = |learner| {
             self.members.values().filter(|each| each.learner == learner).map(|each| NodeId(each.id)).collect()
