@@ -25,7 +25,7 @@ impl<'a> Span<'a> {
     }
 
     /// Whether `key` comes before the span's end.
-    pub fn reaches(self, key: &[u8]) -> bool {
+    pub(crate) fn reaches(self, key: &[u8]) -> bool {
         match self {
             Self::One(only) => key <= only,
             Self::Between(_, end) => key < end,

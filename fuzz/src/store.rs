@@ -27,7 +27,7 @@ pub fn reopen(disk: &SimDisk) -> Engine {
     Engine::open(Arc::new(disk.clone()), options()).expect("the engine reads what it wrote").unwrap().engine
 }
 
-pub fn files_of(disk: &SimDisk) -> Files {
+fn files_of(disk: &SimDisk) -> Files {
     let read = |name: &str, size| disk.open(name).unwrap().map(size).unwrap().read(0..size).unwrap().to_vec();
     disk.files().into_iter().map(|(name, size)| (name.clone(), read(&name, size))).collect()
 }

@@ -63,7 +63,7 @@ impl Snapshot {
         Ok(Self { path: path.into(), revision, compacted, state, size: metadata.len(), source })
     }
 
-    pub fn is_etcd(&self) -> bool {
+    pub(crate) fn is_etcd(&self) -> bool {
         matches!(self.source, Source::Etcd(_))
     }
 

@@ -14,11 +14,11 @@ pub use range::{check_revision, range};
 pub(crate) use txn::Writer;
 pub use txn::read_only_txn;
 
-pub fn header(revision: i64) -> Option<pb::ResponseHeader> {
+pub(crate) fn header(revision: i64) -> Option<pb::ResponseHeader> {
     Some(pb::ResponseHeader { revision, ..Default::default() })
 }
 
-pub fn key_value(version: &Version, value: bytes::Bytes) -> mvcc::KeyValue {
+pub(crate) fn key_value(version: &Version, value: bytes::Bytes) -> mvcc::KeyValue {
     mvcc::KeyValue {
         key: bytes::Bytes::copy_from_slice(version.key()),
         create_revision: version.create_revision,

@@ -14,7 +14,7 @@ use crate::command::{Caller, Op};
 use crate::ranges::Ranges;
 
 /// The user that must exist, and the role that allows everything.
-pub const ROOT: &str = "root";
+const ROOT: &str = "root";
 /// Users and roles do not count against the quota, yet every checkpoint holds them all.
 const MAX_SAVED_BYTES: usize = 16 << 20;
 

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use auth::{Access, Auth, Permit, ROOT, SavedAuth, SavedRole, SavedUser};
+pub use auth::{Access, Auth, Permit, SavedAuth, SavedRole, SavedUser};
 use bytes::Bytes;
 pub use cluster::{Cluster, MemberRecord};
 use keelson_api::pb::{AlarmMember, AlarmType};
