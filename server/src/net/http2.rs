@@ -41,7 +41,7 @@ pub(super) async fn serve(connection: Arc<Connection>, stream: BufStream<Stream>
     let handshake = poll_fn(|cx| cork.drive(cx, |cx| handshake.poll_unpin(cx)));
     let mut streams = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??.map_err(io::Error::other)?;
     let mut stopping = pin!(shared.until(Shared::is_stopping).fuse());
-    let accept_all = |cx: &mut std::task::Context<'_>| {
+    let mut accept_all = |cx: &mut std::task::Context<'_>| {
         if stopping.poll_unpin(cx).is_ready() {
             streams.graceful_shutdown();
         }
@@ -51,7 +51,6 @@ pub(super) async fn serve(connection: Arc<Connection>, stream: BufStream<Stream>
         }
         std::task::Poll::Ready(Ok::<_, h2::Error>(()))
     };
-    let mut accept_all = accept_all;
     poll_fn(|cx| cork.drive(cx, &mut accept_all)).await?.map_err(io::Error::other)
 }
 
