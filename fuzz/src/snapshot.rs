@@ -58,7 +58,7 @@ pub fn run(bytes: &[u8]) -> bool {
     let staged = match engine.stage().receive(&stream[..]) {
         Ok(staged) => staged,
         Err(error) => {
-            // Any other error would blame this member's disk, and stop it.
+            // Any other error would blame this member's disk.
             assert!(matches!(error, Error::BadSnapshot { .. } | Error::Newer { .. }), "{error}");
             assert_eq!(disk.files(), before, "a refused snapshot leaves files behind");
             return false;

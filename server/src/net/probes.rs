@@ -101,7 +101,7 @@ async fn check(shared: &Shared, name: &str) -> Result<(), String> {
         "non_learner" => learner.then(|| "not supported for learner".into()),
         "linearizable_read" if state.stats.leader.is_none() => Some("there is no leader".into()),
         "linearizable_read" => shared.linearizable().await.err().map(|error| error.to_string()),
-        // A read of what is published cannot fail, so ask whether the member's thread still answers.
+        // A read of what is published cannot fail, so ask whether the member still answers.
         _ => shared.ask(keelson_member::Request::Ping).await.err().map(|error| error.to_string()),
     };
     problem.map_or(Ok(()), Err)

@@ -45,7 +45,7 @@ impl Transport {
     }
 }
 
-/// The member's thread's end.
+/// The member's end, used by whichever thread runs it.
 pub(crate) struct Peers {
     transport: Arc<Transport>,
     runtime: tokio::runtime::Handle,

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 pub(super) const GREETING: &[u8; 8] = b"KEELSONP";
 /// The versions that this release speaks. Two members use the highest that both do, so upgrades can roll.
 pub(super) const VERSIONS: RangeInclusive<u32> = 1..=1;
-/// For connecting, for the handshake, and for any silence after it.
+/// For a caller's greeting, and for any silence after it. Most other waits are multiples or fractions of this.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) const MAX_HELLO_BYTES: usize = 1 << 20;
 /// The largest entry, with room for those that travel beside it.
