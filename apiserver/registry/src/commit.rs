@@ -20,7 +20,7 @@ use crate::resource::key;
 use crate::storage::{Edit, Step};
 use crate::{
     Access, Attempt, Batch, Caller, DeleteOptions, Entry, Listing, Operation, Page, Registry, Resource, Write, delete,
-    lifecycle, ownership,
+    lifecycle,
 };
 
 /// Generated names end with five of these. With no vowels, they spell no words.
@@ -117,33 +117,34 @@ impl Registry {
         &self,
         resource: &Resource,
         namespace: &str,
-        mut object: Value,
+        object: Value,
         caller: &Caller,
     ) -> Result<Arc<Entry>> {
-        let (kind, mut batch) = (&*resource.kind, Batch::default());
-        let given = object["metadata"]["name"].text().to_owned();
-        let attempt = Target::new(resource, namespace, &given).attempt(self, caller, &batch);
-        decide::place(&attempt, &mut object)?;
-        lifecycle::check(&attempt, caller.dry_run).await?;
-        for key in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
-            object["metadata"].take_field(key);
-        }
-        kind.strategy.fill_defaults(&mut object);
-        ownership::track(resource, &attempt, &mut object);
-        attempt.mutate(&mut object).await?;
-        // A dry run takes an exported object as it is, and gives its version back.
-        let version = object["metadata"]["resourceVersion"].text().parse().unwrap_or(0_i64).max(0);
-        if version != 0 && !caller.dry_run {
-            return Err(Status::internal("resourceVersion should not be set on objects to be created"));
-        }
+        self.create_from(resource, namespace, &|| Ok(object.clone()), caller).await
+    }
 
-        let [given, prefix] = ["name", "generateName"].map(|key| object["metadata"][key].text());
-        let mut names_left = if given.is_empty() && !prefix.is_empty() { NAME_ATTEMPTS } else { 0 };
+    /// The same, but each attempt gets the object from `read`. A second attempt is rare, and a copy is not cheap.
+    pub async fn create_from(
+        &self,
+        resource: &Resource,
+        namespace: &str,
+        read: &(dyn Fn() -> Result<Value> + Sync),
+        caller: &Caller,
+    ) -> Result<Arc<Entry>> {
+        let (kind, warnings) = (&*resource.kind, caller.remarks.warning_count());
+        let (mut names_left, mut live) = (NAME_ATTEMPTS, caller.dry_run);
         loop {
-            let name = if names_left > 0 { generate_name(prefix) } else { given.to_owned() };
+            let (mut object, batch) = (read()?, Batch::default());
+            let given = object["metadata"]["name"].text().to_owned();
+            let attempt = Target::new(resource, namespace, &given).attempt(self, caller, &batch);
+            let version = decide::propose_new(resource, &attempt, &mut object, live).await?;
+
+            let [given, prefix] = ["name", "generateName"].map(|key| object["metadata"][key].text());
+            let generated = given.is_empty() && !prefix.is_empty();
+            let name = if generated { generate_name(prefix) } else { given.to_owned() };
             let (target, key) = (Target::new(resource, namespace, &name), Arc::from(key(namespace, &name)));
             let attempt = target.attempt(self, caller, &batch);
-            let decision = decide::create(resource, &attempt, object.clone()).await?;
+            let decision = decide::create(resource, &attempt, object).await?;
             let taken = match caller.dry_run {
                 true => resource.storage.get(resource.store_key(&key)).await?,
                 false => None,
@@ -154,7 +155,7 @@ impl Registry {
             };
             match outcome {
                 Ok(entry) => return Ok(entry),
-                Err(Some(_)) if names_left > 1 => names_left -= 1,
+                Err(Some(_)) if generated && names_left > 1 => names_left -= 1,
                 Err(Some(stored)) => {
                     let existing = resource.entry(Some(stored)).await.ok().flatten();
                     let going =
@@ -163,8 +164,8 @@ impl Registry {
                 }
                 Err(None) => {}
             }
-            batch = Batch::default();
-            lifecycle::check(&target.attempt(self, caller, &batch), true).await?;
+            live = true;
+            caller.remarks.keep_warnings(warnings);
         }
     }
 

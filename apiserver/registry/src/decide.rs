@@ -9,7 +9,7 @@ use keelson_model::{Fields, equal, patch, protobuf};
 use serde_json::Value;
 
 use crate::write::label;
-use crate::{Attempt, Operation, Resource, Write, admit_document, delete, ownership, scale};
+use crate::{Attempt, Operation, Resource, Write, admit_document, delete, lifecycle, ownership, scale};
 
 /// No object here has a resource version: that is always the key's mod revision.
 pub(crate) enum Decision {
@@ -133,6 +133,24 @@ pub(crate) fn place(attempt: &Attempt, object: &mut Value) -> Result<()> {
     }
     metadata.set("namespace", namespaced.then_some(attempt.namespace));
     Ok(())
+}
+
+/// The steps of a POST up to mutating admission. `live` is for the namespace. Gives the object's resource version.
+pub(crate) async fn propose_new(resource: &Resource, attempt: &Attempt<'_>, object: &mut Value, live: bool) -> Result<i64> {
+    place(attempt, object)?;
+    lifecycle::check(attempt, live).await?;
+    for key in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
+        object["metadata"].take_field(key);
+    }
+    resource.kind.strategy.fill_defaults(object);
+    ownership::track(resource, attempt, object);
+    attempt.mutate(object).await?;
+    // A dry run takes an exported object as it is, and gives its version back.
+    let version = object["metadata"]["resourceVersion"].text().parse().unwrap_or(0_i64).max(0);
+    if version != 0 && !attempt.caller.dry_run {
+        return Err(Status::internal("resourceVersion should not be set on objects to be created"));
+    }
+    Ok(version)
 }
 
 /// The steps of a create after mutating admission.

@@ -33,6 +33,8 @@ struct Stream {
     initial_end: bool,
     /// Only the first event of a table names the columns.
     first: bool,
+    /// Until then, events gather.
+    paused: Option<Instant>,
 }
 
 pub async fn start(resource: &Arc<Resource>, renderer: Renderer, options: WatchOptions) -> Result<Reply> {
@@ -57,7 +59,7 @@ pub async fn start(resource: &Arc<Resource>, renderer: Renderer, options: WatchO
     let deadline =
         Instant::now() + options.timeout.unwrap_or_else(|| Duration::from_secs(fastrand::u64(DEFAULT_SECONDS)));
     let next_bookmark = next_bookmark(deadline).filter(|_| options.bookmarks);
-    let state = Stream { renderer, watch, deadline, next_bookmark, initial_end: options.initial_end, first: true };
+    let state = Stream { renderer, watch, deadline, next_bookmark, initial_end: options.initial_end, first: true, paused: None };
     let chunks =
         stream::try_unfold(state, |mut state| async move { Ok(state.next().await?.map(|chunk| (chunk, state))) });
     Ok(reply::streamed(media_type, chunks))
@@ -86,9 +88,12 @@ impl Stream {
                 (self.initial_end, self.next_bookmark) = (false, next_bookmark(self.deadline));
             }
             if !out.is_empty() {
+                self.paused = self.watch.pause().map(|pause| now + pause);
                 return Ok(Some(out.into()));
             } else if now >= self.deadline {
                 return Ok(None);
+            } else if let Some(end) = self.paused.take() {
+                sleep_until(end).await;
             }
             let open = tokio::select! {
                 biased;

@@ -17,16 +17,47 @@ use crate::time::Time;
 /// One line of JSON for a message. A kind's begins with `kind` and `apiVersion`.
 /// A `resource_version` replaces the one in the object's own metadata.
 pub fn to_json(message: &[u8], schema: &Struct, resource_version: Option<&str>) -> Result<Vec<u8>, Malformed> {
-    let out = Vec::with_capacity(message.len() * 3 / 2 + 128);
-    let mut writer = Writer { out, found: Vec::with_capacity(64), resource_version, schemas: 0 };
+    outline(message, schema, resource_version).map(|outlined| outlined.json)
+}
+
+/// The same, for a reader who wants to find a few fields without parsing it.
+pub fn outline(message: &[u8], schema: &Struct, resource_version: Option<&str>) -> Result<Outlined, Malformed> {
+    let (out, found, places) = (Vec::with_capacity(message.len() * 3 / 2 + 128), Vec::with_capacity(64), Vec::with_capacity(48));
+    let mut writer = Writer { out, found, places, level: 0, resource_version, schemas: 0 };
     writer.object(message, schema)?;
-    Ok(writer.out)
+    Ok(Outlined { json: writer.out, places: writer.places })
+}
+
+pub struct Outlined {
+    pub json: Vec<u8>,
+    places: Vec<Place>,
+}
+
+/// Where a field of the first or the second level lies.
+struct Place {
+    level: usize,
+    name: Range<usize>,
+    value: Range<usize>,
+}
+
+impl Outlined {
+    /// Where the value of a field of the object lies, or with `inner`, of a field of that.
+    pub fn find(&self, field: &str, inner: Option<&str>) -> Option<Range<usize>> {
+        let named = |place: &Place, level, name: &str| place.level == level && self.json[place.name.clone()] == *name.as_bytes();
+        let outer = &self.places.iter().find(|place| named(place, 0, field))?.value;
+        let Some(inner) = inner else { return Some(outer.clone()) };
+        let found = self.places.iter().find(|place| outer.contains(&place.name.start) && named(place, 1, inner));
+        found.map(|place| place.value.clone())
+    }
 }
 
 struct Writer<'a> {
     out: Vec<u8>,
     /// The fields of each message being written, outermost first, by position in its struct.
     found: Vec<(usize, Wire<'a>)>,
+    places: Vec<Place>,
+    /// How many fields are open.
+    level: usize,
     /// Taken by the first field of that name, since metadata comes first in every kind.
     resource_version: Option<&'a str>,
     /// How many JSON schemas are open.
@@ -59,7 +90,9 @@ impl<'a> Writer<'a> {
         let mut next = base;
         for (position, field) in schema.fields.iter().enumerate() {
             let count = self.found[next..].iter().take_while(|found| found.0 == position).count();
-            self.field(field, next..next + count)?;
+            if count > 0 || !field.pointer || field.omit == Omit::Never || field.name.is_empty() {
+                self.field(field, next..next + count)?;
+            }
             next += count;
         }
         self.found.truncate(base);
@@ -87,12 +120,21 @@ impl<'a> Writer<'a> {
             return Ok(());
         }
         self.key(&field.name);
+        let start = self.out.len();
+        self.level += 1;
         match &field.value {
             _ if nil => self.put(&()),
             Type::List(item) => self.list(occurrences, item),
             Type::Map(item) => self.map(occurrences, item),
             kind => self.value(last, kind),
+        }?;
+        self.level -= 1;
+        if self.level < 2 {
+            let name_end = start - "\":".len();
+            let (name, value) = (name_end - field.name.len()..name_end, start..self.out.len());
+            self.places.push(Place { level: self.level, name, value });
         }
+        Ok(())
     }
 
     fn list(&mut self, occurrences: Range<usize>, item: &Type) -> Result<(), Malformed> {
@@ -216,7 +258,11 @@ impl<'a> Writer<'a> {
         let text = str::from_utf8(json).map_err(Malformed::from_display)?;
         serde_json::from_str::<IgnoredAny>(text).map_err(|_| malformed("a free-form field is not JSON"))?;
         // In JSON a line break can only be white space. A watch needs each event on one line.
-        self.out.extend(json.iter().filter(|byte| !matches!(byte, b'\n' | b'\r')));
+        if json.contains(&b'\n') || json.contains(&b'\r') {
+            self.out.extend(json.iter().filter(|byte| !matches!(byte, b'\n' | b'\r')));
+        } else {
+            self.out.extend_from_slice(json);
+        }
         Ok(())
     }
 

@@ -16,9 +16,16 @@ pub fn encode(object: &Value, schema: &Struct) -> Vec<u8> {
 }
 
 fn put_fields(out: &mut Vec<u8>, object: &Value, schema: &Struct) {
+    // Most fields are absent, and the lengths of the names that are there rule many of them out without a search.
+    let bit = |length: usize| 1_u64 << (length % 64);
+    let lengths = object.entries().fold(0, |lengths, (name, _)| lengths | bit(name.len()));
     for &(number, position) in &schema.numbers {
         let field = &schema.fields[position];
-        let value = if field.name.is_empty() { object } else { &object[&field.name] };
+        let value = match field.name.len() {
+            0 => object,
+            length if lengths & bit(length) == 0 => &Value::Null,
+            _ => &object[&field.name],
+        };
         // Go skips a nil pointer or a nil slice of bytes, and writes every other zero.
         if !(value.is_null() && (field.pointer || matches!(field.value, Type::Bytes))) {
             put_value(out, number, value, &field.value);

@@ -8,7 +8,6 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use keelson_model::protobuf::{self, wire};
 use keelson_model::{Fields, Malformed, table};
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -25,18 +24,14 @@ pub struct Entry {
     /// Begins with `kind`, `apiVersion` and `metadata`, in that order.
     json: Box<[u8]>,
     metadata: Range<usize>,
-    labels: Box<[(Box<str>, Box<str>)]>,
+    labels: Labels,
     /// The values of the strategy's selectable fields.
     pub(super) fields: Box<[Box<str>]>,
     protobuf: OnceLock<Bytes>,
     parsed: OnceLock<Box<Value>>,
 }
 
-#[derive(Deserialize)]
-struct Labelled {
-    #[serde(default)]
-    labels: BTreeMap<Box<str>, Box<str>>,
-}
+type Labels = Box<[(Box<str>, Box<str>)]>;
 
 impl Entry {
     /// For a built-in kind.
@@ -44,7 +39,19 @@ impl Entry {
         let schema =
             kind.built_in_schema().ok_or_else(|| Malformed("a custom object has no protobuf form".to_owned()))?;
         let version = (revision > 0).then(|| revision.to_string());
-        Self::from_json(kind, key, revision, protobuf::to_json(message, schema, version.as_deref())?.into())
+        let outlined = protobuf::outline(message, schema, version.as_deref())?;
+        let json = &outlined.json;
+        let metadata = outlined.find("metadata", None).ok_or_else(|| Malformed("it has no metadata".to_owned()))?;
+        let labels = outlined.find("metadata", Some("labels")).map(|at| serde_json::from_slice(&json[at]));
+        let labels: Option<BTreeMap<_, _>> = labels.transpose().map_err(|error| Malformed(error.to_string()))?;
+        let fields = selected(kind, |path| {
+            let mut steps = path.split('.');
+            let value: Value = serde_json::from_slice(&json[outlined.find(steps.next()?, steps.next())?]).ok()?;
+            as_text(steps.fold(&value, |value, step| &value[step]))
+        });
+        // Copied, since an allocator may keep the whole block of a vector that is shrunk in place.
+        let (json, labels) = (json[..].into(), labels.into_iter().flatten().collect());
+        Ok(Self { key, revision, json, metadata, labels, fields, protobuf: OnceLock::new(), parsed: OnceLock::new() })
     }
 
     /// For an object that conforms to its kind's schema.
@@ -55,33 +62,19 @@ impl Entry {
         let mut metadata = Value::Object(object["metadata"].as_object().cloned().unwrap_or_default());
         metadata.set("resourceVersion", (revision > 0).then(|| revision.to_string()));
         let (name, api_version) = (json!(kind.names.kind), json!(kind.names.api_version));
-        let mut json = format!(r#"{{"kind":{name},"apiVersion":{api_version},"metadata":{metadata}"#);
+        let labels = metadata["labels"].entries().map(|(key, value)| (key.as_str().into(), value.text().into())).collect();
+        let mut json = format!(r#"{{"kind":{name},"apiVersion":{api_version},"metadata":"#);
+        let start = json.len();
+        _ = write!(json, "{metadata}");
+        let metadata = start..json.len();
         for (key, value) in
             object.entries().filter(|(key, _)| !["kind", "apiVersion", "metadata"].contains(&key.as_str()))
         {
             _ = write!(json, ",{}:{value}", json!(key));
         }
         json.push('}');
-        Self::from_json(kind, key, revision, json.into_bytes().into())
-    }
-
-    fn from_json(kind: &Kind, key: Arc<str>, revision: i64, json: Box<[u8]>) -> Decoded {
-        let sections = members(&json);
-        let metadata = sections.get("metadata").ok_or_else(|| Malformed("it has no metadata".to_owned()))?.get();
-        let Labelled { labels } = serde_json::from_str(metadata).map_err(|error| Malformed(error.to_string()))?;
-        // Most paths lead into the same one or two sections, which are then taken apart only once.
-        let mut opened = BTreeMap::new();
-        let mut find = |path: &str| {
-            let Some((first, rest)) = path.split_once('.') else { return select(&sections, path) };
-            let (name, section) = sections.get_key_value(first)?;
-            select(opened.entry(*name).or_insert_with(|| members(section.get().as_bytes())), rest)
-        };
-        let field = |field: &Selectable| {
-            let mut found = field.paths.iter().filter_map(|path| find(path));
-            found.find(|text| !text.is_empty()).unwrap_or_else(|| field.absent.into())
-        };
-        let fields = kind.selectable.iter().map(field).collect();
-        let (metadata, labels) = (place(&json, metadata), labels.into_iter().collect());
+        let fields = selected(kind, |path| as_text(path.split('.').fold(object, |value, step| &value[step])));
+        let json = json.as_bytes().into();
         Ok(Self { key, revision, json, metadata, labels, fields, protobuf: OnceLock::new(), parsed: OnceLock::new() })
     }
 
@@ -162,14 +155,20 @@ fn members(json: &[u8]) -> BTreeMap<&str, &RawValue> {
     serde_json::from_slice(json).unwrap_or_default()
 }
 
-/// The scalar at a path such as `status.phase`, as text.
-fn select(object: &BTreeMap<&str, &RawValue>, path: &str) -> Option<Box<str>> {
-    match path.split_once('.') {
-        Some((first, rest)) => select(&members(object.get(first)?.get().as_bytes()), rest),
-        None => object
-            .get(path)
-            .filter(|value| value.get() != "null")
-            .map(|value| serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().into())),
+/// The values of a kind's selectable fields. `find` gives the one at a path such as `status.phase`.
+fn selected(kind: &Kind, find: impl Fn(&str) -> Option<Box<str>>) -> Box<[Box<str>]> {
+    let field = |field: &Selectable| {
+        let mut found = field.paths.iter().filter_map(|path| find(path));
+        found.find(|text| !text.is_empty()).unwrap_or_else(|| field.absent.into())
+    };
+    kind.selectable.iter().map(field).collect()
+}
+
+fn as_text(value: &Value) -> Option<Box<str>> {
+    match value {
+        Value::Null => None,
+        Value::String(text) => Some(text.as_str().into()),
+        other => Some(other.to_string().into()),
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::BuildHasher;
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -14,6 +15,10 @@ use super::{Cache, Entry, Filter};
 
 /// How much may wait for one watcher. The bytes are shared with the cache and the other watchers.
 const MAX_WAITING_BYTES: usize = 16 << 20;
+/// Most of an event's cost is its write to each watcher's socket. So the more watchers a change goes to, the longer
+/// each waits before its next write, and gathers events meanwhile. A change after a quiet spell leaves at once.
+const PAUSE_PER_WATCHER: Duration = Duration::from_micros(200);
+const PAUSES: std::ops::Range<Duration> = Duration::from_millis(2)..Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -43,6 +48,8 @@ pub(super) struct Watcher {
 struct Mailbox {
     queue: Queue,
     bytes: usize,
+    /// How many watchers got the last change that this one did.
+    audience: u32,
     closed: bool,
 }
 
@@ -59,6 +66,12 @@ impl Watch {
     /// Once `pop` has given everything, the client has seen every change up to this revision.
     pub fn revision(&self) -> i64 {
         self.revision
+    }
+
+    /// How long to let events gather after sending some.
+    pub fn pause(&self) -> Option<Duration> {
+        let pause = PAUSE_PER_WATCHER * self.watcher.mailbox.lock().audience;
+        (pause >= PAUSES.start).then(|| pause.min(PAUSES.end))
     }
 
     /// Waits until `pop` has something. False if the watch is over. Safe to cancel.
@@ -95,12 +108,9 @@ impl Drop for Watch {
 }
 
 impl Watcher {
-    fn deliver(&self, event: &Event) {
-        let Some((change, entry)) = event.seen_through(&self.filter).filter(|_| event.revision > self.after) else {
-            return;
-        };
+    fn deliver(&self, change: Change, entry: Arc<Entry>, audience: u32) {
         let mut mailbox = self.mailbox.lock();
-        mailbox.bytes += entry.json().len();
+        (mailbox.bytes, mailbox.audience) = (mailbox.bytes + entry.json().len(), audience);
         if mailbox.closed || mailbox.bytes > MAX_WAITING_BYTES {
             drop(mailbox);
             return self.close();
@@ -144,7 +154,11 @@ impl Watchers {
         }
         slots.sort_unstable();
         slots.dedup();
-        slots.iter().filter_map(|slot| self.0.get(slot)).flatten().for_each(|watcher| watcher.deliver(event));
+        let watchers = slots.iter().filter_map(|slot| self.0.get(slot)).flatten();
+        let watchers = watchers.filter(|watcher| event.revision > watcher.after);
+        let wanted = Vec::from_iter(watchers.filter_map(|watcher| Some((watcher, event.seen_through(&watcher.filter)?))));
+        let audience = wanted.len() as u32;
+        wanted.into_iter().for_each(|(watcher, (change, entry))| watcher.deliver(change, entry, audience));
     }
 
     pub fn close_all(&mut self) {
