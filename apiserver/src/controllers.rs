@@ -15,7 +15,7 @@ use crate::api::{Api, Origin};
 #[command(next_help_heading = "Controllers")]
 pub struct ControllerFlags {
     /// Run the controllers of `keelson up`, which are otherwise left to a controller manager
-    #[arg(long, env = "KEELSON_CONTROLLERS")]
+    #[arg(long, env = "KEELSON_CONTROLLERS", value_parser = clap::builder::FalseyValueParser::new())]
     keelson_controllers: bool,
     #[command(flatten)]
     selection: Selection,

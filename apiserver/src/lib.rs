@@ -8,6 +8,7 @@ mod api_services;
 mod controllers;
 mod flags;
 mod net;
+mod read_only;
 mod server;
 mod system;
 

@@ -18,6 +18,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{Api, Door, Metrics};
+use crate::read_only::{self, ReadOnly};
 use crate::{Flags, api_services, controllers, net, system};
 
 /// How long a start goes on trying a store that is down or has no leader.
@@ -34,7 +35,8 @@ pub struct Error(String);
 /// A running server. Dropping it also stops it, but does not wait.
 pub struct Server {
     api: Arc<Api>,
-    services: Arc<Services>,
+    /// Unless it is read-only.
+    services: Option<Arc<Services>>,
     background: JoinSet<()>,
     stop: watch::Sender<()>,
     serving: JoinHandle<()>,
@@ -67,8 +69,12 @@ impl Server {
         let mut background = JoinSet::new();
         let registry = Arc::new(Registry::new(settings(&flags, store, &mut background).await?));
         let authorizer = Chain::new(&flags.authorization, &registry).map_err(Error)?;
-        let webhooks = Arc::new(keelson_services::Webhooks::new(flags.services.enable_aggregator_routing));
-        let definitions = Arc::new(keelson_crd::Definitions::new(webhooks));
+        let mut webhooks = keelson_services::Webhooks::new(flags.services.enable_aggregator_routing);
+        if flags.read_only {
+            let advice = "ask for the version that is stored, as in kubectl get PLURAL.VERSION.GROUP";
+            webhooks = webhooks.with_credentials(move |_| Err(format!("{}; {advice}", read_only::WHY)));
+        }
+        let definitions = Arc::new(keelson_crd::Definitions::new(Arc::new(webhooks)));
         let mut metrics = Metrics::new();
         let flow = Arc::new(Flow::new(&flags.flow, &registry, &mut metrics.all).map_err(Error)?);
         let plugins = keelson_admission::Plugins::new(&flags.admission, &registry).map_err(Error)?;
@@ -81,37 +87,38 @@ impl Server {
         let dynamic = Arc::new(keelson_policy::Dynamic::new(&registry, dynamic).map_err(Error)?);
         registry.install(Hooks {
             authorizer: authorizer.clone(),
-            admission: vec![dynamic, plugins.quota()],
+            admission: if flags.read_only { vec![Arc::new(ReadOnly)] } else { vec![dynamic, plugins.quota()] },
             companions: vec![Arc::new(authorizer.no_escalation()), services.companion(), definitions.clone()],
             actions: authenticator.actions().into_iter().chain(authorizer.actions()).collect(),
         });
-        patiently(async || {
-            registry.fill().await?;
-            system::create(&registry).await
-        })
-        .await?;
-        // A store that takes no writes must not keep the server from serving reads, so these are tried again later.
-        let (roles, levels, service) =
-            tokio::join!(authorizer.bootstrap(&registry), flow.bootstrap(&registry), services.start(&registry));
-        if roles.is_err() {
-            background.spawn(system::retry_roles(Arc::clone(&authorizer), Arc::clone(&registry)));
-        }
-        if let Err(error) = roles.and(levels).and(service) {
-            tracing::warn!(%error, "cannot create the default objects yet");
-        }
-
+        patiently(async || registry.fill().await).await?;
         let door = Door { authenticator: Arc::clone(&authenticator), flow: Arc::clone(&flow), audit };
         let api = Arc::new(Api::new(Arc::clone(&registry), door, metrics, public, flags.serving.request_timeout));
-        background.spawn(definitions.start(&registry));
-        background.spawn(api_services::keep(Arc::clone(&registry)));
-        background.spawn(system::keep(Arc::clone(&registry)));
-        background.spawn(authenticator.maintain(Arc::clone(&registry)));
-        background.spawn(authorizer.maintain());
+        let follow_definitions = definitions.start(&registry);
         background.spawn(Arc::clone(&tls).maintain());
-        let kept = Arc::clone(&services);
-        background.spawn(async move { _ = tokio::join!(kept.run(&registry), flow.maintain(&registry)) });
-        if let Some(settings) = controllers {
-            background.spawn(controllers::run(Arc::clone(&api), settings));
+        let services = (!flags.read_only).then_some(services);
+        if let Some(services) = services.clone() {
+            patiently(async || system::create(&registry).await).await?;
+            // A store that takes no writes must not keep the server from serving reads, so these are tried again later.
+            let (roles, levels, service) =
+                tokio::join!(authorizer.bootstrap(&registry), flow.bootstrap(&registry), services.start(&registry));
+            if roles.is_err() {
+                background.spawn(system::retry_roles(Arc::clone(&authorizer), Arc::clone(&registry)));
+            }
+            if let Err(error) = roles.and(levels).and(service) {
+                tracing::warn!(%error, "cannot create the default objects yet");
+            }
+            background.spawn(follow_definitions);
+            background.spawn(api_services::keep(Arc::clone(&registry)));
+            background.spawn(system::keep(Arc::clone(&registry)));
+            background.spawn(authenticator.maintain(Arc::clone(&registry)));
+            background.spawn(authorizer.maintain());
+            background.spawn(async move { _ = tokio::join!(services.run(&registry), flow.maintain(&registry)) });
+            if let Some(settings) = controllers {
+                background.spawn(controllers::run(Arc::clone(&api), settings));
+            }
+        } else if registry.namespaces().cache.count() == 0 {
+            tracing::warn!("the snapshot has no namespace under {}; see --etcd-prefix", flags.store.etcd_prefix);
         }
         let (stop, stopped) = watch::channel(());
         let serving = tokio::spawn(net::serve(listener, tls, flags.tls.serves_http2(), Arc::clone(&api), stopped));
@@ -123,7 +130,8 @@ impl Server {
     pub async fn stop(mut self) {
         self.api.begin_shutdown();
         self.background.shutdown().await;
-        _ = tokio::join!(timeout(LEAVE_TIMEOUT, self.services.leave(&self.api.registry)), sleep(self.shutdown_delay));
+        let leave = self.services.as_ref().map(|services| timeout(LEAVE_TIMEOUT, services.leave(&self.api.registry)));
+        _ = tokio::join!(futures_util::future::OptionFuture::from(leave), sleep(self.shutdown_delay));
         self.stop.send_replace(());
         self.api.registry.stop();
         _ = (&mut self.serving).await;

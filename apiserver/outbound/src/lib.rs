@@ -25,6 +25,7 @@ use serde_json::Value;
 
 pub use kubeconfig::Kubeconfig;
 
+const JSON: &str = "application/json, */*";
 /// Room for a conversion webhook to answer with a long list.
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 const MAX_IDLE_CONNECTIONS_PER_HOST: usize = 32;
@@ -117,16 +118,20 @@ impl Client {
 
     /// An answer with no body is `null`.
     pub async fn post_json(&self, url: &str, body: &Value, timeout: Duration) -> Result<Value, Error> {
-        self.call(self.request(Method::POST, url, body.to_string().into())?, timeout).await
+        parse(&self.call(self.request(Method::POST, url, JSON, body.to_string().into())?, timeout).await?)
     }
 
     pub async fn get_json(&self, url: &str, timeout: Duration) -> Result<Value, Error> {
-        self.call(self.request(Method::GET, url, Bytes::new())?, timeout).await
+        parse(&self.get(url, JSON, timeout).await?)
     }
 
-    fn request(&self, method: Method, url: &str, body: Bytes) -> Result<Request<Full<Bytes>>, Error> {
+    pub async fn get(&self, url: &str, accept: &str, timeout: Duration) -> Result<Bytes, Error> {
+        self.call(self.request(Method::GET, url, accept, Bytes::new())?, timeout).await
+    }
+
+    fn request(&self, method: Method, url: &str, accept: &str, body: Bytes) -> Result<Request<Full<Bytes>>, Error> {
         let uri = parse_url(url)?;
-        let mut request = Request::builder().header(header::ACCEPT, "application/json, */*");
+        let mut request = Request::builder().header(header::ACCEPT, accept);
         request = request.header(header::USER_AGENT, concat!("keelson/", env!("CARGO_PKG_VERSION")));
         if method == Method::POST {
             request = request.header(header::CONTENT_TYPE, "application/json");
@@ -144,7 +149,7 @@ impl Client {
         request.method(method).uri(uri).body(Full::new(body)).map_err(|error| Error::Setup(error.to_string()))
     }
 
-    async fn call(&self, request: Request<Full<Bytes>>, timeout: Duration) -> Result<Value, Error> {
+    async fn call(&self, request: Request<Full<Bytes>>, timeout: Duration) -> Result<Bytes, Error> {
         let exchange = async {
             let answer = self.pool.request(request).await.map_err(|error| broken(&error))?;
             if !answer.status().is_success() {
@@ -158,13 +163,16 @@ impl Client {
                 Err(error) => Err(broken(&*error)),
             }
         };
-        let body = tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout(timeout))??;
-        if body.is_empty() {
-            return Ok(Value::Null);
-        }
-        // A syntax error gives a position, and none of the text.
-        serde_json::from_slice(&body).map_err(|error| Error::Answer(format!("is not JSON: {error}")))
+        tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout(timeout))?
     }
+}
+
+fn parse(body: &[u8]) -> Result<Value, Error> {
+    if body.is_empty() {
+        return Ok(Value::Null);
+    }
+    // A syntax error gives a position, and none of the text.
+    serde_json::from_slice(body).map_err(|error| Error::Answer(format!("is not JSON: {error}")))
 }
 
 fn parse_url(url: &str) -> Result<Uri, Error> {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use keelson_api::tls::{WithoutAuthority, provider};
+use keelson_api::tls::{WithoutAuthority, provider, without_mark};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -47,10 +47,6 @@ pub(crate) fn config(settings: &Settings) -> Result<ClientConfig, Error> {
     builder
         .with_client_auth_cert(certificates(chain, "the client certificate")?, key)
         .map_err(|error| Error::Setup(format!("the client certificate cannot be used with its key: {error}")))
-}
-
-fn without_mark(pem: &[u8]) -> &[u8] {
-    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }
 
 fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, Error> {

@@ -136,7 +136,12 @@ pub(crate) fn place(attempt: &Attempt, object: &mut Value) -> Result<()> {
 }
 
 /// The steps of a POST up to mutating admission. `live` is for the namespace. Gives the object's resource version.
-pub(crate) async fn propose_new(resource: &Resource, attempt: &Attempt<'_>, object: &mut Value, live: bool) -> Result<i64> {
+pub(crate) async fn propose_new(
+    resource: &Resource,
+    attempt: &Attempt<'_>,
+    object: &mut Value,
+    live: bool,
+) -> Result<i64> {
     place(attempt, object)?;
     lifecycle::check(attempt, live).await?;
     for key in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {

@@ -90,7 +90,8 @@ async fn write(
     let (write, caller) = match path.verb {
         "create" => {
             let (strictness, caller) = call.writer("CreateOptions", false)?;
-            let entry = registry.create_from(resource, path.namespace, &|| call.object(kind, strictness), &caller).await?;
+            let entry =
+                registry.create_from(resource, path.namespace, &|| call.object(kind, strictness), &caller).await?;
             return renderer.one(StatusCode::CREATED, &entry);
         }
         "deletecollection" => {

@@ -59,7 +59,15 @@ pub async fn start(resource: &Arc<Resource>, renderer: Renderer, options: WatchO
     let deadline =
         Instant::now() + options.timeout.unwrap_or_else(|| Duration::from_secs(fastrand::u64(DEFAULT_SECONDS)));
     let next_bookmark = next_bookmark(deadline).filter(|_| options.bookmarks);
-    let state = Stream { renderer, watch, deadline, next_bookmark, initial_end: options.initial_end, first: true, paused: None };
+    let state = Stream {
+        renderer,
+        watch,
+        deadline,
+        next_bookmark,
+        initial_end: options.initial_end,
+        first: true,
+        paused: None,
+    };
     let chunks =
         stream::try_unfold(state, |mut state| async move { Ok(state.next().await?.map(|chunk| (chunk, state))) });
     Ok(reply::streamed(media_type, chunks))

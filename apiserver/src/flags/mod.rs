@@ -51,6 +51,8 @@ pub struct Flags {
     pub(crate) controllers: crate::controllers::ControllerFlags,
     #[command(flatten)]
     pub(crate) upstream: upstream::Given,
+    #[arg(skip)]
+    pub(crate) read_only: bool,
 }
 
 impl Flags {
@@ -58,6 +60,14 @@ impl Flags {
     pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
         let command = Self::augment_args(Command::new("apiserver").no_binary_name(true));
         Self::from_arg_matches(&command.try_get_matches_from(arguments)?)
+    }
+
+    /// For looking at a store as it is: the server writes nothing, calls no webhook of the cluster's, and runs no
+    /// controller.
+    #[must_use]
+    pub fn read_only(mut self) -> Self {
+        (self.read_only, self.store.etcd_compaction_interval) = (true, std::time::Duration::ZERO);
+        self
     }
 }
 

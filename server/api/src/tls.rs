@@ -107,8 +107,8 @@ pub fn read_roots(path: &Path) -> Result<RootCertStore, Error> {
 
 /// Every certificate in a PEM file, of which there must be at least one.
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let certificates: Vec<_> =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| Error::file(path, error))?;
+    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_mark(&read(path)?)).collect();
+    let certificates = certificates.map_err(|error| Error::file(path, error))?;
     if certificates.is_empty() {
         return Err(Error::file(path, "holds no PEM certificate"));
     }
@@ -117,8 +117,17 @@ pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Er
 
 /// The first private key in a PEM file, in PKCS #1, PKCS #8 or SEC 1.
 pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
-    PrivateKeyDer::from_pem_file(path).map_err(|error| match error {
+    PrivateKeyDer::from_pem_slice(without_mark(&read(path)?)).map_err(|error| match error {
         pem::Error::NoItemsFound => Error::file(path, "holds no unencrypted PEM private key"),
         error => Error::file(path, error),
     })
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    std::fs::read(path).map_err(|error| Error::file(path, error))
+}
+
+/// A byte order mark would hide the first block.
+pub fn without_mark(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }

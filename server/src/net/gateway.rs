@@ -1,6 +1,7 @@
 //! The API as JSON under `/v3`. A stream is a sequence of objects each way, with each response under `result`.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::stream::{self, BoxStream};
@@ -10,6 +11,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, Limited, StreamBody};
 use keelson_api::{Code, Error};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tonic::body::Body;
 
 use super::grpc::PREFIX_BYTES;
@@ -46,7 +48,8 @@ pub(super) async fn respond(connection: &Connection, route: &'static Route, requ
         Some((route.from_json)(object?)?).filter(|bytes| bytes.len() <= limit).ok_or_else(|| too_large(limit))
     };
     // base64 makes four bytes of three.
-    let mut requests = objects(request.into_body(), limit * 3 / 2).map(message).boxed();
+    let mut requests =
+        objects(request.into_body(), limit * 3 / 2, connection.clients.receiving.clone()).map(message).boxed();
     let first = match tokio::time::timeout(REQUEST_TIMEOUT, requests.try_next()).await {
         Ok(Ok(first)) => first.or((route.grpc_type != "bidi_stream").then(Bytes::new)),
         Ok(Err(error)) => return failure(&error),
@@ -87,9 +90,9 @@ fn too_large(limit: usize) -> Error {
 }
 
 /// The JSON values in a body, each as soon as it is whole.
-fn objects(body: Body, limit: usize) -> BoxStream<'static, Result<Value, Error>> {
+fn objects(body: Body, limit: usize, receiving: Arc<Semaphore>) -> BoxStream<'static, Result<Value, Error>> {
     let invalid = |cause: String| Error::Other(Code::InvalidArgument, cause);
-    let next = move |(mut body, mut buffer): (Body, BytesMut)| async move {
+    let next = move |(mut body, mut buffer, receiving): (Body, BytesMut, Arc<Semaphore>)| async move {
         let (mut ended, mut reparsed) = (false, 0);
         loop {
             // Parsing only where an object could end keeps a large one from being parsed once for each chunk.
@@ -99,7 +102,7 @@ fn objects(body: Body, limit: usize) -> BoxStream<'static, Result<Value, Error>>
                     Some(Ok(mut value)) => {
                         buffer.advance(values.byte_offset());
                         normalize(&mut value);
-                        return Ok(Some((value, (body, buffer))));
+                        return Ok(Some((value, (body, buffer, receiving))));
                     }
                     Some(Err(error)) if ended || !error.is_eof() => return Err(invalid(error.to_string())),
                     None => return Ok(None),
@@ -109,18 +112,20 @@ fn objects(body: Body, limit: usize) -> BoxStream<'static, Result<Value, Error>>
                     Some(Err(_)) => reparsed += buffer.len(),
                 }
             }
+            let _room = receiving.try_acquire_many(buffer.len() as u32).map_err(|_| Error::TooManyRequests)?;
             match body.frame().await.transpose().map_err(|status| invalid(status.message().into()))? {
                 Some(frame) => buffer.extend_from_slice(&frame.into_data().unwrap_or_default()),
                 None => ended = true,
             }
             if buffer.len() > limit {
+                drop(buffer);
                 let mut rest = Limited::new(body, limit * DISCARD_FACTOR);
                 while let Some(Ok(_)) = rest.frame().await {}
                 return Err(too_large(limit));
             }
         }
     };
-    stream::try_unfold((body, BytesMut::new()), next).fuse().boxed()
+    stream::try_unfold((body, BytesMut::new(), receiving), next).fuse().boxed()
 }
 
 /// In protobuf's JSON a null field is an absent one, and a whole number may be written `60.0` or `6e1`.

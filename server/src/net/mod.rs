@@ -54,7 +54,7 @@ pub(crate) struct Clients {
     lanes: Vec<tokio::runtime::Handle>,
     turn: AtomicUsize,
     room: Arc<Semaphore>,
-    receiving: Semaphore,
+    receiving: Arc<Semaphore>,
 }
 
 struct Connection {
@@ -66,7 +66,7 @@ struct Connection {
 
 impl Clients {
     pub fn new(shared: &Arc<Shared>, tls: Tls, lanes: Vec<tokio::runtime::Handle>) -> Arc<Self> {
-        let (room, receiving) = (Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)), Semaphore::new(RECEIVING_BYTES));
+        let [room, receiving] = [MAX_CONNECTIONS as usize, RECEIVING_BYTES].map(|size| Arc::new(Semaphore::new(size)));
         Arc::new(Self { shared: shared.clone(), tls, lanes, turn: AtomicUsize::new(0), room, receiving })
     }
 

@@ -70,6 +70,10 @@ impl Transport {
             }
         };
         let (stored, received) = tokio::join!(storing, receiving);
+        if let Ok(Err(error @ (keelson_engine::Error::Io { .. } | keelson_engine::Error::Damaged { .. }))) = stored {
+            // This disk's fault, and not the sender's.
+            return Err(io::Error::other(self.shared.refusal(error)));
+        }
         received?;
         let staged = Box::new(stored.map_err(io::Error::other)?.map_err(io::Error::other)?);
         self.shared.ask(Request::InstallSnapshot { from, term, staged }).await.map_err(io::Error::other)?;

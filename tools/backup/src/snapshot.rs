@@ -67,6 +67,11 @@ impl Snapshot {
         matches!(self.source, Source::Etcd(_))
     }
 
+    /// Those at which its keys can be read.
+    pub fn revisions(&self) -> std::ops::RangeInclusive<i64> {
+        self.compacted.max(1)..=self.revision
+    }
+
     /// Of the file.
     pub fn size(&self) -> u64 {
         self.size

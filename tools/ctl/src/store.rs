@@ -53,6 +53,10 @@ impl Store {
         Ok(Self { client, options, command_timeout })
     }
 
+    pub fn uses_tls(&self) -> bool {
+        self.options.tls.is_some()
+    }
+
     /// A store that talks only to `endpoint`.
     pub fn at(&self, endpoint: &str) -> Result<Self> {
         Self::with_options(Options { endpoints: vec![endpoint.into()], ..self.options.clone() }, self.command_timeout)

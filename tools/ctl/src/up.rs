@@ -18,7 +18,7 @@ pub fn locate(globals: &Globals) -> Result<Globals> {
     })?;
     let [cacert, cert, key] =
         ["store-ca.crt", "store-client.crt", "store-client.key"].map(|name| Some(directory.join("pki").join(name)));
-    Ok(Globals { endpoints: vec![url], cacert, cert, key, ..globals.clone() })
+    Ok(Globals { endpoints: url.split(',').map(str::to_owned).collect(), cacert, cert, key, ..globals.clone() })
 }
 
 /// The store's files, given their own directory or that of `keelson up`.

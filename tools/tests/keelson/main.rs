@@ -4,6 +4,7 @@ mod api;
 mod backup;
 mod chaos;
 mod cluster;
+mod doctor;
 mod etcd_rules;
 mod harness;
 mod http;

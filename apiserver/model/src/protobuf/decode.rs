@@ -22,7 +22,8 @@ pub fn to_json(message: &[u8], schema: &Struct, resource_version: Option<&str>) 
 
 /// The same, for a reader who wants to find a few fields without parsing it.
 pub fn outline(message: &[u8], schema: &Struct, resource_version: Option<&str>) -> Result<Outlined, Malformed> {
-    let (out, found, places) = (Vec::with_capacity(message.len() * 3 / 2 + 128), Vec::with_capacity(64), Vec::with_capacity(48));
+    let (out, found, places) =
+        (Vec::with_capacity(message.len() * 3 / 2 + 128), Vec::with_capacity(64), Vec::with_capacity(48));
     let mut writer = Writer { out, found, places, level: 0, resource_version, schemas: 0 };
     writer.object(message, schema)?;
     Ok(Outlined { json: writer.out, places: writer.places })
@@ -43,7 +44,9 @@ struct Place {
 impl Outlined {
     /// Where the value of a field of the object lies, or with `inner`, of a field of that.
     pub fn find(&self, field: &str, inner: Option<&str>) -> Option<Range<usize>> {
-        let named = |place: &Place, level, name: &str| place.level == level && self.json[place.name.clone()] == *name.as_bytes();
+        let named = |place: &Place, level, name: &str| {
+            place.level == level && self.json[place.name.clone()] == *name.as_bytes()
+        };
         let outer = &self.places.iter().find(|place| named(place, 0, field))?.value;
         let Some(inner) = inner else { return Some(outer.clone()) };
         let found = self.places.iter().find(|place| outer.contains(&place.name.start) && named(place, 1, inner));

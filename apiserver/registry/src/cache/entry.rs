@@ -62,7 +62,8 @@ impl Entry {
         let mut metadata = Value::Object(object["metadata"].as_object().cloned().unwrap_or_default());
         metadata.set("resourceVersion", (revision > 0).then(|| revision.to_string()));
         let (name, api_version) = (json!(kind.names.kind), json!(kind.names.api_version));
-        let labels = metadata["labels"].entries().map(|(key, value)| (key.as_str().into(), value.text().into())).collect();
+        let labels =
+            metadata["labels"].entries().map(|(key, value)| (key.as_str().into(), value.text().into())).collect();
         let mut json = format!(r#"{{"kind":{name},"apiVersion":{api_version},"metadata":"#);
         let start = json.len();
         _ = write!(json, "{metadata}");

@@ -156,7 +156,8 @@ impl Watchers {
         slots.dedup();
         let watchers = slots.iter().filter_map(|slot| self.0.get(slot)).flatten();
         let watchers = watchers.filter(|watcher| event.revision > watcher.after);
-        let wanted = Vec::from_iter(watchers.filter_map(|watcher| Some((watcher, event.seen_through(&watcher.filter)?))));
+        let wanted =
+            Vec::from_iter(watchers.filter_map(|watcher| Some((watcher, event.seen_through(&watcher.filter)?))));
         let audience = wanted.len() as u32;
         wanted.into_iter().for_each(|(watcher, (change, entry))| watcher.deliver(change, entry, audience));
     }

@@ -44,13 +44,7 @@ impl Du {
     pub async fn run(self, store: &Store, out: Output) -> Result {
         let prefix = self.prefix.unwrap_or_default();
         let depth = self.depth.unwrap_or(if prefix.is_empty() { 2 } else { 1 });
-        let mut tally = Tally { skip: prefix.len(), depth, ..Default::default() };
-        let range = kv::prefix_range(prefix);
-        let count = async {
-            let revision = count_live(store, range.clone(), &mut tally).await?;
-            Ok((revision, count_history(store, range, revision, &mut tally).await?))
-        };
-        let (revision, compacted) = store.patiently(count).await?;
+        let (mut tally, revision, compacted) = store.patiently(count(store, prefix, depth)).await?;
         let rows = tally.keep_largest(if self.limit == 0 { usize::MAX } else { self.limit });
 
         let row_json = |(label, usage): &(Bytes, Usage)| usage.json(Object::default().field("prefix", label));
@@ -68,6 +62,28 @@ impl Du {
         }
         out.show(&json, |lines| chart(&rows, tally.total).iter().for_each(|line| lines.text(line)))
     }
+}
+
+pub struct Largest {
+    pub revision: i64,
+    pub prefixes: Vec<(String, Usage)>,
+    pub total: Usage,
+}
+
+/// The first rows of `du` without arguments.
+pub async fn largest(store: &Store, rows: usize) -> Result<Largest> {
+    let (mut tally, revision, _) = store.patiently(count(store, Bytes::new(), 2)).await?;
+    let prefixes = tally.keep_largest(rows).into_iter().map(|(label, usage)| (output::printable(&label, &[]), usage));
+    Ok(Largest { revision, prefixes: prefixes.collect(), total: tally.total })
+}
+
+/// Gives the revision that it read at, and the compacted one, too.
+async fn count(store: &Store, prefix: Bytes, depth: usize) -> Result<(Tally, i64, i64)> {
+    let mut tally = Tally { skip: prefix.len(), depth, ..Default::default() };
+    let range = kv::prefix_range(prefix);
+    let revision = count_live(store, range.clone(), &mut tally).await?;
+    let compacted = count_history(store, range, revision, &mut tally).await?;
+    Ok((tally, revision, compacted))
 }
 
 /// Gives the revision that it read at.
@@ -124,11 +140,11 @@ fn size(kv: &mvcc::KeyValue) -> u64 {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Usage {
-    keys: u64,
-    live_bytes: u64,
+pub struct Usage {
+    pub keys: u64,
+    pub live_bytes: u64,
     old_revisions: u64,
-    history_bytes: u64,
+    pub history_bytes: u64,
 }
 
 const TITLES: [&str; 5] = ["PREFIX", "KEYS", "LIVE", "OLD REVISIONS", "HISTORY"];

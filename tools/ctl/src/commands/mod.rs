@@ -1,6 +1,7 @@
 //! The verbs. Each family has its arguments, its requests and its output in one module.
 
 mod auth;
+mod doctor;
 mod du;
 mod endpoint;
 mod history;
@@ -42,6 +43,8 @@ pub enum Verb {
     History(history::History),
     /// Show which prefixes take up the space, live and as history
     Du(du::Du),
+    /// Read a cluster, and name each problem with its fix
+    Doctor(doctor::Doctor),
     /// Grant, renew, inspect and revoke leases
     #[command(subcommand)]
     Lease(lease::Verb),
@@ -98,6 +101,7 @@ pub async fn run(Cli { verb, globals }: Cli) -> Result {
         Verb::Watch(verb) => verb.run(&store()?, out).await,
         Verb::History(verb) => verb.run(&store()?, out).await,
         Verb::Du(verb) => verb.run(&store()?, out).await,
+        Verb::Doctor(verb) => verb.run(&globals, out).await,
         Verb::Lease(verb) => verb.run(&store()?, out).await,
         Verb::Lock(verb) => verb.run(&store()?, out).await,
         Verb::Elect(verb) => verb.run(&store()?, out).await,

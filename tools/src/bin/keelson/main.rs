@@ -1,7 +1,6 @@
 //! `keelson up`, `keelson store` and `keelson apiserver`. Under the name `etcd` or `kube-apiserver` it is that command.
 
 mod controllers;
-mod in_process;
 mod logging;
 mod up;
 
@@ -10,7 +9,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use clap_complete::Shell;
 use keelson_server::Store;
 use keelson_settings::Settings;
 use tokio::runtime::Builder;
@@ -22,6 +22,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn command() -> Command {
     let up = up::Flags::augment_args(Command::new("up"));
     let apiserver = keelson_apiserver::Flags::augment_args(Command::new("apiserver"));
+    let shell = Arg::new("shell").required(true).value_parser(value_parser!(Shell));
     Command::new("keelson")
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .version(env!("CARGO_PKG_VERSION"))
@@ -32,6 +33,7 @@ fn command() -> Command {
         .subcommand(keelson_settings::command())
         .subcommand(apiserver.about("Runs the Kubernetes API server over any etcd v3 store"))
         .subcommand(controllers::command())
+        .subcommand(Command::new("completion").about("Prints a shell's completion script").arg(shell))
 }
 
 fn arguments() -> Vec<OsString> {
@@ -50,10 +52,12 @@ fn arguments() -> Vec<OsString> {
 fn main() -> ExitCode {
     let matches = command().get_matches_from(arguments());
     raise_file_limit();
+    up::stop_with_parent();
     let result = match matches.subcommand() {
         Some(("store", matches)) => run(Builder::new_current_thread(), store(matches)),
         Some(("apiserver", matches)) => run(Builder::new_multi_thread(), apiserver(matches)),
         Some(("controllers", matches)) => run(Builder::new_multi_thread(), controllers::run(matches)),
+        Some(("completion", matches)) => completion(matches),
         Some((_, matches)) => run(Builder::new_multi_thread(), up::run(matches)),
         None => unreachable!("a subcommand is required"),
     };
@@ -73,6 +77,12 @@ fn run(mut runtime: Builder, work: impl Future<Output = Result<()>>) -> Result<(
     // Waiting for its threads could mean waiting for a disk that is stuck.
     runtime.shutdown_background();
     result
+}
+
+fn completion(matches: &ArgMatches) -> Result<()> {
+    let (shell, mut script) = (*matches.get_one::<Shell>("shell").expect("the shell is required"), Vec::new());
+    clap_complete::generate(shell, &mut command(), "keelson", &mut script);
+    Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
 }
 
 async fn store(matches: &ArgMatches) -> Result<()> {

@@ -15,6 +15,8 @@ mod faults;
 mod flow;
 pub mod kinds;
 pub mod mock;
+pub mod modes;
+mod operator;
 mod policy;
 mod services;
 mod takeover;
