@@ -72,7 +72,7 @@ impl Flags {
 }
 
 /// Serves until `shutdown` completes.
-pub async fn run(flags: Flags, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+pub async fn run(flags: Flags, when_ready: impl FnOnce(), shutdown: impl Future<Output = ()>) -> Result<(), Error> {
     if flags.store.etcd_servers.is_empty() {
         return Err(Error::new("--etcd-servers must be given"));
     }
@@ -88,6 +88,7 @@ pub async fn run(flags: Flags, shutdown: impl Future<Output = ()>) -> Result<(),
         () = &mut shutdown => return Ok(()),
     };
     tracing::info!("serving the Kubernetes API on https://{address}");
+    when_ready();
     shutdown.await;
     server.stop().await;
     Ok(())

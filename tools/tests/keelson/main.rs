@@ -10,5 +10,6 @@ mod harness;
 mod http;
 mod keelctl;
 mod migration;
+mod old_data;
 mod protocol;
 mod storage;

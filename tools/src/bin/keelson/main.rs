@@ -93,6 +93,7 @@ async fn store(matches: &ArgMatches) -> Result<()> {
         store = Store::start(settings) => store?,
         () = &mut stop => return Ok(()),
     };
+    report_ready();
     tokio::select! {
         fault = store.fault() => {
             tracing::error!(%fault, "stopping");
@@ -105,7 +106,14 @@ async fn store(matches: &ArgMatches) -> Result<()> {
 
 async fn apiserver(matches: &ArgMatches) -> Result<()> {
     logging::start("info", false, &[])?;
-    Ok(keelson_apiserver::run(keelson_apiserver::Flags::from_arg_matches(matches)?, stop_signal()?).await?)
+    Ok(keelson_apiserver::run(keelson_apiserver::Flags::from_arg_matches(matches)?, report_ready, stop_signal()?).await?)
+}
+
+/// Units written for etcd and kube-apiserver are of `Type=notify`, and wait for this.
+fn report_ready() {
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        tracing::warn!(%error, "cannot tell the service manager that this is ready");
+    }
 }
 
 /// A clean stop waits for the disk, which may be stuck. The log has everything, so a second signal may cut it short.

@@ -77,7 +77,7 @@ pub async fn kube_apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> O
     Some(serve(command.arg("--service-account-issuer=https://localhost"), members, pki, flags).await)
 }
 
-async fn serve(command: &mut Command, members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
+pub async fn serve(command: &mut Command, members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
     let (authority, port) = (Authority::open(pki, "ca", "test").unwrap(), Port::free());
     let serving = authority.server("apiserver", &["localhost"]).unwrap();
     authority.client("admin", "admin", &["system:masters"]).unwrap();

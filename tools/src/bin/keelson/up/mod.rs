@@ -22,7 +22,7 @@ use tokio::net::TcpListener;
 
 pub use self::children::stop_with_parent;
 use self::home::Home;
-use crate::{logging, stop_signal};
+use crate::{logging, report_ready, stop_signal};
 
 const DEFAULT_PORT: u16 = 6443;
 /// How the API server differs from kube-apiserver's defaults.
@@ -117,6 +117,7 @@ impl Flags {
 /// `details` are whole lines.
 fn announce(home: &Home, details: &str) {
     let (url, kubeconfig) = (&home.url, for_shell(&home.kubeconfig()));
+    report_ready();
     // Nobody need be reading.
     let _ = writeln!(
         std::io::stdout(),
