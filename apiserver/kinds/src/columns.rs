@@ -70,7 +70,7 @@ pub fn since(time: &Value) -> String {
 }
 
 /// Two or three significant figures, as kubectl's users know them.
-pub fn duration(seconds: i64) -> String {
+pub(crate) fn duration(seconds: i64) -> String {
     let (second, minute, hour, day, year) = ((1, 's'), (MINUTE, 'm'), (HOUR, 'h'), (DAY, 'd'), (YEAR, 'y'));
     let steps = [
         (2 * MINUTE, second, second),

@@ -111,7 +111,7 @@ pub fn count_generation(object: &mut Value, change: Change, changed: impl Fn(&Va
     }
 }
 
-pub fn not_negative(number: Place, causes: &mut Causes) {
+pub(crate) fn not_negative(number: Place, causes: &mut Causes) {
     if number.number() < 0 {
         causes.invalid(number, number.number(), "must be greater than or equal to 0");
     }
@@ -136,7 +136,7 @@ pub fn annotations(annotations: Place, causes: &mut Causes) {
 }
 
 /// A `LabelSelector`. An absent one is valid.
-pub fn label_selector(selector: Place, causes: &mut Causes) {
+pub(crate) fn label_selector(selector: Place, causes: &mut Causes) {
     labels(selector.field("matchLabels"), causes);
     for expression in selector.field("matchExpressions").each() {
         let (operator, values) = (expression.field("operator"), expression.field("values"));
@@ -154,7 +154,7 @@ pub fn label_selector(selector: Place, causes: &mut Causes) {
 }
 
 /// A list of `meta.v1.Condition`.
-pub fn conditions(conditions: Place, causes: &mut Causes) {
+pub(crate) fn conditions(conditions: Place, causes: &mut Causes) {
     let mut types = std::collections::HashSet::new();
     for condition in conditions.each() {
         let [kind, status, time, reason, message] =

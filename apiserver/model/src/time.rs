@@ -37,7 +37,7 @@ impl Time {
         self.0.unix_timestamp()
     }
 
-    pub fn microseconds(self) -> u32 {
+    pub(crate) fn microseconds(self) -> u32 {
         self.0.microsecond()
     }
 

@@ -19,11 +19,9 @@ use std::sync::Arc;
 
 pub use devices::claim::check_admin_access;
 pub use priority_class::SYSTEM_PRIORITY_CLASSES;
-pub use resources::{
-    container_resource_name, is_extended_resource, is_huge_pages, is_native_resource, is_standard_quota_resource,
-    may_overcommit, resource_amount, resource_name, round_resources,
-};
-pub use storage::claim_spec::{claim_spec, fill_claim_spec};
+pub(crate) use resources::{container_resource_name, may_overcommit, resource_amount, resource_name, round_resources};
+pub use resources::{is_extended_resource, is_huge_pages};
+pub(crate) use storage::claim_spec::{claim_spec, fill_claim_spec};
 
 use crate::Strategy;
 

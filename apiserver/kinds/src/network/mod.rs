@@ -19,7 +19,11 @@ use keelson_model::names::Check;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-pub use addresses::*;
+pub(crate) use addresses::{
+    PROTOCOLS, cidr, cidr_warning, interface_address, ip, ip_warning, port_name, port_number_or_name,
+};
+pub use addresses::{dns_1035_label, endpoint_ip, family, parse_cidr, parse_ip, port};
+use addresses::{strict_cidr, strict_ip};
 
 use crate::common::Place;
 use crate::rules::Rules;

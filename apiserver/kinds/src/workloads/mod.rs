@@ -12,11 +12,11 @@ mod workload;
 use std::sync::Arc;
 
 pub use spec::amounts::{Amounts, pod_limits, pod_requests, qos_class};
-pub use spec::defaults::fill_volume_sources;
-pub use spec::resources::overhead;
-pub use spec::scheduling::{node_requirement, node_selector, node_selector_shape, tolerations};
+pub(crate) use spec::defaults::fill_volume_sources;
+pub(crate) use spec::resources::overhead;
+pub(crate) use spec::scheduling::{node_selector, tolerations};
 pub use spec::security::allow_privileged;
-pub use spec::volumes::volume_source;
+pub(crate) use spec::volumes::volume_source;
 use workload::Served;
 
 use crate::Strategy;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::schema::Struct;
 use crate::{Fields, Malformed};
 
-pub const MAX_OPERATIONS: usize = 10_000;
+const MAX_OPERATIONS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

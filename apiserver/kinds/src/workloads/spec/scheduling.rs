@@ -66,7 +66,7 @@ pub fn node_selector(selector: Place, causes: &mut Causes) {
 }
 
 /// A `NodeSelector`, but for the spelling of the label values in it.
-pub fn node_selector_shape(selector: Place, causes: &mut Causes) {
+fn node_selector_shape(selector: Place, causes: &mut Causes) {
     let terms = selector.field("nodeSelectorTerms");
     if terms.items().is_empty() {
         causes.required(terms, "must have at least one node selector term");
@@ -83,7 +83,7 @@ pub fn node_selector_values(selector: Place, causes: &mut Causes) {
 }
 
 /// A `NodeSelectorRequirement` on labels, but for the spelling of its values.
-pub fn node_requirement(requirement: Place, causes: &mut Causes) {
+fn node_requirement(requirement: Place, causes: &mut Causes) {
     let (operator, values) = (requirement.field("operator"), requirement.field("values"));
     match (operator.text(), values.items().len()) {
         ("In" | "NotIn", 1..) | ("Exists" | "DoesNotExist", 0) | ("Gt" | "Lt", 1) => {}
