@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use keelson_kinds::admission::check_service_path;
 use keelson_kinds::common::Place;
-use keelson_kinds::network::dns_1035_label;
+use keelson_kinds::network::{dns_1035_label, port};
+use keelson_model::Fields;
 use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
 use serde_json::Value;
 use x509_parser::pem::Pem;
 
@@ -86,14 +87,6 @@ fn check_service(service: Place, causes: &mut Causes) {
     for name in ["name", "namespace"].map(|key| service.field(key)).iter().filter(|name| name.text().is_empty()) {
         causes.required(name, "");
     }
-    if !(1..=65535).contains(&service["port"].number()) {
-        causes.invalid(service.field("port"), service["port"].number(), "must be between 1 and 65535, inclusive");
-    }
-    let path = service.field("path");
-    let segments = path.text().strip_prefix('/').map(|rest| rest.strip_suffix('/').unwrap_or(rest).split('/'));
-    if !matches!(path.text(), "" | "/")
-        && !segments.is_some_and(|mut all| all.all(|each| names::dns_subdomain(each).is_ok()))
-    {
-        causes.invalid(path, path.text(), "must start with a '/', and each segment must be a DNS subdomain");
-    }
+    port(service.field("port"), causes);
+    check_service_path(service.field("path"), causes);
 }

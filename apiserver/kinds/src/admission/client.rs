@@ -32,7 +32,11 @@ pub fn check_service(service: Place, causes: &mut Causes) {
         }
     }
     crate::network::port(service.field("port"), causes);
-    let path = service.field("path");
+    check_service_path(service.field("path"), causes);
+}
+
+/// The path at which a webhook's Service is called. An absent one is valid.
+pub fn check_service_path(path: Place, causes: &mut Causes) {
     let segments = path.text().strip_prefix('/').map(|rest| rest.strip_suffix('/').unwrap_or(rest).split('/'));
     if !matches!(path.text(), "" | "/")
         && !segments.is_some_and(|mut all| all.all(|each| names::dns_subdomain(each).is_ok()))
