@@ -6,16 +6,13 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use http::StatusCode;
 use keelson_authz::Chain;
+use keelson_kinds::cluster::SYSTEM_PRIORITY_CLASSES;
 use keelson_model::Fields;
 use keelson_model::status::Result;
 use keelson_registry::{Caller, Registry, Resource};
 use serde_json::{Value, json};
 
 const NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
-const PRIORITY_CLASSES: [(&str, i32, &str); 2] = [
-    ("system-node-critical", 2_000_001_000, "For system pods that must stay on their node."),
-    ("system-cluster-critical", 2_000_000_000, "For system pods that must run somewhere in the cluster."),
-];
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -24,7 +21,7 @@ pub async fn create(registry: &Registry) -> Result<()> {
     let classes = registry.resource("scheduling.k8s.io/v1", "priorityclasses");
     let namespaces = NAMESPACES.map(|name| (registry.namespaces(), json!({"metadata": {"name": name}})));
     let classes = classes.iter().flat_map(|classes| {
-        PRIORITY_CLASSES.map(|(name, value, description)| {
+        SYSTEM_PRIORITY_CLASSES.map(|(name, value, description)| {
             (classes, json!({"metadata": {"name": name}, "value": value, "description": description}))
         })
     });

@@ -11,9 +11,11 @@ use crate::{Change, Strategy, metadata};
 
 const HIGHEST_FOR_USERS: i64 = 1_000_000_000;
 
-/// The names and values of the classes that every cluster has.
-pub const SYSTEM_PRIORITY_CLASSES: [(&str, i64); 2] =
-    [("system-node-critical", 2_000_001_000), ("system-cluster-critical", 2_000_000_000)];
+/// The names, values and descriptions of the classes that every cluster has.
+pub const SYSTEM_PRIORITY_CLASSES: [(&str, i64, &str); 2] = [
+    ("system-node-critical", 2_000_001_000, "For system pods that must stay on their node."),
+    ("system-cluster-critical", 2_000_000_000, "For system pods that must run somewhere in the cluster."),
+];
 
 pub struct PriorityClass;
 
@@ -41,7 +43,9 @@ impl Strategy for PriorityClass {
                 let why = format!("maximum allowed value of a user defined priority is {HIGHEST_FOR_USERS}");
                 causes.forbidden("value", &why);
             }
-        } else if !SYSTEM_PRIORITY_CLASSES.contains(&(name, value)) || object["globalDefault"] == true {
+        } else if !SYSTEM_PRIORITY_CLASSES.iter().any(|class| class.0 == name && class.1 == value)
+            || object["globalDefault"] == true
+        {
             causes.forbidden(
                 "metadata.name",
                 "priority class names with 'system-' prefix are reserved for system use only",
@@ -53,7 +57,7 @@ impl Strategy for PriorityClass {
     }
 
     fn check_delete(&self, object: &Value) -> Result<(), &'static str> {
-        if SYSTEM_PRIORITY_CLASSES.iter().any(|(name, _)| object["metadata"]["name"] == *name) {
+        if SYSTEM_PRIORITY_CLASSES.iter().any(|(name, ..)| object["metadata"]["name"] == *name) {
             return Err("this is a system priority class and cannot be deleted");
         }
         Ok(())
