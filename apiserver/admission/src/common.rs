@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use keelson_kinds::workloads::CONTAINER_LISTS;
 use keelson_model::Fields;
 use keelson_model::status::{Result, Status};
 use keelson_registry::{Access, Attempt, Entry, Registry, Resource, Verdict};
@@ -25,7 +26,7 @@ pub fn push(list: &mut Value, item: impl Into<Value>) {
 
 /// A pod spec's init, regular and ephemeral containers, in that order.
 pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
-    ["initContainers", "containers", "ephemeralContainers"].into_iter().flat_map(|list| spec[list].items())
+    CONTAINER_LISTS.into_iter().flat_map(|list| spec[list].items())
 }
 
 /// The items of a list that may be absent, and then stays so.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use keelson_kinds::cluster::is_extended_resource;
+use keelson_kinds::workloads::CONTAINER_LISTS;
 use keelson_model::Fields;
 use keelson_model::status::{Result, Status};
 use keelson_registry::Attempt;
@@ -10,8 +11,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::common::{Ruling, containers, content, each_mut, push, recent, refuse, require, summarize};
-
-const LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
 /// PodNodeSelector's settings: `clusterDefaultNodeSelector`, and for any namespace the labels that it may select.
 #[derive(Default, Deserialize)]
@@ -24,7 +23,7 @@ pub struct NodeSelectors {
 /// AlwaysPullImages: a pod must show its own credentials for an image, even if the node has it.
 pub fn always_pull(pod: &mut Value, old: Option<&Value>) {
     if has_new_image(pod, old) {
-        for list in LISTS {
+        for list in CONTAINER_LISTS {
             each_mut(&mut pod["spec"], list)
                 .iter_mut()
                 .for_each(|container| container.set("imagePullPolicy", "Always"));
@@ -37,7 +36,8 @@ pub fn always_pull(pod: &mut Value, old: Option<&Value>) {
 
 pub fn check_pulls(pod: &Value, old: Option<&Value>) -> Ruling {
     let mut faults = Vec::new();
-    let lists = LISTS.map(|list| (list, "/imagePullPolicy")).into_iter().chain([("volumes", "/image/pullPolicy")]);
+    let lists =
+        CONTAINER_LISTS.map(|list| (list, "/imagePullPolicy")).into_iter().chain([("volumes", "/image/pullPolicy")]);
     for (list, pointer) in lists.filter(|_| has_new_image(pod, old)) {
         for (index, item) in pod["spec"][list].items().iter().enumerate() {
             if let Some(policy) = item.pointer(pointer).filter(|policy| *policy != "Always") {

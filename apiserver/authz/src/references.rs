@@ -1,5 +1,6 @@
 //! The objects that a pod needs its node to read.
 
+use keelson_kinds::workloads::CONTAINER_LISTS;
 use keelson_model::Fields;
 use serde_json::Value;
 
@@ -19,8 +20,7 @@ pub fn references(pod: &Value) -> Vec<(Reference, String)> {
     let mut add = |kind, name: &Value| found.extend(name.as_str().map(|name| (kind, name.to_owned())));
     add(ServiceAccount, &spec["serviceAccountName"]);
     spec["imagePullSecrets"].items().iter().for_each(|secret| add(Secret, &secret["name"]));
-    for container in ["initContainers", "containers", "ephemeralContainers"].iter().flat_map(|list| spec[list].items())
-    {
+    for container in CONTAINER_LISTS.iter().flat_map(|list| spec[list].items()) {
         for source in container["envFrom"].items() {
             add(Secret, &source["secretRef"]["name"]);
             add(ConfigMap, &source["configMapRef"]["name"]);

@@ -5,6 +5,8 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
+pub use keelson_model::names::require;
+
 use crate::common::{self, Place};
 
 pub const MAX_INT32: i64 = i32::MAX as i64;
@@ -101,10 +103,6 @@ impl Rules for Causes {
         present.for_each(|extra| self.forbidden(parent.field(extra), why));
         first
     }
-}
-
-pub fn require(holds: bool, otherwise: &'static str) -> Check {
-    if holds { Ok(()) } else { Err(otherwise) }
 }
 
 /// Whether `check` raises nothing.

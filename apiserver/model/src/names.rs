@@ -59,7 +59,8 @@ pub fn path_segment(text: &str) -> Check {
     require(!text.contains(['/', '%']), "may not contain '/' or '%'")
 }
 
-fn require(holds: bool, otherwise: &'static str) -> Check {
+/// Passes if `holds`, and otherwise fails with that message.
+pub fn require(holds: bool, otherwise: &'static str) -> Check {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::columns::Column;
 use crate::metadata::KUBERNETES_FINALIZER;
-use crate::{Change, Selectable, Strategy, metadata};
+use crate::{Change, Selectable, Strategy, common, metadata};
 
 pub struct Namespace;
 
@@ -58,7 +58,7 @@ impl Strategy for Namespace {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        if subresource == "status" { &["spec"] } else { &["status"] }
+        common::split_status_fields(subresource)
     }
 
     fn holds(&self, object: &Value) -> bool {

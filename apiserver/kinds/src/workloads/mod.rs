@@ -11,6 +11,7 @@ mod workload;
 
 use std::sync::Arc;
 
+pub use spec::CONTAINER_LISTS;
 pub use spec::amounts::{Amounts, pod_limits, pod_requests, qos_class};
 pub(crate) use spec::defaults::fill_volume_sources;
 pub(crate) use spec::resources::overhead;
