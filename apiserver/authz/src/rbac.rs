@@ -73,7 +73,7 @@ impl Rbac {
     /// Waits until the caches have every change so far.
     pub async fn catch_up(&self) -> Result<()> {
         for resource in [&self.roles, &self.cluster_roles, &self.bindings, &self.cluster_bindings] {
-            resource.reach(resource.latest_revision().await?).await?;
+            resource.reach_latest().await?;
         }
         Ok::<_, Status>(())
     }

@@ -139,6 +139,11 @@ impl Resource {
         if self.cache.reach(revision).await { Ok(()) } else { Err(Status::too_new(revision, self.cache.revision())) }
     }
 
+    /// Waits for the cache to have every write acknowledged so far, as far as `latest_revision` can tell.
+    pub async fn reach_latest(&self) -> Result<()> {
+        self.reach(self.latest_revision().await?).await
+    }
+
     pub(crate) fn can_reach(&self, revision: i64) -> bool {
         self.storage.trusts_progress() || revision <= self.cache.revision()
     }

@@ -12,7 +12,7 @@ use keelson_model::{Fields, table};
 use keelson_registry::Resource;
 use serde_json::{Value, json};
 
-use crate::{bands, catch_up, node_ports};
+use crate::{bands, node_ports};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bitmap {
@@ -47,7 +47,7 @@ impl Bitmap {
     }
 
     pub async fn of_services(services: &Resource, range: &RangeInclusive<u16>) -> Result<Self> {
-        catch_up(services).await?;
+        services.reach_latest().await?;
         let mut bitmap = Self::empty(range);
         for entry in services.all_cached("") {
             if matches!(entry.field(&services.kind, "spec.type"), Some("NodePort" | "LoadBalancer")) {

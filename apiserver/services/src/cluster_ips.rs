@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::allocator::{Job, internal};
 use crate::kubernetes::NAME;
-use crate::{bands, built_in, catch_up};
+use crate::{bands, built_in};
 
 const MANAGED_BY: &str = "ipaddress.kubernetes.io/managed-by";
 const MANAGER: &str = "ipallocator.k8s.io";
@@ -126,7 +126,7 @@ async fn objection(job: &Job<'_>, records: &Resource, ranges: &Resource, asked: 
     let open = || open_ranges(job, ranges, family(asked));
     let fits = || open().into_iter().any(|range| is_host(range, asked));
     if !fits() {
-        catch_up(ranges).await?;
+        ranges.reach_latest().await?;
     }
     if !fits() {
         let valid = open().iter().map(IpNet::to_string).collect::<Vec<_>>().join(", ");
@@ -141,8 +141,8 @@ async fn objection(job: &Job<'_>, records: &Resource, ranges: &Resource, asked: 
 async fn choose(job: &Job<'_>, records: &Resource, ranges: &Resource, family: &str) -> Result<IpAddr> {
     for caught_up in [false, true] {
         if caught_up {
-            catch_up(ranges).await?;
-            catch_up(records).await?;
+            ranges.reach_latest().await?;
+            records.reach_latest().await?;
         }
         for range in open_ranges(job, ranges, family) {
             if job.pretend {

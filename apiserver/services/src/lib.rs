@@ -122,8 +122,3 @@ fn built_in(registry: &Registry, plural: &str) -> Result<Arc<Resource>> {
     };
     registry.resource(api_version, plural).ok_or_else(|| Status::internal(format!("{plural} are not served")))
 }
-
-/// Waits for the cache to have every write acknowledged so far.
-async fn catch_up(resource: &Resource) -> Result<()> {
-    resource.reach(resource.latest_revision().await?).await
-}

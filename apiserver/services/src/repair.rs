@@ -13,7 +13,7 @@ use keelson_registry::{Caller, DeleteOptions, Registry, Resource, Target, Write}
 use crate::allocator::Allocator;
 use crate::bitmap::{Bitmap, Stored};
 use crate::kubernetes::save;
-use crate::{built_in, catch_up, cluster_ips};
+use crate::{built_in, cluster_ips};
 
 /// What the previous pass found unused.
 #[derive(Default)]
@@ -46,9 +46,9 @@ impl Repair {
 
     async fn mend_addresses(&mut self, registry: &Registry, services: &Resource) -> Result<()> {
         let records = built_in(registry, "ipaddresses")?;
-        catch_up(&records).await?;
+        records.reach_latest().await?;
         let recorded = records.all_cached("");
-        catch_up(services).await?;
+        services.reach_latest().await?;
         let mut holders = HashMap::new();
         for entry in services.all_cached("") {
             for address in cluster_ips::held(&entry.object()?["spec"]) {

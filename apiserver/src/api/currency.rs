@@ -79,13 +79,9 @@ impl Currency {
         let began = Instant::now();
         // With a store whose progress reports are unreliable, this is all that can be known.
         let answers = async { Ok(self.storage.revision().await?) };
-        let caches = try_join_all(self.resources.iter().map(|resource| catch_up(resource)));
+        let caches = try_join_all(self.resources.iter().map(|resource| resource.reach_latest()));
         try_join(answers, caches).await?;
         *self.confirmed.lock() = Some(began);
         Ok(())
     }
-}
-
-async fn catch_up(resource: &Resource) -> Result<()> {
-    resource.reach(resource.latest_revision().await?).await
 }
