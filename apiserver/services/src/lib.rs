@@ -22,7 +22,7 @@ use std::time::Duration;
 use keelson_kinds::network::endpoint_ip;
 use keelson_model::status::{Result, Status};
 use keelson_registry::{Companion, Registry, Resource};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 pub use flags::Flags;
 pub use webhooks::Webhooks;
@@ -85,18 +85,26 @@ impl Services {
     /// Keeps what `start` made, this server's place among the endpoints, and the records of what Services hold.
     /// Drop it before `leave`.
     pub async fn run(&self, registry: &Registry) {
-        let (mut repair, mut repair_due) = (Repair::default(), Instant::now());
+        // Apart, so that a long repair cannot let this server's endpoint expire.
+        tokio::join!(self.keep(registry), self.repair(registry));
+    }
+
+    async fn keep(&self, registry: &Registry) {
         loop {
             if let Some(address) = self.address {
                 complain("renew this server's endpoint", endpoints::renew(registry, address, self.port).await);
             }
             complain("keep the default ServiceCIDR", kubernetes::keep_range(registry, &self.allocator.ranges).await);
             complain("keep the kubernetes Service", kubernetes::keep_service(registry, self, false).await);
-            if repair_due <= Instant::now() {
-                complain("check the addresses and ports of Services", repair.pass(registry, &self.allocator).await);
-                repair_due = Instant::now() + REPAIR_INTERVAL;
-            }
             sleep(UPKEEP_INTERVAL).await;
+        }
+    }
+
+    async fn repair(&self, registry: &Registry) {
+        let mut repair = Repair::default();
+        loop {
+            complain("check the addresses and ports of Services", repair.pass(registry, &self.allocator).await);
+            sleep(REPAIR_INTERVAL).await;
         }
     }
 

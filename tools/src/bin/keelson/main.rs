@@ -106,7 +106,8 @@ async fn store(matches: &ArgMatches) -> Result<()> {
 
 async fn apiserver(matches: &ArgMatches) -> Result<()> {
     logging::start("info", false, &[])?;
-    Ok(keelson_apiserver::run(keelson_apiserver::Flags::from_arg_matches(matches)?, report_ready, stop_signal()?).await?)
+    Ok(keelson_apiserver::run(keelson_apiserver::Flags::from_arg_matches(matches)?, report_ready, stop_signal()?)
+        .await?)
 }
 
 /// Units written for etcd and kube-apiserver are of `Type=notify`, and wait for this.

@@ -16,7 +16,8 @@ async fn controllers_run_only_if_the_variable_asks_for_them() {
     let (store, folder) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
     let link = folder.path().join("kube-apiserver");
     symlink(KEELSON, &link).unwrap();
-    let start = async |value| serve(Command::new(&link).env("KEELSON_CONTROLLERS", value), &store, folder.path(), &[]).await;
+    let start =
+        async |value| serve(Command::new(&link).env("KEELSON_CONTROLLERS", value), &store, folder.path(), &[]).await;
 
     let (process, api, _port) = start("false").await;
     let invented = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "invented", "uid": "1"}]);
@@ -46,9 +47,12 @@ async fn a_service_manager_is_told_when_each_server_is_ready() {
     };
     let _store = Process::start(member[0].command().env("NOTIFY_SOCKET", &path));
     is_told().await;
-    let _server = serve(Command::new(KEELSON).arg("apiserver").env("NOTIFY_SOCKET", &path), &member, folder.path(), &[]).await;
+    let _server =
+        serve(Command::new(KEELSON).arg("apiserver").env("NOTIFY_SOCKET", &path), &member, folder.path(), &[]).await;
     is_told().await;
     let mut up = Command::new(KEELSON);
-    let _up = Process::start(up.args(["up", "--port=0", "--data-dir"]).arg(folder.path().join("up")).env("NOTIFY_SOCKET", &path));
+    let _up = Process::start(
+        up.args(["up", "--port=0", "--data-dir"]).arg(folder.path().join("up")).env("NOTIFY_SOCKET", &path),
+    );
     is_told().await;
 }

@@ -36,8 +36,9 @@ async fn operators_client(folder: &Path, port: &Port) -> kube::Client {
     let user = authority.client("operator", "operator", &["system:masters"]).unwrap();
     let text = keelson_pki::kubeconfig(&format!("https://127.0.0.1:{}", port.number()), &authority, &user);
     let (file, options) = (Kubeconfig::from_yaml(&text).unwrap(), KubeConfigOptions::default());
-    let config = kube::Config::from_custom_kubeconfig(file, &options).await.unwrap();
-    kube::Config { proxy_url: None, ..config }.try_into().unwrap()
+    let mut config = kube::Config::from_custom_kubeconfig(file, &options).await.unwrap();
+    config.proxy_url = None;
+    config.try_into().unwrap()
 }
 
 fn requests(folder: &Path, verb: &str) -> usize {

@@ -40,7 +40,10 @@ async fn untidy_files_mean_what_tidy_ones_do() {
         save(name, &std::fs::read_to_string(path(name)).unwrap());
     }
     let (data, client, peer) = (member.data_dir(), member.port.url(), member.peer_port.url());
-    save("etcd.yaml", &format!("data-dir: {}\nlisten-client-urls: {client}\nlisten-peer-urls: {peer}\n", data.display()));
+    save(
+        "etcd.yaml",
+        &format!("data-dir: {}\nlisten-client-urls: {client}\nlisten-peer-urls: {peer}\n", data.display()),
+    );
     save("tokens.csv", "secret,ann,1,system:masters\n");
     save("policy.yaml", POLICY);
     save("encryption.yaml", ENCRYPTION);
