@@ -76,15 +76,18 @@ async fn reconcile(page: Arc<Page>, client: Arc<Client>) -> Result<Action, final
 
 async fn publish(page: &Page, maps: &Api<ConfigMap>) -> kube::Result<()> {
     let (name, Spec { title, text }) = (page.name_any(), &page.spec);
+    let own_name = format!("page-{name}");
     let metadata = json!({
+        "name": own_name,
         "labels": {"app.kubernetes.io/managed-by": NAME},
         "ownerReferences": [page.controller_owner_ref(&pages())],
     });
-    let own = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"index.md": format!("# {title}\n\n{text}\n")}});
-    maps.patch(&format!("page-{name}"), &PatchParams::apply(NAME).force(), &Patch::Apply(own)).await?;
+    let data = json!({"index.md": format!("# {title}\n\n{text}\n")});
+    let own = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+    maps.patch(&own_name, &PatchParams::apply(NAME).force(), &Patch::Apply(own)).await?;
     // Each Page is a manager of its own, so that applying its line leaves the other lines alone.
     let manager = PatchParams::apply(&format!("{NAME}/{}", page.uid().unwrap_or_default())).force();
-    let line = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {name: title}});
+    let line = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": CONTENTS}, "data": {name: title}});
     maps.patch(CONTENTS, &manager, &Patch::Apply(line)).await.map(drop)
 }
 

@@ -93,7 +93,7 @@ async fn a_snapshot_is_served_read_only_as_it_was_at_any_revision() {
     up.admin.create(MAPS, json!({"metadata": {"name": "kept"}})).await;
     let keelctl = Keelctl::new(folder.path(), "");
     keelctl.ok(&format!("--data-dir {} snapshot save ours.db", up.folder.path().display()));
-    keelctl.ok("snapshot export ours.db etcd.db");
+    keelctl.ok("snapshot export ours.db --to-etcd etcd.db");
     drop(up);
 
     for file in ["ours.db", "etcd.db"] {
@@ -103,7 +103,7 @@ async fn a_snapshot_is_served_read_only_as_it_was_at_any_revision() {
         let new = json!({"metadata": {"name": "new"}});
         for (method, path, body) in [("POST", MAPS.into(), new), ("DELETE", format!("{MAPS}/kept"), Value::Null)] {
             let (code, refusal) = api.json(method, &path, &body).await;
-            assert!(code == 405 && refusal["message"].as_str().unwrap().contains("read-only"), "{refusal}");
+            assert!(code == 403 && refusal["message"].as_str().unwrap().contains("read-only"), "{refusal}");
         }
         stop(process).await;
         assert!(!directory.exists());

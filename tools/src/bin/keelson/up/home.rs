@@ -1,13 +1,15 @@
 //! The directory of `keelson up`: its lock, its certificates and its kubeconfig.
 
 use std::convert::Infallible;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use keelson_engine::disk::{Directory, Io};
 use keelson_pki::{Authority, kubeconfig, write_private};
-use tempfile::TempDir;
+use tempfile::{Builder, TempDir};
 
 const HOSTS: &[&str] = &["localhost", "127.0.0.1"];
 /// Certificates are reissued when they have 90 days left, so this is often enough.
@@ -43,7 +45,8 @@ pub struct StoreFiles {
 impl Home {
     /// Without a path it is a temporary directory, which goes when this is dropped.
     pub fn open(path: Option<&Path>) -> Result<Self> {
-        let temporary = path.is_none().then(|| TempDir::with_prefix("keelson-")).transpose();
+        let make = || Builder::new().prefix("keelson-").permissions(Permissions::from_mode(0o700)).tempdir();
+        let temporary = path.is_none().then(make).transpose();
         let temporary = temporary.context("cannot make a temporary directory")?;
         let path = std::path::absolute(path.or(temporary.as_ref().map(TempDir::path)).unwrap_or(Path::new(".")))?;
         Ok(Self { _lock: lock(&path)?, path, url: String::new(), _temporary: temporary })

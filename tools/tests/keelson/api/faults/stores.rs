@@ -243,7 +243,9 @@ async fn objects_that_old_releases_stored_get_todays_defaults() {
         let put = pb::PutRequest { key: format!("/registry/{folder}/default/a").into(), value, ..Default::default() };
         store[0].client().call(&methods::PUT, put).await.unwrap();
     }
-    let (_process, api, _port) = apiserver(&store, pki.path(), &[]).await;
+    // That plugin would change the pod's spec.
+    let flags = ["--disable-admission-plugins=DefaultTolerationSeconds"];
+    let (_process, api, _port) = apiserver(&store, pki.path(), &flags).await;
     for (api_version, kind, _, _, default) in cases {
         let root = if api_version == "v1" { "api" } else { "apis" };
         let path = format!("/{root}/{api_version}/namespaces/default/{}s/a", kind.to_lowercase());
