@@ -50,6 +50,8 @@ pub async fn fill(resource: &Arc<Resource>) -> Result<(), Failure> {
 /// Follows the store from where `fill` left the cache, through any failure, until the cache is stopped.
 pub async fn follow(resource: Arc<Resource>) {
     tokio::select! {
+        // A store that stops after the cache is no outage to report.
+        biased;
         () = resource.cache.stopped() => {}
         () = keep_watching(&resource) => {}
     }
