@@ -49,17 +49,21 @@ impl Difference {
     }
 
     fn compare_fields<'a>(&mut self, node: &'a Node, sides: Sides<'a, Map<String, Value>>, reading: Reading) {
-        let has = |side: usize, name: &String| sides[side].is_some_and(|fields| fields.contains_key(name));
-        let names = |side: usize| sides[side].into_iter().flat_map(Map::keys);
+        let lacks = |side: usize, name: &String| sides[side].is_none_or(|fields| !fields.contains_key(name));
+        let fields = |side: usize| sides[side].into_iter().flatten();
+        let new = fields(1).map(|(name, new)| (name, [sides[0].and_then(|old| old.get(name)), Some(new)]));
+        let gone = fields(0).filter(|(name, _)| lacks(1, name)).map(|(name, old)| (name, [Some(old), None]));
         // Where both sides are objects, a field that both lack is the same zero.
         let implied = (reading == Reading::AsGo && sides[0].is_some() != sides[1].is_some()).then_some(&node.implied);
-        let implied = implied.into_iter().flatten().filter(|name| !has(0, name) && !has(1, name));
-        for name in names(1).chain(names(0).filter(|name| !has(1, name))).chain(implied) {
+        let implied = implied.into_iter().flatten().filter(|name| lacks(0, name) && lacks(1, name));
+        for (name, mut values) in new.chain(gone).chain(implied.map(|name| (name, [None; 2]))) {
+            if values[0].is_some() && values[0] == values[1] {
+                continue;
+            }
             let (child, view) = node.seen_by_go(name);
-            let values = match reading {
-                Reading::AsGo => sides.map(|side| view(side?.get(name))),
-                Reading::Literally => sides.map(|side| side?.get(name)),
-            };
+            if reading == Reading::AsGo {
+                values = [0, 1].map(|side| sides[side].and_then(|_| view(values[side])));
+            }
             self.compare(child, values, reading, || set::field_step(name));
         }
     }

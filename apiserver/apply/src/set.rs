@@ -10,16 +10,22 @@ pub type Set = Map<String, Value>;
 const ITSELF: &str = ".";
 
 pub fn field_step(name: &str) -> String {
-    ["f:", name].concat()
+    let mut step = String::with_capacity(name.len() + 2);
+    step.extend(["f:", name]);
+    step
 }
 
 pub fn step(prefix: char, value: &Value) -> String {
-    format!("{prefix}:{}", go_json(value))
+    let mut step = go_json(value);
+    step.insert(0, ':');
+    step.insert(0, prefix);
+    step
 }
 
 /// JSON with Go's escapes, since steps are compared as text with those that kube-apiserver stored.
 pub fn go_json(value: &Value) -> String {
-    let (json, escaped) = (value.to_string(), ['<', '>', '&', '\u{2028}', '\u{2029}']);
+    let json = serde_json::to_string(value).expect("any value is JSON");
+    let escaped = ['<', '>', '&', '\u{2028}', '\u{2029}'];
     if !json.contains(escaped) {
         return json;
     }

@@ -21,14 +21,15 @@ pub struct Rbac {
     index: Derived<Index>,
 }
 
-/// Cluster role bindings by the users and groups that they name.
+/// Cluster role bindings, with their roles, by the users and groups that they name.
 #[derive(Default)]
 struct Index {
-    users: HashMap<String, Vec<Arc<Entry>>>,
-    groups: HashMap<String, Vec<Arc<Entry>>>,
+    users: HashMap<String, Vec<Grant>>,
+    groups: HashMap<String, Vec<Grant>>,
 }
 
 /// A binding that names a user, and its role if that exists.
+#[derive(Clone)]
 pub struct Grant {
     binding: Arc<Entry>,
     role: Option<Arc<Entry>>,
@@ -63,7 +64,7 @@ impl Rbac {
         let mut grants: Vec<Grant> = Vec::new();
         self.visit(user, namespace, |grant| {
             if !grants.iter().any(|known| Arc::ptr_eq(&known.binding, &grant.binding)) {
-                grants.push(grant);
+                grants.push(grant.clone());
             }
             None::<()>
         });
@@ -86,35 +87,36 @@ impl Rbac {
         }
     }
 
-    fn visit<T>(&self, user: &User, namespace: &str, mut visitor: impl FnMut(Grant) -> Option<T>) -> Option<T> {
-        let mut offer = |binding: &Arc<Entry>| {
-            let (roles, namespace) = self.role_of(binding.shared());
-            let role = roles.cached(namespace, binding.shared()["roleRef"]["name"].text());
-            visitor(Grant { binding: Arc::clone(binding), role })
-        };
-        let index = self.index.get(&[&self.cluster_bindings], |_| Index::new(&self.cluster_bindings));
+    fn grant(&self, binding: Arc<Entry>) -> Grant {
+        let (roles, namespace) = self.role_of(binding.shared());
+        Grant { role: roles.cached(namespace, binding.shared()["roleRef"]["name"].text()), binding }
+    }
+
+    fn visit<T>(&self, user: &User, namespace: &str, mut visitor: impl FnMut(&Grant) -> Option<T>) -> Option<T> {
+        let index = self.index.get(&[&self.cluster_bindings, &self.cluster_roles], |_| Index::new(self));
         let by_group = user.groups.iter().filter_map(|group| index.groups.get(group));
-        let found = index.users.get(&user.name).into_iter().chain(by_group).flatten().find_map(&mut offer);
+        let found = index.users.get(&user.name).into_iter().chain(by_group).flatten().find_map(&mut visitor);
         if found.is_some() || namespace.is_empty() {
             return found;
         }
         // A name with a slash would reach into the keys of another namespace.
         let local = self.bindings.all_cached(namespace).into_iter().filter(|binding| binding.namespace() == namespace);
-        local.filter(|binding| subject_for(binding, user).is_some()).find_map(|binding| offer(&binding))
+        local.filter(|binding| subject_for(binding, user).is_some()).find_map(|binding| visitor(&self.grant(binding)))
     }
 }
 
 impl Index {
-    fn new(bindings: &Resource) -> Self {
+    fn new(rbac: &Rbac) -> Self {
         let mut index = Self::default();
-        for binding in bindings.all_cached("") {
+        for binding in rbac.cluster_bindings.all_cached("") {
+            let grant = rbac.grant(Arc::clone(&binding));
             for subject in binding.shared()["subjects"].items() {
                 let (map, name) = match subject["kind"].text() {
                     "Group" => (&mut index.groups, subject["name"].text().to_owned()),
                     "User" => (&mut index.users, subject["name"].text().to_owned()),
                     _ => (&mut index.users, account_name(&binding, subject)),
                 };
-                map.entry(name).or_default().push(Arc::clone(&binding));
+                map.entry(name).or_default().push(grant.clone());
             }
         }
         index
@@ -140,10 +142,8 @@ impl Grant {
     }
 
     pub fn problem(&self) -> Option<String> {
-        let role = &self.binding.shared()["roleRef"];
-        let missing =
-            || format!("{}.rbac.authorization.k8s.io {} not found", role["kind"].text().to_lowercase(), role["name"]);
-        self.role.is_none().then(missing)
+        let role = self.role.is_none().then(|| &self.binding.shared()["roleRef"])?;
+        Some(format!("{}.rbac.authorization.k8s.io {} not found", role["kind"].text().to_lowercase(), role["name"]))
     }
 
     fn describe(&self, user: &User) -> String {

@@ -26,11 +26,20 @@ pub struct Table {
 pub struct Schema {
     pub name: String,
     spec: Value,
+    /// Those of each rule. Every request is tried on most schemas, and these are what rules it out.
+    subjects: Vec<Vec<Subject>>,
     /// `None` if it is exempt.
     pub level: Option<Arc<str>>,
     pub max_seats: u32,
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub metrics: Series,
+}
+
+/// A name may be `*`.
+enum Subject {
+    User(String),
+    Group(String),
+    Account { namespace: String, name: String },
 }
 
 /// By name, with the mandatory ones even while someone has deleted them.
@@ -80,6 +89,7 @@ impl Table {
                 level: limited.map(|(name, _)| Arc::clone(name)),
                 max_seats,
                 metrics: flow.metrics.series(&name, level_name),
+                subjects: object["spec"]["rules"].items().iter().map(Subject::all_of).collect(),
                 spec: object["spec"].take(),
                 name,
             }))
@@ -104,6 +114,7 @@ impl Table {
             Arc::new(Schema {
                 name: name.to_owned(),
                 spec: Value::Null,
+ subjects: Vec::new(),
                 level,
                 max_seats: 1,
                 headers: Vec::new(),
@@ -114,7 +125,11 @@ impl Table {
     }
 
     pub fn position(&self, user: &User, access: &Access) -> usize {
-        let matches = |schema: &Arc<Schema>| schema.spec["rules"].items().iter().any(|rule| covers(rule, user, access));
+        let matches = |schema: &Arc<Schema>| {
+            schema.subjects.iter().enumerate().any(|(rule, subjects)| {
+                subjects.iter().any(|subject| subject.names(user)) && covers(&schema.spec["rules"][rule], access)
+            })
+        };
         self.schemas.iter().position(matches).unwrap_or(self.schemas.len() - 1)
     }
 }
@@ -137,7 +152,7 @@ impl Schema {
     }
 }
 
-fn covers(rule: &Value, user: &User, access: &Access) -> bool {
+fn covers(rule: &Value, access: &Access) -> bool {
     let has = |list: &Value, wanted: &str| list.items().iter().any(|each| each == "*" || each == wanted);
     let is_resource =
         |text: &str| text == "*" || text.split_once('/').unwrap_or((text, "")) == (access.resource, access.subresource);
@@ -159,22 +174,33 @@ fn covers(rule: &Value, user: &User, access: &Access) -> bool {
     let path = |rule: &Value| {
         has(&rule["verbs"], access.verb) && rule["nonResourceURLs"].items().iter().map(Fields::text).any(is_path)
     };
-    rule["subjects"].items().iter().any(|subject| names(subject, user))
-        && match access.path {
+    match access.path {
             "" => rule["resourceRules"].items().iter().any(resource),
             _ => rule["nonResourceRules"].items().iter().any(path),
         }
 }
 
-fn names(subject: &Value, user: &User) -> bool {
-    match subject["kind"].text() {
-        "User" => ["*", &user.name].contains(&subject["user"]["name"].text()),
-        "Group" => subject["group"]["name"] == "*" || user.is_in(subject["group"]["name"].text()),
-        _ => user.name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':')).is_some_and(
-            |(namespace, name)| {
-                subject["serviceAccount"]["namespace"] == namespace
-                    && ["*", name].contains(&subject["serviceAccount"]["name"].text())
-            },
-        ),
+impl Subject {
+    fn all_of(rule: &Value) -> Vec<Self> {
+        let read = |subject: &Value| {
+            let text = |kind, field| subject[kind][field].text().to_owned();
+            match subject["kind"].text() {
+                "User" => Self::User(text("user", "name")),
+                "Group" => Self::Group(text("group", "name")),
+                _ => Self::Account { namespace: text("serviceAccount", "namespace"), name: text("serviceAccount", "name") },
+            }
+        };
+        rule["subjects"].items().iter().map(read).collect()
+    }
+
+    fn names(&self, user: &User) -> bool {
+        match self {
+            Self::User(name) => name == "*" || *name == user.name,
+            Self::Group(name) => name == "*" || user.is_in(name),
+            Self::Account { namespace, name } => {
+                let account = user.name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+                account.is_some_and(|account| namespace == account.0 && (name == "*" || name == account.1))
+            }
+        }
     }
 }

@@ -48,7 +48,14 @@ impl Time {
     /// To the second.
     pub fn text(self) -> String {
         let ((year, month, day), (hour, minute, second)) = (self.0.to_calendar_date(), self.0.as_hms());
-        format!("{year:04}-{:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z", u8::from(month))
+        // Objects are full of times, and padding through `format!` costs several times this.
+        let pairs = [(year / 100) as u8, (year % 100) as u8, month.into(), day, hour, minute, second];
+        let mut text = String::with_capacity(27);
+        for (pair, after) in pairs.into_iter().zip(["", "-", "-", "T", ":", ":", "Z"]) {
+            text.extend([pair / 10, pair % 10].map(|digit| char::from(b'0' + digit)));
+            text.push_str(after);
+        }
+        text
     }
 
     pub fn micro_text(self) -> String {

@@ -10,7 +10,7 @@ use crate::time::Time;
 
 /// The message for an object that conforms to `schema`, without an envelope.
 pub fn encode(object: &Value, schema: &Struct) -> Vec<u8> {
-    let mut out = Vec::with_capacity(512);
+    let mut out = Vec::with_capacity(2048);
     put_fields(&mut out, object, schema);
     out
 }
@@ -71,7 +71,7 @@ fn put_value(out: &mut Vec<u8>, number: u32, value: &Value, kind: &Type) {
         Type::Raw(name) => put_nested(out, number, |out| match Nested::named(name) {
             Some(nested) => put_schema(out, value, nested),
             None if value.is_null() => {}
-            None => put_bytes(out, 1, value.to_string().as_bytes()),
+            None => put_nested(out, 1, |out| serde_json::to_writer(out, value).expect("a vector takes any value")),
         }),
         Type::Strings => put_nested(out, number, |out| {
             value.items().iter().for_each(|item| put_bytes(out, 1, item.text().as_bytes()));

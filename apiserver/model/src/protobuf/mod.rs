@@ -11,7 +11,7 @@ pub use decode::{Outlined, outline, to_json};
 pub use encode::encode;
 
 use crate::Malformed;
-use wire::{Reader, put_bytes, put_header};
+use wire::{Reader, put_bytes, put_header, put_nested};
 
 /// How every enveloped object begins.
 pub const MAGIC: &[u8] = b"k8s\0";
@@ -41,11 +41,12 @@ impl<'a> Envelope<'a> {
 
 /// What goes before a message of `length` bytes in its envelope.
 pub fn envelope_head(api_version: &str, kind: &str, length: usize) -> Vec<u8> {
-    let mut types = Vec::new();
-    put_bytes(&mut types, 1, api_version.as_bytes());
-    put_bytes(&mut types, 2, kind.as_bytes());
-    let mut head = MAGIC.to_vec();
-    put_bytes(&mut head, 1, &types);
+    let mut head = Vec::with_capacity(api_version.len() + kind.len() + 24);
+    head.extend_from_slice(MAGIC);
+    put_nested(&mut head, 1, |types| {
+        put_bytes(types, 1, api_version.as_bytes());
+        put_bytes(types, 2, kind.as_bytes());
+    });
     put_header(&mut head, 2, length);
     head
 }

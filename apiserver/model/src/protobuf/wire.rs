@@ -105,10 +105,18 @@ pub fn field_size(number: u32, length: usize) -> usize {
 
 /// Writes a field whose length is known only once `write` has run.
 pub(super) fn put_nested(out: &mut Vec<u8>, number: u32, write: impl FnOnce(&mut Vec<u8>)) {
+    // Most lengths take one byte. A longer one pushes the content along.
+    put_header(out, number, 0);
     let start = out.len();
     write(out);
-    let end = out.len();
-    put_header(out, number, end - start);
-    let header = out.len() - end;
-    out[start..].rotate_right(header);
+    let length = out.len() - start;
+    if length < 0x80 {
+        out[start - 1] = length as u8;
+    } else {
+        let (mut varint, size) = ([0; 10], encoded_len_varint(length as u64));
+        encode_varint(length as u64, &mut &mut varint[..]);
+        out.extend_from_slice(&varint[1..size]);
+        out.copy_within(start..start + length, start - 1 + size);
+        out[start - 1..][..size].copy_from_slice(&varint[..size]);
+    }
 }
