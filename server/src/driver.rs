@@ -9,7 +9,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use keelson_engine::{Task, Write};
@@ -18,15 +18,17 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::Error;
-use crate::dispatch::{Dispatch, dispatch};
 use crate::lanes::Replies;
 use crate::peer::Peers;
 use crate::shared::{Shared, Waiter};
 
 /// Batches taken in one round, at most.
 const EVENTS_PER_ROUND: usize = 256;
-/// The most entries that the peers' thread applies itself.
+/// The most entries that the peers' thread applies itself, and the log's while it has a batch waiting.
 const FEW_ENTRIES: u64 = 64;
+/// While single writes follow each other this closely, the log's thread stays awake for the next. Waking it would add
+/// a third to each. It yields to any other thread meanwhile.
+const LINGER: Duration = Duration::from_micros(400);
 
 /// The queue of these has no limit of its own: requests hold slots, and peers' messages hold the permit here.
 pub(crate) enum Event {
@@ -82,7 +84,6 @@ struct Outlets {
     lanes: Vec<Replies>,
     writes: Sender<Write>,
     tasks: Sender<Task>,
-    dispatches: Sender<Dispatch>,
 }
 
 impl Driver {
@@ -96,23 +97,15 @@ impl Driver {
         shared: &Arc<Shared>,
         member: Member<Waiter>,
         Queues(events, nudged): Queues,
-        (dispatches, to_dispatch): (Sender<Dispatch>, Receiver<Dispatch>),
         mut peers: Peers,
         lanes: Vec<Replies>,
     ) -> Result<JoinHandle<()>, Error> {
-        let (writes, log) = worker("log", shared, |shared, write: Write| {
-            let written = shared.metrics.time(&shared.metrics.log_sync, || write.run());
-            shared.driver.offer(Event::Inputs(vec![Input::Written(written)], None), Runner::Log);
-        })?;
-        let (tasks, background) = worker("background", shared, |shared, task: Task| {
-            let metrics = &shared.metrics;
-            let histogram = if task.is_defragmentation() { &metrics.defragmentation } else { &metrics.checkpoint };
-            shared.tell(Input::TaskDone(metrics.time(histogram, || task.run())));
-        })?;
+        let (writes, log) = worker("log", shared, write_log)?;
+        let (tasks, background) = worker("background", shared, run_tasks)?;
         let own = shared.clone();
-        let watches = spawn("watches", shared, move || dispatch(&own, &to_dispatch))?;
+        let watches = spawn("watches", shared, move || own.dispatcher.run(&own))?;
         peers.connect_all(&shared.state().cluster);
-        let outlets = Outlets { shared: shared.clone(), peers, lanes, writes, tasks, dispatches: dispatches.clone() };
+        let outlets = Outlets { shared: shared.clone(), peers, lanes, writes, tasks };
         *shared.driver.running.lock() =
             Some(Running { member, events, started: Instant::now(), stopping: false, outlets });
 
@@ -122,7 +115,7 @@ impl Driver {
             if let Some(Err(fault)) = closed {
                 own.fail(fault);
             }
-            let _ = dispatches.send(Dispatch::Stop);
+            own.dispatcher.stop();
             // After a fault the disk may never answer.
             if own.faults.capacity() > 0 && !own.faults.is_closed() {
                 [log, background, watches].into_iter().for_each(|thread| drop(thread.join()));
@@ -169,10 +162,32 @@ impl Driver {
 fn worker<J: Send + 'static>(
     name: &str,
     shared: &Arc<Shared>,
-    run: fn(&Shared, J),
+    run: fn(&Shared, Receiver<J>),
 ) -> Result<(Sender<J>, JoinHandle<()>), Error> {
     let ((jobs, taken), own) = (crossbeam_channel::bounded(1), shared.clone());
-    Ok((jobs, spawn(name, shared, move || taken.into_iter().for_each(|job| run(&own, job)))?))
+    Ok((jobs, spawn(name, shared, move || run(&own, taken))?))
+}
+
+fn write_log(shared: &Shared, writes: Receiver<Write>) {
+    let mut free_since = Instant::now();
+    for write in &writes {
+        let is_lone_writer = write.entry_count() == 1 && free_since.elapsed() < LINGER;
+        let written = shared.metrics.time(&shared.metrics.log_sync, || write.run());
+        shared.driver.offer(Event::Inputs(vec![Input::Written(written)], None), Runner::Log);
+        shared.dispatcher.help(shared);
+        free_since = Instant::now();
+        while is_lone_writer && writes.is_empty() && free_since.elapsed() < LINGER {
+            std::thread::yield_now();
+        }
+    }
+}
+
+fn run_tasks(shared: &Shared, tasks: Receiver<Task>) {
+    let metrics = &shared.metrics;
+    for task in tasks {
+        let histogram = if task.is_defragmentation() { &metrics.defragmentation } else { &metrics.checkpoint };
+        shared.tell(Input::TaskDone(metrics.time(histogram, || task.run())));
+    }
 }
 
 /// Returns whether that left nothing for the member's thread to do. A fault ends the member on any thread.
@@ -204,12 +219,15 @@ impl Running {
         let affordable = match runner {
             Runner::Lane => member.backlog() == 0,
             Runner::Peers => member.backlog() <= FEW_ENTRIES,
-            Runner::Log => !writes_next,
+            Runner::Log => !writes_next || member.backlog() <= FEW_ENTRIES,
             Runner::Member => true,
         };
         if affordable {
             member.apply()?;
             self.outlets.carry_out(member);
+        }
+        if runner != Runner::Log {
+            self.outlets.shared.dispatcher.wake();
         }
         let waits = self.events.is_empty() && member.next_wake() > self.started.elapsed();
         Ok(affordable && waits && !self.stopping)
@@ -255,7 +273,7 @@ impl Outlets {
             self.shared.changes.send_replace(());
         }
         if new.view.revision() > old.view.revision() && self.shared.hub.has_watchers() {
-            let _ = self.dispatches.try_send(Dispatch::Of(new));
+            self.shared.dispatcher.queue(new);
         }
     }
 }

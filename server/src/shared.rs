@@ -12,6 +12,7 @@ use keelson_settings::Settings;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
+use crate::dispatch::Dispatcher;
 use crate::driver::{Driver, Event};
 use crate::lanes;
 use crate::metrics::Metrics;
@@ -46,6 +47,7 @@ pub(crate) struct Shared {
     pub changes: watch::Sender<()>,
     pub stopping: AtomicBool,
     pub hub: Arc<Hub>,
+    pub dispatcher: Dispatcher,
     pub driver: Driver,
     pub slots: Arc<Semaphore>,
     pub tokens: Tokens,

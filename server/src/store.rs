@@ -12,7 +12,7 @@ use keelson_settings::{Settings, Url};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 
-use crate::dispatch::{DISPATCH_BACKLOG, Dispatch};
+use crate::dispatch::Dispatcher;
 use crate::driver::{Driver, Event};
 use crate::lanes::{self, Runtime};
 use crate::metrics::Metrics;
@@ -61,8 +61,8 @@ impl Store {
         let alone = first.cluster.is_only_voter(member.identity().member_id);
 
         let (driver, queues) = Driver::new();
-        let dispatches = crossbeam_channel::bounded(DISPATCH_BACKLOG);
-        let (nudges, (faults, faulted)) = (dispatches.0.clone(), mpsc::channel(1));
+        let dispatcher = Dispatcher::new();
+        let (nudges, (faults, faulted)) = (dispatcher.nudges.clone(), mpsc::channel(1));
         let shared = Arc::new(Shared {
             identity: member.identity().clone(),
             request_timeout,
@@ -70,7 +70,8 @@ impl Store {
             published: ArcSwap::new(first),
             changes: watch::Sender::new(()),
             stopping: false.into(),
-            hub: Arc::new(Hub::new(move || drop(nudges.try_send(Dispatch::Newest)))),
+            hub: Arc::new(Hub::new(move || _ = nudges.try_send(()))),
+            dispatcher,
             driver,
             slots: Arc::new(Semaphore::new(REQUEST_SLOTS)),
             tokens: Tokens::new(settings.token_ttl),
@@ -87,7 +88,7 @@ impl Store {
         let clients = Clients::new(&shared, client_tls, runtimes.iter().map(|lane| lane.handle.clone()).collect());
         let control_handle = control.handle.clone();
         runtimes.push(control);
-        let member = Driver::start(&shared, member, queues, dispatches, peers, replies)?;
+        let member = Driver::start(&shared, member, queues, peers, replies)?;
         let store = Self { shared: shared.clone(), faults: faulted, clients, member, runtimes };
 
         if alone {

@@ -114,7 +114,7 @@ impl Table {
             Arc::new(Schema {
                 name: name.to_owned(),
                 spec: Value::Null,
- subjects: Vec::new(),
+                subjects: Vec::new(),
                 level,
                 max_seats: 1,
                 headers: Vec::new(),
@@ -175,9 +175,9 @@ fn covers(rule: &Value, access: &Access) -> bool {
         has(&rule["verbs"], access.verb) && rule["nonResourceURLs"].items().iter().map(Fields::text).any(is_path)
     };
     match access.path {
-            "" => rule["resourceRules"].items().iter().any(resource),
-            _ => rule["nonResourceRules"].items().iter().any(path),
-        }
+        "" => rule["resourceRules"].items().iter().any(resource),
+        _ => rule["nonResourceRules"].items().iter().any(path),
+    }
 }
 
 impl Subject {
@@ -187,7 +187,10 @@ impl Subject {
             match subject["kind"].text() {
                 "User" => Self::User(text("user", "name")),
                 "Group" => Self::Group(text("group", "name")),
-                _ => Self::Account { namespace: text("serviceAccount", "namespace"), name: text("serviceAccount", "name") },
+                _ => Self::Account {
+                    namespace: text("serviceAccount", "namespace"),
+                    name: text("serviceAccount", "name"),
+                },
             }
         };
         rule["subjects"].items().iter().map(read).collect()

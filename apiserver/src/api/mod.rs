@@ -129,7 +129,9 @@ impl Api {
 
         let late = |_| Err(Status::new(StatusCode::GATEWAY_TIMEOUT, "Timeout: the request did not complete in time"));
         // Pinned where it is made, since it is large to move.
-        let outcome = tokio::time::timeout(timeout, std::pin::pin!(self.pass(&mut visit, body, origin))).await.unwrap_or_else(late);
+        let outcome = tokio::time::timeout(timeout, std::pin::pin!(self.pass(&mut visit, body, origin)))
+            .await
+            .unwrap_or_else(late);
         let watches = outcome.is_ok() && matches!(path, Path::Resource(path) if path.verb == "watch");
         if let Some(trail) = &visit.trail {
             let code = outcome.as_ref().map_or_else(|status| status.code, Reply::status);

@@ -16,10 +16,14 @@ use super::uring::Ring;
 use super::{Disk, File, Mapping};
 use crate::Error;
 
+/// io_uring hands a sync to a thread of the kernel's, and waking that costs a small batch more than a second call does.
+#[cfg(target_os = "linux")]
+const MIN_URING_BYTES: usize = 64 << 10;
+
 /// How the log is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Io {
-    /// A write and its sync go to the kernel together.
+    /// A large write and its sync go to the kernel together.
     Uring,
     /// `pwrite`, then `fdatasync`.
     Pwrite,
@@ -147,7 +151,7 @@ impl File for RealFile {
     fn write_and_sync(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         match self.io {
             #[cfg(target_os = "linux")]
-            Io::Uring => {
+            Io::Uring if bytes.len() >= MIN_URING_BYTES => {
                 let ring = self.ring.take().map_or_else(Ring::new, Ok)?;
                 self.ring.insert(ring).write_and_sync(&self.file, offset, bytes)
             }

@@ -59,6 +59,10 @@ pub struct Written {
 }
 
 impl Write {
+    pub fn entry_count(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn run(mut self) -> Written {
         let mut begun = None;
         let len = format::batch_len(&self.entries);

@@ -201,7 +201,8 @@ impl Hub {
         }
     }
 
-    pub(super) fn delivered(&self) -> i64 {
+    /// The revision through which every live watcher has its events.
+    pub fn delivered(&self) -> i64 {
         self.delivered.load(SeqCst)
     }
 
