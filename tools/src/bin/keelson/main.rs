@@ -143,6 +143,7 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
 fn raise_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Resource::Nofile).maximum;
-    // Where that is refused, the limit stays as it was.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    // macOS has no hard limit, but refuses a soft one above its OPEN_MAX. If that is refused too, the limit stays.
+    let raise = |current| setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    let _ = raise(maximum).or_else(|_| raise(getrlimit(Resource::Nofile).current.max(Some(10_240))));
 }
