@@ -40,6 +40,9 @@ impl Store {
         if !settings.ignored.is_empty() {
             tracing::info!(flags = ?settings.ignored, "these settings have no effect in Keelson");
         }
+        if !settings.unknown.is_empty() {
+            tracing::warn!(keys = ?settings.unknown, "--config-file has unknown keys, which are ignored; are they misspelt?");
+        }
         let (client_tls, peer_tls) = (Tls::new(&settings.client_tls)?, Arc::new(Tls::new(&settings.peer_tls)?));
         let opened = directory::open(&settings, &peer_tls).await?;
         let peer_listeners = net::bind(&settings.listen_peer)?;

@@ -81,8 +81,13 @@ fn admits<T>(list: &List<T>, fits: impl Fn(&T) -> bool) -> bool {
 impl Policy {
     pub fn read(path: &Path) -> Result<Self, String> {
         let policy: Self = keelson_model::text::read_configuration(path)?;
-        if (&*policy.api_version, &*policy.kind) != ("audit.k8s.io/v1", "Policy") || policy.rules.is_empty() {
-            return Err("it must be a Policy of audit.k8s.io/v1 with at least one rule".to_owned());
+        if (&*policy.api_version, &*policy.kind) != ("audit.k8s.io/v1", "Policy") {
+            return Err(format!(
+                "it must be a Policy of audit.k8s.io/v1, not a {:?} of {:?}",
+                policy.kind, policy.api_version
+            ));
+        } else if policy.rules.is_empty() {
+            return Err("it must have at least one rule".to_owned());
         }
         for (index, rule) in policy.rules.iter().enumerate() {
             let odd = |url: &String| url != "*" && (!url.starts_with('/') || url.trim_end_matches('*').contains('*'));

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use keelson_api::tls::{WithoutAuthority, provider, without_mark};
+use keelson_api::tls::{WithoutAuthority, provider, tidy_pem};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -42,7 +42,7 @@ pub(crate) fn config(settings: &Settings) -> Result<ClientConfig, Error> {
         .dangerous()
         .with_custom_certificate_verifier(verifier);
     let Some((chain, key)) = &settings.identity else { return Ok(builder.with_no_client_auth()) };
-    let key = PrivateKeyDer::from_pem_slice(without_mark(key))
+    let key = PrivateKeyDer::from_pem_slice(&tidy_pem(key))
         .map_err(|_| Error::Setup("the client key is not an unencrypted PEM private key".into()))?;
     builder
         .with_client_auth_cert(certificates(chain, "the client certificate")?, key)
@@ -50,7 +50,7 @@ pub(crate) fn config(settings: &Settings) -> Result<ClientConfig, Error> {
 }
 
 fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(without_mark(pem)).map_while(Result::ok).collect();
+    let found: Vec<_> = CertificateDer::pem_slice_iter(&tidy_pem(pem)).flatten().collect();
     if found.is_empty() { Err(Error::Setup(format!("{what} holds no PEM certificate"))) } else { Ok(found) }
 }
 

@@ -107,17 +107,17 @@ pub fn read_roots(path: &Path) -> Result<RootCertStore, Error> {
 
 /// Every certificate in a PEM file, of which there must be at least one.
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_mark(&read(path)?)).collect();
+    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&tidy_pem(&read(path)?)).collect();
     let certificates = certificates.map_err(|error| Error::file(path, error))?;
     if certificates.is_empty() {
-        return Err(Error::file(path, "holds no PEM certificate"));
+        return Err(Error::file(path, "holds no PEM certificate in ASCII or UTF-8"));
     }
     Ok(certificates)
 }
 
 /// The first private key in a PEM file, in PKCS #1, PKCS #8 or SEC 1.
 pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
-    PrivateKeyDer::from_pem_slice(without_mark(&read(path)?)).map_err(|error| match error {
+    PrivateKeyDer::from_pem_slice(&tidy_pem(&read(path)?)).map_err(|error| match error {
         pem::Error::NoItemsFound => Error::file(path, "holds no unencrypted PEM private key"),
         error => Error::file(path, error),
     })
@@ -127,7 +127,24 @@ fn read(path: &Path) -> Result<Vec<u8>, Error> {
     std::fs::read(path).map_err(|error| Error::file(path, error))
 }
 
-/// A byte order mark would hide the first block.
-pub fn without_mark(pem: &[u8]) -> &[u8] {
-    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
+/// The PEM reader silently passes over a block that does not begin its line: after a byte order mark, indented, or
+/// joined to a file that lacked its last line break.
+pub fn tidy_pem(pem: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(pem).replace('\u{feff}', "").replace("----------BEGIN", "-----\n-----BEGIN");
+    Vec::from_iter(text.split(['\n', '\r']).map(str::trim)).join("\n").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_block_of_an_untidy_bundle_is_lost_but_one_that_is_commented_out() {
+        let block = "-----BEGIN CERTIFICATE-----\nYQ==\n-----END CERTIFICATE-----";
+        let count = |pem: String| CertificateDer::pem_slice_iter(&tidy_pem(pem.as_bytes())).flatten().count();
+        for between in ["", "\u{feff}", " \r\n\u{feff}", "\n\t ", "\n# A comment\n\n"] {
+            assert_eq!(count(format!("\u{feff}{block}{between}{block}")), 2, "{between:?}");
+        }
+        assert_eq!(count(format!("{block}\n# {block}")), 1);
+    }
 }

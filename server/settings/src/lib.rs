@@ -70,6 +70,8 @@ pub struct Settings {
     pub log_outputs: Vec<String>,
     /// Flags that were given but have no effect here, for one line in the log.
     pub ignored: Vec<String>,
+    /// Keys of the configuration file that etcd does not have either, and passes over.
+    pub unknown: Vec<String>,
 }
 
 impl Settings {

@@ -33,7 +33,7 @@ impl Settings {
             Some(path) => file::read(&path)?,
             None => (flags::all().filter_map(|(name, ..)| Some((name, value(name)?))).collect(), Vec::new()),
         };
-        Given(given).settings(unknown)
+        Ok(Self { unknown, ..Given(given).settings()? })
     }
 
     /// The defaults, but for these flags.
@@ -192,7 +192,8 @@ impl Given {
         Ok(period.filter(|period| !period.is_zero()).map(Retention::Period))
     }
 
-    fn settings(&self, mut ignored: Vec<String>) -> Result<Settings, Error> {
+    fn settings(&self) -> Result<Settings, Error> {
+        let mut ignored = Vec::new();
         for (name, off, reason) in REFUSED {
             if self.0.get(name).is_some_and(|text| text != off) {
                 return Err(Error(format!("--{name} is refused: {reason}")));
@@ -270,6 +271,7 @@ impl Given {
             listen_metrics,
             listen_peer,
             ignored,
+            unknown: Vec::new(),
         })
     }
 }

@@ -93,7 +93,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         assert_eq!(settings.watch_progress_interval, Duration::from_secs(5));
         assert_eq!(settings.peer_tls.identity, Some(("c".into(), "k".into())));
         assert_eq!(
-            (settings.peer_tls.allowed_common_names, settings.ignored),
+            (settings.peer_tls.allowed_common_names, settings.unknown),
             (vec!["etcd".into()], vec!["odd".into()])
         );
     }

@@ -95,7 +95,7 @@ fn in_file(path: &Path, cause: impl std::fmt::Display) -> Failure {
 fn read_revocations(path: &Path) -> Result<HashSet<Vec<u8>>, Failure> {
     let bytes = std::fs::read(path).map_err(|error| in_file(path, error))?;
     let lists: Result<Vec<_>, _> =
-        CertificateRevocationListDer::pem_slice_iter(keelson_api::tls::without_mark(&bytes)).collect();
+        CertificateRevocationListDer::pem_slice_iter(&keelson_api::tls::tidy_pem(&bytes)).collect();
     let lists = lists.map_err(|error| in_file(path, error))?;
     let mut serials = HashSet::new();
     for der in if lists.is_empty() { vec![bytes.into()] } else { lists } {

@@ -26,9 +26,11 @@ pub(crate) struct Authorities(pub Vec<CertificateDer<'static>>);
 
 impl Authorities {
     pub fn from_pem(pem: &[u8]) -> Result<Self, &'static str> {
-        let bundle: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().or(Err("is damaged PEM"))?;
+        let bundle: Vec<_> = CertificateDer::pem_slice_iter(&keelson_api::tls::tidy_pem(pem))
+            .collect::<Result<_, _>>()
+            .or(Err("is damaged PEM"))?;
         if bundle.is_empty() {
-            Err("holds no PEM certificate")
+            Err("holds no PEM certificate in ASCII or UTF-8")
         } else if bundle.iter().any(|der| parse(der).is_none()) {
             Err("holds a damaged certificate")
         } else {

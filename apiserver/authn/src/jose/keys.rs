@@ -55,7 +55,7 @@ impl PublicKey {
     /// One for each private key, public key and certificate in a file.
     pub fn from_pem(pem: &[u8]) -> Result<Vec<Self>, &'static str> {
         let mut keys = Vec::new();
-        for section in <(SectionKind, Vec<u8>)>::pem_slice_iter(pem) {
+        for section in <(SectionKind, Vec<u8>)>::pem_slice_iter(&keelson_api::tls::tidy_pem(pem)) {
             match section.map_err(|_| "is damaged PEM")? {
                 (SectionKind::PublicKey, der) => keys.push(Self::from_der(&der)?),
                 (SectionKind::Certificate, der) => {
@@ -177,7 +177,8 @@ impl Signer {
     }
 
     pub(crate) fn from_pem(pem: &[u8]) -> Result<Self, &'static str> {
-        let key = PrivateKeyDer::from_pem_slice(pem).map_err(|_| "holds no unencrypted PEM private key")?;
+        let key = PrivateKeyDer::from_pem_slice(&keelson_api::tls::tidy_pem(pem))
+            .map_err(|_| "holds no unencrypted PEM private key")?;
         let (private, public) = load(key)?;
         let schemes = [
             SignatureScheme::RSA_PKCS1_SHA256,

@@ -133,10 +133,11 @@ impl Configs {
 }
 
 fn load(files: &PairFiles, contents: &[Vec<u8>]) -> Result<CertifiedKey, String> {
-    let chain = CertificateDer::pem_slice_iter(&contents[0]).collect::<Result<Vec<_>, _>>();
+    let chain =
+        CertificateDer::pem_slice_iter(&keelson_api::tls::tidy_pem(&contents[0])).collect::<Result<Vec<_>, _>>();
     let chain = chain.ok().filter(|chain| !chain.is_empty());
     let chain = chain.ok_or_else(|| about(&files.cert, "holds no PEM certificate, or a damaged one"))?;
-    let key = PrivateKeyDer::from_pem_slice(&contents[1]);
+    let key = PrivateKeyDer::from_pem_slice(&keelson_api::tls::tidy_pem(&contents[1]));
     let key = key.map_err(|_| about(&files.key, "holds no unencrypted PEM private key"))?;
     CertifiedKey::from_der(chain, key, &provider())
         .map_err(|error| format!("cannot serve TLS with {} and {}: {error}", files.cert.display(), files.key.display()))

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
+use http::StatusCode;
 use keelson_model::Fields;
-use keelson_outbound::{Client, Kubeconfig};
+use keelson_outbound::{Client, Error, Kubeconfig};
 use serde_json::Value;
 
 use super::certificates::Certificates;
@@ -34,6 +35,15 @@ impl Api {
         }
         certificates.add_served(&url, settings.server_name.as_deref()).await;
         Ok(Self { url: url.trim_end_matches('/').into(), client: Client::new(settings).map_err(failed)?, timeout })
+    }
+
+    /// Fails unless the server can read its store. Otherwise every list would wait out its own timeout.
+    pub async fn probe(&self) -> std::result::Result<(), String> {
+        let url = format!("{}/api/v1/namespaces/default", self.url);
+        match self.client.get(&url, WHOLE, self.timeout).await {
+            Ok(_) | Err(Error::Status(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND)) => Ok(()),
+            Err(error) => Err(format!("{url}: {error}")),
+        }
     }
 
     pub async fn get(&self, path: &str) -> std::result::Result<Value, String> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_api::tls::{WithoutAuthority, provider, without_mark};
+use keelson_api::tls::{WithoutAuthority, provider, tidy_pem};
 use keelson_model::time::Time;
 use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
@@ -35,7 +35,7 @@ fn end(der: &CertificateDer<'_>) -> Option<End> {
 }
 
 fn ends(pem: &[u8]) -> impl Iterator<Item = End> {
-    CertificateDer::pem_slice_iter(without_mark(pem)).map_while(Result::ok).filter_map(|der| end(&der))
+    Vec::from_iter(CertificateDer::pem_slice_iter(&tidy_pem(pem)).flatten()).into_iter().filter_map(|der| end(&der))
 }
 
 impl Certificates {

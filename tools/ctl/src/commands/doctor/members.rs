@@ -32,9 +32,10 @@ pub async fn check(
     let http = http_client(globals, certificates)?;
     let membership = membership(&store, report).await;
     report.attempt("members", membership.map_err(|failure| failure.message));
-    let endpoints = store.endpoints(whole_cluster).await;
+    // Members list their URLs only once they have had a leader.
+    let endpoints = store.endpoints(whole_cluster).await.ok().filter(|listed| !listed.is_empty());
     let mut fullest: Option<(f64, String, pb::StatusResponse, u64)> = None;
-    for endpoint in endpoints.or(store.endpoints(false).await)? {
+    for endpoint in endpoints.unwrap_or(store.endpoints(false).await?) {
         let scheme = if store.uses_tls() { "https" } else { "http" };
         let url = if endpoint.contains("://") { endpoint.clone() } else { format!("{scheme}://{endpoint}") };
         certificates.add_served(&url, None).await;

@@ -83,7 +83,7 @@ impl Doctor {
 }
 
 async fn check_objects(api: &Api, certificates: &mut certificates::Certificates, report: &mut Report) {
-    if let Err(cause) = api.get("/version").await {
+    if let Err(cause) = api.probe().await {
         return report.attempt("api", Err(cause));
     }
     report.read.push(format!("the Kubernetes API at {}", api.url));
