@@ -11,6 +11,9 @@ use crate::Error;
 use crate::disk::Mapping;
 use crate::files::{Files, Name};
 
+/// One value in this many is tried, to tell whether a read needs the disk.
+const SAMPLE_STEP: usize = 16;
+
 /// A log segment's number doubled, or a value segment's doubled plus one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SegmentId(pub u32);
@@ -66,6 +69,19 @@ impl Segments {
     pub fn read(&self, id: SegmentId, range: Range<usize>) -> Result<Bytes, Error> {
         let bytes = self.mappings.get(&id).and_then(|mapping| mapping.read(range.clone()));
         bytes.ok_or_else(|| self.files.damaged(id.name(), range.start, "the file is cut short"))
+    }
+
+    /// Values lie far apart, so reading cold ones in turn waits for the disk each time. If a sample shows any to be
+    /// cold, this asks for them all at once. Asking for those in memory would cost as much as reading them.
+    pub fn prefetch(&self, addresses: impl Iterator<Item = Address> + Clone) {
+        let places = addresses.filter(|address| address.len > 0).filter_map(|address| {
+            let start = address.offset as usize;
+            Some((self.mappings.get(&address.segment)?, start..start + address.len as usize))
+        });
+        let mut sample = places.clone().skip(SAMPLE_STEP - 1).step_by(SAMPLE_STEP);
+        if sample.any(|(mapping, range)| mapping.is_cold(range.start)) {
+            places.for_each(|(mapping, range)| mapping.prefetch(range));
+        }
     }
 
     pub fn value(&self, address: Address) -> Result<Bytes, Error> {

@@ -61,6 +61,11 @@ impl View {
         self.index.count(span, revision)
     }
 
+    /// Prepares for reading these versions' values.
+    pub fn prefetch(&self, versions: &[&Version]) {
+        self.segments.prefetch(versions.iter().map(|version| version.value));
+    }
+
     /// Reads a value from its segment and checks it. The bytes are not copied.
     pub fn value(&self, version: &Version) -> Result<Bytes, Error> {
         self.segments.value(version.value)

@@ -49,4 +49,10 @@ pub trait File: Send {
 pub trait Mapping: Send + Sync {
     /// `None` if the range is not all there.
     fn read(&self, range: Range<usize>) -> Option<Bytes>;
+    /// Reads a byte that has been written, and says whether that had to wait for the disk.
+    fn is_cold(&self, _offset: usize) -> bool {
+        false
+    }
+    /// Begins to read the range from the disk, and does not wait.
+    fn prefetch(&self, _range: Range<usize>) {}
 }

@@ -6,8 +6,10 @@ use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use memmap2::{Advice, Mmap, MmapOptions};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{Errno, retry_on_intr};
 
@@ -19,6 +21,9 @@ use crate::Error;
 /// io_uring hands a sync to a thread of the kernel's, and waking that costs a small batch more than a second call does.
 #[cfg(target_os = "linux")]
 const MIN_URING_BYTES: usize = 64 << 10;
+
+/// Longer than a fault on a page that is in memory, and shorter than a read from a disk.
+const COLD_READ: Duration = Duration::from_micros(60);
 
 /// How the log is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,13 +168,40 @@ impl File for RealFile {
     fn map(&self, len: usize) -> io::Result<Arc<dyn Mapping>> {
         // SAFETY: the directory's lock keeps other members out, and this one never truncates a file. Bytes are read
         // only once they are written, and never change afterwards.
-        let map = unsafe { memmap2::MmapOptions::new().len(len).map(&self.file) }?;
-        Ok(Arc::new(Bytes::from_owner(map)))
+        let map = Pages(Arc::new(unsafe { MmapOptions::new().len(len).map(&self.file) }?));
+        Ok(Arc::new(RealMapping { bytes: Bytes::from_owner(map.clone()), map }))
     }
 }
 
-impl Mapping for Bytes {
+struct RealMapping {
+    bytes: Bytes,
+    map: Pages,
+}
+
+#[derive(Clone)]
+struct Pages(Arc<Mmap>);
+
+impl AsRef<[u8]> for Pages {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Mapping for RealMapping {
     fn read(&self, range: Range<usize>) -> Option<Bytes> {
-        self.get(range.clone()).map(|_| self.slice(range))
+        self.bytes.get(range.clone()).map(|_| self.bytes.slice(range))
+    }
+
+    fn is_cold(&self, offset: usize) -> bool {
+        let began = Instant::now();
+        std::hint::black_box(self.bytes.get(offset).copied());
+        began.elapsed() > COLD_READ
+    }
+
+    fn prefetch(&self, range: Range<usize>) {
+        // Only advice: the read that follows meets any fault itself.
+        if self.bytes.get(range.clone()).is_some() {
+            let _ = self.map.0.advise_range(Advice::WillNeed, range.start, range.len());
+        }
     }
 }

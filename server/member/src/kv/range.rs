@@ -51,6 +51,9 @@ pub fn range(view: &View, request: &pb::RangeRequest) -> Result<pb::RangeRespons
     sort(view, &mut found, target, order == SortOrder::Descend)?;
     response.more = found.len() > limit;
     found.truncate(limit);
+    if !request.keys_only {
+        view.prefetch(&found);
+    }
     response.kvs.reserve_exact(found.len());
     for version in found {
         response.kvs.push(key_value(version, if request.keys_only { Bytes::new() } else { view.value(version)? }));

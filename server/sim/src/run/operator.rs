@@ -68,9 +68,16 @@ impl Run {
             let knows = |at: usize| world.published(at).is_some_and(|it| it.cluster.removed.contains(&id));
             let all_know = self.members().into_iter().all(knows);
             let will_stop = knows(at) && !matches!(world.fault_of(at), Some(Fault::Removed));
-            if all_know && !will_stop && !world.machines[at].retired {
+            // A crash just after applying the removal makes a member forget that it was committed.
+            let one_forgot = self.members().into_iter().any(|at| world.published(at).is_some() && !knows(at));
+            let machine = &world.machines[at];
+            let (retired, is_intact) = (machine.retired, !machine.damaged && !machine.wiped);
+            if all_know && !will_stop && !retired {
                 self.world.machines[at].retired = true;
                 self.world.stop(at, Stop::Kill);
+            } else if one_forgot && retired && is_intact {
+                self.world.machines[at].retired = false;
+                self.world.start_after(at, 0);
             }
         }
     }
