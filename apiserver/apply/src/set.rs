@@ -10,16 +10,11 @@ pub type Set = Map<String, Value>;
 const ITSELF: &str = ".";
 
 pub fn field_step(name: &str) -> String {
-    let mut step = String::with_capacity(name.len() + 2);
-    step.extend(["f:", name]);
-    step
+    ["f:", name].concat()
 }
 
 pub fn step(prefix: char, value: &Value) -> String {
-    let mut step = go_json(value);
-    step.insert(0, ':');
-    step.insert(0, prefix);
-    step
+    format!("{prefix}:{}", go_json(value))
 }
 
 /// JSON with Go's escapes, since steps are compared as text with those that kube-apiserver stored.
