@@ -80,11 +80,30 @@ impl BlockWriter {
     }
 }
 
+/// A version as it is read, before its key is allocated.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Keyless {
+    pub revision: i64,
+    pub sub: u32,
+    pub until: i64,
+    pub create_revision: i64,
+    pub version: i64,
+    pub lease: i64,
+    pub value: Address,
+}
+
+impl Keyless {
+    pub fn of(self, key: Key) -> Version {
+        let Self { revision, sub, until, create_revision, version, lease, value } = self;
+        Version { stamp: Stamp { key, revision, sub }, until, create_revision, version, lease, value }
+    }
+}
+
 /// Reads the versions of one block. Every method gives `None` for bytes that make no sense.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct BlockReader {
-    key: Vec<u8>,
-    shared_key: Option<Key>,
+    /// Of the version that was read last.
+    pub key: Vec<u8>,
 }
 
 impl BlockReader {
@@ -93,28 +112,25 @@ impl BlockReader {
     }
 
     /// The version comes as if it were its key's newest, and with only its value's length.
-    pub fn version(&mut self, payload: &mut impl Buf) -> Option<Version> {
+    pub fn version(&mut self, payload: &mut impl Buf) -> Option<Keyless> {
         let (shared, added): (usize, usize) = (Self::number(payload)?, Self::number(payload)?);
         if shared > self.key.len() || shared + added.min(1) == 0 {
             return None;
         }
-        if (shared, added) != (self.key.len(), 0) {
-            self.key.truncate(shared);
-            self.key.extend_from_slice(payload.chunk().get(..added)?);
-            payload.advance(added);
-            self.shared_key = Some(Key::new(&self.key));
-        }
+        self.key.truncate(shared);
+        self.key.extend_from_slice(payload.chunk().get(..added)?);
+        payload.advance(added);
         let revision = Self::number(payload).filter(|revision| *revision < MAX_REVISION)?;
-        let stamp = Stamp { key: self.shared_key.clone()?, revision, sub: Self::number(payload)? };
+        let deletion = Keyless { revision, sub: Self::number(payload)?, until: revision, ..Keyless::default() };
         Some(match Self::number(payload).filter(|version| *version < MAX_REVISION)? {
-            0 => Version::deletion(stamp),
-            version => Version {
-                stamp,
+            0 => deletion,
+            version => Keyless {
                 until: FOREVER,
                 version,
                 create_revision: Self::number(payload).filter(|revision| *revision < MAX_REVISION)?,
                 lease: Self::number::<u64>(payload)? as i64,
                 value: Address { len: Self::number(payload)?, ..Address::default() },
+                ..deletion
             },
         })
     }

@@ -12,7 +12,7 @@ use keelson_planted::planted;
 use crate::Error;
 use crate::disk::Mapping;
 use crate::engine::Engine;
-use crate::files::Name;
+use crate::files::{Files, Name};
 use crate::index::Version;
 use crate::index::file::{Extent, IndexWriter};
 use crate::manifest::Manifest;
@@ -59,7 +59,9 @@ impl Checkpoints {
 }
 
 pub(crate) struct Checkpoint {
-    view: View,
+    files: Files,
+    /// Let go before the syncs: while it is held, every leaf that a write changes exists twice.
+    view: Option<View>,
     manifest: Manifest,
     saved: i64,
     /// The number of a new index file, to be written whole.
@@ -70,23 +72,27 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub fn run(&mut self) -> Result<(), Error> {
-        let files = &self.view.segments.files;
+        let (files, view) = (&self.files, self.view.take().expect("a checkpoint runs once"));
         self.obsolete.iter().filter(|_| planted!(FreeSegmentBeforeCheckpoint)).try_for_each(|it| files.remove(it.0))?;
         let mut made = Provisional::new(files.clone());
         let old = self.manifest.index;
-        self.manifest.index = if let Some(number) = self.rewrite {
+        let mut writer;
+        if let Some(number) = self.rewrite {
             made.names.push(Name::Index(number));
-            let mut writer = IndexWriter::create(files, number)?;
-            self.view.versions().try_for_each(|version| writer.add(version))?;
-            let extent = writer.finish()?;
-            files.sync()?;
-            extent
+            writer = IndexWriter::create(files, number)?;
+            view.versions().try_for_each(|version| writer.add(version))?;
         } else {
-            let mut writer = IndexWriter::extend(files, old)?;
-            let changed = self.view.index.changed_after(self.saved);
+            writer = IndexWriter::extend(files, old)?;
+            // In order, they load as one stretch. Stable, so that a later record of a version stays later.
+            self.touched.sort_by(|a, b| a.stamp.cmp(&b.stamp));
+            let changed = view.index.changed_after(self.saved);
             self.touched.iter().chain(changed).try_for_each(|version| writer.add(version))?;
-            writer.finish()?
-        };
+        }
+        drop(view);
+        self.manifest.index = writer.finish()?;
+        if self.rewrite.is_some() {
+            files.sync()?;
+        }
         self.manifest.commit(&mut made)?;
         self.touched = Vec::new();
         self.obsolete.extend(self.rewrite.map(|_| (Name::Index(old.number), None)));
@@ -130,7 +136,8 @@ impl Engine {
         // On a full disk a whole new file may never fit, and no segment is freed until some checkpoint does.
         let affordable = self.reserve_held || self.space.versions <= checkpoints.touched.len() as u64;
         Checkpoint {
-            view: self.view.clone(),
+            files: self.view.segments.files.clone(),
+            view: Some(self.view.clone()),
             manifest,
             saved: checkpoints.saved,
             rewrite: (outgrown && affordable).then(|| self.numbers.next()),

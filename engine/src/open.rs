@@ -132,8 +132,10 @@ pub(crate) fn load_view(
         }
         space.segments.entry(id).and_modify(|usage| usage.dropped = listed.dropped);
     }
-    let versions = index::file::load(files, manifest.index, manifest.compacted)?;
-    for version in &versions {
+    let (revision, compacted) = (manifest.revision, manifest.compacted);
+    let index = index::load::load(files, manifest.index, compacted, |versions| Index::new(versions, compacted))?
+        .ok_or_else(|| files.damaged(Name::Index(manifest.index.number), 0, SHARED_PLACE))?;
+    for version in index.versions(None) {
         let value = version.value;
         let size = space.segments.get(&value.segment).map_or(0, |usage| usage.size);
         if value.len > 0 && u64::from(value.offset) + u64::from(value.len) > size {
@@ -144,9 +146,6 @@ pub(crate) fn load_view(
         }
         space.add(version.weight(), value);
     }
-    let (revision, compacted) = (manifest.revision, manifest.compacted);
-    let index = Index::new(versions, compacted)
-        .ok_or_else(|| files.damaged(Name::Index(manifest.index.number), 0, SHARED_PLACE))?;
     Ok((View { index, segments, revision, compacted, swept: compacted }, space))
 }
 

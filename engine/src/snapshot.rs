@@ -11,7 +11,7 @@ use prost::Message;
 use crate::blocks::{BLOCK_BYTES, BLOCK_HEADER_BYTES, BlockReader, BlockWriter, MAX_REVISION, block_holds, block_len};
 use crate::engine::Engine;
 use crate::files::FORMAT_VERSION;
-use crate::index::Stamp;
+use crate::index::{Key, Stamp};
 use crate::log::EntryId;
 use crate::view::View;
 use crate::{Error, MAX_ENTRY_BYTES};
@@ -152,7 +152,7 @@ impl<R: Read> SnapshotReader<R> {
         if self.ended {
             return Ok(None);
         }
-        let version = (self.block.version(&mut self.payload))
+        let version = (self.block.version(&mut self.payload).map(|read| read.of(Key::new(&self.block.key))))
             .filter(|version| version.value_len() <= self.payload.len() && version.mod_revision() <= self.meta.revision)
             .ok_or_else(|| self.bad("a block makes no sense"))?;
         // A version that came twice could be a put and a deletion, and would be installed as neither.

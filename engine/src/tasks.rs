@@ -12,8 +12,6 @@ use crate::engine::Engine;
 use crate::files::{Files, Name};
 use crate::values::Provisional;
 
-const LEAVES_PER_STEP: usize = 32;
-
 /// Slow I/O, to be run on any thread.
 pub struct Task(Work);
 
@@ -64,11 +62,9 @@ impl Engine {
             self.swap_some();
         } else if self.sweeping {
             self.view.swept = self.view.compacted;
-            self.sweeping = (0..LEAVES_PER_STEP).all(|_| {
-                self.view.index.sweep(self.view.compacted, |version| {
-                    self.space.remove(&version);
-                    self.checkpoints.swept(version);
-                })
+            self.sweeping = self.view.index.sweep(self.view.compacted, |version| {
+                self.space.remove(&version);
+                self.checkpoints.swept(version);
             });
         }
     }

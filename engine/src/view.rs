@@ -73,7 +73,7 @@ impl View {
 
     /// Every change from `revision` on, in the order in which they were made.
     pub fn changes(&self, revision: i64) -> impl Iterator<Item = Change<'_>> {
-        self.index.changes(revision).map(|(key, revision, sub)| Change { key, revision, sub })
+        self.index.changes(revision.max(self.swept)).map(|(key, revision, sub)| Change { key, revision, sub })
     }
 
     /// What a change left. It is missing only for one at or before `intact_after` and before `compacted`.

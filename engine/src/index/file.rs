@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut};
 
 use super::{FOREVER, Version};
 use crate::Error;
-use crate::blocks::{BLOCK_BYTES, BLOCK_HEADER_BYTES, BlockReader, BlockWriter, block_at};
+use crate::blocks::{BLOCK_BYTES, BlockReader, BlockWriter, Keyless};
 use crate::files::{Files, HEADER_BYTES, Handle, Name};
 use crate::segment::SegmentId;
 
@@ -86,59 +86,19 @@ impl IndexWriter {
     }
 }
 
-/// The versions that a compaction at `compacted` leaves, in order.
-pub(crate) fn load(files: &Files, extent: Extent, compacted: i64) -> Result<Vec<Version>, Error> {
-    let name = Name::Index(extent.number);
-    let bytes = files.map(name)?.bytes();
-    // The shortest record has five bytes.
-    let mut versions = Vec::with_capacity((extent.records as usize).min(bytes.len() / 5));
-    let mut offset = HEADER_BYTES;
-    while (offset as u64) < extent.len {
-        let damaged = |problem| files.damaged(name, offset, problem);
-        let block = block_at(&bytes, offset).ok_or_else(|| damaged("a block fails its checksum"))?;
-        let (mut reader, mut payload) = (BlockReader::default(), block);
-        while !payload.is_empty() {
-            versions.push(read(&mut reader, &mut payload).ok_or_else(|| damaged("a block makes no sense"))?);
-        }
-        offset += BLOCK_HEADER_BYTES + block.len();
-    }
-    // The next checkpoint would append in the middle of a block, or of the header.
-    if offset as u64 != extent.len {
-        return Err(files.damaged(name, offset, "it does not end where the manifest says"));
-    }
-    // Stable, so that the later record of a version stays later. It also finds the runs that are in order already.
-    versions.sort_by(|a, b| a.stamp.cmp(&b.stamp));
-    versions.dedup_by(|next, kept| {
-        if next.key() != kept.key() {
-            return false;
-        }
-        next.stamp.key = kept.stamp.key.clone();
-        if next.stamp == kept.stamp {
-            // An end, once recorded, stands.
-            next.until = next.until.min(kept.until);
-            std::mem::swap(next, kept);
-            return true;
-        }
-        // A restored file does not record ends at all.
-        next.until = next.until.min(kept.mod_revision());
-        false
-    });
-    versions.retain(|version| version.expiry() > compacted);
-    Ok(versions)
-}
-
-fn read(reader: &mut BlockReader, payload: &mut &[u8]) -> Option<Version> {
-    let mut version = reader.version(payload)?;
-    if !version.is_deletion() {
-        version.until = match BlockReader::number::<i64>(payload)? {
+/// The next record of a block. Its key is left in the reader.
+pub(super) fn read(reader: &mut BlockReader, payload: &mut &[u8]) -> Option<Keyless> {
+    let mut record = reader.version(payload)?;
+    if record.version != 0 {
+        record.until = match BlockReader::number::<i64>(payload)? {
             0 => FOREVER,
-            lifetime => version.mod_revision().checked_add(lifetime - 1)?,
+            lifetime => record.revision.checked_add(lifetime - 1)?,
         };
     }
-    if version.value.len > 0 {
-        version.value.segment = SegmentId(BlockReader::number(payload)?);
-        version.value.offset = BlockReader::number(payload)?;
-        version.value.crc = payload.try_get_u32_le().ok()?;
+    if record.value.len > 0 {
+        record.value.segment = SegmentId(BlockReader::number(payload)?);
+        record.value.offset = BlockReader::number(payload)?;
+        record.value.crc = payload.try_get_u32_le().ok()?;
     }
-    Some(version)
+    Some(record)
 }

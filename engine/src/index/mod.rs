@@ -4,8 +4,11 @@
 //! revision is one search.
 
 pub(crate) mod file;
+mod history;
+pub(crate) mod load;
 mod version;
 
+use history::History;
 use keelson_btree::{Item, Tree};
 use version::ByKey;
 pub use version::Version;
@@ -14,25 +17,8 @@ pub(crate) use version::{FOREVER, Key, Stamp};
 use crate::segment::Address;
 use crate::span::Span;
 
-/// A change's revision, its place in that revision, and its key.
-#[derive(Clone)]
-struct ByRevision((i64, u32), Key);
-
-impl Item for ByRevision {
-    type Position = (i64, u32);
-    /// The oldest revision.
-    type Summary = i64;
-
-    fn position(&self) -> &(i64, u32) {
-        &self.0
-    }
-    fn summary(&self) -> i64 {
-        self.0.0
-    }
-    fn merge(oldest: &mut i64, other: &i64) {
-        *oldest = *other.min(oldest);
-    }
-}
+/// About as many versions as one leaf of the history has changes.
+const LEAVES_PER_SWEEP: usize = 32;
 
 /// A current key that has a lease.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,28 +38,27 @@ impl Item for ByLease {
 #[derive(Clone, Default)]
 pub(crate) struct Index {
     by_key: Tree<ByKey>,
-    by_revision: Tree<ByRevision>,
+    history: History,
     by_lease: Tree<ByLease>,
 }
 
 impl Index {
     /// `versions` are in order, and none has expired. Gives `None` if two changes have one place in history.
-    pub fn new(versions: Vec<Version>, compacted: i64) -> Option<Self> {
-        let changes = versions.iter().map(|version| &version.stamp).filter(|stamp| stamp.revision >= compacted);
-        let mut changes: Vec<_> =
-            changes.map(|stamp| ByRevision((stamp.revision, stamp.sub), stamp.key.clone())).collect();
-        changes.sort_unstable_by_key(|change| change.0);
-        if !changes.is_sorted_by(|a, b| a.0 < b.0) {
-            return None;
-        }
-        let leased = versions.iter().filter(|version| version.is_current() && version.lease != 0);
-        let mut leased: Vec<_> = leased.map(|version| ByLease(version.lease, version.stamp.key.clone())).collect();
-        leased.sort_unstable();
-        Some(Self {
-            by_revision: Tree::from_sorted(changes),
-            by_lease: Tree::from_sorted(leased),
-            by_key: Tree::from_sorted(versions.into_iter().map(ByKey)),
-        })
+    pub fn new(versions: impl Iterator<Item = Version>, compacted: i64) -> Option<Self> {
+        let (mut changes, mut leased) = (Vec::new(), Vec::new());
+        let noted = versions.inspect(|version| {
+            let Stamp { key, revision, sub } = &version.stamp;
+            if *revision >= compacted {
+                changes.push(((*revision, *sub), key.clone()));
+            }
+            if version.is_current() && version.lease != 0 {
+                leased.push(ByLease(version.lease, key.clone()));
+            }
+        });
+        let by_key = Tree::from_sorted(noted.map(ByKey));
+        // Stable, and the keys are in order already.
+        leased.sort_by_key(|item| item.0);
+        Some(Self { by_key, history: History::new(changes)?, by_lease: Tree::from_sorted(leased) })
     }
 
     /// The last change to `key` at or before this place in history.
@@ -114,8 +99,7 @@ impl Index {
 
     /// The key, revision and place of each change from `revision` on.
     pub fn changes(&self, revision: i64) -> impl Iterator<Item = (&[u8], i64, u32)> {
-        let changes = self.by_revision.iter_from(move |position| position.0 < revision, |_| true);
-        changes.map(|ByRevision((revision, sub), key)| (key.bytes(), *revision, *sub))
+        self.history.from(revision).map(|(key, (revision, sub))| (key, revision, sub))
     }
 
     pub fn leased(&self, lease: i64) -> impl Iterator<Item = &[u8]> {
@@ -149,7 +133,7 @@ impl Index {
                 if old_lease != new.lease && new.lease != 0 {
                     self.by_lease.insert(ByLease(new.lease, key.clone()));
                 }
-                self.by_revision.splice(|_| true, |_| Some(ByRevision((revision, sub), key)));
+                self.history.push((revision, sub), key);
                 weight = new.weight();
                 Some(ByKey(new))
             },
@@ -172,9 +156,9 @@ impl Index {
         moved
     }
 
-    /// Drops one leaf's worth of what a compaction has made unreadable. Returns whether there was any.
+    /// Drops a bounded part of what a compaction has made unreadable. Returns whether there may be more.
     pub fn sweep(&mut self, compacted: i64, mut dropped: impl FnMut(Version)) -> bool {
-        self.by_revision.prune_leaf(|oldest| *oldest < compacted, drop)
-            || self.by_key.prune_leaf(|summary| summary.expiry <= compacted, |item| dropped(item.0))
+        let mut prune = |_| self.by_key.prune_leaf(|summary| summary.expiry <= compacted, |item| dropped(item.0));
+        self.history.sweep(compacted) || (0..LEAVES_PER_SWEEP).all(&mut prune)
     }
 }

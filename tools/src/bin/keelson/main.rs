@@ -1,5 +1,6 @@
 //! `keelson up`, `keelson store` and `keelson apiserver`. Under the name `etcd` or `kube-apiserver` it is that command.
 
+mod allocator;
 mod controllers;
 mod logging;
 mod up;
@@ -17,7 +18,7 @@ use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 fn command() -> Command {
     let up = up::Flags::augment_args(Command::new("up"));
