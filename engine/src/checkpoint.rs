@@ -71,7 +71,7 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub fn run(&mut self) -> Result<(), Error> {
+    pub fn run(&mut self, pause: &mut dyn FnMut()) -> Result<(), Error> {
         let (files, view) = (&self.files, self.view.take().expect("a checkpoint runs once"));
         self.obsolete.iter().filter(|_| planted!(FreeSegmentBeforeCheckpoint)).try_for_each(|it| files.remove(it.0))?;
         let mut made = Provisional::new(files.clone());
@@ -96,7 +96,13 @@ impl Checkpoint {
         self.manifest.commit(&mut made)?;
         self.touched = Vec::new();
         self.obsolete.extend(self.rewrite.map(|_| (Name::Index(old.number), None)));
-        self.obsolete.drain(..).try_for_each(|(name, _)| files.remove(name))
+        for (name, mapping) in self.obsolete.drain(..) {
+            // Freeing a file's blocks can hold up the log's sync for milliseconds.
+            pause();
+            files.remove(name)?;
+            drop(mapping);
+        }
+        Ok(())
     }
 }
 

@@ -16,6 +16,8 @@ use crate::view::View;
 
 /// A round copies at most this many segments' worth, which bounds the extra room that it needs.
 const ROUND_SEGMENTS: u64 = 4;
+/// What a round writes at once, and so the most of it that a sync of the log can queue behind.
+const SLICE_BYTES: u32 = 384 << 10;
 const SWAPS_PER_STEP: usize = 256;
 
 #[derive(Default)]
@@ -48,7 +50,8 @@ struct Move {
 }
 
 pub(crate) struct Round {
-    view: View,
+    /// Let go before the copying: while it is held, every leaf that a write changes exists twice.
+    view: Option<View>,
     victims: BTreeSet<SegmentId>,
     writer: ValueWriter,
     moves: Vec<Move>,
@@ -57,23 +60,34 @@ pub(crate) struct Round {
 
 impl Round {
     /// Copies in key order, so that a range of keys ends up side by side.
-    pub fn run(&mut self) -> Result<(), Error> {
-        for version in self.view.versions() {
-            let from = version.value;
-            if from.len > 0 && self.victims.contains(&from.segment) {
-                let to = match self.moves.last() {
-                    // Versions that share a value are neighbours.
-                    Some(last) if last.from == from => last.to,
-                    _ => self.writer.add(&self.view.value(version)?, from.crc)?,
-                };
-                self.moves.push(Move { stamp: version.stamp.clone(), from, to });
+    pub fn run(&mut self, pause: &mut dyn FnMut()) -> Result<(), Error> {
+        let view = self.view.take().expect("a round runs once");
+        let moving =
+            view.versions().filter(|version| version.value.len > 0 && self.victims.contains(&version.value.segment));
+        self.moves.extend(moving.map(|version| Move {
+            stamp: version.stamp.clone(),
+            from: version.value,
+            to: version.value,
+        }));
+        let (sources, mut unsynced) = (view.segments.clone(), 0);
+        drop(view);
+
+        // Versions that share a value are neighbours.
+        for sharers in self.moves.chunk_by_mut(|a, b| a.from == b.from) {
+            let from = sharers[0].from;
+            let to = self.writer.add(&sources.value(from)?, from.crc)?;
+            sharers.iter_mut().for_each(|each| each.to = to);
+            unsynced += from.len;
+            if unsynced >= SLICE_BYTES {
+                self.writer.sync()?;
+                pause();
+                unsynced = 0;
             }
         }
         self.writer.finish()?;
-        let files = &self.view.segments.files;
-        files.sync()?;
+        sources.files.sync()?;
         for id in &self.writer.segments {
-            self.segments.push((*id, files.map(id.name())?));
+            self.segments.push((*id, sources.files.map(id.name())?));
         }
         Ok(())
     }
@@ -177,7 +191,7 @@ impl Engine {
         }
         let files = self.view.segments.files.clone();
         (!victims.is_empty()).then(|| Round {
-            view: self.view.clone(),
+            view: Some(self.view.clone()),
             victims,
             writer: ValueWriter::new(files, self.numbers.clone(), self.options.segment_bytes),
             moves: Vec::new(),

@@ -200,7 +200,7 @@ impl Engine {
     pub fn close(mut self, state: Bytes) -> Result<(), Error> {
         assert!(self.is_idle(), "work is in flight");
         // The copies that no version points to yet are left out of the manifest, like any unused segment.
-        match self.begin_checkpoint(state).run() {
+        match self.begin_checkpoint(state).run(&mut || {}) {
             Err(Error::Full { .. }) => Ok(()),
             result => result,
         }

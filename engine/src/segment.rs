@@ -13,6 +13,8 @@ use crate::files::{Files, Name};
 
 /// One value in this many is tried, to tell whether a read needs the disk.
 const SAMPLE_STEP: usize = 16;
+/// A store of more segments than this, about 2 GiB, may well not be all in memory.
+const LARGE_SEGMENTS: usize = 64;
 
 /// A log segment's number doubled, or a value segment's doubled plus one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,14 +74,16 @@ impl Segments {
     }
 
     /// Values lie far apart, so reading cold ones in turn waits for the disk each time. If a sample shows any to be
-    /// cold, this asks for them all at once. Asking for those in memory would cost as much as reading them.
+    /// cold, this asks for them all at once. Asking for those in memory would cost as much as reading them. A large
+    /// store always asks for a few, since a fault would read far more than the value.
     pub fn prefetch(&self, addresses: impl Iterator<Item = Address> + Clone) {
         let places = addresses.filter(|address| address.len > 0).filter_map(|address| {
             let start = address.offset as usize;
             Some((self.mappings.get(&address.segment)?, start..start + address.len as usize))
         });
         let mut sample = places.clone().skip(SAMPLE_STEP - 1).step_by(SAMPLE_STEP);
-        if sample.any(|(mapping, range)| mapping.is_cold(range.start)) {
+        let few_of_many = self.mappings.len() > LARGE_SEGMENTS && sample.clone().next().is_none();
+        if few_of_many || sample.any(|(mapping, range)| mapping.is_cold(range.start)) {
             places.for_each(|(mapping, range)| mapping.prefetch(range));
         }
     }

@@ -29,10 +29,15 @@ impl Task {
         matches!(self.0, Work::Defrag(_))
     }
 
-    pub fn run(mut self) -> Done {
+    pub fn run(self) -> Done {
+        self.run_gently(&mut || {})
+    }
+
+    /// Calls `pause` between slices of I/O, where the caller may leave the disk to the log for a while.
+    pub fn run_gently(mut self, pause: &mut dyn FnMut()) -> Done {
         let result = match &mut self.0 {
-            Work::Checkpoint(checkpoint) => checkpoint.run(),
-            Work::Defrag(round) => round.run(),
+            Work::Checkpoint(checkpoint) => checkpoint.run(pause),
+            Work::Defrag(round) => round.run(pause),
             Work::Reserve(files, bytes) => claim_reserve(files, *bytes),
         };
         Done(self.0, result)

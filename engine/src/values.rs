@@ -110,9 +110,13 @@ impl ValueWriter {
         Ok(())
     }
 
+    pub fn sync(&mut self) -> Result<(), Error> {
+        self.flush(0)
+    }
+
     /// Syncs and closes the open segment. The caller syncs the directory.
     pub fn finish(&mut self) -> Result<(), Error> {
-        self.flush(0)?;
+        self.sync()?;
         self.file = None;
         Ok(())
     }

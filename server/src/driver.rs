@@ -29,6 +29,10 @@ const FEW_ENTRIES: u64 = 64;
 /// While single writes follow each other this closely, the log's thread stays awake for the next. Waking it would add
 /// a third to each. It yields to any other thread meanwhile.
 const LINGER: Duration = Duration::from_micros(400);
+/// Background work takes a quarter of the time while there are writes. If it falls behind, segments are emptier by
+/// their turn, and cost less to copy.
+const REST_PER_WORK: u32 = 3;
+const LONGEST_REST: Duration = Duration::from_millis(50);
 
 /// The queue of these has no limit of its own: requests hold slots, and peers' messages hold the permit here.
 pub(crate) enum Event {
@@ -186,7 +190,19 @@ fn run_tasks(shared: &Shared, tasks: Receiver<Task>) {
     let metrics = &shared.metrics;
     for task in tasks {
         let histogram = if task.is_defragmentation() { &metrics.defragmentation } else { &metrics.checkpoint };
-        shared.tell(Input::TaskDone(metrics.time(histogram, || task.run())));
+        shared.tell(Input::TaskDone(metrics.time(histogram, || task.run_gently(&mut pacer(shared)))));
+    }
+}
+
+/// Rests in proportion to the work since the last rest, as long as clients write and room on the disk is not short.
+fn pacer(shared: &Shared) -> impl FnMut() {
+    let (mut resumed, mut applied) = (Instant::now(), shared.published.load().stats.applied);
+    move || {
+        let stats = shared.published.load().stats;
+        if std::mem::replace(&mut applied, stats.applied) != applied && !stats.disk_full && !shared.is_stopping() {
+            std::thread::sleep(LONGEST_REST.min(resumed.elapsed() * REST_PER_WORK));
+        }
+        resumed = Instant::now();
     }
 }
 

@@ -101,6 +101,7 @@ impl<I: Item> Tree<I> {
             if let Some(item) = change(items.get_mut(at)) {
                 node::insert(items, at, item);
             }
+            at
         });
     }
 
@@ -121,9 +122,8 @@ impl<I: Item> Tree<I> {
 
     pub fn remove(&mut self, position: &I::Position) {
         self.edit(&|child| child.last >= *position, true, |items| {
-            if let Ok(at) = items.binary_search_by(|item| item.position().cmp(position)) {
-                items.remove(at);
-            }
+            let found = items.binary_search_by(|item| item.position().cmp(position));
+            found.inspect(|at| drop(items.remove(*at))).unwrap_or(0)
         });
     }
 
@@ -136,15 +136,16 @@ impl<I: Item> Tree<I> {
         self.edit(&|child| doomed(&child.summary), false, |items| {
             items.extract_if(.., |item| doomed(&item.summary())).for_each(&mut removed);
             items.shrink_to_fit();
+            0
         });
         true
     }
 
-    fn edit(&mut self, chosen: &impl Fn(&Child<I>) -> bool, ordered: bool, change: impl FnOnce(&mut Vec<I>)) {
+    fn edit(&mut self, chosen: &impl Fn(&Child<I>) -> bool, ordered: bool, change: impl FnOnce(&mut Vec<I>) -> usize) {
         let root = Arc::make_mut(&mut self.root);
-        let appended = root.edit(chosen, ordered, change);
+        let changed = root.edit(chosen, ordered, change);
         if root.len() > FANOUT {
-            let right = root.split(appended);
+            let right = root.split(Some(changed));
             let halves = [self.root.clone(), Arc::new(right)];
             self.root = Arc::new(Node::Inner(halves.map(Child::new).into()));
         }

@@ -87,19 +87,16 @@ impl<I: Item> Node<I> {
 
     /// Changes the leaf reached through the first `chosen` child of each node, or the last if none is. `ordered`
     /// allows a binary search for it. This node may be left too large or too small; those below it are not.
-    /// Returns whether the path passed the end of every node, as an append does.
+    /// Returns the slot that changed, as `change` does.
     pub fn edit(
         &mut self,
         chosen: &impl Fn(&Child<I>) -> bool,
         ordered: bool,
-        change: impl FnOnce(&mut Vec<I>),
-    ) -> bool {
+        change: impl FnOnce(&mut Vec<I>) -> usize,
+    ) -> usize {
         let children = match self {
             Self::Inner(children) => children,
-            Self::Leaf(items) => {
-                change(items);
-                return true;
-            }
+            Self::Leaf(items) => return change(items),
         };
         let found = if ordered {
             children.partition_point(|child| !chosen(child))
@@ -109,18 +106,18 @@ impl<I: Item> Node<I> {
         let at = found.min(children.len() - 1);
         let node = Arc::make_mut(&mut children[at].node);
         let len_before = node.len();
-        let appended = node.edit(chosen, ordered, change) && found > at;
+        let changed = node.edit(chosen, ordered, change);
         match node.len() {
             0 => drop(children.remove(at)),
             len if len < SPARSE && len < len_before && children.len() > 1 => {
                 let left = at.min(children.len() - 2);
                 let right = Arc::unwrap_or_clone(children.remove(left + 1).node);
                 Arc::make_mut(&mut children[left].node).absorb(right);
-                settle(children, left, false);
+                settle(children, left, None);
             }
-            _ => settle(children, at, appended),
+            _ => settle(children, at, Some(changed)),
         }
-        appended
+        if found > at { children.len().saturating_sub(1) } else { at }
     }
 
     fn absorb(&mut self, right: Self) {
@@ -131,9 +128,17 @@ impl<I: Item> Node<I> {
         }
     }
 
-    /// Gives away the right part. After an append the left part stays full, since nothing more will come to it.
-    pub fn split(&mut self, appended: bool) -> Self {
-        let at = if appended { FANOUT } else { self.len() / 2 };
+    /// Gives away the right part. The cut is beside the slot that changed, which goes with the smaller part: changes
+    /// tend to come to the same place again, and each copies that part. It also varies the nodes' sizes. Halves would
+    /// all grow in step, and leave half-empty pages in each of the allocator's size classes as they went.
+    pub fn split(&mut self, changed: Option<usize>) -> Self {
+        let (len, half) = (self.len(), self.len() / 2);
+        let at = match changed {
+            None => half,
+            // After an append the left part stays full, since nothing more will come to it.
+            Some(slot) if slot == len - 1 => slot,
+            Some(slot) => (slot + usize::from(slot < half)).clamp(SPARSE, len - SPARSE),
+        };
         match self {
             Self::Leaf(items) => Self::Leaf(split_off(items, at)),
             Self::Inner(children) => Self::Inner(split_off(children, at)),
@@ -172,9 +177,9 @@ impl<I: Item> Node<I> {
 }
 
 /// Splits the child at `at` if it is too large, and brings what its parent knows of it up to date.
-fn settle<I: Item>(children: &mut Vec<Child<I>>, at: usize, appended: bool) {
+fn settle<I: Item>(children: &mut Vec<Child<I>>, at: usize, changed: Option<usize>) {
     if children[at].node.len() > FANOUT {
-        let right = Arc::make_mut(&mut children[at].node).split(appended);
+        let right = Arc::make_mut(&mut children[at].node).split(changed);
         insert(children, at + 1, Child::new(Arc::new(right)));
     }
     children[at].refresh();

@@ -144,4 +144,9 @@ impl Iterator for Merge<'_> {
         }
         self.last.take()
     }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let records: u64 = self.stretches.iter().map(|stretch| stretch.last + 1 - stretch.cursor.number).sum();
+        (0, Some(records as usize + 1))
+    }
 }

@@ -34,6 +34,10 @@ use crate::state::State;
 pub const TICK: Duration = Duration::from_millis(10);
 /// At most this many entries are applied between two looks at the inputs.
 const APPLY_BATCH: usize = 2048;
+/// Where callers wait, a backlog is applied in this many parts, so that the first answers leave and the next batch goes
+/// to the disk meanwhile. Each part copies the tree's upper nodes again, so none is very small.
+const APPLY_PARTS: u64 = 8;
+const MIN_APPLY_PART: u64 = 32;
 
 pub struct Member<W> {
     config: Config,
@@ -157,7 +161,8 @@ impl<W: Waiter> Member<W> {
             self.changed = true;
         }
         let (before, cluster) = (self.log.engine.applied().index, self.state.cluster.clone());
-        self.apply_through(self.raft.commit().0.min(before + APPLY_BATCH as u64))?;
+        let part = if self.writes.count() > 0 { MIN_APPLY_PART.max(self.backlog() / APPLY_PARTS) } else { u64::MAX };
+        self.apply_through(self.raft.commit().0.min(before + part.min(APPLY_BATCH as u64)))?;
         let applied = self.log.engine.applied().index;
         if applied > before {
             if !Arc::ptr_eq(&cluster, &self.state.cluster) {
