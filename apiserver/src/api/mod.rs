@@ -1,6 +1,7 @@
 //! The request path, top to bottom: authenticate, flow control, authorize, decode, act, render. Audit wraps it.
 //! Admission is part of acting: the registry's commit loop runs it.
 
+mod chunk;
 mod currency;
 mod discovery;
 mod gzip;

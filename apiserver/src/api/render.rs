@@ -11,9 +11,10 @@ use keelson_model::text::to_yaml;
 use keelson_model::{Fields, table};
 use serde_json::{Value, json};
 
+use super::chunk::Chunk;
 use super::gzip::Size;
 use super::media::{Format, JSON, View};
-use super::reply::{self, CHUNK_BYTES, Reply};
+use super::reply::{self, Reply};
 use keelson_audit::Trail;
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
@@ -111,19 +112,22 @@ impl Renderer {
 
         let media_type = self.format.media_type();
         let (mut pending, mut entries) = (Some(head), page.entries.into_iter().enumerate());
+        let bytes = size.0;
         let chunks = iter::from_fn(move || {
-            let mut out = pending.take()?;
-            while out.len() < CHUNK_BYTES {
+            let head = pending.take()?;
+            let mut chunk = Chunk::new(head.len() + bytes + tail.len());
+            chunk.0.extend_from_slice(&head);
+            while !chunk.is_full() {
                 let Some((index, entry)) = entries.next() else {
-                    out.extend_from_slice(tail);
-                    return Some(Ok(out.into()));
+                    chunk.0.extend_from_slice(tail);
+                    return Some(Ok(chunk.finish()));
                 };
-                if let Err(status) = self.write_item(&mut out, &entry, index == 0) {
+                if let Err(status) = self.write_item(&mut chunk.0, &entry, index == 0) {
                     return Some(Err(status));
                 }
             }
-            pending = Some(Vec::with_capacity(CHUNK_BYTES * 5 / 4));
-            Some(Ok(out.into()))
+            pending = Some(Vec::new());
+            Some(Ok(chunk.finish()))
         });
         let mut reply = reply::streamed(media_type, stream::iter(chunks).then(in_turn));
         reply.extensions_mut().insert(size);

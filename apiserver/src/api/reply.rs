@@ -18,8 +18,6 @@ use tokio::task::JoinSet;
 
 use keelson_model::status::{Result, Status};
 
-/// About how much of a list or a watch is encoded at a time.
-pub const CHUNK_BYTES: usize = 64 << 10;
 /// For all `Warning` headers of one answer. Proxies refuse long headers.
 const MAX_WARNING_BYTES: usize = 4096;
 

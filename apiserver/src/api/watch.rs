@@ -11,10 +11,11 @@ use keelson_registry::Resource;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
+use super::chunk::Chunk;
 use super::media::{Format, JSON, View};
 use super::options::WatchOptions;
 use super::render::{Renderer, append, status_protobuf};
-use super::reply::{self, CHUNK_BYTES, Reply};
+use super::reply::{self, Reply};
 use keelson_model::status::{Result, Status};
 use keelson_registry::cache::{Change, Entry, Start, Watch};
 
@@ -23,6 +24,9 @@ const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 const LAST_BOOKMARK_LEAD: Duration = Duration::from_secs(2);
 /// Without a timeout of its own, a watch lasts a random time in this range, so that clients do not return together.
 const DEFAULT_SECONDS: std::ops::Range<u64> = 1800..3600;
+/// A chunk is sized for the first of the events that are ready, each with about this much around its object.
+const SIZED_EVENTS: usize = 64;
+const FRAME_BYTES: usize = 32;
 
 struct Stream {
     renderer: Renderer,
@@ -76,28 +80,10 @@ pub async fn start(resource: &Arc<Resource>, renderer: Renderer, options: WatchO
 impl Stream {
     /// Everything that is ready goes into one chunk, so a busy watch costs few writes.
     async fn next(&mut self) -> Result<Option<Bytes>> {
-        let mut out = Vec::new();
         loop {
-            while let Some((change, entry)) = self.watch.pop() {
-                let kind = match change {
-                    Change::Added => "ADDED",
-                    Change::Modified => "MODIFIED",
-                    Change::Deleted => "DELETED",
-                };
-                frame(&mut out, self.renderer.format, kind, |out| self.renderer.write_object(out, &entry, self.first))?;
-                self.first = false;
-                if out.len() >= CHUNK_BYTES {
-                    return Ok(Some(out.into()));
-                }
-            }
-            let now = Instant::now();
-            if self.initial_end || self.next_bookmark.is_some_and(|due| due <= now) {
-                self.write_bookmark(&mut out)?;
-                (self.initial_end, self.next_bookmark) = (false, next_bookmark(self.deadline));
-            }
-            if !out.is_empty() {
-                self.paused = self.watch.pause().map(|pause| now + pause);
-                return Ok(Some(out.into()));
+            let (chunk, now) = (self.gather()?, Instant::now());
+            if chunk.is_some() {
+                return Ok(chunk);
             } else if now >= self.deadline {
                 return Ok(None);
             } else if let Some(end) = self.paused.take() {
@@ -112,6 +98,33 @@ impl Stream {
                 return Ok(None);
             }
         }
+    }
+
+    fn gather(&mut self) -> Result<Option<Bytes>> {
+        let sizes = self.watch.ready().take(SIZED_EVENTS).map(|entry| entry.json().len() + FRAME_BYTES);
+        let mut chunk = Chunk::new(sizes.sum());
+        while let Some((change, entry)) = self.watch.pop() {
+            let kind = match change {
+                Change::Added => "ADDED",
+                Change::Modified => "MODIFIED",
+                Change::Deleted => "DELETED",
+            };
+            frame(&mut chunk.0, self.renderer.format, kind, |out| self.renderer.write_object(out, &entry, self.first))?;
+            self.first = false;
+            if chunk.is_full() {
+                return Ok(Some(chunk.finish()));
+            }
+        }
+        let now = Instant::now();
+        if self.initial_end || self.next_bookmark.is_some_and(|due| due <= now) {
+            self.write_bookmark(&mut chunk.0)?;
+            (self.initial_end, self.next_bookmark) = (false, next_bookmark(self.deadline));
+        }
+        if chunk.is_empty() {
+            return Ok(None);
+        }
+        self.paused = self.watch.pause().map(|pause| now + pause);
+        Ok(Some(chunk.finish()))
     }
 
     fn write_bookmark(&self, out: &mut Vec<u8>) -> Result<()> {

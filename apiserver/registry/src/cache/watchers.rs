@@ -63,6 +63,11 @@ impl Watch {
         self.ready.pop_front()
     }
 
+    /// The objects that `pop` has yet to give.
+    pub fn ready(&self) -> impl Iterator<Item = &Entry> {
+        self.ready.iter().map(|(_, entry)| &**entry)
+    }
+
     /// Once `pop` has given everything, the client has seen every change up to this revision.
     pub fn revision(&self) -> i64 {
         self.revision

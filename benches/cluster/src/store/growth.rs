@@ -1,8 +1,10 @@
 //! Fills one member to each size in turn, and times one caller's puts, gets and pages there, and a restart.
 
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use bytes::Bytes;
 use keelson_api::{methods, pb};
 
 use super::{Target, from_key, key, noise, put};
@@ -44,12 +46,19 @@ impl Growth {
                 ensure!(answer.kvs.len() as i64 == answer.count.min(PAGE_KEYS), "a page is short");
                 Ok(())
             };
-            println!("  put:  {}", repeat(async || put(client, any(), &value).await).await);
-            println!("  get:  {}", repeat(|| read(pb::RangeRequest { key: key(any()), ..Default::default() })).await);
-            println!(
-                "  page: {}",
-                repeat(|| read(pb::RangeRequest { limit: PAGE_KEYS, ..from_key(key(any())) })).await
-            );
+            println!("  put: {}", repeat(async || put(client, any(), &value).await).await);
+            for (name, limit) in [("get", 0), ("page", PAGE_KEYS)] {
+                let request = |key: Bytes| match limit {
+                    0 => pb::RangeRequest { key, ..Default::default() },
+                    _ => pb::RangeRequest { limit, ..from_key(key) },
+                };
+                let (asked, mut again) = (RefCell::new(Vec::new()), Timings::default());
+                let first = repeat(|| read(request(asked.borrow_mut().push_mut(key(any())).clone()))).await;
+                for key in asked.take() {
+                    again.time(read(request(key))).await;
+                }
+                println!("  {name}: {first}\n  the same again, from memory: {again}");
+            }
             println!("  heap: {} MiB", member.heap_mib()?);
             let began = member.process.restart()?;
             member.until_it_holds(held).await?;

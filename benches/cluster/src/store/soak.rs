@@ -43,21 +43,21 @@ pub struct Soak {
 impl Soak {
     pub async fn run(self) -> Result<()> {
         let cluster = self.target.start(1).await?;
-        let (member, value, mut rounds) = (&cluster.members[0], noise(self.value_bytes), Vec::new());
+        let (member, value, mut spells) = (&cluster.members[0], noise(self.value_bytes), Vec::new());
         member.fill(0..self.keys, &value).await?;
         let written = member.process.bytes_written()?;
         let puts = tokio::select! {
             puts = self.overwrite(member, &value) => puts?,
             error = self.compact(member, &value) => return error,
-            error = watch_defragmentation(member, &mut rounds) => return error,
+            error = watch_defragmentation(member, &mut spells) => return error,
         };
 
         let (mut quiet, mut busy) = (Timings::default(), Timings::default());
         for &(due, took) in &puts {
-            let next = rounds.get(rounds.partition_point(|(_, end)| *end < due));
+            let next = spells.get(spells.partition_point(|(_, end)| *end < due));
             if next.is_some_and(|(start, _)| *start <= due + took) { &mut busy } else { &mut quiet }.took.push(took);
         }
-        println!("quiet: {quiet}\nduring {} spells of defragmentation: {busy}", rounds.len());
+        println!("quiet: {quiet}\nduring {} spells of defragmentation: {busy}", spells.len());
         let (written, values) = (member.process.bytes_written()? - written, (puts.len() * value.len()) as u64);
         println!("{} MiB written for {} MiB of values", written >> 20, values >> 20);
         Ok(())
@@ -94,20 +94,27 @@ impl Soak {
     }
 }
 
-/// Notes from when to when each round ran. The sample after it is included, for the work that follows a round.
-async fn watch_defragmentation(member: &Member, rounds: &mut Vec<(Instant, Instant)>) -> Result<()> {
-    let (http, mut before) = (Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>(), 0.0);
+/// Notes each spell: from the start of a round to the end of the checkpoint that frees its segments.
+async fn watch_defragmentation(member: &Member, spells: &mut Vec<(Instant, Instant)>) -> Result<()> {
+    let http = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
+    let (mut before, mut began) = ([0.0; 2], None);
     loop {
         sleep(SAMPLE_PERIOD).await;
         let answer = http.get(format!("http://{}/metrics", member.address).parse()?).await?;
         let text = String::from_utf8(answer.into_body().collect().await?.to_bytes().into())?;
-        let sum = text.lines().find_map(|line| line.strip_prefix("etcd_disk_backend_defrag_duration_seconds_sum "));
-        let seconds: f64 = sum.context("the store does not report its defragmentation")?.parse()?;
-        if seconds > before {
-            let now = Instant::now();
-            rounds.push((now - Duration::from_secs_f64(seconds - before) - SAMPLE_PERIOD, now + SAMPLE_PERIOD));
+        let seconds = |work: &str| {
+            let name = format!("etcd_disk_backend_{work}_duration_seconds_sum ");
+            let sum = text.lines().find_map(|line| line.strip_prefix(&name));
+            anyhow::Ok(sum.context("the store does not report its background work")?.parse::<f64>()?)
+        };
+        let (copying, saving, now) = (seconds("defrag")?, seconds("commit")?, Instant::now());
+        if copying > before[0] {
+            began.get_or_insert(now - Duration::from_secs_f64(copying - before[0]) - SAMPLE_PERIOD);
         }
-        before = seconds;
+        if saving > before[1] {
+            spells.extend(began.take().map(|began| (began, now)));
+        }
+        before = [copying, saving];
     }
 }
 
