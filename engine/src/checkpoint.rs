@@ -60,7 +60,7 @@ impl Checkpoints {
 
 pub(crate) struct Checkpoint {
     files: Files,
-    /// Let go before the syncs: while it is held, every leaf that a write changes exists twice.
+    /// Let go once its records are written: while it is held, every leaf that a write changes exists twice.
     view: Option<View>,
     manifest: Manifest,
     saved: i64,
@@ -71,7 +71,7 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub fn run(&mut self, pause: &mut dyn FnMut()) -> Result<(), Error> {
+    pub fn run(&mut self, pause: &mut dyn FnMut() -> bool) -> Result<(), Error> {
         let (files, view) = (&self.files, self.view.take().expect("a checkpoint runs once"));
         self.obsolete.iter().filter(|_| planted!(FreeSegmentBeforeCheckpoint)).try_for_each(|it| files.remove(it.0))?;
         let mut made = Provisional::new(files.clone());

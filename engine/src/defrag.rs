@@ -9,6 +9,7 @@ use crate::Error;
 use crate::engine::Engine;
 use crate::files::{Mapped, Name};
 use crate::index::Stamp;
+use crate::index::file::SYNC_EVERY_BYTES;
 use crate::segment::{Address, SegmentId};
 use crate::space::Usage;
 use crate::values::ValueWriter;
@@ -16,8 +17,8 @@ use crate::view::View;
 
 /// A round copies at most this many segments' worth, which bounds the extra room that it needs.
 const ROUND_SEGMENTS: u64 = 4;
-/// What a round writes at once, and so the most of it that a sync of the log can queue behind.
-const SLICE_BYTES: u32 = 384 << 10;
+/// What a round writes at once beside the log, and so the most of it that the log's sync can queue behind.
+const SLICE_BYTES: u64 = 384 << 10;
 const SWAPS_PER_STEP: usize = 256;
 
 #[derive(Default)]
@@ -60,7 +61,7 @@ pub(crate) struct Round {
 
 impl Round {
     /// Copies in key order, so that a range of keys ends up side by side.
-    pub fn run(&mut self, pause: &mut dyn FnMut()) -> Result<(), Error> {
+    pub fn run(&mut self, pause: &mut dyn FnMut() -> bool) -> Result<(), Error> {
         let view = self.view.take().expect("a round runs once");
         let moving =
             view.versions().filter(|version| version.value.len > 0 && self.victims.contains(&version.value.segment));
@@ -69,7 +70,7 @@ impl Round {
             from: version.value,
             to: version.value,
         }));
-        let (sources, mut unsynced) = (view.segments.clone(), 0);
+        let (sources, mut slice_left) = (view.segments.clone(), SLICE_BYTES);
         drop(view);
 
         // Versions that share a value are neighbours.
@@ -77,11 +78,10 @@ impl Round {
             let from = sharers[0].from;
             let to = self.writer.add(&sources.value(from)?, from.crc)?;
             sharers.iter_mut().for_each(|each| each.to = to);
-            unsynced += from.len;
-            if unsynced >= SLICE_BYTES {
+            slice_left = slice_left.saturating_sub(from.len.into());
+            if slice_left == 0 {
                 self.writer.sync()?;
-                pause();
-                unsynced = 0;
+                slice_left = if pause() { SLICE_BYTES } else { SYNC_EVERY_BYTES };
             }
         }
         self.writer.finish()?;

@@ -14,7 +14,7 @@ use crate::view::View;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub segment_bytes: usize,
-    /// A checkpoint is taken after this many entries or bytes, which bounds the replay after a crash.
+    /// A checkpoint is taken after this many entries or bytes, once no other task runs. That bounds the replay.
     pub checkpoint_entries: u64,
     pub checkpoint_bytes: u64,
     /// At most this much applied log is kept for members that are behind. Past it they need a snapshot.
@@ -200,7 +200,7 @@ impl Engine {
     pub fn close(mut self, state: Bytes) -> Result<(), Error> {
         assert!(self.is_idle(), "work is in flight");
         // The copies that no version points to yet are left out of the manifest, like any unused segment.
-        match self.begin_checkpoint(state).run(&mut || {}) {
+        match self.begin_checkpoint(state).run(&mut || false) {
             Err(Error::Full { .. }) => Ok(()),
             result => result,
         }

@@ -1,6 +1,6 @@
 //! Builds a store from versions, for a new directory or in place of a running member's data.
 //!
-//! The versions go straight to value segments and an index file, in any order and in constant memory. Nothing counts
+//! The versions may come in any order, and go to value segments and an index file in constant memory. Nothing counts
 //! until one manifest names those files.
 
 use std::io::{self, Read};
@@ -24,12 +24,17 @@ use crate::values::{Numbers, Provisional, ValueWriter};
 use crate::view::View;
 use crate::{Error, MAX_ENTRY_BYTES};
 
+/// Versions are sorted this many bytes at a time, since a start merges the index file's ordered stretches.
+const SORTED_BYTES: usize = 1 << 20;
+
 /// Dropping it removes what it wrote.
 pub struct Staging {
     values: ValueWriter,
     index_number: u32,
     /// Made on first use, so that no I/O happens on the engine's thread.
     index: Option<IndexWriter>,
+    unsorted: Vec<Version>,
+    unsorted_bytes: usize,
     newest: i64,
     /// Whether the directory has yet to be seen to hold no store, whose files these would replace.
     unchecked: bool,
@@ -65,6 +70,8 @@ impl Staging {
             values: ValueWriter::new(files, numbers, options.segment_bytes),
             index_number,
             index: None,
+            unsorted: Vec::new(),
+            unsorted_bytes: 0,
             newest: 0,
             unchecked: false,
         }
@@ -80,7 +87,8 @@ impl Staging {
         Ok(())
     }
 
-    fn index(&mut self) -> Result<&mut IndexWriter, Error> {
+    /// Writes the versions that wait, and gives their file.
+    fn write_index(&mut self) -> Result<&mut IndexWriter, Error> {
         let index = match self.index.take() {
             Some(index) => index,
             None => {
@@ -88,7 +96,11 @@ impl Staging {
                 IndexWriter::create(&self.values.made.files, self.index_number)?
             }
         };
-        Ok(self.index.insert(index))
+        let index = self.index.insert(index);
+        self.unsorted.sort_by(|a, b| a.stamp.cmp(&b.stamp));
+        self.unsorted.drain(..).try_for_each(|version| index.add(&version))?;
+        self.unsorted_bytes = 0;
+        Ok(index)
     }
 
     pub fn add(&mut self, record: &Record) -> Result<(), Error> {
@@ -106,7 +118,12 @@ impl Staging {
             let value = self.values.add(value, crc32fast::hash(value))?;
             Version { stamp, until: FOREVER, create_revision, version, lease, value }
         };
-        self.index()?.add(&version)
+        self.unsorted.push(version);
+        self.unsorted_bytes += size_of::<Version>() + key.len();
+        if self.unsorted_bytes >= SORTED_BYTES {
+            self.write_index()?;
+        }
+        Ok(())
     }
 
     pub fn add_all(&mut self, snapshot: &mut SnapshotReader<impl Read>) -> Result<(), Error> {
@@ -123,7 +140,7 @@ impl Staging {
         }
         self.check_directory()?;
         self.values.finish()?;
-        let index = self.index()?.finish()?;
+        let index = self.write_index()?.finish()?;
         self.values.made.files.sync()?;
         let SnapshotMeta { applied, revision, compacted, state } = meta;
         Ok(Manifest {

@@ -30,11 +30,12 @@ impl Task {
     }
 
     pub fn run(self) -> Done {
-        self.run_gently(&mut || {})
+        self.run_gently(&mut || false)
     }
 
-    /// Calls `pause` between slices of I/O, where the caller may leave the disk to the log for a while.
-    pub fn run_gently(mut self, pause: &mut dyn FnMut()) -> Done {
+    /// Calls `pause` between slices of I/O, where the caller may leave the disk to the log for a while. It returns
+    /// whether the next slice should be small too.
+    pub fn run_gently(mut self, pause: &mut dyn FnMut() -> bool) -> Done {
         let result = match &mut self.0 {
             Work::Checkpoint(checkpoint) => checkpoint.run(pause),
             Work::Defrag(round) => round.run(pause),

@@ -71,12 +71,12 @@ impl View {
         self.segments.value(version.value)
     }
 
-    /// Every change from `revision` on, in the order in which they were made.
+    /// Every change from `revision` on, but none before `intact_after`, in the order in which they were made.
     pub fn changes(&self, revision: i64) -> impl Iterator<Item = Change<'_>> {
         self.index.changes(revision.max(self.swept)).map(|(key, revision, sub)| Change { key, revision, sub })
     }
 
-    /// What a change left. It is missing only for one at or before `intact_after` and before `compacted`.
+    /// What a change left.
     pub fn outcome(&self, change: Change<'_>) -> Option<&Version> {
         self.index.latest(change.key, change.revision, change.sub)
     }

@@ -11,6 +11,8 @@ use crate::shared::Shared;
 
 /// States waiting to be dispatched. Any more are skipped, and the next dispatch covers their changes.
 const BACKLOG: usize = 16;
+/// With room for those that must not be skipped.
+const CAPACITY: usize = 2 * BACKLOG;
 /// What another thread takes on to spare a wake-up: this many changes, and this many if every watcher wants each.
 const FEW_CHANGES: usize = 64;
 const FEW_EVENTS: usize = 4096;
@@ -26,12 +28,19 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     pub fn new() -> Self {
-        let ((states, waiting), (nudges, nudged)) = (bounded(BACKLOG), bounded(1));
+        let ((states, waiting), (nudges, nudged)) = (bounded(CAPACITY), bounded(1));
         Self { states, waiting: Mutex::new(waiting), nudges, nudged, stopped: false.into() }
     }
 
     /// `wake` or `help` must follow.
     pub fn queue(&self, state: Arc<Published>) {
+        if self.states.len() < BACKLOG {
+            let _ = self.states.try_send(state);
+        }
+    }
+
+    /// For the last state before a sweep, which no later one covers. Call it before the next is published.
+    pub fn keep(&self, state: Arc<Published>) {
         let _ = self.states.try_send(state);
     }
 
@@ -65,7 +74,7 @@ impl Dispatcher {
 }
 
 fn dispatch(shared: &Shared, waiting: &Receiver<Arc<Published>>) {
-    let mut states = Vec::from_iter(waiting.try_iter().take(BACKLOG));
+    let mut states = Vec::from_iter(waiting.try_iter().take(CAPACITY));
     states.push(shared.state());
     // The newest state covers the others, unless a compaction has taken some of their changes since.
     states.dedup_by(|newer, kept| {

@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::Error;
+use crate::background;
 use crate::lanes::Replies;
 use crate::peer::Peers;
 use crate::shared::{Shared, Waiter};
@@ -29,10 +30,6 @@ const FEW_ENTRIES: u64 = 64;
 /// While single writes follow each other this closely, the log's thread stays awake for the next. Waking it would add
 /// a third to each. It yields to any other thread meanwhile.
 const LINGER: Duration = Duration::from_micros(400);
-/// Background work takes a quarter of the time while there are writes. If it falls behind, segments are emptier by
-/// their turn, and cost less to copy.
-const REST_PER_WORK: u32 = 3;
-const LONGEST_REST: Duration = Duration::from_millis(50);
 
 /// The queue of these has no limit of its own: requests hold slots, and peers' messages hold the permit here.
 pub(crate) enum Event {
@@ -105,7 +102,7 @@ impl Driver {
         lanes: Vec<Replies>,
     ) -> Result<JoinHandle<()>, Error> {
         let (writes, log) = worker("log", shared, write_log)?;
-        let (tasks, background) = worker("background", shared, run_tasks)?;
+        let (tasks, upkeep) = worker("background", shared, background::run)?;
         let own = shared.clone();
         let watches = spawn("watches", shared, move || own.dispatcher.run(&own))?;
         peers.connect_all(&shared.state().cluster);
@@ -122,7 +119,7 @@ impl Driver {
             own.dispatcher.stop();
             // After a fault the disk may never answer.
             if own.faults.capacity() > 0 && !own.faults.is_closed() {
-                [log, background, watches].into_iter().for_each(|thread| drop(thread.join()));
+                [log, upkeep, watches].into_iter().for_each(|thread| drop(thread.join()));
             }
         })
     }
@@ -186,26 +183,6 @@ fn write_log(shared: &Shared, writes: Receiver<Write>) {
     }
 }
 
-fn run_tasks(shared: &Shared, tasks: Receiver<Task>) {
-    let metrics = &shared.metrics;
-    for task in tasks {
-        let histogram = if task.is_defragmentation() { &metrics.defragmentation } else { &metrics.checkpoint };
-        shared.tell(Input::TaskDone(metrics.time(histogram, || task.run_gently(&mut pacer(shared)))));
-    }
-}
-
-/// Rests in proportion to the work since the last rest, as long as clients write and room on the disk is not short.
-fn pacer(shared: &Shared) -> impl FnMut() {
-    let (mut resumed, mut applied) = (Instant::now(), shared.published.load().stats.applied);
-    move || {
-        let stats = shared.published.load().stats;
-        if std::mem::replace(&mut applied, stats.applied) != applied && !stats.disk_full && !shared.is_stopping() {
-            std::thread::sleep(LONGEST_REST.min(resumed.elapsed() * REST_PER_WORK));
-        }
-        resumed = Instant::now();
-    }
-}
-
 /// Returns whether that left nothing for the member's thread to do. A fault ends the member on any thread.
 fn round(slot: &mut Option<Running>, runner: Runner) -> bool {
     let Some(running) = slot else { return false };
@@ -263,7 +240,14 @@ impl Outlets {
         self.peers.send(out.messages.drain(..));
         out.snapshots.drain(..).for_each(|snapshot| self.peers.send_snapshot(snapshot));
 
-        let states = out.published.take().map(|new| (self.shared.published.swap(new.clone()), new));
+        let states = out.published.take().map(|new| {
+            let old = self.shared.state();
+            if old.view.intact_after() != new.view.intact_after() && self.shared.hub.has_watchers() {
+                self.shared.dispatcher.keep(old.clone());
+            }
+            self.shared.published.store(new.clone());
+            (old, new)
+        });
         if !out.replies.is_empty() {
             let mut batches: Vec<_> = self.lanes.iter().map(|_| Vec::new()).collect();
             for (waiter, outcome) in out.replies.drain(..) {

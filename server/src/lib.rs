@@ -4,6 +4,7 @@
 //! `shared`. Reads are answered from what the member last published, without waiting for it. `driver` runs the
 //! member and its I/O, `peer` carries its messages, and `upkeep` looks after the store as a client would.
 
+mod background;
 mod directory;
 mod dispatch;
 mod driver;

@@ -97,3 +97,14 @@ fn a_count_visits_only_the_edges_of_its_range() {
     assert_eq!(tree.count(|key| *key < 7, |key| *key < 99_001, |summary| Some(summary.0), visit), 98_994);
     assert!(visited.get() <= 2 * FANOUT);
 }
+
+/// Rising and falling keys in a gap meet the same side of the same node again and again.
+#[test]
+fn insertions_at_one_place_leave_no_slivers() {
+    for keys in [Vec::from_iter(1..10_000), Vec::from_iter((1..10_000).rev())] {
+        let mut tree = Tree::from_sorted((0..2000).map(|key| Pair(key * 10_000, 0)));
+        keys.iter().for_each(|key| tree.insert(Pair(310_000 + key, 0)));
+        let (depth, leaves) = check(&tree.root);
+        assert!(depth <= 4 && leaves <= 12_000 / (FANOUT / 4), "{depth} levels above {leaves} leaves");
+    }
+}

@@ -11,7 +11,7 @@ use crate::blocks::{BLOCK_BYTES, BlockReader, BlockWriter, Keyless};
 use crate::files::{Files, HEADER_BYTES, Handle, Name};
 use crate::segment::SegmentId;
 
-/// Background files are synced this often, so that the log's syncs never queue behind much.
+/// Background files are synced at least this often, so that the log's syncs never queue behind much.
 pub(crate) const SYNC_EVERY_BYTES: u64 = 4 << 20;
 
 /// The part of an index file that a manifest vouches for.

@@ -1,7 +1,7 @@
 //! Reads the index file as one ordered stream of versions.
 //!
-//! Each checkpoint appends its versions in order, so the file is a series of ordered stretches. Merging those compares
-//! only keys that are in the processor's cache, and needs no copy of the whole.
+//! Checkpoints and restores sort what they append, so the file is a series of long ordered stretches. Merging those
+//! compares only keys that are in the processor's cache, and needs no copy of the whole.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use keelson_engine::disk::SimDisk;
 use keelson_engine::{Options, Span};
 
@@ -130,4 +131,31 @@ fn the_size_falls_with_compaction_and_then_with_defragmentation() {
     store.defragment().unwrap();
     assert_eq!(store.engine.size(), in_use);
     assert!(used(&disk) < on_disk - 10 * 1000);
+}
+
+#[test]
+fn a_round_of_defragmentation_pauses_between_slices_and_so_does_the_freeing_of_its_segments() {
+    let mut store = Store::create(Arc::new(SimDisk::new(0)), Options { segment_bytes: 1 << 20, ..options() });
+    store.fill(60, 40, 100_000);
+    store.write(compact());
+    store.settle().unwrap();
+    // Every other key, so that each segment keeps half of its values.
+    (0..40).step_by(2).for_each(|key| store.write(delete(&format!("k{key:03}"), "")));
+    store.write(compact());
+    let (pass, mut copying, mut freeing) = (store.engine.defragment(), 0, 0);
+    while store.engine.defragmented(pass).is_none() {
+        store.flush().unwrap();
+        store.engine.release_log(u64::MAX);
+        store.engine.step();
+        if let Some(task) = store.engine.next_task(Bytes::new) {
+            let pauses = if task.is_defragmentation() { &mut copying } else { &mut freeing };
+            let done = task.run_gently(&mut || {
+                *pauses += 1;
+                true
+            });
+            store.engine.task_done(done).unwrap();
+        }
+    }
+    assert!(copying >= 3 && freeing >= 3, "{copying} and {freeing} pauses");
+    store.plain.check(store.engine.view());
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Error, HardState, Record, SnapshotMeta, SnapshotReader, Staging};
+use keelson_engine::{Error, HardState, Record, SnapshotMeta, SnapshotReader, Span, Staging};
 
 use crate::store::{Store, compact, delete, empty, failure, names, options, put};
 
@@ -144,4 +144,31 @@ fn an_install_keeps_the_term_and_the_vote_and_voids_the_log() {
     assert_eq!(store.engine.log().hard_state(), HardState { term: 9, vote: 4, commit: 8 });
     assert_eq!(store.engine.log().last(), leader.engine.applied());
     leader.plain.check(store.engine.view());
+}
+
+/// Enough for several blocks, and for ordered stretches that begin and end inside them.
+#[test]
+fn records_in_any_order_load_in_order_with_their_ends() {
+    const KEYS: i64 = 1500;
+    let record = |n: i64| Record {
+        key: format!("{:04}{}", n * 7919 % KEYS, "/padding".repeat(40)).into(),
+        mod_revision: n + 2,
+        create_revision: n % KEYS + 2,
+        version: n / KEYS + 1,
+        ..Record::default()
+    };
+    let mut records = Vec::from_iter((0..5 * KEYS).map(record));
+    fastrand::Rng::with_seed(0).shuffle(&mut records);
+    let disk = SimDisk::new(0);
+    let mut staging = Staging::new(Arc::new(disk.clone()), &options());
+    records.iter().for_each(|record| staging.add(record).unwrap());
+    staging.create(SnapshotMeta { revision: 5 * KEYS + 1, ..empty() }, "".into(), 1).unwrap();
+
+    let store = Store::open(&disk).unwrap();
+    let view = store.engine.view();
+    records.sort_by_key(|record| (record.key.clone(), -record.mod_revision));
+    let loaded = view.versions().map(|version| (version.key(), version.mod_revision(), version.is_current()));
+    assert!(loaded.eq(records.iter().map(|record| (&record.key[..], record.mod_revision, record.version == 5))));
+    assert!(view.changes(0).map(|change| change.key.to_vec()).eq((0..5 * KEYS).map(|n| record(n).key)));
+    assert_eq!(view.count(Span::From(b""), 3 * KEYS), KEYS as u64);
 }

@@ -34,9 +34,9 @@ use crate::state::State;
 pub const TICK: Duration = Duration::from_millis(10);
 /// At most this many entries are applied between two looks at the inputs.
 const APPLY_BATCH: usize = 2048;
-/// Where callers wait, a backlog is applied in this many parts, so that the first answers leave and the next batch goes
-/// to the disk meanwhile. Each part copies the tree's upper nodes again, so none is very small.
-const APPLY_PARTS: u64 = 8;
+/// Where callers wait, this share of a backlog is applied at a time, so that the first answers leave and the next batch
+/// goes to the disk meanwhile. Each part copies the tree's upper nodes again, so none is very small.
+const APPLY_SHARE: u64 = 8;
 const MIN_APPLY_PART: u64 = 32;
 
 pub struct Member<W> {
@@ -86,9 +86,13 @@ impl<W: Waiter> Member<W> {
 
     /// The work that waits for `apply`, in entries. A step of background work counts as a whole batch.
     pub fn backlog(&self) -> u64 {
+        self.ready() + if self.log.engine.has_steps() { APPLY_BATCH as u64 } else { 0 }
+    }
+
+    /// How many entries are committed and synced here, but not applied.
+    fn ready(&self) -> u64 {
         let engine = &self.log.engine;
-        let ready = self.raft.commit().0.min(engine.log().synced_index());
-        ready.saturating_sub(engine.applied().index) + if engine.has_steps() { APPLY_BATCH as u64 } else { 0 }
+        self.raft.commit().0.min(engine.log().synced_index()).saturating_sub(engine.applied().index)
     }
 
     pub fn handle(&mut self, input: Input<W>) -> Result<(), Fault> {
@@ -161,8 +165,10 @@ impl<W: Waiter> Member<W> {
             self.changed = true;
         }
         let (before, cluster) = (self.log.engine.applied().index, self.state.cluster.clone());
-        let part = if self.writes.count() > 0 { MIN_APPLY_PART.max(self.backlog() / APPLY_PARTS) } else { u64::MAX };
-        self.apply_through(self.raft.commit().0.min(before + part.min(APPLY_BATCH as u64)))?;
+        let ready = self.ready();
+        let in_parts = self.writes.count() > 0 && ready > 2 * MIN_APPLY_PART;
+        let part = if in_parts { MIN_APPLY_PART.max(ready / APPLY_SHARE) } else { ready };
+        self.apply_through(before + part.min(APPLY_BATCH as u64))?;
         let applied = self.log.engine.applied().index;
         if applied > before {
             if !Arc::ptr_eq(&cluster, &self.state.cluster) {
@@ -242,8 +248,10 @@ impl<W: Waiter> Member<W> {
     fn publish(&mut self) {
         let engine = &self.log.engine;
         let leads = self.raft.is_leader() && engine.applied().term == self.raft.vote().term.0;
-        // A learner, or a member that has just been removed, may apply a committed entry before we do.
-        let alone = self.state.cluster.members.len() == 1 && engine.applied().index >= self.raft.commit().0;
+        // A learner, or a member that has just been removed, may apply a committed entry before we do. Once we have
+        // caught up with those, nobody else applies anything.
+        let caught_up = self.stats.leads_alone || engine.applied().index >= self.raft.commit().0;
+        let alone = self.state.cluster.members.len() == 1 && caught_up;
         let stats = Stats {
             leads_alone: leads && alone,
             commit: self.raft.commit().0,

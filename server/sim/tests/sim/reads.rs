@@ -68,3 +68,19 @@ fn a_member_reads_without_a_barrier_only_while_there_is_no_other() {
     assert!(!world.published(only).unwrap().stats.leads_alone);
     assert_eq!(world.must(only, get("key")), 1);
 }
+
+#[test]
+fn a_burst_of_writes_is_applied_in_parts_and_reads_still_need_no_barrier() {
+    let (mut world, only, _) = cluster(1);
+    world.stick_disk(only, 20 * MILLISECOND);
+    let writes = Vec::from_iter((0..300).map(|n| world.begin(only, put("key", n.to_string()))));
+    let mut revisions = std::collections::BTreeSet::new();
+    world.wait("the last write", |world| {
+        assert!(world.published(only).unwrap().stats.leads_alone);
+        revisions.insert(world.revision(only));
+        world.revision(only) == 301
+    });
+    assert!(revisions.len() > 8, "{revisions:?}");
+    writes.into_iter().for_each(|write| assert!(world.end(write).revision().is_some()));
+    world.check_through(only);
+}
