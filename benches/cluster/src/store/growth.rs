@@ -62,7 +62,7 @@ impl Growth {
             println!("  heap: {} MiB", member.heap_mib()?);
             let began = member.process.restart()?;
             member.until_it_holds(held).await?;
-            println!("  restart after kill -9: {:.0?}, then {} MiB of heap", began.elapsed(), member.heap_mib()?);
+            println!("  restart after kill -9: {:.2?}, then {} MiB of heap", began.elapsed(), member.heap_mib()?);
         }
         Ok(())
     }
