@@ -40,8 +40,11 @@ struct Transport {
 
 impl Transport {
     fn urls_of(&self, id: u64) -> Vec<String> {
-        let known = self.shared.published.load().cluster.members.get(&id).map(|member| member.peer_urls.clone());
-        known.or_else(|| self.strangers.lock().get(&id).cloned()).unwrap_or_default()
+        let cluster = &self.shared.published.load().cluster;
+        let known = cluster.members.get(&id).map(|member| member.peer_urls.clone());
+        // A removed member must hear of no later commit: a lone leader reads without asking anyone.
+        let stranger = || self.strangers.lock().get(&id).filter(|_| !cluster.removed.contains(&id)).cloned();
+        known.or_else(stranger).unwrap_or_default()
     }
 }
 

@@ -249,7 +249,7 @@ impl<W: Waiter> Member<W> {
         let engine = &self.log.engine;
         let leads = self.raft.is_leader() && engine.applied().term == self.raft.vote().term.0;
         // A learner, or a member that has just been removed, may apply a committed entry before we do. Once we have
-        // caught up with those, nobody else applies anything.
+        // caught up with those, nobody else applies anything, since the transport sends a removed member nothing.
         let caught_up = self.stats.leads_alone || engine.applied().index >= self.raft.commit().0;
         let alone = self.state.cluster.members.len() == 1 && caught_up;
         let stats = Stats {
