@@ -57,7 +57,8 @@ impl Dispatcher {
         }
         let Some(waiting) = self.waiting.try_lock() else { return self.wake() };
         let most = FEW_CHANGES.min(FEW_EVENTS / shared.hub.watcher_count().max(1));
-        let is_quick = shared.state().view.changes(shared.hub.delivered() + 1).nth(most).is_none();
+        let (view, delivered) = (&shared.state().view, shared.hub.delivered());
+        let is_quick = delivered >= view.intact_after() && view.changes(delivered + 1).nth(most).is_none();
         if is_quick { dispatch(shared, &waiting) } else { self.wake() }
     }
 
@@ -75,7 +76,8 @@ impl Dispatcher {
 
 fn dispatch(shared: &Shared, waiting: &Receiver<Arc<Published>>) {
     let mut states = Vec::from_iter(waiting.try_iter().take(CAPACITY));
-    states.push(shared.state());
+    // A state that has been queued meanwhile may have to come before the newest. Another dispatch follows for it.
+    states.extend(Some(shared.state()).filter(|_| waiting.is_empty()));
     // The newest state covers the others, unless a compaction has taken some of their changes since.
     states.dedup_by(|newer, kept| {
         let covers = newer.view.intact_after() == kept.view.intact_after();

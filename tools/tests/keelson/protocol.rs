@@ -1,5 +1,6 @@
 //! What clients see of one member, where the rule is Keelson's own or newer than etcd 3.5.
 
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use keelson_api::client::{Client, Options, Responses};
 use keelson_api::pb::request_op::Request;
@@ -87,6 +88,34 @@ async fn a_watch_that_is_not_read_blocks_nothing_on_its_connection_and_loses_not
     let events = unread.map(|response| stream::iter(response.unwrap().events)).flatten();
     let firsts: Vec<u8> = events.map(|event| event.kv.unwrap().value[0]).take(60).collect().await;
     assert!(firsts.into_iter().eq(0..60));
+}
+
+/// The compaction follows its writes so closely that they are often applied together.
+#[tokio::test]
+async fn a_watcher_that_keeps_up_is_not_overtaken_by_a_compaction() {
+    const BURST: i64 = 100;
+    let member = Member::alone(&[]).await;
+    let client = member.client();
+    let (_, responses) = watch(&client, from_key("k")).await;
+    let events = responses.map(Result::unwrap).flat_map(|response| {
+        assert!(!response.canceled, "{response:?}");
+        stream::iter(response.events)
+    });
+    let mut revisions = events.map(|event| event.kv.unwrap().mod_revision);
+    put(&client, "key", "").await.unwrap();
+    assert_eq!(revisions.next().await, Some(2));
+    for first in (3..).step_by(BURST as usize).take(30) {
+        let compact = async {
+            let request = pb::CompactionRequest { revision: first + BURST - 1, physical: false };
+            while let Err(error) = client.call(&methods::COMPACT, request).await {
+                assert_eq!(error, Error::FutureRevision);
+            }
+        };
+        let puts = async { try_join_all((0..BURST).map(|_| put(&client, "key", ""))).await.unwrap() };
+        tokio::join!(biased; puts, compact);
+        let seen: Vec<_> = revisions.by_ref().take(BURST as usize).collect().await;
+        assert_eq!(seen, Vec::from_iter(first..first + BURST));
+    }
 }
 
 #[tokio::test]
