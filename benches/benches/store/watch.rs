@@ -9,6 +9,7 @@ use keelson_api::pb;
 use keelson_api::pb::watch_request::RequestUnion;
 use keelson_engine::View;
 use keelson_member::watch::{Hub, WatchStream};
+use prost::Message;
 
 use crate::member::{PREFIX, PREFIX_END, Store, key};
 use crate::{VALUE_BYTES, rounds, scaled, timed};
@@ -34,18 +35,18 @@ pub fn fan_out(criterion: &mut Criterion) {
             rounds(bencher, || {
                 store.stay_small();
                 store.put_all(0..BATCH);
-                let (time, last) = timed(|| {
+                let (time, ()) = timed(|| {
                     hub.dispatch(store.view()).unwrap();
                     let send = |stream: &mut WatchStream| {
                         let response = stream.next_response().expect("the watcher is live");
                         wire.clear();
-                        response.encode(&mut wire);
+                        response.encode().iter().for_each(|piece| wire.extend_from_slice(piece));
                         assert!(wire.len() > 2 * BATCH * VALUE_BYTES);
-                        response
                     };
-                    streams[..busy].iter_mut().map(send).reduce(|_, last| last).unwrap()
+                    streams[..busy].iter_mut().for_each(send)
                 });
-                let revisions = last.decode().events.into_iter().map(|event| event.kv.unwrap().mod_revision);
+                let last = pb::WatchResponse::decode(&wire[..]).unwrap();
+                let revisions = last.events.into_iter().map(|event| event.kv.unwrap().mod_revision);
                 assert!(revisions.rev().eq((0..BATCH as i64).map(|back| store.view().revision() - back)));
                 time
             });

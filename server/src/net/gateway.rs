@@ -64,9 +64,7 @@ pub(super) async fn respond(connection: &Connection, route: &'static Route, requ
         Handler::Streaming(handler) => {
             let requests = stream::iter(first.map(Ok)).chain(requests).boxed();
             let line = move |outgoing: Outgoing| async move {
-                let mut bytes = Vec::new();
-                outgoing.write(&mut bytes);
-                Ok([b"{\"result\":", &to_json(route, bytes.into()).await?[..], b"}\n"].concat())
+                Ok([b"{\"result\":", &to_json(route, outgoing.concat().into()).await?[..], b"}\n"].concat())
             };
             let mut results = handler(session, requests).and_then(line).fuse().boxed();
             // An error that comes first can still choose the status.

@@ -1,4 +1,4 @@
-//! gRPC calls. A unary one is a single framed message each way, handled here. tonic frames the streams.
+//! gRPC calls. Each message is a flag for compression, its length in four bytes, and its bytes.
 
 use std::future::poll_fn;
 use std::io::Read;
@@ -6,21 +6,22 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::{Buf, Bytes, BytesMut};
-use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
 use h2::RecvStream;
 use h2::server::SendResponse;
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use keelson_api::{Code, Error};
-use tonic::body::Body;
-use tonic::codec::{Codec, CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
-use tonic::{Status, Streaming};
+use tonic::Status;
 
+use super::http2::has_room;
+use super::pieces::Pieces;
 use super::{Connection, REQUEST_TIMEOUT};
 use crate::service::{Outgoing, Route};
 
-/// A flag for compression, and the message's length.
 pub(super) const PREFIX_BYTES: usize = 5;
+/// A stream's responses that are ready together share their frames, up to about this size.
+const BATCH_BYTES: usize = 32 << 10;
 static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 /// Counts a call, as canceled unless it is told otherwise before it is dropped.
@@ -48,15 +49,11 @@ pub(super) async fn unary<F: Future<Output = Result<Bytes, Error>>>(
     route: &Route,
     handler: impl FnOnce(Bytes) -> F,
     mut body: RecvStream,
-    mut responder: SendResponse<Bytes>,
+    mut responder: SendResponse<Pieces>,
 ) -> Result<(), h2::Error> {
     let (mut tally, started) = (Tally::new(connection, route), Instant::now());
     let (connection, metrics) = (&tally.connection, &tally.connection.shared().metrics);
-    let served = async {
-        let message = read_message(connection, &mut body).await?;
-        metrics.client_received.inc_by(message.len() as u64);
-        handler(message).await
-    };
+    let served = async { handler(read_message(connection, &mut body).await?).await };
     let result = tokio::select! {
         biased;
         result = served => result,
@@ -67,10 +64,8 @@ pub(super) async fn unary<F: Future<Output = Result<Bytes, Error>>>(
         Ok(frame) => {
             metrics.client_sent.inc_by(frame.len() as u64);
             tally.code = Code::Ok;
-            let mut head = Response::new(());
-            head.headers_mut().insert(http::header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-            let mut stream = responder.send_response(head, false)?;
-            stream.send_data(frame, false)?;
+            let mut stream = responder.send_response(head(), false)?;
+            stream.send_data(frame.into(), false)?;
             stream.send_trailers(HeaderMap::from_iter([(GRPC_STATUS.clone(), HeaderValue::from_static("0"))]))
         }
         Err(error) => {
@@ -78,6 +73,12 @@ pub(super) async fn unary<F: Future<Output = Result<Bytes, Error>>>(
             responder.send_response(Status::from(error).into_http(), true).map(drop)
         }
     }
+}
+
+fn head() -> Response<()> {
+    let mut head = Response::new(());
+    head.headers_mut().insert(http::header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    head
 }
 
 async fn read_message(connection: &Connection, body: &mut RecvStream) -> Result<Bytes, Error> {
@@ -88,8 +89,14 @@ async fn read_message(connection: &Connection, body: &mut RecvStream) -> Result<
         framed =
             Box::pin(tokio::time::timeout(REQUEST_TIMEOUT, gather(connection, body, framed))).await.map_err(late)??;
     }
+    unframe(connection, framed)
+}
+
+fn unframe(connection: &Connection, framed: Bytes) -> Result<Bytes, Error> {
     let message = framed.slice(PREFIX_BYTES..);
-    if framed[0] == 0 { Ok(message) } else { gunzip(connection, &message) }
+    let message = if framed[0] == 0 { message } else { gunzip(connection, &message)? };
+    connection.shared().metrics.client_received.inc_by(message.len() as u64);
+    Ok(message)
 }
 
 /// gzip is the only compression that etcd takes.
@@ -141,66 +148,65 @@ fn framed_len(connection: &Connection, bytes: &[u8]) -> Result<Option<usize>, Er
 pub(super) async fn streaming(
     connection: Arc<Connection>,
     route: &Route,
-    handler: impl FnOnce(BoxStream<'static, Result<Bytes, Error>>) -> BoxStream<'static, Result<Outgoing, Error>> + Send,
-    request: Request<Body>,
-) -> Response<Body> {
-    let mut grpc = tonic::server::Grpc::new(Unparsed)
-        .accept_compressed(CompressionEncoding::Gzip)
-        .max_decoding_message_size(connection.shared().settings.max_message_bytes());
-    let mut call = Some((handler, Tally::new(connection, route)));
-    let service = tower::service_fn(move |request: tonic::Request<Streaming<Bytes>>| {
-        let (handler, mut tally) = call.take().expect("tonic calls the service once");
-        let received = tally.connection.shared().metrics.client_received.clone();
-        let requests = request.into_inner().inspect_ok(move |message| _ = received.inc_by(message.len() as u64));
-        let mut responses = handler(requests.map_err(Error::from).boxed());
-        let counted = futures_util::stream::poll_fn(move |cx| {
-            let (tally, next) = (&mut tally, std::task::ready!(responses.poll_next_unpin(cx)));
-            match &next {
-                Some(Ok(response)) => _ = tally.connection.shared().metrics.client_sent.inc_by(response.len() as u64),
-                Some(Err(error)) => tally.code = error.code(),
-                None if tally.code == Code::Cancelled => tally.code = Code::Ok,
-                None => {}
-            }
-            std::task::Poll::Ready(next)
+    handler: impl FnOnce(BoxStream<'static, Result<Bytes, Error>>) -> BoxStream<'static, Result<Outgoing, Error>>,
+    body: RecvStream,
+    mut responder: SendResponse<Pieces>,
+) -> Result<(), h2::Error> {
+    let mut tally = Tally::new(connection.clone(), route);
+    let requests =
+        stream::try_unfold((connection, body, BytesMut::new()), async |(connection, mut body, mut unread)| {
+            let message = next_message(&connection, &mut body, &mut unread).await?;
+            Ok(message.map(|message| (message, (connection, body, unread))))
         });
-        std::future::ready(Ok(tonic::Response::new(counted.map_err(Status::from))))
-    });
-    grpc.streaming(service, request).await
+    let mut responses = handler(requests.boxed()).map(|response| with_prefix(response?));
+    let mut stream = responder.send_response(head(), false)?;
+    while has_room(&mut stream).await? {
+        let mut ready = tokio::select! {
+            biased;
+            next = responses.next() => Some(next),
+            reset = poll_fn(|cx| stream.poll_reset(cx)) => return reset.map(drop),
+        };
+        let mut batch = Pieces::default();
+        while let Some(Some(Ok(response))) = ready {
+            batch.extend(response);
+            ready = if batch.remaining() < BATCH_BYTES { responses.next().now_or_never() } else { None };
+        }
+        if batch.has_remaining() {
+            tally.connection.shared().metrics.client_sent.inc_by(batch.remaining() as u64);
+            stream.send_data(batch, false)?;
+        }
+        if let Some(end) = ready {
+            let status = end.and_then(Result::err).map_or_else(|| Status::ok(""), Status::from);
+            tally.code = status.code();
+            let mut trailers = HeaderMap::new();
+            status.add_header(&mut trailers).map_err(|_| h2::Reason::INTERNAL_ERROR)?;
+            return stream.send_trailers(trailers);
+        }
+    }
+    Ok(())
 }
 
-/// Leaves encoding and decoding to the routes, so that tonic's machinery is compiled once and not for each method.
-struct Unparsed;
-
-impl Codec for Unparsed {
-    type Encode = Outgoing;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-    fn decoder(&mut self) -> Self {
-        Self
-    }
+fn with_prefix(message: Outgoing) -> Result<impl Iterator<Item = Bytes>, Error> {
+    let too_large = |_| Error::Other(Code::ResourceExhausted, "the response is over 4 GiB".into());
+    let [a, b, c, d] = u32::try_from(message.iter().map(Bytes::len).sum::<usize>()).map_err(too_large)?.to_be_bytes();
+    Ok(std::iter::once(Bytes::copy_from_slice(&[0, a, b, c, d])).chain(message))
 }
 
-impl Encoder for Unparsed {
-    type Item = Outgoing;
-    type Error = Status;
-
-    fn encode(&mut self, response: Outgoing, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        out.reserve(response.len());
-        response.write(out);
-        Ok(())
-    }
-}
-
-impl Decoder for Unparsed {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
-        Ok(Some(message.copy_to_bytes(message.remaining())))
+async fn next_message(
+    connection: &Connection,
+    body: &mut RecvStream,
+    unread: &mut BytesMut,
+) -> Result<Option<Bytes>, Error> {
+    loop {
+        if let Some(len) = framed_len(connection, unread)?.filter(|len| *len <= unread.len()) {
+            // The last message takes the buffer along, so that a quiet stream holds none.
+            let framed = if len == unread.len() { std::mem::take(unread) } else { unread.split_to(len) };
+            return unframe(connection, framed.freeze()).map(Some);
+        }
+        match next_chunk(body).await? {
+            Some(chunk) => unread.extend_from_slice(&chunk),
+            None if unread.is_empty() => return Ok(None),
+            None => return Err(Error::Other(Code::Internal, "the stream ends inside a message".into())),
+        }
     }
 }

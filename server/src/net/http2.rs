@@ -5,10 +5,9 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
-use h2::RecvStream;
 use h2::server::SendResponse;
+use h2::{RecvStream, SendStream};
 use http::{Request, Response};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
@@ -16,6 +15,7 @@ use keelson_api::cork::Corked;
 use tokio::io::BufStream;
 use tonic::body::Body;
 
+use super::pieces::Pieces;
 use super::{Connection, HANDSHAKE_TIMEOUT, Serves, Stream, grpc};
 use crate::service::{Handler, ROUTES};
 use crate::shared::Shared;
@@ -37,7 +37,7 @@ pub(super) async fn serve(connection: Arc<Connection>, stream: BufStream<Stream>
         .max_send_buffer_size(SEND_BUFFER_BYTES)
         .max_pending_accept_reset_streams(MAX_PENDING_RESETS)
         .max_concurrent_streams(shared.settings.max_concurrent_streams)
-        .handshake::<_, Bytes>(cork.clone());
+        .handshake::<_, Pieces>(cork.clone());
     let handshake = poll_fn(|cx| cork.drive(cx, |cx| handshake.poll_unpin(cx)));
     let mut streams = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??.map_err(io::Error::other)?;
     let mut stopping = pin!(shared.until(Shared::is_stopping).fuse());
@@ -54,7 +54,7 @@ pub(super) async fn serve(connection: Arc<Connection>, stream: BufStream<Stream>
     poll_fn(|cx| cork.drive(cx, &mut accept_all)).await?.map_err(io::Error::other)
 }
 
-fn start(connection: Arc<Connection>, request: Request<RecvStream>, mut responder: SendResponse<Bytes>) {
+fn start(connection: Arc<Connection>, request: Request<RecvStream>, mut responder: SendResponse<Pieces>) {
     let content_type = request.headers().get(http::header::CONTENT_TYPE);
     let is_grpc = content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
     if !is_grpc || !matches!(connection.serves, Serves::Everything | Serves::Grpc) {
@@ -77,9 +77,8 @@ fn start(connection: Arc<Connection>, request: Request<RecvStream>, mut responde
             ));
         }
         Handler::Streaming(handler) => {
-            let response =
-                grpc::streaming(connection, route, |requests| handler(session, requests), request.map(body_of));
-            tokio::spawn(send(responder, response));
+            let handler = |requests| handler(session, requests);
+            tokio::spawn(grpc::streaming(connection, route, handler, request.into_body(), responder));
         }
     }
 }
@@ -96,7 +95,7 @@ fn body_of(mut stream: RecvStream) -> Body {
 
 /// Sends a response as fast as the client takes it, and drops the work behind it if the client cancels.
 async fn send(
-    mut responder: SendResponse<Bytes>,
+    mut responder: SendResponse<Pieces>,
     response: impl Future<Output = Response<Body>>,
 ) -> Result<(), h2::Error> {
     let (head, mut body) = tokio::select! {
@@ -108,23 +107,29 @@ async fn send(
     if body.is_end_stream() {
         return Ok(());
     }
-    loop {
-        // Asking for one byte is enough to learn that what went before has left, and takes nothing from other streams.
-        stream.reserve_capacity(1);
-        while stream.capacity() == 0 {
-            let Some(_) = poll_fn(|cx| stream.poll_capacity(cx)).await.transpose()? else { return Ok(()) };
-        }
-        stream.reserve_capacity(0);
+    while has_room(&mut stream).await? {
         let frame = tokio::select! {
             biased;
             frame = body.frame() => frame,
             reset = poll_fn(|cx| stream.poll_reset(cx)) => return reset.map(drop),
         };
         match frame.map(|frame| frame.map(Frame::into_data)) {
-            None => return stream.send_data(Bytes::new(), true),
-            Some(Ok(Ok(data))) => stream.send_data(data, false)?,
+            None => return stream.send_data(Pieces::default(), true),
+            Some(Ok(Ok(data))) => stream.send_data(data.into(), false)?,
             Some(Ok(Err(trailers))) => return stream.send_trailers(trailers.into_trailers().unwrap_or_default()),
             Some(Err(_)) => return Err(h2::Reason::INTERNAL_ERROR.into()),
         }
     }
+    Ok(())
+}
+
+/// Waits until the client has taken enough of what went before. False if it never will.
+pub(super) async fn has_room(stream: &mut SendStream<Pieces>) -> Result<bool, h2::Error> {
+    // Asking for one byte is enough to learn that, and takes nothing from other streams.
+    stream.reserve_capacity(1);
+    while stream.capacity() == 0 {
+        let Some(_) = poll_fn(|cx| stream.poll_capacity(cx)).await.transpose()? else { return Ok(false) };
+    }
+    stream.reserve_capacity(0);
+    Ok(true)
 }

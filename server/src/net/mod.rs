@@ -3,6 +3,7 @@
 mod gateway;
 mod grpc;
 mod http2;
+mod pieces;
 mod probes;
 mod socket;
 mod tls;

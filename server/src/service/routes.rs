@@ -21,26 +21,8 @@ const SMALL_RESPONSE_BYTES: usize = 16 << 10;
 
 pub(crate) type Incoming = BoxStream<'static, Result<Bytes, Error>>;
 
-pub(crate) enum Outgoing {
-    Encoded(Vec<u8>),
-    Watch(Box<WatchResponse>),
-}
-
-impl Outgoing {
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Encoded(bytes) => bytes.len(),
-            Self::Watch(response) => response.encoded_len(),
-        }
-    }
-
-    pub fn write(&self, out: &mut impl BufMut) {
-        match self {
-            Self::Encoded(bytes) => out.put_slice(bytes),
-            Self::Watch(response) => response.encode(out),
-        }
-    }
-}
+/// One message of a stream, in pieces that other streams may share.
+pub(crate) type Outgoing = Vec<Bytes>;
 
 type Unary = dyn Fn(Session, Bytes) -> BoxFuture<'static, Result<Bytes, Error>> + Send + Sync;
 type Streaming = dyn Fn(Session, Incoming) -> BoxStream<'static, Result<Outgoing, Error>> + Send + Sync;
@@ -92,7 +74,7 @@ pub(crate) static ROUTES: LazyLock<Routes> = LazyLock::new(|| {
         LOCK => lock, UNLOCK => unlock, CAMPAIGN => campaign, PROCLAIM => proclaim, LEADER => leader, RESIGN => resign,
     );
     routes.stream(&m::WATCH, "bidi_stream", false, |session, requests| {
-        session.watch_encoded(requests).map_ok(|response| Outgoing::Watch(Box::new(response)))
+        session.watch_encoded(requests).map_ok(WatchResponse::encode)
     });
     routes.stream(&m::LEASE_KEEP_ALIVE, "bidi_stream", false, |session, requests| {
         session.lease_keep_alive(requests).map_ok(encoded)
@@ -108,16 +90,8 @@ fn decode<M: Message + Default>(bytes: Bytes) -> Result<M, Error> {
     M::decode(bytes).map_err(|error| Error::Other(Code::Internal, error.to_string()))
 }
 
-/// tonic gives a message that is too large another code than Go's gRPC does.
-fn as_go_reports_it(error: Error) -> Error {
-    match error {
-        Error::Other(Code::OutOfRange, message) => Error::Other(Code::ResourceExhausted, message),
-        other => other,
-    }
-}
-
 fn encoded(message: impl Message) -> Outgoing {
-    Outgoing::Encoded(message.encode_to_vec())
+    vec![message.encode_to_vec().into()]
 }
 
 fn framed(message: &impl Message, len: usize) -> Result<Bytes, Error> {
@@ -217,7 +191,7 @@ impl Routes {
         S: Stream<Item = Result<Outgoing, Error>> + Send + 'static,
     {
         let handler = move |session: Session, requests: Incoming| {
-            let requests = requests.map(|bytes| decode(bytes.map_err(as_go_reports_it)?)).boxed();
+            let requests = requests.map(|bytes| decode(bytes?)).boxed();
             session.clone().supervise(for_learners, serve(session, requests).boxed())
         };
         self.add(method, grpc_type, Handler::Streaming(Box::new(handler)));

@@ -1,5 +1,7 @@
 //! What clients see of one member, where the rule is Keelson's own or newer than etcd 3.5.
 
+use std::io::Write;
+
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use keelson_api::client::{Client, Options, Responses};
@@ -213,10 +215,18 @@ async fn http_can_have_a_port_of_its_own_and_grpc_a_unix_socket() {
     assert_eq!(from_a_page.status, 403);
 }
 
+fn framed(flag: u8, message: &[u8]) -> Vec<u8> {
+    [&[flag][..], &(message.len() as u32).to_be_bytes(), message].concat()
+}
+
+fn gzip(message: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(message).unwrap();
+    framed(1, &encoder.finish().unwrap())
+}
+
 #[tokio::test]
 async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
-    use std::io::Write;
-
     // Go's single-dash form of a flag.
     let member = Member::alone(&["-max-request-bytes=1000"]).await;
     let stream = tokio::net::TcpStream::connect(("127.0.0.1", member.port.number())).await.unwrap();
@@ -230,17 +240,50 @@ async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
         // An error comes in the headers, and success only in the trailers.
         response.await.unwrap().headers().get("grpc-status").map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()))
     };
-    let framed = |flag: u8, message: &[u8]| [&[flag][..], &(message.len() as u32).to_be_bytes(), message].concat();
-    let gzip = |message: &[u8]| {
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        encoder.write_all(message).unwrap();
-        framed(1, &encoder.finish().unwrap())
-    };
     let put_a = b"\x0a\x01a\x12\x011";
     assert_eq!(code(gzip(put_a)).await, Code::Ok);
     assert_eq!(get(&member.client(), "a").await, Ok(Some("1".into())));
     assert_eq!(code(gzip(&vec![0; 1 << 20])).await, Code::ResourceExhausted);
     for malformed in [framed(1, put_a), vec![0, 0], framed(0, put_a).repeat(2), framed(0, put_a)[..8].into()] {
         assert_eq!(code(malformed).await, Code::Internal);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_answers_each_whole_message_however_it_is_cut_and_then_says_why_it_ends() {
+    let member = Member::alone(&["--max-request-bytes=1000"]).await;
+    let stream = tokio::net::TcpStream::connect(("127.0.0.1", member.port.number())).await.unwrap();
+    let (calls, connection) = h2::client::handshake(stream).await.unwrap();
+    tokio::spawn(connection);
+    let renew = b"\x08\x07";
+    let good = [framed(0, renew), gzip(renew), framed(0, b"")].concat();
+    let endings = [
+        (Vec::new(), Code::Ok),
+        (vec![0, 0], Code::Internal),
+        (framed(0, renew)[..6].into(), Code::Internal),
+        (framed(1, renew), Code::Internal),
+        (framed(0, b"\xff"), Code::Internal),
+        (vec![0, 255, 255, 255, 255], Code::ResourceExhausted),
+        (gzip(&vec![0; 1 << 20]), Code::ResourceExhausted),
+    ];
+    for ((ending, code), cut) in endings.iter().flat_map(|ending| [(ending, 1), (ending, 9), (ending, usize::MAX)]) {
+        let url = member.port.url() + methods::LEASE_KEEP_ALIVE.path;
+        let request = ::http::Request::post(url).header("content-type", "application/grpc").body(()).unwrap();
+        let (response, mut sending) = calls.clone().send_request(request, false).unwrap();
+        good.chunks(cut).for_each(|piece| sending.send_data(piece.to_vec().into(), false).unwrap());
+        let (mut body, mut answers, mut leases) = (response.await.unwrap().into_body(), Vec::new(), Vec::new());
+        while leases.len() < 3 {
+            answers.extend(body.data().await.unwrap().unwrap());
+            while let [0, 0, 0, 0, len, ref rest @ ..] = answers[..]
+                && let Some(answer) = rest.get(..len.into())
+            {
+                leases.push(<pb::LeaseKeepAliveResponse as prost::Message>::decode(answer).unwrap().id);
+                answers.drain(..5 + usize::from(len));
+            }
+        }
+        sending.send_data(ending.clone().into(), true).unwrap();
+        assert!(body.data().await.is_none() && answers.is_empty());
+        let status = Code::from_bytes(body.trailers().await.unwrap().unwrap()["grpc-status"].as_bytes());
+        assert_eq!((leases, status), (vec![7, 7, 0], *code), "cut every {cut} bytes");
     }
 }

@@ -1,6 +1,6 @@
 //! Events in wire form, so that one encoding serves every watcher and a response is only a concatenation.
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use keelson_api::mvcc::event::EventType;
 use keelson_api::pb::watch_create_request::FilterType;
 use keelson_api::{mvcc, pb};
@@ -73,13 +73,10 @@ pub struct WatchResponse {
 }
 
 impl WatchResponse {
-    pub fn encoded_len(&self) -> usize {
-        self.head.encoded_len() + size(&self.events)
-    }
-
-    pub fn encode(&self, out: &mut impl BufMut) {
-        self.head.encode_raw(out);
-        self.events.iter().for_each(|event| out.put_slice(&event.bytes));
+    /// The message is these pieces in a row. The events are shared, not copied.
+    pub fn encode(self) -> Vec<Bytes> {
+        let events = self.events.into_iter().map(|event| event.bytes);
+        std::iter::once(self.head.encode_to_vec().into()).chain(events).collect()
     }
 
     /// The values are shared, not copied.
@@ -90,8 +87,4 @@ impl WatchResponse {
         }
         response
     }
-}
-
-pub(super) fn size(events: &[Event]) -> usize {
-    events.iter().map(|event| event.bytes.len()).sum()
 }

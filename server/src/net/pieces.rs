@@ -1,0 +1,68 @@
+//! What `h2` is given to send. It may be in many pieces, so that watchers share their events right up to the socket.
+
+use std::collections::VecDeque;
+
+use bytes::{Buf, Bytes};
+
+#[derive(Default)]
+pub(super) struct Pieces {
+    /// Apart from the rest, so that a single piece allocates nothing. Empty only if all is.
+    first: Bytes,
+    rest: VecDeque<Bytes>,
+    len: usize,
+}
+
+impl From<Bytes> for Pieces {
+    fn from(first: Bytes) -> Self {
+        Self { len: first.len(), first, rest: VecDeque::new() }
+    }
+}
+
+impl Extend<Bytes> for Pieces {
+    fn extend<I: IntoIterator<Item = Bytes>>(&mut self, pieces: I) {
+        let pieces = pieces.into_iter();
+        self.rest.reserve(pieces.size_hint().0);
+        for piece in pieces {
+            self.len += piece.len();
+            if self.first.is_empty() { self.first = piece } else { self.rest.push_back(piece) }
+        }
+    }
+}
+
+impl Buf for Pieces {
+    fn remaining(&self) -> usize {
+        self.len
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.first
+    }
+
+    fn advance(&mut self, mut count: usize) {
+        self.len -= count;
+        while count >= self.first.len()
+            && let Some(next) = self.rest.pop_front()
+        {
+            count -= std::mem::replace(&mut self.first, next).len();
+        }
+        self.first.advance(count);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_read_as_their_concatenation_from_any_point() {
+        let parts = ["", "ab", "", "", "c", "def", ""];
+        for skipped in 0..=6 {
+            let mut pieces = Pieces::default();
+            pieces.extend(parts.map(Bytes::from));
+            pieces.advance(skipped);
+            assert_eq!(pieces.chunk().is_empty(), skipped == 6);
+            pieces.extend([Bytes::from("g")]);
+            assert_eq!(pieces.copy_to_bytes(pieces.remaining()), "abcdefg"[skipped..]);
+        }
+    }
+}
