@@ -12,6 +12,7 @@ use h2::RecvStream;
 use h2::server::SendResponse;
 use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use keelson_api::{Code, Error};
+use prometheus_client::metrics::counter::Counter;
 use tonic::Status;
 
 use super::http2::has_room;
@@ -22,6 +23,7 @@ use crate::service::{Outgoing, Route};
 pub(super) const PREFIX_BYTES: usize = 5;
 /// A stream's responses that are ready together share their frames, up to about this size.
 const BATCH_BYTES: usize = 32 << 10;
+static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 /// Counts a call, as canceled unless it is told otherwise before it is dropped.
@@ -62,7 +64,7 @@ pub(super) async fn unary<F: Future<Output = Result<Bytes, Error>>>(
     metrics.calls[route.number].seconds.observe(started.elapsed().as_secs_f64());
     match result {
         Ok(frame) => {
-            metrics.client_sent.inc_by(frame.len() as u64);
+            metrics.client_sent.inc_by((frame.len() - PREFIX_BYTES) as u64);
             tally.code = Code::Ok;
             let mut stream = responder.send_response(head(), false)?;
             stream.send_data(frame.into(), false)?;
@@ -94,12 +96,21 @@ async fn read_message(connection: &Connection, body: &mut RecvStream) -> Result<
 
 fn unframe(connection: &Connection, framed: Bytes) -> Result<Bytes, Error> {
     let message = framed.slice(PREFIX_BYTES..);
-    let message = if framed[0] == 0 { message } else { gunzip(connection, &message)? };
+    let message = match framed[0] {
+        0 => message,
+        1 => gunzip(connection, &message)?,
+        flag => return Err(Error::Other(Code::Internal, format!("grpc: received unexpected payload format {flag}"))),
+    };
     connection.shared().metrics.client_received.inc_by(message.len() as u64);
     Ok(message)
 }
 
 /// gzip is the only compression that etcd takes.
+pub(super) fn refuse_encoding(headers: &HeaderMap) -> Option<Status> {
+    let other = headers.get(&GRPC_ENCODING).filter(|encoding| *encoding != "gzip" && *encoding != "identity")?;
+    Some(Status::unimplemented(format!("grpc: Decompressor is not installed for grpc-encoding {other:?}")))
+}
+
 fn gunzip(connection: &Connection, compressed: &[u8]) -> Result<Bytes, Error> {
     let (limit, mut message) = (connection.shared().settings.max_message_bytes(), Vec::new());
     match flate2::read::GzDecoder::new(compressed).take(limit as u64 + 1).read_to_end(&mut message) {
@@ -158,7 +169,8 @@ pub(super) async fn streaming(
             let message = next_message(&connection, &mut body, &mut unread).await?;
             Ok(message.map(|message| (message, (connection, body, unread))))
         });
-    let mut responses = handler(requests.boxed()).map(|response| with_prefix(response?));
+    let sent = tally.connection.shared().metrics.client_sent.clone();
+    let mut responses = handler(requests.boxed()).map(|response| with_prefix(response?, &sent));
     let mut stream = responder.send_response(head(), false)?;
     while has_room(&mut stream).await? {
         let mut ready = tokio::select! {
@@ -172,7 +184,6 @@ pub(super) async fn streaming(
             ready = if batch.remaining() < BATCH_BYTES { responses.next().now_or_never() } else { None };
         }
         if batch.has_remaining() {
-            tally.connection.shared().metrics.client_sent.inc_by(batch.remaining() as u64);
             stream.send_data(batch, false)?;
         }
         if let Some(end) = ready {
@@ -186,9 +197,11 @@ pub(super) async fn streaming(
     Ok(())
 }
 
-fn with_prefix(message: Outgoing) -> Result<impl Iterator<Item = Bytes>, Error> {
+fn with_prefix(message: Outgoing, sent: &Counter) -> Result<impl Iterator<Item = Bytes> + use<>, Error> {
     let too_large = |_| Error::Other(Code::ResourceExhausted, "the response is over 4 GiB".into());
-    let [a, b, c, d] = u32::try_from(message.iter().map(Bytes::len).sum::<usize>()).map_err(too_large)?.to_be_bytes();
+    let len = u32::try_from(message.iter().map(Bytes::len).sum::<usize>()).map_err(too_large)?;
+    sent.inc_by(len.into());
+    let [a, b, c, d] = len.to_be_bytes();
     Ok(std::iter::once(Bytes::copy_from_slice(&[0, a, b, c, d])).chain(message))
 }
 

@@ -65,6 +65,10 @@ fn start(connection: Arc<Connection>, request: Request<RecvStream>, mut responde
         let _ = responder.send_response(tonic::Status::unimplemented("unknown method").into_http(), true);
         return;
     };
+    if let Some(refusal) = grpc::refuse_encoding(request.headers()) {
+        let _ = responder.send_response(refusal.into_http(), true);
+        return;
+    }
     let session = connection.session(request.headers());
     match &route.handler {
         Handler::Unary(handler) => {

@@ -247,6 +247,12 @@ async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
     for malformed in [framed(1, put_a), vec![0, 0], framed(0, put_a).repeat(2), framed(0, put_a)[..8].into()] {
         assert_eq!(code(malformed).await, Code::Internal);
     }
+    for path in [methods::PUT.path, methods::WATCH.path] {
+        let request = ::http::Request::post(member.port.url() + path).header("content-type", "application/grpc");
+        let request = request.header("grpc-encoding", "snappy").body(()).unwrap();
+        let response = calls.clone().send_request(request, true).unwrap().0.await.unwrap();
+        assert_eq!(Code::from_bytes(response.headers()["grpc-status"].as_bytes()), Code::Unimplemented);
+    }
 }
 
 #[tokio::test]
@@ -262,6 +268,7 @@ async fn a_stream_answers_each_whole_message_however_it_is_cut_and_then_says_why
         (vec![0, 0], Code::Internal),
         (framed(0, renew)[..6].into(), Code::Internal),
         (framed(1, renew), Code::Internal),
+        ([&[2], &gzip(renew)[1..]].concat(), Code::Internal),
         (framed(0, b"\xff"), Code::Internal),
         (vec![0, 255, 255, 255, 255], Code::ResourceExhausted),
         (gzip(&vec![0; 1 << 20]), Code::ResourceExhausted),
