@@ -3,6 +3,8 @@
 pub mod client;
 pub mod cork;
 mod error;
+#[doc(hidden)]
+pub mod framing;
 pub mod methods;
 pub mod tls;
 

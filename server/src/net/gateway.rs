@@ -9,12 +9,12 @@ use futures_util::{StreamExt, TryStreamExt};
 use http::{Method, Request, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::{BodyExt, Limited, StreamBody};
+use keelson_api::framing::PREFIX_BYTES;
 use keelson_api::{Code, Error};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tonic::body::Body;
 
-use super::grpc::PREFIX_BYTES;
 use super::{Connection, REQUEST_TIMEOUT, response, text, whole};
 use crate::service::{Handler, Outgoing, ROUTES, Route};
 use crate::shared::blocking;

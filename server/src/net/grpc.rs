@@ -1,4 +1,4 @@
-//! gRPC calls. Each message is a flag for compression, its length in four bytes, and its bytes.
+//! Serves gRPC calls, unary and streaming.
 
 use std::future::poll_fn;
 use std::io::Read;
@@ -11,16 +11,15 @@ use futures_util::{FutureExt, StreamExt};
 use h2::RecvStream;
 use h2::server::SendResponse;
 use http::{HeaderMap, HeaderName, HeaderValue, Response};
+use keelson_api::framing::{PREFIX_BYTES, announced_len, has_room, take_whole};
 use keelson_api::{Code, Error};
 use prometheus_client::metrics::counter::Counter;
 use tonic::Status;
 
-use super::http2::has_room;
 use super::pieces::Pieces;
 use super::{Connection, REQUEST_TIMEOUT};
 use crate::service::{Outgoing, Route};
 
-pub(super) const PREFIX_BYTES: usize = 5;
 /// A stream's responses that are ready together share their frames, up to about this size.
 const BATCH_BYTES: usize = 32 << 10;
 static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
@@ -151,8 +150,8 @@ async fn next_chunk(body: &mut RecvStream) -> Result<Option<Bytes>, Error> {
 
 /// The length of a message with its prefix, once the prefix has arrived.
 fn framed_len(connection: &Connection, bytes: &[u8]) -> Result<Option<usize>, Error> {
-    let Some(mut prefix) = bytes.get(1..PREFIX_BYTES) else { return Ok(None) };
-    let (len, limit) = (prefix.get_u32() as usize, connection.shared().settings.max_message_bytes());
+    let Some(len) = announced_len(bytes) else { return Ok(None) };
+    let limit = connection.shared().settings.max_message_bytes();
     if len > limit { Err(too_large(len, limit)) } else { Ok(Some(PREFIX_BYTES + len)) }
 }
 
@@ -211,10 +210,10 @@ async fn next_message(
     unread: &mut BytesMut,
 ) -> Result<Option<Bytes>, Error> {
     loop {
-        if let Some(len) = framed_len(connection, unread)?.filter(|len| *len <= unread.len()) {
-            // The last message takes the buffer along, so that a quiet stream holds none.
-            let framed = if len == unread.len() { std::mem::take(unread) } else { unread.split_to(len) };
-            return unframe(connection, framed.freeze()).map(Some);
+        // Too large a message is refused by its prefix, before it is gathered.
+        framed_len(connection, unread)?;
+        if let Some(framed) = take_whole(unread) {
+            return unframe(connection, framed).map(Some);
         }
         match next_chunk(body).await? {
             Some(chunk) => unread.extend_from_slice(&chunk),

@@ -6,12 +6,13 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use h2::RecvStream;
 use h2::server::SendResponse;
-use h2::{RecvStream, SendStream};
 use http::{Request, Response};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 use keelson_api::cork::Corked;
+use keelson_api::framing::has_room;
 use tokio::io::BufStream;
 use tonic::body::Body;
 
@@ -125,15 +126,4 @@ async fn send(
         }
     }
     Ok(())
-}
-
-/// Waits until the client has taken enough of what went before. False if it never will.
-pub(super) async fn has_room(stream: &mut SendStream<Pieces>) -> Result<bool, h2::Error> {
-    // Asking for one byte is enough to learn that, and takes nothing from other streams.
-    stream.reserve_capacity(1);
-    while stream.capacity() == 0 {
-        let Some(_) = poll_fn(|cx| stream.poll_capacity(cx)).await.transpose()? else { return Ok(false) };
-    }
-    stream.reserve_capacity(0);
-    Ok(true)
 }

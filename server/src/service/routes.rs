@@ -7,6 +7,7 @@ use bytes::{BufMut, Bytes};
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use keelson_api::framing::PREFIX_BYTES;
 use keelson_api::methods::{self as m, Method};
 use keelson_api::{Code, Error};
 use keelson_member::watch::WatchResponse;
@@ -97,7 +98,7 @@ fn encoded(message: impl Message) -> Outgoing {
 fn framed(message: &impl Message, len: usize) -> Result<Bytes, Error> {
     let too_large = |_| Error::Other(Code::ResourceExhausted, "the response is over 2 GiB; ask with a limit".into());
     let prefix = i32::try_from(len).map_err(too_large)?;
-    let mut frame = Vec::with_capacity(5 + len);
+    let mut frame = Vec::with_capacity(PREFIX_BYTES + len);
     frame.put_u8(0);
     frame.put_i32(prefix);
     message.encode_raw(&mut frame);

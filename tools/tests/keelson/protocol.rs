@@ -215,6 +215,18 @@ async fn http_can_have_a_port_of_its_own_and_grpc_a_unix_socket() {
     assert_eq!(from_a_page.status, 403);
 }
 
+/// A bare HTTP/2 connection, for what a gRPC client would not send.
+async fn raw_calls(member: &Member) -> h2::client::SendRequest<bytes::Bytes> {
+    let stream = tokio::net::TcpStream::connect(("127.0.0.1", member.port.number())).await.unwrap();
+    let (calls, connection) = h2::client::handshake(stream).await.unwrap();
+    tokio::spawn(connection);
+    calls
+}
+
+fn grpc_request(member: &Member, path: &str) -> ::http::request::Builder {
+    ::http::Request::post(member.port.url() + path).header("content-type", "application/grpc")
+}
+
 fn framed(flag: u8, message: &[u8]) -> Vec<u8> {
     [&[flag][..], &(message.len() as u32).to_be_bytes(), message].concat()
 }
@@ -229,12 +241,9 @@ fn gzip(message: &[u8]) -> Vec<u8> {
 async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
     // Go's single-dash form of a flag.
     let member = Member::alone(&["-max-request-bytes=1000"]).await;
-    let stream = tokio::net::TcpStream::connect(("127.0.0.1", member.port.number())).await.unwrap();
-    let (calls, connection) = h2::client::handshake(stream).await.unwrap();
-    tokio::spawn(connection);
+    let calls = raw_calls(&member).await;
     let code = async |body: Vec<u8>| {
-        let request =
-            ::http::Request::post(member.port.url() + methods::PUT.path).header("content-type", "application/grpc");
+        let request = grpc_request(&member, methods::PUT.path);
         let (response, mut sending) = calls.clone().send_request(request.body(()).unwrap(), false).unwrap();
         sending.send_data(body.into(), true).unwrap();
         // An error comes in the headers, and success only in the trailers.
@@ -248,8 +257,7 @@ async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
         assert_eq!(code(malformed).await, Code::Internal);
     }
     for path in [methods::PUT.path, methods::WATCH.path] {
-        let request = ::http::Request::post(member.port.url() + path).header("content-type", "application/grpc");
-        let request = request.header("grpc-encoding", "snappy").body(()).unwrap();
+        let request = grpc_request(&member, path).header("grpc-encoding", "snappy").body(()).unwrap();
         let response = calls.clone().send_request(request, true).unwrap().0.await.unwrap();
         assert_eq!(Code::from_bytes(response.headers()["grpc-status"].as_bytes()), Code::Unimplemented);
     }
@@ -258,9 +266,7 @@ async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
 #[tokio::test]
 async fn a_stream_answers_each_whole_message_however_it_is_cut_and_then_says_why_it_ends() {
     let member = Member::alone(&["--max-request-bytes=1000"]).await;
-    let stream = tokio::net::TcpStream::connect(("127.0.0.1", member.port.number())).await.unwrap();
-    let (calls, connection) = h2::client::handshake(stream).await.unwrap();
-    tokio::spawn(connection);
+    let calls = raw_calls(&member).await;
     let renew = b"\x08\x07";
     let good = [framed(0, renew), gzip(renew), framed(0, b"")].concat();
     let endings = [
@@ -274,8 +280,7 @@ async fn a_stream_answers_each_whole_message_however_it_is_cut_and_then_says_why
         (gzip(&vec![0; 1 << 20]), Code::ResourceExhausted),
     ];
     for ((ending, code), cut) in endings.iter().flat_map(|ending| [(ending, 1), (ending, 9), (ending, usize::MAX)]) {
-        let url = member.port.url() + methods::LEASE_KEEP_ALIVE.path;
-        let request = ::http::Request::post(url).header("content-type", "application/grpc").body(()).unwrap();
+        let request = grpc_request(&member, methods::LEASE_KEEP_ALIVE.path).body(()).unwrap();
         let (response, mut sending) = calls.clone().send_request(request, false).unwrap();
         good.chunks(cut).for_each(|piece| sending.send_data(piece.to_vec().into(), false).unwrap());
         let (mut body, mut answers, mut leases) = (response.await.unwrap().into_body(), Vec::new(), Vec::new());

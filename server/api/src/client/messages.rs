@@ -1,8 +1,6 @@
-//! gRPC's messages on an HTTP/2 stream: each is a flag for compression, its length in four bytes, and its bytes.
+//! The messages of one call: sending its requests, and reading its answer.
 
-use std::future::poll_fn;
-
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use h2::client::ResponseFuture;
@@ -11,8 +9,7 @@ use prost::Message;
 use tonic::{Code, Status};
 
 use crate::Error;
-
-const PREFIX_BYTES: usize = 5;
+use crate::framing::{PREFIX_BYTES, has_room, take_whole};
 
 pub(super) enum Failure {
     Connection(String),
@@ -32,11 +29,9 @@ pub(super) fn frame(message: &impl Message) -> Bytes {
 pub(super) async fn send_all(mut body: SendStream<Bytes>, mut frames: BoxStream<'static, Bytes>) -> Option<()> {
     while let Some(frame) = frames.next().await {
         body.send_data(frame, false).ok()?;
-        body.reserve_capacity(1);
-        while body.capacity() == 0 {
-            poll_fn(|cx| body.poll_capacity(cx)).await?.ok()?;
+        if !has_room(&mut body).await.ok()? {
+            return None;
         }
-        body.reserve_capacity(0);
     }
     body.send_data(Bytes::new(), true).ok()
 }
@@ -61,13 +56,9 @@ impl Answer {
     /// `None` once the call has ended well.
     pub async fn next<M: Message + Default>(&mut self) -> Result<Option<M>, Failure> {
         loop {
-            let len = self.unread.get(1..PREFIX_BYTES).map(|mut len| PREFIX_BYTES + len.get_u32() as usize);
-            if let Some(len) = len.filter(|len| *len <= self.unread.len()) {
-                // The last message takes the buffer along, so that a quiet stream holds none.
-                let last = len == self.unread.len();
-                let frame = if last { std::mem::take(&mut self.unread) } else { self.unread.split_to(len) };
+            if let Some(frame) = take_whole(&mut self.unread) {
                 let malformed = |error| Failure::Answer(Error::Other(Code::Internal, format!("bad answer: {error}")));
-                return M::decode(frame.freeze().slice(PREFIX_BYTES..)).map(Some).map_err(malformed);
+                return M::decode(frame.slice(PREFIX_BYTES..)).map(Some).map_err(malformed);
             }
             let Some(chunk) = self.body.data().await.transpose()? else { break };
             _ = self.body.flow_control().release_capacity(chunk.len());
