@@ -14,6 +14,7 @@ use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+#[derive(Clone)]
 pub struct Server {
     url: Uri,
     tls: TlsConnector,

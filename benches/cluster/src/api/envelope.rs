@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{interval, timeout_at};
 
 use super::Target;
-use super::client::Client;
+use super::client::{Client, Server};
 use super::cluster::{self, PODS};
 use crate::process::heap_mib;
 use crate::timings::Timings;
@@ -45,6 +45,7 @@ impl Envelope {
         cluster::fill(&admin, nodes, pods).await?;
         let first = admin.call("GET", &format!("{PODS}?limit=1"), &Value::Null).await?;
         let (version, mut clients, mut streams) = (first["metadata"]["resourceVersion"].text(), Vec::new(), Vec::new());
+        let began = Instant::now();
         for node in 0..nodes {
             let client = cluster::as_node(&server.connect().await?, node)?;
             let path =
@@ -54,6 +55,7 @@ impl Envelope {
             streams.push(response.into_body());
             clients.push(client);
         }
+        println!("connected the nodes and began their watches in {:.1?}", began.elapsed());
 
         let end = Instant::now() + Duration::from_secs(self.seconds);
         let count = |mut body: hyper::body::Incoming| async move {
@@ -67,7 +69,7 @@ impl Envelope {
         let beat =
             |(node, client): (_, &Client)| cluster::heartbeats(client.clone(), node, nodes, HEARTBEAT_PERIOD, end);
         let heartbeats: JoinSet<_> = clients.iter().enumerate().map(beat).collect();
-        let list = tokio::spawn(list_after(admin, Duration::from_secs(self.seconds / 2)));
+        let list = tokio::spawn(list_after(server, Duration::from_secs(self.seconds / 2)));
         let (mut ticks, mut changes) = (interval(Duration::from_secs(1) / self.changes), JoinSet::new());
         while ticks.tick().await.into_std() < end {
             // A large prime, so that the changes are spread over all pods.
@@ -104,8 +106,10 @@ async fn change(node: Client, pod: usize, serial: usize) -> Timings {
     timings
 }
 
-async fn list_after(admin: Client, delay: Duration) -> Result<String> {
+/// It connects only then, since servers close a connection that has been idle.
+async fn list_after(server: Server, delay: Duration) -> Result<String> {
     tokio::time::sleep(delay).await;
+    let admin = server.connect().await?;
     let began = Instant::now();
     let (code, bytes) = admin.drain("/api/v1/pods").await?;
     Ok(format!("a list of all pods: code {code}, {} MiB in {:.1?}", bytes >> 20, began.elapsed()))
