@@ -6,9 +6,9 @@ use std::hash::Hasher;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use keelson_api::{auth, mvcc, pb};
 use keelson_etcdfile::{Auth, Error, HashCheck, Lease, Reader, Revision, State, Writer};
-use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 
 use crate::input::{self, Change};
 

@@ -51,8 +51,8 @@ impl Error {
 }
 
 fn random_bytes<const N: usize>() -> [u8; N] {
-    ring::rand::generate(&ring::rand::SystemRandom::new())
-        .map(ring::rand::Random::<[u8; 32]>::expose)
+    aws_lc_rs::rand::generate(&aws_lc_rs::rand::SystemRandom::new())
+        .map(aws_lc_rs::rand::Random::<[u8; 32]>::expose)
         .map(|bytes| std::array::from_fn(|at| bytes[at]))
         .expect("the system has randomness")
 }

@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use aws_lc_rs::digest::{Context, SHA256};
 use parking_lot::RwLock;
-use ring::digest::{Context, SHA256};
 
 const MAX_ENTRIES: usize = 1 << 15;
 

@@ -6,8 +6,8 @@ use aes::{Aes128, Aes192, Aes256};
 use aes_gcm::AesGcm;
 use aes_gcm::aead::consts::U12;
 use aes_gcm::aead::{Aead, Payload};
+use aws_lc_rs::rand::{SecureRandom, SystemRandom};
 use crypto_secretbox::XSalsa20Poly1305;
-use ring::rand::{SecureRandom, SystemRandom};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cipher {

@@ -27,7 +27,7 @@ impl Error {
 /// The one source of cryptography for every client and server.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 /// Settings that trust the authorities in `ca`, or else the system's, and present `cert` if it is given.

@@ -1,9 +1,9 @@
 //! Who a data directory belongs to, and how a cluster's first state is made.
 
+use aws_lc_rs::digest;
 use bytes::Bytes;
 use keelson_engine::{EntryId, Error, SnapshotMeta, Staging};
 use prost::Message;
-use ring::digest;
 
 use crate::state::{Cluster, MemberRecord, SavedState};
 

@@ -1,11 +1,11 @@
 //! The Maintenance service.
 
+use aws_lc_rs::digest;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use keelson_api::pb::alarm_request::AlarmAction;
 use keelson_api::{Code, Error, pb};
 use keelson_member::{Op, Reply, Request, kv};
-use ring::digest;
 
 use super::streams::from_blocking;
 use super::{Session, unexpected};

@@ -7,12 +7,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use keelson_api::Error;
 use keelson_member::Caller;
 use parking_lot::Mutex;
-use ring::hmac;
 use tokio::sync::Semaphore;
 
 use crate::shared::blocking;

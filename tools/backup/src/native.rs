@@ -5,12 +5,12 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 use bytes::Bytes;
 use keelson_engine::{Record, SnapshotMeta, SnapshotReader};
 use keelson_etcdfile::HashCheck;
 use keelson_member::state::SavedState;
 use prost::Message;
-use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 
 use crate::snapshot::{Digest, Versions};
 use crate::{Result, failed, unusable};

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use aws_lc_rs::rand::{SystemRandom, generate};
 use keelson_engine::{Options, Staging};
 use keelson_member::state::{Cluster, SavedAuth, SavedLease, SavedState};
 use keelson_member::{DEFAULT_TOKEN, Identity, founding, member_id};
-use ring::rand::{SystemRandom, generate};
 
 use crate::snapshot::{Snapshot, Versions};
 use crate::target::Target;

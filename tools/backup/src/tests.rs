@@ -2,13 +2,13 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::sync::Arc;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use keelson_api::{auth, pb};
 use keelson_engine::disk::{Directory, Io};
 use keelson_engine::{Engine, EntryId, Options, Record, SnapshotWriter, Staging};
 use keelson_member::Identity;
 use keelson_member::state::{SavedAuth, SavedLease, SavedRole, SavedState, SavedUser};
 use prost::Message;
-use ring::digest::{SHA256, digest};
 use tempfile::TempDir;
 
 use super::*;

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use aws_lc_rs::digest::{Context, SHA256};
 use keelson_engine::disk::{Directory, Io};
 use keelson_engine::{Engine, Options, Record};
 use keelson_member::state::SavedState;
 use prost::Message;
-use ring::digest::{Context, SHA256};
 
 use crate::restore::{Plan, carried_over, restore};
 use crate::snapshot::{Snapshot, Versions};

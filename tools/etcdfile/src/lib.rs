@@ -14,8 +14,8 @@ mod writer;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
+use aws_lc_rs::digest::{Context, Digest, SHA256};
 use keelson_api::{auth, mvcc, pb};
-use ring::digest::{Context, Digest, SHA256};
 
 pub use crate::reader::{HashCheck, Reader, Status};
 pub use crate::writer::Writer;

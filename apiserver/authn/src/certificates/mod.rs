@@ -14,9 +14,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
+use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderMap;
 use keelson_model::user::User;
-use ring::digest::{SHA256, digest};
 use rustls::DistinguishedName;
 use rustls::pki_types::CertificateDer;
 

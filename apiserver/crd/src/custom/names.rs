@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::Fields;
 use keelson_model::schema::Facts;
 use keelson_model::table::Names;
-use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 /// The resource and its subresources. `stored` names the storage version.

@@ -81,7 +81,7 @@ fn check_key_pair(certificate: &[u8], key: &[u8]) -> Check {
         .map_err(|_| "tls: failed to find any PEM data in certificate input")?;
     let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "tls: failed to find any PEM data in key input")?;
     #[allow(deprecated, reason = "it lacks a post-quantum key exchange, and no key is exchanged here")]
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
     match CertifiedKey::from_der(vec![certificate], key, &provider) {
         Err(rustls::Error::InconsistentKeys(_)) => Err("tls: private key does not match public key"),
         Err(rustls::Error::InvalidCertificate(rustls::CertificateError::BadEncoding)) => {

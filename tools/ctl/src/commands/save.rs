@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
+use aws_lc_rs::digest::{self, SHA256, SHA256_OUTPUT_LEN};
 use futures_util::{TryStreamExt, stream};
 use keelson_api::{methods, pb};
-use ring::digest::{self, SHA256, SHA256_OUTPUT_LEN};
 
 use crate::failure::{FAILED, Failure, INTERRUPTED, Result, fail};
 use crate::output::{Output, Progress};

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::UNIX_EPOCH;
 
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
 use serde_json::{Value, json};
 
 use super::Site;
@@ -50,10 +50,7 @@ impl Issuer {
 impl Key {
     fn new() -> Self {
         let random = SystemRandom::new();
-        Self(
-            EcdsaKeyPair::from_pkcs8(&ES256, EcdsaKeyPair::generate_pkcs8(&ES256, &random).unwrap().as_ref(), &random)
-                .unwrap(),
-        )
+        Self(EcdsaKeyPair::from_pkcs8(&ES256, EcdsaKeyPair::generate_pkcs8(&ES256, &random).unwrap().as_ref()).unwrap())
     }
 
     fn jwk(&self) -> Value {
