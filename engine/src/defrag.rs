@@ -19,6 +19,8 @@ use crate::view::View;
 const ROUND_SEGMENTS: u64 = 4;
 /// What a round writes at once beside the log, and so the most of it that the log's sync can queue behind.
 const SLICE_BYTES: u64 = 384 << 10;
+/// However large the store is, no more than this many live bytes are copied to reclaim a dead one.
+const MAX_COPIED_PER_RECLAIMED: u64 = 7;
 const SWAPS_PER_STEP: usize = 256;
 
 #[derive(Default)]
@@ -29,6 +31,8 @@ pub(crate) struct Defrag {
     pub ended: u64,
     /// Whether the last one to end ran out of room.
     pub failed: bool,
+    /// See `Engine::aim_below`.
+    pub size_goal: Option<u64>,
     pass: Pass,
     /// Copies that the index does not point to yet.
     swaps: Vec<Move>,
@@ -176,7 +180,12 @@ impl Engine {
             }
             _ => {
                 let needed_from = self.log.replay_from().segment;
-                let sparse = |usage: &Usage| (1..usage.size / 2).contains(&usage.live);
+                let is_crowded = self.defrag.size_goal.is_some_and(|goal| self.space.size() > goal);
+                let sparse = |usage: &Usage| {
+                    let is_half_dead = usage.live < usage.size / 2;
+                    let repays_copying = usage.live / MAX_COPIED_PER_RECLAIMED < usage.dropped;
+                    usage.live > 0 && (is_half_dead || (is_crowded && repays_copying))
+                };
                 let old =
                     self.space.segments.iter().filter(|(id, usage)| !id.is_log_from(needed_from) && sparse(usage));
                 // A value segment can be sparse by its header alone, and copying it would only make another.

@@ -57,6 +57,8 @@ pub struct Engine {
     pub(crate) space: Space,
     pub(crate) checkpoints: Checkpoints,
     pub(crate) defrag: Defrag,
+    /// See `keep_extra_log`.
+    pub(crate) extra_log_bytes: Option<u64>,
     /// Whether compacted versions may still be in the index.
     pub(crate) sweeping: bool,
     pub(crate) task_running: bool,
@@ -160,9 +162,30 @@ impl Engine {
 
     /// Says that no other member needs the entries up to `floor`.
     pub fn release_log(&mut self, floor: u64) {
+        let limit = match self.extra_log_bytes {
+            None => self.usual_log_base(),
+            Some(bytes) => {
+                let extra = u32::try_from(bytes.div_ceil(self.options.segment_bytes as u64)).unwrap_or(u32::MAX);
+                self.log.newest_older_than(self.options.retained_segments.saturating_add(extra))
+            }
+        };
+        self.log.release(floor.max(limit).min(self.applied.index));
+    }
+
+    /// The newest entry that the limits in [`Options`] let go, even if another member needs it.
+    pub fn usual_log_base(&self) -> u64 {
         let by_count = self.applied.index.saturating_sub(self.options.retained_entries);
-        let by_size = self.log.newest_older_than(self.options.retained_segments);
-        self.log.release(floor.max(by_count).max(by_size).min(self.applied.index));
+        by_count.max(self.log.newest_older_than(self.options.retained_segments))
+    }
+
+    /// Lets members that are behind hold back this much more log, of any number of entries. `None` ends that.
+    pub fn keep_extra_log(&mut self, bytes: Option<u64>) {
+        self.extra_log_bytes = bytes;
+    }
+
+    /// While `size` is above `bytes`, defragmentation also takes segments that are mostly live.
+    pub fn aim_below(&mut self, bytes: u64) {
+        self.defrag.size_goal = Some(bytes);
     }
 
     /// The bytes of retained versions.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -25,6 +25,8 @@ pub(crate) enum Name {
     Values(u32),
     /// Room that is given up when the disk fills.
     Reserve,
+    /// An empty file where etcd needs its directory `member`. Without it, etcd would start here as an empty store.
+    EtcdGuard,
     /// A manifest or a log segment, until it is whole.
     NewManifest,
     NewLog,
@@ -34,7 +36,7 @@ impl Name {
     pub fn parse(text: &str) -> Option<Self> {
         let number = text.rsplit('-').next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
         let numbered = [Self::Index, Self::Log, Self::Values].map(|name| name(number));
-        let fixed = [Self::Manifest, Self::Reserve, Self::NewManifest, Self::NewLog];
+        let fixed = [Self::Manifest, Self::Reserve, Self::EtcdGuard, Self::NewManifest, Self::NewLog];
         numbered.into_iter().chain(fixed).find(|name| name.to_string() == text)
     }
 
@@ -50,7 +52,7 @@ impl Name {
             Self::Index(number) => (b'I', number),
             Self::Log(number) => (b'L', number),
             Self::Values(number) => (b'V', number),
-            Self::Reserve | Self::NewLog => (b'-', 0),
+            Self::Reserve | Self::EtcdGuard | Self::NewLog => (b'-', 0),
         }
     }
 
@@ -75,6 +77,7 @@ impl fmt::Display for Name {
             Self::Log(number) => write!(out, "log-{number:010}"),
             Self::Values(number) => write!(out, "values-{number:010}"),
             Self::Reserve => out.write_str("reserve"),
+            Self::EtcdGuard => out.write_str("member"),
             Self::NewManifest => out.write_str("manifest.new"),
             Self::NewLog => out.write_str("log.new"),
         }
@@ -97,11 +100,12 @@ impl Files {
     pub fn list(&self) -> Result<Vec<Name>, Error> {
         let path = || self.0.path().to_owned();
         let all = self.0.list().map_err(|cause| failure("list", path(), cause))?;
-        if all.iter().any(|name| name == "member") {
-            return Err(Error::Etcd { path: path() });
-        }
         let mut names: Vec<_> = all.iter().filter_map(|name| Name::parse(name)).collect();
         names.sort();
+        if all.iter().any(|name| name == "member/") {
+            let has_store = names.iter().any(|name| name.follows_creation());
+            return Err(if has_store { Error::EtcdBesideStore { path: path() } } else { Error::Etcd { path: path() } });
+        }
         Ok(names)
     }
 
@@ -124,7 +128,7 @@ impl Files {
     pub fn map(&self, name: Name) -> Result<Mapped, Error> {
         let handle = self.open(name)?;
         let size = handle.size()? as usize;
-        let mapping = handle.map(size)?;
+        let mapping = handle.map(size, &self.path(name))?;
         let header = mapping.read(0..HEADER_BYTES).ok_or_else(|| self.damaged(name, 0, "the file is cut short"))?;
         let (version, extra) = ((&header[8..]).get_u32_le(), (&header[16..]).get_u32_le());
         let intact = crc32fast::hash(&header[..20]) == (&header[20..]).get_u32_le();
@@ -204,8 +208,9 @@ impl Handle {
         result.map_err(|cause| Error::Io { action: "write and sync", path: self.path.clone(), cause })
     }
 
-    pub fn map(&self, len: usize) -> Result<Arc<dyn Mapping>, Error> {
-        self.file.map(len).map_err(|cause| failure("map", self.path.clone(), cause))
+    /// `lasting_path` is the name that the file will have while it is read.
+    pub fn map(&self, len: usize, lasting_path: &Path) -> Result<Arc<dyn Mapping>, Error> {
+        self.file.map(len, lasting_path).map_err(|cause| failure("map", self.path.clone(), cause))
     }
 }
 

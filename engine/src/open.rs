@@ -47,12 +47,19 @@ impl Engine {
             file.write(last_batch.start as u64, &batch)?;
             file.sync()?;
         }
+        if !names.contains(&Name::EtcdGuard) {
+            match files.create(Name::EtcdGuard) {
+                // The member must start on a full disk. A later start makes the file.
+                Ok(_) | Err(Error::Full { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
         files.sync()?;
 
         let reserve_bytes = engine.options.reserve_bytes;
         for name in names {
             let kept = match name {
-                Name::Manifest => true,
+                Name::Manifest | Name::EtcdGuard => true,
                 Name::Index(number) => number == engine.checkpoints.extent.number,
                 Name::Log(number) => engine.space.segments.contains_key(&SegmentId::log(number)),
                 Name::Values(number) => engine.space.segments.contains_key(&SegmentId::values(number)),
@@ -105,6 +112,7 @@ fn load(files: &Files, names: &[Name], options: Options) -> Result<Option<(Opene
         space,
         checkpoints: Checkpoints::new(manifest.index, manifest.revision),
         defrag: Defrag::default(),
+        extra_log_bytes: None,
         sweeping: false,
         task_running: false,
         reserve_held: false,

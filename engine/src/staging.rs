@@ -158,6 +158,9 @@ impl Staging {
 
     /// Makes the directory a store that `Engine::open` opens. `salt` must be random and secret from clients.
     pub fn create(mut self, meta: SnapshotMeta, identity: Bytes, salt: u32) -> Result<(), Error> {
+        self.check_directory()?;
+        self.values.made.names.push(Name::EtcdGuard);
+        self.values.made.files.create(Name::EtcdGuard)?;
         let manifest = Manifest { salt, identity, ..self.finish(meta)? };
         manifest.commit(&mut self.values.made)
     }

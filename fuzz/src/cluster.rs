@@ -113,7 +113,7 @@ impl Cluster {
         let explained = match fault {
             // A command can remove a member, or announce it with another directory.
             Fault::Removed | Fault::LostData => true,
-            Fault::UnknownEntry(_) => self.deceived,
+            Fault::UnknownEntry(_) | Fault::Consensus(_) => self.deceived,
             _ => false,
         };
         assert!(explained, "member {id} stops: {fault}");

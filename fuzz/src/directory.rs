@@ -68,10 +68,10 @@ impl Part {
         store::apply(&mut engine);
 
         if let Change::Accidents(accidents) = change {
-            // One changed byte may cost the last batch, and more may cost a tail, but never what a checkpoint covers.
+            // One changed byte loses nothing. More may cost a tail, but never what a checkpoint covers.
             let losable = match (self, accidents) {
                 (Self::Checkpoint, _) | (_, []) => 0,
-                (_, [[kind, ..]]) if input::is_flip(*kind) => 1,
+                (_, [[kind, ..]]) if input::is_flip(*kind) => 0,
                 _ => usize::MAX,
             };
             serves_only_the_truth(&engine, &sample.moments[(sample.moments.len() - 1).saturating_sub(losable)..]);

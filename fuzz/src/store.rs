@@ -28,7 +28,8 @@ pub fn reopen(disk: &SimDisk) -> Engine {
 }
 
 fn files_of(disk: &SimDisk) -> Files {
-    let read = |name: &str, size| disk.open(name).unwrap().map(size).unwrap().read(0..size).unwrap().to_vec();
+    let read =
+        |name: &str, size| disk.open(name).unwrap().map(size, name.as_ref()).unwrap().read(0..size).unwrap().to_vec();
     disk.files().into_iter().map(|(name, size)| (name.clone(), read(&name, size))).collect()
 }
 

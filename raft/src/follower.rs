@@ -2,33 +2,53 @@
 
 use keelson_planted::planted;
 
-use crate::log::{holds, last_possible_match};
+use crate::log::{holds, id_at, last_possible_match};
 use crate::node::Role;
-use crate::{Body, Entry, Index, Log, LogId, NodeId, Raft, Status, Term};
+use crate::{Body, Entry, Fault, Index, Log, LogId, NodeId, Raft, Status, Term};
 
 impl Raft {
     /// Handles a message of our own term.
-    pub(crate) fn step_follower(&mut self, from: NodeId, body: Body, log: &mut impl Log) {
-        let status = match body {
-            Body::Append { status, .. } | Body::Notice { status } | Body::Heartbeat { status, .. } => status,
-            Body::TakeOver => {
-                self.this_term.take_over_ticks = self.config.election_ticks;
-                return;
-            }
-            _ => return,
-        };
+    pub(crate) fn step_follower(&mut self, from: NodeId, body: Body, log: &mut impl Log) -> Result<(), Fault> {
+        if matches!(body, Body::TakeOver) {
+            self.this_term.take_over_ticks = self.config.election_ticks;
+        }
+        let Some(status) = body.status() else { return Ok(()) };
+        if let Some(leader) = self.leader()
+            && leader != from
+        {
+            return Err(Fault::TwoLeaders { term: self.vote.term, one: leader, other: from });
+        }
         if status.matched > log.last().index {
-            self.lost_log = true;
-            return self.stand_aside();
+            return Err(Fault::LostLog { acknowledged: status.matched, last: log.last().index });
         }
         self.follow(from, status);
         match body {
-            Body::Append { epoch, prev, entries, .. } => self.handle_append(from, epoch, prev, entries, log),
+            Body::Append { epoch, prev, entries, .. } => self.handle_append(from, epoch, prev, entries, log)?,
             Body::Heartbeat { round, .. } => self.this_term.owed_round = self.this_term.owed_round.max(Some(round)),
             _ => {}
         }
         // Past `verified` we may hold an earlier leader's entries, which are not the ones committed.
         self.commit = self.commit.max(status.commit.min(self.this_term.verified));
+        Ok(())
+    }
+
+    /// Checks an entry of the leader's log against the part of ours that no leader may replace: what is committed, and
+    /// what this leader has confirmed.
+    pub(crate) fn check_against_settled(&self, leader: NodeId, theirs: LogId, log: &impl Log) -> Result<(), Fault> {
+        let settled = self.commit.max(self.this_term.verified);
+        if theirs.index > settled {
+            return Ok(());
+        }
+        let agrees = match id_at(log, theirs.index) {
+            Some(ours) => ours == theirs,
+            // It lies before our base, and terms never fall along a log.
+            None => theirs.term <= log.base().term,
+        };
+        if agrees {
+            return Ok(());
+        }
+        let ours = id_at(log, settled).unwrap_or(log.base());
+        Err(Fault::Contradicted { leader, theirs, ours })
     }
 
     fn follow(&mut self, leader: NodeId, status: Status) {
@@ -39,21 +59,29 @@ impl Raft {
         self.this_term.verified = self.this_term.verified.max(status.matched);
     }
 
-    fn handle_append(&mut self, leader: NodeId, epoch: u64, prev: LogId, entries: Vec<Entry>, log: &mut impl Log) {
-        let Some(end) = end_of_run(prev, &entries, self.vote.term) else { return };
+    fn handle_append(
+        &mut self,
+        leader: NodeId,
+        epoch: u64,
+        prev: LogId,
+        entries: Vec<Entry>,
+        log: &mut impl Log,
+    ) -> Result<(), Fault> {
+        let Some(end) = end_of_run(prev, &entries, self.vote.term) else { return Ok(()) };
+        for theirs in std::iter::once(prev).chain(entries.iter().map(Entry::id)) {
+            self.check_against_settled(leader, theirs, log)?;
+        }
         if !holds(log, prev) {
             // If `prev` lies before the base, this sends the leader forward to it.
             let hint = last_possible_match(log, prev).unwrap_or(log.base());
-            return self.send(leader, Body::Reject { epoch, hint });
+            self.send(leader, Body::Reject { epoch, hint });
+            return Ok(());
         }
 
         let is_probe = entries.is_empty();
         // Entries that we hold already stay, with all that follows them: this may be a late copy.
         if let Some(new) = entries.iter().position(|entry| !holds(log, entry.id())) {
-            if entries[new].index <= self.commit.max(self.this_term.verified) {
-                // No correct leader contradicts itself, or what is committed.
-                return;
-            }
+            assert!(entries[new].index > self.commit, "the committed entry {} is replaced", entries[new].index);
             self.durable.replace_from(entries[new].index);
             entries.into_iter().skip(new).for_each(|entry| log.append(entry));
         }
@@ -61,6 +89,7 @@ impl Raft {
         if is_probe {
             self.send(leader, Body::Found { epoch, index: self.this_term.verified });
         }
+        Ok(())
     }
 
     /// Sends at most one answer for all that has arrived or been synced since the last poll.

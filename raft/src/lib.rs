@@ -16,12 +16,14 @@
 //!   a change only after applying the previous one, and nobody campaigns with a committed change unapplied. So whoever
 //!   counts votes is at most one change behind its own log, where majorities still overlap.
 //! - Messages may be lost, repeated, late or reordered. One that no correct peer would send causes no panic.
+//! - A member that sees proof of a forgotten promise, its own or another's, records a [`Fault`] and falls silent.
 //!
 //! Left to the caller: what entries mean, forwarding proposals, limiting how many are uncommitted, carrying snapshots,
 //! and authenticating peers.
 
 mod durable;
 mod election;
+mod fault;
 mod follower;
 mod leader;
 mod log;
@@ -33,6 +35,7 @@ mod timer;
 mod types;
 mod wire;
 
+pub use fault::Fault;
 pub use log::Log;
 pub use message::{Ballot, Body, Message, ReadId, Status};
 pub use node::Raft;

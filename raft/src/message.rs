@@ -76,6 +76,16 @@ pub enum Body {
     Outdated,
 }
 
+impl Body {
+    /// Only a leader's messages have one.
+    pub(crate) fn status(&self) -> Option<Status> {
+        match self {
+            Body::Append { status, .. } | Body::Notice { status } | Body::Heartbeat { status, .. } => Some(*status),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ballot {
     /// "Would you vote for me?" It binds nobody, so a member that cannot win disturbs nobody.

@@ -9,8 +9,8 @@ use crate::leader::Leader;
 use crate::log::holds;
 use crate::timer::Timer;
 use crate::{
-    Ballot, Body, Config, Effects, Entry, Follower, Index, Kind, Log, LogId, Membership, Message, NodeId, ReadId,
-    Refusal, Term, Vote,
+    Ballot, Body, Config, Effects, Entry, Fault, Follower, Index, Kind, Log, LogId, Membership, Message, NodeId,
+    ReadId, Refusal, Term, Vote,
 };
 
 /// One member of a Raft group. The crate's header gives the order of calls.
@@ -31,7 +31,7 @@ pub struct Raft {
     pub(crate) floor: Index,
     /// Set by `step_down`, until the disk has caught up.
     pub(crate) stuck: bool,
-    pub(crate) lost_log: bool,
+    fault: Option<Fault>,
     run: u64,
     /// Effects that wait for the next poll.
     pub(crate) pending: Effects,
@@ -102,7 +102,7 @@ impl Raft {
             durable: Durable::new(vote, last.index),
             floor: Index(0),
             stuck: false,
-            lost_log: false,
+            fault: None,
             pending: Effects::default(),
         }
     }
@@ -128,7 +128,7 @@ impl Raft {
     /// Handles a message. The sender need not be in our membership, which may be out of date.
     pub fn step(&mut self, message: Message, log: &mut impl Log) {
         let Message { from, to, term, body } = message;
-        if self.lost_log || to != self.config.id || from == to {
+        if self.fault.is_some() || to != self.config.id || from == to {
             return;
         }
         if let Body::VoteRequest { ballot, last, committed } = body {
@@ -147,10 +147,20 @@ impl Raft {
             }
             Body::Heartbeat { .. } if !current => self.send(from, Body::Outdated),
             _ if !current => {}
-            Body::ReadReply { read, index } if read.run == self.run => self.pending.reads.push((read.id, index)),
+            Body::ReadReply { read, index } if read.run == self.run => {
+                // A read's index is at or past its leader's first entry, so it is an entry of this term.
+                match self.check_against_settled(from, LogId { index, term }, log) {
+                    Ok(()) => self.pending.reads.push((read.id, index)),
+                    Err(fault) => self.halt(fault),
+                }
+            }
             body => match &mut self.role {
-                Role::Leader(leader) => leader.step(from, body, log),
-                _ => self.step_follower(from, body, log),
+                Role::Leader(leader) if body.status().is_none() => leader.step(from, body, log),
+                _ => {
+                    if let Err(fault) = self.step_follower(from, body, log) {
+                        self.halt(fault);
+                    }
+                }
             },
         }
     }
@@ -208,7 +218,7 @@ impl Raft {
     pub fn poll(&mut self, log: &mut impl Log, out: &mut Effects) {
         self.durable.resolve(self.vote.term, log);
         self.stuck &= self.durable.vote != self.vote || self.durable.index < log.last().index;
-        if !self.lost_log {
+        if self.fault.is_none() {
             self.poll_election(log);
             self.poll_follower();
         }
@@ -264,7 +274,7 @@ impl Raft {
     /// commits, and give Raft no message and no tick from then until `snapshot_installed`.
     pub fn wants_snapshot(&self, from: NodeId, term: Term, last: LogId, log: &impl Log) -> bool {
         let from_leader = term == self.vote.term && !self.is_leader() && self.leader().is_none_or(|id| id == from);
-        from_leader && !self.lost_log && last.term <= term && last.index > self.commit && !holds(log, last)
+        from_leader && self.fault.is_none() && last.term <= term && last.index > self.commit && !holds(log, last)
     }
 
     /// The log is now durably empty, with the snapshot's entry as its base.
@@ -316,10 +326,14 @@ impl Raft {
         }
     }
 
-    /// Whether we hold less than we once acknowledged. Our votes may be forgotten too, so from then on we take part
-    /// in nothing. Only the leader that got the acknowledgement can reveal this.
-    pub fn lost_log(&self) -> bool {
-        self.lost_log
+    /// Why this member takes part in nothing any more. The caller must stop it, and serve no more reads.
+    pub fn fault(&self) -> Option<Fault> {
+        self.fault
+    }
+
+    pub(crate) fn halt(&mut self, fault: Fault) {
+        self.fault = Some(fault);
+        self.stand_aside();
     }
 
     fn as_leader(&self) -> Option<&Leader> {

@@ -38,6 +38,11 @@ pub enum Error {
     Panic(String),
     #[error("{0}")]
     Tls(String),
+    #[error(
+        "this member's data differs from the others' ({hashes}); remove the one that is wrong and add it again with \
+         an empty data directory"
+    )]
+    Diverged { hashes: String },
     /// The settings, the data directory and the other members do not describe the same cluster.
     #[error("{0}")]
     Cluster(String),

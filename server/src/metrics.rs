@@ -124,7 +124,7 @@ impl Report {
         let (stats, view, id) = (state.stats, &state.view, shared.identity.member_id);
         let learner = state.cluster.is_learner(id);
         let keys = view.count(keelson_engine::Span::From(&[]), view.revision());
-        let gauges: [(&str, &str, u64); 17] = [
+        let gauges: [(&str, &str, u64); _] = [
             ("etcd_server_has_leader", "Whether a leader is known", stats.leader.is_some().into()),
             ("etcd_server_is_leader", "Whether this member leads", (stats.leader == Some(id)).into()),
             ("etcd_server_is_learner", "Whether this member is a learner", learner.into()),
@@ -132,7 +132,7 @@ impl Report {
             ("etcd_server_proposals_committed_total", "The commit index", stats.commit),
             ("etcd_server_proposals_applied_total", "The applied index", stats.applied),
             ("etcd_server_proposals_pending", "Writes proposed here and not yet applied", stats.pending_writes),
-            ("etcd_mvcc_db_total_size_in_bytes", "The size that counts against the quota", stats.size),
+            ("etcd_mvcc_db_total_size_in_bytes", "The size in use, and what is compacted but not yet reclaimed", stats.size),
             ("etcd_mvcc_db_total_size_in_use_in_bytes", "The size of the retained revisions", stats.size_in_use),
             ("etcd_debugging_mvcc_keys_total", "Current keys", keys),
             ("etcd_debugging_mvcc_current_revision", "The revision", view.revision() as u64),
@@ -141,6 +141,7 @@ impl Report {
             ("keelson_raft_term", "The term", stats.term),
             ("etcd_server_health_success", "Good answers from /health", shared.metrics.healthy.get()),
             ("etcd_server_health_failures", "Bad answers from /health", shared.metrics.unhealthy.get()),
+            ("keelson_damage_found", "Whether the scrub's latest pass found damage", shared.damage().is_some().into()),
             ("keelson_disk_full", "Whether writes that add data wait for room on the disk", stats.disk_full.into()),
         ];
         let counters = [

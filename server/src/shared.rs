@@ -46,6 +46,8 @@ pub(crate) struct Shared {
     /// Marked when the leader, the members or the alarms change, and when stopping begins.
     pub changes: watch::Sender<()>,
     pub stopping: AtomicBool,
+    /// Whether the scrub's latest pass found a value that fails its checksum.
+    pub has_damage: AtomicBool,
     pub hub: Arc<Hub>,
     pub dispatcher: Dispatcher,
     pub driver: Driver,
@@ -64,6 +66,11 @@ impl Shared {
 
     pub fn is_stopping(&self) -> bool {
         self.stopping.load(Ordering::Relaxed)
+    }
+
+    /// What is wrong with this member, if the scrub has found damage. The log names the file.
+    pub fn damage(&self) -> Option<&'static str> {
+        self.has_damage.load(Ordering::Relaxed).then_some("the scrub has found damage in this member's files")
     }
 
     /// At most once a second, so that whoever can reach a port cannot fill the log.
@@ -131,6 +138,12 @@ impl Shared {
             return Ok(state);
         }
         self.ask(Request::Barrier).await.map(|_| self.state())
+    }
+
+    /// A state that is no older than any that this member has served, even before its restart.
+    pub async fn serializable(&self) -> Result<Arc<Published>, Error> {
+        let state = self.state();
+        if state.stats.may_have_gone_back { self.linearizable().await } else { Ok(state) }
     }
 
     pub fn fail(&self, error: impl Into<crate::Error>) {

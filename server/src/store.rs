@@ -44,6 +44,7 @@ impl Store {
             tracing::warn!(keys = ?settings.unknown, "--config-file has unknown keys, which are ignored; are they misspelt?");
         }
         let (client_tls, peer_tls) = (Tls::new(&settings.client_tls)?, Arc::new(Tls::new(&settings.peer_tls)?));
+        upkeep::refuse_marked(&settings.data_dir)?;
         let opened = directory::open(&settings, &peer_tls).await?;
         let peer_listeners = net::bind(&settings.listen_peer)?;
         let client_listeners = bind_clients(&mut settings)?;
@@ -73,6 +74,7 @@ impl Store {
             published: ArcSwap::new(first),
             changes: watch::Sender::new(()),
             stopping: false.into(),
+            has_damage: false.into(),
             hub: Arc::new(Hub::new(move || _ = nudges.try_send(()))),
             dispatcher,
             driver,
@@ -95,7 +97,7 @@ impl Store {
         let store = Self { shared: shared.clone(), faults: faulted, clients, member, runtimes };
 
         if alone {
-            // Until its first commit it has not applied the end of its log, and would seem to have gone back in time.
+            // Until its first commit it has not applied the end of its log, and even its status would be out of date.
             let _ = timeout(shared.settings.election, shared.linearizable()).await;
         }
         if shared.settings.initial_hash_check

@@ -1,5 +1,6 @@
 //! The one way to the file system, so that a simulated disk can stand in for it.
 
+mod bus_error;
 mod real;
 #[cfg(feature = "sim")]
 mod sim;
@@ -20,6 +21,7 @@ pub use sim::SimDisk;
 pub trait Disk: Send + Sync {
     /// For messages.
     fn path(&self) -> &Path;
+    /// The names in the directory. That of a directory ends with a slash.
     fn list(&self) -> io::Result<Vec<String>>;
     /// Makes an empty file, whose name must be free.
     fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
@@ -30,7 +32,7 @@ pub trait Disk: Send + Sync {
     fn available_bytes(&self) -> io::Result<u64>;
 }
 
-/// A file never shrinks, because reading a mapping past its end would kill the process.
+/// A file never shrinks, because reading a mapping past its end would stop the process.
 pub trait File: Send {
     fn size(&self) -> io::Result<u64>;
     /// Makes sure that the range exists, so that a later write to it does not run out of room. New bytes are zeros.
@@ -41,8 +43,8 @@ pub trait File: Send {
         self.write(offset, bytes)?;
         self.sync()
     }
-    /// `len` may pass the end of the file, if the caller reads only what has been written.
-    fn map(&self, len: usize) -> io::Result<Arc<dyn Mapping>>;
+    /// `len` may pass the end of the file, if the caller reads only what has been written. `path` is for messages.
+    fn map(&self, len: usize, path: &Path) -> io::Result<Arc<dyn Mapping>>;
 }
 
 /// A file's bytes. They stay readable after the file is removed.

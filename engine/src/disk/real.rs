@@ -13,6 +13,7 @@ use memmap2::{Advice, Mmap, MmapOptions};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{Errno, retry_on_intr};
 
+use super::bus_error::Registration;
 #[cfg(target_os = "linux")]
 use super::uring::Ring;
 use super::{Disk, File, Mapping};
@@ -90,7 +91,11 @@ impl Disk for Directory {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        let name_of = |entry: fs::DirEntry| {
+            let slash = if entry.path().is_dir() { "/" } else { "" };
+            format!("{}{slash}", entry.file_name().display())
+        };
+        fs::read_dir(&self.path)?.map(|entry| entry.map(name_of)).collect()
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
@@ -165,10 +170,11 @@ impl File for RealFile {
     }
 
     #[allow(unsafe_code)]
-    fn map(&self, len: usize) -> io::Result<Arc<dyn Mapping>> {
+    fn map(&self, len: usize, path: &Path) -> io::Result<Arc<dyn Mapping>> {
         // SAFETY: the directory's lock keeps other members out, and this one never truncates a file. Bytes are read
         // only once they are written, and never change afterwards.
-        let map = Pages(Arc::new(unsafe { MmapOptions::new().len(len).map(&self.file) }?));
+        let map = unsafe { MmapOptions::new().len(len).map(&self.file) }?;
+        let map = Pages(Arc::new(RegisteredMap { _registration: Registration::new(&map, path)?, map }));
         Ok(Arc::new(RealMapping { bytes: Bytes::from_owner(map.clone()), map }))
     }
 }
@@ -179,11 +185,17 @@ struct RealMapping {
 }
 
 #[derive(Clone)]
-struct Pages(Arc<Mmap>);
+struct Pages(Arc<RegisteredMap>);
+
+/// The fields are dropped in this order.
+struct RegisteredMap {
+    _registration: Registration,
+    map: Mmap,
+}
 
 impl AsRef<[u8]> for Pages {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.0.map
     }
 }
 
@@ -201,7 +213,7 @@ impl Mapping for RealMapping {
     fn prefetch(&self, range: Range<usize>) {
         // Only advice: the read that follows meets any fault itself.
         if self.bytes.get(range.clone()).is_some() {
-            let _ = self.map.0.advise_range(Advice::WillNeed, range.start, range.len());
+            let _ = self.map.0.map.advise_range(Advice::WillNeed, range.start, range.len());
         }
     }
 }

@@ -272,7 +272,7 @@ impl File for SimFile {
         Ok(())
     }
 
-    fn map(&self, _: usize) -> io::Result<Arc<dyn Mapping>> {
+    fn map(&self, _: usize, _: &Path) -> io::Result<Arc<dyn Mapping>> {
         Ok(self.inode.clone())
     }
 }

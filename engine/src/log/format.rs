@@ -5,7 +5,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{Entry, EntryId, HardState};
+use super::{Entry, EntryId, HardState, tear};
 use crate::files::checksum;
 
 const MAGIC: [u8; 4] = *b"\xb7\xa7\xc4\x01";
@@ -26,7 +26,7 @@ impl Seal {
     }
 
     /// The first four bytes of `part` are the checksum of the rest.
-    fn stamp(self, offset: usize, part: &mut [u8]) {
+    pub fn stamp(self, offset: usize, part: &mut [u8]) {
         let crc = checksum(self.0.wrapping_add(offset as u32), &part[4..]);
         part[..4].copy_from_slice(&crc.to_le_bytes());
     }
@@ -37,7 +37,7 @@ impl Seal {
 }
 
 pub(super) struct BatchHeader {
-    /// Of the whole batch, with its padding.
+    /// Of the whole batch, with its padding and any blank map.
     pub len: usize,
     pub count: u32,
     pub first: EntryId,
@@ -61,25 +61,26 @@ impl BatchHeader {
     }
 }
 
-pub(super) fn batch_len(entries: &[Entry]) -> usize {
+/// The most room that a batch of these entries takes, wherever it lies.
+pub(super) fn max_batch_len(entries: &[Entry]) -> usize {
     let records: usize = entries.iter().map(|entry| RECORD_HEADER_BYTES + entry.data.len()).sum();
-    (BATCH_HEADER_BYTES + records).next_multiple_of(ALIGNMENT)
+    let len = (BATCH_HEADER_BYTES + records).next_multiple_of(ALIGNMENT);
+    len + tear::max_blank_map_len(len)
 }
 
 /// Fills `out` with a batch that is to lie at `offset`.
 pub(super) fn encode_batch(out: &mut Vec<u8>, offset: usize, seal: Seal, hard: HardState, entries: &[Entry]) {
-    let len = batch_len(entries);
     let first = entries.first().map_or_else(EntryId::default, |entry| entry.id);
     out.clear();
-    out.reserve(len);
+    out.reserve(max_batch_len(entries));
+    // The checksum and the length are filled in last.
     out.put_u32_le(0);
     out.put_slice(&MAGIC);
-    out.put_u32_le(len as u32);
+    out.put_u32_le(0);
     out.put_u32_le(entries.len() as u32);
     for field in [first.index, first.term, hard.term, hard.vote, hard.commit] {
         out.put_u64_le(field);
     }
-    seal.stamp(offset, out);
     for entry in entries {
         let start = out.len();
         out.put_u32_le(0);
@@ -87,7 +88,11 @@ pub(super) fn encode_batch(out: &mut Vec<u8>, offset: usize, seal: Seal, hard: H
         out.put_slice(&entry.data);
         seal.stamp(offset + start, &mut out[start..]);
     }
-    out.resize(len, 0);
+    out.resize(out.len().next_multiple_of(ALIGNMENT), 0);
+    tear::append_blank_map(out, offset, seal);
+    let len = out.len() as u32;
+    out[8..12].copy_from_slice(&len.to_le_bytes());
+    seal.stamp(offset, &mut out[..BATCH_HEADER_BYTES]);
 }
 
 /// The kind and the whole length that a record's header claims.

@@ -8,6 +8,7 @@
 
 mod format;
 mod recover;
+mod tear;
 mod writer;
 
 use std::collections::VecDeque;

@@ -1,13 +1,14 @@
 //! Reads the log back after a start, and tells a torn last batch from damage.
 //!
 //! Only the very last batch can be torn, and its sectors may have reached the disk in any order. So a bad batch is
-//! dropped only if nothing shows that it was synced: no later batch, no later segment, and no checkpoint past it.
+//! dropped only if one of its sectors was never written, and nothing shows that it was synced: no later batch, no later
+//! segment, and no checkpoint past it.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::format::{self, ALIGNMENT, BATCH_HEADER_BYTES, BatchHeader, Seal};
-use super::{EntryId, HardState, Log, Position, Slot, Writer};
+use super::{EntryId, HardState, Log, Position, Slot, Writer, tear};
 use crate::Error;
 use crate::files::{Files, HEADER_BYTES, Mapped, Name};
 use crate::manifest::Manifest;
@@ -70,6 +71,9 @@ pub(crate) fn recover(
                 }
                 Err(bad) if sealed_at.is_some() || position < through || has_batch_after(&bytes, offset, seal) => {
                     return Err(damaged(bad, "a record that was synced fails its checksum"));
+                }
+                Err(bad) if !tear::is_torn(&bytes, offset, seal) => {
+                    return Err(damaged(bad, "the last batch was wholly written, and fails its checksum"));
                 }
                 Err(_) => {
                     torn = bytes.iter().skip(offset).any(|byte| *byte != 0);

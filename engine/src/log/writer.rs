@@ -65,7 +65,7 @@ impl Write {
 
     pub fn run(mut self) -> Written {
         let mut begun = None;
-        let len = format::batch_len(&self.entries);
+        let len = format::max_batch_len(&self.entries);
         let writer = &mut self.writer;
         let fits = writer.active.as_ref().is_some_and(|active| writer.end.offset as usize + len <= active.capacity);
         let ready = if fits && !self.new_segment { Ok(()) } else { writer.begin(len).map(|new| begun = Some(new)) };
@@ -94,7 +94,7 @@ impl Writer {
         let mut file = self.files.create(Name::NewLog)?;
         file.write(0, &Name::Log(number).header(self.end.offset))?;
         file.sync()?;
-        let mapping = file.map(capacity)?;
+        let mapping = file.map(capacity, &self.files.path(Name::Log(number)))?;
         self.files.publish(&mut file, Name::NewLog, Name::Log(number))?;
         self.active = Some(Active { file, capacity, allocated: HEADER_BYTES, written: HEADER_BYTES });
         self.end = Position { segment: number, offset: HEADER_BYTES as u32 };

@@ -16,6 +16,10 @@ fn end(disk: &SimDisk, name: &str) -> usize {
     (contents(disk, name).iter().rposition(|byte| *byte != 0).unwrap() + 1).next_multiple_of(8)
 }
 
+fn files_with_data(disk: &SimDisk) -> impl Iterator<Item = String> {
+    names(disk, "").into_iter().filter(|name| name != "reserve" && name != "member")
+}
+
 fn assert_names(error: &Error, name: &str, at_most: usize) {
     let Error::Damaged { path, offset, .. } = error else { panic!("{error}") };
     assert!(path.ends_with(name) && *offset <= at_most as u64, "{name} at {at_most}: {error}");
@@ -124,6 +128,65 @@ fn a_torn_last_batch_is_dropped_whichever_sectors_arrived() {
     }
 }
 
+/// Values whose sectors look unwritten, or would after one flipped bit, and an ordinary one.
+fn awkward_values() -> [Vec<u8>; 4] {
+    let mut one_bit = vec![0; 1600];
+    one_bit[800] = 1;
+    [vec![7; 40], vec![0; 1600], one_bit, [vec![0; 1100], vec![5; 600]].concat()]
+}
+
+#[test]
+fn a_flipped_bit_in_the_last_batch_after_a_crash_is_never_taken_for_a_tear() {
+    // The padding moves the last batch, so that its header and its end each come to lie across two sectors.
+    for (padding, value) in (300..460).step_by(24).flat_map(|padding| awkward_values().map(|value| (padding, value))) {
+        let (disk, mut store) = Store::new(0);
+        store.write(put("a", vec![1; padding]));
+        let start = end(&disk, LOG);
+        store.write(put("b", &value));
+        let mut reported = 0;
+        let written = contents(&disk, LOG);
+        let places = start..end(&disk, LOG) + 64;
+        for at in places.filter(|at| *at < start + 96 || written[*at] == 1 || at % 97 == 0) {
+            let disk = duplicate(&disk);
+            disk.damage(LOG, |bytes| bytes[at] ^= 1);
+            reported += examine(&disk, &store.plain).inspect(|error| assert_names(error, LOG, at)).iter().count();
+        }
+        assert!(reported >= 96, "{reported}");
+    }
+}
+
+#[test]
+fn a_tear_is_still_a_tear_beside_sectors_of_zeros() {
+    let (disk, mut store) = Store::new(0);
+    store.write(put("a", [1; 400]));
+    let before = store.plain.clone();
+    let start = end(&disk, LOG);
+    store.write(put("b", [vec![0; 1100], vec![5; 600], vec![0; 600]].concat()));
+    let sectors = end(&disk, LOG).div_ceil(SECTOR);
+    for lost in 1..1 << sectors {
+        let disk = duplicate(&disk);
+        for sector in (0..sectors).filter(|sector| lost >> sector & 1 == 1) {
+            disk.damage(LOG, |bytes| bytes[(sector * SECTOR).max(start)..(sector + 1) * SECTOR].fill(0));
+        }
+        let reopened = Store::open(&disk).unwrap();
+        // Losing a sector of zeros loses nothing.
+        let expected = if reopened.get("b").is_some() { &store.plain } else { &before };
+        expected.check(reopened.engine.view());
+    }
+}
+
+#[test]
+fn a_flipped_bit_in_the_free_space_after_the_log_is_harmless() {
+    let (disk, mut store) = Store::new(0);
+    store.write(put("a", "1"));
+    let free = end(&disk, LOG);
+    for at in free..free + 64 {
+        let disk = duplicate(&disk);
+        disk.damage(LOG, |bytes| bytes[at] ^= 0x10);
+        assert!(examine(&disk, &store.plain).is_none(), "at {at}");
+    }
+}
+
 #[test]
 fn a_later_batch_a_later_segment_or_a_clean_close_proves_damage() {
     for proof in ["batch", "segment", "close"] {
@@ -150,14 +213,11 @@ fn a_later_batch_a_later_segment_or_a_clean_close_proves_damage() {
 fn a_flipped_bit_is_reported_or_lies_in_bytes_that_nothing_reads() {
     for closed in [false, true] {
         let (disk, mut store) = varied();
-        let newest = names(&disk, "log-").pop().unwrap();
-        let last_batch = end(&disk, &newest);
         store.write(put("k004", "last"));
         let expected = if closed { store.close() } else { store.plain };
-        for name in names(&disk, "").into_iter().filter(|name| name != "reserve") {
+        for name in files_with_data(&disk) {
             let size = contents(&disk, &name).len();
             let size = if name.starts_with("log-") { end(&disk, &name) } else { size };
-            let size = if name == newest && !closed { last_batch } else { size };
             let mut unnoticed = 0;
             for at in (0..size).filter(|at| *at < 600 || at % 64 == 0) {
                 let disk = duplicate(&disk);
@@ -177,7 +237,7 @@ fn a_flipped_bit_is_reported_or_lies_in_bytes_that_nothing_reads() {
 fn a_missing_or_shortened_file_is_reported() {
     let (disk, store) = varied();
     let expected = store.close();
-    for name in names(&disk, "").into_iter().filter(|name| name != "reserve") {
+    for name in files_with_data(&disk) {
         let copy = duplicate(&disk);
         copy.remove(&name).unwrap();
         assert_names(&examine(&copy, &expected).unwrap(), &name, 0);
@@ -246,13 +306,12 @@ fn a_batch_is_valid_only_in_its_own_place() {
 
     let (copy, at) = (duplicate(&disk), end(&disk, LOG));
     copy.damage(LOG, |bytes| bytes[at..at + first.len()].copy_from_slice(&first));
-    store.plain.check(Store::open(&copy).unwrap().engine.view());
+    assert_names(&failure(Store::open(&copy)), LOG, at);
 
     // The same offset in the next segment.
-    let expected = store.plain.clone();
     store.write(put("a", [3; 4000]));
     disk.damage("log-0000000002", |bytes| bytes.splice(24.., first).for_each(drop));
-    expected.check(Store::open(&disk).unwrap().engine.view());
+    assert_names(&failure(Store::open(&disk)), "log-0000000002", 24);
 }
 
 /// A client that knows the format, but not the salt, puts a whole batch into a value, exactly where it would be valid.
@@ -288,7 +347,7 @@ fn a_batch_forged_inside_a_value_does_not_turn_a_tear_into_damage() {
 fn a_newer_format_is_refused_by_name() {
     let (disk, store) = varied();
     store.close();
-    for name in names(&disk, "").into_iter().filter(|name| name != "reserve") {
+    for name in files_with_data(&disk) {
         let disk = duplicate(&disk);
         disk.damage(&name, |bytes| {
             bytes[8] = 2;
@@ -303,11 +362,28 @@ fn a_newer_format_is_refused_by_name() {
 #[test]
 fn the_directory_of_etcd_is_refused_by_name() {
     let disk = SimDisk::new(0);
-    disk.create("member").unwrap();
+    disk.create("member/").unwrap();
     assert!(failure(Store::open(&disk)).to_string().starts_with("sim holds etcd's data"));
     let staging = Staging::new(Arc::new(disk.clone()), &options());
     assert!(matches!(staging.create(empty(), "".into(), 1), Err(Error::Etcd { .. })));
-    assert_eq!(names(&disk, ""), ["member"]);
+    assert_eq!(names(&disk, ""), ["member/"]);
+}
+
+#[test]
+fn a_directory_without_the_file_that_stops_etcd_gets_it_unless_etcd_came_first() {
+    let (disk, store) = varied();
+    let expected = store.close();
+    disk.remove("member").unwrap();
+    let visited = duplicate(&disk);
+    expected.check(Store::open(&disk).unwrap().engine.view());
+    disk.cut_power();
+    assert_eq!(names(&disk, "member"), ["member"]);
+
+    visited.create("member/").unwrap();
+    let advice = failure(Store::open(&visited)).to_string();
+    assert!(advice.contains("Move sim/member away") && !advice.contains("restore"), "{advice}");
+    visited.remove("member/").unwrap();
+    expected.check(Store::open(&visited).unwrap().engine.view());
 }
 
 #[test]
@@ -324,6 +400,6 @@ fn other_files_are_left_alone() {
     ["kubeconfig", "log-1", "log-0000000001.bak"].iter().for_each(|name| drop(disk.create(name).unwrap()));
     assert!(Engine::open(Arc::new(disk.clone()), options()).unwrap().is_none());
     Store::create(Arc::new(disk.clone()), options());
-    let all = ["index-0000000001", "kubeconfig", "log-0000000001.bak", "log-1", "manifest", "reserve"];
+    let all = ["index-0000000001", "kubeconfig", "log-0000000001.bak", "log-1", "manifest", "member", "reserve"];
     assert_eq!(names(&disk, ""), all);
 }

@@ -134,6 +134,25 @@ fn the_size_falls_with_compaction_and_then_with_defragmentation() {
 }
 
 #[test]
+fn a_crowded_store_reclaims_segments_that_are_mostly_live() {
+    let mut store = Store::create(Arc::new(SimDisk::new(0)), Options { segment_bytes: 16 << 10, ..options() });
+    store.fill(200, 200, 1000);
+    (0..200).step_by(4).for_each(|at| store.write(delete(&format!("k{at:03}"), "")));
+    store.write(compact());
+    store.settle().unwrap();
+    let in_use = store.engine.size_in_use();
+    assert!(store.engine.size() > in_use + 40_000, "a quarter of each segment is dead, and stays");
+
+    store.engine.aim_below(in_use + 20_000);
+    store.settle().unwrap();
+    assert!(store.engine.size() <= in_use + 20_000);
+    // A goal that cannot be reached must not keep it copying.
+    store.engine.aim_below(0);
+    store.settle().unwrap();
+    store.plain.check(store.engine.view());
+}
+
+#[test]
 fn a_round_of_defragmentation_pauses_between_slices_and_so_does_the_freeing_of_its_segments() {
     let mut store = Store::create(Arc::new(SimDisk::new(0)), Options { segment_bytes: 1 << 20, ..options() });
     store.fill(60, 40, 100_000);

@@ -150,7 +150,7 @@ pub fn used(disk: &SimDisk) -> usize {
 pub fn contents(disk: &SimDisk, name: &str) -> Vec<u8> {
     let file = disk.open(name).unwrap();
     let size = file.size().unwrap() as usize;
-    file.map(size).unwrap().read(0..size).unwrap().into()
+    file.map(size, name.as_ref()).unwrap().read(0..size).unwrap().into()
 }
 
 /// Another disk with the same files, all durable.

@@ -141,7 +141,7 @@ fn nonsense_never_undoes_a_term_or_a_commit() {
     }
 }
 
-fn elect(cluster: &mut Cluster) -> NodeId {
+pub fn elect(cluster: &mut Cluster) -> NodeId {
     let id = NodeId(1);
     cluster.input(id, |raft, _| (0..20).for_each(|_| raft.tick()));
     settle(cluster);
@@ -149,7 +149,7 @@ fn elect(cluster: &mut Cluster) -> NodeId {
     id
 }
 
-fn settle(cluster: &mut Cluster) {
+pub fn settle(cluster: &mut Cluster) {
     for _ in 0..12 {
         std::mem::take(&mut cluster.network).iter().for_each(|message| cluster.deliver(message));
         for id in cluster.running() {

@@ -3,6 +3,7 @@
 mod bad_input;
 mod checker;
 mod cluster;
+mod faults;
 mod memory_log;
 mod random;
 mod scripts;

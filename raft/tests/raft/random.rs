@@ -234,8 +234,7 @@ impl Run {
         if self.chance(85) {
             self.cluster.poll(id);
         }
-        let lost_log = self.cluster.nodes[&id].raft().lost_log();
-        assert!(!lost_log, "n{id} wrongly believes that it lost its log");
+        assert_eq!(self.cluster.nodes[&id].raft().fault(), None, "n{id} stops for no reason");
     }
 
     /// A new entry must reach every member, and then each must get an answer to a read.

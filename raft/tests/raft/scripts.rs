@@ -154,8 +154,10 @@ impl Story {
         match *words {
             ["status"] => self.output.extend(all.iter().map(|(id, node)| {
                 let Some(raft) = &node.raft else { return format!("n{id} down") };
+                if let Some(fault) = raft.fault() {
+                    return format!("n{id} stops: {fault}");
+                }
                 let role = match raft.leader() {
-                    _ if raft.lost_log() => "lost its log".into(),
                     Some(leader) if leader == *id => "leader".into(),
                     Some(leader) => format!("follows n{leader}"),
                     None if raft.vote().candidate == Some(*id) => "voted self".into(),

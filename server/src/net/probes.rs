@@ -64,6 +64,9 @@ async fn health(shared: &Shared, query: Query<'_>) -> Result<(), String> {
     if let Some(alarm) = alarms.find(|name| !query.has("exclude", Some(name))) {
         return Err(format!("ALARM {alarm}"));
     }
+    if shared.damage().is_some() && !query.has("exclude", Some(AlarmType::Corrupt.as_str_name())) {
+        return Err("DAMAGED FILES".into());
+    }
     if state.stats.disk_full && !query.has("exclude", Some(AlarmType::Nospace.as_str_name())) {
         return Err("DISK FULL".into());
     }
@@ -97,7 +100,8 @@ async fn check(shared: &Shared, name: &str) -> Result<(), String> {
     let state = shared.state();
     let learner = state.cluster.is_learner(shared.identity.member_id);
     let problem = match name {
-        "data_corruption" => state.alarms.has(AlarmType::Corrupt).then(|| "alarm activated: CORRUPT".into()),
+        "data_corruption" if state.alarms.has(AlarmType::Corrupt) => Some("alarm activated: CORRUPT".into()),
+        "data_corruption" => shared.damage().map(String::from),
         "non_learner" => learner.then(|| "not supported for learner".into()),
         "linearizable_read" if state.stats.leader.is_none() => Some("there is no leader".into()),
         "linearizable_read" => shared.linearizable().await.err().map(|error| error.to_string()),

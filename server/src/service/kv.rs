@@ -40,7 +40,7 @@ impl Session {
         allowed: impl Fn(Permit<'_>, &View) -> Result<(), Error>,
     ) -> Result<Arc<Published>, Error> {
         let state = if serializable {
-            self.shared.state()
+            self.shared.serializable().await?
         } else {
             // Range's route lets a learner in, for serializable reads, and a caller in this process takes no route.
             self.admit(false).await?;

@@ -31,6 +31,7 @@ impl Session {
         let stats = state.stats;
         let mut errors: Vec<String> = stats.leader.is_none().then(|| Error::NoLeader.to_string()).into_iter().collect();
         errors.extend(state.alarms.list().map(described));
+        errors.extend(self.shared.damage().map(String::from));
         errors.extend(stats.disk_full.then(|| "the disk is full".into()));
         Ok(pb::StatusResponse {
             header: self.shared.header(state.view.revision()),

@@ -1,12 +1,13 @@
 //! Slow chores that a member does for itself, through the same requests that an operator would send.
 
 mod compaction;
-mod integrity;
+mod divergence;
+mod scrub;
 mod space;
 
 use std::sync::Arc;
 
-pub(crate) use integrity::check_against_peers;
+pub(crate) use divergence::{check_against_peers, refuse_marked};
 
 use crate::net::Tls;
 use crate::shared::Shared;
@@ -16,6 +17,6 @@ pub(crate) fn start(shared: &Arc<Shared>, peer_tls: &Arc<Tls>, runtime: &tokio::
         runtime.spawn(compaction::run(shared.clone(), retention));
     }
     runtime.spawn(space::run(shared.clone()));
-    runtime.spawn(integrity::scrub(shared.clone()));
-    runtime.spawn(integrity::compare_hashes(shared.clone(), peer_tls.clone()));
+    runtime.spawn(scrub::run(shared.clone()));
+    runtime.spawn(divergence::run(shared.clone(), peer_tls.clone()));
 }

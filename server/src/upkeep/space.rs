@@ -18,61 +18,87 @@ const MAX_PREFIXES: usize = 10_000;
 const MAX_PREFIX_BYTES: usize = 100;
 
 pub(super) async fn run(shared: Arc<Shared>) {
-    let (quota, me) = (shared.settings.quota_bytes, shared.identity.member_id);
-    let nearly_full = quota / 5 * 4;
-    let (mut warned, mut hopeless_at) = (None::<Instant>, None);
+    let quota = shared.settings.quota_bytes;
+    let me = shared.identity.member_id;
+    let mut warned: Option<Instant> = None;
+    // Only a deletion can make a hopeless case better, and that makes a revision.
+    let mut hopeless_at = None;
     loop {
         tokio::time::sleep(CHECK_INTERVAL).await;
         let state = shared.state();
-        let (size, revision) = (state.stats.size, state.view.revision());
-        let alarmed = state.alarms.list().any(|alarm| alarm.member_id == me && alarm.alarm() == pb::AlarmType::Nospace);
-        if size >= nearly_full && warned.is_none_or(|warned| warned.elapsed() >= REPEAT_WARNING) {
+        let in_use = state.stats.size_in_use;
+        if in_use >= nearly_full(quota) && warned.is_none_or(|warned| warned.elapsed() >= REPEAT_WARNING) {
             let view = state.view.clone();
             let largest = blocking(move || largest_prefixes(&view)).await.unwrap_or_default();
-            tracing::warn!(
-                size,
-                in_use = state.stats.size_in_use,
-                quota,
-                largest,
-                "the store is past 80% of its quota"
-            );
+            tracing::warn!(size = state.stats.size, in_use, quota, largest, "the store is past 80% of its quota");
             warned = Some(Instant::now());
         }
-        // Only a deletion can change the verdict, and that makes a revision.
-        if alarmed && shared.settings.auto_recover_space && hopeless_at != Some(revision) {
-            let current =
-                move || state.view.versions().filter(|version| version.is_current()).map(Version::weight).sum();
-            let current: u64 = blocking(current).await.unwrap_or(u64::MAX);
-            if current >= nearly_full {
-                tracing::error!(
-                    current,
-                    quota,
-                    "dropping history would not free enough; delete keys or raise the quota"
-                );
+        let revision = state.view.revision();
+        let alarmed = state.alarms.list().any(|alarm| alarm.member_id == me && alarm.alarm() == pb::AlarmType::Nospace);
+        drop(state);
+        if !alarmed || !shared.settings.auto_recover_space || hopeless_at == Some(revision) {
+            continue;
+        }
+        match recover(&shared).await {
+            Ok(Recovery::HistoryKept) => tracing::warn!("recovered from NOSPACE, with all history kept"),
+            Ok(Recovery::Compacted { revision }) => tracing::warn!(revision, "recovered from NOSPACE by a compaction"),
+            Ok(Recovery::Hopeless { current }) => {
+                let advice = "dropping history would not free enough; delete keys or raise the quota";
+                tracing::error!(current, quota, "{advice}");
                 hopeless_at = Some(revision);
-            } else if let Err(error) = recover(&shared, revision).await {
-                tracing::warn!(%error, "could not recover space");
-            } else {
-                let freed = size.saturating_sub(shared.state().stats.size);
-                tracing::warn!(
-                    revision,
-                    freed,
-                    "recovered from NOSPACE: compacted, defragmented and disarmed the alarm"
-                );
             }
+            Err(error) => tracing::warn!(%error, "could not recover space"),
         }
     }
 }
 
-async fn recover(shared: &Shared, revision: i64) -> Result<(), Error> {
-    match shared.write(Caller::trusted(), Op::Compact(revision)).await {
-        Ok(_) | Err(Error::Compacted) => {}
-        Err(error) => return Err(error),
-    }
+fn nearly_full(quota: u64) -> u64 {
+    quota / 5 * 4
+}
+
+enum Recovery {
+    HistoryKept,
+    Compacted {
+        revision: i64,
+    },
+    /// The current versions alone take this many bytes.
+    Hopeless {
+        current: u64,
+    },
+}
+
+/// Makes room and disarms this member's alarm. History goes only if there is no room without that.
+async fn recover(shared: &Shared) -> Result<Recovery, Error> {
+    let quota = shared.settings.quota_bytes;
+    // A compaction that is still being carried out may be enough.
+    shared.ask(Request::Swept).await?;
+    let state = shared.state();
+    let has_room = state.stats.size_in_use + shared.settings.max_request_bytes as u64 <= quota;
+    let revision = state.view.revision();
+    let recovery = if has_room {
+        // While it is held, defragmentation cannot free the files.
+        drop(state);
+        Recovery::HistoryKept
+    } else {
+        let weigh_current =
+            move || state.view.versions().filter(|version| version.is_current()).map(Version::weight).sum();
+        let current: u64 = blocking(weigh_current).await?;
+        if current >= nearly_full(quota) {
+            return Ok(Recovery::Hopeless { current });
+        }
+        match shared.write(Caller::trusted(), Op::Compact(revision)).await {
+            Ok(_) | Err(Error::Compacted) => Recovery::Compacted { revision },
+            Err(error) => return Err(error),
+        }
+    };
     shared.ask(Request::Defragment).await?;
-    let (action, alarm) = (AlarmAction::Deactivate.into(), pb::AlarmType::Nospace.into());
-    let disarm = pb::AlarmRequest { action, alarm, member_id: shared.identity.member_id };
-    shared.write(Caller::trusted(), Op::Alarm(disarm)).await.map(drop)
+    let disarm = pb::AlarmRequest {
+        action: AlarmAction::Deactivate.into(),
+        alarm: pb::AlarmType::Nospace.into(),
+        member_id: shared.identity.member_id,
+    };
+    shared.write(Caller::trusted(), Op::Alarm(disarm)).await?;
+    Ok(recovery)
 }
 
 /// A key's prefix is its first two folders, such as `/registry/pods/`, or as many as it has.

@@ -34,7 +34,7 @@ impl Target {
         let target = Self { disk, path: path.into(), provisional };
 
         let mut names = target.disk.list().map_err(failed(path))?;
-        names.retain(|name| name != "lost+found");
+        names.retain(|name| name != "lost+found/");
         if let Some(name) = names.iter().filter(|name| !is_leftover(name)).min() {
             return Err(unusable(path, format!("the directory is not empty: it holds {name:?}. Nothing was changed")));
         }
@@ -65,6 +65,6 @@ impl Drop for Target {
 fn is_leftover(name: &str) -> bool {
     match name.split_once('-') {
         Some(("values" | "index", number)) => number.len() == 10 && number.bytes().all(|byte| byte.is_ascii_digit()),
-        _ => name == "manifest.new",
+        _ => name == "manifest.new" || name == "member",
     }
 }

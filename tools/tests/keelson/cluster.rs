@@ -140,7 +140,7 @@ async fn a_learner_stays_one_through_an_update_and_can_then_be_promoted() {
 
 /// The members are founded on the same revision, and one of them with another value.
 #[tokio::test]
-async fn members_that_differ_raise_corrupt_and_fail_the_initial_check() {
+async fn a_member_that_differs_from_a_majority_stops_for_good_and_only_a_tie_raises_corrupt() {
     use std::sync::Arc;
 
     use keelson_engine::disk::{Directory, Io};
@@ -176,10 +176,22 @@ async fn members_that_differ_raise_corrupt_and_fail_the_initial_check() {
     assert!(members[2].launch().failure().await.contains("differs from the others"));
 
     members[2].flags.pop();
+    members[1].stop().await;
     members[2].restart().await;
-    let alarms =
-        async || members[0].client().call(&methods::ALARM, pb::AlarmRequest::default()).await.ok()?.alarms.pop();
+    let client = members[0].client();
+    let alarms = async || client.call(&methods::ALARM, pb::AlarmRequest::default()).await.ok()?.alarms.pop();
     let alarm = until("the alarm", alarms).await;
-    assert_eq!((alarm.alarm(), alarm.member_id), (pb::AlarmType::Corrupt, members[2].id().await));
-    assert_eq!(put(&members[0].client(), "k", "new").await, Err(Error::Corrupt));
+    assert_eq!((alarm.alarm(), alarm.member_id), (pb::AlarmType::Corrupt, 0));
+    assert_eq!(put(&client, "k", "new").await, Err(Error::Corrupt));
+
+    members[1].launch();
+    assert!(members[2].process().failure().await.contains("differs from the others"));
+    let again = members[2].launch().failure().await;
+    assert!(again.contains("diverged says") && !again.contains("serving clients"), "{again}");
+    let action = pb::alarm_request::AlarmAction::Deactivate.into();
+    let disarm_and_put = async || {
+        client.call(&methods::ALARM, pb::AlarmRequest { action, alarm: alarm.alarm, member_id: 0 }).await.ok()?;
+        put(&client, "k", "new").await.ok()
+    };
+    until("the other two to take writes", disarm_and_put).await;
 }

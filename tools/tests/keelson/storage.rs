@@ -1,7 +1,8 @@
 //! A member and its data directory: crashes, damage, foreign directories and the quota.
 
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use futures_util::future::join_all;
 use keelson_api::{Error, methods, pb};
@@ -74,12 +75,56 @@ async fn damage_is_never_served_and_stops_the_member_with_the_file_and_the_remed
 }
 
 #[tokio::test]
-async fn the_scrub_finds_damage_that_nobody_has_read() {
-    let member = Member::alone(&["--corrupt-check-time=100ms"]).await;
-    put(&member.client(), "cold", "a-marked-value").await.unwrap();
-    damage(&member, b"a-marked-value");
-    let alarms = async || member.client().call(&methods::ALARM, pb::AlarmRequest::default()).await.ok()?.alarms.pop();
-    assert_eq!(until("the alarm", alarms).await.alarm(), pb::AlarmType::Corrupt);
+async fn a_flipped_bit_in_the_last_write_before_a_kill_refuses_the_start() {
+    let mut member = Member::alone(&[]).await;
+    put(&member.client(), "last", "a-marked-value").await.unwrap();
+    member.kill();
+    let path = damage(&member, b"a-marked-value");
+    assert!(member.launch().failure().await.contains(&format!("{} is damaged at offset", path.display())));
+}
+
+#[tokio::test]
+async fn a_page_that_cannot_be_read_stops_the_member_with_the_file() {
+    let mut member = Member::alone(&[]).await;
+    put(&member.client(), "large", vec![7; 100_000]).await.unwrap();
+    let path = member.data_dir().join("log-0000000001");
+    std::fs::File::options().write(true).open(&path).unwrap().set_len(4096).unwrap();
+    // A later write of the log may grow the file again, with zeros. Then the checksum fails instead.
+    assert!(get(&member.client(), "large").await.is_err());
+    assert!(member.process().failure().await.contains(&format!("{} is damaged at offset", path.display())));
+}
+
+#[tokio::test]
+async fn damage_that_the_scrub_finds_makes_only_that_member_unhealthy() {
+    let members = cluster(3, &["--corrupt-check-time=100ms"]).await;
+    let follower = &members[1];
+    put(&follower.client(), "cold", "a-marked-value").await.unwrap();
+    let revision = put(&follower.client(), "cold", "newer").await.unwrap();
+    damage(follower, b"a-marked-value");
+    let errors = async |member: &Member| member.status().await.unwrap().errors;
+    let found = until("the finding", async || errors(follower).await.pop()).await;
+    assert_eq!(found, "the scrub has found damage in this member's files");
+    for member in &members {
+        put(&member.client(), "beat", "1").await.unwrap();
+    }
+    assert_eq!(errors(&members[0]).await, [""; 0]);
+
+    follower.client().call(&methods::COMPACT, pb::CompactionRequest { revision, physical: true }).await.unwrap();
+    until("a clean pass", async || errors(follower).await.is_empty().then_some(())).await;
+}
+
+#[tokio::test]
+async fn etcd_does_not_start_on_our_directory() {
+    let Some(upstream) = std::env::var_os("KEELSON_UPSTREAM") else { return };
+    let mut member = Member::alone(&[]).await;
+    put(&member.client(), "key", "value").await.unwrap();
+    member.stop().await;
+    let mut etcd = Command::new(Path::new(&upstream).join("etcd"));
+    etcd.args(member.command().get_args().skip(1)).args(["--advertise-client-urls", &member.port.url()]);
+    let mut etcd = Process::start(&mut etcd);
+    assert!(!etcd.exit().await.success() && etcd.output().contains("member"), "{}", etcd.output());
+    member.restart().await;
+    assert_eq!(get(&member.client(), "key").await, Ok(Some("value".into())));
 }
 
 #[tokio::test]
@@ -97,8 +142,9 @@ async fn a_directory_that_is_not_ours_to_open_is_refused_by_name() {
     let others = "--initial-cluster=m1=http://127.0.0.1:1,m2=http://127.0.0.1:2";
     assert!(refusal(&member, &[others]).await.contains("belongs to another cluster"));
 
+    std::fs::remove_file(member.data_dir().join("member")).unwrap();
     std::fs::create_dir(member.data_dir().join("member")).unwrap();
-    assert!(refusal(&member, &[]).await.contains("holds etcd's data"));
+    assert!(refusal(&member, &[]).await.contains("etcd has been started on it"));
     std::fs::remove_dir(member.data_dir().join("member")).unwrap();
 
     let manifest = member.data_dir().join("manifest");
@@ -143,4 +189,27 @@ async fn the_quota_warns_counts_nested_puts_and_recovers_by_itself_when_it_can()
     let delete = pb::DeleteRangeRequest { key: "live-".into(), range_end: "live.".into(), prev_kv: false };
     assert_eq!(client.call(&methods::DELETE_RANGE, delete).await.unwrap().deleted, number);
     until("writes to come back", async || put(&client, "small", "1").await.ok()).await;
+}
+
+#[tokio::test]
+async fn compacted_history_does_not_count_against_the_quota_and_recovery_keeps_history_when_it_can() {
+    let mut member = Member::alone(&["--quota-backend-bytes=4000000", "--auto-recover-space"]).await;
+    let client = member.client();
+    let mut compacted = 0;
+    for _ in 0..60 {
+        compacted = put(&client, "noisy", vec![7; 100_000]).await.unwrap();
+        client.call(&methods::COMPACT, pb::CompactionRequest { revision: compacted, physical: true }).await.unwrap();
+    }
+    put(&client, "noisy", "newer").await.unwrap();
+
+    let alarm = pb::AlarmRequest {
+        action: pb::alarm_request::AlarmAction::Activate.into(),
+        alarm: pb::AlarmType::Nospace.into(),
+        member_id: member.id().await,
+    };
+    client.call(&methods::ALARM, alarm).await.unwrap();
+    member.process().says("recovered from NOSPACE").await;
+    let old = pb::RangeRequest { key: "noisy".into(), revision: compacted, ..Default::default() };
+    assert_eq!(client.call(&methods::RANGE, old).await.unwrap().kvs[0].value.len(), 100_000);
+    assert!(member.status().await.unwrap().db_size < 200_000);
 }

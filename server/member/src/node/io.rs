@@ -133,9 +133,13 @@ pub struct Stats {
     pub leader: Option<u64>,
     /// Whether a read here is linearizable without a barrier: this member leads, and there is no other.
     pub leads_alone: bool,
+    /// Whether readers may have seen a later state before this member's restart. Even a serializable read then needs
+    /// a barrier.
+    pub may_have_gone_back: bool,
     pub commit: u64,
     pub applied: u64,
     pub size: u64,
+    /// What counts against the quota. The rest of `size` is reclaimed without anyone's help.
     pub size_in_use: u64,
     pub disk_full: bool,
     pub pending_writes: u64,
@@ -163,6 +167,11 @@ pub enum Fault {
          cluster and add it again with an empty data directory"
     )]
     LostData,
+    #[error(
+        "{0}. Some member's disk has lost data that it had acknowledged. Keep this data directory, since it may have \
+         the only copy of those writes"
+    )]
+    Consensus(keelson_raft::Fault),
     #[error("this member never received its cluster's data, so --force-new-cluster has nothing to start from")]
     NothingToForce,
 }

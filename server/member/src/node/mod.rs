@@ -6,6 +6,7 @@
 //!
 //! An entry is applied only once it is committed and synced here, and a write is answered only when it is applied.
 
+mod catch_up;
 mod io;
 mod raft_log;
 mod reads;
@@ -15,11 +16,12 @@ mod start;
 mod upkeep;
 mod writes;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use io::{Config, Fault, Input, OutgoingSnapshot, Outputs, Published, Reply, Request, Stats, Waiter};
-use keelson_engine::{Engine, HardState, Synced};
+use keelson_engine::{Engine, EntryId, HardState, Synced};
 use keelson_raft::{Effects, Index, Kind, Membership, NodeId, Raft, Term, Vote};
 use prost::Message;
 use raft_log::{RaftLog, kind_of, log_id};
@@ -50,6 +52,11 @@ pub struct Member<W> {
     reads: reads::Reads<W>,
     waits: requests::Waits<W>,
     install: Option<snapshots::Install<W>>,
+    /// By the follower's id. Empty unless this member leads.
+    catching_up: BTreeMap<u64, catch_up::CatchUp>,
+    /// The newest command that was in the log at the start, and not known to be committed. The last run may have
+    /// applied it and shown it to readers. `None` once this run has come as far.
+    unconfirmed: Option<EntryId>,
     timers: upkeep::Timers,
     now: Duration,
     stats: Stats,
@@ -138,8 +145,10 @@ impl<W: Waiter> Member<W> {
         if let Some(error) = self.log.failure.take() {
             return Err(error.into());
         }
-        if self.raft.lost_log() {
-            return Err(Fault::LostData);
+        match self.raft.fault() {
+            Some(keelson_raft::Fault::LostLog { .. }) => return Err(Fault::LostData),
+            Some(fault) => return Err(Fault::Consensus(fault)),
+            None => {}
         }
         let messages = effects.messages.into_iter();
         self.out.messages.extend(messages.map(|message| (message.to.0, PeerMessage(Content::Raft(message)))));
@@ -252,8 +261,12 @@ impl<W: Waiter> Member<W> {
         // caught up with those, nobody else applies anything, since the transport sends a removed member nothing.
         let caught_up = self.stats.leads_alone || engine.applied().index >= self.raft.commit().0;
         let alone = self.state.cluster.members.len() == 1 && caught_up;
+        // Once an entry of a later term is applied, whatever is left of an earlier term will never be.
+        let applied = engine.applied();
+        self.unconfirmed.take_if(|entry| applied.index >= entry.index || applied.term > entry.term);
         let stats = Stats {
             leads_alone: leads && alone,
+            may_have_gone_back: self.unconfirmed.is_some(),
             commit: self.raft.commit().0,
             applied: engine.applied().index,
             disk_full: engine.is_disk_full(),

@@ -20,6 +20,7 @@ pub(super) struct Install<W> {
 
 impl<W: Waiter> Member<W> {
     pub(super) fn send_snapshot(&mut self, to: u64) {
+        self.begin_catch_up(to);
         let writer = self.log.engine.snapshot(self.state.encode());
         self.out.snapshots.push(OutgoingSnapshot { to, term: self.raft.vote().term.0, writer });
     }

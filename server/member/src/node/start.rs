@@ -8,7 +8,7 @@ use keelson_planted::planted;
 use keelson_raft::{self as raft, Index, Kind, Membership, NodeId, Raft};
 use prost::Message;
 
-use super::raft_log::{RaftLog, kind_number};
+use super::raft_log::{RaftLog, kind_number, kind_of};
 use super::{Config, Fault, Member, Stats, TICK, Waiter, vote_of};
 use crate::bootstrap::Identity;
 use crate::command::{Caller, Op, Proposer};
@@ -24,7 +24,10 @@ impl<W: Waiter> Member<W> {
     pub fn start(config: Config, opened: Opened) -> Result<Self, Fault> {
         let identity = Identity::decode(opened.engine.identity().clone()).map_err(|_| Fault::Senseless("identity"))?;
         let state = State::load(opened.state, Duration::ZERO).ok_or(Fault::Senseless("state"))?;
-        let log = RaftLog { engine: opened.engine, failure: Cell::new(None) };
+        let mut engine = opened.engine;
+        // Alerts that were written for etcd fire when the size reaches 95% of the quota.
+        engine.aim_below(config.quota_bytes / 10 * 9);
+        let log = RaftLog { engine, failure: Cell::new(None) };
         let mut member = Self {
             // Only for the replay, which decides what the real one starts from.
             raft: new_raft(&config, &identity, Membership::default(), &log),
@@ -33,6 +36,8 @@ impl<W: Waiter> Member<W> {
             writes: Default::default(),
             waits: Default::default(),
             install: None,
+            catching_up: Default::default(),
+            unconfirmed: None,
             timers: Default::default(),
             now: Duration::ZERO,
             stats: Stats::default(),
@@ -49,10 +54,22 @@ impl<W: Waiter> Member<W> {
             member.force_new_cluster()?;
         }
         member.apply_through(member.log.engine.log().hard_state().commit)?;
+        member.unconfirmed = member.newest_unapplied_command()?;
         member.raft = new_raft(&member.config, &member.identity, member.membership(), &member.log);
         member.stats.term = member.raft.vote().term.0;
         member.publish();
         Ok(member)
+    }
+
+    fn newest_unapplied_command(&self) -> Result<Option<EntryId>, Fault> {
+        let engine = &self.log.engine;
+        for index in (engine.applied().index + 1..=engine.log().last().index).rev() {
+            let entry = engine.log().entry(index)?;
+            if kind_of(entry.kind) == Kind::Command {
+                return Ok(Some(entry.id));
+            }
+        }
+        Ok(None)
     }
 
     /// Commits the whole log by decree, with an entry of a new term that removes everyone else.

@@ -53,6 +53,7 @@ impl<W: Waiter> Member<W> {
         self.expire_leases();
         self.announce()?;
         self.watch_disk();
+        self.review_catch_ups();
         if self.timers.ticks.is_multiple_of(SLOW_TICKS) {
             self.log.engine.retry();
             (self.timers.record_commit, self.timers.publish_stats) = (true, true);
@@ -105,7 +106,7 @@ impl<W: Waiter> Member<W> {
     }
 
     fn watch_disk(&mut self) {
-        if std::mem::take(&mut self.timers.grew) && self.stats.size > self.config.quota_bytes {
+        if std::mem::take(&mut self.timers.grew) && self.stats.size_in_use > self.config.quota_bytes {
             self.raise_alarm(AlarmType::Nospace);
         }
         match (self.stats.disk_full, self.log.engine.is_disk_full()) {
@@ -123,7 +124,12 @@ impl<W: Waiter> Member<W> {
 
     pub(super) fn raise_alarm(&mut self, kind: AlarmType) {
         if !self.state.alarms.has(kind) && !self.is_in_flight(self.timers.alarm) {
-            tracing::error!(size = self.stats.size, quota = self.config.quota_bytes, "raising {}", kind.as_str_name());
+            tracing::error!(
+                in_use = self.stats.size_in_use,
+                quota = self.config.quota_bytes,
+                "raising {}",
+                kind.as_str_name()
+            );
             let (action, member_id) = (AlarmAction::Activate.into(), self.identity.member_id);
             self.timers.alarm = Some(self.write_own(Op::Alarm(AlarmRequest { action, member_id, alarm: kind.into() })));
         }

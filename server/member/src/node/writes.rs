@@ -84,7 +84,7 @@ impl<W> Writes<W> {
 impl<W: Waiter> Member<W> {
     pub(super) fn write(&mut self, proposal: Proposal, waiter: W) {
         // The size is this member's own, so it is checked here and not when applying.
-        let over_quota = self.stats.size + proposal.data.len() as u64 > self.config.quota_bytes;
+        let over_quota = self.stats.size_in_use + proposal.data.len() as u64 > self.config.quota_bytes;
         if proposal.data.len() > MAX_ENTRY_BYTES {
             self.out.replies.push((waiter, Err(Error::RequestTooLarge)));
         } else if proposal.adds_data && (over_quota || self.log.engine.is_disk_full()) {

@@ -138,13 +138,12 @@ impl Run {
         self.world.start_after(at, down_for);
     }
 
-    /// Spares the newest log segment, because damage to the last batch looks like a tear after a crash.
     fn flip_a_bit(&mut self, at: usize) {
         let (machine, random) = (&mut self.world.machines[at], &mut self.world.random);
+        if machine.io_may_fail || machine.process.is_none() {
+            return;
+        }
         let mut files = machine.disk.files();
-        let newest = files.iter().rposition(|(name, _)| name.starts_with("log-"));
-        let Some(newest) = newest.filter(|_| !machine.io_may_fail && machine.process.is_some()) else { return };
-        files.remove(newest);
         files.retain(|(name, size)| name != "reserve" && *size > 0);
         let (name, size) = &files[random.usize(..files.len())];
         // Several, since most bytes of a file are never read again.

@@ -52,7 +52,9 @@ impl World {
         };
         let request = match op {
             Some(op) => member::Request::Write(process.member.proposer().propose(Caller::default(), op)),
-            None if serializable || process.published.stats.leads_alone => {
+            None if (serializable && !process.published.stats.may_have_gone_back)
+                || process.published.stats.leads_alone =>
+            {
                 self.counts.add(Count::ReadsAlone, (!serializable).into());
                 return self.read(at, number).or_else(|error| self.fault(at, error.into())).map(|()| number);
             }

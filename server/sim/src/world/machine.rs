@@ -31,6 +31,8 @@ pub(crate) struct Machine {
     pub disk_stuck_until: Time,
     /// The newest term and vote that it has had on its disk.
     pub vote: (u64, u64),
+    /// The highest revision at which any of its processes would have answered a serializable read.
+    pub served: i64,
 }
 
 pub(crate) struct Process {
@@ -89,6 +91,7 @@ impl World {
             paused_until: 0,
             disk_stuck_until: 0,
             vote: (0, 0),
+            served: 0,
         });
         self.start_after(self.machines.len() - 1, 0);
     }
@@ -109,6 +112,7 @@ impl World {
         let disk = self.make_directory(self.id(at), true);
         let machine = &mut self.machines[at];
         (machine.disk, machine.wiped, machine.vote) = (disk, true, (0, 0));
+        machine.served = 0;
     }
 
     pub fn start_after(&mut self, machine: usize, delay: Time) {

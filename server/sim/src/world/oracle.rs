@@ -109,8 +109,13 @@ impl World {
     }
 
     pub(super) fn observe_published(&mut self, at: usize) -> Verdict {
-        let Some(process) = &self.machines[at].process else { return Ok(()) };
+        let machine = &mut self.machines[at];
+        let Some(process) = &machine.process else { return Ok(()) };
         let Published { view, cluster, alarms, stats, .. } = &*process.published;
+        if !stats.may_have_gone_back {
+            let served = std::mem::replace(&mut machine.served, view.revision());
+            ensure!(served <= machine.served, "Read: {at} served revision {served}, and now {}", machine.served);
+        }
         // A joining member's list is hearsay.
         if stats.applied == 0 {
             return Ok(());

@@ -68,6 +68,10 @@ impl World {
         self.machines[machine].process.as_ref().map_or(0, |process| process.member.parts().1.log().last().index)
     }
 
+    pub fn log_base(&self, machine: usize) -> u64 {
+        self.machines[machine].process.as_ref().map_or(0, |process| process.member.parts().1.log().base().index)
+    }
+
     /// Those that are live.
     pub fn watcher_count(&self, machine: usize) -> usize {
         self.machines[machine].process.as_ref().map_or(0, |process| process.hub.watcher_count())

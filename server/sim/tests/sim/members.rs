@@ -8,7 +8,7 @@ use keelson_member::{Failure, Fault, Identity, Op, Reply, Request, founding, kv}
 use keelson_sim::shapes::put;
 use keelson_sim::{MILLISECOND, Settings, Stop, World};
 
-use crate::{cluster, version};
+use crate::{FOREVER, cluster, version};
 
 #[test]
 fn a_member_that_lost_its_directory_stops_even_under_a_leader_that_never_knew_it() {
@@ -89,4 +89,27 @@ fn a_restore_can_put_every_old_revision_out_of_reach_under_a_new_cluster_id() {
     assert!(matches!(read(old), Err(Failure::Refused(Error::Compacted))));
     let now = read(0).unwrap();
     assert_eq!((now.header.unwrap().revision, now.kvs[0].mod_revision), (1000, old));
+}
+
+#[test]
+fn a_member_catches_up_by_one_snapshot_though_the_writes_meanwhile_outgrow_the_usual_log() {
+    let (mut world, leader, followers) = cluster(3);
+    let behind = followers[0];
+    let value = "v".repeat(1000);
+    world.stop(behind, Stop::Kill);
+    (0..300).for_each(|number| _ = world.must(leader, put(format!("key-{number}"), value.clone())));
+    // Its stuck disk makes the snapshot take as long as these writes do, which are three times the usual log.
+    world.stick_disk(behind, FOREVER);
+    world.start_after(behind, 0);
+    world.pass(500 * MILLISECOND);
+    (0..200).for_each(|_| _ = world.must(leader, put("hot", value.clone())));
+    world.stick_disk(behind, 0);
+    world.wait("it to catch up", |world| world.revision(behind) == world.revision(leader));
+    assert_eq!(world.published(behind).unwrap().stats.snapshots_installed, 1);
+
+    // The usual limits hold again.
+    world.pass(100 * MILLISECOND);
+    world.stop(behind, Stop::Kill);
+    (0..200).for_each(|_| _ = world.must(leader, put("hot", value.clone())));
+    assert!(world.last_index(leader) - world.log_base(leader) <= world.settings.options.retained_entries);
 }

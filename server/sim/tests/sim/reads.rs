@@ -1,4 +1,6 @@
-use keelson_check::Outcome;
+use keelson_api::pb;
+use keelson_api::pb::request_op::Request::RequestRange;
+use keelson_check::{Outcome, Request};
 use keelson_member::Op;
 use keelson_member::state::MemberRecord;
 use keelson_sim::shapes::{get, put};
@@ -83,4 +85,20 @@ fn a_burst_of_writes_is_applied_in_parts_and_reads_still_need_no_barrier() {
     assert!(revisions.len() > 8, "{revisions:?}");
     writes.into_iter().for_each(|write| assert!(world.end(write).revision().is_some()));
     world.check_through(only);
+}
+
+#[test]
+fn a_serializable_read_does_not_go_back_after_a_crash() {
+    for how in [Stop::Kill, Stop::PowerCut] {
+        let (mut world, _, followers) = cluster(3);
+        let follower = followers[0];
+        let written = world.must(follower, put("key", "value"));
+        world.stop(follower, how);
+        world.isolate(follower, 50 * MILLISECOND);
+        world.start_after(follower, 0);
+        world.wait("its start", |world| world.published(follower).is_some());
+        assert!(world.revision(follower) < written, "it does not know that the write is committed");
+        let read = pb::RangeRequest { key: "key".into(), serializable: true, ..Default::default() };
+        assert_eq!(world.must(follower, Request::Kv(RequestRange(read))), written);
+    }
 }

@@ -55,11 +55,22 @@ pub async fn check(
             let fix = "Bring a majority of the members back, or restore a snapshot into a new cluster.".into();
             report.add(Problem { check: "members", subject: format!("member at {url}"), problem, fix });
         }
+        if status.errors.iter().any(|error| error.contains("found damage")) {
+            let problem = "Its scrub has found a damaged value. It will stop if that value is read.".into();
+            let fix = "Remove it, and add it again with an empty data directory on a sound disk.".into();
+            report.add(Problem { check: "members", subject: format!("member at {url}"), problem, fix });
+        }
         let metrics = http.get(&format!("{}/metrics", url.trim_end_matches('/')), "text/plain", timeout).await;
         let outcome = metrics.map_err(|error| format!("{url}/metrics: {error}")).and_then(|metrics| {
             let metrics = String::from_utf8_lossy(&metrics);
             slow_syncs(&url, &metrics).into_iter().for_each(|problem| report.add(problem));
             let quota = sample(&metrics, "etcd_server_quota_backend_bytes").ok_or(format!("{url} reports no quota"))?;
+            // etcd's quota counts its whole file. Keelson reclaims what is not in use by itself.
+            let is_keelson = sample(&metrics, "keelson_raft_term").is_some();
+            let status = pb::StatusResponse {
+                db_size: if is_keelson { status.db_size_in_use } else { status.db_size },
+                ..status
+            };
             let share = status.db_size as f64 / quota;
             if quota > 0.0 && share >= fullest.as_ref().map_or(NEARLY_FULL, |(most, ..)| *most) {
                 fullest = Some((share, url.clone(), status, quota as u64));

@@ -113,7 +113,7 @@ impl Home {
 /// Refuses a store's own directory, beside whose data this would start an empty cluster, and one in which it would
 /// replace someone else's files.
 fn lock(directory: &Path) -> Result<Directory> {
-    ensure!(!directory.join("member").exists(), keelson_engine::Error::Etcd { path: directory.into() });
+    ensure!(!directory.join("member").is_dir(), keelson_engine::Error::Etcd { path: directory.into() });
     ensure!(
         !directory.join("manifest").exists(),
         "{} is the data directory of `keelson store`; to serve it here, move it to DIR/store",
