@@ -15,8 +15,9 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, StatusCode, Uri, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -30,6 +31,8 @@ const JSON: &str = "application/json, */*";
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 const MAX_IDLE_CONNECTIONS_PER_HOST: usize = 32;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How often a server may put off one call with `Retry-After`. Kubernetes' clients allow as many.
+const MAX_RETRIES: usize = 10;
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -68,7 +71,7 @@ impl Error {
     pub fn is_passing(&self) -> bool {
         match self {
             Self::Connection(_) | Self::Timeout(_) => true,
-            Self::Status(code) => code.is_server_error() || *code == StatusCode::TOO_MANY_REQUESTS,
+            Self::Status(code) => is_busy(*code),
             Self::Setup(_) | Self::Answer(_) => false,
         }
     }
@@ -116,7 +119,7 @@ impl Client {
         Ok((client, url))
     }
 
-    /// An answer with no body is `null`.
+    /// An answer with no body is `null`. A server that is busy and sends `Retry-After` is asked again, within `timeout`.
     pub async fn post_json(&self, url: &str, body: &Value, timeout: Duration) -> Result<Value, Error> {
         parse(&self.call(self.request(Method::POST, url, JSON, body.to_string().into())?, timeout).await?)
     }
@@ -151,7 +154,7 @@ impl Client {
 
     async fn call(&self, request: Request<Full<Bytes>>, timeout: Duration) -> Result<Bytes, Error> {
         let exchange = async {
-            let answer = self.pool.request(request).await.map_err(|error| broken(&error))?;
+            let answer = self.send_with_retries(request).await?;
             if !answer.status().is_success() {
                 return Err(Error::Status(answer.status()));
             }
@@ -165,6 +168,33 @@ impl Client {
         };
         tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout(timeout))?
     }
+
+    async fn send_with_retries(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Error> {
+        let mut retries = 0;
+        loop {
+            let answer = self.pool.request(request.clone()).await.map_err(|error| broken(&error))?;
+            let Some(pause) = retry_after(&answer) else { return Ok(answer) };
+            if retries == MAX_RETRIES {
+                return Ok(answer);
+            }
+            drop(answer);
+            retries += 1;
+            tokio::time::sleep(pause).await;
+        }
+    }
+}
+
+/// The pause that a busy server asks for. A date in place of seconds is no request to retry.
+fn retry_after(answer: &Response<Incoming>) -> Option<Duration> {
+    if !is_busy(answer.status()) {
+        return None;
+    }
+    let seconds: i64 = answer.headers().get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_secs(seconds.try_into().unwrap_or(0)))
+}
+
+fn is_busy(code: StatusCode) -> bool {
+    code.is_server_error() || code == StatusCode::TOO_MANY_REQUESTS
 }
 
 fn parse(body: &[u8]) -> Result<Value, Error> {
@@ -212,6 +242,37 @@ mod tests {
             _ = socket.read(&mut [0; 4096]).await;
         });
         Client::new(Settings::default()).unwrap().get_json(&url, timeout).await.map_err(|error| error.to_string())
+    }
+
+    /// How many calls a server gets that always gives this answer.
+    async fn calls(answer: &'static str) -> usize {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        let client = Client::new(Settings::default()).unwrap();
+        let mut call = std::pin::pin!(client.get_json(&url, Duration::from_secs(60)));
+        let mut calls = 0;
+        let serve = async {
+            loop {
+                let (mut socket, _) = listener.accept().await.unwrap();
+                _ = socket.read(&mut [0; 4096]).await;
+                calls += 1;
+                _ = socket.write_all(format!("HTTP/1.1 {answer}\r\nconnection: close\r\n\r\n").as_bytes()).await;
+            }
+        };
+        tokio::select! {
+            outcome = &mut call => assert!(matches!(outcome, Err(Error::Status(_))), "{outcome:?}"),
+            () = serve => {}
+        }
+        calls
+    }
+
+    #[tokio::test]
+    async fn a_busy_server_is_asked_again_only_if_it_says_when() {
+        assert_eq!(calls("429 Busy\r\nretry-after: 0").await, 1 + MAX_RETRIES);
+        assert_eq!(calls("503 Busy\r\nretry-after: 0").await, 1 + MAX_RETRIES);
+        assert_eq!(calls("429 Busy").await, 1);
+        assert_eq!(calls("503 Busy\r\nretry-after: Fri, 01 Jan 2021 00:00:00 GMT").await, 1);
+        assert_eq!(calls("400 Bad\r\nretry-after: 0").await, 1);
     }
 
     #[tokio::test]

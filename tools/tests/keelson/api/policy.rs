@@ -115,7 +115,7 @@ async fn a_redirect_is_a_failure() {
     let (up, mock) = (Up::start(&[]).await, Mock::start(|_| Reply::Code(307)).await);
     install(&up.admin, webhooks("secrets", address(&mock))).await;
     let refusal = until_write(&up.admin, |answer| answer["code"] == 500).await;
-    assert!(refusal["message"].text().contains("the server answered 307"), "{refusal}");
+    assert!(refusal["message"].text().contains("the status code 307"), "{refusal}");
     assert_eq!(mock.calls().len(), 1);
 }
 
