@@ -97,6 +97,14 @@ errors! {
     InvalidAuthManagement = InvalidArgument, "invalid auth management";
 }
 
+impl Error {
+    /// The same text under a code that a particular client expects.
+    #[must_use]
+    pub fn with_code(self, code: Code) -> Self {
+        if code == self.code() { self } else { Self::Other(code, self.message().to_owned()) }
+    }
+}
+
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         Self::new(error.code(), error.message())

@@ -2,7 +2,7 @@
 //!
 //! - Calls go to one endpoint until it fails, and then to the next.
 //! - A read is repeated after `Unavailable`. A write is repeated only if it never left this process, or if it was
-//!   refused for its token.
+//!   refused for its token or by a learner.
 //! - Every failure of a connection is `Unavailable`.
 //!
 //! Deadlines are left to the caller, and so is reopening a broken stream.
@@ -212,7 +212,7 @@ impl Client {
                 }
             };
             match answer.await.map_err(|failure| self.0.failed(index, failure)) {
-                Err(error) if READS.contains(&path) => attempts.failed(error).await?,
+                Err(error) if READS.contains(&path) || error == Error::NotForLearner => attempts.failed(error).await?,
                 result => return result,
             }
         }

@@ -83,6 +83,16 @@ async fn after_being_sent_a_read_is_repeated_and_a_write_is_not() {
 }
 
 #[tokio::test]
+async fn a_write_moves_on_from_a_learner_of_any_release() {
+    for code in [Code::Unavailable, Code::FailedPrecondition] {
+        let (learner, _) = member([Reply::Refuse(Error::NotForLearner.with_code(code))]).await;
+        let (voter, voter_saw) = member([Reply::Message(vec![])]).await;
+        assert_eq!(client(&[&learner, &voter]).call(&methods::PUT, Default::default()).await, Ok(Default::default()));
+        assert_eq!(*voter_saw.lock(), ["Put "]);
+    }
+}
+
+#[tokio::test]
 async fn a_refused_token_is_replaced() {
     let token =
         |token: &str| Reply::Message(pb::AuthenticateResponse { header: None, token: token.into() }.encode_to_vec());
