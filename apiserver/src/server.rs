@@ -10,9 +10,9 @@ use keelson_authz::Chain;
 use keelson_encryption::Encryption;
 use keelson_flow::Flow;
 use keelson_model::status::Status;
+use keelson_net::{Callers, TcpListener};
 use keelson_registry::{Hooks, Registry, Settings, Storage, Store, compactor};
 use keelson_services::Services;
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
@@ -53,7 +53,8 @@ impl Server {
     /// Returns once the caches are full and the system's objects exist. Clients that connect sooner wait.
     pub async fn start(flags: Flags, listener: TcpListener, store: Arc<dyn Store>) -> Result<Self, Error> {
         flags.upstream.judge()?;
-        let address = listener.local_addr().map_err(Error::new)?;
+        let address = listener.address();
+        let incoming = listener.incoming(Callers::Clients).map_err(Error::new)?;
         keelson_kinds::workloads::allow_privileged(flags.allow_privileged == Some(true));
         let (cert_file, key_file) = flags.serving.identity()?;
         let public = SocketAddr::new(flags.services.advertise_address.unwrap_or(address.ip()), address.port());
@@ -121,7 +122,7 @@ impl Server {
             tracing::warn!("the snapshot has no namespace under {}; see --etcd-prefix", flags.store.etcd_prefix);
         }
         let (stop, stopped) = watch::channel(());
-        let serving = tokio::spawn(net::serve(listener, tls, flags.tls.serves_http2(), Arc::clone(&api), stopped));
+        let serving = tokio::spawn(net::serve(incoming, tls, flags.tls.serves_http2(), Arc::clone(&api), stopped));
         Ok(Self { api, services, background, stop, serving, shutdown_delay: flags.serving.shutdown_delay_duration })
     }
 

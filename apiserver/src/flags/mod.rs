@@ -12,7 +12,7 @@ use std::sync::Arc;
 use clap::{Args, Command, FromArgMatches};
 use keelson_inputs::GoStyle;
 use keelson_model::table::Names;
-use tokio::net::TcpListener;
+use keelson_net::TcpListener;
 
 use crate::server::{Error, Server};
 
@@ -79,8 +79,8 @@ pub async fn run(flags: Flags, when_ready: impl FnOnce(), shutdown: impl Future<
     let store = flags.store.client(&flags.store.etcd_servers)?;
     let address = SocketAddr::new(flags.serving.bind_address, flags.serving.secure_port);
     let cannot_listen = |error| Error::new(format!("cannot listen on {address}: {error}"));
-    let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
-    let address = listener.local_addr().map_err(cannot_listen)?;
+    let listener = TcpListener::bind(address).map_err(cannot_listen)?;
+    let address = listener.address();
 
     let mut shutdown = pin!(shutdown);
     let server = tokio::select! {

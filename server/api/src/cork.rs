@@ -17,11 +17,19 @@ pub type Stream = Box<dyn Io>;
 
 /// `h2` owns one clone and its connection's task the other, so the lock is never contended.
 #[derive(Clone)]
-pub struct Corked(Arc<Mutex<BufStream<Stream>>>);
+pub struct Corked(Arc<Mutex<Inner>>);
+
+struct Inner {
+    stream: BufStream<Stream>,
+    turn_bytes: usize,
+    read_this_turn: usize,
+}
 
 impl Corked {
-    pub fn new(stream: BufStream<Stream>) -> Self {
-        Self(Arc::new(Mutex::new(stream)))
+    /// `h2` reads for as long as there is input. Here each `drive` reads about `turn_bytes` at most, and then lets the
+    /// thread's other tasks run.
+    pub fn new(stream: BufStream<Stream>, turn_bytes: usize) -> Self {
+        Self(Arc::new(Mutex::new(Inner { stream, turn_bytes, read_this_turn: 0 })))
     }
 
     /// Polls `h2` through `work`, and sends what it wrote once it has to wait.
@@ -30,9 +38,12 @@ impl Corked {
         cx: &mut Context<'_>,
         work: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<io::Result<T>> {
-        match work(cx) {
+        let worked = work(cx);
+        let mut inner = self.0.lock();
+        inner.read_this_turn = 0;
+        match worked {
             Poll::Ready(done) => Poll::Ready(Ok(done)),
-            Poll::Pending => match Pin::new(&mut *self.0.lock()).poll_flush(cx) {
+            Poll::Pending => match Pin::new(&mut inner.stream).poll_flush(cx) {
                 Poll::Ready(Err(error)) => Poll::Ready(Err(error)),
                 _ => Poll::Pending,
             },
@@ -42,13 +53,21 @@ impl Corked {
 
 impl AsyncRead for Corked {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.0.lock()).poll_read(cx, buffer)
+        let mut inner = self.0.lock();
+        if inner.read_this_turn >= inner.turn_bytes {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let before = buffer.filled().len();
+        let read = Pin::new(&mut inner.stream).poll_read(cx, buffer);
+        inner.read_this_turn += buffer.filled().len() - before;
+        read
     }
 }
 
 impl AsyncWrite for Corked {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.0.lock()).poll_write(cx, bytes)
+        Pin::new(&mut self.0.lock().stream).poll_write(cx, bytes)
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -56,6 +75,6 @@ impl AsyncWrite for Corked {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.0.lock()).poll_shutdown(cx)
+        Pin::new(&mut self.0.lock().stream).poll_shutdown(cx)
     }
 }

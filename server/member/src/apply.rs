@@ -27,10 +27,8 @@ impl State {
         let index = entry.entry.id.index;
         match op {
             Op::Put(put) => return Ok(Reply::Put(Writer::new(engine.txn(), entry, &self.leases, answers).put(&put)?)),
-            Op::Txn(txn) => return Ok(Reply::Txn(Writer::new(engine.txn(), entry, &self.leases, answers).txn(&txn)?)),
-            Op::Delete(delete) => {
-                return Ok(Reply::Delete(Writer::new(engine.txn(), entry, &self.leases, answers).delete(&delete)?));
-            }
+            Op::Txn(txn) => return Writer::new(engine.txn(), entry, &self.leases, answers).txn(&txn),
+            Op::Delete(delete) => return Writer::new(engine.txn(), entry, &self.leases, answers).delete(&delete),
             Op::Compact(revision) if revision <= engine.view().compacted() => return Err(Error::Compacted.into()),
             Op::Compact(revision) if revision > engine.view().revision() => return Err(Error::FutureRevision.into()),
             Op::Compact(revision) => engine.compact(revision),

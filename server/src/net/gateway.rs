@@ -5,18 +5,17 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::{Method, Request, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::{BodyExt, Limited, StreamBody};
-use keelson_api::framing::PREFIX_BYTES;
 use keelson_api::{Code, Error};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tonic::body::Body;
 
-use super::{Connection, REQUEST_TIMEOUT, response, text, whole};
-use crate::service::{Handler, Outgoing, ROUTES, Route};
+use super::{Connection, Pieces, REQUEST_TIMEOUT, response, text, whole};
+use crate::service::{Encoding, Handler, Outgoing, ROUTES, Reader, Route};
 use crate::shared::blocking;
 
 const JSON: &str = "application/json";
@@ -24,7 +23,7 @@ const JSON: &str = "application/json";
 /// the refusal, and how much may be parsed in vain while an object arrives in pieces.
 const DISCARD_FACTOR: usize = 16;
 const REPARSE_FACTOR: usize = 32;
-/// A larger response is turned into JSON on another thread, or it would hold up the other connections on this one.
+/// A larger message of a stream is turned into JSON on another thread, or it would hold up the other connections on this one.
 const SMALL_RESPONSE_BYTES: usize = 64 << 10;
 
 pub(super) fn route(path: &str) -> Option<&'static Route> {
@@ -42,7 +41,7 @@ pub(super) async fn respond(connection: &Connection, route: &'static Route, requ
     if request.headers().contains_key(http::header::ORIGIN) {
         return failure(&Error::Other(Code::PermissionDenied, "requests from web pages are not served".into()));
     }
-    let session = connection.session(request.headers());
+    let session = connection.session(request.headers(), Encoding::Json);
     let limit = connection.shared().settings.max_message_bytes();
     let message = move |object: Result<Value, Error>| {
         Some((route.from_json)(object?)?).filter(|bytes| bytes.len() <= limit).ok_or_else(|| too_large(limit))
@@ -56,26 +55,47 @@ pub(super) async fn respond(connection: &Connection, route: &'static Route, requ
         Err(_) => return failure(&Error::Other(Code::DeadlineExceeded, "the request did not arrive".into())),
     };
     match &route.handler {
-        Handler::Unary(handler) => {
-            let frame = handler(session, first.unwrap_or_default()).await;
-            let json = async { to_json(route, frame?.slice(PREFIX_BYTES..)).await }.await;
-            json.map_or_else(|error| failure(&error), |json| response(StatusCode::OK, JSON, whole(json)))
-        }
+        Handler::Unary(handler) => match handler(session, first.unwrap_or_default()).await {
+            Ok(json) => success(json),
+            Err(error) => failure(&error),
+        },
         Handler::Streaming(handler) => {
             let requests = stream::iter(first.map(Ok)).chain(requests).boxed();
-            let line = move |outgoing: Outgoing| async move {
-                Ok([b"{\"result\":", &to_json(route, outgoing.concat().into()).await?[..], b"}\n"].concat())
-            };
+            let reader = connection.reader.clone();
+            let line = move |outgoing| line(route, outgoing, reader.clone());
             let mut results = handler(session, requests).and_then(line).fuse().boxed();
             // An error that comes first can still choose the status.
             let first = results.next().await;
             let status = if let Some(Err(error)) = &first { http_status(error) } else { StatusCode::OK };
-            let frame = |line: Result<_, _>| {
-                Ok::<_, Infallible>(Frame::data(Bytes::from(line.unwrap_or_else(|error| last_line(&error)))))
-            };
-            response(status, JSON, Body::new(StreamBody::new(stream::iter(first).chain(results).map(frame))))
+            let pieces = stream::iter(first)
+                .chain(results)
+                .flat_map(|line| stream::iter(line.unwrap_or_else(|error| Bytes::from(last_line(&error)).into())));
+            response(status, JSON, body_of(pieces))
         }
     }
+}
+
+fn success(json: Pieces) -> Response<Body> {
+    let len = json.remaining();
+    let mut response = response(StatusCode::OK, JSON, body_of(stream::iter(json)));
+    response.headers_mut().insert(http::header::CONTENT_LENGTH, len.into());
+    response
+}
+
+fn body_of(pieces: impl Stream<Item = Bytes> + Send + 'static) -> Body {
+    Body::new(StreamBody::new(pieces.map(|piece| Ok::<_, Infallible>(Frame::data(piece)))))
+}
+
+async fn line(route: &Route, message: Outgoing, reader: Arc<Reader>) -> Result<Pieces, Error> {
+    let joined = message.concat();
+    // It may hold room, which must be given back before more is asked for.
+    drop(message);
+    let line = [b"{\"result\":", &to_json(route, joined.into()).await?[..], b"}\n"].concat();
+    // As over gRPC, a watch that is not read falls behind instead of losing its connection.
+    if route.grpc_type == "bidi_stream" {
+        return Ok(Bytes::from(line).into());
+    }
+    Ok(reader.send_part(line.len(), move || line).await)
 }
 
 async fn to_json(route: &Route, message: Bytes) -> Result<Vec<u8>, Error> {

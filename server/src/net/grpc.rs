@@ -16,6 +16,7 @@ use keelson_api::{Code, Error};
 use prometheus_client::metrics::counter::Counter;
 use tonic::Status;
 
+use super::inbox::Inbox;
 use super::pieces::Pieces;
 use super::{Connection, REQUEST_TIMEOUT};
 use crate::service::{Outgoing, Route};
@@ -45,7 +46,7 @@ impl Drop for Tally {
     }
 }
 
-pub(super) async fn unary<F: Future<Output = Result<Bytes, Error>>>(
+pub(super) async fn unary<F: Future<Output = Result<Pieces, Error>>>(
     connection: Arc<Connection>,
     route: &Route,
     handler: impl FnOnce(Bytes) -> F,
@@ -63,10 +64,10 @@ pub(super) async fn unary<F: Future<Output = Result<Bytes, Error>>>(
     metrics.calls[route.number].seconds.observe(started.elapsed().as_secs_f64());
     match result {
         Ok(frame) => {
-            metrics.client_sent.inc_by((frame.len() - PREFIX_BYTES) as u64);
+            metrics.client_sent.inc_by((frame.remaining() - PREFIX_BYTES) as u64);
             tally.code = Code::Ok;
             let mut stream = responder.send_response(head(), false)?;
-            stream.send_data(frame.into(), false)?;
+            stream.send_data(frame, false)?;
             stream.send_trailers(HeaderMap::from_iter([(GRPC_STATUS.clone(), HeaderValue::from_static("0"))]))
         }
         Err(error) => {
@@ -163,11 +164,13 @@ pub(super) async fn streaming(
     mut responder: SendResponse<Pieces>,
 ) -> Result<(), h2::Error> {
     let mut tally = Tally::new(connection.clone(), route);
-    let requests =
-        stream::try_unfold((connection, body, BytesMut::new()), async |(connection, mut body, mut unread)| {
-            let message = next_message(&connection, &mut body, &mut unread).await?;
-            Ok(message.map(|message| (message, (connection, body, unread))))
-        });
+    let requests = stream::try_unfold(
+        (connection, Inbox::new(body), BytesMut::new()),
+        async |(connection, mut inbox, mut unread)| {
+            let message = next_message(&connection, &mut inbox, &mut unread).await?;
+            Ok(message.map(|message| (message, (connection, inbox, unread))))
+        },
+    );
     let sent = tally.connection.shared().metrics.client_sent.clone();
     let mut responses = handler(requests.boxed()).map(|response| with_prefix(response?, &sent));
     let mut stream = responder.send_response(head(), false)?;
@@ -206,7 +209,7 @@ fn with_prefix(message: Outgoing, sent: &Counter) -> Result<impl Iterator<Item =
 
 async fn next_message(
     connection: &Connection,
-    body: &mut RecvStream,
+    inbox: &mut Inbox,
     unread: &mut BytesMut,
 ) -> Result<Option<Bytes>, Error> {
     loop {
@@ -215,8 +218,8 @@ async fn next_message(
         if let Some(framed) = take_whole(unread) {
             return unframe(connection, framed).map(Some);
         }
-        match next_chunk(body).await? {
-            Some(chunk) => unread.extend_from_slice(&chunk),
+        match inbox.take().await? {
+            Some(arrived) => unread.unsplit(arrived),
             None if unread.is_empty() => return Ok(None),
             None => return Err(Error::Other(Code::Internal, "the stream ends inside a message".into())),
         }

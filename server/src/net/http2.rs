@@ -13,12 +13,14 @@ use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 use keelson_api::cork::Corked;
 use keelson_api::framing::has_room;
+use keelson_net::Slot;
 use tokio::io::BufStream;
 use tonic::body::Body;
 
+use super::authority::AnyAuthority;
 use super::pieces::Pieces;
 use super::{Connection, HANDSHAKE_TIMEOUT, Serves, Stream, grpc};
-use crate::service::{Handler, ROUTES};
+use crate::service::{Encoding, Handler, ROUTES};
 use crate::shared::Shared;
 
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
@@ -26,19 +28,26 @@ const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 /// What may wait for one stream's client to read. A stream that is not read then stops being asked for more.
 const SEND_BUFFER_BYTES: usize = 256 << 10;
-/// A client whose deadlines pass cancels many calls at once, which is no reason to drop its connection.
-const MAX_PENDING_RESETS: usize = 4096;
+/// After reading this much, a connection lets its calls run. That bounds the frames that wait inside `h2`, so that no
+/// burst of cancellations or of small messages reaches the two limits below, which would end the connection.
+const TURN_BYTES: usize = 128 << 10;
+/// A call and its cancellation take at least 23 bytes, and each turn accepts all that it has read.
+const MAX_PENDING_RESETS: usize = TURN_BYTES / 16;
+/// `h2` counts up to 256 bytes for a small frame, which takes at least 10. A new stream's frames wait for a few turns.
+const SMALL_FRAMES_BYTES: usize = 4 * (TURN_BYTES / 10) * 256;
 
-pub(super) async fn serve(connection: Arc<Connection>, stream: BufStream<Stream>) -> io::Result<()> {
-    let (shared, cork) = (connection.shared(), Corked::new(stream));
+pub(super) async fn serve(connection: &Arc<Connection>, stream: BufStream<Stream>, slot: &Slot) -> io::Result<()> {
+    let shared = connection.shared();
+    let cork = Corked::new(stream, TURN_BYTES);
     let mut handshake = h2::server::Builder::new()
         .initial_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_header_list_size(MAX_HEADER_BYTES)
         .max_send_buffer_size(SEND_BUFFER_BYTES)
         .max_pending_accept_reset_streams(MAX_PENDING_RESETS)
+        .data_frame_budget(SMALL_FRAMES_BYTES)
         .max_concurrent_streams(shared.settings.max_concurrent_streams)
-        .handshake::<_, Pieces>(cork.clone());
+        .handshake::<_, Pieces>(AnyAuthority::new(cork.clone()));
     let handshake = poll_fn(|cx| cork.drive(cx, |cx| handshake.poll_unpin(cx)));
     let mut streams = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??.map_err(io::Error::other)?;
     let mut stopping = pin!(shared.until(Shared::is_stopping).fuse());
@@ -48,6 +57,7 @@ pub(super) async fn serve(connection: Arc<Connection>, stream: BufStream<Stream>
         }
         while let Some(stream) = std::task::ready!(streams.poll_accept(cx)) {
             let (request, responder) = stream?;
+            slot.mark_used();
             start(connection.clone(), request, responder);
         }
         std::task::Poll::Ready(Ok::<_, h2::Error>(()))
@@ -70,7 +80,7 @@ fn start(connection: Arc<Connection>, request: Request<RecvStream>, mut responde
         let _ = responder.send_response(refusal.into_http(), true);
         return;
     }
-    let session = connection.session(request.headers());
+    let session = connection.session(request.headers(), Encoding::Protobuf);
     match &route.handler {
         Handler::Unary(handler) => {
             tokio::spawn(grpc::unary(

@@ -1,8 +1,11 @@
 //! Clients' connections. One port serves gRPC, the JSON gateway and plain HTTP, told apart by the first bytes.
 
+mod authority;
 mod gateway;
 mod grpc;
+mod hpack;
 mod http2;
+mod inbox;
 mod pieces;
 mod probes;
 mod socket;
@@ -21,16 +24,17 @@ use http::{Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper_util::rt::{TokioIo, TokioTimer};
 pub(crate) use keelson_api::cork::Stream;
+use keelson_net::{Callers, Slot};
+pub(crate) use pieces::Pieces;
 pub(crate) use socket::{Accepted, Listener, bind};
 pub(crate) use tls::Tls;
 use tokio::io::{AsyncBufReadExt, BufStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tonic::body::Body;
 
-use crate::service::{Session, Unsent};
+use crate::service::{Budget, Encoding, Reader, Session};
 use crate::shared::Shared;
 
-const MAX_CONNECTIONS: u32 = 65_536;
 /// For the TLS handshake, and then for the first request's headers.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a request's body, and for an idle HTTP/1.1 connection's next request.
@@ -54,34 +58,46 @@ pub(crate) struct Clients {
     tls: Tls,
     lanes: Vec<tokio::runtime::Handle>,
     turn: AtomicUsize,
-    room: Arc<Semaphore>,
+    /// Each open connection holds a receiver.
+    open: watch::Sender<()>,
     receiving: Arc<Semaphore>,
+    responses: Arc<Budget>,
 }
 
 struct Connection {
     clients: Arc<Clients>,
     serves: Serves,
     certificate_name: Option<Arc<str>>,
-    unsent: Unsent,
+    reader: Arc<Reader>,
 }
 
 impl Clients {
     pub fn new(shared: &Arc<Shared>, tls: Tls, lanes: Vec<tokio::runtime::Handle>) -> Arc<Self> {
-        let [room, receiving] = [MAX_CONNECTIONS as usize, RECEIVING_BYTES].map(|size| Arc::new(Semaphore::new(size)));
-        Arc::new(Self { shared: shared.clone(), tls, lanes, turn: AtomicUsize::new(0), room, receiving })
+        Arc::new(Self {
+            shared: shared.clone(),
+            tls,
+            lanes,
+            turn: AtomicUsize::new(0),
+            open: watch::Sender::new(()),
+            receiving: Arc::new(Semaphore::new(RECEIVING_BYTES)),
+            responses: Arc::default(),
+        })
     }
 
     /// Deals connections out to the lanes until the member stops.
     pub async fn accept(self: Arc<Self>, listener: Listener, serves: Serves) {
         let secure = listener.bound.secure;
-        let accepting = listener.run(|accepted| {
-            let Ok(room) = self.room.clone().try_acquire_owned() else { return };
-            let (clients, from) = (self.clone(), accepted.from);
+        let callers = if serves == Serves::Probes { Callers::Probes } else { Callers::Clients };
+        let accepting = listener.run(callers, |accepted, slot| {
+            let clients = self.clone();
+            let open = self.open.subscribe();
             self.lanes[self.turn.fetch_add(1, Ordering::Relaxed) % self.lanes.len()].spawn(async move {
-                if let Err(error) = clients.serve(accepted, secure, serves).await {
+                let from = accepted.from;
+                let serving = Box::pin(clients.serve(accepted, secure, serves, &slot));
+                if let Some(Err(error)) = slot.unless_displaced(serving).await {
                     tracing::debug!(?from, %error, "a client's connection failed");
                 }
-                drop(room);
+                drop(open);
             });
         });
         tokio::select! {
@@ -91,10 +107,10 @@ impl Clients {
     }
 
     pub async fn all_closed(&self) {
-        let _ = self.room.acquire_many(MAX_CONNECTIONS).await;
+        self.open.closed().await;
     }
 
-    async fn serve(self: Arc<Self>, accepted: Accepted, secure: bool, serves: Serves) -> io::Result<()> {
+    async fn serve(self: Arc<Self>, accepted: Accepted, secure: bool, serves: Serves, slot: &Slot) -> io::Result<()> {
         let from = accepted.from;
         let greeted = async {
             let (stream, name) = self.tls.accept(accepted, secure).await.inspect_err(|error| {
@@ -110,8 +126,25 @@ impl Clients {
             greeted = tokio::time::timeout(HANDSHAKE_TIMEOUT, greeted) => greeted??,
             () = self.shared.until(Shared::is_stopping) => return Ok(()),
         };
-        let connection = Arc::new(Connection { clients: self, serves, certificate_name, unsent: Unsent::default() });
-        if is_http2 { http2::serve(connection, stream).await } else { connection.serve_http1(stream).await }
+        let reader = Arc::new(Reader::new(self.responses.clone()));
+        let connection = Arc::new(Connection { clients: self, serves, certificate_name, reader });
+        let serving = async {
+            if is_http2 {
+                http2::serve(&connection, stream, slot).await
+            } else {
+                connection.serve_http1(stream, slot).await
+            }
+        };
+        tokio::select! {
+            biased;
+            served = serving => served,
+            () = connection.reader.stalled() => {
+                if connection.shared().may_warn_of_caller() {
+                    tracing::warn!(?from, "closed a connection whose unread responses kept other clients waiting");
+                }
+                Ok(())
+            }
+        }
     }
 }
 
@@ -120,12 +153,15 @@ impl Connection {
         &self.clients.shared
     }
 
-    fn session(&self, headers: &http::HeaderMap) -> Session {
-        Session::remote(self.shared().clone(), headers, self.certificate_name.clone(), self.unsent.clone())
+    fn session(&self, headers: &http::HeaderMap, encoding: Encoding) -> Session {
+        Session::remote(self.shared().clone(), headers, self.certificate_name.clone(), self.reader.clone(), encoding)
     }
 
-    async fn serve_http1(&self, stream: BufStream<Stream>) -> io::Result<()> {
-        let respond = |request: Request<_>| async { Ok::<_, Infallible>(self.respond(request.map(Body::new)).await) };
+    async fn serve_http1(&self, stream: BufStream<Stream>, slot: &Slot) -> io::Result<()> {
+        let respond = |request: Request<_>| async {
+            slot.mark_used();
+            Ok::<_, Infallible>(self.respond(request.map(Body::new)).await)
+        };
         let mut builder = hyper::server::conn::http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIMEOUT);
         let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), hyper::service::service_fn(respond)));

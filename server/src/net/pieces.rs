@@ -1,11 +1,12 @@
 //! What `h2` is given to send. It may be in many pieces, so that watchers share their events right up to the socket.
 
-use std::collections::VecDeque;
+use std::collections::{VecDeque, vec_deque};
+use std::iter::{Chain, Once, once};
 
 use bytes::{Buf, Bytes};
 
 #[derive(Default)]
-pub(super) struct Pieces {
+pub(crate) struct Pieces {
     /// Apart from the rest, so that a single piece allocates nothing. Empty only if all is.
     first: Bytes,
     rest: VecDeque<Bytes>,
@@ -26,6 +27,15 @@ impl Extend<Bytes> for Pieces {
             self.len += piece.len();
             if self.first.is_empty() { self.first = piece } else { self.rest.push_back(piece) }
         }
+    }
+}
+
+impl IntoIterator for Pieces {
+    type Item = Bytes;
+    type IntoIter = Chain<Once<Bytes>, vec_deque::IntoIter<Bytes>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        once(self.first).chain(self.rest)
     }
 }
 

@@ -5,22 +5,22 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net as unix;
 use std::path::Path;
-use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use keelson_api::cork::Stream;
+use keelson_net::{Callers, Slot, TcpConnection, TcpListener};
 use keelson_settings::{Place, Url};
-use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
+use tokio::net::{TcpStream, UnixListener, UnixStream};
 
 use crate::Error;
-
-const BACKLOG: u32 = 4096;
 
 /// Bound, but tied to no runtime yet.
 pub(crate) struct Listener {
     pub asked: Url,
     /// With the port that the system chose, if it was asked to.
     pub bound: Url,
-    socket: Socket<std::net::TcpListener, unix::UnixListener>,
+    socket: Socket<TcpListener, unix::UnixListener>,
 }
 
 enum Socket<T, U> {
@@ -40,7 +40,7 @@ pub(crate) fn bind(urls: &[Url]) -> Result<Vec<Listener>, Error> {
         let socket = match &mut bound.place {
             Place::Tcp { host, port } => {
                 let listener = bind_tcp(host, *port)?;
-                *port = listener.local_addr()?.port();
+                *port = listener.address().port();
                 Socket::Tcp(listener)
             }
             Place::Unix(path) => Socket::Unix(bind_unix(path)?),
@@ -51,14 +51,10 @@ pub(crate) fn bind(urls: &[Url]) -> Result<Vec<Listener>, Error> {
 }
 
 /// A name stands for its IPv4 address if it has one, as it does for etcd.
-fn bind_tcp(host: &str, port: u16) -> io::Result<std::net::TcpListener> {
+fn bind_tcp(host: &str, port: u16) -> io::Result<TcpListener> {
     let address =
         (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.set_keepalive(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)?.into_std()
+    TcpListener::bind(address)
 }
 
 fn bind_unix(path: &Path) -> io::Result<unix::UnixListener> {
@@ -74,30 +70,36 @@ fn bind_unix(path: &Path) -> io::Result<unix::UnixListener> {
 
 impl Listener {
     /// Gives each connection to `serve`, for as long as this future is polled.
-    pub async fn run(self, mut serve: impl FnMut(Accepted)) -> Error {
-        let socket = match self.socket {
-            Socket::Tcp(listener) => TcpListener::from_std(listener).map(Socket::Tcp),
-            Socket::Unix(listener) => UnixListener::from_std(listener).map(Socket::Unix),
-        };
-        let socket = match socket {
-            Ok(socket) => socket,
+    pub async fn run(self, callers: Callers, mut serve: impl FnMut(Accepted, Slot)) -> Error {
+        let mut incoming = match self.socket.incoming(callers) {
+            Ok(incoming) => incoming,
             Err(cause) => return Error::Listen { url: self.bound.to_string(), cause },
         };
         loop {
-            let accepted = match &socket {
-                Socket::Tcp(listener) => listener.accept().await.and_then(|(stream, from)| {
-                    Ok(Accepted { from: Some(from.ip().to_canonical()), socket: Socket::Tcp(stream.into_std()?) })
-                }),
-                Socket::Unix(listener) => (listener.accept().await)
-                    .and_then(|(stream, _)| Ok(Accepted { from: None, socket: Socket::Unix(stream.into_std()?) })),
-            };
-            match accepted {
-                Ok(accepted) => serve(accepted),
-                Err(error) => {
-                    // Usually the limit on open files, which only time can cure.
-                    tracing::warn!(url = %self.bound, %error, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
+            match incoming.next().await.expect("a listener's stream never ends") {
+                Ok((accepted, slot)) => serve(accepted, slot),
+                Err(error) => tracing::debug!(url = %self.bound, %error, "cannot hand over a connection"),
+            }
+        }
+    }
+}
+
+impl Socket<TcpListener, unix::UnixListener> {
+    fn incoming(self, callers: Callers) -> io::Result<BoxStream<'static, io::Result<(Accepted, Slot)>>> {
+        match self {
+            Self::Tcp(listener) => {
+                let detach = |TcpConnection { stream, from, slot }| {
+                    Ok((Accepted { from: Some(from), socket: Socket::Tcp(stream.into_std()?) }, slot))
+                };
+                Ok(listener.incoming(callers)?.map(detach).boxed())
+            }
+            Self::Unix(listener) => {
+                let listener = UnixListener::from_std(listener)?;
+                let incoming = keelson_net::accept_all(callers, move |cx| listener.poll_accept(cx));
+                let detached = incoming.map(|((stream, _), slot)| {
+                    Ok((Accepted { from: None, socket: Socket::Unix(stream.into_std()?) }, slot))
+                });
+                Ok(detached.boxed())
             }
         }
     }
@@ -107,10 +109,7 @@ impl Accepted {
     /// Ties the connection to the calling runtime.
     pub fn into_stream(self) -> io::Result<Stream> {
         Ok(match self.socket {
-            Socket::Tcp(stream) => {
-                stream.set_nodelay(true)?;
-                Box::new(TcpStream::from_std(stream)?)
-            }
+            Socket::Tcp(stream) => Box::new(TcpStream::from_std(stream)?),
             Socket::Unix(stream) => Box::new(UnixStream::from_std(stream)?),
         })
     }

@@ -183,7 +183,7 @@ mod tests {
     async fn connect(caller: &settings::Tls, callee: &settings::Tls) -> [Result<(), String>; 2] {
         let listener = socket::bind(&["https://127.0.0.1:0".parse().unwrap()]).unwrap().remove(0);
         let (url, (sender, mut callers)) = (listener.bound.clone(), tokio::sync::mpsc::channel(1));
-        tokio::spawn(listener.run(move |accepted| drop(sender.try_send(accepted))));
+        tokio::spawn(listener.run(keelson_net::Callers::Peers, move |accepted, _| drop(sender.try_send(accepted))));
         let (caller, callee) = (Tls::new(caller).unwrap(), Tls::new(callee).unwrap());
         let (dialled, accepted) =
             tokio::join!(caller.dial(&url), async { callee.accept(callers.recv().await.unwrap(), true).await });

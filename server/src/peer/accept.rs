@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use keelson_api::pb;
 use keelson_member::{Input, PeerMessage};
+use keelson_net::{Callers, Slot};
 use prost::Message;
 use tokio::io::{AsyncReadExt, BufWriter};
-use tokio::sync::Semaphore;
 
 use super::wire::{
     self, FrameReader, GREETING, Hello, MAX_FRAME_BYTES, MAX_HELLO_BYTES, PATIENCE, Purpose, Verdict, Welcome,
 };
-use super::{INBOUND_BYTES, MAX_CONNECTIONS, Transport};
+use super::{INBOUND_BYTES, Transport};
 use crate::driver::{Event, Runner};
 use crate::metrics::peer_label;
 use crate::net::{Accepted, Listener, Stream};
@@ -42,24 +42,22 @@ impl Caller {
 
 impl Transport {
     pub(super) async fn accept(self: Arc<Self>, listener: Listener) {
-        let (secure, room) = (listener.bound.secure, Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-        let accepting = listener.run(|accepted| {
-            let Ok(room) = room.clone().try_acquire_owned() else { return };
+        let secure = listener.bound.secure;
+        let accepting = listener.run(Callers::Peers, |accepted, slot| {
             let (transport, from) = (self.clone(), accepted.from);
             tokio::spawn(async move {
-                if let Err(error) = transport.serve(accepted, secure).await
+                if let Some(Err(error)) = slot.unless_displaced(transport.serve(accepted, secure, &slot)).await
                     && matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::InvalidData)
                     && transport.shared.may_warn_of_caller()
                 {
                     tracing::warn!(?from, %error, "closed a connection to the peer port");
                 }
-                drop(room);
             });
         });
         self.shared.fail(accepting.await);
     }
 
-    async fn serve(&self, accepted: Accepted, secure: bool) -> io::Result<()> {
+    async fn serve(&self, accepted: Accepted, secure: bool, slot: &Slot) -> io::Result<()> {
         let greeted = async {
             let ((mut stream, _), mut reader) = (self.tls.accept(accepted, secure).await?, FrameReader::default());
             let mut greeting = [0; GREETING.len()];
@@ -80,6 +78,7 @@ impl Transport {
                 return caller.refuse(verdict, reason.clone()).await.and(Err(io::Error::other(reason)));
             }
         };
+        slot.mark_used();
         match purpose {
             Purpose::Messages(()) => self.receive(caller, &hello).await,
             Purpose::Snapshot(offer) => self.receive_snapshot(caller, offer).await,

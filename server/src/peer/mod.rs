@@ -23,7 +23,6 @@ use wire::Frames;
 use crate::net::{Listener, Tls};
 use crate::shared::Shared;
 
-const MAX_CONNECTIONS: usize = 256;
 /// What may have been received and not yet handled by the member. Past it the senders wait.
 const INBOUND_BYTES: usize = 64 << 20;
 

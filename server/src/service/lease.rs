@@ -5,8 +5,9 @@ use futures_util::stream::BoxStream;
 use futures_util::{Stream, TryStreamExt};
 use keelson_api::{Error, pb};
 use keelson_member::state::{Access, MAX_LEASE_SECONDS};
-use keelson_member::{Op, Reply, Request};
+use keelson_member::{Op, Reply, Request, kv};
 
+use super::responses::Reserved;
 use super::{Session, unexpected};
 use crate::random_id;
 
@@ -50,16 +51,29 @@ impl Session {
     pub(super) async fn lease_time_to_live(
         &self,
         pb::LeaseTimeToLiveRequest { id, keys }: pb::LeaseTimeToLiveRequest,
-    ) -> Result<pb::LeaseTimeToLiveResponse, Error> {
+    ) -> Result<Reserved<pb::LeaseTimeToLiveResponse>, Error> {
         let state = self.shared.linearizable().await?;
         self.check(&state, |permit| if keys { permit.lease(Access::Read, id, &state.view) } else { Ok(()) })?;
         let header = self.shared.header(state.view.revision());
         match self.shared.ask(Request::LeaseTime(id)).await {
             Ok(Reply::Lease { granted, seconds_left }) => {
-                let keys = state.view.leased(id).take_while(|_| keys).map(Bytes::copy_from_slice).collect();
-                Ok(pb::LeaseTimeToLiveResponse { header, id, ttl: seconds_left, granted_ttl: granted, keys })
+                let mut message =
+                    pb::LeaseTimeToLiveResponse { header, id, ttl: seconds_left, granted_ttl: granted, keys: vec![] };
+                let mut room = None;
+                if keys {
+                    let mut size = kv::Size::default();
+                    for key in state.view.leased(id) {
+                        size.keys += 1;
+                        size.key_bytes += key.len() as u64;
+                    }
+                    room = self.reserve(size).await?;
+                    message.keys = state.view.leased(id).map(Bytes::copy_from_slice).collect();
+                }
+                Ok(Reserved { message, room })
             }
-            Err(Error::LeaseNotFound) => Ok(pb::LeaseTimeToLiveResponse { header, id, ttl: -1, ..Default::default() }),
+            Err(Error::LeaseNotFound) => {
+                Ok(pb::LeaseTimeToLiveResponse { header, id, ttl: -1, ..Default::default() }.into())
+            }
             other => other.and(unexpected()),
         }
     }

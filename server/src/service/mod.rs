@@ -1,25 +1,28 @@
 //! The etcd v3 services. A handler is a plain function of a [`Session`] and a decoded request, whatever carried it.
 
 mod auth;
+mod budget;
 mod cluster;
 mod concurrency;
 mod kv;
 mod lease;
 mod maintenance;
+mod responses;
 mod routes;
 mod streams;
 mod tokens;
-mod unsent;
 mod watch;
 
 use std::sync::Arc;
 
+pub(crate) use budget::{Budget, Reader};
 use keelson_api::{Code, Error};
 use keelson_member::state::Permit;
 use keelson_member::{Caller, Op, Published};
+pub(crate) use responses::Encoding;
+use responses::Recipient;
 pub(crate) use routes::{Handler, Outgoing, ROUTES, Route};
 pub(crate) use tokens::Tokens;
-pub(crate) use unsent::Unsent;
 
 use crate::shared::{Outcome, Shared};
 
@@ -30,7 +33,10 @@ pub struct Session {
     credentials: Credentials,
     /// Whether the caller would rather fail than wait on a member without a leader.
     needs_leader: bool,
-    unsent: Unsent,
+    /// The code with which a learner turns this caller away.
+    learner_code: Code,
+    /// None for a caller in this process, whose responses are not encoded and need no room.
+    recipient: Option<Recipient>,
 }
 
 #[derive(Clone)]
@@ -41,27 +47,41 @@ enum Credentials {
 
 impl Session {
     pub(crate) fn trusted(shared: Arc<Shared>) -> Self {
-        Self { shared, credentials: Credentials::Trusted, needs_leader: false, unsent: Unsent::default() }
+        Self {
+            shared,
+            credentials: Credentials::Trusted,
+            needs_leader: false,
+            learner_code: Error::NotForLearner.code(),
+            recipient: None,
+        }
     }
 
     pub(crate) fn remote(
         shared: Arc<Shared>,
         headers: &http::HeaderMap,
         certificate_name: Option<Arc<str>>,
-        unsent: Unsent,
+        reader: Arc<Reader>,
+        encoding: Encoding,
     ) -> Self {
         let (mut token, mut authorization, mut needs_leader) = (None, None, false);
+        let mut learner_code = Error::NotForLearner.code();
         for (name, value) in headers {
             match name.as_str() {
                 // The longer names are how the JSON gateway takes metadata.
                 "token" | "grpc-metadata-token" => token = token.or(Some(value)),
                 "authorization" | "grpc-metadata-authorization" => authorization = authorization.or(Some(value)),
                 "hasleader" | "grpc-metadata-hasleader" => needs_leader = value == "true",
+                "client-api-version" => learner_code = learner_code_for(value.as_bytes()),
                 _ => {}
             }
         }
         let token = token.or(authorization).cloned();
-        Self { shared, credentials: Credentials::Remote { token, certificate_name }, needs_leader, unsent }
+        let credentials = Credentials::Remote { token, certificate_name };
+        Self { shared, credentials, needs_leader, learner_code, recipient: Some(Recipient { reader, encoding }) }
+    }
+
+    fn recipient(&self) -> Recipient {
+        self.recipient.clone().expect("only remote callers come by a route")
     }
 
     /// Whether this member takes a call now. A learner takes only those `for_learners`.
@@ -75,7 +95,7 @@ impl Session {
         let state = self.shared.published.load();
         match state.cluster.members.get(&self.shared.identity.member_id) {
             None => Err(Error::Stopped),
-            Some(member) if member.learner && !for_learners => Err(Error::NotForLearner),
+            Some(member) if member.learner && !for_learners => Err(Error::NotForLearner.with_code(self.learner_code)),
             Some(_) if self.needs_leader && state.stats.leader.is_none() => Err(Error::NoLeader),
             Some(_) => Ok(()),
         }
@@ -123,6 +143,14 @@ impl Session {
             Ok(())
         }
     }
+}
+
+/// etcd's client moves on from a learner only if the refusal has the code that its own release gives, and 3.6 changed it.
+fn learner_code_for(client_api_version: &[u8]) -> Code {
+    let mut numbers = client_api_version.split(|byte| *byte == b'.');
+    let mut next_number = || str::from_utf8(numbers.next()?).ok()?.parse::<u32>().ok();
+    let version = next_number().zip(next_number());
+    if version >= Some((3, 6)) { Code::FailedPrecondition } else { Error::NotForLearner.code() }
 }
 
 fn unexpected<T>() -> Result<T, Error> {

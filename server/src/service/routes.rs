@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use keelson_api::framing::PREFIX_BYTES;
 use keelson_api::methods::{self as m, Method};
 use keelson_api::{Code, Error};
 use keelson_member::watch::WatchResponse;
@@ -16,20 +15,19 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Session;
-
-/// Up to this size, unread responses are bounded well enough by the limit on calls.
-const SMALL_RESPONSE_BYTES: usize = 16 << 10;
+use super::responses::{Reserved, framed};
+use crate::net::Pieces;
 
 pub(crate) type Incoming = BoxStream<'static, Result<Bytes, Error>>;
 
 /// One message of a stream, in pieces that other streams may share.
 pub(crate) type Outgoing = Vec<Bytes>;
 
-type Unary = dyn Fn(Session, Bytes) -> BoxFuture<'static, Result<Bytes, Error>> + Send + Sync;
+type Unary = dyn Fn(Session, Bytes) -> BoxFuture<'static, Result<Pieces, Error>> + Send + Sync;
 type Streaming = dyn Fn(Session, Incoming) -> BoxStream<'static, Result<Outgoing, Error>> + Send + Sync;
 
 pub(crate) enum Handler {
-    /// The response comes behind gRPC's five-byte prefix, so that it is encoded straight into what is sent.
+    /// The response comes in the session's encoding, ready to be sent.
     Unary(Box<Unary>),
     Streaming(Box<Streaming>),
 }
@@ -58,9 +56,9 @@ pub(crate) static ROUTES: LazyLock<Routes> = LazyLock::new(|| {
         )*};
     }
     // Range itself refuses a learner's linearizable reads.
-    unary!(true; RANGE => range, STATUS => status);
+    unary!(true; RANGE => range_reserved, STATUS => status);
     unary!(false;
-        PUT => put, DELETE_RANGE => delete_range, TXN => txn, COMPACT => compact,
+        PUT => put, DELETE_RANGE => delete_range_reserved, TXN => txn_reserved, COMPACT => compact,
         LEASE_GRANT => lease_grant, LEASE_REVOKE => lease_revoke, LEASE_TIME_TO_LIVE => lease_time_to_live,
         LEASE_LEASES => lease_leases,
         MEMBER_ADD => member_add, MEMBER_REMOVE => member_remove, MEMBER_UPDATE => member_update,
@@ -93,16 +91,6 @@ fn decode<M: Message + Default>(bytes: Bytes) -> Result<M, Error> {
 
 fn encoded(message: impl Message) -> Outgoing {
     vec![message.encode_to_vec().into()]
-}
-
-fn framed(message: &impl Message, len: usize) -> Result<Bytes, Error> {
-    let too_large = |_| Error::Other(Code::ResourceExhausted, "the response is over 2 GiB; ask with a limit".into());
-    let prefix = i32::try_from(len).map_err(too_large)?;
-    let mut frame = Vec::with_capacity(PREFIX_BYTES + len);
-    frame.put_u8(0);
-    frame.put_i32(prefix);
-    message.encode_raw(&mut frame);
-    Ok(frame.into())
 }
 
 fn from_json<M: Message + DeserializeOwned>(json: serde_json::Value) -> Result<Bytes, Error> {
@@ -160,23 +148,20 @@ impl Routes {
         (route.from_json, route.to_json) = (from_json::<Q>, to_json::<R>);
     }
 
-    fn unary<Q: Request, R: Response, F>(
+    fn unary<Q: Request, R: Response, A: Into<Reserved<R>> + Send, F>(
         &mut self,
         method: &Method<Q, R>,
         for_learners: bool,
         serve: fn(Session, Q) -> F,
     ) where
-        F: Future<Output = Result<R, Error>> + Send + 'static,
+        F: Future<Output = Result<A, Error>> + Send + 'static,
     {
         let handler = move |session: Session, bytes| -> BoxFuture<'static, _> {
             Box::pin(async move {
                 session.admit(for_learners).await?;
-                let unsent = session.unsent.clone();
+                let recipient = session.recipient();
                 let response = serve(session, decode(bytes)?).await?;
-                match response.encoded_len() {
-                    len @ ..=SMALL_RESPONSE_BYTES => framed(&response, len),
-                    len => Box::pin(unsent.encode(len, move || framed(&response, len))).await,
-                }
+                recipient.encode::<R>(response.into()).await
             })
         };
         self.add(method, "unary", Handler::Unary(Box::new(handler)));
@@ -207,7 +192,15 @@ impl Routes {
         F: Future<Output = Result<BoxStream<'static, Result<R, Error>>, Error>> + Send + 'static,
     {
         self.stream(method, "server_stream", for_learners, move |session, requests| {
-            requests.take(1).and_then(move |request| serve(session.clone(), request)).try_flatten().map_ok(encoded)
+            let reader = session.recipient().reader;
+            let responses = requests.take(1).and_then(move |request| serve(session.clone(), request)).try_flatten();
+            responses.and_then(move |response| {
+                let reader = reader.clone();
+                async move {
+                    let pieces = reader.send_part(response.encoded_len(), move || response.encode_to_vec()).await;
+                    Ok(pieces.into_iter().collect())
+                }
+            })
         });
     }
 
@@ -220,7 +213,7 @@ impl Routes {
             Box::pin(async move {
                 session.admit(false).await?;
                 match status(bytes)? {
-                    SERVING => framed(&HEALTHY, HEALTHY.encoded_len()),
+                    SERVING => Ok(Bytes::from(framed(&HEALTHY, HEALTHY.encoded_len())).into()),
                     _ => Err(Error::Other(Code::NotFound, "unknown service".into())),
                 }
             })

@@ -14,7 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use crate::harness::{Member, Port, every_key, get, put, put_request, until};
 use crate::http::Http;
 
-fn txn(requests: impl IntoIterator<Item = Request>) -> pb::TxnRequest {
+pub fn txn(requests: impl IntoIterator<Item = Request>) -> pb::TxnRequest {
     let success = requests.into_iter().map(|request| pb::RequestOp { request: Some(request) }).collect();
     pb::TxnRequest { success, ..Default::default() }
 }

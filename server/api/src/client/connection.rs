@@ -45,7 +45,7 @@ impl Connection {
     /// Returns only once the server has spoken. The kernel accepts connections for a frozen process, and TLS 1.3
     /// refuses a client's certificate only after the handshake. Nobody could tell whether a write had arrived there.
     pub async fn open(stream: Stream, keep_alive: KeepAlive) -> io::Result<Self> {
-        let cork = Corked::new(BufStream::with_capacity(BUFFER_BYTES, BUFFER_BYTES, stream));
+        let cork = Corked::new(BufStream::with_capacity(BUFFER_BYTES, BUFFER_BYTES, stream), usize::MAX);
         let mut builder = h2::client::Builder::new();
         builder.initial_window_size(STREAM_WINDOW_BYTES).initial_connection_window_size(CONNECTION_WINDOW_BYTES);
         let (sender, mut frames) = builder.enable_push(false).handshake(cork.clone()).await.map_err(cause)?;

@@ -2,15 +2,19 @@
 
 mod check;
 mod chunks;
+mod draft;
 mod range;
+mod size;
 mod txn;
 
 pub use check::{check_delete, check_put, check_range, check_txn};
 pub use chunks::RangeChunks;
+pub use draft::Draft;
 use keelson_api::pb::request_op::Request;
 use keelson_api::{mvcc, pb};
 use keelson_engine::Version;
-pub use range::{check_revision, range};
+pub use range::{Selection, check_revision, range, select};
+pub use size::Size;
 pub(crate) use txn::Writer;
 pub use txn::read_only_txn;
 

@@ -5,7 +5,7 @@ use keelson_api::pb::range_request::{SortOrder, SortTarget};
 use keelson_api::{Error, pb};
 use keelson_engine::{Span, Version, View};
 
-use super::{header, key_value};
+use super::{Size, header, key_value};
 use crate::Failure;
 
 /// The revision that a request for `revision` reads. Anything below 1 means the current one.
@@ -19,12 +19,49 @@ pub fn check_revision(view: &View, revision: i64) -> Result<i64, Error> {
 }
 
 pub fn range(view: &View, request: &pb::RangeRequest) -> Result<pb::RangeResponse, Failure> {
+    select(view, request)?.read()
+}
+
+/// The versions that a range gives, in order, before any response is built of them.
+pub struct Selection<'a> {
+    view: &'a View,
+    versions: Vec<&'a Version>,
+    keys_only: bool,
+    count: i64,
+    more: bool,
+}
+
+impl Selection<'_> {
+    pub fn size(&self) -> Size {
+        let mut size = Size { keys: self.versions.len() as u64, ..Size::default() };
+        for version in &self.versions {
+            size.key_bytes += version.key().len() as u64;
+            if !self.keys_only {
+                size.value_bytes += version.value_len() as u64;
+            }
+        }
+        size
+    }
+
+    pub fn read(self) -> Result<pb::RangeResponse, Failure> {
+        let Self { view, versions, keys_only, count, more } = self;
+        if !keys_only {
+            view.prefetch(&versions);
+        }
+        let mut kvs = Vec::with_capacity(versions.len());
+        for version in versions {
+            kvs.push(key_value(version, if keys_only { Bytes::new() } else { view.value(version)? }));
+        }
+        Ok(pb::RangeResponse { header: header(view.revision()), kvs, more, count })
+    }
+}
+
+pub fn select<'a>(view: &'a View, request: &'a pb::RangeRequest) -> Result<Selection<'a>, Failure> {
     let revision = check_revision(view, request.revision)?;
     let span = Span::new(&request.key, &request.range_end);
-    let mut response = pb::RangeResponse { header: header(view.revision()), ..Default::default() };
     if request.count_only {
-        response.count = view.count(span, revision) as i64;
-        return Ok(response);
+        let count = view.count(span, revision) as i64;
+        return Ok(Selection { view, versions: Vec::new(), keys_only: true, count, more: false });
     }
 
     let limit = usize::try_from(request.limit).ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX);
@@ -45,20 +82,12 @@ pub fn range(view: &View, request: &pb::RangeRequest) -> Result<pb::RangeRespons
     };
     let wanted = if sorts_all { usize::MAX } else { limit.saturating_add(1) };
     let mut found: Vec<&Version> = view.range(span, revision).filter(passes).take(wanted).collect();
-    response.count =
-        if filtered || found.len() == wanted { view.count(span, revision) } else { found.len() as u64 } as i64;
+    let count = if filtered || found.len() == wanted { view.count(span, revision) } else { found.len() as u64 } as i64;
 
     sort(view, &mut found, target, order == SortOrder::Descend)?;
-    response.more = found.len() > limit;
+    let more = found.len() > limit;
     found.truncate(limit);
-    if !request.keys_only {
-        view.prefetch(&found);
-    }
-    response.kvs.reserve_exact(found.len());
-    for version in found {
-        response.kvs.push(key_value(version, if request.keys_only { Bytes::new() } else { view.value(version)? }));
-    }
-    Ok(response)
+    Ok(Selection { view, versions: found, keys_only: request.keys_only, count, more })
 }
 
 /// Ties stay in order of key.

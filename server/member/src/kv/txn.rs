@@ -11,9 +11,14 @@ use keelson_api::pb::response_op::Response;
 use keelson_api::{Error, mvcc, pb};
 use keelson_engine::{Logged, Span, Txn, Version, View};
 
+use super::draft::{Draft, Read};
 use super::{check_revision, header, key_value, range};
-use crate::Failure;
 use crate::state::Leases;
+use crate::{Failure, Reply};
+
+/// An entry reads at most this many single keys while it is applied. All other reads are left to a [`Draft`], so that
+/// they neither hold up the member nor take memory that nobody has reserved.
+const READS_IN_PLACE: usize = 16;
 
 /// The branch that runs, and the plans of the transactions in it.
 struct Plan<'a> {
@@ -49,20 +54,17 @@ impl<'a> Plan<'a> {
     }
 
     /// `run` does each operation that is not a transaction.
-    fn run(
-        self,
-        run: &mut impl FnMut(&Request) -> Result<Option<Response>, Failure>,
-    ) -> Result<pb::TxnResponse, Failure> {
+    fn run(self, run: &mut impl FnMut(&Request) -> Result<Response, Failure>) -> Result<pb::TxnResponse, Failure> {
         let mut inner = self.inner.into_iter();
         let mut responses = Vec::with_capacity(self.ops.len());
         for request in self.ops.iter().filter_map(|op| op.request.as_ref()) {
             let response = match request {
                 Request::RequestTxn(_) => {
-                    inner.next().map(|plan| plan.run(run)).transpose()?.map(Response::ResponseTxn)
+                    Response::ResponseTxn(inner.next().expect("each inner transaction has a plan").run(run)?)
                 }
                 other => run(other)?,
             };
-            responses.push(pb::ResponseOp { response });
+            responses.push(pb::ResponseOp { response: Some(response) });
         }
         Ok(pb::TxnResponse { header: header(0), succeeded: self.succeeded, responses })
     }
@@ -109,29 +111,37 @@ fn holds(view: &View, compare: &pb::Compare) -> Result<bool, Failure> {
     Ok(any || (target != Some(Target::Value) && satisfies(order(None)?)))
 }
 
-/// Answers a transaction that has no put and no deletion in any branch.
-pub fn read_only_txn(view: &View, txn: &pb::TxnRequest) -> Result<pb::TxnResponse, Failure> {
-    let response = Plan::new(view, txn, &|_| Ok(()))?.run(&mut |request| match request {
-        Request::RequestRange(request) => Ok(Some(Response::ResponseRange(range(view, request)?))),
-        _ => Ok(None),
+/// Drafts the answer to a transaction that has no put and no deletion in any branch.
+pub fn read_only_txn(view: &View, txn: &pb::TxnRequest) -> Result<Draft, Failure> {
+    let mut reads = Vec::new();
+    let mut response = Plan::new(view, txn, &|_| Ok(()))?.run(&mut |request| {
+        let Request::RequestRange(request) = request else { unreachable!("the transaction only reads") };
+        reads.push(Read { position: reads.len(), view: view.clone(), request: request.clone() });
+        Ok(Response::ResponseRange(pb::RangeResponse::default()))
     })?;
-    Ok(pb::TxnResponse { header: header(view.revision()), ..response })
+    response.header = header(view.revision());
+    Ok(Draft { response: Response::ResponseTxn(response), reads })
 }
 
-/// Applies one entry's changes to keys.
+/// Applies one entry's changes to keys. What it changes never depends on what it reads for the response.
 pub(crate) struct Writer<'a> {
     txn: Txn<'a>,
     entry: &'a Logged,
     leases: &'a Leases,
     /// The revision before this entry.
     before: i64,
-    /// Whether anyone here waits for the response. If not, no value is read for it.
+    /// Whether anyone here waits for the response. If not, nothing is read for it.
     answers: bool,
+    /// How many operations have run.
+    position: usize,
+    reads_in_place: usize,
+    put_off: Vec<Read>,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(txn: Txn<'a>, entry: &'a Logged, leases: &'a Leases, answers: bool) -> Self {
-        Self { before: txn.view().revision(), txn, entry, leases, answers }
+        let before = txn.view().revision();
+        Self { txn, entry, leases, before, answers, position: 0, reads_in_place: 0, put_off: Vec::new() }
     }
 
     pub fn put(mut self, put: &pb::PutRequest) -> Result<pb::PutResponse, Failure> {
@@ -139,24 +149,54 @@ impl<'a> Writer<'a> {
         self.run_put(put)
     }
 
-    pub fn txn(mut self, txn: &pb::TxnRequest) -> Result<pb::TxnResponse, Failure> {
-        let response = Plan::new(self.txn.view(), txn, &|put| self.check_put(put))?.run(&mut |request| {
-            Ok(match request {
-                Request::RequestPut(put) => Some(Response::ResponsePut(self.run_put(put)?)),
-                Request::RequestDeleteRange(delete) => Some(Response::ResponseDeleteRange(self.delete(delete)?)),
-                Request::RequestRange(request) if self.answers => {
-                    Some(Response::ResponseRange(range(self.txn.view(), request)?))
-                }
-                _ => None,
-            })
+    pub fn txn(mut self, txn: &pb::TxnRequest) -> Result<Reply, Failure> {
+        let mut response = Plan::new(self.txn.view(), txn, &|put| self.check_put(put))?.run(&mut |request| {
+            let response = match request {
+                Request::RequestPut(put) => Response::ResponsePut(self.run_put(put)?),
+                Request::RequestDeleteRange(delete) => Response::ResponseDeleteRange(self.run_delete(delete)?),
+                Request::RequestRange(request) => Response::ResponseRange(self.read(request)?),
+                Request::RequestTxn(_) => unreachable!("the plan runs inner transactions"),
+            };
+            self.position += 1;
+            Ok(response)
         })?;
-        Ok(pb::TxnResponse { header: header(self.txn.view().revision()), ..response })
+        response.header = header(self.txn.view().revision());
+        Ok(if self.put_off.is_empty() { Reply::Txn(response) } else { self.draft(Response::ResponseTxn(response)) })
     }
 
-    pub fn delete(&mut self, delete: &pb::DeleteRangeRequest) -> Result<pb::DeleteRangeResponse, Failure> {
-        let span = Span::new(&delete.key, &delete.range_end);
-        let prev_kvs = if delete.prev_kv { self.current(span)? } else { Vec::new() };
-        let deleted = self.txn.delete(span) as i64;
+    pub fn delete(mut self, delete: &pb::DeleteRangeRequest) -> Result<Reply, Failure> {
+        let response = self.run_delete(delete)?;
+        if self.put_off.is_empty() {
+            return Ok(Reply::Delete(response));
+        }
+        Ok(self.draft(Response::ResponseDeleteRange(response)))
+    }
+
+    fn draft(self, response: Response) -> Reply {
+        Reply::Draft(Box::new(Draft { response, reads: self.put_off }))
+    }
+
+    /// Gives an empty response if nobody waits for it, or if the read is put off.
+    fn read(&mut self, request: &pb::RangeRequest) -> Result<pb::RangeResponse, Failure> {
+        if !self.answers {
+            return Ok(pb::RangeResponse::default());
+        }
+        if request.range_end.is_empty() && self.reads_in_place < READS_IN_PLACE {
+            self.reads_in_place += 1;
+            return range(self.txn.view(), request);
+        }
+        self.put_off.push(Read { position: self.position, view: self.txn.view().clone(), request: request.clone() });
+        Ok(pb::RangeResponse::default())
+    }
+
+    fn run_delete(&mut self, delete: &pb::DeleteRangeRequest) -> Result<pb::DeleteRangeResponse, Failure> {
+        let mut prev_kvs = Vec::new();
+        if delete.prev_kv {
+            let doomed =
+                pb::RangeRequest { key: delete.key.clone(), range_end: delete.range_end.clone(), ..Default::default() };
+            prev_kvs = self.read(&doomed)?.kvs;
+        }
+        let deleted = self.txn.delete(Span::new(&delete.key, &delete.range_end)) as i64;
         Ok(pb::DeleteRangeResponse { header: header(self.txn.view().revision()), deleted, prev_kvs })
     }
 
@@ -172,7 +212,7 @@ impl<'a> Writer<'a> {
     }
 
     fn run_put(&mut self, put: &pb::PutRequest) -> Result<pb::PutResponse, Failure> {
-        let prev_kv = if put.prev_kv { self.current(Span::One(&put.key))?.pop() } else { None };
+        let prev_kv = if put.prev_kv && self.answers { self.current(&put.key)? } else { None };
         let kept = |wanted: bool| wanted.then(|| self.txn.view().get(&put.key, self.before)).flatten();
         let value = kept(put.ignore_value).map_or_else(|| self.entry.address(&put.value), |old| old.value);
         let lease = kept(put.ignore_lease).map_or(put.lease, |old| old.lease);
@@ -180,9 +220,9 @@ impl<'a> Writer<'a> {
         Ok(pb::PutResponse { header: header(self.txn.view().revision()), prev_kv })
     }
 
-    fn current(&self, span: Span<'_>) -> Result<Vec<mvcc::KeyValue>, Failure> {
+    fn current(&self, key: &[u8]) -> Result<Option<mvcc::KeyValue>, Failure> {
         let view = self.txn.view();
-        let versions = view.range(span, view.revision()).take_while(|_| self.answers);
-        versions.map(|version| Ok(key_value(version, view.value(version)?))).collect()
+        let Some(version) = view.get(key, view.revision()) else { return Ok(None) };
+        Ok(Some(key_value(version, view.value(version)?)))
     }
 }

@@ -87,6 +87,8 @@ pub enum Reply {
     Put(pb::PutResponse),
     Delete(pb::DeleteRangeResponse),
     Txn(pb::TxnResponse),
+    // In place of either of the two above, if the response may be large.
+    Draft(Box<crate::kv::Draft>),
     Lease { granted: i64, seconds_left: i64 },
     Leases(Vec<i64>),
     Alarms(Vec<pb::AlarmMember>),

@@ -17,7 +17,7 @@ use crate::harness::until;
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const SHORT_TIMEOUT: &str = "--request-timeout=3s";
 
-async fn connect(up: &Up, protocol: &str) -> TlsStream<TcpStream> {
+pub async fn connect(up: &Up, protocol: &str) -> TlsStream<TcpStream> {
     let [ca, cert, key] = ["ca.crt", "admin.crt", "admin.key"].map(|name| up.pki().join(name));
     let mut config = (*keelson_api::tls::client_config(Some(&ca), Some(&cert), Some(&key)).unwrap()).clone();
     config.alpn_protocols = vec![protocol.into()];

@@ -8,6 +8,7 @@ mod authz;
 pub mod cluster;
 mod connections;
 mod controllers;
+mod crowds;
 mod custom;
 mod differential;
 mod encryption;

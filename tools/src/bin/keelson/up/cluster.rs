@@ -64,7 +64,7 @@ impl Plan {
         self,
         home: &Home,
         flags: &Flags,
-        listener: tokio::net::TcpListener,
+        listener: keelson_net::TcpListener,
         stop: Pin<&mut impl Future<Output = ()>>,
     ) -> Result<()> {
         let (store_files, api_files) = (home.store_files()?, home.api_files()?);
@@ -98,7 +98,7 @@ impl Plan {
         };
         let outcome: Result<Infallible> = tokio::select! {
             failed = serve => failed,
-            never = balancer::run(listener, api_ports) => match never {},
+            error = balancer::run(listener, api_ports) => Err(error.into()),
             never = home.keep_renewing() => match never {},
             () = stop => {
                 join_all(servers.into_iter().map(Child::stop)).await;

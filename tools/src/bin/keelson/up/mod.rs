@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{ArgMatches, Args, FromArgMatches, value_parser};
-use tokio::net::TcpListener;
+use keelson_net::TcpListener;
 
 pub use self::children::stop_with_parent;
 use self::home::Home;
@@ -80,9 +80,9 @@ pub async fn run(matches: &ArgMatches) -> Result<()> {
     let keeps = !flags.ephemeral && flags.from_snapshot.is_none();
     let port = flags.port.unwrap_or(if keeps { DEFAULT_PORT } else { 0 });
     let mut home = Home::open(keeps.then_some(&flags.data_dir))?;
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     let listener = listener.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-    home.url = format!("https://{}", listener.local_addr()?);
+    home.url = format!("https://{}", listener.address());
     match cluster::Plan::find(&home, &flags)? {
         Some(plan) => plan.run(&home, &flags, listener, stop).await,
         None => single::run(&home, &flags, listener, stop).await,
