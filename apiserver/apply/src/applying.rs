@@ -5,11 +5,11 @@ use keelson_model::status::{Result, Status};
 use serde_json::{Value, json};
 
 use crate::configuration::{self, claims};
-use crate::difference::{Difference, Reading};
+use crate::difference::Reading;
 use crate::entries::{Entries, Entry};
-use crate::merging::{Pruning, overlay};
+use crate::merging::{overlay, prune, restate_empty};
 use crate::set::{self, Set};
-use crate::tracking::{Changes, UNOWNED, record};
+use crate::tracking::{Changes, Elsewhere, UNOWNED, record};
 use crate::{Shape, Writer, conflicts, last_applied};
 
 /// Who owns the fields of an object that had no record when it was first applied to.
@@ -24,44 +24,93 @@ pub fn apply(
     writer: &Writer,
     force: bool,
 ) -> Result<Value> {
-    let root = &shape.root;
-    check(shape, live, configuration, writer)?;
-    let nothing = json!({"apiVersion": configuration["apiVersion"], "kind": configuration["kind"]});
-    let mut live = root.as_go(live.unwrap_or(&nothing));
-    let stored = live.get_mut("metadata").map(|metadata| metadata.take_field("managedFields"));
-    let mut others = Entries::stored(stored.unwrap_or_default());
-    if others.0.is_empty() {
-        record(shape, &nothing, &live, &mut others, &Writer { manager: FIRST_OWNER, ..*writer });
+    let mut apply = Apply::begin(shape, live, configuration, writer)?;
+    if let Some(earlier) = apply.take_earlier_claim() {
+        let owned = apply.owned(|_| true);
+        prune(shape, &mut apply.object, &earlier.fields, &owned);
+        restate_empty(&shape.root, &mut apply.object, configuration);
     }
-    others.fit(root, writer.api_version);
+    apply.finish(Elsewhere::new(), force)
+}
 
-    let mut own = Entry::new(writer, true, claims(root, configuration));
-    writer.reset_fields.iter().for_each(|path| set::cut(&mut own.fields, path));
-    let mut object = live.clone();
-    overlay(root, &mut object, configuration);
-    if let Some(earlier) = others.take(&own) {
-        prune(shape, &mut object, &earlier, &own, &others, writer);
-        own.time = earlier.time;
+/// An apply whose configuration has been laid over the object. What the applier has given up is still to be removed.
+pub struct Apply<'a> {
+    shape: &'a Shape,
+    configuration: &'a Value,
+    writer: &'a Writer<'a>,
+    /// The stored object, without its `managedFields`.
+    pub live: Value,
+    pub object: Value,
+    own: Entry,
+    pub others: Entries,
+}
+
+impl<'a> Apply<'a> {
+    pub fn begin(
+        shape: &'a Shape,
+        live: Option<&Value>,
+        configuration: &'a Value,
+        writer: &'a Writer<'a>,
+    ) -> Result<Self> {
+        let root = &shape.root;
+        check(shape, live, configuration, writer)?;
+        let nothing = json!({"apiVersion": configuration["apiVersion"], "kind": configuration["kind"]});
+        let mut live = root.as_go(live.unwrap_or(&nothing));
+        let stored = live.get_mut("metadata").map(|metadata| metadata.take_field("managedFields"));
+        let mut others = Entries::stored(stored.unwrap_or_default());
+        if others.0.is_empty() {
+            let first_owner = Writer { manager: FIRST_OWNER, ..*writer };
+            record(shape, &nothing, &live, &mut others, &first_owner, Elsewhere::new());
+        }
+        others.fit(root, writer.api_version);
+
+        let mut own = Entry::new(writer, true, claims(root, configuration));
+        writer.reset_fields.iter().for_each(|path| set::cut(&mut own.fields, path));
+        set::subtract(&mut own.fields, &UNOWNED);
+        let mut object = live.clone();
+        overlay(root, &mut object, configuration);
+        Ok(Self { shape, configuration, writer, live, object, own, others })
     }
 
-    let is_kubectl = writer.manager == last_applied::MANAGER;
-    let changes = Changes::between(shape, &live, &object, &others, writer, Reading::Literally);
-    if !force {
-        let forgiven = || if is_kubectl { last_applied::unchanged_fields(root, &live) } else { Set::new() };
-        conflicts::refuse(&others, &changes, forgiven)?;
+    /// Removes the applier's last entry from the others. Gives it unless the applier claims the very same again.
+    pub fn take_earlier_claim(&mut self) -> Option<Entry> {
+        let earlier = self.others.take(&self.own)?;
+        self.own.time.clone_from(&earlier.time);
+        let is_same = earlier.api_version == self.own.api_version && earlier.fields == self.own.fields;
+        if is_same { None } else { Some(earlier) }
     }
-    changes.dispossess(&mut others);
-    if object != live {
-        own.stamp();
+
+    /// All that may not be removed, as far as the managers of the chosen versions say.
+    pub fn owned(&self, chosen: impl Fn(&str) -> bool) -> Set {
+        let mut owned = UNOWNED.clone();
+        for entry in self.others.0.iter().chain([&self.own]).filter(|entry| chosen(&entry.api_version)) {
+            set::add(&mut owned, entry.fields.clone());
+        }
+        owned
     }
-    if is_kubectl {
-        last_applied::refresh(&mut object, configuration);
+
+    /// Refuses a conflict, or else records the new owners.
+    pub fn finish(self, elsewhere: Elsewhere, force: bool) -> Result<Value> {
+        let Self { shape, configuration, writer, live, mut object, mut own, mut others } = self;
+        let root = &shape.root;
+        let is_kubectl = writer.manager == last_applied::MANAGER;
+        let changes = Changes::between(shape, &live, &object, writer, Reading::Literally, elsewhere);
+        if !force {
+            let forgiven = || if is_kubectl { last_applied::unchanged_fields(root, &live) } else { Set::new() };
+            conflicts::refuse(&others, &changes, forgiven)?;
+        }
+        changes.dispossess(&mut others);
+        if object != live {
+            own.stamp();
+        }
+        if is_kubectl {
+            last_applied::refresh(&mut object, configuration);
+        }
+        others.0.push(own);
+        others.fit(root, writer.api_version);
+        others.store(&mut object);
+        Ok(object)
     }
-    set::subtract(&mut own.fields, &UNOWNED);
-    others.0.push(own);
-    others.fit(root, writer.api_version);
-    others.store(&mut object);
-    Ok(object)
 }
 
 /// Lays `configuration` over `object` with no regard to owners, as an admission policy does.
@@ -97,21 +146,4 @@ fn check(shape: &Shape, live: Option<&Value>, configuration: &Value, writer: &Wr
             ..Status::internal(format!("failed to create typed patch object ({subject}): {problems}"))
         }
     })
-}
-
-/// Removes what the applier claimed `earlier` and nobody claims now, in the version of that claim.
-fn prune(shape: &Shape, object: &mut Value, earlier: &Entry, own: &Entry, others: &Entries, writer: &Writer) {
-    let mut owned = own.fields.clone();
-    others.0.iter().for_each(|entry| set::add(&mut owned, entry.fields.clone()));
-    set::add(&mut owned, UNOWNED.clone());
-    let Some(twin) = writer.twin.filter(|twin| twin.api_version() == earlier.api_version) else {
-        return Pruning::new(&earlier.fields, &owned).run(&shape.root, object);
-    };
-    // What the applier claims now has other paths in that version: those that change if the claim is left out.
-    let (mut there, mut without) = (twin.there(object), object.clone());
-    Pruning::new(&own.fields, &UNOWNED).run(&shape.root, &mut without);
-    let root = &twin.shape().root;
-    set::add(&mut owned, Difference::between(root, &twin.there(&without), &there, Reading::AsGo).written);
-    Pruning::new(&earlier.fields, &owned).run(root, &mut there);
-    *object = twin.back(there);
 }

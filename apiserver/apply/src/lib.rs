@@ -1,7 +1,8 @@
 //! Server-side apply, and the record of who owns which field: `metadata.managedFields`.
 //!
 //! Every write calls either [`apply`] or [`track`], before admission. Built-in and custom kinds differ only in how
-//! their [`Shape`] is made. Nothing here does I/O.
+//! their [`Shape`] is made. An object with owners in other [`Versions`] takes [`apply_across`] or [`track_across`]
+//! instead. Nothing here does I/O.
 
 mod applying;
 mod configuration;
@@ -14,14 +15,14 @@ mod scale;
 mod set;
 mod shape;
 mod tracking;
-
-use serde_json::Value;
+mod versions;
 
 pub use applying::{apply, merge};
 pub use entries::readable;
 pub use scale::{from_scale, to_scale};
 pub use shape::Shape;
 pub use tracking::{keep_times, track};
+pub use versions::{Converted, Versions, apply_across, track_across};
 
 /// The longest name of a manager, in bytes.
 const MAX_MANAGER: usize = 128;
@@ -34,17 +35,6 @@ pub struct Writer<'a> {
     pub subresource: &'a str,
     /// Dotted paths that this write cannot change, and so cannot come to own.
     pub reset_fields: &'a [&'a str],
-    pub twin: Option<&'a dyn Twin>,
-}
-
-/// Another version of the same objects, whose fields have other paths.
-/// The paths of any further version are taken to be the writer's own.
-pub trait Twin: Sync {
-    fn api_version(&self) -> &str;
-    fn shape(&self) -> &Shape;
-    /// From the writer's version to this one.
-    fn there(&self, object: &Value) -> Value;
-    fn back(&self, object: Value) -> Value;
 }
 
 /// The `fieldManager` of a request or, without one, the name of its client's program.

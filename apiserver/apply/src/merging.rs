@@ -6,7 +6,7 @@ use std::mem;
 use serde_json::Value;
 
 use crate::set::{self, Set};
-use crate::shape::Node;
+use crate::shape::{Node, Shape};
 
 /// Lays a checked document over a value. A null does not empty what has parts: those go only as their owners leave.
 pub fn overlay(node: &Node, target: &mut Value, document: &Value) {
@@ -64,9 +64,40 @@ fn interleave(node: &Node, present: Vec<Value>, given: &[Value]) -> Vec<Value> {
     items
 }
 
+/// Removes what was claimed `before` and is not `owned` now.
+pub fn prune(shape: &Shape, object: &mut Value, before: &Set, owned: &Set) {
+    let nulls_emptied = !shape.custom;
+    Pruning { before, owned: Some(owned), claimed: false, abandoned: false, nulls_emptied }.run(&shape.root, object);
+}
+
+/// Where pruning has left nothing and the document says `{}` or null, makes the value what the document says.
+pub fn restate_empty(node: &Node, value: &mut Value, document: &Value) {
+    match (&mut *value, document) {
+        (Value::Null, Value::Object(given)) if given.is_empty() => *value = document.clone(),
+        (Value::Object(fields), Value::Null) if fields.is_empty() => *value = Value::Null,
+        (Value::Array(items), Value::Null) if items.is_empty() => *value = Value::Null,
+        (Value::Object(fields), Value::Object(given)) if node.has_fields() => {
+            for (name, document) in given {
+                if let Some(value) = fields.get_mut(name) {
+                    restate_empty(node.child(name), value, document);
+                }
+            }
+        }
+        (Value::Array(items), Value::Array(given)) if node.has_items() => {
+            let given: HashMap<_, _> = given.iter().map(|item| (node.step_to(item), item)).collect();
+            for item in items {
+                if let Some(document) = given.get(&node.step_to(item)) {
+                    restate_empty(node.item(), item, document);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
 /// One place in an object, as two sets see it.
 #[derive(Clone, Copy)]
-pub struct Pruning<'a> {
+struct Pruning<'a> {
     /// What the applier claimed last time.
     before: &'a Set,
     /// What anyone claims now.
@@ -75,15 +106,13 @@ pub struct Pruning<'a> {
     claimed: bool,
     /// Whether such a place has lost its last owner. Owning a part of an item does not keep the item.
     abandoned: bool,
+    /// Whether what loses its last part becomes null. That unsets a field of a built-in kind, so that another member
+    /// of a union can take its place. In a custom object the null would be a value, and an invalid one.
+    nulls_emptied: bool,
 }
 
-impl<'a> Pruning<'a> {
-    pub fn new(before: &'a Set, owned: &'a Set) -> Self {
-        Self { before, owned: Some(owned), claimed: false, abandoned: false }
-    }
-
-    /// Removes what was claimed before and is abandoned now. Whatever that empties becomes null.
-    pub fn run(self, node: &Node, value: &mut Value) {
+impl Pruning<'_> {
+    fn run(self, node: &Node, value: &mut Value) {
         let emptied = match value {
             Value::Object(fields) if node.has_fields() && !fields.is_empty() => {
                 fields.retain(|name, value| {
@@ -106,7 +135,7 @@ impl<'a> Pruning<'a> {
             }
             _ => false,
         };
-        if emptied {
+        if emptied && self.nulls_emptied {
             *value = Value::Null;
         }
     }
@@ -124,7 +153,7 @@ impl<'a> Pruning<'a> {
         if abandoned && covers(before) {
             return false;
         }
-        Self { before, owned, claimed, abandoned }.run(node, value);
+        Self { before, owned, claimed, abandoned, ..self }.run(node, value);
         true
     }
 }

@@ -2,7 +2,7 @@
 
 use keelson_model::status::Result;
 use keelson_model::{Fields, table};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 
@@ -120,4 +120,25 @@ fn a_policy_merges_but_replaces_nothing_atomic() {
     let merged = merge(&pods(), &object, &json!({"spec": {"containers": [{"name": "b"}]}}));
     assert_eq!(merged, Ok(pod(json!({"containers": [{"name": "a"}, {"name": "b"}]}))));
     assert!(merge(&pods(), &object, &json!({"spec": {"tolerations": []}})).unwrap_err().ends_with(".spec.tolerations"));
+}
+
+#[test]
+fn an_object_that_is_applied_empty_stays() {
+    let with = |context| json!({"containers": [{"name": "a", "securityContext": context}]});
+    let live = applied(None, "x", with(json!({"runAsUser": 1}))).unwrap();
+    let emptied = applied(Some(&live), "x", with(json!({}))).unwrap();
+    assert_eq!(emptied["spec"]["containers"][0]["securityContext"], json!({}));
+}
+
+#[test]
+fn what_is_emptied_in_a_custom_object_is_null_only_if_it_was_applied_so() {
+    let shape = Shape::custom(&json!({"type": "object", "properties": {"spec": {"type": "object"}}}));
+    let applied = |live, manager, object| apply(&shape, live, &object, &by(manager), false).unwrap();
+    let live = applied(None, "x", pod(json!({"a": 1})));
+    assert_eq!(applied(Some(&live), "x", pod(json!({})))["spec"], json!({}));
+    assert_eq!(applied(Some(&live), "x", pod(Value::Null)).get("spec"), Some(&Value::Null));
+
+    let shared = applied(Some(&live), "y", pod(json!({})));
+    let left = applied(Some(&shared), "x", json!({"apiVersion": "v1", "kind": "Pod"}));
+    assert_eq!(left["spec"], json!({}));
 }

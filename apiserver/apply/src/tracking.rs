@@ -1,5 +1,6 @@
 //! Writes other than applies: the writer takes every field that it changes, and never conflicts.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use keelson_model::Fields;
@@ -20,8 +21,15 @@ pub static UNOWNED: LazyLock<Set> = LazyLock::new(|| {
     unowned
 });
 
+/// What a write changes in the versions whose fields have other paths than the writer's, by their `apiVersion`.
+pub type Elsewhere = BTreeMap<String, Difference>;
+
 /// Sets the `managedFields` of `new`, which replaces `old` or is created.
 pub fn track(shape: &Shape, old: Option<&Value>, new: &mut Value, writer: &Writer) {
+    track_with(shape, old, new, writer, Elsewhere::new());
+}
+
+pub fn track_with(shape: &Shape, old: Option<&Value>, new: &mut Value, writer: &Writer, elsewhere: Elsewhere) {
     let given = new.get_mut("metadata").map(|metadata| metadata.take_field("managedFields")).unwrap_or_default();
     let nothing = Value::Object(Map::new());
     let before = old.unwrap_or(&nothing);
@@ -35,14 +43,14 @@ pub fn track(shape: &Shape, old: Option<&Value>, new: &mut Value, writer: &Write
     };
     // An object whose record was cleared stays without one until it is applied to.
     if old.is_none() || !entries.0.is_empty() {
-        record(shape, before, new, &mut entries, writer);
+        record(shape, before, new, &mut entries, writer, elsewhere);
         entries.store(new);
     }
 }
 
-pub fn record(shape: &Shape, old: &Value, new: &Value, entries: &mut Entries, writer: &Writer) {
+pub fn record(shape: &Shape, old: &Value, new: &Value, entries: &mut Entries, writer: &Writer, elsewhere: Elsewhere) {
     let mut own = Entry::new(writer, false, Set::new());
-    let changes = Changes::between(shape, old, new, entries, writer, Reading::AsGo);
+    let changes = Changes::between(shape, old, new, writer, Reading::AsGo, elsewhere);
     if shape.custom {
         entries.fit(&shape.root, writer.api_version);
     }
@@ -64,30 +72,25 @@ pub fn record(shape: &Shape, old: &Value, new: &Value, entries: &mut Entries, wr
 }
 
 /// One write, in each version that has owners.
-pub struct Changes<'a> {
+pub struct Changes {
     own: Difference,
-    twin: Option<(&'a str, Difference)>,
+    elsewhere: Elsewhere,
 }
 
-impl<'a> Changes<'a> {
+impl Changes {
     pub fn between(
         shape: &Shape,
         old: &Value,
         new: &Value,
-        entries: &Entries,
-        writer: &Writer<'a>,
+        writer: &Writer,
         reading: Reading,
+        elsewhere: Elsewhere,
     ) -> Self {
-        let twin = writer.twin.filter(|twin| entries.0.iter().any(|entry| entry.api_version == twin.api_version()));
-        let twin = twin.map(|twin| {
-            let difference = Difference::between(&twin.shape().root, &twin.there(old), &twin.there(new), Reading::AsGo);
-            (twin.api_version(), difference.without(writer.reset_fields))
-        });
-        Self { own: Difference::between(&shape.root, old, new, reading).without(writer.reset_fields), twin }
+        Self { own: Difference::between(&shape.root, old, new, reading).without(writer.reset_fields), elsewhere }
     }
 
     pub fn seen_by(&self, entry: &Entry) -> &Difference {
-        self.twin.as_ref().filter(|twin| twin.0 == entry.api_version).map_or(&self.own, |twin| &twin.1)
+        self.elsewhere.get(&entry.api_version).unwrap_or(&self.own)
     }
 
     /// Takes all that changed away from its owners.

@@ -22,7 +22,7 @@ pub struct Kind {
 
 pub enum Schema {
     BuiltIn(Arc<Struct>),
-    /// The `openAPIV3Schema` of a definition's version.
+    /// The `openAPIV3Schema` of a definition's version. Null if it has none that is structural.
     Custom(Arc<Value>),
 }
 

@@ -61,6 +61,11 @@ pub trait Strategy: Send + Sync {
         Ok(())
     }
 
+    /// The same after a server-side apply. That reports no dropped field, and leaves its nulls to validation.
+    fn conform_applied(&self, object: &mut Value) -> Result<(), Malformed> {
+        self.conform(object, &mut Notes::default())
+    }
+
     /// Runs after every decoding, so again after each patch and each mutation by admission.
     fn fill_defaults(&self, _object: &mut Value) {}
 

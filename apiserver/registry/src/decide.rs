@@ -23,7 +23,7 @@ pub(crate) enum Decision {
 /// For a `Replace`, `Patch` or `Apply`. `attempt.old` is the stored object, if there is one.
 pub(crate) async fn decide(resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> Result<Decision> {
     let Some(old) = attempt.old else {
-        let mut object = propose(resource, attempt, write)?;
+        let mut object = propose(resource, attempt, write).await?;
         attempt.mutate(&mut object).await?;
         return create(resource, attempt, object).await;
     };
@@ -31,11 +31,11 @@ pub(crate) async fn decide(resource: &Resource, attempt: &Attempt<'_>, write: &W
     let (mut object, view) = if attempt.subresource == "scale" {
         let before = scale::before(kind, old)?;
         let view = Attempt { kind: &scale::KIND, old: Some(&before), ..*attempt };
-        let mut scale = propose(resource, &view, write)?;
+        let mut scale = propose(resource, &view, write).await?;
         view.mutate(&mut scale).await?;
         (scale::after(kind, old, &scale)?, Some((before, scale)))
     } else {
-        let mut object = propose(resource, attempt, write)?;
+        let mut object = propose(resource, attempt, write).await?;
         attempt.mutate(&mut object).await?;
         (object, None)
     };
@@ -65,12 +65,12 @@ pub(crate) async fn decide(resource: &Resource, attempt: &Attempt<'_>, write: &W
 }
 
 /// The client's object with its defaults and owners, as admission first sees it.
-fn propose(resource: &Resource, attempt: &Attempt, write: &Write) -> Result<Value> {
+async fn propose(resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> Result<Value> {
     let kind = attempt.kind;
     let mut object = match (write, attempt.old) {
         (Write::Replace(object), _) => object.clone(),
         (Write::Apply { configuration, force, strictness }, _) => {
-            ownership::apply(resource, attempt, configuration, *force, *strictness)?
+            ownership::apply(resource, attempt, configuration, *force, *strictness).await?
         }
         (Write::Patch { kind: how, patch, strictness }, Some(old)) => {
             let mut value = old.clone();
@@ -94,7 +94,7 @@ fn propose(resource: &Resource, attempt: &Attempt, write: &Write) -> Result<Valu
     check_version(attempt, write, &object["metadata"])?;
     kind.strategy.fill_defaults(&mut object);
     if !matches!(write, Write::Apply { .. }) {
-        ownership::track(resource, attempt, &mut object);
+        ownership::track(resource, attempt, &mut object).await;
     }
     Ok(object)
 }
@@ -148,7 +148,7 @@ pub(crate) async fn propose_new(
         object["metadata"].take_field(key);
     }
     resource.kind.strategy.fill_defaults(object);
-    ownership::track(resource, attempt, object);
+    ownership::track(resource, attempt, object).await;
     attempt.mutate(object).await?;
     // A dry run takes an exported object as it is, and gives its version back.
     let version = object["metadata"]["resourceVersion"].text().parse().unwrap_or(0_i64).max(0);

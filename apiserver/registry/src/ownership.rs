@@ -2,14 +2,15 @@
 
 use std::sync::{Arc, LazyLock};
 
-use keelson_apply::{Shape, Twin, Writer};
+use keelson_apply::{Converted, Shape, Versions, Writer};
 use keelson_kinds::{Kind, Schema};
 use keelson_model::Fields;
 use keelson_model::status::{Result, Status};
 use keelson_model::text::Document;
 use serde_json::Value;
 
-use crate::{Attempt, Resource, Strictness, admit_document, scale};
+use crate::write::admit_applied;
+use crate::{Attempt, Resource, Strictness, scale};
 
 static SCALE: LazyLock<Shape> = LazyLock::new(|| shape_of(&scale::KIND.schema));
 
@@ -26,94 +27,105 @@ impl Resource {
     }
 }
 
-/// The other version of a built-in kind that has two.
-struct OtherVersion<'a> {
-    own: &'a Kind,
-    other: Arc<Resource>,
+/// The versions in which an object has owners, and whose fields may have other paths than those of the request's.
+struct OtherVersions<'a> {
+    own: &'a Resource,
+    others: Vec<Arc<Resource>>,
 }
 
-impl<'a> OtherVersion<'a> {
-    /// `None` unless someone wrote the object through it.
-    fn of(attempt: &Attempt<'a>) -> Option<Self> {
-        let (own, entries) = (attempt.kind, attempt.old?["metadata"]["managedFields"].items());
-        let mut others =
-            entries.iter().map(|entry| entry["apiVersion"].text()).filter(|each| *each != own.names.api_version);
-        let stored_as = |kind: &Kind, other: &Kind| kind.strategy.stored_as() == Some(&other.names.api_version);
-        let paired = |other: &Arc<Resource>| stored_as(own, &other.kind) || stored_as(&other.kind, own);
-        let other = others.find_map(|each| attempt.registry.resource(each, &own.names.plural).filter(paired))?;
-        Some(Self { own, other })
-    }
-
-    /// An applied document is not yet conformed, so what cannot be is left as it is, to be refused later.
-    fn convert(mut object: Value, from: &Kind, to: &Kind) -> Value {
-        let schema = from.built_in_schema();
-        if schema.is_none_or(|schema| keelson_model::conform(&mut object, schema, &mut Default::default()).is_err()) {
-            return object;
+impl<'a> OtherVersions<'a> {
+    /// `None` if there are none, as for nearly every write.
+    fn of(resource: &'a Resource, attempt: &Attempt) -> Option<Self> {
+        let own = &*resource.kind;
+        let entries = attempt.old?["metadata"]["managedFields"].items();
+        let mut written: Vec<_> = entries.iter().map(|entry| entry["apiVersion"].text()).collect();
+        written.retain(|api_version| *api_version != own.names.api_version);
+        if written.is_empty() || attempt.subresource == "scale" {
+            return None;
         }
-        let mut object = match from.strategy.stored_as() {
-            Some(_) => from.strategy.convert_to(object, &to.names.api_version),
-            None => to.strategy.convert_from(object, &from.names.api_version),
+        written.sort_unstable();
+        written.dedup();
+
+        let others: Vec<_> = match &resource.versions {
+            // Without a webhook, a definition's versions differ only in their names.
+            Some(versions) if versions.converter.is_none() => return None,
+            Some(_) => {
+                let all = attempt.registry.custom(&format!("{}.{}", own.names.plural, own.group()));
+                all.into_iter().filter(|other| written.contains(&other.kind.names.api_version.as_str())).collect()
+            }
+            None => {
+                let stored_as = |kind: &Kind, other: &Kind| kind.strategy.stored_as() == Some(&other.names.api_version);
+                let namesakes = written.iter().filter_map(|each| attempt.registry.resource(each, &own.names.plural));
+                namesakes.filter(|other| stored_as(own, &other.kind) || stored_as(&other.kind, own)).collect()
+            }
         };
-        object.set("apiVersion", to.names.api_version.as_str());
-        object
+        if others.is_empty() { None } else { Some(Self { own: resource, others }) }
+    }
+
+    fn resource(&self, api_version: &str) -> &Resource {
+        let other = self.others.iter().find(|other| other.kind.names.api_version == api_version);
+        other.map_or(self.own, Arc::as_ref)
     }
 }
 
-impl Twin for OtherVersion<'_> {
-    fn api_version(&self) -> &str {
-        &self.other.kind.names.api_version
+impl Versions for OtherVersions<'_> {
+    fn shapes(&self) -> Vec<(&str, &Shape)> {
+        self.others.iter().map(|other| (other.kind.names.api_version.as_str(), other.shape())).collect()
     }
 
-    fn shape(&self) -> &Shape {
-        self.other.shape()
-    }
-
-    fn there(&self, object: &Value) -> Value {
-        Self::convert(object.clone(), self.own, &self.other.kind)
-    }
-
-    fn back(&self, object: Value) -> Value {
-        Self::convert(object, &self.other.kind, self.own)
+    fn convert<'a>(&'a self, mut object: Value, api_version: &'a str) -> Converted<'a> {
+        Box::pin(async move {
+            if object["apiVersion"] == api_version {
+                return Ok(object);
+            }
+            let from = self.resource(object["apiVersion"].text());
+            // The outcome of an apply is not conformed yet, and a built-in kind's conversion relies on that.
+            if let Some(schema) = from.kind.built_in_schema() {
+                keelson_model::conform(&mut object, schema, &mut Default::default()).map_err(Status::bad_request)?;
+            }
+            from.convert(object, &self.resource(api_version).kind).await
+        })
     }
 }
 
-fn writing<'a>(
-    resource: &'a Resource,
-    attempt: &Attempt<'a>,
-    other: Option<&'a OtherVersion>,
-) -> (&'a Shape, Writer<'a>) {
-    let (kind, subresource) = (attempt.kind, attempt.subresource);
-    let (manager, api_version) = (&attempt.caller.manager, &kind.names.api_version);
+fn writing<'a>(resource: &'a Resource, attempt: &Attempt<'a>) -> (&'a Shape, Writer<'a>) {
     let writer = Writer {
-        manager,
-        api_version,
-        subresource,
-        reset_fields: kind.strategy.reset_fields(subresource),
-        twin: other.map(|other| other as &dyn Twin),
+        manager: &attempt.caller.manager,
+        api_version: &attempt.kind.names.api_version,
+        subresource: attempt.subresource,
+        reset_fields: attempt.kind.strategy.reset_fields(attempt.subresource),
     };
-    (if subresource == "scale" { &SCALE } else { resource.shape() }, writer)
+    (if attempt.subresource == "scale" { &SCALE } else { resource.shape() }, writer)
 }
 
 /// Records that the caller wrote what differs from the old object.
-pub(crate) fn track(resource: &Resource, attempt: &Attempt, object: &mut Value) {
-    let other = OtherVersion::of(attempt);
-    let (shape, writer) = writing(resource, attempt, other.as_ref());
-    keelson_apply::track(shape, attempt.old, object, &writer);
+pub(crate) async fn track(resource: &Resource, attempt: &Attempt<'_>, object: &mut Value) {
+    let (shape, writer) = writing(resource, attempt);
+    match attempt.old.zip(OtherVersions::of(resource, attempt)) {
+        // Boxed, so that other writes do not pay for the size of its state.
+        Some((old, versions)) => Box::pin(keelson_apply::track_across(shape, old, object, &writer, &versions)).await,
+        None => keelson_apply::track(shape, attempt.old, object, &writer),
+    }
 }
 
 /// The object that an apply leads to, conformed.
-pub(crate) fn apply(
+pub(crate) async fn apply(
     resource: &Resource,
-    attempt: &Attempt,
+    attempt: &Attempt<'_>,
     configuration: &Document,
     force: bool,
     strictness: Strictness,
 ) -> Result<Value> {
-    let other = OtherVersion::of(attempt);
-    let (shape, writer) = writing(resource, attempt, other.as_ref());
-    let value = keelson_apply::apply(shape, attempt.old, &configuration.value, &writer, force)?;
+    let (shape, writer) = writing(resource, attempt);
+    let applied = &configuration.value;
+    let value = match attempt.old.zip(OtherVersions::of(resource, attempt)) {
+        Some((old, versions)) => {
+            Box::pin(keelson_apply::apply_across(shape, old, applied, &writer, force, &versions)).await?
+        }
+        None => keelson_apply::apply(shape, attempt.old, applied, &writer, force)?,
+    };
     let document = Document { value, notes: configuration.notes.clone() };
-    admit_document(attempt.kind, document, strictness, &attempt.caller.remarks).map_err(Status::bad_request)
+    admit_applied(attempt.kind, document, strictness, &attempt.caller.remarks).map_err(Status::bad_request)
 }
 
 /// So that a write which changes only the times in `managedFields` changes nothing.

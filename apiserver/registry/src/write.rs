@@ -3,7 +3,7 @@
 use keelson_kinds::{Kind, Schema};
 use keelson_model::status::{Causes, Result, Subject};
 use keelson_model::text::Document;
-use keelson_model::{Fields, Malformed, conform, patch};
+use keelson_model::{Fields, Malformed, Notes, conform, patch};
 use serde_json::Value;
 
 use crate::Remarks;
@@ -83,9 +83,29 @@ impl DeleteOptions {
 /// Makes a client's document into an object of `kind`, with its `apiVersion`, `kind` and `metadata`.
 pub fn admit_document(
     kind: &Kind,
+    document: Document,
+    strictness: Strictness,
+    remarks: &Remarks,
+) -> std::result::Result<Value, Malformed> {
+    admit(kind, document, strictness, remarks, |value, notes| kind.strategy.conform(value, notes))
+}
+
+/// The same for the outcome of a server-side apply, which has already refused the fields that it holds to be unknown.
+pub(crate) fn admit_applied(
+    kind: &Kind,
+    document: Document,
+    strictness: Strictness,
+    remarks: &Remarks,
+) -> std::result::Result<Value, Malformed> {
+    admit(kind, document, strictness, remarks, |value, _| kind.strategy.conform_applied(value))
+}
+
+fn admit(
+    kind: &Kind,
     Document { mut value, mut notes }: Document,
     strictness: Strictness,
     remarks: &Remarks,
+    conform_custom: impl FnOnce(&mut Value, &mut Notes) -> std::result::Result<(), Malformed>,
 ) -> std::result::Result<Value, Malformed> {
     if !value.is_object() {
         return Err(Malformed("the document is not an object".to_owned()));
@@ -103,7 +123,7 @@ pub fn admit_document(
     }
     match &kind.schema {
         Schema::BuiltIn(schema) => conform(&mut value, schema, &mut notes)?,
-        Schema::Custom(_) => kind.strategy.conform(&mut value, &mut notes)?,
+        Schema::Custom(_) => conform_custom(&mut value, &mut notes)?,
     }
     match strictness {
         Strictness::Strict if !notes.0.is_empty() => {

@@ -40,7 +40,7 @@ impl Served {
 
     pub fn writer<'a>(&'a self, manager: &'a str, subresource: &'a str) -> Writer<'a> {
         let (api_version, reset_fields) = (&self.kind.names.api_version, self.kind.strategy.reset_fields(subresource));
-        Writer { manager, api_version, subresource, reset_fields, twin: None }
+        Writer { manager, api_version, subresource, reset_fields }
     }
 
     /// Conformed and defaulted.

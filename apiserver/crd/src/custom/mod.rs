@@ -13,9 +13,9 @@ use keelson_model::status::Causes;
 use keelson_model::{Fields, Malformed, Notes, conform_numbers};
 use serde_json::Value;
 
-use crate::definition::{schema_of, storage_version};
+use crate::definition::{schema_of, storage_version, structural};
 use crate::schema::rules::Run;
-use crate::schema::{Node, Past, Pruning, Subject, Trail};
+use crate::schema::{Node, PRESERVE, Past, Pruning, Subject, Trail};
 
 pub use names::version_rank;
 
@@ -51,12 +51,34 @@ pub fn kind(definition: &Value, version: &Value) -> Kind {
     };
     let stored = storage_version(definition).unwrap_or(version);
     let (names, subresources) = names::discovered(definition, version, stored["name"].text());
-    Kind::new(names, subresources, Schema::Custom(schema), Arc::new(strategy))
+    let structure = if strategy.keeps_unknown_fields { Arc::new(open_structure(&schema)) } else { schema };
+    Kind::new(names, subresources, Schema::Custom(structure), Arc::new(strategy))
+}
+
+/// What field ownership and OpenAPI may assume under `preserveUnknownFields`, which only definitions from before
+/// `apiextensions.k8s.io/v1` have. Any field may be present. A schema that is not structural only validates.
+fn open_structure(schema: &Value) -> Value {
+    if !schema.is_object() || !structural::holds(schema) {
+        return Value::Null;
+    }
+    let mut structure = schema.clone();
+    structure.set(PRESERVE, true);
+    structure
 }
 
 impl Custom {
     fn root(&self) -> &Node {
         self.compiled.get_or_init(|| Node::compile(&self.schema))
+    }
+
+    fn prune(&self, object: &mut Value, mut pruning: Pruning, notes: &mut Notes) -> Result<(), Malformed> {
+        if !object.is_object() {
+            return Err(Malformed("the document is not an object".to_owned()));
+        }
+        pruning.keeps_all = self.keeps_unknown_fields;
+        pruning.value(self.root(), object, true);
+        conform_numbers(object);
+        pruning.finish(notes)
     }
 
     fn check_schema(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
@@ -101,13 +123,11 @@ impl Custom {
 
 impl Strategy for Custom {
     fn conform(&self, object: &mut Value, notes: &mut Notes) -> Result<(), Malformed> {
-        if !object.is_object() {
-            return Err(Malformed("the document is not an object".to_owned()));
-        }
-        let mut pruning = Pruning { keeps_all: self.keeps_unknown_fields, drops_nulls: true, ..Pruning::default() };
-        pruning.value(self.root(), object, true);
-        conform_numbers(object);
-        pruning.finish(notes)
+        self.prune(object, Pruning { drops_nulls: true, ..Pruning::default() }, notes)
+    }
+
+    fn conform_applied(&self, object: &mut Value) -> Result<(), Malformed> {
+        self.prune(object, Pruning::default(), &mut Notes::default())
     }
 
     fn fill_defaults(&self, object: &mut Value) {

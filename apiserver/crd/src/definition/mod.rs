@@ -8,7 +8,7 @@ mod defaults;
 mod keywords;
 mod spec;
 mod stored;
-mod structural;
+pub mod structural;
 mod versions;
 
 use keelson_kinds::common::{self, Place};

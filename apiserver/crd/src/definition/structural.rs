@@ -38,6 +38,15 @@ pub fn unsupported(root: &Value) -> Option<&'static str> {
     found
 }
 
+pub fn holds(root: &Value) -> bool {
+    if unsupported(root).is_some() {
+        return false;
+    }
+    let mut causes = Causes::default();
+    check(Place::new(root, ""), &mut causes);
+    causes.is_empty()
+}
+
 pub fn check(root: Place, causes: &mut Causes) {
     check_schema(root, "at the root", causes);
     if root.get("additionalProperties").is_some() {

@@ -7,19 +7,19 @@ use super::mock::{Call, Mock};
 use crate::harness::{Member, put, until};
 use crate::http::Http;
 
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const DEFINITION: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.com";
-const WIDGETS: &str = "/apis/example.com/v1/widgets";
+pub const WIDGETS: &str = "/apis/example.com/v1/widgets";
 
 fn schema(fields: Value) -> Value {
     json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}}})
 }
 
-fn versioned(name: &str, fields: Value) -> Value {
+pub fn versioned(name: &str, fields: Value) -> Value {
     json!({"name": name, "served": true, "storage": name == "v1", "schema": schema(fields)})
 }
 
-fn definition(plural: &str, kind: &str) -> Value {
+pub fn definition(plural: &str, kind: &str) -> Value {
     let size = json!({"type": "integer", "x-kubernetes-validations": [{"rule": "self >= oldSelf"}]});
     json!({
         "metadata": {"name": format!("{plural}.example.com")},
@@ -34,7 +34,7 @@ fn widget(name: &str) -> Value {
     json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name}, "spec": {"size": 2}})
 }
 
-async fn answers(api: &Http, path: &str, status: u16) -> Value {
+pub async fn answers(api: &Http, path: &str, status: u16) -> Value {
     until(path, async || Some(api.get(path).await).filter(|answer| answer.0 == status)).await.1
 }
 
@@ -137,7 +137,7 @@ async fn a_definition_is_read_as_kube_apiserver_stores_it() {
 }
 
 /// `size` in `v1` is `count` in `v2`.
-fn rename(call: &Call) -> Value {
+pub fn rename(call: &Call) -> Value {
     let request = &call.body["request"];
     let mut objects = request["objects"].clone();
     for object in objects.as_array_mut().unwrap() {
