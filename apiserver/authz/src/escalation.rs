@@ -33,7 +33,7 @@ impl NoEscalation {
     async fn check(&self, attempt: &Attempt<'_>, object: &Value) -> Result<()> {
         let (user, namespace) = (&attempt.caller.user, attempt.namespace);
         let may = async |verb, resource, name| {
-            let access = Access { verb, group: GROUP, version: "v1", resource, namespace, name, ..Access::default() };
+            let access = Access { verb, group: GROUP, version: "*", resource, namespace, name, ..Access::default() };
             matches!(attempt.registry.authorize(user, &access).await, Verdict::Allow(_))
         };
         if let Some(name) = object["roleRef"]["name"].as_str() {
@@ -46,7 +46,7 @@ impl NoEscalation {
             return self.require(attempt, role.shared()["rules"].items()).await;
         }
         // A POST names no object, so a rule for some names does not cover it.
-        let name = if attempt.old.is_some() { attempt.name } else { "" };
+        let name = if attempt.caller.names_object { attempt.name } else { "" };
         if may("escalate", &attempt.resource.names.plural, name).await {
             return Ok(());
         }

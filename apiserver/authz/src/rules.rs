@@ -22,10 +22,14 @@ pub fn allows(rule: &Value, access: &Access) -> bool {
             |url: &str| url == access.path || url.ends_with('*') && access.path.starts_with(url.trim_end_matches('*'));
         return texts(rule, "nonResourceURLs").any(fits);
     }
-    let fits = |resource: &str| match resource.split_once('/') {
+    // A review may ask about `pods/log` as a resource with no subresource.
+    let fits = |resource: &str| match access.subresource {
         _ if resource == "*" => true,
-        None => resource == access.resource && access.subresource.is_empty(),
-        Some((main, sub)) => !sub.is_empty() && sub == access.subresource && (main == "*" || main == access.resource),
+        "" => resource == access.resource,
+        subresource => {
+            let main = resource.strip_suffix(subresource).and_then(|start| start.strip_suffix('/'));
+            main == Some("*") || main == Some(access.resource)
+        }
     };
     has("apiGroups", access.group)
         && texts(rule, "resources").any(fits)

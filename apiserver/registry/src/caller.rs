@@ -18,6 +18,8 @@ pub struct Caller {
     /// Who comes to own the fields that are written.
     pub manager: String,
     pub dry_run: bool,
+    /// Whether the request's path names the object. That of a POST does not.
+    pub names_object: bool,
     /// The request's options, without their kind.
     pub options: Value,
     pub remarks: Arc<Remarks>,
@@ -33,7 +35,15 @@ pub struct Remarks {
 
 impl Caller {
     pub fn new(user: Arc<User>, remarks: Arc<Remarks>) -> Self {
-        Self { user, manager: String::new(), dry_run: false, options: Value::Null, remarks, admitted: true }
+        Self {
+            user,
+            manager: String::new(),
+            dry_run: false,
+            names_object: false,
+            options: Value::Null,
+            remarks,
+            admitted: true,
+        }
     }
 
     /// The API server itself. Its writes are validated, but skip authorization and admission.

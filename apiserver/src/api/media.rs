@@ -37,6 +37,8 @@ pub enum View {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
     One,
+    /// The answer to a POST that stores nothing, such as a review. It has no table.
+    Action,
     List,
     Stream,
 }
@@ -101,10 +103,11 @@ pub fn negotiate(headers: &HeaderMap, shape: Shape, include: &str, custom: bool)
             _ => continue,
         };
         match (kind, shape) {
-            ("Table", _) if format != Format::Protobuf => {
+            ("Table", Shape::One | Shape::List | Shape::Stream) if format != Format::Protobuf => {
                 return Ok((format, View::Table(Table::new(api_version, include)?)));
             }
-            ("PartialObjectMetadata", Shape::One | Shape::Stream) | ("PartialObjectMetadataList", Shape::List) => {
+            ("PartialObjectMetadata", Shape::One | Shape::Action | Shape::Stream)
+            | ("PartialObjectMetadataList", Shape::List) => {
                 return Ok((format, View::Metadata(api_version)));
             }
             _ => {}

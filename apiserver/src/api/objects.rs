@@ -35,6 +35,7 @@ pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, call: Call<'_>)
     let shape = match path.verb {
         "watch" => Shape::Stream,
         "list" | "deletecollection" => Shape::List,
+        _ if acts => Shape::Action,
         _ => Shape::One,
     };
     let custom = route.kind.built_in_schema().is_none();
@@ -87,7 +88,7 @@ async fn write(
     renderer: Renderer,
 ) -> Result<Reply> {
     let (kind, body_kind) = (&resource.kind, &renderer.kind);
-    let (write, caller) = match path.verb {
+    let (write, mut caller) = match path.verb {
         "create" => {
             let (strictness, caller) = call.writer("CreateOptions", false)?;
             let entry =
@@ -120,6 +121,7 @@ async fn write(
         _ => call.deleter().map(|caller| (Write::Delete(DeleteOptions::read(&caller.options)), caller))?,
     };
 
+    caller.names_object = true;
     let target = Target { resource, namespace: path.namespace, name: path.name, subresource: path.subresource };
     let (entry, effect) = registry.commit(target, &write, &caller).await?;
     let code = match (effect, write) {

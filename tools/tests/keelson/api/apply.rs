@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::{Up, version};
+use super::cluster::{Up, apiserver, version};
+use super::custom::{DEFINITIONS, WIDGETS, answers, definition, rename, versioned};
+use super::mock::Mock;
+use crate::harness::{Member, put};
 use crate::http::Http;
 
 async fn apply(api: &Http, path: &str, manager: &str, object: &Value) -> (u16, Value) {
@@ -56,4 +59,121 @@ async fn a_field_has_one_owner_under_both_its_names() {
 
     let (_, moved) = apply(&up.admin, &path("v2"), "first", &newer).await;
     assert_eq!(moved["spec"]["metrics"], newer["spec"]["metrics"], "{moved}");
+}
+
+/// Applies the Widget `a`.
+async fn apply_widget(api: &Http, version: &str, manager: &str, spec: Value) -> (u16, Value) {
+    let api_version = format!("example.com/{version}");
+    let widget = json!({"apiVersion": api_version, "kind": "Widget", "metadata": {"name": "a"}, "spec": spec});
+    apply(api, &format!("/apis/{api_version}/widgets/a"), manager, &widget).await
+}
+
+#[tokio::test]
+async fn owners_are_heard_across_a_conversion_webhook() {
+    let up = Up::start(&[]).await;
+    let hook = Mock::start(rename).await;
+    let mut converting = definition("widgets", "Widget");
+    let integer = json!({"type": "integer"});
+    converting["spec"]["versions"] =
+        json!([versioned("v1", json!({"size": integer})), versioned("v2", json!({"count": integer}))]);
+    let client = json!({"url": hook.url, "caBundle": hook.ca_bundle()});
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
+    converting["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+    let api = &up.admin;
+    api.create(DEFINITIONS, converting).await;
+    answers(api, WIDGETS, 200).await;
+
+    assert_eq!(apply_widget(api, "v1", "old", json!({"size": 1})).await.0, 201);
+    let (code, refusal) = apply_widget(api, "v2", "new", json!({"count": 2})).await;
+    assert_eq!((code, &refusal["details"]["causes"][0]["field"]), (409, &json!(".spec.size")));
+
+    // The field stays while it has an owner under its other name, and goes with the last one.
+    assert_eq!(apply_widget(api, "v2", "new", json!({"count": 1})).await.0, 200);
+    assert_eq!(apply_widget(api, "v1", "old", json!({})).await.1["spec"], json!({"size": 1}));
+    assert_eq!(apply_widget(api, "v1", "new", json!({})).await.1["spec"], json!({}));
+
+    // An update takes the field under both names.
+    assert_eq!(apply_widget(api, "v1", "old", json!({"size": 3})).await.0, 200);
+    let (_, updated) = api.merge("/apis/example.com/v2/widgets/a", json!({"spec": {"count": 4}})).await;
+    assert!(!updated["metadata"]["managedFields"].to_string().contains("f:size"), "{updated}");
+
+    drop(hook);
+    assert_eq!(api.merge(&format!("{WIDGETS}/a"), json!({"spec": {"size": 5}})).await.0, 200);
+}
+
+#[tokio::test]
+async fn an_apply_to_a_custom_object_keeps_what_is_empty_and_prunes_without_a_word() {
+    let up = Up::start(&[]).await;
+    let mut widgets = definition("widgets", "Widget");
+    let cache = json!({"type": "object", "properties": {"entries": {"type": "integer"}}});
+    widgets["spec"]["versions"] = json!([versioned("v1", json!({"cache": cache, "bare": {"type": "object"}}))]);
+    up.admin.create(DEFINITIONS, widgets).await;
+    answers(&up.admin, WIDGETS, 200).await;
+    let strictly = async |spec| apply_widget(&up.admin, "v1", "me&fieldValidation=Strict", spec).await;
+
+    let (code, created) = strictly(json!({"cache": {"entries": 9}, "bare": {"labels": {"a": "b"}}})).await;
+    assert_eq!((code, &created["spec"]["bare"]), (201, &json!({})));
+    assert_eq!(strictly(json!({"cache": {}})).await.1["spec"], json!({"cache": {}}));
+    let (code, refusal) = strictly(json!({"cache": {"entries": null}})).await;
+    assert_eq!((code, &refusal["details"]["causes"][0]["field"]), (422, &json!("spec.cache.entries")));
+}
+
+#[tokio::test]
+async fn a_definition_that_preserves_unknown_fields_takes_them_in_an_apply() {
+    let members = [Member::alone(&[]).await];
+    let size = json!({"size": {"type": "integer"}});
+    let structural = json!({"type": "object", "properties": {"spec": {"type": "object", "properties": size}}});
+    let loose = json!({"properties": {"spec": {"properties": {"size": {"minimum": 1}, "list": {"type": "array"}}}}});
+    for (plural, kind, schema) in [("widgets", "Widget", structural), ("gadgets", "Gadget", loose)] {
+        let mut stored = definition(plural, kind);
+        stored["apiVersion"] = "apiextensions.k8s.io/v1beta1".into();
+        stored["spec"] = json!({
+            "group": "example.com", "scope": "Cluster", "version": "v1", "validation": {"openAPIV3Schema": schema},
+            "names": {"plural": plural, "kind": kind, "listKind": format!("{kind}List")},
+        });
+        let key = format!("/registry/apiextensions.k8s.io/customresourcedefinitions/{plural}.example.com");
+        put(&members[0].client(), &key, stored.to_string()).await.unwrap();
+    }
+    let pki = tempfile::tempdir().unwrap();
+    let (_server, api, _port) = apiserver(&members, pki.path(), &[]).await;
+    for (plural, kind) in [("widgets", "Widget"), ("gadgets", "Gadget")] {
+        let spec = json!({"size": 1, "other": {"a": [1]}});
+        let object = json!({"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+        let (code, created) = apply(&api, &format!("/apis/example.com/v1/{plural}/a"), "me", &object).await;
+        assert_eq!((code, &created["spec"]), (201, &spec), "{created}");
+    }
+}
+
+#[tokio::test]
+async fn grants_by_name_and_by_subresource_hold_for_applies_and_reviews() {
+    const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+    let up = Up::start(&[]).await;
+    let roles = |verbs: Value| json!({"verbs": verbs, "apiGroups": ["rbac.authorization.k8s.io"], "resources": ["clusterroles"]});
+    let mut by_name = roles(json!(["escalate"]));
+    by_name["resourceNames"] = json!(["named"]);
+    let logs = json!({"verbs": ["get"], "apiGroups": [""], "resources": ["pods/log"]});
+    let granted = json!({"metadata": {"name": "writer"}, "rules": [roles(json!(["create", "patch"])), by_name, logs]});
+    up.admin.create(&format!("{RBAC}/clusterroles"), granted).await;
+    let binding = json!({
+        "metadata": {"name": "writer"}, "subjects": [{"kind": "User", "name": "writer"}],
+        "roleRef": {"kind": "ClusterRole", "name": "writer"},
+    });
+    up.admin.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
+
+    let writer = up.user("writer", &[]);
+    let role = |name: &str| {
+        let rules = json!([{"verbs": ["get"], "apiGroups": [""], "resources": ["secrets"]}]);
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
+    };
+    // A POST names no object, so a grant by name does not cover it.
+    assert_eq!(writer.json("POST", &format!("{RBAC}/clusterroles"), &role("named")).await.0, 403);
+    for (name, code) in [("other", 403), ("named", 201)] {
+        assert_eq!(apply(&writer, &format!("{RBAC}/clusterroles/{name}"), "me", &role(name)).await.0, code);
+    }
+
+    for (resource, allowed) in [("pods/log", true), ("pods", false), ("pods/exec", false)] {
+        let review = json!({"spec": {"resourceAttributes": {"verb": "get", "resource": resource}}});
+        let answer = writer.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review).await;
+        assert_eq!(answer["status"]["allowed"], allowed, "{resource}");
+    }
 }
