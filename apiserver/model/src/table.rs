@@ -8,6 +8,7 @@
 //!
 //! A struct comes after those that it uses, and its fields follow it. `-` names an inlined field. A type begins with
 //! `*` for a pointer, `[]` for a list and `{}` for a map. A field is `omitempty` unless it has the fact `always`.
+//! A space in the value of an `enum` is written `%20`.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};

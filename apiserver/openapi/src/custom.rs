@@ -8,7 +8,7 @@ use keelson_model::Fields;
 use serde_json::{Value, json};
 
 use crate::Dialect;
-use crate::schemas::{Schemas, add_type_fields, group_version_kind, require};
+use crate::schemas::{PLAIN_LIST, PLAIN_OBJECT, Schemas, group_version_kind, require};
 
 const PRESERVES: &str = "x-kubernetes-preserve-unknown-fields";
 
@@ -17,7 +17,7 @@ pub fn add(kind: &Kind, schema: &Value, schemas: &mut Schemas) -> [Value; 2] {
     let package = Vec::from_iter(kind.group().rsplit('.').chain([kind.version()])).join(".");
     let define = |schemas: &mut Schemas, name: &str, mut schema: Value| {
         schema.set("x-kubernetes-group-version-kind", [group_version_kind(&kind.names.api_version, name)]);
-        schemas.define(format!("{package}.{name}"), schema)
+        schemas.define_custom(format!("{package}.{name}"), schema)
     };
     let mut object = json!({"type": "object"});
     if schema.is_object() && (schemas.dialect == Dialect::V3 || schema[PRESERVES] != true) {
@@ -33,14 +33,18 @@ pub fn add(kind: &Kind, schema: &Value, schemas: &mut Schemas) -> [Value; 2] {
         json!({"type": "object", "required": ["items"], "properties": {"items": {"type": "array", "items": object}}});
     add_resource_fields(&mut list, "ListMeta", schemas);
     let usual = format!("{}List", kind.names.kind);
-    [object, define(schemas, kind.names.facts.get("listKind").unwrap_or(&usual), list)]
+    let list_kind = kind.names.facts.get("listKind").unwrap_or(&usual);
+    list.set("description", format!("{list_kind} is a list of {}", kind.names.kind));
+    list["properties"]["items"].set("description", format!("List of {}.", kind.names.plural));
+    [object, define(schemas, list_kind, list)]
 }
 
 fn add_resource_fields(object: &mut Value, metadata: &str, schemas: &mut Schemas) {
     let reference = schemas.meta(metadata);
-    add_type_fields(object);
+    schemas.add_type_fields(object);
     object["properties"]["metadata"] = schemas.extensible(reference);
-    object["properties"]["metadata"].set("description", "The metadata that every kind has.");
+    let model = if metadata == "ListMeta" { PLAIN_LIST } else { PLAIN_OBJECT };
+    object["properties"]["metadata"].set("description", schemas.description(model, "metadata"));
 }
 
 fn publish(schema: &mut Value, schemas: &mut Schemas) {

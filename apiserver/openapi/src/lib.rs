@@ -39,6 +39,12 @@ pub struct Document {
     pub hash: String,
 }
 
+pub struct Link {
+    pub url: String,
+    /// The value of the URL's `hash`.
+    pub hash: String,
+}
+
 /// The documents of one set of kinds. Make another when the set changes.
 pub struct Documents {
     /// By their root, such as `/apis/apps/v1`.
@@ -79,26 +85,24 @@ impl Documents {
         })
     }
 
-    /// Each link's hash is of what its document is made from, so that listing them builds none.
+    /// The link that the index has for the v3 document at a URL's path. Its content never changes.
+    pub fn link(&self, path: &str) -> Option<Link> {
+        let root = path.trim_end_matches('/').strip_prefix(V3)?;
+        Some(self.groups.get(root)?.link(root))
+    }
+
     fn index(&self) -> Value {
-        let link = |(root, group): (&String, &Group)| {
-            let sources = group.kinds.iter().map(|kind| {
-                let schema = if let Schema::Custom(schema) = &kind.schema { Some(schema) } else { None };
-                (
-                    &kind.names.plural,
-                    &kind.names.kind,
-                    Vec::from_iter(kind.subresources.iter().map(|each| &each.plural)),
-                    schema,
-                )
-            });
-            let hash = hash(&(env!("CARGO_PKG_VERSION"), Vec::from_iter(sources)));
-            (root[1..].to_owned(), json!({"serverRelativeURL": format!("{V3}{root}?hash={hash}")}))
+        let entry = |(root, group): (&String, &Group)| {
+            (root[1..].to_owned(), json!({"serverRelativeURL": group.link(root).url}))
         };
-        json!({"paths": Map::from_iter(self.groups.iter().map(link))})
+        json!({"paths": Map::from_iter(self.groups.iter().map(entry))})
     }
 
     fn build<'a>(&self, kinds: impl IntoIterator<Item = &'a Arc<Kind>>, dialect: Dialect) -> Value {
         let (mut paths, mut schemas) = (json!({}), Schemas::new(dialect, self.describe));
+        let mut kinds = Vec::from_iter(kinds);
+        // Built-in kinds go first, so that no definition can take the name of one of their schemas.
+        kinds.sort_by_key(|kind| kind.built_in_schema().is_none());
         kinds.into_iter().for_each(|kind| operations::add(&mut paths, kind, &mut schemas));
         let mut document =
             json!({"info": {"title": "Kubernetes", "version": "1.34"}, "security": [{"BearerToken": []}]});
@@ -114,6 +118,23 @@ impl Documents {
             document["components"]["schemas"] = schemas.defined.into();
         }
         document
+    }
+}
+
+impl Group {
+    /// The hash is of all that the document is made from, so that listing the links builds none.
+    fn link(&self, root: &str) -> Link {
+        let mut sources = Vec::new();
+        for kind in &self.kinds {
+            let all_names = [&kind.names].into_iter().chain(&kind.subresources);
+            let names =
+                Vec::from_iter(all_names.map(|each| (&each.plural, &each.kind, each.namespaced, &each.facts.0)));
+            let selectable = Vec::from_iter(kind.selectable.iter().map(|field| &field.name));
+            let schema = if let Schema::Custom(schema) = &kind.schema { Some(schema) } else { None };
+            sources.push((names, selectable, schema));
+        }
+        let hash = hash(&(env!("CARGO_PKG_VERSION"), sources));
+        Link { url: format!("{V3}{root}?hash={hash}"), hash }
     }
 }
 

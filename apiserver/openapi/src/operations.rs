@@ -120,7 +120,8 @@ impl Endpoint<'_> {
         let path = format!("{root}{scope}/{plural}{name}/{}", self.subresource);
         let item = &mut paths[path.trim_end_matches('/')];
         let variables = [("name", named), ("namespace", in_namespace)].into_iter().filter(|each| each.1);
-        item["parameters"] = variables.map(|each| parameter((each.0, "string"), "path", schemas.dialect)).collect();
+        let variables = variables.map(|each| parameter((each.0, "string"), "path", schemas.dialect));
+        item["parameters"] = variables.chain([parameter(("pretty", "string"), "query", schemas.dialect)]).collect();
         item[operation.method] = self.describe(operation, schemas);
         item[operation.method]["operationId"] = self.id(operation, in_namespace).into();
     }
@@ -178,7 +179,9 @@ impl Endpoint<'_> {
         let mut responses = Map::from_iter(operation.codes.iter().map(|&code| (code.to_owned(), response.clone())));
         responses.insert("401".to_owned(), json!({"description": "Unauthorized"}));
         described["responses"] = responses.into();
-        described["parameters"] = parameters.into();
+        if !parameters.is_empty() {
+            described["parameters"] = parameters.into();
+        }
         described
     }
 }

@@ -8,6 +8,9 @@ use crate::{Describe, Dialect};
 
 const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1";
 const EXTENSIONS: &str = "io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1";
+/// Built-in kinds whose standard fields are described in the usual words: as an object's, and as a list's.
+pub const PLAIN_OBJECT: &str = "io.k8s.api.core.v1.ConfigMap";
+pub const PLAIN_LIST: &str = "io.k8s.apimachinery.pkg.apis.meta.v1.Status";
 
 /// The named schemas of one document.
 pub struct Schemas {
@@ -33,14 +36,12 @@ impl Schemas {
         if self.defined.contains_key(&name) {
             return self.reference(&name);
         }
-        if !self.texts.contains_key(&name) {
-            self.texts.extend((self.describe)(&name));
-        }
+        self.load_texts(&name);
         // Holds the place, since a JSON schema holds others.
         self.defined.insert(name.clone(), Value::Null);
         let mut object = json!({"type": "object"});
         if let Some(api_version) = &schema.api_version {
-            add_type_fields(&mut object);
+            self.add_type_fields(&mut object);
             object.set("x-kubernetes-group-version-kind", [group_version_kind(api_version, schema.kind())]);
         }
         self.add_fields(&mut object, schema);
@@ -58,7 +59,38 @@ impl Schemas {
         self.define(format!("{META}.Patch"), json!({"type": "object"}))
     }
 
-    pub fn define(&mut self, name: String, mut schema: Value) -> Value {
+    /// Adds a custom kind's schema. The name of a built-in one stays with that, so those are to be added first.
+    pub fn define_custom(&mut self, mut name: String, schema: Value) -> Value {
+        // The shared schemas are added only as they are needed, so their names are never free.
+        if self.defined.contains_key(&name) || name.starts_with("io.k8s.apimachinery.") {
+            name.push_str("_v2");
+        }
+        let reference = self.reference(&name);
+        self.defined.insert(name, schema);
+        reference
+    }
+
+    /// Declares `apiVersion` and `kind`.
+    pub fn add_type_fields(&mut self, object: &mut Value) {
+        for name in ["apiVersion", "kind"] {
+            object["properties"][name] = json!({"type": "string"});
+            object["properties"][name].set("description", self.description(PLAIN_OBJECT, name));
+        }
+    }
+
+    /// What is said of one field of a built-in kind.
+    pub fn description(&mut self, kind: &str, field: &str) -> Value {
+        self.load_texts(kind);
+        self.texts.get(kind).map_or(Value::Null, |texts| texts["properties"][field]["description"].clone())
+    }
+
+    fn load_texts(&mut self, name: &str) {
+        if !self.texts.contains_key(name) {
+            self.texts.extend((self.describe)(name));
+        }
+    }
+
+    fn define(&mut self, name: String, mut schema: Value) -> Value {
         if let Some(texts) = self.texts.get(&name) {
             schema.set("description", texts["description"].clone());
             for (field, property) in schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
@@ -105,7 +137,8 @@ impl Schemas {
         };
         let named = match kind {
             Type::String if facts.get("enum").is_some() => {
-                return json!({"type": "string", "enum": Value::from_iter(facts.list("enum"))});
+                let values = facts.list("enum").map(|value| value.replace("%20", " "));
+                return json!({"type": "string", "enum": Value::from_iter(values)});
             }
             Type::String => return json!({"type": "string"}),
             Type::Bool => return json!({"type": "boolean"}),
@@ -154,14 +187,6 @@ impl Schemas {
 pub fn group_version_kind(api_version: &str, kind: &str) -> Value {
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     json!({"group": group, "version": version, "kind": kind})
-}
-
-pub fn add_type_fields(object: &mut Value) {
-    for (name, text) in
-        [("apiVersion", "The group and version of this object's schema."), ("kind", "What this object is.")]
-    {
-        object["properties"][name] = json!({"type": "string", "description": text});
-    }
 }
 
 pub fn require(object: &mut Value, name: &str) {

@@ -13,7 +13,12 @@ impl Strategy for Lenient {
 }
 
 fn documents(spec: Value) -> Documents {
-    let [api_version, plural, kind] = ["a.example.com/v1", "widgets", "Widget"].map(str::to_owned);
+    documents_with("a.example.com/v1", "Widget", spec)
+}
+
+/// Those of the built-in kinds and one custom kind.
+fn documents_with(api_version: &str, kind: &str, spec: Value) -> Documents {
+    let [api_version, plural, kind] = [api_version, "widgets", kind].map(str::to_owned);
     let names =
         table::Names { api_version, plural, kind, namespaced: true, facts: Facts("verbs=list,patch".to_owned()) };
     let schema = Schema::Custom(Arc::new(json!({"type": "object", "properties": {"spec": spec}})));
@@ -73,4 +78,39 @@ fn protobuf_is_given_to_those_who_ask() {
     let document = documents.get(V2, "application/com.github.proto-openapi.spec.v2@v1.0+protobuf").unwrap();
     assert_eq!(document.media_type, PROTOBUF);
     assert_eq!(Reader::last(&document.bytes, 1).unwrap().bytes().unwrap(), b"2.0");
+}
+
+#[test]
+fn a_definition_cannot_replace_a_built_in_schema() {
+    let plain = read(&documents(json!({})), V2);
+    for (api_version, kind, name) in [
+        ("core.api.k8s.io/v1", "Pod", "io.k8s.api.core.v1.Pod"),
+        ("storage.api.k8s.io/v1", "StorageClass", "io.k8s.api.storage.v1.StorageClass"),
+        ("meta.apis.pkg.apimachinery.k8s.io/v1", "ObjectMeta", "io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta"),
+    ] {
+        let definitions =
+            read(&documents_with(api_version, kind, json!({"type": "integer"})), V2)["definitions"].take();
+        assert_eq!(definitions[name], plain["definitions"][name]);
+        assert_eq!(definitions[format!("{name}_v2")]["properties"]["spec"], json!({"type": "integer"}));
+    }
+}
+
+#[test]
+fn no_list_of_parameters_is_empty() {
+    let document = read(&documents(json!({})), "/openapi/v3/api/v1");
+    assert!(document["paths"].entries().count() > 10);
+    for (path, item) in document["paths"].entries() {
+        for holder in item.entries().map(|(_, operation)| operation).chain([item]) {
+            assert_ne!(holder["parameters"], json!([]), "{path}");
+        }
+    }
+}
+
+#[test]
+fn the_values_of_an_enum_keep_their_spaces() {
+    let document = read(&documents(json!({})), "/openapi/v3/apis/certificates.k8s.io/v1");
+    let spec = &document["components"]["schemas"]["io.k8s.api.certificates.v1.CertificateSigningRequestSpec"];
+    let usages = spec["properties"]["usages"]["items"]["enum"].items();
+    assert_eq!(usages.len(), 23);
+    assert!(usages.contains(&json!("client auth")));
 }

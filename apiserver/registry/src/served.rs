@@ -1,6 +1,6 @@
 //! What is served: the built-in resources, and the custom ones that come and go.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -217,7 +217,9 @@ impl Registry {
 
     fn publish(&self, custom: &BTreeMap<String, Vec<(Arc<Resource>, bool)>>) {
         let built_in = self.built_in.iter().filter(|route| (self.settings.enabled)(&route.kind.names)).cloned();
-        let custom = custom.values().flatten().filter(|each| each.1);
+        // A group that is built in is closed to definitions, as upstream's are.
+        let closed: HashSet<_> = built_in.clone().map(|route| route.kind.group().to_owned()).collect();
+        let custom = custom.values().flatten().filter(|each| each.1 && !closed.contains(each.0.kind.group()));
         let custom = custom.map(|each| Route { kind: Arc::clone(&each.0.kind), resource: Some(Arc::clone(&each.0)) });
         self.served.store(Arc::new(Served::new(built_in.chain(custom).collect())));
         self.published.send_replace(());

@@ -11,9 +11,9 @@ use keelson_model::table::Names;
 use serde_json::{Value, json};
 
 use super::media::{self, JSON};
-use super::reply::{Document, Reply};
+use super::reply::{self, Document, Reply};
 use super::{Call, route};
-use http::header;
+use http::{HeaderValue, Method, StatusCode, header};
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_registry::{Registry, Served};
@@ -46,15 +46,7 @@ impl Current {
             Arc::clone(built.get_or_insert_with(|| Arc::new(Documents::new(served, self.address))))
         };
         if path.starts_with("/openapi/") {
-            let (path, accept) =
-                (path.to_owned(), media::text(&call.head.headers, header::ACCEPT).unwrap_or("").to_owned());
-            // The first request for each builds it, which takes long enough to hold up others.
-            let build = move || {
-                let keelson_openapi::Document { media_type, bytes, hash } = documents.openapi.get(&path, &accept)?;
-                Some(Document { media_type, bytes: bytes.clone(), hash: hash.clone() })
-            };
-            let document = tokio::task::spawn_blocking(build).await.map_err(Status::internal)?;
-            return document.ok_or_else(Status::no_route)?.reply(call.head);
+            return documents.openapi_reply(path, call).await;
         }
         let document = documents.get(path, media::wants_aggregated_discovery(&call.head.headers));
         document.ok_or_else(|| route::missing(registry, path))?.reply(call.head)
@@ -119,6 +111,36 @@ impl Documents {
         let kinds = served.routes.iter().map(|route| Arc::clone(&route.kind));
         let openapi = keelson_openapi::Documents::new(kinds, keelson_descriptions::describe);
         Self { served, openapi, plain, aggregated: aggregated.into() }
+    }
+
+    /// A v3 document that is asked for by its hash may be kept for ever. An outdated hash leads to the current one.
+    async fn openapi_reply(self: Arc<Self>, path: &str, call: &Call<'_>) -> Result<Reply> {
+        let link = match call.query.text("hash") {
+            "" => None,
+            _ => self.openapi.link(path),
+        };
+        if let Some(link) = &link
+            && link.hash != call.query.text("hash")
+            && call.head.method == Method::GET
+        {
+            let mut reply = reply::whole(StatusCode::MOVED_PERMANENTLY, JSON, "");
+            reply.headers_mut().insert(header::LOCATION, HeaderValue::try_from(&link.url).map_err(Status::internal)?);
+            return Ok(reply);
+        }
+
+        let path = path.to_owned();
+        let accept = media::text(&call.head.headers, header::ACCEPT).unwrap_or("").to_owned();
+        // The first request for each builds it, which takes long enough to hold up others.
+        let build = move || {
+            let keelson_openapi::Document { media_type, bytes, hash } = self.openapi.get(&path, &accept)?;
+            Some(Document { media_type, bytes: bytes.clone(), hash: hash.clone() })
+        };
+        let document = tokio::task::spawn_blocking(build).await.map_err(Status::internal)?;
+        let mut reply = document.ok_or_else(Status::no_route)?.reply(call.head)?;
+        if link.is_some() {
+            reply.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("public, immutable"));
+        }
+        Ok(reply)
     }
 
     fn get(&self, path: &str, aggregated: bool) -> Option<&Document> {

@@ -160,13 +160,13 @@ impl Generator {
     }
 }
 
-/// ` key=value` or ` key=one,two`, or nothing if there is no value.
+/// ` key=value` or ` key=one,two`, or nothing if there is no value. Spaces part the facts, so one in a value is `%20`.
 fn fact(key: &str, value: &Value) -> String {
     let joined = match value {
         Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(","),
         value => text(value).to_owned(),
     };
-    if joined.is_empty() { joined } else { format!(" {key}={joined}") }
+    if joined.is_empty() { joined } else { format!(" {key}={}", joined.replace(' ', "%20")) }
 }
 
 fn text(value: &Value) -> &str {
