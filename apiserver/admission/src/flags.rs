@@ -124,7 +124,7 @@ impl Flags {
 
     pub(crate) fn configurations(&self) -> Result<Configurations, String> {
         let mut configurations = Configurations::new();
-        let Some(path) = self.admission_control_config_file.as_deref().filter(|path| !path.is_empty()) else {
+        let Some(path) = self.admission_control_config_file.as_deref() else {
             return Ok(configurations);
         };
         let file: File = read_configuration(path.as_ref())?;
@@ -150,7 +150,7 @@ impl Flags {
 /// A plugin's settings. Without a section of its own, it has the defaults.
 pub fn settings<T: DeserializeOwned + Default>(configurations: &Configurations, plugin: Plugin) -> Result<T, String> {
     let section = configurations.get(&format!("{plugin:?}")).filter(|section| !section.is_null());
-    let settings = section.map(T::deserialize).transpose();
+    let settings = section.cloned().map(keelson_model::configuration::from_value::<T>).transpose();
     settings.map(Option::unwrap_or_default).map_err(|error| format!("the configuration of {plugin:?}: {error}"))
 }
 

@@ -1,14 +1,16 @@
 //! An audit `Policy`: how much of each request is recorded. The first rule that matches decides.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use keelson_model::user::User;
+use keelson_model::{configuration, text};
 use keelson_registry::Access;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct Policy {
     api_version: String,
     kind: String,
@@ -18,7 +20,12 @@ pub struct Policy {
     omit_stages: Option<Vec<Stage>>,
     #[serde(default)]
     omit_managed_fields: bool,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
+
+/// The fields that mean nothing. As in kube-apiserver, they get a warning and do not stop the start.
+type Unknown = BTreeMap<String, IgnoredAny>;
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -40,7 +47,7 @@ pub enum Stage {
 type List<T = String> = Option<Vec<T>>;
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 struct Rule {
     level: Level,
     users: List,
@@ -52,15 +59,19 @@ struct Rule {
     urls: List,
     omit_stages: List<Stage>,
     omit_managed_fields: Option<bool>,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 struct Group {
     #[serde(default)]
     group: String,
     resources: List,
     resource_names: List,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 /// What is recorded of one request.
@@ -80,7 +91,12 @@ fn admits<T>(list: &List<T>, fits: impl Fn(&T) -> bool) -> bool {
 
 impl Policy {
     pub fn read(path: &Path) -> Result<Self, String> {
-        let policy: Self = keelson_model::text::read_configuration(path)?;
+        let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+        let document = text::from_yaml(&bytes).map_err(|error| error.to_string())?;
+        let policy: Self = configuration::from_value(document.value).map_err(|error| error.to_string())?;
+        for fault in document.notes.0.into_iter().chain(policy.unknown_fields()) {
+            tracing::warn!("the audit policy may not record what was meant: {fault}");
+        }
         if (&*policy.api_version, &*policy.kind) != ("audit.k8s.io/v1", "Policy") {
             return Err(format!(
                 "it must be a Policy of audit.k8s.io/v1, not a {:?} of {:?}",
@@ -105,6 +121,17 @@ impl Policy {
             return Err(format!("rules[{index}] {cause}"));
         }
         Ok(policy)
+    }
+
+    fn unknown_fields(&self) -> Vec<String> {
+        let mut paths = Vec::from_iter(self.unknown.keys().cloned());
+        for (index, rule) in self.rules.iter().enumerate() {
+            paths.extend(rule.unknown.keys().map(|name| format!("rules[{index}].{name}")));
+            for (position, group) in items(&rule.resources).iter().enumerate() {
+                paths.extend(group.unknown.keys().map(|name| format!("rules[{index}].resources[{position}].{name}")));
+            }
+        }
+        paths.iter().map(|path| format!("unknown field {path:?}")).collect()
     }
 
     /// `None` if nothing is recorded.

@@ -9,6 +9,10 @@ use serde::de::IgnoredAny;
 
 use crate::cipher::Cipher;
 
+/// The second is the older name of the same format, which many guides still show.
+const KINDS: [(&str, &str); 2] =
+    [("apiserver.config.k8s.io/v1", "EncryptionConfiguration"), ("v1", "EncryptionConfig")];
+
 /// By `PLURAL.GROUP`, `*.GROUP` or `*.*`. The core group is empty. The first of each list seals, and any opens.
 pub struct Config(HashMap<String, Vec<Provider>>);
 
@@ -62,7 +66,7 @@ impl Config {
             _ => cause,
         };
         let file: File = keelson_model::text::read_configuration(path).map_err(discreet)?;
-        if (&*file.api_version, &*file.kind) != ("apiserver.config.k8s.io/v1", "EncryptionConfiguration") {
+        if !KINDS.contains(&(&file.api_version, &file.kind)) {
             return Err("it must be an EncryptionConfiguration of apiserver.config.k8s.io/v1".to_owned());
         }
         let mut config = Self(HashMap::new());

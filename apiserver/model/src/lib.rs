@@ -4,6 +4,7 @@
 //! is stored through [`protobuf::encode`], and comes back as canonical JSON through [`protobuf::to_json`].
 
 mod causes;
+pub mod configuration;
 mod conform;
 mod equal;
 mod fields;

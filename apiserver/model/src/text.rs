@@ -50,7 +50,10 @@ pub fn from_yaml(bytes: &[u8]) -> Result<Document, Malformed> {
 pub fn read_configuration<T: de::DeserializeOwned>(path: &std::path::Path) -> Result<T, String> {
     let Document { value, notes } =
         from_yaml(&std::fs::read(path).map_err(|error| error.to_string())?).map_err(|error| error.0)?;
-    notes.0.into_iter().next().map_or_else(|| T::deserialize(value).map_err(|error| error.to_string()), Err)
+    match notes.0.into_iter().next() {
+        Some(duplicate) => Err(duplicate),
+        None => crate::configuration::from_value(value).map_err(|error| error.to_string()),
+    }
 }
 
 pub fn to_yaml(value: &Value) -> Result<String, Malformed> {

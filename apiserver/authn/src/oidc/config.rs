@@ -1,8 +1,7 @@
 //! The `AuthenticationConfiguration` file, and the one issuer that the `--oidc-*` flags describe.
 
-use keelson_model::text;
+use keelson_model::{configuration, text};
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::Flags;
 use keelson_inputs::files::{about, read};
@@ -81,28 +80,15 @@ impl Config {
         if let Some(duplicate) = document.notes.0.pop() {
             return Err(duplicate);
         }
-        drop_nulls(&mut document.value);
         let version = document.value["apiVersion"].as_str().unwrap_or_default();
         if document.value["kind"] != "AuthenticationConfiguration" || !VERSIONS.contains(&version) {
             return Err(format!("is not an AuthenticationConfiguration of {}", VERSIONS[0]));
         }
-        let config: Self = serde_json::from_value(document.value).map_err(|error| error.to_string())?;
+        let config: Self = configuration::from_value(document.value).map_err(|error| error.to_string())?;
         if config.anonymous.as_ref().is_some_and(|anonymous| !anonymous.enabled && !anonymous.conditions.is_empty()) {
             return Err("anonymous.conditions: needs enabled: true".into());
         }
         Ok(config)
-    }
-}
-
-/// To Go, a key with nothing after it is one that was left out.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }
 
