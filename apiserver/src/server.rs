@@ -52,16 +52,18 @@ impl Error {
 impl Server {
     /// Returns once the caches are full and the system's objects exist. Clients that connect sooner wait.
     pub async fn start(flags: Flags, listener: TcpListener, store: Arc<dyn Store>) -> Result<Self, Error> {
-        flags.upstream.judge()?;
+        flags.check()?;
         let address = listener.address();
         let incoming = listener.incoming(Callers::Clients).map_err(Error::new)?;
         keelson_kinds::workloads::allow_privileged(flags.allow_privileged == Some(true));
-        let (cert_file, key_file) = flags.serving.identity()?;
-        let public = SocketAddr::new(flags.services.advertise_address.unwrap_or(address.ip()), address.port());
-        let site = Site { address: &public.to_string(), allows_everyone: flags.authorization.allows_everyone() };
+        let (cert_file, key_file) = flags.serving.identity(&flags.host_names())?;
+        let port = flags.serving.keelson_advertise_port.unwrap_or(address.port());
+        let public = SocketAddr::new(flags.advertise_address().unwrap_or(address.ip()), port);
+        let external = flags.serving.external_address(public);
+        let site = Site { address: &external, allows_everyone: flags.authorization.allows_everyone() };
         let authenticator = Authenticator::new(&flags.authentication, site).map_err(Error)?;
         let tls = Tls::new(&cert_file, &key_file, &flags.tls, Arc::clone(&authenticator)).map_err(Error)?;
-        let services = Arc::new(Services::new(&flags.services, address).map_err(Error)?);
+        let services = Arc::new(Services::new(&flags.services, public).map_err(Error)?);
         let controllers =
             flags.controllers.settings(&cert_file, flags.authentication.service_account_signing_key_file.as_deref())?;
 
@@ -94,7 +96,9 @@ impl Server {
         });
         patiently(async || registry.fill().await).await?;
         let door = Door { authenticator: Arc::clone(&authenticator), flow: Arc::clone(&flow), audit };
-        let api = Arc::new(Api::new(Arc::clone(&registry), door, metrics, public, flags.serving.request_timeout));
+        let mut api = Api::new(Arc::clone(&registry), door, metrics, public, flags.serving.request_timeout);
+        api.transport_security = flags.serving.transport_security()?;
+        let api = Arc::new(api);
         let follow_definitions = definitions.start(&registry);
         background.spawn(Arc::clone(&tls).maintain());
         let services = (!flags.read_only).then_some(services);
@@ -168,8 +172,8 @@ async fn settings(flags: &Flags, store: Arc<dyn Store>, background: &mut JoinSet
         settings.transform = Box::new(move |group, plural| encryption.transform(group, plural));
     }
     settings.event_ttl = flags.store.event_ttl;
-    let runtime_config = flags.runtime_config.clone();
-    settings.enabled = Box::new(move |names| crate::flags::is_enabled(&runtime_config, names));
+    let runtime_config = flags.runtime_config()?;
+    settings.enabled = Box::new(move |names| runtime_config.is_enabled(names));
     Ok(settings)
 }
 

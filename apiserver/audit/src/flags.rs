@@ -18,10 +18,10 @@ const LOG_QUEUE: usize = 10_000;
 pub struct Flags {
     /// The Policy that says what is recorded
     #[arg(long, value_name = "FILE")]
-    pub(crate) audit_policy_file: Option<String>,
+    pub(crate) audit_policy_file: Option<PathBuf>,
     /// The log, with one JSON event on each line; - is standard output
     #[arg(long, value_name = "FILE")]
-    audit_log_path: Option<String>,
+    audit_log_path: Option<PathBuf>,
     /// The size at which the log is rotated; 0 means 100
     #[arg(long, default_value_t = 0, value_name = "MEGABYTES")]
     audit_log_maxsize: u32,
@@ -39,7 +39,7 @@ pub struct Flags {
     audit_log_mode: Mode,
     /// The kubeconfig of a webhook that is sent the events
     #[arg(long, value_name = "FILE")]
-    audit_webhook_config_file: Option<String>,
+    audit_webhook_config_file: Option<PathBuf>,
     /// Whether requests wait for the webhook
     #[arg(long, value_enum, default_value = "batch", value_name = "MODE")]
     audit_webhook_mode: Mode,
@@ -53,20 +53,16 @@ pub struct Flags {
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration, value_name = "DURATION")]
     audit_webhook_batch_max_wait: Duration,
     /// The pause after the first of five failed calls
+    #[arg(alias = "audit-webhook-batch-initial-backoff")]
     #[arg(long, default_value = "10s", value_parser = humantime::parse_duration, value_name = "DURATION")]
     audit_webhook_initial_backoff: Duration,
-}
-
-/// An empty flag is an absent one.
-pub fn path(flag: &Option<String>) -> Option<PathBuf> {
-    flag.as_deref().filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 impl Flags {
     /// Starts each. It ends when its `Sink` is dropped.
     pub(crate) fn sinks(&self) -> Result<Vec<Sink>, String> {
         let mut sinks = Vec::new();
-        if let Some(path) = path(&self.audit_log_path) {
+        if let Some(path) = &self.audit_log_path {
             let rotation = Rotation {
                 max_bytes: u64::from(if self.audit_log_maxsize == 0 { 100 } else { self.audit_log_maxsize }) << 20,
                 max_backups: self.audit_log_maxbackup,
@@ -75,7 +71,7 @@ impl Flags {
             };
             let failure = |error| format!("--audit-log-path {}: {error}", path.display());
             let mut file =
-                (path.as_os_str() != "-").then(|| RotatingFile::open(&path, rotation)).transpose().map_err(failure)?;
+                (path.as_os_str() != "-").then(|| RotatingFile::open(path, rotation)).transpose().map_err(failure)?;
             let append = move |line: &[u8]| match &mut file {
                 Some(file) => file.append(line),
                 None => std::io::stdout().write_all(line),
@@ -87,8 +83,8 @@ impl Flags {
                 .map_err(failure)?;
             sinks.push(sink);
         }
-        if let Some(path) = path(&self.audit_webhook_config_file) {
-            let (client, url) = Client::from_kubeconfig(&path).map_err(|error| error.to_string())?;
+        if let Some(path) = &self.audit_webhook_config_file {
+            let (client, url) = Client::from_kubeconfig(path).map_err(|error| error.to_string())?;
             let batching = Batching {
                 max_size: self.audit_webhook_batch_max_size,
                 max_wait: self.audit_webhook_batch_max_wait.min(Duration::from_secs(86_400)),

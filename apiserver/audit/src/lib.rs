@@ -59,7 +59,7 @@ impl Audit {
         let read = |path: std::path::PathBuf| {
             Policy::read(&path).map_err(|cause| format!("--audit-policy-file {}: {cause}", path.display()))
         };
-        match (flags::path(&flags.audit_policy_file).map(read).transpose()?, flags.sinks()?) {
+        match (flags.audit_policy_file.clone().map(read).transpose()?, flags.sinks()?) {
             (Some(policy), sinks) if !sinks.is_empty() => return Ok(Some(Arc::new(Self { policy, sinks }))),
             (None, sinks) if sinks.is_empty() => {}
             _ => tracing::warn!("nothing is audited: that takes --audit-policy-file and a log or a webhook"),

@@ -108,36 +108,3 @@ pub struct Flags {
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     pub requestheader_extra_headers_prefix: Vec<String>,
 }
-
-impl Flags {
-    /// Scripts that fill in templates pass empty values for what is not set.
-    pub(crate) fn without_blanks(&self) -> Self {
-        let mut flags = self.clone();
-        for path in [
-            &mut flags.client_ca_file,
-            &mut flags.token_auth_file,
-            &mut flags.service_account_signing_key_file,
-            &mut flags.authentication_config,
-            &mut flags.oidc_ca_file,
-            &mut flags.authentication_token_webhook_config_file,
-            &mut flags.requestheader_client_ca_file,
-        ] {
-            path.take_if(|path| path.as_os_str().is_empty());
-        }
-        for text in [
-            &mut flags.service_account_jwks_uri,
-            &mut flags.oidc_issuer_url,
-            &mut flags.oidc_client_id,
-            &mut flags.oidc_username_claim,
-            &mut flags.oidc_username_prefix,
-            &mut flags.oidc_groups_claim,
-            &mut flags.oidc_groups_prefix,
-        ] {
-            text.take_if(|text| text.is_empty());
-        }
-        for list in [&mut flags.api_audiences, &mut flags.oidc_required_claim, &mut flags.oidc_signing_algs] {
-            list.retain(|item| !item.is_empty());
-        }
-        flags
-    }
-}

@@ -105,7 +105,6 @@ impl Audiences<'_> {
 impl Authenticator {
     /// Reads every file that `flags` name, and calls nobody.
     pub fn new(flags: &Flags, site: Site) -> std::result::Result<Arc<Self>, String> {
-        let flags = &flags.without_blanks();
         let read_tokens = |path: &Path| token_file::parse(&files::read(path)?).map_err(|why| files::about(path, why));
         let oidc = Oidc::new(flags)?;
         let anonymous = match (oidc.anonymous(), flags.anonymous_auth) {

@@ -23,7 +23,7 @@ const JITTER: f64 = 1.2;
 pub struct Flags {
     /// Act only while holding a Lease, so that several copies can run
     #[arg(long, default_value = "true", default_missing_value = "true", num_args = 0..=1, require_equals = true)]
-    #[arg(action = clap::ArgAction::Set, value_name = "BOOL")]
+    #[arg(action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new(), value_name = "BOOL")]
     pub leader_elect: bool,
     /// How long others wait for a silent leader
     #[arg(long, default_value = "15s", value_parser = humantime::parse_duration, value_name = "DURATION")]

@@ -1,17 +1,15 @@
 //! What an administrator gives a server: flags, and the files that they name.
 
+pub mod command_line;
 pub mod files;
 
-use std::path::PathBuf;
-
 use clap::Arg;
-use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
+use clap::builder::BoolishValueParser;
 
 /// Flags as Go programs read them.
 pub trait GoStyle {
     /// On when it stands alone, and takes a value only after `=`.
     fn switch(self) -> Self;
-    /// A path, which may be empty.
     fn file(self) -> Self;
 }
 
@@ -22,6 +20,6 @@ impl GoStyle for Arg {
     }
 
     fn file(self) -> Self {
-        self.value_parser(OsStringValueParser::new().map(PathBuf::from)).value_name("FILE")
+        self.value_name("FILE")
     }
 }

@@ -26,7 +26,7 @@ pub struct Flags {
     #[arg(long, value_name = "PORT", default_value_t = 0, hide_default_value = true)]
     pub(crate) kubernetes_service_node_port: u16,
 
-    /// This server's address in the kubernetes Service's endpoints [default: the address that it listens on]
+    /// This server's address in the kubernetes Service's endpoints [default: --bind-address]
     #[arg(long, value_name = "IP")]
     pub advertise_address: Option<IpAddr>,
 
@@ -62,6 +62,13 @@ impl Default for Flags {
             endpoint_reconciler_type: Reconciler::Lease,
             enable_aggregator_routing: false,
         }
+    }
+}
+
+impl Flags {
+    /// The cluster IP of the `kubernetes` Service.
+    pub fn kubernetes_address(&self) -> IpAddr {
+        crate::cluster_ips::nth(self.service_cluster_ip_range.0[0], 0)
     }
 }
 

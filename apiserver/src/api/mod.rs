@@ -55,6 +55,8 @@ pub struct Api {
     currency: Arc<Currency>,
     /// From the headers to the end of the answer, but for a watch.
     pub request_timeout: Duration,
+    /// The `Strict-Transport-Security` header of every answer.
+    pub transport_security: Option<HeaderValue>,
     documents: discovery::Current,
     metrics: Metrics,
     stopping: AtomicBool,
@@ -105,7 +107,16 @@ impl Api {
     ) -> Self {
         let documents = discovery::Current::new(address);
         let currency = Currency::new(&registry);
-        Self { registry, door, currency, request_timeout, documents, metrics, stopping: AtomicBool::new(false) }
+        Self {
+            registry,
+            door,
+            currency,
+            request_timeout,
+            transport_security: None,
+            documents,
+            metrics,
+            stopping: AtomicBool::new(false),
+        }
     }
 
     pub fn begin_shutdown(&self) {
@@ -152,6 +163,9 @@ impl Api {
         });
         self.metrics.count(&self.registry, path, reply.status(), started.elapsed());
         reply.headers_mut().insert(AUDIT_ID, visit.id);
+        if let Some(directives) = &self.transport_security {
+            reply.headers_mut().insert(http::header::STRICT_TRANSPORT_SECURITY, directives.clone());
+        }
         visit.class.inspect(|class| class.add_headers(reply.headers_mut()));
         let reply = reply::with_warnings(gzip::offer(reply, &head.headers), &visit.remarks.warnings());
         // A list is encoded as it is sent, so it needs its seats until then. A watch gives them back at once.

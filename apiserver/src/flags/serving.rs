@@ -1,10 +1,11 @@
 //! The flags that say where and as whom the server listens.
 
 use std::fs;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use http::HeaderValue;
 use keelson_pki::Authority;
 
 use crate::Error;
@@ -12,12 +13,21 @@ use crate::Error;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Serving")]
 pub struct ServingFlags {
-    /// The address to listen on
-    #[arg(long, default_value = "127.0.0.1", value_name = "IP")]
-    pub bind_address: IpAddr,
-    /// The port to listen on
-    #[arg(long, default_value_t = 6443, value_name = "PORT")]
-    pub secure_port: u16,
+    /// The address to listen on [default: 127.0.0.1, or all if --advertise-address is not a loopback address]
+    #[arg(long, value_name = "IP")]
+    pub bind_address: Option<IpAddr>,
+    /// The port to listen on [default: 6443]
+    #[arg(long, value_name = "PORT")]
+    pub secure_port: Option<u16>,
+    /// The port at which clients reach the server, where `keelson up` relays their connections
+    #[arg(long, hide = true)]
+    pub keelson_advertise_port: Option<u16>,
+    /// The host in the URL of the keys for service account tokens [default: the advertised address]
+    #[arg(long, value_name = "HOST")]
+    pub external_hostname: Option<String>,
+    /// Sent as Strict-Transport-Security: any of max-age=SECONDS, includeSubDomains and preload
+    #[arg(long, value_delimiter = ',', value_parser = directive, value_name = "LIST")]
+    strict_transport_security_directives: Vec<String>,
     /// Where apiserver.crt and apiserver.key are, or are made, if --tls-cert-file is not given
     #[arg(long, default_value = "/var/run/kubernetes", value_name = "DIR")]
     cert_dir: PathBuf,
@@ -35,15 +45,42 @@ pub struct ServingFlags {
     pub shutdown_delay_duration: Duration,
 }
 
+fn directive(text: &str) -> Result<String, &'static str> {
+    if text.starts_with("max-age=") || matches!(text, "includeSubDomains" | "preload") {
+        return Ok(text.to_owned());
+    }
+    Err("the directives are max-age=SECONDS, includeSubDomains and preload")
+}
+
 impl ServingFlags {
-    /// The files of the server's certificate chain and key.
-    pub fn identity(&self) -> Result<(PathBuf, PathBuf), Error> {
-        self.tls_cert_file.clone().zip(self.tls_private_key_file.clone()).map_or_else(|| self.pair_in_cert_dir(), Ok)
+    /// The `Strict-Transport-Security` header of every answer.
+    pub fn transport_security(&self) -> Result<Option<HeaderValue>, Error> {
+        if self.strict_transport_security_directives.is_empty() {
+            return Ok(None);
+        }
+        let header = HeaderValue::try_from(self.strict_transport_security_directives.join("; "));
+        header.map(Some).map_err(|error| Error::new(format!("--strict-transport-security-directives: {error}")))
+    }
+
+    /// The `HOST:PORT` at which clients outside the cluster find a server that advertises `public`.
+    pub fn external_address(&self, public: SocketAddr) -> String {
+        let Some(host) = &self.external_hostname else { return public.to_string() };
+        match host.parse::<IpAddr>() {
+            Ok(address) => SocketAddr::new(address, public.port()).to_string(),
+            Err(_) if host.contains(':') => host.clone(),
+            Err(_) => format!("{host}:{}", public.port()),
+        }
+    }
+
+    /// The files of the server's certificate chain and key. If they have to be made, they are for `hosts`.
+    pub fn identity(&self, hosts: &[String]) -> Result<(PathBuf, PathBuf), Error> {
+        let given = self.tls_cert_file.clone().zip(self.tls_private_key_file.clone());
+        given.map_or_else(|| self.pair_in_cert_dir(hosts), Ok)
     }
 
     /// A pair that is there is the user's, and is never touched. One that we make is followed by its authority, so
     /// that clients can trust the file itself, as they do upstream's.
-    fn pair_in_cert_dir(&self) -> Result<(PathBuf, PathBuf), Error> {
+    fn pair_in_cert_dir(&self, hosts: &[String]) -> Result<(PathBuf, PathBuf), Error> {
         let [cert_file, key_file] = ["apiserver.crt", "apiserver.key"].map(|name| self.cert_dir.join(name));
         if !cert_file.exists() {
             let made = self.cert_dir.join("self-signed");
@@ -53,8 +90,7 @@ impl ServingFlags {
             }
             let make = || {
                 let authority = Authority::open(&made, "ca", "keelson-apiserver")?;
-                let address = self.bind_address.to_string();
-                let pair = authority.server("apiserver", &["localhost", "127.0.0.1", "::1", &address])?;
+                let pair = authority.server("apiserver", &Vec::from_iter(hosts.iter().map(String::as_str)))?;
                 keelson_pki::write_private(&key_file, &pair.key_pem)?;
                 keelson_pki::write_private(&cert_file, &(pair.cert_pem + authority.cert_pem()))
             };
@@ -76,13 +112,14 @@ mod tests {
         let arguments = ["apiserver", "--cert-dir", directory.path().to_str().unwrap()];
         let matches = ServingFlags::augment_args(Command::new("apiserver")).get_matches_from(arguments);
         let flags = ServingFlags::from_arg_matches(&matches).unwrap();
-        let (cert, key) = flags.pair_in_cert_dir().unwrap();
+        let hosts = ["localhost".to_owned()];
+        let (cert, key) = flags.pair_in_cert_dir(&hosts).unwrap();
         fs::remove_file(&cert).unwrap();
-        flags.pair_in_cert_dir().unwrap();
+        flags.pair_in_cert_dir(&hosts).unwrap();
 
         fs::remove_file(&cert).unwrap();
         fs::write(&key, "mine").unwrap();
-        assert!(flags.pair_in_cert_dir().unwrap_err().to_string().contains("apiserver.key has no"));
+        assert!(flags.pair_in_cert_dir(&hosts).unwrap_err().to_string().contains("apiserver.key has no"));
         assert_eq!(fs::read_to_string(key).unwrap(), "mine");
     }
 }

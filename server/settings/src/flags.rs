@@ -46,7 +46,7 @@ pub(crate) const OBEYED: &[Flag] = &[
     flag("feature-gates", "", "NAME=BOOL pairs. InitialCorruptCheck is --initial-corrupt-check"),
     flag("max-txn-ops", "128", "Operations in one transaction, at most"),
     flag("max-request-bytes", "1572864", "The size of one write, at most"),
-    flag("max-concurrent-streams", "10000", "Calls in progress on one connection, at most"),
+    flag("max-concurrent-streams", "10000", "Calls in progress on one connection, at most. 0 means no limit"),
     flag("watch-progress-notify-interval", "10m", "How often a quiet watch that asked for it is told the revision"),
     flag("enable-grpc-gateway", "true", "Serve the API as JSON under /v3"),
     flag("cert-file", "", "The certificate shown to clients"),
@@ -70,7 +70,7 @@ pub(crate) const OBEYED: &[Flag] = &[
     flag("tls-min-version", "TLS1.2", "TLS1.2 or TLS1.3"),
     flag("tls-max-version", "TLS1.3", "TLS1.2 or TLS1.3"),
     flag("cipher-suites", "", "The TLS 1.2 suites to allow"),
-    flag("bcrypt-cost", "10", "The cost of password hashes"),
+    flag("bcrypt-cost", "10", "The cost of password hashes, from 4 to 31. Any other means 10"),
     flag("auth-token-ttl", "300", "Seconds for which an unused token lasts"),
     flag("log-level", "info", "debug, info, warn, error, panic or fatal"),
     flag("log-format", "json", "json or console"),
@@ -88,7 +88,15 @@ const IGNORED: &str = "initial-election-tick-advance? pre-vote? max-snapshots ma
     proxy-dial-timeout proxy-write-timeout proxy-read-timeout compact-hash-check-enabled? enable-lease-checkpoint? \
     enable-lease-checkpoint-persist? compaction-batch-limit compaction-sleep-interval downgrade-check-time \
     memory-mlock? warning-apply-duration warning-unary-request-duration txn-mode-write-with-shared-buffer? \
-    bootstrap-defrag-threshold-megabytes stop-grpc-service-on-defrag? max-learners unsafe-no-fsync? enable-v2?";
+    bootstrap-defrag-threshold-megabytes stop-grpc-service-on-defrag? max-learners unsafe-no-fsync? enable-v2? \
+    discovery-dial-timeout discovery-request-timeout discovery-keepalive-time discovery-keepalive-timeout \
+    discovery-insecure-transport? discovery-insecure-skip-tls-verify? discovery-cert discovery-key discovery-cacert \
+    discovery-user discovery-password";
+
+/// Flags that etcd itself ignores. They are read like switches, but take any value after `=`.
+pub(crate) const OBSOLETE: &str = "cluster-active-size cluster-remove-delay cluster-sync-interval config force \
+    max-result-buffer max-retry-attempts peer-heartbeat-interval peer-election-timeout retry-interval snapshot v vv \
+    test.coverprofile test.outputdir";
 
 /// Flags that are refused unless they have the value that turns them off, and why.
 pub(crate) const REFUSED: &[(&str, &str, &str)] = &[
@@ -107,7 +115,8 @@ pub(crate) const REFUSED: &[(&str, &str, &str)] = &[
 pub(crate) fn all() -> impl Iterator<Item = (&'static str, bool, Option<&'static Flag>)> {
     let obeyed = OBEYED.iter().map(|flag| (flag.name, matches!(flag.default, "true" | "false"), Some(flag)));
     let ignored = IGNORED.split_whitespace().map(|name| (name.trim_end_matches('?'), name.ends_with('?'), None));
-    obeyed.chain(ignored).chain(REFUSED.iter().map(|refused| (refused.0, false, None)))
+    let obsolete = OBSOLETE.split_whitespace().map(|name| (name, true, None));
+    obeyed.chain(ignored).chain(obsolete).chain(REFUSED.iter().map(|refused| (refused.0, false, None)))
 }
 
 /// etcd moves flags in and out of this prefix between releases, so either form is taken.

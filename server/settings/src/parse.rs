@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use clap::ArgMatches;
 
-use crate::flags::{self, EXPERIMENTAL, OBEYED, REFUSED};
+use crate::flags::{self, EXPERIMENTAL, OBEYED, OBSOLETE, REFUSED};
 use crate::{Error, Place, Retention, Settings, Tls, Url, file};
 
 const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
 /// Half of what one entry of the log can hold.
 const MAX_REQUEST_BYTES: usize = 128 << 20;
 const DEFAULT_TOKEN_TTL: Duration = Duration::from_secs(300);
+const DEFAULT_BCRYPT_COST: u32 = 10;
 const MAX_ELECTION_MS: u64 = 50_000;
 const MIN_PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -200,7 +201,9 @@ impl Given {
             }
         }
         for (name, ..) in flags::all().filter(|(name, is_switch, _)| *is_switch && self.0.contains_key(name)) {
-            self.on(name)?;
+            if !OBSOLETE.split_whitespace().any(|obsolete| obsolete == name) {
+                self.on(name)?;
+            }
         }
         let has_no_effect = |name: &&str| flags::all().any(|flag| flag.0 == *name && flag.2.is_none());
         ignored.extend(self.0.keys().copied().filter(has_no_effect).map(String::from));
@@ -250,13 +253,19 @@ impl Given {
             hash_check_interval: hash_checks.into_iter().flatten().min().unwrap_or(ten_minutes),
             max_txn_ops: self.number("max-txn-ops", 1..)?,
             max_request_bytes: self.number("max-request-bytes", 1..=MAX_REQUEST_BYTES)?,
-            max_concurrent_streams: self.number("max-concurrent-streams", 1..)?,
+            max_concurrent_streams: match self.number("max-concurrent-streams", 0..)? {
+                0 => u32::MAX,
+                streams => streams,
+            },
             watch_progress_interval: (self.duration("watch-progress-notify-interval")?)
                 .map_or(ten_minutes, |interval| interval.max(MIN_PROGRESS_INTERVAL)),
             gateway: self.on("enable-grpc-gateway")?,
             client_tls: self.tls("", &[&listen_client, &listen_client_http, &listen_metrics])?,
             peer_tls: self.tls("peer-", &[&listen_peer])?,
-            bcrypt_cost: self.number("bcrypt-cost", 4..=31)?,
+            bcrypt_cost: match self.number("bcrypt-cost", 0..)? {
+                cost @ 4..=31 => cost,
+                _ => DEFAULT_BCRYPT_COST,
+            },
             token_ttl: match self.number::<u32>("auth-token-ttl", 0..)? {
                 0 => DEFAULT_TOKEN_TTL,
                 seconds => Duration::from_secs(seconds.into()),

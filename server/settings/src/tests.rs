@@ -106,3 +106,12 @@ fn urls_print_as_they_were_written() {
         assert_eq!(text.parse::<Url>().unwrap().to_string(), text);
     }
 }
+
+#[test]
+fn hidden_flags_and_those_of_later_releases_are_taken() {
+    let line = "-v --peer-heartbeat-interval=50 --snapshot=false --discovery-dial-timeout=2s --discovery-user= \
+                --discovery-insecure-transport --max-concurrent-streams=0 --bcrypt-cost=1";
+    let settings = parse(line).unwrap();
+    assert!(settings.ignored.contains(&"peer-heartbeat-interval".to_owned()));
+    assert_eq!((settings.max_concurrent_streams, settings.bcrypt_cost), (u32::MAX, 10));
+}

@@ -3,6 +3,7 @@
 mod allocator;
 mod controllers;
 mod logging;
+mod notify;
 mod up;
 
 use std::ffi::OsString;
@@ -12,10 +13,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use clap_complete::Shell;
+use keelson_inputs::command_line;
 use keelson_server::Store;
 use keelson_settings::Settings;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
+
+use self::notify::report_ready;
 
 #[global_allocator]
 static ALLOCATOR: allocator::Allocator = allocator::Allocator;
@@ -37,21 +41,26 @@ fn command() -> Command {
         .subcommand(Command::new("completion").about("Prints a shell's completion script").arg(shell))
 }
 
-fn arguments() -> Vec<OsString> {
+/// The command line, with what only Go programs take put as clap takes it.
+fn arguments(command: &Command) -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     match arguments.first().and_then(|program| Path::new(program).file_name()?.to_str()) {
         Some("etcd") => arguments.insert(1, "store".into()),
         Some("kube-apiserver") => arguments.insert(1, "apiserver".into()),
         _ => {}
     }
-    if arguments.get(1).is_some_and(|command| command == "store") {
-        return arguments.into_iter().map(keelson_settings::with_two_dashes).collect();
+    let Some(subcommand) = arguments.get(1).and_then(|name| command.find_subcommand(name)) else { return arguments };
+    match subcommand.get_name() {
+        "store" => arguments.into_iter().map(keelson_settings::with_two_dashes).collect(),
+        "apiserver" | "controllers" => command_line::normalise(subcommand, arguments),
+        _ => arguments,
     }
-    arguments
 }
 
 fn main() -> ExitCode {
-    let matches = command().get_matches_from(arguments());
+    let command = command();
+    let arguments = arguments(&command);
+    let matches = command.get_matches_from(arguments);
     raise_file_limit();
     up::stop_with_parent();
     let result = match matches.subcommand() {
@@ -111,13 +120,6 @@ async fn apiserver(matches: &ArgMatches) -> Result<()> {
     logging::start("info", false, &[])?;
     Ok(keelson_apiserver::run(keelson_apiserver::Flags::from_arg_matches(matches)?, report_ready, stop_signal()?)
         .await?)
-}
-
-/// Units written for etcd and kube-apiserver are of `Type=notify`, and wait for this.
-fn report_ready() {
-    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
-        tracing::warn!(%error, "cannot tell the service manager that this is ready");
-    }
 }
 
 /// A clean stop waits for the disk, which may be stuck. The log has everything, so a second signal may cut it short.

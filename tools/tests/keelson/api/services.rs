@@ -137,7 +137,10 @@ async fn lost_records_are_rebuilt_from_the_services() {
 #[tokio::test]
 async fn the_kubernetes_service_leads_to_the_servers_that_are_running() {
     let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
-    let start = async |flag| apiserver(&members, pki.path(), &[flag, "--kubernetes-service-node-port=30443"]).await;
+    let start = async |flag| {
+        let flags = [flag, "--bind-address=127.0.0.1", "--kubernetes-service-node-port=30443"];
+        apiserver(&members, pki.path(), &flags).await
+    };
     let (_process, api, port) = start("--advertise-address=127.0.0.1").await;
     let (_, made) = api.get(&format!("{SERVICES}/kubernetes")).await;
     assert_eq!((made["spec"]["clusterIP"].text(), node_port(&made)), ("10.0.0.1", 30443));

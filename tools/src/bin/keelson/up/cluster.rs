@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fmt::Write;
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
@@ -64,11 +64,11 @@ impl Plan {
         self,
         home: &Home,
         flags: &Flags,
+        advertised: Option<IpAddr>,
         listener: keelson_net::TcpListener,
         stop: Pin<&mut impl Future<Output = ()>>,
     ) -> Result<()> {
         let (store_files, api_files) = (home.store_files()?, home.api_files()?);
-        keelson_apiserver::Flags::parse(flags.api_words(&api_files.by_flag, true))?;
         let mut client_ports = free_ports(self.peer_ports.len() as u8 + self.apiservers, &self.peer_ports)?;
         let (api_ports, logs) = (client_ports.split_off(self.peer_ports.len()), home.path.join("logs"));
         let store_urls = Vec::from_iter(client_ports.into_iter().map(url));
@@ -82,7 +82,10 @@ impl Plan {
             words.extend([flag("etcd-cafile", &store_files.authority), flag("etcd-certfile", &store_files.client.0)]);
             words.push(flag("etcd-keyfile", &store_files.client.1));
             words.extend(flags.api_words(&api_files.by_flag, index == 0));
-            words.push(flag("secure-port", port.to_string()));
+            // Each listens on loopback alone, and gives out the balancer's address as its own.
+            words.extend([flag("bind-address", "127.0.0.1"), flag("secure-port", port.to_string())]);
+            words.extend(advertised.map(|address| flag("advertise-address", address.to_string())));
+            words.push(flag("keelson-advertise-port", home.address.port().to_string()));
             servers.push(Child::start(format!("apiserver-{}", index + 1), url(*port), words, &logs)?);
         }
 

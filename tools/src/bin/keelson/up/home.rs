@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::fs::Permissions;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,7 +12,7 @@ use keelson_engine::disk::{Directory, Io};
 use keelson_pki::{Authority, kubeconfig, write_private};
 use tempfile::{Builder, TempDir};
 
-const HOSTS: &[&str] = &["localhost", "127.0.0.1"];
+const LOOPBACK: &[&str] = &["localhost", "127.0.0.1"];
 /// Certificates are reissued when they have 90 days left, so this is often enough.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(3600);
 /// Files that a start may write anew, under names that other tools use too.
@@ -22,7 +23,9 @@ const OURS: &[&str] = &["pki/store-ca.key", "store/manifest"];
 pub struct Home {
     pub path: PathBuf,
     /// Where clients reach the API.
-    pub url: String,
+    pub address: SocketAddr,
+    /// The names and addresses in the API server's certificate.
+    pub hosts: Vec<String>,
     _lock: Directory,
     _temporary: Option<TempDir>,
 }
@@ -49,7 +52,13 @@ impl Home {
         let temporary = path.is_none().then(make).transpose();
         let temporary = temporary.context("cannot make a temporary directory")?;
         let path = std::path::absolute(path.or(temporary.as_ref().map(TempDir::path)).unwrap_or(Path::new(".")))?;
-        Ok(Self { _lock: lock(&path)?, path, url: String::new(), _temporary: temporary })
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let hosts = LOOPBACK.iter().map(ToString::to_string).collect();
+        Ok(Self { _lock: lock(&path)?, path, address, hosts, _temporary: temporary })
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{}", self.address)
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -69,7 +78,7 @@ impl Home {
     /// Makes them, or renews them. This comes before `api_files`: see `OURS`.
     pub fn store_files(&self) -> Result<StoreFiles> {
         let authority = Authority::open(&self.path.join("pki"), "store-ca", "keelson-store")?;
-        let [server, client] = [authority.server("store", HOSTS)?, authority.client("store-client", "root", &[])?]
+        let [server, client] = [authority.server("store", LOOPBACK)?, authority.client("store-client", "root", &[])?]
             .map(|identity| (identity.cert_path, identity.key_path));
         Ok(StoreFiles { authority: authority.cert_path().into(), server, client })
     }
@@ -77,7 +86,7 @@ impl Home {
     /// Makes them, or renews them.
     pub fn api_files(&self) -> Result<ApiFiles> {
         let authority = Authority::open(&self.path.join("pki"), "ca", "keelson")?;
-        let serving = authority.server("apiserver", HOSTS)?;
+        let serving = authority.server("apiserver", &Vec::from_iter(self.hosts.iter().map(String::as_str)))?;
         let admin = authority.client("admin", "admin", &["system:masters"])?;
         let by_flag = [
             ("--tls-cert-file", serving.cert_path),
@@ -86,7 +95,7 @@ impl Home {
             ("--root-ca-file", authority.cert_path().into()),
             ("--service-account-signing-key-file", keelson_pki::signing_key(&self.path.join("pki/sa.key"))?),
         ];
-        Ok(ApiFiles { by_flag, kubeconfig: kubeconfig(&self.url, &authority, &admin) })
+        Ok(ApiFiles { by_flag, kubeconfig: kubeconfig(&self.url(), &authority, &admin) })
     }
 
     pub async fn keep_renewing(&self) -> Infallible {

@@ -13,11 +13,12 @@ mod single;
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use clap::{ArgMatches, Args, FromArgMatches, value_parser};
+use anyhow::{Context, Result, bail, ensure};
+use clap::{ArgMatches, Args, Command, FromArgMatches, value_parser};
+use keelson_inputs::command_line;
 use keelson_net::TcpListener;
 
 pub use self::children::stop_with_parent;
@@ -44,7 +45,7 @@ pub struct Flags {
     /// Keep nothing: use a temporary directory, and remove it at the end
     #[arg(long, conflicts_with = "data_dir")]
     ephemeral: bool,
-    /// The API server's port on 127.0.0.1. 0 picks a free one [default: 6443, or 0 if nothing is kept]
+    /// The API server's port. 0 picks a free one [default: 6443, or 0 if nothing is kept]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
     /// Run this many members of the store, each as a process. It is fixed by the first run [default: 1]
@@ -78,14 +79,39 @@ pub async fn run(matches: &ArgMatches) -> Result<()> {
     logging::start("warn", false, &[])?;
     let stop = std::pin::pin!(stop_signal()?);
     let keeps = !flags.ephemeral && flags.from_snapshot.is_none();
-    let port = flags.port.unwrap_or(if keeps { DEFAULT_PORT } else { 0 });
+    let api = keelson_apiserver::Flags::parse(flags.api_words(&[], false))?;
+    ensure!(!api.names_a_store(), "--etcd-servers cannot be used here; `keelson apiserver` runs on another store");
+    let port = match (flags.port, api.secure_port()) {
+        (Some(ours), Some(theirs)) if ours != theirs => bail!("--port and --secure-port differ; give only one"),
+        (ours, theirs) => ours.or(theirs).unwrap_or(if keeps { DEFAULT_PORT } else { 0 }),
+    };
+    let address = SocketAddr::new(api.bind_address(), port);
     let mut home = Home::open(keeps.then_some(&flags.data_dir))?;
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-    let listener = listener.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-    home.url = format!("https://{}", listener.address());
+    let listener = TcpListener::bind(address);
+    let listener = listener.with_context(|| format!("cannot listen on {address}; --port chooses another port"))?;
+    home.address = SocketAddr::new(client_address(&api), listener.address().port());
+    home.hosts = api.host_names();
     match cluster::Plan::find(&home, &flags)? {
-        Some(plan) => plan.run(&home, &flags, listener, stop).await,
+        Some(plan) => plan.run(&home, &flags, api.advertise_address(), listener, stop).await,
         None => single::run(&home, &flags, listener, stop).await,
+    }
+}
+
+/// An empty flag does not count, since it would leave the server with `AlwaysAllow`.
+fn chooses_authorizers(given: &[OsString]) -> bool {
+    let command = keelson_apiserver::Flags::augment_args(Command::new("apiserver"));
+    let words = command_line::normalise(&command, given.iter().cloned());
+    let chooses = |word: &str| word.starts_with("--authorization-mode=") || word.starts_with("--authorization-config=");
+    words.iter().any(|word| chooses(&word.to_string_lossy()))
+}
+
+/// Where the kubeconfig leads.
+fn client_address(api: &keelson_apiserver::Flags) -> IpAddr {
+    match (api.bind_address(), api.advertise_address()) {
+        (bound, _) if !bound.is_unspecified() => bound,
+        (_, Some(advertised)) => advertised,
+        (IpAddr::V4(_), None) => Ipv4Addr::LOCALHOST.into(),
+        (IpAddr::V6(_), None) => Ipv6Addr::LOCALHOST.into(),
     }
 }
 
@@ -99,7 +125,7 @@ impl Flags {
             .chain(files.iter().map(|(flag, path)| (*flag, path.into())))
             .chain(self.controllers.as_ref().map(|list| ("--controllers", list.into())));
         let wanted = |flag: &str| match flag {
-            "--authorization-mode" => !is_given(flag) && !is_given("--authorization-config"),
+            "--authorization-mode" => !chooses_authorizers(given),
             // Asking for another plugin must not turn this one off.
             "--enable-admission-plugins" => {
                 !is_given("--admission-control")
@@ -116,7 +142,8 @@ impl Flags {
 
 /// `details` are whole lines.
 fn announce(home: &Home, details: &str) {
-    let (url, kubeconfig) = (&home.url, for_shell(&home.kubeconfig()));
+    let url = home.url();
+    let kubeconfig = for_shell(&home.kubeconfig());
     report_ready();
     // Nobody need be reading.
     let _ = writeln!(
