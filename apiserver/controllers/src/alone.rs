@@ -8,7 +8,7 @@ use pem::{EncodeConfig, LineEnding, Pem};
 
 use crate::api::with_causes;
 use crate::election::{self, Candidate};
-use crate::{Client, Selection, Settings, Signer};
+use crate::{Client, Selection, Settings, Signer, transport};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Flags {
@@ -39,7 +39,7 @@ pub async fn run_alone(flags: Flags, signer: Option<Signer>, stop: impl Future<O
     flags.election.check().map_err(Error::Flags)?;
     let (client, mut roots) = open(&flags).await.map_err(|cause| Error::File { flag: "--kubeconfig", cause })?;
     if let Some(path) = &flags.root_ca_file {
-        let read = keelson_api::tls::read_certificates(path);
+        let read = keelson_tls::read_certificates(path);
         let read = read.map_err(|error| Error::File { flag: "--root-ca-file", cause: error.to_string() })?;
         roots = read.iter().map(|certificate| certificate.to_vec()).collect();
     }
@@ -73,13 +73,11 @@ async fn open(flags: &Flags) -> Result<(Client, Vec<Vec<u8>>), String> {
     })?;
     let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
     let mut config = config.map_err(|error| with_causes(&error))?;
-    // `Client` retries by itself, and only when it is asked to.
-    config.default_retry = false;
     // As in Go, a proxy in the environment is not for this machine.
     let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
     if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
         config.proxy_url = None;
     }
     let roots = config.root_cert.clone().unwrap_or_default();
-    Ok((Client::over(config.try_into().map_err(|error: kube::Error| with_causes(&error))?), roots))
+    Ok((Client::over(transport::connect(config).map_err(|error| with_causes(&error))?), roots))
 }

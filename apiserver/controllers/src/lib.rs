@@ -21,6 +21,7 @@ mod selection;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod transport;
 
 use std::sync::Arc;
 

@@ -6,10 +6,11 @@ mod error;
 #[doc(hidden)]
 pub mod framing;
 pub mod methods;
-pub mod tls;
 
 pub use error::Error;
 pub use generated::{authpb as auth, etcdserverpb as pb, mvccpb as mvcc, v3electionpb as election, v3lockpb as lock};
+/// Makes the settings that [`client::Options::tls`] takes.
+pub use keelson_tls as tls;
 pub use tonic::Code;
 
 #[allow(clippy::all, reason = "generated code")]

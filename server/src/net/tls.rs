@@ -6,12 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use keelson_settings::{self as settings, Place, Url};
+use keelson_tls::Certificate;
 use parking_lot::Mutex;
-use rustls::client::verify_server_name;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::server::ParsedCertificate;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-use x509_parser::extensions::GeneralName;
 
 use super::tls_config::Configs;
 use super::{Accepted, Stream, socket};
@@ -70,31 +68,26 @@ impl Tls {
         configs: &Configs,
         from: Option<IpAddr>,
     ) -> io::Result<Option<Arc<str>>> {
-        let Some(chain @ [der, ..]) = chain else { return Ok(None) };
-        for der in chain {
-            let (_, certificate) = x509_parser::parse_x509_certificate(der).map_err(io::Error::other)?;
-            if configs.revoked.contains(&certificate.serial.to_bytes_be()) {
-                return Err(io::Error::other(format!("the certificate {:x} is revoked", certificate.serial)));
-            }
+        let chain: Result<Vec<_>, _> = chain.unwrap_or_default().iter().map(|der| Certificate::parse(der)).collect();
+        let chain = chain.map_err(io::Error::other)?;
+        let Some(certificate) = chain.first() else { return Ok(None) };
+        if let Some(revoked) = chain.iter().find(|link| configs.revoked.contains(link.serial())) {
+            let serial: String = revoked.serial().iter().map(|byte| format!("{byte:02x}")).collect();
+            return Err(io::Error::other(format!("the certificate {serial} is revoked")));
         }
         let settings::Tls { allowed_common_names, allowed_hostnames, checks_address, .. } = &self.settings;
-        let (_, certificate) = x509_parser::parse_x509_certificate(der).map_err(io::Error::other)?;
-        let name = certificate.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
+        let name = certificate.common_name();
         if !allowed_common_names.is_empty()
             && !allowed_common_names.iter().any(|allowed| Some(allowed.as_str()) == name)
         {
             return Err(io::Error::other(format!("the common name {name:?} is not allowed")));
         }
-        let parsed = ParsedCertificate::try_from(der).map_err(io::Error::other)?;
-        let is_for =
-            |host: &str| ServerName::try_from(host).is_ok_and(|host| verify_server_name(&parsed, &host).is_ok());
-        if !allowed_hostnames.is_empty() && !allowed_hostnames.iter().any(|host| is_for(host)) {
+        if !allowed_hostnames.is_empty() && !allowed_hostnames.iter().any(|host| certificate.is_for(host)) {
             return Err(io::Error::other("the certificate is for none of the allowed host names"));
         }
-        let names = certificate.subject_alternative_name().map_err(io::Error::other)?;
-        if let Some((from, names)) = from.filter(|_| *checks_address).zip(names)
-            && !is_for(&from.to_string())
-            && !may_be_at(&names.value.general_names, from).await
+        if *checks_address
+            && let Some(from) = from
+            && !may_be_at(certificate, from).await
         {
             return Err(io::Error::other(format!("the certificate is not for the caller's address, {from}")));
         }
@@ -117,16 +110,19 @@ impl Tls {
     }
 }
 
-/// Whether one of a certificate's DNS names resolves to `address`. A wildcard cannot be resolved, and passes.
-async fn may_be_at(names: &[GeneralName<'_>], address: IpAddr) -> bool {
-    for name in names {
-        let GeneralName::DNSName(host) = name else { continue };
-        let found = tokio::net::lookup_host((*host, 0));
+/// Whether a certificate lists `address`, or a DNS name that resolves to it, or no host at all. A wildcard cannot be
+/// resolved, and passes.
+async fn may_be_at(certificate: &Certificate, address: IpAddr) -> bool {
+    if certificate.is_for(&address.to_string()) {
+        return true;
+    }
+    for host in certificate.dns_names() {
+        let found = tokio::net::lookup_host((host.as_str(), 0));
         if host.starts_with("*.") || found.await.is_ok_and(|mut found| found.any(|each| each.ip() == address)) {
             return true;
         }
     }
-    !names.iter().any(|name| matches!(name, GeneralName::DNSName(_) | GeneralName::IPAddress(_)))
+    certificate.dns_names().is_empty() && certificate.addresses().is_empty()
 }
 
 fn stamps(settings: &settings::Tls) -> Stamps {

@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keelson_api::tls::{WithoutAuthority, provider, read_certificates, read_key, read_roots};
 use keelson_settings::Tls;
-use rustls::client::WebPkiServerVerifier;
+use keelson_tls::{ClientVerifier, ServerVerifier, WithoutAuthority, provider, read_authorities, tidy_pem};
+use rustls::client::Resumption;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::server::WebPkiClientVerifier;
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::server::NoServerSessionStorage;
+use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ServerConfig, version};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -31,40 +31,43 @@ impl Configs {
         let allowed = |(minor, _): &(u8, _)| (settings.min_version..=settings.max_version).contains(minor);
         let versions: Vec<_> =
             [(2, &version::TLS12), (3, &version::TLS13)].into_iter().filter(allowed).map(|each| each.1).collect();
-        let roots = settings.trusted_ca.as_deref().map(read_roots).transpose()?.map(Arc::new);
+        let roots = settings.trusted_ca.as_deref().map(read_authorities).transpose()?.map(Arc::new);
         let revoked = settings.crl.as_deref().map(read_revocations).transpose()?.unwrap_or_default();
         let own = match &settings.identity {
-            Some(files) => Some(read_identity(files, &provider)?),
-            None => settings.self_signed.then(|| made_up(&settings.hosts, &provider)).transpose()?,
+            Some(files) => Some(read_identity(files)?),
+            None => settings.self_signed.then(|| made_up(&settings.hosts)).transpose()?,
         };
 
         let server = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&versions)?;
         let server = match &roots {
-            Some(roots) => {
-                let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-                server.with_client_cert_verifier(verifier.build()?)
-            }
+            Some(roots) => server.with_client_cert_verifier(Arc::new(ClientVerifier::requiring(roots.clone()))),
             None => server.with_no_client_auth(),
         };
         let server = own.clone().map(|own| {
             let mut config = server.with_cert_resolver(own);
             config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+            if roots.is_some() {
+                // A resumed session skips the verifier, and so would outlive the client's certificate.
+                config.session_storage = Arc::new(NoServerSessionStorage {});
+                config.send_tls13_tickets = 0;
+            }
             Arc::new(config)
         });
 
         let verifier: Arc<dyn ServerCertVerifier> = match roots {
-            Some(roots) => WebPkiServerVerifier::builder_with_provider(roots, provider.clone()).build()?,
+            Some(roots) => Arc::new(ServerVerifier::Given(roots)),
             // `--peer-auto-tls` takes any certificate, and otherwise none is taken.
             None if settings.self_signed => Arc::new(WithoutAuthority::TakeAny),
             None => Arc::new(WithoutAuthority::Refuse("a member's certificate needs --peer-trusted-ca-file")),
         };
-        let dialling = settings.dial_identity.as_ref().map(|files| read_identity(files, &provider)).transpose()?;
+        let dialling = settings.dial_identity.as_ref().map(read_identity).transpose()?;
         let client = ClientConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
         let client = client.dangerous().with_custom_certificate_verifier(verifier);
-        let client = match dialling.or(own) {
+        let mut client = match dialling.or(own) {
             Some(identity) => client.with_client_cert_resolver(identity),
             None => client.with_no_client_auth(),
         };
+        client.resumption = Resumption::disabled();
         Ok(Self { server, client: Arc::new(client), revoked: Arc::new(revoked) })
     }
 }
@@ -94,8 +97,7 @@ fn in_file(path: &Path, cause: impl std::fmt::Display) -> Failure {
 /// The serial numbers in a file of PEM or DER. rustls would refuse the version 1 lists that `openssl ca` makes.
 fn read_revocations(path: &Path) -> Result<HashSet<Vec<u8>>, Failure> {
     let bytes = std::fs::read(path).map_err(|error| in_file(path, error))?;
-    let lists: Result<Vec<_>, _> =
-        CertificateRevocationListDer::pem_slice_iter(&keelson_api::tls::tidy_pem(&bytes)).collect();
+    let lists: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(&tidy_pem(&bytes)).collect();
     let lists = lists.map_err(|error| in_file(path, error))?;
     let mut serials = HashSet::new();
     for der in if lists.is_empty() { vec![bytes.into()] } else { lists } {
@@ -105,18 +107,12 @@ fn read_revocations(path: &Path) -> Result<HashSet<Vec<u8>>, Failure> {
     Ok(serials)
 }
 
-fn read_identity(
-    (cert, key): &(PathBuf, PathBuf),
-    provider: &CryptoProvider,
-) -> Result<Arc<SingleCertAndKey>, Failure> {
-    let pair = CertifiedKey::from_der(read_certificates(cert)?, read_key(key)?, provider);
-    Ok(Arc::new(
-        pair.map_err(|error| in_file(key, format_args!("cannot be used with {}: {error}", cert.display())))?.into(),
-    ))
+fn read_identity((cert, key): &(PathBuf, PathBuf)) -> Result<Arc<SingleCertAndKey>, Failure> {
+    Ok(Arc::new(keelson_tls::read_identity(cert, key)?.into()))
 }
 
-fn made_up(hosts: &[String], provider: &CryptoProvider) -> Result<Arc<SingleCertAndKey>, Failure> {
+fn made_up(hosts: &[String]) -> Result<Arc<SingleCertAndKey>, Failure> {
     let made = rcgen::generate_simple_self_signed([hosts, &["localhost".into()]].concat())?;
     let key = made.signing_key.serialize_der().try_into()?;
-    Ok(Arc::new(CertifiedKey::from_der(vec![made.cert.into()], key, provider)?.into()))
+    Ok(Arc::new(keelson_tls::identity(vec![made.cert.into()], key)?.into()))
 }

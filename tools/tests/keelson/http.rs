@@ -37,6 +37,10 @@ impl Http {
         Self { port, tls: Some(config.into()) }
     }
 
+    pub fn with_tls(port: u16, config: tokio_rustls::rustls::ClientConfig) -> Self {
+        Self { port, tls: Some(std::sync::Arc::new(config).into()) }
+    }
+
     /// `None` if the server cannot be reached. A null body is none.
     pub async fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &Value) -> Option<Answer> {
         self.send_text(method, path, headers, if body.is_null() { String::new() } else { body.to_string() }).await

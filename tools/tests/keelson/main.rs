@@ -2,6 +2,7 @@
 
 mod api;
 mod backup;
+mod certificates;
 mod chaos;
 mod cluster;
 mod connections;

@@ -3,7 +3,6 @@
 //! A connection's chain is judged at its first request, and again when the authorities change or a certificate in it
 //! expires. In between, a request costs a look at the clock.
 
-mod chain;
 mod front_proxy;
 mod publish;
 #[cfg(test)]
@@ -17,16 +16,14 @@ use arc_swap::ArcSwapOption;
 use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderMap;
 use keelson_model::user::User;
+use keelson_tls::{Authorities, Certificate, Refusal, Usage, attribute_text, certificates_in};
 use rustls::DistinguishedName;
 use rustls::pki_types::CertificateDer;
 
-use self::chain::Authorities;
 use self::front_proxy::FrontProxy;
 use crate::users::{CREDENTIAL_ID, signed_in};
 use crate::{Flags, Outcome, now};
 use keelson_inputs::files::{Watched, about};
-
-pub(crate) use chain::parse;
 
 /// The attribute of a subject that holds the user's UID.
 const UID_ATTRIBUTE: &str = "1.3.6.1.4.1.57683.2";
@@ -104,21 +101,40 @@ impl Certificates {
     }
 
     fn judge(&self, trust: Arc<Trust>, chain: &[CertificateDer], now: i64) -> Judgment {
-        let [as_user, as_proxy] =
-            [&trust.users, &trust.proxies].map(|bundle| (!bundle.0.is_empty()).then(|| bundle.vouch_for(chain, now)));
         let subject = subject(&chain[0]);
         let name = subject.as_ref().map_or("", |user| &user.name);
-        let as_proxy = as_proxy.map(|verdict| verdict.and_then(|until| self.front_proxy.admit(name).map(|()| until)));
+        let as_user = verdict(&trust.users, chain, now);
+        let as_proxy = verdict(&trust.proxies, chain, now).map(|verdict| {
+            let until = verdict?;
+            self.front_proxy.admit(name)?;
+            Ok::<_, String>(until)
+        });
+        let is_proxy = matches!(as_proxy, Some(Ok(_)));
+        // A refusal is looked at again in a second, as the certificate may only be too new.
+        let until = [&as_user, &as_proxy].into_iter().flatten().flatten().copied().min().unwrap_or(now + 1);
         let user = match (as_user, as_proxy) {
-            (Some(Ok(_)), _) => subject.map(|user| (!user.name.is_empty()).then(|| signed_in(user))),
+            (Some(Ok(_)), _) => match subject {
+                Ok(user) if user.name.is_empty() => Ok(None),
+                Ok(user) => Ok(Some(signed_in(user))),
+                Err(why) => Err(why.to_owned()),
+            },
             (Some(Err(why)), _) | (None, Some(Err(why))) => Err(why),
             (None, _) => Ok(None),
         };
-        // A refusal is looked at again in a second, as the certificate may only be too new.
-        let until = [as_user, as_proxy].into_iter().flatten().flatten().min().unwrap_or(now + 1);
         let user = user.map_err(|why| format!("the client certificate is refused: {why}"));
-        Judgment { trust, until, is_proxy: matches!(as_proxy, Some(Ok(_))), user }
+        Judgment { trust, until, is_proxy, user }
     }
+}
+
+/// The last second in which a chain is good, or why it is not. `None` if no authorities were given.
+fn verdict(authorities: &Authorities, chain: &[CertificateDer], now: i64) -> Option<Result<i64, String>> {
+    if authorities.is_empty() {
+        return None;
+    }
+    let (leaf, intermediates) = chain.split_first()?;
+    let leaf = Certificate::parse(leaf).map_err(Refusal::from);
+    let until = leaf.and_then(|leaf| authorities.verify(&leaf, intermediates, Usage::Client, now));
+    Some(until.map_err(|refusal| refusal.to_string()))
 }
 
 impl Trust {
@@ -127,35 +143,36 @@ impl Trust {
         let mut trust = Self::default();
         let slots = files.iter().zip([&mut trust.users, &mut trust.proxies]);
         for ((path, bundle), pem) in slots.filter_map(|(path, bundle)| Some((path.as_ref()?, bundle))).zip(contents) {
-            *bundle = Authorities::from_pem(pem).map_err(|why| about(path, why))?;
+            let certificates = certificates_in(pem).map_err(|why| about(path, why))?;
+            *bundle = Authorities::new(&certificates).map_err(|why| about(path, why))?;
         }
         let takes_any_name = proxy.names.is_empty() && !proxy.username_headers.is_empty();
-        if takes_any_name && trust.users.0.iter().any(|each| trust.proxies.0.contains(each)) {
+        if takes_any_name && trust.users.overlaps(&trust.proxies) {
             tracing::warn!(
                 "--client-ca-file and --requestheader-client-ca-file share an authority, so any user with a \
                  certificate can pose as any other; give --requestheader-allowed-names"
             );
         }
-        let authorities = trust.users.0.iter().chain(&trust.proxies.0).filter_map(|der| parse(der));
-        trust.names = authorities.map(|authority| authority.subject().as_raw().to_vec().into()).collect();
+        trust.names = [trust.users.subjects(), trust.proxies.subjects()].concat();
         Ok(trust)
     }
 }
 
 /// The common name is the user, and the organizations are the groups.
 fn subject(der: &[u8]) -> Result<User, &'static str> {
-    let certificate = parse(der).ok_or("it cannot be read")?;
-    let (subject, unreadable) = (certificate.subject(), Err("its subject is not in UTF-8"));
+    let (_, certificate) = x509_parser::parse_x509_certificate(der).map_err(|_| "it cannot be read")?;
+    let subject = certificate.subject();
+    let text = |attribute| attribute_text(attribute).ok_or("its subject is not text");
     let mut user = User::default();
     if let Some(name) = subject.iter_common_name().last() {
-        user.name = name.as_str().or(unreadable)?.to_owned();
+        user.name = text(name)?;
     }
     for group in subject.iter_organization() {
-        user.groups.push(group.as_str().or(unreadable)?.to_owned());
+        user.groups.push(text(group)?);
     }
     for uid in subject.iter_attributes().filter(|each| each.attr_type().to_id_string() == UID_ATTRIBUTE) {
-        let uid = uid.as_str().or(unreadable)?;
-        if uid.is_empty() || !std::mem::replace(&mut user.uid, uid.to_owned()).is_empty() {
+        let uid = text(uid)?;
+        if uid.is_empty() || !std::mem::replace(&mut user.uid, uid).is_empty() {
             return Err("it has an empty UID, or several");
         }
     }

@@ -10,11 +10,11 @@ use keelson_inputs::files::REFRESH_PERIOD;
 use keelson_model::Fields;
 use keelson_model::status::Result;
 use keelson_registry::{Caller, Registry, Resource, Target, Write};
+use keelson_tls::{Authorities, Certificate, certificates_in};
 use pem::{EncodeConfig, LineEnding, Pem};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::chain::{Authorities, parse};
 use super::{Certificates, Trust};
 use crate::now;
 
@@ -62,7 +62,7 @@ impl Certificates {
             map.or_set("data", json!({}));
             let data = &mut map["data"];
             add_authorities(data, "client-ca-file", &trust.users);
-            if !trust.proxies.0.is_empty() {
+            if !trust.proxies.is_empty() {
                 add_authorities(data, "requestheader-client-ca-file", &trust.proxies);
                 for (key, ours) in &lists {
                     let listed = serde_json::from_str(data[key].text()).unwrap_or_default();
@@ -85,10 +85,9 @@ impl Certificates {
 }
 
 fn add_authorities(data: &mut Value, key: &str, ours: &Authorities) {
-    let listed = Authorities::from_pem(data[key].text().as_bytes()).unwrap_or_default();
-    let lasts =
-        |der: &[u8]| parse(der).is_some_and(|it| it.validity().not_after.timestamp() + KEEP_EXPIRED_SECONDS > now());
-    let all: Vec<_> = union(listed.0, &ours.0)
+    let listed = certificates_in(data[key].text().as_bytes()).unwrap_or_default();
+    let lasts = |der: &[u8]| Certificate::parse(der).is_ok_and(|it| it.not_after() + KEEP_EXPIRED_SECONDS > now());
+    let all: Vec<_> = union(listed, &ours.certificates())
         .iter()
         .filter(|der| lasts(der))
         .map(|der| Pem::new("CERTIFICATE", der.to_vec()))

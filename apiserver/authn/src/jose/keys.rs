@@ -6,14 +6,14 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::signature::{self, RsaParameters, RsaPublicKeyComponents, UnparsedPublicKey};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use keelson_api::tls::provider;
 use keelson_model::Fields;
+use keelson_tls::provider;
 use rustls::SignatureScheme;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::{PemObject, SectionKind};
 use rustls::sign::SigningKey;
 use serde_json::{Value, json};
-use x509_parser::oid_registry::{OID_EC_P256, OID_NIST_EC_P384};
+use x509_parser::oid_registry::{OID_EC_P256, OID_NIST_EC_P384, OID_NIST_EC_P521};
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 use x509_parser::signature_value::EcdsaSigValue;
 use x509_parser::{parse_x509_certificate, public_key};
@@ -21,9 +21,10 @@ use x509_parser::{parse_x509_certificate, public_key};
 use keelson_inputs::files::{about, read};
 
 /// Those that can be verified.
-pub(crate) const ALGORITHMS: [&str; 8] = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384"];
+pub(crate) const ALGORITHMS: [&str; 9] =
+    ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512"];
 const MIN_RSA_BYTES: usize = 2048 / 8;
-const UNSUPPORTED: &str = "holds a key that is not RSA of at least 2048 bits, nor ECDSA on P-256 or P-384";
+const UNSUPPORTED: &str = "holds a key that is not RSA of at least 2048 bits, nor ECDSA on P-256, P-384 or P-521";
 
 struct Curve {
     name: &'static str,
@@ -33,9 +34,10 @@ struct Curve {
     verification: &'static signature::EcdsaVerificationAlgorithm,
 }
 
-static CURVES: [Curve; 2] = [
+static CURVES: [Curve; 3] = [
     Curve { name: "P-256", algorithm: "ES256", bytes: 32, verification: &signature::ECDSA_P256_SHA256_FIXED },
     Curve { name: "P-384", algorithm: "ES384", bytes: 48, verification: &signature::ECDSA_P384_SHA384_FIXED },
+    Curve { name: "P-521", algorithm: "ES512", bytes: 66, verification: &signature::ECDSA_P521_SHA512_FIXED },
 ];
 
 #[derive(Clone)]
@@ -55,7 +57,7 @@ impl PublicKey {
     /// One for each private key, public key and certificate in a file.
     pub fn from_pem(pem: &[u8]) -> Result<Vec<Self>, &'static str> {
         let mut keys = Vec::new();
-        for section in <(SectionKind, Vec<u8>)>::pem_slice_iter(&keelson_api::tls::tidy_pem(pem)) {
+        for section in <(SectionKind, Vec<u8>)>::pem_slice_iter(&keelson_tls::tidy_pem(pem)) {
             match section.map_err(|_| "is damaged PEM")? {
                 (SectionKind::PublicKey, der) => keys.push(Self::from_der(&der)?),
                 (SectionKind::Certificate, der) => {
@@ -76,7 +78,8 @@ impl PublicKey {
     fn from_der(der: &[u8]) -> Result<Self, &'static str> {
         let (_, info) = SubjectPublicKeyInfo::from_der(der).map_err(|_| "holds a damaged public key")?;
         let curve = info.algorithm.parameters.as_ref().and_then(|parameters| parameters.as_oid().ok());
-        let curve = [OID_EC_P256, OID_NIST_EC_P384].iter().position(|known| Some(known) == curve.as_ref());
+        let curve =
+            [OID_EC_P256, OID_NIST_EC_P384, OID_NIST_EC_P521].iter().position(|known| Some(known) == curve.as_ref());
         let material = match (info.parsed(), curve) {
             (Ok(public_key::PublicKey::RSA(key)), _) => Material::rsa(key.modulus, key.exponent),
             (Ok(public_key::PublicKey::EC(point)), Some(curve)) => Material::ecdsa(&CURVES[curve], point.data().into()),
@@ -177,13 +180,14 @@ impl Signer {
     }
 
     pub(crate) fn from_pem(pem: &[u8]) -> Result<Self, &'static str> {
-        let key = PrivateKeyDer::from_pem_slice(&keelson_api::tls::tidy_pem(pem))
+        let key = PrivateKeyDer::from_pem_slice(&keelson_tls::tidy_pem(pem))
             .map_err(|_| "holds no unencrypted PEM private key")?;
         let (private, public) = load(key)?;
         let schemes = [
             SignatureScheme::RSA_PKCS1_SHA256,
             SignatureScheme::ECDSA_NISTP256_SHA256,
             SignatureScheme::ECDSA_NISTP384_SHA384,
+            SignatureScheme::ECDSA_NISTP521_SHA512,
         ];
         Ok(Self { private: private.choose_scheme(&schemes).ok_or(UNSUPPORTED)?, public })
     }

@@ -80,6 +80,20 @@ mod tests {
         }
     }
 
+    /// Half of the numbers on this curve are a byte shorter than their place in a token.
+    #[test]
+    fn tokens_are_signed_and_verified_on_p521() {
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap();
+        let signer = Signer::from_pem(key.serialize_pem().as_bytes()).unwrap();
+        let published = [PublicKey::from_jwk(&signer.public.jwk()).unwrap()];
+        for number in 0..16 {
+            let token = signer.sign(&json!({"a": number})).unwrap();
+            let jwt = Jwt::parse(&token).unwrap();
+            assert_eq!(jwt.algorithm(), "ES512");
+            assert!(jwt.is_signed_by(&published));
+        }
+    }
+
     #[test]
     fn a_token_verifies_only_as_it_was_signed() {
         let [(signer, keys), (_, others)] =

@@ -3,7 +3,6 @@
 //! The handshake checks only that a client holds its certificate's key. The chain is judged afterwards, so that a
 //! stranger gets a 401 that a person can read instead of a TLS alert.
 
-mod key_holders;
 mod options;
 
 use std::collections::HashMap;
@@ -12,20 +11,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use keelson_api::tls::provider;
 use keelson_inputs::files::{REFRESH_PERIOD, Watched, about};
 use keelson_model::names::dns_subdomain;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use keelson_tls::{Certificate, ClientVerifier, certificates_in, identity, key_in};
 use rustls::server::Acceptor;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ConfigBuilder, DistinguishedName, ServerConfig, WantsVerifier};
 use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
-use x509_parser::prelude::GeneralName;
 
-use self::key_holders::KeyHolders;
 use self::options::PairFiles;
 use crate::{Authenticator, Peer};
 
@@ -103,7 +98,7 @@ impl Tls {
 
     fn configure(&self) {
         let authorities = self.authenticator.certificates.authority_names();
-        let verifier = Arc::new(KeyHolders::new(authorities.clone()));
+        let verifier = Arc::new(ClientVerifier::deferring(authorities.clone()));
         let config = |(_, pair): &(_, Watched<CertifiedKey>)| {
             let resolver = Arc::new(SingleCertAndKey::from(Arc::clone(&pair.get())));
             let builder = self.base.clone().with_client_cert_verifier(Arc::clone(&verifier) as _);
@@ -133,23 +128,16 @@ impl Configs {
 }
 
 fn load(files: &PairFiles, contents: &[Vec<u8>]) -> Result<CertifiedKey, String> {
-    let chain =
-        CertificateDer::pem_slice_iter(&keelson_api::tls::tidy_pem(&contents[0])).collect::<Result<Vec<_>, _>>();
-    let chain = chain.ok().filter(|chain| !chain.is_empty());
-    let chain = chain.ok_or_else(|| about(&files.cert, "holds no PEM certificate, or a damaged one"))?;
-    let key = PrivateKeyDer::from_pem_slice(&keelson_api::tls::tidy_pem(&contents[1]));
-    let key = key.map_err(|_| about(&files.key, "holds no unencrypted PEM private key"))?;
-    CertifiedKey::from_der(chain, key, &provider())
+    let chain = certificates_in(&contents[0]).map_err(|why| about(&files.cert, why))?;
+    let key = key_in(&contents[1]).map_err(|why| about(&files.key, why))?;
+    identity(chain, key)
         .map_err(|error| format!("cannot serve TLS with {} and {}: {error}", files.cert.display(), files.key.display()))
 }
 
 /// Its DNS names, and its common name if that is one. IP addresses are left out, as a proxy may hide the one dialled.
 fn names_in(der: &[u8]) -> Vec<String> {
-    let Ok((_, certificate)) = x509_parser::parse_x509_certificate(der) else { return Vec::new() };
-    let common = certificate.subject().iter_common_name().flat_map(|name| name.as_str());
-    let common = common.filter(|name| dns_subdomain(name).is_ok() && name.parse::<std::net::IpAddr>().is_err());
-    let others =
-        certificate.subject_alternative_name().ok().flatten().into_iter().flat_map(|all| &all.value.general_names);
-    let others = others.filter_map(|name| if let GeneralName::DNSName(name) = name { Some(*name) } else { None });
-    common.chain(others).map(str::to_owned).collect()
+    let Ok(certificate) = Certificate::parse(der) else { return Vec::new() };
+    let is_host_name = |name: &&str| dns_subdomain(name).is_ok() && name.parse::<std::net::IpAddr>().is_err();
+    let common = certificate.common_name().filter(is_host_name).map(str::to_owned);
+    common.into_iter().chain(certificate.dns_names().iter().cloned()).collect()
 }

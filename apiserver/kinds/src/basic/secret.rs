@@ -4,9 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::Fields;
 use keelson_model::names::Check;
 use keelson_model::status::Causes;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::CertifiedKey;
+use keelson_tls::{IdentityError, certificates_in, identity, key_in};
 use serde_json::{Map, Value};
 
 use super::config_map::{MAX_DATA_BYTES, data_column, decoded_length, validate_data, validate_immutable};
@@ -77,17 +75,12 @@ fn validate_json(data: &Value, key: &str, causes: &mut Causes) {
 }
 
 fn check_key_pair(certificate: &[u8], key: &[u8]) -> Check {
-    let certificate = CertificateDer::from_pem_slice(certificate)
-        .map_err(|_| "tls: failed to find any PEM data in certificate input")?;
-    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "tls: failed to find any PEM data in key input")?;
-    #[allow(deprecated, reason = "it lacks a post-quantum key exchange, and no key is exchanged here")]
-    let provider = rustls::crypto::aws_lc_rs::default_provider();
-    match CertifiedKey::from_der(vec![certificate], key, &provider) {
-        Err(rustls::Error::InconsistentKeys(_)) => Err("tls: private key does not match public key"),
-        Err(rustls::Error::InvalidCertificate(rustls::CertificateError::BadEncoding)) => {
-            Err("x509: malformed certificate")
-        }
+    let chain = certificates_in(certificate).map_err(|_| "tls: failed to find any PEM data in certificate input")?;
+    let key = key_in(key).map_err(|_| "tls: failed to find any PEM data in key input")?;
+    match identity(chain, key) {
+        Err(IdentityError::KeyMismatch) => Err("tls: private key does not match public key"),
+        Err(IdentityError::Certificate(_)) => Err("x509: malformed certificate"),
         // A key of a kind that cannot be read here may well suit whoever uses the Secret.
-        _ => Ok(()),
+        Ok(_) | Err(IdentityError::UnsupportedKey) => Ok(()),
     }
 }

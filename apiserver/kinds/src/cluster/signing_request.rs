@@ -230,9 +230,10 @@ fn check_request(encoded: &Value) -> Check {
     let Ok(([], request)) = X509CertificationRequest::from_der(&block.contents) else {
         return Err("is not a PKCS #10 certificate request");
     };
-    request.verify_signature().map_err(
-        |_| "its signature is wrong, or is not by RSA of 2048 to 8192 bits, ECDSA on P-256 or P-384, or Ed25519",
-    )
+    if !keelson_tls::is_request_signed(&request) {
+        return Err("its signature is wrong, or is not by RSA, ECDSA on P-256, P-384 or P-521, or Ed25519");
+    }
+    Ok(())
 }
 
 fn check_certificates(encoded: &Value) -> Check {

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_api::tls::{WithoutAuthority, provider, tidy_pem};
+use keelson_api::tls::{WithoutAuthority, client_config_with, tidy_pem};
 use keelson_model::time::Time;
-use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
@@ -86,10 +85,9 @@ impl Certificates {
 async fn served(url: &str, server_name: Option<&str>) -> Result<Option<End>, Box<dyn std::error::Error>> {
     let uri: http::Uri = url.parse()?;
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let config = config.dangerous().with_custom_certificate_verifier(Arc::new(WithoutAuthority::TakeAny));
+    let config = client_config_with(Arc::new(WithoutAuthority::TakeAny), None);
     let socket = TcpStream::connect((host, uri.port_u16().unwrap_or(443))).await?;
     let name = ServerName::try_from(server_name.unwrap_or(host).to_owned())?;
-    let stream = TlsConnector::from(Arc::new(config.with_no_client_auth())).connect(name, socket).await?;
+    let stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await?;
     Ok(stream.get_ref().1.peer_certificates().into_iter().flatten().filter_map(end).min())
 }
