@@ -27,8 +27,8 @@ pub(crate) use config::Anonymous;
 const MAX_ISSUERS: usize = 64;
 /// How long a good token is taken without another look, though never past its expiry.
 const MEMO_SECONDS: i64 = 10;
-/// How far an issuer's clock may be ahead.
-const CLOCK_SKEW_SECONDS: i64 = 300;
+/// How far an issuer's clock may be ahead, as in kube-apiserver.
+const CLOCK_SKEW_SECONDS: i64 = 60;
 
 pub(crate) struct Oidc {
     file: Option<PathBuf>,
@@ -64,11 +64,8 @@ impl Oidc {
             [] => vec!["RS256".to_owned()],
             given => given.to_vec(),
         };
-        for name in algorithms.iter().filter(|name| !ALGORITHMS.contains(&name.as_str())) {
-            match name.as_str() {
-                "ES512" => tracing::warn!("--oidc-signing-algs: tokens signed with ES512 will be refused"),
-                _ => return Err(format!("--oidc-signing-algs: {name:?} is not one of {}", ALGORITHMS.join(", "))),
-            }
+        if let Some(name) = algorithms.iter().find(|name| !ALGORITHMS.contains(&name.as_str())) {
+            return Err(format!("--oidc-signing-algs: {name:?} is not one of {}", ALGORITHMS.join(", ")));
         }
         let fixed = Fixed { issuer, algorithms, account_issuers: flags.service_account_issuer.clone() };
         let file = flags.authentication_config.clone();

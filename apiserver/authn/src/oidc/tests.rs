@@ -42,7 +42,7 @@ fn claims_are_mapped_and_every_rule_is_enforced() {
         ("exp", json!(1000), "expired"),
         ("exp", Value::Null, "no expiry"),
         ("exp", json!(1501), "too long"),
-        ("nbf", json!(1301), "not yet valid"),
+        ("nbf", json!(1061), "not yet valid"),
         ("aud", json!("other"), "another audience"),
         ("hd", json!("home"), "required value"),
         ("email", json!(""), "is empty"),
