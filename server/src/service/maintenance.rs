@@ -94,16 +94,31 @@ impl Session {
         Err(Error::Other(Code::Unimplemented, reason.into()))
     }
 
+    /// Waits until this member has every acknowledged write, and returns whether it does. A learner can tell too.
+    async fn confirm_for_snapshot(&self, allow_stale: bool) -> Result<bool, Error> {
+        let patience = if allow_stale { self.shared.settings.election } else { self.shared.request_timeout };
+        let current = tokio::time::timeout(patience, self.shared.linearizable()).await.unwrap_or(Err(Error::Timeout));
+        match current {
+            Ok(state) => self.check(&state, |permit| permit.root()).map(|_| true),
+            Err(_) if allow_stale => Ok(false),
+            // Not `Unavailable`, after which etcdctl tries again for ever.
+            Err(cause) => Err(Error::Other(
+                Code::FailedPrecondition,
+                format!(
+                    "this member cannot confirm that it has every acknowledged write ({cause}); use another member, \
+                     or `keelctl snapshot save --allow-stale` if the quorum is lost"
+                ),
+            )),
+        }
+    }
+
     /// The engine's snapshot, then zeros up to the alignment, then the SHA-256 of all that.
     pub(super) async fn snapshot(
         self,
-        _: pb::SnapshotRequest,
+        request: pb::SnapshotRequest,
     ) -> Result<BoxStream<'static, Result<pb::SnapshotResponse, Error>>, Error> {
         self.authorize(|permit| permit.root()).await?;
-        // A backup should have every acknowledged write, but must be possible without a quorum too.
-        if self.shared.state().stats.leader.is_some() {
-            let _ = tokio::time::timeout(self.shared.settings.election, self.shared.linearizable()).await;
-        }
+        let confirmed = self.confirm_for_snapshot(request.allow_stale).await?;
         let estimate = self.shared.state().stats.size_in_use;
         let Reply::Backup(mut pieces) = self.shared.ask(Request::Backup).await? else { return unexpected() };
         let header = self.shared.header(pieces.meta().revision);
@@ -111,7 +126,7 @@ impl Session {
         Ok(from_blocking(std::iter::from_fn(move || {
             let response = |blob, remaining_bytes| {
                 let version = crate::ETCD_CLUSTER_VERSION.into();
-                Some(Ok(pb::SnapshotResponse { header, remaining_bytes, blob, version }))
+                Some(Ok(pb::SnapshotResponse { header, remaining_bytes, blob, version, confirmed }))
             };
             if piece.is_empty() {
                 piece = match pieces.next() {

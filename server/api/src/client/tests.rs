@@ -110,6 +110,6 @@ async fn a_stream_opens_before_its_first_request_and_takes_large_responses() {
     let (address, _) = member([Reply::Message(response.encode_to_vec())]).await;
     let (request, later) = oneshot::channel();
     let responses = client(&[&address]).stream(&methods::SNAPSHOT, later.map(Result::unwrap).into_stream()).await;
-    request.send(pb::SnapshotRequest {}).unwrap();
+    request.send(pb::SnapshotRequest::default()).unwrap();
     assert!(responses.unwrap().collect::<Vec<_>>().await == [Ok(response)]);
 }

@@ -6,22 +6,25 @@ use std::path::Path;
 
 use aws_lc_rs::digest::{self, SHA256, SHA256_OUTPUT_LEN};
 use futures_util::{TryStreamExt, stream};
-use keelson_api::{methods, pb};
+use keelson_api::{Error, methods, pb};
 
 use crate::failure::{FAILED, Failure, INTERRUPTED, Result, fail};
 use crate::output::{Output, Progress};
 use crate::store::Store;
 
-pub async fn run(file: &Path, store: &Store, out: Output) -> Result {
+/// The refusals that are about the caller, and say nothing of the member.
+const LOGIN_ERRORS: [Error; 3] = [Error::AuthFailed, Error::UserEmpty, Error::PermissionDenied];
+
+pub async fn run(file: &Path, request: pb::SnapshotRequest, store: &Store, out: Output) -> Result {
     let saved = tokio::select! {
-        saved = store.patiently(save(store, file)) => saved,
+        saved = store.patiently(save(store, file, request)) => saved,
         () = super::interruption()? => fail(FAILED, "interrupted; nothing was saved"),
     };
     saved.map_err(|failure| failure.with_code(INTERRUPTED))?;
     out.line(format!("Snapshot saved at {}", file.display()))
 }
 
-async fn save(store: &Store, path: &Path) -> Result {
+async fn save(store: &Store, path: &Path, request: pb::SnapshotRequest) -> Result {
     if let endpoints @ [_, _, ..] = &store.endpoints(false).await?[..] {
         let endpoints = endpoints.join(" ");
         return fail(FAILED, format!("snapshot must be requested to one selected node, not multiple [{endpoints}]"));
@@ -35,10 +38,14 @@ async fn save(store: &Store, path: &Path) -> Result {
     // Only its owner can read it, and it is removed if dropped.
     let mut file =
         tempfile::Builder::new().prefix(".keelctl-").suffix(".part").tempfile_in(directory).map_err(failed)?;
-    let mut pieces = store.client.stream(&methods::SNAPSHOT, stream::iter([pb::SnapshotRequest {}])).await?;
+    let needs_confirmation = !request.allow_stale && !confirm_by_read(store).await?;
+    let mut pieces = store.client.stream(&methods::SNAPSHOT, stream::iter([request])).await?;
     let mut check = TrailerCheck::new();
     let bar = Progress::Bytes.start("Saving");
     while let Some(piece) = pieces.try_next().await? {
+        if needs_confirmation && !piece.confirmed {
+            return unconfirmed("it is a learner");
+        }
         file.write_all(&piece.blob).map_err(failed)?;
         check.update(&piece.blob);
         bar.set_length(check.size.saturating_add(piece.remaining_bytes));
@@ -48,6 +55,23 @@ async fn save(store: &Store, path: &Path) -> Result {
     file.as_file().sync_all().map_err(failed)?;
     file.persist(path).map_err(|refused| failed(refused.error))?;
     File::open(directory).and_then(|directory| directory.sync_all()).map_err(failed)
+}
+
+/// etcd gives a snapshot however far behind the member is. After a linearizable read it has every acknowledged write.
+/// Returns false for a learner, which takes no such read, and so must say with its snapshot that it has confirmed it.
+async fn confirm_by_read(store: &Store) -> Result<bool> {
+    let read = pb::RangeRequest { key: "health".into(), count_only: true, ..Default::default() };
+    match store.call(&methods::RANGE, read).await {
+        Ok(_) => Ok(true),
+        Err(failure) if failure.is(&Error::NotForLearner) => Ok(false),
+        Err(failure) if failure.unreachable || LOGIN_ERRORS.iter().any(|error| failure.is(error)) => Err(failure),
+        Err(failure) => unconfirmed(&failure.message),
+    }
+}
+
+fn unconfirmed<T>(cause: &str) -> Result<T> {
+    let advice = "use another member, or --allow-stale if the quorum is lost";
+    fail(FAILED, format!("the member cannot confirm that it has every acknowledged write ({cause}); {advice}"))
 }
 
 /// Checks that a stream is whole blocks of 512 bytes followed by their SHA-256.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use keelson_api::pb;
 use keelson_backup::{self as backup, HashCheck, Plan, Restored, Snapshot, Status, Verified};
 use keelson_settings::Url;
 
@@ -18,7 +19,12 @@ use crate::store::Store;
 #[derive(Subcommand)]
 pub enum Verb {
     /// Save one member's state to a file, while it goes on serving
-    Save { file: PathBuf },
+    Save {
+        file: PathBuf,
+        /// Save even if the member cannot confirm that it has every acknowledged write, as when the quorum is lost
+        #[arg(long)]
+        allow_stale: bool,
+    },
     /// Check a snapshot's checksums, and print its hash, revision, keys and size
     Status { file: PathBuf },
     /// Restore a snapshot into a temporary directory, and compare the result with the file
@@ -55,7 +61,7 @@ pub struct Restore {
     /// NAME=PEER_URL for each member of the new cluster
     #[arg(long, value_name = "MEMBERS", default_value = "default=http://localhost:2380")]
     initial_cluster: String,
-    /// Tells this cluster from another restored from the same file
+    /// Gives this cluster other ids than another that is restored from the same file
     #[arg(long, value_name = "TOKEN", default_value = backup::DEFAULT_TOKEN)]
     initial_cluster_token: String,
     /// Where the other members reach this one
@@ -78,7 +84,9 @@ pub struct Restore {
 impl Verb {
     pub async fn run(self, globals: &Globals, out: Output) -> Result {
         match self {
-            Self::Save { file } => super::save::run(&file, &Store::new(globals)?, out).await,
+            Self::Save { file, allow_stale } => {
+                super::save::run(&file, pb::SnapshotRequest { allow_stale }, &Store::new(globals)?, out).await
+            }
             Self::Status { file } => {
                 print_status(work(open(&file, HashCheck::IfPresent)?, "Checking", 1, Snapshot::status).await?, out)
             }
