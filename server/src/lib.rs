@@ -46,6 +46,11 @@ pub enum Error {
     /// The settings, the data directory and the other members do not describe the same cluster.
     #[error("{0}")]
     Cluster(String),
+    #[error(
+        "most members of the cluster have another history than this one, as when a backup was restored again without \
+         it; move its data directory away, then restore the same backup here or replace the member"
+    )]
+    OtherHistory,
 }
 
 impl Error {

@@ -88,7 +88,7 @@ impl Store {
 
         // Peers have a thread apart from clients, so that no load on those can delay a heartbeat.
         let control = Runtime::start("peers", &shared)?;
-        let peers = Peers::start(&shared, peer_tls.clone(), &control.handle, peer_listeners);
+        let peers = Peers::start(&shared, peer_tls.clone(), &control.handle, peer_listeners)?;
         let (mut runtimes, replies) = lanes::start(&shared)?;
         let clients = Clients::new(&shared, client_tls, runtimes.iter().map(|lane| lane.handle.clone()).collect());
         let control_handle = control.handle.clone();

@@ -4,11 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use keelson_api::pb;
-use keelson_member::{Input, PeerMessage};
+use keelson_member::{Input, PeerMessage, Published};
 use keelson_net::{Callers, Slot};
 use prost::Message;
 use tokio::io::{AsyncReadExt, BufWriter};
 
+use super::dial::call_any;
+use super::history::{History, Relation, UNRECORDED, has_records, recorded_in};
 use super::wire::{
     self, FrameReader, GREETING, Hello, MAX_FRAME_BYTES, MAX_HELLO_BYTES, PATIENCE, Purpose, Verdict, Welcome,
 };
@@ -17,6 +19,7 @@ use crate::driver::{Event, Runner};
 use crate::metrics::peer_label;
 use crate::net::{Accepted, Listener, Stream};
 use crate::service::Session;
+use crate::shared::blocking;
 
 const MAX_STRANGERS: usize = 16;
 
@@ -71,16 +74,27 @@ impl Transport {
             let version = hello.common_version().unwrap_or(0);
             Ok((Caller { id: hello.from, stream: BufWriter::new(stream), reader, version }, hello))
         };
-        let (mut caller, hello) = tokio::time::timeout(PATIENCE, greeted).await??;
+        let (mut caller, mut hello) = tokio::time::timeout(PATIENCE, greeted).await??;
+        let is_first_release = hello.recorded.is_empty() && hello.cluster_id == self.shared.identity.cluster_id;
+        if is_first_release {
+            self.ask_for_records(&mut hello).await?;
+        }
         let purpose = match self.judge(&hello) {
             Ok(purpose) => purpose,
-            Err((verdict, reason)) => {
+            Err((mut verdict, reason)) => {
+                // Release 0.1 stops on one member's word, so it gets that only from one that has a majority behind it.
+                if is_first_release && self.shared.state().stats.leader.is_none() {
+                    verdict = Verdict::Refused;
+                }
                 return caller.refuse(verdict, reason.clone()).await.and(Err(io::Error::other(reason)));
             }
         };
         slot.mark_used();
         match purpose {
-            Purpose::Messages(()) => self.receive(caller, &hello).await,
+            Purpose::Messages(()) => {
+                self.remember_if_new(&hello).await?;
+                self.receive(caller, &hello).await
+            }
             Purpose::Snapshot(offer) => self.receive_snapshot(caller, offer).await,
             Purpose::Members(()) => {
                 let cluster = Some(self.shared.state().cluster.as_ref().clone());
@@ -101,6 +115,65 @@ impl Transport {
         }
     }
 
+    /// A caller of release 0.1 does not send its records. Unless ours know it, they are fetched by a call back.
+    async fn ask_for_records(&self, hello: &mut Hello) -> io::Result<()> {
+        let cluster = self.shared.state().cluster.clone();
+        let urls = match cluster.members.get(&hello.from) {
+            Some(member) if member.incarnation == UNRECORDED => &member.peer_urls,
+            None if !cluster.removed.contains(&hello.from) && !hello.peer_urls.is_empty() => &hello.peer_urls,
+            _ => return Ok(()),
+        };
+        let call = call_any(urls, &self.tls, &Hello::new(Purpose::Members(()))).await?;
+        let theirs = call.welcome.cluster.ok_or_else(|| io::Error::other("the caller does not list its members"))?;
+        hello.recorded = recorded_in(&theirs);
+        Ok(())
+    }
+
+    /// A member without records notes who it lets in, before it takes a message.
+    async fn remember_if_new(&self, hello: &Hello) -> io::Result<()> {
+        let recorded = recorded_in(&self.shared.state().cluster);
+        if has_records(&recorded) || !recorded.contains_key(&hello.from) {
+            return Ok(());
+        }
+        let first_peers = self.first_peers.clone();
+        let Hello { from, incarnation, .. } = *hello;
+        let added = blocking(move || first_peers.add(from, incarnation)).await.map_err(io::Error::other)?;
+        added.map_err(|error| io::Error::other(format!("cannot note the caller in the data directory: {error}")))
+    }
+
+    /// Why the caller's log and votes must not mix with ours, if they must not.
+    fn history_refusal(&self, hello: &Hello, state: &Published) -> Option<(Verdict, String)> {
+        let ours = History {
+            member_id: self.shared.identity.member_id,
+            incarnation: self.shared.identity.incarnation,
+            recorded: recorded_in(&state.cluster),
+            met: self.first_peers.current(state),
+        };
+        let from = hello.from;
+        let theirs = History {
+            member_id: from,
+            incarnation: hello.incarnation,
+            recorded: hello.recorded.clone(),
+            met: hello.met.clone(),
+        };
+        let (verdict, reason) = match ours.relation_of(&theirs) {
+            Relation::Compatible => return None,
+            Relation::CallerReplaced => {
+                (Verdict::LostData, format!("member {from:x} has come back with another data directory"))
+            }
+            Relation::Divergent => (
+                Verdict::OtherHistory,
+                format!(
+                    "members {from:x} and {:x} have different histories: one of them has lost its data directory, or \
+                     is of another restore of the same backup",
+                    ours.member_id
+                ),
+            ),
+        };
+        // The word of a member without records must not count against one that has the data.
+        Some((if has_records(&ours.recorded) { verdict } else { Verdict::Refused }, reason))
+    }
+
     fn judge(&self, hello: &Hello) -> Result<Purpose, (Verdict, String)> {
         let (identity, state, from) = (&self.shared.identity, self.shared.state(), hello.from);
         let refused = |reason| Err((Verdict::Refused, reason));
@@ -117,16 +190,17 @@ impl Transport {
                 "the caller is of cluster {:x}, and the callee of another, {:x}",
                 hello.cluster_id, identity.cluster_id
             )),
-            _ if state.cluster.removed.contains(&from) => {
-                Err((Verdict::Removed, format!("member {from:x} was removed")))
-            }
-            _ if known.is_some_and(|known| ![0, hello.incarnation].contains(&known.incarnation)) => {
-                Err((Verdict::LostData, format!("member {from:x} has come back with another data directory")))
-            }
             _ if hello.to != identity.member_id || from == identity.member_id => {
                 refused(format!("the call is for member {:x}, and the callee is {:x}", hello.to, identity.member_id))
             }
             Some(purpose) => {
+                // First, because a removal in another history means nothing to the caller.
+                if let Some(refusal) = self.history_refusal(hello, &state) {
+                    return Err(refusal);
+                }
+                if state.cluster.removed.contains(&from) {
+                    return Err((Verdict::Removed, format!("member {from:x} was removed")));
+                }
                 let mut strangers = self.strangers.lock();
                 strangers
                     .retain(|id, _| !state.cluster.members.contains_key(id) && !state.cluster.removed.contains(id));
@@ -151,7 +225,8 @@ impl Transport {
             while let Some(frame) = next {
                 bytes += frame.len();
                 if frame.is_empty() {
-                    // The caller may have been removed since it was let in. It learns that when it calls again.
+                    // The caller may have been removed since it was let in, or we may have learnt that its history is
+                    // another. It learns that when it calls again.
                     self.judge(hello).map_err(|(_, reason)| io::Error::other(reason))?;
                     wire::send(&mut caller.stream, frame).await?;
                 } else {

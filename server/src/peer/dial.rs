@@ -2,11 +2,13 @@
 
 use std::io;
 
-use keelson_member::Fault;
 use keelson_member::state::Cluster;
 use prost::Message;
 use tokio::io::{AsyncWriteExt, BufWriter};
 
+use super::Transport;
+use super::history::recorded_in;
+use super::rejections::Situation;
 use super::wire::{self, FrameReader, GREETING, Hello, MAX_HELLO_BYTES, PATIENCE, Purpose, Verdict, Welcome};
 use crate::net::{Stream, Tls};
 use crate::shared::Shared;
@@ -38,7 +40,33 @@ fn welcomed(call: Call) -> io::Result<Call> {
     }
 }
 
-/// Calls the member `to` at the first of its URLs that answers. A verdict that we are out of the cluster stops us.
+fn introduction(shared: &Shared, to: u64, purpose: Purpose) -> Hello {
+    let keelson_member::Identity { cluster_id, member_id: from, incarnation, .. } = shared.identity;
+    let cluster = &shared.state().cluster;
+    let peer_urls = cluster.members.get(&from).map(|own| own.peer_urls.clone()).unwrap_or_default();
+    Hello { cluster_id, from, incarnation, to, peer_urls, recorded: recorded_in(cluster), ..Hello::new(purpose) }
+}
+
+impl Transport {
+    /// Opens the connection for our messages to `to`. Being rejected by enough members stops this one.
+    pub(super) async fn call_for_messages(&self, to: u64, urls: &[String]) -> io::Result<Call> {
+        let shared = &self.shared;
+        let met = self.first_peers.current(&shared.state());
+        let hello = Hello { met, ..introduction(shared, to, Purpose::Messages(())) };
+        let call = call_any(urls, &self.tls, &hello).await;
+        let state = shared.state();
+        // One that knows of its own removal stops in its own time.
+        if !state.cluster.removed.contains(&hello.from) {
+            let verdict = call.as_ref().ok().map(|call| call.welcome.verdict());
+            let situation = Situation::new(&state, shared.settings.election);
+            if let Some(reason) = self.rejections.lock().note(to, verdict, &situation) {
+                shared.fail(reason);
+            }
+        }
+        welcomed(call?)
+    }
+}
+
 pub(super) async fn call_member(
     shared: &Shared,
     tls: &Tls,
@@ -46,21 +74,15 @@ pub(super) async fn call_member(
     urls: &[String],
     purpose: Purpose,
 ) -> io::Result<Call> {
-    let keelson_member::Identity { cluster_id, member_id: from, incarnation, .. } = shared.identity;
-    let peer_urls = shared.state().cluster.members.get(&from).map(|own| own.peer_urls.clone()).unwrap_or_default();
-    let hello = Hello { cluster_id, from, incarnation, to, peer_urls, ..Hello::new(purpose) };
+    welcomed(call_any(urls, tls, &introduction(shared, to, purpose)).await?)
+}
+
+/// Calls a member at the first of its URLs that answers.
+pub(super) async fn call_any(urls: &[String], tls: &Tls, hello: &Hello) -> io::Result<Call> {
     let mut failure: Option<io::Error> = None;
     for url in urls {
-        match call(url, tls, &hello).await {
-            Ok(call) => {
-                match call.welcome.verdict() {
-                    // One that knows of its own removal stops in its own time.
-                    Verdict::Removed if !shared.state().cluster.removed.contains(&from) => shared.fail(Fault::Removed),
-                    Verdict::LostData => shared.fail(Fault::LostData),
-                    _ => {}
-                }
-                return welcomed(call);
-            }
+        match call(url, tls, hello).await {
+            Ok(call) => return Ok(call),
             // The member is known to be down only if every URL refuses.
             Err(error) if failure.is_some() && error.kind() == io::ErrorKind::ConnectionRefused => {}
             Err(error) => failure = Some(error),

@@ -11,8 +11,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::Transport;
-use super::dial::{Call, call_member};
-use super::wire::{self, Frames, PATIENCE, Purpose};
+use super::dial::Call;
+use super::wire::{self, Frames, PATIENCE};
 use crate::metrics::peer_label;
 
 const QUEUE_BYTES: usize = 64 << 20;
@@ -51,7 +51,7 @@ impl Transport {
         let (member, mut reported, mut pause) = (format!("{to:x}"), String::new(), PAUSES[0]);
         while !queued.is_closed() {
             let urls = self.urls_of(to);
-            let error = match call_member(&self.shared, &self.tls, to, &urls, Purpose::Messages(())).await {
+            let error = match self.call_for_messages(to, &urls).await {
                 Ok(call) => {
                     tracing::info!(member, "connected to a member");
                     // If it has died, the next attempt is refused at once, and an election need not wait.

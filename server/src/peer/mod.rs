@@ -5,7 +5,10 @@
 
 mod accept;
 mod dial;
+mod first_peers;
+mod history;
 mod link;
+mod rejections;
 mod snapshot;
 mod wire;
 
@@ -13,10 +16,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) use dial::{ask_for_hash, ask_for_members};
+use first_peers::FirstPeers;
 use keelson_member::state::Cluster;
 use keelson_member::{Input, OutgoingSnapshot, PeerMessage};
 use link::Link;
 use parking_lot::Mutex;
+use rejections::Rejections;
 use tokio::sync::Semaphore;
 use wire::Frames;
 
@@ -32,6 +37,8 @@ struct Transport {
     tls: Arc<Tls>,
     /// The URLs of callers that are not in our list of members yet.
     strangers: Mutex<BTreeMap<u64, Vec<String>>>,
+    first_peers: Arc<FirstPeers>,
+    rejections: Mutex<Rejections>,
     inbound: Arc<Semaphore>,
     sending_snapshots: Mutex<BTreeSet<u64>>,
     receiving_snapshot: Semaphore,
@@ -60,11 +67,13 @@ impl Peers {
         tls: Arc<Tls>,
         runtime: &tokio::runtime::Handle,
         listeners: Vec<Listener>,
-    ) -> Self {
+    ) -> Result<Self, crate::Error> {
         let transport = Arc::new(Transport {
             shared: shared.clone(),
             tls,
             strangers: Mutex::default(),
+            first_peers: Arc::new(FirstPeers::load(&shared.settings.data_dir, &shared.state())?),
+            rejections: Mutex::default(),
             inbound: Arc::new(Semaphore::new(INBOUND_BYTES)),
             sending_snapshots: Mutex::default(),
             receiving_snapshot: Semaphore::new(1),
@@ -72,7 +81,7 @@ impl Peers {
         for listener in listeners {
             runtime.spawn(transport.clone().accept(listener));
         }
-        Self { transport, runtime: runtime.clone(), links: BTreeMap::new() }
+        Ok(Self { transport, runtime: runtime.clone(), links: BTreeMap::new() })
     }
 
     /// Connects ahead of need, since an election should not wait for handshakes.

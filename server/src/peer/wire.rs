@@ -3,6 +3,7 @@
 //! The caller sends a greeting and a [`Hello`], and gets a [`Welcome`]. What follows depends on the purpose. All but
 //! the greeting travels in frames: a length, a checksum and a payload.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -44,6 +45,12 @@ pub(super) struct Hello {
     pub peer_urls: Vec<String>,
     #[prost(oneof = "Purpose", tags = "8,9,10,11")]
     pub purpose: Option<Purpose>,
+    /// The incarnation that the caller has on record for each member, itself too. Release 0.1 sends none.
+    #[prost(btree_map = "fixed64, fixed64", tag = 12)]
+    pub recorded: BTreeMap<u64, u64>,
+    /// Those of the members that it has heard from, if it has seen an election but has no record yet.
+    #[prost(btree_map = "fixed64, fixed64", tag = 13)]
+    pub met: BTreeMap<u64, u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, prost::Oneof)]
@@ -94,6 +101,7 @@ pub(super) enum Verdict {
     Welcome = 1,
     Removed = 2,
     LostData = 3,
+    OtherHistory = 4,
 }
 
 impl Hello {

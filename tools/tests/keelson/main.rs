@@ -16,4 +16,5 @@ mod migration;
 mod old_data;
 mod protocol;
 mod responses;
+mod stale;
 mod storage;
