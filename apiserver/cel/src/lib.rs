@@ -10,14 +10,16 @@ mod check;
 mod cost;
 mod library;
 mod program;
+mod regex;
 mod run;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod types;
 
+pub use self::regex::{Regex, regex};
 pub use authorizer::{Authorize, Check, Decision};
-pub use library::{has_format, regex};
+pub use library::has_format;
 pub use program::{Bindings, Environment, Program};
 pub use types::Type;
 
@@ -28,7 +30,7 @@ pub const REQUEST_BUDGET: u64 = 10_000_000;
 /// The budget of one list of match conditions.
 pub const CONDITIONS_BUDGET: u64 = 2_500_000;
 
-/// The first mistake in an expression, with its place.
+/// The mistakes in an expression, with their places.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct CompileError(pub String);

@@ -89,15 +89,15 @@ impl Environment {
                 "expression code point size exceeds limit: size: {size}, limit {MAX_CHARACTERS}"
             )));
         }
-        self.build(source).map_err(|mistake| mistake.shown_in(source))
+        self.build(source).map_err(|mistakes| Mistake::show_all(mistakes, source))
     }
 
-    fn build(&self, source: &str) -> Result<Program, Mistake> {
+    fn build(&self, source: &str) -> Result<Program, Vec<Mistake>> {
         let mut tree = parse(source)?;
         let reads = check(&mut tree, self)?;
         let depth = tree.depth + reads.depth;
         if depth > MAX_DEPTH {
-            return Err(Mistake::too_deep(tree.at));
+            return Err(Mistake::too_deep(tree.at).into());
         }
         check_literals(&mut tree, false)?;
         let max_cost = estimate(&tree, self.variables.first().map(|(_, declared)| declared));

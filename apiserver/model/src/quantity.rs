@@ -112,6 +112,17 @@ impl Quantity {
         Self { digits, exponent: if digits == 0 { 0 } else { exponent }, style }
     }
 
+    /// Kubernetes' words for a text that [`Self::parse`] refuses.
+    pub fn why_unreadable(text: &str) -> &'static str {
+        let suffix = without_sign(text).trim_start_matches(|each: char| each.is_ascii_digit() || each == '.');
+        let exponent = without_sign(suffix.trim_start_matches(|each| "eEinumkKMGTP".contains(each)));
+        if !suffix.is_empty() && !suffix.starts_with(['+', '-']) && exponent.bytes().all(|byte| byte.is_ascii_digit()) {
+            "unable to parse quantity's suffix"
+        } else {
+            "quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'"
+        }
+    }
+
     pub fn is_zero(self) -> bool {
         self.digits == 0
     }
@@ -249,6 +260,10 @@ impl fmt::Display for Quantity {
             _ => write!(formatter, "e{exponent}"),
         }
     }
+}
+
+fn without_sign(text: &str) -> &str {
+    text.strip_prefix(['+', '-']).unwrap_or(text)
 }
 
 #[cfg(test)]

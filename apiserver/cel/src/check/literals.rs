@@ -59,19 +59,27 @@ pub fn fold_constants(expr: &mut Expr) -> Checked<()> {
     Ok(())
 }
 
+/// Upstream gives no cause for the literals that it checks on their own.
+fn invalid_argument(function: &str, at: usize, cause: &impl std::fmt::Display) -> Mistake {
+    match function {
+        "matches" | "duration" | "timestamp" => Mistake::new(at, format!("invalid {function} argument")),
+        _ => Mistake::new(at, format!("invalid {function} argument: {cause}")),
+    }
+}
+
 fn fold_call(call: &mut Call) -> Checked<Option<Val<'static>>> {
     let name = call.name.as_str();
     if matches!(call.overloads[0].price, Price::Match | Price::Find) {
         let argument = &mut call.arguments[1];
         if let Some(Val::String(source)) = argument.literal() {
-            let wrong = |error| Mistake::new(argument.at, format!("invalid {name} argument: {error}"));
+            let wrong = |error| invalid_argument(name, argument.at, &error);
             *argument.node = Node::Literal(Val::Pattern(Pattern::new(source).map_err(wrong)?));
         }
     } else if matches!(name, "bool" | "int" | "uint" | "double" | "string" | "bytes" | "duration" | "timestamp")
         && let ([overload], Some(value)) = (&call.overloads[..], call.arguments[0].literal())
     {
         let converted = (overload.run)(&Meter::new(None), std::slice::from_ref(value));
-        let wrong = |error| Mistake::new(call.arguments[0].at, format!("invalid {name} argument: {error}"));
+        let wrong = |error| invalid_argument(name, call.arguments[0].at, &error);
         return converted.map(Some).map_err(wrong);
     }
     Ok(None)

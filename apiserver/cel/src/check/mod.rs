@@ -10,6 +10,7 @@ pub use literals::{check_literals, fold_constants};
 pub use ty::{Kind, Ty};
 use ty::{Solver, listed};
 
+use crate::library::Message;
 use crate::syntax::{Access, Call, Expr, Item, Loop, Macro, Mistake, Node};
 use crate::types::Type;
 use crate::{Environment, library};
@@ -27,9 +28,18 @@ pub struct Reads {
     pub depth: usize,
 }
 
-pub fn check(expr: &mut Expr, environment: &Environment) -> Checked<Reads> {
-    let mut checker = Checker { environment, solver: Solver::default(), locals: Vec::new(), reads: Reads::default() };
-    checker.visit(expr)?;
+pub fn check(expr: &mut Expr, environment: &Environment) -> Result<Reads, Vec<Mistake>> {
+    let mut checker = Checker {
+        environment,
+        solver: Solver::default(),
+        locals: Vec::new(),
+        reads: Reads::default(),
+        mistakes: Vec::new(),
+    };
+    checker.visit(expr);
+    if !checker.mistakes.is_empty() {
+        return Err(checker.mistakes);
+    }
     checker.settle(expr);
     Ok(checker.reads)
 }
@@ -39,6 +49,7 @@ struct Checker<'e> {
     solver: Solver,
     locals: Vec<(String, Ty)>,
     reads: Reads,
+    mistakes: Vec<Mistake>,
 }
 
 fn no_overload(name: &str, method: bool, given: &[Ty], at: usize) -> Mistake {
@@ -71,13 +82,17 @@ fn field_type(object: &Type, field: &str, at: usize) -> Checked {
 }
 
 impl Checker<'_> {
-    fn visit(&mut self, expr: &mut Expr) -> Checked {
+    /// A part with a mistake is taken for `dyn`, so that the rest is checked too and is not blamed for it.
+    fn visit(&mut self, expr: &mut Expr) -> Ty {
         let at = expr.at;
         let ty = match &mut *expr.node {
             Node::Literal(value) => Ok(Ty::Plain(value.kind())),
             Node::Index(of, key, access) => self.index(of, key, *access, at),
             Node::Call(call) => self.call(call, at),
-            Node::Logic(_, terms) => terms.iter_mut().try_for_each(|term| self.expect(term, &BOOL)).map(|()| BOOL),
+            Node::Logic(_, terms) => {
+                terms.iter_mut().for_each(|term| self.expect(term, &BOOL));
+                Ok(BOOL)
+            }
             Node::Choice(test, yes, no) => self.choice([test, yes, no], at),
             Node::List(items) => self.list(items),
             Node::Map(entries) => self.map(entries),
@@ -89,8 +104,14 @@ impl Checker<'_> {
             Node::Loop(each) => self.each(each),
             _ => self.reference(expr),
         };
-        expr.ty = self.solver.solved(&ty?);
-        Ok(expr.ty.clone())
+        expr.ty = match ty {
+            Ok(ty) => self.solver.solved(&ty),
+            Err(mistake) => {
+                self.mistakes.push(mistake);
+                Ty::Dyn
+            }
+        };
+        expr.ty.clone()
     }
 
     /// Whatever is still unknown at the end may be anything.
@@ -100,9 +121,11 @@ impl Checker<'_> {
         expr.node.children().into_iter().for_each(|child| self.settle(child));
     }
 
-    fn expect(&mut self, expr: &mut Expr, wanted: &Ty) -> Checked<()> {
-        let given = self.visit(expr)?;
-        if self.solver.fit(&[given], std::slice::from_ref(wanted)) { Ok(()) } else { Err(mismatch(wanted, expr)) }
+    fn expect(&mut self, expr: &mut Expr, wanted: &Ty) {
+        let given = self.visit(expr);
+        if !self.solver.fit(&[given], std::slice::from_ref(wanted)) {
+            self.mistakes.push(mismatch(wanted, expr));
+        }
     }
 
     fn reference(&mut self, expr: &mut Expr) -> Checked {
@@ -112,7 +135,7 @@ impl Checker<'_> {
         let Node::Select(of, field, access) = &mut *expr.node else {
             return Err(undeclared(expr.name().unwrap_or_default(), expr.at));
         };
-        self.visit(of)?;
+        self.visit(of);
         self.select(of, field, *access, expr.at)
     }
 
@@ -135,7 +158,7 @@ impl Checker<'_> {
     }
 
     fn index(&mut self, of: &mut Expr, key: &mut Expr, access: Access, at: usize) -> Checked {
-        let given = [self.visit(of)?, self.visit(key)?];
+        let given = [self.visit(of), self.visit(key)];
         let inside = given[0].inside_optional();
         let found = match inside.unwrap_or(&given[0]) {
             Ty::Holding(Kind::List, parts) if self.solver.fit(&given[1..], &[Ty::Plain(Kind::Int)]) => parts[0].clone(),
@@ -149,7 +172,7 @@ impl Checker<'_> {
     fn call(&mut self, call: &mut Call, at: usize) -> Checked {
         names::qualify(call);
         for argument in &mut call.arguments {
-            self.visit(argument)?;
+            self.visit(argument);
         }
         self.choose(call, at)
     }
@@ -174,7 +197,7 @@ impl Checker<'_> {
     }
 
     fn choice(&mut self, [test, yes, no]: [&mut Expr; 3], at: usize) -> Checked {
-        let given = [self.visit(test)?, self.visit(yes)?, self.visit(no)?];
+        let given = [self.visit(test), self.visit(yes), self.visit(no)];
         let either = self.solver.unknown();
         if self.solver.fit(&given, &[BOOL, either.clone(), either.clone()]) {
             return Ok(either);
@@ -183,7 +206,7 @@ impl Checker<'_> {
     }
 
     fn item(&mut self, item: &mut Item) -> Checked {
-        let ty = self.visit(&mut item.value)?;
+        let ty = self.visit(&mut item.value);
         match ty.inside_optional() {
             Some(inner) if item.optional => Ok(inner.clone()),
             None if item.optional && ty != Ty::Dyn => Err(mismatch(&Kind::Optional.of([ty]), &item.value)),
@@ -213,34 +236,43 @@ impl Checker<'_> {
     fn map(&mut self, entries: &mut [(Expr, Item)]) -> Checked {
         let (mut keys, mut values) = (Vec::new(), Vec::new());
         for (key, item) in entries {
-            keys.push(self.visit(key)?);
+            keys.push(self.visit(key));
             values.push(self.item(item)?);
         }
         Ok(Kind::Map.of([self.common(keys), self.common(values)]))
     }
 
     fn object(&mut self, name: &str, fields: &mut [(String, Item)], at: usize) -> Checked {
+        if let Some(message) = Message::named(name) {
+            self.fields(fields, |field, at| message.field_type(field).ok_or_else(|| undefined(field, at)))?;
+            return Ok(message.ty());
+        }
         let object =
             names::literal_type(name).filter(|_| self.environment.mutations).ok_or_else(|| undeclared(name, at))?;
+        self.fields(fields, |field, at| field_type(&object, field, at))?;
+        Ok(Ty::Object(object))
+    }
+
+    fn fields(&mut self, fields: &mut [(String, Item)], type_of: impl Fn(&str, usize) -> Checked) -> Checked<()> {
         for (field, item) in fields {
-            let pair = [self.item(item)?, field_type(&object, field, item.value.at)?];
+            let pair = [self.item(item)?, type_of(field, item.value.at)?];
             if !self.solver.fit(&pair[..1], &pair[1..]) {
                 let what =
                     format!("expected type of field '{field}' is '{}' but provided type is '{}'", pair[1], pair[0]);
                 return Err(Mistake::new(item.value.at, what));
             }
         }
-        Ok(Ty::Object(object))
+        Ok(())
     }
 
     fn each(&mut self, each: &mut Loop) -> Checked {
-        self.visit(&mut each.range)?;
+        self.visit(&mut each.range);
         let outer = self.locals.len();
         self.locals.extend(each.names.iter().cloned().zip(variable_types(each)?));
         if let Some(filter) = &mut each.filter {
-            self.expect(filter, &BOOL)?;
+            self.expect(filter, &BOOL);
         }
-        self.visit(&mut each.body)?;
+        self.visit(&mut each.body);
         let first = self.locals[outer].1.clone();
         self.locals.truncate(outer);
         self.loop_result(each, first)

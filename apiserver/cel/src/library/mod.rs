@@ -7,6 +7,7 @@ mod authorizer;
 mod conversions;
 mod format;
 mod lists;
+mod messages;
 mod named;
 mod network;
 mod operators;
@@ -23,8 +24,9 @@ use std::sync::LazyLock;
 pub use conversions::plain_text;
 pub use format::check_format;
 pub use lists::sorted;
+pub use messages::Message;
 pub use named::{NamedFormat, has_format};
-pub use pattern::{Pattern, regex};
+pub use pattern::Pattern;
 pub use time::{Instant, duration_text, lenient_duration};
 pub use url::Url;
 

@@ -30,7 +30,7 @@ static FORMATS: [NamedFormat; 13] = [
     named("dns1123SubdomainPrefix", 60, |text| names::dns_subdomain(&completed(text))),
     named("dns1035LabelPrefix", 30, |text| letter_label(&completed(text))),
     named("labelValue", 40, names::label_value),
-    named("uri", 1103, |text| Url::for_request(text).map(drop)),
+    named("uri", 1103, |text| require(Url::for_request(text).is_ok(), "invalid URI for request")),
     named("uuid", 70, |text| require(is_uuid(text), "does not match the UUID format")),
     named("byte", 84, |text| require(!text.is_empty() && BASE64_STANDARD.decode(text).is_ok(), "invalid base64")),
     named("date", 71, |text| require(is_date(text), "invalid date")),

@@ -63,12 +63,47 @@ fn parse_range(text: &str) -> Option<IpNet> {
 
 fn address(value: &Val) -> Result<IpAddr, Error> {
     let Val::String(text) = value else { return value.ip() };
-    parse_address(text)
-        .ok_or_else(|| fail(format!("IP Address {:?} parse error during conversion from string", &**text)))
+    let text: &str = text;
+    parse_address(text).ok_or_else(|| match text.split_once('%') {
+        Some((address, _)) if address.parse::<std::net::Ipv6Addr>().is_ok() => {
+            fail(format!("IP address {text:?} with zone value is not allowed"))
+        }
+        _ if text.parse::<IpAddr>().is_ok() => fail(format!("IPv4-mapped IPv6 address {text:?} is not allowed")),
+        _ => fail(format!("IP Address {text:?} parse error during conversion from string: {}", why_no_address(text))),
+    })
 }
 
 fn range(value: &Val) -> Result<IpNet, Error> {
+    const STEP: &str = "network address parse error during conversion from string";
     let Val::String(text) = value else { return value.cidr() };
-    parse_range(text)
-        .ok_or_else(|| fail(format!("network address parse error during conversion from string: {:?}", &**text)))
+    let text: &str = text;
+    parse_range(text).ok_or_else(|| {
+        let why = match text.rsplit_once('/') {
+            None => "no '/'".to_owned(),
+            Some((address, _)) if parse_address(address).is_none() => why_no_address(address),
+            Some((_, bits)) if bits.parse::<u32>().is_ok() => "prefix length out of range".to_owned(),
+            Some((_, bits)) => format!("bad bits after slash: {bits:?}"),
+        };
+        // Upstream names the step twice.
+        fail(format!("{STEP}: {STEP}: netip.ParsePrefix({text:?}): {why}"))
+    })
+}
+
+/// Go's words for the usual faults of an IPv4 address.
+fn why_no_address(text: &str) -> String {
+    let octets = || text.split('.');
+    let why = if !text.contains('.') || !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+        "unable to parse IP"
+    } else if octets().any(|octet| octet.len() > 1 && octet.starts_with('0')) {
+        "IPv4 field has octet with leading zero"
+    } else if octets().any(str::is_empty) {
+        "IPv4 field must have at least one digit"
+    } else if octets().any(|octet| octet.parse::<u8>().is_err()) {
+        "IPv4 field has value >255"
+    } else if octets().count() < 4 {
+        "IPv4 address too short"
+    } else {
+        "IPv4 address too long"
+    };
+    format!("ParseAddr({text:?}): {why}")
 }

@@ -71,7 +71,11 @@ fn substring<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
     let text = arguments[0].text()?;
     let start = offset(&arguments[0], &arguments[1], meter)?;
     let end = arguments.get(2).map_or(Ok(text.len()), |end| offset(&arguments[0], end, meter))?;
-    meter.text(text.get(start..end).ok_or_else(|| fail("invalid substring range: the start is after the end"))?)
+    let Some(part) = text.get(start..end) else {
+        let [start, end] = [start, end].map(|offset| text[..offset].chars().count());
+        return Err(fail(format!("invalid substring range. start: {start}, end: {end}")));
+    };
+    meter.text(part)
 }
 
 fn replace<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {

@@ -39,9 +39,7 @@ pub(super) fn add(table: &mut Table) {
     table.add("timestamp(string) timestamp", |_, a| {
         Instant::parse(a[0].text()?).map(Val::Timestamp).ok_or_else(|| unconvertible("google.protobuf.Timestamp"))
     });
-    table.add("timestamp(int) timestamp", |_, a| {
-        Instant { utc: EPOCH, offset_seconds: 0 }.plus(SignedDuration::from_secs(a[0].int()?))
-    });
+    table.add("timestamp(int) timestamp", |_, a| Instant::after_epoch(SignedDuration::from_secs(a[0].int()?)));
     table.add("duration(string) duration", |m, a| {
         m.work(a[0].length())?;
         go_duration(a[0].text()?).map(Val::Duration).ok_or_else(|| unconvertible("google.protobuf.Duration"))
@@ -108,6 +106,10 @@ impl Instant {
         local.plus(SignedDuration::from_secs((-offset_seconds).into())).ok()?.instant().ok()
     }
 
+    pub(super) fn after_epoch(duration: SignedDuration) -> Outcome<'static> {
+        Self { utc: EPOCH, offset_seconds: 0 }.plus(duration)
+    }
+
     pub fn unix_seconds(self) -> i64 {
         self.utc.duration_since(EPOCH).as_nanos().div_euclid(SECOND.into()) as i64
     }
@@ -125,7 +127,11 @@ impl Instant {
     fn offset_in(self, zone: &str) -> Result<i32, Error> {
         let unknown = || fail(format!("unknown time zone {zone}"));
         let Some((hours, minutes)) = zone.split_once(':') else {
-            let rules = if zone.is_empty() { TimeZone::UTC } else { TimeZone::get(zone).map_err(|_| unknown())? };
+            let rules = match zone {
+                // Every server of a cluster must give the same answer, so the machine's own zone does not count.
+                "" | "Local" => TimeZone::UTC,
+                _ => TimeZone::get(zone).ok().filter(|rules| rules.iana_name() == Some(zone)).ok_or_else(unknown)?,
+            };
             return Ok(rules
                 .to_offset(Timestamp::from_second(self.unix_seconds()).unwrap_or(Timestamp::MAX))
                 .seconds());

@@ -13,9 +13,8 @@ use crate::run::{Val, fail};
 
 pub(super) fn add(table: &mut Table) {
     table.priced(Price::Scan, "quantity(string) quantity", |_, a| {
-        let wrong =
-            || fail("quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'");
-        Quantity::parse(a[0].text()?).map(Val::from).ok_or_else(wrong)
+        let text = a[0].text()?;
+        Quantity::parse(text).map(Val::from).ok_or_else(|| fail(Quantity::why_unreadable(text)))
     });
     table.priced(Price::Scan, "isQuantity(string) bool", |_, a| Ok(Quantity::parse(a[0].text()?).is_some().into()));
     table.add("sign(quantity) int", |_, a| Ok(Val::Int(a[0].quantity()?.cmp(&Quantity::default()) as i64)));
@@ -29,7 +28,8 @@ pub(super) fn add(table: &mut Table) {
 
     for lenient in ["", ", bool"] {
         table.priced(Price::Scan, &format!("semver(string{lenient}) semver"), |_, a| {
-            Ok(Val::Semver(Arc::new(version(a)?.map_err(|error| fail(format!("invalid semantic version: {error}")))?)))
+            let text = a[0].text()?;
+            Ok(Val::Semver(Arc::new(version(a)?.map_err(|error| fail(why_no_version(text, &error)))?)))
         });
         table.priced(Price::Scan, &format!("isSemver(string{lenient}) bool"), |_, a| Ok(version(a)?.is_ok().into()));
     }
@@ -56,6 +56,24 @@ fn order(meter: &Meter, arguments: &[Val]) -> Result<Ordering, Error> {
         [Val::Semver(left), Val::Semver(right)] => Ok(left.cmp_precedence(right)),
         _ => Ok(arguments[0].quantity()?.cmp(&arguments[1].quantity()?)),
     }
+}
+
+/// Upstream's words for the usual faults.
+fn why_no_version(text: &str, error: &semver::Error) -> String {
+    let parts: Vec<_> = text.splitn(3, '.').collect();
+    let [major, minor, rest] = parts[..] else {
+        return if text.is_empty() { "Version string empty" } else { "No Major.Minor.Patch elements found" }.to_owned();
+    };
+    let patch = rest.split(['+', '-']).next().unwrap_or_default();
+    for (name, title, number) in [("major", "Major", major), ("minor", "Minor", minor), ("patch", "Patch", patch)] {
+        if !number.bytes().all(|byte| byte.is_ascii_digit()) {
+            return format!("Invalid character(s) found in {name} number {number:?}");
+        }
+        if number.len() > 1 && number.starts_with('0') {
+            return format!("{title} number must not contain leading zeroes {number:?}");
+        }
+    }
+    format!("invalid semantic version: {error}")
 }
 
 /// With a second argument that is true, a `v` and leading zeros are dropped, and missing numbers are zero.

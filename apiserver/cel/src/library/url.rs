@@ -35,11 +35,35 @@ pub struct Url {
     fragment: String,
 }
 
+/// Why a text is no URL, in Go's words.
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("empty url")]
+    Empty,
+    #[error("net/url: invalid control character in URL")]
+    Control,
+    #[error("missing protocol scheme")]
+    NoScheme,
+    #[error("invalid URI for request")]
+    Relative,
+    #[error("net/url: invalid userinfo")]
+    User,
+    #[error("missing ']' in host")]
+    UnclosedHost,
+    #[error("invalid port {0:?} after host")]
+    Port(String),
+    #[error("invalid character {0:?} in host name")]
+    Host(String),
+    #[error("invalid URL escape {0:?}")]
+    Escape(String),
+}
+
 pub(super) fn add(table: &mut Table) {
     table.priced(Price::Copy, "url(string) url", |m, a| {
         m.work(3 * a[0].length())?;
-        let url = Url::parse(a[0].text()?)
-            .map_err(|why| fail(format!("URL parse error during conversion from string: {why}")))?;
+        let text = a[0].text()?;
+        let url =
+            Url::parse(text).map_err(|why| fail(format!("URL parse error during conversion from string: {why}")))?;
         Ok(Val::Url(Arc::new(url)))
     });
     table.add("isURL(string) bool", |m, a| {
@@ -55,15 +79,19 @@ pub(super) fn add(table: &mut Table) {
 }
 
 impl Url {
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    fn parse(text: &str) -> Result<Self, String> {
         Self::for_request(text)?;
         let (before, fragment) = text.split_once('#').unwrap_or((text, ""));
-        Ok(Self { fragment: fragment.to_owned(), ..Self::cut(before, false)? })
+        Ok(Self { fragment: fragment.to_owned(), ..Self::read(before, false)? })
     }
 
     /// An absolute URL or an absolute path, in which `#` means nothing.
-    pub(super) fn for_request(text: &str) -> Result<Self, &'static str> {
-        Self::cut(text, true)
+    pub(super) fn for_request(text: &str) -> Result<Self, String> {
+        Self::read(text, true)
+    }
+
+    fn read(text: &str, in_request: bool) -> Result<Self, String> {
+        Self::cut(text, in_request).map_err(|fault| format!("parse {text:?}: {fault}"))
     }
 
     pub fn length(&self) -> usize {
@@ -73,9 +101,13 @@ impl Url {
             .sum()
     }
 
-    fn cut(text: &str, in_request: bool) -> Result<Self, &'static str> {
+    fn cut(text: &str, in_request: bool) -> Result<Self, Fault> {
         if text.contains(|each: char| each.is_ascii_control()) {
-            return Err("invalid control character in URL");
+            return Err(Fault::Control);
+        } else if text.is_empty() {
+            return Err(Fault::Empty);
+        } else if text.starts_with(':') {
+            return Err(Fault::NoScheme);
         }
         let is_scheme = |name: &str| name.starts_with(|first: char| first.is_ascii_alphabetic()) && only(name, "+-.");
         let (scheme, rest) = text.split_once(':').filter(|(name, _)| is_scheme(name)).unwrap_or(("", text));
@@ -83,11 +115,7 @@ impl Url {
         let url = Self { scheme: scheme.to_ascii_lowercase(), query: query.to_owned(), ..Self::default() };
         if !rest.starts_with('/') && text != "*" {
             // What follows `mailto:` and its like is not a path, but still tells URLs apart.
-            return if scheme.is_empty() {
-                Err("invalid URI for request")
-            } else {
-                Ok(Self { user: rest.to_owned(), ..url })
-            };
+            return if scheme.is_empty() { Err(Fault::Relative) } else { Ok(Self { user: rest.to_owned(), ..url }) };
         }
         let (authority, path) = match rest.strip_prefix("//") {
             Some(after) if !scheme.is_empty() || !in_request && !after.starts_with('/') => {
@@ -97,9 +125,7 @@ impl Url {
         };
         let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
         check_authority(user, host)?;
-        if ![user, host, path].into_iter().all(is_well_escaped) {
-            return Err("invalid URL escape");
-        }
+        [user, host, path].into_iter().try_for_each(check_escapes)?;
         let path = match only(path, "-_.~!$&'()*+,;=:@[]%/") {
             true => path.to_owned(),
             false => percent_encode(&percent_decode_str(path).collect::<Vec<_>>(), ESCAPED_IN_PATHS).to_string(),
@@ -113,19 +139,30 @@ fn only(text: &str, signs: &str) -> bool {
 }
 
 fn is_well_escaped(text: &str) -> bool {
-    text.split('%').skip(1).all(|after| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2)
+    check_escapes(text).is_ok()
 }
 
-fn check_authority(user: &str, host: &str) -> Result<(), &'static str> {
+fn check_escapes(text: &str) -> Result<(), Fault> {
+    for (at, _) in text.match_indices('%') {
+        if text[at + 1..].bytes().take(2).filter(u8::is_ascii_hexdigit).count() < 2 {
+            return Err(Fault::Escape(text[at..].chars().take(3).collect()));
+        }
+    }
+    Ok(())
+}
+
+fn check_authority(user: &str, host: &str) -> Result<(), Fault> {
     let (name, port) = name_and_port(host);
+    let is_stranger =
+        |each: &char| each.is_ascii() && !each.is_ascii_alphanumeric() && !"-_.~!$&'()*+,;=:[]<>\"%".contains(*each);
     if !only(user, "-._:~!$&'()*+,;=%@") {
-        Err("invalid userinfo")
+        Err(Fault::User)
     } else if name.starts_with('[') && !name.ends_with(']') {
-        Err("missing ']' in host")
+        Err(Fault::UnclosedHost)
     } else if !port.bytes().all(|byte| byte.is_ascii_digit()) {
-        Err("invalid port after host")
-    } else if !host.split(|each: char| !each.is_ascii()).all(|part| only(part, "-_.~!$&'()*+,;=:[]<>\"%")) {
-        Err("invalid character in host name")
+        Err(Fault::Port(format!(":{port}")))
+    } else if let Some(stranger) = host.chars().find(is_stranger) {
+        Err(Fault::Host(stranger.into()))
     } else {
         Ok(())
     }

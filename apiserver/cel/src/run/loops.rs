@@ -2,6 +2,7 @@
 
 use super::{Entries, Outcome, Run, Val, Verdict, fail, no_overload};
 use crate::Error;
+use crate::library::plain_text;
 use crate::library::sorted;
 use crate::syntax::{Loop, Macro};
 
@@ -13,6 +14,9 @@ fn rounds<'v, 'a>(range: &'v Val<'a>, two: bool) -> Result<Box<dyn Iterator<Item
         Val::List(list) if two => Box::new(list.iter().zip(0..).map(|(item, index)| (Ok(Val::Int(index)), Some(item)))),
         Val::List(list) => Box::new(list.iter().map(|item| (item, None))),
         Val::Map(map) => Box::new(map.iter().map(move |(key, value)| (Ok(key), two.then_some(value)))),
+        Val::Bool(_) | Val::Int(_) | Val::Uint(_) | Val::Double(_) | Val::String(_) | Val::Bytes(_) | Val::Null => {
+            return Err(fail(format!("got 'types.{:?}', expected iterable type", range.kind())));
+        }
         _ => return Err(no_overload()),
     })
 }
@@ -98,7 +102,10 @@ impl<'a> Run<'_, 'a> {
                 let mut map = Entries::default();
                 let mut insert = |key: Val<'a>, value| {
                     self.meter.slots(3 + key.length() / 64)?;
-                    if map.insert(key, value)? { Ok(()) } else { Err(fail("insert failed: key already exists")) }
+                    if map.insert(key.clone(), value)? {
+                        return Ok(());
+                    }
+                    Err(fail(format!("insert failed: key {} already exists", plain_text(&key).unwrap_or_default())))
                 };
                 for (key, value) in results {
                     match kind {

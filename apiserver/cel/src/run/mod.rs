@@ -13,6 +13,7 @@ pub use value::{Text, Val};
 
 use crate::check::Kind;
 use crate::cost::{Meter, NEW_LIST, NEW_MAP, NEW_OBJECT, Price};
+use crate::library::Message;
 use crate::program::Definition;
 use crate::syntax::{Access, Call, Expr, Item, Node};
 use crate::types::{Form, Type};
@@ -194,10 +195,11 @@ impl<'a> Run<'_, 'a> {
 
     fn fallback(&mut self, call: &'a Call) -> Outcome<'a> {
         let first = self.value(&call.arguments[0])?;
-        if first.optional()?.is_some() {
-            (call.overloads[0].run)(&self.meter, &[first])
-        } else {
-            self.value(&call.arguments[1])
+        match first {
+            Val::Optional(Some(_)) => (call.overloads[0].run)(&self.meter, &[first]),
+            Val::Optional(None) => self.value(&call.arguments[1]),
+            // Published policies write `object.spec.x.orValue(y)` on untyped objects, and upstream gives the value back.
+            plain => Ok(plain),
         }
     }
 
@@ -268,7 +270,11 @@ impl<'a> Run<'_, 'a> {
                 object.insert(Val::String(Text::Borrowed(field)), value)?;
             }
         }
-        Ok(object.into())
+        let object = Val::from(object);
+        match Message::named(name) {
+            Some(message) => message.build(name, object.map()?, &self.meter),
+            None => Ok(object),
+        }
     }
 }
 

@@ -48,14 +48,14 @@ fn token(rest: &str) -> Result<(Class, usize), String> {
     let (word, after) = rest.split_at(run(rest, |byte| byte.is_ascii_alphanumeric() || *byte == b'_'));
     if after.starts_with(['"', '\'']) && ["", "r", "b", "br"].iter().any(|prefix| prefix.eq_ignore_ascii_case(word)) {
         let found = quoted(after, word.contains(['r', 'R']), word.contains(['b', 'B']));
-        let (value, length) =
-            found.ok_or("Syntax error: token recognition error: a string is unfinished or has a wrong escape")?;
+        let (value, length) = found.ok_or_else(|| unrecognized(broken_string(after)))?;
         return Ok((Class::Literal(value), word.len() + length));
     }
     let class = match word {
         "" => {
-            let unknown =
-                || format!("Syntax error: token recognition error at: {:?}", rest.chars().next().unwrap_or_default());
+            // The first half of `==`, `&&` or `||` is shown with the character after it.
+            let shown = if rest.starts_with(['=', '&', '|']) { 2 } else { 1 };
+            let unknown = || unrecognized(&format!("{rest:.shown$}"));
             return SIGNS
                 .iter()
                 .find(|sign| rest.starts_with(**sign))
@@ -68,6 +68,28 @@ fn token(rest: &str) -> Result<(Class, usize), String> {
         _ => Class::Word,
     };
     Ok((class, word.len()))
+}
+
+fn unrecognized(text: &str) -> String {
+    let shown = text.replace('\n', r"\n");
+    format!("Syntax error: token recognition error at: '{shown}'")
+}
+
+/// A string that cannot be read, as far as its first wrong escape or the end of its line.
+fn broken_string(text: &str) -> &str {
+    let mut characters = text.char_indices();
+    while let Some((at, next)) = characters.next() {
+        if next == '\n' {
+            return &text[..=at];
+        }
+        if next == '\\'
+            && let Some((at, escaped)) = characters.next()
+            && escape(&text[at..]).is_none()
+        {
+            return &text[..at + escaped.len_utf8()];
+        }
+    }
+    text
 }
 
 fn run(text: &str, wanted: impl Fn(&u8) -> bool) -> usize {

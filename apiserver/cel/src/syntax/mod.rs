@@ -15,6 +15,8 @@ use crate::CompileError;
 
 /// How deeply an expression may nest, together with the variables that it reads. Every pass recurses this far.
 pub const MAX_DEPTH: usize = 128;
+const MAX_SHOWN_MISTAKES: usize = 100;
+const MAX_SHOWN_LINE_BYTES: usize = 16 << 10;
 
 /// What is wrong with an expression, and at which byte.
 #[derive(Debug)]
@@ -32,17 +34,30 @@ impl Mistake {
         Self::new(at, format!("expression recursion limit exceeded: {MAX_DEPTH}"))
     }
 
+    /// The first mistakes, in the order of their places.
+    pub fn show_all(mut mistakes: Vec<Self>, source: &str) -> CompileError {
+        mistakes.truncate(MAX_SHOWN_MISTAKES);
+        mistakes.sort_by_key(|mistake| mistake.at);
+        CompileError(mistakes.iter().map(|mistake| mistake.shown_in(source)).collect::<Vec<_>>().join("\n"))
+    }
+
     /// The message, with the line in question and a mark under the place.
-    pub fn shown_in(self, source: &str) -> CompileError {
+    fn shown_in(&self, source: &str) -> String {
         let before = source.get(..self.at).unwrap_or(source);
         let start = before.rfind('\n').map_or(0, |newline| newline + 1);
-        let (row, column) = (before.matches('\n').count() + 1, before[start..].chars().count());
-        let line = source[start..].lines().next().unwrap_or_default().replace('\t', " ");
-        CompileError(format!(
-            "ERROR: <input>:{row}:{}: {}\n | {line}\n | {}^",
-            column + 1,
-            self.what,
-            ".".repeat(column)
-        ))
+        let row = before.matches('\n').count() + 1;
+        let column = before[start..].chars().count();
+        let headline = format!("ERROR: <input>:{row}:{}: {}", column + 1, self.what);
+        let line = source[start..].lines().next().unwrap_or_default();
+        if line.len() > MAX_SHOWN_LINE_BYTES {
+            return headline;
+        }
+        format!("{headline}\n | {}\n | {}^", line.replace('\t', " "), ".".repeat(column))
+    }
+}
+
+impl From<Mistake> for Vec<Mistake> {
+    fn from(mistake: Mistake) -> Self {
+        vec![mistake]
     }
 }

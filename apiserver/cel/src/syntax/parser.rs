@@ -8,6 +8,9 @@ use crate::types::is_reserved;
 /// From the loosest to the tightest.
 const OPERATORS: [&[&str]; 5] =
     [&["||"], &["&&"], &["==", "!=", "<", "<=", ">", ">=", "in"], &["+", "-"], &["*", "/", "%"]];
+/// What may begin an expression, as upstream lists it.
+const BEGINNINGS: &str =
+    "{'[', '{', '(', '.', '-', '!', 'true', 'false', 'null', NUM_FLOAT, NUM_INT, NUM_UINT, STRING, BYTES, IDENTIFIER}";
 
 type Parsed<T = Expr> = Result<T, Mistake>;
 
@@ -66,7 +69,18 @@ impl<'s> Parser<'s> {
     }
 
     fn unexpected(&self, wanted: &str) -> Mistake {
-        Mistake::new(self.at(), format!("Syntax error: mismatched input '{}' expecting {wanted}", self.text(0)))
+        let found = self.text(0);
+        if self.text(1) == wanted.trim_matches('\'') {
+            self.syntax_error(&format!("extraneous input '{found}' expecting {wanted}"))
+        } else if found == "<EOF>" && matches!(wanted, "')'" | "']'") {
+            self.syntax_error(&format!("missing {wanted} at '<EOF>'"))
+        } else {
+            self.syntax_error(&format!("mismatched input '{found}' expecting {wanted}"))
+        }
+    }
+
+    fn syntax_error(&self, what: &str) -> Mistake {
+        Mistake::new(self.at(), format!("Syntax error: {what}"))
     }
 
     fn expect(&mut self, sign: &str) -> Parsed<()> {
@@ -142,7 +156,10 @@ impl<'s> Parser<'s> {
             self.expect("]")?;
             return node(Node::Index(operand, key, access), at);
         }
-        let field = self.word()?;
+        let field = self.word().map_err(|_| {
+            let found = self.tokens.get(self.next).map_or("", |token| token.text);
+            self.syntax_error(&format!("no viable alternative at input '.{found}'"))
+        })?;
         if access == Access::Plain && self.text(0) == "(" {
             return self.arguments(field, vec![operand]);
         }
@@ -186,7 +203,7 @@ impl<'s> Parser<'s> {
             ),
             Some(Class::Literal(Val::Double(magnitude))) => Val::Double(magnitude * f64::from(sign)),
             Some(Class::Literal(value)) => value.clone(),
-            _ => return Err(self.unexpected("an expression")),
+            _ => return Err(self.unexpected(BEGINNINGS)),
         };
         self.next += 1;
         node(Node::Literal(value), at)
@@ -247,6 +264,6 @@ impl<'s> Parser<'s> {
                 break;
             }
         }
-        self.expect(close).map(|()| all)
+        if self.take(close) { Ok(all) } else { Err(self.unexpected(&format!("{{'{close}', ','}}"))) }
     }
 }

@@ -1,6 +1,7 @@
 //! Expressions, from text to result.
 
 mod limits;
+mod messages;
 mod policies;
 
 use serde_json::{Value, json};

@@ -15,9 +15,9 @@ mod values;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use keelson_cel::Regex;
 use keelson_cel::Type;
 use keelson_model::Fields;
-use regex::Regex;
 use serde_json::Value;
 
 pub use history::Past;
