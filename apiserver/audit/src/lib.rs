@@ -127,9 +127,13 @@ impl Trail {
                 reference.or_set(key, body["metadata"][key].as_str().map(|text| format!("{text:.300}")));
             }
         }
-        if self.detail.level >= Level::Request && !self.confidential {
+        if self.wants_request() {
             event.set("requestObject", self.trimmed(body.clone()));
         }
+    }
+
+    fn wants_request(&self) -> bool {
+        self.detail.level >= Level::Request && !self.confidential
     }
 
     pub fn wants_response(&self) -> bool {
@@ -181,7 +185,10 @@ impl Trail {
         if event.is_null() || self.detail.omitted.contains(&stage) {
             return None;
         }
-        let annotations = self.remarks.annotations();
+        let mut annotations = self.remarks.annotations();
+        if self.wants_request() {
+            annotations.extend(self.remarks.content_annotations());
+        }
         event.set("annotations", (!annotations.is_empty()).then(|| json!(annotations)));
         event.set("stage", format!("{stage:?}"));
         event.set("stageTimestamp", Time::now().micro_text());

@@ -2,18 +2,14 @@
 //!
 //! Afterwards every field has its schema's type, and none is null or an omitted zero.
 
-use base64::alphabet;
-use base64::engine::{Engine, GeneralPurpose, general_purpose};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
+use crate::decoding::{self, Fault};
 use crate::fields::{MAX_DEPTH, Notes, Path, depth};
 use crate::schema::{Nested, Omit, Struct, Type};
 use crate::time::Time;
 use crate::{Malformed, Quantity};
-
-/// Go ignores the spare bits of the last character.
-const BASE64: GeneralPurpose =
-    GeneralPurpose::new(&alphabet::STANDARD, general_purpose::PAD.with_decode_allow_trailing_bits(true));
 
 /// How deep a JSON schema may lie in its document, which leaves room for a list around it below serde_json's 128.
 pub(crate) const MAX_SCHEMA_DEPTH: usize = 116;
@@ -30,34 +26,31 @@ pub const KEPT_EMPTY_AT_ROOT: [&str; 8] = [
     "x-kubernetes-list-map-keys",
 ];
 
+type Outcome = Result<(), Box<Fault>>;
+
 pub fn conform(value: &mut Value, schema: &Struct, notes: &mut Notes) -> Result<(), Malformed> {
-    match value {
-        Value::Object(fields) => conform_struct(fields, schema, &Path::Root, notes),
-        _ => Err(Malformed("the document is not an object".to_owned())),
-    }
+    let Value::Object(fields) = value else {
+        return Err(Malformed::from_display(Fault::mismatch(value, decoding::struct_name(schema))));
+    };
+    conform_struct(fields, schema, &Path::Root, notes).map_err(Malformed::from_display)?;
+    notes.put_in_order(schema);
+    Ok(())
 }
 
-fn conform_struct(
-    fields: &mut Map<String, Value>,
-    schema: &Struct,
-    path: &Path,
-    notes: &mut Notes,
-) -> Result<(), Malformed> {
+fn conform_struct(fields: &mut Map<String, Value>, schema: &Struct, path: &Path, notes: &mut Notes) -> Outcome {
     let mut outcome = Ok(());
     fields.retain(|key, value| {
         let path = Path::Key(path, key);
         let (kind, omits_zero) = match schema.field(key) {
             Some(field) => (&field.value, !field.pointer && field.omit != Omit::Never),
-            None if schema.api_version.is_some() && matches!(key.as_str(), "apiVersion" | "kind") => {
-                (&Type::String, true)
-            }
+            None if schema.is_type_field(key) => (&Type::String, true),
             None => {
                 notes.add("unknown", &path);
                 return false;
             }
         };
         if !value.is_null() && outcome.is_ok() {
-            outcome = conform_value(value, kind, &path, notes);
+            outcome = conform_value(value, kind, &path, notes).map_err(|fault| fault.within(schema, key));
         }
         !(value.is_null() || omits_zero && is_zero(value, kind) && !is_kept_empty(&path))
     });
@@ -84,9 +77,8 @@ fn is_zero(value: &Value, kind: &Type) -> bool {
     }
 }
 
-fn conform_value(value: &mut Value, kind: &Type, path: &Path, notes: &mut Notes) -> Result<(), Malformed> {
-    // The value itself is never shown: it may be a Secret's.
-    let wrong = || Malformed(format!("{path} must be {}", describe(kind)));
+fn conform_value(value: &mut Value, kind: &Type, path: &Path, notes: &mut Notes) -> Outcome {
+    let too_deep = || Fault::other(format!("{path} must be nested less deeply"));
     if value.is_null() {
         *value = zero(kind);
     }
@@ -95,28 +87,24 @@ fn conform_value(value: &mut Value, kind: &Type, path: &Path, notes: &mut Notes)
         (Type::Int64, Value::Number(number)) if number.is_i64() => {}
         (Type::Int32 | Type::IntOrString, Value::Number(number))
             if number.as_i64().is_some_and(|number| i32::try_from(number).is_ok()) => {}
-        (Type::Quantity, Value::String(text)) => *text = Quantity::canonical(text.trim()).ok_or_else(wrong)?,
-        (Type::Quantity, Value::Number(number)) => {
-            *value = Quantity::canonical(&number.to_string()).ok_or_else(wrong)?.into();
-        }
-        (Type::Bytes, Value::String(text)) => {
-            text.retain(|character| !matches!(character, '\r' | '\n'));
-            *text = BASE64.encode(BASE64.decode(&text).map_err(|_| wrong())?);
-        }
+        (Type::Quantity, Value::String(text)) => *text = quantity(text.trim())?,
+        (Type::Quantity, other) => *value = quantity(&other.to_string())?.into(),
+        (Type::Bytes, given) => *value = BASE64_STANDARD.encode(decoding::bytes(given)?).into(),
         (Type::Time, Value::String(text)) => {
-            let time = Time::parse(text).ok_or_else(wrong)?;
+            let time = Time::parse(text).ok_or_else(|| Fault::time(text, ""))?;
             *value = (!time.is_zero()).then(|| time.text()).into();
         }
         (Type::MicroTime, Value::String(text)) => {
-            let time = Time::parse_micro(text).ok_or_else(wrong)?;
+            let time = Time::parse_micro(text).ok_or_else(|| Fault::time(text, ".000000"))?;
             *value = (!time.is_zero()).then(|| time.micro_text()).into();
         }
         (Type::Double, Value::Number(_)) => *value = double(value.as_f64().unwrap_or_default()),
         (Type::Raw("JSON"), raw) if levels(path) + depth(raw) <= MAX_SCHEMA_DEPTH => conform_numbers(raw),
         (Type::Raw("FieldsV1" | "RawExtension"), raw) if depth(raw) <= MAX_DEPTH => {}
         (Type::Raw(name), _) if levels(path) < MAX_SCHEMA_DEPTH => {
-            conform_nested(value, Nested::named(name).ok_or_else(wrong)?, path, notes)?;
+            conform_nested(value, Nested::named(name).ok_or_else(too_deep)?, path, notes)?;
         }
+        (Type::Raw(_), _) => return Err(too_deep()),
         (Type::Strings, Value::Array(items)) => conform_items(items, &Type::String, path, notes)?,
         (Type::List(item), Value::Array(items)) => conform_items(items, item, path, notes)?,
         (Type::Map(item), Value::Object(entries)) => {
@@ -125,12 +113,16 @@ fn conform_value(value: &mut Value, kind: &Type, path: &Path, notes: &mut Notes)
             }
         }
         (Type::Struct(schema), Value::Object(fields)) => conform_struct(fields, schema, path, notes)?,
-        _ => return Err(wrong()),
+        _ => return Err(Fault::mismatch(value, decoding::type_name(kind))),
     }
     Ok(())
 }
 
-fn conform_nested(value: &mut Value, nested: Nested, path: &Path, notes: &mut Notes) -> Result<(), Malformed> {
+fn quantity(text: &str) -> Result<String, Box<Fault>> {
+    Quantity::canonical(text).ok_or_else(|| Fault::other(Quantity::why_unreadable(text)))
+}
+
+fn conform_nested(value: &mut Value, nested: Nested, path: &Path, notes: &mut Notes) -> Outcome {
     // Go reads these alternatives by hand, and says nothing of unknown fields in them.
     let unheard = &mut Notes::default();
     match (nested, &mut *value) {
@@ -144,8 +136,8 @@ fn conform_nested(value: &mut Value, nested: Nested, path: &Path, notes: &mut No
             conform_items(items, &Type::String, path, unheard)?;
         }
         (Nested::OrArray | Nested::OrStrings, _) => *value = Value::Null,
-        (Nested::Schema, _) => return Err(Malformed(format!("{path} must be an object"))),
-        (Nested::OrBool, _) => return Err(Malformed(format!("{path} must be an object, true or false"))),
+        (Nested::Schema, _) => return Err(Fault::mismatch(value, decoding::struct_name(Nested::schema()))),
+        (Nested::OrBool, _) => return Err(Fault::other("boolean or JSON schema expected")),
     }
     Ok(())
 }
@@ -172,7 +164,7 @@ pub(crate) fn double(number: f64) -> Value {
     number.to_string().parse::<i64>().map_or(number.into(), Value::from)
 }
 
-fn conform_items(items: &mut [Value], kind: &Type, path: &Path, notes: &mut Notes) -> Result<(), Malformed> {
+fn conform_items(items: &mut [Value], kind: &Type, path: &Path, notes: &mut Notes) -> Outcome {
     items.iter_mut().zip(0..).try_for_each(|(item, index)| conform_value(item, kind, &Path::Index(path, index), notes))
 }
 
@@ -185,24 +177,6 @@ fn zero(kind: &Type) -> Value {
         Type::Quantity => "0".into(),
         Type::Map(_) | Type::Struct(_) | Type::Raw("JSONSchemaProps") => Map::new().into(),
         Type::Time | Type::MicroTime | Type::Raw(_) | Type::Strings | Type::List(_) => Value::Null,
-    }
-}
-
-fn describe(kind: &Type) -> &'static str {
-    match kind {
-        Type::String => "a string",
-        Type::Bool => "true or false",
-        Type::Int32 => "a 32-bit integer",
-        Type::Int64 => "a 64-bit integer",
-        Type::Double => "a number",
-        Type::Bytes => "a string in base64",
-        Type::Time => "a time such as 2006-01-02T15:04:05Z",
-        Type::MicroTime => "a time with six decimals, such as 2006-01-02T15:04:05.000000Z",
-        Type::Quantity => "a quantity such as 500m, 2Gi or 1e3",
-        Type::IntOrString => "a 32-bit integer or a string",
-        Type::Raw(_) => "nested less deeply",
-        Type::Strings | Type::List(_) => "a list",
-        Type::Map(_) | Type::Struct(_) => "an object",
     }
 }
 
@@ -234,16 +208,44 @@ mod tests {
     }
 
     #[test]
-    fn a_wrong_type_is_named_by_its_path() {
-        for (field, value) in [
-            ("leaseTransitions", json!(1_i64 << 31)),
-            ("leaseTransitions", json!(1.0)),
-            ("holderIdentity", json!(1)),
-            ("renewTime", json!("2020-01-01T00:00:00Z")),
-            ("renewTime", json!("9999-12-31T23:59:59.000000-01:00")),
+    fn a_wrong_type_is_named_as_go_names_it() {
+        let refusal = |container| conformed("core.v1.Pod", json!({"spec": {"containers": [container]}})).unwrap_err();
+        for (container, found, field) in [
+            (json!({"command": "x"}), "string", "Container.spec.containers.command of type []string"),
+            (json!({"ports": {}}), "object", "Container.spec.containers.ports of type []v1.ContainerPort"),
+            (json!({"env": [{"value": 1}]}), "number", "EnvVar.spec.containers.env.value of type string"),
+            (
+                json!({"ports": [{"hostPort": 1.5}]}),
+                "number 1.5",
+                "ContainerPort.spec.containers.ports.hostPort of type int32",
+            ),
+            (
+                json!({"livenessProbe": {"httpGet": true}}),
+                "bool",
+                "Probe.spec.containers.livenessProbe.httpGet of type v1.HTTPGetAction",
+            ),
         ] {
-            let error = conformed("coordination.v1.Lease", json!({"spec": {field: value}})).unwrap_err();
-            assert!(error.starts_with(&format!("spec.{field} must be")), "{error}");
+            assert_eq!(refusal(container), format!("json: cannot unmarshal {found} into Go struct field {field}"));
         }
+        assert_eq!(refusal(json!({"resources": {"limits": {"cpu": "1Kii"}}})), "unable to parse quantity's suffix");
+    }
+
+    #[test]
+    fn a_wrong_time_is_explained() {
+        let refusal = |time| conformed("coordination.v1.Lease", json!({"spec": {"renewTime": time}})).unwrap_err();
+        let layout = "2006-01-02T15:04:05.000000Z07:00";
+        assert_eq!(refusal("x"), format!(r#"parsing time "x" as "{layout}": cannot parse "x" as "2006""#));
+        assert!(refusal("2020-01-01T00:00:00Z").ends_with(r#"cannot parse "Z" as ".000000""#));
+        assert!(refusal("2020-13-01T00:00:00.000000Z").ends_with(": month out of range"));
+        assert!(refusal("9999-12-31T23:59:59.000000-01:00").ends_with("out of range"));
+    }
+
+    #[test]
+    fn bytes_are_base64_or_a_list_of_numbers() {
+        let read = |bytes| conformed("core.v1.Secret", json!({"data": {"k": bytes}})).map(|(secret, _)| secret);
+        assert_eq!(read(json!([104, 105])), Ok(json!({"data": {"k": "aGk="}})));
+        assert!(read(json!([256])).unwrap_err().ends_with("number 256 into Go struct field Secret.data of type uint8"));
+        assert_eq!(read(json!("a!b=")).unwrap_err(), "illegal base64 data at input byte 1");
+        assert_eq!(read(json!("abcde")).unwrap_err(), "illegal base64 data at input byte 4");
     }
 }

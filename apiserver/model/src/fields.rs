@@ -2,7 +2,11 @@
 
 use std::fmt;
 
+use bytes::Bytes;
 use serde_json::Value;
+
+use crate::schema::Struct;
+use crate::text::strict::notes_in_order;
 
 /// The most problems reported for one document.
 const MAX_NOTES: usize = 100;
@@ -65,12 +69,48 @@ impl Fields for Value {
 
 /// The unknown and duplicate fields of a document: warnings, or errors under strict validation.
 #[derive(Clone, Debug, Default)]
-pub struct Notes(pub Vec<String>);
+pub struct Notes(
+    pub Vec<String>,
+    /// The JSON that the document was read from, if the notes are to be in its order.
+    Option<Bytes>,
+);
 
 impl Notes {
+    /// Has [`conform`](crate::conform) leave the notes in the order of the fields in `json`.
+    pub fn keep_order_of(&mut self, json: Bytes) {
+        self.1 = Some(json);
+    }
+
+    /// All notes as one message, in which YAML's duplicate keys form a list of their own.
+    pub fn joined(&self) -> String {
+        let (keys, fields) = self.0.split_at(self.0.iter().take_while(|note| note.starts_with("line ")).count());
+        let mut parts = Vec::new();
+        if !keys.is_empty() {
+            parts.push(format!("yaml: unmarshal errors:\n  {}", keys.join("\n  ")));
+        }
+        parts.extend_from_slice(fields);
+        parts.join(", ")
+    }
+
     pub(crate) fn add(&mut self, problem: &str, path: &Path) {
         if self.0.len() < MAX_NOTES {
             self.0.push(format!("{problem} field {:?}", path.to_string()));
+        }
+    }
+
+    pub(crate) fn add_yaml_duplicate(&mut self, line: usize, key: &str, is_quoted: bool) {
+        if self.0.len() < MAX_NOTES {
+            let key = format!("{key:.256}");
+            let shown = if is_quoted { format!("{key:?}") } else { key };
+            self.0.push(format!("line {line}: key {shown} already set in map"));
+        }
+    }
+
+    pub(crate) fn put_in_order(&mut self, schema: &Struct) {
+        if !self.0.is_empty()
+            && let Some(ordered) = self.1.as_ref().and_then(|json| notes_in_order(json, schema))
+        {
+            *self = ordered;
         }
     }
 }

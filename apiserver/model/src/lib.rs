@@ -3,9 +3,11 @@
 //! An object being worked on is a [`serde_json::Value`]. It comes from a client through [`text`] and [`conform`],
 //! is stored through [`protobuf::encode`], and comes back as canonical JSON through [`protobuf::to_json`].
 
+mod budget;
 mod causes;
 pub mod configuration;
 mod conform;
+mod decoding;
 mod equal;
 mod fields;
 pub mod names;
@@ -21,6 +23,7 @@ pub mod time;
 pub mod user;
 
 pub use conform::{KEPT_EMPTY_AT_ROOT, conform, conform_numbers};
+pub use decoding::{decode_bytes, json_type};
 pub use equal::equal;
 pub use fields::{Fields, Notes};
 pub use quantity::Quantity;

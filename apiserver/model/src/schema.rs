@@ -113,6 +113,11 @@ impl Struct {
         self.name.rsplit('.').next().unwrap_or_default()
     }
 
+    /// Whether `name` is the `apiVersion` or `kind` of a kind, which are not among its fields.
+    pub(crate) fn is_type_field(&self, name: &str) -> bool {
+        self.api_version.is_some() && matches!(name, "apiVersion" | "kind")
+    }
+
     /// The field that JSON calls `name`, which may belong to an inlined struct.
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.iter().find_map(|field| match field.inlined() {

@@ -201,8 +201,9 @@ fn parse(body: &[u8]) -> Result<Value, Error> {
     if body.is_empty() {
         return Ok(Value::Null);
     }
-    // A syntax error gives a position, and none of the text.
-    serde_json::from_slice(body).map_err(|error| Error::Answer(format!("is not JSON: {error}")))
+    // The cause would quote a character of the body.
+    let document = keelson_model::text::from_json(body).map_err(|_| Error::Answer("is not JSON".to_owned()))?;
+    Ok(document.value)
 }
 
 fn parse_url(url: &str) -> Result<Uri, Error> {

@@ -31,6 +31,7 @@ pub struct Caller {
 pub struct Remarks {
     warnings: Mutex<Vec<String>>,
     annotations: Mutex<BTreeMap<String, String>>,
+    content_annotations: Mutex<BTreeMap<String, String>>,
 }
 
 impl Caller {
@@ -69,6 +70,15 @@ impl Remarks {
     /// For the request's audit event.
     pub fn annotate(&self, key: impl Into<String>, value: impl Into<String>) {
         self.annotations.lock().insert(key.into(), value.into());
+    }
+
+    /// For an annotation that shows a part of the object, and so is recorded only where the request's body is.
+    pub fn annotate_with_content(&self, key: String, value: String) {
+        self.content_annotations.lock().insert(key, value);
+    }
+
+    pub fn content_annotations(&self) -> BTreeMap<String, String> {
+        self.content_annotations.lock().clone()
     }
 
     pub fn warnings(&self) -> Vec<String> {

@@ -1,6 +1,5 @@
 //! What a create or an update makes of an object's present state. It runs again on each attempt to commit.
 
-use http::StatusCode;
 use keelson_kinds::{Change, Kind, metadata};
 use keelson_model::status::{Causes, Result, Status, Subject};
 use keelson_model::text::Document;
@@ -75,7 +74,7 @@ async fn propose(resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> R
         (Write::Patch { kind: how, patch, strictness }, Some(old)) => {
             let mut value = old.clone();
             let schema = kind.built_in_schema().map(|schema| &**schema);
-            patch::apply(*how, &mut value, &patch.value, schema).map_err(patch_failure)?;
+            patch::apply(*how, &mut value, &patch.value, schema)?;
             // A patch that was worked out from a manifest of another version names that version.
             if *how == patch::Kind::Strategic {
                 ["apiVersion", "kind"].into_iter().for_each(|key| drop(value.take_field(key)));
@@ -228,13 +227,4 @@ pub(crate) fn check_name(name: &str, object: &Value) -> Result<()> {
         return Ok(());
     }
     Err(Status::bad_request(format!("the name of the object ({given}) does not match the name on the URL ({name})")))
-}
-
-fn patch_failure(error: patch::Error) -> Status {
-    let code = match error {
-        patch::Error::Malformed(_) => StatusCode::BAD_REQUEST,
-        patch::Error::TooLong(_) => StatusCode::PAYLOAD_TOO_LARGE,
-        patch::Error::Failed(_) => StatusCode::UNPROCESSABLE_ENTITY,
-    };
-    Status::new(code, error)
 }

@@ -127,7 +127,7 @@ fn admit(
     }
     match strictness {
         Strictness::Strict if !notes.0.is_empty() => {
-            return Err(Malformed(format!("strict decoding error: {}", notes.0.join(", "))));
+            return Err(Malformed(format!("strict decoding error: {}", notes.joined())));
         }
         Strictness::Warn => notes.0.into_iter().for_each(|note| remarks.warn(note)),
         _ => {}

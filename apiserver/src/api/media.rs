@@ -1,11 +1,13 @@
 //! Media types: how a body is to be read, and in which format and view the answer is wanted.
 
+use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use keelson_model::protobuf::{self, Envelope};
 use keelson_model::schema::Struct;
 use keelson_model::text::{self, Document};
 use keelson_model::{Malformed, patch};
 
+use super::decoding;
 use super::table::Table;
 use keelson_model::status::{Result, Status};
 
@@ -128,17 +130,23 @@ pub fn wants_aggregated_discovery(headers: &HeaderMap) -> bool {
     conversions.find(|conversion| [aggregated, [""; 3]].contains(conversion)) == Some(aggregated)
 }
 
-/// Parses a body. Protobuf needs a `schema`, which a custom kind does not have.
-pub fn read_document(headers: &HeaderMap, body: &[u8], schema: Option<&Struct>) -> Result<Document> {
+/// Parses a body that should be an object of `kind`. Protobuf needs a `schema`, which a custom kind does not have.
+pub fn read_document(headers: &HeaderMap, body: &Bytes, kind: &str, schema: Option<&Struct>) -> Result<Document> {
     let media_type = essence(text(headers, header::CONTENT_TYPE).unwrap_or(JSON));
     let parsed = match (Format::named(media_type), schema) {
-        (Some(Format::Json), _) => text::from_json(body),
+        (Some(Format::Json), _) => read_json(body),
         (Some(Format::Yaml), _) => text::from_yaml(body),
         (Some(Format::Protobuf), Some(schema)) => read_protobuf(body, schema),
-        (_, Some(_)) => return Err(unsupported(media_type, &[JSON, YAML, PROTOBUF])),
-        (_, None) => return Err(unsupported(media_type, &[JSON, YAML])),
+        (_, Some(_)) => return Err(unsupported(&[JSON, YAML, PROTOBUF])),
+        (_, None) => return Err(unsupported(&[JSON, YAML])),
     };
-    parsed.map_err(|error| Status::bad_request(format!("the body cannot be read: {error}")))
+    parsed.and_then(decoding::require_object).map_err(|why| decoding::unrecognized(kind, &why, body))
+}
+
+fn read_json(body: &Bytes) -> std::result::Result<Document, Malformed> {
+    let mut document = text::from_json_body(body).map_err(decoding::without_kind)?;
+    document.notes.keep_order_of(body.clone());
+    Ok(document)
 }
 
 fn read_protobuf(body: &[u8], schema: &Struct) -> std::result::Result<Document, Malformed> {
@@ -146,7 +154,7 @@ fn read_protobuf(body: &[u8], schema: &Struct) -> std::result::Result<Document, 
     if !envelope.kind.is_empty() && envelope.kind != schema.kind() {
         return Err(Malformed(format!("it is a {:?}", envelope.kind)));
     }
-    let mut document = text::from_json(&protobuf::to_json(envelope.message, schema, None)?)?;
+    let mut document = text::from_json_body(&protobuf::body_to_json(envelope.message, schema)?)?;
     document.value["apiVersion"] = envelope.api_version.into();
     Ok(document)
 }
@@ -157,12 +165,12 @@ pub fn patch_kind(headers: &HeaderMap, custom: bool) -> Result<Option<patch::Kin
     let patches = PATCHES.into_iter().filter(|patch| !custom || patch.1 != patch::Kind::Strategic);
     let known = patches.map(|(name, kind)| (name, Some(kind))).chain([(APPLY, None)]);
     let found = known.clone().find(|patch| media_type.eq_ignore_ascii_case(patch.0));
-    found.map(|patch| patch.1).ok_or_else(|| unsupported(media_type, &known.map(|patch| patch.0).collect::<Vec<_>>()))
+    found.map(|patch| patch.1).ok_or_else(|| unsupported(&known.map(|patch| patch.0).collect::<Vec<_>>()))
 }
 
-fn unsupported(given: &str, accepted: &[&str]) -> Status {
+fn unsupported(accepted: &[&str]) -> Status {
     let message = format!(
-        "the body of the request was in an unknown format ({given:?}) - accepted media types include: {}",
+        "the body of the request was in an unknown format - accepted media types include: {}",
         accepted.join(", ")
     );
     Status::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message)

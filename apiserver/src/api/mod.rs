@@ -3,6 +3,7 @@
 
 mod chunk;
 mod currency;
+mod decoding;
 mod discovery;
 mod gzip;
 mod health;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use http::{StatusCode, header};
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
-use keelson_model::text::{from_json, from_yaml};
 use keelson_model::{Fields, conform, table};
 use keelson_registry::cache::Filter;
 use keelson_registry::{
@@ -17,7 +16,7 @@ use serde_json::{Value, json};
 use super::media::{self, Shape};
 use super::path::ResourcePath;
 use super::render::Renderer;
-use super::{Call, Reply, health, route, watch};
+use super::{Call, Reply, decoding, health, route, watch};
 
 /// The most undecodable objects that one list warns of.
 const MAX_UNREADABLE_WARNINGS: usize = 10;
@@ -107,8 +106,10 @@ async fn write(
         "patch" => {
             let how = media::patch_kind(&call.head.headers, kind.built_in_schema().is_none())?;
             let (strictness, caller) = call.writer("PatchOptions", how.is_none())?;
-            let patch = if how.is_some() { from_json(&call.body) } else { from_yaml(&call.body) };
-            let patch = patch.map_err(|error| Status::bad_request(format!("error decoding patch: {error}")))?;
+            let patch = match how {
+                Some(how) => decoding::read_patch(how, &call.body)?,
+                None => decoding::read_configuration(&call.body, strictness)?,
+            };
             call.audit(&patch.value);
             let write = match how {
                 Some(kind) => Write::Patch { kind, patch, strictness },
@@ -179,11 +180,12 @@ async fn component_statuses(
 impl Call<'_> {
     fn object(&self, kind: &Kind, strictness: Strictness) -> Result<Value> {
         let schema = kind.built_in_schema().map(|schema| &**schema);
-        let mut document = media::read_document(&self.head.headers, &self.body, schema)?;
+        let mut document = media::read_document(&self.head.headers, &self.body, &kind.names.kind, schema)?;
         // Clients still send evictions of this version, which has the same fields.
         if kind.names.kind == "Eviction" && schema.is_some() && document.value["apiVersion"] == "policy/v1beta1" {
             document.value.take_field("apiVersion");
         }
+        decoding::check_type(kind, &document.value, &self.body)?;
         admit_document(kind, document, strictness, self.remarks).inspect(|object| self.audit(object)).map_err(|error| {
             let (name, version) = (&kind.names.kind, kind.version());
             Status::bad_request(format!("{name} in version {version:?} cannot be handled as a {name}: {error}"))
@@ -222,7 +224,7 @@ impl Call<'_> {
             return Ok(self.caller(self.query.delete(None)?));
         }
         let schema = table::named("meta.v1.DeleteOptions").expect("the generator includes DeleteOptions");
-        let mut document = media::read_document(&self.head.headers, &self.body, Some(schema))?;
+        let mut document = media::read_document(&self.head.headers, &self.body, schema.kind(), Some(schema))?;
         conform(&mut document.value, schema, &mut document.notes)?;
         self.audit(&document.value);
         Ok(self.caller(self.query.delete(Some(document.value))?))

@@ -18,8 +18,10 @@ use tokio::task::JoinSet;
 
 use keelson_model::status::{Result, Status};
 
-/// For all `Warning` headers of one answer. Proxies refuse long headers.
-const MAX_WARNING_BYTES: usize = 4096;
+/// For all warnings of one answer, since proxies refuse long headers.
+const MAX_WARNING_CHARACTERS: usize = 4096;
+/// What each warning is cut to when all of them together are too long.
+const SHORT_WARNING_CHARACTERS: usize = 256;
 
 pub type Reply = Response<Body>;
 
@@ -90,13 +92,20 @@ pub fn within(reply: Reply, limit: Duration, held: impl Send + 'static) -> Reply
     })
 }
 
+/// A warning with a control character is left out, since clients print warnings to a terminal.
 pub fn with_warnings(mut reply: Reply, warnings: &[String]) -> Reply {
-    let mut bytes = 0;
-    for warning in warnings {
-        // Escapes quotes, and control characters too, so that a terminal prints them as text.
-        let value = format!("299 - {warning:?}");
-        bytes += value.len();
-        if let (Ok(value), ..=MAX_WARNING_BYTES) = (HeaderValue::from_bytes(value.as_bytes()), bytes) {
+    let printable = || warnings.iter().filter(|warning| !warning.is_empty() && !warning.contains(char::is_control));
+    let all_fit = printable().map(|warning| warning.chars().count()).sum::<usize>() <= MAX_WARNING_CHARACTERS;
+    let length = if all_fit { MAX_WARNING_CHARACTERS } else { SHORT_WARNING_CHARACTERS };
+    let mut written = 0;
+    for warning in printable() {
+        if written >= MAX_WARNING_CHARACTERS {
+            break;
+        }
+        let text = format!("{warning:.length$}");
+        written += text.chars().count();
+        let value = format!("299 - \"{}\"", text.replace('\\', r"\\").replace('"', r#"\""#));
+        if let Ok(value) = HeaderValue::from_bytes(value.as_bytes()) {
             reply.headers_mut().append(header::WARNING, value);
         }
     }
@@ -145,5 +154,29 @@ impl http_body::Body for Body {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64),
             Self::Stream(_) => SizeHint::default(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn headers(warnings: &[String]) -> Vec<String> {
+        let reply = with_warnings(whole(StatusCode::OK, "text/plain", ""), warnings);
+        let values = reply.headers().get_all(header::WARNING).iter();
+        values.map(|value| String::from_utf8(value.as_bytes().to_vec()).unwrap()).collect()
+    }
+
+    #[test]
+    fn a_warning_keeps_its_text_unless_it_has_a_control_character() {
+        let warnings = ["नमस्ते\u{a0}e\u{301}", r#"a "b" \"#, "\u{1b}[2J", "a\nb", ""].map(String::from);
+        assert_eq!(headers(&warnings), ["299 - \"नमस्ते\u{a0}e\u{301}\"", r#"299 - "a \"b\" \\""#]);
+    }
+
+    #[test]
+    fn warnings_that_are_too_long_together_are_cut() {
+        let header = |length| format!("299 - \"{}\"", "é".repeat(length));
+        assert_eq!(headers(&["é".repeat(4096)]), [header(4096)]);
+        assert_eq!(headers(&vec!["é".repeat(300); 20]), vec![header(256); 16]);
     }
 }

@@ -30,13 +30,14 @@ impl Webhook {
         Self { client: conversion["webhook"]["clientConfig"].clone(), review, webhooks, registry }
     }
 
+    /// `Err` completes the sentence "conversion webhook for KIND".
     async fn call(&self, objects: Vec<Value>, api_version: &str) -> Result<Vec<Value>, String> {
-        let registry = self.registry.upgrade().ok_or("the server is stopping")?;
+        let registry = self.registry.upgrade().ok_or("failed: the server is stopping")?;
         let request = json!({"uid": uuid::Uuid::new_v4().to_string(), "desiredAPIVersion": api_version});
         let mut review = json!({"apiVersion": self.review, "kind": "ConversionReview", "request": request});
         review["request"].set("objects", objects);
-        let answer = self.webhooks.post(&registry, &self.client, &review, TIMEOUT).await?;
-        converted(&review, answer)
+        let answer = self.webhooks.post(&registry, &self.client, &review, TIMEOUT).await;
+        converted(&review, answer.map_err(|why| format!("failed: {why}"))?)
     }
 }
 
@@ -51,7 +52,7 @@ impl Converter for Webhook {
                     bytes += next.to_string().len();
                     batch.push(next);
                 }
-                let failed = |why| Status::internal(format!("conversion webhook for {subject} failed: {why}"));
+                let failed = |why| Status::internal(format!("conversion webhook for {subject} {why}"));
                 done.append(&mut self.call(batch, api_version).await.map_err(failed)?);
             }
             Ok(done)
@@ -60,38 +61,75 @@ impl Converter for Webhook {
 }
 
 fn converted(review: &Value, mut answer: Value) -> Result<Vec<Value>, String> {
-    let (request, mut response) = (&review["request"], answer.take_field("response"));
-    let echoed =
-        ["apiVersion", "kind"].iter().all(|key| answer[key] == review[key]) && response["uid"] == request["uid"];
+    check_answer(review, &answer).map_err(|why| format!("failed: {why}"))?;
+    let request = &review["request"];
+    let originals = request["objects"].items();
+    let mut objects = answer["response"].take_field("convertedObjects");
+    if objects.items().len() != originals.len() {
+        return Err(format!("returned {} objects, expected {}", objects.items().len(), originals.len()));
+    }
+    let mut adopted = Vec::with_capacity(originals.len());
+    for (index, (object, original)) in objects.items_mut().iter_mut().zip(originals).enumerate() {
+        // Upstream words the faults of one object and of a list's items differently.
+        let place = |alone: &str, in_list: &str| match originals.len() {
+            1 => format!("returned invalid {alone}"),
+            _ => format!("returned invalid {in_list} at index {index}"),
+        };
+        check_type(object, original, request["desiredAPIVersion"].text())
+            .map_err(|why| format!("{}: {why}", place("object at index 0", "converted object")))?;
+        check_identity(object, original).map_err(|why| format!("{}: {why}", place("object", "converted object")))?;
+        let object = adopt(object.take(), original);
+        adopted.push(object.map_err(|why| format!("{}: {why}", place("metadata", "metadata in object")))?);
+    }
+    Ok(adopted)
+}
+
+/// An answer in `v1beta1` need not echo the request.
+fn check_answer(review: &Value, answer: &Value) -> Result<(), String> {
+    let must_echo = review["apiVersion"] == crate::definition::API_VERSION;
+    let type_of = |review: &Value| format!("{:.256}, Kind={:.256}", review["apiVersion"].text(), review["kind"].text());
+    if must_echo && type_of(answer) != type_of(review) {
+        return Err(format!("expected webhook response of {}, got {}", type_of(review), type_of(answer)));
+    }
+    let response = &answer["response"];
     if !response.is_object() {
         return Err("no response provided".to_owned());
-    } else if !echoed && review["apiVersion"] == crate::definition::API_VERSION {
-        return Err("the answer must have the request's apiVersion, kind and uid".to_owned());
-    } else if response["result"]["status"] != "Success" {
-        let message = response["result"]["message"].as_str().filter(|message| !message.is_empty());
-        return Err(format!("{:.4000}", message.unwrap_or("response.result.status was not 'Success'")));
     }
-    let (originals, mut objects) = (request["objects"].items(), response.take_field("convertedObjects"));
-    if objects.items().len() != originals.len() {
-        return Err(format!("it returned {} objects, expected {}", objects.items().len(), originals.len()));
+    let uid = &review["request"]["uid"];
+    if must_echo && response["uid"] != *uid {
+        return Err(format!("expected response.uid={uid}, got \"{:.256}\"", response["uid"].text()));
     }
-    let adopt = |(index, (object, original)): (usize, (&mut Value, &Value))| {
-        adopt(object.take(), original, &request["desiredAPIVersion"])
-            .map_err(|why| format!("it returned an invalid object at index {index}: {why}"))
-    };
-    objects.items_mut().iter_mut().zip(originals).enumerate().map(adopt).collect()
+    match (response["result"]["status"].text(), response["result"]["message"].text()) {
+        ("Success", _) => Ok(()),
+        (status, "") => Err(format!("response.result.status was '{status:.256}', not 'Success'")),
+        (_, message) => Err(format!("{message:.4000}")),
+    }
+}
+
+fn check_type(object: &Value, original: &Value, api_version: &str) -> Result<(), String> {
+    for (name, key, expected) in
+        [("groupVersion", "apiVersion", api_version), ("kind", "kind", original["kind"].text())]
+    {
+        if object[key] != expected {
+            return Err(format!("invalid {name} (expected {expected}, received {:.256})", object[key].text()));
+        }
+    }
+    Ok(())
+}
+
+fn check_identity(object: &Value, original: &Value) -> Result<(), String> {
+    for (name, key) in [("name", "name"), ("namespace", "namespace"), ("UID", "uid")] {
+        let expected = original["metadata"][key].text();
+        let given = object["metadata"][key].text();
+        if given != expected {
+            return Err(format!("must have the same {name}: {expected} != {given:.256}"));
+        }
+    }
+    Ok(())
 }
 
 /// Of the metadata, only changes to labels and annotations are taken.
-fn adopt(mut object: Value, original: &Value, api_version: &Value) -> Result<Value, String> {
-    if object["apiVersion"] != *api_version {
-        return Err(format!("its apiVersion must be {api_version}"));
-    }
-    for path in ["kind", "metadata.name", "metadata.namespace", "metadata.uid"] {
-        if common::at(&object, path).text() != common::at(original, path).text() {
-            return Err(format!("it must have the same {path}"));
-        }
-    }
+fn adopt(mut object: Value, original: &Value) -> Result<Value, String> {
     let (mut given, mut metadata) = (object.take_field("metadata"), original["metadata"].clone());
     for (key, check) in [("labels", common::labels as fn(Place, &mut Causes)), ("annotations", common::annotations)] {
         let (map, mut causes) = (given.take_field(key), Causes::default());

@@ -1,12 +1,16 @@
 //! JSON patch, merge patch and strategic merge patch.
 
+mod chunked;
 mod operations;
 mod strategic;
+mod tree;
 
+use http::StatusCode;
 use serde_json::Value;
 
+use crate::Malformed;
 use crate::schema::Struct;
-use crate::{Fields, Malformed};
+use crate::status::Status;
 
 const MAX_OPERATIONS: usize = 10_000;
 
@@ -22,24 +26,39 @@ pub enum Error {
     /// It could not be applied to any object.
     #[error(transparent)]
     Malformed(#[from] Malformed),
-    #[error("a JSON patch may have {MAX_OPERATIONS} operations, and this has {0}")]
+    #[error("Request entity too large: The allowed maximum operations in a JSON patch is {MAX_OPERATIONS}, got {0}")]
     TooLong(usize),
     /// An operation does not fit this object.
     #[error("{0}")]
     Failed(String),
+    /// A `test` operation found another value at this path.
+    #[error("testing value {0} failed: test failed")]
+    TestFailed(String),
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Malformed(_) => Self::bad_request(error),
+            Error::TooLong(_) => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
+            // Clients compare this message whole, so it cannot name the operation.
+            Error::Failed(_) | Error::TestFailed(_) => Self::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "the server rejected our request due to an error in our request",
+            ),
+        }
+    }
 }
 
 /// Changes `object`, which is of no use after an error. The result has yet to be conformed.
 pub fn apply(kind: Kind, object: &mut Value, patch: &Value, schema: Option<&Struct>) -> Result<(), Error> {
     match (kind, patch) {
         (Kind::Json, Value::Array(steps)) if steps.len() > MAX_OPERATIONS => return Err(Error::TooLong(steps.len())),
-        (Kind::Json, Value::Array(steps)) if steps.iter().all(Value::is_object) => {
-            operations::apply(object, patch.items())?
-        }
+        (Kind::Json, Value::Array(steps)) if steps.iter().all(Value::is_object) => operations::apply(object, steps)?,
         (Kind::Json, _) => return Err(Malformed("a JSON patch must be a list of operations".to_owned()).into()),
         (Kind::Merge, Value::Object(_)) => merge(object, patch),
-        (Kind::Strategic, Value::Object(patch)) => strategic::merge(object, patch, schema)?,
-        _ => return Err(Malformed("a merge patch must be an object".to_owned()).into()),
+        (Kind::Strategic, Value::Object(patch)) => strategic::apply(object, patch, schema)?,
+        _ => return Err(Malformed("Invalid JSON Patch".to_owned()).into()),
     }
     Ok(())
 }

@@ -11,8 +11,35 @@ use crate::{Fields, Malformed};
 
 const ORDER: &str = "$setElementOrder/";
 const DELETE_FROM: &str = "$deleteFromPrimitiveList/";
+/// How many stored items one patch may go over. A patch goes over a list once, unless it repeats the key of an item
+/// that holds the list. A long key counts as several items.
+const MAX_VISITED_ITEMS: usize = 1_000_000;
+const KEY_BYTES_PER_ITEM: usize = 64;
 
-pub(super) fn merge(target: &mut Value, patch: &Map<String, Value>, schema: Option<&Struct>) -> Result<(), Malformed> {
+/// How many stored items the patch has gone over.
+#[derive(Default)]
+struct Visited(usize);
+
+impl Visited {
+    fn add<'v>(&mut self, keys: impl Iterator<Item = &'v Value>) -> Result<(), Malformed> {
+        self.0 += keys.map(|key| 1 + key.text().len() / KEY_BYTES_PER_ITEM).sum::<usize>();
+        if self.0 > MAX_VISITED_ITEMS {
+            return Err(Malformed(format!("the patch merges into more than {MAX_VISITED_ITEMS} items of lists")));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn apply(target: &mut Value, patch: &Map<String, Value>, schema: Option<&Struct>) -> Result<(), Malformed> {
+    merge(target, patch, schema, &mut Visited::default())
+}
+
+fn merge(
+    target: &mut Value,
+    patch: &Map<String, Value>,
+    schema: Option<&Struct>,
+    visited: &mut Visited,
+) -> Result<(), Malformed> {
     let directive = directive(patch)?;
     if directive.is_some() || !target.is_object() {
         *target = Map::new().into();
@@ -33,15 +60,18 @@ pub(super) fn merge(target: &mut Value, patch: &Map<String, Value>, schema: Opti
         let merges = field.filter(|field| field.facts.list("patch-strategy").any(|strategy| strategy == "merge"));
         match (value, merges) {
             (Value::Array(_), Some(field)) if patch.contains_key(name) || target[name].is_array() => {
-                let order = patch.get(&format!("{ORDER}{name}")).map(list).transpose()?;
+                let order = patch
+                    .get(&format!("{ORDER}{name}"))
+                    .map(|order| list(order, "setElementOrder list"))
+                    .transpose()?;
                 let given = patch.get(name).map_or(&[][..], Value::items);
-                target[name] = List::new(field).merge(target[name].take(), given, order)?.into();
+                target[name] = List::new(field).merge(target[name].take(), given, order, visited)?.into();
             }
-            _ if name != key => drop(list(value)?),
+            _ if name != key => drop(list(value, "setElementOrder list")?),
             (Value::Object(inner), _) => {
                 let replaces = field.is_some_and(|field| field.facts.get("patch-strategy") == Some("replace"));
                 let mut merged = if replaces { Value::Null } else { target.take_field(name) };
-                merge(&mut merged, inner, field.and_then(|field| struct_of(&field.value)))?;
+                merge(&mut merged, inner, field.and_then(|field| struct_of(&field.value)), visited)?;
                 target[name] = merged;
             }
             (Value::Array(items), _) => {
@@ -52,8 +82,9 @@ pub(super) fn merge(target: &mut Value, patch: &Map<String, Value>, schema: Opti
     }
     for (key, unwanted) in patch {
         if let Some(Value::Array(items)) = key.strip_prefix(DELETE_FROM).and_then(|name| target.get_mut(name)) {
-            let unwanted: HashSet<_> = list(unwanted)?.iter().collect();
-            items.retain(|item| !unwanted.contains(item));
+            let unwanted: HashSet<_> = list(unwanted, "primitive list")?.iter().collect();
+            visited.add(items.iter())?;
+            items.retain(|item| !is_scalar(item) || !unwanted.contains(item));
         }
     }
     Ok(())
@@ -62,12 +93,40 @@ pub(super) fn merge(target: &mut Value, patch: &Map<String, Value>, schema: Opti
 fn directive(patch: &Map<String, Value>) -> Result<Option<&str>, Malformed> {
     match patch.get("$patch").map(Value::text) {
         known @ (None | Some("replace" | "delete")) => Ok(known),
-        Some(other) => Err(Malformed(format!("unknown patch directive {other:?}"))),
+        Some(other) => Err(Malformed(format!("unknown patch type: {other:.256} in map: {}", go_map(patch)))),
     }
 }
 
-fn list(directive: &Value) -> Result<&[Value], Malformed> {
-    directive.as_array().map(Vec::as_slice).ok_or_else(|| Malformed("a patch directive must be a list".to_owned()))
+fn list<'v>(directive: &'v Value, name: &str) -> Result<&'v [Value], Malformed> {
+    directive.as_array().map(Vec::as_slice).ok_or_else(|| invalid_format(name))
+}
+
+fn invalid_format(directive: &str) -> Malformed {
+    Malformed(format!("invalid patch format of {directive}"))
+}
+
+fn is_scalar(value: &Value) -> bool {
+    !value.is_object() && !value.is_array()
+}
+
+/// A part of a patch as Go prints it.
+fn go_text(value: &Value) -> String {
+    match value {
+        Value::Null => "<nil>".to_owned(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => go_list(items),
+        Value::Object(fields) => go_map(fields),
+        Value::Bool(_) | Value::Number(_) => value.to_string(),
+    }
+}
+
+fn go_list(items: &[Value]) -> String {
+    format!("[{}]", items.iter().map(go_text).collect::<Vec<_>>().join(" "))
+}
+
+fn go_map(fields: &Map<String, Value>) -> String {
+    let entries: Vec<_> = fields.iter().map(|(key, value)| format!("{key}:{}", go_text(value))).collect();
+    format!("map[{}]", entries.join(" "))
 }
 
 fn struct_of(kind: &Type) -> Option<&Struct> {
@@ -79,10 +138,10 @@ fn struct_of(kind: &Type) -> Option<&Struct> {
 }
 
 fn retain_keys(target: &mut Value, patch: &Map<String, Value>, retained: &Value) -> Result<(), Malformed> {
-    let retained: HashSet<_> = list(retained)?.iter().map(Value::text).collect();
+    let retained: HashSet<_> = list(retained, "retainKeys")?.iter().map(Value::text).collect();
     let mut set = patch.iter().filter(|(key, value)| !key.starts_with('$') && !value.is_null());
-    if let Some((key, _)) = set.find(|(key, _)| !retained.contains(key.as_str())) {
-        return Err(Malformed(format!("the patch sets {key:?}, which its $retainKeys leaves out")));
+    if set.any(|(key, _)| !retained.contains(key.as_str())) {
+        return Err(invalid_format("retainKeys"));
     }
     if let Value::Object(fields) = target {
         fields.retain(|key, _| retained.contains(key.as_str()));
@@ -114,16 +173,30 @@ impl<'a> List<'a> {
         positions
     }
 
-    fn merge(&self, stored: Value, patch: &[Value], order: Option<&[Value]>) -> Result<Vec<Value>, Malformed> {
+    fn merge(
+        &self,
+        stored: Value,
+        patch: &[Value],
+        order: Option<&[Value]>,
+        visited: &mut Visited,
+    ) -> Result<Vec<Value>, Malformed> {
         // A list that starts afresh keeps items that share a key, such as one port number for both TCP and UDP.
         let afresh = !stored.is_array() || patch.iter().any(|item| item["$patch"] == "replace");
         let mut items = if let Value::Array(items) = stored { items } else { Vec::new() };
+        visited.add(items.iter().map(|item| self.identity(item)))?;
         let (mut changes, mut deleted) = (Vec::new(), HashSet::new());
         for item in patch {
             match item.as_object().map(directive).transpose()?.flatten() {
                 Some("replace") => items.clear(),
                 _ if self.identity(item).is_null() => {
-                    return Err(Malformed(format!("an item lacks its list's merge key {:?}", self.key.unwrap_or(""))));
+                    let key = self.key.unwrap_or_default();
+                    return Err(Malformed(format!(
+                        "map: {} does not contain declared merge key: {key}",
+                        go_text(item)
+                    )));
+                }
+                _ if !is_scalar(self.identity(item)) => {
+                    return Err(Malformed(format!("list element types are not identical: {}", go_list(patch))));
                 }
                 Some(_) => drop(deleted.insert(self.identity(item))),
                 None => changes.push(item),
@@ -140,33 +213,54 @@ impl<'a> List<'a> {
                 items.push(Value::Null);
             }
             match change {
-                Value::Object(change) => merge(&mut items[position], change, self.item)?,
+                Value::Object(change) => merge(&mut items[position], change, self.item, visited)?,
                 scalar => items[position] = scalar.clone(),
             }
         }
 
-        let wanted = order.map_or_else(|| self.positions(changes.iter().copied()), |order| self.positions(order));
-        let ranks: Option<Vec<_>> = changes.iter().map(|change| wanted.get(self.identity(change))).collect();
-        if order.is_some() && !ranks.is_some_and(|ranks| ranks.is_sorted()) {
-            return Err(Malformed("the patch's items do not agree with its $setElementOrder".to_owned()));
+        if let Some(order) = order
+            && !order.is_empty()
+            && !self.follows(&changes, order)
+        {
+            return Err(Malformed(format!(
+                "The order in patch list:\n{}\n doesn't match $setElementOrder list:\n{}\n",
+                go_list(patch),
+                go_list(order)
+            )));
         }
+        let wanted = order.map_or_else(|| self.positions(changes.iter().copied()), |order| self.positions(order));
         Ok(if afresh { items } else { self.arrange(items, &wanted, &before) })
+    }
+
+    /// Whether the changes occur in `order`, one after another. Either may have a key more than once.
+    fn follows(&self, changes: &[&Value], order: &[Value]) -> bool {
+        let mut remaining = order.iter();
+        changes.iter().all(|change| remaining.any(|place| self.identity(place) == self.identity(change)))
     }
 
     /// Items that the patch names take its order. Each other item stays ahead of those that it was ahead of before.
     fn arrange(&self, items: Vec<Value>, wanted: &HashMap<Value, usize>, before: &HashMap<Value, usize>) -> Vec<Value> {
-        let (mut named, others): (Vec<_>, Vec<_>) =
-            items.into_iter().partition(|item| wanted.contains_key(self.identity(item)));
-        named.sort_by_key(|item| wanted.get(self.identity(item)));
-        let (mut others, mut arranged) = (others.into_iter().peekable(), Vec::new());
-        for item in named {
-            let position = before.get(self.identity(&item));
-            while let Some(other) = others.next_if(|other| before.get(self.identity(other)) < position) {
-                arranged.push(other);
-            }
-            arranged.push(item);
+        struct Placed {
+            wanted: Option<usize>,
+            before: Option<usize>,
+            item: Value,
         }
-        arranged.extend(others);
+        let place = |item: Value| Placed {
+            wanted: wanted.get(self.identity(&item)).copied(),
+            before: before.get(self.identity(&item)).copied(),
+            item,
+        };
+        let (mut named, others): (Vec<_>, Vec<_>) = items.into_iter().map(place).partition(|it| it.wanted.is_some());
+        named.sort_by_key(|placed| placed.wanted);
+        let mut others = others.into_iter().peekable();
+        let mut arranged = Vec::new();
+        for placed in named {
+            while let Some(other) = others.next_if(|other| other.before < placed.before) {
+                arranged.push(other.item);
+            }
+            arranged.push(placed.item);
+        }
+        arranged.extend(others.map(|other| other.item));
         arranged
     }
 }

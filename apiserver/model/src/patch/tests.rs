@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::table;
+use crate::{Fields, table};
 
 fn patched(kind: Kind, mut object: Value, patch: &Value) -> Result<Value, Error> {
     apply(kind, &mut object, patch, Some(table::named("core.v1.Pod").unwrap())).map(|()| object)
@@ -63,7 +63,7 @@ fn json_patches_cannot_grow_or_deepen_without_limit() {
         json!({"op": "move", "from": "/b", "path": "/a"}),
     ];
     let wrappings = wrap.iter().cycle().take(9000).cloned().collect();
-    for (patch, cause) in [(doublings, "copies more"), (wrappings, "nest more")] {
+    for (patch, cause) in [(doublings, "accumulated size increase"), (wrappings, "nest more")] {
         let error = patched(Kind::Json, json!({"a": {"k": "x".repeat(1000)}}), &patch).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
@@ -99,4 +99,64 @@ fn a_new_list_keeps_items_that_share_a_key() {
     let ports = json!([{"containerPort": 53}, {"containerPort": 80}, {"containerPort": 53, "protocol": "UDP"}]);
     let patch = json!({"spec": {"containers": [{"name": "a", "ports": ports}]}});
     assert_eq!(patched(Kind::Strategic, json!({"spec": {"containers": [{"name": "a"}]}}), &patch), Ok(patch));
+}
+
+#[test]
+fn an_order_may_repeat_a_key() {
+    let order = json!({"$setElementOrder/containers": named("aba"), "containers": named("ba")});
+    assert_eq!(containers(order).unwrap(), "abc");
+    assert_eq!(containers(json!({"$setElementOrder/containers": named("ab"), "containers": named("ba")})), None);
+}
+
+#[test]
+fn a_repeated_key_cannot_make_a_patch_go_over_one_list_without_end() {
+    let long_name = "v".repeat(1 << 16);
+    let pod = json!({"spec": {"containers": [{"name": "a", "env": [{"name": long_name}]}]}});
+    let patch = json!({"spec": {"containers": vec![json!({"name": "a", "env": []}); 2000]}});
+    let error = patched(Kind::Strategic, pod, &patch).unwrap_err();
+    assert_eq!(error.to_string(), "the patch merges into more than 1000000 items of lists");
+}
+
+#[test]
+fn operations_on_a_long_list_agree_with_a_vector() {
+    let seed = fastrand::u64(..);
+    println!("seed {seed}");
+    let mut random = fastrand::Rng::with_seed(seed);
+    let start: Vec<usize> = (0..3000).collect();
+    let mut expected = start.clone();
+    let mut steps = Vec::new();
+    for value in 0..9000 {
+        // Most fall near the front, so that one part of the list first outgrows its chunk and then runs empty.
+        let index = random.usize(..if value % 8 == 0 { expected.len() } else { 50 });
+        let path = format!("/list/{index}");
+        if value % 5 == 0 {
+            steps.push(json!({"op": "test", "path": path, "value": expected[index]}));
+        } else if value < 4000 {
+            expected.insert(index, value);
+            steps.push(json!({"op": "add", "path": path, "value": value}));
+        } else {
+            expected.remove(index);
+            steps.push(json!({"op": "remove", "path": path}));
+        }
+    }
+    steps.push(json!({"op": "test", "path": "", "value": {"list": expected}}));
+    assert_eq!(patched(Kind::Json, json!({"list": start}), &steps.into()), Ok(json!({"list": expected})));
+}
+
+#[test]
+fn a_failed_operation_is_explained_as_upstream_does_it() {
+    for (step, message) in [
+        (
+            json!({"op": "add", "path": "/a/b", "value": 1}),
+            r#"add operation does not apply: doc is missing path: "/a/b": missing value"#,
+        ),
+        (
+            json!({"op": "remove", "path": "/a~1b"}),
+            "error in remove for path: '/a~1b': Unable to remove nonexistent key: a/b: missing value",
+        ),
+        (json!({"op": "test", "path": "/a", "value": 1}), "testing value /a failed: test failed"),
+        (json!({"op": "put", "path": "/a"}), "Unexpected kind: put"),
+    ] {
+        assert_eq!(patched(Kind::Json, json!({}), &json!([step])).unwrap_err().to_string(), message);
+    }
 }

@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 
 use super::wire::{Reader, Wire, malformed};
 use crate::Malformed;
+use crate::budget::Budget;
 use crate::conform::{MAX_SCHEMA_DEPTH, double};
 use crate::schema::{Field, Nested, Omit, Struct, Type};
 use crate::time::Time;
@@ -22,9 +23,29 @@ pub fn to_json(message: &[u8], schema: &Struct, resource_version: Option<&str>) 
 
 /// The same, for a reader who wants to find a few fields without parsing it.
 pub fn outline(message: &[u8], schema: &Struct, resource_version: Option<&str>) -> Result<Outlined, Malformed> {
-    let (out, found, places) =
-        (Vec::with_capacity(message.len() * 3 / 2 + 128), Vec::with_capacity(64), Vec::with_capacity(48));
-    let mut writer = Writer { out, found, places, level: 0, resource_version, schemas: 0 };
+    write(message, schema, resource_version, Budget::unlimited())
+}
+
+/// The JSON for a message that a client sent, within the limits on a request.
+pub fn body_to_json(message: &[u8], schema: &Struct) -> Result<Vec<u8>, Malformed> {
+    write(message, schema, None, Budget::for_request()).map(|outlined| outlined.json)
+}
+
+fn write(
+    message: &[u8],
+    schema: &Struct,
+    resource_version: Option<&str>,
+    budget: Budget,
+) -> Result<Outlined, Malformed> {
+    let mut writer = Writer {
+        out: Vec::with_capacity(message.len() * 3 / 2 + 128),
+        found: Vec::with_capacity(64),
+        places: Vec::with_capacity(48),
+        level: 0,
+        resource_version,
+        schemas: 0,
+        budget,
+    };
     writer.object(message, schema)?;
     Ok(Outlined { json: writer.out, places: writer.places })
 }
@@ -65,6 +86,8 @@ struct Writer<'a> {
     resource_version: Option<&'a str>,
     /// How many JSON schemas are open.
     schemas: usize,
+    /// Charged only for repeated fields, which are what can make the JSON far larger than the message.
+    budget: Budget,
 }
 
 impl<'a> Writer<'a> {
@@ -147,12 +170,12 @@ impl<'a> Writer<'a> {
                 (Wire::Bytes(packed), Type::Int32 | Type::Int64 | Type::Bool) => {
                     let mut reader = Reader(packed);
                     while !reader.0.is_empty() {
-                        self.separate();
+                        self.begin_item(item)?;
                         self.value(Wire::Varint(reader.varint()?), item)?;
                     }
                 }
                 (value, _) => {
-                    self.separate();
+                    self.begin_item(item)?;
                     self.value(value, item)?;
                 }
             }
@@ -165,7 +188,7 @@ impl<'a> Writer<'a> {
         self.out.push(b'{');
         for index in occurrences {
             let entry = self.found[index].1.bytes()?;
-            self.separate();
+            self.begin_item(item)?;
             self.value(Reader::last(entry, 1)?, &Type::String)?;
             self.out.push(b':');
             self.value(Reader::last(entry, 2)?, item)?;
@@ -244,8 +267,9 @@ impl<'a> Writer<'a> {
                 self.out.push(b'[');
                 while let Some((number, item)) = reader.field()? {
                     if number == 2 {
-                        self.separate();
-                        self.value(item, if nested == Nested::OrArray { &schema } else { &Type::String })?;
+                        let kind = if nested == Nested::OrArray { &schema } else { &Type::String };
+                        self.begin_item(kind)?;
+                        self.value(item, kind)?;
                     }
                 }
                 self.out.push(b']');
@@ -275,6 +299,14 @@ impl<'a> Writer<'a> {
         self.out.push(b'"');
         self.out.extend_from_slice(name.as_bytes());
         self.out.extend_from_slice(b"\":");
+    }
+
+    fn begin_item(&mut self, kind: &Type) -> Result<(), Malformed> {
+        self.separate();
+        if matches!(kind, Type::Struct(_) | Type::Raw("JSONSchemaProps")) {
+            self.budget.charge_object()?;
+        }
+        self.budget.charge_value()
     }
 
     fn separate(&mut self) {

@@ -7,7 +7,7 @@ mod decode;
 mod encode;
 pub mod wire;
 
-pub use decode::{Outlined, outline, to_json};
+pub use decode::{Outlined, body_to_json, outline, to_json};
 pub use encode::encode;
 
 use crate::Malformed;

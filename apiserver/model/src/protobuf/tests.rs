@@ -109,3 +109,12 @@ fn upstream_samples_convert_both_ways() {
     println!("{checked} samples");
     assert!(checked > 0 && failures.is_empty(), "{failures:?}");
 }
+
+#[test]
+fn a_body_may_not_repeat_a_message_as_often_as_a_stored_object() {
+    let mut pod = Vec::new();
+    put_nested(&mut pod, 2, |spec| (0..=100_000).for_each(|_| put_bytes(spec, 2, b"")));
+    let schema = table::named("core.v1.Pod").unwrap();
+    assert_eq!(body_to_json(&pod, schema).unwrap_err().0, "the document holds more than 100000 objects");
+    assert!(to_json(&pod, schema, None).is_ok());
+}

@@ -102,16 +102,9 @@ fn patched(view: &View, steps: Value) -> Evaluated {
     let mut edited = view.object.clone();
     match patch::apply(patch::Kind::Json, &mut edited, &steps, None) {
         Ok(()) => Ok(edited),
-        Err(patch::Error::Failed(why)) if is_failed_test(&why, &steps, &edited) => Ok(view.object.clone()),
+        Err(patch::Error::TestFailed(_)) => Ok(view.object.clone()),
         Err(error) => Err(format!("JSON Patch: {error}")),
     }
-}
-
-/// `why` names the step that failed on `object`. A test within something that is absent does not count.
-fn is_failed_test(why: &str, steps: &Value, object: &Value) -> bool {
-    let index = why.split(' ').nth(1).and_then(|index| index.parse::<usize>().ok());
-    let step = index.map_or(&Value::Null, |index| &steps[index]);
-    step["op"] == "test" && object.pointer(step["path"].text().rsplit_once('/').unwrap_or_default().0).is_some()
 }
 
 fn merged(request: &Request, view: &View, mut configuration: Value) -> Evaluated {

@@ -23,6 +23,7 @@ use crate::{GROUP, internal};
 use review::Answer;
 
 const MUTATION_KEY: &str = "mutation.webhook.admission.k8s.io";
+const PATCH_KEY: &str = "patch.webhook.admission.k8s.io";
 const VALIDATION_KEY: &str = "validating.webhook.admission.k8s.io";
 
 pub struct Hook {
@@ -84,6 +85,11 @@ impl Hook {
         }
     }
 
+    /// A JSON object that names this webhook and then has `fields`. It is text, to keep upstream's order of keys.
+    fn audit_record(&self, fields: &str) -> String {
+        format!(r#"{{"configuration":{},"webhook":{},{fields}}}"#, json!(self.entry.name()), json!(self.name()))
+    }
+
     /// Says whether the object changed.
     async fn patch(&self, request: &Request<'_>, object: &mut Value, view: &View, steps: &Value) -> Result<bool> {
         if steps.items().is_empty() {
@@ -93,8 +99,7 @@ impl Hook {
             return Err(internal(format!("admission webhook {:?} {why}", self.name())));
         }
         let mut edited = view.object.clone();
-        patch::apply(patch::Kind::Json, &mut edited, steps, None)
-            .map_err(|error| internal(format!("the patch of admission webhook {:?}: {error}", self.name())))?;
+        patch::apply(patch::Kind::Json, &mut edited, steps, None).map_err(internal)?;
         request.adopt(object, view, edited, Strictness::Ignore).await
     }
 }
@@ -117,16 +122,22 @@ pub async fn mutate(
         }
         let Some(view) = hook.select(request, object).await? else { continue };
         hook.check_dry_run(attempt)?;
-        let key = format!("{MUTATION_KEY}/round_{}_index_{index}", turns.round());
+        let turn = format!("round_{}_index_{index}", turns.round());
+        let key = format!("{MUTATION_KEY}/{turn}");
         let call = Box::pin(review::call(client, attempt.registry, hook.spec(), &view, true)).await;
+        let remarks = &attempt.caller.remarks;
         let changed = match hook.judge(attempt, call, &key) {
-            Ok(steps) => hook.patch(request, object, &view, &steps).await,
+            Ok(steps) => {
+                let changed = hook.patch(request, object, &view, &steps).await;
+                if changed.is_ok() && !steps.items().is_empty() {
+                    let record = hook.audit_record(&format!(r#""patch":{steps},"patchType":"JSONPatch""#));
+                    remarks.annotate_with_content(format!("{PATCH_KEY}/{turn}"), record);
+                }
+                changed
+            }
             Err(refusal) => Err(refusal),
         };
-        let (configuration, name) = (json!(hook.entry.name()), json!(hook.name()));
-        let mutated = matches!(changed, Ok(true));
-        let record = format!(r#"{{"configuration":{configuration},"webhook":{name},"mutated":{mutated}}}"#);
-        attempt.caller.remarks.annotate(key, record);
+        remarks.annotate(key, hook.audit_record(&format!(r#""mutated":{}"#, matches!(changed, Ok(true)))));
         if changed? {
             turns.note_change();
         }

@@ -170,3 +170,49 @@ async fn a_restriction_that_cannot_be_decoded_admits_nothing() {
         until_write(&api, |answer| answer["kind"] == "Secret").await;
     }
 }
+
+#[tokio::test]
+async fn a_webhook_is_called_at_its_clean_path() {
+    let up = Up::start(&[]).await;
+    let mock = Mock::start(label).await;
+    let client = json!({"url": format!("{}//other/../mutate/", mock.url), "caBundle": mock.ca_bundle()});
+    install(&up.admin, webhooks("secrets", client)).await;
+    until_write(&up.admin, is_labelled).await;
+    assert_eq!(mock.calls()[0].path, "/mutate");
+}
+
+#[tokio::test]
+async fn a_patch_is_audited_only_where_the_body_is() {
+    const PATCH: &str = "patch.webhook.admission.k8s.io/round_0_index_0";
+    const MUTATION: &str = "mutation.webhook.admission.k8s.io/round_0_index_0";
+    let folder = tempfile::tempdir().unwrap();
+    let policy = folder.path().join("policy");
+    let log = folder.path().join("log");
+    let rules = json!([
+        {"level": "Request", "resources": [{"group": "", "resources": ["configmaps", "secrets"]}]},
+        {"level": "Metadata", "verbs": ["create"]},
+    ]);
+    let file = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules});
+    std::fs::write(&policy, file.to_string()).unwrap();
+    let policy_flag = format!("--audit-policy-file={}", policy.display());
+    let up = Up::start(&[&policy_flag, &format!("--audit-log-path={}", log.display())]).await;
+    let mock = Mock::start(label).await;
+    install(&up.admin, webhooks("*", address(&mock))).await;
+    until_write(&up.admin, is_labelled).await;
+
+    let names = r#""configuration":"hooks","webhook":"hook.example.com""#;
+    let steps = r#"[{"op":"add","path":"/metadata/labels","value":{"seen":"yes"}}]"#;
+    let patch = json!(format!(r#"{{{names},"patch":{steps},"patchType":"JSONPatch"}}"#));
+    for (resource, expected) in [("configmaps", patch), ("secrets", Value::Null), ("serviceaccounts", Value::Null)] {
+        let collection = format!("/api/v1/namespaces/default/{resource}");
+        up.admin.create(&collection, json!({"metadata": {"name": resource}})).await;
+        let event = until("the write's event", async || {
+            let lines = std::fs::read_to_string(&log).unwrap();
+            let mut events = lines.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            events.find(|event| event["objectRef"]["name"] == resource && event["stage"] == "ResponseComplete")
+        })
+        .await;
+        assert_eq!(event["annotations"][MUTATION], format!(r#"{{{names},"mutated":true}}"#));
+        assert_eq!(event["annotations"][PATCH], expected, "{resource}");
+    }
+}

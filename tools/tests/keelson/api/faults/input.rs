@@ -48,8 +48,9 @@ async fn nesting_aliases_copies_and_size_are_limited_and_change_nothing() {
         let link = |n: usize| format!("k{n}: &k{n} {}", nest(format!("*k{}", n - 1)));
         let chain = format!("{{k0: &k0 a, {}}}", (1..30).map(link).collect::<Vec<_>>().join(", "));
         for (method, path, media_type) in as_yaml {
-            for aliases in [&many, &long, &merges, &chain] {
-                assert_refusal(&send(api, method, path, media_type, with(aliases)).await, 400, "budget");
+            for (aliases, cause) in [(&many, "more than"), (&long, "more than"), (&merges, "depth"), (&chain, "depth")]
+            {
+                assert_refusal(&send(api, method, path, media_type, with(aliases)).await, 400, cause);
             }
         }
 
@@ -57,7 +58,7 @@ async fn nesting_aliases_copies_and_size_are_limited_and_change_nothing() {
         let doubling: Value = (0..40).map(|n| copy("/data", format!("/data/{n}"))).collect();
         let deepening = vec![copy("/data", "/data/a".into()); 200].into();
         let endless = vec![json!({"op": "test", "path": "/metadata/name", "value": "a"}); 10_001].into();
-        for (patch, code, cause) in [(doubling, 422, "copies more"), (deepening, 422, "nest"), (endless, 413, "10000")]
+        for (patch, code, cause) in [(doubling, 422, "rejected"), (deepening, 422, "rejected"), (endless, 413, "10000")]
         {
             assert_refusal(&send(api, "PATCH", &one, "json-patch+json", patch.to_string()).await, code, cause);
         }
@@ -99,4 +100,25 @@ async fn config_maps_and_secrets_hold_one_mebibyte_and_the_store_has_its_own_lim
     let mut large = widget("large");
     large["data"] = "a".repeat(3 * MIB - 1000).into();
     assert_refusal(&up.admin.json("POST", WIDGETS, &large).await, 413, "too large");
+}
+
+#[tokio::test]
+async fn a_body_that_cannot_be_decoded_is_refused_in_upstreams_words() {
+    let up = Up::start(&[]).await;
+    let collection = "/api/v1/namespaces/default/configmaps?fieldValidation=Strict";
+    let one = "/api/v1/namespaces/default/configmaps/a?fieldValidation=Strict&fieldManager=test";
+    let many_objects = json!({"metadata": {"ownerReferences": vec![json!({}); 100_001]}}).to_string();
+    for (media_type, body, code, message) in [
+        ("json", "null", 422, "name or generateName is required"),
+        ("json", "{", 400, "couldn't get version/kind; json parse error: unexpected end of JSON input ({)"),
+        ("json", r#"{"data":{"k":1}}"#, 400, "unmarshal number into Go struct field ConfigMap.data of type string"),
+        ("json", r#"{"z":1,"data":{},"data":{},"a":1}"#, 400, r#""z", duplicate field "data", unknown field "a""#),
+        ("json", &many_objects, 400, "more than 100000 objects"),
+        ("yaml", "a: b: c", 400, "(must be of type ConfigMap): yaml: mapping values are not allowed in this context"),
+        ("apply-patch+yaml", "a: 1\na: 2", 400, "yaml: unmarshal errors:\n  line 2: key \"a\" already set in map"),
+        ("json-patch+json", "{}", 400, "cannot unmarshal object into Go value of type []handlers.jsonPatchOp"),
+    ] {
+        let (method, path) = if media_type.contains("patch") { ("PATCH", one) } else { ("POST", collection) };
+        assert_refusal(&send(&up.admin, method, path, media_type, body.to_owned()).await, code, message);
+    }
 }
