@@ -13,7 +13,7 @@ use x509_parser::prelude::{GeneralName, Pem, X509Certificate};
 
 use crate::files::{read_if_present, write_private};
 use crate::groups::with_groups;
-use crate::{Error, Identity};
+use crate::{Error, Identity, new_key};
 
 const AUTHORITY_LIFE: Duration = Duration::days(3650);
 const CERTIFICATE_LIFE: Duration = Duration::days(365);
@@ -52,7 +52,7 @@ impl Authority {
                 return Err(Error::new(&key_path, "is missing; restore it, or remove its certificate to start anew"));
             }
             None => {
-                let key = KeyPair::generate().map_err(|error| Error::new(&key_path, error))?;
+                let key = new_key().map_err(|error| Error::new(&key_path, error))?;
                 write_private(&key_path, &key.serialize_pem())?;
                 key
             }
@@ -127,7 +127,7 @@ impl Authority {
             false => ExtendedKeyUsagePurpose::ServerAuth,
         }];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let draft = params.signed_by(&key, &self.issuer)?;
         Ok((with_groups(draft.der(), &subject.groups, self.issuer.key())?, key.serialize_pem()))
     }
@@ -199,6 +199,9 @@ mod tests {
             let admin = authority.client("admin", "admin", &["b", "a", "d", "c"]).unwrap();
             assert_eq!(Vec::from_iter(inspect(&admin.cert_pem, Subject::of).unwrap().groups), ["a", "b", "c", "d"]);
             let signing = fs::read_to_string(crate::signing_key(&directory.join("sa.key")).unwrap()).unwrap();
+            for key in [&signing, &server.key_pem, &admin.key_pem] {
+                assert_eq!(KeyPair::from_pem(key).unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+            }
             [authority.cert_pem, server.cert_pem, admin.cert_pem, signing]
         };
         assert_eq!(run(), run());

@@ -39,10 +39,15 @@ impl Error {
     }
 }
 
+/// P-256 is what every client takes, and signs several times faster than rcgen's default, P-384.
+fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// Makes a P-256 key for signing service account tokens at `path`, unless a file is there. Gives `path`.
 pub fn signing_key(path: &Path) -> Result<PathBuf, Error> {
     if files::read_if_present(path)?.is_none() {
-        let key = rcgen::KeyPair::generate().map_err(|error| Error::new(path, error))?;
+        let key = new_key().map_err(|error| Error::new(path, error))?;
         write_private(path, &key.serialize_pem())?;
     }
     Ok(path.to_owned())

@@ -112,7 +112,7 @@ fn read_identity((cert, key): &(PathBuf, PathBuf)) -> Result<Arc<SingleCertAndKe
 }
 
 fn made_up(hosts: &[String]) -> Result<Arc<SingleCertAndKey>, Failure> {
-    let made = rcgen::generate_simple_self_signed([hosts, &["localhost".into()]].concat())?;
-    let key = made.signing_key.serialize_der().try_into()?;
-    Ok(Arc::new(keelson_tls::identity(vec![made.cert.into()], key)?.into()))
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    let certificate = rcgen::CertificateParams::new([hosts, &["localhost".into()]].concat())?.self_signed(&key)?;
+    Ok(Arc::new(keelson_tls::identity(vec![certificate.into()], key.serialize_der().try_into()?)?.into()))
 }
