@@ -1,4 +1,4 @@
-//! `--runtime-config`: which built-in resources are on. It may not turn on one that this server does not have.
+//! `--runtime-config`: which built-in resources are on. It may not name one that this server does not have.
 
 use std::collections::HashMap;
 
@@ -69,7 +69,10 @@ impl RuntimeConfig {
         }
         for (api_version, plurals) in MISSING {
             for plural in plurals.split(' ') {
-                if let Some((key, true)) = config.setting(api_version, plural) {
+                // A wildcard asks for whatever there is, so it is obeyed.
+                if let Some((key, true)) = config.setting(api_version, plural)
+                    && !WILDCARDS.contains(&key)
+                {
                     return Err(Refusal::NotServed { key: key.to_owned(), api_version, plural });
                 }
             }
@@ -119,14 +122,13 @@ mod tests {
     fn only_what_would_not_be_obeyed_is_refused() {
         for line in [
             "api/ga=true,admissionregistration.k8s.io/v1beta1=true,api/legacy=false",
-            "api/all=true,api/beta=false,api/alpha=false",
+            "api/all=true",
+            "api/beta=true,api/alpha=false",
             "batch/v1beta1=true,resource.k8s.io/v1beta1=false",
         ] {
             assert_eq!(read(line).err(), None, "{line}");
         }
         for (line, cause) in [
-            ("api/all=true", "api/all turns on"),
-            ("api/beta=true", "api/beta turns on"),
             ("resource.k8s.io/v1beta1", "deviceclasses in resource.k8s.io/v1beta1"),
             ("networking.k8s.io/v1beta1/servicecidrs=true", "servicecidrs in networking.k8s.io/v1beta1"),
             ("apps/v9=true", "names no group and version"),
