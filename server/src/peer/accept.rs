@@ -82,9 +82,8 @@ impl Transport {
         let purpose = match self.judge(&hello) {
             Ok(purpose) => purpose,
             Err((mut verdict, reason)) => {
-                // Release 0.1 stops on one member's word, so it gets that only from one that has a majority behind it.
-                if is_first_release && self.shared.state().stats.leader.is_none() {
-                    verdict = Verdict::Refused;
+                if is_first_release {
+                    verdict = self.for_first_release(verdict);
                 }
                 return caller.refuse(verdict, reason.clone()).await.and(Err(io::Error::other(reason)));
             }
@@ -127,6 +126,16 @@ impl Transport {
         let theirs = call.welcome.cluster.ok_or_else(|| io::Error::other("the caller does not list its members"))?;
         hello.recorded = recorded_in(&theirs);
         Ok(())
+    }
+
+    /// Release 0.1 stops on one member's word, so it gets that only from one that has a majority behind it. It knows no
+    /// verdict for another history, and would call for ever.
+    fn for_first_release(&self, verdict: Verdict) -> Verdict {
+        match verdict {
+            _ if self.shared.state().stats.leader.is_none() => Verdict::Refused,
+            Verdict::OtherHistory => Verdict::LostData,
+            _ => verdict,
+        }
     }
 
     /// A member without records notes who it lets in, before it takes a message.
