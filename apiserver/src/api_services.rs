@@ -26,11 +26,13 @@ pub async fn keep(registry: Arc<Registry>) {
     loop {
         let served = registry.served();
         let wanted: BTreeMap<_, _> = served.routes.iter().filter_map(|route| describe(&route.kind)).collect();
-        let surplus = services.all_cached("").into_iter();
-        let surplus =
-            surplus.filter(|entry| entry.label(MANAGED) == Some("true") && !wanted.contains_key(entry.name()));
+        // An unreadable definition may be what an APIService is there for.
+        let surplus = if registry.check_definitions().is_ok() { services.all_readable("") } else { Vec::new() };
+        let surplus = surplus
+            .into_iter()
+            .filter(|entry| entry.label(MANAGED) == Some("true") && !wanted.contains_key(entry.name()));
         let removals = join_all(surplus.map(async |entry| remove(&registry, &services, entry.name()).await)).await;
-        let missing = wanted.into_iter().filter(|(name, _)| services.cached("", name).is_none());
+        let missing = wanted.into_iter().filter(|(name, _)| matches!(services.cached("", name), Ok(None)));
         let creations =
             missing.map(async |(_, object)| registry.create(&services, "", object, &Caller::server()).await.map(drop));
         let mut failures = join_all(creations).await.into_iter().chain(removals).filter_map(Result::err);

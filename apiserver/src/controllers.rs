@@ -47,8 +47,10 @@ impl ControllerFlags {
 pub async fn run(api: Arc<Api>, settings: Settings) {
     let groups = vec![MASTERS.to_owned(), "system:authenticated".to_owned()];
     let user = Arc::new(User { name: "system:keelson:controllers".to_owned(), groups, ..User::default() });
+    let origin = Arc::new(Origin::Inside(user));
     let client = keelson_controllers::connect(move |request| {
-        let (api, origin) = (Arc::clone(&api), Origin::Inside(Arc::clone(&user)));
+        let api = Arc::clone(&api);
+        let origin = Arc::clone(&origin);
         async move { api.handle(request.map(Full::new), &origin).await }
     });
     keelson_controllers::run(client, settings, std::future::pending()).await;

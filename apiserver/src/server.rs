@@ -24,7 +24,8 @@ use crate::{Flags, api_services, controllers, net, system};
 /// How long a start goes on trying a store that is down or has no leader.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const START_PAUSE: Duration = Duration::from_millis(50);
-/// At a stop: for leaving the endpoints of the `kubernetes` Service, and again for the last audit events.
+/// At a stop: for leaving the endpoints of the `kubernetes` Service, and again for the writes that have lost their
+/// clients, and for the last audit events.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Why a server cannot start.
@@ -101,6 +102,7 @@ impl Server {
         let api = Arc::new(api);
         let follow_definitions = definitions.start(&registry);
         background.spawn(Arc::clone(&tls).maintain());
+        background.spawn(Arc::clone(&api).drop_outdated_documents());
         let services = (!flags.read_only).then_some(services);
         if let Some(services) = services.clone() {
             patiently(async || system::create(&registry).await).await?;
@@ -130,6 +132,10 @@ impl Server {
         Ok(Self { api, services, background, stop, serving, shutdown_delay: flags.serving.shutdown_delay_duration })
     }
 
+    pub fn registry(&self) -> &Registry {
+        &self.api.registry
+    }
+
     /// Fails `/readyz` for the shutdown delay. Then stops accepting, ends every watch, and gives other requests two
     /// seconds to finish.
     pub async fn stop(mut self) {
@@ -140,6 +146,7 @@ impl Server {
         self.stop.send_replace(());
         self.api.registry.stop();
         _ = (&mut self.serving).await;
+        _ = timeout(LEAVE_TIMEOUT, self.api.finish_writes()).await;
         _ = timeout(LEAVE_TIMEOUT, self.api.flush_audit()).await;
     }
 }
@@ -166,6 +173,7 @@ async fn settings(flags: &Flags, store: Arc<dyn Store>, background: &mut JoinSet
         let storage = open(Arc::new(flags.store.client(&moved.servers)?)).await?;
         settings.overrides.push((moved.group.clone(), moved.plural.clone(), storage));
     }
+    settings.shows_snapshot = flags.read_only;
     settings.strategies = keelson_crd::strategy;
     if let Some(encryption) = encryption {
         background.spawn(Arc::clone(&encryption).maintain());

@@ -30,7 +30,8 @@ pub async fn create(registry: &Registry) -> Result<()> {
 }
 
 async fn create_missing(registry: &Registry, resource: &Resource, object: Value) -> Result<()> {
-    if resource.cached("", object["metadata"]["name"].text()).is_some() {
+    // One that is unreadable is not missing.
+    if !matches!(resource.cached("", object["metadata"]["name"].text()), Ok(None)) {
         return Ok(());
     }
     match registry.create(resource, "", object, &Caller::server()).await {

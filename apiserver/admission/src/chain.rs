@@ -8,7 +8,7 @@ use keelson_registry::Operation::{Connect, Create, Update};
 use keelson_registry::{Admission, Attempt, Entry, Operation, Outcome, Registry, Resource};
 use serde_json::Value;
 
-use crate::common::{Ruling, all_limits, refuse, stored};
+use crate::common::{Ruling, all_recent, refuse, stored};
 use crate::flags::{Configurations, Enabled, Flags, Plugin, settings};
 use crate::optional::NodeSelectors;
 use crate::quota::Quotas;
@@ -57,7 +57,7 @@ impl BuiltIns {
         if leaving || !self.on.has(Plugin::LimitRanger) {
             Ok(Vec::new())
         } else {
-            all_limits(&self.ranges, attempt.namespace).await
+            all_recent(&self.ranges, attempt.namespace).await
         }
     }
 

@@ -56,16 +56,10 @@ pub async fn recent(resource: &Resource, namespace: &str, name: &str) -> Result<
     resource.find(namespace, name).await
 }
 
-/// A namespace's objects, with all that this server has written.
-pub async fn all_recent(resource: &Resource, namespace: &str) -> Vec<Arc<Entry>> {
+/// A namespace's objects, with all that this server has written. Fails if one is unreadable.
+pub async fn all_recent(resource: &Resource, namespace: &str) -> Result<Vec<Arc<Entry>>> {
     resource.catch_up().await;
     resource.all_cached(namespace)
-}
-
-/// The same for objects that restrict others, of which none may be missing.
-pub async fn all_limits(resource: &Resource, namespace: &str) -> Result<Vec<Arc<Entry>>> {
-    let all = all_recent(resource, namespace).await;
-    resource.check_whole(namespace).map(|()| all)
 }
 
 /// The entry's object, or null.

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::common::{Ruling, all_limits, refuse, require};
+use crate::common::{Ruling, all_recent, refuse, require};
 
 /// Namespaces share this many locks.
 const TURNS: usize = 64;
@@ -78,7 +78,7 @@ impl Quotas {
             return Ok(());
         }
         // The cache only says which quotas to read. By their spec too, since their status may just have been filled in.
-        let mut cached = all_limits(&self.quotas, attempt.namespace).await?;
+        let mut cached = all_recent(&self.quotas, attempt.namespace).await?;
         cached.retain(|quota| ["status", "spec"].iter().any(|part| demand.falls_under(quota.shared(), part)));
         if cached.is_empty() && self.limited.is_empty() {
             return Ok(());

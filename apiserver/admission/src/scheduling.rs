@@ -14,7 +14,7 @@ const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 
 pub struct Priorities {
     classes: Arc<Resource>,
-    default: Derived<Option<Arc<Entry>>>,
+    default: Derived<Result<Option<Arc<Entry>>>>,
 }
 
 impl Priorities {
@@ -32,7 +32,7 @@ impl Priorities {
         }
         let spec = &pod["spec"];
         let class = match spec["priorityClassName"].text() {
-            "" => self.default_class().await,
+            "" => self.default_class().await?,
             name => {
                 let missing = || refuse(attempt, pod, format!("no PriorityClass with name {name} was found"));
                 Some(recent(&self.classes, "", name).await?.ok_or_else(missing)?)
@@ -63,7 +63,7 @@ impl Priorities {
 
     pub async fn check_class(&self, attempt: &Attempt<'_>, class: &Value) -> Result<()> {
         if class["globalDefault"] == true
-            && let Some(default) = self.default_class().await
+            && let Some(default) = self.default_class().await?
             && (attempt.old.is_none() || default.name() != attempt.name)
         {
             let why =
@@ -74,14 +74,14 @@ impl Priorities {
     }
 
     /// A race can leave several. The lowest then counts.
-    async fn default_class(&self) -> Option<Arc<Entry>> {
+    async fn default_class(&self) -> Result<Option<Arc<Entry>>> {
         self.classes.catch_up().await;
         let find = |_: Option<&_>| {
             let marked =
-                self.classes.all_cached("").into_iter().filter(|class| class.shared()["globalDefault"] == true);
-            marked.min_by_key(|class| class.shared()["value"].number())
+                self.classes.all_cached("")?.into_iter().filter(|class| class.shared()["globalDefault"] == true);
+            Ok(marked.min_by_key(|class| class.shared()["value"].number()))
         };
-        Option::clone(&self.default.get(&[&self.classes], find))
+        Result::clone(&self.default.get(&[&self.classes], find))
     }
 }
 

@@ -24,8 +24,8 @@ pub(crate) fn identify(registry: &Registry, token: &str) -> Outcome<Arc<User>> {
     };
     let Some((id, secret)) = token.split_once('.').filter(has_form) else { return Ok(None) };
     let name = format!("bootstrap-token-{id}");
-    let Some(entry) = registry.resource("v1", "secrets").and_then(|secrets| secrets.cached("kube-system", &name))
-    else {
+    let Some(secrets) = registry.resource("v1", "secrets") else { return Ok(None) };
+    let Some(entry) = secrets.cached("kube-system", &name).map_err(|unreadable| unreadable.message)? else {
         return Ok(None);
     };
     let user = judge(entry.shared(), id, secret, now());

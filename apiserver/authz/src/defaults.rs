@@ -86,7 +86,7 @@ pub async fn reconcile(registry: &Registry, rbac: &Rbac) -> Result<()> {
             (false, true) => &rbac.cluster_bindings,
             (false, false) => &rbac.bindings,
         };
-        let outcome = match resource.cached(&namespace, &name) {
+        let outcome = match resource.cached(&namespace, &name)? {
             None => registry.create(resource, &namespace, wanted, &Caller::server()).await.map(drop),
             Some(entry) => match restored(entry.object()?, &wanted) {
                 Some(object) => {

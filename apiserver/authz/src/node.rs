@@ -1,4 +1,6 @@
 //! The Node authorizer: a kubelet may read what its own pods use, and write what is about its own node.
+//!
+//! An object that is unreadable gives a node nothing.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -58,8 +60,9 @@ impl Nodes {
 
     fn allows(&self, registry: &Registry, node: &str, access: &Access) -> bool {
         let Access { verb, group, resource, subresource, namespace, name, .. } = *access;
-        let cached =
-            |api_version, plural, namespace, name| registry.resource(api_version, plural)?.cached(namespace, name);
+        let cached = |api_version, plural, namespace, name| {
+            registry.resource(api_version, plural)?.cached(namespace, name).ok()?
+        };
         let object = |api_version, plural, namespace, name| cached(api_version, plural, namespace, name)?.object().ok();
         let is_here = |api_version| {
             object(api_version, resource, namespace, name).is_some_and(|it| it["spec"]["nodeName"] == node)
@@ -120,7 +123,7 @@ impl Nodes {
         let Some(volumes) = registry.resource("v1", "persistentvolumes") else { return false };
         let index = self.claims.get(&[&volumes], |_| {
             let mut index = HashMap::<_, Vec<_>>::new();
-            for volume in volumes.all_cached("") {
+            for volume in volumes.all_readable("") {
                 // Anyone can name a volume in a claim. Only the volume says whose it is.
                 let claim = ["namespace", "name"].map(|key| volume.shared()["spec"]["claimRef"][key].text());
                 for (namespace, name) in volume_secrets(volume.shared()) {
@@ -140,7 +143,7 @@ impl Nodes {
     fn pods_on(&self, registry: &Registry, node: &str) -> Vec<Arc<Pod>> {
         let Some(pods) = registry.resource("v1", "pods") else { return Vec::new() };
         let mut placement = self.placement.lock();
-        // A watch that nobody has read for long is closed.
+        // A watch is closed when nobody has read it for long, and when a pod becomes unreadable or readable again.
         if !placement.as_mut().is_some_and(|placement| placement.watch.catch_up()) {
             *placement = Placement::new(&pods);
         }
@@ -199,7 +202,7 @@ fn refusal(node: &str, &Access { verb, group, resource, subresource, namespace, 
 impl Placement {
     fn new(pods: &Resource) -> Option<Self> {
         let bound = Filter::new(&pods.kind, "", "", "", "spec.nodeName!=").ok()?;
-        Some(Self { watch: pods.cache.watch(bound, Start::State).ok()?, pods: HashMap::new() })
+        Some(Self { watch: pods.cache.watch(Arc::new(bound), Start::ReadableState).ok()??, pods: HashMap::new() })
     }
 
     /// A pod never moves to another node.

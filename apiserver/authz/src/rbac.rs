@@ -1,4 +1,6 @@
 //! Roles and bindings, read from the watch cache. A change is in force as soon as the cache has it.
+//!
+//! A role or a binding that is unreadable grants nothing.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -33,6 +35,7 @@ struct Index {
 pub struct Grant {
     binding: Arc<Entry>,
     role: Option<Arc<Entry>>,
+    role_is_unreadable: bool,
 }
 
 impl Rbac {
@@ -89,7 +92,8 @@ impl Rbac {
 
     fn grant(&self, binding: Arc<Entry>) -> Grant {
         let (roles, namespace) = self.role_of(binding.shared());
-        Grant { role: roles.cached(namespace, binding.shared()["roleRef"]["name"].text()), binding }
+        let role = roles.cached(namespace, binding.shared()["roleRef"]["name"].text());
+        Grant { role_is_unreadable: role.is_err(), role: role.ok().flatten(), binding }
     }
 
     fn visit<T>(&self, user: &User, namespace: &str, mut visitor: impl FnMut(&Grant) -> Option<T>) -> Option<T> {
@@ -100,7 +104,8 @@ impl Rbac {
             return found;
         }
         // A name with a slash would reach into the keys of another namespace.
-        let local = self.bindings.all_cached(namespace).into_iter().filter(|binding| binding.namespace() == namespace);
+        let local =
+            self.bindings.all_readable(namespace).into_iter().filter(|binding| binding.namespace() == namespace);
         local.filter(|binding| subject_for(binding, user).is_some()).find_map(|binding| visitor(&self.grant(binding)))
     }
 }
@@ -108,7 +113,7 @@ impl Rbac {
 impl Index {
     fn new(rbac: &Rbac) -> Self {
         let mut index = Self::default();
-        for binding in rbac.cluster_bindings.all_cached("") {
+        for binding in rbac.cluster_bindings.all_readable("") {
             let grant = rbac.grant(Arc::clone(&binding));
             for subject in binding.shared()["subjects"].items() {
                 let (map, name) = match subject["kind"].text() {
@@ -143,7 +148,8 @@ impl Grant {
 
     pub fn problem(&self) -> Option<String> {
         let role = self.role.is_none().then(|| &self.binding.shared()["roleRef"])?;
-        Some(format!("{}.rbac.authorization.k8s.io {} not found", role["kind"].text().to_lowercase(), role["name"]))
+        let fault = if self.role_is_unreadable { "cannot be decoded" } else { "not found" };
+        Some(format!("{}.rbac.authorization.k8s.io {} {fault}", role["kind"].text().to_lowercase(), role["name"]))
     }
 
     fn describe(&self, user: &User) -> String {

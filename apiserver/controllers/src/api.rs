@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT, WARNING};
-use http::{HeaderMap, HeaderValue, Method, Request, Response};
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::{HeaderValue, Method, Request, Response};
 use keelson_model::Fields;
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -122,7 +122,7 @@ impl Client {
     }
 
     /// `media` is the type of the body or, if that is null, of the answer.
-    async fn exchange(&self, method: Method, path: &str, media: &str, body: &Value) -> Result<(HeaderMap, Value)> {
+    pub(crate) async fn send(&self, method: Method, path: &str, media: &str, body: &Value) -> Result<Value> {
         let request = Request::builder().method(method).uri(path);
         let request = match body {
             Value::Null => request.header(ACCEPT, media).body(Body::empty()),
@@ -130,15 +130,14 @@ impl Client {
         };
         let (head, body) = self.0.send(request.map_err(kube::Error::HttpError)?).await?.into_parts();
         let body = tokio::time::timeout(DEADLINE, body.collect_bytes()).await.map_err(|_| too_slow())??;
-        let answer = serde_json::from_slice(&body).map(Value::Object);
+        let parse = || serde_json::from_slice(&body).map(Value::Object);
+        // The controllers may share their threads with an API server.
+        let answer =
+            if body.len() < keelson_offload::COSTLY_BYTES { parse() } else { keelson_offload::blocking(parse) };
         if !head.status.is_success() {
             return Err(Failure::Refused { code: head.status.as_u16(), status: answer.unwrap_or_default() });
         }
-        Ok((head.headers, answer?))
-    }
-
-    pub(crate) async fn send(&self, method: Method, path: &str, media: &str, body: &Value) -> Result<Value> {
-        Ok(self.exchange(method, path, media, body).await?.1)
+        Ok(answer?)
     }
 
     /// A live read. `None` means that the object is absent: a 404 that names no object, as when its resource is no
@@ -154,24 +153,15 @@ impl Client {
         Ok(self.get(path, METADATA).await?.as_ref().map(Metadata::of).transpose()?)
     }
 
-    /// Visits a collection as it is now, holding one page at a time. Gives a warning about any object that was left
-    /// out because the server cannot decode it.
-    pub(crate) async fn list(
-        &self,
-        path: &str,
-        accept: &str,
-        visit: &mut (dyn FnMut(Value) + Send),
-    ) -> Result<Option<String>> {
-        let (mut query, mut undecodable) = (String::new(), None);
+    /// Visits a collection as it is now, holding one page at a time.
+    pub(crate) async fn list(&self, path: &str, accept: &str, visit: &mut (dyn FnMut(Value) + Send)) -> Result<()> {
+        let mut query = String::new();
         loop {
             let url = format!("{path}?limit={PAGE}{query}");
-            let (headers, mut page) = self.exchange(Method::GET, &url, accept, &Value::Null).await?;
-            let warnings = headers.get_all(WARNING).iter().map(|text| String::from_utf8_lossy(text.as_bytes()));
-            let warning = warnings.into_iter().find(|text| text.contains("cannot be decoded"));
-            undecodable = undecodable.or(warning.map(|text| text.trim_start_matches("299 - ").to_owned()));
+            let mut page = self.send(Method::GET, &url, accept, &Value::Null).await?;
             page.take_field("items").items_mut().iter_mut().for_each(|item| visit(item.take()));
             match page["metadata"]["continue"].text() {
-                "" => return Ok(undecodable),
+                "" => return Ok(()),
                 token => {
                     query =
                         format!("&continue={}", String::from_iter(form_urlencoded::byte_serialize(token.as_bytes())))

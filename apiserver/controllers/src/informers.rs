@@ -58,6 +58,11 @@ impl Listing {
         self.pending.lock().values().all(|since| since.elapsed() > LIST_PATIENCE)
     }
 
+    /// Whether every watch has caught up.
+    pub fn is_whole(&self) -> bool {
+        self.pending.lock().is_empty()
+    }
+
     /// Has the controllers asked again what they want watched.
     pub fn reconsider(&self) {
         self.wants_changed.notify_one();
@@ -195,7 +200,9 @@ async fn follow(context: &Context, resource: &Arc<Resource>, detail: Detail, tel
                     _ => 0,
                 };
                 // The watcher would resume for ever from a version that is refused at the door, too old or too new.
-                if matches!(code, 410 | 504) {
+                // A watch that the server ends with a 500 has met an unreadable value, and so is incomplete until a list.
+                let is_incomplete = code == 500 && matches!(error, watcher::Error::WatchError(_));
+                if matches!(code, 410 | 504) || is_incomplete {
                     stream = open();
                 }
                 failures = if last_failure.elapsed() > DISCOVERY_INTERVAL * 2 { 1 } else { failures + 1 };

@@ -126,25 +126,25 @@ impl Namespaces {
                     obstacles.add(resource, left);
                 }
             }
-            if !obstacles.objects.is_empty() {
+            if !obstacles.objects.is_empty() || !obstacles.failures.is_empty() {
                 break;
             }
         }
         obstacles
     }
 
-    /// Deletes a resource's objects. Gives those that remain, and any warning about one that cannot be decoded.
-    async fn clear(&self, resource: &Resource, namespace: &str) -> Result<(Vec<Metadata>, Option<String>)> {
+    /// Deletes a resource's objects. Gives those that remain.
+    async fn clear(&self, resource: &Resource, namespace: &str) -> Result<Vec<Metadata>> {
         let (client, collection) = (&self.context.client, resource.path(namespace, ""));
         let found = self.list(&collection).await?;
-        if found.0.iter().all(Metadata::is_deleting) {
+        if found.iter().all(Metadata::awaits_removal) {
             return Ok(found);
         }
         let options = delete_options("Background");
         if resource.allows("deletecollection") {
             client.send(Method::DELETE, &collection, JSON, &options).await?;
         } else {
-            for object in &found.0 {
+            for object in &found {
                 let path = resource.path(namespace, &object.name);
                 unless_gone(client.send(Method::DELETE, &path, JSON, &options).await)?;
             }
@@ -152,18 +152,20 @@ impl Namespaces {
         self.list(&collection).await
     }
 
-    async fn list(&self, collection: &str) -> Result<(Vec<Metadata>, Option<String>)> {
+    async fn list(&self, collection: &str) -> Result<Vec<Metadata>> {
         let mut objects = Vec::new();
         let mut keep = |object: Value| objects.push(Metadata::of(&object).unwrap_or_default());
-        let undecodable = self.context.client.list(collection, METADATA_LIST, &mut keep).await?;
-        Ok((objects, undecodable))
+        self.context.client.list(collection, METADATA_LIST, &mut keep).await?;
+        Ok(objects)
     }
 }
 
 impl Obstacles {
-    fn add(&mut self, resource: &Resource, left: Result<(Vec<Metadata>, Option<String>)>) {
-        let (objects, undecodable) = left.unwrap_or_else(|failure| (Vec::new(), Some(failure.to_string())));
-        self.failures.extend(undecodable.map(|cause| format!("{}: {cause}", resource.id)));
+    fn add(&mut self, resource: &Resource, left: Result<Vec<Metadata>>) {
+        let objects = match left {
+            Ok(objects) => objects,
+            Err(failure) => return self.failures.push(format!("{}: {failure}", resource.id)),
+        };
         for object in objects {
             *self.objects.entry(format!("{}.{}", resource.plural, resource.group)).or_default() += 1;
             object.finalizers.into_iter().for_each(|name| *self.finalizers.entry(name).or_default() += 1);

@@ -20,6 +20,7 @@ pub struct Metadata {
     pub uid: String,
     pub resource_version: String,
     pub deletion_timestamp: Option<String>,
+    pub deletion_grace_period_seconds: Option<i64>,
     pub finalizers: Vec<String>,
     pub owner_references: Vec<Reference>,
     pub annotations: Annotations,
@@ -58,6 +59,13 @@ impl Metadata {
 
     pub fn is_deleting(&self) -> bool {
         self.deletion_timestamp.is_some()
+    }
+
+    /// Whether it has been deleted, and a finalizer or a grace period holds it. One that is marked and has neither was
+    /// left by a delete that did not finish, and goes only when it is deleted again.
+    pub fn awaits_removal(&self) -> bool {
+        let has_grace = self.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
+        self.is_deleting() && (has_grace || !self.finalizers.is_empty())
     }
 
     pub fn has_finalizer(&self, name: &str) -> bool {

@@ -9,7 +9,7 @@ use keelson_model::Fields;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::api::{self, Failure, JSON, Result};
+use crate::api::{self, JSON, Result};
 use crate::discovery::Resource;
 use crate::informers::{Detail, Event};
 use crate::object::Metadata;
@@ -135,9 +135,7 @@ impl Protection {
         for plural in self.ward.users {
             let mut look = |user: Value| used |= (self.ward.uses)(&user, metadata);
             let path = api::core(&metadata.namespace, plural, "");
-            if let Some(undecodable) = self.context.client.list(&path, JSON, &mut look).await? {
-                return Err(Failure::Other(undecodable));
-            }
+            self.context.client.list(&path, JSON, &mut look).await?;
         }
         Ok(used)
     }

@@ -42,11 +42,12 @@ enum Subject {
     Account { namespace: String, name: String },
 }
 
-/// By name, with the mandatory ones even while someone has deleted them.
+/// By name, with the mandatory ones even while someone has deleted them. Those that are unreadable are left out,
+/// because refusing every request would shut out whoever comes to mend them.
 fn objects(resource: &Resource, defaults: Vec<(&str, Value)>) -> BTreeMap<String, Value> {
     let mandatory = defaults.into_iter().filter(|each| MANDATORY.contains(&each.0));
     let stored =
-        resource.all_cached("").into_iter().filter_map(|entry| Some((entry.name().to_owned(), entry.object().ok()?)));
+        resource.all_readable("").into_iter().filter_map(|entry| Some((entry.name().to_owned(), entry.object().ok()?)));
     mandatory.map(|(name, spec)| (name.to_owned(), json!({"spec": spec}))).chain(stored).collect()
 }
 

@@ -77,13 +77,14 @@ impl Flow {
         Ok(Self { flags: flags.clone(), schemas, levels, table, pool, metrics: Metrics::new(metrics), hasher })
     }
 
-    pub fn classify(&self, user: &User, access: &Access) -> Class {
+    /// `lists` is true of a list, and of a watch that begins with one.
+    pub fn classify(&self, user: &User, access: &Access, lists: bool) -> Class {
         let table = self.table.get(&[&self.schemas, &self.levels], |_| Table::new(self));
         let index = match access.verb {
             _ if self.flags.is_fair() => table.position(user, access),
             _ if user.is_in(MASTERS) => 0,
-            "watch" => 0,
-            "get" | "list" | "head" => 1,
+            "watch" if !lists => 0,
+            "get" | "list" | "watch" | "head" => 1,
             _ => 2,
         };
         Class(Arc::clone(&table.schemas[index]))

@@ -29,7 +29,7 @@ impl Flow {
         let (mut schemas, mut levels) = (self.schemas.cache.changes(), self.levels.cache.changes());
         let mut rounds = tokio::time::interval_at(tokio::time::Instant::now() + INTERVAL, INTERVAL);
         loop {
-            let all = self.schemas.all_cached("");
+            let all = self.schemas.all_readable("");
             let mut outcome = try_join_all(all.iter().map(|schema| self.report(registry, schema))).await.map(drop);
             tokio::select! {
                 _ = schemas.changed() => {}
@@ -45,7 +45,7 @@ impl Flow {
     async fn report(&self, registry: &Registry, entry: &Entry) -> Result<()> {
         let mut schema = entry.object()?;
         let level = schema["spec"]["priorityLevelConfiguration"]["name"].text();
-        let (status, reason, message) = match self.levels.cached("", level) {
+        let (status, reason, message) = match self.levels.cached("", level)? {
             Some(_) => ("False", "Found", format!("The priority level {level:?} exists")),
             None => ("True", "NotFound", format!("The priority level {level:?} does not exist")),
         };
@@ -65,7 +65,7 @@ impl Flow {
 }
 
 async fn keep_default(registry: &Registry, resource: &Resource, name: &str, spec: Value) -> Result<()> {
-    let Some(entry) = resource.cached("", name) else {
+    let Some(entry) = resource.cached("", name)? else {
         let object = json!({"metadata": {"name": name, "annotations": {AUTOUPDATE: "true"}}, "spec": spec});
         return unless_overtaken(registry.create(resource, "", object, &Caller::server()).await);
     };

@@ -61,14 +61,21 @@ impl Sources {
     }
 
     fn build(&self, before: &Configuration) -> Configuration {
+        let mut gap = None;
+        let mut read = |resource: &Arc<Resource>| {
+            resource.all_cached("").unwrap_or_else(|unreadable| {
+                gap = Some(unreadable);
+                resource.all_readable("")
+            })
+        };
         let [mutating, validating, mutators, mutator_bindings, validators, validator_bindings] =
-            self.resources.each_ref().map(|resource| resource.as_ref().map_or(Vec::new(), |all| all.all_cached("")));
+            self.resources.each_ref().map(|resource| resource.as_ref().map_or(Vec::new(), &mut read));
         Configuration {
             mutating_hooks: hooks(&mutating, &before.mutating_hooks),
             validating_hooks: hooks(&validating, &before.validating_hooks),
             mutating_policies: policies(mutators, mutator_bindings, &before.mutating_policies),
             validating_policies: policies(validators, validator_bindings, &before.validating_policies),
-            gap: self.resources.iter().flatten().find_map(|resource| resource.check_whole("").err()),
+            gap,
         }
     }
 }

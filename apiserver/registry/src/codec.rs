@@ -12,6 +12,7 @@ use keelson_model::status::{Result, Status};
 use keelson_model::{Fields, Malformed, Notes, conform, table, text};
 use serde_json::Value;
 
+use crate::cache::{Cause, Unreadable};
 use crate::{Entry, Outcome, Resource};
 
 /// Versions that kube-apiserver stores, or lately did, each with the served version that has the same messages.
@@ -59,6 +60,8 @@ pub(crate) struct Versions {
     pub all: Vec<Arc<Kind>>,
     pub stored_as: String,
     pub converter: Option<Arc<dyn Converter>>,
+    /// See [`crate::Custom::changed_at`].
+    pub changed_at: i64,
 }
 
 enum Read {
@@ -158,39 +161,62 @@ impl Resource {
         Ok(stale || several_versions.is_some_and(|versions| version() != versions.stored_as))
     }
 
-    /// Each value's entry, or why it has none. It fails as a whole only if a conversion webhook does.
-    pub(crate) async fn entries(&self, stored: &[KeyValue], age: Age) -> Result<Vec<Result<Arc<Entry>>>> {
-        let read = |stored: &KeyValue| {
+    /// Each value's entry, or why it has none.
+    pub(crate) async fn entries(
+        &self,
+        stored: &[KeyValue],
+        age: Age,
+    ) -> Vec<std::result::Result<Arc<Entry>, Arc<Unreadable>>> {
+        let mut reads = Vec::with_capacity(stored.len());
+        let mut foreign = Vec::new();
+        let mut decoded_bytes = 0;
+        for stored in stored {
             let key = self.key_of(stored);
-            match self.cache.known(&key, stored.mod_revision) {
+            let mut read = match self.cache.known(&key, stored.mod_revision) {
                 Some(cached) => Ok(Read::Done(cached)),
-                None => self.read(key, stored.mod_revision, &self.open(stored)?.plain, age),
-            }
-        };
-        let mut reads: Vec<_> = stored.iter().map(read).collect();
-        let foreign = reads.iter_mut().filter_map(|read| match read {
-            Ok(Read::Foreign(object)) => Some(object.take()),
-            _ => None,
-        });
-        let foreign: Vec<_> = foreign.collect();
-        let mut converted = match self.versions.as_ref().and_then(|versions| versions.converter.as_ref()) {
-            Some(converter) if !foreign.is_empty() => converter.convert(foreign, &self.kind.names.api_version).await?,
-            _ => Vec::new(),
-        }
-        .into_iter();
-        let finish = |(read, stored): (Decoded<Read>, &KeyValue)| {
-            let entry = read.and_then(|read| match read {
-                Read::Done(entry) => Ok(entry),
-                Read::Foreign(_) => {
-                    self.adopt(self.key_of(stored), stored.mod_revision, converted.next().unwrap_or_default())
+                None => {
+                    decoded_bytes += stored.value.len();
+                    self.compile().await;
+                    keelson_offload::expect(decoded_bytes).await;
+                    self.open(stored).and_then(|opened| self.read(key, stored.mod_revision, &opened.plain, age))
                 }
-            });
-            entry.inspect(|entry| self.cache.expect(entry)).map_err(|error| {
-                let key = String::from_utf8_lossy(&stored.key);
-                Status::internal(format!("the value stored at {key:?} cannot be decoded: {error}"))
-            })
+            };
+            if let Ok(Read::Foreign(object)) = &mut read {
+                foreign.push(object.take());
+            }
+            reads.push(read);
+        }
+        let converted = match self.versions.as_ref().and_then(|versions| versions.converter.as_ref()) {
+            Some(converter) if !foreign.is_empty() => converter.convert(foreign, &self.kind.names.api_version).await,
+            _ => Ok(Vec::new()),
         };
-        Ok(reads.into_iter().zip(stored).map(finish).collect())
+        let mut converted = converted.map(Vec::into_iter);
+        let finish = |(read, stored): (Decoded<Read>, &KeyValue)| {
+            let entry = match (read, &mut converted) {
+                (Ok(Read::Done(entry)), _) => Ok(entry),
+                (Ok(Read::Foreign(_)), Ok(objects)) => {
+                    let entry =
+                        self.adopt(self.key_of(stored), stored.mod_revision, objects.next().unwrap_or_default());
+                    entry.map_err(|Malformed(why)| Cause::Conversion(why))
+                }
+                (Ok(Read::Foreign(_)), Err(failure)) => Err(Cause::Conversion(failure.message.clone())),
+                (Err(malformed), _) => Err(malformed.into()),
+            };
+            entry.inspect(|entry| self.cache.expect(entry)).map_err(|cause| Arc::new(Unreadable::new(stored, cause)))
+        };
+        reads.into_iter().zip(stored).map(finish).collect()
+    }
+
+    /// Has a custom kind compile its schema, which it does on first use, and which can take long.
+    pub async fn compile(&self) {
+        if self.versions.is_none() || self.compiled.initialized() {
+            return;
+        }
+        let compile = || async {
+            keelson_offload::leave().await;
+            drop(self.kind.strategy.conform(&mut serde_json::Map::new().into(), &mut Notes::default()));
+        };
+        Box::pin(self.compiled.get_or_init(compile)).await;
     }
 
     /// What a read would make of a value that has just been written, or would have been.

@@ -46,8 +46,13 @@ pub enum Effect {
     Removed,
 }
 
-/// The stored entry, or else what the key holds now.
-type Committed = std::result::Result<Arc<Entry>, Option<KeyValue>>;
+enum Committed {
+    Done(Arc<Entry>),
+    /// Something has changed since the decision. With what the object's key holds now.
+    Overtaken(Option<KeyValue>),
+    /// The store refused the value for its size.
+    TooLarge(Status),
+}
 
 impl<'a> Target<'a> {
     pub fn new(resource: &'a Resource, namespace: &'a str, name: &'a str) -> Self {
@@ -84,18 +89,20 @@ impl<'a> Target<'a> {
                 None => Edit::Delete,
             };
             let Some(others) = attempt.batch.settle(&resource.storage).await? else {
-                return Ok(Err(resource.storage.get(store_key).await?));
+                return Ok(Committed::Overtaken(resource.storage.get(store_key).await?));
             };
-            match resource.storage.swap(Step { key: store_key, seen, edit }, others).await? {
-                Ok(committed) => {
+            match resource.storage.swap(Step { key: store_key, seen, edit }, others).await {
+                Ok(Ok(committed)) => {
                     revision = committed;
                     resource.written.fetch_max(committed, Ordering::Relaxed);
                 }
-                Err(stored) => return Ok(Err(stored)),
+                Ok(Err(stored)) => return Ok(Committed::Overtaken(stored)),
+                Err(failure) if failure.is_too_large() => return Ok(Committed::TooLarge(failure.into())),
+                Err(failure) => return Err(failure.into()),
             }
         }
         let key = Arc::clone(key);
-        Ok(Ok(match plain {
+        Ok(Committed::Done(match plain {
             Some(plain) if attempt.caller.dry_run => resource.read_back(key, revision, &plain).await?,
             Some(plain) => match resource.cache.known(&key, revision) {
                 Some(entry) => entry,
@@ -133,6 +140,7 @@ impl Registry {
     ) -> Result<Arc<Entry>> {
         let (kind, warnings) = (&*resource.kind, caller.remarks.warning_count());
         let (mut names_left, mut live) = (NAME_ATTEMPTS, caller.dry_run);
+        let mut keeps_managed_fields = true;
         loop {
             let (mut object, batch) = (read()?, Batch::default());
             let given = object["metadata"]["name"].text().to_owned();
@@ -144,25 +152,30 @@ impl Registry {
             let name = if generated { generate_name(prefix) } else { given.to_owned() };
             let (target, key) = (Target::new(resource, namespace, &name), Arc::from(key(namespace, &name)));
             let attempt = target.attempt(self, caller, &batch);
-            let decision = decide::create(resource, &attempt, object).await?;
+            let mut decision = decide::create(resource, &attempt, object).await?;
+            if !keeps_managed_fields {
+                decision = without_managed_fields(resource, decision);
+            }
             let taken = match caller.dry_run {
                 true => resource.storage.get(resource.store_key(&key)).await?,
                 false => None,
             };
             let outcome = match taken {
                 None => target.carry_out(&key, version, decision, &attempt).await?,
-                taken => Err(taken),
+                taken => Committed::Overtaken(taken),
             };
             match outcome {
-                Ok(entry) => return Ok(entry),
-                Err(Some(_)) if generated && names_left > 1 => names_left -= 1,
-                Err(Some(stored)) => {
+                Committed::Done(entry) => return Ok(entry),
+                Committed::TooLarge(_) if keeps_managed_fields => keeps_managed_fields = false,
+                Committed::TooLarge(status) => return Err(status),
+                Committed::Overtaken(Some(_)) if generated && names_left > 1 => names_left -= 1,
+                Committed::Overtaken(Some(stored)) => {
                     let existing = resource.entry(Some(stored)).await.ok().flatten();
                     let going =
                         existing.is_some_and(|entry| !entry.shared()["metadata"]["deletionTimestamp"].is_null());
                     return Err(Status::already_exists(kind.by_resource(&name), going));
                 }
-                Err(None) => {}
+                Committed::Overtaken(None) => {}
             }
             live = true;
             caller.remarks.keep_warnings(warnings);
@@ -220,7 +233,9 @@ impl Registry {
             cached => (cached, false),
         };
         let warnings = caller.remarks.warning_count();
+        let mut keeps_managed_fields = true;
         loop {
+            keelson_offload::expect(current.as_ref().map_or(0, |entry| entry.json().len())).await;
             let (batch, seen) = (Batch::default(), current.as_ref().map_or(0, |entry| entry.revision));
             let mut old = current.as_deref().map(Entry::object).transpose()?;
             // Or the defaults that the new object gets would count as changes.
@@ -242,7 +257,7 @@ impl Registry {
                 }
             }
 
-            let (decision, effect) = match (decision?, current.take()) {
+            let (mut decision, effect) = match (decision?, current.clone()) {
                 (Decision::Keep, Some(entry)) => {
                     let rewrites = operation == Operation::Update && Box::pin(resource.is_outdated(&key)).await?;
                     if !rewrites && !batch.has_writes() {
@@ -255,9 +270,17 @@ impl Registry {
                 (decision, Some(_)) => (decision, Effect::Updated),
                 (decision, None) => (decision, Effect::Created),
             };
+            if !keeps_managed_fields {
+                decision = without_managed_fields(resource, decision);
+            }
             match target.carry_out(&key, seen, decision, &attempt).await? {
-                Ok(entry) => return Ok((entry, effect)),
-                Err(stored) => (current, live) = (resource.entry(stored).await?, true),
+                Committed::Done(entry) => return Ok((entry, effect)),
+                Committed::Overtaken(stored) => (current, live) = (resource.entry(stored).await?, true),
+                // An apply is meaningless without its record of ownership.
+                Committed::TooLarge(_) if keeps_managed_fields && !matches!(write, Write::Apply { .. }) => {
+                    keeps_managed_fields = false;
+                }
+                Committed::TooLarge(status) => return Err(status),
             }
             caller.remarks.keep_warnings(warnings);
         }
@@ -299,6 +322,13 @@ impl Registry {
             _ => decide::decide(resource, attempt, write).await,
         }
     }
+}
+
+/// Managed fields can be as large as the rest of an object, which may fit in the store without them.
+fn without_managed_fields(resource: &Resource, decision: Decision) -> Decision {
+    let Decision::Store(_, mut object) = decision else { return decision };
+    object["metadata"].take_field("managedFields");
+    decide::store(resource, object)
 }
 
 fn generate_name(prefix: &str) -> String {

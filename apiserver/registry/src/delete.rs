@@ -70,6 +70,10 @@ pub(crate) async fn decide(
 }
 
 pub(crate) async fn remove(attempt: &Attempt<'_>, last: Value) -> Result<Decision> {
+    // Whoever emptied the namespace cannot have seen the objects of a definition that is not served.
+    if std::ptr::eq(attempt.resource, &*attempt.registry.namespaces().kind) {
+        attempt.registry.check_definitions()?;
+    }
     attempt.plan(&mut Value::Null).await?;
     Ok(Decision::Remove(last))
 }

@@ -24,13 +24,15 @@ impl<T> Derived<T> {
         // Read before building: a change during the build then leads to another.
         let stamp = sources.iter().map(|source| source.cache.generation()).sum();
         let fresh = || self.built.load().as_deref().filter(|built| built.0 >= stamp).map(|built| Arc::clone(&built.1));
-        fresh().unwrap_or_else(|| {
+        let rebuild = || {
             let _only_builder = self.building.lock();
             fresh().unwrap_or_else(|| {
                 let value = Arc::new(build(self.built.load().as_deref().map(|built| &*built.1)));
                 self.built.store(Some(Arc::new((stamp, Arc::clone(&value)))));
                 value
             })
-        })
+        };
+        // Both the build and the wait for another's can be long.
+        fresh().unwrap_or_else(|| keelson_offload::blocking(rebuild))
     }
 }

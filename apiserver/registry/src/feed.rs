@@ -2,6 +2,7 @@
 //!
 //! Each resource has a stream of its own, because progress is asked for and reported by stream.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,9 @@ use futures_util::stream::{self, BoxStream};
 use keelson_api::mvcc::event::EventType;
 use keelson_api::pb::watch_request::RequestUnion;
 use keelson_api::{Error, mvcc, pb};
+use keelson_offload::supervise;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use crate::Resource;
 use crate::cache::{Content, Update};
@@ -24,6 +27,9 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const PAGES_AT_ONCE: usize = 8;
+/// Unreadable values are tried again after ten times as long as the last attempt took, within these bounds.
+const RETRY_PAUSES: std::ops::Range<Duration> = Duration::from_millis(500)..Duration::from_secs(10);
+const RETRIES_AT_ONCE: usize = 500;
 
 /// Pages are decoded on every core while the next ones are read.
 pub async fn fill(resource: &Arc<Resource>) -> Result<(), Failure> {
@@ -37,9 +43,9 @@ pub async fn fill(resource: &Arc<Resource>) -> Result<(), Failure> {
             }
             next = page.kvs.last().filter(|_| page.more).map(|last| successor(&last.key));
             let resource = Arc::clone(resource);
-            decoding.spawn(async move { decode(&resource, &page.kvs, Age::Any).await });
+            decoding.spawn(async move { supervise(pin!(decode(&resource, &page.kvs, Age::Any))).await });
         } else if let Some(decoded) = decoding.join_next().await {
-            updates.append(&mut decoded.map_err(Failure::internal)??);
+            updates.append(&mut decoded.map_err(Failure::internal)?);
         } else {
             resource.cache.replace(updates, revision);
             return Ok(());
@@ -54,6 +60,32 @@ pub async fn follow(resource: Arc<Resource>) {
         biased;
         () = resource.cache.stopped() => {}
         () = keep_watching(&resource) => {}
+        () = keep_retrying(&resource) => {}
+    }
+}
+
+/// A value may become readable with no change in the store: its key is configured, or its webhook is back.
+async fn keep_retrying(resource: &Resource) {
+    loop {
+        resource.cache.wants_retry.notified().await;
+        let mut pause = RETRY_PAUSES.start;
+        while resource.cache.unreadable_count() > 0 {
+            tokio::time::sleep(pause).await;
+            let began = Instant::now();
+            supervise(Box::pin(retry(resource)).as_mut()).await;
+            pause = (began.elapsed() * 10).clamp(RETRY_PAUSES.start, RETRY_PAUSES.end);
+        }
+    }
+}
+
+async fn retry(resource: &Resource) {
+    let values: Vec<_> = resource.cache.snapshot().unreadable("").map(|(_, value)| value.stored.clone()).collect();
+    for values in values.chunks(RETRIES_AT_ONCE) {
+        let entries: Vec<_> = resource.entries(values, Age::Any).await.into_iter().flatten().collect();
+        if !entries.is_empty() {
+            tracing::info!(resource = resource.kind.names.plural, count = entries.len(), "values are readable again");
+            resource.cache.recover(entries);
+        }
     }
 }
 
@@ -62,7 +94,7 @@ async fn keep_watching(resource: &Arc<Resource>) {
     loop {
         let before = resource.cache.revision();
         let outcome = match watch(resource).await {
-            Err(Failure(Error::Compacted | Error::FutureRevision)) => fill(resource).await,
+            Err(Failure(Error::Compacted | Error::FutureRevision)) => supervise(pin!(fill(resource))).await,
             outcome => outcome,
         };
         if resource.cache.revision() != before {
@@ -86,24 +118,34 @@ async fn watch(resource: &Resource) -> Result<(), Failure> {
         return Err(Failure(Error::FutureRevision));
     }
     let mut responses = resource.storage.watch(requests(resource)).await?;
-    while let Some(response) = responses.next().await {
-        let response = response.map_err(Failure)?;
-        if response.compact_revision > 0 {
-            return Err(Failure(Error::Compacted));
-        } else if response.canceled {
-            return Err(Failure::internal(format!("the store ended it: {}", response.cancel_reason)));
-        }
-        let updates = updates(resource, response.events).await?;
-        match updates.last().map(|update| update.revision) {
-            Some(revision) => resource.cache.advance(updates, revision),
-            None if response.created => {}
-            None => resource.cache.advance(updates, revision_of(&response.header)),
-        }
+    loop {
+        let response = unless_ended(responses.next().await.transpose().map_err(Failure)?)?;
+        supervise(pin!(apply(resource, response))).await;
     }
-    Err(Failure::internal("the stream ended"))
 }
 
-async fn updates(resource: &Resource, events: Vec<mvcc::Event>) -> Result<Vec<Update>, Failure> {
+/// Fails if the store has ended the watch or its stream.
+pub(crate) fn unless_ended(response: Option<pb::WatchResponse>) -> Result<pb::WatchResponse, Failure> {
+    match response {
+        None => Err(Failure::internal("the stream ended")),
+        Some(response) if response.compact_revision > 0 => Err(Failure(Error::Compacted)),
+        Some(response) if response.canceled => {
+            Err(Failure::internal(format!("the store ended it: {}", response.cancel_reason)))
+        }
+        Some(response) => Ok(response),
+    }
+}
+
+async fn apply(resource: &Resource, response: pb::WatchResponse) {
+    let updates = updates(resource, response.events).await;
+    match updates.last().map(|update| update.revision) {
+        Some(revision) => resource.cache.advance(updates, revision),
+        None if response.created => {}
+        None => resource.cache.advance(updates, revision_of(&response.header)),
+    }
+}
+
+async fn updates(resource: &Resource, events: Vec<mvcc::Event>) -> Vec<Update> {
     let (mut puts, mut updates) = (Vec::new(), Vec::new());
     for event in events {
         match (event.r#type(), event.kv) {
@@ -118,23 +160,32 @@ async fn updates(resource: &Resource, events: Vec<mvcc::Event>) -> Result<Vec<Up
             (_, None) => {}
         }
     }
-    updates.append(&mut decode(resource, &puts, Age::Fresh).await?);
-    // One revision changes a key at most once, so this restores the order of each key's changes.
-    updates.sort_by_key(|update| update.revision);
-    Ok(updates)
+    updates.append(&mut decode(resource, &puts, Age::Fresh).await);
+    // One revision changes a key at most once, so this restores the order of each key's changes. What is unreadable
+    // comes first in its revision: a watcher that it ends has then seen nothing of that revision, and resumes before it.
+    updates.sort_by_key(|update| (update.revision, !matches!(update.content, Content::Unreadable(_))));
+    updates
 }
 
-/// The cache must go on past a value that it cannot decode.
-async fn decode(resource: &Resource, stored: &[mvcc::KeyValue], age: Age) -> Result<Vec<Update>, Failure> {
-    let entries = resource.entries(stored, age).await.map_err(Failure::internal)?;
-    let update = |(entry, stored): (keelson_model::status::Result<Arc<crate::Entry>>, &mvcc::KeyValue)| match entry {
-        Ok(entry) => Update { key: Arc::clone(&entry.key), revision: entry.revision, content: Content::Object(entry) },
-        Err(error) => {
-            tracing::error!("{error}");
-            Update { key: resource.key_of(stored), revision: stored.mod_revision, content: Content::Unreadable }
-        }
-    };
-    Ok(entries.into_iter().zip(stored).map(update).collect())
+/// The cache goes on past a value that it cannot read, and keeps it.
+async fn decode(resource: &Resource, stored: &[mvcc::KeyValue], age: Age) -> Vec<Update> {
+    let mut updates = Vec::with_capacity(stored.len());
+    for entry in resource.entries(stored, age).await {
+        updates.push(match entry {
+            Ok(entry) => {
+                Update { key: Arc::clone(&entry.key), revision: entry.revision, content: Content::Object(entry) }
+            }
+            Err(unreadable) => {
+                tracing::error!("{}", unreadable.status());
+                Update {
+                    key: resource.key_of(&unreadable.stored),
+                    revision: unreadable.stored.mod_revision,
+                    content: Content::Unreadable(unreadable),
+                }
+            }
+        });
+    }
+    updates
 }
 
 /// The cache has each object's previous state, so the store is not asked for it.
@@ -146,15 +197,15 @@ fn requests(resource: &Resource) -> BoxStream<'static, pb::WatchRequest> {
         ..Default::default()
     })]);
     let trusted = resource.storage.trusts_progress();
-    let progress = stream::unfold(Arc::clone(&resource.cache), move |cache| async move {
+    let progress = stream::unfold(Arc::clone(&resource.cache.wants_progress), move |wanted| async move {
         if !trusted {
             std::future::pending::<()>().await;
         }
         tokio::select! {
-            () = cache.wants_progress.notified() => {}
+            () = wanted.notified() => {}
             () = tokio::time::sleep(PROGRESS_INTERVAL) => {}
         }
-        Some((RequestUnion::ProgressRequest(pb::WatchProgressRequest {}), cache))
+        Some((RequestUnion::ProgressRequest(pb::WatchProgressRequest {}), wanted))
     });
     create.chain(progress).map(|request| pb::WatchRequest { request_union: Some(request) }).boxed()
 }

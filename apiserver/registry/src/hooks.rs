@@ -128,6 +128,7 @@ impl Attempt<'_> {
 
     pub(crate) async fn mutate(&self, object: &mut Value) -> Result<()> {
         for stage in self.admission() {
+            keelson_offload::checkpoint();
             stage.mutate(self, object).await?;
         }
         Ok(())
@@ -135,6 +136,7 @@ impl Attempt<'_> {
 
     pub(crate) async fn validate(&self, object: &Value) -> Result<()> {
         for stage in self.admission() {
+            keelson_offload::checkpoint();
             stage.validate(self, object).await?;
         }
         Ok(())

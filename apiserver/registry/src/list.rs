@@ -14,6 +14,8 @@ use crate::{Failure, Resource, Version};
 use keelson_model::status::{Result, Status};
 
 const TOKEN_VERSION: &str = "meta.k8s.io/v1";
+/// The most unreadable values that one list of a snapshot names.
+const MAX_LEFT_OUT: usize = 10;
 
 pub struct Listing {
     pub filter: Filter,
@@ -90,31 +92,48 @@ impl Resource {
                 (revision, self.cache.snapshot_at(revision))
             }
         };
-        match snapshot {
-            _ if end.as_ref().is_some_and(|end| first >= *end) => Ok(listing.page(revision, Vec::new(), 0)),
-            Some(snapshot) => Ok(from_cache(listing, &snapshot, &first, end.as_deref())),
-            None => {
-                let page = self.read_from_store(listing, revision, &first, end.as_deref()).await;
-                page.map_err(|error| self.refusal(listing, revision, error))
+        if end.as_ref().is_some_and(|end| first >= *end) {
+            return Ok(listing.page(revision, Vec::new(), 0));
+        }
+        let Some(snapshot) = snapshot else {
+            return self.read_from_store(listing, revision, &first, end.as_deref()).await;
+        };
+        let unreadable = snapshot.unreadable_matching(&listing.filter, &listing.filter.prefix()).next().cloned();
+        match unreadable {
+            Some(unreadable) if !self.shows_snapshot => {
+                // Its key or its webhook may have come back since the feed last tried.
+                Box::pin(self.entry(Some(unreadable.stored.clone()))).await?;
+                self.read_from_store(listing, snapshot.revision, &first, end.as_deref()).await
             }
+            _ => Ok(from_cache(listing, &snapshot, &first, end.as_deref())),
         }
     }
 
-    async fn read_from_store(
-        &self,
-        listing: &Listing,
-        revision: i64,
-        first: &str,
-        end: Option<&str>,
-    ) -> std::result::Result<Page, Failure> {
+    /// Why a list that succeeded lacks some objects. Only a list of a snapshot can.
+    pub fn left_out(&self, filter: &Filter) -> Vec<Status> {
+        if !self.shows_snapshot {
+            return Vec::new();
+        }
+        let snapshot = self.cache.snapshot();
+        snapshot.unreadable_matching(filter, "").take(MAX_LEFT_OUT).map(|unreadable| unreadable.status()).collect()
+    }
+
+    async fn read_from_store(&self, listing: &Listing, revision: i64, first: &str, end: Option<&str>) -> Result<Page> {
         let end = end.map_or_else(|| self.store_end(), |end| self.store_key(end));
         let (mut next, mut entries) = (self.store_key(first), Vec::new());
         loop {
-            let batch = self.storage.page(next, end.clone(), revision).await?;
-            for (entry, read) in
-                self.entries(&batch.kvs, Age::Any).await.map_err(Failure::internal)?.into_iter().zip(1..)
-            {
-                entries.extend(entry.ok().filter(|entry| listing.filter.matches(entry)));
+            let batch = self.storage.page(next, end.clone(), revision).await;
+            let batch = batch.map_err(|error| self.refusal(listing, revision, error))?;
+            for (entry, read) in Box::pin(self.entries(&batch.kvs, Age::Any)).await.into_iter().zip(1..) {
+                match entry {
+                    Ok(entry) if listing.filter.matches(&entry) => entries.push(entry),
+                    Err(unreadable)
+                        if !self.shows_snapshot && listing.filter.may_match(&self.key_of(&unreadable.stored)) =>
+                    {
+                        return Err(unreadable.status());
+                    }
+                    _ => {}
+                }
                 if entries.len() == listing.limit {
                     return Ok(listing.page(revision, entries, usize::try_from(batch.count - read).unwrap_or(0)));
                 }

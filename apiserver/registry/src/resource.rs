@@ -9,10 +9,11 @@ use keelson_api::mvcc::KeyValue;
 use keelson_apply::Shape;
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
-use crate::cache::{Cache, Entry};
+use crate::cache::{Cache, Cause, Entry, Filter, Snapshot, Start, Watch};
 use crate::codec::{Age, Versions};
+use crate::replay::{self, Replay};
 use crate::{Storage, Transform, feed};
 
 pub struct Resource {
@@ -27,7 +28,12 @@ pub struct Resource {
     /// Set for a custom resource.
     pub(crate) versions: Option<Arc<Versions>>,
     pub(crate) shape: OnceLock<Shape>,
+    pub(crate) compiled: OnceCell<()>,
     followed: OnceCell<()>,
+    /// The newest revision that the cache's history could not be extended to. Locked while it is being extended.
+    pub(crate) out_of_reach: Mutex<i64>,
+    /// See [`crate::Settings::shows_snapshot`].
+    pub(crate) shows_snapshot: bool,
     /// The revision of this server's last write to it.
     pub(crate) written: AtomicI64,
 }
@@ -42,6 +48,13 @@ pub enum Version {
     Exactly(i64),
 }
 
+/// Where a watch gets its events.
+pub enum Source {
+    Cache(Watch),
+    /// Until it has caught up with the cache's history.
+    Store(Box<Replay>),
+}
+
 impl Resource {
     pub(crate) fn new(
         kind: Arc<Kind>,
@@ -49,14 +62,28 @@ impl Resource {
         ttl: Option<Duration>,
         transform: Option<Arc<dyn Transform>>,
         versions: Option<Arc<Versions>>,
+        shows_snapshot: bool,
     ) -> Self {
         let prefix = match (kind.strategy.key_prefix(), &versions) {
             (Some(own), _) => format!("{}/{own}/", storage.prefix()),
             (None, Some(_)) => format!("{}/{}/{}/", storage.prefix(), kind.group(), kind.names.plural),
             (None, None) => format!("{}/{}/", storage.prefix(), kind.names.plural),
         };
-        let (cache, shape, followed, written) = Default::default();
-        Self { kind, cache, storage, prefix, ttl, transform, versions, shape, followed, written }
+        Self {
+            kind,
+            cache: Arc::default(),
+            storage,
+            prefix,
+            ttl,
+            transform,
+            versions,
+            shape: OnceLock::new(),
+            compiled: OnceCell::new(),
+            followed: OnceCell::new(),
+            out_of_reach: Mutex::new(0),
+            shows_snapshot,
+            written: AtomicI64::new(0),
+        }
     }
 
     /// Fills the cache, unless that has been done. It then follows the store.
@@ -78,24 +105,64 @@ impl Resource {
         }
     }
 
-    /// Fails if the cache of a namespace, or of all for `""`, lacks an object because it cannot be decoded. What that
-    /// would have forbidden is not known.
+    /// Fails if a cached value of a namespace, or of any for `""`, is unreadable.
     pub fn check_whole(&self, namespace: &str) -> Result<()> {
-        self.cache.unreadable(&key(namespace, ""), 1).pop().map_or(Ok(()), |key| {
-            Err(Status::internal(format!("{} cannot be decoded, so nothing is admitted", self.kind.by_resource(&key))))
-        })
+        self.cache.snapshot().check_whole(&key(namespace, ""))
     }
 
-    /// From the cache, which may lag.
-    pub fn cached(&self, namespace: &str, name: &str) -> Option<Arc<Entry>> {
-        self.cache.get(&key(namespace, name))
+    /// Whether a cached value is damaged or lacks its key. One that only a webhook fails to convert does not count.
+    pub(crate) fn has_undecodable(&self) -> bool {
+        self.cache.snapshot().unreadable("").any(|(_, unreadable)| matches!(unreadable.cause, Cause::Decoding(_)))
     }
 
-    /// The cached objects of one namespace, or all of them for `""`, in the order of their keys.
-    pub fn all_cached(&self, namespace: &str) -> Vec<Arc<Entry>> {
-        // '0' is the character after '/'.
-        let (first, end) = (key(namespace, ""), format!("{namespace}0"));
-        self.cache.snapshot().range(&first, (!namespace.is_empty()).then_some(&end)).cloned().collect()
+    /// From the cache, which may lag. Fails if the value is unreadable.
+    pub fn cached(&self, namespace: &str, name: &str) -> Result<Option<Arc<Entry>>> {
+        self.cache.lookup(&key(namespace, name))
+    }
+
+    /// The cached objects of one namespace, or all of them for `""`, in the order of their keys. Fails if one of them
+    /// is unreadable.
+    pub fn all_cached(&self, namespace: &str) -> Result<Vec<Arc<Entry>>> {
+        let snapshot = self.cache.snapshot();
+        snapshot.check_whole(&key(namespace, ""))?;
+        Ok(in_namespace(&snapshot, namespace))
+    }
+
+    /// The same, but without those that are unreadable. It is for callers to whom a missing object is the safe side,
+    /// as a missing role is.
+    pub fn all_readable(&self, namespace: &str) -> Vec<Arc<Entry>> {
+        in_namespace(&self.cache.snapshot(), namespace)
+    }
+
+    /// Begins a client's watch. The cache must be `ready`.
+    pub async fn watch(self: &Arc<Self>, filter: Filter, start: Start) -> Result<Source> {
+        let filter = Arc::new(filter);
+        if self.shows_snapshot {
+            return self.watch_snapshot(filter, start).map(Source::Cache);
+        }
+        if let Some(watch) = self.cache.watch(Arc::clone(&filter), start)? {
+            return Ok(Source::Cache(watch));
+        }
+        let Start::After(revision) = start else { unreachable!("the history reaches back to the present") };
+        let is_outdated = self.versions.as_ref().is_some_and(|versions| revision < versions.changed_at);
+        // Only a progress report tells that the store has no more events to send.
+        if is_outdated || !self.storage.trusts_progress() {
+            return Err(replay::expired(self, revision));
+        }
+        Box::pin(self.extend_history(revision)).await;
+        Ok(Source::Store(Box::new(Replay::new(Arc::clone(self), filter, revision))))
+    }
+
+    /// A snapshot has no changes, before its revision or after.
+    fn watch_snapshot(&self, filter: Arc<Filter>, start: Start) -> Result<Watch> {
+        let watch = self.cache.watch(filter, Start::ReadableState)?;
+        let mut watch = watch.expect("the history reaches back to the present");
+        match start {
+            Start::After(revision) if revision < self.cache.oldest() => return Err(replay::expired(self, revision)),
+            Start::After(_) => watch.ready().clear(),
+            Start::State | Start::ReadableState => {}
+        }
+        Ok(watch)
     }
 
     /// The cached object, or else the store's: one that was created a moment ago is not missed.
@@ -116,9 +183,12 @@ impl Resource {
         let key = key(namespace, name);
         let cacheable = |revision| self.cache.revision() > 0 && self.can_reach(revision);
         let found = match version {
-            Version::AtLeast(revision) if cacheable(revision) && !self.cache.is_unreadable(&key) => {
+            Version::AtLeast(revision) if cacheable(revision) => {
                 self.reach(revision).await?;
-                self.cache.get(&key)
+                match self.cache.lookup(&key) {
+                    Ok(cached) => cached,
+                    Err(_) => self.load(&key).await?,
+                }
             }
             Version::AtLeast(revision @ 1..) => match self.storage.revision().await? {
                 present if present < revision => return Err(Status::too_new(revision, present)),
@@ -161,7 +231,7 @@ impl Resource {
     }
 
     pub(crate) async fn entry(&self, stored: Option<KeyValue>) -> Result<Option<Arc<Entry>>> {
-        self.entries(stored.as_slice(), Age::Any).await?.pop().transpose()
+        self.entries(stored.as_slice(), Age::Any).await.pop().transpose().map_err(|unreadable| unreadable.status())
     }
 
     pub(crate) fn store_key(&self, key: &str) -> Bytes {
@@ -175,6 +245,12 @@ impl Resource {
     pub(crate) fn key_of(&self, stored: &KeyValue) -> Arc<str> {
         String::from_utf8_lossy(stored.key.get(self.prefix.len()..).unwrap_or_default()).into()
     }
+}
+
+fn in_namespace(snapshot: &Snapshot, namespace: &str) -> Vec<Arc<Entry>> {
+    // '0' is the character after '/'.
+    let end = (!namespace.is_empty()).then(|| format!("{namespace}0"));
+    snapshot.range(&key(namespace, ""), end.as_deref()).cloned().collect()
 }
 
 pub(crate) fn key(namespace: &str, name: &str) -> String {

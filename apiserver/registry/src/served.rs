@@ -17,6 +17,8 @@ use crate::{Converter, Hooks, Resource, Storage, Transform, body_kind};
 
 /// Caches that only some clusters read, and that are therefore filled on first use.
 const RARELY_READ: [&str; 1] = ["events"];
+/// How long a request waits for a stored definition to be served.
+const DEFINITION_WAIT: Duration = Duration::from_secs(3);
 
 /// Every version of one definition, and whether it is served.
 type Defined = Vec<(Arc<Resource>, bool)>;
@@ -29,6 +31,8 @@ pub struct Registry {
     custom: Mutex<BTreeMap<String, Defined>>,
     served: ArcSwap<Served>,
     published: watch::Sender<()>,
+    /// A generation of the cache of definitions that `served` has caught up with.
+    followed: watch::Sender<u64>,
 }
 
 pub struct Settings {
@@ -42,6 +46,8 @@ pub struct Settings {
     pub enabled: Box<dyn Fn(&Names) -> bool + Send + Sync>,
     /// The strategies of built-in kinds that other crates have, by `apiVersion` and plural.
     pub strategies: fn(&str, &str) -> Option<Arc<dyn Strategy>>,
+    /// Whether the store is one revision of a snapshot. Nothing acts on it, so lists leave out what is unreadable.
+    pub shows_snapshot: bool,
 }
 
 type TransformOf = dyn Fn(&str, &str) -> Option<Arc<dyn Transform>> + Send + Sync;
@@ -68,6 +74,9 @@ pub struct Custom {
     pub stored_as: String,
     /// Without one, versions differ only in `apiVersion`.
     pub converter: Option<Arc<dyn Converter>>,
+    /// The revision at which this replaced another form of the definition, or 0. What a client read before then was
+    /// pruned and defaulted differently, so it must list again.
+    pub changed_at: i64,
 }
 
 impl Settings {
@@ -80,6 +89,7 @@ impl Settings {
             transform,
             enabled,
             strategies: |_, _| None,
+            shows_snapshot: false,
         }
     }
 
@@ -90,7 +100,7 @@ impl Settings {
         let storage = moved.map_or(&self.storage, |moved| &moved.2).clone();
         let ttl = Some(self.event_ttl).filter(|ttl| (group, plural) == ("", "events") && !ttl.is_zero());
         let transform = (self.transform)(group, plural);
-        Arc::new(Resource::new(kind, storage, ttl, transform, versions))
+        Arc::new(Resource::new(kind, storage, ttl, transform, versions, self.shows_snapshot))
     }
 }
 
@@ -144,6 +154,7 @@ impl Registry {
             custom: Mutex::default(),
             served,
             published: watch::Sender::new(()),
+            followed: watch::Sender::new(0),
         };
         registry.publish(&BTreeMap::new());
         registry
@@ -167,6 +178,20 @@ impl Registry {
     pub fn stop(&self) {
         self.built_in.iter().filter_map(|route| route.resource.as_ref()).for_each(|resource| resource.cache.stop());
         self.custom.lock().values().flatten().for_each(|(resource, _)| resource.cache.stop());
+    }
+
+    /// False while a cached value is damaged or lacks its key, so that lists fail.
+    pub fn can_decode_all(&self) -> bool {
+        self.settings.shows_snapshot || !self.served().resources().any(|resource| resource.has_undecodable())
+    }
+
+    /// Fails while a definition is unreadable. Its resource may then hold objects without being served.
+    pub fn check_definitions(&self) -> Result<()> {
+        self.definitions().map_or(Ok(()), |definitions| definitions.check_whole(""))
+    }
+
+    pub fn definitions(&self) -> Option<Arc<Resource>> {
+        self.resource("apiextensions.k8s.io/v1", "customresourcedefinitions")
     }
 
     pub fn storage(&self) -> &Storage {
@@ -194,10 +219,10 @@ impl Registry {
 
     /// Adds, replaces or removes the resources of a definition. Watches on those that it replaces are closed.
     pub fn serve_custom(&self, definition: &str, custom: Option<Custom>) {
-        let resources = custom.map(|Custom { versions, stored_as, converter }| {
+        let resources = custom.map(|Custom { versions, stored_as, converter, changed_at }| {
             let kinds: Vec<_> = versions.into_iter().map(|(kind, served)| (Arc::new(kind), served)).collect();
             let all = kinds.iter().map(|each| Arc::clone(&each.0)).collect();
-            let versions = Arc::new(Versions { all, stored_as, converter });
+            let versions = Arc::new(Versions { all, stored_as, converter, changed_at });
             let resource = |(kind, served)| (self.settings.resource(kind, Some(Arc::clone(&versions))), served);
             kinds.into_iter().map(resource).collect()
         });
@@ -208,6 +233,22 @@ impl Registry {
         };
         self.publish(&all);
         replaced.iter().flatten().for_each(|(resource, _)| resource.cache.stop());
+    }
+
+    /// Says that `serve_custom` has been told of the cache of definitions as it was at `generation`.
+    pub fn mark_definitions_followed(&self, generation: u64) {
+        self.followed.send_replace(generation);
+    }
+
+    /// Waits, briefly, until a definition that was stored a moment ago is served, or is known not to be.
+    pub async fn await_definition(&self, name: &str) {
+        let Some(definitions) = self.definitions() else { return };
+        definitions.catch_up().await;
+        if matches!(definitions.cached("", name), Ok(Some(_))) {
+            let generation = definitions.cache.generation();
+            let mut followed = self.followed.subscribe();
+            drop(tokio::time::timeout(DEFINITION_WAIT, followed.wait_for(|followed| *followed >= generation)).await);
+        }
     }
 
     /// Every version of a definition, served or not.

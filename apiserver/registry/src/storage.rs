@@ -226,6 +226,14 @@ impl Storage {
 }
 
 impl Failure {
+    /// Whether the store, or gRPC before it, refused a request for its size.
+    pub(crate) fn is_too_large(&self) -> bool {
+        match &self.0 {
+            Error::Other(Code::ResourceExhausted, message) => message.contains("larger than max"),
+            error => *error == Error::RequestTooLarge,
+        }
+    }
+
     pub(crate) fn internal(cause: impl ToString) -> Self {
         Self(Error::Other(Code::Internal, cause.to_string()))
     }

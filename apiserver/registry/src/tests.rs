@@ -164,7 +164,7 @@ async fn the_last_finalizer_takes_the_object_with_it() {
 }
 
 #[tokio::test]
-async fn an_undecodable_value_is_named_and_stops_nothing_else() {
+async fn an_undecodable_value_is_named_and_never_taken_for_absent() {
     let plane = Plane::new().await;
     let key = Bytes::from("/registry/configmaps/n/0");
     plane.keys.0.lock().1.insert(key.clone(), KeyValue { key, value: "junk".into(), ..Default::default() });
@@ -172,5 +172,11 @@ async fn an_undecodable_value_is_named_and_stops_nothing_else() {
     feed::fill(resource).await.unwrap();
     let error = resource.get("n", "0", Version::AtLeast(0)).await.err().unwrap();
     assert!(error.to_string().contains("/registry/configmaps/n/0"), "{error}");
-    assert_eq!((resource.cache.unreadable("n/", 9).len(), resource.cache.snapshot().range("", None).count()), (1, 1));
+    assert!(resource.cached("n", "0").is_err() && resource.all_cached("n").is_err());
+    assert_eq!(resource.all_readable("n").len(), 1);
+    assert!(resource.all_cached("m").unwrap().is_empty());
+    for (fields, is_listed) in [("", false), ("metadata.name=a", true)] {
+        let filter = cache::Filter::new(&resource.kind, "n", "", "", fields).unwrap();
+        assert_eq!(resource.list(&Listing::latest(filter)).await.is_ok(), is_listed, "{fields}");
+    }
 }

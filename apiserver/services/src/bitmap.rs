@@ -49,7 +49,7 @@ impl Bitmap {
     pub async fn of_services(services: &Resource, range: &RangeInclusive<u16>) -> Result<Self> {
         services.reach_latest().await?;
         let mut bitmap = Self::empty(range);
-        for entry in services.all_cached("") {
+        for entry in services.all_cached("")? {
             if matches!(entry.field(&services.kind, "spec.type"), Some("NodePort" | "LoadBalancer")) {
                 node_ports::held(&entry.object()?["spec"]).for_each(|port| bitmap.set(port, true));
             }

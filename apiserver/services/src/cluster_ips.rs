@@ -63,9 +63,9 @@ fn is_host(range: IpNet, address: IpAddr) -> bool {
 }
 
 /// The ranges of one family that are ready and not being deleted. The flags' stand in until the default one is made.
-fn open_ranges(job: &Job, all: &Resource, wanted: &str) -> Vec<IpNet> {
-    let mut ranges = if all.cached("", NAME).is_none() { job.allocator.ranges.clone() } else { Vec::new() };
-    for entry in all.all_cached("") {
+fn open_ranges(job: &Job, all: &Resource, wanted: &str) -> Result<Vec<IpNet>> {
+    let mut ranges = if all.cached("", NAME)?.is_none() { job.allocator.ranges.clone() } else { Vec::new() };
+    for entry in all.all_cached("")? {
         let object = entry.shared();
         let ready = object["status"]["conditions"].items().iter().find(|condition| condition["type"] == "Ready");
         if ready.is_none_or(|ready| ready["status"] == "True") && object["metadata"]["deletionTimestamp"].is_null() {
@@ -73,7 +73,7 @@ fn open_ranges(job: &Job, all: &Resource, wanted: &str) -> Vec<IpNet> {
         }
     }
     ranges.retain(|range| family(range.addr()) == wanted);
-    ranges
+    Ok(ranges)
 }
 
 /// Gives each of the Service's new families an address: the one that it asks for, or a free one.
@@ -124,12 +124,12 @@ pub async fn claim(job: &Job<'_>, spec: &mut Value) -> Result<()> {
 /// Why an address cannot be had.
 async fn objection(job: &Job<'_>, records: &Resource, ranges: &Resource, asked: IpAddr) -> Result<Option<String>> {
     let open = || open_ranges(job, ranges, family(asked));
-    let fits = || open().into_iter().any(|range| is_host(range, asked));
-    if !fits() {
+    let fits = || open().map(|ranges| ranges.into_iter().any(|range| is_host(range, asked)));
+    if !fits()? {
         ranges.reach_latest().await?;
     }
-    if !fits() {
-        let valid = open().iter().map(IpNet::to_string).collect::<Vec<_>>().join(", ");
+    if !fits()? {
+        let valid = open()?.iter().map(IpNet::to_string).collect::<Vec<_>>().join(", ");
         return Ok(Some(format!(
             "the provided IP ({asked}) is not in the valid range. The range of valid IPs is {valid}"
         )));
@@ -144,13 +144,14 @@ async fn choose(job: &Job<'_>, records: &Resource, ranges: &Resource, family: &s
             ranges.reach_latest().await?;
             records.reach_latest().await?;
         }
-        for range in open_ranges(job, ranges, family) {
+        for range in open_ranges(job, ranges, family)? {
             if job.pretend {
                 return Ok(range.network());
             }
             for address in candidates(range) {
                 let name = address.to_string();
-                if records.cached("", &name).is_none() && records.live("", &name).await?.is_none() {
+                // An address whose record is unreadable is taken.
+                if matches!(records.cached("", &name), Ok(None)) && records.live("", &name).await?.is_none() {
                     return Ok(address);
                 }
             }

@@ -47,10 +47,10 @@ impl Repair {
     async fn mend_addresses(&mut self, registry: &Registry, services: &Resource) -> Result<()> {
         let records = built_in(registry, "ipaddresses")?;
         records.reach_latest().await?;
-        let recorded = records.all_cached("");
+        let recorded = records.all_cached("")?;
         services.reach_latest().await?;
         let mut holders = HashMap::new();
-        for entry in services.all_cached("") {
+        for entry in services.all_cached("")? {
             for address in cluster_ips::held(&entry.object()?["spec"]) {
                 let name = address.to_string();
                 if records.find("", &name).await?.is_none()

@@ -211,7 +211,7 @@ fn ready_endpoints(
         let named = holder["ports"].items().iter().find(|port| port["name"].text() == port_name);
         named.map_or(Value::Null, |port| port["port"].clone())
     };
-    let mut slices = built_in(registry, "endpointslices")?.all_cached(namespace);
+    let mut slices = built_in(registry, "endpointslices")?.all_cached(namespace)?;
     slices.retain(|slice| slice.label("kubernetes.io/service-name") == Some(name));
     let mut found = Vec::new();
     // Validation keeps loopback and link-local addresses out of the IP types only.
@@ -219,7 +219,9 @@ fn ready_endpoints(
         let ready = slice["endpoints"].items().iter().filter(|endpoint| endpoint["conditions"]["ready"] != false);
         found.extend(ready.filter_map(|endpoint| join(&endpoint["addresses"][0], &port(slice))));
     }
-    if let Some(endpoints) = built_in(registry, "endpoints")?.cached(namespace, name).filter(|_| slices.is_empty()) {
+    if slices.is_empty()
+        && let Some(endpoints) = built_in(registry, "endpoints")?.cached(namespace, name)?
+    {
         for subset in endpoints.shared()["subsets"].items() {
             found.extend(subset["addresses"].items().iter().filter_map(|address| join(&address["ip"], &port(subset))));
         }

@@ -17,7 +17,7 @@ use http::{HeaderValue, Method, StatusCode, header};
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_registry::{Registry, Served};
-use parking_lot::Mutex;
+use tokio::sync::Mutex;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -39,10 +39,19 @@ impl Current {
         Self { address, built: Mutex::default() }
     }
 
+    /// Drops the documents, unless they are of what is served now.
+    pub async fn forget(&self, registry: &Registry) {
+        self.built.lock().await.take_if(|built| !Arc::ptr_eq(&built.served, &registry.served()));
+    }
+
     pub(super) async fn reply(&self, registry: &Registry, path: &str, call: &Call<'_>) -> Result<Reply> {
         let documents = {
-            let (served, mut built) = (registry.served(), self.built.lock());
+            let mut built = self.built.lock().await;
+            let served = registry.served();
             built.take_if(|built| !Arc::ptr_eq(&built.served, &served));
+            if built.is_none() {
+                keelson_offload::leave().await;
+            }
             Arc::clone(built.get_or_insert_with(|| Arc::new(Documents::new(served, self.address))))
         };
         if path.starts_with("/openapi/") {

@@ -6,7 +6,7 @@ use std::mem;
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, HeaderValue, header};
 use http_body::Body as _;
 use http_body_util::BodyExt;
@@ -17,13 +17,21 @@ use super::reply::{Body, Reply};
 
 /// Below this, compression costs more time than it saves.
 const MIN_BYTES: usize = 128 << 10;
+/// About a millisecond's work. A longer piece of an answer is compressed in steps, and other requests run between them.
+const STEP_BYTES: usize = 64 << 10;
 
 /// About how long a streamed answer will be.
 #[derive(Clone, Copy)]
 pub struct Size(pub usize);
 
+impl Size {
+    pub fn of(reply: &Reply) -> usize {
+        reply.extensions().get().map_or(reply.body().size_hint().lower() as usize, |Size(bytes)| *bytes)
+    }
+}
+
 pub fn offer(mut reply: Reply, request: &HeaderMap) -> Reply {
-    let size = reply.extensions().get().map_or(reply.body().size_hint().lower() as usize, |Size(bytes)| *bytes);
+    let size = Size::of(&reply);
     let accepted = media::text(request, header::ACCEPT_ENCODING).unwrap_or_default();
     if size <= MIN_BYTES || !accepted.split(',').any(|coding| coding.trim() == "gzip") {
         return reply;
@@ -32,7 +40,8 @@ pub fn offer(mut reply: Reply, request: &HeaderMap) -> Reply {
     reply.headers_mut().append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
     reply.map(|body| {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        let chunks = body.into_data_stream().map_ok(Some).chain(stream::iter([Ok(None)]));
+        let chunks =
+            body.into_data_stream().map_ok(in_steps).try_flatten().map_ok(Some).chain(stream::iter([Ok(None)]));
         let compress = move |chunk: Result<Option<Bytes>, Status>| {
             match chunk? {
                 Some(chunk) => encoder.write_all(&chunk),
@@ -42,5 +51,17 @@ pub fn offer(mut reply: Reply, request: &HeaderMap) -> Reply {
             Ok(Bytes::from(mem::take(encoder.get_mut())))
         };
         Body::Stream(chunks.map(compress).boxed())
+    })
+}
+
+fn in_steps(piece: Bytes) -> impl Stream<Item = Result<Bytes, Status>> {
+    stream::iter((0..piece.len()).step_by(STEP_BYTES)).then(move |start| {
+        let step = piece.slice(start..piece.len().min(start + STEP_BYTES));
+        async move {
+            if start > 0 {
+                tokio::task::yield_now().await;
+            }
+            Ok(step)
+        }
     })
 }

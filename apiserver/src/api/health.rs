@@ -1,4 +1,4 @@
-//! `/healthz`, `/livez` and `/readyz`. The server answers only once its caches are full, so they differ only in a stop.
+//! `/healthz`, `/livez` and `/readyz`. Only the last fails during a stop, or while a stored value cannot be decoded.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -8,23 +8,23 @@ use http::StatusCode;
 use super::options::Query;
 use super::reply::{self, Reply};
 use keelson_model::status::{Result, Status};
-use keelson_registry::Storage;
+use keelson_registry::{Registry, Storage};
 
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// `None` if the path is not a probe's.
-pub async fn probe(storage: &Storage, stopping: bool, path: &str, query: &Query<'_>) -> Option<Result<Reply>> {
+pub async fn probe(registry: &Registry, stopping: bool, path: &str, query: &Query<'_>) -> Option<Result<Reply>> {
     let path = path.strip_prefix('/')?;
     let (probe, only) = path.split_once('/').map_or((path, None), |(probe, check)| (probe, Some(check)));
     let checks: &[_] = match probe {
         "healthz" | "livez" => &["ping", "etcd"],
-        "readyz" => &["ping", "etcd", "shutdown"],
+        "readyz" => &["ping", "etcd", "informer-sync", "shutdown"],
         _ => return None,
     };
     // Installers wait on these of upstream's checks. All of that is done here before the first answer.
     let only = only.map(|check| match check {
         "etcd-readiness" => "etcd",
-        "informer-sync" | "log" => "ping",
+        "log" => "ping",
         _ if check.starts_with("poststarthook/") => "ping",
         other => other,
     });
@@ -35,7 +35,7 @@ pub async fn probe(storage: &Storage, stopping: bool, path: &str, query: &Query<
     for check in checks.iter().copied().filter(|check| only.is_none_or(|only| only == *check)) {
         let (sign, verdict) = if query.all("exclude").any(|excluded| excluded == check) {
             ('+', "excluded: ok")
-        } else if check == "ping" || check == "shutdown" && !stopping || check == "etcd" && answers(storage).await {
+        } else if passes(check, registry, stopping).await {
             ('+', "ok")
         } else {
             healthy = false;
@@ -50,6 +50,15 @@ pub async fn probe(storage: &Storage, stopping: bool, path: &str, query: &Query<
         (false, _) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{report}{probe} check failed\n")),
     };
     Some(Ok(reply::whole(code, "text/plain; charset=utf-8", text)))
+}
+
+async fn passes(check: &str, registry: &Registry, stopping: bool) -> bool {
+    match check {
+        "etcd" => answers(registry.storage()).await,
+        "informer-sync" => registry.can_decode_all(),
+        "shutdown" => !stopping,
+        _ => true,
+    }
 }
 
 pub async fn answers(storage: &Storage) -> bool {

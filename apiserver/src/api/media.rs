@@ -168,6 +168,19 @@ pub fn patch_kind(headers: &HeaderMap, custom: bool) -> Result<Option<patch::Kin
     found.map(|patch| patch.1).ok_or_else(|| unsupported(&known.map(|patch| patch.0).collect::<Vec<_>>()))
 }
 
+/// Whether a body may stand for far more than its size: YAML with aliases, or a JSON patch that copies.
+pub fn may_expand(media_type: &str, body: &[u8]) -> bool {
+    let media_type = essence(media_type).as_bytes();
+    let ends_with =
+        |suffix: &[u8]| media_type[media_type.len().saturating_sub(suffix.len())..].eq_ignore_ascii_case(suffix);
+    if ends_with(b"yaml") {
+        body.contains(&b'&') && body.contains(&b'*')
+    } else {
+        // An escape could spell the word.
+        ends_with(b"json-patch+json") && (body.contains(&b'\\') || body.windows(4).any(|word| word == b"copy"))
+    }
+}
+
 fn unsupported(accepted: &[&str]) -> Status {
     let message = format!(
         "the body of the request was in an unknown format - accepted media types include: {}",

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
+use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_registry::Registry;
 use parking_lot::Mutex;
@@ -25,17 +26,35 @@ pub struct Metrics {
     scraping: Mutex<()>,
     requests: Family<Labels, Counter>,
     durations: Family<Labels, Histogram, fn() -> Histogram>,
+    /// The labels of each series in `requests`, so that those of deleted definitions can be found and removed.
+    series: Mutex<Vec<Labels>>,
     objects: Family<[(&'static str, String); 1], Gauge>,
+    unreadable: Family<[(&'static str, String); 1], Gauge>,
 }
 
 /// Only what is served is named, so that a client cannot add series.
 #[derive(Clone)]
 struct Labels {
     verb: &'static str,
-    /// With the position of the subresource.
-    resource: Option<(Arc<keelson_kinds::Kind>, Option<usize>)>,
+    resource: Option<ResourceLabel>,
     scope: &'static str,
     code: Option<u16>,
+}
+
+#[derive(Clone)]
+enum ResourceLabel {
+    /// Finds a series without copying a name. With the position of the subresource.
+    Served(Arc<Kind>, Option<usize>),
+    /// What a series keeps, since it must not keep the kind of a deleted definition alive.
+    Copied(Arc<ResourceNames<String>>),
+}
+
+#[derive(Default)]
+struct ResourceNames<T> {
+    group: T,
+    version: T,
+    resource: T,
+    subresource: T,
 }
 
 impl Metrics {
@@ -46,7 +65,13 @@ impl Metrics {
         all.register("request", "Requests that were answered", requests.clone());
         all.register("request_duration_seconds", "The time until an answer began", durations.clone());
         all.register("storage_objects", "Objects of each resource whose cache is in use", objects.clone());
-        Self { all, scraping: Mutex::new(()), requests, durations, objects }
+        let unreadable = Family::default();
+        all.register(
+            "storage_unreadable_objects",
+            "Stored values that cannot be decoded or converted",
+            unreadable.clone(),
+        );
+        Self { all, scraping: Mutex::new(()), requests, durations, series: Mutex::default(), objects, unreadable }
     }
 
     pub fn count(&self, registry: &Registry, path: &Path, code: StatusCode, took: Duration) {
@@ -69,20 +94,53 @@ impl Metrics {
             labels.resource = registry.served().route(path.group, path.version, path.resource).map(|route| {
                 let mut subresources = route.kind.subresources.iter();
                 let position = subresources.position(|names| names.plural.rsplit('/').next() == Some(path.subresource));
-                (Arc::clone(&route.kind), position)
+                ResourceLabel::Served(Arc::clone(&route.kind), position)
             });
         }
-        self.durations.get_or_create(&labels).observe(took.as_secs_f64());
-        self.requests.get_or_create(&Labels { code: Some(code.as_u16()), ..labels }).inc();
+        let observed = self.durations.get(&labels).map(|series| series.observe(took.as_secs_f64())).is_some();
+        labels.code = Some(code.as_u16());
+        let counted = self.requests.get(&labels).map(|series| series.inc()).is_some();
+        if observed && counted {
+            return;
+        }
+        let labels = labels.copied();
+        let mut series = self.series.lock();
+        if !observed {
+            self.durations.get_or_create(&labels.without_code()).observe(took.as_secs_f64());
+        }
+        if !counted && self.requests.get_or_create(&labels).inc() == 0 {
+            series.push(labels);
+            // A server that nobody scrapes must not collect them either.
+            if series.len().is_power_of_two() {
+                self.remove_unserved(registry, &mut series);
+            }
+        }
+    }
+
+    fn remove_unserved(&self, registry: &Registry, series: &mut Vec<Labels>) {
+        let served = registry.served();
+        let is_unserved = |labels: &mut Labels| {
+            let ResourceNames { group, version, resource, .. } = labels.names();
+            !resource.is_empty() && served.route(group, version, resource).is_none()
+        };
+        for labels in series.extract_if(.., is_unserved) {
+            self.requests.remove(&labels);
+            self.durations.remove(&labels.without_code());
+        }
     }
 
     pub fn reply(&self, registry: &Registry) -> Result<Reply> {
         let _alone = self.scraping.lock();
+        self.remove_unserved(registry, &mut self.series.lock());
         self.objects.clear();
+        self.unreadable.clear();
         for resource in registry.served().resources().filter(|resource| resource.cache.revision() > 0) {
             let name = [&resource.kind.names.plural, ".", resource.kind.group()].concat();
             let label = [("resource", name.trim_end_matches('.').to_owned())];
             self.objects.get_or_create(&label).set(resource.cache.count() as i64);
+            if let count @ 1.. = resource.cache.unreadable_count() {
+                self.unreadable.get_or_create(&label).set(count as i64);
+            }
         }
         let mut out = String::new();
         text::encode(&mut out, &self.all).map_err(Status::internal)?;
@@ -91,11 +149,46 @@ impl Metrics {
 }
 
 impl Labels {
+    fn names(&self) -> ResourceNames<&str> {
+        match &self.resource {
+            None => ResourceNames::default(),
+            Some(ResourceLabel::Served(kind, position)) => {
+                let subresource = position.and_then(|position| kind.subresources[position].plural.rsplit('/').next());
+                let subresource = subresource.unwrap_or_default();
+                ResourceNames { group: kind.group(), version: kind.version(), resource: self.plural(), subresource }
+            }
+            Some(ResourceLabel::Copied(names)) => {
+                let ResourceNames { group, version, resource, subresource } = &**names;
+                ResourceNames { group, version, resource, subresource }
+            }
+        }
+    }
+
+    fn plural(&self) -> &str {
+        match &self.resource {
+            None => "",
+            Some(ResourceLabel::Served(kind, _)) => &kind.names.plural,
+            Some(ResourceLabel::Copied(names)) => &names.resource,
+        }
+    }
+
+    fn copied(&self) -> Self {
+        let names = self.names();
+        let names = ResourceNames {
+            group: names.group.to_owned(),
+            version: names.version.to_owned(),
+            resource: names.resource.to_owned(),
+            subresource: names.subresource.to_owned(),
+        };
+        Self { resource: Some(ResourceLabel::Copied(Arc::new(names))), ..*self }
+    }
+
+    fn without_code(&self) -> Self {
+        Self { code: None, ..self.clone() }
+    }
+
     fn pairs(&self) -> [(&'static str, &str); 6] {
-        let (group, version, resource, subresource) = self.resource.as_ref().map_or(("", "", "", ""), |(kind, sub)| {
-            let subresource = sub.and_then(|position| kind.subresources[position].plural.rsplit('/').next());
-            (kind.group(), kind.version(), &kind.names.plural, subresource.unwrap_or_default())
-        });
+        let ResourceNames { group, version, resource, subresource } = self.names();
         [
             ("group", group),
             ("resource", resource),
@@ -117,7 +210,7 @@ impl Eq for Labels {}
 
 impl Hash for Labels {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.code, self.verb, self.resource.as_ref().map(|(kind, _)| &kind.names.plural)).hash(state);
+        (self.code, self.verb, self.plural()).hash(state);
     }
 }
 

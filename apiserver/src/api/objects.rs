@@ -18,11 +18,12 @@ use super::path::ResourcePath;
 use super::render::Renderer;
 use super::{Call, Reply, decoding, health, route, watch};
 
-/// The most undecodable objects that one list warns of.
-const MAX_UNREADABLE_WARNINGS: usize = 10;
-
 pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, call: Call<'_>) -> Result<Reply> {
-    let served = registry.served();
+    let mut served = registry.served();
+    if served.route(path.group, path.version, path.resource).is_none() {
+        Box::pin(registry.await_definition(&format!("{}.{}", path.resource, path.group))).await;
+        served = registry.served();
+    }
     let (route, names) = route::find(registry, &served, path)?;
     route.kind.strategy.deprecation().inspect(|warning| call.remarks.warn(*warning));
     let acts = path.verb == "create" && (route.resource.is_none() || !path.subresource.is_empty());
@@ -65,15 +66,15 @@ async fn read(resource: &Arc<Resource>, path: &ResourcePath<'_>, call: Call<'_>,
         "watch" => watch::start(resource, renderer, query.watch(kind, path)?).await,
         "list" => {
             let listing = query.listing(kind, path)?;
-            // First, since it brings the cache up to date.
             let page = resource.list(&listing).await?;
-            for key in resource.cache.unreadable(&listing.filter.prefix(), MAX_UNREADABLE_WARNINGS) {
-                call.remarks.warn(format!("{} cannot be decoded, and is left out", kind.by_resource(&key)));
+            for cause in resource.left_out(&listing.filter) {
+                call.remarks.warn(format!("the list is incomplete: {cause}"));
             }
             renderer.list(page)
         }
         _ => {
             let entry = resource.get(path.namespace, path.name, query.version()?).await?;
+            keelson_offload::expect(renderer.work(&entry)).await;
             answer(&renderer, resource, path, StatusCode::OK, &entry)
         }
     }
@@ -86,6 +87,7 @@ async fn write(
     call: Call<'_>,
     renderer: Renderer,
 ) -> Result<Reply> {
+    resource.compile().await;
     let (kind, body_kind) = (&resource.kind, &renderer.kind);
     let (write, mut caller) = match path.verb {
         "create" => {

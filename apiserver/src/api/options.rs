@@ -119,6 +119,11 @@ impl<'a> Query<'a> {
         Ok(listing)
     }
 
+    /// Whether a watch begins with every object that exists.
+    pub fn asks_for_initial_events(&self) -> bool {
+        self.flag("sendInitialEvents").unwrap_or_else(|| matches!(self.revision(), Ok(None | Some(0))))
+    }
+
     pub fn watch(&self, kind: &Kind, path: &ResourcePath) -> Result<WatchOptions> {
         let filter = self.filter(kind, path)?;
         let seconds = self.number("timeoutSeconds")?.and_then(|seconds| u32::try_from(seconds).ok());
@@ -142,7 +147,7 @@ impl<'a> Query<'a> {
         causes.finish(options("ListOptions"))?;
 
         let (revision, bookmarks) = (self.revision()?, self.flag("allowWatchBookmarks") == Some(true));
-        let initial_events = initial.unwrap_or(matches!(revision, None | Some(0)));
+        let initial_events = self.asks_for_initial_events();
         let timeout = seconds.filter(|seconds| *seconds > 0).map(|seconds| Duration::from_secs(seconds.into()));
         Ok(WatchOptions {
             filter,

@@ -1,9 +1,10 @@
 //! Writes objects and lists in the format and view that the client chose, copying the cache's bytes where it can.
 
-use std::iter;
+use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
+use bytes::Bytes;
+use futures_util::stream;
 use http::{StatusCode, header};
 use keelson_model::protobuf::wire::{Reader, field_size, put_bytes, put_header};
 use keelson_model::protobuf::{self, ENVELOPE_TAIL, Envelope, envelope_head};
@@ -34,7 +35,46 @@ pub struct Renderer {
     pub trail: Option<Arc<Trail>>,
 }
 
+/// A list that is being sent.
+struct Items {
+    renderer: Renderer,
+    /// What goes before the next item. `None` once the list has ended.
+    head: Option<Vec<u8>>,
+    entries: std::iter::Enumerate<std::vec::IntoIter<Arc<Entry>>>,
+    tail: &'static [u8],
+    /// About the size of the whole list.
+    bytes: usize,
+}
+
+impl Items {
+    async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
+        let Some(head) = self.head.take() else { return Ok(None) };
+        let mut chunk = Chunk::new(head.len() + self.bytes + self.tail.len());
+        chunk.0.extend_from_slice(&head);
+        while !chunk.is_full() {
+            let Some((index, entry)) = self.entries.next() else {
+                chunk.0.extend_from_slice(self.tail);
+                return Ok(Some(chunk.finish()));
+            };
+            keelson_offload::expect(self.renderer.work(&entry)).await;
+            self.renderer.write_item(&mut chunk.0, &entry, index == 0)?;
+        }
+        self.head = Some(Vec::new());
+        Ok(Some(chunk.finish()))
+    }
+}
+
 impl Renderer {
+    /// How many bytes must be parsed to write `entry`. None, if the cache's own bytes will do.
+    pub fn work(&self, entry: &Entry) -> usize {
+        let is_copied = match self.format {
+            Format::Json => !self.pretty && !matches!(self.view, View::Table(_)),
+            Format::Protobuf => entry.has_protobuf(),
+            Format::Yaml => false,
+        };
+        if is_copied && self.trail.is_none() { 0 } else { entry.json().len() }
+    }
+
     pub fn one(&self, code: StatusCode, entry: &Entry) -> Result<Reply> {
         self.trail.as_ref().inspect(|trail| trail.response(entry.object().ok()));
         let mut out = Vec::with_capacity(entry.json().len() + 1);
@@ -96,7 +136,7 @@ impl Renderer {
             }));
         }
         let key = if matches!(self.view, View::Table(_)) { "rows" } else { "items" };
-        let (head, tail): (_, &[u8]) = match self.format {
+        let (head, tail): (_, &'static [u8]) = match self.format {
             Format::Json if self.pretty => {
                 let head = format!("{:#}", self.list_head(metadata));
                 let head = head.strip_suffix("\n}").unwrap_or_default();
@@ -111,25 +151,17 @@ impl Renderer {
         };
 
         let media_type = self.format.media_type();
-        let (mut pending, mut entries) = (Some(head), page.entries.into_iter().enumerate());
-        let bytes = size.0;
-        let chunks = iter::from_fn(move || {
-            let head = pending.take()?;
-            let mut chunk = Chunk::new(head.len() + bytes + tail.len());
-            chunk.0.extend_from_slice(&head);
-            while !chunk.is_full() {
-                let Some((index, entry)) = entries.next() else {
-                    chunk.0.extend_from_slice(tail);
-                    return Some(Ok(chunk.finish()));
-                };
-                if let Err(status) = self.write_item(&mut chunk.0, &entry, index == 0) {
-                    return Some(Err(status));
-                }
+        let entries = page.entries.into_iter().enumerate();
+        let items = Items { renderer: self, head: Some(head), entries, tail, bytes: size.0 };
+        let chunks = stream::try_unfold(items, |mut items| async move {
+            let chunk = keelson_offload::supervise(pin!(items.next_chunk())).await?;
+            if chunk.is_some() {
+                // A list waits for nothing but its reader, and would otherwise keep its thread for megabytes at a time.
+                tokio::task::yield_now().await;
             }
-            pending = Some(Vec::new());
-            Some(Ok(chunk.finish()))
+            Ok(chunk.map(|chunk| (chunk, items)))
         });
-        let mut reply = reply::streamed(media_type, stream::iter(chunks).then(in_turn));
+        let mut reply = reply::streamed(media_type, chunks);
         reply.extensions_mut().insert(size);
         Ok(reply)
     }
@@ -204,12 +236,6 @@ impl Renderer {
             _ => (&self.kind.names.api_version, &self.kind.names.kind),
         }
     }
-}
-
-/// A list never waits for anything but its reader, and would otherwise keep its thread for megabytes at a time.
-async fn in_turn<T>(chunk: T) -> T {
-    tokio::task::yield_now().await;
-    chunk
 }
 
 pub fn write_metadata(out: &mut Vec<u8>, entry: &Entry, api_version: &str) {

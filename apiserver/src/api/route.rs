@@ -14,7 +14,12 @@ const CONNECTIONS: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"]
 
 /// Also gives the names of the resource or subresource.
 pub fn find<'a>(registry: &Registry, served: &'a Served, path: &ResourcePath) -> Result<(&'a Route, &'a Names)> {
-    let unserved = || missing(registry, &format!("/apis/{}/{}", path.group, path.version));
+    let unserved = || {
+        // A client that is told of no such resource takes its objects for gone.
+        let name = format!("{}.{}", path.resource, path.group);
+        let unreadable = registry.definitions().and_then(|definitions| definitions.cached("", &name).err());
+        unreadable.unwrap_or_else(|| missing(registry, &format!("/apis/{}/{}", path.group, path.version)))
+    };
     let route = served.route(path.group, path.version, path.resource).ok_or_else(unserved)?;
     let kind = &route.kind;
     let names = match path.subresource {
@@ -55,13 +60,18 @@ pub fn missing(registry: &Registry, path: &str) -> Status {
     let claim = || {
         let (group, version) = path.strip_prefix("/apis/")?.split_once('/')?;
         let services = registry.resource("apiregistration.k8s.io/v1", "apiservices")?;
-        let service = services.cached("", &format!("{version}.{group}"))?.object().ok()?;
-        Some(service).filter(|service| service["spec"]["service"].is_object())
+        services.cached("", &format!("{version}.{group}")).transpose()
     };
-    claim().map_or_else(Status::no_route, |service| {
-        let name = service["metadata"]["name"].text();
-        not_proxied(&format!("the APIService {name:?} is not served: this server does not proxy to aggregated APIs"))
-    })
+    match claim().map(|entry| entry?.object()) {
+        Some(Err(unreadable)) => unreadable,
+        Some(Ok(service)) if service["spec"]["service"].is_object() => {
+            let name = service["metadata"]["name"].text();
+            not_proxied(&format!(
+                "the APIService {name:?} is not served: this server does not proxy to aggregated APIs"
+            ))
+        }
+        _ => Status::no_route(),
+    }
 }
 
 fn not_proxied(message: &str) -> Status {

@@ -35,6 +35,11 @@ impl Table {
         Ok(Self { api_version, include })
     }
 
+    /// The same table, but with rows that have at least their objects' metadata.
+    pub fn with_metadata(self) -> Self {
+        if self.include == Include::None { Self { include: Include::Metadata, ..self } } else { self }
+    }
+
     pub fn head(self, kind: &Kind) -> Value {
         let describe = |column: &Column| {
             let Column { name, value_type, format, description, priority, .. } = column;

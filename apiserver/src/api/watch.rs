@@ -1,15 +1,19 @@
 //! A watch as a response: where it starts, how events are framed, bookmarks, and when it ends.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream;
+use keelson_flow::Seats;
 use keelson_model::Fields;
 use keelson_model::protobuf::wire::{field_size, put_bytes, put_header};
-use keelson_registry::Resource;
+use keelson_offload::supervise;
+use keelson_registry::{Resource, Round, Source};
 use serde_json::json;
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::chunk::Chunk;
 use super::media::{Format, JSON, View};
@@ -17,7 +21,7 @@ use super::options::WatchOptions;
 use super::render::{Renderer, append, status_protobuf};
 use super::reply::{self, Reply};
 use keelson_model::status::{Result, Status};
-use keelson_registry::cache::{Change, Entry, Start, Watch};
+use keelson_registry::cache::{Change, Entry, Queue, Start};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 /// The last bookmark comes this long before the timeout, while the client is surely still reading.
@@ -28,9 +32,20 @@ const DEFAULT_SECONDS: std::ops::Range<u64> = 1800..3600;
 const SIZED_EVENTS: usize = 64;
 const FRAME_BYTES: usize = 32;
 
+/// On the reply of a watch that begins with the present objects, or with changes read from the store's history.
+#[derive(Clone)]
+pub struct Backlog(watch::Sender<()>);
+
 struct Stream {
     renderer: Renderer,
-    watch: Watch,
+    /// `None` once nothing more will arrive.
+    source: Option<Source>,
+    /// What has arrived and is yet to be sent.
+    events: Queue,
+    /// What is sent last.
+    failure: Option<Status>,
+    /// Dropped when the backlog has been sent.
+    backlog: Option<watch::Receiver<()>>,
     deadline: Instant,
     next_bookmark: Option<Instant>,
     /// Whether the bookmark that ends the initial events is still to be sent.
@@ -49,66 +64,127 @@ pub async fn start(resource: &Arc<Resource>, renderer: Renderer, options: WatchO
         Some(0) => resource.cache.revision(),
         Some(revision) => revision,
     };
-    let opened = match options.initial_events {
-        true => resource.reach(revision).await.and_then(|()| resource.cache.watch(options.filter, Start::State)),
-        false => resource.cache.watch(options.filter, Start::After(revision)),
+    let open = async {
+        if !options.initial_events {
+            return resource.watch(options.filter, Start::After(revision)).await;
+        }
+        resource.reach(revision).await?;
+        resource.watch(options.filter, Start::State).await
     };
+    let opened = open.await;
     let media_type = if format == Format::Protobuf { "application/vnd.kubernetes.protobuf;stream=watch" } else { JSON };
-    let watch = match opened {
-        Ok(watch) => watch,
+    let mut source = match opened {
+        Ok(source) => source,
         // Clients expect these in the stream, not as the response's code.
         Err(status) => return Ok(reply::streamed(media_type, stream::iter([error_event(format, &status)]))),
     };
 
+    let events = match &mut source {
+        Source::Cache(watch) => std::mem::take(watch.ready()),
+        Source::Store(_) => Queue::new(),
+    };
+    let has_backlog = matches!(source, Source::Store(_)) || options.initial_events && !events.is_empty();
+    let backlog = has_backlog.then(|| Backlog(watch::Sender::new(())));
     let deadline =
         Instant::now() + options.timeout.unwrap_or_else(|| Duration::from_secs(fastrand::u64(DEFAULT_SECONDS)));
-    let next_bookmark = next_bookmark(deadline).filter(|_| options.bookmarks);
     let state = Stream {
         renderer,
-        watch,
+        source: Some(source),
+        events,
+        failure: None,
+        backlog: backlog.as_ref().map(|backlog| backlog.0.subscribe()),
         deadline,
-        next_bookmark,
+        next_bookmark: if options.bookmarks { next_bookmark(deadline) } else { None },
         initial_end: options.initial_end,
         first: true,
         paused: None,
     };
     let chunks =
         stream::try_unfold(state, |mut state| async move { Ok(state.next().await?.map(|chunk| (chunk, state))) });
-    Ok(reply::streamed(media_type, chunks))
+    let mut reply = reply::streamed(media_type, chunks);
+    if let Some(backlog) = backlog {
+        reply.extensions_mut().insert(backlog);
+    }
+    Ok(reply)
+}
+
+impl Backlog {
+    /// Keeps the seats until the backlog has been sent or the watch has ended, and for at most `limit`.
+    pub fn hold(self, seats: Option<Seats>, limit: Duration) {
+        tokio::spawn(async move {
+            _ = timeout(limit, self.0.closed()).await;
+            drop(seats);
+        });
+    }
 }
 
 impl Stream {
     /// Everything that is ready goes into one chunk, so a busy watch costs few writes.
     async fn next(&mut self) -> Result<Option<Bytes>> {
+        if !self.first && !self.events.is_empty() {
+            // The last chunk was full. A watch with much to send must not keep its thread.
+            tokio::task::yield_now().await;
+        }
         loop {
-            let (chunk, now) = (self.gather()?, Instant::now());
-            if chunk.is_some() {
-                return Ok(chunk);
-            } else if now >= self.deadline {
-                return Ok(None);
-            } else if let Some(end) = self.paused.take() {
-                sleep_until(end).await;
+            if let Some(chunk) = supervise(pin!(self.gather())).await? {
+                return Ok(Some(chunk));
             }
-            let open = tokio::select! {
-                biased;
-                open = self.watch.refill() => open,
-                () = sleep_until(self.next_bookmark.unwrap_or(self.deadline)) => self.watch.catch_up(),
-            };
-            if !open {
-                return Ok(None);
+            if self.source.is_none() || Instant::now() >= self.deadline {
+                return self.failure.take().map(|failure| error_event(self.renderer.format, &failure)).transpose();
             }
+            self.refill().await;
         }
     }
 
-    fn gather(&mut self) -> Result<Option<Bytes>> {
-        let sizes = self.watch.ready().take(SIZED_EVENTS).map(|entry| entry.json().len() + FRAME_BYTES);
+    /// Waits for events, for a bookmark to be due, or for the end.
+    async fn refill(&mut self) {
+        match &mut self.source {
+            Some(Source::Cache(watch)) => {
+                self.backlog = None;
+                if let Some(end) = self.paused.take() {
+                    sleep_until(end).await;
+                }
+                let open = tokio::select! {
+                    biased;
+                    open = watch.refill() => open,
+                    () = sleep_until(self.next_bookmark.unwrap_or(self.deadline)) => watch.catch_up(),
+                };
+                std::mem::swap(&mut self.events, watch.ready());
+                if !open {
+                    self.failure = watch.take_failure();
+                    self.source = None;
+                }
+            }
+            Some(Source::Store(replay)) => {
+                // Boxed, so that the many watches that never read the store do not pay for its size.
+                let round = Box::pin(timeout_at(self.deadline, async { supervise(pin!(replay.next())).await })).await;
+                match round {
+                    Ok(Ok(Round::Events(events))) => self.events = events,
+                    Ok(Ok(Round::CaughtUp(mut watch))) => {
+                        self.events = std::mem::take(watch.ready());
+                        self.source = Some(Source::Cache(watch));
+                    }
+                    Ok(Err(failure)) => {
+                        self.failure = Some(failure);
+                        self.source = None;
+                    }
+                    Err(_) => self.source = None,
+                }
+            }
+            None => {}
+        }
+    }
+
+    async fn gather(&mut self) -> Result<Option<Bytes>> {
+        let sizes = self.events.iter().take(SIZED_EVENTS).map(|(_, entry)| entry.json().len() + FRAME_BYTES);
         let mut chunk = Chunk::new(sizes.sum());
-        while let Some((change, entry)) = self.watch.pop() {
+        while let Some((change, entry)) = self.events.pop_front() {
             let kind = match change {
                 Change::Added => "ADDED",
                 Change::Modified => "MODIFIED",
                 Change::Deleted => "DELETED",
             };
+            keelson_offload::expect(self.renderer.work(&entry)).await;
             frame(&mut chunk.0, self.renderer.format, kind, |out| self.renderer.write_object(out, &entry, self.first))?;
             self.first = false;
             if chunk.is_full() {
@@ -118,25 +194,36 @@ impl Stream {
         let now = Instant::now();
         if self.initial_end || self.next_bookmark.is_some_and(|due| due <= now) {
             self.write_bookmark(&mut chunk.0)?;
-            (self.initial_end, self.next_bookmark) = (false, next_bookmark(self.deadline));
+            self.initial_end = false;
+            self.next_bookmark = next_bookmark(self.deadline);
         }
         if chunk.is_empty() {
             return Ok(None);
         }
-        self.paused = self.watch.pause().map(|pause| now + pause);
+        if let Some(Source::Cache(watch)) = &self.source {
+            self.paused = watch.pause().map(|pause| now + pause);
+        }
         Ok(Some(chunk.finish()))
     }
 
-    fn write_bookmark(&self, out: &mut Vec<u8>) -> Result<()> {
-        // It would be printed as an empty row.
-        if matches!(self.renderer.view, View::Table(_)) {
-            return Ok(());
-        }
-        let kind = &self.renderer.kind;
+    fn write_bookmark(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        let revision = match &self.source {
+            Some(Source::Cache(watch)) => watch.revision(),
+            Some(Source::Store(replay)) => replay.revision(),
+            None => return Ok(()),
+        };
         let mut object = json!({});
         object["metadata"].set("annotations", self.initial_end.then(|| json!({"k8s.io/initial-events-end": "true"})));
-        let entry = Entry::from_object(kind, "".into(), self.watch.revision(), &object)?;
-        frame(out, self.renderer.format, "BOOKMARK", |out| self.renderer.write_object(out, &entry, false))
+        let kind = Arc::clone(&self.renderer.kind);
+        let entry = Entry::from_object(&kind, "".into(), revision, &object)?;
+        let view = match self.renderer.view {
+            // The mark is in the metadata.
+            View::Table(table) if self.initial_end => View::Table(table.with_metadata()),
+            view => view,
+        };
+        let renderer = Renderer { kind, view, trail: None, ..self.renderer };
+        let with_columns = std::mem::take(&mut self.first);
+        frame(out, renderer.format, "BOOKMARK", |out| renderer.write_object(out, &entry, with_columns))
     }
 }
 

@@ -48,7 +48,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// What the requests of one connection share. Each holds a reference until its answer has been sent.
 struct Client {
     api: Arc<Api>,
-    origin: Origin,
+    origin: Arc<Origin>,
     began_request: AtomicBool,
     unread: Unread,
 }
@@ -107,7 +107,7 @@ async fn connection(
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_INTERVAL);
     let builder = if http2 { builder } else { builder.http1_only() };
 
-    let (period, origin) = (IDLE_PERIOD.min(api.request_timeout), Origin::Network(peer, address));
+    let (period, origin) = (IDLE_PERIOD.min(api.request_timeout), Arc::new(Origin::Network(peer, address)));
     let client = Arc::new(Client { api, origin, began_request: AtomicBool::new(false), unread: Unread::default() });
     let service = service_fn(|request| {
         let client = Arc::clone(&client);

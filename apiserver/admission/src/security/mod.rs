@@ -131,8 +131,11 @@ impl PodSecurity {
 
     /// Warns about the pods that a namespace has, and that its new standard would have refused.
     async fn survey(&self, attempt: &Attempt<'_>, standard: Standard) -> Result<()> {
-        let (pods, remarks) =
-            (all_recent(&*stored(attempt.registry, "v1", "pods")?, attempt.name).await, &attempt.caller.remarks);
+        let remarks = &attempt.caller.remarks;
+        let Ok(pods) = all_recent(&*stored(attempt.registry, "v1", "pods")?, attempt.name).await else {
+            remarks.warn("failed to list pods while checking new PodSecurity enforce level");
+            return Ok(());
+        };
         // One pod of each controller comes before their replicas, which would say the same.
         let mut controllers = HashSet::new();
         let (firsts, replicas): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| {

@@ -118,7 +118,9 @@ pub(super) async fn confirm(
     fits: impl Fn(&Entry) -> bool,
 ) -> Result<Arc<Entry>, String> {
     let resource = registry.resource("v1", plural).ok_or_else(|| format!("{plural} are not served"))?;
-    if let Some(cached) = resource.cached(namespace, name).filter(|entry| fits(entry)) {
+    if let Ok(Some(cached)) = resource.cached(namespace, name)
+        && fits(&cached)
+    {
         return Ok(cached);
     }
     let live = Box::pin(resource.live(namespace, name)).await;

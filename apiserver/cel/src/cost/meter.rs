@@ -13,6 +13,8 @@ use crate::run::{Outcome, Val};
 use crate::{Authorize, EXPRESSION_LIMIT, Error};
 
 const WORK_PER_COST: u64 = 64;
+/// Each time that this much more has been spent, a long evaluation may leave the threads that serve connections.
+const CHECKPOINT_COST: u64 = 4096;
 
 pub struct Meter<'m> {
     cost: Cell<u64>,
@@ -32,7 +34,10 @@ impl<'m> Meter<'m> {
     }
 
     pub fn charge(&self, cost: u64) -> Result<(), Error> {
-        self.cost.set(self.cost.get().saturating_add(cost));
+        let before = self.cost.replace(self.cost.get().saturating_add(cost));
+        if before / CHECKPOINT_COST != self.cost.get() / CHECKPOINT_COST {
+            keelson_offload::checkpoint();
+        }
         if self.cost.get() > EXPRESSION_LIMIT { Err(Error::CostLimit) } else { Ok(()) }
     }
 
@@ -42,7 +47,11 @@ impl<'m> Meter<'m> {
 
     pub fn work(&self, units: usize) -> Result<(), Error> {
         const LIMIT: u64 = (EXPRESSION_LIMIT + 1) * WORK_PER_COST;
-        self.work.set(self.work.get().saturating_add(units as u64).min(LIMIT));
+        const CHECKPOINT_WORK: u64 = CHECKPOINT_COST * WORK_PER_COST;
+        let before = self.work.replace(self.work.get().saturating_add(units as u64).min(LIMIT));
+        if before / CHECKPOINT_WORK != self.work.get() / CHECKPOINT_WORK {
+            keelson_offload::checkpoint();
+        }
         if self.work.get() == LIMIT { Err(Error::CostLimit) } else { Ok(()) }
     }
 

@@ -76,6 +76,8 @@ impl Controller for Collector {
                 (Some(place), None) => self.examine(&uid, &place).await,
                 // Some of its dependents may not have been seen yet.
                 _ if !self.context.listing.is_complete() => Ok(Some(SETTLE)),
+                // One that kept its reference would be collected once the owner has gone.
+                (Some(_), Some(Wait::Orphan)) if !self.context.listing.is_whole() => Ok(Some(SETTLE)),
                 (Some(place), Some(Wait::Orphan)) => self.orphan(&uid, &place).await,
                 (Some(_), Some(Wait::Foreground)) if self.graph.lock().is_blocked(&uid) => Ok(None),
                 (Some(place), Some(Wait::Foreground)) => self.release(&uid, &place, FOREGROUND).await,
@@ -99,7 +101,7 @@ impl Collector {
     async fn examine(&self, uid: &str, place: &Place) -> Outcome {
         let path = place.path();
         let Some((metadata, object)) = self.read(uid, &path).await? else { return Ok(None) };
-        if metadata.is_deleting() {
+        if metadata.awaits_removal() {
             return Ok(None);
         }
         let mut standings = Vec::new();

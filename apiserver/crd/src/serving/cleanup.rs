@@ -1,5 +1,6 @@
 //! Deletes the objects of a deleted definition, waits for their finalizers, and then lets the definition go.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 pub async fn run(registry: Arc<Registry>, definitions: Arc<Resource>, name: String, uid: Value) {
     let (mut pause, mut reported) = (FIRST_PAUSE, String::new());
     loop {
-        match round(&registry, &definitions, &name, &uid).await {
+        match keelson_offload::supervise(pin!(round(&registry, &definitions, &name, &uid))).await {
             Ok(true) => return,
             Err(error) if error.code != 409 && error.message != reported => {
                 tracing::warn!(definition = name, %error, "could not delete the objects of a definition; retrying");
@@ -47,9 +48,7 @@ async fn round(registry: &Registry, definitions: &Resource, name: &str, uid: &Va
     let stored = storage_version(&definition).map_or("", |version| version["name"].text());
     if let Some(resource) = registry.custom(name).into_iter().min_by_key(|resource| resource.kind.version() != stored) {
         let objects = resource.list(&Listing::latest(Filter::new(&resource.kind, "", "", "", "")?)).await?.entries;
-        if let Some(key) = resource.cache.unreadable("", 1).first() {
-            return Err(Status::internal(format!("the stored object {key:?} cannot be decoded")));
-        } else if !objects.is_empty() {
+        if !objects.is_empty() {
             // Another server may have finished, and the list may be of a new definition with the same name.
             if read().await?.is_none() {
                 return Ok(true);

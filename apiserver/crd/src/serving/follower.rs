@@ -6,12 +6,14 @@
 //! A definition is served before its status says so. A client that waits for `Established` never meets a 404.
 
 use std::collections::{BTreeMap, HashMap};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use keelson_model::status::Result;
 use keelson_model::{Fields, table};
+use keelson_offload::supervise;
 use keelson_registry::{Caller, Custom, Entry, Registry, Resource, Target, Write};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -57,10 +59,10 @@ impl Follower {
         let follow = async {
             loop {
                 changes.mark_unchanged();
-                let outdated = self.serve();
+                let outdated = keelson_offload::blocking(|| self.serve());
                 self.start_cleanups();
                 let writes = stream::iter(outdated).map(|(entry, status)| self.write_status(entry, status));
-                let outcomes: Vec<_> = writes.buffer_unordered(PARALLEL_WRITES).collect().await;
+                let outcomes: Vec<_> = supervise(pin!(writes.buffer_unordered(PARALLEL_WRITES).collect())).await;
                 // After a conflict the cache is about to change.
                 let mut failures = outcomes.into_iter().filter_map(Result::err);
                 if let Some(error) = failures.find(|error| !matches!(error.code.as_u16(), 404 | 409)) {
@@ -79,6 +81,7 @@ impl Follower {
 
     /// Brings the registry up to date. Gives the definitions whose status is not, each with what it should be.
     fn serve(&mut self) -> Vec<(Arc<Entry>, Value)> {
+        let generation = self.definitions.cache.generation();
         let mut parsed = self.refresh();
         let mut groups = HashMap::<String, Taken>::new();
         for Known { outline, .. } in self.known.values() {
@@ -98,7 +101,8 @@ impl Follower {
                 .then(|| json!([metadata["uid"], metadata["generation"], status["acceptedNames"]]));
             if wanted != *served {
                 let whole = wanted.as_ref().and_then(|_| parsed.remove(name).or_else(|| entry.object().ok()));
-                let custom = whole.and_then(|whole| versions(whole, &status, &self.shared, &self.registry));
+                let changed_at = if served.is_some() { entry.revision } else { 0 };
+                let custom = whole.and_then(|whole| versions(whole, &status, changed_at, &self.shared, &self.registry));
                 self.registry.serve_custom(name, custom);
                 *served = wanted;
             }
@@ -106,13 +110,14 @@ impl Follower {
                 outdated.push((Arc::clone(entry), status));
             }
         }
+        self.registry.mark_definitions_followed(generation);
         outdated
     }
 
     /// Forgets what is gone, and reads what has changed. Gives the latter whole.
     fn refresh(&mut self) -> HashMap<String, Value> {
         let (mut before, mut parsed) = (std::mem::take(&mut self.known), HashMap::new());
-        for entry in self.definitions.all_cached("") {
+        for entry in self.definitions.all_readable("") {
             let name = entry.name().to_owned();
             let earlier = before.remove(&name);
             let known = match earlier {
@@ -136,7 +141,13 @@ impl Follower {
             };
             self.known.insert(name, known);
         }
-        before.keys().for_each(|name| self.registry.serve_custom(name, None));
+        for (name, known) in before {
+            match self.definitions.cached("", &name) {
+                Ok(None) => self.registry.serve_custom(&name, None),
+                // One that has become unreadable is served as it last was.
+                _ => drop(self.known.insert(name, known)),
+            }
+        }
         let open = self.known.iter().filter(|(_, known)| known.outline["metadata"]["deletionTimestamp"].is_null());
         *self.shared.open.write() = open.map(|(name, known)| (name.clone(), known.entry.revision)).collect();
         parsed
@@ -157,6 +168,7 @@ impl Follower {
     }
 
     async fn write_status(&self, entry: Arc<Entry>, status: Value) -> Result<()> {
+        keelson_offload::leave().await;
         let mut definition = entry.object()?;
         definition.set("status", status);
         let target = Target { subresource: "status", ..Target::new(&self.definitions, "", entry.name()) };
@@ -178,7 +190,13 @@ fn is_built_in(spec: &Value) -> bool {
     table::resources().iter().any(|names| spec["names"]["plural"] == names.plural && spec["group"] == names.group())
 }
 
-fn versions(mut definition: Value, status: &Value, shared: &Definitions, registry: &Arc<Registry>) -> Option<Custom> {
+fn versions(
+    mut definition: Value,
+    status: &Value,
+    changed_at: i64,
+    shared: &Definitions,
+    registry: &Arc<Registry>,
+) -> Option<Custom> {
     definition.set("status", status.clone());
     let spec = &definition["spec"];
     let kind = |version: &Value| (custom::kind(&definition, version), version["served"] == true);
@@ -188,5 +206,6 @@ fn versions(mut definition: Value, status: &Value, shared: &Definitions, registr
         versions: spec["versions"].items().iter().map(kind).collect(),
         stored_as: format!("{}/{}", spec["group"].text(), storage_version(&definition)?["name"].text()),
         converter: (spec["conversion"]["strategy"] == "Webhook").then(webhook),
+        changed_at,
     })
 }

@@ -60,7 +60,7 @@ impl Companion for Definitions {
             }
             let name = format!("{}.{}", attempt.resource.names.plural, attempt.resource.group());
             let definitions = attempt.registry.resource(API_VERSION, PLURAL).ok_or_else(Status::no_route)?;
-            let definition = definitions.cached("", &name).ok_or_else(Status::no_route)?;
+            let definition = definitions.cached("", &name)?.ok_or_else(Status::no_route)?;
             if !self.is_open(&definition) {
                 return Err(attempt.forbidden("create not allowed while custom resource definition is terminating"));
             }

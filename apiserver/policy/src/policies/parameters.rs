@@ -38,15 +38,14 @@ pub async fn find(
     };
     Box::pin(resource.ready()).await.map_err(|status| status.message)?;
     resource.catch_up().await;
-    resource.check_whole(namespace).map_err(|status| status.message)?;
     let found: Vec<_> = match reference["name"].text() {
         "" => {
             // Matched on the entries' own labels, so that only the chosen objects are parsed.
             let selector = LabelSelector::parse(&selector_text(&reference["selector"])).map_err(|error| error.0)?;
-            let all = resource.all_cached(namespace).into_iter();
+            let all = resource.all_cached(namespace).map_err(|status| status.message)?.into_iter();
             all.filter(|entry| selector.matches(|key| entry.label(key))).map(Some).collect()
         }
-        name => resource.cached(namespace, name).into_iter().map(Some).collect(),
+        name => resource.cached(namespace, name).map_err(|status| status.message)?.into_iter().map(Some).collect(),
     };
     if found.is_empty() && reference["parameterNotFoundAction"] == "Deny" {
         return Err("no params found for policy binding with `Deny` parameterNotFoundAction".into());

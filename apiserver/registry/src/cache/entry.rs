@@ -124,6 +124,7 @@ impl Entry {
 
     /// A copy to work on.
     pub fn object(&self) -> Result<Value> {
+        keelson_offload::checkpoint();
         let unreadable = |error| Status::internal(format!("the stored object {:?} cannot be read: {error}", self.key));
         serde_json::from_slice(&self.json).map_err(unreadable)
     }
@@ -132,6 +133,11 @@ impl Entry {
     /// that many requests read. Null if it cannot be parsed.
     pub fn shared(&self) -> &Value {
         self.parsed.get_or_init(|| Box::new(self.object().unwrap_or_default()))
+    }
+
+    /// Whether `protobuf` has nothing left to do.
+    pub fn has_protobuf(&self) -> bool {
+        self.protobuf.get().is_some()
     }
 
     /// The message without its envelope, made when it is first asked for. A custom object's has only its metadata.

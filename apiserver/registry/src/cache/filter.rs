@@ -60,6 +60,17 @@ impl Filter {
             && self.labels.matches(|key| entry.label(key))
     }
 
+    /// Whether the object at `key` might match, going by its name and namespace alone.
+    pub(crate) fn may_match(&self, key: &str) -> bool {
+        let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+        let allows = |term: &Term| match term.field {
+            Field::Name => (name == term.value) == term.equal,
+            Field::Namespace => (namespace == term.value) == term.equal,
+            Field::Own(_) => true,
+        };
+        (self.namespace.is_empty() || self.namespace == namespace) && self.terms.iter().all(allows)
+    }
+
     /// Whether every key in `range` matches.
     pub fn is_plain(&self) -> bool {
         self.terms.is_empty() && self.labels.is_empty()

@@ -15,7 +15,7 @@ const MAX_BYTES: usize = 32 << 20;
 /// About what an event costs beyond its JSON.
 const OVERHEAD_BYTES: usize = 300;
 
-pub(super) struct Event {
+pub(crate) struct Event {
     pub key: Arc<str>,
     pub revision: i64,
     pub old: Option<Arc<Entry>>,
@@ -65,6 +65,24 @@ impl History {
     pub fn push(&mut self, event: Event) {
         self.bytes += event.bytes();
         self.events.push_back(Arc::new(event));
+    }
+
+    pub fn is_half_empty(&self) -> bool {
+        self.bytes <= MAX_BYTES / 2
+    }
+
+    /// Puts first all the changes after `oldest`, up to the revision that was the oldest so far.
+    pub fn extend_back(&mut self, oldest: i64, events: Vec<Event>) {
+        // Some of that revision's changes may have been kept.
+        while let Some(repeated) = self.events.pop_front_if(|event| event.revision <= self.oldest) {
+            self.bytes -= repeated.bytes();
+        }
+        for event in events.into_iter().rev() {
+            self.bytes += event.bytes();
+            self.events.push_front(Arc::new(event));
+        }
+        self.oldest = oldest;
+        self.trim();
     }
 
     pub fn trim(&mut self) {

@@ -1,8 +1,10 @@
 //! The watch cache of one resource: its objects, its recent history and its watchers.
 //!
 //! Invariants:
-//! - The objects are exactly the store's at `revision`, but for those that cannot be decoded, which are named.
-//! - A watcher gets every change after its start, once and in order, until it is closed.
+//! - Each key that the store has at `revision` is either among the objects or among the unreadable values.
+//! - The unreadable values are the same throughout the history, which starts over when they change.
+//! - A watcher gets every change after its start, once and in order, until it is closed. It fails when a value that
+//!   it might want becomes unreadable, so that is never taken for a deletion.
 //! - A snapshot is a cheap copy of a persistent map, so no reader holds the lock while it works.
 //!
 //! The cache does no I/O. `feed` fills it.
@@ -10,26 +12,28 @@
 mod entry;
 mod filter;
 mod history;
+mod unreadable;
 mod watchers;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
 use immutable_chunkmap::map::Map;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
-use history::{Event, History};
-use keelson_model::status::{Result, Status};
+use history::History;
+use keelson_model::status::Result;
 use watchers::Watchers;
 
 pub use entry::Entry;
 pub use filter::Filter;
-pub use watchers::{Change, Watch};
+pub(crate) use history::Event;
+pub(crate) use unreadable::{Cause, Unreadable};
+pub use watchers::{Change, Queue, Watch};
 
 /// How long a read waits for the cache to reach a revision.
 const MAX_WAIT: Duration = Duration::from_secs(3);
@@ -40,8 +44,11 @@ const LAST_ASK_AGAIN: Duration = Duration::from_millis(100);
 const SAMPLE: usize = 256;
 /// How many entries are kept for a feed that lags.
 const MAX_ARRIVING: usize = 256;
+/// How many objects a scan passes between two looks at the clock.
+const SCAN_STEP: usize = 256;
 
 type Objects = Map<Arc<str>, Arc<Entry>, 64>;
+type Unreadables = Map<Arc<str>, Arc<Unreadable>, 64>;
 
 #[derive(Default)]
 pub struct Cache {
@@ -54,13 +61,15 @@ pub struct Cache {
     /// Entries by revision, decoded for a write's answer or for the feed, whichever came first, until `objects` has them.
     arriving: Mutex<BTreeMap<i64, Arc<Entry>>>,
     /// Tells the feed that someone waits for a revision that no event may bring.
-    pub(crate) wants_progress: Notify,
+    pub(crate) wants_progress: Arc<Notify>,
+    /// Tells the feed that there are unreadable values to try again.
+    pub(crate) wants_retry: Notify,
 }
 
 #[derive(Default)]
 struct State {
     objects: Objects,
-    unreadable: BTreeSet<Arc<str>>,
+    unreadable: Unreadables,
     history: History,
     watchers: Watchers,
 }
@@ -74,19 +83,22 @@ pub(crate) struct Update {
 
 pub(crate) enum Content {
     Object(Arc<Entry>),
-    Unreadable,
+    Unreadable(Arc<Unreadable>),
     Gone,
 }
 
 pub struct Snapshot {
     pub revision: i64,
     objects: Objects,
+    unreadable: Unreadables,
 }
 
 #[derive(Clone, Copy)]
 pub enum Start {
     /// Every present object as ADDED, then changes.
     State,
+    /// The same, but without the values that are unreadable. The watch is closed when those change.
+    ReadableState,
     After(i64),
 }
 
@@ -124,8 +136,36 @@ impl Cache {
         }
     }
 
-    pub fn get(&self, key: &str) -> Option<Arc<Entry>> {
+    /// The oldest revision that the history can resume a watch from.
+    pub(crate) fn oldest(&self) -> i64 {
+        self.state.read().history.oldest
+    }
+
+    pub(crate) fn has_room_in_history(&self) -> bool {
+        self.state.read().history.is_half_empty()
+    }
+
+    /// Takes every change after the start of `revisions` and up to its end, if the history still begins at that end.
+    /// None of them may involve an unreadable value.
+    pub(crate) fn extend_history(&self, revisions: Range<i64>, events: Vec<Event>) {
+        let mut state = self.state.write();
+        if state.history.oldest == revisions.end {
+            state.history.extend_back(revisions.start, events);
+        }
+    }
+
+    /// `None` proves nothing, since the value may be unreadable. The caller must then ask the store.
+    pub(crate) fn get(&self, key: &str) -> Option<Arc<Entry>> {
         self.state.read().objects.get(key).cloned()
+    }
+
+    /// `None` if the object is absent, and an error if its value is unreadable.
+    pub(crate) fn lookup(&self, key: &str) -> Result<Option<Arc<Entry>>> {
+        let state = self.state.read();
+        match state.objects.get(key) {
+            Some(entry) => Ok(Some(Arc::clone(entry))),
+            None => state.unreadable.get(key).map_or(Ok(None), |unreadable| Err(unreadable.status())),
+        }
     }
 
     /// This version of an object, if it has been decoded already.
@@ -142,18 +182,13 @@ impl Cache {
         }
     }
 
-    pub fn is_unreadable(&self, key: &str) -> bool {
-        self.state.read().unreadable.contains(key)
-    }
-
-    /// At most `limit` keys under `prefix` whose values cannot be decoded.
-    pub fn unreadable(&self, prefix: &str, limit: usize) -> Vec<Arc<str>> {
-        self.state.read().unreadable.iter().filter(|key| key.starts_with(prefix)).take(limit).cloned().collect()
+    pub fn unreadable_count(&self) -> usize {
+        self.state.read().unreadable.len()
     }
 
     pub fn snapshot(&self) -> Snapshot {
         let state = self.state.read();
-        Snapshot { revision: self.revision(), objects: state.objects.clone() }
+        Snapshot { revision: self.revision(), objects: state.objects.clone(), unreadable: state.unreadable.clone() }
     }
 
     /// `None` unless the history covers `revision`.
@@ -161,11 +196,13 @@ impl Cache {
         let state = self.state.read();
         let later = state.history.after(revision).filter(|_| revision <= self.revision())?;
         let mut objects = state.objects.clone();
+        let unreadable = state.unreadable.clone();
         drop(state);
         for event in later.iter().rev() {
+            keelson_offload::checkpoint();
             put(&mut objects, &event.key, event.old.clone());
         }
-        Some(Snapshot { revision, objects })
+        Some(Snapshot { revision, objects, unreadable })
     }
 
     /// Whether the cache got to `revision` in time.
@@ -180,67 +217,71 @@ impl Cache {
         self.revision() >= revision
     }
 
-    pub fn watch(self: &Arc<Self>, filter: Filter, start: Start) -> Result<Watch> {
+    /// `None` if the history does not reach back to the start. An error if a value that may match is unreadable.
+    pub fn watch(self: &Arc<Self>, filter: Arc<Filter>, start: Start) -> Result<Option<Watch>> {
         let mut state = self.state.write();
         let present = self.revision();
         let (after, objects) = match start {
-            Start::State => (present, state.objects.clone()),
+            Start::State | Start::ReadableState => (present, state.objects.clone()),
             Start::After(revision) => (revision, Objects::new()),
         };
-        let Some(missed) = state.history.after(after) else {
-            let message = format!("too old resource version: {after} ({})", state.history.oldest);
-            return Err(Status::new(StatusCode::GONE, message));
-        };
-        let watcher = state.watchers.add(filter, after);
+        let Some(missed) = state.history.after(after) else { return Ok(None) };
+        let snapshot = Snapshot { revision: present, objects, unreadable: state.unreadable.clone() };
+        let skips_unreadable = matches!(start, Start::ReadableState);
+        let watcher = state.watchers.add(Arc::clone(&filter), after, skips_unreadable);
         if *self.stopped.borrow() {
             watcher.close();
         }
         drop(state);
 
-        let (filter, snapshot) = (&watcher.filter, Snapshot { revision: present, objects });
+        // Made first, so that a return takes the watcher out again.
+        let mut watch = Watch::new(Arc::clone(self), watcher, after.max(present));
         let prefix = filter.prefix();
+        if !skips_unreadable && let Some(unreadable) = snapshot.unreadable_matching(&filter, &prefix).next() {
+            return Err(unreadable.status());
+        }
         let initial = snapshot.range(&prefix, None).take_while(|entry| entry.key.starts_with(&prefix));
         let initial = initial.filter(|entry| filter.matches(entry)).map(|entry| (Change::Added, Arc::clone(entry)));
-        let ready = initial.chain(missed.iter().filter_map(|event| event.seen_through(filter))).collect();
-        Ok(Watch { cache: Arc::clone(self), watcher, ready, revision: after.max(present) })
+        watch.ready = initial.chain(paced(missed.iter()).filter_map(|event| event.seen_through(&filter))).collect();
+        Ok(Some(watch))
     }
 
     /// Starts over from a full read. Watchers are closed, since they may have missed changes.
     pub(crate) fn replace(&self, updates: Vec<Update>, revision: i64) {
-        let (mut objects, mut unreadable) = (Objects::new(), BTreeSet::new());
-        for Update { key, content, .. } in updates {
+        let mut objects = Objects::new();
+        let mut unreadable = Unreadables::new();
+        for Update { key, content, .. } in paced(updates.into_iter()) {
             match content {
                 Content::Object(entry) => drop(objects.insert_cow(key, entry)),
-                Content::Unreadable => drop(unreadable.insert(key)),
+                Content::Unreadable(value) => drop(unreadable.insert_cow(key, value)),
                 Content::Gone => {}
             }
         }
         let mut state = self.state.write();
         state.watchers.close_all();
-        (state.objects, state.unreadable, state.history) = (objects, unreadable, History::starting_at(revision));
+        state.objects = objects;
+        state.unreadable = unreadable;
+        state.history = History::starting_at(revision);
         self.generation.send_modify(|generation| *generation += 1);
         self.revision.send_replace(revision);
         self.arriving.lock().clear();
+        self.wants_retry.notify_one();
     }
 
     /// Takes, in order, every change up to `revision` that the cache has not had yet.
     pub(crate) fn advance(&self, updates: Vec<Update>, revision: i64) {
         let mut state = self.state.write();
-        let (before, changed) = (self.revision(), !updates.is_empty());
+        let before = self.revision();
+        let changed = !updates.is_empty();
         for Update { key, revision, content } in updates.into_iter().filter(|update| update.revision > before) {
-            state.unreadable.remove(&key);
-            let new = match content {
-                Content::Object(entry) => Some(entry),
-                Content::Unreadable => {
-                    state.unreadable.insert(Arc::clone(&key));
-                    None
+            match content {
+                Content::Object(entry) => state.change(key, revision, Some(entry)),
+                Content::Gone => state.change(key, revision, None),
+                Content::Unreadable(unreadable) => {
+                    state.lose(key, revision, unreadable);
+                    self.wants_retry.notify_one();
                 }
-                Content::Gone => None,
-            };
-            let old = put(&mut state.objects, &key, new.clone());
-            let event = Event::new(key, revision, old, new);
-            state.watchers.deliver(&event);
-            state.history.push(event);
+            }
         }
         state.history.trim();
         if changed {
@@ -248,6 +289,22 @@ impl Cache {
         }
         self.revision.send_replace(revision.max(before));
         self.arriving.lock().retain(|arriving, _| *arriving > revision);
+    }
+
+    /// Takes the objects of values that were unreadable, unless their keys have changed since.
+    pub(crate) fn recover(&self, mut entries: Vec<Arc<Entry>>) {
+        let mut state = self.state.write();
+        let awaited = |key: &str| state.unreadable.get(key).map(|unreadable| unreadable.stored.mod_revision);
+        entries.retain(|entry| awaited(&entry.key) == Some(entry.revision));
+        if entries.is_empty() {
+            return;
+        }
+        for entry in entries {
+            state.unreadable.remove_cow(&entry.key);
+            state.objects.insert_cow(Arc::clone(&entry.key), entry);
+        }
+        state.restart_history(self.revision());
+        self.generation.send_modify(|generation| *generation += 1);
     }
 
     /// Ends every watch, present and future.
@@ -258,11 +315,69 @@ impl Cache {
     }
 }
 
-impl Snapshot {
-    pub fn range<'a>(&'a self, first: &'a str, end: Option<&'a str>) -> impl Iterator<Item = &'a Arc<Entry>> {
-        let bounds = (Bound::Included(first), end.map_or(Bound::Unbounded, Bound::Excluded));
-        self.objects.range::<str, _>(bounds).map(|(_, entry)| entry)
+impl State {
+    fn change(&mut self, key: Arc<str>, revision: i64, new: Option<Arc<Entry>>) {
+        let old = put(&mut self.objects, &key, new.clone());
+        if self.unreadable.get(&key).is_some() {
+            // What the key held before is not known, so there is no event. Nor is there a watcher that would want one.
+            self.unreadable.remove_cow(&key);
+            return self.restart_history(revision);
+        }
+        let event = Event::new(key, revision, old, new);
+        self.watchers.deliver(&event);
+        self.history.push(event);
     }
+
+    fn lose(&mut self, key: Arc<str>, revision: i64, unreadable: Arc<Unreadable>) {
+        self.objects.remove_cow(&key);
+        self.restart_history(revision);
+        self.watchers.fail(&key, &unreadable.status());
+        self.unreadable.insert_cow(key, unreadable);
+    }
+
+    /// For when the unreadable values have changed.
+    fn restart_history(&mut self, revision: i64) {
+        self.history = History::starting_at(revision);
+        self.watchers.close_skipping();
+    }
+}
+
+impl Snapshot {
+    /// The readable objects. The caller must also ask for the unreadable values, or have a reason not to.
+    pub(crate) fn range<'a>(&'a self, first: &'a str, end: Option<&'a str>) -> impl Iterator<Item = &'a Arc<Entry>> {
+        let bounds = (Bound::Included(first), end.map_or(Bound::Unbounded, Bound::Excluded));
+        paced(self.objects.range::<str, _>(bounds)).map(|(_, entry)| entry)
+    }
+
+    /// The unreadable values whose keys begin with `prefix`.
+    pub(crate) fn unreadable<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Arc<Unreadable>)> {
+        let onward = paced(self.unreadable.range::<str, _>((Bound::Included(prefix), Bound::Unbounded)));
+        onward.map(|(key, unreadable)| (&**key, unreadable)).take_while(move |(key, _)| key.starts_with(prefix))
+    }
+
+    /// Those of them that may be objects which `filter` matches.
+    pub(crate) fn unreadable_matching<'a>(
+        &'a self,
+        filter: &'a Filter,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<Unreadable>> {
+        self.unreadable(prefix).filter(|(key, _)| filter.may_match(key)).map(|(_, unreadable)| unreadable)
+    }
+
+    /// Fails if a value whose key begins with `prefix` is unreadable.
+    pub(crate) fn check_whole(&self, prefix: &str) -> Result<()> {
+        self.unreadable(prefix).next().map_or(Ok(()), |(_, unreadable)| Err(unreadable.status()))
+    }
+}
+
+/// Lets a scan that turns out to be long leave the threads that serve connections.
+fn paced<T>(items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    items.zip(1_usize..).map(|(item, count)| {
+        if count.is_multiple_of(SCAN_STEP) {
+            keelson_offload::checkpoint();
+        }
+        item
+    })
 }
 
 /// Sets or removes a key, and gives what it held.

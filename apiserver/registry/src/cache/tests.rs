@@ -25,8 +25,8 @@ fn write(cache: &Cache, key: &str, object: Value) {
     cache.advance(vec![update(key, revision, object)], revision);
 }
 
-fn filter(namespace: &str, labels: &str, fields: &str) -> Filter {
-    Filter::new(&kind("secrets"), namespace, "", labels, fields).unwrap()
+fn filter(namespace: &str, labels: &str, fields: &str) -> Arc<Filter> {
+    Arc::new(Filter::new(&kind("secrets"), namespace, "", labels, fields).unwrap())
 }
 
 fn drain(watch: &mut Watch) -> Vec<(Change, Arc<Entry>)> {
@@ -38,7 +38,7 @@ fn drain(watch: &mut Watch) -> Vec<(Change, Arc<Entry>)> {
 fn leaving_a_selector_shows_the_last_match_with_the_new_version() {
     let cache = Arc::new(Cache::default());
     cache.replace(vec![update("n/a", 9, json!({"metadata": {"labels": {"k": "in"}}}))], 9);
-    let mut watch = cache.watch(filter("n", "k=in", ""), Start::After(9)).unwrap();
+    let mut watch = cache.watch(filter("n", "k=in", ""), Start::After(9)).unwrap().unwrap();
     write(&cache, "n/a", json!({"metadata": {"labels": {"k": "out"}}}));
     let [(change, entry)] = &drain(&mut watch)[..] else { panic!("one event") };
     assert_eq!(*change, Change::Deleted);
@@ -70,7 +70,7 @@ fn snapshots_and_watches_agree_with_a_plain_map() {
             let from = random.usize(..states.len());
             let start = if from.is_multiple_of(2) { Start::After(from as i64) } else { Start::State };
             let known = &states[if from.is_multiple_of(2) { from } else { 0 }];
-            watches.push((cache.watch(filter(namespace, labels, fields), start).unwrap(), known.clone()));
+            watches.push((cache.watch(filter(namespace, labels, fields), start).unwrap().unwrap(), known.clone()));
         }
     }
     let versions = |entries: Vec<&Arc<Entry>>| entries.iter().map(|entry| entry.revision).collect::<Vec<_>>();
@@ -96,9 +96,9 @@ fn snapshots_and_watches_agree_with_a_plain_map() {
 }
 
 #[test]
-fn a_slow_watcher_is_closed_and_then_too_old() {
+fn a_slow_watcher_is_closed_and_then_older_than_the_history() {
     let cache = Arc::new(Cache::default());
-    let [mut slow, mut quick] = [(); 2].map(|()| cache.watch(filter("", "", ""), Start::State).unwrap());
+    let [mut slow, mut quick] = [(); 2].map(|()| cache.watch(filter("", "", ""), Start::State).unwrap().unwrap());
     let Content::Object(large) = update("n/a", 1, json!({"type": "x".repeat(4 << 20)})).content else { panic!() };
     for revision in 1..=10 {
         let content = Content::Object(Arc::clone(&large));
@@ -107,7 +107,7 @@ fn a_slow_watcher_is_closed_and_then_too_old() {
     }
     assert!(!slow.catch_up());
     assert_eq!((slow.revision(), quick.revision()), (0, 10));
-    assert_eq!(cache.watch(filter("", "", ""), Start::After(0)).err().unwrap().code, StatusCode::GONE);
+    assert!(cache.watch(filter("", "", ""), Start::After(0)).unwrap().is_none());
     assert!(cache.snapshot_at(0).is_none() && cache.snapshot_at(11).is_none());
 }
 
@@ -120,4 +120,33 @@ async fn a_read_asks_for_progress_and_gives_up_in_the_end() {
     };
     assert!(tokio::join!(cache.reach(5), store).0);
     assert!(!cache.reach(6).await);
+}
+
+#[test]
+fn an_unreadable_value_fails_only_the_watchers_that_might_want_it() {
+    let cache = Arc::new(Cache::default());
+    let watch = |filter, start| cache.watch(filter, start).map(Option::unwrap);
+    let mut covering = watch(filter("n", "k=v", ""), Start::State).unwrap();
+    let mut elsewhere = watch(filter("m", "", ""), Start::State).unwrap();
+    let mut by_name = watch(filter("n", "", "metadata.name=b"), Start::State).unwrap();
+    let object = json!({"metadata": {"labels": {"k": "v"}}});
+    write(&cache, "n/a", object.clone());
+    let stored = keelson_api::mvcc::KeyValue { key: "/secrets/n/a".into(), mod_revision: 2, ..Default::default() };
+    let content = Content::Unreadable(Arc::new(Unreadable::new(&stored, Cause::Decoding("no key".into()))));
+    cache.advance(vec![Update { key: "n/a".into(), revision: 2, content }], 2);
+
+    assert!(!covering.catch_up());
+    assert_eq!(Vec::from_iter(covering.ready().iter().map(|event| event.0)), [Change::Added]);
+    assert!(covering.take_failure().unwrap().message.contains("/secrets/n/a"));
+    assert!(drain(&mut elsewhere).is_empty() && drain(&mut by_name).is_empty());
+    assert!(cache.lookup("n/a").is_err() && watch(filter("", "", ""), Start::State).is_err());
+    let mut skipping = watch(filter("", "", ""), Start::ReadableState).unwrap();
+
+    let entry = |revision| Arc::new(Entry::from_object(&kind("secrets"), "n/a".into(), revision, &object).unwrap());
+    cache.recover(vec![entry(1)]);
+    assert!(cache.lookup("n/a").is_err(), "an earlier version is no substitute");
+    cache.recover(vec![entry(2)]);
+    assert_eq!(cache.lookup("n/a").unwrap().unwrap().revision, 2);
+    assert!(!skipping.catch_up());
+    assert!(cache.snapshot_at(1).is_none(), "the history has no event for the change");
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::BuildHasher;
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keelson_model::status::Status;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -27,19 +27,21 @@ pub enum Change {
     Deleted,
 }
 
-pub(super) type Queue = VecDeque<(Change, Arc<Entry>)>;
+pub type Queue = VecDeque<(Change, Arc<Entry>)>;
 
 /// A client's end of a watch.
 pub struct Watch {
-    pub(super) cache: Arc<Cache>,
+    cache: Arc<Cache>,
     pub(super) watcher: Arc<Watcher>,
     pub(super) ready: Queue,
-    pub(super) revision: i64,
+    revision: i64,
+    failure: Option<Status>,
 }
 
 pub(super) struct Watcher {
-    pub filter: Filter,
+    pub filter: Arc<Filter>,
     after: i64,
+    skips_unreadable: bool,
     mailbox: Mutex<Mailbox>,
     wake: Notify,
 }
@@ -51,6 +53,8 @@ struct Mailbox {
     /// How many watchers got the last change that this one did.
     audience: u32,
     closed: bool,
+    /// Why nothing follows the queue.
+    failure: Option<Box<Status>>,
 }
 
 /// Watchers by a hash of the field and value that they pin, so that a change visits few that do not want it.
@@ -58,14 +62,23 @@ struct Mailbox {
 pub(super) struct Watchers(HashMap<u64, Vec<Arc<Watcher>>>);
 
 impl Watch {
+    pub(super) fn new(cache: Arc<Cache>, watcher: Arc<Watcher>, revision: i64) -> Self {
+        Self { cache, watcher, ready: Queue::new(), revision, failure: None }
+    }
+
+    /// Once the watch is over: what the client is to be told after the events that `pop` still has.
+    pub fn take_failure(&mut self) -> Option<Status> {
+        self.failure.take()
+    }
+
     /// The next event that has arrived.
     pub fn pop(&mut self) -> Option<(Change, Arc<Entry>)> {
         self.ready.pop_front()
     }
 
-    /// The objects that `pop` has yet to give.
-    pub fn ready(&self) -> impl Iterator<Item = &Entry> {
-        self.ready.iter().map(|(_, entry)| &**entry)
+    /// The events that `pop` has yet to give.
+    pub fn ready(&mut self) -> &mut Queue {
+        &mut self.ready
     }
 
     /// Once `pop` has given everything, the client has seen every change up to this revision.
@@ -95,6 +108,10 @@ impl Watch {
         // Read first: the cache delivers a change before it announces its revision.
         let announced = self.cache.revision();
         let mut mailbox = self.watcher.mailbox.lock();
+        if let Some(failure) = mailbox.failure.take() {
+            self.ready.append(&mut mailbox.queue);
+            self.failure = Some(*failure);
+        }
         if mailbox.closed {
             return false;
         }
@@ -129,11 +146,22 @@ impl Watcher {
         *self.mailbox.lock() = Mailbox { closed: true, ..Mailbox::default() };
         self.wake.notify_one();
     }
+
+    /// What was waiting is still given.
+    fn fail(&self, failure: &Status) {
+        let mut mailbox = self.mailbox.lock();
+        if !mailbox.closed {
+            mailbox.closed = true;
+            mailbox.failure = Some(Box::new(failure.clone()));
+        }
+        self.wake.notify_one();
+    }
 }
 
 impl Watchers {
-    pub fn add(&mut self, filter: Filter, after: i64) -> Arc<Watcher> {
-        let watcher = Arc::new(Watcher { filter, after, mailbox: Mutex::default(), wake: Notify::new() });
+    pub fn add(&mut self, filter: Arc<Filter>, after: i64, skips_unreadable: bool) -> Arc<Watcher> {
+        let watcher =
+            Arc::new(Watcher { filter, after, skips_unreadable, mailbox: Mutex::default(), wake: Notify::new() });
         self.0.entry(self.slot(watcher.filter.pinned())).or_default().push(Arc::clone(&watcher));
         watcher
     }
@@ -167,8 +195,33 @@ impl Watchers {
         wanted.into_iter().for_each(|(watcher, (change, entry))| watcher.deliver(change, entry, audience));
     }
 
+    /// Ends the watchers that might want the object at `key`.
+    pub fn fail(&mut self, key: &str, failure: &Status) {
+        for watcher in self.take(|watcher| watcher.filter.may_match(key)) {
+            watcher.fail(failure);
+        }
+    }
+
+    /// Ends the watchers that leave out what is unreadable.
+    pub fn close_skipping(&mut self) {
+        for watcher in self.take(|watcher| watcher.skips_unreadable) {
+            watcher.close();
+        }
+    }
+
+    fn take(&mut self, is_wanted: impl Fn(&Watcher) -> bool) -> Vec<Arc<Watcher>> {
+        let mut taken = Vec::new();
+        self.0.retain(|_, watchers| {
+            taken.extend(watchers.extract_if(.., |watcher| is_wanted(watcher)));
+            !watchers.is_empty()
+        });
+        taken
+    }
+
     pub fn close_all(&mut self) {
-        mem::take(&mut self.0).values().flatten().for_each(|watcher| watcher.close());
+        for watcher in self.take(|_| true) {
+            watcher.close();
+        }
     }
 
     fn slot(&self, pinned: Option<(Field, &str)>) -> u64 {

@@ -83,6 +83,8 @@ fn main() -> ExitCode {
 fn run(mut runtime: Builder, work: impl Future<Output = Result<()>>) -> Result<()> {
     // By default 61 tasks run between looks at the sockets, and the store idles until as many writes are ready.
     runtime.event_interval(16);
+    // Each request that evaluates a long expression takes a thread, and there must be one left to replace it as a worker.
+    runtime.max_blocking_threads(4096);
     // Unoptimised, the YAML reader needs over 2 MiB for the deepest document that is allowed. Unused pages cost nothing.
     let runtime = runtime.enable_all().thread_stack_size(8 << 20).build()?;
     let result = runtime.block_on(work);

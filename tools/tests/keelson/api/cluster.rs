@@ -77,7 +77,22 @@ pub async fn kube_apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> O
     Some(serve(command.arg("--service-account-issuer=https://localhost"), members, pki, flags).await)
 }
 
+/// One `keelson apiserver` that answers, but may not be ready.
+pub async fn unready_apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
+    serve_until("/livez", Command::new(KEELSON).arg("apiserver"), members, pki, flags).await
+}
+
 pub async fn serve(command: &mut Command, members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
+    serve_until("/readyz", command, members, pki, flags).await
+}
+
+async fn serve_until(
+    probe: &str,
+    command: &mut Command,
+    members: &[Member],
+    pki: &Path,
+    flags: &[&str],
+) -> (Process, Http, Port) {
     let (authority, port) = (Authority::open(pki, "ca", "test").unwrap(), Port::free());
     let serving = authority.server("apiserver", &["localhost"]).unwrap();
     authority.client("admin", "admin", &["system:masters"]).unwrap();
@@ -86,7 +101,7 @@ pub async fn serve(command: &mut Command, members: &[Member], pki: &Path, flags:
     command.arg("--tls-cert-file").arg(serving.cert_path).arg("--tls-private-key-file").arg(serving.key_path);
     let process = Process::start(command.arg("--client-ca-file").arg(authority.cert_path()).args(flags));
     let api = Http::secure(port.number(), pki, Some("admin"));
-    until("the API server", async || api.send("GET", "/readyz", &[], &Value::Null).await.filter(|it| it.status == 200))
+    until("the API server", async || api.send("GET", probe, &[], &Value::Null).await.filter(|it| it.status == 200))
         .await;
     (process, api, port)
 }

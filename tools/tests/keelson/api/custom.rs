@@ -111,6 +111,8 @@ async fn a_changed_schema_closes_watches_and_a_changed_label_does_not() {
     assert_eq!(up.admin.merge(DEFINITION, json!({"spec": {"versions": [changed]}})).await.0, 200);
     assert_eq!(watch.line().await, None);
     assert_eq!(up.admin.get(&format!("{WIDGETS}/a")).await.1["spec"], json!({"colour": "red"}));
+    let mut outdated = up.admin.open(&format!("{WIDGETS}?watch=1&resourceVersion={}", version(&list))).await;
+    assert_eq!(outdated.line().await.unwrap()["object"]["code"], 410);
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::cluster::apiserver;
+use super::cluster::unready_apiserver;
 use crate::harness::{Member, get};
 
 const SECRET: &str = "/api/v1/namespaces/default/secrets/a";
@@ -19,7 +19,7 @@ async fn a_secret_is_sealed_and_an_unchanged_write_moves_it_to_the_newest_key() 
         let resources = json!([{"resources": ["secrets"], "providers": providers}]);
         std::fs::write(&file, json!({"apiVersion": version, "kind": kind, "resources": resources}).to_string())
             .unwrap();
-        apiserver(&store, pki.path(), &[&flag]).await
+        unready_apiserver(&store, pki.path(), &[&flag]).await
     };
     let stored = async || get(&store[0].client(), "/registry/secrets/default/a").await.unwrap().unwrap();
     let is_readable = |value: &[u8]| value.windows(7).any(|part| part == b"hunter2");

@@ -53,5 +53,7 @@ async fn a_level_borrows_up_to_its_limit_and_then_refuses() {
     assert_eq!(up.admin.metric(executing).await, 9.0);
     assert_eq!(up.user("bob", &[]).get(CONFIG_MAPS).await.0, 200);
     drop(calls);
+    // The writes go on without their clients, until the webhook fails them.
+    drop(webhook);
     until("the seats of clients that left", async || (ann.get(CONFIG_MAPS).await.0 == 200).then_some(())).await;
 }

@@ -102,15 +102,18 @@ async fn the_example_operator_converges_cheaply_and_recovers_from_a_410() {
         assert_eq!(api.delete(&format!("{MAPS}/page-p0")).await.0, 200);
         published(&api, "p0", "50").await;
 
-        // It misses these changes, and the server that it finds again has no events from before its start.
+        // It misses these changes, and the store has compacted them by the time that it finds a server again.
         drop(process);
-        let (elsewhere, other_port) = up(&folder.join("data"), &[]).await;
+        let (elsewhere, other_port) = up(&folder.join("data"), &["--etcd-compaction-interval=200ms"]).await;
         let unseen = Http::secure(other_port, &folder.join("data/pki"), Some("admin"));
         retitle(&unseen, "p1", "missed").await;
         assert_eq!(
             unseen.delete(&format!("{PAGES}/p2")).await.1["metadata"]["finalizers"],
             json!(["pages.example.com/contents"])
         );
+        let list = unseen.get(PAGES).await.1;
+        let exact = format!("{PAGES}?resourceVersionMatch=Exact&resourceVersion={}", super::cluster::version(&list));
+        until("the compaction", async || (unseen.get(&exact).await.0 == 410).then_some(())).await;
         drop(elsewhere);
         let (_process, api) = start(folder, &port).await;
         published(&api, "p1", "missed").await;

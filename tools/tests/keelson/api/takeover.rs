@@ -106,8 +106,7 @@ async fn take_over(api: &Http, expected: &BTreeMap<String, Value>, earlier_write
     // The server's own objects too, such as its roles and leases.
     for names in stored_kinds() {
         let list = api.open(&format!("{}/{}", names.root(), names.plural)).await;
-        let unreadable = list.headers.get_all("warning").iter().any(|it| it.to_str().unwrap().contains("decoded"));
-        assert!(list.status == 200 && !unreadable, "{}: {:?}", names.plural, list.headers);
+        assert_eq!(list.status, 200, "{}", names.plural);
     }
     for path in &paths {
         let (code, answer) = api.merge(path, json!({"metadata": {"labels": {label: "yes"}}})).await;

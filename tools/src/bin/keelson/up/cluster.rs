@@ -158,8 +158,9 @@ async fn until_ready(home: &Home, files: &StoreFiles, members: &mut [Child], ser
     let deadline = Instant::now() + START_TIMEOUT;
     while Instant::now() < deadline {
         members.iter_mut().chain(&mut *servers).try_for_each(Child::check)?;
-        let probes =
-            servers.iter().map(async |server| api.get(&format!("{}/readyz", server.url), "*/*", PROBE_TIMEOUT).await);
+        // A value that cannot be decoded can be repaired only while the cluster runs.
+        let probe = |server: &Child| format!("{}/readyz?exclude=informer-sync", server.url);
+        let probes = servers.iter().map(async |server| api.get(&probe(server), "*/*", PROBE_TIMEOUT).await);
         if join_all(probes).await.iter().all(Result::is_ok)
             && let Some(leader) =
                 join_all(members.iter().map(&leads)).await.iter().position(|it| matches!(it, Ok(true)))

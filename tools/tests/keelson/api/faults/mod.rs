@@ -1,8 +1,12 @@
 //! API servers while things go wrong: in the cluster, in the store's history and values, and in what clients send.
 
+mod costs;
 mod input;
+mod interruptions;
 mod outages;
+mod resumption;
 mod stores;
+mod unreadable;
 
 use serde_json::{Value, json};
 
@@ -37,8 +41,12 @@ async fn answer(api: &Http, path: &str, status: u16) -> Value {
 
 /// Of the changes from now on.
 async fn watch(api: &Http, collection: &str) -> Answer {
-    let list = answer(api, collection, 200).await;
-    api.open(&format!("{collection}?watch=1&resourceVersion={}", super::cluster::version(&list))).await
+    resume(api, collection, &answer(api, collection, 200).await).await
+}
+
+/// Of the changes after the version of an object or a list.
+async fn resume(api: &Http, collection: &str, after: &Value) -> Answer {
+    api.open(&format!("{collection}?watch=1&resourceVersion={}", super::cluster::version(after))).await
 }
 
 /// Such as `ADDED a`, or `end`.

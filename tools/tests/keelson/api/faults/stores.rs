@@ -1,4 +1,4 @@
-//! What lies between a server and its store: TLS, overrides, compaction, leases, bad values and watches.
+//! What lies between a server and its store: TLS, overrides, compaction, leases and watches.
 
 use keelson_api::client::Client;
 use keelson_api::{methods, pb};
@@ -6,9 +6,9 @@ use keelson_pki::Authority;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{WIDGETS, answer, assert_refusal, define_widgets, named, next, watch, widget};
+use super::{WIDGETS, answer, define_widgets, named, next, watch, widget};
 use crate::api::cluster::{apiserver, names, version};
-use crate::harness::{KEELSON, Member, Port, Process, cluster, get, put, until};
+use crate::harness::{KEELSON, Member, Port, Process, cluster, get, put};
 use crate::http::Http;
 
 const SECRETS: &str = "/api/v1/namespaces/default/secrets";
@@ -25,7 +25,7 @@ async fn create_events(api: &Http) {
     api.create(EVENTS[1], newer).await;
 }
 
-async fn delete(store: &Client, key: &str) -> i64 {
+pub async fn delete(store: &Client, key: &str) -> i64 {
     let request = pb::DeleteRangeRequest { key: key.to_owned().into(), ..Default::default() };
     store.call(&methods::DELETE_RANGE, request).await.unwrap().header.unwrap().revision
 }
@@ -161,46 +161,6 @@ async fn events_of_both_groups_expire_even_after_an_update() {
         assert_eq!(names(&api.get(collection).await.1), [""; 0]);
     }
     assert_eq!(names(&api.get(SECRETS).await.1), ["lasting"]);
-}
-
-#[tokio::test]
-async fn a_value_that_cannot_be_decoded_is_named_and_holds_only_its_namespace() {
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
-    let (_first, running, _port) = apiserver(&members, pki.path(), &[]).await;
-    define_widgets(&running).await;
-    running.create("/api/v1/namespaces", named("shop")).await;
-    let [secrets, widgets] = [SECRETS, WIDGETS].map(|path| path.replace("default", "shop"));
-    let (store, mut changes) = (members[0].client(), watch(&running, &secrets).await);
-    let keys = ["/registry/secrets/shop/bad", "/registry/example.com/widgets/shop/bad"];
-    for key in keys {
-        put(&store, key, b"k8s\0\xffconfidential").await.unwrap();
-    }
-    running.create(&secrets, named("good")).await;
-    running.create(&widgets, widget("good")).await;
-    assert_eq!(next(&mut changes).await, "ADDED good");
-
-    let (process, started_late, _port) = apiserver(&members, pki.path(), &["--keelson-controllers"]).await;
-    for api in [&running, &started_late] {
-        for (collection, key) in [&secrets, &widgets].into_iter().zip(keys) {
-            assert_eq!(names(&answer(api, collection, 200).await), ["good"]);
-            assert!(api.open(collection).await.headers["warning"].to_str().unwrap().contains("shop/bad"));
-            for query in ["", "?resourceVersion=0"] {
-                assert_refusal(&api.get(&format!("{collection}/bad{query}")).await, 500, key);
-            }
-        }
-    }
-    assert!(process.output().contains(keys[0]) && !process.output().contains("confidential"));
-
-    let namespace = "/api/v1/namespaces/shop";
-    assert_eq!(running.delete(namespace).await.0, 200);
-    let is_named = |object: &Value| object["status"]["conditions"].to_string().contains("shop/bad");
-    let held = until("the namespace to name it", async || Some(running.get(namespace).await.1).filter(is_named)).await;
-    assert_eq!(held["status"]["phase"], "Terminating");
-    assert_eq!(next(&mut changes).await, "DELETED good");
-    for key in keys {
-        delete(&store, key).await;
-    }
-    answer(&running, namespace, 404).await;
 }
 
 #[tokio::test]

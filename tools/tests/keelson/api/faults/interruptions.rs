@@ -1,0 +1,80 @@
+//! Writes that lose their clients, and objects that a delete left half gone.
+
+use keelson_model::protobuf::{self, Envelope};
+use serde_json::{Value, json};
+
+use super::{answer, named};
+use crate::api::cluster::{apiserver, names};
+use crate::api::mock::{Mock, Reply};
+use crate::harness::{Member, put, until};
+
+const PODS: &str = "/api/v1/namespaces/default/pods";
+
+fn pod(name: &str) -> Value {
+    json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "a", "image": "a"}]}})
+}
+
+#[tokio::test]
+async fn a_write_outlives_its_client_and_its_timeout_and_is_audited() {
+    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let policy = pki.path().join("policy");
+    let log = pki.path().join("audit");
+    let rules = json!([{"level": "Metadata", "verbs": ["delete", "deletecollection"]}]);
+    std::fs::write(&policy, json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}).to_string())
+        .unwrap();
+    let policy_flag = format!("--audit-policy-file={}", policy.display());
+    let log_flag = format!("--audit-log-path={}", log.display());
+    let flags = ["--disable-admission-plugins=ServiceAccount", &policy_flag, &log_flag];
+    let (_process, api, _port) = apiserver(&members, pki.path(), &flags).await;
+    // It holds each delete for as long as the test keeps it running.
+    let webhook = Mock::start(|_| Reply::Never).await;
+    let hook = json!({
+        "name": "slow.example.com", "clientConfig": {"url": webhook.url, "caBundle": webhook.ca_bundle()},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["DELETE"]}],
+        "sideEffects": "None", "admissionReviewVersions": ["v1"], "timeoutSeconds": 30, "failurePolicy": "Ignore",
+    });
+    let configurations = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    api.create(configurations, json!({"metadata": {"name": "slow"}, "webhooks": [hook]})).await;
+    for name in ["abandoned", "late"] {
+        api.create(PODS, pod(name)).await;
+    }
+
+    let collection = format!("{PODS}?fieldSelector=metadata.name%3Dabandoned");
+    tokio::select! {
+        answer = api.delete(&collection) => panic!("{answer:?}"),
+        () = until("the webhook's call", async || (!webhook.calls().is_empty()).then_some(())) => {}
+    }
+    assert_eq!(api.delete(&format!("{PODS}/late?timeout=2s")).await.0, 504);
+    let seats = r#"apiserver_flowcontrol_current_executing_seats{flow_schema="exempt",priority_level="exempt"}"#;
+    assert!(api.metric(seats).await >= 3.0, "those of both deletes, and the one of this request");
+
+    drop(webhook);
+    until("the pods to go", async || names(&api.get(PODS).await.1).is_empty().then_some(())).await;
+    let successes = || {
+        let log = std::fs::read_to_string(&log).unwrap();
+        let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        events.filter(|event| event["stage"] == "ResponseComplete" && event["responseStatus"]["code"] == 200).count()
+    };
+    until("both to be audited", async || (successes() == 2).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_was_marked_and_not_removed_goes_with_the_next_delete_or_its_namespace() {
+    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let (_process, api, _port) = apiserver(&members, pki.path(), &["--keelson-controllers"]).await;
+    api.create("/api/v1/namespaces", named("doomed")).await;
+    for namespace in ["default", "doomed"] {
+        let mut marked = pod("a");
+        marked["metadata"] = json!({
+            "name": "a", "namespace": namespace, "uid": namespace,
+            "deletionTimestamp": "2020-01-01T00:00:00Z", "deletionGracePeriodSeconds": 0,
+        });
+        let message = &protobuf::encode(&marked, keelson_model::table::kind("v1", "Pod").unwrap());
+        let value = Envelope { api_version: "v1", kind: "Pod", message }.seal();
+        put(&members[0].client(), &format!("/registry/pods/{namespace}/a"), value).await.unwrap();
+    }
+    for path in [&format!("{PODS}/a"), "/api/v1/namespaces/doomed"] {
+        assert_eq!(api.delete(path).await.0, 200);
+        answer(&api, path, 404).await;
+    }
+}

@@ -1,0 +1,225 @@
+//! Stored values that cannot be decoded or converted: none is taken for absent, and the server recovers by itself.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::{Value, json};
+
+use super::stores::delete;
+use super::{WIDGETS, answer, assert_refusal, define_widgets, named, next, resume, watch, widget};
+use crate::api::cluster::{apiserver, names, unready_apiserver};
+use crate::api::mock::{Mock, Reply};
+use crate::api::modes;
+use crate::harness::{Member, get, put, until};
+use crate::http::{Answer, Http};
+use crate::keelctl::Keelctl;
+
+const SECRETS: &str = "/api/v1/namespaces/default/secrets";
+const DEFINITION: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.com";
+const JUNK: &[u8] = b"k8s\0\xffconfidential";
+
+async fn readiness(api: &Http, status: u16) {
+    until("the readiness", async || (api.open("/readyz").await.status == status).then_some(())).await;
+    assert_eq!(api.open("/livez").await.status, 200);
+}
+
+async fn assert_fails(watch: &mut Answer, key: &str) {
+    let event = watch.line().await.unwrap();
+    assert_eq!(event["type"], "ERROR", "{event}");
+    assert_refusal(&(event["object"]["code"].as_u64().unwrap() as u16, event["object"].clone()), 500, key);
+    assert_eq!(next(watch).await, "end");
+}
+
+/// Gives the flag that names the file.
+fn write_keys(file: &Path, names: &[&str]) -> String {
+    let key = |name: &&str| json!({"name": name, "secret": format!("{}A=", name.repeat(42))});
+    let providers = json!([{"aesgcm": {"keys": Value::from_iter(names.iter().map(key))}}]);
+    let configuration = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets"], "providers": providers}],
+    });
+    std::fs::write(file, configuration.to_string()).unwrap();
+    format!("--encryption-provider-config={}", file.display())
+}
+
+#[tokio::test]
+async fn a_damaged_value_fails_what_covers_it_until_it_is_overwritten_or_removed() {
+    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let (process, api, _port) = apiserver(&members, pki.path(), &[]).await;
+    let store = members[0].client();
+    define_widgets(&api).await;
+    let cases = [
+        (SECRETS, "/registry/secrets/default/a", named as fn(&str) -> Value),
+        (WIDGETS, "/registry/example.com/widgets/default/a", widget),
+    ];
+    for (collection, key, object) in cases {
+        let created = api.create(collection, object("a")).await;
+        let sound = get(&store, key).await.unwrap().unwrap();
+        let elsewhere = collection.replace("default", "kube-public");
+        let mut covering = watch(&api, collection).await;
+        let mut unaffected = watch(&api, &elsewhere).await;
+
+        put(&store, key, JUNK).await.unwrap();
+        assert_fails(&mut covering, key).await;
+        for query in ["", "?resourceVersion=0", "?labelSelector=k", "?limit=1", "/a", "/a?resourceVersion=0"] {
+            assert_refusal(&api.get(&format!("{collection}{query}")).await, 500, key);
+        }
+        assert_refusal(&api.delete(collection).await, 500, key);
+        assert_fails(&mut api.open(&format!("{collection}?watch=1")).await, key).await;
+        assert_fails(&mut resume(&api, collection, &created).await, key).await;
+        api.create(&elsewhere, object("other")).await;
+        assert_eq!(next(&mut unaffected).await, "ADDED other");
+        readiness(&api, 500).await;
+        assert!(api.open("/metrics").await.text().await.contains("apiserver_storage_unreadable_objects{"));
+        process.says(key).await;
+        assert!(!process.output().contains("confidential"));
+
+        put(&store, key, sound).await.unwrap();
+        assert_eq!(names(&answer(&api, collection, 200).await), ["a"]);
+        readiness(&api, 200).await;
+        let mut resumed = resume(&api, collection, &created).await;
+        assert_eq!(next(&mut resumed).await, "MODIFIED a");
+
+        put(&store, key, JUNK).await.unwrap();
+        assert_fails(&mut resumed, key).await;
+        delete(&store, key).await;
+        assert_eq!(names(&answer(&api, collection, 200).await), [""; 0]);
+        let mut resumed = resume(&api, collection, &created).await;
+        assert_eq!([next(&mut resumed).await, next(&mut resumed).await], ["MODIFIED a", "DELETED a"]);
+    }
+}
+
+#[tokio::test]
+async fn a_server_is_not_ready_without_a_key_and_recovers_when_it_arrives() {
+    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let all_keys = write_keys(&pki.path().join("all"), &["b", "a"]);
+    let (_first, writer, _port) = apiserver(&members, pki.path(), &[&all_keys]).await;
+    let before = answer(&writer, SECRETS, 200).await;
+    writer.create(SECRETS, named("sealed")).await;
+
+    let file = pki.path().join("late");
+    let flags = [&write_keys(&file, &["a"]), "--encryption-provider-config-automatic-reload"];
+    let (_second, api, _port) = unready_apiserver(&members, pki.path(), &flags).await;
+    assert!(api.open("/readyz").await.text().await.contains("[-]informer-sync failed"));
+    assert_refusal(&api.get("/api/v1/secrets").await, 500, "no configured key decrypts it");
+    assert_fails(&mut resume(&api, SECRETS, &before).await, "default/sealed").await;
+
+    write_keys(&file, &["a", "b"]);
+    readiness(&api, 200).await;
+    assert_eq!(names(&api.get(&format!("{SECRETS}?resourceVersion=0")).await.1), ["sealed"]);
+    assert_eq!(next(&mut resume(&api, SECRETS, &before).await).await, "ADDED sealed");
+}
+
+#[tokio::test]
+async fn no_decision_rests_on_the_absence_of_an_unreadable_value() {
+    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let (_process, api, _port) = apiserver(&members, pki.path(), &["--disable-admission-plugins=ServiceAccount"]).await;
+    let store = members[0].client();
+    let pods = "/api/v1/namespaces/default/pods";
+    let spec = json!({"nodeName": "n", "containers": [{"name": "a", "image": "a"}]});
+    let pod = |name| json!({"metadata": {"name": name}, "spec": spec});
+    api.create(pods, pod("p")).await;
+    assert_eq!(api.merge(&format!("{pods}/p/status"), json!({"status": {"phase": "Running"}})).await.0, 200);
+    define_widgets(&api).await;
+
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "p"}});
+    let service = json!({"metadata": {"name": "s"}, "spec": {"ports": [{"port": 80}]}});
+    let definition = "apiextensions.k8s.io/customresourcedefinitions/widgets.example.com";
+    let cases = [
+        (
+            "poddisruptionbudgets/default/x",
+            "/apis/policy/v1/poddisruptionbudgets",
+            format!("{pods}/p/eviction"),
+            eviction,
+        ),
+        ("priorityclasses/x", "/apis/scheduling.k8s.io/v1/priorityclasses", pods.to_owned(), pod("q")),
+        ("servicecidrs/x", "/apis/networking.k8s.io/v1/servicecidrs", pods.replace("pods", "services"), service),
+        (definition, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", WIDGETS.to_owned(), widget("w")),
+    ];
+    for (key, collection, path, body) in cases {
+        put(&store, &format!("/registry/{key}"), JUNK).await.unwrap();
+        answer(&api, collection, 500).await;
+        assert_refusal(&api.json("POST", &path, &body).await, 500, key);
+    }
+    assert_eq!(api.get(WIDGETS).await.0, 200, "the definition is served as it last was");
+    let (_second, started_late, _port) = unready_apiserver(&members, pki.path(), &[]).await;
+    assert_refusal(&started_late.get(WIDGETS).await, 500, definition);
+}
+
+#[tokio::test]
+async fn an_unreadable_object_holds_its_namespace() {
+    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let (_process, api, _port) = apiserver(&members, pki.path(), &["--keelson-controllers"]).await;
+    let store = members[0].client();
+    api.create("/api/v1/namespaces", named("shop")).await;
+    put(&store, "/registry/secrets/shop/bad", JUNK).await.unwrap();
+
+    let namespace = "/api/v1/namespaces/shop";
+    assert_eq!(api.delete(namespace).await.0, 200);
+    let is_named = |object: &Value| object["status"]["conditions"].to_string().contains("shop/bad");
+    let held = until("the namespace to name it", async || Some(api.get(namespace).await.1).filter(is_named)).await;
+    assert_eq!(held["status"]["phase"], "Terminating");
+    delete(&store, "/registry/secrets/shop/bad").await;
+    answer(&api, namespace, 404).await;
+}
+
+#[tokio::test]
+async fn a_failed_conversion_fails_lists_and_watches_until_the_webhook_is_back() {
+    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let (_process, api, _port) = apiserver(&members, pki.path(), &[]).await;
+    let is_back = Arc::new(AtomicBool::new(false));
+    let works = Arc::clone(&is_back);
+    let hook = Mock::start(move |call| {
+        if !works.load(Ordering::Relaxed) {
+            return Reply::Code(500);
+        }
+        let request = &call.body["request"];
+        let mut objects = request["objects"].clone();
+        for object in objects.as_array_mut().unwrap() {
+            object["apiVersion"] = request["desiredAPIVersion"].clone();
+        }
+        let response = json!({"uid": request["uid"], "result": {"status": "Success"}, "convertedObjects": objects});
+        json!({"apiVersion": call.body["apiVersion"], "kind": "ConversionReview", "response": response}).into()
+    })
+    .await;
+    define_widgets(&api).await;
+    let first = api.get(DEFINITION).await.1["spec"]["versions"][0].take();
+    let second = json!({"name": "v2", "served": true, "storage": false, "schema": first["schema"]});
+    let client = json!({"url": hook.url, "caBundle": hook.ca_bundle()});
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
+    let spec = json!({"versions": [first, second], "conversion": {"strategy": "Webhook", "webhook": webhook}});
+    assert_eq!(api.merge(DEFINITION, json!({"spec": spec})).await.0, 200);
+    let converted = WIDGETS.replace("v1", "v2");
+    let before = answer(&api, &converted, 200).await;
+    let mut changes = resume(&api, &converted, &before).await;
+
+    api.create(WIDGETS, widget("a")).await;
+    assert_fails(&mut changes, "widgets/default/a").await;
+    let from_cache = format!("{converted}?resourceVersion=0");
+    assert_refusal(&api.get(&from_cache).await, 500, "conversion webhook");
+    assert_eq!(api.open("/readyz").await.status, 200, "a webhook's outage is not the server's");
+
+    is_back.store(true, Ordering::Relaxed);
+    assert_eq!(names(&api.get(&from_cache).await.1), ["a"]);
+    let is_whole = async || !api.open("/metrics").await.text().await.contains("unreadable_objects{");
+    until("the cache to recover", async || is_whole().await.then_some(())).await;
+    assert_eq!(next(&mut resume(&api, &converted, &before).await).await, "ADDED a");
+}
+
+#[tokio::test]
+async fn only_a_snapshot_is_listed_without_what_is_unreadable() {
+    let (mut members, folder) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let (_process, api, _port) = apiserver(&members, folder.path(), &[]).await;
+    api.create(SECRETS, named("good")).await;
+    put(&members[0].client(), "/registry/secrets/default/bad", JUNK).await.unwrap();
+    answer(&api, SECRETS, 500).await;
+    Keelctl::new(folder.path(), "").ok(&format!("--endpoints {} snapshot save saved.db", members[0].port.url()));
+    members[0].kill();
+
+    let (_process, api, _) = modes::start(folder.path(), "--from-snapshot=saved.db").await;
+    assert_eq!(names(&answer(&api, SECRETS, 200).await), ["good"]);
+    assert!(api.open(SECRETS).await.headers["warning"].to_str().unwrap().contains("default/bad"));
+    assert_eq!(next(&mut api.open(&format!("{SECRETS}?watch=1")).await).await, "ADDED good");
+    readiness(&api, 200).await;
+}
