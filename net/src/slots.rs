@@ -17,7 +17,12 @@ const DISPLACE_INTERVAL: Duration = Duration::from_millis(100);
 /// A process has one table of open files, however many servers it runs. The limit is read at the first connection.
 static POOLS: LazyLock<Pools> = LazyLock::new(|| {
     let shares = Shares::of(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
-    Pools { clients: Pool::new(shares.clients), probes: Pool::new(shares.probes), peers: Pool::new(shares.peers) }
+    Pools {
+        clients: Pool::new(shares.clients),
+        probes: Pool::new(shares.probes),
+        peers: Pool::new(shares.peers),
+        outbound: Pool::new(shares.outbound),
+    }
 });
 
 /// Who a listener is for. Clients, probes and peers have separate shares, so that none can shut out another.
@@ -30,12 +35,13 @@ pub enum Callers {
     Peers,
 }
 
-/// The files that each kind of caller may take. The rest are the process's own.
+/// The files that each kind of connection may take. The rest are the process's own.
 #[derive(Debug, PartialEq)]
 struct Shares {
     clients: u64,
     probes: u64,
     peers: u64,
+    outbound: u64,
 }
 
 impl Shares {
@@ -44,7 +50,7 @@ impl Shares {
         let peers = (limit / 16).clamp(8, 256);
         let probes = (limit / 32).clamp(2, 256);
         let clients = limit.saturating_sub(reserve + peers + probes).clamp(2, MAX_CLIENT_FILES);
-        Self { clients, probes, peers }
+        Self { clients, probes, peers, outbound: (reserve / 4).max(1) }
     }
 }
 
@@ -52,6 +58,7 @@ struct Pools {
     clients: Pool,
     probes: Pool,
     peers: Pool,
+    outbound: Pool,
 }
 
 struct Pool {
@@ -97,6 +104,16 @@ impl Slot {
         }
     }
 
+    /// For a call that this process makes, since clients can cause any number of those. It borrows from the clients'
+    /// share while that has room, and otherwise has a share of its own.
+    pub async fn for_outbound_call() -> Self {
+        tokio::select! {
+            biased;
+            slot = POOLS.clients.take(1) => slot,
+            slot = POOLS.outbound.take(1) => slot,
+        }
+    }
+
     /// Records that the caller has made a request. From then on it is never displaced.
     pub fn mark_used(&self) {
         self.used.notify_one();
@@ -130,11 +147,11 @@ mod tests {
     #[test]
     fn the_shares_leave_a_reserve_at_every_limit() {
         for limit in (256..100_000).chain([1 << 20, u64::MAX]) {
-            let Shares { clients, probes, peers } = Shares::of(limit);
-            assert!(clients + probes + peers + 128 <= limit, "{limit}");
+            let Shares { clients, probes, peers, outbound } = Shares::of(limit);
+            assert!(clients + probes + peers + outbound + 96 <= limit, "{limit}");
         }
-        assert_eq!(Shares::of(1024), Shares { clients: 800, probes: 32, peers: 64 });
-        assert_eq!(Shares::of(65_536), Shares { clients: 60_928, probes: 256, peers: 256 });
+        assert_eq!(Shares::of(1024), Shares { clients: 800, probes: 32, peers: 64, outbound: 32 });
+        assert_eq!(Shares::of(65_536), Shares { clients: 60_928, probes: 256, peers: 256, outbound: 1024 });
     }
 
     #[tokio::test]

@@ -154,6 +154,7 @@ impl Client {
 
     async fn call(&self, request: Request<Full<Bytes>>, timeout: Duration) -> Result<Bytes, Error> {
         let exchange = async {
+            let _slot = keelson_net::Slot::for_outbound_call().await;
             let answer = self.send_with_retries(request).await?;
             if !answer.status().is_success() {
                 return Err(Error::Status(answer.status()));

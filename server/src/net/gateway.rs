@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use tonic::body::Body;
 
 use super::{Connection, Pieces, REQUEST_TIMEOUT, response, text, whole};
-use crate::service::{Encoding, Handler, Outgoing, ROUTES, Reader, Route};
+use crate::service::{Encoding, Handler, Outgoing, ROUTES, Route};
 use crate::shared::blocking;
 
 const JSON: &str = "application/json";
@@ -61,8 +61,7 @@ pub(super) async fn respond(connection: &Connection, route: &'static Route, requ
         },
         Handler::Streaming(handler) => {
             let requests = stream::iter(first.map(Ok)).chain(requests).boxed();
-            let reader = connection.reader.clone();
-            let line = move |outgoing| line(route, outgoing, reader.clone());
+            let line = move |outgoing| line(route, outgoing);
             let mut results = handler(session, requests).and_then(line).fuse().boxed();
             // An error that comes first can still choose the status.
             let first = results.next().await;
@@ -86,16 +85,14 @@ fn body_of(pieces: impl Stream<Item = Bytes> + Send + 'static) -> Body {
     Body::new(StreamBody::new(pieces.map(|piece| Ok::<_, Infallible>(Frame::data(piece)))))
 }
 
-async fn line(route: &Route, message: Outgoing, reader: Arc<Reader>) -> Result<Pieces, Error> {
-    let joined = message.concat();
-    // It may hold room, which must be given back before more is asked for.
-    drop(message);
-    let line = [b"{\"result\":", &to_json(route, joined.into()).await?[..], b"}\n"].concat();
-    // As over gRPC, a watch that is not read falls behind instead of losing its connection.
-    if route.grpc_type == "bidi_stream" {
-        return Ok(Bytes::from(line).into());
-    }
-    Ok(reader.send_part(line.len(), move || line).await)
+async fn line(route: &Route, Outgoing { parts, sending }: Outgoing) -> Result<Pieces, Error> {
+    let joined = parts.concat();
+    drop(parts);
+    let line = Bytes::from([b"{\"result\":", &to_json(route, joined.into()).await?[..], b"}\n"].concat());
+    Ok(match sending {
+        Some(sending) => sending.track([line]),
+        None => line.into(),
+    })
 }
 
 async fn to_json(route: &Route, message: Bytes) -> Result<Vec<u8>, Error> {

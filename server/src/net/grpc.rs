@@ -201,10 +201,14 @@ pub(super) async fn streaming(
 
 fn with_prefix(message: Outgoing, sent: &Counter) -> Result<impl Iterator<Item = Bytes> + use<>, Error> {
     let too_large = |_| Error::Other(Code::ResourceExhausted, "the response is over 4 GiB".into());
-    let len = u32::try_from(message.iter().map(Bytes::len).sum::<usize>()).map_err(too_large)?;
+    let parts = match message.sending {
+        Some(sending) => sending.track(message.parts).into_iter().collect(),
+        None => message.parts,
+    };
+    let len = u32::try_from(parts.iter().map(Bytes::len).sum::<usize>()).map_err(too_large)?;
     sent.inc_by(len.into());
     let [a, b, c, d] = len.to_be_bytes();
-    Ok(std::iter::once(Bytes::copy_from_slice(&[0, a, b, c, d])).chain(message))
+    Ok(std::iter::once(Bytes::copy_from_slice(&[0, a, b, c, d])).chain(parts))
 }
 
 async fn next_message(

@@ -19,7 +19,7 @@ use crate::net::Pieces;
 /// A response up to this size needs no room. The limit on calls bounds those.
 pub(super) const SMALL_BYTES: u64 = 16 << 10;
 /// Responses up to this size have a pool of their own, so that no long list holds up the read of one object.
-const MEDIUM_BYTES: u64 = 4 << 20;
+pub(super) const MEDIUM_BYTES: u64 = 4 << 20;
 const MEDIUM_POOL_BYTES: u64 = 64 << 20;
 /// A response that is larger still takes all of it, and so goes alone.
 const LARGE_POOL_BYTES: u64 = 256 << 20;
@@ -32,8 +32,10 @@ const IDLE_CHECKS: u32 = 4;
 /// A client that has taken more than the kernel's buffers hold is known to read, and may pause for longer.
 const PROVEN_BYTES: u64 = 16 << 20;
 const IDLE_CHECKS_IF_PROVEN: u32 = 20;
-/// For one response, however steadily its client reads it or others.
+/// The time for one response, however steadily its client reads others. It grows as the response is read, so that one
+/// of any size can be finished at the pace below.
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+const SLOWEST_BYTES_PER_SECOND: f64 = (4 << 20) as f64;
 
 #[derive(Clone, Copy)]
 enum Class {
@@ -91,13 +93,19 @@ pub(crate) struct Room {
     bytes: OwnedSemaphorePermit,
 }
 
+impl Room {
+    fn shrink_to(&mut self, bytes: usize) {
+        let surplus = self.bytes.num_permits().saturating_sub(bytes);
+        drop(self.bytes.split(surplus));
+    }
+}
+
 /// One connection's use of the budget.
 pub(crate) struct Reader {
     budget: Arc<Budget>,
     /// A connection has one place in each pool's queue, so that connections take turns.
     medium_turn: tokio::sync::Mutex<()>,
     large_turn: tokio::sync::Mutex<()>,
-    /// By number, and so oldest first.
     unsent: Mutex<BTreeMap<u64, Unsent>>,
     began_sending: Notify,
     taken_bytes: AtomicU64,
@@ -105,15 +113,29 @@ pub(crate) struct Reader {
 
 struct Unsent {
     class: Class,
-    since: Instant,
+    deadline: Instant,
 }
 
-/// An encoded response, which lives until the last of its pieces is dropped.
-struct Sending {
-    encoded: Vec<u8>,
+/// Room whose response waits for the client. It lives until the last piece that it tracks is dropped.
+pub(crate) struct Sending {
+    /// Its key in the reader's `unsent`.
     number: u64,
     reader: Arc<Reader>,
     _room: Room,
+}
+
+impl Sending {
+    /// The same bytes, in pieces that report the client's progress.
+    pub fn track(self: &Arc<Self>, parts: impl IntoIterator<Item = Bytes>) -> Pieces {
+        let mut pieces = Pieces::default();
+        for mut rest in parts {
+            while !rest.is_empty() {
+                let bytes = rest.split_to(rest.len().min(PIECE_BYTES));
+                pieces.extend([Bytes::from_owner(Piece { bytes, of: self.clone() })]);
+            }
+        }
+        pieces
+    }
 }
 
 impl Drop for Sending {
@@ -123,20 +145,22 @@ impl Drop for Sending {
 }
 
 struct Piece {
+    bytes: Bytes,
     of: Arc<Sending>,
-    start: usize,
 }
 
 impl AsRef<[u8]> for Piece {
     fn as_ref(&self) -> &[u8] {
-        let rest = &self.of.encoded[self.start..];
-        &rest[..rest.len().min(PIECE_BYTES)]
+        &self.bytes
     }
 }
 
 impl Drop for Piece {
     fn drop(&mut self) {
-        self.of.reader.taken_bytes.fetch_add(self.as_ref().len() as u64, Ordering::Relaxed);
+        let Sending { number, reader, .. } = &*self.of;
+        reader.taken_bytes.fetch_add(self.bytes.len() as u64, Ordering::Relaxed);
+        let earned = Duration::from_secs_f64(self.bytes.len() as f64 / SLOWEST_BYTES_PER_SECOND);
+        reader.unsent.lock().get_mut(number).expect("a response is listed while it has pieces").deadline += earned;
     }
 }
 
@@ -179,22 +203,19 @@ impl Reader {
         Room { class, bytes }
     }
 
-    /// Keeps as much of the room as `encoded` fills, until all the pieces have been dropped.
-    pub fn send(self: &Arc<Self>, encoded: Vec<u8>, mut room: Room) -> Pieces {
-        let surplus = room.bytes.num_permits().saturating_sub(encoded.len());
-        drop(room.bytes.split(surplus));
-
+    /// To be called once the response is built, since the client is not to blame for the time before.
+    pub fn begin_sending(self: &Arc<Self>, room: Room) -> Arc<Sending> {
         let mut unsent = self.unsent.lock();
         let number = unsent.last_key_value().map_or(0, |(last, _)| last + 1);
-        unsent.insert(number, Unsent { class: room.class, since: Instant::now() });
-        drop(unsent);
+        unsent.insert(number, Unsent { class: room.class, deadline: Instant::now() + SEND_TIMEOUT });
         self.began_sending.notify_one();
+        Arc::new(Sending { number, reader: self.clone(), _room: room })
+    }
 
-        let sending = Arc::new(Sending { encoded, number, reader: self.clone(), _room: room });
-        let starts = (0..sending.encoded.len()).step_by(PIECE_BYTES);
-        let mut pieces = Pieces::default();
-        pieces.extend(starts.map(|start| Bytes::from_owner(Piece { of: sending.clone(), start })));
-        pieces
+    /// Keeps as much of the room as `encoded` fills, until all the pieces have been dropped.
+    pub fn send(self: &Arc<Self>, encoded: Vec<u8>, mut room: Room) -> Pieces {
+        room.shrink_to(encoded.len());
+        self.begin_sending(room).track([encoded.into()])
     }
 
     /// Completes when the client holds room that others wait for, and is not reading or takes too long.
@@ -212,8 +233,8 @@ impl Reader {
                     idle_checks = 0;
                 }
                 let patience = if taken < PROVEN_BYTES { IDLE_CHECKS } else { IDLE_CHECKS_IF_PROVEN };
-                if let Some(since) = self.in_the_way_since()
-                    && (idle_checks >= patience || since.elapsed() >= SEND_TIMEOUT)
+                if let Some(deadline) = self.deadline_if_in_the_way()
+                    && (idle_checks >= patience || Instant::now() >= deadline)
                 {
                     return;
                 }
@@ -221,10 +242,10 @@ impl Reader {
         }
     }
 
-    /// When the oldest response that someone waits for was ready to be sent.
-    fn in_the_way_since(&self) -> Option<Instant> {
+    /// The first deadline of the responses whose room someone waits for.
+    fn deadline_if_in_the_way(&self) -> Option<Instant> {
         let is_wanted = |unsent: &&Unsent| self.budget.pool(unsent.class).waiting.load(Ordering::Relaxed) > 0;
-        self.unsent.lock().values().find(is_wanted).map(|unsent| unsent.since)
+        self.unsent.lock().values().filter(is_wanted).map(|unsent| unsent.deadline).min()
     }
 }
 
@@ -266,7 +287,7 @@ mod tests {
         assert_eq!(medium.len() as u64, MEDIUM_POOL_BYTES / MEDIUM_BYTES);
         let mut for_medium = pin!(other.reserve(MEDIUM_BYTES));
         assert!(for_medium.as_mut().now_or_never().is_none());
-        assert!(stalled.in_the_way_since().is_none());
+        assert!(stalled.deadline_if_in_the_way().is_none());
 
         let mut for_large = pin!(other.reserve(LARGE_POOL_BYTES));
         assert!(for_large.as_mut().now_or_never().is_none());

@@ -174,9 +174,11 @@ impl Session {
 
     /// Each leader and each value that it proclaims, in order.
     pub(super) async fn observe(
-        self,
+        mut self,
         request: election::LeaderRequest,
     ) -> Result<BoxStream<'static, Result<election::LeaderResponse, Error>>, Error> {
+        // What is read here is not sent as it is, so it takes no room. The route finds room for each response.
+        self.recipient = None;
         let queue = queue(&request.name);
         let now = revision_of(self.range(queue.clone()).await?.header);
         let watched =

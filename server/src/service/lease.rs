@@ -63,8 +63,7 @@ impl Session {
                 if keys {
                     let mut size = kv::Size::default();
                     for key in state.view.leased(id) {
-                        size.keys += 1;
-                        size.key_bytes += key.len() as u64;
+                        size.add_key(key, 0);
                     }
                     room = self.reserve(size).await?;
                     message.keys = state.view.leased(id).map(Bytes::copy_from_slice).collect();

@@ -19,9 +19,9 @@ pub(crate) use budget::{Budget, Reader};
 use keelson_api::{Code, Error};
 use keelson_member::state::Permit;
 use keelson_member::{Caller, Op, Published};
-pub(crate) use responses::Encoding;
 use responses::Recipient;
-pub(crate) use routes::{Handler, Outgoing, ROUTES, Route};
+pub(crate) use responses::{Encoding, Outgoing};
+pub(crate) use routes::{Handler, ROUTES, Route};
 pub(crate) use tokens::Tokens;
 
 use crate::shared::{Outcome, Shared};

@@ -8,8 +8,9 @@ use keelson_api::{Code, Error};
 use keelson_member::kv::Size;
 use prost::Message;
 use serde::Serialize;
+use tokio::task::JoinSet;
 
-use super::budget::{Reader, Room, SMALL_BYTES};
+use super::budget::{Reader, Room, SMALL_BYTES, Sending};
 use crate::net::Pieces;
 use crate::shared::blocking;
 
@@ -78,6 +79,20 @@ impl<R> From<R> for Reserved<R> {
     }
 }
 
+/// One message of a stream, in protobuf.
+pub(crate) struct Outgoing {
+    /// Other streams may share these.
+    pub parts: Vec<Bytes>,
+    /// If the message holds room, whatever is sent for it must be tracked by this.
+    pub sending: Option<Arc<Sending>>,
+}
+
+impl Outgoing {
+    pub(super) fn uncounted(message: impl Message) -> Self {
+        Self { parts: vec![message.encode_to_vec().into()], sending: None }
+    }
+}
+
 /// Where a call's responses go.
 #[derive(Clone)]
 pub(super) struct Recipient {
@@ -95,6 +110,42 @@ impl Recipient {
         })
     }
 
+    /// Waits for the room to encode something that takes this much in protobuf.
+    async fn reserve_for_protobuf(&self, bytes: u64) -> Room {
+        match self.encoding {
+            Encoding::Protobuf => self.reader.reserve(bytes).await,
+            Encoding::Json => self.reader.reserve(JSON_FACTOR * bytes).await,
+        }
+    }
+
+    /// Builds part of a stream on another thread, once there is room for that many `bytes` of protobuf.
+    ///
+    /// A stream whose client has stalled is not polled. Room granted to it would never be listed as unsent, and so never
+    /// be taken back. Hence a task of its own, which ends if the stream is dropped.
+    pub async fn build_part<T: Send + 'static>(
+        self,
+        bytes: u64,
+        build: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<(T, Arc<Sending>), Error> {
+        let mut task = JoinSet::new();
+        task.spawn(async move {
+            let room = self.reserve_for_protobuf(bytes).await;
+            let (built, room) = blocking(move || (build(), room)).await?;
+            Ok((built, self.reader.begin_sending(room)))
+        });
+        task.join_next().await.expect("there is one task").map_err(|_| Error::Stopped)?
+    }
+
+    /// Encodes one message of a stream, which is of a bounded size.
+    pub async fn encode_part(self, message: impl Message + 'static) -> Result<Outgoing, Error> {
+        let len = message.encoded_len() as u64;
+        if len <= SMALL_BYTES {
+            return Ok(Outgoing::uncounted(message));
+        }
+        let (encoded, sending) = self.build_part(len, move || message.encode_to_vec()).await?;
+        Ok(Outgoing { parts: vec![encoded.into()], sending: Some(sending) })
+    }
+
     /// A response that comes without room gets it here. Until it is encoded, its values only point into mapped files.
     pub async fn encode<R: Message + Serialize + 'static>(self, response: Reserved<R>) -> Result<Pieces, Error> {
         let len = response.message.encoded_len();
@@ -110,10 +161,9 @@ impl Recipient {
         len: usize,
     ) -> Result<Pieces, Error> {
         check_len(len as u64)?;
-        let room = match (room, self.encoding) {
-            (Some(room), _) => room,
-            (None, Encoding::Protobuf) => self.reader.reserve((PREFIX_BYTES + len) as u64).await,
-            (None, Encoding::Json) => self.reader.reserve(JSON_FACTOR * len as u64).await,
+        let room = match room {
+            Some(room) => room,
+            None => self.reserve_for_protobuf(len as u64).await,
         };
         let is_quick = len <= self.encoding.in_place_bytes();
         let encode = move || {
@@ -125,13 +175,26 @@ impl Recipient {
     }
 }
 
-impl Reader {
-    /// Counts one message of a stream against the budget. Such a message is of a bounded size.
-    pub async fn send_part(self: &Arc<Self>, len: usize, encode: impl FnOnce() -> Vec<u8>) -> Pieces {
-        if len as u64 <= SMALL_BYTES {
-            return Bytes::from(encode()).into();
-        }
-        let room = self.reserve(len as u64).await;
-        self.send(encode(), room)
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn room_granted_to_a_stream_that_is_no_longer_polled_can_be_taken_back() {
+        let budget = Arc::default();
+        let [stalled, other] = [(); 2].map(|()| Arc::new(Reader::new(Arc::clone(&budget))));
+        let everything = other.reserve(MAX_RESPONSE_BYTES).await;
+        let recipient = Recipient { reader: stalled.clone(), encoding: Encoding::Protobuf };
+        let mut part = Box::pin(recipient.build_part(MAX_RESPONSE_BYTES, || ()));
+        assert!(part.as_mut().now_or_never().is_none());
+        tokio::task::yield_now().await;
+        drop(everything);
+
+        let waiting = tokio::spawn(async move { other.reserve(MAX_RESPONSE_BYTES).await });
+        stalled.stalled().await;
+        drop(part);
+        waiting.await.unwrap();
     }
 }

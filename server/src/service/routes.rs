@@ -9,19 +9,15 @@ use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use keelson_api::methods::{self as m, Method};
 use keelson_api::{Code, Error};
-use keelson_member::watch::WatchResponse;
 use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Session;
-use super::responses::{Reserved, framed};
+use super::responses::{Outgoing, Reserved, framed};
 use crate::net::Pieces;
 
 pub(crate) type Incoming = BoxStream<'static, Result<Bytes, Error>>;
-
-/// One message of a stream, in pieces that other streams may share.
-pub(crate) type Outgoing = Vec<Bytes>;
 
 type Unary = dyn Fn(Session, Bytes) -> BoxFuture<'static, Result<Pieces, Error>> + Send + Sync;
 type Streaming = dyn Fn(Session, Incoming) -> BoxStream<'static, Result<Outgoing, Error>> + Send + Sync;
@@ -73,10 +69,10 @@ pub(crate) static ROUTES: LazyLock<Routes> = LazyLock::new(|| {
         LOCK => lock, UNLOCK => unlock, CAMPAIGN => campaign, PROCLAIM => proclaim, LEADER => leader, RESIGN => resign,
     );
     routes.stream(&m::WATCH, "bidi_stream", false, |session, requests| {
-        session.watch_encoded(requests).map_ok(WatchResponse::encode)
+        session.watch_encoded(requests).map_ok(|(response, sending)| Outgoing { parts: response.encode(), sending })
     });
     routes.stream(&m::LEASE_KEEP_ALIVE, "bidi_stream", false, |session, requests| {
-        session.lease_keep_alive(requests).map_ok(encoded)
+        session.lease_keep_alive(requests).map_ok(Outgoing::uncounted)
     });
     routes.one_to_many(&m::RANGE_STREAM, true, Session::range_stream);
     routes.one_to_many(&m::SNAPSHOT, true, Session::snapshot);
@@ -87,10 +83,6 @@ pub(crate) static ROUTES: LazyLock<Routes> = LazyLock::new(|| {
 
 fn decode<M: Message + Default>(bytes: Bytes) -> Result<M, Error> {
     M::decode(bytes).map_err(|error| Error::Other(Code::Internal, error.to_string()))
-}
-
-fn encoded(message: impl Message) -> Outgoing {
-    vec![message.encode_to_vec().into()]
 }
 
 fn from_json<M: Message + DeserializeOwned>(json: serde_json::Value) -> Result<Bytes, Error> {
@@ -192,15 +184,9 @@ impl Routes {
         F: Future<Output = Result<BoxStream<'static, Result<R, Error>>, Error>> + Send + 'static,
     {
         self.stream(method, "server_stream", for_learners, move |session, requests| {
-            let reader = session.recipient().reader;
+            let recipient = session.recipient();
             let responses = requests.take(1).and_then(move |request| serve(session.clone(), request)).try_flatten();
-            responses.and_then(move |response| {
-                let reader = reader.clone();
-                async move {
-                    let pieces = reader.send_part(response.encoded_len(), move || response.encode_to_vec()).await;
-                    Ok(pieces.into_iter().collect())
-                }
-            })
+            responses.and_then(move |response| recipient.clone().encode_part(response))
         });
     }
 
@@ -219,7 +205,8 @@ impl Routes {
             })
         };
         let watch = move |session: Session, requests: Incoming| {
-            let first = requests.take(1).map(move |bytes| Ok(encoded(HealthResponse { status: status(bytes?)? })));
+            let first =
+                requests.take(1).map(move |bytes| Ok(Outgoing::uncounted(HealthResponse { status: status(bytes?)? })));
             session.supervise(false, first.chain(futures_util::stream::pending()).boxed())
         };
         self.push("/grpc.health.v1.Health/Check", "unary", Handler::Unary(Box::new(check)));

@@ -1,5 +1,7 @@
 //! The Watch service: drives one `WatchStream` at its client's pace.
 
+use std::sync::Arc;
+
 use futures_util::stream::{self, BoxStream, Fuse};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use keelson_api::pb::watch_request::RequestUnion;
@@ -9,6 +11,7 @@ use keelson_member::watch::{WatchResponse, WatchStream};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::Session;
+use super::budget::{MEDIUM_BYTES, Sending};
 use crate::shared::blocking;
 
 /// The most that a response with events holds beside them.
@@ -19,6 +22,8 @@ struct Watching {
     /// They may end while the responses go on.
     requests: Fuse<BoxStream<'static, Result<pb::WatchRequest, Error>>>,
     progress: Interval,
+    /// The room of the responses that are queued, if they needed any.
+    sending: Option<Arc<Sending>>,
 }
 
 impl Session {
@@ -27,23 +32,24 @@ impl Session {
         requests: BoxStream<'static, pb::WatchRequest>,
     ) -> BoxStream<'static, Result<pb::WatchResponse, Error>> {
         let responses = self.clone().watch_encoded(requests.map(Ok).boxed());
-        self.supervise(false, responses.map_ok(WatchResponse::decode).boxed())
+        self.supervise(false, responses.map_ok(|(response, _)| response.decode()).boxed())
     }
 
     pub(super) fn watch_encoded(
         self,
         requests: BoxStream<'static, Result<pb::WatchRequest, Error>>,
-    ) -> impl Stream<Item = Result<WatchResponse, Error>> {
+    ) -> impl Stream<Item = Result<(WatchResponse, Option<Arc<Sending>>), Error>> {
         let settings = &self.shared.settings;
         let period = settings.watch_progress_interval;
         let mut progress = tokio::time::interval_at(Instant::now() + period, period);
         progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let fragment_bytes = settings.max_message_bytes() - RESPONSE_HEAD_BYTES;
         let watchers = Box::new(WatchStream::new(self.shared.hub.clone(), fragment_bytes));
-        let watching = Watching { session: self, requests: requests.fuse(), progress };
+        let watching = Watching { session: self, requests: requests.fuse(), progress, sending: None };
         stream::try_unfold((watching, watchers), |(mut watching, watchers)| async move {
             let (response, watchers) = watching.next(watchers).await?;
-            Ok(Some((response, (watching, watchers))))
+            let sending = if watchers.has_queued() { watching.sending.clone() } else { watching.sending.take() };
+            Ok(Some(((response, sending), (watching, watchers))))
         })
     }
 }
@@ -60,15 +66,26 @@ impl Watching {
                 biased;
                 Some(request) = self.requests.next() => self.take(request?, &mut watchers).await,
                 _ = self.progress.tick() => watchers.notify_progress(),
-                () = std::future::ready(()), if watchers.is_behind() => {
-                    let (state, result);
-                    state = shared.state();
-                    (result, watchers) = blocking(move || (watchers.catch_up(&state.view), watchers)).await?;
-                    result.map_err(|error| shared.refusal(error))?;
-                }
+                () = std::future::ready(()), if watchers.is_behind() => watchers = self.catch_up(watchers).await?,
                 () = watchers.changed() => {}
             }
         }
+    }
+
+    /// A step is small, unless one revision is large. Such a step waits for room, and is then taken again.
+    async fn catch_up(&mut self, mut watchers: Box<WatchStream>) -> Result<Box<WatchStream>, Error> {
+        let shared = &self.session.shared;
+        let state = shared.state();
+        let max_bytes = if self.session.recipient.is_some() { MEDIUM_BYTES as usize } else { usize::MAX };
+        let attempt = move || (watchers.catch_up_within(&state.view, max_bytes), watchers, state);
+        let (too_large, mut watchers, state) = blocking(attempt).await?;
+        let Some(size) = too_large.map_err(|error| shared.refusal(error))? else { return Ok(watchers) };
+
+        let again = move || (watchers.catch_up(&state.view), watchers);
+        let ((result, watchers), sending) = self.session.recipient().build_part(size.memory(), again).await?;
+        result.map_err(|error| shared.refusal(error))?;
+        self.sending = Some(sending);
+        Ok(watchers)
     }
 
     async fn take(&mut self, request: pb::WatchRequest, watchers: &mut WatchStream) {

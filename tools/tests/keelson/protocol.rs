@@ -20,13 +20,16 @@ pub fn txn(requests: impl IntoIterator<Item = Request>) -> pb::TxnRequest {
 }
 
 /// Gives the answer to the create request, and the stream.
-async fn watch(client: &Client, create: pb::WatchCreateRequest) -> (pb::WatchResponse, Responses<pb::WatchResponse>) {
+pub async fn watch(
+    client: &Client,
+    create: pb::WatchCreateRequest,
+) -> (pb::WatchResponse, Responses<pb::WatchResponse>) {
     let request = pb::WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) };
     let mut responses = client.stream(&methods::WATCH, stream::iter([request]).chain(stream::pending())).await.unwrap();
     (responses.try_next().await.unwrap().unwrap(), responses)
 }
 
-fn from_key(key: &'static str) -> pb::WatchCreateRequest {
+pub fn from_key(key: &'static str) -> pb::WatchCreateRequest {
     pb::WatchCreateRequest { key: key.into(), range_end: "\0".into(), ..Default::default() }
 }
 

@@ -1,8 +1,10 @@
 //! Large responses: what they may cost a member, and what becomes of clients that do not read them.
 
+use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 use keelson_api::pb::request_op::Request;
 use keelson_api::pb::response_op::Response;
+use keelson_api::pb::watch_request::RequestUnion;
 use keelson_api::{Code, methods, pb};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -11,7 +13,7 @@ use tokio::net::TcpStream;
 use crate::connections::{call, connect};
 use crate::harness::{Member, cluster, every_key, get, put, put_request};
 use crate::http::Http;
-use crate::protocol::txn;
+use crate::protocol::{from_key, txn, watch};
 
 const MEBIBYTES: usize = 20;
 
@@ -105,6 +107,42 @@ async fn stalled_readers_share_a_budget_and_make_way_for_one_that_reads() {
     assert_eq!(member.client().call(&methods::RANGE, every_key()).await.unwrap().kvs.len(), MEBIBYTES);
     member.process().says("unread responses kept other clients waiting").await;
     // The responses come to over 1,100 MiB.
+    let grown = peak_memory(&mut member) - before;
+    assert!(grown < 600, "{grown} MiB");
+}
+
+#[tokio::test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
+async fn stalled_watchers_of_a_large_revision_share_the_budget_too() {
+    let mut member = Member::alone(&[]).await;
+    fill(&member).await;
+    let client = member.client();
+    let delete = pb::DeleteRangeRequest { key: "\0".into(), range_end: "\0".into(), prev_kv: false };
+    let start_revision = client.call(&methods::DELETE_RANGE, delete).await.unwrap().header.unwrap().revision;
+    let create = pb::WatchCreateRequest { start_revision, prev_kv: true, ..from_key("\0") };
+    let request = pb::WatchRequest { request_union: Some(RequestUnion::CreateRequest(create.clone())) };
+    let before = peak_memory(&mut member);
+
+    let _stalled = join_all((0..50).map(async |_| {
+        let sender = connect(&member).await;
+        let mut body = call(&sender, methods::WATCH.path, &[], &request).await.await.unwrap().into_body();
+        // Until the events begin.
+        let mut received = 0;
+        while received < 1000 {
+            received += body.data().await.unwrap().unwrap().len();
+        }
+        body
+    }))
+    .await;
+
+    for fragment in [false, true] {
+        let (_, mut responses) = watch(&client, pb::WatchCreateRequest { fragment, ..create.clone() }).await;
+        let mut events = Vec::new();
+        while events.len() < MEBIBYTES {
+            events.extend(responses.try_next().await.unwrap().unwrap().events);
+        }
+        assert!(events.iter().all(|event| event.prev_kv.as_ref().unwrap().value.len() == 1 << 20));
+    }
     let grown = peak_memory(&mut member) - before;
     assert!(grown < 600, "{grown} MiB");
 }

@@ -33,12 +33,9 @@ pub struct Selection<'a> {
 
 impl Selection<'_> {
     pub fn size(&self) -> Size {
-        let mut size = Size { keys: self.versions.len() as u64, ..Size::default() };
+        let mut size = Size::default();
         for version in &self.versions {
-            size.key_bytes += version.key().len() as u64;
-            if !self.keys_only {
-                size.value_bytes += version.value_len() as u64;
-            }
+            size.add_key(version.key(), if self.keys_only { 0 } else { version.value_len() });
         }
         size
     }

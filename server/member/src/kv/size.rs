@@ -15,6 +15,12 @@ pub struct Size {
 }
 
 impl Size {
+    pub fn add_key(&mut self, key: &[u8], value_len: usize) {
+        self.keys += 1;
+        self.key_bytes += key.len() as u64;
+        self.value_bytes += value_len as u64;
+    }
+
     /// No encoding of the response is shorter than this.
     pub fn content(&self) -> u64 {
         self.key_bytes + self.value_bytes + self.other_bytes

@@ -1,5 +1,7 @@
 //! Events in wire form, so that one encoding serves every watcher and a response is only a concatenation.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 use keelson_api::mvcc::event::EventType;
 use keelson_api::pb::watch_create_request::FilterType;
@@ -7,7 +9,7 @@ use keelson_api::{mvcc, pb};
 use keelson_engine::{Change, Error, Span, Version, View};
 use prost::Message;
 
-use crate::kv::key_value;
+use crate::kv::{Size, key_value};
 
 /// The field of a `WatchResponse` that holds its events.
 const EVENTS_FIELD: u32 = 11;
@@ -46,6 +48,21 @@ impl Interest {
 
     pub fn wants(&self, outcome: &Version) -> bool {
         if outcome.is_deletion() { self.deletions } else { self.puts }
+    }
+
+    /// How large the events of these revisions are, at most.
+    pub fn size_of(&self, view: &View, revisions: RangeInclusive<i64>) -> Size {
+        let mut size = Size::default();
+        for change in view.changes(*revisions.start()).take_while(|change| change.revision <= *revisions.end()) {
+            if !self.span().contains(change.key) {
+                continue;
+            }
+            let previous = if self.prev_kv { view.get(change.key, change.revision - 1) } else { None };
+            for version in view.outcome(change).into_iter().chain(previous) {
+                size.add_key(version.key(), version.value_len());
+            }
+        }
+        size
     }
 }
 

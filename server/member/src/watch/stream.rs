@@ -13,7 +13,7 @@ use keelson_planted::planted;
 
 use super::event::{self, Event, Interest, WatchResponse};
 use super::hub::{Delivery, Hub, Inbox, Live, News};
-use crate::kv::header;
+use crate::kv::{Size, header};
 
 /// The id of a response that is about the whole stream, or about no watcher.
 const NO_WATCHER: i64 = -1;
@@ -207,28 +207,46 @@ impl WatchStream {
         self.out.push_back(WatchResponse { head, events: piece });
     }
 
+    pub fn has_queued(&self) -> bool {
+        !self.out.is_empty()
+    }
+
     pub fn is_behind(&self) -> bool {
         !self.behind.is_empty()
     }
 
     /// Reads a bounded stretch of history for the watchers that are behind. It may wait for the disk.
     pub fn catch_up(&mut self, view: &View) -> Result<(), engine::Error> {
+        self.catch_up_within(view, usize::MAX).map(drop)
+    }
+
+    /// The same, but it stops short of a watcher's step that is over `max_bytes`, and gives that step's size. The next
+    /// call begins with that step.
+    pub fn catch_up_within(&mut self, view: &View, max_bytes: usize) -> Result<Option<Size>, engine::Error> {
         let mut budget = CHANGES_PER_STEP;
         while budget > 0 && self.out.is_empty() {
             let later = self.behind.range(self.last_turn..).find(|id| **id != self.last_turn);
             let Some(&id) = later.or(self.behind.first()) else { break };
-            self.last_turn = id;
             budget -= 1;
-            self.catch_up_one(id, view, &mut budget)?;
+            if let Some(size) = self.catch_up_one(id, view, &mut budget, max_bytes)? {
+                return Ok(Some(size));
+            }
+            self.last_turn = id;
             // It has read all of this view, and a dispatch has passed that.
             if self.behind.contains(&id) && self.watchers[&id].next > view.revision() {
                 break;
             }
         }
-        Ok(())
+        Ok(None)
     }
 
-    fn catch_up_one(&mut self, id: i64, view: &View, budget: &mut usize) -> Result<(), engine::Error> {
+    fn catch_up_one(
+        &mut self,
+        id: i64,
+        view: &View,
+        budget: &mut usize,
+        max_bytes: usize,
+    ) -> Result<Option<Size>, engine::Error> {
         let watcher = self.watchers.get_mut(&id).expect("a watcher that is behind exists");
         if watcher.next < view.compacted() {
             self.watchers.remove(&id);
@@ -241,7 +259,7 @@ impl WatchStream {
                 compact_revision,
                 ..Default::default()
             });
-            return Ok(());
+            return Ok(None);
         }
         let (mut events, mut bytes) = (Vec::new(), 0);
         let (mut next, mut current) = (watcher.next.max(view.revision() + 1), watcher.next);
@@ -257,6 +275,9 @@ impl WatchStream {
                 let prev_kv = watcher.interest.prev_kv && change.revision > view.compacted();
                 let event = event::encode(view, change, outcome, prev_kv)?;
                 bytes += event.bytes.len();
+                if bytes > max_bytes {
+                    return Ok(Some(watcher.interest.size_of(view, watcher.next..=change.revision)));
+                }
                 events.push(event);
             }
         }
@@ -268,7 +289,7 @@ impl WatchStream {
             }
         }
         self.give(id, events, view.revision());
-        Ok(())
+        Ok(None)
     }
 
     fn report_progress(&mut self, delivered: i64) {

@@ -1,16 +1,19 @@
-//! Many connections to the API server, and many cancellations on one.
+//! The API server's listener: who reaches it, many connections, and many cancellations on one.
 
+use std::net::{Ipv6Addr, TcpListener};
 use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use super::cluster::Up;
+use tokio::net::TcpStream;
+
+use super::cluster::{Up, apiserver};
 use super::connections::connect;
 use crate::connections::{crowd, with_few_files};
 use crate::frames::{self, END_HEADERS, END_STREAM, HEADERS, PREFACE, frame, is_answered};
-use crate::harness::{KEELSON, Port};
+use crate::harness::{KEELSON, Member, Port, until};
 use crate::http::Http;
 
 /// Whether a request is answered that follows `count` cancelled ones, all of which arrive together.
@@ -48,4 +51,28 @@ async fn a_crowd_on_the_api_port_leaves_the_store_in_that_process_its_files() {
     let admin = Http::secure(port.number(), &folder.path().join("pki"), Some("admin"));
     admin.create("/api/v1/namespaces/default/configmaps", json!({"metadata": {"name": "a"}})).await;
     assert!(!process.output().contains("Too many open files"));
+}
+
+#[tokio::test]
+async fn the_ipv4_wildcard_takes_ipv6_too_and_ipv4_callers_are_audited_as_such() {
+    let folder = tempfile::tempdir().unwrap();
+    let policy = folder.path().join("policy");
+    let log = folder.path().join("audit.log");
+    let rules = "[{level: Metadata, nonResourceURLs: [/version]}]";
+    std::fs::write(&policy, format!("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: {rules}")).unwrap();
+    let flags = [
+        "--bind-address=0.0.0.0",
+        "--advertise-address=127.0.0.1",
+        &format!("--audit-policy-file={}", policy.display()),
+        &format!("--audit-log-path={}", log.display()),
+    ];
+    let members = [Member::alone(&[]).await];
+    let (_process, api, port) = apiserver(&members, &folder.path().join("pki"), &flags).await;
+    if TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok() {
+        TcpStream::connect((Ipv6Addr::LOCALHOST, port.number())).await.unwrap();
+    }
+    api.get("/version").await;
+    let first_event = async || serde_json::from_str(std::fs::read_to_string(&log).ok()?.lines().next()?).ok();
+    let event: serde_json::Value = until("an audit event", first_event).await;
+    assert_eq!(event["sourceIPs"], json!(["127.0.0.1"]));
 }
