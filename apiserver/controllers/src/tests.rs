@@ -110,9 +110,7 @@ async fn a_namespace_stays_while_an_object_in_it_cannot_be_decoded() {
     let (client, log) = server(move |line, earlier| match (line, earlier) {
         ("GET /api/v1/namespaces", _) => list(json!([namespace])),
         ("GET /api/v1/namespaces/n" | "PUT /api/v1/namespaces/n/status", _) => answer(200, namespace.clone()),
-        ("GET /api/v1/namespaces/n/pods", 0) => {
-            Response::builder().header("warning", r#"299 - "pods \"x\" cannot be decoded""#).body(json!({})).ok()
-        }
+        ("GET /api/v1/namespaces/n/pods", 0) => answer(500, json!({"message": "a value cannot be decoded"})),
         _ => None,
     });
     run_until(client, || count(&log, &format!("PUT {NAMESPACE}/finalize")) > 0).await;
