@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_authz::{Reference, references};
-use keelson_model::Fields;
 use keelson_model::status::Result;
+use keelson_model::{Fields, names};
 use keelson_registry::{Attempt, Entry, Resource};
 use serde_json::{Value, json};
 
@@ -58,8 +58,11 @@ async fn find(accounts: &Resource, attempt: &Attempt<'_>, pod: &Value) -> Result
             return Ok(account);
         }
         let Some(pause) = pauses.next() else {
-            let why = format!("error looking up service account {namespace}/{name}: serviceaccount {name:?} not found");
-            return Err(refuse(attempt, pod, why));
+            let why = match names::path_segment(name) {
+                Ok(()) => format!("serviceaccount {name:?} not found"),
+                Err(faults) => format!("invalid resource name {name:?}: [{}]", faults.joined(" ")),
+            };
+            return Err(refuse(attempt, pod, format!("error looking up service account {namespace}/{name}: {why}")));
         };
         tokio::time::sleep(Duration::from_millis(pause)).await;
     }

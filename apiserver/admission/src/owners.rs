@@ -19,7 +19,7 @@ pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
     let delete = Access { verb: "delete", group, version, resource, subresource, namespace, name, ..Access::default() };
     require(
         attempt.old.is_none() || may(attempt, delete).await,
-        "cannot set an ownerRef on a resource you can't delete",
+        "cannot set an ownerRef on a resource you can't delete: , <nil>",
     )?;
 
     let blocks = |owner: &Value| owner["blockOwnerDeletion"] == true;
@@ -34,7 +34,8 @@ pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
             served.routes.iter().find(|it| it.kind.names.api_version == api_version && it.kind.names.kind == kind);
         let Some(names) = route.map(|route| &route.kind.names) else {
             let why = format!(
-                "cannot set blockOwnerDeletion in this case because cannot find RESTMapping for APIVersion {api_version} Kind {kind}"
+                "cannot set blockOwnerDeletion in this case because cannot find RESTMapping for APIVersion \
+                 {api_version} Kind {kind}"
             );
             require(
                 may(attempt, Access { group: "*", version: "*", resource: "*", name: "*", ..finalize }).await,
@@ -48,7 +49,8 @@ pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
             may(attempt, Access { group, version, resource: &names.plural, namespace, name, ..finalize }).await;
         require(
             allowed,
-            "cannot set blockOwnerDeletion if an ownerReference refers to a resource you can't set finalizers on",
+            "cannot set blockOwnerDeletion if an ownerReference refers to a resource you can't set finalizers on: , \
+             <nil>",
         )?;
     }
     Ok(())

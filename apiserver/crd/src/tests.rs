@@ -92,7 +92,10 @@ fn pruning_goes_on_past_a_malformed_resource() {
     let inner =
         json!({"type": "object", "x-kubernetes-embedded-resource": true, "properties": {"b": {"type": "number"}}});
     let (mut object, mut notes) = (thing(json!({"kind": 1, "b": 2.0, "z": 1})), Notes::default());
-    assert_eq!(strategy(inner).conform(&mut object, &mut notes).unwrap_err().0, "spec.kind: must be a string");
+    assert_eq!(
+        strategy(inner).conform(&mut object, &mut notes).unwrap_err().0,
+        "spec.kind: Invalid value: 1: must be a string"
+    );
     assert_eq!((object, notes.0), (thing(json!({"b": 2})), vec![r#"unknown field "spec.z""#.to_owned()]));
 }
 
@@ -150,4 +153,49 @@ fn an_empty_keyword_at_the_root_is_refused_only_beside_status() {
     assert_eq!(judge(&Definition, object.clone(), None), [""; 0]);
     object["spec"]["versions"][0]["subresources"] = json!({"status": {}});
     assert_eq!(judge(&Definition, object, None), ["spec.validation.openAPIV3Schema Invalid"]);
+}
+
+/// The message of a custom object's refusal, after `is invalid: `.
+fn refusal(schema: Value, spec: Value) -> String {
+    let mut causes = Causes::default();
+    let change = Change { old: None, subresource: "", user: &User::default() };
+    strategy(schema).validate(&thing(spec), change, &mut causes);
+    causes.summary()
+}
+
+#[test]
+fn each_keyword_is_refused_in_the_words_of_upstream() {
+    for (schema, spec, expected) in [
+        (json!({"type": "string"}), json!(1), r#""integer": spec in body must be of type string: "integer""#),
+        (json!({"pattern": "^a$"}), json!("b"), r#""b": spec in body should match '^a$'"#),
+        (json!({"minLength": 2}), json!("b"), r#""b": spec in body should be at least 2 chars long"#),
+        (json!({"format": "ipv4"}), json!("b"), r#""b": spec in body must be of type ipv4: "b""#),
+        (json!({"minimum": 2}), json!(1), "1: spec in body should be greater than or equal to 2"),
+        (
+            json!({"maximum": 1e6}),
+            json!(2e6 + 0.5),
+            "2.0000005e+06: spec in body should be less than or equal to 1e+06",
+        ),
+        (json!({"minItems": 1}), json!([]), "0: spec in body should have at least 1 items"),
+    ] {
+        assert_eq!(refusal(schema, spec), format!("spec: Invalid value: {expected}"));
+    }
+    assert_eq!(refusal(json!({"maxLength": 1}), json!("ab")), "spec: Too long: may not be more than 1 byte");
+    assert_eq!(refusal(json!({"maxItems": 1}), json!([1, 2])), "spec: Too many: 2: must have at most 1 item");
+    let choices = r#"spec: Unsupported value: "c": supported values: "a", "b""#;
+    assert_eq!(refusal(json!({"enum": ["a", "b"]}), json!("c")), choices);
+}
+
+#[test]
+fn missing_fields_come_after_wrong_ones_and_rules_come_last() {
+    let schema = json!({
+        "type": "object", "required": ["a"], "x-kubernetes-validations": [{"rule": "self.b > 5"}],
+        "properties": {"a": {"type": "string"}, "b": {"type": "integer", "minimum": 2}},
+    });
+    let low = "spec.b: Invalid value: 1: spec.b in body should be greater than or equal to 2";
+    let skipped = "<nil>: Invalid value: null: some validation rules were not checked because the object was \
+                   invalid; correct the existing errors to complete validation";
+    assert_eq!(refusal(schema.clone(), json!({"b": 1})), format!("[{low}, spec.a: Required value, {skipped}]"));
+    let failed = r#"spec: Invalid value: "object": failed rule: self.b > 5"#;
+    assert_eq!(refusal(schema, json!({"a": "", "b": 1})), format!("[{low}, {failed}]"));
 }

@@ -2,13 +2,21 @@
 
 use std::fmt;
 
+use keelson_model::names::Pattern;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
 
 use crate::Change;
+use crate::rules::Rules;
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+const CONDITION_REASON: Pattern = Pattern {
+    rule: "a condition reason must start with alphabetic character, optionally followed by a string of alphanumeric \
+           characters or '_,:', and must end with an alphanumeric character or '_'",
+    examples: &["my_name", "MY_NAME", "MyName", "ReasonA,ReasonB", "ReasonA:ReasonB"],
+    regex: "[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?",
+};
 
 /// A value with its place in the object. It lives on the stack, and its path costs nothing until it is printed.
 #[derive(Clone, Copy)]
@@ -48,6 +56,11 @@ impl<'a> Place<'a> {
     pub fn each(&'a self) -> impl Iterator<Item = Self> {
         let item = move |(index, value)| Self { value, parent: Some(self), step: Step::Index(index) };
         self.value.items().iter().enumerate().map(item)
+    }
+
+    /// The same place, with another value in it.
+    pub fn holding(self, value: &'a Value) -> Self {
+        Self { value, ..self }
     }
 
     /// Itself, unless it is absent.
@@ -164,7 +177,9 @@ pub(crate) fn conditions(conditions: Place, causes: &mut Causes) {
         }
         causes.check(kind, kind.text(), names::qualified_name);
         causes.one_of(status, status.text(), &["False", "True", "Unknown"]);
-        not_negative(condition.field("observedGeneration"), causes);
+        if condition["observedGeneration"].number() < 0 {
+            causes.refuse(condition.field("observedGeneration"), "must be greater than or equal to zero");
+        }
         if time.is_null() {
             causes.required(time, "");
         }
@@ -172,15 +187,16 @@ pub(crate) fn conditions(conditions: Place, causes: &mut Causes) {
         let fits = word.starts_with(|first: char| first.is_ascii_alphabetic())
             && !word.ends_with([',', ':'])
             && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_,:".contains(&byte));
-        if word.is_empty() {
-            causes.required(reason, "");
-        } else if !fits {
-            causes.invalid(reason, word, "must begin with a letter, and consist of letters, digits, '_', ',' and ':'");
-        }
+        causes.need_spelled(reason, |_| CONDITION_REASON.require(fits));
         for (text, limit) in [(reason, 1024), (message, 32 << 10)] {
             if text.text().len() > limit {
                 causes.too_long(text, limit);
             }
         }
     }
+}
+
+/// An `apiVersion`, which may be empty.
+pub fn group_version(text: &str) -> names::Check {
+    if text.matches('/').count() > 1 { Err(format!("unexpected GroupVersion string: {text}").into()) } else { Ok(()) }
 }

@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod columns;
 pub mod common;
 pub mod flow;
+mod json_errors;
 mod kind;
 pub mod metadata;
 pub mod network;
@@ -42,3 +43,6 @@ fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
 
 #[cfg(test)]
 mod testing;
+
+#[cfg(test)]
+mod message_tests;

@@ -1,19 +1,59 @@
 //! The rules for `metadata`, which every kind shares.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use keelson_model::Fields;
 use keelson_model::names::{self, Check};
+use keelson_model::shown::{Quoted, Shown};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use crate::Strategy;
 use crate::common::{self, Place};
+use crate::rules::Rules;
+use crate::{Change, Strategy, network};
 
 /// Removed by whoever has emptied a namespace.
 pub const KUBERNETES_FINALIZER: &str = "kubernetes";
 pub const ORPHAN: &str = "orphan";
 pub const FOREGROUND: &str = "foregroundDeletion";
+
+/// How a kind's objects may be named.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NameRule {
+    Subdomain,
+    Label,
+    /// A label that begins with a letter.
+    LetterLabel,
+    IpAddress,
+    PathSegment,
+    /// The kind takes any name. That it is a path segment is checked once nothing else is wrong.
+    Any,
+    /// As `Any`, and the rest of `metadata` waits too, unless the kind's `validate` checks it.
+    Deferred,
+}
+
+/// Which of the two fields of `metadata` a text is from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NameField {
+    Name,
+    GenerateName,
+}
+
+impl NameRule {
+    pub fn check(self, text: &str, field: NameField) -> Check {
+        let is_prefix = field == NameField::GenerateName;
+        let whole = if is_prefix { names::completed_prefix(text) } else { text.into() };
+        match self {
+            Self::Subdomain => names::dns_subdomain(&whole),
+            Self::Label => names::dns_label(&whole),
+            Self::LetterLabel => names::dns_1035_label(&whole),
+            Self::IpAddress => network::strict_ip(text),
+            Self::PathSegment if is_prefix => names::path_segment_prefix(text),
+            Self::PathSegment => names::path_segment(text),
+            Self::Any | Self::Deferred => Ok(()),
+        }
+    }
+}
 
 /// Drops what is never stored: the self link, and exact repeats of an owner, of which it warns.
 pub fn tidy(metadata: &mut Value) -> Option<String> {
@@ -27,60 +67,99 @@ pub fn tidy(metadata: &mut Value) -> Option<String> {
     (!repeats.is_empty()).then(|| format!("{warning}: {uids}"))
 }
 
-pub fn validate(metadata: &Value, old: Option<&Value>, strategy: &dyn Strategy, causes: &mut Causes) {
-    if let Some(prefix) = metadata["generateName"].as_str() {
-        // A prefix may end with a dash, since more will follow.
-        let whole = |prefix: &str| if prefix.ends_with('-') { format!("{prefix}a") } else { prefix.to_owned() };
-        causes.check("metadata.generateName", prefix, |prefix| strategy.check_name(&whole(prefix)));
+/// Checks a whole object, with its causes in upstream's order.
+pub fn validate_object(object: &Value, change: Change, strategy: &dyn Strategy, causes: &mut Causes) {
+    let metadata = &object["metadata"];
+    let rule = strategy.name_rule();
+    let own_rule = |text: &str, field| rule.check(text, field);
+    let path_segment = |text: &str, field| NameRule::PathSegment.check(text, field);
+    let Some(old) = change.old else {
+        if rule != NameRule::Deferred {
+            validate(metadata, own_rule, causes);
+        }
+        strategy.validate(object, change, causes);
+        if causes.is_empty() && matches!(rule, NameRule::Any | NameRule::Deferred) {
+            validate(metadata, path_segment, causes);
+        } else if causes.is_empty() {
+            validate_names(metadata, path_segment, causes);
+        }
+        return;
+    };
+    validate(metadata, path_segment, causes);
+    validate_change(metadata, &old["metadata"], causes);
+    if strategy.checks_names_on_update(change.subresource) {
+        validate_names(metadata, own_rule, causes);
     }
-    match metadata["name"].as_str() {
-        Some(name) => causes.check("metadata.name", name, |name| strategy.check_name(name)),
-        None => causes.required("metadata.name", "name or generateName is required"),
-    }
-    if let Some(generation @ ..0) = metadata["generation"].as_i64() {
-        causes.invalid("metadata.generation", generation, "must be greater than or equal to 0");
-    }
+    strategy.validate(object, change, causes);
+}
+
+/// Checks one `ObjectMeta` by itself.
+pub fn validate(metadata: &Value, name_rule: impl Fn(&str, NameField) -> Check, causes: &mut Causes) {
+    validate_names(metadata, name_rule, causes);
+    common::not_negative(Place::new(&metadata["generation"], "metadata.generation"), causes);
     common::labels(Place::new(&metadata["labels"], "metadata.labels"), causes);
     common::annotations(Place::new(&metadata["annotations"], "metadata.annotations"), causes);
-    validate_owners(metadata["ownerReferences"].items(), causes);
+    validate_owners(Place::new(&metadata["ownerReferences"], "metadata.ownerReferences"), causes);
     let finalizers = metadata["finalizers"].items();
     for finalizer in finalizers {
         causes.check("metadata.finalizers", finalizer.text(), names::qualified_name);
     }
     if [ORPHAN, FOREGROUND].iter().all(|name| finalizers.iter().any(|finalizer| finalizer == name)) {
-        causes.invalid("metadata.finalizers", finalizers, "orphan and foregroundDeletion cannot both be set");
-    }
-    if let Some(old) = old {
-        validate_change(metadata, old, causes);
+        causes.invalid("metadata.finalizers", finalizers, "finalizer orphan and foregroundDeletion cannot be both set");
     }
 }
 
-fn validate_owners(owners: &[Value], causes: &mut Causes) {
-    const FIELD: &str = "metadata.ownerReferences";
-    for owner in owners {
+pub(crate) fn validate_names(metadata: &Value, rule: impl Fn(&str, NameField) -> Check, causes: &mut Causes) {
+    if let Some(prefix) = metadata["generateName"].as_str() {
+        causes.check("metadata.generateName", prefix, |prefix| rule(prefix, NameField::GenerateName));
+    }
+    match metadata["name"].as_str() {
+        Some(name) => causes.check("metadata.name", name, |name| rule(name, NameField::Name)),
+        None => causes.required("metadata.name", "name or generateName is required"),
+    }
+}
+
+fn validate_owners(owners: Place, causes: &mut Causes) {
+    const OWNER: &str = "meta.v1.OwnerReference";
+    let mut controller = None;
+    for owner in owners.items() {
         let api_version = owner["apiVersion"].text();
         let version = api_version.split_once('/').map_or(api_version, |(_, version)| version);
         if version.is_empty() || version.contains('/') {
-            causes.invalid(format_args!("{FIELD}.apiVersion"), api_version, "version must not be empty");
+            causes.invalid(owners.field("apiVersion"), api_version, "version must not be empty");
         }
         for key in ["kind", "name", "uid"].into_iter().filter(|key| owner[key].text().is_empty()) {
-            causes.invalid(format_args!("{FIELD}.{key}"), "", "must not be empty");
+            causes.invalid(owners.field(key), "", "must not be empty");
         }
         if api_version == "v1" && owner["kind"] == "Event" {
-            causes.invalid(FIELD, owner.clone(), "an Event cannot be an owner");
+            causes.invalid(owners, Shown::typed(owner, OWNER), "/v1, Kind=Event is disallowed from being an owner");
         }
-    }
-    if owners.iter().filter(|owner| owner["controller"] == true).count() > 1 {
-        causes.invalid(FIELD, owners, "Only one reference can have Controller set to true");
+        if owner["controller"] != true {
+            continue;
+        }
+        let Some(first) = controller else {
+            controller = Some(owner);
+            continue;
+        };
+        let name = |owner: &Value| format!("{:.300}/{:.300}", owner["kind"].text(), owner["name"].text());
+        let why = format!(
+            "Only one reference can have Controller set to true. Found \"true\" in references for {} and {}",
+            name(first),
+            name(owner)
+        );
+        causes.refuse_typed(owners, OWNER, why);
     }
 }
 
 fn validate_change(metadata: &Value, old: &Value, causes: &mut Causes) {
     if !old["deletionTimestamp"].is_null() {
         let before: HashSet<_> = old["finalizers"].items().iter().collect();
-        if let Some(added) = metadata["finalizers"].items().iter().find(|finalizer| !before.contains(finalizer)) {
-            let why = format!("no new finalizers can be added if the object is being deleted, found {added}");
-            causes.forbidden("metadata.finalizers", &why);
+        let added = metadata["finalizers"].items().iter().filter(|finalizer| !before.contains(finalizer));
+        let added: BTreeSet<_> = added.map(Fields::text).collect();
+        if !added.is_empty() {
+            let quoted: Vec<_> = added.into_iter().map(|name| Quoted(name).to_string()).collect();
+            let why = "no new finalizers can be added if the object is being deleted, found new finalizers";
+            causes.forbidden("metadata.finalizers", format_args!("{why} []string{{{}}}", quoted.join(", ")));
         }
     }
     for key in ["uid", "deletionTimestamp", "deletionGracePeriodSeconds"] {
@@ -99,5 +178,5 @@ pub(crate) fn core_finalizer(name: &str) -> Check {
     if name.contains('/') || [KUBERNETES_FINALIZER, ORPHAN, FOREGROUND].contains(&name) {
         return Ok(());
     }
-    Err("name is neither a standard finalizer name nor is it fully qualified")
+    Err("name is neither a standard finalizer name nor is it fully qualified".into())
 }

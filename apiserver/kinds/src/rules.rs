@@ -1,7 +1,10 @@
 //! Short forms of the checks and steps that the kinds' hundreds of fields keep needing.
 
+use std::fmt::Display;
+
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self, Check, Pattern};
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
@@ -15,11 +18,21 @@ pub const WHOLE: &str = "[]";
 
 pub trait Rules {
     /// The field's value is invalid.
-    fn refuse(&mut self, place: Place, why: &str);
+    fn refuse(&mut self, place: Place, why: impl Display);
+    /// As `refuse`, for a string that is empty when it is absent.
+    fn refuse_text(&mut self, place: Place, why: impl Display);
+    /// Such a string, which an update may not change.
+    fn immutable_text(&mut self, place: Place, old: &Value);
+    /// As `refuse`, for a struct or a list of them, by the table's name for it.
+    fn refuse_typed(&mut self, place: Place, type_name: &str, why: impl Display);
+    /// A struct or a list of them, by the table's name for it, that an update may not change.
+    fn immutable_typed(&mut self, place: Place, old: &Value, type_name: &str);
     /// The field may not be present.
-    fn ban(&mut self, place: Place, why: &str);
+    fn ban(&mut self, place: Place, why: impl Display);
     /// The string or list may not be empty. Says whether it is not.
     fn need(&mut self, place: Place) -> bool;
+    /// As `need`, with upstream's explanation.
+    fn need_because(&mut self, place: Place, why: &str) -> bool;
     fn need_each(&mut self, parent: Place, names: &[&str]);
     /// The string follows the rule, even if it is empty.
     fn spelled(&mut self, place: Place, rule: impl Fn(&str) -> Check);
@@ -30,25 +43,51 @@ pub trait Rules {
     /// The number, if it is present, lies in the inclusive range.
     fn between(&mut self, place: Place, least: i64, most: i64);
     fn none_negative(&mut self, parent: Place, names: &[&str]);
-    /// Of the `choices` that `parent` has, the first is returned and the others are forbidden.
-    fn first_of(&mut self, parent: Place, choices: &[&'static str], why: &str) -> Option<&'static str>;
 }
 
 impl Rules for Causes {
-    fn refuse(&mut self, place: Place, why: &str) {
-        self.invalid(place, place.value.clone(), why);
+    fn refuse(&mut self, place: Place, why: impl Display) {
+        if !self.is_full() {
+            self.invalid(place, place.value.clone(), why);
+        }
     }
 
-    fn ban(&mut self, place: Place, why: &str) {
+    fn refuse_text(&mut self, place: Place, why: impl Display) {
+        self.invalid(place, place.text(), why);
+    }
+
+    fn immutable_text(&mut self, place: Place, old: &Value) {
+        if place.text() != old.text() {
+            self.refuse_text(place, "field is immutable");
+        }
+    }
+
+    fn refuse_typed(&mut self, place: Place, type_name: &str, why: impl Display) {
+        if !self.is_full() {
+            self.invalid(place, Shown::typed(&place, type_name), why);
+        }
+    }
+
+    fn immutable_typed(&mut self, place: Place, old: &Value, type_name: &str) {
+        if place.is_null() != old.is_null() || !common::same(type_name, &place, old) {
+            self.refuse_typed(place, type_name, "field is immutable");
+        }
+    }
+
+    fn ban(&mut self, place: Place, why: impl Display) {
         if !place.is_null() {
             self.forbidden(place, why);
         }
     }
 
     fn need(&mut self, place: Place) -> bool {
+        self.need_because(place, "")
+    }
+
+    fn need_because(&mut self, place: Place, why: &str) -> bool {
         let empty = place.text().is_empty() && place.items().is_empty();
         if empty {
-            self.required(place, "");
+            self.required(place, why);
         }
         !empty
     }
@@ -89,19 +128,12 @@ impl Rules for Causes {
 
     fn between(&mut self, place: Place, least: i64, most: i64) {
         if place.as_i64().is_some_and(|number| !(least..=most).contains(&number)) {
-            self.refuse(place, &format!("must be between {least} and {most}, inclusive"));
+            self.refuse(place, format!("must be between {least} and {most}, inclusive"));
         }
     }
 
     fn none_negative(&mut self, parent: Place, names: &[&str]) {
         names.iter().for_each(|name| common::not_negative(parent.field(name), self));
-    }
-
-    fn first_of(&mut self, parent: Place, choices: &[&'static str], why: &str) -> Option<&'static str> {
-        let mut present = choices.iter().copied().filter(|choice| !parent[choice].is_null());
-        let first = present.next();
-        present.for_each(|extra| self.forbidden(parent.field(extra), why));
-        first
     }
 }
 
@@ -121,12 +153,19 @@ pub fn at_most(list: Place, max: usize, causes: &mut Causes) -> bool {
     fits
 }
 
-pub fn domain_and_path(text: &str) -> Check {
-    const FORM: &str = "must be a domain-prefixed path (such as \"acme.io/foo\")";
-    let (domain, path) = text.split_once('/').ok_or(FORM)?;
-    names::dns_subdomain(domain)?;
+/// Such as `acme.io/foo`.
+pub fn domain_and_path(place: Place, causes: &mut Causes) {
+    const PATH: Pattern = Pattern { rule: "Invalid path", examples: &[], regex: r"[A-Za-z0-9/\-._~%!$&'()*+,;=:]+" };
+    if !causes.need(place) {
+        return;
+    }
+    let parts = place.text().split_once('/').filter(|(domain, path)| !domain.is_empty() && !path.is_empty());
+    let Some((domain, path)) = parts else {
+        return causes.refuse(place, "must be a domain-prefixed path (such as \"acme.io/foo\")");
+    };
+    causes.check(place, domain, names::dns_subdomain);
     let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
-    require(!path.is_empty() && path.bytes().all(fits), FORM)
+    causes.check(place, path, |path| PATH.require(path.bytes().all(fits)));
 }
 
 pub fn no_backsteps(path: &str) -> Check {
@@ -135,24 +174,18 @@ pub fn no_backsteps(path: &str) -> Check {
 
 /// A path that stays below where it starts.
 pub fn descending_path(path: &str) -> Check {
-    require(!path.starts_with('/'), "must be a relative path")?;
-    no_backsteps(path)
+    names::all([require(!path.starts_with('/'), "must be a relative path"), no_backsteps(path)])
 }
 
 /// A file in a volume, where the kubelet keeps the names that begin with two dots for itself.
 pub fn volume_file(path: &str) -> Check {
-    descending_path(path)?;
-    require(!path.starts_with(".."), "must not start with '..'")
+    let is_reserved = path.starts_with("..") && !path.starts_with("../");
+    names::all([descending_path(path), require(!is_reserved, "must not start with '..'")])
 }
 
 /// A DNS subdomain, or the beginning of one.
 pub fn subdomain_prefix(text: &str) -> Check {
-    match text.strip_suffix('-') {
-        Some(stem) if !stem.is_empty() => {
-            names::dns_subdomain(&format!("{}a", &stem[..stem.floor_char_boundary(stem.len() - 1)]))
-        }
-        _ => names::dns_subdomain(text),
-    }
+    names::dns_subdomain(&names::completed_prefix(text))
 }
 
 /// Calls `visit` on each value at a dotted path, in which a list stands for each of its items.
@@ -211,5 +244,14 @@ pub fn section<'a>(parent: &'a mut Value, key: &str) -> &'a mut Value {
 pub fn or_text(parent: &mut Value, key: &str, text: &str) {
     if parent[key].text().is_empty() {
         parent.set(key, text);
+    }
+}
+
+/// For how many seconds a service account's token is asked to last, if that is given.
+pub fn token_lifetime(seconds: Place, causes: &mut Causes) {
+    match seconds.as_i64() {
+        Some(..600) => causes.refuse(seconds, "may not specify a duration less than 10 minutes"),
+        Some(long) if long > 1 << 32 => causes.refuse(seconds, "may not specify a duration larger than 2^32 seconds"),
+        _ => {}
     }
 }

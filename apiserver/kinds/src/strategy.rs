@@ -4,13 +4,13 @@
 
 use std::borrow::Cow;
 
-use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use keelson_model::user::User;
 use keelson_model::{Fields, Malformed, Notes};
 use serde_json::Value;
 
 use crate::columns::Column;
+use crate::metadata::NameRule;
 
 /// The write that an object is part of.
 #[derive(Clone, Copy)]
@@ -52,8 +52,13 @@ impl Selectable {
 /// what Go always writes, such as `"resources": {}` and `"metadata": {}`, so compare it through [`crate::common::same`].
 /// Indexing mutably adds a null, which must not be left behind.
 pub trait Strategy: Send + Sync {
-    fn check_name(&self, name: &str) -> Check {
-        names::dns_subdomain(name)
+    fn name_rule(&self) -> NameRule {
+        NameRule::Subdomain
+    }
+
+    /// Whether an update holds `name` and `generateName` to `name_rule` too, and not only to what any name must be.
+    fn checks_names_on_update(&self, subresource: &str) -> bool {
+        subresource.is_empty()
     }
 
     /// For a kind that the table has no schema for: drops unknown fields, and refuses what cannot be read as one.

@@ -22,8 +22,7 @@ pub fn write(resource: &str, subresource: &str, mut object: Value, old: Option<&
     assert_eq!(notes.0, [""; 0]);
     kind.strategy.fill_defaults(&mut object);
     kind.strategy.prepare(&mut object, change);
-    metadata::validate(&object["metadata"], old.map(|old| &old["metadata"]), &*kind.strategy, &mut causes);
-    kind.strategy.validate(&object, change, &mut causes);
+    metadata::validate_object(&object, change, &*kind.strategy, &mut causes);
     causes.finish(kind.by_kind("a")).map(|()| object)
 }
 

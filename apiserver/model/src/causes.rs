@@ -1,79 +1,116 @@
 //! What validation finds wrong with an object, field by field.
 
-use std::fmt;
+use std::collections::HashSet;
+use std::fmt::Display;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::Fields;
 use crate::names::Check;
+use crate::shown::{Quoted, Shown};
 use crate::status::{Result, Status, Subject};
 
 /// The most causes in one answer.
 const MAX_CAUSES: usize = 1000;
+/// Once the messages come to this much, no cause is added.
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// Everything that is wrong with an object, so that one answer can name it all.
 #[derive(Default)]
 pub struct Causes {
     found: Vec<Value>,
+    message_bytes: usize,
     warnings: Vec<String>,
 }
 
 impl Causes {
-    pub fn invalid(&mut self, field: impl fmt::Display, value: impl Into<Value>, why: &str) {
-        self.add("FieldValueInvalid", field, &format!("Invalid value: {:.300}", value.into().to_string()), why);
+    pub fn invalid(&mut self, field: impl Display, value: impl Into<Shown>, why: impl Display) {
+        self.add_showing("FieldValueInvalid", field, "Invalid value", value, why);
     }
 
-    pub fn check(&mut self, field: impl fmt::Display, value: &str, rule: impl Fn(&str) -> Check) {
-        if let Err(why) = rule(value) {
-            self.invalid(field, value, why);
+    /// For a value that upstream leaves out of its message.
+    pub fn invalid_unshown(&mut self, field: impl Display, why: impl Display) {
+        self.add("FieldValueInvalid", field, "Invalid value", why);
+    }
+
+    /// Adds a cause for each fault that `rule` finds.
+    pub fn check(&mut self, field: impl Display, value: &str, rule: impl Fn(&str) -> Check) {
+        if let Err(faults) = rule(value) {
+            for fault in faults.iter() {
+                self.invalid(&field, value, fault);
+            }
         }
     }
 
-    pub fn required(&mut self, field: impl fmt::Display, why: &str) {
+    /// Adds one cause, which names every fault that `rule` finds.
+    pub fn check_joined(&mut self, field: impl Display, value: &str, separator: &str, rule: impl Fn(&str) -> Check) {
+        if let Err(faults) = rule(value) {
+            self.invalid(field, value, faults.joined(separator));
+        }
+    }
+
+    pub fn required(&mut self, field: impl Display, why: impl Display) {
         self.add("FieldValueRequired", field, "Required value", why);
     }
 
-    pub fn forbidden(&mut self, field: impl fmt::Display, why: &str) {
+    pub fn forbidden(&mut self, field: impl Display, why: impl Display) {
         self.add("FieldValueForbidden", field, "Forbidden", why);
     }
 
-    pub fn too_long(&mut self, field: impl fmt::Display, max_bytes: usize) {
-        self.add("FieldValueTooLong", field, "Too long", &format!("may not be more than {max_bytes} bytes"));
+    pub fn too_long(&mut self, field: impl Display, max_bytes: usize) {
+        let unit = if max_bytes == 1 { "byte" } else { "bytes" };
+        self.add("FieldValueTooLong", field, "Too long", format_args!("may not be more than {max_bytes} {unit}"));
     }
 
-    pub fn one_of(&mut self, field: impl fmt::Display, value: &str, supported: &[&str]) {
+    pub fn one_of(&mut self, field: impl Display, value: &str, supported: &[&str]) {
         if !supported.contains(&value) {
-            let why = format!("supported values: \"{}\"", supported.join("\", \""));
-            self.add(
-                "FieldValueNotSupported",
-                field,
-                &format!("Unsupported value: {:?}", format!("{value:.300}")),
-                &why,
-            );
+            self.unsupported(field, Shown::json(&value.into()), supported);
         }
     }
 
-    pub fn immutable(&mut self, field: impl fmt::Display, new: &Value, old: &Value) {
+    pub fn unsupported(&mut self, field: impl Display, value: impl Into<Shown>, supported: &[impl AsRef<str>]) {
+        if self.is_full() {
+            return;
+        }
+        let quoted: Vec<_> = supported.iter().map(|choice| Quoted(choice.as_ref()).to_string()).collect();
+        let why = format_args!("supported values: {}", quoted.join(", "));
+        self.add_showing("FieldValueNotSupported", field, "Unsupported value", value, why);
+    }
+
+    pub fn immutable(&mut self, field: impl Display, new: &Value, old: &Value) {
         if new != old {
             self.invalid(field, new.clone(), "field is immutable");
         }
     }
 
-    pub fn duplicate(&mut self, field: impl fmt::Display, value: impl Into<Value>) {
-        self.add("FieldValueDuplicate", field, &format!("Duplicate value: {:.300}", value.into().to_string()), "");
+    pub fn duplicate(&mut self, field: impl Display, value: impl Into<Shown>) {
+        self.duplicate_because(field, value, "");
     }
 
-    pub fn not_found(&mut self, field: impl fmt::Display, value: impl Into<Value>) {
-        self.add("FieldValueNotFound", field, &format!("Not found: {:.300}", value.into().to_string()), "");
+    pub fn duplicate_because(&mut self, field: impl Display, value: impl Into<Shown>, why: impl Display) {
+        self.add_showing("FieldValueDuplicate", field, "Duplicate value", value, why);
     }
 
-    pub fn too_many(&mut self, field: impl fmt::Display, count: usize, max: usize) {
-        self.add("FieldValueTooMany", field, &format!("Too many: {count}"), &format!("must have at most {max} items"));
+    pub fn not_found(&mut self, field: impl Display, value: impl Into<Shown>) {
+        self.not_found_because(field, value, "");
     }
 
-    pub fn wrong_type(&mut self, field: impl fmt::Display, value: impl Into<Value>, why: &str) {
-        self.add("FieldValueTypeInvalid", field, &format!("Invalid value: {:.300}", value.into().to_string()), why);
+    pub fn not_found_because(&mut self, field: impl Display, value: impl Into<Shown>, why: impl Display) {
+        self.add_showing("FieldValueNotFound", field, "Not found", value, why);
+    }
+
+    pub fn too_many(&mut self, field: impl Display, count: usize, max: usize) {
+        let unit = if max == 1 { "item" } else { "items" };
+        self.add_showing("FieldValueTooMany", field, "Too many", count, format_args!("must have at most {max} {unit}"));
+    }
+
+    pub fn wrong_type(&mut self, field: impl Display, value: impl Into<Shown>, why: impl Display) {
+        self.add_showing("FieldValueTypeInvalid", field, "Invalid value", value, why);
+    }
+
+    pub fn internal(&mut self, field: impl Display, why: impl Display) {
+        self.add("InternalError", field, "Internal error", why);
     }
 
     /// For what would be a cause, had the stored object not been wrong in the same way.
@@ -95,6 +132,21 @@ impl Causes {
         self.found.is_empty()
     }
 
+    /// Puts the causes in the order of their lines in the message.
+    pub fn sort(&mut self) {
+        self.found.sort_by_cached_key(line);
+    }
+
+    /// What the message says of them all, with brackets around several. It names a repeated cause once.
+    pub fn summary(&self) -> String {
+        let mut seen = HashSet::new();
+        let distinct: Vec<_> = self.found.iter().map(line).filter(|line| seen.insert(line.clone())).collect();
+        match distinct.as_slice() {
+            [only] => only.clone(),
+            several => format!("[{}]", several.join(", ")),
+        }
+    }
+
     /// Each as a `StatusCause`: `reason`, `message` and `field`.
     pub fn items(&self) -> &[Value] {
         &self.found
@@ -102,15 +154,44 @@ impl Causes {
 
     pub fn append(&mut self, other: Self) {
         other.warnings.into_iter().for_each(|text| self.warn(text));
-        self.found.extend(other.found.into_iter().take(MAX_CAUSES.saturating_sub(self.found.len())));
+        for cause in other.found {
+            self.push(cause);
+        }
     }
 
     /// A cause whose message is `what`, then `why` if there is one.
-    pub fn add(&mut self, reason: &str, field: impl fmt::Display, what: &str, why: &str) {
-        if self.found.len() < MAX_CAUSES {
-            let message = if why.is_empty() { what.to_owned() } else { format!("{what}: {why}") };
-            self.found.push(json!({"reason": reason, "message": message, "field": field.to_string()}));
+    pub fn add(&mut self, reason: &str, field: impl Display, what: &str, why: impl Display) {
+        if self.is_full() {
+            return;
         }
+        let why = why.to_string();
+        let message = if why.is_empty() { what.to_owned() } else { format!("{what}: {why}") };
+        self.push(json!({"reason": reason, "message": message, "field": field.to_string()}));
+    }
+
+    fn add_showing(
+        &mut self,
+        reason: &str,
+        field: impl Display,
+        what: &str,
+        value: impl Into<Shown>,
+        why: impl Display,
+    ) {
+        if !self.is_full() {
+            self.add(reason, field, &format!("{what}: {}", value.into()), why);
+        }
+    }
+
+    fn push(&mut self, cause: Value) {
+        if !self.is_full() {
+            self.message_bytes += cause["message"].text().len();
+            self.found.push(cause);
+        }
+    }
+
+    /// Whether further causes are dropped. A loop that shows a large value in each may stop then.
+    pub fn is_full(&self) -> bool {
+        self.found.len() >= MAX_CAUSES || self.message_bytes >= MAX_MESSAGE_BYTES
     }
 
     /// A 422 if there is any cause.
@@ -119,12 +200,13 @@ impl Causes {
     }
 
     pub fn into_status(self, subject: Subject) -> Status {
-        let line = |cause: &Value| format!("{}: {}", cause["field"].text(), cause["message"].text());
-        let lines = self.found.iter().map(line).collect::<Vec<_>>().join(", ");
-        let lines = if self.found.len() > 1 { format!("[{lines}]") } else { lines };
-        let mut status =
-            Status::new(StatusCode::UNPROCESSABLE_ENTITY, format!("{subject} is invalid: {lines}")).about(subject);
+        let message = format!("{subject} is invalid: {}", self.summary());
+        let mut status = Status::new(StatusCode::UNPROCESSABLE_ENTITY, message).about(subject);
         status.details.set("causes", self.found);
         status
     }
+}
+
+fn line(cause: &Value) -> String {
+    format!("{}: {}", cause["field"].text(), cause["message"].text())
 }

@@ -16,6 +16,7 @@ pub mod protobuf;
 mod quantity;
 pub mod schema;
 pub mod selector;
+pub mod shown;
 pub mod status;
 pub mod table;
 pub mod text;

@@ -6,6 +6,7 @@ use std::fmt;
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use crate::shown::Quoted;
 use crate::{Fields, Malformed};
 
 pub use crate::causes::Causes;
@@ -44,7 +45,7 @@ impl Subject<'_> {
 
 impl fmt::Display for Subject<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {:?}", self.qualified(), self.name)
+        write!(formatter, "{} {}", self.qualified(), Quoted(self.name))
     }
 }
 

@@ -186,15 +186,14 @@ async fn check(attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
     attempt.plan(object).await?;
 
     let mut causes = Causes::default();
-    metadata::validate(&object["metadata"], attempt.old.map(|old| &old["metadata"]), &*kind.strategy, &mut causes);
-    kind.strategy.validate(object, change, &mut causes);
     if kind.group() == "resource.k8s.io" && kind.names.namespaced {
         let namespace = attempt.registry.namespaces().live("", attempt.namespace).await?;
         let namespace = namespace.as_deref().map_or(&Value::Null, crate::Entry::shared);
         keelson_kinds::cluster::check_admin_access(object, attempt.old, namespace, &mut causes);
     }
+    metadata::validate_object(object, change, &*kind.strategy, &mut causes);
     let mut warnings = causes.take_warnings();
-    causes.finish(kind.by_kind(attempt.name))?;
+    causes.finish(kind.by_kind(object["metadata"]["name"].text()))?;
     kind.strategy.warnings(object, change, &mut warnings);
     warnings.into_iter().for_each(|warning| attempt.caller.remarks.warn(warning));
     Ok(())
@@ -225,6 +224,10 @@ pub(crate) fn check_name(name: &str, object: &Value) -> Result<()> {
     let given = object["metadata"]["name"].text();
     if given == name {
         return Ok(());
+    }
+    if given.is_empty() {
+        let why = format!("the name of the object ({name} based on URL) was undeterminable: name must be provided");
+        return Err(Status::bad_request(why));
     }
     Err(Status::bad_request(format!("the name of the object ({given}) does not match the name on the URL ({name})")))
 }

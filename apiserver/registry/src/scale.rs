@@ -44,7 +44,7 @@ pub(crate) fn after(kind: &Kind, old: &Value, scale: &Value) -> Result<Value> {
     let (replicas, mut causes) = (scale["spec"]["replicas"].number(), Causes::default());
     // A custom kind checks the number where its definition keeps it.
     if kind.built_in_schema().is_some() {
-        metadata::validate(&scale["metadata"], None, &*kind.strategy, &mut causes);
+        metadata::validate(&scale["metadata"], |name, field| kind.strategy.name_rule().check(name, field), &mut causes);
         if replicas < 0 {
             causes.invalid("spec.replicas", replicas, "must be greater than or equal to 0");
         }

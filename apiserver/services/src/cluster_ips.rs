@@ -95,11 +95,8 @@ pub async fn claim(job: &Job<'_>, spec: &mut Value) -> Result<()> {
         let address = match addresses.get(index).and_then(|asked| parse_ip(asked.text())) {
             Some(asked) => {
                 if let Some(why) = objection(job, &records, &ranges, asked).await? {
-                    return Err(job.invalid(
-                        "spec.clusterIPs",
-                        addresses,
-                        &format!("failed to allocate IP {asked}: {why}"),
-                    ));
+                    let why = format!("failed to allocate IP {}: {why}", addresses[index].text());
+                    return Err(job.invalid("spec.clusterIPs", addresses, &why));
                 }
                 asked
             }
@@ -129,6 +126,10 @@ async fn objection(job: &Job<'_>, records: &Resource, ranges: &Resource, asked: 
         ranges.reach_latest().await?;
     }
     if !fits()? {
+        // Upstream names the range only in a dry run.
+        if !job.attempt.caller.dry_run {
+            return Ok(Some("the provided network does not match the current range".to_owned()));
+        }
         let valid = open()?.iter().map(IpNet::to_string).collect::<Vec<_>>().join(", ");
         return Ok(Some(format!(
             "the provided IP ({asked}) is not in the valid range. The range of valid IPs is {valid}"

@@ -47,6 +47,9 @@ impl Services {
     /// `listening` is where this server takes HTTPS. `Err` says which flags are wrong.
     pub fn new(flags: &Flags, listening: SocketAddr) -> std::result::Result<Self, String> {
         let (ranges, ports) = (flags.service_cluster_ip_range.0.clone(), flags.service_node_port_range.clone());
+        if let Some(&primary) = ranges.first() {
+            keelson_kinds::network::service::set_primary_range(primary);
+        }
         let node_port = Some(flags.kubernetes_service_node_port).filter(|port| *port != 0);
         if let Some(port) = node_port.filter(|port| !ports.contains(port)) {
             return Err(format!("--kubernetes-service-node-port {port} is outside --service-node-port-range"));

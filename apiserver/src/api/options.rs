@@ -86,7 +86,7 @@ impl<'a> Query<'a> {
                 (given == "0" && matching == "Exact", "as \"Exact\" for resourceVersion \"0\""),
             ] {
                 if wrong {
-                    causes.forbidden(MATCH, &format!("{MATCH} is forbidden {when}"));
+                    causes.forbidden(MATCH, format!("{MATCH} is forbidden {when}"));
                 }
             }
         }

@@ -75,8 +75,7 @@ impl Served {
         metadata::tidy(&mut object["metadata"]);
         strategy.prepare(&mut object, change);
         self.allocate(&mut object);
-        metadata::validate(&object["metadata"], old.map(|old| &old["metadata"]), strategy, &mut causes);
-        strategy.validate(&object, change, &mut causes);
+        metadata::validate_object(&object, change, strategy, &mut causes);
         causes.finish(self.kind.by_kind("name")).ok()?;
         strategy.warnings(&object, change, &mut Vec::new());
         let stored = self.store(object);

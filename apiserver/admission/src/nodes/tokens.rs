@@ -30,7 +30,7 @@ pub async fn restrict(node: &str, attempt: &Attempt<'_>, request: &Value) -> Res
     let (actual, audience) = (pod["metadata"]["uid"].text(), audiences.first().map_or("", Fields::text));
     Ok(if uid != actual {
         Err(format!(
-            "the UID in the bound object reference ({uid}) does not match the UID in record ({actual}). The object \
+            "the UID in the bound object reference ({uid}) does not match the UID in record. The object \
              might have been deleted and then recreated"
         ))
     } else if pod["spec"]["nodeName"] != node {

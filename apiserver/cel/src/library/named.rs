@@ -2,12 +2,12 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self, Check, Faults, require};
 
 use super::time::{is_date, is_date_time, lenient_duration};
 use super::{Code, Table, Url};
 use crate::cost::{Meter, Price};
-use crate::run::{Outcome, Text, Val};
+use crate::run::{Outcome, Val};
 
 #[derive(Debug)]
 pub struct NamedFormat {
@@ -24,11 +24,11 @@ const fn named(name: &'static str, pattern_size: usize, check: fn(&str) -> Check
 static FORMATS: [NamedFormat; 13] = [
     named("dns1123Label", 30, names::dns_label),
     named("dns1123Subdomain", 60, names::dns_subdomain),
-    named("dns1035Label", 30, letter_label),
+    named("dns1035Label", 30, names::dns_1035_label),
     named("qualifiedName", 60, names::qualified_name),
-    named("dns1123LabelPrefix", 30, |text| names::dns_label(&completed(text))),
-    named("dns1123SubdomainPrefix", 60, |text| names::dns_subdomain(&completed(text))),
-    named("dns1035LabelPrefix", 30, |text| letter_label(&completed(text))),
+    named("dns1123LabelPrefix", 30, |text| names::dns_label(&names::completed_prefix(text))),
+    named("dns1123SubdomainPrefix", 60, |text| names::dns_subdomain(&names::completed_prefix(text))),
+    named("dns1035LabelPrefix", 30, |text| names::dns_1035_label(&names::completed_prefix(text))),
     named("labelValue", 40, names::label_value),
     named("uri", 1103, |text| require(Url::for_request(text).is_ok(), "invalid URI for request")),
     named("uuid", 70, |text| require(is_uuid(text), "does not match the UUID format")),
@@ -59,29 +59,13 @@ pub(super) fn add(table: &mut Table) {
     table.add("format.named(string) optional<format>", |_, a| Ok(Val::maybe(find(a[0].text()?).map(Val::Format))));
     table.priced(Price::Validate, "format:validate(string) optional<list<string>>", |_, a| {
         let wrong = (a[0].format()?.check)(a[1].text()?).err();
-        Ok(Val::maybe(wrong.map(|why| vec![Val::String(Text::Borrowed(why))].into())))
+        let listed = |faults: Faults| faults.iter().map(|fault| Val::from(fault.to_owned())).collect::<Vec<_>>().into();
+        Ok(Val::maybe(wrong.map(listed)))
     });
 }
 
 fn find(name: &str) -> Option<&'static NamedFormat> {
     FORMATS.iter().find(|format| format.name == name)
-}
-
-fn require(holds: bool, why: &'static str) -> Check {
-    if holds { Ok(()) } else { Err(why) }
-}
-
-fn letter_label(text: &str) -> Check {
-    require(
-        text.starts_with(|first: char| first.is_ascii_lowercase()),
-        "a DNS-1035 label must start with a letter from a to z",
-    )?;
-    names::dns_label(text)
-}
-
-/// A prefix may end with a dash, since more will follow.
-fn completed(prefix: &str) -> String {
-    prefix.strip_suffix('-').filter(|rest| !rest.is_empty()).map_or(prefix.to_owned(), |rest| format!("{rest}a"))
 }
 
 /// Each dash may be left out.

@@ -84,15 +84,19 @@ impl Custom {
     fn check_schema(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
         let root = self.root();
         let past = old.map(|value| Past { node: root, value });
-        if subresource.is_empty() {
+        let is_whole = subresource.is_empty();
+        if is_whole {
             root.check_values(Subject::Object, object, past, causes);
-            if root.is_embedded() {
-                root.each_child(object, &Trail::ROOT, |node, value, trail| node.check_resources(value, trail, causes));
-            } else {
-                root.check_resources(object, &Trail::ROOT, causes);
-            }
         } else if let Some((node, status)) = root.property("status").zip(object.get("status")) {
             node.check_values(Subject::Status, status, past.and_then(|past| past.field("status")), causes);
+        }
+        if let Some(scale) = &self.scale {
+            scale.check(object, is_whole, causes);
+        }
+        if is_whole && root.is_embedded() {
+            root.each_child(object, &Trail::ROOT, |node, value, trail| node.check_resources(value, trail, causes));
+        } else if is_whole {
+            root.check_resources(object, &Trail::ROOT, causes);
         }
         let repeats = |object| {
             let mut causes = Causes::default();
@@ -122,6 +126,10 @@ impl Custom {
 }
 
 impl Strategy for Custom {
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        false
+    }
+
     fn conform(&self, object: &mut Value, notes: &mut Notes) -> Result<(), Malformed> {
         self.prune(object, Pruning { drops_nulls: true, ..Pruning::default() }, notes)
     }
@@ -150,12 +158,11 @@ impl Strategy for Custom {
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
         if !fits_depth(object, MAX_DEPTH) {
-            return causes.forbidden(Trail::ROOT.name(), &format!("may not nest more than {MAX_DEPTH} levels deep"));
+            return causes
+                .forbidden(Trail::ROOT.name(), format_args!("may not nest more than {MAX_DEPTH} levels deep"));
         }
         self.check_schema(object, change, causes);
-        if let Some(scale) = &self.scale {
-            scale.check(object, change.subresource.is_empty(), causes);
-        }
+
         if self.root().has_rules() {
             self.check_rules(object, change.old, causes);
         }

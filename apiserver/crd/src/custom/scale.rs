@@ -2,6 +2,7 @@
 
 use keelson_kinds::Scale;
 use keelson_model::Fields;
+use keelson_model::shown::Plain;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
@@ -33,7 +34,7 @@ impl Paths {
             match count(object, path) {
                 Ok(count @ ..0) => causes.invalid(path, count, "should be a non-negative integer"),
                 Ok(count) if count > i32::MAX.into() => {
-                    causes.invalid(path, count, &format!("should be less than or equal to {}", i32::MAX));
+                    causes.invalid(path, count, format!("should be less than or equal to {}", i32::MAX));
                 }
                 Ok(_) => {}
                 Err(why) => causes.invalid(path, 0, &why),
@@ -46,18 +47,42 @@ impl Paths {
 
     fn selector<'a>(&self, object: &'a Value) -> Result<&'a str, String> {
         let found = find(object, &self.selector)?.filter(|_| !self.selector.is_empty());
-        found.map_or(Some(""), Value::as_str).ok_or_else(|| format!("{} must be a string", self.selector))
+        found.map_or(Some(""), Value::as_str).ok_or_else(|| wrong_type(&self.selector, found, "string"))
     }
 }
 
 fn count(object: &Value, path: &str) -> Result<i64, String> {
-    find(object, path)?.map_or(Some(0), Value::as_i64).ok_or_else(|| format!("{path} must be an integer"))
+    let found = find(object, path)?;
+    found.map_or(Some(0), Value::as_i64).ok_or_else(|| wrong_type(path, found, "int64"))
+}
+
+fn wrong_type(path: &str, found: Option<&Value>, wanted: &str) -> String {
+    let found = found.unwrap_or(&Value::Null);
+    let go_type = match found {
+        Value::Null => "<nil>",
+        Value::Bool(_) => "bool",
+        Value::Number(number) if number.is_i64() => "int64",
+        Value::Number(_) => "float64",
+        Value::String(_) => "string",
+        Value::Array(_) => "[]interface {}",
+        Value::Object(_) => "map[string]interface {}",
+    };
+    format!("{path} accessor error: {} is of the type {go_type}, expected {wanted}", Plain(found))
 }
 
 fn find<'a>(object: &'a Value, path: &str) -> Result<Option<&'a Value>, String> {
-    path.split('.').skip(1).try_fold(Some(object), |reached, name| match reached {
-        None | Some(Value::Null) => Ok(None),
-        Some(Value::Object(fields)) => Ok(fields.get(name)),
-        Some(_) => Err(format!("{path} leads through a value that is not an object")),
-    })
+    let mut reached = object;
+    let mut walked = 0;
+    for name in path.split('.').skip(1) {
+        walked += 1 + name.len();
+        reached = match reached {
+            Value::Null => return Ok(None),
+            Value::Object(fields) => match fields.get(name) {
+                Some(field) => field,
+                None => return Ok(None),
+            },
+            _ => return Err(wrong_type(&path[..walked], Some(reached), "map[string]interface{}")),
+        };
+    }
+    Ok(Some(reached))
 }

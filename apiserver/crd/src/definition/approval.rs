@@ -4,6 +4,7 @@ use keelson_model::Fields;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
+const POLICY: &str = "https://github.com/kubernetes/enhancements/pull/1111";
 const ANNOTATION: &str = "api-approved.kubernetes.io";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,8 +35,11 @@ impl Approval {
         match self {
             Self::Approved => ("ApprovedAnnotation", format!("approved in {}", annotation(definition))),
             Self::Unapproved => ("UnapprovedAnnotation", format!("not approved: {:?}", annotation(definition))),
-            Self::Missing => ("MissingAnnotation", needed),
-            Self::Invalid => ("InvalidAnnotation", needed + ", which is a URL or begins with \"unapproved\""),
+            Self::Missing => ("MissingAnnotation", format!("{needed}, see {POLICY}")),
+            Self::Invalid => (
+                "InvalidAnnotation",
+                format!("{needed} with either a URL or a reason starting with \"unapproved\", see {POLICY}"),
+            ),
         }
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_kinds::admission::check_service_path;
+use keelson_kinds::admission::{check_service, check_url};
 use keelson_kinds::common::Place;
-use keelson_kinds::network::{dns_1035_label, port};
+use keelson_model::names;
+
 use keelson_model::Fields;
 use keelson_model::status::Causes;
 use serde_json::Value;
@@ -29,19 +30,25 @@ pub fn check(conversion: Place, old: Option<&Value>, causes: &mut Causes) {
     match (client.field("url").present(), client.field("service").present()) {
         (Some(url), None) => check_url(url, causes),
         (None, Some(service)) => check_service(service, causes),
-        _ => causes.required(client, "exactly one of url or service is required when strategy is set to Webhook"),
+        _ if client.is_null() => causes.required(client, "required when strategy is set to Webhook"),
+        _ => causes.required(client, "exactly one of url or service is required"),
     }
     // A bundle is often filled in after the definition is created. Once that serves, it may not be broken.
     let serves = |old: &Value| {
         conditions::holds(&old["status"], conditions::ESTABLISHED) && !has_bad_bundle(&old["spec"]["conversion"])
     };
     if old.is_some_and(serves) && has_bad_bundle(&conversion) {
-        causes.invalid(client.field("caBundle"), "", "unable to load root certificates: it holds none in PEM");
+        causes.invalid(
+            client.field("caBundle"),
+            client["caBundle"].text(),
+            "unable to load root certificates: unable to parse bytes as PEM block",
+        );
     }
     let mut seen = HashSet::new();
     for version in versions.each() {
-        causes.check(version, version.text(), dns_1035_label);
-        if !seen.insert(version.value) {
+        if seen.insert(version.value) {
+            causes.check(version, version.text(), names::dns_1035_label);
+        } else {
             causes.invalid(version, version.text(), "duplicate version");
         }
     }
@@ -65,28 +72,4 @@ pub fn has_bad_bundle(conversion: &Value) -> bool {
     let bundle = BASE64_STANDARD.decode(conversion["webhook"]["clientConfig"]["caBundle"].text()).unwrap_or_default();
     let is_certificate = |pem: Pem| pem.label == "CERTIFICATE" && pem.parse_x509().is_ok();
     !bundle.is_empty() && !Pem::iter_from_buffer(&bundle).map_while(Result::ok).any(is_certificate)
-}
-
-fn check_url(url: Place, causes: &mut Causes) {
-    let (rest, fragment) = url.text().split_once('#').unwrap_or((url.text(), ""));
-    let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (scheme, rest) = address.split_once("://").unwrap_or_default();
-    let authority = rest.split('/').next().unwrap_or_default();
-    let faults = [
-        (!scheme.eq_ignore_ascii_case("https"), "'https' is the only allowed URL scheme"),
-        (authority.is_empty() || !keelson_cel::has_format("uri", address), "must be a valid URL with a host"),
-        (authority.contains('@'), "user information is not permitted in the URL"),
-        (!fragment.is_empty(), "fragments are not permitted in the URL"),
-        (!query.is_empty(), "query parameters are not permitted in the URL"),
-    ];
-    // The URL is not shown, since it may hold a password.
-    faults.iter().filter(|fault| fault.0).for_each(|(_, why)| causes.invalid(url, "", why));
-}
-
-fn check_service(service: Place, causes: &mut Causes) {
-    for name in ["name", "namespace"].map(|key| service.field(key)).iter().filter(|name| name.text().is_empty()) {
-        causes.required(name, "");
-    }
-    port(service.field("port"), causes);
-    check_service_path(service.field("path"), causes);
 }

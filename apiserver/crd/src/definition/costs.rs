@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use keelson_kinds::common::Place;
 use keelson_model::Fields;
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 
 use super::keywords::Setting;
@@ -29,8 +30,10 @@ pub fn check_texts(schema: Place, node: Option<&Node>, causes: &mut Causes) {
             ["rule", "message", "messageExpression", "reason", "fieldPath"].map(|key| rule.field(key));
         if test.text().trim().is_empty() {
             causes.required(test, "rule is not specified");
-        } else if blank(message) || broken(message) {
-            causes.invalid(message, message.text(), "must not be blank or contain line breaks");
+        } else if blank(message) {
+            causes.invalid(message, message.text(), "must be non-empty if specified");
+        } else if broken(message) {
+            causes.invalid(message, message.text(), "must not contain line breaks");
         } else if broken(test) && message.is_null() {
             causes.required(message, "message must be specified if rule contains line breaks");
         }
@@ -40,10 +43,14 @@ pub fn check_texts(schema: Place, node: Option<&Node>, causes: &mut Causes) {
         if let Some(word) = reason.as_str() {
             causes.one_of(reason, word, &REASONS);
         }
-        if blank(path) || path.text().contains(['\n', '\r']) {
-            causes.invalid(path, path.text(), "must not be blank or contain line breaks");
-        } else if let Some(Err(why)) = node.or(own.as_ref()).map(|node| field_path::resolve(path.text(), node, true)) {
-            causes.invalid(path, path.text(), &format!("must be a valid path: {why}"));
+        if blank(path) {
+            causes.invalid(path, path.text(), "must be non-empty if specified");
+        }
+        if path.text().contains(['\n', '\r']) {
+            causes.invalid(path, path.text(), "must not contain line breaks");
+        }
+        if node.or(own.as_ref()).is_some_and(|node| field_path::resolve(path.text(), node, true).is_err()) {
+            causes.invalid(path, path.text(), "must be a valid path");
         }
     }
 }
@@ -64,9 +71,9 @@ impl Costs {
 
     pub fn check_rules(&mut self, sources: Place, node: &Node, setting: Setting, stored: &HashSet<String>) {
         let Some((rules, declared)) = node.rules().and_then(|rules| Some((rules, rules.declared.as_ref()?))) else {
-            let why =
-                "failed to construct type information for x-kubernetes-validations rules: the schema tells no type";
-            return self.causes.add("InternalError", sources, "Internal error", why);
+            let why = "internal error: failed to construct type information for x-kubernetes-validations rules: \
+                       unable to convert structural schema to CEL declarations";
+            return self.causes.internal(sources, why);
         };
         let occurrences = setting.occurrences.unwrap_or_else(|| declared.max_cardinality());
         for (source, rule) in sources.each().zip(&rules.compile(node, |text| stored.contains(text))) {
@@ -74,7 +81,11 @@ impl Costs {
             for (key, program, times) in programs {
                 match program {
                     Some(Ok(program)) => self.charge(source.field(key), key, program.max_cost().saturating_mul(times)),
-                    Some(Err(why)) => self.causes.invalid(source.field(key), source[key].text(), why),
+                    Some(Err(why)) => self.causes.invalid(
+                        source.field(key),
+                        Shown::typed(&source, "apiextensions.v1.ValidationRule"),
+                        why,
+                    ),
                     None => {}
                 }
             }
@@ -90,7 +101,7 @@ impl Costs {
 
     fn charge(&mut self, field: Place, what: &str, cost: u64) {
         if cost > MAX_EXPRESSION_COST && !self.kept {
-            self.causes.forbidden(field, &excess(&format!("estimated {what} cost"), cost, MAX_EXPRESSION_COST));
+            self.causes.forbidden(field, excess(&format!("estimated {what} cost"), cost, MAX_EXPRESSION_COST));
         }
         self.total = self.total.saturating_add(cost);
         if cost >= MAX_SCHEMA_COST / 100 {
@@ -106,7 +117,7 @@ impl Costs {
                 self.causes.forbidden(field, why);
             }
             let what = "x-kubernetes-validations estimated rule cost total for entire OpenAPIv3 schema";
-            self.causes.forbidden(root, &excess(what, self.total, MAX_SCHEMA_COST));
+            self.causes.forbidden(root, excess(what, self.total, MAX_SCHEMA_COST));
         }
         self.causes
     }
@@ -118,5 +129,8 @@ fn excess(what: &str, cost: u64, limit: u64) -> String {
         factor if factor < 1.5 => format!("{factor:.6}"),
         factor => format!("{factor:.1}"),
     };
-    format!("{what} exceeds budget by factor of {factor}x (simplify it, or give maxItems, maxProperties and maxLength)")
+    format!(
+        "{what} exceeds budget by factor of {factor}x (try simplifying the rule, or adding maxItems, maxProperties, \
+         and maxLength where arrays, maps, and strings are declared)"
+    )
 }

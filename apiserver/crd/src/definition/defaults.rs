@@ -97,12 +97,13 @@ impl Walk<'_> {
             let (mut whole, mut faults) = (surround(value.clone()), Causes::default());
             pruning.value(&Node::default(), &mut whole, true);
             check_resource(&whole, &Trail::ROOT, &mut faults);
-            let fault = faults
-                .items()
-                .first()
-                .map(|cause| [&cause["field"], &cause["message"]].map(|part| part.text().to_owned()));
-            if let Some((field, why)) = pruning.fault.or(fault.map(Into::into)) {
-                own.invalid(default, value.clone(), &format!("must result in valid metadata: {field}: {why}"));
+            let fault = match pruning.fault {
+                Some((field, why)) => Some(format!("{field}: {why}")),
+                None if faults.is_empty() => None,
+                None => Some(faults.summary()),
+            };
+            if let Some(fault) = fault {
+                own.invalid(default, value.clone(), format_args!("must result in valid metadata: {fault}"));
             }
         } else {
             pruning.value(node, &mut value, resource);
@@ -111,7 +112,7 @@ impl Walk<'_> {
                 value = default.value.clone();
             }
             match pruning.fault {
-                Some((field, why)) => own.invalid(Trail::Field(&trail, &field), "", &why),
+                Some((field, why)) => own.add("FieldValueInvalid", Trail::Field(&trail, &field), &why, ""),
                 None if resource && value.is_object() && !node.is_embedded() => {
                     check_resource(&value, &trail, &mut own)
                 }

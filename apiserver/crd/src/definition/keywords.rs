@@ -5,14 +5,13 @@ use std::collections::HashSet;
 
 use keelson_kinds::common::Place;
 use keelson_model::Fields;
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
 use super::costs::{self, Costs};
 use super::{any_schema, defaults, schema_of, structural};
-use crate::schema::{
-    EMBEDDED, INT_OR_STRING, JUNCTORS, LIST_KEYS, LIST_TYPE, MAP_TYPE, Node, PRESERVE, RESOURCE_FIELDS, RULES,
-};
+use crate::schema::{EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, Node, PRESERVE, RESOURCE_FIELDS, RULES};
 
 const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
 /// A write to `status` is checked by that property's schema alone, so the root may not say more about it.
@@ -20,6 +19,11 @@ const NOT_BESIDE_STATUS: &str = "id $schema $ref default enum maxProperties minP
     additionalProperties patternProperties dependencies additionalItems definitions nullable \
     x-kubernetes-embedded-resource x-kubernetes-int-or-string x-kubernetes-list-map-keys x-kubernetes-list-type \
     x-kubernetes-map-type";
+
+/// The other keywords, as the cause lists them.
+const BESIDE_STATUS: &str = "Description Type Format Title Maximum ExclusiveMaximum Minimum ExclusiveMinimum \
+                             MaxLength MinLength Pattern MaxItems MinItems UniqueItems MultipleOf Required Items \
+                             Properties ExternalDocs Example XPreserveUnknownFields XValidations";
 
 /// The kinds of fault that the stored definition has, from when they were allowed, and that an update may keep.
 #[derive(Default)]
@@ -98,11 +102,12 @@ struct Walk<'a> {
 /// `kept` says that the stored definition has this very schema.
 pub fn check_root(root: Place, has_status: bool, kept: bool, tolerance: &Tolerance, causes: &mut Causes) {
     let mut walk = Walk { tolerance, causes: Causes::default(), costs: Costs::new(kept) };
+    let before = causes.len();
     if has_status {
-        check_beside_status(root, &mut walk.causes);
+        check_beside_status(root, causes);
     }
     if root["nullable"] == true {
-        walk.causes.forbidden(root.field("nullable"), "nullable cannot be true at the root");
+        causes.forbidden(root.field("nullable"), "nullable cannot be true at the root");
     }
     let unsupported = structural::unsupported(&root).filter(|_| !tolerance.no_structure);
     let sound =
@@ -112,8 +117,9 @@ pub fn check_root(root: Place, has_status: bool, kept: bool, tolerance: &Toleran
         root,
         Setting { root: true, in_metadata: false, no_default: None, node, unpaired: None, occurrences: Some(1) },
     );
-    if let Some(keyword) = unsupported.filter(|_| walk.causes.is_empty()) {
-        walk.causes.invalid(root, "", &format!("OpenAPIV3Schema '{keyword}' is not supported"));
+    if let Some(keyword) = unsupported.filter(|_| walk.causes.is_empty() && causes.len() == before) {
+        let keyword = if keyword == "$schema" { "schema" } else { keyword };
+        walk.causes.invalid(root, "", format!("OpenAPIV3Schema '{keyword}' is not supported"));
     }
     causes.append(walk.causes);
     causes.append(walk.costs.finish(root));
@@ -123,6 +129,7 @@ pub fn check_root(root: Place, has_status: bool, kept: bool, tolerance: &Toleran
 fn check_sound(root: Place, tolerance: &Tolerance, causes: &mut Causes) -> Option<Node> {
     let mut own = Causes::default();
     structural::check(root, &mut own);
+    own.sort();
     let node = own.is_empty().then(|| Node::compile(&root));
     if let Some(node) = &node {
         defaults::check(root, node, tolerance, &mut own);
@@ -137,9 +144,20 @@ fn check_beside_status(root: Place, causes: &mut Causes) {
     let other_type = root["type"].as_str().filter(|kind| *kind != "object");
     match (other_type, extra) {
         (Some(kind), _) if !matches!(extra, Some("id" | "$schema" | "$ref")) => {
-            causes.invalid(root.field("type"), kind, "must be object at the root if the status subresource is enabled");
+            causes.invalid(
+                root.field("type"),
+                kind,
+                "only \"object\" is allowed as the type at the root of the schema if the status subresource is \
+                 enabled",
+            );
         }
-        (_, Some(key)) => causes.invalid(root, key, "is not allowed at the root if the status subresource is enabled"),
+        (_, Some(_)) => {
+            let why = format!(
+                "only [{BESIDE_STATUS}] fields are allowed at the root of the schema if the status subresource is \
+                 enabled"
+            );
+            causes.invalid(root, Shown::typed(&root, "apiextensions.v1.JSONSchemaProps"), why);
+        }
         _ => {}
     }
 }
@@ -164,22 +182,26 @@ impl Walk<'_> {
         if let Some(kind) = schema["type"].as_str().filter(|_| !self.tolerance.unknown_types) {
             causes.one_of(schema.field("type"), kind, &TYPES);
         }
+        if let Some(why) = setting.no_default
+            && schema.get("default").is_some()
+        {
+            causes.forbidden(schema.field("default"), why);
+        }
         for key in ["id", "additionalItems", "patternProperties", "definitions", "dependencies", "$ref"] {
             if schema.get(key).is_some() {
-                causes.forbidden(schema.field(key), &format!("{key} is not supported"));
+                causes.forbidden(schema.field(key), format!("{key} is not supported"));
             }
         }
         let others = &schema["additionalProperties"];
         let faults = [
-            (
-                "default",
-                setting.no_default.is_some() && schema.get("default").is_some(),
-                setting.no_default.unwrap_or(""),
-            ),
             ("type", schema["type"] == "null", "type cannot be set to null, use nullable as an alternative"),
             ("items", schema["items"].is_array(), "items must be a schema object and not an array"),
             (EMBEDDED, setting.in_metadata && schema[EMBEDDED] == true, "must not be used inside of resource meta"),
-            ("uniqueItems", schema["uniqueItems"] == true, "uniqueItems cannot be set to true: use a list of type set"),
+            (
+                "uniqueItems",
+                schema["uniqueItems"] == true,
+                "uniqueItems cannot be set to true since the runtime complexity becomes quadratic",
+            ),
             (
                 "additionalProperties",
                 schema.get("properties").is_some() && !others.is_null() && *others != true,
@@ -211,20 +233,26 @@ impl Walk<'_> {
             let mut field = Setting { node: setting.node.and_then(|node| node.property(name)), ..inner };
             if RESOURCE_FIELDS.contains(&name.as_str()) {
                 field.in_metadata |= setting.root || schema[EMBEDDED] == true;
-                field.no_default = setting
-                    .root
-                    .then_some("must not be set in top-level metadata, kind or apiVersion")
-                    .or(field.no_default);
+                if setting.root {
+                    field.no_default = Some(match name.as_str() {
+                        "metadata" => "must not be set in top-level metadata",
+                        "kind" => "must not be set in top-level kind",
+                        _ => "must not be set in top-level apiVersion",
+                    });
+                }
             }
             self.schema(properties.key(name), field);
         }
+        ["not", "allOf", "oneOf", "anyOf"].into_iter().for_each(|key| self.any(schema.field(key), inner));
+        self.each_of_map(schema.field("definitions"), inner);
         let unpaired = setting.unpaired.or((schema[LIST_TYPE] != "map").then_some(&schema));
         self.any(schema.field("items"), Setting { node: setting.node.and_then(Node::items), unpaired, ..inner });
-        JUNCTORS.into_iter().chain(["not"]).for_each(|key| self.any(schema.field(key), inner));
-        for map in ["definitions", "dependencies"].map(|key| schema.field(key)) {
-            let schemas = map.value.entries().filter(|(_, value)| value.is_object());
-            schemas.for_each(|(name, _)| self.schema(map.key(name), inner));
-        }
+        self.each_of_map(schema.field("dependencies"), inner);
+    }
+
+    fn each_of_map(&mut self, map: Place, setting: Setting) {
+        let schemas = map.value.entries().filter(|(_, value)| value.is_object());
+        schemas.for_each(|(name, _)| self.schema(map.key(name), setting));
     }
 
     /// A schema, a list of them, or neither.
@@ -240,8 +268,8 @@ impl Walk<'_> {
 pub fn demand(keyword: Place, wanted: &str, because: &str, causes: &mut Causes) {
     match keyword.as_str() {
         Some(given) if given == wanted => {}
-        Some(given) => causes.invalid(keyword, given, &format!("must be {wanted} {because}")),
-        None => causes.required(keyword, &format!("must be {wanted} {because}")),
+        Some(given) => causes.invalid(keyword, given, format!("must be {wanted} {because}")),
+        None => causes.required(keyword, format!("must be {wanted} {because}")),
     }
 }
 
@@ -257,12 +285,13 @@ fn check_extensions(schema: Place, tolerance: &Tolerance, causes: &mut Causes) {
             causes.one_of(schema.field(key), word, supported);
         }
     }
-    if !schema[LIST_KEYS].items().is_empty() {
-        demand(schema.field(LIST_TYPE), "map", "if x-kubernetes-list-map-keys is non-empty", causes);
-    }
     if schema["type"] == "array" && !tolerance.granular_sets {
         check_set_items(schema, causes);
     }
+    if !schema[LIST_KEYS].items().is_empty() {
+        demand(schema.field(LIST_TYPE), "map", "if x-kubernetes-list-map-keys is non-empty", causes);
+    }
+
     if schema[LIST_TYPE] == "map" {
         check_map_list(schema, causes);
     }
@@ -282,34 +311,40 @@ fn check_set_items(list: Place, causes: &mut Causes) {
     if items[key] != "atomic" {
         causes.invalid(
             items.field(key),
-            items[key].clone(),
+            items[LIST_TYPE].clone(),
             "must be atomic as item of a list with x-kubernetes-list-type=set",
         );
     }
 }
 
 fn check_map_list(list: Place, causes: &mut Causes) {
+    const OF_PARENT: &str = "if parent array's x-kubernetes-list-type is map";
     const BECAUSE: &str = "if x-kubernetes-list-type is map";
     let (keys, items) = (list.field(LIST_KEYS), list.field("items"));
     if keys.is_null() {
-        causes.required(keys, &format!("must not be empty {BECAUSE}"));
+        causes.required(keys, format!("must not be empty {BECAUSE}"));
     }
     match items.value {
-        Value::Null => return causes.required(items, &format!("must have a schema {BECAUSE}")),
-        Value::Array(_) => return causes.invalid(items, "array", &format!("must only have a single schema {BECAUSE}")),
+        Value::Null => return causes.required(items, format!("must have a schema {BECAUSE}")),
+        Value::Array(_) => {
+            return causes.invalid_unshown(items, format_args!("must only have a single schema {BECAUSE}"));
+        }
         _ if items["type"] == "object" => {}
-        _ => return causes.invalid(items.field("type"), items["type"].text(), &format!("must be object {BECAUSE}")),
+        _ => return causes.invalid(items.field("type"), items["type"].text(), format!("must be object {OF_PARENT}")),
     }
     let (properties, mut seen) = (items.field("properties"), HashSet::new());
     for name in keys.items().iter().map(Value::text) {
+        if causes.is_full() {
+            return;
+        }
         let key = properties.key(name);
         if key.is_null() {
-            causes.invalid(keys, name, "entries must all be names of item properties");
-        } else if let kind @ ("array" | "object") = key["type"].text() {
-            causes.invalid(key.field("type"), kind, &format!("must be a scalar type {BECAUSE}"));
+            causes.invalid(keys, keys.items(), "entries must all be names of item properties");
+        } else if matches!(key["type"].text(), "array" | "object") {
+            causes.invalid(key.field("type"), "object", format_args!("must be a scalar type {OF_PARENT}"));
         }
         if !seen.insert(name) {
-            causes.invalid(keys, name, "must not contain duplicate entries");
+            causes.invalid(keys, keys.items(), "must not contain duplicate entries");
         }
     }
 }
@@ -318,7 +353,7 @@ fn check_map_list(list: Place, causes: &mut Causes) {
 fn check_identity(list: Place, causes: &mut Causes) {
     let (items, list_type) = (list.field("items"), list[LIST_TYPE].text());
     if matches!(list_type, "set" | "map") && items["nullable"] == true {
-        causes.forbidden(items.field("nullable"), &format!("cannot be nullable when {LIST_TYPE} is {list_type}"));
+        causes.forbidden(items.field("nullable"), format!("cannot be nullable when {LIST_TYPE} is {list_type}"));
     }
     let properties = items.field("properties");
     for name in list[LIST_KEYS].items().iter().filter(|_| list_type == "map") {
@@ -329,7 +364,10 @@ fn check_identity(list: Place, causes: &mut Causes) {
             causes.required(key.field("default"), why);
         }
         if key["nullable"] == true {
-            causes.forbidden(key.field("nullable"), "a key of a list of type map cannot be nullable");
+            causes.forbidden(
+                key.field("nullable"),
+                "this property is in x-kubernetes-list-map-keys, so it cannot be nullable",
+            );
         }
     }
 }

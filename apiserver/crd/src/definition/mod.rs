@@ -12,8 +12,8 @@ pub mod structural;
 mod versions;
 
 use keelson_kinds::common::{self, Place};
+use keelson_kinds::metadata::NameRule;
 use keelson_kinds::{Change, Strategy};
-use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use keelson_model::{Fields, KEPT_EMPTY_AT_ROOT};
 use serde_json::{Value, json};
@@ -30,9 +30,8 @@ const SCHEMA: &str = "/schema/openAPIV3Schema";
 pub struct Definition;
 
 impl Strategy for Definition {
-    /// The stricter rule holds only for a create.
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
+    fn name_rule(&self) -> NameRule {
+        NameRule::Deferred
     }
 
     fn fill_defaults(&self, object: &mut Value) {
@@ -73,19 +72,28 @@ impl Strategy for Definition {
 
     fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
         let root = Place::new(object, "");
-        spec::names(root.field("status").field("acceptedNames"), causes);
+        let status = root.field("status");
         if !subresource.is_empty() {
-            return;
+            return spec::names(status.field("acceptedNames"), causes);
         }
         if old.is_none() {
-            spec::object_name(object, causes);
+            spec::metadata(object, causes);
         }
         // What is stored has passed, and its schemas are costly to check again.
         if !old.is_some_and(|old| same_spec(object, old)) {
             spec::check(root.field("spec"), old, causes);
         }
-        versions::check_stored(root.field("status").field("storedVersions"), &object["spec"]["versions"], causes);
+        spec::names(status.field("acceptedNames"), causes);
+        versions::check_stored(status.field("storedVersions"), &object["spec"]["versions"], causes);
         approval::check(object, old, causes);
+        // Only a definition from before `v1` may keep every unknown field.
+        if object["spec"]["preserveUnknownFields"] == true
+            && !old.is_some_and(|old| old["spec"]["preserveUnknownFields"] == true)
+        {
+            let why = "cannot set to true, set x-kubernetes-preserve-unknown-fields to true in \
+                       spec.versions[*].schema instead";
+            causes.invalid("spec.preserveUnknownFields", true, why);
+        }
     }
 
     fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {

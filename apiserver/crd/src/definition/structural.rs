@@ -8,21 +8,21 @@ use serde_json::Value;
 
 use crate::schema::{EMBEDDED, INT_OR_STRING, JUNCTORS, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RULES, any_within};
 
-/// What gives structure, and so may not be said within a junctor.
-const STRUCTURE: [&str; 13] = [
-    "type",
-    "additionalProperties",
-    "default",
-    "title",
-    "description",
-    "nullable",
-    PRESERVE,
-    EMBEDDED,
-    INT_OR_STRING,
-    LIST_KEYS,
-    LIST_TYPE,
-    MAP_TYPE,
-    RULES,
+/// What gives structure, and so may not be said within a junctor, with what a cause says that it must be instead.
+const STRUCTURE: [(&str, &str); 13] = [
+    ("type", "empty"),
+    ("additionalProperties", "undefined"),
+    ("default", "undefined"),
+    ("title", "empty"),
+    ("description", "empty"),
+    ("nullable", "false"),
+    (PRESERVE, "false"),
+    (EMBEDDED, "false"),
+    (INT_OR_STRING, "false"),
+    (LIST_KEYS, "empty"),
+    (LIST_TYPE, "undefined"),
+    (MAP_TYPE, "undefined"),
+    (RULES, "empty"),
 ];
 
 /// A keyword that rules out any further look at a schema's structure.
@@ -62,7 +62,10 @@ pub fn check(root: Place, causes: &mut Causes) {
         let only_names = metadata["properties"].entries().all(|(name, _)| name == "name" || name == "generateName");
         let harmless = ["type", "default", "properties", "example", "externalDocs"];
         if !(only_names && metadata.entries().all(|(key, _)| harmless.contains(&key.as_str()))) {
-            causes.forbidden(metadata, "must not specify anything other than name and generateName");
+            causes.forbidden(
+                metadata,
+                "must not specify anything other than name and generateName, but metadata is implicitly specified",
+            );
         }
     }
     each_alternative(root, &mut |alternative| check_declared(alternative, root, causes));
@@ -92,10 +95,14 @@ fn check_schema(schema: Place, role: &str, causes: &mut Causes) {
             causes.forbidden(others, "must not be used if x-kubernetes-embedded-resource is set");
         }
         if properties.is_null() && !flag(PRESERVE) {
-            causes.required(properties, "must not be empty for an embedded resource that prunes unknown fields");
+            causes.required(
+                properties,
+                "must not be empty if x-kubernetes-embedded-resource is true without \
+                 x-kubernetes-preserve-unknown-fields",
+            );
         }
     } else if kind.is_null() && !flag(INT_OR_STRING) && !flag(PRESERVE) {
-        causes.required(kind, &format!("must not be empty {role}"));
+        causes.required(kind, format!("must not be empty {role}"));
     }
 }
 
@@ -103,7 +110,7 @@ fn check_resource_fields(resource: Place, causes: &mut Causes) {
     let properties = resource.field("properties");
     for (name, wanted) in [("kind", "string"), ("apiVersion", "string"), ("metadata", "object")] {
         if let Some(field) = properties.key(name).present().filter(|field| field["type"] != wanted) {
-            causes.invalid(field.field("type"), field["type"].text(), &format!("must be {wanted}"));
+            causes.invalid(field.field("type"), field["type"].text(), format!("must be {wanted}"));
         }
     }
 }
@@ -152,9 +159,9 @@ fn check_constraint(schema: Place, spare_any_of: bool, causes: &mut Causes) {
     let properties = schema.field("properties");
     let fields = properties.value.entries().map(|(name, _)| properties.key(name));
     fields.chain(schema.field("items").present()).for_each(|inner| check_constraint(inner, false, causes));
-    for key in STRUCTURE.into_iter().filter(|key| schema.get(key).is_some()) {
+    for (key, instead) in STRUCTURE.into_iter().filter(|(key, _)| schema.get(key).is_some()) {
         if !(key == "additionalProperties" && schema[key] == false) {
-            causes.forbidden(schema.field(key), "must be undefined to be structural");
+            causes.forbidden(schema.field(key), format_args!("must be {instead} to be structural"));
         }
     }
     if let Some(metadata) = properties.key("metadata").present() {
@@ -165,7 +172,7 @@ fn check_constraint(schema: Place, spare_any_of: bool, causes: &mut Causes) {
 /// What a constraint speaks of must be declared. Upstream asks this only of the junctors at the root.
 fn check_declared(constraint: Place, structure: Place, causes: &mut Causes) {
     if structure.is_null() {
-        return causes.required(structure, &format!("because it is defined in {constraint}"));
+        return causes.required(structure, format!("because it is defined in {constraint}"));
     }
     each_alternative(constraint, &mut |alternative| check_declared(alternative, structure, causes));
     if let Some(items) = constraint.field("items").present() {

@@ -6,8 +6,9 @@
 use std::collections::HashSet;
 
 use keelson_kinds::common::Place;
-use keelson_kinds::network::dns_1035_label;
 use keelson_model::Fields;
+use keelson_model::names;
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
@@ -17,80 +18,147 @@ use crate::schema::{Node, field_path};
 
 const MAX_SELECTABLE_FIELDS: usize = 8;
 const MAX_WARNING_BYTES: usize = 256;
+const SIMPLE_PATH: &str = "must be a simple json path starting with .";
 const COLUMN_TYPES: [&str; 5] = ["boolean", "date", "integer", "number", "string"];
 const COLUMN_FORMATS: [&str; 8] = ["byte", "date", "date-time", "double", "float", "int32", "int64", "password"];
 
-pub fn check(spec: Place, old: Option<&Value>, causes: &mut Causes) {
-    let versions = spec.field("versions");
-    let (all, before) = (versions.value.items(), old.map_or(&[][..], |old| old["versions"].items()));
-    let had_schemas = before.iter().all(|version| !schema_of(version).is_null());
-    for version in versions.each() {
-        causes.check(version.field("name"), version["name"].text(), dns_1035_label);
-        check_warning(version, causes);
-        let pruned = version["served"] == true && spec["preserveUnknownFields"] != true;
-        if schema_of(&version).is_null() && (had_schemas || pruned) {
-            causes.required(version.field("schema").field("openAPIV3Schema"), "");
+/// What a version may share with all the others.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Schema,
+    Subresources,
+    Columns,
+    SelectableFields,
+}
+
+impl Part {
+    const ALL: [Self; 4] = [Self::Schema, Self::Subresources, Self::Columns, Self::SelectableFields];
+
+    fn key(self) -> &'static str {
+        match self {
+            Self::Schema => "schema",
+            Self::Subresources => "subresources",
+            Self::Columns => "additionalPrinterColumns",
+            Self::SelectableFields => "selectableFields",
         }
-    }
-    let names: Vec<_> = all.iter().map(|version| version["name"].text()).collect();
-    if let Some(first) = names.first().filter(|first| !first.is_empty()) {
-        causes.check("spec.version", first, dns_1035_label);
-    }
-    if names.iter().collect::<HashSet<_>>().len() < names.len() {
-        causes.invalid(versions, names.clone(), "must contain unique version names");
-    }
-    if all.iter().filter(|version| version["storage"] == true).count() != 1 {
-        causes.invalid(versions, names, "must have exactly one version marked as storage version");
     }
 
-    let tolerance = Tolerance::new(&spec, old);
-    // Of versions with one name, the first speaks for all.
-    let has_status = |version: &Value| {
-        all.iter()
-            .find(|first| first["name"] == version["name"])
-            .is_some_and(|first| first["subresources"].get("status").is_some())
-    };
-    let schemas_shared = each_distinct(versions, "schema", "spec.validation", |schema, users| {
-        if let Some(schema) = schema.field("openAPIV3Schema").present() {
-            let kept = before.iter().any(|old| old["name"] == users[0]["name"] && schema_of(old) == schema.value);
-            let with_status = users.iter().any(has_status);
-            keywords::check_root(schema, with_status, kept, &tolerance, causes);
+    /// What causes call it in `spec`, when it is shared.
+    fn shared_name(self) -> &'static str {
+        if self == Self::Schema { "validation" } else { self.key() }
+    }
+}
+
+pub struct Versions<'a> {
+    spec: Place<'a>,
+    all: &'a [Value],
+    stored: &'a [Value],
+    shared: Vec<Part>,
+    tolerance: Tolerance<'a>,
+}
+
+impl<'a> Versions<'a> {
+    /// `old` is the stored spec.
+    pub fn new(spec: Place<'a>, old: Option<&'a Value>) -> Self {
+        let all = spec.value["versions"].items();
+        let is_shared = |part: &Part| all.iter().all(|version| version[part.key()] == all[0][part.key()]);
+        Self {
+            spec,
+            all,
+            stored: old.map_or(&[][..], |old| old["versions"].items()),
+            shared: Part::ALL.into_iter().filter(is_shared).collect(),
+            tolerance: Tolerance::new(&spec, old),
         }
-    });
-    each_distinct(versions, "subresources", "spec.subresources", |subresources, _| check_scale(subresources, causes));
-    each_distinct(versions, "additionalPrinterColumns", "spec.additionalPrinterColumns", |columns, _| {
-        columns.each().for_each(|column| check_column(column, causes));
-    });
-    let fields_shared = shared(all, "selectableFields");
-    each_distinct(versions, "selectableFields", "spec.selectableFields", |fields, users| {
-        let schema = schema_of(&users[0]);
-        // Upstream looks for the schema only beside the fields: at the top if they are shared, else in the version.
-        if schema.is_null() || fields_shared != schemas_shared {
-            causes.invalid(
-                fields,
-                "",
-                "needs a schema, which versions must share if and only if they share these fields",
-            );
+    }
+
+    pub fn check_presence_of_schemas(&self, causes: &mut Causes) {
+        let had_schemas = self.stored.iter().all(|version| !schema_of(version).is_null());
+        for version in self.spec.field("versions").each().filter(|version| schema_of(version).is_null()) {
+            let is_pruned = version["served"] == true && self.spec["preserveUnknownFields"] != true;
+            if had_schemas || is_pruned {
+                let why = if had_schemas { "" } else { "because otherwise all fields are pruned" };
+                causes.required(version.field("schema").field("openAPIV3Schema"), why);
+            }
+        }
+    }
+
+    /// The names, and the parts that versions do not share.
+    pub fn check_each(&self, causes: &mut Causes) {
+        let versions = self.spec.field("versions");
+        for version in versions.each() {
+            causes.check_joined(version.field("name"), version["name"].text(), ",", names::dns_1035_label);
+            check_warning(version, causes);
+            for part in Part::ALL.into_iter().filter(|part| !self.shared.contains(part)) {
+                self.check_part(part, version.field(part.key()), std::slice::from_ref(version.value), causes);
+            }
+        }
+        let distinct: HashSet<_> = self.all.iter().map(|version| version["name"].text()).collect();
+        if distinct.len() < self.all.len() {
+            causes.invalid(versions, self.shown(), "must contain unique version names");
+        }
+        if self.all.iter().filter(|version| version["storage"] == true).count() != 1 {
+            causes.invalid(versions, self.shown(), "must have exactly one version marked as storage version");
+        }
+        let first = versions[0]["name"].text();
+        if !first.is_empty() {
+            causes.check_joined("spec.version", first, ",", names::dns_1035_label);
+        }
+    }
+
+    pub fn check_shared(&self, causes: &mut Causes) {
+        let Some(first) = self.all.first() else { return };
+        for &part in &self.shared {
+            self.check_part(part, self.spec.field(part.shared_name()).holding(&first[part.key()]), self.all, causes);
+        }
+    }
+
+    /// `users` are the versions that have this very part.
+    fn check_part(&self, part: Part, place: Place, users: &[Value], causes: &mut Causes) {
+        match part {
+            _ if place.is_null() => {}
+            Part::Schema => self.check_schema(place.field("openAPIV3Schema"), users, causes),
+            Part::Subresources => check_scale(place, causes),
+            Part::Columns => place.each().for_each(|column| check_column(column, causes)),
+            Part::SelectableFields => self.check_selectable(place, schema_of(&users[0]), causes),
+        }
+    }
+
+    fn check_schema(&self, schema: Place, users: &[Value], causes: &mut Causes) {
+        if schema.is_null() {
+            return;
+        }
+        // Of versions with one name, the first speaks for all.
+        let has_status = |version: &Value| {
+            let first = self.all.iter().find(|first| first["name"] == version["name"]);
+            first.is_some_and(|first| first["subresources"].get("status").is_some())
+        };
+        let kept = self.stored.iter().any(|old| old["name"] == users[0]["name"] && schema_of(old) == schema.value);
+        keywords::check_root(schema, users.iter().any(has_status), kept, &self.tolerance, causes);
+    }
+
+    /// Upstream looks for the schema only beside the fields: at the top if they are shared, else in the version.
+    fn check_selectable(&self, fields: Place, schema: &Value, causes: &mut Causes) {
+        let is_shared = self.shared.contains(&Part::SelectableFields);
+        if schema.is_null() || is_shared != self.shared.contains(&Part::Schema) {
+            let why = if is_shared {
+                "may only be set when validations.schema is included"
+            } else {
+                "may only be set when `version.schema.openAPIV3Schema` is not included"
+            };
+            causes.invalid(fields, "", why);
         } else if structural::unsupported(schema).is_none() {
             check_selectable(fields, &Node::compile(schema), causes);
         }
-    });
-}
-
-fn shared(versions: &[Value], key: &str) -> bool {
-    versions.iter().all(|version| version[key] == versions[0][key])
-}
-
-/// Visits each version's `key` if it is present, with the versions that have it. Gives whether all have the same.
-fn each_distinct(versions: Place, key: &str, shared_name: &str, mut visit: impl FnMut(Place, &[Value])) -> bool {
-    let shared = shared(versions.items(), key);
-    for version in versions.each().take(if shared { 1 } else { usize::MAX }).filter(|version| !version[key].is_null()) {
-        match shared {
-            true => visit(Place::new(&version[key], shared_name), versions.items()),
-            false => visit(version.field(key), std::slice::from_ref(version.value)),
-        }
     }
-    shared
+
+    /// The versions without what they share.
+    fn shown(&self) -> Shown {
+        let mut versions = self.spec["versions"].clone();
+        for version in versions.items_mut() {
+            self.shared.iter().for_each(|part| drop(version.take_field(part.key())));
+        }
+        Shown::typed(&versions, "apiextensions.v1.CustomResourceDefinitionVersion")
+    }
 }
 
 fn check_warning(version: Place, causes: &mut Causes) {
@@ -102,45 +170,55 @@ fn check_warning(version: Place, causes: &mut Causes) {
     };
     if version["deprecated"] != true {
         causes.invalid(field, text, "can only be set for deprecated versions");
-    } else if !(1..=MAX_WARNING_BYTES).contains(&text.len()) {
-        causes.invalid(field, text, &format!("must have between 1 and {MAX_WARNING_BYTES} bytes"));
-    } else if !text.chars().all(printable) {
-        causes.invalid(field, text, "must only contain printable UTF-8 characters");
+        return;
+    }
+    if text.len() > MAX_WARNING_BYTES {
+        causes.invalid(field, text, format_args!("must be <= {MAX_WARNING_BYTES} characters long"));
+    } else if text.is_empty() {
+        causes.invalid(field, text, "must not be an empty string");
+    }
+    if let Some(index) = text.find(|character| !printable(character)) {
+        let why =
+            format!("must only contain printable UTF-8 characters; non-printable character found at index {index}");
+        causes.invalid(field, text, why);
     }
 }
 
 fn check_scale(subresources: Place, causes: &mut Causes) {
     let Some(scale) = subresources.field("scale").present() else { return };
-    let paths: [(_, &[_]); 3] = [
-        ("specReplicasPath", &[".spec."]),
-        ("statusReplicasPath", &[".status."]),
-        ("labelSelectorPath", &[".spec.", ".status."]),
+    let paths: [(_, &[_], _); 3] = [
+        ("specReplicasPath", &[".spec."], ".spec"),
+        ("statusReplicasPath", &[".status."], ".status"),
+        ("labelSelectorPath", &[".spec.", ".status."], "either .spec or .status"),
     ];
-    for (key, prefixes) in paths {
+    for (key, prefixes, parent) in paths {
         match scale[key].text() {
             "" if key == "labelSelectorPath" => {}
             "" => causes.required(scale.field(key), ""),
+            path if !path.starts_with('.') => causes.invalid(scale.field(key), path, SIMPLE_PATH),
             path if prefixes.iter().any(|prefix| path.starts_with(prefix)) => {}
-            path => {
-                let why = format!("should be a json path that begins with {}", prefixes.join(" or "));
-                causes.invalid(scale.field(key), path, &why);
-            }
+            path => causes.invalid(scale.field(key), path, format_args!("should be a json path under {parent}")),
         }
     }
 }
 
 fn check_column(column: Place, causes: &mut Causes) {
-    let path = column.field_as("jsonPath", "JSONPath");
-    for needed in [column.field("name"), column.field("type"), path].iter().filter(|field| field.text().is_empty()) {
-        causes.required(needed, "");
+    if column["name"].text().is_empty() {
+        causes.required(column.field("name"), "");
     }
-    for (word, supported) in [(column.field("type"), &COLUMN_TYPES[..]), (column.field("format"), &COLUMN_FORMATS)] {
-        if !word.text().is_empty() && !supported.contains(&word.text()) {
-            causes.invalid(word, word.text(), &format!("must be one of {}", supported.join(",")));
+    for (key, supported) in [("type", &COLUMN_TYPES[..]), ("format", &COLUMN_FORMATS)] {
+        let why = || format!("must be one of {}", supported.join(","));
+        match column[key].text() {
+            "" if key == "type" => causes.required(column.field(key), why()),
+            word if word.is_empty() || supported.contains(&word) => {}
+            word => causes.invalid(column.field(key), word, why()),
         }
     }
-    if path.text().starts_with(|first| first != '.') {
-        causes.invalid(path, path.text(), "must be a simple json path starting with .");
+    let path = column.field_as("jsonPath", "JSONPath");
+    if path.text().is_empty() {
+        causes.required(path, "");
+    } else if !path.text().starts_with('.') {
+        causes.invalid(path, path.text(), SIMPLE_PATH);
     }
 }
 
@@ -150,13 +228,15 @@ fn check_selectable(fields: Place, schema: &Node, causes: &mut Causes) {
         let path = field.field("jsonPath");
         match field_path::resolve(path.text(), schema, false) {
             _ if path.text().is_empty() => causes.required(path, ""),
-            Err(why) => causes.invalid(path, path.text(), &format!("is an invalid path: {why}")),
+            Err(why) => causes.invalid(path, path.text(), format!("is an invalid path: {why}")),
             Ok((name, node)) => {
                 if name.split(['.', '[']).next() == Some("metadata") {
                     causes.invalid(path, path.text(), "must not point to fields in metadata");
                 }
                 if !node.is_some_and(|node| matches!(node.kind(), "string" | "boolean" | "integer")) {
-                    causes.invalid(path, path.text(), "must point to a field of type string, boolean or integer");
+                    let why = "must point to a field of type string, boolean or integer. Enum string fields and \
+                               strings with formats are allowed.";
+                    causes.invalid(path, path.text(), why);
                 }
                 if !seen.insert(name) {
                     causes.duplicate(path, path.text());
@@ -172,22 +252,22 @@ fn check_selectable(fields: Place, schema: &Node, causes: &mut Causes) {
 /// `status.storedVersions` names the storage version, and only versions that the definition still has.
 pub fn check_stored(stored: Place, versions: &Value, causes: &mut Causes) {
     if stored.items().is_empty() {
-        return causes.invalid(stored, stored.items(), "must have at least one stored version");
+        return causes.invalid(stored, Value::Null, "must have at least one stored version");
     }
     let mut named: HashSet<_> = stored.items().iter().map(Value::text).collect();
     let defined: HashSet<_> = versions.items().iter().map(|version| version["name"].text()).collect();
     for version in versions.items() {
         if !named.remove(version["name"].text()) && version["storage"] == true {
-            causes.invalid(
-                stored,
-                stored.items(),
-                &format!("must have the storage version {}", version["name"].text()),
-            );
+            causes.invalid(stored, stored.items(), format!("must have the storage version {}", version["name"].text()));
         }
     }
     for name in stored.each().filter(|name| !defined.contains(name.text())) {
-        let why = "missing from spec.versions; objects may still be stored in it, so it must stay until they are \
-                   migrated and it is removed from status.storedVersions";
+        let version = name.text();
+        let why = format!(
+            "missing from spec.versions; {version} was previously a storage version, and must remain in \
+             spec.versions until a storage migration ensures no data remains persisted in {version} and removes \
+             {version} from status.storedVersions"
+        );
         causes.invalid(name, name.text(), why);
     }
 }

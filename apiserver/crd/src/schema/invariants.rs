@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use keelson_kinds::network::dns_1035_label;
-use keelson_kinds::{Change, Strategy, metadata};
+use keelson_kinds::common;
+use keelson_kinds::metadata::{self, NameRule};
 use keelson_model::Fields;
 use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
@@ -59,41 +59,23 @@ fn first_repeats<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> impl Itera
 }
 
 pub fn check_resource(resource: &Value, trail: &Trail, causes: &mut Causes) {
-    for (name, rule) in [("apiVersion", api_version as fn(&str) -> Check), ("kind", kind_name)] {
-        match resource.get(name) {
-            Some(value) => causes.check(Trail::Field(trail, name), value.text(), rule),
-            None => causes.required(Trail::Field(trail, name), ""),
+    for name in ["apiVersion", "kind"].into_iter().filter(|name| resource.get(name).is_none()) {
+        causes.required(Trail::Field(trail, name), "");
+    }
+    for (name, rule) in [("apiVersion", common::group_version as fn(&str) -> Check), ("kind", names::kind)] {
+        if let Some(value) = resource.get(name) {
+            let rule = |text: &str| names::require(!text.is_empty(), "must not be empty").and_then(|()| rule(text));
+            causes.check(Trail::Field(trail, name), value.text(), rule);
         }
     }
     let Some(mut metadata) = resource.get("metadata").filter(|metadata| metadata.is_object()).cloned() else { return };
     metadata.or_set("name", "unnamed");
     let mut own = Causes::default();
-    metadata::validate(&metadata, None, &AnyKind, &mut own);
+    metadata::validate(&metadata, |name, field| NameRule::PathSegment.check(name, field), &mut own);
     if let Some(namespace) = metadata["namespace"].as_str() {
         own.check("metadata.namespace", namespace, names::dns_label);
     }
     for cause in own.items() {
         causes.add(cause["reason"].text(), Trail::Field(trail, cause["field"].text()), cause["message"].text(), "");
     }
-}
-
-fn api_version(text: &str) -> Check {
-    let fits = !text.is_empty() && text.matches('/').count() <= 1;
-    if fits { Ok(()) } else { Err("must be a version, or a group and a version with '/' between them") }
-}
-
-pub fn kind_name(text: &str) -> Check {
-    dns_1035_label(&text.to_lowercase())
-        .map_err(|_| "may have mixed case, but should otherwise match a DNS-1035 label, of at most 63 characters")
-}
-
-/// The kind of an embedded resource, which is known only to have a name that fits into a URL.
-struct AnyKind;
-
-impl Strategy for AnyKind {
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
-    }
-
-    fn validate(&self, _: &Value, _: Change, _: &mut Causes) {}
 }

@@ -21,7 +21,7 @@ use keelson_model::Fields;
 use serde_json::Value;
 
 pub use history::Past;
-pub use invariants::{check_resource, kind_name};
+pub use invariants::check_resource;
 pub use pruning::Pruning;
 pub use trail::Trail;
 pub use values::Subject;

@@ -1,5 +1,6 @@
 //! Drops what a schema does not know, and gives each resource's `metadata` its usual form.
 
+use keelson_model::shown::Shown;
 use keelson_model::{Malformed, Notes, conform, table};
 use serde_json::{Map, Value, json};
 
@@ -17,7 +18,7 @@ pub struct Pruning {
     pub drops_nulls: bool,
     pub unknown: Vec<String>,
     pub unknown_metadata: Vec<String>,
-    /// The first field of a resource that has the wrong type, and why.
+    /// The first field of a resource that has the wrong type, and its cause's message.
     pub fault: Option<(String, String)>,
 }
 
@@ -83,7 +84,9 @@ impl Pruning {
             _ => Err(Malformed("must be a string".to_owned())),
         };
         if let Err(Malformed(why)) = outcome {
-            self.fault.get_or_insert_with(|| (trail.to_string(), why));
+            self.fault.get_or_insert_with(|| {
+                (trail.to_string(), format!("Invalid value: {}: {why}", Shown::from(value.clone())))
+            });
             let Some(fields) = value.as_object_mut().filter(|_| name == "metadata") else { return false };
             fields.retain(|key, field| self.metadata(&mut json!({key: field}), trail).is_ok());
         }

@@ -4,6 +4,7 @@
 
 use std::fmt::Display;
 
+use keelson_model::shown::{Float, Quoted, Shown};
 use keelson_model::status::Causes;
 use serde_json::{Map, Number, Value};
 
@@ -48,8 +49,9 @@ impl Node {
 
     fn check(&self, spot: Spot, causes: &mut Causes) -> usize {
         let mut score = 5 + usize::from(self.check_type(spot, causes));
-        if let Some(constraints) = &self.constraints {
-            score += constraints.check(spot, causes);
+        let constraints = self.constraints.as_deref();
+        if let Some(constraints) = constraints {
+            score += constraints.check_before_parts(spot, causes);
         }
         match (spot.value, self.items()) {
             (Value::Object(fields), _) => score += self.check_fields(fields, spot, causes),
@@ -62,6 +64,9 @@ impl Node {
                 }
             }
             _ => {}
+        }
+        if let Some(constraints) = constraints {
+            constraints.check_after_parts(spot, causes);
         }
         score
     }
@@ -94,7 +99,8 @@ impl Node {
             Value::Array(_) => "array",
             Value::Object(_) => "object",
         };
-        let formatted = self.constraints.as_ref().is_some_and(|constraints| constraints.format.is_some());
+        let format = self.constraints.as_ref().and_then(|constraints| constraints.format.as_ref());
+        let formatted = format.is_some();
         let fits = match (found, wanted) {
             ("null", _) => self.nullable || wanted.is_empty(),
             ("integer" | "string", "integer,string") | ("integer", "number") => true,
@@ -104,39 +110,59 @@ impl Node {
             _ => found == wanted || wanted.is_empty() && !formatted,
         };
         if !fits {
-            causes.wrong_type(
-                spot.field(),
-                found,
-                &format!("{} in body must be of type {wanted}: {found:?}", spot.trail),
-            );
+            // Where there is a format, upstream compares formats, and only a number has one.
+            let (wanted, found) = match (format, found) {
+                (Some(format), "integer") => (&*format.name, "int64"),
+                (Some(format), "number") => (&*format.name, "float64"),
+                (Some(format), "boolean" | "object") => (&*format.name, ""),
+                _ => (wanted, found),
+            };
+            let why = format_args!("{} in body must be of type {wanted}: {found:?}", spot.trail);
+            causes.wrong_type(spot.field(), found, why);
         }
         fits
     }
 }
 
 impl Constraints {
-    fn check(&self, spot: Spot, causes: &mut Causes) -> usize {
+    /// The keywords whose causes come before those of the value's fields or items.
+    fn check_before_parts(&self, spot: Spot, causes: &mut Causes) -> usize {
         let score = if spot.value.is_null() { 0 } else { self.check_junctors(spot, causes) };
         match spot.value {
             Value::String(text) => self.check_text(text, spot, causes),
             Value::Number(number) => self.check_number(number, spot, causes),
-            Value::Array(items) => self.item_count.check(items.len(), "items", spot, causes),
+            _ => {}
+        }
+        if !spot.value.is_array() {
+            self.check_choices(spot, causes);
+        }
+        if let Value::Object(fields) = spot.value {
+            self.property_count.check(fields.len(), "properties", spot, causes);
+        }
+        score
+    }
+
+    fn check_after_parts(&self, spot: Spot, causes: &mut Causes) {
+        match spot.value {
+            Value::Array(items) => {
+                self.item_count.check(items.len(), "items", spot, causes);
+                self.check_choices(spot, causes);
+            }
             Value::Object(fields) => {
-                self.property_count.check(fields.len(), "properties", spot, causes);
                 for name in self.required.iter().filter(|name| !fields.contains_key(*name)) {
                     causes.required(Spot { trail: &Trail::Field(spot.trail, name), ..spot }.field(), "");
                 }
             }
             _ => {}
         }
-        if !self.choices.is_empty() && !self.choices.iter().any(|choice| is_choice(spot.value, choice)) {
-            let word = |choice: &Value| format!("{:?}", choice.as_str().map_or(choice.to_string(), str::to_owned));
-            let why =
-                format!("supported values: {:.4000}", self.choices.iter().map(word).collect::<Vec<_>>().join(", "));
-            let what = format!("Unsupported value: {:.300}", spot.value.to_string());
-            causes.add("FieldValueNotSupported", spot.field(), &what, &why);
+    }
+
+    fn check_choices(&self, spot: Spot, causes: &mut Causes) {
+        if self.choices.is_empty() || self.choices.iter().any(|choice| is_choice(spot.value, choice)) {
+            return;
         }
-        score
+        let word = |choice: &Value| choice.as_str().map_or_else(|| Shown::json(choice).to_string(), str::to_owned);
+        causes.unsupported(spot.field(), spot.value.clone(), &self.choices.iter().map(word).collect::<Vec<_>>());
     }
 
     fn check_text(&self, text: &str, spot: Spot, causes: &mut Causes) {
@@ -148,12 +174,11 @@ impl Constraints {
         } else if let Some((source, compiled)) = &self.pattern
             && !compiled.get_or_init(|| keelson_cel::regex(source)).as_ref().is_ok_and(|regex| regex.is_match(text))
         {
-            spot.should(format_args!("match '{source:.4000}'"), causes);
+            spot.should(format_args!("match '{source}'"), causes);
         }
         let early = self.format_of_defaults.as_ref().filter(|_| matches!(spot.subject, Subject::Default(_)));
         if let Some(format) = self.format.as_ref().or(early).filter(|format| !format.accepts(text)) {
-            let why =
-                format!("{} in body must be of type {}: {:.300}", spot.trail, format.name, spot.value.to_string());
+            let why = format!("{} in body must be of type {}: {}", spot.trail, format.name, Quoted(text));
             causes.wrong_type(spot.field(), text, &why);
         }
     }
@@ -162,6 +187,7 @@ impl Constraints {
         let double = number.as_f64().unwrap_or_default();
         // Upstream compares an integer with the whole part of a limit or a factor.
         let compare = |limit: f64| number.as_i64().map_or(double.total_cmp(&limit), |whole| whole.cmp(&(limit as i64)));
+        let shown = |limit: f64| if number.is_i64() { (limit as i64).to_string() } else { Float(limit).to_string() };
         if let Some(factor) = self.multiple_of {
             let factor = if number.is_i64() { factor.trunc() } else { factor };
             let divides = match number.as_i64() {
@@ -171,10 +197,10 @@ impl Constraints {
                 _ => is_whole(double / factor),
             };
             if factor <= 0.0 {
-                let why = format!("factor MultipleOf declared for {} must be positive: {factor}", spot.trail);
+                let why = format!("factor MultipleOf declared for {} must be positive: {}", spot.trail, shown(factor));
                 causes.invalid(spot.field(), factor, &why);
             } else if !divides {
-                spot.should(format_args!("be a multiple of {factor}"), causes);
+                spot.should(format_args!("be a multiple of {}", shown(factor)), causes);
             }
         }
         for (limit, side, word) in [(self.minimum, 1, "greater"), (self.maximum, -1, "less")] {
@@ -182,7 +208,7 @@ impl Constraints {
                 && compare(limit) as i8 * side < i8::from(exclusive)
             {
                 spot.should(
-                    format_args!("be {word} than {}{limit}", if exclusive { "" } else { "or equal to " }),
+                    format_args!("be {word} than {}{}", if exclusive { "" } else { "or equal to " }, shown(limit)),
                     causes,
                 );
             }
@@ -221,11 +247,15 @@ impl Constraints {
                 ),
             }
         }
-        let mut faults = Causes::default();
-        score += self.all_of.iter().map(|node| node.check(spot, &mut faults)).sum::<usize>();
-        if !faults.is_empty() {
+        let mut failed = 0;
+        for (reached, faults) in self.all_of.iter().map(attempt) {
+            score += reached;
+            failed += usize::from(!faults.is_empty());
             causes.append(faults);
-            spot.must("validate all the schemas (allOf)", causes);
+        }
+        if failed > 0 {
+            let none = if failed == self.all_of.len() { ". None validated" } else { "" };
+            spot.must(format_args!("validate all the schemas (allOf){none}"), causes);
         }
         if self.not.as_ref().is_some_and(|node| attempt(node).1.is_empty()) {
             spot.must("not validate the schema (not)", causes);
@@ -237,7 +267,7 @@ impl Constraints {
 impl Bounds {
     fn check(self, count: usize, noun: &str, spot: Spot, causes: &mut Causes) {
         if let Some(min) = self.min.filter(|min| (count as i64) < *min) {
-            causes.invalid(spot.field(), count, &format!("{} in body should have at least {min} {noun}", spot.trail));
+            causes.invalid(spot.field(), count, format!("{} in body should have at least {min} {noun}", spot.trail));
         }
         if let Some(max) = self.max.filter(|max| count as i64 > *max) {
             causes.too_many(spot.field(), count, usize::try_from(max).unwrap_or(0));
@@ -263,12 +293,12 @@ impl Spot<'_> {
     }
 
     fn should(&self, what: impl Display, causes: &mut Causes) {
-        causes.invalid(self.field(), self.value.clone(), &format!("{} in body should {what}", self.trail));
+        causes.invalid(self.field(), self.value.clone(), format!("{} in body should {what}", self.trail));
     }
 
     /// A junctor's verdict names its place only in the message.
     fn must(&self, what: impl Display, causes: &mut Causes) {
-        causes.invalid(self.start().name(), "", &format!("{:?} must {what}", self.trail.to_string()));
+        causes.invalid(self.start().name(), "", format_args!("{} must {what}", Quoted(&self.trail.to_string())));
     }
 }
 

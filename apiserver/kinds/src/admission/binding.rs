@@ -12,6 +12,8 @@ use crate::columns::Column;
 use crate::common::{Place, count_generation, label_selector, same};
 use crate::{Change, Strategy};
 
+const EXCLUSIVE: &str = "name and selector are mutually exclusive";
+
 pub(super) struct Binding(pub Phase);
 
 impl Strategy for Binding {
@@ -65,18 +67,18 @@ impl Strategy for Binding {
 
 fn check_reference(reference: Place, causes: &mut Causes) {
     let (name, selector) = (reference.field("name"), reference.field("selector"));
-    label_selector(selector, causes);
-    match (name.text(), selector.is_null()) {
-        ("", true) => causes.required(reference, "one of name or selector must be specified"),
-        ("", false) => {}
-        (text, alone) => {
-            causes.check(name, text, names::path_segment);
-            if !alone {
-                [name, selector]
-                    .iter()
-                    .for_each(|each| causes.forbidden(each, "name and selector are mutually exclusive"));
-            }
+    let has_name = !name.text().is_empty();
+    if has_name {
+        causes.check(name, name.text(), names::path_segment);
+        if !selector.is_null() {
+            causes.forbidden(name, EXCLUSIVE);
         }
+    }
+    label_selector(selector, causes);
+    match (has_name, selector.is_null()) {
+        (true, false) => causes.forbidden(selector, EXCLUSIVE),
+        (false, true) => causes.required(reference, "one of name or selector must be specified"),
+        _ => {}
     }
     required_choice(reference.field("parameterNotFoundAction"), &["Deny", "Allow"], causes);
 }
@@ -92,6 +94,8 @@ fn check_actions(actions: Place, causes: &mut Causes) {
     if seen.is_empty() {
         causes.required(actions, "at least one validation action is required");
     } else if seen.contains("Deny") && seen.contains("Warn") {
-        causes.invalid(actions, actions.items(), "must not contain both Deny and Warn");
+        let why = "must not contain both Deny and Warn (repeating the same validation failure information in the \
+                   API response and headers serves no purpose)";
+        causes.invalid(actions, actions.items(), why);
     }
 }

@@ -4,43 +4,66 @@ use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 
 use crate::common::Place;
+use crate::rules::Rules;
 
-/// No cause shows the URL, since it may hold a password.
+/// A webhook's URL. No cause shows the user information in it, since that may hold a password.
 pub fn check_url(url: Place, causes: &mut Causes) {
+    const FORM: &str = "; desired format: https://host[/path]";
     let (rest, fragment) = url.text().split_once('#').unwrap_or((url.text(), ""));
     let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (scheme, rest) = address.split_once("://").unwrap_or_default();
-    let authority = rest.split('/').next().unwrap_or_default();
+    let (scheme, rest) = address.split_once(':').filter(|(scheme, _)| is_scheme(scheme)).unwrap_or(("", address));
+    let authority = rest.strip_prefix("//").and_then(|rest| rest.split('/').next()).unwrap_or_default();
     if !authority.is_empty() && !keelson_cel::has_format("uri", address) {
-        return causes.required(url, "url must be a valid URL");
+        return causes.required(url, format_args!("url must be a valid URL{FORM}"));
     }
-    let faults = [
-        (!scheme.eq_ignore_ascii_case("https"), "'https' is the only allowed URL scheme"),
-        (authority.is_empty(), "host must be specified"),
-        (authority.contains('@'), "user information is not permitted in the URL"),
-        (!fragment.is_empty(), "fragments are not permitted in the URL"),
-        (!query.is_empty(), "query parameters are not permitted in the URL"),
-    ];
-    faults.iter().filter(|fault| fault.0).for_each(|(_, why)| causes.invalid(url, "", why));
+    if !scheme.eq_ignore_ascii_case("https") {
+        causes.invalid(url, scheme.to_lowercase(), format_args!("'https' is the only allowed URL scheme{FORM}"));
+    }
+    if authority.rsplit('@').next().is_none_or(str::is_empty) {
+        causes.invalid(url, "", format_args!("host must be specified{FORM}"));
+    }
+    if authority.contains('@') {
+        causes.invalid(url, "", "user information is not permitted in the URL");
+    }
+    if !fragment.is_empty() {
+        causes.invalid(url, fragment, "fragments are not permitted in the URL");
+    }
+    if !query.is_empty() {
+        causes.invalid(url, query, "query parameters are not permitted in the URL");
+    }
+}
+
+fn is_scheme(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
+    text.starts_with(|first: char| first.is_ascii_alphabetic()) && text.bytes().all(is_allowed)
 }
 
 pub fn check_service(service: Place, causes: &mut Causes) {
     // Upstream reports each of these two at the other's path.
-    for (key, reported) in [("name", "namespace"), ("namespace", "name")] {
+    for (key, reported) in [("namespace", "name"), ("name", "namespace")] {
         if service[key].text().is_empty() {
-            causes.required(service.field(reported), &format!("service {key} is required"));
+            causes.required(service.field(reported), "");
         }
     }
-    crate::network::port(service.field("port"), causes);
+    crate::network::called_port(service.field("port"), causes);
     check_service_path(service.field("path"), causes);
 }
 
 /// The path at which a webhook's Service is called. An absent one is valid.
-pub fn check_service_path(path: Place, causes: &mut Causes) {
-    let segments = path.text().strip_prefix('/').map(|rest| rest.strip_suffix('/').unwrap_or(rest).split('/'));
-    if !matches!(path.text(), "" | "/")
-        && !segments.is_some_and(|mut all| all.all(|each| names::dns_subdomain(each).is_ok()))
-    {
-        causes.invalid(path, path.text(), "must start with a '/', and each segment must be a DNS subdomain");
+fn check_service_path(path: Place, causes: &mut Causes) {
+    if matches!(path.text(), "" | "/") {
+        return;
+    }
+    if !path.text().starts_with('/') {
+        causes.refuse(path, "must start with a '/'");
+    }
+    let mut rest = path.text().chars();
+    rest.next();
+    for (index, segment) in rest.as_str().strip_suffix('/').unwrap_or(rest.as_str()).split('/').enumerate() {
+        if segment.is_empty() {
+            causes.refuse(path, format_args!("segment[{index}] may not be empty"));
+        } else if let Err(faults) = names::dns_subdomain(segment) {
+            faults.iter().for_each(|why| causes.refuse(path, format_args!("segment[{index}]: {why}")));
+        }
     }
 }

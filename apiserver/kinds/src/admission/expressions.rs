@@ -80,9 +80,10 @@ impl<'a> Checker<'a> {
         Self { scope: Scope::new(has_parameters), stored }
     }
 
-    pub fn check(&self, role: Role, source: Place, causes: &mut Causes) -> Result<Program, String> {
+    /// `if_blank` is what upstream says of a missing expression in this place.
+    pub fn check(&self, role: Role, source: Place, if_blank: &str, causes: &mut Causes) -> Result<Program, String> {
         if source.text().trim().is_empty() {
-            causes.required(source, "expression is not specified");
+            causes.required(source, if_blank);
             return Err("it is empty".to_owned());
         }
         let compiled = self.scope.compile(role, source.text(), self.stored.contains(source.text()));
@@ -95,7 +96,7 @@ impl<'a> Checker<'a> {
         }
         let mut seen = HashSet::new();
         for condition in conditions.each() {
-            _ = self.check(Role::Test, condition.field("expression"), causes);
+            _ = self.check(Role::Test, condition.field("expression"), "", causes);
             let name = condition.field("name");
             if name.text().is_empty() {
                 causes.required(name, "");

@@ -22,13 +22,17 @@ pub fn fill_defaults(criteria: &mut Value) {
     }
 }
 
-pub fn check_selectors(criteria: Place, causes: &mut Causes) {
+pub fn check_match_policy(criteria: Place, causes: &mut Causes) {
     choice(criteria.field("matchPolicy"), &["Equivalent", "Exact"], causes);
+}
+
+pub fn check_selectors(criteria: Place, causes: &mut Causes) {
     SELECTORS.iter().for_each(|key| label_selector(criteria.field(key), causes));
 }
 
 /// A policy's or a binding's `MatchResources`.
 pub fn check_criteria(criteria: Place, phase: Phase, causes: &mut Causes) {
+    check_match_policy(criteria, causes);
     check_selectors(criteria, causes);
     for key in POLICY_RULES {
         for rule in criteria.field(key).each() {
@@ -42,29 +46,34 @@ pub fn check_criteria(criteria: Place, phase: Phase, causes: &mut Causes) {
             check_rule(rule, causes);
         }
     }
-    let mut operations = criteria["resourceRules"].items().iter().flat_map(|rule| rule["operations"].items());
-    if phase == Phase::Mutating && operations.any(|operation| operation == "DELETE") {
-        causes.one_of(format!("{criteria}.resourceRules.operations"), "DELETE", &["*", "CONNECT", "CREATE", "UPDATE"]);
+    if phase == Phase::Mutating {
+        for operation in criteria["resourceRules"].items().iter().flat_map(|rule| rule["operations"].items()) {
+            let field = format_args!("{criteria}.resourceRules.operations");
+            causes.one_of(field, operation.text(), &["*", "CONNECT", "CREATE", "UPDATE"]);
+        }
     }
 }
 
 pub fn check_rule(rule: Place, causes: &mut Causes) {
-    for (key, what) in [("operations", "operations"), ("apiGroups", "API groups"), ("apiVersions", "API versions")] {
-        let list = rule.field(key);
-        if list.items().is_empty() {
-            causes.required(list, "");
-        } else if list.items().len() > 1 && list.items().iter().any(|each| each == "*") {
-            causes.invalid(list, list.items(), &format!("if '*' is present, must not specify other {what}"));
-        }
-    }
+    check_list(rule.field("operations"), "operations", causes);
     for operation in rule.field("operations").each() {
         choice(operation, &["*", "CONNECT", "CREATE", "DELETE", "UPDATE"], causes);
     }
+    check_list(rule.field("apiGroups"), "API groups", causes);
+    check_list(rule.field("apiVersions"), "API versions", causes);
     for version in rule.field("apiVersions").each().filter(|version| version.text().is_empty()) {
         causes.required(version, "");
     }
     check_resources(rule.field("resources"), causes);
     choice(rule.field("scope"), &["*", "Cluster", "Namespaced"], causes);
+}
+
+fn check_list(list: Place, plural: &str, causes: &mut Causes) {
+    if list.items().is_empty() {
+        causes.required(list, "");
+    } else if list.items().len() > 1 && list.items().iter().any(|each| each == "*") {
+        causes.invalid(list, list.items(), format_args!("if '*' is present, must not specify other {plural}"));
+    }
 }
 
 /// An entry may not repeat what a wildcard covers. Like upstream, this finds that only in some orders.
@@ -77,7 +86,7 @@ fn check_resources(resources: Place, causes: &mut Causes) {
         } else if let Some((resource, subresource)) = text.split_once('/') {
             for wider in [format!("{resource}/*"), format!("*/{subresource}")] {
                 if earlier.contains(wider.as_str()) {
-                    causes.invalid(entry, text, &format!("if '{wider:.300}' is present, must not specify {text:.300}"));
+                    causes.invalid(entry, text, format!("if '{wider:.300}' is present, must not specify {text:.300}"));
                 }
             }
         }

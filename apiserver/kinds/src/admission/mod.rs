@@ -12,7 +12,7 @@ use std::sync::Arc;
 use keelson_model::Fields;
 use keelson_model::status::Causes;
 
-pub use client::check_service_path;
+pub use client::{check_service, check_url};
 pub use expressions::{Role, Scope};
 pub use webhooks::REVIEW_VERSIONS;
 

@@ -10,9 +10,9 @@ use super::expressions::Checker;
 use super::{Phase, Role, choice, matching, required_choice};
 use crate::columns::Column;
 use crate::common::{self, Place, count_generation, same};
-use crate::network::dns_1035_label;
 use crate::{Change, Strategy};
 
+const NO_EXPRESSION: &str = "expression is not specified";
 const MAX_ANNOTATIONS: usize = 20;
 const MAX_ANNOTATION_EXPRESSION_BYTES: usize = 5 << 10;
 const RESERVED_WORDS: &str = "true false null in as break const continue else for function if import let loop \
@@ -63,11 +63,12 @@ impl Strategy for Policy {
         checker.conditions(spec.field("matchConditions"), causes);
         for variable in spec.field("variables").each() {
             check_identifier(variable.field("name"), causes);
-            let program = checker.check(Role::Variable, variable.field("expression"), causes);
+            let program = checker.check(Role::Variable, variable.field("expression"), NO_EXPRESSION, causes);
             checker.scope.define(variable["name"].text(), program);
         }
         if self.0 == Phase::Mutating {
-            return check_mutations(spec, &checker, causes);
+            check_mutations(spec, &checker, causes);
+            return required_choice(spec.field("reinvocationPolicy"), &["IfNeeded", "Never"], causes);
         }
         let lists = ["validations", "auditAnnotations"].map(|key| spec.field(key));
         if lists.iter().all(|list| list.items().is_empty()) {
@@ -104,15 +105,20 @@ fn check_parameter_kind(parameters: Place, causes: &mut Causes) {
     let (group, version) = api_version.text().split_once('/').unwrap_or(("", api_version.text()));
     if api_version.text().is_empty() {
         causes.required(api_version, "");
+    } else if let Err(why) = common::group_version(api_version.text()) {
+        causes.invalid(api_version, api_version.text(), why);
     } else {
         if !group.is_empty() {
-            causes.check(api_version, group, names::dns_subdomain);
+            causes.check_joined(api_version, group, ",", names::dns_subdomain);
         }
-        causes.check(api_version, version, dns_1035_label);
+        match version {
+            "" => causes.invalid(api_version, api_version.text(), "version must be specified"),
+            _ => causes.check_joined(api_version, version, ",", names::dns_1035_label),
+        }
     }
     match kind.text() {
         "" => causes.required(kind, ""),
-        text => causes.check(kind, text, |text| dns_1035_label(&text.to_lowercase())),
+        text => causes.check(kind, text, names::kind),
     }
 }
 
@@ -129,13 +135,13 @@ fn check_identifier(name: Place, causes: &mut Causes) {
 }
 
 fn check_validation(validation: Place, checker: &Checker, causes: &mut Causes) {
-    _ = checker.check(Role::Test, validation.field("expression"), causes);
+    _ = checker.check(Role::Test, validation.field("expression"), NO_EXPRESSION, causes);
     let (message, computed) = (validation.field("message"), validation.field("messageExpression"));
     for blank in [computed, message].iter().filter(|given| !given.text().is_empty() && given.text().trim().is_empty()) {
         causes.invalid(blank, blank.text(), "must be non-empty if specified");
     }
     if !computed.text().trim().is_empty() {
-        _ = checker.check(Role::Message, computed, causes);
+        _ = checker.check(Role::Message, computed, "", causes);
     }
     if message.text().trim().contains(['\n', '\r']) {
         causes.invalid(message, message.text(), "must not contain line breaks");
@@ -148,24 +154,27 @@ fn check_validation(validation: Place, checker: &Checker, causes: &mut Causes) {
 fn check_annotations(annotations: Place, policy: &str, checker: &Checker, causes: &mut Causes) {
     let (count, mut seen) = (annotations.items().len(), HashSet::new());
     if count > MAX_ANNOTATIONS {
-        causes.invalid(annotations, count, &format!("must not have more than {MAX_ANNOTATIONS} auditAnnotations"));
+        causes.invalid(annotations, count, format!("must not have more than {MAX_ANNOTATIONS} auditAnnotations"));
     }
     for annotation in annotations.each() {
         let (key, source) = (annotation.field("key"), annotation.field("valueExpression"));
-        causes.check(key, &format!("{policy}/{}", key.text()), names::qualified_name);
-        if !seen.insert(key.text().to_owned()) {
-            causes.duplicate(key, key.text());
+        if policy.is_empty() {
+            causes.invalid(key, key.text(), "requires metadata.name be non-empty");
+        } else {
+            causes.check(key, &format!("{policy}/{}", key.text()), names::qualified_name);
         }
         if source.text().trim().len() > MAX_ANNOTATION_EXPRESSION_BYTES {
-            causes.required(source, &format!("must not exceed {MAX_ANNOTATION_EXPRESSION_BYTES} bytes in length"));
+            causes.required(source, format!("must not exceed {MAX_ANNOTATION_EXPRESSION_BYTES} bytes in length"));
         } else {
-            _ = checker.check(Role::Annotation, source, causes);
+            _ = checker.check(Role::Annotation, source, "valueExpression is not specified", causes);
+        }
+        if !seen.insert(key.text().to_owned()) {
+            causes.duplicate(key, key.text());
         }
     }
 }
 
 fn check_mutations(spec: Place, checker: &Checker, causes: &mut Causes) {
-    required_choice(spec.field("reinvocationPolicy"), &["IfNeeded", "Never"], causes);
     let mutations = spec.field("mutations");
     if mutations.items().is_empty() {
         causes.required(mutations, "mutations must contain at least one item");
@@ -180,11 +189,11 @@ fn check_mutations(spec: Place, checker: &Checker, causes: &mut Causes) {
         };
         let when = format!("be specified when patchType is {}", how.text());
         match mutation.field(own).present() {
-            Some(body) => _ = checker.check(role, body.field("expression"), causes),
-            None => causes.required(mutation.field(own), &format!("must {when}")),
+            Some(body) => _ = checker.check(role, body.field("expression"), "", causes),
+            None => causes.required(mutation.field(own), format!("must {when}")),
         }
         if let Some(stray) = mutation.field(other).present() {
-            causes.invalid(stray, format!("{{{other}}}"), &format!("must not {when}"));
+            causes.invalid(stray, format!("{{{other}}}"), format!("must not {when}"));
         }
     }
 }

@@ -11,7 +11,6 @@ use super::expressions::Checker;
 use super::{Phase, choice, matching};
 use crate::columns::Column;
 use crate::common::{Place, count_generation, same};
-use crate::network::dns_1035_label;
 use crate::{Change, Strategy};
 
 /// The versions of AdmissionReview that this server can send.
@@ -70,14 +69,13 @@ impl Strategy for Configuration {
         for hook in Place::new(&object["webhooks"], "webhooks").each() {
             let name = hook.value["name"].text();
             check_name(hook.field("name"), causes);
+            hook.field("rules").each().for_each(|rule| matching::check_rule(rule, causes));
+            check_calling(hook, &leniency, causes);
+            checker.conditions(hook.field("matchConditions"), causes);
+            check_versions(hook, &leniency, causes);
             if !seen.insert(name) && !name.is_empty() && !leniency.repeated_names {
                 causes.duplicate(hook.field("name"), name);
             }
-            hook.field("rules").each().for_each(|rule| matching::check_rule(rule, causes));
-            matching::check_selectors(hook, causes);
-            checker.conditions(hook.field("matchConditions"), causes);
-            check_calling(hook, &leniency, causes);
-            check_versions(hook, &leniency, causes);
         }
     }
 
@@ -94,7 +92,7 @@ impl Strategy for Configuration {
 fn check_name(name: Place, causes: &mut Causes) {
     match names::dns_subdomain(name.text()) {
         _ if name.text().is_empty() => causes.required(name, ""),
-        Err(why) => causes.invalid(name, name.text(), why),
+        Err(faults) => causes.invalid(name, name.text(), faults.joined(",")),
         Ok(()) if name.text().split('.').count() < 3 => {
             causes.invalid(name, name.text(), "should be a domain with at least three segments separated by dots");
         }
@@ -104,18 +102,20 @@ fn check_name(name: Place, causes: &mut Causes) {
 
 fn check_calling(hook: Place, leniency: &Leniency, causes: &mut Causes) {
     choice(hook.field("failurePolicy"), &["Fail", "Ignore"], causes);
-    if let Some(policy) = hook.field("reinvocationPolicy").present() {
-        choice(policy, &["IfNeeded", "Never"], causes);
-    }
+    matching::check_match_policy(hook, causes);
     let effects = hook.field("sideEffects");
     let allowed: &[&str] = if leniency.side_effects { &["None", "NoneOnDryRun", "Some", "Unknown"] } else { &HARMLESS };
     match effects.present() {
-        None => causes.required(effects, &format!("must specify one of {}", allowed.join(", "))),
+        None => causes.required(effects, format!("must specify one of {}", allowed.join(", "))),
         Some(_) => choice(effects, allowed, causes),
     }
     let timeout = hook.field("timeoutSeconds");
     if !(1..=30).contains(&timeout.number()) {
         causes.invalid(timeout, timeout.number(), "the timeout value must be between 1 and 30 seconds");
+    }
+    matching::check_selectors(hook, causes);
+    if let Some(policy) = hook.field("reinvocationPolicy").present() {
+        choice(policy, &["IfNeeded", "Never"], causes);
     }
     let client = hook.field("clientConfig");
     match (client.field("url").present(), client.field("service").present()) {
@@ -129,7 +129,7 @@ fn check_versions(hook: Place, leniency: &Leniency, causes: &mut Causes) {
     let (versions, mut seen) = (hook.field("admissionReviewVersions"), HashSet::new());
     for version in versions.each() {
         match seen.insert(version.value) {
-            true => causes.check(version, version.text(), dns_1035_label),
+            true => causes.check(version, version.text(), names::dns_1035_label),
             false => causes.invalid(version, version.text(), "duplicate version"),
         }
     }

@@ -20,16 +20,13 @@ pub struct ConfigMap;
 impl Strategy for ConfigMap {
     fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
+        validate_immutable(object, old, causes);
         let bytes = validate_data(object, "data", str::len, causes)
             + validate_data(object, "binaryData", decoded_length, causes);
         if bytes > MAX_DATA_BYTES {
             // Upstream's name for the whole object.
             causes.too_long("[]", MAX_DATA_BYTES);
         }
-        for (key, _) in object["data"].entries().filter(|(key, _)| object["binaryData"].get(key).is_some()) {
-            causes.invalid(format_args!("data[{key}]"), key.as_str(), "duplicate of key present in binaryData");
-        }
-        validate_immutable(object, old, causes);
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -41,6 +38,9 @@ impl Strategy for ConfigMap {
 pub(super) fn validate_data(object: &Value, field: &str, size: fn(&str) -> usize, causes: &mut Causes) -> usize {
     let check = |(key, value): (&String, &Value)| {
         causes.check(format_args!("{field}[{key}]"), key, names::data_key);
+        if field == "data" && object["binaryData"].get(key).is_some() {
+            causes.invalid(format_args!("data[{key}]"), key.as_str(), "duplicate of key present in binaryData");
+        }
         size(value.text())
     };
     object[field].entries().map(check).sum()

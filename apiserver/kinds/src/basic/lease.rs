@@ -10,6 +10,10 @@ use crate::{Change, Strategy};
 pub struct Lease;
 
 impl Strategy for Lease {
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        false
+    }
+
     fn prepare(&self, object: &mut Value, Change { old, .. }: Change) {
         // Coordinated leader election is off, so its fields can be kept but not introduced.
         for field in ["strategy", "preferredHolder"] {

@@ -1,19 +1,20 @@
 //! Namespaces. A deleted one stays, Terminating, until `spec.finalizers` is emptied through `finalize`.
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self};
 use keelson_model::status::Causes;
 use serde_json::{Value, json};
 
 use crate::columns::Column;
 use crate::metadata::KUBERNETES_FINALIZER;
+use crate::metadata::NameRule;
 use crate::{Change, Selectable, Strategy, common, metadata};
 
 pub struct Namespace;
 
 impl Strategy for Namespace {
-    fn check_name(&self, name: &str) -> Check {
-        names::dns_label(name)
+    fn name_rule(&self) -> NameRule {
+        NameRule::Label
     }
 
     fn fill_defaults(&self, object: &mut Value) {
@@ -45,8 +46,9 @@ impl Strategy for Namespace {
         metadata::validate_core_finalizers(object, causes);
         for (index, finalizer) in object["spec"]["finalizers"].items().iter().enumerate() {
             let field = if old.is_some() { format!("spec.finalizers[{index}]") } else { "spec.finalizers".to_owned() };
-            causes
-                .check(field, finalizer.text(), |name| names::qualified_name(name).and(metadata::core_finalizer(name)));
+            causes.check(field, finalizer.text(), |name| {
+                names::all([names::qualified_name(name), metadata::core_finalizer(name)])
+            });
         }
         let (phase, why) = match object["metadata"]["deletionTimestamp"] {
             Value::Null => ("Active", "may only be 'Active' if `deletionTimestamp` is empty"),

@@ -1,14 +1,14 @@
-//! Secrets. No message here may show a value.
+//! Secrets. No message here may show a value, beyond the one character at which its JSON breaks.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::Fields;
-use keelson_model::names::Check;
 use keelson_model::status::Causes;
 use keelson_tls::{IdentityError, certificates_in, identity, key_in};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::config_map::{MAX_DATA_BYTES, data_column, decoded_length, validate_data, validate_immutable};
 use crate::columns::Column;
+use crate::json_errors::{self, Wanted};
 use crate::{Change, Selectable, Strategy, metadata};
 
 const ACCOUNT_ANNOTATION: &str = "kubernetes.io/service-account.name";
@@ -69,12 +69,12 @@ impl Strategy for Secret {
 fn validate_json(data: &Value, key: &str, causes: &mut Causes) {
     let Some(encoded) = data[key].as_str() else { return causes.required(format_args!("data[{key}]"), "") };
     let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
-    if serde_json::from_slice::<Option<Map<String, Value>>>(&bytes).is_err() {
-        causes.invalid(format_args!("data[{key}]"), "<secret contents redacted>", "must be a JSON object");
+    if let Err(why) = json_errors::read(&bytes, Wanted::Object, "map[string]interface {}") {
+        causes.invalid(format_args!("data[{key}]"), "<secret contents redacted>", why);
     }
 }
 
-fn check_key_pair(certificate: &[u8], key: &[u8]) -> Check {
+fn check_key_pair(certificate: &[u8], key: &[u8]) -> Result<(), &'static str> {
     let chain = certificates_in(certificate).map_err(|_| "tls: failed to find any PEM data in certificate input")?;
     let key = key_in(key).map_err(|_| "tls: failed to find any PEM data in key input")?;
     match identity(chain, key) {

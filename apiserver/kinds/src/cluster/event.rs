@@ -1,12 +1,14 @@
 //! Events. Core v1 and events.k8s.io/v1 serve the same objects under different field names, and the newer is stricter.
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self};
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::columns::{Column, since};
 use crate::common::{self, Place};
+use crate::metadata::NameRule;
 use crate::rules::Rules;
 use crate::{Change, Selectable, Strategy, metadata};
 
@@ -20,6 +22,32 @@ const RENAMED: [(&str, &str); 7] = [
     ("count", "deprecatedCount"),
     ("reportingComponent", "reportingController"),
 ];
+
+/// The fields that an update through the newer group may not change, by core's names.
+const FIXED: [(&str, Zero); 13] = [
+    ("involvedObject", Zero::Struct("core.v1.ObjectReference")),
+    ("reason", Zero::Text),
+    ("message", Zero::Text),
+    ("source", Zero::Struct("core.v1.EventSource")),
+    ("firstTimestamp", Zero::Null),
+    ("lastTimestamp", Zero::Null),
+    ("count", Zero::Number),
+    ("type", Zero::Text),
+    ("eventTime", Zero::Null),
+    ("action", Zero::Text),
+    ("related", Zero::Pointer("core.v1.ObjectReference")),
+    ("reportingComponent", Zero::Text),
+    ("reportingInstance", Zero::Text),
+];
+
+/// What a field is when it is absent. Structs go by the table's names.
+enum Zero {
+    Text,
+    Number,
+    Null,
+    Struct(&'static str),
+    Pointer(&'static str),
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Event {
@@ -64,15 +92,11 @@ impl Event {
         let controller = event.field(self.name("reportingComponent"));
         causes.need(controller);
         causes.check(controller, controller.text(), names::qualified_name);
-        let texts = ["reportingInstance", "action", "reason"].map(|name| (event.field(name), 128));
-        for (text, _) in texts {
-            causes.need(text);
+        for name in ["reportingInstance", "action", "reason"] {
+            causes.need(event.field(name));
+            short_enough(event.field(name), 128, causes);
         }
-        for (text, limit) in texts.into_iter().chain([(event.field_as(self.name("message"), "message"), 1024)]) {
-            if text.text().len() > limit {
-                causes.invalid(text, "", &format!("can have at most {limit} characters"));
-            }
-        }
+        short_enough(event.field_as(self.name("message"), "message"), 1024, causes);
     }
 
     fn validate_first(self, object: &Value, causes: &mut Causes) {
@@ -80,7 +104,7 @@ impl Event {
             causes.required("eventTime", "");
         }
         if !matches!(object["type"].text(), "Normal" | "Warning") {
-            causes.invalid("type", "", &format!("has invalid value: {:.300}", object["type"].text()));
+            causes.invalid("type", "", format!("has invalid value: {:.300}", object["type"].text()));
         }
         for field in ["firstTimestamp", "lastTimestamp", "count", "source"] {
             let value = &object[self.name(field)];
@@ -92,16 +116,21 @@ impl Event {
 
     /// Only the series may change.
     fn validate_change(self, object: &Value, old: &Value, causes: &mut Causes) {
-        let schema = keelson_model::table::named("events.v1.Event");
-        for field in schema.iter().flat_map(|schema| &schema.fields).map(|field| field.name.as_str()) {
+        for (core, zero) in FIXED {
+            let field = self.name(core);
             let alone = |event: &Value| Value::from_iter([(field, event[field].clone())]);
-            if matches!(field, "metadata" | "series") || object[field] == old[field] {
+            if object[field] == old[field] || common::same("events.v1.Event", &alone(object), &alone(old)) {
                 continue;
             }
-            if !common::same("events.v1.Event", &alone(object), &alone(old)) {
-                let core = RENAMED.iter().find(|names| names.1 == field && field != "reportingController");
-                causes.invalid(core.map_or(field, |names| names.0), object[field].clone(), "field is immutable");
-            }
+            let given = object.get(field).cloned();
+            let shown = match zero {
+                Zero::Text => Shown::from(given.unwrap_or("".into())),
+                Zero::Number => Shown::from(given.unwrap_or(0.into())),
+                Zero::Null => Shown::from(given),
+                Zero::Struct(name) => Shown::typed(&given.unwrap_or(json!({})), name),
+                Zero::Pointer(name) => Shown::typed(&given.unwrap_or_default(), name),
+            };
+            causes.invalid(if core == "reportingComponent" { field } else { core }, shown, "field is immutable");
         }
     }
 
@@ -143,14 +172,17 @@ impl Event {
 
 impl Strategy for Event {
     /// Recorders name an event after its subject, whose name may be anything.
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
+    fn name_rule(&self) -> NameRule {
+        NameRule::Deferred
     }
 
     fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
         self.validate_either(object, causes);
         if *self == Self::Core {
             return;
+        }
+        if old.is_none() {
+            metadata::validate(&object["metadata"], |name, field| NameRule::Subdomain.check(name, field), causes);
         }
         metadata::validate_core_finalizers(object, causes);
         let series = &object["series"];
@@ -165,10 +197,7 @@ impl Strategy for Event {
         }
         match old {
             Some(old) => self.validate_change(object, old, causes),
-            None => {
-                causes.spelled_if_set(Place::new(&object["metadata"]["name"], "metadata.name"), names::dns_subdomain);
-                self.validate_first(object, causes);
-            }
+            None => self.validate_first(object, causes),
         }
     }
 
@@ -215,5 +244,11 @@ impl Strategy for Event {
             Column::new("Count", "How often it has happened.", move |event| group.count(event)).wide(),
             Column::name().wide(),
         ]
+    }
+}
+
+fn short_enough(text: Place, limit: usize, causes: &mut Causes) {
+    if text.text().len() > limit {
+        causes.invalid(text, "", format_args!("can have at most {limit} characters"));
     }
 }

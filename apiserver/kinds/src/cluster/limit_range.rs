@@ -11,7 +11,8 @@ use crate::common::Place;
 use crate::rules::visit_mut;
 use crate::{Change, Strategy, metadata};
 
-const LISTS: [&str; 5] = ["min", "max", "default", "defaultRequest", "maxLimitRequestRatio"];
+const RATIO: &str = "maxLimitRequestRatio";
+const LISTS: [&str; 5] = ["max", "min", "default", "defaultRequest", RATIO];
 
 /// Pairs of lists that must be in order, the list that is blamed if they are not, and upstream's words for the two.
 const ORDERS: [(&str, &str, &str, &str, &str); 6] = [
@@ -53,7 +54,7 @@ impl Strategy for LimitRange {
             causes.check(limit.field("type"), kind, |kind| {
                 names::qualified_name(kind)?;
                 let known = kind.contains('/') || matches!(kind, "Pod" | "Container" | "PersistentVolumeClaim");
-                if known { Ok(()) } else { Err("must be a standard limit type or fully qualified") }
+                names::require(known, "must be a standard limit type or fully qualified")
             });
             if !types.insert(kind) {
                 causes.duplicate(limit.field("type"), kind);
@@ -90,21 +91,27 @@ fn validate_limit(limit: Place, kind: &str, causes: &mut Causes) {
     }
     for resource in resources {
         let amount = |list: &str| limit[list].get(resource).filter(|_| !is_barred(list)).map(Quantity::of);
-        let mut blame = |list: &str, why: String| {
-            causes.invalid(limit.field(list).key(resource), limit[list][resource].clone(), &why);
+        let mut blame = |list: &str, shown: &str, why: String| {
+            causes.invalid(limit.field(list).key(resource), limit[shown][resource].clone(), why);
         };
         for (lower, upper, blamed, lower_name, upper_name) in ORDERS {
             if let Some((low, high)) = amount(lower).zip(amount(upper)).filter(|(low, high)| low > high) {
-                blame(blamed, format!("{lower_name} value {low} is greater than {upper_name} value {high}"));
+                // A default that is out of bounds is shown as the bound.
+                let shown = match blamed {
+                    "default" if lower == blamed => upper,
+                    "default" => lower,
+                    other => other,
+                };
+                blame(blamed, shown, format!("{lower_name} value {low} is greater than {upper_name} value {high}"));
             }
         }
-        if let Some(ratio) = amount("maxLimitRequestRatio") {
+        if let Some(ratio) = amount(RATIO) {
             if ratio < Quantity::from(1) {
-                blame("maxLimitRequestRatio", format!("ratio {ratio} is less than 1"));
+                blame(RATIO, RATIO, format!("ratio {ratio} is less than 1"));
             }
             let widest = amount("max").zip(amount("min")).map(|(max, min)| max.approximate() / min.approximate());
             if let Some(widest) = widest.filter(|widest| ratio.approximate() > *widest) {
-                blame("maxLimitRequestRatio", format!("ratio {ratio} is greater than max/min = {widest:.6}"));
+                blame(RATIO, RATIO, format!("ratio {ratio} is greater than max/min = {widest:.6}"));
             }
         }
         if let Some((limit, request)) = amount("default").zip(amount("defaultRequest"))
@@ -112,7 +119,7 @@ fn validate_limit(limit: Place, kind: &str, causes: &mut Causes) {
             && !may_overcommit(resource)
         {
             let why = format!("default value {limit} must equal to defaultRequest value {request} in {resource}");
-            blame("defaultRequest", why);
+            blame("defaultRequest", "defaultRequest", why);
         }
     }
 }

@@ -23,6 +23,8 @@ pub(crate) use resources::{container_resource_name, may_overcommit, resource_amo
 pub use resources::{is_extended_resource, is_huge_pages};
 pub(crate) use storage::claim_spec::{claim_spec, fill_claim_spec};
 
+pub(crate) use steps::driver_name;
+
 use crate::Strategy;
 
 pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::{Value, json};
@@ -10,6 +11,7 @@ use super::resources::{resource_amount, round_resources};
 use super::steps::{drop_gated, joined};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::json_errors::{self, Wanted};
 use crate::rules::Rules;
 use crate::{Change, Selectable, Strategy, metadata, network};
 
@@ -48,16 +50,17 @@ impl Strategy for Node {
         metadata::validate_core_finalizers(object, causes);
         let node = Place::new(object, "");
         let (spec, status) = (node.field("spec"), node.field("status"));
-        if subresource.is_empty() {
-            validate_pod_ranges(spec.field("podCIDRs"), causes);
-            if let Some(bytes @ ..=0) = status["nodeInfo"]["swap"]["capacity"].as_i64() {
-                causes.invalid("metadata.nodeSwapStatus.capacity", bytes, "must be greater than zero");
-            }
-        }
+
         validate_annotations(&object["metadata"]["annotations"], causes);
         validate_taints(Place::new(&spec["taints"], "metadata.taints"), causes);
         for list in ["capacity", "allocatable"].map(|name| status.field(name)) {
             list.entries().for_each(|(name, _)| resource_amount(name, list.field(name), causes));
+        }
+        if subresource.is_empty() {
+            if let Some(bytes @ ..=0) = status["nodeInfo"]["swap"]["capacity"].as_i64() {
+                causes.invalid("metadata.nodeSwapStatus.capacity", bytes, "must be greater than zero");
+            }
+            validate_pod_ranges(spec.field("podCIDRs"), causes);
         }
         if let Some(old) = old {
             validate_change(spec, status, &old["spec"], causes);
@@ -118,8 +121,13 @@ fn validate_pod_ranges(ranges: Place, causes: &mut Causes) {
     if ranges.items().len() > 1 {
         let families: Vec<_> =
             ranges.each().map(|range| network::parse_cidr(range.text()).map(|range| range.addr().is_ipv4())).collect();
-        if families.contains(&None) {
-            causes.add("InternalError", ranges, "Internal error", "the families of invalid ranges cannot be told");
+        if let Some(index) = families.iter().position(Option::is_none) {
+            let range = ranges[index].text();
+            let why = format!(
+                "invalid PodCIDRs. failed to check with dual stack with error:invalid CIDR[{index}]: <nil> (invalid \
+                 CIDR address: {range})"
+            );
+            causes.internal(ranges, why);
         }
         if !matches!(families[..], [Some(first), Some(second)] if first != second) {
             causes.invalid(ranges, ranges.value.clone(), "may specify no more than one CIDR for each IP family");
@@ -131,14 +139,17 @@ fn validate_taints(taints: Place, causes: &mut Causes) {
     let mut seen = HashSet::new();
     for taint in taints.each() {
         causes.check(taint.field("key"), taint["key"].text(), names::qualified_name);
-        causes.check(taint.field("value"), taint["value"].text(), names::label_value);
+        causes.check_joined(taint.field("value"), taint["value"].text(), ";", names::label_value);
         let effect = taint.field("effect");
         if causes.need(effect) {
             causes.one_of(effect, effect.text(), &["NoSchedule", "PreferNoSchedule", "NoExecute"]);
         }
         if !seen.insert((taint.value["key"].text(), taint.value["effect"].text())) {
-            let what = format!("Duplicate value: {:.300}", taint.value.to_string());
-            causes.add("FieldValueDuplicate", taint, &what, "taints must be unique by key and effect pair");
+            causes.duplicate_because(
+                taint,
+                Shown::typed(&taint, "core.v1.Taint"),
+                "taints must be unique by key and effect pair",
+            );
         }
     }
 }
@@ -146,18 +157,15 @@ fn validate_taints(taints: Place, causes: &mut Causes) {
 /// Two annotations hold JSON for the scheduler.
 fn validate_annotations(annotations: &Value, causes: &mut Causes) {
     const FIELD: &str = "metadata.annotations";
-    let parse = |key: &str, fits: fn(&Value) -> bool, field: &str, causes: &mut Causes| {
+    let parse = |key: &str, wanted, go_type: &str, field: &str, causes: &mut Causes| {
         let text = annotations[key].as_str().filter(|text| !text.is_empty())?;
-        let parsed = serde_json::from_str(text).ok().filter(|value: &Value| value.is_null() || fits(value));
-        if parsed.is_none() {
-            causes.invalid(field, key, "must be JSON of the right shape");
-        }
-        parsed
+        json_errors::read(text.as_bytes(), wanted, go_type).inspect_err(|why| causes.invalid(field, key, why)).ok()
     };
-    if let Some(taints) = parse(TAINTS_ANNOTATION, Value::is_array, FIELD, causes) {
+    if let Some(taints) = parse(TAINTS_ANNOTATION, Wanted::Array, "[]core.Taint", FIELD, causes) {
         validate_taints(Place::new(&taints, &format!("{FIELD}.{TAINTS_ANNOTATION}")), causes);
     }
-    let avoided = parse(AVOID_ANNOTATION, Value::is_object, &format!("{FIELD}.AvoidPods"), causes).unwrap_or_default();
+    let avoided = parse(AVOID_ANNOTATION, Wanted::Object, "v1.AvoidPods", "metadata.annotations.AvoidPods", causes)
+        .unwrap_or_default();
     for (index, entry) in avoided["preferAvoidPods"].items().iter().enumerate() {
         let (field, owner) = (format!("{FIELD}.{AVOID_ANNOTATION}[{index}]"), &entry["podSignature"]["podController"]);
         if owner.is_null() {
@@ -173,7 +181,7 @@ fn validate_change(spec: Place, status: Place, old: &Value, causes: &mut Causes)
     let (addresses, mut seen) = (status.field("addresses"), HashSet::new());
     for address in addresses.each() {
         if !seen.insert((address.value["type"].text(), address.value["address"].text())) {
-            causes.duplicate(address, address.value.clone());
+            causes.duplicate(address, Shown::typed(&address, "core.v1.NodeAddress"));
         }
     }
     for (field, called) in [("podCIDRs", "podCIDR"), ("providerID", "providerID")] {
@@ -189,7 +197,7 @@ fn validate_change(spec: Place, status: Place, old: &Value, causes: &mut Causes)
     let sources = ["assigned", "active", "lastKnownGood"].map(|name| config.field(name));
     for source in sources.into_iter().chain([spec.field("configSource")]).filter_map(Place::present) {
         let Some(map) = source.field("configMap").present() else {
-            causes.invalid(source, source.value.clone(), "exactly one reference subfield must be non-nil");
+            causes.refuse_typed(source, "core.v1.NodeConfigSource", "exactly one reference subfield must be non-nil");
             continue;
         };
         causes.need_spelled(map.field("namespace"), names::dns_label);

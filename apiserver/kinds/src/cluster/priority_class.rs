@@ -1,6 +1,7 @@
 //! PriorityClasses. The values above a billion belong to two classes of the system's, which cannot be deleted.
 
 use keelson_model::Fields;
+use keelson_model::names::Check;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
@@ -20,6 +21,10 @@ pub const SYSTEM_PRIORITY_CLASSES: [(&str, i64, &str); 2] = [
 pub struct PriorityClass;
 
 impl Strategy for PriorityClass {
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        false
+    }
+
     fn fill_defaults(&self, object: &mut Value) {
         object.or_set("preemptionPolicy", "PreemptLowerPriority");
     }
@@ -43,13 +48,9 @@ impl Strategy for PriorityClass {
                 let why = format!("maximum allowed value of a user defined priority is {HIGHEST_FOR_USERS}");
                 causes.forbidden("value", &why);
             }
-        } else if !SYSTEM_PRIORITY_CLASSES.iter().any(|class| class.0 == name && class.1 == value)
-            || object["globalDefault"] == true
-        {
-            causes.forbidden(
-                "metadata.name",
-                "priority class names with 'system-' prefix are reserved for system use only",
-            );
+        } else if let Err(why) = is_system_class(object) {
+            let reserved = "priority class names with 'system-' prefix are reserved for system use only";
+            causes.forbidden("metadata.name", format_args!("{reserved}. error: {why}"));
         }
         if causes.need(policy) {
             causes.one_of(policy, policy.text(), &["PreemptLowerPriority", "Never"]);
@@ -73,4 +74,15 @@ impl Strategy for PriorityClass {
             Column::text("PreemptionPolicy", "Whether its pods push out lesser ones.", "preemptionPolicy", ""),
         ]
     }
+}
+
+fn is_system_class(class: &Value) -> Check {
+    let name = class["metadata"]["name"].text();
+    let fault = match SYSTEM_PRIORITY_CLASSES.iter().find(|known| known.0 == name) {
+        None => format!("{name} is not a known system priority class"),
+        Some((_, value, _)) if class["value"] != *value => format!("value of {name} PriorityClass must be {value}"),
+        Some(_) if class["globalDefault"] == true => format!("globalDefault of {name} PriorityClass must be false"),
+        Some(_) => return Ok(()),
+    };
+    Err(fault.into())
 }

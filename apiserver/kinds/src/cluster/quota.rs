@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::resources::{is_standard_quota_resource, resource_amount, resource_name, round_resources};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
 /// The scopes that take no values.
@@ -18,6 +19,10 @@ const PLAIN_SCOPES: [&str; 5] =
 pub struct ResourceQuota;
 
 impl Strategy for ResourceQuota {
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        false
+    }
+
     fn fill_defaults(&self, object: &mut Value) {
         ["spec.hard", "status.hard", "status.used"].iter().for_each(|list| round_resources(object, list));
     }
@@ -74,40 +79,72 @@ fn validate_amounts(list: Place, causes: &mut Causes) {
 fn validate_scopes(spec: Place, causes: &mut Causes) {
     let (listed, selector) = (spec.field("scopes"), spec.field("scopeSelector"));
     let expressions = selector.field("matchExpressions");
-    let selected = expressions.value.items().iter().map(|expression| expression["scopeName"].text()).collect();
-    let groups = [(scopes(&spec), listed, listed), (selected, expressions.field("scopeName"), expressions)];
-    for (scopes, each, all) in groups {
-        for &scope in &scopes {
-            if !PLAIN_SCOPES.contains(&scope) && !matches!(scope, "PriorityClass" | "VolumeAttributesClass") {
-                causes.invalid(each, scope, "unsupported scope");
-            } else if spec["hard"].entries().any(|(name, _)| !covers(scope, name)) {
-                causes.invalid(all, scope, "unsupported scope applied to resource");
-            }
+    let scopes = listed.value.items().iter().map(Fields::text);
+    for scope in scopes.clone() {
+        if !is_known(scope) {
+            causes.refuse(listed, "unsupported scope");
         }
-        for pair in [["BestEffort", "NotBestEffort"], ["Terminating", "NotTerminating"]] {
-            if pair.iter().all(|scope| scopes.contains(scope)) {
-                causes.invalid(all, &pair[..], "conflicting scopes");
-            }
+        if !covers_all(scope, &spec["hard"]) {
+            causes.refuse(listed, "unsupported scope applied to resource");
         }
     }
+    no_conflicts(listed, scopes, causes);
     let (operator_field, values_field) = (expressions.field("operator"), expressions.field("values"));
     for expression in expressions.items() {
+        let scope = expression["scopeName"].text();
+        if !is_known(scope) {
+            causes.invalid(expressions.field("scopeName"), scope, "unsupported scope");
+        }
+        if !covers_all(scope, &spec["hard"]) {
+            causes.refuse_typed(
+                expressions.holding(selector.value),
+                "core.v1.ScopeSelector",
+                "unsupported scope applied to resource",
+            );
+        }
         let operator = expression["operator"].text();
-        if PLAIN_SCOPES.contains(&expression["scopeName"].text()) && operator != "Exists" {
-            causes.invalid(operator_field, operator, "must be 'Exists' for a scope that takes no values");
+        if PLAIN_SCOPES.contains(&scope) && operator != "Exists" {
+            causes.invalid(
+                operator_field,
+                operator,
+                "must be 'Exists' when scope is any of ResourceQuotaScopeTerminating, \
+                 ResourceQuotaScopeNotTerminating, ResourceQuotaScopeBestEffort, ResourceQuotaScopeNotBestEffort or \
+                 ResourceQuotaScopeCrossNamespacePodAffinity",
+            );
         }
         match (operator, expression["values"].is_null()) {
             ("In" | "NotIn", true) => {
-                causes.required(values_field, "must be at least one value when `operator` is 'In' or 'NotIn'");
+                causes.required(
+                    values_field,
+                    "must be at least one value when `operator` is 'In' or 'NotIn' for scope selector",
+                );
             }
             ("Exists" | "DoesNotExist", false) => {
-                let why = "must be no value when `operator` is 'Exist' or 'DoesNotExist'";
+                let why = "must be no value when `operator` is 'Exist' or 'DoesNotExist' for scope selector";
                 causes.invalid(values_field, expression["values"].clone(), why);
             }
             ("In" | "NotIn" | "Exists" | "DoesNotExist", _) => {}
             _ => causes.invalid(operator_field, operator, "not a valid selector operator"),
         }
     }
+    let selected = expressions.items().iter().map(|expression| expression["scopeName"].text());
+    no_conflicts(expressions.holding(listed.value), selected, causes);
+}
+
+fn is_known(scope: &str) -> bool {
+    PLAIN_SCOPES.contains(&scope) || matches!(scope, "PriorityClass" | "VolumeAttributesClass")
+}
+
+fn no_conflicts<'a>(place: Place, scopes: impl Iterator<Item = &'a str>, causes: &mut Causes) {
+    let scopes: BTreeSet<_> = scopes.collect();
+    let pairs = [["BestEffort", "NotBestEffort"], ["Terminating", "NotTerminating"]];
+    if pairs.iter().any(|pair| pair.iter().all(|scope| scopes.contains(scope))) {
+        causes.refuse(place, "conflicting scopes");
+    }
+}
+
+fn covers_all(scope: &str, limits: &Value) -> bool {
+    !is_known(scope) || limits.entries().all(|(name, _)| covers(scope, name))
 }
 
 /// Whether a quota with this scope may limit this resource.

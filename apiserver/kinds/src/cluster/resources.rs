@@ -55,7 +55,7 @@ pub fn resource_name(field: impl std::fmt::Display, name: &str, causes: &mut Cau
     causes.check(field, name, |name| {
         names::qualified_name(name)?;
         let known = name.contains('/') || name == "storage" || is_standard_quota_resource(name);
-        if known { Ok(()) } else { Err("must be a standard resource type or fully qualified") }
+        names::require(known, "must be a standard resource type or fully qualified")
     });
 }
 
@@ -68,9 +68,9 @@ pub fn container_resource_name(field: impl std::fmt::Display, name: &str, causes
 fn suits_containers(name: &str) -> Check {
     match name.contains('/') {
         false if matches!(name, "cpu" | "memory" | "ephemeral-storage") || is_huge_pages(name) => Ok(()),
-        false => Err("must be a standard resource for containers"),
+        false => Err("must be a standard resource for containers".into()),
         true if is_native_resource(name) || is_extended_resource(name) => Ok(()),
-        true => Err("doesn't follow extended resource name standard"),
+        true => Err("doesn't follow extended resource name standard".into()),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
@@ -25,11 +26,11 @@ impl Strategy for RuntimeClass {
         workloads::tolerations(Place::new(&tolerations, "scheduling.tolerations.tolerations"), causes);
         for toleration in tolerations.each() {
             if !seen.insert(["key", "operator", "value", "effect"].map(|part| toleration.value[part].text())) {
-                causes.duplicate(toleration, toleration.value.clone());
+                causes.duplicate(toleration, Shown::typed(&toleration, "core.v1.Toleration"));
             }
         }
         if let Some(old) = old {
-            causes.immutable("handler", &object["handler"], &old["handler"]);
+            causes.immutable_text(class.field("handler"), &old["handler"]);
         }
     }
 

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self, Faults};
+use keelson_model::shown::Quoted;
 use keelson_model::status::Causes;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
@@ -14,9 +15,12 @@ use x509_parser::prelude::{FromDer, X509CertificationRequest};
 use super::steps::excusing_stored;
 use crate::columns::{self, Column};
 use crate::common::Place;
+use crate::metadata::NameRule;
 use crate::rules::{Rules, visit_mut};
 use crate::{Change, Selectable, Strategy, metadata};
 
+/// A domain, a slash, and a path that has room for a namespace, a dot and a name.
+const MAX_SIGNER_BYTES: usize = 253 + 1 + 63 + 1 + 253;
 const DECISIONS: [&str; 2] = ["Approved", "Denied"];
 
 const USAGES: [&str; 23] = [
@@ -48,8 +52,8 @@ const USAGES: [&str; 23] = [
 pub struct SigningRequest;
 
 impl Strategy for SigningRequest {
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
+    fn name_rule(&self) -> NameRule {
+        NameRule::Any
     }
 
     fn prepare(&self, object: &mut Value, Change { old, subresource, user }: Change) {
@@ -82,9 +86,9 @@ impl Strategy for SigningRequest {
         for kind in ["Approved", "Denied", "Failed"] {
             let (now, before) = (conditions(status, kind).count(), conditions(old, kind).count());
             if now < before {
-                causes.forbidden("status.conditions", &format!("updates may not remove a condition of type {kind:?}"));
+                causes.forbidden("status.conditions", format!("updates may not remove a condition of type {kind:?}"));
             } else if now > before && subresource != "approval" && DECISIONS.contains(&kind) {
-                causes.forbidden("status.conditions", &format!("updates may not add a condition of type {kind:?}"));
+                causes.forbidden("status.conditions", format!("updates may not add a condition of type {kind:?}"));
             }
         }
         if status["certificate"] != old["certificate"] {
@@ -154,8 +158,13 @@ fn stamp_conditions(status: &mut Value, old: &Value) {
 
 fn validate_spec(spec: Place, causes: &mut Causes) {
     if let Err(why) = check_request(&spec["request"]) {
-        // A private key is easily pasted here by mistake.
-        causes.invalid(spec.field("request"), "<request data>", why);
+        // A private key is easily pasted here by mistake, and must not reach the logs of clients and servers.
+        let bytes = BASE64_STANDARD.decode(spec["request"].text()).unwrap_or_default();
+        if String::from_utf8_lossy(&bytes).contains("PRIVATE KEY") {
+            causes.invalid(spec.field("request"), "<request data>", why);
+        } else {
+            causes.refuse(spec.field("request"), why);
+        }
     }
     let (usages, mut seen) = (spec.field("usages"), HashSet::new());
     if usages.is_null() {
@@ -185,17 +194,23 @@ fn validate_signer(signer: Place, causes: &mut Causes) {
     if signer.text() == "kubernetes.io/legacy-unknown" {
         causes.invalid(signer, signer.text(), "the legacy signerName is not allowed via this API version");
     }
-    // The path has room for a namespace, a dot and a name.
-    for (text, limit) in [(domain, 253), (signer.text(), 253 + 1 + 63 + 1 + 253)] {
-        if text.len() > limit {
-            causes.too_long(signer, limit);
-        }
+    if domain.len() > 253 {
+        causes.too_long(signer, 253);
+    }
+    if let Some(label) = domain.split('.').find(|label| names::dns_label(label).is_err()) {
+        let named = |faults: Faults| faults.prefixed(&format!("validating label {}: ", Quoted(label)));
+        causes.check(signer, domain, |_| names::dns_label(label).map_err(named));
     }
     if !domain.contains('.') {
         causes.invalid(signer, domain, "should be a domain with at least two segments separated by dots");
     }
-    causes.check(signer, domain, |domain| domain.split('.').try_for_each(names::dns_label));
-    causes.check(signer, path, |path| path.split('.').try_for_each(names::dns_subdomain));
+    if let Some(label) = path.split('.').find(|label| names::dns_subdomain(label).is_err()) {
+        let named = |faults: Faults| faults.prefixed(&format!("validating label {}: ", Quoted(label)));
+        causes.check(signer, path, |_| names::dns_subdomain(label).map_err(named));
+    }
+    if signer.text().len() > MAX_SIGNER_BYTES {
+        causes.too_long(signer, MAX_SIGNER_BYTES);
+    }
 }
 
 fn validate_conditions(status: &Value, causes: &mut Causes) {
@@ -216,12 +231,13 @@ fn validate_conditions(status: &Value, causes: &mut Causes) {
     }
 }
 
-fn check_request(encoded: &Value) -> Check {
+fn check_request(encoded: &Value) -> Result<(), &'static str> {
     let bytes = BASE64_STANDARD.decode(encoded.text()).unwrap_or_default();
-    // Readers differ in which blocks they pass over, so a signer might take another than the one that was admitted.
+    // Only the first block counts. Readers differ in which malformed blocks they pass over, so where there is a second,
+    // a signer might take that one unless the first is beyond doubt.
     let count = |text: &[u8]| bytes.windows(text.len()).filter(|part| *part == text).count();
-    if count(b"-----BEGIN") > 1 {
-        return Err("must hold only one PEM block");
+    if count(b"-----BEGIN") > 1 && !begins_with_plain_request(&bytes) {
+        return Err("PEM block type must be CERTIFICATE REQUEST");
     }
     let block = Pem::iter_from_buffer(&bytes).next().and_then(Result::ok);
     let is_ended = count(b"-----END CERTIFICATE REQUEST-----") > 0;
@@ -236,9 +252,26 @@ fn check_request(encoded: &Value) -> Check {
     Ok(())
 }
 
-fn check_certificates(encoded: &Value) -> Check {
+/// Whether the first PEM block is a request with nothing in it but lines of base64.
+fn begins_with_plain_request(pem: &[u8]) -> bool {
+    let Ok(text) = std::str::from_utf8(pem) else { return false };
+    let mut lines = text.lines().skip_while(|line| !line.contains("-----BEGIN"));
+    if lines.next() != Some("-----BEGIN CERTIFICATE REQUEST-----") {
+        return false;
+    }
+    let mut body = String::new();
+    for line in lines {
+        if line == "-----END CERTIFICATE REQUEST-----" {
+            return BASE64_STANDARD.decode(body).is_ok();
+        }
+        body.push_str(line);
+    }
+    false
+}
+
+fn check_certificates(encoded: &Value) -> Result<(), &'static str> {
     let bytes = BASE64_STANDARD.decode(encoded.text()).unwrap_or_default();
-    let mut outcome = Err("must contain at least one PEM block");
+    let mut outcome = Err("must contain at least one CERTIFICATE PEM block");
     for block in Pem::iter_from_buffer(&bytes) {
         let block = block.map_err(|_| "holds a malformed PEM block")?;
         if block.label != "CERTIFICATE" {
@@ -255,4 +288,22 @@ fn progress(request: &Value) -> String {
     let decision = ["Denied", "Approved"].into_iter().find(has).unwrap_or("Pending");
     let issued = !request["status"]["certificate"].is_null();
     format!("{decision}{}{}", if has(&"Failed") { ",Failed" } else { "" }, if issued { ",Issued" } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::begins_with_plain_request;
+
+    #[test]
+    fn other_blocks_may_follow_a_request_that_every_reader_takes() {
+        let block = |body: &str, end: &str| format!("-----BEGIN CERTIFICATE REQUEST-----\n{body}\n-----END {end}\n");
+        let plain = block("AAEC", "CERTIFICATE REQUEST-----");
+        let is_taken = |first: &str| begins_with_plain_request(format!("{first}{plain}").as_bytes());
+        assert!(is_taken(&plain));
+        assert!(is_taken(&format!("a comment\n{}", plain.replace('\n', "\r\n"))));
+        assert!(!is_taken(&block("AAEC", "CERTIFICATE-----")));
+        assert!(!is_taken(&block("AAEC", "CERTIFICATE REQUEST----- and more")));
+        assert!(!is_taken(&block("AAE", "CERTIFICATE REQUEST-----")));
+        assert!(!is_taken(&format!(" {plain}")));
+    }
 }

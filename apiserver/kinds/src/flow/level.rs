@@ -38,15 +38,14 @@ impl Strategy for PriorityLevel {
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        super::validate_status(object, causes);
         if change.subresource == "status" {
-            return;
+            return super::validate_status(object, causes);
         }
         crate::metadata::validate_core_finalizers(object, causes);
         let (spec, is_exempt) = (Place::new(&object["spec"], "spec"), object["metadata"]["name"] == "exempt");
         let [kind, exempt, limited] = ["type", "exempt", "limited"].map(|name| spec.field(name));
         if is_exempt != (kind.text() == "Exempt") {
-            causes.invalid(kind, kind.text(), "type must be 'Exempt' if and only if name is 'exempt'");
+            causes.invalid(kind, kind.text(), "must be 'Exempt' if and only if `name` is 'exempt'");
         }
         causes.one_of(kind, kind.text(), &["Exempt", "Limited"]);
         match kind.text() {
@@ -59,7 +58,13 @@ impl Strategy for PriorityLevel {
             "Limited" if limited.is_null() => causes.required(limited, "must not be empty when type is Limited"),
             "Limited" => {
                 validate_shares(limited, causes);
-                common::not_negative(limited.field("borrowingLimitPercent"), causes);
+                if let Some(percent @ ..0) = limited["borrowingLimitPercent"].as_i64() {
+                    causes.invalid(
+                        limited.field("borrowingLimitPercent"),
+                        percent,
+                        "if specified, must be a non-negative integer",
+                    );
+                }
                 validate_response(limited.field("limitResponse"), causes);
             }
             _ => {}
@@ -96,7 +101,9 @@ impl Strategy for PriorityLevel {
 }
 
 fn validate_shares(section: Place, causes: &mut Causes) {
-    common::not_negative(section.field("nominalConcurrencyShares"), causes);
+    if let Some(shares @ ..0) = section["nominalConcurrencyShares"].as_i64() {
+        causes.invalid(section.field("nominalConcurrencyShares"), shares, "must be a non-negative integer");
+    }
     let lendable = section.field("lendablePercent");
     if !(0..=100).contains(&lendable.number()) {
         causes.invalid(lendable, lendable.number(), "must be between 0 and 100, inclusive");
@@ -115,20 +122,17 @@ fn validate_response(response: Place, causes: &mut Causes) {
                 causes.invalid(number, number.number(), "must be positive");
             }
             if queues.number() > MAX_QUEUES {
-                causes.invalid(queues, queues.number(), &format!("must not be greater than {MAX_QUEUES}"));
+                causes.invalid(queues, queues.number(), format!("must not be greater than {MAX_QUEUES}"));
             }
             if hand.number() > 0 && hand.number() > queues.number() {
-                causes.invalid(
-                    hand,
-                    hand.number(),
-                    &format!("should not be greater than queues ({})", queues.number()),
-                );
+                causes.invalid(hand, hand.number(), format!("should not be greater than queues ({})", queues.number()));
             } else if hand.number() > 0 && (queues.number() as f64).log2() * hand.number() as f64 > HASH_BITS {
-                causes.invalid(
-                    hand,
-                    hand.number(),
-                    "is too large for so many queues: it takes over 60 bits of entropy",
+                let why = format!(
+                    "required entropy bits of deckSize {} and handSize {} should not be greater than {HASH_BITS}",
+                    queues.number(),
+                    hand.number()
                 );
+                causes.invalid(hand, hand.number(), why);
             }
         }
         _ => {}

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use keelson_model::Fields;
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
@@ -62,7 +63,10 @@ fn validate_fixed(
     if defaults::MANDATORY.contains(&own)
         && !all().iter().any(|fixed| fixed.0 == own && common::same(name, spec, &fixed.1))
     {
-        causes.invalid("spec", spec.clone(), &format!("spec of '{own}' must equal the fixed value"));
+        let is_exempt_level = own == "exempt" && name.ends_with("LevelConfigurationSpec");
+        let except = if is_exempt_level { " except the 'spec.exempt' field" } else { "" };
+        let why = format!("spec of '{own}'{except} must equal the fixed value");
+        causes.invalid("spec", Shown::typed(&object["spec"], name), why);
     }
 }
 

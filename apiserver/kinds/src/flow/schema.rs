@@ -1,5 +1,7 @@
 //! FlowSchemas.
 
+use keelson_model::names::Faults;
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
@@ -7,9 +9,11 @@ use serde_json::Value;
 use super::defaults;
 use crate::columns::Column;
 use crate::common::Place;
+use crate::rules::Rules;
 use crate::{Change, Strategy};
 
 const SPEC: &str = "flowcontrol.v1.FlowSchemaSpec";
+const METHODS: [&str; 2] = ["ByNamespace", "ByUser"];
 const VERBS: [&str; 9] = ["create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch"];
 
 pub struct FlowSchema;
@@ -26,9 +30,8 @@ impl Strategy for FlowSchema {
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        super::validate_status(object, causes);
         if change.subresource == "status" {
-            return;
+            return super::validate_status(object, causes);
         }
         crate::metadata::validate_core_finalizers(object, causes);
         let spec = Place::new(&object["spec"], "spec");
@@ -38,10 +41,13 @@ impl Strategy for FlowSchema {
                 causes.invalid(precedence, 1, "only the schema named 'exempt' may have matchingPrecedence 1");
             }
             1..=10_000 => {}
-            other => causes.invalid(precedence, other, "must be between 1 and 10000"),
+            other @ ..=0 => causes.invalid(precedence, other, "must be a positive value"),
+            other => causes.invalid(precedence, other, "must not be greater than 10000"),
         }
-        if let Some(method) = spec.field("distinguisherMethod").present() {
-            causes.one_of(method.field("type"), method["type"].text(), &["ByNamespace", "ByUser"]);
+        let method = spec.field("distinguisherMethod");
+        if !method.is_null() && !METHODS.contains(&method["type"].text()) {
+            let shown = Shown::typed(&method, "flowcontrol.v1.FlowDistinguisherMethod");
+            causes.unsupported(method.field("type"), shown, &METHODS);
         }
         match spec["priorityLevelConfiguration"]["name"].text() {
             "" => causes.required("spec.priorityLevelConfiguration.name", "must reference a priority level"),
@@ -87,45 +93,58 @@ fn validate_rule(rule: Place, causes: &mut Causes) {
     if resources.items().is_empty() && urls.items().is_empty() {
         causes.required(rule, "at least one of resourceRules and nonResourceRules has to be non-empty");
     }
-    for rule in resources.each().chain(urls.each()) {
-        let verbs = rule.field("verbs");
-        if is_listed(verbs, causes) && !verbs.items().iter().all(|verb| VERBS.contains(&verb.text())) {
-            causes.one_of(verbs, &verbs.value.to_string(), &VERBS);
-        }
-    }
-    for rule in resources.each() {
-        is_listed(rule.field("apiGroups"), causes);
-        is_listed(rule.field("resources"), causes);
-        let namespaces = rule.field("namespaces");
-        if (rule["clusterScope"] != true || !namespaces.is_null()) && is_listed(namespaces, causes) {
-            namespaces.each().for_each(|name| causes.check(name, name.text(), names::dns_label));
-        }
-    }
+    resources.each().for_each(|rule| validate_resource_rule(rule, causes));
     for rule in urls.each() {
+        validate_verbs(rule.field("verbs"), causes);
         let list = rule.field("nonResourceURLs");
-        if is_listed(list, causes) {
+        if is_listed(list, "nonResourceURLs must contain at least one value", "non-resource URLs", causes) {
             list.each().for_each(|url| causes.check(url, url.text(), path));
         }
     }
 }
 
+fn validate_verbs(verbs: Place, causes: &mut Causes) {
+    if is_listed(verbs, "verbs must contain at least one value", "verbs", causes)
+        && !verbs.items().iter().all(|verb| VERBS.contains(&verb.text()))
+    {
+        causes.unsupported(verbs, verbs.items(), &VERBS);
+    }
+}
+
+fn validate_resource_rule(rule: Place, causes: &mut Causes) {
+    validate_verbs(rule.field("verbs"), causes);
+    is_listed(rule.field("apiGroups"), "resource rules must supply at least one api group", "api groups", causes);
+    is_listed(rule.field("resources"), "resource rules must supply at least one resource", "resources", causes);
+    let namespaces = rule.field("namespaces");
+    if rule["clusterScope"] == true && namespaces.items().is_empty() {
+        return;
+    }
+    let needed = "resource rules that are not cluster scoped must supply at least one namespace";
+    if is_listed(namespaces, needed, "namespaces", causes) {
+        let explained = |faults: Faults| faults.prefixed("each member of this list must be '*' or a DNS-1123 label; ");
+        namespaces.each().for_each(|name| causes.spelled(name, |name| names::dns_label(name).map_err(explained)));
+    }
+}
+
 /// Checks that a list has something, and `*` only alone. Says whether it has entries that are yet to be checked.
-fn is_listed(list: Place, causes: &mut Causes) -> bool {
+fn is_listed(list: Place, if_empty: &str, plural: &str, causes: &mut Causes) -> bool {
     let wildcard = list.items().iter().any(|item| item == "*");
     match list.items().len() {
-        0 => causes.required(list, "must contain at least one value"),
-        2.. if wildcard => causes.invalid(list, list.value.clone(), "if '*' is present, nothing else may be"),
+        0 => causes.required(list, if_empty),
+        2.. if wildcard => {
+            causes.invalid(list, list.value.clone(), format_args!("if '*' is present, must not specify other {plural}"))
+        }
         _ => return !wildcard,
     }
     false
 }
 
 fn path(text: &str) -> names::Check {
-    let fixed = text.strip_suffix("/*").unwrap_or(text);
-    if !text.starts_with('/') || text.contains(' ') || text.contains("//") || fixed.contains('*') {
-        return Err("must start with a slash, have no space or double slash, and have '*' only as its last segment");
-    }
-    Ok(())
+    names::require(!text.is_empty(), "must not be empty")?;
+    names::require(text.starts_with('/'), "must start with slash")?;
+    names::require(!text.contains(' '), "must not contain white-space")?;
+    names::require(!text.contains("//"), "must not contain double slash")?;
+    names::require(!text.strip_suffix("/*").unwrap_or(text).contains('*'), "wildcard can only do suffix matching")
 }
 
 fn validate_subject(subject: Place, causes: &mut Causes) {
@@ -134,14 +153,15 @@ fn validate_subject(subject: Place, causes: &mut Causes) {
     let Some(&(_, own)) = sections.iter().find(|section| section.0 == kind) else {
         return causes.one_of(subject.field("kind"), kind, &sections.map(|section| section.0));
     };
-    for other in
-        sections.iter().filter(|section| section.1 != own).filter_map(|section| subject.field(section.1).present())
-    {
-        causes.forbidden(other, &format!("is forbidden when subject kind is '{kind}'"));
+    validate_section(kind, own, subject.field(own), causes);
+    for (other_kind, other) in [sections[1], sections[2], sections[0]].into_iter().filter(|section| section.1 != own) {
+        causes.ban(subject.field(other), format_args!("{other} is forbidden when subject kind is not '{other_kind}'"));
     }
-    let section = subject.field(own);
+}
+
+fn validate_section(kind: &str, key: &str, section: Place, causes: &mut Causes) {
     if section.is_null() {
-        return causes.required(section, &format!("is required when subject kind is '{kind}'"));
+        return causes.required(section, format_args!("{key} is required when subject kind is '{kind}'"));
     }
     let (name, namespace) = (section.field("name"), section.field("namespace"));
     match name.text() {

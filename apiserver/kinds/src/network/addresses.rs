@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self, Check, require};
 use keelson_model::status::Causes;
 
 use crate::common::Place;
@@ -56,30 +56,43 @@ pub fn family(address: IpAddr) -> &'static str {
 
 /// For the older fields, which are all but those of IPAddress, ServiceCIDR and device status.
 pub fn ip(text: &str) -> Check {
-    parse_ip(text).map(drop).ok_or("must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)")
+    parse_ip(text).map(drop).ok_or_else(|| "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)".into())
 }
 
 /// For the older fields.
 pub fn cidr(text: &str) -> Check {
-    parse_cidr(text).map(drop).ok_or("must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)")
+    parse_cidr(text).map(drop).ok_or_else(|| "must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)".into())
 }
 
 pub fn strict_ip(text: &str) -> Check {
-    ip(text)?;
-    parse_ip(text).filter(|address| address.to_string() == text).map(drop).ok_or("must be in canonical form")
+    let Some(address) = parse_ip(text) else { return ip(text) };
+    let as_written: IpAddr = text.parse().map_err(|_| "must not have leading 0s")?;
+    require(as_written == address, "must not be an IPv4-mapped IPv6 address")?;
+    canonical(text, address)
 }
 
 /// A network, with no host bits.
 pub fn strict_cidr(text: &str) -> Check {
-    interface_address(text)?;
-    let whole = parse_cidr(text).filter(|network| network.trunc() == *network);
-    whole.map(drop).ok_or("must not have bits set beyond the prefix length")
+    const PADDED: &str = "must not have leading 0s in IP or prefix length";
+    let Some(network) = parse_cidr(text) else { return cidr(text) };
+    let (address, length) = text.split_once('/').unwrap_or_default();
+    require(length == "0" || !length.starts_with('0'), PADDED)?;
+    let as_written: IpAddr = address.parse().map_err(|_| PADDED)?;
+    require(as_written == as_written.to_canonical(), "must not have an IPv4-mapped IPv6 address")?;
+    require(network.trunc() == network, "must not have bits set beyond the prefix length")?;
+    canonical(text, network)
 }
 
 /// An address with its network's length, such as `192.0.2.5/24`.
 pub fn interface_address(text: &str) -> Check {
-    cidr(text)?;
-    parse_cidr(text).filter(|network| network.to_string() == text).map(drop).ok_or("must be in canonical form")
+    let address =
+        parse_cidr(text).ok_or("must be a valid address in CIDR form, (e.g. 10.9.8.7/24 or 2001:db8::1/64)")?;
+    canonical(text, address)
+}
+
+fn canonical(text: &str, parsed: impl Display) -> Check {
+    let canonical = parsed.to_string();
+    if canonical == text { Ok(()) } else { Err(format!("must be in canonical form (\"{canonical}\")").into()) }
 }
 
 /// An address that other machines can send traffic to.
@@ -89,13 +102,12 @@ pub fn endpoint_ip(text: &str) -> Check {
         IpAddr::V4(address) => (address.is_link_local(), address.octets()[..3] == [224, 0, 0]),
         IpAddr::V6(address) => (address.is_unicast_link_local(), address.segments()[0] & 0xff0f == 0xff02),
     };
-    let faults = [
-        (address.is_unspecified(), "may not be unspecified"),
-        (address.is_loopback(), "may not be in the loopback range (127.0.0.0/8, ::1/128)"),
-        (link_local, "may not be in the link-local range (169.254.0.0/16, fe80::/10)"),
-        (local_multicast, "may not be in the link-local multicast range (224.0.0.0/24, ff02::/10)"),
-    ];
-    faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |fault| Err(fault.1))
+    if address.is_unspecified() {
+        return Err(format!("may not be unspecified ({text})").into());
+    }
+    require(!address.is_loopback(), "may not be in the loopback range (127.0.0.0/8, ::1/128)")?;
+    require(!link_local, "may not be in the link-local range (169.254.0.0/16, fe80::/10)")?;
+    require(!local_multicast, "may not be in the link-local multicast range (224.0.0.0/24, ff02::/10)")
 }
 
 /// Warns of an address that is valid, but not in its canonical spelling.
@@ -143,14 +155,17 @@ pub fn port(port: Place, causes: &mut Causes) {
 
 /// A service name as IANA has them, such as `http` or `dns-tcp`.
 pub fn port_name(text: &str) -> Check {
-    let fits = text.len() <= 15
-        && names::dns_label(text).is_ok()
-        && !text.contains("--")
-        && text.bytes().any(|byte| byte.is_ascii_lowercase());
-    fits.then_some(()).ok_or(
-        "must be at most 15 characters of a-z, 0-9 and '-', with at least one letter, and no '-' at an end or after \
-         another",
-    )
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    names::all([
+        names::max_length(text, 15),
+        require(
+            !text.is_empty() && text.bytes().all(is_allowed),
+            "must contain only alpha-numeric characters (a-z, 0-9), and hyphens (-)",
+        ),
+        require(text.bytes().any(|byte| byte.is_ascii_lowercase()), "must contain at least one letter (a-z)"),
+        require(!text.contains("--"), "must not contain consecutive hyphens"),
+        require(!text.starts_with('-') && !text.ends_with('-'), "must not begin or end with a hyphen"),
+    ])
 }
 
 pub fn port_number_or_name(place: Place, causes: &mut Causes) {
@@ -160,13 +175,11 @@ pub fn port_number_or_name(place: Place, causes: &mut Causes) {
     }
 }
 
-/// A DNS label that begins with a letter, as a Service's name does.
-pub fn dns_1035_label(text: &str) -> Check {
-    let fits = names::dns_label(text).is_ok() && text.starts_with(|first: char| first.is_ascii_lowercase());
-    fits.then_some(()).ok_or(
-        "a DNS-1035 label must consist of at most 63 of a-z, 0-9 and '-', begin with a letter, and end with a letter \
-         or digit",
-    )
+/// The port of a Service that is called by the server itself.
+pub fn called_port(port: Place, causes: &mut Causes) {
+    if !(1..=65535).contains(&port.number()) {
+        causes.invalid(port, port.number(), "port is not valid: must be between 1 and 65535, inclusive");
+    }
 }
 
 #[cfg(test)]

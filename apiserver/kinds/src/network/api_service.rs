@@ -1,22 +1,24 @@
 //! APIServices. They are stored and checked, but no request is passed on to the Service that one names.
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self};
+use keelson_model::shown::Quoted;
 use keelson_model::status::Causes;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
 
-use super::{dns_1035_label, port};
+use super::called_port;
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::metadata::NameRule;
 use crate::rules::Rules;
-use crate::{Change, Strategy};
+use crate::{Change, Strategy, metadata};
 
 pub struct ApiService;
 
 impl Strategy for ApiService {
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
+    fn name_rule(&self) -> NameRule {
+        NameRule::Deferred
     }
 
     fn fill_defaults(&self, object: &mut Value) {
@@ -53,32 +55,39 @@ impl Strategy for ApiService {
         }
         let spec = Place::new(&object["spec"], "spec");
         let name = format!("{}.{}", spec["version"].text(), spec["group"].text());
-        for field in ["name", "generateName"] {
-            if let Some(given) = object["metadata"][field].as_str().filter(|given| *given != name) {
-                let why = format!("must be `spec.version+\".\"+spec.group`: {name:?}");
-                causes.invalid(format_args!("metadata.{field}"), given, &why);
+        let name_rule = |given: &str, _| {
+            names::path_segment(given)?;
+            if given == name {
+                Ok(())
+            } else {
+                Err(format!("must be `spec.version+\".\"+spec.group`: {}", Quoted(&name)).into())
             }
-        }
+        };
+        metadata::validate(&object["metadata"], name_rule, causes);
         if spec["group"].is_null() && spec["version"] != "v1" {
-            causes.required(spec.field("group"), "only v1 may have an empty group");
+            causes.required(spec.field("group"), "only v1 may have an empty group and it better be legacy kube");
         }
         causes.spelled_if_set(spec.field("group"), names::dns_subdomain);
-        causes.check(spec.field("version"), spec["version"].text(), dns_1035_label);
+        causes.check(spec.field("version"), spec["version"].text(), names::dns_1035_label);
         for (priority, max) in [(spec.field("groupPriorityMinimum"), 20_000), (spec.field("versionPriority"), 1000)] {
             if !(1..=max).contains(&priority.number()) {
-                causes.invalid(priority, priority.number(), &format!("must be between 1 and {max}"));
+                causes.invalid(priority, priority.number(), format!("must be positive and less than {max}"));
             }
         }
         let (bundle, insecure) = (spec.field("caBundle"), spec.field("insecureSkipTLSVerify"));
         let Some(service) = spec.field("service").present() else {
-            for field in [bundle, insecure].into_iter().filter_map(Place::present) {
-                causes.invalid(field, field.value.clone(), "may not be set on a local APIService");
+            if !bundle.is_null() {
+                let bytes = bundle.text().trim_end_matches('=').len() * 3 / 4;
+                causes.invalid(bundle, format!("{bytes} bytes"), "local APIServices may not have a caBundle");
+            }
+            if !insecure.is_null() {
+                causes.invalid(insecure, true, "local APIServices may not have insecureSkipTLSVerify");
             }
             return;
         };
         causes.need_spelled(service.field("namespace"), |_| Ok(()));
         causes.need_spelled(service.field("name"), |_| Ok(()));
-        port(service.field("port"), causes);
+        called_port(service.field("port"), causes);
         if !insecure.is_null() && !bundle.is_null() {
             causes.invalid(insecure, true, "may not be true if caBundle is present");
         }

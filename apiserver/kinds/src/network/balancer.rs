@@ -4,25 +4,23 @@ use std::collections::BTreeSet;
 
 use keelson_model::Fields;
 use keelson_model::names::{self, Check};
-use keelson_model::status::Causes;
+
 use serde_json::Value;
 
-use super::{ip, ip_warning, parse_ip};
+use super::{ip_warning, parse_ip};
 use crate::common::Place;
-use crate::rules::Rules;
 
 /// The places where the load balancer takes traffic.
 pub fn points(object: &Value) -> Place<'_> {
     Place::new(&object["status"]["loadBalancer"]["ingress"], "status.loadBalancer.ingress")
 }
 
-pub fn validate_point(point: Place, causes: &mut Causes) {
-    causes.spelled_if_set(point.field("ip"), ip);
-    causes.spelled_if_set(point.field("hostname"), |host| not_an_address(host).and(names::dns_subdomain(host)));
+pub fn host_name(host: &str) -> Check {
+    names::all([names::dns_subdomain(host), not_an_address(host)])
 }
 
 pub fn not_an_address(host: &str) -> Check {
-    parse_ip(host).map_or(Ok(()), |_| Err("must be a DNS name, not an IP address"))
+    names::require(parse_ip(host).is_none(), "must be a DNS name, not an IP address")
 }
 
 pub fn warnings(object: &Value, warnings: &mut Vec<String>) {

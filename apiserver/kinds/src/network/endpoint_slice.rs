@@ -7,7 +7,7 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{PROTOCOLS, endpoint_ip, family, first_few, ip_warning, list_mut, or_else, parse_ip, strict_ip, texts};
+use super::{PROTOCOLS, endpoint_ip, family, first_few, ip, ip_warning, list_mut, or_else, parse_ip, strict_ip, texts};
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::rules::{Rules, at_most};
@@ -49,20 +49,18 @@ impl Strategy for EndpointSlice {
             "" => causes.required("addressType", ""),
             _ => causes.one_of("addressType", address_type, &["FQDN", "IPv4", "IPv6"]),
         }
-        if let Some(old) = change.old {
-            causes.immutable("addressType", &object["addressType"], &old["addressType"]);
-        }
+
         let (endpoints, ports) = (slice.field("endpoints"), slice.field("ports"));
+
+        if at_most(ports, MAX_PORTS, causes) {
+            validate_ports(ports, causes);
+        }
         let unchanged = change.old.is_some_and(|old| same_list("discovery.v1.Endpoint", "endpoints", object, old));
         if !unchanged && at_most(endpoints, MAX_ENDPOINTS, causes) {
             endpoints.each().for_each(|endpoint| validate_endpoint(endpoint, address_type, causes));
         }
-        if at_most(ports, MAX_PORTS, causes) {
-            distinct_names(ports, |name| if name.is_empty() { Ok(()) } else { names::dns_label(name) }, causes);
-            for port in ports.each() {
-                causes.choice_if_set(port.field("protocol"), PROTOCOLS);
-                causes.spelled_if_set(port.field("appProtocol"), names::qualified_name);
-            }
+        if let Some(old) = change.old {
+            causes.immutable_text(slice.field("addressType"), &old["addressType"]);
         }
     }
 
@@ -123,12 +121,18 @@ fn validate_endpoint(endpoint: Place, address_type: &str, causes: &mut Causes) {
     for address in addresses.each() {
         match (address_type, address.text()) {
             ("FQDN", "") => causes.required(address, ""),
-            ("FQDN", name) => causes.check(address, name, domain_name),
-            ("IPv6", text) if strict_ip(text).is_err() => causes.check(address, text, strict_ip),
-            ("IPv4" | "IPv6", text) if parse_ip(text).is_some_and(|parsed| family(parsed) != address_type) => {
-                causes.invalid(addresses, text, &format!("must be an {address_type} address"));
+            ("FQDN", _) => validate_domain(address, causes),
+            ("IPv4" | "IPv6", text) => {
+                let spelling = if address_type == "IPv4" { ip } else { strict_ip };
+                if spelling(text).is_err() {
+                    causes.spelled(address, spelling);
+                    continue;
+                }
+                if parse_ip(text).is_some_and(|parsed| family(parsed) != address_type) {
+                    causes.invalid(addresses, text, format_args!("must be an {address_type} address"));
+                }
+                causes.spelled(address, endpoint_ip);
             }
-            ("IPv4" | "IPv6", text) => causes.check(address, text, endpoint_ip),
             _ => {}
         }
     }
@@ -149,20 +153,39 @@ fn validate_endpoint(endpoint: Place, address_type: &str, causes: &mut Causes) {
     }
 }
 
-fn domain_name(text: &str) -> Check {
-    let name = text.strip_suffix('.').unwrap_or(text);
-    names::dns_subdomain(name)?;
-    name.split('.').try_for_each(names::dns_label)?;
-    name.contains('.').then_some(()).ok_or("should be a domain with at least two segments separated by dots")
+fn validate_domain(address: Place, causes: &mut Causes) {
+    let name = address.text().strip_suffix('.').unwrap_or(address.text());
+    if names::dns_subdomain(name).is_err() {
+        causes.check_joined(address, name, ",", names::dns_subdomain);
+    } else if !name.contains('.') {
+        causes.invalid(address, name, "should be a domain with at least two segments separated by dots");
+    } else if let Some(label) = name.split('.').find(|label| names::dns_label(label).is_err()) {
+        causes.check_joined(address, label, ",", names::dns_label);
+    }
+}
+
+fn validate_ports(ports: Place, causes: &mut Causes) {
+    let mut seen = HashSet::new();
+    for port in ports.each() {
+        let name = port.value["name"].text();
+        if !name.is_empty() {
+            causes.spelled(port.field("name"), names::dns_label);
+        }
+        if !seen.insert(name) {
+            causes.duplicate(port.field("name"), name);
+        }
+        causes.choice_if_set(port.field("protocol"), PROTOCOLS);
+        causes.spelled_if_set(port.field("appProtocol"), names::qualified_name);
+    }
 }
 
 fn distinct_names(list: Place, rule: impl Fn(&str) -> Check, causes: &mut Causes) {
     let mut seen = HashSet::new();
     for item in list.each() {
         let name = item.value["name"].text();
-        causes.check(item.field("name"), name, &rule);
         if !seen.insert(name) {
             causes.duplicate(item.field("name"), name);
         }
+        causes.check(item.field("name"), name, &rule);
     }
 }

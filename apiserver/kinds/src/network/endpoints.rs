@@ -4,7 +4,7 @@ use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
 
-use super::{PROTOCOLS, endpoint_ip, first_few, ip_warning, list_mut, port};
+use super::{PROTOCOLS, endpoint_ip, first_few, ip, ip_warning, list_mut, port};
 use crate::columns::Column;
 use crate::common::Place;
 use crate::rules::Rules;
@@ -28,9 +28,10 @@ impl Strategy for Endpoints {
             }
             for list in ADDRESS_LISTS {
                 for address in subset.field(list).each() {
-                    causes.check(address.field("ip"), address["ip"].text(), endpoint_ip);
+                    causes.check(address.field("ip"), address["ip"].text(), ip);
                     causes.spelled_if_set(address.field("hostname"), names::dns_label);
                     causes.spelled_if_set(address.field("nodeName"), names::dns_subdomain);
+                    causes.spelled(address.field("ip"), endpoint_ip);
                 }
             }
             for entry in subset.field("ports").each() {

@@ -5,7 +5,7 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{balancer, dns_1035_label, or_else, port, port_name};
+use super::{balancer, ip, or_else, port, port_name};
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::rules::Rules;
@@ -26,7 +26,11 @@ impl Strategy for Ingress {
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
         if change.subresource == "status" {
-            return balancer::points(object).each().for_each(|point| balancer::validate_point(point, causes));
+            for point in balancer::points(object).each() {
+                causes.spelled_if_set(point.field("ip"), ip);
+                causes.spelled_if_set(point.field("hostname"), balancer::host_name);
+            }
+            return;
         }
         let spec = Place::new(&object["spec"], "spec");
         if spec["rules"].is_null() && spec["defaultBackend"].is_null() {
@@ -43,7 +47,7 @@ impl Strategy for Ingress {
         let mut secrets = old["tls"].items().iter().filter_map(|tls| tls["secretName"].as_str());
         let any_secret_name = secrets.any(|name| names::dns_subdomain(name).is_err());
         for rule in spec.field("rules").each() {
-            causes.spelled_if_set(rule.field("host"), |name| balancer::not_an_address(name).and(host(name)));
+            causes.spelled_if_set(rule.field("host"), |name| names::all([balancer::not_an_address(name), host(name)]));
             if earlier.is_empty() || !is_wildcard(&rule) {
                 validate_paths(rule, causes);
             }
@@ -111,7 +115,7 @@ fn is_wildcard(rule: &Value) -> bool {
 }
 
 fn host(name: &str) -> Check {
-    names::dns_subdomain(name.strip_prefix("*.").filter(|_| name.len() <= 253).unwrap_or(name))
+    if name.contains('*') { names::wildcard_subdomain(name) } else { names::dns_subdomain(name) }
 }
 
 fn validate_paths(rule: Place, causes: &mut Causes) {
@@ -126,7 +130,9 @@ fn validate_paths(rule: Place, causes: &mut Causes) {
                 causes.required(path_type, "pathType must be specified");
                 continue;
             }
-            Some("Exact" | "Prefix") => causes.check(path, path.text(), |path| absolute(path).and(normalized(path))),
+            Some("Exact" | "Prefix") => {
+                causes.check(path, path.text(), |path| names::all([absolute(path), normalized(path)]))
+            }
             Some("ImplementationSpecific") => causes.spelled_if_set(path, absolute),
             Some(other) => causes.one_of(path_type, other, &["Exact", "ImplementationSpecific", "Prefix"]),
         }
@@ -135,13 +141,15 @@ fn validate_paths(rule: Place, causes: &mut Causes) {
 }
 
 fn absolute(path: &str) -> Check {
-    path.starts_with('/').then_some(()).ok_or("must be an absolute path")
+    names::require(path.starts_with('/'), "must be an absolute path")
 }
 
 fn normalized(path: &str) -> Check {
-    let odd = ["//", "%2f", "%2F"].iter().any(|part| path.contains(part))
-        || path.split('/').any(|segment| matches!(segment, "." | ".."));
-    if odd { Err("must not contain '//' or '%2F', nor have '.' or '..' as a segment") } else { Ok(()) }
+    let within = ["//", "/./", "/../", "%2f", "%2F"].into_iter().filter(|part| path.contains(part));
+    let within = within.map(|part| format!("must not contain '{part}'"));
+    let at_end = ["/..", "/."].into_iter().filter(|part| path.ends_with(part));
+    let at_end = at_end.map(|part| format!("cannot end with '{part}'"));
+    names::all(within.chain(at_end).map(|fault| Err(fault.into())))
 }
 
 fn validate_backend(backend: Place, causes: &mut Causes) {
@@ -151,7 +159,7 @@ fn validate_backend(backend: Place, causes: &mut Causes) {
         (Some(resource), None) => return validate_reference(resource, causes),
         (None, Some(service)) => service,
     };
-    causes.need_spelled(service.field("name"), dns_1035_label);
+    causes.need_spelled(service.field("name"), names::dns_1035_label);
     let target = service.field("port");
     match (target.field("name").present(), target.field("number").present()) {
         (Some(_), Some(_)) => causes.invalid(backend, "", "cannot set both port name & port number"),

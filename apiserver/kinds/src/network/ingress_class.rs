@@ -33,12 +33,12 @@ impl Strategy for IngressClass {
         let spec = Place::new(&object["spec"], "spec");
         let controller = spec.field("controller");
         if let Some(old) = change.old {
-            causes.immutable(controller, &controller, &old["spec"]["controller"]);
+            causes.immutable_text(controller, &old["spec"]["controller"]);
         }
         if controller.text().len() > MAX_CONTROLLER_BYTES {
             causes.too_long(controller, MAX_CONTROLLER_BYTES);
         }
-        causes.need_spelled(controller, domain_and_path);
+        domain_and_path(controller, causes);
         let Some(parameters) = spec.field("parameters").present() else { return };
         ingress::validate_reference(parameters, causes);
         causes.choice_if_set(parameters.field("scope"), &["Cluster", "Namespace"]);

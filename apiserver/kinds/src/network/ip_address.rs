@@ -1,38 +1,31 @@
 //! IPAddresses: one object for each address in use, named by it, so that the store lets only one owner have it.
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::strict_ip;
+use crate::metadata::NameRule;
+
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::Place;
 use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
 pub struct IpAddress;
 
 impl Strategy for IpAddress {
-    fn check_name(&self, name: &str) -> Check {
-        strict_ip(name)
+    fn name_rule(&self) -> NameRule {
+        NameRule::IpAddress
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
         let parent = Place::new(&object["spec"]["parentRef"], "spec.parentRef");
-        if let Some(old) = change.old
-            && !common::same("networking.v1.IPAddressSpec", &object["spec"], &old["spec"])
-        {
-            causes.invalid(parent, parent.value.clone(), "field is immutable");
+        validate_parent(parent, causes);
+        if let Some(old) = change.old {
+            causes.immutable_typed(parent, &old["spec"]["parentRef"], "networking.v1.ParentReference");
         }
-        if parent.is_null() {
-            return causes.required(parent, "");
-        }
-        causes.spelled_if_set(parent.field("group"), names::dns_subdomain);
-        causes.need_spelled(parent.field("resource"), names::path_segment);
-        causes.need_spelled(parent.field("name"), names::path_segment);
-        causes.spelled_if_set(parent.field("namespace"), names::path_segment);
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -44,4 +37,14 @@ impl Strategy for IpAddress {
         };
         vec![Column::name(), Column::new("ParentRef", "The object that has the address.", parent)]
     }
+}
+
+fn validate_parent(parent: Place, causes: &mut Causes) {
+    if parent.is_null() {
+        return causes.required(parent, "");
+    }
+    causes.spelled_if_set(parent.field("group"), names::dns_subdomain);
+    causes.need_spelled(parent.field("resource"), names::path_segment);
+    causes.need_spelled(parent.field("name"), names::path_segment);
+    causes.spelled_if_set(parent.field("namespace"), names::path_segment);
 }

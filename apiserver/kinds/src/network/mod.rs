@@ -15,19 +15,16 @@ mod service_cidr;
 use std::sync::Arc;
 
 use keelson_model::Fields;
-use keelson_model::names::Check;
-use keelson_model::status::Causes;
 use serde_json::Value;
 
+use addresses::strict_cidr;
 pub(crate) use addresses::{
-    PROTOCOLS, cidr, cidr_warning, interface_address, ip, ip_warning, port_name, port_number_or_name,
+    PROTOCOLS, called_port, cidr, cidr_warning, interface_address, ip, ip_warning, port_name, port_number_or_name,
+    strict_ip,
 };
-pub use addresses::{dns_1035_label, endpoint_ip, family, parse_cidr, parse_ip, port};
-use addresses::{strict_cidr, strict_ip};
+pub use addresses::{endpoint_ip, family, parse_cidr, parse_ip, port};
 
-use crate::common::Place;
-use crate::rules::Rules;
-use crate::{Change, Strategy};
+use crate::Strategy;
 
 pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
     Some(match (api_version, plural) {
@@ -51,17 +48,6 @@ fn list_mut<'a>(parent: &'a mut Value, name: &str) -> &'a mut [Value] {
 
 fn texts(list: &Value) -> impl Iterator<Item = &str> {
     list.items().iter().map(Fields::text)
-}
-
-/// For a kind whose own rule for names holds only on a create. Its `check_name` takes any path segment.
-fn new_name(object: &Value, change: Change, rule: fn(&str) -> Check, causes: &mut Causes) {
-    if change.old.is_none() {
-        let metadata = Place::new(&object["metadata"], "metadata");
-        causes.spelled_if_set(metadata.field("name"), rule);
-        // A prefix may end with a dash, since more will follow.
-        let start = |prefix: &str| if prefix.ends_with('-') { rule(&format!("{prefix}a")) } else { rule(prefix) };
-        causes.spelled_if_set(metadata.field("generateName"), start);
-    }
 }
 
 /// A cell that shows the first three items, and counts the rest.

@@ -1,12 +1,12 @@
 //! NetworkPolicies: which traffic may reach some pods, and leave them.
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self};
 use keelson_model::selector::selector_text;
 use keelson_model::status::Causes;
 use serde_json::{Value, json};
 
-use super::{PROTOCOLS, cidr, cidr_warning, list_mut, new_name, or_else, parse_cidr, port, port_number_or_name};
+use super::{cidr, cidr_warning, list_mut, or_else, parse_cidr, port, port_name};
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::rules::Rules;
@@ -18,10 +18,6 @@ const DIRECTIONS: [(&str, &str); 2] = [("ingress", "from"), ("egress", "to")];
 pub struct NetworkPolicy;
 
 impl Strategy for NetworkPolicy {
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
-    }
-
     fn fill_defaults(&self, object: &mut Value) {
         let spec = &mut object["spec"];
         let types = if spec.get("egress").is_some() { json!(["Ingress", "Egress"]) } else { json!(["Ingress"]) };
@@ -38,8 +34,7 @@ impl Strategy for NetworkPolicy {
         });
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        new_name(object, change, names::dns_subdomain, causes);
+    fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
         let spec = Place::new(&object["spec"], "spec");
         common::label_selector(spec.field("podSelector"), causes);
@@ -76,18 +71,24 @@ impl Strategy for NetworkPolicy {
 }
 
 fn validate_port(entry: Place, causes: &mut Causes) {
-    causes.choice_if_set(entry.field("protocol"), PROTOCOLS);
-    if let Some(first) = entry.field("port").present() {
-        port_number_or_name(first, causes);
-    }
-    let Some(last) = entry.field("endPort").present() else { return };
-    match entry["port"].as_i64() {
-        None => causes.invalid(last, last.number(), "may only be specified when `port` is a number"),
-        Some(first) if last.number() < first => {
-            causes.invalid(last, last.number(), "must be greater than or equal to `port`");
+    causes.choice_if_set(entry.field("protocol"), &["TCP", "UDP", "SCTP"]);
+    let first = entry.field("port");
+    let last = entry.field("endPort");
+    if let Some(number) = first.as_i64() {
+        port(first, causes);
+        if !last.is_null() {
+            if last.number() < number {
+                causes.invalid(last, number, "must be greater than or equal to `port`");
+            }
+            port(last, causes);
         }
-        Some(_) => port(last, causes),
+        return;
     }
+    if !last.is_null() {
+        let what = if first.is_null() { "not specified" } else { "non-numeric" };
+        causes.refuse(last, format_args!("may not be specified when `port` is {what}"));
+    }
+    causes.spelled_if_set(first, port_name);
 }
 
 fn validate_peer(peer: Place, causes: &mut Causes) {
@@ -100,9 +101,13 @@ fn validate_peer(peer: Place, causes: &mut Causes) {
         }
         return;
     };
+    validate_block(block, causes);
     if selects {
         causes.forbidden(peer, "may not specify both ipBlock and another peer");
     }
+}
+
+fn validate_block(block: Place, causes: &mut Causes) {
     causes.need_spelled(block.field("cidr"), cidr);
     let Some(whole) = parse_cidr(block["cidr"].text()) else { return };
     // Lengths are compared as they are written, which for IPv4 mapped into IPv6 is out of 128.
@@ -111,9 +116,7 @@ fn validate_peer(peer: Place, causes: &mut Causes) {
         causes.check(hole, hole.text(), |text| {
             cidr(text)?;
             let inside = parse_cidr(text).is_some_and(|hole| whole.contains(&hole.network()));
-            (inside && length(text) > length(block["cidr"].text()))
-                .then_some(())
-                .ok_or("must be a strict subset of `cidr`")
+            names::require(inside && length(text) > length(block["cidr"].text()), "must be a strict subset of `cidr`")
         });
     }
 }

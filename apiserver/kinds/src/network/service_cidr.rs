@@ -1,11 +1,10 @@
 //! ServiceCIDRs: the ranges that Services' addresses come from.
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{new_name, parse_cidr, strict_cidr, texts};
+use super::{parse_cidr, strict_cidr, texts};
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::rules::Rules;
@@ -14,8 +13,8 @@ use crate::{Change, Strategy, metadata};
 pub struct ServiceCidr;
 
 impl Strategy for ServiceCidr {
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        false
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
@@ -26,18 +25,20 @@ impl Strategy for ServiceCidr {
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        new_name(object, change, names::dns_subdomain, causes);
         metadata::validate_core_finalizers(object, causes);
         let ranges = Place::new(&object["spec"]["cidrs"], "spec.cidrs");
         let Some(old) = change.old else { return validate_ranges(ranges, causes) };
         let before = old["spec"]["cidrs"].items();
         // The one change allowed is to add the second family.
         match (before.len(), ranges.items().len()) {
-            (1, 2) => validate_ranges(ranges, causes),
-            (before, now) if before != now => return causes.invalid(ranges, ranges.items(), "field is immutable"),
+            (1, 2) => {}
+            (before, now) if before != now => return causes.refuse(ranges, "field is immutable"),
             _ => {}
         }
         ranges.each().zip(before).for_each(|(range, before)| causes.immutable(range, &range, before));
+        if ranges.items().len() > before.len() {
+            validate_ranges(ranges, causes);
+        }
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -53,11 +54,15 @@ impl Strategy for ServiceCidr {
 fn validate_ranges(ranges: Place, causes: &mut Causes) {
     match ranges.items().len() {
         0 => return causes.required(ranges, "at least one CIDR required"),
-        3.. => return causes.invalid(ranges, ranges.items(), "may only hold up to 2 values"),
+        3.. => return causes.invalid(ranges, json!({"CIDRs": ranges.value}), "may only hold up to 2 values"),
         _ => ranges.each().for_each(|range| causes.spelled_if_set(range, strict_cidr)),
     }
     let valid = texts(&ranges).filter_map(parse_cidr);
     if matches!(valid.map(|range| range.addr().is_ipv4()).collect::<Vec<_>>()[..], [first, second] if first == second) {
-        causes.invalid(ranges, ranges.items(), "may specify no more than one IP for each IP family");
+        causes.invalid(
+            ranges,
+            ranges.items(),
+            "may specify no more than one IP for each IP family, i.e 192.168.0.0/24 and 2001:db8::/64",
+        );
     }
 }

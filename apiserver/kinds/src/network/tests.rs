@@ -43,7 +43,7 @@ fn a_change_of_type_drops_only_what_the_client_left_alone() {
     let fields: Vec<_> = spec.entries().map(|(name, _)| name).collect();
     assert_eq!(fields, ["externalName", "ports", "sessionAffinity", "type"]);
     object["spec"].set("loadBalancerClass", "other");
-    assert_eq!(objections(SERVICES, object, Some(&old)), ["spec.loadBalancerClass"]);
+    assert_eq!(objections(SERVICES, object, Some(&old)), ["spec.loadBalancerClass"; 2]);
 }
 
 #[test]
@@ -79,4 +79,17 @@ fn long_cells_are_cut_to_three_items() {
     let subset = json!({"addresses": [{"ip": "10.0.0.1"}, {"ip": "fd00::1"}], "ports": [{"port": 1}, {"port": 2}]});
     assert_eq!(row("v1/endpoints", &json!({"subsets": [subset]}))[0], "10.0.0.1:1,[fd00::1]:1,10.0.0.1:2 + 1 more...");
     assert_eq!(row(SERVICES, &balancer())[..4], ["LoadBalancer", "10.0.0.5", "<pending>", "80:30002/TCP,81:30003/TCP"]);
+}
+
+#[test]
+fn a_headless_service_from_before_families_gets_the_clusters() {
+    let read = |spec: Value| {
+        let mut object = json!({"spec": spec});
+        crate::testing::kind(SERVICES).strategy.bring_up_to_date(&mut object);
+        json!([object["spec"]["ipFamilyPolicy"], object["spec"]["ipFamilies"]])
+    };
+    super::service::set_primary_range("fd00::/112".parse().unwrap());
+    assert_eq!(read(json!({"clusterIP": "None", "selector": {"a": "b"}})), json!(["SingleStack", ["IPv6"]]));
+    assert_eq!(read(json!({"clusterIP": "None"})), json!(["RequireDualStack", ["IPv6", "IPv4"]]));
+    assert_eq!(read(json!({"clusterIP": "10.0.0.1"})), json!(["SingleStack", ["IPv4"]]));
 }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::metadata::NameRule;
+use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
 pub const GROUP: &str = "rbac.authorization.k8s.io";
@@ -31,8 +33,8 @@ pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strate
 }
 
 impl Strategy for Role {
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
+    fn name_rule(&self) -> NameRule {
+        NameRule::PathSegment
     }
 
     fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
@@ -47,7 +49,7 @@ impl Strategy for Role {
             if urls.items().is_empty() {
                 for (list, what) in [(groups, "api group"), (resources, "resource")] {
                     if list.items().is_empty() {
-                        causes.required(list, &format!("resource rules must supply at least one {what}"));
+                        causes.required(list, format!("resource rules must supply at least one {what}"));
                     }
                 }
                 continue;
@@ -72,7 +74,7 @@ impl Strategy for Role {
                 let before = causes.len();
                 common::label_selector(selector, causes);
                 if causes.len() > before {
-                    causes.invalid(selector, selector.value.clone(), "invalid label selector.");
+                    causes.invalid(selector, Value::Null, "invalid label selector.");
                 }
             }
         }
@@ -84,8 +86,8 @@ impl Strategy for Role {
 }
 
 impl Strategy for Binding {
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
+    fn name_rule(&self) -> NameRule {
+        NameRule::PathSegment
     }
 
     fn fill_defaults(&self, object: &mut Value) {
@@ -111,7 +113,7 @@ impl Strategy for Binding {
         for subject in binding.field("subjects").each() {
             let [kind, group, name, namespace] =
                 ["kind", "apiGroup", "name", "namespace"].map(|key| subject.field(key));
-            causes.one_of(kind, kind.text(), &["ServiceAccount", "User", "Group"]);
+
             if name.text().is_empty() {
                 causes.required(name, "");
             } else if kind.text() == "ServiceAccount" {
@@ -125,11 +127,11 @@ impl Strategy for Binding {
                     }
                 }
                 "User" | "Group" => causes.one_of(group, group.text(), &[GROUP]),
-                _ => {}
+                other => causes.one_of(kind, other, &["ServiceAccount", "User", "Group"]),
             }
         }
         if change.old.is_some_and(|old| !common::same("rbac.v1.RoleRef", role, &old["roleRef"])) {
-            causes.invalid("roleRef", role.clone(), "cannot change roleRef");
+            causes.refuse_typed(binding.field("roleRef"), "rbac.v1.RoleRef", "cannot change roleRef");
         }
     }
 

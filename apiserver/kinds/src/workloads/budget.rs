@@ -1,21 +1,21 @@
 //! PodDisruptionBudgets, which bound how many of a set of pods may be evicted.
 
-use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
 use super::columns::count;
-use super::workload::{is_well_formed, share};
+use super::workload::{at_most_all, count_or_percent, is_well_formed};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::metadata::NameRule;
 use crate::rules::Rules;
 use crate::{Change, Strategy};
 
 pub struct PodDisruptionBudget;
 
 impl Strategy for PodDisruptionBudget {
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
+    fn name_rule(&self) -> NameRule {
+        NameRule::Deferred
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
@@ -34,10 +34,16 @@ impl Strategy for PodDisruptionBudget {
         }
         let (least, most) = (spec.field("minAvailable"), spec.field("maxUnavailable"));
         if !least.is_null() && !most.is_null() {
-            causes.refuse(spec, "minAvailable and maxUnavailable cannot be both set");
+            causes.refuse_typed(
+                spec,
+                "policy.v1.PodDisruptionBudgetSpec",
+                "minAvailable and maxUnavailable cannot be both set",
+            );
         }
-        share(least, causes);
-        share(most, causes);
+        for bound in [least, most] {
+            let number = count_or_percent(bound, causes);
+            at_most_all(bound, number, causes);
+        }
         // One that was stored before label values were checked must stay writable.
         if change.old.is_none_or(|old| is_well_formed(Place::new(&old["spec"]["selector"], ""))) {
             common::label_selector(spec.field("selector"), causes);

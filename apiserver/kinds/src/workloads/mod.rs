@@ -17,7 +17,7 @@ pub(crate) use spec::defaults::fill_volume_sources;
 pub(crate) use spec::resources::overhead;
 pub(crate) use spec::scheduling::{node_selector, tolerations};
 pub use spec::security::allow_privileged;
-pub(crate) use spec::volumes::volume_source;
+pub(crate) use spec::volumes::{iscsi, template_metadata, volume_source};
 use workload::Served;
 
 use crate::Strategy;

@@ -14,6 +14,10 @@ use crate::{Change, Strategy, metadata};
 pub struct PodTemplate;
 
 impl Strategy for PodTemplate {
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        false
+    }
+
     fn fill_defaults(&self, object: &mut Value) {
         defaults::fill_template(section(object, "template"));
     }

@@ -1,7 +1,7 @@
 //! What all the kinds that make pods from a template have in common.
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::Pattern;
 use keelson_model::selector::{selector_text, selects};
 use keelson_model::status::Causes;
 use serde_json::Value;
@@ -9,8 +9,16 @@ use serde_json::Value;
 use super::spec::{defaults, gates, warnings};
 use crate::columns::Column;
 use crate::common::{self, Place, at};
+use crate::metadata::NameRule;
 use crate::rules::{Rules, passes, section, visit_mut};
 use crate::{Change, Scale, Selectable, Strategy, metadata};
+
+pub const SELECTOR: &str = "meta.v1.LabelSelector";
+const PERCENT: Pattern = Pattern {
+    rule: "a valid percent string must be a numeric string followed by an ending '%'",
+    examples: &["1%", "93%"],
+    regex: "[0-9]+%",
+};
 
 /// A kind with a `spec` that holds a pod template, and a `status` that its controller writes.
 pub trait Workload: Send + Sync {
@@ -26,9 +34,8 @@ pub trait Workload: Send + Sync {
     /// What a write to `status` cannot change.
     const KEPT_FROM_STATUS: &[&str] = &["spec"];
 
-    fn check_name(name: &str) -> Check {
-        names::dns_subdomain(name)
-    }
+    const NAME_RULE: NameRule = NameRule::Subdomain;
+    const CHECKS_NAMES_ON_UPDATE: bool = false;
 
     /// All but the template's defaults. `spec` is present.
     fn fill(object: &mut Value);
@@ -68,8 +75,12 @@ pub trait Workload: Send + Sync {
 pub struct Served<W>(pub W);
 
 impl<W: Workload> Strategy for Served<W> {
-    fn check_name(&self, name: &str) -> Check {
-        W::check_name(name)
+    fn name_rule(&self) -> NameRule {
+        W::NAME_RULE
+    }
+
+    fn checks_names_on_update(&self, subresource: &str) -> bool {
+        W::CHECKS_NAMES_ON_UPDATE && subresource.is_empty()
     }
 
     fn fill_defaults(&self, object: &mut Value) {
@@ -146,27 +157,17 @@ pub fn is_well_formed(selector: Place) -> bool {
     passes(|causes| common::label_selector(selector, causes))
 }
 
-/// A spec's selector must be well formed, and take the pods that its template makes. Says whether it is well formed.
-pub fn selects_own_pods(spec: Place, causes: &mut Causes) -> bool {
-    let (selector, labels) = (spec.field("selector"), &spec["template"]["metadata"]["labels"]);
-    common::label_selector(selector, causes);
-    let well_formed = is_well_formed(selector);
-    if well_formed && !selects(&selector, labels) {
+/// The template's labels must be selected, if the selector is well formed.
+pub fn selects_own_pods(spec: Place, causes: &mut Causes) {
+    let selector = spec.field("selector");
+    if !selects(&selector, &spec["template"]["metadata"]["labels"]) && is_well_formed(selector) {
         labels_do_not_match(spec, causes);
     }
-    well_formed
 }
 
 pub fn labels_do_not_match(spec: Place, causes: &mut Causes) {
     let why = "`selector` does not match template `labels`";
     causes.refuse(spec.field("template").field("metadata").field("labels"), why);
-}
-
-/// A struct, by the table's name for it, that an update may not change.
-pub fn immutable(name: &str, place: Place, old: &Value, causes: &mut Causes) {
-    if place.is_null() != old.is_null() || !common::same(name, &place, old) {
-        causes.refuse(place, "field is immutable");
-    }
 }
 
 /// Checks a count of pods that may also be a percentage, and gives its number.
@@ -179,17 +180,15 @@ pub fn count_or_percent(place: Place, causes: &mut Causes) -> i64 {
     {
         Some(digits) => digits.parse().unwrap_or(i64::MAX),
         None => {
-            causes.refuse(place, "a valid percent string must be a numeric string followed by an ending '%'");
+            causes.refuse(place, PERCENT);
             text.parse().unwrap_or(0)
         }
     }
 }
 
-/// As `count_or_percent`, for a part of the pods that there are.
-pub fn share(place: Place, causes: &mut Causes) -> i64 {
-    let number = count_or_percent(place, causes);
+/// For a count of pods that `count_or_percent` has read as `number`, and that is a part of those that there are.
+pub fn at_most_all(place: Place, number: i64, causes: &mut Causes) {
     if place.text().ends_with('%') && number > 100 {
         causes.refuse(place, "must not be greater than 100%");
     }
-    number
 }

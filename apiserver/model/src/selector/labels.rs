@@ -84,7 +84,7 @@ fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
 fn requirement<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<(String, Test), &'static str> {
     let negated = tokens.next_if_eq(&"!").is_some();
     let key = tokens.next().ok_or("expected a key")?;
-    names::qualified_name(key)?;
+    names::qualified_name(key).map_err(|_| "a key must be a valid label key")?;
     let number = |text: String| text.parse().map_err(|_| "'<' and '>' need an integer");
     let test = match tokens.next_if(|token| !negated && *token != ",") {
         None => Test::Exists(!negated),
@@ -102,7 +102,7 @@ fn requirement<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Resu
 /// No word stands for the empty value.
 fn value<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<String, &'static str> {
     let value = tokens.next_if(|token| !SYMBOLS.contains(token)).unwrap_or_default();
-    names::label_value(value).map(|()| value.to_owned())
+    names::label_value(value).map(|()| value.to_owned()).map_err(|_| "a value must be a valid label value")
 }
 
 fn values<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<Vec<String>, &'static str> {

@@ -113,7 +113,7 @@ async fn a_second_family_comes_and_goes_and_another_service_cidr_adds_room() {
     assert_eq!((&one["spec"]["ipFamilies"], addresses(api).await.len()), (&json!(["IPv4"]), 2));
 
     let beyond = || service("b", json!({"clusterIP": "10.1.0.1"}));
-    assert!(refusal(api, beyond()).await.contains("not in the valid range"));
+    assert!(refusal(api, beyond()).await.contains("does not match the current range"));
     api.create(RANGES, json!({"metadata": {"name": "more"}, "spec": {"cidrs": ["10.1.0.0/24"]}})).await;
     api.create(SERVICES, beyond()).await;
 }

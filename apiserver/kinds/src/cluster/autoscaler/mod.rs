@@ -34,6 +34,10 @@ impl Autoscaler {
 }
 
 impl Strategy for Autoscaler {
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        false
+    }
+
     fn fill_defaults(&self, object: &mut Value) {
         object["spec"].or_set("minReplicas", 1);
         if *self == Self::V2 {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::cluster::resources::{container_resource_name, not_negative_amount};
 use crate::cluster::steps::excusing_stored;
-use crate::common::Place;
+use crate::common::{self, Place};
 use crate::rules::Rules;
 
 /// Each type of metric with its field. If several are given, only the first of these is looked into.
@@ -23,7 +23,7 @@ pub fn validate_spec(spec: Place, old: Option<&Value>, causes: &mut Causes) {
     // Scaling to zero is off, so a minimum of zero can be kept but not introduced.
     let floor = i64::from(!old.is_some_and(|old| old["minReplicas"] == 0));
     if least < floor {
-        causes.invalid(spec.field("minReplicas"), least, &format!("must be greater than or equal to {floor}"));
+        causes.invalid(spec.field("minReplicas"), least, format!("must be greater than or equal to {floor}"));
     }
     if most < 1 {
         causes.invalid(spec.field("maxReplicas"), most, "must be greater than 0");
@@ -53,16 +53,12 @@ fn validate_reference(reference: Place, causes: &mut Causes) {
 }
 
 fn validate_api_versions(spec: &Value, causes: &mut Causes) {
-    let check = |text: &str| if text.matches('/').count() > 1 { Err("must be GROUP/VERSION") } else { Ok(()) };
+    let check = common::group_version;
     let target = &spec["scaleTargetRef"];
     causes.check("spec.scaleTargetRef.apiVersion", target["apiVersion"].text(), |text| {
         check(text)?;
         let has_group = text.split_once('/').is_some_and(|(group, _)| !group.is_empty());
-        if has_group || target["kind"] == "ReplicationController" {
-            Ok(())
-        } else {
-            Err("apiVersion must specify API group")
-        }
+        names::require(has_group || target["kind"] == "ReplicationController", "apiVersion must specify API group")
     });
     for (index, metric) in spec["metrics"].items().iter().enumerate() {
         let field = format_args!("spec.metrics[{index}].object.describedObject.apiVersion");
@@ -72,52 +68,72 @@ fn validate_api_versions(spec: &Value, causes: &mut Causes) {
 
 fn validate_metric(metric: Place, causes: &mut Causes) {
     let kind = metric.field("type");
-    causes.need(kind);
-    causes.one_of(kind, kind.text(), &SOURCES.map(|source| source.0));
+    causes.need_because(kind, "must specify a metric source type");
+    causes.one_of(kind, kind.text(), &["ContainerResource", "External", "Object", "Pods", "Resource"]);
     let given: Vec<_> = SOURCES.into_iter().filter(|(_, field)| !metric[field].is_null()).collect();
     if let Some(&(kind, field)) = given.first() {
         validate_source(kind, metric.field(field), causes);
     }
-    for (name, field) in SOURCES {
-        match (name == kind.text(), metric[field].is_null()) {
-            (true, true) => {
-                causes.required(metric.field(field), "must populate information for the given metric source")
-            }
-            (false, false) if given.len() > 1 => {
-                causes.forbidden(metric.field(field), "must populate the given metric source only");
-            }
-            _ => {}
-        }
+    let Some((_, own)) = SOURCES.into_iter().find(|(name, _)| *name == kind.text()) else {
+        return extra_sources(metric, "", given.len(), causes);
+    };
+    if metric[own].is_null() {
+        causes.required(metric.field(own), "must populate information for the given metric source");
+    }
+    extra_sources(metric, own, given.len(), causes);
+}
+
+fn extra_sources(metric: Place, own: &str, count: usize, causes: &mut Causes) {
+    for (_, field) in SOURCES.into_iter().filter(|(_, field)| count > 1 && *field != own) {
+        causes.ban(metric.field(field), "must populate the given metric source only");
     }
 }
 
 fn validate_source(kind: &str, source: Place, causes: &mut Causes) {
-    let (target, name) = (source.field("target"), source.field("name"));
+    let name = source.field("name");
+    if kind == "Object" {
+        validate_reference(source.field("describedObject"), causes);
+    }
     if !kind.ends_with("Resource") {
-        causes.need_spelled(source.field("metric").field("name"), names::path_segment);
-    } else if causes.need(name) && kind == "ContainerResource" {
+        let metric = source.field("metric");
+        if causes.need_because(metric.field("name"), "must specify a metric name") {
+            causes.spelled(metric.field("name"), names::path_segment);
+        }
+    } else if causes.need_because(name, "must specify a resource name") && kind == "ContainerResource" {
         container_resource_name(name, name.text(), causes);
     }
-    match kind {
-        "Object" => validate_reference(source.field("describedObject"), causes),
-        "ContainerResource" => causes.need_spelled(source.field("container"), names::dns_label),
-        _ => {}
+    if kind == "ContainerResource" && causes.need_because(source.field("container"), "must specify a container") {
+        causes.spelled(source.field("container"), names::dns_label);
     }
-    // The usual form of the target, and the other one that this source can take.
-    let (usual, other) = match kind {
-        "Pods" => ("averageValue", "averageValue"),
-        "Object" | "External" => ("averageValue", "value"),
-        _ => ("averageUtilization", "averageValue"),
+    let target = source.field("target");
+    validate_target(target, causes);
+    // The usual form of the target, the other one that this source can take, and what to say of neither and of both.
+    let (usual, other, neither, both) = match kind {
+        "Pods" => ("averageValue", "averageValue", "must specify a positive target averageValue", None),
+        "Object" => ("averageValue", "value", "must set either a target value or averageValue", None),
+        "External" => (
+            "averageValue",
+            "value",
+            "must set either a target value for metric or a per-pod target",
+            Some("may not set both a target value for metric and a per-pod target"),
+        ),
+        _ => (
+            "averageUtilization",
+            "averageValue",
+            "must set either a target raw value or a target utilization",
+            Some("may not set both a target raw value and a target utilization"),
+        ),
     };
-    match (target[usual].is_null(), target[other].is_null()) {
-        (true, true) => causes.required(target.field(usual), "must set a target"),
-        (false, false) if !matches!(kind, "Pods" | "Object") => {
-            causes.forbidden(target.field(other), &format!("may not be set together with `{usual}`"));
-        }
+    match (target[usual].is_null(), target[other].is_null(), both) {
+        (true, true, _) => causes.required(target.field(usual), neither),
+        (false, false, Some(why)) => causes.forbidden(target.field(other), why),
         _ => {}
     }
+}
+
+fn validate_target(target: Place, causes: &mut Causes) {
     let form = target.field("type");
-    causes.need(form);
+    causes.need_because(form, "must specify a metric target type");
     if !matches!(form.text(), "Utilization" | "Value" | "AverageValue") {
         causes.invalid(form, form.text(), "must be either Utilization, Value, or AverageValue");
     }
@@ -134,8 +150,9 @@ fn validate_source(kind: &str, source: Place, causes: &mut Causes) {
 /// How fast it may scale in one direction.
 fn validate_pace(rules: Place, causes: &mut Causes) {
     let within = |number: Place, least: i64, most: i64, causes: &mut Causes| match number.number() {
-        value if value < least => causes.invalid(number, value, &format!("must be greater than or equal to {least}")),
-        value if value > most => causes.invalid(number, value, &format!("must be less than or equal to {most}")),
+        value if value < least && least == 0 => causes.invalid(number, value, "must be greater than or equal to zero"),
+        value if value < least => causes.invalid(number, value, "must be greater than zero"),
+        value if value > most => causes.invalid(number, value, format!("must be less than or equal to {most}")),
         _ => {}
     };
     within(rules.field("stabilizationWindowSeconds"), 0, 3600, causes);

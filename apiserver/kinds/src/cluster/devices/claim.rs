@@ -10,8 +10,8 @@ use super::{MAX_ITEMS, attribute_name, claim_status, configuration, list, select
 use crate::cluster::steps::{drop_gated, joined, keep_metadata};
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::rules::{Rules, visit_mut};
-use crate::{Change, Strategy, metadata};
+use crate::rules::{Rules, section, visit_mut};
+use crate::{Change, Strategy, metadata, workloads};
 
 const MAX_ALTERNATIVES: usize = 8;
 const ADMIN_LABEL: &str = "resource.kubernetes.io/admin-access";
@@ -37,6 +37,7 @@ pub struct Claim;
 
 impl Strategy for Claim {
     fn fill_defaults(&self, object: &mut Value) {
+        section(object, "spec");
         fill_requests(object);
         let tolerations = "status.allocation.devices.results.tolerations";
         visit_mut(object, tolerations, &mut |toleration| toleration.or_set("operator", "Equal"));
@@ -58,10 +59,10 @@ impl Strategy for Claim {
         }
         let spec = Place::new(&object["spec"], "spec");
         let is_stored = old.is_some_and(|old| common::same("resource.v1.ResourceClaimSpec", &spec, &old["spec"]));
-        if old.is_some() && !is_stored {
-            causes.refuse(spec, "field is immutable");
-        }
         validate_devices(spec.field("devices"), !is_stored, causes);
+        if old.is_some() && !is_stored {
+            causes.refuse_typed(spec, "resource.v1.ResourceClaimSpec", "field is immutable");
+        }
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -81,7 +82,7 @@ pub struct Template;
 
 impl Strategy for Template {
     fn fill_defaults(&self, object: &mut Value) {
-        visit_mut(object, "spec", &mut fill_requests);
+        fill_requests(section(object, "spec"));
     }
 
     fn prepare(&self, object: &mut Value, Change { old, .. }: Change) {
@@ -95,16 +96,12 @@ impl Strategy for Template {
         let claim = Place::new(&object["spec"], "spec");
         let is_stored =
             old.is_some_and(|old| common::same("resource.v1.ResourceClaimTemplateSpec", &claim, &old["spec"]));
-        if old.is_some() && !is_stored {
-            causes.refuse(claim, "field is immutable");
-        }
-        let metadata = claim.field("metadata");
-        common::labels(metadata.field("labels"), causes);
-        common::annotations(metadata.field("annotations"), causes);
-        for (field, _) in metadata.entries().filter(|(field, _)| !matches!(field.as_str(), "labels" | "annotations")) {
-            causes.ban(metadata.field_as(field, if field == "uid" { "uID" } else { field }), "cannot be set");
-        }
+
+        workloads::template_metadata(claim.field("metadata"), causes);
         validate_devices(claim.field("spec").field("devices"), !is_stored, causes);
+        if old.is_some() && !is_stored {
+            causes.refuse_typed(claim, "resource.v1.ResourceClaimTemplateSpec", "field is immutable");
+        }
     }
 
     fn returns_deleted(&self) -> bool {
@@ -166,11 +163,13 @@ impl RequestNames {
     }
 
     pub fn check(&self, name: Place, causes: &mut Causes) {
-        causes.spelled(name, |name| name.split('/').try_for_each(names::dns_label));
+        if name.text().matches('/').count() <= 1 {
+            name.text().split('/').for_each(|part| causes.check(name, part, names::dns_label));
+        }
         if !self.0.contains(name.text()) {
             let why =
                 "must be the name of a request in the claim or the name of a request and a subrequest separated by '/'";
-            causes.refuse(name, why);
+            causes.refuse_text(name, why);
         }
     }
 
@@ -203,6 +202,14 @@ fn validate_devices(devices: Place, compile: bool, causes: &mut Causes) {
 fn validate_request(request: Place, compile: bool, causes: &mut Causes) {
     causes.spelled(request.field("name"), names::dns_label);
     let (exactly, alternatives) = (request.field("exactly"), request.field("firstAvailable"));
+    list(alternatives, MAX_ALTERNATIVES, causes, |alternative, causes| {
+        causes.spelled(alternative.field("name"), names::dns_label);
+        validate_wish(alternative, compile, causes);
+    });
+    unique(alternatives, &["name"], causes);
+    if !exactly.is_null() {
+        validate_wish(exactly, compile, causes);
+    }
     match (exactly.is_null(), alternatives.is_null()) {
         (true, true) => causes.required(request, "exactly one of `exactly` or `firstAvailable` is required"),
         (false, false) => {
@@ -211,14 +218,6 @@ fn validate_request(request: Place, compile: bool, causes: &mut Causes) {
         }
         _ => {}
     }
-    if !exactly.is_null() {
-        validate_wish(exactly, compile, causes);
-    }
-    list(alternatives, MAX_ALTERNATIVES, causes, |alternative, causes| {
-        causes.spelled(alternative.field("name"), names::dns_label);
-        validate_wish(alternative, compile, causes);
-    });
-    unique(alternatives, &["name"], causes);
 }
 
 /// Which devices, and how many.

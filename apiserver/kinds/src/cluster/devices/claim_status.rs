@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
 
 use super::claim::RequestNames;
-use super::{MAX_ITEMS, configuration, driver, json_object, list, pool, unique};
+use super::{DEVICE_ID, MAX_ITEMS, configuration, driver, json_object, list, pool, unique};
 use crate::cluster::steps::at_most_bytes;
 use crate::common::{self, Place};
 use crate::rules::{Rules, retain, visit_mut};
@@ -53,7 +54,7 @@ pub fn validate(claim: &Value, old: &Value, causes: &mut Causes) {
     for device in devices.each() {
         validate_device(device, causes);
         if !known.contains(&identity(device.value)) {
-            causes.invalid(device, identity(&device)[..3].join("/"), "must be an allocated device in the claim");
+            causes.invalid(device, Shown::opaque_fields(&DEVICE_ID), "must be an allocated device in the claim");
         }
         validate_report(device, causes);
     }
@@ -64,7 +65,7 @@ pub fn validate(claim: &Value, old: &Value, causes: &mut Causes) {
     if old["allocation"].is_null() {
         validate_allocation(allocation, &RequestNames::of(&claim["spec"]["devices"]), causes);
     } else if !common::same("resource.v1.AllocationResult", &allocation, &old["allocation"]) {
-        causes.refuse(allocation, "field is immutable");
+        causes.refuse_typed(allocation, "resource.v1.AllocationResult", "field is immutable");
     }
 }
 

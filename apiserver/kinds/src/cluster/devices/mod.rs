@@ -8,6 +8,8 @@ pub mod slice;
 
 use std::collections::HashSet;
 
+use keelson_model::names::Pattern;
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 
@@ -17,6 +19,14 @@ use crate::rules::Rules;
 
 /// The most requests, selectors, constraints, results and so on in one list.
 const MAX_ITEMS: usize = 32;
+const IDENTIFIER: Pattern = Pattern {
+    rule: "a valid C identifier must start with alphabetic character or '_', followed by a string of alphanumeric \
+           characters or '_'",
+    examples: &["my_name", "MY_NAME", "MyName"],
+    regex: "[A-Za-z_][A-Za-z0-9_]*",
+};
+/// The fields of what upstream knows a device by.
+const DEVICE_ID: [&str; 4] = ["Driver", "Pool", "Device", "ShareID"];
 const MAX_JSON_BYTES: usize = 10 << 10;
 
 /// Checks the length of a list and each of its items.
@@ -38,7 +48,7 @@ fn unique(items: Place, keys: &[&str], causes: &mut Causes) {
             match keys {
                 [] => causes.duplicate(item, repeated),
                 [key] => causes.duplicate(item.field(key), repeated),
-                _ => causes.duplicate(item.field("deviceID"), repeated),
+                _ => causes.duplicate(item.field("deviceID"), Shown::opaque_fields(&DEVICE_ID)),
             }
         }
     }
@@ -50,7 +60,9 @@ fn driver(name: Place, causes: &mut Causes) {
 
 fn pool(name: Place, causes: &mut Causes) {
     at_most_bytes(name, 253, causes);
-    causes.need_spelled(name, |name| name.split('/').try_for_each(names::dns_subdomain));
+    if causes.need(name) {
+        name.text().split('/').for_each(|part| causes.check(name, part, names::dns_subdomain));
+    }
 }
 
 /// The name of an attribute or a capacity: an identifier, perhaps after a driver's domain.
@@ -76,8 +88,7 @@ fn attribute_name(field: Place, name: &str, causes: &mut Causes) {
     if identifier.starts_with(|first: char| first.is_ascii_digit())
         || !identifier.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
     {
-        let why = "a valid C identifier must consist of letters, digits and '_', and not begin with a digit";
-        causes.invalid(field, identifier, why);
+        causes.invalid(field, identifier, IDENTIFIER);
     }
 }
 

@@ -31,10 +31,10 @@ pub fn validate(selectors: Place, compile: bool, causes: &mut Causes) {
             return causes.too_long(expression, MAX_EXPRESSION_BYTES);
         }
         match compile.then(|| ENVIRONMENT.compile(expression.text())) {
-            Some(Err(error)) => causes.refuse(expression, &format!("compilation failed: {error}")),
+            Some(Err(error)) => causes.refuse_text(expression, format!("compilation failed: {error}")),
             Some(Ok(program)) if !matches!(program.result_type(), "bool" | "dyn") => {
                 let why = format!("must evaluate to bool or the unknown type, not {}", program.result_type());
-                causes.refuse(expression, &why);
+                causes.refuse_text(expression, &why);
             }
             Some(Ok(program)) if program.max_cost() > EXPRESSION_LIMIT => {
                 causes.forbidden(expression, "too complex, exceeds cost limit");

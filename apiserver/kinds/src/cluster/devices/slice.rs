@@ -32,6 +32,10 @@ const GATED: [&[&str]; 4] = [
 pub struct Slice;
 
 impl Strategy for Slice {
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        false
+    }
+
     fn prepare(&self, object: &mut Value, change: Change) {
         common::count_generation(object, change, |slice, old| {
             !common::same("resource.v1.ResourceSliceSpec", &slice["spec"], &old["spec"])
@@ -52,18 +56,22 @@ impl Strategy for Slice {
         let own_pool = spec.field("pool");
         driver(spec.field("driver"), causes);
         pool(own_pool.field("name"), causes);
-        common::not_negative(own_pool.field("generation"), causes);
-        if own_pool["resourceSliceCount"].number() <= 0 {
-            causes.refuse(own_pool.field("resourceSliceCount"), "must be greater than zero");
+        let generation = own_pool.field("generation");
+        if generation.number() < 0 {
+            causes.invalid(generation, generation.number(), "must be greater than or equal to zero");
+        }
+        let count = own_pool.field("resourceSliceCount");
+        if count.number() <= 0 {
+            causes.invalid(count, count.number(), "must be greater than zero");
+        }
+        if let Some(old) = old {
+            causes.immutable_text(own_pool.field("name"), &old["spec"]["pool"]["name"]);
+            causes.immutable_text(spec.field("driver"), &old["spec"]["driver"]);
+            causes.immutable(spec.field("nodeName"), &spec["nodeName"], &old["spec"]["nodeName"]);
         }
         validate_reach(spec, causes);
         list(spec.field("devices"), MAX_DEVICES, causes, validate_device);
         unique(spec.field("devices"), &["name"], causes);
-        if let Some(old) = old {
-            for path in ["spec.pool.name", "spec.driver", "spec.nodeName"] {
-                causes.immutable(path, common::at(object, path), common::at(old, path));
-            }
-        }
     }
 
     fn returns_deleted(&self) -> bool {
@@ -88,25 +96,41 @@ impl Strategy for Slice {
 /// There must be exactly one way of saying which nodes reach the devices.
 fn validate_reach(spec: Place, causes: &mut Causes) {
     const ONE: &str = "exactly one of `nodeName`, `nodeSelector`, `allNodes`, `perDeviceNodeSelection` is required";
-    let ways = ["nodeName", "nodeSelector", "allNodes", "perDeviceNodeSelection"].map(|name| spec.field(name));
-    let (blank, given): (Vec<_>, Vec<_>) =
-        ways.into_iter().filter_map(Place::present).partition(|way| *way.value == "" || *way.value == false);
-    blank.into_iter().for_each(|way| causes.refuse(way, "must be either unset, or true or not empty"));
+    let mut given = Vec::new();
+    for name in ["nodeName", "nodeSelector", "allNodes", "perDeviceNodeSelection"] {
+        let way = spec.field(name);
+        match way.value {
+            Value::Null => continue,
+            Value::Bool(false) => {
+                causes.refuse(way, "must be either unset or set to true");
+                continue;
+            }
+            Value::String(node) if node.is_empty() => {
+                causes.refuse(way, "must be either unset or set to a non-empty string");
+                continue;
+            }
+            Value::String(_) => causes.spelled(way, names::dns_subdomain),
+            Value::Object(_) => validate_node_selector(way, causes),
+            _ => {}
+        }
+        given.push(name);
+    }
     match given.len() {
         0 => causes.required(spec, ONE),
         1 => {}
-        _ => causes.invalid(spec, Value::Null, &format!("{ONE}, but multiple fields are set")),
+        _ => causes.invalid(
+            spec,
+            format!("{{`{}`}}", given.join("`, `")),
+            format_args!("{ONE}, but multiple fields are set"),
+        ),
     }
-    let [node, selector, ..] = ways;
-    if !node.text().is_empty() {
-        causes.spelled(node, names::dns_subdomain);
-    }
-    if !selector.is_null() {
-        workloads::node_selector(selector, causes);
-        let terms = selector.field("nodeSelectorTerms");
-        if terms.items().len() != 1 {
-            causes.refuse(terms, "must have exactly one node selector term");
-        }
+}
+
+fn validate_node_selector(selector: Place, causes: &mut Causes) {
+    workloads::node_selector(selector, causes);
+    let terms = selector.field("nodeSelectorTerms");
+    if terms.items().len() != 1 {
+        causes.refuse_typed(terms, "core.v1.NodeSelectorTerm", "must have exactly one node selector term");
     }
 }
 
@@ -118,24 +142,24 @@ fn validate_device(device: Place, causes: &mut Causes) {
         causes.invalid(
             device,
             count,
-            &format!("the total number of attributes and capacities must not exceed {MAX_ITEMS}"),
+            format!("the total number of attributes and capacities must not exceed {MAX_ITEMS}"),
         );
     }
     capacity.entries().for_each(|(name, _)| attribute_name(capacity.key(name), name, causes));
     for (name, _) in attributes.entries() {
         let attribute = attributes.key(name);
         attribute_name(attribute, name, causes);
-        match attribute.entries().count() {
-            0 => causes.required(attribute, "exactly one value must be specified"),
-            1 => {}
-            _ => causes.refuse(attribute, "exactly one value must be specified"),
-        }
         at_most_bytes(attribute.field("string"), MAX_VALUE_BYTES, causes);
-        at_most_bytes(attribute.field("version"), MAX_VALUE_BYTES, causes);
         causes.spelled_if_set(attribute.field("version"), |version| {
             semver::Version::parse(version)
                 .map(drop)
-                .map_err(|_| "must be a string compatible with semver.org spec 2.0.0")
+                .map_err(|_| "must be a string compatible with semver.org spec 2.0.0".into())
         });
+        at_most_bytes(attribute.field("version"), MAX_VALUE_BYTES, causes);
+        match attribute.entries().count() {
+            0 => causes.required(attribute, "exactly one value must be specified"),
+            1 => {}
+            _ => causes.refuse_typed(attribute, "resource.v1.DeviceAttribute", "exactly one value must be specified"),
+        }
     }
 }

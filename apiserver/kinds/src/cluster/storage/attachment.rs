@@ -8,7 +8,7 @@ use super::volume_spec::{self, Use};
 use crate::cluster::steps::{at_most_bytes, driver_name, drop_gated, keep_metadata};
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::rules::{Rules, visit_mut};
+use crate::rules::{Rules, section, visit_mut};
 use crate::{Change, Strategy, metadata};
 
 const MAX_METADATA_BYTES: usize = 256 << 10;
@@ -16,8 +16,12 @@ const MAX_METADATA_BYTES: usize = 256 << 10;
 pub struct Attachment;
 
 impl Strategy for Attachment {
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        true
+    }
+
     fn fill_defaults(&self, object: &mut Value) {
-        visit_mut(object, "spec.source.inlineVolumeSpec", &mut volume_spec::fill);
+        visit_mut(section(object, "spec"), "source.inlineVolumeSpec", &mut volume_spec::fill);
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
@@ -32,7 +36,7 @@ impl Strategy for Attachment {
         metadata::validate_core_finalizers(object, causes);
         let (spec, status) = (Place::new(&object["spec"], "spec"), Place::new(&object["status"], "status"));
         causes.need(spec.field("attacher"));
-        causes.spelled(spec.field("nodeName"), names::dns_subdomain);
+
         let source = spec.field("source");
         let (name, inline) = (source.field("persistentVolumeName"), source.field("inlineVolumeSpec"));
         match (name.is_null(), inline.is_null()) {
@@ -42,9 +46,10 @@ impl Strategy for Attachment {
             (false, false) => {
                 causes.forbidden(source, "must specify exactly one of inlineVolumeSpec and persistentVolumeName")
             }
-            (false, true) => drop(causes.need(name)),
+            (false, true) => drop(causes.need_because(name, "must specify non empty persistentVolumeName")),
             (true, false) => volume_spec::validate(inline, Use::Attachment, causes),
         }
+        causes.spelled(spec.field("nodeName"), names::dns_subdomain);
         let details = status.field("attachmentMetadata");
         if details.entries().map(|(key, value)| key.len() + value.text().len()).sum::<usize>() > MAX_METADATA_BYTES {
             causes.too_long(details, MAX_METADATA_BYTES);
@@ -55,7 +60,7 @@ impl Strategy for Attachment {
         }
         match old {
             Some(old) if common::same("storage.v1.VolumeAttachmentSpec", &spec, &old["spec"]) => {}
-            Some(_) => causes.refuse(spec, "field is immutable"),
+            Some(_) => causes.refuse_typed(spec, "storage.v1.VolumeAttachmentSpec", "field is immutable"),
             None => {
                 driver_name(spec.field("attacher"), spec["attacher"].text(), causes);
                 causes.spelled_if_set(name, names::dns_subdomain);

@@ -1,18 +1,20 @@
 //! PersistentVolumeClaims. Once made, a claim can only be bound, given a class if it has none, and resized.
 
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, Quantity, names};
 use serde_json::Value;
 
 use super::claim_spec::{claim_spec, fill_claim_spec};
-use super::{CLASS_ANNOTATION, class_annotation, class_columns, mode_column, phase_column, short_modes};
-use crate::cluster::resources::{is_native_resource, not_negative_amount, round_resources};
+use super::{CLASS_ANNOTATION, class_annotation, class_columns, mode_column, phase_column, short_modes, valid_size};
+use crate::cluster::resources::{is_native_resource, round_resources};
 use crate::cluster::steps::excusing_stored;
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::rules::section;
 use crate::{Change, Strategy, metadata};
 
+const SPEC: &str = "core.v1.PersistentVolumeClaimSpec";
 const RESIZE_STATES: [&str; 5] = [
     "ControllerResizeInProgress",
     "ControllerResizeInfeasible",
@@ -128,26 +130,31 @@ fn validate_change(object: &Value, old: &Value, causes: &mut Causes) {
     let gains_class = before["storageClassName"].is_null() && !class.is_null();
     let moves_annotation = gains_class && class == old_annotation && (annotation.is_null() || annotation == class);
     if !moves_annotation && annotation.text() != old_annotation.text() {
-        causes.immutable(format_args!("metadata.annotations.{CLASS_ANNOTATION}"), annotation, old_annotation);
+        causes.invalid(
+            format_args!("metadata.annotations.{CLASS_ANNOTATION}"),
+            annotation.text(),
+            "field is immutable",
+        );
     }
-    // The stored spec, with each change that is allowed.
-    let mut allowed = before.clone();
-    settle_data_source(&mut allowed, before);
-    allowed.or_set("volumeName", spec["volumeName"].clone());
+    let mut stored = before.clone();
+    settle_data_source(&mut stored, before);
+    stored.or_set("volumeName", spec["volumeName"].clone());
+    // The new spec, with each change that is allowed taken back.
+    let mut rest = spec.clone();
     if gains_class && (old_annotation.is_null() || class == old_annotation) {
-        allowed.set("storageClassName", class.clone());
+        rest.take_field("storageClassName");
     }
     let size = |spec: &Value| Quantity::of(&spec["resources"]["requests"]["storage"]);
     if object["status"]["phase"] == "Bound" {
-        if let Some(requests) = spec["resources"].get("requests") {
-            allowed["resources"]["requests"].set("storage", requests["storage"].clone());
+        if let Some(requests) = rest.pointer_mut("/resources/requests") {
+            requests.set("storage", before["resources"]["requests"]["storage"].clone());
         }
-        allowed.set("volumeAttributesClassName", spec["volumeAttributesClassName"].clone());
+        rest.set("volumeAttributesClassName", before["volumeAttributesClassName"].clone());
     }
-    if !common::same("core.v1.PersistentVolumeClaimSpec", spec, &allowed) {
+    if !common::same(SPEC, &rest, &stored) {
         let why =
             "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims";
-        causes.forbidden("spec", why);
+        causes.forbidden("spec", format_args!("{why}\n{}", Shown::diff(&stored, &rest, SPEC)));
     }
     // A request that could not be met may be lowered again, as long as the volume would still grow.
     if size(spec) < size(before) && size(spec) <= Quantity::of(&old["status"]["capacity"]["storage"]) {
@@ -159,30 +166,34 @@ fn validate_change(object: &Value, old: &Value, causes: &mut Causes) {
         && attributes.text().is_empty()
         && !old["status"]["currentVolumeAttributesClassName"].is_null()
     {
-        let why = "may not be removed while status.currentVolumeAttributesClassName is set";
+        let to = if attributes.is_null() { "nil" } else { "empty string" };
+        let why = format!("update to {to} is forbidden when status.currentVolumeAttributesClassName is not nil");
         causes.forbidden("spec.volumeAttributesClassName", why);
     }
 }
 
 fn validate_status(status: Place, causes: &mut Causes) {
     let (capacity, allocated) = (status.field("capacity"), status.field("allocatedResources"));
-    capacity.entries().for_each(|(name, _)| not_negative_amount(capacity.key(name), causes));
+    capacity.entries().for_each(|(name, _)| valid_size(capacity.key(name), causes));
     let is_resource = |entry: Place, name: &str, causes: &mut Causes| {
         causes.check(entry, name, names::qualified_name);
         if names::qualified_name(name).is_ok() && is_native_resource(name) {
             causes.one_of(entry, name, &["storage"]);
         }
     };
+
+    let states = status.field("allocatedResourceStatuses");
+    for (name, state) in states.entries() {
+        is_resource(states, name, causes);
+        if !RESIZE_STATES.contains(&state.text()) {
+            causes.unsupported(states, name.as_str(), &RESIZE_STATES);
+        }
+    }
     for (name, _) in allocated.entries() {
         let before = causes.len();
         is_resource(allocated, name, causes);
         if causes.len() == before {
-            not_negative_amount(allocated.key(name), causes);
+            valid_size(allocated.key(name), causes);
         }
-    }
-    let states = status.field("allocatedResourceStatuses");
-    for (name, state) in states.entries() {
-        is_resource(states, name, causes);
-        causes.one_of(states, state.text(), &RESIZE_STATES);
     }
 }

@@ -25,13 +25,13 @@ impl Strategy for StorageClass {
 
     fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
         let class = Place::new(object, "");
-        validate_either(class, old, &["provisioner", "parameters", "reclaimPolicy"], causes);
+        validate_either(class, "provisioner", causes);
         if object["reclaimPolicy"] != "" {
             causes.choice_if_set(class.field("reclaimPolicy"), &["Delete", "Retain"]);
         }
         let mode = class.field("volumeBindingMode");
         causes.choice_if_set(mode, &["Immediate", "WaitForFirstConsumer"]);
-        causes.immutable(mode, &mode, old.map_or(&mode, |old| &old["volumeBindingMode"]));
+
         // A term that requires nothing is refused in the same words as a repeated one.
         let (topologies, mut seen) = (class.field("allowedTopologies"), HashSet::from([BTreeMap::new()]));
         for topology in topologies.each() {
@@ -39,6 +39,10 @@ impl Strategy for StorageClass {
             if !seen.insert(validate_topology(requirements, causes)) {
                 causes.duplicate(requirements, "");
             }
+        }
+        if let Some(old) = old {
+            unchanged(object, old, &["parameters", "provisioner", "reclaimPolicy"], causes);
+            causes.immutable(mode, &mode, &old["volumeBindingMode"]);
         }
     }
 
@@ -76,9 +80,12 @@ pub struct AttributesClass;
 
 impl Strategy for AttributesClass {
     fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        validate_either(Place::new(object, ""), old, &["driverName", "parameters"], causes);
+        validate_either(Place::new(object, ""), "driverName", causes);
         if object["parameters"].is_null() {
             causes.required("parameters", "must contain at least one key/value pair");
+        }
+        if let Some(old) = old {
+            unchanged(object, old, &["driverName", "parameters"], causes);
         }
     }
 
@@ -104,23 +111,25 @@ fn name_column(annotations: &'static [&'static str]) -> Column {
     Column { cell: Box::new(cell), ..Column::name() }
 }
 
-/// `fixed` lists the fields that cannot change, of which the first names the driver.
-fn validate_either(class: Place, old: Option<&Value>, fixed: &[&str], causes: &mut Causes) {
+/// `driver` is the field that names the driver.
+fn validate_either(class: Place, driver: &str, causes: &mut Causes) {
     metadata::validate_core_finalizers(&class, causes);
-    causes.need_spelled(class.field(fixed[0]), |name| names::qualified_name(&name.to_lowercase()));
+    causes.need_spelled(class.field(driver), |name| names::qualified_name(&name.to_lowercase()));
     let parameters = class.field("parameters");
     if parameters.entries().count() > MAX_PARAMETERS {
-        causes.add("FieldValueTooLong", parameters, "Too long", &format!("may have at most {MAX_PARAMETERS} entries"));
-    } else if parameters.entries().map(|(key, value)| key.len() + value.text().len()).sum::<usize>()
-        > MAX_PARAMETER_BYTES
-    {
-        causes.too_long(parameters, MAX_PARAMETER_BYTES);
+        return causes.too_long(parameters, MAX_PARAMETERS);
     }
     if parameters.get("").is_some() {
         causes.invalid(parameters, "", "field can not be empty.");
     }
-    for field in fixed.iter().filter(|field| old.is_some_and(|old| old[field] != class[field])) {
-        causes.forbidden(field, &format!("updates to {field} are forbidden."));
+    if parameters.entries().map(|(key, value)| key.len() + value.text().len()).sum::<usize>() > MAX_PARAMETER_BYTES {
+        causes.too_long(parameters, MAX_PARAMETER_BYTES);
+    }
+}
+
+fn unchanged(class: &Value, old: &Value, fields: &[&str], causes: &mut Causes) {
+    for field in fields.iter().filter(|field| old[field] != class[field]) {
+        causes.forbidden(field, format!("updates to {field} are forbidden."));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
@@ -11,12 +12,18 @@ use crate::cluster::resources::not_negative_amount;
 use crate::cluster::steps::{driver_name, drop_gated, excusing_stored, joined};
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::rules::{Rules, section};
+use crate::rules::{Rules, section, token_lifetime};
 use crate::{Change, Strategy, metadata};
+
+const NODE_DRIVER: &str = "storage.v1.CSINodeDriver";
 
 pub struct Driver;
 
 impl Strategy for Driver {
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        false
+    }
+
     fn fill_defaults(&self, object: &mut Value) {
         let spec = section(object, "spec");
         spec.or_set("attachRequired", true);
@@ -42,11 +49,14 @@ impl Strategy for Driver {
         causes.choice_if_set(spec.field("fsGroupPolicy"), &["File", "None", "ReadWriteOnceWithFSType"]);
         let modes = spec.field("volumeLifecycleModes");
         modes.items().iter().for_each(|mode| causes.one_of(modes, mode.text(), &["Persistent", "Ephemeral"]));
-        causes.between(spec.field("nodeAllocatableUpdatePeriodSeconds"), 10, i64::MAX);
+        let period = spec.field("nodeAllocatableUpdatePeriodSeconds");
+        if period.as_i64().is_some_and(|seconds| seconds < 10) {
+            causes.refuse(period, "must be greater than or equal to 10 seconds");
+        }
         let (tokens, mut audiences) = (spec.field("tokenRequests"), HashSet::new());
         for token in tokens.each() {
             if audiences.insert(token.value["audience"].text()) {
-                causes.between(token.field("expirationSeconds"), 600, 1 << 32);
+                token_lifetime(token.field("expirationSeconds"), causes);
             } else {
                 causes.duplicate(token.field("audience"), token["audience"].text());
             }
@@ -114,8 +124,11 @@ impl Strategy for Node {
                 }
                 causes.check(driver, key, names::qualified_name);
             }
-            if stored.get(name).is_some_and(|stored| !common::same("storage.v1.CSINodeDriver", &driver, stored)) {
-                causes.invalid(drivers, driver.value.clone(), "field is immutable");
+        }
+        for driver in drivers.items() {
+            let before = stored.get(driver["name"].text());
+            if before.is_some_and(|before| !common::same(NODE_DRIVER, driver, before)) {
+                causes.invalid(drivers, Shown::typed(driver, NODE_DRIVER), "field is immutable");
             }
         }
     }
@@ -147,8 +160,8 @@ impl Strategy for Capacity {
         causes.spelled(class, names::dns_subdomain);
         not_negative_amount(capacity.field("capacity"), causes);
         if let Some(old) = old {
-            causes.immutable(topology, &topology, &old["nodeTopology"]);
-            causes.immutable(class, &class, &old["storageClassName"]);
+            causes.immutable_typed(topology, &old["nodeTopology"], "meta.v1.LabelSelector");
+            causes.immutable_text(class, &old["storageClassName"]);
         }
     }
 

@@ -8,11 +8,13 @@ pub mod csi;
 pub mod volume;
 mod volume_spec;
 
-use keelson_model::Fields;
+use keelson_model::status::Causes;
+use keelson_model::{Fields, Quantity};
 use serde_json::Value;
 
 use super::steps::joined;
 use crate::columns::Column;
+use crate::common::Place;
 
 /// What named the storage class before there was a field for it. It still overrides the field.
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
@@ -58,4 +60,11 @@ fn class_columns() -> [Column; 2] {
 
 fn mode_column() -> Column {
     Column::text("VolumeMode", "Filesystem or Block.", "spec.volumeMode", "<unset>").wide()
+}
+
+fn valid_size(size: Place, causes: &mut Causes) {
+    let bytes = Quantity::of(&size);
+    if bytes.is_negative() {
+        causes.invalid(size, bytes.units(), "must be a valid resource quantity");
+    }
 }

@@ -1,6 +1,7 @@
 //! PersistentVolumes.
 
 use keelson_model::Fields;
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
@@ -11,9 +12,11 @@ use crate::cluster::node_labels;
 use crate::cluster::steps::excusing_stored;
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::rules::Rules;
 use crate::rules::{section, visit_mut};
 use crate::{Change, Strategy, metadata};
 
+const SOURCE: &str = "core.v1.PersistentVolumeSource";
 const OPTIONS_ANNOTATION: &str = "volume.beta.kubernetes.io/mount-options";
 
 /// The sources that the annotation's options can be given to.
@@ -153,18 +156,23 @@ impl Strategy for Volume {
 }
 
 fn validate_change(spec: &Value, old: &Value, causes: &mut Causes) {
-    let mut allowed = old.clone();
+    let mut rest = spec.clone();
     // A volume that was made before its driver could expand it may be given the secret for that.
-    let secret = &spec["csi"]["controllerExpandSecretRef"];
-    visit_mut(&mut allowed, "csi", &mut |csi| csi.or_set("controllerExpandSecretRef", secret.clone()));
-    if !common::same("core.v1.PersistentVolumeSource", spec, &allowed) {
-        causes.forbidden("spec.persistentvolumesource", "spec.persistentvolumesource is immutable after creation");
+    if !old["csi"].is_null() && old["csi"]["controllerExpandSecretRef"].is_null() {
+        visit_mut(&mut rest, "csi", &mut |csi| drop(csi.take_field("controllerExpandSecretRef")));
+    }
+    if !common::same(SOURCE, &rest, old) {
+        let diff = Shown::diff(old, &rest, SOURCE);
+        causes.forbidden(
+            "spec.persistentvolumesource",
+            format_args!("spec.persistentvolumesource is immutable after creation\n{diff}"),
+        );
     }
     causes.immutable("volumeMode", &spec["volumeMode"], &old["volumeMode"]);
     if !old["nodeAffinity"].is_null() && !is_same_affinity(&spec["nodeAffinity"], &old["nodeAffinity"]) {
-        causes.invalid(
-            "nodeAffinity",
-            spec["nodeAffinity"].clone(),
+        causes.refuse_typed(
+            Place::new(&spec["nodeAffinity"], "nodeAffinity"),
+            "core.v1.VolumeNodeAffinity",
             "field is immutable, except for updating from beta label to GA",
         );
     }
@@ -181,7 +189,7 @@ fn is_same_affinity(affinity: &Value, old: &Value) -> bool {
         let mut requirements = terms.next().map_or(&[][..], |term| term["matchExpressions"].items()).iter();
         visit_mut(term, "matchExpressions", &mut |requirement| {
             let key = requirements.next().map(|requirement| requirement["key"].text());
-            if key.is_some() && key == node_labels::successor(requirement["key"].text()) {
+            if key == Some(node_labels::successor(requirement["key"].text()).unwrap_or_default()) {
                 requirement.set("key", key);
             }
         });

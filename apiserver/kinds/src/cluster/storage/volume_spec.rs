@@ -10,7 +10,7 @@ use crate::cluster::resources::round_resources;
 use crate::cluster::steps::driver_name;
 use crate::common::Place;
 use crate::rules::{Rules, no_backsteps};
-use crate::workloads::{fill_volume_sources, node_selector, volume_source};
+use crate::workloads::{fill_volume_sources, iscsi, node_selector, volume_source};
 
 /// If several are given, only the first of these is looked into.
 const SOURCES: [&str; 22] = [
@@ -38,6 +38,8 @@ const SOURCES: [&str; 22] = [
     "csi",
 ];
 
+const NOT_INLINE: &str = "may not be specified in the context of inline volumes";
+
 #[derive(Clone, Copy)]
 pub enum Use<'a> {
     /// In the PersistentVolume of this name.
@@ -51,10 +53,26 @@ pub fn fill(spec: &mut Value) {
 }
 
 pub fn validate(spec: Place, usage: Use, causes: &mut Causes) {
+    if matches!(usage, Use::Attachment) {
+        causes.ban(spec.field("claimRef"), NOT_INLINE);
+        causes.ban(spec.field("capacity"), NOT_INLINE);
+        if spec["csi"].is_null() {
+            causes.required(spec.field("csi"), "has to be specified in the context of inline volumes");
+        }
+    }
+    causes.need(spec.field("accessModes"));
     access_modes(spec.field("accessModes"), causes);
     match usage {
         Use::Volume(_) => validate_standalone(spec, causes),
-        Use::Attachment => validate_inline(spec, causes),
+        Use::Attachment => {
+            if spec["persistentVolumeReclaimPolicy"] != "Retain" {
+                causes.ban(
+                    spec.field("persistentVolumeReclaimPolicy"),
+                    "may only be Retain in the context of inline volumes",
+                );
+            }
+            causes.ban(spec.field("nodeAffinity"), NOT_INLINE);
+        }
     }
     let mut given = SOURCES.into_iter().filter(|source| !spec[source].is_null());
     match given.next() {
@@ -75,8 +93,20 @@ pub fn validate(spec: Place, usage: Use, causes: &mut Causes) {
         causes
             .forbidden(spec.field("persistentVolumeReclaimPolicy"), "may not be 'recycle' for a hostPath mount of '/'");
     }
+    let mode = spec.field("volumeMode");
+    if matches!(usage, Use::Attachment) {
+        causes.ban(spec.field("storageClassName"), NOT_INLINE);
+        if *mode != "Filesystem" {
+            causes.ban(mode, "may not specify volumeMode other than Filesystem in the context of inline volumes");
+        }
+    } else {
+        causes.spelled_if_set(spec.field("storageClassName"), names::dns_subdomain);
+        causes.choice_if_set(mode, &["Block", "Filesystem"]);
+    }
     if let Some(class) = spec.field("volumeAttributesClassName").present() {
-        causes.need_spelled(class, names::dns_subdomain);
+        if causes.need_because(class, "an empty string is disallowed") {
+            causes.spelled(class, names::dns_subdomain);
+        }
         if spec["csi"].is_null() {
             causes.required(spec.field("csi"), "has to be specified when using volumeAttributesClassName");
         }
@@ -88,14 +118,15 @@ fn validate_standalone(spec: Place, causes: &mut Causes) {
     if capacity.is_null() {
         causes.required(capacity, "");
     }
-    let other = capacity.entries().map(|(name, _)| name.as_str()).find(|name| *name != "storage");
-    causes.one_of(capacity, other.unwrap_or(if capacity.is_null() { "" } else { "storage" }), &["storage"]);
+    if capacity["storage"].is_null() || capacity.entries().count() > 1 {
+        causes.unsupported(capacity, capacity.value.clone(), &["storage"]);
+    }
     for (name, _) in capacity.entries().filter(|(_, size)| Quantity::of(size) <= Quantity::default()) {
+        super::valid_size(capacity.key(name), causes);
         causes.refuse(capacity.key(name), "must be greater than zero");
     }
     causes.choice_if_set(spec.field("persistentVolumeReclaimPolicy"), &["Delete", "Recycle", "Retain"]);
-    causes.choice_if_set(spec.field("volumeMode"), &["Block", "Filesystem"]);
-    causes.spelled_if_set(spec.field("storageClassName"), names::dns_subdomain);
+
     if let Some(affinity) = spec.field("nodeAffinity").present() {
         match affinity.field("required").present() {
             Some(selector) => node_selector(selector, causes),
@@ -104,24 +135,13 @@ fn validate_standalone(spec: Place, causes: &mut Causes) {
     }
 }
 
-fn validate_inline(spec: Place, causes: &mut Causes) {
-    for field in ["claimRef", "capacity", "nodeAffinity", "storageClassName"] {
-        causes.ban(spec.field(field), "may not be specified in the context of inline volumes");
-    }
-    for (field, only) in [("persistentVolumeReclaimPolicy", "Retain"), ("volumeMode", "Filesystem")] {
-        if spec[field] != only {
-            causes.ban(spec.field(field), &format!("may only be {only} in the context of inline volumes"));
-        }
-    }
-    if spec["csi"].is_null() {
-        causes.required(spec.field("csi"), "has to be specified in the context of inline volumes");
-    }
-}
-
 fn validate_source(kind: &str, spec: Place, usage: Use, causes: &mut Causes) {
     let source = spec.field_as(kind, if kind == "gcePersistentDisk" { "persistentDisk" } else { kind });
     if kind == "csi" {
         return validate_csi(source, causes);
+    }
+    if kind == "iscsi" {
+        return iscsi(source, Some(if let Use::Volume(name) = usage { name } else { "" }), causes);
     }
     volume_source(kind, source, causes);
     let secret = source.field("secretRef");
@@ -134,20 +154,13 @@ fn validate_source(kind: &str, spec: Place, usage: Use, causes: &mut Causes) {
         }
         "cinder" | "storageos" if !secret.is_null() => drop(causes.need(secret.field("namespace"))),
         "azureFile" if source["secretNamespace"] == "" => causes.required(source.field("secretNamespace"), ""),
-        "glusterfs" => {
-            causes.spelled_if_set(source.field("endpointsNamespace"), names::dns_label);
-        }
-        "iscsi" => {
-            if !secret.is_null() {
-                causes.need(secret.field("name"));
+        "glusterfs" => match source.field("endpointsNamespace") {
+            namespace if *namespace == "" => {
+                causes.refuse(namespace, "if the endpointnamespace is set, it must be a valid namespace name")
             }
-            let name = if let Use::Volume(name) = usage { name } else { "" };
-            if !source["initiatorName"].is_null() && name.len() + 1 + source["targetPortal"].text().len() > 64 {
-                let why = "Total length of <volume name>:<iscsi.targetPortal> must be under 64 characters if \
-                           iscsi.initiatorName is specified.";
-                causes.invalid(source.field("targetportal"), source["targetPortal"].text(), why);
-            }
-        }
+            namespace => causes.spelled_if_set(namespace, names::dns_label),
+        },
+
         _ => {}
     }
 }

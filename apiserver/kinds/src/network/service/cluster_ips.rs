@@ -46,12 +46,12 @@ pub fn validate(spec: Place, causes: &mut Causes) {
     if actual.len() > 1 && actual.iter().all(|family| *family == actual[0]) {
         causes.invalid(addresses, all, "may specify no more than one IP for each IP family");
     }
-    for ((address, actual), wanted) in addresses.each().zip(actual).zip(texts(&families)) {
+    for (index, ((address, actual), wanted)) in addresses.each().zip(actual).zip(texts(&families)).enumerate() {
         if wanted != actual && FAMILIES.contains(&wanted) {
             causes.invalid(
                 address,
                 address.text(),
-                &format!("expected an {wanted} value as indicated by `ipFamilies`"),
+                format!("expected an {wanted} value as indicated by `ipFamilies[{index}]`"),
             );
         }
     }
@@ -109,13 +109,19 @@ pub fn settle_families(spec: &mut Value, old: Option<&Value>, served: &[&'static
 /// Only the policy takes a Service from two families to one. A list that was left alone follows it.
 fn fit_to_policy(field: &str, spec: &mut Value, before: &Value, policy: &str, causes: &mut Causes) {
     let Some(Value::Array(list)) = spec.get_mut(field) else { return };
+    let (singular, plural) =
+        if field == "clusterIPs" { ("cluster IP", "cluster IPs") } else { ("IP family", "IP families") };
     if policy != "SingleStack" {
         if list.len() < before.items().len() {
-            causes.invalid(POLICY, policy, &format!("must be 'SingleStack' to release the second of {field}"));
+            causes.invalid(POLICY, policy, format_args!("must be 'SingleStack' to release the secondary {singular}"));
         }
     } else if list == before.items() {
         list.truncate(1);
     } else if list.len() == 2 {
-        causes.invalid(POLICY, policy, &format!("must be 'RequireDualStack' or 'PreferDualStack' for two {field}"));
+        causes.invalid(
+            POLICY,
+            policy,
+            format_args!("must be 'RequireDualStack' or 'PreferDualStack' when multiple {plural} are specified"),
+        );
     }
 }

@@ -6,23 +6,33 @@ mod columns;
 mod update;
 mod validate;
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ipnet::IpNet;
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 use serde_json::{Value, json};
 
 pub use cluster_ips::settle_families;
 
-use super::{balancer, cidr_warning, dns_1035_label, ip_warning, list_mut, new_name};
+use super::{balancer, cidr_warning, ip_warning, list_mut};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::metadata::NameRule;
 use crate::{Change, Selectable, Strategy, metadata};
 
 const TOPOLOGY_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
 const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
 const DEFAULT_AFFINITY_SECONDS: i64 = 3 * 60 * 60;
 
+static PRIMARY_IS_IPV6: AtomicBool = AtomicBool::new(false);
+
 pub(super) struct Service;
+
+/// Sets, for the whole process, the family of a headless Service that was stored before Services had families.
+pub fn set_primary_range(range: IpNet) {
+    PRIMARY_IS_IPV6.store(range.addr().is_ipv6(), Ordering::Relaxed);
+}
 
 pub fn is_external_name(spec: &Value) -> bool {
     spec["type"] == "ExternalName"
@@ -55,8 +65,12 @@ fn is_reached_from_outside(spec: &Value) -> bool {
 }
 
 impl Strategy for Service {
-    fn check_name(&self, name: &str) -> Check {
-        names::path_segment(name)
+    fn name_rule(&self) -> NameRule {
+        NameRule::LetterLabel
+    }
+
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        false
     }
 
     fn fill_defaults(&self, object: &mut Value) {
@@ -94,7 +108,15 @@ impl Strategy for Service {
         if is_external_name(spec) {
             spec.take_field("internalTrafficPolicy");
         } else if let Some(address) = spec["clusterIP"].as_str().map(str::to_owned) {
-            spec.or_set("ipFamilies", json!([if address.contains(':') { "IPv6" } else { "IPv4" }]));
+            let is_headless = address == "None";
+            let is_ipv6 = if is_headless { PRIMARY_IS_IPV6.load(Ordering::Relaxed) } else { address.contains(':') };
+            let families = if is_ipv6 { ["IPv6", "IPv4"] } else { ["IPv4", "IPv6"] };
+            // With no address and no selector, nothing depends on what the cluster has.
+            if is_headless && spec["selector"].is_null() && spec["ipFamilies"].is_null() {
+                spec.set("ipFamilies", families);
+                spec.or_set("ipFamilyPolicy", "RequireDualStack");
+            }
+            spec.or_set("ipFamilies", [families[0]]);
             spec.or_set("ipFamilyPolicy", "SingleStack");
             spec.or_set("clusterIPs", json!([address]));
         }
@@ -123,7 +145,6 @@ impl Strategy for Service {
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        new_name(object, change, dns_1035_label, causes);
         metadata::validate_core_finalizers(object, causes);
         if change.subresource == "status" {
             return validate::status(object, causes);

@@ -9,10 +9,12 @@ use keelson_model::Fields;
 use keelson_model::status::Causes;
 use serde_json::{Value, json};
 
+use super::validate::balancer_class;
 use super::{
     gets_node_ports, has_health_check, has_node_ports, is_balancer, is_external_name, is_headless,
     is_reached_from_outside,
 };
+use crate::common::Place;
 use crate::network::list_mut;
 
 type Trait = fn(&Value) -> bool;
@@ -92,6 +94,7 @@ pub fn validate(spec: &Value, old: &Value, causes: &mut Causes) {
     if is_balancer(old) && is_balancer(spec) && spec["loadBalancerClass"] != old["loadBalancerClass"] {
         causes.invalid("spec.loadBalancerClass", spec["loadBalancerClass"].clone(), "may not change once set");
     }
+    balancer_class(Place::new(spec, "spec"), causes);
     if has_health_check(old) && has_health_check(spec) && spec["healthCheckNodePort"] != old["healthCheckNodePort"] {
         causes.forbidden("spec.healthCheckNodePort", "field is immutable");
     }
@@ -100,13 +103,20 @@ pub fn validate(spec: &Value, old: &Value, causes: &mut Causes) {
 /// A second address or family may come and go, but none may be replaced.
 fn validate_stack(field: &str, spec: &Value, old: &Value, causes: &mut Causes) {
     let (now, before) = (spec[field].items(), old[field].items());
+    let singular = if field == "ipFamilies" { "ipFamily" } else { "clusterIP" };
     let fixed = if now.len() == before.len() { before.len() } else { before.len().min(1) };
     for index in (0..fixed).filter(|&index| now.get(index) != before.get(index)) {
         let named = if field == "ipFamilies" { 0 } else { index };
-        causes.invalid(format_args!("spec.{field}[{named}]"), now, "may not change once set");
+        let shown = if now.len() == before.len() { &spec[field] } else { &spec["clusterIPs"] };
+        let why = if now.is_empty() {
+            format!("primary {singular} can not be unset")
+        } else {
+            "may not change once set".to_owned()
+        };
+        causes.invalid(format_args!("spec.{field}[{named}]"), shown.clone(), why);
     }
     if now.len() == 1 && before.len() > 1 && spec["ipFamilyPolicy"] != "SingleStack" {
-        let why = format!("must be 'SingleStack' to release the second of {field}");
+        let why = format!("must be set to 'SingleStack' when releasing the secondary {singular}");
         causes.invalid("spec.ipFamilyPolicy", spec["ipFamilyPolicy"].clone(), &why);
     }
 }

@@ -2,16 +2,17 @@
 
 use std::collections::HashSet;
 
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     TOPOLOGY_HINTS, TOPOLOGY_MODE, cluster_ips, has_health_check, has_node_ports, is_balancer, is_external_name,
     is_headless, is_reached_from_outside,
 };
 use crate::common::{self, Place};
-use crate::network::{PROTOCOLS, balancer, cidr, endpoint_ip, port, port_number_or_name};
+use crate::network::{PROTOCOLS, balancer, cidr, endpoint_ip, ip, port, port_number_or_name};
 use crate::rules::Rules;
 
 pub const TRAFFIC_POLICIES: &[&str] = &["Cluster", "Local"];
@@ -28,19 +29,26 @@ pub fn service(object: &Value, causes: &mut Causes) {
         let why = format!("must match annotations[{TOPOLOGY_HINTS}] when both are specified");
         causes.invalid(annotations.key(TOPOLOGY_MODE), mode, &why);
     }
-    causes.choice_if_set(spec.field("type"), &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
+    if spec["ports"].is_null() && !is_headless(&spec) && !is_external_name(&spec) {
+        causes.required(spec.field("ports"), "");
+    }
     if is_external_name(&spec) {
         external_name(spec, causes);
-    } else {
+    } else if is_headless(&spec) && has_node_ports(&spec) {
+        let why = format!("may not be set to 'None' for {} services", spec["type"].text());
+        causes.invalid("spec.clusterIPs[0]", "None", why);
+    }
+    ports(spec.field("ports"), causes);
+    common::labels(spec.field("selector"), causes);
+    session_affinity(spec, causes);
+    if !is_external_name(&spec) {
         cluster_ips::validate(spec, causes);
     }
-    if is_headless(&spec) && has_node_ports(&spec) {
-        let why = format!("may not be set to 'None' for {} services", spec["type"].text());
-        causes.invalid("spec.clusterIPs[0]", "None", &why);
+    for address in spec.field("externalIPs").each() {
+        causes.spelled(address, |text| ip(text).and_then(|()| endpoint_ip(text)));
     }
-    ports(spec, causes);
-    common::labels(spec.field("selector"), causes);
-    spec.field("externalIPs").each().for_each(|address| causes.spelled_if_set(address, endpoint_ip));
+    causes.choice_if_set(spec.field("type"), &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
+    port_numbers(spec, causes);
     balancer_fields(spec, annotations, causes);
     traffic(spec, causes);
 }
@@ -58,14 +66,10 @@ fn external_name(spec: Place, causes: &mut Causes) {
     }
 }
 
-fn ports(spec: Place, causes: &mut Causes) {
-    let all = spec.field("ports");
-    if all.is_null() && !is_headless(&spec) && !is_external_name(&spec) {
-        causes.required(all, "");
-    }
-    let (mut names, mut numbers, mut node_ports) = (HashSet::new(), HashSet::new(), HashSet::new());
+fn ports(all: Place, causes: &mut Causes) {
+    let mut names = HashSet::new();
     for entry in all.each() {
-        let (name, protocol) = (entry.field("name"), entry.value["protocol"].text());
+        let name = entry.field("name");
         causes.spelled_if_set(name, names::dns_label);
         match entry.value["name"].as_str() {
             None if all.items().len() > 1 => causes.required(name, ""),
@@ -76,41 +80,67 @@ fn ports(spec: Place, causes: &mut Causes) {
         causes.choice_if_set(entry.field("protocol"), PROTOCOLS);
         port_number_or_name(entry.field("targetPort"), causes);
         causes.spelled_if_set(entry.field("appProtocol"), names::qualified_name);
-        if let Some(node_port) = entry.field("nodePort").present() {
-            if spec["type"] == "ClusterIP" {
-                causes.forbidden(node_port, "may not be used when `type` is 'ClusterIP'");
-            }
-            if !node_ports.insert((protocol, node_port.number())) {
-                causes.duplicate(node_port, node_port.number());
-            }
+    }
+}
+
+/// Which ports may have a node port, and that no number is taken twice.
+fn port_numbers(spec: Place, causes: &mut Causes) {
+    let all = spec.field("ports");
+    if spec["type"] == "ClusterIP" {
+        all.each().for_each(|entry| causes.ban(entry.field("nodePort"), "may not be used when `type` is 'ClusterIP'"));
+    }
+    let mut taken = HashSet::new();
+    for entry in all.each() {
+        if let Some(node_port) = entry["nodePort"].as_i64()
+            && !taken.insert((entry.value["protocol"].text(), node_port))
+        {
+            causes.duplicate(entry.field("nodePort"), node_port);
         }
-        if !numbers.insert((protocol, entry["port"].number())) {
-            causes.duplicate(entry, format!("{}/{protocol}", entry["port"].number()));
+    }
+    taken.clear();
+    for entry in all.each() {
+        if !taken.insert((entry.value["protocol"].text(), entry["port"].number())) {
+            let key = json!({"protocol": entry["protocol"], "port": entry["port"]});
+            causes.duplicate(entry, Shown::typed(&key, "core.v1.ServicePort"));
         }
+    }
+}
+
+fn session_affinity(spec: Place, causes: &mut Causes) {
+    causes.choice_if_set(spec.field("sessionAffinity"), &["ClientIP", "None"]);
+    let seconds = spec["sessionAffinityConfig"]["clientIP"]["timeoutSeconds"].number();
+    if spec["sessionAffinity"] == "ClientIP" && !(1..=MAX_AFFINITY_SECONDS).contains(&seconds) {
+        let why = format!("must be greater than 0 and less than {MAX_AFFINITY_SECONDS}");
+        causes.invalid("spec.sessionAffinityConfig.clientIP.timeoutSeconds", seconds, why);
     }
 }
 
 fn balancer_fields(spec: Place, annotations: Place, causes: &mut Causes) {
     let listed = spec.field_as("loadBalancerSourceRanges", "LoadBalancerSourceRanges");
-    listed.each().for_each(|range| causes.check(range, range.text().trim(), cidr));
     let ranges = listed.present().unwrap_or(annotations.key(SOURCE_RANGES));
+    if !is_balancer(&spec) {
+        causes.ban(ranges, BALANCERS_ONLY);
+    }
+    listed.each().for_each(|range| causes.check(range, range.text().trim(), cidr));
     if !ranges.text().trim().is_empty() {
         ranges.text().split(',').for_each(|range| causes.check(ranges, range.trim(), cidr));
     }
-    if is_balancer(&spec) {
-        return causes.spelled_if_set(spec.field("loadBalancerClass"), names::qualified_name);
+    if !is_balancer(&spec) {
+        causes.ban(spec.field("allocateLoadBalancerNodePorts"), BALANCERS_ONLY);
     }
-    let exclusive = [ranges, spec.field("allocateLoadBalancerNodePorts"), spec.field("loadBalancerClass")];
-    exclusive.into_iter().filter_map(Place::present).for_each(|field| causes.forbidden(field, BALANCERS_ONLY));
+    balancer_class(spec, causes);
+}
+
+pub fn balancer_class(spec: Place, causes: &mut Causes) {
+    let class = spec.field("loadBalancerClass");
+    if is_balancer(&spec) {
+        causes.spelled_if_set(class, names::qualified_name);
+    } else {
+        causes.ban(class, BALANCERS_ONLY);
+    }
 }
 
 fn traffic(spec: Place, causes: &mut Causes) {
-    causes.choice_if_set(spec.field("sessionAffinity"), &["ClientIP", "None"]);
-    let seconds = spec["sessionAffinityConfig"]["clientIP"]["timeoutSeconds"].number();
-    if spec["sessionAffinity"] == "ClientIP" && !(1..=MAX_AFFINITY_SECONDS).contains(&seconds) {
-        let why = format!("must be greater than 0 and at most {MAX_AFFINITY_SECONDS}");
-        causes.invalid("spec.sessionAffinityConfig.clientIP.timeoutSeconds", seconds, &why);
-    }
     let (external, health) = (spec.field("externalTrafficPolicy"), spec.field("healthCheckNodePort"));
     if is_reached_from_outside(&spec) {
         causes.choice_if_set(external, TRAFFIC_POLICIES);
@@ -136,12 +166,13 @@ pub fn status(object: &Value, causes: &mut Causes) {
         return causes.forbidden(points, "may only be used when `spec.type` is 'LoadBalancer'");
     }
     for point in points.each() {
-        balancer::validate_point(point, causes);
+        causes.spelled_if_set(point.field("ip"), ip);
         let mode = point.field("ipMode");
         match (point["ip"].is_null(), mode.is_null()) {
             (false, true) => causes.required(mode, "must be specified when `ip` is set"),
             (true, false) => causes.forbidden(mode, "may not be specified when `ip` is not set"),
             _ => causes.choice_if_set(mode, &["Proxy", "VIP"]),
         }
+        causes.spelled_if_set(point.field("hostname"), balancer::host_name);
     }
 }

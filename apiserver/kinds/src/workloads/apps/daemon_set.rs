@@ -1,6 +1,7 @@
 //! DaemonSets, which run a pod on every node that suits.
 
 use keelson_model::Fields;
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
@@ -11,11 +12,11 @@ use crate::common::{self, Place};
 use crate::rules::{Rules, or_text, section, visit_mut};
 use crate::workloads::columns::{self, count};
 use crate::workloads::spec::gates;
-use crate::workloads::workload::{Workload, selects_own_pods, share};
+use crate::workloads::workload::{Workload, at_most_all, count_or_percent, selects_own_pods};
 
 /// Counts the changes of the template. The controller labels pods with it.
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
-const COUNTS: [&str; 8] = [
+const COUNTS: [&str; 9] = [
     "currentNumberScheduled",
     "numberMisscheduled",
     "desiredNumberScheduled",
@@ -24,6 +25,7 @@ const COUNTS: [&str; 8] = [
     "updatedNumberScheduled",
     "numberAvailable",
     "numberUnavailable",
+    "collisionCount",
 ];
 
 pub struct DaemonSet;
@@ -61,22 +63,14 @@ impl Workload for DaemonSet {
     fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
         let spec = object.field("spec");
         readable_generation(object, causes);
-        selects_own_pods(spec, causes);
-        selector_not_empty(spec.field("selector"), causes);
         selector_unchanged(spec, old, causes);
+        common::label_selector(spec.field("selector"), causes);
+        selects_own_pods(spec, causes);
+        selector_not_empty(spec.field("selector"), "daemonset", causes);
         lasting_template(spec, "DaemonSet", old, causes);
-        causes.none_negative(spec, &["minReadySeconds", "revisionHistoryLimit"]);
-        let strategy = spec.field("updateStrategy");
-        causes.one_of(strategy, strategy["type"].text(), &["RollingUpdate", "OnDelete"]);
-        if strategy["type"] == "RollingUpdate" {
-            let rolling = strategy.field("rollingUpdate");
-            let (unavailable, surge) = (rolling.field("maxUnavailable"), rolling.field("maxSurge"));
-            match (share(unavailable, causes), share(surge, causes)) {
-                (0, 0) => causes.required(unavailable, "cannot be 0 when maxSurge is 0"),
-                (0, _) | (_, 0) => {}
-                _ => causes.refuse(surge, "may not be set when maxUnavailable is non-zero"),
-            }
-        }
+        causes.none_negative(spec, &["minReadySeconds"]);
+        update_strategy(spec.field("updateStrategy"), causes);
+        causes.none_negative(spec, &["revisionHistoryLimit"]);
     }
 
     fn check_status(object: Place, old: &Value, causes: &mut Causes) {
@@ -110,5 +104,28 @@ fn template_generation(object: &Value) -> Option<i64> {
 fn readable_generation(object: Place, causes: &mut Causes) {
     if template_generation(&object).is_none() {
         causes.refuse(object.field("metadata").field("annotations").key(TEMPLATE_GENERATION), "must be an integer");
+    }
+}
+
+fn update_strategy(strategy: Place, causes: &mut Causes) {
+    match strategy["type"].text() {
+        "OnDelete" => return,
+        "RollingUpdate" => {}
+        _ => {
+            let shown = Shown::typed(&strategy, "apps.v1.DaemonSetUpdateStrategy");
+            return causes.unsupported(strategy, shown, &["RollingUpdate", "OnDelete"]);
+        }
+    }
+    let rolling = strategy.field("rollingUpdate");
+    let unavailable = rolling.field("maxUnavailable");
+    let surge = rolling.field("maxSurge");
+    let most_unavailable = count_or_percent(unavailable, causes);
+    let most_surge = count_or_percent(surge, causes);
+    at_most_all(unavailable, most_unavailable, causes);
+    at_most_all(surge, most_surge, causes);
+    match (most_unavailable, most_surge) {
+        (0, 0) => causes.required(unavailable, "cannot be 0 when maxSurge is 0"),
+        (0, _) | (_, 0) => {}
+        _ => causes.refuse(surge, "may not be set when maxUnavailable is non-zero"),
     }
 }

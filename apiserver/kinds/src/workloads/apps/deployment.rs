@@ -1,16 +1,17 @@
 //! Deployments, which roll from one ReplicaSet to the next.
 
 use keelson_model::Fields;
+use keelson_model::shown::Shown;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{ReplicaSet, collision_count, replica_counts};
+use super::{ReplicaSet, collision_count, selector_and_template, selector_unchanged, within_replicas};
 use crate::Change;
 use crate::columns::Column;
 use crate::common::{self, Place};
 use crate::rules::{Rules, or_text, section};
 use crate::workloads::columns::{self, count};
-use crate::workloads::workload::{Workload, count_or_percent, share};
+use crate::workloads::workload::{Workload, at_most_all, count_or_percent};
 
 pub struct Deployment;
 
@@ -46,19 +47,24 @@ impl Workload for Deployment {
     }
 
     fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
-        ReplicaSet::check_spec(object, old, causes);
         let spec = object.field("spec");
+        causes.none_negative(spec, &["replicas"]);
+        selector_and_template(spec, old, causes);
         strategy(spec.field("strategy"), causes);
-        causes.none_negative(spec, &["revisionHistoryLimit", "progressDeadlineSeconds"]);
+        causes.none_negative(spec, &["minReadySeconds", "revisionHistoryLimit", "progressDeadlineSeconds"]);
         if spec["progressDeadlineSeconds"].number() <= spec["minReadySeconds"].number() {
             causes.refuse(spec.field("progressDeadlineSeconds"), "must be greater than minReadySeconds");
         }
+        selector_unchanged(spec, old, causes);
     }
 
     fn check_status(object: Place, old: &Value, causes: &mut Causes) {
         let status = object.field("status");
-        replica_counts(status, &["updatedReplicas"], causes);
-        causes.none_negative(status, &["unavailableReplicas"]);
+        let parts = ["updatedReplicas", "readyReplicas", "availableReplicas"];
+        causes.none_negative(status, &["observedGeneration", "replicas"]);
+        causes.none_negative(status, &parts);
+        causes.none_negative(status, &["unavailableReplicas", "terminatingReplicas", "collisionCount"]);
+        within_replicas(status, &parts, "readyReplicas", causes);
         collision_count(status, old, causes);
     }
 
@@ -78,10 +84,17 @@ fn strategy(strategy: Place, causes: &mut Causes) {
         "Recreate" => causes.ban(rolling, "may not be specified when strategy `type` is 'Recreate'"),
         "RollingUpdate" => {
             let unavailable = rolling.field("maxUnavailable");
-            if [share(unavailable, causes), count_or_percent(rolling.field("maxSurge"), causes)] == [0, 0] {
+            let most_unavailable = count_or_percent(unavailable, causes);
+            let most_surge = count_or_percent(rolling.field("maxSurge"), causes);
+            if most_unavailable == 0 && most_surge == 0 {
                 causes.refuse(unavailable, "may not be 0 when `maxSurge` is 0");
             }
+            at_most_all(unavailable, most_unavailable, causes);
         }
-        other => causes.one_of(strategy, other, &["Recreate", "RollingUpdate"]),
+        _ => causes.unsupported(
+            strategy,
+            Shown::typed(&strategy, "apps.v1.DeploymentStrategy"),
+            &["Recreate", "RollingUpdate"],
+        ),
     }
 }

@@ -15,33 +15,43 @@ pub use revision::ControllerRevision;
 use serde_json::Value;
 pub use stateful_set::StatefulSet;
 
+use super::workload::SELECTOR;
 use super::{spec, workload};
-use crate::common::Place;
+use crate::common::{self, Place};
 use crate::rules::Rules;
 
-/// Checks the selector of a spec that keeps a number of replicas. Says whether it is well formed.
-fn replica_selector(spec: Place, causes: &mut Causes) -> bool {
+/// Checks the selector of a spec that keeps a number of replicas, and then its template if the selector can be read.
+fn selector_and_template(spec: Place, old: Option<&Value>, causes: &mut Causes) {
+    if replica_selector(spec, "deployment", "invalid label selector", causes) {
+        lasting_template(spec, "ReplicaSet", old, causes);
+    }
+}
+
+/// Says whether the selector is well formed. `kind` and `malformed` are the kind's own words.
+fn replica_selector(spec: Place, kind: &str, malformed: &str, causes: &mut Causes) -> bool {
     let selector = spec.field("selector");
     if selector.is_null() {
         causes.required(selector, "");
     }
-    selector_not_empty(selector, causes);
-    let well_formed = workload::selects_own_pods(spec, causes);
-    if !well_formed {
-        causes.refuse(selector, "invalid label selector");
+    common::label_selector(selector, causes);
+    selector_not_empty(selector, kind, causes);
+    let is_well_formed = causes.is_empty() || workload::is_well_formed(selector);
+    if !is_well_formed {
+        causes.refuse_typed(selector, SELECTOR, malformed);
     }
-    well_formed
+    workload::selects_own_pods(spec, causes);
+    is_well_formed
 }
 
-fn selector_not_empty(selector: Place, causes: &mut Causes) {
+fn selector_not_empty(selector: Place, kind: &str, causes: &mut Causes) {
     if selector.is_object() && selector.entries().next().is_none() {
-        causes.refuse(selector, "empty selector is invalid for this kind");
+        causes.refuse_typed(selector, SELECTOR, format_args!("empty selector is invalid for {kind}"));
     }
 }
 
 fn selector_unchanged(spec: Place, old: Option<&Value>, causes: &mut Causes) {
     if let Some(old) = old {
-        workload::immutable("meta.v1.LabelSelector", spec.field("selector"), &old["spec"]["selector"], causes);
+        causes.immutable_typed(spec.field("selector"), &old["spec"]["selector"], SELECTOR);
     }
 }
 
@@ -53,26 +63,21 @@ fn lasting_template(spec: Place, kind: &str, old: Option<&Value>, causes: &mut C
 
 fn never_finishes(pod: Place, kind: &str, causes: &mut Causes) {
     causes.one_of(pod.field("restartPolicy"), pod["restartPolicy"].text(), &["Always"]);
-    causes.ban(pod.field("activeDeadlineSeconds"), &format!("activeDeadlineSeconds in {kind} is not Supported"));
+    causes.ban(pod.field("activeDeadlineSeconds"), format_args!("activeDeadlineSeconds in {kind} is not Supported"));
 }
 
-/// A status that counts replicas: those that are ready, those that are available, and the kind's own `parts`.
-fn replica_counts(status: Place, parts: &[&str], causes: &mut Causes) {
-    causes.none_negative(status, &["replicas", "observedGeneration", "terminatingReplicas"]);
-    for part in parts.iter().chain(&["readyReplicas", "availableReplicas"]) {
-        causes.none_negative(status, &[part]);
-        if status[part].number() > status["replicas"].number() {
-            causes.invalid(status.field(part), status[part].number(), "cannot be greater than status.replicas");
-        }
+/// The `parts` of a status that count some of its replicas. `ready` is what the kind's cause calls the ready ones.
+fn within_replicas(status: Place, parts: &[&str], ready: &str, causes: &mut Causes) {
+    for part in parts.iter().filter(|part| status[part].number() > status["replicas"].number()) {
+        causes.invalid(status.field(part), status[part].number(), "cannot be greater than status.replicas");
     }
     let available = status.field("availableReplicas");
     if available.number() > status["readyReplicas"].number() {
-        causes.invalid(available, available.number(), "cannot be greater than readyReplicas");
+        causes.invalid(available, available.number(), format_args!("cannot be greater than {ready}"));
     }
 }
 
 fn collision_count(status: Place, old: &Value, causes: &mut Causes) {
-    causes.none_negative(status, &["collisionCount"]);
     let count = status.field("collisionCount");
     if count.as_i64() < old["status"]["collisionCount"].as_i64() {
         causes.invalid(count, count.number(), "cannot be decremented");

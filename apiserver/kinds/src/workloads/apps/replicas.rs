@@ -4,7 +4,7 @@ use keelson_model::Fields;
 use keelson_model::status::Causes;
 use serde_json::Value;
 
-use super::{lasting_template, replica_counts, replica_selector, selector_unchanged};
+use super::{lasting_template, selector_and_template, selector_unchanged, within_replicas};
 use crate::columns::Column;
 use crate::common::Place;
 use crate::rules::{Rules, drop_unless_used, section};
@@ -29,14 +29,17 @@ impl Workload for ReplicaSet {
     fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
         let spec = object.field("spec");
         causes.none_negative(spec, &["replicas", "minReadySeconds"]);
-        if replica_selector(spec, causes) {
-            lasting_template(spec, "ReplicaSet", old, causes);
-        }
+        selector_and_template(spec, old, causes);
         selector_unchanged(spec, old, causes);
     }
 
     fn check_status(object: Place, _old: &Value, causes: &mut Causes) {
-        replica_counts(object.field("status"), &["fullyLabeledReplicas"], causes);
+        let status = object.field("status");
+        let parts = ["fullyLabeledReplicas", "readyReplicas", "availableReplicas"];
+        causes.none_negative(status, &["replicas"]);
+        causes.none_negative(status, &parts);
+        causes.none_negative(status, &["observedGeneration", "terminatingReplicas"]);
+        within_replicas(status, &parts, "readyReplicas", causes);
     }
 
     fn columns() -> Vec<Column> {
@@ -49,6 +52,7 @@ pub struct ReplicationController;
 impl Workload for ReplicationController {
     const SPEC: &str = "core.v1.ReplicationControllerSpec";
     const ORPHANS: bool = true;
+    const CHECKS_NAMES_ON_UPDATE: bool = true;
     const KEY_PREFIX: Option<&str> = Some("controllers");
 
     fn fill(object: &mut Value) {
@@ -60,11 +64,12 @@ impl Workload for ReplicationController {
 
     fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
         let spec = object.field("spec");
-        causes.none_negative(spec, &["replicas", "minReadySeconds"]);
+        causes.none_negative(spec, &["minReadySeconds"]);
         let (selector, template) = (spec.field("selector"), spec.field("template"));
         if selector.is_null() {
             causes.required(selector, "");
         }
+        causes.none_negative(spec, &["replicas"]);
         if template.is_null() {
             return causes.required(template, "");
         }

@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self};
 use keelson_model::status::Causes;
 use serde_json::{Value, json};
 
-use super::{ReplicaSet, collision_count, never_finishes, replica_counts, replica_selector};
+use super::{ReplicaSet, collision_count, never_finishes, replica_selector, within_replicas};
 use crate::Change;
 use crate::cluster::{claim_spec, fill_claim_spec, round_resources};
 use crate::columns::Column;
 use crate::common::{self, Place};
+use crate::metadata::NameRule;
 use crate::rules::{Rules, drop_unless_used, or_text, passes, require, section, visit_mut};
 use crate::workloads::columns;
 use crate::workloads::spec::{self, warnings};
@@ -26,9 +27,7 @@ impl Workload for StatefulSet {
     const SPEC: &str = "apps.v1.StatefulSetSpec";
     const NAMES_HOSTS: bool = false;
 
-    fn check_name(name: &str) -> Check {
-        names::dns_label(name)
-    }
+    const NAME_RULE: NameRule = NameRule::Label;
 
     fn fill(object: &mut Value) {
         ReplicaSet::fill(object);
@@ -63,12 +62,18 @@ impl Workload for StatefulSet {
     fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
         let spec = object.field("spec");
         policies(spec, causes);
+        if old.is_none() {
+            spec.field("volumeClaimTemplates").each().for_each(|claim| claim_spec(claim.field("spec"), causes));
+        }
         causes.none_negative(spec, &["replicas", "minReadySeconds"]);
         causes.none_negative(spec.field("ordinals"), &["start"]);
+        if old.is_none() && !spec["serviceName"].text().is_empty() {
+            causes.spelled(spec.field("serviceName"), names::dns_label);
+        }
         // Templates were not always checked, and a set that has a wrong one must stay writable.
         let old_spec = old.map(|old| &old["spec"]);
         let was_valid = |old: &Value| passes(|causes| template(old, Some(&old["template"]), causes));
-        if replica_selector(spec, causes) {
+        if replica_selector(spec, "statefulset", "", causes) {
             let mut found = Causes::default();
             template(&spec, old_spec.map(|old| &old["template"]), &mut found);
             if !found.is_empty() && old_spec.is_none_or(was_valid) {
@@ -76,13 +81,7 @@ impl Workload for StatefulSet {
             }
         }
         never_finishes(spec.field("template").field("spec"), "StatefulSet", causes);
-        let Some(old_spec) = old_spec else {
-            spec.field("volumeClaimTemplates").each().for_each(|claim| claim_spec(claim.field("spec"), causes));
-            if !spec["serviceName"].text().is_empty() {
-                causes.spelled(spec.field("serviceName"), names::dns_label);
-            }
-            return;
-        };
+        let Some(old_spec) = old_spec else { return };
         let fixed = |spec: &Value| FIXED.iter().map(|key| (*key, spec[key].clone())).collect::<Value>();
         if !common::same(Self::SPEC, &fixed(&spec), &fixed(old_spec)) {
             let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', \
@@ -93,8 +92,13 @@ impl Workload for StatefulSet {
     }
 
     fn check_status(object: Place, old: &Value, causes: &mut Causes) {
-        replica_counts(object.field("status"), &["currentReplicas", "updatedReplicas"], causes);
-        collision_count(object.field("status"), old, causes);
+        let status = object.field("status");
+        let parts = ["readyReplicas", "currentReplicas", "updatedReplicas", "availableReplicas"];
+        causes.none_negative(status, &["replicas"]);
+        causes.none_negative(status, &parts);
+        causes.none_negative(status, &["observedGeneration", "collisionCount"]);
+        within_replicas(status, &parts, "status.readyReplicas", causes);
+        collision_count(status, old, causes);
     }
 
     fn warn(object: Place, _old: Option<&Value>, warnings: &mut Vec<String>) {
@@ -119,9 +123,15 @@ fn policies(spec: Place, causes: &mut Causes) {
     let rolling = strategy.field("rollingUpdate");
     match strategy["type"].text() {
         "OnDelete" if rolling.is_null() => {}
-        "OnDelete" => causes.refuse(rolling, "only allowed for updateStrategy 'RollingUpdate'"),
+        "OnDelete" => causes.refuse_typed(
+            rolling,
+            "apps.v1.RollingUpdateStatefulSetStrategy",
+            "only allowed for updateStrategy 'RollingUpdate'",
+        ),
         "RollingUpdate" => causes.none_negative(rolling, &["partition"]),
-        _ => causes.refuse(strategy, "must be 'RollingUpdate' or 'OnDelete'"),
+        _ => {
+            causes.refuse_typed(strategy, "apps.v1.StatefulSetUpdateStrategy", "must be 'RollingUpdate' or 'OnDelete'")
+        }
     }
     for moment in ["whenDeleted", "whenScaled"] {
         causes.choice_if_set(spec.field(RETENTION).field(moment), &["Retain", "Delete"]);

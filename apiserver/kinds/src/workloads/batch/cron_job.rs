@@ -9,7 +9,7 @@ use crate::columns::{Column, since};
 use crate::common::Place;
 use crate::rules::{Rules, or_text, section};
 use crate::workloads::columns;
-use crate::workloads::workload::Workload;
+use crate::workloads::workload::{SELECTOR, Workload};
 
 /// Leaves room in a Job's name for the time that the controller adds.
 const MAX_NAME_BYTES: usize = 52;
@@ -31,9 +31,7 @@ impl Workload for CronJob {
 
     fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
         let (spec, old) = (object.field("spec"), old.map(|old| &old["spec"]));
-        if old.is_none() && object["metadata"]["name"].text().len() > MAX_NAME_BYTES {
-            causes.refuse(object.field("metadata").field("name"), "must be no more than 52 characters");
-        }
+
         let (when, zone) = (spec.field("schedule"), spec.field("timeZone"));
         causes.need_spelled(when, schedule::schedule);
         if names_zone(&spec) && !old.is_some_and(names_zone) {
@@ -41,20 +39,24 @@ impl Workload for CronJob {
         } else if names_zone(&spec) && !zone.is_null() {
             causes.refuse(when, "cannot use both timeZone field and TZ or CRON_TZ in schedule");
         }
+        causes.none_negative(spec, &["startingDeadlineSeconds"]);
         if old.is_none_or(|old| old["timeZone"] != *zone) {
             causes.spelled_if_set(zone, schedule::time_zone);
         }
         causes.need_choice(spec.field("concurrencyPolicy"), &["Allow", "Forbid", "Replace"]);
-        causes
-            .none_negative(spec, &["startingDeadlineSeconds", "successfulJobsHistoryLimit", "failedJobsHistoryLimit"]);
+
         let template = spec.field("jobTemplate");
         let job = template.field("spec");
         job_spec::validate(job, old.map(|old| &old["jobTemplate"]["spec"]), causes);
         if let Some(selector) = job.field("selector").present() {
-            causes.refuse(selector, "`selector` will be auto-generated");
+            causes.refuse_typed(selector, SELECTOR, "`selector` will be auto-generated");
         }
         if job["manualSelector"] == true {
-            causes.one_of(job.field("manualSelector"), "true", &["nil", "false"]);
+            causes.unsupported(job.field("manualSelector"), true, &["nil", "false"]);
+        }
+        causes.none_negative(spec, &["successfulJobsHistoryLimit", "failedJobsHistoryLimit"]);
+        if old.is_none() && object["metadata"]["name"].text().len() > MAX_NAME_BYTES {
+            causes.refuse(object.field("metadata").field("name"), "must be no more than 52 characters");
         }
     }
 

@@ -2,33 +2,52 @@
 
 use std::ops::RangeInclusive;
 
-use keelson_model::names::Check;
-
-use crate::rules::require;
+use keelson_model::names::{Check, Faults};
+use keelson_model::shown::Quoted;
 
 type Range = RangeInclusive<i64>;
 
-fn ranges(text: &str, completions: i64) -> impl Iterator<Item = Result<Range, &'static str>> {
-    let index = move |text: &str| {
-        let index = text.parse().ok().filter(|index| (0..completions).contains(index));
-        index.ok_or("every index must be a number below `completions`")
-    };
-    text.split(',').filter(move |_| !text.is_empty()).map(move |part| match part.split_once('-') {
-        None => index(part).map(|only| only..=only),
-        Some((first, last)) => {
-            let (first, last) = (index(first)?, index(last)?);
-            require(first < last, "a range must rise").map(|()| first..=last)
-        }
-    })
+fn ranges(text: &str, completions: i64) -> impl Iterator<Item = Result<Range, Faults>> {
+    let parts = if text.is_empty() { None } else { Some(text.split(',')) };
+    parts.into_iter().flatten().map(move |part| range(part, completions))
 }
 
-/// How many indexes a set has.
-pub fn count(text: &str, completions: i64) -> Result<i64, &'static str> {
-    let (mut total, mut previous) = (0, -1);
+fn range(text: &str, completions: i64) -> Result<Range, Faults> {
+    let Some((first, last)) = text.split_once('-') else { return index(text, completions).map(|only| only..=only) };
+    if last.contains('-') {
+        let rule = "an index interval can have at most two parts separated by '-'";
+        return Err(format!("the fragment {} violates the requirement that {rule}", Quoted(text)).into());
+    }
+    let first = index(first, completions)?;
+    let last = index(last, completions)?;
+    increasing(first, last).map(|()| first..=last)
+}
+
+fn index(text: &str, completions: i64) -> Result<i64, Faults> {
+    match text.parse() {
+        Ok(index) if index < completions => Ok(index),
+        Ok(_) => Err(format!("too large index: {}", Quoted(text)).into()),
+        Err(_) => Err(format!("cannot convert string to integer for index: {}", Quoted(text)).into()),
+    }
+}
+
+fn increasing(previous: i64, current: i64) -> Check {
+    if previous < current {
+        return Ok(());
+    }
+    Err(format!("non-increasing order, previous: {previous}, current: {current}").into())
+}
+
+/// How many indexes a set has. `field` is what a fault calls the set.
+pub fn count(field: &str, text: &str, completions: i64) -> Result<i64, Faults> {
+    let named = |faults: Faults| faults.prefixed(&format!("error parsing {field}: "));
+    let mut total = 0;
+    let mut previous = -1;
     for range in ranges(text, completions) {
-        let (first, last) = range?.into_inner();
-        require(previous < first, "the indexes must be in increasing order")?;
-        (total, previous) = (total + last - first + 1, last);
+        let (first, last) = range.map_err(named)?.into_inner();
+        increasing(previous, first).map_err(named)?;
+        total += last - first + 1;
+        previous = last;
     }
     Ok(total)
 }
@@ -37,12 +56,15 @@ pub fn count(text: &str, completions: i64) -> Result<i64, &'static str> {
 pub fn disjoint(left: &str, right: &str, completions: i64) -> Check {
     let [mut left, mut right] = [left, right].map(|text| ranges(text, completions).flatten().peekable());
     while let (Some(one), Some(other)) = (left.peek(), right.peek()) {
-        require(one.end() < other.start() || other.end() < one.start(), "failedIndexes and completedIndexes overlap")?;
+        if one.start() <= other.end() && other.start() <= one.end() {
+            let index = one.start().max(other.start());
+            return Err(format!("failedIndexes and completedIndexes overlap at index: {index}").into());
+        }
         if one.start() <= other.start() {
-            left.next()
+            left.next();
         } else {
-            right.next()
-        };
+            right.next();
+        }
     }
     Ok(())
 }

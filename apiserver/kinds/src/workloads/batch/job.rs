@@ -9,11 +9,11 @@ use serde_json::Value;
 use super::job_spec::{self, is_indexed};
 use super::job_status;
 use crate::columns::{Column, duration};
-use crate::common::Place;
+use crate::common::{self, Place};
 use crate::rules::{Rules, section};
 use crate::workloads::columns;
 use crate::workloads::spec::scheduling::take_node_affinity;
-use crate::workloads::workload::{Workload, immutable, is_new_generation, is_well_formed, selects_own_pods};
+use crate::workloads::workload::{SELECTOR, Workload, is_new_generation, is_well_formed, selects_own_pods};
 use crate::{Change, Selectable};
 
 const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
@@ -26,6 +26,7 @@ pub struct Job;
 impl Workload for Job {
     const SPEC: &str = "batch.v1.JobSpec";
     const ORPHANS: bool = true;
+    const CHECKS_NAMES_ON_UPDATE: bool = true;
     const ORPHAN_WARNING: Option<&str> = Some(
         "child pods are preserved by default when jobs are deleted; set propagationPolicy=Background to remove them or \
          set propagationPolicy=Orphan to suppress this warning",
@@ -70,18 +71,20 @@ impl Workload for Job {
 
     fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
         let spec = object.field("spec");
-        if spec["selector"].is_null() {
-            causes.required(spec.field("selector"), "");
-        } else if spec["manualSelector"] != true {
+        if !spec["selector"].is_null() && spec["manualSelector"] != true {
             generated_selector(spec, &object["metadata"], old, causes);
         }
         job_spec::validate(spec, old.map(|old| &old["spec"]), causes);
+        if spec["selector"].is_null() {
+            causes.required(spec.field("selector"), "");
+        }
+        common::label_selector(spec.field("selector"), causes);
         selects_own_pods(spec, causes);
         if is_indexed(&spec) && spec["completions"].number() > 0 {
             let host = format!("{}-{}", object["metadata"]["name"].text(), spec["completions"].number() - 1);
             if names::dns_label(&host).is_err() {
                 let why = format!("will not able to create pod with invalid DNS label: {host:.300}");
-                causes.refuse(object.field("metadata").field("name"), &why);
+                causes.refuse_text(object.field("metadata").field("name"), &why);
             }
         }
         if let Some(old) = old {
@@ -124,17 +127,17 @@ fn generated_selector(spec: Place, metadata: &Value, old: Option<&Value>, causes
     let wanted = &LABELS[..if predates_prefixes { 2 } else { 4 }];
     let expected: Value = wanted.iter().map(|(label, source)| (*label, metadata[source].text())).collect();
     let labels = Place::new(&spec.value["template"]["metadata"]["labels"], "spec.template.metadata.labels");
-    for (key, value) in expected.entries().filter(|(key, value)| labels[key] != **value) {
-        let why = format!("must be '{}'", value.text());
+    for (key, _) in wanted.iter().filter(|(key, _)| labels[key] != expected[key]) {
+        let why = format!("must be '{}'", expected[key].text());
         if labels[key].is_null() {
-            causes.required(labels.key(key), &why)
+            causes.required(labels.key(key), why);
         } else {
-            causes.refuse(labels.key(key), &why)
+            causes.invalid(labels.key(key), labels.value.clone(), why);
         }
     }
     let selector = spec.field("selector");
     if is_well_formed(selector) && !selects(&selector, &expected) {
-        causes.refuse(selector, "`selector` not auto-generated");
+        causes.refuse_typed(selector, SELECTOR, "`selector` not auto-generated");
     }
 }
 
@@ -145,12 +148,18 @@ fn check_change(spec: Place, old_job: &Value, causes: &mut Causes) {
     } else if !completions.is_null() && *completions != old["completions"] && *completions != spec["parallelism"] {
         causes.refuse(completions, "can only be modified in tandem with spec.parallelism");
     }
-    for key in ["completionMode", "backoffLimitPerIndex", "managedBy"] {
+    causes.immutable_typed(spec.field("selector"), &old["selector"], SELECTOR);
+    check_template_change(spec, old_job, causes);
+    causes.immutable(spec.field("completionMode"), &spec["completionMode"], &old["completionMode"]);
+    causes.immutable_typed(spec.field("podFailurePolicy"), &old["podFailurePolicy"], "batch.v1.PodFailurePolicy");
+    for key in ["backoffLimitPerIndex", "managedBy"] {
         causes.immutable(spec.field(key), &spec[key], &old[key]);
     }
-    immutable("meta.v1.LabelSelector", spec.field("selector"), &old["selector"], causes);
-    immutable("batch.v1.PodFailurePolicy", spec.field("podFailurePolicy"), &old["podFailurePolicy"], causes);
-    immutable("batch.v1.SuccessPolicy", spec.field("successPolicy"), &old["successPolicy"], causes);
+    causes.immutable_typed(spec.field("successPolicy"), &old["successPolicy"], "batch.v1.SuccessPolicy");
+}
+
+fn check_template_change(spec: Place, old_job: &Value, causes: &mut Causes) {
+    let old = &old_job["spec"];
     // A queue may still steer a Job that has never run.
     let mut allowed = old["template"].clone();
     if old["suspend"] == true && old_job["status"]["startTime"].is_null() {
@@ -163,7 +172,7 @@ fn check_change(spec: Place, old_job: &Value, causes: &mut Causes) {
             allowed["metadata"].set(key, template["metadata"][key].clone());
         }
     }
-    immutable("core.v1.PodTemplateSpec", spec.field("template"), &allowed, causes);
+    causes.immutable_typed(spec.field("template"), &allowed, "core.v1.PodTemplateSpec");
 }
 
 fn stage(job: &Value) -> &'static str {

@@ -39,9 +39,12 @@ pub fn fill(spec: &mut Value) {
 /// `old` is the stored spec.
 pub fn validate(spec: Place, old: Option<&Value>, causes: &mut Causes) {
     causes.none_negative(spec, &COUNTS);
+    if !spec["maxFailedIndexes"].is_null() && spec["backoffLimitPerIndex"].is_null() {
+        causes.required(spec.field("backoffLimitPerIndex"), "when maxFailedIndexes is specified");
+    }
     let manager = spec.field("managedBy");
     if !manager.is_null() {
-        causes.need_spelled(manager, domain_and_path);
+        domain_and_path(manager, causes);
     }
     if manager.text().len() > 63 {
         causes.too_long(manager, 63);
@@ -81,9 +84,7 @@ fn completion(spec: Place, causes: &mut Causes) {
         ["completionMode", "completions", "parallelism", "backoffLimitPerIndex", "maxFailedIndexes"]
             .map(|name| spec.field(name));
     causes.choice_if_set(mode, &["NonIndexed", "Indexed"]);
-    if !most_failed.is_null() && per_index.is_null() {
-        causes.required(per_index, "when maxFailedIndexes is specified");
-    }
+
     if mode.is_null() || mode.text() == "NonIndexed" {
         for field in [per_index, most_failed].into_iter().filter_map(Place::present) {
             causes.refuse(field, "requires indexed completion mode");
@@ -94,22 +95,35 @@ fn completion(spec: Place, causes: &mut Causes) {
     }
     if completions.is_null() {
         causes.required(completions, "when completion mode is Indexed");
-    } else if most_failed.as_i64() > completions.as_i64() {
+    }
+    if parallelism.number() > MANY {
+        causes
+            .refuse(parallelism, format_args!("must be less than or equal to {MANY} when completion mode is Indexed"));
+    }
+    if !completions.is_null() && most_failed.as_i64() > completions.as_i64() {
         causes.refuse(most_failed, "must be less than or equal to completions");
     }
-    let tight = completions.number() > MANY && !per_index.is_null();
-    if tight && most_failed.is_null() {
-        causes.required(most_failed, &format!("must be specified when completions is above {MANY}"));
+    if most_failed.number() > MANY {
+        causes.refuse(most_failed, format_args!("must be less than or equal to {MANY}"));
     }
-    let limit = if tight { TIGHT_LIMIT } else { MANY };
-    for field in [parallelism, most_failed].into_iter().filter(|field| field.number() > limit) {
-        causes.refuse(field, &format!("must be less than or equal to {limit} in this Indexed Job"));
+    if completions.number() <= MANY || per_index.is_null() {
+        return;
+    }
+    if most_failed.is_null() {
+        causes.required(most_failed, format_args!("must be specified when completions is above {MANY}"));
+    }
+    for field in [parallelism, most_failed].into_iter().filter(|field| field.number() > TIGHT_LIMIT) {
+        let why = format!(
+            "must be less than or equal to {TIGHT_LIMIT} when completions are above {MANY} and used with backoff \
+             limit per index"
+        );
+        causes.refuse(field, why);
     }
 }
 
 fn failure_rule(rule: Place, spec: &Value, causes: &mut Causes) {
     let [action, codes, patterns] = ["action", "onExitCodes", "onPodConditions"].map(|name| rule.field(name));
-    causes.need_choice(action, &["Count", "FailIndex", "FailJob", "Ignore"]);
+    listed_choice(action, &["Count", "FailIndex", "FailJob", "Ignore"], causes);
     if action.text() == "FailIndex" && spec["backoffLimitPerIndex"].is_null() {
         causes.refuse(action, "requires the backoffLimitPerIndex to be set");
     }
@@ -119,17 +133,22 @@ fn failure_rule(rule: Place, spec: &Value, causes: &mut Causes) {
     at_most(patterns, MAX_RULES, causes);
     for pattern in patterns.each() {
         causes.spelled(pattern.field("type"), names::qualified_name);
-        causes.need_choice(pattern.field("status"), &["False", "True", "Unknown"]);
+        listed_choice(pattern.field("status"), &["False", "True", "Unknown"], causes);
     }
-    if codes.is_null() == patterns.items().is_empty() {
-        causes.refuse(rule, "specifying exactly one of OnExitCodes and OnPodConditions is required");
+    match (codes.is_null(), patterns.items().is_empty()) {
+        (true, true) => causes.invalid_unshown(rule, "specifying one of OnExitCodes and OnPodConditions is required"),
+        (false, false) => {
+            causes.invalid_unshown(rule, "specifying both OnExitCodes and OnPodConditions is not supported")
+        }
+        _ => {}
     }
 }
 
 fn exit_codes(codes: Place, pod: &Value, causes: &mut Causes) {
     let [operator, name, values] = ["operator", "containerName", "values"].map(|name| codes.field(name));
-    causes.need_choice(operator, &["In", "NotIn"]);
-    if !name.is_null() && !spec::all_containers(pod).any(|container| container["name"].text() == name.text()) {
+    listed_choice(operator, &["In", "NotIn"], causes);
+    let mut containers = pod["containers"].items().iter().chain(pod["initContainers"].items());
+    if !name.is_null() && !containers.any(|container| container["name"].text() == name.text()) {
         causes.refuse(name, "must be one of the container or initContainer names in the pod template");
     }
     if values.items().is_empty() {
@@ -152,10 +171,10 @@ fn exit_codes(codes: Place, pod: &Value, causes: &mut Causes) {
 
 fn success_policy(policy: Place, spec: &Value, causes: &mut Causes) {
     if !is_indexed(spec) {
-        return causes.refuse(policy, "requires indexed completion mode");
+        return causes.refuse_typed(policy, "batch.v1.SuccessPolicy", "requires indexed completion mode");
     }
     let (rules, completions) = (policy.field("rules"), spec["completions"].number());
-    causes.need(rules);
+    causes.need_because(rules, "at least one rules must be specified when the successPolicy is specified");
     at_most(rules, MAX_RULES, causes);
     for rule in rules.each() {
         let (listed, count) = (rule.field("succeededIndexes"), rule.field("succeededCount"));
@@ -165,8 +184,30 @@ fn success_policy(policy: Place, spec: &Value, causes: &mut Causes) {
         if listed.text().len() > MAX_INDEXES_BYTES {
             causes.too_long(listed, MAX_INDEXES_BYTES);
         }
-        let total = listed.as_str().map_or(Ok(completions), |listed| indexes::count(listed, completions));
-        causes.spelled(listed, |_| total.map(drop));
-        causes.between(count, 0, total.unwrap_or(0));
+        let total = indexes::count("succeededIndexes", listed.text(), completions).unwrap_or_else(|why| {
+            causes.refuse(listed, why);
+            0
+        });
+        causes.none_negative(rule, &["succeededCount"]);
+        let Some(wanted) = count.as_i64() else { continue };
+        if wanted > completions {
+            let why = format!("must be less than or equal to {completions} (the number of specified completions)");
+            causes.refuse(count, why);
+        }
+        if !listed.is_null() && wanted > total {
+            let why = format!(
+                "must be less than or equal to {total} (the number of indexes in the specified succeededIndexes \
+                 field)"
+            );
+            causes.refuse(count, why);
+        }
+    }
+}
+
+/// A required word, whose absence is answered with the choices too.
+fn listed_choice(word: Place, supported: &[&str], causes: &mut Causes) {
+    match word.text() {
+        "" => causes.required(word, format_args!("valid values: [\"{}\"]", supported.join("\" \""))),
+        given => causes.one_of(word, given, supported),
     }
 }

@@ -4,6 +4,7 @@
 //! change of the spec has overtaken, must not stop the controller from mending it.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 
 use keelson_model::Fields;
 use keelson_model::status::Causes;
@@ -14,6 +15,8 @@ use super::job_spec::is_indexed;
 use crate::common::Place;
 use crate::rules::Rules;
 
+const COMPLETE: &str = "Complete";
+const FAILED: &str = "Failed";
 const MET: &str = "SuccessCriteriaMet";
 const FAILING: &str = "FailureTarget";
 
@@ -23,116 +26,184 @@ fn holds(status: &Value, kind: &str) -> bool {
 }
 
 fn is_finished(status: &Value) -> bool {
-    holds(status, "Complete") || holds(status, "Failed")
+    holds(status, COMPLETE) || holds(status, FAILED)
+}
+
+/// A write to a Job's status.
+#[derive(Clone, Copy)]
+struct Update<'a> {
+    status: Place<'a>,
+    old: &'a Value,
+    spec: &'a Value,
 }
 
 pub fn validate(status: Place, spec: &Value, old: &Value, causes: &mut Causes) {
-    conditions(status, spec, old, causes);
-    counts(status, spec, old, causes);
-    times(status, spec, old, causes);
-    index_sets(status, spec, old, causes);
-}
-
-fn conditions(status: Place, spec: &Value, old: &Value, causes: &mut Causes) {
-    let (is, was) = (|kind| holds(&status, kind), |kind| holds(old, kind));
-    let mut refuse = |why: String| causes.add("FieldValueInvalid", status.field("conditions"), "Invalid value", &why);
-    for (one, other) in [("Complete", "Failed"), ("Complete", FAILING), (MET, "Failed"), (MET, FAILING)] {
-        if is(one) && is(other) && (one == MET || !was(one) || !was(other)) {
-            refuse(format!("cannot set {one}=True and {other}=true conditions"));
-        }
-    }
-    let failed_anew = !was("Failed") || status["failedIndexes"] != old["failedIndexes"];
-    let complete_anew = !was("Complete") || !spec["successPolicy"].is_null();
-    for (end, herald, anew) in [("Failed", FAILING, failed_anew), ("Complete", MET, complete_anew)] {
-        if anew && is(end) && !is(herald) {
-            refuse(format!("cannot set {end}=True condition without the {herald}=true condition"));
-        }
-    }
-    for kind in ["Failed", "Complete", FAILING, MET].into_iter().filter(|kind| was(kind) && !is(kind)) {
-        refuse(format!("cannot disable the terminal {kind}=True condition"));
-    }
-    if was("Complete") && !was(MET) && is(MET) {
-        refuse(format!("cannot set {MET}=True for Job already has Complete=true conditions"));
-    }
-}
-
-fn counts(status: Place, spec: &Value, old: &Value, causes: &mut Causes) {
+    let update = Update { status, old, spec };
     causes.none_negative(status, &["active", "succeeded", "failed", "ready", "terminating"]);
-    let changed = |key: &str| status[key] != old[key];
-    let finished_with = |key: &str| is_finished(&status) && (!is_finished(old) || changed(key));
-    for key in ["active", "terminating"].into_iter().filter(|key| finished_with(key) && status[key].number() > 0) {
-        causes.refuse(status.field(key), &format!("{key}>0 is invalid for finished job"));
-    }
-    if (changed("ready") || changed("active")) && status["ready"].as_i64() > Some(status["active"].number()) {
-        causes.refuse(status.field("ready"), "cannot set more ready pods than active");
-    }
-    // Scaling an Indexed Job down forgets the successes of the indexes that go.
-    let elastic = is_indexed(spec) && spec["completions"] == spec["parallelism"];
-    for key in ["failed", "succeeded"].into_iter().filter(|key| *key == "failed" || !elastic) {
-        if status[key].number() < old[key].number() {
-            causes.invalid(status.field(key), status[key].number(), &format!("cannot decrease the {key} counter"));
-        }
-    }
-    let (uncounted, mut seen) = (status.field("uncountedTerminatedPods"), HashSet::new());
-    let lists = ["succeeded", "failed"].map(|key| uncounted.field(key));
-    for uid in lists.iter().flat_map(|list| list.each()) {
-        if uid.text().is_empty() {
-            causes.refuse(uid, "must not be empty");
-        } else if !seen.insert(uid.value) {
-            causes.duplicate(uid, uid.text());
-        }
-    }
-    if finished_with("uncountedTerminatedPods") && uncounted.entries().next().is_some() {
-        causes.refuse(uncounted, "uncountedTerminatedPods needs to be empty for finished job");
-    }
+    update.uncounted_pods(causes);
+    update.completion(causes);
+    update.finished_job(causes);
+    update.index_sets(causes);
+    update.running_pods(causes);
+    update.success_criteria(causes);
+    update.nothing_taken_back(causes);
 }
 
-fn times(status: Place, spec: &Value, old: &Value, causes: &mut Causes) {
-    let (start, end) = (status.field("startTime"), status.field("completionTime"));
-    let (start_moved, end_moved) = (*start != old["startTime"], *end != old["completionTime"]);
-    let (complete, suspended) = (holds(&status, "Complete"), spec["suspend"] == true);
-    if end_moved || complete != holds(old, "Complete") {
-        if complete && end.is_null() {
-            causes.required(end, "completionTime is required for Complete jobs");
-        } else if !complete && !end.is_null() {
-            causes.refuse(end, "cannot set completionTime when there is no Complete=True condition");
-        }
+impl Update<'_> {
+    fn is(&self, condition: &str) -> bool {
+        holds(&self.status, condition)
     }
-    // Conforming times sort as text.
-    if (start_moved || end_moved) && !end.is_null() && end.text() < start.text() {
-        causes.refuse(end, "completionTime cannot be set before startTime");
-    }
-    if end_moved && !end.is_null() && !old["completionTime"].is_null() {
-        causes.refuse(end, "completionTime cannot be mutated");
-    }
-    let never_had_to_start = suspended && spec["completions"] == 0;
-    if is_finished(&status) && (start_moved || !is_finished(old)) && start.is_null() && !never_had_to_start {
-        causes.required(start, "startTime is required for finished job");
-    }
-    let awake = |condition: &Value| condition["type"] == "Suspended" && condition["status"] == "False";
-    let resuming = holds(old, "Suspended") && status["conditions"].items().iter().any(awake);
-    if start_moved && !old["startTime"].is_null() && !suspended && !resuming {
-        causes.required(start, "startTime cannot be removed for unsuspended job");
-    }
-}
 
-fn index_sets(status: Place, spec: &Value, old: &Value, causes: &mut Causes) {
-    let (completed, failed) = (status.field("completedIndexes"), status.field("failedIndexes"));
-    let (completed_moved, failed_moved) = (*completed != old["completedIndexes"], *failed != old["failedIndexes"]);
-    let per_index = !spec["backoffLimitPerIndex"].is_null();
-    if completed_moved && !completed.is_null() && !is_indexed(spec) {
-        causes.refuse(completed, "cannot set non-empty completedIndexes when non-indexed completion mode");
+    fn was(&self, condition: &str) -> bool {
+        holds(self.old, condition)
     }
-    if failed_moved && !failed.is_null() && !per_index {
-        causes.refuse(failed, "cannot set non-null failedIndexes when backoffLimitPerIndex is null");
+
+    fn changes(&self, key: &str) -> bool {
+        self.status[key] != self.old[key]
     }
-    let Some(completions) = spec["completions"].as_i64() else { return };
-    for (set, checked) in [(completed, completed_moved), (failed, failed_moved && per_index)] {
-        if checked {
-            causes.spelled(set, |text| indexes::count(text, completions).map(drop));
+
+    /// Whether the Job is finished, and either that or this field is new.
+    fn finishes_with(&self, key: &str) -> bool {
+        is_finished(&self.status) && (!is_finished(self.old) || self.changes(key))
+    }
+
+    fn refuse_conditions(&self, why: impl Display, causes: &mut Causes) {
+        causes.invalid_unshown(self.status.field("conditions"), why);
+    }
+
+    fn uncounted_pods(&self, causes: &mut Causes) {
+        let uncounted = self.status.field("uncountedTerminatedPods");
+        let lists = ["succeeded", "failed"].map(|key| uncounted.field(key));
+        let mut seen = HashSet::new();
+        for uid in lists.iter().flat_map(|list| list.each()) {
+            if uid.text().is_empty() {
+                causes.refuse(uid, "must not be empty");
+            } else if !seen.insert(uid.value) {
+                causes.duplicate(uid, uid.text());
+            }
         }
     }
-    if completed_moved || failed_moved {
-        causes.spelled(failed, |failed| indexes::disjoint(completed.text(), failed, completions));
+
+    fn completion(&self, causes: &mut Causes) {
+        let is_complete = self.is(COMPLETE);
+        for other in [FAILED, FAILING] {
+            if is_complete && self.is(other) && !(self.was(COMPLETE) && self.was(other)) {
+                self.refuse_conditions(format_args!("cannot set Complete=True and {other}=true conditions"), causes);
+            }
+        }
+        let end = self.status.field("completionTime");
+        if self.changes("completionTime") || is_complete != self.was(COMPLETE) {
+            if is_complete && end.is_null() {
+                causes.required(end, "completionTime is required for Complete jobs");
+            } else if !is_complete && !end.is_null() {
+                causes.refuse(end, "cannot set completionTime when there is no Complete=True condition");
+            }
+        }
+        // Conforming times sort as text.
+        let ends_early = !end.is_null() && end.text() < self.status["startTime"].text();
+        if ends_early && (self.changes("startTime") || self.changes("completionTime")) {
+            causes.refuse(end, "must be equal to or after `startTime`");
+        }
+        let failed_anew = !self.was(FAILED) || self.changes("failedIndexes");
+        for (end, herald, is_new) in [(FAILED, FAILING, failed_anew), (COMPLETE, MET, !self.was(COMPLETE))] {
+            if is_new && self.is(end) && !self.is(herald) {
+                let why = format_args!("cannot set {end}=True condition without the {herald}=true condition");
+                self.refuse_conditions(why, causes);
+            }
+        }
+    }
+
+    fn finished_job(&self, causes: &mut Causes) {
+        self.none_left("active", causes);
+        let never_had_to_start = self.spec["suspend"] == true && self.spec["completions"] == 0;
+        if self.finishes_with("startTime") && self.status["startTime"].is_null() && !never_had_to_start {
+            causes.required(self.status.field("startTime"), "startTime is required for finished job");
+        }
+        let uncounted = self.status.field("uncountedTerminatedPods");
+        if self.finishes_with("uncountedTerminatedPods") && uncounted.entries().next().is_some() {
+            causes.refuse_typed(uncounted, "batch.v1.UncountedTerminatedPods", "must be empty for finished job");
+        }
+    }
+
+    fn none_left(&self, key: &str, causes: &mut Causes) {
+        if self.status[key].number() > 0 && self.finishes_with(key) {
+            causes.refuse(self.status.field(key), format_args!("{key}>0 is invalid for finished job"));
+        }
+    }
+
+    fn index_sets(&self, causes: &mut Causes) {
+        let completed = self.status.field("completedIndexes");
+        let failed = self.status.field("failedIndexes");
+        let completed_moved = self.changes("completedIndexes");
+        let failed_moved = self.changes("failedIndexes");
+        let per_index = !self.spec["backoffLimitPerIndex"].is_null();
+        let completions = self.spec["completions"].as_i64();
+        for (key, is_checked) in [("completedIndexes", completed_moved), ("failedIndexes", failed_moved && per_index)] {
+            if is_checked && let Some(completions) = completions {
+                causes.spelled(self.status.field(key), |text| indexes::count(key, text, completions).map(drop));
+            }
+        }
+        if completed_moved && !completed.is_null() && !is_indexed(self.spec) {
+            causes.refuse(completed, "cannot set non-empty completedIndexes when non-indexed completion mode");
+        }
+        if failed_moved && !failed.is_null() && !per_index {
+            causes.refuse(failed, "cannot set non-null failedIndexes when backoffLimitPerIndex is null");
+        }
+        if (completed_moved || failed_moved)
+            && let Some(completions) = completions
+        {
+            causes.spelled(failed, |failed| indexes::disjoint(completed.text(), failed, completions));
+        }
+    }
+
+    fn running_pods(&self, causes: &mut Causes) {
+        self.none_left("terminating", causes);
+        let ready = self.status.field("ready");
+        if (self.changes("ready") || self.changes("active")) && ready.as_i64() > Some(self.status["active"].number()) {
+            causes.refuse(ready, "cannot set more ready pods than active");
+        }
+    }
+
+    fn success_criteria(&self, causes: &mut Causes) {
+        for other in [FAILED, FAILING].into_iter().filter(|other| self.is(MET) && self.is(other)) {
+            self.refuse_conditions(format_args!("cannot set {MET}=True and {other}=true conditions"), causes);
+        }
+        if !self.spec["successPolicy"].is_null() && self.is(COMPLETE) && !self.is(MET) {
+            let why = "cannot set Complete=True for Job with SuccessPolicy unless SuccessCriteriaMet=True";
+            self.refuse_conditions(why, causes);
+        }
+    }
+
+    fn nothing_taken_back(&self, causes: &mut Causes) {
+        for kind in [FAILED, COMPLETE, FAILING].into_iter().filter(|kind| self.was(kind) && !self.is(kind)) {
+            self.refuse_conditions(format_args!("cannot disable the terminal {kind}=True condition"), causes);
+        }
+        // Scaling an Indexed Job down forgets the successes of the indexes that go.
+        let is_elastic = is_indexed(self.spec) && self.spec["completions"] == self.spec["parallelism"];
+        for key in ["failed", "succeeded"].into_iter().filter(|key| *key == "failed" || !is_elastic) {
+            let count = self.status.field(key);
+            if count.number() < self.old[key].number() {
+                causes.invalid(count, count.number(), format_args!("cannot decrease the {key} counter"));
+            }
+        }
+        let end = self.status.field("completionTime");
+        if self.changes("completionTime") && !end.is_null() && !self.old["completionTime"].is_null() {
+            causes.refuse(end, "field is immutable");
+        }
+        let awake = |condition: &Value| condition["type"] == "Suspended" && condition["status"] == "False";
+        let is_resuming = self.was("Suspended") && self.status["conditions"].items().iter().any(awake);
+        if self.changes("startTime") && !self.old["startTime"].is_null() && self.spec["suspend"] != true && !is_resuming
+        {
+            causes.required(self.status.field("startTime"), "startTime cannot be removed for unsuspended job");
+        }
+        if self.was(MET) && !self.is(MET) {
+            self.refuse_conditions("cannot disable the SuccessCriteriaMet=True condition", causes);
+        }
+        if self.was(COMPLETE) && !self.was(MET) && self.is(MET) {
+            self.refuse_conditions(
+                "cannot set SuccessCriteriaMet=True for Job already has Complete=true conditions",
+                causes,
+            );
+        }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use keelson_model::names::Check;
+use keelson_model::names::{Check, Faults};
+use keelson_model::shown::Quoted;
 use regex::Regex;
 
 use crate::rules::require;
@@ -21,41 +22,92 @@ pub fn schedule(mut text: &str) -> Check {
     if let Some(zoned) = text.strip_prefix("TZ=").or(text.strip_prefix("CRON_TZ=")) {
         let (zone, rest) = zoned.split_once(' ').ok_or("a schedule must follow the time zone")?;
         if !matches!(zone, "" | "Local") {
-            time_zone(zone)?;
+            known_zone(zone).map_err(|faults| faults.prefixed(&format!("provided bad location {zone}: ")))?;
         }
         text = rest.trim();
     }
     if let Some(period) = text.strip_prefix("@every ") {
-        return require(DURATION.is_match(period), "failed to parse duration");
-    } else if text.starts_with('@') {
-        return require(SHORTHANDS.contains(&text), "unrecognized descriptor");
+        return duration(period).map_err(|faults| faults.prefixed(&format!("failed to parse duration {text}: ")));
     }
-    require(text.split_whitespace().count() == FIELDS.len(), "expected exactly 5 fields")?;
-    for (field, bounds) in text.split_whitespace().zip(FIELDS) {
+    if text.starts_with('@') {
+        return if SHORTHANDS.contains(&text) {
+            Ok(())
+        } else {
+            Err(format!("unrecognized descriptor: {text}").into())
+        };
+    }
+    let fields: Vec<_> = text.split_whitespace().collect();
+    if fields.len() != FIELDS.len() {
+        return Err(format!("expected exactly 5 fields, found {}: [{}]", fields.len(), fields.join(" ")).into());
+    }
+    for (field, bounds) in fields.into_iter().zip(FIELDS) {
         field.split(',').filter(|part| !part.is_empty()).try_for_each(|part| range(part, bounds))?;
     }
     Ok(())
 }
 
-fn range(text: &str, (least, most, names): (i64, i64, &[&str])) -> Check {
-    let (span, step) = text.split_once('/').unwrap_or((text, "1"));
-    require(step.parse::<i64>().is_ok_and(|step| step > 0), "step of range should be a positive number")?;
-    let (first, last) = span.split_once('-').unwrap_or((span, span));
-    if matches!(first, "*" | "?") {
+fn duration(text: &str) -> Check {
+    if DURATION.is_match(text) {
         return Ok(());
     }
-    let value = |word: &str| {
-        let named = names.iter().zip(least..).find(|(name, _)| name.eq_ignore_ascii_case(word));
-        let number = named.map(|(_, number)| number).or(word.parse().ok()).filter(|_| !word.contains('-'));
-        number.filter(|number| (least..=most).contains(number)).ok_or("a value is not one that its field can have")
+    let lacks_unit = text.ends_with(|last: char| last.is_ascii_digit()) && DURATION.is_match(&format!("{text}s"));
+    let fault = if lacks_unit { "missing unit in" } else { "invalid" };
+    Err(format!("time: {fault} duration {}", Quoted(text)).into())
+}
+
+fn range(text: &str, (least, most, names): (i64, i64, &[&str])) -> Check {
+    let value = |word: &str| match names.iter().zip(least..).find(|(name, _)| name.eq_ignore_ascii_case(word)) {
+        Some((_, number)) => Ok(number),
+        None => number(word),
     };
-    require(value(first)? <= value(last)?, "beginning of range is beyond its end")
+    let fault = |what: &str| Err(format!("{what}: {text}").into());
+    let (span, step) = text.split_once('/').unwrap_or((text, "1"));
+    let (first, last) = match span.split('-').collect::<Vec<_>>()[..] {
+        ["*" | "?", ..] => (least, most),
+        [only] if span != text => (value(only)?, most),
+        [only] => (value(only)?, value(only)?),
+        [first, last] => (value(first)?, value(last)?),
+        _ => return fault("too many hyphens"),
+    };
+    if step.contains('/') {
+        return fault("too many slashes");
+    }
+    let step = number(step)?;
+    if first < least {
+        fault(&format!("beginning of range ({first}) below minimum ({least})"))
+    } else if last > most {
+        fault(&format!("end of range ({last}) above maximum ({most})"))
+    } else if first > last {
+        fault(&format!("beginning of range ({first}) beyond end of range ({last})"))
+    } else if step == 0 {
+        fault("step of range should be a positive number")
+    } else {
+        Ok(())
+    }
+}
+
+fn number(word: &str) -> Result<i64, Faults> {
+    match word.parse() {
+        Ok(number @ 0..) => Ok(number),
+        Ok(number) => Err(format!("negative number ({number}) not allowed: {word}").into()),
+        Err(_) => {
+            Err(format!("failed to parse int from {word}: strconv.Atoi: parsing {}: invalid syntax", Quoted(word))
+                .into())
+        }
+    }
+}
+
+pub fn time_zone(name: &str) -> Check {
+    require(!name.is_empty(), "timeZone must be nil or non-empty string")?;
+    let is_local = name.eq_ignore_ascii_case("Local");
+    require(!is_local, "timeZone must be an explicit time zone as defined in https://www.iana.org/time-zones")?;
+    known_zone(name)
 }
 
 /// A name in the IANA database, in its exact case.
-pub fn time_zone(name: &str) -> Check {
-    let known = jiff::tz::TimeZone::get(name).is_ok_and(|zone| zone.iana_name() == Some(name));
-    require(known, "unknown time zone")
+fn known_zone(name: &str) -> Check {
+    let is_known = jiff::tz::TimeZone::get(name).is_ok_and(|zone| zone.iana_name() == Some(name));
+    if is_known { Ok(()) } else { Err(format!("unknown time zone {name}").into()) }
 }
 
 #[cfg(test)]

@@ -13,12 +13,17 @@ use serde_json::Value;
 use super::spec::{self, annotations, defaults, gates, warnings};
 use crate::columns::Column;
 use crate::common::{self, Place};
-use crate::rules::{Rules, require};
+use crate::rules::Rules;
 use crate::{Change, Selectable, Strategy, metadata};
 
 pub struct Pod;
 
 impl Strategy for Pod {
+    /// `validate` does, once it knows that the write is possible at all.
+    fn checks_names_on_update(&self, _subresource: &str) -> bool {
+        false
+    }
+
     fn fill_defaults(&self, pod: &mut Value) {
         defaults::fill_pod(pod);
         if let Some(status) = pod.get_mut("status") {
@@ -48,6 +53,9 @@ impl Strategy for Pod {
         let notes = Place::new(&pod["metadata"]["annotations"], "metadata.annotations");
         if let Some(why) = old.and_then(|old| update::ruled_out(subresource, pod, old)) {
             return causes.forbidden(crate::rules::WHOLE, why);
+        }
+        if old.is_some() && subresource != "status" {
+            metadata::validate_names(&pod["metadata"], |name, field| self.name_rule().check(name, field), causes);
         }
         metadata::validate_core_finalizers(pod, causes);
         if subresource != "status" {
@@ -132,13 +140,6 @@ fn has_ended(pod: &Value) -> bool {
 
 /// What a template may leave for admission to put right.
 fn ready_to_run(spec: Place, causes: &mut Causes) {
-    for list in ["containers", "initContainers"] {
-        for container in spec.field(list).each() {
-            causes.spelled(container.field("image"), |image| {
-                require(image.trim() == image, "must not have leading or trailing whitespace")
-            });
-        }
-    }
     if spec["serviceAccountName"].is_null() {
         for volume in spec.field("volumes").each() {
             for source in volume.field("projected").field("sources").each() {
@@ -146,5 +147,8 @@ fn ready_to_run(spec: Place, causes: &mut Causes) {
                 causes.ban(source.field("serviceAccountToken"), why);
             }
         }
+    }
+    for list in ["containers", "initContainers"] {
+        spec.field(list).each().for_each(|container| causes.spelled(container.field("image"), spec::trimmed_image));
     }
 }

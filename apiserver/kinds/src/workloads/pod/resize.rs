@@ -29,7 +29,8 @@ pub fn keep_only_resources(pod: &mut Value, old: &Value) {
 }
 
 pub fn validate(spec: Place, old_pod: &Value, causes: &mut Causes) {
-    let (old, status) = (&old_pod["spec"], &old_pod["status"]);
+    let old = &old_pod["spec"];
+    let status = &old_pod["status"];
     if status["qosClass"].as_str().unwrap_or(amounts::qos_class(old)) != amounts::qos_class(&spec) {
         causes.invalid(spec, status["qosClass"].text(), "Pod QOS Class may not change as a result of resizing");
     }
@@ -41,13 +42,23 @@ pub fn validate(spec: Place, old_pod: &Value, causes: &mut Causes) {
     if !same_order(spec, old, causes) {
         return;
     }
-    for list in LISTS {
+    for list in ["initContainers", "containers"] {
         for (container, before) in spec.field(list).each().zip(old[list].items()) {
             if list == "containers" || is_sidecar(before) {
-                only_compute(container, before, causes);
-            } else if !common::same("core.v1.Container", &container, before) {
-                causes.forbidden(spec, "resources for non-sidecar init containers are immutable");
+                nothing_removed(container.field("resources"), &before["resources"], causes);
             }
+        }
+    }
+    for (container, before) in spec["containers"].items().iter().zip(old["containers"].items()) {
+        if changes_more_than_compute(container, before) {
+            causes.forbidden(spec, "only cpu and memory resources are mutable");
+        }
+    }
+    for (container, before) in spec["initContainers"].items().iter().zip(old["initContainers"].items()) {
+        if is_sidecar(before) && changes_more_than_compute(container, before) {
+            causes.forbidden(spec, "only cpu and memory resources for sidecar containers are mutable");
+        } else if !is_sidecar(before) && !common::same("core.v1.Container", container, before) {
+            causes.forbidden(spec, "resources for non-sidecar init containers are immutable");
         }
     }
 }
@@ -57,33 +68,37 @@ fn same_order(spec: Place, old: &Value, causes: &mut Causes) -> bool {
     for list in LISTS {
         let (containers, old) = (spec.field(list), old[list].items());
         if containers.items().len() != old.len() {
-            causes.forbidden(containers, "containers may not be added or removed on resize");
+            causes.forbidden(containers, format_args!("{list} may not be added or removed on resize"));
             continue;
         }
         for (container, _) in containers.each().zip(old).filter(|(container, old)| container["name"] != old["name"]) {
-            causes.forbidden(container.field("name"), "containers may not be renamed or reordered on resize");
+            causes.forbidden(container.field("name"), format_args!("{list} may not be renamed or reordered on resize"));
         }
     }
     causes.len() == before
 }
 
-fn only_compute(container: Place, old: &Value, causes: &mut Causes) {
-    let policies_changed = container["resizePolicy"] != old["resizePolicy"];
-    let (resources, old) = (container.field("resources"), &old["resources"]);
-    // Kubernetes resizes no container that uses a claim.
-    let mut others_changed = policies_changed || !old["claims"].is_null();
+fn nothing_removed(resources: Place, old: &Value, causes: &mut Causes) {
     for side in ["requests", "limits"] {
-        let [mut now, mut before] = [&resources[side], &old[side]].map(amounts::read);
-        if before.keys().any(|name| !now.contains_key(name)) {
-            causes.forbidden(resources.field(side), &format!("resource {side} cannot be removed"));
+        if old[side].entries().any(|(name, _)| resources[side][name].is_null()) {
+            causes.forbidden(resources.field(side), format_args!("resource {side} cannot be removed"));
         }
-        for list in [&mut now, &mut before] {
-            list.retain(|name, _| name != "cpu" && name != "memory");
-        }
-        // A list that the container lacked may begin with anything.
-        others_changed |= now != before && !old[side].is_null();
     }
-    if others_changed {
-        causes.forbidden("spec", "only cpu and memory resources are mutable");
-    }
+}
+
+fn changes_more_than_compute(container: &Value, old: &Value) -> bool {
+    let others = |list: &Value| {
+        let mut amounts = amounts::read(list);
+        amounts.retain(|name, _| name != "cpu" && name != "memory");
+        amounts
+    };
+    // A list that the container lacked may begin with anything.
+    let side_changed = |side: &&str| {
+        let before = &old["resources"][side];
+        !before.is_null() && others(&container["resources"][side]) != others(before)
+    };
+    // Kubernetes resizes no container that uses a claim.
+    container["resizePolicy"] != old["resizePolicy"]
+        || !old["resources"]["claims"].is_null()
+        || ["requests", "limits"].iter().any(side_changed)
 }

@@ -54,26 +54,35 @@ pub fn prepare(pod: &mut Value, old: &Value) {
 }
 
 pub fn validate(status: Place, old_pod: &Value, causes: &mut Causes) {
-    let (spec, old) = (&old_pod["spec"], &old_pod["status"]);
+    let spec = &old_pod["spec"];
+    let old = &old_pod["status"];
     for condition in status.field("conditions").each() {
+        observed_generation(condition, causes);
         causes.spelled(condition.field_as("type", "Type"), names::qualified_name);
-        causes.none_negative(condition, &["observedGeneration"]);
     }
-    causes.none_negative(status, &["observedGeneration"]);
     if status["nominatedNodeName"] != old["nominatedNodeName"] {
         causes.spelled_if_set(status.field("nominatedNodeName"), names::dns_subdomain);
     }
+    observed_generation(status, causes);
     causes.immutable(status.field("qosClass"), &status["qosClass"], &old["qosClass"]);
     for list in LISTS {
         no_revivals(status.field(list), list, spec, old, causes);
-        status.field(list).each().for_each(|container| user(container.field("user").field("linux"), spec, causes));
     }
     claims(status.field("resourceClaimStatuses"), spec, causes);
     addresses(status.field("podIPs"), causes);
-    addresses(status.field("hostIPs"), causes);
     let hosts = status.field("hostIPs");
     if let Some(first) = hosts.each().next().filter(|first| first["ip"].text() != status["hostIP"].text()) {
-        causes.refuse(first.field("ip"), "must be equal to `hostIP`");
+        causes.refuse_text(first.field("ip"), "must be equal to `hostIP`");
+    }
+    addresses(hosts, causes);
+    for list in LISTS {
+        status.field(list).each().for_each(|container| user(container.field("user").field("linux"), spec, causes));
+    }
+}
+
+fn observed_generation(holder: Place, causes: &mut Causes) {
+    if holder["observedGeneration"].number() < 0 {
+        causes.refuse(holder.field("observedGeneration"), "must be a non-negative integer");
     }
 }
 
@@ -124,7 +133,7 @@ fn claims(statuses: Place, spec: &Value, causes: &mut Causes) {
     for status in statuses.each() {
         let name = status.field("name");
         if !declared.contains(name.text()) {
-            causes.refuse(name, "must match the name of an entry in `spec.resourceClaims`");
+            causes.refuse_text(name, "must match the name of an entry in `spec.resourceClaims`");
         }
         if !seen.insert(status.value["name"].text()) {
             causes.duplicate(name, name.text());
@@ -139,10 +148,11 @@ fn addresses(list: Place, causes: &mut Causes) {
     if list.items().len() < 2 {
         return;
     }
-    if parsed.is_none() {
-        causes.add("InternalError", list, "Internal error", "failed to check for dual stack: an address is not valid");
+    let mut texts = list.items().iter().map(|each| each["ip"].text()).enumerate();
+    if let Some((index, text)) = texts.find(|(_, text)| network::parse_ip(text).is_none()) {
+        causes.internal(list, format_args!("failed to check for dual stack with error:invalid IP[{index}]: {text}"));
     }
     if !matches!(parsed.as_deref(), Some([one, other]) if one.is_ipv4() != other.is_ipv4()) {
-        causes.refuse(list, "may specify no more than one IP for each IP family");
+        causes.refuse_typed(list, "core.v1.PodIP", "may specify no more than one IP for each IP family");
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use keelson_model::Fields;
+use keelson_model::shown::{Quoted, Shown};
 use keelson_model::status::Causes;
 use serde_json::Value;
 
@@ -12,6 +13,8 @@ use crate::rules::{MAX_INT32, Rules};
 use crate::workloads::spec::scheduling::{REQUIRED, take_node_affinity};
 use crate::workloads::spec::{amounts, annotations, is_windows};
 
+const EPHEMERAL_CONTAINER: &str = "core.v1.EphemeralContainer";
+const NODE_TERM: &str = "core.v1.NodeSelectorTerm";
 const FIXED: &str = "pod updates may not change fields other than `spec.containers[*].image`,\
                      `spec.initContainers[*].image`,`spec.activeDeadlineSeconds`,`spec.tolerations` (only additions to \
                      existing tolerations),`spec.terminationGracePeriodSeconds` (allow it to be set to 1 if it was \
@@ -48,12 +51,13 @@ pub fn validate_ephemeral(spec: Place, old: &Value, causes: &mut Causes) {
     let list = spec.field("ephemeralContainers");
     let by_name: HashMap<_, _> = list.items().iter().map(|container| (container["name"].text(), container)).collect();
     for before in old["ephemeralContainers"].items() {
-        let fate = match by_name.get(before["name"].text()) {
-            None => "removed",
-            Some(now) if !common::same("core.v1.EphemeralContainer", now, before) => "changed",
-            Some(_) => continue,
+        let (fate, diff) = match by_name.get(before["name"].text()) {
+            None => ("removed", String::new()),
+            Some(now) if common::same(EPHEMERAL_CONTAINER, now, before) => continue,
+            Some(now) => ("changed", Shown::diff(before, now, EPHEMERAL_CONTAINER).to_string()),
         };
-        causes.forbidden(list, &format!("existing ephemeral containers {} may not be {fate}", before["name"]));
+        let name = Quoted(before["name"].text());
+        causes.forbidden(list, format_args!("existing ephemeral containers {name} may not be {fate}\n{diff}"));
     }
 }
 
@@ -65,8 +69,7 @@ pub fn validate(spec: Place, old: &Value, causes: &mut Causes) {
     }
     let deadline = spec.field("activeDeadlineSeconds");
     match (deadline.as_i64(), old["activeDeadlineSeconds"].as_i64()) {
-        // The check of the whole spec has named it.
-        (Some(now), _) if !(0..=MAX_INT32).contains(&now) => return,
+        (Some(now), _) if !(0..=MAX_INT32).contains(&now) => return causes.between(deadline, 0, MAX_INT32),
         (Some(now), Some(before)) if now > before => {
             return causes.refuse(deadline, "must be less than or equal to previous value");
         }
@@ -82,27 +85,27 @@ pub fn validate(spec: Place, old: &Value, causes: &mut Causes) {
         let why = format!("only deletion is allowed, but found new scheduling gate '{:.300}'", gate["name"].text());
         causes.forbidden(gate.field("name"), &why);
     }
-    // The stored spec, with every change that is allowed.
-    let mut allowed = old.clone();
+    // The new spec, with every change that is allowed taken back.
+    let mut rest = spec.value.clone();
     for list in ["containers", "initContainers"] {
-        let containers = allowed.get_mut(list).map(Fields::items_mut).unwrap_or_default();
-        containers.iter_mut().zip(spec[list].items()).for_each(|(old, new)| old.set("image", new["image"].clone()));
+        let containers = rest.get_mut(list).map(Fields::items_mut).unwrap_or_default();
+        containers.iter_mut().zip(old[list].items()).for_each(|(new, old)| new.set("image", old["image"].clone()));
     }
     for key in ["activeDeadlineSeconds", "tolerations", "schedulingGates"] {
-        allowed.set(key, spec[key].clone());
+        rest.set(key, old[key].clone());
     }
-    if old["terminationGracePeriodSeconds"].number() < 0 {
-        allowed.set("terminationGracePeriodSeconds", 1);
+    if old["terminationGracePeriodSeconds"].number() < 0 && spec["terminationGracePeriodSeconds"] == 1 {
+        rest.set("terminationGracePeriodSeconds", old["terminationGracePeriodSeconds"].clone());
     }
     if !gates.is_empty() {
         only_narrowed_nodes(spec, old, causes);
-        allowed.set("nodeSelector", spec["nodeSelector"].clone());
+        rest.set("nodeSelector", old["nodeSelector"].clone());
         if spec["affinity"]["nodeAffinity"] != old["affinity"]["nodeAffinity"] {
-            take_node_affinity(&mut allowed, &spec);
+            take_node_affinity(&mut rest, old);
         }
     }
-    if !same_spec(&spec, &allowed) {
-        causes.forbidden(spec, FIXED);
+    if !same_spec(&rest, old) {
+        causes.forbidden(spec, format_args!("{FIXED}\n{}", Shown::diff(old, &rest, "core.v1.PodSpec")));
     }
 }
 
@@ -126,14 +129,18 @@ fn only_narrowed_nodes(spec: Place, old: &Value, causes: &mut Causes) {
     let [now, before] = [spec.value, old].map(|spec| &spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]);
     let (terms, before) = (Place::new(now, &path), before.items());
     if !before.is_empty() && now.items().len() != before.len() {
-        return causes.refuse(terms, "no additions/deletions to non-empty NodeSelectorTerms list are allowed");
+        return causes.refuse_typed(
+            terms,
+            NODE_TERM,
+            "no additions/deletions to non-empty NodeSelectorTerms list are allowed",
+        );
     }
     for (term, before) in terms.each().zip(before) {
         let lists = ["matchExpressions", "matchFields"].map(|key| (term.value[key].items(), before[key].items()));
         // An empty term matches no node, so whatever is added to it widens the set.
         let widened = lists.iter().all(|list| list.1.is_empty()) && lists.iter().any(|list| !list.0.is_empty());
         if widened || !lists.iter().all(|(now, before)| now.starts_with(before)) {
-            causes.refuse(term, "only additions are allowed (no mutations or deletions)");
+            causes.refuse_typed(term, NODE_TERM, "only additions are allowed (no mutations or deletions)");
         }
     }
 }

@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 
 use keelson_model::names::Check;
+use keelson_model::shown::Quoted;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, Notes, conform, table};
 use serde_json::{Value, json};
 
 use super::{all_containers, each_container, is_windows, scheduling};
 use crate::common::Place;
+use crate::json_errors::{self, Wanted};
 use crate::rules::{Rules, descending_path, require};
 
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -26,30 +28,39 @@ pub fn is_mirror(metadata: &Value) -> bool {
 
 /// `old` is the stored pod or template.
 pub fn validate(annotations: Place, spec: &Value, old: Option<&Value>, causes: &mut Causes) {
+    if annotations.is_null() {
+        return;
+    }
+    if !annotations[MIRROR].is_null() && spec["nodeName"].is_null() {
+        causes.refuse(annotations.key(MIRROR), "must set spec.nodeName if mirror pod annotation is set");
+    }
+    if !annotations[TOLERATIONS].text().is_empty() {
+        tolerations(annotations, causes);
+    }
+    let stored_cost = old.and_then(|old| old["metadata"]["annotations"][DELETION_COST].as_str());
+    if stored_cost.is_none_or(|cost| deletion_cost(cost).is_ok()) {
+        causes.spelled_if_set(annotations.key(DELETION_COST), deletion_cost);
+    }
+    if let Some(profile) = annotations.field(POD_SECCOMP).present() {
+        seccomp(profile, causes);
+    }
+    for (key, _) in annotations.entries().filter(|(key, _)| key.starts_with(SECCOMP)) {
+        seccomp(annotations.field(key), causes);
+    }
+    app_armor(annotations, spec, causes);
+}
+
+fn app_armor(annotations: Place, spec: &Value, causes: &mut Causes) {
     let mut containers: Option<HashSet<_>> = None;
     for (key, value) in annotations.entries() {
-        match key.as_str() {
-            MIRROR if spec["nodeName"].is_null() => {
-                causes.refuse(annotations.key(key), "must set spec.nodeName if mirror pod annotation is set");
-            }
-            TOLERATIONS if value != "" => tolerations(annotations, causes),
-            DELETION_COST => {
-                let stored = old.and_then(|old| old["metadata"]["annotations"][key].as_str());
-                if stored.is_none_or(|cost| deletion_cost(cost).is_ok()) {
-                    causes.spelled(annotations.key(key), deletion_cost);
-                }
-            }
-            _ if key == POD_SECCOMP || key.starts_with(SECCOMP) => causes.spelled(annotations.field(key), seccomp),
-            _ => {
-                let Some(name) = key.strip_prefix(APP_ARMOR) else { continue };
-                let names = || all_containers(spec).map(|container| container["name"].text()).collect();
-                if !containers.get_or_insert_with(names).contains(name) {
-                    causes.invalid(annotations.key(key), name, "container not found");
-                }
-                if value != "" && profile_of(value.text()).is_none() {
-                    causes.refuse(annotations.key(key), "invalid AppArmor profile name");
-                }
-            }
+        let Some(name) = key.strip_prefix(APP_ARMOR) else { continue };
+        let names = || all_containers(spec).map(|container| container["name"].text()).collect();
+        if !containers.get_or_insert_with(names).contains(name) {
+            causes.invalid(annotations.key(key), name, "container not found");
+        }
+        if value != "" && profile_of(value.text()).is_none() {
+            let why = format_args!("invalid AppArmor profile name: {}", Quoted(value.text()));
+            causes.refuse(annotations.key(key), why);
         }
     }
 }
@@ -64,7 +75,7 @@ pub fn validate_change(annotations: Place, old: &Value, causes: &mut Causes) {
             _ => continue,
         };
         let verb = if old[key].is_null() { "add" } else { "remove or update" };
-        causes.forbidden(annotations.key(key), &format!("may not {verb} {what}"));
+        causes.forbidden(annotations.key(key), format!("may not {verb} {what}"));
     }
 }
 
@@ -91,10 +102,14 @@ pub fn agree_with_fields(annotations: &Value, spec: Place, causes: &mut Causes) 
     each_container(spec, |container| {
         let (name, own) = (container["name"].text(), &container["securityContext"]);
         compare(container, "seccompProfile", &own["seccompProfile"], &annotations[format!("{SECCOMP}{name}")]);
-        if !is_windows(&spec) {
-            let profile = own.get("appArmorProfile").unwrap_or(&of_pod["appArmorProfile"]);
-            compare(container, "appArmorProfile", profile, &annotations[format!("{APP_ARMOR}{name}")]);
-        }
+    });
+    if is_windows(&spec) {
+        return;
+    }
+    each_container(spec, |container| {
+        let profile = container["securityContext"].get("appArmorProfile").unwrap_or(&of_pod["appArmorProfile"]);
+        let annotation = &annotations[format!("{APP_ARMOR}{}", container["name"].text())];
+        compare(container, "appArmorProfile", profile, annotation);
     });
 }
 
@@ -107,9 +122,12 @@ pub fn profile_of(annotation: &str) -> Option<Value> {
     }
 }
 
-fn seccomp(profile: &str) -> Check {
-    let known = matches!(profile, "runtime/default" | "docker/default" | "unconfined");
-    profile.strip_prefix("localhost/").map_or(require(known, "must be a valid seccomp profile"), descending_path)
+fn seccomp(profile: Place, causes: &mut Causes) {
+    match profile.text().strip_prefix("localhost/") {
+        Some(path) => causes.check(profile, path, descending_path),
+        None if matches!(profile.text(), "runtime/default" | "docker/default" | "unconfined") => {}
+        None => causes.refuse(profile, "must be a valid seccomp profile"),
+    }
 }
 
 fn deletion_cost(cost: &str) -> Check {
@@ -118,16 +136,14 @@ fn deletion_cost(cost: &str) -> Check {
 }
 
 fn tolerations(annotations: Place, causes: &mut Causes) {
+    let list = match json_errors::read(annotations[TOLERATIONS].text().as_bytes(), Wanted::Array, "[]core.Toleration") {
+        Ok(list) => list,
+        Err(why) => return causes.invalid(annotations, TOLERATIONS, why),
+    };
     let schema = table::named("core.v1.PodSpec").expect("the table has pods");
-    let spec = serde_json::from_str::<Value>(annotations[TOLERATIONS].text()).ok().and_then(|list| {
-        let mut spec = json!({"tolerations": list});
-        conform(&mut spec, schema, &mut Notes::default()).ok().map(|()| spec)
-    });
-    match spec {
-        Some(spec) => {
-            let path = annotations.field(TOLERATIONS).to_string();
-            scheduling::tolerations(Place::new(&spec["tolerations"], &path), causes);
-        }
-        None => causes.invalid(annotations, TOLERATIONS, "must be a list of tolerations in JSON"),
+    let mut spec = json!({"tolerations": list});
+    match conform(&mut spec, schema, &mut Notes::default()) {
+        Ok(()) => scheduling::tolerations(annotations.field(TOLERATIONS).holding(&spec["tolerations"]), causes),
+        Err(why) => causes.invalid(annotations, TOLERATIONS, why),
     }
 }

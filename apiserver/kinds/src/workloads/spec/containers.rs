@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use keelson_model::names::Check;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
@@ -10,7 +11,7 @@ use super::probes::{self, PROBES};
 use super::{Surroundings, environment, is_sidecar, mounts, resources, security};
 use crate::common::Place;
 use crate::network;
-use crate::rules::Rules;
+use crate::rules::{Rules, require};
 
 const NOT_EPHEMERAL: &str = "cannot be set for an Ephemeral Container";
 
@@ -28,10 +29,14 @@ pub(super) fn validate(spec: Place, around: &Surroundings, causes: &mut Causes) 
             causes.duplicate(container.field("name"), container["name"].text());
         }
         probes::validate(container, grace, causes);
+        restart_policy(container, causes);
+    }
+    for container in main.each() {
         host_ports(container.value, container, &mut taken, causes);
     }
     for container in init.each() {
         common(container, around, causes);
+        restart_policy(container, causes);
         let name = container.value["name"].text();
         if names.contains(name) || !name.is_empty() && !names.insert(name) {
             causes.duplicate(container.field("name"), name);
@@ -50,6 +55,7 @@ pub(super) fn validate(spec: Place, around: &Surroundings, causes: &mut Causes) 
     let mut debuggers = HashSet::new();
     for container in ephemeral.each() {
         common(container, around, causes);
+        causes.spelled(container.field("image"), trimmed_image);
         let (name, target) = (container.value["name"].text(), container.field("targetContainerName"));
         if names.contains(name) || !debuggers.insert(name) {
             causes.duplicate(container.field("name"), name);
@@ -65,16 +71,20 @@ fn common(container: Place, around: &Surroundings, causes: &mut Causes) {
     causes.need_spelled(container.field("name"), names::dns_label);
     causes.need(container.field("image"));
     causes.need_choice(container.field("terminationMessagePolicy"), &["File", "FallbackToLogsOnError"]);
-    causes.choice_if_set(container.field("restartPolicy"), &["Always", "Never", "OnFailure"]);
+
     ports(container.field("ports"), causes);
     environment::validate(container, causes);
     mounts::validate(container, &around.volumes, causes);
     causes.need_choice(container.field("imagePullPolicy"), &["Always", "IfNotPresent", "Never"]);
-    resources::of_container(container.field("resources"), &around.claims, causes);
+    resources::of_container(container.field("resources"), &around.claims, around.later, causes);
     resize_policies(container.field("resizePolicy"), around.spec["restartPolicy"] == "Never", causes);
     if let Some(context) = container.field("securityContext").present() {
         security::container_context(context, around.spec["hostUsers"] != false, causes);
     }
+}
+
+fn restart_policy(container: Place, causes: &mut Causes) {
+    causes.choice_if_set(container.field("restartPolicy"), &["Always", "Never", "OnFailure"]);
 }
 
 fn ports(ports: Place, causes: &mut Causes) {
@@ -82,7 +92,7 @@ fn ports(ports: Place, causes: &mut Causes) {
     for port in ports.each() {
         if let Some(name) = port.field("name").present() {
             match network::port_name(name.text()) {
-                Err(why) => causes.refuse(name, why),
+                Err(_) => causes.spelled(name, network::port_name),
                 Ok(()) if !names.insert(port.value["name"].text()) => causes.duplicate(name, name.text()),
                 Ok(()) => {}
             }
@@ -100,7 +110,7 @@ fn host_ports<'a>(container: &'a Value, path: impl std::fmt::Display, taken: &mu
     for (index, port) in container["ports"].items().iter().enumerate() {
         let (address, protocol, number) = (port["hostIP"].text(), port["protocol"].text(), port["hostPort"].number());
         if number != 0 && !taken.insert((address, protocol, number)) {
-            causes.duplicate(format_args!("{path}.ports[{index}].hostPort"), format!("{address}/{protocol}/{number}"));
+            causes.duplicate(format_args!("{path}.ports[{index}].hostPort"), format!("{protocol}/{address}/{number}"));
         }
     }
 }
@@ -122,17 +132,19 @@ fn resize_policies(policies: Place, never_restarts: bool, causes: &mut Causes) {
 }
 
 fn ephemeral_limits(container: Place, causes: &mut Causes) {
-    if container["image"].text().trim() != container["image"].text() {
-        causes.refuse(container.field("image"), "must not have leading or trailing whitespace");
-    }
-    for key in ["ports", "resizePolicy", "restartPolicy", "restartPolicyRules", "lifecycle"].into_iter().chain(PROBES) {
-        causes.ban(container.field(key), NOT_EPHEMERAL);
-    }
+    causes.ban(container.field("ports"), NOT_EPHEMERAL);
     if container["resources"].entries().next().is_some() {
         causes.forbidden(container.field("resources"), NOT_EPHEMERAL);
+    }
+    for key in ["resizePolicy", "restartPolicy", "restartPolicyRules"].into_iter().chain(PROBES).chain(["lifecycle"]) {
+        causes.ban(container.field(key), NOT_EPHEMERAL);
     }
     for mount in container.field("volumeMounts").each() {
         causes.ban(mount.field("subPath"), NOT_EPHEMERAL);
         causes.ban(mount.field("subPathExpr"), NOT_EPHEMERAL);
     }
+}
+
+pub fn trimmed_image(image: &str) -> Check {
+    require(image.trim() == image, "must not have leading or trailing whitespace")
 }

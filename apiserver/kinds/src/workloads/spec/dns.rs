@@ -1,18 +1,15 @@
-//! A pod's own name, and how it resolves others.
+//! How a pod resolves names.
 
 use keelson_model::Fields;
-use keelson_model::names::{self, Check};
+use keelson_model::names::{self, Check, Pattern};
 use keelson_model::status::Causes;
 
 use super::security::is_lower_word;
 use crate::common::Place;
 use crate::network;
-use crate::rules::{Rules, require};
+use crate::rules::Rules;
 
 pub fn validate(spec: Place, causes: &mut Causes) {
-    causes.spelled_if_set(spec.field("hostname"), names::dns_label);
-    causes.spelled_if_set(spec.field("subdomain"), names::dns_label);
-    causes.need_choice(spec.field("dnsPolicy"), &["ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"]);
     let config = spec.field("dnsConfig");
     let (servers, searches) = (config.field("nameservers"), config.field("searches"));
     if spec["dnsPolicy"] == "None" && config.is_null() {
@@ -30,17 +27,21 @@ pub fn validate(spec: Place, causes: &mut Causes) {
     if searches.items().iter().map(|domain| domain.text().len() + 1).sum::<usize>() > 2049 {
         causes.refuse(searches, "must not have more than 2048 characters (including spaces) in the search list");
     }
-    searches.each().for_each(|domain| causes.spelled(domain, search_domain));
+    for domain in searches.each().filter(|domain| domain.text() != ".") {
+        causes.check(domain, domain.text().strip_suffix('.').unwrap_or(domain.text()), search_domain);
+    }
     for option in config.field("options").each().filter(|option| option["name"].is_null()) {
         causes.required(option, "must not be empty");
     }
 }
 
-fn search_domain(domain: &str) -> Check {
-    let name = domain.strip_suffix('.').unwrap_or(domain);
+fn search_domain(name: &str) -> Check {
+    const FORM: Pattern = Pattern {
+        rule: "a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '_', '-' or '.', \
+               and must start and end with an alphanumeric character",
+        examples: &["example.com"],
+        regex: r"_?[a-z0-9]([-_a-z0-9]*[a-z0-9])?(\._?[a-z0-9]([-_a-z0-9]*[a-z0-9])?)*",
+    };
     let is_label = |label: &str| is_lower_word(label.strip_prefix('_').unwrap_or(label));
-    require(
-        domain == "." || name.len() <= 253 && name.split('.').all(is_label),
-        "must be '.', or a lowercase DNS subdomain of at most 253 characters, in which '_' is allowed",
-    )
+    names::all([names::max_length(name, 253), FORM.require(name.split('.').all(is_label))])
 }

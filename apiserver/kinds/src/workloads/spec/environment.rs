@@ -62,9 +62,9 @@ fn variable_name(name: &str) -> Check {
 }
 
 fn value_source(source: Place, has_value: bool, causes: &mut Causes) {
-    for (kind, _) in source.entries() {
-        let reference = source.field(kind);
-        match kind.as_str() {
+    for kind in ["fieldRef", "resourceFieldRef", "configMapKeyRef", "secretKeyRef", "fileKeyRef"] {
+        let Some(reference) = source.field(kind).present() else { continue };
+        match kind {
             "fieldRef" => field_reference(reference, &FIELDS, causes),
             "resourceFieldRef" => resource_reference(reference, false, causes),
             "fileKeyRef" => causes.need_each(reference, &["volumeName", "path", "key"]),
@@ -92,12 +92,19 @@ pub fn field_reference(reference: Place, supported: &[&str], causes: &mut Causes
     let name = if path.text() == "spec.host" { "spec.nodeName" } else { path.text() };
     match name.strip_suffix("']").and_then(|rest| rest.split_once("['")) {
         _ if reference["apiVersion"] != "v1" => {
-            causes.refuse(path, "error converting fieldPath: unsupported pod version");
+            let version = reference["apiVersion"].text();
+            causes.refuse(path, format_args!("error converting fieldPath: unsupported pod version: {version}"));
         }
         Some(("metadata.labels", key)) => causes.check(reference, key, names::qualified_name),
         Some(("metadata.annotations", key)) => causes.check(reference, &key.to_lowercase(), names::qualified_name),
+        Some(_) => {
+            causes.refuse(
+                path,
+                format_args!("error converting fieldPath: field label does not support subscript: {name}"),
+            );
+        }
         None if FIELDS.contains(&name) || OTHER_FIELDS.contains(&name) => causes.one_of(path, name, supported),
-        _ => causes.refuse(path, &format!("error converting fieldPath: field label not supported: {name:.300}")),
+        _ => causes.refuse(path, format_args!("error converting fieldPath: field label not supported: {name}")),
     }
 }
 
@@ -114,6 +121,16 @@ pub fn resource_reference(reference: Place, in_volume: bool, causes: &mut Causes
         && !Quantity::of(&divisor).is_zero()
         && !divisors.contains(&divisor.text())
     {
-        causes.refuse(divisor, &format!("only the divisors {} are supported with this resource", divisors.join(", ")));
+        let values = if name.ends_with(".cpu") { divisors.join(" and ") } else { divisors.join(", ") };
+        let called = match name.split_once('.').unwrap_or_default().1 {
+            _ if huge_pages => "hugepages",
+            "ephemeral-storage" => "local ephemeral storage",
+            other => other,
+        };
+        causes.invalid(
+            divisor,
+            name,
+            format_args!("only divisor's values {values} are supported with the {called} resource"),
+        );
     }
 }

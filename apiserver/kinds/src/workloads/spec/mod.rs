@@ -20,12 +20,14 @@ pub mod security;
 pub mod volumes;
 pub mod warnings;
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
 
+pub use self::containers::trimmed_image;
+use self::later_rules::LaterRules;
 use crate::common::{self, Place};
 use crate::network;
 use crate::rules::{MAX_INT32, Rules, WHOLE};
@@ -33,10 +35,11 @@ use crate::rules::{MAX_INT32, Rules, WHOLE};
 pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
 /// What the check of one container needs to know of the rest.
-struct Surroundings<'a> {
+struct Surroundings<'a, 'b> {
     spec: &'a Value,
     volumes: volumes::Valid<'a>,
-    claims: HashSet<&'a str>,
+    claims: BTreeSet<&'a str>,
+    later: &'a LaterRules<'b>,
 }
 
 /// Calls `visit` on every container, of whichever sort.
@@ -61,37 +64,50 @@ pub fn is_windows(spec: &Value) -> bool {
 
 /// `pod` is the metadata of a pod, and `None` for a template. `old` is the stored spec.
 pub fn validate(spec: Place, pod: Option<&Value>, old: Option<&Value>, causes: &mut Causes) {
-    let volumes = volumes::validate(spec, pod, causes);
+    validate_with(spec, pod, &LaterRules::excusing(old), causes);
+}
+
+fn validate_with(spec: Place, pod: Option<&Value>, later: &LaterRules, causes: &mut Causes) {
+    let volumes = volumes::validate(spec, pod, later, causes);
     let claims = resource_claims(spec, pod, causes);
-    let around = Surroundings { spec: spec.value, volumes, claims };
+    let around = Surroundings { spec: spec.value, volumes, claims, later };
     containers::validate(spec, &around, causes);
-    resources::pod_level(spec, &around.claims, causes);
+    resources::pod_level(spec, &around.claims, later, causes);
     if spec["hostNetwork"] == true {
         host_ports(spec, pod.is_some(), causes);
     }
     causes.need_choice(spec.field("restartPolicy"), &["Always", "OnFailure", "Never"]);
+    causes.need_choice(spec.field("dnsPolicy"), &["ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"]);
+    common::labels(spec.field("nodeSelector"), causes);
+    security::pod_context(spec, later, causes);
+    scheduling::affinity(spec.field("affinity"), later, causes);
     dns::validate(spec, causes);
-    security::pod_context(spec, causes);
-    scheduling::validate(spec, causes);
-    os::validate(spec, causes);
     for gate in spec.field("readinessGates").each() {
         causes.spelled(gate.field("conditionType"), names::qualified_name);
     }
-    for name in ["serviceAccountName", "nodeName", "priorityClassName", "runtimeClassName"] {
-        causes.spelled_if_set(spec.field(name), names::dns_subdomain);
-    }
+    scheduling::gates(spec.field("schedulingGates"), causes);
+    scheduling::spreading(spec.field("topologySpreadConstraints"), later, causes);
+    os::host_processes(spec, causes);
+    os::user_namespace(spec, later, causes);
+    causes.spelled_if_set(spec.field("serviceAccountName"), names::dns_subdomain);
+    causes.spelled_if_set(spec.field("nodeName"), names::dns_subdomain);
     causes.between(spec.field("activeDeadlineSeconds"), 1, MAX_INT32);
-    if let Some(policy) = spec.field("preemptionPolicy").present() {
-        causes.need_choice(policy, &["PreemptLowerPriority", "Never"]);
-    }
+    causes.spelled_if_set(spec.field("hostname"), names::dns_label);
+    causes.spelled_if_set(spec.field("subdomain"), names::dns_label);
+    scheduling::tolerations(spec.field("tolerations"), causes);
     for alias in spec.field("hostAliases").each() {
         causes.spelled(alias.field("ip"), network::ip);
         alias.field("hostnames").each().for_each(|name| causes.spelled(name, names::dns_subdomain));
     }
-    if let Some(overhead) = spec.field("overhead").present() {
-        resources::overhead_but_for_pages(overhead, causes);
+    causes.spelled_if_set(spec.field("priorityClassName"), names::dns_subdomain);
+    causes.spelled_if_set(spec.field("runtimeClassName"), names::dns_subdomain);
+    if let Some(policy) = spec.field("preemptionPolicy").present() {
+        causes.need_choice(policy, &["PreemptLowerPriority", "Never"]);
     }
-    later_rules::validate(spec, old, causes);
+    if let Some(overhead) = spec.field("overhead").present() {
+        resources::pod_overhead(overhead, later, causes);
+    }
+    os::lacking_fields(spec, causes);
 }
 
 /// A `PodTemplateSpec`. `old` is the stored one.
@@ -107,10 +123,12 @@ pub fn validate_template(template: Place, old: Option<&Value>, causes: &mut Caus
     causes.ban(spec.field("ephemeralContainers"), "ephemeral containers not allowed in pod template");
 }
 
-fn resource_claims<'a>(spec: Place<'a>, pod: Option<&Value>, causes: &mut Causes) -> HashSet<&'a str> {
-    let (mut seen, list) = (HashSet::new(), spec.value["resourceClaims"].items());
+fn resource_claims<'a>(spec: Place<'a>, pod: Option<&Value>, causes: &mut Causes) -> BTreeSet<&'a str> {
+    let list = spec.value["resourceClaims"].items();
+    let mut seen = BTreeSet::new();
     if !list.is_empty() && pod.is_some_and(annotations::is_mirror) {
-        causes.forbidden(WHOLE, "static pods do not support ResourceClaims");
+        causes.forbidden(WHOLE, "static pods do not support resource claims");
+        return list.iter().map(|claim| claim["name"].text()).filter(|name| !name.is_empty()).collect();
     }
     for (claim, value) in spec.field("resourceClaims").each().zip(list) {
         let name = claim.field("name");
@@ -121,7 +139,12 @@ fn resource_claims<'a>(spec: Place<'a>, pod: Option<&Value>, causes: &mut Causes
         }
         let sources = ["resourceClaimName", "resourceClaimTemplateName"].map(|name| claim.field(name));
         if sources[0].is_null() == sources[1].is_null() {
-            causes.refuse(claim, "must specify one of: `resourceClaimName`, `resourceClaimTemplateName`");
+            let why = if sources[0].is_null() {
+                "must specify one of: `resourceClaimName`, `resourceClaimTemplateName`"
+            } else {
+                "at most one of `resourceClaimName` or `resourceClaimTemplateName` may be specified"
+            };
+            causes.refuse_typed(claim, "core.v1.PodResourceClaim", why);
         }
         sources.into_iter().for_each(|source| causes.spelled_if_set(source, names::dns_subdomain));
     }

@@ -26,10 +26,10 @@ impl<'a> Taken<'a> {
 
     fn check(&self, name: Place, path: Place, list: &str, causes: &mut Causes) {
         if self.names.contains_key(name.text()) {
-            causes.refuse(name, &format!("must not already exist in {list}"));
+            causes.refuse_text(name, format_args!("must not already exist in {list}"));
         }
         if self.paths.contains(path.text()) {
-            causes.refuse(path, &format!("must not already exist as a path in {list}"));
+            causes.refuse_text(path, format_args!("must not already exist as a path in {list}"));
         }
     }
 }
@@ -39,9 +39,13 @@ pub fn validate(container: Place, volumes: &Valid, causes: &mut Causes) {
     let (by_devices, mut paths) = (Taken::by(devices.value, "devicePath"), HashSet::new());
     for mount in mounts.each() {
         let (name, path) = (mount.field("name"), mount.field("mountPath"));
-        reference(name, path, volumes, causes);
+        causes.need(name);
+        if !volumes.contains_key(name.text()) {
+            causes.not_found(name, name.text());
+        }
+        causes.need(path);
         if !paths.insert(mount.value["mountPath"].text()) {
-            causes.refuse(path, "must be unique");
+            causes.refuse_text(path, "must be unique");
         }
         by_devices.check(name, path, "volumeDevices", causes);
         options(mount, mounts, container["securityContext"]["privileged"] == true, causes);
@@ -51,22 +55,13 @@ pub fn validate(container: Place, volumes: &Valid, causes: &mut Causes) {
     }
 }
 
-fn reference(name: Place, path: Place, volumes: &Valid, causes: &mut Causes) {
-    causes.need(name);
-    if !volumes.contains_key(name.text()) {
-        causes.not_found(name, name.text());
-    }
-    causes.need(path);
-}
-
 /// Most of these causes name the field as if it were the list's.
 fn options(mount: Place, list: Place, privileged: bool, causes: &mut Causes) {
-    for key in ["subPath", "subPathExpr"] {
-        causes.check(format_args!("{list}.{key}"), mount[key].text(), descending_path);
-    }
+    causes.check(list.field("subPath"), mount["subPath"].text(), descending_path);
     if !mount["subPath"].is_null() && !mount["subPathExpr"].is_null() {
-        causes.refuse(mount.field("subPathExpr"), "subPathExpr and subPath are mutually exclusive");
+        causes.refuse_text(mount.field("subPathExpr"), "subPathExpr and subPath are mutually exclusive");
     }
+    causes.check(list.field("subPathExpr"), mount["subPathExpr"].text(), descending_path);
     let propagation = mount["mountPropagation"].as_str();
     if let Some(propagation) = propagation {
         let field = list.field("mountPropagation");
@@ -93,18 +88,26 @@ fn block_devices(devices: Place, by_mounts: &Taken, volumes: &Valid, causes: &mu
     let (mut names, mut paths) = (HashSet::new(), HashSet::new());
     for device in devices.each() {
         let (name, path) = (device.field("name"), device.field("devicePath"));
-        reference(name, path, volumes, causes);
+        causes.need(name);
         if !names.insert(device.value["name"].text()) && !name.text().is_empty() {
-            causes.refuse(name, "must be unique");
+            causes.refuse_text(name, "must be unique");
         }
         let is_claim = |volume: &&Value| !volume["persistentVolumeClaim"].is_null() || !volume["ephemeral"].is_null();
         if !volumes.get(name.text()).is_none_or(is_claim) {
-            causes.refuse(name, "can only use volume source type of PersistentVolumeClaim or Ephemeral for block mode");
+            causes.refuse_text(
+                name,
+                "can only use volume source type of PersistentVolumeClaim or Ephemeral for block mode",
+            );
         }
-        if !paths.insert(device.value["devicePath"].text()) {
-            causes.refuse(path, "must be unique");
+        if !volumes.contains_key(name.text()) {
+            causes.not_found(name, name.text());
         }
-        causes.spelled(path, no_backsteps);
+        causes.need(path);
+        if no_backsteps(path.text()).is_err() {
+            causes.refuse_text(path, "can not contain backsteps ('..')");
+        } else if !paths.insert(device.value["devicePath"].text()) {
+            causes.refuse_text(path, "must be unique");
+        }
         by_mounts.check(name, path, "volumeMounts", causes);
     }
 }

@@ -5,72 +5,119 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::Causes;
 
 use super::image::is_host_label;
+use super::later_rules::{LaterRule, LaterRules};
 use super::{each_container, security};
 use crate::common::Place;
 use crate::rules::{Rules, require};
 
 const MAX_CREDENTIAL_BYTES: usize = 64 << 10;
-/// Of either security context.
-const LINUX_ONLY: [&str; 16] = [
+const CONTEXT: &str = "securityContext";
+/// What a Windows pod may not have, in the order of the causes.
+const LINUX_ONLY_IN_POD: [(&str, Within); 15] = [
+    ("appArmorProfile", Within::Context),
+    ("seLinuxOptions", Within::Context),
+    ("hostUsers", Within::Spec),
+    ("hostPID", Within::Spec),
+    ("hostIPC", Within::Spec),
+    ("seccompProfile", Within::Context),
+    ("fsGroup", Within::Context),
+    ("fsGroupChangePolicy", Within::Context),
+    ("sysctls", Within::Context),
+    ("shareProcessNamespace", Within::Spec),
+    ("runAsUser", Within::Context),
+    ("runAsGroup", Within::Context),
+    ("supplementalGroups", Within::Context),
+    ("supplementalGroupsPolicy", Within::Context),
+    ("seLinuxChangePolicy", Within::Context),
+];
+/// Of a container's security context.
+const LINUX_ONLY_IN_CONTAINER: [&str; 10] = [
     "appArmorProfile",
     "seLinuxOptions",
     "seccompProfile",
-    "runAsUser",
-    "runAsGroup",
-    "fsGroup",
-    "fsGroupChangePolicy",
-    "sysctls",
-    "supplementalGroups",
-    "supplementalGroupsPolicy",
-    "seLinuxChangePolicy",
     "capabilities",
     "readOnlyRootFilesystem",
     "privileged",
     "allowPrivilegeEscalation",
     "procMount",
+    "runAsUser",
+    "runAsGroup",
 ];
 
-pub fn validate(spec: Place, causes: &mut Causes) {
-    host_processes(spec, causes);
-    if spec["hostUsers"] == false {
-        for (key, called) in [("hostNetwork", "hostNetwork"), ("hostPID", "HostPID"), ("hostIPC", "HostIPC")] {
-            causes.ban(spec.field_as(key, called), "when `hostUsers` is false");
-        }
+enum Within {
+    Spec,
+    Context,
+}
+
+pub fn user_namespace(spec: Place, later: &LaterRules, causes: &mut Causes) {
+    const WHY: &str = "when `hostUsers` is false";
+    if spec["hostUsers"] != false {
+        return;
     }
+    for (key, called) in [("hostNetwork", "hostNetwork"), ("hostPID", "HostPID"), ("hostIPC", "HostIPC")] {
+        causes.ban(spec.field_as(key, called), WHY);
+    }
+    later.check(LaterRule::DevicesInUserNamespaces, causes, |causes| {
+        each_container(spec, |container| causes.ban(container.field("volumeDevices"), WHY));
+    });
+}
+
+/// Refuses the fields that the pod's operating system does not have.
+pub fn lacking_fields(spec: Place, causes: &mut Causes) {
     let Some(os) = spec.field("os").present() else { return };
-    let (lacking, why): (&[&str], _) = match os["name"].text() {
-        "" => return causes.required(os.field("name"), ""),
-        "linux" => (&["windowsOptions"], "windows options cannot be set for a linux pod"),
-        "windows" => (&LINUX_ONLY, "cannot be set for a windows pod"),
-        other => return causes.one_of(os, other, &["linux", "windows"]),
-    };
-    if super::is_windows(&spec) {
-        for key in ["hostUsers", "hostPID", "hostIPC", "shareProcessNamespace"] {
-            causes.ban(spec.field(key), why);
+    match os["name"].text() {
+        "" => causes.required(os.field("name"), ""),
+        "linux" => {
+            let mut check = |holder: Place| {
+                causes.ban(
+                    holder.field(CONTEXT).field("windowsOptions"),
+                    "windows options cannot be set for a linux pod",
+                );
+            };
+            check(spec);
+            each_container(spec, check);
+        }
+        "windows" => linux_fields(spec, causes),
+        other => causes.one_of(os, other, &["linux", "windows"]),
+    }
+}
+
+fn linux_fields(spec: Place, causes: &mut Causes) {
+    const WHY: &str = "cannot be set for a windows pod";
+    for (key, within) in LINUX_ONLY_IN_POD {
+        match within {
+            Within::Spec => causes.ban(spec.field(key), WHY),
+            Within::Context => causes.ban(spec.field(CONTEXT).field(key), WHY),
         }
     }
-    let mut check = |holder: Place| {
-        lacking.iter().for_each(|key| causes.ban(holder.field("securityContext").field(key), why));
-    };
-    check(spec);
-    each_container(spec, check);
+    each_container(spec, |container| {
+        for key in LINUX_ONLY_IN_CONTAINER {
+            causes.ban(container.field(CONTEXT).field(key), WHY);
+        }
+    });
 }
 
 /// Either every container is a process of the host, or none is.
-fn host_processes(spec: Place, causes: &mut Causes) {
+pub fn host_processes(spec: Place, causes: &mut Causes) {
     let stated = |holder: Place| holder["securityContext"]["windowsOptions"]["hostProcess"].as_bool();
     let (of_pod, mut any, mut all) = (stated(spec), false, true);
     each_container(spec, |container| {
         let own = stated(container);
-        if own.zip(of_pod).is_some_and(|(own, of_pod)| own != of_pod) {
-            let why = "pod hostProcess value must be identical if both are specified";
+        if let Some((own, of_pod)) = own.zip(of_pod)
+            && own != of_pod
+        {
+            let why = format!("pod hostProcess value must be identical if both are specified, was {of_pod}");
             causes.invalid(format_args!("{container}.securityContext.windowsOptions.hostProcess"), own, why);
         }
         let is_host_process = own.or(of_pod) == Some(true);
         (any, all) = (any || is_host_process, all && is_host_process);
     });
     if any && !all {
-        causes.invalid(spec, "", "If pod contains any hostProcess containers then all containers must be HostProcess");
+        causes.invalid(
+            spec,
+            "",
+            "If pod contains any hostProcess containers then all containers must be HostProcess containers",
+        );
     }
     if any && spec["hostNetwork"] != true {
         let why = "hostNetwork must be true if pod contains any hostProcess containers";
@@ -84,27 +131,47 @@ fn host_processes(spec: Place, causes: &mut Causes) {
 pub fn windows_options(options: Place, causes: &mut Causes) {
     causes.spelled_if_set(options.field("gmsaCredentialSpecName"), names::dns_subdomain);
     let credential = options.field("gmsaCredentialSpec");
-    if credential.as_str().is_some_and(|text| !(1..=MAX_CREDENTIAL_BYTES).contains(&text.len())) {
-        causes.invalid(credential, "", "must not be empty, nor larger than 64 KiB");
+    if *credential == "" {
+        causes.refuse(credential, "gmsaCredentialSpec cannot be an empty string");
+    } else if credential.text().len() > MAX_CREDENTIAL_BYTES {
+        causes.refuse(credential, "gmsaCredentialSpec size must be under 64 KiB");
     }
     causes.spelled_if_set(options.field("runAsUserName"), user_name);
 }
 
 /// `USER` or `DOMAIN\USER`.
 fn user_name(name: &str) -> Check {
-    require(!name.contains(|each: char| each.is_ascii_control()), "must not contain control characters")?;
-    let (domain, user) = name.split_once('\\').map_or((None, name), |(domain, user)| (Some(domain), user));
-    if let Some(domain) = domain {
-        let net_bios = (1..=15).contains(&domain.chars().count())
-            && !domain.starts_with('.')
-            && !domain.contains(|each| r#"/:*?"<>|"#.contains(each));
-        let dns = domain.len() < 256 && domain.split('.').all(|label| label.len() <= 63 && is_host_label(label));
-        require(net_bios || dns, "the domain must be a NetBIOS name or a DNS name")?;
+    require(!name.is_empty(), "runAsUserName cannot be an empty string")?;
+    require(!name.contains(|each: char| each.is_ascii_control()), "runAsUserName cannot contain control characters")?;
+    require(name.matches('\\').count() <= 1, "runAsUserName cannot contain more than one backslash")?;
+    match name.split_once('\\') {
+        Some((domain, user)) => names::all([domain_part(domain), user_part(user)]),
+        None => user_part(name),
     }
-    require((1..=104).contains(&user.len()), "the user must have 1 to 104 characters")?;
-    require(!user.trim_matches(['.', ' ']).is_empty(), "the user must not be only periods and spaces")?;
-    require(
-        !user.contains(|each| r#""/\:;|=,+*?<>@[]"#.contains(each)),
-        r#"the user must not contain any of "/\:;|=,+*?<>@[]"#,
-    )
+}
+
+fn domain_part(domain: &str) -> Check {
+    let is_net_bios = (1..=15).contains(&domain.chars().count())
+        && !domain.starts_with('.')
+        && !domain.contains(|each| r#"/:*?"<>|"#.contains(each));
+    let is_dns = domain.split('.').all(|label| label.len() <= 63 && is_host_label(label));
+    names::all([
+        require(domain.len() < 256, "runAsUserName's Domain length must be under 256 characters"),
+        require(is_net_bios || is_dns, "runAsUserName's Domain doesn't match the NetBios nor the DNS format"),
+    ])
+}
+
+fn user_part(user: &str) -> Check {
+    require(!user.is_empty(), "runAsUserName's User cannot be empty")?;
+    names::all([
+        require(user.len() <= 104, "runAsUserName's User length must not be longer than 104 characters"),
+        require(
+            !user.trim_matches(['.', ' ']).is_empty(),
+            "runAsUserName's User cannot contain only periods or spaces",
+        ),
+        require(
+            !user.contains(|each| r#""/\:;|=,+*?<>@[]"#.contains(each)),
+            r#"runAsUserName's User cannot contain the following characters: "/\:;|=,+*?<>@[]"#,
+        ),
+    ])
 }

@@ -1,13 +1,19 @@
 //! A container's probes and lifecycle hooks.
 
 use keelson_model::Fields;
+use keelson_model::names::Pattern;
 use keelson_model::status::Causes;
 
 use crate::common::Place;
 use crate::network;
-use crate::rules::{Rules, require};
+use crate::rules::Rules;
 
 pub const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
+const HEADER_NAME: Pattern = Pattern {
+    rule: "a valid HTTP header must consist of alphanumeric characters or '-'",
+    examples: &["X-Header-Name"],
+    regex: "[-A-Za-z0-9]+",
+};
 const COUNTS: [&str; 5] =
     ["initialDelaySeconds", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold"];
 
@@ -23,24 +29,32 @@ pub fn validate(container: Place, grace: i64, causes: &mut Causes) {
         handler(probe, grace, causes);
         causes.none_negative(probe, &COUNTS);
         if let Some(own_grace) = probe.field("terminationGracePeriodSeconds").present() {
+            if own_grace.number() <= 0 {
+                causes.refuse(own_grace, "must be greater than 0");
+            }
             if kind == "readinessProbe" {
                 causes.refuse(own_grace, "must not be set for readinessProbes");
-            } else if own_grace.number() <= 0 {
-                causes.refuse(own_grace, "must be greater than 0");
             }
         }
         if kind != "readinessProbe" && probe["successThreshold"] != 1 {
-            causes.refuse(probe.field("successThreshold"), "must be 1");
+            causes.invalid(probe.field("successThreshold"), probe["successThreshold"].number(), "must be 1");
         }
     }
 }
 
 fn handler(handler: Place, grace: i64, causes: &mut Causes) {
-    let kinds = ["exec", "httpGet", "tcpSocket", "grpc", "sleep"];
-    let Some(kind) = causes.first_of(handler, &kinds, "may not specify more than 1 handler type") else {
-        return causes.required(handler, "must specify a handler type");
-    };
-    let action = handler.field(kind);
+    let mut given =
+        ["exec", "httpGet", "tcpSocket", "grpc", "sleep"].into_iter().filter(|kind| !handler[kind].is_null());
+    match given.next() {
+        Some(kind) => action(kind, handler.field(kind), grace, causes),
+        None => causes.required(handler, "must specify a handler type"),
+    }
+    for extra in given {
+        causes.forbidden(handler.field(extra), "may not specify more than 1 handler type");
+    }
+}
+
+fn action(kind: &str, action: Place, grace: i64, causes: &mut Causes) {
     match kind {
         "exec" => causes.need_each(action, &["command"]),
         "sleep" if !(0..=grace).contains(&action["seconds"].number()) => {
@@ -56,7 +70,7 @@ fn handler(handler: Place, grace: i64, causes: &mut Causes) {
         for header in headers.items() {
             causes.check(headers, header["name"].text(), |name| {
                 let fits = !name.is_empty() && name.bytes().all(|byte| byte == b'-' || byte.is_ascii_alphanumeric());
-                require(fits, "a valid HTTP header must consist of alphanumeric characters or '-'")
+                HEADER_NAME.require(fits)
             });
         }
     }

@@ -6,15 +6,20 @@ use keelson_model::Fields;
 use keelson_model::status::Causes;
 
 use super::environment::{field_reference, resource_reference};
+use super::later_rules::{LaterRule, LaterRules};
 use crate::common::Place;
-use crate::rules::{Rules, volume_file};
+use crate::rules::{Rules, token_lifetime, volume_file};
 
 const FIELDS: [&str; 5] =
     ["metadata.annotations", "metadata.labels", "metadata.name", "metadata.namespace", "metadata.uid"];
 
-pub fn validate(kind: &str, source: Place, causes: &mut Causes) {
+pub fn validate(kind: &str, source: Place, later: &LaterRules, causes: &mut Causes) {
     mode(source.field("defaultMode"), causes);
-    if kind == "projected" { projected(source, causes) } else { items(kind, source, causes) }
+    if kind == "projected" {
+        projected(source, later, causes)
+    } else {
+        source.field("items").each().for_each(|each| item(kind, source, each, causes))
+    }
 }
 
 fn mode(mode: Place, causes: &mut Causes) {
@@ -23,25 +28,20 @@ fn mode(mode: Place, causes: &mut Causes) {
     }
 }
 
-fn items(kind: &str, source: Place, causes: &mut Causes) {
-    for item in source.field("items").each() {
-        if kind == "downwardAPI" {
-            // Causes name the source, and not the item.
-            downward_file(Place::new(item.value, &source.to_string()), causes);
-        } else {
-            causes.need(item.field("key"));
-            file(item, causes);
-        }
+fn item(kind: &str, source: Place, item: Place, causes: &mut Causes) {
+    // The causes of a downward file name its source, and not the item.
+    let item = if kind == "downwardAPI" { source.holding(item.value) } else { item };
+    if kind == "downwardAPI" {
+        downward_file(item, causes);
+    } else {
+        causes.need(item.field("key"));
+        causes.need_spelled(item.field("path"), volume_file);
     }
-}
-
-fn file(item: Place, causes: &mut Causes) {
-    causes.need_spelled(item.field("path"), volume_file);
     mode(item.field("mode"), causes);
 }
 
 fn downward_file(item: Place, causes: &mut Causes) {
-    file(item, causes);
+    causes.need_spelled(item.field("path"), volume_file);
     match (item.field("fieldRef").present(), item.field("resourceFieldRef").present()) {
         (Some(field), resource) => {
             field_reference(field, &FIELDS, causes);
@@ -54,7 +54,7 @@ fn downward_file(item: Place, causes: &mut Causes) {
     }
 }
 
-fn projected(volume: Place, causes: &mut Causes) {
+fn projected(volume: Place, later: &LaterRules, causes: &mut Causes) {
     let (sources, mut paths) = (volume.field("sources"), HashSet::new());
     for source in sources.each() {
         for kind in ["secret", "configMap", "downwardAPI"] {
@@ -62,23 +62,23 @@ fn projected(volume: Place, causes: &mut Causes) {
             if kind != "downwardAPI" {
                 causes.need(projection.field("name"));
             }
-            items(kind, projection, causes);
-            for path in source.value[kind]["items"].items().iter().map(|item| item["path"].text()) {
+            for (each, value) in projection.field("items").each().zip(source.value[kind]["items"].items()) {
+                item(kind, projection, each, causes);
+                let path = value["path"].text();
                 if !path.is_empty() && !paths.insert(path) {
-                    causes.invalid(volume, path, "conflicting duplicate paths");
+                    let shown = if kind == "downwardAPI" { path } else { projection["name"].text() };
+                    causes.invalid(volume, shown, "conflicting duplicate paths");
                 }
             }
         }
         if let Some(token) = source.field("serviceAccountToken").present() {
-            let seconds = token.field("expirationSeconds");
-            if seconds.number() < 600 {
-                causes.refuse(seconds, "may not specify a duration less than 10 minutes");
-            } else if seconds.number() > 1 << 32 {
-                causes.refuse(seconds, "may not specify a duration larger than 2^32 seconds");
-            }
+            token_lifetime(token.field("expirationSeconds"), causes);
             if token["path"].text().is_empty() {
                 causes.required(volume.field("path"), "");
             }
+            later.check(LaterRule::TokenPaths, causes, |causes| {
+                causes.check(volume.field("path"), token["path"].text(), volume_file);
+            });
         }
         if source.entries().count() > 1 {
             causes.forbidden(source, "may not specify more than 1 volume type per source");

@@ -6,23 +6,37 @@ use keelson_model::status::Causes;
 use keelson_model::{Fields, names};
 use serde_json::Value;
 
+use super::later_rules::{LaterRule, LaterRules};
 use crate::common::{self, Place};
 use crate::rules::{Rules, section};
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
-/// All but the selectors of pods, which are among the later rules.
-pub fn validate(spec: Place, causes: &mut Causes) {
-    common::labels(spec.field("nodeSelector"), causes);
-    if let Some(affinity) = spec.field("affinity").present() {
-        node_affinity(affinity.field("nodeAffinity"), causes);
-        for kind in ["podAffinity", "podAntiAffinity"] {
-            affinity.field(kind).field(PREFERRED).each().for_each(|term| weight(term, causes));
-        }
-        each_pod_term(spec, |term| pod_term(term, causes));
+/// An `Affinity`.
+pub fn affinity(affinity: Place, later: &LaterRules, causes: &mut Causes) {
+    if affinity.is_null() {
+        return;
     }
-    let (gates, mut seen) = (spec.field("schedulingGates"), HashSet::new());
+    let nodes = affinity.field("nodeAffinity");
+    if let Some(selector) = nodes.field(REQUIRED).present() {
+        required_nodes(selector, later, causes);
+    }
+    for term in nodes.field(PREFERRED).each() {
+        weight(term, causes);
+        node_term(term.field("preference"), |_, _| {}, causes);
+    }
+    for terms in ["podAffinity", "podAntiAffinity"].map(|kind| affinity.field(kind)) {
+        terms.field(REQUIRED).each().for_each(|term| pod_term(term, later, causes));
+        for weighted in terms.field(PREFERRED).each() {
+            weight(weighted, causes);
+            pod_term(weighted.field("podAffinityTerm"), later, causes);
+        }
+    }
+}
+
+pub fn gates(gates: Place, causes: &mut Causes) {
+    let mut seen = HashSet::new();
     for gate in gates.each() {
         let name = gate.value["name"].text();
         causes.check(gate, name, names::qualified_name);
@@ -30,8 +44,6 @@ pub fn validate(spec: Place, causes: &mut Causes) {
             causes.duplicate(gate, name);
         }
     }
-    spreading(spec.field("topologySpreadConstraints"), causes);
-    tolerations(spec.field("tolerations"), causes);
 }
 
 /// Calls `visit` on every `PodAffinityTerm`.
@@ -43,16 +55,6 @@ pub fn each_pod_term(spec: Place, mut visit: impl FnMut(Place)) {
     }
 }
 
-fn node_affinity(affinity: Place, causes: &mut Causes) {
-    if let Some(selector) = affinity.field(REQUIRED).present() {
-        node_selector_shape(selector, causes);
-    }
-    for term in affinity.field(PREFERRED).each() {
-        weight(term, causes);
-        node_term(term.field("preference"), causes);
-    }
-}
-
 fn weight(term: Place, causes: &mut Causes) {
     if !(1..=100).contains(&term["weight"].number()) {
         causes.invalid(term.field("weight"), term["weight"].number(), "must be in the range 1-100");
@@ -61,25 +63,16 @@ fn weight(term: Place, causes: &mut Causes) {
 
 /// A `NodeSelector`.
 pub fn node_selector(selector: Place, causes: &mut Causes) {
-    node_selector_shape(selector, causes);
-    node_selector_values(selector, causes);
+    required_nodes(selector, &LaterRules::default(), causes);
 }
 
-/// A `NodeSelector`, but for the spelling of the label values in it.
-fn node_selector_shape(selector: Place, causes: &mut Causes) {
+fn required_nodes(selector: Place, later: &LaterRules, causes: &mut Causes) {
     let terms = selector.field("nodeSelectorTerms");
-    if terms.items().is_empty() {
-        causes.required(terms, "must have at least one node selector term");
-    }
-    terms.each().for_each(|term| node_term(term, causes));
-}
-
-pub fn node_selector_values(selector: Place, causes: &mut Causes) {
-    for term in selector.field("nodeSelectorTerms").each() {
-        for requirement in term.field("matchExpressions").each() {
-            requirement.field("values").each().for_each(|value| causes.spelled(value, names::label_value));
-        }
-    }
+    causes.need_because(terms, "must have at least one node selector term");
+    let check_value = |value: Place, causes: &mut Causes| {
+        later.check(LaterRule::NodeLabelValues, causes, |causes| causes.spelled(value, names::label_value));
+    };
+    terms.each().for_each(|term| node_term(term, check_value, causes));
 }
 
 /// A `NodeSelectorRequirement` on labels, but for the spelling of its values.
@@ -92,17 +85,20 @@ fn node_requirement(requirement: Place, causes: &mut Causes) {
             causes.forbidden(values, "may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
         }
         ("Gt" | "Lt", _) => causes.required(values, "must be specified single value when `operator` is 'Lt' or 'Gt'"),
-        _ => causes.refuse(operator, "not a valid selector operator"),
+        _ => causes.refuse_text(operator, "not a valid selector operator"),
     }
     causes.spelled(requirement.field("key"), names::qualified_name);
 }
 
-fn node_term(term: Place, causes: &mut Causes) {
-    term.field("matchExpressions").each().for_each(|requirement| node_requirement(requirement, causes));
+fn node_term(term: Place, check_value: impl Fn(Place, &mut Causes), causes: &mut Causes) {
+    for requirement in term.field("matchExpressions").each() {
+        node_requirement(requirement, causes);
+        requirement.field("values").each().for_each(|value| check_value(value, causes));
+    }
     for requirement in term.field("matchFields").each() {
         let [key, operator, values] = ["key", "operator", "values"].map(|name| requirement.field(name));
         if !matches!(operator.text(), "In" | "NotIn") {
-            causes.refuse(operator, "not a valid selector operator");
+            causes.refuse_text(operator, "not a valid selector operator");
         } else if values.items().len() != 1 {
             causes
                 .required(values, "must be only one value when `operator` is 'In' or 'NotIn' for node field selector");
@@ -110,22 +106,26 @@ fn node_term(term: Place, causes: &mut Causes) {
         if key.text() == "metadata.name" {
             values.each().for_each(|name| causes.spelled(name, names::dns_subdomain));
         } else {
-            causes.refuse(key, "not a valid field selector key");
+            causes.refuse_text(key, "not a valid field selector key");
         }
     }
 }
 
-fn pod_term(term: Place, causes: &mut Causes) {
+fn pod_term(term: Place, later: &LaterRules, causes: &mut Causes) {
+    later.check(LaterRule::AffinitySelectors, causes, |causes| {
+        common::label_selector(term.field("labelSelector"), causes);
+        common::label_selector(term.field("namespaceSelector"), causes);
+    });
     for namespace in term["namespaces"].items() {
         causes.check(term.field("namespace"), namespace.text(), names::dns_label);
     }
     label_keys(term, causes);
-    causes.need(term.field("topologyKey"));
+    causes.need_because(term.field("topologyKey"), "can not be empty");
     causes.spelled(term.field("topologyKey"), names::qualified_name);
 }
 
 /// The keys whose values a term or a constraint takes from the pod's own labels.
-pub fn label_keys(term: Place, causes: &mut Causes) {
+fn label_keys(term: Place, causes: &mut Causes) {
     let (selector, matching) = (&term["labelSelector"], term.field("matchLabelKeys"));
     for keys in [matching, term.field("mismatchLabelKeys")].into_iter().filter_map(Place::present) {
         if selector.is_null() {
@@ -151,27 +151,37 @@ pub fn label_keys(term: Place, causes: &mut Causes) {
     }
 }
 
-fn spreading(constraints: Place, causes: &mut Causes) {
-    let mut latest = HashMap::new();
-    for constraint in constraints.each() {
+pub fn spreading(constraints: Place, later: &LaterRules, causes: &mut Causes) {
+    fn identity(constraint: &Value) -> [&str; 2] {
+        ["topologyKey", "whenUnsatisfiable"].map(|key| constraint[key].text())
+    }
+    // A repeat is blamed on the earlier of the two.
+    let last_use: HashMap<_, _> = constraints.value.items().iter().map(identity).zip(0_usize..).collect();
+    for (index, constraint) in constraints.each().enumerate() {
         let [skew, action, domains] = ["maxSkew", "whenUnsatisfiable", "minDomains"].map(|name| constraint.field(name));
         if skew.number() <= 0 {
             causes.invalid(skew, skew.number(), "must be greater than zero");
         }
-        causes.need(constraint.field("topologyKey"));
+        causes.need_because(constraint.field("topologyKey"), "can not be empty");
         causes.one_of(action, action.text(), &["DoNotSchedule", "ScheduleAnyway"]);
-        let pair = (constraint.value["topologyKey"].text(), constraint.value["whenUnsatisfiable"].text());
-        if let Some(earlier) = latest.insert(pair, constraint) {
-            causes.duplicate(earlier.field("{topologyKey, whenUnsatisfiable}"), format!("{{{}, {}}}", pair.0, pair.1));
+        let pair = identity(constraint.value);
+        if last_use[&pair] != index {
+            causes.duplicate(constraint.field("{topologyKey, whenUnsatisfiable}"), format!("{{{}}}", pair.join(", ")));
         }
         if !domains.is_null() && domains.number() <= 0 {
             causes.refuse(domains, "must be greater than zero");
-        } else if !domains.is_null() && action.text() != "DoNotSchedule" {
-            causes.refuse(domains, "can only use minDomains if whenUnsatisfiable=DoNotSchedule");
+        }
+        if !domains.is_null() && action.text() != "DoNotSchedule" {
+            let why = format_args!("can only use minDomains if whenUnsatisfiable=DoNotSchedule, not {}", action.text());
+            causes.refuse(domains, why);
         }
         for policy in ["nodeAffinityPolicy", "nodeTaintsPolicy"] {
             causes.choice_if_set(constraint.field(policy), &["Honor", "Ignore"]);
         }
+        later.check(LaterRule::SpreadingLabelKeys, causes, |causes| label_keys(constraint, causes));
+        later.check(LaterRule::SpreadingSelectors, causes, |causes| {
+            common::label_selector(constraint.field("labelSelector"), causes);
+        });
     }
 }
 
@@ -189,7 +199,7 @@ pub fn tolerations(tolerations: Place, causes: &mut Causes) {
             causes.invalid(effect, effect.text(), "effect must be 'NoExecute' when `tolerationSeconds` is set");
         }
         match operator.text() {
-            "" | "Equal" => causes.check(operator, value, names::label_value),
+            "" | "Equal" => causes.check_joined(operator, value, ";", names::label_value),
             "Exists" if !value.is_empty() => {
                 causes.invalid(operator, value, "value must be empty when `operator` is 'Exists'");
             }

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use keelson_model::Fields;
 use keelson_model::names::Check;
 use keelson_model::status::Causes;
+use serde_json::Value;
 
+use super::later_rules::{LaterRule, LaterRules};
 use super::os::windows_options;
 use crate::common::Place;
 use crate::rules::{MAX_INT32, Rules, descending_path, require};
@@ -25,8 +27,12 @@ pub fn privileged_allowed() -> bool {
     PRIVILEGED_ALLOWED.load(Ordering::Relaxed)
 }
 
-pub fn pod_context(spec: Place, causes: &mut Causes) {
+pub fn pod_context(spec: Place, later: &LaterRules, causes: &mut Causes) {
     let context = spec.field("securityContext");
+    for id in ["fsGroup", "runAsUser", "runAsGroup"] {
+        causes.between(context.field(id), 0, MAX_INT32);
+    }
+    context.field("supplementalGroups").each().for_each(|group| causes.between(group, 0, MAX_INT32));
     if spec["shareProcessNamespace"] == true && spec["hostPID"] == true {
         let why = "ShareProcessNamespace and HostPID cannot both be enabled";
         causes.invalid(context.field("shareProcessNamespace"), true, why);
@@ -34,70 +40,103 @@ pub fn pod_context(spec: Place, causes: &mut Causes) {
     if context.entries().next().is_none() {
         return;
     }
-    shared(context, causes);
-    causes.between(context.field("fsGroup"), 0, MAX_INT32);
-    context.field("supplementalGroups").each().for_each(|group| causes.between(group, 0, MAX_INT32));
+    sysctls(context.field("sysctls"), &spec, later, causes);
     causes.choice_if_set(context.field("fsGroupChangePolicy"), &["Always", "OnRootMismatch"]);
+    seccomp_profile(context.field("seccompProfile"), causes);
+    windows_options(context.field("windowsOptions"), causes);
+    app_armor_profile(context.field("appArmorProfile"), causes);
     causes.choice_if_set(context.field("supplementalGroupsPolicy"), &["Merge", "Strict"]);
-    let (sysctls, mut seen) = (context.field("sysctls"), HashSet::new());
+    // `MountOption` belongs to a feature that is off.
+    later.check(LaterRule::RecursiveRelabelling, causes, |causes| {
+        causes.choice_if_set(context.field("seLinuxChangePolicy"), &["Recursive"]);
+    });
+}
+
+fn sysctls(sysctls: Place, spec: &Value, later: &LaterRules, causes: &mut Causes) {
+    let mut seen = HashSet::new();
     for sysctl in sysctls.each() {
         let name = sysctl.field("name");
         causes.need_spelled(name, sysctl_name);
         if sysctl_name(name.text()).is_ok() && !seen.insert(sysctl.value["name"].text()) {
             causes.duplicate(name, name.text());
         }
+        if let Some(shared) = host_namespace_of(name.text()).filter(|shared| spec[shared] == true) {
+            later.check(LaterRule::SysctlsOfTheHost, causes, |causes| {
+                causes.refuse(name, format_args!("may not be specified when '{shared}' is true"));
+            });
+        }
+    }
+}
+
+/// The field by which a pod shares the host's namespace that this sysctl belongs to.
+fn host_namespace_of(sysctl: &str) -> Option<&'static str> {
+    const IPC: [&str; 10] =
+        ["sem", "shm", "shmall", "shmmax", "shmmni", "shm_rmid_forced", "msg", "msgmax", "msgmnb", "msgmni"];
+    // Whichever of the two separators comes first is the one in use.
+    let separator = sysctl.chars().find(|each| matches!(each, '.' | '/')).unwrap_or('.');
+    match sysctl.split(separator).collect::<Vec<_>>()[..] {
+        ["net", _, ..] => Some("hostNetwork"),
+        ["fs", "mqueue", _, ..] => Some("hostIPC"),
+        ["kernel", setting] if IPC.contains(&setting) => Some("hostIPC"),
+        _ => None,
     }
 }
 
 pub fn container_context(context: Place, host_users: bool, causes: &mut Causes) {
-    shared(context, causes);
     let (privileged, mount) = (context.field("privileged"), context.field("procMount"));
     if *privileged == true && !privileged_allowed() {
         causes.forbidden(privileged, "disallowed by cluster policy");
     }
+    causes.between(context.field("runAsUser"), 0, MAX_INT32);
+    causes.between(context.field("runAsGroup"), 0, MAX_INT32);
     causes.choice_if_set(mount, &["Default", "Unmasked"]);
     if host_users && *mount == "Unmasked" {
         causes.refuse(mount, "`hostUsers` must be false to use `Unmasked`");
     }
+    seccomp_profile(context.field("seccompProfile"), causes);
     if context["allowPrivilegeEscalation"] == false {
+        let mut conflict = |with: &str| {
+            let why = format_args!("cannot set `allowPrivilegeEscalation` to false and {with}");
+            causes.refuse_typed(context, "core.v1.SecurityContext", why);
+        };
         if *privileged == true {
-            causes.refuse(context, "cannot set `allowPrivilegeEscalation` to false and `privileged` to true");
+            conflict("`privileged` to true");
         }
         if context["capabilities"]["add"].items().iter().any(|added| added == "CAP_SYS_ADMIN") {
-            causes
-                .refuse(context, "cannot set `allowPrivilegeEscalation` to false and `capabilities.Add` CAP_SYS_ADMIN");
+            conflict("`capabilities.Add` CAP_SYS_ADMIN");
         }
     }
-}
-
-/// The fields that both contexts have.
-fn shared(context: Place, causes: &mut Causes) {
-    causes.between(context.field("runAsUser"), 0, MAX_INT32);
-    causes.between(context.field("runAsGroup"), 0, MAX_INT32);
-    if let Some(profile) = context.field("seccompProfile").present() {
-        seccomp_profile(profile, causes);
-    }
-    if let Some(profile) = context.field("appArmorProfile").present() {
-        app_armor_profile(profile, causes);
-    }
-    if let Some(options) = context.field("windowsOptions").present() {
-        windows_options(options, causes);
-    }
+    windows_options(context.field("windowsOptions"), causes);
+    app_armor_profile(context.field("appArmorProfile"), causes);
 }
 
 fn seccomp_profile(profile: Place, causes: &mut Causes) {
-    causes.need_choice(profile.field("type"), &PROFILE_TYPES);
+    if profile.is_null() {
+        return;
+    }
+    if causes.need_because(profile.field("type"), "type is required when seccompProfile is set") {
+        causes.choice_if_set(profile.field("type"), &PROFILE_TYPES);
+    }
     let file = profile.field("localhostProfile");
     match (profile["type"] == "Localhost", file.is_null()) {
         (true, true) => causes.required(file, "must be set when seccomp type is Localhost"),
         (true, false) => causes.spelled(file, descending_path),
-        (false, false) => causes.refuse(file, "can only be set when seccomp type is Localhost"),
+        (false, false) => causes.refuse_typed(
+            file.holding(profile.value),
+            "core.v1.SeccompProfile",
+            "can only be set when seccomp type is Localhost",
+        ),
         (false, true) => {}
     }
 }
 
 pub fn app_armor_profile(profile: Place, causes: &mut Causes) {
-    causes.need_choice(profile.field("type"), &PROFILE_TYPES);
+    if profile.is_null() {
+        return;
+    }
+    if causes.need_because(profile.field("type"), "type is required when appArmorProfile is set") {
+        causes.choice_if_set(profile.field("type"), &PROFILE_TYPES);
+    }
     let name = profile.field("localhostProfile");
     match profile["type"].text() {
         "Localhost" if name.text().is_empty() => causes.required(name, "must be set when AppArmor type is Localhost"),
@@ -117,7 +156,8 @@ pub fn app_armor_profile(profile: Place, causes: &mut Causes) {
 fn sysctl_name(name: &str) -> Check {
     require(
         name.len() <= 253 && name.split(['.', '/']).all(is_lower_word),
-        "must be at most 253 characters: words of a-z, 0-9, '-' and '_', joined by '.' or '/'",
+        "must have at most 253 characters and match regex \
+         ^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[\\./])*[a-z0-9]([-_a-z0-9]*[a-z0-9])?$",
     )
 }
 

@@ -3,12 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use keelson_model::names::{self, Check};
+use keelson_model::shown::Quoted;
 use keelson_model::status::Causes;
 use keelson_model::{Fields, Quantity};
 use serde_json::Value;
 
+use super::later_rules::LaterRules;
 use super::projections;
-use crate::cluster::claim_spec;
+use crate::cluster::{claim_spec, driver_name};
 use crate::common::{self, Place};
 use crate::rules::{Rules, descending_path, no_backsteps, require};
 
@@ -23,10 +25,12 @@ const SOURCES: [&str; 30] = [
     "flexVolume", "configMap", "azureFile", "vsphereVolume", "photonPersistentDisk", "portworxVolume", "azureDisk",
     "storageos", "projected", "scaleIO", "csi", "ephemeral", "image",
 ];
+const ISCSI_NAME_TOO_LONG: &str = "Total length of <volume name>:<iscsi.targetPortal> must be under 64 characters \
+                                   if iscsi.initiatorName is specified.";
 const HOST_PATH_TYPES: [&str; 8] =
     ["", "BlockDevice", "CharDevice", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"];
 
-pub fn validate<'a>(spec: Place<'a>, pod: Option<&Value>, causes: &mut Causes) -> Valid<'a> {
+pub fn validate<'a>(spec: Place<'a>, pod: Option<&Value>, later: &LaterRules, causes: &mut Causes) -> Valid<'a> {
     let (list, mut valid) = (spec.value["volumes"].items(), Valid::new());
     let pod_name = pod.and_then(|pod| pod["name"].as_str());
     let claim_of = |volume: &Value| {
@@ -36,11 +40,11 @@ pub fn validate<'a>(spec: Place<'a>, pod: Option<&Value>, causes: &mut Causes) -
     let made_for_pod: HashSet<_> = list.iter().filter_map(claim_of).collect();
     for (volume, value) in spec.field("volumes").each().zip(list) {
         let (before, name) = (causes.len(), volume.field("name"));
-        if source_of(volume, causes) == Some("ephemeral")
+        if source_of(volume, later, causes) == Some("ephemeral")
             && let Some(claim) = claim_of(value)
-            && let Err(why) = names::dns_subdomain(&claim)
+            && let Err(faults) = names::dns_subdomain(&claim)
         {
-            causes.refuse(name, &format!("PVC name {claim:?}: {why}"));
+            faults.iter().for_each(|why| causes.refuse(name, format_args!("PVC name {}: {why}", Quoted(&claim))));
         }
         causes.need_spelled(name, names::dns_label);
         if valid.contains_key(name.text()) {
@@ -58,27 +62,32 @@ pub fn validate<'a>(spec: Place<'a>, pod: Option<&Value>, causes: &mut Causes) -
 }
 
 /// Checks a volume's source, and says which it is.
-fn source_of(volume: Place, causes: &mut Causes) -> Option<&'static str> {
-    let mut present = SOURCES.into_iter().filter(|kind| !volume[kind].is_null());
-    let Some(kind) = present.next() else {
+fn source_of(volume: Place, later: &LaterRules, causes: &mut Causes) -> Option<&'static str> {
+    let mut first = None;
+    for kind in SOURCES.into_iter().filter(|kind| !volume[kind].is_null()) {
+        if first.is_some() {
+            let called = match kind {
+                "cephfs" => "cephFS",
+                "downwardAPI" => "downwarAPI",
+                other => other,
+            };
+            causes.forbidden(volume.field_as(kind, called), "may not specify more than 1 volume type");
+        } else {
+            first = Some(kind);
+            let source = volume.field_as(kind, if kind == "gcePersistentDisk" { "persistentDisk" } else { kind });
+            volume_source(kind, source, causes);
+            if matches!(kind, "secret" | "configMap" | "downwardAPI" | "projected") {
+                projections::validate(kind, source, later, causes);
+            }
+        }
+        if kind == "iscsi" && !iscsi_name_fits(volume["name"].text(), &volume[kind]) {
+            causes.invalid(volume.field("name"), volume["name"].text(), ISCSI_NAME_TOO_LONG);
+        }
+    }
+    if first.is_none() {
         causes.required(volume, "must specify a volume type");
-        return None;
-    };
-    let called = if kind == "gcePersistentDisk" { "persistentDisk" } else { kind };
-    volume_source(kind, volume.field_as(kind, called), causes);
-    for extra in present {
-        let called = match extra {
-            "cephfs" => "cephFS",
-            "downwardAPI" => "downwarAPI",
-            other => other,
-        };
-        causes.forbidden(volume.field_as(extra, called), "may not specify more than 1 volume type");
     }
-    let (name, iscsi) = (volume.field("name"), &volume["iscsi"]);
-    if !iscsi["initiatorName"].is_null() && name.text().len() + iscsi["targetPortal"].text().len() >= 64 {
-        causes.refuse(name, "with iscsi.initiatorName, the volume's name and targetPortal must total under 64 bytes");
-    }
-    Some(kind)
+    first
 }
 
 /// Checks the source that a volume holds under the key `kind`, such as `nfs`.
@@ -94,10 +103,12 @@ pub fn volume_source(kind: &str, source: Place, causes: &mut Causes) {
             causes.choice_if_set(field("type"), &HOST_PATH_TYPES);
         }
         "gitRepo" => causes.spelled(field("directory"), descending_path),
-        "gcePersistentDisk" | "awsElasticBlockStore" => causes.between(field("partition"), 0, 255),
+        "gcePersistentDisk" | "awsElasticBlockStore" if !(0..=255).contains(&source["partition"].number()) => {
+            causes.refuse(field("partition"), "must be between 1 and 255, inclusive");
+        }
         "nfs" => causes.spelled(field("path"), |path| require(path.starts_with('/'), "must be an absolute path")),
-        "secret" | "configMap" | "downwardAPI" | "projected" => projections::validate(kind, source, causes),
-        "iscsi" => iscsi(source, causes),
+
+        "iscsi" => iscsi(source, None, causes),
         "flocker" => flocker(source, causes),
         "cinder" => secret_name(field("secretRef"), causes),
         "quobyte" => quobyte(source, causes),
@@ -125,12 +136,12 @@ fn required_fields(kind: &str) -> &'static [&'static str] {
         "secret" => &["secretName"],
         "configMap" => &["name"],
         "nfs" => &["server", "path"],
-        "iscsi" => &["targetPortal"],
+
         "glusterfs" => &["endpoints", "path"],
         "persistentVolumeClaim" => &["claimName"],
         "rbd" => &["monitors", "image"],
         "cephfs" => &["monitors"],
-        "quobyte" => &["volume"],
+
         "flexVolume" => &["driver"],
         "azureFile" => &["secretName", "shareName"],
         "vsphereVolume" => &["volumePath"],
@@ -147,13 +158,32 @@ fn secret_name(reference: Place, causes: &mut Causes) {
     }
 }
 
-fn iscsi(source: Place, causes: &mut Causes) {
-    causes.need_spelled(source.field("iqn"), iscsi_name);
-    causes.spelled_if_set(source.field_as("initiatorName", "initiatorname"), iscsi_name);
-    causes.between(source.field("lun"), 0, 255);
-    if (source["chapAuthDiscovery"] == true || source["chapAuthSession"] == true) && source["secretRef"].is_null() {
-        causes.required(source.field("secretRef"), "");
+/// `persistent` is the name of the PersistentVolume that has this source, and `None` in a pod.
+pub fn iscsi(source: Place, persistent: Option<&str>, causes: &mut Causes) {
+    let portal = source.field("targetPortal");
+    causes.need(portal);
+    if persistent.is_some_and(|name| !iscsi_name_fits(name, &source)) {
+        causes.invalid(source.field("targetportal"), portal.text(), ISCSI_NAME_TOO_LONG);
     }
+    let name_rule = |name: &str| {
+        let has_prefix = ["iqn", "eui", "naa"].iter().any(|prefix| name.starts_with(prefix));
+        require(has_prefix || persistent.is_some(), "must be valid format starting with iqn, eui, or naa")?;
+        iscsi_name(name)
+    };
+    causes.need_spelled(source.field("iqn"), name_rule);
+    causes.between(source.field("lun"), 0, 255);
+    let secret = source.field("secretRef");
+    if (source["chapAuthDiscovery"] == true || source["chapAuthSession"] == true) && secret.is_null() {
+        causes.required(secret, "");
+    }
+    if persistent.is_some() {
+        secret_name(secret, causes);
+    }
+    causes.spelled_if_set(source.field_as("initiatorName", "initiatorname"), name_rule);
+}
+
+fn iscsi_name_fits(volume_name: &str, source: &Value) -> bool {
+    source["initiatorName"].is_null() || volume_name.len() + source["targetPortal"].text().len() < 64
 }
 
 fn iscsi_name(name: &str) -> Check {
@@ -162,13 +192,15 @@ fn iscsi_name(name: &str) -> Check {
         regex::Regex::new(&format!("^(?:(?s:iqn.*)?{qualified}|eui.[[:alnum:]]{{16}}$|naa.[[:alnum:]]{{32}}$)"))
             .expect("the pattern is well formed")
     });
-    require(FORMS.is_match(name), "must be valid format starting with iqn, eui, or naa")
+    require(FORMS.is_match(name), "must be valid format")
 }
 
 fn flocker(source: Place, causes: &mut Causes) {
     match (source["datasetName"].is_null(), source["datasetUUID"].is_null()) {
         (true, true) => causes.required(source, "one of datasetName and datasetUUID is required"),
-        (false, false) => causes.refuse(source, "datasetName and datasetUUID can not be specified simultaneously"),
+        (false, false) => {
+            causes.invalid(source, "resource", "datasetName and datasetUUID can not be specified simultaneously")
+        }
         _ => {}
     }
     causes.spelled(source.field("datasetName"), |name| require(!name.contains('/'), "must not contain '/'"));
@@ -191,6 +223,7 @@ fn quobyte(source: Place, causes: &mut Causes) {
     } else {
         causes.spelled(registry, |pairs| require(pairs.split(',').all(is_pair), PAIRS));
     }
+    causes.need(source.field("volume"));
 }
 
 fn fibre_channel(source: Place, causes: &mut Causes) {
@@ -230,18 +263,13 @@ fn azure_disk(source: Place, causes: &mut Causes) {
     };
     let address = source.field("diskURI");
     if !address.text().starts_with(start) {
-        let what = format!("Unsupported value: {:.300}", address.value.to_string());
-        causes.add("FieldValueNotSupported", address, &what, &format!("supported values: {form:?}"));
+        causes.unsupported(address, address.text(), &[form]);
     }
 }
 
 fn csi(source: Place, causes: &mut Causes) {
     let driver = source.field("driver");
-    if driver.text().len() > 63 {
-        causes.too_long(driver, 63);
-    }
-    causes.need(driver);
-    causes.spelled(driver, |name| names::dns_subdomain(&name.to_lowercase()));
+    driver_name(driver, driver.text(), causes);
     if let Some(secret) = source.field("nodePublishSecretRef").present() {
         match secret["name"].as_str() {
             Some(name) => causes.check(source.field("name"), name, names::dns_subdomain),
@@ -254,14 +282,20 @@ fn claim_template(template: Place, causes: &mut Causes) {
     if template.is_null() {
         return causes.required(template, "");
     }
-    let metadata = template.field("metadata");
-    for (key, _) in metadata.entries() {
-        match key.as_str() {
-            "labels" => common::labels(metadata.field(key), causes),
-            "annotations" => common::annotations(metadata.field(key), causes),
-            "uid" => causes.forbidden(metadata.field("uID"), "cannot be set"),
-            _ => causes.forbidden(metadata.field(key), "cannot be set"),
+    template_metadata(template.field("metadata"), causes);
+    claim_spec(template.field("spec"), causes);
+}
+
+/// The metadata of a claim that is yet to be made, which may hold only annotations and labels.
+pub fn template_metadata(metadata: Place, causes: &mut Causes) {
+    common::annotations(metadata.field("annotations"), causes);
+    common::labels(metadata.field("labels"), causes);
+    let schema = keelson_model::table::named("meta.v1.ObjectMeta").expect("the table has metadata");
+    for name in schema.fields.iter().map(|field| field.name.as_str()) {
+        match name {
+            "labels" | "annotations" => {}
+            "uid" => causes.ban(metadata.field_as(name, "uID"), "cannot be set"),
+            _ => causes.ban(metadata.field(name), "cannot be set"),
         }
     }
-    claim_spec(template.field("spec"), causes);
 }

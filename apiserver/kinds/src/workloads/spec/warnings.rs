@@ -99,8 +99,9 @@ fn placement(spec: Place, warnings: &mut Vec<String>) {
         for requirement in term.field("matchExpressions").each() {
             node_labels::warn(requirement.field("key"), requirement["key"].text(), warnings);
             for value in requirement.field("values").each().filter(|_| with_values) {
-                if let Err(why) = keelson_model::names::label_value(value.text()) {
-                    warnings.push(format!("{value}: {:.300} is invalid, {why}", value.text()));
+                if let Err(faults) = keelson_model::names::label_value(value.text()) {
+                    warnings
+                        .extend(faults.iter().map(|why| format!("{value}: {:.300} is invalid, {why}", value.text())));
                 }
             }
         }

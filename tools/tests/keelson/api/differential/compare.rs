@@ -7,14 +7,15 @@ use keelson_model::Fields;
 use keelson_model::time::Time;
 use serde_json::Value;
 
+use super::messages::{Cause, Refusal};
 use super::servers::Answer;
-use super::{KNOWN, setting};
+use super::{ANY_KIND, KNOWN, setting};
 
 /// Stands for the object's own UID, which a Job also has in its labels.
 pub const UID: &str = "11111111-1111-1111-1111-111111111111";
 const NOW: &str = "2001-01-01T00:00:00Z";
 const TOKEN_VOLUME: &str = "kube-api-access-";
-const MAX_SHOWN: usize = 30;
+const MAX_SHOWN: usize = 200;
 
 /// What differs, and then what helps to understand it.
 type Line = (String, String);
@@ -23,6 +24,9 @@ type Line = (String, String);
 pub struct Report {
     cases: usize,
     accepted: usize,
+    /// The requests that upstream refused, and how many of those we refused in the very same words.
+    pub refused: usize,
+    pub same_words: usize,
     /// By what differs, without its numbers: how often, and the shortest example.
     differences: BTreeMap<String, (usize, String)>,
 }
@@ -36,16 +40,27 @@ impl Report {
     pub fn add(&mut self, plural: &str, answers: &[Answer; 2], case: impl Fn() -> String) {
         self.cases += 1;
         self.accepted += usize::from(answers[0].code < 300);
+        let lines = differences(answers);
+        if answers[0].code >= 400 {
+            self.refused += 1;
+            self.same_words += usize::from(lines.is_empty());
+        }
         let known = |(what, detail): &Line| {
             // Upstream hides this field of an ExternalName Service from every answer but that of `status`.
             let leaked = what == "at .spec.internalTrafficPolicy"
                 && answers[1].body["spec"]["type"] == "ExternalName"
                 && detail.ends_with("we have null")
                 && case().starts_with("update/status");
-            leaked || KNOWN.iter().any(|known| known.0 == plural && format!("{what} {detail}").contains(known.1))
+            let line = format!("{what} {detail}");
+            let is_listed = |known: &(&str, &str)| (known.0 == plural || known.0 == ANY_KIND) && line.contains(known.1);
+            // We read an empty list as an absent one, where upstream shows it, or counts it as set.
+            let is_shown_empty = what.starts_with("words of") && shows_empty_as_absent(answers);
+            let is_set_empty =
+                what.starts_with("only upstream") && detail.contains("cannot be set") && case().contains("[]");
+            leaked || is_shown_empty || is_set_empty || KNOWN.iter().any(is_listed)
         };
-        for (what, detail) in differences(answers).into_iter().filter(|line| !known(line)) {
-            let example = format!("{what} {detail:.400}\n        {}", case());
+        for (what, detail) in lines.into_iter().filter(|line| !known(line)) {
+            let example = format!("{what} {detail:.900}\n        {}", case());
             let general = what.replace(|character: char| character.is_ascii_digit(), "");
             let (count, shortest) = self.differences.entry(general).or_insert((0, example.clone()));
             *count += 1;
@@ -62,7 +77,9 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} cases, {} accepted, {} differences", self.cases, self.accepted, self.differences.len())?;
+        let Self { cases, accepted, refused, same_words, differences } = self;
+        write!(formatter, "{cases} cases, {accepted} accepted, {same_words} of {refused} refused alike")?;
+        write!(formatter, ", {} differences", differences.len())?;
         let mut shown = self.differences.values().take(MAX_SHOWN);
         shown.try_for_each(|(count, example)| write!(formatter, "\n  {count:>4}x {example:.1500}"))
     }
@@ -89,7 +106,9 @@ pub fn differences(answers: &[Answer; 2]) -> Vec<Line> {
             );
         }
     } else if [upstream, ours].iter().all(|answer| answer.code < 300 || answer.code == 422) {
-        only_one_has([causes(upstream), causes(ours)], &mut lines);
+        compare_refusals(&Refusal::of(&upstream.body), &Refusal::of(&ours.body), &mut lines);
+    } else if upstream.code == ours.code {
+        compare_messages(&Refusal::of(&upstream.body), &Refusal::of(&ours.body), &mut lines);
     }
     if (upstream.code != ours.code || ours.code == 0) && lines.is_empty() {
         let [theirs, mine] = [upstream, ours].map(|answer| answer.body["message"].text());
@@ -104,12 +123,58 @@ pub fn differences(answers: &[Answer; 2]) -> Vec<Line> {
     lines
 }
 
-fn causes(answer: &Answer) -> BTreeMap<String, String> {
-    let line = |cause: &Value| {
-        let field = Some(cause["field"].text()).filter(|field| *field != "<nil>").unwrap_or_default();
-        (format!("{field:.200} {}", cause["reason"].text()), format!("({})", cause["message"].text()))
+/// Whether upstream's message shows an empty list or map of the request, which we read as an absent one.
+fn shows_empty_as_absent(answers: &[Answer; 2]) -> bool {
+    let [theirs, ours] = answers.each_ref().map(|answer| {
+        let message = answer.body["message"].text();
+        [":[]", ": []", ":{}", ": {}"].iter().map(|empty| message.matches(empty).count()).sum::<usize>()
+    });
+    theirs > ours
+}
+
+fn compare_refusals(theirs: &Refusal, ours: &Refusal, lines: &mut Vec<Line>) {
+    let only_in = |one: &Refusal, other: &Refusal| -> Vec<Cause> {
+        one.causes.iter().filter(|cause| !other.causes.contains(cause)).cloned().collect()
     };
-    answer.body["details"]["causes"].items().iter().map(line).collect()
+    let mut only_ours = only_in(ours, theirs);
+    for cause in only_in(theirs, ours) {
+        let Cause { field, reason, message } = &cause;
+        match only_ours.iter().position(|our| our.field == *field && our.reason == *reason) {
+            Some(index) => {
+                lines.push((format!("words of {field:.200}"), parting(message, &only_ours.remove(index).message)))
+            }
+            None => lines.push((format!("only upstream: {field:.200} {reason}"), format!("({message})"))),
+        }
+    }
+    for Cause { field, reason, message } in only_ours {
+        lines.push((format!("only we: {field:.200} {reason}"), format!("({message})")));
+    }
+    if !lines.is_empty() {
+        return;
+    }
+    match theirs.causes.iter().zip(&ours.causes).find(|(their, our)| their != our) {
+        Some((their, our)) => {
+            let what = format!("order: upstream has {} before {}", their.field, our.field);
+            lines.push((what, format!("({:.150}) ({:.150})", their.message, our.message)));
+        }
+        None => compare_messages(theirs, ours, lines),
+    }
+}
+
+fn compare_messages(theirs: &Refusal, ours: &Refusal, lines: &mut Vec<Line>) {
+    if theirs.message != ours.message {
+        let ending: String = theirs.message.chars().rev().take(20).collect();
+        let what = format!("message that ends in {:?}", ending.chars().rev().collect::<String>());
+        lines.push((what, parting(&theirs.message, &ours.message)));
+    }
+}
+
+/// Both texts, from shortly before where they part.
+fn parting(theirs: &str, ours: &str) -> String {
+    let common = theirs.bytes().zip(ours.bytes()).take_while(|(one, other)| one == other).count();
+    let start = theirs.floor_char_boundary(common.saturating_sub(60));
+    let excerpt = |text: &str| format!("{:.400}", text[start..].replace('\n', "\\n"));
+    format!("upstream: {} | we: {}", excerpt(theirs), excerpt(ours))
 }
 
 fn only_one_has([theirs, mine]: [BTreeMap<String, String>; 2], lines: &mut Vec<Line>) {
@@ -188,7 +253,7 @@ pub fn each_text(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
 }
 
 #[test]
-fn a_difference_in_a_default_a_cause_or_a_code_is_seen() {
+fn a_difference_in_a_default_a_cause_its_words_their_order_or_a_code_is_seen() {
     use serde_json::json;
     let count = |answers: [(u16, Value); 2]| {
         differences(&answers.map(|(code, body)| Answer { code, body, warnings: Vec::new() })).len()
@@ -198,6 +263,14 @@ fn a_difference_in_a_default_a_cause_or_a_code_is_seen() {
     assert_eq!([count([object("a", 1), object("b", 1)]), count([object("a", 1), object("a", 2)])], [0, 1]);
     assert_eq!([count([refusal("A"), refusal("A")]), count([refusal("A"), refusal("B")])], [0, 2]);
     assert_eq!([count([object("a", 1), refusal("A")]), count([(400, json!({})), refusal("A")])], [1, 1]);
+    let worded = |messages: &[&str]| {
+        let causes: Vec<_> = messages.iter().map(|message| json!({"field": "spec", "message": message})).collect();
+        (422, json!({"details": {"causes": causes}}))
+    };
+    assert_eq!(count([worded(&["a", "a", "b"]), worded(&["a", "b"])]), 0);
+    assert_eq!(count([worded(&["a", "b"]), worded(&["a", "c"])]), 1);
+    assert_eq!(count([worded(&["a", "b"]), worded(&["b", "a"])]), 1);
+    assert_eq!(count([(403, json!({"message": "a"})), (403, json!({"message": "b"}))]), 1);
     let dropped = |ours| count([(0, Value::Null), (ours, json!({}))]);
     assert_eq!([422, 201, 500, 0].map(dropped), [0, 1, 1, 1]);
 }

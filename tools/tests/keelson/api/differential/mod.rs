@@ -1,5 +1,5 @@
 //! Sends the same generated objects, valid and broken, to us and to the real kube-apiserver, and compares the answers:
-//! the code, the causes' fields and reasons, and the object with its defaults.
+//! the code, the message, each cause in its order, and the object with its defaults.
 //!
 //! It runs when `KEELSON_UPSTREAM` names the folder that holds `etcd` and `kube-apiserver`. These choose what it does:
 //!
@@ -13,6 +13,7 @@
 
 mod compare;
 mod custom;
+mod messages;
 mod mutate;
 mod servers;
 mod trial;
@@ -40,20 +41,14 @@ const SEEDS: [&str; 4] = [
 const EXACT: &str = "pods podtemplates replicationcontrollers replicasets deployments statefulsets daemonsets jobs \
                      cronjobs services customresourcedefinitions";
 
+const ANY_KIND: &str = "*";
 /// Differences that `docs/compatibility.md` lists: a plural, and a part of the line that reports one.
 const KNOWN: &[(&str, &str)] = &[
     ("networkpolicies", "generation upstream has 2, we have 1"),
     ("limitranges", "at .metadata.name upstream has"),
     ("horizontalpodautoscalers", "policies FieldValueRequired"),
-    ("certificatesigningrequests", "only we: metadata."),
-    ("csidrivers", "only we: metadata.generateName"),
-    ("priorityclasses", "only we: metadata.generateName"),
-    ("resourcequotas", "only we: metadata.generateName"),
-    ("horizontalpodautoscalers", "only we: metadata.generateName"),
-    ("leases", "only we: metadata.generateName"),
-    ("resourceslices", "only we: metadata.generateName"),
-    ("events", "only we: metadata."),
-    ("resourceclaimtemplates", "spec.metadata.ownerReferences FieldValueForbidden"),
+    ("persistentvolumeclaims", "\"Requests\": null"),
+    (ANY_KIND, "Syntax error: "),
     ("validatingadmissionpolicies", "undefined field 'a'"),
     ("mutatingadmissionpolicies", "undefined field 'a'"),
     ("validatingadmissionpolicies", "only upstream: status.typeChecking"),

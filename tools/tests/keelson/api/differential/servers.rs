@@ -15,8 +15,12 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use super::messages::{Cause, Refusal};
 use super::setting;
 use crate::harness::{KEELSON, Member, Port, Process, until};
+
+/// Go walks a small map from one of eight places, and a larger one from one of sixteen or more.
+const MAX_REPEATS: usize = 150;
 
 pub struct Pair {
     pub upstream: Server,
@@ -72,7 +76,15 @@ impl Pair {
 
     /// Upstream's answer, then ours.
     pub async fn send(&mut self, method: &str, path: &str, bodies: [&Value; 2]) -> [Answer; 2] {
-        tokio::join!(self.upstream.send(method, path, bodies[0]), self.ours.send(method, path, bodies[1])).into()
+        let (mut theirs, ours) =
+            tokio::join!(self.upstream.send(method, path, bodies[0]), self.ours.send(method, path, bodies[1]));
+        if theirs.code == 422 && ours.code == 422 {
+            let swapped = Refusal::of(&ours.body).swapped_in(&Refusal::of(&theirs.body)).unwrap_or_default();
+            if !swapped.is_empty() && self.upstream.ever_orders(swapped, method, path, bodies[0]).await {
+                theirs.body = ours.body.clone();
+            }
+        }
+        [theirs, ours]
     }
 }
 
@@ -122,6 +134,19 @@ impl Server {
 
     pub async fn get(&mut self, path: &str) -> Answer {
         self.send("GET", path, &Value::Null).await
+    }
+
+    /// Upstream's order is random wherever it walks a map. This repeats a refused request until each of `pairs` has
+    /// come in the given order, and says whether all did.
+    async fn ever_orders(&mut self, mut pairs: Vec<[Cause; 2]>, method: &str, path: &str, body: &Value) -> bool {
+        for _ in 0..MAX_REPEATS {
+            let again = Refusal::of(&self.send(method, path, body).await.body);
+            pairs.retain(|[first, second]| again.position(first) >= again.position(second));
+            if pairs.is_empty() {
+                return true;
+            }
+        }
+        false
     }
 
     /// A PATCH is a merge patch, and the method `TABLE` is a GET of the Table view.

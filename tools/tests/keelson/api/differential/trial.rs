@@ -126,6 +126,15 @@ impl<'a> Trial<'a> {
                 .filter(|other| other.facts.list("verbs").any(|verb| verb == "update"));
             let parts: Vec<_> = parts.filter_map(|other| other.plural.strip_prefix(&self.names.plural)).collect();
             let mut stored = self.pair.send("GET", &path, [&Value::Null; 2]).await;
+            if is_seed {
+                for part in &parts {
+                    let parent = steady(&stored[0].body);
+                    let mut renamed = parent.clone();
+                    renamed["metadata"].set("generateName", "Not_a_DNS_name");
+                    let answers = self.put(&format!("{path}{part}{DRY}"), &renamed, &stored).await;
+                    self.judge(&format!("update{part}"), &answers, &parent, &renamed);
+                }
+            }
             for _ in 0..UPDATES {
                 let random = &mut self.mutator.random;
                 let part = random.choice(&parts).filter(|_| random.u8(..3) > 0).copied().unwrap_or_default();

@@ -10,7 +10,9 @@ definition:
       - name: v1
         served: true
         storage: true
-        subresources: {status: {}}
+        subresources:
+          status: {}
+          scale: {specReplicasPath: .spec.free.count, statusReplicasPath: .status.count}
         schema:
           openAPIV3Schema:
             type: object
@@ -19,6 +21,7 @@ definition:
                 type: object
                 properties:
                   phase: {type: string, enum: [a, b], default: a}
+                  count: {x-kubernetes-int-or-string: true}
                   seen: {type: array, x-kubernetes-list-type: set, items: {type: integer, minimum: 0}}
               spec:
                 type: object
@@ -38,6 +41,20 @@ definition:
                   tags: {type: object, maxProperties: 1, additionalProperties: {type: boolean}}
                   free: {x-kubernetes-preserve-unknown-fields: true}
                   inner: {type: object, x-kubernetes-embedded-resource: true, x-kubernetes-preserve-unknown-fields: true}
+                  large: {type: number, minimum: 0.00001, exclusiveMinimum: true, maximum: 2000000}
+                  names: {type: object, minProperties: 1, additionalProperties: {type: string, maxLength: 1}}
+                  both: {type: string, allOf: [{minLength: 1}, {pattern: "^[ab]$"}], not: {enum: [b]}}
+                  some: {type: integer, anyOf: [{maximum: 1}, {multipleOf: 5}]}
+                  ruled:
+                    type: object
+                    additionalProperties:
+                      type: integer
+                      x-kubernetes-validations:
+                        - {rule: "self != 3", message: "must not be 3"}
+                        - {rule: "self != 10", reason: FieldValueDuplicate}
+                        - {rule: "self != 100", reason: FieldValueRequired}
+                        - {rule: "10 / self > 0"}
+                    x-kubernetes-validations: [{rule: "self['a'] >= 0"}]
                   either:
                     type: object
                     properties: {a: {type: string}, extra: {type: integer}}
@@ -66,9 +83,14 @@ object:
     address: 10.1.2.3
     port: 1
     tags: {a: true}
-    free: {a: [1]}
+    free: {a: [1], count: 1}
     inner: {apiVersion: v1, kind: A, metadata: {name: a, labels: {a: b}}}
+    large: 1
+    names: {a: a}
+    both: a
+    some: 1
+    ruled: {a: 1}
     either: {a: a}
     parts: [{name: a}, {name: b, weight: 2}]
-  status: {phase: b, seen: [1, 2]}
-values: [null, true, 0, 1, 3, -1, 10, 100, 4294967296, 0.5, 1.5, 0.3, "", a, b, A b, a/b/c, "2021-02-30T00:00:00Z", 10.1.2.4, [], [1], {}, {name: c}]
+  status: {phase: b, count: 1, seen: [1, 2]}
+values: [null, true, 0, 1, 3, -1, 10, 100, 4294967296, 2500000.5, 0.5, 1.5, 0.3, "", a, b, A b, a/b/c, "2021-02-30T00:00:00Z", 10.1.2.4, [], [1], {}, {name: c}]
