@@ -1,4 +1,4 @@
-//! Reads JSON and YAML into values as Kubernetes does, noting duplicate keys, and writes YAML.
+//! Reads JSON and YAML into values as Kubernetes does, noting duplicate keys, and writes both.
 
 mod json;
 mod scalars;
@@ -7,6 +7,8 @@ mod yaml;
 
 use serde::de;
 use serde_json::Value;
+
+pub use json::to_json;
 
 use crate::budget::Budget;
 use crate::fields::{MAX_DEPTH, Notes, depth};

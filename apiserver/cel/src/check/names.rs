@@ -43,6 +43,9 @@ impl Checker<'_> {
             let kind = if name == "authorizer" { Kind::Authorizer } else { Kind::ResourceCheck };
             return Some((Node::Authorizer(kind == Kind::ResourceCheck), Ty::Plain(kind)));
         }
+        if name == "google.protobuf.NullValue.NULL_VALUE" {
+            return Some((Node::Literal(Val::Int(0)), Ty::Plain(Kind::Int)));
+        }
         let is_type = Kind::named(name).is_some() || self.environment.mutations && literal_type(name).is_some();
         is_type.then(|| (Node::Literal(Val::Type(name.to_owned().into())), Ty::Plain(Kind::Type)))
     }

@@ -58,7 +58,19 @@ fn suits(letter: char, kind: Kind) -> Result<(), Error> {
 }
 
 fn unsuited(letter: char, name: &str) -> Error {
-    fail(format!("error during formatting: the clause %{letter} cannot be used on a value of type {name}"))
+    let rule = match letter {
+        'd' => "decimal clause can only be used on integers",
+        'o' => "octal clause can only be used on integers",
+        'f' => "fixed-point clause can only be used on doubles",
+        'e' => "scientific clause can only be used on doubles",
+        'b' => "only integers and bools can be formatted as binary",
+        'x' | 'X' => "only integers, byte buffers, and strings can be formatted as hex",
+        _ => {
+            "string clause can only be used on strings, bools, bytes, ints, doubles, maps, lists, types, durations, \
+              and timestamps"
+        }
+    };
+    fail(format!("error during formatting: {rule}, was given {name}"))
 }
 
 /// Checks a literal format against the types of its arguments.

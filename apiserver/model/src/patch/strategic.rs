@@ -181,13 +181,16 @@ impl<'a> List<'a> {
         visited: &mut Visited,
     ) -> Result<Vec<Value>, Malformed> {
         // A list that starts afresh keeps items that share a key, such as one port number for both TCP and UDP.
-        let afresh = !stored.is_array() || patch.iter().any(|item| item["$patch"] == "replace");
+        let is_new = !stored.is_array();
+        let afresh = is_new || patch.iter().any(|item| item["$patch"] == "replace");
         let mut items = if let Value::Array(items) = stored { items } else { Vec::new() };
         visited.add(items.iter().map(|item| self.identity(item)))?;
         let (mut changes, mut deleted) = (Vec::new(), HashSet::new());
         for item in patch {
             match item.as_object().map(directive).transpose()?.flatten() {
                 Some("replace") => items.clear(),
+                // Nothing is merged into a new list, so an item without a key is left to validation.
+                None if is_new && item.is_object() && self.identity(item).is_null() => changes.push(item),
                 _ if self.identity(item).is_null() => {
                     let key = self.key.unwrap_or_default();
                     return Err(Malformed(format!(

@@ -160,3 +160,9 @@ fn a_failed_operation_is_explained_as_upstream_does_it() {
         assert_eq!(patched(Kind::Json, json!({}), &json!([step])).unwrap_err().to_string(), message);
     }
 }
+
+#[test]
+fn an_item_of_a_new_list_needs_no_merge_key() {
+    let patch = json!({"metadata": {"ownerReferences": [{"name": "a"}, {"name": "b"}]}});
+    assert_eq!(patched(Kind::Strategic, json!({}), &patch), Ok(patch));
+}

@@ -1,8 +1,10 @@
-//! Reads JSON as Go does: broken Unicode is replaced, and a syntax error has Go's words.
+//! Reads and writes JSON as Go does: broken Unicode is replaced, and a syntax error has Go's words.
 
-use std::fmt;
+use std::{fmt, io};
 
+use serde::Serialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::ser::{CompactFormatter, Formatter};
 use serde_json::{Map, Value, map};
 
 use super::Document;
@@ -100,6 +102,26 @@ fn place_in_literal(before: &[u8]) -> String {
     let literal = ["true", "false", "null"].into_iter().find(|literal| literal.as_bytes().starts_with(begun));
     let literal = literal.unwrap_or_default();
     format!("in literal {literal} (expecting '{}')", literal.chars().nth(begun.len()).unwrap_or(' '))
+}
+
+/// Compact JSON in which a whole number of up to 21 digits has no exponent, so that clients read it as an integer.
+pub fn to_json(value: &Value) -> String {
+    let mut serializer = serde_json::Serializer::with_formatter(Vec::with_capacity(128), GoNumbers);
+    value.serialize(&mut serializer).expect("a vector takes any value");
+    String::from_utf8(serializer.into_inner()).expect("JSON is UTF-8")
+}
+
+struct GoNumbers;
+
+impl Formatter for GoNumbers {
+    fn write_f64<W: ?Sized + io::Write>(&mut self, writer: &mut W, number: f64) -> io::Result<()> {
+        // Digits that fit 64 bits would be read back as an integer, and so as another value than this one.
+        let is_past_integers = number < i64::MIN as f64 || number >= u64::MAX as f64;
+        if is_past_integers && number.abs() < 1e21 {
+            return write!(writer, "{number}");
+        }
+        CompactFormatter.write_f64(writer, number)
+    }
 }
 
 struct Reader<'a> {

@@ -35,6 +35,13 @@ fn unknown_and_duplicate_fields_are_named_in_the_order_written() {
 }
 
 #[test]
+fn a_large_whole_number_is_written_in_digits_and_read_back_the_same() {
+    let numbers = json!([1e20, -1e19, 1e19, 1e21, 0.5]);
+    assert_eq!(to_json(&numbers), "[100000000000000000000,-10000000000000000000,1e+19,1e+21,0.5]");
+    assert_eq!(from_json(to_json(&numbers).as_bytes()).unwrap().value, numbers);
+}
+
+#[test]
 fn broken_unicode_in_json_is_replaced() {
     let read = |bytes| from_json(bytes).unwrap().value;
     assert_eq!(read(b"\"a\xe9\xe2\x82b\""), "a\u{fffd}\u{fffd}\u{fffd}b");

@@ -71,7 +71,7 @@ impl Entry {
         for (key, value) in
             object.entries().filter(|(key, _)| !["kind", "apiVersion", "metadata"].contains(&key.as_str()))
         {
-            _ = write!(json, ",{}:{value}", json!(key));
+            _ = write!(json, ",{}:{}", json!(key), keelson_model::text::to_json(value));
         }
         json.push('}');
         let fields = selected(kind, |path| as_text(path.split('.').fold(object, |value, step| &value[step])));
