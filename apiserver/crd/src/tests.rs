@@ -199,3 +199,13 @@ fn missing_fields_come_after_wrong_ones_and_rules_come_last() {
     let failed = r#"spec: Invalid value: "object": failed rule: self.b > 5"#;
     assert_eq!(refusal(schema, json!({"a": "", "b": 1})), format!("[{low}, {failed}]"));
 }
+
+#[test]
+fn a_pattern_that_does_not_compile_is_not_taken_for_a_mismatch() {
+    let strategy = strategy(json!({"type": "string", "pattern": "("}));
+    let user = User::default();
+    let mut causes = Causes::default();
+    strategy.validate(&thing(json!("a")), Change { old: None, subresource: "", user: &user }, &mut causes);
+    let message = causes.items()[0]["message"].text();
+    assert!(message.contains("but pattern is invalid: error parsing regexp: missing closing )"), "{message}");
+}

@@ -37,7 +37,11 @@ impl Pruning {
             self.unknown_metadata.into_iter().partition(|note| note.contains("field \"metadata."));
         let pruned = self.unknown.into_iter().map(|path| format!("unknown field {path:?}"));
         notes.0.extend(own.into_iter().chain(pruned).chain(embedded).take(MAX_NAMED.saturating_sub(notes.0.len())));
-        self.fault.map_or(Ok(()), |(field, why)| Err(Malformed(format!("{field}: {why}"))))
+        match self.fault {
+            None => Ok(()),
+            Some((field, why)) if field == "metadata" => Err(Malformed(why)),
+            Some((field, why)) => Err(Malformed(format!("{field}: {why}"))),
+        }
     }
 
     /// `kept` is for the items of a list that preserves unknown fields.

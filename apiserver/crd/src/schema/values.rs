@@ -171,10 +171,13 @@ impl Constraints {
             causes.too_long(spot.field(), usize::try_from(max).unwrap_or(0));
         } else if let Some(min) = self.length.min.filter(|min| length < *min) {
             spot.should(format_args!("be at least {min} chars long"), causes);
-        } else if let Some((source, compiled)) = &self.pattern
-            && !compiled.get_or_init(|| keelson_cel::regex(source)).as_ref().is_ok_and(|regex| regex.is_match(text))
-        {
-            spot.should(format_args!("match '{source}'"), causes);
+        } else if let Some((source, compiled)) = &self.pattern {
+            match compiled.get_or_init(|| keelson_cel::regex(source)) {
+                Ok(regex) if regex.is_match(text) => {}
+                Ok(_) => spot.should(format_args!("match '{source}'"), causes),
+                // Only a definition that another server stored can have such a pattern.
+                Err(why) => spot.should(format_args!("match '{source}, but pattern is invalid: {why}'"), causes),
+            }
         }
         let early = self.format_of_defaults.as_ref().filter(|_| matches!(spot.subject, Subject::Default(_)));
         if let Some(format) = self.format.as_ref().or(early).filter(|format| !format.accepts(text)) {
