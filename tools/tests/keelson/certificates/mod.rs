@@ -1,4 +1,5 @@
-//! Certificates are judged as Go judges them, wherever one is verified or presented. These tests need `openssl` 3.
+//! Certificates are judged as Go judges them, wherever one is verified or presented. These tests are skipped
+//! without `openssl` 3.
 
 mod matrix;
 mod openssl;
@@ -82,6 +83,9 @@ fn our_store() -> Command {
 
 #[tokio::test]
 async fn both_servers_give_the_verdicts_of_etcd_and_kube_apiserver() {
+    if !openssl::is_available() {
+        return;
+    }
     let folder = TempDir::new().unwrap();
     let mut rows = Vec::new();
     for (listed, is_taken) in [(matrix::taken(), true), (matrix::refused(), false)] {
@@ -142,6 +146,9 @@ fn bundle_of(folder: &Path, chains: &[&Chain]) -> String {
 
 #[tokio::test]
 async fn members_serve_and_dial_each_other_with_unusual_certificates() {
+    if !openssl::is_available() {
+        return;
+    }
     let folder = TempDir::new().unwrap();
     let chains = unusual_chains(folder.path());
     let old = openssl::make(&folder.path().join("old"), &[authority(), version_1()]);
@@ -171,6 +178,9 @@ async fn members_serve_and_dial_each_other_with_unusual_certificates() {
 
 #[tokio::test]
 async fn the_api_server_and_its_clients_work_with_unusual_certificates() {
+    if !openssl::is_available() {
+        return;
+    }
     let folder = TempDir::new().unwrap();
     let [ec, rsa] = unusual_chains(folder.path());
     let old = openssl::make(&folder.path().join("old"), &[authority(), version_1()]);

@@ -1,6 +1,7 @@
 //! Chains made by `openssl`, which can make what rcgen cannot: version 1, SHA-1, any extension.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -56,6 +57,18 @@ pub struct Chain {
     pub key: PathBuf,
     /// The leaf's certificate request.
     pub request: PathBuf,
+}
+
+/// A machine that has only Rust and a C compiler must pass the tests. One that has upstream's programs runs them all.
+pub fn is_available() -> bool {
+    let version = Command::new("openssl").arg("version").output();
+    let is_available = version.is_ok_and(|version| version.stdout.starts_with(b"OpenSSL 3"));
+    if !is_available {
+        assert!(std::env::var_os("KEELSON_UPSTREAM").is_none(), "the tests of certificates need openssl 3");
+        // Written directly, because the test harness would hide `eprintln!`.
+        writeln!(std::io::stderr(), "skipped a test: openssl 3 is not installed").unwrap();
+    }
+    is_available
 }
 
 fn openssl(folder: &Path, line: &str) {
