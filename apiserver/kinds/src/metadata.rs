@@ -26,6 +26,8 @@ pub enum NameRule {
     LetterLabel,
     IpAddress,
     PathSegment,
+    /// As `PathSegment`, and `generateName` must be one by itself.
+    WholePathSegment,
     /// The kind takes any name. That it is a path segment is checked once nothing else is wrong.
     Any,
     /// As `Any`, and the rest of `metadata` waits too, unless the kind's `validate` checks it.
@@ -49,7 +51,7 @@ impl NameRule {
             Self::LetterLabel => names::dns_1035_label(&whole),
             Self::IpAddress => network::strict_ip(text),
             Self::PathSegment if is_prefix => names::path_segment_prefix(text),
-            Self::PathSegment => names::path_segment(text),
+            Self::PathSegment | Self::WholePathSegment => names::path_segment(text),
             Self::Any | Self::Deferred => Ok(()),
         }
     }

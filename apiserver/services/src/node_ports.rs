@@ -125,7 +125,7 @@ impl Claims<'_> {
 
     fn take_any(&mut self) -> Result<i64> {
         let free = match self.job.pretend {
-            true => Some(self.highest.map_or(FIRST_PLACEHOLDER, |highest| highest + 1)),
+            true => Some(self.highest.map_or(FIRST_PLACEHOLDER, |highest| highest.max(0) + 1)),
             false => self.bitmap.free().find(|port| !self.asked.contains(port)),
         };
         let port = free.ok_or_else(|| internal("failed to allocate a nodePort: range is full"))?;

@@ -34,7 +34,7 @@ pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strate
 
 impl Strategy for Role {
     fn name_rule(&self) -> NameRule {
-        NameRule::PathSegment
+        NameRule::WholePathSegment
     }
 
     fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
@@ -87,7 +87,7 @@ impl Strategy for Role {
 
 impl Strategy for Binding {
     fn name_rule(&self) -> NameRule {
-        NameRule::PathSegment
+        NameRule::WholePathSegment
     }
 
     fn fill_defaults(&self, object: &mut Value) {

@@ -114,7 +114,10 @@ fn name_column(annotations: &'static [&'static str]) -> Column {
 /// `driver` is the field that names the driver.
 fn validate_either(class: Place, driver: &str, causes: &mut Causes) {
     metadata::validate_core_finalizers(&class, causes);
-    causes.need_spelled(class.field(driver), |name| names::qualified_name(&name.to_lowercase()));
+    let driver = class.field(driver);
+    if causes.need(driver) {
+        causes.check(driver, &driver.text().to_lowercase(), names::qualified_name);
+    }
     let parameters = class.field("parameters");
     if parameters.entries().count() > MAX_PARAMETERS {
         return causes.too_long(parameters, MAX_PARAMETERS);

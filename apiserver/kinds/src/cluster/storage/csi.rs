@@ -47,12 +47,6 @@ impl Strategy for Driver {
         metadata::validate_core_finalizers(object, causes);
         let spec = Place::new(&object["spec"], "spec");
         causes.choice_if_set(spec.field("fsGroupPolicy"), &["File", "None", "ReadWriteOnceWithFSType"]);
-        let modes = spec.field("volumeLifecycleModes");
-        modes.items().iter().for_each(|mode| causes.one_of(modes, mode.text(), &["Persistent", "Ephemeral"]));
-        let period = spec.field("nodeAllocatableUpdatePeriodSeconds");
-        if period.as_i64().is_some_and(|seconds| seconds < 10) {
-            causes.refuse(period, "must be greater than or equal to 10 seconds");
-        }
         let (tokens, mut audiences) = (spec.field("tokenRequests"), HashSet::new());
         for token in tokens.each() {
             if audiences.insert(token.value["audience"].text()) {
@@ -60,6 +54,12 @@ impl Strategy for Driver {
             } else {
                 causes.duplicate(token.field("audience"), token["audience"].text());
             }
+        }
+        let modes = spec.field("volumeLifecycleModes");
+        modes.items().iter().for_each(|mode| causes.one_of(modes, mode.text(), &["Persistent", "Ephemeral"]));
+        let period = spec.field("nodeAllocatableUpdatePeriodSeconds");
+        if period.as_i64().is_some_and(|seconds| seconds < 10) {
+            causes.refuse(period, "must be greater than or equal to 10 seconds");
         }
         let Some(old) = old else { return };
         causes.immutable("spec.attachedRequired", &spec["attachRequired"], &old["spec"]["attachRequired"]);
