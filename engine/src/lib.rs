@@ -4,7 +4,7 @@
 //! hands [`View`]s to readers. Slow I/O leaves as a [`Write`] or a [`Task`], which may run on any thread, and whose
 //! outcome comes back. The engine starts no thread and reads no clock, so a simulator can drive it.
 //!
-//! Entries are opaque here, and the caller decides which are committed. `docs/format.md` describes the files.
+//! Entries are opaque here, and the caller decides which are committed. `docs/internals/format.md` describes the files.
 
 mod blocks;
 mod checkpoint;

@@ -1,4 +1,4 @@
-//! Makes checksums true again, by `docs/format.md` and not by the engine's code.
+//! Makes checksums true again, by `docs/internals/format.md` and not by the engine's code.
 
 const HEADER_BYTES: usize = 24;
 const BATCH_HEADER_BYTES: usize = 56;

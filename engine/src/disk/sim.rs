@@ -1,4 +1,4 @@
-//! A disk in memory that does the worst that `docs/format.md` allows a real one.
+//! A disk in memory that does the worst that `docs/internals/format.md` allows a real one.
 //!
 //! When power is cut, each sector written since its file's last sync survives or not by chance, and so does each
 //! change to the directory since its last sync. A failed sync forgets that its sectors were dirty, as Linux does.

@@ -1,4 +1,4 @@
-//! The bytes between members. `docs/protocol.md` describes them.
+//! The bytes between members. `docs/internals/protocol.md` describes them.
 //!
 //! The caller sends a greeting and a [`Hello`], and gets a [`Welcome`]. What follows depends on the purpose. All but
 //! the greeting travels in frames: a length, a checksum and a payload.
