@@ -1,7 +1,7 @@
 //! Tells a torn batch, which was never acknowledged, from a damaged one, which may have been.
 //!
-//! A batch is written over zeros, a sector at a time. So it is torn only if one of its sectors is still zeros, and
-//! a bad batch whose sectors were all written is damaged.
+//! A batch is written over zeros, a sector at a time. So it is torn only if one of its sectors is still zeros or the
+//! file ends before it does, and a bad batch whose sectors were all written is damaged.
 //!
 //! A value may hold a sector of zeros too. A batch that has such a sector ends with a blank map, which says so. The
 //! map lies where a reader that does not know it expects padding.
@@ -81,11 +81,16 @@ impl<'a> BlankMap<'a> {
 
 /// Whether the batch at `offset`, which cannot be read, was never wholly written. So it is if there is none at all.
 pub(super) fn is_torn(segment: &[u8], offset: usize, seal: Seal) -> bool {
-    // A power cut may also lose the growth of the file.
-    let found = |range: Range<usize>| &segment[range.start.min(segment.len())..range.end.min(segment.len())];
+    // A power cut may also lose the growth of the file, whose old end can lie anywhere in a sector.
+    let header = BatchHeader::decode(segment, offset, seal);
+    let len = header.as_ref().map_or(BATCH_HEADER_BYTES, |header| header.len);
+    if offset + len > segment.len() {
+        return true;
+    }
+    let found = |range: Range<usize>| &segment[range.start..range.end.min(segment.len())];
     let is_unwritten = |range: Range<usize>| found(range).iter().all(|byte| *byte == 0);
 
-    let Some(header) = BatchHeader::decode(segment, offset, seal) else {
+    let Some(header) = header else {
         let next_sector = (offset + 1).next_multiple_of(SECTOR_BYTES);
         // A header's magic is never blank, so a flipped bit in the free space after the log is no lost batch.
         let lacks_start = is_blank(found(offset..next_sector));

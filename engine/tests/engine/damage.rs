@@ -128,6 +128,20 @@ fn a_torn_last_batch_is_dropped_whichever_sectors_arrived() {
     }
 }
 
+#[test]
+fn a_batch_is_torn_wherever_the_lost_growth_of_its_file_cuts_it() {
+    let (disk, mut store) = Store::new(0);
+    store.write(put("a", [1; 300]));
+    let before = store.plain.clone();
+    let start = end(&disk, LOG);
+    store.write(put("b", [2; 600]));
+    for old_size in (start..end(&disk, LOG)).step_by(8) {
+        let disk = duplicate(&disk);
+        disk.damage(LOG, |bytes| bytes.truncate(old_size));
+        before.check(Store::open(&disk).unwrap().engine.view());
+    }
+}
+
 /// Values whose sectors look unwritten, or would after one flipped bit, and an ordinary one.
 fn awkward_values() -> [Vec<u8>; 4] {
     let mut one_bit = vec![0; 1600];
