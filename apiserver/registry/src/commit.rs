@@ -4,11 +4,11 @@
 //! call. The cache may be stale: an outcome that the swap would not check, be it a refusal, "no change" or a dry
 //! run, is confirmed against the store before it is given.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use keelson_api::mvcc::KeyValue;
 use keelson_model::Fields;
@@ -182,7 +182,8 @@ impl Registry {
         }
     }
 
-    /// Deletes each object of a list, and gives the list.
+    /// Deletes each object of a list, and gives the list. After a failure no further deletion begins, but those under
+    /// way are finished, since one may be between its two transactions.
     pub async fn delete_all(
         &self,
         resource: &Arc<Resource>,
@@ -192,14 +193,20 @@ impl Registry {
     ) -> Result<Page> {
         let page = resource.list(listing).await?;
         let write = &Write::Delete(options);
+        let first_failure = &OnceLock::new();
         let delete = |entry: Arc<Entry>| async move {
-            match self.commit(Target::new(resource, entry.namespace(), entry.name()), write, caller).await {
-                Err(status) if status.code != StatusCode::NOT_FOUND => Err(status),
-                _ => Ok(()),
+            if first_failure.get().is_some() {
+                return;
+            }
+            let target = Target::new(resource, entry.namespace(), entry.name());
+            if let Err(status) = self.commit(target, write, caller).await
+                && status.code != StatusCode::NOT_FOUND
+            {
+                first_failure.get_or_init(|| status);
             }
         };
-        stream::iter(page.entries.clone()).map(Ok).try_for_each_concurrent(PARALLEL_DELETES, delete).await?;
-        Ok(page)
+        stream::iter(page.entries.clone()).for_each_concurrent(PARALLEL_DELETES, delete).await;
+        first_failure.get().cloned().map_or(Ok(page), Err)
     }
 
     pub async fn commit(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<(Arc<Entry>, Effect)> {

@@ -78,3 +78,16 @@ async fn a_pod_that_was_marked_and_not_removed_goes_with_the_next_delete_or_its_
         answer(&api, path, 404).await;
     }
 }
+
+#[tokio::test]
+async fn a_refusal_within_a_collection_leaves_no_other_pod_half_deleted() {
+    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let (_process, api, _port) = apiserver(&members, pki.path(), &["--disable-admission-plugins=ServiceAccount"]).await;
+    let first = api.create(PODS, pod("a")).await;
+    api.create(PODS, pod("b")).await;
+
+    // The refusal of the second pod takes one read, and the removal of the first takes two writes.
+    let options = json!({"preconditions": {"uid": first["metadata"]["uid"]}});
+    assert_eq!(api.json("DELETE", PODS, &options).await.0, 409);
+    assert_eq!(names(&api.get(PODS).await.1), ["b"]);
+}
