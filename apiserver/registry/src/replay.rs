@@ -64,7 +64,7 @@ impl Replay {
     }
 
     /// What the client is told of `changes`, as far as it can be told.
-    fn interpret(&mut self, changes: Vec<PastChange>, reached: i64) -> Queue {
+    pub(crate) fn interpret(&mut self, changes: Vec<PastChange>, reached: i64) -> Queue {
         let mut queue = Queue::new();
         for change in changes {
             let revision = change.revision;
@@ -110,10 +110,14 @@ impl Replay {
         }
     }
 
-    /// Fails unless the value is one to give up on: it does not decode, and its key is now readable or gone.
+    /// Fails unless the value is one to give up on: it does not decode, and its key now holds a readable one or is gone.
     fn check_replaced(&self, key: &str, unreadable: &Unreadable) -> Result<()> {
         match unreadable.cause {
-            Cause::Decoding(_) => self.resource.cache.lookup(key).map(drop),
+            Cause::Decoding(_) => match self.resource.cache.lookup(key)? {
+                // The very value has become readable since it was tried, so no later change will stand for it.
+                Some(entry) if entry.revision == unreadable.stored.mod_revision => Err(unreadable.status()),
+                _ => Ok(()),
+            },
             Cause::Conversion(_) => Err(unreadable.status()),
         }
     }

@@ -180,3 +180,20 @@ async fn an_undecodable_value_is_named_and_never_taken_for_absent() {
         assert_eq!(resource.list(&Listing::latest(filter)).await.is_ok(), is_listed, "{fields}");
     }
 }
+
+#[tokio::test]
+async fn a_replay_passes_over_an_undecodable_value_only_if_another_has_replaced_it() {
+    let plane = Plane::new().await;
+    let resource = plane.config_maps();
+    // The cache has `n/a` at revision 2, as if its encryption key had arrived while the replay was decoding.
+    for (revision, expected_progress) in [(1, 2), (2, 1)] {
+        let stored = KeyValue { key: "/registry/configmaps/n/a".into(), mod_revision: revision, ..Default::default() };
+        let unreadable = cache::Unreadable::new(&stored, cache::Cause::Decoding("no key fits".to_owned()));
+        let new = past::State::Unreadable(Arc::new(unreadable));
+        let change = past::PastChange { key: "n/a".into(), revision, old: past::State::Absent, new };
+        let filter = cache::Filter::new(&resource.kind, "n", "", "", "").unwrap();
+        let mut replay = replay::Replay::new(Arc::clone(&resource), Arc::new(filter), 0);
+        assert!(replay.interpret(vec![change], 2).is_empty());
+        assert_eq!(replay.revision(), expected_progress, "a value of revision {revision}");
+    }
+}
