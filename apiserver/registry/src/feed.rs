@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::Resource;
-use crate::cache::{Content, Update};
+use crate::cache::{Cause, Content, Update};
 use crate::codec::Age;
 use crate::resource::successor;
 use crate::storage::{Failure, revision_of};
@@ -30,6 +30,8 @@ const PAGES_AT_ONCE: usize = 8;
 /// Unreadable values are tried again after ten times as long as the last attempt took, within these bounds.
 const RETRY_PAUSES: std::ops::Range<Duration> = Duration::from_millis(500)..Duration::from_secs(10);
 const RETRIES_AT_ONCE: usize = 500;
+/// Enough to single out one value of a batch in one attempt, and few enough to spare a webhook that is down.
+const MAX_SPLITS: usize = 10;
 
 /// Pages are decoded on every core while the next ones are read.
 pub async fn fill(resource: &Arc<Resource>) -> Result<(), Failure> {
@@ -78,13 +80,31 @@ async fn keep_retrying(resource: &Resource) {
     }
 }
 
+/// A webhook that refuses one object fails its whole batch. So such a batch is split, to free the others.
 async fn retry(resource: &Resource) {
-    let values: Vec<_> = resource.cache.snapshot().unreadable("").map(|(_, value)| value.stored.clone()).collect();
-    for values in values.chunks(RETRIES_AT_ONCE) {
-        let entries: Vec<_> = resource.entries(values, Age::Any).await.into_iter().flatten().collect();
+    let mut values: Vec<_> = resource.cache.snapshot().unreadable("").map(|(_, value)| value.stored.clone()).collect();
+    // Or the same refused objects would use up the splits of every attempt.
+    fastrand::shuffle(&mut values);
+    let mut batches: Vec<_> = values.chunks(RETRIES_AT_ONCE).map(<[_]>::to_vec).collect();
+    let mut splits = 0;
+    while let Some(batch) = batches.pop() {
+        let mut entries = Vec::new();
+        let mut unconverted = Vec::new();
+        for outcome in resource.entries(&batch, Age::Any).await {
+            match outcome {
+                Ok(entry) => entries.push(entry),
+                Err(value) if matches!(value.cause, Cause::Conversion(_)) => unconverted.push(value.stored.clone()),
+                Err(_) => {}
+            }
+        }
         if !entries.is_empty() {
             tracing::info!(resource = resource.kind.names.plural, count = entries.len(), "values are readable again");
             resource.cache.recover(entries);
+        }
+        if unconverted.len() > 1 && splits < MAX_SPLITS {
+            splits += 1;
+            let second_half = unconverted.split_off(unconverted.len() / 2);
+            batches.extend([unconverted, second_half]);
         }
     }
 }

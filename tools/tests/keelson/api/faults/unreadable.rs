@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::stores::delete;
 use super::{WIDGETS, answer, assert_refusal, define_widgets, named, next, resume, watch, widget};
 use crate::api::cluster::{apiserver, names, unready_apiserver};
-use crate::api::mock::{Mock, Reply};
+use crate::api::mock::{Call, Mock, Reply};
 use crate::api::modes;
 use crate::harness::{Member, get, put, until};
 use crate::http::{Answer, Http};
@@ -164,6 +164,28 @@ async fn an_unreadable_object_holds_its_namespace() {
     answer(&api, namespace, 404).await;
 }
 
+/// A webhook's answer that changes only the `apiVersion`.
+fn conversion(call: &Call) -> Reply {
+    let request = &call.body["request"];
+    let mut objects = request["objects"].clone();
+    for object in objects.as_array_mut().unwrap() {
+        object["apiVersion"] = request["desiredAPIVersion"].clone();
+    }
+    let response = json!({"uid": request["uid"], "result": {"status": "Success"}, "convertedObjects": objects});
+    json!({"apiVersion": call.body["apiVersion"], "kind": "ConversionReview", "response": response}).into()
+}
+
+/// Widgets are stored in `v1`, and `hook` converts them to `v2`.
+async fn define_converted_widgets(api: &Http, hook: &Mock) {
+    define_widgets(api).await;
+    let first = api.get(DEFINITION).await.1["spec"]["versions"][0].take();
+    let second = json!({"name": "v2", "served": true, "storage": false, "schema": first["schema"]});
+    let client = json!({"url": hook.url, "caBundle": hook.ca_bundle()});
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
+    let spec = json!({"versions": [first, second], "conversion": {"strategy": "Webhook", "webhook": webhook}});
+    assert_eq!(api.merge(DEFINITION, json!({"spec": spec})).await.0, 200);
+}
+
 #[tokio::test]
 async fn a_failed_conversion_fails_lists_and_watches_until_the_webhook_is_back() {
     let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
@@ -174,22 +196,10 @@ async fn a_failed_conversion_fails_lists_and_watches_until_the_webhook_is_back()
         if !works.load(Ordering::Relaxed) {
             return Reply::Code(500);
         }
-        let request = &call.body["request"];
-        let mut objects = request["objects"].clone();
-        for object in objects.as_array_mut().unwrap() {
-            object["apiVersion"] = request["desiredAPIVersion"].clone();
-        }
-        let response = json!({"uid": request["uid"], "result": {"status": "Success"}, "convertedObjects": objects});
-        json!({"apiVersion": call.body["apiVersion"], "kind": "ConversionReview", "response": response}).into()
+        conversion(call)
     })
     .await;
-    define_widgets(&api).await;
-    let first = api.get(DEFINITION).await.1["spec"]["versions"][0].take();
-    let second = json!({"name": "v2", "served": true, "storage": false, "schema": first["schema"]});
-    let client = json!({"url": hook.url, "caBundle": hook.ca_bundle()});
-    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
-    let spec = json!({"versions": [first, second], "conversion": {"strategy": "Webhook", "webhook": webhook}});
-    assert_eq!(api.merge(DEFINITION, json!({"spec": spec})).await.0, 200);
+    define_converted_widgets(&api, &hook).await;
     let converted = WIDGETS.replace("v1", "v2");
     let before = answer(&api, &converted, 200).await;
     let mut changes = resume(&api, &converted, &before).await;
@@ -205,6 +215,29 @@ async fn a_failed_conversion_fails_lists_and_watches_until_the_webhook_is_back()
     let is_whole = async || !api.open("/metrics").await.text().await.contains("unreadable_objects{");
     until("the cache to recover", async || is_whole().await.then_some(())).await;
     assert_eq!(next(&mut resume(&api, &converted, &before).await).await, "ADDED a");
+}
+
+#[tokio::test]
+async fn an_object_that_its_webhook_refuses_leaves_the_others_of_its_batch_readable() {
+    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let (_process, api, _port) = apiserver(&members, pki.path(), &[]).await;
+    let hook = Mock::start(|call| {
+        let is_refused = call.body["request"]["objects"].to_string().contains("refused");
+        if is_refused { Reply::Code(500) } else { conversion(call) }
+    })
+    .await;
+    define_converted_widgets(&api, &hook).await;
+    for name in ["a", "b", "c", "refused", "x"] {
+        api.create(WIDGETS, widget(name)).await;
+    }
+
+    // The first list fills the cache, with one call for all five.
+    let converted = WIDGETS.replace("v1", "v2");
+    answer(&api, &converted, 500).await;
+    let of_the_others = format!("{converted}?watch=1&fieldSelector=metadata.name!%3Drefused");
+    let is_served = async || next(&mut api.open(&of_the_others).await).await == "ADDED a";
+    until("a watch of the others", async || is_served().await.then_some(())).await;
+    assert_refusal(&api.get(&converted).await, 500, "widgets/default/refused");
 }
 
 #[tokio::test]
