@@ -16,8 +16,10 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use crate::net::Pieces;
 
-/// A response up to this size needs no room. The limit on calls bounds those.
+/// A response up to this size needs no room, while its connection is within its allowance.
 pub(super) const SMALL_BYTES: u64 = 16 << 10;
+/// The small responses that one connection may leave unread. Further ones take room like larger ones.
+const SMALL_ALLOWANCE_BYTES: usize = 1 << 20;
 /// Responses up to this size have a pool of their own, so that no long list holds up the read of one object.
 pub(super) const MEDIUM_BYTES: u64 = 4 << 20;
 const MEDIUM_POOL_BYTES: u64 = 64 << 20;
@@ -109,6 +111,25 @@ pub(crate) struct Reader {
     unsent: Mutex<BTreeMap<u64, Unsent>>,
     began_sending: Notify,
     taken_bytes: AtomicU64,
+    unsent_small_bytes: AtomicUsize,
+}
+
+/// A small response, which counts against its connection's allowance until it is dropped.
+struct Small {
+    encoded: Vec<u8>,
+    reader: Arc<Reader>,
+}
+
+impl AsRef<[u8]> for Small {
+    fn as_ref(&self) -> &[u8] {
+        &self.encoded
+    }
+}
+
+impl Drop for Small {
+    fn drop(&mut self) {
+        self.reader.unsent_small_bytes.fetch_sub(self.encoded.len(), Ordering::Relaxed);
+    }
 }
 
 struct Unsent {
@@ -173,7 +194,18 @@ impl Reader {
             unsent: Mutex::default(),
             began_sending: Notify::new(),
             taken_bytes: AtomicU64::new(0),
+            unsent_small_bytes: AtomicUsize::new(0),
         }
+    }
+
+    pub fn is_within_allowance(&self) -> bool {
+        self.unsent_small_bytes.load(Ordering::Relaxed) < SMALL_ALLOWANCE_BYTES
+    }
+
+    /// For a small response that has no room.
+    pub fn send_small(self: Arc<Self>, encoded: Vec<u8>) -> Pieces {
+        self.unsent_small_bytes.fetch_add(encoded.len(), Ordering::Relaxed);
+        Bytes::from_owner(Small { encoded, reader: self }).into()
     }
 
     /// The pool that a response of this size draws on, and how much it takes.

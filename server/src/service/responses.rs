@@ -16,6 +16,8 @@ use crate::shared::blocking;
 
 /// gRPC's clients keep a message's length in a signed 32-bit number.
 const MAX_RESPONSE_BYTES: u64 = i32::MAX as u64;
+/// A response up to this size takes less memory than its call does, so it is not counted.
+const TINY_BYTES: usize = 512;
 /// The most that JSON adds to a key and its value, beyond what protobuf does: field names, and numbers in decimal.
 const JSON_BYTES_PER_KEY: u64 = 128;
 /// JSON is at most about this many times as long as protobuf, for all but the shortest responses.
@@ -149,8 +151,11 @@ impl Recipient {
     /// A response that comes without room gets it here. Until it is encoded, its values only point into mapped files.
     pub async fn encode<R: Message + Serialize + 'static>(self, response: Reserved<R>) -> Result<Pieces, Error> {
         let len = response.message.encoded_len();
-        if len as u64 <= SMALL_BYTES {
+        if len <= TINY_BYTES {
             return Ok(Bytes::from(self.encoding.encode(&response.message, len)?).into());
+        }
+        if len as u64 <= SMALL_BYTES && self.reader.is_within_allowance() {
+            return Ok(self.reader.send_small(self.encoding.encode(&response.message, len)?));
         }
         Box::pin(self.encode_large(response, len)).await
     }
@@ -180,6 +185,23 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+
+    #[tokio::test]
+    async fn unread_small_responses_take_room_once_their_connection_has_used_its_allowance() {
+        const VALUE_BYTES: usize = 15 << 10;
+        let budget = Arc::default();
+        let [stalled, other] = [(); 2].map(|()| Arc::new(Reader::new(Arc::clone(&budget))));
+        let respond = |reader: &Arc<Reader>| {
+            let message = keelson_api::pb::PutRequest { value: vec![7; VALUE_BYTES].into(), ..Default::default() };
+            let recipient = Recipient { reader: reader.clone(), encoding: Encoding::Protobuf };
+            tokio::task::unconstrained(recipient.encode(message.into())).now_or_never()
+        };
+        let unread: Vec<_> = std::iter::from_fn(|| respond(&stalled)).take(10_000).collect();
+        assert_eq!((unread.len() * VALUE_BYTES) >> 20, 64);
+        assert!(respond(&other).is_some());
+        drop(unread);
+        assert!(stalled.is_within_allowance());
+    }
 
     #[tokio::test]
     async fn room_granted_to_a_stream_that_is_no_longer_polled_can_be_taken_back() {
