@@ -66,7 +66,7 @@ pub fn is_available() -> bool {
     if !is_available {
         assert!(std::env::var_os("KEELSON_UPSTREAM").is_none(), "the tests of certificates need openssl 3");
         // Written directly, because the test harness would hide `eprintln!`.
-        writeln!(std::io::stderr(), "skipped a test: openssl 3 is not installed").unwrap();
+        _ = writeln!(std::io::stderr(), "skipped a test: openssl 3 is not installed");
     }
     is_available
 }
