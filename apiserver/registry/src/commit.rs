@@ -95,6 +95,10 @@ impl<'a> Target<'a> {
                 Ok(Ok(committed)) => {
                     revision = committed;
                     resource.written.fetch_max(committed, Ordering::Relaxed);
+                    if attempt.operation == Operation::Create {
+                        let last_create = &attempt.registry.last_create;
+                        last_create.record(&attempt.caller.user, &resource.kind, &resource.cache, committed);
+                    }
                 }
                 Ok(Err(stored)) => return Ok(Committed::Overtaken(stored)),
                 Err(failure) if failure.is_too_large() => return Ok(Committed::TooLarge(failure.into())),

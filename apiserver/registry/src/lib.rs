@@ -15,6 +15,7 @@ mod decide;
 mod delete;
 mod derived;
 mod feed;
+mod head_start;
 mod hooks;
 mod lifecycle;
 mod list;

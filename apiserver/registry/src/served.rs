@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::codec::Versions;
+use crate::head_start::LastCreate;
 use crate::{Converter, Hooks, Resource, Storage, Transform, body_kind};
 
 /// Caches that only some clusters read, and that are therefore filled on first use.
@@ -33,6 +34,7 @@ pub struct Registry {
     published: watch::Sender<()>,
     /// A generation of the cache of definitions that `served` has caught up with.
     followed: watch::Sender<u64>,
+    pub(crate) last_create: LastCreate,
 }
 
 pub struct Settings {
@@ -155,6 +157,7 @@ impl Registry {
             served,
             published: watch::Sender::new(()),
             followed: watch::Sender::new(0),
+            last_create: LastCreate::default(),
         };
         registry.publish(&BTreeMap::new());
         registry

@@ -124,6 +124,7 @@ pub async fn mutate(
         hook.check_dry_run(attempt)?;
         let turn = format!("round_{}_index_{index}", turns.round());
         let key = format!("{MUTATION_KEY}/{turn}");
+        attempt.give_watchers_a_head_start().await;
         let call = Box::pin(review::call(client, attempt.registry, hook.spec(), &view, true)).await;
         let remarks = &attempt.caller.remarks;
         let changed = match hook.judge(attempt, call, &key) {
@@ -160,6 +161,9 @@ pub async fn validate(request: &Request<'_>, client: &Webhooks, hooks: &[Arc<Hoo
             hook.check_dry_run(attempt)?;
             chosen.push((hook, view));
         }
+    }
+    if !chosen.is_empty() {
+        attempt.give_watchers_a_head_start().await;
     }
     let mut calls = Vec::new();
     for (hook, view) in &chosen {

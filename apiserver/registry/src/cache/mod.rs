@@ -154,6 +154,10 @@ impl Cache {
         }
     }
 
+    pub(crate) fn has_watchers(&self) -> bool {
+        !self.state.read().watchers.is_empty()
+    }
+
     /// `None` proves nothing, since the value may be unreadable. The caller must then ask the store.
     pub(crate) fn get(&self, key: &str) -> Option<Arc<Entry>> {
         self.state.read().objects.get(key).cloned()

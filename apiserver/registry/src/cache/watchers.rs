@@ -176,8 +176,12 @@ impl Watchers {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn deliver(&self, event: &Event) {
-        if self.0.is_empty() {
+        if self.is_empty() {
             return;
         }
         let mut slots = vec![self.slot(None)];
