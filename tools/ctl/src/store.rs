@@ -81,7 +81,11 @@ impl Store {
         }
         let list = self.call(&methods::MEMBER_LIST, pb::MemberListRequest { linearizable: false }).await;
         let list = list.map_err(|failure| failure.context("failed to fetch endpoints from the member list"))?;
-        Ok(list.members.into_iter().flat_map(|member| member.client_ur_ls).collect())
+        let endpoints: Vec<_> = list.members.into_iter().flat_map(|member| member.client_ur_ls).collect();
+        if endpoints.is_empty() {
+            return fail(FAILED, "no member lists a client URL, since the cluster has not had a leader yet");
+        }
+        Ok(endpoints)
     }
 
     pub async fn call<Request, Response>(

@@ -171,3 +171,13 @@ async fn inspect_counts_what_follows_the_checkpoint_and_finds_a_damaged_value() 
     }
     ctl.refuses(&inspect, 1, "is damaged at offset");
 }
+
+#[tokio::test]
+async fn a_cluster_that_has_had_no_leader_is_not_called_healthy() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut members = ["a", "b"].map(|name| Member::new(name, &[]));
+    let initial_cluster = format!("--initial-cluster={}", roster(&members));
+    members[0].flags.push(initial_cluster);
+    members[0].launch().says("serving clients").await;
+    Keelctl::on(folder.path(), &members[..1]).refuses("endpoint health --cluster", 1, "has not had a leader");
+}

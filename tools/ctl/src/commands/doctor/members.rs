@@ -33,7 +33,7 @@ pub async fn check(
     let membership = membership(&store, report).await;
     report.attempt("members", membership.map_err(|failure| failure.message));
     // Members list their URLs only once they have had a leader.
-    let endpoints = store.endpoints(whole_cluster).await.ok().filter(|listed| !listed.is_empty());
+    let endpoints = store.endpoints(whole_cluster).await.ok();
     let mut fullest: Option<(f64, String, pb::StatusResponse, u64)> = None;
     for endpoint in endpoints.unwrap_or(store.endpoints(false).await?) {
         let scheme = if store.uses_tls() { "https" } else { "http" };
