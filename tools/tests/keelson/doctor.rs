@@ -80,7 +80,9 @@ async fn doctor_finds_what_is_planted_in_keelson() {
     for subject in ["./pki/store-client.crt", "the client certificate in", "the certificate that https://127.0.0.1:"] {
         assert!(text.contains(&format!("\n[certificates] {subject}")), "{text}");
     }
-    assert!(text.matches("expires in 364 days").count() == 4 && text.ends_with(" problems found.\n"), "{text}");
+    // A certificate has all of its 365 days left only within the second of its issue.
+    let a_year_left = text.matches("expires in 364 days").count() + text.matches("expires in 365 days").count();
+    assert!(a_year_left == 4 && text.ends_with(" problems found.\n"), "{text}");
 }
 
 #[tokio::test]
