@@ -23,7 +23,8 @@ pub async fn define_widgets(api: &Http) {
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
     }});
     api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition).await;
-    answer(api, WIDGETS, 200).await;
+    // Until then kube-apiserver's 404 is plain text, so the body is not read.
+    crate::migration::answers(api, WIDGETS).await;
 }
 
 pub fn widget(name: &str) -> Value {
