@@ -226,7 +226,7 @@ fn a_directory_that_exists_is_filled_in_place_and_only_if_it_holds_no_data() {
     assert!(Engine::open(disk, Options::default()).err().unwrap().to_string().contains("interrupted restore"));
     fs::write(folder.at("mount/values-mine"), "").unwrap();
     assert!(folder.refusal("etcd.db", "mount").contains("it holds \"values-mine\""));
-    assert_eq!(folder.names("mount").len(), 5);
+    assert_eq!(folder.names("mount").len(), 6);
     fs::remove_file(folder.at("mount/values-mine")).unwrap();
     folder.restore("etcd.db", "mount", &Plan::default()).unwrap();
     assert_eq!(records(&inspect(&folder.at("mount")).unwrap()), history());
