@@ -107,7 +107,8 @@ async fn connection(
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_INTERVAL);
     let builder = if http2 { builder } else { builder.http1_only() };
 
-    let (period, origin) = (IDLE_PERIOD.min(api.request_timeout), Arc::new(Origin::Network(peer, address)));
+    let period = IDLE_PERIOD.min(api.request_timeout);
+    let origin = Arc::new(Origin::Network(peer, address));
     let client = Arc::new(Client { api, origin, began_request: AtomicBool::new(false), unread: Unread::default() });
     let service = service_fn(|request| {
         let client = Arc::clone(&client);

@@ -32,7 +32,8 @@ impl Certificates {
         }
         let mut settled: Option<(Arc<Trust>, Option<i64>)> = None;
         loop {
-            let (trust, stored) = (Arc::clone(&self.trust.get()), maps.cached(NAMESPACE, NAME).ok().flatten());
+            let trust = Arc::clone(&self.trust.get());
+            let stored = maps.cached(NAMESPACE, NAME).ok().flatten();
             let revision = stored.as_ref().map(|entry| entry.revision);
             if !settled.as_ref().is_some_and(|settled| Arc::ptr_eq(&settled.0, &trust) && settled.1 == revision) {
                 match self.write(registry, &maps, &trust).await {

@@ -19,7 +19,8 @@ const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 /// The request has no step that waits, so another can see it executing only if it has left the one worker.
 #[tokio::test]
 async fn the_only_worker_answers_others_while_a_small_request_runs_costly_rules() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let mut command = Command::new(KEELSON);
     command.arg("apiserver").env("TOKIO_WORKER_THREADS", "1");
     let (_process, api, _port) = serve(&mut command, &members, pki.path(), &[]).await;
@@ -113,7 +114,8 @@ async fn an_object_that_fits_only_without_its_managed_fields_is_stored_without_t
 /// The server runs in this process, so that the test can hold weak references into it.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_deleted_definition_is_freed() {
-    let (member, pki) = (Member::alone(&[]).await, tempfile::tempdir().unwrap());
+    let member = Member::alone(&[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let authority = Authority::open(pki.path(), "ca", "test").unwrap();
     let serving = authority.server("apiserver", &["localhost"]).unwrap();
     authority.client("admin", "admin", &["system:masters"]).unwrap();

@@ -16,7 +16,8 @@ fn pod(name: &str) -> Value {
 
 #[tokio::test]
 async fn a_write_outlives_its_client_and_its_timeout_and_is_audited() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let policy = pki.path().join("policy");
     let log = pki.path().join("audit");
     let rules = json!([{"level": "Metadata", "verbs": ["delete", "deletecollection"]}]);
@@ -60,7 +61,8 @@ async fn a_write_outlives_its_client_and_its_timeout_and_is_audited() {
 
 #[tokio::test]
 async fn a_pod_that_was_marked_and_not_removed_goes_with_the_next_delete_or_its_namespace() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &["--keelson-controllers"]).await;
     api.create("/api/v1/namespaces", named("doomed")).await;
     for namespace in ["default", "doomed"] {
@@ -81,7 +83,8 @@ async fn a_pod_that_was_marked_and_not_removed_goes_with_the_next_delete_or_its_
 
 #[tokio::test]
 async fn a_refusal_within_a_collection_leaves_no_other_pod_half_deleted() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &["--disable-admission-plugins=ServiceAccount"]).await;
     let first = api.create(PODS, pod("a")).await;
     api.create(PODS, pod("b")).await;

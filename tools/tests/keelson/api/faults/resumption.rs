@@ -37,7 +37,8 @@ async fn a_watch_resumes_from_before_a_restart_and_then_goes_on() {
 
 #[tokio::test]
 async fn the_watches_that_resume_on_a_new_server_share_one_read_of_the_store() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let (first_server, api, _port) = apiserver(&members, pki.path(), &[]).await;
     let first = api.create(MAPS, named("a")).await;
     let second = api.create(MAPS, named("b")).await;
@@ -55,7 +56,8 @@ async fn the_watches_that_resume_on_a_new_server_share_one_read_of_the_store() {
 
 #[tokio::test]
 async fn a_watch_resumes_across_more_changes_than_the_cache_keeps() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &[]).await;
     let first = api.create(MAPS, json!({"metadata": {"name": "large"}, "data": {"k": "x".repeat(1_000_000)}})).await;
     let mut versions = Vec::new();

@@ -45,7 +45,8 @@ fn write_keys(file: &Path, names: &[&str]) -> String {
 
 #[tokio::test]
 async fn a_damaged_value_fails_what_covers_it_until_it_is_overwritten_or_removed() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let (process, api, _port) = apiserver(&members, pki.path(), &[]).await;
     let store = members[0].client();
     define_widgets(&api).await;
@@ -92,7 +93,8 @@ async fn a_damaged_value_fails_what_covers_it_until_it_is_overwritten_or_removed
 
 #[tokio::test]
 async fn a_server_is_not_ready_without_a_key_and_recovers_when_it_arrives() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let all_keys = write_keys(&pki.path().join("all"), &["b", "a"]);
     let (_first, writer, _port) = apiserver(&members, pki.path(), &[&all_keys]).await;
     let before = answer(&writer, SECRETS, 200).await;
@@ -113,7 +115,8 @@ async fn a_server_is_not_ready_without_a_key_and_recovers_when_it_arrives() {
 
 #[tokio::test]
 async fn no_decision_rests_on_the_absence_of_an_unreadable_value() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &["--disable-admission-plugins=ServiceAccount"]).await;
     let store = members[0].client();
     let pods = "/api/v1/namespaces/default/pods";
@@ -149,7 +152,8 @@ async fn no_decision_rests_on_the_absence_of_an_unreadable_value() {
 
 #[tokio::test]
 async fn an_unreadable_object_holds_its_namespace() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &["--keelson-controllers"]).await;
     let store = members[0].client();
     api.create("/api/v1/namespaces", named("shop")).await;
@@ -188,7 +192,8 @@ async fn define_converted_widgets(api: &Http, hook: &Mock) {
 
 #[tokio::test]
 async fn a_failed_conversion_fails_lists_and_watches_until_the_webhook_is_back() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &[]).await;
     let is_back = Arc::new(AtomicBool::new(false));
     let works = Arc::clone(&is_back);
@@ -219,7 +224,8 @@ async fn a_failed_conversion_fails_lists_and_watches_until_the_webhook_is_back()
 
 #[tokio::test]
 async fn an_object_that_its_webhook_refuses_leaves_the_others_of_its_batch_readable() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &[]).await;
     let hook = Mock::start(|call| {
         let is_refused = call.body["request"]["objects"].to_string().contains("refused");
@@ -242,7 +248,8 @@ async fn an_object_that_its_webhook_refuses_leaves_the_others_of_its_batch_reada
 
 #[tokio::test]
 async fn only_a_snapshot_is_listed_without_what_is_unreadable() {
-    let (mut members, folder) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let mut members = [Member::alone(&[]).await];
+    let folder = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, folder.path(), &[]).await;
     api.create(SECRETS, named("good")).await;
     put(&members[0].client(), "/registry/secrets/default/bad", JUNK).await.unwrap();
