@@ -7,6 +7,7 @@
 //! Entries are opaque here, and the caller decides which are committed. `docs/internals/format.md` describes the files.
 
 mod blocks;
+pub mod btree;
 mod checkpoint;
 mod defrag;
 pub mod disk;

@@ -11,7 +11,7 @@ use keelson_planted::planted;
 use crate::leader::Leader;
 use crate::log::{holds, id_at};
 use crate::node::{Role, ThisTerm};
-use crate::{Ballot, Body, Entry, Index, Kind, Log, LogId, NodeId, Raft, Term, Vote};
+use crate::{Ballot, Body, Entry, Index, Kind, Log, LogId, MemberId, Raft, Term, Vote};
 
 impl Raft {
     pub(crate) fn enter_term(&mut self, term: Term) {
@@ -39,7 +39,7 @@ impl Raft {
 
     pub(crate) fn handle_vote_request(
         &mut self,
-        from: NodeId,
+        from: MemberId,
         term: Term,
         ballot: Ballot,
         last: LogId,
@@ -81,7 +81,7 @@ impl Raft {
         self.send(from, Body::VoteReply { pre, granted, committed: self.committed_through(last.index, log) });
     }
 
-    pub(crate) fn count_vote(&mut self, from: NodeId, pre: bool) {
+    pub(crate) fn count_vote(&mut self, from: MemberId, pre: bool) {
         if let Role::Candidate { ballot, asked: true, granted } = &mut self.role
             && pre == (*ballot == Ballot::Pre)
             && self.membership.voters.contains(&from)

@@ -1,6 +1,6 @@
 //! Evidence that some member's disk has forgotten a promise, so that Raft's guarantees no longer hold.
 
-use crate::{Index, LogId, NodeId, Term};
+use crate::{Index, LogId, MemberId, Term};
 
 /// A member that has found one takes part in nothing more, and its caller must stop it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -12,7 +12,7 @@ pub enum Fault {
         "the leader {:x} has the entry {theirs}, which contradicts the log that is settled here up to {ours}",
         leader.0
     )]
-    Contradicted { leader: NodeId, theirs: LogId, ours: LogId },
+    Contradicted { leader: MemberId, theirs: LogId, ours: LogId },
     #[error("the members {:x} and {:x} both lead term {term}", one.0, other.0)]
-    TwoLeaders { term: Term, one: NodeId, other: NodeId },
+    TwoLeaders { term: Term, one: MemberId, other: MemberId },
 }

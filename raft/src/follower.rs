@@ -4,12 +4,12 @@ use keelson_planted::planted;
 
 use crate::log::{holds, id_at, last_possible_match};
 use crate::node::Role;
-use crate::{Body, Entry, Fault, Index, Log, LogId, NodeId, Raft, Status, Term};
+use crate::{Body, Entry, Fault, Index, Log, LogId, MemberId, Raft, Status, Term};
 
 impl Raft {
     /// Handles a message of our own term.
-    pub(crate) fn step_follower(&mut self, from: NodeId, body: Body, log: &mut impl Log) -> Result<(), Fault> {
-        if matches!(body, Body::TakeOver) {
+    pub(crate) fn step_follower(&mut self, from: MemberId, body: Body, log: &mut impl Log) -> Result<(), Fault> {
+        if matches!(body, Body::TimeoutNow) {
             self.this_term.take_over_ticks = self.config.election_ticks;
         }
         let Some(status) = body.status() else { return Ok(()) };
@@ -34,7 +34,7 @@ impl Raft {
 
     /// Checks an entry of the leader's log against the part of ours that no leader may replace: what is committed, and
     /// what this leader has confirmed.
-    pub(crate) fn check_against_settled(&self, leader: NodeId, theirs: LogId, log: &impl Log) -> Result<(), Fault> {
+    pub(crate) fn check_against_settled(&self, leader: MemberId, theirs: LogId, log: &impl Log) -> Result<(), Fault> {
         let settled = self.commit.max(self.this_term.verified);
         if theirs.index > settled {
             return Ok(());
@@ -51,7 +51,7 @@ impl Raft {
         Err(Fault::Contradicted { leader, theirs, ours })
     }
 
-    fn follow(&mut self, leader: NodeId, status: Status) {
+    fn follow(&mut self, leader: MemberId, status: Status) {
         self.role = Role::Follower { leader: Some(leader) };
         self.timer.heard_leader();
         self.floor = status.floor;
@@ -61,7 +61,7 @@ impl Raft {
 
     fn handle_append(
         &mut self,
-        leader: NodeId,
+        leader: MemberId,
         epoch: u64,
         prev: LogId,
         entries: Vec<Entry>,

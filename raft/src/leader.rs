@@ -8,7 +8,7 @@ use keelson_planted::planted;
 
 use crate::progress::Progress;
 use crate::reads::Reads;
-use crate::{Body, Config, Effects, Follower, Index, Log, Membership, Message, NodeId, Refusal, Status, Term};
+use crate::{Body, Config, Effects, Follower, Index, Log, MemberId, Membership, Message, Refusal, Status, Term};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Leader {
@@ -17,7 +17,7 @@ pub(crate) struct Leader {
     /// The blank entry that opens this term.
     pub first: Index,
     /// Every other member.
-    followers: BTreeMap<NodeId, Progress>,
+    followers: BTreeMap<MemberId, Progress>,
     pub reads: Reads,
     ticks_to_heartbeat: u32,
     transfer: Option<Transfer>,
@@ -25,7 +25,7 @@ pub(crate) struct Leader {
 
 #[derive(Clone, Debug)]
 struct Transfer {
-    to: NodeId,
+    to: MemberId,
     ticks_left: u32,
     asked: bool,
 }
@@ -53,7 +53,7 @@ impl Leader {
         });
     }
 
-    pub fn heard(&mut self, id: NodeId) {
+    pub fn heard(&mut self, id: MemberId) {
         if let Some(progress) = self.followers.get_mut(&id) {
             progress.silence = 0;
             progress.ever_heard = true;
@@ -61,7 +61,7 @@ impl Leader {
     }
 
     /// Handles a message of our own term.
-    pub fn step(&mut self, from: NodeId, body: Body, log: &impl Log) {
+    pub fn step(&mut self, from: MemberId, body: Body, log: &impl Log) {
         self.heard(from);
         let Some(progress) = self.followers.get_mut(&from) else { return };
         let last = log.last().index;
@@ -78,19 +78,19 @@ impl Leader {
         }
     }
 
-    pub fn unreachable(&mut self, id: NodeId) {
+    pub fn unreachable(&mut self, id: MemberId) {
         if let Some(progress) = self.followers.get_mut(&id) {
             progress.unreachable();
         }
     }
 
-    pub fn snapshot_ended(&mut self, id: NodeId) {
+    pub fn snapshot_ended(&mut self, id: MemberId) {
         if let Some(progress) = self.followers.get_mut(&id) {
             progress.snapshot_ended(self.config.election_ticks / 2);
         }
     }
 
-    pub fn transfer(&mut self, to: NodeId) -> Result<(), Refusal> {
+    pub fn transfer(&mut self, to: MemberId) -> Result<(), Refusal> {
         match &self.transfer {
             Some(transfer) if transfer.to != to => return Err(Refusal::Transferring),
             None if to != self.config.id => {
@@ -120,7 +120,7 @@ impl Leader {
         self.announce(commit, out);
         let voters = self.followers().filter(|follower| follower.active && membership.voters.contains(&follower.id));
         if let Some(successor) = voters.max_by_key(|follower| follower.matched) {
-            self.send(successor.id, Body::TakeOver, out);
+            self.send(successor.id, Body::TimeoutNow, out);
         }
     }
 
@@ -207,7 +207,7 @@ impl Leader {
         {
             *asked = true;
             let to = *to;
-            self.send(to, Body::TakeOver, out);
+            self.send(to, Body::TimeoutNow, out);
         }
     }
 
@@ -225,7 +225,7 @@ impl Leader {
         membership.majority(|id| self.followers.get(&id).map_or(own, &of))
     }
 
-    fn send(&self, to: NodeId, body: Body, out: &mut Effects) {
+    fn send(&self, to: MemberId, body: Body, out: &mut Effects) {
         out.messages.push(Message { from: self.config.id, to, term: self.term, body });
     }
 }

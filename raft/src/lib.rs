@@ -39,5 +39,5 @@ pub use fault::Fault;
 pub use log::Log;
 pub use message::{Ballot, Body, Message, ReadId, Status};
 pub use node::Raft;
-pub use types::{Config, Effects, Entry, Follower, Index, Kind, LogId, Membership, NodeId, Refusal, Term, Vote};
+pub use types::{Config, Effects, Entry, Follower, Index, Kind, LogId, MemberId, Membership, Refusal, Term, Vote};
 pub use wire::DecodeError;

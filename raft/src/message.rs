@@ -1,14 +1,14 @@
 //! What members say to each other.
 
-use crate::{Entry, Index, LogId, NodeId, Term};
+use crate::{Entry, Index, LogId, MemberId, Term};
 
 /// The most entries in one append, which bounds what decoding allocates.
 pub(crate) const MAX_APPEND_ENTRIES: usize = 16_384;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
-    pub from: NodeId,
-    pub to: NodeId,
+    pub from: MemberId,
+    pub to: MemberId,
     /// Always the sender's real term. A pre-vote asks about the one after it.
     pub term: Term,
     pub body: Body,
@@ -29,7 +29,7 @@ pub enum Body {
         committed: LogId,
     },
     /// The leader asks its successor to campaign at once.
-    TakeOver,
+    TimeoutNow,
     /// Entries that follow `prev` without gaps. With none it is a probe, answered at once by `Found` or `Reject`.
     /// Those echo `epoch`, which changes whenever the leader changes its mind about where to send from.
     Append {

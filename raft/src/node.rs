@@ -9,7 +9,7 @@ use crate::leader::Leader;
 use crate::log::holds;
 use crate::timer::Timer;
 use crate::{
-    Ballot, Body, Config, Effects, Entry, Fault, Follower, Index, Kind, Log, LogId, Membership, Message, NodeId,
+    Ballot, Body, Config, Effects, Entry, Fault, Follower, Index, Kind, Log, LogId, MemberId, Membership, Message,
     ReadId, Refusal, Term, Vote,
 };
 
@@ -40,13 +40,13 @@ pub struct Raft {
 #[derive(Clone, Debug)]
 pub(crate) enum Role {
     Follower {
-        leader: Option<NodeId>,
+        leader: Option<MemberId>,
     },
     /// `asked` is false while the request waits for our own vote to be durable.
     Candidate {
         ballot: Ballot,
         asked: bool,
-        granted: BTreeSet<NodeId>,
+        granted: BTreeSet<MemberId>,
     },
     Leader(Leader),
 }
@@ -231,7 +231,7 @@ impl Raft {
     }
 
     /// A connection to this peer was refused, so there is no need to wait and see whether it is dead.
-    pub fn peer_down(&mut self, id: NodeId) {
+    pub fn peer_down(&mut self, id: MemberId) {
         self.unreachable(id);
         if let Role::Follower { leader } = &mut self.role
             && leader.take_if(|leader| *leader == id).is_some()
@@ -242,14 +242,14 @@ impl Raft {
     }
 
     /// Messages to this peer were dropped. It gets no more entries until it has answered a probe.
-    pub fn unreachable(&mut self, id: NodeId) {
+    pub fn unreachable(&mut self, id: MemberId) {
         if let Role::Leader(leader) = &mut self.role {
             leader.unreachable(id);
         }
     }
 
     /// Brings a voter up to date and has it campaign. Proposals are refused meanwhile, for at most an election timeout.
-    pub fn transfer(&mut self, to: NodeId) -> Result<(), Refusal> {
+    pub fn transfer(&mut self, to: MemberId) -> Result<(), Refusal> {
         match &mut self.role {
             Role::Leader(_) if !self.membership.voters.contains(&to) => Err(Refusal::MembershipBusy),
             Role::Leader(leader) => leader.transfer(to),
@@ -264,7 +264,7 @@ impl Raft {
     }
 
     /// The transfer of a snapshot is over, well or not. Only the follower's own acknowledgement counts as success.
-    pub fn snapshot_ended(&mut self, to: NodeId) {
+    pub fn snapshot_ended(&mut self, to: MemberId) {
         if let Role::Leader(leader) = &mut self.role {
             leader.snapshot_ended(to);
         }
@@ -272,7 +272,7 @@ impl Raft {
 
     /// Whether to take a snapshot that ends at `last`. Ask before receiving it and again just before the install
     /// commits, and give Raft no message and no tick from then until `snapshot_installed`.
-    pub fn wants_snapshot(&self, from: NodeId, term: Term, last: LogId, log: &impl Log) -> bool {
+    pub fn wants_snapshot(&self, from: MemberId, term: Term, last: LogId, log: &impl Log) -> bool {
         let from_leader = term == self.vote.term && !self.is_leader() && self.leader().is_none_or(|id| id == from);
         from_leader && self.fault.is_none() && last.term <= term && last.index > self.commit && !holds(log, last)
     }
@@ -299,7 +299,7 @@ impl Raft {
         self.commit
     }
 
-    pub fn leader(&self) -> Option<NodeId> {
+    pub fn leader(&self) -> Option<MemberId> {
         match self.role {
             Role::Follower { leader } => leader,
             Role::Candidate { .. } => None,
@@ -351,7 +351,7 @@ impl Raft {
         log.last_membership(through).is_some_and(|index| index > self.applied)
     }
 
-    pub(crate) fn send(&mut self, to: NodeId, body: Body) {
+    pub(crate) fn send(&mut self, to: MemberId, body: Body) {
         self.pending.messages.push(Message { from: self.config.id, to, term: self.vote.term, body });
     }
 }

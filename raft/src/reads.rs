@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use crate::{Index, NodeId, ReadId};
+use crate::{Index, MemberId, ReadId};
 
 /// Each member batches its reads under a few ids. More than this are dropped, and asked again.
 const MAX_READS: usize = 4096;
@@ -13,13 +13,13 @@ const MAX_READS: usize = 4096;
 pub(crate) struct Reads {
     pub round: u64,
     /// Arrived since the latest round began, so its answers prove nothing about them.
-    waiting: Vec<(NodeId, ReadId)>,
+    waiting: Vec<(MemberId, ReadId)>,
     started: VecDeque<Read>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Read {
-    pub from: NodeId,
+    pub from: MemberId,
     pub id: ReadId,
     /// The commit index when its round began.
     pub index: Index,
@@ -27,7 +27,7 @@ pub(crate) struct Read {
 }
 
 impl Reads {
-    pub fn push(&mut self, from: NodeId, id: ReadId) {
+    pub fn push(&mut self, from: MemberId, id: ReadId) {
         if self.waiting.len() + self.started.len() < MAX_READS {
             self.waiting.push((from, id));
         }

@@ -23,7 +23,7 @@ macro_rules! number {
 
 number! {
     /// A member. An id is never used again, once its member has been removed or has lost its data.
-    NodeId
+    MemberId
 }
 number! {
     /// An election and the reign that follows it. A term has at most one leader.
@@ -94,23 +94,23 @@ impl Entry {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Vote {
     pub term: Term,
-    pub candidate: Option<NodeId>,
+    pub candidate: Option<MemberId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Membership {
-    pub voters: BTreeSet<NodeId>,
+    pub voters: BTreeSet<MemberId>,
     /// Receive the log, but count towards no majority.
-    pub learners: BTreeSet<NodeId>,
+    pub learners: BTreeSet<MemberId>,
 }
 
 impl Membership {
-    pub(crate) fn members(&self) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn members(&self) -> impl Iterator<Item = MemberId> {
         self.voters.union(&self.learners).copied()
     }
 
     /// The highest value that a majority of the voters has reached.
-    pub(crate) fn majority<T: Copy + Default + Ord>(&self, value: impl Fn(NodeId) -> T) -> T {
+    pub(crate) fn majority<T: Copy + Default + Ord>(&self, value: impl Fn(MemberId) -> T) -> T {
         let mut values: Vec<T> = self.voters.iter().map(|&id| value(id)).collect();
         values.sort_unstable_by(|a, b| b.cmp(a));
         values.get(values.len() / 2).copied().unwrap_or_default()
@@ -119,7 +119,7 @@ impl Membership {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
-    pub id: NodeId,
+    pub id: MemberId,
     pub heartbeat_ticks: u32,
     /// A follower gives up on a silent leader after between one and two times this.
     pub election_ticks: u32,
@@ -141,7 +141,7 @@ pub struct Effects {
     /// A read's id, and the index to apply before serving it. A repeated message may repeat an id.
     pub reads: Vec<(u64, Index)>,
     /// Followers that need a snapshot. The caller carries it to each, then calls `snapshot_ended`.
-    pub snapshots: Vec<NodeId>,
+    pub snapshots: Vec<MemberId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -158,7 +158,7 @@ pub enum Refusal {
 /// Another member, as its leader sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Follower {
-    pub id: NodeId,
+    pub id: MemberId,
     /// It holds the leader's log durably up to here.
     pub matched: Index,
     /// Heard from within an election timeout.

@@ -6,14 +6,14 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use crate::message::MAX_APPEND_ENTRIES;
-use crate::{Ballot, Body, Entry, Index, Kind, LogId, Message, NodeId, ReadId, Status, Term};
+use crate::{Ballot, Body, Entry, Index, Kind, LogId, MemberId, Message, ReadId, Status, Term};
 
 /// Up to this size, copying a payload is cheaper than giving it a chunk of its own.
 const MAX_COPIED_BYTES: usize = 256;
 
 const VOTE_REQUEST: u64 = 1;
 const VOTE_REPLY: u64 = 2;
-const TAKE_OVER: u64 = 3;
+const TIMEOUT_NOW: u64 = 3;
 const APPEND: u64 = 4;
 const FOUND: u64 = 5;
 const REJECT: u64 = 6;
@@ -52,7 +52,7 @@ impl Message {
             Body::VoteReply { pre, granted, committed } => {
                 w.numbers([VOTE_REPLY, u64::from(*pre), u64::from(*granted)]).log_id(committed)
             }
-            Body::TakeOver => w.numbers([TAKE_OVER]),
+            Body::TimeoutNow => w.numbers([TIMEOUT_NOW]),
             Body::Append { status, epoch, prev, entries } => {
                 w.numbers([APPEND, *epoch]).status(status).log_id(prev).entries(entries)
             }
@@ -72,7 +72,7 @@ impl Message {
     /// Reads exactly one message. Its payloads are slices of `bytes`.
     pub fn decode(bytes: Bytes) -> Result<Message, DecodeError> {
         let mut r = Reader(bytes);
-        let (from, to, term) = (NodeId(r.number()?), NodeId(r.number()?), Term(r.number()?));
+        let (from, to, term) = (MemberId(r.number()?), MemberId(r.number()?), Term(r.number()?));
         let body = match r.number()? {
             VOTE_REQUEST => {
                 Body::VoteRequest { ballot: r.one_of(&BALLOTS, "ballot")?, last: r.log_id()?, committed: r.log_id()? }
@@ -82,7 +82,7 @@ impl Message {
                 granted: r.one_of(&FLAGS, "flag")?,
                 committed: r.log_id()?,
             },
-            TAKE_OVER => Body::TakeOver,
+            TIMEOUT_NOW => Body::TimeoutNow,
             APPEND => {
                 let (epoch, status, prev) = (r.number()?, r.status()?, r.log_id()?);
                 Body::Append { status, epoch, prev, entries: r.entries(prev.index)? }

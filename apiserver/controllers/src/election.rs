@@ -26,13 +26,13 @@ pub struct Flags {
     #[arg(action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new(), value_name = "BOOL")]
     pub leader_elect: bool,
     /// How long others wait for a silent leader
-    #[arg(long, default_value = "15s", value_parser = humantime::parse_duration, value_name = "DURATION")]
+    #[arg(long, default_value = "15s", value_parser = keelson_text::go::parse_duration, value_name = "DURATION")]
     leader_elect_lease_duration: Duration,
     /// How long a leader that cannot renew goes on acting
-    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration, value_name = "DURATION")]
+    #[arg(long, default_value = "10s", value_parser = keelson_text::go::parse_duration, value_name = "DURATION")]
     leader_elect_renew_deadline: Duration,
     /// How often the Lease is renewed, or tried for
-    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration, value_name = "DURATION")]
+    #[arg(long, default_value = "2s", value_parser = keelson_text::go::parse_duration, value_name = "DURATION")]
     leader_elect_retry_period: Duration,
     /// The Lease's name
     #[arg(long, default_value = "keelson-controllers", value_name = "NAME")]

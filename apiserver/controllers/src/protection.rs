@@ -56,7 +56,7 @@ pub const CLASSES: Ward = Ward {
     plural: "volumeattributesclasses",
     finalizer: "kubernetes.io/vac-protection",
     users: &["persistentvolumes", "persistentvolumeclaims"],
-    uses: |user, class| keelson_quota::attributes_classes(user).contains(&class.name.as_str()),
+    uses: |user, class| keelson_kinds::quota::attributes_classes(user).contains(&class.name.as_str()),
 };
 
 pub struct Protection {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use keelson_kinds::quota::{in_scope, measures, reads_spec, usage};
 use keelson_model::{Fields, Quantity};
-use keelson_quota::{in_scope, measures, reads_spec, usage};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
@@ -177,7 +177,7 @@ impl Quotas {
         let used = usage(&resource.group, &resource.plural, &object);
         let used: Vec<_> = used.iter().map(|(name, amount)| (name, amount.thousandths())).collect();
         let terminating = object["spec"]["activeDeadlineSeconds"].is_null();
-        self.hasher.hash_one((used, terminating, keelson_quota::attributes_classes(&object)))
+        self.hasher.hash_one((used, terminating, keelson_kinds::quota::attributes_classes(&object)))
     }
 
     /// The quota's `status.used`. A name that nothing measures has no figure, or zero if its resource has gone.

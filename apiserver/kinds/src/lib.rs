@@ -11,6 +11,7 @@ mod json_errors;
 mod kind;
 pub mod metadata;
 pub mod network;
+pub mod quota;
 pub mod rbac;
 mod rules;
 mod strategy;

@@ -3,6 +3,7 @@
 //! An object being worked on is a [`serde_json::Value`]. It comes from a client through [`text`] and [`conform`],
 //! is stored through [`protobuf::encode`], and comes back as canonical JSON through [`protobuf::to_json`].
 
+pub mod apply;
 mod budget;
 mod causes;
 pub mod configuration;

@@ -1,6 +1,6 @@
 //! Where the rest of the server takes part in a write.
 //!
-//! Each attempt to commit runs: defaults, `Admission::mutate`, the kind's `prepare`, `Companion::plan`, the kind's
+//! Each attempt to commit runs: defaults, `Admission::mutate`, the kind's `prepare`, `CommitHook::plan`, the kind's
 //! `validate`, and `Admission::validate`. An attempt that loses a race is made again from the start.
 
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub struct Hooks {
     pub authorizer: Arc<dyn Authorizer>,
     /// In order, for both phases.
     pub admission: Vec<Arc<dyn Admission>>,
-    pub companions: Vec<Arc<dyn Companion>>,
+    pub commit_hooks: Vec<Arc<dyn CommitHook>>,
     /// By the name in discovery, such as `tokenreviews` or `serviceaccounts/token`.
     pub actions: Vec<(&'static str, Arc<dyn Action>)>,
 }
@@ -38,7 +38,7 @@ pub trait Admission: Send + Sync {
 }
 
 /// Keeps other keys in step with a kind's objects, through [`Attempt::batch`]. It runs for the server's own writes too.
-pub trait Companion: Send + Sync {
+pub trait CommitHook: Send + Sync {
     fn handles(&self, kind: &Kind) -> bool;
 
     /// The object has been prepared, but not validated. When it is leaving the store, this is called (again) with null.
@@ -112,7 +112,7 @@ impl Attempt<'_> {
         let mut patched = admit_document(self.kind, document, Strictness::Ignore, &self.caller.remarks)?;
         self.kind.strategy.fill_defaults(&mut patched);
         let managed = &patched["metadata"]["managedFields"];
-        if *managed != object["metadata"]["managedFields"] && !keelson_apply::readable(managed) {
+        if *managed != object["metadata"]["managedFields"] && !keelson_model::apply::readable(managed) {
             self.caller
                 .remarks
                 .warn(".metadata.managedFields was in an invalid state after admission, and was put back");
@@ -143,10 +143,10 @@ impl Attempt<'_> {
     }
 
     pub(crate) async fn plan(&self, object: &mut Value) -> Result<()> {
-        let companions = self.registry.hooks.get().map_or(&[][..], |hooks| &hooks.companions);
-        for companion in companions {
-            if companion.handles(self.resource) {
-                companion.plan(self, object).await?;
+        let commit_hooks = self.registry.hooks.get().map_or(&[][..], |hooks| &hooks.commit_hooks);
+        for commit_hook in commit_hooks {
+            if commit_hook.handles(self.resource) {
+                commit_hook.plan(self, object).await?;
             }
         }
         Ok(())

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use keelson_apply::{Converted, Shape, Versions, Writer};
 use keelson_kinds::{Kind, Schema};
 use keelson_model::Fields;
+use keelson_model::apply::{Converted, Shape, Versions, Writer};
 use keelson_model::status::{Result, Status};
 use keelson_model::text::Document;
 use serde_json::Value;
@@ -103,8 +103,10 @@ pub(crate) async fn track(resource: &Resource, attempt: &Attempt<'_>, object: &m
     let (shape, writer) = writing(resource, attempt);
     match attempt.old.zip(OtherVersions::of(resource, attempt)) {
         // Boxed, so that other writes do not pay for the size of its state.
-        Some((old, versions)) => Box::pin(keelson_apply::track_across(shape, old, object, &writer, &versions)).await,
-        None => keelson_apply::track(shape, attempt.old, object, &writer),
+        Some((old, versions)) => {
+            Box::pin(keelson_model::apply::track_across(shape, old, object, &writer, &versions)).await
+        }
+        None => keelson_model::apply::track(shape, attempt.old, object, &writer),
     }
 }
 
@@ -120,9 +122,9 @@ pub(crate) async fn apply(
     let applied = &configuration.value;
     let value = match attempt.old.zip(OtherVersions::of(resource, attempt)) {
         Some((old, versions)) => {
-            Box::pin(keelson_apply::apply_across(shape, old, applied, &writer, force, &versions)).await?
+            Box::pin(keelson_model::apply::apply_across(shape, old, applied, &writer, force, &versions)).await?
         }
-        None => keelson_apply::apply(shape, attempt.old, applied, &writer, force)?,
+        None => keelson_model::apply::apply(shape, attempt.old, applied, &writer, force)?,
     };
     let document = Document { value, notes: configuration.notes.clone() };
     admit_applied(attempt.kind, document, strictness, &attempt.caller.remarks).map_err(Status::bad_request)
@@ -130,5 +132,5 @@ pub(crate) async fn apply(
 
 /// So that a write which changes only the times in `managedFields` changes nothing.
 pub(crate) fn settle(resource: &Resource, old: &Value, object: &mut Value) {
-    keelson_apply::keep_times(resource.shape(), old, object);
+    keelson_model::apply::keep_times(resource.shape(), old, object);
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keelson_api::mvcc::KeyValue;
-use keelson_apply::Shape;
 use keelson_kinds::Kind;
+use keelson_model::apply::Shape;
 use keelson_model::status::{Result, Status};
 use tokio::sync::{Mutex, OnceCell};
 

@@ -35,7 +35,7 @@ pub(crate) fn before(kind: &Kind, object: &Value) -> Result<Value> {
     } else {
         view(kind, object)?
     };
-    scale["metadata"].set("managedFields", keelson_apply::to_scale(object, path));
+    scale["metadata"].set("managedFields", keelson_model::apply::to_scale(object, path));
     Ok(scale)
 }
 
@@ -52,7 +52,7 @@ pub(crate) fn after(kind: &Kind, old: &Value, scale: &Value) -> Result<Value> {
     causes.finish(KIND.by_kind(scale["metadata"]["name"].text()))?;
     let path = kind.strategy.replicas_path();
     let mut object = with_replicas(old, path, replicas)?;
-    keelson_apply::from_scale(&mut object, scale, path);
+    keelson_model::apply::from_scale(&mut object, scale, path);
     Ok(object)
 }
 

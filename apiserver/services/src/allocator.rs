@@ -8,7 +8,7 @@ use keelson_kinds::Kind;
 use keelson_kinds::network::family;
 use keelson_kinds::network::service::settle_families;
 use keelson_model::status::{Causes, Result, Status};
-use keelson_registry::{Attempt, Companion, Outcome};
+use keelson_registry::{Attempt, CommitHook, Outcome};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
@@ -57,7 +57,7 @@ impl Allocator {
     }
 }
 
-impl Companion for Allocator {
+impl CommitHook for Allocator {
     fn handles(&self, kind: &Kind) -> bool {
         kind.names.plural == "services" && kind.group().is_empty()
     }

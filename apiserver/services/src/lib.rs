@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use keelson_kinds::network::endpoint_ip;
 use keelson_model::status::{Result, Status};
-use keelson_registry::{Companion, Registry, Resource};
+use keelson_registry::{CommitHook, Registry, Resource};
 use tokio::time::sleep;
 
 pub use flags::Flags;
@@ -72,7 +72,7 @@ impl Services {
         Ok(Self { allocator: Arc::new(Allocator::new(ranges, ports)), port: listening.port(), node_port, address })
     }
 
-    pub fn companion(&self) -> Arc<dyn Companion> {
+    pub fn commit_hook(&self) -> Arc<dyn CommitHook> {
         self.allocator.clone()
     }
 

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use keelson_kinds::network::parse_ip;
 use keelson_model::Fields;
-use keelson_outbound::{Client, Error, Settings};
+use keelson_net::outbound::{Client, Error, Settings};
 use keelson_registry::Registry;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};

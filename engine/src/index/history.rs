@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use keelson_btree::{Item, Tree};
+use crate::btree::{Item, Tree};
 
 use super::Key;
 

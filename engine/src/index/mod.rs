@@ -8,8 +8,8 @@ mod history;
 pub(crate) mod load;
 mod version;
 
+use crate::btree::{Item, Tree};
 use history::History;
-use keelson_btree::{Item, Tree};
 use version::ByKey;
 pub use version::Version;
 pub(crate) use version::{FOREVER, Key, Stamp};

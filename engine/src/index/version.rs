@@ -2,7 +2,7 @@
 
 use std::cmp::{Ordering, Reverse};
 
-use keelson_btree::Item;
+use crate::btree::Item;
 use triomphe::ThinArc;
 
 use crate::segment::Address;

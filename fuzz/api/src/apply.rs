@@ -1,6 +1,6 @@
 //! `[OBJECT, CONFIGURATION]`: a create that may bring its own `managedFields`, then server-side applies.
 
-use keelson_apply::{apply, from_scale, keep_times, to_scale, track};
+use keelson_model::apply::{apply, from_scale, keep_times, to_scale, track};
 use serde_json::{Value, json};
 
 use crate::samples;

@@ -3,8 +3,9 @@
 use keelson_model::Fields;
 use serde_json::{Value, json};
 
+use crate::crd::{custom, definition};
 use crate::write::Served;
-use crate::{apply, custom, definition, samples};
+use crate::{apply, samples};
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let widget = json!({

@@ -5,6 +5,7 @@
 
 pub mod apply;
 pub mod cel;
+mod crd;
 pub mod definitions;
 pub mod mutation;
 pub mod objects;
@@ -13,16 +14,6 @@ pub mod protobuf;
 pub mod queries;
 mod samples;
 mod write;
-
-// The parts of `keelson-crd` that do no I/O. The crate itself would bring in the registry and an HTTPS client.
-#[path = "../../../apiserver/crd/src/custom/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the server uses the rest")]
-mod custom;
-#[path = "../../../apiserver/crd/src/definition/mod.rs"]
-#[allow(dead_code, reason = "the server uses the rest")]
-mod definition;
-#[path = "../../../apiserver/crd/src/schema/mod.rs"]
-mod schema;
 
 use std::path::Path;
 

@@ -6,10 +6,10 @@ use serde_json::Value;
 use crate::write::Served;
 
 const FILES: [&str; 4] = [
-    include_str!("../../../tools/tests/keelson/api/differential/seeds/workloads.yaml"),
-    include_str!("../../../tools/tests/keelson/api/differential/seeds/network.yaml"),
-    include_str!("../../../tools/tests/keelson/api/differential/seeds/cluster.yaml"),
-    include_str!("../../../tools/tests/keelson/api/differential/seeds/extensions.yaml"),
+    include_str!("../../../tests/processes/api/differential/seeds/workloads.yaml"),
+    include_str!("../../../tests/processes/api/differential/seeds/network.yaml"),
+    include_str!("../../../tests/processes/api/differential/seeds/cluster.yaml"),
+    include_str!("../../../tests/processes/api/differential/seeds/extensions.yaml"),
 ];
 
 /// A few samples are valid only after the server's admission or allocators, and are left out.

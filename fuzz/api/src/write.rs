@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use keelson_apply::{Shape, Writer};
 use keelson_kinds::{Change, Kind, Schema, metadata};
+use keelson_model::apply::{Shape, Writer};
 use keelson_model::status::Causes;
 use keelson_model::user::User;
 use keelson_model::{Fields, Notes, conform, protobuf, table, text};

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use fastrand::Rng;
 use keelson_raft::{
-    Ballot, Body, DecodeError, Effects, Entry, Index, Kind, Log, LogId, Message, NodeId, ReadId, Status, Term,
+    Ballot, Body, DecodeError, Effects, Entry, Index, Kind, Log, LogId, MemberId, Message, ReadId, Status, Term,
 };
 
 use crate::cluster::{Cluster, config, encoded};
@@ -24,7 +24,7 @@ fn any_body(rng: &mut Rng) -> Body {
             Body::VoteRequest { ballot, last: one, committed: other }
         }
         1 => Body::VoteReply { pre: rng.bool(), granted: rng.bool(), committed: one },
-        2 => Body::TakeOver,
+        2 => Body::TimeoutNow,
         3 => Body::Found { epoch: b, index },
         4 => Body::Reject { epoch: c, hint: one },
         5 => Body::Ack { index },
@@ -57,7 +57,7 @@ fn append(payloads: &[Bytes]) -> Message {
     };
     let entries = payloads.iter().zip(1..).map(entry).collect();
     let body = Body::Append { status: Status::default(), epoch: 0, prev: LogId::default(), entries };
-    Message { from: NodeId(1), to: NodeId(2), term: Term(1), body }
+    Message { from: MemberId(1), to: MemberId(2), term: Term(1), body }
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn damaged_bytes_are_refused_or_decode_to_a_whole_message() {
     for seed in 0..3000 {
         let rng = &mut Rng::with_seed(seed);
         let message =
-            Message { from: NodeId(rng.u64(..)), to: NodeId(2), term: Term(number(rng)), body: any_body(rng) };
+            Message { from: MemberId(rng.u64(..)), to: MemberId(2), term: Term(number(rng)), body: any_body(rng) };
         let bytes = encoded(&message);
         let decode = |bytes: &[u8]| Message::decode(Bytes::copy_from_slice(bytes));
         assert_eq!(decode(&bytes), Ok(message), "seed {seed}");
@@ -125,12 +125,12 @@ fn nonsense_never_undoes_a_term_or_a_commit() {
         let leader = elect(&mut cluster);
         cluster.propose(leader, Kind::Command, "a").unwrap();
         settle(&mut cluster);
-        let to = NodeId(rng.u64(1..=3));
+        let to = MemberId(rng.u64(1..=3));
         cluster.input(to, |raft, log| {
             for _ in 0..100 {
                 let (before, committed) = (raft.vote().term, log.id(raft.commit()));
                 let term = if rng.u32(..10) == 0 { Term(number(rng)) } else { before };
-                raft.step(Message { from: NodeId(number(rng)), to, term, body: any_body(rng) }, log);
+                raft.step(Message { from: MemberId(number(rng)), to, term, body: any_body(rng) }, log);
                 (0..rng.u32(..10)).for_each(|_| raft.tick());
                 raft.synced(raft.vote(), log.last());
                 raft.poll(log, &mut Effects::default());
@@ -141,8 +141,8 @@ fn nonsense_never_undoes_a_term_or_a_commit() {
     }
 }
 
-pub fn elect(cluster: &mut Cluster) -> NodeId {
-    let id = NodeId(1);
+pub fn elect(cluster: &mut Cluster) -> MemberId {
+    let id = MemberId(1);
     cluster.input(id, |raft, _| (0..20).for_each(|_| raft.tick()));
     settle(cluster);
     assert!(cluster.nodes[&id].raft().is_leader());

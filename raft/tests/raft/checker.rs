@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use keelson_raft::{Ballot, Body, Entry, Index, Kind, Log, Membership, Message, NodeId, Term, Vote};
+use keelson_raft::{Ballot, Body, Entry, Index, Kind, Log, MemberId, Membership, Message, Term, Vote};
 
 use crate::cluster::{Image, Node};
 use crate::memory_log::MemoryLog;
 
 #[derive(Default)]
 pub struct Checker {
-    pub leaders: BTreeMap<Term, NodeId>,
+    pub leaders: BTreeMap<Term, MemberId>,
     /// Every entry ever written, with the term of the one before it.
     written: BTreeMap<(Index, Term), (Entry, Term)>,
     /// Each committed entry, with the term in which it committed.
@@ -37,7 +37,7 @@ impl Checker {
     }
 
     /// Election safety and leader completeness.
-    pub fn check_leader(&mut self, id: NodeId, term: Term, log: &MemoryLog) {
+    pub fn check_leader(&mut self, id: MemberId, term: Term, log: &MemoryLog) {
         assert_eq!(*self.leaders.entry(term).or_insert(id), id, "term {term} has two leaders");
         if let Some((entry, _)) = self.committed.iter().rfind(|(_, committed_in)| *committed_in <= term) {
             assert!(log.covers(entry.id()), "leader n{id} lacks committed entry {}", entry.id());
@@ -45,7 +45,7 @@ impl Checker {
     }
 
     /// What commits is on a majority of disks, and is the same for everyone.
-    pub fn check_commit(&mut self, id: NodeId, nodes: &BTreeMap<NodeId, Node>) {
+    pub fn check_commit(&mut self, id: MemberId, nodes: &BTreeMap<MemberId, Node>) {
         let (node, raft) = (&nodes[&id], nodes[&id].raft());
         if raft.commit() > self.commit() {
             let (newest, voters) = (node.log.id(raft.commit()), self.membership_at(node.applied).voters);
@@ -83,7 +83,7 @@ pub fn check_promise(message: &Message, disk: &Image) {
 /// A change reads `voter:4`, `learner:4` or `remove:4`.
 fn changed(mut membership: Membership, change: &[u8]) -> Membership {
     let (what, id) = str::from_utf8(change).unwrap().split_once(':').unwrap();
-    let id = NodeId(id.parse().unwrap());
+    let id = MemberId(id.parse().unwrap());
     membership.voters.remove(&id);
     membership.learners.remove(&id);
     match what {

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
-use keelson_raft::{Config, Effects, Index, Kind, Log, LogId, Membership, Message, NodeId, Raft, Refusal, Term, Vote};
+use keelson_raft::{
+    Config, Effects, Index, Kind, Log, LogId, MemberId, Membership, Message, Raft, Refusal, Term, Vote,
+};
 
 use crate::checker::{Checker, check_promise};
 use crate::memory_log::MemoryLog;
@@ -35,25 +37,25 @@ impl Node {
 }
 
 pub struct Snapshot {
-    pub from: NodeId,
-    pub to: NodeId,
+    pub from: MemberId,
+    pub to: MemberId,
     pub term: Term,
     pub last: LogId,
 }
 
 pub struct Cluster {
     pub config: Config,
-    pub nodes: BTreeMap<NodeId, Node>,
+    pub nodes: BTreeMap<MemberId, Node>,
     pub network: Vec<Message>,
     pub snapshots: Vec<Snapshot>,
     /// Reads that were answered: by whom, which, and at what index.
-    pub answers: Vec<(NodeId, u64, Index)>,
+    pub answers: Vec<(MemberId, u64, Index)>,
     pub checker: Checker,
 }
 
 pub fn config(seed: u64) -> Config {
     Config {
-        id: NodeId(0),
+        id: MemberId(0),
         heartbeat_ticks: 10,
         election_ticks: 100,
         max_append_bytes: 1000,
@@ -66,27 +68,27 @@ pub fn config(seed: u64) -> Config {
 impl Cluster {
     pub fn new(config: Config, voters: u64) -> Cluster {
         let mut checker = Checker::default();
-        let membership = Membership { voters: (1..=voters).map(NodeId).collect(), ..Membership::default() };
+        let membership = Membership { voters: (1..=voters).map(MemberId).collect(), ..Membership::default() };
         checker.memberships.insert(Index(0), membership);
         let mut cluster =
             Cluster { config, nodes: BTreeMap::new(), network: vec![], snapshots: vec![], answers: vec![], checker };
         for id in 1..=voters {
-            cluster.nodes.insert(NodeId(id), Node::default());
-            cluster.start(NodeId(id));
+            cluster.nodes.insert(MemberId(id), Node::default());
+            cluster.start(MemberId(id));
         }
         cluster
     }
 
-    pub fn node(&mut self, id: NodeId) -> &mut Node {
+    pub fn node(&mut self, id: MemberId) -> &mut Node {
         self.nodes.get_mut(&id).expect("the node exists")
     }
 
-    pub fn running(&self) -> Vec<NodeId> {
+    pub fn running(&self) -> Vec<MemberId> {
         self.nodes.iter().filter(|(_, node)| node.raft.is_some()).map(|(&id, _)| id).collect()
     }
 
     /// Starts a node from its disk, or a new one from nothing.
-    pub fn start(&mut self, id: NodeId) {
+    pub fn start(&mut self, id: MemberId) {
         let node = self.nodes.entry(id).or_default();
         self.config.seed = self.config.seed.wrapping_add(1);
         let Image { vote, commit, log } = node.disk.clone();
@@ -95,7 +97,7 @@ impl Cluster {
         *node = Node { raft: Some(raft), log, applied, disk: node.disk.clone(), ..Node::default() };
     }
 
-    pub fn crash(&mut self, id: NodeId) {
+    pub fn crash(&mut self, id: MemberId) {
         let node = self.node(id);
         node.raft = None;
         node.writes.clear();
@@ -103,7 +105,7 @@ impl Cluster {
     }
 
     /// Gives a node an input, unless it is down.
-    pub fn input<T>(&mut self, id: NodeId, input: impl FnOnce(&mut Raft, &mut MemoryLog) -> T) -> Option<T> {
+    pub fn input<T>(&mut self, id: MemberId, input: impl FnOnce(&mut Raft, &mut MemoryLog) -> T) -> Option<T> {
         let node = self.nodes.get_mut(&id)?;
         node.raft.as_mut().map(|raft| input(raft, &mut node.log))
     }
@@ -115,12 +117,12 @@ impl Cluster {
         self.input(message.to, |raft, log| raft.step(decoded, log));
     }
 
-    pub fn propose(&mut self, id: NodeId, kind: Kind, data: &str) -> Result<Index, Refusal> {
+    pub fn propose(&mut self, id: MemberId, kind: Kind, data: &str) -> Result<Index, Refusal> {
         let data = Bytes::from(data.to_owned());
         self.input(id, |raft, log| raft.propose(kind, data, log)).unwrap_or(Err(Refusal::NotLeader))
     }
 
-    pub fn read(&mut self, id: NodeId) {
+    pub fn read(&mut self, id: MemberId) {
         let commit = self.checker.commit();
         let reads = &mut self.node(id).reads;
         reads.push(commit);
@@ -129,7 +131,7 @@ impl Cluster {
     }
 
     /// Polls a node, checks what it did, and begins a write if it needs one.
-    pub fn poll(&mut self, id: NodeId) {
+    pub fn poll(&mut self, id: MemberId) {
         let node = self.nodes.get_mut(&id).unwrap();
         let Some(raft) = &mut node.raft else { return };
         let mut effects = Effects::default();
@@ -157,7 +159,7 @@ impl Cluster {
     }
 
     /// Finishes the oldest write, if there is one.
-    pub fn sync(&mut self, id: NodeId) -> bool {
+    pub fn sync(&mut self, id: MemberId) -> bool {
         let node = self.node(id);
         let Some(write) = node.writes.pop_front() else { return false };
         node.raft.as_mut().unwrap().synced(write.vote, write.log.last());
@@ -166,7 +168,7 @@ impl Cluster {
     }
 
     /// Applies one entry, if one is committed.
-    pub fn apply(&mut self, id: NodeId) -> bool {
+    pub fn apply(&mut self, id: MemberId) -> bool {
         let node = self.nodes.get_mut(&id).unwrap();
         let Some(raft) = node.raft.as_mut().filter(|raft| raft.commit() > node.applied) else { return false };
         node.applied = node.applied.next();
@@ -180,7 +182,7 @@ impl Cluster {
     }
 
     /// Drops the log up to `index`, if that much is applied and synced.
-    pub fn compact(&mut self, id: NodeId, index: Index) {
+    pub fn compact(&mut self, id: MemberId, index: Index) {
         let node = self.node(id);
         if index <= node.log.base.index || index > node.applied {
             return;

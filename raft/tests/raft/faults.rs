@@ -1,12 +1,12 @@
 //! What a member does when another's disk has forgotten a promise.
 
-use keelson_raft::{Body, Effects, Entry, Fault, Index, Kind, Log, LogId, Message, NodeId, Status, Term};
+use keelson_raft::{Body, Effects, Entry, Fault, Index, Kind, Log, LogId, MemberId, Message, Status, Term};
 
 use crate::bad_input::{elect, settle};
 use crate::cluster::{Cluster, config};
 
-const FOLLOWER: NodeId = NodeId(2);
-const RIVAL: NodeId = NodeId(3);
+const FOLLOWER: MemberId = MemberId(2);
+const RIVAL: MemberId = MemberId(3);
 
 fn id(index: u64, term: u64) -> LogId {
     LogId { index: Index(index), term: Term(term) }
@@ -31,7 +31,7 @@ fn append(prev: LogId, entries: &[LogId]) -> Body {
 }
 
 /// Gives the fault that the rival's message causes. A member that has one must have changed and said nothing.
-fn fault_after(cluster: &mut Cluster, to: NodeId, term: u64, body: Body) -> Option<Fault> {
+fn fault_after(cluster: &mut Cluster, to: MemberId, term: u64, body: Body) -> Option<Fault> {
     let outcome = cluster.input(to, |raft, log| {
         let mut effects = Effects::default();
         raft.step(Message { from: RIVAL, to, term: Term(term), body }, log);
@@ -71,9 +71,9 @@ fn such_a_leader_confirms_no_read() {
 
 #[test]
 fn a_second_leader_of_one_term_stops_whoever_hears_it() {
-    for to in [NodeId(1), FOLLOWER] {
+    for to in [MemberId(1), FOLLOWER] {
         let fault = fault_after(&mut committed_three(), to, 1, append(id(3, 1), &[id(4, 1)]));
-        assert_eq!(fault, Some(Fault::TwoLeaders { term: Term(1), one: NodeId(1), other: RIVAL }));
+        assert_eq!(fault, Some(Fault::TwoLeaders { term: Term(1), one: MemberId(1), other: RIVAL }));
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use fastrand::Rng;
-use keelson_raft::{Config, Index, Kind, Log, Message, NodeId};
+use keelson_raft::{Config, Index, Kind, Log, MemberId, Message};
 
 use crate::cluster::{Cluster, config};
 
@@ -42,11 +42,11 @@ struct Run {
     rng: Rng,
     cluster: Cluster,
     /// Links that lose everything, each in one direction.
-    cut: BTreeSet<(NodeId, NodeId)>,
+    cut: BTreeSet<(MemberId, MemberId)>,
     /// Messages that turn up much later.
     strays: Vec<Message>,
-    slow_disks: BTreeSet<NodeId>,
-    slow_appliers: BTreeSet<NodeId>,
+    slow_disks: BTreeSet<MemberId>,
+    slow_appliers: BTreeSet<MemberId>,
     /// Of a hundred messages, how many are lost. As many are repeated, and as many stray.
     loss: u32,
     /// Of a hundred steps, how many bring a fault.
@@ -104,12 +104,12 @@ impl Run {
         self.rng.u32(..100) < percent
     }
 
-    fn any_node(&mut self) -> NodeId {
-        NodeId(self.rng.u64(1..=self.cluster.nodes.len() as u64))
+    fn any_node(&mut self) -> MemberId {
+        MemberId(self.rng.u64(1..=self.cluster.nodes.len() as u64))
     }
 
     /// One that believes it leads, if there is any.
-    fn any_leader(&mut self) -> NodeId {
+    fn any_leader(&mut self) -> MemberId {
         let mut leaders = self.cluster.running();
         leaders.retain(|id| self.cluster.nodes[id].raft().is_leader());
         self.rng.choice(leaders).unwrap_or_else(|| self.any_node())
@@ -161,7 +161,7 @@ impl Run {
     }
 
     fn start_all(&mut self) {
-        for id in (1..=self.cluster.nodes.len() as u64).map(NodeId) {
+        for id in (1..=self.cluster.nodes.len() as u64).map(MemberId) {
             if self.cluster.nodes[&id].raft.is_none() {
                 self.cluster.start(id);
             }
@@ -186,9 +186,9 @@ impl Run {
         }
     }
 
-    fn change_members(&mut self, leader: NodeId) {
+    fn change_members(&mut self, leader: MemberId) {
         let membership = self.cluster.checker.membership_at(self.cluster.nodes[&leader].applied);
-        let fresh = NodeId(self.cluster.nodes.len() as u64 + 1);
+        let fresh = MemberId(self.cluster.nodes.len() as u64 + 1);
         let member = self.rng.choice(Vec::from_iter(membership.voters.union(&membership.learners).copied())).unwrap();
         let id = if fresh.0 <= MAX_NODES && self.chance(40) { fresh } else { member };
         let last_voter = membership.voters.iter().eq([&id]);
@@ -225,7 +225,7 @@ impl Run {
     }
 
     /// Each part may be skipped, so that a poll sees inputs in every combination.
-    fn work(&mut self, id: NodeId) {
+    fn work(&mut self, id: MemberId) {
         if self.chance(40) {
             self.cluster.input(id, |raft, _| raft.tick());
         }

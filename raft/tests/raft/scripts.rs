@@ -27,7 +27,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use keelson_raft::{Body, Entry, Index, Kind, Message, NodeId, Refusal};
+use keelson_raft::{Body, Entry, Index, Kind, MemberId, Message, Refusal};
 
 use crate::cluster::{Cluster, Image, config};
 
@@ -71,19 +71,19 @@ fn play(script: &str) -> String {
 
 struct Story {
     cluster: Cluster,
-    isolated: BTreeSet<NodeId>,
-    held: BTreeSet<NodeId>,
-    lagging: BTreeSet<NodeId>,
+    isolated: BTreeSet<MemberId>,
+    held: BTreeSet<MemberId>,
+    lagging: BTreeSet<MemberId>,
     delayed: Vec<Message>,
     tracing: bool,
     output: Vec<String>,
 }
 
-fn node(word: &str) -> NodeId {
-    NodeId(word.parse().unwrap())
+fn node(word: &str) -> MemberId {
+    MemberId(word.parse().unwrap())
 }
 
-fn nodes(words: &[&str]) -> Vec<NodeId> {
+fn nodes(words: &[&str]) -> Vec<MemberId> {
     words.iter().map(|word| node(word)).collect()
 }
 
@@ -200,7 +200,7 @@ impl Story {
         }
     }
 
-    fn campaign(&mut self, id: NodeId) {
+    fn campaign(&mut self, id: MemberId) {
         for other in self.cluster.running().into_iter().filter(|&other| other != id) {
             self.cluster.input(other, |raft, _| raft.leader().map(|leader| raft.peer_down(leader)));
         }
@@ -214,25 +214,25 @@ impl Story {
         self.output.push(format!("n{id} does not campaign"));
     }
 
-    fn propose(&mut self, id: NodeId, kind: Kind, data: &str) {
+    fn propose(&mut self, id: MemberId, kind: Kind, data: &str) {
         let result = self.cluster.propose(id, kind, data);
         self.print_refusal(id, result.err());
     }
 
-    fn print_refusal(&mut self, id: NodeId, refusal: Option<Refusal>) {
+    fn print_refusal(&mut self, id: MemberId, refusal: Option<Refusal>) {
         self.output.extend(refusal.map(|refusal| format!("n{id} refuses: {refusal}")));
     }
 
-    fn tick(&mut self, ids: &[NodeId]) {
+    fn tick(&mut self, ids: &[MemberId]) {
         ids.iter().for_each(|&id| self.cluster.input(id, |raft, _| raft.tick()).unwrap());
         self.work();
     }
 
-    fn take_messages(&mut self, to: NodeId) -> Vec<Message> {
+    fn take_messages(&mut self, to: MemberId) -> Vec<Message> {
         self.cluster.network.extract_if(.., |message| message.to == to).collect()
     }
 
-    fn deliver(&mut self, to: NodeId) {
+    fn deliver(&mut self, to: MemberId) {
         for message in self.take_messages(to) {
             if self.tracing && self.cluster.running().contains(&to) {
                 self.output.push(format!("n{} -> n{to} {}", message.from, describe(&message)));
@@ -286,7 +286,7 @@ fn describe(message: &Message) -> String {
     match &message.body {
         Body::VoteRequest { ballot, last, .. } => format!("{ballot:?} vote? term={} last={last}", message.term),
         Body::VoteReply { granted, .. } => if *granted { "yes" } else { "no" }.into(),
-        Body::TakeOver => "take over".into(),
+        Body::TimeoutNow => "take over".into(),
         Body::Append { prev, entries, .. } if entries.is_empty() => format!("probe {prev}"),
         Body::Append { entries: sent, .. } => format!("append {}", entries(sent)),
         Body::Found { index, .. } => format!("found {index}"),

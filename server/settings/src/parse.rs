@@ -96,7 +96,8 @@ impl Given {
 
     /// `None` for zero or nothing.
     fn duration(&self, name: &str) -> Result<Option<Duration>, Error> {
-        let parse = |text: &str| if text.is_empty() { Ok(Duration::ZERO) } else { humantime::parse_duration(text) };
+        let parse =
+            |text: &str| if text.is_empty() { Ok(Duration::ZERO) } else { keelson_text::go::parse_duration(text) };
         // Capped so that adding it to an instant cannot overflow.
         Ok(Some(self.with(name, parse)?.min(Duration::from_secs(u32::MAX.into()))).filter(|time| !time.is_zero()))
     }

@@ -58,16 +58,16 @@ pub struct Globals {
     #[arg(long, global = true)]
     pub password: Option<String>,
     /// Time allowed for making one connection
-    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "2s")]
+    #[arg(long, global = true, value_name = "TIME", value_parser = keelson_text::go::parse_duration, default_value = "2s")]
     pub dial_timeout: Duration,
     /// Time allowed for one request [default: 5s, and no limit for long work]
-    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, global = true, value_name = "TIME", value_parser = keelson_text::go::parse_duration)]
     pub command_timeout: Option<Duration>,
     /// Ping a connection that has been silent this long: at least 10s, or 0 for never
-    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "10s")]
+    #[arg(long, global = true, value_name = "TIME", value_parser = keelson_text::go::parse_duration, default_value = "10s")]
     pub keepalive_time: Duration,
     /// Time allowed for the answer to a ping
-    #[arg(long, global = true, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "6s")]
+    #[arg(long, global = true, value_name = "TIME", value_parser = keelson_text::go::parse_duration, default_value = "6s")]
     pub keepalive_timeout: Duration,
     /// Output format: simple, json, table or fields
     #[arg(long, short, global = true, value_name = "FORMAT", default_value = "simple")]

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 pub use io::{Config, Fault, Input, OutgoingSnapshot, Outputs, Published, Reply, Request, Stats, Waiter};
 use keelson_engine::{Engine, EntryId, HardState, Synced};
-use keelson_raft::{Effects, Index, Kind, Membership, NodeId, Raft, Term, Vote};
+use keelson_raft::{Effects, Index, Kind, MemberId, Membership, Raft, Term, Vote};
 use prost::Message;
 use raft_log::{RaftLog, kind_of, log_id};
 
@@ -116,8 +116,8 @@ impl<W: Waiter> Member<W> {
                 Note::LeaseQuestion(question) => self.answer_lease_question(from, question),
                 Note::LeaseAnswer(answer) => self.take_lease_answer(answer),
             },
-            Input::PeerDown(id) => self.raft.peer_down(NodeId(id)),
-            Input::Unreachable(id) => self.raft.unreachable(NodeId(id)),
+            Input::PeerDown(id) => self.raft.peer_down(MemberId(id)),
+            Input::Unreachable(id) => self.raft.unreachable(MemberId(id)),
             Input::Written(written) => {
                 if let Some(Synced { hard, last, entries }) = self.log.engine.written(written)? {
                     self.raft.synced(vote_of(hard), log_id(last));
@@ -130,7 +130,7 @@ impl<W: Waiter> Member<W> {
                 self.log.engine.task_done(done)?;
                 self.changed = true;
             }
-            Input::SnapshotEnded(to) => self.raft.snapshot_ended(NodeId(to)),
+            Input::SnapshotEnded(to) => self.raft.snapshot_ended(MemberId(to)),
         }
         Ok(())
     }
@@ -315,5 +315,5 @@ impl<W: Waiter> Member<W> {
 }
 
 fn vote_of(hard: HardState) -> Vote {
-    Vote { term: Term(hard.term), candidate: (hard.vote != 0).then_some(NodeId(hard.vote)) }
+    Vote { term: Term(hard.term), candidate: (hard.vote != 0).then_some(MemberId(hard.vote)) }
 }

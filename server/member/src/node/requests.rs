@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use keelson_api::{Code, Error};
 use keelson_planted::planted;
-use keelson_raft::NodeId;
+use keelson_raft::MemberId;
 use prost::Message;
 
 use super::{Member, Reply, Request, Waiter};
@@ -80,9 +80,9 @@ impl<W: Waiter> Member<W> {
         if to == Some(self.identity.member_id) {
             return Ok(());
         }
-        let is_voter = |id: NodeId| self.state.cluster.voters().any(|voter| voter.id == id.0);
+        let is_voter = |id: MemberId| self.state.cluster.voters().any(|voter| voter.id == id.0);
         let fit = self.raft.followers().filter(|follower| follower.active && is_voter(follower.id));
-        let to = to.map(NodeId).or(fit.max_by_key(|follower| follower.matched).map(|follower| follower.id));
+        let to = to.map(MemberId).or(fit.max_by_key(|follower| follower.matched).map(|follower| follower.id));
         let to = to.filter(|to| is_voter(*to)).ok_or(Error::BadTransferee)?;
         self.raft.transfer(to).map_err(|refusal| Error::Other(Code::Unavailable, refusal.to_string()))
     }

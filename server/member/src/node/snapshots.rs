@@ -5,7 +5,7 @@
 
 use keelson_api::Error;
 use keelson_engine::{self as engine, EntryId, Staged};
-use keelson_raft::{NodeId, Term};
+use keelson_raft::{MemberId, Term};
 
 use super::raft_log::log_id;
 use super::{Fault, Member, OutgoingSnapshot, Reply, Waiter};
@@ -26,7 +26,7 @@ impl<W: Waiter> Member<W> {
     }
 
     fn wants_snapshot(&self, from: u64, term: u64, last: EntryId) -> bool {
-        self.raft.wants_snapshot(NodeId(from), Term(term), log_id(last), &self.log)
+        self.raft.wants_snapshot(MemberId(from), Term(term), log_id(last), &self.log)
     }
 
     pub(super) fn offer_snapshot(&self, from: u64, term: u64, last: EntryId) -> Reply {

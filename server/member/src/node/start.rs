@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use keelson_engine::{self as engine, EntryId, HardState, Opened};
 use keelson_planted::planted;
-use keelson_raft::{self as raft, Index, Kind, Membership, NodeId, Raft};
+use keelson_raft::{self as raft, Index, Kind, MemberId, Membership, Raft};
 use prost::Message;
 
 use super::raft_log::{RaftLog, kind_number, kind_of};
@@ -95,7 +95,7 @@ impl<W: Waiter> Member<W> {
 fn new_raft(config: &Config, identity: &Identity, membership: Membership, log: &RaftLog) -> Raft {
     let ticks = |time: Duration| u32::try_from(time.as_millis().div_ceil(TICK.as_millis())).unwrap_or(u32::MAX);
     let settings = raft::Config {
-        id: NodeId(identity.member_id),
+        id: MemberId(identity.member_id),
         heartbeat_ticks: ticks(config.heartbeat),
         election_ticks: ticks(config.election),
         max_append_bytes: MAX_APPEND_BYTES,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use keelson_api::{Error, pb};
-use keelson_raft::{Follower, Membership, NodeId};
+use keelson_raft::{Follower, MemberId, Membership};
 
 use crate::command::Op;
 
@@ -60,7 +60,7 @@ impl Cluster {
 
     pub(crate) fn membership(&self) -> Membership {
         let ids = |learner| {
-            self.members.values().filter(|each| each.learner == learner).map(|each| NodeId(each.id)).collect()
+            self.members.values().filter(|each| each.learner == learner).map(|each| MemberId(each.id)).collect()
         };
         Membership { voters: ids(false), learners: ids(true) }
     }
@@ -166,7 +166,7 @@ mod tests {
             [(1, 1, true), (2, 2, true), (3, 2, false), (4, 3, true), (5, 3, false), (5, 4, true)]
         {
             let cluster = Cluster { members: (1..=voters).map(|id| (id, record(id))).collect(), removed: Vec::new() };
-            let follower = |id| Follower { id: NodeId(id), matched: Default::default(), active: id <= up };
+            let follower = |id| Follower { id: MemberId(id), matched: Default::default(), active: id <= up };
             let followers: Vec<_> = (2..=voters).map(follower).collect();
             for learner in [false, true] {
                 let add = Op::AddMember(MemberRecord { id: 9, learner, ..Default::default() });

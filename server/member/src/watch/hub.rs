@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
-use keelson_btree::{Item, Tree};
+use keelson_engine::btree::{Item, Tree};
 use keelson_engine::{Error, View};
 use keelson_planted::planted;
 use parking_lot::Mutex;

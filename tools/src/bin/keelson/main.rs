@@ -13,9 +13,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use clap_complete::Shell;
-use keelson_inputs::command_line;
-use keelson_server::Store;
+use keelson_net::inputs::command_line;
 use keelson_settings::Settings;
+use keelson_store::Store;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use keelson_model::Fields;
-use keelson_outbound::{Client, Error, Kubeconfig};
+use keelson_net::outbound::{Client, Error, Kubeconfig};
 use serde_json::Value;
 
 use super::certificates::Certificates;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use keelson_api::{methods, pb};
-use keelson_outbound::{Client, Settings};
+use keelson_net::outbound::{Client, Settings};
 
 use super::certificates::Certificates;
 use super::report::{Problem, Report};

@@ -34,7 +34,7 @@ pub struct Doctor {
     #[arg(long)]
     cluster: bool,
     /// Report certificates that end within this time
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, default_value = "30d")]
+    #[arg(long, value_name = "TIME", value_parser = keelson_text::go::parse_duration, default_value = "30d")]
     expiring_within: Duration,
 }
 

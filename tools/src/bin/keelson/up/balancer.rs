@@ -4,7 +4,7 @@ use std::io;
 use std::net::Ipv4Addr;
 
 use futures_util::StreamExt;
-use keelson_net::{Callers, TcpConnection, TcpListener};
+use keelson_listen::{Callers, TcpConnection, TcpListener};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 

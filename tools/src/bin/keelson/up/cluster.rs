@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
 use keelson_api::client::{Client, Options};
 use keelson_api::{methods, pb};
-use keelson_pki::write_private;
+use keelson_net::pki::write_private;
 use tokio::time::sleep;
 
 use super::children::{Child, POLL_INTERVAL, RESTART_DELAY};
@@ -65,7 +65,7 @@ impl Plan {
         home: &Home,
         flags: &Flags,
         advertised: Option<IpAddr>,
-        listener: keelson_net::TcpListener,
+        listener: keelson_listen::TcpListener,
         stop: Pin<&mut impl Future<Output = ()>>,
     ) -> Result<()> {
         let (store_files, api_files) = (home.store_files()?, home.api_files()?);
@@ -146,8 +146,11 @@ impl Plan {
 async fn until_ready(home: &Home, files: &StoreFiles, members: &mut [Child], servers: &mut [Child]) -> Result<usize> {
     let read = |name: &str| std::fs::read(home.path.join("pki").join(name));
     let (authorities, identity) = (Some(read("ca.crt")?), Some((read("admin.crt")?, read("admin.key")?)));
-    let api =
-        keelson_outbound::Client::new(keelson_outbound::Settings { authorities, identity, ..Default::default() })?;
+    let api = keelson_net::outbound::Client::new(keelson_net::outbound::Settings {
+        authorities,
+        identity,
+        ..Default::default()
+    })?;
     let tls = keelson_api::tls::client_config(Some(&files.authority), Some(&files.client.0), Some(&files.client.1))?;
     let leads = async |member: &Child| {
         let (endpoints, tls) = (vec![member.url.clone()], Some(tls.clone()));

@@ -14,7 +14,7 @@ use keelson_api::pb::watch_request::RequestUnion;
 use keelson_api::{Code, Error, pb};
 use keelson_apiserver::{Reply, Store};
 use keelson_backup::{HashCheck, Plan, Progress, Snapshot, restore};
-use keelson_server::Session;
+use keelson_store::Session;
 
 use super::Flags;
 

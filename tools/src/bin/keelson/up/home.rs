@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use keelson_engine::disk::{Directory, Io};
-use keelson_pki::{Authority, kubeconfig, write_private};
+use keelson_net::pki::{Authority, kubeconfig, write_private};
 use tempfile::{Builder, TempDir};
 
 const LOOPBACK: &[&str] = &["localhost", "127.0.0.1"];
@@ -93,7 +93,7 @@ impl Home {
             ("--tls-private-key-file", serving.key_path),
             ("--client-ca-file", authority.cert_path().into()),
             ("--root-ca-file", authority.cert_path().into()),
-            ("--service-account-signing-key-file", keelson_pki::signing_key(&self.path.join("pki/sa.key"))?),
+            ("--service-account-signing-key-file", keelson_net::pki::signing_key(&self.path.join("pki/sa.key"))?),
         ];
         Ok(ApiFiles { by_flag, kubeconfig: kubeconfig(&self.url(), &authority, &admin) })
     }

@@ -3,7 +3,7 @@
 use futures_util::stream::BoxStream;
 use keelson_api::{Error, pb};
 use keelson_apiserver::{Reply, Store};
-use keelson_server::Session;
+use keelson_store::Session;
 
 pub struct InProcess(pub Session);
 

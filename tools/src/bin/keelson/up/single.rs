@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use keelson_apiserver::Server;
-use keelson_net::TcpListener;
-use keelson_pki::write_private;
-use keelson_server::Store;
+use keelson_listen::TcpListener;
+use keelson_net::pki::write_private;
 use keelson_settings::Settings;
+use keelson_store::Store;
 
 use super::frozen::{self, Frozen};
 use super::home::Home;

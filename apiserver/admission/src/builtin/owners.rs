@@ -1,0 +1,57 @@
+//! OwnerReferencesPermissionEnforcement: an owner reference must not get anything deleted, or kept, that its author
+//! could not delete or keep.
+
+use keelson_model::Fields;
+use keelson_registry::{Access, Attempt};
+use serde_json::Value;
+
+use crate::builtin::common::{Ruling, may, require};
+
+pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
+    let Attempt { namespace, name, subresource, resource: kind, .. } = *attempt;
+    let [owners, before] =
+        [object, attempt.old.unwrap_or(&Value::Null)].map(|it| it["metadata"]["ownerReferences"].items());
+    let (group, version, resource) = (kind.group(), kind.version(), kind.names.plural.as_str());
+    // A pod's status cannot change its owners, and a kubelet's copy of them may be stale.
+    if owners == before || (group, resource, subresource) == ("", "pods", "status") {
+        return Ok(());
+    }
+    let delete = Access { verb: "delete", group, version, resource, subresource, namespace, name, ..Access::default() };
+    require(
+        attempt.old.is_none() || may(attempt, delete).await,
+        "cannot set an ownerRef on a resource you can't delete: , <nil>",
+    )?;
+
+    let blocks = |owner: &Value| owner["blockOwnerDeletion"] == true;
+    let finalize = Access { verb: "update", subresource: "finalizers", ..Access::default() };
+    let served = attempt.registry.served();
+    for owner in owners {
+        if !blocks(owner) || before.iter().any(|old| old["uid"] == owner["uid"] && blocks(old)) {
+            continue;
+        }
+        let [api_version, kind, name] = ["apiVersion", "kind", "name"].map(|key| owner[key].text());
+        let route =
+            served.routes.iter().find(|it| it.kind.names.api_version == api_version && it.kind.names.kind == kind);
+        let Some(names) = route.map(|route| &route.kind.names) else {
+            let why = format!(
+                "cannot set blockOwnerDeletion in this case because cannot find RESTMapping for APIVersion \
+                 {api_version} Kind {kind}"
+            );
+            require(
+                may(attempt, Access { group: "*", version: "*", resource: "*", name: "*", ..finalize }).await,
+                why,
+            )?;
+            continue;
+        };
+        let (group, version, namespace) =
+            (names.group(), names.version(), if names.namespaced { namespace } else { "" });
+        let allowed =
+            may(attempt, Access { group, version, resource: &names.plural, namespace, name, ..finalize }).await;
+        require(
+            allowed,
+            "cannot set blockOwnerDeletion if an ownerReference refers to a resource you can't set finalizers on: , \
+             <nil>",
+        )?;
+    }
+    Ok(())
+}

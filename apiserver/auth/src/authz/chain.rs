@@ -1,0 +1,102 @@
+//! Asks the authorizers in order.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use keelson_model::status::Result;
+use keelson_model::user::{MASTERS, User};
+use keelson_net::inputs::files::{REFRESH_PERIOD, Watched};
+use keelson_registry::{Access, Action, Authorizer, Registry, Verdict};
+
+use crate::authz::node::Nodes;
+use crate::authz::rbac::Rbac;
+use crate::authz::reviews::{AccessReview, RulesReview};
+use crate::authz::webhook::Webhook;
+use crate::authz::{Flags, NoEscalation, defaults};
+
+pub struct Chain {
+    flags: Flags,
+    pub(crate) links: Watched<Vec<Link>>,
+    pub(crate) rbac: Arc<Rbac>,
+    nodes: Nodes,
+}
+
+pub(crate) enum Link {
+    Allow,
+    Deny,
+    Node,
+    Rbac,
+    Webhook(Box<Webhook>),
+}
+
+impl Chain {
+    pub fn new(flags: &Flags, registry: &Registry) -> std::result::Result<Arc<Self>, String> {
+        let links = Watched::new(Vec::from_iter(flags.authorization_config.clone()), |_| flags.links())?;
+        let rbac = Arc::new(Rbac::new(registry));
+        Ok(Arc::new(Self { flags: flags.clone(), links, rbac, nodes: Nodes::default() }))
+    }
+
+    pub fn no_escalation(&self) -> NoEscalation {
+        NoEscalation(Arc::clone(&self.rbac))
+    }
+
+    pub fn actions(self: &Arc<Self>) -> [(&'static str, Arc<dyn Action>); 4] {
+        [
+            ("subjectaccessreviews", Arc::new(AccessReview)),
+            ("localsubjectaccessreviews", Arc::new(AccessReview)),
+            ("selfsubjectaccessreviews", Arc::new(AccessReview)),
+            ("selfsubjectrulesreviews", Arc::new(RulesReview(Arc::clone(self)))),
+        ]
+    }
+
+    /// Makes the default roles and bindings whole, and returns once they are in force.
+    pub async fn bootstrap(&self, registry: &Registry) -> Result<()> {
+        defaults::reconcile(registry, &self.rbac).await?;
+        self.rbac.catch_up().await
+    }
+
+    /// Follows `--authorization-config`. A broken file leaves the last good one in force.
+    pub async fn maintain(self: Arc<Self>) {
+        while self.flags.authorization_config.is_some() {
+            tokio::time::sleep(REFRESH_PERIOD).await;
+            self.links.refresh(|_| self.flags.links());
+        }
+    }
+
+    async fn ask(&self, registry: &Registry, user: &User, access: &Access<'_>) -> Verdict {
+        let (mut reasons, mut failure) = (Vec::new(), None);
+        let links = Arc::clone(&self.links.get());
+        for link in links.iter() {
+            let verdict = match link {
+                Link::Allow => Verdict::Allow(String::new()),
+                Link::Deny => Verdict::NoOpinion("Everything is forbidden.".to_owned()),
+                Link::Node => self.nodes.authorize(registry, user, access),
+                Link::Rbac => self.rbac.authorize(user, access).await,
+                Link::Webhook(webhook) => match Box::pin(webhook.authorize(user, access)).await {
+                    failed @ Verdict::Failed(_) if webhook.denies_on_failure => return failed,
+                    verdict => verdict,
+                },
+            };
+            match verdict {
+                Verdict::Allow(_) | Verdict::Deny(_) => return verdict,
+                Verdict::NoOpinion(reason) => reasons.extend(Some(reason).filter(|reason| !reason.is_empty())),
+                Verdict::Failed(_) => failure = Some(verdict),
+            }
+        }
+        failure.unwrap_or_else(|| Verdict::NoOpinion(reasons.join("\n")))
+    }
+}
+
+impl Authorizer for Chain {
+    fn authorize<'a>(
+        &'a self,
+        registry: &'a Registry,
+        user: &'a User,
+        access: &'a Access<'a>,
+    ) -> BoxFuture<'a, Verdict> {
+        if user.is_in(MASTERS) {
+            return Box::pin(async { Verdict::Allow(String::new()) });
+        }
+        Box::pin(self.ask(registry, user, access))
+    }
+}

@@ -1,0 +1,4 @@
+//! Authentication ([`authn`]) and authorization ([`authz`]).
+
+pub mod authn;
+pub mod authz;

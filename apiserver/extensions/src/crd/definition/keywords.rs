@@ -1,0 +1,375 @@
+//! Checks a version's schema: its structure and defaults, and then each keyword and rule in it.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+
+use keelson_kinds::common::Place;
+use keelson_model::Fields;
+use keelson_model::shown::Shown;
+use keelson_model::status::Causes;
+use serde_json::Value;
+
+use super::costs::{self, Costs};
+use super::{any_schema, defaults, schema_of, structural};
+use crate::crd::schema::{
+    EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, Node, PRESERVE, RESOURCE_FIELDS, RULES,
+};
+
+const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
+/// A write to `status` is checked by that property's schema alone, so the root may not say more about it.
+const NOT_BESIDE_STATUS: &str = "id $schema $ref default enum maxProperties minProperties allOf oneOf anyOf not \
+    additionalProperties patternProperties dependencies additionalItems definitions nullable \
+    x-kubernetes-embedded-resource x-kubernetes-int-or-string x-kubernetes-list-map-keys x-kubernetes-list-type \
+    x-kubernetes-map-type";
+
+/// The other keywords, as the cause lists them.
+const BESIDE_STATUS: &str = "Description Type Format Title Maximum ExclusiveMaximum Minimum ExclusiveMinimum \
+                             MaxLength MinLength Pattern MaxItems MinItems UniqueItems MultipleOf Required Items \
+                             Properties ExternalDocs Example XPreserveUnknownFields XValidations";
+
+/// The kinds of fault that the stored definition has, from when they were allowed, and that an update may keep.
+#[derive(Default)]
+pub struct Tolerance<'a> {
+    old: Option<&'a Value>,
+    no_structure: bool,
+    unknown_types: bool,
+    granular_sets: bool,
+    loose_keys: bool,
+    unpruned_defaults: OnceCell<bool>,
+    /// The stored rules and message expressions.
+    expressions: HashSet<String>,
+}
+
+impl<'a> Tolerance<'a> {
+    pub fn new(spec: &Value, old: Option<&'a Value>) -> Self {
+        let Some(before) = old else { return Self::default() };
+        let fails = |check: fn(Place, &mut Causes), schema: &Value| {
+            let mut causes = Causes::default();
+            check(Place::new(schema, ""), &mut causes);
+            !causes.is_empty()
+        };
+        let needs_structure = |schema: &Value| {
+            ["default", EMBEDDED, PRESERVE, INT_OR_STRING, LIST_KEYS, LIST_TYPE, RULES]
+                .iter()
+                .any(|key| schema.get(key).is_some())
+        };
+        let mut roots = before["versions"].items().iter().map(schema_of).filter(|root| root.is_object());
+        let mut expressions = HashSet::new();
+        any_schema(before, |schema| {
+            let texts = schema[RULES].items().iter().flat_map(|rule| [&rule["rule"], &rule["messageExpression"]]);
+            expressions.extend(texts.map(|text| text.text().to_owned()));
+            false
+        });
+        Self {
+            old,
+            expressions,
+            no_structure: spec["preserveUnknownFields"] == true
+                && !any_schema(spec, needs_structure)
+                && roots.any(|root| structural::unsupported(root).is_some() || fails(structural::check, root)),
+            unknown_types: any_schema(before, |schema| {
+                schema["type"].as_str().is_some_and(|kind| !TYPES.contains(&kind))
+            }),
+            granular_sets: any_schema(before, |schema| fails(check_set_items, schema)),
+            loose_keys: any_schema(before, |schema| fails(check_identity, schema)),
+            unpruned_defaults: OnceCell::new(),
+        }
+    }
+
+    pub fn unpruned_defaults(&self) -> bool {
+        *self.unpruned_defaults.get_or_init(|| self.old.is_some_and(defaults::any_unpruned))
+    }
+}
+
+/// What a schema's place decides.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    root: bool,
+    in_metadata: bool,
+    /// Why no default may be given.
+    no_default: Option<&'static str>,
+    /// `None` where rules are not compiled: within junctors, and in a schema that is not sound.
+    node: Option<&'a Node>,
+    /// The outermost list around it whose items cannot be paired with their stored selves.
+    pub unpaired: Option<&'a Place<'a>>,
+    /// How often its value can occur in one object, if the schemas around it limit that.
+    pub occurrences: Option<u64>,
+}
+
+struct Walk<'a> {
+    tolerance: &'a Tolerance<'a>,
+    causes: Causes,
+    costs: Costs,
+}
+
+/// `kept` says that the stored definition has this very schema.
+pub fn check_root(root: Place, has_status: bool, kept: bool, tolerance: &Tolerance, causes: &mut Causes) {
+    let mut walk = Walk { tolerance, causes: Causes::default(), costs: Costs::new(kept) };
+    let before = causes.len();
+    if has_status {
+        check_beside_status(root, causes);
+    }
+    if root["nullable"] == true {
+        causes.forbidden(root.field("nullable"), "nullable cannot be true at the root");
+    }
+    let unsupported = structural::unsupported(&root).filter(|_| !tolerance.no_structure);
+    let sound =
+        (!tolerance.no_structure && unsupported.is_none()).then(|| check_sound(root, tolerance, causes)).flatten();
+    let node = sound.as_ref();
+    walk.schema(
+        root,
+        Setting { root: true, in_metadata: false, no_default: None, node, unpaired: None, occurrences: Some(1) },
+    );
+    if let Some(keyword) = unsupported.filter(|_| walk.causes.is_empty() && causes.len() == before) {
+        let keyword = if keyword == "$schema" { "schema" } else { keyword };
+        walk.causes.invalid(root, "", format!("OpenAPIV3Schema '{keyword}' is not supported"));
+    }
+    causes.append(walk.causes);
+    causes.append(walk.costs.finish(root));
+}
+
+/// The compiled schema, if it is structural and its defaults are valid.
+fn check_sound(root: Place, tolerance: &Tolerance, causes: &mut Causes) -> Option<Node> {
+    let mut own = Causes::default();
+    structural::check(root, &mut own);
+    own.sort();
+    let node = own.is_empty().then(|| Node::compile(&root));
+    if let Some(node) = &node {
+        defaults::check(root, node, tolerance, &mut own);
+    }
+    let sound = own.is_empty();
+    causes.append(own);
+    node.filter(|_| sound)
+}
+
+fn check_beside_status(root: Place, causes: &mut Causes) {
+    let extra = NOT_BESIDE_STATUS.split(' ').find(|key| root.get(key).is_some());
+    let other_type = root["type"].as_str().filter(|kind| *kind != "object");
+    match (other_type, extra) {
+        (Some(kind), _) if !matches!(extra, Some("id" | "$schema" | "$ref")) => {
+            causes.invalid(
+                root.field("type"),
+                kind,
+                "only \"object\" is allowed as the type at the root of the schema if the status subresource is \
+                 enabled",
+            );
+        }
+        (_, Some(_)) => {
+            let why = format!(
+                "only [{BESIDE_STATUS}] fields are allowed at the root of the schema if the status subresource is \
+                 enabled"
+            );
+            causes.invalid(root, Shown::typed(&root, "apiextensions.v1.JSONSchemaProps"), why);
+        }
+        _ => {}
+    }
+}
+
+impl Walk<'_> {
+    fn schema(&mut self, schema: Place, setting: Setting) {
+        let before = self.causes.len();
+        self.keywords(schema, setting);
+        self.children(schema, setting);
+        check_extensions(schema, self.tolerance, &mut self.causes);
+        let rules = schema.field(RULES);
+        if !rules.is_null() {
+            costs::check_texts(schema, setting.node, &mut self.causes);
+            if let Some(node) = setting.node.filter(|_| self.causes.len() == before) {
+                self.costs.check_rules(rules, node, setting, &self.tolerance.expressions);
+            }
+        }
+    }
+
+    fn keywords(&mut self, schema: Place, setting: Setting) {
+        let causes = &mut self.causes;
+        if let Some(kind) = schema["type"].as_str().filter(|_| !self.tolerance.unknown_types) {
+            causes.one_of(schema.field("type"), kind, &TYPES);
+        }
+        if let Some(why) = setting.no_default
+            && schema.get("default").is_some()
+        {
+            causes.forbidden(schema.field("default"), why);
+        }
+        for key in ["id", "additionalItems", "patternProperties", "definitions", "dependencies", "$ref"] {
+            if schema.get(key).is_some() {
+                causes.forbidden(schema.field(key), format!("{key} is not supported"));
+            }
+        }
+        let others = &schema["additionalProperties"];
+        let faults = [
+            ("type", schema["type"] == "null", "type cannot be set to null, use nullable as an alternative"),
+            ("items", schema["items"].is_array(), "items must be a schema object and not an array"),
+            (EMBEDDED, setting.in_metadata && schema[EMBEDDED] == true, "must not be used inside of resource meta"),
+            (
+                "uniqueItems",
+                schema["uniqueItems"] == true,
+                "uniqueItems cannot be set to true since the runtime complexity becomes quadratic",
+            ),
+            (
+                "additionalProperties",
+                schema.get("properties").is_some() && !others.is_null() && *others != true,
+                "additionalProperties and properties are mutual exclusive",
+            ),
+        ];
+        for (key, _, why) in faults.into_iter().filter(|fault| fault.1) {
+            causes.forbidden(schema.field(key), why);
+        }
+    }
+
+    fn children(&mut self, schema: Place, setting: Setting) {
+        let count = match schema["type"].text() {
+            "array" => schema["maxItems"].as_i64(),
+            "object" if schema.get("additionalProperties").is_some() => schema["maxProperties"].as_i64(),
+            _ => Some(1),
+        };
+        let occurrences =
+            setting.occurrences.zip(count).map(|(outer, count)| outer.saturating_mul(count.max(0) as u64));
+        let inner = Setting { root: false, node: None, occurrences, ..setting };
+
+        let mut values = Setting { node: setting.node.and_then(Node::values), ..inner };
+        if setting.in_metadata {
+            values.no_default = Some("must not be set inside additionalProperties applying to object metadata");
+        }
+        self.any(schema.field("additionalProperties"), values);
+        let properties = schema.field("properties");
+        for (name, _) in properties.value.entries() {
+            let mut field = Setting { node: setting.node.and_then(|node| node.property(name)), ..inner };
+            if RESOURCE_FIELDS.contains(&name.as_str()) {
+                field.in_metadata |= setting.root || schema[EMBEDDED] == true;
+                if setting.root {
+                    field.no_default = Some(match name.as_str() {
+                        "metadata" => "must not be set in top-level metadata",
+                        "kind" => "must not be set in top-level kind",
+                        _ => "must not be set in top-level apiVersion",
+                    });
+                }
+            }
+            self.schema(properties.key(name), field);
+        }
+        ["not", "allOf", "oneOf", "anyOf"].into_iter().for_each(|key| self.any(schema.field(key), inner));
+        self.each_of_map(schema.field("definitions"), inner);
+        let unpaired = setting.unpaired.or((schema[LIST_TYPE] != "map").then_some(&schema));
+        self.any(schema.field("items"), Setting { node: setting.node.and_then(Node::items), unpaired, ..inner });
+        self.each_of_map(schema.field("dependencies"), inner);
+    }
+
+    fn each_of_map(&mut self, map: Place, setting: Setting) {
+        let schemas = map.value.entries().filter(|(_, value)| value.is_object());
+        schemas.for_each(|(name, _)| self.schema(map.key(name), setting));
+    }
+
+    /// A schema, a list of them, or neither.
+    fn any(&mut self, place: Place, setting: Setting) {
+        if place.is_object() {
+            self.schema(place, setting);
+        }
+        place.each().for_each(|schema| self.schema(schema, setting));
+    }
+}
+
+/// A keyword must have one value, because of another.
+pub fn demand(keyword: Place, wanted: &str, because: &str, causes: &mut Causes) {
+    match keyword.as_str() {
+        Some(given) if given == wanted => {}
+        Some(given) => causes.invalid(keyword, given, format!("must be {wanted} {because}")),
+        None => causes.required(keyword, format!("must be {wanted} {because}")),
+    }
+}
+
+fn check_extensions(schema: Place, tolerance: &Tolerance, causes: &mut Causes) {
+    if schema[PRESERVE] == false {
+        causes.invalid(schema.field(PRESERVE), false, "must be true or undefined");
+    }
+    let extensions =
+        [(MAP_TYPE, "object", &["atomic", "granular"][..]), (LIST_TYPE, "array", &["atomic", "set", "map"])];
+    for (key, kind, supported) in extensions {
+        if let Some(word) = schema[key].as_str() {
+            demand(schema.field("type"), kind, &format!("if {key} is specified"), causes);
+            causes.one_of(schema.field(key), word, supported);
+        }
+    }
+    if schema["type"] == "array" && !tolerance.granular_sets {
+        check_set_items(schema, causes);
+    }
+    if !schema[LIST_KEYS].items().is_empty() {
+        demand(schema.field(LIST_TYPE), "map", "if x-kubernetes-list-map-keys is non-empty", causes);
+    }
+
+    if schema[LIST_TYPE] == "map" {
+        check_map_list(schema, causes);
+    }
+    if !tolerance.loose_keys {
+        check_identity(schema, causes);
+    }
+}
+
+fn check_set_items(list: Place, causes: &mut Causes) {
+    let items = list.field("items");
+    let key = match items["type"].text() {
+        _ if list[LIST_TYPE] != "set" => return,
+        "array" if items.get(LIST_TYPE).is_some() => LIST_TYPE,
+        "object" => MAP_TYPE,
+        _ => return,
+    };
+    if items[key] != "atomic" {
+        causes.invalid(
+            items.field(key),
+            items[LIST_TYPE].clone(),
+            "must be atomic as item of a list with x-kubernetes-list-type=set",
+        );
+    }
+}
+
+fn check_map_list(list: Place, causes: &mut Causes) {
+    const OF_PARENT: &str = "if parent array's x-kubernetes-list-type is map";
+    const BECAUSE: &str = "if x-kubernetes-list-type is map";
+    let (keys, items) = (list.field(LIST_KEYS), list.field("items"));
+    if keys.is_null() {
+        causes.required(keys, format!("must not be empty {BECAUSE}"));
+    }
+    match items.value {
+        Value::Null => return causes.required(items, format!("must have a schema {BECAUSE}")),
+        Value::Array(_) => {
+            return causes.invalid_unshown(items, format_args!("must only have a single schema {BECAUSE}"));
+        }
+        _ if items["type"] == "object" => {}
+        _ => return causes.invalid(items.field("type"), items["type"].text(), format!("must be object {OF_PARENT}")),
+    }
+    let (properties, mut seen) = (items.field("properties"), HashSet::new());
+    for name in keys.items().iter().map(Value::text) {
+        if causes.is_full() {
+            return;
+        }
+        let key = properties.key(name);
+        if key.is_null() {
+            causes.invalid(keys, keys.items(), "entries must all be names of item properties");
+        } else if matches!(key["type"].text(), "array" | "object") {
+            causes.invalid(key.field("type"), "object", format_args!("must be a scalar type {OF_PARENT}"));
+        }
+        if !seen.insert(name) {
+            causes.invalid(keys, keys.items(), "must not contain duplicate entries");
+        }
+    }
+}
+
+/// What tells the items of a set or a map apart must always be there.
+fn check_identity(list: Place, causes: &mut Causes) {
+    let (items, list_type) = (list.field("items"), list[LIST_TYPE].text());
+    if matches!(list_type, "set" | "map") && items["nullable"] == true {
+        causes.forbidden(items.field("nullable"), format!("cannot be nullable when {LIST_TYPE} is {list_type}"));
+    }
+    let properties = items.field("properties");
+    for name in list[LIST_KEYS].items().iter().filter(|_| list_type == "map") {
+        let Some(key) = properties.key(name.text()).present() else { continue };
+        if key.get("default").is_none() && !items["required"].items().contains(name) {
+            let why =
+                "this property is in x-kubernetes-list-map-keys, so it must have a default or be a required property";
+            causes.required(key.field("default"), why);
+        }
+        if key["nullable"] == true {
+            causes.forbidden(
+                key.field("nullable"),
+                "this property is in x-kubernetes-list-map-keys, so it cannot be nullable",
+            );
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! A request's options, from its query and, for a delete, its body.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use keelson_model::Fields;
+use serde_json::Value;
+
+use super::path::ResourcePath;
+use keelson_kinds::Kind;
+use keelson_model::status::{Causes, Result, Status, Subject};
+use keelson_registry::cache::Filter;
+use keelson_registry::{DeleteOptions, Listing, Strictness, Token, Version};
+
+const MATCH: &str = "resourceVersionMatch";
+const MAX_MANAGER_BYTES: usize = 128;
+
+pub struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+
+pub struct WatchOptions {
+    pub filter: Filter,
+    /// `None` for the present, by a consistent read.
+    pub revision: Option<i64>,
+    /// Whether to begin with every object that exists.
+    pub initial_events: bool,
+    /// Whether to mark the end of those with a bookmark.
+    pub initial_end: bool,
+    pub bookmarks: bool,
+    pub timeout: Option<Duration>,
+}
+
+impl<'a> Query<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        Self(form_urlencoded::parse(text.as_bytes()).collect())
+    }
+
+    pub fn all(&self, key: &'static str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |pair| pair.0 == key).map(|pair| &*pair.1)
+    }
+
+    pub fn text(&self, key: &'static str) -> &str {
+        self.all(key).next().unwrap_or_default()
+    }
+
+    /// As upstream reads it, anything but `0` and `false` is true, even nothing.
+    pub fn flag(&self, key: &'static str) -> Option<bool> {
+        self.all(key).next().map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+    }
+
+    fn number(&self, key: &'static str) -> Result<Option<i64>> {
+        let parse =
+            |text: &str| text.parse().map_err(|_| Status::bad_request(format!("{key} is not an integer: {text:?}")));
+        self.all(key).next().map(parse).transpose()
+    }
+
+    fn revision(&self) -> Result<Option<i64>> {
+        match self.text("resourceVersion") {
+            "" => Ok(None),
+            text => match text.parse() {
+                Ok(revision @ 0..) => Ok(Some(revision)),
+                _ => Err(Status::bad_request(format!("invalid resource version: {text:?}"))),
+            },
+        }
+    }
+
+    fn filter(&self, kind: &Kind, path: &ResourcePath) -> Result<Filter> {
+        Filter::new(kind, path.namespace, path.name, self.text("labelSelector"), self.text("fieldSelector"))
+    }
+
+    pub fn version(&self) -> Result<Version> {
+        Ok(self.revision()?.map_or(Version::Latest, Version::AtLeast))
+    }
+
+    pub fn listing(&self, kind: &Kind, path: &ResourcePath) -> Result<Listing> {
+        let mut listing = Listing::latest(self.filter(kind, path)?);
+        let limit = self.number("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
+        self.number("timeoutSeconds")?;
+        let (given, matching, token) = (self.text("resourceVersion"), self.text(MATCH), self.text("continue"));
+
+        let mut causes = Causes::default();
+        if !matching.is_empty() {
+            causes.one_of(MATCH, matching, &["Exact", "NotOlderThan", ""]);
+            for (wrong, when) in [
+                (given.is_empty(), "unless resourceVersion is provided"),
+                (!token.is_empty(), "when continue is provided"),
+                (given == "0" && matching == "Exact", "as \"Exact\" for resourceVersion \"0\""),
+            ] {
+                if wrong {
+                    causes.forbidden(MATCH, format!("{MATCH} is forbidden {when}"));
+                }
+            }
+        }
+        if self.flag("sendInitialEvents").is_some() {
+            causes.forbidden("sendInitialEvents", "sendInitialEvents is forbidden for list");
+        }
+        causes.finish(options("ListOptions"))?;
+
+        listing.limit = limit.unwrap_or(usize::MAX);
+        listing.version = match (self.revision()?, token) {
+            (None, "") => Version::Latest,
+            (Some(0), "") => {
+                // Informers send a limit with version 0, and get everything from the cache at once.
+                listing.limit = usize::MAX;
+                Version::AtLeast(0)
+            }
+            (Some(revision), "") if matching == "Exact" || matching.is_empty() && limit.is_some() => {
+                Version::Exactly(revision)
+            }
+            (Some(revision), "") => Version::AtLeast(revision),
+            (None | Some(0), token) => {
+                let Token { rv, start, .. } = Token::parse(token)?;
+                listing.start = start;
+                if rv < 0 { Version::Latest } else { Version::Exactly(rv) }
+            }
+            (Some(_), _) => {
+                return Err(Status::bad_request("specifying resource version is not allowed when using continue"));
+            }
+        };
+        Ok(listing)
+    }
+
+    /// Whether a watch begins with every object that exists.
+    pub fn asks_for_initial_events(&self) -> bool {
+        self.flag("sendInitialEvents").unwrap_or_else(|| matches!(self.revision(), Ok(None | Some(0))))
+    }
+
+    pub fn watch(&self, kind: &Kind, path: &ResourcePath) -> Result<WatchOptions> {
+        let filter = self.filter(kind, path)?;
+        let seconds = self.number("timeoutSeconds")?.and_then(|seconds| u32::try_from(seconds).ok());
+        let (initial, matching) = (self.flag("sendInitialEvents"), self.text(MATCH));
+
+        let mut causes = Causes::default();
+        if matching.is_empty() && !self.text("continue").is_empty() && matches!(self.text("resourceVersion"), "" | "0")
+        {
+            causes.forbidden(MATCH, "a watch that begins with the present state takes no continue");
+        }
+        if initial.is_some() && matching != "NotOlderThan" {
+            causes.forbidden(MATCH, "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan");
+        }
+        if !matching.is_empty() {
+            causes.one_of(MATCH, matching, &["NotOlderThan"]);
+            if initial.is_none() || !self.text("continue").is_empty() {
+                causes
+                    .forbidden(MATCH, "a watch takes resourceVersionMatch only with sendInitialEvents and no continue");
+            }
+        }
+        causes.finish(options("ListOptions"))?;
+
+        let (revision, bookmarks) = (self.revision()?, self.flag("allowWatchBookmarks") == Some(true));
+        let initial_events = self.asks_for_initial_events();
+        let timeout = seconds.filter(|seconds| *seconds > 0).map(|seconds| Duration::from_secs(seconds.into()));
+        Ok(WatchOptions {
+            filter,
+            revision,
+            initial_events,
+            initial_end: initial_events && bookmarks,
+            bookmarks,
+            timeout,
+        })
+    }
+
+    /// How long the client will wait.
+    pub fn timeout(&self) -> Option<Duration> {
+        keelson_text::go::parse_duration(self.text("timeout")).ok().filter(|timeout| !timeout.is_zero())
+    }
+
+    /// `name` is `CreateOptions`, `UpdateOptions` or `PatchOptions`. Also gives the options as an object.
+    pub fn write(&self, name: &str, applies: bool) -> Result<(Strictness, Value)> {
+        let mut causes = Causes::default();
+        self.all("dryRun").for_each(|mode| causes.one_of("dryRun", mode, &["All"]));
+        let (validation, manager) = (self.text("fieldValidation"), self.text("fieldManager"));
+        causes.one_of("fieldValidation", validation, &["", "Ignore", "Strict", "Warn"]);
+        if manager.len() > MAX_MANAGER_BYTES {
+            causes.too_long("fieldManager", MAX_MANAGER_BYTES);
+        } else if manager.chars().any(char::is_control) {
+            causes.invalid("fieldManager", manager, "must have only printable characters");
+        } else if applies && manager.is_empty() {
+            causes.required("fieldManager", "is required for apply patch");
+        }
+        if name == "PatchOptions" && !applies && self.flag("force").is_some() {
+            causes.forbidden("force", "may not be specified for non-apply patch");
+        }
+        causes.finish(options(name))?;
+        let strictness = match validation {
+            "Ignore" => Strictness::Ignore,
+            "Strict" => Strictness::Strict,
+            _ => Strictness::Warn,
+        };
+        let mut given = Value::Null;
+        given.set("dryRun", self.all("dryRun").next().map(|mode| [mode]));
+        for (key, text) in [("fieldManager", manager), ("fieldValidation", validation)] {
+            given.set(key, Some(text).filter(|text| !text.is_empty()));
+        }
+        Ok((strictness, given))
+    }
+
+    /// The `DeleteOptions`, checked. A body, which conforms to that kind, replaces the query.
+    pub fn delete(&self, body: Option<Value>) -> Result<Value> {
+        let mut given = body.unwrap_or_default();
+        if given.is_null() {
+            given.set("gracePeriodSeconds", self.number("gracePeriodSeconds")?);
+            given.set("orphanDependents", self.flag("orphanDependents"));
+            given.set("propagationPolicy", self.all("propagationPolicy").next());
+            for key in ["uid", "resourceVersion"] {
+                self.all(key).take(1).for_each(|wanted| given["preconditions"].set(key, wanted));
+            }
+        }
+        if !matches!(given["kind"].text(), "" | "DeleteOptions") {
+            return Err(Status::bad_request(format!("the body is a {}, and not DeleteOptions", given["kind"])));
+        }
+        // Unlike upstream, a dry run in the query holds even with a body: the other way round would destroy data.
+        let mut modes = given["dryRun"].items().to_vec();
+        modes.extend(self.all("dryRun").map(Value::from));
+        modes.dedup();
+        given.set("dryRun", Some(modes).filter(|modes| !modes.is_empty()));
+        DeleteOptions::check(&given)?;
+        ["kind", "apiVersion"].into_iter().for_each(|key| drop(given.take_field(key)));
+        Ok(given)
+    }
+}
+
+fn options(kind: &str) -> Subject<'_> {
+    Subject { group: "meta.k8s.io", kind, name: "" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lists_version_follows_from_its_options() {
+        for (query, expected) in [
+            ("limit=2", Ok((Version::Latest, 2))),
+            ("limit=2&resourceVersion=0", Ok((Version::AtLeast(0), usize::MAX))),
+            ("resourceVersion=7", Ok((Version::AtLeast(7), usize::MAX))),
+            ("limit=2&resourceVersion=7", Ok((Version::Exactly(7), 2))),
+            ("limit=2&resourceVersion=7&resourceVersionMatch=NotOlderThan", Ok((Version::AtLeast(7), 2))),
+            ("resourceVersion=0&resourceVersionMatch=Exact", Err(422)),
+            ("resourceVersion=-1", Err(400)),
+            ("continue=nonsense", Err(400)),
+        ] {
+            let listing = Query::parse(query).listing(
+                &keelson_kinds::stored().find(|kind| kind.names.plural == "secrets").unwrap(),
+                &ResourcePath::default(),
+            );
+            let found = listing.map(|listing| (listing.version, listing.limit)).map_err(|status| status.code.as_u16());
+            assert_eq!(found, expected, "{query}");
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Stories of several managers and one object.
+
+use crate::status::Result;
+use crate::{Fields, table};
+use serde_json::{Value, json};
+
+use super::*;
+
+fn pods() -> Shape {
+    Shape::built_in(table::named("core.v1.Pod").unwrap())
+}
+
+fn by(manager: &str) -> Writer<'_> {
+    Writer { manager, api_version: "v1", ..Writer::default() }
+}
+
+fn pod(spec: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec})
+}
+
+fn applied(live: Option<&Value>, manager: &str, spec: Value) -> Result<Value> {
+    apply(&pods(), live, &pod(spec), &by(manager), false)
+}
+
+fn owned<'a>(object: &'a Value, manager: &str) -> &'a Value {
+    let entry = object["metadata"]["managedFields"].items().iter().find(|entry| entry["manager"] == manager);
+    entry.map_or(&Value::Null, |entry| &entry["fieldsV1"])
+}
+
+#[test]
+fn a_creator_owns_the_zeros_that_go_writes() {
+    let mut object = pod(json!({"containers": [{"name": "<", "ports": [{"containerPort": 80}]}], "nodeSelector": {}}));
+    track(&pods(), None, &mut object, &by("x"));
+    let ports = json!({".": {}, r#"k:{"containerPort":80,"protocol":"TCP"}"#: {".": {}, "f:containerPort": {}}});
+    let item = json!({".": {}, "f:name": {}, "f:ports": ports, "f:resources": {}});
+    assert_eq!(*owned(&object, "x"), json!({"f:spec": {"f:containers": {r#"k:{"name":"\u003c"}"#: item}}}));
+
+    let (mut stored, mut again) = (object.clone(), object.clone());
+    stored["spec"]["containers"][0]["resources"] = json!({});
+    track(&pods(), Some(&stored), &mut again, &by("y"));
+    assert_eq!(again, object);
+}
+
+#[test]
+fn items_keep_both_orders_and_go_with_their_last_owner() {
+    let containers =
+        |names: &str| json!({"containers": Vec::from_iter(names.chars().map(|name| json!({"name": name})))});
+    let names =
+        |pod: &Value| String::from_iter(pod["spec"]["containers"].items().iter().map(|each| each["name"].text()));
+    let first = applied(None, "x", containers("abcd")).unwrap();
+    let second = applied(Some(&first), "y", containers("ncam")).unwrap();
+    assert_eq!(names(&second), "bncdam");
+    assert_eq!(names(&applied(Some(&second), "x", containers("d")).unwrap()), "ncdam");
+}
+
+#[test]
+fn a_conflict_names_the_owner_and_force_takes_the_field() {
+    let live = applied(None, "x", json!({"hostname": "a", "subdomain": "a"})).unwrap();
+    let refusal = applied(Some(&live), "y", json!({"hostname": "b", "subdomain": "a"})).unwrap_err();
+    assert_eq!(refusal.message, r#"Apply failed with 1 conflict: conflict with "x": .spec.hostname"#);
+    let forced = apply(&pods(), Some(&live), &pod(json!({"hostname": "b"})), &by("y"), true).unwrap();
+    assert_eq!(*owned(&forced, "x"), json!({"f:spec": {"f:subdomain": {}}}));
+}
+
+#[test]
+fn a_document_that_does_not_fit_is_refused_by_path() {
+    for (spec, problem) in [
+        (json!({"extra": 1}), ".spec.extra: field not declared in schema"),
+        (json!({"hostname": 1}), ".spec.hostname: expected string"),
+        (json!({"containers": [{"name": "a"}, {"name": "a"}]}), r#"duplicate entries for key [name="a"]"#),
+        (json!({"containers": [null]}), "may not be null"),
+    ] {
+        let message = applied(None, "x", spec).unwrap_err().message;
+        assert!(message.ends_with(problem), "{message}");
+    }
+}
+
+#[test]
+fn old_updaters_are_folded_into_one() {
+    let mut object = None;
+    for number in 10..25 {
+        let mut next = object.clone().unwrap_or_else(|| pod(json!({})));
+        next["metadata"]["labels"][number.to_string()] = json!("v");
+        track(&pods(), object.as_ref(), &mut next, &by(&format!("m{number}")));
+        object = Some(next);
+    }
+    let object = object.unwrap();
+    assert_eq!(object["metadata"]["managedFields"].items().len(), 10);
+    assert_eq!(owned(&object, "ancient-changes")["f:metadata"]["f:labels"].entries().count(), 7);
+}
+
+#[test]
+fn kubectl_takes_over_what_it_applied_from_the_client_side() {
+    const ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
+    let mut live = pod(json!({"hostname": "a", "subdomain": "edited"}));
+    live["metadata"]["annotations"][ANNOTATION] = pod(json!({"hostname": "a", "subdomain": "a"})).to_string().into();
+    track(&pods(), None, &mut live, &by("kubectl-client-side-apply"));
+    assert!(applied(Some(&live), "other", json!({"hostname": "b"})).is_err());
+    assert!(applied(Some(&live), "kubectl", json!({"subdomain": "b"})).is_err());
+    let taken = applied(Some(&live), "kubectl", json!({"hostname": "b"})).unwrap();
+    assert_eq!(taken["metadata"]["annotations"][ANNOTATION], format!("{}\n", pod(json!({"hostname": "b"}))));
+}
+
+#[test]
+fn owning_part_of_what_became_atomic_is_owning_the_whole() {
+    let shape = |how| {
+        Shape::custom(
+            &json!({"type": "object", "properties": {"spec": {"type": "object", "x-kubernetes-map-type": how}}}),
+        )
+    };
+    let live = apply(&shape("granular"), None, &pod(json!({"a": 1})), &by("x"), false).unwrap();
+    let second = |how| apply(&shape(how), Some(&live), &pod(json!({"b": 1})), &by("y"), false);
+    assert_eq!(second("granular").unwrap()["spec"], json!({"a": 1, "b": 1}));
+    assert!(second("atomic").unwrap_err().message.ends_with(": .spec"));
+}
+
+#[test]
+fn a_policy_merges_but_replaces_nothing_atomic() {
+    let object = pod(json!({"containers": [{"name": "a"}]}));
+    let merged = merge(&pods(), &object, &json!({"spec": {"containers": [{"name": "b"}]}}));
+    assert_eq!(merged, Ok(pod(json!({"containers": [{"name": "a"}, {"name": "b"}]}))));
+    assert!(merge(&pods(), &object, &json!({"spec": {"tolerations": []}})).unwrap_err().ends_with(".spec.tolerations"));
+}
+
+#[test]
+fn an_object_that_is_applied_empty_stays() {
+    let with = |context| json!({"containers": [{"name": "a", "securityContext": context}]});
+    let live = applied(None, "x", with(json!({"runAsUser": 1}))).unwrap();
+    let emptied = applied(Some(&live), "x", with(json!({}))).unwrap();
+    assert_eq!(emptied["spec"]["containers"][0]["securityContext"], json!({}));
+}
+
+#[test]
+fn what_is_emptied_in_a_custom_object_is_null_only_if_it_was_applied_so() {
+    let shape = Shape::custom(&json!({"type": "object", "properties": {"spec": {"type": "object"}}}));
+    let applied = |live, manager, object| apply(&shape, live, &object, &by(manager), false).unwrap();
+    let live = applied(None, "x", pod(json!({"a": 1})));
+    assert_eq!(applied(Some(&live), "x", pod(json!({})))["spec"], json!({}));
+    assert_eq!(applied(Some(&live), "x", pod(Value::Null)).get("spec"), Some(&Value::Null));
+
+    let shared = applied(Some(&live), "y", pod(json!({})));
+    let left = applied(Some(&shared), "x", json!({"apiVersion": "v1", "kind": "Pod"}));
+    assert_eq!(left["spec"], json!({}));
+}

@@ -1,7 +1,0 @@
-#![no_main]
-
-use keelson_fuzz::directory::Part;
-
-libfuzzer_sys::fuzz_target!(init: keelson_fuzz::sow(Part::Log.seeds(), |bytes| Part::Log.run(bytes)), |bytes: &[u8]| {
-    Part::Log.run(bytes);
-});

@@ -1,7 +1,0 @@
-#![no_main]
-
-use keelson_fuzz::write_path;
-
-libfuzzer_sys::fuzz_target!(init: keelson_fuzz::sow(write_path::seeds(), write_path::run), |bytes: &[u8]| {
-    write_path::run(bytes);
-});

@@ -1,0 +1,7 @@
+#![no_main]
+
+use keelson_fuzz_store::etcd_snapshot;
+
+libfuzzer_sys::fuzz_target!(init: keelson_fuzz_store::sow(etcd_snapshot::seeds(), etcd_snapshot::run), |bytes: &[u8]| {
+    etcd_snapshot::run(bytes);
+});

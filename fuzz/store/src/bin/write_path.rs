@@ -1,0 +1,7 @@
+#![no_main]
+
+use keelson_fuzz_store::write_path;
+
+libfuzzer_sys::fuzz_target!(init: keelson_fuzz_store::sow(write_path::seeds(), write_path::run), |bytes: &[u8]| {
+    write_path::run(bytes);
+});

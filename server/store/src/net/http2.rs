@@ -1,0 +1,139 @@
+//! One HTTP/2 connection, on `h2` directly: the layers above it would cost a small request more than the store does.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use h2::RecvStream;
+use h2::server::SendResponse;
+use http::{Request, Response};
+use http_body::{Body as _, Frame};
+use http_body_util::{BodyExt, StreamBody};
+use keelson_api::cork::Corked;
+use keelson_api::framing::has_room;
+use keelson_listen::Slot;
+use tokio::io::BufStream;
+use tonic::body::Body;
+
+use super::authority::AnyAuthority;
+use super::pieces::Pieces;
+use super::{Connection, HANDSHAKE_TIMEOUT, Serves, Stream, grpc};
+use crate::service::{Encoding, Handler, ROUTES};
+use crate::shared::Shared;
+
+const STREAM_WINDOW_BYTES: u32 = 2 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+const MAX_HEADER_BYTES: u32 = 64 << 10;
+/// What may wait for one stream's client to read. A stream that is not read then stops being asked for more.
+const SEND_BUFFER_BYTES: usize = 256 << 10;
+/// After reading this much, a connection lets its calls run. That bounds the frames that wait inside `h2`, so that no
+/// burst of cancellations or of small messages reaches the two limits below, which would end the connection.
+const TURN_BYTES: usize = 128 << 10;
+/// A call and its cancellation take at least 23 bytes, and each turn accepts all that it has read.
+const MAX_PENDING_RESETS: usize = TURN_BYTES / 16;
+/// `h2` counts up to 256 bytes for a small frame, which takes at least 10. A new stream's frames wait for a few turns.
+const SMALL_FRAMES_BYTES: usize = 4 * (TURN_BYTES / 10) * 256;
+
+pub(super) async fn serve(connection: &Arc<Connection>, stream: BufStream<Stream>, slot: &Slot) -> io::Result<()> {
+    let shared = connection.shared();
+    let cork = Corked::new(stream, TURN_BYTES);
+    let mut handshake = h2::server::Builder::new()
+        .initial_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_send_buffer_size(SEND_BUFFER_BYTES)
+        .max_pending_accept_reset_streams(MAX_PENDING_RESETS)
+        .data_frame_budget(SMALL_FRAMES_BYTES)
+        .max_concurrent_streams(shared.settings.max_concurrent_streams)
+        .handshake::<_, Pieces>(AnyAuthority::new(cork.clone()));
+    let handshake = poll_fn(|cx| cork.drive(cx, |cx| handshake.poll_unpin(cx)));
+    let mut streams = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??.map_err(io::Error::other)?;
+    let mut stopping = pin!(shared.until(Shared::is_stopping).fuse());
+    let mut accept_all = |cx: &mut std::task::Context<'_>| {
+        if stopping.poll_unpin(cx).is_ready() {
+            streams.graceful_shutdown();
+        }
+        while let Some(stream) = std::task::ready!(streams.poll_accept(cx)) {
+            let (request, responder) = stream?;
+            slot.mark_used();
+            start(connection.clone(), request, responder);
+        }
+        std::task::Poll::Ready(Ok::<_, h2::Error>(()))
+    };
+    poll_fn(|cx| cork.drive(cx, &mut accept_all)).await?.map_err(io::Error::other)
+}
+
+fn start(connection: Arc<Connection>, request: Request<RecvStream>, mut responder: SendResponse<Pieces>) {
+    let content_type = request.headers().get(http::header::CONTENT_TYPE);
+    let is_grpc = content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
+    if !is_grpc || !matches!(connection.serves, Serves::Everything | Serves::Grpc) {
+        tokio::spawn(send(responder, async move { connection.respond(request.map(body_of)).await }));
+        return;
+    }
+    let Some(route) = ROUTES.grpc(request.uri().path()) else {
+        let _ = responder.send_response(tonic::Status::unimplemented("unknown method").into_http(), true);
+        return;
+    };
+    if let Some(refusal) = grpc::refuse_encoding(request.headers()) {
+        let _ = responder.send_response(refusal.into_http(), true);
+        return;
+    }
+    let session = connection.session(request.headers(), Encoding::Protobuf);
+    match &route.handler {
+        Handler::Unary(handler) => {
+            tokio::spawn(grpc::unary(
+                connection,
+                route,
+                |bytes| handler(session, bytes),
+                request.into_body(),
+                responder,
+            ));
+        }
+        Handler::Streaming(handler) => {
+            let handler = |requests| handler(session, requests);
+            tokio::spawn(grpc::streaming(connection, route, handler, request.into_body(), responder));
+        }
+    }
+}
+
+/// Each chunk's room in the window is given back as it is read.
+fn body_of(mut stream: RecvStream) -> Body {
+    Body::new(StreamBody::new(futures_util::stream::poll_fn(move |cx| {
+        stream.poll_data(cx).map_ok(|chunk| {
+            let _ = stream.flow_control().release_capacity(chunk.len());
+            Frame::data(chunk)
+        })
+    })))
+}
+
+/// Sends a response as fast as the client takes it, and drops the work behind it if the client cancels.
+async fn send(
+    mut responder: SendResponse<Pieces>,
+    response: impl Future<Output = Response<Body>>,
+) -> Result<(), h2::Error> {
+    let (head, mut body) = tokio::select! {
+        biased;
+        response = response => response.into_parts(),
+        reset = poll_fn(|cx| responder.poll_reset(cx)) => return reset.map(drop),
+    };
+    let mut stream = responder.send_response(Response::from_parts(head, ()), body.is_end_stream())?;
+    if body.is_end_stream() {
+        return Ok(());
+    }
+    while has_room(&mut stream).await? {
+        let frame = tokio::select! {
+            biased;
+            frame = body.frame() => frame,
+            reset = poll_fn(|cx| stream.poll_reset(cx)) => return reset.map(drop),
+        };
+        match frame.map(|frame| frame.map(Frame::into_data)) {
+            None => return stream.send_data(Pieces::default(), true),
+            Some(Ok(Ok(data))) => stream.send_data(data.into(), false)?,
+            Some(Ok(Err(trailers))) => return stream.send_trailers(trailers.into_trailers().unwrap_or_default()),
+            Some(Err(_)) => return Err(h2::Reason::INTERNAL_ERROR.into()),
+        }
+    }
+    Ok(())
+}

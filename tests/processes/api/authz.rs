@@ -1,0 +1,247 @@
+//! Who gets in: every route without roles, the default roles, and authorization webhooks.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use keelson_model::Fields;
+use keelson_net::pki::Authority;
+use serde_json::{Value, json};
+
+use super::cluster::{Up, apiserver, kube_apiserver};
+use super::mock::{Mock, Reply};
+use crate::harness::{Member, until};
+use crate::http::Http;
+
+const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+const SECRETS: &str = "/api/v1/namespaces/default/secrets";
+const OTHER_PATHS: &str = "/ /api /apis /apis/apps /healthz /livez /livez/ping /readyz /version /metrics /openapi/v2 \
+    /openapi/v3 /logs /debug/pprof /.well-known/openid-configuration /openid/v1/jwks";
+
+/// Each verb of each resource and subresource in discovery, and each method on the other paths.
+async fn requests(admin: &Http) -> Vec<(&'static str, String)> {
+    let (_, groups) = admin.get("/apis").await;
+    let versions = groups["groups"].items().iter().flat_map(|group| group["versions"].items());
+    let roots = versions.map(|version| format!("/apis/{}", version["groupVersion"].text()));
+    let others =
+        OTHER_PATHS.split(' ').flat_map(|path| ["GET", "POST", "DELETE"].map(|method| (method, path.to_owned())));
+    let mut requests: Vec<_> = others.collect();
+    for root in roots.chain(["/api/v1".to_owned()]) {
+        for resource in admin.get(&root).await.1["resources"].items() {
+            let (plural, sub) = resource["name"].text().split_once('/').unwrap_or((resource["name"].text(), ""));
+            let scope = if resource["namespaced"] == true { "/namespaces/default" } else { "" };
+            let all = format!("{root}{scope}/{plural}");
+            let one = format!("{all}/x/{sub}").trim_end_matches('/').to_owned();
+            for verb in resource["verbs"].items() {
+                requests.extend(match verb.text() {
+                    "create" => vec![("POST", if sub.is_empty() { all.clone() } else { one.clone() })],
+                    "list" => vec![("GET", all.clone()), ("GET", format!("{root}/{plural}"))],
+                    "watch" => {
+                        vec![("GET", format!("{all}?watch=1")), ("GET", format!("{root}/watch{scope}/{plural}"))]
+                    }
+                    "deletecollection" => vec![("DELETE", all.clone())],
+                    "update" => vec![("PUT", one.clone())],
+                    "patch" => vec![("PATCH", one.clone())],
+                    "delete" => vec![("DELETE", one.clone())],
+                    _ => vec![("GET", one.clone())],
+                });
+            }
+        }
+    }
+    requests
+}
+
+/// The requests that are not forbidden to an anonymous client, and to a user without roles.
+async fn let_in(port: u16, pki: &Path, requests: &[(&str, String)]) -> [BTreeSet<String>; 2] {
+    Authority::open(pki, "ca", "test").unwrap().client("nobody", "nobody", &[]).unwrap();
+    let walk = async |user| {
+        let (client, mut passed) = (Http::secure(port, pki, user), BTreeSet::new());
+        for (method, path) in requests {
+            if client.send(method, path, &[], &Value::Null).await.unwrap().status != 403 {
+                passed.insert(format!("{method} {path}"));
+            }
+        }
+        passed
+    };
+    tokio::join!(walk(None), walk(Some("nobody"))).into()
+}
+
+async fn default_roles(admin: &Http) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    for plural in ["roles", "clusterroles", "rolebindings", "clusterrolebindings"] {
+        for object in admin.get(&format!("{RBAC}/{plural}")).await.1["items"].items() {
+            let metadata = ["namespace", "name", "labels", "annotations"].map(|key| &object["metadata"][key]);
+            let content = ["rules", "aggregationRule", "roleRef", "subjects"].map(|key| &object[key]);
+            found.insert(json!([plural, metadata, content]).to_string());
+        }
+    }
+    found
+}
+
+#[tokio::test]
+async fn without_roles_only_upstreams_open_routes_let_anyone_in() {
+    let (store, pki, flags) =
+        ([Member::alone(&[]).await], tempfile::tempdir().unwrap(), ["--authorization-mode=Node,RBAC"]);
+    let (_ours, admin, port) = apiserver(&store, pki.path(), &flags).await;
+    let requests = requests(&admin).await;
+    assert!(requests.len() > 700, "{}", requests.len());
+    let ours = let_in(port.number(), pki.path(), &requests).await;
+    let public = ["GET /healthz", "GET /livez", "GET /readyz", "GET /version"];
+    let signed_in = [
+        "GET /api",
+        "GET /apis",
+        "GET /apis/apps",
+        "GET /openapi/v2",
+        "GET /openapi/v3",
+        "POST /apis/authentication.k8s.io/v1/selfsubjectreviews",
+        "POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+        "POST /apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
+    ];
+    assert_eq!(
+        ours,
+        [&public[..], &[&public[..], &signed_in].concat()].map(|all| all.iter().map(|it| it.to_string()).collect())
+    );
+
+    let store = [Member::alone(&[]).await];
+    let Some((_theirs, upstream, port)) = kube_apiserver(&store, pki.path(), &flags).await else { return };
+    assert_eq!(let_in(port.number(), pki.path(), &requests).await, ours);
+    let (ours, theirs) = (default_roles(&admin).await, default_roles(&upstream).await);
+    assert_eq!(ours.symmetric_difference(&theirs).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[tokio::test]
+async fn connections_are_refused_after_authorization_and_never_upgraded() {
+    let up = Up::start(&[]).await;
+    let upgrade = [("connection", "Upgrade"), ("upgrade", "websocket")];
+    for path in
+        ["pods/a/exec", "pods/a/attach", "pods/a/portforward", "pods/a/log", "pods/a/proxy/b", "services/a/proxy/"]
+    {
+        let path = format!("/api/v1/namespaces/default/{path}");
+        assert_eq!(up.anonymous().send("GET", &path, &upgrade, &Value::Null).await.unwrap().status, 403);
+        let answer = up.admin.send("GET", &path, &upgrade, &Value::Null).await.unwrap();
+        assert_eq!(answer.status, 501);
+        assert!(answer.text().await.contains("is not supported"));
+    }
+}
+
+#[tokio::test]
+async fn a_binding_revoked_on_one_server_stops_working_on_another() {
+    let (store, pki, flags) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap(), ["--authorization-mode=RBAC"]);
+    let (_first, admin, _port) = apiserver(&store, pki.path(), &flags).await;
+    let (_second, _, port) = apiserver(&store, pki.path(), &flags).await;
+    Authority::open(pki.path(), "ca", "test").unwrap().client("ann", "ann", &[]).unwrap();
+    let ann = Http::secure(port.number(), pki.path(), Some("ann"));
+    let (bindings, role) =
+        (format!("{RBAC}/clusterrolebindings"), json!({"kind": "ClusterRole", "name": "cluster-admin"}));
+    let binding = json!({"metadata": {"name": "ann"}, "roleRef": role, "subjects": [{"kind": "User", "name": "ann"}]});
+    admin.create(&bindings, binding).await;
+    until("the grant", async || (ann.get(SECRETS).await.0 == 200).then_some(())).await;
+    assert_eq!(admin.delete(&format!("{bindings}/ann")).await.0, 200);
+    until("the revocation", async || (ann.get(SECRETS).await.0 == 403).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_server_that_has_lost_the_store_stops_believing_its_bindings() {
+    let (mut store, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let (_server, admin, port) = apiserver(&store, pki.path(), &["--authorization-mode=RBAC"]).await;
+    Authority::open(pki.path(), "ca", "test").unwrap().client("ann", "ann", &[]).unwrap();
+    let (ann, cached) = (Http::secure(port.number(), pki.path(), Some("ann")), "/api/v1/secrets?resourceVersion=0");
+    let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
+    let binding = json!({"metadata": {"name": "ann"}, "roleRef": role, "subjects": [{"kind": "User", "name": "ann"}]});
+    admin.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
+    assert_eq!(ann.get(cached).await.0, 200);
+    store[0].process().signal(rustix::process::Signal::STOP);
+    until("the refusal", async || (ann.get(cached).await.0 == 503).then_some(())).await;
+    assert_eq!([admin.get(cached).await.0, ann.open("/livez?exclude=etcd").await.status], [200, 200]);
+    store[0].process().signal(rustix::process::Signal::CONT);
+    until("the recovery", async || (ann.get(cached).await.0 == 200).then_some(())).await;
+}
+
+#[tokio::test]
+async fn an_escalation_is_refused_before_validation() {
+    let up = Up::start(&[]).await;
+    let roles = &format!("{RBAC}/clusterroles");
+    let rule = json!({"verbs": ["create"], "apiGroups": ["*"], "resources": ["clusterroles"]});
+    up.admin.create(roles, json!({"metadata": {"name": "maker"}, "rules": [rule]})).await;
+    let role = json!({"kind": "ClusterRole", "name": "maker"});
+    let binding = json!({"metadata": {"name": "ann"}, "roleRef": role, "subjects": [{"kind": "User", "name": "ann"}]});
+    up.admin.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
+    let more = json!({"verbs": ["get"], "apiGroups": [""], "resources": ["secrets"]});
+    for (name, rule, code) in [("a", &more, 403), ("a/b", &more, 403), ("a/b", &rule, 422), ("a", &rule, 201)] {
+        let role = json!({"metadata": {"name": name}, "rules": [rule]});
+        assert_eq!(up.user("ann", &[]).json("POST", roles, &role).await.0, code, "{role}");
+    }
+}
+
+#[tokio::test]
+async fn a_node_reads_the_secrets_that_mount_its_pods_volumes() {
+    let (up, here) = (Up::start(&["--disable-admission-plugins=ServiceAccount"]).await, "/api/v1/namespaces/default");
+    let named = |name| json!({"namespace": "default", "name": name});
+    for claim in ["mine", "other"] {
+        let csi = json!({"driver": "d", "volumeHandle": "h", "nodeStageSecretRef": named(claim), "controllerPublishSecretRef": named("c")});
+        let spec = json!({"capacity": {"storage": "1"}, "accessModes": ["ReadWriteOnce"], "claimRef": named(claim), "csi": csi});
+        up.admin.create("/api/v1/persistentvolumes", json!({"metadata": {"name": claim}, "spec": spec})).await;
+    }
+    let volume = json!({"name": "v", "persistentVolumeClaim": {"claimName": "mine"}});
+    let spec = json!({"nodeName": "a", "containers": [{"name": "c", "image": "i"}], "volumes": [volume]});
+    up.admin.create(&format!("{here}/pods"), json!({"metadata": {"name": "p"}, "spec": spec})).await;
+    let node = up.user("system:node:a", &["system:nodes"]);
+    let code = async |name: &str| node.get(&format!("{here}/secrets/{name}")).await.0;
+    until("the node to be let in", async || (code("mine").await == 404).then_some(())).await;
+    assert_eq!([code("other").await, code("c").await], [403, 403]);
+}
+
+/// Answers by the user's name.
+async fn authorizer() -> Mock {
+    Mock::start(|call| match call.body["spec"]["user"].text() {
+        "broken" => Reply::Code(400),
+        "slow" => Reply::Never,
+        user => {
+            json!({"status": {"allowed": user == "allowed", "denied": user == "denied", "reason": "by name"}}).into()
+        }
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_webhook_decides_in_its_turn_and_is_remembered() {
+    let webhook = authorizer().await;
+    let file = format!("--authorization-webhook-config-file={}", webhook.kubeconfig().display());
+    let up = Up::start(&["--authorization-mode=Webhook,RBAC", &file]).await;
+    for (user, expected) in
+        [("allowed", [200, 200]), ("denied", [403, 403]), ("other", [403, 200]), ("broken", [500, 200])]
+    {
+        let client = up.user(user, &["team"]);
+        assert_eq!([client.get(SECRETS).await.0, client.get("/api").await.0], expected, "{user}");
+    }
+    let asked = webhook.calls();
+    let attributes = json!({"namespace": "default", "verb": "list", "version": "v1", "resource": "secrets"});
+    let spec = &asked[0].body["spec"];
+    assert_eq!((&spec["resourceAttributes"], &spec["group"]), (&attributes, &json!(["team", "system:authenticated"])));
+    assert_eq!((up.user("allowed", &["team"]).get(SECRETS).await.0, webhook.calls().len()), (200, asked.len()));
+}
+
+#[tokio::test]
+async fn a_configured_webhook_can_fail_closed_and_the_file_is_followed() {
+    let (webhook, file) = (authorizer().await, tempfile::NamedTempFile::new().unwrap());
+    let write = |policy: &str| {
+        let settings = json!({
+            "timeout": "1s", "subjectAccessReviewVersion": "v1", "matchConditionSubjectAccessReviewVersion": "v1",
+            "failurePolicy": policy, "matchConditions": [{"expression": "!('skipped' in request.groups)"}],
+            "connectionInfo": {"type": "KubeConfigFile", "kubeConfigFile": webhook.kubeconfig()},
+        });
+        let authorizers = json!([{"type": "Webhook", "name": "w", "webhook": settings}, {"type": "RBAC", "name": "r"}]);
+        let (version, kind) = ("apiserver.config.k8s.io/v1", "AuthorizationConfiguration");
+        std::fs::write(&file, json!({"apiVersion": version, "kind": kind, "authorizers": authorizers}).to_string())
+            .unwrap();
+    };
+    write("Deny");
+    let up = Up::start(&[&format!("--authorization-config={}", file.path().display())]).await;
+    let (broken, slow, skipped) = (up.user("broken", &[]), up.user("slow", &[]), up.user("denied", &["skipped"]));
+    assert_eq!([broken.get("/api").await.0, slow.get("/api").await.0, skipped.get("/api").await.0], [500, 500, 200]);
+    write("Nonsense");
+    up.process.says("the previous content stays in use").await;
+    assert_eq!(broken.get("/api").await.0, 500);
+    write("NoOpinion");
+    until("the new policy", async || (broken.get("/api").await.0 == 200).then_some(())).await;
+    assert_eq!(broken.get(SECRETS).await.0, 500);
+}

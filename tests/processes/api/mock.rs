@@ -1,0 +1,138 @@
+//! A loopback HTTPS server that plays a webhook or a token issuer, and remembers what it was asked.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::{HeaderMap, Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use keelson_api::tls::{provider, read_certificates, read_key};
+use keelson_net::pki::Authority;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The mock's own URL.
+    pub origin: String,
+    pub path: String,
+    pub headers: HeaderMap,
+    /// Null if there was none.
+    pub body: Value,
+}
+
+pub enum Reply {
+    Json(Value),
+    Code(u16),
+    Never,
+}
+
+impl From<Value> for Reply {
+    fn from(body: Value) -> Self {
+        Self::Json(body)
+    }
+}
+
+/// Stops when dropped. It runs on the test's runtime, so the test must not block while it waits for a call.
+pub struct Mock {
+    /// `https://127.0.0.1:PORT`
+    pub url: String,
+    pub authority: Authority,
+    calls: Arc<Mutex<Vec<Call>>>,
+    folder: TempDir,
+    _serving: JoinSet<()>,
+}
+
+impl Mock {
+    pub async fn start<R: Into<Reply>>(answer: impl Fn(&Call) -> R + Send + Sync + 'static) -> Self {
+        Self::named(&["127.0.0.1"], answer).await
+    }
+
+    /// With a certificate for `hosts`, such as a Service's `NAME.NAMESPACE.svc`.
+    pub async fn named<R: Into<Reply>>(hosts: &[&str], answer: impl Fn(&Call) -> R + Send + Sync + 'static) -> Self {
+        let folder = TempDir::new().unwrap();
+        let authority = Authority::open(folder.path(), "ca", "mock").unwrap();
+        let pair = authority.server("server", hosts).unwrap();
+        let config = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+        let (chain, key) = (read_certificates(&pair.cert_path).unwrap(), read_key(&pair.key_path).unwrap());
+        let acceptor = TlsAcceptor::from(Arc::new(config.with_no_client_auth().with_single_cert(chain, key).unwrap()));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (url, calls) = (format!("https://{}", listener.local_addr().unwrap()), Arc::default());
+
+        let handler = Handler {
+            origin: url.clone(),
+            calls: Arc::clone(&calls),
+            answer: Box::new(move |call| answer(call).into()),
+        };
+        let mut serving = JoinSet::new();
+        serving.spawn(serve(listener, acceptor, Arc::new(handler)));
+        Self { url, authority, calls, folder, _serving: serving }
+    }
+
+    /// Its authority as a `caBundle` holds it.
+    pub fn ca_bundle(&self) -> String {
+        BASE64_STANDARD.encode(self.authority.cert_pem())
+    }
+
+    /// Writes a kubeconfig that leads here with the token `mock-token`.
+    pub fn kubeconfig(&self) -> PathBuf {
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "mock",
+            "contexts": [{"name": "mock", "context": {"cluster": "mock", "user": "mock"}}],
+            "clusters": [{"name": "mock", "cluster": {"server": self.url, "certificate-authority-data": self.ca_bundle()}}],
+            "users": [{"name": "mock", "user": {"token": "mock-token"}}],
+        });
+        let path = self.folder.path().join("kubeconfig");
+        std::fs::write(&path, config.to_string()).unwrap();
+        path
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        self.calls.lock().unwrap().clone()
+    }
+}
+
+struct Handler {
+    origin: String,
+    calls: Arc<Mutex<Vec<Call>>>,
+    answer: Box<dyn Fn(&Call) -> Reply + Send + Sync>,
+}
+
+impl Handler {
+    async fn handle(&self, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await.ok().and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
+        let (origin, path) = (self.origin.clone(), head.uri.path().to_owned());
+        let call = Call { origin, path, headers: head.headers, body: body.unwrap_or_default() };
+        self.calls.lock().unwrap().push(call.clone());
+        let (code, body) = match (self.answer)(&call) {
+            Reply::Json(body) => (200, body.to_string()),
+            Reply::Code(code) => (code, String::new()),
+            Reply::Never => std::future::pending().await,
+        };
+        Ok(Response::builder().status(code).header("content-type", "application/json").body(body.into()).unwrap())
+    }
+}
+
+async fn serve(listener: TcpListener, acceptor: TlsAcceptor, handler: Arc<Handler>) {
+    let mut connections = JoinSet::new();
+    while let Ok((socket, _)) = listener.accept().await {
+        let (handshake, handler) = (acceptor.accept(socket), Arc::clone(&handler));
+        connections.spawn(async move {
+            if let Ok(stream) = handshake.await {
+                let service = service_fn(|request| handler.handle(request));
+                _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
+            }
+        });
+    }
+}

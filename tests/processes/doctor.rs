@@ -1,0 +1,121 @@
+//! `keelctl doctor`, on clusters with known faults.
+
+use serde_json::{Value, json};
+
+use crate::api::cluster::{Up, kube_apiserver};
+use crate::harness::{Member, cluster, put, until};
+use crate::http::Http;
+use crate::keelctl::Keelctl;
+
+const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+
+fn examine(keelctl: &Keelctl, flags: &str) -> Value {
+    let output = keelctl.command(format!("doctor -w json {flags}").trim_end()).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    assert_eq!(output.status.success(), report["problems"] == json!([]) && report["incomplete"] == json!([]));
+    report
+}
+
+/// Each is a check, and words that its problem must have. Whether this disk is slow is not the test's to say.
+#[track_caller]
+fn assert_finds(report: &Value, expected: &[(&str, &[&str])]) {
+    let problems = Vec::from_iter(report["problems"].as_array().unwrap().iter().filter(|it| it["check"] != "syncs"));
+    assert_eq!((problems.len(), &report["incomplete"]), (expected.len(), &json!([])), "{report:#}");
+    for (problem, (check, words)) in problems.iter().zip(expected) {
+        let text = problem.to_string();
+        assert!(problem["check"] == *check && words.iter().all(|word| text.contains(word)), "{words:?}: {problem:#}");
+    }
+}
+
+async fn plant_and_find(api: &Http, keelctl: &Keelctl<'_>, flags: &str) {
+    until("kube-system", async || (api.get("/api/v1/namespaces/kube-system").await.0 == 200).then_some(())).await;
+    assert_finds(&examine(keelctl, flags), &[]);
+
+    api.create("/api/v1/namespaces", json!({"metadata": {"name": "old"}})).await;
+    let held = json!({"metadata": {"name": "held", "finalizers": ["example.com/hold"]}});
+    api.create("/api/v1/namespaces/old/configmaps", held).await;
+    for path in ["/api/v1/namespaces/old/configmaps/held", "/api/v1/namespaces/old"] {
+        assert_eq!(api.delete(path).await.0, 200);
+    }
+    let rules = json!([{"apiGroups": ["apps"], "resources": ["*"], "verbs": ["get"]}]);
+    api.create(&format!("{RBAC}/namespaces/default/roles"), json!({"metadata": {"name": "wide"}, "rules": rules}))
+        .await;
+    for (path, kind, role, user) in [
+        ("namespaces/default/rolebindings", "Role", "wide", "ann"),
+        ("clusterrolebindings", "ClusterRole", "cluster-admin", "bo"),
+    ] {
+        let (reference, subjects) = (json!({"kind": kind, "name": role}), json!([{"kind": "User", "name": user}]));
+        api.create(
+            &format!("{RBAC}/{path}"),
+            json!({"metadata": {"name": user}, "roleRef": reference, "subjects": subjects}),
+        )
+        .await;
+    }
+    // Nothing here makes a Deployment, so it is never called.
+    let webhook = json!({
+        "name": "guard.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "clientConfig": {"service": {"namespace": "guards", "name": "guard"}},
+        "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"], "operations": ["CREATE"]}],
+    });
+    let configuration = json!({"metadata": {"name": "guard"}, "webhooks": [webhook]});
+    api.create("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations", configuration).await;
+
+    let expected: [(_, &[_]); 5] = [
+        ("webhooks", &["guard.example.com", "its own namespace guards and kube-system", "NotIn"]),
+        ("terminating", &["namespace old", "example.com/hold"]),
+        ("terminating", &["configmaps held -n old", "example.com/hold", "kubectl patch"]),
+        ("roles", &["clusterrole cluster-admin", "bound to User bo (by clusterrolebinding bo)."]),
+        ("roles", &["role wide -n default", "resources", "User ann (by rolebinding ann -n default)"]),
+    ];
+    assert_finds(&examine(keelctl, flags), &expected);
+}
+
+#[tokio::test]
+async fn doctor_finds_what_is_planted_in_keelson() {
+    let up = Up::start(&[]).await;
+    let keelctl = Keelctl::new(up.folder.path(), "--data-dir .");
+    plant_and_find(&up.admin, &keelctl, "").await;
+
+    let text = String::from_utf8(keelctl.command("doctor --expiring-within 400d").output().unwrap().stdout).unwrap();
+    for subject in ["./pki/store-client.crt", "the client certificate in", "the certificate that https://127.0.0.1:"] {
+        assert!(text.contains(&format!("\n[certificates] {subject}")), "{text}");
+    }
+    // A certificate has all of its 365 days left only within the second of its issue.
+    let a_year_left = text.matches("expires in 364 days").count() + text.matches("expires in 365 days").count();
+    assert!(a_year_left == 4 && text.ends_with(" problems found.\n"), "{text}");
+}
+
+#[tokio::test]
+async fn doctor_finds_the_same_in_kube_apiserver() {
+    let (member, folder) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let flags = ["--authorization-mode=RBAC"];
+    let Some((_process, api, port)) = kube_apiserver(&member, folder.path(), &flags).await else { return };
+    let authority = keelson_net::pki::Authority::open(folder.path(), "ca", "test").unwrap();
+    let admin = authority.client("admin", "admin", &["system:masters"]).unwrap();
+    let kubeconfig = keelson_net::pki::kubeconfig(&format!("https://localhost:{}", port.number()), &authority, &admin);
+    std::fs::write(folder.path().join("config"), kubeconfig).unwrap();
+    plant_and_find(&api, &Keelctl::new(folder.path(), ""), "--kubeconfig config").await;
+}
+
+#[tokio::test]
+async fn doctor_finds_an_even_store_that_fills_up_and_a_member_that_is_down() {
+    const QUOTA: i64 = 4 << 20;
+    let (mut members, folder) =
+        (cluster(4, &[&format!("--quota-backend-bytes={QUOTA}")]).await, tempfile::tempdir().unwrap());
+    let keelctl = Keelctl::on(folder.path(), &members[..1]);
+    let even: (_, &[_]) = ("members", &["even number of voting members, 4"]);
+    assert_finds(&examine(&keelctl, ""), &[even]);
+
+    let client = members[0].client();
+    for number in 0.. {
+        put(&client, &format!("/registry/events/{number}"), [0; 100_000]).await.unwrap();
+        if members[0].status().await.unwrap().db_size > QUOTA * 85 / 100 {
+            break;
+        }
+    }
+    members[3].kill();
+    let down = members[3].port.url();
+    let full: (_, &[_]) = ("space", &["of its quota of 4.2 MB", "Most is under /registry/events/", "raise --quota"]);
+    let report = examine(&keelctl, "--cluster --command-timeout 10s");
+    assert_finds(&report, &[even, ("members", &[&down, "does not answer"]), full]);
+}
