@@ -72,8 +72,12 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub fn run(&mut self, pause: &mut dyn FnMut() -> bool) -> Result<(), Error> {
-        let (files, view) = (&self.files, self.view.take().expect("a checkpoint runs once"));
-        self.obsolete.iter().filter(|_| planted!(FreeSegmentBeforeCheckpoint)).try_for_each(|it| files.remove(it.0))?;
+        let files = &self.files;
+        let view = self.view.take().expect("a checkpoint runs once");
+        self.obsolete
+            .iter()
+            .filter(|_| planted!(FreeSegmentBeforeCheckpoint))
+            .try_for_each(|it| files.remove(it.0))?;
         let mut made = Provisional::new(files.clone());
         let old = self.manifest.index;
         let mut writer;

@@ -67,14 +67,16 @@ impl Round {
     /// Copies in key order, so that a range of keys ends up side by side.
     pub fn run(&mut self, pause: &mut dyn FnMut() -> bool) -> Result<(), Error> {
         let view = self.view.take().expect("a round runs once");
-        let moving =
-            view.versions().filter(|version| version.value.len > 0 && self.victims.contains(&version.value.segment));
+        let moving = view
+            .versions()
+            .filter(|version| version.value.len > 0 && self.victims.contains(&version.value.segment));
         self.moves.extend(moving.map(|version| Move {
             stamp: version.stamp.clone(),
             from: version.value,
             to: version.value,
         }));
-        let (sources, mut slice_left) = (view.segments.clone(), SLICE_BYTES);
+        let sources = view.segments.clone();
+        let mut slice_left = SLICE_BYTES;
         drop(view);
 
         // Versions that share a value are neighbours.

@@ -104,7 +104,11 @@ impl Files {
         names.sort();
         if all.iter().any(|name| name == "member/") {
             let has_store = names.iter().any(|name| name.follows_creation());
-            return Err(if has_store { Error::EtcdBesideStore { path: path() } } else { Error::Etcd { path: path() } });
+            return Err(if has_store {
+                Error::EtcdBesideStore { path: path() }
+            } else {
+                Error::Etcd { path: path() }
+            });
         }
         Ok(names)
     }
@@ -130,7 +134,8 @@ impl Files {
         let size = handle.size()? as usize;
         let mapping = handle.map(size, &self.path(name))?;
         let header = mapping.read(0..HEADER_BYTES).ok_or_else(|| self.damaged(name, 0, "the file is cut short"))?;
-        let (version, extra) = ((&header[8..]).get_u32_le(), (&header[16..]).get_u32_le());
+        let version = (&header[8..]).get_u32_le();
+        let extra = (&header[16..]).get_u32_le();
         let intact = crc32fast::hash(&header[..20]) == (&header[20..]).get_u32_le();
         if intact && header.starts_with(MAGIC) && version > FORMAT_VERSION {
             return Err(Error::Newer { path: self.path(name), version });
@@ -144,7 +149,9 @@ impl Files {
     /// Gives a synced file its final name, durably.
     pub fn publish(&self, handle: &mut Handle, from: Name, to: Name) -> Result<(), Error> {
         handle.path = self.path(to);
-        self.0.rename(&from.to_string(), &to.to_string()).map_err(|cause| failure("rename", self.path(from), cause))?;
+        self.0
+            .rename(&from.to_string(), &to.to_string())
+            .map_err(|cause| failure("rename", self.path(from), cause))?;
         if planted!(SkipDirectorySync) { Ok(()) } else { self.sync() }
     }
 
@@ -204,7 +211,11 @@ impl Handle {
 
     pub fn write_and_sync(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         let file = &mut self.file;
-        let result = if planted!(SkipLogSync) { file.write(offset, bytes) } else { file.write_and_sync(offset, bytes) };
+        let result = if planted!(SkipLogSync) {
+            file.write(offset, bytes)
+        } else {
+            file.write_and_sync(offset, bytes)
+        };
         result.map_err(|cause| Error::Io { action: "write and sync", path: self.path.clone(), cause })
     }
 

@@ -35,7 +35,9 @@ impl Engine {
     pub fn open(disk: Arc<dyn Disk>, options: Options) -> Result<Option<Opened>, Error> {
         let files = Files(disk);
         let names = files.list()?;
-        let Some((mut opened, last_batch)) = load(&files, &names, options)? else { return Ok(None) };
+        let Some((mut opened, last_batch)) = load(&files, &names, options)? else {
+            return Ok(None);
+        };
         let engine = &mut opened.engine;
 
         // What was just read may be only in the cache: the process may have died before a sync, or after one that
@@ -90,7 +92,8 @@ fn load(files: &Files, names: &[Name], options: Options) -> Result<Option<(Opene
         return Ok(None);
     }
     let manifest = Manifest::read(files)?;
-    let (mut newest_log, mut highest) = (0, 0);
+    let mut newest_log = 0;
+    let mut highest = 0;
     for name in names {
         match *name {
             Name::Log(number) => newest_log = newest_log.max(number),
@@ -127,7 +130,8 @@ pub(crate) fn load_view(
     manifest: &Manifest,
     mapped: Vec<(SegmentId, Mapped)>,
 ) -> Result<(View, Space), Error> {
-    let (mut segments, mut space) = (Segments::new(files.clone()), Space::default());
+    let mut segments = Segments::new(files.clone());
+    let mut space = Space::default();
     let mut add = |space: &mut Space, id, mapped: Mapped| {
         space.segments.insert(id, Usage { size: mapped.size as u64, ..Usage::default() });
         segments.insert(id, mapped.mapping);
@@ -140,7 +144,8 @@ pub(crate) fn load_view(
         }
         space.segments.entry(id).and_modify(|usage| usage.dropped = listed.dropped);
     }
-    let (revision, compacted) = (manifest.revision, manifest.compacted);
+    let revision = manifest.revision;
+    let compacted = manifest.compacted;
     let index = index::load::load(files, manifest.index, compacted, |versions| Index::new(versions, compacted))?
         .ok_or_else(|| files.damaged(Name::Index(manifest.index.number), 0, SHARED_PLACE))?;
     for version in index.versions(None) {

@@ -30,7 +30,11 @@ impl SegmentId {
     }
 
     pub fn name(self) -> Name {
-        if self.0 & 1 == 0 { Name::Log(self.0 >> 1) } else { Name::Values(self.0 >> 1) }
+        if self.0 & 1 == 0 {
+            Name::Log(self.0 >> 1)
+        } else {
+            Name::Values(self.0 >> 1)
+        }
     }
 
     /// Whether this is the log segment `number`, or a later one.

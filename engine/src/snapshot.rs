@@ -174,9 +174,15 @@ impl<R: Read> SnapshotReader<R> {
         let start = self.offset;
         let damaged = Error::BadSnapshot { offset: start, problem: "a block fails its checksum" };
         let header = self.read(BLOCK_HEADER_BYTES)?;
-        let Some(len) = block_len(&header).filter(|len| *len <= 2 * MAX_ENTRY_BYTES) else { return Err(damaged) };
+        let Some(len) = block_len(&header).filter(|len| *len <= 2 * MAX_ENTRY_BYTES) else {
+            return Err(damaged);
+        };
         let payload = self.read(len)?;
-        if block_holds(start, &header, &payload) { Ok(payload) } else { Err(damaged) }
+        if block_holds(start, &header, &payload) {
+            Ok(payload)
+        } else {
+            Err(damaged)
+        }
     }
 
     /// Allocates as the bytes arrive, so that a damaged length costs nothing.
@@ -184,7 +190,11 @@ impl<R: Read> SnapshotReader<R> {
         let mut bytes = Vec::with_capacity(len.min(2 * BLOCK_BYTES));
         let unreadable = |cause: io::Error| Error::Io { action: "read", path: "the snapshot".into(), cause };
         self.offset += (&mut self.source).take(len as u64).read_to_end(&mut bytes).map_err(unreadable)? as u64;
-        if bytes.len() < len { Err(self.bad("it is cut short")) } else { Ok(bytes.into()) }
+        if bytes.len() < len {
+            Err(self.bad("it is cut short"))
+        } else {
+            Ok(bytes.into())
+        }
     }
 
     fn bad(&self, problem: &'static str) -> Error {

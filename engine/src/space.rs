@@ -70,6 +70,9 @@ impl Space {
     }
 
     pub fn listing(&self) -> Vec<ListedSegment> {
-        self.segments.iter().map(|(id, usage)| ListedSegment { id: id.0, dropped: usage.dropped }).collect()
+        self.segments
+            .iter()
+            .map(|(id, usage)| ListedSegment { id: id.0, dropped: usage.dropped })
+            .collect()
     }
 }

@@ -73,7 +73,9 @@ impl View {
 
     /// Every change from `revision` on, but none before `intact_after`, in the order in which they were made.
     pub fn changes(&self, revision: i64) -> impl Iterator<Item = Change<'_>> {
-        self.index.changes(revision.max(self.swept)).map(|(key, revision, sub)| Change { key, revision, sub })
+        self.index
+            .changes(revision.max(self.swept))
+            .map(|(key, revision, sub)| Change { key, revision, sub })
     }
 
     /// What a change left.

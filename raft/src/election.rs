@@ -155,7 +155,8 @@ impl Raft {
             Ballot::Pre => self.timer.await_pre_votes(),
             Ballot::Real | Ballot::Transfer => self.timer.await_election(),
         }
-        let (last, committed) = (log.last(), self.committed_through(self.commit, log));
+        let last = log.last();
+        let committed = self.committed_through(self.commit, log);
         for voter in self.membership.voters.clone().into_iter().filter(|&voter| voter != id) {
             self.send(voter, Body::VoteRequest { ballot, last, committed });
         }

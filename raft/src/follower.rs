@@ -67,7 +67,9 @@ impl Raft {
         entries: Vec<Entry>,
         log: &mut impl Log,
     ) -> Result<(), Fault> {
-        let Some(end) = end_of_run(prev, &entries, self.vote.term) else { return Ok(()) };
+        let Some(end) = end_of_run(prev, &entries, self.vote.term) else {
+            return Ok(());
+        };
         for theirs in std::iter::once(prev).chain(entries.iter().map(Entry::id)) {
             self.check_against_settled(leader, theirs, log)?;
         }
@@ -94,11 +96,17 @@ impl Raft {
 
     /// Sends at most one answer for all that has arrived or been synced since the last poll.
     pub(crate) fn poll_follower(&mut self) {
-        let Role::Follower { leader: Some(leader) } = self.role else { return };
+        let Role::Follower { leader: Some(leader) } = self.role else {
+            return;
+        };
         let before = self.this_term.acked;
         // If we could forget the term, an earlier leader could still overwrite what we acknowledge.
         if self.durable.vote.term == self.vote.term {
-            let durable = if planted!(AcknowledgeBeforeSync) { self.this_term.verified } else { self.durable.index };
+            let durable = if planted!(AcknowledgeBeforeSync) {
+                self.this_term.verified
+            } else {
+                self.durable.index
+            };
             self.this_term.acked = self.this_term.verified.min(durable);
         }
         let acked = self.this_term.acked;

@@ -108,7 +108,8 @@ impl Leader {
     pub fn set_members(&mut self, membership: &Membership, commit: Index, log: &impl Log, out: &mut Effects) {
         // This is the last chance to tell a removed member that its removal has committed.
         self.announce(commit, out);
-        self.followers.retain(|id, _| membership.voters.contains(id) || membership.learners.contains(id));
+        self.followers
+            .retain(|id, _| membership.voters.contains(id) || membership.learners.contains(id));
         for id in membership.members().filter(|&id| id != self.config.id) {
             self.followers.entry(id).or_insert_with(|| Progress::probing(log.last().index));
         }
@@ -132,7 +133,11 @@ impl Leader {
     pub fn committable(&self, membership: &Membership, durable: Index) -> Index {
         let held = self.majority(membership, durable, |progress| progress.matched);
         // An earlier term's entry can be overwritten even when a majority holds it.
-        if held >= self.first || planted!(CommitOldTermByCounting) { held } else { Index(0) }
+        if held >= self.first || planted!(CommitOldTermByCounting) {
+            held
+        } else {
+            Index(0)
+        }
     }
 
     pub fn followers(&self) -> impl Iterator<Item = Follower> {
@@ -154,7 +159,9 @@ impl Leader {
         }
         // Until our own entry commits, an earlier leader may have committed more than we know.
         let new_round = (commit >= self.first || planted!(ReadBeforeFirstCommit)) && self.reads.begin_round(commit);
-        let (from, term, floor) = (self.config.id, self.term, self.floor());
+        let from = self.config.id;
+        let term = self.term;
+        let floor = self.floor();
 
         for (&to, progress) in &mut self.followers {
             let status = Status { commit, matched: progress.matched, floor };
@@ -213,7 +220,9 @@ impl Leader {
 
     /// Tells the commit index to every follower that has not been told.
     fn announce(&mut self, commit: Index, out: &mut Effects) {
-        let (from, term, floor) = (self.config.id, self.term, self.floor());
+        let from = self.config.id;
+        let term = self.term;
+        let floor = self.floor();
         for (&to, progress) in self.followers.iter_mut().filter(|(_, progress)| progress.told < commit) {
             progress.told = commit;
             let status = Status { commit, matched: progress.matched, floor };

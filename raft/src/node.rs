@@ -167,7 +167,9 @@ impl Raft {
 
     /// Appends an entry to the leader's log. It is sent at the next poll, and may never commit.
     pub fn propose(&mut self, kind: Kind, data: Bytes, log: &mut impl Log) -> Result<Index, Refusal> {
-        let Role::Leader(leader) = &self.role else { return Err(Refusal::NotLeader) };
+        let Role::Leader(leader) = &self.role else {
+            return Err(Refusal::NotLeader);
+        };
         if leader.is_transferring() {
             return Err(Refusal::Transferring);
         }

@@ -44,7 +44,16 @@ impl Progress {
     /// For a follower that probably holds the log up to `sent`, as most do after an election.
     pub fn streaming(sent: Index) -> Progress {
         let flow = Flow::Stream { inflight: VecDeque::new(), bytes: 0 };
-        Progress { matched: Index(0), sent, flow, epoch: 0, told: Index(0), round: 0, silence: 0, ever_heard: false }
+        Progress {
+            matched: Index(0),
+            sent,
+            flow,
+            epoch: 0,
+            told: Index(0),
+            round: 0,
+            silence: 0,
+            ever_heard: false,
+        }
     }
 
     pub fn probing(last: Index) -> Progress {
@@ -102,7 +111,9 @@ impl Progress {
 
     /// True once for each snapshot needed.
     pub fn take_snapshot_request(&mut self) -> bool {
-        let Flow::Snapshot { requested } = &mut self.flow else { return false };
+        let Flow::Snapshot { requested } = &mut self.flow else {
+            return false;
+        };
         !std::mem::replace(requested, true)
     }
 
@@ -135,7 +146,9 @@ impl Progress {
 
     /// The next entries to send and the one before them, if there are any and the window has room.
     pub fn next_append(&mut self, config: &Config, log: &impl Log) -> Option<(LogId, Vec<Entry>)> {
-        let Flow::Stream { inflight, bytes } = &mut self.flow else { return None };
+        let Flow::Stream { inflight, bytes } = &mut self.flow else {
+            return None;
+        };
         let room = config.max_inflight_bytes.saturating_sub(*bytes);
         if self.sent >= log.last().index || room == 0 || inflight.len() >= config.max_inflight_appends {
             return None;

@@ -18,7 +18,8 @@ pub(crate) struct Timer {
 impl Timer {
     /// The first campaign comes early, in order of rank. If there is a leader already, the pre-vote fails harmlessly.
     pub fn new(config: &Config, rng: fastrand::Rng, rank: u64) -> Timer {
-        let (heartbeat, election) = (config.heartbeat_ticks.into(), config.election_ticks.into());
+        let heartbeat = config.heartbeat_ticks.into();
+        let election = config.election_ticks.into();
         let mut timer = Timer { rng, heartbeat, election, remaining: 0, silence: 0, failed_terms: 0 };
         timer.remaining = heartbeat * (rank + 1) + timer.rng.u64(..=heartbeat / 2);
         timer

@@ -72,7 +72,9 @@ impl Message {
     /// Reads exactly one message. Its payloads are slices of `bytes`.
     pub fn decode(bytes: Bytes) -> Result<Message, DecodeError> {
         let mut r = Reader(bytes);
-        let (from, to, term) = (MemberId(r.number()?), MemberId(r.number()?), Term(r.number()?));
+        let from = MemberId(r.number()?);
+        let to = MemberId(r.number()?);
+        let term = Term(r.number()?);
         let body = match r.number()? {
             VOTE_REQUEST => {
                 Body::VoteRequest { ballot: r.one_of(&BALLOTS, "ballot")?, last: r.log_id()?, committed: r.log_id()? }
@@ -84,7 +86,9 @@ impl Message {
             },
             TIMEOUT_NOW => Body::TimeoutNow,
             APPEND => {
-                let (epoch, status, prev) = (r.number()?, r.status()?, r.log_id()?);
+                let epoch = r.number()?;
+                let status = r.status()?;
+                let prev = r.log_id()?;
                 Body::Append { status, epoch, prev, entries: r.entries(prev.index)? }
             }
             FOUND => Body::Found { epoch: r.number()?, index: r.index()? },
@@ -131,7 +135,9 @@ impl Writer<'_> {
     }
 
     fn entries(&mut self, entries: &[Entry]) -> &mut Self {
-        let copied = |entry: &Entry| if entry.data.len() > MAX_COPIED_BYTES { 0 } else { entry.data.len() };
+        let copied = |entry: &Entry| {
+            if entry.data.len() > MAX_COPIED_BYTES { 0 } else { entry.data.len() }
+        };
         self.chunk.reserve(entries.iter().map(|entry| 8 + copied(entry)).sum());
         self.numbers([entries.len() as u64]);
         for entry in entries {
@@ -203,7 +209,9 @@ impl Reader {
         // An entry takes at least three bytes.
         let mut entries = Vec::with_capacity(count.min(self.0.len() / 3));
         for _ in 0..count {
-            let (term, kind, length) = (Term(self.number()?), self.one_of(&KINDS, "entry kind")?, self.size()?);
+            let term = Term(self.number()?);
+            let kind = self.one_of(&KINDS, "entry kind")?;
+            let length = self.size()?;
             if length > self.0.len() {
                 return Err(DecodeError::Truncated);
             }

@@ -29,7 +29,8 @@ fn names(folder: &Path) -> Vec<String> {
 
 #[tokio::test]
 async fn a_cluster_restored_at_the_same_urls_has_the_data_and_new_ids() {
-    let (mut members, folder) = (cluster(3, &["--bcrypt-cost=4"]).await, tempfile::tempdir().unwrap());
+    let mut members = cluster(3, &["--bcrypt-cost=4"]).await;
+    let folder = tempfile::tempdir().unwrap();
     let open = Keelctl::on(folder.path(), &members[..1]);
     let lease = format!("{:x}", open.json("lease grant 600")["ID"].as_i64().unwrap());
     for line in ["put a 2", "put a 3", "put b 4", "del b", &format!("put leased 6 --lease {lease}"), "compact 3"] {
@@ -42,12 +43,17 @@ async fn a_cluster_restored_at_the_same_urls_has_the_data_and_new_ids() {
         open.ok(line);
     }
     let as_user = |user| Keelctl::new(folder.path(), &format!("--endpoints {} --user {user}", members[0].port.url()));
-    let (root, app) = (as_user("root:x"), as_user("app:y"));
+    let root = as_user("root:x");
+    let app = as_user("app:y");
     app.refuses("snapshot save stolen.db", 5, "permission denied");
     root.ok("snapshot save backup.db");
-    let (old_members, hash) = (root.json("member list"), root.json("endpoint hashkv")[0]["HashKV"]["hash"].clone());
+    let old_members = root.json("member list");
+    let hash = root.json("endpoint hashkv")[0]["HashKV"]["hash"].clone();
     root.ok("put a later");
-    assert_eq!(open.json("snapshot verify backup.db"), json!({"revision": 6, "hash": hash, "keys": 2, "versions": 4}));
+    assert_eq!(
+        open.json("snapshot verify backup.db"),
+        json!({"revision": 6, "hash": hash, "keys": 2, "versions": 4})
+    );
     assert_eq!(open.json("snapshot status backup.db")["revision"], 6);
     assert!(names(folder.path()) == ["backup.db"] && is_private(&folder.path().join("backup.db")));
 
@@ -77,7 +83,8 @@ async fn a_cluster_restored_at_the_same_urls_has_the_data_and_new_ids() {
 
 #[tokio::test]
 async fn a_bumped_revision_sends_watchers_back_to_a_fresh_list() {
-    let (mut members, folder) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let mut members = cluster(1, &[]).await;
+    let folder = tempfile::tempdir().unwrap();
     let ctl = Keelctl::on(folder.path(), &members);
     for line in ["put a 2", "put a 3", "snapshot save backup.db", "put a 4"] {
         ctl.ok(line);
@@ -104,8 +111,10 @@ async fn a_bumped_revision_sends_watchers_back_to_a_fresh_list() {
 
 #[tokio::test]
 async fn a_bad_file_is_refused_with_its_cause_by_every_verb_and_nothing_is_left() {
-    let (members, folder) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
-    let (ctl, at) = (Keelctl::on(folder.path(), &members), |name: &str| folder.path().join(name));
+    let members = cluster(1, &[]).await;
+    let folder = tempfile::tempdir().unwrap();
+    let ctl = Keelctl::on(folder.path(), &members);
+    let at = |name: &str| folder.path().join(name);
     put(&members[0].client(), "large", vec![7; 600_000]).await.unwrap();
     ctl.ok("snapshot save keelson.db");
     ctl.ok("snapshot export keelson.db --to-etcd etcd.db");
@@ -140,7 +149,8 @@ async fn a_bad_file_is_refused_with_its_cause_by_every_verb_and_nothing_is_left(
 
 #[tokio::test]
 async fn an_interrupted_save_leaves_the_earlier_file_as_it_was() {
-    let (silent, folder) = (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let ctl = Keelctl::new(folder.path(), &format!("--dial-timeout 60s --endpoints {}", silent.local_addr().unwrap()));
     fs::write(folder.path().join("backup.db"), "earlier").unwrap();
     let mut save = Process::start(&mut ctl.command("snapshot save backup.db"));

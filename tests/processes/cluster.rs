@@ -52,7 +52,10 @@ async fn without_a_quorum_only_serializable_reads_are_served() {
     members.truncate(1);
     let (write, read) = tokio::join!(put(&client, "lost", "1"), get(&client, "kept"));
     assert_eq!((write, read), (Err(Error::Timeout), Err(Error::Timeout)));
-    let stale = client.call(&methods::RANGE, pb::RangeRequest { serializable: true, ..every_key() }).await.unwrap();
+    let stale = client
+        .call(&methods::RANGE, pb::RangeRequest { serializable: true, ..every_key() })
+        .await
+        .unwrap();
     assert_eq!(stale.count, 1);
     assert_eq!(Http::plain(members[0].port.number()).open("/readyz").await.status, 503);
 }
@@ -72,9 +75,14 @@ async fn concurrent_writes_share_syncs_on_leader_and_followers() {
             assert!(join_all((0..writers).map(|_| put(&client, "key", "value"))).await.iter().all(Result::is_ok));
         }
         let after = join_all(members.iter().map(counts)).await;
-        after.iter().zip(before).map(|(after, before)| (after.0 - before.0) / (after.1 - before.1)).collect::<Vec<_>>()
+        after
+            .iter()
+            .zip(before)
+            .map(|(after, before)| (after.0 - before.0) / (after.1 - before.1))
+            .collect::<Vec<_>>()
     };
-    let (lone, crowded) = (entries_per_sync(1).await, entries_per_sync(500).await);
+    let lone = entries_per_sync(1).await;
+    let crowded = entries_per_sync(500).await;
     assert!(lone[0] <= 1.0 && crowded.iter().all(|each| *each > 1.0), "{lone:?} alone, {crowded:?} under load");
 }
 
@@ -111,13 +119,17 @@ async fn a_member_of_another_cluster_gets_nothing() {
     }
     until("a write", async || put(&members[0].client(), "secret", "1").await.ok()).await;
     members[2].process().says("and the callee of another").await;
-    let seen = members[2].client().call(&methods::RANGE, pb::RangeRequest { serializable: true, ..every_key() }).await;
+    let seen = members[2]
+        .client()
+        .call(&methods::RANGE, pb::RangeRequest { serializable: true, ..every_key() })
+        .await;
     assert_eq!((seen.unwrap().count, members[2].status().await.unwrap().leader), (0, 0));
 }
 
 #[tokio::test]
 async fn a_learner_stays_one_through_an_update_and_can_then_be_promoted() {
-    let (first, mut second) = (Member::alone(&[]).await, Member::new("second", &["--initial-cluster-state=existing"]));
+    let first = Member::alone(&[]).await;
+    let mut second = Member::new("second", &["--initial-cluster-state=existing"]);
     let client = first.client();
     let add = pb::MemberAddRequest { peer_ur_ls: vec![second.port.url()], is_learner: true };
     let id = client.call(&methods::MEMBER_ADD, add).await.unwrap().member.unwrap().id;
@@ -128,8 +140,10 @@ async fn a_learner_stays_one_through_an_update_and_can_then_be_promoted() {
     second.flags.push(format!("--initial-cluster={}", roster([&first, &second])));
     second.restart().await;
     assert_eq!(put(&second.client(), "key", "1").await, Err(Error::NotForLearner));
-    until("the promotion", async || client.call(&methods::MEMBER_PROMOTE, pb::MemberPromoteRequest { id }).await.ok())
-        .await;
+    until("the promotion", async || {
+        client.call(&methods::MEMBER_PROMOTE, pb::MemberPromoteRequest { id }).await.ok()
+    })
+    .await;
     until("a write", async || put(&second.client(), "key", "1").await.ok()).await;
 
     client.call(&methods::MEMBER_REMOVE, pb::MemberRemoveRequest { id }).await.unwrap();
@@ -190,7 +204,10 @@ async fn a_member_that_differs_from_a_majority_stops_for_good_and_only_a_tie_rai
     assert!(again.contains("diverged says") && !again.contains("serving clients"), "{again}");
     let action = pb::alarm_request::AlarmAction::Deactivate.into();
     let disarm_and_put = async || {
-        client.call(&methods::ALARM, pb::AlarmRequest { action, alarm: alarm.alarm, member_id: 0 }).await.ok()?;
+        client
+            .call(&methods::ALARM, pb::AlarmRequest { action, alarm: alarm.alarm, member_id: 0 })
+            .await
+            .ok()?;
         put(&client, "k", "new").await.ok()
     };
     until("the other two to take writes", disarm_and_put).await;

@@ -44,7 +44,8 @@ async fn plant_and_find(api: &Http, keelctl: &Keelctl<'_>, flags: &str) {
         ("namespaces/default/rolebindings", "Role", "wide", "ann"),
         ("clusterrolebindings", "ClusterRole", "cluster-admin", "bo"),
     ] {
-        let (reference, subjects) = (json!({"kind": kind, "name": role}), json!([{"kind": "User", "name": user}]));
+        let reference = json!({"kind": kind, "name": role});
+        let subjects = json!([{"kind": "User", "name": user}]);
         api.create(
             &format!("{RBAC}/{path}"),
             json!({"metadata": {"name": user}, "roleRef": reference, "subjects": subjects}),
@@ -58,7 +59,8 @@ async fn plant_and_find(api: &Http, keelctl: &Keelctl<'_>, flags: &str) {
         "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"], "operations": ["CREATE"]}],
     });
     let configuration = json!({"metadata": {"name": "guard"}, "webhooks": [webhook]});
-    api.create("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations", configuration).await;
+    api.create("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations", configuration)
+        .await;
 
     let expected: [(_, &[_]); 5] = [
         ("webhooks", &["guard.example.com", "its own namespace guards and kube-system", "NotIn"]),
@@ -87,9 +89,12 @@ async fn doctor_finds_what_is_planted_in_keelson() {
 
 #[tokio::test]
 async fn doctor_finds_the_same_in_kube_apiserver() {
-    let (member, folder) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let member = [Member::alone(&[]).await];
+    let folder = tempfile::tempdir().unwrap();
     let flags = ["--authorization-mode=RBAC"];
-    let Some((_process, api, port)) = kube_apiserver(&member, folder.path(), &flags).await else { return };
+    let Some((_process, api, port)) = kube_apiserver(&member, folder.path(), &flags).await else {
+        return;
+    };
     let authority = keelson_net::pki::Authority::open(folder.path(), "ca", "test").unwrap();
     let admin = authority.client("admin", "admin", &["system:masters"]).unwrap();
     let kubeconfig = keelson_net::pki::kubeconfig(&format!("https://localhost:{}", port.number()), &authority, &admin);
@@ -100,8 +105,8 @@ async fn doctor_finds_the_same_in_kube_apiserver() {
 #[tokio::test]
 async fn doctor_finds_an_even_store_that_fills_up_and_a_member_that_is_down() {
     const QUOTA: i64 = 4 << 20;
-    let (mut members, folder) =
-        (cluster(4, &[&format!("--quota-backend-bytes={QUOTA}")]).await, tempfile::tempdir().unwrap());
+    let mut members = cluster(4, &[&format!("--quota-backend-bytes={QUOTA}")]).await;
+    let folder = tempfile::tempdir().unwrap();
     let keelctl = Keelctl::on(folder.path(), &members[..1]);
     let even: (_, &[_]) = ("members", &["even number of voting members, 4"]);
     assert_finds(&examine(&keelctl, ""), &[even]);

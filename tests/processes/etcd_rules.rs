@@ -40,13 +40,20 @@ async fn log_in(member: &Member, name: &str, password: &str) -> Result<String, E
 #[tokio::test]
 async fn both_kinds_of_status_are_for_root_whose_role_lists_only_what_was_granted() {
     let member = with_auth().await;
-    let (root, user) = (logged_in(&member, "root"), logged_in(&member, "user"));
+    let root = logged_in(&member, "root");
+    let user = logged_in(&member, "user");
     let callers = [(&member.client(), Some(Error::UserEmpty)), (&user, Some(Error::PermissionDenied)), (&root, None)];
     for (client, refusal) in callers {
         assert_eq!(client.call(&methods::STATUS, pb::StatusRequest {}).await.err(), refusal);
         assert_eq!(client.call(&methods::AUTH_STATUS, pb::AuthStatusRequest {}).await.err(), refusal);
     }
-    assert_eq!(root.call(&methods::ROLE_GET, pb::AuthRoleGetRequest { role: "root".into() }).await.unwrap().perm, []);
+    assert_eq!(
+        root.call(&methods::ROLE_GET, pb::AuthRoleGetRequest { role: "root".into() })
+            .await
+            .unwrap()
+            .perm,
+        []
+    );
 }
 
 #[tokio::test]
@@ -70,7 +77,8 @@ async fn a_user_without_a_password_cannot_log_in() {
 #[tokio::test]
 async fn the_gateway_takes_the_first_token_and_wraps_a_streams_error() {
     let member = with_auth().await;
-    let (http, token) = (Http::plain(member.port.number()), log_in(&member, "root", "root").await.unwrap());
+    let http = Http::plain(member.port.number());
+    let token = log_in(&member, "root", "root").await.unwrap();
     let status = async |headers: &[(&str, &str)]| {
         http.send("POST", "/v3/auth/user/list", headers, &Value::Null).await.unwrap().status
     };
@@ -93,7 +101,8 @@ async fn the_gateway_and_the_probes_answer_in_etcds_words() {
         let request = json!({"key": "YQ==", "value": "A".repeat(characters)});
         assert_eq!(http.json("POST", "/v3/kv/put", &request).await.0, status);
     }
-    http.json("POST", "/v3/maintenance/alarm", &json!({"action": "ACTIVATE", "alarm": "CORRUPT"})).await;
+    http.json("POST", "/v3/maintenance/alarm", &json!({"action": "ACTIVATE", "alarm": "CORRUPT"}))
+        .await;
     assert_eq!(member.status().await.unwrap().errors, ["alarm:CORRUPT "]);
     assert_eq!(http.get("/health").await, (503, json!({"health": "false", "reason": "ALARM CORRUPT"})));
     assert_eq!(http.metric("etcd_server_health_failures").await, 1.0);
@@ -112,7 +121,10 @@ async fn in_a_transaction_a_negative_revision_may_be_compacted() {
         client.call(&methods::TXN, txn).await.err()
     };
     assert_eq!([read(-1).await, read(-2).await], [None, Some(Error::Compacted)]);
-    client.call(&methods::COMPACT, pb::CompactionRequest { revision: 1, physical: false }).await.unwrap();
+    client
+        .call(&methods::COMPACT, pb::CompactionRequest { revision: 1, physical: false })
+        .await
+        .unwrap();
     assert_eq!([read(0).await, read(-1).await], [None, Some(Error::Compacted)]);
     assert!(client.call(&methods::RANGE, pb::RangeRequest { revision: -2, ..every_key() }).await.is_ok());
 }
@@ -128,7 +140,8 @@ async fn a_watch_has_grpcs_limit_on_messages_both_ways() {
     for number in 0..16 {
         put(&client, &format!("k{number}"), [0; 60_000]).await.unwrap();
     }
-    let (key, range_end) = ("k".into(), "l".into());
+    let key = "k".into();
+    let range_end = "l".into();
     let create = pb::WatchCreateRequest { key, range_end, prev_kv: true, fragment: true, ..Default::default() };
     let mut responses = watch(create).await;
     assert!(responses.try_next().await.unwrap().unwrap().created);
@@ -151,14 +164,18 @@ async fn a_campaign_answers_with_the_revision_of_its_joining_and_a_leader_keeps_
     };
     let leader = campaign("one").await.leader.map(|leader| election::LeaderKey { lease: 0, ..leader });
     assert_eq!(campaign("two").await.header.unwrap().revision, 2);
-    client.call(&methods::PROCLAIM, election::ProclaimRequest { leader, value: "three".into() }).await.unwrap();
+    client
+        .call(&methods::PROCLAIM, election::ProclaimRequest { leader, value: "three".into() })
+        .await
+        .unwrap();
     let kv = client.call(&methods::RANGE, every_key()).await.unwrap().kvs.remove(0);
     assert_eq!((kv.lease, kv.mod_revision), (7, 4));
 }
 
 #[tokio::test]
 async fn peer_urls_keep_their_order_in_an_update_and_nobody_is_added_without_a_leader() {
-    let (mut members, spare) = (cluster(2, &[]).await, Port::free());
+    let mut members = cluster(2, &[]).await;
+    let spare = Port::free();
     let client = members[0].client();
     let mut peer_ur_ls = vec![members[0].peer_port.url(), spare.url()];
     peer_ur_ls.sort_by(|a, b| b.cmp(a));

@@ -33,8 +33,11 @@ pub struct Port(UdpSocket);
 
 impl Port {
     pub fn free() -> Self {
-        let claim =
-            |port| UdpSocket::bind(("127.0.0.1", port)).ok().filter(|_| TcpListener::bind(("127.0.0.1", port)).is_ok());
+        let claim = |port| {
+            UdpSocket::bind(("127.0.0.1", port))
+                .ok()
+                .filter(|_| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        };
         Self((26_000..30_000).find_map(claim).expect("a free port"))
     }
 
@@ -110,8 +113,9 @@ pub struct Member {
 impl Member {
     /// Not started, and alone unless its flags say otherwise.
     pub fn new(name: &str, flags: &[&str]) -> Self {
-        let (port, peer_port, flags) =
-            (Port::free(), Port::free(), flags.iter().map(|flag| flag.to_string()).collect());
+        let port = Port::free();
+        let peer_port = Port::free();
+        let flags = flags.iter().map(|flag| flag.to_string()).collect();
         Self { name: name.into(), port, peer_port, flags, process: None, folder: TempDir::new().unwrap() }
     }
 
@@ -193,7 +197,11 @@ pub async fn cluster(size: usize, flags: &[&str]) -> Vec<Member> {
     }
     for member in &members {
         let listed = async || {
-            member.client().call(&methods::MEMBER_LIST, pb::MemberListRequest { linearizable: true }).await.ok()
+            member
+                .client()
+                .call(&methods::MEMBER_LIST, pb::MemberListRequest { linearizable: true })
+                .await
+                .ok()
         };
         let all_started = |list: &pb::MemberListResponse| list.members.iter().all(|each| !each.client_ur_ls.is_empty());
         until("every member to start", async || listed().await.filter(all_started)).await;

@@ -43,7 +43,8 @@ impl Http {
 
     /// `None` if the server cannot be reached. A null body is none.
     pub async fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &Value) -> Option<Answer> {
-        self.send_text(method, path, headers, if body.is_null() { String::new() } else { body.to_string() }).await
+        self.send_text(method, path, headers, if body.is_null() { String::new() } else { body.to_string() })
+            .await
     }
 
     pub async fn send_text(&self, method: &str, path: &str, headers: &[(&str, &str)], body: String) -> Option<Answer> {

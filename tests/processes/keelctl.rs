@@ -38,7 +38,8 @@ impl<'a> Keelctl<'a> {
         let mut command = self.command(line);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        let (output, text) = (child.wait_with_output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
         match output.status.code().unwrap() {
             0 => Ok(text(output.stdout)),
             code => Err((code, text(output.stderr))),
@@ -69,10 +70,14 @@ impl<'a> Keelctl<'a> {
 #[tokio::test]
 async fn data_dir_finds_the_store_of_keelson_up() {
     let folder = tempfile::tempdir().unwrap();
-    let (ctl, plain) = (Keelctl::new(folder.path(), "--data-dir up"), Keelctl::new(folder.path(), ""));
+    let ctl = Keelctl::new(folder.path(), "--data-dir up");
+    let plain = Keelctl::new(folder.path(), "");
     ctl.refuses("get a", 1, "up/store-url");
     let (mut process, _) = up(&folder.path().join("up"), &["--controllers="]).await;
-    assert!(ctl.ok("get /registry/namespaces/ --prefix --keys-only").contains("/registry/namespaces/kube-system\n"));
+    assert!(
+        ctl.ok("get /registry/namespaces/ --prefix --keys-only")
+            .contains("/registry/namespaces/kube-system\n")
+    );
     ctl.refuses("get a --endpoints 127.0.0.1:1", 128, "--data-dir cannot be used with --endpoints");
     let despite_variable = plain.command("put a one --data-dir up").env("ETCDCTL_ENDPOINTS", "no URL").output();
     assert_eq!(despite_variable.unwrap().stdout, b"OK\n");
@@ -111,8 +116,10 @@ async fn data_dir_finds_the_store_of_keelson_up() {
 
 #[tokio::test]
 async fn a_learner_is_added_promoted_made_leader_and_outlives_a_removed_member() {
-    let (mut members, folder) = (cluster(2, &[]).await, tempfile::tempdir().unwrap());
-    let (ctl, mut new) = (Keelctl::on(folder.path(), &members), Member::new("m3", &[]));
+    let mut members = cluster(2, &[]).await;
+    let folder = tempfile::tempdir().unwrap();
+    let ctl = Keelctl::on(folder.path(), &members);
+    let mut new = Member::new("m3", &[]);
     ctl.ok("put a one");
     let added = ctl.eventually(&format!("member add m3 --learner --peer-urls {}", new.peer_port.url())).await;
     let id = added.split_whitespace().nth(1).unwrap();
@@ -139,8 +146,10 @@ async fn a_learner_is_added_promoted_made_leader_and_outlives_a_removed_member()
 
 #[tokio::test]
 async fn inspect_counts_what_follows_the_checkpoint_and_finds_a_damaged_value() {
-    let (mut members, folder) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
-    let (ctl, data) = (Keelctl::on(folder.path(), &members), members[0].data_dir());
+    let mut members = cluster(1, &[]).await;
+    let folder = tempfile::tempdir().unwrap();
+    let ctl = Keelctl::on(folder.path(), &members);
+    let data = members[0].data_dir();
     let inspect = format!("inspect {}", data.display());
     ctl.refuses("inspect missing", 1, "No such file");
     ctl.refuses("inspect .", 1, "holds no store");
@@ -148,7 +157,8 @@ async fn inspect_counts_what_follows_the_checkpoint_and_finds_a_damaged_value() 
 
     ctl.ok("put a first");
     ctl.ok("put a unmistakable");
-    let (id, hash) = (members[0].id().await, ctl.json("endpoint hashkv")[0]["HashKV"]["hash"].clone());
+    let id = members[0].id().await;
+    let hash = ctl.json("endpoint hashkv")[0]["HashKV"]["hash"].clone();
     members[0].kill();
     let killed = ctl.json(&inspect);
     let number = |name: &str| killed[name].as_u64().unwrap();
@@ -162,7 +172,12 @@ async fn inspect_counts_what_follows_the_checkpoint_and_finds_a_damaged_value() 
     let facts = ["member_id", "revision", "keys", "versions", "hash"].map(|name| &stopped[name]);
     assert_eq!(json!(facts), json!([id, 3, 1, 2, hash]));
 
-    for file in data.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|file| !file.ends_with("reserve")) {
+    for file in data
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|file| !file.ends_with("reserve"))
+    {
         let mut bytes = std::fs::read(&file).unwrap();
         if let Some(at) = bytes.windows(12).position(|window| window == b"unmistakable") {
             bytes[at] ^= 1;

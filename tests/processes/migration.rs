@@ -53,7 +53,8 @@ impl<'a> Upstream<'a> {
 
     /// On the member's ports and directory.
     pub async fn etcd(&self, member: &Member) -> Process {
-        let (url, peer) = (member.port.url(), member.peer_port.url());
+        let url = member.port.url();
+        let peer = member.peer_port.url();
         let process = Process::start(&mut self.command(&format!(
             "etcd --name {} --data-dir {} --listen-client-urls {url} --advertise-client-urls {url} \
              --listen-peer-urls {peer} --initial-advertise-peer-urls {peer}",
@@ -89,24 +90,34 @@ async fn prepare(api: &Http) {
 async fn fill(api: &Http, round: &str) {
     let named = json!({"name": round});
     for number in 0..30 {
-        let (name, data) = (format!("{round}-{number}"), json!({"text": "é".repeat(number * 500)}));
+        let name = format!("{round}-{number}");
+        let data = json!({"text": "é".repeat(number * 500)});
         let mut object = api.create(CONFIG_MAPS, json!({"metadata": {"name": name}, "data": data})).await;
         object["data"]["changed"] = round.into();
-        let (method, body) = if number % 3 == 0 { ("DELETE", Value::Null) } else { ("PUT", object) };
+        let (method, body) = if number % 3 == 0 {
+            ("DELETE", Value::Null)
+        } else {
+            ("PUT", object)
+        };
         assert_eq!(api.json(method, &format!("{CONFIG_MAPS}/{name}"), &body).await.0, 200);
     }
-    api.create("/api/v1/namespaces/shop/secrets", json!({"metadata": named, "data": {"key": "AP8A"}})).await;
-    api.create("/api/v1/namespaces/shop/services", json!({"metadata": named, "spec": {"ports": [{"port": 80}]}})).await;
+    api.create("/api/v1/namespaces/shop/secrets", json!({"metadata": named, "data": {"key": "AP8A"}}))
+        .await;
+    api.create("/api/v1/namespaces/shop/services", json!({"metadata": named, "spec": {"ports": [{"port": 80}]}}))
+        .await;
     let subject = json!({"kind": "Secret", "namespace": "shop", "name": round});
-    api.create("/api/v1/namespaces/shop/events", json!({"metadata": named, "involvedObject": subject})).await;
-    api.create(WIDGETS, json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": named, "size": 3})).await;
+    api.create("/api/v1/namespaces/shop/events", json!({"metadata": named, "involvedObject": subject}))
+        .await;
+    api.create(WIDGETS, json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": named, "size": 3}))
+        .await;
 }
 
 /// Every stored object, whole and so with its resource version, by resource, namespace and name.
 async fn objects(api: &Http) -> BTreeMap<String, Value> {
     answers(api, WIDGETS).await;
     until("the group to be listed", async || api.get("/apis").await.1.to_string().find("example.com/v1")).await;
-    let (groups, mut objects) = (api.get("/apis").await.1, BTreeMap::new());
+    let groups = api.get("/apis").await.1;
+    let mut objects = BTreeMap::new();
     let list = |value: &Value| value.as_array().unwrap().clone();
     let root = |group: Value| format!("/apis/{}", group["preferredVersion"]["groupVersion"].as_str().unwrap());
     for root in list(&groups["groups"]).into_iter().map(root).chain(["/api/v1".into()]) {
@@ -140,10 +151,12 @@ async fn kube_apiserver_sees_the_same_objects_on_etcd_on_keelson_and_on_etcd_aga
     let Some(upstream) = Upstream::find(folder.path()) else { return };
     // One name and one pair of ports for all three stores, as on a real host.
     let mut member = Member::new("node", &[]);
-    let (ctl, roster) = (Keelctl::on(folder.path(), std::slice::from_ref(&member)), roster([&member]));
+    let ctl = Keelctl::on(folder.path(), std::slice::from_ref(&member));
+    let roster = roster([&member]);
     let endpoint = format!("--endpoints {}", member.port.url());
     let stored = || {
-        let (all, leases) = (ctl.json("get \u{1} --from-key"), ctl.ok("lease list"));
+        let all = ctl.json("get \u{1} --from-key");
+        let leases = ctl.ok("lease list");
         let mut leases: Vec<_> = leases.lines().map(str::to_owned).collect();
         leases.sort();
         json!([all["header"]["revision"], all["kvs"], leases])
@@ -197,9 +210,12 @@ async fn passwords_and_permissions_hold_on_etcd_on_keelson_and_on_etcd_again() {
     let folder = tempfile::tempdir().unwrap();
     let Some(upstream) = Upstream::find(folder.path()) else { return };
     let mut member = Member::new("node", &[]);
-    let (url, roster) = (member.port.url(), roster([&member]));
+    let url = member.port.url();
+    let roster = roster([&member]);
     let as_user = |user| Keelctl::new(folder.path(), &format!("--endpoints {url} {user}"));
-    let (nobody, root, app) = (as_user(""), as_user("--user root:x"), as_user("--user app:y"));
+    let nobody = as_user("");
+    let root = as_user("--user root:x");
+    let app = as_user("--user app:y");
     let accounts = async || {
         app.eventually("put /app/key mine").await;
         app.refuses("put /shared x", 1, "permission denied");

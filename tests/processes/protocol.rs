@@ -77,7 +77,9 @@ async fn the_fields_of_later_releases_are_filled_and_a_downgrade_is_refused() {
     let status = member.status().await.unwrap();
     assert_eq!((status.db_size_quota, status.storage_version.as_str()), (123_456_789, "3.5.0"));
     assert_eq!(client.call(&methods::HASH_KV, pb::HashKvRequest::default()).await.unwrap().hash_revision, 2);
-    let refusal = client.call(&methods::DOWNGRADE, pb::DowngradeRequest { action: 1, version: "3.4".into() }).await;
+    let refusal = client
+        .call(&methods::DOWNGRADE, pb::DowngradeRequest { action: 1, version: "3.4".into() })
+        .await;
     assert!(refusal.unwrap_err().message().contains("keelctl snapshot export"));
 }
 
@@ -130,7 +132,9 @@ async fn a_connection_that_never_finishes_its_greeting_is_closed() {
         let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", port.number())).await.unwrap();
         stream.write_all(start).await.unwrap();
         let mut rest = Vec::new();
-        tokio::time::timeout(std::time::Duration::from_secs(90), stream.read_to_end(&mut rest)).await.is_ok()
+        tokio::time::timeout(std::time::Duration::from_secs(90), stream.read_to_end(&mut rest))
+            .await
+            .is_ok()
     };
     let all = tokio::join!(
         closed(&member.port, b""),
@@ -147,8 +151,14 @@ async fn a_key_that_one_revision_deletes_and_puts_survives_compaction_and_a_rest
     put(&client, "key", "old").await.unwrap();
     let delete =
         Request::RequestDeleteRange(pb::DeleteRangeRequest { key: "a".into(), range_end: "\0".into(), prev_kv: false });
-    client.call(&methods::TXN, txn([delete, Request::RequestPut(put_request("key", "new"))])).await.unwrap();
-    client.call(&methods::COMPACT, pb::CompactionRequest { revision: 3, physical: true }).await.unwrap();
+    client
+        .call(&methods::TXN, txn([delete, Request::RequestPut(put_request("key", "new"))]))
+        .await
+        .unwrap();
+    client
+        .call(&methods::COMPACT, pb::CompactionRequest { revision: 3, physical: true })
+        .await
+        .unwrap();
     member.stop().await;
     member.restart().await;
     assert_eq!(get(&member.client(), "key").await, Ok(Some("new".into())));
@@ -188,7 +198,12 @@ async fn leave_to_read_one_key_opens_no_range_from_that_key_on() {
     let credentials = Some(("reader".into(), "a-secret-word".into()));
     let reader =
         Client::new(Options { endpoints: vec![member.port.url()], credentials, ..Options::default() }).unwrap();
-    assert!(!watch(&reader, pb::WatchCreateRequest { key: "a".into(), ..Default::default() }).await.0.canceled);
+    assert!(
+        !watch(&reader, pb::WatchCreateRequest { key: "a".into(), ..Default::default() })
+            .await
+            .0
+            .canceled
+    );
     assert!(watch(&reader, from_key("a")).await.0.cancel_reason.ends_with("permission denied"));
     let onwards = pb::RangeRequest { key: "a".into(), ..every_key() };
     let mut chunks = reader.stream(&methods::RANGE_STREAM, stream::iter([onwards])).await.unwrap();
@@ -200,7 +215,8 @@ async fn leave_to_read_one_key_opens_no_range_from_that_key_on() {
 
 #[tokio::test]
 async fn http_can_have_a_port_of_its_own_and_grpc_a_unix_socket() {
-    let (folder, http_port) = (tempfile::tempdir().unwrap(), Port::free());
+    let folder = tempfile::tempdir().unwrap();
+    let http_port = Port::free();
     let socket = format!("unix://{}/store.sock", folder.path().display());
     let mut member = Member::new("m", &[]);
     member.flags.push(format!("--listen-client-urls={},{socket}", member.port.url()));
@@ -211,7 +227,8 @@ async fn http_can_have_a_port_of_its_own_and_grpc_a_unix_socket() {
     let over_socket = Client::new(Options { endpoints: vec![socket], ..Options::default() }).unwrap();
     until("a write", async || put(&over_socket, "a", "1").await.ok()).await;
 
-    let (http, range) = (Http::plain(http_port.number()), json!({"key": "YQ=="}));
+    let http = Http::plain(http_port.number());
+    let range = json!({"key": "YQ=="});
     assert_eq!(http.json("POST", "/v3/kv/range", &range).await.1["kvs"][0]["value"], "MQ==");
     assert_eq!(Http::plain(member.port.number()).open("/health").await.status, 404);
     let from_a_page = http.send("POST", "/v3/kv/range", &[("origin", "https://example.com")], &range).await.unwrap();
@@ -250,7 +267,12 @@ async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
         let (response, mut sending) = calls.clone().send_request(request.body(()).unwrap(), false).unwrap();
         sending.send_data(body.into(), true).unwrap();
         // An error comes in the headers, and success only in the trailers.
-        response.await.unwrap().headers().get("grpc-status").map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()))
+        response
+            .await
+            .unwrap()
+            .headers()
+            .get("grpc-status")
+            .map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()))
     };
     let put_a = b"\x0a\x01a\x12\x011";
     assert_eq!(code(gzip(put_a)).await, Code::Ok);
@@ -286,7 +308,9 @@ async fn a_stream_answers_each_whole_message_however_it_is_cut_and_then_says_why
         let request = grpc_request(&member, methods::LEASE_KEEP_ALIVE.path).body(()).unwrap();
         let (response, mut sending) = calls.clone().send_request(request, false).unwrap();
         good.chunks(cut).for_each(|piece| sending.send_data(piece.to_vec().into(), false).unwrap());
-        let (mut body, mut answers, mut leases) = (response.await.unwrap().into_body(), Vec::new(), Vec::new());
+        let mut body = response.await.unwrap().into_body();
+        let mut answers = Vec::new();
+        let mut leases = Vec::new();
         while leases.len() < 3 {
             answers.extend(body.data().await.unwrap().unwrap());
             while let [0, 0, 0, 0, len, ref rest @ ..] = answers[..]

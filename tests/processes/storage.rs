@@ -16,7 +16,12 @@ fn damage(member: &Member, marker: &[u8]) -> PathBuf {
     let find =
         |path: PathBuf| Some((std::fs::read(&path).ok()?.windows(marker.len()).position(|each| each == marker)?, path));
     let (offset, path) = paths.into_iter().find_map(find).expect("the marker is on the disk");
-    std::fs::File::options().write(true).open(&path).unwrap().write_all_at(&[marker[0] ^ 1], offset as u64).unwrap();
+    std::fs::File::options()
+        .write(true)
+        .open(&path)
+        .unwrap()
+        .write_all_at(&[marker[0] ^ 1], offset as u64)
+        .unwrap();
     path
 }
 
@@ -109,18 +114,25 @@ async fn damage_that_the_scrub_finds_makes_only_that_member_unhealthy() {
     }
     assert_eq!(errors(&members[0]).await, [""; 0]);
 
-    follower.client().call(&methods::COMPACT, pb::CompactionRequest { revision, physical: true }).await.unwrap();
+    follower
+        .client()
+        .call(&methods::COMPACT, pb::CompactionRequest { revision, physical: true })
+        .await
+        .unwrap();
     until("a clean pass", async || errors(follower).await.is_empty().then_some(())).await;
 }
 
 #[tokio::test]
 async fn etcd_does_not_start_on_our_directory() {
-    let Some(upstream) = std::env::var_os("KEELSON_UPSTREAM") else { return };
+    let Some(upstream) = std::env::var_os("KEELSON_UPSTREAM") else {
+        return;
+    };
     let mut member = Member::alone(&[]).await;
     put(&member.client(), "key", "value").await.unwrap();
     member.stop().await;
     let mut etcd = Command::new(Path::new(&upstream).join("etcd"));
-    etcd.args(member.command().get_args().skip(1)).args(["--advertise-client-urls", &member.port.url()]);
+    etcd.args(member.command().get_args().skip(1))
+        .args(["--advertise-client-urls", &member.port.url()]);
     let mut etcd = Process::start(&mut etcd);
     assert!(!etcd.exit().await.success() && etcd.output().contains("member"), "{}", etcd.output());
     member.restart().await;
@@ -159,7 +171,8 @@ async fn a_directory_that_is_not_ours_to_open_is_refused_by_name() {
 #[tokio::test]
 async fn the_quota_warns_counts_nested_puts_and_recovers_by_itself_when_it_can() {
     let mut member = Member::alone(&["--quota-backend-bytes=2000000", "--auto-recover-space"]).await;
-    let (client, value) = (member.client(), vec![7; 100_000]);
+    let client = member.client();
+    let value = vec![7; 100_000];
     for _ in 0..17 {
         put(&client, "/registry/events/default/noisy", &value).await.unwrap();
     }
@@ -198,7 +211,10 @@ async fn compacted_history_does_not_count_against_the_quota_and_recovery_keeps_h
     let mut compacted = 0;
     for _ in 0..60 {
         compacted = put(&client, "noisy", vec![7; 100_000]).await.unwrap();
-        client.call(&methods::COMPACT, pb::CompactionRequest { revision: compacted, physical: true }).await.unwrap();
+        client
+            .call(&methods::COMPACT, pb::CompactionRequest { revision: compacted, physical: true })
+            .await
+            .unwrap();
     }
     put(&client, "noisy", "newer").await.unwrap();
 

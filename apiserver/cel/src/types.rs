@@ -103,7 +103,8 @@ impl Type {
 
     /// A variable of this type is `optional.none()` while it is not bound.
     pub fn optional(inner: Self) -> Self {
-        let (most, least) = (inner.0.max_size, inner.min_json_size());
+        let most = inner.0.max_size;
+        let least = inner.min_json_size();
         Self::new(Form::Optional(inner), most, least)
     }
 
@@ -134,12 +135,20 @@ impl Type {
 
     /// An object's property by its name in JSON.
     pub fn property(&self, name: &str) -> Option<&Self> {
-        if let Form::Object(_, fields) = &self.0.form { fields.get(name) } else { None }
+        if let Form::Object(_, fields) = &self.0.form {
+            fields.get(name)
+        } else {
+            None
+        }
     }
 
     /// A list's items or a map's values.
     pub fn element(&self) -> Option<&Self> {
-        if let Form::List(inner, _) | Form::Map(inner) = &self.0.form { Some(inner) } else { None }
+        if let Form::List(inner, _) | Form::Map(inner) = &self.0.form {
+            Some(inner)
+        } else {
+            None
+        }
     }
 
     /// How many values of this type fit into one request.
@@ -221,8 +230,9 @@ impl Type {
     fn properties(schema: &Value, resource: bool, name: &str) -> Self {
         let properties = &schema["properties"];
         let typed = properties.as_object().into_iter().flatten();
-        let mut fields: BTreeMap<_, _> =
-            typed.filter_map(|(key, property)| Some((key.clone(), Self::child(property, name, key)?))).collect();
+        let mut fields: BTreeMap<_, _> = typed
+            .filter_map(|(key, property)| Some((key.clone(), Self::child(property, name, key)?)))
+            .collect();
         let names = &properties["metadata"]["properties"];
         let spelled_out = [&properties["kind"], &properties["apiVersion"], &names["name"], &names["generateName"]];
         if resource && spelled_out.iter().any(|field| field["type"] != "string") {
@@ -252,7 +262,8 @@ fn unescape(written: &str) -> Option<String> {
     {
         return Some(word.to_owned());
     }
-    let (mut name, mut rest) = (String::new(), written);
+    let mut name = String::new();
+    let mut rest = written;
     while let Some((plain, escaped)) = rest.split_once("__") {
         let word = escaped.trim_start_matches('_');
         let (code, after) = word.split_once("__")?;

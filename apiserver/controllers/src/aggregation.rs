@@ -51,12 +51,18 @@ impl Controller for Aggregation {
 
     fn reconcile(&self, _: Arc<str>) -> BoxFuture<'_, Outcome> {
         Box::pin(async move {
-            let (client, mut roles) = (&self.context.client, Vec::new());
-            client.list(&api::path(ROOT, "", "clusterroles", ""), JSON, &mut |role| roles.push(role)).await?;
+            let client = &self.context.client;
+            let mut roles = Vec::new();
+            client
+                .list(&api::path(ROOT, "", "clusterroles", ""), JSON, &mut |role| roles.push(role))
+                .await?;
             let mut outcome = Ok(None);
             for role in &roles {
-                let Some(rules) = gather(role, &roles).filter(|rules| rules != role["rules"].items()) else { continue };
-                let (name, read) = (role["metadata"]["name"].text(), &role["metadata"]);
+                let Some(rules) = gather(role, &roles).filter(|rules| rules != role["rules"].items()) else {
+                    continue;
+                };
+                let name = role["metadata"]["name"].text();
+                let read = &role["metadata"];
                 let patch = json!({
                     "apiVersion": "rbac.authorization.k8s.io/v1",
                     "kind": "ClusterRole",
@@ -82,7 +88,13 @@ fn gather(role: &Value, roles: &[Value]) -> Option<Vec<Value>> {
         .iter()
         .flat_map(|selector| others.clone().filter(move |other| selects(selector, &other["metadata"]["labels"])));
     let mut seen = HashSet::new();
-    Some(selected.flat_map(|other| other["rules"].items()).filter(|rule| seen.insert(*rule)).cloned().collect())
+    Some(
+        selected
+            .flat_map(|other| other["rules"].items())
+            .filter(|rule| seen.insert(*rule))
+            .cloned()
+            .collect(),
+    )
 }
 
 #[cfg(test)]

@@ -67,7 +67,8 @@ impl From<serde_json::Error> for Failure {
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let text = error.to_string();
     let root = std::iter::successors(error.source(), |error| error.source()).last().map(ToString::to_string);
-    root.filter(|root| !text.contains(root)).map_or_else(|| text.clone(), |root| format!("{text}: {root}"))
+    root.filter(|root| !text.contains(root))
+        .map_or_else(|| text.clone(), |root| format!("{text}: {root}"))
 }
 
 /// A client that reaches the API server by calling `call`, with no socket between. It needs a Tokio runtime.
@@ -126,14 +127,20 @@ impl Client {
         let request = Request::builder().method(method).uri(path);
         let request = match body {
             Value::Null => request.header(ACCEPT, media).body(Body::empty()),
-            _ => request.header(ACCEPT, JSON).header(CONTENT_TYPE, media).body(body.to_string().into_bytes().into()),
+            _ => request
+                .header(ACCEPT, JSON)
+                .header(CONTENT_TYPE, media)
+                .body(body.to_string().into_bytes().into()),
         };
         let (head, body) = self.0.send(request.map_err(kube::Error::HttpError)?).await?.into_parts();
         let body = tokio::time::timeout(DEADLINE, body.collect_bytes()).await.map_err(|_| too_slow())??;
         let parse = || serde_json::from_slice(&body).map(Value::Object);
         // The controllers may share their threads with an API server.
-        let answer =
-            if body.len() < keelson_offload::COSTLY_BYTES { parse() } else { keelson_offload::blocking(parse) };
+        let answer = if body.len() < keelson_offload::COSTLY_BYTES {
+            parse()
+        } else {
+            keelson_offload::blocking(parse)
+        };
         if !head.status.is_success() {
             return Err(Failure::Refused { code: head.status.as_u16(), status: answer.unwrap_or_default() });
         }

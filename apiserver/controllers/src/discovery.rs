@@ -87,7 +87,11 @@ impl Served {
                 let plural = entry["resource"].text();
                 let allowed = |verb: &&str| entry["verbs"].items().iter().any(|listed| listed == *verb);
                 let resource = resources.entry(plural).or_insert_with(|| Resource {
-                    id: if group.is_empty() { plural.into() } else { format!("{plural}.{group}") },
+                    id: if group.is_empty() {
+                        plural.into()
+                    } else {
+                        format!("{plural}.{group}")
+                    },
                     group: group.into(),
                     plural: plural.into(),
                     kind: entry["responseKind"]["kind"].text().into(),
@@ -98,7 +102,8 @@ impl Served {
                 resource.versions.push(name.into());
             }
         }
-        self.resources.extend(resources.into_values().map(|resource| (resource.id.clone(), Arc::new(resource))));
+        self.resources
+            .extend(resources.into_values().map(|resource| (resource.id.clone(), Arc::new(resource))));
     }
 
     /// Keeps what was known of a group that cannot be asked now, and shares the resources that have not changed.

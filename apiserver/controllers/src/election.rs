@@ -57,8 +57,9 @@ pub struct Candidate {
 
 impl Flags {
     pub fn check(&self) -> std::result::Result<(), &'static str> {
-        let (lease, renew, retry) =
-            (self.leader_elect_lease_duration, self.leader_elect_renew_deadline, self.leader_elect_retry_period);
+        let lease = self.leader_elect_lease_duration;
+        let renew = self.leader_elect_renew_deadline;
+        let retry = self.leader_elect_retry_period;
         if lease > MAX_DURATION {
             Err("--leader-elect-lease-duration must be at most 24h")
         } else if lease <= renew {
@@ -74,14 +75,17 @@ impl Flags {
 impl Candidate {
     pub fn new(client: Client, flags: Flags) -> Self {
         let host = hostname::get().unwrap_or_default().to_string_lossy().into_owned();
-        let (identity, now) = (format!("{host}_{}", uuid::Uuid::new_v4()), Instant::now());
+        let identity = format!("{host}_{}", uuid::Uuid::new_v4());
+        let now = Instant::now();
         Self { client, flags, identity, seen: (Value::Null, now), renewed: now }
     }
 
     /// Completes when we are the leader.
     pub async fn acquire(&mut self) {
         tracing::info!(identity = ?self.identity, "waiting for the lease");
-        while !timeout(self.flags.leader_elect_renew_deadline, self.claim()).await.is_ok_and(|held| held == Some(true))
+        while !timeout(self.flags.leader_elect_renew_deadline, self.claim())
+            .await
+            .is_ok_and(|held| held == Some(true))
         {
             sleep(self.flags.leader_elect_retry_period.mul_f64(1.0 + fastrand::f64() * (JITTER - 1.0))).await;
         }
@@ -163,7 +167,11 @@ impl Candidate {
     }
 
     fn path(&self, named: bool) -> String {
-        let name = if named { self.flags.leader_elect_resource_name.as_str() } else { "" };
+        let name = if named {
+            self.flags.leader_elect_resource_name.as_str()
+        } else {
+            ""
+        };
         api::path(ROOT, &self.flags.leader_elect_resource_namespace, "leases", name)
     }
 }

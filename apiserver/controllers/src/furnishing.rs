@@ -49,7 +49,8 @@ impl Furnishing {
 
     /// Gives the object as it is afterwards.
     async fn provide(&self, namespace: &str) -> Result<Value> {
-        let (client, path) = (&self.context.client, api::core(namespace, self.plural, self.name()));
+        let client = &self.context.client;
+        let path = api::core(namespace, self.plural, self.name());
         let Some(mut found) = client.get(&path, JSON).await? else {
             return client.create(&api::core(namespace, self.plural, ""), &self.wanted).await;
         };
@@ -90,7 +91,8 @@ impl Controller for Furnishing {
             match event {
                 Event::Listed => self.namespaces.lock().keys().for_each(|namespace| self.queue.add(namespace)),
                 Event::Present(object) | Event::Deleted(object) if object.metadata.name == self.name() => {
-                    let (namespace, version) = (object.metadata.namespace.as_str(), &object.metadata.resource_version);
+                    let namespace = object.metadata.namespace.as_str();
+                    let version = &object.metadata.resource_version;
                     let deleted = matches!(event, Event::Deleted(_));
                     if self.namespaces.lock().get(namespace).is_some_and(|checked| deleted || **checked != **version) {
                         self.queue.add(namespace);

@@ -138,7 +138,11 @@ async fn discover(context: &Context, found: &watch::Sender<Arc<Served>>) {
                 if served != *earlier {
                     found.send_replace(Arc::new(served));
                 }
-                pause = if earlier.resources.is_empty() { DISCOVERY_INTERVAL } else { pause * 4 };
+                pause = if earlier.resources.is_empty() {
+                    DISCOVERY_INTERVAL
+                } else {
+                    pause * 4
+                };
             }
             Err(error) => {
                 tracing::warn!(error = ?error.to_string(), "cannot learn what the API server serves");
@@ -185,7 +189,9 @@ async fn follow(context: &Context, resource: &Arc<Resource>, detail: Detail, tel
         Detail::Metadata => events::<true>(&context.client, resource),
         Detail::Full => events::<false>(&context.client, resource),
     };
-    let (mut stream, mut failures, mut last_failure) = (open(), 0_u32, Instant::now());
+    let mut stream = open();
+    let mut failures = 0_u32;
+    let mut last_failure = Instant::now();
     while let Some(event) = stream.next().await {
         match event {
             Ok(watcher::Event::Init) => tell(Event::Listing),
@@ -205,7 +211,11 @@ async fn follow(context: &Context, resource: &Arc<Resource>, detail: Detail, tel
                 if matches!(code, 410 | 504) || is_incomplete {
                     stream = open();
                 }
-                failures = if last_failure.elapsed() > DISCOVERY_INTERVAL * 2 { 1 } else { failures + 1 };
+                failures = if last_failure.elapsed() > DISCOVERY_INTERVAL * 2 {
+                    1
+                } else {
+                    failures + 1
+                };
                 last_failure = Instant::now();
                 if code == 404 && failures == 1 {
                     context.listing.definitions_changed.notify_one();
@@ -246,7 +256,10 @@ struct Watched<const BRIEF: bool> {
 impl<const BRIEF: bool> From<Object> for Watched<BRIEF> {
     fn from(object: Object) -> Self {
         let resource_version = Some(object.metadata.resource_version.clone());
-        Self { position: Box::new(ObjectMeta { resource_version, ..ObjectMeta::default() }), object: Box::new(object) }
+        Self {
+            position: Box::new(ObjectMeta { resource_version, ..ObjectMeta::default() }),
+            object: Box::new(object),
+        }
     }
 }
 

@@ -80,8 +80,11 @@ impl Namespaces {
     }
 
     async fn finish(&self, name: &Arc<str>) -> Outcome {
-        let (client, path) = (&self.context.client, api::core("", "namespaces", name));
-        let Some(mut namespace) = client.get(&path, JSON).await? else { return Ok(None) };
+        let client = &self.context.client;
+        let path = api::core("", "namespaces", name);
+        let Some(mut namespace) = client.get(&path, JSON).await? else {
+            return Ok(None);
+        };
         let mut finalizers = namespace["spec"]["finalizers"].items().to_vec();
         if namespace["metadata"]["deletionTimestamp"].is_null() || !finalizers.contains(&FINALIZER.into()) {
             return Ok(None);
@@ -135,7 +138,8 @@ impl Namespaces {
 
     /// Deletes a resource's objects. Gives those that remain.
     async fn clear(&self, resource: &Resource, namespace: &str) -> Result<Vec<Metadata>> {
-        let (client, collection) = (&self.context.client, resource.path(namespace, ""));
+        let client = &self.context.client;
+        let collection = resource.path(namespace, "");
         let found = self.list(&collection).await?;
         if found.iter().all(Metadata::awaits_removal) {
             return Ok(found);

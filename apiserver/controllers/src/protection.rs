@@ -116,9 +116,13 @@ impl Protection {
 
     /// Adds or removes the finalizer. True if the object is deleted, and must stay for now.
     async fn holds(&self, key: &str) -> Result<bool> {
-        let (client, ward, (namespace, name)) = (&self.context.client, &self.ward, split_key(key));
+        let client = &self.context.client;
+        let ward = &self.ward;
+        let (namespace, name) = split_key(key);
         let path = api::path(ward.root, namespace, ward.plural, name);
-        let Some(object) = client.get(&path, JSON).await? else { return Ok(false) };
+        let Some(object) = client.get(&path, JSON).await? else {
+            return Ok(false);
+        };
         let metadata = Metadata::of(&object)?;
         let finalizers = match (metadata.is_deleting(), metadata.has_finalizer(ward.finalizer)) {
             (false, false) => metadata.finalizers.iter().map(String::as_str).chain([ward.finalizer]).collect(),

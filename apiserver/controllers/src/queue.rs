@@ -68,7 +68,9 @@ impl Queue {
         let mut running = FuturesUnordered::new();
         loop {
             while running.len() < WORKERS {
-                let Some(key) = self.state.lock().start(Instant::now()) else { break };
+                let Some(key) = self.state.lock().start(Instant::now()) else {
+                    break;
+                };
                 running.push(reconcile(key.clone()).map(move |outcome| (key, outcome)));
             }
             let next = self.state.lock().waiting.first().map(|first| first.0).filter(|_| running.len() < WORKERS);
@@ -138,7 +140,8 @@ mod tests {
 
     #[test]
     fn a_key_waits_once_for_its_earliest_time() {
-        let (mut state, now) = (State::default(), Instant::now());
+        let mut state = State::default();
+        let now = Instant::now();
         [now + HOUR, now, now + HOUR].into_iter().for_each(|due| state.schedule("a".into(), due));
         assert_eq!(state.start(now).as_deref(), Some("a"));
         state.finish("a".into(), &Ok(None), now);
@@ -148,7 +151,8 @@ mod tests {
 
     #[test]
     fn a_key_added_while_it_runs_gets_a_turn_afterwards() {
-        let (mut state, now) = (State::default(), Instant::now());
+        let mut state = State::default();
+        let now = Instant::now();
         state.schedule("a".into(), now);
         let key = state.start(now).unwrap();
         state.schedule("a".into(), now);
@@ -159,7 +163,8 @@ mod tests {
 
     #[test]
     fn failures_back_off_up_to_a_limit_and_success_forgets_them() {
-        let (mut state, mut now) = (State::default(), Instant::now());
+        let mut state = State::default();
+        let mut now = Instant::now();
         state.schedule("a".into(), now);
         let mut waits = Vec::new();
         for _ in 0..40 {

@@ -65,7 +65,13 @@ impl Controller for Quotas {
             return Some(Detail::Full);
         }
         let limited = self.state.lock().specs.values().flat_map(BTreeMap::values).any(|spec| limits(spec, resource));
-        limited.then(|| if reads_spec(&resource.group, &resource.plural) { Detail::Full } else { Detail::Metadata })
+        limited.then(|| {
+            if reads_spec(&resource.group, &resource.plural) {
+                Detail::Full
+            } else {
+                Detail::Metadata
+            }
+        })
     }
 
     fn observe(&self, resource: &Arc<Resource>, event: Event) {
@@ -83,7 +89,8 @@ impl Controller for Quotas {
                 self.recount(&mut state, &object.metadata.namespace, resource);
             }
             Event::Present(object) if !object.spec.is_null() && reads_spec(&resource.group, &resource.plural) => {
-                let (uid, print) = (self.hasher.hash_one(&object.metadata.uid), self.print(resource, object));
+                let uid = self.hasher.hash_one(&object.metadata.uid);
+                let print = self.print(resource, object);
                 let old = state.prints.entry(resource.id.clone()).or_default().insert(uid, print);
                 if old.is_some_and(|old| old != print) {
                     self.recount(&mut state, &object.metadata.namespace, resource);
@@ -107,10 +114,13 @@ impl Controller for Quotas {
 
     fn reconcile(&self, key: Arc<str>) -> BoxFuture<'_, Outcome> {
         Box::pin(async move {
-            let (client, (namespace, name)) = (&self.context.client, split_key(&key));
+            let client = &self.context.client;
+            let (namespace, name) = split_key(&key);
             let path = api::core(namespace, "resourcequotas", name);
             // The quota is read first, so that a charge during the count makes the write conflict.
-            let Some(mut quota) = client.get(&path, JSON).await? else { return Ok(None) };
+            let Some(mut quota) = client.get(&path, JSON).await? else {
+                return Ok(None);
+            };
             let mut used = self.count(namespace, &quota).await?;
             let fell = |(name, now): (&String, _)| Quantity::of(now) < Quantity::of(&quota["status"]["used"][name]);
             // A fall that no event explains may be a create that is charged and not yet stored.
@@ -182,13 +192,15 @@ impl Quotas {
 
     /// The quota's `status.used`. A name that nothing measures has no figure, or zero if its resource has gone.
     async fn count(&self, namespace: &str, quota: &Value) -> Result<Value> {
-        let (served, spec) = (self.state.lock().served.clone(), &quota["spec"]);
+        let served = self.state.lock().served.clone();
+        let spec = &quota["spec"];
         let mut totals = BTreeMap::new();
         for resource in served.resources.values() {
             if !limits(spec, resource) {
                 continue;
             }
-            let (group, plural) = (resource.group.as_str(), resource.plural.as_str());
+            let group = resource.group.as_str();
+            let plural = resource.plural.as_str();
             let names = spec["hard"].entries().map(|each| each.0).filter(|name| measures(group, plural, name));
             totals.extend(names.map(|name| (name.clone(), Quantity::default())));
             let mut add = |object: Value| {

@@ -16,9 +16,13 @@ type Build = fn(Arc<Context>, &Settings) -> Option<Arc<dyn Controller>>;
 
 /// Each controller's name, and its older name.
 const OURS: [(&str, &str, Build); 10] = [
-    ("garbage-collector-controller", "garbagecollector", |context, _| Some(Arc::new(Collector::new(context)))),
+    ("garbage-collector-controller", "garbagecollector", |context, _| {
+        Some(Arc::new(Collector::new(context)))
+    }),
     ("namespace-controller", "namespace", |context, _| Some(Arc::new(Namespaces::new(context)))),
-    ("serviceaccount-controller", "serviceaccount", |context, _| Some(Arc::new(Furnishing::default_account(context)))),
+    ("serviceaccount-controller", "serviceaccount", |context, _| {
+        Some(Arc::new(Furnishing::default_account(context)))
+    }),
     ("serviceaccount-token-controller", "serviceaccount-token", |context, settings| {
         let Some(signer) = settings.signer.clone() else {
             tracing::warn!("there is no service account signing key, so token Secrets will not be filled in");
@@ -40,9 +44,11 @@ const OURS: [(&str, &str, Build); 10] = [
     ("persistentvolume-protection-controller", "pv-protection", |context, _| {
         Some(Arc::new(Protection::new(context, VOLUMES)))
     }),
-    ("volumeattributesclass-protection-controller", "volumeattributesclass-protection-controller", |context, _| {
-        Some(Arc::new(Protection::new(context, CLASSES)))
-    }),
+    (
+        "volumeattributesclass-protection-controller",
+        "volumeattributesclass-protection-controller",
+        |context, _| Some(Arc::new(Protection::new(context, CLASSES))),
+    ),
     ("clusterrole-aggregation-controller", "clusterrole-aggregation", |context, _| {
         Some(Arc::new(Aggregation::new(context)))
     }),
@@ -93,7 +99,9 @@ impl Selection {
 
 pub(crate) fn build(context: &Arc<Context>, settings: &Settings) -> Vec<(&'static str, Arc<dyn Controller>)> {
     let selected = OURS.iter().filter(|ours| settings.selection.includes(ours.0));
-    selected.filter_map(|(name, _, build)| Some((*name, build(context.clone(), settings)?))).collect()
+    selected
+        .filter_map(|(name, _, build)| Some((*name, build(context.clone(), settings)?)))
+        .collect()
 }
 
 #[cfg(test)]

@@ -114,8 +114,12 @@ async fn a_namespace_stays_while_an_object_in_it_cannot_be_decoded() {
         _ => None,
     });
     run_until(client, || count(&log, &format!("PUT {NAMESPACE}/finalize")) > 0).await;
-    let writes: Vec<_> =
-        log.lock().iter().filter(|entry| entry.0.starts_with("PUT")).map(|entry| entry.1.clone()).collect();
+    let writes: Vec<_> = log
+        .lock()
+        .iter()
+        .filter(|entry| entry.0.starts_with("PUT"))
+        .map(|entry| entry.1.clone())
+        .collect();
     let failure = |write: usize| &writes[write]["status"]["conditions"][2];
     assert!(failure(0)["status"] == "True" && failure(0)["message"].to_string().contains("cannot be decoded"));
     assert_eq!(failure(1)["status"], "False");

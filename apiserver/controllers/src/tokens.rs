@@ -43,7 +43,8 @@ impl Controller for Tokens {
                 }
             }
             ("serviceaccounts", Event::Deleted(account)) => {
-                let (accounts, prefix) = (self.accounts.lock(), format!("{}/", account.metadata.namespace));
+                let accounts = self.accounts.lock();
+                let prefix = format!("{}/", account.metadata.namespace);
                 let near = accounts.range(prefix.clone()..).take_while(|each| each.0.starts_with(&prefix));
                 near.filter(|each| *each.1 == account.metadata.name).for_each(|each| self.queue.add(each.0));
             }
@@ -85,8 +86,10 @@ impl Tokens {
     }
 
     async fn fill(&self, path: &str, old: Value, account: &str) -> Result<()> {
-        let (client, metadata) = (&self.context.client, Metadata::of(&old)?);
-        let (namespace, bound) = (&metadata.namespace, old["metadata"]["annotations"][ACCOUNT_UID].text());
+        let client = &self.context.client;
+        let metadata = Metadata::of(&old)?;
+        let namespace = &metadata.namespace;
+        let bound = old["metadata"]["annotations"][ACCOUNT_UID].text();
         let found = client.metadata(&api::core(namespace, "serviceaccounts", account)).await?;
         let Some(account) = found.filter(|account| bound.is_empty() || account.uid == bound) else {
             return client.delete(path, &metadata, "Background").await;
@@ -118,10 +121,15 @@ impl Tokens {
 
     /// Takes a deleted Secret off its account's list.
     async fn unlist(&self, key: &str) -> Result<()> {
-        let (client, (namespace, name)) = (&self.context.client, split_key(key));
-        let Some(account) = self.accounts.lock().get(key).cloned() else { return Ok(()) };
+        let client = &self.context.client;
+        let (namespace, name) = split_key(key);
+        let Some(account) = self.accounts.lock().get(key).cloned() else {
+            return Ok(());
+        };
         let path = api::core(namespace, "serviceaccounts", &account);
-        let Some(mut account) = client.get(&path, JSON).await? else { return Ok(()) };
+        let Some(mut account) = client.get(&path, JSON).await? else {
+            return Ok(());
+        };
         let kept: Vec<_> = account["secrets"].items().iter().filter(|each| each["name"] != name).cloned().collect();
         if kept.len() < account["secrets"].items().len() {
             account.set("secrets", kept);

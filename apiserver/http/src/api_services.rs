@@ -21,13 +21,19 @@ const PRIORITIES: &str = "=18000 apps=17800 events=17750 authentication=17700 au
     apiextensions=16700 scheduling=16600 coordination=16500 node=16300 discovery=16200 resource=16200 flowcontrol=16100";
 
 pub async fn keep(registry: Arc<Registry>) {
-    let Some(services) = registry.resource("apiregistration.k8s.io/v1", "apiservices") else { return };
+    let Some(services) = registry.resource("apiregistration.k8s.io/v1", "apiservices") else {
+        return;
+    };
     let mut changes = registry.changes();
     loop {
         let served = registry.served();
         let wanted: BTreeMap<_, _> = served.routes.iter().filter_map(|route| describe(&route.kind)).collect();
         // An unreadable definition may be what an APIService is there for.
-        let surplus = if registry.check_definitions().is_ok() { services.all_readable("") } else { Vec::new() };
+        let surplus = if registry.check_definitions().is_ok() {
+            services.all_readable("")
+        } else {
+            Vec::new()
+        };
         let surplus = surplus
             .into_iter()
             .filter(|entry| entry.label(MANAGED) == Some("true") && !wanted.contains_key(entry.name()));
@@ -53,7 +59,8 @@ async fn remove(registry: &Registry, services: &Resource, name: &str) -> Result<
 }
 
 fn describe(kind: &Kind) -> Option<(String, Value)> {
-    let (group, version) = (kind.group(), kind.version());
+    let group = kind.group();
+    let version = kind.version();
     let (managed, group_priority, version_priority) = match kind.built_in_schema() {
         None => ("true", 1000, 100),
         Some(_) => {

@@ -65,8 +65,9 @@ impl Server {
         let authenticator = Authenticator::new(&flags.authentication, site).map_err(Error)?;
         let tls = Tls::new(&cert_file, &key_file, &flags.tls, Arc::clone(&authenticator)).map_err(Error)?;
         let services = Arc::new(Services::new(&flags.services, public).map_err(Error)?);
-        let controllers =
-            flags.controllers.settings(&cert_file, flags.authentication.service_account_signing_key_file.as_deref())?;
+        let controllers = flags
+            .controllers
+            .settings(&cert_file, flags.authentication.service_account_signing_key_file.as_deref())?;
 
         let audit = Audit::new(&flags.audit).map_err(Error)?;
 
@@ -91,7 +92,11 @@ impl Server {
         let dynamic = Arc::new(keelson_admission::dynamic::Dynamic::new(&registry, dynamic).map_err(Error)?);
         registry.install(Hooks {
             authorizer: authorizer.clone(),
-            admission: if flags.read_only { vec![Arc::new(ReadOnly)] } else { vec![dynamic, plugins.quota()] },
+            admission: if flags.read_only {
+                vec![Arc::new(ReadOnly)]
+            } else {
+                vec![dynamic, plugins.quota()]
+            },
             commit_hooks: vec![Arc::new(authorizer.no_escalation()), services.commit_hook(), definitions.clone()],
             actions: authenticator.actions().into_iter().chain(authorizer.actions()).collect(),
         });
@@ -129,7 +134,14 @@ impl Server {
         }
         let (stop, stopped) = watch::channel(());
         let serving = tokio::spawn(net::serve(incoming, tls, flags.tls.serves_http2(), Arc::clone(&api), stopped));
-        Ok(Self { api, services, background, stop, serving, shutdown_delay: flags.serving.shutdown_delay_duration })
+        Ok(Self {
+            api,
+            services,
+            background,
+            stop,
+            serving,
+            shutdown_delay: flags.serving.shutdown_delay_duration,
+        })
     }
 
     pub fn registry(&self) -> &Registry {
@@ -141,7 +153,10 @@ impl Server {
     pub async fn stop(mut self) {
         self.api.begin_shutdown();
         self.background.shutdown().await;
-        let leave = self.services.as_ref().map(|services| timeout(LEAVE_TIMEOUT, services.leave(&self.api.registry)));
+        let leave = self
+            .services
+            .as_ref()
+            .map(|services| timeout(LEAVE_TIMEOUT, services.leave(&self.api.registry)));
         _ = tokio::join!(futures_util::future::OptionFuture::from(leave), sleep(self.shutdown_delay));
         self.stop.send_replace(());
         self.api.registry.stop();
@@ -186,7 +201,8 @@ async fn settings(flags: &Flags, store: Arc<dyn Store>, background: &mut JoinSet
 }
 
 async fn patiently<T>(mut step: impl AsyncFnMut() -> Result<T, Status>) -> Result<T, Error> {
-    let (deadline, mut reported) = (Instant::now() + START_TIMEOUT, String::new());
+    let deadline = Instant::now() + START_TIMEOUT;
+    let mut reported = String::new();
     loop {
         let cause = match step().await {
             Ok(done) => return Ok(done),

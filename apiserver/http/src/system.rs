@@ -26,7 +26,9 @@ pub async fn create(registry: &Registry) -> Result<()> {
         })
     });
     let wanted = namespaces.into_iter().chain(classes);
-    try_join_all(wanted.map(|(resource, object)| create_missing(registry, resource, object))).await.map(drop)
+    try_join_all(wanted.map(|(resource, object)| create_missing(registry, resource, object)))
+        .await
+        .map(drop)
 }
 
 async fn create_missing(registry: &Registry, resource: &Resource, object: Value) -> Result<()> {

@@ -29,15 +29,20 @@ impl Column {
         description: impl Into<Cow<'static, str>>,
         cell: impl Fn(&Value) -> Cell + Send + Sync + 'static,
     ) -> Self {
-        let (name, description, cell) =
-            (name.into(), description.into(), Box::new(move |row: &Value| cell(row).into()));
+        let name = name.into();
+        let description = description.into();
+        let cell = Box::new(move |row: &Value| cell(row).into());
         Self { name, description, value_type: "string".into(), format: "".into(), priority: 0, cell }
     }
 
     /// The string at a dotted path, or `absent`.
     pub fn text(name: &'static str, description: &'static str, path: &'static str, absent: &'static str) -> Self {
         Self::new(name, description, move |object| {
-            crate::common::at(object, path).as_str().filter(|text| !text.is_empty()).unwrap_or(absent).to_owned()
+            crate::common::at(object, path)
+                .as_str()
+                .filter(|text| !text.is_empty())
+                .unwrap_or(absent)
+                .to_owned()
         })
     }
 
@@ -71,7 +76,11 @@ pub fn since(time: &Value) -> String {
 
 /// Two or three significant figures, as kubectl's users know them.
 pub(crate) fn duration(seconds: i64) -> String {
-    let (second, minute, hour, day, year) = ((1, 's'), (MINUTE, 'm'), (HOUR, 'h'), (DAY, 'd'), (YEAR, 'y'));
+    let second = (1, 's');
+    let minute = (MINUTE, 'm');
+    let hour = (HOUR, 'h');
+    let day = (DAY, 'd');
+    let year = (YEAR, 'y');
     let steps = [
         (2 * MINUTE, second, second),
         (10 * MINUTE, minute, second),

@@ -152,7 +152,8 @@ pub fn annotations(annotations: Place, causes: &mut Causes) {
 pub(crate) fn label_selector(selector: Place, causes: &mut Causes) {
     labels(selector.field("matchLabels"), causes);
     for expression in selector.field("matchExpressions").each() {
-        let (operator, values) = (expression.field("operator"), expression.field("values"));
+        let operator = expression.field("operator");
+        let values = expression.field("values");
         match (operator.text(), values.items().is_empty()) {
             ("In" | "NotIn", true) => causes.required(values, "must be specified when `operator` is 'In' or 'NotIn'"),
             ("Exists" | "DoesNotExist", false) => {
@@ -198,5 +199,9 @@ pub(crate) fn conditions(conditions: Place, causes: &mut Causes) {
 
 /// An `apiVersion`, which may be empty.
 pub fn group_version(text: &str) -> names::Check {
-    if text.matches('/').count() > 1 { Err(format!("unexpected GroupVersion string: {text}").into()) } else { Ok(()) }
+    if text.matches('/').count() > 1 {
+        Err(format!("unexpected GroupVersion string: {text}").into())
+    } else {
+        Ok(())
+    }
 }

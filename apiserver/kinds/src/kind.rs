@@ -28,7 +28,14 @@ pub enum Schema {
 
 impl Kind {
     pub fn new(names: Names, subresources: Vec<Names>, schema: Schema, strategy: Arc<dyn Strategy>) -> Self {
-        Self { names, subresources, schema, selectable: strategy.selectable(), strategy, columns: OnceLock::new() }
+        Self {
+            names,
+            subresources,
+            schema,
+            selectable: strategy.selectable(),
+            strategy,
+            columns: OnceLock::new(),
+        }
     }
 
     /// `None` if the table has no schema for it.
@@ -38,7 +45,12 @@ impl Kind {
                 && other.plural.split_once('/').is_some_and(|(plural, _)| plural == names.plural)
         };
         let schema = Schema::BuiltIn(Arc::clone(table::kind(&names.api_version, &names.kind)?));
-        Some(Self::new(names.clone(), table::resources().iter().filter(belongs).cloned().collect(), schema, strategy))
+        Some(Self::new(
+            names.clone(),
+            table::resources().iter().filter(belongs).cloned().collect(),
+            schema,
+            strategy,
+        ))
     }
 
     pub fn group(&self) -> &str {
@@ -58,7 +70,9 @@ impl Kind {
     }
 
     pub fn subresource(&self, name: &str) -> Option<&Names> {
-        self.subresources.iter().find(|names| names.plural.split_once('/').is_some_and(|parts| parts.1 == name))
+        self.subresources
+            .iter()
+            .find(|names| names.plural.split_once('/').is_some_and(|parts| parts.1 == name))
     }
 
     pub fn columns(&self) -> &[Column] {
@@ -73,7 +87,11 @@ impl Kind {
     /// The object `name` by its kind, as in `ConfigMap "a" is invalid`.
     pub fn by_kind<'a>(&'a self, name: &'a str) -> Subject<'a> {
         // The newer Events are reported as the core ones that they are stored as.
-        let group = if self.strategy.stored_as() == Some("v1") { "" } else { self.group() };
+        let group = if self.strategy.stored_as() == Some("v1") {
+            ""
+        } else {
+            self.group()
+        };
         Subject { group, kind: &self.names.kind, name }
     }
 }

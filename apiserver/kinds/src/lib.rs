@@ -26,7 +26,9 @@ pub use strategy::{Change, Scale, Selectable, Strategy};
 
 /// Every built-in resource whose objects are stored, in the order of discovery.
 pub fn stored() -> impl Iterator<Item = Kind> {
-    table::resources().iter().filter_map(|names| Kind::built_in(names, strategy(&names.api_version, &names.plural)?))
+    table::resources()
+        .iter()
+        .filter_map(|names| Kind::built_in(names, strategy(&names.api_version, &names.plural)?))
 }
 
 fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {

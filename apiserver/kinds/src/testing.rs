@@ -15,7 +15,9 @@ pub fn kind(resource: &str) -> Kind {
 
 /// The object as it would be stored. One with no name is named `a`.
 pub fn write(resource: &str, subresource: &str, mut object: Value, old: Option<&Value>) -> Result<Value> {
-    let (kind, mut causes, mut notes) = (kind(resource), Causes::default(), Notes::default());
+    let kind = kind(resource);
+    let mut causes = Causes::default();
+    let mut notes = Notes::default();
     let change = Change { old, subresource, user: &User::default() };
     object["metadata"].or_set("name", "a");
     conform(&mut object, kind.built_in_schema().unwrap(), &mut notes).unwrap();

@@ -165,7 +165,11 @@ impl Causes {
             return;
         }
         let why = why.to_string();
-        let message = if why.is_empty() { what.to_owned() } else { format!("{what}: {why}") };
+        let message = if why.is_empty() {
+            what.to_owned()
+        } else {
+            format!("{what}: {why}")
+        };
         self.push(json!({"reason": reason, "message": message, "field": field.to_string()}));
     }
 
@@ -196,7 +200,11 @@ impl Causes {
 
     /// A 422 if there is any cause.
     pub fn finish(self, subject: Subject) -> Result<()> {
-        if self.found.is_empty() { Ok(()) } else { Err(self.into_status(subject)) }
+        if self.found.is_empty() {
+            Ok(())
+        } else {
+            Err(self.into_status(subject))
+        }
     }
 
     pub fn into_status(self, subject: Subject) -> Status {

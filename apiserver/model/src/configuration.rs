@@ -56,7 +56,11 @@ impl<'de> Deserializer<'de> for NullAsZero {
     with_zero!({}: deserialize_map);
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.0.is_null() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
@@ -70,7 +74,9 @@ impl<'de> Deserializer<'de> for NullAsZero {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let Value::Object(mut fields) = self.0 else { return self.0.deserialize_enum(name, variants, visitor) };
+        let Value::Object(mut fields) = self.0 else {
+            return self.0.deserialize_enum(name, variants, visitor);
+        };
         if fields.len() > 1 {
             fields.retain(|_, value| !value.is_null());
         }

@@ -165,7 +165,10 @@ pub(crate) fn double(number: f64) -> Value {
 }
 
 fn conform_items(items: &mut [Value], kind: &Type, path: &Path, notes: &mut Notes) -> Outcome {
-    items.iter_mut().zip(0..).try_for_each(|(item, index)| conform_value(item, kind, &Path::Index(path, index), notes))
+    items
+        .iter_mut()
+        .zip(0..)
+        .try_for_each(|(item, index)| conform_value(item, kind, &Path::Index(path, index), notes))
 }
 
 /// What a null in a list or a map stands for.
@@ -244,7 +247,11 @@ mod tests {
     fn bytes_are_base64_or_a_list_of_numbers() {
         let read = |bytes| conformed("core.v1.Secret", json!({"data": {"k": bytes}})).map(|(secret, _)| secret);
         assert_eq!(read(json!([104, 105])), Ok(json!({"data": {"k": "aGk="}})));
-        assert!(read(json!([256])).unwrap_err().ends_with("number 256 into Go struct field Secret.data of type uint8"));
+        assert!(
+            read(json!([256]))
+                .unwrap_err()
+                .ends_with("number 256 into Go struct field Secret.data of type uint8")
+        );
         assert_eq!(read(json!("a!b=")).unwrap_err(), "illegal base64 data at input byte 1");
         assert_eq!(read(json!("abcde")).unwrap_err(), "illegal base64 data at input byte 4");
     }

@@ -50,7 +50,9 @@ impl Fault {
         let out_of_range = |unit: &str| Self::other(format!("parsing time {text:?}: {unit} out of range"));
         let mut rest = text.as_str();
         for part in ["2006", "-", "01", "-", "02", "T", "15", ":", "04", ":", "05", decimals] {
-            let Some((given, after)) = split_like(rest, part) else { return unparsed(rest, part) };
+            let Some((given, after)) = split_like(rest, part) else {
+                return unparsed(rest, part);
+            };
             match (part, given.parse::<u32>().unwrap_or_default()) {
                 ("01", 0 | 13..) => return out_of_range("month"),
                 ("15", 24..) => return out_of_range("hour"),

@@ -9,7 +9,8 @@ pub fn equal(left: &Value, right: &Value, schema: &Struct) -> bool {
     schema.fields.iter().all(|field| match field.inlined() {
         Some(inner) => equal(left, right, inner),
         None => {
-            let (left, right) = (&left[&field.name], &right[&field.name]);
+            let left = &left[&field.name];
+            let right = &right[&field.name];
             (!field.pointer || left.is_null() == right.is_null()) && equal_as(left, right, &field.value)
         }
     })
@@ -29,12 +30,15 @@ fn equal_as(left: &Value, right: &Value, kind: &Type) -> bool {
         Type::Quantity => Quantity::of(left) == Quantity::of(right),
         Type::Strings => left.items() == right.items(),
         Type::List(item) => {
-            let (left, right) = (left.items(), right.items());
+            let left = left.items();
+            let right = right.items();
             left.len() == right.len() && left.iter().zip(right).all(|(left, right)| equal_as(left, right, item))
         }
         Type::Map(item) => {
             left.entries().count() == right.entries().count()
-                && left.entries().all(|(key, left)| right.get(key).is_some_and(|right| equal_as(left, right, item)))
+                && left
+                    .entries()
+                    .all(|(key, left)| right.get(key).is_some_and(|right| equal_as(left, right, item)))
         }
         Type::Struct(schema) => equal(left, right, schema),
         _ => left == right,
@@ -49,7 +53,10 @@ mod tests {
     fn only_a_pointer_tells_zero_from_absent() {
         let equal = |left, right| super::equal(&left, &right, crate::table::named("core.v1.Container").unwrap());
         assert!(equal(json!({"name": "", "resources": {}}), json!({})));
-        assert!(equal(json!({"resources": {"limits": {"a": "1Ki"}}}), json!({"resources": {"limits": {"a": "1024"}}})));
+        assert!(equal(
+            json!({"resources": {"limits": {"a": "1Ki"}}}),
+            json!({"resources": {"limits": {"a": "1024"}}})
+        ));
         assert!(!equal(json!({"securityContext": {}}), json!({})));
     }
 }

@@ -62,7 +62,11 @@ pub fn all(checks: impl IntoIterator<Item = Check>) -> Check {
 }
 
 pub fn max_length(text: &str, max: usize) -> Check {
-    if text.len() <= max { Ok(()) } else { Err(format!("must be no more than {max} characters").into()) }
+    if text.len() <= max {
+        Ok(())
+    } else {
+        Err(format!("must be no more than {max} characters").into())
+    }
 }
 
 /// How upstream explains a rule that it checks by a regular expression.
@@ -175,7 +179,9 @@ pub fn completed_prefix(prefix: &str) -> Cow<'_, str> {
 
 /// A label key or a finalizer: a name, perhaps after a DNS subdomain and a slash.
 pub fn qualified_name(text: &str) -> Check {
-    let Some((prefix, name)) = text.split_once('/') else { return name_part(text) };
+    let Some((prefix, name)) = text.split_once('/') else {
+        return name_part(text);
+    };
     if name.contains('/') {
         let hint = "with an optional DNS subdomain prefix and '/' (e.g. 'example.com/MyName')";
         return Err(format!("a qualified name {NAME_PART} {hint}").into());

@@ -94,7 +94,11 @@ impl Quantity {
 
     /// The spelling that is stored, if `text` is a quantity.
     pub(crate) fn canonical(text: &str) -> Option<String> {
-        Some(if Parts::of(text)?.stays() { text.to_owned() } else { Self::parse(text)?.to_string() })
+        Some(if Parts::of(text)?.stays() {
+            text.to_owned()
+        } else {
+            Self::parse(text)?.to_string()
+        })
     }
 
     /// The quantity in a field of a conforming object. An absent one is zero.
@@ -148,7 +152,11 @@ impl Quantity {
     /// Rounded away from zero to a thousandth, as resource lists are.
     #[must_use]
     pub fn rounded_to_thousandths(self) -> Self {
-        if self.exponent >= -3 { self } else { Self::new(shifted(self.digits, self.exponent + 3), -3, self.style) }
+        if self.exponent >= -3 {
+            self
+        } else {
+            Self::new(shifted(self.digits, self.exponent + 3), -3, self.style)
+        }
     }
 
     #[must_use]
@@ -167,7 +175,11 @@ impl Quantity {
     /// Both numbers' digits at one exponent, and that exponent.
     fn aligned(self, other: Self) -> (i128, i128, i32) {
         let exponent = self.exponent.min(other.exponent);
-        (shifted(self.digits, self.exponent - exponent), shifted(other.digits, other.exponent - exponent), exponent)
+        (
+            shifted(self.digits, self.exponent - exponent),
+            shifted(other.digits, other.exponent - exponent),
+            exponent,
+        )
     }
 }
 

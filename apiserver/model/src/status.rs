@@ -39,7 +39,11 @@ impl Subject<'_> {
     }
 
     fn qualified(&self) -> String {
-        if self.group.is_empty() { self.kind.to_owned() } else { format!("{}.{}", self.kind, self.group) }
+        if self.group.is_empty() {
+            self.kind.to_owned()
+        } else {
+            format!("{}.{}", self.kind, self.group)
+        }
     }
 }
 
@@ -68,7 +72,13 @@ impl Status {
             504 => "Timeout",
             _ => "InternalError",
         };
-        Self { code, reason: reason.into(), message: message.to_string(), details: Value::Null, resume: None }
+        Self {
+            code,
+            reason: reason.into(),
+            message: message.to_string(),
+            details: Value::Null,
+            resume: None,
+        }
     }
 
     #[must_use]

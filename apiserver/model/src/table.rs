@@ -54,7 +54,10 @@ pub fn named(name: &str) -> Option<&'static Arc<Struct>> {
 }
 
 pub fn kind(api_version: &str, kind: &str) -> Option<&'static Arc<Struct>> {
-    TABLE.structs.values().find(|schema| schema.api_version.as_deref() == Some(api_version) && schema.kind() == kind)
+    TABLE
+        .structs
+        .values()
+        .find(|schema| schema.api_version.as_deref() == Some(api_version) && schema.kind() == kind)
 }
 
 #[derive(Default)]
@@ -71,7 +74,9 @@ impl Table {
             if let Some(rest) = line.strip_prefix("resource ") {
                 let ([api_version, plural, kind, scope], facts) = words(rest)?;
                 let [api_version, plural, kind] = [api_version, plural, kind].map(str::to_owned);
-                table.resources.push(Names { api_version, plural, kind, namespaced: scope == "namespaced", facts });
+                table
+                    .resources
+                    .push(Names { api_version, plural, kind, namespaced: scope == "namespaced", facts });
                 continue;
             }
             let ([name], facts) = words(line.strip_prefix("struct ")?)?;
@@ -82,7 +87,9 @@ impl Table {
             let mut numbers: Vec<_> = fields.iter().map(|field| field.number).zip(0..).collect();
             numbers.sort_unstable();
             let api_version = facts.get("apiVersion").map(str::to_owned);
-            table.structs.insert(name, Arc::new(Struct { name: name.to_owned(), fields, api_version, facts, numbers }));
+            table
+                .structs
+                .insert(name, Arc::new(Struct { name: name.to_owned(), fields, api_version, facts, numbers }));
         }
         Some(table)
     }

@@ -47,7 +47,8 @@ impl Time {
 
     /// To the second.
     pub fn text(self) -> String {
-        let ((year, month, day), (hour, minute, second)) = (self.0.to_calendar_date(), self.0.as_hms());
+        let (year, month, day) = self.0.to_calendar_date();
+        let (hour, minute, second) = self.0.as_hms();
         // Objects are full of times, and padding through `format!` costs several times this.
         let pairs = [(year / 100) as u8, (year % 100) as u8, month.into(), day, hour, minute, second];
         let mut text = String::with_capacity(27);

@@ -28,8 +28,13 @@ impl Strategy for Unstored {
         let said = |name, description, key: &'static str| {
             Column::new(name, description, move |component| component["conditions"][0][key].text().to_owned())
         };
-        let health =
-            |component: &Value| if component["conditions"][0]["status"] == "True" { "Healthy" } else { "Unhealthy" };
+        let health = |component: &Value| {
+            if component["conditions"][0]["status"] == "True" {
+                "Healthy"
+            } else {
+                "Unhealthy"
+            }
+        };
         match self.0.as_str() {
             "Scale" => vec![
                 Column::name(),
@@ -66,7 +71,8 @@ impl Registry {
         mut body: Value,
         caller: &Caller,
     ) -> Result<Value> {
-        let (batch, operation) = (&Batch::default(), Operation::Create);
+        let batch = &Batch::default();
+        let operation = Operation::Create;
         let own_name = body["metadata"]["name"].text().to_owned();
         let name = if name.is_empty() { &own_name } else { name };
         let attempt = Attempt {

@@ -49,7 +49,11 @@ impl Caller {
 
     /// The API server itself. Its writes are validated, but skip authorization and admission.
     pub fn server() -> Self {
-        Self { manager: "kube-apiserver".to_owned(), admitted: false, ..Self::new(Arc::clone(&SERVER), Arc::default()) }
+        Self {
+            manager: "kube-apiserver".to_owned(),
+            admitted: false,
+            ..Self::new(Arc::clone(&SERVER), Arc::default())
+        }
     }
 
     /// For a further write that this caller's request, already admitted, leads to.
@@ -61,7 +65,8 @@ impl Caller {
 impl Remarks {
     /// For a `Warning` header. A repeat is dropped.
     pub fn warn(&self, text: impl Into<String>) {
-        let (text, mut warnings) = (text.into(), self.warnings.lock());
+        let text = text.into();
+        let mut warnings = self.warnings.lock();
         if warnings.len() < MAX_WARNINGS && !warnings.contains(&text) {
             warnings.push(text);
         }

@@ -98,7 +98,8 @@ impl Versions {
 impl Resource {
     /// An object of this version as one of another version of the same resource, or of Events' other group.
     pub async fn convert(&self, object: Value, to: &Kind) -> Result<Value> {
-        let (from, api_version) = (&self.kind.names.api_version, &to.names.api_version);
+        let from = &self.kind.names.api_version;
+        let api_version = &to.names.api_version;
         let mut converted = match &self.versions {
             Some(versions) => return versions.convert(object, api_version).await,
             None if from == api_version => return Ok(object),
@@ -119,7 +120,8 @@ impl Resource {
 
     /// The value to store, before encryption. `encoded` is the object's `encode`.
     pub(crate) async fn plain(&self, encoded: Vec<u8>, object: Value) -> Result<Vec<u8>> {
-        let (own, kind) = (self.kind.names.api_version.as_str(), &self.kind.names.kind);
+        let own = self.kind.names.api_version.as_str();
+        let kind = &self.kind.names.kind;
         Ok(match (&self.versions, self.kind.strategy.stored_as()) {
             (Some(versions), _) if versions.stored_as == own => encoded,
             (Some(versions), _) => Box::pin(versions.convert(object, &versions.stored_as)).await?.to_string().into(),
@@ -155,7 +157,9 @@ impl Resource {
         if self.transform.is_none() && several_versions.is_none() {
             return Ok(false);
         }
-        let Some(stored) = self.storage.get(self.store_key(key)).await? else { return Ok(false) };
+        let Some(stored) = self.storage.get(self.store_key(key)).await? else {
+            return Ok(false);
+        };
         let Opened { plain, stale } = self.open(&stored).map_err(Status::internal)?;
         let version = || serde_json::from_slice::<Value>(&plain).unwrap_or_default().take_field("apiVersion");
         Ok(stale || several_versions.is_some_and(|versions| version() != versions.stored_as))
@@ -202,7 +206,9 @@ impl Resource {
                 (Ok(Read::Foreign(_)), Err(failure)) => Err(Cause::Conversion(failure.message.clone())),
                 (Err(malformed), _) => Err(malformed.into()),
             };
-            entry.inspect(|entry| self.cache.expect(entry)).map_err(|cause| Arc::new(Unreadable::new(stored, cause)))
+            entry
+                .inspect(|entry| self.cache.expect(entry))
+                .map_err(|cause| Arc::new(Unreadable::new(stored, cause)))
         };
         reads.into_iter().zip(stored).map(finish).collect()
     }
@@ -223,14 +229,15 @@ impl Resource {
     pub(crate) async fn read_back(&self, key: Arc<str>, revision: i64, plain: &[u8]) -> Result<Arc<Entry>> {
         match self.read(Arc::clone(&key), revision, plain, Age::Fresh).map_err(Status::internal)? {
             Read::Done(entry) => Ok(entry),
-            Read::Foreign(object) => {
-                self.adopt(key, revision, Box::pin(self.convert(object, &self.kind)).await?).map_err(Status::internal)
-            }
+            Read::Foreign(object) => self
+                .adopt(key, revision, Box::pin(self.convert(object, &self.kind)).await?)
+                .map_err(Status::internal),
         }
     }
 
     fn read(&self, key: Arc<str>, revision: i64, plain: &[u8], age: Age) -> Decoded<Read> {
-        let (kind, own) = (&*self.kind, self.kind.names.api_version.as_str());
+        let kind = &*self.kind;
+        let own = self.kind.names.api_version.as_str();
         let mut object = if self.versions.is_none() && plain.starts_with(MAGIC) {
             let Envelope { api_version, kind: name, message } = Envelope::open(plain)?;
             if name == kind.names.kind && (api_version == own || SAME_MESSAGES.contains(&(api_version, own))) {
@@ -242,7 +249,11 @@ impl Resource {
                 let stored = text::from_json(entry.json())?.value;
                 let mut object = stored.clone();
                 kind.strategy.bring_up_to_date(&mut object);
-                let entry = if object == stored { Arc::new(entry) } else { self.adopt(key, revision, object)? };
+                let entry = if object == stored {
+                    Arc::new(entry)
+                } else {
+                    self.adopt(key, revision, object)?
+                };
                 return Ok(Read::Done(entry));
             }
             let schema = table::kind(api_version, name).filter(|_| name == kind.names.kind);

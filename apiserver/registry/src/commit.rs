@@ -61,8 +61,20 @@ impl<'a> Target<'a> {
 
     fn attempt(self, registry: &'a Registry, caller: &'a Caller, batch: &'a Batch) -> Attempt<'a> {
         let Self { resource, namespace, name, subresource } = self;
-        let (kind, operation) = (&*resource.kind, Operation::Create);
-        Attempt { registry, caller, operation, resource: kind, kind, namespace, name, subresource, old: None, batch }
+        let kind = &*resource.kind;
+        let operation = Operation::Create;
+        Attempt {
+            registry,
+            caller,
+            operation,
+            resource: kind,
+            kind,
+            namespace,
+            name,
+            subresource,
+            old: None,
+            batch,
+        }
     }
 
     /// Carries out a decision, if the key is still at `seen` and the batch holds.
@@ -73,7 +85,8 @@ impl<'a> Target<'a> {
         decision: Decision,
         attempt: &Attempt<'_>,
     ) -> Result<Committed> {
-        let (resource, store_key) = (self.resource, self.resource.store_key(key));
+        let resource = self.resource;
+        let store_key = self.resource.store_key(key);
         let (plain, last) = match decision {
             Decision::Store(encoded, object) => (Some(Bytes::from(resource.plain(encoded, object).await?)), None),
             Decision::Remove(last) => (None, Some(last)),
@@ -142,11 +155,14 @@ impl Registry {
         read: &(dyn Fn() -> Result<Value> + Sync),
         caller: &Caller,
     ) -> Result<Arc<Entry>> {
-        let (kind, warnings) = (&*resource.kind, caller.remarks.warning_count());
-        let (mut names_left, mut live) = (NAME_ATTEMPTS, caller.dry_run);
+        let kind = &*resource.kind;
+        let warnings = caller.remarks.warning_count();
+        let mut names_left = NAME_ATTEMPTS;
+        let mut live = caller.dry_run;
         let mut keeps_managed_fields = true;
         loop {
-            let (mut object, batch) = (read()?, Batch::default());
+            let mut object = read()?;
+            let batch = Batch::default();
             let given = object["metadata"]["name"].text().to_owned();
             let attempt = Target::new(resource, namespace, &given).attempt(self, caller, &batch);
             let version = decide::propose_new(resource, &attempt, &mut object, live).await?;
@@ -154,7 +170,8 @@ impl Registry {
             let [given, prefix] = ["name", "generateName"].map(|key| object["metadata"][key].text());
             let generated = given.is_empty() && !prefix.is_empty();
             let name = if generated { generate_name(prefix) } else { given.to_owned() };
-            let (target, key) = (Target::new(resource, namespace, &name), Arc::from(key(namespace, &name)));
+            let target = Target::new(resource, namespace, &name);
+            let key = Arc::from(key(namespace, &name));
             let attempt = target.attempt(self, caller, &batch);
             let mut decision = decide::create(resource, &attempt, object).await?;
             if !keeps_managed_fields {
@@ -247,7 +264,8 @@ impl Registry {
         let mut keeps_managed_fields = true;
         loop {
             keelson_offload::expect(current.as_ref().map_or(0, |entry| entry.json().len())).await;
-            let (batch, seen) = (Batch::default(), current.as_ref().map_or(0, |entry| entry.revision));
+            let batch = Batch::default();
+            let seen = current.as_ref().map_or(0, |entry| entry.revision);
             let mut old = current.as_deref().map(Entry::object).transpose()?;
             // Or the defaults that the new object gets would count as changes.
             if let (Some(old), Some(_)) = (&mut old, resource.kind.built_in_schema()) {
@@ -312,7 +330,9 @@ impl Registry {
                 return Err(Status::not_found(kind.by_resource(attempt.name)));
             }
             if attempt.caller.admitted {
-                let (group, version, resource) = (kind.group(), kind.version(), kind.names.plural.as_str());
+                let group = kind.group();
+                let version = kind.version();
+                let resource = kind.names.plural.as_str();
                 let Attempt { namespace, name, caller, .. } = *attempt;
                 let access = Access { verb: "create", group, version, resource, namespace, name, ..Access::default() };
                 access.judge(&caller.user, self.authorize(&caller.user, &access).await)?;
@@ -337,7 +357,9 @@ impl Registry {
 
 /// Managed fields can be as large as the rest of an object, which may fit in the store without them.
 fn without_managed_fields(resource: &Resource, decision: Decision) -> Decision {
-    let Decision::Store(_, mut object) = decision else { return decision };
+    let Decision::Store(_, mut object) = decision else {
+        return decision;
+    };
     object["metadata"].take_field("managedFields");
     decide::store(resource, object)
 }

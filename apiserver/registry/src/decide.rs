@@ -124,8 +124,12 @@ fn check_version(attempt: &Attempt, write: &Write, metadata: &Value) -> Result<(
 /// Puts a new object in the request's namespace, and clears what only the server may set.
 pub(crate) fn place(attempt: &Attempt, object: &mut Value) -> Result<()> {
     label(attempt.kind, object);
-    let (metadata, namespaced) = (&mut object["metadata"], attempt.resource.names.namespaced);
-    if namespaced && metadata["namespace"].as_str().is_some_and(|given| !given.is_empty() && given != attempt.namespace)
+    let metadata = &mut object["metadata"];
+    let namespaced = attempt.resource.names.namespaced;
+    if namespaced
+        && metadata["namespace"]
+            .as_str()
+            .is_some_and(|given| !given.is_empty() && given != attempt.namespace)
     {
         let message = "the namespace of the provided object does not match the namespace sent on the request";
         return Err(Status::bad_request(message));
@@ -181,7 +185,9 @@ async fn check(attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
     if attempt.operation == Operation::Update {
         check_name(attempt.name, object)?;
     }
-    metadata::tidy(&mut object["metadata"]).into_iter().for_each(|warning| attempt.caller.remarks.warn(warning));
+    metadata::tidy(&mut object["metadata"])
+        .into_iter()
+        .for_each(|warning| attempt.caller.remarks.warn(warning));
     kind.strategy.prepare(object, change);
     attempt.plan(object).await?;
 
@@ -229,5 +235,7 @@ pub(crate) fn check_name(name: &str, object: &Value) -> Result<()> {
         let why = format!("the name of the object ({name} based on URL) was undeterminable: name must be provided");
         return Err(Status::bad_request(why));
     }
-    Err(Status::bad_request(format!("the name of the object ({given}) does not match the name on the URL ({name})")))
+    Err(Status::bad_request(format!(
+        "the name of the object ({given}) does not match the name on the URL ({name})"
+    )))
 }

@@ -31,8 +31,8 @@ pub(crate) async fn decide(
 
     let mut object = old.clone();
     let asked = options.grace_seconds.map(|seconds| if seconds < 0 { 1 } else { seconds });
-    let (due, waiting) =
-        (&old["metadata"]["deletionTimestamp"], old["metadata"]["deletionGracePeriodSeconds"].number());
+    let due = &old["metadata"]["deletionTimestamp"];
+    let waiting = old["metadata"]["deletionGracePeriodSeconds"].number();
     let now = Time::now().seconds();
     let grace = match kind.strategy.grace_period(old, asked) {
         Some(seconds) if due.is_null() => {

@@ -35,7 +35,9 @@ const MAX_SPLITS: usize = 10;
 
 /// Pages are decoded on every core while the next ones are read.
 pub async fn fill(resource: &Arc<Resource>) -> Result<(), Failure> {
-    let (mut next, mut revision, mut updates) = (Some(resource.store_key("")), 0, Vec::new());
+    let mut next = Some(resource.store_key(""));
+    let mut revision = 0;
+    let mut updates = Vec::new();
     let mut decoding = JoinSet::new();
     loop {
         if let Some(first) = next.take_if(|_| decoding.len() < PAGES_AT_ONCE) {
@@ -166,7 +168,8 @@ async fn apply(resource: &Resource, response: pb::WatchResponse) {
 }
 
 async fn updates(resource: &Resource, events: Vec<mvcc::Event>) -> Vec<Update> {
-    let (mut puts, mut updates) = (Vec::new(), Vec::new());
+    let mut puts = Vec::new();
+    let mut updates = Vec::new();
     for event in events {
         match (event.r#type(), event.kv) {
             (EventType::Put, Some(stored)) => puts.push(stored),

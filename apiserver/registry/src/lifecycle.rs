@@ -13,7 +13,8 @@ const IMMORTAL_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"]
 /// Protects the system namespaces, and keeps new objects out of missing and terminating ones. A create is stored only
 /// if its namespace has not changed since. `live` skips the cache.
 pub(crate) async fn check(attempt: &Attempt<'_>, live: bool) -> Result<()> {
-    let (namespaces, name) = (attempt.registry.namespaces(), attempt.namespace);
+    let namespaces = attempt.registry.namespaces();
+    let name = attempt.namespace;
     if attempt.operation == Operation::Delete
         && std::ptr::eq(attempt.resource, &*namespaces.kind)
         && IMMORTAL_NAMESPACES.contains(&attempt.name)

@@ -115,12 +115,17 @@ impl Resource {
             return Vec::new();
         }
         let snapshot = self.cache.snapshot();
-        snapshot.unreadable_matching(filter, "").take(MAX_LEFT_OUT).map(|unreadable| unreadable.status()).collect()
+        snapshot
+            .unreadable_matching(filter, "")
+            .take(MAX_LEFT_OUT)
+            .map(|unreadable| unreadable.status())
+            .collect()
     }
 
     async fn read_from_store(&self, listing: &Listing, revision: i64, first: &str, end: Option<&str>) -> Result<Page> {
         let end = end.map_or_else(|| self.store_end(), |end| self.store_key(end));
-        let (mut next, mut entries) = (self.store_key(first), Vec::new());
+        let mut next = self.store_key(first);
+        let mut entries = Vec::new();
         loop {
             let batch = self.storage.page(next, end.clone(), revision).await;
             let batch = batch.map_err(|error| self.refusal(listing, revision, error))?;
@@ -162,7 +167,12 @@ impl Resource {
 
 fn from_cache(listing: &Listing, snapshot: &Snapshot, first: &str, end: Option<&str>) -> Page {
     let mut range = snapshot.range(first, end);
-    let entries = range.by_ref().filter(|entry| listing.filter.matches(entry)).take(listing.limit).cloned().collect();
+    let entries = range
+        .by_ref()
+        .filter(|entry| listing.filter.matches(entry))
+        .take(listing.limit)
+        .cloned()
+        .collect();
     let left = range.take(if listing.filter.is_plain() { usize::MAX } else { 1 }).count();
     listing.page(snapshot.revision, entries, left)
 }

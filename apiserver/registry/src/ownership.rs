@@ -51,7 +51,9 @@ impl<'a> OtherVersions<'a> {
             Some(versions) if versions.converter.is_none() => return None,
             Some(_) => {
                 let all = attempt.registry.custom(&format!("{}.{}", own.names.plural, own.group()));
-                all.into_iter().filter(|other| written.contains(&other.kind.names.api_version.as_str())).collect()
+                all.into_iter()
+                    .filter(|other| written.contains(&other.kind.names.api_version.as_str()))
+                    .collect()
             }
             None => {
                 let stored_as = |kind: &Kind, other: &Kind| kind.strategy.stored_as() == Some(&other.names.api_version);
@@ -59,7 +61,11 @@ impl<'a> OtherVersions<'a> {
                 namesakes.filter(|other| stored_as(own, &other.kind) || stored_as(&other.kind, own)).collect()
             }
         };
-        if others.is_empty() { None } else { Some(Self { own: resource, others }) }
+        if others.is_empty() {
+            None
+        } else {
+            Some(Self { own: resource, others })
+        }
     }
 
     fn resource(&self, api_version: &str) -> &Resource {

@@ -157,5 +157,9 @@ fn revision_of_event(event: &mvcc::Event) -> i64 {
 }
 
 fn new_value(event: &mvcc::Event) -> Option<&KeyValue> {
-    if event.r#type() == EventType::Put { event.kv.as_ref() } else { None }
+    if event.r#type() == EventType::Put {
+        event.kv.as_ref()
+    } else {
+        None
+    }
 }

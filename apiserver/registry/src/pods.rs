@@ -29,7 +29,8 @@ pub(crate) async fn bind(attempt: &Attempt<'_>, binding: Value) -> Result<Value>
     if attempt.name.is_empty() || binding["metadata"]["name"].text() != attempt.name {
         return Err(Status::bad_request("name in URL does not match name in Binding object"));
     }
-    let (node, mut causes) = (&binding["target"], Causes::default());
+    let node = &binding["target"];
+    let mut causes = Causes::default();
     if !matches!(node["kind"].text(), "" | "Node") {
         causes.one_of("target.kind", node["kind"].text(), &["Node", "<empty>"]);
     }
@@ -41,7 +42,8 @@ pub(crate) async fn bind(attempt: &Attempt<'_>, binding: Value) -> Result<Value>
     let edit = move |pod: &mut Value| {
         let name = binding["metadata"]["name"].text();
         for (label, key) in [("UID", "uid"), ("ResourceVersion", "resourceVersion")] {
-            let (wanted, actual) = (binding["metadata"][key].text(), pod["metadata"][key].text());
+            let wanted = binding["metadata"][key].text();
+            let actual = pod["metadata"][key].text();
             if !wanted.is_empty() && wanted != actual {
                 let why =
                     format!("Precondition failed: {label} in precondition: {wanted}, {label} in object meta: {actual}");
@@ -67,7 +69,8 @@ pub(crate) async fn bind(attempt: &Attempt<'_>, binding: Value) -> Result<Value>
         set_condition(pod, json!({"type": "PodScheduled", "status": "True"}));
         Ok(())
     };
-    let (pods, caller) = (resource(attempt, "v1", "pods")?, attempt.caller.onward(false));
+    let pods = resource(attempt, "v1", "pods")?;
+    let caller = attempt.caller.onward(false);
     let target = Target::new(&pods, attempt.namespace, attempt.name);
     attempt.registry.commit(target, &Write::Edit(Box::new(edit)), &caller).await.map(|_| created())
 }
@@ -100,13 +103,15 @@ async fn try_eviction(attempt: &Attempt<'_>, options: &DeleteOptions, caller: &C
 
     // A pod that was let go for its state must still be in that state. One that was paid for must only be the same pod.
     let unchanged = if counted { "uid" } else { "resourceVersion" };
-    let (judged, going) = (pod["metadata"][unchanged].clone(), !pod["metadata"]["deletionTimestamp"].is_null());
+    let judged = pod["metadata"][unchanged].clone();
+    let going = !pod["metadata"]["deletionTimestamp"].is_null();
     let mark = move |pod: &mut Value| {
         if pod["metadata"][unchanged] != judged {
             let subject = Subject { group: "", kind: "pods", name: pod["metadata"]["name"].text() };
             return Err(Status::conflict(subject, "the pod changed while it was being evicted"));
         } else if !going {
-            let (reason, message) = ("EvictionByEvictionAPI", "Eviction API: evicting");
+            let reason = "EvictionByEvictionAPI";
+            let message = "Eviction API: evicting";
             set_condition(
                 pod,
                 json!({"type": "DisruptionTarget", "status": "True", "reason": reason, "message": message}),
@@ -124,7 +129,9 @@ async fn try_eviction(attempt: &Attempt<'_>, options: &DeleteOptions, caller: &C
 /// Takes one disruption from the pod's budget, and says whether it had to.
 async fn spend_budget(attempt: &Attempt<'_>, pod: &Value, caller: &Caller) -> Result<bool> {
     let budgets = resource(attempt, "policy/v1", "poddisruptionbudgets")?;
-    let all = budgets.list(&Listing::latest(Filter::new(&budgets.kind, attempt.namespace, "", "", "")?)).await?;
+    let all = budgets
+        .list(&Listing::latest(Filter::new(&budgets.kind, attempt.namespace, "", "", "")?))
+        .await?;
     let covers = |budget: &&Arc<Entry>| selects(&budget.shared()["spec"]["selector"], &pod["metadata"]["labels"]);
     let entry = match all.entries.iter().filter(covers).collect::<Vec<_>>()[..] {
         [] => return Ok(false),
@@ -135,12 +142,15 @@ async fn spend_budget(attempt: &Attempt<'_>, pod: &Value, caller: &Caller) -> Re
             return Err(Status { reason: "".into(), ..Status::internal(message) });
         }
     };
-    let (mut budget, name) = (entry.object()?, entry.name());
+    let mut budget = entry.object()?;
+    let name = entry.name();
     let [allowed, healthy, desired, observed] =
         ["disruptionsAllowed", "currentHealthy", "desiredHealthy", "observedGeneration"]
             .map(|key| budget["status"][key].number());
-    let ready =
-        pod["status"]["conditions"].items().iter().any(|each| each["type"] == "Ready" && each["status"] == "True");
+    let ready = pod["status"]["conditions"]
+        .items()
+        .iter()
+        .any(|each| each["type"] == "Ready" && each["status"] == "True");
     if !ready && (budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow" || healthy >= desired && desired > 0) {
         return Ok(false);
     }

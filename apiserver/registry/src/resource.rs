@@ -112,7 +112,10 @@ impl Resource {
 
     /// Whether a cached value is damaged or lacks its key. One that only a webhook fails to convert does not count.
     pub(crate) fn has_undecodable(&self) -> bool {
-        self.cache.snapshot().unreadable("").any(|(_, unreadable)| matches!(unreadable.cause, Cause::Decoding(_)))
+        self.cache
+            .snapshot()
+            .unreadable("")
+            .any(|(_, unreadable)| matches!(unreadable.cause, Cause::Decoding(_)))
     }
 
     /// From the cache, which may lag. Fails if the value is unreadable.
@@ -201,12 +204,20 @@ impl Resource {
 
     /// The store's newest revision. Without progress reports the cache might never reach that, so then its own.
     pub async fn latest_revision(&self) -> Result<i64> {
-        Ok(if self.storage.trusts_progress() { self.storage.revision().await? } else { self.cache.revision() })
+        Ok(if self.storage.trusts_progress() {
+            self.storage.revision().await?
+        } else {
+            self.cache.revision()
+        })
     }
 
     /// Waits for the cache to have every change up to `revision`.
     pub async fn reach(&self, revision: i64) -> Result<()> {
-        if self.cache.reach(revision).await { Ok(()) } else { Err(Status::too_new(revision, self.cache.revision())) }
+        if self.cache.reach(revision).await {
+            Ok(())
+        } else {
+            Err(Status::too_new(revision, self.cache.revision()))
+        }
     }
 
     /// Waits for the cache to have every write acknowledged so far, as far as `latest_revision` can tell.
@@ -231,7 +242,11 @@ impl Resource {
     }
 
     pub(crate) async fn entry(&self, stored: Option<KeyValue>) -> Result<Option<Arc<Entry>>> {
-        self.entries(stored.as_slice(), Age::Any).await.pop().transpose().map_err(|unreadable| unreadable.status())
+        self.entries(stored.as_slice(), Age::Any)
+            .await
+            .pop()
+            .transpose()
+            .map_err(|unreadable| unreadable.status())
     }
 
     pub(crate) fn store_key(&self, key: &str) -> Bytes {
@@ -254,7 +269,11 @@ fn in_namespace(snapshot: &Snapshot, namespace: &str) -> Vec<Arc<Entry>> {
 }
 
 pub(crate) fn key(namespace: &str, name: &str) -> String {
-    if namespace.is_empty() { name.to_owned() } else { [namespace, "/", name].concat() }
+    if namespace.is_empty() {
+        name.to_owned()
+    } else {
+        [namespace, "/", name].concat()
+    }
 }
 
 /// The first key after `key`.

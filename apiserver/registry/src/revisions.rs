@@ -68,7 +68,10 @@ async fn read_one(store: &dyn Store, key: Bytes) -> Result<i64, Failure> {
 
 /// `None` if single reads may do better: a client repeats those on another member, but never a transaction.
 async fn read_many(store: &dyn Store, keys: &[Bytes]) -> Option<Result<Vec<i64>, Failure>> {
-    let success = keys.iter().map(|key| pb::RequestOp { request: Some(RequestRange(request(key.clone()))) }).collect();
+    let success = keys
+        .iter()
+        .map(|key| pb::RequestOp { request: Some(RequestRange(request(key.clone()))) })
+        .collect();
     match in_time(store.txn(pb::TxnRequest { success, ..Default::default() })).await {
         Ok(response) => {
             let revisions = response.responses.iter().map_while(|operation| match &operation.response {

@@ -41,7 +41,8 @@ pub(crate) fn before(kind: &Kind, object: &Value) -> Result<Value> {
 
 /// The object after a write to its view.
 pub(crate) fn after(kind: &Kind, old: &Value, scale: &Value) -> Result<Value> {
-    let (replicas, mut causes) = (scale["spec"]["replicas"].number(), Causes::default());
+    let replicas = scale["spec"]["replicas"].number();
+    let mut causes = Causes::default();
     // A custom kind checks the number where its definition keeps it.
     if kind.built_in_schema().is_some() {
         metadata::validate(&scale["metadata"], |name, field| kind.strategy.name_rule().check(name, field), &mut causes);

@@ -83,7 +83,8 @@ pub struct Custom {
 
 impl Settings {
     pub fn new(storage: Storage) -> Self {
-        let (transform, enabled) = (Box::new(|_: &str, _: &str| None), Box::new(|_: &Names| true));
+        let transform = Box::new(|_: &str, _: &str| None);
+        let enabled = Box::new(|_: &Names| true);
         Self {
             storage,
             overrides: Vec::new(),
@@ -97,7 +98,8 @@ impl Settings {
 
     fn resource(&self, kind: Arc<Kind>, versions: Option<Arc<Versions>>) -> Arc<Resource> {
         let stored_as = kind.strategy.stored_as().unwrap_or(&kind.names.api_version);
-        let (group, plural) = (stored_as.split_once('/').map_or("", |parts| parts.0), kind.names.plural.as_str());
+        let group = stored_as.split_once('/').map_or("", |parts| parts.0);
+        let plural = kind.names.plural.as_str();
         let moved = self.overrides.iter().find(|moved| (moved.0.as_str(), moved.1.as_str()) == (group, plural));
         let storage = moved.map_or(&self.storage, |moved| &moved.2).clone();
         let ttl = Some(self.event_ttl).filter(|ttl| (group, plural) == ("", "events") && !ttl.is_zero());
@@ -179,7 +181,10 @@ impl Registry {
 
     /// Ends every watch, of clients and on the store.
     pub fn stop(&self) {
-        self.built_in.iter().filter_map(|route| route.resource.as_ref()).for_each(|resource| resource.cache.stop());
+        self.built_in
+            .iter()
+            .filter_map(|route| route.resource.as_ref())
+            .for_each(|resource| resource.cache.stop());
         self.custom.lock().values().flatten().for_each(|(resource, _)| resource.cache.stop());
     }
 
@@ -256,7 +261,13 @@ impl Registry {
 
     /// Every version of a definition, served or not.
     pub fn custom(&self, definition: &str) -> Vec<Arc<Resource>> {
-        self.custom.lock().get(definition).into_iter().flatten().map(|each| Arc::clone(&each.0)).collect()
+        self.custom
+            .lock()
+            .get(definition)
+            .into_iter()
+            .flatten()
+            .map(|each| Arc::clone(&each.0))
+            .collect()
     }
 
     fn publish(&self, custom: &BTreeMap<String, Vec<(Arc<Resource>, bool)>>) {

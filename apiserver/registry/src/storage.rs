@@ -86,7 +86,14 @@ impl Storage {
         let prefix: String = prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect();
         let health_key = format!("{prefix}/health").into();
         let revisions = Revisions::start(Arc::clone(&store));
-        Ok(Self(Arc::new(Shared { store, revisions, prefix, health_key, trusts_progress, lease: Mutex::default() })))
+        Ok(Self(Arc::new(Shared {
+            store,
+            revisions,
+            prefix,
+            health_key,
+            trusts_progress,
+            lease: Mutex::default(),
+        })))
     }
 
     /// What every key begins with, such as `/registry`.
@@ -138,7 +145,9 @@ impl Storage {
 
     /// Makes every edit if no key has changed.
     pub(crate) async fn swap(&self, main: Step, others: Vec<Step>) -> Result<Swapped> {
-        let (key, mut compare, mut writes) = (main.key.clone(), Vec::new(), Vec::new());
+        let key = main.key.clone();
+        let mut compare = Vec::new();
+        let mut writes = Vec::new();
         for Step { key, seen, edit } in [main].into_iter().chain(others) {
             compare.push(equal(key.clone(), CompareTarget::Mod, TargetUnion::ModRevision(seen)));
             match edit {
@@ -214,7 +223,9 @@ impl Storage {
     }
 
     pub(crate) async fn compact(&self, revision: i64) -> Result<()> {
-        in_time(self.0.store.compact(pb::CompactionRequest { revision, physical: false })).await.map(drop)
+        in_time(self.0.store.compact(pb::CompactionRequest { revision, physical: false }))
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn watch(
@@ -244,9 +255,10 @@ impl From<Failure> for Status {
         match error {
             Error::Compacted => Self::new(StatusCode::GONE, "The resourceVersion for the provided list is too old."),
             Error::RequestTooLarge => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
-            Error::TooManyRequests => {
-                Self { details: json!({"retryAfterSeconds": 1}), ..Self::new(StatusCode::TOO_MANY_REQUESTS, error) }
-            }
+            Error::TooManyRequests => Self {
+                details: json!({"retryAfterSeconds": 1}),
+                ..Self::new(StatusCode::TOO_MANY_REQUESTS, error)
+            },
             _ if error.code() == Code::DeadlineExceeded => Self::new(StatusCode::GATEWAY_TIMEOUT, error),
             _ if error.code() == Code::Unavailable => {
                 Self::internal(format!("the store has no quorum or cannot be reached: {error}"))
@@ -265,7 +277,8 @@ pub(crate) fn revision_of(header: &Option<pb::ResponseHeader>) -> i64 {
 }
 
 fn equal(key: Bytes, target: CompareTarget, value: TargetUnion) -> pb::Compare {
-    let (result, target) = (CompareResult::Equal.into(), target.into());
+    let result = CompareResult::Equal.into();
+    let target = target.into();
     pb::Compare { result, target, key, target_union: Some(value), range_end: Bytes::new() }
 }
 

@@ -26,7 +26,11 @@ fn header(revision: i64) -> Option<pb::ResponseHeader> {
 impl Store for Keys {
     fn range(&self, request: pb::RangeRequest) -> Reply<'_, pb::RangeResponse> {
         let (revision, keys) = &*self.0.lock();
-        let end = if request.range_end.is_empty() { successor(&request.key) } else { request.range_end };
+        let end = if request.range_end.is_empty() {
+            successor(&request.key)
+        } else {
+            request.range_end
+        };
         let kvs = keys.range(request.key..end).map(|(_, stored)| stored.clone()).collect();
         let response = pb::RangeResponse { header: header(*revision), kvs, ..Default::default() };
         Box::pin(async { Ok(response) })
@@ -40,7 +44,14 @@ impl Store for Keys {
         });
         *revision += i64::from(succeeded);
         let mut kvs = Vec::new();
-        match if succeeded { request.success.remove(0) } else { request.failure.remove(0) }.request.unwrap() {
+        match if succeeded {
+            request.success.remove(0)
+        } else {
+            request.failure.remove(0)
+        }
+        .request
+        .unwrap()
+        {
             Request::RequestPut(pb::PutRequest { key, value, .. }) => {
                 keys.insert(key.clone(), KeyValue { key, value, mod_revision: *revision, ..Default::default() });
             }
@@ -167,7 +178,12 @@ async fn the_last_finalizer_takes_the_object_with_it() {
 async fn an_undecodable_value_is_named_and_never_taken_for_absent() {
     let plane = Plane::new().await;
     let key = Bytes::from("/registry/configmaps/n/0");
-    plane.keys.0.lock().1.insert(key.clone(), KeyValue { key, value: "junk".into(), ..Default::default() });
+    plane
+        .keys
+        .0
+        .lock()
+        .1
+        .insert(key.clone(), KeyValue { key, value: "junk".into(), ..Default::default() });
     let resource = &plane.config_maps();
     feed::fill(resource).await.unwrap();
     let error = resource.get("n", "0", Version::AtLeast(0)).await.err().unwrap();

@@ -47,7 +47,8 @@ impl Allocator {
         // An update that removes the last finalizer is followed by the removal, which releases what was stored.
         job.pretend |=
             !stored["metadata"]["deletionTimestamp"].is_null() && object["metadata"].get("finalizers").is_none();
-        let (spec, mut causes) = (&mut object["spec"], Causes::default());
+        let spec = &mut object["spec"];
+        let mut causes = Causes::default();
         let served: Vec<_> = self.ranges.iter().map(|range| family(range.addr())).collect();
         settle_families(spec, attempt.old.map(|old| &old["spec"]), &served, &mut causes);
         causes.finish(attempt.resource.by_kind(attempt.name))?;

@@ -7,7 +7,11 @@ const SMALLEST_BAND: u64 = 16;
 
 /// The size of the low band of a range that counts as `size`: one part in `parts`, within limits.
 pub fn low_band(size: u64, parts: u64, largest: u64) -> u64 {
-    if size <= SMALLEST_BAND { 0 } else { (size / parts).clamp(SMALLEST_BAND, largest) }
+    if size <= SMALLEST_BAND {
+        0
+    } else {
+        (size / parts).clamp(SMALLEST_BAND, largest)
+    }
 }
 
 /// Every offset below `count`, those below `low` last.

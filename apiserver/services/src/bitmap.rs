@@ -80,7 +80,8 @@ impl Bitmap {
 
     /// The free ports, in the order to give them out.
     pub fn free(&self) -> impl Iterator<Item = i64> {
-        let (first, size) = (i64::from(*self.range.start()), self.range.len() as u64);
+        let first = i64::from(*self.range.start());
+        let size = self.range.len() as u64;
         let ports = bands::order(size, bands::low_band(size, 32, 128)).map(move |offset| first + offset as i64);
         ports.filter(|port| !self.has(*port))
     }
@@ -95,7 +96,8 @@ impl Bitmap {
     }
 
     fn decode(stored: &[u8], range: &RangeInclusive<u16>) -> Option<Self> {
-        let (object, mut bitmap) = (open("RangeAllocation", stored)?, Self::empty(range));
+        let object = open("RangeAllocation", stored)?;
+        let mut bitmap = Self::empty(range);
         let number = STANDARD.decode(object["data"].text()).ok().filter(|_| object["range"] == bitmap.range_text())?;
         bitmap.bytes.iter_mut().zip(number.into_iter().rev()).for_each(|(byte, stored)| *byte = stored);
         Some(bitmap)

@@ -64,7 +64,11 @@ fn is_host(range: IpNet, address: IpAddr) -> bool {
 
 /// The ranges of one family that are ready and not being deleted. The flags' stand in until the default one is made.
 fn open_ranges(job: &Job, all: &Resource, wanted: &str) -> Result<Vec<IpNet>> {
-    let mut ranges = if all.cached("", NAME)?.is_none() { job.allocator.ranges.clone() } else { Vec::new() };
+    let mut ranges = if all.cached("", NAME)?.is_none() {
+        job.allocator.ranges.clone()
+    } else {
+        Vec::new()
+    };
     for entry in all.all_cached("")? {
         let object = entry.shared();
         let ready = object["status"]["conditions"].items().iter().find(|condition| condition["type"] == "Ready");
@@ -88,8 +92,8 @@ pub async fn claim(job: &Job<'_>, spec: &mut Value) -> Result<()> {
         // Any other change of address is for validation to refuse.
         _ => return Ok(()),
     };
-    let (records, ranges) =
-        (built_in(job.attempt.registry, "ipaddresses")?, built_in(job.attempt.registry, "servicecidrs")?);
+    let records = built_in(job.attempt.registry, "ipaddresses")?;
+    let ranges = built_in(job.attempt.registry, "servicecidrs")?;
     let mut addresses = spec["clusterIPs"].items().to_vec();
     for (index, family) in families.iter().map(Fields::text).enumerate().skip(first_new) {
         let address = match addresses.get(index).and_then(|asked| parse_ip(asked.text())) {
@@ -165,7 +169,8 @@ async fn choose(job: &Job<'_>, records: &Resource, ranges: &Resource, family: &s
 pub async fn release(job: &Job<'_>, spec: &Value) -> Result<()> {
     let freed: Vec<_> = held(job.old).filter(|old| !job.pretend && held(spec).all(|kept| kept != *old)).collect();
     for address in freed {
-        let (records, name) = (built_in(job.attempt.registry, "ipaddresses")?, address.to_string());
+        let records = built_in(job.attempt.registry, "ipaddresses")?;
+        let name = address.to_string();
         if let Some(record) = records.live("", &name).await?
             && owner(record.shared()) == Some((job.attempt.namespace, job.attempt.name))
         {

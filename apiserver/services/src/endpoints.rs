@@ -37,7 +37,8 @@ pub async fn withdraw(registry: &Registry, address: IpAddr, port: u16) -> Result
 
 async fn publish(registry: &Registry, family: &str, port: u16) -> Result<()> {
     // These are read before the leases, so that a server with an older view of the leases loses the race to write.
-    let (endpoints, slices) = (built_in(registry, "endpoints")?, built_in(registry, "endpointslices")?);
+    let endpoints = built_in(registry, "endpoints")?;
+    let slices = built_in(registry, "endpointslices")?;
     let stored = [endpoints.live(NAMESPACE, NAME).await?, slices.live(NAMESPACE, NAME).await?];
     // '0' is the character after '/'.
     let leases = registry.storage().page(key(registry, "/"), key(registry, "0"), 0).await?.kvs;

@@ -97,7 +97,9 @@ pub(crate) fn ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
         number(rest)
     };
     let range = number(first).zip(last).filter(|(first, last)| (1..=*last).contains(first));
-    range.map(|(first, last)| first..=last).ok_or("give ports from 1 to 65535, the lower first, such as 30000-32767")
+    range
+        .map(|(first, last)| first..=last)
+        .ok_or("give ports from 1 to 65535, the lower first, such as 30000-32767")
 }
 
 #[cfg(test)]
@@ -109,6 +111,10 @@ mod tests {
         assert_eq!(["1-5", "1+4", "7"].map(ports), [Ok(1..=5), Ok(1..=5), Ok(7..=7)]);
         assert!(["", "0-5", "5-1", "65535+1", "1-65536", "1-2-3"].iter().all(|text| ports(text).is_err()));
         assert_eq!(format!("{:?}", ranges("fd00::1/112, 10.0.0.9/24").unwrap().0), "[fd00::/112, 10.0.0.0/24]");
-        assert!(["", "10.0.0.0", "10.0.0.0/30", "10.0.0.0/24,10.1.0.0/24"].iter().all(|text| ranges(text).is_err()));
+        assert!(
+            ["", "10.0.0.0", "10.0.0.0/30", "10.0.0.0/24,10.1.0.0/24"]
+                .iter()
+                .all(|text| ranges(text).is_err())
+        );
     }
 }

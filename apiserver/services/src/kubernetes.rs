@@ -55,7 +55,8 @@ pub async fn keep_service(registry: &Registry, services: &Services, start: bool)
     let resource = built_in(registry, "services")?;
     let mut port = json!({"name": "https", "protocol": "TCP", "port": 443, "targetPort": services.port});
     port.set("nodePort", services.node_port);
-    let (ports, service_type) = (json!([port]), if services.node_port.is_some() { "NodePort" } else { "ClusterIP" });
+    let ports = json!([port]);
+    let service_type = if services.node_port.is_some() { "NodePort" } else { "ClusterIP" };
     let mut object = match resource.find(NAMESPACE, NAME).await? {
         Some(_) if !start => return Ok(()),
         Some(stored) => stored.object()?,

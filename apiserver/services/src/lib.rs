@@ -46,7 +46,8 @@ pub struct Services {
 impl Services {
     /// `listening` is where this server takes HTTPS. `Err` says which flags are wrong.
     pub fn new(flags: &Flags, listening: SocketAddr) -> std::result::Result<Self, String> {
-        let (ranges, ports) = (flags.service_cluster_ip_range.0.clone(), flags.service_node_port_range.clone());
+        let ranges = flags.service_cluster_ip_range.0.clone();
+        let ports = flags.service_node_port_range.clone();
         if let Some(&primary) = ranges.first() {
             keelson_kinds::network::service::set_primary_range(primary);
         }
@@ -69,7 +70,12 @@ impl Services {
             }
             Ok(()) => Some(address),
         };
-        Ok(Self { allocator: Arc::new(Allocator::new(ranges, ports)), port: listening.port(), node_port, address })
+        Ok(Self {
+            allocator: Arc::new(Allocator::new(ranges, ports)),
+            port: listening.port(),
+            node_port,
+            address,
+        })
     }
 
     pub fn commit_hook(&self) -> Arc<dyn CommitHook> {
@@ -131,5 +137,7 @@ fn built_in(registry: &Registry, plural: &str) -> Result<Arc<Resource>> {
         "endpointslices" => "discovery.k8s.io/v1",
         _ => "v1",
     };
-    registry.resource(api_version, plural).ok_or_else(|| Status::internal(format!("{plural} are not served")))
+    registry
+        .resource(api_version, plural)
+        .ok_or_else(|| Status::internal(format!("{plural} are not served")))
 }

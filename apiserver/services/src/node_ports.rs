@@ -37,7 +37,9 @@ pub async fn settle(job: &Job<'_>, spec: &mut Value) -> Result<()> {
         return distinct(job, spec);
     }
     if !job.pretend {
-        job.attempt.batch.hold(tokio::time::timeout(PATIENCE, Arc::clone(&job.allocator.turn).lock_owned()).await);
+        job.attempt
+            .batch
+            .hold(tokio::time::timeout(PATIENCE, Arc::clone(&job.allocator.turn).lock_owned()).await);
     }
     let services = built_in(job.attempt.registry, "services")?;
     let Stored { key, revision, bitmap } = Stored::read(&services, &job.allocator.ports).await?;
@@ -57,7 +59,9 @@ pub async fn settle(job: &Job<'_>, spec: &mut Value) -> Result<()> {
         spec.set(HEALTH_CHECK, port);
     }
     let kept: BTreeSet<_> = held(spec).collect();
-    held(job.old).filter(|port| !kept.contains(port)).for_each(|port| claims.bitmap.set(port, false));
+    held(job.old)
+        .filter(|port| !kept.contains(port))
+        .for_each(|port| claims.bitmap.set(port, false));
     if !job.pretend && claims.bitmap != bitmap {
         job.attempt.batch.put_raw(&services.storage, key, revision, claims.bitmap.encode());
     }
@@ -67,7 +71,11 @@ pub async fn settle(job: &Job<'_>, spec: &mut Value) -> Result<()> {
 /// On an update, upstream refuses a repeated node port before validation could, and so with another code.
 fn distinct(job: &Job, spec: &Value) -> Result<()> {
     let mut seen = BTreeSet::new();
-    let ports = if has_node_ports(spec) && !job.old.is_null() { spec["ports"].items() } else { &[] };
+    let ports = if has_node_ports(spec) && !job.old.is_null() {
+        spec["ports"].items()
+    } else {
+        &[]
+    };
     let mut pairs = ports.iter().filter_map(|port| Some((port["protocol"].text(), port["nodePort"].as_i64()?)));
     match pairs.find(|pair| !seen.insert(*pair)) {
         Some((protocol, port)) => Err(Status::internal(format!("duplicate nodePort: {{{protocol:.20} {port}}}"))),
@@ -85,19 +93,25 @@ struct Claims<'a> {
 
 impl Claims<'_> {
     fn for_ports(&mut self, spec: &mut Value) -> Result<()> {
-        let (fills, creates) = (gets_node_ports(spec), self.job.old.is_null());
+        let fills = gets_node_ports(spec);
+        let creates = self.job.old.is_null();
         let ports = spec.get_mut("ports").map_or(&mut [][..], Fields::items_mut);
         // In a new Service, entries of one port number share a node port, as DNS over TCP and UDP does.
         let named = ports.iter().rev().filter_map(|port| Some((port["port"].number(), port["nodePort"].as_i64()?)));
         let (named, mut shared): (HashMap<_, _>, HashMap<_, _>) = (named.collect(), HashMap::new());
         let mut owned: BTreeSet<_> = of_ports(self.job.old).collect();
         for (index, port) in ports.iter_mut().enumerate().filter(|(_, port)| fills || !port["nodePort"].is_null()) {
-            let (number, asked) = (port["port"].number(), port["nodePort"].as_i64());
+            let number = port["port"].number();
+            let asked = port["nodePort"].as_i64();
             let sibling = shared.get(&number).or(named.get(&number)).copied().filter(|_| creates);
             let node_port = match asked.or(sibling) {
                 None => self.take_any()?,
                 Some(wanted) => {
-                    let has_it = if creates { shared.get(&number) == Some(&wanted) } else { !owned.insert(wanted) };
+                    let has_it = if creates {
+                        shared.get(&number) == Some(&wanted)
+                    } else {
+                        !owned.insert(wanted)
+                    };
                     if !has_it {
                         let field = format!("spec.ports[{index}].nodePort");
                         self.take(wanted).map_err(|why| self.job.invalid(&field, wanted, &why))?;

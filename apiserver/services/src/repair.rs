@@ -67,7 +67,8 @@ impl Repair {
         }
         let suspects = std::mem::take(&mut self.addresses);
         for record in recorded {
-            let (object, seen) = (record.object()?, (Arc::clone(&record.key), record.revision));
+            let object = record.object()?;
+            let seen = (Arc::clone(&record.key), record.revision);
             let holder = holders.get(record.name()).map(|service| (service.namespace(), service.name()));
             if cluster_ips::owner(&object).is_none_or(|owner| Some(owner) == holder) {
                 continue;

@@ -81,7 +81,11 @@ impl<'a> Target<'a> {
 
     fn host_and_port(&self) -> String {
         let has_port = self.authority.rsplit(']').next().is_some_and(|end| end.contains(':'));
-        if has_port { self.authority.clone() } else { format!("{}:443", self.authority) }
+        if has_port {
+            self.authority.clone()
+        } else {
+            format!("{}:443", self.authority)
+        }
     }
 }
 
@@ -93,7 +97,11 @@ impl Service<'_> {
 
 impl Webhooks {
     pub fn new(route_to_endpoints: bool) -> Self {
-        Self { route_to_endpoints, credentials: Box::new(|_| Ok(Settings::default())), clients: Mutex::default() }
+        Self {
+            route_to_endpoints,
+            credentials: Box::new(|_| Ok(Settings::default())),
+            clients: Mutex::default(),
+        }
     }
 
     /// `credentials` is asked once for each `HOST:PORT`, which for a Service is `NAME.NAMESPACE.svc:PORT`.
@@ -112,19 +120,23 @@ impl Webhooks {
             None => target.authority.clone(),
         };
         let client = self.client(target.host_and_port(), target.service.as_ref().map(Service::host), config)?;
-        client.post_json(&format!("https://{address}{resource}"), body, timeout).await.map_err(|error| match error {
-            Error::Timeout(_) => failed("context deadline exceeded"),
-            Error::Connection(cause) if cause.contains("Connection refused") => {
-                failed(&format!("dial tcp {address}: connect: connection refused"))
-            }
-            Error::Connection(cause) => failed(&cause),
-            Error::Status(code) => explain_status(code.as_u16()),
-            Error::Setup(_) | Error::Answer(_) => error.to_string(),
-        })
+        client
+            .post_json(&format!("https://{address}{resource}"), body, timeout)
+            .await
+            .map_err(|error| match error {
+                Error::Timeout(_) => failed("context deadline exceeded"),
+                Error::Connection(cause) if cause.contains("Connection refused") => {
+                    failed(&format!("dial tcp {address}: connect: connection refused"))
+                }
+                Error::Connection(cause) => failed(&cause),
+                Error::Status(code) => explain_status(code.as_u16()),
+                Error::Setup(_) | Error::Answer(_) => error.to_string(),
+            })
     }
 
     fn client(&self, target: String, server_name: Option<String>, config: &Value) -> Result<Client> {
-        let (key, mut clients) = ((target, config["caBundle"].text().to_owned()), self.clients.lock());
+        let key = (target, config["caBundle"].text().to_owned());
+        let mut clients = self.clients.lock();
         if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }

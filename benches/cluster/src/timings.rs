@@ -34,7 +34,8 @@ impl fmt::Display for Timings {
         let at = |percent: usize| {
             took.get((took.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or_default()
         };
-        let (calls, failed) = (took.len(), self.failures.len());
+        let calls = took.len();
+        let failed = self.failures.len();
         write!(
             formatter,
             "{calls} calls, {failed} failed, p50 {:.2?}, p99 {:.2?}, longest {:.2?}",
@@ -42,6 +43,8 @@ impl fmt::Display for Timings {
             at(99),
             at(100)
         )?;
-        self.failures.first().map_or(Ok(()), |first| write!(formatter, "\n  the first failure: {first}"))
+        self.failures
+            .first()
+            .map_or(Ok(()), |first| write!(formatter, "\n  the first failure: {first}"))
     }
 }

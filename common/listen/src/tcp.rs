@@ -14,8 +14,10 @@ use crate::{Callers, Slot, accept_all};
 /// The kernel lowers this to its own maximum.
 const BACKLOG: i32 = i32::MAX;
 /// A silent connection is probed after 15 s, and given up after 30 s.
-const KEEP_ALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5)).with_retries(3);
+const KEEP_ALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(15))
+    .with_interval(Duration::from_secs(5))
+    .with_retries(3);
 /// Probes stop while sent data waits for its acknowledgement, so that wait needs a limit too. Data may be sent just
 /// before the probes would have given up, and the two limits together make a minute.
 #[cfg(target_os = "linux")]

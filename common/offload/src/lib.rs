@@ -108,7 +108,14 @@ async fn finish_offloaded<F: Future + ?Sized>(mut work: Pin<&mut F>) -> F::Outpu
 /// Waits for whatever already holds this task's waker.
 async fn next_wake() {
     let mut has_waited = false;
-    poll_fn(|_| if std::mem::replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending }).await;
+    poll_fn(|_| {
+        if std::mem::replace(&mut has_waited, true) {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    })
+    .await;
 }
 
 /// Says that what follows is costly.

@@ -15,7 +15,10 @@ pub fn strip_byte_order_mark(bytes: &[u8]) -> &[u8] {
 
 /// Quotes one word of a command that the user may paste into a shell.
 pub fn shell_quote(word: &str) -> Cow<'_, str> {
-    shlex::Quoter::new().allow_nul(true).quote(word).expect("NUL is the only character that can be refused")
+    shlex::Quoter::new()
+        .allow_nul(true)
+        .quote(word)
+        .expect("NUL is the only character that can be refused")
 }
 
 #[cfg(test)]

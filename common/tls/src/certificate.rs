@@ -74,7 +74,9 @@ pub(crate) enum Role {
 
 impl Certificate {
     pub fn parse(der: &[u8]) -> Result<Self, Malformed> {
-        let Ok(([], parsed)) = x509_parser::parse_x509_certificate(der) else { return Err(Malformed::Encoding) };
+        let Ok(([], parsed)) = x509_parser::parse_x509_certificate(der) else {
+            return Err(Malformed::Encoding);
+        };
         let role = match parsed.version() {
             X509Version::V3 => Role::EndEntity,
             X509Version::V1 | X509Version::V2 if parsed.extensions().is_empty() => Role::Unstated,

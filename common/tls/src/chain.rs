@@ -217,6 +217,11 @@ impl<'a> Search<'a> {
         if !policies::are_satisfied(&self.path) {
             return Err(Refusal::PolicyNotSatisfied);
         }
-        Ok(self.path.iter().map(|certificate| certificate.not_after).min().expect("a path begins with its leaf"))
+        Ok(self
+            .path
+            .iter()
+            .map(|certificate| certificate.not_after)
+            .min()
+            .expect("a path begins with its leaf"))
     }
 }

@@ -49,7 +49,9 @@ impl NameConstraints {
         let mut rest = whole(der, Tag::Sequence)?;
         let mut is_empty = true;
         for (tag, subtrees) in [(PERMITTED, &mut constraints.permitted), (EXCLUDED, &mut constraints.excluded)] {
-            let Some((mut list, after_list)) = element(rest, tag) else { continue };
+            let Some((mut list, after_list)) = element(rest, tag) else {
+                continue;
+            };
             rest = after_list;
             while !list.is_empty() {
                 let (subtree, after_subtree) = element(list, Tag::Sequence)?;
@@ -168,7 +170,9 @@ fn passes<T>(permitted: &[T], excluded: &[T], holds_name: impl Fn(&T) -> bool) -
 
 /// A subtree holds its own name and all below it. With a leading dot it holds only those below, and if empty, all.
 fn is_within(domain: &str, subtree: &str) -> bool {
-    let Some(split) = domain.len().checked_sub(subtree.len()) else { return false };
+    let Some(split) = domain.len().checked_sub(subtree.len()) else {
+        return false;
+    };
     let (head, tail) = domain.split_at(split);
     let is_at_label = subtree.is_empty() || subtree.starts_with('.') || head.is_empty() || head.ends_with('.');
     is_at_label && tail.eq_ignore_ascii_case(subtree)
@@ -183,7 +187,8 @@ fn wildcard_reaches(name: &str, subtree: &str) -> bool {
 }
 
 fn is_domain(text: &str) -> bool {
-    text.split('.').all(|label| !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_graphic()))
+    text.split('.')
+        .all(|label| !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_graphic()))
 }
 
 fn is_domain_subtree(text: &str) -> bool {
@@ -191,7 +196,11 @@ fn is_domain_subtree(text: &str) -> bool {
 }
 
 fn is_email_subtree(text: &str) -> bool {
-    if text.contains('@') { Mailbox::parse(text).is_some() } else { is_domain_subtree(text) }
+    if text.contains('@') {
+        Mailbox::parse(text).is_some()
+    } else {
+        is_domain_subtree(text)
+    }
 }
 
 fn is_address(text: &str) -> bool {

@@ -71,7 +71,9 @@ fn read(path: &Path) -> Result<Vec<u8>, Error> {
 /// The PEM reader silently passes over a block that does not begin its line: after a byte order mark, indented, or
 /// joined to a file that lacked its last line break.
 pub fn tidy_pem(pem: &[u8]) -> Vec<u8> {
-    let text = String::from_utf8_lossy(pem).replace('\u{feff}', "").replace("----------BEGIN", "-----\n-----BEGIN");
+    let text = String::from_utf8_lossy(pem)
+        .replace('\u{feff}', "")
+        .replace("----------BEGIN", "-----\n-----BEGIN");
     Vec::from_iter(text.split(['\n', '\r']).map(str::trim)).join("\n").into()
 }
 

@@ -67,7 +67,9 @@ fn each_certificate_of_a_path_must_be_fit_for_its_place() {
         |params| params.custom_extensions = vec![CustomExtension::from_oid_content(&[1, 2, 3], vec![5, 0]); 2];
     let damaged_constraints: Change = |params| {
         let excluded_but_no_list = vec![0x30, 4, 0xa1, 2, 5, 0];
-        params.custom_extensions.push(CustomExtension::from_oid_content(&[2, 5, 29, 30], excluded_but_no_list));
+        params
+            .custom_extensions
+            .push(CustomExtension::from_oid_content(&[2, 5, 29, 30], excluded_but_no_list));
     };
     let no_authority: Change = |params| params.is_ca = IsCa::ExplicitNoCa;
     let unmarked: Change = |params| params.is_ca = IsCa::NoCa;
@@ -176,10 +178,15 @@ fn a_certificate_is_for_the_hosts_that_it_lists() {
 #[test]
 fn a_common_name_may_be_in_an_old_string_type() {
     let teletex: Change = |params| {
-        params.distinguished_name.push(DnType::CommonName, DnValue::TeletexString("ann".try_into().unwrap()));
+        params
+            .distinguished_name
+            .push(DnType::CommonName, DnValue::TeletexString("ann".try_into().unwrap()));
     };
-    let wide: Change =
-        |params| params.distinguished_name.push(DnType::CommonName, DnValue::BmpString("ann".try_into().unwrap()));
+    let wide: Change = |params| {
+        params
+            .distinguished_name
+            .push(DnType::CommonName, DnValue::BmpString("ann".try_into().unwrap()))
+    };
     for change in [teletex, wide] {
         assert_eq!(Certificate::parse(&make("", None, &[change]).der).unwrap().common_name(), Some("ann"));
     }
@@ -195,7 +202,9 @@ fn a_server_that_is_itself_trusted_serves_its_own_names_until_it_expires() {
     let authorities = Authorities::new(&[&good.der, &expired.der, &for_clients.der]).unwrap();
     let verifier = ServerVerifier::Given(Arc::new(authorities));
     let believes = |made: &Made, name: &'static str| {
-        verifier.verify_server_cert(&made.der, &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+        verifier
+            .verify_server_cert(&made.der, &[], &name.try_into().unwrap(), &[], UnixTime::now())
+            .is_ok()
     };
     assert!(believes(&good, "a.test"));
     assert!(!believes(&good, "other.test"));

@@ -164,7 +164,9 @@ fn verify(
     time: UnixTime,
 ) -> Result<(), Error> {
     let now = i64::try_from(time.as_secs()).unwrap_or(i64::MAX);
-    let Err(refusal) = authorities.verify(leaf, intermediates, usage, now) else { return Ok(()) };
+    let Err(refusal) = authorities.verify(leaf, intermediates, usage, now) else {
+        return Ok(());
+    };
     let unix_time = |seconds: i64| UnixTime::since_unix_epoch(Duration::from_secs(seconds.try_into().unwrap_or(0)));
     Err(Error::InvalidCertificate(match refusal {
         Refusal::Expired { not_after } => CertificateError::ExpiredContext { time, not_after: unix_time(not_after) },

@@ -132,7 +132,8 @@ impl<I: Item> Node<I> {
     /// tend to come to the same place again, and each copies that part. It also varies the nodes' sizes. Halves would
     /// all grow in step, and leave half-empty pages in each of the allocator's size classes as they went.
     pub fn split(&mut self, changed: Option<usize>) -> Self {
-        let (len, half) = (self.len(), self.len() / 2);
+        let len = self.len();
+        let half = self.len() / 2;
         let at = match changed {
             None => half,
             // After an append the left part stays full, since nothing more will come to it.
@@ -165,7 +166,8 @@ impl<I: Item> Node<I> {
                 let end =
                     before_end.map_or(children.len(), |before| children.partition_point(|child| before(&child.last)));
                 let count = |(at, child): (usize, &Child<I>)| {
-                    let (left, right) = (before_start.filter(|_| at == start), before_end.filter(|_| at == end));
+                    let left = before_start.filter(|_| at == start);
+                    let right = before_end.filter(|_| at == end);
                     let inside = left.is_none() && right.is_none();
                     (inside.then(|| known(&child.summary)).flatten())
                         .unwrap_or_else(|| child.node.count(left, right, known, matches))

@@ -39,7 +39,9 @@ fn assert_same(tree: &Tree<Pair>, model: &BTreeMap<u32, u32>, random: &mut fastr
     check(&tree.root);
     assert!(tree.iter().map(|pair| (&pair.0, &pair.1)).eq(model));
     for _ in 0..20 {
-        let (start, end, weight) = (random.u32(..5000), random.u32(..5000), random.u32(..100));
+        let start = random.u32(..5000);
+        let end = random.u32(..5000);
+        let weight = random.u32(..100);
         let from = || model.range(start..).map(|(key, weight)| Pair(*key, *weight));
         assert_eq!(tree.seek(|key| *key < start).cloned(), from().next());
         let count = tree.count(|key| *key < start, |key| *key < end, |summary| Some(summary.0), |_| true);
@@ -60,7 +62,8 @@ fn agrees_with_a_map_and_clones_never_change() {
         for _ in 0..20 {
             let removals = random.u32(..100);
             for _ in 0..random.u32(..1500) {
-                let (key, weight) = (random.u32(..5000), random.u32(..1000));
+                let key = random.u32(..5000);
+                let weight = random.u32(..1000);
                 if random.u32(..100) < removals {
                     tree.remove(&key);
                     model.remove(&key);

@@ -44,7 +44,9 @@ impl Registration {
             registry.has_handler = true;
         }
         let address = mapping.as_ptr().addr();
-        registry.files.insert(address, MappedFile { len: mapping.len(), path: path.display().to_string() });
+        registry
+            .files
+            .insert(address, MappedFile { len: mapping.len(), path: path.display().to_string() });
         Ok(Self { address })
     }
 }
@@ -60,7 +62,9 @@ fn report(signal: &libc::siginfo_t) {
     // SAFETY: the address is a plain number in every `siginfo_t`, and is only compared here.
     let address = unsafe { signal.si_addr() }.addr();
     let registry = registry();
-    let Some((start, file)) = registry.files.range(..=address).next_back() else { return die_by_signal() };
+    let Some((start, file)) = registry.files.range(..=address).next_back() else {
+        return die_by_signal();
+    };
     let offset = address - start;
     if offset >= file.len {
         return die_by_signal();

@@ -67,7 +67,12 @@ impl Directory {
     }
 
     fn file(&self, name: &str, new: bool) -> io::Result<Box<dyn File>> {
-        let file = OpenOptions::new().read(true).write(true).create_new(new).mode(0o600).open(self.path.join(name))?;
+        let file = OpenOptions::new()
+            .read(true)
+            .write(true)
+            .create_new(new)
+            .mode(0o600)
+            .open(self.path.join(name))?;
         Ok(Box::new(RealFile {
             file,
             io: self.io,

@@ -69,11 +69,16 @@ impl State {
     }
 
     fn available(&self) -> u64 {
-        self.capacity.saturating_sub(self.names.values().map(|inode| inode.lock().cached.len() as u64).sum())
+        self.capacity
+            .saturating_sub(self.names.values().map(|inode| inode.lock().cached.len() as u64).sum())
     }
 
     fn sync_outcome(&mut self) -> io::Result<()> {
-        if std::mem::take(&mut self.fail_next_sync) { Err(io::Error::other("simulated failed sync")) } else { Ok(()) }
+        if std::mem::take(&mut self.fail_next_sync) {
+            Err(io::Error::other("simulated failed sync"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -143,7 +148,10 @@ impl SimDisk {
             if state.random.u8(..4) < odds {
                 left.durable.resize(left.cached.len(), 0);
             }
-            old.dirty.iter().filter(|_| state.random.u8(..4) < odds).for_each(|&sector| left.persist(sector));
+            old.dirty
+                .iter()
+                .filter(|_| state.random.u8(..4) < odds)
+                .for_each(|&sector| left.persist(sector));
             // A rename that survived alone can leave two names for one file.
             old.durable = left.durable.clone();
             left.cached = left.durable.clone();
@@ -155,7 +163,12 @@ impl SimDisk {
 
     /// Each file's name and size.
     pub fn files(&self) -> Vec<(String, usize)> {
-        self.0.lock().names.iter().map(|(name, inode)| (name.clone(), inode.lock().cached.len())).collect()
+        self.0
+            .lock()
+            .names
+            .iter()
+            .map(|(name, inode)| (name.clone(), inode.lock().cached.len()))
+            .collect()
     }
 
     /// Changes a file behind the engine's back.
@@ -240,7 +253,8 @@ impl File for SimFile {
     }
 
     fn allocate(&mut self, range: Range<u64>) -> io::Result<()> {
-        let (state, size) = (self.disk.operate()?, self.size()?);
+        let state = self.disk.operate()?;
+        let size = self.size()?;
         if range.end > size {
             if range.end - size > state.available() {
                 return Err(io::ErrorKind::StorageFull.into());
@@ -254,12 +268,17 @@ impl File for SimFile {
         // A write that does not fit takes what room there is.
         let room = self.disk.available_bytes()?.saturating_add(self.size()?).saturating_sub(offset);
         let fits = &bytes[..room.min(bytes.len() as u64) as usize];
-        let (start, end) = (offset as usize, offset as usize + fits.len());
+        let start = offset as usize;
+        let end = offset as usize + fits.len();
         self.allocate(offset..end as u64)?;
         let mut contents = self.inode.lock();
         contents.cached[start..end].copy_from_slice(fits);
         contents.dirty.extend(start / SECTOR..end.div_ceil(SECTOR));
-        if fits.len() < bytes.len() { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+        if fits.len() < bytes.len() {
+            Err(io::ErrorKind::StorageFull.into())
+        } else {
+            Ok(())
+        }
     }
 
     fn sync(&mut self) -> io::Result<()> {

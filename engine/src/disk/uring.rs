@@ -17,7 +17,11 @@ impl Ring {
         let ring = IoUring::new(2)?;
         let mut probe = Probe::new();
         ring.submitter().register_probe(&mut probe)?;
-        if probe.is_supported(opcode::Write::CODE) { Ok(Self(ring)) } else { Err(io::ErrorKind::Unsupported.into()) }
+        if probe.is_supported(opcode::Write::CODE) {
+            Ok(Self(ring))
+        } else {
+            Err(io::ErrorKind::Unsupported.into())
+        }
     }
 
     pub fn write_and_sync(&mut self, file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
@@ -109,7 +113,9 @@ mod tests {
 
     #[test]
     fn the_sync_waits_for_the_write() {
-        let Ok(mut ring) = Ring::new() else { return println!("skipped: this kernel forbids io_uring") };
+        let Ok(mut ring) = Ring::new() else {
+            return println!("skipped: this kernel forbids io_uring");
+        };
         let file = tempfile::NamedTempFile::new().unwrap();
         assert_eq!(ring.submit(file.as_file(), 0, b"abc").unwrap(), [3, 0]);
         // A sync that ran by itself would succeed on a file that cannot be written.

@@ -53,7 +53,11 @@ impl IndexWriter {
         let block = &mut self.block;
         block.version(version);
         if !version.is_deletion() {
-            block.number(if version.is_current() { 0 } else { (version.until - version.mod_revision() + 1) as u64 });
+            block.number(if version.is_current() {
+                0
+            } else {
+                (version.until - version.mod_revision() + 1) as u64
+            });
         }
         if version.value.len > 0 {
             block.number(version.value.segment.0.into());

@@ -56,7 +56,11 @@ impl Run {
 }
 
 fn after((revision, sub): Place, begins_revision: bool) -> Place {
-    if begins_revision { (revision + 1, 0) } else { (revision, sub.wrapping_add(1)) }
+    if begins_revision {
+        (revision + 1, 0)
+    } else {
+        (revision, sub.wrapping_add(1))
+    }
 }
 
 impl Item for Run {

@@ -22,7 +22,8 @@ pub(crate) fn load<T>(
 ) -> Result<T, Error> {
     let name = Name::Index(extent.number);
     let bytes = files.map(name)?.bytes();
-    let (mut blocks, mut offset) = (Vec::new(), HEADER_BYTES);
+    let mut blocks = Vec::new();
+    let mut offset = HEADER_BYTES;
     while (offset as u64) < extent.len {
         let payload =
             block_at(&bytes, offset).ok_or_else(|| files.damaged(name, offset, "a block fails its checksum"))?;
@@ -60,7 +61,9 @@ impl Cursor<'_> {
     /// Returns whether there was another record, or else the offset of a block that makes no sense.
     fn advance(&mut self) -> Result<bool, usize> {
         while self.rest.is_empty() {
-            let Some((next, later)) = self.blocks.split_first() else { return Ok(false) };
+            let Some((next, later)) = self.blocks.split_first() else {
+                return Ok(false);
+            };
             (self.rest, self.block_offset, self.blocks) = (next.payload, next.offset, later);
             self.reader.key.clear();
         }
@@ -81,8 +84,10 @@ struct Stretch<'a> {
 }
 
 fn stretches<'a>(blocks: &'a [Block<'a>]) -> Result<Vec<Stretch<'a>>, usize> {
-    let (mut found, mut cursor) = (Vec::<Stretch>::new(), Cursor { blocks, ..Cursor::default() });
-    let (mut last_key, mut last_age) = (Vec::new(), Reverse((0, 0)));
+    let mut found = Vec::<Stretch>::new();
+    let mut cursor = Cursor { blocks, ..Cursor::default() };
+    let mut last_key = Vec::new();
+    let mut last_age = Reverse((0, 0));
     while cursor.advance()? {
         let (key, age) = cursor.order();
         match found.last_mut() {

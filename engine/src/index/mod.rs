@@ -45,7 +45,8 @@ pub(crate) struct Index {
 impl Index {
     /// `versions` are in order, and none has expired. Gives `None` if two changes have one place in history.
     pub fn new(versions: impl Iterator<Item = Version>, compacted: i64) -> Option<Self> {
-        let (mut changes, mut leased) = (Vec::with_capacity(versions.size_hint().1.unwrap_or(0)), Vec::new());
+        let mut changes = Vec::with_capacity(versions.size_hint().1.unwrap_or(0));
+        let mut leased = Vec::new();
         let noted = versions.inspect(|version| {
             let Stamp { key, revision, sub } = &version.stamp;
             if *revision >= compacted {

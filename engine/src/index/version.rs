@@ -70,7 +70,14 @@ pub struct Version {
 
 impl Version {
     pub(crate) fn deletion(stamp: Stamp) -> Self {
-        Self { until: stamp.revision, stamp, create_revision: 0, version: 0, lease: 0, value: Address::default() }
+        Self {
+            until: stamp.revision,
+            stamp,
+            create_revision: 0,
+            version: 0,
+            lease: 0,
+            value: Address::default(),
+        }
     }
 
     pub fn key(&self) -> &[u8] {
@@ -126,7 +133,11 @@ pub(crate) struct Summary {
 impl Summary {
     /// How many versions a read at `revision` sees, if that can be told from here.
     pub(crate) fn visible_at(&self, revision: i64) -> Option<u64> {
-        if self.changed <= revision { Some(self.current) } else { (self.oldest > revision).then_some(0) }
+        if self.changed <= revision {
+            Some(self.current)
+        } else {
+            (self.oldest > revision).then_some(0)
+        }
     }
 }
 
@@ -144,7 +155,8 @@ impl Item for ByKey {
 
     fn summary(&self) -> Summary {
         let Self(version) = self;
-        let (current, oldest) = (version.is_current(), version.stamp.revision);
+        let current = version.is_current();
+        let oldest = version.stamp.revision;
         let changed = if current { oldest } else { version.until };
         Summary { current: current.into(), oldest, changed, expiry: version.expiry() }
     }

@@ -194,7 +194,8 @@ impl Log {
             return Ok(self.recent[at].clone());
         }
         let slot = self.slot(index);
-        let (segment, start) = (SegmentId::log(slot.batch.segment), slot.record as usize);
+        let segment = SegmentId::log(slot.batch.segment);
+        let start = slot.record as usize;
         let damaged = || self.segments.files.damaged(segment.name(), start, "a record fails its checksum");
         let record = self.segments.read(segment, start..start + slot.len as usize)?;
         let intact = Seal::new(self.salt, slot.batch.segment).holds(start, &record);

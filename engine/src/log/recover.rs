@@ -31,7 +31,8 @@ pub(crate) fn recover(
     newest: u32,
     segment_bytes: usize,
 ) -> Result<Recovered, Error> {
-    let (from, through) = (manifest.replay_from, manifest.log_end);
+    let from = manifest.replay_from;
+    let through = manifest.log_end;
     let numbers = from.segment.max(1)..=newest.max(through.segment);
     let mapped = numbers.clone().map(|number| files.map(Name::Log(number))).collect::<Result<Vec<_>, _>>()?;
     let mut log = Log {
@@ -49,12 +50,17 @@ pub(crate) fn recover(
         writer: None,
         replaced_from: None,
     };
-    let (mut last_batch, mut torn) = (0..0, false);
+    let mut last_batch = 0..0;
+    let mut torn = false;
     for (at, number) in numbers.clone().enumerate() {
         let sealed_at = mapped.get(at + 1).map(|next| next.extra as usize);
         let bytes = mapped[at].bytes();
         let seal = Seal::new(manifest.salt, number);
-        let mut offset = if number == from.segment { from.offset as usize } else { HEADER_BYTES };
+        let mut offset = if number == from.segment {
+            from.offset as usize
+        } else {
+            HEADER_BYTES
+        };
         let checkpointed = if number == through.segment { through.offset as usize } else { 0 };
         if bytes.len() < sealed_at.unwrap_or(checkpointed).max(offset) {
             return Err(files.damaged(Name::Log(number), bytes.len(), "the file is cut short"));
@@ -115,7 +121,9 @@ fn read_batch(segment: &[u8], offset: usize, seal: Seal) -> Result<(BatchHeader,
 }
 
 fn has_batch_after(segment: &[u8], offset: usize, seal: Seal) -> bool {
-    (offset + ALIGNMENT..segment.len()).step_by(ALIGNMENT).any(|at| BatchHeader::decode(segment, at, seal).is_some())
+    (offset + ALIGNMENT..segment.len())
+        .step_by(ALIGNMENT)
+        .any(|at| BatchHeader::decode(segment, at, seal).is_some())
 }
 
 impl Log {

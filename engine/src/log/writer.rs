@@ -68,7 +68,11 @@ impl Write {
         let len = format::max_batch_len(&self.entries);
         let writer = &mut self.writer;
         let fits = writer.active.as_ref().is_some_and(|active| writer.end.offset as usize + len <= active.capacity);
-        let ready = if fits && !self.new_segment { Ok(()) } else { writer.begin(len).map(|new| begun = Some(new)) };
+        let ready = if fits && !self.new_segment {
+            Ok(())
+        } else {
+            writer.begin(len).map(|new| begun = Some(new))
+        };
         let result = ready.and_then(|()| writer.append(self.hard, &self.entries));
         Written { write: self, begun, result }
     }
@@ -109,7 +113,11 @@ impl Writer {
         let end = offset + self.buffer.len();
         active.grow_to(end)?;
 
-        self.small_run = if self.buffer.len() <= SMALL_BATCH_BYTES { self.small_run.saturating_add(1) } else { 0 };
+        self.small_run = if self.buffer.len() <= SMALL_BATCH_BYTES {
+            self.small_run.saturating_add(1)
+        } else {
+            0
+        };
         if self.small_run > SMALL_RUN && end > active.written {
             self.buffer.resize((end + ZEROS_AHEAD_BYTES).min(active.allocated) - offset, 0);
         }

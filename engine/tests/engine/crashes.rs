@@ -30,7 +30,8 @@ fn crash_everywhere(
                 let before = names(&disk, "");
                 disk.die_after(step);
                 let finished = work(&mut store).is_ok();
-                let (after, mut expected) = (names(&disk, ""), store.plain.clone());
+                let after = names(&disk, "");
+                let mut expected = store.plain.clone();
                 drop(store);
 
                 // A kill leaves unsynced bytes for the recovery to find, and for the next power cut to take.

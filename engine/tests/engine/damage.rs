@@ -52,7 +52,8 @@ fn examine(disk: &SimDisk, expected: &Plain) -> Option<Error> {
         expected.check(view);
         Ok(())
     };
-    let (inspected, error) = (inspect(Arc::new(disk.clone())).err(), read().err());
+    let inspected = inspect(Arc::new(disk.clone())).err();
+    let error = read().err();
     assert_eq!(inspected.is_some(), error.is_some());
     error
 }
@@ -87,7 +88,8 @@ fn a_checkpoint_with_an_impossible_revision_is_refused() {
     store.write(Command { ops: vec![Op::new(Verb::Put, "key", "value", -1)], compact: None });
     store.close();
     // The create revision and the lease.
-    let (usual, too_high) = ([&[2][..], &[0xff; 9], &[1]].concat(), [&[0x80; 8][..], &[0x40, 0x80, 1]].concat());
+    let usual = [&[2][..], &[0xff; 9], &[1]].concat();
+    let too_high = [&[0x80; 8][..], &[0x40, 0x80, 1]].concat();
     for (name, old, new) in [
         // The version ends after the store's revision, so reads would see it and its lease would not.
         ("index-0000000001", &[0xff, 1, 5, 0][..], &[0xff, 1, 5, 2][..]),
@@ -105,7 +107,8 @@ fn a_checkpoint_with_an_impossible_revision_is_refused() {
 fn a_torn_last_batch_is_dropped_whichever_sectors_arrived() {
     let (disk, mut store) = Store::new(0);
     store.fill(2, 2, 100);
-    let (expected, start) = (store.plain.clone(), end(&disk, LOG));
+    let expected = store.plain.clone();
+    let start = end(&disk, LOG);
     (0..5).for_each(|at| store.append(&put("torn", [at + 1; 400])));
     store.flush().unwrap();
     let sectors = end(&disk, LOG).div_ceil(SECTOR);
@@ -256,7 +259,11 @@ fn a_missing_or_shortened_file_is_reported() {
         copy.remove(&name).unwrap();
         assert_names(&examine(&copy, &expected).unwrap(), &name, 0);
 
-        let size = if name.starts_with("log-") { end(&disk, &name) - 7 } else { contents(&disk, &name).len() };
+        let size = if name.starts_with("log-") {
+            end(&disk, &name) - 7
+        } else {
+            contents(&disk, &name).len()
+        };
         for len in [0, 10, 24, 25, size / 2, size - 1] {
             let copy = duplicate(&disk);
             copy.damage(&name, |bytes| bytes.truncate(len));
@@ -318,7 +325,8 @@ fn a_batch_is_valid_only_in_its_own_place() {
     let first = contents(&disk, LOG)[24..end(&disk, LOG)].to_vec();
     store.write(put("a", "2"));
 
-    let (copy, at) = (duplicate(&disk), end(&disk, LOG));
+    let copy = duplicate(&disk);
+    let at = end(&disk, LOG);
     copy.damage(LOG, |bytes| bytes[at..at + first.len()].copy_from_slice(&first));
     assert_names(&failure(Store::open(&copy)), LOG, at);
 
@@ -411,7 +419,9 @@ fn a_store_is_not_created_over_another() {
 #[test]
 fn other_files_are_left_alone() {
     let disk = SimDisk::new(0);
-    ["kubeconfig", "log-1", "log-0000000001.bak"].iter().for_each(|name| drop(disk.create(name).unwrap()));
+    ["kubeconfig", "log-1", "log-0000000001.bak"]
+        .iter()
+        .for_each(|name| drop(disk.create(name).unwrap()));
     assert!(Engine::open(Arc::new(disk.clone()), options()).unwrap().is_none());
     Store::create(Arc::new(disk.clone()), options());
     let all = ["index-0000000001", "kubeconfig", "log-0000000001.bak", "log-1", "manifest", "member", "reserve"];

@@ -115,7 +115,8 @@ fn an_index_too_large_to_rewrite_does_not_block_the_way_out() {
     }
     disk.set_available(0);
     store.write(Command { compact: Some(0), ..delete("k", "l") });
-    let (before, index) = (used(&disk), names(&disk, "index-"));
+    let before = used(&disk);
+    let index = names(&disk, "index-");
     store.settle().unwrap();
     assert!(used(&disk) < before - 20 * 3000);
     assert_eq!(names(&disk, "index-"), index);
@@ -160,7 +161,8 @@ fn a_snapshot_without_room_changes_nothing() {
 #[test]
 fn disk_use_levels_off_under_overwrites() {
     let (disk, mut store) = Store::new(0);
-    let (mut random, mut peaks) = (fastrand::Rng::with_seed(1), [0; 4]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut peaks = [0; 4];
     (0..100).for_each(|key| store.write(put(key.to_string(), [1; 300])));
     for at in 0..4000 {
         // Some keys are hot and some cold, so that few segments die whole.

@@ -89,7 +89,9 @@ fn checkpoints_between_the_steps_of_a_sweep_are_whole() {
 fn a_stalled_reader_keeps_its_data_but_holds_up_no_work() {
     let (disk, mut store) = Store::new(0);
     store.fill(20, 5, 1000);
-    let (view, expected, segments) = (store.engine.view().clone(), store.plain.clone(), names(&disk, "log-"));
+    let view = store.engine.view().clone();
+    let expected = store.plain.clone();
+    let segments = names(&disk, "log-");
     let stalled = store.engine.snapshot("state".into());
     let whole = store.snapshot();
     store.write(delete("k", "l"));
@@ -117,7 +119,8 @@ fn a_follower_that_never_catches_up_pins_a_bounded_log() {
 fn the_size_falls_with_compaction_and_then_with_defragmentation() {
     let (disk, mut store) = Store::new(0);
     store.fill(30, 30, 1000);
-    let (full, on_disk) = (store.engine.size(), used(&disk));
+    let full = store.engine.size();
+    let on_disk = used(&disk);
     assert_eq!(full, 4096 + 30 * (64 + 4 + 1000));
     (0..30).step_by(3).for_each(|at| store.write(delete(&format!("k{at:03}"), "")));
     store.write(put("k001", ""));
@@ -161,7 +164,9 @@ fn a_round_of_defragmentation_pauses_between_slices_and_so_does_the_freeing_of_i
     // Every other key, so that each segment keeps half of its values.
     (0..40).step_by(2).for_each(|key| store.write(delete(&format!("k{key:03}"), "")));
     store.write(compact());
-    let (pass, mut copying, mut freeing) = (store.engine.defragment(), 0, 0);
+    let pass = store.engine.defragment();
+    let mut copying = 0;
+    let mut freeing = 0;
     while store.engine.defragmented(pass).is_none() {
         store.flush().unwrap();
         store.engine.release_log(u64::MAX);

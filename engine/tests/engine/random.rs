@@ -11,7 +11,8 @@ fn seeds(usual: u64) -> Range<u64> {
 
 #[test]
 fn the_engine_agrees_with_a_plain_map() {
-    let (seeds, mut reached) = (seeds(120), Reached::new());
+    let seeds = seeds(120);
+    let mut reached = Reached::new();
     for seed in seeds.clone() {
         println!("seed {seed}");
         let mut bytes = vec![0; 5000];

@@ -23,7 +23,8 @@ fn whole_life(io: Io) {
     store.fill(60, 7, 100);
     store.write(put("large", vec![5; 3 << 20]));
     store.write(delete("k002", "k004"));
-    let (old_view, old) = (store.engine.view().clone(), store.plain.clone());
+    let old_view = store.engine.view().clone();
+    let old = store.plain.clone();
     store.write(compact());
     assert_eq!(store.defragment().unwrap(), Some(true));
     assert!(!path.join("log-0000000001").exists());

@@ -63,9 +63,11 @@ fn nonsense_under_a_good_checksum_is_refused_or_makes_a_store_that_works() {
     let stream = leader().snapshot();
     let number = |at: usize| u32::from_le_bytes(stream[at..at + 4].try_into().unwrap()) as usize;
     let blocks = [12, 20 + number(12)];
-    let (mut random, mut refused) = (fastrand::Rng::with_seed(0), 0);
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut refused = 0;
     for _ in 0..600 {
-        let (mut changed, start) = (stream.clone(), blocks[random.usize(..2)]);
+        let mut changed = stream.clone();
+        let start = blocks[random.usize(..2)];
         let payload = start + 8..start + 8 + number(start);
         for _ in 0..random.usize(1..4) {
             changed[random.usize(payload.clone())] = if random.bool() { random.u8(..8) } else { random.u8(..) };
@@ -98,7 +100,8 @@ fn versions_that_are_repeated_or_out_of_order_or_share_a_place_are_refused() {
     for (forged, cause) in [(b"c\x02", "same place"), (b"b\x02", "repeated"), (b"a\x03", "out of order")] {
         let mut stream = store.snapshot();
         // The block of the two versions, each of 9 bytes, comes before the empty one.
-        let (payload, start) = (stream.len() - 26..stream.len() - 8, stream.len() - 34);
+        let payload = stream.len() - 26..stream.len() - 8;
+        let start = stream.len() - 34;
         assert_eq!(stream[payload.start + 11..][..2], *b"c\x03");
         stream[payload.start + 11..][..2].copy_from_slice(forged);
         let crc = crc32fast::hash(&[&(start as u64).to_le_bytes(), &stream[payload]].concat());

@@ -13,7 +13,12 @@ pub const SEGMENT_BYTES: usize = 4096;
 pub const RESERVE_BYTES: u64 = 16384;
 
 pub fn options() -> Options {
-    Options { segment_bytes: SEGMENT_BYTES, checkpoint_entries: 50, reserve_bytes: RESERVE_BYTES, ..Options::default() }
+    Options {
+        segment_bytes: SEGMENT_BYTES,
+        checkpoint_entries: 50,
+        reserve_bytes: RESERVE_BYTES,
+        ..Options::default()
+    }
 }
 
 pub fn empty() -> SnapshotMeta {
@@ -99,7 +104,9 @@ impl Store {
             while self.engine.has_steps() {
                 self.engine.step();
             }
-            let Some(task) = self.engine.next_task(Bytes::new) else { return Ok(()) };
+            let Some(task) = self.engine.next_task(Bytes::new) else {
+                return Ok(());
+            };
             self.engine.task_done(task.run())?;
         }
         panic!("the background work never ends");

@@ -16,14 +16,20 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn run(input: &[u8]) -> bool {
-    let [object, configuration, ..] = &samples::read(input)[..] else { return false };
+    let [object, configuration, ..] = &samples::read(input)[..] else {
+        return false;
+    };
     Served::of(object).is_some_and(|served| exercise(served, object, configuration))
 }
 
 pub(crate) fn exercise(served: &Served, object: &Value, configuration: &Value) -> bool {
-    let Some(mut object) = served.decode(object.clone()) else { return false };
+    let Some(mut object) = served.decode(object.clone()) else {
+        return false;
+    };
     track(served.shape(), None, &mut object, &served.writer("creator", ""));
-    let Some(mut stored) = served.commit(object, None, "") else { return false };
+    let Some(mut stored) = served.commit(object, None, "") else {
+        return false;
+    };
     let scale = json!({"metadata": {"managedFields": to_scale(&stored, "spec.replicas")}});
     from_scale(&mut stored.clone(), &scale, "spec.replicas");
 

@@ -35,11 +35,18 @@ pub fn seeds() -> Vec<Vec<u8>> {
             json!({"type": "array", "x-kubernetes-list-type": "set", "minItems": 1, "items": {"type": "string"}}),
             json!(["a"]),
         ),
-        (json!({"type": "string", "maxLength": 9, "x-kubernetes-validations": rule("self == oldSelf")}), json!("a")),
-        (json!({"type": "object", "maxProperties": 2, "default": {}, "additionalProperties": true}), json!({"a": 1})),
+        (
+            json!({"type": "string", "maxLength": 9, "x-kubernetes-validations": rule("self == oldSelf")}),
+            json!("a"),
+        ),
+        (
+            json!({"type": "object", "maxProperties": 2, "default": {}, "additionalProperties": true}),
+            json!({"a": 1}),
+        ),
     ];
     for (schema, value) in formatted.into_iter().chain(others) {
-        let (mut definition, schema) = (definitions[0].clone(), json!({"type": "object", "properties": {"a": schema}}));
+        let mut definition = definitions[0].clone();
+        let schema = json!({"type": "object", "properties": {"a": schema}});
         let version = &mut definition["spec"]["versions"][0];
         version["schema"]["openAPIV3Schema"] = schema;
         version["additionalPrinterColumns"] =
@@ -51,9 +58,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn run(input: &[u8]) -> bool {
-    let [given, object, update, ..] = &samples::read(input)[..] else { return false };
+    let [given, object, update, ..] = &samples::read(input)[..] else {
+        return false;
+    };
     let served = Served::of(given).filter(|served| served.kind.names.plural == definition::PLURAL);
-    let Some(mut definition) = served.and_then(|served| served.write(given.clone(), None, "")) else { return false };
+    let Some(mut definition) = served.and_then(|served| served.write(given.clone(), None, "")) else {
+        return false;
+    };
     definition["status"]["acceptedNames"] = definition["spec"]["names"].clone();
     for version in definition["spec"]["versions"].items() {
         exercise(&Served::new(custom::kind(&definition, version)), object, update);
@@ -62,7 +73,9 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 fn exercise(served: &Served, object: &Value, update: &Value) {
-    let Some(stored) = served.write(object.clone(), None, "") else { return };
+    let Some(stored) = served.write(object.clone(), None, "") else {
+        return;
+    };
     served.write(update.clone(), Some(&stored), "");
     if served.kind.subresource("status").is_some() {
         served.write(update.clone(), Some(&stored), "status");

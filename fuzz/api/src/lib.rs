@@ -20,7 +20,9 @@ use std::path::Path;
 /// Saves the seeds in the directory that `KEELSON_FUZZ_CORPUS` names. Each must be accepted, or the campaign would
 /// test only the first refusal.
 pub fn sow(seeds: Vec<Vec<u8>>, run: fn(&[u8]) -> bool) {
-    let Some(corpus) = std::env::var_os("KEELSON_FUZZ_CORPUS") else { return };
+    let Some(corpus) = std::env::var_os("KEELSON_FUZZ_CORPUS") else {
+        return;
+    };
     for (number, seed) in seeds.iter().enumerate() {
         std::fs::write(Path::new(&corpus).join(format!("seed-{number}")), seed).expect("the corpus is writable");
         assert!(run(seed), "seed {number} is refused");

@@ -61,7 +61,8 @@ fn change(value: &mut Value, declared: Option<&Type>, random: &mut Rng) {
             }
         }
         (1..=10, Value::String(text)) => {
-            let (size, mut bytes) = (text.len(), [text.as_bytes(), &[0; 32]].concat());
+            let size = text.len();
+            let mut bytes = [text.as_bytes(), &[0; 32]].concat();
             let size = fuzzer_mutate(&mut bytes, size, size + 32);
             *text = String::from_utf8_lossy(&bytes[..size]).into();
         }
@@ -78,7 +79,8 @@ fn add_field(object: &mut Value, schema: &Struct, random: &mut Rng) {
 }
 
 fn invent(declared: Option<&Type>, random: &mut Rng) -> Value {
-    let (word, number) = (random.choice(WORDS).unwrap(), random.choice(NUMBERS).unwrap());
+    let word = random.choice(WORDS).unwrap();
+    let number = random.choice(NUMBERS).unwrap();
     match declared {
         Some(Type::String) => word.into(),
         Some(Type::Bool) => random.bool().into(),

@@ -43,9 +43,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn run(input: &[u8]) -> bool {
-    let [object, patch, ..] = &samples::read(input)[..] else { return false };
+    let [object, patch, ..] = &samples::read(input)[..] else {
+        return false;
+    };
     let Some(served) = Served::of(object) else { return false };
-    let Some(stored) = served.write(object.clone(), None, "") else { return false };
+    let Some(stored) = served.write(object.clone(), None, "") else {
+        return false;
+    };
     let mut applied = false;
     for kind in [Kind::Json, Kind::Merge, Kind::Strategic] {
         let mut patched = stored.clone();

@@ -8,7 +8,8 @@ use crate::write::Served;
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let seal = |object: serde_json::Value| {
-        let (api_version, kind) = (object["apiVersion"].text(), object["kind"].text());
+        let api_version = object["apiVersion"].text();
+        let kind = object["kind"].text();
         let decoded = Served::of(&object).unwrap().decode(object.clone()).unwrap();
         Envelope { api_version, kind, message: &encode(&decoded, table::kind(api_version, kind).unwrap()) }.seal()
     };
@@ -16,8 +17,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn run(input: &[u8]) -> bool {
-    let Ok(Envelope { api_version, kind, message }) = Envelope::open(input) else { return false };
-    let Some(schema) = table::kind(api_version, kind) else { return false };
+    let Ok(Envelope { api_version, kind, message }) = Envelope::open(input) else {
+        return false;
+    };
+    let Some(schema) = table::kind(api_version, kind) else {
+        return false;
+    };
     let Ok(json) = to_json(message, schema, None) else { return false };
     let mut object = text::from_json(&json).expect("the decoder writes JSON").value;
     if conform(&mut object, schema, &mut Notes::default()).is_err() {

@@ -18,7 +18,10 @@ pub struct Served {
 
 static BUILT_IN: LazyLock<Vec<Served>> = LazyLock::new(|| {
     let names = table::resources().iter().find(|names| names.plural == definition::PLURAL).unwrap();
-    keelson_kinds::stored().chain(Kind::built_in(names, Arc::new(definition::Definition))).map(Served::new).collect()
+    keelson_kinds::stored()
+        .chain(Kind::built_in(names, Arc::new(definition::Definition)))
+        .map(Served::new)
+        .collect()
 });
 
 impl Served {
@@ -39,13 +42,15 @@ impl Served {
     }
 
     pub fn writer<'a>(&'a self, manager: &'a str, subresource: &'a str) -> Writer<'a> {
-        let (api_version, reset_fields) = (&self.kind.names.api_version, self.kind.strategy.reset_fields(subresource));
+        let api_version = &self.kind.names.api_version;
+        let reset_fields = self.kind.strategy.reset_fields(subresource);
         Writer { manager, api_version, subresource, reset_fields }
     }
 
     /// Conformed and defaulted.
     pub fn decode(&self, mut object: Value) -> Option<Value> {
-        let (kind, notes) = (&self.kind, &mut Notes::default());
+        let kind = &self.kind;
+        let notes = &mut Notes::default();
         object.as_object()?;
         match kind.built_in_schema() {
             Some(schema) => conform(&mut object, schema, notes).ok()?,
@@ -65,7 +70,8 @@ impl Served {
 
     /// Gives a decoded object as it would be read back, if it is valid.
     pub fn commit(&self, mut object: Value, old: Option<&Value>, subresource: &str) -> Option<Value> {
-        let (strategy, mut causes) = (&*self.kind.strategy, Causes::default());
+        let strategy = &*self.kind.strategy;
+        let mut causes = Causes::default();
         let change = Change { old, subresource, user: &User::default() };
         object["metadata"].set("uid", "7f9c24e8-3b12-4fef-91e0-56a2d5a246ab");
         object["metadata"].set("creationTimestamp", "2020-01-01T00:00:00Z");
@@ -98,15 +104,20 @@ impl Served {
 
     /// Whatever is accepted must be readable afterwards.
     fn store(&self, object: Value) -> Value {
-        let (names, strategy) = (&self.kind.names, &self.kind.strategy);
+        let names = &self.kind.names;
+        let strategy = &self.kind.strategy;
         let through = |object: &Value, api_version| {
             let schema = table::kind(api_version, &names.kind).unwrap();
-            text::from_json(&protobuf::to_json(&protobuf::encode(object, schema), schema, None).unwrap()).unwrap().value
+            text::from_json(&protobuf::to_json(&protobuf::encode(object, schema), schema, None).unwrap())
+                .unwrap()
+                .value
         };
         let Some(schema) = self.kind.built_in_schema() else {
             return text::from_json(object.to_string().as_bytes()).unwrap().value;
         };
-        let Some(stored_as) = strategy.stored_as() else { return through(&object, &names.api_version) };
+        let Some(stored_as) = strategy.stored_as() else {
+            return through(&object, &names.api_version);
+        };
         let mut object = strategy.convert_from(through(&strategy.convert_to(object, stored_as), stored_as), stored_as);
         conform(&mut object, schema, &mut Notes::default()).unwrap();
         through(&object, &names.api_version)

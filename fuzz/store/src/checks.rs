@@ -30,7 +30,8 @@ pub fn records(view: &View) -> Result<Vec<Record>, Error> {
 
 /// Ranges, counts, single reads, history and leases are found in different ways, and must tell one story.
 pub fn view(view: &View) {
-    let (oldest, newest) = (view.compacted().max(1), view.revision());
+    let oldest = view.compacted().max(1);
+    let newest = view.revision();
     let place = |version: &Version| (version.mod_revision(), version.sub_revision());
     assert!(view.compacted() <= newest && view.versions().all(|version| version.mod_revision() <= newest));
     let revisions = view.versions().map(Version::mod_revision).filter(|revision| *revision > oldest).take(8);

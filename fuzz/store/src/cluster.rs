@@ -56,7 +56,8 @@ pub fn encode(message: PeerMessage) -> Bytes {
 impl Cluster {
     /// With a leader. It is the same every time.
     pub fn new() -> Self {
-        let (mut cluster, mut state) = (Self::default(), SavedState::default());
+        let mut cluster = Self::default();
+        let mut state = SavedState::default();
         let record = |id: u64| MemberRecord { id, peer_urls: vec![id.to_string()], ..MemberRecord::default() };
         state.cluster.members = IDS.map(|id| (id, record(id))).into();
         for id in IDS {
@@ -98,11 +99,15 @@ impl Cluster {
 
     /// Whatever it had applied, it must apply again alike.
     pub fn cut_power(&mut self, id: u64) {
-        let Some(Machine { disk, member, committed, .. }) = self.machines.remove(&id) else { return };
+        let Some(Machine { disk, member, committed, .. }) = self.machines.remove(&id) else {
+            return;
+        };
         let (raft, engine) = member.parts();
         disk.cut_power();
         self.start(id, disk, committed);
-        let Some((new_raft, new)) = self.machines.get(&id).map(|machine| machine.member.parts()) else { return };
+        let Some((new_raft, new)) = self.machines.get(&id).map(|machine| machine.member.parts()) else {
+            return;
+        };
         assert_eq!((new_raft.vote(), new.log().last()), (raft.vote(), engine.log().last()));
         if new.applied() == engine.applied() {
             assert_eq!(checks::records(new.view()).unwrap(), checks::records(engine.view()).unwrap());
@@ -121,7 +126,10 @@ impl Cluster {
     }
 
     pub fn leader(&self) -> Option<&Member<Nobody>> {
-        self.machines.values().map(|machine| &machine.member).find(|member| member.parts().0.is_leader())
+        self.machines
+            .values()
+            .map(|machine| &machine.member)
+            .find(|member| member.parts().0.is_leader())
     }
 
     pub fn member(&self, id: u64) -> &Member<Nobody> {
@@ -143,7 +151,9 @@ impl Cluster {
 
     fn deliver(&mut self) {
         for _ in 0..2000 {
-            let Some((from, to, bytes)) = self.sent.get(self.delivered).cloned() else { return };
+            let Some((from, to, bytes)) = self.sent.get(self.delivered).cloned() else {
+                return;
+            };
             self.delivered += 1;
             let message = PeerMessage::decode(bytes).expect("a member's own message is readable");
             self.turn(to, Some(Input::Peer { from, message }));
@@ -167,7 +177,9 @@ impl Cluster {
             checks::view(member.parts().1.view());
             member.handle(Input::Request(Request::Backup, Nobody)).unwrap();
             // A removed member gives none.
-            let Some((_, Ok(Reply::Backup(backup)))) = member.outputs().replies.pop() else { continue };
+            let Some((_, Ok(Reply::Backup(backup)))) = member.outputs().replies.pop() else {
+                continue;
+            };
             let applied = backup.meta().applied.index;
             let backup: Vec<_> = backup.map(Result::unwrap).collect();
             assert!(self.deceived || *backups.entry(applied).or_insert(backup.clone()) == backup, "members diverge");
@@ -177,7 +189,8 @@ impl Cluster {
 
 impl Machine {
     fn turn(&mut self, input: Option<Input<Nobody>>, sent: &mut Vec<(u64, u64, Bytes)>) -> Result<(), Fault> {
-        let (member, mut inputs) = (&mut self.member, Vec::from_iter(input));
+        let member = &mut self.member;
+        let mut inputs = Vec::from_iter(input);
         let id = member.identity().member_id;
         for _ in 0..1000 {
             member.set_time(self.now)?;
@@ -198,7 +211,8 @@ impl Machine {
 
     fn check(&mut self) {
         let (raft, engine) = self.member.parts();
-        let (log, commit) = (engine.log(), raft.commit().0);
+        let log = engine.log();
+        let commit = raft.commit().0;
         assert!(engine.applied().index <= commit && commit <= log.last().index);
         assert!(log.last().term <= raft.vote().term.0);
         let now = [raft.vote().term.0, commit, engine.view().revision() as u64];

@@ -82,11 +82,14 @@ impl Part {
 }
 
 fn serves_only_the_truth(engine: &Engine, allowed: &[Moment]) {
-    let (log, view) = (engine.log(), engine.view());
+    let log = engine.log();
+    let view = engine.view();
     let matches = |moment: &&Moment| {
         (moment.hard.term, moment.hard.vote) == (log.hard_state().term, log.hard_state().vote)
             && moment.entries.len() as u64 == log.last().index
-            && moment.entries[log.base().index as usize..].iter().all(|it| log.entry(it.id.index).unwrap() == *it)
+            && moment.entries[log.base().index as usize..]
+                .iter()
+                .all(|it| log.entry(it.id.index).unwrap() == *it)
     };
     let moment = allowed.iter().find(matches).expect("the log has lost or changed what was synced");
     let mut plain = Plain::default();

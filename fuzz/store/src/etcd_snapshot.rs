@@ -55,7 +55,9 @@ fn write(path: &Path, revisions: &[Revision], state: &State) -> Result<(), Error
 pub fn seeds() -> Vec<Vec<u8>> {
     let trim = |page: &[u8]| page[..page.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)].to_vec();
     input::seeds(
-        SAMPLES.iter().map(|file| file[..file.len() - SHA256_OUTPUT_LEN].chunks(PAGE_BYTES).map(trim).collect()),
+        SAMPLES
+            .iter()
+            .map(|file| file[..file.len() - SHA256_OUTPUT_LEN].chunks(PAGE_BYTES).map(trim).collect()),
     )
 }
 
@@ -104,7 +106,8 @@ pub fn run(bytes: &[u8]) -> bool {
 
 fn holds_together(reader: &Reader, copy: &Path) {
     let all = |reader: &Reader| reader.revisions().unwrap().collect::<Result<Vec<_>, _>>().expect("opening checks all");
-    let (revisions, state) = (all(reader), reader.state());
+    let revisions = all(reader);
+    let state = reader.state();
     assert!(revisions.is_sorted_by(|a, b| (a.main, a.sub) < (b.main, b.sub)));
     assert!((0..=state.revision).contains(&state.compacted) && revisions.iter().all(|it| it.main <= state.revision));
 

@@ -52,7 +52,9 @@ pub fn befall(files: &mut [Option<Vec<u8>>], accidents: &[[u8; 6]]) {
     for &[kind, file, low, high, a, b] in accidents {
         let source = files[usize::from(kind >> 3) % files.len()].clone().unwrap_or_default();
         let slot = &mut files[usize::from(file) % files.len()];
-        let Some(bytes) = slot.as_mut().filter(|bytes| !bytes.is_empty()) else { continue };
+        let Some(bytes) = slot.as_mut().filter(|bytes| !bytes.is_empty()) else {
+            continue;
+        };
         let at = usize::from(u16::from_le_bytes([low, high])) % bytes.len();
         let from = source.iter().skip(usize::from(u16::from_le_bytes([a, b])) % (source.len() + 1));
         match kind % 8 {

@@ -24,7 +24,9 @@ use std::path::Path;
 /// `run` says whether an input was accepted. Every seed must be, or the campaign would test only the first refusal.
 /// The seeds are saved in the directory that `KEELSON_FUZZ_CORPUS` names.
 pub fn sow(seeds: Vec<Vec<u8>>, run: impl Fn(&[u8]) -> bool) {
-    let Some(corpus) = std::env::var_os("KEELSON_FUZZ_CORPUS") else { return };
+    let Some(corpus) = std::env::var_os("KEELSON_FUZZ_CORPUS") else {
+        return;
+    };
     for (number, seed) in seeds.iter().enumerate() {
         std::fs::write(Path::new(&corpus).join(format!("seed-{number}")), seed).expect("the corpus is writable");
         assert!(run(seed), "seed {number} is refused");

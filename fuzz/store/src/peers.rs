@@ -48,7 +48,8 @@ struct Forward {
 
 /// Says whether every message could be decoded, and every command reached the leader's log.
 pub fn run(bytes: &[u8]) -> bool {
-    let (mut cluster, mut accepted) = (Cluster::new(), true);
+    let mut cluster = Cluster::new();
+    let mut accepted = true;
     for (number, step) in (1..).zip(input::split(bytes).iter().take(MAX_STEPS)) {
         let [kind, who, payload @ ..] = &step[..] else { continue };
         // Member 4 is a stranger.
@@ -58,9 +59,16 @@ pub fn run(bytes: &[u8]) -> bool {
             kind @ (COMMAND | MEMBER_CHANGE) => {
                 let Some(leader) = cluster.leader() else { continue };
                 let last = |cluster: &Cluster| cluster.leader().map(|leader| leader.parts().1.log().last().index);
-                let (to, term, before) = (leader.identity().member_id, leader.parts().0.vote().term.0, last(&cluster));
+                let to = leader.identity().member_id;
+                let term = leader.parts().0.vote().term.0;
+                let before = last(&cluster);
                 let mut forward = Forward { term, number, ..Forward::default() };
-                if kind == COMMAND { &mut forward.commands } else { &mut forward.member_changes }.push(payload.into());
+                if kind == COMMAND {
+                    &mut forward.commands
+                } else {
+                    &mut forward.member_changes
+                }
+                .push(payload.into());
                 give(&mut cluster, from, to, &[vec![OTHER], Envelope { forward }.encode_to_vec()].concat());
                 accepted &= last(&cluster) != before;
             }
@@ -74,7 +82,9 @@ pub fn run(bytes: &[u8]) -> bool {
 }
 
 fn give(cluster: &mut Cluster, from: u64, to: u64, bytes: &[u8]) -> bool {
-    let Some(message) = PeerMessage::decode(Bytes::copy_from_slice(bytes)) else { return false };
+    let Some(message) = PeerMessage::decode(Bytes::copy_from_slice(bytes)) else {
+        return false;
+    };
     let canonical = encode(message.clone());
     assert_eq!(PeerMessage::decode(canonical.clone()).map(encode), Some(canonical), "encoding changes a message");
     cluster.deceived |= bytes[0] == RAFT;
@@ -161,7 +171,8 @@ fn stories() -> [Vec<Op>; 4] {
         Op::Announce(MemberRecord { id: 4, name: "4".into(), incarnation: 4, ..Default::default() }),
         Op::RemoveMember(4),
     ];
-    let (root, password) = (|| "root".to_owned(), || "hash".to_owned());
+    let root = || "root".to_owned();
+    let password = || "hash".to_owned();
     let perm = Some(auth::Permission { perm_type: 2, key: "a".into(), range_end: "c".into() });
     let users = vec![
         Op::OfferTokenKey("key".into()),

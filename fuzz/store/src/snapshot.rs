@@ -54,7 +54,8 @@ pub fn run(bytes: &[u8]) -> bool {
 
     let disk = SimDisk::new(0);
     let mut engine = store::create(&disk);
-    let (before, read) = (disk.files(), read(&stream));
+    let before = disk.files();
+    let read = read(&stream);
     let staged = match engine.stage().receive(&stream[..]) {
         Ok(staged) => staged,
         Err(error) => {

@@ -24,7 +24,10 @@ pub fn create(disk: &SimDisk) -> Engine {
 }
 
 pub fn reopen(disk: &SimDisk) -> Engine {
-    Engine::open(Arc::new(disk.clone()), options()).expect("the engine reads what it wrote").unwrap().engine
+    Engine::open(Arc::new(disk.clone()), options())
+        .expect("the engine reads what it wrote")
+        .unwrap()
+        .engine
 }
 
 fn files_of(disk: &SimDisk) -> Files {
@@ -100,7 +103,9 @@ pub struct Sample {
 
 /// After a crash with a log to replay, after a clean stop, and after a crash before any checkpoint.
 pub static SAMPLES: LazyLock<[Sample; 3]> = LazyLock::new(|| {
-    let (crashed, mut closed, mut young) = (Story::long(), Story::long(), Story::new());
+    let crashed = Story::long();
+    let mut closed = Story::long();
+    let mut young = Story::new();
     apply(&mut closed.engine);
     closed.engine.release_log(closed.engine.applied().index - 3);
     closed.checkpoint();
@@ -108,7 +113,11 @@ pub static SAMPLES: LazyLock<[Sample; 3]> = LazyLock::new(|| {
     young.write(&[command(&[(Verb::Put, "apple", "green", 7)], None), Bytes::new()]);
     [crashed, closed, young].map(|mut story| {
         apply(&mut story.engine);
-        Sample { files: files_of(&story.disk), snapshot: snapshot(&story.engine).unwrap(), moments: story.moments }
+        Sample {
+            files: files_of(&story.disk),
+            snapshot: snapshot(&story.engine).unwrap(),
+            moments: story.moments,
+        }
     })
 });
 

@@ -10,13 +10,19 @@ use crate::cluster::{Cluster, config, encoded};
 
 /// Mostly near the values in a young cluster, so that messages get past the first checks.
 fn number(rng: &mut Rng) -> u64 {
-    if rng.u32(..30) == 0 { u64::MAX - rng.u64(..2) } else { rng.u64(..6) }
+    if rng.u32(..30) == 0 {
+        u64::MAX - rng.u64(..2)
+    } else {
+        rng.u64(..6)
+    }
 }
 
 fn any_body(rng: &mut Rng) -> Body {
     let [a, b, c, d, e, f, g] = [(); 7].map(|()| number(rng));
-    let (index, read) = (Index(a), ReadId { run: b, id: c });
-    let (one, other) = (LogId { index, term: Term(b) }, LogId { index: Index(c), term: Term(d) });
+    let index = Index(a);
+    let read = ReadId { run: b, id: c };
+    let one = LogId { index, term: Term(b) };
+    let other = LogId { index: Index(c), term: Term(d) };
     let status = Status { commit: Index(e), matched: Index(f / 3), floor: Index(g) };
     match rng.u32(..15) {
         0 => {
@@ -113,7 +119,9 @@ fn large_payloads_are_never_copied() {
     assert_eq!((chunks.len(), chunks[1].as_ptr()), (3, large.as_ptr()));
 
     let frame = Bytes::from(chunks.concat());
-    let Body::Append { entries, .. } = Message::decode(frame.clone()).unwrap().body else { panic!("not an append") };
+    let Body::Append { entries, .. } = Message::decode(frame.clone()).unwrap().body else {
+        panic!("not an append")
+    };
     assert_eq!(entries[1].data.as_ptr(), frame[chunks[0].len()..].as_ptr());
 }
 
@@ -128,7 +136,8 @@ fn nonsense_never_undoes_a_term_or_a_commit() {
         let to = MemberId(rng.u64(1..=3));
         cluster.input(to, |raft, log| {
             for _ in 0..100 {
-                let (before, committed) = (raft.vote().term, log.id(raft.commit()));
+                let before = raft.vote().term;
+                let committed = log.id(raft.commit());
                 let term = if rng.u32(..10) == 0 { Term(number(rng)) } else { before };
                 raft.step(Message { from: MemberId(number(rng)), to, term, body: any_body(rng) }, log);
                 (0..rng.u32(..10)).for_each(|_| raft.tick());

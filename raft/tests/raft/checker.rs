@@ -46,9 +46,11 @@ impl Checker {
 
     /// What commits is on a majority of disks, and is the same for everyone.
     pub fn check_commit(&mut self, id: MemberId, nodes: &BTreeMap<MemberId, Node>) {
-        let (node, raft) = (&nodes[&id], nodes[&id].raft());
+        let node = &nodes[&id];
+        let raft = nodes[&id].raft();
         if raft.commit() > self.commit() {
-            let (newest, voters) = (node.log.id(raft.commit()), self.membership_at(node.applied).voters);
+            let newest = node.log.id(raft.commit());
+            let voters = self.membership_at(node.applied).voters;
             assert!(raft.is_leader() && newest.term == raft.vote().term, "n{id} committed {newest} out of its term");
             let holders = voters.iter().filter(|voter| nodes[voter].disk.log.covers(newest)).count();
             assert!(holders > voters.len() / 2, "n{id} committed {newest}, which is on {holders} disks");

@@ -70,8 +70,14 @@ impl Cluster {
         let mut checker = Checker::default();
         let membership = Membership { voters: (1..=voters).map(MemberId).collect(), ..Membership::default() };
         checker.memberships.insert(Index(0), membership);
-        let mut cluster =
-            Cluster { config, nodes: BTreeMap::new(), network: vec![], snapshots: vec![], answers: vec![], checker };
+        let mut cluster = Cluster {
+            config,
+            nodes: BTreeMap::new(),
+            network: vec![],
+            snapshots: vec![],
+            answers: vec![],
+            checker,
+        };
         for id in 1..=voters {
             cluster.nodes.insert(MemberId(id), Node::default());
             cluster.start(MemberId(id));
@@ -92,7 +98,8 @@ impl Cluster {
         let node = self.nodes.entry(id).or_default();
         self.config.seed = self.config.seed.wrapping_add(1);
         let Image { vote, commit, log } = node.disk.clone();
-        let (applied, config) = (log.base.index, Config { id, ..self.config.clone() });
+        let applied = log.base.index;
+        let config = Config { id, ..self.config.clone() };
         let raft = Raft::new(config, vote, commit, applied, self.checker.membership_at(applied), &log);
         *node = Node { raft: Some(raft), log, applied, disk: node.disk.clone(), ..Node::default() };
     }
@@ -170,7 +177,9 @@ impl Cluster {
     /// Applies one entry, if one is committed.
     pub fn apply(&mut self, id: MemberId) -> bool {
         let node = self.nodes.get_mut(&id).unwrap();
-        let Some(raft) = node.raft.as_mut().filter(|raft| raft.commit() > node.applied) else { return false };
+        let Some(raft) = node.raft.as_mut().filter(|raft| raft.commit() > node.applied) else {
+            return false;
+        };
         node.applied = node.applied.next();
         let entry = node.log.get(node.applied).unwrap();
         assert_eq!(entry, &self.checker.committed[node.applied.0 as usize - 1].0, "n{id} applies another entry");
@@ -200,7 +209,8 @@ impl Cluster {
         if wanted {
             self.poll(to);
             while self.sync(to) {}
-            let (membership, node) = (self.checker.membership_at(last.index), self.node(to));
+            let membership = self.checker.membership_at(last.index);
+            let node = self.node(to);
             node.log = MemoryLog { base: last, entries: vec![] };
             node.disk.log = node.log.clone();
             node.applied = last.index;

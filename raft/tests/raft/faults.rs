@@ -64,7 +64,9 @@ fn such_a_leader_confirms_no_read() {
     let mut cluster = committed_three();
     cluster.read(FOLLOWER);
     cluster.poll(FOLLOWER);
-    let Some(Message { body: Body::ReadRequest { read }, .. }) = cluster.network.pop() else { panic!("no request") };
+    let Some(Message { body: Body::ReadRequest { read }, .. }) = cluster.network.pop() else {
+        panic!("no request")
+    };
     let fault = fault_after(&mut cluster, FOLLOWER, 2, Body::ReadReply { read, index: Index(3) });
     assert_eq!(fault, Some(Fault::Contradicted { leader: RIVAL, theirs: id(3, 2), ours: id(3, 1) }));
 }

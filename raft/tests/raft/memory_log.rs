@@ -38,7 +38,11 @@ impl Log for MemoryLog {
     }
 
     fn term(&self, index: Index) -> Option<Term> {
-        if index == self.base.index { Some(self.base.term) } else { self.get(index).map(|entry| entry.term) }
+        if index == self.base.index {
+            Some(self.base.term)
+        } else {
+            self.get(index).map(|entry| entry.term)
+        }
     }
 
     fn last_membership(&self, through: Index) -> Option<Index> {
@@ -53,11 +57,18 @@ impl Log for MemoryLog {
             bytes += entry.data.len();
             entry.index == from || bytes <= max_bytes
         };
-        self.entries[(from.0 - self.base.index.0 - 1) as usize..].iter().take_while(fits).cloned().collect()
+        self.entries[(from.0 - self.base.index.0 - 1) as usize..]
+            .iter()
+            .take_while(fits)
+            .cloned()
+            .collect()
     }
 
     fn append(&mut self, entry: Entry) {
-        assert!(self.base.index < entry.index && entry.index <= self.last().index.next(), "{entry:?} is out of place");
+        assert!(
+            self.base.index < entry.index && entry.index <= self.last().index.next(),
+            "{entry:?} is out of place"
+        );
         self.entries.truncate((entry.index.0 - self.base.index.0 - 1) as usize);
         self.entries.push(entry);
     }

@@ -28,12 +28,16 @@ fn safe_under_faults_and_live_after_them() {
         }
     }
     println!("seeds {seeds:?} reached {reached:?}");
-    assert!(seeds.count() < 100 || reached.values().all(|&count| count > 0), "the faults are too weak: {reached:?}");
+    assert!(
+        seeds.count() < 100 || reached.values().all(|&count| count > 0),
+        "the faults are too weak: {reached:?}"
+    );
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let (first, second) = (Run::play(7).cluster, Run::play(7).cluster);
+    let first = Run::play(7).cluster;
+    let second = Run::play(7).cluster;
     assert_eq!(first.checker.committed, second.checker.committed);
     assert_eq!(first.answers, second.answers);
 }
@@ -135,7 +139,8 @@ impl Run {
 
     fn fault(&mut self) {
         let id = if self.chance(40) { self.any_leader() } else { self.any_node() };
-        let (other, all) = (self.any_node(), Vec::from_iter(self.cluster.nodes.keys().copied()));
+        let other = self.any_node();
+        let all = Vec::from_iter(self.cluster.nodes.keys().copied());
         match self.rng.u32(..14) {
             0 | 1 => {
                 self.lost_writes += self.cluster.node(id).writes.len();
@@ -169,7 +174,8 @@ impl Run {
     }
 
     fn request(&mut self) {
-        let (leader, id) = (self.any_leader(), self.any_node());
+        let leader = self.any_leader();
+        let id = self.any_node();
         match self.rng.u32(..100) {
             0..40 => {
                 self.proposals += 1;
@@ -240,7 +246,8 @@ impl Run {
     /// A new entry must reach every member, and then each must get an answer to a read.
     fn recover(&mut self) {
         self.start_all();
-        let (before, mut readers) = (self.cluster.checker.commit(), BTreeSet::new());
+        let before = self.cluster.checker.commit();
+        let mut readers = BTreeSet::new();
         for _ in 0..RECOVERY_ELECTION_TIMEOUTS * self.cluster.config.election_ticks {
             if self.cluster.checker.commit() == before {
                 let leader = self.any_leader();
@@ -269,7 +276,9 @@ impl Run {
             self.cluster.read(id);
         }
         for _ in 0..4 {
-            std::mem::take(&mut self.cluster.network).iter().for_each(|message| self.cluster.deliver(message));
+            std::mem::take(&mut self.cluster.network)
+                .iter()
+                .for_each(|message| self.cluster.deliver(message));
             for &id in &ids {
                 while self.cluster.sync(id) || self.cluster.apply(id) {}
                 self.cluster.poll(id);

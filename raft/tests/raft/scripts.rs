@@ -50,7 +50,8 @@ fn scripts() {
 
 /// The script with its output made afresh.
 fn play(script: &str) -> String {
-    let (mut story, mut text) = (Story::new(Cluster::new(config(0), 0)), String::new());
+    let mut story = Story::new(Cluster::new(config(0), 0));
+    let mut text = String::new();
     let mut lines = script.lines();
     while let Some(line) = lines.next() {
         text += &format!("{line}\n");
@@ -140,9 +141,11 @@ impl Story {
             ["compact", id] => self.cluster.compact(node(id), self.cluster.nodes[&node(id)].applied),
             ["snapshot", outcome @ ("arrives" | "fails")] => {
                 let snapshot = self.cluster.snapshots.remove(0);
-                let (to, last) = (snapshot.to, snapshot.last);
+                let to = snapshot.to;
+                let last = snapshot.last;
                 let installed = self.cluster.end_snapshot(snapshot, outcome == "arrives");
-                self.output.push(format!("n{to} {} {last}", if installed { "installs" } else { "does not install" }));
+                self.output
+                    .push(format!("n{to} {} {last}", if installed { "installs" } else { "does not install" }));
             }
             _ => self.print(words),
         }
@@ -167,7 +170,11 @@ impl Story {
             })),
             ["log", ref ids @ ..] => self.output.extend(nodes(ids).iter().map(|id| {
                 let log = &all[id].log;
-                let base = if log.base.index.0 == 0 { String::new() } else { format!(" after {}", log.base) };
+                let base = if log.base.index.0 == 0 {
+                    String::new()
+                } else {
+                    format!(" after {}", log.base)
+                };
                 format!("n{id} log{base} {}", entries(&log.entries))
             })),
             ["followers", id] => self.output.extend(all[&node(id)].raft().followers().map(|follower| {
@@ -182,7 +189,9 @@ impl Story {
     }
 
     fn create(&mut self, options: &[&str]) {
-        let (mut config, mut count, mut leader) = (config(0), 0, None);
+        let mut config = config(0);
+        let mut count = 0;
+        let mut leader = None;
         for option in options {
             match option.split_once('=').unwrap() {
                 ("nodes", value) => count = value.parse().unwrap(),
@@ -207,7 +216,10 @@ impl Story {
         for _ in 0..400 {
             let before = self.cluster.network.len();
             self.tick(&[id]);
-            if self.cluster.network[before..].iter().any(|message| matches!(message.body, Body::VoteRequest { .. })) {
+            if self.cluster.network[before..]
+                .iter()
+                .any(|message| matches!(message.body, Body::VoteRequest { .. }))
+            {
                 return;
             }
         }
@@ -267,7 +279,9 @@ impl Story {
             }
         }
         let isolated = &self.isolated;
-        self.cluster.network.retain(|message| isolated.contains(&message.from) == isolated.contains(&message.to));
+        self.cluster
+            .network
+            .retain(|message| isolated.contains(&message.from) == isolated.contains(&message.to));
         for (id, read, index) in self.cluster.answers.drain(..) {
             self.output.push(format!("n{id} may serve read {read} at index {index}"));
         }

@@ -101,7 +101,11 @@ impl Error {
     /// The same text under a code that a particular client expects.
     #[must_use]
     pub fn with_code(self, code: Code) -> Self {
-        if code == self.code() { self } else { Self::Other(code, self.message().to_owned()) }
+        if code == self.code() {
+            self
+        } else {
+            Self::Other(code, self.message().to_owned())
+        }
     }
 }
 

@@ -16,7 +16,14 @@ pub fn announced_len(bytes: &[u8]) -> Option<usize> {
 pub fn take_whole(unread: &mut BytesMut) -> Option<Bytes> {
     let len = announced_len(unread).map(|len| PREFIX_BYTES + len).filter(|len| *len <= unread.len())?;
     // The last message takes the buffer along, so that a quiet stream holds none.
-    Some(if len == unread.len() { std::mem::take(unread) } else { unread.split_to(len) }.freeze())
+    Some(
+        if len == unread.len() {
+            std::mem::take(unread)
+        } else {
+            unread.split_to(len)
+        }
+        .freeze(),
+    )
 }
 
 /// Waits until the other side has taken enough of what went before. False if it never will.
@@ -24,7 +31,9 @@ pub async fn has_room<B: Buf>(stream: &mut SendStream<B>) -> Result<bool, h2::Er
     // Asking for one byte is enough to learn that, and takes nothing from other streams.
     stream.reserve_capacity(1);
     while stream.capacity() == 0 {
-        let Some(_) = poll_fn(|cx| stream.poll_capacity(cx)).await.transpose()? else { return Ok(false) };
+        let Some(_) = poll_fn(|cx| stream.poll_capacity(cx)).await.transpose()? else {
+            return Ok(false);
+        };
     }
     stream.reserve_capacity(0);
     Ok(true)

@@ -17,6 +17,7 @@ pub use tonic::Code;
 mod generated {
     macro_rules! packages {
         ($($name:ident),*) => {$(
+            #[allow(missing_docs, reason = "generated from etcd's messages, which its own manual describes")]
             pub mod $name {
                 include!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".rs"));
                 include!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".serde.rs"));

@@ -63,7 +63,8 @@ impl State {
 
     /// Permissions, then alarms. Whatever is not about particular keys needs the root role.
     pub(crate) fn admit(&self, engine: &Engine, caller: &Caller, op: &Op) -> Result<(), Error> {
-        let (permit, view) = (self.auth.permit(caller)?, engine.view());
+        let permit = self.auth.permit(caller)?;
+        let view = engine.view();
         match op {
             Op::Put(put) => permit.put(put, view),
             Op::Delete(delete) => permit.delete(delete),
@@ -81,7 +82,11 @@ impl State {
         if self.alarms.has(AlarmType::Corrupt) && changes_data() {
             return Err(Error::Corrupt);
         }
-        if self.alarms.has(AlarmType::Nospace) && op.adds_data() { Err(Error::NoSpace) } else { Ok(()) }
+        if self.alarms.has(AlarmType::Nospace) && op.adds_data() {
+            Err(Error::NoSpace)
+        } else {
+            Ok(())
+        }
     }
 
     /// Gives the alarm, if it was raised, or if it was there to be cleared.
@@ -96,6 +101,9 @@ impl State {
             AlarmAction::Deactivate => alarms.remove(&alarm),
             _ => false,
         };
-        listed.then_some(pb::AlarmMember { member_id: request.member_id, alarm: request.alarm }).into_iter().collect()
+        listed
+            .then_some(pb::AlarmMember { member_id: request.member_id, alarm: request.alarm })
+            .into_iter()
+            .collect()
     }
 }

@@ -158,7 +158,8 @@ impl Proposer {
 
     pub fn propose(&self, caller: Caller, op: Op) -> Proposal {
         let sequence = self.next.fetch_add(1, Ordering::Relaxed);
-        let (adds_data, changes_members) = (op.adds_data(), op.changes_members());
+        let adds_data = op.adds_data();
+        let changes_members = op.changes_members();
         let caller = Some(caller).filter(|caller| *caller != Caller::default());
         let data = Command { run: self.run, sequence, caller, op: Some(op) }.encode_to_vec().into();
         Proposal { sequence, data, adds_data, changes_members }

@@ -16,7 +16,8 @@ impl Waiter for Nobody {
 }
 
 fn sole_leader() -> Member<Nobody> {
-    let (disk, options) = (Arc::new(SimDisk::new(0)), Options { reserve_bytes: 16, ..Options::default() });
+    let disk = Arc::new(SimDisk::new(0));
+    let options = Options { reserve_bytes: 16, ..Options::default() };
     let (cluster, cluster_id) = keelson_member::founding([("only".into(), vec!["peer".into()])], "");
     let member_id = *cluster.members.keys().next().unwrap();
     let identity = Identity { cluster_id, member_id, incarnation: 1, token: String::new() };
@@ -56,8 +57,11 @@ fn field(number: u8, bytes: &[u8]) -> Vec<u8> {
 #[test]
 fn a_forwarded_write_of_an_unknown_kind_is_refused_and_stops_nobody() {
     let mut leader = sole_leader();
-    let (term, last) = (leader.parts().0.vote().term.0 as u8, leader.parts().1.log().last().index);
-    let (unknown, broken, put) = (field(15, b"new"), vec![0xff], field(4, &field(1, b"key")));
+    let term = leader.parts().0.vote().term.0 as u8;
+    let last = leader.parts().1.log().last().index;
+    let unknown = field(15, b"new");
+    let broken = vec![0xff];
+    let put = field(4, &field(1, b"key"));
     let forward = [vec![1 << 3, term], field(4, &unknown), field(4, &broken), field(4, &put)].concat();
     let message = PeerMessage::decode([vec![1], field(1, &forward)].concat().into()).unwrap();
     leader.handle(Input::Peer { from: 2, message }).unwrap();

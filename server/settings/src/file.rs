@@ -14,7 +14,8 @@ pub(crate) fn read(path: &str) -> Result<(BTreeMap<&'static str, String>, Vec<St
     let options = serde_saphyr::options! { strict_booleans: true };
     let top: Option<BTreeMap<String, Value>> =
         serde_saphyr::from_str_with_options(&text, options).map_err(|error| bad(&error))?;
-    let (mut given, mut unknown) = (BTreeMap::new(), Vec::new());
+    let mut given = BTreeMap::new();
+    let mut unknown = Vec::new();
     for (key, value) in top.into_iter().flatten().flat_map(flatten) {
         let wanted = key.strip_prefix(flags::EXPERIMENTAL).unwrap_or(&key);
         match (flags::all().find(|flag| flag.0 == wanted), text_of(&value)) {

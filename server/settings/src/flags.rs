@@ -100,7 +100,11 @@ pub(crate) const OBSOLETE: &str = "cluster-active-size cluster-remove-delay clus
 
 /// Flags that are refused unless they have the value that turns them off, and why.
 pub(crate) const REFUSED: &[(&str, &str, &str)] = &[
-    ("wal-dir", "", "the log holds the data itself, so it cannot be kept apart; put --data-dir on the fast disk"),
+    (
+        "wal-dir",
+        "",
+        "the log holds the data itself, so it cannot be kept apart; put --data-dir on the fast disk",
+    ),
     ("discovery", "", "there is no discovery; list the members in --initial-cluster"),
     ("discovery-srv", "", "there is no discovery; list the members in --initial-cluster"),
     ("discovery-token", "", "there is no discovery; list the members in --initial-cluster"),
@@ -116,7 +120,10 @@ pub(crate) fn all() -> impl Iterator<Item = (&'static str, bool, Option<&'static
     let obeyed = OBEYED.iter().map(|flag| (flag.name, matches!(flag.default, "true" | "false"), Some(flag)));
     let ignored = IGNORED.split_whitespace().map(|name| (name.trim_end_matches('?'), name.ends_with('?'), None));
     let obsolete = OBSOLETE.split_whitespace().map(|name| (name, true, None));
-    obeyed.chain(ignored).chain(obsolete).chain(REFUSED.iter().map(|refused| (refused.0, false, None)))
+    obeyed
+        .chain(ignored)
+        .chain(obsolete)
+        .chain(REFUSED.iter().map(|refused| (refused.0, false, None)))
 }
 
 /// etcd moves flags in and out of this prefix between releases, so either form is taken.
@@ -127,7 +134,11 @@ pub fn with_two_dashes(argument: OsString) -> OsString {
     let name = argument.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
     let name = name.map(|name| name.strip_prefix(EXPERIMENTAL).unwrap_or(name));
     let is_flag = all().map(|flag| flag.0).chain(["help", "version"]).any(|flag| Some(flag) == name);
-    if is_flag { OsString::from_iter(["-".into(), argument]) } else { argument }
+    if is_flag {
+        OsString::from_iter(["-".into(), argument])
+    } else {
+        argument
+    }
 }
 
 /// The command line of `keelson store`. `Settings::from_matches` reads the result.

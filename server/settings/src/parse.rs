@@ -96,8 +96,13 @@ impl Given {
 
     /// `None` for zero or nothing.
     fn duration(&self, name: &str) -> Result<Option<Duration>, Error> {
-        let parse =
-            |text: &str| if text.is_empty() { Ok(Duration::ZERO) } else { keelson_text::go::parse_duration(text) };
+        let parse = |text: &str| {
+            if text.is_empty() {
+                Ok(Duration::ZERO)
+            } else {
+                keelson_text::go::parse_duration(text)
+            }
+        };
         // Capped so that adding it to an instant cannot overflow.
         Ok(Some(self.with(name, parse)?.min(Duration::from_secs(u32::MAX.into()))).filter(|time| !time.is_zero()))
     }
@@ -145,7 +150,13 @@ impl Given {
     /// `prefix` is that of the flags: none for clients.
     fn tls(&self, prefix: &str, listeners: &[&Vec<Url>]) -> Result<Tls, Error> {
         let version = |name| self.choice(name, &[("TLS1.2", 2), ("TLS1.3", 3)]);
-        let host = |url: &Url| if let Place::Tcp { host, .. } = &url.place { Some(host.clone()) } else { None };
+        let host = |url: &Url| {
+            if let Place::Tcp { host, .. } = &url.place {
+                Some(host.clone())
+            } else {
+                None
+            }
+        };
         let mut tls = Tls {
             identity: self.identity(prefix)?,
             self_signed: self.on(&format!("{prefix}auto-tls"))?,
@@ -219,9 +230,10 @@ impl Given {
 
         let name = self.text("name").to_owned();
         let texts = |urls: &[Url]| urls.iter().map(Url::to_string).collect::<Vec<_>>();
-        let (listen_client, listen_peer) = (self.urls("listen-client-urls")?, self.urls("listen-peer-urls")?);
-        let (listen_client_http, listen_metrics) =
-            (self.urls("listen-client-http-urls")?, self.urls("listen-metrics-urls")?);
+        let listen_client = self.urls("listen-client-urls")?;
+        let listen_peer = self.urls("listen-peer-urls")?;
+        let listen_client_http = self.urls("listen-client-http-urls")?;
+        let listen_metrics = self.urls("listen-metrics-urls")?;
         let advertised = self.urls("advertise-client-urls")?;
         let heartbeat_ms = self.number("heartbeat-interval", 1..=MAX_ELECTION_MS / 5)?;
         let hash_checks = [self.duration("corrupt-check-time")?, self.duration("compact-hash-check-time")?];

@@ -63,7 +63,10 @@ fn tuning_is_noted_and_the_rest_is_refused_by_name() {
         ("--election-timeout=300", "500..=50000"),
         ("--listen-client-urls=http://localhost", "needs host:port"),
         ("--listen-peer-urls=https://localhost:1", "needs --peer-cert-file"),
-        ("--listen-client-urls=https://localhost:1 --auto-tls --client-cert-auth", "without --trusted-ca-file"),
+        (
+            "--listen-client-urls=https://localhost:1 --auto-tls --client-cert-auth",
+            "without --trusted-ca-file",
+        ),
         ("--initial-cluster=a=http://h:1,b=http://h:1", "listed twice"),
     ] {
         let error = parse(line).unwrap_err();

@@ -16,7 +16,8 @@ const REST_PER_TASK: Duration = Duration::from_secs(2);
 pub(crate) fn run(shared: &Shared, tasks: Receiver<Task>) {
     let stats = || shared.published.load().stats;
     for task in tasks {
-        let (is_round, began) = (task.is_defragmentation(), Instant::now());
+        let is_round = task.is_defragmentation();
+        let began = Instant::now();
         let mut pace = Pace { quota: shared.settings.quota_bytes, applied: stats().applied, rested: Duration::ZERO };
         let mut resumed = began;
         let done = task.run_gently(&mut || {
@@ -62,7 +63,8 @@ mod tests {
 
     #[test]
     fn a_task_rests_only_beside_writes_with_room_to_spare_and_not_for_ever() {
-        let (mut pace, slice) = (Pace { quota: 1000, applied: 0, rested: Duration::ZERO }, Duration::from_millis(1));
+        let mut pace = Pace { quota: 1000, applied: 0, rested: Duration::ZERO };
+        let slice = Duration::from_millis(1);
         let stats = |applied| Stats { applied, size: 800, ..Stats::default() };
         assert_eq!(pace.rest(slice, &stats(0)), None);
         assert_eq!(pace.rest(slice, &stats(1)), Some(3 * slice));

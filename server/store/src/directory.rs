@@ -29,15 +29,19 @@ pub(crate) async fn open(settings: &Settings, peer_tls: &Tls) -> Result<Opened, 
             }
             return Ok(opened);
         }
-        let (cluster, cluster_id) =
-            if settings.joins_existing { join(settings, peer_tls).await? } else { found(settings)? };
+        let (cluster, cluster_id) = if settings.joins_existing {
+            join(settings, peer_tls).await?
+        } else {
+            found(settings)?
+        };
         let identity = Identity {
             cluster_id,
             member_id: own_id(settings, &cluster).expect("the list was checked"),
             incarnation: random_id(),
             token: settings.initial_cluster_token.clone().unwrap_or_default(),
         };
-        let (staging, state) = (Staging::new(disk.clone(), &options), SavedState { cluster, ..SavedState::default() });
+        let staging = Staging::new(disk.clone(), &options);
+        let state = SavedState { cluster, ..SavedState::default() };
         keelson_member::create(staging, &identity, &state, (1, -1), settings.joins_existing, random_id() as u32)?;
     }
 }
@@ -56,8 +60,11 @@ fn own_id(settings: &Settings, cluster: &Cluster) -> Option<u64> {
 
 fn found(settings: &Settings) -> Result<(Cluster, u64), Error> {
     let Settings { name, advertise_peer, initial_cluster, .. } = settings;
-    let members =
-        if initial_cluster.is_empty() { vec![(name.clone(), advertise_peer.clone())] } else { initial_cluster.clone() };
+    let members = if initial_cluster.is_empty() {
+        vec![(name.clone(), advertise_peer.clone())]
+    } else {
+        initial_cluster.clone()
+    };
     match members.iter().find(|member| member.0 == *name) {
         None => Err(Error::Cluster(format!("--initial-cluster does not list this member's name, {name:?}"))),
         Some((_, listed)) if listed.is_empty() || !same_urls(listed, advertise_peer) => Err(Error::Cluster(format!(

@@ -28,7 +28,8 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     pub fn new() -> Self {
-        let ((states, waiting), (nudges, nudged)) = (bounded(CAPACITY), bounded(1));
+        let (states, waiting) = bounded(CAPACITY);
+        let (nudges, nudged) = bounded(1);
         Self { states, waiting: Mutex::new(waiting), nudges, nudged, stopped: false.into() }
     }
 
@@ -55,9 +56,12 @@ impl Dispatcher {
         if self.states.is_empty() {
             return;
         }
-        let Some(waiting) = self.waiting.try_lock() else { return self.wake() };
+        let Some(waiting) = self.waiting.try_lock() else {
+            return self.wake();
+        };
         let most = FEW_CHANGES.min(FEW_EVENTS / shared.hub.watcher_count().max(1));
-        let (view, delivered) = (&shared.state().view, shared.hub.delivered());
+        let view = &shared.state().view;
+        let delivered = shared.hub.delivered();
         let is_quick = delivered >= view.intact_after() && view.changes(delivered + 1).nth(most).is_none();
         if is_quick { dispatch(shared, &waiting) } else { self.wake() }
     }

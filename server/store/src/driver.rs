@@ -52,7 +52,8 @@ pub(crate) fn spawn(
     shared: &Arc<Shared>,
     work: impl FnOnce() + Send + 'static,
 ) -> Result<JoinHandle<()>, Error> {
-    let (faults, panicked) = (shared.faults.clone(), Error::Panic(name.into()));
+    let faults = shared.faults.clone();
+    let panicked = Error::Panic(name.into());
     let guarded = move || {
         if catch_unwind(AssertUnwindSafe(work)).is_err() {
             let _ = faults.try_send(panicked);
@@ -89,7 +90,8 @@ struct Outlets {
 
 impl Driver {
     pub fn new() -> (Self, Queues) {
-        let ((events, queued), (nudges, nudged)) = (crossbeam_channel::unbounded(), crossbeam_channel::bounded(1));
+        let (events, queued) = crossbeam_channel::unbounded();
+        let (nudges, nudged) = crossbeam_channel::bounded(1);
         (Self { events, nudges, running: Mutex::new(None) }, Queues(queued, nudged))
     }
 
@@ -134,7 +136,11 @@ impl Driver {
     pub fn offer(&self, event: Event, runner: Runner) {
         let _ = self.events.send(event);
         // The disk idles until the log's thread has its next batch, so that thread may as well wait for its turn.
-        let running = if runner == Runner::Log { Some(self.running.lock()) } else { self.running.try_lock() };
+        let running = if runner == Runner::Log {
+            Some(self.running.lock())
+        } else {
+            self.running.try_lock()
+        };
         if !running.is_some_and(|mut running| round(&mut running, runner)) {
             let _ = self.nudges.try_send(());
         }
@@ -149,7 +155,8 @@ impl Driver {
             if running.stopping && running.member.wind_down() {
                 return slot.take();
             }
-            let (wake, rests) = (running.started + running.member.next_wake(), done || running.stopping);
+            let wake = running.started + running.member.next_wake();
+            let rests = done || running.stopping;
             // Fairly, or a long run of rounds would keep the log waiting.
             parking_lot::MutexGuard::unlock_fair(slot);
             if rests {
@@ -165,7 +172,8 @@ fn worker<J: Send + 'static>(
     shared: &Arc<Shared>,
     run: fn(&Shared, Receiver<J>),
 ) -> Result<(Sender<J>, JoinHandle<()>), Error> {
-    let ((jobs, taken), own) = (crossbeam_channel::bounded(1), shared.clone());
+    let (jobs, taken) = crossbeam_channel::bounded(1);
+    let own = shared.clone();
     Ok((jobs, spawn(name, shared, move || run(&own, taken))?))
 }
 

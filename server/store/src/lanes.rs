@@ -45,7 +45,8 @@ impl Runtime {
         let mut builder = runtime::Builder::new_current_thread();
         builder.enable_all().max_blocking_threads(BLOCKING_THREADS).thread_name(format!("{name}-slow"));
         let runtime = builder.build().map_err(Error::Thread)?;
-        let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
+        let handle = runtime.handle().clone();
+        let (stop, stopped) = oneshot::channel();
         let thread = spawn(name, shared, move || {
             let _ = runtime.block_on(stopped);
             runtime.shutdown_background();

@@ -90,7 +90,8 @@ impl Metrics {
 pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(crate) fn render(shared: &Arc<Shared>) -> String {
-    let (mut registry, mut text) = (Registry::default(), String::new());
+    let mut registry = Registry::default();
+    let mut text = String::new();
     registry.register_collector(Box::new(Report(shared.clone())));
     prometheus_client::encoding::text::encode(&mut text, &registry).expect("a string takes any text");
     text
@@ -120,8 +121,11 @@ impl Collector for Report {
 impl Report {
     #[rustfmt::skip]
     fn member(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let (shared, state) = (&self.0, self.0.state());
-        let (stats, view, id) = (state.stats, &state.view, shared.identity.member_id);
+        let shared = &self.0;
+        let state = self.0.state();
+        let stats = state.stats;
+        let view = &state.view;
+        let id = shared.identity.member_id;
         let learner = state.cluster.is_learner(id);
         let keys = view.count(keelson_engine::Span::From(&[]), view.revision());
         let gauges: [(&str, &str, u64); _] = [

@@ -70,7 +70,9 @@ impl Shared {
 
     /// What is wrong with this member, if the scrub has found damage. The log names the file.
     pub fn damage(&self) -> Option<&'static str> {
-        self.has_damage.load(Ordering::Relaxed).then_some("the scrub has found damage in this member's files")
+        self.has_damage
+            .load(Ordering::Relaxed)
+            .then_some("the scrub has found damage in this member's files")
     }
 
     /// At most once a second, so that whoever can reach a port cannot fill the log.
@@ -109,7 +111,11 @@ impl Shared {
     }
 
     pub async fn ask(&self, request: Request) -> Outcome {
-        let bytes = if let Request::Write(proposal) = &request { proposal.size() } else { 0 };
+        let bytes = if let Request::Write(proposal) = &request {
+            proposal.size()
+        } else {
+            0
+        };
         let count = (1 + bytes / SLOT_BYTES).min(REQUEST_SLOTS) as u32;
         let slots = match self.slots.clone().try_acquire_many_owned(count) {
             Ok(slots) => slots,
@@ -143,7 +149,11 @@ impl Shared {
     /// A state that is no older than any that this member has served, even before its restart.
     pub async fn serializable(&self) -> Result<Arc<Published>, Error> {
         let state = self.state();
-        if state.stats.may_have_gone_back { self.linearizable().await } else { Ok(state) }
+        if state.stats.may_have_gone_back {
+            self.linearizable().await
+        } else {
+            Ok(state)
+        }
     }
 
     pub fn fail(&self, error: impl Into<crate::Error>) {

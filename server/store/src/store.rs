@@ -43,7 +43,8 @@ impl Store {
         if !settings.unknown.is_empty() {
             tracing::warn!(keys = ?settings.unknown, "--config-file has unknown keys, which are ignored; are they misspelt?");
         }
-        let (client_tls, peer_tls) = (Tls::new(&settings.client_tls)?, Arc::new(Tls::new(&settings.peer_tls)?));
+        let client_tls = Tls::new(&settings.client_tls)?;
+        let peer_tls = Arc::new(Tls::new(&settings.peer_tls)?);
         upkeep::refuse_marked(&settings.data_dir)?;
         let opened = directory::open(&settings, &peer_tls).await?;
         let peer_listeners = net::bind(&settings.listen_peer)?;
@@ -66,7 +67,8 @@ impl Store {
 
         let (driver, queues) = Driver::new();
         let dispatcher = Dispatcher::new();
-        let (nudges, (faults, faulted)) = (dispatcher.nudges.clone(), mpsc::channel(1));
+        let nudges = dispatcher.nudges.clone();
+        let (faults, faulted) = mpsc::channel(1);
         let shared = Arc::new(Shared {
             identity: member.identity().clone(),
             request_timeout,
@@ -109,8 +111,10 @@ impl Store {
         for (listener, serves) in client_listeners {
             control_handle.spawn(store.clients.clone().accept(listener, serves));
         }
-        let (member, cluster) = (shared.identity.member_id, shared.identity.cluster_id);
-        let (member, cluster) = (format!("{member:x}"), format!("{cluster:x}"));
+        let member = shared.identity.member_id;
+        let cluster = shared.identity.cluster_id;
+        let member = format!("{member:x}");
+        let cluster = format!("{cluster:x}");
         tracing::info!(member, cluster, urls = ?shared.settings.advertise_client, "serving clients");
         Ok(store)
     }
@@ -143,7 +147,8 @@ impl Store {
         shared.changes.send_replace(());
         let _ = timeout(GRACE, self.clients.all_closed()).await;
         shared.driver.post(Event::Stop);
-        let (member, runtimes) = (self.member, self.runtimes);
+        let member = self.member;
+        let runtimes = self.runtimes;
         let _ = blocking(move || {
             let _ = member.join();
             drop(runtimes);
@@ -155,7 +160,11 @@ impl Store {
 
 /// Also puts the ports that the system chose in place of any port 0 that is advertised.
 fn bind_clients(settings: &mut Settings) -> Result<Vec<(Listener, Serves)>, Error> {
-    let first = if settings.listen_client_http.is_empty() { Serves::Everything } else { Serves::Grpc };
+    let first = if settings.listen_client_http.is_empty() {
+        Serves::Everything
+    } else {
+        Serves::Grpc
+    };
     let groups: [(&[Url], Serves); 3] = [
         (&settings.listen_client, first),
         (&settings.listen_client_http, Serves::Http),

@@ -16,11 +16,14 @@ pub(crate) fn identify(from: u16, to: u16, pids: &[Option<u32>]) -> Option<usize
 
 /// What a descriptor of that connection links to.
 fn socket(from: u16, to: u16) -> Option<PathBuf> {
-    let (local, remote) = (format!(":{from:04X}"), format!(":{to:04X}"));
+    let local = format!(":{from:04X}");
+    let remote = format!(":{to:04X}");
     fs::read_to_string("/proc/net/tcp").ok()?.lines().find_map(|row| {
         let mut fields = row.split_whitespace();
         let is_it = fields.nth(1)?.ends_with(&local) && fields.next()?.ends_with(&remote);
-        is_it.then(|| fields.nth(6).filter(|inode| *inode != "0"))?.map(|inode| format!("socket:[{inode}]").into())
+        is_it
+            .then(|| fields.nth(6).filter(|inode| *inode != "0"))?
+            .map(|inode| format!("socket:[{inode}]").into())
     })
 }
 

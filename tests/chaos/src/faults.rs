@@ -41,7 +41,12 @@ impl fmt::Display for Fault {
 
 /// Shuffled rounds of every kind, so that even a short campaign has them all.
 pub(crate) fn deal(settings: &Settings, rng: &mut Rng) -> impl Iterator<Item = Fault> + use<> {
-    let kinds = if settings.kinds.is_empty() { Fault::value_variants() } else { &settings.kinds }.to_vec();
+    let kinds = if settings.kinds.is_empty() {
+        Fault::value_variants()
+    } else {
+        &settings.kinds
+    }
+    .to_vec();
     let mut rng = rng.fork();
     let shuffled = move |mut round: Vec<Fault>| {
         rng.shuffle(&mut round);
@@ -57,7 +62,8 @@ async fn linger(rng: &mut Rng, milliseconds: std::ops::Range<u64>) {
 impl Campaign<'_> {
     pub(crate) async fn inflict(&mut self, fault: Fault, mut rng: Rng) -> Result<()> {
         use Fault::*;
-        let (size, mut order) = (self.settings.members, self.everyone());
+        let size = self.settings.members;
+        let mut order = self.everyone();
         let leader = self.leader_among(&order).await?;
         order.swap(0, leader);
         rng.shuffle(&mut order[1..]);
@@ -150,7 +156,8 @@ impl Campaign<'_> {
         let enough = self.journal.state().writes + MISSED_WRITES;
         self.until_writes_on(majority).await?;
         self.leader_among(majority).await?;
-        self.until(async || (self.journal.state().writes >= enough).then_some(()).context("the majority stopped")).await
+        self.until(async || (self.journal.state().writes >= enough).then_some(()).context("the majority stopped"))
+            .await
     }
 
     /// Waits for one that says that it leads, in the newest term that any of them knows.

@@ -58,7 +58,8 @@ impl Journal {
             Client::new(Options { endpoints, retry_for: Duration::ZERO, dial_timeout: DEADLINE, ..Options::default() })
         };
         let clients = addresses.iter().map(client).collect::<Result<_, _>>()?;
-        let (servers, written) = (vec![None; addresses.len()], vec![None; addresses.len()]);
+        let servers = vec![None; addresses.len()];
+        let written = vec![None; addresses.len()];
         let state = Mutex::new(State { servers, written, recorded: 1, ..State::default() });
         Ok(Self { began: Instant::now(), clients, state })
     }
@@ -88,13 +89,19 @@ impl Journal {
         let began = self.now();
         let at = {
             let mut state = self.state();
-            let (server, request) = (state.servers[member].unwrap_or(0), request.clone());
-            state.history.calls.push(Call { server, began, ended: Duration::MAX, request, outcome: Outcome::Unknown });
+            let server = state.servers[member].unwrap_or(0);
+            let request = request.clone();
+            state
+                .history
+                .calls
+                .push(Call { server, began, ended: Duration::MAX, request, outcome: Outcome::Unknown });
             state.history.calls.len() - 1
         };
         let result = in_time(send(&self.clients[member], request)).await;
         let state = &mut *self.state();
-        let Some(call) = state.history.calls.get_mut(at) else { return result };
+        let Some(call) = state.history.calls.get_mut(at) else {
+            return result;
+        };
         (call.ended, call.outcome) = (self.now(), result.clone().map_or_else(Outcome::from, Outcome::Answered));
         state.seen = state.seen.max(call.revision().unwrap_or(0));
         let count = match (&call.outcome, &result) {
@@ -129,7 +136,8 @@ impl Journal {
     pub async fn hash(&self, member: usize, revision: i64) -> Result<i64, Error> {
         let answer = in_time(self.clients[member].call(&methods::HASH_KV, pb::HashKvRequest { revision })).await?;
         let mut state = self.state();
-        let (server, compacted) = (state.servers[member].unwrap_or(0), answer.compact_revision);
+        let server = state.servers[member].unwrap_or(0);
+        let compacted = answer.compact_revision;
         state.history.hashes.push(Hash { server, revision, compacted, hash: answer.hash });
         state.counts.add(Count::Hashes, 1);
         Ok(compacted)
@@ -148,7 +156,9 @@ impl Journal {
         let mut out = BufWriter::new(File::create(folder.join("history.txt"))?);
         history.calls.iter().try_for_each(|call| writeln!(out, "{call:?}"))?;
         for (stream, exchanges) in history.streams.iter().enumerate() {
-            exchanges.iter().try_for_each(|(time, exchange)| writeln!(out, "stream {stream} {time:?} {exchange:?}"))?;
+            exchanges
+                .iter()
+                .try_for_each(|(time, exchange)| writeln!(out, "stream {stream} {time:?} {exchange:?}"))?;
         }
         history.hashes.iter().try_for_each(|hash| writeln!(out, "{hash:?}"))?;
         out.flush()

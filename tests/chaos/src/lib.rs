@@ -68,9 +68,12 @@ pub async fn run(settings: &Settings) -> Result<Counts, Failure> {
     let (history, counts) = journal.close();
     drop(campaign);
 
-    let verdict = ran.and_then(|()| Ok(keelson_check::check(&history)?)).and_then(|()| counts.check_effects(settings));
+    let verdict = ran
+        .and_then(|()| Ok(keelson_check::check(&history)?))
+        .and_then(|()| counts.check_effects(settings));
     let Err(error) = verdict else { return Ok(counts) };
-    let (mut why, kept) = (format!("seed {}: {error:#}", settings.seed), folder.keep());
+    let mut why = format!("seed {}: {error:#}", settings.seed);
+    let kept = folder.keep();
     if let Err(error) = journal.save(&history, &why, &kept) {
         why += &format!("; and the history cannot be saved: {error}");
     }
@@ -84,7 +87,11 @@ pub async fn run(settings: &Settings) -> Result<Counts, Failure> {
 
 fn private_folder() -> Result<tempfile::TempDir> {
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    tempfile::Builder::new().prefix("keelson-chaos-").permissions(private).tempdir().context("cannot make a folder")
+    tempfile::Builder::new()
+        .prefix("keelson-chaos-")
+        .permissions(private)
+        .tempdir()
+        .context("cannot make a folder")
 }
 
 struct Campaign<'a> {

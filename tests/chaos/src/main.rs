@@ -38,8 +38,10 @@ async fn main() -> std::io::Result<ExitCode> {
     let Arguments { store, store_flag: store_flags, members, faults, only: kinds, seed } = Arguments::parse();
     let store = ["sh", "-c", &format!("exec {store} \"$@\""), "sh"].map(String::from).into();
     let settings = Settings { store, store_flags, members: members.into(), faults: faults.into(), kinds, seed };
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (mut hang_up, began) = (signal(SignalKind::hangup())?, Instant::now());
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let began = Instant::now();
     let result = tokio::select! {
         result = keelson_chaos::run(&settings) => result,
         _ = interrupt.recv() => return Ok(ExitCode::from(130)),

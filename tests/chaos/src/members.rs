@@ -98,7 +98,11 @@ impl Members {
     /// Gives the process's id.
     pub fn start(&mut self, at: usize) -> Result<u32> {
         let member = &self.all[at];
-        let roster = self.all.iter().enumerate().map(|(at, each)| format!("m{at}=http://{}", each.advertised.address));
+        let roster = self
+            .all
+            .iter()
+            .enumerate()
+            .map(|(at, each)| format!("m{at}=http://{}", each.advertised.address));
         let log = File::options().create(true).append(true).open(self.folder.join(format!("m{at}.log")))?;
         let mut command = Command::new(&self.store[0]);
         command.args(&self.store[1..]).args([
@@ -110,7 +114,12 @@ impl Members {
             format!("--initial-advertise-peer-urls=http://{}", member.advertised.address),
             format!("--initial-cluster={}", roster.collect::<Vec<_>>().join(",")),
         ]);
-        command.args(TIMING).args(&self.store_flags).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command
+            .args(TIMING)
+            .args(&self.store_flags)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
         #[cfg(target_os = "linux")]
         die_with_this_thread(&mut command);
         let child = command.process_group(0).spawn().with_context(|| format!("cannot run {:?}", self.store[0]))?;
@@ -118,7 +127,10 @@ impl Members {
     }
 
     pub fn signal(&self, members: &[usize], signal: Signal) -> Result<()> {
-        members.iter().filter_map(|at| self.all[*at].process.as_ref()).try_for_each(|process| process.signal(signal))
+        members
+            .iter()
+            .filter_map(|at| self.all[*at].process.as_ref())
+            .try_for_each(|process| process.signal(signal))
     }
 
     /// All at once, so that none sees another go.
@@ -145,8 +157,8 @@ impl Members {
 
     /// How many its present process has installed, by its metrics.
     pub async fn snapshots(&self, at: usize) -> Result<u64> {
-        let (mut stream, mut page) =
-            (tokio::net::TcpStream::connect(self.all[at].client.address).await?, String::new());
+        let mut stream = tokio::net::TcpStream::connect(self.all[at].client.address).await?;
+        let mut page = String::new();
         stream.write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n").await?;
         stream.take(16 << 20).read_to_string(&mut page).await?;
         let lines = page.lines().filter(|line| SNAPSHOT_METRICS.iter().any(|name| line.starts_with(name)));

@@ -114,7 +114,8 @@ impl Door {
     }
 
     async fn serve(self, mut near: TcpStream, port: u16) -> Option<()> {
-        let (pids, own_port) = (self.network.borrow().pids.clone(), self.advertised.port());
+        let pids = self.network.borrow().pids.clone();
+        let own_port = self.advertised.port();
         let caller = tokio::task::spawn_blocking(move || callers::identify(port, own_port, &pids)).await.ok()??;
         tokio::select! {
             biased;
@@ -134,7 +135,8 @@ impl Door {
         let mut far = TcpStream::connect(self.real).await?;
         near.set_nodelay(true)?;
         far.set_nodelay(true)?;
-        let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
+        let (from_near, to_near) = near.split();
+        let (from_far, to_far) = far.split();
         let inward = self.pump(from_near, to_far, caller, self.member);
         tokio::try_join!(inward, self.pump(from_far, to_near, self.member, caller)).map(drop)
     }

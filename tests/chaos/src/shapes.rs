@@ -31,7 +31,8 @@ pub(crate) fn delete(key: &Bytes) -> Request {
 /// Makes the change if the key was last changed at `revision`, which is 0 for a key that does not exist. A failed
 /// update or deletion reads the key instead.
 pub(crate) fn swap(key: &Bytes, revision: i64, change: Request) -> pb::TxnRequest {
-    let (target, target_union) = (CompareTarget::Mod.into(), Some(TargetUnion::ModRevision(revision)));
+    let target = CompareTarget::Mod.into();
+    let target_union = Some(TargetUnion::ModRevision(revision));
     let op = |request| pb::RequestOp { request: Some(request) };
     pb::TxnRequest {
         compare: vec![pb::Compare { key: key.clone(), target, target_union, ..Default::default() }],

@@ -41,7 +41,8 @@ pub(crate) async fn run(journal: Arc<Journal>, mut rng: Rng) {
     let traffic = Arc::new(Traffic { journal, cache: Mutex::default(), lease: AtomicI64::new(0) });
     let mut open = JoinSet::new();
     for number in 1.. {
-        let (member, rng_of_one) = (rng.usize(..rooms.len()), rng.fork());
+        let member = rng.usize(..rooms.len());
+        let rng_of_one = rng.fork();
         let runs = traffic.journal.state().servers[member].is_some();
         if runs && let Ok(room) = rooms[member].clone().try_acquire_owned() {
             let traffic = traffic.clone();
@@ -60,7 +61,11 @@ pub(crate) async fn run(journal: Arc<Journal>, mut rng: Rng) {
 
 /// Unique, and mostly small.
 fn value(number: i64, rng: &mut Rng) -> Bytes {
-    let padding = if rng.u8(..100) == 0 { rng.usize(..20_000) } else { rng.usize(..100) };
+    let padding = if rng.u8(..100) == 0 {
+        rng.usize(..20_000)
+    } else {
+        rng.usize(..100)
+    };
     format!("{number}{}", ".".repeat(padding)).into()
 }
 
@@ -107,7 +112,11 @@ impl Traffic {
         let answer = self.journal.txn(member, shapes::swap(key, revision, change)).await?;
         self.journal.count(if answer.succeeded { count } else { Count::Conflicts }, 1);
         if answer.succeeded {
-            let revision = if count == Count::Deletes { 0 } else { shapes::revision(&answer.header) };
+            let revision = if count == Count::Deletes {
+                0
+            } else {
+                shapes::revision(&answer.header)
+            };
             self.cache.lock().insert(key.clone(), revision);
         } else if let Some(pb::ResponseOp { response: Some(ResponseRange(found)) }) = answer.responses.first() {
             self.remember(key, found);

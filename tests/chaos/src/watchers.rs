@@ -55,7 +55,8 @@ impl Watcher {
                 _ = self.watch(self.number).await;
                 sleep(RETRY).await;
             } else {
-                let (member, stay) = (rng.usize(..self.journal.clients.len()), rng.u64(500..4000));
+                let member = rng.usize(..self.journal.clients.len());
+                let stay = rng.u64(500..4000);
                 _ = timeout(Duration::from_millis(stay), self.watch(member)).await;
                 sleep(if rng.u8(..4) == 0 { RETRY * rng.u32(..30) } else { RETRY }).await;
             }
@@ -92,7 +93,9 @@ impl Watcher {
             streams.len() - 1
         };
         let asks = stream::repeat(()).take(if self.resource.is_some() { usize::MAX } else { 0 });
-        let asks = asks.then(|()| sleep(PAUSE)).map(|()| RequestUnion::ProgressRequest(pb::WatchProgressRequest {}));
+        let asks = asks
+            .then(|()| sleep(PAUSE))
+            .map(|()| RequestUnion::ProgressRequest(pb::WatchProgressRequest {}));
         let journal = self.journal.clone();
         let requests = stream::iter([create]).chain(asks).chain(stream::pending()).map(move |request| {
             let request = pb::WatchRequest { request_union: Some(request) };
@@ -116,14 +119,17 @@ impl Watcher {
         if response.created {
             return self.journal.count(Count::WatchesResumed, (self.through > 1).into());
         }
-        let (mut state, mut revision) = (self.journal.state(), shapes::revision(&response.header));
+        let mut state = self.journal.state();
+        let mut revision = shapes::revision(&response.header);
         state.counts.add(Count::Events, response.events.len() as u64);
         state.counts.add(Count::ProgressReports, response.events.is_empty().into());
         for kv in response.events.iter().filter_map(|event| event.kv.as_ref()) {
             revision = kv.mod_revision;
             if self.resource.is_none() && revision > state.recorded {
                 state.recorded = revision;
-                state.counts.add(Count::Expiries, (kv.version == 0 && kv.key.starts_with(EVENTS.as_bytes())).into());
+                state
+                    .counts
+                    .add(Count::Expiries, (kv.version == 0 && kv.key.starts_with(EVENTS.as_bytes())).into());
             }
         }
         state.seen = state.seen.max(revision);

@@ -20,7 +20,8 @@ pub(crate) fn check(facts: &Facts<'_>, acknowledged: &BTreeMap<i64, &Call>) -> V
         .collect();
     let mut matching = Matching::default();
     for revision in (2..=facts.ledger.newest()).filter(|revision| !acknowledged.contains_key(revision)) {
-        let (changes, made_by) = (facts.ledger.changes(revision), facts.timeline.made_by(revision));
+        let changes = facts.ledger.changes(revision);
+        let made_by = facts.timeline.made_by(revision);
         let lease = lease_of_deleted(facts, revision);
         let whole = lease.is_some_and(|lease| facts.leases.emptied_at(lease) == Some(revision));
         if whole && lease.is_some_and(|lease| facts.leases.may_have_ended(lease, made_by)) {

@@ -12,7 +12,13 @@ impl<'a> Compactions<'a> {
         let calls = history.calls.iter().filter(|call| !call.is_refused());
         Self(
             calls
-                .filter_map(|call| if let Request::Compact(to) = call.request { Some((to, call)) } else { None })
+                .filter_map(|call| {
+                    if let Request::Compact(to) = call.request {
+                        Some((to, call))
+                    } else {
+                        None
+                    }
+                })
                 .collect(),
         )
     }

@@ -92,7 +92,9 @@ impl Call {
     /// The revision in the header of a KV response.
     pub fn revision(&self) -> Option<i64> {
         use response_op::Response::*;
-        let Outcome::Answered(Response::Kv(response)) = &self.outcome else { return None };
+        let Outcome::Answered(Response::Kv(response)) = &self.outcome else {
+            return None;
+        };
         let header = match response {
             ResponseRange(range) => &range.header,
             ResponsePut(put) => &put.header,
@@ -112,8 +114,14 @@ impl Call {
 
 /// Whether any operation but a transaction, in any branch, `is` so.
 pub(crate) fn any_op(request: &request_op::Request, is: &impl Fn(&request_op::Request) -> bool) -> bool {
-    let request_op::Request::RequestTxn(txn) = request else { return is(request) };
-    txn.success.iter().chain(&txn.failure).filter_map(|op| op.request.as_ref()).any(|inner| any_op(inner, is))
+    let request_op::Request::RequestTxn(txn) = request else {
+        return is(request);
+    };
+    txn.success
+        .iter()
+        .chain(&txn.failure)
+        .filter_map(|op| op.request.as_ref())
+        .any(|inner| any_op(inner, is))
 }
 
 /// Whether `key` is among those that a request's `start` and `end` name.

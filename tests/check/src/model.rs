@@ -92,7 +92,8 @@ impl<'a> Trial<'a> {
     }
 
     fn put(&mut self, put: &pb::PutRequest) -> pb::PutResponse {
-        let (key, mod_revision) = (put.key.clone(), self.base + 1);
+        let key = put.key.clone();
+        let mod_revision = self.base + 1;
         let before = self.current(&key, &[]).pop();
         let (create_revision, version) = numbers_after(before.as_ref(), mod_revision);
         let kept = self.ledger.get(&key, self.base);

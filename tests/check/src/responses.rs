@@ -40,12 +40,18 @@ fn check_answer(
     request: &request_op::Request,
     response: &response_op::Response,
 ) -> Verdict<Option<i64>> {
-    let (revision, wrote) = (call.revision().unwrap_or(0), model::shows_change(response));
-    let (base, newest) = (revision - i64::from(wrote), facts.ledger.newest());
+    let revision = call.revision().unwrap_or(0);
+    let wrote = model::shows_change(response);
+    let base = revision - i64::from(wrote);
+    let newest = facts.ledger.newest();
     ensure!(revision <= newest, Durability, "the store's history ends at revision {newest}, without {call:?}");
     let (trial, expected) = Trial::run(&facts.ledger, base, request);
     let changes = facts.ledger.changes(revision);
-    ensure!(!wrote || trial.changes == changes, Durability, "revision {revision} is {changes:?}, and not {call:?}");
+    ensure!(
+        !wrote || trial.changes == changes,
+        Durability,
+        "revision {revision} is {changes:?}, and not {call:?}"
+    );
     ensure!(trial.faults.is_empty(), Response, "{call:?} should have been refused: {:?}", trial.faults);
     ensure!(model::same(response, &expected), Response, "{call:?} should have got {expected:?}");
     for lease in trial.leases {
@@ -70,7 +76,11 @@ fn check_refusal(
     error: &Error,
     made: &BTreeMap<i64, &Call>,
 ) -> Verdict {
-    let first = if call.is_linearizable() { facts.timeline.seen_before(call.began) } else { 1 };
+    let first = if call.is_linearizable() {
+        facts.timeline.seen_before(call.began)
+    } else {
+        1
+    };
     let may_be_made = |revision: &i64| made.get(revision).is_none_or(|write| write.began <= call.ended);
     let bases = std::iter::once(first).chain((first + 1..=facts.ledger.newest()).take_while(may_be_made));
     let mut trials = bases.map(|base| Trial::run(&facts.ledger, base, request).0);

@@ -27,7 +27,9 @@ impl Timeline {
 
     /// The newest revision seen before `time`.
     pub fn seen_before(&self, time: Duration) -> i64 {
-        self.0[..self.0.partition_point(|sighting| sighting.0 < time)].last().map_or(1, |sighting| sighting.1)
+        self.0[..self.0.partition_point(|sighting| sighting.0 < time)]
+            .last()
+            .map_or(1, |sighting| sighting.1)
     }
 
     /// When the revision had been made at the latest.
@@ -42,7 +44,10 @@ impl Timeline {
 pub(crate) fn check_servers(history: &History) -> Verdict {
     let mut by_server: BTreeMap<u64, Vec<(&Call, i64)>> = BTreeMap::new();
     for call in &history.calls {
-        by_server.entry(call.server).or_default().extend(call.revision().map(|revision| (call, revision)));
+        by_server
+            .entry(call.server)
+            .or_default()
+            .extend(call.revision().map(|revision| (call, revision)));
     }
     for calls in by_server.values() {
         let timeline = Timeline::of(calls.iter().map(|(call, revision)| (call.ended, *revision)).collect());

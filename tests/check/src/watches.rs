@@ -31,7 +31,8 @@ enum News<'a> {
 pub(crate) fn by_watcher(history: &History) -> Verdict<Vec<Watcher<'_>>> {
     let mut watchers: Vec<Watcher<'_>> = Vec::new();
     for (stream, exchanges) in history.streams.iter().enumerate() {
-        let (mut asked, mut open) = (VecDeque::new(), BTreeMap::new());
+        let mut asked = VecDeque::new();
+        let mut open = BTreeMap::new();
         for (time, exchange) in exchanges {
             let response = match exchange {
                 Exchange::Sent(pb::WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) }) => {
@@ -41,12 +42,17 @@ pub(crate) fn by_watcher(history: &History) -> Verdict<Vec<Watcher<'_>>> {
                 Exchange::Sent(_) => continue,
                 Exchange::Received(response) => response,
             };
-            let (id, revision) = (response.watch_id, response.header.as_ref().map_or(0, |header| header.revision));
+            let id = response.watch_id;
+            let revision = response.header.as_ref().map_or(0, |header| header.revision);
             if response.created {
                 let request = asked.pop_front();
                 ensure!(request.is_some() && !open.contains_key(&id), Events, "stream {stream} gets {response:?}");
                 if let Some(request) = request.filter(|_| !response.canceled) {
-                    let start = if request.start_revision == 0 { revision + 1 } else { request.start_revision };
+                    let start = if request.start_revision == 0 {
+                        revision + 1
+                    } else {
+                        request.start_revision
+                    };
                     open.insert(id, watchers.len());
                     watchers.push(Watcher { stream, id, request, start, news: Vec::new(), fragments: Vec::new() });
                 }
@@ -79,24 +85,32 @@ impl<'a> Watcher<'a> {
     }
 
     pub fn batches(&self) -> impl Iterator<Item = &[&'a Event]> {
-        self.news.iter().filter_map(|(_, news)| if let News::Events(events) = news { Some(&events[..]) } else { None })
+        self.news
+            .iter()
+            .filter_map(|(_, news)| if let News::Events(events) = news { Some(&events[..]) } else { None })
     }
 
     fn wants(&self, change: &KeyValue) -> bool {
-        let filter = if change.version == 0 { FilterType::Nodelete } else { FilterType::Noput };
+        let filter = if change.version == 0 {
+            FilterType::Nodelete
+        } else {
+            FilterType::Noput
+        };
         covers(&self.request.key, &self.request.range_end, &change.key)
             && !self.request.filters.contains(&filter.into())
     }
 
     pub fn check(&self, facts: &Facts<'_>) -> Verdict {
-        let (ledger, newest) = (&facts.ledger, facts.ledger.newest());
+        let ledger = &facts.ledger;
+        let newest = facts.ledger.newest();
         let owed = |from, through: i64| {
             (from..=through.min(newest))
                 .flat_map(|revision| ledger.changes(revision))
                 .filter(|change| self.wants(change))
         };
         // A client that resumes does so after the last event or progress, which must not be before `floor`.
-        let (mut next, mut floor) = (self.start, self.start - 1);
+        let mut next = self.start;
+        let mut floor = self.start - 1;
         for (time, news) in &self.news {
             match *news {
                 News::Events(ref events) => {

@@ -22,19 +22,34 @@ fn call(began: u64, request: Request, outcome: Outcome) -> Call {
 
 /// The value is the revision that put it.
 fn kv(key: &'static str, create_revision: i64, mod_revision: i64, version: i64, lease: i64) -> KeyValue {
-    KeyValue { key: key.into(), create_revision, mod_revision, version, value: mod_revision.to_string().into(), lease }
+    KeyValue {
+        key: key.into(),
+        create_revision,
+        mod_revision,
+        version,
+        value: mod_revision.to_string().into(),
+        lease,
+    }
 }
 
 fn put(began: u64, key: &'static str, revision: i64, lease: i64) -> Call {
     let request = pb::PutRequest { key: key.into(), value: revision.to_string().into(), lease, ..Default::default() };
     let response = response_op::Response::ResponsePut(pb::PutResponse { header: header(revision), prev_kv: None });
-    call(began, Request::Kv(request_op::Request::RequestPut(request)), Outcome::Answered(Response::Kv(response)))
+    call(
+        began,
+        Request::Kv(request_op::Request::RequestPut(request)),
+        Outcome::Answered(Response::Kv(response)),
+    )
 }
 
 fn get(began: u64, request: pb::RangeRequest, revision: i64, found: KeyValue) -> Call {
     let request = request_op::Request::RequestRange(pb::RangeRequest { key: found.key.clone(), ..request });
     let response = pb::RangeResponse { header: header(revision), kvs: vec![found], count: 1, more: false };
-    call(began, Request::Kv(request), Outcome::Answered(Response::Kv(response_op::Response::ResponseRange(response))))
+    call(
+        began,
+        Request::Kv(request),
+        Outcome::Answered(Response::Kv(response_op::Response::ResponseRange(response))),
+    )
 }
 
 fn unknown(call: Call) -> Call {
@@ -79,7 +94,8 @@ fn progress(revision: i64) -> pb::WatchResponse {
 
 /// A watcher of every key, which gets all its responses at 100 seconds.
 fn stream(start_revision: i64, responses: impl IntoIterator<Item = pb::WatchResponse>) -> Vec<(Duration, Exchange)> {
-    let (key, range_end) = ("\0".into(), "\0".into());
+    let key = "\0".into();
+    let range_end = "\0".into();
     let create = pb::WatchCreateRequest { key, range_end, start_revision, prev_kv: true, ..Default::default() };
     let sent = Exchange::Sent(pb::WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) });
     let created = pb::WatchResponse { header: header(6), created: true, ..Default::default() };
@@ -246,7 +262,9 @@ fn a_lease_ends_with_all_its_keys_and_for_good() {
     with_calls(None, [revoke()]);
     with_calls(Some(Rule::Lease), [revoke(), lease(65, Request::Renew(7))]);
     with_calls(Some(Rule::RealTime), [revoke(), get(65, Default::default(), 5, kv("b", 4, 4, 1, 7))]);
-    let only_one = |revision| if revision == 6 { events(6)[..1].into() } else { events(revision) };
+    let only_one = |revision| {
+        if revision == 6 { events(6)[..1].into() } else { events(revision) }
+    };
     judge(Some(Rule::Lease), |history| history.streams = vec![stream(1, (2..=6).map(only_one).map(news))]);
     judge(Some(Rule::Lease), |history| {
         history.streams = vec![stream(1, (2..=5).map(events).map(news))];

@@ -42,7 +42,8 @@ fn allowed((status, answer): (u16, Value)) {
 #[tokio::test]
 async fn a_kubelet_writes_only_what_concerns_its_node() {
     let up = Up::start(&["--enable-admission-plugins=AlwaysAdmit"]).await;
-    let (admin, kubelet) = (&up.admin, up.user("system:node:a", &["system:nodes"]));
+    let admin = &up.admin;
+    let kubelet = up.user("system:node:a", &["system:nodes"]);
     refused(kubelet.json("POST", "/api/v1/nodes", &named("b")).await, "not allowed to modify node \"b\"");
     let node = kubelet.create("/api/v1/nodes", named("a")).await;
     assert_eq!(node["spec"]["taints"][0]["key"], "node.kubernetes.io/not-ready");
@@ -81,7 +82,8 @@ async fn a_kubelet_writes_only_what_concerns_its_node() {
     refused(token(&own, &["vault"]).await, "not found in pod spec volume");
     refused(token(&other, &[]).await, "on a different node");
 
-    let (running, relabel) = (json!({"status": {"phase": "Running"}}), json!({"metadata": {"labels": {"k": "v"}}}));
+    let running = json!({"status": {"phase": "Running"}});
+    let relabel = json!({"metadata": {"labels": {"k": "v"}}});
     allowed(kubelet.merge(&format!("{PODS}/own/status"), running.clone()).await);
     refused(kubelet.merge(&format!("{PODS}/own/status"), relabel).await, "cannot update labels");
     refused(kubelet.merge(&format!("{PODS}/other/status"), running).await, "set to itself");
@@ -101,19 +103,23 @@ async fn a_kubelet_writes_only_what_concerns_its_node() {
 async fn approving_a_certificate_takes_leave_for_its_signer() {
     let up = Up::start(&[]).await;
     let request = |group| signing_request("kubernetes.io/kube-apiserver-client", DnType::OrganizationName, group);
-    refused(up.admin.json("POST", REQUESTS, &request("system:masters")).await, "system:masters group is not allowed");
+    refused(
+        up.admin.json("POST", REQUESTS, &request("system:masters")).await,
+        "system:masters group is not allowed",
+    );
     up.admin.create(REQUESTS, request("team")).await;
     let grant = async |name: &str, verb: &str, resource: &str, names: &[&str]| {
         let rule = json!({"apiGroups": ["*"], "verbs": [verb], "resources": [resource], "resourceNames": names});
-        let (mut role, mut binding) = (named(name), named(name));
+        let mut role = named(name);
+        let mut binding = named(name);
         role["rules"] = json!([rule]);
         binding["roleRef"] = json!({"kind": "ClusterRole", "name": name});
         binding["subjects"] = json!([{"kind": "User", "name": "ann"}]);
         up.admin.create("/apis/rbac.authorization.k8s.io/v1/clusterroles", role).await;
         up.admin.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding).await;
     };
-    let (ann, approved) =
-        (up.user("ann", &[]), json!({"status": {"conditions": [{"type": "Approved", "status": "True"}]}}));
+    let ann = up.user("ann", &[]);
+    let approved = json!({"status": {"conditions": [{"type": "Approved", "status": "True"}]}});
     let approve = async || ann.merge(&format!("{REQUESTS}/request/approval"), approved.clone()).await;
     grant("path", "patch", "certificatesigningrequests/approval", &[]).await;
     refused(approve().await, "not permitted to approve");
@@ -125,13 +131,16 @@ async fn approving_a_certificate_takes_leave_for_its_signer() {
 async fn racing_creates_on_two_servers_fill_a_quota_exactly() {
     const SECRETS: &str = "/api/v1/namespaces/default/secrets";
     const QUOTAS: &str = "/api/v1/namespaces/default/resourcequotas";
-    let (store, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let store = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let servers =
         std::sync::Arc::new([apiserver(&store, pki.path(), &[]).await, apiserver(&store, pki.path(), &[]).await]);
-    let (api, hard) = (&servers[0].1, json!({"secrets": "12"}));
+    let api = &servers[0].1;
+    let hard = json!({"secrets": "12"});
     api.create(QUOTAS, json!({"metadata": {"name": "q"}, "spec": {"hard": hard}})).await;
     allowed(
-        api.merge(&format!("{QUOTAS}/q/status"), json!({"status": {"hard": hard, "used": {"secrets": "0"}}})).await,
+        api.merge(&format!("{QUOTAS}/q/status"), json!({"status": {"hard": hard, "used": {"secrets": "0"}}}))
+            .await,
     );
     // A consistent list waits for the other server's cache.
     allowed(servers[1].1.get(QUOTAS).await);
@@ -175,7 +184,8 @@ async fn flags_choose_and_configure_the_plugins() {
         "--default-not-ready-toleration-seconds=7",
     ])
     .await;
-    let (api, risky) = (&up.admin, pod("a", json!({"hostPID": true})));
+    let api = &up.admin;
+    let risky = pod("a", json!({"hostPID": true}));
     refused(
         api.json("POST", PODS, &risky).await,
         r#"violates PodSecurity "baseline:latest": host namespaces (hostPID=true)"#,
@@ -188,7 +198,10 @@ async fn flags_choose_and_configure_the_plugins() {
     api.create(PODS, pod("safe", json!({}))).await;
     let debugger = json!({"name": "debug", "image": "sh", "securityContext": {"privileged": true}});
     let debugging = json!({"spec": {"ephemeralContainers": [debugger]}});
-    refused(api.merge(&format!("{PODS}/safe/ephemeralcontainers"), debugging).await, "privileged (container \"debug\"");
+    refused(
+        api.merge(&format!("{PODS}/safe/ephemeralcontainers"), debugging).await,
+        "privileged (container \"debug\"",
+    );
 
     let service = async |key: &str, value: Value| {
         let service = json!({"metadata": {"name": "s"}, "spec": {"ports": [{"port": 80}], key: value}});
@@ -206,7 +219,8 @@ async fn flags_choose_and_configure_the_plugins() {
 
 #[tokio::test]
 async fn a_request_for_masters_cannot_hide_behind_another_block() {
-    let (up, signer) = (Up::start(&[]).await, "kubernetes.io/kube-apiserver-client");
+    let up = Up::start(&[]).await;
+    let signer = "kubernetes.io/kube-apiserver-client";
     let pem = |group: &str| {
         let encoded = signing_request(signer, DnType::OrganizationName, group)["spec"]["request"].take();
         String::from_utf8(BASE64_STANDARD.decode(encoded.text()).unwrap()).unwrap()

@@ -9,8 +9,8 @@ use crate::harness::{Member, put};
 use crate::http::Http;
 
 async fn apply(api: &Http, path: &str, manager: &str, object: &Value) -> (u16, Value) {
-    let (path, headers) =
-        (format!("{path}?fieldManager={manager}"), [("content-type", "application/apply-patch+yaml")]);
+    let path = format!("{path}?fieldManager={manager}");
+    let headers = [("content-type", "application/apply-patch+yaml")];
     let answer = api.send("PATCH", &path, &headers, object).await.expect("the server answers");
     (answer.status, serde_json::from_str(&answer.text().await).unwrap())
 }

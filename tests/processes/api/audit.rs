@@ -27,7 +27,11 @@ async fn audited(folder: &Path, flags: &[&str]) -> Up {
 }
 
 fn events(log: &Path) -> Vec<Value> {
-    std::fs::read_to_string(log).unwrap().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    std::fs::read_to_string(log)
+        .unwrap()
+        .lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect()
 }
 
 #[tokio::test]
@@ -40,7 +44,10 @@ async fn the_log_has_each_stage_at_the_policys_level_and_no_secret() {
     up.admin.send("GET", CONFIG_MAPS, &[("impersonate-user", "ann")], &Value::Null).await.unwrap();
     up.admin.get("/version").await;
     up.admin.get("/api").await;
-    up.anonymous().send("GET", CONFIG_MAPS, &[("authorization", "Bearer hunter2")], &Value::Null).await.unwrap();
+    up.anonymous()
+        .send("GET", CONFIG_MAPS, &[("authorization", "Bearer hunter2")], &Value::Null)
+        .await
+        .unwrap();
     drop(up.admin.open(&format!("{CONFIG_MAPS}?watch=1")).await);
     let all = until("the watch's end", async || Some(events(log)).filter(|events| events.len() == 9)).await;
     let summary = |event: &Value| {
@@ -64,7 +71,8 @@ async fn the_log_has_each_stage_at_the_policys_level_and_no_secret() {
         "watch ResponseComplete RequestResponse 200",
     ];
     assert_eq!(all.iter().map(summary).collect::<Vec<_>>(), expected);
-    let (create, refused) = (&all[1], &all[3]);
+    let create = &all[1];
+    let refused = &all[3];
     assert_eq!(create["auditID"], created.headers["audit-id"].to_str().unwrap());
     assert_eq!(
         create["objectRef"],
@@ -79,16 +87,24 @@ async fn the_log_has_each_stage_at_the_policys_level_and_no_secret() {
 
     let secret = json!({"metadata": {"name": "s"}, "stringData": {"k": "hunter2"}});
     up.admin.create("/api/v1/namespaces/default/secrets", secret).await;
-    up.admin.merge("/api/v1/namespaces/default/secrets/s", json!({"stringData": {"l": "hunter2"}})).await;
+    up.admin
+        .merge("/api/v1/namespaces/default/secrets/s", json!({"stringData": {"l": "hunter2"}}))
+        .await;
     up.admin.get("/api/v1/secrets").await;
-    up.admin.create("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "r"}})).await;
+    up.admin
+        .create("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "r"}}))
+        .await;
     let token = up.admin.create("/api/v1/namespaces/default/serviceaccounts/r/token", json!({})).await;
     assert_eq!(events(log).len(), 17);
     for patch in [json!({"immutable": "hunter2"}), json!({"data": {"k": "hunter2!"}}), json!({"data": "hunter2"})] {
         assert!(up.admin.merge("/api/v1/namespaces/default/secrets/s", patch).await.0 >= 400);
     }
     let text = std::fs::read_to_string(log).unwrap() + &up.process.output();
-    assert!(["hunter2", "aHVudGVyMg", token["status"]["token"].text()].iter().all(|secret| !text.contains(secret)));
+    assert!(
+        ["hunter2", "aHVudGVyMg", token["status"]["token"].text()]
+            .iter()
+            .all(|secret| !text.contains(secret))
+    );
     assert!(is_private(log.parent().unwrap()));
 }
 
@@ -100,7 +116,9 @@ async fn a_full_log_is_rotated() {
         audited(folder.path(), &[&path, "--audit-log-maxsize=1", "--audit-log-maxbackup=2", "--audit-log-compress"])
             .await;
     for name in ["a", "b", "c", "d", "e"] {
-        up.admin.create(CONFIG_MAPS, json!({"metadata": {"name": name}, "data": {"k": "x".repeat(400_000)}})).await;
+        up.admin
+            .create(CONFIG_MAPS, json!({"metadata": {"name": name}, "data": {"k": "x".repeat(400_000)}}))
+            .await;
     }
     let files = std::fs::read_dir(folder.path().join("logs")).unwrap();
     let mut ends: Vec<_> = files.map(|file| file.unwrap().path().extension().unwrap().to_owned()).collect();
@@ -110,14 +128,18 @@ async fn a_full_log_is_rotated() {
 
 #[tokio::test]
 async fn the_webhook_gets_the_last_events_at_a_stop_and_a_strict_one_can_refuse_a_write() {
-    let (folder, sink) = (tempfile::tempdir().unwrap(), Mock::start(|_| json!({})).await);
+    let folder = tempfile::tempdir().unwrap();
+    let sink = Mock::start(|_| json!({})).await;
     let file = format!("--audit-webhook-config-file={}", sink.kubeconfig().display());
     let mut up = audited(folder.path(), &[&file, "--audit-webhook-batch-max-wait=1h"]).await;
     up.admin.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}})).await;
     up.process.signal(Signal::TERM);
     assert!(up.process.exit().await.success());
-    let batches: Vec<_> =
-        sink.calls().iter().map(|call| (call.body["kind"].clone(), call.body["items"].items().len())).collect();
+    let batches: Vec<_> = sink
+        .calls()
+        .iter()
+        .map(|call| (call.body["kind"].clone(), call.body["items"].items().len()))
+        .collect();
     assert_eq!(batches, [("EventList".into(), 2)]);
 
     let broken = Mock::start(|_| Reply::Code(400)).await;

@@ -22,13 +22,18 @@ async fn requests(admin: &Http) -> Vec<(&'static str, String)> {
     let (_, groups) = admin.get("/apis").await;
     let versions = groups["groups"].items().iter().flat_map(|group| group["versions"].items());
     let roots = versions.map(|version| format!("/apis/{}", version["groupVersion"].text()));
-    let others =
-        OTHER_PATHS.split(' ').flat_map(|path| ["GET", "POST", "DELETE"].map(|method| (method, path.to_owned())));
+    let others = OTHER_PATHS
+        .split(' ')
+        .flat_map(|path| ["GET", "POST", "DELETE"].map(|method| (method, path.to_owned())));
     let mut requests: Vec<_> = others.collect();
     for root in roots.chain(["/api/v1".to_owned()]) {
         for resource in admin.get(&root).await.1["resources"].items() {
             let (plural, sub) = resource["name"].text().split_once('/').unwrap_or((resource["name"].text(), ""));
-            let scope = if resource["namespaced"] == true { "/namespaces/default" } else { "" };
+            let scope = if resource["namespaced"] == true {
+                "/namespaces/default"
+            } else {
+                ""
+            };
             let all = format!("{root}{scope}/{plural}");
             let one = format!("{all}/x/{sub}").trim_end_matches('/').to_owned();
             for verb in resource["verbs"].items() {
@@ -54,7 +59,8 @@ async fn requests(admin: &Http) -> Vec<(&'static str, String)> {
 async fn let_in(port: u16, pki: &Path, requests: &[(&str, String)]) -> [BTreeSet<String>; 2] {
     Authority::open(pki, "ca", "test").unwrap().client("nobody", "nobody", &[]).unwrap();
     let walk = async |user| {
-        let (client, mut passed) = (Http::secure(port, pki, user), BTreeSet::new());
+        let client = Http::secure(port, pki, user);
+        let mut passed = BTreeSet::new();
         for (method, path) in requests {
             if client.send(method, path, &[], &Value::Null).await.unwrap().status != 403 {
                 passed.insert(format!("{method} {path}"));
@@ -79,8 +85,9 @@ async fn default_roles(admin: &Http) -> BTreeSet<String> {
 
 #[tokio::test]
 async fn without_roles_only_upstreams_open_routes_let_anyone_in() {
-    let (store, pki, flags) =
-        ([Member::alone(&[]).await], tempfile::tempdir().unwrap(), ["--authorization-mode=Node,RBAC"]);
+    let store = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
+    let flags = ["--authorization-mode=Node,RBAC"];
     let (_ours, admin, port) = apiserver(&store, pki.path(), &flags).await;
     let requests = requests(&admin).await;
     assert!(requests.len() > 700, "{}", requests.len());
@@ -102,9 +109,12 @@ async fn without_roles_only_upstreams_open_routes_let_anyone_in() {
     );
 
     let store = [Member::alone(&[]).await];
-    let Some((_theirs, upstream, port)) = kube_apiserver(&store, pki.path(), &flags).await else { return };
+    let Some((_theirs, upstream, port)) = kube_apiserver(&store, pki.path(), &flags).await else {
+        return;
+    };
     assert_eq!(let_in(port.number(), pki.path(), &requests).await, ours);
-    let (ours, theirs) = (default_roles(&admin).await, default_roles(&upstream).await);
+    let ours = default_roles(&admin).await;
+    let theirs = default_roles(&upstream).await;
     assert_eq!(ours.symmetric_difference(&theirs).collect::<Vec<_>>(), [""; 0]);
 }
 
@@ -125,13 +135,15 @@ async fn connections_are_refused_after_authorization_and_never_upgraded() {
 
 #[tokio::test]
 async fn a_binding_revoked_on_one_server_stops_working_on_another() {
-    let (store, pki, flags) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap(), ["--authorization-mode=RBAC"]);
+    let store = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
+    let flags = ["--authorization-mode=RBAC"];
     let (_first, admin, _port) = apiserver(&store, pki.path(), &flags).await;
     let (_second, _, port) = apiserver(&store, pki.path(), &flags).await;
     Authority::open(pki.path(), "ca", "test").unwrap().client("ann", "ann", &[]).unwrap();
     let ann = Http::secure(port.number(), pki.path(), Some("ann"));
-    let (bindings, role) =
-        (format!("{RBAC}/clusterrolebindings"), json!({"kind": "ClusterRole", "name": "cluster-admin"}));
+    let bindings = format!("{RBAC}/clusterrolebindings");
+    let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
     let binding = json!({"metadata": {"name": "ann"}, "roleRef": role, "subjects": [{"kind": "User", "name": "ann"}]});
     admin.create(&bindings, binding).await;
     until("the grant", async || (ann.get(SECRETS).await.0 == 200).then_some(())).await;
@@ -141,10 +153,12 @@ async fn a_binding_revoked_on_one_server_stops_working_on_another() {
 
 #[tokio::test]
 async fn a_server_that_has_lost_the_store_stops_believing_its_bindings() {
-    let (mut store, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let mut store = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let (_server, admin, port) = apiserver(&store, pki.path(), &["--authorization-mode=RBAC"]).await;
     Authority::open(pki.path(), "ca", "test").unwrap().client("ann", "ann", &[]).unwrap();
-    let (ann, cached) = (Http::secure(port.number(), pki.path(), Some("ann")), "/api/v1/secrets?resourceVersion=0");
+    let ann = Http::secure(port.number(), pki.path(), Some("ann"));
+    let cached = "/api/v1/secrets?resourceVersion=0";
     let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
     let binding = json!({"metadata": {"name": "ann"}, "roleRef": role, "subjects": [{"kind": "User", "name": "ann"}]});
     admin.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
@@ -174,12 +188,15 @@ async fn an_escalation_is_refused_before_validation() {
 
 #[tokio::test]
 async fn a_node_reads_the_secrets_that_mount_its_pods_volumes() {
-    let (up, here) = (Up::start(&["--disable-admission-plugins=ServiceAccount"]).await, "/api/v1/namespaces/default");
+    let up = Up::start(&["--disable-admission-plugins=ServiceAccount"]).await;
+    let here = "/api/v1/namespaces/default";
     let named = |name| json!({"namespace": "default", "name": name});
     for claim in ["mine", "other"] {
         let csi = json!({"driver": "d", "volumeHandle": "h", "nodeStageSecretRef": named(claim), "controllerPublishSecretRef": named("c")});
         let spec = json!({"capacity": {"storage": "1"}, "accessModes": ["ReadWriteOnce"], "claimRef": named(claim), "csi": csi});
-        up.admin.create("/api/v1/persistentvolumes", json!({"metadata": {"name": claim}, "spec": spec})).await;
+        up.admin
+            .create("/api/v1/persistentvolumes", json!({"metadata": {"name": claim}, "spec": spec}))
+            .await;
     }
     let volume = json!({"name": "v", "persistentVolumeClaim": {"claimName": "mine"}});
     let spec = json!({"nodeName": "a", "containers": [{"name": "c", "image": "i"}], "volumes": [volume]});
@@ -216,13 +233,17 @@ async fn a_webhook_decides_in_its_turn_and_is_remembered() {
     let asked = webhook.calls();
     let attributes = json!({"namespace": "default", "verb": "list", "version": "v1", "resource": "secrets"});
     let spec = &asked[0].body["spec"];
-    assert_eq!((&spec["resourceAttributes"], &spec["group"]), (&attributes, &json!(["team", "system:authenticated"])));
+    assert_eq!(
+        (&spec["resourceAttributes"], &spec["group"]),
+        (&attributes, &json!(["team", "system:authenticated"]))
+    );
     assert_eq!((up.user("allowed", &["team"]).get(SECRETS).await.0, webhook.calls().len()), (200, asked.len()));
 }
 
 #[tokio::test]
 async fn a_configured_webhook_can_fail_closed_and_the_file_is_followed() {
-    let (webhook, file) = (authorizer().await, tempfile::NamedTempFile::new().unwrap());
+    let webhook = authorizer().await;
+    let file = tempfile::NamedTempFile::new().unwrap();
     let write = |policy: &str| {
         let settings = json!({
             "timeout": "1s", "subjectAccessReviewVersion": "v1", "matchConditionSubjectAccessReviewVersion": "v1",
@@ -230,13 +251,16 @@ async fn a_configured_webhook_can_fail_closed_and_the_file_is_followed() {
             "connectionInfo": {"type": "KubeConfigFile", "kubeConfigFile": webhook.kubeconfig()},
         });
         let authorizers = json!([{"type": "Webhook", "name": "w", "webhook": settings}, {"type": "RBAC", "name": "r"}]);
-        let (version, kind) = ("apiserver.config.k8s.io/v1", "AuthorizationConfiguration");
+        let version = "apiserver.config.k8s.io/v1";
+        let kind = "AuthorizationConfiguration";
         std::fs::write(&file, json!({"apiVersion": version, "kind": kind, "authorizers": authorizers}).to_string())
             .unwrap();
     };
     write("Deny");
     let up = Up::start(&[&format!("--authorization-config={}", file.path().display())]).await;
-    let (broken, slow, skipped) = (up.user("broken", &[]), up.user("slow", &[]), up.user("denied", &["skipped"]));
+    let broken = up.user("broken", &[]);
+    let slow = up.user("slow", &[]);
+    let skipped = up.user("denied", &["skipped"]);
     assert_eq!([broken.get("/api").await.0, slow.get("/api").await.0, skipped.get("/api").await.0], [500, 500, 200]);
     write("Nonsense");
     up.process.says("the previous content stays in use").await;

@@ -19,7 +19,13 @@ pub struct Up {
 }
 
 pub fn launch(directory: &Path, flags: &[&str]) -> Process {
-    Process::start(Command::new(KEELSON).args(["up", "--port=0", "--data-dir"]).arg(directory).arg("--").args(flags))
+    Process::start(
+        Command::new(KEELSON)
+            .args(["up", "--port=0", "--data-dir"])
+            .arg(directory)
+            .arg("--")
+            .args(flags),
+    )
 }
 
 /// Gives the process and the port that its kubeconfig names. `flags` are the API server's.
@@ -27,7 +33,15 @@ pub async fn up(directory: &Path, flags: &[&str]) -> (Process, u16) {
     let process = launch(directory, flags);
     process.says(&format!("export KUBECONFIG={}/kubeconfig", directory.display())).await;
     let kubeconfig = std::fs::read_to_string(directory.join("kubeconfig")).unwrap();
-    let port = kubeconfig.split("https://127.0.0.1:").nth(1).unwrap().split('\'').next().unwrap().parse().unwrap();
+    let port = kubeconfig
+        .split("https://127.0.0.1:")
+        .nth(1)
+        .unwrap()
+        .split('\'')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
     (process, port)
 }
 
@@ -38,7 +52,12 @@ impl Up {
 
     async fn start_in(folder: TempDir, flags: &[&str]) -> Self {
         let (process, port) = up(folder.path(), flags).await;
-        Self { process, port, admin: Http::secure(port, &folder.path().join("pki"), Some("admin")), folder }
+        Self {
+            process,
+            port,
+            admin: Http::secure(port, &folder.path().join("pki"), Some("admin")),
+            folder,
+        }
     }
 
     /// Kills it, and starts it again on the same data.
@@ -93,16 +112,25 @@ async fn serve_until(
     pki: &Path,
     flags: &[&str],
 ) -> (Process, Http, Port) {
-    let (authority, port) = (Authority::open(pki, "ca", "test").unwrap(), Port::free());
+    let authority = Authority::open(pki, "ca", "test").unwrap();
+    let port = Port::free();
     let serving = authority.server("apiserver", &["localhost"]).unwrap();
     authority.client("admin", "admin", &["system:masters"]).unwrap();
     command.arg(format!("--secure-port={}", port.number()));
-    command.arg("--etcd-servers").arg(members.iter().map(|member| member.port.url()).collect::<Vec<_>>().join(","));
-    command.arg("--tls-cert-file").arg(serving.cert_path).arg("--tls-private-key-file").arg(serving.key_path);
+    command
+        .arg("--etcd-servers")
+        .arg(members.iter().map(|member| member.port.url()).collect::<Vec<_>>().join(","));
+    command
+        .arg("--tls-cert-file")
+        .arg(serving.cert_path)
+        .arg("--tls-private-key-file")
+        .arg(serving.key_path);
     let process = Process::start(command.arg("--client-ca-file").arg(authority.cert_path()).args(flags));
     let api = Http::secure(port.number(), pki, Some("admin"));
-    until("the API server", async || api.send("GET", probe, &[], &Value::Null).await.filter(|it| it.status == 200))
-        .await;
+    until("the API server", async || {
+        api.send("GET", probe, &[], &Value::Null).await.filter(|it| it.status == 200)
+    })
+    .await;
     (process, api, port)
 }
 
@@ -126,7 +154,12 @@ impl Http {
 }
 
 pub fn names(list: &Value) -> Vec<&str> {
-    list["items"].as_array().unwrap().iter().map(|item| item["metadata"]["name"].as_str().unwrap()).collect()
+    list["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item["metadata"]["name"].as_str().unwrap())
+        .collect()
 }
 
 pub fn version(object: &Value) -> &str {

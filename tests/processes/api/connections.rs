@@ -22,7 +22,10 @@ pub async fn connect(up: &Up, protocol: &str) -> TlsStream<TcpStream> {
     let mut config = (*keelson_api::tls::client_config(Some(&ca), Some(&cert), Some(&key)).unwrap()).clone();
     config.alpn_protocols = vec![protocol.into()];
     let socket = TcpStream::connect(("127.0.0.1", up.port)).await.unwrap();
-    TlsConnector::from(std::sync::Arc::new(config)).connect("localhost".try_into().unwrap(), socket).await.unwrap()
+    TlsConnector::from(std::sync::Arc::new(config))
+        .connect("localhost".try_into().unwrap(), socket)
+        .await
+        .unwrap()
 }
 
 /// The task ends with the connection.
@@ -32,7 +35,11 @@ async fn connect_h2(up: &Up) -> (SendRequest<Bytes>, JoinHandle<()>) {
 }
 
 async fn ask(sender: &SendRequest<Bytes>, method: &str, path: &str) -> Option<(ResponseFuture, h2::SendStream<Bytes>)> {
-    let request = http::Request::builder().method(method).uri(format!("https://localhost{path}")).body(()).unwrap();
+    let request = http::Request::builder()
+        .method(method)
+        .uri(format!("https://localhost{path}"))
+        .body(())
+        .unwrap();
     sender.clone().ready().await.ok()?.send_request(request, method == "GET").ok()
 }
 
@@ -47,7 +54,8 @@ async fn headers_and_bodies_that_never_end_are_given_up() {
     });
     assert_eq!(trickle.await.unwrap_or(0), 0);
 
-    let ((sender, _connection), mut streams) = (connect_h2(&up).await, Vec::new());
+    let (sender, _connection) = connect_h2(&up).await;
+    let mut streams = Vec::new();
     for _ in 0..50 {
         let (answer, mut body) = ask(&sender, "POST", CONFIG_MAPS).await.unwrap();
         body.send_data("{".into(), false).unwrap();
@@ -62,7 +70,9 @@ async fn headers_and_bodies_that_never_end_are_given_up() {
 async fn an_unread_answer_ends_its_connection_but_a_quiet_watch_does_not() {
     let up = Up::start(&[SHORT_TIMEOUT]).await;
     let mut quiet = up.admin.open("/api/v1/secrets?watch=1").await;
-    up.admin.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}, "data": {"a": "a".repeat(300_000)}})).await;
+    up.admin
+        .create(CONFIG_MAPS, json!({"metadata": {"name": "a"}, "data": {"a": "a".repeat(300_000)}}))
+        .await;
     let mut clients = Vec::new();
     for rest in ["/a", "", "?watch=1"] {
         let (sender, connection) = connect_h2(&up).await;
@@ -93,7 +103,8 @@ async fn a_reset_stream_gives_back_its_seat() {
         let is_ours = |line: &&str| line.contains("current_executing_seats{flow_schema=\"exempt\"");
         text.lines().find(is_ours)?.ends_with(wanted).then_some(())
     };
-    let ((sender, _connection), mut streams) = (connect_h2(&up).await, Vec::new());
+    let (sender, _connection) = connect_h2(&up).await;
+    let mut streams = Vec::new();
     for _ in 0..10 {
         streams.push(ask(&sender, "POST", CONFIG_MAPS).await.unwrap());
     }

@@ -24,7 +24,8 @@ const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/
 const HOLD: &str = "example.com/hold";
 
 fn reference(owner: &Value) -> Value {
-    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let name = &owner["metadata"]["name"];
+    let uid = &owner["metadata"]["uid"];
     json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "blockOwnerDeletion": true})
 }
 
@@ -37,7 +38,9 @@ async fn gone(api: &Http, path: &str) {
 }
 
 async fn when(api: &Http, path: &str, holds: impl Fn(&Value) -> bool) -> Value {
-    until(path, async || Some(api.get(path).await).filter(|got| got.0 == 200 && holds(&got.1))).await.1
+    until(path, async || Some(api.get(path).await).filter(|got| got.0 == 200 && holds(&got.1)))
+        .await
+        .1
 }
 
 async fn release(api: &Http, path: &str) {
@@ -47,8 +50,10 @@ async fn release(api: &Http, path: &str) {
 #[tokio::test]
 async fn collects_in_the_background_and_foreground_and_orphans() {
     let up = Up::start(&[]).await;
-    let (api, map) = (&up.admin, |name: &str| format!("{MAPS}/{name}"));
-    let (first, second) = (api.create(MAPS, named("first", &[])).await, api.create(MAPS, named("second", &[])).await);
+    let api = &up.admin;
+    let map = |name: &str| format!("{MAPS}/{name}");
+    let first = api.create(MAPS, named("first", &[])).await;
+    let second = api.create(MAPS, named("second", &[])).await;
     let only = api.create(MAPS, named("only", &[&first])).await;
     api.create(MAPS, named("below", &[&only])).await;
     api.create(MAPS, named("shared", &[&first, &second])).await;
@@ -81,12 +86,14 @@ async fn follows_custom_resources_as_they_come_and_go() {
     const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
     const QUOTAS: &str = "/api/v1/namespaces/default/resourcequotas";
     let up = Up::start(&[]).await;
-    let (api, counted) = (&up.admin, "count/widgets.example.com");
+    let api = &up.admin;
+    let counted = "count/widgets.example.com";
     let version =
         json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let names = json!({"plural": "widgets", "kind": "Widget"});
     let spec = json!({"group": "example.com", "scope": "Namespaced", "names": names, "versions": [version]});
-    api.create(DEFINITIONS, json!({"metadata": {"name": "widgets.example.com"}, "spec": spec})).await;
+    api.create(DEFINITIONS, json!({"metadata": {"name": "widgets.example.com"}, "spec": spec}))
+        .await;
     when(api, WIDGETS, |_| true).await;
 
     let widget = |name, owners| json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": named(name, owners)["metadata"]});
@@ -108,16 +115,18 @@ async fn follows_custom_resources_as_they_come_and_go() {
 #[tokio::test]
 async fn a_namespace_is_furnished_and_goes_only_when_it_is_empty() {
     let up = Up::start(&[]).await;
-    let (api, path) = (&up.admin, &format!("{NAMESPACES}/n"));
+    let api = &up.admin;
+    let path = &format!("{NAMESPACES}/n");
     api.create(NAMESPACES, named("n", &[])).await;
     when(api, &format!("{path}/serviceaccounts/default"), |_| true).await;
-    let (roots, authority) =
-        (&format!("{path}/configmaps/kube-root-ca.crt"), std::fs::read_to_string(up.pki().join("ca.crt")).unwrap());
+    let roots = &format!("{path}/configmaps/kube-root-ca.crt");
+    let authority = std::fs::read_to_string(up.pki().join("ca.crt")).unwrap();
     when(api, roots, |map| map["data"]["ca.crt"] == authority).await;
     api.merge(roots, json!({"data": {"ca.crt": "spoiled"}})).await;
     when(api, roots, |map| map["data"]["ca.crt"] == authority).await;
 
-    api.create(&format!("{path}/secrets"), json!({"metadata": {"name": "held", "finalizers": [HOLD]}})).await;
+    api.create(&format!("{path}/secrets"), json!({"metadata": {"name": "held", "finalizers": [HOLD]}}))
+        .await;
     api.delete(path).await;
     let says = "Some resources are remaining: secrets. has 1 resource instances";
     when(api, path, |namespace| namespace["status"]["conditions"][3]["message"] == says).await;
@@ -129,7 +138,8 @@ async fn a_namespace_is_furnished_and_goes_only_when_it_is_empty() {
 #[tokio::test]
 async fn a_token_secret_is_filled_in_and_goes_with_its_account() {
     let up = Up::start(&[]).await;
-    let (api, root) = (&up.admin, format!("{NAMESPACES}/default"));
+    let api = &up.admin;
+    let root = format!("{NAMESPACES}/default");
     api.create(&format!("{root}/serviceaccounts"), named("robot", &[])).await;
     let metadata = json!({"name": "token", "annotations": {"kubernetes.io/service-account.name": "robot"}});
     api.create(
@@ -150,15 +160,22 @@ async fn a_token_secret_is_filled_in_and_goes_with_its_account() {
 async fn a_claim_and_its_class_stay_while_a_pod_uses_it() {
     const CLASSES: &str = "/apis/storage.k8s.io/v1/volumeattributesclasses";
     let up = Up::start(&[]).await;
-    let (api, root) = (&up.admin, format!("{NAMESPACES}/default"));
-    let (claim, class) = (&format!("{root}/persistentvolumeclaims/c"), &format!("{CLASSES}/fast"));
+    let api = &up.admin;
+    let root = format!("{NAMESPACES}/default");
+    let claim = &format!("{root}/persistentvolumeclaims/c");
+    let class = &format!("{CLASSES}/fast");
     when(api, &format!("{root}/serviceaccounts/default"), |_| true).await;
-    api.create(CLASSES, json!({"metadata": {"name": "fast"}, "driverName": "example.com", "parameters": {"a": "b"}}))
-        .await;
+    api.create(
+        CLASSES,
+        json!({"metadata": {"name": "fast"}, "driverName": "example.com", "parameters": {"a": "b"}}),
+    )
+    .await;
     let resources = json!({"requests": {"storage": "1Gi"}});
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": resources, "volumeAttributesClassName": "fast"});
-    api.create(&format!("{root}/persistentvolumeclaims"), json!({"metadata": {"name": "c"}, "spec": spec})).await;
-    api.create(&format!("{root}/persistentvolumeclaims"), json!({"metadata": {"name": "idle"}, "spec": spec})).await;
+    api.create(&format!("{root}/persistentvolumeclaims"), json!({"metadata": {"name": "c"}, "spec": spec}))
+        .await;
+    api.create(&format!("{root}/persistentvolumeclaims"), json!({"metadata": {"name": "idle"}, "spec": spec}))
+        .await;
     let volume = json!({"name": "v", "persistentVolumeClaim": {"claimName": "c"}});
     let spec = json!({"nodeName": "n", "containers": [{"name": "app", "image": "app"}], "volumes": [volume]});
     api.create(&format!("{root}/pods"), json!({"metadata": {"name": "p"}, "spec": spec})).await;
@@ -184,7 +201,9 @@ struct Relay {
 impl Relay {
     async fn to(up: &Up) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, port, sent) = (listener.local_addr().unwrap(), up.port, Arc::<Mutex<String>>::default());
+        let address = listener.local_addr().unwrap();
+        let port = up.port;
+        let sent = Arc::<Mutex<String>>::default();
         let [ca, cert, key] = ["ca.crt", "admin.crt", "admin.key"].map(|name| up.pki().join(name));
         let tls = TlsConnector::from(keelson_api::tls::client_config(Some(&ca), Some(&cert), Some(&key)).unwrap());
         let record = sent.clone();
@@ -210,7 +229,8 @@ impl Relay {
 
     /// How often each path has been watched.
     fn watches(&self) -> BTreeMap<String, usize> {
-        let (sent, mut counts) = (self.sent.lock().unwrap(), BTreeMap::new());
+        let sent = self.sent.lock().unwrap();
+        let mut counts = BTreeMap::new();
         for (path, _) in
             sent.split(' ').filter(|word| word.contains("watch=true")).filter_map(|uri| uri.split_once('?'))
         {
@@ -227,8 +247,11 @@ impl Drop for Relay {
 }
 
 async fn relay(mut client: TcpStream, tls: TlsConnector, port: u16, sent: Arc<Mutex<String>>) -> std::io::Result<()> {
-    let server = tls.connect("localhost".try_into().unwrap(), TcpStream::connect(("127.0.0.1", port)).await?).await?;
-    let ((mut requests, mut to_client), (mut answers, mut to_server)) = (client.split(), tokio::io::split(server));
+    let server = tls
+        .connect("localhost".try_into().unwrap(), TcpStream::connect(("127.0.0.1", port)).await?)
+        .await?;
+    let (mut requests, mut to_client) = client.split();
+    let (mut answers, mut to_server) = tokio::io::split(server);
     let forward = async {
         let mut buffer = vec![0; 1 << 16];
         while let size @ 1.. = requests.read(&mut buffer).await? {
@@ -269,7 +292,8 @@ async fn all_controllers_share_one_watch_of_each_resource() {
 #[tokio::test]
 async fn one_leader_acts_and_another_follows_it_when_it_is_cut_off_or_stopped() {
     let up = Up::start(&["--controllers="]).await;
-    let (api, [near, far]) = (&up.admin, [Relay::to(&up).await, Relay::to(&up).await]);
+    let api = &up.admin;
+    let [near, far] = [Relay::to(&up).await, Relay::to(&up).await];
     let quick =
         ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=200ms"];
     let mut first = far.controllers(&quick);

@@ -47,7 +47,8 @@ async fn condition(api: &Http, path: &str, name: &str) -> Value {
 
 #[tokio::test]
 async fn two_servers_serve_a_definition_and_empty_it() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let (_first, one, _) = apiserver(&members, pki.path(), &[]).await;
     let (_second, two, _) = apiserver(&members, pki.path(), &[]).await;
     one.create(DEFINITIONS, definition("widgets", "Widget")).await;
@@ -71,7 +72,8 @@ async fn two_servers_serve_a_definition_and_empty_it() {
     two.create(DEFINITIONS, definition("widgets", "Widget")).await;
     assert_eq!(names(&answers(&one, WIDGETS, 200).await), [""; 0]);
 
-    let (left, right) = (definition("lefts", "Rival"), definition("rights", "Rival"));
+    let left = definition("lefts", "Rival");
+    let right = definition("rights", "Rival");
     let unnamed = |mut definition: Value| {
         definition["spec"]["names"]["shortNames"] = json!([]);
         definition
@@ -91,7 +93,8 @@ async fn a_restarted_server_serves_and_validates_from_its_first_request() {
     up.admin.create(DEFINITIONS, definition("widgets", "Widget")).await;
     assert_eq!(condition(&up.admin, DEFINITION, "Established").await["status"], "True");
     let created = up.admin.create(WIDGETS, widget("a")).await;
-    let (up, path) = (up.restart(&[]).await, format!("{WIDGETS}/a"));
+    let up = up.restart(&[]).await;
+    let path = format!("{WIDGETS}/a");
     assert_eq!(up.admin.get(&path).await, (200, created));
     assert_eq!(up.admin.merge(&path, json!({"spec": {"size": 1}})).await.0, 422);
     assert_eq!(up.admin.merge(&path, json!({"spec": {"size": 3}})).await.0, 200);
@@ -117,7 +120,8 @@ async fn a_changed_schema_closes_watches_and_a_changed_label_does_not() {
 
 #[tokio::test]
 async fn a_definition_is_read_as_kube_apiserver_stores_it() {
-    let (members, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let members = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let mut stored = definition("widgets", "Widget");
     stored["apiVersion"] = "apiextensions.k8s.io/v1beta1".into();
     stored["spec"] = json!({
@@ -152,7 +156,8 @@ pub fn rename(call: &Call) -> Value {
 
 #[tokio::test]
 async fn the_storage_version_outlives_its_conversion_webhook() {
-    let (up, hook) = (Up::start(&[]).await, Mock::start(rename).await);
+    let up = Up::start(&[]).await;
+    let hook = Mock::start(rename).await;
     let mut converting = definition("widgets", "Widget");
     let second = versioned("v2", json!({"count": {"type": "integer"}}));
     converting["spec"]["versions"].as_array_mut().unwrap().push(second);

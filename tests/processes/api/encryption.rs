@@ -9,13 +9,15 @@ const SECRET: &str = "/api/v1/namespaces/default/secrets/a";
 
 #[tokio::test]
 async fn a_secret_is_sealed_and_an_unchanged_write_moves_it_to_the_newest_key() {
-    let (store, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let store = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let file = pki.path().join("encryption.yaml");
     let flag = format!("--encryption-provider-config={}", file.display());
     let start = async |providers: &[&str]| {
         let keys = json!({"keys": [{"name": "k", "secret": "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY="}]});
         let providers: Vec<_> = providers.iter().map(|name| json!({*name: keys})).collect();
-        let (version, kind) = ("apiserver.config.k8s.io/v1", "EncryptionConfiguration");
+        let version = "apiserver.config.k8s.io/v1";
+        let kind = "EncryptionConfiguration";
         let resources = json!([{"resources": ["secrets"], "providers": providers}]);
         std::fs::write(&file, json!({"apiVersion": version, "kind": kind, "resources": resources}).to_string())
             .unwrap();
@@ -43,5 +45,8 @@ async fn a_secret_is_sealed_and_an_unchanged_write_moves_it_to_the_newest_key() 
 
     let (_process, api, _port) = start(&["aescbc"]).await;
     let (code, status) = api.get(SECRET).await;
-    assert!(code == 500 && status["message"].as_str().unwrap().contains("no configured key decrypts it"), "{status}");
+    assert!(
+        code == 500 && status["message"].as_str().unwrap().contains("no configured key decrypts it"),
+        "{status}"
+    );
 }

@@ -13,7 +13,8 @@ const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 #[tokio::test]
 async fn controllers_run_only_if_the_variable_asks_for_them() {
-    let (store, folder) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let store = [Member::alone(&[]).await];
+    let folder = tempfile::tempdir().unwrap();
     let link = folder.path().join("kube-apiserver");
     symlink(KEELSON, &link).unwrap();
     let start =
@@ -37,7 +38,8 @@ async fn controllers_run_only_if_the_variable_asks_for_them() {
 
 #[tokio::test]
 async fn a_service_manager_is_told_when_each_server_is_ready() {
-    let (member, folder) = ([Member::new("alone", &[])], tempfile::tempdir().unwrap());
+    let member = [Member::new("alone", &[])];
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("notify");
     let manager = UnixDatagram::bind(&path).unwrap();
     let is_told = async || {
@@ -52,7 +54,9 @@ async fn a_service_manager_is_told_when_each_server_is_ready() {
     is_told().await;
     let mut up = Command::new(KEELSON);
     let _up = Process::start(
-        up.args(["up", "--port=0", "--data-dir"]).arg(folder.path().join("up")).env("NOTIFY_SOCKET", &path),
+        up.args(["up", "--port=0", "--data-dir"])
+            .arg(folder.path().join("up"))
+            .env("NOTIFY_SOCKET", &path),
     );
     is_told().await;
 }

@@ -58,7 +58,9 @@ async fn every_flag_of_kube_apiserver_starts_with_its_default() {
     assert!(defaults.len() > 150, "{defaults:?}");
     let mut gates = Vec::new();
     for line in help.lines() {
-        let Some((name, rest)) = line.split_once("=true|false (") else { continue };
+        let Some((name, rest)) = line.split_once("=true|false (") else {
+            continue;
+        };
         // These two ask for something else than what is served: the first turns every beta gate off.
         if !["kube:AllBeta", "kube:MutatingAdmissionPolicy"].contains(&name.trim()) {
             gates.push(format!("{}={}", name.trim(), rest.contains("default=true")));
@@ -67,7 +69,11 @@ async fn every_flag_of_kube_apiserver_starts_with_its_default() {
     assert!(gates.len() > 100, "{gates:?}");
 
     let mut command = Command::new(KEELSON);
-    command.arg("apiserver").args(defaults).args(HIDDEN).arg(format!("--feature-gates={}", gates.join(",")));
+    command
+        .arg("apiserver")
+        .args(defaults)
+        .args(HIDDEN)
+        .arg(format!("--feature-gates={}", gates.join(",")));
     let pki = tempfile::tempdir().unwrap();
     let store = [Member::alone(&[]).await];
     let (_server, api, _port) = serve(&mut command, &store, pki.path(), &["--bind-address=127.0.0.1"]).await;

@@ -12,7 +12,8 @@ const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 #[tokio::test]
 async fn a_level_borrows_up_to_its_limit_and_then_refuses() {
-    let (up, webhook) = (Up::start(&["--authorization-mode=AlwaysAllow"]).await, Mock::start(|_| Reply::Never).await);
+    let up = Up::start(&["--authorization-mode=AlwaysAllow"]).await;
+    let webhook = Mock::start(|_| Reply::Never).await;
     let hook = json!({
         "name": "slow.example.com", "clientConfig": {"url": webhook.url, "caBundle": webhook.ca_bundle()},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
@@ -31,8 +32,10 @@ async fn a_level_borrows_up_to_its_limit_and_then_refuses() {
         "resourceRules": [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}],
     });
     let spec = json!({"priorityLevelConfiguration": {"name": "small"}, "rules": [rule]});
-    let schema =
-        up.admin.create(&format!("{FLOW}/flowschemas"), json!({"metadata": {"name": "small"}, "spec": spec})).await;
+    let schema = up
+        .admin
+        .create(&format!("{FLOW}/flowschemas"), json!({"metadata": {"name": "small"}, "spec": spec}))
+        .await;
     let ann = up.user("ann", &[]);
     let classified = async || {
         ann.open(CONFIG_MAPS).await.headers["x-kubernetes-pf-flowschema-uid"]

@@ -7,7 +7,8 @@ use super::cluster::{Up, names};
 
 #[tokio::test]
 async fn an_event_is_one_object_in_two_groups() {
-    let (core, newer) = ("/api/v1/namespaces/default/events", "/apis/events.k8s.io/v1/namespaces/default/events");
+    let core = "/api/v1/namespaces/default/events";
+    let newer = "/apis/events.k8s.io/v1/namespaces/default/events";
     let up = Up::start(&[]).await;
     let event = json!({
         "metadata": {"name": "a"}, "regarding": {"kind": "Pod", "name": "web"}, "note": "text", "type": "Normal",
@@ -43,9 +44,12 @@ async fn a_write_in_v1_keeps_what_only_v2_can_say() {
 async fn a_signing_request_is_verified_and_names_its_true_sender() {
     let path = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
     let up = Up::start(&[]).await;
-    let signed = rcgen::CertificateParams::default().serialize_request(&rcgen::KeyPair::generate().unwrap()).unwrap();
+    let signed = rcgen::CertificateParams::default()
+        .serialize_request(&rcgen::KeyPair::generate().unwrap())
+        .unwrap();
     let request = |der: &[u8]| {
-        let (label, body) = ("CERTIFICATE REQUEST", BASE64_STANDARD.encode(der));
+        let label = "CERTIFICATE REQUEST";
+        let body = BASE64_STANDARD.encode(der);
         let pem = BASE64_STANDARD.encode(format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n"));
         let spec = json!({"request": pem, "signerName": "example.com/a", "usages": ["any"], "username": "root"});
         json!({"metadata": {"name": "a"}, "spec": spec})

@@ -64,10 +64,12 @@ impl Mock {
         let authority = Authority::open(folder.path(), "ca", "mock").unwrap();
         let pair = authority.server("server", hosts).unwrap();
         let config = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
-        let (chain, key) = (read_certificates(&pair.cert_path).unwrap(), read_key(&pair.key_path).unwrap());
+        let chain = read_certificates(&pair.cert_path).unwrap();
+        let key = read_key(&pair.key_path).unwrap();
         let acceptor = TlsAcceptor::from(Arc::new(config.with_no_client_auth().with_single_cert(chain, key).unwrap()));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (url, calls) = (format!("https://{}", listener.local_addr().unwrap()), Arc::default());
+        let url = format!("https://{}", listener.local_addr().unwrap());
+        let calls = Arc::default();
 
         let handler = Handler {
             origin: url.clone(),
@@ -112,7 +114,8 @@ impl Handler {
     async fn handle(&self, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
         let (head, body) = request.into_parts();
         let body = body.collect().await.ok().and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
-        let (origin, path) = (self.origin.clone(), head.uri.path().to_owned());
+        let origin = self.origin.clone();
+        let path = head.uri.path().to_owned();
         let call = Call { origin, path, headers: head.headers, body: body.unwrap_or_default() };
         self.calls.lock().unwrap().push(call.clone());
         let (code, body) = match (self.answer)(&call) {
@@ -120,14 +123,19 @@ impl Handler {
             Reply::Code(code) => (code, String::new()),
             Reply::Never => std::future::pending().await,
         };
-        Ok(Response::builder().status(code).header("content-type", "application/json").body(body.into()).unwrap())
+        Ok(Response::builder()
+            .status(code)
+            .header("content-type", "application/json")
+            .body(body.into())
+            .unwrap())
     }
 }
 
 async fn serve(listener: TcpListener, acceptor: TlsAcceptor, handler: Arc<Handler>) {
     let mut connections = JoinSet::new();
     while let Ok((socket, _)) = listener.accept().await {
-        let (handshake, handler) = (acceptor.accept(socket), Arc::clone(&handler));
+        let handshake = acceptor.accept(socket);
+        let handler = Arc::clone(&handler);
         connections.spawn(async move {
             if let Ok(stream) = handshake.await {
                 let service = service_fn(|request| handler.handle(request));

@@ -17,7 +17,13 @@ const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 /// Runs in `folder`, which takes its temporary files too.
 pub fn launch(folder: &Path, flags: &str) -> Process {
     let mut command = Command::new(KEELSON);
-    Process::start(command.current_dir(folder).env("TMPDIR", folder).args(["up", "--port=0"]).args(flags.split(' ')))
+    Process::start(
+        command
+            .current_dir(folder)
+            .env("TMPDIR", folder)
+            .args(["up", "--port=0"])
+            .args(flags.split(' ')),
+    )
 }
 
 /// Gives the directory that it has announced too.
@@ -87,7 +93,8 @@ async fn a_cluster_of_processes_outlives_its_leader_and_an_api_server_but_not_it
 
 #[tokio::test]
 async fn a_snapshot_is_served_read_only_as_it_was_at_any_revision() {
-    let (up, folder) = (Up::start(&[]).await, tempfile::tempdir().unwrap());
+    let up = Up::start(&[]).await;
+    let folder = tempfile::tempdir().unwrap();
     let lost = up.admin.create(MAPS, json!({"metadata": {"name": "lost"}, "data": {"key": "value"}})).await;
     assert_eq!(up.admin.delete(&format!("{MAPS}/lost")).await.0, 200);
     up.admin.create(MAPS, json!({"metadata": {"name": "kept"}})).await;

@@ -59,8 +59,10 @@ async fn a_review_is_not_offered_as_a_table() {
     let table = "application/json;as=Table;g=meta.k8s.io;v=v1";
     for (accept, status) in [(table, 406), (&format!("{table},application/json"), 201)] {
         let headers = [("accept", accept), ("content-type", "application/json")];
-        let answer =
-            up.admin.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", &headers, &json!({})).await;
+        let answer = up
+            .admin
+            .send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", &headers, &json!({}))
+            .await;
         assert_eq!(answer.unwrap().status, status);
     }
 }

@@ -25,7 +25,9 @@ async fn start(folder: &Path, port: &Port) -> (Process, Http) {
     let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules});
     std::fs::write(folder.join("policy"), policy.to_string()).unwrap();
     let mut command = Command::new(KEELSON);
-    command.current_dir(folder).args(["up", "--data-dir=data", &format!("--port={}", port.number())]);
+    command
+        .current_dir(folder)
+        .args(["up", "--data-dir=data", &format!("--port={}", port.number())]);
     let process = Process::start(command.args(["--", "--audit-policy-file=policy", "--audit-log-path=audit"]));
     process.says("is ready").await;
     (process, Http::secure(port.number(), &folder.join("data/pki"), Some("admin")))
@@ -35,7 +37,8 @@ async fn operators_client(folder: &Path, port: &Port) -> kube::Client {
     let authority = keelson_net::pki::Authority::open(&folder.join("data/pki"), "ca", "keelson").unwrap();
     let user = authority.client("operator", "operator", &["system:masters"]).unwrap();
     let text = keelson_net::pki::kubeconfig(&format!("https://127.0.0.1:{}", port.number()), &authority, &user);
-    let (file, options) = (Kubeconfig::from_yaml(&text).unwrap(), KubeConfigOptions::default());
+    let file = Kubeconfig::from_yaml(&text).unwrap();
+    let options = KubeConfigOptions::default();
     let mut config = kube::Config::from_custom_kubeconfig(file, &options).await.unwrap();
     config.proxy_url = None;
     config.try_into().unwrap()
@@ -68,14 +71,16 @@ async fn retitle(api: &Http, name: &str, title: &str) {
 
 #[tokio::test]
 async fn the_example_operator_converges_cheaply_and_recovers_from_a_410() {
-    let (folder, port) = (tempfile::tempdir().unwrap(), Port::free());
+    let folder = tempfile::tempdir().unwrap();
+    let port = Port::free();
     let folder = folder.path();
     let (process, api) = start(folder, &port).await;
     let definition =
         keelson_model::text::from_yaml(include_bytes!("../../../tools/examples/operator/crd.yaml")).unwrap();
     api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition.value).await;
     until("Pages to be served", async || (api.open(PAGES).await.status == 200).then_some(())).await;
-    let (reconciles, client) = (Cell::new(0), operators_client(folder, &port).await);
+    let reconciles = Cell::new(0);
+    let client = operators_client(folder, &port).await;
 
     let story = async {
         let names = Vec::from_iter((0..OBJECTS).map(|number| format!("p{number}")));
@@ -118,8 +123,10 @@ async fn the_example_operator_converges_cheaply_and_recovers_from_a_410() {
         drop(elsewhere);
         let (_process, api) = start(folder, &port).await;
         published(&api, "p1", "missed").await;
-        until("the owned ConfigMap to go", async || (api.get(&format!("{MAPS}/page-p2")).await.0 == 404).then_some(()))
-            .await;
+        until("the owned ConfigMap to go", async || {
+            (api.get(&format!("{MAPS}/page-p2")).await.0 == 404).then_some(())
+        })
+        .await;
         assert_eq!(api.get(&format!("{PAGES}/p2")).await.0, 404);
         assert_eq!(api.get(&format!("{MAPS}/contents")).await.1["data"].as_object().unwrap().len(), OBJECTS - 1);
         assert_eq!(requests(folder, "list"), 2, "only a 410 makes it list again");

@@ -47,7 +47,8 @@ async fn install(api: &Http, webhooks: Value) -> String {
 
 /// Tries to create a Secret until the answer is as wanted.
 async fn until_write(api: &Http, wanted: impl Fn(&Value) -> bool) -> Value {
-    let (path, secret) = (format!("{SECRETS}?dryRun=All"), json!({"metadata": {"name": "a"}}));
+    let path = format!("{SECRETS}?dryRun=All");
+    let secret = json!({"metadata": {"name": "a"}});
     until("the configuration to act", async || Some(api.json("POST", &path, &secret).await.1).filter(&wanted)).await
 }
 
@@ -57,9 +58,11 @@ fn is_labelled(object: &Value) -> bool {
 
 #[tokio::test]
 async fn a_webhook_behind_a_service_proves_its_name_and_is_shown_its_own_token() {
-    let (mock, folder) = (Mock::named(&["hook.default.svc"], label).await, tempfile::tempdir().unwrap());
+    let mock = Mock::named(&["hook.default.svc"], label).await;
+    let folder = tempfile::tempdir().unwrap();
     let port: u16 = mock.url.rsplit(':').next().unwrap().parse().unwrap();
-    let (logins, settings) = (folder.path().join("logins"), folder.path().join("admission"));
+    let logins = folder.path().join("logins");
+    let settings = folder.path().join("admission");
     let users = [("*".to_owned(), "for-others"), (format!("*.default.svc:{port}"), "for-the-hook")];
     let users = users.map(|(name, token)| json!({"name": name, "user": {"token": token}}));
     std::fs::write(&logins, json!({"users": users}).to_string()).unwrap();
@@ -76,7 +79,9 @@ async fn a_webhook_behind_a_service_proves_its_name_and_is_shown_its_own_token()
     };
     for name in ["hook", "impostor"] {
         let spec = json!({"type": "ExternalName", "externalName": "localhost"});
-        up.admin.create("/api/v1/namespaces/default/services", json!({"metadata": {"name": name}, "spec": spec})).await;
+        up.admin
+            .create("/api/v1/namespaces/default/services", json!({"metadata": {"name": name}, "spec": spec}))
+            .await;
     }
     let path = install(&up.admin, webhooks("secrets", client("impostor"))).await;
     let refusal = until_write(&up.admin, |answer| answer["code"] == 500).await;
@@ -91,9 +96,12 @@ async fn a_webhook_behind_a_service_proves_its_name_and_is_shown_its_own_token()
 
 #[tokio::test]
 async fn a_silent_webhook_on_everything_is_mended_and_removed_through_another_server() {
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
-    let (first, second) = (apiserver(&members, pki.path(), &[]).await, apiserver(&members, pki.path(), &[]).await);
-    let (silent, sound) = (Mock::start(|_| Reply::Never).await, Mock::start(label).await);
+    let members = cluster(1, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
+    let first = apiserver(&members, pki.path(), &[]).await;
+    let second = apiserver(&members, pki.path(), &[]).await;
+    let silent = Mock::start(|_| Reply::Never).await;
+    let sound = Mock::start(label).await;
     let mut broken = webhooks("*/*", address(&silent));
     broken[0]["timeoutSeconds"] = 1.into();
     let path = install(&first.1, broken).await;
@@ -112,7 +120,8 @@ async fn a_silent_webhook_on_everything_is_mended_and_removed_through_another_se
 
 #[tokio::test]
 async fn a_redirect_is_a_failure() {
-    let (up, mock) = (Up::start(&[]).await, Mock::start(|_| Reply::Code(307)).await);
+    let up = Up::start(&[]).await;
+    let mock = Mock::start(|_| Reply::Code(307)).await;
     install(&up.admin, webhooks("secrets", address(&mock))).await;
     let refusal = until_write(&up.admin, |answer| answer["code"] == 500).await;
     assert!(refusal["message"].text().contains("the status code 307"), "{refusal}");
@@ -140,7 +149,8 @@ async fn a_policy_that_refuses_everything_can_be_mended() {
 async fn enforce(api: &Http, expression: &str) {
     let spec =
         json!({"matchConstraints": {"resourceRules": rules("secrets")}, "validations": [{"expression": expression}]});
-    api.create(&format!("{API}/validatingadmissionpolicies"), json!({"metadata": {"name": "p"}, "spec": spec})).await;
+    api.create(&format!("{API}/validatingadmissionpolicies"), json!({"metadata": {"name": "p"}, "spec": spec}))
+        .await;
     let binding = json!({"metadata": {"name": "p"}, "spec": {"policyName": "p", "validationActions": ["Deny"]}});
     api.create(&format!("{API}/validatingadmissionpolicybindings"), binding).await;
 }
@@ -157,8 +167,10 @@ async fn a_policy_binds_the_next_write_and_its_errors_quote_no_secret() {
 
 #[tokio::test]
 async fn a_restriction_that_cannot_be_decoded_admits_nothing() {
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
-    let ((_process, api, _port), store) = (apiserver(&members, pki.path(), &[]).await, members[0].client());
+    let members = cluster(1, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
+    let (_process, api, _port) = apiserver(&members, pki.path(), &[]).await;
+    let store = members[0].client();
     for key in ["validatingadmissionpolicies/lost", "mutatingwebhookconfigurations/lost", "resourcequotas/default/lost"]
     {
         let key = bytes::Bytes::from(format!("/registry/{key}"));
@@ -166,7 +178,10 @@ async fn a_restriction_that_cannot_be_decoded_admits_nothing() {
         store.call(&methods::PUT, put).await.unwrap();
         let refusal = until_write(&api, |answer| answer["code"] == 500).await;
         assert!(refusal["message"].text().contains("lost\" cannot be decoded"), "{refusal}");
-        store.call(&methods::DELETE_RANGE, pb::DeleteRangeRequest { key, ..Default::default() }).await.unwrap();
+        store
+            .call(&methods::DELETE_RANGE, pb::DeleteRangeRequest { key, ..Default::default() })
+            .await
+            .unwrap();
         until_write(&api, |answer| answer["kind"] == "Secret").await;
     }
 }

@@ -29,7 +29,9 @@ fn untidy(text: &str) -> String {
 
 #[tokio::test]
 async fn untidy_files_mean_what_tidy_ones_do() {
-    let (mut member, folder, port) = (Member::new("default", &[]), tempfile::tempdir().unwrap(), Port::free());
+    let mut member = Member::new("default", &[]);
+    let folder = tempfile::tempdir().unwrap();
+    let port = Port::free();
     let path = |name: &str| folder.path().join(name);
     let save = |name: &str, text: &str| std::fs::write(path(name), untidy(text)).unwrap();
     let authority = Authority::open(folder.path(), "ca", "test").unwrap();
@@ -39,7 +41,9 @@ async fn untidy_files_mean_what_tidy_ones_do() {
     for name in ["ca.crt", "ca.key", "server.crt", "server.key", "admin.crt", "admin.key"] {
         save(name, &std::fs::read_to_string(path(name)).unwrap());
     }
-    let (data, client, peer) = (member.data_dir(), member.port.url(), member.peer_port.url());
+    let data = member.data_dir();
+    let client = member.port.url();
+    let peer = member.peer_port.url();
     save(
         "etcd.yaml",
         &format!("data-dir: {}\nlisten-client-urls: {client}\nlisten-peer-urls: {peer}\n", data.display()),

@@ -40,14 +40,17 @@ async fn addresses(api: &Http) -> Vec<String> {
 
 #[tokio::test]
 async fn two_servers_racing_for_a_small_range_give_out_all_of_it_and_nothing_twice() {
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let members = cluster(1, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
     // 30 addresses, of which the kubernetes Service has one, and 20 ports.
     let flags = ["--service-cluster-ip-range=10.0.0.0/27", "--service-node-port-range=30000-30019"];
     let servers = [apiserver(&members, pki.path(), &flags).await, apiserver(&members, pki.path(), &flags).await];
     let race = async |make: fn(&str) -> Value| {
         let objects: Vec<_> = (0..32).map(|number| make(&format!("s{number}"))).collect();
-        let posts =
-            objects.iter().enumerate().map(|(number, object)| servers[number % 2].1.json("POST", SERVICES, object));
+        let posts = objects
+            .iter()
+            .enumerate()
+            .map(|(number, object)| servers[number % 2].1.json("POST", SERVICES, object));
         let (made, refused): (Vec<_>, Vec<_>) = join_all(posts).await.into_iter().partition(|answer| answer.0 == 201);
         assert!(refused.iter().all(|answer| answer.1["message"].text().ends_with("range is full")), "{refused:?}");
         made.into_iter().map(|answer| answer.1).collect::<Vec<_>>()
@@ -71,11 +74,13 @@ async fn two_servers_racing_for_a_small_range_give_out_all_of_it_and_nothing_twi
 async fn claims_outlive_a_kill_and_end_with_a_change_of_type_or_the_last_finalizer() {
     let flags = ["--service-cluster-ip-range=10.0.0.0/24"];
     let up = Up::start(&flags).await;
-    let (path, mut object) = (format!("{SERVICES}/a"), service("a", json!({"type": "LoadBalancer"})));
+    let path = format!("{SERVICES}/a");
+    let mut object = service("a", json!({"type": "LoadBalancer"}));
     object["spec"].set("externalTrafficPolicy", "Local");
     object["metadata"].set("finalizers", json!(["example.com/a"]));
     let made = up.admin.create(SERVICES, object).await;
-    let (address, health) = (made["spec"]["clusterIP"].text(), made["spec"]["healthCheckNodePort"].number());
+    let address = made["spec"]["clusterIP"].text();
+    let health = made["spec"]["healthCheckNodePort"].number();
     assert!(node_port(&made) >= 30086 && address.strip_prefix("10.0.0.").unwrap().parse::<u8>().unwrap() > 16);
     assert_eq!(up.admin.json("POST", &format!("{SERVICES}?dryRun=All"), &on_port("dry", Some(30001))).await.0, 201);
 
@@ -106,7 +111,8 @@ async fn a_second_family_comes_and_goes_and_another_service_cidr_adds_room() {
     let up = Up::start(&["--service-cluster-ip-range=10.0.0.0/29"]).await;
     up.admin.create(SERVICES, service("a", json!({"clusterIP": "10.0.0.2"}))).await;
     let up = up.restart(&["--service-cluster-ip-range=10.0.0.0/29,fd00::/120"]).await;
-    let (api, path) = (&up.admin, format!("{SERVICES}/a"));
+    let api = &up.admin;
+    let path = format!("{SERVICES}/a");
     let (_, both) = api.merge(&path, json!({"spec": {"ipFamilyPolicy": "RequireDualStack"}})).await;
     assert_eq!(addresses(api).await, ["10.0.0.1", "10.0.0.2", both["spec"]["clusterIPs"][1].text()]);
     let (_, one) = api.merge(&path, json!({"spec": {"ipFamilyPolicy": "SingleStack"}})).await;
@@ -114,13 +120,15 @@ async fn a_second_family_comes_and_goes_and_another_service_cidr_adds_room() {
 
     let beyond = || service("b", json!({"clusterIP": "10.1.0.1"}));
     assert!(refusal(api, beyond()).await.contains("does not match the current range"));
-    api.create(RANGES, json!({"metadata": {"name": "more"}, "spec": {"cidrs": ["10.1.0.0/24"]}})).await;
+    api.create(RANGES, json!({"metadata": {"name": "more"}, "spec": {"cidrs": ["10.1.0.0/24"]}}))
+        .await;
     api.create(SERVICES, beyond()).await;
 }
 
 #[tokio::test]
 async fn lost_records_are_rebuilt_from_the_services() {
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let members = cluster(1, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let (process, api, _port) = apiserver(&members, pki.path(), &[]).await;
     let made = api.create(SERVICES, on_port("a", None)).await;
     put(&members[0].client(), "/registry/ranges/servicenodeports", "damaged").await.unwrap();
@@ -136,7 +144,8 @@ async fn lost_records_are_rebuilt_from_the_services() {
 
 #[tokio::test]
 async fn the_kubernetes_service_leads_to_the_servers_that_are_running() {
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let members = cluster(1, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let start = async |flag| {
         let flags = [flag, "--bind-address=127.0.0.1", "--kubernetes-service-node-port=30443"];
         apiserver(&members, pki.path(), &flags).await
@@ -178,11 +187,18 @@ async fn a_webhook_is_reached_through_its_service_and_must_bear_its_name() {
     let mock = Mock::named(&["named.default.svc", "kubernetes.default.svc"], convert).await;
     let port: u16 = mock.url.rsplit(':').next().unwrap().parse().unwrap();
     // With this range, the kubernetes Service's cluster IP is the mock's address.
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let members = cluster(1, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &["--service-cluster-ip-range=127.0.0.0/24"]).await;
-    assert_eq!(api.merge(&format!("{SERVICES}/kubernetes"), json!({"spec": {"ports": [{"port": port}]}})).await.0, 200);
+    assert_eq!(
+        api.merge(&format!("{SERVICES}/kubernetes"), json!({"spec": {"ports": [{"port": port}]}}))
+            .await
+            .0,
+        200
+    );
     for name in ["named", "misnamed"] {
-        api.create(SERVICES, service(name, json!({"type": "ExternalName", "externalName": "127.0.0.1"}))).await;
+        api.create(SERVICES, service(name, json!({"type": "ExternalName", "externalName": "127.0.0.1"})))
+            .await;
     }
     for (name, reached) in [("misnamed", false), ("missing", false), ("named", true), ("kubernetes", true)] {
         let schema = json!({"openAPIV3Schema": {"type": "object"}});

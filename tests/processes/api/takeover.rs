@@ -30,7 +30,11 @@ fn stored_kinds() -> impl Iterator<Item = &'static Names> {
 }
 
 fn collection(names: &Names, writer: &str) -> String {
-    let scope = if names.namespaced { format!("/namespaces/{writer}-{}", names.plural) } else { String::new() };
+    let scope = if names.namespaced {
+        format!("/namespaces/{writer}-{}", names.plural)
+    } else {
+        String::new()
+    };
     format!("{}{scope}/{}", names.root(), names.plural)
 }
 
@@ -49,12 +53,15 @@ async fn write(api: &Http, writer: &str, number: u8) -> Vec<String> {
     let mut paths = Vec::new();
     for names in stored_kinds().filter(|names| !DIALING.contains(&&*names.plural)) {
         let namespace = format!("{writer}-{}", names.plural);
-        let (namespace_object, account) =
-            (json!({"metadata": {"name": namespace}}), json!({"metadata": {"name": "default"}}));
+        let namespace_object = json!({"metadata": {"name": namespace}});
+        let account = json!({"metadata": {"name": "default"}});
         if names.namespaced && api.json("POST", "/api/v1/namespaces", &namespace_object).await.0 == 201 {
             api.create(&format!("/api/v1/namespaces/{namespace}/serviceaccounts"), account).await;
         }
-        for seed in seeds.iter().filter(|seed| seed["apiVersion"] == names.api_version && seed["kind"] == names.kind) {
+        for seed in seeds
+            .iter()
+            .filter(|seed| seed["apiVersion"] == names.api_version && seed["kind"] == names.kind)
+        {
             let mut object = api.create(&collection(names, writer), seed.clone()).await;
             let path = |names| format!("{}/{}", collection(names, writer), seed["metadata"]["name"].text());
             if !seed["status"].is_null() {
@@ -124,7 +131,10 @@ async fn take_over(api: &Http, expected: &BTreeMap<String, Value>, earlier_write
 
 async fn assert_encrypted(store: &Member, writer: &str) {
     for (plural, provider) in ENCRYPTED {
-        let value = get(&store.client(), &format!("/registry/{plural}/{writer}-{plural}/one")).await.unwrap().unwrap();
+        let value = get(&store.client(), &format!("/registry/{plural}/{writer}-{plural}/one"))
+            .await
+            .unwrap()
+            .unwrap();
         assert!(value.starts_with(format!("k8s:enc:{provider}:v1:key:").as_bytes()), "{plural}");
     }
 }

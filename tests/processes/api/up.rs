@@ -50,7 +50,8 @@ pub async fn create_list_watch_update_delete(api: &Http) {
 #[tokio::test]
 async fn up_serves_the_api_keeps_its_data_through_a_kill_and_stops_on_ctrl_c() {
     let folder = tempfile::tempdir().unwrap();
-    let (directory, pki) = (&folder.path().join("data"), &folder.path().join("data/pki"));
+    let directory = &folder.path().join("data");
+    let pki = &folder.path().join("data/pki");
     let (process, port) = up(directory, &[]).await;
     let api = Http::secure(port, pki, Some("admin"));
     assert_eq!(
@@ -97,8 +98,12 @@ async fn up_stops_on_ctrl_c_while_it_waits_for_its_store() {
 #[tokio::test]
 async fn only_system_masters_get_in_and_a_deleted_namespace_goes_with_its_objects() {
     let folder = tempfile::tempdir().unwrap();
-    let ((_process, port), pki) = (up(folder.path(), &[]).await, &folder.path().join("pki"));
-    Authority::open(pki, "ca", "keelson").unwrap().client("developer", "developer", &["team"]).unwrap();
+    let (_process, port) = up(folder.path(), &[]).await;
+    let pki = &folder.path().join("pki");
+    Authority::open(pki, "ca", "keelson")
+        .unwrap()
+        .client("developer", "developer", &["team"])
+        .unwrap();
     for (user, status) in [(None, 403), (Some("developer"), 403), (Some("store-client"), 401)] {
         let answer = Http::secure(port, pki, user).send("GET", "/api/v1/secrets", &[], &Value::Null).await;
         assert_eq!(answer.map(|answer| answer.status), Some(status), "{user:?}");

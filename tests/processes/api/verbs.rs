@@ -8,10 +8,12 @@ use super::cluster::Up;
 async fn options_are_checked_before_anything_is_deleted() {
     let up = Up::start(&[]).await;
     let (api, pods) = (&up.admin, "/api/v1/namespaces/default/pods");
-    api.json("POST", "/api/v1/namespaces/default/serviceaccounts", &json!({"metadata": {"name": "default"}})).await;
+    api.json("POST", "/api/v1/namespaces/default/serviceaccounts", &json!({"metadata": {"name": "default"}}))
+        .await;
     let pod = json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
     api.create(pods, pod).await;
-    let (path, eviction) = (format!("{pods}/a"), format!("{pods}/a/eviction"));
+    let path = format!("{pods}/a");
+    let eviction = format!("{pods}/a/eviction");
     assert_eq!(api.json("DELETE", &path, &json!({"kind": "Pod", "apiVersion": "v1"})).await.0, 400);
     let wrong = json!({"metadata": {"name": "a"}, "deleteOptions": {"propagationPolicy": "Sideways"}});
     assert_eq!(api.json("POST", &eviction, &wrong).await.0, 422);
@@ -25,8 +27,8 @@ async fn options_are_checked_before_anything_is_deleted() {
 #[tokio::test]
 async fn only_a_dry_run_creates_an_object_that_has_a_version() {
     let up = Up::start(&[]).await;
-    let (secrets, exported) =
-        ("/api/v1/namespaces/default/secrets", json!({"metadata": {"name": "a", "resourceVersion": "5"}}));
+    let secrets = "/api/v1/namespaces/default/secrets";
+    let exported = json!({"metadata": {"name": "a", "resourceVersion": "5"}});
     up.admin.create(&format!("{secrets}?dryRun=All"), exported.clone()).await;
     assert_eq!(up.admin.json("POST", secrets, &exported).await.0, 500);
     assert_eq!(up.admin.get(&format!("{secrets}/a")).await.0, 404);

@@ -30,7 +30,11 @@ async fn a_stored_workload_takes_an_update_that_changes_nothing_as_no_change() {
             json!({"selector": selector, "template": template("Always"), "volumeClaimTemplates": [claim]}),
         ),
         ("batch", "jobs", json!({"template": template("Never")})),
-        ("batch", "cronjobs", json!({"schedule": "@daily", "jobTemplate": {"spec": {"template": template("Never")}}})),
+        (
+            "batch",
+            "cronjobs",
+            json!({"schedule": "@daily", "jobTemplate": {"spec": {"template": template("Never")}}}),
+        ),
     ] {
         let collection = format!("/apis/{group}/v1/namespaces/default/{plural}");
         let created = up.admin.create(&collection, json!({"metadata": {"name": "a"}, "spec": spec})).await;
@@ -42,7 +46,9 @@ async fn a_stored_workload_takes_an_update_that_changes_nothing_as_no_change() {
 #[tokio::test]
 async fn only_a_pod_on_a_node_gets_a_grace_period() {
     let up = Up::start(&[]).await;
-    up.admin.create("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "runner"}})).await;
+    up.admin
+        .create("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "runner"}}))
+        .await;
     for (name, node) in [("bound", "a"), ("unbound", "")] {
         let spec =
             json!({"nodeName": node, "serviceAccountName": "runner", "containers": [{"name": "a", "image": "a"}]});

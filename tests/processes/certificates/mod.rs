@@ -111,7 +111,9 @@ async fn both_servers_give_the_verdicts_of_etcd_and_kube_apiserver() {
     assert_verdicts("the API server", &port, "/api", &rows).await;
     drop(server);
 
-    let Some(programs) = std::env::var_os("KEELSON_UPSTREAM") else { return };
+    let Some(programs) = std::env::var_os("KEELSON_UPSTREAM") else {
+        return;
+    };
     let member = Member::new("etcd", &[]);
     let etcd = secure_store(Command::new(Path::new(&programs).join("etcd")), &member, &rows[0].chain, &bundle);
     assert_verdicts("etcd", &member.port, "/version", &rows).await;
@@ -163,7 +165,11 @@ async fn members_serve_and_dial_each_other_with_unusual_certificates() {
         command.args(["--listen-client-urls", &secure_url(&member.port)]);
         command.args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url]);
         for side in ["--", "--peer-"] {
-            command.arg(format!("{side}cert-file")).arg(&chain.cert).arg(format!("{side}key-file")).arg(&chain.key);
+            command
+                .arg(format!("{side}cert-file"))
+                .arg(&chain.cert)
+                .arg(format!("{side}key-file"))
+                .arg(&chain.key);
             command.args([&format!("{side}trusted-ca-file"), &bundle]);
         }
         Process::start(&mut command)
@@ -194,7 +200,11 @@ async fn the_api_server_and_its_clients_work_with_unusual_certificates() {
     command.args(["--etcd-servers", &secure_url(&member.port), "--etcd-cafile", &bundle]);
     command.arg("--etcd-certfile").arg(&old.cert).arg("--etcd-keyfile").arg(&old.key);
     command.arg("--tls-cert-file").arg(&ec.cert).arg("--tls-private-key-file").arg(&ec.key);
-    command.arg("--service-account-signing-key-file").arg(&ec.key).arg("--service-account-key-file").arg(&ec.cert);
+    command
+        .arg("--service-account-signing-key-file")
+        .arg(&ec.key)
+        .arg("--service-account-key-file")
+        .arg(&ec.cert);
     let _server = Process::start(command.arg("--service-account-issuer=https://localhost"));
     let api = client(&port, &old, &TLS13);
     until("the API server", async || is_served(&api, "/readyz").await.then_some(())).await;
@@ -216,7 +226,9 @@ async fn the_api_server_and_its_clients_work_with_unusual_certificates() {
     outbound.get_json(&format!("{url}{account}"), std::time::Duration::from_secs(60)).await.unwrap();
 
     let token = api.create(&format!("{account}/token"), json!({"spec": {}})).await["status"]["token"].take();
-    let review = api.create("/apis/authentication.k8s.io/v1/tokenreviews", json!({"spec": {"token": token}})).await;
+    let review = api
+        .create("/apis/authentication.k8s.io/v1/tokenreviews", json!({"spec": {"token": token}}))
+        .await;
     assert_eq!(review["status"]["authenticated"], true);
 
     let encoded = |path: &Path| BASE64_STANDARD.encode(fs::read(path).unwrap());

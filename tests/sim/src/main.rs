@@ -30,7 +30,9 @@ fn main() -> ExitCode {
 }
 
 fn campaign(first: u64, count: u64) -> bool {
-    let (mut counts, mut failures, began) = (Counts::default(), 0, Instant::now());
+    let mut counts = Counts::default();
+    let mut failures = 0;
+    let began = Instant::now();
     for seed in first..first.saturating_add(count) {
         match keelson_sim::run(seed) {
             Ok(report) => counts.merge(&report.counts),
@@ -41,7 +43,11 @@ fn campaign(first: u64, count: u64) -> bool {
         }
     }
     println!("{counts}{failures} of {count} runs failed, in {:.1?}", began.elapsed());
-    let missed = if count >= THOROUGH_RUNS { counts.never_reached() } else { Vec::new() };
+    let missed = if count >= THOROUGH_RUNS {
+        counts.never_reached()
+    } else {
+        Vec::new()
+    };
     missed.iter().for_each(|what| println!("never reached: {what}"));
     failures == 0 && missed.is_empty()
 }

@@ -36,7 +36,13 @@ pub fn compare(key: Bytes, result: CompareResult, operand: TargetUnion) -> pb::C
         TargetUnion::Value(_) => CompareTarget::Value,
         TargetUnion::Lease(_) => CompareTarget::Lease,
     };
-    pb::Compare { result: result.into(), target: target.into(), key, target_union: Some(operand), ..Default::default() }
+    pb::Compare {
+        result: result.into(),
+        target: target.into(),
+        key,
+        target_union: Some(operand),
+        ..Default::default()
+    }
 }
 
 pub fn everything_from(start_revision: i64) -> pb::WatchCreateRequest {

@@ -32,7 +32,9 @@ pub fn export(snapshot: &Snapshot, out: &Path, progress: &Progress) -> Result {
     let mut writer = Writer::create(out).map_err(refused)?;
     let waiting = tempfile::tempfile_in(parent(out)).map_err(failed(out))?;
 
-    let (mut spool, mut places, mut offset) = (BufWriter::with_capacity(1 << 20, &waiting), Vec::new(), 0);
+    let mut spool = BufWriter::with_capacity(1 << 20, &waiting);
+    let mut places = Vec::new();
+    let mut offset = 0;
     snapshot.read(Versions::All, progress, |record| {
         let bytes = etcd::key_value(record).encode_to_vec();
         places.push(Place { main: record.mod_revision, sub: record.sub_revision, offset, length: bytes.len() as u32 });
@@ -47,7 +49,11 @@ pub fn export(snapshot: &Snapshot, out: &Path, progress: &Progress) -> Result {
         waiting.read_exact_at(&mut bytes, offset).map_err(failed(out))?;
         let kv = KeyValue::decode(Bytes::from(bytes)).map_err(|error| unusable(out, error))?;
         progress.advance(kv.key.len() + kv.value.len())?;
-        writer.push(&Revision { main, sub: sub.into(), tombstone: kv.version == 0, kv }).map_err(refused)?;
+        writer
+            .push(&Revision { main, sub: sub.into(), tombstone: kv.version == 0, kv })
+            .map_err(refused)?;
     }
-    writer.finish(&etcd::state(snapshot.revision, snapshot.compacted, &snapshot.state)).map_err(refused)
+    writer
+        .finish(&etcd::state(snapshot.revision, snapshot.compacted, &snapshot.state))
+        .map_err(refused)
 }

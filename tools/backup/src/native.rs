@@ -30,8 +30,10 @@ pub fn read(
     versions: Versions,
     mut each: impl FnMut(&Record) -> Result,
 ) -> Result<Digest> {
-    let (mut input, refused) = (Hashed::new(file), |error| unusable(path, error));
-    let (mut stream, mut last_key) = (SnapshotReader::new(&mut input).map_err(refused)?, Bytes::new());
+    let mut input = Hashed::new(file);
+    let refused = |error| unusable(path, error);
+    let mut stream = SnapshotReader::new(&mut input).map_err(refused)?;
+    let mut last_key = Bytes::new();
     while let Some(record) = stream.next_record().map_err(refused)? {
         // Each key's newest version comes first.
         if versions == Versions::All || (record.key != last_key && record.version > 0) {
@@ -47,7 +49,8 @@ pub fn read(
     if hash_check == HashCheck::Skip {
         return Ok(digest);
     }
-    let (size, needed) = (file.metadata().map_err(failed(path))?.len(), end + SHA256_OUTPUT_LEN as u64);
+    let size = file.metadata().map_err(failed(path))?.len();
+    let needed = end + SHA256_OUTPUT_LEN as u64;
     if size != needed {
         let problem = if size < needed { "is cut short" } else { "goes on after its end" };
         return Err(unusable(path, format!("the file {problem}: it has {size} bytes, and should have {needed}")));

@@ -35,7 +35,8 @@ pub struct Restored {
 /// A lone member, named and placed as by default.
 impl Default for Plan {
     fn default() -> Self {
-        let (name, peer_urls) = ("default".to_owned(), vec!["http://localhost:2380".to_owned()]);
+        let name = "default".to_owned();
+        let peer_urls = vec!["http://localhost:2380".to_owned()];
         let members = vec![(name.clone(), peer_urls.clone())];
         Self { name, peer_urls, members, token: DEFAULT_TOKEN.into(), bump_revision: 0 }
     }
@@ -59,11 +60,14 @@ impl Plan {
 
 /// `directory` must be missing or empty, and stays so unless this succeeds.
 pub fn restore(snapshot: &Snapshot, directory: &Path, plan: &Plan, progress: &Progress) -> Result<Restored> {
-    let (urls, bump) = (plan.listed_urls()?, plan.bump_revision);
+    let urls = plan.listed_urls()?;
+    let bump = plan.bump_revision;
     let (revision, compacted, versions) = match snapshot.revision.checked_add_unsigned(bump) {
         _ if bump == 0 => (snapshot.revision, snapshot.compacted, Versions::All),
         Some(bumped @ ..=MAX_BUMPED_REVISION) => (bumped, bumped, Versions::Current),
-        _ => return Err(Error::Plan(format!("--bump-revision {bump} takes the revision past {MAX_BUMPED_REVISION}"))),
+        _ => {
+            return Err(Error::Plan(format!("--bump-revision {bump} takes the revision past {MAX_BUMPED_REVISION}")));
+        }
     };
     let target = Target::claim(directory, random())?;
     let mut staging = Staging::new(target.disk.clone(), &Options::default());

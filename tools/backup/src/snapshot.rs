@@ -44,7 +44,8 @@ impl Snapshot {
         if !metadata.is_file() {
             return Err(unusable(path, "not a snapshot: it is not a regular file"));
         }
-        let (file, mut start) = (File::open(path).map_err(failed(path))?, Vec::new());
+        let file = File::open(path).map_err(failed(path))?;
+        let mut start = Vec::new();
         (&file).take(SNAPSHOT_MAGIC.len() as u64).read_to_end(&mut start).map_err(failed(path))?;
         let (revision, compacted, state, source) = if !start.is_empty() && SNAPSHOT_MAGIC.starts_with(&start) {
             let (meta, state) = native::describe(&file, path)?;
@@ -106,7 +107,11 @@ impl Snapshot {
             Source::Keelson(file, hash_check) => native::read(file, &self.path, *hash_check, versions, each),
             Source::Etcd(reader) => {
                 let refused = |error| unusable(&self.path, error);
-                let revisions = if versions == Versions::All { reader.revisions() } else { reader.current() };
+                let revisions = if versions == Versions::All {
+                    reader.revisions()
+                } else {
+                    reader.current()
+                };
                 for revision in revisions.map_err(refused)? {
                     each(&etcd::record(revision.map_err(refused)?).map_err(|cause| unusable(&self.path, cause))?)?;
                 }

@@ -29,7 +29,11 @@ impl Target {
             Err(error) if error.kind() == ErrorKind::NotFound => true,
             Err(error) => return Err(unusable(path, error)),
         };
-        let place = if provisional { parent(path).join(format!(".keelctl-{unique:016x}.part")) } else { path.into() };
+        let place = if provisional {
+            parent(path).join(format!(".keelctl-{unique:016x}.part"))
+        } else {
+            path.into()
+        };
         let disk = Arc::new(Directory::lock(&place, Io::Pwrite)?);
         let target = Self { disk, path: path.into(), provisional };
 
@@ -46,7 +50,9 @@ impl Target {
         if self.provisional {
             fs::rename(self.disk.path(), &self.path).map_err(failed(&self.path))?;
             self.provisional = false;
-            File::open(parent(&self.path)).and_then(|parent| parent.sync_all()).map_err(failed(&self.path))?;
+            File::open(parent(&self.path))
+                .and_then(|parent| parent.sync_all())
+                .map_err(failed(&self.path))?;
         }
         Ok(())
     }

@@ -15,8 +15,17 @@ use super::*;
 
 /// A deletion has version 0.
 fn record(key: &'static str, (mod_revision, sub_revision): (i64, u32), version: i64, value: &'static str) -> Record {
-    let (create_revision, lease) = (if version > 0 { 2 } else { 0 }, if key == "leased" { 7 } else { 0 });
-    Record { key: key.into(), value: value.into(), mod_revision, sub_revision, create_revision, version, lease }
+    let create_revision = if version > 0 { 2 } else { 0 };
+    let lease = if key == "leased" { 7 } else { 0 };
+    Record {
+        key: key.into(),
+        value: value.into(),
+        mod_revision,
+        sub_revision,
+        create_revision,
+        version,
+        lease,
+    }
 }
 
 /// As a compaction at 4 leaves it, in the engine's order.
@@ -34,7 +43,8 @@ fn history() -> Vec<Record> {
 fn state() -> SavedState {
     let user = SavedUser { password: "hash".into(), no_password: false, roles: vec!["reader".into()], epoch: 3 };
     let permissions = vec![auth::Permission { perm_type: 0, key: "a".into(), range_end: "d".into() }];
-    let (users, roles) = ([("user".into(), user)].into(), [("reader".into(), SavedRole { permissions })].into());
+    let users = [("user".into(), user)].into();
+    let roles = [("reader".into(), SavedRole { permissions })].into();
     SavedState {
         alarms: vec![pb::AlarmMember { member_id: 1, alarm: pb::AlarmType::Nospace.into() }],
         leases: vec![SavedLease { id: 7, ttl: 60, renewed: 99 }],
@@ -77,7 +87,12 @@ impl Folder {
     }
 
     fn restore(&self, file: &str, directory: &str, plan: &Plan) -> Result<Restored> {
-        restore(&Snapshot::open(&self.at(file), HashCheck::Required)?, &self.at(directory), plan, &Progress::default())
+        restore(
+            &Snapshot::open(&self.at(file), HashCheck::Required)?,
+            &self.at(directory),
+            plan,
+            &Progress::default(),
+        )
     }
 
     fn refusal(&self, file: &str, directory: &str) -> String {
@@ -127,7 +142,8 @@ fn both_kinds_keep_history_leases_and_users_and_drop_alarms() {
 #[test]
 fn a_bump_compacts_and_writes_only_what_is_current() {
     for file in FILES {
-        let (folder, plan) = (Folder::new(), |bump_revision| Plan { bump_revision, ..Plan::default() });
+        let folder = Folder::new();
+        let plan = |bump_revision| Plan { bump_revision, ..Plan::default() };
         folder.restore(file, "data", &plan(100)).unwrap();
         let found = inspect(&folder.at("data")).unwrap();
         assert_eq!((found.files.view.revision(), found.files.view.compacted()), (109, 109));
@@ -153,7 +169,8 @@ fn members_share_a_cluster_id_exactly_if_they_share_file_token_and_bump() {
         assert_eq!(state.cluster.members[&identity.member_id].name, plan.name);
         identity
     };
-    let (a, b) = (identity("keelson.db", "a", plan("a")), identity("keelson.db", "b", plan("b")));
+    let a = identity("keelson.db", "a", plan("a"));
+    let b = identity("keelson.db", "b", plan("b"));
     assert!(a.cluster_id == b.cluster_id && a.member_id != b.member_id && a.incarnation != b.incarnation);
     assert_ne!(a.cluster_id, keelson_member::founding(plan("a").members, "etcd-cluster").1);
     for other in [
@@ -170,7 +187,8 @@ fn members_share_a_cluster_id_exactly_if_they_share_file_token_and_bump() {
 
 #[test]
 fn every_cut_and_every_changed_byte_is_refused() {
-    let (folder, whole) = (Folder::new(), file_of(&history()));
+    let folder = Folder::new();
+    let whole = file_of(&history());
     let refusal = |bytes: &[u8]| {
         fs::write(folder.at("bad.db"), bytes).unwrap();
         let snapshot = Snapshot::open(&folder.at("bad.db"), HashCheck::IfPresent);
@@ -188,7 +206,8 @@ fn every_cut_and_every_changed_byte_is_refused() {
 
 #[test]
 fn work_that_fails_or_is_stopped_leaves_nothing() {
-    let (folder, stopped) = (Folder::new(), Progress::default());
+    let folder = Folder::new();
+    let stopped = Progress::default();
     stopped.stop();
     let mut late_damage = file_of(&history());
     *late_damage.last_mut().unwrap() ^= 1;
@@ -223,7 +242,13 @@ fn a_directory_that_exists_is_filled_in_place_and_only_if_it_holds_no_data() {
     fs::rename(folder.at("mount/manifest"), folder.at("mount/manifest.new")).unwrap();
     let disk = Arc::new(Directory::lock(&folder.at("mount"), Io::Pwrite).unwrap());
     assert!(folder.refusal("etcd.db", "mount").contains("in use"));
-    assert!(Engine::open(disk, Options::default()).err().unwrap().to_string().contains("interrupted restore"));
+    assert!(
+        Engine::open(disk, Options::default())
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("interrupted restore")
+    );
     fs::write(folder.at("mount/values-mine"), "").unwrap();
     assert!(folder.refusal("etcd.db", "mount").contains("it holds \"values-mine\""));
     assert_eq!(folder.names("mount").len(), 6);

@@ -23,7 +23,10 @@ pub struct Verified {
 
 /// Works in a directory of its own inside `scratch`, which it removes.
 pub fn verify(snapshot: &Snapshot, scratch: &Path, progress: &Progress) -> Result<Verified> {
-    let holder = tempfile::Builder::new().prefix("keelctl-verify-").tempdir_in(scratch).map_err(failed(scratch))?;
+    let holder = tempfile::Builder::new()
+        .prefix("keelctl-verify-")
+        .tempdir_in(scratch)
+        .map_err(failed(scratch))?;
     let directory = holder.path().join("store");
     restore(snapshot, &directory, &Plan::default(), progress)?;
     compare(snapshot, &directory, progress)
@@ -42,7 +45,9 @@ pub(crate) fn compare(snapshot: &Snapshot, directory: &Path, progress: &Progress
         return Err(differs("leases or users"));
     }
 
-    let (mut in_file, mut in_store, mut keys) = (Fingerprint::default(), Fingerprint::default(), 0);
+    let mut in_file = Fingerprint::default();
+    let mut in_store = Fingerprint::default();
+    let mut keys = 0;
     snapshot.read(Versions::All, progress, |record| {
         let Record { mod_revision, sub_revision, create_revision, version, lease, .. } = *record;
         in_file.add(&record.key, &record.value, [mod_revision, sub_revision.into(), create_revision, version, lease]);
@@ -57,7 +62,12 @@ pub(crate) fn compare(snapshot: &Snapshot, directory: &Path, progress: &Progress
     if in_file != in_store {
         return Err(differs("keys or values"));
     }
-    Ok(Verified { revision: view.revision(), hash: view.hash(view.revision()), keys, versions: in_store.count })
+    Ok(Verified {
+        revision: view.revision(),
+        hash: view.hash(view.revision()),
+        keys,
+        versions: in_store.count,
+    })
 }
 
 /// Of a set of versions, whatever their order.

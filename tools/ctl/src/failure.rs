@@ -45,13 +45,23 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { unreachable: matches!(error, Error::Other(Code::Unavailable, _)), ..Self::new(FAILED, error) }
+        Self {
+            unreachable: matches!(error, Error::Other(Code::Unavailable, _)),
+            ..Self::new(FAILED, error)
+        }
     }
 }
 
 impl From<keelson_backup::Error> for Failure {
     fn from(error: keelson_backup::Error) -> Self {
-        Self::new(if matches!(error, keelson_backup::Error::Stopped) { INTERRUPTED } else { FAILED }, error)
+        Self::new(
+            if matches!(error, keelson_backup::Error::Stopped) {
+                INTERRUPTED
+            } else {
+                FAILED
+            },
+            error,
+        )
     }
 }
 

@@ -30,7 +30,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result {
-    let Some(cli) = cli::Cli::read(std::env::args_os())? else { return Ok(()) };
+    let Some(cli) = cli::Cli::read(std::env::args_os())? else {
+        return Ok(());
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(commands::run(cli));
     // A name lookup that hangs must not hold up the exit.

@@ -24,7 +24,11 @@ pub fn quote(bytes: &[u8]) -> String {
 
 /// Writes a control or space character by its number.
 pub fn escape(c: char) -> String {
-    if c.is_ascii() { hex(&[c as u8]) } else { format!("\\u{:04x}", u32::from(c)) }
+    if c.is_ascii() {
+        hex(&[c as u8])
+    } else {
+        format!("\\u{:04x}", u32::from(c))
+    }
 }
 
 pub fn hex(bytes: &[u8]) -> String {
@@ -34,7 +38,9 @@ pub fn hex(bytes: &[u8]) -> String {
 /// Takes one double-quoted string from the front of `rest`.
 pub fn unquote(rest: &mut &[u8]) -> Option<Vec<u8>> {
     let number = |rest: &mut &[u8], digits: usize, radix| {
-        rest.split_off(..digits)?.iter().try_fold(0, |n, &digit| Some(n * radix + char::from(digit).to_digit(radix)?))
+        rest.split_off(..digits)?
+            .iter()
+            .try_fold(0, |n, &digit| Some(n * radix + char::from(digit).to_digit(radix)?))
     };
     *rest = rest.strip_prefix(b"\"")?;
     let mut bytes = Vec::new();

@@ -142,7 +142,9 @@ pub fn revision(header: &Option<pb::ResponseHeader>) -> i64 {
 }
 
 fn credentials(globals: &Globals) -> Result<Option<(String, String)>> {
-    let Some(user) = globals.user.as_deref().filter(|user| !user.is_empty()) else { return Ok(None) };
+    let Some(user) = globals.user.as_deref().filter(|user| !user.is_empty()) else {
+        return Ok(None);
+    };
     Ok(Some(match (&globals.password, user.split_once(':')) {
         (Some(password), _) => (user.into(), password.clone()),
         (None, Some((name, password))) => (name.into(), password.into()),
@@ -161,7 +163,9 @@ fn tls_config(globals: &Globals) -> std::result::Result<Option<Arc<ClientConfig>
     }
     let mut config = tls::client_config(files[0], files[1], files[2])?;
     if globals.insecure_skip_tls_verify {
-        Arc::make_mut(&mut config).dangerous().set_certificate_verifier(Arc::new(tls::WithoutAuthority::TakeAny));
+        Arc::make_mut(&mut config)
+            .dangerous()
+            .set_certificate_verifier(Arc::new(tls::WithoutAuthority::TakeAny));
     }
     Ok(Some(config))
 }

@@ -162,13 +162,19 @@ impl Replay {
         if !response.fragment && resume_from(1, &response) > self.until {
             self.stream = None;
         }
-        response.events.retain(|event| event.kv.as_ref().is_some_and(|kv| kv.mod_revision <= self.until));
+        response
+            .events
+            .retain(|event| event.kv.as_ref().is_some_and(|kv| kv.mod_revision <= self.until));
         Ok(response.events)
     }
 }
 
 pub fn cancel_reason(response: &pb::WatchResponse) -> &str {
-    if response.compact_revision != 0 { Error::Compacted.message() } else { &response.cancel_reason }
+    if response.compact_revision != 0 {
+        Error::Compacted.message()
+    } else {
+        &response.cancel_reason
+    }
 }
 
 #[cfg(test)]

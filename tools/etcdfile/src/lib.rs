@@ -102,7 +102,8 @@ type Result<T = ()> = std::result::Result<T, Error>;
 /// The SHA-256 of the first `size` bytes of `file`.
 fn sha256(mut file: &File, size: u64) -> io::Result<Digest> {
     file.rewind()?;
-    let (mut input, mut context) = (BufReader::with_capacity(1 << 20, file.take(size)), Context::new(&SHA256));
+    let mut input = BufReader::with_capacity(1 << 20, file.take(size));
+    let mut context = Context::new(&SHA256);
     while let chunk @ [_, ..] = input.fill_buf()? {
         context.update(chunk);
         let length = chunk.len();

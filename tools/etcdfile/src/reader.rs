@@ -74,7 +74,9 @@ impl Reader {
         };
         let (mut state, version) = read_state(&database, &buckets)?;
         let mut status = Status { total_size: database.size(), version, ..Status::default() };
-        let (mut records, mut compacted_records, mut last) = (0, 0, None);
+        let mut records = 0;
+        let mut compacted_records = 0;
+        let mut last = None;
         for (index, (name, bucket)) in buckets.iter().enumerate() {
             status.hash = crc32c::crc32c_append(status.hash, name);
             let mut cursor = database.cursor(bucket)?;
@@ -162,7 +164,11 @@ fn check_hash(file: &File, size: u64, hash_check: HashCheck) -> Result<Option<[u
         (_, HASH_BYTES) => {
             let mut expected = [0; SHA256_OUTPUT_LEN];
             file.read_exact_at(&mut expected, size - HASH_BYTES)?;
-            if sha256(file, size)? == expected { Ok(Some(expected)) } else { Err(Error::HashMismatch) }
+            if sha256(file, size)? == expected {
+                Ok(Some(expected))
+            } else {
+                Err(Error::HashMismatch)
+            }
         }
         _ => Err(Error::HashMissing),
     }
@@ -175,9 +181,13 @@ fn sha256(file: &File, size: u64) -> Result<[u8; SHA256_OUTPUT_LEN]> {
 
 /// Also gives the storage version.
 fn read_state(database: &Database, buckets: &[(Vec<u8>, Bucket)]) -> Result<(State, Option<String>)> {
-    let (mut state, mut version, mut bytes) = (State::default(), None, 0);
+    let mut state = State::default();
+    let mut version = None;
+    let mut bytes = 0;
     for name in schema::STATE_BUCKETS {
-        let Some((_, bucket)) = buckets.iter().find(|bucket| bucket.0 == name.as_bytes()) else { continue };
+        let Some((_, bucket)) = buckets.iter().find(|bucket| bucket.0 == name.as_bytes()) else {
+            continue;
+        };
         let mut cursor = database.cursor(bucket)?;
         while let Some((key, value)) = cursor.next()? {
             bytes += key.len() + value.len();

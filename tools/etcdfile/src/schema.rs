@@ -48,7 +48,8 @@ pub fn revision_key(main: i64, sub: i64, tombstone: bool) -> Vec<u8> {
 fn parse_revision_key(key: &[u8]) -> Option<(i64, i64, bool)> {
     let (main, rest) = key.split_first_chunk()?;
     let (sub, mark) = rest.strip_prefix(b"_")?.split_first_chunk()?;
-    let (main, sub) = (i64::from_be_bytes(*main), i64::from_be_bytes(*sub));
+    let main = i64::from_be_bytes(*main);
+    let sub = i64::from_be_bytes(*sub);
     (main >= 0 && sub >= 0 && matches!(mark, b"" | b"t")).then_some((main, sub, mark == b"t"))
 }
 
@@ -109,7 +110,8 @@ pub fn decode_state(state: &mut State, bucket: &str, key: &[u8], value: &[u8]) -
         (ALARM, _) => state.alarms.push(pb::AlarmMember::decode(key).ok()?),
         (MEMBERS, _) => {
             let Member { id, peer_urls, is_learner, name, client_urls } = serde_json::from_slice(value).ok()?;
-            let (peer_ur_ls, client_ur_ls) = (peer_urls.unwrap_or_default(), client_urls.unwrap_or_default());
+            let peer_ur_ls = peer_urls.unwrap_or_default();
+            let client_ur_ls = client_urls.unwrap_or_default();
             state.members.push(pb::Member { id, name, peer_ur_ls, client_ur_ls, is_learner });
         }
         _ => {}
@@ -121,12 +123,20 @@ pub fn decode_state(state: &mut State, bucket: &str, key: &[u8], value: &[u8]) -
 pub fn encode_state(state: &State) -> Vec<(&'static str, Vec<Record>)> {
     let number = |name: &[u8], number: u64| (name.to_vec(), number.to_be_bytes().to_vec());
     let ids = |learners| -> Vec<_> {
-        state.members.iter().filter(|member| member.is_learner == learners).map(|member| member.id).collect()
+        state
+            .members
+            .iter()
+            .filter(|member| member.is_learner == learners)
+            .map(|member| member.id)
+            .collect()
     };
     let mut meta = vec![
         number(CONSISTENT_INDEX, state.consistent_index),
         number(TERM, state.term),
-        (CONF_STATE.into(), serde_json::json!({"voters": ids(false), "learners": ids(true)}).to_string().into()),
+        (
+            CONF_STATE.into(),
+            serde_json::json!({"voters": ids(false), "learners": ids(true)}).to_string().into(),
+        ),
     ];
     if state.compacted > 0 {
         let compacted = revision_key(state.compacted, 0, false);
@@ -148,7 +158,14 @@ pub fn encode_state(state: &State) -> Vec<(&'static str, Vec<Record>)> {
     let enabled = (AUTH_ENABLED.into(), vec![state.auth.enabled.into()]);
     vec![
         (META, meta),
-        (LEASE, state.leases.iter().map(|lease| (lease.id.to_be_bytes().into(), lease.encode_to_vec())).collect()),
+        (
+            LEASE,
+            state
+                .leases
+                .iter()
+                .map(|lease| (lease.id.to_be_bytes().into(), lease.encode_to_vec()))
+                .collect(),
+        ),
         (AUTH, vec![enabled, number(AUTH_REVISION, state.auth.revision)]),
         (USERS, state.auth.users.iter().cloned().map(user).collect()),
         (ROLES, state.auth.roles.iter().cloned().map(role).collect()),

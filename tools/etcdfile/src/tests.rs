@@ -11,7 +11,8 @@ use super::*;
 const PAGE: usize = 4096;
 
 fn put(main: i64, sub: i64, key: &str, value_bytes: usize) -> Revision {
-    let (key, value) = (key.to_owned().into(), vec![main as u8; value_bytes].into());
+    let key = key.to_owned().into();
+    let value = vec![main as u8; value_bytes].into();
     let kv = mvcc::KeyValue { key, value, create_revision: 2, mod_revision: main, version: main - 1, lease: main % 3 };
     Revision { main, sub, tombstone: false, kv }
 }
@@ -29,8 +30,12 @@ fn state(revision: i64, compacted: i64) -> State {
     let permission = auth::Permission { perm_type: 2, key: "a".into(), range_end: "b".into() };
     let user = auth::User { name: "u".into(), password: "hash".into(), roles: vec!["r".into()], options: None };
     let role = auth::Role { name: "r".into(), key_permission: vec![permission] };
-    let member =
-        pb::Member { id: u64::MAX, name: "m".into(), peer_ur_ls: vec!["http://m:1".into()], ..Default::default() };
+    let member = pb::Member {
+        id: u64::MAX,
+        name: "m".into(),
+        peer_ur_ls: vec!["http://m:1".into()],
+        ..Default::default()
+    };
     State {
         revision,
         compacted,
@@ -103,7 +108,12 @@ fn what_an_unfinished_compaction_left_is_not_yielded() {
     let file = fs::read(&path).unwrap();
     let name = b"finishedCompactRev";
     let finished = file.windows(name.len()).position(|window| window == name).unwrap() + name.len();
-    File::options().write(true).open(&path).unwrap().write_all_at(&2i64.to_be_bytes(), finished as u64).unwrap();
+    File::options()
+        .write(true)
+        .open(&path)
+        .unwrap()
+        .write_all_at(&2i64.to_be_bytes(), finished as u64)
+        .unwrap();
 
     let retained = history.into_iter().filter_map(|(kept, revision)| kept.then_some(revision)).collect();
     assert_eq!(read(&path, HashCheck::Skip).unwrap(), (retained, state(6, 5)));
@@ -123,7 +133,8 @@ fn each_kind_of_bad_file_is_refused_with_its_cause() {
         read(&path, hash_check).err().map_or("accepted".into(), |error| error.to_string())
     };
     let changed = |at: usize, bytes: &[u8]| [&good[..at], bytes, &good[at + bytes.len()..]].concat();
-    let (copy, branch) = (&good[..good.len() - 32], branches(&good)[0]);
+    let copy = &good[..good.len() - 32];
+    let branch = branches(&good)[0];
     let in_padding = changed(100, b"x");
     for (bytes, hash_check, cause) in [
         (&[][..], HashCheck::Skip, "empty"),
@@ -169,7 +180,8 @@ fn mutations_are_caught_by_the_hash_and_never_break_the_order_without_it() {
     println!("KEELSON_SEED={seed}");
     let mut random = fastrand::Rng::with_seed(seed);
     let (_directory, path) = write(&puts(40, 450), &state(41, 20));
-    let (good, file) = (fs::read(&path).unwrap(), File::options().write(true).open(&path).unwrap());
+    let good = fs::read(&path).unwrap();
+    let file = File::options().write(true).open(&path).unwrap();
     let mut refused = 0;
     for round in 0..2000 {
         let mut bytes = good.clone();

@@ -75,7 +75,8 @@ async fn reconcile(page: Arc<Page>, client: Arc<Client>) -> Result<Action, final
 }
 
 async fn publish(page: &Page, maps: &Api<ConfigMap>) -> kube::Result<()> {
-    let (name, Spec { title, text }) = (page.name_any(), &page.spec);
+    let name = page.name_any();
+    let Spec { title, text } = &page.spec;
     let own_name = format!("page-{name}");
     let metadata = json!({
         "name": own_name,
@@ -116,5 +117,7 @@ async fn report(page: &Page, api: &Api<Page>, published: &kube::Result<()>) -> k
         last_transition_time: since.map_or(Time(Timestamp::now()), |each| each.last_transition_time.clone()),
     };
     let status = json!({"apiVersion": pages().api_version, "kind": "Page", "status": {"conditions": [ready]}});
-    api.patch_status(&page.name_any(), &PatchParams::apply(NAME).force(), &Patch::Apply(status)).await.map(drop)
+    api.patch_status(&page.name_any(), &PatchParams::apply(NAME).force(), &Patch::Apply(status))
+        .await
+        .map(drop)
 }

@@ -26,7 +26,8 @@ pub async fn assign(accounts: &Resource, attempt: &Attempt<'_>, pod: &mut Value)
         pod["spec"].set("serviceAccount", "default");
     }
     let entry = find(accounts, attempt, pod).await?;
-    let (account, spec) = (entry.shared(), &mut pod["spec"]);
+    let account = entry.shared();
+    let spec = &mut pod["spec"];
     let automount = |object: &Value| object["automountServiceAccountToken"].as_bool();
     if automount(spec).or_else(|| automount(account)) != Some(false) {
         mount_token(spec);
@@ -51,7 +52,8 @@ pub async fn check(accounts: &Resource, attempt: &Attempt<'_>, pod: &Value) -> R
 }
 
 async fn find(accounts: &Resource, attempt: &Attempt<'_>, pod: &Value) -> Result<Arc<Entry>> {
-    let (namespace, name) = (attempt.namespace, pod["spec"]["serviceAccountName"].text());
+    let namespace = attempt.namespace;
+    let name = pod["spec"]["serviceAccountName"].text();
     let mut pauses = PAUSES_MS.into_iter().filter(|_| name == "default");
     loop {
         if let Some(account) = recent(accounts, namespace, name).await? {
@@ -73,7 +75,8 @@ fn mount_token(spec: &mut Value) {
     let existing = volumes.iter().map(|volume| volume["name"].text()).find(|name| name.starts_with(VOLUME_PREFIX));
     let suffix = (0..5).map(|_| char::from(SUFFIX_CHARACTERS[fastrand::usize(..SUFFIX_CHARACTERS.len())]));
     let name = existing.map_or_else(|| VOLUME_PREFIX.chars().chain(suffix).collect(), str::to_owned);
-    let (has_volume, mut mounted) = (existing.is_some(), false);
+    let has_volume = existing.is_some();
+    let mut mounted = false;
     for list in ["initContainers", "containers"] {
         for container in each_mut(spec, list) {
             let mounts = &mut container["volumeMounts"];
@@ -131,7 +134,11 @@ fn check_secrets(account: &Value, spec: &Value, debugging: bool) -> Ruling {
     }
     let [inits, regulars] = ["initContainers", "containers"].map(|list| spec[list].items().len());
     for (index, container) in containers(spec).enumerate().filter(|each| debugging == (each.0 >= inits + regulars)) {
-        let role = if debugging { "ephemeral " } else { ["", "init "][usize::from(index < inits)] };
+        let role = if debugging {
+            "ephemeral "
+        } else {
+            ["", "init "][usize::from(index < inits)]
+        };
         let who = format!("{role}container {}", container["name"].text());
         for variable in container["env"].items() {
             if let Some(secret) = variable["valueFrom"].get("secretKeyRef")

@@ -71,7 +71,9 @@ impl BuiltIns {
     }
 
     async fn mutate_pod(&self, attempt: &Attempt<'_>, pod: &mut Value) -> Result<()> {
-        let (on, whole, new) = (|plugin| self.on.has(plugin), attempt.subresource.is_empty(), attempt.old.is_none());
+        let on = |plugin| self.on.has(plugin);
+        let whole = attempt.subresource.is_empty();
+        let new = attempt.old.is_none();
         if new || attempt.subresource == "resize" {
             limits::fill_defaults(&self.ranges(attempt).await?, pod);
         }
@@ -102,7 +104,9 @@ impl BuiltIns {
 
     async fn mutate_other(&self, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
         self.restrict_node(attempt, object).await?;
-        let (on, (group, plural, "", Create)) = (|plugin| self.on.has(plugin), request(attempt)) else { return Ok(()) };
+        let (on, (group, plural, "", Create)) = (|plugin| self.on.has(plugin), request(attempt)) else {
+            return Ok(());
+        };
         match (group, plural) {
             ("", "nodes") if on(Plugin::TaintNodesByCondition) => scheduling::taint_new_node(object),
             ("", "persistentvolumeclaims") if on(Plugin::DefaultStorageClass) => {
@@ -126,7 +130,9 @@ impl BuiltIns {
     }
 
     async fn validate_pod(&self, attempt: &Attempt<'_>, pod: &Value) -> Result<()> {
-        let (on, whole, new) = (|plugin| self.on.has(plugin), attempt.subresource.is_empty(), attempt.old.is_none());
+        let on = |plugin| self.on.has(plugin);
+        let whole = attempt.subresource.is_empty();
+        let new = attempt.old.is_none();
         let rule = |ruling: Ruling| ruling.map_err(|why| refuse(attempt, pod, why));
         if whole && on(Plugin::LimitPodHardAntiAffinityTopology) {
             rule(optional::check_anti_affinity(pod))?;
@@ -153,7 +159,8 @@ impl BuiltIns {
     }
 
     async fn validate_other(&self, attempt: &Attempt<'_>, object: &Value) -> Result<()> {
-        let (on, old) = (|plugin| self.on.has(plugin), attempt.old.unwrap_or(&Value::Null));
+        let on = |plugin| self.on.has(plugin);
+        let old = attempt.old.unwrap_or(&Value::Null);
         let rule = |ruling: Ruling| ruling.map_err(|why| refuse(attempt, object, why));
         let (group, plural, subresource, operation) = request(attempt);
         let template = match (group, plural, subresource) {
@@ -204,7 +211,10 @@ impl BuiltIns {
 
 /// Whether the object is a pod whose spec the request can change.
 fn shapes_pod(attempt: &Attempt) -> bool {
-    matches!(request(attempt), ("", "pods", "", Create) | ("", "pods", "" | "resize" | "ephemeralcontainers", Update))
+    matches!(
+        request(attempt),
+        ("", "pods", "", Create) | ("", "pods", "" | "resize" | "ephemeralcontainers", Update)
+    )
 }
 
 impl Admission for BuiltIns {
@@ -249,7 +259,11 @@ impl Admission for Last {
             if self.on.has(Plugin::AlwaysDeny) {
                 return Err(refuse(attempt, object, "admission control is denying all modifications"));
             }
-            if self.on.has(Plugin::ResourceQuota) { self.quotas.charge(attempt, object).await } else { Ok(()) }
+            if self.on.has(Plugin::ResourceQuota) {
+                self.quotas.charge(attempt, object).await
+            } else {
+                Ok(())
+            }
         })
     }
 }

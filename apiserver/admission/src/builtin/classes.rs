@@ -69,7 +69,10 @@ pub async fn check_expansion(attempt: &Attempt<'_>, claim: &Value, old: &Value) 
         return Err(refuse(attempt, claim, "Only bound persistent volume claims can be expanded"));
     }
     let [name, old_name] = [claim, old].map(|claim| {
-        claim["metadata"]["annotations"].get(CLASS_ANNOTATION).unwrap_or(&claim["spec"][STORAGE.field]).text()
+        claim["metadata"]["annotations"]
+            .get(CLASS_ANNOTATION)
+            .unwrap_or(&claim["spec"][STORAGE.field])
+            .text()
     });
     let class = recent(&*stored(attempt.registry, STORAGE.api_version, STORAGE.plural)?, "", name).await?;
     if name == old_name && content(&class)["allowVolumeExpansion"] == true {

@@ -47,7 +47,9 @@ pub fn require(holds: bool, why: impl Into<String>) -> Ruling {
 }
 
 pub fn stored(registry: &Registry, api_version: &str, plural: &str) -> Result<Arc<Resource>> {
-    registry.resource(api_version, plural).ok_or_else(|| Status::internal(format!("{plural} are not stored")))
+    registry
+        .resource(api_version, plural)
+        .ok_or_else(|| Status::internal(format!("{plural} are not stored")))
 }
 
 /// An object, even if it was written a moment ago.

@@ -109,7 +109,8 @@ impl Flags {
         if let Some(names) = &self.admission_control {
             return bits("admission-control", names).map(Enabled);
         }
-        let (enable, disable) = (&self.enable_admission_plugins, &self.disable_admission_plugins);
+        let enable = &self.enable_admission_plugins;
+        let disable = &self.disable_admission_plugins;
         if let Some(name) = enable.iter().find(|name| !name.is_empty() && disable.contains(name)) {
             return Err(format!("the admission plugin {name:?} is both enabled and disabled"));
         }
@@ -151,13 +152,18 @@ impl Flags {
 pub fn settings<T: DeserializeOwned + Default>(configurations: &Configurations, plugin: Plugin) -> Result<T, String> {
     let section = configurations.get(&format!("{plugin:?}")).filter(|section| !section.is_null());
     let settings = section.cloned().map(keelson_model::configuration::from_value::<T>).transpose();
-    settings.map(Option::unwrap_or_default).map_err(|error| format!("the configuration of {plugin:?}: {error}"))
+    settings
+        .map(Option::unwrap_or_default)
+        .map_err(|error| format!("the configuration of {plugin:?}: {error}"))
 }
 
 fn bits<'a>(flag: &str, names: impl IntoIterator<Item = &'a String>) -> Result<u64, String> {
-    names.into_iter().filter(|name| !name.is_empty()).try_fold(0, |bits, name| match Plugin::from_str(name, false) {
-        Ok(plugin) => Ok(bits | 1 << plugin as u64),
-        Err(_) if MISSING.contains(&name.as_str()) => Err(format!("--{flag}: the plugin {name} is not supported")),
-        Err(_) => Err(format!("--{flag}: the plugin {name:?} is unknown")),
-    })
+    names
+        .into_iter()
+        .filter(|name| !name.is_empty())
+        .try_fold(0, |bits, name| match Plugin::from_str(name, false) {
+            Ok(plugin) => Ok(bits | 1 << plugin as u64),
+            Err(_) if MISSING.contains(&name.as_str()) => Err(format!("--{flag}: the plugin {name} is not supported")),
+            Err(_) => Err(format!("--{flag}: the plugin {name:?} is unknown")),
+        })
 }

@@ -46,7 +46,8 @@ pub fn fill_defaults(ranges: &[Arc<Entry>], pod: &mut Value) {
 /// `kind` is `Pod` or `PersistentVolumeClaim`. The first range that is broken answers.
 pub fn check(ranges: &[Arc<Entry>], kind: &str, object: &Value) -> Ruling {
     ranges.iter().try_for_each(|range| {
-        let (spec, mut faults) = (&object["spec"], Vec::new());
+        let spec = &object["spec"];
+        let mut faults = Vec::new();
         for item in range.shared()["spec"]["limits"].items() {
             match (kind, item["type"].text()) {
                 ("Pod", "Container") => {
@@ -74,22 +75,25 @@ fn totals(spec: &Value) -> Value {
 
 /// Holds `resources` against one item of a range. A claim has only requests.
 fn compare(item: &Value, resources: &Value, faults: &mut Vec<String>) {
-    let (kind, amount) = (item["type"].text(), |side: &str, name: &str| resources[side].get(name).map(Quantity::of));
+    let kind = item["type"].text();
+    let amount = |side: &str, name: &str| resources[side].get(name).map(Quantity::of);
     let is_claim = kind == "PersistentVolumeClaim";
     for (key, word, beyond) in
         [("min", "minimum", std::cmp::Ordering::Less), ("max", "maximum", std::cmp::Ordering::Greater)]
     {
         for (name, bound) in item[key].entries() {
             let bound = Quantity::of(bound);
-            let (request, limit) = (("request", amount("requests", name)), ("limit", amount("limits", name)));
+            let request = ("request", amount("requests", name));
+            let limit = ("limit", amount("limits", name));
             // The first of them must be given.
             let sides = match key {
                 _ if is_claim => &[request][..],
                 "min" => &[request, limit],
                 _ => &[limit, request],
             };
-            let outside =
-                sides.iter().find_map(|(side, given)| Some((side, given.filter(|it| it.cmp(&bound) == beyond)?)));
+            let outside = sides
+                .iter()
+                .find_map(|(side, given)| Some((side, given.filter(|it| it.cmp(&bound) == beyond)?)));
             let fault = match (sides[0], outside) {
                 ((side, None), _) => format!(".  No {side} is specified"),
                 (_, Some((side, given))) => format!(", but {side} is {given}"),

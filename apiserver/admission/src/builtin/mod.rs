@@ -37,7 +37,8 @@ pub struct Plugins {
 
 impl Plugins {
     pub fn new(flags: &Flags, registry: &Registry) -> Result<Self, String> {
-        let (enabled, configurations) = (flags.enabled()?, flags.configurations()?);
+        let enabled = flags.enabled()?;
+        let configurations = flags.configurations()?;
         let built_ins = Arc::new(BuiltIns::new(flags, enabled, &configurations, registry)?);
         let last = Arc::new(Last::new(enabled, &configurations, registry)?);
         Ok(Self { enabled, configurations, built_ins, last })

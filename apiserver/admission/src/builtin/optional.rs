@@ -36,8 +36,10 @@ pub fn always_pull(pod: &mut Value, old: Option<&Value>) {
 
 pub fn check_pulls(pod: &Value, old: Option<&Value>) -> Ruling {
     let mut faults = Vec::new();
-    let lists =
-        CONTAINER_LISTS.map(|list| (list, "/imagePullPolicy")).into_iter().chain([("volumes", "/image/pullPolicy")]);
+    let lists = CONTAINER_LISTS
+        .map(|list| (list, "/imagePullPolicy"))
+        .into_iter()
+        .chain([("volumes", "/image/pullPolicy")]);
     for (list, pointer) in lists.filter(|_| has_new_image(pod, old)) {
         for (index, item) in pod["spec"][list].items().iter().enumerate() {
             if let Some(policy) = item.pointer(pointer).filter(|policy| *policy != "Always") {
@@ -63,8 +65,12 @@ pub fn tolerate_devices(pod: &mut Value) {
     let devices: BTreeSet<_> =
         requested.map(|each| each.0).filter(|name| is_extended_resource(name)).cloned().collect();
     let present: HashSet<_> = pod["spec"]["tolerations"].items().iter().cloned().collect();
-    let wanted = devices.into_iter().map(|name| json!({"key": name, "operator": "Exists", "effect": "NoSchedule"}));
-    wanted.filter(|each| !present.contains(each)).for_each(|each| push(&mut pod["spec"]["tolerations"], each));
+    let wanted = devices
+        .into_iter()
+        .map(|name| json!({"key": name, "operator": "Exists", "effect": "NoSchedule"}));
+    wanted
+        .filter(|each| !present.contains(each))
+        .for_each(|each| push(&mut pod["spec"]["tolerations"], each));
 }
 
 /// LimitPodHardAntiAffinityTopology: a pod may keep others off its node, but not out of a whole zone.
@@ -88,7 +94,8 @@ pub fn check_external_ips(service: &Value, old: Option<&Value>) -> Ruling {
 
 /// NamespaceExists. Creates are checked in any case.
 pub async fn check_namespace_exists(attempt: &Attempt<'_>) -> Result<()> {
-    let (namespaces, name) = (attempt.registry.namespaces(), attempt.namespace);
+    let namespaces = attempt.registry.namespaces();
+    let name = attempt.namespace;
     if !name.is_empty() && namespaces.find("", name).await?.is_none() {
         return Err(Status::not_found(namespaces.kind.by_resource(name)));
     }

@@ -11,12 +11,23 @@ pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
     let Attempt { namespace, name, subresource, resource: kind, .. } = *attempt;
     let [owners, before] =
         [object, attempt.old.unwrap_or(&Value::Null)].map(|it| it["metadata"]["ownerReferences"].items());
-    let (group, version, resource) = (kind.group(), kind.version(), kind.names.plural.as_str());
+    let group = kind.group();
+    let version = kind.version();
+    let resource = kind.names.plural.as_str();
     // A pod's status cannot change its owners, and a kubelet's copy of them may be stale.
     if owners == before || (group, resource, subresource) == ("", "pods", "status") {
         return Ok(());
     }
-    let delete = Access { verb: "delete", group, version, resource, subresource, namespace, name, ..Access::default() };
+    let delete = Access {
+        verb: "delete",
+        group,
+        version,
+        resource,
+        subresource,
+        namespace,
+        name,
+        ..Access::default()
+    };
     require(
         attempt.old.is_none() || may(attempt, delete).await,
         "cannot set an ownerRef on a resource you can't delete: , <nil>",
@@ -30,8 +41,10 @@ pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
             continue;
         }
         let [api_version, kind, name] = ["apiVersion", "kind", "name"].map(|key| owner[key].text());
-        let route =
-            served.routes.iter().find(|it| it.kind.names.api_version == api_version && it.kind.names.kind == kind);
+        let route = served
+            .routes
+            .iter()
+            .find(|it| it.kind.names.api_version == api_version && it.kind.names.kind == kind);
         let Some(names) = route.map(|route| &route.kind.names) else {
             let why = format!(
                 "cannot set blockOwnerDeletion in this case because cannot find RESTMapping for APIVersion \
@@ -43,8 +56,9 @@ pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
             )?;
             continue;
         };
-        let (group, version, namespace) =
-            (names.group(), names.version(), if names.namespaced { namespace } else { "" });
+        let group = names.group();
+        let version = names.version();
+        let namespace = if names.namespaced { namespace } else { "" };
         let allowed =
             may(attempt, Access { group, version, resource: &names.plural, namespace, name, ..finalize }).await;
         require(

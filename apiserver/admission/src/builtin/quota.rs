@@ -72,7 +72,8 @@ impl Quotas {
     }
 
     pub async fn charge(&self, attempt: &Attempt<'_>, object: &Value) -> Result<()> {
-        let (group, plural) = (attempt.resource.group(), attempt.resource.names.plural.as_str());
+        let group = attempt.resource.group();
+        let plural = attempt.resource.names.plural.as_str();
         let demand = Demand { group, plural, object, old: attempt.old };
         if attempt.namespace.is_empty() || !demand.is_charged(attempt) {
             return Ok(());
@@ -122,7 +123,10 @@ impl Quotas {
     }
 
     fn check_covered(&self, demand: &Demand, wanted: &Usage, quotas: &[Arc<Entry>]) -> Ruling {
-        let rules = self.limited.iter().filter(|rule| rule.api_group == demand.group && rule.resource == demand.plural);
+        let rules = self
+            .limited
+            .iter()
+            .filter(|rule| rule.api_group == demand.group && rule.resource == demand.plural);
         let parts: Vec<_> = rules.clone().flat_map(|rule| &rule.match_contains).collect();
         let limited = wanted.keys().map(String::as_str).filter(|name| parts.iter().any(|part| name.contains(*part)));
         let has_quota = |name: &str| quotas.iter().any(|quota| !quota.shared()["status"]["hard"][name].is_null());
@@ -172,7 +176,10 @@ impl Demand<'_> {
 
     /// The names in a quota's `spec` or `status` that this resource counts towards.
     fn measured<'a>(&'a self, part: &'a Value) -> impl Iterator<Item = &'a str> {
-        part["hard"].entries().map(|each| each.0.as_str()).filter(|name| measures(self.group, self.plural, name))
+        part["hard"]
+            .entries()
+            .map(|each| each.0.as_str())
+            .filter(|name| measures(self.group, self.plural, name))
     }
 
     fn falls_under(&self, quota: &Value, part: &str) -> bool {
@@ -181,7 +188,8 @@ impl Demand<'_> {
 
     /// A container that states no CPU or memory could use any amount, and so escape a quota on it.
     fn check_countable(&self, quota: &Entry) -> Ruling {
-        let (status, spec) = (&quota.shared()["status"], &self.object["spec"]);
+        let status = &quota.shared()["status"];
+        let spec = &self.object["spec"];
         let pod_level = ["requests", "limits"].iter().any(|side| !spec["resources"][side].is_null());
         let unstated = self.measured(status).filter(|_| !pod_level).filter_map(|name| {
             let (side, resource) = name.split_once('.').unwrap_or(("requests", name));

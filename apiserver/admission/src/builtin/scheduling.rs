@@ -42,7 +42,8 @@ impl Priorities {
         let priority = values["value"].number();
         let policy = values["preemptionPolicy"].as_str().unwrap_or("PreemptLowerPriority");
         let conflict = |what: &str, given: &dyn ToString, computed: &dyn ToString| {
-            let (given, computed) = (given.to_string(), computed.to_string());
+            let given = given.to_string();
+            let computed = computed.to_string();
             let why = format!(
                 "the {what} ({given}) must not be provided in pod spec; priority admission controller computed \
                  {computed} from the given PriorityClass name"
@@ -110,7 +111,8 @@ pub fn taint_new_node(node: &mut Value) {
 /// RuntimeClass: a new pod gets the overhead, node selector and tolerations of its class.
 pub async fn apply_runtime_class(attempt: &Attempt<'_>, pod: &mut Value) -> Result<()> {
     let entry = runtime_class(attempt, pod).await?;
-    let (overhead, scheduling) = (&content(&entry)["overhead"], &content(&entry)["scheduling"]);
+    let overhead = &content(&entry)["overhead"];
+    let scheduling = &content(&entry)["scheduling"];
     if !overhead.is_null() {
         if !pod["spec"]["overhead"].is_null() {
             same_overhead(overhead, pod).map_err(|why| refuse(attempt, pod, why))?;
@@ -144,9 +146,13 @@ pub async fn check_overhead(attempt: &Attempt<'_>, pod: &Value) -> Result<()> {
 }
 
 async fn runtime_class(attempt: &Attempt<'_>, pod: &Value) -> Result<Option<Arc<Entry>>> {
-    let Some(name) = pod["spec"]["runtimeClassName"].as_str() else { return Ok(None) };
+    let Some(name) = pod["spec"]["runtimeClassName"].as_str() else {
+        return Ok(None);
+    };
     let class = recent(&*stored(attempt.registry, "node.k8s.io/v1", "runtimeclasses")?, "", name).await?;
-    class.map(Some).ok_or_else(|| refuse(attempt, pod, format!("pod rejected: RuntimeClass {name:?} not found")))
+    class
+        .map(Some)
+        .ok_or_else(|| refuse(attempt, pod, format!("pod rejected: RuntimeClass {name:?} not found")))
 }
 
 fn same_overhead(overhead: &Value, pod: &Value) -> Ruling {
@@ -163,7 +169,8 @@ fn widest(tolerations: &[Value]) -> Vec<Value> {
         return tolerations.iter().filter(|each| seen.insert(*each)).cloned().collect();
     }
     let includes = |wide: &Value, narrow: &Value| {
-        let (any_value, limit) = (wide["operator"] == "Exists", wide["tolerationSeconds"].as_i64());
+        let any_value = wide["operator"] == "Exists";
+        let limit = wide["tolerationSeconds"].as_i64();
         let outlasts = |limit| narrow["tolerationSeconds"].as_i64().is_some_and(|seconds| seconds <= limit);
         (wide["key"] == narrow["key"] || any_value && wide["key"].is_null())
             && (wide["effect"] == narrow["effect"] || wide["effect"].is_null())
@@ -172,7 +179,10 @@ fn widest(tolerations: &[Value]) -> Vec<Value> {
     };
     // Only tolerations of the same key, or of every key, can include one.
     let mut by_key = std::collections::HashMap::<_, Vec<_>>::new();
-    tolerations.iter().enumerate().for_each(|each| by_key.entry(each.1["key"].text()).or_default().push(each));
+    tolerations
+        .iter()
+        .enumerate()
+        .for_each(|each| by_key.entry(each.1["key"].text()).or_default().push(each));
     let mut kept = vec![false; tolerations.len()];
     for (index, own) in tolerations.iter().enumerate() {
         let mut rivals = [own["key"].text(), ""].into_iter().filter_map(|key| by_key.get(key)).flatten();

@@ -49,7 +49,9 @@ impl Sources {
 
     /// With all that this server has written. While there is a gap, only the configuration itself may be changed.
     pub async fn current(&self, attempt: &Attempt<'_>) -> Result<Arc<Configuration>> {
-        let Some(any) = self.resources.iter().flatten().next() else { return Ok(Arc::default()) };
+        let Some(any) = self.resources.iter().flatten().next() else {
+            return Ok(Arc::default());
+        };
         let watched = self.resources.each_ref().map(|resource| &**resource.as_ref().unwrap_or(any));
         for resource in watched {
             resource.catch_up().await;
@@ -83,8 +85,9 @@ impl Sources {
 /// A configuration that has not changed keeps what it has compiled.
 fn hooks(entries: &[Arc<Entry>], before: &[Arc<Hook>]) -> Vec<Arc<Hook>> {
     let kept: HashMap<_, _> = before.iter().map(|hook| ((Arc::as_ptr(&hook.entry), hook.position), hook)).collect();
-    let places =
-        entries.iter().flat_map(|entry| (0..entry.shared()["webhooks"].items().len()).map(move |at| (entry, at)));
+    let places = entries
+        .iter()
+        .flat_map(|entry| (0..entry.shared()["webhooks"].items().len()).map(move |at| (entry, at)));
     let hook = |(entry, position): (&Arc<Entry>, usize)| match kept.get(&(Arc::as_ptr(entry), position)) {
         Some(hook) => Arc::clone(hook),
         None => Arc::new(Hook::new(Arc::clone(entry), position)),
@@ -101,8 +104,9 @@ fn policies(entries: Vec<Arc<Entry>>, bindings: Vec<Arc<Entry>>, before: &[Bound
     }
     let bind = |entry: Arc<Entry>| {
         let bindings = by_policy.remove(entry.name())?;
-        let policy =
-            kept.get(&Arc::as_ptr(&entry)).map_or_else(|| Arc::new(Policy::new(entry)), |kept| Arc::clone(kept));
+        let policy = kept
+            .get(&Arc::as_ptr(&entry))
+            .map_or_else(|| Arc::new(Policy::new(entry)), |kept| Arc::clone(kept));
         Some(Bound { policy, bindings })
     };
     entries.into_iter().filter_map(bind).collect()

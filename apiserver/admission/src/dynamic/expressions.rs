@@ -47,7 +47,8 @@ impl<'a> Inputs<'a> {
 
     /// Whether all hold. One that is false outweighs the failure of others.
     pub async fn meet(self, conditions: &[Expression]) -> Result<bool, String> {
-        let (inputs, mut budget) = (Self { namespace: &Value::Null, ..self }, CONDITIONS_BUDGET);
+        let inputs = Self { namespace: &Value::Null, ..self };
+        let mut budget = CONDITIONS_BUDGET;
         let results = inputs.evaluate(conditions, &mut budget).await?;
         if results.contains(&Ok(Value::Bool(false))) {
             return Ok(false);
@@ -87,7 +88,8 @@ impl<'a> Inputs<'a> {
 
     fn run(self, expressions: &[Expression], budget: &mut u64) -> Result<Vec<Evaluated>, Error> {
         let Some(first) = expressions.first() else { return Ok(Vec::new()) };
-        let (attempt, view) = (self.request.attempt, self.view);
+        let attempt = self.request.attempt;
+        let view = self.view;
         let own = Check {
             group: attempt.resource.group().to_owned(),
             resource: attempt.resource.names.plural.clone(),

@@ -118,7 +118,9 @@ impl Rule {
 
     fn fits_but_for_version(&self, attempt: &Attempt) -> bool {
         let names = &attempt.resource.names;
-        self.resources.iter().any(|entry| fits(&entry.0, &names.plural) && fits(&entry.1, attempt.subresource))
+        self.resources
+            .iter()
+            .any(|entry| fits(&entry.0, &names.plural) && fits(&entry.1, attempt.subresource))
             && self.operations.iter().any(|operation| fits(operation, attempt.operation.name()))
             && self.namespaced.is_none_or(|namespaced| namespaced == names.namespaced)
             && (self.names.is_empty() || self.names.iter().any(|name| name == attempt.name))
@@ -136,7 +138,8 @@ fn fits(pattern: &str, text: &str) -> bool {
 
 /// The versions that hold the same objects as the requested one, and have its subresource.
 fn equivalents(attempt: &Attempt) -> Vec<Arc<Resource>> {
-    let (own, plural) = (attempt.resource, &attempt.resource.names.plural);
+    let own = attempt.resource;
+    let plural = &attempt.resource.names.plural;
     let mut found = if own.built_in_schema().is_some() {
         let home = |kind: &Kind| kind.strategy.stored_as().unwrap_or(&kind.names.api_version).to_owned();
         let served = attempt.registry.served();

@@ -64,7 +64,8 @@ impl Dynamic {
     }
 
     async fn run_mutating(&self, attempt: &Attempt<'_>, object: &mut Value, all: Arc<Configuration>) -> Result<()> {
-        let (mut policy_turns, mut hook_turns) = (Turns::default(), Turns::default());
+        let mut policy_turns = Turns::default();
+        let mut hook_turns = Turns::default();
         for _round in 0..2 {
             self.built_ins.mutate(attempt, object).await?;
             let request = Request::new(attempt);

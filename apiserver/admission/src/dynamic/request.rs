@@ -45,12 +45,17 @@ impl<'a> Request<'a> {
 
     /// A namespace counts as being in itself.
     pub fn namespace_name(&self) -> &'a str {
-        if self.is_for_namespace() { self.attempt.name } else { self.attempt.namespace }
+        if self.is_for_namespace() {
+            self.attempt.name
+        } else {
+            self.attempt.namespace
+        }
     }
 
     /// `None` for a cluster-scoped object, and for a namespace.
     pub async fn namespace(&self) -> Result<Option<&Value>> {
-        let (namespaces, name) = (self.attempt.registry.namespaces(), self.attempt.namespace);
+        let namespaces = self.attempt.registry.namespaces();
+        let name = self.attempt.namespace;
         if !name.is_empty() && self.namespace.get().is_none() {
             namespaces.catch_up().await;
             let found = Box::pin(namespaces.find("", name)).await?;
@@ -75,7 +80,8 @@ impl<'a> Request<'a> {
 
     /// Makes `edited`, which began as the view's object, the object of the write. Says whether that changed it.
     pub async fn adopt(&self, object: &mut Value, view: &View, edited: Value, strictness: Strictness) -> Result<bool> {
-        let (kind, document) = (self.kind(&view.version), Document { value: edited, notes: Notes::default() });
+        let kind = self.kind(&view.version);
+        let document = Document { value: edited, notes: Notes::default() };
         let mut edited = admit_document(kind, document, strictness, &self.attempt.caller.remarks).map_err(internal)?;
         if spelled_out(kind, &edited)? == view.object {
             return Ok(false);
@@ -141,14 +147,19 @@ impl<'a> Request<'a> {
             ("subResource", attempt.subresource),
             ("requestSubResource", attempt.subresource),
         ];
-        texts.into_iter().filter(|(_, text)| !text.is_empty()).for_each(|(key, text)| request.set(key, text));
+        texts
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty())
+            .for_each(|(key, text)| request.set(key, text));
         request
     }
 }
 
 /// The object as a read would give it.
 fn spelled_out(kind: &Kind, object: &Value) -> Result<Value> {
-    let Some(schema) = kind.built_in_schema() else { return Ok(object.clone()) };
+    let Some(schema) = kind.built_in_schema() else {
+        return Ok(object.clone());
+    };
     let json = protobuf::to_json(&protobuf::encode(object, schema), schema, None).map_err(internal)?;
     serde_json::from_slice(&json).map_err(internal)
 }

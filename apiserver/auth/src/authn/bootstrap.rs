@@ -22,9 +22,13 @@ pub(crate) fn identify(registry: &Registry, token: &str) -> Outcome<Arc<User>> {
     let has_form = |(id, secret): &(&str, &str)| {
         (id.len(), secret.len()) == (6, 16) && id.chars().chain(secret.chars()).all(is_plain)
     };
-    let Some((id, secret)) = token.split_once('.').filter(has_form) else { return Ok(None) };
+    let Some((id, secret)) = token.split_once('.').filter(has_form) else {
+        return Ok(None);
+    };
     let name = format!("bootstrap-token-{id}");
-    let Some(secrets) = registry.resource("v1", "secrets") else { return Ok(None) };
+    let Some(secrets) = registry.resource("v1", "secrets") else {
+        return Ok(None);
+    };
     let Some(entry) = secrets.cached("kube-system", &name).map_err(|unreadable| unreadable.message)? else {
         return Ok(None);
     };
@@ -40,7 +44,8 @@ fn judge(stored: &Value, id: &str, secret: &str, now: i64) -> Result<User, &'sta
     let data = |key: &str| {
         String::from_utf8_lossy(&BASE64_STANDARD.decode(stored["data"][key].text()).unwrap_or_default()).into_owned()
     };
-    let (expiration, listed) = (data("expiration"), data("auth-extra-groups"));
+    let expiration = data("expiration");
+    let listed = data("auth-extra-groups");
     let extra_groups = listed.split(',').filter(|_| !listed.is_empty());
     let is_extra_group = |group: &str| {
         let rest = group.strip_prefix("system:bootstrappers:").unwrap_or_default();

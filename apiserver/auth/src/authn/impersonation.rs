@@ -37,7 +37,9 @@ fn asked_for(headers: &HeaderMap) -> Result<Option<User>> {
     if user == User::default() {
         Ok(None)
     } else if user.name.is_empty() {
-        Err(Status::internal("Internal error occurred: requested groups, a UID or extras without impersonating a user"))
+        Err(Status::internal(
+            "Internal error occurred: requested groups, a UID or extras without impersonating a user",
+        ))
     } else if user.groups.len() + user.extra.values().map(Vec::len).sum::<usize>() > MAX_PARTS {
         Err(Status::bad_request(format!("at most {MAX_PARTS} groups and extra values can be impersonated")))
     } else {

@@ -31,12 +31,17 @@ impl<T: Clone> Memo<T> {
     }
 
     pub fn get(&self, key: &Digest) -> Option<T> {
-        self.entries.read().get(key).filter(|(end, _)| Instant::now() < *end).map(|(_, value)| value.clone())
+        self.entries
+            .read()
+            .get(key)
+            .filter(|(end, _)| Instant::now() < *end)
+            .map(|(_, value)| value.clone())
     }
 
     /// Keeps `value` for `life`, unless another is already kept. Gives the one that is kept.
     pub fn keep(&self, key: Digest, value: T, life: Duration) -> T {
-        let (mut entries, now) = (self.entries.write(), Instant::now());
+        let mut entries = self.entries.write();
+        let now = Instant::now();
         if let Some((_, kept)) = entries.get(&key).filter(|(end, _)| now < *end) {
             return kept.clone();
         }
@@ -58,7 +63,8 @@ mod tests {
 
     #[test]
     fn entries_expire_and_their_number_is_bounded() {
-        let (memo, hour) = (Memo::new(), Duration::from_secs(3600));
+        let memo = Memo::new();
+        let hour = Duration::from_secs(3600);
         memo.keep(digest(["a", "b"]), 1, Duration::ZERO);
         assert_eq!(memo.get(&digest(["a", "b"])), None);
         assert_eq!([2, 3].map(|value| memo.keep(digest(["a", "b"]), value, hour)), [2, 2]);

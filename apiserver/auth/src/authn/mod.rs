@@ -116,7 +116,8 @@ impl Authenticator {
             (Some(section), None) => section,
             (None, flag) => Anonymous { enabled: flag != Some(false) && !site.allows_everyone, conditions: Vec::new() },
         };
-        let (name, groups) = (users::ANONYMOUS.to_owned(), vec![users::UNAUTHENTICATED.to_owned()]);
+        let name = users::ANONYMOUS.to_owned();
+        let groups = vec![users::UNAUTHENTICATED.to_owned()];
         Ok(Arc::new(Self {
             certificates: Certificates::new(flags)?,
             static_tokens: flags.token_auth_file.as_deref().map(read_tokens).transpose()?.unwrap_or_default(),
@@ -196,7 +197,8 @@ impl Authenticator {
         if token.len() > MAX_TOKEN_BYTES {
             return Err(format!("the token is longer than {MAX_TOKEN_BYTES} bytes"));
         }
-        let (own, key) = (&self.accounts.audiences[..], digest([token]));
+        let own = &self.accounts.audiences[..];
+        let key = digest([token]);
         let audiences = Audiences { own, wanted: if wanted.is_empty() { own } else { wanted } };
         if let Some(holder) = self.static_tokens.get(&key).and_then(|user| audiences.holder(Arc::clone(user), &[])) {
             return Ok(holder);
@@ -208,7 +210,10 @@ impl Authenticator {
             Err(why) => format!("invalid bearer token: {why}"),
         };
         let Some(webhook) = &self.webhook else { return Err(reason) };
-        Box::pin(webhook.identify(token, audiences)).await.map_err(|why| format!("{reason}: {why}"))?.ok_or(reason)
+        Box::pin(webhook.identify(token, audiences))
+            .await
+            .map_err(|why| format!("{reason}: {why}"))?
+            .ok_or(reason)
     }
 
     /// The form of a token and its issuer show which method it is for.
@@ -239,7 +244,8 @@ impl Authenticator {
 
 fn bearer_token(headers: &HeaderMap) -> Option<Cow<'_, str>> {
     let mut words = headers.get(header::AUTHORIZATION)?.as_bytes().trim_ascii().split(|byte| *byte == b' ');
-    let (scheme, token) = (words.next()?, words.next()?);
+    let scheme = words.next()?;
+    let token = words.next()?;
     (scheme.eq_ignore_ascii_case(b"bearer") && !token.is_empty()).then(|| String::from_utf8_lossy(token))
 }
 

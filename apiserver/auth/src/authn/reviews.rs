@@ -19,8 +19,8 @@ pub(crate) struct SelfSubjectReview;
 impl Action for TokenReview {
     fn act<'a>(&'a self, attempt: &'a Attempt<'a>, mut review: Value) -> Outcome<'a, Value> {
         Box::pin(async move {
-            let (token, wanted) =
-                (review["spec"]["token"].text(), strings(&review["spec"]["audiences"]).unwrap_or_default());
+            let token = review["spec"]["token"].text();
+            let wanted = strings(&review["spec"]["audiences"]).unwrap_or_default();
             if token.is_empty() {
                 return Err(Status::bad_request("token is required for TokenReview in authentication"));
             } else if wanted.len() > MAX_AUDIENCES {

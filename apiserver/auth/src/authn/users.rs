@@ -37,7 +37,10 @@ pub(crate) fn account_of(user: &str) -> Option<(&str, &str)> {
 }
 
 pub(crate) fn values<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = String> + use<'a> {
-    headers.get_all(name).into_iter().map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+    headers
+        .get_all(name)
+        .into_iter()
+        .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
 }
 
 /// What follows `prefix` in a header's name is a key, with percent escapes.

@@ -35,7 +35,9 @@ pub(crate) struct Webhook {
 
 impl Webhook {
     pub fn new(flags: &Flags) -> Result<Option<Self>, String> {
-        let Some(path) = &flags.authentication_token_webhook_config_file else { return Ok(None) };
+        let Some(path) = &flags.authentication_token_webhook_config_file else {
+            return Ok(None);
+        };
         let (client, url) = Client::from_kubeconfig(path).map_err(|error| error.to_string())?;
         let version = flags.authentication_token_webhook_version.as_deref().unwrap_or("v1beta1");
         Ok(Some(Self {
@@ -50,7 +52,10 @@ impl Webhook {
 
     pub async fn identify(&self, token: &str, audiences: Audiences<'_>) -> Outcome<Holder> {
         let key = digest([token].into_iter().chain(audiences.wanted.iter().map(String::as_str)));
-        let cell = self.answers.get(&key).unwrap_or_else(|| self.answers.keep(key, Arc::default(), self.cache_life));
+        let cell = self
+            .answers
+            .get(&key)
+            .unwrap_or_else(|| self.answers.keep(key, Arc::default(), self.cache_life));
         match timeout(TOTAL_TIMEOUT, cell.get_or_try_init(|| self.ask(token, audiences))).await {
             Ok(Ok(answer)) => answer.clone(),
             Ok(Err(error)) => Err(format!("the token webhook failed: {error}")),

@@ -64,7 +64,8 @@ impl Chain {
     }
 
     async fn ask(&self, registry: &Registry, user: &User, access: &Access<'_>) -> Verdict {
-        let (mut reasons, mut failure) = (Vec::new(), None);
+        let mut reasons = Vec::new();
+        let mut failure = None;
         let links = Arc::clone(&self.links.get());
         for link in links.iter() {
             let verdict = match link {

@@ -25,13 +25,18 @@ impl CommitHook for NoEscalation {
         let exempt = object.is_null()
             || attempt.caller.user.is_in(MASTERS)
             || attempt.old.is_some_and(|old| only_collection_changes(attempt, object, old));
-        if exempt { Box::pin(async { Ok(()) }) } else { Box::pin(self.check(attempt, object)) }
+        if exempt {
+            Box::pin(async { Ok(()) })
+        } else {
+            Box::pin(self.check(attempt, object))
+        }
     }
 }
 
 impl NoEscalation {
     async fn check(&self, attempt: &Attempt<'_>, object: &Value) -> Result<()> {
-        let (user, namespace) = (&attempt.caller.user, attempt.namespace);
+        let user = &attempt.caller.user;
+        let namespace = attempt.namespace;
         let may = async |verb, resource, name| {
             let access = Access { verb, group: GROUP, version: "*", resource, namespace, name, ..Access::default() };
             matches!(attempt.registry.authorize(user, &access).await, Verdict::Allow(_))
@@ -88,5 +93,8 @@ fn only_collection_changes(attempt: &Attempt, object: &Value, old: &Value) -> bo
     for key in ["ownerReferences", "finalizers", "managedFields"] {
         object["metadata"].set(key, old["metadata"][key].clone());
     }
-    attempt.resource.built_in_schema().is_some_and(|schema| keelson_model::equal(&object, old, schema))
+    attempt
+        .resource
+        .built_in_schema()
+        .is_some_and(|schema| keelson_model::equal(&object, old, schema))
 }

@@ -167,11 +167,15 @@ fn configured_webhook(settings: WebhookSettings) -> Result<Webhook, String> {
         (_, None | Some(Ok(Duration::ZERO))) => Ok(default),
         (_, Some(given)) => given,
     };
-    let (timeout, conditions) = (duration(&settings.timeout)?, settings.match_conditions.unwrap_or_default());
+    let timeout = duration(&settings.timeout)?;
+    let conditions = settings.match_conditions.unwrap_or_default();
     let version = settings.subject_access_review_version;
     require(!timeout.is_zero() && timeout <= MAX_TIMEOUT, "timeout must be above 0s and at most 30s")?;
     require(["v1", "v1beta1"].contains(&&*version), "subjectAccessReviewVersion must be v1 or v1beta1")?;
-    require(["NoOpinion", "Deny"].contains(&&*settings.failure_policy), "failurePolicy must be NoOpinion or Deny")?;
+    require(
+        ["NoOpinion", "Deny"].contains(&&*settings.failure_policy),
+        "failurePolicy must be NoOpinion or Deny",
+    )?;
     require(conditions.len() <= MAX_CONDITIONS, "there may be at most 64 matchConditions")?;
     let condition_version = settings.match_condition_subject_access_review_version;
     require(

@@ -51,7 +51,9 @@ struct Pod {
 
 impl Nodes {
     pub fn authorize(&self, registry: &Registry, user: &User, access: &Access) -> Verdict {
-        let Some(node) = node_name(user) else { return Verdict::NoOpinion(String::new()) };
+        let Some(node) = node_name(user) else {
+            return Verdict::NoOpinion(String::new());
+        };
         match !node.is_empty() && self.allows(registry, node, access) {
             true => Verdict::Allow(String::new()),
             false => Verdict::NoOpinion(refusal(node, access)),
@@ -73,7 +75,8 @@ impl Nodes {
         };
         let uses = |kind, namespace: &str, name: &str| {
             let pods = self.pods_on(registry, node);
-            pods.iter().any(|pod| pod.entry.namespace() == namespace && pod.uses(kind).any(|used| used == name))
+            pods.iter()
+                .any(|pod| pod.entry.namespace() == namespace && pod.uses(kind).any(|used| used == name))
         };
         let reads = matches!(verb, "get" | "list" | "watch");
         match (group, resource, subresource, verb) {
@@ -120,7 +123,9 @@ impl Nodes {
 
     /// Whether a volume of one of the node's pods is mounted with this Secret.
     fn mounts_with(&self, registry: &Registry, node: &str, secret: (&str, &str)) -> bool {
-        let Some(volumes) = registry.resource("v1", "persistentvolumes") else { return false };
+        let Some(volumes) = registry.resource("v1", "persistentvolumes") else {
+            return false;
+        };
         let index = self.claims.get(&[&volumes], |_| {
             let mut index = HashMap::<_, Vec<_>>::new();
             for volume in volumes.all_readable("") {
@@ -132,7 +137,9 @@ impl Nodes {
             }
             index
         });
-        let Some(claims) = index.get(&[secret.0, secret.1].map(str::to_owned)) else { return false };
+        let Some(claims) = index.get(&[secret.0, secret.1].map(str::to_owned)) else {
+            return false;
+        };
         self.pods_on(registry, node).iter().any(|pod| {
             let is_bound =
                 |used: &str| claims.iter().any(|[namespace, name]| namespace == pod.entry.namespace() && name == used);
@@ -141,7 +148,9 @@ impl Nodes {
     }
 
     fn pods_on(&self, registry: &Registry, node: &str) -> Vec<Arc<Pod>> {
-        let Some(pods) = registry.resource("v1", "pods") else { return Vec::new() };
+        let Some(pods) = registry.resource("v1", "pods") else {
+            return Vec::new();
+        };
         let mut placement = self.placement.lock();
         // A watch is closed when nobody has read it for long, and when a pod becomes unreadable or readable again.
         if !placement.as_mut().is_some_and(|placement| placement.watch.catch_up()) {
@@ -202,7 +211,10 @@ fn refusal(node: &str, &Access { verb, group, resource, subresource, namespace, 
 impl Placement {
     fn new(pods: &Resource) -> Option<Self> {
         let bound = Filter::new(&pods.kind, "", "", "", "spec.nodeName!=").ok()?;
-        Some(Self { watch: pods.cache.watch(Arc::new(bound), Start::ReadableState).ok()??, pods: HashMap::new() })
+        Some(Self {
+            watch: pods.cache.watch(Arc::new(bound), Start::ReadableState).ok()??,
+            pods: HashMap::new(),
+        })
     }
 
     /// A pod never moves to another node.

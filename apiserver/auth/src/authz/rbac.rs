@@ -104,9 +104,14 @@ impl Rbac {
             return found;
         }
         // A name with a slash would reach into the keys of another namespace.
-        let local =
-            self.bindings.all_readable(namespace).into_iter().filter(|binding| binding.namespace() == namespace);
-        local.filter(|binding| subject_for(binding, user).is_some()).find_map(|binding| visitor(&self.grant(binding)))
+        let local = self
+            .bindings
+            .all_readable(namespace)
+            .into_iter()
+            .filter(|binding| binding.namespace() == namespace);
+        local
+            .filter(|binding| subject_for(binding, user).is_some())
+            .find_map(|binding| visitor(&self.grant(binding)))
     }
 }
 
@@ -134,11 +139,14 @@ fn account_name(binding: &Entry, subject: &Value) -> String {
 }
 
 fn subject_for<'a>(binding: &'a Entry, user: &User) -> Option<&'a Value> {
-    binding.shared()["subjects"].items().iter().find(|subject| match (subject["kind"].text(), subject["name"].text()) {
-        ("User", name) => user.name == name,
-        ("Group", name) => user.is_in(name),
-        (_, name) => user.name.ends_with(name) && user.name == account_name(binding, subject),
-    })
+    binding.shared()["subjects"]
+        .items()
+        .iter()
+        .find(|subject| match (subject["kind"].text(), subject["name"].text()) {
+            ("User", name) => user.name == name,
+            ("Group", name) => user.is_in(name),
+            (_, name) => user.name.ends_with(name) && user.name == account_name(binding, subject),
+        })
 }
 
 impl Grant {
@@ -148,12 +156,17 @@ impl Grant {
 
     pub fn problem(&self) -> Option<String> {
         let role = self.role.is_none().then(|| &self.binding.shared()["roleRef"])?;
-        let fault = if self.role_is_unreadable { "cannot be decoded" } else { "not found" };
+        let fault = if self.role_is_unreadable {
+            "cannot be decoded"
+        } else {
+            "not found"
+        };
         Some(format!("{}.rbac.authorization.k8s.io {} {fault}", role["kind"].text().to_lowercase(), role["name"]))
     }
 
     fn describe(&self, user: &User) -> String {
-        let (binding, role) = (&self.binding, &self.binding.shared()["roleRef"]);
+        let binding = &self.binding;
+        let role = &self.binding.shared()["roleRef"];
         let subject = subject_for(binding, user).unwrap_or(&Value::Null);
         let whom = match (subject["kind"].text(), subject["name"].text()) {
             ("ServiceAccount", name) => {
@@ -161,7 +174,8 @@ impl Grant {
             }
             (kind, name) => format!("{kind} {name:?}"),
         };
-        let (kind, name) = (role["kind"].text(), role["name"].text());
+        let kind = role["kind"].text();
+        let name = role["name"].text();
         match binding.namespace() {
             "" => format!("ClusterRoleBinding {:?} of {kind} {name:?} to {whom}", binding.name()),
             namespace => format!("RoleBinding \"{}/{namespace}\" of {kind} {name:?} to {whom}", binding.name()),

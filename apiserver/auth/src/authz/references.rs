@@ -16,7 +16,8 @@ pub enum Reference {
 /// Each by its name in the pod's namespace.
 pub fn references(pod: &Value) -> Vec<(Reference, String)> {
     use Reference::*;
-    let (spec, mut found) = (&pod["spec"], Vec::new());
+    let spec = &pod["spec"];
+    let mut found = Vec::new();
     let mut add = |kind, name: &Value| found.extend(name.as_str().map(|name| (kind, name.to_owned())));
     add(ServiceAccount, &spec["serviceAccountName"]);
     spec["imagePullSecrets"].items().iter().for_each(|secret| add(Secret, &secret["name"]));
@@ -48,7 +49,10 @@ pub fn references(pod: &Value) -> Vec<(Reference, String)> {
     }
     for claim in spec["resourceClaims"].items() {
         add(ResourceClaim, &claim["resourceClaimName"]);
-        let made = pod["status"]["resourceClaimStatuses"].items().iter().find(|status| status["name"] == claim["name"]);
+        let made = pod["status"]["resourceClaimStatuses"]
+            .items()
+            .iter()
+            .find(|status| status["name"] == claim["name"]);
         made.filter(|_| claim["resourceClaimName"].is_null())
             .inspect(|made| add(ResourceClaim, &made["resourceClaimName"]));
     }

@@ -23,13 +23,18 @@ impl Action for AccessReview {
             let about_self = attempt.kind.names.kind.starts_with("Self");
             validate(attempt, &review, about_self)?;
             let spec = &review["spec"];
-            let user = if about_self { Arc::clone(&attempt.caller.user) } else { Arc::new(user_of(spec)) };
-            let (asked, url) = (&spec["resourceAttributes"], &spec["nonResourceAttributes"]);
+            let user = if about_self {
+                Arc::clone(&attempt.caller.user)
+            } else {
+                Arc::new(user_of(spec))
+            };
+            let asked = &spec["resourceAttributes"];
+            let url = &spec["nonResourceAttributes"];
             let [verb, group, version, resource, subresource, namespace, name] =
                 ["verb", "group", "version", "resource", "subresource", "namespace", "name"]
                     .map(|key| asked[key].text());
-            let (field_selector, label_selector) =
-                (&field_selector(&asked["fieldSelector"]), &label_selector(&asked["labelSelector"]));
+            let field_selector = &field_selector(&asked["fieldSelector"]);
+            let label_selector = &label_selector(&asked["labelSelector"]);
             let version = if version.is_empty() { "*" } else { version };
             let access = match url {
                 Value::Null => Access {
@@ -77,8 +82,10 @@ impl Action for AccessReview {
 }
 
 fn validate(attempt: &Attempt, review: &Value, about_self: bool) -> Result<()> {
-    let (spec, mut causes) = (Place::new(&review["spec"], "spec"), Causes::default());
-    let (asked, url) = (spec.field("resourceAttributes"), spec.field("nonResourceAttributes"));
+    let spec = Place::new(&review["spec"], "spec");
+    let mut causes = Causes::default();
+    let asked = spec.field("resourceAttributes");
+    let url = spec.field("nonResourceAttributes");
     match (asked.is_null(), url.is_null()) {
         (false, false) => {
             causes.invalid(url, url.value.clone(), "cannot be specified in combination with resourceAttributes")
@@ -111,7 +118,10 @@ fn validate(attempt: &Attempt, review: &Value, about_self: bool) -> Result<()> {
             _ => {}
         }
     }
-    if review["metadata"].entries().any(|(key, _)| !["namespace", "managedFields"].contains(&key.as_str())) {
+    if review["metadata"]
+        .entries()
+        .any(|(key, _)| !["namespace", "managedFields"].contains(&key.as_str()))
+    {
         causes.invalid("metadata", review["metadata"].clone(), "must be empty");
     }
     if attempt.resource.names.namespaced {
@@ -127,7 +137,8 @@ fn validate(attempt: &Attempt, review: &Value, about_self: bool) -> Result<()> {
 
 /// An unknown operator passes, since a newer client may know it.
 fn validate_requirement(requirement: Place, of_labels: bool, causes: &mut Causes) {
-    let (key, values) = (requirement.field("key"), requirement.field("values"));
+    let key = requirement.field("key");
+    let values = requirement.field("values");
     match (requirement["operator"].text(), values.items().is_empty()) {
         ("In" | "NotIn", true) => causes.required(values, "must be specified when `operator` is 'In' or 'NotIn'"),
         ("Exists" | "DoesNotExist", false) => {
@@ -146,7 +157,12 @@ fn validate_requirement(requirement: Place, of_labels: bool, causes: &mut Causes
 fn user_of(spec: &Value) -> User {
     let texts = |list: &Value| list.items().iter().map(|item| item.text().to_owned()).collect();
     let extra = spec["extra"].entries().map(|(key, values)| (key.clone(), texts(values))).collect();
-    User { name: spec["user"].text().into(), uid: spec["uid"].text().into(), groups: texts(&spec["groups"]), extra }
+    User {
+        name: spec["user"].text().into(),
+        uid: spec["uid"].text().into(),
+        groups: texts(&spec["groups"]),
+        extra,
+    }
 }
 
 /// Requirements that a query cannot spell are left out, which only widens the question.
@@ -176,9 +192,13 @@ fn label_selector(given: &Value) -> String {
 impl Action for RulesReview {
     fn act<'a>(&'a self, attempt: &'a Attempt<'a>, review: Value) -> Outcome<'a, Value> {
         Box::pin(async move {
-            let namespace =
-                review["spec"]["namespace"].as_str().ok_or_else(|| Status::bad_request("no namespace on request"))?;
-            let (user, mut rules, mut problems, mut incomplete) = (&attempt.caller.user, Vec::new(), Vec::new(), false);
+            let namespace = review["spec"]["namespace"]
+                .as_str()
+                .ok_or_else(|| Status::bad_request("no namespace on request"))?;
+            let user = &attempt.caller.user;
+            let mut rules = Vec::new();
+            let mut problems = Vec::new();
+            let mut incomplete = false;
             for link in self.0.links.get().iter() {
                 match link {
                     Link::Rbac => {

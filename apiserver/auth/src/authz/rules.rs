@@ -38,7 +38,8 @@ pub fn allows(rule: &Value, access: &Access) -> bool {
 
 /// Some of what `wanted` allows and `held` does not, in words. A `*` is held only through a `*`.
 pub fn missing(held: &[&Value], wanted: &[Value]) -> Vec<String> {
-    let (mut found, mut budget) = (Vec::new(), MAX_COMBINATIONS);
+    let mut found = Vec::new();
+    let mut budget = MAX_COMBINATIONS;
     for rule in wanted {
         let names: Vec<_> = texts(rule, "resourceNames").map(Some).collect();
         let names = if names.is_empty() { &[None][..] } else { &names };

@@ -97,8 +97,9 @@ impl Webhook {
                 attributes.or_set(key, "");
             }
         }
-        let (bindings, mut budget, mut outcome) =
-            (Bindings::new().bind("request", &request), CONDITIONS_BUDGET, Ok(true));
+        let bindings = Bindings::new().bind("request", &request);
+        let mut budget = CONDITIONS_BUDGET;
+        let mut outcome = Ok(true);
         for condition in &self.conditions {
             match condition.evaluate(&bindings, &mut budget) {
                 Ok(Value::Bool(true)) => {}

@@ -166,7 +166,11 @@ impl Checker<'_> {
             Ty::Dyn | Ty::Unknown(_) => Ty::Dyn,
             _ => return Err(no_overload(if access == Access::Plain { "_[_]" } else { "_[?_]" }, false, &given, at)),
         };
-        Ok(if access == Access::Plain && inside.is_none() { found } else { Kind::Optional.of([found]) })
+        Ok(if access == Access::Plain && inside.is_none() {
+            found
+        } else {
+            Kind::Optional.of([found])
+        })
     }
 
     fn call(&mut self, call: &mut Call, at: usize) -> Checked {
@@ -185,11 +189,22 @@ impl Checker<'_> {
         for overload in overloads.iter().filter(|each| each.method == call.method && each.takes.len() == given.len()) {
             let parameter = self.solver.unknown();
             let parameters = [parameter, self.solver.unknown()];
-            let fresh =
-                |ty: &Ty| ty.mapped(&|ty| if let Ty::Unknown(n) = ty { parameters[*n].clone() } else { ty.clone() });
+            let fresh = |ty: &Ty| {
+                ty.mapped(&|ty| {
+                    if let Ty::Unknown(n) = ty {
+                        parameters[*n].clone()
+                    } else {
+                        ty.clone()
+                    }
+                })
+            };
             if self.solver.fit(&given, &overload.takes.iter().map(fresh).collect::<Vec<_>>()) {
                 let gives = self.solver.solved(&fresh(&overload.gives));
-                result = Some(if result.is_some_and(|earlier| earlier != gives) { Ty::Dyn } else { gives });
+                result = Some(if result.is_some_and(|earlier| earlier != gives) {
+                    Ty::Dyn
+                } else {
+                    gives
+                });
                 call.overloads.push(overload);
             }
         }
@@ -234,7 +249,8 @@ impl Checker<'_> {
     }
 
     fn map(&mut self, entries: &mut [(Expr, Item)]) -> Checked {
-        let (mut keys, mut values) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut values = Vec::new();
         for (key, item) in entries {
             keys.push(self.visit(key));
             values.push(self.item(item)?);
@@ -247,8 +263,9 @@ impl Checker<'_> {
             self.fields(fields, |field, at| message.field_type(field).ok_or_else(|| undefined(field, at)))?;
             return Ok(message.ty());
         }
-        let object =
-            names::literal_type(name).filter(|_| self.environment.mutations).ok_or_else(|| undeclared(name, at))?;
+        let object = names::literal_type(name)
+            .filter(|_| self.environment.mutations)
+            .ok_or_else(|| undeclared(name, at))?;
         self.fields(fields, |field, at| field_type(&object, field, at))?;
         Ok(Ty::Object(object))
     }
@@ -302,7 +319,8 @@ impl Checker<'_> {
 }
 
 fn variable_types(each: &Loop) -> Checked<Vec<Ty>> {
-    let (range, at) = (&each.range.ty, each.range.at);
+    let range = &each.range.ty;
+    let at = each.range.at;
     let on_optional = matches!(each.kind, Macro::OptMap | Macro::OptFlatMap);
     match range {
         _ if each.kind == Macro::Bind => Ok(vec![range.clone()]),

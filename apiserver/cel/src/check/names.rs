@@ -40,7 +40,11 @@ impl Checker<'_> {
     fn global(&mut self, name: &str) -> Option<(Node, Ty)> {
         if self.environment.authorizer && matches!(name, "authorizer" | "authorizer.requestResource") {
             self.reads.names.insert("authorizer".into());
-            let kind = if name == "authorizer" { Kind::Authorizer } else { Kind::ResourceCheck };
+            let kind = if name == "authorizer" {
+                Kind::Authorizer
+            } else {
+                Kind::ResourceCheck
+            };
             return Some((Node::Authorizer(kind == Kind::ResourceCheck), Ty::Plain(kind)));
         }
         if name == "google.protobuf.NullValue.NULL_VALUE" {
@@ -51,14 +55,28 @@ impl Checker<'_> {
     }
 
     fn defined(&mut self, name: &str, access: Access, at: usize) -> Checked<(Node, Ty)> {
-        let found =
-            self.environment.definitions.iter().rfind(|each| each.name == name).ok_or_else(|| undefined(name, at))?;
+        let found = self
+            .environment
+            .definitions
+            .iter()
+            .rfind(|each| each.name == name)
+            .ok_or_else(|| undefined(name, at))?;
         self.reads.names.extend(["variables".to_owned(), format!("variables.{name}")]);
         let ty = found.program.as_ref().map_or(Ty::Dyn, |program| {
             self.reads.depth = self.reads.depth.max(program.depth);
             // Upstream remembers only the built-in types of a variable.
-            let built_in = |ty: &Ty| if ty.kind().is_some_and(Kind::is_ordered) { ty.clone() } else { Ty::Dyn };
-            if program.tree.ty.inside_optional().is_some() { Ty::Dyn } else { program.tree.ty.mapped(&built_in) }
+            let built_in = |ty: &Ty| {
+                if ty.kind().is_some_and(Kind::is_ordered) {
+                    ty.clone()
+                } else {
+                    Ty::Dyn
+                }
+            };
+            if program.tree.ty.inside_optional().is_some() {
+                Ty::Dyn
+            } else {
+                program.tree.ty.mapped(&built_in)
+            }
         });
         let node = Node::Defined(found.clone());
         Ok(match access {

@@ -100,7 +100,11 @@ pub enum Ty {
 
 impl Ty {
     pub fn kind(&self) -> Option<Kind> {
-        if let Self::Plain(kind) | Self::Holding(kind, _) = self { Some(*kind) } else { None }
+        if let Self::Plain(kind) | Self::Holding(kind, _) = self {
+            Some(*kind)
+        } else {
+            None
+        }
     }
 
     pub fn parts(&self) -> &[Self] {

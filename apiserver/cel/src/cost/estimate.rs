@@ -80,7 +80,9 @@ impl Facts<'_> {
     }
 
     fn members_with(&self, other: &Self) -> Option<(Size, Size)> {
-        self.members.zip(other.members).map(|(ours, theirs)| (ours.0.either(theirs.0), ours.1.either(theirs.1)))
+        self.members
+            .zip(other.members)
+            .map(|(ours, theirs)| (ours.0.either(theirs.0), ours.1.either(theirs.1)))
     }
 }
 
@@ -121,7 +123,11 @@ impl<'t> Estimator<'t> {
             Node::Literal(value) => self.literal(value),
             Node::Local(slot) => self.locals[*slot],
             Node::Variable(_, declared) => {
-                let declared = if let Form::Optional(inner) = &declared.0.form { inner } else { declared };
+                let declared = if let Form::Optional(inner) = &declared.0.form {
+                    inner
+                } else {
+                    declared
+                };
                 Facts { cost: 1, origin: Origin::Declared(declared), ..Facts::default() }
             }
             Node::Name(_) | Node::Authorizer(_) => Facts::costing(1, None),
@@ -186,7 +192,8 @@ impl<'t> Estimator<'t> {
     }
 
     fn index(&mut self, of: &'t Expr, key: &'t Expr, access: Access) -> Facts<'t> {
-        let (from, key) = (self.visit(of), self.visit(key));
+        let from = self.visit(of);
+        let key = self.visit(key);
         let mut facts = Facts::costing(total([from.cost, key.cost, 1]), None);
         if access == Access::Plain && of.ty.inside_optional().is_none() {
             facts.size = from.members.map(|members| members.1);
@@ -198,7 +205,10 @@ impl<'t> Estimator<'t> {
     fn choice(&mut self, parts: [&'t Expr; 3]) -> Facts<'t> {
         let all = self.all(parts);
         let cost = all[0].cost.saturating_add(all[1].cost.max(all[2].cost));
-        Facts { members: all[1].members_with(&all[2]), ..Facts::costing(cost, Some(Size::of_any(&all[1..]))) }
+        Facts {
+            members: all[1].members_with(&all[2]),
+            ..Facts::costing(cost, Some(Size::of_any(&all[1..])))
+        }
     }
 
     fn aggregate(&mut self, node: &'t Node) -> Facts<'t> {
@@ -233,7 +243,8 @@ impl<'t> Estimator<'t> {
 
     fn declare(&mut self, each: &Loop, range: &Facts<'t>) {
         let list = each.range.ty.kind() == Some(Kind::List);
-        let (key, value) = (range.members.map(|members| members.0), range.members.map(|members| members.1));
+        let key = range.members.map(|members| members.0);
+        let value = range.members.map(|members| members.1);
         let steps = match (each.kind, each.names.len(), list) {
             (Macro::OptMap | Macro::OptFlatMap, ..) => return self.locals.push(Facts::costing(1, None)),
             (Macro::Bind, ..) => return self.locals.push(Facts { cost: 1, ..*range }),
@@ -293,13 +304,20 @@ impl<'t> Estimator<'t> {
     /// The cost of the call alone, and the size of its result.
     fn price(&self, price: Price, call: &Call, given: &[Facts<'t>]) -> (u64, Option<Size>) {
         let size = |place: usize| given.get(place).map_or(Size::up_to(0), Facts::size);
-        let (first, second) = (size(0).most, size(1).most);
+        let first = size(0).most;
+        let second = size(1).most;
         let ty = |place: usize| &call.arguments[place].ty;
         let constant = |place: usize| Some(call.arguments.get(place)?.literal()?.int().ok()?.max(0).unsigned_abs());
         let up_to = |most| Some(Size::up_to(most));
         let list_of = |items, factor| (building(items, factor), up_to(items));
         let sum = Size { least: size(0).least.saturating_add(size(1).least), most: first.saturating_add(second) };
-        let parsing = || if ty(1).kind().is_none_or(|kind| kind == Kind::String) { scan(second) } else { 0 };
+        let parsing = || {
+            if ty(1).kind().is_none_or(|kind| kind == Kind::String) {
+                scan(second)
+            } else {
+                0
+            }
+        };
         let item = || match given[0].origin {
             Origin::Computed => u64::MAX,
             origin => self.step(origin, Step::Element).size().unwrap_or(Size::ANY).most,
@@ -334,7 +352,11 @@ impl<'t> Estimator<'t> {
                 (scaled(first, 0.2), up_to(limit.map_or(first, i64::cast_unsigned)))
             }
             Price::Join => {
-                let items = if ty(0).parts().is_empty() { 0 } else { first.saturating_mul(item()) };
+                let items = if ty(0).parts().is_empty() {
+                    0
+                } else {
+                    first.saturating_mul(item())
+                };
                 let length = items.saturating_add(second.saturating_mul(first.saturating_sub(1)));
                 (scan(length), up_to(length))
             }

@@ -38,7 +38,11 @@ impl<'m> Meter<'m> {
         if before / CHECKPOINT_COST != self.cost.get() / CHECKPOINT_COST {
             keelson_offload::checkpoint();
         }
-        if self.cost.get() > EXPRESSION_LIMIT { Err(Error::CostLimit) } else { Ok(()) }
+        if self.cost.get() > EXPRESSION_LIMIT {
+            Err(Error::CostLimit)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn refund(&self, cost: u64) {
@@ -77,7 +81,13 @@ impl<'m> Meter<'m> {
         let size = |place: usize| arguments.get(place).map_or(Ok(0), |argument| self.size(argument));
         let number =
             |place: usize| arguments.get(place).and_then(|each| each.int().ok()).map(|n| n.max(0).unsigned_abs());
-        let parsing = || if let [_, Val::String(_)] = arguments { size(1).map(scan) } else { Ok(0) };
+        let parsing = || {
+            if let [_, Val::String(_)] = arguments {
+                size(1).map(scan)
+            } else {
+                Ok(0)
+            }
+        };
         self.charge(match price {
             Price::One | Price::Same | Price::Append => 1,
             Price::Order | Price::Concatenate | Price::Member | Price::Encode | Price::Decode | Price::Sort

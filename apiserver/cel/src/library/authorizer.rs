@@ -52,7 +52,11 @@ pub(super) fn add(table: &mut Table) {
 }
 
 fn not_blank(text: &Val, part: &str) -> Result<(), Error> {
-    if text.text()?.trim().is_empty() { Err(fail(format!("{part} must not be empty"))) } else { Ok(()) }
+    if text.text()?.trim().is_empty() {
+        Err(fail(format!("{part} must not be empty")))
+    } else {
+        Ok(())
+    }
 }
 
 fn extended(
@@ -61,7 +65,8 @@ fn extended(
     [from, to]: [Kind; 2],
     set: impl FnOnce(&mut Check, String),
 ) -> Outcome<'static> {
-    let (mut check, part) = (arguments[0].question()?.clone(), arguments[1].text()?);
+    let mut check = arguments[0].question()?.clone();
+    let part = arguments[1].text()?;
     if arguments[0].kind() != from {
         return Err(no_overload());
     } else if part.len() > MAX_PART_BYTES {
@@ -79,7 +84,11 @@ fn narrowed(meter: &Meter, arguments: &[Val], part: fn(&mut Check) -> &mut Strin
 }
 
 fn ask<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
-    let stage = if arguments[0].kind() == Kind::PathCheck { Kind::PathCheck } else { Kind::ResourceCheck };
+    let stage = if arguments[0].kind() == Kind::PathCheck {
+        Kind::PathCheck
+    } else {
+        Kind::ResourceCheck
+    };
     let asked = extended(meter, arguments, [stage; 2], |check, verb| check.verb = verb)?;
     let check = asked.question()?;
     let unreadable = parse_fields(&check.field_selector).err().or(LabelSelector::parse(&check.label_selector).err());

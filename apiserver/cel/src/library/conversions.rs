@@ -85,7 +85,10 @@ pub fn plain_text(value: &Val) -> Option<String> {
 /// As Go's `%g` writes a number.
 fn shortest(number: f64) -> String {
     let scientific = format!("{number:e}");
-    match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
+    match scientific
+        .split_once('e')
+        .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
+    {
         Some((digits, power)) if !(-4..6).contains(&power) => format!("{digits}e{power:+03}"),
         None if number.is_infinite() => if number < 0.0 { "-Inf" } else { "+Inf" }.to_owned(),
         _ => number.to_string(),

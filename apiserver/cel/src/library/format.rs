@@ -98,8 +98,10 @@ pub fn check_format(mut format: &str, types: &[&Ty]) -> Result<(), Error> {
 }
 
 fn format<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
-    let (mut rest, values) = (arguments[0].text()?, arguments[1].list()?);
-    let (mut out, mut used) = (String::new(), 0);
+    let mut rest = arguments[0].text()?;
+    let values = arguments[1].list()?;
+    let mut out = String::new();
+    let mut used = 0;
     while !rest.is_empty() {
         match next_piece(&mut rest)? {
             Piece::Text(text) => out += text,
@@ -161,7 +163,8 @@ fn real(letter: char, precision: usize, number: f64) -> String {
         return format!("{:>precision$}", format!("{digits}×10{power}"));
     }
     let mut text = format!("{number:.precision$}");
-    let (first, mut end) = (usize::from(text.starts_with('-')), text.find('.').unwrap_or(text.len()));
+    let first = usize::from(text.starts_with('-'));
+    let mut end = text.find('.').unwrap_or(text.len());
     while end > first + 3 {
         end -= 3;
         text.insert(end, ',');

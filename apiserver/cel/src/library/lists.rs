@@ -97,11 +97,16 @@ fn total<'a>(arguments: &[Val<'a>], zero: Val<'static>) -> Outcome<'a> {
 }
 
 fn slice<'a>(_: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
-    let (list, start, end) = (arguments[0].list()?, arguments[1].int()?, arguments[2].int()?);
+    let list = arguments[0].list()?;
+    let start = arguments[1].int()?;
+    let end = arguments[2].int()?;
     if start < 0 || start > end || end > list.len() as i64 {
         return Err(fail(format!("cannot slice({start}, {end}), list is length {}", list.len())));
     }
-    Ok((start as usize..end as usize).filter_map(|index| list.get(index)).collect::<Result<Vec<_>, _>>()?.into())
+    Ok((start as usize..end as usize)
+        .filter_map(|index| list.get(index))
+        .collect::<Result<Vec<_>, _>>()?
+        .into())
 }
 
 fn flatten<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
@@ -114,8 +119,11 @@ fn flatten<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
         }
         Ok(())
     }
-    let levels =
-        arguments.get(1).map_or(Ok(1), Val::int)?.try_into().map_err(|_| fail("level must be non-negative"))?;
+    let levels = arguments
+        .get(1)
+        .map_or(Ok(1), Val::int)?
+        .try_into()
+        .map_err(|_| fail("level must be non-negative"))?;
     let mut flat = Vec::new();
     spill(arguments[0].list()?, levels, &mut flat, meter)?;
     Ok(flat.into())

@@ -32,7 +32,9 @@ static FORMATS: [NamedFormat; 13] = [
     named("labelValue", 40, names::label_value),
     named("uri", 1103, |text| require(Url::for_request(text).is_ok(), "invalid URI for request")),
     named("uuid", 70, |text| require(is_uuid(text), "does not match the UUID format")),
-    named("byte", 84, |text| require(!text.is_empty() && BASE64_STANDARD.decode(text).is_ok(), "invalid base64")),
+    named("byte", 84, |text| {
+        require(!text.is_empty() && BASE64_STANDARD.decode(text).is_ok(), "invalid base64")
+    }),
     named("date", 71, |text| require(is_date(text), "invalid date")),
     named("datetime", 71, |text| require(is_date_time(text), "invalid datetime")),
 ];

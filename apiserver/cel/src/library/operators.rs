@@ -24,8 +24,9 @@ pub(super) fn add(table: &mut Table) {
         [Val::Int(i64::MIN), Val::Int(-1)] => whole(None),
         _ => arithmetic(&a[0], &a[1], i128::checked_rem, |x, y| x % y),
     });
-    table
-        .priced(Price::Concatenate, "_+_(string, string) string", |m, a| m.text([a[0].text()?, a[1].text()?].concat()));
+    table.priced(Price::Concatenate, "_+_(string, string) string", |m, a| {
+        m.text([a[0].text()?, a[1].text()?].concat())
+    });
     table.priced(Price::Concatenate, "_+_(bytes, bytes) bytes", |m, a| {
         let joined = [a[0].bytes()?, a[1].bytes()?].concat();
         m.work(joined.len()).map(|()| Val::Bytes(joined.into()))
@@ -40,7 +41,9 @@ pub(super) fn add(table: &mut Table) {
     comparison(table, ">=", |m, a| Ok(metered_order(&a[0], &a[1], m)?.is_ge().into()));
 
     table.priced(Price::Member, "@in(A, list<A>) bool", |m, a| Ok(holds(a[1].list()?, &a[0], m)?.into()));
-    table.add("@in(A, map<A, B>) bool", |m, a| m.read(a[0].length()).and(Ok(a[1].map()?.get(&a[0]).is_some().into())));
+    table.add("@in(A, map<A, B>) bool", |m, a| {
+        m.read(a[0].length()).and(Ok(a[1].map()?.get(&a[0]).is_some().into()))
+    });
     for sized in ["string", "bytes", "list<A>", "map<A, B>"] {
         table.add(&format!("size({sized}) int"), size);
         table.add(&format!("{sized}:size() int"), size);

@@ -6,7 +6,9 @@ use crate::run::{Outcome, Val, fail};
 
 pub(super) fn add(table: &mut Table) {
     table.add("optional.of(A) optional<A>", |_, a| Ok(Val::maybe(Some(a[0].clone()))));
-    table.add("optional.ofNonZeroValue(A) optional<A>", |_, a| Ok(Val::maybe((!is_zero(&a[0])).then(|| a[0].clone()))));
+    table.add("optional.ofNonZeroValue(A) optional<A>", |_, a| {
+        Ok(Val::maybe((!is_zero(&a[0])).then(|| a[0].clone())))
+    });
     table.add("optional.none() optional<A>", |_, _| Ok(Val::Optional(None)));
     table.add("optional<A>:hasValue() bool", |_, a| Ok(a[0].optional()?.is_some().into()));
     table.add("optional<A>:value() A", value);

@@ -57,7 +57,9 @@ impl Pattern {
 pub(super) fn add(table: &mut Table) {
     table.priced(Price::Match, "string:matches(string) bool", matches);
     table.priced(Price::Match, "matches(string, string) bool", matches);
-    table.priced(Price::Find, "string:find(string) string", |m, a| find(m, a, 1)?.pop().map_or_else(|| m.text(""), Ok));
+    table.priced(Price::Find, "string:find(string) string", |m, a| {
+        find(m, a, 1)?.pop().map_or_else(|| m.text(""), Ok)
+    });
     table.priced(Price::Find, "string:findAll(string) list<string>", find_all);
     table.priced(Price::Find, "string:findAll(string, int) list<string>", find_all);
 }

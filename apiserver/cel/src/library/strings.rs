@@ -6,14 +6,16 @@ use crate::cost::{Meter, Price};
 use crate::run::{Outcome, Val, fail};
 
 pub(super) fn add(table: &mut Table) {
-    table
-        .priced(Price::Contains, "string:contains(string) bool", |_, a| Ok(a[0].text()?.contains(a[1].text()?).into()));
+    table.priced(Price::Contains, "string:contains(string) bool", |_, a| {
+        Ok(a[0].text()?.contains(a[1].text()?).into())
+    });
     table.priced(Price::Affix, "string:startsWith(string) bool", |_, a| {
         Ok(a[0].text()?.starts_with(a[1].text()?).into())
     });
     table.priced(Price::Affix, "string:endsWith(string) bool", |_, a| Ok(a[0].text()?.ends_with(a[1].text()?).into()));
     table.add("string:charAt(int) string", |m, a| {
-        let (text, start) = (a[0].text()?, offset(&a[0], &a[1], m)?);
+        let text = a[0].text()?;
+        let start = offset(&a[0], &a[1], m)?;
         m.text(text[start..].chars().take(1).collect::<String>())
     });
     for from in ["", ", int"] {
@@ -36,7 +38,8 @@ pub(super) fn add(table: &mut Table) {
 
 /// The byte at which a position is. The end is a position too.
 fn offset(text: &Val, position: &Val, meter: &Meter) -> Result<usize, Error> {
-    let (text, position) = (text.text()?, position.int()?);
+    let text = text.text()?;
+    let position = position.int()?;
     let mut starts = text.char_indices().map(|(start, _)| start).chain([text.len()]);
     let found = usize::try_from(position).ok().and_then(|position| starts.nth(position));
     meter.work(found.unwrap_or(text.len()) / 4)?;
@@ -49,7 +52,8 @@ pub fn limit(given: Option<&Val>) -> Result<usize, Error> {
 }
 
 fn search<'a>(meter: &Meter, arguments: &[Val<'a>], forward: bool) -> Outcome<'a> {
-    let (text, wanted) = (arguments[0].text()?, arguments[1].text()?);
+    let text = arguments[0].text()?;
+    let wanted = arguments[1].text()?;
     meter.read(wanted.len())?;
     let from = match arguments.get(2) {
         Some(position) if position.int()? > meter.size(&arguments[0])? as i64 => {
@@ -79,7 +83,9 @@ fn substring<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
 }
 
 fn replace<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
-    let (text, old, new) = (arguments[0].text()?, arguments[1].text()?, arguments[2].text()?);
+    let text = arguments[0].text()?;
+    let old = arguments[1].text()?;
+    let new = arguments[2].text()?;
     meter.read(old.len())?;
     let count = text.matches(old).take(limit(arguments.get(3))?).count();
     meter.work(count.saturating_mul(new.len()))?;
@@ -87,7 +93,9 @@ fn replace<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
 }
 
 fn split<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
-    let (mut rest, separator, most) = (arguments[0].text()?, arguments[1].text()?, limit(arguments.get(2))?);
+    let mut rest = arguments[0].text()?;
+    let separator = arguments[1].text()?;
+    let most = limit(arguments.get(2))?;
     meter.read(separator.len())?;
     let mut pieces = Vec::new();
     while pieces.len() < most && !(rest.is_empty() && separator.is_empty()) {

@@ -37,12 +37,16 @@ pub struct Instant {
 
 pub(super) fn add(table: &mut Table) {
     table.add("timestamp(string) timestamp", |_, a| {
-        Instant::parse(a[0].text()?).map(Val::Timestamp).ok_or_else(|| unconvertible("google.protobuf.Timestamp"))
+        Instant::parse(a[0].text()?)
+            .map(Val::Timestamp)
+            .ok_or_else(|| unconvertible("google.protobuf.Timestamp"))
     });
     table.add("timestamp(int) timestamp", |_, a| Instant::after_epoch(SignedDuration::from_secs(a[0].int()?)));
     table.add("duration(string) duration", |m, a| {
         m.work(a[0].length())?;
-        go_duration(a[0].text()?).map(Val::Duration).ok_or_else(|| unconvertible("google.protobuf.Duration"))
+        go_duration(a[0].text()?)
+            .map(Val::Duration)
+            .ok_or_else(|| unconvertible("google.protobuf.Duration"))
     });
     table.add("_+_(timestamp, duration) timestamp", |_, a| {
         a[0].instant()?.plus(SignedDuration::from_nanos(a[1].duration()?))
@@ -92,7 +96,9 @@ fn part<T: Into<i64>>(meter: &Meter, arguments: &[Val], read: fn(DateTime) -> T)
 impl Instant {
     /// RFC 3339, as Go reads it.
     fn parse(text: &str) -> Option<Self> {
-        let zone = text.get(19..)?.trim_start_matches(|each: char| each.is_ascii_digit() || matches!(each, '.' | ','));
+        let zone = text
+            .get(19..)?
+            .trim_start_matches(|each: char| each.is_ascii_digit() || matches!(each, '.' | ','));
         let exact = has_shape(text.get(..19)?, "0000-00-00T00:00:00") && !text[17..].starts_with('6');
         let zoned = zone == "Z" || has_shape(zone, "+00:00") || has_shape(zone, "-00:00");
         if exact && zoned { Self::parse_lenient(text) } else { None }
@@ -143,7 +149,8 @@ impl Instant {
 
 impl fmt::Display for Instant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (local, minutes) = (self.local(self.offset_seconds), self.offset_seconds.abs() / 60);
+        let local = self.local(self.offset_seconds);
+        let minutes = self.offset_seconds.abs() / 60;
         match self.offset_seconds.signum() {
             0 => write!(formatter, "{local}Z"),
             sign => {
@@ -155,7 +162,9 @@ impl fmt::Display for Instant {
 
 /// Whether `text` is `shape` with any digit for each zero.
 fn has_shape(text: &str, shape: &str) -> bool {
-    let fits = |(byte, wanted): (u8, u8)| if wanted == b'0' { byte.is_ascii_digit() } else { byte == wanted };
+    let fits = |(byte, wanted): (u8, u8)| {
+        if wanted == b'0' { byte.is_ascii_digit() } else { byte == wanted }
+    };
     text.len() == shape.len() && text.bytes().zip(shape.bytes()).all(fits)
 }
 
@@ -205,7 +214,8 @@ pub fn lenient_duration(text: &str) -> Option<i64> {
         return None;
     }
     go_duration(text).or_else(|| {
-        let (mut total, mut rest) = (None, text);
+        let mut total = None;
+        let mut rest = text;
         while !rest.is_empty() {
             let (number, after) = leading(leading(rest, |each| !each.is_ascii_digit()).1, |each| each.is_ascii_digit());
             let (unit, after) = leading(after.trim_start(), char::is_alphabetic);

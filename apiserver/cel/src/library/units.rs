@@ -47,7 +47,11 @@ fn integer(quantity: Quantity) -> Option<i64> {
 }
 
 fn amount(value: &Val) -> Result<Quantity, Error> {
-    if let Val::Int(units) = value { Ok((*units).into()) } else { value.quantity() }
+    if let Val::Int(units) = value {
+        Ok((*units).into())
+    } else {
+        value.quantity()
+    }
 }
 
 fn order(meter: &Meter, arguments: &[Val]) -> Result<Ordering, Error> {
@@ -62,7 +66,12 @@ fn order(meter: &Meter, arguments: &[Val]) -> Result<Ordering, Error> {
 fn why_no_version(text: &str, error: &semver::Error) -> String {
     let parts: Vec<_> = text.splitn(3, '.').collect();
     let [major, minor, rest] = parts[..] else {
-        return if text.is_empty() { "Version string empty" } else { "No Major.Minor.Patch elements found" }.to_owned();
+        return if text.is_empty() {
+            "Version string empty"
+        } else {
+            "No Major.Minor.Patch elements found"
+        }
+        .to_owned();
     };
     let patch = rest.split(['+', '-']).next().unwrap_or_default();
     for (name, title, number) in [("major", "Major", major), ("minor", "Minor", minor), ("patch", "Patch", patch)] {

@@ -72,7 +72,9 @@ pub(super) fn add(table: &mut Table) {
     });
     table.add("url:getScheme() string", |m, a| m.text(&*a[0].url()?.scheme));
     table.add("url:getHost() string", |m, a| m.text(&*a[0].url()?.host));
-    table.add("url:getHostname() string", |m, a| m.text(name_and_port(&a[0].url()?.host).0.trim_matches(['[', ']'])));
+    table.add("url:getHostname() string", |m, a| {
+        m.text(name_and_port(&a[0].url()?.host).0.trim_matches(['[', ']']))
+    });
     table.add("url:getPort() string", |m, a| m.text(name_and_port(&a[0].url()?.host).1));
     table.add("url:getEscapedPath() string", |m, a| m.text(&*a[0].url()?.path));
     table.add("url:getQuery() map<string, list<string>>", query);
@@ -115,7 +117,11 @@ impl Url {
         let url = Self { scheme: scheme.to_ascii_lowercase(), query: query.to_owned(), ..Self::default() };
         if !rest.starts_with('/') && text != "*" {
             // What follows `mailto:` and its like is not a path, but still tells URLs apart.
-            return if scheme.is_empty() { Err(Fault::Relative) } else { Ok(Self { user: rest.to_owned(), ..url }) };
+            return if scheme.is_empty() {
+                Err(Fault::Relative)
+            } else {
+                Ok(Self { user: rest.to_owned(), ..url })
+            };
         }
         let (authority, path) = match rest.strip_prefix("//") {
             Some(after) if !scheme.is_empty() || !in_request && !after.starts_with('/') => {
@@ -130,7 +136,12 @@ impl Url {
             true => path.to_owned(),
             false => percent_encode(&percent_decode_str(path).collect::<Vec<_>>(), ESCAPED_IN_PATHS).to_string(),
         };
-        Ok(Self { user: user.to_owned(), host: percent_decode_str(host).decode_utf8_lossy().into_owned(), path, ..url })
+        Ok(Self {
+            user: user.to_owned(),
+            host: percent_decode_str(host).decode_utf8_lossy().into_owned(),
+            path,
+            ..url
+        })
     }
 }
 

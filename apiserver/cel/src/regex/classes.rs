@@ -56,7 +56,9 @@ pub(super) fn unicode(name: &str) -> Option<ClassUnicode> {
         return Some(ClassUnicode::empty());
     }
     // The crate shows its tables only through its parser.
-    let found = ["gc", "sc"].iter().find_map(|property| regex_syntax::parse(&format!(r"\p{{{property}={name}}}")).ok());
+    let found = ["gc", "sc"]
+        .iter()
+        .find_map(|property| regex_syntax::parse(&format!(r"\p{{{property}={name}}}")).ok());
     match found?.into_kind() {
         HirKind::Class(Class::Unicode(set)) => Some(set),
         HirKind::Literal(only) => {

@@ -130,7 +130,9 @@ impl<'s> Parser<'s, '_> {
     }
 
     fn take(&mut self, prefix: &str) -> bool {
-        let Some(after) = self.rest.strip_prefix(prefix) else { return false };
+        let Some(after) = self.rest.strip_prefix(prefix) else {
+            return false;
+        };
         self.rest = after;
         true
     }
@@ -187,7 +189,9 @@ impl<'s> Parser<'s, '_> {
                 return Ok(Some(counts));
             }
         }
-        let Some((min, max, after)) = start.strip_prefix('{').and_then(braced_counts) else { return Ok(None) };
+        let Some((min, max, after)) = start.strip_prefix('{').and_then(braced_counts) else {
+            return Ok(None);
+        };
         self.rest = after;
         if min > MAX_REPEATS || max.is_some_and(|max| max > MAX_REPEATS || max < min) {
             return Err(self.error(BAD_COUNT, start));
@@ -233,8 +237,11 @@ impl<'s> Parser<'s, '_> {
             Some('$') => self.push_look(if flags.multi_line { Look::EndLF } else { Look::End }),
             Some('.') => {
                 let newline = u32::from('\n');
-                let mut set =
-                    if flags.dot_matches_newline { ClassUnicode::empty() } else { classes::range(newline, newline) };
+                let mut set = if flags.dot_matches_newline {
+                    ClassUnicode::empty()
+                } else {
+                    classes::range(newline, newline)
+                };
                 set.negate();
                 self.push_set(set)
             }
@@ -299,7 +306,9 @@ impl<'s> Parser<'s, '_> {
     /// Reads a class such as `\d` or `\p{Greek}`, if one is next.
     fn named_class(&mut self) -> Parsed<Option<ClassUnicode>> {
         let start = self.rest;
-        let Some(letter) = start.strip_prefix('\\').and_then(|after| after.chars().next()) else { return Ok(None) };
+        let Some(letter) = start.strip_prefix('\\').and_then(|after| after.chars().next()) else {
+            return Ok(None);
+        };
         if let Some(set) = classes::perl(letter) {
             self.rest = &start[2..];
             return self.adjust(set, letter.is_ascii_uppercase()).map(Some);

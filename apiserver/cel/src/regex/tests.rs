@@ -1,7 +1,10 @@
 use super::*;
 
 fn found(source: &str, text: &str) -> Vec<String> {
-    regex(source).unwrap().find_all(text, usize::MAX, |found, _| Ok::<_, ()>(found.to_owned())).unwrap()
+    regex(source)
+        .unwrap()
+        .find_all(text, usize::MAX, |found, _| Ok::<_, ()>(found.to_owned()))
+        .unwrap()
 }
 
 /// The messages are kube-apiserver 1.34's.

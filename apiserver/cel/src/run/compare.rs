@@ -68,7 +68,9 @@ fn equal_lists(left: &List, right: &List, meter: &Meter) -> Result<bool, Error> 
             Some((order, places)) => places.get(&identity(&item, order, meter)?).copied(),
             None => Some(position),
         };
-        let Some(partner) = place.and_then(|place| left.get(place)) else { return Ok(false) };
+        let Some(partner) = place.and_then(|place| left.get(place)) else {
+            return Ok(false);
+        };
         if !equal(&partner?, &item, meter)? {
             return Ok(false);
         }

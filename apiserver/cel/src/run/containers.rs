@@ -58,12 +58,16 @@ impl<'a> List<'a> {
 
     /// Where each item is, by its identity.
     pub fn places(&self, order: &Order, meter: &Meter) -> Result<HashMap<String, usize>, Error> {
-        self.iter().enumerate().map(|(place, item)| Ok((identity(&item?, order, meter)?, place))).collect()
+        self.iter()
+            .enumerate()
+            .map(|(place, item)| Ok((identity(&item?, order, meter)?, place)))
+            .collect()
     }
 
     /// A set gains the items that it lacks. In a list with keys, the other's items replace those with their keys.
     pub fn plus(&self, other: &Self, meter: &Meter) -> Outcome<'a> {
-        let (mut items, more) = (self.items(meter)?, other.items(meter)?);
+        let mut items = self.items(meter)?;
+        let more = other.items(meter)?;
         let Some(order) = self.order() else {
             items.extend(more);
             return Ok(items.into());
@@ -81,7 +85,9 @@ impl<'a> List<'a> {
 }
 
 pub fn identity(item: &Val, order: &Order, meter: &Meter) -> Result<String, Error> {
-    let (Order::Keys(keys), Val::Map(object)) = (order, item) else { return Ok(item.json(meter)?.to_string()) };
+    let (Order::Keys(keys), Val::Map(object)) = (order, item) else {
+        return Ok(item.json(meter)?.to_string());
+    };
     let part = |key: &String| match object {
         Map::Json(fields, _) => Val::read(fields.get(key).unwrap_or(&Value::Null), None)?.json(meter),
         Map::Built(_) => object.field(key).unwrap_or(Ok(Val::Null))?.json(meter),
@@ -169,7 +175,11 @@ impl<'a> Map<'a> {
     }
 
     pub fn get(&self, key: &Val) -> Option<Outcome<'a>> {
-        if let Val::String(name) = key { self.field(name) } else { self.entry(key) }
+        if let Val::String(name) = key {
+            self.field(name)
+        } else {
+            self.entry(key)
+        }
     }
 
     /// By a key as [`Self::iter`] gives it.

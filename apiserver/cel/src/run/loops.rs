@@ -66,9 +66,15 @@ impl<'a> Run<'_, 'a> {
 
     fn map_optional(&mut self, each: &'a Loop, range: &Val<'a>) -> Outcome<'a> {
         self.meter.charge(2)?;
-        let Some(inner) = range.optional()? else { return Ok(Val::Optional(None)) };
+        let Some(inner) = range.optional()? else {
+            return Ok(Val::Optional(None));
+        };
         let result = self.round(each, (Ok(inner.clone()), None))?;
-        Ok(if each.kind == Macro::OptMap { Val::maybe(result) } else { result.unwrap_or(Val::Optional(None)) })
+        Ok(if each.kind == Macro::OptMap {
+            Val::maybe(result)
+        } else {
+            result.unwrap_or(Val::Optional(None))
+        })
     }
 
     /// The first variable and the body's value, for each round that counts.

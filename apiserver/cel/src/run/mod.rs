@@ -167,7 +167,8 @@ impl<'a> Run<'_, 'a> {
     }
 
     fn index(&mut self, of: &'a Expr, key: &'a Expr, access: Access) -> Outcome<'a> {
-        let (of, key) = (self.operand(of)?, self.value(key)?);
+        let of = self.operand(of)?;
+        let key = self.value(key)?;
         self.member(&of, &key, access)
     }
 
@@ -187,7 +188,11 @@ impl<'a> Run<'_, 'a> {
             Access::Test => Ok(found.is_some().into()),
             Access::Optional => Ok(Val::maybe(found)),
             Access::Plain => found.ok_or_else(|| {
-                let what = if let Val::List(_) = of { "index out of bounds" } else { "no such key" };
+                let what = if let Val::List(_) = of {
+                    "index out of bounds"
+                } else {
+                    "no such key"
+                };
                 fail(format!("{what}: {}", crate::library::plain_text(key).unwrap_or_default()))
             }),
         }

@@ -25,7 +25,8 @@ pub enum Class {
 }
 
 pub fn tokens(source: &str) -> Result<Vec<Token<'_>>, Mistake> {
-    let (mut tokens, mut rest) = (Vec::new(), source);
+    let mut tokens = Vec::new();
+    let mut rest = source;
     loop {
         rest = rest.trim_ascii_start();
         let at = source.len() - rest.len();
@@ -104,12 +105,18 @@ fn number(rest: &str) -> Result<(Class, usize), String> {
     };
     let mut end = whole;
     for starts in [&["."][..], &["e", "E", "e+", "E+", "e-", "E-"]] {
-        let mut marks =
-            starts.iter().filter(|mark| radix == 10 && rest[end..].starts_with(**mark)).map(|mark| end + mark.len());
+        let mut marks = starts
+            .iter()
+            .filter(|mark| radix == 10 && rest[end..].starts_with(**mark))
+            .map(|mark| end + mark.len());
         end = marks.find(|after| digits(*after) > *after).map_or(end, digits);
     }
     if end > whole {
-        let value = rest[..end].parse().ok().filter(|value: &f64| value.is_finite()).ok_or("invalid double literal")?;
+        let value = rest[..end]
+            .parse()
+            .ok()
+            .filter(|value: &f64| value.is_finite())
+            .ok_or("invalid double literal")?;
         return Ok((Class::Literal(Val::Double(value)), end));
     }
     let magnitude = u64::from_str_radix(&rest[start..end], radix);
@@ -121,7 +128,8 @@ fn number(rest: &str) -> Result<(Class, usize), String> {
 
 fn quoted(text: &str, raw: bool, bytes: bool) -> Option<(Val<'static>, usize)> {
     let quote = ["'''", "\"\"\"", "'", "\""].into_iter().find(|quote| text.starts_with(quote))?;
-    let (mut out, mut rest) = (Vec::new(), &text[quote.len()..]);
+    let mut out = Vec::new();
+    let mut rest = &text[quote.len()..];
     while !rest.starts_with(quote) {
         let mut next = rest.chars().next()?;
         rest = &rest[next.len_utf8()..];
@@ -146,7 +154,11 @@ fn quoted(text: &str, raw: bool, bytes: bool) -> Option<(Val<'static>, usize)> {
         }
         out.extend(next.encode_utf8(&mut [0; 4]).bytes());
     }
-    let value = if bytes { Val::Bytes(out.into()) } else { String::from_utf8(out).ok()?.into() };
+    let value = if bytes {
+        Val::Bytes(out.into())
+    } else {
+        String::from_utf8(out).ok()?.into()
+    };
     Some((value, text.len() - rest.len() + quote.len()))
 }
 

@@ -17,7 +17,11 @@ type Parsed<T = Expr> = Result<T, Mistake>;
 pub fn parse(source: &str) -> Parsed {
     let mut parser = Parser { tokens: tokens(source)?, next: 0, end: source.len(), depth: 0 };
     let expr = parser.expression()?;
-    if parser.next < parser.tokens.len() { Err(parser.unexpected("<EOF>")) } else { Ok(expr) }
+    if parser.next < parser.tokens.len() {
+        Err(parser.unexpected("<EOF>"))
+    } else {
+        Ok(expr)
+    }
 }
 
 struct Parser<'s> {
@@ -29,7 +33,11 @@ struct Parser<'s> {
 
 fn node(node: Node, at: usize) -> Parsed {
     let expr = Expr::new(node, at);
-    if expr.depth > MAX_DEPTH { Err(Mistake::too_deep(at)) } else { Ok(expr) }
+    if expr.depth > MAX_DEPTH {
+        Err(Mistake::too_deep(at))
+    } else {
+        Ok(expr)
+    }
 }
 
 fn call(name: &str, method: bool, arguments: Vec<Expr>, at: usize) -> Parsed {
@@ -84,7 +92,11 @@ impl<'s> Parser<'s> {
     }
 
     fn expect(&mut self, sign: &str) -> Parsed<()> {
-        if self.take(sign) { Ok(()) } else { Err(self.unexpected(&format!("'{sign}'"))) }
+        if self.take(sign) {
+            Ok(())
+        } else {
+            Err(self.unexpected(&format!("'{sign}'")))
+        }
     }
 
     fn word(&mut self) -> Parsed<&'s str> {
@@ -124,7 +136,8 @@ impl<'s> Parser<'s> {
     fn binary(&mut self, loosest: usize) -> Parsed {
         let mut left = self.unary()?;
         while let Some(level) = (loosest..OPERATORS.len()).find(|level| OPERATORS[*level].contains(&self.text(0))) {
-            let (sign, at) = (self.text(0), self.at());
+            let sign = self.text(0);
+            let at = self.at();
             self.next += 1;
             left = operation(left, sign, self.nested(|parser| parser.binary(level + 1))?, at)?;
         }
@@ -132,7 +145,9 @@ impl<'s> Parser<'s> {
     }
 
     fn unary(&mut self) -> Parsed {
-        let (sign, at, mut odd) = (self.text(0), self.at(), false);
+        let sign = self.text(0);
+        let at = self.at();
+        let mut odd = false;
         while matches!(sign, "!" | "-") && !self.at_negative_number() && self.take(sign) {
             odd = !odd;
         }
@@ -140,7 +155,11 @@ impl<'s> Parser<'s> {
         while matches!(self.text(0), "." | "[") {
             operand = self.suffix(operand)?;
         }
-        if odd { call(if sign == "!" { "!_" } else { "-_" }, false, vec![operand], at) } else { Ok(operand) }
+        if odd {
+            call(if sign == "!" { "!_" } else { "-_" }, false, vec![operand], at)
+        } else {
+            Ok(operand)
+        }
     }
 
     fn at_negative_number(&self) -> bool {
@@ -148,7 +167,8 @@ impl<'s> Parser<'s> {
     }
 
     fn suffix(&mut self, operand: Expr) -> Parsed {
-        let (at, index) = (self.at(), self.text(0) == "[");
+        let at = self.at();
+        let index = self.text(0) == "[";
         self.next += 1;
         let access = if self.take("?") { Access::Optional } else { Access::Plain };
         if index {
@@ -167,7 +187,8 @@ impl<'s> Parser<'s> {
     }
 
     fn arguments(&mut self, name: &str, mut arguments: Vec<Expr>) -> Parsed {
-        let (at, method) = (self.at(), !arguments.is_empty());
+        let at = self.at();
+        let method = !arguments.is_empty();
         self.next += 1;
         let mut more = self.text(0) != ")";
         while more {
@@ -193,7 +214,8 @@ impl<'s> Parser<'s> {
     }
 
     fn literal(&mut self) -> Parsed {
-        let (at, sign) = (self.at(), if self.at_negative_number() { -1 } else { 1 });
+        let at = self.at();
+        let sign = if self.at_negative_number() { -1 } else { 1 };
         self.next += usize::from(sign < 0);
         let value = match self.class(0) {
             Some(Class::Int(magnitude)) => Val::Int(
@@ -211,7 +233,8 @@ impl<'s> Parser<'s> {
 
     fn named(&mut self) -> Parsed {
         self.take(".");
-        let (at, name) = (self.at(), self.word()?);
+        let at = self.at();
+        let name = self.word()?;
         let mut ahead = 0;
         while self.text(ahead) == "." && matches!(self.class(ahead + 1), Some(Class::Word)) {
             ahead += 2;
@@ -264,6 +287,10 @@ impl<'s> Parser<'s> {
                 break;
             }
         }
-        if self.take(close) { Ok(all) } else { Err(self.unexpected(&format!("{{'{close}', ','}}"))) }
+        if self.take(close) {
+            Ok(all)
+        } else {
+            Err(self.unexpected(&format!("{{'{close}', ','}}")))
+        }
     }
 }

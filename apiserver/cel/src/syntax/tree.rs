@@ -99,7 +99,11 @@ impl Expr {
     }
 
     pub fn literal(&self) -> Option<&Val<'static>> {
-        if let Node::Literal(value) = &*self.node { Some(value) } else { None }
+        if let Node::Literal(value) = &*self.node {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     pub fn name(&self) -> Option<&str> {

@@ -75,7 +75,8 @@ fn damaged_expressions_are_refused_or_run() {
     for line in include_str!("expressions.txt").lines() {
         let source = &line[17..];
         for (cut, removed) in source.char_indices().step_by(7) {
-            let (before, after) = (&source[..cut], &source[cut + removed.len_utf8()..]);
+            let before = &source[..cut];
+            let after = &source[cut + removed.len_utf8()..];
             for damaged in [before.to_owned(), format!("{before}{after}"), format!("{before}é{after}")] {
                 if let Ok(program) = environment.compile(&damaged) {
                     ran += usize::from(program.evaluate(&Bindings::new().bind("self", &value), &mut 100_000).is_ok());

@@ -56,7 +56,11 @@ fn failures_have_upstreams_words() {
 fn mistakes_have_upstreams_words() {
     let headlines = |source| {
         let message = sample().0.compile(source).unwrap_err().0;
-        message.lines().filter_map(|line| line.strip_prefix("ERROR: <input>:")).collect::<Vec<_>>().join(" & ")
+        message
+            .lines()
+            .filter_map(|line| line.strip_prefix("ERROR: <input>:"))
+            .collect::<Vec<_>>()
+            .join(" & ")
     };
     for (source, expected) in [
         ("self.x1 == self.y1", "1:5: undefined field 'x1' & 1:16: undefined field 'y1'"),

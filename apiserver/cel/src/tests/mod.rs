@@ -35,7 +35,11 @@ fn outcomes_and_estimates_are_those_of_upstream() {
         };
         let result = run(&environment, source, &value).0;
         assert_eq!(result.map_or("error".into(), |value| value.to_string()), outcome, "{source}");
-        let estimate = if program.max_cost() > 1_000_000_000 { "huge".into() } else { program.max_cost().to_string() };
+        let estimate = if program.max_cost() > 1_000_000_000 {
+            "huge".into()
+        } else {
+            program.max_cost().to_string()
+        };
         assert_eq!(estimate, cost, "{source}");
     }
 }
@@ -62,7 +66,8 @@ fn stored_expressions_have_the_newest_list_functions() {
 #[test]
 fn an_optional_variable_is_empty_until_bound() {
     let environment = Environment::new().variable("oldSelf", Type::optional(Type::int()));
-    let (program, old) = (environment.compile("oldSelf.orValue(1)").unwrap(), json!(2));
+    let program = environment.compile("oldSelf.orValue(1)").unwrap();
+    let old = json!(2);
     assert_eq!(program.evaluate(&Bindings::new(), &mut 100), Ok(json!(1)));
     assert_eq!(program.evaluate(&Bindings::new().bind("oldSelf", &old), &mut 100), Ok(json!(2)));
     assert!(program.uses("oldSelf") && !program.uses("self"));

@@ -13,8 +13,10 @@ fn variables_are_evaluated_when_read_and_only_once() {
     for (name, source) in [("sum", "self.sum()"), ("fails", "self.absent"), ("broken", "(")] {
         environment.define(name, environment.compile(source).map(Arc::new));
     }
-    let (sum, value) = (environment.compile("variables.sum").unwrap(), json!(vec![1; 100]));
-    let (bindings, mut budget) = (Bindings::new().bind("self", &value), 1000);
+    let sum = environment.compile("variables.sum").unwrap();
+    let value = json!(vec![1; 100]);
+    let bindings = Bindings::new().bind("self", &value);
+    let mut budget = 1000;
     for left in [897, 895] {
         assert_eq!((sum.evaluate(&bindings, &mut budget), budget), (Ok(json!(100)), left));
     }
@@ -29,8 +31,12 @@ fn an_undecided_question_stops_the_evaluation_and_costs_nothing() {
     let source = "authorizer.requestResource.subresource('scale').labelSelector('a=b').check('get').allowed() || true";
     let program = Environment::new().authorizer().compile(source).unwrap();
     let request = Check { resource: "pods".into(), ..Check::default() };
-    let asked =
-        Check { verb: "get".into(), subresource: "scale".into(), label_selector: "a=b".into(), ..request.clone() };
+    let asked = Check {
+        verb: "get".into(),
+        subresource: "scale".into(),
+        label_selector: "a=b".into(),
+        ..request.clone()
+    };
     let mut budget = 400_000;
     let waiting = program.evaluate(&Bindings::new().authorizer(&|_| None, &request), &mut budget);
     assert_eq!((waiting, budget), (Err(Error::Undecided(Box::new(asked))), 400_000));

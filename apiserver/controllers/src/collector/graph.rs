@@ -117,7 +117,9 @@ impl Graph {
     }
 
     fn update(&mut self, resource: &Arc<Resource>, metadata: &Metadata, due: &mut Vec<Uid>) {
-        let (uid, waits, seen) = (metadata.uid.as_str(), Wait::of(metadata), self.clock);
+        let uid = metadata.uid.as_str();
+        let waits = Wait::of(metadata);
+        let seen = self.clock;
         if let Some(owner) = self.owners.get_mut(uid) {
             owner.life = Life::Alive { place: Place::of(resource, metadata), seen };
         }
@@ -136,7 +138,8 @@ impl Graph {
         }
         let uid = Uid::from(uid);
         let owners = references.iter().map(|reference| self.link(reference, &uid)).collect();
-        self.nodes.insert(uid.clone(), Node { place: Place::of(resource, metadata), owners, waits, seen });
+        self.nodes
+            .insert(uid.clone(), Node { place: Place::of(resource, metadata), owners, waits, seen });
         if waits == Some(Wait::Foreground) {
             due.extend(self.dependents(&uid).cloned());
         }
@@ -198,7 +201,9 @@ impl Graph {
 
     fn is_sound(&self, reference: &Reference, namespace: &str) -> bool {
         let uid = reference.uid.as_str();
-        let Some(Owner { life: Life::Alive { place, .. }, .. }) = self.owners.get(uid) else { return false };
+        let Some(Owner { life: Life::Alive { place, .. }, .. }) = self.owners.get(uid) else {
+            return false;
+        };
         *place.name == *reference.name
             && place.resource.is_kind(&reference.api_version, &reference.kind)
             && place.can_own_in(namespace)

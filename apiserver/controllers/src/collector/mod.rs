@@ -100,7 +100,9 @@ impl Collector {
     /// Deletes an object that has no owner left, or drops its references to those that are going.
     async fn examine(&self, uid: &str, place: &Place) -> Outcome {
         let path = place.path();
-        let Some((metadata, object)) = self.read(uid, &path).await? else { return Ok(None) };
+        let Some((metadata, object)) = self.read(uid, &path).await? else {
+            return Ok(None);
+        };
         if metadata.awaits_removal() {
             return Ok(None);
         }
@@ -165,7 +167,10 @@ impl Collector {
     async fn orphan(&self, uid: &str, place: &Place) -> Outcome {
         let dependents: Vec<_> = {
             let graph = self.graph.lock();
-            graph.dependents(uid).filter_map(|dependent| Some((dependent.clone(), graph.place(dependent)?))).collect()
+            graph
+                .dependents(uid)
+                .filter_map(|dependent| Some((dependent.clone(), graph.place(dependent)?)))
+                .collect()
         };
         for some in dependents.chunks(ORPHANS_AT_ONCE) {
             let mut patches = Vec::new();
@@ -183,7 +188,9 @@ impl Collector {
 
     async fn disown(&self, owner: &str, dependent: &str, place: &Place) -> Result<()> {
         let path = place.path();
-        let Some((metadata, object)) = self.read(dependent, &path).await? else { return Ok(()) };
+        let Some((metadata, object)) = self.read(dependent, &path).await? else {
+            return Ok(());
+        };
         let references = object["metadata"]["ownerReferences"].items().iter();
         let kept: Vec<_> = references.filter(|reference| reference["uid"] != owner).cloned().collect();
         if kept.len() == metadata.owner_references.len() {

@@ -10,7 +10,9 @@ use crate::informers::Event;
 use crate::object::Object;
 
 fn things() -> Arc<Resource> {
-    let (id, kind, versions) = ("things".into(), "Thing".into(), vec!["v1".into()]);
+    let id = "things".into();
+    let kind = "Thing".into();
+    let versions = vec!["v1".into()];
     Arc::new(Resource { id, kind, versions, namespaced: true, ..Resource::default() })
 }
 
@@ -28,7 +30,8 @@ fn thing(name: &str, owners: &[&str], waits: bool) -> Object {
 
 #[test]
 fn a_known_owner_vouches_only_for_dependents_that_name_it_rightly() {
-    let (mut graph, things) = (Graph::default(), things());
+    let mut graph = Graph::default();
+    let things = things();
     assert_eq!(graph.observe(&things, Event::Present(&thing("first", &["owner"], false))), ["first".into()]);
     assert!(graph.confirm("owner", Place::of(&things, &thing("owner", &[], false).metadata), graph.clock()));
     assert!(graph.observe(&things, Event::Present(&thing("second", &["owner"], false))).is_empty());
@@ -39,7 +42,9 @@ fn a_known_owner_vouches_only_for_dependents_that_name_it_rightly() {
 
 #[test]
 fn a_late_read_does_not_revive_a_deleted_owner() {
-    let (mut graph, things, owner) = (Graph::default(), things(), thing("owner", &[], false));
+    let mut graph = Graph::default();
+    let things = things();
+    let owner = thing("owner", &[], false);
     graph.observe(&things, Event::Present(&thing("dependent", &["owner"], false)));
     assert_eq!(graph.observe(&things, Event::Deleted(&owner)), ["dependent".into()]);
     graph.confirm("owner", Place::of(&things, &owner.metadata), graph.clock());
@@ -48,7 +53,8 @@ fn a_late_read_does_not_revive_a_deleted_owner() {
 
 #[test]
 fn a_new_list_reveals_deletions_that_were_missed() {
-    let (mut graph, things) = (Graph::default(), things());
+    let mut graph = Graph::default();
+    let things = things();
     let [dependent, owner, blocker, waiting] =
         [thing("d", &["o"], false), thing("o", &[], false), thing("b", &["w"], false), thing("w", &[], true)];
     for object in [&dependent, &owner, &blocker, &waiting] {
@@ -64,7 +70,8 @@ fn a_new_list_reveals_deletions_that_were_missed() {
 
 #[test]
 fn a_cycle_does_not_wait_for_itself_but_a_chain_goes_from_the_bottom() {
-    let (mut graph, things) = (Graph::default(), things());
+    let mut graph = Graph::default();
+    let things = things();
     for object in [thing("a", &[], true), thing("b", &["a"], true), thing("c", &["b"], true)] {
         graph.observe(&things, Event::Present(&object));
     }

@@ -19,14 +19,22 @@ fn definition(spec: Value) -> Value {
 
 /// Each cause as its field and the end of its reason, and then each warning.
 fn judge(strategy: &dyn Strategy, mut object: Value, old: Option<&Value>) -> Vec<String> {
-    let (user, mut causes) = (User::default(), Causes::default());
+    let user = User::default();
+    let mut causes = Causes::default();
     let change = Change { old, subresource: "", user: &user };
     strategy.fill_defaults(&mut object);
     strategy.prepare(&mut object, change);
     strategy.validate(&object, change, &mut causes);
     let line =
         |cause: &Value| format!("{} {}", cause["field"].text(), cause["reason"].text().replace("FieldValue", ""));
-    causes.items().iter().map(line).collect::<Vec<_>>().into_iter().chain(causes.take_warnings()).collect()
+    causes
+        .items()
+        .iter()
+        .map(line)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .chain(causes.take_warnings())
+        .collect()
 }
 
 fn strategy(spec: Value) -> std::sync::Arc<dyn Strategy> {
@@ -91,7 +99,8 @@ fn only_unchanged_items_of_a_map_list_are_forgiven() {
 fn pruning_goes_on_past_a_malformed_resource() {
     let inner =
         json!({"type": "object", "x-kubernetes-embedded-resource": true, "properties": {"b": {"type": "number"}}});
-    let (mut object, mut notes) = (thing(json!({"kind": 1, "b": 2.0, "z": 1})), Notes::default());
+    let mut object = thing(json!({"kind": 1, "b": 2.0, "z": 1}));
+    let mut notes = Notes::default();
     assert_eq!(
         strategy(inner).conform(&mut object, &mut notes).unwrap_err().0,
         "spec.kind: Invalid value: 1: must be a string"

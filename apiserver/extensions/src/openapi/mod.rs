@@ -65,7 +65,13 @@ impl Documents {
     pub fn new(kinds: impl IntoIterator<Item = Arc<Kind>>, describe: Describe) -> Self {
         let mut groups = BTreeMap::<_, Group>::new();
         kinds.into_iter().for_each(|kind| groups.entry(kind.names.root()).or_default().kinds.push(kind));
-        Self { groups, describe, index: OnceLock::new(), v2_json: OnceLock::new(), v2_protobuf: OnceLock::new() }
+        Self {
+            groups,
+            describe,
+            index: OnceLock::new(),
+            v2_json: OnceLock::new(),
+            v2_protobuf: OnceLock::new(),
+        }
     }
 
     /// The document at a URL's path, given the request's `Accept`. The first call for each blocks while it is built.
@@ -99,7 +105,8 @@ impl Documents {
     }
 
     fn build<'a>(&self, kinds: impl IntoIterator<Item = &'a Arc<Kind>>, dialect: Dialect) -> Value {
-        let (mut paths, mut schemas) = (json!({}), Schemas::new(dialect, self.describe));
+        let mut paths = json!({});
+        let mut schemas = Schemas::new(dialect, self.describe);
         let mut kinds = Vec::from_iter(kinds);
         // Built-in kinds go first, so that no definition can take the name of one of their schemas.
         kinds.sort_by_key(|kind| kind.built_in_schema().is_none());
@@ -130,7 +137,11 @@ impl Group {
             let names =
                 Vec::from_iter(all_names.map(|each| (&each.plural, &each.kind, each.namespaced, &each.facts.0)));
             let selectable = Vec::from_iter(kind.selectable.iter().map(|field| &field.name));
-            let schema = if let Schema::Custom(schema) = &kind.schema { Some(schema) } else { None };
+            let schema = if let Schema::Custom(schema) = &kind.schema {
+                Some(schema)
+            } else {
+                None
+            };
             sources.push((names, selectable, schema));
         }
         let hash = hash(&(env!("CARGO_PKG_VERSION"), sources));

@@ -95,8 +95,13 @@ pub fn add(paths: &mut Value, kind: &Kind, schemas: &mut Schemas) {
             // Streams, such as `exec`.
             None => continue,
         };
-        let endpoint =
-            Endpoint { kind, subresource, carries: group_version_kind(&api_version, &names.kind), object, list: &list };
+        let endpoint = Endpoint {
+            kind,
+            subresource,
+            carries: group_version_kind(&api_version, &names.kind),
+            object,
+            list: &list,
+        };
         for operation in OPERATIONS.iter().filter(|each| names.facts.list("verbs").any(|verb| verb == each.verb)) {
             endpoint.add(paths, operation, kind.names.namespaced, schemas);
             if kind.names.namespaced && operation.verb == "list" {
@@ -115,8 +120,9 @@ impl Endpoint<'_> {
     fn add(&self, paths: &mut Value, operation: &Operation, in_namespace: bool, schemas: &mut Schemas) {
         let named = !self.subresource.is_empty() || !matches!(operation.verb, "list" | "create" | "deletecollection");
         let scope = if in_namespace { "/namespaces/{namespace}" } else { "" };
-        let (root, plural, name) =
-            (self.kind.names.root(), &self.kind.names.plural, if named { "/{name}" } else { "" });
+        let root = self.kind.names.root();
+        let plural = &self.kind.names.plural;
+        let name = if named { "/{name}" } else { "" };
         let path = format!("{root}{scope}/{plural}{name}/{}", self.subresource);
         let item = &mut paths[path.trim_end_matches('/')];
         let variables = [("name", named), ("namespace", in_namespace)].into_iter().filter(|each| each.1);
@@ -128,14 +134,22 @@ impl Endpoint<'_> {
 
     /// Such as `listAppsV1DeploymentForAllNamespaces`. Generated clients name their methods by it.
     fn id(&self, operation: &Operation, in_namespace: bool) -> String {
-        let group = if self.kind.group().is_empty() { "core" } else { self.kind.group().trim_end_matches(".k8s.io") };
+        let group = if self.kind.group().is_empty() {
+            "core"
+        } else {
+            self.kind.group().trim_end_matches(".k8s.io")
+        };
         let words = group.split(['.', '-']).chain([
             self.kind.version(),
             if operation.verb == "deletecollection" { "Collection" } else { "" },
             if in_namespace { "Namespaced" } else { "" },
             &self.kind.names.kind,
             self.subresource,
-            if self.kind.names.namespaced && !in_namespace { "ForAllNamespaces" } else { "" },
+            if self.kind.names.namespaced && !in_namespace {
+                "ForAllNamespaces"
+            } else {
+                ""
+            },
         ]);
         let capitalised = words.filter_map(|word| word.split_at_checked(1)).map(|word| word.0.to_uppercase() + word.1);
         capitalised.fold(operation.word.to_owned(), |id, word| id + &word)
@@ -160,7 +174,8 @@ impl Endpoint<'_> {
         let mut parameters = Vec::from_iter(query.map(|each| parameter(each, "query", schemas.dialect)));
         let mut described =
             json!({"x-kubernetes-action": operation.action, "x-kubernetes-group-version-kind": self.carries});
-        let (mut response, required) = (json!({"description": "Success"}), operation.method != "delete");
+        let mut response = json!({"description": "Success"});
+        let required = operation.method != "delete";
         if schemas.dialect == Dialect::V2 {
             response["schema"] = answer;
             described["produces"] = offered(FORMATS).into();

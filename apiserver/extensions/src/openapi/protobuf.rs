@@ -75,7 +75,11 @@ fn parameter(value: &Value) -> Vec<u8> {
 }
 
 fn schema(value: &Value) -> Vec<u8> {
-    let rest = if value["additionalProperties"].is_object() { Within(1, &Message(schema)) } else { Within(2, &Flag) };
+    let rest = if value["additionalProperties"].is_object() {
+        Within(1, &Message(schema))
+    } else {
+        Within(2, &Flag)
+    };
     let fields = [
         ("$ref", 1, Text),
         ("format", 2, Text),

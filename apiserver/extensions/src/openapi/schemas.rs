@@ -81,7 +81,9 @@ impl Schemas {
     /// What is said of one field of a built-in kind.
     pub fn description(&mut self, kind: &str, field: &str) -> Value {
         self.load_texts(kind);
-        self.texts.get(kind).map_or(Value::Null, |texts| texts["properties"][field]["description"].clone())
+        self.texts
+            .get(kind)
+            .map_or(Value::Null, |texts| texts["properties"][field]["description"].clone())
     }
 
     fn load_texts(&mut self, name: &str) {
@@ -104,11 +106,19 @@ impl Schemas {
 
     /// A reference that other keys may stand beside.
     pub fn extensible(&self, reference: Value) -> Value {
-        if self.dialect == Dialect::V2 { reference } else { json!({"allOf": [reference]}) }
+        if self.dialect == Dialect::V2 {
+            reference
+        } else {
+            json!({"allOf": [reference]})
+        }
     }
 
     fn reference(&self, name: &str) -> Value {
-        let place = if self.dialect == Dialect::V2 { "definitions" } else { "components/schemas" };
+        let place = if self.dialect == Dialect::V2 {
+            "definitions"
+        } else {
+            "components/schemas"
+        };
         json!({"$ref": format!("#/{place}/{name}")})
     }
 
@@ -133,7 +143,11 @@ impl Schemas {
         let date = || json!({"type": "string", "format": "date-time"});
         let is_v2 = self.dialect == Dialect::V2;
         let either = |types: [&str; 2]| {
-            if is_v2 { json!({"type": "string"}) } else { json!({"oneOf": types.map(|each| json!({"type": each}))}) }
+            if is_v2 {
+                json!({"type": "string"})
+            } else {
+                json!({"oneOf": types.map(|each| json!({"type": each}))})
+            }
         };
         let named = match kind {
             Type::String if facts.get("enum").is_some() => {

@@ -42,7 +42,10 @@ fn every_link_and_reference_leads_somewhere() {
         usize::from(reference.is_some()) + below.map(|value| check(document, value)).sum::<usize>()
     }
     let documents = documents(json!({"type": "object"}));
-    let links = read(&documents, V3)["paths"].entries().map(|entry| format!("{V3}/{}", entry.0)).collect::<Vec<_>>();
+    let links = read(&documents, V3)["paths"]
+        .entries()
+        .map(|entry| format!("{V3}/{}", entry.0))
+        .collect::<Vec<_>>();
     assert!(links.len() > 20);
     for path in links.iter().map(String::as_str).chain([V2]) {
         let document = read(&documents, path);
@@ -56,7 +59,8 @@ fn v2_leaves_out_what_would_make_kubectl_refuse_a_valid_object() {
         "a": {"type": "array", "nullable": true, "items": {"type": "string"}},
         "b": {"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {"c": {"type": "string"}}},
     }});
-    let (documents, name) = (documents(spec.clone()), "com.example.a.v1.Widget");
+    let documents = documents(spec.clone());
+    let name = "com.example.a.v1.Widget";
     let lowered = json!({"type": "object", "required": ["b"], "properties": {"a": {}, "b": {"x-kubernetes-preserve-unknown-fields": true}}});
     assert_eq!(read(&documents, V2)["definitions"][name]["properties"]["spec"], lowered);
     assert_eq!(
@@ -86,7 +90,11 @@ fn a_definition_cannot_replace_a_built_in_schema() {
     for (api_version, kind, name) in [
         ("core.api.k8s.io/v1", "Pod", "io.k8s.api.core.v1.Pod"),
         ("storage.api.k8s.io/v1", "StorageClass", "io.k8s.api.storage.v1.StorageClass"),
-        ("meta.apis.pkg.apimachinery.k8s.io/v1", "ObjectMeta", "io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta"),
+        (
+            "meta.apis.pkg.apimachinery.k8s.io/v1",
+            "ObjectMeta",
+            "io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta",
+        ),
     ] {
         let definitions =
             read(&documents_with(api_version, kind, json!({"type": "integer"})), V2)["definitions"].take();

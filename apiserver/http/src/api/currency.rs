@@ -31,8 +31,10 @@ pub struct Currency {
 impl Currency {
     pub fn new(registry: &Registry) -> Arc<Self> {
         let rbac = ["roles", "clusterroles", "rolebindings", "clusterrolebindings"];
-        let all =
-            rbac.map(|plural| ("rbac.authorization.k8s.io/v1", plural)).into_iter().chain([("v1", "serviceaccounts")]);
+        let all = rbac
+            .map(|plural| ("rbac.authorization.k8s.io/v1", plural))
+            .into_iter()
+            .chain([("v1", "serviceaccounts")]);
         let resources = all.filter_map(|(api_version, plural)| registry.resource(api_version, plural)).collect();
         Arc::new(Self {
             storage: registry.storage().clone(),

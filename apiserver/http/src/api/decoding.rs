@@ -78,7 +78,11 @@ pub fn check_type(kind: &Kind, object: &Value, body: &[u8]) -> Result<()> {
 }
 
 pub fn read_patch(kind: patch::Kind, body: &[u8]) -> Result<Document> {
-    let prefix = if kind == patch::Kind::Strategic { "" } else { "error decoding patch: " };
+    let prefix = if kind == patch::Kind::Strategic {
+        ""
+    } else {
+        "error decoding patch: "
+    };
     let refuse = |why: Malformed| Status::bad_request(format!("{prefix}{why}"));
     let mut patch = text::from_json_body(body).map_err(refuse)?;
     match (kind, &patch.value) {

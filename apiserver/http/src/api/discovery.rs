@@ -85,9 +85,12 @@ fn groups(served: &Served) -> Vec<(&str, Versions<'_>)> {
 impl Documents {
     fn new(served: Arc<Served>, address: SocketAddr) -> Self {
         let mut plain = BTreeMap::from([("/version".to_owned(), version())]);
-        let (mut named_groups, mut core_items, mut named_items) = (Vec::new(), Vec::new(), Vec::new());
+        let mut named_groups = Vec::new();
+        let mut core_items = Vec::new();
+        let mut named_items = Vec::new();
         for (group, versions) in groups(&served) {
-            let (mut references, mut described) = (Vec::new(), Vec::new());
+            let mut references = Vec::new();
+            let mut described = Vec::new();
             for (version, kinds) in &versions {
                 plain.insert(kinds[0].names.root(), resource_list(kinds));
                 references.push(json!({"groupVersion": kinds[0].names.api_version, "version": version}));
@@ -137,7 +140,9 @@ impl Documents {
             && call.head.method == Method::GET
         {
             let mut reply = reply::whole(StatusCode::MOVED_PERMANENTLY, JSON, "");
-            reply.headers_mut().insert(header::LOCATION, HeaderValue::try_from(&link.url).map_err(Status::internal)?);
+            reply
+                .headers_mut()
+                .insert(header::LOCATION, HeaderValue::try_from(&link.url).map_err(Status::internal)?);
             return Ok(reply);
         }
 
@@ -188,13 +193,18 @@ fn resource_list(kinds: &[&Kind]) -> Value {
         }
         resource
     };
-    let (api_version, resources) = (&kinds[0].names.api_version, all.map(describe).collect::<Value>());
+    let api_version = &kinds[0].names.api_version;
+    let resources = all.map(describe).collect::<Value>();
     json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": resources})
 }
 
 fn aggregated_resource(kind: &Kind) -> Value {
     let response_kind = |names: &Names| {
-        let own = if kind.built_in_schema().is_some() { ("", "") } else { (names.group(), names.version()) };
+        let own = if kind.built_in_schema().is_some() {
+            ("", "")
+        } else {
+            (names.group(), names.version())
+        };
         let (group, version) = names.facts.get("group").zip(names.facts.get("version")).unwrap_or(own);
         json!({"group": group, "version": version, "kind": names.kind})
     };

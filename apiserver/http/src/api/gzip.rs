@@ -40,8 +40,12 @@ pub fn offer(mut reply: Reply, request: &HeaderMap) -> Reply {
     reply.headers_mut().append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
     reply.map(|body| {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        let chunks =
-            body.into_data_stream().map_ok(in_steps).try_flatten().map_ok(Some).chain(stream::iter([Ok(None)]));
+        let chunks = body
+            .into_data_stream()
+            .map_ok(in_steps)
+            .try_flatten()
+            .map_ok(Some)
+            .chain(stream::iter([Ok(None)]));
         let compress = move |chunk: Result<Option<Bytes>, Status>| {
             match chunk? {
                 Some(chunk) => encoder.write_all(&chunk),

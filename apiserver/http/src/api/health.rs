@@ -31,7 +31,8 @@ pub async fn probe(registry: &Registry, stopping: bool, path: &str, query: &Quer
     if only.is_some_and(|check| !checks.contains(&check)) {
         return Some(Err(Status::no_route()));
     }
-    let (mut report, mut healthy) = (String::new(), true);
+    let mut report = String::new();
+    let mut healthy = true;
     for check in checks.iter().copied().filter(|check| only.is_none_or(|only| only == *check)) {
         let (sign, verdict) = if query.all("exclude").any(|excluded| excluded == check) {
             ('+', "excluded: ok")

@@ -82,7 +82,11 @@ impl<'a> Wish<'a> {
     }
 
     fn parameter(&self, key: &str) -> &'a str {
-        self.0.split(';').skip(1).find_map(|pair| pair.trim().strip_prefix(key)?.strip_prefix('=')).unwrap_or_default()
+        self.0
+            .split(';')
+            .skip(1)
+            .find_map(|pair| pair.trim().strip_prefix(key)?.strip_prefix('='))
+            .unwrap_or_default()
     }
 
     /// Group, version and kind.
@@ -124,8 +128,10 @@ pub fn format_for_status(headers: &HeaderMap) -> Format {
 }
 
 pub fn wants_aggregated_discovery(headers: &HeaderMap) -> bool {
-    let mut conversions =
-        Wish::all(headers).into_iter().filter(|wish| wish.format().is_some()).map(|wish| wish.conversion());
+    let mut conversions = Wish::all(headers)
+        .into_iter()
+        .filter(|wish| wish.format().is_some())
+        .map(|wish| wish.conversion());
     let aggregated = ["apidiscovery.k8s.io", "v2", "APIGroupDiscoveryList"];
     conversions.find(|conversion| [aggregated, [""; 3]].contains(conversion)) == Some(aggregated)
 }
@@ -140,7 +146,9 @@ pub fn read_document(headers: &HeaderMap, body: &Bytes, kind: &str, schema: Opti
         (_, Some(_)) => return Err(unsupported(&[JSON, YAML, PROTOBUF])),
         (_, None) => return Err(unsupported(&[JSON, YAML])),
     };
-    parsed.and_then(decoding::require_object).map_err(|why| decoding::unrecognized(kind, &why, body))
+    parsed
+        .and_then(decoding::require_object)
+        .map_err(|why| decoding::unrecognized(kind, &why, body))
 }
 
 fn read_json(body: &Bytes) -> std::result::Result<Document, Malformed> {
@@ -165,7 +173,9 @@ pub fn patch_kind(headers: &HeaderMap, custom: bool) -> Result<Option<patch::Kin
     let patches = PATCHES.into_iter().filter(|patch| !custom || patch.1 != patch::Kind::Strategic);
     let known = patches.map(|(name, kind)| (name, Some(kind))).chain([(APPLY, None)]);
     let found = known.clone().find(|patch| media_type.eq_ignore_ascii_case(patch.0));
-    found.map(|patch| patch.1).ok_or_else(|| unsupported(&known.map(|patch| patch.0).collect::<Vec<_>>()))
+    found
+        .map(|patch| patch.1)
+        .ok_or_else(|| unsupported(&known.map(|patch| patch.0).collect::<Vec<_>>()))
 }
 
 /// Whether a body may stand for far more than its size: YAML with aliases, or a JSON patch that copies.

@@ -60,7 +60,8 @@ struct ResourceNames<T> {
 impl Metrics {
     pub fn new() -> Self {
         let mut all = prometheus_client::registry::Registry::with_prefix("apiserver");
-        let (requests, objects) = (Family::default(), Family::default());
+        let requests = Family::default();
+        let objects = Family::default();
         let durations = Family::new_with_constructor((|| Histogram::new(SECONDS)) as fn() -> Histogram);
         all.register("request", "Requests that were answered", requests.clone());
         all.register("request_duration_seconds", "The time until an answer began", durations.clone());
@@ -71,7 +72,15 @@ impl Metrics {
             "Stored values that cannot be decoded or converted",
             unreadable.clone(),
         );
-        Self { all, scraping: Mutex::new(()), requests, durations, series: Mutex::default(), objects, unreadable }
+        Self {
+            all,
+            scraping: Mutex::new(()),
+            requests,
+            durations,
+            series: Mutex::default(),
+            objects,
+            unreadable,
+        }
     }
 
     pub fn count(&self, registry: &Registry, path: &Path, code: StatusCode, took: Duration) {

@@ -170,15 +170,28 @@ impl Api {
         origin: &Origin,
         progress: Option<&Progress>,
     ) -> Reply {
-        let ((head, body), started) = (request.into_parts(), Instant::now());
+        let (head, body) = request.into_parts();
+        let started = Instant::now();
         // Parsed once, so that authorization and routing cannot disagree about what is asked for.
         let text = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy();
         let query = &Query::parse(head.uri.query().unwrap_or_default());
         let path = &Path::parse(&head.method, &text, query.flag("watch") == Some(true));
         let timeout = query.timeout().map_or(self.request_timeout, |asked| asked.min(self.request_timeout));
-        let (id, (remarks, trail, class, seats)) = (request_id(&head), Default::default());
-        let mut visit =
-            Visit { head: &head, query, path, id: &id, timeout, remarks, trail, class, seats, body_bytes: 0, progress };
+        let id = request_id(&head);
+        let (remarks, trail, class, seats) = Default::default();
+        let mut visit = Visit {
+            head: &head,
+            query,
+            path,
+            id: &id,
+            timeout,
+            remarks,
+            trail,
+            class,
+            seats,
+            body_bytes: 0,
+            progress,
+        };
 
         let outcome = {
             // Pinned where they are made, since they are large to move.
@@ -214,8 +227,8 @@ impl Api {
                 // What admission says of a Secret may quote it.
                 let secret =
                     matches!(path, Path::Resource(path) if path.resource == "secrets") && head.method != Method::GET;
-                let (path, error) =
-                    (head.uri.path(), if secret { status.code.to_string() } else { status.to_string() });
+                let path = head.uri.path();
+                let error = if secret { status.code.to_string() } else { status.to_string() };
                 tracing::warn!(method = %head.method, ?path, ?error, "a request failed");
             }
             render::failure(&status, media::format_for_status(&head.headers))
@@ -243,8 +256,11 @@ impl Api {
     }
 
     async fn pass(&self, visit: &mut Visit<'_>, body: impl RequestBody, origin: &Origin) -> Result<Reply> {
-        let (Visit { head, query, path, .. }, registry) = (&*visit, &*self.registry);
-        let (head, query, path) = (*head, *query, *path);
+        let Visit { head, query, path, .. } = &*visit;
+        let registry = &*self.registry;
+        let head = *head;
+        let query = *query;
+        let path = *path;
         // Selectors can be as long as an object.
         keelson_offload::expect(head.uri.query().map_or(0, str::len)).await;
         let asked = path.access(&head.method, query);
@@ -255,11 +271,13 @@ impl Api {
             Origin::Inside(user) => (Ok(Arc::clone(user)), None),
         };
         if let Some(audit) = &self.door.audit {
-            let (id, nobody) = (visit.id.to_str().unwrap_or_default(), User::default());
+            let id = visit.id.to_str().unwrap_or_default();
+            let nobody = User::default();
             let user = user.as_deref().unwrap_or(&nobody);
             visit.trail = audit.open(Received { id, head, source, user, access, remarks: &visit.remarks });
         }
-        let (user, trail) = (user?, visit.trail.as_ref());
+        let user = user?;
+        let trail = visit.trail.as_ref();
         if let Some(trail) = trail {
             Box::pin(trail.received()).await?;
         }
@@ -301,7 +319,8 @@ impl Api {
         let identify = || self.door.authenticator.authenticate(&self.registry, peer, &head.headers, path);
         let arrival = tokio::time::Instant::now();
         // Read first, or a token could be judged by older caches than this speaks of.
-        let (age, user) = (self.currency.age(arrival), identify().await?);
+        let age = self.currency.age(arrival);
+        let user = identify().await?;
         let is_probe = matches!(path.split('/').nth(1), Some("healthz" | "livez" | "readyz"));
         if is_probe || user.is_in(MASTERS) || self.currency.holds(age) {
             return Ok(user);
@@ -316,8 +335,9 @@ impl Api {
             return 0;
         }
         let served = self.registry.served();
-        let resource =
-            served.route(access.group, access.version, access.resource).and_then(|route| route.resource.as_ref());
+        let resource = served
+            .route(access.group, access.version, access.resource)
+            .and_then(|route| route.resource.as_ref());
         let plain = access.verb == "list" && access.field_selector.is_empty() && access.label_selector.is_empty();
         let limit = query
             .text("limit")
@@ -361,7 +381,10 @@ fn timed_out() -> Status {
 
 /// The client's own, as a proxy in front may set it, or a new one.
 fn request_id(head: &Parts) -> HeaderValue {
-    let given = head.headers.get(AUDIT_ID).filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()) && id.to_str().is_ok());
+    let given = head
+        .headers
+        .get(AUDIT_ID)
+        .filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()) && id.to_str().is_ok());
     given.cloned().unwrap_or_else(|| {
         let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();
         HeaderValue::from_str(id.hyphenated().encode_lower(&mut [0; 36])).expect("a UUID is plain text")
@@ -369,7 +392,8 @@ fn request_id(head: &Parts) -> HeaderValue {
 }
 
 async fn read_body(mut body: impl RequestBody) -> Result<Bytes> {
-    let (mut bytes, mut length) = (BytesMut::new(), 0);
+    let mut bytes = BytesMut::new();
+    let mut length = 0;
     while length <= MAX_DISCARDED_BYTES
         && let Some(frame) = body.frame().await
     {

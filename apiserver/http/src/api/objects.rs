@@ -46,7 +46,8 @@ pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, call: Call<'_>)
     match &route.resource {
         _ if acts => {
             let (strictness, caller) = call.writer("CreateOptions", false)?;
-            let (kinds, place) = ([&*route.kind, &renderer.kind], [path.namespace, path.name, path.subresource]);
+            let kinds = [&*route.kind, &renderer.kind];
+            let place = [path.namespace, path.name, path.subresource];
             let body = call.object(&renderer.kind, strictness)?;
             renderer.value(StatusCode::CREATED, &Box::pin(registry.act(kinds, place, body, &caller)).await?)
         }
@@ -61,7 +62,8 @@ pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, call: Call<'_>)
 }
 
 async fn read(resource: &Arc<Resource>, path: &ResourcePath<'_>, call: Call<'_>, renderer: Renderer) -> Result<Reply> {
-    let (kind, query) = (&resource.kind, call.query);
+    let kind = &resource.kind;
+    let query = call.query;
     match path.verb {
         "watch" => watch::start(resource, renderer, query.watch(kind, path)?).await,
         "list" => {
@@ -88,16 +90,19 @@ async fn write(
     renderer: Renderer,
 ) -> Result<Reply> {
     resource.compile().await;
-    let (kind, body_kind) = (&resource.kind, &renderer.kind);
+    let kind = &resource.kind;
+    let body_kind = &renderer.kind;
     let (write, mut caller) = match path.verb {
         "create" => {
             let (strictness, caller) = call.writer("CreateOptions", false)?;
-            let entry =
-                registry.create_from(resource, path.namespace, &|| call.object(kind, strictness), &caller).await?;
+            let entry = registry
+                .create_from(resource, path.namespace, &|| call.object(kind, strictness), &caller)
+                .await?;
             return renderer.one(StatusCode::CREATED, &entry);
         }
         "deletecollection" => {
-            let (listing, caller) = (call.query.listing(kind, path)?, call.deleter()?);
+            let listing = call.query.listing(kind, path)?;
+            let caller = call.deleter()?;
             let options = DeleteOptions::read(&caller.options);
             return renderer.list(registry.delete_all(resource, &listing, options, &caller).await?);
         }
@@ -188,10 +193,13 @@ impl Call<'_> {
             document.value.take_field("apiVersion");
         }
         decoding::check_type(kind, &document.value, &self.body)?;
-        admit_document(kind, document, strictness, self.remarks).inspect(|object| self.audit(object)).map_err(|error| {
-            let (name, version) = (&kind.names.kind, kind.version());
-            Status::bad_request(format!("{name} in version {version:?} cannot be handled as a {name}: {error}"))
-        })
+        admit_document(kind, document, strictness, self.remarks)
+            .inspect(|object| self.audit(object))
+            .map_err(|error| {
+                let name = &kind.names.kind;
+                let version = kind.version();
+                Status::bad_request(format!("{name} in version {version:?} cannot be handled as a {name}: {error}"))
+            })
     }
 
     /// Unless the query says, JSON is indented for the clients that people read it in.

@@ -75,7 +75,9 @@ impl<'a> Query<'a> {
         let mut listing = Listing::latest(self.filter(kind, path)?);
         let limit = self.number("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
         self.number("timeoutSeconds")?;
-        let (given, matching, token) = (self.text("resourceVersion"), self.text(MATCH), self.text("continue"));
+        let given = self.text("resourceVersion");
+        let matching = self.text(MATCH);
+        let token = self.text("continue");
 
         let mut causes = Causes::default();
         if !matching.is_empty() {
@@ -127,7 +129,8 @@ impl<'a> Query<'a> {
     pub fn watch(&self, kind: &Kind, path: &ResourcePath) -> Result<WatchOptions> {
         let filter = self.filter(kind, path)?;
         let seconds = self.number("timeoutSeconds")?.and_then(|seconds| u32::try_from(seconds).ok());
-        let (initial, matching) = (self.flag("sendInitialEvents"), self.text(MATCH));
+        let initial = self.flag("sendInitialEvents");
+        let matching = self.text(MATCH);
 
         let mut causes = Causes::default();
         if matching.is_empty() && !self.text("continue").is_empty() && matches!(self.text("resourceVersion"), "" | "0")
@@ -146,7 +149,8 @@ impl<'a> Query<'a> {
         }
         causes.finish(options("ListOptions"))?;
 
-        let (revision, bookmarks) = (self.revision()?, self.flag("allowWatchBookmarks") == Some(true));
+        let revision = self.revision()?;
+        let bookmarks = self.flag("allowWatchBookmarks") == Some(true);
         let initial_events = self.asks_for_initial_events();
         let timeout = seconds.filter(|seconds| *seconds > 0).map(|seconds| Duration::from_secs(seconds.into()));
         Ok(WatchOptions {
@@ -168,7 +172,8 @@ impl<'a> Query<'a> {
     pub fn write(&self, name: &str, applies: bool) -> Result<(Strictness, Value)> {
         let mut causes = Causes::default();
         self.all("dryRun").for_each(|mode| causes.one_of("dryRun", mode, &["All"]));
-        let (validation, manager) = (self.text("fieldValidation"), self.text("fieldManager"));
+        let validation = self.text("fieldValidation");
+        let manager = self.text("fieldManager");
         causes.one_of("fieldValidation", validation, &["", "Ignore", "Strict", "Warn"]);
         if manager.len() > MAX_MANAGER_BYTES {
             causes.too_long("fieldManager", MAX_MANAGER_BYTES);

@@ -44,7 +44,11 @@ impl<'a> Path<'a> {
         };
         let ResourcePath { verb, group, version, namespace, resource, name, subresource } = *path;
         // A namespace counts as being inside itself, so that a role there can let its users read it.
-        let namespace = if resource == "namespaces" && namespace.is_empty() { name } else { namespace };
+        let namespace = if resource == "namespaces" && namespace.is_empty() {
+            name
+        } else {
+            namespace
+        };
         let mut access = Access { group, version, resource, subresource, namespace, ..Access::default() };
         let mut name = Cow::from(name);
         if matches!(verb, "list" | "watch" | "deletecollection") {

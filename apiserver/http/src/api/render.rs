@@ -102,7 +102,8 @@ impl Renderer {
     pub fn write_object(&self, out: &mut Vec<u8>, entry: &Entry, with_columns: bool) -> Result<()> {
         match (self.format, self.view) {
             (Format::Protobuf, _) => {
-                let ((api_version, kind), message) = (self.item_type(), self.message(entry)?);
+                let (api_version, kind) = self.item_type();
+                let message = self.message(entry)?;
                 append(out, &[&envelope_head(api_version, kind, message.len()), message, ENVELOPE_TAIL]);
             }
             (_, View::Object) => out.extend_from_slice(entry.json()),
@@ -129,9 +130,11 @@ impl Renderer {
         metadata.set("remainingItemCount", page.remaining);
         let size = Size(page.entries.iter().map(|entry| entry.json().len()).sum());
         if let Some(trail) = &self.trail {
-            let (kind, items) = (&self.kind.names, page.entries.iter().filter_map(|entry| entry.object().ok()));
+            let kind = &self.kind.names;
+            let items = page.entries.iter().filter_map(|entry| entry.object().ok());
             trail.response((size.0 <= MAX_AUDITED_BYTES).then(|| {
-                let (name, items) = (format!("{}List", kind.kind), Value::from_iter(items));
+                let name = format!("{}List", kind.kind);
+                let items = Value::from_iter(items);
                 json!({"kind": name, "apiVersion": kind.api_version, "metadata": metadata, "items": items})
             }));
         }

@@ -74,7 +74,8 @@ pub fn within(reply: Reply, limit: Duration, held: impl Send + 'static) -> Reply
     reply.map(|body| {
         let Body::Stream(chunks) = body else { return body };
         let shared = Arc::new(Mutex::new(Some((chunks, held))));
-        let (late, mut timer) = (Arc::downgrade(&shared), JoinSet::new());
+        let late = Arc::downgrade(&shared);
+        let mut timer = JoinSet::new();
         timer.spawn(async move {
             tokio::time::sleep(limit).await;
             drop(late.upgrade().and_then(|shared| shared.lock().take()));
@@ -96,7 +97,11 @@ pub fn within(reply: Reply, limit: Duration, held: impl Send + 'static) -> Reply
 pub fn with_warnings(mut reply: Reply, warnings: &[String]) -> Reply {
     let printable = || warnings.iter().filter(|warning| !warning.is_empty() && !warning.contains(char::is_control));
     let all_fit = printable().map(|warning| warning.chars().count()).sum::<usize>() <= MAX_WARNING_CHARACTERS;
-    let length = if all_fit { MAX_WARNING_CHARACTERS } else { SHORT_WARNING_CHARACTERS };
+    let length = if all_fit {
+        MAX_WARNING_CHARACTERS
+    } else {
+        SHORT_WARNING_CHARACTERS
+    };
     let mut written = 0;
     for warning in printable() {
         if written >= MAX_WARNING_CHARACTERS {
@@ -114,7 +119,8 @@ pub fn with_warnings(mut reply: Reply, warnings: &[String]) -> Reply {
 
 impl Document {
     pub fn new(media_type: &'static str, value: &Value) -> Self {
-        let (bytes, mut hash) = (Bytes::from(value.to_string()), String::new());
+        let bytes = Bytes::from(value.to_string());
+        let mut hash = String::new();
         digest(&SHA256, &bytes).as_ref().iter().for_each(|byte| _ = write!(hash, "{byte:02X}"));
         Self { media_type, bytes, hash }
     }

@@ -30,7 +30,8 @@ pub fn find<'a>(registry: &Registry, served: &'a Served, path: &ResourcePath) ->
         })?,
     };
 
-    let (in_namespace, named) = (!path.namespace.is_empty(), !path.name.is_empty());
+    let in_namespace = !path.namespace.is_empty();
+    let named = !path.name.is_empty();
     let across_namespaces = kind.names.namespaced && !in_namespace;
     if in_namespace && !kind.names.namespaced || across_namespaces && named {
         return Err(Status::no_route());

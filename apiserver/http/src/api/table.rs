@@ -37,7 +37,11 @@ impl Table {
 
     /// The same table, but with rows that have at least their objects' metadata.
     pub fn with_metadata(self) -> Self {
-        if self.include == Include::None { Self { include: Include::Metadata, ..self } } else { self }
+        if self.include == Include::None {
+            Self { include: Include::Metadata, ..self }
+        } else {
+            self
+        }
     }
 
     pub fn head(self, kind: &Kind) -> Value {

@@ -72,7 +72,11 @@ pub async fn start(resource: &Arc<Resource>, renderer: Renderer, options: WatchO
         resource.watch(options.filter, Start::State).await
     };
     let opened = open.await;
-    let media_type = if format == Format::Protobuf { "application/vnd.kubernetes.protobuf;stream=watch" } else { JSON };
+    let media_type = if format == Format::Protobuf {
+        "application/vnd.kubernetes.protobuf;stream=watch"
+    } else {
+        JSON
+    };
     let mut source = match opened {
         Ok(source) => source,
         // Clients expect these in the stream, not as the response's code.
@@ -229,13 +233,20 @@ impl Stream {
 
 fn next_bookmark(deadline: Instant) -> Option<Instant> {
     let now = Instant::now();
-    deadline.checked_sub(LAST_BOOKMARK_LEAD).filter(|last| *last > now).map(|last| last.min(now + BOOKMARK_INTERVAL))
+    deadline
+        .checked_sub(LAST_BOOKMARK_LEAD)
+        .filter(|last| *last > now)
+        .map(|last| last.min(now + BOOKMARK_INTERVAL))
 }
 
 fn error_event(format: Format, status: &Status) -> Result<Bytes> {
-    let (mut out, status) = (Vec::new(), status.object());
-    let mut object =
-        if format == Format::Protobuf { status_protobuf(&status) } else { status.to_string().into_bytes() };
+    let mut out = Vec::new();
+    let status = status.object();
+    let mut object = if format == Format::Protobuf {
+        status_protobuf(&status)
+    } else {
+        status.to_string().into_bytes()
+    };
     frame(&mut out, format, "ERROR", |out| {
         out.append(&mut object);
         Ok(())

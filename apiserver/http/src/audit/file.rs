@@ -48,7 +48,10 @@ impl RotatingFile {
     /// What the names of backups begin and end with.
     fn affixes(&self) -> (String, String) {
         let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
-        (format!("{stem}-"), self.path.extension().map(|end| format!(".{}", end.to_string_lossy())).unwrap_or_default())
+        (
+            format!("{stem}-"),
+            self.path.extension().map(|end| format!(".{}", end.to_string_lossy())).unwrap_or_default(),
+        )
     }
 
     fn rotate(&mut self) -> io::Result<()> {

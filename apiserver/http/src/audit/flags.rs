@@ -70,8 +70,10 @@ impl Flags {
                 compress: self.audit_log_compress == Some(true),
             };
             let failure = |error| format!("--audit-log-path {}: {error}", path.display());
-            let mut file =
-                (path.as_os_str() != "-").then(|| RotatingFile::open(path, rotation)).transpose().map_err(failure)?;
+            let mut file = (path.as_os_str() != "-")
+                .then(|| RotatingFile::open(path, rotation))
+                .transpose()
+                .map_err(failure)?;
             let append = move |line: &[u8]| match &mut file {
                 Some(file) => file.append(line),
                 None => std::io::stdout().write_all(line),

@@ -83,18 +83,23 @@ impl Audit {
             "requestURI": head.uri.path_and_query().map(|uri| uri.as_str()), "verb": access.verb, "user": user.info(),
             "sourceIPs": sources, "requestReceivedTimestamp": Time::now().micro_text(),
         });
-        event
-            .set("userAgent", text(header::USER_AGENT.as_str()).map(|agent| format!("{agent:.MAX_AGENT_CHARACTERS$}")));
+        event.set(
+            "userAgent",
+            text(header::USER_AGENT.as_str()).map(|agent| format!("{agent:.MAX_AGENT_CHARACTERS$}")),
+        );
         let Access { group, version, resource, subresource, namespace, name, .. } = *access;
         let reference = [("resource", resource), ("namespace", namespace), ("name", name)];
         let reference =
-            reference.into_iter().chain([("apiGroup", group), ("apiVersion", version), ("subresource", subresource)]);
+            reference
+                .into_iter()
+                .chain([("apiGroup", group), ("apiVersion", version), ("subresource", subresource)]);
         event.set(
             "objectRef",
             (!resource.is_empty()).then(|| reference.filter(|pair| !pair.1.is_empty()).collect::<Value>()),
         );
         let confidential = keelson_registry::is_confidential(group, resource, subresource);
-        let (audit, remarks) = (Arc::clone(self), Arc::clone(remarks));
+        let audit = Arc::clone(self);
+        let remarks = Arc::clone(remarks);
         Some(Arc::new(Trail { audit, detail, confidential, remarks, event: Mutex::new(event) }))
     }
 
@@ -216,7 +221,11 @@ impl Drop for Trail {
         if let event @ Value::Object(_) = self.event.get_mut() {
             event.or_set("responseStatus", gone);
         }
-        if let Some(line) = self.line(if std::thread::panicking() { Stage::Panic } else { Stage::ResponseComplete }) {
+        if let Some(line) = self.line(if std::thread::panicking() {
+            Stage::Panic
+        } else {
+            Stage::ResponseComplete
+        }) {
             self.audit.sinks.iter().for_each(|sink| _ = sink.offer(&line));
         }
     }

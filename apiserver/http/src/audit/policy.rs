@@ -136,8 +136,11 @@ impl Policy {
 
     /// `None` if nothing is recorded.
     pub fn detail(&self, user: &User, access: &Access) -> Option<Detail> {
-        let rule =
-            self.rules.iter().find(|rule| rule.matches(user, access)).filter(|rule| rule.level != Level::None)?;
+        let rule = self
+            .rules
+            .iter()
+            .find(|rule| rule.matches(user, access))
+            .filter(|rule| rule.level != Level::None)?;
         Some(Detail {
             level: rule.level,
             omitted: [items(&self.omit_stages), items(&rule.omit_stages)].concat(),

@@ -48,12 +48,19 @@ pub struct Batching {
 impl Sink {
     pub fn new(mode: Mode, capacity: usize) -> (Self, mpsc::Receiver<Item>) {
         let (queue, items) = mpsc::channel(capacity.max(1));
-        (Self { mode, queue, room: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)), dropped: AtomicU64::new(0) }, items)
+        (
+            Self { mode, queue, room: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)), dropped: AtomicU64::new(0) },
+            items,
+        )
     }
 
     /// Whether it was written, or in batch mode queued.
     pub async fn send(&self, line: &Arc<str>) -> bool {
-        if self.mode == Mode::Batch { self.offer(line) } else { self.send_and_wait(line).await }
+        if self.mode == Mode::Batch {
+            self.offer(line)
+        } else {
+            self.send_and_wait(line).await
+        }
     }
 
     pub fn offer(&self, line: &Arc<str>) -> bool {
@@ -70,8 +77,8 @@ impl Sink {
     }
 
     pub async fn send_and_wait(&self, line: &Arc<str>) -> bool {
-        let (room, (written, outcome)) =
-            (Arc::clone(&self.room).acquire_many_owned(size(line)).await, oneshot::channel());
+        let room = Arc::clone(&self.room).acquire_many_owned(size(line)).await;
+        let (written, outcome) = oneshot::channel();
         let item = Item { line: Arc::clone(line), written: Some(written), _room: room.ok() };
         self.queue.send(item).await.is_ok() && outcome.await == Ok(true)
     }
@@ -102,12 +109,16 @@ pub fn write_lines(mut items: mpsc::Receiver<Item>, mut append: impl FnMut(&[u8]
 
 pub async fn post_batches(mut items: mpsc::Receiver<Item>, client: Client, url: String, batching: Batching) {
     while let Some(first) = items.recv().await {
-        let (deadline, mut batch) = (Instant::now() + batching.max_wait, vec![first]);
+        let deadline = Instant::now() + batching.max_wait;
+        let mut batch = vec![first];
         while batch.len() < batching.max_size {
             // Nobody who waits for an event is kept waiting for others.
             let awaited = batch.iter().any(|item| item.written.is_some());
-            match if awaited { items.try_recv().ok() } else { timeout_at(deadline, items.recv()).await.ok().flatten() }
-            {
+            match if awaited {
+                items.try_recv().ok()
+            } else {
+                timeout_at(deadline, items.recv()).await.ok().flatten()
+            } {
                 Some(item) => batch.push(item),
                 None => break,
             }

@@ -80,7 +80,11 @@ pub fn check(settings: &[String]) -> Result<(), Refusal> {
             Reach::Other => {}
         }
     }
-    if not_served.is_empty() { Ok(()) } else { Err(Refusal::NotServed(not_served)) }
+    if not_served.is_empty() {
+        Ok(())
+    } else {
+        Err(Refusal::NotServed(not_served))
+    }
 }
 
 fn parse(settings: &[String]) -> Result<BTreeMap<&str, bool>, Refusal> {
@@ -140,7 +144,9 @@ mod tests {
 
     #[test]
     fn a_gate_that_is_named_overrules_its_stage() {
-        let kept = gates().filter(|gate| gate.reach == Reach::Api).map(|gate| format!("{}={}", gate.name, gate.value));
+        let kept = gates()
+            .filter(|gate| gate.reach == Reach::Api)
+            .map(|gate| format!("{}={}", gate.name, gate.value));
         let settings = Vec::from_iter(kept.chain(["AllAlpha=true".to_owned(), "AllBeta=false".to_owned()]));
         assert_eq!(check(&settings), Ok(()));
     }

@@ -59,12 +59,16 @@ impl ServingFlags {
             return Ok(None);
         }
         let header = HeaderValue::try_from(self.strict_transport_security_directives.join("; "));
-        header.map(Some).map_err(|error| Error::new(format!("--strict-transport-security-directives: {error}")))
+        header
+            .map(Some)
+            .map_err(|error| Error::new(format!("--strict-transport-security-directives: {error}")))
     }
 
     /// The `HOST:PORT` at which clients outside the cluster find a server that advertises `public`.
     pub fn external_address(&self, public: SocketAddr) -> String {
-        let Some(host) = &self.external_hostname else { return public.to_string() };
+        let Some(host) = &self.external_hostname else {
+            return public.to_string();
+        };
         match host.parse::<IpAddr>() {
             Ok(address) => SocketAddr::new(address, public.port()).to_string(),
             Err(_) if host.contains(':') => host.clone(),
@@ -85,7 +89,8 @@ impl ServingFlags {
         if !cert_file.exists() {
             let made = self.cert_dir.join("self-signed");
             if fs::read(&key_file).is_ok_and(|key| Some(key) != fs::read(made.join("apiserver.key")).ok()) {
-                let (cert, key) = (cert_file.display(), key_file.display());
+                let cert = cert_file.display();
+                let key = key_file.display();
                 return Err(Error::new(format!("{key} has no {cert} beside it; add that, or remove the key")));
             }
             let make = || {

@@ -49,7 +49,11 @@ impl Override {
         let form = "it must be GROUP/RESOURCE#URL;URL, with an empty GROUP for the core group";
         let (resource, servers) = text.split_once('#').ok_or(form)?;
         let (group, plural) = resource.split_once('/').filter(|parts| !parts.1.is_empty()).ok_or(form)?;
-        Ok(Self { group: group.into(), plural: plural.into(), servers: servers.split(';').map(Into::into).collect() })
+        Ok(Self {
+            group: group.into(),
+            plural: plural.into(),
+            servers: servers.split(';').map(Into::into).collect(),
+        })
     }
 }
 

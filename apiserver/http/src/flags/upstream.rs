@@ -36,9 +36,21 @@ const OFF: &[&str] = &["false", "False", "FALSE", "f", "F", "0"];
 const REFUSED: &[(&str, &[&str], &str)] = &[
     ("audit-log-format", &["json"], "the audit log is always JSON"),
     ("authorization-policy-file", &[], "there is no ABAC authorizer; use RBAC"),
-    ("service-account-signing-endpoint", &[], "tokens are signed only with --service-account-signing-key-file"),
-    ("emulated-version", &["1.34", "kube=1.34", "v1.34", "kube=v1.34"], "this server behaves only as 1.34 does"),
-    ("emulation-forward-compatible runtime-config-emulation-forward-compatible", OFF, "no other version is emulated"),
+    (
+        "service-account-signing-endpoint",
+        &[],
+        "tokens are signed only with --service-account-signing-key-file",
+    ),
+    (
+        "emulated-version",
+        &["1.34", "kube=1.34", "v1.34", "kube=v1.34"],
+        "this server behaves only as 1.34 does",
+    ),
+    (
+        "emulation-forward-compatible runtime-config-emulation-forward-compatible",
+        OFF,
+        "no other version is emulated",
+    ),
     ("egress-selector-config-file", &[], "the store would be dialled directly"),
     ("storage-backend", &["etcd3"], "the store must speak etcd v3"),
 ];
@@ -78,8 +90,11 @@ impl Args for Given {
         let refused_switches = REFUSED.iter().filter(|refusal| refusal.1 == OFF).map(|refusal| refusal.0);
         let switches: Vec<_> = refused_switches.chain([IGNORED_SWITCHES]).flat_map(str::split_whitespace).collect();
         command.args(names().map(|name| {
-            let flag =
-                Arg::new(name).long(name).short((name == "v").then_some('v')).action(ArgAction::Append).hide(true);
+            let flag = Arg::new(name)
+                .long(name)
+                .short((name == "v").then_some('v'))
+                .action(ArgAction::Append)
+                .hide(true);
             if switches.contains(&name) {
                 flag.num_args(0..=1).require_equals(true).default_missing_value("true")
             } else {

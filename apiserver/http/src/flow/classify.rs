@@ -46,8 +46,10 @@ enum Subject {
 /// because refusing every request would shut out whoever comes to mend them.
 fn objects(resource: &Resource, defaults: Vec<(&str, Value)>) -> BTreeMap<String, Value> {
     let mandatory = defaults.into_iter().filter(|each| MANDATORY.contains(&each.0));
-    let stored =
-        resource.all_readable("").into_iter().filter_map(|entry| Some((entry.name().to_owned(), entry.object().ok()?)));
+    let stored = resource
+        .all_readable("")
+        .into_iter()
+        .filter_map(|entry| Some((entry.name().to_owned(), entry.object().ok()?)));
     mandatory.map(|(name, spec)| (name.to_owned(), json!({"spec": spec}))).chain(stored).collect()
 }
 
@@ -58,7 +60,9 @@ impl Table {
             return Self::reads_and_writes(flow);
         }
         let levels = objects(&flow.levels, defaults::levels());
-        let section = |level: &Value| if level["spec"]["type"] == "Exempt" { "exempt" } else { "limited" };
+        let section = |level: &Value| {
+            if level["spec"]["type"] == "Exempt" { "exempt" } else { "limited" }
+        };
         let shares = |level: &Value| level["spec"][section(level)]["nominalConcurrencyShares"].number().unsigned_abs();
         let all_shares = levels.values().map(shares).sum::<u64>().max(1);
         let limited = levels.iter().filter(|(_, level)| section(level) == "limited");
@@ -70,7 +74,10 @@ impl Table {
             .collect();
         flow.metrics.nominal.clear();
         for (name, limits) in &limits {
-            flow.metrics.nominal.get_or_create(&vec![("priority_level", name.to_string())]).set(limits.nominal.into());
+            flow.metrics
+                .nominal
+                .get_or_create(&vec![("priority_level", name.to_string())])
+                .set(limits.nominal.into());
         }
 
         let schema = |(name, mut object): (String, Value)| {
@@ -108,10 +115,13 @@ impl Table {
         let seats = [0, flow.flags.max_requests_inflight, flow.flags.max_mutating_requests_inflight];
         let classes = || ["exempt", "readOnly", "mutating"].into_iter().zip(seats);
         flow.pool.configure(
-            classes().map(|(name, nominal)| (name.into(), Limits { nominal, ..Limits::default() })).collect(),
+            classes()
+                .map(|(name, nominal)| (name.into(), Limits { nominal, ..Limits::default() }))
+                .collect(),
         );
         let schema = |(name, seats): (&str, u32)| {
-            let (level, metrics) = ((seats > 0).then(|| name.into()), flow.metrics.series(name, name));
+            let level = (seats > 0).then(|| name.into());
+            let metrics = flow.metrics.series(name, name);
             Arc::new(Schema {
                 name: name.to_owned(),
                 spec: Value::Null,
@@ -140,7 +150,14 @@ fn limits(limited: &Value, nominal: u32) -> Limits {
     let [queues, hand, length] = ["queues", "handSize", "queueLengthLimit"]
         .map(|key| u32::try_from(limited["limitResponse"]["queuing"][key].number()).unwrap_or(0));
     let borrowable = limited["borrowingLimitPercent"].as_i64().map_or(u32::MAX, percent);
-    Limits { nominal, lendable: percent(limited["lendablePercent"].number()), borrowable, queues, hand, length }
+    Limits {
+        nominal,
+        lendable: percent(limited["lendablePercent"].number()),
+        borrowable,
+        queues,
+        hand,
+        length,
+    }
 }
 
 impl Schema {

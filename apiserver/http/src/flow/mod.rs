@@ -99,7 +99,8 @@ impl Flow {
         bytes: usize,
         patience: Duration,
     ) -> Result<Seats> {
-        let (schema, began) = (&class.0, Instant::now());
+        let schema = &class.0;
+        let began = Instant::now();
         let seats = u32::try_from(bytes.div_ceil(BYTES_PER_SEAT)).unwrap_or(u32::MAX).clamp(1, schema.max_seats);
         let ticket = match &schema.level {
             None => None,

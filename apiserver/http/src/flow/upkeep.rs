@@ -21,12 +21,15 @@ impl Flow {
     pub async fn bootstrap(&self, registry: &Registry) -> Result<()> {
         let levels = defaults::levels().into_iter().map(|each| (&self.levels, each));
         let all = levels.chain(defaults::schemas().into_iter().map(|each| (&self.schemas, each)));
-        try_join_all(all.map(|(resource, (name, spec))| keep_default(registry, resource, name, spec))).await.map(drop)
+        try_join_all(all.map(|(resource, (name, spec))| keep_default(registry, resource, name, spec)))
+            .await
+            .map(drop)
     }
 
     /// Never ends.
     pub async fn maintain(&self, registry: &Registry) {
-        let (mut schemas, mut levels) = (self.schemas.cache.changes(), self.levels.cache.changes());
+        let mut schemas = self.schemas.cache.changes();
+        let mut levels = self.levels.cache.changes();
         let mut rounds = tokio::time::interval_at(tokio::time::Instant::now() + INTERVAL, INTERVAL);
         loop {
             let all = self.schemas.all_readable("");
@@ -75,7 +78,11 @@ async fn keep_default(registry: &Registry, resource: &Resource, name: &str, spec
         return Ok(());
     }
     object.set("spec", spec);
-    unless_overtaken(registry.commit(Target::new(resource, "", name), &Write::Replace(object), &Caller::server()).await)
+    unless_overtaken(
+        registry
+            .commit(Target::new(resource, "", name), &Write::Replace(object), &Caller::server())
+            .await,
+    )
 }
 
 fn unless_overtaken<T>(outcome: Result<T>) -> Result<()> {

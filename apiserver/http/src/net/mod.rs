@@ -103,8 +103,15 @@ async fn connection(
     builder.http1().header_read_timeout(None).max_buf_size(MAX_HEADER_BYTES as usize);
     builder.http2().max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADER_BYTES);
     builder.http2().max_pending_accept_reset_streams(MAX_PENDING_RESETS);
-    builder.http2().initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-    builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_INTERVAL);
+    builder
+        .http2()
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_INTERVAL);
     let builder = if http2 { builder } else { builder.http1_only() };
 
     let period = IDLE_PERIOD.min(api.request_timeout);

@@ -66,7 +66,8 @@ impl Strategy for Binding {
 }
 
 fn check_reference(reference: Place, causes: &mut Causes) {
-    let (name, selector) = (reference.field("name"), reference.field("selector"));
+    let name = reference.field("name");
+    let selector = reference.field("selector");
     let has_name = !name.text().is_empty();
     if has_name {
         causes.check(name, name.text(), names::path_segment);

@@ -35,7 +35,11 @@ pub struct Scope(Environment);
 impl Scope {
     pub fn new(has_parameters: bool) -> Self {
         let common = COMMON.clone();
-        Self(if has_parameters { common.variable("params", Type::dynamic()) } else { common })
+        Self(if has_parameters {
+            common.variable("params", Type::dynamic())
+        } else {
+            common
+        })
     }
 
     /// Adds `variables.NAME`. One that did not compile fails only the expressions that read it.
@@ -72,7 +76,8 @@ pub(super) struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     pub fn new(has_parameters: bool, old: &'a Value) -> Self {
-        let (mut stored, mut unread) = (HashSet::new(), vec![old]);
+        let mut stored = HashSet::new();
+        let mut unread = vec![old];
         while let Some(value) = unread.pop() {
             stored.extend(["expression", "messageExpression", "valueExpression"].map(|key| value[key].text()));
             unread.extend(value.items().iter().chain(value.entries().map(|(_, inner)| inner)));
@@ -125,7 +130,10 @@ fn request_type() -> Type {
         ("requestKind", kind),
         ("resource", resource.clone()),
         ("requestResource", resource),
-        ("userInfo", record("UserInfo", "username uid", [("groups", texts.clone()), ("extra", Type::map(texts))])),
+        (
+            "userInfo",
+            record("UserInfo", "username uid", [("groups", texts.clone()), ("extra", Type::map(texts))]),
+        ),
         ("dryRun", Type::bool()),
         ("options", Type::dynamic()),
     ];

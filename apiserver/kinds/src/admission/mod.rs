@@ -42,5 +42,9 @@ fn choice(place: Place, supported: &[&str], causes: &mut Causes) {
 }
 
 fn required_choice(place: Place, supported: &[&str], causes: &mut Causes) {
-    if place.text().is_empty() { causes.required(place, "") } else { choice(place, supported, causes) }
+    if place.text().is_empty() {
+        causes.required(place, "")
+    } else {
+        choice(place, supported, causes)
+    }
 }

@@ -80,7 +80,11 @@ impl Strategy for Policy {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        if subresource == "status" { &["spec", "metadata"] } else { &["status"] }
+        if subresource == "status" {
+            &["spec", "metadata"]
+        } else {
+            &["status"]
+        }
     }
 
     fn needs_version(&self) -> bool {
@@ -88,8 +92,11 @@ impl Strategy for Policy {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let (name, key) =
-            if self.0 == Phase::Mutating { ("Mutations", "mutations") } else { ("Validations", "validations") };
+        let (name, key) = if self.0 == Phase::Mutating {
+            ("Mutations", "mutations")
+        } else {
+            ("Validations", "validations")
+        };
         let count = Column::new(name, "How many it has.", move |policy| policy["spec"][key].items().len());
         let kind =
             Column::new("ParamKind", "The kind of its parameters.", |policy| match &policy["spec"]["paramKind"] {
@@ -101,7 +108,8 @@ impl Strategy for Policy {
 }
 
 fn check_parameter_kind(parameters: Place, causes: &mut Causes) {
-    let (api_version, kind) = (parameters.field("apiVersion"), parameters.field("kind"));
+    let api_version = parameters.field("apiVersion");
+    let kind = parameters.field("kind");
     let (group, version) = api_version.text().split_once('/').unwrap_or(("", api_version.text()));
     if api_version.text().is_empty() {
         causes.required(api_version, "");
@@ -136,8 +144,12 @@ fn check_identifier(name: Place, causes: &mut Causes) {
 
 fn check_validation(validation: Place, checker: &Checker, causes: &mut Causes) {
     _ = checker.check(Role::Test, validation.field("expression"), NO_EXPRESSION, causes);
-    let (message, computed) = (validation.field("message"), validation.field("messageExpression"));
-    for blank in [computed, message].iter().filter(|given| !given.text().is_empty() && given.text().trim().is_empty()) {
+    let message = validation.field("message");
+    let computed = validation.field("messageExpression");
+    for blank in [computed, message]
+        .iter()
+        .filter(|given| !given.text().is_empty() && given.text().trim().is_empty())
+    {
         causes.invalid(blank, blank.text(), "must be non-empty if specified");
     }
     if !computed.text().trim().is_empty() {
@@ -152,12 +164,14 @@ fn check_validation(validation: Place, checker: &Checker, causes: &mut Causes) {
 }
 
 fn check_annotations(annotations: Place, policy: &str, checker: &Checker, causes: &mut Causes) {
-    let (count, mut seen) = (annotations.items().len(), HashSet::new());
+    let count = annotations.items().len();
+    let mut seen = HashSet::new();
     if count > MAX_ANNOTATIONS {
         causes.invalid(annotations, count, format!("must not have more than {MAX_ANNOTATIONS} auditAnnotations"));
     }
     for annotation in annotations.each() {
-        let (key, source) = (annotation.field("key"), annotation.field("valueExpression"));
+        let key = annotation.field("key");
+        let source = annotation.field("valueExpression");
         if policy.is_empty() {
             causes.invalid(key, key.text(), "requires metadata.name be non-empty");
         } else {
@@ -200,7 +214,8 @@ fn check_mutations(spec: Place, checker: &Checker, causes: &mut Causes) {
 
 fn check_status(status: Place, causes: &mut Causes) {
     for warning in status.field("typeChecking").field("expressionWarnings").each() {
-        let (text, field) = (warning.field("warning"), warning.field("fieldRef"));
+        let text = warning.field("warning");
+        let field = warning.field("fieldRef");
         if text.text().is_empty() {
             causes.required(text, "");
         }

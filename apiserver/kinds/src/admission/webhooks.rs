@@ -57,14 +57,16 @@ impl Strategy for Configuration {
             Phase::Validating => "admissionregistration.v1.ValidatingWebhook",
         };
         count_generation(object, change, |new, old| {
-            let (new, old) = (new["webhooks"].items(), old["webhooks"].items());
+            let new = new["webhooks"].items();
+            let old = old["webhooks"].items();
             new.len() != old.len() || new.iter().zip(old).any(|(new, old)| !same(schema, new, old))
         });
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
         let old = change.old.map_or(&Value::Null, |old| &old["webhooks"]);
-        let (checker, leniency) = (Checker::new(false, old), Leniency::after(old.items()));
+        let checker = Checker::new(false, old);
+        let leniency = Leniency::after(old.items());
         let mut seen = HashSet::new();
         for hook in Place::new(&object["webhooks"], "webhooks").each() {
             let name = hook.value["name"].text();
@@ -104,7 +106,11 @@ fn check_calling(hook: Place, leniency: &Leniency, causes: &mut Causes) {
     choice(hook.field("failurePolicy"), &["Fail", "Ignore"], causes);
     matching::check_match_policy(hook, causes);
     let effects = hook.field("sideEffects");
-    let allowed: &[&str] = if leniency.side_effects { &["None", "NoneOnDryRun", "Some", "Unknown"] } else { &HARMLESS };
+    let allowed: &[&str] = if leniency.side_effects {
+        &["None", "NoneOnDryRun", "Some", "Unknown"]
+    } else {
+        &HARMLESS
+    };
     match effects.present() {
         None => causes.required(effects, format!("must specify one of {}", allowed.join(", "))),
         Some(_) => choice(effects, allowed, causes),
@@ -126,7 +132,8 @@ fn check_calling(hook: Place, leniency: &Leniency, causes: &mut Causes) {
 }
 
 fn check_versions(hook: Place, leniency: &Leniency, causes: &mut Causes) {
-    let (versions, mut seen) = (hook.field("admissionReviewVersions"), HashSet::new());
+    let versions = hook.field("admissionReviewVersions");
+    let mut seen = HashSet::new();
     for version in versions.each() {
         match seen.insert(version.value) {
             true => causes.check(version, version.text(), names::dns_1035_label),
@@ -141,5 +148,8 @@ fn check_versions(hook: Place, leniency: &Leniency, causes: &mut Causes) {
 }
 
 fn speaks_known_version(hook: &Value) -> bool {
-    hook["admissionReviewVersions"].items().iter().any(|version| REVIEW_VERSIONS.contains(&version.text()))
+    hook["admissionReviewVersions"]
+        .items()
+        .iter()
+        .any(|version| REVIEW_VERSIONS.contains(&version.text()))
 }

@@ -51,7 +51,9 @@ pub(super) fn decoded_length(base64: &str) -> usize {
 }
 
 pub(super) fn validate_immutable(object: &Value, old: Option<&Value>, causes: &mut Causes) {
-    let Some(old) = old.filter(|old| old["immutable"] == true) else { return };
+    let Some(old) = old.filter(|old| old["immutable"] == true) else {
+        return;
+    };
     for field in ["immutable", "data", "binaryData"].into_iter().filter(|field| object[field] != old[field]) {
         causes.forbidden(field, "field is immutable when `immutable` is set");
     }

@@ -45,7 +45,11 @@ impl Strategy for Namespace {
     fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
         for (index, finalizer) in object["spec"]["finalizers"].items().iter().enumerate() {
-            let field = if old.is_some() { format!("spec.finalizers[{index}]") } else { "spec.finalizers".to_owned() };
+            let field = if old.is_some() {
+                format!("spec.finalizers[{index}]")
+            } else {
+                "spec.finalizers".to_owned()
+            };
             causes.check(field, finalizer.text(), |name| {
                 names::all([names::qualified_name(name), metadata::core_finalizer(name)])
             });

@@ -67,7 +67,9 @@ impl Strategy for Secret {
 }
 
 fn validate_json(data: &Value, key: &str, causes: &mut Causes) {
-    let Some(encoded) = data[key].as_str() else { return causes.required(format_args!("data[{key}]"), "") };
+    let Some(encoded) = data[key].as_str() else {
+        return causes.required(format_args!("data[{key}]"), "");
+    };
     let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
     if let Err(why) = json_errors::read(&bytes, Wanted::Object, "map[string]interface {}") {
         causes.invalid(format_args!("data[{key}]"), "<secret contents redacted>", why);

@@ -58,7 +58,10 @@ pub enum Event {
 impl Event {
     /// This group's name for a field of core's.
     fn name(self, core: &'static str) -> &'static str {
-        RENAMED.iter().find(|names| self == Self::Newer && names.0 == core).map_or(core, |names| names.1)
+        RENAMED
+            .iter()
+            .find(|names| self == Self::Newer && names.0 == core)
+            .map_or(core, |names| names.1)
     }
 
     fn of(api_version: &str) -> Self {
@@ -76,9 +79,10 @@ impl Event {
 
     /// What both groups ask. Causes use core's names, but for the reporting controller.
     fn validate_either(self, object: &Value, causes: &mut Causes) {
-        let (event, has_time) = (Place::new(object, ""), !object["eventTime"].is_null());
-        let (own, subjects) =
-            (object["metadata"]["namespace"].text(), object[self.name("involvedObject")]["namespace"].text());
+        let event = Place::new(object, "");
+        let has_time = !object["eventTime"].is_null();
+        let own = object["metadata"]["namespace"].text();
+        let subjects = object[self.name("involvedObject")]["namespace"].text();
         let fits = match subjects {
             "" => own == "default" || has_time && own == "kube-system",
             _ => has_time || own == subjects,
@@ -136,7 +140,8 @@ impl Event {
 
     fn subject(self, event: &Value) -> String {
         let subject = &event[self.name("involvedObject")];
-        let (kind, name) = (subject["kind"].text().to_lowercase(), subject["name"].text());
+        let kind = subject["kind"].text().to_lowercase();
+        let name = subject["name"].text();
         if name.is_empty() { kind } else { format!("{kind}/{name}") }
     }
 

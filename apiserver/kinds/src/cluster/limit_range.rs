@@ -48,7 +48,8 @@ impl Strategy for LimitRange {
 
     fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
-        let (limits, mut types) = (Place::new(&object["spec"]["limits"], "spec.limits"), HashSet::new());
+        let limits = Place::new(&object["spec"]["limits"], "spec.limits");
+        let mut types = HashSet::new();
         for limit in limits.each() {
             let kind = limit.value["type"].text();
             causes.check(limit.field("type"), kind, |kind| {

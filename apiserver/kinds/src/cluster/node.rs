@@ -49,7 +49,8 @@ impl Strategy for Node {
     fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
         let node = Place::new(object, "");
-        let (spec, status) = (node.field("spec"), node.field("status"));
+        let spec = node.field("spec");
+        let status = node.field("status");
 
         validate_annotations(&object["metadata"]["annotations"], causes);
         validate_taints(Place::new(&spec["taints"], "metadata.taints"), causes);
@@ -78,7 +79,9 @@ impl Strategy for Node {
         if !spec["externalID"].is_null() {
             warnings.push("spec.externalID: this field is deprecated, and is unused by Kubernetes".to_owned());
         }
-        spec.field("podCIDRs").each().for_each(|range| network::cidr_warning(range, range.text(), warnings));
+        spec.field("podCIDRs")
+            .each()
+            .for_each(|range| network::cidr_warning(range, range.text(), warnings));
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -119,8 +122,10 @@ impl Strategy for Node {
 fn validate_pod_ranges(ranges: Place, causes: &mut Causes) {
     ranges.each().for_each(|range| causes.check(range, range.text(), network::cidr));
     if ranges.items().len() > 1 {
-        let families: Vec<_> =
-            ranges.each().map(|range| network::parse_cidr(range.text()).map(|range| range.addr().is_ipv4())).collect();
+        let families: Vec<_> = ranges
+            .each()
+            .map(|range| network::parse_cidr(range.text()).map(|range| range.addr().is_ipv4()))
+            .collect();
         if let Some(index) = families.iter().position(Option::is_none) {
             let range = ranges[index].text();
             let why = format!(
@@ -159,7 +164,9 @@ fn validate_annotations(annotations: &Value, causes: &mut Causes) {
     const FIELD: &str = "metadata.annotations";
     let parse = |key: &str, wanted, go_type: &str, field: &str, causes: &mut Causes| {
         let text = annotations[key].as_str().filter(|text| !text.is_empty())?;
-        json_errors::read(text.as_bytes(), wanted, go_type).inspect_err(|why| causes.invalid(field, key, why)).ok()
+        json_errors::read(text.as_bytes(), wanted, go_type)
+            .inspect_err(|why| causes.invalid(field, key, why))
+            .ok()
     };
     if let Some(taints) = parse(TAINTS_ANNOTATION, Wanted::Array, "[]core.Taint", FIELD, causes) {
         validate_taints(Place::new(&taints, &format!("{FIELD}.{TAINTS_ANNOTATION}")), causes);
@@ -167,7 +174,8 @@ fn validate_annotations(annotations: &Value, causes: &mut Causes) {
     let avoided = parse(AVOID_ANNOTATION, Wanted::Object, "v1.AvoidPods", "metadata.annotations.AvoidPods", causes)
         .unwrap_or_default();
     for (index, entry) in avoided["preferAvoidPods"].items().iter().enumerate() {
-        let (field, owner) = (format!("{FIELD}.{AVOID_ANNOTATION}[{index}]"), &entry["podSignature"]["podController"]);
+        let field = format!("{FIELD}.{AVOID_ANNOTATION}[{index}]");
+        let owner = &entry["podSignature"]["podController"];
         if owner.is_null() {
             causes.required(format_args!("{field}.PodSignature"), "");
         } else if owner["controller"] != true {
@@ -178,7 +186,8 @@ fn validate_annotations(annotations: &Value, causes: &mut Causes) {
 }
 
 fn validate_change(spec: Place, status: Place, old: &Value, causes: &mut Causes) {
-    let (addresses, mut seen) = (status.field("addresses"), HashSet::new());
+    let addresses = status.field("addresses");
+    let mut seen = HashSet::new();
     for address in addresses.each() {
         if !seen.insert((address.value["type"].text(), address.value["address"].text())) {
             causes.duplicate(address, Shown::typed(&address, "core.v1.NodeAddress"));
@@ -209,7 +218,14 @@ fn validate_change(spec: Place, status: Place, old: &Value, causes: &mut Causes)
 fn readiness(node: &Value) -> String {
     let ready = node["status"]["conditions"].items().iter().rfind(|condition| condition["type"] == "Ready");
     let word = ready.map_or("Unknown", |ready| if ready["status"] == "True" { "Ready" } else { "NotReady" });
-    format!("{word}{}", if node["spec"]["unschedulable"] == true { ",SchedulingDisabled" } else { "" })
+    format!(
+        "{word}{}",
+        if node["spec"]["unschedulable"] == true {
+            ",SchedulingDisabled"
+        } else {
+            ""
+        }
+    )
 }
 
 fn roles(node: &Value) -> String {

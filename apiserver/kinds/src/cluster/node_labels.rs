@@ -34,5 +34,7 @@ pub fn warn(field: impl Display, key: &str, warnings: &mut Vec<String>) {
 
 /// For a list of requirements, each with a `key`.
 pub fn warn_each(requirements: Place, warnings: &mut Vec<String>) {
-    requirements.each().for_each(|requirement| warn(requirement.field("key"), requirement["key"].text(), warnings));
+    requirements
+        .each()
+        .for_each(|requirement| warn(requirement.field("key"), requirement["key"].text(), warnings));
 }

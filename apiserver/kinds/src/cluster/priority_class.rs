@@ -35,7 +35,8 @@ impl Strategy for PriorityClass {
 
     fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
-        let (name, value) = (object["metadata"]["name"].text(), object["value"].number());
+        let name = object["metadata"]["name"].text();
+        let value = object["value"].number();
         let policy = Place::new(&object["preemptionPolicy"], "preemptionPolicy");
         if let Some(old) = old {
             if value != old["value"].number() {

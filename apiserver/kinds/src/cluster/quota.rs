@@ -24,7 +24,9 @@ impl Strategy for ResourceQuota {
     }
 
     fn fill_defaults(&self, object: &mut Value) {
-        ["spec.hard", "status.hard", "status.used"].iter().for_each(|list| round_resources(object, list));
+        ["spec.hard", "status.hard", "status.used"]
+            .iter()
+            .for_each(|list| round_resources(object, list));
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
@@ -33,7 +35,8 @@ impl Strategy for ResourceQuota {
 
     fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
-        let (spec, status) = (Place::new(&object["spec"], "spec"), Place::new(&object["status"], "status"));
+        let spec = Place::new(&object["spec"], "spec");
+        let status = Place::new(&object["status"], "status");
         if subresource == "status" {
             return ["hard", "used"].iter().for_each(|list| validate_amounts(status.field(list), causes));
         }
@@ -77,7 +80,8 @@ fn validate_amounts(list: Place, causes: &mut Causes) {
 }
 
 fn validate_scopes(spec: Place, causes: &mut Causes) {
-    let (listed, selector) = (spec.field("scopes"), spec.field("scopeSelector"));
+    let listed = spec.field("scopes");
+    let selector = spec.field("scopeSelector");
     let expressions = selector.field("matchExpressions");
     let scopes = listed.value.items().iter().map(Fields::text);
     for scope in scopes.clone() {
@@ -89,7 +93,8 @@ fn validate_scopes(spec: Place, causes: &mut Causes) {
         }
     }
     no_conflicts(listed, scopes, causes);
-    let (operator_field, values_field) = (expressions.field("operator"), expressions.field("values"));
+    let operator_field = expressions.field("operator");
+    let values_field = expressions.field("values");
     for expression in expressions.items() {
         let scope = expression["scopeName"].text();
         if !is_known(scope) {

@@ -22,7 +22,8 @@ impl Strategy for RuntimeClass {
         workloads::overhead(Place::new(&object["overhead"]["podFixed"], "overhead"), causes);
         let scheduling = class.field("scheduling");
         common::labels(scheduling.field("nodeSelector"), causes);
-        let (tolerations, mut seen) = (scheduling.field("tolerations"), HashSet::new());
+        let tolerations = scheduling.field("tolerations");
+        let mut seen = HashSet::new();
         workloads::tolerations(Place::new(&tolerations, "scheduling.tolerations.tolerations"), causes);
         for toleration in tolerations.each() {
             if !seen.insert(["key", "operator", "value", "effect"].map(|part| toleration.value[part].text())) {

@@ -80,11 +80,14 @@ impl Strategy for SigningRequest {
 
     fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
-        let Some(old) = old else { return validate_spec(Place::new(&object["spec"], "spec"), causes) };
+        let Some(old) = old else {
+            return validate_spec(Place::new(&object["spec"], "spec"), causes);
+        };
         let (status, old) = (&object["status"], &old["status"]);
         excusing_stored(status, Some(old), causes, validate_conditions);
         for kind in ["Approved", "Denied", "Failed"] {
-            let (now, before) = (conditions(status, kind).count(), conditions(old, kind).count());
+            let now = conditions(status, kind).count();
+            let before = conditions(old, kind).count();
             if now < before {
                 causes.forbidden("status.conditions", format!("updates may not remove a condition of type {kind:?}"));
             } else if now > before && subresource != "approval" && DECISIONS.contains(&kind) {
@@ -166,7 +169,8 @@ fn validate_spec(spec: Place, causes: &mut Causes) {
             causes.refuse(spec.field("request"), why);
         }
     }
-    let (usages, mut seen) = (spec.field("usages"), HashSet::new());
+    let usages = spec.field("usages");
+    let mut seen = HashSet::new();
     if usages.is_null() {
         causes.required(usages, "");
     }
@@ -214,9 +218,11 @@ fn validate_signer(signer: Place, causes: &mut Causes) {
 }
 
 fn validate_conditions(status: &Value, causes: &mut Causes) {
-    let (list, mut seen) = (Place::new(&status["conditions"], "status.conditions"), HashSet::new());
+    let list = Place::new(&status["conditions"], "status.conditions");
+    let mut seen = HashSet::new();
     for condition in list.each() {
-        let (kind, state) = (condition.value["type"].text(), condition.field("status"));
+        let kind = condition.value["type"].text();
+        let state = condition.field("status");
         causes.need(condition.field("type"));
         if causes.need(state) {
             let is_final = DECISIONS.contains(&kind) || kind == "Failed";

@@ -29,7 +29,8 @@ pub fn keep_metadata(object: &mut Value, old: &Value) {
 /// Runs `check`, but excuses what the stored object gets wrong in the same way: it was accepted under looser rules,
 /// and must stay open to updates, or its finalizers could never be removed.
 pub fn excusing_stored(object: &Value, old: Option<&Value>, causes: &mut Causes, check: impl Fn(&Value, &mut Causes)) {
-    let (mut found, mut excused) = (Causes::default(), Causes::default());
+    let mut found = Causes::default();
+    let mut excused = Causes::default();
     check(object, &mut found);
     if let Some(old) = old.filter(|_| !found.is_empty()) {
         check(old, &mut excused);

@@ -9,13 +9,19 @@ const CLAIMS: &str = "v1/persistentvolumeclaims";
 
 /// `object` with one value replaced, by a JSON pointer whose parent exists.
 fn with(object: &Value, pointer: &str, value: impl Into<Value>) -> Value {
-    let (mut object, (parent, key)) = (object.clone(), pointer.rsplit_once('/').unwrap());
+    let mut object = object.clone();
+    let (parent, key) = pointer.rsplit_once('/').unwrap();
     object.pointer_mut(parent).unwrap().set(key, value);
     object
 }
 
 fn row(resource: &str, object: &Value) -> Value {
-    kind(resource).columns().iter().filter(|column| column.name != "Age").map(|column| (column.cell)(object)).collect()
+    kind(resource)
+        .columns()
+        .iter()
+        .filter(|column| column.name != "Age")
+        .map(|column| (column.cell)(object))
+        .collect()
 }
 
 #[test]
@@ -109,10 +115,20 @@ fn only_approval_decides_on_a_signing_request() {
     let mut wish = with(&pending, "/status/conditions", json!([{"type": "Approved", "status": "True"}]));
     wish["spec"].set("username", "root");
     assert_eq!(write(resource, "", wish.clone(), Some(&pending)).unwrap(), pending);
-    assert!(write(resource, "status", wish.clone(), Some(&pending)).unwrap_err().message.contains("may not add"));
+    assert!(
+        write(resource, "status", wish.clone(), Some(&pending))
+            .unwrap_err()
+            .message
+            .contains("may not add")
+    );
     let approved = write(resource, "approval", wish, Some(&pending)).unwrap();
     assert_eq!(row(resource, &approved), json!(["a", "<none>", "alice", "<none>", "Approved"]));
-    assert!(write(resource, "approval", pending, Some(&approved)).unwrap_err().message.contains("may not remove"));
+    assert!(
+        write(resource, "approval", pending, Some(&approved))
+            .unwrap_err()
+            .message
+            .contains("may not remove")
+    );
 }
 
 #[test]

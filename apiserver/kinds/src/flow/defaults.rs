@@ -34,7 +34,8 @@ pub fn schemas() -> Vec<(&'static str, Value)> {
     let group = |name: &str| json!({"kind": "Group", "group": {"name": name}});
     let accounts = || json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": "kube-system", "name": "*"}});
     let everyone = || vec![group("system:unauthenticated"), group("system:authenticated")];
-    let (manager, scheduler) = (|| user("system:kube-controller-manager"), || user("system:kube-scheduler"));
+    let manager = || user("system:kube-controller-manager");
+    let scheduler = || user("system:kube-scheduler");
     let all = || {
         json!({
             "resourceRules": [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "clusterScope": true, "namespaces": ["*"]}],

@@ -42,7 +42,8 @@ impl Strategy for PriorityLevel {
             return super::validate_status(object, causes);
         }
         crate::metadata::validate_core_finalizers(object, causes);
-        let (spec, is_exempt) = (Place::new(&object["spec"], "spec"), object["metadata"]["name"] == "exempt");
+        let spec = Place::new(&object["spec"], "spec");
+        let is_exempt = object["metadata"]["name"] == "exempt";
         let [kind, exempt, limited] = ["type", "exempt", "limited"].map(|name| spec.field(name));
         if is_exempt != (kind.text() == "Exempt") {
             causes.invalid(kind, kind.text(), "must be 'Exempt' if and only if `name` is 'exempt'");
@@ -111,7 +112,8 @@ fn validate_shares(section: Place, causes: &mut Causes) {
 }
 
 fn validate_response(response: Place, causes: &mut Causes) {
-    let (kind, queuing) = (response.field("type"), response.field("queuing"));
+    let kind = response.field("type");
+    let queuing = response.field("queuing");
     causes.one_of(kind, kind.text(), &["Queue", "Reject"]);
     match (kind.text(), queuing.is_null()) {
         ("Reject", false) => causes.forbidden(queuing, "must be nil if limited.limitResponse.type is not Limited"),

@@ -35,11 +35,16 @@ fn prepare(object: &mut Value, change: Change, spec: &str) {
 }
 
 fn reset_fields(subresource: &str) -> &'static [&'static str] {
-    if subresource == "status" { &["metadata", "spec"] } else { &["status"] }
+    if subresource == "status" {
+        &["metadata", "spec"]
+    } else {
+        &["status"]
+    }
 }
 
 fn validate_status(object: &Value, causes: &mut Causes) {
-    let (conditions, mut types) = (Place::new(&object["status"]["conditions"], "status.conditions"), HashSet::new());
+    let conditions = Place::new(&object["status"]["conditions"], "status.conditions");
+    let mut types = HashSet::new();
     for condition in conditions.each() {
         let kind = condition.value["type"].text();
         if !types.insert(kind) {

@@ -122,7 +122,9 @@ fn validate_resource_rule(rule: Place, causes: &mut Causes) {
     let needed = "resource rules that are not cluster scoped must supply at least one namespace";
     if is_listed(namespaces, needed, "namespaces", causes) {
         let explained = |faults: Faults| faults.prefixed("each member of this list must be '*' or a DNS-1123 label; ");
-        namespaces.each().for_each(|name| causes.spelled(name, |name| names::dns_label(name).map_err(explained)));
+        namespaces
+            .each()
+            .for_each(|name| causes.spelled(name, |name| names::dns_label(name).map_err(explained)));
     }
 }
 
@@ -163,7 +165,8 @@ fn validate_section(kind: &str, key: &str, section: Place, causes: &mut Causes) 
     if section.is_null() {
         return causes.required(section, format_args!("{key} is required when subject kind is '{kind}'"));
     }
-    let (name, namespace) = (section.field("name"), section.field("namespace"));
+    let name = section.field("name");
+    let namespace = section.field("namespace");
     match name.text() {
         "" => causes.required(name, ""),
         text if kind == "ServiceAccount" && text != "*" => causes.check(name, text, names::dns_subdomain),

@@ -23,7 +23,8 @@ pub fn parse_ip(text: &str) -> Option<IpAddr> {
 /// A CIDR in any spelling that the older fields take. Its address keeps the host bits.
 pub fn parse_cidr(text: &str) -> Option<IpNet> {
     let (address, length) = text.split_once('/')?;
-    let (address, length) = (parse_as_written(address)?, decimal(length)?);
+    let address = parse_as_written(address)?;
+    let length = decimal(length)?;
     match address.to_canonical() {
         mapped if mapped != address && length >= 96 => IpNet::new(mapped, length - 96).ok(),
         _ => IpNet::new(address, length).ok(),
@@ -39,7 +40,10 @@ fn parse_as_written(text: &str) -> Option<IpAddr> {
     let unpadded = |group: &str| match group {
         "" => Some(String::new()),
         _ if group.contains('.') => parse_as_written(group).map(|address| address.to_string()),
-        _ => u16::from_str_radix(group, 16).ok().filter(|_| !group.starts_with('+')).map(|group| format!("{group:x}")),
+        _ => u16::from_str_radix(group, 16)
+            .ok()
+            .filter(|_| !group.starts_with('+'))
+            .map(|group| format!("{group:x}")),
     };
     let groups: Vec<_> = text.splitn(10, ':').map(unpadded).collect::<Option<_>>()?;
     groups.join(":").parse::<Ipv6Addr>().ok().map(IpAddr::V6)
@@ -56,12 +60,16 @@ pub fn family(address: IpAddr) -> &'static str {
 
 /// For the older fields, which are all but those of IPAddress, ServiceCIDR and device status.
 pub fn ip(text: &str) -> Check {
-    parse_ip(text).map(drop).ok_or_else(|| "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)".into())
+    parse_ip(text)
+        .map(drop)
+        .ok_or_else(|| "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)".into())
 }
 
 /// For the older fields.
 pub fn cidr(text: &str) -> Check {
-    parse_cidr(text).map(drop).ok_or_else(|| "must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)".into())
+    parse_cidr(text)
+        .map(drop)
+        .ok_or_else(|| "must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)".into())
 }
 
 pub fn strict_ip(text: &str) -> Check {
@@ -92,7 +100,11 @@ pub fn interface_address(text: &str) -> Check {
 
 fn canonical(text: &str, parsed: impl Display) -> Check {
     let canonical = parsed.to_string();
-    if canonical == text { Ok(()) } else { Err(format!("must be in canonical form (\"{canonical}\")").into()) }
+    if canonical == text {
+        Ok(())
+    } else {
+        Err(format!("must be in canonical form (\"{canonical}\")").into())
+    }
 }
 
 /// An address that other machines can send traffic to.
@@ -112,7 +124,9 @@ pub fn endpoint_ip(text: &str) -> Check {
 
 /// Warns of an address that is valid, but not in its canonical spelling.
 pub fn ip_warning(field: impl Display, text: &str, warnings: &mut Vec<String>) {
-    let Some(address) = parse_ip(text).filter(|address| address.to_string() != text) else { return };
+    let Some(address) = parse_ip(text).filter(|address| address.to_string() != text) else {
+        return;
+    };
     warnings.push(if address.is_ipv6() && text.parse::<IpAddr>().is_ok() {
         format!("{field}: IPv6 address {text:?} should be in RFC 5952 canonical format (\"{address}\")")
     } else {
@@ -126,7 +140,8 @@ pub fn ip_warning(field: impl Display, text: &str, warnings: &mut Vec<String>) {
 /// Warns of a CIDR that is valid, but has host bits or is not in its canonical spelling.
 pub fn cidr_warning(field: impl Display, text: &str, warnings: &mut Vec<String>) {
     let Some(network) = parse_cidr(text) else { return };
-    let (whole, host) = (network.trunc(), IpNet::from(network.addr()));
+    let whole = network.trunc();
+    let host = IpNet::from(network.addr());
     if whole != network {
         warnings.push(format!(
             "{field}: CIDR value {text:?} is ambiguous in this context (should be \"{whole}\" or \"{host}\"?)"

@@ -74,7 +74,8 @@ impl Strategy for ApiService {
                 causes.invalid(priority, priority.number(), format!("must be positive and less than {max}"));
             }
         }
-        let (bundle, insecure) = (spec.field("caBundle"), spec.field("insecureSkipTLSVerify"));
+        let bundle = spec.field("caBundle");
+        let insecure = spec.field("insecureSkipTLSVerify");
         let Some(service) = spec.field("service").present() else {
             if !bundle.is_null() {
                 let bytes = bundle.text().trim_end_matches('=').len() * 3 / 4;
@@ -94,7 +95,11 @@ impl Strategy for ApiService {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        if subresource == "status" { &["spec", "metadata"] } else { &["status"] }
+        if subresource == "status" {
+            &["spec", "metadata"]
+        } else {
+            &["status"]
+        }
     }
 
     fn needs_version(&self) -> bool {

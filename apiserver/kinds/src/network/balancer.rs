@@ -29,7 +29,10 @@ pub fn warnings(object: &Value, warnings: &mut Vec<String>) {
 
 /// In order, and each once.
 pub fn addresses(object: &Value) -> Vec<&str> {
-    let all =
-        points(object).value.items().iter().filter_map(|point| point["ip"].as_str().or(point["hostname"].as_str()));
+    let all = points(object)
+        .value
+        .items()
+        .iter()
+        .filter_map(|point| point["ip"].as_str().or(point["hostname"].as_str()));
     all.collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -44,13 +44,15 @@ impl Strategy for EndpointSlice {
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
-        let (slice, address_type) = (Place::new(object, ""), object["addressType"].text());
+        let slice = Place::new(object, "");
+        let address_type = object["addressType"].text();
         match address_type {
             "" => causes.required("addressType", ""),
             _ => causes.one_of("addressType", address_type, &["FQDN", "IPv4", "IPv6"]),
         }
 
-        let (endpoints, ports) = (slice.field("endpoints"), slice.field("ports"));
+        let endpoints = slice.field("endpoints");
+        let ports = slice.field("ports");
 
         if at_most(ports, MAX_PORTS, causes) {
             validate_ports(ports, causes);
@@ -71,7 +73,10 @@ impl Strategy for EndpointSlice {
         // The controllers copy addresses from objects whose writers were warned already.
         if !CONTROLLERS.contains(&object["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"].text()) {
             for endpoint in Place::new(&object["endpoints"], "endpoints").each() {
-                endpoint.field("addresses").each().for_each(|address| ip_warning(address, address.text(), warnings));
+                endpoint
+                    .field("addresses")
+                    .each()
+                    .for_each(|address| ip_warning(address, address.text(), warnings));
             }
         }
     }
@@ -97,14 +102,18 @@ impl Strategy for EndpointSlice {
 }
 
 fn same_list(item: &str, field: &str, object: &Value, old: &Value) -> bool {
-    let (now, before) = (object[field].items(), old[field].items());
+    let now = object[field].items();
+    let before = old[field].items();
     now.len() == before.len() && now.iter().zip(before).all(|(now, before)| common::same(item, now, before))
 }
 
 /// `deprecatedTopology` cannot be written in this version. A node that it named before is kept, as `nodeName`.
 fn drop_topology(object: &mut Value, old: &Value) {
     const NODE: &str = "kubernetes.io/hostname";
-    let before = old["endpoints"].items().iter().filter_map(|endpoint| endpoint["deprecatedTopology"][NODE].as_str());
+    let before = old["endpoints"]
+        .items()
+        .iter()
+        .filter_map(|endpoint| endpoint["deprecatedTopology"][NODE].as_str());
     let known: HashSet<_> = before.filter(|node| names::dns_subdomain(node).is_ok()).collect();
     for endpoint in list_mut(object, "endpoints") {
         let topology = endpoint.take_field("deprecatedTopology");
@@ -144,7 +153,8 @@ fn validate_endpoint(endpoint: Place, address_type: &str, causes: &mut Causes) {
     }
     common::labels(topology, causes);
     let hints = endpoint.field("hints");
-    let (zones, nodes) = (hints.field("forZones"), hints.field("forNodes"));
+    let zones = hints.field("forZones");
+    let nodes = hints.field("forNodes");
     if at_most(zones, MAX_HINTS, causes) {
         distinct_names(zones, names::label_value, causes);
         if at_most(nodes, MAX_HINTS, causes) {

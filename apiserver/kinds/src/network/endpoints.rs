@@ -53,7 +53,10 @@ impl Strategy for Endpoints {
         }
         for subset in Place::new(&object["subsets"], "subsets").each() {
             for list in ADDRESS_LISTS {
-                subset.field(list).each().for_each(|entry| ip_warning(entry.field("ip"), entry["ip"].text(), warnings));
+                subset
+                    .field(list)
+                    .each()
+                    .for_each(|entry| ip_warning(entry.field("ip"), entry["ip"].text(), warnings));
             }
         }
     }

@@ -90,7 +90,9 @@ impl Strategy for Ingress {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let ports = |object: &Value| if object["spec"]["tls"].is_null() { "80" } else { "80, 443" };
+        let ports = |object: &Value| {
+            if object["spec"]["tls"].is_null() { "80" } else { "80, 443" }
+        };
         vec![
             Column::name(),
             Column::text("Class", "The IngressClass that serves it.", "spec.ingressClassName", "<none>"),
@@ -107,7 +109,11 @@ fn hosts(object: &Value) -> String {
     let rules = object["spec"]["rules"].items();
     let mut rest = rules.iter();
     let shown = rest.by_ref().filter_map(|rule| rule["host"].as_str()).take(3).collect::<Vec<_>>().join(",");
-    if rest.next().is_some() { format!("{shown} + {} more...", rules.len() - 3) } else { or_else(shown, "*") }
+    if rest.next().is_some() {
+        format!("{shown} + {} more...", rules.len() - 3)
+    } else {
+        or_else(shown, "*")
+    }
 }
 
 fn is_wildcard(rule: &Value) -> bool {
@@ -115,7 +121,11 @@ fn is_wildcard(rule: &Value) -> bool {
 }
 
 fn host(name: &str) -> Check {
-    if name.contains('*') { names::wildcard_subdomain(name) } else { names::dns_subdomain(name) }
+    if name.contains('*') {
+        names::wildcard_subdomain(name)
+    } else {
+        names::dns_subdomain(name)
+    }
 }
 
 fn validate_paths(rule: Place, causes: &mut Causes) {
@@ -124,7 +134,8 @@ fn validate_paths(rule: Place, causes: &mut Causes) {
         causes.required(http.field("paths"), "");
     }
     for route in http.field("paths").each() {
-        let (path, path_type) = (route.field("path"), route.field("pathType"));
+        let path = route.field("path");
+        let path_type = route.field("pathType");
         match path_type.as_str() {
             None => {
                 causes.required(path_type, "pathType must be specified");

@@ -39,7 +39,9 @@ impl Strategy for IngressClass {
             causes.too_long(controller, MAX_CONTROLLER_BYTES);
         }
         domain_and_path(controller, causes);
-        let Some(parameters) = spec.field("parameters").present() else { return };
+        let Some(parameters) = spec.field("parameters").present() else {
+            return;
+        };
         ingress::validate_reference(parameters, causes);
         causes.choice_if_set(parameters.field("scope"), &["Cluster", "Namespace"]);
         let namespace = parameters.field("namespace");
@@ -53,7 +55,9 @@ impl Strategy for IngressClass {
 
     fn columns(&self) -> Vec<Column> {
         let parameters = |object: &Value| {
-            let Some(parameters) = object["spec"].get("parameters") else { return "<none>".to_owned() };
+            let Some(parameters) = object["spec"].get("parameters") else {
+                return "<none>".to_owned();
+            };
             let group = parameters["apiGroup"].as_str().map(|group| format!(".{group}")).unwrap_or_default();
             format!("{}{group}/{}", parameters["kind"].text(), parameters["name"].text())
         };

@@ -30,7 +30,9 @@ impl Strategy for IpAddress {
 
     fn columns(&self) -> Vec<Column> {
         let parent = |object: &Value| {
-            let Some(parent) = object["spec"].get("parentRef") else { return "<none>".to_owned() };
+            let Some(parent) = object["spec"].get("parentRef") else {
+                return "<none>".to_owned();
+            };
             let part = |before, name| parent[name].as_str().map(|part| format!("{before}{part}")).unwrap_or_default();
             let resource = (part("", "resource") + &part(".", "group")).to_lowercase();
             format!("{resource}{}/{}", part("/", "namespace"), parent["name"].text())

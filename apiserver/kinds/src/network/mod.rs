@@ -53,7 +53,11 @@ fn texts(list: &Value) -> impl Iterator<Item = &str> {
 /// A cell that shows the first three items, and counts the rest.
 fn first_few(items: impl Iterator<Item = String>, count: usize) -> String {
     let shown = items.take(3).collect::<Vec<_>>().join(",");
-    if count > 3 { format!("{shown} + {} more...", count - 3) } else { shown }
+    if count > 3 {
+        format!("{shown} + {} more...", count - 3)
+    } else {
+        shown
+    }
 }
 
 fn or_else(text: String, empty: &str) -> String {

@@ -20,7 +20,11 @@ pub struct NetworkPolicy;
 impl Strategy for NetworkPolicy {
     fn fill_defaults(&self, object: &mut Value) {
         let spec = &mut object["spec"];
-        let types = if spec.get("egress").is_some() { json!(["Ingress", "Egress"]) } else { json!(["Ingress"]) };
+        let types = if spec.get("egress").is_some() {
+            json!(["Ingress", "Egress"])
+        } else {
+            json!(["Ingress"])
+        };
         spec.or_set("policyTypes", types);
         for (direction, _) in DIRECTIONS {
             let ports = list_mut(spec, direction).iter_mut().flat_map(|rule| list_mut(rule, "ports"));

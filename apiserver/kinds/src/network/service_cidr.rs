@@ -27,7 +27,9 @@ impl Strategy for ServiceCidr {
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
         let ranges = Place::new(&object["spec"]["cidrs"], "spec.cidrs");
-        let Some(old) = change.old else { return validate_ranges(ranges, causes) };
+        let Some(old) = change.old else {
+            return validate_ranges(ranges, causes);
+        };
         let before = old["spec"]["cidrs"].items();
         // The one change allowed is to add the second family.
         match (before.len(), ranges.items().len()) {

@@ -36,7 +36,8 @@ fn an_update_keeps_what_was_allocated_unless_it_moves_it() {
 
 #[test]
 fn a_change_of_type_drops_only_what_the_client_left_alone() {
-    let (old, mut object) = (balancer(), balancer());
+    let old = balancer();
+    let mut object = balancer();
     object["spec"].set("type", "ExternalName");
     object["spec"].set("externalName", "example.com.");
     let spec = &write(SERVICES, "", object.clone(), Some(&old)).unwrap()["spec"];
@@ -53,7 +54,8 @@ fn families_follow_the_policy_and_the_cluster() {
         settle_families(&mut spec, old, served, &mut causes);
         causes.items().first().map_or(spec["ipFamilies"].clone(), |cause| cause["field"].clone())
     };
-    let (one, two) = (&["IPv4"][..], &["IPv6", "IPv4"][..]);
+    let one = &["IPv4"][..];
+    let two = &["IPv6", "IPv4"][..];
     let policy = |policy| json!({"ipFamilyPolicy": policy});
     assert_eq!(settle(json!({}), None, two), json!(["IPv6"]));
     assert_eq!(settle(policy("PreferDualStack"), None, one), json!(one));
@@ -62,7 +64,10 @@ fn families_follow_the_policy_and_the_cluster() {
     assert_eq!(settle(json!({"clusterIP": "None", "clusterIPs": ["None"]}), None, one), json!(["IPv4", "IPv6"]));
     assert_eq!(settle(json!({"clusterIP": "fd00::1", "clusterIPs": ["fd00::1"]}), None, one), "spec.clusterIPs[0]");
     let old = json!({"ipFamilyPolicy": "RequireDualStack", "ipFamilies": two});
-    assert_eq!(settle(json!({"ipFamilyPolicy": "SingleStack", "ipFamilies": two}), Some(&old), two), json!(["IPv6"]));
+    assert_eq!(
+        settle(json!({"ipFamilyPolicy": "SingleStack", "ipFamilies": two}), Some(&old), two),
+        json!(["IPv6"])
+    );
     assert_eq!(settle(json!({"ipFamilies": ["IPv6"]}), Some(&old), two), "spec.ipFamilyPolicy");
 }
 
@@ -77,8 +82,14 @@ fn an_exception_lies_strictly_inside_its_block() {
 #[test]
 fn long_cells_are_cut_to_three_items() {
     let subset = json!({"addresses": [{"ip": "10.0.0.1"}, {"ip": "fd00::1"}], "ports": [{"port": 1}, {"port": 2}]});
-    assert_eq!(row("v1/endpoints", &json!({"subsets": [subset]}))[0], "10.0.0.1:1,[fd00::1]:1,10.0.0.1:2 + 1 more...");
-    assert_eq!(row(SERVICES, &balancer())[..4], ["LoadBalancer", "10.0.0.5", "<pending>", "80:30002/TCP,81:30003/TCP"]);
+    assert_eq!(
+        row("v1/endpoints", &json!({"subsets": [subset]}))[0],
+        "10.0.0.1:1,[fd00::1]:1,10.0.0.1:2 + 1 more..."
+    );
+    assert_eq!(
+        row(SERVICES, &balancer())[..4],
+        ["LoadBalancer", "10.0.0.5", "<pending>", "80:30002/TCP,81:30003/TCP"]
+    );
 }
 
 #[test]

@@ -52,7 +52,11 @@ pub fn reads_spec(group: &str, plural: &str) -> bool {
 
 /// All that an object uses now, whatever a quota limits.
 pub fn usage(group: &str, plural: &str, object: &Value) -> Usage {
-    let count = if group.is_empty() { format!("count/{plural}") } else { format!("count/{plural}.{group}") };
+    let count = if group.is_empty() {
+        format!("count/{plural}")
+    } else {
+        format!("count/{plural}.{group}")
+    };
     let mut usage = Usage::from([(count, 1.into())]);
     if group.is_empty() && BARE_NAMES.contains(&plural) {
         usage.insert(plural.into(), 1.into());
@@ -68,7 +72,8 @@ pub fn usage(group: &str, plural: &str, object: &Value) -> Usage {
 }
 
 fn add_service(spec: &Value, usage: &mut Usage) {
-    let (ports, balanced) = (spec["ports"].items(), spec["type"] == "LoadBalancer");
+    let ports = spec["ports"].items();
+    let balanced = spec["type"] == "LoadBalancer";
     let node_ports = match spec["type"].text() {
         "LoadBalancer" if spec["allocateLoadBalancerNodePorts"] == false => {
             ports.iter().filter(|port| port["nodePort"].number() != 0).count()
@@ -102,7 +107,11 @@ fn add_device_claim(spec: &Value, usage: &mut Usage) {
     for request in spec["devices"]["requests"].items() {
         let mut most = BTreeMap::new();
         for choice in request.get("exactly").into_iter().chain(request["firstAvailable"].items()) {
-            let count = if choice["allocationMode"] == "All" { ALL_DEVICES } else { choice["count"].number() };
+            let count = if choice["allocationMode"] == "All" {
+                ALL_DEVICES
+            } else {
+                choice["count"].number()
+            };
             let class = most.entry(choice["deviceClassName"].text()).or_insert(0);
             *class = count.max(*class);
         }

@@ -41,7 +41,10 @@ fn services_and_claims() {
 
     let spec = json!({"storageClassName": "gold", "resources": {"requests": {"storage": "1Gi"}}});
     let claim = json!({"spec": spec, "status": {"allocatedResources": {"storage": "2Gi"}}});
-    assert_eq!(used("", "persistentvolumeclaims", claim)["gold.storageclass.storage.k8s.io/requests.storage"], "2Gi");
+    assert_eq!(
+        used("", "persistentvolumeclaims", claim)["gold.storageclass.storage.k8s.io/requests.storage"],
+        "2Gi"
+    );
 
     let choices = json!([{"deviceClassName": "gpu", "count": 2}, {"deviceClassName": "gpu", "count": 3}]);
     let requests =

@@ -103,7 +103,8 @@ impl Strategy for Binding {
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
-        let (binding, role) = (Place::new(object, ""), &object["roleRef"]);
+        let binding = Place::new(object, "");
+        let role = &object["roleRef"];
         causes.one_of("roleRef.apiGroup", role["apiGroup"].text(), &[GROUP]);
         causes.one_of("roleRef.kind", role["kind"].text(), &["Role", "ClusterRole"][usize::from(!self.namespaced)..]);
         match role["name"].text() {

@@ -26,13 +26,15 @@ impl Strategy for PodDisruptionBudget {
     }
 
     fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        let (spec, status) = (Place::new(&object["spec"], "spec"), Place::new(&object["status"], "status"));
+        let spec = Place::new(&object["spec"], "spec");
+        let status = Place::new(&object["status"], "status");
         if change.subresource == "status" {
             common::conditions(status.field("conditions"), causes);
             return causes
                 .none_negative(status, &["disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods"]);
         }
-        let (least, most) = (spec.field("minAvailable"), spec.field("maxUnavailable"));
+        let least = spec.field("minAvailable");
+        let most = spec.field("maxUnavailable");
         if !least.is_null() && !most.is_null() {
             causes.refuse_typed(
                 spec,

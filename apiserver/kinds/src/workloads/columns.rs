@@ -38,7 +38,9 @@ pub fn around(own: impl IntoIterator<Item = Column>, template: &'static str, sel
 
 /// The `LabelSelector` at a dotted path.
 pub fn selector(path: &'static str) -> Option<Column> {
-    Some(Column::new("Selector", "Which pods are its own.", move |object| or_none(selector_text(at(object, path)))))
+    Some(Column::new("Selector", "Which pods are its own.", move |object| {
+        or_none(selector_text(at(object, path)))
+    }))
 }
 
 /// The map of labels at a dotted path.
@@ -47,7 +49,11 @@ pub fn labels(name: &'static str, description: &'static str, path: &'static str)
 }
 
 pub fn labels_text(labels: &Value) -> String {
-    labels.entries().map(|(key, value)| format!("{key}={}", value.text())).collect::<Vec<_>>().join(",")
+    labels
+        .entries()
+        .map(|(key, value)| format!("{key}={}", value.text()))
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn or_none(text: String) -> String {

@@ -18,7 +18,8 @@ fn stored(resource: &str, object: Value) -> Value {
 
 /// A copy of `object` with the field at a JSON pointer set.
 fn with(object: &Value, pointer: &str, value: impl Into<Value>) -> Value {
-    let (mut object, (parent, key)) = (object.clone(), pointer.rsplit_once('/').unwrap());
+    let mut object = object.clone();
+    let (parent, key) = pointer.rsplit_once('/').unwrap();
     object.pointer_mut(parent).unwrap().set(key, value);
     object
 }
@@ -60,7 +61,10 @@ fn the_fields_of_features_that_are_off_are_dropped_unless_stored() {
 fn a_stored_template_may_go_on_breaking_a_later_rule() {
     let spec = json!({"hostNetwork": true, "securityContext": {"sysctls": [{"name": "net.a", "value": "1"}]}});
     let object = json!({"template": pod(spec)});
-    assert_eq!(objections("v1/podtemplates", object.clone(), None), ["template.spec.securityContext.sysctls[0].name"]);
+    assert_eq!(
+        objections("v1/podtemplates", object.clone(), None),
+        ["template.spec.securityContext.sysctls[0].name"]
+    );
     assert_eq!(objections("v1/podtemplates", object.clone(), Some(&object)), NONE);
 }
 
@@ -103,7 +107,11 @@ fn a_pods_row_sums_up_its_containers() {
     let pods = kind("v1/pods");
     let row = |status: Value| {
         let object = with(&pod(json!({"initContainers": [{"name": "i"}]})), "/status", status);
-        pods.columns()[1..4].iter().map(|column| (column.cell)(&object).text().to_owned()).collect::<Vec<_>>().join(" ")
+        pods.columns()[1..4]
+            .iter()
+            .map(|column| (column.cell)(&object).text().to_owned())
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     assert_eq!(row(json!({"phase": "Pending", "initContainerStatuses": [{"name": "i"}]})), "0/1 Init:0/1 0");
     let looping = json!({"name": "a", "restartCount": 3, "state": {"waiting": {"reason": "CrashLoopBackOff"}}});

@@ -120,7 +120,11 @@ impl<W: Workload> Strategy for Served<W> {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        if subresource == "status" { W::KEPT_FROM_STATUS } else { &["status"] }
+        if subresource == "status" {
+            W::KEPT_FROM_STATUS
+        } else {
+            &["status"]
+        }
     }
 
     fn orphans_by_default(&self) -> bool {
@@ -136,7 +140,8 @@ impl<W: Workload> Strategy for Served<W> {
     }
 
     fn scale(&self, object: &Value) -> Result<Scale, String> {
-        let (wanted, present) = (object["spec"]["replicas"].number(), object["status"]["replicas"].number());
+        let wanted = object["spec"]["replicas"].number();
+        let present = object["status"]["replicas"].number();
         Ok(Scale { wanted, present, selector: W::selector_text(&object["spec"]["selector"]) })
     }
 
@@ -176,7 +181,9 @@ pub fn count_or_percent(place: Place, causes: &mut Causes) -> i64 {
         common::not_negative(place, causes);
         return place.number();
     };
-    match text.strip_suffix('%').filter(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
+    match text
+        .strip_suffix('%')
+        .filter(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
     {
         Some(digits) => digits.parse().unwrap_or(i64::MAX),
         None => {

@@ -54,7 +54,10 @@ impl Sources {
             }
             self.packages.insert(name.package.clone(), types);
         }
-        Ok(self.packages[&name.package].get(&name.name).ok_or_else(|| format!("{name:?} is not declared"))?.clone())
+        Ok(self.packages[&name.package]
+            .get(&name.name)
+            .ok_or_else(|| format!("{name:?} is not declared"))?
+            .clone())
     }
 }
 

@@ -96,7 +96,13 @@ impl<'a> Apply<'a> {
         let is_kubectl = writer.manager == last_applied::MANAGER;
         let changes = Changes::between(shape, &live, &object, writer, Reading::Literally, elsewhere);
         if !force {
-            let forgiven = || if is_kubectl { last_applied::unchanged_fields(root, &live) } else { Set::new() };
+            let forgiven = || {
+                if is_kubectl {
+                    last_applied::unchanged_fields(root, &live)
+                } else {
+                    Set::new()
+                }
+            };
             conflicts::refuse(&others, &changes, forgiven)?;
         }
         changes.dispossess(&mut others);
@@ -129,7 +135,8 @@ pub fn merge(shape: &Shape, object: &Value, configuration: &Value) -> std::resul
 }
 
 fn check(shape: &Shape, live: Option<&Value>, configuration: &Value, writer: &Writer) -> Result<()> {
-    let (api_version, kind) = (configuration["apiVersion"].text(), configuration["kind"].text());
+    let api_version = configuration["apiVersion"].text();
+    let kind = configuration["kind"].text();
     let expected_kind = live.and_then(|live| live["kind"].as_str()).unwrap_or(kind);
     if api_version != writer.api_version || kind.is_empty() || kind != expected_kind {
         return Err(Status::bad_request(format!("invalid object type: {api_version:.256}, Kind={kind:.256}")));

@@ -10,15 +10,21 @@ use crate::apply::tracking::Changes;
 
 /// Fails if the changes write a field that one of `others` owns, unless it is `forgiven`.
 pub fn refuse(others: &Entries, changes: &Changes, forgiven: impl FnOnce() -> Set) -> Result<(), Status> {
-    let contested = others.0.iter().map(|entry| (entry, set::common(&entry.fields, &changes.seen_by(entry).written)));
+    let contested = others
+        .0
+        .iter()
+        .map(|entry| (entry, set::common(&entry.fields, &changes.seen_by(entry).written)));
     let mut contested: Vec<_> = contested.filter(|each| !each.1.is_empty()).collect();
     if contested.is_empty() {
         return Ok(());
     }
     contested.sort_by_key(|each| each.0.identity());
-    let (forgiven, mut causes, mut lines) = (forgiven(), Vec::new(), Vec::new());
+    let forgiven = forgiven();
+    let mut causes = Vec::new();
+    let mut lines = Vec::new();
     for (entry, mut fields) in contested {
-        let (owner, mut paths) = (describe(entry), Vec::new());
+        let owner = describe(entry);
+        let mut paths = Vec::new();
         set::subtract(&mut fields, &forgiven);
         set::paths(&fields, "", &mut paths);
         lines.extend((!paths.is_empty()).then(|| format!("conflicts with {owner}:")));

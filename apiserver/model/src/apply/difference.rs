@@ -130,7 +130,9 @@ pub fn same(node: &Node, left: &Value, right: &Value) -> bool {
 
 /// Like [`same`] for two objects, but blind to some of their fields.
 pub fn same_but(node: &Node, left: &Value, right: &Value, ignored: &[&str]) -> bool {
-    let (Some(left), Some(right)) = (left.as_object(), right.as_object()) else { return false };
+    let (Some(left), Some(right)) = (left.as_object(), right.as_object()) else {
+        return false;
+    };
     let names = left.keys().chain(right.keys().filter(|name| !left.contains_key(*name)));
     names.filter(|name| !ignored.contains(&name.as_str())).all(|name| {
         let (child, view) = node.seen_by_go(name);

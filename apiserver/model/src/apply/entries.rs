@@ -31,7 +31,8 @@ pub struct Entry {
 impl Entry {
     pub fn new(writer: &Writer, applied: bool, fields: Set) -> Self {
         let manager = if writer.manager.is_empty() { "unknown" } else { writer.manager }.to_owned();
-        let (api_version, subresource) = (writer.api_version.to_owned(), writer.subresource.to_owned());
+        let api_version = writer.api_version.to_owned();
+        let subresource = writer.subresource.to_owned();
         Self { manager, applied, api_version, subresource, time: String::new(), fields }
     }
 
@@ -70,8 +71,12 @@ impl Entry {
             ("subresource", self.subresource),
         ];
         let mut entry = Map::new();
-        entry
-            .extend(texts.into_iter().filter(|text| !text.1.is_empty()).map(|text| (text.0.to_owned(), text.1.into())));
+        entry.extend(
+            texts
+                .into_iter()
+                .filter(|text| !text.1.is_empty())
+                .map(|text| (text.0.to_owned(), text.1.into())),
+        );
         entry.insert("fieldsV1".to_owned(), self.fields.into());
         entry.into()
     }
@@ -144,7 +149,11 @@ impl Entries {
     pub fn write(mut self) -> Value {
         self.0.retain(|entry| !entry.fields.is_empty());
         self.sort();
-        if self.0.is_empty() { Value::Null } else { self.0.into_iter().map(Entry::write).collect() }
+        if self.0.is_empty() {
+            Value::Null
+        } else {
+            self.0.into_iter().map(Entry::write).collect()
+        }
     }
 
     pub fn store(self, object: &mut Value) {

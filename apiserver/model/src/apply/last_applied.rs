@@ -19,8 +19,8 @@ pub fn unchanged_fields(root: &Node, live: &Value) -> Set {
     if last["apiVersion"] != live["apiVersion"] || configuration::check(root, &last).is_err() {
         return Set::new();
     }
-    let (mut fields, since) =
-        (configuration::claims(root, &last), Difference::between(root, &last, live, Reading::Literally));
+    let mut fields = configuration::claims(root, &last);
+    let since = Difference::between(root, &last, live, Reading::Literally);
     set::subtract(&mut fields, &since.written);
     set::subtract(&mut fields, &since.removed);
     fields

@@ -49,7 +49,8 @@ fn interleave(node: &Node, present: Vec<Value>, given: &[Value]) -> Vec<Value> {
         overlay(node.item(), &mut base, item);
         base
     });
-    let (mut items, mut placed) = (Vec::new(), 0);
+    let mut items = Vec::new();
+    let mut placed = 0;
     for slot in slots {
         match slot {
             Err(item) => items.push(item),
@@ -121,7 +122,8 @@ impl Pruning<'_> {
                 fields.is_empty()
             }
             Value::Array(items) if node.has_items() && !items.is_empty() => {
-                let (mut seen, steps) = (HashSet::new(), Vec::from_iter(items.iter().map(|item| node.step_to(item))));
+                let mut seen = HashSet::new();
+                let steps = Vec::from_iter(items.iter().map(|item| node.step_to(item)));
                 let repeated: HashSet<_> = steps.iter().filter(|step| !seen.insert(*step)).collect();
                 let mut steps = steps.iter();
                 items.retain_mut(|item| {
@@ -162,9 +164,9 @@ impl Pruning<'_> {
 fn is_hollow(node: &Node, value: &Value) -> bool {
     match value {
         Value::Array(items) => node.has_items() && items.is_empty(),
-        Value::Object(fields) if node.has_fields() && !fields.is_empty() => {
-            fields.iter().all(|(name, value)| node.fields.get(name).is_some_and(|field| is_hollow(&field.node, value)))
-        }
+        Value::Object(fields) if node.has_fields() && !fields.is_empty() => fields
+            .iter()
+            .all(|(name, value)| node.fields.get(name).is_some_and(|field| is_hollow(&field.node, value))),
         _ => false,
     }
 }

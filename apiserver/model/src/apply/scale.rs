@@ -16,7 +16,8 @@ pub fn to_scale(parent: &Value, replicas_path: &str) -> Value {
 /// Gives the field at `replicas_path` to those who own it in `scale`, after a write to that.
 pub fn from_scale(parent: &mut Value, scale: &Value, replicas_path: &str) {
     let api_version = parent["apiVersion"].as_str().unwrap_or_default();
-    let (mut entries, replicas) = (Entries::of(parent), set::only(replicas_path));
+    let mut entries = Entries::of(parent);
+    let replicas = set::only(replicas_path);
     let mut new_owners = owners(scale, REPLICAS, api_version, replicas_path);
     for entry in &mut entries.0 {
         if new_owners.take(entry).is_some() {
@@ -32,7 +33,12 @@ pub fn from_scale(parent: &mut Value, scale: &Value, replicas_path: &str) {
 
 /// The owners of the field at `path`, as owners of only the one at `other_path` in `api_version`.
 fn owners(object: &Value, path: &str, api_version: &str, other_path: &str) -> Entries {
-    let (field, other) = (set::only(path), set::only(other_path));
+    let field = set::only(path);
+    let other = set::only(other_path);
     let owners = Entries::of(object).0.into_iter().filter(|entry| !set::common(&entry.fields, &field).is_empty());
-    Entries(owners.map(|entry| Entry { api_version: api_version.to_owned(), fields: other.clone(), ..entry }).collect())
+    Entries(
+        owners
+            .map(|entry| Entry { api_version: api_version.to_owned(), fields: other.clone(), ..entry })
+            .collect(),
+    )
 }

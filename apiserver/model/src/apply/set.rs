@@ -24,7 +24,9 @@ pub fn go_json(value: &Value) -> String {
     if !json.contains(escaped) {
         return json;
     }
-    escaped.iter().fold(json, |json, &each| json.replace(each, &format!("\\u{:04x}", u32::from(each))))
+    escaped
+        .iter()
+        .fold(json, |json, &each| json.replace(each, &format!("\\u{:04x}", u32::from(each))))
 }
 
 pub fn is_member(node: &Set) -> bool {
@@ -36,7 +38,9 @@ pub fn below<'a>(node: &'a Set, step: &str) -> Option<&'a Set> {
 }
 
 pub fn children(node: &Set) -> impl Iterator<Item = (&String, &Set)> {
-    node.iter().filter(|child| child.0 != ITSELF).filter_map(|(step, child)| Some((step, child.as_object()?)))
+    node.iter()
+        .filter(|child| child.0 != ITSELF)
+        .filter_map(|(step, child)| Some((step, child.as_object()?)))
 }
 
 /// Says whether a node is a member, and returns whether there is any reason to keep it.
@@ -126,7 +130,8 @@ pub fn normalise(given: &Value) -> Option<Set> {
             (prefix, _) if prefix.ends_with(':') => continue,
             _ => return None,
         };
-        let (mut one, children) = (Set::new(), normalise(child)?);
+        let mut one = Set::new();
+        let children = normalise(child)?;
         let member = children.is_empty() || child.get(ITSELF).is_some();
         attach(&mut one, || step, children, member);
         add(&mut set, one);
@@ -153,5 +158,7 @@ pub fn show(step: &str) -> String {
 pub fn paths(set: &Set, prefix: &str, found: &mut Vec<String>) {
     let path = |step: &str| format!("{prefix}{}", show(step));
     found.extend(children(set).filter(|child| is_member(child.1)).map(|child| path(child.0)));
-    children(set).filter(|child| !child.1.is_empty()).for_each(|(step, child)| paths(child, &path(step), found));
+    children(set)
+        .filter(|child| !child.1.is_empty())
+        .for_each(|(step, child)| paths(child, &path(step), found));
 }

@@ -173,7 +173,12 @@ impl Node {
     fn list<'a>(item: Arc<Self>, list_type: &str, keys: impl Iterator<Item = &'a str>) -> Self {
         let mut keys: Vec<_> = keys.map(str::to_owned).collect();
         keys.sort_unstable();
-        Self { atomic: !matches!(list_type, "map" | "set"), rest: Some(item), keys, ..Self::new(Expects::List) }
+        Self {
+            atomic: !matches!(list_type, "map" | "set"),
+            rest: Some(item),
+            keys,
+            ..Self::new(Expects::List)
+        }
     }
 }
 

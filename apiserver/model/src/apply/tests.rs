@@ -35,7 +35,8 @@ fn a_creator_owns_the_zeros_that_go_writes() {
     let item = json!({".": {}, "f:name": {}, "f:ports": ports, "f:resources": {}});
     assert_eq!(*owned(&object, "x"), json!({"f:spec": {"f:containers": {r#"k:{"name":"\u003c"}"#: item}}}));
 
-    let (mut stored, mut again) = (object.clone(), object.clone());
+    let mut stored = object.clone();
+    let mut again = object.clone();
     stored["spec"]["containers"][0]["resources"] = json!({});
     track(&pods(), Some(&stored), &mut again, &by("y"));
     assert_eq!(again, object);
@@ -119,7 +120,11 @@ fn a_policy_merges_but_replaces_nothing_atomic() {
     let object = pod(json!({"containers": [{"name": "a"}]}));
     let merged = merge(&pods(), &object, &json!({"spec": {"containers": [{"name": "b"}]}}));
     assert_eq!(merged, Ok(pod(json!({"containers": [{"name": "a"}, {"name": "b"}]}))));
-    assert!(merge(&pods(), &object, &json!({"spec": {"tolerations": []}})).unwrap_err().ends_with(".spec.tolerations"));
+    assert!(
+        merge(&pods(), &object, &json!({"spec": {"tolerations": []}}))
+            .unwrap_err()
+            .ends_with(".spec.tolerations")
+    );
 }
 
 #[test]

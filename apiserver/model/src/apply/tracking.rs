@@ -16,7 +16,9 @@ pub static UNOWNED: LazyLock<Set> = LazyLock::new(|| {
     let metadata =
         ["name", "namespace", "creationTimestamp", "selfLink", "uid", "generation", "managedFields", "resourceVersion"];
     let mut unowned = Set::new();
-    ["apiVersion", "kind", "metadata"].iter().for_each(|name| set::add(&mut unowned, set::only(name)));
+    ["apiVersion", "kind", "metadata"]
+        .iter()
+        .for_each(|name| set::add(&mut unowned, set::only(name)));
     metadata.iter().for_each(|name| set::add(&mut unowned, set::only(&format!("metadata.{name}"))));
     unowned
 });
@@ -86,7 +88,10 @@ impl Changes {
         reading: Reading,
         elsewhere: Elsewhere,
     ) -> Self {
-        Self { own: Difference::between(&shape.root, old, new, reading).without(writer.reset_fields), elsewhere }
+        Self {
+            own: Difference::between(&shape.root, old, new, reading).without(writer.reset_fields),
+            elsewhere,
+        }
     }
 
     pub fn seen_by(&self, entry: &Entry) -> &Difference {
@@ -106,10 +111,14 @@ impl Changes {
 /// Takes back the times that a write put in `managedFields` if, once it is defaulted and prepared, they are all that it
 /// changes. An apply of `0.5` over `500m` is such a write.
 pub fn keep_times(shape: &Shape, old: &Value, new: &mut Value) {
-    let (before, after) = (&old["metadata"], &new["metadata"]);
-    let (stored, written) = (before["managedFields"].items(), after["managedFields"].items());
+    let before = &old["metadata"];
+    let after = &new["metadata"];
+    let stored = before["managedFields"].items();
+    let written = after["managedFields"].items();
     let alike = |left: &Value, right: &Value| {
-        ["manager", "operation", "apiVersion", "subresource", "fieldsV1"].iter().all(|name| left[name] == right[name])
+        ["manager", "operation", "apiVersion", "subresource", "fieldsV1"]
+            .iter()
+            .all(|name| left[name] == right[name])
     };
     let only_times = stored.len() == written.len()
         && same_but(&shape.root, old, new, &["metadata"])

@@ -67,7 +67,11 @@ pub fn apply(kind: Kind, object: &mut Value, patch: &Value, schema: Option<&Stru
 fn merge(target: &mut Value, patch: &Value) {
     match patch {
         Value::Object(changes) => {
-            let mut fields = if let Value::Object(fields) = target.take() { fields } else { serde_json::Map::new() };
+            let mut fields = if let Value::Object(fields) = target.take() {
+                fields
+            } else {
+                serde_json::Map::new()
+            };
             for (key, change) in changes {
                 match change {
                     Value::Null => drop(fields.remove(key)),

@@ -96,7 +96,10 @@ impl Editor {
             let absent =
                 || Error::Failed(format!("test operation does not apply: is missing path: {path}: missing value"));
             let (parent, key) = self.parent(path).ok_or_else(absent)?;
-            parent.get(&key).map_err(unfit("test", path))?.map_or(value.is_null(), |node| node.equals(value))
+            parent
+                .get(&key)
+                .map_err(unfit("test", path))?
+                .map_or(value.is_null(), |node| node.equals(value))
         };
         if holds { Ok(()) } else { Err(Error::TestFailed(path.to_owned())) }
     }

@@ -185,7 +185,8 @@ impl<'a> List<'a> {
         let afresh = is_new || patch.iter().any(|item| item["$patch"] == "replace");
         let mut items = if let Value::Array(items) = stored { items } else { Vec::new() };
         visited.add(items.iter().map(|item| self.identity(item)))?;
-        let (mut changes, mut deleted) = (Vec::new(), HashSet::new());
+        let mut changes = Vec::new();
+        let mut deleted = HashSet::new();
         for item in patch {
             match item.as_object().map(directive).transpose()?.flatten() {
                 Some("replace") => items.clear(),
@@ -238,7 +239,9 @@ impl<'a> List<'a> {
     /// Whether the changes occur in `order`, one after another. Either may have a key more than once.
     fn follows(&self, changes: &[&Value], order: &[Value]) -> bool {
         let mut remaining = order.iter();
-        changes.iter().all(|change| remaining.any(|place| self.identity(place) == self.identity(change)))
+        changes
+            .iter()
+            .all(|change| remaining.any(|place| self.identity(place) == self.identity(change)))
     }
 
     /// Items that the patch names take its order. Each other item stays ahead of those that it was ahead of before.

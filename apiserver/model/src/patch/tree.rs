@@ -110,5 +110,8 @@ impl Container {
 fn index(key: &str, places: usize) -> Result<usize, KeyError> {
     let given: i64 = key.parse().map_err(|_| KeyError::NotAnIndex(key.to_owned()))?;
     let from_start = if given < 0 { given + places as i64 } else { given };
-    usize::try_from(from_start).ok().filter(|index| *index < places).ok_or(KeyError::OutOfRange(given))
+    usize::try_from(from_start)
+        .ok()
+        .filter(|index| *index < places)
+        .ok_or(KeyError::OutOfRange(given))
 }

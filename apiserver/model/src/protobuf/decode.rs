@@ -157,7 +157,8 @@ impl<'a> Writer<'a> {
         self.level -= 1;
         if self.level < 2 {
             let name_end = start - "\":".len();
-            let (name, value) = (name_end - field.name.len()..name_end, start..self.out.len());
+            let name = name_end - field.name.len()..name_end;
+            let value = start..self.out.len();
             self.places.push(Place { level: self.level, name, value });
         }
         Ok(())
@@ -210,7 +211,11 @@ impl<'a> Writer<'a> {
                 let nanoseconds = u32::try_from(inner(2)?.integer()?).unwrap_or(u32::MAX);
                 let time = Time::from_unix(inner(1)?.integer()?, nanoseconds);
                 let time = time.ok_or_else(|| malformed("a time is out of range"))?;
-                self.put(&if matches!(kind, Type::Time) { time.text() } else { time.micro_text() })
+                self.put(&if matches!(kind, Type::Time) {
+                    time.text()
+                } else {
+                    time.micro_text()
+                })
             }
             Type::Quantity if inner(1)?.bytes()?.is_empty() => self.put("0"),
             Type::Quantity => self.value(inner(1)?, &Type::String),
@@ -225,7 +230,8 @@ impl<'a> Writer<'a> {
                 None => self.raw(inner(1)?.bytes()?),
             },
             Type::Strings => {
-                let (mut reader, mut items) = (Reader(value.bytes()?), Vec::new());
+                let mut reader = Reader(value.bytes()?);
+                let mut items = Vec::new();
                 while let Some((_, item)) = reader.field()? {
                     items.push(String::from_utf8_lossy(item.bytes()?));
                 }

@@ -28,7 +28,9 @@ pub struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     pub fn open(bytes: &'a [u8]) -> Result<Self, Malformed> {
-        let bytes = bytes.strip_prefix(MAGIC).ok_or_else(|| Malformed("protobuf must begin with k8s\\0".to_owned()))?;
+        let bytes = bytes
+            .strip_prefix(MAGIC)
+            .ok_or_else(|| Malformed("protobuf must begin with k8s\\0".to_owned()))?;
         let types = Reader::last(bytes, 1)?.bytes()?;
         let text = |number| str::from_utf8(Reader::last(types, number)?.bytes()?).map_err(Malformed::from_display);
         Ok(Self { api_version: text(1)?, kind: text(2)?, message: Reader::last(bytes, 2)?.bytes()? })

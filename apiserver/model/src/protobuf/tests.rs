@@ -63,7 +63,8 @@ fn damaged_messages_give_an_error_or_json() {
     println!("seed {seed}");
     let mut random = fastrand::Rng::with_seed(seed);
     let (object, schema) = deployment();
-    let (whole, mut refused) = (encode(&object, schema), 0);
+    let whole = encode(&object, schema);
+    let mut refused = 0;
     for _ in 0..3000 {
         let mut message = whole.clone();
         message[random.usize(..whole.len())] = random.u8(..);
@@ -78,8 +79,11 @@ fn damaged_messages_give_an_error_or_json() {
 /// `KEELSON_ENCODING_SAMPLES` names a folder of `X.json` and `X.pb` pairs, such as kubernetes/api's `testdata/HEAD`.
 #[test]
 fn upstream_samples_convert_both_ways() {
-    let Some(folder) = std::env::var_os("KEELSON_ENCODING_SAMPLES") else { return };
-    let (mut checked, mut failures) = (0, Vec::new());
+    let Some(folder) = std::env::var_os("KEELSON_ENCODING_SAMPLES") else {
+        return;
+    };
+    let mut checked = 0;
+    let mut failures = Vec::new();
     for file in fs::read_dir(Path::new(&folder)).unwrap() {
         let path = file.unwrap().path();
         if path.extension().is_none_or(|extension| extension != "pb") {
@@ -89,7 +93,8 @@ fn upstream_samples_convert_both_ways() {
         let sample = Envelope::open(&stored).unwrap();
         let schema = table::kind(sample.api_version, sample.kind).unwrap_or_else(|| panic!("no schema for {path:?}"));
         let mut expected: Value = serde_json::from_slice(&fs::read(path.with_extension("json")).unwrap()).unwrap();
-        let (mut object, mut notes) = (expected.clone(), Notes::default());
+        let mut object = expected.clone();
+        let mut notes = Notes::default();
         conform(&mut object, schema, &mut notes).unwrap();
         // The samples lack what upstream adds when it serves a StatefulSet.
         for claim in expected.pointer_mut("/spec/volumeClaimTemplates").into_iter().flat_map(Value::items_mut) {
@@ -100,7 +105,11 @@ fn upstream_samples_convert_both_ways() {
         let sealed = Envelope { message: &message, ..sample }.seal();
         // Free-form JSON is carried as text, in which we sort the keys.
         let free_form = expected.to_string().contains("example.com/v1");
-        let same = if free_form { sealed.len() == stored.len() } else { sealed == stored };
+        let same = if free_form {
+            sealed.len() == stored.len()
+        } else {
+            sealed == stored
+        };
         if !(same && notes.0.is_empty() && [sample.message, &message].iter().all(|m| decoded(m, schema) == expected)) {
             failures.push(expected["kind"].text().to_owned());
         }

@@ -39,7 +39,8 @@ pub struct Reader<'a>(pub &'a [u8]);
 impl<'a> Reader<'a> {
     /// The last occurrence of a field, which is the one that counts.
     pub fn last(message: &'a [u8], wanted: u32) -> Result<Wire<'a>, Malformed> {
-        let (mut reader, mut found) = (Self(message), Wire::Absent);
+        let mut reader = Self(message);
+        let mut found = Wire::Absent;
         while let Some((number, value)) = reader.field()? {
             if number == wanted {
                 found = value;
@@ -113,7 +114,8 @@ pub(super) fn put_nested(out: &mut Vec<u8>, number: u32, write: impl FnOnce(&mut
     if length < 0x80 {
         out[start - 1] = length as u8;
     } else {
-        let (mut varint, size) = ([0; 10], encoded_len_varint(length as u64));
+        let mut varint = [0; 10];
+        let size = encoded_len_varint(length as u64);
         encode_varint(length as u64, &mut &mut varint[..]);
         out.extend_from_slice(&varint[1..size]);
         out.copy_within(start..start + length, start - 1 + size);

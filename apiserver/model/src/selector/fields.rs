@@ -17,7 +17,10 @@ pub fn parse_fields(text: &str) -> Result<Vec<FieldTerm>, Malformed> {
         separates
     });
     let invalid = |term| Malformed(format!("invalid field selector {text:?}: cannot understand {term:?}"));
-    terms.filter(|term| !term.is_empty()).map(|term| parse_term(term).ok_or_else(|| invalid(term))).collect()
+    terms
+        .filter(|term| !term.is_empty())
+        .map(|term| parse_term(term).ok_or_else(|| invalid(term)))
+        .collect()
 }
 
 fn parse_term(term: &str) -> Option<FieldTerm> {
@@ -26,7 +29,8 @@ fn parse_term(term: &str) -> Option<FieldTerm> {
         Some(field) => (field, false, right),
         None => (left, true, right.strip_prefix('=').unwrap_or(right)),
     };
-    let (mut value, mut characters) = (String::new(), right.chars());
+    let mut value = String::new();
+    let mut characters = right.chars();
     while let Some(character) = characters.next() {
         value.push(match character {
             '\\' => characters.next().filter(|next| matches!(next, '\\' | ',' | '='))?,

@@ -102,7 +102,9 @@ fn requirement<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Resu
 /// No word stands for the empty value.
 fn value<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<String, &'static str> {
     let value = tokens.next_if(|token| !SYMBOLS.contains(token)).unwrap_or_default();
-    names::label_value(value).map(|()| value.to_owned()).map_err(|_| "a value must be a valid label value")
+    names::label_value(value)
+        .map(|()| value.to_owned())
+        .map_err(|_| "a value must be a valid label value")
 }
 
 fn values<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Result<Vec<String>, &'static str> {

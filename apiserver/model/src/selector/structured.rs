@@ -23,8 +23,9 @@ pub fn selects(selector: &Value, labels: &Value) -> bool {
 
 /// The selector as a query has it, such as `app=web,tier in (a,b)`.
 pub fn selector_text(selector: &Value) -> String {
-    let labels =
-        selector["matchLabels"].entries().map(|(key, value)| (key.as_str(), format!("{key}={}", value.text())));
+    let labels = selector["matchLabels"]
+        .entries()
+        .map(|(key, value)| (key.as_str(), format!("{key}={}", value.text())));
     let expressions = selector["matchExpressions"].items().iter().map(|expression| {
         let key = expression["key"].text();
         let mut values: Vec<_> = expression["values"].items().iter().map(Fields::text).collect();

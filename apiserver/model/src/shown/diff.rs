@@ -127,7 +127,10 @@ impl<'a> Matcher<'a> {
         let above = (within.old.start..run.old.start).rev().zip((within.new.start..run.new.start).rev());
         let above = above.take_while(is_equal).count();
         let below = (run.old.end..within.old.end).zip(run.new.end..within.new.end).take_while(is_equal).count();
-        Span { old: run.old.start - above..run.old.end + below, new: run.new.start - above..run.new.end + below }
+        Span {
+            old: run.old.start - above..run.old.end + below,
+            new: run.new.start - above..run.new.end + below,
+        }
     }
 }
 

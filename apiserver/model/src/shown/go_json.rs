@@ -209,7 +209,11 @@ impl Writer {
                 Type::Struct(inner) if field.name == "metadata" => self.fields(member, inner),
                 _ if is_tagged && member.is_null() && field.omit != Omit::Never => {}
                 kind => {
-                    let name = if is_tagged { Cow::from(&field.name) } else { go_name(schema, &field.name) };
+                    let name = if is_tagged {
+                        Cow::from(&field.name)
+                    } else {
+                        go_name(schema, &field.name)
+                    };
                     self.key(&name);
                     if field.pointer && member.is_null() {
                         self.untyped(member);
@@ -297,9 +301,10 @@ impl Writer {
 
 fn internal_fields(schema: &Struct) -> Vec<&Field> {
     match REORDERED.iter().find(|(name, _)| *name == schema.name) {
-        Some((_, order)) => {
-            order.split(' ').filter_map(|name| schema.field(name).or_else(|| named(POD_SPEC).field(name))).collect()
-        }
+        Some((_, order)) => order
+            .split(' ')
+            .filter_map(|name| schema.field(name).or_else(|| named(POD_SPEC).field(name)))
+            .collect(),
         None => schema.fields.iter().collect(),
     }
 }

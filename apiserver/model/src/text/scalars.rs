@@ -59,7 +59,9 @@ pub(super) fn key(value: Value) -> Result<String, Malformed> {
 /// Go's shortest form, which has an exponent below 0.0001 and from a million up.
 fn float_key(number: f32) -> String {
     let scientific = format!("{number:e}");
-    let Some((digits, exponent)) = scientific.split_once('e') else { return scientific.replace("inf", ".inf") };
+    let Some((digits, exponent)) = scientific.split_once('e') else {
+        return scientific.replace("inf", ".inf");
+    };
     match exponent.parse::<i32>().unwrap_or_default() {
         -4..6 => number.to_string(),
         exponent => format!("{digits}e{exponent:+03}"),

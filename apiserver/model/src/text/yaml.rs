@@ -112,7 +112,11 @@ fn explain(error: &ScanError) -> Malformed {
         RecursionLimitExceeded => (line, "exceeded max depth"),
         _ => (line, &*error.info()),
     };
-    Malformed(if line > 1 { format!("yaml: line {shown_line}: {what}") } else { format!("yaml: {what}") })
+    Malformed(if line > 1 {
+        format!("yaml: line {shown_line}: {what}")
+    } else {
+        format!("yaml: {what}")
+    })
 }
 
 struct Builder<'t> {
@@ -136,11 +140,20 @@ impl<'t> Builder<'t> {
             emit_comments: false,
         };
         let parser = Parser::new_from_str_with_options(text, options);
-        Self { text, parser, anchors: HashMap::new(), notes: Notes::default(), budget: Budget::for_request() }
+        Self {
+            text,
+            parser,
+            anchors: HashMap::new(),
+            notes: Notes::default(),
+            budget: Budget::for_request(),
+        }
     }
 
     fn next(&mut self) -> Result<Located<'t>, Fault> {
-        self.parser.next_event().ok_or_else(|| fault("found unexpected end of stream"))?.map_err(Fault::Syntax)
+        self.parser
+            .next_event()
+            .ok_or_else(|| fault("found unexpected end of stream"))?
+            .map_err(Fault::Syntax)
     }
 
     /// Passes over empty documents, and reads nothing after the first other one.

@@ -51,7 +51,8 @@ impl<T> Watched<T> {
     /// Whether there is a new value. A change counts once two calls in a row have seen it, so that files are not taken
     /// while they are being written.
     pub fn refresh(&self, make: impl FnOnce(&[Vec<u8>]) -> Result<T, String>) -> bool {
-        let (mut progress, contents) = (self.progress.lock(), read_all(&self.paths));
+        let mut progress = self.progress.lock();
+        let contents = read_all(&self.paths);
         let seen = contents.as_deref().ok().map(digest);
         if std::mem::replace(&mut progress.last_seen, seen) != seen || progress.last_tried == seen {
             return false;

@@ -28,7 +28,8 @@ impl Kubeconfig {
             None if !current.is_empty() => return Err(self.error(format!("has no context {current:?}"))),
             context => context.unwrap_or(&Value::Null),
         };
-        let (cluster, user) = (context["cluster"].text(), context["user"].text());
+        let cluster = context["cluster"].text();
+        let user = context["user"].text();
         let cluster = self.entry("cluster", cluster).ok_or_else(|| match cluster {
             "" => self.error("has no current-context that names a cluster"),
             name => self.error(format!("has no cluster {name:?}")),
@@ -79,8 +80,12 @@ impl Kubeconfig {
             let decoded = BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>());
             return decoded.map(Some).map_err(|_| self.error(format!("{field}-data is not base64")));
         }
-        let Some(path) = given(&entry[field]).map(|file| self.beside(&file)) else { return Ok(None) };
-        std::fs::read(&path).map(Some).map_err(|error| self.error(format!("{field} {}: {error}", path.display())))
+        let Some(path) = given(&entry[field]).map(|file| self.beside(&file)) else {
+            return Ok(None);
+        };
+        std::fs::read(&path)
+            .map(Some)
+            .map_err(|error| self.error(format!("{field} {}: {error}", path.display())))
     }
 
     fn refuse(&self, entry: &Value, fields: &[&str]) -> Result<(), Error> {

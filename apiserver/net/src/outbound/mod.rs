@@ -149,7 +149,11 @@ impl Client {
         } else if let Some(authorization) = &self.authorization {
             request = request.header(header::AUTHORIZATION, authorization);
         }
-        request.method(method).uri(uri).body(Full::new(body)).map_err(|error| Error::Setup(error.to_string()))
+        request
+            .method(method)
+            .uri(uri)
+            .body(Full::new(body))
+            .map_err(|error| Error::Setup(error.to_string()))
     }
 
     async fn call(&self, request: Request<Full<Bytes>>, timeout: Duration) -> Result<Bytes, Error> {
@@ -209,7 +213,10 @@ fn parse(body: &[u8]) -> Result<Value, Error> {
 
 fn parse_url(url: &str) -> Result<Uri, Error> {
     let usable = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some();
-    url.parse().ok().filter(usable).ok_or_else(|| Error::Setup("the address is not an http or https URL".into()))
+    url.parse()
+        .ok()
+        .filter(usable)
+        .ok_or_else(|| Error::Setup("the address is not an http or https URL".into()))
 }
 
 fn credential(scheme: &str, secret: &str) -> Result<HeaderValue, Error> {
@@ -243,7 +250,11 @@ mod tests {
             _ = socket.write_all(answer.as_bytes()).await;
             _ = socket.read(&mut [0; 4096]).await;
         });
-        Client::new(Settings::default()).unwrap().get_json(&url, timeout).await.map_err(|error| error.to_string())
+        Client::new(Settings::default())
+            .unwrap()
+            .get_json(&url, timeout)
+            .await
+            .map_err(|error| error.to_string())
     }
 
     /// How many calls a server gets that always gives this answer.

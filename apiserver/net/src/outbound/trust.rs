@@ -39,7 +39,11 @@ fn identity(chain: &[u8], key: &[u8]) -> Result<CertifiedKey, Error> {
 /// Damaged blocks are passed over, as Go's clients do.
 fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
     let found: Vec<_> = CertificateDer::pem_slice_iter(&tidy_pem(pem)).flatten().collect();
-    if found.is_empty() { Err(Error::Setup(format!("{what} holds no PEM certificate"))) } else { Ok(found) }
+    if found.is_empty() {
+        Err(Error::Setup(format!("{what} holds no PEM certificate")))
+    } else {
+        Ok(found)
+    }
 }
 
 #[cfg(test)]

@@ -36,8 +36,9 @@ type Labels = Box<[(Box<str>, Box<str>)]>;
 impl Entry {
     /// For a built-in kind.
     pub fn from_message(kind: &Kind, key: Arc<str>, revision: i64, message: &[u8]) -> Decoded {
-        let schema =
-            kind.built_in_schema().ok_or_else(|| Malformed("a custom object has no protobuf form".to_owned()))?;
+        let schema = kind
+            .built_in_schema()
+            .ok_or_else(|| Malformed("a custom object has no protobuf form".to_owned()))?;
         let version = (revision > 0).then(|| revision.to_string());
         let outlined = protobuf::outline(message, schema, version.as_deref())?;
         let json = &outlined.json;
@@ -50,8 +51,18 @@ impl Entry {
             as_text(steps.fold(&value, |value, step| &value[step]))
         });
         // Copied, since an allocator may keep the whole block of a vector that is shrunk in place.
-        let (json, labels) = (json[..].into(), labels.into_iter().flatten().collect());
-        Ok(Self { key, revision, json, metadata, labels, fields, protobuf: OnceLock::new(), parsed: OnceLock::new() })
+        let json = json[..].into();
+        let labels = labels.into_iter().flatten().collect();
+        Ok(Self {
+            key,
+            revision,
+            json,
+            metadata,
+            labels,
+            fields,
+            protobuf: OnceLock::new(),
+            parsed: OnceLock::new(),
+        })
     }
 
     /// For an object that conforms to its kind's schema.
@@ -61,9 +72,12 @@ impl Entry {
         }
         let mut metadata = Value::Object(object["metadata"].as_object().cloned().unwrap_or_default());
         metadata.set("resourceVersion", (revision > 0).then(|| revision.to_string()));
-        let (name, api_version) = (json!(kind.names.kind), json!(kind.names.api_version));
-        let labels =
-            metadata["labels"].entries().map(|(key, value)| (key.as_str().into(), value.text().into())).collect();
+        let name = json!(kind.names.kind);
+        let api_version = json!(kind.names.api_version);
+        let labels = metadata["labels"]
+            .entries()
+            .map(|(key, value)| (key.as_str().into(), value.text().into()))
+            .collect();
         let mut json = format!(r#"{{"kind":{name},"apiVersion":{api_version},"metadata":"#);
         let start = json.len();
         _ = write!(json, "{metadata}");
@@ -76,21 +90,41 @@ impl Entry {
         json.push('}');
         let fields = selected(kind, |path| as_text(path.split('.').fold(object, |value, step| &value[step])));
         let json = json.as_bytes().into();
-        Ok(Self { key, revision, json, metadata, labels, fields, protobuf: OnceLock::new(), parsed: OnceLock::new() })
+        Ok(Self {
+            key,
+            revision,
+            json,
+            metadata,
+            labels,
+            fields,
+            protobuf: OnceLock::new(),
+            parsed: OnceLock::new(),
+        })
     }
 
     /// The same state with another version, as a DELETED event shows it.
     pub(super) fn at(&self, revision: i64) -> Self {
         let version = members(self.metadata_json()).get("resourceVersion").map(|old| place(&self.json, old.get()));
         let json: Box<[u8]> = match version {
-            Some(old) => {
-                [&self.json[..old.start], format!("\"{revision}\"").as_bytes(), &self.json[old.end..]].concat().into()
-            }
+            Some(old) => [&self.json[..old.start], format!("\"{revision}\"").as_bytes(), &self.json[old.end..]]
+                .concat()
+                .into(),
             None => self.json.clone(),
         };
         let metadata = self.metadata.start..self.metadata.end + json.len() - self.json.len();
-        let (key, labels, fields) = (Arc::clone(&self.key), self.labels.clone(), self.fields.clone());
-        Self { key, revision, json, metadata, labels, fields, protobuf: OnceLock::new(), parsed: OnceLock::new() }
+        let key = Arc::clone(&self.key);
+        let labels = self.labels.clone();
+        let fields = self.fields.clone();
+        Self {
+            key,
+            revision,
+            json,
+            metadata,
+            labels,
+            fields,
+            protobuf: OnceLock::new(),
+            parsed: OnceLock::new(),
+        }
     }
 
     pub fn namespace(&self) -> &str {
@@ -106,7 +140,10 @@ impl Entry {
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.binary_search_by(|label| (*label.0).cmp(key)).ok().map(|index| &*self.labels[index].1)
+        self.labels
+            .binary_search_by(|label| (*label.0).cmp(key))
+            .ok()
+            .map(|index| &*self.labels[index].1)
     }
 
     pub fn json(&self) -> &[u8] {

@@ -78,7 +78,11 @@ impl Filter {
 
     /// What the keys of all matches begin with.
     pub fn prefix(&self) -> String {
-        if self.namespace.is_empty() { String::new() } else { format!("{}/", self.namespace) }
+        if self.namespace.is_empty() {
+            String::new()
+        } else {
+            format!("{}/", self.namespace)
+        }
     }
 
     /// The keys that can match: the first, and the one after the last unless that is the resource's end.

@@ -127,7 +127,8 @@ impl Cache {
     /// About the size of the first `limit` objects in a namespace, or in all for `""`. It looks at only a few.
     pub fn estimate_bytes(&self, namespace: &str, limit: usize) -> usize {
         let snapshot = self.snapshot();
-        let (first, end) = (crate::resource::key(namespace, ""), format!("{namespace}0"));
+        let first = crate::resource::key(namespace, "");
+        let end = format!("{namespace}0");
         let sample = snapshot.range(&first, (!namespace.is_empty()).then_some(&end)).take(limit.min(SAMPLE));
         match sample.fold((0, 0), |(count, bytes), entry| (count + 1, bytes + entry.json().len())) {
             // There may be any number more, up to all.
@@ -192,7 +193,11 @@ impl Cache {
 
     pub fn snapshot(&self) -> Snapshot {
         let state = self.state.read();
-        Snapshot { revision: self.revision(), objects: state.objects.clone(), unreadable: state.unreadable.clone() }
+        Snapshot {
+            revision: self.revision(),
+            objects: state.objects.clone(),
+            unreadable: state.unreadable.clone(),
+        }
     }
 
     /// `None` unless the history covers `revision`.
@@ -211,7 +216,8 @@ impl Cache {
 
     /// Whether the cache got to `revision` in time.
     pub async fn reach(&self, revision: i64) -> bool {
-        let (mut announced, mut pause) = (self.revision.subscribe(), FIRST_ASK_AGAIN);
+        let mut announced = self.revision.subscribe();
+        let mut pause = FIRST_ASK_AGAIN;
         let deadline = Instant::now() + MAX_WAIT;
         while self.revision() < revision && Instant::now() < deadline {
             self.wants_progress.notify_one();
@@ -229,7 +235,9 @@ impl Cache {
             Start::State | Start::ReadableState => (present, state.objects.clone()),
             Start::After(revision) => (revision, Objects::new()),
         };
-        let Some(missed) = state.history.after(after) else { return Ok(None) };
+        let Some(missed) = state.history.after(after) else {
+            return Ok(None);
+        };
         let snapshot = Snapshot { revision: present, objects, unreadable: state.unreadable.clone() };
         let skips_unreadable = matches!(start, Start::ReadableState);
         let watcher = state.watchers.add(Arc::clone(&filter), after, skips_unreadable);
@@ -356,7 +364,9 @@ impl Snapshot {
     /// The unreadable values whose keys begin with `prefix`.
     pub(crate) fn unreadable<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Arc<Unreadable>)> {
         let onward = paced(self.unreadable.range::<str, _>((Bound::Included(prefix), Bound::Unbounded)));
-        onward.map(|(key, unreadable)| (&**key, unreadable)).take_while(move |(key, _)| key.starts_with(prefix))
+        onward
+            .map(|(key, unreadable)| (&**key, unreadable))
+            .take_while(move |(key, _)| key.starts_with(prefix))
     }
 
     /// Those of them that may be objects which `filter` matches.
@@ -365,7 +375,9 @@ impl Snapshot {
         filter: &'a Filter,
         prefix: &'a str,
     ) -> impl Iterator<Item = &'a Arc<Unreadable>> {
-        self.unreadable(prefix).filter(|(key, _)| filter.may_match(key)).map(|(_, unreadable)| unreadable)
+        self.unreadable(prefix)
+            .filter(|(key, _)| filter.may_match(key))
+            .map(|(_, unreadable)| unreadable)
     }
 
     /// Fails if a value whose key begins with `prefix` is unreadable.

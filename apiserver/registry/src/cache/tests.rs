@@ -52,7 +52,8 @@ fn snapshots_and_watches_agree_with_a_plain_map() {
     let mut random = fastrand::Rng::with_seed(seed);
     let filters = [("", "", ""), ("a", "", ""), ("", "k=0", ""), ("", "", "type=1"), ("a-b", "", "metadata.name=3")];
     let cache = Arc::new(Cache::default());
-    let (mut states, mut watches) = (vec![BTreeMap::new()], Vec::new());
+    let mut states = vec![BTreeMap::new()];
+    let mut watches = Vec::new();
     for _ in 0..600 {
         let key = format!("{}/{}", ["a", "a-b"][random.usize(..2)], random.u8(..70));
         let [label, kind] = [(); 2].map(|()| random.u8(..2).to_string());
@@ -68,7 +69,11 @@ fn snapshots_and_watches_agree_with_a_plain_map() {
         if random.u8(..20) == 0 {
             let (namespace, labels, fields) = filters[random.usize(..filters.len())];
             let from = random.usize(..states.len());
-            let start = if from.is_multiple_of(2) { Start::After(from as i64) } else { Start::State };
+            let start = if from.is_multiple_of(2) {
+                Start::After(from as i64)
+            } else {
+                Start::State
+            };
             let known = &states[if from.is_multiple_of(2) { from } else { 0 }];
             watches.push((cache.watch(filter(namespace, labels, fields), start).unwrap().unwrap(), known.clone()));
         }
@@ -99,7 +104,9 @@ fn snapshots_and_watches_agree_with_a_plain_map() {
 fn a_slow_watcher_is_closed_and_then_older_than_the_history() {
     let cache = Arc::new(Cache::default());
     let [mut slow, mut quick] = [(); 2].map(|()| cache.watch(filter("", "", ""), Start::State).unwrap().unwrap());
-    let Content::Object(large) = update("n/a", 1, json!({"type": "x".repeat(4 << 20)})).content else { panic!() };
+    let Content::Object(large) = update("n/a", 1, json!({"type": "x".repeat(4 << 20)})).content else {
+        panic!()
+    };
     for revision in 1..=10 {
         let content = Content::Object(Arc::clone(&large));
         cache.advance(vec![Update { key: "n/a".into(), revision, content }], revision);

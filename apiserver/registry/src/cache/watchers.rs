@@ -196,7 +196,9 @@ impl Watchers {
         let wanted =
             Vec::from_iter(watchers.filter_map(|watcher| Some((watcher, event.seen_through(&watcher.filter)?))));
         let audience = wanted.len() as u32;
-        wanted.into_iter().for_each(|(watcher, (change, entry))| watcher.deliver(change, entry, audience));
+        wanted
+            .into_iter()
+            .for_each(|(watcher, (change, entry))| watcher.deliver(change, entry, audience));
     }
 
     /// Ends the watchers that might want the object at `key`.

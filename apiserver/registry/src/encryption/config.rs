@@ -88,7 +88,11 @@ impl Config {
                 config.0.entry(key).or_default().extend(providers.iter().cloned());
             }
         }
-        if config.0.is_empty() { Err("it names no resource".to_owned()) } else { Ok(config) }
+        if config.0.is_empty() {
+            Err("it names no resource".to_owned())
+        } else {
+            Ok(config)
+        }
     }
 
     pub fn providers(&self, group: &str, plural: &str) -> Option<&[Provider]> {

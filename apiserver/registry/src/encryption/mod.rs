@@ -39,7 +39,9 @@ struct Sealer {
 
 impl Encryption {
     pub fn new(flags: &Flags) -> Result<Option<Arc<Self>>, String> {
-        let Some(path) = flags.encryption_provider_config.clone() else { return Ok(None) };
+        let Some(path) = flags.encryption_provider_config.clone() else {
+            return Ok(None);
+        };
         let config = Watched::new(vec![path.clone()], |_| Config::read(&path))?;
         let reloads = flags.encryption_provider_config_automatic_reload == Some(true);
         Ok(Some(Arc::new(Self { path, reloads, config })))

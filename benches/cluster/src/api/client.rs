@@ -30,7 +30,8 @@ pub struct Client {
 
 impl Server {
     pub fn new(kubeconfig: &Path) -> Result<Self> {
-        let ((settings, url), folder) = (Kubeconfig::read(kubeconfig)?.current()?, tempfile::tempdir()?);
+        let (settings, url) = Kubeconfig::read(kubeconfig)?.current()?;
+        let folder = tempfile::tempdir()?;
         let (cert, key) = settings.identity.unzip();
         let save = |name, pem: Option<Vec<u8>>| {
             let path = folder.path().join(name);
@@ -74,9 +75,15 @@ impl Client {
 
     /// A PATCH is a merge patch, and a null body is none.
     pub async fn open(&self, method: &str, path: &str, body: &Value) -> Result<Response<Incoming>> {
-        let media_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request =
-            Request::builder().method(method).uri(format!("{}{path}", self.origin)).header("content-type", media_type);
+        let media_type = if method == "PATCH" {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.origin))
+            .header("content-type", media_type);
         let mut request = request.body(Full::from(if body.is_null() { String::new() } else { body.to_string() }))?;
         request.headers_mut().extend(self.headers.clone());
         Ok(self.connection.clone().send_request(request).await?)

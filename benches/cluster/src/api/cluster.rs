@@ -58,7 +58,8 @@ pub async fn heartbeats(client: Client, node: usize, nodes: usize, period: Durat
 
 /// Updates a lease by its last version, and reads it first when that is not known.
 pub async fn renewals(client: Client, path: String, delay: Duration, period: Duration, end: Instant) -> Timings {
-    let (mut timings, mut lease) = (Timings::default(), None);
+    let mut timings = Timings::default();
+    let mut lease = None;
     let mut ticks = interval_at((Instant::now() + delay).into(), period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while ticks.tick().await.into_std() < end {

@@ -41,10 +41,14 @@ pub struct Envelope {
 impl Envelope {
     pub async fn run(self) -> Result<()> {
         let (server, mut process) = self.target.open().await?;
-        let (admin, nodes, pods) = (server.connect().await?, self.nodes.get(), self.pods.get());
+        let admin = server.connect().await?;
+        let nodes = self.nodes.get();
+        let pods = self.pods.get();
         cluster::fill(&admin, nodes, pods).await?;
         let first = admin.call("GET", &format!("{PODS}?limit=1"), &Value::Null).await?;
-        let (version, mut clients, mut streams) = (first["metadata"]["resourceVersion"].text(), Vec::new(), Vec::new());
+        let version = first["metadata"]["resourceVersion"].text();
+        let mut clients = Vec::new();
+        let mut streams = Vec::new();
         let began = Instant::now();
         for node in 0..nodes {
             let client = cluster::as_node(&server.connect().await?, node)?;
@@ -70,7 +74,8 @@ impl Envelope {
             |(node, client): (_, &Client)| cluster::heartbeats(client.clone(), node, nodes, HEARTBEAT_PERIOD, end);
         let heartbeats: JoinSet<_> = clients.iter().enumerate().map(beat).collect();
         let list = tokio::spawn(list_after(server, Duration::from_secs(self.seconds / 2)));
-        let (mut ticks, mut changes) = (interval(Duration::from_secs(1) / self.changes), JoinSet::new());
+        let mut ticks = interval(Duration::from_secs(1) / self.changes);
+        let mut changes = JoinSet::new();
         while ticks.tick().await.into_std() < end {
             // A large prime, so that the changes are spread over all pods.
             let pod = changes.len() * 7919 % pods;
@@ -99,7 +104,8 @@ impl Envelope {
 
 /// As a kubelet does, it reads the pod first.
 async fn change(node: Client, pod: usize, serial: usize) -> Timings {
-    let (mut timings, path) = (Timings::default(), format!("{PODS}/pod-{pod}"));
+    let mut timings = Timings::default();
+    let path = format!("{PODS}/pod-{pod}");
     timings.time(node.call("GET", &path, &Value::Null)).await;
     let patch = json!({"status": {"phase": "Running", "message": format!("change {serial}")}});
     timings.time(node.call("PATCH", &format!("{path}/status"), &patch)).await;

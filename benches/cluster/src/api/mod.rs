@@ -24,7 +24,9 @@ struct Target {
 
 impl Target {
     async fn open(&self) -> Result<(Server, Option<Process>)> {
-        let Some(command) = &self.start else { return Ok((self.ready().await?, None)) };
+        let Some(command) = &self.start else {
+            return Ok((self.ready().await?, None));
+        };
         let mut process = Process::start(command, Vec::new())?;
         Ok((process.until(async || self.ready().await).await?, Some(process)))
     }

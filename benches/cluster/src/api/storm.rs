@@ -32,7 +32,8 @@ pub struct Storm {
 impl Storm {
     pub async fn run(self) -> Result<()> {
         let (server, _process) = self.target.open().await?;
-        let (admin, rbac) = (server.connect().await?, "/apis/rbac.authorization.k8s.io/v1");
+        let admin = server.connect().await?;
+        let rbac = "/apis/rbac.authorization.k8s.io/v1";
         cluster::fill(&admin, NODES, self.pods).await?;
         let role = json!({"metadata": {"name": "load"}, "rules": [{"verbs": ["list"], "apiGroups": [""], "resources": ["pods"]}]});
         admin.call("POST", &format!("{rbac}/clusterroles"), &role).await?;
@@ -42,7 +43,9 @@ impl Storm {
         });
         admin.call("POST", &format!("{rbac}/clusterrolebindings"), &binding).await?;
 
-        let (mut listers, mut nodes, mut leaders) = (Vec::new(), Vec::new(), Vec::new());
+        let mut listers = Vec::new();
+        let mut nodes = Vec::new();
+        let mut leaders = Vec::new();
         for _ in 0..self.connections {
             listers.push(server.connect().await?.acting_as(&format!("system:serviceaccount:{NAMESPACE}:load"), &[])?);
         }

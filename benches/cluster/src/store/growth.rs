@@ -28,7 +28,9 @@ pub struct Growth {
 impl Growth {
     pub async fn run(self) -> Result<()> {
         let mut cluster = self.target.start(1).await?;
-        let (member, value, mut held) = (&mut cluster.members[0], noise(self.value_bytes), 0);
+        let member = &mut cluster.members[0];
+        let value = noise(self.value_bytes);
+        let mut held = 0;
         for keys in self.keys {
             let began = Instant::now();
             member.fill(held..keys, &value).await?;
@@ -39,7 +41,8 @@ impl Growth {
                 began.elapsed()
             );
 
-            let (client, any) = (&member.client, || fastrand::u64(..held));
+            let client = &member.client;
+            let any = || fastrand::u64(..held);
             let read = async |request: pb::RangeRequest| {
                 let answer = client.call(&methods::RANGE, request.clone()).await?;
                 ensure!(answer.kvs.first().is_some_and(|first| first.key == request.key && first.value == value));
@@ -52,7 +55,8 @@ impl Growth {
                     0 => pb::RangeRequest { key, ..Default::default() },
                     _ => pb::RangeRequest { limit, ..from_key(key) },
                 };
-                let (asked, mut again) = (RefCell::new(Vec::new()), Timings::default());
+                let asked = RefCell::new(Vec::new());
+                let mut again = Timings::default();
                 let first = repeat(|| read(request(asked.borrow_mut().push_mut(key(any())).clone()))).await;
                 for key in asked.take() {
                     again.time(read(request(key))).await;
@@ -69,7 +73,8 @@ impl Growth {
 }
 
 async fn repeat<T>(call: impl AsyncFn() -> Result<T>) -> Timings {
-    let (end, mut timings) = (Instant::now() + PERIOD, Timings::default());
+    let end = Instant::now() + PERIOD;
+    let mut timings = Timings::default();
     while Instant::now() < end {
         timings.time(call()).await;
     }

@@ -57,7 +57,8 @@ impl Target {
         let initial = Vec::from_iter((0..size).map(|n| format!("m{n}=http://{}", addresses[size + n]))).join(",");
         let mut cluster = Cluster { members: Vec::new(), _files: tempfile::tempdir()? };
         for n in 0..size {
-            let (address, peer) = (addresses[n].to_string(), addresses[size + n]);
+            let address = addresses[n].to_string();
+            let peer = addresses[size + n];
             let directory = cluster._files.path().join(format!("m{n}"));
             let flags = vec![
                 format!("--name=m{n}"),
@@ -70,7 +71,8 @@ impl Target {
                 format!("--quota-backend-bytes={QUOTA_BYTES}"),
                 "--log-level=error".to_owned(),
             ];
-            let (process, client) = (Process::start(&self.store, flags)?, connect(&address)?);
+            let process = Process::start(&self.store, flags)?;
+            let client = connect(&address)?;
             cluster.members.push(Member { process, address, directory, client });
         }
         for member in &mut cluster.members {
@@ -99,7 +101,10 @@ impl Member {
         let put = |n| pb::RequestOp { request: Some(RequestPut(put_request(n, value))) };
         let send = async |first: u64| {
             let success = (first..keys.end.min(first + FILL_KEYS)).map(put).collect();
-            self.client.call(&methods::TXN, pb::TxnRequest { success, ..Default::default() }).await.map(drop)
+            self.client
+                .call(&methods::TXN, pb::TxnRequest { success, ..Default::default() })
+                .await
+                .map(drop)
         };
         let firsts = stream::iter(keys.clone().step_by(FILL_KEYS as usize));
         Ok(firsts.map(Ok).try_for_each_concurrent(FILL_CALLS, send).await?)
@@ -107,11 +112,14 @@ impl Member {
 
     /// Each caller puts a key of its own in a closed loop.
     async fn hammer(&self, callers: usize, value: &Bytes, period: Duration) -> Result<Timings> {
-        let (end, mut tasks) = (Instant::now() + period, JoinSet::new());
+        let end = Instant::now() + period;
+        let mut tasks = JoinSet::new();
         for first in (0..callers).step_by(CALLERS_PER_CONNECTION) {
             let client = connect(&self.address)?;
             for caller in first..callers.min(first + CALLERS_PER_CONNECTION) {
-                let (client, value, mut timings) = (client.clone(), value.clone(), Timings::default());
+                let client = client.clone();
+                let value = value.clone();
+                let mut timings = Timings::default();
                 tasks.spawn(async move {
                     while Instant::now() < end {
                         timings.time(put(&client, caller as u64, &value)).await;
@@ -125,7 +133,11 @@ impl Member {
 }
 
 fn connect(address: &str) -> Result<Client> {
-    Ok(Client::new(Options { endpoints: vec![address.to_owned()], retry_for: Duration::ZERO, ..Options::default() })?)
+    Ok(Client::new(Options {
+        endpoints: vec![address.to_owned()],
+        retry_for: Duration::ZERO,
+        ..Options::default()
+    })?)
 }
 
 /// Keys arrive in no order, as a cluster's do.

@@ -26,7 +26,8 @@ impl Overload {
         for callers in self.callers {
             let cluster = self.target.start(3).await?;
             let (leader, term) = leader(&cluster).await?;
-            let (value, mut peak) = (noise(1024), 0);
+            let value = noise(1024);
+            let mut peak = 0;
             let mut load = std::pin::pin!(leader.hammer(callers, &value, Duration::from_secs(self.seconds)));
             let began = std::time::Instant::now();
             let timings = loop {

@@ -43,7 +43,9 @@ pub struct Soak {
 impl Soak {
     pub async fn run(self) -> Result<()> {
         let cluster = self.target.start(1).await?;
-        let (member, value, mut spells) = (&cluster.members[0], noise(self.value_bytes), Vec::new());
+        let member = &cluster.members[0];
+        let value = noise(self.value_bytes);
+        let mut spells = Vec::new();
         member.fill(0..self.keys, &value).await?;
         let written = member.process.bytes_written()?;
         let puts = tokio::select! {
@@ -52,34 +54,48 @@ impl Soak {
             error = watch_defragmentation(member, &mut spells) => return error,
         };
 
-        let (mut quiet, mut busy) = (Timings::default(), Timings::default());
+        let mut quiet = Timings::default();
+        let mut busy = Timings::default();
         for &(due, took) in &puts {
             let next = spells.get(spells.partition_point(|(_, end)| *end < due));
-            if next.is_some_and(|(start, _)| *start <= due + took) { &mut busy } else { &mut quiet }.took.push(took);
+            if next.is_some_and(|(start, _)| *start <= due + took) {
+                &mut busy
+            } else {
+                &mut quiet
+            }
+            .took
+            .push(took);
         }
         println!("quiet: {quiet}\nduring {} spells of defragmentation: {busy}", spells.len());
-        let (written, values) = (member.process.bytes_written()? - written, (puts.len() * value.len()) as u64);
+        let written = member.process.bytes_written()? - written;
+        let values = (puts.len() * value.len()) as u64;
         println!("{} MiB written for {} MiB of values", written >> 20, values >> 20);
         Ok(())
     }
 
     /// Gives when each put was due, and how long after that it was answered.
     async fn overwrite(&self, member: &Member, value: &Bytes) -> Result<Vec<(Instant, Duration)>> {
-        let (began, mut ticks, mut calls, mut puts) = (Instant::now(), interval(TICK), JoinSet::new(), Vec::new());
+        let began = Instant::now();
+        let mut ticks = interval(TICK);
+        let mut calls = JoinSet::new();
+        let mut puts = Vec::new();
         for report in 1..=REPORTS {
             let end = began + Duration::from_secs(self.seconds) * report / REPORTS;
             while let due = ticks.tick().await
                 && due < end
             {
                 for _ in 0..self.burst {
-                    let (client, key, value) = (member.client.clone(), fastrand::u64(..self.keys), value.clone());
+                    let client = member.client.clone();
+                    let key = fastrand::u64(..self.keys);
+                    let value = value.clone();
                     calls.spawn(async move { put(&client, key, &value).await.map(|_| (due, due.elapsed())) });
                 }
                 while let Some(done) = calls.try_join_next() {
                     puts.push(done??);
                 }
             }
-            let (heap, disk) = (member.heap_mib()?, disk_bytes(&member.directory) >> 20);
+            let heap = member.heap_mib()?;
+            let disk = disk_bytes(&member.directory) >> 20;
             println!("{:5} s: {disk} MiB on disk, {heap} MiB of heap", began.elapsed().as_secs());
         }
         Ok(puts)
@@ -89,7 +105,10 @@ impl Soak {
         loop {
             let revision = put(&member.client, 0, value).await?;
             sleep(Duration::from_secs(self.compaction_seconds)).await;
-            member.client.call(&methods::COMPACT, pb::CompactionRequest { revision, physical: false }).await?;
+            member
+                .client
+                .call(&methods::COMPACT, pb::CompactionRequest { revision, physical: false })
+                .await?;
         }
     }
 }
@@ -97,7 +116,8 @@ impl Soak {
 /// Notes each spell: from the start of a round to the end of the checkpoint that frees its segments.
 async fn watch_defragmentation(member: &Member, spells: &mut Vec<(Instant, Instant)>) -> Result<()> {
     let http = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
-    let (mut before, mut began) = ([0.0; 2], None);
+    let mut before = [0.0; 2];
+    let mut began = None;
     loop {
         sleep(SAMPLE_PERIOD).await;
         let answer = http.get(format!("http://{}/metrics", member.address).parse()?).await?;
@@ -107,7 +127,9 @@ async fn watch_defragmentation(member: &Member, spells: &mut Vec<(Instant, Insta
             let sum = text.lines().find_map(|line| line.strip_prefix(&name));
             anyhow::Ok(sum.context("the store does not report its background work")?.parse::<f64>()?)
         };
-        let (copying, saving, now) = (seconds("defrag")?, seconds("commit")?, Instant::now());
+        let copying = seconds("defrag")?;
+        let saving = seconds("commit")?;
+        let now = Instant::now();
         if copying > before[0] {
             began.get_or_insert(now - Duration::from_secs_f64(copying - before[0]) - SAMPLE_PERIOD);
         }

@@ -33,7 +33,8 @@ impl Watchers {
     pub async fn run(self) -> Result<()> {
         for &watchers in &self.watchers {
             let cluster = self.target.start(1).await?;
-            let (member, mut streams) = (&cluster.members[0], Vec::new());
+            let member = &cluster.members[0];
+            let mut streams = Vec::new();
             for first in (0..watchers).step_by(WATCHERS_PER_STREAM) {
                 // Among the keys that are written, so that no simple bound rules them out.
                 let folder = |n| format!("{PREFIX}namespace-{:03}/other-{n}", n % 500);
@@ -48,9 +49,11 @@ impl Watchers {
         }
 
         let cluster = self.target.start(1).await?;
-        let (member, value) = (&cluster.members[0], noise(UNREAD_VALUE_BYTES));
+        let member = &cluster.members[0];
+        let value = noise(UNREAD_VALUE_BYTES);
         let mut unread = watch(&connect(&member.address)?, [[PREFIX, PREFIX_END].map(Bytes::from)].into_iter()).await?;
-        let (mut heaps, per_quarter) = (vec![member.heap_mib()?], (self.unread_mib << 20) / value.len() / 4);
+        let mut heaps = vec![member.heap_mib()?];
+        let per_quarter = (self.unread_mib << 20) / value.len() / 4;
         for _ in 0..4 {
             for _ in 0..per_quarter {
                 put(&member.client, 0, &value).await?;

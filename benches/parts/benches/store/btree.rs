@@ -29,7 +29,8 @@ impl Item for Number {
 
 pub fn operations(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("btree");
-    let (len, mut random) = (scaled(1_000_000) as u64, fastrand::Rng::with_seed(1));
+    let len = scaled(1_000_000) as u64;
+    let mut random = fastrand::Rng::with_seed(1);
     // Even numbers, which leave room between them.
     let build = || Tree::from_sorted((0..len).map(|at| Number(2 * at)));
     let tree = LazyCell::new(build);

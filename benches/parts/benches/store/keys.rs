@@ -30,7 +30,9 @@ pub fn transactions(criterion: &mut Criterion) {
                 rounds(bencher, || {
                     store.stay_small();
                     let before = store.view().revision();
-                    let op = |number| if compares { swap(store, number) } else { Op::Put(put(number)) };
+                    let op = |number| {
+                        if compares { swap(store, number) } else { Op::Put(put(number)) }
+                    };
                     let ops = numbers.by_ref().take(batch).map(op).collect();
                     let (time, replies) = timed(|| store.write(ops));
                     let succeeded = |reply: &Reply| matches!(reply, Reply::Txn(txn) if txn.succeeded);
@@ -44,7 +46,8 @@ pub fn transactions(criterion: &mut Criterion) {
 }
 
 fn swap(store: &Store, number: usize) -> Op {
-    let (view, key) = (store.view(), key(number));
+    let view = store.view();
+    let key = key(number);
     let target_union = Some(TargetUnion::ModRevision(view.get(&key, view.revision()).unwrap().mod_revision()));
     let only = |request| vec![pb::RequestOp { request: Some(request) }];
     Op::Txn(pb::TxnRequest {
@@ -57,7 +60,8 @@ fn swap(store: &Store, number: usize) -> Op {
 /// From a decoded request to its response, with values in the page cache.
 pub fn ranges(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("ranges");
-    let (keys, mut random) = (scaled(KEYS), fastrand::Rng::with_seed(1));
+    let keys = scaled(KEYS);
+    let mut random = fastrand::Rng::with_seed(1);
     let old = keys as i64 + 1;
     // Since the old revision, a tenth of the keys have changed, all over the range.
     let store = LazyCell::new(|| {
@@ -72,11 +76,13 @@ pub fn ranges(criterion: &mut Criterion) {
         for (name, limit) in [("get", 1), ("page_of_500_with_count", PAGE)] {
             group.throughput(Throughput::Elements(limit as u64));
             group.bench_function(format!("{name}{suffix}"), |bencher| {
-                let (view, names) = (store.view(), &*names);
+                let view = store.view();
+                let names = &*names;
                 bencher.iter(|| {
                     let first = random.usize(..keys - limit);
                     let (end, count) = if limit == 1 { ("", 1) } else { (PREFIX_END, keys - first) };
-                    let (key, range_end) = (names[first].clone(), end.into());
+                    let key = names[first].clone();
+                    let range_end = end.into();
                     let request =
                         pb::RangeRequest { key, range_end, revision, limit: limit as i64, ..Default::default() };
                     let response = kv::range(view, &request).unwrap();
@@ -89,7 +95,9 @@ pub fn ranges(criterion: &mut Criterion) {
         }
     }
     group.throughput(Throughput::Elements(1)).bench_function("count_all", |bencher| {
-        let (view, key, range_end) = (store.view(), PREFIX.into(), PREFIX_END.into());
+        let view = store.view();
+        let key = PREFIX.into();
+        let range_end = PREFIX_END.into();
         let request = pb::RangeRequest { key, range_end, count_only: true, ..Default::default() };
         bencher.iter(|| assert_eq!(kv::range(view, std::hint::black_box(&request)).unwrap().count, keys as i64));
     });

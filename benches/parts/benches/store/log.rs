@@ -21,23 +21,25 @@ pub fn append(criterion: &mut Criterion) {
         }
         for batch in [1, 16, 256, 2048] {
             let mut store = LazyCell::new(|| create(io));
-            group.throughput(Throughput::Elements(batch)).bench_function(BenchmarkId::new(name, batch), |bencher| {
-                let engine = &mut LazyCell::force_mut(&mut store).0;
-                rounds(bencher, || {
-                    let last = engine.log().last().index;
-                    let (time, synced) = timed(|| {
-                        for index in last + 1..=last + batch {
-                            let id = EntryId { index, term: 1 };
-                            engine.log_mut().append(Entry { id, kind: 0, data: data.clone() });
-                        }
-                        let write = engine.next_write(HardState { term: 1, vote: 1, commit: last }, false).unwrap();
-                        engine.written(write.run()).unwrap().expect("the disk has room")
+            group
+                .throughput(Throughput::Elements(batch))
+                .bench_function(BenchmarkId::new(name, batch), |bencher| {
+                    let engine = &mut LazyCell::force_mut(&mut store).0;
+                    rounds(bencher, || {
+                        let last = engine.log().last().index;
+                        let (time, synced) = timed(|| {
+                            for index in last + 1..=last + batch {
+                                let id = EntryId { index, term: 1 };
+                                engine.log_mut().append(Entry { id, kind: 0, data: data.clone() });
+                            }
+                            let write = engine.next_write(HardState { term: 1, vote: 1, commit: last }, false).unwrap();
+                            engine.written(write.run()).unwrap().expect("the disk has room")
+                        });
+                        assert_eq!((synced.entries as u64, synced.last.index), (batch, last + batch));
+                        free_segments(engine);
+                        time
                     });
-                    assert_eq!((synced.entries as u64, synced.last.index), (batch, last + batch));
-                    free_segments(engine);
-                    time
                 });
-            });
         }
     }
 }

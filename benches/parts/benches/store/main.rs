@@ -42,7 +42,11 @@ fn main() {
 
 /// `cargo test` runs each benchmark once, unoptimised, and so on a hundredth of the data.
 fn scaled(count: usize) -> usize {
-    if std::env::args().any(|argument| argument == "--bench") { count } else { count.div_ceil(100) }
+    if std::env::args().any(|argument| argument == "--bench") {
+        count
+    } else {
+        count.div_ceil(100)
+    }
 }
 
 fn directory() -> TempDir {

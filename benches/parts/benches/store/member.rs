@@ -35,7 +35,9 @@ impl Waiter for Client {
 }
 
 pub fn open(path: &Path) -> Opened {
-    Engine::open(Arc::new(Directory::lock(path, Io::best()).unwrap()), Options::default()).unwrap().unwrap()
+    Engine::open(Arc::new(Directory::lock(path, Io::best()).unwrap()), Options::default())
+        .unwrap()
+        .unwrap()
 }
 
 pub fn start(opened: Opened) -> Member<Client> {

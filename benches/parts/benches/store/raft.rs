@@ -64,7 +64,8 @@ fn elect(members: u64) -> (Vec<(Raft, MemoryLog)>, usize) {
 }
 
 fn settle(nodes: &mut [(Raft, MemoryLog)]) {
-    let (mut effects, mut chunks) = (Effects::default(), Vec::new());
+    let mut effects = Effects::default();
+    let mut chunks = Vec::new();
     loop {
         for (raft, log) in nodes.iter_mut() {
             raft.poll(log, &mut effects);

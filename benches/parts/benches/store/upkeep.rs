@@ -11,9 +11,13 @@ use crate::{rounds, scaled, timed};
 /// From the request until the index has dropped 10,000 replaced versions, which lie among 100,000 keys.
 pub fn compaction(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("compaction");
-    let (keys, replaced) = (scaled(100_000), scaled(10_000));
+    let keys = scaled(100_000);
+    let replaced = scaled(10_000);
     let mut store = LazyCell::new(|| Store::new(keys));
-    group.sampling_mode(SamplingMode::Flat).sample_size(10).throughput(Throughput::Elements(replaced as u64));
+    group
+        .sampling_mode(SamplingMode::Flat)
+        .sample_size(10)
+        .throughput(Throughput::Elements(replaced as u64));
     for (name, distinct) in [("one_version_of_every_tenth_key", replaced), ("many_versions_of_ten_keys", 10)] {
         group.bench_function(name, |bencher| {
             let store = LazyCell::force_mut(&mut store);
@@ -34,7 +38,10 @@ pub fn compaction(criterion: &mut Criterion) {
 pub fn recovery(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("recovery");
     let keys = scaled(100_000);
-    group.sampling_mode(SamplingMode::Flat).sample_size(10).throughput(Throughput::Elements(keys as u64));
+    group
+        .sampling_mode(SamplingMode::Flat)
+        .sample_size(10)
+        .throughput(Throughput::Elements(keys as u64));
     for (name, clean) in [("from_a_checkpoint", true), ("by_replaying_the_log", false)] {
         let directory = LazyCell::new(|| if clean { Store::new(keys).close() } else { Store::new(keys).kill() });
         group.bench_function(name, |bencher| {

@@ -21,9 +21,11 @@ pub fn fan_out(criterion: &mut Criterion) {
     let cases = [("streams", 1, 0), ("streams", 100, 0), ("streams", 5000, 0), ("one_stream_beside_idle", 1, 10_000)];
     for (name, busy, idle) in cases {
         let id = BenchmarkId::new(name, busy.max(idle));
-        let (busy, idle) = (scaled(busy), scaled(idle));
+        let busy = scaled(busy);
+        let idle = scaled(idle);
         let mut setup = LazyCell::new(|| {
-            let (store, hub) = (Store::new(BATCH), Arc::new(Hub::new(|| {})));
+            let store = Store::new(BATCH);
+            let hub = Arc::new(Hub::new(|| {}));
             let streams = (0..busy).map(|_| watch(&hub, store.view(), PREFIX.into(), PREFIX_END.into()));
             let others = (0..idle).map(|number| watch(&hub, store.view(), key(BATCH + number), Bytes::new()));
             let streams: Vec<_> = streams.chain(others).collect();
@@ -31,7 +33,8 @@ pub fn fan_out(criterion: &mut Criterion) {
             (streams, hub, store)
         });
         group.throughput(Throughput::Elements((busy * BATCH) as u64)).bench_function(id, |bencher| {
-            let ((streams, hub, store), mut wire) = (LazyCell::force_mut(&mut setup), Vec::new());
+            let (streams, hub, store) = LazyCell::force_mut(&mut setup);
+            let mut wire = Vec::new();
             rounds(bencher, || {
                 store.stay_small();
                 store.put_all(0..BATCH);

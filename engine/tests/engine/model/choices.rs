@@ -52,7 +52,11 @@ impl<'a> Choices<'a> {
 
     fn value(&mut self) -> Vec<u8> {
         self.serial += 1;
-        let len = if self.one_in(60) { 5000 } else { self.pick(&[0, 1, 9, 40, 40, 200, 200, 700]) };
+        let len = if self.one_in(60) {
+            5000
+        } else {
+            self.pick(&[0, 1, 9, 40, 40, 200, 200, 700])
+        };
         let mut value = self.serial.to_le_bytes().repeat(len / 8 + 1);
         value.truncate(len);
         value
@@ -69,7 +73,8 @@ impl<'a> Choices<'a> {
     }
 
     fn op(&mut self) -> Op {
-        let (key, lease) = (self.key(), self.pick(&LEASES));
+        let key = self.key();
+        let lease = self.pick(&LEASES);
         match self.below(20) {
             0..12 => Op::new(Verb::Put, key, self.value(), lease),
             12..15 => Op::new(Verb::Touch, key, "", lease),

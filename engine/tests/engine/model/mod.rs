@@ -238,7 +238,8 @@ impl Model<'_> {
             }
         } else if let Some(write) = process.engine.next_write(self.log.hard, self.choices.one_in(4)) {
             let unsynced = || self.log.entries.range(self.synced + 1..).map(|(_, entry)| entry);
-            let (mut after, mut last) = (self.durable.clone(), self.synced);
+            let mut after = self.durable.clone();
+            let mut last = self.synced;
             for entry in unsynced().take_while(|entry| Some(entry.id.term) == unsynced().next().map(|e| e.id.term)) {
                 after.append(entry.clone());
                 last += 1;
@@ -324,7 +325,9 @@ impl Model<'_> {
     }
 
     fn install(&mut self, process: &mut Process) -> Result<(), Error> {
-        let Some((staged, plain)) = process.staged.take_if(|_| process.engine.is_idle()) else { return Ok(()) };
+        let Some((staged, plain)) = process.staged.take_if(|_| process.engine.is_idle()) else {
+            return Ok(());
+        };
         let base = staged.applied();
         if base.index <= self.log.hard.commit {
             return Ok(());

@@ -44,7 +44,8 @@ pub enum Verb {
 
 impl Op {
     pub fn new(verb: Verb, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>, lease: i64) -> Self {
-        let (key, value) = (Bytes::copy_from_slice(key.as_ref()), Bytes::copy_from_slice(value.as_ref()));
+        let key = Bytes::copy_from_slice(key.as_ref());
+        let value = Bytes::copy_from_slice(value.as_ref());
         Self { verb: verb as i32, key, value, lease }
     }
 }
@@ -86,17 +87,25 @@ impl Default for Plain {
 }
 
 fn visible(history: &[Record], revision: i64) -> Option<&Record> {
-    history.iter().rfind(|record| record.mod_revision <= revision).filter(|record| record.version > 0)
+    history
+        .iter()
+        .rfind(|record| record.mod_revision <= revision)
+        .filter(|record| record.version > 0)
 }
 
 fn inside(key: &[u8], start: &[u8], end: &[u8]) -> bool {
-    if end.is_empty() { key == start } else { key >= start && (end == [0] || key < end) }
+    if end.is_empty() {
+        key == start
+    } else {
+        key >= start && (end == [0] || key < end)
+    }
 }
 
 impl Plain {
     pub fn apply(&mut self, data: &Bytes) {
         let command = Command::decode(data.clone()).unwrap();
-        let (mod_revision, mut sub_revision) = (self.revision + 1, 0);
+        let mod_revision = self.revision + 1;
+        let mut sub_revision = 0;
         for op in &command.ops {
             let old = self.keys.get(&op.key).and_then(|history| visible(history, mod_revision));
             let put = |value: &Bytes| Record {
@@ -117,7 +126,10 @@ impl Plain {
                 Verb::Skip => Vec::new(),
             };
             for change in changes {
-                self.keys.entry(change.key.clone()).or_default().push(Record { mod_revision, sub_revision, ..change });
+                self.keys
+                    .entry(change.key.clone())
+                    .or_default()
+                    .push(Record { mod_revision, sub_revision, ..change });
                 (self.revision, sub_revision) = (mod_revision, sub_revision + 1);
             }
         }

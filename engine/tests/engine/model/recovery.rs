@@ -48,7 +48,8 @@ impl Model<'_> {
 
     fn check_recovered(&mut self, Opened { engine, state: saved, torn }: &Opened) {
         self.reach("torn tail", *torn);
-        let (log, applied) = (engine.log(), engine.applied().index);
+        let log = engine.log();
+        let applied = engine.applied().index;
         if self.installing.take_if(|(new, _)| new.base != engine.applied()).is_none() && self.installing.is_some() {
             self.installed();
         }

@@ -47,7 +47,9 @@ impl Connection {
     pub async fn open(stream: Stream, keep_alive: KeepAlive) -> io::Result<Self> {
         let cork = Corked::new(BufStream::with_capacity(BUFFER_BYTES, BUFFER_BYTES, stream), usize::MAX);
         let mut builder = h2::client::Builder::new();
-        builder.initial_window_size(STREAM_WINDOW_BYTES).initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+        builder
+            .initial_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
         let (sender, mut frames) = builder.enable_push(false).handshake(cork.clone()).await.map_err(cause)?;
         let mut pings = frames.ping_pong().expect("this is the first to ask");
         let mut running = Box::pin(run(cork, frames));
@@ -101,7 +103,9 @@ async fn run(cork: Corked, mut frames: h2::client::Connection<Corked, Bytes>) ->
 
 /// Pings only while there are calls, since etcd hangs up on a client that pings without any.
 async fn until_silent(mut pings: PingPong, calls: &Arc<()>, keep_alive: KeepAlive) {
-    let Some(interval) = keep_alive.interval else { return std::future::pending().await };
+    let Some(interval) = keep_alive.interval else {
+        return std::future::pending().await;
+    };
     loop {
         sleep(interval).await;
         if Arc::strong_count(calls) > 1 && timeout(keep_alive.timeout, pings.ping(Ping::opaque())).await.is_err() {

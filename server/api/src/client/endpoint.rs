@@ -43,7 +43,12 @@ impl Endpoint {
             config.alpn_protocols = vec![b"h2".to_vec()];
             tls = Some((Arc::new(config).into(), ServerName::try_from(host).map_err(|error| error.to_string())?));
         }
-        Ok(Self { url: url.to_owned(), origin, dialer: Arc::new(Dialer { socket, tls }), attempt: Mutex::default() })
+        Ok(Self {
+            url: url.to_owned(),
+            origin,
+            dialer: Arc::new(Dialer { socket, tls }),
+            attempt: Mutex::default(),
+        })
     }
 
     /// Begins a call, on a new connection if the last one has ended. After a failure nothing was sent.
@@ -57,7 +62,8 @@ impl Endpoint {
         loop {
             let attempt = self.attempt.lock().get_or_insert_with(|| Arc::new(self.connect(options))).clone();
             is_old &= attempt.peek().is_some();
-            let (mut head, mut uri) = (Request::new(()), Parts::from(self.origin.clone()));
+            let mut head = Request::new(());
+            let mut uri = Parts::from(self.origin.clone());
             uri.path_and_query = Some(PathAndQuery::from_static(path));
             *head.uri_mut() = Uri::from_parts(uri).map_err(|error| error.to_string())?;
             (*head.method_mut(), *head.headers_mut()) = (Method::POST, headers());
@@ -76,7 +82,8 @@ impl Endpoint {
     }
 
     fn connect(&self, options: &Options) -> Attempt {
-        let (dialer, limit) = (self.dialer.clone(), options.dial_timeout);
+        let dialer = self.dialer.clone();
+        let limit = options.dial_timeout;
         let keep_alive = KeepAlive { interval: options.keep_alive, timeout: options.keep_alive_timeout };
         let connect = async move { Connection::open(dialer.dial().await?, keep_alive).await };
         // A task, so that it comes to an end even if its callers have gone.
@@ -125,7 +132,11 @@ impl Address {
             .filter(|(_, port)| port.parse::<u16>().is_ok())
             .ok_or("it must end in host:port")?;
         let host = if host.is_empty() { "localhost" } else { host };
-        Ok(Self { socket: Socket::Tcp(format!("{host}:{port}")), host: host.trim_matches(['[', ']']).into(), secure })
+        Ok(Self {
+            socket: Socket::Tcp(format!("{host}:{port}")),
+            host: host.trim_matches(['[', ']']).into(),
+            secure,
+        })
     }
 }
 

@@ -166,7 +166,8 @@ impl Client {
         // A stream cannot be repeated with a better token, so it begins with a new one.
         self.log_in().await?;
         let (index, call) = self.begin(method.path, &mut Attempts::new(&self.0.options)).await?;
-        let (shared, mut sending) = (self.0.clone(), JoinSet::new());
+        let shared = self.0.clone();
+        let mut sending = JoinSet::new();
         sending.spawn(messages::send_all(call.body, requests.map(|request| frame(&request)).boxed()));
         let held = (sending, call.in_flight);
         // etcd sends no headers until it has something to say, which may be only after the caller has.
@@ -180,12 +181,16 @@ impl Client {
 
     /// Gets a new token, if there are credentials and the store wants any.
     async fn log_in(&self) -> Result<(), Error> {
-        let Some((name, password)) = self.0.options.credentials.clone() else { return Ok(()) };
+        let Some((name, password)) = self.0.options.credentials.clone() else {
+            return Ok(());
+        };
         let request = pb::AuthenticateRequest { name, password };
         let token = match self.unary(methods::AUTHENTICATE.path, &request).await {
-            Ok(pb::AuthenticateResponse { token, .. }) => {
-                Some(token.parse().map_err(|_| Error::Other(Code::Internal, "the store's token is not text".into()))?)
-            }
+            Ok(pb::AuthenticateResponse { token, .. }) => Some(
+                token
+                    .parse()
+                    .map_err(|_| Error::Other(Code::Internal, "the store's token is not text".into()))?,
+            ),
             Err(Error::AuthNotEnabled) => None,
             Err(error) => return Err(error),
         };
@@ -199,7 +204,8 @@ impl Client {
         Request: Message + 'static,
         Response: Message + Default + 'static,
     {
-        let (mut attempts, request) = (Attempts::new(&self.0.options), frame(request));
+        let mut attempts = Attempts::new(&self.0.options);
+        let request = frame(request);
         loop {
             let (index, Call { response, mut body, in_flight: _held }) = self.begin(path, &mut attempts).await?;
             // If this fails, the answer says why.
@@ -274,7 +280,13 @@ struct Attempts {
 impl Attempts {
     fn new(options: &Options) -> Self {
         let endpoints = options.endpoints.len();
-        Self { endpoints, failures: 0, pause: FIRST_PAUSE, started: Instant::now(), retry_for: options.retry_for }
+        Self {
+            endpoints,
+            failures: 0,
+            pause: FIRST_PAUSE,
+            started: Instant::now(),
+            retry_for: options.retry_for,
+        }
     }
 
     /// Returns when it is time for the next attempt, or gives `error` back if there is to be none.

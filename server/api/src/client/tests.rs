@@ -20,8 +20,10 @@ type Seen = Arc<Mutex<Vec<String>>>;
 /// A member that reads each request and gives the next of `replies`.
 async fn member(replies: impl IntoIterator<Item = Reply>) -> (String, Seen) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (address, seen) = (listener.local_addr().unwrap().to_string(), Seen::default());
-    let (mut replies, log) = (Vec::from_iter(replies).into_iter(), seen.clone());
+    let address = listener.local_addr().unwrap().to_string();
+    let seen = Seen::default();
+    let mut replies = Vec::from_iter(replies).into_iter();
+    let log = seen.clone();
     tokio::spawn(async move {
         loop {
             let mut connection = h2::server::handshake(listener.accept().await.unwrap().0).await.unwrap();
@@ -32,7 +34,8 @@ async fn member(replies: impl IntoIterator<Item = Reply>) -> (String, Seen) {
                     _ = request.body_mut().data() => {}
                     _ = connection.accept() => {}
                 }
-                let (mut body, mut trailers) = (Vec::new(), HeaderMap::new());
+                let mut body = Vec::new();
+                let mut trailers = HeaderMap::new();
                 let status = match replies.next().unwrap() {
                     Reply::HangUp => break,
                     Reply::Refuse(error) => error.into(),

@@ -29,7 +29,11 @@ pub fn check_put(put: &pb::PutRequest) -> Result<(), Error> {
     if put.ignore_value && !put.value.is_empty() {
         return Err(Error::ValueProvided);
     }
-    if put.ignore_lease && put.lease != 0 { Err(Error::LeaseProvided) } else { Ok(()) }
+    if put.ignore_lease && put.lease != 0 {
+        Err(Error::LeaseProvided)
+    } else {
+        Ok(())
+    }
 }
 
 pub fn check_delete(delete: &pb::DeleteRangeRequest) -> Result<(), Error> {
@@ -52,12 +56,15 @@ fn check_ops(txn: &pb::TxnRequest, max_ops: usize, depth: usize) -> Result<(), E
     let longest = txn.compare.len().max(txn.success.len()).max(txn.failure.len());
     let left = max_ops.checked_sub(longest).filter(|_| depth <= MAX_DEPTH).ok_or(Error::TooManyOps)?;
     txn.compare.iter().try_for_each(|compare| check_key(&compare.key))?;
-    txn.success.iter().chain(&txn.failure).try_for_each(|op| match op.request.as_ref().ok_or(Error::KeyNotFound)? {
-        Request::RequestRange(range) => check_range(range),
-        Request::RequestPut(put) => check_put(put),
-        Request::RequestDeleteRange(delete) => check_delete(delete),
-        Request::RequestTxn(inner) => check_ops(inner, left, depth + 1),
-    })
+    txn.success
+        .iter()
+        .chain(&txn.failure)
+        .try_for_each(|op| match op.request.as_ref().ok_or(Error::KeyNotFound)? {
+            Request::RequestRange(range) => check_range(range),
+            Request::RequestPut(put) => check_put(put),
+            Request::RequestDeleteRange(delete) => check_delete(delete),
+            Request::RequestTxn(inner) => check_ops(inner, left, depth + 1),
+        })
 }
 
 /// What a branch may change.
@@ -88,7 +95,8 @@ impl<'a> Writes<'a> {
         }
         for txn in inner {
             // Only one of the two runs, so they do not collide with each other.
-            let (mut either, other) = (Self::of(&txn.success)?, Self::of(&txn.failure)?);
+            let mut either = Self::of(&txn.success)?;
+            let other = Self::of(&txn.failure)?;
             either.puts.extend(other.puts);
             writes.put_all(either.puts)?;
             writes.deletes.add_all(either.deletes);

@@ -23,13 +23,18 @@ impl RangeChunks {
     pub fn new(view: View, request: pb::RangeRequest, chunk_bytes: usize) -> Result<Self, Error> {
         let revision = check_revision(&view, request.revision)?;
         let limit = u64::try_from(request.limit).ok().filter(|limit| *limit > 0).unwrap_or(u64::MAX);
-        let (from, left) = (Some(request.key.clone()), if request.count_only { 0 } else { limit });
+        let from = Some(request.key.clone());
+        let left = if request.count_only { 0 } else { limit };
         Ok(Self { view, request, revision, chunk_bytes: chunk_bytes as u64, from, left })
     }
 
     fn chunk(&mut self, from: &[u8]) -> Result<pb::RangeResponse, Failure> {
-        let (view, request, revision) = (&self.view, &self.request, &self.revision);
-        let (mut chunk, mut bytes, mut left) = (pb::RangeResponse::default(), 0, self.left);
+        let view = &self.view;
+        let request = &self.request;
+        let revision = &self.revision;
+        let mut chunk = pb::RangeResponse::default();
+        let mut bytes = 0;
+        let mut left = self.left;
         for version in view.range(Span::new(from, &request.range_end), *revision) {
             if left == 0 {
                 chunk.more = !request.count_only;

@@ -71,7 +71,8 @@ pub fn select<'a>(view: &'a View, request: &'a pb::RangeRequest) -> Result<Selec
         let mut pairs = bounds.iter().zip([version.mod_revision(), version.create_revision]);
         pairs.all(|(&(min, max), revision)| revision >= min && (max == 0 || revision <= max))
     };
-    let (target, order) = (request.sort_target(), request.sort_order());
+    let target = request.sort_target();
+    let order = request.sort_order();
     // With a target but no order and no filter, etcd sorts only the keys that the limit lets through.
     let sorts_all = match (target, order) {
         (SortTarget::Key, order) => order == SortOrder::Descend,
@@ -79,7 +80,11 @@ pub fn select<'a>(view: &'a View, request: &'a pb::RangeRequest) -> Result<Selec
     };
     let wanted = if sorts_all { usize::MAX } else { limit.saturating_add(1) };
     let mut found: Vec<&Version> = view.range(span, revision).filter(passes).take(wanted).collect();
-    let count = if filtered || found.len() == wanted { view.count(span, revision) } else { found.len() as u64 } as i64;
+    let count = if filtered || found.len() == wanted {
+        view.count(span, revision)
+    } else {
+        found.len() as u64
+    } as i64;
 
     sort(view, &mut found, target, order == SortOrder::Descend)?;
     let more = found.len() > limit;

@@ -77,7 +77,11 @@ fn holds(view: &View, compare: &pb::Compare) -> Result<bool, Failure> {
     let order = |version: Option<&Version>| -> Result<Ordering, Failure> {
         let number = match (target, version) {
             (Some(Target::Value), Some(version)) => {
-                let operand = if let Some(Operand::Value(value)) = &compare.target_union { &value[..] } else { &[] };
+                let operand = if let Some(Operand::Value(value)) = &compare.target_union {
+                    &value[..]
+                } else {
+                    &[]
+                };
                 return Ok(view.value(version)?[..].cmp(operand));
             }
             (Some(Target::Version), Some(version)) => version.version,
@@ -161,7 +165,11 @@ impl<'a> Writer<'a> {
             Ok(response)
         })?;
         response.header = header(self.txn.view().revision());
-        Ok(if self.put_off.is_empty() { Reply::Txn(response) } else { self.draft(Response::ResponseTxn(response)) })
+        Ok(if self.put_off.is_empty() {
+            Reply::Txn(response)
+        } else {
+            self.draft(Response::ResponseTxn(response))
+        })
     }
 
     pub fn delete(mut self, delete: &pb::DeleteRangeRequest) -> Result<Reply, Failure> {
@@ -185,7 +193,8 @@ impl<'a> Writer<'a> {
             self.reads_in_place += 1;
             return range(self.txn.view(), request);
         }
-        self.put_off.push(Read { position: self.position, view: self.txn.view().clone(), request: request.clone() });
+        self.put_off
+            .push(Read { position: self.position, view: self.txn.view().clone(), request: request.clone() });
         Ok(pb::RangeResponse::default())
     }
 
@@ -212,7 +221,11 @@ impl<'a> Writer<'a> {
     }
 
     fn run_put(&mut self, put: &pb::PutRequest) -> Result<pb::PutResponse, Failure> {
-        let prev_kv = if put.prev_kv && self.answers { self.current(&put.key)? } else { None };
+        let prev_kv = if put.prev_kv && self.answers {
+            self.current(&put.key)?
+        } else {
+            None
+        };
         let kept = |wanted: bool| wanted.then(|| self.txn.view().get(&put.key, self.before)).flatten();
         let value = kept(put.ignore_value).map_or_else(|| self.entry.address(&put.value), |old| old.value);
         let lease = kept(put.ignore_lease).map_or(put.lease, |old| old.lease);
@@ -222,7 +235,9 @@ impl<'a> Writer<'a> {
 
     fn current(&self, key: &[u8]) -> Result<Option<mvcc::KeyValue>, Failure> {
         let view = self.txn.view();
-        let Some(version) = view.get(key, view.revision()) else { return Ok(None) };
+        let Some(version) = view.get(key, view.revision()) else {
+            return Ok(None);
+        };
         Ok(Some(key_value(version, view.value(version)?)))
     }
 }

@@ -39,7 +39,9 @@ impl<W: Waiter> Member<W> {
     pub(super) fn review_catch_ups(&mut self) {
         let engine = &mut self.log.engine;
         self.catching_up.retain(|id, catch_up| {
-            let Some(follower) = self.raft.followers().find(|follower| follower.id.0 == *id) else { return false };
+            let Some(follower) = self.raft.followers().find(|follower| follower.id.0 == *id) else {
+                return false;
+            };
             if follower.active {
                 catch_up.last_heard = self.now;
             }

@@ -88,7 +88,11 @@ impl<W: Waiter> Member<W> {
 
     /// When to run again if no input comes. It may be now.
     pub fn next_wake(&self) -> Duration {
-        if self.poll_again || self.backlog() > 0 { self.now } else { self.timers.next_tick }
+        if self.poll_again || self.backlog() > 0 {
+            self.now
+        } else {
+            self.timers.next_tick
+        }
     }
 
     /// The work that waits for `apply`, in entries. A step of background work counts as a whole batch.
@@ -151,13 +155,16 @@ impl<W: Waiter> Member<W> {
             None => {}
         }
         let messages = effects.messages.into_iter();
-        self.out.messages.extend(messages.map(|message| (message.to.0, PeerMessage(Content::Raft(message)))));
+        self.out
+            .messages
+            .extend(messages.map(|message| (message.to.0, PeerMessage(Content::Raft(message)))));
         effects.reads.into_iter().for_each(|(round, index)| self.reads.confirm(round, index.0));
         effects.snapshots.into_iter().for_each(|to| self.send_snapshot(to.0));
         self.poll_again = self.notice_leader() || (self.reads.can_begin_round() && self.raft.leader().is_some());
 
         if !self.holds_io() {
-            let (hard, record_commit) = (self.hard_state(), std::mem::take(&mut self.timers.record_commit));
+            let hard = self.hard_state();
+            let record_commit = std::mem::take(&mut self.timers.record_commit);
             if let Some(write) = self.log.engine.next_write(hard, record_commit) {
                 self.out.write = Some(write);
                 self.timers.writing_since.get_or_insert(self.now);
@@ -173,7 +180,8 @@ impl<W: Waiter> Member<W> {
             self.log.engine.step();
             self.changed = true;
         }
-        let (before, cluster) = (self.log.engine.applied().index, self.state.cluster.clone());
+        let before = self.log.engine.applied().index;
+        let cluster = self.state.cluster.clone();
         let ready = self.ready();
         let in_parts = self.writes.count() > 0 && ready > 2 * MIN_APPLY_PART;
         let part = if in_parts { MIN_APPLY_PART.max(ready / APPLY_SHARE) } else { ready };
@@ -188,7 +196,11 @@ impl<W: Waiter> Member<W> {
             self.poll_again |= self.writes.any_held();
         }
         // On a full disk the room is worth more than sparing a slow member its snapshot.
-        let floor = if self.log.engine.is_disk_full() { u64::MAX } else { self.raft.floor().0 };
+        let floor = if self.log.engine.is_disk_full() {
+            u64::MAX
+        } else {
+            self.raft.floor().0
+        };
         self.log.engine.release_log(floor);
         if !self.holds_io()
             && let Some(task) = self.log.engine.next_task(|| self.state.encode())
@@ -196,7 +208,9 @@ impl<W: Waiter> Member<W> {
             self.out.task = Some(task);
         }
         let revision = self.log.engine.view().revision();
-        self.out.replies.extend(self.reads.ready(applied).map(|waiter| (waiter, Ok(Reply::Done { revision }))));
+        self.out
+            .replies
+            .extend(self.reads.ready(applied).map(|waiter| (waiter, Ok(Reply::Done { revision }))));
         self.finish_waits();
         self.publish();
         Ok(())
@@ -236,7 +250,8 @@ impl<W: Waiter> Member<W> {
 
     /// Returns whether the leader or the term has changed.
     fn notice_leader(&mut self) -> bool {
-        let (term, leader) = (self.raft.vote().term.0, self.raft.leader().map(|id| id.0));
+        let term = self.raft.vote().term.0;
+        let leader = self.raft.leader().map(|id| id.0);
         if (term, leader) == (self.stats.term, self.stats.leader) {
             return false;
         }
@@ -280,7 +295,10 @@ impl<W: Waiter> Member<W> {
         }
         self.stats = Stats { size: engine.size(), size_in_use: engine.size_in_use(), ..stats };
         let State { cluster, alarms, auth, .. } = &self.state;
-        let (view, cluster, alarms, auth) = (engine.view().clone(), cluster.clone(), alarms.clone(), auth.clone());
+        let view = engine.view().clone();
+        let cluster = cluster.clone();
+        let alarms = alarms.clone();
+        let auth = auth.clone();
         self.out.published = Some(Arc::new(Published { view, cluster, alarms, auth, stats: self.stats }));
     }
 
@@ -296,7 +314,11 @@ impl<W: Waiter> Member<W> {
 
     /// A joining member's list is only hearsay until its first snapshot.
     fn membership(&self) -> Membership {
-        if self.log.engine.applied().index == 0 { Membership::default() } else { self.state.cluster.membership() }
+        if self.log.engine.applied().index == 0 {
+            Membership::default()
+        } else {
+            self.state.cluster.membership()
+        }
     }
 
     fn send(&mut self, to: u64, note: Note) {

@@ -44,7 +44,9 @@ impl Log for RaftLog {
     }
 
     fn entries(&self, from: Index, max_bytes: usize) -> Vec<Entry> {
-        let (log, mut entries, mut bytes) = (self.engine.log(), Vec::new(), 0);
+        let log = self.engine.log();
+        let mut entries = Vec::new();
+        let mut bytes = 0;
         for index in from.0..=log.last().index {
             match log.entry(index) {
                 Ok(engine::Entry { id, kind, data }) => {
@@ -65,6 +67,8 @@ impl Log for RaftLog {
 
     fn append(&mut self, entry: Entry) {
         let id = EntryId { index: entry.index.0, term: entry.term.0 };
-        self.engine.log_mut().append(engine::Entry { id, kind: kind_number(entry.kind), data: entry.data });
+        self.engine
+            .log_mut()
+            .append(engine::Entry { id, kind: kind_number(entry.kind), data: entry.data });
     }
 }

@@ -68,7 +68,8 @@ impl<W: Waiter> Member<W> {
     }
 
     pub(super) fn time_out_reads(&mut self) {
-        let (reads, now) = (&mut self.reads, self.now);
+        let reads = &mut self.reads;
+        let now = self.now;
         // The question or its answer may have been lost.
         if now >= reads.round_began + self.config.election / 2 {
             reads.restart_round();

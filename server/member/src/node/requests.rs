@@ -46,7 +46,9 @@ impl<W: Waiter> Member<W> {
                 return self.waits.list.push((Wait::Defragmented(pass), waiter, Duration::MAX));
             }
             Request::MoveLeader(to) => match self.move_leader(to) {
-                Ok(()) => return self.waits.list.push((Wait::Leader(to), waiter, self.now + 2 * self.config.election)),
+                Ok(()) => {
+                    return self.waits.list.push((Wait::Leader(to), waiter, self.now + 2 * self.config.election));
+                }
                 Err(error) => Err(error),
             },
             Request::LeaseTime(lease) => match self.raft.leader().filter(|_| !self.raft.is_leader()) {

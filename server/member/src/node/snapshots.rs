@@ -31,7 +31,11 @@ impl<W: Waiter> Member<W> {
 
     pub(super) fn offer_snapshot(&self, from: u64, term: u64, last: EntryId) -> Reply {
         let wanted = self.install.is_none() && self.wants_snapshot(from, term, last);
-        if wanted { Reply::Staging(Box::new(self.log.engine.stage())) } else { self.done() }
+        if wanted {
+            Reply::Staging(Box::new(self.log.engine.stage()))
+        } else {
+            self.done()
+        }
     }
 
     pub(super) fn install_snapshot(&mut self, from: u64, term: u64, staged: Staged, waiter: W) {
@@ -42,7 +46,9 @@ impl<W: Waiter> Member<W> {
 
     pub(super) fn try_install(&mut self) -> Result<(), Fault> {
         let idle = self.log.engine.is_idle();
-        let Some(Install { from, term, staged, waiter }) = self.install.take_if(|_| idle) else { return Ok(()) };
+        let Some(Install { from, term, staged, waiter }) = self.install.take_if(|_| idle) else {
+            return Ok(());
+        };
         let applied = staged.applied();
         let state = State::load(staged.state().clone(), self.state.leases.clock);
         let Some(state) = state.filter(|_| self.wants_snapshot(from, term, applied)) else {

@@ -74,7 +74,8 @@ impl<W: Waiter> Member<W> {
 
     /// Commits the whole log by decree, with an entry of a new term that removes everyone else.
     fn force_new_cluster(&mut self) -> Result<(), Fault> {
-        let (engine, id) = (&mut self.log.engine, self.identity.member_id);
+        let engine = &mut self.log.engine;
+        let id = self.identity.member_id;
         if engine.applied().index == 0 {
             return Err(Fault::NothingToForce);
         }
@@ -104,6 +105,10 @@ fn new_raft(config: &Config, identity: &Identity, membership: Membership, log: &
         seed: config.seed,
     };
     let hard = log.engine.log().hard_state();
-    let hard = if planted!(ForgetVote) { HardState { vote: 0, ..hard } } else { hard };
+    let hard = if planted!(ForgetVote) {
+        HardState { vote: 0, ..hard }
+    } else {
+        hard
+    };
     Raft::new(settings, vote_of(hard), Index(hard.commit), Index(log.engine.applied().index), membership, log)
 }

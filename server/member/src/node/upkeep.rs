@@ -68,7 +68,8 @@ impl<W: Waiter> Member<W> {
     }
 
     fn expire_leases(&mut self) {
-        let (log, applied) = (self.log.engine.log(), self.log.engine.applied());
+        let log = self.log.engine.log();
+        let applied = self.log.engine.applied();
         // Holders could not renew while the old leader was dead but not yet missed, so they get that time back.
         let settled = self.now >= self.timers.leader_since + self.config.election;
         let current = applied.term == self.raft.vote().term.0 && log.last().index < applied.index + EXPIRY_BACKLOG;
@@ -90,15 +91,20 @@ impl<W: Waiter> Member<W> {
 
     /// Tells the cluster this member's name, client URLs and incarnation, if it has them wrong.
     fn announce(&mut self) -> Result<(), Fault> {
-        let (id, incarnation, config) = (self.identity.member_id, self.identity.incarnation, &self.config);
-        let Some(known) = self.state.cluster.members.get(&id) else { return Ok(()) };
+        let id = self.identity.member_id;
+        let incarnation = self.identity.incarnation;
+        let config = &self.config;
+        let Some(known) = self.state.cluster.members.get(&id) else {
+            return Ok(());
+        };
         // Another directory has had this id, and with it went the votes that it gave.
         if ![0, incarnation].contains(&known.incarnation) {
             return Err(Fault::LostData);
         }
         let outdated = known.incarnation == 0 || known.name != config.name || known.client_urls != config.client_urls;
         if outdated && !self.is_in_flight(self.timers.announcement) {
-            let (name, client_urls) = (config.name.clone(), config.client_urls.clone());
+            let name = config.name.clone();
+            let client_urls = config.client_urls.clone();
             let record = MemberRecord { id, name, client_urls, incarnation, ..MemberRecord::default() };
             self.timers.announcement = Some(self.write_own(Op::Announce(record)));
         }
@@ -130,7 +136,8 @@ impl<W: Waiter> Member<W> {
                 "raising {}",
                 kind.as_str_name()
             );
-            let (action, member_id) = (AlarmAction::Activate.into(), self.identity.member_id);
+            let action = AlarmAction::Activate.into();
+            let member_id = self.identity.member_id;
             self.timers.alarm = Some(self.write_own(Op::Alarm(AlarmRequest { action, member_id, alarm: kind.into() })));
         }
     }

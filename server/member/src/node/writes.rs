@@ -108,7 +108,9 @@ impl<W: Waiter> Member<W> {
     fn enqueue(&mut self, proposal: Proposal, waiter: Option<W>) {
         let deadline = self.now + self.config.request_timeout();
         self.writes.unsent.push_back(proposal.sequence);
-        self.writes.pending.insert(proposal.sequence, Pending { waiter, proposal, deadline, offered_in: None });
+        self.writes
+            .pending
+            .insert(proposal.sequence, Pending { waiter, proposal, deadline, offered_in: None });
     }
 
     pub(super) fn send_writes(&mut self) {
@@ -117,22 +119,32 @@ impl<W: Waiter> Member<W> {
             self.append(from, kind, data);
         }
         let Some(leader) = self.raft.leader().map(|id| id.0) else { return };
-        let (term, me) = (self.raft.vote().term.0, self.identity.member_id);
-        let (mut forward, mut bytes) = (Forward::default(), 0);
+        let term = self.raft.vote().term.0;
+        let me = self.identity.member_id;
+        let mut forward = Forward::default();
+        let mut bytes = 0;
         while let Some(sequence) = self.writes.unsent.pop_front() {
-            let Some(pending) = self.writes.pending.get_mut(&sequence) else { continue };
+            let Some(pending) = self.writes.pending.get_mut(&sequence) else {
+                continue;
+            };
             if pending.waiter.as_ref().is_some_and(Waiter::is_abandoned) {
                 self.writes.pending.remove(&sequence);
                 continue;
             }
             pending.offered_in = Some(term);
-            let (data, changes_members) = (pending.proposal.data.clone(), pending.proposal.changes_members);
+            let data = pending.proposal.data.clone();
+            let changes_members = pending.proposal.changes_members;
             if leader == me {
                 self.append(me, if changes_members { Kind::Membership } else { Kind::Command }, data);
                 continue;
             }
             bytes += data.len();
-            if changes_members { &mut forward.member_changes } else { &mut forward.commands }.push(data);
+            if changes_members {
+                &mut forward.member_changes
+            } else {
+                &mut forward.commands
+            }
+            .push(data);
             if bytes >= FORWARD_BYTES {
                 self.forward(leader, std::mem::take(&mut forward));
                 bytes = 0;
@@ -145,7 +157,9 @@ impl<W: Waiter> Member<W> {
 
     fn forward(&mut self, leader: u64, forward: Forward) {
         self.writes.forwards_sent += 1;
-        let (term, run, number) = (self.raft.vote().term.0, self.proposer.run, self.writes.forwards_sent);
+        let term = self.raft.vote().term.0;
+        let run = self.proposer.run;
+        let number = self.writes.forwards_sent;
         self.send(leader, Note::Forward(Forward { term, run, number, ..forward }));
     }
 
@@ -176,7 +190,8 @@ impl<W: Waiter> Member<W> {
                 // Once in the log, it would stop every member of this release, and again at each start.
                 Ok(Command { run, sequence, .. }) => {
                     let message = "only a newer Keelson knows this request; upgrade the leader".into();
-                    let (term, code) = (forward.term, Code::Unimplemented as i32);
+                    let term = forward.term;
+                    let code = Code::Unimplemented as i32;
                     self.send(from, Note::Refused(Refused { run, sequence, term, code, message }));
                 }
                 Err(_) => {}
@@ -186,7 +201,8 @@ impl<W: Waiter> Member<W> {
 
     /// As the leader: appends now, or holds the write until a transfer or an earlier change of members is over.
     fn append(&mut self, from: u64, kind: Kind, data: Bytes) {
-        let (engine, term) = (&self.log.engine, self.raft.vote().term.0);
+        let engine = &self.log.engine;
+        let term = self.raft.vote().term.0;
         let ready = kind == Kind::Command || {
             let newest_change = engine.log().last_of_kind(kind_number(kind), u64::MAX);
             engine.applied().term == term && newest_change.is_none_or(|index| index <= engine.applied().index)
@@ -203,12 +219,18 @@ impl<W: Waiter> Member<W> {
 
     /// Whether a change of members may be appended. If not, its proposer is told why.
     fn vet(&mut self, from: u64, data: Bytes) -> bool {
-        let Ok(Command { run, sequence, caller, op: Some(op) }) = Command::decode(data) else { return false };
+        let Ok(Command { run, sequence, caller, op: Some(op) }) = Command::decode(data) else {
+            return false;
+        };
         let followers: Vec<_> = self.raft.followers().collect();
         let verdict = (self.state.admit(&self.log.engine, &caller.unwrap_or_default(), &op))
             .and_then(|()| self.state.cluster.vet(&op, &followers, self.raft.commit().0, self.config.strict_reconfig));
-        let Err(error) = verdict else { return !matches!(op, Op::KeepOnlyMember(_)) };
-        let (term, code, message) = (self.raft.vote().term.0, error.code() as i32, error.message().to_owned());
+        let Err(error) = verdict else {
+            return !matches!(op, Op::KeepOnlyMember(_));
+        };
+        let term = self.raft.vote().term.0;
+        let code = error.code() as i32;
+        let message = error.message().to_owned();
         let refused = Refused { run, sequence, term, code, message };
         if from == self.identity.member_id {
             self.take_refusal(refused)
@@ -237,7 +259,14 @@ impl<W: Waiter> Member<W> {
             && oldest.deadline <= self.now
         {
             let leader_failed = oldest.offered_in.is_some_and(|offered_in| offered_in < term);
-            self.fail(sequence, if leader_failed { Error::TimeoutLeaderFailed } else { Error::Timeout });
+            self.fail(
+                sequence,
+                if leader_failed {
+                    Error::TimeoutLeaderFailed
+                } else {
+                    Error::Timeout
+                },
+            );
         }
         let Writes { unsent, pending, .. } = &mut self.writes;
         while unsent.pop_front_if(|sequence| !pending.contains_key(sequence)).is_some() {}

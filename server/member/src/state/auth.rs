@@ -101,7 +101,10 @@ impl Auth {
             }
             grants
         };
-        Self { grants: saved.users.iter().map(|(name, user)| (name.clone(), grants_of(user))).collect(), saved }
+        Self {
+            grants: saved.users.iter().map(|(name, user)| (name.clone(), grants_of(user))).collect(),
+            saved,
+        }
     }
 
     pub fn saved(&self) -> &SavedAuth {
@@ -127,8 +130,15 @@ impl Auth {
     pub(crate) fn changed(&self, op: Op) -> Result<Self, Error> {
         let mut auth = self.saved.clone();
         auth.changes += 1;
-        let (enabled, epoch) = (auth.enabled, auth.changes);
-        let keep_root = |locks_out: bool| if enabled && locks_out { Err(Error::InvalidAuthManagement) } else { Ok(()) };
+        let enabled = auth.enabled;
+        let epoch = auth.changes;
+        let keep_root = |locks_out: bool| {
+            if enabled && locks_out {
+                Err(Error::InvalidAuthManagement)
+            } else {
+                Ok(())
+            }
+        };
         let grows = matches!(op, Op::AddUser(_) | Op::AddRole(_) | Op::GrantRole(_) | Op::GrantPermission(_));
         match op {
             Op::EnableAuth(enable) if enable == enabled => auth.changes -= 1,
@@ -191,7 +201,8 @@ impl Auth {
                 let held = &mut auth.roles.get_mut(&grant.name).ok_or(Error::RoleNotFound)?.permissions;
                 let at = withdraw(held, &key, &range_end);
                 let at = at.unwrap_or_else(|| held.partition_point(|held| held.key <= key));
-                let (key, range_end) = (Bytes::copy_from_slice(&key), Bytes::copy_from_slice(&range_end));
+                let key = Bytes::copy_from_slice(&key);
+                let range_end = Bytes::copy_from_slice(&range_end);
                 held.insert(at, Permission { perm_type, key, range_end });
             }
             Op::RevokePermission(revoke) => {
@@ -218,12 +229,22 @@ fn withdraw(held: &mut Vec<Permission>, key: &[u8], range_end: &[u8]) -> Option<
 
 impl Permit<'_> {
     pub fn root(self) -> Result<(), Error> {
-        self.0.map_or(Ok(()), |grants| Err(if grants.is_user { Error::PermissionDenied } else { Error::UserNotFound }))
+        self.0.map_or(Ok(()), |grants| {
+            Err(if grants.is_user {
+                Error::PermissionDenied
+            } else {
+                Error::UserNotFound
+            })
+        })
     }
 
     pub fn span(self, access: Access, span: Span<'_>) -> Result<(), Error> {
         let allowed = |grants: &Grants| if access == Access::Read { &grants.read } else { &grants.write }.covers(span);
-        if self.0.is_none_or(allowed) { Ok(()) } else { Err(Error::PermissionDenied) }
+        if self.0.is_none_or(allowed) {
+            Ok(())
+        } else {
+            Err(Error::PermissionDenied)
+        }
     }
 
     /// A lease is as guarded as the keys on it.

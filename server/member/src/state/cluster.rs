@@ -60,7 +60,11 @@ impl Cluster {
 
     pub(crate) fn membership(&self) -> Membership {
         let ids = |learner| {
-            self.members.values().filter(|each| each.learner == learner).map(|each| MemberId(each.id)).collect()
+            self.members
+                .values()
+                .filter(|each| each.learner == learner)
+                .map(|each| MemberId(each.id))
+                .collect()
         };
         Membership { voters: ids(false), learners: ids(true) }
     }
@@ -131,7 +135,8 @@ impl Cluster {
             next.voters().filter(|voter| counts(voter)).count() > next.voters().count() / 2
         };
         let started = has_majority(&|voter| !voter.name.is_empty());
-        let (voters, up) = (self.voters().count(), self.voters().filter(|voter| is_up(voter.id)).count());
+        let voters = self.voters().count();
+        let up = self.voters().filter(|voter| is_up(voter.id)).count();
         match *op {
             Op::PromoteMember(id) => {
                 let in_sync = |learner: &Follower| learner.matched.0 > 0 && learner.matched.0 + PROMOTION_LAG >= commit;

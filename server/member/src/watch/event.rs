@@ -57,7 +57,11 @@ impl Interest {
             if !self.span().contains(change.key) {
                 continue;
             }
-            let previous = if self.prev_kv { view.get(change.key, change.revision - 1) } else { None };
+            let previous = if self.prev_kv {
+                view.get(change.key, change.revision - 1)
+            } else {
+                None
+            };
             for version in view.outcome(change).into_iter().chain(previous) {
                 size.add_key(version.key(), version.value_len());
             }

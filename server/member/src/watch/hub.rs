@@ -128,7 +128,11 @@ impl Hub {
             (registry.watchers.clone(), std::mem::replace(&mut registry.claimed, through) + 1)
         };
         let intact = from > view.intact_after();
-        let parcels = if intact { sort_events(view, &watchers, from) } else { Ok(BTreeMap::new()) };
+        let parcels = if intact {
+            sort_events(view, &watchers, from)
+        } else {
+            Ok(BTreeMap::new())
+        };
         let mut woken = Vec::new();
         let mut deliver = |watcher: &Arc<Live>, parcel: Option<(Vec<Event>, usize)>| {
             let mut queue = watcher.inbox.queue.lock();
@@ -147,7 +151,9 @@ impl Hub {
         };
         let result = match parcels {
             Ok(parcels) if intact => {
-                parcels.into_values().for_each(|parcel| deliver(parcel.watcher, Some((parcel.events, parcel.bytes))));
+                parcels
+                    .into_values()
+                    .for_each(|parcel| deliver(parcel.watcher, Some((parcel.events, parcel.bytes))));
                 Ok(())
             }
             // Each watcher finds out for itself what is gone or unreadable.
@@ -221,7 +227,9 @@ fn sort_events<'a>(view: &View, watchers: &'a Tree<Registered>, from: i64) -> Re
             .take_while(|registered| *registered.0.position.0 <= *change.key)
             .filter(|registered| registered.1.is_after(change.key) && registered.0.from <= change.revision)
             .peekable();
-        let Some(outcome) = interested.peek().and_then(|_| view.outcome(change)) else { continue };
+        let Some(outcome) = interested.peek().and_then(|_| view.outcome(change)) else {
+            continue;
+        };
         // Without the previous value, and with it.
         let mut forms = [None, None];
         for Registered(watcher, _) in interested.filter(|registered| registered.0.interest.wants(outcome)) {

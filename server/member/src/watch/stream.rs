@@ -133,7 +133,9 @@ impl WatchStream {
             }
             id => id,
         };
-        let (start, fragment, progress_notify) = (request.start_revision, request.fragment, request.progress_notify);
+        let start = request.start_revision;
+        let fragment = request.fragment;
+        let progress_notify = request.progress_notify;
         let next = if start == 0 { revision + 1 } else { start };
         let live = (next > revision).then(|| self.hub.join(id, &interest, next, &self.inbox, revision)).flatten();
         if live.is_none() {
@@ -141,7 +143,8 @@ impl WatchStream {
         }
         // A report that is still owed will speak for this watcher too, and must not send it back before its start.
         self.progress_owed = self.progress_owed.map(|owed| owed.max(revision));
-        self.watchers.insert(id, Watcher { interest, start, next, live, fragment, progress_notify, quiet: true });
+        self.watchers
+            .insert(id, Watcher { interest, start, next, live, fragment, progress_notify, quiet: true });
         Ok(id)
     }
 
@@ -168,7 +171,9 @@ impl WatchStream {
         let mut gathered: BTreeMap<i64, (Vec<Event>, i64)> = BTreeMap::new();
         for Delivery { watcher: live, news } in self.inbox.take() {
             let is_current = |watcher: &&mut Watcher| watcher.live.as_ref().is_some_and(|own| Arc::ptr_eq(own, &live));
-            let Some(watcher) = self.watchers.get_mut(&live.id).filter(is_current) else { continue };
+            let Some(watcher) = self.watchers.get_mut(&live.id).filter(is_current) else {
+                continue;
+            };
             match news {
                 News::Events { mut events, through } => {
                     let (all, revision) = gathered.entry(live.id).or_default();
@@ -187,10 +192,13 @@ impl WatchStream {
 
     /// Queues whole revisions, under the header's `revision`.
     fn give(&mut self, watch_id: i64, events: Vec<Event>, revision: i64) {
-        let Some((watcher, last)) = self.watchers.get_mut(&watch_id).zip(events.last()) else { return };
+        let Some((watcher, last)) = self.watchers.get_mut(&watch_id).zip(events.last()) else {
+            return;
+        };
         (watcher.quiet, self.newest_given) = (false, self.newest_given.max(last.revision));
         let head = pb::WatchResponse { header: header(revision), watch_id, ..Default::default() };
-        let (mut piece, mut bytes) = (Vec::<Event>::new(), 0);
+        let mut piece = Vec::<Event>::new();
+        let mut bytes = 0;
         for event in events {
             if let Some(previous) = piece.last() {
                 let ends_revision = previous.revision < event.revision;
@@ -251,7 +259,8 @@ impl WatchStream {
         if watcher.next < view.compacted() {
             self.watchers.remove(&id);
             self.behind.remove(&id);
-            let (header, compact_revision) = (header(view.revision()), view.compacted());
+            let header = header(view.revision());
+            let compact_revision = view.compacted();
             self.say(pb::WatchResponse {
                 header,
                 watch_id: id,
@@ -261,8 +270,10 @@ impl WatchStream {
             });
             return Ok(None);
         }
-        let (mut events, mut bytes) = (Vec::new(), 0);
-        let (mut next, mut current) = (watcher.next.max(view.revision() + 1), watcher.next);
+        let mut events = Vec::new();
+        let mut bytes = 0;
+        let mut next = watcher.next.max(view.revision() + 1);
+        let mut current = watcher.next;
         for change in view.changes(watcher.next) {
             if change.revision > current && (bytes >= RESPONSE_BYTES || *budget == 0) {
                 next = change.revision;
@@ -332,6 +343,9 @@ impl Watcher {
 
 impl Drop for WatchStream {
     fn drop(&mut self) {
-        self.watchers.values().filter_map(|watcher| watcher.live.as_ref()).for_each(|live| self.hub.leave(live));
+        self.watchers
+            .values()
+            .filter_map(|watcher| watcher.live.as_ref())
+            .for_each(|live| self.hub.leave(live));
     }
 }

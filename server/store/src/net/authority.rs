@@ -49,7 +49,9 @@ impl<S: AsyncRead + Unpin> AsyncRead for AnyAuthority<S> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         while this.ready.is_empty() {
-            let Some(filter) = &mut this.filter else { return Pin::new(&mut this.stream).poll_read(cx, buffer) };
+            let Some(filter) = &mut this.filter else {
+                return Pin::new(&mut this.stream).poll_read(cx, buffer);
+            };
             let before = buffer.filled().len();
             ready!(Pin::new(&mut this.stream).poll_read(cx, buffer))?;
             let has_ended = buffer.filled().len() == before;
@@ -107,12 +109,16 @@ impl Filter {
             self.held.advance(passed);
             self.passing -= passed;
 
-            let Some(head) = Head::parse(&self.held) else { return Ok(Next::NeedsMore) };
+            let Some(head) = Head::parse(&self.held) else {
+                return Ok(Next::NeedsMore);
+            };
             if head.kind != HEADERS {
                 self.passing = HEAD_BYTES + head.len;
                 continue;
             }
-            let Some(block) = Block::parse(head, &self.held)? else { return Ok(Next::NeedsMore) };
+            let Some(block) = Block::parse(head, &self.held)? else {
+                return Ok(Next::NeedsMore);
+            };
             let mended = self.mender.mend(&block.fragments.concat())?;
             if mended.had_valid_authority {
                 return Ok(Next::StandAside);
@@ -136,7 +142,12 @@ struct Head {
 impl Head {
     fn parse(bytes: &[u8]) -> Option<Self> {
         let mut head = bytes.get(..HEAD_BYTES)?;
-        Some(Self { len: head.get_uint(3) as usize, kind: head.get_u8(), flags: head.get_u8(), stream: head.get_u32() })
+        Some(Self {
+            len: head.get_uint(3) as usize,
+            kind: head.get_u8(),
+            flags: head.get_u8(),
+            stream: head.get_u32(),
+        })
     }
 
     fn put(self, out: &mut BytesMut) {
@@ -167,7 +178,9 @@ impl<'a> Block<'a> {
             if head.len > MAX_FRAME_BYTES || (number > 0 && !continues) {
                 return Err(Malformed);
             }
-            let Some(mut payload) = frame.get(HEAD_BYTES..HEAD_BYTES + head.len) else { return Ok(None) };
+            let Some(mut payload) = frame.get(HEAD_BYTES..HEAD_BYTES + head.len) else {
+                return Ok(None);
+            };
             if number == 0 && head.flags & PADDED != 0 {
                 let padding = usize::from(*payload.split_off_first().ok_or(Malformed)?);
                 payload = &payload[..payload.len().checked_sub(padding).ok_or(Malformed)?];

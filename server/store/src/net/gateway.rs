@@ -44,11 +44,14 @@ pub(super) async fn respond(connection: &Connection, route: &'static Route, requ
     let session = connection.session(request.headers(), Encoding::Json);
     let limit = connection.shared().settings.max_message_bytes();
     let message = move |object: Result<Value, Error>| {
-        Some((route.from_json)(object?)?).filter(|bytes| bytes.len() <= limit).ok_or_else(|| too_large(limit))
+        Some((route.from_json)(object?)?)
+            .filter(|bytes| bytes.len() <= limit)
+            .ok_or_else(|| too_large(limit))
     };
     // base64 makes four bytes of three.
-    let mut requests =
-        objects(request.into_body(), limit * 3 / 2, connection.clients.receiving.clone()).map(message).boxed();
+    let mut requests = objects(request.into_body(), limit * 3 / 2, connection.clients.receiving.clone())
+        .map(message)
+        .boxed();
     let first = match tokio::time::timeout(REQUEST_TIMEOUT, requests.try_next()).await {
         Ok(Ok(first)) => first.or((route.grpc_type != "bidi_stream").then(Bytes::new)),
         Ok(Err(error)) => return failure(&error),
@@ -65,7 +68,11 @@ pub(super) async fn respond(connection: &Connection, route: &'static Route, requ
             let mut results = handler(session, requests).and_then(line).fuse().boxed();
             // An error that comes first can still choose the status.
             let first = results.next().await;
-            let status = if let Some(Err(error)) = &first { http_status(error) } else { StatusCode::OK };
+            let status = if let Some(Err(error)) = &first {
+                http_status(error)
+            } else {
+                StatusCode::OK
+            };
             let pieces = stream::iter(first)
                 .chain(results)
                 .flat_map(|line| stream::iter(line.unwrap_or_else(|error| Bytes::from(last_line(&error)).into())));
@@ -97,7 +104,11 @@ async fn line(route: &Route, Outgoing { parts, sending }: Outgoing) -> Result<Pi
 
 async fn to_json(route: &Route, message: Bytes) -> Result<Vec<u8>, Error> {
     let convert = route.to_json;
-    if message.len() <= SMALL_RESPONSE_BYTES { convert(message) } else { blocking(move || convert(message)).await? }
+    if message.len() <= SMALL_RESPONSE_BYTES {
+        convert(message)
+    } else {
+        blocking(move || convert(message)).await?
+    }
 }
 
 fn too_large(limit: usize) -> Error {
@@ -108,7 +119,8 @@ fn too_large(limit: usize) -> Error {
 fn objects(body: Body, limit: usize, receiving: Arc<Semaphore>) -> BoxStream<'static, Result<Value, Error>> {
     let invalid = |cause: String| Error::Other(Code::InvalidArgument, cause);
     let next = move |(mut body, mut buffer, receiving): (Body, BytesMut, Arc<Semaphore>)| async move {
-        let (mut ended, mut reparsed) = (false, 0);
+        let mut ended = false;
+        let mut reparsed = 0;
         loop {
             // Parsing only where an object could end keeps a large one from being parsed once for each chunk.
             if ended || buffer.trim_ascii_end().ends_with(b"}") {
@@ -183,7 +195,8 @@ fn failure(error: &Error) -> Response<Body> {
 }
 
 fn last_line(error: &Error) -> Vec<u8> {
-    let (code, status) = (error.code() as i32, http_status(error).as_u16());
+    let code = error.code() as i32;
+    let status = http_status(error).as_u16();
     // Clients of etcd's earlier gateways read the last two.
     let error = json!({"code": code, "message": error.message(), "grpc_code": code, "http_code": status});
     format!("{}\n", json!({ "error": error })).into()

@@ -53,8 +53,10 @@ pub(super) async fn unary<F: Future<Output = Result<Pieces, Error>>>(
     mut body: RecvStream,
     mut responder: SendResponse<Pieces>,
 ) -> Result<(), h2::Error> {
-    let (mut tally, started) = (Tally::new(connection, route), Instant::now());
-    let (connection, metrics) = (&tally.connection, &tally.connection.shared().metrics);
+    let mut tally = Tally::new(connection, route);
+    let started = Instant::now();
+    let connection = &tally.connection;
+    let metrics = &tally.connection.shared().metrics;
     let served = async { handler(read_message(connection, &mut body).await?).await };
     let result = tokio::select! {
         biased;
@@ -79,7 +81,8 @@ pub(super) async fn unary<F: Future<Output = Result<Pieces, Error>>>(
 
 fn head() -> Response<()> {
     let mut head = Response::new(());
-    head.headers_mut().insert(http::header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    head.headers_mut()
+        .insert(http::header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     head
 }
 
@@ -88,8 +91,9 @@ async fn read_message(connection: &Connection, body: &mut RecvStream) -> Result<
     let mut framed = next_chunk(body).now_or_never().transpose()?.flatten().unwrap_or_default();
     if !body.is_end_stream() || framed_len(connection, &framed)? != Some(framed.len()) {
         let late = |_| Error::Other(Code::DeadlineExceeded, "the request did not arrive".into());
-        framed =
-            Box::pin(tokio::time::timeout(REQUEST_TIMEOUT, gather(connection, body, framed))).await.map_err(late)??;
+        framed = Box::pin(tokio::time::timeout(REQUEST_TIMEOUT, gather(connection, body, framed)))
+            .await
+            .map_err(late)??;
     }
     unframe(connection, framed)
 }
@@ -112,7 +116,8 @@ pub(super) fn refuse_encoding(headers: &HeaderMap) -> Option<Status> {
 }
 
 fn gunzip(connection: &Connection, compressed: &[u8]) -> Result<Bytes, Error> {
-    let (limit, mut message) = (connection.shared().settings.max_message_bytes(), Vec::new());
+    let limit = connection.shared().settings.max_message_bytes();
+    let mut message = Vec::new();
     match flate2::read::GzDecoder::new(compressed).take(limit as u64 + 1).read_to_end(&mut message) {
         Ok(len) if len > limit => Err(too_large(len, limit)),
         Ok(_) => Ok(message.into()),
@@ -128,23 +133,38 @@ fn too_large(len: usize, limit: usize) -> Error {
 
 async fn gather(connection: &Connection, body: &mut RecvStream, first: Bytes) -> Result<Bytes, Error> {
     let malformed = || Error::Other(Code::Internal, "the request is not exactly one message".into());
-    let mut room =
-        connection.clients.receiving.try_acquire_many(first.len() as u32).map_err(|_| Error::TooManyRequests)?;
+    let mut room = connection
+        .clients
+        .receiving
+        .try_acquire_many(first.len() as u32)
+        .map_err(|_| Error::TooManyRequests)?;
     let mut bytes = BytesMut::from(&first[..]);
     while let Some(chunk) = next_chunk(body).await? {
         room.merge(
-            connection.clients.receiving.try_acquire_many(chunk.len() as u32).map_err(|_| Error::TooManyRequests)?,
+            connection
+                .clients
+                .receiving
+                .try_acquire_many(chunk.len() as u32)
+                .map_err(|_| Error::TooManyRequests)?,
         );
         bytes.extend_from_slice(&chunk);
         if framed_len(connection, &bytes)?.is_some_and(|len| bytes.len() > len) {
             return Err(malformed());
         }
     }
-    if framed_len(connection, &bytes)? == Some(bytes.len()) { Ok(bytes.freeze()) } else { Err(malformed()) }
+    if framed_len(connection, &bytes)? == Some(bytes.len()) {
+        Ok(bytes.freeze())
+    } else {
+        Err(malformed())
+    }
 }
 
 async fn next_chunk(body: &mut RecvStream) -> Result<Option<Bytes>, Error> {
-    let chunk = body.data().await.transpose().map_err(|error| Error::Other(Code::Cancelled, error.to_string()))?;
+    let chunk = body
+        .data()
+        .await
+        .transpose()
+        .map_err(|error| Error::Other(Code::Cancelled, error.to_string()))?;
     let _ = body.flow_control().release_capacity(chunk.as_ref().map_or(0, Bytes::len));
     Ok(chunk)
 }
@@ -153,7 +173,11 @@ async fn next_chunk(body: &mut RecvStream) -> Result<Option<Bytes>, Error> {
 fn framed_len(connection: &Connection, bytes: &[u8]) -> Result<Option<usize>, Error> {
     let Some(len) = announced_len(bytes) else { return Ok(None) };
     let limit = connection.shared().settings.max_message_bytes();
-    if len > limit { Err(too_large(len, limit)) } else { Ok(Some(PREFIX_BYTES + len)) }
+    if len > limit {
+        Err(too_large(len, limit))
+    } else {
+        Ok(Some(PREFIX_BYTES + len))
+    }
 }
 
 pub(super) async fn streaming(
@@ -183,7 +207,11 @@ pub(super) async fn streaming(
         let mut batch = Pieces::default();
         while let Some(Some(Ok(response))) = ready {
             batch.extend(response);
-            ready = if batch.remaining() < BATCH_BYTES { responses.next().now_or_never() } else { None };
+            ready = if batch.remaining() < BATCH_BYTES {
+                responses.next().now_or_never()
+            } else {
+                None
+            };
         }
         if batch.has_remaining() {
             stream.send_data(batch, false)?;

@@ -87,7 +87,11 @@ impl Clients {
     /// Deals connections out to the lanes until the member stops.
     pub async fn accept(self: Arc<Self>, listener: Listener, serves: Serves) {
         let secure = listener.bound.secure;
-        let callers = if serves == Serves::Probes { Callers::Probes } else { Callers::Clients };
+        let callers = if serves == Serves::Probes {
+            Callers::Probes
+        } else {
+            Callers::Clients
+        };
         let accepting = listener.run(callers, |accepted, slot| {
             let clients = self.clone();
             let open = self.open.subscribe();
@@ -186,7 +190,9 @@ impl Connection {
 fn response(status: StatusCode, content_type: &'static str, body: Body) -> Response<Body> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));
     response
 }
 

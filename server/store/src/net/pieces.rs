@@ -25,7 +25,11 @@ impl Extend<Bytes> for Pieces {
         self.rest.reserve(pieces.size_hint().0);
         for piece in pieces {
             self.len += piece.len();
-            if self.first.is_empty() { self.first = piece } else { self.rest.push_back(piece) }
+            if self.first.is_empty() {
+                self.first = piece
+            } else {
+                self.rest.push_back(piece)
+            }
         }
     }
 }

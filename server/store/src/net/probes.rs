@@ -18,7 +18,8 @@ const READY_CHECKS: &[&str] = &["data_corruption", "serializable_read", "lineari
 pub(super) async fn respond(shared: &Arc<Shared>, request: &Parts) -> Response<Body> {
     let query = Query(request.uri.query().unwrap_or_default());
     let mut segments = request.uri.path().splitn(3, '/').skip(1);
-    let (first, rest) = (segments.next().unwrap_or_default(), segments.next());
+    let first = segments.next().unwrap_or_default();
+    let rest = segments.next();
     match (first, rest) {
         ("health" | "version" | "metrics" | "livez" | "readyz", _)
             if ![Method::GET, Method::HEAD].contains(&request.method) =>
@@ -37,7 +38,9 @@ pub(super) async fn respond(shared: &Arc<Shared>, request: &Parts) -> Response<B
             }
         },
         ("version", None) => {
-            let (server, cluster, own) = (crate::ETCD_VERSION, crate::ETCD_CLUSTER_VERSION, env!("CARGO_PKG_VERSION"));
+            let server = crate::ETCD_VERSION;
+            let cluster = crate::ETCD_CLUSTER_VERSION;
+            let own = env!("CARGO_PKG_VERSION");
             let versions = json!({"etcdserver": server, "etcdcluster": cluster, "keelson": own});
             response(StatusCode::OK, "application/json", whole(versions.to_string()))
         }
@@ -82,7 +85,8 @@ async fn checks(shared: &Shared, all: &[&str], only: Option<&str>, query: Query<
     if only.is_some_and(|only| !all.contains(&only)) {
         return not_found();
     }
-    let (mut report, mut passed) = (String::new(), true);
+    let mut report = String::new();
+    let mut passed = true;
     for name in all.iter().filter(|name| only.map_or(!query.has("exclude", Some(name)), |only| only == **name)) {
         let result = check(shared, name).await;
         passed &= result.is_ok();

@@ -47,13 +47,17 @@ pub(crate) fn bind(urls: &[Url]) -> Result<Vec<Listener>, Error> {
         };
         Ok(Listener { asked: url.clone(), bound, socket })
     };
-    urls.iter().map(|url| bind(url).map_err(|cause| Error::Listen { url: url.to_string(), cause })).collect()
+    urls.iter()
+        .map(|url| bind(url).map_err(|cause| Error::Listen { url: url.to_string(), cause }))
+        .collect()
 }
 
 /// A name stands for its IPv4 address if it has one, as it does for etcd.
 fn bind_tcp(host: &str, port: u16) -> io::Result<TcpListener> {
-    let address =
-        (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let address = (host, port)
+        .to_socket_addrs()?
+        .min_by_key(SocketAddr::is_ipv6)
+        .ok_or(io::ErrorKind::AddrNotAvailable)?;
     TcpListener::bind(address)
 }
 

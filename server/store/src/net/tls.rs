@@ -27,13 +27,16 @@ impl Tls {
     pub fn new(settings: &settings::Tls) -> Result<Self, Error> {
         let stamps = stamps(settings);
         let used = settings.identity.is_some() || settings.self_signed || settings.trusted_ca.is_some();
-        let configs =
-            used.then(|| Configs::load(settings)).transpose().map_err(|error| Error::Tls(error.to_string()))?;
+        let configs = used
+            .then(|| Configs::load(settings))
+            .transpose()
+            .map_err(|error| Error::Tls(error.to_string()))?;
         Ok(Self { settings: settings.clone(), current: Mutex::new((stamps, configs)) })
     }
 
     fn configs(&self) -> io::Result<Configs> {
-        let (stamps, mut current) = (stamps(&self.settings), self.current.lock());
+        let stamps = stamps(&self.settings);
+        let mut current = self.current.lock();
         if current.0 != stamps || current.1.is_none() {
             current.0 = stamps;
             match Configs::load(&self.settings) {
@@ -50,7 +53,8 @@ impl Tls {
 
     /// Gives the stream and, if certificates name users here, the caller's common name.
     pub async fn accept(&self, accepted: Accepted, secure: bool) -> io::Result<(Stream, Option<Arc<str>>)> {
-        let (from, stream) = (accepted.from, accepted.into_stream()?);
+        let from = accepted.from;
+        let stream = accepted.into_stream()?;
         if !secure {
             return Ok((stream, None));
         }
@@ -99,7 +103,11 @@ impl Tls {
         if !url.secure {
             return Ok(stream);
         }
-        let host = if let Place::Tcp { host, .. } = &url.place { host } else { "localhost" };
+        let host = if let Place::Tcp { host, .. } = &url.place {
+            host
+        } else {
+            "localhost"
+        };
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let configs = self.configs()?;
         let stream = TlsConnector::from(configs.client.clone()).connect(name, stream).await?;
@@ -128,7 +136,11 @@ async fn may_be_at(certificate: &Certificate, address: IpAddr) -> bool {
 fn stamps(settings: &settings::Tls) -> Stamps {
     let pairs = settings.identity.iter().chain(&settings.dial_identity).flat_map(|(cert, key)| [cert, key]);
     let stamp = |metadata: std::fs::Metadata| (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
-    pairs.chain(&settings.trusted_ca).chain(&settings.crl).map(|path| path.metadata().ok().map(stamp)).collect()
+    pairs
+        .chain(&settings.trusted_ca)
+        .chain(&settings.crl)
+        .map(|path| path.metadata().ok().map(stamp))
+        .collect()
 }
 
 #[cfg(test)]
@@ -178,9 +190,11 @@ mod tests {
     /// What the caller and the callee each make of one connection.
     async fn connect(caller: &settings::Tls, callee: &settings::Tls) -> [Result<(), String>; 2] {
         let listener = socket::bind(&["https://127.0.0.1:0".parse().unwrap()]).unwrap().remove(0);
-        let (url, (sender, mut callers)) = (listener.bound.clone(), tokio::sync::mpsc::channel(1));
+        let url = listener.bound.clone();
+        let (sender, mut callers) = tokio::sync::mpsc::channel(1);
         tokio::spawn(listener.run(keelson_listen::Callers::Peers, move |accepted, _| drop(sender.try_send(accepted))));
-        let (caller, callee) = (Tls::new(caller).unwrap(), Tls::new(callee).unwrap());
+        let caller = Tls::new(caller).unwrap();
+        let callee = Tls::new(callee).unwrap();
         let (dialled, accepted) =
             tokio::join!(caller.dial(&url), async { callee.accept(callers.recv().await.unwrap(), true).await });
         [dialled.map(drop), accepted.map(drop)].map(|result| result.map_err(|error| error.to_string()))

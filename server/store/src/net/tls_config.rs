@@ -29,8 +29,11 @@ impl Configs {
     pub fn load(settings: &Tls) -> Result<Self, Failure> {
         let provider = Arc::new(with_suites(&settings.cipher_suites)?);
         let allowed = |(minor, _): &(u8, _)| (settings.min_version..=settings.max_version).contains(minor);
-        let versions: Vec<_> =
-            [(2, &version::TLS12), (3, &version::TLS13)].into_iter().filter(allowed).map(|each| each.1).collect();
+        let versions: Vec<_> = [(2, &version::TLS12), (3, &version::TLS13)]
+            .into_iter()
+            .filter(allowed)
+            .map(|each| each.1)
+            .collect();
         let roots = settings.trusted_ca.as_deref().map(read_authorities).transpose()?.map(Arc::new);
         let revoked = settings.crl.as_deref().map(read_revocations).transpose()?.unwrap_or_default();
         let own = match &settings.identity {
@@ -78,7 +81,9 @@ fn with_suites(names: &[String]) -> Result<CryptoProvider, Failure> {
     if !names.is_empty() {
         let listed =
             |name: &str| names.iter().any(|each| each == name || Some(each.as_str()) == name.strip_suffix("_SHA256"));
-        provider.cipher_suites.retain(|suite| suite.tls13().is_some() || suite.suite().as_str().is_some_and(listed));
+        provider
+            .cipher_suites
+            .retain(|suite| suite.tls13().is_some() || suite.suite().as_str().is_some_and(listed));
         if provider.cipher_suites.iter().all(|suite| suite.tls13().is_some())
             && names.iter().any(|name| name.contains("WITH"))
         {

@@ -47,7 +47,8 @@ impl Transport {
     pub(super) async fn accept(self: Arc<Self>, listener: Listener) {
         let secure = listener.bound.secure;
         let accepting = listener.run(Callers::Peers, |accepted, slot| {
-            let (transport, from) = (self.clone(), accepted.from);
+            let transport = self.clone();
+            let from = accepted.from;
             tokio::spawn(async move {
                 if let Some(Err(error)) = slot.unless_displaced(transport.serve(accepted, secure, &slot)).await
                     && matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::InvalidData)
@@ -62,7 +63,8 @@ impl Transport {
 
     async fn serve(&self, accepted: Accepted, secure: bool, slot: &Slot) -> io::Result<()> {
         let greeted = async {
-            let ((mut stream, _), mut reader) = (self.tls.accept(accepted, secure).await?, FrameReader::default());
+            let (mut stream, _) = self.tls.accept(accepted, secure).await?;
+            let mut reader = FrameReader::default();
             let mut greeting = [0; GREETING.len()];
             stream.read_exact(&mut greeting).await?;
             if greeting != *GREETING {
@@ -184,7 +186,9 @@ impl Transport {
     }
 
     fn judge(&self, hello: &Hello) -> Result<Purpose, (Verdict, String)> {
-        let (identity, state, from) = (&self.shared.identity, self.shared.state(), hello.from);
+        let identity = &self.shared.identity;
+        let state = self.shared.state();
+        let from = hello.from;
         let refused = |reason| Err((Verdict::Refused, reason));
         let known = state.cluster.members.get(&from);
         match hello.purpose.filter(|_| hello.common_version().is_some()) {
@@ -230,7 +234,8 @@ impl Transport {
         let received = self.shared.metrics.peer_received.get_or_create_owned(&peer_label("From", caller.id));
         loop {
             let mut next = Some(caller.reader.next(&mut caller.stream, MAX_FRAME_BYTES, PATIENCE).await?);
-            let (mut inputs, mut bytes) = (Vec::new(), 0);
+            let mut inputs = Vec::new();
+            let mut bytes = 0;
             while let Some(frame) = next {
                 bytes += frame.len();
                 if frame.is_empty() {

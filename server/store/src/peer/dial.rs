@@ -24,11 +24,16 @@ pub(super) struct Call {
 async fn call(url: &str, tls: &Tls, hello: &Hello) -> io::Result<Call> {
     let url = url.parse().map_err(io::Error::other)?;
     let stream = tokio::time::timeout(PATIENCE / 5, tls.dial(&url)).await??;
-    let (mut stream, mut reader) = (BufWriter::with_capacity(WRITE_BUFFER_BYTES, stream), FrameReader::default());
+    let mut stream = BufWriter::with_capacity(WRITE_BUFFER_BYTES, stream);
+    let mut reader = FrameReader::default();
     stream.write_all(GREETING).await?;
     wire::send(&mut stream, hello.encode_to_vec()).await?;
     // Working out a hash takes a while.
-    let patience = if matches!(hello.purpose, Some(Purpose::Hash(_))) { PATIENCE } else { PATIENCE / 2 };
+    let patience = if matches!(hello.purpose, Some(Purpose::Hash(_))) {
+        PATIENCE
+    } else {
+        PATIENCE / 2
+    };
     let welcome = Welcome::decode(reader.next(&mut stream, MAX_HELLO_BYTES, patience).await?)?;
     Ok(Call { stream, reader, welcome })
 }
@@ -44,7 +49,15 @@ fn introduction(shared: &Shared, to: u64, purpose: Purpose) -> Hello {
     let keelson_member::Identity { cluster_id, member_id: from, incarnation, .. } = shared.identity;
     let cluster = &shared.state().cluster;
     let peer_urls = cluster.members.get(&from).map(|own| own.peer_urls.clone()).unwrap_or_default();
-    Hello { cluster_id, from, incarnation, to, peer_urls, recorded: recorded_in(cluster), ..Hello::new(purpose) }
+    Hello {
+        cluster_id,
+        from,
+        incarnation,
+        to,
+        peer_urls,
+        recorded: recorded_in(cluster),
+        ..Hello::new(purpose)
+    }
 }
 
 impl Transport {

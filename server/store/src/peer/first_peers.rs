@@ -48,7 +48,11 @@ impl FirstPeers {
 
     /// Empty while the list does not count.
     pub fn current(&self, state: &Published) -> Incarnations {
-        if counts(state) { self.met.lock().clone() } else { Incarnations::new() }
+        if counts(state) {
+            self.met.lock().clone()
+        } else {
+            Incarnations::new()
+        }
     }
 
     /// Waits for the disk.
@@ -72,7 +76,11 @@ fn read(path: &Path) -> io::Result<Incarnations> {
     if crc != crc32fast::hash(pairs.as_flattened()).to_le_bytes() {
         return Err(io::Error::other("it fails its checksum"));
     }
-    Ok(pairs.iter().map(|pair| pair.as_slice()).map(|mut pair| (pair.get_u64_le(), pair.get_u64_le())).collect())
+    Ok(pairs
+        .iter()
+        .map(|pair| pair.as_slice())
+        .map(|mut pair| (pair.get_u64_le(), pair.get_u64_le()))
+        .collect())
 }
 
 fn write(directory: &Path, met: &Incarnations) -> io::Result<()> {

@@ -80,7 +80,12 @@ mod tests {
 
     /// An incarnation's tens are its attempt, and its units its member.
     fn history(incarnation: u64, recorded: [u64; 3]) -> History {
-        History { member_id: incarnation % 10, incarnation, recorded: (1..).zip(recorded).collect(), met: [].into() }
+        History {
+            member_id: incarnation % 10,
+            incarnation,
+            recorded: (1..).zip(recorded).collect(),
+            met: [].into(),
+        }
     }
 
     #[test]

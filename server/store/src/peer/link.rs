@@ -48,7 +48,9 @@ impl Link {
 
 impl Transport {
     async fn keep_connected(self: Arc<Self>, to: u64, mut queued: mpsc::UnboundedReceiver<Queued>, failures: Counter) {
-        let (member, mut reported, mut pause) = (format!("{to:x}"), String::new(), PAUSES[0]);
+        let member = format!("{to:x}");
+        let mut reported = String::new();
+        let mut pause = PAUSES[0];
         while !queued.is_closed() {
             let urls = self.urls_of(to);
             let error = match self.call_for_messages(to, &urls).await {
@@ -56,7 +58,9 @@ impl Transport {
                     tracing::info!(member, "connected to a member");
                     // If it has died, the next attempt is refused at once, and an election need not wait.
                     (pause, reported) = (Duration::ZERO, String::new());
-                    let Err(error) = self.carry(to, call, &mut queued).await else { return };
+                    let Err(error) = self.carry(to, call, &mut queued).await else {
+                        return;
+                    };
                     error
                 }
                 Err(error) => error,
@@ -78,10 +82,12 @@ impl Transport {
 
     /// Returns `Ok` when the link is dropped.
     async fn carry(&self, to: u64, call: Call, queued: &mut mpsc::UnboundedReceiver<Queued>) -> io::Result<()> {
-        let (metrics, label) = (&self.shared.metrics, peer_label("To", to));
-        let (sent, round_trip) =
-            (metrics.peer_sent.get_or_create_owned(&label), metrics.peer_round_trip.get_or_create_owned(&label));
-        let ((mut input, mut output), mut reader) = (tokio::io::split(call.stream), call.reader);
+        let metrics = &self.shared.metrics;
+        let label = peer_label("To", to);
+        let sent = metrics.peer_sent.get_or_create_owned(&label);
+        let round_trip = metrics.peer_round_trip.get_or_create_owned(&label);
+        let (mut input, mut output) = tokio::io::split(call.stream);
+        let mut reader = call.reader;
         let pinged = Mutex::new(None);
         let sending = async {
             let mut pings = tokio::time::interval(PING_INTERVAL);

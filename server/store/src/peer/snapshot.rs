@@ -20,7 +20,8 @@ const INSTALL_PATIENCE: Duration = Duration::from_secs(600);
 
 impl Transport {
     pub(super) async fn send_snapshot(self: Arc<Self>, snapshot: OutgoingSnapshot) {
-        let (to, index) = (snapshot.to, snapshot.writer.meta().applied.index);
+        let to = snapshot.to;
+        let index = snapshot.writer.meta().applied.index;
         match self.stream_snapshot(snapshot).await {
             Ok(()) => tracing::info!(member = format!("{to:x}"), index, "sent a snapshot"),
             Err(error) => tracing::warn!(member = format!("{to:x}"), index, %error, "could not send a snapshot"),
@@ -76,7 +77,10 @@ impl Transport {
         }
         received?;
         let staged = Box::new(stored.map_err(io::Error::other)?.map_err(io::Error::other)?);
-        self.shared.ask(Request::InstallSnapshot { from, term, staged }).await.map_err(io::Error::other)?;
+        self.shared
+            .ask(Request::InstallSnapshot { from, term, staged })
+            .await
+            .map_err(io::Error::other)?;
         wire::send(&mut caller.stream, "").await
     }
 }

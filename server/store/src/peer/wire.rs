@@ -138,7 +138,8 @@ impl Frames {
         let at = self.chunks.len();
         self.chunks.push(Bytes::new());
         fill(&mut self.chunks);
-        let (mut len, mut hasher) = (0, crc32fast::Hasher::new());
+        let mut len = 0;
+        let mut hasher = crc32fast::Hasher::new();
         for chunk in &self.chunks[at..] {
             len += chunk.len();
             hasher.update(chunk);
@@ -173,8 +174,11 @@ pub(super) struct FrameReader(BytesMut);
 impl FrameReader {
     /// The next frame, if it has arrived whole.
     pub fn buffered(&mut self, limit: usize) -> io::Result<Option<Bytes>> {
-        let Some(mut header) = self.0.get(..FRAME_HEADER_BYTES) else { return Ok(None) };
-        let (len, crc) = (header.get_u32_le() as usize, header.get_u32_le());
+        let Some(mut header) = self.0.get(..FRAME_HEADER_BYTES) else {
+            return Ok(None);
+        };
+        let len = header.get_u32_le() as usize;
+        let crc = header.get_u32_le();
         if len > limit {
             return Err(io::Error::other("a frame is too large, or this is not a Keelson member"));
         }

@@ -43,8 +43,11 @@ impl Session {
         self.check_size(&request)?;
         let pb::AuthUserAddRequest { name, password, options, hashed_password } = request;
         let needs_one = options.is_none_or(|options| !options.no_password);
-        let hashed_password =
-            if needs_one { self.password_hash(password, hashed_password).await? } else { String::new() };
+        let hashed_password = if needs_one {
+            self.password_hash(password, hashed_password).await?
+        } else {
+            String::new()
+        };
         self.write(Op::AddUser(pb::AuthUserAddRequest { name, password: String::new(), options, hashed_password }))
             .await?;
         Ok(pb::AuthUserAddResponse { header: self.shared.current_header() })
@@ -102,7 +105,12 @@ impl Session {
             return Err(Error::Other(Code::Unknown, "authentication failed: this user has no password".into()));
         }
         let hash = user.password.clone();
-        if !self.shared.tokens.hash(move || bcrypt::verify(request.password, &hash).unwrap_or(false)).await? {
+        if !self
+            .shared
+            .tokens
+            .hash(move || bcrypt::verify(request.password, &hash).unwrap_or(false))
+            .await?
+        {
             return Err(Error::AuthFailed);
         }
         if auth.token_key.is_empty() {
@@ -127,7 +135,8 @@ impl Session {
 
     pub(super) async fn auth_status(&self, _: pb::AuthStatusRequest) -> Result<pb::AuthStatusResponse, Error> {
         let state = self.accounts(|_, _| false).await?;
-        let (enabled, auth_revision) = (state.auth.saved().enabled, state.auth.saved().changes + 1);
+        let enabled = state.auth.saved().enabled;
+        let auth_revision = state.auth.saved().changes + 1;
         Ok(pb::AuthStatusResponse { header: self.shared.current_header(), enabled, auth_revision })
     }
 

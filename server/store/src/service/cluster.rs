@@ -11,7 +11,10 @@ use crate::random_id;
 const MAX_PEER_URLS: usize = 16;
 
 fn peer_urls(texts: &[String]) -> Result<Vec<String>, Error> {
-    let urls = texts.iter().map(|text| text.parse::<Url>().ok().map(|url| url.to_string())).collect::<Option<Vec<_>>>();
+    let urls = texts
+        .iter()
+        .map(|text| text.parse::<Url>().ok().map(|url| url.to_string()))
+        .collect::<Option<Vec<_>>>();
     urls.filter(|urls| (1..=MAX_PEER_URLS).contains(&urls.len())).ok_or(Error::BadMemberUrls)
 }
 
@@ -21,13 +24,16 @@ fn listed(cluster: &Cluster) -> Vec<pb::Member> {
 
 impl Session {
     async fn change_members(&self, op: Op) -> Result<(Option<pb::ResponseHeader>, Vec<pb::Member>), Error> {
-        let Reply::Members(cluster) = self.write(op).await? else { return unexpected() };
+        let Reply::Members(cluster) = self.write(op).await? else {
+            return unexpected();
+        };
         Ok((self.shared.current_header(), listed(&cluster)))
     }
 
     pub(super) async fn member_add(&self, request: pb::MemberAddRequest) -> Result<pb::MemberAddResponse, Error> {
         self.check_size(&request)?;
-        let (id, mut peer_urls) = (random_id(), peer_urls(&request.peer_ur_ls)?);
+        let id = random_id();
+        let mut peer_urls = peer_urls(&request.peer_ur_ls)?;
         peer_urls.sort();
         let record = MemberRecord { id, peer_urls, learner: request.is_learner, ..MemberRecord::default() };
         let member = Some(pb::Member::from(&record));
@@ -67,7 +73,11 @@ impl Session {
 
     pub(super) async fn member_list(&self, request: pb::MemberListRequest) -> Result<pb::MemberListResponse, Error> {
         self.authorize(|_| Ok(())).await?;
-        let state = if request.linearizable { self.shared.linearizable().await? } else { self.shared.state() };
+        let state = if request.linearizable {
+            self.shared.linearizable().await?
+        } else {
+            self.shared.state()
+        };
         Ok(pb::MemberListResponse {
             header: self.shared.header(state.view.revision()),
             members: listed(&state.cluster),

@@ -37,7 +37,8 @@ fn queue(name: &[u8]) -> pb::RangeRequest {
 
 /// Runs `then` if `key` was created at this revision, and otherwise reads it.
 fn if_created(key: &Bytes, revision: i64, then: Request) -> pb::TxnRequest {
-    let (target, target_union) = (CompareTarget::Create.into(), Some(TargetUnion::CreateRevision(revision)));
+    let target = CompareTarget::Create.into();
+    let target_union = Some(TargetUnion::CreateRevision(revision));
     let read = Request::RequestRange(pb::RangeRequest { key: key.clone(), ..Default::default() });
     pb::TxnRequest {
         compare: vec![pb::Compare { key: key.clone(), target, target_union, ..Default::default() }],
@@ -48,7 +49,9 @@ fn if_created(key: &Bytes, revision: i64, then: Request) -> pb::TxnRequest {
 
 fn put(leader: &election::LeaderKey, value: Bytes) -> Request {
     // A leader that lost its lease would lead for ever.
-    let (key, lease, ignore_lease) = (leader.key.clone(), leader.lease, leader.lease == 0);
+    let key = leader.key.clone();
+    let lease = leader.lease;
+    let ignore_lease = leader.lease == 0;
     Request::RequestPut(pb::PutRequest { key, value, lease, ignore_lease, ..Default::default() })
 }
 
@@ -102,7 +105,8 @@ impl Session {
         let mut waiting = Waiting(Some((self.clone(), leave(&place))));
         loop {
             // The caller and the one just ahead of it.
-            let (sort_order, max_create_revision) = (SortOrder::Descend.into(), place.rev);
+            let sort_order = SortOrder::Descend.into();
+            let max_create_revision = place.rev;
             let last = self
                 .range(pb::RangeRequest { sort_order, max_create_revision, limit: 2, ..queue(&place.name) })
                 .await?;
@@ -155,8 +159,10 @@ impl Session {
         request: election::ProclaimRequest,
     ) -> Result<election::ProclaimResponse, Error> {
         let leader = request.leader.ok_or_else(no_leader_key)?;
-        let response =
-            self.txn(if_created(&leader.key, leader.rev, put(&leader, request.value))).await.map_err(failure)?;
+        let response = self
+            .txn(if_created(&leader.key, leader.rev, put(&leader, request.value)))
+            .await
+            .map_err(failure)?;
         let proclaimed = response.succeeded.then_some(election::ProclaimResponse { header: response.header });
         proclaimed.ok_or_else(|| failure("election: not leader"))
     }
@@ -187,7 +193,8 @@ impl Session {
             .chain(self.changes_after(now, watched))
             .chain(stream::iter([Err(Error::Compacted)]));
         let firsts = revisions.and_then(move |revision| {
-            let (session, request) = (self.clone(), pb::RangeRequest { revision, serializable: true, ..queue.clone() });
+            let session = self.clone();
+            let request = pb::RangeRequest { revision, serializable: true, ..queue.clone() };
             async move { Ok((session.range(request).await?.kvs.pop(), session.shared.header(revision))) }
         });
         let mut told: Option<mvcc::KeyValue> = None;

@@ -128,7 +128,8 @@ impl Session {
             Attempt::Done(response) => Ok(response),
             Attempt::NoRoom(size) => {
                 let room = self.reserve(size).await?;
-                self.read(false, move || Ok(Reserved { message: kv::range(&state.view, &request)?, room })).await
+                self.read(false, move || Ok(Reserved { message: kv::range(&state.view, &request)?, room }))
+                    .await
             }
         }
     }
@@ -175,7 +176,9 @@ impl Session {
     pub async fn put(&self, request: pb::PutRequest) -> Result<pb::PutResponse, Error> {
         kv::check_put(&request)?;
         self.check_size(&request)?;
-        let Reply::Put(mut response) = self.write(Op::Put(request)).await? else { return unexpected() };
+        let Reply::Put(mut response) = self.write(Op::Put(request)).await? else {
+            return unexpected();
+        };
         self.shared.sign(&mut response.header);
         Ok(response)
     }
@@ -191,7 +194,9 @@ impl Session {
         kv::check_delete(&request)?;
         self.check_size(&request)?;
         let Reserved { message, room } = self.write_and_read(Op::Delete(request)).await?;
-        let Response::ResponseDeleteRange(mut message) = message else { return unexpected() };
+        let Response::ResponseDeleteRange(mut message) = message else {
+            return unexpected();
+        };
         self.shared.sign(&mut message.header);
         Ok(Reserved { message, room })
     }
@@ -216,13 +221,17 @@ impl Session {
             let draft = self.read(small, move || kv::read_only_txn(&state.view, &request)).await?;
             Box::pin(self.finish(draft)).await?
         };
-        let Response::ResponseTxn(mut message) = message else { return unexpected() };
+        let Response::ResponseTxn(mut message) = message else {
+            return unexpected();
+        };
         self.shared.sign(&mut message.header);
         Ok(Reserved { message, room })
     }
 
     pub async fn compact(&self, request: pb::CompactionRequest) -> Result<pb::CompactionResponse, Error> {
-        let Reply::Done { revision } = self.write(Op::Compact(request.revision)).await? else { return unexpected() };
+        let Reply::Done { revision } = self.write(Op::Compact(request.revision)).await? else {
+            return unexpected();
+        };
         if request.physical {
             self.shared.ask(Request::Swept).await?;
         }

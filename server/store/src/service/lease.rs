@@ -21,14 +21,22 @@ impl Session {
         }
         // A lease must be able to outlast an election.
         let shortest = (self.shared.settings.election.as_millis() as u64 * 3 / 2).div_ceil(1000) as i64;
-        let id = if request.id == 0 { (random_id() >> 1).max(1) as i64 } else { request.id };
+        let id = if request.id == 0 {
+            (random_id() >> 1).max(1) as i64
+        } else {
+            request.id
+        };
         let grant = pb::LeaseGrantRequest { id, ttl: request.ttl.max(shortest) };
-        let Reply::Done { revision } = self.write(Op::Grant(grant)).await? else { return unexpected() };
+        let Reply::Done { revision } = self.write(Op::Grant(grant)).await? else {
+            return unexpected();
+        };
         Ok(pb::LeaseGrantResponse { header: self.shared.header(revision), id, ttl: grant.ttl, error: String::new() })
     }
 
     pub(super) async fn lease_revoke(&self, request: pb::LeaseRevokeRequest) -> Result<pb::LeaseRevokeResponse, Error> {
-        let Reply::Done { revision } = self.write(Op::Revoke(request.id)).await? else { return unexpected() };
+        let Reply::Done { revision } = self.write(Op::Revoke(request.id)).await? else {
+            return unexpected();
+        };
         Ok(pb::LeaseRevokeResponse { header: self.shared.header(revision) })
     }
 
@@ -53,7 +61,13 @@ impl Session {
         pb::LeaseTimeToLiveRequest { id, keys }: pb::LeaseTimeToLiveRequest,
     ) -> Result<Reserved<pb::LeaseTimeToLiveResponse>, Error> {
         let state = self.shared.linearizable().await?;
-        self.check(&state, |permit| if keys { permit.lease(Access::Read, id, &state.view) } else { Ok(()) })?;
+        self.check(&state, |permit| {
+            if keys {
+                permit.lease(Access::Read, id, &state.view)
+            } else {
+                Ok(())
+            }
+        })?;
         let header = self.shared.header(state.view.revision());
         match self.shared.ask(Request::LeaseTime(id)).await {
             Ok(Reply::Lease { granted, seconds_left }) => {
@@ -78,7 +92,9 @@ impl Session {
     }
 
     pub(super) async fn lease_leases(&self, _: pb::LeaseLeasesRequest) -> Result<pb::LeaseLeasesResponse, Error> {
-        let Reply::Leases(ids) = self.shared.ask(Request::Leases).await? else { return unexpected() };
+        let Reply::Leases(ids) = self.shared.ask(Request::Leases).await? else {
+            return unexpected();
+        };
         let state = self.shared.state();
         self.check(&state, |permit| ids.iter().try_for_each(|id| permit.lease(Access::Read, *id, &state.view)))?;
         let leases = ids.into_iter().map(|id| pb::LeaseStatus { id }).collect();

@@ -20,7 +20,11 @@ const MAX_ALARMS: usize = 1024;
 
 /// As etcd prints one, in which a member id of zero is left out.
 fn described(alarm: pb::AlarmMember) -> String {
-    let member = if alarm.member_id == 0 { String::new() } else { format!("memberID:{} ", alarm.member_id) };
+    let member = if alarm.member_id == 0 {
+        String::new()
+    } else {
+        format!("memberID:{} ", alarm.member_id)
+    };
     format!("{member}alarm:{} ", alarm.alarm().as_str_name())
 }
 
@@ -58,11 +62,17 @@ impl Session {
         let alarms = if action == AlarmAction::Get {
             let state = self.shared.linearizable().await?;
             self.check(&state, |_| Ok(()))?;
-            state.alarms.list().filter(|alarm| kind == pb::AlarmType::None || alarm.alarm() == kind).collect()
+            state
+                .alarms
+                .list()
+                .filter(|alarm| kind == pb::AlarmType::None || alarm.alarm() == kind)
+                .collect()
         } else if action == AlarmAction::Activate && self.shared.state().alarms.list().count() >= MAX_ALARMS {
             return Err(Error::Other(Code::ResourceExhausted, format!("{MAX_ALARMS} alarms are raised already")));
         } else {
-            let Reply::Alarms(alarms) = self.write(Op::Alarm(request)).await? else { return unexpected() };
+            let Reply::Alarms(alarms) = self.write(Op::Alarm(request)).await? else {
+                return unexpected();
+            };
             alarms
         };
         Ok(pb::AlarmResponse { header: self.shared.current_header(), alarms })
@@ -83,7 +93,8 @@ impl Session {
         self.authorize(|permit| permit.root()).await?;
         let state = self.shared.state();
         let hash_revision = kv::check_revision(&state.view, request.revision)?;
-        let (header, compact_revision) = (self.shared.header(state.view.revision()), state.view.compacted());
+        let header = self.shared.header(state.view.revision());
+        let compact_revision = state.view.compacted();
         let hash = blocking(move || state.view.hash(hash_revision)).await?;
         Ok(pb::HashKvResponse { header, hash, compact_revision, hash_revision })
     }
@@ -96,7 +107,11 @@ impl Session {
 
     /// Waits until this member has every acknowledged write, and returns whether it does. A learner can tell too.
     async fn confirm_for_snapshot(&self, allow_stale: bool) -> Result<bool, Error> {
-        let patience = if allow_stale { self.shared.settings.election } else { self.shared.request_timeout };
+        let patience = if allow_stale {
+            self.shared.settings.election
+        } else {
+            self.shared.request_timeout
+        };
         let current = tokio::time::timeout(patience, self.shared.linearizable()).await.unwrap_or(Err(Error::Timeout));
         match current {
             Ok(state) => self.check(&state, |permit| permit.root()).map(|_| true),
@@ -120,9 +135,13 @@ impl Session {
         self.authorize(|permit| permit.root()).await?;
         let confirmed = self.confirm_for_snapshot(request.allow_stale).await?;
         let estimate = self.shared.state().stats.size_in_use;
-        let Reply::Backup(mut pieces) = self.shared.ask(Request::Backup).await? else { return unexpected() };
+        let Reply::Backup(mut pieces) = self.shared.ask(Request::Backup).await? else {
+            return unexpected();
+        };
         let header = self.shared.header(pieces.meta().revision);
-        let (mut digest, mut piece, mut sent) = (Some(digest::Context::new(&digest::SHA256)), Bytes::new(), 0u64);
+        let mut digest = Some(digest::Context::new(&digest::SHA256));
+        let mut piece = Bytes::new();
+        let mut sent = 0u64;
         Ok(from_blocking(std::iter::from_fn(move || {
             let response = |blob, remaining_bytes| {
                 let version = crate::ETCD_CLUSTER_VERSION.into();

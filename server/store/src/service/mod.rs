@@ -63,7 +63,9 @@ impl Session {
         reader: Arc<Reader>,
         encoding: Encoding,
     ) -> Self {
-        let (mut token, mut authorization, mut needs_leader) = (None, None, false);
+        let mut token = None;
+        let mut authorization = None;
+        let mut needs_leader = false;
         let mut learner_code = Error::NotForLearner.code();
         for (name, value) in headers {
             match name.as_str() {
@@ -77,7 +79,13 @@ impl Session {
         }
         let token = token.or(authorization).cloned();
         let credentials = Credentials::Remote { token, certificate_name };
-        Self { shared, credentials, needs_leader, learner_code, recipient: Some(Recipient { reader, encoding }) }
+        Self {
+            shared,
+            credentials,
+            needs_leader,
+            learner_code,
+            recipient: Some(Recipient { reader, encoding }),
+        }
     }
 
     fn recipient(&self) -> Recipient {
@@ -150,7 +158,11 @@ fn learner_code_for(client_api_version: &[u8]) -> Code {
     let mut numbers = client_api_version.split(|byte| *byte == b'.');
     let mut next_number = || str::from_utf8(numbers.next()?).ok()?.parse::<u32>().ok();
     let version = next_number().zip(next_number());
-    if version >= Some((3, 6)) { Code::FailedPrecondition } else { Error::NotForLearner.code() }
+    if version >= Some((3, 6)) {
+        Code::FailedPrecondition
+    } else {
+        Error::NotForLearner.code()
+    }
 }
 
 fn unexpected<T>() -> Result<T, Error> {

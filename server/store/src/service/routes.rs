@@ -69,7 +69,9 @@ pub(crate) static ROUTES: LazyLock<Routes> = LazyLock::new(|| {
         LOCK => lock, UNLOCK => unlock, CAMPAIGN => campaign, PROCLAIM => proclaim, LEADER => leader, RESIGN => resign,
     );
     routes.stream(&m::WATCH, "bidi_stream", false, |session, requests| {
-        session.watch_encoded(requests).map_ok(|(response, sending)| Outgoing { parts: response.encode(), sending })
+        session
+            .watch_encoded(requests)
+            .map_ok(|(response, sending)| Outgoing { parts: response.encode(), sending })
     });
     routes.stream(&m::LEASE_KEEP_ALIVE, "bidi_stream", false, |session, requests| {
         session.lease_keep_alive(requests).map_ok(Outgoing::uncounted)
@@ -129,7 +131,8 @@ impl Routes {
     fn push(&mut self, path: &'static str, grpc_type: &'static str, handler: Handler) -> &mut Route {
         let number = self.all.len();
         self.grpc.insert(path, number);
-        let (from_json, to_json) = (|_| Err(Error::NotCapable), |_| Err(Error::NotCapable));
+        let from_json = |_| Err(Error::NotCapable);
+        let to_json = |_| Err(Error::NotCapable);
         self.all.push(Route { number, path, grpc_type, handler, from_json, to_json });
         &mut self.all[number]
     }
@@ -205,8 +208,9 @@ impl Routes {
             })
         };
         let watch = move |session: Session, requests: Incoming| {
-            let first =
-                requests.take(1).map(move |bytes| Ok(Outgoing::uncounted(HealthResponse { status: status(bytes?)? })));
+            let first = requests
+                .take(1)
+                .map(move |bytes| Ok(Outgoing::uncounted(HealthResponse { status: status(bytes?)? })));
             session.supervise(false, first.chain(futures_util::stream::pending()).boxed())
         };
         self.push("/grpc.health.v1.Health/Check", "unary", Handler::Unary(Box::new(check)));

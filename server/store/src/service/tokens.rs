@@ -35,7 +35,11 @@ fn now() -> u64 {
 
 impl Tokens {
     pub fn new(ttl: Duration) -> Self {
-        Self { ttl: ttl.as_secs(), last_used: Mutex::default(), hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)) }
+        Self {
+            ttl: ttl.as_secs(),
+            last_used: Mutex::default(),
+            hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)),
+        }
     }
 
     /// Hashes a password when its turn comes. The turn goes with the work, which outlives a call that is canceled.
@@ -92,7 +96,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_canceled_login_keeps_its_turn_until_its_hash_is_done() {
-        let (tokens, (finish, finished)) = (Tokens::new(Duration::ZERO), std::sync::mpsc::channel::<()>());
+        let tokens = Tokens::new(Duration::ZERO);
+        let (finish, finished) = std::sync::mpsc::channel::<()>();
         assert!(tokens.hash(move || finished.recv()).now_or_never().is_none());
         assert_eq!(tokens.hashing.available_permits(), HASHES_AT_ONCE - 1);
         drop(finish);
@@ -101,7 +106,8 @@ mod tests {
 
     #[test]
     fn a_token_lives_while_it_is_used_and_only_under_its_key() {
-        let (tokens, token) = (Tokens::new(Duration::from_secs(300)), Tokens::issue_at("a.b", 7, b"key", 1000));
+        let tokens = Tokens::new(Duration::from_secs(300));
+        let token = Tokens::issue_at("a.b", 7, b"key", 1000);
         let user_at = |now| tokens.check_at(token.as_bytes(), b"key", now).map(|caller| (caller.user, caller.epoch));
         assert_eq!(user_at(1301), None);
         assert_eq!(user_at(1300), Some(("a.b".into(), 7)));

@@ -48,7 +48,11 @@ impl Session {
         let watching = Watching { session: self, requests: requests.fuse(), progress, sending: None };
         stream::try_unfold((watching, watchers), |(mut watching, watchers)| async move {
             let (response, watchers) = watching.next(watchers).await?;
-            let sending = if watchers.has_queued() { watching.sending.clone() } else { watching.sending.take() };
+            let sending = if watchers.has_queued() {
+                watching.sending.clone()
+            } else {
+                watching.sending.take()
+            };
             Ok(Some(((response, sending), (watching, watchers))))
         })
     }
@@ -76,10 +80,16 @@ impl Watching {
     async fn catch_up(&mut self, mut watchers: Box<WatchStream>) -> Result<Box<WatchStream>, Error> {
         let shared = &self.session.shared;
         let state = shared.state();
-        let max_bytes = if self.session.recipient.is_some() { MEDIUM_BYTES as usize } else { usize::MAX };
+        let max_bytes = if self.session.recipient.is_some() {
+            MEDIUM_BYTES as usize
+        } else {
+            usize::MAX
+        };
         let attempt = move || (watchers.catch_up_within(&state.view, max_bytes), watchers, state);
         let (too_large, mut watchers, state) = blocking(attempt).await?;
-        let Some(size) = too_large.map_err(|error| shared.refusal(error))? else { return Ok(watchers) };
+        let Some(size) = too_large.map_err(|error| shared.refusal(error))? else {
+            return Ok(watchers);
+        };
 
         let again = move || (watchers.catch_up(&state.view), watchers);
         let ((result, watchers), sending) = self.session.recipient().build_part(size.memory(), again).await?;

@@ -19,9 +19,12 @@ pub(super) async fn run(shared: Arc<Shared>, retention: Retention) {
         Retention::Period(period) => period.min(LONGEST_INTERVAL),
         Retention::Revisions(_) => REVISIONS_INTERVAL,
     };
-    let (mut samples, mut old_enough, mut last_compaction) = (VecDeque::new(), 0, Instant::now());
+    let mut samples = VecDeque::new();
+    let mut old_enough = 0;
+    let mut last_compaction = Instant::now();
     loop {
-        let (now, revision) = (Instant::now(), shared.state().view.revision());
+        let now = Instant::now();
+        let revision = shared.state().view.revision();
         match retention {
             Retention::Revisions(kept) => old_enough = revision - kept,
             Retention::Period(period) => {

@@ -67,7 +67,9 @@ async fn collect(shared: &Shared, tls: &Tls) -> Vec<Hash> {
     let revision = state.view.revision();
     let compacted = state.view.compacted();
     let cluster = state.cluster.clone();
-    let Ok(own) = blocking(move || state.view.hash(revision)).await else { return Vec::new() };
+    let Ok(own) = blocking(move || state.view.hash(revision)).await else {
+        return Vec::new();
+    };
     // The others may apply a moment after this member.
     tokio::time::sleep(shared.settings.heartbeat).await;
     let others = cluster.members.values().filter(|member| member.id != me);
@@ -75,7 +77,9 @@ async fn collect(shared: &Shared, tls: &Tls) -> Vec<Hash> {
         let (hash, from) = peer::ask_for_hash(shared, tls, member.id, &member.peer_urls, revision).await.ok()?;
         (from == compacted).then_some(Hash { member: member.id, hash })
     }));
-    std::iter::once(Hash { member: me, hash: own }).chain(join_all(asked).await.into_iter().flatten()).collect()
+    std::iter::once(Hash { member: me, hash: own })
+        .chain(join_all(asked).await.into_iter().flatten())
+        .collect()
 }
 
 pub(super) async fn run(shared: Arc<Shared>, tls: Arc<Tls>) {

@@ -34,7 +34,10 @@ pub(super) async fn run(shared: Arc<Shared>) {
             warned = Some(Instant::now());
         }
         let revision = state.view.revision();
-        let alarmed = state.alarms.list().any(|alarm| alarm.member_id == me && alarm.alarm() == pb::AlarmType::Nospace);
+        let alarmed = state
+            .alarms
+            .list()
+            .any(|alarm| alarm.member_id == me && alarm.alarm() == pb::AlarmType::Nospace);
         drop(state);
         if !alarmed || !shared.settings.auto_recover_space || hopeless_at == Some(revision) {
             continue;
@@ -113,7 +116,9 @@ fn largest_prefixes(view: &View) -> String {
     }
     let mut sizes: Vec<_> = sizes.into_iter().collect();
     sizes.sort_unstable_by_key(|(prefix, size)| (std::cmp::Reverse(*size), *prefix));
-    let named =
-        sizes.iter().take(PREFIXES_NAMED).map(|(prefix, size)| format!("{} {size} bytes", prefix.escape_ascii()));
+    let named = sizes
+        .iter()
+        .take(PREFIXES_NAMED)
+        .map(|(prefix, size)| format!("{} {size} bytes", prefix.escape_ascii()));
     named.collect::<Vec<_>>().join(", ")
 }

@@ -17,11 +17,17 @@ async fn site() -> Site {
 }
 
 async fn account(server: &Server) -> Value {
-    server.admin.create(&format!("{NAMESPACE}/serviceaccounts"), json!({"metadata": {"name": "robot"}})).await
+    server
+        .admin
+        .create(&format!("{NAMESPACE}/serviceaccounts"), json!({"metadata": {"name": "robot"}}))
+        .await
 }
 
 async fn token(server: &Server, spec: Value) -> String {
-    let answer = server.admin.create(&format!("{NAMESPACE}/serviceaccounts/robot/token"), json!({"spec": spec})).await;
+    let answer = server
+        .admin
+        .create(&format!("{NAMESPACE}/serviceaccounts/robot/token"), json!({"spec": spec}))
+        .await;
     answer["status"]["token"].as_str().unwrap().to_owned()
 }
 
@@ -36,7 +42,8 @@ fn life(token: &str) -> i64 {
 #[tokio::test]
 async fn a_token_works_at_once_on_another_server_and_ends_with_what_it_is_bound_to() {
     let site = site().await;
-    let (one, two) = (site.serve(FLAGS).await, site.serve(FLAGS).await);
+    let one = site.serve(FLAGS).await;
+    let two = site.serve(FLAGS).await;
     account(&one).await;
     let pod = json!({"serviceAccountName": "robot", "containers": [{"name": "c", "image": "i"}]});
     for (kind, collection, object) in [
@@ -70,9 +77,11 @@ async fn keys_and_issuers_can_be_rotated_and_lives_are_limited() {
     let flags = "--service-account-issuer=https://two.test --service-account-issuer=https://one.test \
                  --service-account-signing-key-file=DIR/new.key --service-account-max-token-expiration=2h \
                  --service-account-key-file=DIR/new.key --service-account-key-file=DIR/sa.key";
-    let (old, new) = (site.serve(FLAGS).await, site.serve(flags).await);
+    let old = site.serve(FLAGS).await;
+    let new = site.serve(flags).await;
     account(&old).await;
-    let (old_token, new_token) = (token(&old, json!({})).await, token(&new, json!({"expirationSeconds": 9000})).await);
+    let old_token = token(&old, json!({})).await;
+    let new_token = token(&new, json!({"expirationSeconds": 9000})).await;
     assert!(new.holder(&old_token).await.is_ok() && new.holder(&new_token).await.is_ok());
     assert_eq!((old.holder(&new_token).await, life(&new_token)), (Err(401), 7200));
     assert_eq!(new.admin.get("/openid/v1/jwks").await.1["keys"].as_array().unwrap().len(), 2);
@@ -91,7 +100,9 @@ async fn keys_and_issuers_can_be_rotated_and_lives_are_limited() {
     }
 
     let spec = json!({"serviceAccountName": "robot", "containers": [{"name": "c", "image": "i"}]});
-    new.admin.create(&format!("{NAMESPACE}/pods"), json!({"metadata": {"name": "a"}, "spec": spec})).await;
+    new.admin
+        .create(&format!("{NAMESPACE}/pods"), json!({"metadata": {"name": "a"}, "spec": spec}))
+        .await;
     for (audiences, expected) in [(json!([]), 365 * 24 * 3600), (json!(["vault"]), 3607)] {
         let spec =
             json!({"audiences": audiences, "expirationSeconds": 3607, "boundObjectRef": {"kind": "Pod", "name": "a"}});
@@ -102,8 +113,8 @@ async fn keys_and_issuers_can_be_rotated_and_lives_are_limited() {
 #[tokio::test]
 async fn a_token_from_a_secret_lasts_while_the_secret_holds_it() {
     let site = site().await;
-    let (server, trusting) =
-        (site.serve(FLAGS).await, site.serve(&format!("{FLAGS} --service-account-lookup=false")).await);
+    let server = site.serve(FLAGS).await;
+    let trusting = site.serve(&format!("{FLAGS} --service-account-lookup=false")).await;
     let claims = json!({
         "iss": "kubernetes/serviceaccount", "sub": "system:serviceaccount:default:robot",
         "kubernetes.io/serviceaccount/namespace": "default", "kubernetes.io/serviceaccount/secret.name": "a",
@@ -114,8 +125,8 @@ async fn a_token_from_a_secret_lasts_while_the_secret_holds_it() {
     assert_eq!(server.holder(&token).await, Err(401));
     assert!(trusting.holder(&token).await.is_ok());
 
-    let (secret, path) =
-        (json!({"metadata": {"name": "a"}, "stringData": {"token": token}}), format!("{NAMESPACE}/secrets/a"));
+    let secret = json!({"metadata": {"name": "a"}, "stringData": {"token": token}});
+    let path = format!("{NAMESPACE}/secrets/a");
     server.admin.create(&format!("{NAMESPACE}/secrets"), secret).await;
     assert!(server.holder(&token).await.is_ok());
     assert!(server.admin.get(&path).await.1["metadata"]["labels"]["kubernetes.io/legacy-token-last-used"].is_string());

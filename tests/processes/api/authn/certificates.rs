@@ -69,12 +69,15 @@ async fn a_certificate_names_a_user_only_with_its_key_and_its_authority() {
     let site = Site::new().await;
     let server = site.serve("").await;
     let [ours, namesake] = ["ca", "other"].map(|file| Authority::open(site.pki(), file, "test").unwrap());
-    let (ann, bob) =
-        (ours.client("ann", "ann", &["a", "b", "c"]).unwrap(), namesake.client("bob", "bob", &[]).unwrap());
+    let ann = ours.client("ann", "ann", &["a", "b", "c"]).unwrap();
+    let bob = namesake.client("bob", "bob", &[]).unwrap();
     let client = |file| Http::secure(server.port.number(), site.pki(), Some(file));
 
     let user = who(&client("ann"), &[("authorization", "Bearer ignored")]).await.unwrap();
-    assert_eq!((&user["username"], &user["groups"]), (&json!("ann"), &json!(["a", "b", "c", "system:authenticated"])));
+    assert_eq!(
+        (&user["username"], &user["groups"]),
+        (&json!("ann"), &json!(["a", "b", "c", "system:authenticated"]))
+    );
     let id = user["extra"]["authentication.kubernetes.io/credential-id"][0].as_str().unwrap();
     assert_eq!(id.strip_prefix("X509SHA256=").unwrap().len(), 64);
     assert_eq!([who(&client("bob"), &[]).await, who(&client("apiserver"), &[]).await], [Err(401), Err(401)]);
@@ -114,7 +117,8 @@ async fn authorities_and_serving_certificates_follow_their_files() {
     })
     .await;
 
-    let (old, new) = (shown(&server, "localhost").await, first.server("next", &["localhost"]).unwrap());
+    let old = shown(&server, "localhost").await;
+    let new = first.server("next", &["localhost"]).unwrap();
     site.write("apiserver.crt", &new.cert_pem);
     server.process.says("cannot serve TLS with").await;
     assert_eq!(shown(&server, "localhost").await, old);

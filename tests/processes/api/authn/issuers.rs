@@ -61,14 +61,18 @@ impl Key {
 
 #[tokio::test]
 async fn flags_name_an_issuer_whose_keys_are_fetched_when_needed() {
-    let (site, issuer, first, second) = (Site::new().await, Issuer::start(None).await, Key::new(), Key::new());
-    let (url, authority) = (&issuer.mock.url, issuer.mock.authority.cert_path().display());
+    let site = Site::new().await;
+    let issuer = Issuer::start(None).await;
+    let first = Key::new();
+    let second = Key::new();
+    let url = &issuer.mock.url;
+    let authority = issuer.mock.authority.cert_path().display();
     let flags = format!(
         "--oidc-issuer-url={url} --oidc-client-id=k8s --oidc-ca-file={authority} --oidc-groups-claim=teams \
          --oidc-groups-prefix=id: --oidc-required-claim=hd=corp"
     );
-    let (server, only_rsa) =
-        (site.serve(&format!("{flags} --oidc-signing-algs=ES256")).await, site.serve(&flags).await);
+    let server = site.serve(&format!("{flags} --oidc-signing-algs=ES256")).await;
+    let only_rsa = site.serve(&flags).await;
     let ann = json!({"sub": "ann", "teams": "a", "hd": "corp"});
     assert!(issuer.mock.calls().is_empty());
     assert_eq!(server.holder(&issuer.token(&first, ann.clone())).await, Err(401));
@@ -86,7 +90,8 @@ async fn flags_name_an_issuer_whose_keys_are_fetched_when_needed() {
     }
 
     // However slow this machine is, fetches are two seconds apart.
-    let (calls, began) = (issuer.mock.calls().len(), std::time::Instant::now());
+    let calls = issuer.mock.calls().len();
+    let began = std::time::Instant::now();
     for _ in 0..20 {
         assert_eq!(server.holder(&issuer.token(&second, ann.clone())).await, Err(401));
     }
@@ -99,8 +104,10 @@ async fn flags_name_an_issuer_whose_keys_are_fetched_when_needed() {
 
 #[tokio::test]
 async fn a_file_names_issuers_and_anonymous_paths_and_can_change() {
-    let (site, keys) = (Site::new().await, [Key::new(), Key::new()]);
-    let (one, two) = (Issuer::start(Some(&keys[0])).await, Issuer::start(Some(&keys[1])).await);
+    let site = Site::new().await;
+    let keys = [Key::new(), Key::new()];
+    let one = Issuer::start(Some(&keys[0])).await;
+    let two = Issuer::start(Some(&keys[1])).await;
     let write = |jwt: Value| {
         let anonymous = json!({"enabled": true, "conditions": [{"path": "/livez"}]});
         let config = json!({
@@ -120,7 +127,8 @@ async fn a_file_names_issuers_and_anonymous_paths_and_can_change() {
     let server = site.serve("--authentication-config=DIR/config").await;
     assert_eq!((server.guest.open("/livez").await.status, server.guest.open("/readyz").await.status), (200, 401));
 
-    let (ann, bob) = (one.token(&keys[0], json!({"sub": "ann"})), two.token(&keys[1], json!({"sub": "bob"})));
+    let ann = one.token(&keys[0], json!({"sub": "ann"}));
+    let bob = two.token(&keys[1], json!({"sub": "bob"}));
     assert_eq!(server.holder(&ann).await.unwrap()["username"], "ann@one");
     assert_eq!(server.holder(&bob).await.unwrap()["username"], "two:bob");
     assert_eq!(server.holder(&one.token(&keys[1], json!({"sub": "ann"}))).await, Err(401));

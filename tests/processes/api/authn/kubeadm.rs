@@ -49,7 +49,9 @@ async fn kubeadms_command_line_works_unchanged() {
     ["apiserver", "apiserver-kubelet-client", "system:kube-scheduler"]
         .into_iter()
         .for_each(|name| issue(pki, "ca", name));
-    ["etcd-server", "apiserver-etcd-client"].into_iter().for_each(|name| issue(pki, "etcd/ca", name));
+    ["etcd-server", "apiserver-etcd-client"]
+        .into_iter()
+        .for_each(|name| issue(pki, "etcd/ca", name));
     issue(pki, "front-proxy-ca", "front-proxy-client");
     write_private(&pki.join("sa.key"), KEY).unwrap();
     write_private(&pki.join("sa.pub"), PUBLIC_KEY).unwrap();
@@ -57,7 +59,8 @@ async fn kubeadms_command_line_works_unchanged() {
     authority.client("kubelet", "system:node:a", &["system:nodes"]).unwrap();
     std::os::unix::fs::symlink(KEELSON, pki.join("kube-apiserver")).unwrap();
 
-    let (member, port) = (Member::new("etcd", &[]), Port::free());
+    let member = Member::new("etcd", &[]);
+    let port = Port::free();
     let url = &format!("https://127.0.0.1:{}", member.port.number());
     let mut store = Command::new(KEELSON);
     store.args(["store", "--listen-client-urls", url, "--advertise-client-urls", url]);
@@ -69,15 +72,22 @@ async fn kubeadms_command_line_works_unchanged() {
     let _server = Process::start(server.args(FLAGS.split_whitespace()).current_dir(pki));
 
     let client = |user| Http::secure(port.number(), pki, user);
-    let (guest, admin, kubelet) = (client(None), client(Some("admin")), client(Some("kubelet")));
-    until("the probe", async || guest.send("GET", "/readyz", &[], &Value::Null).await.filter(|it| it.status == 200))
-        .await;
+    let guest = client(None);
+    let admin = client(Some("admin"));
+    let kubelet = client(Some("kubelet"));
+    until("the probe", async || {
+        guest.send("GET", "/readyz", &[], &Value::Null).await.filter(|it| it.status == 200)
+    })
+    .await;
     let scheduler = client(Some("system:kube-scheduler"));
     assert_eq!([scheduler.get("/api/v1/pods").await.0, scheduler.get("/api/v1/secrets").await.0], [200, 403]);
     for (name, code) in [("a", 201), ("b", 403)] {
         assert_eq!(kubelet.json("POST", "/api/v1/nodes", &json!({"metadata": {"name": name}})).await.0, code);
     }
-    assert_eq!(who(&client(Some("front-proxy-client")), &[("x-remote-user", "ann")]).await.unwrap()["username"], "ann");
+    assert_eq!(
+        who(&client(Some("front-proxy-client")), &[("x-remote-user", "ann")]).await.unwrap()["username"],
+        "ann"
+    );
     let accounts = "/api/v1/namespaces/default/serviceaccounts";
     admin.create(accounts, json!({"metadata": {"name": "robot"}})).await;
     let token = admin.create(&format!("{accounts}/robot/token"), json!({})).await;

@@ -45,7 +45,11 @@ impl Site {
 
     /// `flags` are separated by spaces, and `DIR` in them is the folder.
     async fn serve(&self, flags: &str) -> Server {
-        let mode = if flags.contains("--authorization-mode") { "" } else { "--authorization-mode=AlwaysAllow" };
+        let mode = if flags.contains("--authorization-mode") {
+            ""
+        } else {
+            "--authorization-mode=AlwaysAllow"
+        };
         let flags = format!("{mode} {flags}").replace("DIR", self.pki().to_str().unwrap());
         let flags: Vec<_> = flags.split_whitespace().collect();
         let (process, admin, port) = apiserver(std::slice::from_ref(&self.store), self.pki(), &flags).await;

@@ -28,8 +28,10 @@ async fn a_static_token_names_its_user_who_may_not_pose_as_another() {
 #[tokio::test]
 async fn a_bootstrap_token_lasts_as_long_as_its_secret() {
     let site = Site::new().await;
-    let (server, without) = (site.serve("--enable-bootstrap-token-auth").await, site.serve("").await);
-    let (secrets, token) = ("/api/v1/namespaces/kube-system/secrets", "abcdef.0123456789abcdef");
+    let server = site.serve("--enable-bootstrap-token-auth").await;
+    let without = site.serve("").await;
+    let secrets = "/api/v1/namespaces/kube-system/secrets";
+    let token = "abcdef.0123456789abcdef";
     let data =
         json!({"token-id": "abcdef", "token-secret": "0123456789abcdef", "usage-bootstrap-authentication": "true"});
     let secret = json!({"metadata": {"name": "bootstrap-token-abcdef"}, "type": "bootstrap.kubernetes.io/token", "stringData": data});
@@ -67,7 +69,10 @@ async fn a_webhooks_answers_are_remembered_and_its_failures_let_nobody_in() {
     assert_eq!(join_all((0..8).map(|_| server.holder("good"))).await, vec![ann.clone(); 8]);
     let [_, call] = &mock.calls()[..] else { panic!("{:?}", mock.calls()) };
     let spec = json!({"token": "good", "audiences": ["here"]});
-    assert_eq!(call.body, json!({"apiVersion": "authentication.k8s.io/v1beta1", "kind": "TokenReview", "spec": spec}));
+    assert_eq!(
+        call.body,
+        json!({"apiVersion": "authentication.k8s.io/v1beta1", "kind": "TokenReview", "spec": spec})
+    );
     assert_eq!(call.headers["authorization"], "Bearer mock-token");
     assert_eq!([server.holder("nameless").await, server.holder("foreign").await], [Err(401), Err(401)]);
     assert_eq!(server.review("foreign", &["there"]).await["audiences"], json!(["there"]));

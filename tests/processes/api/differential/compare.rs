@@ -113,7 +113,10 @@ pub fn differences(answers: &[Answer; 2]) -> Vec<Line> {
     if (upstream.code != ours.code || ours.code == 0) && lines.is_empty() {
         let [theirs, mine] = [upstream, ours].map(|answer| answer.body["message"].text());
         let name = |answer: &Answer| {
-            ::http::StatusCode::from_u16(answer.code).ok().and_then(|code| code.canonical_reason()).unwrap_or("nothing")
+            ::http::StatusCode::from_u16(answer.code)
+                .ok()
+                .and_then(|code| code.canonical_reason())
+                .unwrap_or("nothing")
         };
         lines.push((
             format!("upstream says {}, we say {}:", name(upstream), name(ours)),
@@ -217,7 +220,9 @@ fn changes(path: &str, left: &Value, right: &Value, report: &mut impl FnMut(&str
 /// An object without what depends on the server or the moment.
 pub fn steady(object: &Value) -> Value {
     let mut object = object.clone();
-    let Some(metadata) = object.get_mut("metadata") else { return object };
+    let Some(metadata) = object.get_mut("metadata") else {
+        return object;
+    };
     let [uid, ..] = ["uid", "resourceVersion", "managedFields"].map(|key| metadata.take_field(key));
     let generated = metadata.get("generateName").and_then(|prefix| {
         let name = metadata["name"].text();

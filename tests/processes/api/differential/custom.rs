@@ -14,7 +14,8 @@ const CASES: u64 = 600;
 pub async fn run(pair: &mut Pair, (seed, rounds): (u64, u64), unique: &str) -> Report {
     let file = include_str!("seeds/custom.yaml").replace("UNIQUE", unique);
     let file = text::from_yaml(file.as_bytes()).unwrap().value;
-    let (definition, object) = (&file["definition"], &file["object"]);
+    let definition = &file["definition"];
+    let object = &file["object"];
     let collection = format!("/apis/{}/gadgets", object["apiVersion"].text());
     let mut stored = Vec::new();
     for server in [&mut pair.upstream, &mut pair.ours] {
@@ -25,16 +26,19 @@ pub async fn run(pair: &mut Pair, (seed, rounds): (u64, u64), unique: &str) -> R
         assert_eq!(answer.code, 201, "{}", answer.body);
         stored.push(answer.body);
     }
-    let (mut random, mut report) = (Rng::with_seed(seed), Report::default());
+    let mut random = Rng::with_seed(seed);
+    let mut report = Report::default();
     for _ in 0..CASES * rounds {
-        let (method, path, part) =
-            random.choice([("POST", "", "spec"), ("PUT", "/one", "spec"), ("PUT", "/one/status", "status")]).unwrap();
+        let (method, path, part) = random
+            .choice([("POST", "", "spec"), ("PUT", "/one", "spec"), ("PUT", "/one/status", "status")])
+            .unwrap();
         let mut mutant = object.clone();
         for _ in 0..random.u8(1..3) {
             change(&mut mutant[part], file["values"].items(), &mut random);
         }
         let bodies = [&stored[0], &stored[1]].map(|stored| {
-            let (mut body, version) = (mutant.clone(), &stored["metadata"]["resourceVersion"]);
+            let mut body = mutant.clone();
+            let version = &stored["metadata"]["resourceVersion"];
             let replaces = json!({"name": "one", "resourceVersion": version});
             body["metadata"] = if method == "PUT" { replaces } else { json!({"name": "two"}) };
             body

@@ -87,7 +87,9 @@ fn every_kind_has_a_seed_and_no_exact_kind_has_an_excuse() {
 #[tokio::test]
 async fn generated_objects_get_the_answers_that_upstream_gives() {
     let number = |name| setting(name).map_or(1, |text| text.parse::<u64>().expect("a number"));
-    let (seed, rounds, chosen) = (number("SEED"), number("ROUNDS"), setting("KINDS"));
+    let seed = number("SEED");
+    let rounds = number("ROUNDS");
+    let chosen = setting("KINDS");
     // Not `eprintln!`, whose output a passing test hides.
     let say = |line: String| _ = writeln!(std::io::stderr(), "{line}");
     let Some(mut pair) = Pair::start(seed % 2 == 0).await else {
@@ -99,7 +101,8 @@ async fn generated_objects_get_the_answers_that_upstream_gives() {
     let seeds = seeds(&unique);
     let values = Values::learn(&seeds);
     let wanted = |names: &&Names| chosen.as_ref().is_none_or(|list| list.split(',').any(|one| one == names.plural));
-    let (mut tried, mut differing) = (0, Vec::new());
+    let mut tried = 0;
+    let mut differing = Vec::new();
     for names in stored_kinds().filter(wanted) {
         let own = seeds.iter().filter(|seed| is_of(names, seed)).cloned().collect();
         let report = Trial::run(&mut pair, names, &values, own, (seed, rounds), &unique).await;

@@ -43,7 +43,8 @@ fn collect_paths(schema: &'static Struct, above: &[Step], paths: &mut Vec<Vec<St
 
 impl<'a> Mutator<'a> {
     pub fn new(schema: &'static Struct, values: &'a Values, seed: u64) -> Self {
-        let (mut random, mut paths) = (Rng::with_seed(seed), Vec::new());
+        let mut random = Rng::with_seed(seed);
+        let mut paths = Vec::new();
         collect_paths(schema, &[], &mut paths);
         random.shuffle(&mut paths);
         Self { random, values, schema, paths, next: 0 }
@@ -87,8 +88,10 @@ impl<'a> Mutator<'a> {
 
     /// Sets, drops or spoils the field at the end of `path`, making what lies on the way if it is missing.
     fn change(&mut self, holder: &mut Value, path: &[Step]) {
-        let ((owner, field), rest) = (path[0], &path[1..]);
-        let (random, values) = (&mut self.random, self.values);
+        let (owner, field) = path[0];
+        let rest = &path[1..];
+        let random = &mut self.random;
+        let values = self.values;
         let present = holder.take_field(&field.name);
         let mut value = match random.u8(..10) {
             _ if !rest.is_empty() && !present.is_null() => present,

@@ -50,7 +50,9 @@ impl Pair {
         let authority = Authority::open(folder.path(), "ca", "test").unwrap();
         authority.server("apiserver", &["127.0.0.1"]).unwrap();
         authority.client("admin", "admin", &["system:masters"]).unwrap();
-        let (mut processes, mut members, kubeconfig) = (Vec::new(), Vec::new(), setting("KUBECONFIG"));
+        let mut processes = Vec::new();
+        let mut members = Vec::new();
+        let kubeconfig = setting("KUBECONFIG");
         let mut upstream = match &kubeconfig {
             Some(path) => Server::of_kubeconfig(Path::new(path), folder.path()),
             None => {
@@ -67,7 +69,8 @@ impl Pair {
         };
         let default = upstream.get("/apis/networking.k8s.io/v1/servicecidrs/kubernetes").await.body;
         let ranges: Vec<_> = default["spec"]["cidrs"].items().iter().map(Fields::text).collect();
-        let (store, mut command) = (Member::alone(&[]).await, Command::new(KEELSON));
+        let store = Member::alone(&[]).await;
+        let mut command = Command::new(KEELSON);
         let (ours, running) = Server::start(command.arg("apiserver"), folder.path(), &store, &ranges.join(",")).await;
         processes.push(running);
         members.push(store);
@@ -90,7 +93,8 @@ impl Pair {
 
 /// On the member's ports and directory.
 fn start_etcd(programs: &Path, member: &Member) -> Process {
-    let (url, peer) = (member.port.url(), member.peer_port.url());
+    let url = member.port.url();
+    let peer = member.peer_port.url();
     let flags = format!(
         "--listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls {peer} \
          --initial-advertise-peer-urls {peer} --initial-cluster default={peer} --data-dir"
@@ -129,7 +133,12 @@ impl Server {
                 pem.map(|pem| std::fs::write(scratch.join(name), pem).map(|()| scratch.join(name)).unwrap())
             });
         let tls = keelson_api::tls::client_config(ca.as_deref(), cert.as_deref(), key.as_deref()).unwrap().into();
-        Self { address: url.trim_start_matches("https://").to_owned(), tls, token: settings.token, connection: None }
+        Self {
+            address: url.trim_start_matches("https://").to_owned(),
+            tls,
+            token: settings.token,
+            connection: None,
+        }
     }
 
     pub async fn get(&mut self, path: &str) -> Answer {
@@ -175,8 +184,11 @@ impl Server {
         let (head, body) = response.into_parts();
         let body = serde_json::from_slice(&body.collect().await.ok()?.to_bytes()).unwrap_or_default();
         self.connection = Some(connection);
-        let warnings =
-            head.headers.get_all("warning").iter().map(|text| String::from_utf8_lossy(text.as_bytes()).into());
+        let warnings = head
+            .headers
+            .get_all("warning")
+            .iter()
+            .map(|text| String::from_utf8_lossy(text.as_bytes()).into());
         Some(Answer { code: head.status.as_u16(), body, warnings: warnings.collect() })
     }
 

@@ -41,12 +41,20 @@ impl<'a> Trial<'a> {
         unique: &str,
     ) -> Report {
         let namespace = format!("{unique}-{}", names.plural);
-        let scope = if names.namespaced { format!("/namespaces/{namespace}") } else { String::new() };
+        let scope = if names.namespaced {
+            format!("/namespaces/{namespace}")
+        } else {
+            String::new()
+        };
         let collection = format!("{}{scope}/{}", names.root(), names.plural);
         let mutator = Mutator::new(table::kind(&names.api_version, &names.kind).unwrap(), values, seed);
         let least = if is_exact(&names.plural) { MIN_EXACT_CASES } else { MIN_CASES };
         // A pod template's fields are many, and the pods have them all.
-        let share = if names.plural != "pods" && mutator.field_count() > MIN_EXACT_CASES { 4 } else { 1 };
+        let share = if names.plural != "pods" && mutator.field_count() > MIN_EXACT_CASES {
+            4
+        } else {
+            1
+        };
         let cases = mutator.field_count().max(least) / share * rounds as usize;
         let mut trial = Self { pair, names, collection, mutator, report: Report::default() };
         if trial.pair.ours.get(&trial.collection).await.code != 200 {
@@ -87,7 +95,8 @@ impl<'a> Trial<'a> {
 
     /// Gives the mutants that both accepted. They are parents of later ones, which thereby get further from the seeds.
     async fn create(&mut self, seeds: &[Value], cases: usize) -> Vec<Value> {
-        let (path, mut accepted) = (format!("{}{DRY}", self.collection), Vec::<Value>::new());
+        let path = format!("{}{DRY}", self.collection);
+        let mut accepted = Vec::<Value>::new();
         for case in 0..seeds.len() + cases {
             let random = &mut self.mutator.random;
             let parent = random.choice(&accepted).filter(|_| random.bool()).unwrap_or(&seeds[case % seeds.len()]);
@@ -139,8 +148,11 @@ impl<'a> Trial<'a> {
                 let random = &mut self.mutator.random;
                 let part = random.choice(&parts).filter(|_| random.u8(..3) > 0).copied().unwrap_or_default();
                 // Clients send back what they read, or their own manifest again.
-                let parent =
-                    if part.is_empty() && random.u8(..4) == 0 { object.clone() } else { steady(&stored[0].body) };
+                let parent = if part.is_empty() && random.u8(..4) == 0 {
+                    object.clone()
+                } else {
+                    steady(&stored[0].body)
+                };
                 let mutant = self.mutator.mutant(&parent, matches!(part, "/status" | "/approval"));
                 let mut answers = self.put(&format!("{path}{part}{DRY}"), &mutant, &stored).await;
                 if answers.iter().any(|answer| answer.code == 409) {
@@ -208,7 +220,8 @@ impl<'a> Trial<'a> {
     /// Sends each server the object with that server's own version and UID.
     async fn put(&mut self, path: &str, object: &Value, stored: &[Answer; 2]) -> [Answer; 2] {
         let own = stored.each_ref().map(|stored| {
-            let (mut object, metadata) = (object.clone(), &stored.body["metadata"]);
+            let mut object = object.clone();
+            let metadata = &stored.body["metadata"];
             compare::each_text(&mut object, &mut |text| *text = text.replace(UID, metadata["uid"].text()));
             object["metadata"].set("resourceVersion", metadata["resourceVersion"].clone());
             object

@@ -25,7 +25,11 @@ pub struct Values {
 
 /// A struct's fields as JSON has them, with those of the structs that it inlines.
 pub fn fields(schema: &'static Struct) -> Vec<(&'static Struct, &'static Field)> {
-    schema.fields.iter().flat_map(|field| field.inlined().map_or(vec![(schema, field)], fields)).collect()
+    schema
+        .fields
+        .iter()
+        .flat_map(|field| field.inlined().map_or(vec![(schema, field)], fields))
+        .collect()
 }
 
 /// The struct that a type is, if it is one.
@@ -46,7 +50,8 @@ pub fn each_struct(
 ) {
     visit(at, value, schema);
     for (_, field) in fields(schema) {
-        let (at, value) = (format!("{at}/{}", field.name), &value[&field.name]);
+        let at = format!("{at}/{}", field.name);
+        let value = &value[&field.name];
         let (item, found): (_, Vec<_>) = match &field.value {
             Type::List(item) => {
                 (&**item, value.items().iter().zip(0..).map(|(item, n)| (format!("{at}/{n}"), item)).collect())
@@ -87,7 +92,9 @@ impl Values {
     /// A value that may well be valid.
     pub fn likely(&self, random: &mut Rng, owner: &'static Struct, field: &'static Field) -> Value {
         let seen = self.seen.get(&(&*owner.name, &*field.name)).filter(|_| field.facts.get("enum").is_none());
-        seen.and_then(|seen| random.choice(seen)).cloned().unwrap_or_else(|| self.plain(random, field, &field.value))
+        seen.and_then(|seen| random.choice(seen))
+            .cloned()
+            .unwrap_or_else(|| self.plain(random, field, &field.value))
     }
 
     /// A likely value of a field's own type, or of its items'.

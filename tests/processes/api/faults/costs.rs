@@ -68,7 +68,9 @@ async fn a_watch_holds_seats_until_its_initial_events_are_read() {
     // More than the sockets' buffers take.
     let count = 24;
     for _ in 0..count {
-        up.admin.create(MAPS, json!({"metadata": {"generateName": "a"}, "data": {"k": "x".repeat(1_000_000)}})).await;
+        up.admin
+            .create(MAPS, json!({"metadata": {"generateName": "a"}, "data": {"k": "x".repeat(1_000_000)}}))
+            .await;
     }
     let seats = r#"apiserver_flowcontrol_current_executing_seats{flow_schema="global-default",priority_level="global-default"}"#;
     let mut initial = up.user("ann", &[]).open(&format!("{MAPS}?watch=1&labelSelector=!k")).await;
@@ -107,7 +109,11 @@ async fn an_object_that_fits_only_without_its_managed_fields_is_stored_without_t
 
     let applied = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "applied"}, "data": data});
     let apply = [("content-type", "application/apply-patch+yaml")];
-    let refused = up.admin.send("PATCH", &format!("{MAPS}/applied?fieldManager=a"), &apply, &applied).await.unwrap();
+    let refused = up
+        .admin
+        .send("PATCH", &format!("{MAPS}/applied?fieldManager=a"), &apply, &applied)
+        .await
+        .unwrap();
     assert_eq!(refused.status, 413);
 }
 

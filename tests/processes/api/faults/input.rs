@@ -27,7 +27,8 @@ async fn nesting_aliases_copies_and_size_are_limited_and_change_nothing() {
         let stored = api.create(collection, object.clone()).await;
         object["data"] = "DATA".into();
         let with = |data: &str| object.to_string().replace("\"DATA\"", data);
-        let (one, applied) = (format!("{collection}/a"), format!("{collection}/a?fieldManager=test"));
+        let one = format!("{collection}/a");
+        let applied = format!("{collection}/a?fieldManager=test");
         let as_yaml = [("POST", collection, "yaml"), ("PATCH", &applied, "apply-patch+yaml")];
         let as_json = [("POST", collection, "json"), ("PUT", &one, "json"), ("PATCH", &one, "merge-patch+json")];
 
@@ -111,14 +112,38 @@ async fn a_body_that_cannot_be_decoded_is_refused_in_upstreams_words() {
     for (media_type, body, code, message) in [
         ("json", "null", 422, "name or generateName is required"),
         ("json", "{", 400, "couldn't get version/kind; json parse error: unexpected end of JSON input ({)"),
-        ("json", r#"{"data":{"k":1}}"#, 400, "unmarshal number into Go struct field ConfigMap.data of type string"),
-        ("json", r#"{"z":1,"data":{},"data":{},"a":1}"#, 400, r#""z", duplicate field "data", unknown field "a""#),
+        (
+            "json",
+            r#"{"data":{"k":1}}"#,
+            400,
+            "unmarshal number into Go struct field ConfigMap.data of type string",
+        ),
+        (
+            "json",
+            r#"{"z":1,"data":{},"data":{},"a":1}"#,
+            400,
+            r#""z", duplicate field "data", unknown field "a""#,
+        ),
         ("json", &many_objects, 400, "more than 100000 objects"),
-        ("yaml", "a: b: c", 400, "(must be of type ConfigMap): yaml: mapping values are not allowed in this context"),
-        ("apply-patch+yaml", "a: 1\na: 2", 400, "yaml: unmarshal errors:\n  line 2: key \"a\" already set in map"),
+        (
+            "yaml",
+            "a: b: c",
+            400,
+            "(must be of type ConfigMap): yaml: mapping values are not allowed in this context",
+        ),
+        (
+            "apply-patch+yaml",
+            "a: 1\na: 2",
+            400,
+            "yaml: unmarshal errors:\n  line 2: key \"a\" already set in map",
+        ),
         ("json-patch+json", "{}", 400, "cannot unmarshal object into Go value of type []handlers.jsonPatchOp"),
     ] {
-        let (method, path) = if media_type.contains("patch") { ("PATCH", one) } else { ("POST", collection) };
+        let (method, path) = if media_type.contains("patch") {
+            ("PATCH", one)
+        } else {
+            ("POST", collection)
+        };
         assert_refusal(&send(&up.admin, method, path, media_type, body.to_owned()).await, code, message);
     }
 }

@@ -54,7 +54,9 @@ async fn a_write_outlives_its_client_and_its_timeout_and_is_audited() {
     let successes = || {
         let log = std::fs::read_to_string(&log).unwrap();
         let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        events.filter(|event| event["stage"] == "ResponseComplete" && event["responseStatus"]["code"] == 200).count()
+        events
+            .filter(|event| event["stage"] == "ResponseComplete" && event["responseStatus"]["code"] == 200)
+            .count()
     };
     until("both to be audited", async || (successes() == 2).then_some(())).await;
 }

@@ -47,7 +47,8 @@ async fn watch(api: &Http, collection: &str) -> Answer {
 
 /// Of the changes after the version of an object or a list.
 async fn resume(api: &Http, collection: &str, after: &Value) -> Answer {
-    api.open(&format!("{collection}?watch=1&resourceVersion={}", super::cluster::version(after))).await
+    api.open(&format!("{collection}?watch=1&resourceVersion={}", super::cluster::version(after)))
+        .await
 }
 
 /// Such as `ADDED a`, or `end`.

@@ -14,7 +14,10 @@ const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 
 /// A write that was under way when a member died may or may not have happened.
 async fn create_eventually(api: &Http, collection: &str, object: Value) {
-    until("a write", async || [201, 409].contains(&api.json("POST", collection, &object).await.0).then_some(())).await;
+    until("a write", async || {
+        [201, 409].contains(&api.json("POST", collection, &object).await.0).then_some(())
+    })
+    .await;
 }
 
 async fn probe(api: &Http, path: &str) -> Option<u16> {
@@ -23,7 +26,8 @@ async fn probe(api: &Http, path: &str) -> Option<u16> {
 
 #[tokio::test]
 async fn servers_outlive_each_member_in_turn_and_each_other() {
-    let (mut members, pki) = (cluster(3, &[]).await, tempfile::tempdir().unwrap());
+    let mut members = cluster(3, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let (doomed, first, _port) = apiserver(&members, pki.path(), &[]).await;
     let (_second, second, _port) = apiserver(&members, pki.path(), &[]).await;
     create_list_watch_update_delete(&first).await;
@@ -47,7 +51,8 @@ async fn servers_outlive_each_member_in_turn_and_each_other() {
 
 #[tokio::test]
 async fn sigterm_drains_a_server_whose_watches_then_go_on_at_its_peer() {
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let members = cluster(1, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let (mut process, leaving, _port) = apiserver(&members, pki.path(), &[]).await;
     let (_peer, staying, _port) = apiserver(&members, pki.path(), &[]).await;
     define_widgets(&leaving).await;
@@ -74,14 +79,16 @@ async fn sigterm_drains_a_server_whose_watches_then_go_on_at_its_peer() {
 
 #[tokio::test]
 async fn without_space_writes_fail_while_reads_watches_and_deletes_go_on() {
-    let (members, pki) = (cluster(1, &["--quota-backend-bytes=4000000"]).await, tempfile::tempdir().unwrap());
+    let members = cluster(1, &["--quota-backend-bytes=4000000"]).await;
+    let pki = tempfile::tempdir().unwrap();
     let (_first, api, _port) = apiserver(&members, pki.path(), &[]).await;
     define_widgets(&api).await;
     api.create(WIDGETS, widget("kept")).await;
     for name in ["kept", "spare"] {
         api.create(SECRETS, named(name)).await;
     }
-    let (mut secrets, store) = (watch(&api, SECRETS).await, members[0].client());
+    let mut secrets = watch(&api, SECRETS).await;
+    let store = members[0].client();
     until("the store to fill", async || put(&store, "ballast", vec![7; 200_000]).await.err()).await;
 
     let (_second, started_late, _port) = apiserver(&members, pki.path(), &[]).await;
@@ -113,14 +120,16 @@ async fn without_space_writes_fail_while_reads_watches_and_deletes_go_on() {
 
 #[tokio::test]
 async fn without_a_quorum_writes_fail_and_the_cache_serves_until_it_is_back() {
-    let (mut members, pki) = (cluster(3, &[]).await, tempfile::tempdir().unwrap());
+    let mut members = cluster(3, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &[]).await;
     api.create(SECRETS, named("before")).await;
     let mut secrets = watch(&api, SECRETS).await;
     members[..2].iter_mut().for_each(|member| member.kill());
     until("the last member to notice", async || members[2].status().await.ok().filter(|it| it.leader == 0)).await;
 
-    let (refused, before) = (named("refused"), format!("{SECRETS}/before"));
+    let refused = named("refused");
+    let before = format!("{SECRETS}/before");
     let answers = tokio::join!(api.json("POST", SECRETS, &refused), api.delete(&before), api.get(SECRETS));
     for answer in <[_; 3]>::from(answers) {
         assert_refusal(&answer, 500, "the store has no quorum");

@@ -59,7 +59,9 @@ async fn a_watch_resumes_across_more_changes_than_the_cache_keeps() {
     let members = [Member::alone(&[]).await];
     let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &[]).await;
-    let first = api.create(MAPS, json!({"metadata": {"name": "large"}, "data": {"k": "x".repeat(1_000_000)}})).await;
+    let first = api
+        .create(MAPS, json!({"metadata": {"name": "large"}, "data": {"k": "x".repeat(1_000_000)}}))
+        .await;
     let mut versions = Vec::new();
     for round in 0..36 {
         let patch = json!({"data": {"round": round.to_string()}});

@@ -16,7 +16,8 @@ const EVENTS: [&str; 2] = ["/api/v1/namespaces/default/events", "/apis/events.k8
 
 /// One in each group, named `core` and `newer`.
 async fn create_events(api: &Http) {
-    api.create(EVENTS[0], json!({"metadata": {"name": "core"}, "involvedObject": {"namespace": "default"}})).await;
+    api.create(EVENTS[0], json!({"metadata": {"name": "core"}, "involvedObject": {"namespace": "default"}}))
+        .await;
     let newer = json!({
         "metadata": {"name": "newer"}, "regarding": {"namespace": "default"}, "type": "Normal", "reason": "Pulled",
         "eventTime": "2020-01-01T00:00:00.000001Z", "action": "Pull",
@@ -32,8 +33,10 @@ pub async fn delete(store: &Client, key: &str) -> i64 {
 
 #[tokio::test]
 async fn a_store_that_wants_certificates_is_reached_only_with_the_right_ones() {
-    let (folder, secure) = (tempfile::tempdir().unwrap(), Port::free());
-    let (pki, url) = (folder.path(), format!("https://127.0.0.1:{}", secure.number()));
+    let folder = tempfile::tempdir().unwrap();
+    let secure = Port::free();
+    let pki = folder.path();
+    let url = format!("https://127.0.0.1:{}", secure.number());
     let authority = Authority::open(pki, "store-ca", "store").unwrap();
     authority.server("store", &["127.0.0.1"]).unwrap();
     authority.client("client", "apiserver", &[]).unwrap();
@@ -49,7 +52,8 @@ async fn a_store_that_wants_certificates_is_reached_only_with_the_right_ones() {
         "--etcd-servers={url} --etcd-cafile=@store-ca.crt --etcd-certfile=@client.crt --etcd-keyfile=@client.key"
     );
     let launch = |line: &str| {
-        let (port, mut command) = (Port::free(), std::process::Command::new(KEELSON));
+        let port = Port::free();
+        let mut command = std::process::Command::new(KEELSON);
         let serving = "--tls-cert-file=@apiserver.crt --tls-private-key-file=@apiserver.key --client-ca-file=@ca.crt";
         let flags: Vec<String> = flags(&format!("apiserver --secure-port={} {serving} {line}", port.number()));
         (Process::start(command.args(flags)), port)
@@ -71,7 +75,9 @@ async fn a_store_that_wants_certificates_is_reached_only_with_the_right_ones() {
 
 #[tokio::test]
 async fn overrides_keep_events_and_a_custom_resource_in_another_store() {
-    let (main, mut other, pki) = (cluster(1, &[]).await, Member::alone(&[]).await, tempfile::tempdir().unwrap());
+    let main = cluster(1, &[]).await;
+    let mut other = Member::alone(&[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let flag = format!("--etcd-servers-overrides=/events#{0},example.com/widgets#{0}", other.port.url());
     let (_process, api, _port) = apiserver(&main, pki.path(), &[&flag]).await;
     define_widgets(&api).await;
@@ -96,7 +102,8 @@ async fn overrides_keep_events_and_a_custom_resource_in_another_store() {
 
 #[tokio::test]
 async fn after_compaction_old_lists_pages_and_watches_get_410() {
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let members = cluster(1, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let (_first, api, _port) = apiserver(&members, pki.path(), &[]).await;
     for name in ["a", "b"] {
         api.create(SECRETS, named(name)).await;
@@ -122,7 +129,8 @@ async fn after_compaction_old_lists_pages_and_watches_get_410() {
 
 #[tokio::test]
 async fn a_server_that_missed_compacted_changes_reads_again_and_ends_its_watches() {
-    let (mut members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let mut members = cluster(1, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let (process, api, _port) = apiserver(&members, pki.path(), &[]).await;
     api.create(SECRETS, named("missed")).await;
     let kept = api.create(SECRETS, named("kept")).await;
@@ -144,7 +152,8 @@ async fn a_server_that_missed_compacted_changes_reads_again_and_ends_its_watches
 
 #[tokio::test]
 async fn events_of_both_groups_expire_even_after_an_update() {
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let members = cluster(1, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &["--event-ttl=3s"]).await;
     api.create(SECRETS, named("lasting")).await;
     let watches = [watch(&api, EVENTS[0]).await, watch(&api, EVENTS[1]).await];
@@ -165,7 +174,8 @@ async fn events_of_both_groups_expire_even_after_an_update() {
 
 #[tokio::test]
 async fn the_store_has_one_watch_for_a_resource_however_many_clients_watch() {
-    let (members, pki) = (cluster(1, &[]).await, tempfile::tempdir().unwrap());
+    let members = cluster(1, &[]).await;
+    let pki = tempfile::tempdir().unwrap();
     let (_process, api, _port) = apiserver(&members, pki.path(), &[]).await;
     define_widgets(&api).await;
     let store = Http::plain(members[0].port.number());
@@ -186,13 +196,20 @@ async fn the_store_has_one_watch_for_a_resource_however_many_clients_watch() {
 
 #[tokio::test]
 async fn objects_that_old_releases_stored_get_todays_defaults() {
-    let (store, pki) = ([Member::alone(&[]).await], tempfile::tempdir().unwrap());
+    let store = [Member::alone(&[]).await];
+    let pki = tempfile::tempdir().unwrap();
     let metadata = json!({"name": "a", "namespace": "default", "uid": "u", "generation": 2});
     let pod = json!({"containers": [{"name": "a", "image": "a:1"}]});
     let set =
         json!({"selector": {"matchLabels": {"a": "a"}}, "template": {"metadata": {"labels": {"a": "a"}}, "spec": pod}});
     let cases = [
-        ("v1", "Service", "services/specs", json!({"clusterIP": "10.0.0.9", "ports": [{"port": 80}]}), "clusterIPs"),
+        (
+            "v1",
+            "Service",
+            "services/specs",
+            json!({"clusterIP": "10.0.0.9", "ports": [{"port": 80}]}),
+            "clusterIPs",
+        ),
         ("v1", "Pod", "pods", pod.clone(), "enableServiceLinks"),
         ("apps/v1", "StatefulSet", "statefulsets", set, "persistentVolumeClaimRetentionPolicy"),
     ];

@@ -137,8 +137,18 @@ async fn no_decision_rests_on_the_absence_of_an_unreadable_value() {
             eviction,
         ),
         ("priorityclasses/x", "/apis/scheduling.k8s.io/v1/priorityclasses", pods.to_owned(), pod("q")),
-        ("servicecidrs/x", "/apis/networking.k8s.io/v1/servicecidrs", pods.replace("pods", "services"), service),
-        (definition, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", WIDGETS.to_owned(), widget("w")),
+        (
+            "servicecidrs/x",
+            "/apis/networking.k8s.io/v1/servicecidrs",
+            pods.replace("pods", "services"),
+            service,
+        ),
+        (
+            definition,
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+            WIDGETS.to_owned(),
+            widget("w"),
+        ),
     ];
     for (key, collection, path, body) in cases {
         put(&store, &format!("/registry/{key}"), JUNK).await.unwrap();

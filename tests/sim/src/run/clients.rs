@@ -45,7 +45,8 @@ pub(super) fn span(random: &mut Rng) -> (Bytes, Bytes) {
 
 impl Clients {
     pub fn new(random: &mut Rng) -> Self {
-        let (gap, compactions) = (pick(random, &[3, 6, 12]) * MILLISECOND, pick(random, &[20, 60, 300]));
+        let gap = pick(random, &[3, 6, 12]) * MILLISECOND;
+        let compactions = pick(random, &[20, 60, 300]);
         Self { random: random.fork(), gap, compactions, values: 0, revision: 1, leases: 0 }
     }
 
@@ -67,9 +68,18 @@ impl Clients {
     }
 
     fn put(&mut self, key: Bytes) -> Op {
-        let (ignore_value, ignore_lease) = (one_in(&mut self.random, 16), one_in(&mut self.random, 16));
-        let value = if ignore_value || one_in(&mut self.random, 50) { Bytes::new() } else { self.value() };
-        let lease = if !ignore_lease && one_in(&mut self.random, 4) { self.lease() } else { 0 };
+        let ignore_value = one_in(&mut self.random, 16);
+        let ignore_lease = one_in(&mut self.random, 16);
+        let value = if ignore_value || one_in(&mut self.random, 50) {
+            Bytes::new()
+        } else {
+            self.value()
+        };
+        let lease = if !ignore_lease && one_in(&mut self.random, 4) {
+            self.lease()
+        } else {
+            0
+        };
         RequestPut(pb::PutRequest { key, value, lease, prev_kv: self.random.bool(), ignore_value, ignore_lease })
     }
 
@@ -113,7 +123,10 @@ impl Clients {
             _ => TargetUnion::Value("3".into()),
         };
         let (key, range_end) = span(&mut self.random);
-        pb::Compare { range_end, ..compare(key, pick(&mut self.random, &[Equal, NotEqual, Greater, Less]), operand) }
+        pb::Compare {
+            range_end,
+            ..compare(key, pick(&mut self.random, &[Equal, NotEqual, Greater, Less]), operand)
+        }
     }
 
     fn txn(&mut self, depth: u8) -> Op {
@@ -145,9 +158,15 @@ impl Clients {
 impl Run {
     pub(super) fn call(&mut self) -> Verdict {
         let clients = &mut self.clients;
-        let gap = if one_in(&mut clients.random, 3) { 10 } else { clients.random.u64(..clients.gap) };
+        let gap = if one_in(&mut clients.random, 3) {
+            10
+        } else {
+            clients.random.u64(..clients.gap)
+        };
         self.world.set_timer(gap, CLIENTS);
-        let Some(at) = self.any_machine().filter(|_| self.world.open_calls() < MAX_OPEN_CALLS) else { return Ok(()) };
+        let Some(at) = self.any_machine().filter(|_| self.world.open_calls() < MAX_OPEN_CALLS) else {
+            return Ok(());
+        };
         let clients = &mut self.clients;
         let key = key(&mut clients.random);
         let request = match clients.random.u8(..100) {

@@ -70,7 +70,8 @@ impl Run {
     fn harm(&mut self, at: usize) {
         let world = &mut self.world;
         let time = world.random.u64(..6 * world.settings.election) >> pick(&mut world.random, &[0, 0, 1, 4]);
-        let (machines, machine) = (0..world.machines.len(), &mut world.machines[at]);
+        let machines = 0..world.machines.len();
+        let machine = &mut world.machines[at];
         let kind = pick(&mut world.random, &self.faults.kinds);
         match kind {
             Kind::Kill => self.crash(at, Stop::Kill, time),
@@ -91,7 +92,9 @@ impl Run {
             Kind::FullDisk => {
                 // A disk that is full already gets its room back.
                 machine.disk_limited ^= true;
-                machine.disk.set_available(if machine.disk_limited { world.random.u64(..4096) } else { u64::MAX });
+                machine
+                    .disk
+                    .set_available(if machine.disk_limited { world.random.u64(..4096) } else { u64::MAX });
             }
             Kind::StuckDisk => world.stick_disk(at, time),
             Kind::Pause => world.pause(at, time),
@@ -139,7 +142,8 @@ impl Run {
     }
 
     fn flip_a_bit(&mut self, at: usize) {
-        let (machine, random) = (&mut self.world.machines[at], &mut self.world.random);
+        let machine = &mut self.world.machines[at];
+        let random = &mut self.world.random;
         if machine.io_may_fail || machine.process.is_none() {
             return;
         }

@@ -59,7 +59,9 @@ pub fn run(seed: u64) -> Result<Report, Failure> {
 impl Run {
     fn play(&mut self) -> Verdict {
         self.world.count(Count::Runs);
-        [CLIENTS, WATCHERS, FAULTS, OPERATOR].into_iter().for_each(|timer| self.world.set_timer(0, timer));
+        [CLIENTS, WATCHERS, FAULTS, OPERATOR]
+            .into_iter()
+            .for_each(|timer| self.world.set_timer(0, timer));
         let enough = |run: &Self| run.world.counts.get(Count::Answered) >= OPERATIONS;
         while !enough(self) && self.world.now() < FAULTS_FOR {
             self.pass(SECOND / 20)?;
@@ -121,6 +123,8 @@ impl Run {
     /// Any machine that is up, even one that has been removed or has no data yet.
     fn any_machine(&mut self) -> Option<usize> {
         let count = self.world.machines.len();
-        (0..4).map(|_| self.world.random.usize(..count)).find(|at| self.world.machines[*at].process.is_some())
+        (0..4)
+            .map(|_| self.world.random.usize(..count))
+            .find(|at| self.world.machines[*at].process.is_some())
     }
 }

@@ -64,14 +64,16 @@ impl Run {
             }
         }
         for at in roster.removed.iter().filter_map(|id| self.world.machine_of(*id)).collect::<Vec<_>>() {
-            let (world, id) = (&self.world, self.world.id(at));
+            let world = &self.world;
+            let id = self.world.id(at);
             let knows = |at: usize| world.published(at).is_some_and(|it| it.cluster.removed.contains(&id));
             let all_know = self.members().into_iter().all(knows);
             let will_stop = knows(at) && !matches!(world.fault_of(at), Some(Fault::Removed));
             // A crash just after applying the removal makes a member forget that it was committed.
             let one_forgot = self.members().into_iter().any(|at| world.published(at).is_some() && !knows(at));
             let machine = &world.machines[at];
-            let (retired, is_intact) = (machine.retired, !machine.damaged && !machine.wiped);
+            let retired = machine.retired;
+            let is_intact = !machine.damaged && !machine.wiped;
             if all_know && !will_stop && !retired {
                 self.world.machines[at].retired = true;
                 self.world.stop(at, Stop::Kill);
@@ -90,7 +92,8 @@ impl Run {
 
     pub(super) fn change_of_members(&mut self) -> Option<Op> {
         let world = &mut self.world;
-        let (members, wanted) = (&world.roster.members, world.settings.members);
+        let members = &world.roster.members;
+        let wanted = world.settings.members;
         let lost = world.machines.iter().find(|machine| machine.retired && members.contains_key(&machine.id));
         if let Some(lost) = lost {
             return Some(Op::RemoveMember(lost.id));
@@ -109,22 +112,28 @@ impl Run {
             return world.random.choice(removable).filter(|_| allowed).map(Op::RemoveMember);
         }
         // Its URL is its number, so that a repeated request adds nobody.
-        let (id, peer_urls) = (world.random.u64(1..), vec![format!("peer-{}", world.machines.len())]);
+        let id = world.random.u64(1..);
+        let peer_urls = vec![format!("peer-{}", world.machines.len())];
         let new = MemberRecord { id, peer_urls, learner: world.random.bool(), ..MemberRecord::default() };
         (whim || members.len() < wanted).then_some(Op::AddMember(new))
     }
 
     /// What an operator does about NOSPACE.
     fn make_room(&mut self, at: usize) -> Verdict {
-        let Some(published) = self.world.published(at).cloned() else { return Ok(()) };
-        let Some(alarm) = published.alarms.list().next() else { return Ok(()) };
+        let Some(published) = self.world.published(at).cloned() else {
+            return Ok(());
+        };
+        let Some(alarm) = published.alarms.list().next() else {
+            return Ok(());
+        };
         if published.view.compacted() < self.watchers.recorded {
             self.world.call(at, Compact(self.watchers.recorded), SECOND)?;
         }
         for member in self.members() {
             self.world.ask(member, Request::Defragment);
         }
-        let (action, member_id) = (AlarmAction::Deactivate.into(), alarm.member_id);
+        let action = AlarmAction::Deactivate.into();
+        let member_id = alarm.member_id;
         self.world.propose(at, Op::Alarm(AlarmRequest { action, member_id, alarm: alarm.alarm }));
         Ok(())
     }

@@ -31,7 +31,8 @@ impl Run {
     }
 
     fn is_whole(&self) -> bool {
-        let (world, members) = (&self.world, self.members());
+        let world = &self.world;
+        let members = self.members();
         members.len() == world.roster.voters().count()
             && members.len() == world.roster.members.len()
             && members.len() >= world.settings.members
@@ -63,8 +64,12 @@ impl Run {
 
     /// Asks for progress on every stream that is not known to have it all.
     fn is_level(&mut self) -> bool {
-        let Some(leader) = self.world.leader().and_then(|at| self.world.published(at)) else { return false };
-        let (commit, revision, members) = (leader.stats.commit, leader.view.revision(), self.members());
+        let Some(leader) = self.world.leader().and_then(|at| self.world.published(at)) else {
+            return false;
+        };
+        let commit = leader.stats.commit;
+        let revision = leader.view.revision();
+        let members = self.members();
         let applied = |at: &usize| self.world.published(*at).is_some_and(|it| it.stats.applied == commit);
         let level = members.iter().all(applied) && self.watchers.recorded == revision;
         let lagging = self.world.streams.iter().filter(|(_, stream)| {
@@ -89,8 +94,8 @@ impl Run {
         let mut known: BTreeMap<u64, SnapshotMeta> = BTreeMap::new();
         for (at, answer) in members.into_iter().zip(answers) {
             let Some(Ok(Reply::Backup(backup))) = answer.take() else { continue };
-            let (meta, first) =
-                (backup.meta(), known.entry(backup.meta().applied.index).or_insert(backup.meta().clone()));
+            let meta = backup.meta();
+            let first = known.entry(backup.meta().applied.index).or_insert(backup.meta().clone());
             ensure!(meta == first, "State: machine {at} has {meta:?}, and another {first:?}");
             let scrubbed = self.world.published(at).map(|it| it.view.scrub(ScrubCursor::default(), u64::MAX));
             if let Some(Err(error)) = scrubbed.filter(|_| !self.world.machines[at].damaged) {

@@ -40,11 +40,16 @@ pub(super) struct OpenCall {
 impl World {
     /// Gives the call's place in the history. Its outcome is unknown until it is answered.
     pub fn call(&mut self, at: usize, request: Request, patience: Time) -> Verdict<usize> {
-        let (number, began, client) = (self.history.calls.len(), self.stamp(), Rc::new(()));
-        let (op, ticket) = (write_of(&request), Ticket::Call(number, Rc::downgrade(&client)));
+        let number = self.history.calls.len();
+        let began = self.stamp();
+        let client = Rc::new(());
+        let op = write_of(&request);
+        let ticket = Ticket::Call(number, Rc::downgrade(&client));
         let serializable = matches!(&request, Request::Kv(RequestRange(range)) if range.serializable);
         let server = self.process_number(at).unwrap_or(0);
-        self.history.calls.push(Call { server, began, ended: Duration::MAX, request, outcome: Outcome::Unknown });
+        self.history
+            .calls
+            .push(Call { server, began, ended: Duration::MAX, request, outcome: Outcome::Unknown });
         self.open_calls.insert(number, OpenCall { machine: at, _client: client });
         let Some(process) = &self.machines[at].process else {
             self.finish(number, Outcome::Refused(Error::Stopped));
@@ -73,7 +78,9 @@ impl World {
 
     /// For a write that changes no key.
     pub fn propose(&mut self, machine: usize, op: Op) -> Answer {
-        let Some(process) = &self.machines[machine].process else { return Answer::default() };
+        let Some(process) = &self.machines[machine].process else {
+            return Answer::default();
+        };
         let proposal = process.member.proposer().propose(Caller::default(), op);
         self.ask(machine, member::Request::Write(proposal))
     }

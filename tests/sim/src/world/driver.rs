@@ -42,10 +42,14 @@ impl World {
 
     /// One pass of the member's loop, or the half of it that a stall leaves.
     pub(super) fn turn(&mut self, at: usize) -> Verdict {
-        let Some(process) = &mut self.machines[at].process else { return Ok(()) };
+        let Some(process) = &mut self.machines[at].process else {
+            return Ok(());
+        };
         if !std::mem::take(&mut process.mid_turn) {
             let before = self.position(at);
-            let Some(process) = &mut self.machines[at].process else { return Ok(()) };
+            let Some(process) = &mut self.machines[at].process else {
+                return Ok(());
+            };
             if let Err(fault) = process.replicate(self.now) {
                 return self.fault(at, fault);
             }
@@ -58,12 +62,18 @@ impl World {
                 return Ok(());
             }
         }
-        let Some(process) = &mut self.machines[at].process else { return Ok(()) };
+        let Some(process) = &mut self.machines[at].process else {
+            return Ok(());
+        };
         if let Err(fault) = process.member.apply() {
             return self.fault(at, fault);
         }
         let sleep = process.member.next_wake().saturating_sub(process.clock(self.now)).as_micros() as Time;
-        let sleep = if process.inputs.is_empty() { sleep * 100 / process.clock_rate } else { 0 };
+        let sleep = if process.inputs.is_empty() {
+            sleep * 100 / process.clock_rate
+        } else {
+            0
+        };
         process.wake_at = self.now + sleep + HAND_OVER;
         let stops = process.stopping.is_some() && process.member.wind_down();
         self.carry_out(at)?;
@@ -71,7 +81,9 @@ impl World {
     }
 
     fn carry_out(&mut self, at: usize) -> Verdict {
-        let Some(process) = &mut self.machines[at].process else { return Ok(()) };
+        let Some(process) = &mut self.machines[at].process else {
+            return Ok(());
+        };
         let outputs = std::mem::take(process.member.outputs());
         if let Some(published) = outputs.published {
             let old = std::mem::replace(&mut process.published, published);
@@ -127,13 +139,19 @@ impl World {
     }
 
     pub(super) fn heed_nudge(&mut self, at: usize) {
-        if self.machines[at].process.as_ref().is_some_and(|process| process.nudged.swap(false, Ordering::Relaxed)) {
+        if self.machines[at]
+            .process
+            .as_ref()
+            .is_some_and(|process| process.nudged.swap(false, Ordering::Relaxed))
+        {
             self.dispatch_soon(at);
         }
     }
 
     fn dispatch(&mut self, at: usize) -> Verdict {
-        let Some(process) = &mut self.machines[at].process else { return Ok(()) };
+        let Some(process) = &mut self.machines[at].process else {
+            return Ok(());
+        };
         process.dispatch_due = false;
         if let Err(error) = process.hub.dispatch(&process.published.view) {
             return self.fault(at, error.into());

@@ -69,8 +69,12 @@ impl Machine {
 
     /// Log segments are numbered from one.
     pub fn segments_freed(&self) -> u64 {
-        let numbers: Vec<u64> =
-            self.disk.files().iter().filter_map(|(name, _)| name.strip_prefix("log-")?.parse().ok()).collect();
+        let numbers: Vec<u64> = self
+            .disk
+            .files()
+            .iter()
+            .filter_map(|(name, _)| name.strip_prefix("log-")?.parse().ok())
+            .collect();
         numbers.last().map_or(0, |newest| newest - numbers.len() as u64)
     }
 }
@@ -211,7 +215,9 @@ impl World {
 
     /// Ends a process that has wound down.
     pub(super) fn close(&mut self, at: usize) -> Verdict {
-        let Some(process) = self.machines[at].process.take() else { return Ok(()) };
+        let Some(process) = self.machines[at].process.take() else {
+            return Ok(());
+        };
         if let Err(fault) = process.member.close() {
             return self.fault(at, fault);
         }

@@ -190,7 +190,11 @@ impl World {
     }
 
     fn stall(&mut self) -> Time {
-        if one_in(&mut self.random, self.settings.stalls) { self.random.u64(..40 * MILLISECOND) } else { 0 }
+        if one_in(&mut self.random, self.settings.stalls) {
+            self.random.u64(..40 * MILLISECOND)
+        } else {
+            0
+        }
     }
 
     fn trace(&mut self, value: u64) {
@@ -209,8 +213,9 @@ impl World {
     /// Of those that believe they lead, the one with the latest term.
     pub fn leader(&self) -> Option<usize> {
         let stats = |at: usize| Some((self.published(at)?.stats, at));
-        let leaders =
-            (0..self.machines.len()).filter_map(stats).filter(|(stats, at)| stats.leader == Some(self.id(*at)));
+        let leaders = (0..self.machines.len())
+            .filter_map(stats)
+            .filter(|(stats, at)| stats.leader == Some(self.id(*at)));
         leaders.max_by_key(|(stats, _)| stats.term).map(|(_, at)| at)
     }
 

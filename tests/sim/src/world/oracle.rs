@@ -44,7 +44,9 @@ fn slot<T: Default>(list: &mut Vec<T>, index: u64) -> &mut T {
 
 impl World {
     pub(super) fn position(&self, at: usize) -> Position {
-        let Some(process) = &self.machines[at].process else { return Position::default() };
+        let Some(process) = &self.machines[at].process else {
+            return Position::default();
+        };
         let (raft, engine) = process.member.parts();
         let log = engine.log();
         Position {
@@ -59,9 +61,12 @@ impl World {
         let machine = &mut self.machines[at];
         let Some(process) = &mut machine.process else { return Ok(()) };
         let (raft, engine) = process.member.parts();
-        let (log, term, commit) = (engine.log(), raft.vote().term.0, raft.commit().0);
+        let log = engine.log();
+        let term = raft.vote().term.0;
+        let commit = raft.commit().0;
 
-        let (old, new) = (machine.vote, (log.hard_state().term, log.hard_state().vote));
+        let old = machine.vote;
+        let new = (log.hard_state().term, log.hard_state().vote);
         let kept = new == old || new.0 > old.0 || old == (new.0, 0);
         ensure!(kept, "Raft: machine {at} had the term and vote {old:x?}, and now has {new:x?}");
         machine.vote = new;
@@ -74,7 +79,8 @@ impl World {
             delicate |= earlier.is_none() || (commit > process.checked && before.commit_term < term);
         }
         for index in (process.checked + 1).max(log.base().index)..=commit {
-            let (known, term) = (slot(&mut self.oracle.committed, index), log.term(index).unwrap_or(0));
+            let known = slot(&mut self.oracle.committed, index);
+            let term = log.term(index).unwrap_or(0);
             ensure!([0, term].contains(known), "Raft: entry {index} commits in term {known}, and in {term} on {at}");
             *known = term;
         }
@@ -123,7 +129,9 @@ impl World {
         if stats.applied as usize >= self.oracle.states.len() {
             self.roster = cluster.clone();
         }
-        let (revision, compacted, alarms) = (view.revision(), view.compacted(), alarms.list().count());
+        let revision = view.revision();
+        let compacted = view.compacted();
+        let alarms = alarms.list().count();
         let state = State { revision, compacted, cluster: cluster.clone(), alarms };
         match slot(&mut self.oracle.states, stats.applied) {
             Some(known) => ensure!(*known == state, "State: at {} {at} has {state:?}, not {known:?}", stats.applied),
@@ -139,7 +147,8 @@ impl World {
         for process in processes() {
             let view = &process.published.view;
             let revision = newest.max(view.compacted());
-            let (server, compacted) = (process.number, view.compacted());
+            let server = process.number;
+            let compacted = view.compacted();
             self.history.hashes.push(Hash { server, revision, compacted, hash: view.hash(revision) });
         }
     }

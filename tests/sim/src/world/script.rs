@@ -65,11 +65,17 @@ impl World {
     }
 
     pub fn last_index(&self, machine: usize) -> u64 {
-        self.machines[machine].process.as_ref().map_or(0, |process| process.member.parts().1.log().last().index)
+        self.machines[machine]
+            .process
+            .as_ref()
+            .map_or(0, |process| process.member.parts().1.log().last().index)
     }
 
     pub fn log_base(&self, machine: usize) -> u64 {
-        self.machines[machine].process.as_ref().map_or(0, |process| process.member.parts().1.log().base().index)
+        self.machines[machine]
+            .process
+            .as_ref()
+            .map_or(0, |process| process.member.parts().1.log().base().index)
     }
 
     /// Those that are live.

@@ -20,7 +20,8 @@ impl World {
         let (Some(to), Some(process)) = (self.machine_of(snapshot.to), self.process_number(from)) else {
             return self.input(from, Input::SnapshotEnded(snapshot.to));
         };
-        let (number, delay) = (self.number(), self.delay(self.settings.network_delay));
+        let number = self.number();
+        let delay = self.delay(self.settings.network_delay);
         self.transfers.insert(number, Transfer { from, process, to, snapshot });
         self.after(delay, Event::Offer(number));
     }
@@ -44,15 +45,20 @@ impl World {
     }
 
     pub(super) fn transfer_replied(&mut self, at: usize, number: u64, reply: Option<Reply>) {
-        let Some(Reply::Staging(staging)) = reply else { return self.end_transfer(number) };
+        let Some(Reply::Staging(staging)) = reply else {
+            return self.end_transfer(number);
+        };
         let delay = self.delay(self.settings.task_delay);
         self.after(delay, Event::Local(at, Work::Receive(number, staging)));
     }
 
     pub(super) fn receive(&mut self, at: usize, number: u64, staging: Staging) -> Verdict {
         let broken = self.transfers.get(&number).is_some_and(|transfer| self.is_broken(transfer));
-        let Some(transfer) = self.transfers.get_mut(&number) else { return Ok(()) };
-        let (from, term) = (transfer.from, transfer.snapshot.term);
+        let Some(transfer) = self.transfers.get_mut(&number) else {
+            return Ok(());
+        };
+        let from = transfer.from;
+        let term = transfer.snapshot.term;
         let mut bytes = match transfer.snapshot.writer.by_ref().collect::<Result<Vec<Bytes>, _>>() {
             Ok(pieces) => pieces.concat(),
             Err(error) => {

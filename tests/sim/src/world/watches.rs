@@ -39,7 +39,8 @@ impl World {
     /// Gives the stream's place in the history, unless the machine is down.
     pub fn open_stream(&mut self, machine: usize, pace: Time) -> Option<usize> {
         let inner = WatchStream::new(self.machines[machine].process.as_ref()?.hub.clone(), FRAGMENT_BYTES);
-        let (number, watchers) = (self.history.streams.len(), BTreeMap::new());
+        let number = self.history.streams.len();
+        let watchers = BTreeMap::new();
         self.history.streams.push(Vec::new());
         let stream =
             Stream { machine, watchers, newest_event: 0, progress: 0, inner, pace, running: false, next_id: 0 };
@@ -54,7 +55,9 @@ impl World {
     pub fn tell_stream(&mut self, number: usize, mut request: RequestUnion) {
         let now = self.stamp();
         let Some(stream) = self.streams.get_mut(&number) else { return };
-        let Some(process) = &self.machines[stream.machine].process else { return };
+        let Some(process) = &self.machines[stream.machine].process else {
+            return;
+        };
         if let RequestUnion::CreateRequest(create) = &mut request {
             stream.next_id += 1;
             create.watch_id = stream.next_id;
@@ -83,15 +86,26 @@ impl World {
     }
 
     pub(super) fn wake_streams(&mut self, machine: usize) {
-        let woken = self.streams.iter().filter(|(_, each)| each.machine == machine && !each.running && each.is_woken());
-        woken.map(|(number, _)| *number).collect::<Vec<_>>().into_iter().for_each(|number| self.run_stream(number));
+        let woken = self
+            .streams
+            .iter()
+            .filter(|(_, each)| each.machine == machine && !each.running && each.is_woken());
+        woken
+            .map(|(number, _)| *number)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|number| self.run_stream(number));
     }
 
     pub(super) fn pump(&mut self, number: usize) -> Verdict {
         let now = self.stamp();
-        let Some(stream) = self.streams.get_mut(&number) else { return Ok(()) };
+        let Some(stream) = self.streams.get_mut(&number) else {
+            return Ok(());
+        };
         let machine = stream.machine;
-        let Some(process) = &self.machines[machine].process else { return Ok(()) };
+        let Some(process) = &self.machines[machine].process else {
+            return Ok(());
+        };
         stream.running = false;
         if let Some(response) = stream.inner.next_response() {
             let response = response.decode();

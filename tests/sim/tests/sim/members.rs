@@ -40,7 +40,8 @@ fn a_killed_leader_is_replaced_in_one_term_and_without_an_election_timeout() {
             Settings { heartbeat: 100 * MILLISECOND, election: 1000 * MILLISECOND, ..Settings::calm(members) };
         let mut world = World::ready(seed, settings);
         let (leader, followers) = world.roles();
-        let (term, began) = (world.published(leader).unwrap().stats.term, world.now());
+        let term = world.published(leader).unwrap().stats.term;
+        let began = world.now();
         world.stop(leader, Stop::Kill);
         world.must(followers[0], put("key", "value"));
         assert!(world.now() - began < 200 * MILLISECOND, "seed {seed}");
@@ -76,11 +77,12 @@ fn a_restore_can_put_every_old_revision_out_of_reach_under_a_new_cluster_id() {
 
     let [(_, old_id), (cluster, cluster_id)] = ["old", "new"].map(|salt| founding([("m".into(), vec![])], salt));
     assert_ne!(old_id, cluster_id);
-    let (disk, options) = (Arc::new(SimDisk::new(0)), world.settings.options);
+    let disk = Arc::new(SimDisk::new(0));
+    let options = world.settings.options;
     let mut staging = Staging::new(disk.clone(), &options);
     staging.add_all(&mut SnapshotReader::new(&bytes[..]).unwrap()).unwrap();
-    let (identity, state) =
-        (Identity { cluster_id, ..Default::default() }, SavedState { cluster, ..Default::default() });
+    let identity = Identity { cluster_id, ..Default::default() };
+    let state = SavedState { cluster, ..Default::default() };
     keelson_member::create(staging, &identity, &state, (1000, 1000), false, 0).unwrap();
 
     let engine = Engine::open(disk, options).unwrap().unwrap().engine;

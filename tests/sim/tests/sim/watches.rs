@@ -119,11 +119,14 @@ fn the_previous_value_comes_with_live_and_past_events_while_it_is_retained() {
 #[test]
 fn a_write_wakes_only_its_watchers_and_permission_covers_the_whole_range() {
     let (mut world, only, _) = cluster(1);
-    let (hub, view) = (Arc::new(Hub::new(|| {})), world.published(only).unwrap().view.clone());
+    let hub = Arc::new(Hub::new(|| {}));
+    let view = world.published(only).unwrap().view.clone();
     let open = |key: &'static str, end: &'static str, allow: fn(Span<'_>) -> bool| {
         let request = create(pb::WatchCreateRequest { key: key.into(), range_end: end.into(), ..Default::default() });
         let mut stream = WatchStream::new(hub.clone(), usize::MAX);
-        let allow = |span: Span<'_>| if allow(span) { Ok(()) } else { Err(Error::PermissionDenied) };
+        let allow = |span: Span<'_>| {
+            if allow(span) { Ok(()) } else { Err(Error::PermissionDenied) }
+        };
         stream.handle(pb::WatchRequest { request_union: Some(request) }, &view, allow);
         (!stream.next_response().unwrap().head.canceled).then_some(stream)
     };

@@ -12,7 +12,8 @@ fn a_lone_member_acknowledges_only_what_it_has_synced() {
     let (mut world, only, _) = cluster(1);
     for round in 0..10 {
         world.stick_disk(only, FOREVER);
-        let (before, call) = (world.revision(only), world.begin(only, put("key", round.to_string())));
+        let before = world.revision(only);
+        let call = world.begin(only, put("key", round.to_string()));
         world.pass(SECOND / 2);
         assert!(world.is_open(call) && world.revision(only) == before);
         world.stick_disk(only, 0);
@@ -106,6 +107,9 @@ fn entries_per_sync_rise_with_load_on_every_member() {
     };
     let [light, medium, heavy] = [5000, 150, 15].map(&mut entries_per_sync);
     for at in 0..3 {
-        assert!(light[at] <= 1.0 && medium[at] > 2.0 && heavy[at] > 4.0 * medium[at], "{light:?} {medium:?} {heavy:?}");
+        assert!(
+            light[at] <= 1.0 && medium[at] > 2.0 && heavy[at] > 4.0 * medium[at],
+            "{light:?} {medium:?} {heavy:?}"
+        );
     }
 }

@@ -169,7 +169,11 @@ fn new_password(name: &str, interactive: bool) -> Result<String> {
     } else {
         super::input().lines().next().transpose()?.unwrap_or_default()
     };
-    if password.is_empty() { fail(BAD_ARGUMENTS, "empty password") } else { Ok(password) }
+    if password.is_empty() {
+        fail(BAD_ARGUMENTS, "empty password")
+    } else {
+        Ok(password)
+    }
 }
 
 #[derive(Subcommand)]
@@ -224,7 +228,11 @@ impl Role {
             }
             Self::RevokePermission { name: role, keys } => {
                 let (key, range_end) = keys.range()?;
-                let kind = if range_end.is_empty() { "Permission of key " } else { "Permission of range " };
+                let kind = if range_end.is_empty() {
+                    "Permission of key "
+                } else {
+                    "Permission of range "
+                };
                 let from = format!(" is revoked from role {role}");
                 let done = [kind.as_bytes(), &describe_range(&keys.key, &range_end), from.as_bytes()].concat();
                 let request = pb::AuthRoleRevokePermissionRequest { role, key, range_end };

@@ -73,7 +73,10 @@ pub struct Largest {
 /// The first rows of `du` without arguments.
 pub async fn largest(store: &Store, rows: usize) -> Result<Largest> {
     let (mut tally, revision, _) = store.patiently(count(store, Bytes::new(), 2)).await?;
-    let prefixes = tally.keep_largest(rows).into_iter().map(|(label, usage)| (output::printable(&label, &[]), usage));
+    let prefixes = tally
+        .keep_largest(rows)
+        .into_iter()
+        .map(|(label, usage)| (output::printable(&label, &[]), usage));
     Ok(Largest { revision, prefixes: prefixes.collect(), total: tally.total })
 }
 
@@ -98,7 +101,9 @@ async fn count_live(store: &Store, (key, range_end): (Bytes, Bytes), tally: &mut
         }
         for batch in keys.kvs.chunks(VALUES_PER_READ) {
             page.key = [&batch[batch.len() - 1].key[..], b"\0"].concat().into();
-            let (key, range_end, revision) = (batch[0].key.clone(), page.key.clone(), page.revision);
+            let key = batch[0].key.clone();
+            let range_end = page.key.clone();
+            let revision = page.revision;
             let values = pb::RangeRequest { key, range_end, revision, ..Default::default() };
             for kv in store.client.call(&methods::RANGE, values).await?.kvs {
                 tally.add(&kv.key, Usage { keys: 1, live_bytes: size(&kv), ..Default::default() });
@@ -167,7 +172,8 @@ impl Usage {
     }
 
     fn cells(self, label: &str) -> Vec<String> {
-        let (live, history) = (output::size(self.live_bytes), output::size(self.history_bytes));
+        let live = output::size(self.live_bytes);
+        let history = output::size(self.history_bytes);
         vec![label.into(), self.keys.to_string(), live, self.old_revisions.to_string(), history]
     }
 }

@@ -58,7 +58,8 @@ impl Endpoint {
             }
             Verb::Hashkv { rev: revision } => {
                 let ask = async |endpoint| {
-                    let (member, request) = (store.at(endpoint)?, pb::HashKvRequest { revision });
+                    let member = store.at(endpoint)?;
+                    let request = pb::HashKvRequest { revision };
                     member.patiently(async { Ok(member.client.call(&methods::HASH_KV, request).await?) }).await
                 };
                 let answers = join_all(endpoints.iter().map(String::as_str).map(ask)).await;
@@ -77,7 +78,8 @@ fn report<T: Json>(
     cells: impl Fn(&T) -> Vec<String>,
     out: Output,
 ) -> Result {
-    let (mut json, mut rows) = (Vec::new(), Vec::new());
+    let mut json = Vec::new();
+    let mut rows = Vec::new();
     for (endpoint, answer) in endpoints.iter().zip(answers) {
         match answer {
             Ok(answer) => {
@@ -115,7 +117,8 @@ async fn health(endpoints: &[String], store: &Store, out: Output) -> Result {
         (error, format!("{:?}", started.elapsed()))
     };
     let answers = join_all(endpoints.iter().map(timed)).await;
-    let (mut json, mut rows) = (Vec::new(), Vec::new());
+    let mut json = Vec::new();
+    let mut rows = Vec::new();
     for (endpoint, (error, took)) in endpoints.iter().zip(&answers) {
         match (out.format, error) {
             (Format::Simple, None) => {
@@ -127,18 +130,26 @@ async fn health(endpoints: &[String], store: &Store, out: Output) -> Result {
             _ => {
                 let object = Object::default().field("endpoint", endpoint).field("health", &error.is_none());
                 json.push(object.field("took", took).unless_zero("error", error));
-                let (health, error) = (error.is_none().to_string(), error.clone().unwrap_or_default());
+                let health = error.is_none().to_string();
+                let error = error.clone().unwrap_or_default();
                 rows.push(vec![endpoint.clone(), health, took.clone(), error]);
             }
         }
     }
     out.rows(&json, &["endpoint", "health", "took", "error"], &rows)?;
-    if answers.iter().any(|(error, _)| error.is_some()) { fail(FAILED, "unhealthy cluster") } else { Ok(()) }
+    if answers.iter().any(|(error, _)| error.is_some()) {
+        fail(FAILED, "unhealthy cluster")
+    } else {
+        Ok(())
+    }
 }
 
 async fn check(endpoint: &str, store: &Store) -> Result {
     let member = store.at(endpoint)?;
-    match member.call(&methods::RANGE, pb::RangeRequest { key: "health".into(), ..Default::default() }).await {
+    match member
+        .call(&methods::RANGE, pb::RangeRequest { key: "health".into(), ..Default::default() })
+        .await
+    {
         // A refusal has been through the quorum too.
         Err(failure) if !failure.is(&Error::PermissionDenied) => return Err(failure),
         _ => {}
@@ -146,5 +157,9 @@ async fn check(endpoint: &str, store: &Store) -> Result {
     let alarms = member.call(&methods::ALARM, pb::AlarmRequest::default()).await;
     let alarms = alarms.map_err(|failure| failure.context("Unable to fetch the alarm list"))?.alarms;
     let names: String = alarms.iter().map(|alarm| format!("{} ", alarm.alarm().as_str_name())).collect();
-    if alarms.is_empty() { Ok(()) } else { fail(FAILED, format!("Active Alarm(s): {names}")) }
+    if alarms.is_empty() {
+        Ok(())
+    } else {
+        fail(FAILED, format!("Active Alarm(s): {names}"))
+    }
 }

@@ -25,7 +25,8 @@ impl History {
             let Some(kv) = &event.kv else { return Ok(()) };
             let kind = event.r#type().as_str_name();
             if out.format == Format::Table {
-                let (lease, size) = (format!("{:x}", kv.lease), kv.value.len().to_string());
+                let lease = format!("{:x}", kv.lease);
+                let size = kv.value.len().to_string();
                 rows.push(vec![kv.mod_revision.to_string(), kind.into(), kv.version.to_string(), lease, size]);
                 return Ok(());
             }

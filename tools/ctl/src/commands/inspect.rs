@@ -22,11 +22,15 @@ impl Inspect {
         let spinner = Progress::Waiting.start("Checking");
         let Inspected { files, identity, state } =
             keelson_backup::inspect(&crate::up::store_directory(&self.directory))?;
-        let (view, applied) = (&files.view, files.applied.index);
-        let (revision, hash) = (view.revision(), view.hash(view.revision()));
+        let view = &files.view;
+        let applied = files.applied.index;
+        let revision = view.revision();
+        let hash = view.hash(view.revision());
         let keys = view.versions().filter(|version| version.is_current()).count() as u64;
-        let (versions, leases) = (view.versions().count() as u64, state.leases.len() as u64);
-        let (later, committed) = (files.last.index.saturating_sub(applied), files.hard.commit.saturating_sub(applied));
+        let versions = view.versions().count() as u64;
+        let leases = state.leases.len() as u64;
+        let later = files.last.index.saturating_sub(applied);
+        let committed = files.hard.commit.saturating_sub(applied);
         let members: Vec<pb::Member> = state.cluster.members.values().map(Into::into).collect();
         drop(spinner);
 

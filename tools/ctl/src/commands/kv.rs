@@ -155,7 +155,11 @@ impl Get {
                 lines.text(response.count.to_string());
             }
             for kv in &response.kvs {
-                if self.print_value_only { lines.value(&kv.value) } else { lines.key_value(kv) }
+                if self.print_value_only {
+                    lines.value(&kv.value)
+                } else {
+                    lines.key_value(kv)
+                }
             }
         })
     }

@@ -153,7 +153,9 @@ impl Renewer {
 }
 
 fn describe(lease: &pb::LeaseTimeToLiveResponse, keys: bool) -> Vec<u8> {
-    let (id, granted, left) = (hex(lease.id), lease.granted_ttl, lease.ttl);
+    let id = hex(lease.id);
+    let granted = lease.granted_ttl;
+    let left = lease.ttl;
     if (granted, left) == (0, -1) {
         return format!("lease {id} already expired").into();
     }
@@ -166,7 +168,11 @@ fn describe(lease: &pb::LeaseTimeToLiveResponse, keys: bool) -> Vec<u8> {
 
 /// Signed, so that it reads back as the same id.
 fn hex(id: i64) -> String {
-    if id < 0 { format!("-{:015x}", id.unsigned_abs()) } else { format!("{id:016x}") }
+    if id < 0 {
+        format!("-{:015x}", id.unsigned_abs())
+    } else {
+        format!("{id:016x}")
+    }
 }
 
 #[cfg(test)]

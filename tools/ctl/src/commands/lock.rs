@@ -125,8 +125,9 @@ async fn contend(
 /// Gives this contender's key, read at a revision at which none was ahead of it.
 async fn wait_for_turn(store: &Store, name: &[u8], value: Bytes, lease: i64) -> Result<pb::RangeResponse> {
     let key = Bytes::from([name, format!("/{lease:x}").as_bytes()].concat());
-    let put =
-        store.call(&methods::PUT, pb::PutRequest { key: key.clone(), value, lease, ..Default::default() }).await?;
+    let put = store
+        .call(&methods::PUT, pb::PutRequest { key: key.clone(), value, lease, ..Default::default() })
+        .await?;
     let ahead = pb::RangeRequest {
         max_create_revision: store::revision(&put.header) - 1,
         ..first_contender(name, SortOrder::Descend)
@@ -160,7 +161,8 @@ async fn observe(store: &Store, name: &[u8], show: impl Fn(&pb::RangeResponse) -
         Result::Ok(store::revision(&found.header))
     };
     loop {
-        let (key, range_end) = (oldest.key.clone(), oldest.range_end.clone());
+        let key = oldest.key.clone();
+        let range_end = oldest.range_end.clone();
         let changes =
             pb::WatchCreateRequest { key, range_end, start_revision: look(0).await? + 1, ..Default::default() };
         let mut watcher = Watcher::start(store, changes).await?;
@@ -187,6 +189,7 @@ async fn next_events(watcher: &mut Watcher) -> Result<Option<Vec<mvcc::Event>>> 
 
 fn first_contender(name: &[u8], order: SortOrder) -> pb::RangeRequest {
     let (key, range_end) = kv::prefix_range([name, b"/"].concat().into());
-    let (sort_order, sort_target) = (order.into(), SortTarget::Create.into());
+    let sort_order = order.into();
+    let sort_target = SortTarget::Create.into();
     pb::RangeRequest { key, range_end, sort_order, sort_target, limit: 1, ..Default::default() }
 }

@@ -78,8 +78,11 @@ impl Alarm {
         }
         out.show(&response, |lines| {
             for alarm in &response.alarms {
-                let member =
-                    if alarm.member_id == 0 { String::new() } else { format!("memberID:{} ", alarm.member_id) };
+                let member = if alarm.member_id == 0 {
+                    String::new()
+                } else {
+                    format!("memberID:{} ", alarm.member_id)
+                };
                 lines.text(format!("{member}alarm:{} ", alarm.alarm().as_str_name()));
             }
         })

@@ -131,7 +131,9 @@ fn with_hex_ids(list: &pb::MemberListResponse) -> Object {
             .field("peerURLs", &json::or_null(&member.peer_ur_ls))
             .field("clientURLS", &json::or_null(&member.client_ur_ls))
     };
-    Object::default().field("header", &header).field("members", &list.members.iter().map(member).collect::<Vec<_>>())
+    Object::default()
+        .field("header", &header)
+        .field("members", &list.members.iter().map(member).collect::<Vec<_>>())
 }
 
 /// Only the leader can hand over, so it must be among the endpoints. Others may be down.

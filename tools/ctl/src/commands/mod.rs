@@ -129,7 +129,8 @@ pub async fn run(Cli { verb, globals }: Cli) -> Result {
 
 /// From this call on, SIGINT and SIGTERM complete the future instead of ending the process.
 fn interruption() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

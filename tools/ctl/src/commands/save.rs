@@ -36,8 +36,11 @@ async fn save(store: &Store, path: &Path, request: pb::SnapshotRequest) -> Resul
     let failed = |error| Failure::new(FAILED, format!("{}: {error}", path.display()));
     let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
     // Only its owner can read it, and it is removed if dropped.
-    let mut file =
-        tempfile::Builder::new().prefix(".keelctl-").suffix(".part").tempfile_in(directory).map_err(failed)?;
+    let mut file = tempfile::Builder::new()
+        .prefix(".keelctl-")
+        .suffix(".part")
+        .tempfile_in(directory)
+        .map_err(failed)?;
     let needs_confirmation = !request.allow_stale && !confirm_by_read(store).await?;
     let mut pieces = store.client.stream(&methods::SNAPSHOT, stream::iter([request])).await?;
     let mut check = TrailerCheck::new();
@@ -71,7 +74,10 @@ async fn confirm_by_read(store: &Store) -> Result<bool> {
 
 fn unconfirmed<T>(cause: &str) -> Result<T> {
     let advice = "use another member, or --allow-stale if the quorum is lost";
-    fail(FAILED, format!("the member cannot confirm that it has every acknowledged write ({cause}); {advice}"))
+    fail(
+        FAILED,
+        format!("the member cannot confirm that it has every acknowledged write ({cause}); {advice}"),
+    )
 }
 
 /// Checks that a stream is whole blocks of 512 bytes followed by their SHA-256.

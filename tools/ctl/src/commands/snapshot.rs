@@ -112,7 +112,14 @@ impl Verb {
 
 impl Source {
     fn open(&self) -> Result<Snapshot> {
-        open(&self.file, if self.skip_hash_check { HashCheck::Skip } else { HashCheck::Required })
+        open(
+            &self.file,
+            if self.skip_hash_check {
+                HashCheck::Skip
+            } else {
+                HashCheck::Required
+            },
+        )
     }
 }
 
@@ -140,7 +147,8 @@ impl Restore {
     }
 
     async fn run(self, out: Output) -> Result {
-        let (plan, directory) = (self.plan()?, self.data_dir.clone());
+        let plan = self.plan()?;
+        let directory = self.data_dir.clone();
         let restore = move |snapshot: &_, progress: &_| backup::restore(snapshot, &directory, &plan, progress);
         let Restored { cluster_id, member_id, revision } = work(self.source.open()?, "Restoring", 1, restore).await?;
         let directory = self.data_dir.display();
@@ -168,7 +176,8 @@ async fn work<T: Send + 'static>(
     passes: u64,
     job: impl FnOnce(&Snapshot, &backup::Progress) -> std::result::Result<T, backup::Error> + Send + 'static,
 ) -> Result<T> {
-    let (mut interruption, mut interrupted) = (pin!(super::interruption()?), false);
+    let mut interruption = pin!(super::interruption()?);
+    let mut interrupted = false;
     let bar = Progress::Bytes.start(title);
     bar.set_length(snapshot.size() * passes);
     let progress = Arc::new(backup::Progress::default());
@@ -194,7 +203,10 @@ fn print_status(Status { hash, revision, total_keys, total_size, version }: Stat
             format!("\"Hash\" : {hash}\n\"Revision\" : {revision}\n\"Keys\" : {total_keys}\n\"Size\" : {total_size}\n");
         return output::write(fields.as_bytes());
     }
-    let json = Object::default().field("hash", &hash).field("revision", &revision).field("totalKey", &total_keys);
+    let json = Object::default()
+        .field("hash", &hash)
+        .field("revision", &revision)
+        .field("totalKey", &total_keys);
     let json = json.field("totalSize", &total_size).unless_zero("version", &version);
     let row = vec![format!("{hash:x}"), revision.to_string(), total_keys.to_string(), output::size(total_size)];
     out.rows(&json, &["hash", "revision", "total keys", "total size"], &[row])

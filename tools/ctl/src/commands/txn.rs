@@ -101,7 +101,9 @@ fn comparison(line: &[u8]) -> Option<pb::Compare> {
         b"lease" => (CompareTarget::Lease, TargetUnion::Lease(number(16)?)),
         _ => return None,
     };
-    let (result, target, target_union) = (result.into(), target.into(), Some(operand));
+    let result = result.into();
+    let target = target.into();
+    let target_union = Some(operand);
     rest.is_empty().then(|| pb::Compare { result, target, key, target_union, ..Default::default() })
 }
 

@@ -57,7 +57,11 @@ enum Line {
 
 impl Watch {
     pub async fn run(self, store: &Store, out: Output) -> Result {
-        if self.interactive { interact(store, out).await } else { self.follow(store, out, &Notify::new()).await }
+        if self.interactive {
+            interact(store, out).await
+        } else {
+            self.follow(store, out, &Notify::new()).await
+        }
     }
 
     fn request(&self) -> Result<pb::WatchCreateRequest> {
@@ -93,7 +97,9 @@ impl Watch {
     }
 
     async fn react(&self, revision: i64, event: &mvcc::Event) -> Result {
-        let (Some((program, arguments)), Some(kv)) = (self.command.split_first(), &event.kv) else { return Ok(()) };
+        let (Some((program, arguments)), Some(kv)) = (self.command.split_first(), &event.kv) else {
+            return Ok(());
+        };
         let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::null()).envs([
             ("ETCD_WATCH_REVISION", revision.to_string()),
@@ -139,7 +145,9 @@ async fn interact(store: &Store, out: Output) -> Result {
                 _ => continue,
             },
         };
-        let Some(line) = line else { return fail(BAD_INPUT, "error reading watch request line: EOF") };
+        let Some(line) = line else {
+            return fail(BAD_INPUT, "error reading watch request line: EOF");
+        };
         let Some(words) = quoting::words(&line?) else {
             output::warn("Invalid command: a quote or an escape is malformed");
             continue;

@@ -106,7 +106,11 @@ impl Lines {
     }
 
     pub fn encode<'a>(&self, data: &'a [u8]) -> Cow<'a, [u8]> {
-        if self.output.hex { quoting::hex(data).into_bytes().into() } else { data.into() }
+        if self.output.hex {
+            quoting::hex(data).into_bytes().into()
+        } else {
+            data.into()
+        }
     }
 
     fn push(&mut self, line: &[u8], allowed: &[char]) {

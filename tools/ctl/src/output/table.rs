@@ -10,7 +10,10 @@ pub fn draw(titles: &[&str], rows: &[Vec<String>]) -> String {
         .map(|(column, title)| rows.iter().map(|row| row[column].width()).fold(title.width(), usize::max))
         .collect();
     let rule = |left, joint, right| {
-        format!("{left}{}{right}\n", widths.iter().map(|width| "─".repeat(width + 2)).collect::<Vec<_>>().join(joint))
+        format!(
+            "{left}{}{right}\n",
+            widths.iter().map(|width| "─".repeat(width + 2)).collect::<Vec<_>>().join(joint)
+        )
     };
     let line = |cells: &[String], centred: bool| {
         let pad = |(cell, width): (&String, &usize)| {

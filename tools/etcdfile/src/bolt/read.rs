@@ -213,7 +213,8 @@ struct Node {
 
 impl Node {
     fn new(page: u64, head: Vec<u8>, size: u64) -> Result<Self> {
-        let (kind, count) = (number::<2>(&head, 8) as u16, number::<2>(&head, 10));
+        let kind = number::<2>(&head, 8) as u16;
+        let count = number::<2>(&head, 10);
         if kind != LEAF && (kind != BRANCH || count == 0) {
             return Err(damaged(page, "is neither a branch nor a leaf"));
         }

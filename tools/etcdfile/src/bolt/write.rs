@@ -30,7 +30,8 @@ impl Pages {
     }
 
     fn append(&mut self, mut node: Vec<u8>) -> Result<u64> {
-        let (page, span) = (self.count, node.len().div_ceil(PAGE_BYTES));
+        let page = self.count;
+        let span = node.len().div_ceil(PAGE_BYTES);
         node[..8].copy_from_slice(&page.to_le_bytes());
         node[12..16].copy_from_slice(&(span as u32 - 1).to_le_bytes());
         self.output.write_all(&node)?;
@@ -150,7 +151,11 @@ impl Tree {
         }
         self.levels[level].push((key, page));
         // Two stay behind: bbolt panics on deleting below a branch that has one child.
-        if self.levels[level].len() == FANOUT + 2 { self.write_branch(pages, level, FANOUT) } else { Ok(()) }
+        if self.levels[level].len() == FANOUT + 2 {
+            self.write_branch(pages, level, FANOUT)
+        } else {
+            Ok(())
+        }
     }
 }
 

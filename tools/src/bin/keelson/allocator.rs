@@ -16,10 +16,17 @@ pub struct Allocator;
 // SAFETY: mimalloc gives null, or a block of the size and alignment asked for, which any thread may resize or free.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let (size, align) = (layout.size(), layout.align());
+        let size = layout.size();
+        let align = layout.align();
         // SAFETY: a layout's alignment is a power of two.
-        unsafe { if align <= PLAIN_ALIGNMENT { mi::mi_malloc(size) } else { mi::mi_malloc_aligned(size, align) } }
-            .cast()
+        unsafe {
+            if align <= PLAIN_ALIGNMENT {
+                mi::mi_malloc(size)
+            } else {
+                mi::mi_malloc_aligned(size, align)
+            }
+        }
+        .cast()
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {

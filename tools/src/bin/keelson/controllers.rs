@@ -24,7 +24,11 @@ pub fn command() -> Command {
 pub async fn run(matches: &ArgMatches) -> Result<()> {
     crate::logging::start("info", false, &[])?;
     let flags = Flags::from_arg_matches(matches)?;
-    let key = flags.service_account_private_key_file.as_deref().map(keelson_auth::authn::Signer::read).transpose();
+    let key = flags
+        .service_account_private_key_file
+        .as_deref()
+        .map(keelson_auth::authn::Signer::read)
+        .transpose();
     let key = key.map_err(|cause| anyhow!("cannot use --service-account-private-key-file: {cause}"))?;
     let signer =
         key.map(|key| -> Signer { Arc::new(move |claims| key.sign(claims).ok_or("cannot sign a token".into())) });

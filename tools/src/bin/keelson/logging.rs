@@ -14,7 +14,11 @@ pub fn start(level: &str, json: bool, outputs: &[String]) -> Result<()> {
     let writer = writers.into_iter().reduce(|all, next| BoxMakeWriter::new(all.and(next)));
     let lines = tracing_subscriber::fmt::layer().with_target(false);
     let lines = lines.with_writer(writer.unwrap_or_else(|| BoxMakeWriter::new(std::io::stderr)));
-    let lines = if json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
+    let lines = if json {
+        lines.json().flatten_event(true).boxed()
+    } else {
+        lines.boxed()
+    };
     // Only our own lines: at the debug level, h2 would print headers, and tokens with them.
     let ours = Targets::new().with_target("keelson", level.parse::<LevelFilter>()?);
     Ok(tracing_subscriber::registry().with(lines).with(ours).try_init()?)

@@ -49,7 +49,9 @@ fn arguments(command: &Command) -> Vec<OsString> {
         Some("kube-apiserver") => arguments.insert(1, "apiserver".into()),
         _ => {}
     }
-    let Some(subcommand) = arguments.get(1).and_then(|name| command.find_subcommand(name)) else { return arguments };
+    let Some(subcommand) = arguments.get(1).and_then(|name| command.find_subcommand(name)) else {
+        return arguments;
+    };
     match subcommand.get_name() {
         "store" => arguments.into_iter().map(keelson_settings::with_two_dashes).collect(),
         "apiserver" | "controllers" => command_line::normalise(subcommand, arguments),
@@ -94,7 +96,8 @@ fn run(mut runtime: Builder, work: impl Future<Output = Result<()>>) -> Result<(
 }
 
 fn completion(matches: &ArgMatches) -> Result<()> {
-    let (shell, mut script) = (*matches.get_one::<Shell>("shell").expect("the shell is required"), Vec::new());
+    let shell = *matches.get_one::<Shell>("shell").expect("the shell is required");
+    let mut script = Vec::new();
     clap_complete::generate(shell, &mut command(), "keelson", &mut script);
     Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
 }
@@ -120,8 +123,10 @@ async fn store(matches: &ArgMatches) -> Result<()> {
 
 async fn apiserver(matches: &ArgMatches) -> Result<()> {
     logging::start("info", false, &[])?;
-    Ok(keelson_apiserver::run(keelson_apiserver::Flags::from_arg_matches(matches)?, report_ready, stop_signal()?)
-        .await?)
+    Ok(
+        keelson_apiserver::run(keelson_apiserver::Flags::from_arg_matches(matches)?, report_ready, stop_signal()?)
+            .await?,
+    )
 }
 
 /// A clean stop waits for the disk, which may be stuck. The log has everything, so a second signal may cut it short.
@@ -135,7 +140,8 @@ async fn stop_unless_signalled(store: Store) -> Result<()> {
 
 /// Completes at Ctrl-C or SIGTERM, even one that comes before it is polled.
 fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

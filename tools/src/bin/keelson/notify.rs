@@ -5,7 +5,9 @@ use std::io;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 pub fn report_ready() {
-    let Some(socket) = std::env::var_os("NOTIFY_SOCKET").filter(|socket| !socket.is_empty()) else { return };
+    let Some(socket) = std::env::var_os("NOTIFY_SOCKET").filter(|socket| !socket.is_empty()) else {
+        return;
+    };
     let send = || UnixDatagram::unbound()?.send_to_addr(b"READY=1\n", &address(&socket)?);
     if let Err(error) = send() {
         tracing::warn!(%error, "cannot tell the service manager that this is ready");

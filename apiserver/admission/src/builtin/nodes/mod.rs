@@ -30,7 +30,8 @@ const KUBELET_LABELS: [&str; 10] = [
 ];
 
 pub async fn restrict(node: &str, attempt: &Attempt<'_>, object: &Value) -> Result<()> {
-    let (old, name) = (attempt.old.unwrap_or(&Value::Null), attempt.name);
+    let old = attempt.old.unwrap_or(&Value::Null);
+    let name = attempt.name;
     let ruling = match (attempt.resource.group(), attempt.resource.names.plural.as_str(), attempt.operation) {
         _ if node.is_empty() => Err(format!("could not determine node from user {:?}", attempt.caller.user.name)),
         ("", "pods", _) => pods::restrict(node, attempt, object).await?,
@@ -70,7 +71,8 @@ fn own_node(node: &str, object: &Value, stored: Option<&Value>) -> Ruling {
     let (labels, old_labels) = (&object["metadata"]["labels"], &old["metadata"]["labels"]);
     let keys = labels.entries().chain(old_labels.entries()).map(|each| each.0.as_str());
     let changed: BTreeSet<_> = keys.filter(|key| labels[key] != old_labels[key] && is_reserved(key)).collect();
-    let (changed, source) = (Vec::from_iter(changed).join(", "), &object["spec"]["configSource"]);
+    let changed = Vec::from_iter(changed).join(", ");
+    let source = &object["spec"]["configSource"];
     let same_source = source.is_null() || *source == old["spec"]["configSource"];
     let forbid = |holds: bool, what: &str| require(holds, format!("node {node:?} is not allowed to {what}"));
     if stored.is_none() {

@@ -19,15 +19,21 @@ const MIGRATED: [(&str, &str); 7] = [
 ];
 
 pub async fn restrict(node: &str, attempt: &Attempt<'_>, request: &Value) -> Result<Ruling> {
-    let (bound, audiences) = (&request["spec"]["boundObjectRef"], request["spec"]["audiences"].items());
-    let (name, uid) = (bound["name"].text(), bound["uid"].text());
+    let bound = &request["spec"]["boundObjectRef"];
+    let audiences = request["spec"]["audiences"].items();
+    let name = bound["name"].text();
+    let uid = bound["uid"].text();
     if bound["apiVersion"] != "v1" || bound["kind"] != "Pod" || name.is_empty() {
         return Ok(Err("node requested token not bound to a pod".into()));
     } else if uid.is_empty() {
         return Ok(Err("node requested token with a pod binding without a uid".into()));
     }
-    let pod = stored(attempt.registry, "v1", "pods")?.get(attempt.namespace, name, Version::Latest).await?.object()?;
-    let (actual, audience) = (pod["metadata"]["uid"].text(), audiences.first().map_or("", Fields::text));
+    let pod = stored(attempt.registry, "v1", "pods")?
+        .get(attempt.namespace, name, Version::Latest)
+        .await?
+        .object()?;
+    let actual = pod["metadata"]["uid"].text();
+    let audience = audiences.first().map_or("", Fields::text);
     Ok(if uid != actual {
         Err(format!(
             "the UID in the bound object reference ({uid}) does not match the UID in record. The object \
@@ -38,7 +44,8 @@ pub async fn restrict(node: &str, attempt: &Attempt<'_>, request: &Value) -> Res
     } else if audiences.len() > 1 {
         Err("node may only request 0 or 1 audiences".into())
     } else {
-        let (verb, Attempt { namespace, name, .. }) = ("request-serviceaccounts-token-audience", *attempt);
+        let verb = "request-serviceaccounts-token-audience";
+        let Attempt { namespace, name, .. } = *attempt;
         let access = Access { verb, version: "v1", resource: audience, namespace, name, ..Access::default() };
         let allowed = asks_for(attempt, &pod, audience).await? || may(attempt, access).await;
         let user = &attempt.caller.user.name;

@@ -241,7 +241,8 @@ fn host_paths(pod: &Pod) -> Option<Violation> {
 }
 
 fn volume_types(pod: &Pod) -> Option<Violation> {
-    let (mut names, mut types) = (Vec::new(), BTreeSet::new());
+    let mut names = Vec::new();
+    let mut types = BTreeSet::new();
     for volume in pod.spec["volumes"].items() {
         let source = volume.entries().map(|each| each.0.as_str()).find(|key| *key != "name").unwrap_or("unknown");
         if !SAFE_VOLUMES.split(' ').any(|safe| safe == source) {
@@ -258,7 +259,11 @@ fn volume_types(pod: &Pod) -> Option<Violation> {
 
 fn host_ports(pod: &Pod) -> Option<Violation> {
     fn bound(container: &Value) -> impl Iterator<Item = i64> {
-        container["ports"].items().iter().map(|port| port["hostPort"].number()).filter(|port| *port != 0)
+        container["ports"]
+            .items()
+            .iter()
+            .map(|port| port["hostPort"].number())
+            .filter(|port| *port != 0)
     }
     let names = pod.find(|container| bound(container).map(|_| "")).containers;
     names.first()?;
@@ -293,12 +298,21 @@ fn selinux(pod: &Pod) -> Option<Violation> {
     let offends = |it: &Value| is_odd(&it["seLinuxOptions"]["type"].text()) || sets(it, "user") || sets(it, "role");
     let who = pod.anywhere(offends).who()?;
     let types = Vec::from_iter(
-        pod.find_anywhere(|context| Some(context["seLinuxOptions"]["type"].text()).filter(is_odd)).values,
+        pod.find_anywhere(|context| Some(context["seLinuxOptions"]["type"].text()).filter(is_odd))
+            .values,
     );
-    let set = ["user", "role"].into_iter().filter(|key| pod.anywhere(|context| sets(context, key)).who().is_some());
-    let faults =
-        types.first().map(|_| named("type", &types)).into_iter().chain(set.map(|key| format!("{key} may not be set")));
-    violation("seLinuxOptions", format!("{who} set forbidden securityContext.seLinuxOptions: {}", joined(faults, "; ")))
+    let set = ["user", "role"]
+        .into_iter()
+        .filter(|key| pod.anywhere(|context| sets(context, key)).who().is_some());
+    let faults = types
+        .first()
+        .map(|_| named("type", &types))
+        .into_iter()
+        .chain(set.map(|key| format!("{key} may not be set")));
+    violation(
+        "seLinuxOptions",
+        format!("{who} set forbidden securityContext.seLinuxOptions: {}", joined(faults, "; ")),
+    )
 }
 
 fn seccomp_annotations(pod: &Pod) -> Option<Violation> {
@@ -311,7 +325,10 @@ fn seccomp_annotations(pod: &Pod) -> Option<Violation> {
     });
     let loose: BTreeSet<_> = loose.collect();
     loose.first()?;
-    violation("seccompProfile", format!("forbidden {} {}", plural("annotation", loose.len()), joined(&loose, ", ")))
+    violation(
+        "seccompProfile",
+        format!("forbidden {} {}", plural("annotation", loose.len()), joined(&loose, ", ")),
+    )
 }
 
 fn unconfined(pod: &Pod) -> Option<Violation> {

@@ -75,7 +75,9 @@ impl PodSecurity {
     }
 
     async fn judge_pod(&self, attempt: &Attempt<'_>, pod: &Value, live: bool) -> Result<()> {
-        let Some(Policy([enforce, audit, warn])) = self.policy(attempt, live).await? else { return Ok(()) };
+        let Some(Policy([enforce, audit, warn])) = self.policy(attempt, live).await? else {
+            return Ok(());
+        };
         let open = [enforce, audit, warn].iter().all(|standard| standard.binding().is_none());
         if !open && (attempt.old.is_some_and(|old| same_images(pod, old)) || self.exempts_class(attempt, pod)) {
             return Ok(());
@@ -117,7 +119,8 @@ impl PodSecurity {
             let ignored: Vec<_> =
                 labelled.filter_map(|mode| Some(format!("{}={}", MODES[mode], bindings[mode]?))).collect();
             if !ignored.is_empty() && bindings != self.defaults.0.map(Standard::binding) {
-                let (name, ignored) = (attempt.name, ignored.join(", "));
+                let name = attempt.name;
+                let ignored = ignored.join(", ");
                 let text = format!(
                     "namespace {name:?} is exempt from Pod Security, and the policy ({ignored}) will be ignored"
                 );
@@ -223,8 +226,10 @@ fn same_images(pod: &Value, old: &Value) -> bool {
 }
 
 fn describe(standard: Standard, pod: &Value) -> Option<String> {
-    let found: Vec<_> =
-        violations(standard, pod).iter().map(|each| format!("{} ({})", each.reason, each.detail)).collect();
+    let found: Vec<_> = violations(standard, pod)
+        .iter()
+        .map(|each| format!("{} ({})", each.reason, each.detail))
+        .collect();
     found.first().map(|_| format!("PodSecurity \"{standard}\": {}", found.join(", ")))
 }
 

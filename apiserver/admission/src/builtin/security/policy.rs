@@ -99,6 +99,8 @@ fn level(text: &str) -> Option<Level> {
 }
 
 fn minor(text: &str) -> Option<u64> {
-    let Some(digits) = text.strip_prefix("v1.") else { return (text == "latest").then_some(LATEST) };
+    let Some(digits) = text.strip_prefix("v1.") else {
+        return (text == "latest").then_some(LATEST);
+    };
     digits.parse().ok().filter(|minor: &u64| minor.to_string() == digits)
 }

@@ -11,7 +11,9 @@ use crate::dynamic::GROUP;
 
 /// For a write that gives a policy its `paramKind`, or a binding its `paramRef` or another policy.
 pub async fn check_access(attempt: &Attempt<'_>, object: &Value) -> Result<()> {
-    let (names, spec, user) = (&attempt.resource.names, &object["spec"], &attempt.caller.user);
+    let names = &attempt.resource.names;
+    let spec = &object["spec"];
+    let user = &attempt.caller.user;
     if names.group() != GROUP || user.is_in(MASTERS) {
         return Ok(());
     }
@@ -40,7 +42,9 @@ pub async fn check_access(attempt: &Attempt<'_>, object: &Value) -> Result<()> {
 
     let mut causes = Causes::default();
     if !matches!(attempt.registry.authorize(user, &access).await, Verdict::Allow(_)) {
-        let (name, verb, resource) = (&user.name, access.verb, access.resource);
+        let name = &user.name;
+        let verb = access.verb;
+        let resource = access.resource;
         let why = format!("user {name:?} does not have {verb:?} permission on the {resource:?} that {field} names");
         causes.forbidden(format!("spec.{field}"), &why);
     }

@@ -125,7 +125,8 @@ impl Bound {
         object: &Value,
         objections: &mut Vec<Objection<'a>>,
     ) -> Vec<Run<'a>> {
-        let (policy, mut runs) = (&*self.policy, Vec::new());
+        let policy = &*self.policy;
+        let mut runs = Vec::new();
         let mut fail = |binding: Option<&'a Binding>, why: String| {
             let message =
                 format!("failed to configure {}: {why}", if binding.is_some() { "binding" } else { "policy" });
@@ -136,7 +137,9 @@ impl Bound {
             Ok(Some(version)) => (version, parameters::source(request.attempt.registry, &policy.spec()["paramKind"])),
             Err(status) => (Version::Requested, Err(status.message)),
         };
-        let Ok(source) = source.map_err(|why| fail(None, why)) else { return runs };
+        let Ok(source) = source.map_err(|why| fail(None, why)) else {
+            return runs;
+        };
         for binding in &self.bindings {
             let found = match binding.criteria.select(request, object).await {
                 Ok(None) => continue,

@@ -24,7 +24,9 @@ pub async fn mutate(
     object: &mut Value,
     turns: &mut Turns<RunKey>,
 ) -> Result<()> {
-    let (mut runs, mut objections, mut mutated) = (Vec::new(), Vec::new(), false);
+    let mut runs = Vec::new();
+    let mut objections = Vec::new();
+    let mut mutated = false;
     if is_exempt(request.attempt) {
         return Ok(());
     }
@@ -37,7 +39,9 @@ pub async fn mutate(
         if !turns.is_due(&key) {
             continue;
         }
-        let Some(report) = Box::pin(carry_out(request, run, object)).await? else { continue };
+        let Some(report) = Box::pin(carry_out(request, run, object)).await? else {
+            continue;
+        };
         if run.policy.fails_closed() {
             objections.extend(report.failures.into_iter().map(|why| run.objection(why, "Invalid")));
         }
@@ -67,7 +71,9 @@ struct Report {
 
 /// `None` if a match condition is false. `Err` refuses the write whatever the failure policy is.
 async fn carry_out(request: &Request<'_>, run: &Run<'_>, object: &mut Value) -> Result<Option<Report>> {
-    let (compiled, parameters, mut report) = (run.policy.compiled(), run.parameters(), Report::default());
+    let compiled = run.policy.compiled();
+    let parameters = run.parameters();
+    let mut report = Report::default();
     let namespace = request.namespace().await?.unwrap_or(&Value::Null);
     let met = match request.view(object, &run.version).await {
         Ok(view) => Inputs { request, view: &view, parameters, namespace }.meet(&compiled.conditions).await,
@@ -79,10 +85,19 @@ async fn carry_out(request: &Request<'_>, run: &Run<'_>, object: &mut Value) -> 
         Err(why) => return Ok(Some(Report { failures: vec![why], ..report })),
     }
     for expression in &compiled.mutations {
-        let (view, mut budget) = (request.view(object, &run.version).await?, REQUEST_BUDGET);
-        let made = Inputs { request, view: &view, parameters, namespace }.evaluate_one(expression, &mut budget).await;
+        let view = request.view(object, &run.version).await?;
+        let mut budget = REQUEST_BUDGET;
+        let made = Inputs { request, view: &view, parameters, namespace }
+            .evaluate_one(expression, &mut budget)
+            .await;
         let is_patch = made.as_ref().is_ok_and(Value::is_array);
-        let edited = made.and_then(|made| if is_patch { patched(&view, made) } else { merged(request, &view, made) });
+        let edited = made.and_then(|made| {
+            if is_patch {
+                patched(&view, made)
+            } else {
+                merged(request, &view, made)
+            }
+        });
         // A patch may not add a field that a built-in kind lacks. A custom kind's schema prunes it.
         let built_in = request.attempt.kind.built_in_schema().is_some();
         let strictness = if built_in { Strictness::Strict } else { Strictness::Ignore };
@@ -108,7 +123,8 @@ fn patched(view: &View, steps: Value) -> Evaluated {
 }
 
 fn merged(request: &Request, view: &View, mut configuration: Value) -> Evaluated {
-    let (kind, requested) = (request.attempt.kind, request.requested_resource());
+    let kind = request.attempt.kind;
+    let requested = request.requested_resource();
     let own = requested.as_deref().filter(|own| own.kind.names.plural == kind.names.plural);
     let unstored;
     let shape = match (request.converted_by(&view.version).or(own), kind.built_in_schema()) {
@@ -135,7 +151,9 @@ fn refusal(attempt: &Attempt, first: &Objection, all: &[Objection]) -> Status {
         (policy, None) => format!("policy {policy:?} denied request: {message}"),
     };
     let mut status = Status::new(StatusCode::FORBIDDEN, text(first)).about(attempt.resource.by_resource(attempt.name));
-    status.details.set("causes", all.iter().map(|each| json!({"message": text(each)})).collect::<Value>());
+    status
+        .details
+        .set("causes", all.iter().map(|each| json!({"message": text(each)})).collect::<Value>());
     if !first.reason.is_empty() {
         status.reason = first.reason.to_owned().into();
     }

@@ -12,9 +12,12 @@ pub fn source(registry: &Registry, kind: &Value) -> Result<Option<Arc<Resource>>
     if kind.is_null() {
         return Ok(None);
     }
-    let (api_version, name, served) = (kind["apiVersion"].text(), kind["kind"].text(), registry.served());
-    let found =
-        served.resources().find(|each| each.kind.names.kind == name && each.kind.names.api_version == api_version);
+    let api_version = kind["apiVersion"].text();
+    let name = kind["kind"].text();
+    let served = registry.served();
+    let found = served
+        .resources()
+        .find(|each| each.kind.names.kind == name && each.kind.names.api_version == api_version);
     let group = if api_version.contains('/') { "" } else { "/" };
     let missing = || format!("failed to find resource referenced by paramKind: '{group}{api_version}, Kind={name}'");
     found.cloned().map(Some).ok_or_else(missing)
@@ -26,7 +29,9 @@ pub async fn find(
     reference: &Value,
     namespace: &str,
 ) -> Result<Vec<Option<Arc<Entry>>>, String> {
-    let Some(resource) = source.filter(|_| !reference.is_null()) else { return Ok(vec![None]) };
+    let Some(resource) = source.filter(|_| !reference.is_null()) else {
+        return Ok(vec![None]);
+    };
     let namespace = match (resource.kind.names.namespaced, reference["namespace"].text()) {
         (false, "") => "",
         (false, _) => return Err("paramRef.namespace must not be provided for a cluster-scoped `paramKind`".into()),
@@ -45,7 +50,12 @@ pub async fn find(
             let all = resource.all_cached(namespace).map_err(|status| status.message)?.into_iter();
             all.filter(|entry| selector.matches(|key| entry.label(key))).map(Some).collect()
         }
-        name => resource.cached(namespace, name).map_err(|status| status.message)?.into_iter().map(Some).collect(),
+        name => resource
+            .cached(namespace, name)
+            .map_err(|status| status.message)?
+            .into_iter()
+            .map(Some)
+            .collect(),
     };
     if found.is_empty() && reference["parameterNotFoundAction"] == "Deny" {
         return Err("no params found for policy binding with `Deny` parameterNotFoundAction".into());

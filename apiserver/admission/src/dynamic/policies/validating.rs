@@ -25,7 +25,8 @@ struct Findings<'a> {
 }
 
 pub async fn validate(request: &Request<'_>, policies: &[Bound], object: &Value) -> Result<()> {
-    let (attempt, mut findings) = (request.attempt, Findings::default());
+    let attempt = request.attempt;
+    let mut findings = Findings::default();
     if is_exempt(attempt) {
         return Ok(());
     }
@@ -47,18 +48,24 @@ pub async fn validate(request: &Request<'_>, policies: &[Bound], object: &Value)
             }
         }
     }
-    findings.annotations.into_iter().for_each(|(key, values)| attempt.caller.remarks.annotate(key, values.join(", ")));
+    findings
+        .annotations
+        .into_iter()
+        .for_each(|(key, values)| attempt.caller.remarks.annotate(key, values.join(", ")));
     findings.objections.first().map_or(Ok(()), |first| Err(refusal(attempt, first)))
 }
 
 impl<'a> Findings<'a> {
     /// `Err` is a failure of the run as a whole.
     async fn judge(&mut self, run: &Run<'a>, inputs: Inputs<'_>) -> std::result::Result<(), String> {
-        let (attempt, compiled, spec) = (inputs.request.attempt, run.policy.compiled(), run.policy.spec());
+        let attempt = inputs.request.attempt;
+        let compiled = run.policy.compiled();
+        let spec = run.policy.spec();
         if !inputs.meet(&compiled.conditions).await? {
             return Ok(());
         }
-        let (mut budget, mut annotation_budget) = (REQUEST_BUDGET, REQUEST_BUDGET);
+        let mut budget = REQUEST_BUDGET;
+        let mut annotation_budget = REQUEST_BUDGET;
         let results = inputs.evaluate(&compiled.validations, &mut budget).await?;
         let annotations = inputs.evaluate(&compiled.annotations, &mut annotation_budget).await?;
         for (index, result) in results.into_iter().enumerate() {
@@ -79,7 +86,8 @@ impl<'a> Findings<'a> {
         for (annotation, result) in spec["auditAnnotations"].items().iter().zip(annotations) {
             match result {
                 Ok(value) => {
-                    let (key, text) = (annotation["key"].text(), value.text().trim());
+                    let key = annotation["key"].text();
+                    let text = value.text().trim();
                     let text = &text[..text.floor_char_boundary(MAX_ANNOTATION_BYTES)];
                     self.annotate(format!("{}/{key}", run.policy.entry.name()), text);
                 }
@@ -107,7 +115,9 @@ impl<'a> Findings<'a> {
 
     /// Does what the binding says about the validation at `index`.
     fn act(&mut self, attempt: &Attempt, run: &Run<'a>, index: usize, objection: Objection<'a>) {
-        let (policy, binding, message) = (run.policy.entry.name(), run.binding.entry.name(), &objection.message);
+        let policy = run.policy.entry.name();
+        let binding = run.binding.entry.name();
+        let message = &objection.message;
         let actions = &run.binding.spec()["validationActions"];
         let wants = |action: &str| actions.items().iter().any(|each| each == action);
         if wants("Warn") {

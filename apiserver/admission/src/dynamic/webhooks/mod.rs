@@ -54,7 +54,9 @@ impl Hook {
 
     /// What it is to be shown, if it wants this write.
     async fn select(&self, request: &Request<'_>, object: &Value) -> Result<Option<Arc<View>>> {
-        let Some(version) = self.criteria.select(request, object).await? else { return Ok(None) };
+        let Some(version) = self.criteria.select(request, object).await? else {
+            return Ok(None);
+        };
         let view = request.view(object, &version).await?;
         let compile =
             || Expression::each(&Scope::new(false), Role::Test, &self.spec()["matchConditions"], "expression");
@@ -120,7 +122,9 @@ pub async fn mutate(
         if !turns.is_due(&index) {
             continue;
         }
-        let Some(view) = hook.select(request, object).await? else { continue };
+        let Some(view) = hook.select(request, object).await? else {
+            continue;
+        };
         hook.check_dry_run(attempt)?;
         let turn = format!("round_{}_index_{index}", turns.round());
         let key = format!("{MUTATION_KEY}/{turn}");
@@ -152,7 +156,8 @@ pub async fn mutate(
 
 /// Of several refusals, the client gets that of the first webhook.
 pub async fn validate(request: &Request<'_>, client: &Webhooks, hooks: &[Arc<Hook>], object: &Value) -> Result<()> {
-    let (attempt, mut chosen) = (request.attempt, Vec::new());
+    let attempt = request.attempt;
+    let mut chosen = Vec::new();
     if attempt.resource.group() == GROUP {
         return Ok(());
     }

@@ -50,9 +50,13 @@ pub async fn call(
     view: &View,
     may_patch: bool,
 ) -> Result<Answer, String> {
-    let version = hook["admissionReviewVersions"].items().iter().find(|each| REVIEW_VERSIONS.contains(&each.text()));
+    let version = hook["admissionReviewVersions"]
+        .items()
+        .iter()
+        .find(|each| REVIEW_VERSIONS.contains(&each.text()));
     let version = version.ok_or("webhook does not accept known AdmissionReview versions (v1, v1beta1)")?;
-    let (api_version, uid) = (format!("admission.k8s.io/{}", version.text()), uuid::Uuid::new_v4().to_string());
+    let api_version = format!("admission.k8s.io/{}", version.text());
+    let uid = uuid::Uuid::new_v4().to_string();
     let mut review = json!({"kind": "AdmissionReview", "apiVersion": api_version, "request": view.request});
     for (key, value) in [("uid", json!(uid)), ("object", view.object.clone()), ("oldObject", view.old.clone())] {
         review["request"][key] = value;
@@ -105,8 +109,17 @@ impl Answer {
                 remarks.annotate(key, format!("{value:.MAX_ANNOTATION_CHARACTERS$}"));
             }
         }
-        warnings.into_iter().flatten().flatten().filter(|text| !text.is_empty()).for_each(|text| remarks.warn(text));
-        if allowed == Some(true) { Ok(self.patch) } else { Err(refusal(hook, status)) }
+        warnings
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|text| !text.is_empty())
+            .for_each(|text| remarks.warn(text));
+        if allowed == Some(true) {
+            Ok(self.patch)
+        } else {
+            Err(refusal(hook, status))
+        }
     }
 }
 
@@ -148,14 +161,20 @@ fn decode_patch(bytes: &[u8]) -> Result<Value, String> {
 }
 
 fn refusal(hook: &str, mut given: Value) -> Status {
-    let code = u16::try_from(given["code"].number().max(400)).ok().and_then(|code| StatusCode::from_u16(code).ok());
+    let code = u16::try_from(given["code"].number().max(400))
+        .ok()
+        .and_then(|code| StatusCode::from_u16(code).ok());
     let why = match (given["message"].text(), given["reason"].text()) {
         ("", "") => " without explanation".to_owned(),
         ("", why) | (why, _) => format!(": {why}"),
     };
     let message = format!("admission webhook {hook:?} denied the request{why}");
     let status = Status::new(code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), message);
-    Status { reason: given["reason"].text().to_owned().into(), details: given.take_field("details"), ..status }
+    Status {
+        reason: given["reason"].text().to_owned().into(),
+        details: given.take_field("details"),
+        ..status
+    }
 }
 
 #[cfg(test)]

@@ -45,9 +45,11 @@ impl Claims {
     /// Of a token from a TokenRequest.
     pub(super) fn bound(jwt: &Jwt) -> Option<Self> {
         let private = &jwt.claims["kubernetes.io"];
-        let (namespace, account) = (private["namespace"].as_str()?, &private["serviceaccount"]);
+        let namespace = private["namespace"].as_str()?;
+        let account = &private["serviceaccount"];
         let mut user = account_user(namespace, account["name"].as_str()?, account["uid"].as_str()?);
-        let (pod, node) = (&private["pod"], &private["node"]);
+        let pod = &private["pod"];
+        let node = &private["node"];
         for (key, value) in [
             ("pod-name", &pod["name"]),
             ("pod-uid", &pod["uid"]),
@@ -64,8 +66,9 @@ impl Claims {
 
         // A pod's token tells of its node, but does not depend on it.
         let bindings = [("serviceaccounts", account), ("secrets", &private["secret"]), ("pods", pod), ("nodes", node)];
-        let bindings =
-            bindings.into_iter().filter(|(plural, to)| !to.is_null() && (*plural != "nodes" || pod.is_null()));
+        let bindings = bindings
+            .into_iter()
+            .filter(|(plural, to)| !to.is_null() && (*plural != "nodes" || pod.is_null()));
         let objects = bindings.map(|(plural, to)| Object {
             plural,
             namespace: if plural == "nodes" { "" } else { namespace }.to_owned(),

@@ -33,7 +33,10 @@ pub(super) fn claims(jwt: &Jwt, token: Option<Digest>) -> Option<Claims> {
     let claim = |name| Some(jwt.claims[format!("kubernetes.io/serviceaccount/{name}")].as_str()?.to_owned());
     let [namespace, secret, name, uid] = ["namespace", "secret.name", "service-account.name", "service-account.uid"]
         .map(|name| claim(name).filter(|text| !text.is_empty()));
-    let (namespace, secret, name, uid) = (namespace?, secret?, name?, uid?);
+    let namespace = namespace?;
+    let secret = secret?;
+    let name = name?;
+    let uid = uid?;
     let user = Some(account_user(&namespace, &name, &uid)).filter(|user| jwt.claims["sub"] == user.name)?;
     let account = Object { plural: "serviceaccounts", namespace: namespace.clone(), name, uid, leeway: None };
     Some(Claims {
@@ -50,7 +53,9 @@ impl Source {
         let holds_it = |entry: &Entry| {
             let secret = entry.shared();
             secret["metadata"]["deletionTimestamp"].is_null()
-                && BASE64_STANDARD.decode(secret["data"]["token"].text()).is_ok_and(|held| digest([held]) == self.token)
+                && BASE64_STANDARD
+                    .decode(secret["data"]["token"].text())
+                    .is_ok_and(|held| digest([held]) == self.token)
         };
         let entry = confirm(registry, ["secrets", &self.namespace, &self.name], holds_it).await?;
         let now = Time::now();
@@ -66,7 +71,9 @@ impl Source {
     }
 
     async fn label(&self, registry: &Registry, today: String) {
-        let Some(secrets) = registry.resource("v1", "secrets") else { return };
+        let Some(secrets) = registry.resource("v1", "secrets") else {
+            return;
+        };
         let write = Write::Edit(Box::new(move |secret: &mut Value| {
             secret["metadata"].or_set("labels", json!({}));
             secret["metadata"]["labels"].set(LAST_USED, today.as_str());

@@ -68,10 +68,17 @@ impl Accounts {
         } else if signer.as_ref().is_some_and(|signer| !ids.contains(&signer.public.id)) {
             tracing::warn!("no --service-account-key-file has the signing key, so new tokens will be refused here");
         }
-        let keys_url =
-            flags.service_account_jwks_uri.clone().unwrap_or_else(|| format!("https://{address}{KEYS_PATH}"));
+        let keys_url = flags
+            .service_account_jwks_uri
+            .clone()
+            .unwrap_or_else(|| format!("https://{address}{KEYS_PATH}"));
         Ok(Self {
-            audiences: if flags.api_audiences.is_empty() { &issuers } else { &flags.api_audiences }.clone(),
+            audiences: if flags.api_audiences.is_empty() {
+                &issuers
+            } else {
+                &flags.api_audiences
+            }
+            .clone(),
             documents: issuers.first().map(|issuer| documents(issuer, &keys_url, &keys)).unwrap_or_default(),
             issuers,
             keys,
@@ -99,7 +106,9 @@ impl Accounts {
             legacy::ISSUER => legacy::claims(jwt, self.look_up_legacy.then_some(key)),
             _ => Claims::bound(jwt),
         };
-        Ok(self.verified.keep(key, Arc::new(claims.ok_or("its service account claims are malformed")?), MEMO_LIFE))
+        Ok(self
+            .verified
+            .keep(key, Arc::new(claims.ok_or("its service account claims are malformed")?), MEMO_LIFE))
     }
 
     pub async fn admit(

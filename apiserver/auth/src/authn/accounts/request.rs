@@ -41,7 +41,8 @@ impl Accounts {
         private.set("serviceaccount", json!({"name": name, "uid": uid}));
 
         let now = Time::now();
-        let (issued, mut expiry) = (now.seconds(), now.seconds() + seconds);
+        let issued = now.seconds();
+        let mut expiry = now.seconds() + seconds;
         let promised = Time::from_unix(expiry, 0).map(Time::text);
         let is_for_us = audiences.iter().all(|audience| self.audiences.contains(audience));
         if self.extend && seconds == INJECTED_SECONDS && is_for_us && !private["pod"].is_null() {
@@ -54,7 +55,10 @@ impl Accounts {
             "iat": issued, "nbf": issued, "exp": expiry, "kubernetes.io": private,
         });
         let token = signer.sign(&claims).ok_or_else(|| Status::internal("the token could not be signed"))?;
-        attempt.caller.remarks.annotate("authentication.kubernetes.io/issued-credential-id", format!("JTI={id}"));
+        attempt
+            .caller
+            .remarks
+            .annotate("authentication.kubernetes.io/issued-credential-id", format!("JTI={id}"));
 
         spec.set("audiences", audiences);
         spec.set("expirationSeconds", seconds);
@@ -66,7 +70,8 @@ impl Accounts {
     }
 
     fn life(&self, attempt: &Attempt, spec: &Value) -> Result<i64> {
-        let (asked, mut causes) = (spec["expirationSeconds"].as_i64().unwrap_or(DEFAULT_SECONDS), Causes::default());
+        let asked = spec["expirationSeconds"].as_i64().unwrap_or(DEFAULT_SECONDS);
+        let mut causes = Causes::default();
         if asked < MIN_SECONDS {
             causes.invalid("spec.expirationSeconds", asked, "may not specify a duration less than 10 minutes");
         } else if asked > MAX_LIFE_SECONDS {
@@ -102,7 +107,8 @@ async fn account_uid(attempt: &Attempt<'_>, metadata: &Value) -> Result<String> 
         return Err(causes.into_status(Subject { name: attempt.name, ..REQUEST }));
     }
     let account = fetch(attempt, "serviceaccounts", attempt.name).await?;
-    let (given, uid) = (metadata["uid"].text(), account["metadata"]["uid"].text());
+    let given = metadata["uid"].text();
+    let uid = account["metadata"]["uid"].text();
     if !["", uid].contains(&given) {
         let why =
             format!("the UID in the token request ({given}) does not match the UID of the service account ({uid})");

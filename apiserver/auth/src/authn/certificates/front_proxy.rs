@@ -37,7 +37,11 @@ impl FrontProxy {
 
     pub fn admit(&self, name: &str) -> Result<(), &'static str> {
         let allowed = self.names.is_empty() || self.names.iter().any(|each| each == name);
-        if allowed { Ok(()) } else { Err("its name is not in --requestheader-allowed-names") }
+        if allowed {
+            Ok(())
+        } else {
+            Err("its name is not in --requestheader-allowed-names")
+        }
     }
 
     pub fn user(&self, headers: &HeaderMap) -> Option<User> {

@@ -67,7 +67,8 @@ pub(crate) struct Certificates {
 impl Certificates {
     pub fn new(flags: &Flags) -> Result<Self, String> {
         let files = [flags.client_ca_file.clone(), flags.requestheader_client_ca_file.clone()];
-        let (paths, front_proxy) = (files.iter().flatten().cloned().collect(), FrontProxy::new(flags)?);
+        let paths = files.iter().flatten().cloned().collect();
+        let front_proxy = FrontProxy::new(flags)?;
         let trust = Watched::new(paths, |contents| Trust::new(&files, contents, &front_proxy))?;
         Ok(Self { files, trust, front_proxy })
     }
@@ -84,7 +85,9 @@ impl Certificates {
         if peer.chain.is_empty() {
             return Ok(None);
         }
-        let (trust, now, known) = (self.trust.get(), now(), peer.judgment.load());
+        let trust = self.trust.get();
+        let now = now();
+        let known = peer.judgment.load();
         let fresh;
         let judgment = match known.as_ref().filter(|known| Arc::ptr_eq(&known.trust, &trust) && now <= known.until) {
             Some(known) => known,

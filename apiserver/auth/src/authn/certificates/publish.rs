@@ -26,7 +26,9 @@ const KEEP_EXPIRED_SECONDS: i64 = 300;
 
 impl Certificates {
     pub async fn publish(&self, registry: &Registry) {
-        let Some(maps) = registry.resource("v1", "configmaps") else { return };
+        let Some(maps) = registry.resource("v1", "configmaps") else {
+            return;
+        };
         if self.files.iter().all(Option::is_none) {
             return;
         }
@@ -81,7 +83,11 @@ impl Certificates {
                 created => return Ok(created?.revision),
             }
         }
-        Ok(registry.commit(Target::new(maps, NAMESPACE, NAME), &Write::Edit(Box::new(edit)), &caller).await?.0.revision)
+        Ok(registry
+            .commit(Target::new(maps, NAMESPACE, NAME), &Write::Edit(Box::new(edit)), &caller)
+            .await?
+            .0
+            .revision)
     }
 }
 

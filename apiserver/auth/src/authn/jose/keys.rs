@@ -35,9 +35,24 @@ struct Curve {
 }
 
 static CURVES: [Curve; 3] = [
-    Curve { name: "P-256", algorithm: "ES256", bytes: 32, verification: &signature::ECDSA_P256_SHA256_FIXED },
-    Curve { name: "P-384", algorithm: "ES384", bytes: 48, verification: &signature::ECDSA_P384_SHA384_FIXED },
-    Curve { name: "P-521", algorithm: "ES512", bytes: 66, verification: &signature::ECDSA_P521_SHA512_FIXED },
+    Curve {
+        name: "P-256",
+        algorithm: "ES256",
+        bytes: 32,
+        verification: &signature::ECDSA_P256_SHA256_FIXED,
+    },
+    Curve {
+        name: "P-384",
+        algorithm: "ES384",
+        bytes: 48,
+        verification: &signature::ECDSA_P384_SHA384_FIXED,
+    },
+    Curve {
+        name: "P-521",
+        algorithm: "ES512",
+        bytes: 66,
+        verification: &signature::ECDSA_P521_SHA512_FIXED,
+    },
 ];
 
 #[derive(Clone)]
@@ -71,15 +86,20 @@ impl PublicKey {
                 }
             }
         }
-        if keys.is_empty() { Err("holds no PEM key or certificate") } else { Ok(keys) }
+        if keys.is_empty() {
+            Err("holds no PEM key or certificate")
+        } else {
+            Ok(keys)
+        }
     }
 
     /// The id is the one that kube-apiserver gives the same key.
     fn from_der(der: &[u8]) -> Result<Self, &'static str> {
         let (_, info) = SubjectPublicKeyInfo::from_der(der).map_err(|_| "holds a damaged public key")?;
         let curve = info.algorithm.parameters.as_ref().and_then(|parameters| parameters.as_oid().ok());
-        let curve =
-            [OID_EC_P256, OID_NIST_EC_P384, OID_NIST_EC_P521].iter().position(|known| Some(known) == curve.as_ref());
+        let curve = [OID_EC_P256, OID_NIST_EC_P384, OID_NIST_EC_P521]
+            .iter()
+            .position(|known| Some(known) == curve.as_ref());
         let material = match (info.parsed(), curve) {
             (Ok(public_key::PublicKey::RSA(key)), _) => Material::rsa(key.modulus, key.exponent),
             (Ok(public_key::PublicKey::EC(point)), Some(curve)) => Material::ecdsa(&CURVES[curve], point.data().into()),

@@ -107,8 +107,11 @@ mod tests {
         assert!(good(&token, &keys) && !good(&token, &others));
         assert!(good(&token, &[PublicKey::from_jwk(&keys[0].jwk()).unwrap()]));
 
-        let [header, claims, signature] = token.split('.').collect::<Vec<_>>()[..] else { panic!("{token}") };
-        let (other, none) = (BASE64.encode(r#"{"a":2}"#), BASE64.encode(r#"{"alg":"none"}"#));
+        let [header, claims, signature] = token.split('.').collect::<Vec<_>>()[..] else {
+            panic!("{token}")
+        };
+        let other = BASE64.encode(r#"{"a":2}"#);
+        let none = BASE64.encode(r#"{"alg":"none"}"#);
         for parts in [&[header, &other, signature][..], &[&none, claims, ""], &[header, claims], &[&token, signature]] {
             assert!(!good(&parts.join("."), &keys), "{parts:?}");
         }

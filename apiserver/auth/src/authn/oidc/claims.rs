@@ -76,7 +76,9 @@ impl Mapper {
 
     /// Many issuers let anyone claim any address, and say separately whether it was verified.
     fn check_email(&self) -> Result<(), &'static str> {
-        let Mapping::Expression(username) = &self.username else { return Ok(()) };
+        let Mapping::Expression(username) = &self.username else {
+            return Ok(());
+        };
         let others = self.extra.iter().map(|(_, value)| value).chain(self.claim_rules.iter().map(|(rule, _)| rule));
         if username.program.selects("claims", "email")
             && !others.chain([username]).any(|each| each.program.selects("claims", "email_verified"))
@@ -103,7 +105,8 @@ impl Mapper {
             user.extra.insert(CREDENTIAL_ID.to_owned(), vec![format!("JTI={id}")]);
         }
         for (key, expression) in &self.extra {
-            user.extra.extend(Some((key.clone(), expression.list(&claims)?)).filter(|(_, values)| !values.is_empty()));
+            user.extra
+                .extend(Some((key.clone(), expression.list(&claims)?)).filter(|(_, values)| !values.is_empty()));
         }
         if let Some((claim, _)) = self.required.iter().find(|(claim, value)| claims[claim] != *value) {
             return Err(format!("its claim {claim:?} does not have the required value"));
@@ -192,7 +195,8 @@ impl Mapping {
 
 impl Expression {
     fn new(field: String, variable: &'static str, source: &str) -> Result<Self, String> {
-        let (text, list) = (Type::string, || Type::list(Type::string()));
+        let text = Type::string;
+        let list = || Type::list(Type::string());
         let declared = match variable {
             "user" => Type::object(
                 "kubernetes.UserInfo",

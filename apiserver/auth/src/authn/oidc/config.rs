@@ -85,7 +85,11 @@ impl Config {
             return Err(format!("is not an AuthenticationConfiguration of {}", VERSIONS[0]));
         }
         let config: Self = configuration::from_value(document.value).map_err(|error| error.to_string())?;
-        if config.anonymous.as_ref().is_some_and(|anonymous| !anonymous.enabled && !anonymous.conditions.is_empty()) {
+        if config
+            .anonymous
+            .as_ref()
+            .is_some_and(|anonymous| !anonymous.enabled && !anonymous.conditions.is_empty())
+        {
             return Err("anonymous.conditions: needs enabled: true".into());
         }
         Ok(config)
@@ -113,7 +117,8 @@ impl Authenticator {
         }
         for pair in &flags.oidc_required_claim {
             let (claim, value) = pair.split_once('=').ok_or("--oidc-required-claim takes CLAIM=VALUE")?;
-            let (claim, required_value) = (claim.trim().to_owned(), value.trim().to_owned());
+            let claim = claim.trim().to_owned();
+            let required_value = value.trim().to_owned();
             config.claim_validation_rules.push(ClaimRule { claim, required_value, ..ClaimRule::default() });
         }
         if let Some(path) = &flags.oidc_ca_file {

@@ -96,8 +96,14 @@ impl Oidc {
     pub async fn identify(&self, jwt: &Jwt<'_>, key: Digest) -> Outcome<Arc<User>> {
         let issuers = Arc::clone(&self.issuers.get());
         // Google leaves the scheme out of some of its tokens.
-        let url = if jwt.issuer() == "accounts.google.com" { "https://accounts.google.com" } else { jwt.issuer() };
-        let Some(issuer) = issuers.each.iter().find(|issuer| issuer.config.issuer.url == url) else { return Ok(None) };
+        let url = if jwt.issuer() == "accounts.google.com" {
+            "https://accounts.google.com"
+        } else {
+            jwt.issuer()
+        };
+        let Some(issuer) = issuers.each.iter().find(|issuer| issuer.config.issuer.url == url) else {
+            return Ok(None);
+        };
         let checked = async {
             if !self.fixed.algorithms.iter().any(|allowed| allowed == jwt.algorithm()) {
                 return Err(format!("it is not signed with {}", self.fixed.algorithms.join(" or ")));
@@ -129,16 +135,19 @@ impl Issuers {
                 let keys = kept.map_or_else(|| Keys::new(&config.issuer), Ok)?;
                 Ok(Issuer { keys, mapper: Mapper::new(&config)?, config })
             });
-            each.push(Arc::new(
-                issuer.map_err(|why| if file.is_some() { format!("jwt[{index}].{why}") } else { why })?,
-            ));
+            each.push(Arc::new(issuer.map_err(
+                |why| {
+                    if file.is_some() { format!("jwt[{index}].{why}") } else { why }
+                },
+            )?));
         }
         Ok(Self { each, anonymous, accepted: Memo::new() })
     }
 }
 
 fn check_source<'a>(source: &Source, mut taken: impl Iterator<Item = &'a String>) -> Result<(), &'static str> {
-    let (url, discovery_url) = (&source.url, &source.discovery_url);
+    let url = &source.url;
+    let discovery_url = &source.discovery_url;
     if !is_plain_https(url) {
         Err("issuer.url: must be an https URL with no user, query or fragment")
     } else if taken.any(|other| other == url) {

@@ -55,8 +55,11 @@ impl Tls {
             let pair = Watched::new(vec![files.cert.clone(), files.key.clone()], |contents| load(&files, contents))?;
             Ok::<_, String>((files, pair))
         };
-        let pairs =
-            [default].into_iter().chain(flags.tls_sni_cert_key.iter().cloned()).map(watch).collect::<Result<_, _>>()?;
+        let pairs = [default]
+            .into_iter()
+            .chain(flags.tls_sni_cert_key.iter().cloned())
+            .map(watch)
+            .collect::<Result<_, _>>()?;
         let tls = Self {
             pairs,
             base: flags.base()?,
@@ -87,9 +90,13 @@ impl Tls {
             for (files, pair) in &self.pairs {
                 changed |= pair.refresh(|contents| load(files, contents));
             }
-            let (names, current) = (self.authenticator.certificates.authority_names(), self.current.load());
+            let names = self.authenticator.certificates.authority_names();
+            let current = self.current.load();
             if changed
-                || !names.iter().map(AsRef::<[u8]>::as_ref).eq(current.authorities.iter().map(AsRef::<[u8]>::as_ref))
+                || !names
+                    .iter()
+                    .map(AsRef::<[u8]>::as_ref)
+                    .eq(current.authorities.iter().map(AsRef::<[u8]>::as_ref))
             {
                 self.configure();
             }
@@ -116,7 +123,8 @@ impl Tls {
                 by_name.entry(name.to_ascii_lowercase()).or_insert(index);
             }
         }
-        self.current.store(Arc::new(Configs { each: self.pairs.iter().map(config).collect(), by_name, authorities }));
+        self.current
+            .store(Arc::new(Configs { each: self.pairs.iter().map(config).collect(), by_name, authorities }));
     }
 }
 
@@ -136,7 +144,9 @@ fn load(files: &PairFiles, contents: &[Vec<u8>]) -> Result<CertifiedKey, String>
 
 /// Its DNS names, and its common name if that is one. IP addresses are left out, as a proxy may hide the one dialled.
 fn names_in(der: &[u8]) -> Vec<String> {
-    let Ok(certificate) = Certificate::parse(der) else { return Vec::new() };
+    let Ok(certificate) = Certificate::parse(der) else {
+        return Vec::new();
+    };
     let is_host_name = |name: &&str| dns_subdomain(name).is_ok() && name.parse::<std::net::IpAddr>().is_err();
     let common = certificate.common_name().filter(is_host_name).map(str::to_owned);
     common.into_iter().chain(certificate.dns_names().iter().cloned()).collect()

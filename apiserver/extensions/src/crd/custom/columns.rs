@@ -17,9 +17,11 @@ pub fn columns(given: &[Value]) -> Vec<Column> {
 
 fn column(given: &Value) -> Option<Column> {
     let owned = |key: &str| given[key].text().to_owned();
-    let (path, value_type) = (JsonPath::parse(given["jsonPath"].text())?, owned("type"));
-    let description =
-        given["description"].as_str().map_or_else(|| format!("The value at {}.", owned("jsonPath")), str::to_owned);
+    let path = JsonPath::parse(given["jsonPath"].text())?;
+    let value_type = owned("type");
+    let description = given["description"]
+        .as_str()
+        .map_or_else(|| format!("The value at {}.", owned("jsonPath")), str::to_owned);
     let cell = move |object: &Value| path.first(object).map_or(Value::Null, |value| cell(&value_type, value));
     Some(Column {
         value_type: owned("type").into(),

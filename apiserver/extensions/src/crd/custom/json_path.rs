@@ -57,7 +57,11 @@ impl JsonPath {
                 '.' => steps.push(field(&mut text)),
                 '[' => {
                     let inside;
-                    (inside, text) = if text.starts_with("?(") { text.split_once(")]") } else { text.split_once(']') }?;
+                    (inside, text) = if text.starts_with("?(") {
+                        text.split_once(")]")
+                    } else {
+                        text.split_once(']')
+                    }?;
                     steps.extend(bracketed(inside)?);
                 }
                 _ => return None,
@@ -72,7 +76,8 @@ impl JsonPath {
 }
 
 fn field(text: &mut &str) -> Step {
-    let (mut name, mut characters) = (String::new(), text.chars());
+    let mut name = String::new();
+    let mut characters = text.chars();
     while let Some(next) = characters.next().filter(|next| !DELIMITERS.contains(next)) {
         name.extend(if next == '\\' { characters.next() } else { Some(next) });
         *text = characters.as_str();
@@ -92,7 +97,13 @@ fn bracketed(inside: &str) -> Option<Vec<Step>> {
         // Upstream reads a quoted name as a path, so a dot in it needs its backslash too.
         return JsonPath::parse(&format!(".{name}")).map(|path| path.0);
     }
-    let number = |part: &str| if part.is_empty() || inside == "*" { Some(None) } else { part.parse().ok().map(Some) };
+    let number = |part: &str| {
+        if part.is_empty() || inside == "*" {
+            Some(None)
+        } else {
+            part.parse().ok().map(Some)
+        }
+    };
     Some(vec![match inside.split(':').map(number).collect::<Option<Vec<Option<i64>>>>()?[..] {
         [Some(-1)] => Step::Slice(-1, None, 1),
         [Some(index)] => Step::Slice(index, index.checked_add(1), 1),
@@ -104,7 +115,9 @@ fn bracketed(inside: &str) -> Option<Vec<Step>> {
 }
 
 fn filter(test: &str) -> Option<Step> {
-    let Some(at) = test.find(['=', '!', '<', '>']) else { return Some(Step::Filter(operand(test)?, None)) };
+    let Some(at) = test.find(['=', '!', '<', '>']) else {
+        return Some(Step::Filter(operand(test)?, None));
+    };
     let (left, rest) = test.split_at(at);
     let (holds, right) = OPERATORS.iter().find_map(|(sign, holds)| Some((*holds, rest.strip_prefix(sign)?)))?;
     Some(Step::Filter(operand(left)?, Some((holds, operand(right)?))))
@@ -121,7 +134,9 @@ fn operand(text: &str) -> Option<Operand> {
 
 fn find<'a>(steps: &[Step], value: &'a Value, visits: &mut usize) -> Option<&'a Value> {
     *visits += 1;
-    let Some((step, rest)) = steps.split_first() else { return Some(value) };
+    let Some((step, rest)) = steps.split_first() else {
+        return Some(value);
+    };
     if *visits > MAX_VISITS {
         return None;
     }

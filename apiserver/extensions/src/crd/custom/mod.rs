@@ -22,8 +22,13 @@ pub use names::version_rank;
 /// How deep an object may nest. With its managed fields and a list around it, it stays below serde_json's 128.
 const MAX_DEPTH: usize = 100;
 /// After a cause with one of these reasons, an object may not be what rules were typed and costed for.
-const BLOCKING: [&str; 5] =
-    ["FieldValueNotSupported", "FieldValueRequired", "FieldValueTooLong", "FieldValueTooMany", "FieldValueTypeInvalid"];
+const BLOCKING: [&str; 5] = [
+    "FieldValueNotSupported",
+    "FieldValueRequired",
+    "FieldValueTooLong",
+    "FieldValueTooMany",
+    "FieldValueTypeInvalid",
+];
 
 struct Custom {
     schema: Arc<Value>,
@@ -38,7 +43,8 @@ struct Custom {
 
 /// `definition` is one whose names have been accepted.
 pub fn kind(definition: &Value, version: &Value) -> Kind {
-    let (spec, schema) = (&definition["spec"], Arc::new(schema_of(version).clone()));
+    let spec = &definition["spec"];
+    let schema = Arc::new(schema_of(version).clone());
     let strategy = Custom {
         schema: Arc::clone(&schema),
         compiled: OnceLock::new(),
@@ -51,7 +57,11 @@ pub fn kind(definition: &Value, version: &Value) -> Kind {
     };
     let stored = storage_version(definition).unwrap_or(version);
     let (names, subresources) = names::discovered(definition, version, stored["name"].text());
-    let structure = if strategy.keeps_unknown_fields { Arc::new(open_structure(&schema)) } else { schema };
+    let structure = if strategy.keeps_unknown_fields {
+        Arc::new(open_structure(&schema))
+    } else {
+        schema
+    };
     Kind::new(names, subresources, Schema::Custom(structure), Arc::new(strategy))
 }
 
@@ -172,7 +182,12 @@ impl Strategy for Custom {
         let before = change.old.map_or(&[][..], |old| old["metadata"]["finalizers"].items());
         let standard = [metadata::ORPHAN, metadata::FOREGROUND, metadata::KUBERNETES_FINALIZER];
         let bare = |name: &&Value| !name.text().contains('/') && !standard.contains(&name.text());
-        for name in object["metadata"]["finalizers"].items().iter().filter(bare).filter(|name| !before.contains(name)) {
+        for name in object["metadata"]["finalizers"]
+            .items()
+            .iter()
+            .filter(bare)
+            .filter(|name| !before.contains(name))
+        {
             let path = if name.text().contains('.') { " including a path (/)" } else { "" };
             warnings.push(format!(
                 "metadata.finalizers: {name}: prefer a domain-qualified finalizer name{path} to avoid accidental \
@@ -182,7 +197,11 @@ impl Strategy for Custom {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        if self.has_status { common::split_status_fields(subresource) } else { &[] }
+        if self.has_status {
+            common::split_status_fields(subresource)
+        } else {
+            &[]
+        }
     }
 
     fn needs_version(&self) -> bool {

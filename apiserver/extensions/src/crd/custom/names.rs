@@ -11,7 +11,8 @@ use serde_json::Value;
 
 /// The resource and its subresources. `stored` names the storage version.
 pub fn discovered(definition: &Value, version: &Value, stored: &str) -> (Names, Vec<Names>) {
-    let (group, accepted) = (definition["spec"]["group"].text(), &definition["status"]["acceptedNames"]);
+    let group = definition["spec"]["group"].text();
+    let accepted = &definition["status"]["acceptedNames"];
     let [plural, singular, kind, list_kind] =
         ["plural", "singular", "kind", "listKind"].map(|key| accepted[key].text());
     let hash = BASE64_STANDARD.encode(&digest(&SHA256, format!("{group}/{stored}/{kind}").as_bytes()).as_ref()[..8]);
@@ -41,11 +42,13 @@ pub fn discovered(definition: &Value, version: &Value, stored: &str) -> (Names, 
 /// The greatest is preferred: stable before beta before alpha, each by number, and then all other names by alphabet.
 pub fn version_rank(name: &str) -> impl Ord + '_ {
     let number = |text: &str| text.parse::<u64>().ok().filter(|_| !text.starts_with('+'));
-    let ranked = name.strip_prefix('v').and_then(|rest| match (rest.split_once("beta"), rest.split_once("alpha")) {
-        (Some((major, minor)), _) => Some((1, number(major)?, number(minor)?)),
-        (_, Some((major, minor))) => Some((0, number(major)?, number(minor)?)),
-        _ => Some((2, number(rest)?, 0)),
-    });
+    let ranked = name
+        .strip_prefix('v')
+        .and_then(|rest| match (rest.split_once("beta"), rest.split_once("alpha")) {
+            (Some((major, minor)), _) => Some((1, number(major)?, number(minor)?)),
+            (_, Some((major, minor))) => Some((0, number(major)?, number(minor)?)),
+            _ => Some((2, number(rest)?, 0)),
+        });
     (ranked, Reverse(name))
 }
 
@@ -55,8 +58,10 @@ pub fn deprecation(spec: &Value, version: &Value) -> Option<String> {
     }
     let full = |name: &str| format!("{}/{name} {}", spec["group"].text(), spec["names"]["kind"].text());
     let name = Some(version["name"].text()).filter(|_| version["deprecated"] == true)?;
-    let current =
-        spec["versions"].items().iter().filter(|other| other["served"] == true && other["deprecated"] != true);
+    let current = spec["versions"]
+        .items()
+        .iter()
+        .filter(|other| other["served"] == true && other["deprecated"] != true);
     let best = current.map(|other| other["name"].text()).max_by_key(|other| version_rank(other));
     Some(match best.filter(|best| version_rank(best) > version_rank(name)) {
         Some(best) => format!("{} is deprecated; use {}", full(name), full(best)),

@@ -25,7 +25,8 @@ impl Paths {
     }
 
     pub fn read(&self, object: &Value) -> Result<Scale, String> {
-        let (wanted, present) = (count(object, &self.wanted)?, count(object, &self.present)?);
+        let wanted = count(object, &self.wanted)?;
+        let present = count(object, &self.present)?;
         Ok(Scale { wanted, present, selector: self.selector(object)?.to_owned() })
     }
 

@@ -10,7 +10,10 @@ pub const TERMINATING: &str = "Terminating";
 pub const APPROVED: &str = "KubernetesAPIApprovalPolicyConformant";
 
 pub fn holds(status: &Value, name: &str) -> bool {
-    status["conditions"].items().iter().any(|condition| condition["type"] == name && condition["status"] == "True")
+    status["conditions"]
+        .items()
+        .iter()
+        .any(|condition| condition["type"] == name && condition["status"] == "True")
 }
 
 /// The time of the last transition stays unless `holds` differs from before.

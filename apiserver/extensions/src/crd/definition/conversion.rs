@@ -69,7 +69,9 @@ pub fn review_version(conversion: &Value) -> Option<&str> {
 }
 
 pub fn has_bad_bundle(conversion: &Value) -> bool {
-    let bundle = BASE64_STANDARD.decode(conversion["webhook"]["clientConfig"]["caBundle"].text()).unwrap_or_default();
+    let bundle = BASE64_STANDARD
+        .decode(conversion["webhook"]["clientConfig"]["caBundle"].text())
+        .unwrap_or_default();
     let is_certificate = |pem: Pem| pem.label == "CERTIFICATE" && pem.parse_x509().is_ok();
     !bundle.is_empty() && !Pem::iter_from_buffer(&bundle).map_while(Result::ok).any(is_certificate)
 }

@@ -101,7 +101,8 @@ impl Costs {
 
     fn charge(&mut self, field: Place, what: &str, cost: u64) {
         if cost > MAX_EXPRESSION_COST && !self.kept {
-            self.causes.forbidden(field, excess(&format!("estimated {what} cost"), cost, MAX_EXPRESSION_COST));
+            self.causes
+                .forbidden(field, excess(&format!("estimated {what} cost"), cost, MAX_EXPRESSION_COST));
         }
         self.total = self.total.saturating_add(cost);
         if cost >= MAX_SCHEMA_COST / 100 {

@@ -41,7 +41,8 @@ pub fn tidy(root: &mut Value) {
 fn tidy_within(schema: &mut Value, node: &Node, root: bool) {
     let resource = root || node.is_embedded();
     if let Some(default) = schema.get_mut("default") {
-        let (mut tidied, mut pruning) = (default.clone(), Pruning { keeps_all: true, ..Pruning::default() });
+        let mut tidied = default.clone();
+        let mut pruning = Pruning { keeps_all: true, ..Pruning::default() };
         pruning.value(node, &mut tidied, resource);
         // What is malformed stays, for validation to name.
         if pruning.fault.is_none() {
@@ -91,10 +92,14 @@ impl Walk<'_> {
 
     /// Each stage runs only if those before it found nothing.
     fn default(&mut self, default: Place, node: &Node, resource: bool, surround: Option<Surround>) {
-        let (name, mut own, mut pruning) = (default.to_string(), Causes::default(), Pruning::default());
-        let (trail, mut value) = (Trail::Start(&name), default.value.clone());
+        let name = default.to_string();
+        let mut own = Causes::default();
+        let mut pruning = Pruning::default();
+        let trail = Trail::Start(&name);
+        let mut value = default.value.clone();
         if let Some(surround) = surround {
-            let (mut whole, mut faults) = (surround(value.clone()), Causes::default());
+            let mut whole = surround(value.clone());
+            let mut faults = Causes::default();
             pruning.value(&Node::default(), &mut whole, true);
             check_resource(&whole, &Trail::ROOT, &mut faults);
             let fault = match pruning.fault {

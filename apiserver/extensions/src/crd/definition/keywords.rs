@@ -112,12 +112,20 @@ pub fn check_root(root: Place, has_status: bool, kept: bool, tolerance: &Toleran
         causes.forbidden(root.field("nullable"), "nullable cannot be true at the root");
     }
     let unsupported = structural::unsupported(&root).filter(|_| !tolerance.no_structure);
-    let sound =
-        (!tolerance.no_structure && unsupported.is_none()).then(|| check_sound(root, tolerance, causes)).flatten();
+    let sound = (!tolerance.no_structure && unsupported.is_none())
+        .then(|| check_sound(root, tolerance, causes))
+        .flatten();
     let node = sound.as_ref();
     walk.schema(
         root,
-        Setting { root: true, in_metadata: false, no_default: None, node, unpaired: None, occurrences: Some(1) },
+        Setting {
+            root: true,
+            in_metadata: false,
+            no_default: None,
+            node,
+            unpaired: None,
+            occurrences: Some(1),
+        },
     );
     if let Some(keyword) = unsupported.filter(|_| walk.causes.is_empty() && causes.len() == before) {
         let keyword = if keyword == "$schema" { "schema" } else { keyword };
@@ -198,7 +206,11 @@ impl Walk<'_> {
         let faults = [
             ("type", schema["type"] == "null", "type cannot be set to null, use nullable as an alternative"),
             ("items", schema["items"].is_array(), "items must be a schema object and not an array"),
-            (EMBEDDED, setting.in_metadata && schema[EMBEDDED] == true, "must not be used inside of resource meta"),
+            (
+                EMBEDDED,
+                setting.in_metadata && schema[EMBEDDED] == true,
+                "must not be used inside of resource meta",
+            ),
             (
                 "uniqueItems",
                 schema["uniqueItems"] == true,
@@ -245,7 +257,9 @@ impl Walk<'_> {
             }
             self.schema(properties.key(name), field);
         }
-        ["not", "allOf", "oneOf", "anyOf"].into_iter().for_each(|key| self.any(schema.field(key), inner));
+        ["not", "allOf", "oneOf", "anyOf"]
+            .into_iter()
+            .for_each(|key| self.any(schema.field(key), inner));
         self.each_of_map(schema.field("definitions"), inner);
         let unpaired = setting.unpaired.or((schema[LIST_TYPE] != "map").then_some(&schema));
         self.any(schema.field("items"), Setting { node: setting.node.and_then(Node::items), unpaired, ..inner });
@@ -322,7 +336,8 @@ fn check_set_items(list: Place, causes: &mut Causes) {
 fn check_map_list(list: Place, causes: &mut Causes) {
     const OF_PARENT: &str = "if parent array's x-kubernetes-list-type is map";
     const BECAUSE: &str = "if x-kubernetes-list-type is map";
-    let (keys, items) = (list.field(LIST_KEYS), list.field("items"));
+    let keys = list.field(LIST_KEYS);
+    let items = list.field("items");
     if keys.is_null() {
         causes.required(keys, format!("must not be empty {BECAUSE}"));
     }
@@ -334,7 +349,8 @@ fn check_map_list(list: Place, causes: &mut Causes) {
         _ if items["type"] == "object" => {}
         _ => return causes.invalid(items.field("type"), items["type"].text(), format!("must be object {OF_PARENT}")),
     }
-    let (properties, mut seen) = (items.field("properties"), HashSet::new());
+    let properties = items.field("properties");
+    let mut seen = HashSet::new();
     for name in keys.items().iter().map(Value::text) {
         if causes.is_full() {
             return;
@@ -353,13 +369,16 @@ fn check_map_list(list: Place, causes: &mut Causes) {
 
 /// What tells the items of a set or a map apart must always be there.
 fn check_identity(list: Place, causes: &mut Causes) {
-    let (items, list_type) = (list.field("items"), list[LIST_TYPE].text());
+    let items = list.field("items");
+    let list_type = list[LIST_TYPE].text();
     if matches!(list_type, "set" | "map") && items["nullable"] == true {
         causes.forbidden(items.field("nullable"), format!("cannot be nullable when {LIST_TYPE} is {list_type}"));
     }
     let properties = items.field("properties");
     for name in list[LIST_KEYS].items().iter().filter(|_| list_type == "map") {
-        let Some(key) = properties.key(name.text()).present() else { continue };
+        let Some(key) = properties.key(name.text()).present() else {
+            continue;
+        };
         if key.get("default").is_none() && !items["required"].items().contains(name) {
             let why =
                 "this property is in x-kubernetes-list-map-keys, so it must have a default or be a required property";

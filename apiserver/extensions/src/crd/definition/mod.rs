@@ -105,7 +105,11 @@ impl Strategy for Definition {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        if subresource == "status" { &["metadata", "spec"] } else { &["status"] }
+        if subresource == "status" {
+            &["metadata", "spec"]
+        } else {
+            &["status"]
+        }
     }
 
     fn needs_version(&self) -> bool {
@@ -169,8 +173,9 @@ fn record_storage_version(object: &mut Value) {
 fn unknown_formats(definition: &Value) -> std::collections::BTreeSet<String> {
     let mut unknown = std::collections::BTreeSet::new();
     any_schema(&definition["spec"], |schema| {
-        let format =
-            schema["format"].as_str().filter(|name| schema["type"] == "string" && Format::named(name).is_none());
+        let format = schema["format"]
+            .as_str()
+            .filter(|name| schema["type"] == "string" && Format::named(name).is_none());
         unknown.extend(format.map(str::to_owned));
         false
     });

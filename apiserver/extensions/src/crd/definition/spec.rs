@@ -81,7 +81,11 @@ pub fn names(names: Place, causes: &mut Causes) {
                 names.field(key),
                 name,
                 ",",
-                if matches!(key, "kind" | "listKind") { names::kind } else { names::dns_1035_label },
+                if matches!(key, "kind" | "listKind") {
+                    names::kind
+                } else {
+                    names::dns_1035_label
+                },
             );
         }
     }

@@ -12,7 +12,9 @@ const SHARED: [(&str, &str); 4] = [
 ];
 
 pub fn from_v1beta1(mut definition: Value) -> Value {
-    let Some(spec) = definition.get_mut("spec").filter(|spec| spec.is_object()) else { return definition };
+    let Some(spec) = definition.get_mut("spec").filter(|spec| spec.is_object()) else {
+        return definition;
+    };
     let only = spec.take_field("version");
     spec.or_set("versions", json!([{"name": only, "served": true, "storage": true}]));
     spec.or_set("scope", "Namespaced");

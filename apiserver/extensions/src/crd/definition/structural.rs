@@ -74,13 +74,15 @@ pub fn check(root: Place, causes: &mut Causes) {
 }
 
 fn check_schema(schema: Place, role: &str, causes: &mut Causes) {
-    let (kind, flag) = (schema.field("type"), |key: &str| schema[key] == true);
+    let kind = schema.field("type");
+    let flag = |key: &str| schema[key] == true;
     match schema.field("items").present() {
         Some(items) => check_schema(items, "for specified array items", causes),
         None if *kind == "array" => causes.required(schema.field("items"), "must be specified"),
         None => {}
     }
-    let (properties, others) = (schema.field("properties"), schema.field("additionalProperties"));
+    let properties = schema.field("properties");
+    let others = schema.field("additionalProperties");
     let fields = properties.value.entries().map(|(name, _)| properties.key(name));
     for field in fields.chain(others.is_object().then_some(others)) {
         check_schema(field, "for specified object fields", causes);
@@ -145,7 +147,11 @@ fn each_alternative(schema: Place, visit: &mut dyn FnMut(Place)) {
 
 /// The flags spare the schema's own `anyOf`, and that of the first in its `allOf`.
 fn check_alternatives(schema: Place, spare_own: bool, spare_first: bool, causes: &mut Causes) {
-    for list in JUNCTORS.into_iter().filter(|key| !(spare_own && *key == "anyOf")).map(|key| (key, schema.field(key))) {
+    for list in JUNCTORS
+        .into_iter()
+        .filter(|key| !(spare_own && *key == "anyOf"))
+        .map(|key| (key, schema.field(key)))
+    {
         for (index, alternative) in list.1.each().enumerate() {
             check_constraint(alternative, spare_first && (list.0, index) == ("allOf", 0), causes);
         }
@@ -160,7 +166,9 @@ fn check_constraint(schema: Place, spare_any_of: bool, causes: &mut Causes) {
     check_alternatives(schema, spare_any_of, false, causes);
     let properties = schema.field("properties");
     let fields = properties.value.entries().map(|(name, _)| properties.key(name));
-    fields.chain(schema.field("items").present()).for_each(|inner| check_constraint(inner, false, causes));
+    fields
+        .chain(schema.field("items").present())
+        .for_each(|inner| check_constraint(inner, false, causes));
     for (key, instead) in STRUCTURE.into_iter().filter(|(key, _)| schema.get(key).is_some()) {
         if !(key == "additionalProperties" && schema[key] == false) {
             causes.forbidden(schema.field(key), format_args!("must be {instead} to be structural"));
@@ -180,7 +188,8 @@ fn check_declared(constraint: Place, structure: Place, causes: &mut Causes) {
     if let Some(items) = constraint.field("items").present() {
         check_declared(items, structure.field("items"), causes);
     }
-    let (constrained, declared) = (constraint.field("properties"), structure.field("properties"));
+    let constrained = constraint.field("properties");
+    let declared = structure.field("properties");
     for (name, _) in constrained.value.entries() {
         check_declared(constrained.key(name), declared.key(name), causes);
     }

@@ -76,7 +76,11 @@ impl<'a> Versions<'a> {
         for version in self.spec.field("versions").each().filter(|version| schema_of(version).is_null()) {
             let is_pruned = version["served"] == true && self.spec["preserveUnknownFields"] != true;
             if had_schemas || is_pruned {
-                let why = if had_schemas { "" } else { "because otherwise all fields are pruned" };
+                let why = if had_schemas {
+                    ""
+                } else {
+                    "because otherwise all fields are pruned"
+                };
                 causes.required(version.field("schema").field("openAPIV3Schema"), why);
             }
         }
@@ -185,7 +189,9 @@ fn check_warning(version: Place, causes: &mut Causes) {
 }
 
 fn check_scale(subresources: Place, causes: &mut Causes) {
-    let Some(scale) = subresources.field("scale").present() else { return };
+    let Some(scale) = subresources.field("scale").present() else {
+        return;
+    };
     let paths: [(_, &[_], _); 3] = [
         ("specReplicasPath", &[".spec."], ".spec"),
         ("statusReplicasPath", &[".status."], ".status"),

@@ -7,7 +7,9 @@ use super::{Node, Others};
 /// Where a path leads: its name in causes, such as `spec.labels[a.b]`, and its schema if it has one.
 pub fn resolve<'a>(path: &str, start: &'a Node, brackets: bool) -> Result<(String, Option<&'a Node>), Faults> {
     const UNKNOWN: &str = "does not refer to a valid field";
-    let (mut rest, mut named, mut reached) = (path, String::new(), Some(start));
+    let mut rest = path;
+    let mut named = String::new();
+    let mut reached = Some(start);
     while !rest.is_empty() {
         let name;
         (name, rest) = match rest.split_at_checked(1) {
@@ -38,7 +40,8 @@ pub fn resolve<'a>(path: &str, start: &'a Node, brackets: bool) -> Result<(Strin
 
 /// Reads `'name']`, and gives what follows too.
 fn quoted(text: &str) -> Option<(String, &str)> {
-    let (mut characters, mut name) = (text.strip_prefix('\'')?.chars(), String::new());
+    let mut characters = text.strip_prefix('\'')?.chars();
+    let mut name = String::new();
     loop {
         name.push(match characters.next()? {
             '\'' => return Some((name, characters.as_str().strip_prefix(']')?)),

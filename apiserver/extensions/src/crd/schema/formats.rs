@@ -117,7 +117,10 @@ fn is_uuid(text: &str, version: u8) -> bool {
 fn is_isbn(text: &str, length: usize) -> bool {
     let code: String = text.chars().filter(|character| !character.is_ascii_whitespace() && *character != '-').collect();
     let weighted = |weight: fn(u32) -> u32| -> u32 {
-        code.chars().zip(0..).map(|(digit, place)| digit.to_digit(10).unwrap_or(10) * weight(place)).sum()
+        code.chars()
+            .zip(0..)
+            .map(|(digit, place)| digit.to_digit(10).unwrap_or(10) * weight(place))
+            .sum()
     };
     match length {
         10 => shaped!(&code, "[0-9]{9}[0-9X]") && weighted(|place| place + 1).is_multiple_of(11),
@@ -135,8 +138,11 @@ fn is_card(text: &str) -> bool {
         16 => "35 4 51 52 53 54 55 6011 65",
         _ => return false,
     };
-    let weighted =
-        number.bytes().rev().zip(0..).map(|(digit, place): (u8, u32)| u32::from(digit - b'0') << (place % 2));
+    let weighted = number
+        .bytes()
+        .rev()
+        .zip(0..)
+        .map(|(digit, place): (u8, u32)| u32::from(digit - b'0') << (place % 2));
     prefixes.split(' ').any(|prefix| number.starts_with(prefix))
         && weighted.map(|value| value / 10 + value % 10).sum::<u32>().is_multiple_of(10)
 }

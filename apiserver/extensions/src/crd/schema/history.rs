@@ -34,7 +34,11 @@ impl<'a> Past<'a> {
         let items = self.value.items().iter().rev().filter(|item| {
             keys.iter().all(|name| item.get(name).is_some_and(|key| !key.is_array() && !key.is_object()))
         });
-        Some(PastItems { node: self.node.items()?, keys, by_key: items.map(|item| (key(keys, item), item)).collect() })
+        Some(PastItems {
+            node: self.node.items()?,
+            keys,
+            by_key: items.map(|item| (key(keys, item), item)).collect(),
+        })
     }
 
     /// Whether a fault of `now` is forgiven. As upstream, an object with a field that has no schema counts as changed.

@@ -68,7 +68,9 @@ pub fn check_resource(resource: &Value, trail: &Trail, causes: &mut Causes) {
             causes.check(Trail::Field(trail, name), value.text(), rule);
         }
     }
-    let Some(mut metadata) = resource.get("metadata").filter(|metadata| metadata.is_object()).cloned() else { return };
+    let Some(mut metadata) = resource.get("metadata").filter(|metadata| metadata.is_object()).cloned() else {
+        return;
+    };
     metadata.or_set("name", "unnamed");
     let mut own = Causes::default();
     metadata::validate(&metadata, |name, field| NameRule::PathSegment.check(name, field), &mut own);

@@ -126,7 +126,8 @@ impl Node {
 
     fn within(schema: &Value, setting: Setting) -> Self {
         let embedded = schema[EMBEDDED] == true;
-        let (resource, ruled) = (setting.root || embedded, !schema[RULES].items().is_empty());
+        let resource = setting.root || embedded;
+        let ruled = !schema[RULES].items().is_empty();
         let own = (ruled && setting.declared.is_none()).then(|| Type::from_schema(schema, resource)).flatten();
         let declared = setting.declared.or(own.as_ref());
         let element = Setting { root: false, declared: declared.and_then(Type::element), ..setting };
@@ -222,7 +223,11 @@ impl Node {
             }
         }
         if let Some(node) = self.items() {
-            value.items().iter().zip(0..).for_each(|(item, index)| visit(node, item, &Trail::Index(trail, index)));
+            value
+                .items()
+                .iter()
+                .zip(0..)
+                .for_each(|(item, index)| visit(node, item, &Trail::Index(trail, index)));
         }
     }
 

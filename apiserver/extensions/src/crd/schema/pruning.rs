@@ -36,7 +36,9 @@ impl Pruning {
         let (own, embedded): (Vec<_>, Vec<_>) =
             self.unknown_metadata.into_iter().partition(|note| note.contains("field \"metadata."));
         let pruned = self.unknown.into_iter().map(|path| format!("unknown field {path:?}"));
-        notes.0.extend(own.into_iter().chain(pruned).chain(embedded).take(MAX_NAMED.saturating_sub(notes.0.len())));
+        notes
+            .0
+            .extend(own.into_iter().chain(pruned).chain(embedded).take(MAX_NAMED.saturating_sub(notes.0.len())));
         match self.fault {
             None => Ok(()),
             Some((field, why)) if field == "metadata" => Err(Malformed(why)),
@@ -62,7 +64,8 @@ impl Pruning {
 
     fn object(&mut self, node: &Node, fields: &mut Map<String, Value>, trail: &Trail, kept: bool, resource: bool) {
         fields.retain(|name, value| {
-            let (child, trail) = (node.field(name), Trail::Field(trail, name));
+            let child = node.field(name);
+            let trail = Trail::Field(trail, name);
             if value.is_null() && child.is_some_and(|child| !child.nullable && child.default.is_none()) {
                 return !self.drops_nulls || self.keeps_all;
             }
@@ -91,7 +94,9 @@ impl Pruning {
             self.fault.get_or_insert_with(|| {
                 (trail.to_string(), format!("Invalid value: {}: {why}", Shown::from(value.clone())))
             });
-            let Some(fields) = value.as_object_mut().filter(|_| name == "metadata") else { return false };
+            let Some(fields) = value.as_object_mut().filter(|_| name == "metadata") else {
+                return false;
+            };
             fields.retain(|key, field| self.metadata(&mut json!({key: field}), trail).is_ok());
         }
         true

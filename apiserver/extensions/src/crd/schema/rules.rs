@@ -44,14 +44,22 @@ impl Rules {
     fn compile_one(&self, source: &Value, node: &Node, is_stored: impl Fn(&str) -> bool) -> Rule {
         let optional_old = source["optionalOldSelf"] == true;
         let environment = self.declared.clone().map(|declared| {
-            let old = if optional_old { Type::optional(declared.clone()) } else { declared.clone() };
+            let old = if optional_old {
+                Type::optional(declared.clone())
+            } else {
+                declared.clone()
+            };
             Environment::new().variable("self", declared).variable("oldSelf", old)
         });
         let compile = |text: &str, prefix: &str, result: &str, otherwise: &str| {
             let environment = environment.clone().ok_or("the schema does not give this value a type")?;
             let environment = if is_stored(text) { environment.stored() } else { environment };
             let program = environment.compile(text).map_err(|error| format!("{prefix}compilation failed: {error}"))?;
-            if program.result_type() == result { Ok(program) } else { Err(otherwise.to_owned()) }
+            if program.result_type() == result {
+                Ok(program)
+            } else {
+                Err(otherwise.to_owned())
+            }
         };
         let test = compile(source["rule"].text(), "", "bool", "cel expression must evaluate to a bool");
         let message = source["messageExpression"].as_str().filter(|_| test.is_ok());

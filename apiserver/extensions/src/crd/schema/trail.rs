@@ -17,7 +17,11 @@ impl Trail<'_> {
 
     /// As the field of a cause.
     pub fn name(&self) -> String {
-        if matches!(self, Self::Start("")) { "<nil>".to_owned() } else { self.to_string() }
+        if matches!(self, Self::Start("")) {
+            "<nil>".to_owned()
+        } else {
+            self.to_string()
+        }
     }
 }
 

@@ -127,7 +127,11 @@ impl Node {
 impl Constraints {
     /// The keywords whose causes come before those of the value's fields or items.
     fn check_before_parts(&self, spot: Spot, causes: &mut Causes) -> usize {
-        let score = if spot.value.is_null() { 0 } else { self.check_junctors(spot, causes) };
+        let score = if spot.value.is_null() {
+            0
+        } else {
+            self.check_junctors(spot, causes)
+        };
         match spot.value {
             Value::String(text) => self.check_text(text, spot, causes),
             Value::Number(number) => self.check_number(number, spot, causes),
@@ -166,7 +170,11 @@ impl Constraints {
     }
 
     fn check_text(&self, text: &str, spot: Spot, causes: &mut Causes) {
-        let length = if self.length.min.or(self.length.max).is_some() { text.chars().count() as i64 } else { 0 };
+        let length = if self.length.min.or(self.length.max).is_some() {
+            text.chars().count() as i64
+        } else {
+            0
+        };
         if let Some(max) = self.length.max.filter(|max| length > *max) {
             causes.too_long(spot.field(), usize::try_from(max).unwrap_or(0));
         } else if let Some(min) = self.length.min.filter(|min| length < *min) {
@@ -190,7 +198,13 @@ impl Constraints {
         let double = number.as_f64().unwrap_or_default();
         // Upstream compares an integer with the whole part of a limit or a factor.
         let compare = |limit: f64| number.as_i64().map_or(double.total_cmp(&limit), |whole| whole.cmp(&(limit as i64)));
-        let shown = |limit: f64| if number.is_i64() { (limit as i64).to_string() } else { Float(limit).to_string() };
+        let shown = |limit: f64| {
+            if number.is_i64() {
+                (limit as i64).to_string()
+            } else {
+                Float(limit).to_string()
+            }
+        };
         if let Some(factor) = self.multiple_of {
             let factor = if number.is_i64() { factor.trunc() } else { factor };
             let divides = match number.as_i64() {
@@ -225,7 +239,8 @@ impl Constraints {
         };
         let mut score = 0;
         for (nodes, exclusive) in [(&self.any_of, false), (&self.one_of, true)] {
-            let (mut passed, mut nearest) = (0, None::<(usize, Causes)>);
+            let mut passed = 0;
+            let mut nearest = None::<(usize, Causes)>;
             for (reached, faults) in nodes.iter().map(attempt) {
                 if faults.is_empty() {
                     (passed, score) = (passed + 1, score + reached);

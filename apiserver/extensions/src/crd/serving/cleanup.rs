@@ -20,7 +20,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub async fn run(registry: Arc<Registry>, definitions: Arc<Resource>, name: String, uid: Value) {
-    let (mut pause, mut reported) = (FIRST_PAUSE, String::new());
+    let mut pause = FIRST_PAUSE;
+    let mut reported = String::new();
     loop {
         match keelson_offload::supervise(pin!(round(&registry, &definitions, &name, &uid))).await {
             Ok(true) => return,
@@ -54,14 +55,19 @@ async fn round(registry: &Registry, definitions: &Resource, name: &str, uid: &Va
                 return Ok(true);
             }
             let deletes = stream::iter(objects).map(Ok);
-            deletes.try_for_each_concurrent(PARALLEL_DELETES, |object| delete(registry, &resource, object)).await?;
+            deletes
+                .try_for_each_concurrent(PARALLEL_DELETES, |object| delete(registry, &resource, object))
+                .await?;
             return Ok(false);
         }
     }
     let others = definition["metadata"]["finalizers"].items().iter().filter(|name| *name != CLEANUP_FINALIZER);
     let others = Some(others.cloned().collect::<Vec<_>>()).filter(|others| !others.is_empty());
     definition["metadata"].set("finalizers", others);
-    match registry.commit(Target::new(definitions, "", name), &Write::Replace(definition), &Caller::server()).await {
+    match registry
+        .commit(Target::new(definitions, "", name), &Write::Replace(definition), &Caller::server())
+        .await
+    {
         Err(error) if error.code != 404 => Err(error),
         _ => Ok(true),
     }
@@ -74,7 +80,10 @@ async fn delete(registry: &Registry, resource: &Resource, object: Arc<Entry>) ->
     }
     let write =
         Write::Delete(DeleteOptions { uid: metadata["uid"].as_str().map(str::to_owned), ..DeleteOptions::default() });
-    match registry.commit(Target::new(resource, object.namespace(), object.name()), &write, &Caller::server()).await {
+    match registry
+        .commit(Target::new(resource, object.namespace(), object.name()), &write, &Caller::server())
+        .await
+    {
         Err(error) if error.code != 404 => Err(error),
         _ => Ok(()),
     }

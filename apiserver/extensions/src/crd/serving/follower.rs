@@ -116,7 +116,8 @@ impl Follower {
 
     /// Forgets what is gone, and reads what has changed. Gives the latter whole.
     fn refresh(&mut self) -> HashMap<String, Value> {
-        let (mut before, mut parsed) = (std::mem::take(&mut self.known), HashMap::new());
+        let mut before = std::mem::take(&mut self.known);
+        let mut parsed = HashMap::new();
         for entry in self.definitions.all_readable("") {
             let name = entry.name().to_owned();
             let earlier = before.remove(&name);
@@ -156,7 +157,8 @@ impl Follower {
     fn start_cleanups(&mut self) {
         for (name, known) in &mut self.known {
             if status::awaits_cleanup(&known.outline) && known.cleanup.is_empty() {
-                let (registry, definitions) = (Arc::clone(&self.registry), Arc::clone(&self.definitions));
+                let registry = Arc::clone(&self.registry);
+                let definitions = Arc::clone(&self.definitions);
                 known.cleanup.spawn(cleanup::run(
                     registry,
                     definitions,
@@ -178,7 +180,10 @@ impl Follower {
 
 fn outline(definition: &Value) -> Value {
     let without = |part: &Value, large: &str| -> Value {
-        part.entries().filter(|(key, _)| *key != large).map(|(key, value)| (key.clone(), value.clone())).collect()
+        part.entries()
+            .filter(|(key, _)| *key != large)
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
     };
     let mut metadata = without(&definition["metadata"], "managedFields");
     metadata["annotations"].take_field("kubectl.kubernetes.io/last-applied-configuration");
@@ -187,7 +192,9 @@ fn outline(definition: &Value) -> Value {
 
 /// Such a definition is never served or emptied, since its keys may be those of the built-in resource.
 fn is_built_in(spec: &Value) -> bool {
-    table::resources().iter().any(|names| spec["names"]["plural"] == names.plural && spec["group"] == names.group())
+    table::resources()
+        .iter()
+        .any(|names| spec["names"]["plural"] == names.plural && spec["group"] == names.group())
 }
 
 fn versions(

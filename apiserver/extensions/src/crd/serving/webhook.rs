@@ -44,10 +44,12 @@ impl Webhook {
 impl Converter for Webhook {
     fn convert<'a>(&'a self, objects: Vec<Value>, api_version: &'a str) -> Outcome<'a, Vec<Value>> {
         Box::pin(async move {
-            let (mut done, mut waiting) = (Vec::with_capacity(objects.len()), objects.into_iter());
+            let mut done = Vec::with_capacity(objects.len());
+            let mut waiting = objects.into_iter();
             while let Some(first) = waiting.next() {
                 let subject = format!("{}, Kind={}", first["apiVersion"].text(), first["kind"].text());
-                let (mut batch, mut bytes) = (vec![first], 0);
+                let mut batch = vec![first];
+                let mut bytes = 0;
                 while let Some(next) = (bytes < CALL_BYTES).then(|| waiting.next()).flatten() {
                     bytes += next.to_string().len();
                     batch.push(next);
@@ -130,9 +132,11 @@ fn check_identity(object: &Value, original: &Value) -> Result<(), String> {
 
 /// Of the metadata, only changes to labels and annotations are taken.
 fn adopt(mut object: Value, original: &Value) -> Result<Value, String> {
-    let (mut given, mut metadata) = (object.take_field("metadata"), original["metadata"].clone());
+    let mut given = object.take_field("metadata");
+    let mut metadata = original["metadata"].clone();
     for (key, check) in [("labels", common::labels as fn(Place, &mut Causes)), ("annotations", common::annotations)] {
-        let (map, mut causes) = (given.take_field(key), Causes::default());
+        let map = given.take_field(key);
+        let mut causes = Causes::default();
         if map != metadata[key] {
             check(Place::new(&map, key), &mut causes);
         }

@@ -85,7 +85,9 @@ impl Pool {
     /// A level that is gone stays until its requests are done.
     pub fn configure(&self, limits: BTreeMap<Arc<str>, Limits>) {
         let mut state = self.0.lock();
-        state.levels.retain(|name, level| limits.contains_key(name) || level.used > 0 || level.waiting > 0);
+        state
+            .levels
+            .retain(|name, level| limits.contains_key(name) || level.used > 0 || level.waiting > 0);
         for (name, limits) in limits {
             state.levels.entry(name).or_default().limits = limits;
         }
@@ -126,14 +128,19 @@ impl State {
             return Ok(None);
         }
         let index = level.shortest_queue(flow()).ok_or(Refusal::NoSeats)?;
-        if level.queues.get(&index).is_some_and(|queue| queue.waiters.len() >= level.limits.length as usize) {
+        if level
+            .queues
+            .get(&index)
+            .is_some_and(|queue| queue.waiters.len() >= level.limits.length as usize)
+        {
             return Err(Refusal::QueueFull);
         }
         let queue = level.queues.entry(index).or_default();
         if queue.waiters.is_empty() {
             queue.served = queue.served.max(level.clock);
         }
-        let ((wake, woken), id) = (oneshot::channel(), self.next_id);
+        let (wake, woken) = oneshot::channel();
+        let id = self.next_id;
         queue.waiters.push_back(Waiter { id, seats, wake });
         (level.waiting, self.waiting, self.next_id) = (level.waiting + 1, self.waiting + 1, id + 1);
         self.dispatch();
@@ -188,8 +195,10 @@ impl Level {
 
     /// The queue whose turn it is, and the seats that its first request needs.
     fn next(&self) -> Option<(u32, u32)> {
-        let firsts =
-            self.queues.iter().filter_map(|(index, queue)| Some((queue.served, queue.waiters.front()?, *index)));
+        let firsts = self
+            .queues
+            .iter()
+            .filter_map(|(index, queue)| Some((queue.served, queue.waiters.front()?, *index)));
         let (_, first, index) =
             firsts.min_by(|left, right| left.0.total_cmp(&right.0).then(left.1.id.cmp(&right.1.id)))?;
         Some((index, first.seats))
@@ -197,7 +206,9 @@ impl Level {
 
     fn start(&mut self, index: u32) {
         let queue = self.queues.entry(index).or_default();
-        let Some(Waiter { seats, wake, .. }) = queue.waiters.pop_front() else { return };
+        let Some(Waiter { seats, wake, .. }) = queue.waiters.pop_front() else {
+            return;
+        };
         self.clock = self.clock.max(queue.served);
         queue.served += f64::from(seats) * ADVANCE_SECONDS;
         queue.running += 1;

@@ -50,7 +50,8 @@ impl Strategy for Autoscaler {
         // In v1, parts of the spec and of the status are among the annotations.
         if *self == Self::V1 {
             let has_only_cpu = change.subresource == "status" && !v1::has_current_metrics(object);
-            let (mut newer, old) = (v1::to_v2(object.take()), change.old.map(|old| self.in_v2(old)));
+            let mut newer = v1::to_v2(object.take());
+            let old = change.old.map(|old| self.in_v2(old));
             Self::V2.prepare(&mut newer, Change { old: old.as_deref(), ..change });
             *object = v1::from_v2(newer);
             if has_only_cpu {
@@ -69,7 +70,8 @@ impl Strategy for Autoscaler {
             common::not_negative(status.field("currentReplicas"), causes);
             return common::not_negative(status.field("desiredReplicas"), causes);
         }
-        let (object, old) = (self.in_v2(object), old.map(|old| self.in_v2(old)));
+        let object = self.in_v2(object);
+        let old = old.map(|old| self.in_v2(old));
         rules::validate_spec(Place::new(&object["spec"], "spec"), old.as_ref().map(|old| &old["spec"]), causes);
     }
 
@@ -142,5 +144,7 @@ fn fill_spec(spec: &mut Value) {
     behavior["scaleUp"].or_set("stabilizationWindowSeconds", 0);
     behavior["scaleUp"].or_set("policies", [policy("Pods", 4), policy("Percent", 100)]);
     behavior["scaleDown"].or_set("policies", [policy("Percent", 100)]);
-    ["scaleUp", "scaleDown"].iter().for_each(|direction| behavior[direction].or_set("selectPolicy", "Max"));
+    ["scaleUp", "scaleDown"]
+        .iter()
+        .for_each(|direction| behavior[direction].or_set("selectPolicy", "Max"));
 }

@@ -19,7 +19,8 @@ const SOURCES: [(&str, &str); 5] = [
 ];
 
 pub fn validate_spec(spec: Place, old: Option<&Value>, causes: &mut Causes) {
-    let (least, most) = (spec["minReplicas"].number(), spec["maxReplicas"].number());
+    let least = spec["minReplicas"].number();
+    let most = spec["maxReplicas"].number();
     // Scaling to zero is off, so a minimum of zero can be kept but not introduced.
     let floor = i64::from(!old.is_some_and(|old| old["minReplicas"] == 0));
     if least < floor {

@@ -25,11 +25,14 @@ fn describe_one(metric: &Value, status: &Value) -> String {
         "ContainerResource" => "containerResource",
         _ => return "<unknown type>".to_owned(),
     };
-    let (target, current, name) = (&metric[field]["target"], &status[field]["current"], metric[field]["name"].text());
+    let target = &metric[field]["target"];
+    let current = &status[field]["current"];
+    let name = metric[field]["name"].text();
     let pair = |form: &str| {
         let show =
             |value: &Value| value.as_i64().map(|percent| format!("{percent}%")).or(value.as_str().map(str::to_owned));
-        let (current, target) = (show(&current[form]), show(&target[form]));
+        let current = show(&current[form]);
+        let target = show(&target[form]);
         format!("{}/{}", current.as_deref().unwrap_or("<unknown>"), target.as_deref().unwrap_or("<auto>"))
     };
     match (field, !target["averageValue"].is_null()) {

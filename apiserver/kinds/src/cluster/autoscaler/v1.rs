@@ -224,7 +224,9 @@ pub fn to_v2(mut object: Value) -> Value {
     });
     let schema = table::named("autoscaling.v2.HorizontalPodAutoscaler").expect("the table has autoscalers");
     for (annotation, section, field, layout) in &ANNOTATIONS {
-        let Ok(written) = serde_json::from_str(object["metadata"]["annotations"][annotation].text()) else { continue };
+        let Ok(written) = serde_json::from_str(object["metadata"]["annotations"][annotation].text()) else {
+            continue;
+        };
         let mut part = json!({*section: {*field: layout.read(&written)}});
         if conform(&mut part, schema, &mut Notes::default()).is_ok() && part[section][field] != json!({}) {
             object.or_set(section, json!({}));
@@ -252,7 +254,11 @@ fn name_target_types(metric: &mut Value) {
         ("containerResource", "averageUtilization", "Utilization", "AverageValue"),
     ] {
         visit_mut(metric, source, &mut |source| {
-            let kind = if source["target"].get(telling).is_some() { if_given } else { otherwise };
+            let kind = if source["target"].get(telling).is_some() {
+                if_given
+            } else {
+                otherwise
+            };
             source["target"].set("type", kind);
         });
     }

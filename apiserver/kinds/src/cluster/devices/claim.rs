@@ -180,14 +180,18 @@ impl RequestNames {
 }
 
 fn validate_devices(devices: Place, compile: bool, causes: &mut Causes) {
-    let (requests, names) = (devices.field("requests"), RequestNames::of(&devices));
+    let requests = devices.field("requests");
+    let names = RequestNames::of(&devices);
     list(requests, MAX_ITEMS, causes, |request, causes| validate_request(request, compile, causes));
     unique(requests, &["name"], causes);
     list(devices.field("constraints"), MAX_ITEMS, causes, |constraint, causes| {
         names.check_each(constraint.field("requests"), causes);
-        let mut attributes =
-            ["matchAttribute", "distinctAttribute"].into_iter().filter_map(|name| constraint.field(name).present());
-        let Some(attribute) = attributes.next() else { return causes.required(constraint.field("matchAttribute"), "") };
+        let mut attributes = ["matchAttribute", "distinctAttribute"]
+            .into_iter()
+            .filter_map(|name| constraint.field(name).present());
+        let Some(attribute) = attributes.next() else {
+            return causes.required(constraint.field("matchAttribute"), "");
+        };
         attribute_name(attribute, attribute.text(), causes);
         if !attribute.text().is_empty() && !attribute.text().contains('/') {
             causes.refuse(attribute, "must include a domain");
@@ -201,7 +205,8 @@ fn validate_devices(devices: Place, compile: bool, causes: &mut Causes) {
 
 fn validate_request(request: Place, compile: bool, causes: &mut Causes) {
     causes.spelled(request.field("name"), names::dns_label);
-    let (exactly, alternatives) = (request.field("exactly"), request.field("firstAvailable"));
+    let exactly = request.field("exactly");
+    let alternatives = request.field("firstAvailable");
     list(alternatives, MAX_ALTERNATIVES, causes, |alternative, causes| {
         causes.spelled(alternative.field("name"), names::dns_label);
         validate_wish(alternative, compile, causes);
@@ -235,7 +240,8 @@ fn validate_wish(wish: Place, compile: bool, causes: &mut Causes) {
             _ => {}
         }
     }
-    let (mode, count) = (wish.field("allocationMode"), wish.field("count"));
+    let mode = wish.field("allocationMode");
+    let count = wish.field("count");
     match mode.text() {
         "All" if !count.is_null() => causes.refuse(count, "must not be specified when allocationMode is 'All'"),
         "ExactCount" if count.number() <= 0 => causes.refuse(count, "must be greater than zero"),
@@ -244,7 +250,8 @@ fn validate_wish(wish: Place, compile: bool, causes: &mut Causes) {
 }
 
 fn state(claim: &Value) -> String {
-    let (is_deleted, status) = (!claim["metadata"]["deletionTimestamp"].is_null(), &claim["status"]);
+    let is_deleted = !claim["metadata"]["deletionTimestamp"].is_null();
+    let status = &claim["status"];
     let is_allocated = !status["allocation"].is_null();
     let words = [
         ("deleted", is_deleted),

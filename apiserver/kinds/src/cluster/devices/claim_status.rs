@@ -28,7 +28,8 @@ fn allocated(status: &Value) -> HashSet<[&str; 4]> {
 /// Whoever frees a device need not know that its driver has reported on it.
 pub fn forget_released(claim: &mut Value, old: &Value) {
     visit_mut(claim, "status", &mut |status| {
-        let (before, now) = (allocated(&old["status"]), allocated(status));
+        let before = allocated(&old["status"]);
+        let now = allocated(status);
         let released: HashSet<_> = before.into_iter().filter(|device| !now.contains(device)).collect();
         retain(status, "devices", |device| !released.contains(&identity(device)));
     });
@@ -36,8 +37,11 @@ pub fn forget_released(claim: &mut Value, old: &Value) {
 
 pub fn validate(claim: &Value, old: &Value, causes: &mut Causes) {
     let (status, old) = (Place::new(&claim["status"], "status"), &old["status"]);
-    let (consumers, allocation) = (status.field("reservedFor"), status.field("allocation"));
-    list(consumers, MAX_CONSUMERS, causes, |consumer, causes| causes.need_each(consumer, &["resource", "name", "uid"]));
+    let consumers = status.field("reservedFor");
+    let allocation = status.field("allocation");
+    list(consumers, MAX_CONSUMERS, causes, |consumer, causes| {
+        causes.need_each(consumer, &["resource", "name", "uid"])
+    });
     unique(consumers, &["uid"], causes);
     if allocation.is_null() {
         causes.ban(consumers, "may not be specified when `allocated` is not set");
@@ -50,7 +54,8 @@ pub fn validate(claim: &Value, old: &Value, causes: &mut Causes) {
             );
         }
     }
-    let (devices, known) = (status.field("devices"), allocated(status.value));
+    let devices = status.field("devices");
+    let known = allocated(status.value);
     for device in devices.each() {
         validate_device(device, causes);
         if !known.contains(&identity(device.value)) {
@@ -100,6 +105,8 @@ fn validate_report(device: Place, causes: &mut Causes) {
     let network = device.field("networkData");
     at_most_bytes(network.field("interfaceName"), 256, causes);
     at_most_bytes(network.field("hardwareAddress"), 128, causes);
-    list(network.field("ips"), 16, causes, |address, causes| causes.spelled(address, network::interface_address));
+    list(network.field("ips"), 16, causes, |address, causes| {
+        causes.spelled(address, network::interface_address)
+    });
     unique(network.field("ips"), &[], causes);
 }

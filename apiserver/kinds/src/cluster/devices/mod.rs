@@ -43,7 +43,11 @@ fn unique(items: Place, keys: &[&str], causes: &mut Causes) {
     let mut seen = HashSet::new();
     for item in items.each() {
         let identity: Vec<_> = keys.iter().map(|key| item.value[key].text()).collect();
-        let identity = if keys.is_empty() { item.text().to_owned() } else { identity.join("/") };
+        let identity = if keys.is_empty() {
+            item.text().to_owned()
+        } else {
+            identity.join("/")
+        };
         if let Some(repeated) = seen.replace(identity) {
             match keys {
                 [] => causes.duplicate(item, repeated),

@@ -25,7 +25,9 @@ static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
 /// `compile` is false for selectors that are stored already, which are never refused afterwards.
 pub fn validate(selectors: Place, compile: bool, causes: &mut Causes) {
     list(selectors, MAX_ITEMS, causes, |selector, causes| {
-        let Some(cel) = selector.field("cel").present() else { return causes.required(selector.field("cel"), "") };
+        let Some(cel) = selector.field("cel").present() else {
+            return causes.required(selector.field("cel"), "");
+        };
         let expression = cel.field("expression");
         if expression.text().len() > MAX_EXPRESSION_BYTES {
             return causes.too_long(expression, MAX_EXPRESSION_BYTES);

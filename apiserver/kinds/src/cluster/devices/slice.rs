@@ -136,7 +136,8 @@ fn validate_node_selector(selector: Place, causes: &mut Causes) {
 
 fn validate_device(device: Place, causes: &mut Causes) {
     causes.spelled(device.field("name"), names::dns_label);
-    let (attributes, capacity) = (device.field("attributes"), device.field("capacity"));
+    let attributes = device.field("attributes");
+    let capacity = device.field("capacity");
     let count = attributes.entries().count() + capacity.entries().count();
     if count > MAX_ITEMS {
         causes.invalid(

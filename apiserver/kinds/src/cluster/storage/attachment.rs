@@ -34,11 +34,13 @@ impl Strategy for Attachment {
 
     fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
-        let (spec, status) = (Place::new(&object["spec"], "spec"), Place::new(&object["status"], "status"));
+        let spec = Place::new(&object["spec"], "spec");
+        let status = Place::new(&object["status"], "status");
         causes.need(spec.field("attacher"));
 
         let source = spec.field("source");
-        let (name, inline) = (source.field("persistentVolumeName"), source.field("inlineVolumeSpec"));
+        let name = source.field("persistentVolumeName");
+        let inline = source.field("inlineVolumeSpec");
         match (name.is_null(), inline.is_null()) {
             (true, true) => {
                 causes.required(source, "must specify exactly one of inlineVolumeSpec and persistentVolumeName")
@@ -69,7 +71,11 @@ impl Strategy for Attachment {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        if subresource == "status" { &["metadata", "spec"] } else { &["status"] }
+        if subresource == "status" {
+            &["metadata", "spec"]
+        } else {
+            &["status"]
+        }
     }
 
     fn needs_version(&self) -> bool {

@@ -105,7 +105,8 @@ fn settle_data_source(spec: &mut Value, old: &Value) {
     if old["dataSourceRef"].is_null() && !spec["dataSourceRef"]["namespace"].text().is_empty() {
         spec.take_field("dataSourceRef");
     }
-    let (source, reference) = (spec["dataSource"].clone(), spec["dataSourceRef"].clone());
+    let source = spec["dataSource"].clone();
+    let reference = spec["dataSourceRef"].clone();
     let is_classic = matches!(
         (source["apiGroup"].text(), source["kind"].text()),
         ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot")
@@ -125,8 +126,9 @@ fn settle_data_source(spec: &mut Value, old: &Value) {
 
 fn validate_change(object: &Value, old: &Value, causes: &mut Causes) {
     let (spec, before) = (&object["spec"], &old["spec"]);
-    let (class, annotation, old_annotation) =
-        (&spec["storageClassName"], class_annotation(object), class_annotation(old));
+    let class = &spec["storageClassName"];
+    let annotation = class_annotation(object);
+    let old_annotation = class_annotation(old);
     let gains_class = before["storageClassName"].is_null() && !class.is_null();
     let moves_annotation = gains_class && class == old_annotation && (annotation.is_null() || annotation == class);
     if !moves_annotation && annotation.text() != old_annotation.text() {
@@ -173,7 +175,8 @@ fn validate_change(object: &Value, old: &Value, causes: &mut Causes) {
 }
 
 fn validate_status(status: Place, causes: &mut Causes) {
-    let (capacity, allocated) = (status.field("capacity"), status.field("allocatedResources"));
+    let capacity = status.field("capacity");
+    let allocated = status.field("allocatedResources");
     capacity.entries().for_each(|(name, _)| valid_size(capacity.key(name), causes));
     let is_resource = |entry: Place, name: &str, causes: &mut Causes| {
         causes.check(entry, name, names::qualified_name);

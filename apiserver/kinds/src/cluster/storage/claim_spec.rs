@@ -52,7 +52,8 @@ pub(super) fn access_modes(modes: Place, causes: &mut Causes) {
 }
 
 fn data_sources(spec: Place, causes: &mut Causes) {
-    let (source, reference) = (spec.field("dataSource"), spec.field("dataSourceRef"));
+    let source = spec.field("dataSource");
+    let reference = spec.field("dataSourceRef");
     for source in [source, reference].into_iter().filter_map(Place::present) {
         for part in ["name", "kind"].map(|name| source.field(name)) {
             if part.text().is_empty() {

@@ -33,7 +33,8 @@ impl Strategy for StorageClass {
         causes.choice_if_set(mode, &["Immediate", "WaitForFirstConsumer"]);
 
         // A term that requires nothing is refused in the same words as a repeated one.
-        let (topologies, mut seen) = (class.field("allowedTopologies"), HashSet::from([BTreeMap::new()]));
+        let topologies = class.field("allowedTopologies");
+        let mut seen = HashSet::from([BTreeMap::new()]);
         for topology in topologies.each() {
             let requirements = topology.field("matchLabelExpressions");
             if !seen.insert(validate_topology(requirements, causes)) {
@@ -140,7 +141,9 @@ fn unchanged(class: &Value, old: &Value, fields: &[&str], causes: &mut Causes) {
 fn validate_topology(requirements: Place, causes: &mut Causes) -> BTreeMap<String, BTreeSet<String>> {
     let mut meaning = BTreeMap::new();
     for requirement in requirements.each() {
-        let (key, values, mut seen) = (requirement.field("key"), requirement.field("values"), BTreeSet::new());
+        let key = requirement.field("key");
+        let values = requirement.field("values");
+        let mut seen = BTreeSet::new();
         causes.need(values);
         for value in values.each().filter(|value| !seen.insert(value.text().to_owned())) {
             causes.duplicate(value, value.text());

@@ -47,7 +47,8 @@ impl Strategy for Driver {
         metadata::validate_core_finalizers(object, causes);
         let spec = Place::new(&object["spec"], "spec");
         causes.choice_if_set(spec.field("fsGroupPolicy"), &["File", "None", "ReadWriteOnceWithFSType"]);
-        let (tokens, mut audiences) = (spec.field("tokenRequests"), HashSet::new());
+        let tokens = spec.field("tokenRequests");
+        let mut audiences = HashSet::new();
         for token in tokens.each() {
             if audiences.insert(token.value["audience"].text()) {
                 token_lifetime(token.field("expirationSeconds"), causes);
@@ -56,7 +57,10 @@ impl Strategy for Driver {
             }
         }
         let modes = spec.field("volumeLifecycleModes");
-        modes.items().iter().for_each(|mode| causes.one_of(modes, mode.text(), &["Persistent", "Ephemeral"]));
+        modes
+            .items()
+            .iter()
+            .for_each(|mode| causes.one_of(modes, mode.text(), &["Persistent", "Ephemeral"]));
         let period = spec.field("nodeAllocatableUpdatePeriodSeconds");
         if period.as_i64().is_some_and(|seconds| seconds < 10) {
             causes.refuse(period, "must be greater than or equal to 10 seconds");
@@ -101,11 +105,13 @@ pub struct Node;
 impl Strategy for Node {
     fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
-        let (drivers, mut seen) = (Place::new(&object["spec"]["drivers"], "spec.drivers"), HashSet::new());
+        let drivers = Place::new(&object["spec"]["drivers"], "spec.drivers");
+        let mut seen = HashSet::new();
         let stored = old.map_or(&[][..], |old| old["spec"]["drivers"].items());
         let stored: HashMap<_, _> = stored.iter().map(|driver| (driver["name"].text(), driver)).collect();
         for driver in drivers.each() {
-            let (name, id) = (driver.value["name"].text(), driver.field("nodeID"));
+            let name = driver.value["name"].text();
+            let id = driver.field("nodeID");
             driver_name(driver.field("name"), name, causes);
             if !seen.insert(name) {
                 causes.duplicate(driver.field("name"), name);
@@ -153,7 +159,8 @@ impl Strategy for Capacity {
     fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
         metadata::validate_core_finalizers(object, causes);
         let capacity = Place::new(object, "");
-        let (topology, class) = (capacity.field("nodeTopology"), capacity.field("storageClassName"));
+        let topology = capacity.field("nodeTopology");
+        let class = capacity.field("storageClassName");
         excusing_stored(object, old, causes, |object, causes| {
             common::label_selector(Place::new(&object["nodeTopology"], "nodeTopology"), causes);
         });

@@ -50,7 +50,10 @@ fn phase_column() -> Column {
 fn class_columns() -> [Column; 2] {
     [
         Column::new("StorageClass", "Its storage class.", |object| {
-            class_annotation(object).as_str().unwrap_or(object["spec"]["storageClassName"].text()).to_owned()
+            class_annotation(object)
+                .as_str()
+                .unwrap_or(object["spec"]["storageClassName"].text())
+                .to_owned()
         }),
         Column::new("VolumeAttributesClass", "The class of its changeable attributes.", |object| {
             object["spec"]["volumeAttributesClassName"].as_str().unwrap_or("<unset>").to_owned()

@@ -14,7 +14,8 @@ const FAMILIES: &[&str] = &["IPv4", "IPv6"];
 const POLICY: &str = "spec.ipFamilyPolicy";
 
 pub fn validate(spec: Place, causes: &mut Causes) {
-    let (addresses, families) = (spec.field("clusterIPs"), spec.field("ipFamilies"));
+    let addresses = spec.field("clusterIPs");
+    let families = spec.field("ipFamilies");
     let all = addresses.items();
     match (spec["clusterIP"].as_str(), all.first()) {
         (Some(_), None) => causes.required(addresses, ""),
@@ -36,7 +37,10 @@ pub fn validate(spec: Place, causes: &mut Causes) {
     if headless && all.len() > 1 {
         causes.invalid(addresses, all, "'None' must be the first and only value");
     }
-    addresses.each().skip(headless.into()).for_each(|address| causes.check(address, address.text(), ip));
+    addresses
+        .each()
+        .skip(headless.into())
+        .for_each(|address| causes.check(address, address.text(), ip));
     if all.len() > 2 {
         causes.invalid(addresses, all, "may only hold up to 2 values");
     }
@@ -63,7 +67,9 @@ pub fn settle_families(spec: &mut Value, old: Option<&Value>, served: &[&'static
     // A Service that only prefers two families does not follow the cluster from one to two, or back, unasked.
     let untouched = |old: &Value| {
         old["ipFamilyPolicy"] == "PreferDualStack"
-            && ["type", "ipFamilyPolicy", "clusterIPs", "ipFamilies"].iter().all(|field| spec[field] == old[field])
+            && ["type", "ipFamilyPolicy", "clusterIPs", "ipFamilies"]
+                .iter()
+                .all(|field| spec[field] == old[field])
     };
     if is_external_name(spec) || old.is_some_and(untouched) {
         return;
@@ -109,8 +115,11 @@ pub fn settle_families(spec: &mut Value, old: Option<&Value>, served: &[&'static
 /// Only the policy takes a Service from two families to one. A list that was left alone follows it.
 fn fit_to_policy(field: &str, spec: &mut Value, before: &Value, policy: &str, causes: &mut Causes) {
     let Some(Value::Array(list)) = spec.get_mut(field) else { return };
-    let (singular, plural) =
-        if field == "clusterIPs" { ("cluster IP", "cluster IPs") } else { ("IP family", "IP families") };
+    let (singular, plural) = if field == "clusterIPs" {
+        ("cluster IP", "cluster IPs")
+    } else {
+        ("IP family", "IP families")
+    };
     if policy != "SingleStack" {
         if list.len() < before.items().len() {
             causes.invalid(POLICY, policy, format_args!("must be 'SingleStack' to release the secondary {singular}"));

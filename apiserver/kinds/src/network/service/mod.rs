@@ -109,7 +109,11 @@ impl Strategy for Service {
             spec.take_field("internalTrafficPolicy");
         } else if let Some(address) = spec["clusterIP"].as_str().map(str::to_owned) {
             let is_headless = address == "None";
-            let is_ipv6 = if is_headless { PRIMARY_IS_IPV6.load(Ordering::Relaxed) } else { address.contains(':') };
+            let is_ipv6 = if is_headless {
+                PRIMARY_IS_IPV6.load(Ordering::Relaxed)
+            } else {
+                address.contains(':')
+            };
             let families = if is_ipv6 { ["IPv6", "IPv4"] } else { ["IPv4", "IPv6"] };
             // With no address and no selector, nothing depends on what the cluster has.
             if is_headless && spec["selector"].is_null() && spec["ipFamilies"].is_null() {
@@ -168,8 +172,11 @@ impl Strategy for Service {
             spec.field(list).each().for_each(|address| ip_warning(address, address.text(), warnings));
         }
         ip_warning("spec.loadBalancerIP", spec["loadBalancerIP"].text(), warnings);
-        spec.field("loadBalancerSourceRanges").each().for_each(|range| cidr_warning(range, range.text(), warnings));
-        let (headless, external) = (spec["type"] == "ClusterIP" && is_headless(&spec), is_external_name(&spec));
+        spec.field("loadBalancerSourceRanges")
+            .each()
+            .for_each(|range| cidr_warning(range, range.text(), warnings));
+        let headless = spec["type"] == "ClusterIP" && is_headless(&spec);
+        let external = is_external_name(&spec);
         let ignored = [
             (headless && has("loadBalancerIP"), "loadBalancerIP", "for headless services"),
             (headless && has("externalIPs"), "externalIPs", "for headless services"),

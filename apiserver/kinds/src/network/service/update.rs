@@ -102,12 +102,21 @@ pub fn validate(spec: &Value, old: &Value, causes: &mut Causes) {
 
 /// A second address or family may come and go, but none may be replaced.
 fn validate_stack(field: &str, spec: &Value, old: &Value, causes: &mut Causes) {
-    let (now, before) = (spec[field].items(), old[field].items());
+    let now = spec[field].items();
+    let before = old[field].items();
     let singular = if field == "ipFamilies" { "ipFamily" } else { "clusterIP" };
-    let fixed = if now.len() == before.len() { before.len() } else { before.len().min(1) };
+    let fixed = if now.len() == before.len() {
+        before.len()
+    } else {
+        before.len().min(1)
+    };
     for index in (0..fixed).filter(|&index| now.get(index) != before.get(index)) {
         let named = if field == "ipFamilies" { 0 } else { index };
-        let shown = if now.len() == before.len() { &spec[field] } else { &spec["clusterIPs"] };
+        let shown = if now.len() == before.len() {
+            &spec[field]
+        } else {
+            &spec["clusterIPs"]
+        };
         let why = if now.is_empty() {
             format!("primary {singular} can not be unset")
         } else {

@@ -54,8 +54,9 @@ pub fn service(object: &Value, causes: &mut Causes) {
 }
 
 fn external_name(spec: Place, causes: &mut Causes) {
-    for field in
-        ["clusterIPs", "ipFamilies", "ipFamilyPolicy"].into_iter().filter_map(|name| spec.field(name).present())
+    for field in ["clusterIPs", "ipFamilies", "ipFamilyPolicy"]
+        .into_iter()
+        .filter_map(|name| spec.field(name).present())
     {
         causes.forbidden(field, "may not be set for ExternalName services");
     }
@@ -87,7 +88,8 @@ fn ports(all: Place, causes: &mut Causes) {
 fn port_numbers(spec: Place, causes: &mut Causes) {
     let all = spec.field("ports");
     if spec["type"] == "ClusterIP" {
-        all.each().for_each(|entry| causes.ban(entry.field("nodePort"), "may not be used when `type` is 'ClusterIP'"));
+        all.each()
+            .for_each(|entry| causes.ban(entry.field("nodePort"), "may not be used when `type` is 'ClusterIP'"));
     }
     let mut taken = HashSet::new();
     for entry in all.each() {
@@ -141,7 +143,8 @@ pub fn balancer_class(spec: Place, causes: &mut Causes) {
 }
 
 fn traffic(spec: Place, causes: &mut Causes) {
-    let (external, health) = (spec.field("externalTrafficPolicy"), spec.field("healthCheckNodePort"));
+    let external = spec.field("externalTrafficPolicy");
+    let health = spec.field("healthCheckNodePort");
     if is_reached_from_outside(&spec) {
         causes.choice_if_set(external, TRAFFIC_POLICIES);
     } else if !external.is_null() {

@@ -98,7 +98,9 @@ impl Workload for DaemonSet {
 
 /// `None` if the annotation is there and is no number.
 fn template_generation(object: &Value) -> Option<i64> {
-    object["metadata"]["annotations"][TEMPLATE_GENERATION].as_str().map_or(Some(0), |text| text.parse().ok())
+    object["metadata"]["annotations"][TEMPLATE_GENERATION]
+        .as_str()
+        .map_or(Some(0), |text| text.parse().ok())
 }
 
 fn readable_generation(object: Place, causes: &mut Causes) {

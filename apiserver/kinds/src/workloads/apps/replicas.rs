@@ -65,7 +65,8 @@ impl Workload for ReplicationController {
     fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
         let spec = object.field("spec");
         causes.none_negative(spec, &["minReadySeconds"]);
-        let (selector, template) = (spec.field("selector"), spec.field("template"));
+        let selector = spec.field("selector");
+        let template = spec.field("template");
         if selector.is_null() {
             causes.required(selector, "");
         }

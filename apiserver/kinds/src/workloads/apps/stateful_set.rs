@@ -63,7 +63,9 @@ impl Workload for StatefulSet {
         let spec = object.field("spec");
         policies(spec, causes);
         if old.is_none() {
-            spec.field("volumeClaimTemplates").each().for_each(|claim| claim_spec(claim.field("spec"), causes));
+            spec.field("volumeClaimTemplates")
+                .each()
+                .for_each(|claim| claim_spec(claim.field("spec"), causes));
         }
         causes.none_negative(spec, &["replicas", "minReadySeconds"]);
         causes.none_negative(spec.field("ordinals"), &["start"]);
@@ -103,7 +105,9 @@ impl Workload for StatefulSet {
 
     fn warn(object: Place, _old: Option<&Value>, warnings: &mut Vec<String>) {
         let spec = object.field("spec");
-        spec.field("volumeClaimTemplates").each().for_each(|claim| warnings::of_claim(claim, &claim["spec"], warnings));
+        spec.field("volumeClaimTemplates")
+            .each()
+            .for_each(|claim| warnings::of_claim(claim, &claim["spec"], warnings));
         if spec["revisionHistoryLimit"].number() < 0 {
             let advice = "a negative value retains all historical revisions; a value >= 0 is recommended";
             warnings.push(format!("spec.revisionHistoryLimit: {advice}"));
@@ -140,13 +144,17 @@ fn policies(spec: Place, causes: &mut Causes) {
 
 /// Checks the template as its pods will be: with a volume for each claim, in place of any of the same name.
 fn template(spec: &Value, old: Option<&Value>, causes: &mut Causes) {
-    let (mut template, mut claimed) = (spec["template"].clone(), HashSet::new());
+    let mut template = spec["template"].clone();
+    let mut claimed = HashSet::new();
     let names = spec["volumeClaimTemplates"].items().iter().map(|claim| claim["metadata"]["name"].text());
     let mut volumes: Vec<_> = names
         .filter(|name| claimed.insert(*name))
         .map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}))
         .collect();
-    let others = template["spec"]["volumes"].items().iter().filter(|volume| !claimed.contains(volume["name"].text()));
+    let others = template["spec"]["volumes"]
+        .items()
+        .iter()
+        .filter(|volume| !claimed.contains(volume["name"].text()));
     volumes.extend(others.cloned());
     template["spec"].set("volumes", volumes);
     // The controller sets these.

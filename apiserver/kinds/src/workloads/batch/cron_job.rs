@@ -32,7 +32,8 @@ impl Workload for CronJob {
     fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
         let (spec, old) = (object.field("spec"), old.map(|old| &old["spec"]));
 
-        let (when, zone) = (spec.field("schedule"), spec.field("timeZone"));
+        let when = spec.field("schedule");
+        let zone = spec.field("timeZone");
         causes.need_spelled(when, schedule::schedule);
         if names_zone(&spec) && !old.is_some_and(names_zone) {
             causes.refuse(when, "cannot use TZ or CRON_TZ in schedule, use timeZone field instead");
@@ -68,7 +69,9 @@ impl Workload for CronJob {
     }
 
     fn columns() -> Vec<Column> {
-        let suspend = |job: &Value| if job["spec"]["suspend"] == true { "True" } else { "False" };
+        let suspend = |job: &Value| {
+            if job["spec"]["suspend"] == true { "True" } else { "False" }
+        };
         let last = |job: &Value| job["status"].get("lastScheduleTime").map_or("<none>".to_owned(), since);
         let own = [
             Column::text("Schedule", "When it runs.", "spec.schedule", ""),

@@ -13,7 +13,9 @@ fn ranges(text: &str, completions: i64) -> impl Iterator<Item = Result<Range, Fa
 }
 
 fn range(text: &str, completions: i64) -> Result<Range, Faults> {
-    let Some((first, last)) = text.split_once('-') else { return index(text, completions).map(|only| only..=only) };
+    let Some((first, last)) = text.split_once('-') else {
+        return index(text, completions).map(|only| only..=only);
+    };
     if last.contains('-') {
         let rule = "an index interval can have at most two parts separated by '-'";
         return Err(format!("the fragment {} violates the requirement that {rule}", Quoted(text)).into());

@@ -43,7 +43,11 @@ impl Workload for Job {
         spec.or_set("completionMode", "NonIndexed");
         spec.or_set("suspend", false);
         spec.or_set("manualSelector", false);
-        let replacement = if spec["podFailurePolicy"].is_null() { "TerminatingOrFailed" } else { "Failed" };
+        let replacement = if spec["podFailurePolicy"].is_null() {
+            "TerminatingOrFailed"
+        } else {
+            "Failed"
+        };
         spec.or_set("podReplacementPolicy", replacement);
         // A Job with no labels gets its pods', which are not all known until it has a selector.
         if !spec["selector"].is_null() {
@@ -122,7 +126,9 @@ impl Workload for Job {
 
 fn generated_selector(spec: Place, metadata: &Value, old: Option<&Value>, causes: &mut Causes) {
     let predates_prefixes = old.is_some_and(|old| {
-        LABELS[2..].iter().any(|(label, _)| old["spec"]["template"]["metadata"]["labels"][label].is_null())
+        LABELS[2..]
+            .iter()
+            .any(|(label, _)| old["spec"]["template"]["metadata"]["labels"][label].is_null())
     });
     let wanted = &LABELS[..if predates_prefixes { 2 } else { 4 }];
     let expected: Value = wanted.iter().map(|(label, source)| (*label, metadata[source].text())).collect();
@@ -142,7 +148,8 @@ fn generated_selector(spec: Place, metadata: &Value, old: Option<&Value>, causes
 }
 
 fn check_change(spec: Place, old_job: &Value, causes: &mut Causes) {
-    let (old, completions) = (&old_job["spec"], spec.field("completions"));
+    let old = &old_job["spec"];
+    let completions = spec.field("completions");
     if !is_indexed(&spec) {
         causes.immutable(completions, &completions, &old["completions"]);
     } else if !completions.is_null() && *completions != old["completions"] && *completions != spec["parallelism"] {

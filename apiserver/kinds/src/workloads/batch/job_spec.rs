@@ -50,13 +50,22 @@ pub fn validate(spec: Place, old: Option<&Value>, causes: &mut Causes) {
         causes.too_long(manager, 63);
     }
     completion(spec, causes);
-    let (failure, template) = (spec.field("podFailurePolicy"), spec.field("template"));
+    let failure = spec.field("podFailurePolicy");
+    let template = spec.field("template");
     at_most(failure.field("rules"), MAX_RULES, causes);
-    failure.field("rules").each().take(10 * MAX_RULES).for_each(|rule| failure_rule(rule, &spec, causes));
+    failure
+        .field("rules")
+        .each()
+        .take(10 * MAX_RULES)
+        .for_each(|rule| failure_rule(rule, &spec, causes));
     if let Some(policy) = spec.field("successPolicy").present() {
         success_policy(policy, &spec, causes);
     }
-    let replacements: &[&str] = if failure.is_null() { &["Failed", "TerminatingOrFailed"] } else { &["Failed"] };
+    let replacements: &[&str] = if failure.is_null() {
+        &["Failed", "TerminatingOrFailed"]
+    } else {
+        &["Failed"]
+    };
     causes.choice_if_set(spec.field("podReplacementPolicy"), replacements);
     spec::validate_template(template, old.map(|old| &old["template"]), causes);
     let pod = template.field("spec");
@@ -173,11 +182,13 @@ fn success_policy(policy: Place, spec: &Value, causes: &mut Causes) {
     if !is_indexed(spec) {
         return causes.refuse_typed(policy, "batch.v1.SuccessPolicy", "requires indexed completion mode");
     }
-    let (rules, completions) = (policy.field("rules"), spec["completions"].number());
+    let rules = policy.field("rules");
+    let completions = spec["completions"].number();
     causes.need_because(rules, "at least one rules must be specified when the successPolicy is specified");
     at_most(rules, MAX_RULES, causes);
     for rule in rules.each() {
-        let (listed, count) = (rule.field("succeededIndexes"), rule.field("succeededCount"));
+        let listed = rule.field("succeededIndexes");
+        let count = rule.field("succeededCount");
         if listed.is_null() && count.is_null() {
             causes.required(rule, "at least one of succeededCount or succeededIndexes must be specified");
         }

@@ -22,7 +22,10 @@ const FAILING: &str = "FailureTarget";
 
 /// Whether a status has this condition, and it is true.
 fn holds(status: &Value, kind: &str) -> bool {
-    status["conditions"].items().iter().any(|condition| condition["type"] == kind && condition["status"] == "True")
+    status["conditions"]
+        .items()
+        .iter()
+        .any(|condition| condition["type"] == kind && condition["status"] == "True")
 }
 
 fn is_finished(status: &Value) -> bool {

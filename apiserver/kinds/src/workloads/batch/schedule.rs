@@ -107,7 +107,11 @@ pub fn time_zone(name: &str) -> Check {
 /// A name in the IANA database, in its exact case.
 fn known_zone(name: &str) -> Check {
     let is_known = jiff::tz::TimeZone::get(name).is_ok_and(|zone| zone.iana_name() == Some(name));
-    if is_known { Ok(()) } else { Err(format!("unknown time zone {name}").into()) }
+    if is_known {
+        Ok(())
+    } else {
+        Err(format!("unknown time zone {name}").into())
+    }
 }
 
 #[cfg(test)]

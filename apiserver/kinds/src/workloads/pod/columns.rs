@@ -28,7 +28,11 @@ pub fn all() -> Vec<Column> {
         Column::new("Readiness Gates", "The gates that are open, of all.", |pod| {
             let gates = pod["spec"]["readinessGates"].items();
             let open = gates.iter().filter(|gate| holds(pod, gate["conditionType"].text())).count();
-            if gates.is_empty() { "<none>".to_owned() } else { format!("{open}/{}", gates.len()) }
+            if gates.is_empty() {
+                "<none>".to_owned()
+            } else {
+                format!("{open}/{}", gates.len())
+            }
         })
         .wide(),
     ]
@@ -79,7 +83,11 @@ impl<'a> Summary<'a> {
     fn of(pod: &'a Value) -> Self {
         let status = &pod["status"];
         let gated = condition(pod, "PodScheduled").is_some_and(|condition| condition["reason"] == "SchedulingGated");
-        let word = if gated { "SchedulingGated" } else { status["reason"].as_str().unwrap_or(status["phase"].text()) };
+        let word = if gated {
+            "SchedulingGated"
+        } else {
+            status["reason"].as_str().unwrap_or(status["phase"].text())
+        };
         let mut summary = Self { word: word.to_owned(), ready: 0, restarts: Restarts::default() };
         let (initialising, of_sidecars) = summary.read_init_containers(pod);
         if !initialising || holds(pod, "Initialized") {
@@ -98,10 +106,12 @@ impl<'a> Summary<'a> {
 
     /// Says whether one of them is still holding the pod up, and how often the sidecars have restarted.
     fn read_init_containers(&mut self, pod: &'a Value) -> (bool, Restarts<'a>) {
-        let (mut of_sidecars, names) = (Restarts::default(), sidecars(pod).map(|sidecar| &sidecar["name"]));
+        let mut of_sidecars = Restarts::default();
+        let names = sidecars(pod).map(|sidecar| &sidecar["name"]);
         let names: std::collections::HashSet<_> = names.collect();
         for (index, container) in pod["status"]["initContainerStatuses"].items().iter().enumerate() {
-            let (end, sidecar) = (&container["state"]["terminated"], names.contains(&container["name"]));
+            let end = &container["state"]["terminated"];
+            let sidecar = names.contains(&container["name"]);
             self.restarts.add(container);
             if sidecar {
                 of_sidecars.add(container);

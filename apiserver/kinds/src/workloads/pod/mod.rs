@@ -63,7 +63,9 @@ impl Strategy for Pod {
             spec::validate(spec, Some(&pod["metadata"]), old.map(|old| &old["spec"]), causes);
             ready_to_run(spec, causes);
         }
-        let Some(old) = old else { return create::validate(spec, &notes, causes) };
+        let Some(old) = old else {
+            return create::validate(spec, &notes, causes);
+        };
         annotations::validate_change(notes, &old["metadata"]["annotations"], causes);
         match subresource {
             "status" => status::validate(Place::new(&pod["status"], "status"), old, causes),
@@ -149,6 +151,8 @@ fn ready_to_run(spec: Place, causes: &mut Causes) {
         }
     }
     for list in ["containers", "initContainers"] {
-        spec.field(list).each().for_each(|container| causes.spelled(container.field("image"), spec::trimmed_image));
+        spec.field(list)
+            .each()
+            .for_each(|container| causes.spelled(container.field("image"), spec::trimmed_image));
     }
 }

@@ -17,7 +17,9 @@ pub fn keep_only_resources(pod: &mut Value, old: &Value) {
     }
     let mut sent = take_back(pod, old);
     for list in LISTS {
-        let (mut sent, Some(kept)) = (sent.take_field(list), pod["spec"].get_mut(list)) else { continue };
+        let (mut sent, Some(kept)) = (sent.take_field(list), pod["spec"].get_mut(list)) else {
+            continue;
+        };
         if sent.items().iter().zip(kept.items()).any(|(sent, kept)| sent["name"] != kept["name"]) {
             *kept = sent;
             continue;
@@ -66,7 +68,8 @@ pub fn validate(spec: Place, old_pod: &Value, causes: &mut Causes) {
 fn same_order(spec: Place, old: &Value, causes: &mut Causes) -> bool {
     let before = causes.len();
     for list in LISTS {
-        let (containers, old) = (spec.field(list), old[list].items());
+        let containers = spec.field(list);
+        let old = old[list].items();
         if containers.items().len() != old.len() {
             causes.forbidden(containers, format_args!("{list} may not be added or removed on resize"));
             continue;

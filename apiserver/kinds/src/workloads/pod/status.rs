@@ -76,7 +76,10 @@ pub fn validate(status: Place, old_pod: &Value, causes: &mut Causes) {
     }
     addresses(hosts, causes);
     for list in LISTS {
-        status.field(list).each().for_each(|container| user(container.field("user").field("linux"), spec, causes));
+        status
+            .field(list)
+            .each()
+            .for_each(|container| user(container.field("user").field("linux"), spec, causes));
     }
 }
 
@@ -88,13 +91,20 @@ fn observed_generation(holder: Place, causes: &mut Causes) {
 
 pub fn warn(status: Place, warnings: &mut Vec<String>) {
     for list in ["podIPs", "hostIPs"] {
-        status.field(list).each().for_each(|each| network::ip_warning(each.field("ip"), each["ip"].text(), warnings));
+        status
+            .field(list)
+            .each()
+            .for_each(|each| network::ip_warning(each.field("ip"), each["ip"].text(), warnings));
     }
 }
 
 /// A container that has ended stays so, unless its policy is to restart.
 fn no_revivals(statuses: Place, list: &str, spec: &Value, old: &Value, causes: &mut Causes) {
-    let policy = if list == "ephemeralContainerStatuses" { "Never" } else { spec["restartPolicy"].text() };
+    let policy = if list == "ephemeralContainerStatuses" {
+        "Never"
+    } else {
+        spec["restartPolicy"].text()
+    };
     if policy == "Always" {
         return;
     }

@@ -89,7 +89,10 @@ pub fn validate(spec: Place, old: &Value, causes: &mut Causes) {
     let mut rest = spec.value.clone();
     for list in ["containers", "initContainers"] {
         let containers = rest.get_mut(list).map(Fields::items_mut).unwrap_or_default();
-        containers.iter_mut().zip(old[list].items()).for_each(|(new, old)| new.set("image", old["image"].clone()));
+        containers
+            .iter_mut()
+            .zip(old[list].items())
+            .for_each(|(new, old)| new.set("image", old["image"].clone()));
     }
     for key in ["activeDeadlineSeconds", "tolerations", "schedulingGates"] {
         rest.set(key, old[key].clone());
@@ -127,7 +130,8 @@ fn only_narrowed_nodes(spec: Place, old: &Value, causes: &mut Causes) {
     }
     let path = format!("spec.affinity.nodeAffinity.{REQUIRED}.nodeSelectorTerms");
     let [now, before] = [spec.value, old].map(|spec| &spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]);
-    let (terms, before) = (Place::new(now, &path), before.items());
+    let terms = Place::new(now, &path);
+    let before = before.items();
     if !before.is_empty() && now.items().len() != before.len() {
         return causes.refuse_typed(
             terms,

@@ -21,7 +21,8 @@ pub fn pod_requests(pod: &Value) -> Amounts {
 
 /// As `pod_requests`. Overhead raises only the limits that there are.
 pub fn pod_limits(pod: &Value) -> Amounts {
-    let (mut total, mut overhead) = (effective(pod, "limits"), read(&pod["spec"]["overhead"]));
+    let mut total = effective(pod, "limits");
+    let mut overhead = read(&pod["spec"]["overhead"]);
     overhead.retain(|name, _| total.get(name).is_some_and(|limit| !limit.is_zero()));
     add(&mut total, &overhead);
     total
@@ -29,9 +30,11 @@ pub fn pod_limits(pod: &Value) -> Amounts {
 
 /// `Guaranteed`, `Burstable` or `BestEffort`, by a pod's spec.
 pub fn qos_class(spec: &Value) -> &'static str {
-    let (mut any, mut guaranteed) = (false, true);
+    let mut any = false;
+    let mut guaranteed = true;
     for name in ["cpu", "memory"] {
-        let (mut requested, mut limited) = (Quantity::default(), Quantity::default());
+        let mut requested = Quantity::default();
+        let mut limited = Quantity::default();
         let mut count = |holder: &Value| {
             let [request, limit] = ["requests", "limits"]
                 .map(|side| Quantity::of(&holder["resources"][side][name]).max(Quantity::default()));
@@ -72,7 +75,8 @@ pub fn of_containers(spec: &Value, side: &str) -> Amounts {
 }
 
 fn effective(pod: &Value, side: &str) -> Amounts {
-    let (spec, status) = (&pod["spec"], &pod["status"]);
+    let spec = &pod["spec"];
+    let status = &pod["status"];
     let statuses = status["containerStatuses"].items().iter().chain(status["initContainerStatuses"].items());
     let statuses: HashMap<_, _> = statuses
         .filter(|status| !status["resources"].is_null())
@@ -82,7 +86,9 @@ fn effective(pod: &Value, side: &str) -> Amounts {
     let infeasible = pending.is_some_and(|condition| condition["reason"] == "Infeasible");
     let mut total = peak(spec, |container, stays| {
         let asked = read(&container["resources"][side]);
-        let Some(status) = statuses.get(container["name"].text()).filter(|_| stays) else { return asked };
+        let Some(status) = statuses.get(container["name"].text()).filter(|_| stays) else {
+            return asked;
+        };
         let mut held = if infeasible { Amounts::new() } else { asked };
         raise(&mut held, read(&status["resources"][side]));
         if side == "requests" {
@@ -96,18 +102,23 @@ fn effective(pod: &Value, side: &str) -> Amounts {
 
 /// Init containers run one by one, each beside the sidecars before it. `amounts` is told whether a container stays.
 fn peak(spec: &Value, amounts: impl Fn(&Value, bool) -> Amounts) -> Amounts {
-    let (mut running, mut starting) = (Amounts::new(), Amounts::new());
+    let mut running = Amounts::new();
+    let mut starting = Amounts::new();
     for container in spec["initContainers"].items() {
         let mut own = amounts(container, is_sidecar(container));
         if is_sidecar(container) {
             add(&mut running, &own);
         } else {
-            own.iter_mut().for_each(|(name, own)| *own = *own + running.get(name).copied().unwrap_or_default());
+            own.iter_mut()
+                .for_each(|(name, own)| *own = *own + running.get(name).copied().unwrap_or_default());
             raise(&mut starting, own);
         }
     }
     let mut total = Amounts::new();
-    spec["containers"].items().iter().for_each(|container| add(&mut total, &amounts(container, true)));
+    spec["containers"]
+        .items()
+        .iter()
+        .for_each(|container| add(&mut total, &amounts(container, true)));
     add(&mut total, &running);
     raise(&mut total, starting);
     total

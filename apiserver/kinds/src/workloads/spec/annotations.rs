@@ -86,8 +86,13 @@ pub fn agree_with_fields(annotations: &Value, spec: Place, causes: &mut Causes) 
     }
     let mut compare = |holder: Place, key: &str, profile: &Value, annotation: &Value| {
         let Some(annotation) = annotation.as_str() else { return };
-        let (legacy, called) = (key == "seccompProfile", if key == "seccompProfile" { "seccomp" } else { "apparmor" });
-        let named = profile_of(if legacy && annotation == "docker/default" { "runtime/default" } else { annotation });
+        let legacy = key == "seccompProfile";
+        let called = if key == "seccompProfile" { "seccomp" } else { "apparmor" };
+        let named = profile_of(if legacy && annotation == "docker/default" {
+            "runtime/default"
+        } else {
+            annotation
+        });
         let named = named.unwrap_or_default();
         let (field, what) = match profile["type"].text() {
             kind @ ("Localhost" | "RuntimeDefault" | "Unconfined") if named["type"] != kind => ("type", "type"),
@@ -100,7 +105,8 @@ pub fn agree_with_fields(annotations: &Value, spec: Place, causes: &mut Causes) 
     let of_pod = &spec["securityContext"];
     compare(spec, "seccompProfile", &of_pod["seccompProfile"], &annotations[POD_SECCOMP]);
     each_container(spec, |container| {
-        let (name, own) = (container["name"].text(), &container["securityContext"]);
+        let name = container["name"].text();
+        let own = &container["securityContext"];
         compare(container, "seccompProfile", &own["seccompProfile"], &annotations[format!("{SECCOMP}{name}")]);
     });
     if is_windows(&spec) {
@@ -118,7 +124,9 @@ pub fn profile_of(annotation: &str) -> Option<Value> {
     match annotation {
         "unconfined" => Some(json!({"type": "Unconfined"})),
         "runtime/default" => Some(json!({"type": "RuntimeDefault"})),
-        _ => annotation.strip_prefix("localhost/").map(|name| json!({"type": "Localhost", "localhostProfile": name})),
+        _ => annotation
+            .strip_prefix("localhost/")
+            .map(|name| json!({"type": "Localhost", "localhostProfile": name})),
     }
 }
 

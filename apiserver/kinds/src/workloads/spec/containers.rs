@@ -21,7 +21,8 @@ type HostPorts<'a> = HashSet<(&'a str, &'a str, i64)>;
 pub(super) fn validate(spec: Place, around: &Surroundings, causes: &mut Causes) {
     let [main, init, ephemeral] = ["containers", "initContainers", "ephemeralContainers"].map(|list| spec.field(list));
     let grace = spec["terminationGracePeriodSeconds"].number();
-    let (mut names, mut taken) = (HashSet::new(), HostPorts::new());
+    let mut names = HashSet::new();
+    let mut taken = HostPorts::new();
     causes.need(main);
     for container in main.each() {
         common(container, around, causes);
@@ -56,7 +57,8 @@ pub(super) fn validate(spec: Place, around: &Surroundings, causes: &mut Causes) 
     for container in ephemeral.each() {
         common(container, around, causes);
         causes.spelled(container.field("image"), trimmed_image);
-        let (name, target) = (container.value["name"].text(), container.field("targetContainerName"));
+        let name = container.value["name"].text();
+        let target = container.field("targetContainerName");
         if names.contains(name) || !debuggers.insert(name) {
             causes.duplicate(container.field("name"), name);
         }
@@ -108,7 +110,9 @@ fn ports(ports: Place, causes: &mut Causes) {
 
 fn host_ports<'a>(container: &'a Value, path: impl std::fmt::Display, taken: &mut HostPorts<'a>, causes: &mut Causes) {
     for (index, port) in container["ports"].items().iter().enumerate() {
-        let (address, protocol, number) = (port["hostIP"].text(), port["protocol"].text(), port["hostPort"].number());
+        let address = port["hostIP"].text();
+        let protocol = port["protocol"].text();
+        let number = port["hostPort"].number();
         if number != 0 && !taken.insert((address, protocol, number)) {
             causes.duplicate(format_args!("{path}.ports[{index}].hostPort"), format!("{protocol}/{address}/{number}"));
         }
@@ -118,12 +122,17 @@ fn host_ports<'a>(container: &'a Value, path: impl std::fmt::Display, taken: &mu
 fn resize_policies(policies: Place, never_restarts: bool, causes: &mut Causes) {
     let mut seen = HashSet::new();
     for policy in policies.each() {
-        let (resource, restart) = (policy.value["resourceName"].text(), policy.value["restartPolicy"].text());
+        let resource = policy.value["resourceName"].text();
+        let restart = policy.value["restartPolicy"].text();
         if !seen.insert(resource) {
             causes.duplicate(policy, resource);
         }
         for (text, supported) in [(resource, ["cpu", "memory"]), (restart, ["NotRequired", "RestartContainer"])] {
-            if text.is_empty() { causes.required(policies, "") } else { causes.one_of(policies, text, &supported) }
+            if text.is_empty() {
+                causes.required(policies, "")
+            } else {
+                causes.one_of(policies, text, &supported)
+            }
         }
         if never_restarts && restart != "NotRequired" {
             causes.invalid(policies, restart, "must be 'NotRequired' when `restartPolicy` is 'Never'");
@@ -136,7 +145,11 @@ fn ephemeral_limits(container: Place, causes: &mut Causes) {
     if container["resources"].entries().next().is_some() {
         causes.forbidden(container.field("resources"), NOT_EPHEMERAL);
     }
-    for key in ["resizePolicy", "restartPolicy", "restartPolicyRules"].into_iter().chain(PROBES).chain(["lifecycle"]) {
+    for key in ["resizePolicy", "restartPolicy", "restartPolicyRules"]
+        .into_iter()
+        .chain(PROBES)
+        .chain(["lifecycle"])
+    {
         causes.ban(container.field(key), NOT_EPHEMERAL);
     }
     for mount in container.field("volumeMounts").each() {

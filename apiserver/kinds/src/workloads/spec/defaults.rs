@@ -68,8 +68,11 @@ pub fn fill_pod(pod: &mut Value) {
 
 fn request_the_limits(resources: &mut Value) {
     let unrequested = |(name, _): &(&String, &Value)| resources["requests"][name].is_null();
-    let missing: Vec<_> =
-        resources["limits"].entries().filter(unrequested).map(|(name, limit)| (name.clone(), limit.clone())).collect();
+    let missing: Vec<_> = resources["limits"]
+        .entries()
+        .filter(unrequested)
+        .map(|(name, limit)| (name.clone(), limit.clone()))
+        .collect();
     for (name, limit) in missing {
         resources["requests"][name] = limit;
     }

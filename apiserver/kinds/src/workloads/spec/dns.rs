@@ -11,7 +11,8 @@ use crate::rules::Rules;
 
 pub fn validate(spec: Place, causes: &mut Causes) {
     let config = spec.field("dnsConfig");
-    let (servers, searches) = (config.field("nameservers"), config.field("searches"));
+    let servers = config.field("nameservers");
+    let searches = config.field("searches");
     if spec["dnsPolicy"] == "None" && config.is_null() {
         return causes.required(config, "must provide `dnsConfig` when `dnsPolicy` is None");
     } else if spec["dnsPolicy"] == "None" && servers.is_null() {

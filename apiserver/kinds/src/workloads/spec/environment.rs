@@ -110,7 +110,8 @@ pub fn field_reference(reference: Place, supported: &[&str], causes: &mut Causes
 
 /// A `ResourceFieldSelector`. In a volume it must say which container it means.
 pub fn resource_reference(reference: Place, in_volume: bool, causes: &mut Causes) {
-    let (resource, divisor) = (reference.field("resource"), reference.field("divisor"));
+    let resource = reference.field("resource");
+    let divisor = reference.field("divisor");
     let name = resource.text();
     let huge_pages = name.starts_with("limits.hugepages-") || name.starts_with("requests.hugepages-");
     if (!in_volume || causes.need(reference.field("containerName"))) && !huge_pages {
@@ -121,7 +122,11 @@ pub fn resource_reference(reference: Place, in_volume: bool, causes: &mut Causes
         && !Quantity::of(&divisor).is_zero()
         && !divisors.contains(&divisor.text())
     {
-        let values = if name.ends_with(".cpu") { divisors.join(" and ") } else { divisors.join(", ") };
+        let values = if name.ends_with(".cpu") {
+            divisors.join(" and ")
+        } else {
+            divisors.join(", ")
+        };
         let called = match name.split_once('.').unwrap_or_default().1 {
             _ if huge_pages => "hugepages",
             "ephemeral-storage" => "local ephemeral storage",

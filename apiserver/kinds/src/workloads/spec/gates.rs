@@ -17,7 +17,8 @@ pub fn drop_disabled(spec: &mut Value, old: Option<&Value>) {
         let uses = |container| any_at(container, path, &|parent| !parent[key].is_null());
         !old.is_some_and(|old| all_containers(old).any(uses))
     };
-    let (signals, files) = (unused("lifecycle", "stopSignal"), unused("env.valueFrom", "fileKeyRef"));
+    let signals = unused("lifecycle", "stopSignal");
+    let files = unused("env.valueFrom", "fileKeyRef");
     let rules = unused("", "restartPolicyRules") && !old.is_some_and(has_own_restart_policies);
     for list in CONTAINER_LISTS {
         visit_mut(spec, list, &mut |container| {

@@ -9,7 +9,11 @@ pub fn pull_policy(image: &str) -> &'static str {
         Some((name, tag)) => (name, tag == "latest"),
         None => (tagged, digest.is_none() && !is_hex(tagged, 64)),
     };
-    if latest && digest.is_none_or(is_digest) && is_name(name) { "Always" } else { "IfNotPresent" }
+    if latest && digest.is_none_or(is_digest) && is_name(name) {
+        "Always"
+    } else {
+        "IfNotPresent"
+    }
 }
 
 fn is_hex(text: &str, length: usize) -> bool {

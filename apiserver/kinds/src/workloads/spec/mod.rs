@@ -113,7 +113,9 @@ fn validate_with(spec: Place, pod: Option<&Value>, later: &LaterRules, causes: &
 /// A `PodTemplateSpec`. `old` is the stored one.
 pub fn validate_template(template: Place, old: Option<&Value>, causes: &mut Causes) {
     // Causes leave out the step `metadata`.
-    let (path, metadata, spec) = (template.to_string(), &template.value["metadata"], template.field("spec"));
+    let path = template.to_string();
+    let metadata = &template.value["metadata"];
+    let spec = template.field("spec");
     let metadata = Place::new(metadata, &path);
     common::labels(metadata.field("labels"), causes);
     common::annotations(metadata.field("annotations"), causes);

@@ -35,10 +35,13 @@ impl<'a> Taken<'a> {
 }
 
 pub fn validate(container: Place, volumes: &Valid, causes: &mut Causes) {
-    let (mounts, devices) = (container.field("volumeMounts"), container.field("volumeDevices"));
-    let (by_devices, mut paths) = (Taken::by(devices.value, "devicePath"), HashSet::new());
+    let mounts = container.field("volumeMounts");
+    let devices = container.field("volumeDevices");
+    let by_devices = Taken::by(devices.value, "devicePath");
+    let mut paths = HashSet::new();
     for mount in mounts.each() {
-        let (name, path) = (mount.field("name"), mount.field("mountPath"));
+        let name = mount.field("name");
+        let path = mount.field("mountPath");
         causes.need(name);
         if !volumes.contains_key(name.text()) {
             causes.not_found(name, name.text());
@@ -85,9 +88,11 @@ fn options(mount: Place, list: Place, privileged: bool, causes: &mut Causes) {
 }
 
 fn block_devices(devices: Place, by_mounts: &Taken, volumes: &Valid, causes: &mut Causes) {
-    let (mut names, mut paths) = (HashSet::new(), HashSet::new());
+    let mut names = HashSet::new();
+    let mut paths = HashSet::new();
     for device in devices.each() {
-        let (name, path) = (device.field("name"), device.field("devicePath"));
+        let name = device.field("name");
+        let path = device.field("devicePath");
         causes.need(name);
         if !names.insert(device.value["name"].text()) && !name.text().is_empty() {
             causes.refuse_text(name, "must be unique");

@@ -100,7 +100,9 @@ fn linux_fields(spec: Place, causes: &mut Causes) {
 /// Either every container is a process of the host, or none is.
 pub fn host_processes(spec: Place, causes: &mut Causes) {
     let stated = |holder: Place| holder["securityContext"]["windowsOptions"]["hostProcess"].as_bool();
-    let (of_pod, mut any, mut all) = (stated(spec), false, true);
+    let of_pod = stated(spec);
+    let mut any = false;
+    let mut all = true;
     each_container(spec, |container| {
         let own = stated(container);
         if let Some((own, of_pod)) = own.zip(of_pod)
@@ -142,7 +144,10 @@ pub fn windows_options(options: Place, causes: &mut Causes) {
 /// `USER` or `DOMAIN\USER`.
 fn user_name(name: &str) -> Check {
     require(!name.is_empty(), "runAsUserName cannot be an empty string")?;
-    require(!name.contains(|each: char| each.is_ascii_control()), "runAsUserName cannot contain control characters")?;
+    require(
+        !name.contains(|each: char| each.is_ascii_control()),
+        "runAsUserName cannot contain control characters",
+    )?;
     require(name.matches('\\').count() <= 1, "runAsUserName cannot contain more than one backslash")?;
     match name.split_once('\\') {
         Some((domain, user)) => names::all([domain_part(domain), user_part(user)]),

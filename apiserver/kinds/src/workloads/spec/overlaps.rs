@@ -37,7 +37,8 @@ pub fn warn(volume: &Value, warnings: &mut Vec<String>) {
                 if warnings.len() >= MAX_WARNINGS {
                     return;
                 }
-                let (name, whole) = (&volume["name"], describe(kind, source));
+                let name = &volume["name"];
+                let whole = describe(kind, source);
                 warnings.push(format!("volume {name} ({whole}): overlapping paths: {file} with {earlier}"));
             }
         }

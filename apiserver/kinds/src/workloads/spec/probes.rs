@@ -43,8 +43,9 @@ pub fn validate(container: Place, grace: i64, causes: &mut Causes) {
 }
 
 fn handler(handler: Place, grace: i64, causes: &mut Causes) {
-    let mut given =
-        ["exec", "httpGet", "tcpSocket", "grpc", "sleep"].into_iter().filter(|kind| !handler[kind].is_null());
+    let mut given = ["exec", "httpGet", "tcpSocket", "grpc", "sleep"]
+        .into_iter()
+        .filter(|kind| !handler[kind].is_null());
     match given.next() {
         Some(kind) => action(kind, handler.field(kind), grace, causes),
         None => causes.required(handler, "must specify a handler type"),

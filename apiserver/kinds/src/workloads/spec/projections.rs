@@ -55,7 +55,8 @@ fn downward_file(item: Place, causes: &mut Causes) {
 }
 
 fn projected(volume: Place, later: &LaterRules, causes: &mut Causes) {
-    let (sources, mut paths) = (volume.field("sources"), HashSet::new());
+    let sources = volume.field("sources");
+    let mut paths = HashSet::new();
     for source in sources.each() {
         for kind in ["secret", "configMap", "downwardAPI"] {
             let Some(projection) = source.field(kind).present() else { continue };

@@ -39,7 +39,9 @@ pub fn pod_overhead(overhead: Place, later: &LaterRules, causes: &mut Causes) {
 }
 
 pub fn pod_level(spec: Place, claims: &BTreeSet<&str>, later: &LaterRules, causes: &mut Causes) {
-    let Some(resources) = spec.field("resources").present() else { return };
+    let Some(resources) = spec.field("resources").present() else {
+        return;
+    };
     if is_windows(&spec) {
         return causes.forbidden(resources, "may not be set for a windows pod");
     }
@@ -125,7 +127,8 @@ fn within_limit(name: &str, requests: Place, limits: Place, causes: &mut Causes)
 fn claim_references(references: Place, claims: &BTreeSet<&str>, causes: &mut Causes) {
     let mut used: HashMap<&str, HashSet<&str>> = HashMap::new();
     for reference in references.each() {
-        let (name, request) = (reference.value["name"].text(), reference.value["request"].text());
+        let name = reference.value["name"].text();
+        let request = reference.value["request"].text();
         if name.is_empty() {
             causes.required(reference, "");
             continue;

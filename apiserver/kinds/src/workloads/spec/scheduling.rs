@@ -77,7 +77,8 @@ fn required_nodes(selector: Place, later: &LaterRules, causes: &mut Causes) {
 
 /// A `NodeSelectorRequirement` on labels, but for the spelling of its values.
 fn node_requirement(requirement: Place, causes: &mut Causes) {
-    let (operator, values) = (requirement.field("operator"), requirement.field("values"));
+    let operator = requirement.field("operator");
+    let values = requirement.field("values");
     match (operator.text(), values.items().len()) {
         ("In" | "NotIn", 1..) | ("Exists" | "DoesNotExist", 0) | ("Gt" | "Lt", 1) => {}
         ("In" | "NotIn", _) => causes.required(values, "must be specified when `operator` is 'In' or 'NotIn'"),
@@ -126,7 +127,8 @@ fn pod_term(term: Place, later: &LaterRules, causes: &mut Causes) {
 
 /// The keys whose values a term or a constraint takes from the pod's own labels.
 fn label_keys(term: Place, causes: &mut Causes) {
-    let (selector, matching) = (&term["labelSelector"], term.field("matchLabelKeys"));
+    let selector = &term["labelSelector"];
+    let matching = term.field("matchLabelKeys");
     for keys in [matching, term.field("mismatchLabelKeys")].into_iter().filter_map(Place::present) {
         if selector.is_null() {
             causes.forbidden(keys, "must not be specified when labelSelector is not set");

@@ -83,7 +83,8 @@ fn host_namespace_of(sysctl: &str) -> Option<&'static str> {
 }
 
 pub fn container_context(context: Place, host_users: bool, causes: &mut Causes) {
-    let (privileged, mount) = (context.field("privileged"), context.field("procMount"));
+    let privileged = context.field("privileged");
+    let mount = context.field("procMount");
     if *privileged == true && !privileged_allowed() {
         causes.forbidden(privileged, "disallowed by cluster policy");
     }

@@ -31,7 +31,8 @@ const HOST_PATH_TYPES: [&str; 8] =
     ["", "BlockDevice", "CharDevice", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"];
 
 pub fn validate<'a>(spec: Place<'a>, pod: Option<&Value>, later: &LaterRules, causes: &mut Causes) -> Valid<'a> {
-    let (list, mut valid) = (spec.value["volumes"].items(), Valid::new());
+    let list = spec.value["volumes"].items();
+    let mut valid = Valid::new();
     let pod_name = pod.and_then(|pod| pod["name"].as_str());
     let claim_of = |volume: &Value| {
         let pod_name = pod_name.filter(|_| !volume["ephemeral"].is_null() && !volume["name"].text().is_empty())?;
@@ -39,12 +40,15 @@ pub fn validate<'a>(spec: Place<'a>, pod: Option<&Value>, later: &LaterRules, ca
     };
     let made_for_pod: HashSet<_> = list.iter().filter_map(claim_of).collect();
     for (volume, value) in spec.field("volumes").each().zip(list) {
-        let (before, name) = (causes.len(), volume.field("name"));
+        let before = causes.len();
+        let name = volume.field("name");
         if source_of(volume, later, causes) == Some("ephemeral")
             && let Some(claim) = claim_of(value)
             && let Err(faults) = names::dns_subdomain(&claim)
         {
-            faults.iter().for_each(|why| causes.refuse(name, format_args!("PVC name {}: {why}", Quoted(&claim))));
+            faults
+                .iter()
+                .for_each(|why| causes.refuse(name, format_args!("PVC name {}: {why}", Quoted(&claim))));
         }
         causes.need_spelled(name, names::dns_label);
         if valid.contains_key(name.text()) {
@@ -227,7 +231,8 @@ fn quobyte(source: Place, causes: &mut Causes) {
 }
 
 fn fibre_channel(source: Place, causes: &mut Causes) {
-    let (targets, lun) = (source.field("targetWWNs"), source.field("lun"));
+    let targets = source.field("targetWWNs");
+    let lun = source.field("lun");
     match (targets.is_null(), source["wwids"].is_null()) {
         (true, true) => causes.required(targets, "must specify either targetWWNs or wwids, but not both"),
         (false, false) => causes.refuse(targets, "targetWWNs and wwids can not be specified simultaneously"),

@@ -57,7 +57,8 @@ pub fn of_claim(path: Place, claim: &Value, warnings: &mut Vec<String>) {
 }
 
 fn collect(template: Place, is_pod: bool, warnings: &mut Vec<String>) {
-    let (metadata, spec) = (template.field("metadata"), template.field("spec"));
+    let metadata = template.field("metadata");
+    let spec = template.field("spec");
     placement(spec, warnings);
     if let Some(annotations) = metadata.field("annotations").present() {
         forerunners(annotations, spec, is_pod, warnings);
@@ -70,7 +71,9 @@ fn collect(template: Place, is_pod: bool, warnings: &mut Vec<String>) {
     }
     fractions(spec.field("overhead"), warnings);
     each_container(spec, |container| {
-        ["limits", "requests"].iter().for_each(|side| fractions(container.field("resources").field(side), warnings));
+        ["limits", "requests"]
+            .iter()
+            .for_each(|side| fractions(container.field("resources").field(side), warnings));
         hidden_variables(container.field("env"), warnings);
     });
     ports(spec, warnings);
@@ -129,7 +132,8 @@ fn forerunners(annotations: Place, spec: Place, is_pod: bool, warnings: &mut Vec
         warn(POD_SECCOMP, UNUSED);
     }
     each_container(spec, |container| {
-        let (name, context) = (container["name"].text(), &container["securityContext"]);
+        let name = container["name"].text();
+        let context = &container["securityContext"];
         if context["seccompProfile"].is_null() {
             warn(&format!("{SECCOMP}{name}"), UNUSED);
         }
@@ -175,7 +179,9 @@ fn repeats(list: Place, key: &str, warnings: &mut Vec<String>) {
 }
 
 fn fractions(list: Place, warnings: &mut Vec<String>) {
-    ["memory", "ephemeral-storage"].iter().for_each(|name| fraction(list.key(name), &list[name], warnings));
+    ["memory", "ephemeral-storage"]
+        .iter()
+        .for_each(|name| fraction(list.key(name), &list[name], warnings));
 }
 
 fn fraction(path: impl std::fmt::Display, bytes: &Value, warnings: &mut Vec<String>) {
@@ -188,7 +194,8 @@ fn fraction(path: impl std::fmt::Display, bytes: &Value, warnings: &mut Vec<Stri
 fn hidden_variables(variables: Place, warnings: &mut Vec<String>) {
     let mut seen = HashSet::new();
     for variable in variables.each().filter(|variable| !seen.insert(variable.value["name"].text())) {
-        let (name, value) = (variable["name"].text(), variable["value"].text());
+        let name = variable["name"].text();
+        let value = variable["value"].text();
         let reference = format!("$({name})");
         if value == reference || !value.contains(&reference) {
             warnings.push(format!(
@@ -203,10 +210,12 @@ fn ports(spec: Place, warnings: &mut Vec<String>) {
     let containers: Vec<_> =
         lists.iter().flat_map(|list| list.each()).filter(|each| !each["ports"].is_null()).collect();
     let lists: Vec<_> = containers.iter().map(|container| container.field("ports")).collect();
-    let (mut by_number, mut by_name) = (HashMap::<_, Vec<Place>>::new(), HashMap::new());
+    let mut by_number = HashMap::<_, Vec<Place>>::new();
+    let mut by_name = HashMap::new();
     for port in lists.iter().flat_map(|list| list.each()) {
         let [name, protocol, address] = ["name", "protocol", "hostIP"].map(|key| port.value[key].text());
-        let (number, host) = (port["containerPort"].number(), port["hostPort"].number());
+        let number = port["containerPort"].number();
+        let host = port["hostPort"].number();
         if !address.is_empty() && host == 0 {
             warnings.push(format!(
                 "{port}: hostIP set without hostPort: {{Name:{name} HostPort:0 ContainerPort:{number} \
@@ -215,7 +224,8 @@ fn ports(spec: Place, warnings: &mut Vec<String>) {
         }
         let earlier = by_number.entry((number, protocol)).or_default();
         for other in earlier.iter().take(MAX_WARNINGS.saturating_sub(warnings.len())) {
-            let (other_address, other_host) = (other["hostIP"].text(), other["hostPort"].number());
+            let other_address = other["hostIP"].text();
+            let other_host = other["hostPort"].number();
             let clash = if (address, host) == (other_address, other_host) {
                 "duplicate"
             } else if host == 0 || other_host == 0 {

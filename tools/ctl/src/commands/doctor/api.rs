@@ -34,7 +34,11 @@ impl Api {
             certificates.add_chain(format!("the client certificate in {file}"), pem);
         }
         certificates.add_served(&url, settings.server_name.as_deref()).await;
-        Ok(Self { url: url.trim_end_matches('/').into(), client: Client::new(settings).map_err(failed)?, timeout })
+        Ok(Self {
+            url: url.trim_end_matches('/').into(),
+            client: Client::new(settings).map_err(failed)?,
+            timeout,
+        })
     }
 
     /// Fails unless the server can read its store. Otherwise every list would wait out its own timeout.
@@ -65,7 +69,8 @@ impl Api {
         accept: &str,
         wanted: fn(&Value) -> bool,
     ) -> std::result::Result<Vec<Value>, String> {
-        let (mut found, mut token) = (Vec::new(), String::new());
+        let mut found = Vec::new();
+        let mut token = String::new();
         loop {
             let query = format!("?limit={PAGE_ITEMS}&continue={token}");
             let mut page = self.fetch(path, &query, accept).await?;

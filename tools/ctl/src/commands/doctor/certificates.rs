@@ -34,7 +34,9 @@ fn end(der: &CertificateDer<'_>) -> Option<End> {
 }
 
 fn ends(pem: &[u8]) -> impl Iterator<Item = End> {
-    Vec::from_iter(CertificateDer::pem_slice_iter(&tidy_pem(pem)).flatten()).into_iter().filter_map(|der| end(&der))
+    Vec::from_iter(CertificateDer::pem_slice_iter(&tidy_pem(pem)).flatten())
+        .into_iter()
+        .filter_map(|der| end(&der))
 }
 
 impl Certificates {
@@ -66,8 +68,8 @@ impl Certificates {
         self.failures.into_iter().for_each(|cause| report.attempt(CHECK, Err(cause)));
         for (subject, End { unix_seconds, name }) in self.found {
             let left = unix_seconds - Time::now().seconds();
-            let (span, date) =
-                (Duration::from_secs(left.unsigned_abs()), Time::from_unix(unix_seconds, 0).map(Time::text));
+            let span = Duration::from_secs(left.unsigned_abs());
+            let date = Time::from_unix(unix_seconds, 0).map(Time::text);
             let when = match left {
                 ..=0 => format!("expired {} ago", roughly(span)),
                 _ if span <= self.within => format!("expires in {}", roughly(span)),

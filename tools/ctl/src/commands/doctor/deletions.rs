@@ -47,8 +47,8 @@ async fn resources(api: &Api, report: &mut Report) -> Result<Vec<(String, String
     for (suffix, path) in groups.iter().flat_map(|(suffix, paths)| paths.iter().map(move |path| (suffix, path))) {
         let outcome = api.get(path).await.map(|served| {
             for resource in served["resources"].items() {
-                let (plural, can) =
-                    (resource["name"].text(), |verb: &str| resource["verbs"].items().contains(&verb.into()));
+                let plural = resource["name"].text();
+                let can = |verb: &str| resource["verbs"].items().contains(&verb.into());
                 let name = format!("{plural}{suffix}");
                 let is_apart = ["namespaces", "events", "events.events.k8s.io"].contains(&&*name);
                 if can("list") && can("delete") && !is_apart && found.iter().all(|(known, _)| *known != name) {
@@ -89,7 +89,8 @@ fn name(resource: &str, object: &Value) -> String {
 }
 
 fn stuck_object(resource: &str, object: &Value) -> Problem {
-    let (subject, finalizers) = (name(resource, object), finalizers(object));
+    let subject = name(resource, object);
+    let finalizers = finalizers(object);
     let (holder, fix) = match finalizers.first() {
         Some(first) => (format!("held by the finalizer {}", finalizers.join(" and by ")), release(&subject, first)),
         None => (
@@ -118,8 +119,11 @@ fn release(subject: &str, finalizer: &str) -> String {
 }
 
 fn stuck_namespace(namespace: &Value, held: &[(String, Value)]) -> Problem {
-    let (subject, own) = (name("namespace", namespace), finalizers(namespace));
-    let inside = held.iter().filter(|(_, object)| object["metadata"]["namespace"] == namespace["metadata"]["name"]);
+    let subject = name("namespace", namespace);
+    let own = finalizers(namespace);
+    let inside = held
+        .iter()
+        .filter(|(_, object)| object["metadata"]["namespace"] == namespace["metadata"]["name"]);
     let mut inner = Vec::from_iter(inside.clone().flat_map(|(_, object)| finalizers(object)));
     inner.sort_unstable();
     inner.dedup();

@@ -37,7 +37,11 @@ pub async fn check(
     let mut fullest: Option<(f64, String, pb::StatusResponse, u64)> = None;
     for endpoint in endpoints.unwrap_or(store.endpoints(false).await?) {
         let scheme = if store.uses_tls() { "https" } else { "http" };
-        let url = if endpoint.contains("://") { endpoint.clone() } else { format!("{scheme}://{endpoint}") };
+        let url = if endpoint.contains("://") {
+            endpoint.clone()
+        } else {
+            format!("{scheme}://{endpoint}")
+        };
         certificates.add_served(&url, None).await;
         let status = match store.at(&endpoint)?.call(&methods::STATUS, pb::StatusRequest {}).await {
             Ok(status) => status,
@@ -88,14 +92,17 @@ pub async fn check(
 
 fn http_client(globals: &Globals, certificates: &mut Certificates) -> Result<Client> {
     let read = |path: &Option<PathBuf>| path.as_ref().map(std::fs::read).transpose();
-    let (authorities, chain, key) = (read(&globals.cacert)?, read(&globals.cert)?, read(&globals.key)?);
+    let authorities = read(&globals.cacert)?;
+    let chain = read(&globals.cert)?;
+    let key = read(&globals.key)?;
     if let Some((path, pem)) = globals.cacert.as_ref().zip(authorities.as_ref()) {
         certificates.add_authorities(path.display().to_string(), pem);
     }
     if let Some((path, pem)) = globals.cert.as_ref().zip(chain.as_ref()) {
         certificates.add_chain(path.display().to_string(), pem);
     }
-    let (insecure, identity) = (globals.insecure_skip_tls_verify, chain.zip(key));
+    let insecure = globals.insecure_skip_tls_verify;
+    let identity = chain.zip(key);
     let settings =
         Settings { authorities: authorities.filter(|_| !insecure), identity, insecure, ..Settings::default() };
     Client::new(settings).map_err(|error| Failure::new(FAILED, error))
@@ -138,7 +145,8 @@ async fn nearly_full(
     quota: u64,
     report: &mut Report,
 ) -> Problem {
-    let (used, needed) = (status.db_size.unsigned_abs(), status.db_size_in_use.unsigned_abs());
+    let used = status.db_size.unsigned_abs();
+    let needed = status.db_size_in_use.unsigned_abs();
     let mut problem =
         format!("It takes {} of its quota of {} ({}%).", size(used), size(quota), used * 100 / quota.max(1));
     let mut fix = "Delete what is not needed, or raise --quota-backend-bytes.".to_owned();

@@ -57,7 +57,11 @@ impl Report {
             .field("incomplete", &Vec::from_iter(self.incomplete.iter().map(gap)));
         // Names come from the cluster, and must not forge lines even in a pipe.
         out.show(&json, |lines| self.lines().iter().for_each(|line| lines.text(printable(line.as_bytes(), &[]))))?;
-        if self.problems.is_empty() && self.incomplete.is_empty() { Ok(()) } else { fail(FAILED, "") }
+        if self.problems.is_empty() && self.incomplete.is_empty() {
+            Ok(())
+        } else {
+            fail(FAILED, "")
+        }
     }
 
     fn lines(&self) -> Vec<String> {
@@ -95,12 +99,20 @@ pub fn roughly(time: Duration) -> String {
 /// A word for a command that the user may paste. The names of roles can hold almost anything.
 pub fn for_shell(word: &str) -> String {
     let is_plain = word.chars().all(|each| each.is_ascii_alphanumeric() || "-_.:/".contains(each));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    if is_plain {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
 }
 
 /// How kubectl is told of an object.
 pub fn kubectl_name(resource: &str, namespace: &str, name: &str) -> String {
-    let place = if namespace.is_empty() { String::new() } else { format!(" -n {}", for_shell(namespace)) };
+    let place = if namespace.is_empty() {
+        String::new()
+    } else {
+        format!(" -n {}", for_shell(namespace))
+    };
     format!("{} {}{place}", for_shell(resource), for_shell(name))
 }
 

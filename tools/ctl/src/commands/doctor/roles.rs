@@ -23,13 +23,21 @@ pub async fn check(api: &Api, report: &mut Report) -> Result<(), String> {
     let bindings = both("rolebindings").await?;
     let mut holders: HashMap<_, Vec<String>> = HashMap::new();
     for binding in &bindings {
-        let namespace = if binding["roleRef"]["kind"] == "Role" { place(binding).0 } else { "" };
-        let added = binding["subjects"].items().iter().filter(|subject| !(is_default(binding) && is_system(subject)));
+        let namespace = if binding["roleRef"]["kind"] == "Role" {
+            place(binding).0
+        } else {
+            ""
+        };
+        let added = binding["subjects"]
+            .items()
+            .iter()
+            .filter(|subject| !(is_default(binding) && is_system(subject)));
         let holders = holders.entry((namespace, binding["roleRef"]["name"].text())).or_default();
         holders.extend(added.map(|subject| format!("{} (by {})", subject_name(subject), name("rolebinding", binding))));
     }
     for role in &both("roles").await? {
-        let (wildcards, holders) = (wildcards(role), holders.get(&place(role)).map_or(&[][..], Vec::as_slice));
+        let wildcards = wildcards(role);
+        let holders = holders.get(&place(role)).map_or(&[][..], Vec::as_slice);
         if wildcards.is_empty() || is_default(role) && holders.is_empty() {
             continue;
         }
@@ -75,7 +83,8 @@ fn name(resource: &str, object: &Value) -> String {
 }
 
 fn subject_name(subject: &Value) -> String {
-    let (kind, name) = (subject["kind"].text(), subject["name"].text());
+    let kind = subject["kind"].text();
+    let name = subject["name"].text();
     match subject["namespace"].text() {
         "" => format!("{kind} {name}"),
         namespace => format!("{kind} {namespace}/{name}"),

@@ -83,11 +83,23 @@ fn blocked_namespaces<'a>(webhook: &'a Value, namespaces: &[Value]) -> Vec<&'a s
 
 fn problem(subject: String, owner: &str, webhook: &Value, blocked: &[&str]) -> Problem {
     let own = webhook["clientConfig"]["service"]["namespace"].text();
-    let places =
-        blocked.iter().map(|name| if *name == own { format!("its own namespace {own}") } else { (*name).into() });
-    let victim = if blocked.contains(&own) { "it cannot be started again" } else { "the cluster cannot repair itself" };
-    let unless =
-        if webhook["matchConditions"].items().is_empty() { "" } else { ", unless its matchConditions spare them" };
+    let places = blocked.iter().map(|name| {
+        if *name == own {
+            format!("its own namespace {own}")
+        } else {
+            (*name).into()
+        }
+    });
+    let victim = if blocked.contains(&own) {
+        "it cannot be started again"
+    } else {
+        "the cluster cannot repair itself"
+    };
+    let unless = if webhook["matchConditions"].items().is_empty() {
+        ""
+    } else {
+        ", unless its matchConditions spare them"
+    };
     let exception = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": blocked});
     Problem {
         check: CHECK,

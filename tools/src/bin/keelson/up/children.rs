@@ -49,12 +49,19 @@ impl Child {
         });
         let file = file.with_context(|| format!("cannot log to {}", log.display()))?;
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(words).env(HAS_PARENT, "1").stdin(Stdio::piped()).stdout(file.try_clone()?).stderr(file);
+        command
+            .args(words)
+            .env(HAS_PARENT, "1")
+            .stdin(Stdio::piped())
+            .stdout(file.try_clone()?)
+            .stderr(file);
         // They are for some other store, would start the controllers in every server, or speak for the whole cluster.
         let is_setting = |name: &OsString| {
             name.as_encoded_bytes().starts_with(b"ETCD_") || name == "KEELSON_CONTROLLERS" || name == "NOTIFY_SOCKET"
         };
-        std::env::vars_os().filter(|(name, _)| is_setting(name)).for_each(|(name, _)| _ = command.env_remove(name));
+        std::env::vars_os()
+            .filter(|(name, _)| is_setting(name))
+            .for_each(|(name, _)| _ = command.env_remove(name));
         // In a group of its own it misses Ctrl-C, and can be stopped in its turn.
         let process = command.process_group(0).spawn().with_context(|| format!("cannot start {name}"))?;
         Ok(Self { name, url, log, command, process, died: None })

@@ -35,8 +35,9 @@ pub struct Plan {
 impl Plan {
     /// `None` if everything is to run in this process.
     pub fn find(home: &Home, flags: &Flags) -> Result<Option<Self>> {
-        let (path, apiservers, directory) =
-            (home.path.join(PLAN_FILE), flags.apiservers.unwrap_or(1), home.path.display());
+        let path = home.path.join(PLAN_FILE);
+        let apiservers = flags.apiservers.unwrap_or(1);
+        let directory = home.path.display();
         let advice = "to change that, restore a snapshot into a new cluster, or choose another --data-dir";
         let peer_ports = match std::fs::read_to_string(&path) {
             Ok(text) => read_ports(&text).with_context(|| path.display().to_string())?,
@@ -68,11 +69,14 @@ impl Plan {
         listener: keelson_listen::TcpListener,
         stop: Pin<&mut impl Future<Output = ()>>,
     ) -> Result<()> {
-        let (store_files, api_files) = (home.store_files()?, home.api_files()?);
+        let store_files = home.store_files()?;
+        let api_files = home.api_files()?;
         let mut client_ports = free_ports(self.peer_ports.len() as u8 + self.apiservers, &self.peer_ports)?;
-        let (api_ports, logs) = (client_ports.split_off(self.peer_ports.len()), home.path.join("logs"));
+        let api_ports = client_ports.split_off(self.peer_ports.len());
+        let logs = home.path.join("logs");
         let store_urls = Vec::from_iter(client_ports.into_iter().map(url));
-        let (mut members, mut servers) = (Vec::new(), Vec::new());
+        let mut members = Vec::new();
+        let mut servers = Vec::new();
         for (index, own) in store_urls.iter().enumerate() {
             let words = self.member_words(index, own, home, &store_files, flags.quota_backend_bytes);
             members.push(Child::start(member_name(index), own.clone(), words, &logs)?);
@@ -113,9 +117,13 @@ impl Plan {
     }
 
     fn member_words(&self, index: usize, own: &str, home: &Home, files: &StoreFiles, quota: u64) -> Vec<OsString> {
-        let named =
-            self.peer_ports.iter().enumerate().map(|(index, port)| format!("{}={}", member_name(index), url(*port)));
-        let (name, peer) = (member_name(index), url(self.peer_ports[index]));
+        let named = self
+            .peer_ports
+            .iter()
+            .enumerate()
+            .map(|(index, port)| format!("{}={}", member_name(index), url(*port)));
+        let name = member_name(index);
+        let peer = url(self.peer_ports[index]);
         let mut words = vec![
             "store".into(),
             flag("data-dir", home.path.join("members").join(&name)),
@@ -145,7 +153,8 @@ impl Plan {
 /// Waits until every API server is ready and a member leads. Gives that member's position.
 async fn until_ready(home: &Home, files: &StoreFiles, members: &mut [Child], servers: &mut [Child]) -> Result<usize> {
     let read = |name: &str| std::fs::read(home.path.join("pki").join(name));
-    let (authorities, identity) = (Some(read("ca.crt")?), Some((read("admin.crt")?, read("admin.key")?)));
+    let authorities = Some(read("ca.crt")?);
+    let identity = Some((read("admin.crt")?, read("admin.key")?));
     let api = keelson_net::outbound::Client::new(keelson_net::outbound::Settings {
         authorities,
         identity,
@@ -153,7 +162,8 @@ async fn until_ready(home: &Home, files: &StoreFiles, members: &mut [Child], ser
     })?;
     let tls = keelson_api::tls::client_config(Some(&files.authority), Some(&files.client.0), Some(&files.client.1))?;
     let leads = async |member: &Child| {
-        let (endpoints, tls) = (vec![member.url.clone()], Some(tls.clone()));
+        let endpoints = vec![member.url.clone()];
+        let tls = Some(tls.clone());
         let client = Client::new(Options { endpoints, tls, retry_for: Duration::ZERO, ..Options::default() })?;
         let status = client.call(&methods::STATUS, pb::StatusRequest {}).await?;
         anyhow::Ok(status.header.is_some_and(|header| header.member_id == status.leader))

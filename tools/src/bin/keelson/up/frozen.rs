@@ -35,13 +35,22 @@ pub async fn unpack(
     directory: PathBuf,
     stop: impl Future<Output = ()>,
 ) -> Result<Option<Unpacked>> {
-    let hash_check = if flags.skip_hash_check { HashCheck::Skip } else { HashCheck::Required };
-    let (file, wanted, progress) = (file.to_owned(), flags.revision, Arc::new(Progress::default()));
+    let hash_check = if flags.skip_hash_check {
+        HashCheck::Skip
+    } else {
+        HashCheck::Required
+    };
+    let file = file.to_owned();
+    let wanted = flags.revision;
+    let progress = Arc::new(Progress::default());
     let shared = Arc::clone(&progress);
     let mut work = tokio::task::spawn_blocking(move || {
         let snapshot = Snapshot::open(&file, hash_check)?;
-        let (held, file) = (snapshot.revisions(), file.display());
-        let (revision, first, last) = (wanted.unwrap_or(*held.end()), held.start(), held.end());
+        let held = snapshot.revisions();
+        let file = file.display();
+        let revision = wanted.unwrap_or(*held.end());
+        let first = held.start();
+        let last = held.end();
         ensure!(held.contains(&revision), "{file} does not hold revision {revision}: it has {first} to {last}");
         restore(&snapshot, &directory, &Plan::default(), &shared)?;
         Ok(Some(Unpacked { revision, held }))
@@ -58,7 +67,9 @@ pub async fn unpack(
 
 impl fmt::Display for Unpacked {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (revision, first, last) = (self.revision, self.held.start(), self.held.end());
+        let revision = self.revision;
+        let first = self.held.start();
+        let last = self.held.end();
         writeln!(out, "The snapshot holds revisions {first} to {last}. This is revision {revision}, read-only.")
     }
 }

@@ -130,7 +130,10 @@ fn lock(directory: &Path) -> Result<Directory> {
     );
     let has = |name: &&str| directory.join(name).exists();
     if let Some(name) = REPLACED.iter().copied().find(has).filter(|_| !OURS.iter().any(has)) {
-        bail!("{} is not Keelson's, and would be replaced; choose another --data-dir", directory.join(name).display());
+        bail!(
+            "{} is not Keelson's, and would be replaced; choose another --data-dir",
+            directory.join(name).display()
+        );
     }
     Ok(Directory::lock(directory, Io::Pwrite)?)
 }

@@ -80,7 +80,10 @@ pub async fn run(matches: &ArgMatches) -> Result<()> {
     let stop = std::pin::pin!(stop_signal()?);
     let keeps = !flags.ephemeral && flags.from_snapshot.is_none();
     let api = keelson_apiserver::Flags::parse(flags.api_words(&[], false))?;
-    ensure!(!api.names_a_store(), "--etcd-servers cannot be used here; `keelson apiserver` runs on another store");
+    ensure!(
+        !api.names_a_store(),
+        "--etcd-servers cannot be used here; `keelson apiserver` runs on another store"
+    );
     let port = match (flags.port, api.secure_port()) {
         (Some(ours), Some(theirs)) if ours != theirs => bail!("--port and --secure-port differ; give only one"),
         (ours, theirs) => ours.or(theirs).unwrap_or(if keeps { DEFAULT_PORT } else { 0 }),
@@ -136,7 +139,10 @@ impl Flags {
         let words = ours
             .filter(|(flag, _)| wanted(flag))
             .map(|(flag, value)| OsString::from_iter([flag.as_ref(), "=".as_ref(), &*value]));
-        words.chain(with_controllers.then(|| "--keelson-controllers".into())).chain(given.iter().cloned()).collect()
+        words
+            .chain(with_controllers.then(|| "--keelson-controllers".into()))
+            .chain(given.iter().cloned())
+            .collect()
     }
 }
 
@@ -155,5 +161,9 @@ fn announce(home: &Home, details: &str) {
 fn for_shell(path: &Path) -> String {
     let text = path.to_string_lossy();
     let plain = text.chars().all(|each| each.is_alphanumeric() || "/._-".contains(each));
-    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if plain {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
 }

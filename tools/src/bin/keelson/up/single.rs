@@ -22,12 +22,15 @@ pub async fn run(
     listener: TcpListener,
     mut stop: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<()> {
-    let (mut settings, files) = (store_settings(home, flags.quota_backend_bytes)?, home.api_files()?);
+    let mut settings = store_settings(home, flags.quota_backend_bytes)?;
+    let files = home.api_files()?;
     let words = flags.api_words(&files.by_flag, flags.from_snapshot.is_none());
     let mut api_flags = keelson_apiserver::Flags::parse(words)?;
     let mut shown = None;
     if let Some(file) = &flags.from_snapshot {
-        let Some(unpacked) = frozen::unpack(file, flags, home.store(), stop.as_mut()).await? else { return Ok(()) };
+        let Some(unpacked) = frozen::unpack(file, flags, home.store(), stop.as_mut()).await? else {
+            return Ok(());
+        };
         // Only the API server reads this copy, and nothing may compact it.
         (settings.listen_client, settings.advertise_client) = Default::default();
         (settings.quota_bytes, settings.auto_recover_space) = (i64::MAX as u64, false);
@@ -63,7 +66,8 @@ pub async fn run(
 
 /// A lone member with no peer port.
 fn store_settings(home: &Home, quota_bytes: u64) -> Result<Settings> {
-    let (files, mut settings) = (home.store_files()?, Settings::from_flags([])?);
+    let files = home.store_files()?;
+    let mut settings = Settings::from_flags([])?;
     settings.data_dir = home.store();
     settings.listen_peer.clear();
     settings.listen_client = vec!["https://127.0.0.1:0".parse()?];
