@@ -7,7 +7,6 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keelson_planted::planted;
 
 use crate::Error;
 use crate::disk::Mapping;
@@ -74,10 +73,6 @@ impl Checkpoint {
     pub fn run(&mut self, pause: &mut dyn FnMut() -> bool) -> Result<(), Error> {
         let files = &self.files;
         let view = self.view.take().expect("a checkpoint runs once");
-        self.obsolete
-            .iter()
-            .filter(|_| planted!(FreeSegmentBeforeCheckpoint))
-            .try_for_each(|it| files.remove(it.0))?;
         let mut made = Provisional::new(files.clone());
         let old = self.manifest.index;
         let mut writer;

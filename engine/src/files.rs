@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
-use keelson_planted::planted;
 
 use crate::Error;
 use crate::disk::{Disk, File, Mapping};
@@ -152,7 +151,7 @@ impl Files {
         self.0
             .rename(&from.to_string(), &to.to_string())
             .map_err(|cause| failure("rename", self.path(from), cause))?;
-        if planted!(SkipDirectorySync) { Ok(()) } else { self.sync() }
+        self.sync()
     }
 
     /// Never reports a full disk: removals follow commits, which that error says did not happen.
@@ -210,12 +209,7 @@ impl Handle {
     }
 
     pub fn write_and_sync(&mut self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
-        let file = &mut self.file;
-        let result = if planted!(SkipLogSync) {
-            file.write(offset, bytes)
-        } else {
-            file.write_and_sync(offset, bytes)
-        };
+        let result = self.file.write_and_sync(offset, bytes);
         result.map_err(|cause| Error::Io { action: "write and sync", path: self.path.clone(), cause })
     }
 

@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keelson_planted::planted;
 
 use crate::Error;
 use crate::disk::Mapping;
@@ -98,7 +97,7 @@ impl Segments {
         }
         let start = address.offset as usize;
         let value = self.read(address.segment, start..start + address.len as usize)?;
-        if crc32fast::hash(&value) != address.crc && !planted!(SkipValueChecksum) {
+        if crc32fast::hash(&value) != address.crc {
             return Err(self.files.damaged(address.segment.name(), start, "a value fails its checksum"));
         }
         Ok(value)

@@ -6,7 +6,6 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use keelson_planted::planted;
 
 use crate::leader::Leader;
 use crate::log::{holds, id_at};
@@ -61,7 +60,7 @@ impl Raft {
         }
 
         let ours = log.last().recency();
-        let eligible = !loyal && term == self.vote.term && (last.recency() >= ours || planted!(VoteForShorterLog));
+        let eligible = !loyal && term == self.vote.term && last.recency() >= ours;
         if eligible && !pre && self.vote.candidate.is_none_or(|candidate| candidate == from) {
             self.vote.candidate = Some(from);
             self.this_term.owes_vote = true;

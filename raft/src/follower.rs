@@ -1,7 +1,5 @@
 //! Following a leader: taking its entries, learning what it has committed, and acknowledging.
 
-use keelson_planted::planted;
-
 use crate::log::{holds, id_at, last_possible_match};
 use crate::node::Role;
 use crate::{Body, Entry, Fault, Index, Log, LogId, MemberId, Raft, Status, Term};
@@ -102,12 +100,7 @@ impl Raft {
         let before = self.this_term.acked;
         // If we could forget the term, an earlier leader could still overwrite what we acknowledge.
         if self.durable.vote.term == self.vote.term {
-            let durable = if planted!(AcknowledgeBeforeSync) {
-                self.this_term.verified
-            } else {
-                self.durable.index
-            };
-            self.this_term.acked = self.this_term.verified.min(durable);
+            self.this_term.acked = self.this_term.verified.min(self.durable.index);
         }
         let acked = self.this_term.acked;
         if let Some(round) = self.this_term.owed_round.take() {

@@ -4,8 +4,6 @@
 
 use std::collections::BTreeMap;
 
-use keelson_planted::planted;
-
 use crate::progress::Progress;
 use crate::reads::Reads;
 use crate::{Body, Config, Effects, Follower, Index, Log, MemberId, Membership, Message, Refusal, Status, Term};
@@ -133,11 +131,7 @@ impl Leader {
     pub fn committable(&self, membership: &Membership, durable: Index) -> Index {
         let held = self.majority(membership, durable, |progress| progress.matched);
         // An earlier term's entry can be overwritten even when a majority holds it.
-        if held >= self.first || planted!(CommitOldTermByCounting) {
-            held
-        } else {
-            Index(0)
-        }
+        if held >= self.first { held } else { Index(0) }
     }
 
     pub fn followers(&self) -> impl Iterator<Item = Follower> {
@@ -158,7 +152,7 @@ impl Leader {
             self.ticks_to_heartbeat = self.config.heartbeat_ticks;
         }
         // Until our own entry commits, an earlier leader may have committed more than we know.
-        let new_round = (commit >= self.first || planted!(ReadBeforeFirstCommit)) && self.reads.begin_round(commit);
+        let new_round = commit >= self.first && self.reads.begin_round(commit);
         let from = self.config.id;
         let term = self.term;
         let floor = self.floor();

@@ -6,7 +6,6 @@ use keelson_api::pb::AlarmType;
 use keelson_api::pb::alarm_request::AlarmAction;
 use keelson_api::{Error, pb};
 use keelson_engine::{Engine, Logged};
-use keelson_planted::planted;
 
 use crate::command::{Caller, Op};
 use crate::kv::Writer;
@@ -43,7 +42,7 @@ impl State {
                 self.leases.start(SavedLease { renewed: index, ..lease });
                 return Ok(Reply::Lease { granted: lease.ttl, seconds_left: lease.ttl });
             }
-            Op::Expire(seen) if self.leases.get(seen.id) != Some(seen) && !planted!(ExpireRenewedLease) => {}
+            Op::Expire(seen) if self.leases.get(seen.id) != Some(seen) => {}
             Op::Revoke(id) | Op::Expire(SavedLease { id, .. }) => {
                 self.leases.get(id).ok_or(Error::LeaseNotFound)?;
                 self.leases.remove(id);

@@ -1,9 +1,4 @@
 //! Runs a campaign: `keelson-sim FIRST COUNT` runs that many seeds, and prints what they reached.
-//!
-//! With the feature `planted`, `keelson-sim planted` shows that a short campaign catches each planted bug.
-
-#[cfg(feature = "planted")]
-mod planted;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -17,12 +12,8 @@ fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let passed = match arguments.iter().map(|argument| argument.parse()).collect::<Vec<_>>()[..] {
         [Ok(first), Ok(count)] => campaign(first, count),
-        #[cfg(feature = "planted")]
-        _ if arguments == ["planted"] => planted::catch_all(),
         _ => {
-            eprintln!(
-                "usage: keelson-sim FIRST-SEED COUNT, or, if built with the feature `planted`, keelson-sim planted"
-            );
+            eprintln!("usage: keelson-sim FIRST-SEED COUNT");
             return ExitCode::from(2);
         }
     };

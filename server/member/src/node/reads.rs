@@ -7,7 +7,6 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use keelson_api::Error;
-use keelson_planted::planted;
 
 use super::{Member, Waiter};
 
@@ -32,8 +31,7 @@ impl<W> Default for Reads<W> {
 
 impl<W> Reads<W> {
     pub fn push(&mut self, waiter: W, deadline: Duration) {
-        let joins = planted!(JoinEarlierReadRound) && !self.in_round.is_empty();
-        if joins { &mut self.in_round } else { &mut self.waiting }.push_back((waiter, deadline));
+        self.waiting.push_back((waiter, deadline));
     }
 
     pub fn confirm(&mut self, round: u64, index: u64) {

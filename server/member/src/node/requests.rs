@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use keelson_api::{Code, Error};
-use keelson_planted::planted;
 use keelson_raft::MemberId;
 use prost::Message;
 
@@ -38,7 +37,6 @@ impl<W: Waiter> Member<W> {
         let deadline = self.now + self.config.request_timeout();
         let result = match request {
             Request::Write(proposal) => return self.write(proposal, waiter),
-            Request::Barrier if planted!(ReadWithoutReadIndex) && self.raft.is_leader() => Ok(self.done()),
             Request::Barrier => return self.reads.push(waiter, deadline),
             Request::Swept => return self.waits.list.push((Wait::Swept, waiter, Duration::MAX)),
             Request::Defragment => {

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use keelson_engine::{self as engine, EntryId, HardState, Opened};
-use keelson_planted::planted;
 use keelson_raft::{self as raft, Index, Kind, MemberId, Membership, Raft};
 use prost::Message;
 
@@ -105,10 +104,5 @@ fn new_raft(config: &Config, identity: &Identity, membership: Membership, log: &
         seed: config.seed,
     };
     let hard = log.engine.log().hard_state();
-    let hard = if planted!(ForgetVote) {
-        HardState { vote: 0, ..hard }
-    } else {
-        hard
-    };
     Raft::new(settings, vote_of(hard), Index(hard.commit), Index(log.engine.applied().index), membership, log)
 }

@@ -11,7 +11,6 @@ use bytes::Bytes;
 use keelson_api::pb::AlarmType;
 use keelson_api::{Code, Error};
 use keelson_engine::MAX_ENTRY_BYTES;
-use keelson_planted::planted;
 use keelson_raft::Kind;
 use prost::Message;
 
@@ -175,7 +174,7 @@ impl<W: Waiter> Member<W> {
         self.reset_leader_queues();
         let taken = &mut self.writes.forwards_taken;
         let repeated = match taken.get(&forward.run) {
-            Some(last) => forward.number <= *last && !planted!(TakeForwardTwice),
+            Some(last) => forward.number <= *last,
             None => taken.len() >= MAX_FORWARDING_RUNS,
         };
         if !self.raft.is_leader() || forward.term != self.writes.led_term || repeated {
@@ -274,7 +273,6 @@ impl<W: Waiter> Member<W> {
 
     pub(super) fn fail_offered_writes(&mut self) {
         let offered = self.writes.pending.iter().filter(|(_, pending)| pending.offered_in.is_some());
-        let offered = offered.filter(|_| !planted!(ResendAfterSnapshot));
         for sequence in offered.map(|(sequence, _)| *sequence).collect::<Vec<_>>() {
             self.fail(sequence, Error::TimeoutConnectionLost);
         }

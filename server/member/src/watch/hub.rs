@@ -6,7 +6,6 @@ use std::sync::{Arc, Weak};
 
 use keelson_engine::btree::{Item, Tree};
 use keelson_engine::{Error, View};
-use keelson_planted::planted;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -143,7 +142,7 @@ impl Hub {
                 }
                 None => {
                     self.leave(watcher);
-                    News::Behind(if planted!(SkipEventsWhenBehind) { through + 1 } else { from })
+                    News::Behind(from)
                 }
             };
             queue.0.push_back(Delivery { watcher: watcher.clone(), news });

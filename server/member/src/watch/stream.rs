@@ -9,7 +9,6 @@ use std::sync::Arc;
 use keelson_api::pb::watch_request::RequestUnion;
 use keelson_api::{Error, pb};
 use keelson_engine::{self as engine, Span, View};
-use keelson_planted::planted;
 
 use super::event::{self, Event, Interest, WatchResponse};
 use super::hub::{Delivery, Hub, Inbox, Live, News};
@@ -333,7 +332,7 @@ impl WatchStream {
 
 impl Watcher {
     fn complete_through(&self, delivered: i64) -> i64 {
-        if self.live.is_some() || planted!(ProgressAheadOfEvents) {
+        if self.live.is_some() {
             delivered.max(self.next - 1)
         } else {
             self.next - 1
