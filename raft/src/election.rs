@@ -10,7 +10,7 @@ use bytes::Bytes;
 use crate::leader::Leader;
 use crate::log::{holds, id_at};
 use crate::node::{Role, ThisTerm};
-use crate::{Ballot, Body, Entry, Index, Kind, Log, LogId, MemberId, Raft, Term, Vote};
+use crate::{Ballot, Body, Entry, EntryKind, Index, Log, LogId, MemberId, Raft, Term, Vote};
 
 impl Raft {
     pub(crate) fn enter_term(&mut self, term: Term) {
@@ -167,7 +167,7 @@ impl Raft {
         if let Role::Candidate { granted, .. } = &self.role {
             granted.iter().for_each(|&voter| leader.heard(voter));
         }
-        log.append(Entry { index: first, term: self.vote.term, kind: Kind::Blank, data: Bytes::new() });
+        log.append(Entry { index: first, term: self.vote.term, kind: EntryKind::NoOp, data: Bytes::new() });
         self.role = Role::Leader(leader);
         self.timer.heard_leader();
     }

@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 
 use crate::progress::Progress;
 use crate::reads::Reads;
-use crate::{Body, Config, Effects, Follower, Index, Log, MemberId, Membership, Message, Refusal, Status, Term};
+use crate::{
+    Body, Config, Effects, FollowerProgress, Index, Log, MemberId, Membership, Message, Refusal, Status, Term,
+};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Leader {
@@ -117,8 +119,10 @@ impl Leader {
     /// Our last words: the commit index, and a call to the live voter that holds the most.
     pub fn hand_over(&mut self, membership: &Membership, commit: Index, out: &mut Effects) {
         self.announce(commit, out);
-        let voters = self.followers().filter(|follower| follower.active && membership.voters.contains(&follower.id));
-        if let Some(successor) = voters.max_by_key(|follower| follower.matched) {
+        let voters = self
+            .followers()
+            .filter(|follower| follower.recent_active && membership.voters.contains(&follower.id));
+        if let Some(successor) = voters.max_by_key(|follower| follower.match_index) {
             self.send(successor.id, Body::TimeoutNow, out);
         }
     }
@@ -134,11 +138,11 @@ impl Leader {
         if held >= self.first { held } else { Index(0) }
     }
 
-    pub fn followers(&self) -> impl Iterator<Item = Follower> {
-        self.followers.iter().map(|(&id, progress)| Follower {
+    pub fn followers(&self) -> impl Iterator<Item = FollowerProgress> {
+        self.followers.iter().map(|(&id, progress)| FollowerProgress {
             id,
-            matched: progress.matched,
-            active: progress.ever_heard && progress.silence < self.config.election_ticks,
+            match_index: progress.matched,
+            recent_active: progress.ever_heard && progress.silence < self.config.election_ticks,
         })
     }
 
@@ -193,7 +197,7 @@ impl Leader {
         let round = self.majority(membership, self.reads.round, |progress| progress.round);
         for read in self.reads.confirm(round) {
             if read.from == self.config.id {
-                out.reads.push((read.id.id, read.index));
+                out.reads.push(crate::ReadState { id: read.id.id, index: read.index });
             } else {
                 let body = Body::ReadReply { read: read.id, index: read.index };
                 out.messages.push(Message { from: self.config.id, to: read.from, term: self.term, body });

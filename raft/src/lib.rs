@@ -39,5 +39,9 @@ pub use fault::Fault;
 pub use log::Log;
 pub use message::{Ballot, Body, Message, ReadId, Status};
 pub use node::Raft;
-pub use types::{Config, Effects, Entry, Follower, Index, Kind, LogId, MemberId, Membership, Refusal, Term, Vote};
+use types::Vote;
+pub use types::{
+    Config, Effects, Entry, EntryKind, FollowerProgress, HardState, Index, LogId, MemberId, Membership, ReadState,
+    Refusal, Term,
+};
 pub use wire::DecodeError;

@@ -9,8 +9,8 @@ use crate::leader::Leader;
 use crate::log::holds;
 use crate::timer::Timer;
 use crate::{
-    Ballot, Body, Config, Effects, Entry, Fault, Follower, Index, Kind, Log, LogId, MemberId, Membership, Message,
-    ReadId, Refusal, Term, Vote,
+    Ballot, Body, Config, Effects, Entry, EntryKind, Fault, FollowerProgress, HardState, Index, Log, LogId, MemberId,
+    Membership, Message, ReadId, ReadState, Refusal, Term, Vote,
 };
 
 /// One member of a Raft group. The crate's header gives the order of calls.
@@ -71,8 +71,7 @@ impl Raft {
     /// Starts from what was recovered, all of which must be durable. `membership` is the one as of `applied`.
     pub fn new(
         mut config: Config,
-        vote: Vote,
-        commit: Index,
+        hard_state: HardState,
         applied: Index,
         membership: Membership,
         log: &impl Log,
@@ -82,6 +81,8 @@ impl Raft {
         config.max_inflight_bytes = config.max_inflight_bytes.max(1);
         config.max_inflight_appends = config.max_inflight_appends.max(1);
 
+        let HardState { term, vote: candidate, commit } = hard_state;
+        let vote = Vote { term, candidate };
         let last = log.last();
         let applied = applied.max(log.base().index);
         // A change is proposed only once the one before is committed. Safety rests on knowing that, however old the
@@ -150,7 +151,7 @@ impl Raft {
             Body::ReadReply { read, index } if read.run == self.run => {
                 // A read's index is at or past its leader's first entry, so it is an entry of this term.
                 match self.check_against_settled(from, LogId { index, term }, log) {
-                    Ok(()) => self.pending.reads.push((read.id, index)),
+                    Ok(()) => self.pending.reads.push(ReadState { id: read.id, index }),
                     Err(fault) => self.halt(fault),
                 }
             }
@@ -166,7 +167,7 @@ impl Raft {
     }
 
     /// Appends an entry to the leader's log. It is sent at the next poll, and may never commit.
-    pub fn propose(&mut self, kind: Kind, data: Bytes, log: &mut impl Log) -> Result<Index, Refusal> {
+    pub fn propose(&mut self, kind: EntryKind, data: Bytes, log: &mut impl Log) -> Result<Index, Refusal> {
         let Role::Leader(leader) = &self.role else {
             return Err(Refusal::NotLeader);
         };
@@ -174,7 +175,7 @@ impl Raft {
             return Err(Refusal::Transferring);
         }
         let last = log.last().index;
-        if kind == Kind::Membership && (self.applied < leader.first || self.has_unapplied_change(last, log)) {
+        if kind == EntryKind::Membership && (self.applied < leader.first || self.has_unapplied_change(last, log)) {
             return Err(Refusal::MembershipBusy);
         }
         log.append(Entry { index: last.next(), term: self.vote.term, kind, data });
@@ -193,12 +194,12 @@ impl Raft {
     }
 
     /// Reports a finished sync, in order. `vote` and `last` are what they both were when that write began.
-    pub fn synced(&mut self, vote: Vote, last: LogId) {
-        self.durable.report(vote, last);
+    pub fn report_synced(&mut self, hard_state: HardState, last: LogId) {
+        self.durable.report(Vote { term: hard_state.term, candidate: hard_state.vote }, last);
     }
 
     /// Reports progress in applying. If that changed the membership, call `set_membership` first.
-    pub fn applied(&mut self, index: Index) {
+    pub fn report_applied(&mut self, index: Index) {
         self.applied = self.applied.max(index);
     }
 
@@ -233,8 +234,8 @@ impl Raft {
     }
 
     /// A connection to this peer was refused, so there is no need to wait and see whether it is dead.
-    pub fn peer_down(&mut self, id: MemberId) {
-        self.unreachable(id);
+    pub fn report_peer_down(&mut self, id: MemberId) {
+        self.report_unreachable(id);
         if let Role::Follower { leader } = &mut self.role
             && leader.take_if(|leader| *leader == id).is_some()
         {
@@ -244,14 +245,14 @@ impl Raft {
     }
 
     /// Messages to this peer were dropped. It gets no more entries until it has answered a probe.
-    pub fn unreachable(&mut self, id: MemberId) {
+    pub fn report_unreachable(&mut self, id: MemberId) {
         if let Role::Leader(leader) = &mut self.role {
             leader.unreachable(id);
         }
     }
 
     /// Brings a voter up to date and has it campaign. Proposals are refused meanwhile, for at most an election timeout.
-    pub fn transfer(&mut self, to: MemberId) -> Result<(), Refusal> {
+    pub fn transfer_leadership(&mut self, to: MemberId) -> Result<(), Refusal> {
         match &mut self.role {
             Role::Leader(_) if !self.membership.voters.contains(&to) => Err(Refusal::MembershipBusy),
             Role::Leader(leader) => leader.transfer(to),
@@ -266,7 +267,7 @@ impl Raft {
     }
 
     /// The transfer of a snapshot is over, well or not. Only the follower's own acknowledgement counts as success.
-    pub fn snapshot_ended(&mut self, to: MemberId) {
+    pub fn report_snapshot_ended(&mut self, to: MemberId) {
         if let Role::Leader(leader) = &mut self.role {
             leader.snapshot_ended(to);
         }
@@ -280,7 +281,7 @@ impl Raft {
     }
 
     /// The log is now durably empty, with the snapshot's entry as its base.
-    pub fn snapshot_installed(&mut self, membership: Membership, log: &mut impl Log) {
+    pub fn report_snapshot_installed(&mut self, membership: Membership, log: &mut impl Log) {
         let index = log.base().index;
         self.membership = membership;
         self.commit = index;
@@ -293,11 +294,15 @@ impl Raft {
     }
 
     /// The term and vote to make durable.
-    pub fn vote(&self) -> Vote {
-        self.vote
+    pub fn hard_state(&self) -> HardState {
+        HardState { term: self.vote.term, vote: self.vote.candidate, commit: self.commit }
     }
 
-    pub fn commit(&self) -> Index {
+    pub fn term(&self) -> Term {
+        self.vote.term
+    }
+
+    pub fn commit_index(&self) -> Index {
         self.commit
     }
 
@@ -314,13 +319,13 @@ impl Raft {
     }
 
     /// Every other member if we lead, in order of id.
-    pub fn followers(&self) -> impl Iterator<Item = Follower> {
+    pub fn followers(&self) -> impl Iterator<Item = FollowerProgress> {
         self.as_leader().into_iter().flat_map(Leader::followers)
     }
 
     /// The index that every other member is known to hold, or `u64::MAX` if there is no other. Keeping the log after
     /// it spares them a snapshot. It falls when a member joins, and while a new leader has not heard from everyone.
-    pub fn floor(&self) -> Index {
+    pub fn min_match_index(&self) -> Index {
         match self.as_leader() {
             Some(leader) => leader.floor(),
             None if self.membership.members().eq([self.config.id]) => Index(u64::MAX),

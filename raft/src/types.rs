@@ -67,9 +67,9 @@ impl fmt::Display for LogId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
+pub enum EntryKind {
     /// A new leader's first entry.
-    Blank,
+    NoOp,
     Command,
     /// Adds, removes, promotes or demotes at most one voter.
     Membership,
@@ -79,7 +79,7 @@ pub enum Kind {
 pub struct Entry {
     pub index: Index,
     pub term: Term,
-    pub kind: Kind,
+    pub kind: EntryKind,
     /// Opaque to Raft, whatever the kind.
     pub data: Bytes,
 }
@@ -92,9 +92,29 @@ impl Entry {
 
 /// The latest term that a member has seen, and whom it voted for in it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Vote {
+pub(crate) struct Vote {
     pub term: Term,
     pub candidate: Option<MemberId>,
+}
+
+/// The state that a member must keep on disk beside its log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HardState {
+    /// The latest term that the member has seen: the paper's `currentTerm`.
+    pub term: Term,
+    /// The candidate that the member voted for in `term`: the paper's `votedFor`.
+    pub vote: Option<MemberId>,
+    /// The commit index. A change to it needs no write of its own, since an old value is safe.
+    pub commit: Index,
+}
+
+/// The answer to [`Raft::read_index`](crate::Raft::read_index).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadState {
+    /// The id that the caller gave the read.
+    pub id: u64,
+    /// The read may be served once this entry is applied.
+    pub index: Index,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -139,7 +159,7 @@ pub struct Effects {
     /// Safe to send at once.
     pub messages: Vec<Message>,
     /// A read's id, and the index to apply before serving it. A repeated message may repeat an id.
-    pub reads: Vec<(u64, Index)>,
+    pub reads: Vec<ReadState>,
     /// Followers that need a snapshot. The caller carries it to each, then calls `snapshot_ended`.
     pub snapshots: Vec<MemberId>,
 }
@@ -157,10 +177,10 @@ pub enum Refusal {
 
 /// Another member, as its leader sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Follower {
+pub struct FollowerProgress {
     pub id: MemberId,
     /// It holds the leader's log durably up to here.
-    pub matched: Index,
+    pub match_index: Index,
     /// Heard from within an election timeout.
-    pub active: bool,
+    pub recent_active: bool,
 }

@@ -6,7 +6,7 @@
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use crate::message::MAX_APPEND_ENTRIES;
-use crate::{Ballot, Body, Entry, Index, Kind, LogId, MemberId, Message, ReadId, Status, Term};
+use crate::{Ballot, Body, Entry, EntryKind, Index, LogId, MemberId, Message, ReadId, Status, Term};
 
 /// Up to this size, copying a payload is cheaper than giving it a chunk of its own.
 const MAX_COPIED_BYTES: usize = 256;
@@ -27,7 +27,7 @@ const OUTDATED: u64 = 13;
 
 // Each in the order of its declaration, since a variant is encoded as its discriminant.
 const BALLOTS: [Ballot; 3] = [Ballot::Pre, Ballot::Real, Ballot::Transfer];
-const KINDS: [Kind; 3] = [Kind::Blank, Kind::Command, Kind::Membership];
+const KINDS: [EntryKind; 3] = [EntryKind::NoOp, EntryKind::Command, EntryKind::Membership];
 const FLAGS: [bool; 2] = [false, true];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -108,7 +108,8 @@ impl Cluster {
         let Some((new_raft, new)) = self.machines.get(&id).map(|machine| machine.member.parts()) else {
             return;
         };
-        assert_eq!((new_raft.vote(), new.log().last()), (raft.vote(), engine.log().last()));
+        assert_eq!((new_raft.term(), new_raft.hard_state().vote), (raft.term(), raft.hard_state().vote));
+        assert_eq!(new.log().last(), engine.log().last());
         if new.applied() == engine.applied() {
             assert_eq!(checks::records(new.view()).unwrap(), checks::records(engine.view()).unwrap());
         }
@@ -212,10 +213,10 @@ impl Machine {
     fn check(&mut self) {
         let (raft, engine) = self.member.parts();
         let log = engine.log();
-        let commit = raft.commit().0;
+        let commit = raft.commit_index().0;
         assert!(engine.applied().index <= commit && commit <= log.last().index);
-        assert!(log.last().term <= raft.vote().term.0);
-        let now = [raft.vote().term.0, commit, engine.view().revision() as u64];
+        assert!(log.last().term <= raft.term().0);
+        let now = [raft.term().0, commit, engine.view().revision() as u64];
         assert!(self.seen.iter().zip(&now).all(|(seen, now)| seen <= now), "{:?} went back to {now:?}", self.seen);
         let EntryId { index, term } = self.committed;
         assert!(index < log.base().index || log.term(index) == Some(term), "a committed entry is replaced");

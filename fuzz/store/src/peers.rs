@@ -60,7 +60,7 @@ pub fn run(bytes: &[u8]) -> bool {
                 let Some(leader) = cluster.leader() else { continue };
                 let last = |cluster: &Cluster| cluster.leader().map(|leader| leader.parts().1.log().last().index);
                 let to = leader.identity().member_id;
-                let term = leader.parts().0.vote().term.0;
+                let term = leader.parts().0.term().0;
                 let before = last(&cluster);
                 let mut forward = Forward { term, number, ..Forward::default() };
                 if kind == COMMAND {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use fastrand::Rng;
 use keelson_raft::{
-    Ballot, Body, DecodeError, Effects, Entry, Index, Kind, Log, LogId, MemberId, Message, ReadId, Status, Term,
+    Ballot, Body, DecodeError, Effects, Entry, EntryKind, Index, Log, LogId, MemberId, Message, ReadId, Status, Term,
 };
 
 use crate::cluster::{Cluster, config, encoded};
@@ -45,7 +45,7 @@ fn any_body(rng: &mut Rng) -> Body {
                 Some(Entry {
                     index: Index(a.checked_add(offset)?),
                     term: Term(number(rng)),
-                    kind: [Kind::Blank, Kind::Command, Kind::Membership][rng.usize(..3)],
+                    kind: [EntryKind::NoOp, EntryKind::Command, EntryKind::Membership][rng.usize(..3)],
                     data: vec![7; [0, 3, 300][rng.usize(..3)]].into(),
                 })
             });
@@ -58,7 +58,7 @@ fn append(payloads: &[Bytes]) -> Message {
     let entry = |(data, index): (&Bytes, u64)| Entry {
         index: Index(index),
         term: Term(1),
-        kind: Kind::Command,
+        kind: EntryKind::Command,
         data: data.clone(),
     };
     let entries = payloads.iter().zip(1..).map(entry).collect();
@@ -105,7 +105,7 @@ fn a_leader_keeps_to_the_limit_on_entries() {
     let mut cluster = Cluster::new(config(0), 2);
     let leader = elect(&mut cluster);
     for _ in 0..16_385 {
-        cluster.propose(leader, Kind::Command, "").unwrap();
+        cluster.propose(leader, EntryKind::Command, "").unwrap();
     }
     settle(&mut cluster);
     assert_eq!(cluster.checker.commit(), Index(16_386));
@@ -131,20 +131,20 @@ fn nonsense_never_undoes_a_term_or_a_commit() {
         let rng = &mut Rng::with_seed(seed);
         let mut cluster = Cluster::new(config(seed), 3);
         let leader = elect(&mut cluster);
-        cluster.propose(leader, Kind::Command, "a").unwrap();
+        cluster.propose(leader, EntryKind::Command, "a").unwrap();
         settle(&mut cluster);
         let to = MemberId(rng.u64(1..=3));
         cluster.input(to, |raft, log| {
             for _ in 0..100 {
-                let before = raft.vote().term;
-                let committed = log.id(raft.commit());
+                let before = raft.term();
+                let committed = log.id(raft.commit_index());
                 let term = if rng.u32(..10) == 0 { Term(number(rng)) } else { before };
                 raft.step(Message { from: MemberId(number(rng)), to, term, body: any_body(rng) }, log);
                 (0..rng.u32(..10)).for_each(|_| raft.tick());
-                raft.synced(raft.vote(), log.last());
+                raft.report_synced(raft.hard_state(), log.last());
                 raft.poll(log, &mut Effects::default());
-                assert!(raft.vote().term >= before && log.covers(committed), "seed {seed}");
-                assert!((committed.index..=log.last().index).contains(&raft.commit()), "seed {seed}");
+                assert!(raft.term() >= before && log.covers(committed), "seed {seed}");
+                assert!((committed.index..=log.last().index).contains(&raft.commit_index()), "seed {seed}");
             }
         });
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keelson_raft::{Ballot, Body, Entry, Index, Kind, Log, MemberId, Membership, Message, Term, Vote};
+use keelson_raft::{Ballot, Body, Entry, EntryKind, Index, Log, MemberId, Membership, Message, Term};
 
 use crate::cluster::{Image, Node};
 use crate::memory_log::MemoryLog;
@@ -48,34 +48,37 @@ impl Checker {
     pub fn check_commit(&mut self, id: MemberId, nodes: &BTreeMap<MemberId, Node>) {
         let node = &nodes[&id];
         let raft = nodes[&id].raft();
-        if raft.commit() > self.commit() {
-            let newest = node.log.id(raft.commit());
+        if raft.commit_index() > self.commit() {
+            let newest = node.log.id(raft.commit_index());
             let voters = self.membership_at(node.applied).voters;
-            assert!(raft.is_leader() && newest.term == raft.vote().term, "n{id} committed {newest} out of its term");
+            assert!(raft.is_leader() && newest.term == raft.term(), "n{id} committed {newest} out of its term");
             let holders = voters.iter().filter(|voter| nodes[voter].disk.log.covers(newest)).count();
             assert!(holders > voters.len() / 2, "n{id} committed {newest}, which is on {holders} disks");
         }
-        while raft.commit() > self.commit() {
+        while raft.commit_index() > self.commit() {
             let entry = node.log.get(self.commit().next()).expect("the entry is held");
-            if entry.kind == Kind::Membership {
+            if entry.kind == EntryKind::Membership {
                 self.memberships.insert(entry.index, changed(self.membership_at(entry.index), &entry.data));
             }
-            self.committed.push((entry.clone(), raft.vote().term));
+            self.committed.push((entry.clone(), raft.term()));
         }
-        if let Some(position) = raft.commit().0.checked_sub(1) {
-            assert_eq!(node.log.id(raft.commit()), self.committed[position as usize].0.id(), "n{id} diverged");
+        if let Some(position) = raft.commit_index().0.checked_sub(1) {
+            assert_eq!(node.log.id(raft.commit_index()), self.committed[position as usize].0.id(), "n{id} diverged");
         }
     }
 }
 
 /// A promise must be on disk before it leaves.
 pub fn check_promise(message: &Message, disk: &Image) {
-    let voted_for = |id| disk.vote.term > message.term || disk.vote == Vote { term: message.term, candidate: Some(id) };
+    let voted_for = |id| {
+        disk.hard_state.term > message.term
+            || (disk.hard_state.term == message.term && disk.hard_state.vote == Some(id))
+    };
     let kept = match message.body {
         Body::VoteRequest { ballot: Ballot::Real | Ballot::Transfer, .. } => voted_for(message.from),
         Body::VoteReply { pre: false, granted: true, .. } => voted_for(message.to),
         Body::Ack { index } | Body::HeartbeatReply { acked: index, .. } if index > Index(0) => {
-            disk.vote.term >= message.term && disk.log.last().index >= index
+            disk.hard_state.term >= message.term && disk.log.last().index >= index
         }
         _ => true,
     };

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use keelson_raft::{
-    Config, Effects, Index, Kind, Log, LogId, MemberId, Membership, Message, Raft, Refusal, Term, Vote,
+    Config, Effects, EntryKind, HardState, Index, Log, LogId, MemberId, Membership, Message, Raft, ReadState, Refusal,
+    Term,
 };
 
 use crate::checker::{Checker, check_promise};
@@ -13,8 +14,7 @@ use crate::memory_log::MemoryLog;
 /// What a disk holds once a write has finished.
 #[derive(Clone, Default)]
 pub struct Image {
-    pub vote: Vote,
-    pub commit: Index,
+    pub hard_state: HardState,
     pub log: MemoryLog,
 }
 
@@ -97,10 +97,10 @@ impl Cluster {
     pub fn start(&mut self, id: MemberId) {
         let node = self.nodes.entry(id).or_default();
         self.config.seed = self.config.seed.wrapping_add(1);
-        let Image { vote, commit, log } = node.disk.clone();
+        let Image { hard_state, log } = node.disk.clone();
         let applied = log.base.index;
         let config = Config { id, ..self.config.clone() };
-        let raft = Raft::new(config, vote, commit, applied, self.checker.membership_at(applied), &log);
+        let raft = Raft::new(config, hard_state, applied, self.checker.membership_at(applied), &log);
         *node = Node { raft: Some(raft), log, applied, disk: node.disk.clone(), ..Node::default() };
     }
 
@@ -124,7 +124,7 @@ impl Cluster {
         self.input(message.to, |raft, log| raft.step(decoded, log));
     }
 
-    pub fn propose(&mut self, id: MemberId, kind: Kind, data: &str) -> Result<Index, Refusal> {
+    pub fn propose(&mut self, id: MemberId, kind: EntryKind, data: &str) -> Result<Index, Refusal> {
         let data = Bytes::from(data.to_owned());
         self.input(id, |raft, log| raft.propose(kind, data, log)).unwrap_or(Err(Refusal::NotLeader))
     }
@@ -144,23 +144,26 @@ impl Cluster {
         let mut effects = Effects::default();
         raft.poll(&mut node.log, &mut effects);
 
-        let vote = raft.vote();
+        let hard_state = raft.hard_state();
         let written = node.writes.back().unwrap_or(&node.disk);
-        if (written.vote, written.log.last()) != (vote, node.log.last()) {
+        if (written.hard_state.term, written.hard_state.vote, written.log.last())
+            != (hard_state.term, hard_state.vote, node.log.last())
+        {
             self.checker.check_log(&node.log);
-            node.writes.push_back(Image { vote, commit: raft.commit(), log: node.log.clone() });
+            node.writes.push_back(Image { hard_state, log: node.log.clone() });
         }
         if raft.is_leader() {
-            self.checker.check_leader(id, vote.term, &node.log);
+            self.checker.check_leader(id, hard_state.term, &node.log);
         }
-        for (read, index) in effects.reads {
+        for ReadState { id: read, index } in effects.reads {
             assert!(index >= node.reads[read as usize - 1], "read {read} on n{id} is stale");
             self.answers.push((id, read, index));
         }
         effects.messages.iter().for_each(|message| check_promise(message, &node.disk));
         self.network.extend(effects.messages);
         for to in effects.snapshots {
-            self.snapshots.push(Snapshot { from: id, to, term: vote.term, last: node.log.id(node.applied) });
+            self.snapshots
+                .push(Snapshot { from: id, to, term: hard_state.term, last: node.log.id(node.applied) });
         }
         self.checker.check_commit(id, &self.nodes);
     }
@@ -169,7 +172,7 @@ impl Cluster {
     pub fn sync(&mut self, id: MemberId) -> bool {
         let node = self.node(id);
         let Some(write) = node.writes.pop_front() else { return false };
-        node.raft.as_mut().unwrap().synced(write.vote, write.log.last());
+        node.raft.as_mut().unwrap().report_synced(write.hard_state, write.log.last());
         node.disk = write;
         true
     }
@@ -177,16 +180,16 @@ impl Cluster {
     /// Applies one entry, if one is committed.
     pub fn apply(&mut self, id: MemberId) -> bool {
         let node = self.nodes.get_mut(&id).unwrap();
-        let Some(raft) = node.raft.as_mut().filter(|raft| raft.commit() > node.applied) else {
+        let Some(raft) = node.raft.as_mut().filter(|raft| raft.commit_index() > node.applied) else {
             return false;
         };
         node.applied = node.applied.next();
         let entry = node.log.get(node.applied).unwrap();
         assert_eq!(entry, &self.checker.committed[node.applied.0 as usize - 1].0, "n{id} applies another entry");
-        if entry.kind == Kind::Membership {
+        if entry.kind == EntryKind::Membership {
             raft.set_membership(self.checker.membership_at(node.applied), &mut node.log);
         }
-        raft.applied(node.applied);
+        raft.report_applied(node.applied);
         true
     }
 
@@ -214,9 +217,9 @@ impl Cluster {
             node.log = MemoryLog { base: last, entries: vec![] };
             node.disk.log = node.log.clone();
             node.applied = last.index;
-            self.input(to, |raft, log| raft.snapshot_installed(membership, log));
+            self.input(to, |raft, log| raft.report_snapshot_installed(membership, log));
         }
-        self.input(from, |raft, _| raft.snapshot_ended(to));
+        self.input(from, |raft, _| raft.report_snapshot_ended(to));
         wanted
     }
 }

@@ -1,6 +1,6 @@
 //! What a member does when another's disk has forgotten a promise.
 
-use keelson_raft::{Body, Effects, Entry, Fault, Index, Kind, Log, LogId, MemberId, Message, Status, Term};
+use keelson_raft::{Body, Effects, Entry, EntryKind, Fault, Index, Log, LogId, MemberId, Message, Status, Term};
 
 use crate::bad_input::{elect, settle};
 use crate::cluster::{Cluster, config};
@@ -17,7 +17,7 @@ fn committed_three() -> Cluster {
     let mut cluster = Cluster::new(config(0), 3);
     let leader = elect(&mut cluster);
     for data in ["a", "b"] {
-        cluster.propose(leader, Kind::Command, data).unwrap();
+        cluster.propose(leader, EntryKind::Command, data).unwrap();
     }
     settle(&mut cluster);
     while cluster.apply(FOLLOWER) {}
@@ -26,7 +26,7 @@ fn committed_three() -> Cluster {
 }
 
 fn append(prev: LogId, entries: &[LogId]) -> Body {
-    let blank = |id: &LogId| Entry { index: id.index, term: id.term, kind: Kind::Blank, data: "".into() };
+    let blank = |id: &LogId| Entry { index: id.index, term: id.term, kind: EntryKind::NoOp, data: "".into() };
     Body::Append { status: Status::default(), epoch: 0, prev, entries: entries.iter().map(blank).collect() }
 }
 

@@ -1,6 +1,6 @@
 //! A log in a vector.
 
-use keelson_raft::{Entry, Index, Kind, Log, LogId, Term};
+use keelson_raft::{Entry, EntryKind, Index, Log, LogId, Term};
 
 #[derive(Clone, Debug, Default)]
 pub struct MemoryLog {
@@ -46,7 +46,7 @@ impl Log for MemoryLog {
     }
 
     fn last_membership(&self, through: Index) -> Option<Index> {
-        let newest = self.entries.iter().rfind(|entry| entry.kind == Kind::Membership && entry.index <= through);
+        let newest = self.entries.iter().rfind(|entry| entry.kind == EntryKind::Membership && entry.index <= through);
         newest.map(|entry| entry.index)
     }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use fastrand::Rng;
-use keelson_raft::{Config, Index, Kind, Log, MemberId, Message};
+use keelson_raft::{Config, EntryKind, Index, Log, MemberId, Message};
 
 use crate::cluster::{Cluster, config};
 
@@ -146,7 +146,7 @@ impl Run {
                 self.lost_writes += self.cluster.node(id).writes.len();
                 self.cluster.crash(id);
                 if self.chance(50) {
-                    all.iter().for_each(|&peer| _ = self.cluster.input(peer, |raft, _| raft.peer_down(id)));
+                    all.iter().for_each(|&peer| _ = self.cluster.input(peer, |raft, _| raft.report_peer_down(id)));
                 }
                 if self.chance(50) {
                     self.cluster.start(id);
@@ -160,8 +160,8 @@ impl Run {
             9 => _ = self.slow_appliers.insert(id),
             10 => (self.slow_disks, self.slow_appliers) = Default::default(),
             11 => _ = self.cluster.input(id, |raft, _| raft.step_down()),
-            12 => _ = self.cluster.input(other, |raft, _| raft.peer_down(id)),
-            _ => _ = self.cluster.input(id, |raft, _| raft.unreachable(other)),
+            12 => _ = self.cluster.input(other, |raft, _| raft.report_peer_down(id)),
+            _ => _ = self.cluster.input(id, |raft, _| raft.report_unreachable(other)),
         }
     }
 
@@ -179,12 +179,12 @@ impl Run {
         match self.rng.u32(..100) {
             0..40 => {
                 self.proposals += 1;
-                _ = self.cluster.propose(leader, Kind::Command, &self.proposals.to_string());
+                _ = self.cluster.propose(leader, EntryKind::Command, &self.proposals.to_string());
             }
             40..60 => self.cluster.read(id),
             60..70 => self.cluster.read(leader),
             70..75 => self.change_members(leader),
-            75..77 => _ = self.cluster.input(leader, |raft, _| raft.transfer(id)),
+            75..77 => _ = self.cluster.input(leader, |raft, _| raft.transfer_leadership(id)),
             _ => {
                 let index = self.cluster.nodes[&id].applied.0.saturating_sub(self.rng.u64(..6));
                 self.cluster.compact(id, Index(index));
@@ -199,7 +199,9 @@ impl Run {
         let id = if fresh.0 <= MAX_NODES && self.chance(40) { fresh } else { member };
         let last_voter = membership.voters.iter().eq([&id]);
         let what = ["voter", "voter", "learner", "remove"][self.rng.usize(..if id == fresh { 3 } else { 4 })];
-        if !last_voter && self.cluster.propose(leader, Kind::Membership, &format!("{what}:{id}")).is_ok() && id == fresh
+        if !last_voter
+            && self.cluster.propose(leader, EntryKind::Membership, &format!("{what}:{id}")).is_ok()
+            && id == fresh
         {
             self.cluster.start(id);
         }
@@ -251,7 +253,7 @@ impl Run {
         for _ in 0..RECOVERY_ELECTION_TIMEOUTS * self.cluster.config.election_ticks {
             if self.cluster.checker.commit() == before {
                 let leader = self.any_leader();
-                _ = self.cluster.propose(leader, Kind::Command, "calm");
+                _ = self.cluster.propose(leader, EntryKind::Command, "calm");
             }
             let answered = self.cluster.answers.len();
             self.calm_step();

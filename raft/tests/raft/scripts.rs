@@ -27,7 +27,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use keelson_raft::{Body, Entry, Index, Kind, MemberId, Message, Refusal};
+use keelson_raft::{Body, Entry, EntryKind, Index, MemberId, Message, Refusal};
 
 use crate::cluster::{Cluster, Image, config};
 
@@ -126,17 +126,21 @@ impl Story {
             ["catch-up", ref ids @ ..] => self.lagging.retain(|id| !nodes(ids).contains(id)),
             ["crash", ref ids @ ..] => nodes(ids).into_iter().for_each(|id| self.cluster.crash(id)),
             ["start", ref ids @ ..] => nodes(ids).into_iter().for_each(|id| self.cluster.start(id)),
-            ["forget-commit", id] => self.cluster.node(node(id)).disk.commit = Index(0),
+            ["forget-commit", id] => self.cluster.node(node(id)).disk.hard_state.commit = Index(0),
             ["wipe", id] => self.cluster.node(node(id)).disk = Image::default(),
-            ["propose", id, ref data @ ..] => data.iter().for_each(|data| self.propose(node(id), Kind::Command, data)),
-            ["change", id, change] => self.propose(node(id), Kind::Membership, change),
+            ["propose", id, ref data @ ..] => {
+                data.iter().for_each(|data| self.propose(node(id), EntryKind::Command, data))
+            }
+            ["change", id, change] => self.propose(node(id), EntryKind::Membership, change),
             ["read", ref ids @ ..] => nodes(ids).into_iter().for_each(|id| self.cluster.read(id)),
             ["transfer", id, to] => {
-                let result = self.cluster.input(node(id), |raft, _| raft.transfer(node(to))).unwrap();
+                let result = self.cluster.input(node(id), |raft, _| raft.transfer_leadership(node(to))).unwrap();
                 self.print_refusal(node(id), result.err());
             }
-            ["down", id, peer] => self.cluster.input(node(id), |raft, _| raft.peer_down(node(peer))).unwrap(),
-            ["unreachable", id, peer] => self.cluster.input(node(id), |raft, _| raft.unreachable(node(peer))).unwrap(),
+            ["down", id, peer] => self.cluster.input(node(id), |raft, _| raft.report_peer_down(node(peer))).unwrap(),
+            ["unreachable", id, peer] => {
+                self.cluster.input(node(id), |raft, _| raft.report_unreachable(node(peer))).unwrap()
+            }
             ["step-down", id] => self.cluster.input(node(id), |raft, _| raft.step_down()).unwrap(),
             ["compact", id] => self.cluster.compact(node(id), self.cluster.nodes[&node(id)].applied),
             ["snapshot", outcome @ ("arrives" | "fails")] => {
@@ -163,10 +167,10 @@ impl Story {
                 let role = match raft.leader() {
                     Some(leader) if leader == *id => "leader".into(),
                     Some(leader) => format!("follows n{leader}"),
-                    None if raft.vote().candidate == Some(*id) => "voted self".into(),
+                    None if raft.hard_state().vote == Some(*id) => "voted self".into(),
                     None => "leaderless".into(),
                 };
-                format!("n{id} {role:10} term={} commit={}", raft.vote().term, raft.commit())
+                format!("n{id} {role:10} term={} commit={}", raft.term(), raft.commit_index())
             })),
             ["log", ref ids @ ..] => self.output.extend(nodes(ids).iter().map(|id| {
                 let log = &all[id].log;
@@ -178,12 +182,12 @@ impl Story {
                 format!("n{id} log{base} {}", entries(&log.entries))
             })),
             ["followers", id] => self.output.extend(all[&node(id)].raft().followers().map(|follower| {
-                let state = if follower.active { "active" } else { "silent" };
-                format!("n{} matched={} {state}", follower.id, follower.matched)
+                let state = if follower.recent_active { "active" } else { "silent" };
+                format!("n{} matched={} {state}", follower.id, follower.match_index)
             })),
-            ["floor"] => {
-                self.output.extend(all.iter().map(|(id, node)| format!("n{id} floor={}", node.raft().floor())))
-            }
+            ["floor"] => self
+                .output
+                .extend(all.iter().map(|(id, node)| format!("n{id} floor={}", node.raft().min_match_index()))),
             _ => panic!("unknown command {words:?}"),
         }
     }
@@ -211,7 +215,7 @@ impl Story {
 
     fn campaign(&mut self, id: MemberId) {
         for other in self.cluster.running().into_iter().filter(|&other| other != id) {
-            self.cluster.input(other, |raft, _| raft.leader().map(|leader| raft.peer_down(leader)));
+            self.cluster.input(other, |raft, _| raft.leader().map(|leader| raft.report_peer_down(leader)));
         }
         for _ in 0..400 {
             let before = self.cluster.network.len();
@@ -226,7 +230,7 @@ impl Story {
         self.output.push(format!("n{id} does not campaign"));
     }
 
-    fn propose(&mut self, id: MemberId, kind: Kind, data: &str) {
+    fn propose(&mut self, id: MemberId, kind: EntryKind, data: &str) {
         let result = self.cluster.propose(id, kind, data);
         self.print_refusal(id, result.err());
     }

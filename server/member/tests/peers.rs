@@ -57,7 +57,7 @@ fn field(number: u8, bytes: &[u8]) -> Vec<u8> {
 #[test]
 fn a_forwarded_write_of_an_unknown_kind_is_refused_and_stops_nobody() {
     let mut leader = sole_leader();
-    let term = leader.parts().0.vote().term.0 as u8;
+    let term = leader.parts().0.term().0 as u8;
     let last = leader.parts().1.log().last().index;
     let unknown = field(15, b"new");
     let broken = vec![0xff];

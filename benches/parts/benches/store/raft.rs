@@ -7,7 +7,7 @@ mod memory_log;
 
 use bytes::Bytes;
 use criterion::{BenchmarkId, Criterion, Throughput};
-use keelson_raft::{Config, Effects, Index, Kind, Log, MemberId, Membership, Message, Raft, Vote};
+use keelson_raft::{Config, Effects, EntryKind, HardState, Index, Log, MemberId, Membership, Message, Raft};
 use memory_log::MemoryLog;
 
 use crate::VALUE_BYTES;
@@ -21,14 +21,14 @@ pub fn round(criterion: &mut Criterion) {
         group.bench_function(BenchmarkId::new(format!("{members}_members"), batch), |bencher| {
             bencher.iter(|| {
                 let (raft, log) = &mut nodes[leader];
-                let end = Index(raft.commit().0 + batch);
+                let end = Index(raft.commit_index().0 + batch);
                 for _ in 0..batch {
-                    raft.propose(Kind::Command, data.clone(), log).unwrap();
+                    raft.propose(EntryKind::Command, data.clone(), log).unwrap();
                 }
                 settle(&mut nodes);
                 for (raft, log) in &mut nodes {
-                    assert_eq!(raft.commit(), end);
-                    raft.applied(end);
+                    assert_eq!(raft.commit_index(), end);
+                    raft.report_applied(end);
                     log.compact(log.last());
                 }
             });
@@ -50,7 +50,7 @@ fn elect(members: u64) -> (Vec<(Raft, MemoryLog)>, usize) {
             seed: id.0,
         };
         let log = MemoryLog::default();
-        (Raft::new(config, Vote::default(), Index(0), Index(0), membership.clone(), &log), log)
+        (Raft::new(config, HardState::default(), Index(0), membership.clone(), &log), log)
     };
     let mut nodes: Vec<_> = membership.voters.iter().map(node).collect();
     for _ in 0..1000 {
@@ -69,7 +69,7 @@ fn settle(nodes: &mut [(Raft, MemoryLog)]) {
     loop {
         for (raft, log) in nodes.iter_mut() {
             raft.poll(log, &mut effects);
-            raft.synced(raft.vote(), log.last());
+            raft.report_synced(raft.hard_state(), log.last());
             raft.poll(log, &mut effects);
         }
         if effects.messages.is_empty() {

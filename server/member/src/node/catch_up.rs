@@ -42,10 +42,10 @@ impl<W: Waiter> Member<W> {
             let Some(follower) = self.raft.followers().find(|follower| follower.id.0 == *id) else {
                 return false;
             };
-            if follower.active {
+            if follower.recent_active {
                 catch_up.last_heard = self.now;
             }
-            let matched = follower.matched.0;
+            let matched = follower.match_index.0;
             let has_caught_up = matched >= catch_up.snapshot_index.max(engine.usual_log_base());
             let is_overtaken = matched.max(catch_up.snapshot_index) < engine.log().base().index;
             let is_gone = self.now >= catch_up.last_heard + PATIENCE;

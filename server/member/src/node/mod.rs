@@ -22,7 +22,7 @@ use std::time::Duration;
 
 pub use io::{Config, Fault, Input, OutgoingSnapshot, Outputs, Published, Reply, Request, Stats, Waiter};
 use keelson_engine::{Engine, EntryId, HardState, Synced};
-use keelson_raft::{Effects, Index, Kind, MemberId, Membership, Raft, Term, Vote};
+use keelson_raft::{Effects, EntryKind, Index, MemberId, Membership, Raft, Term};
 use prost::Message;
 use raft_log::{RaftLog, kind_of, log_id};
 
@@ -103,7 +103,11 @@ impl<W: Waiter> Member<W> {
     /// How many entries are committed and synced here, but not applied.
     fn ready(&self) -> u64 {
         let engine = &self.log.engine;
-        self.raft.commit().0.min(engine.log().synced_index()).saturating_sub(engine.applied().index)
+        self.raft
+            .commit_index()
+            .0
+            .min(engine.log().synced_index())
+            .saturating_sub(engine.applied().index)
     }
 
     pub fn handle(&mut self, input: Input<W>) -> Result<(), Fault> {
@@ -120,11 +124,11 @@ impl<W: Waiter> Member<W> {
                 Note::LeaseQuestion(question) => self.answer_lease_question(from, question),
                 Note::LeaseAnswer(answer) => self.take_lease_answer(answer),
             },
-            Input::PeerDown(id) => self.raft.peer_down(MemberId(id)),
-            Input::Unreachable(id) => self.raft.unreachable(MemberId(id)),
+            Input::PeerDown(id) => self.raft.report_peer_down(MemberId(id)),
+            Input::Unreachable(id) => self.raft.report_unreachable(MemberId(id)),
             Input::Written(written) => {
                 if let Some(Synced { hard, last, entries }) = self.log.engine.written(written)? {
-                    self.raft.synced(vote_of(hard), log_id(last));
+                    self.raft.report_synced(raft_hard_state(hard), log_id(last));
                     self.timers.writing_since = None;
                     self.stats.syncs += 1;
                     self.stats.synced_entries += entries as u64;
@@ -134,7 +138,7 @@ impl<W: Waiter> Member<W> {
                 self.log.engine.task_done(done)?;
                 self.changed = true;
             }
-            Input::SnapshotEnded(to) => self.raft.snapshot_ended(MemberId(to)),
+            Input::SnapshotEnded(to) => self.raft.report_snapshot_ended(MemberId(to)),
         }
         Ok(())
     }
@@ -158,7 +162,7 @@ impl<W: Waiter> Member<W> {
         self.out
             .messages
             .extend(messages.map(|message| (message.to.0, PeerMessage(Content::Raft(message)))));
-        effects.reads.into_iter().for_each(|(round, index)| self.reads.confirm(round, index.0));
+        effects.reads.into_iter().for_each(|read| self.reads.confirm(read.id, read.index.0));
         effects.snapshots.into_iter().for_each(|to| self.send_snapshot(to.0));
         self.poll_again = self.notice_leader() || (self.reads.can_begin_round() && self.raft.leader().is_some());
 
@@ -192,14 +196,14 @@ impl<W: Waiter> Member<W> {
                 self.raft.set_membership(self.membership(), &mut self.log);
                 self.poll_again = true;
             }
-            self.raft.applied(Index(applied));
+            self.raft.report_applied(Index(applied));
             self.poll_again |= self.writes.any_held();
         }
         // On a full disk the room is worth more than sparing a slow member its snapshot.
         let floor = if self.log.engine.is_disk_full() {
             u64::MAX
         } else {
-            self.raft.floor().0
+            self.raft.min_match_index().0
         };
         self.log.engine.release_log(floor);
         if !self.holds_io()
@@ -227,12 +231,12 @@ impl<W: Waiter> Member<W> {
             }
             let kind = kind_of(entry.kind);
             // Bytes that make no sense do nothing, on every member alike.
-            let Some(command) = Command::decode(entry.data.clone()).ok().filter(|_| kind != Kind::Blank) else {
+            let Some(command) = Command::decode(entry.data.clone()).ok().filter(|_| kind != EntryKind::NoOp) else {
                 continue;
             };
             let op = command.op.ok_or(Fault::UnknownEntry(entry.id.index))?;
             // Raft must know which entries change the members.
-            if op.changes_members() != (kind == Kind::Membership) {
+            if op.changes_members() != (kind == EntryKind::Membership) {
                 continue;
             }
             let waiter = (command.run == self.proposer.run).then(|| self.writes.finish(command.sequence)).flatten();
@@ -250,7 +254,7 @@ impl<W: Waiter> Member<W> {
 
     /// Returns whether the leader or the term has changed.
     fn notice_leader(&mut self) -> bool {
-        let term = self.raft.vote().term.0;
+        let term = self.raft.term().0;
         let leader = self.raft.leader().map(|id| id.0);
         if (term, leader) == (self.stats.term, self.stats.leader) {
             return false;
@@ -271,10 +275,10 @@ impl<W: Waiter> Member<W> {
 
     fn publish(&mut self) {
         let engine = &self.log.engine;
-        let leads = self.raft.is_leader() && engine.applied().term == self.raft.vote().term.0;
+        let leads = self.raft.is_leader() && engine.applied().term == self.raft.term().0;
         // A learner, or a member that has just been removed, may apply a committed entry before we do. Once we have
         // caught up with those, nobody else applies anything, since the transport sends a removed member nothing.
-        let caught_up = self.stats.leads_alone || engine.applied().index >= self.raft.commit().0;
+        let caught_up = self.stats.leads_alone || engine.applied().index >= self.raft.commit_index().0;
         let alone = self.state.cluster.members.len() == 1 && caught_up;
         // Once an entry of a later term is applied, whatever is left of an earlier term will never be.
         let applied = engine.applied();
@@ -282,7 +286,7 @@ impl<W: Waiter> Member<W> {
         let stats = Stats {
             leads_alone: leads && alone,
             may_have_gone_back: self.unconfirmed.is_some(),
-            commit: self.raft.commit().0,
+            commit: self.raft.commit_index().0,
             applied: engine.applied().index,
             disk_full: engine.is_disk_full(),
             pending_writes: self.writes.count() as u64,
@@ -308,8 +312,8 @@ impl<W: Waiter> Member<W> {
     }
 
     fn hard_state(&self) -> HardState {
-        let Vote { term, candidate } = self.raft.vote();
-        HardState { term: term.0, vote: candidate.map_or(0, |id| id.0), commit: self.raft.commit().0 }
+        let keelson_raft::HardState { term, vote, commit } = self.raft.hard_state();
+        HardState { term: term.0, vote: vote.map_or(0, |id| id.0), commit: commit.0 }
     }
 
     /// A joining member's list is only hearsay until its first snapshot.
@@ -336,6 +340,7 @@ impl<W: Waiter> Member<W> {
     }
 }
 
-fn vote_of(hard: HardState) -> Vote {
-    Vote { term: Term(hard.term), candidate: (hard.vote != 0).then_some(MemberId(hard.vote)) }
+fn raft_hard_state(hard: HardState) -> keelson_raft::HardState {
+    let vote = (hard.vote != 0).then_some(MemberId(hard.vote));
+    keelson_raft::HardState { term: Term(hard.term), vote, commit: Index(hard.commit) }
 }

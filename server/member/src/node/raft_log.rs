@@ -3,17 +3,17 @@
 use std::cell::Cell;
 
 use keelson_engine::{self as engine, Engine, EntryId};
-use keelson_raft::{Entry, Index, Kind, Log, LogId, Term};
+use keelson_raft::{Entry, EntryKind, Index, Log, LogId, Term};
 
 /// The engine's kinds of entry, by number. The numbers are stored format.
-const KINDS: [Kind; 3] = [Kind::Command, Kind::Blank, Kind::Membership];
+const KINDS: [EntryKind; 3] = [EntryKind::Command, EntryKind::NoOp, EntryKind::Membership];
 
-pub(super) fn kind_number(kind: Kind) -> u8 {
+pub(super) fn kind_number(kind: EntryKind) -> u8 {
     KINDS.iter().take_while(|each| **each != kind).count() as u8
 }
 
-pub(super) fn kind_of(number: u8) -> Kind {
-    KINDS.get(usize::from(number)).copied().unwrap_or(Kind::Command)
+pub(super) fn kind_of(number: u8) -> EntryKind {
+    KINDS.get(usize::from(number)).copied().unwrap_or(EntryKind::Command)
 }
 
 pub(super) fn log_id(id: EntryId) -> LogId {
@@ -40,7 +40,7 @@ impl Log for RaftLog {
     }
 
     fn last_membership(&self, through: Index) -> Option<Index> {
-        self.engine.log().last_of_kind(kind_number(Kind::Membership), through.0).map(Index)
+        self.engine.log().last_of_kind(kind_number(EntryKind::Membership), through.0).map(Index)
     }
 
     fn entries(&self, from: Index, max_bytes: usize) -> Vec<Entry> {

@@ -81,10 +81,12 @@ impl<W: Waiter> Member<W> {
             return Ok(());
         }
         let is_voter = |id: MemberId| self.state.cluster.voters().any(|voter| voter.id == id.0);
-        let fit = self.raft.followers().filter(|follower| follower.active && is_voter(follower.id));
-        let to = to.map(MemberId).or(fit.max_by_key(|follower| follower.matched).map(|follower| follower.id));
+        let fit = self.raft.followers().filter(|follower| follower.recent_active && is_voter(follower.id));
+        let to = to.map(MemberId).or(fit.max_by_key(|follower| follower.match_index).map(|follower| follower.id));
         let to = to.filter(|to| is_voter(*to)).ok_or(Error::BadTransferee)?;
-        self.raft.transfer(to).map_err(|refusal| Error::Other(Code::Unavailable, refusal.to_string()))
+        self.raft
+            .transfer_leadership(to)
+            .map_err(|refusal| Error::Other(Code::Unavailable, refusal.to_string()))
     }
 
     /// Only the leader's deadline counts. Ours may be later, if we were cut off or restarted.

@@ -22,7 +22,7 @@ impl<W: Waiter> Member<W> {
     pub(super) fn send_snapshot(&mut self, to: u64) {
         self.begin_catch_up(to);
         let writer = self.log.engine.snapshot(self.state.encode());
-        self.out.snapshots.push(OutgoingSnapshot { to, term: self.raft.vote().term.0, writer });
+        self.out.snapshots.push(OutgoingSnapshot { to, term: self.raft.term().0, writer });
     }
 
     fn wants_snapshot(&self, from: u64, term: u64, last: EntryId) -> bool {
@@ -67,8 +67,8 @@ impl<W: Waiter> Member<W> {
         tracing::info!(index = applied.index, "installed the leader's snapshot");
         (self.state, self.changed) = (state, true);
         self.stats.snapshots_installed += 1;
-        self.raft.snapshot_installed(self.membership(), &mut self.log);
-        self.raft.synced(self.raft.vote(), log_id(applied));
+        self.raft.report_snapshot_installed(self.membership(), &mut self.log);
+        self.raft.report_synced(self.raft.hard_state(), log_id(applied));
         self.fail_offered_writes();
         self.out.replies.push((waiter, Ok(self.done())));
         Ok(())

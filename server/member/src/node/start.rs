@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use keelson_engine::{self as engine, EntryId, HardState, Opened};
-use keelson_raft::{self as raft, Index, Kind, MemberId, Membership, Raft};
+use keelson_raft::{self as raft, EntryKind, Index, MemberId, Membership, Raft};
 use prost::Message;
 
 use super::raft_log::{RaftLog, kind_number, kind_of};
-use super::{Config, Fault, Member, Stats, TICK, Waiter, vote_of};
+use super::{Config, Fault, Member, Stats, TICK, Waiter, raft_hard_state};
 use crate::bootstrap::Identity;
 use crate::command::{Caller, Op, Proposer};
 use crate::state::State;
@@ -55,7 +55,7 @@ impl<W: Waiter> Member<W> {
         member.apply_through(member.log.engine.log().hard_state().commit)?;
         member.unconfirmed = member.newest_unapplied_command()?;
         member.raft = new_raft(&member.config, &member.identity, member.membership(), &member.log);
-        member.stats.term = member.raft.vote().term.0;
+        member.stats.term = member.raft.term().0;
         member.publish();
         Ok(member)
     }
@@ -64,7 +64,7 @@ impl<W: Waiter> Member<W> {
         let engine = &self.log.engine;
         for index in (engine.applied().index + 1..=engine.log().last().index).rev() {
             let entry = engine.log().entry(index)?;
-            if kind_of(entry.kind) == Kind::Command {
+            if kind_of(entry.kind) == EntryKind::Command {
                 return Ok(Some(entry.id));
             }
         }
@@ -80,7 +80,9 @@ impl<W: Waiter> Member<W> {
         }
         let entry = EntryId { index: engine.log().last().index + 1, term: engine.log().hard_state().term + 1 };
         let data = self.proposer.propose(Caller::trusted(), Op::KeepOnlyMember(id)).data;
-        engine.log_mut().append(engine::Entry { id: entry, kind: kind_number(Kind::Membership), data });
+        engine
+            .log_mut()
+            .append(engine::Entry { id: entry, kind: kind_number(EntryKind::Membership), data });
         while let Some(write) = engine.next_write(HardState { term: entry.term, vote: id, commit: entry.index }, true) {
             engine.written(write.run())?;
         }
@@ -104,5 +106,5 @@ fn new_raft(config: &Config, identity: &Identity, membership: Membership, log: &
         seed: config.seed,
     };
     let hard = log.engine.log().hard_state();
-    Raft::new(settings, vote_of(hard), Index(hard.commit), Index(log.engine.applied().index), membership, log)
+    Raft::new(settings, raft_hard_state(hard), Index(log.engine.applied().index), membership, log)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use keelson_api::pb::alarm_request::AlarmAction;
 use keelson_api::pb::{AlarmRequest, AlarmType};
-use keelson_raft::Kind;
+use keelson_raft::EntryKind;
 
 use super::{Fault, Member, TICK, Waiter};
 use crate::command::{Caller, Op};
@@ -72,14 +72,14 @@ impl<W: Waiter> Member<W> {
         let applied = self.log.engine.applied();
         // Holders could not renew while the old leader was dead but not yet missed, so they get that time back.
         let settled = self.now >= self.timers.leader_since + self.config.election;
-        let current = applied.term == self.raft.vote().term.0 && log.last().index < applied.index + EXPIRY_BACKLOG;
+        let current = applied.term == self.raft.term().0 && log.last().index < applied.index + EXPIRY_BACKLOG;
         if !self.raft.is_leader() || !settled || !current {
             return;
         }
         for _ in 0..EXPIRIES_PER_TICK {
             let Some(lease) = self.state.leases.next_expired() else { return };
             let data = self.proposer.propose(Caller::trusted(), Op::Expire(lease)).data;
-            if self.raft.propose(Kind::Command, data, &mut self.log).is_err() {
+            if self.raft.propose(EntryKind::Command, data, &mut self.log).is_err() {
                 return;
             }
         }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use keelson_api::pb::AlarmType;
 use keelson_api::{Code, Error};
 use keelson_engine::MAX_ENTRY_BYTES;
-use keelson_raft::Kind;
+use keelson_raft::EntryKind;
 use prost::Message;
 
 use super::raft_log::kind_number;
@@ -40,7 +40,7 @@ pub(super) struct Writes<W> {
     /// The rest is the leader's, and only for this term.
     led_term: u64,
     /// Who sent it, its kind and its data.
-    held: VecDeque<(u64, Kind, Bytes)>,
+    held: VecDeque<(u64, EntryKind, Bytes)>,
     /// The last number taken from each run of each member.
     forwards_taken: BTreeMap<u64, u64>,
 }
@@ -118,7 +118,7 @@ impl<W: Waiter> Member<W> {
             self.append(from, kind, data);
         }
         let Some(leader) = self.raft.leader().map(|id| id.0) else { return };
-        let term = self.raft.vote().term.0;
+        let term = self.raft.term().0;
         let me = self.identity.member_id;
         let mut forward = Forward::default();
         let mut bytes = 0;
@@ -134,7 +134,15 @@ impl<W: Waiter> Member<W> {
             let data = pending.proposal.data.clone();
             let changes_members = pending.proposal.changes_members;
             if leader == me {
-                self.append(me, if changes_members { Kind::Membership } else { Kind::Command }, data);
+                self.append(
+                    me,
+                    if changes_members {
+                        EntryKind::Membership
+                    } else {
+                        EntryKind::Command
+                    },
+                    data,
+                );
                 continue;
             }
             bytes += data.len();
@@ -156,14 +164,14 @@ impl<W: Waiter> Member<W> {
 
     fn forward(&mut self, leader: u64, forward: Forward) {
         self.writes.forwards_sent += 1;
-        let term = self.raft.vote().term.0;
+        let term = self.raft.term().0;
         let run = self.proposer.run;
         let number = self.writes.forwards_sent;
         self.send(leader, Note::Forward(Forward { term, run, number, ..forward }));
     }
 
     fn reset_leader_queues(&mut self) {
-        let term = self.raft.vote().term.0;
+        let term = self.raft.term().0;
         if std::mem::replace(&mut self.writes.led_term, term) != term || !self.raft.is_leader() {
             self.writes.held.clear();
             self.writes.forwards_taken.clear();
@@ -181,8 +189,8 @@ impl<W: Waiter> Member<W> {
             return;
         }
         taken.insert(forward.run, forward.number);
-        let commands = forward.commands.into_iter().map(|data| (Kind::Command, data));
-        let changes = forward.member_changes.into_iter().map(|data| (Kind::Membership, data));
+        let commands = forward.commands.into_iter().map(|data| (EntryKind::Command, data));
+        let changes = forward.member_changes.into_iter().map(|data| (EntryKind::Membership, data));
         for (kind, data) in commands.chain(changes).filter(|(_, data)| (1..=MAX_ENTRY_BYTES).contains(&data.len())) {
             match Command::decode(data.clone()) {
                 Ok(Command { op: Some(_), .. }) => self.append(from, kind, data),
@@ -199,14 +207,14 @@ impl<W: Waiter> Member<W> {
     }
 
     /// As the leader: appends now, or holds the write until a transfer or an earlier change of members is over.
-    fn append(&mut self, from: u64, kind: Kind, data: Bytes) {
+    fn append(&mut self, from: u64, kind: EntryKind, data: Bytes) {
         let engine = &self.log.engine;
-        let term = self.raft.vote().term.0;
-        let ready = kind == Kind::Command || {
+        let term = self.raft.term().0;
+        let ready = kind == EntryKind::Command || {
             let newest_change = engine.log().last_of_kind(kind_number(kind), u64::MAX);
             engine.applied().term == term && newest_change.is_none_or(|index| index <= engine.applied().index)
         };
-        if ready && kind == Kind::Membership && !self.vet(from, data.clone()) {
+        if ready && kind == EntryKind::Membership && !self.vet(from, data.clone()) {
             return;
         }
         if (!ready || self.raft.propose(kind, data.clone(), &mut self.log).is_err())
@@ -222,12 +230,13 @@ impl<W: Waiter> Member<W> {
             return false;
         };
         let followers: Vec<_> = self.raft.followers().collect();
-        let verdict = (self.state.admit(&self.log.engine, &caller.unwrap_or_default(), &op))
-            .and_then(|()| self.state.cluster.vet(&op, &followers, self.raft.commit().0, self.config.strict_reconfig));
+        let verdict = (self.state.admit(&self.log.engine, &caller.unwrap_or_default(), &op)).and_then(|()| {
+            self.state.cluster.vet(&op, &followers, self.raft.commit_index().0, self.config.strict_reconfig)
+        });
         let Err(error) = verdict else {
             return !matches!(op, Op::KeepOnlyMember(_));
         };
-        let term = self.raft.vote().term.0;
+        let term = self.raft.term().0;
         let code = error.code() as i32;
         let message = error.message().to_owned();
         let refused = Refused { run, sequence, term, code, message };
@@ -253,7 +262,7 @@ impl<W: Waiter> Member<W> {
     }
 
     pub(super) fn time_out_writes(&mut self) {
-        let term = self.raft.vote().term.0;
+        let term = self.raft.term().0;
         while let Some((&sequence, oldest)) = self.writes.pending.first_key_value()
             && oldest.deadline <= self.now
         {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use keelson_api::{Error, pb};
-use keelson_raft::{Follower, MemberId, Membership};
+use keelson_raft::{FollowerProgress, MemberId, Membership};
 
 use crate::command::Op;
 
@@ -126,11 +126,11 @@ impl Cluster {
     }
 
     /// Whether the leader, which alone knows who is up, can make this change without risking the quorum.
-    pub(crate) fn vet(&self, op: &Op, followers: &[Follower], commit: u64, strict: bool) -> Result<(), Error> {
+    pub(crate) fn vet(&self, op: &Op, followers: &[FollowerProgress], commit: u64, strict: bool) -> Result<(), Error> {
         let next = self.changed(op)?;
         let follower = |id: u64| followers.iter().find(|follower| follower.id.0 == id);
         // The one member that is no follower is the leader.
-        let is_up = |id: u64| follower(id).is_none_or(|follower| follower.active);
+        let is_up = |id: u64| follower(id).is_none_or(|follower| follower.recent_active);
         let has_majority = |counts: &dyn Fn(&MemberRecord) -> bool| {
             next.voters().filter(|voter| counts(voter)).count() > next.voters().count() / 2
         };
@@ -139,8 +139,10 @@ impl Cluster {
         let up = self.voters().filter(|voter| is_up(voter.id)).count();
         match *op {
             Op::PromoteMember(id) => {
-                let in_sync = |learner: &Follower| learner.matched.0 > 0 && learner.matched.0 + PROMOTION_LAG >= commit;
-                if !follower(id).is_some_and(|learner| learner.active && in_sync(learner)) {
+                let in_sync = |learner: &FollowerProgress| {
+                    learner.match_index.0 > 0 && learner.match_index.0 + PROMOTION_LAG >= commit
+                };
+                if !follower(id).is_some_and(|learner| learner.recent_active && in_sync(learner)) {
                     return Err(Error::LearnerNotReady);
                 }
                 if strict && !started { Err(Error::NotEnoughStarted) } else { Ok(()) }
@@ -171,7 +173,8 @@ mod tests {
             [(1, 1, true), (2, 2, true), (3, 2, false), (4, 3, true), (5, 3, false), (5, 4, true)]
         {
             let cluster = Cluster { members: (1..=voters).map(|id| (id, record(id))).collect(), removed: Vec::new() };
-            let follower = |id| Follower { id: MemberId(id), matched: Default::default(), active: id <= up };
+            let follower =
+                |id| FollowerProgress { id: MemberId(id), match_index: Default::default(), recent_active: id <= up };
             let followers: Vec<_> = (2..=voters).map(follower).collect();
             for learner in [false, true] {
                 let add = Op::AddMember(MemberRecord { id: 9, learner, ..Default::default() });

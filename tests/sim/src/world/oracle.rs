@@ -53,7 +53,7 @@ impl World {
             led: raft.is_leader(),
             last: log.last(),
             base: log.base().index,
-            commit_term: log.term(raft.commit().0).unwrap_or(0),
+            commit_term: log.term(raft.commit_index().0).unwrap_or(0),
         }
     }
 
@@ -62,8 +62,8 @@ impl World {
         let Some(process) = &mut machine.process else { return Ok(()) };
         let (raft, engine) = process.member.parts();
         let log = engine.log();
-        let term = raft.vote().term.0;
-        let commit = raft.commit().0;
+        let term = raft.term().0;
+        let commit = raft.commit_index().0;
 
         let old = machine.vote;
         let new = (log.hard_state().term, log.hard_state().vote);
