@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::Method;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::selector::selects;
 use serde_json::{Value, json};
 

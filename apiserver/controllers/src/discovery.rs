@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::Method;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 use crate::api::{self, Client, Failure, Result};

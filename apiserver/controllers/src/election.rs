@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};

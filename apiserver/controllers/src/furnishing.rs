@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -61,7 +61,7 @@ impl Furnishing {
             return Ok(found);
         }
         found.set("data", self.wanted["data"].clone());
-        found["metadata"]["annotations"].or_set(DESCRIPTION, description.clone());
+        found["metadata"]["annotations"].set_default(DESCRIPTION, description.clone());
         client.replace(&path, &found).await
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use http::Method;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use parking_lot::Mutex;
 use serde_json::{Value, json};

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use keelson_kinds::quota::{in_scope, measures, reads_spec, usage};
-use keelson_model::{Fields, Quantity};
+use keelson_model::{Quantity, ValueExt};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::future::BoxFuture;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use http::StatusCode;
 use keelson_kinds::Kind;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_registry::{Caller, DeleteOptions, Registry, Resource, Target, Write};
 use serde_json::{Value, json};

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use http::StatusCode;
 use keelson_auth::authz::Chain;
 use keelson_kinds::cluster::SYSTEM_PRIORITY_CLASSES;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_registry::{Caller, Registry, Resource};
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use serde_json::Value;
 

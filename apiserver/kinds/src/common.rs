@@ -3,8 +3,8 @@
 use std::fmt;
 
 use keelson_model::names::Pattern;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use crate::Change;
@@ -20,9 +20,9 @@ const CONDITION_REASON: Pattern = Pattern {
 
 /// A value with its place in the object. It lives on the stack, and its path costs nothing until it is printed.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct FieldRef<'a> {
     pub value: &'a Value,
-    parent: Option<&'a Place<'a>>,
+    parent: Option<&'a FieldRef<'a>>,
     step: Step<'a>,
 }
 
@@ -33,7 +33,7 @@ enum Step<'a> {
     Key(&'a str),
 }
 
-impl<'a> Place<'a> {
+impl<'a> FieldRef<'a> {
     /// `path` is what causes call it, and is empty for a whole object.
     pub fn new(value: &'a Value, path: &'a str) -> Self {
         Self { value, parent: None, step: Step::Field(path) }
@@ -69,7 +69,7 @@ impl<'a> Place<'a> {
     }
 }
 
-impl std::ops::Deref for Place<'_> {
+impl std::ops::Deref for FieldRef<'_> {
     type Target = Value;
 
     fn deref(&self) -> &Value {
@@ -77,7 +77,7 @@ impl std::ops::Deref for Place<'_> {
     }
 }
 
-impl fmt::Display for Place<'_> {
+impl fmt::Display for FieldRef<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parent = self.parent.filter(|parent| parent.parent.is_some() || !matches!(parent.step, Step::Field("")));
         parent.map_or(Ok(()), |parent| write!(formatter, "{parent}"))?;
@@ -124,74 +124,74 @@ pub fn count_generation(object: &mut Value, change: Change, changed: impl Fn(&Va
     }
 }
 
-pub(crate) fn not_negative(number: Place, causes: &mut Causes) {
+pub(crate) fn not_negative(number: FieldRef, errors: &mut FieldErrors) {
     if number.number() < 0 {
-        causes.invalid(number, number.number(), "must be greater than or equal to 0");
+        errors.invalid(number, number.number(), "must be greater than or equal to 0");
     }
 }
 
-pub fn labels(labels: Place, causes: &mut Causes) {
+pub fn labels(labels: FieldRef, errors: &mut FieldErrors) {
     for (key, value) in labels.entries() {
-        causes.check(labels, key, names::qualified_name);
-        causes.check(labels, value.text(), names::label_value);
+        errors.check(labels, key, names::qualified_name);
+        errors.check(labels, value.text(), names::label_value);
     }
 }
 
-pub fn annotations(annotations: Place, causes: &mut Causes) {
+pub fn annotations(annotations: FieldRef, errors: &mut FieldErrors) {
     let mut bytes = 0;
     for (key, value) in annotations.entries() {
-        causes.check(annotations, key, |key| names::qualified_name(&key.to_ascii_lowercase()));
+        errors.check(annotations, key, |key| names::qualified_name(&key.to_ascii_lowercase()));
         bytes += key.len() + value.text().len();
     }
     if bytes > MAX_ANNOTATION_BYTES {
-        causes.too_long(annotations, MAX_ANNOTATION_BYTES);
+        errors.too_long(annotations, MAX_ANNOTATION_BYTES);
     }
 }
 
 /// A `LabelSelector`. An absent one is valid.
-pub(crate) fn label_selector(selector: Place, causes: &mut Causes) {
-    labels(selector.field("matchLabels"), causes);
+pub(crate) fn label_selector(selector: FieldRef, errors: &mut FieldErrors) {
+    labels(selector.field("matchLabels"), errors);
     for expression in selector.field("matchExpressions").each() {
         let operator = expression.field("operator");
         let values = expression.field("values");
         match (operator.text(), values.items().is_empty()) {
-            ("In" | "NotIn", true) => causes.required(values, "must be specified when `operator` is 'In' or 'NotIn'"),
+            ("In" | "NotIn", true) => errors.required(values, "must be specified when `operator` is 'In' or 'NotIn'"),
             ("Exists" | "DoesNotExist", false) => {
-                causes.forbidden(values, "may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
+                errors.forbidden(values, "may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
             }
             ("In" | "NotIn" | "Exists" | "DoesNotExist", _) => {}
-            (other, _) => causes.invalid(operator, other, "not a valid selector operator"),
+            (other, _) => errors.invalid(operator, other, "not a valid selector operator"),
         }
-        causes.check(expression.field("key"), expression["key"].text(), names::qualified_name);
-        values.each().for_each(|value| causes.check(value, value.text(), names::label_value));
+        errors.check(expression.field("key"), expression["key"].text(), names::qualified_name);
+        values.each().for_each(|value| errors.check(value, value.text(), names::label_value));
     }
 }
 
 /// A list of `meta.v1.Condition`.
-pub(crate) fn conditions(conditions: Place, causes: &mut Causes) {
+pub(crate) fn conditions(conditions: FieldRef, errors: &mut FieldErrors) {
     let mut types = std::collections::HashSet::new();
     for condition in conditions.each() {
         let [kind, status, time, reason, message] =
             ["type", "status", "lastTransitionTime", "reason", "message"].map(|name| condition.field(name));
         if !types.insert(kind.text().to_owned()) {
-            causes.duplicate(kind, kind.text());
+            errors.duplicate(kind, kind.text());
         }
-        causes.check(kind, kind.text(), names::qualified_name);
-        causes.one_of(status, status.text(), &["False", "True", "Unknown"]);
+        errors.check(kind, kind.text(), names::qualified_name);
+        errors.one_of(status, status.text(), &["False", "True", "Unknown"]);
         if condition["observedGeneration"].number() < 0 {
-            causes.refuse(condition.field("observedGeneration"), "must be greater than or equal to zero");
+            errors.refuse(condition.field("observedGeneration"), "must be greater than or equal to zero");
         }
         if time.is_null() {
-            causes.required(time, "");
+            errors.required(time, "");
         }
         let word = reason.text();
         let fits = word.starts_with(|first: char| first.is_ascii_alphabetic())
             && !word.ends_with([',', ':'])
             && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_,:".contains(&byte));
-        causes.need_spelled(reason, |_| CONDITION_REASON.require(fits));
+        errors.need_spelled(reason, |_| CONDITION_REASON.require(fits));
         for (text, limit) in [(reason, 1024), (message, 32 << 10)] {
             if text.text().len() > limit {
-                causes.too_long(text, limit);
+                errors.too_long(text, limit);
             }
         }
     }

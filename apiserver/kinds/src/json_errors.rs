@@ -1,6 +1,6 @@
 //! Reads JSON that an object holds in a string, and words the usual faults as Go's decoder does.
 
-use keelson_model::names::Faults;
+use keelson_model::names::Violations;
 use keelson_model::{json_type, text};
 use serde_json::Value;
 
@@ -11,8 +11,8 @@ pub enum Wanted {
 }
 
 /// Null is taken too. `go_type` is what upstream decodes the text into.
-pub fn read(bytes: &[u8], wanted: Wanted, go_type: &str) -> Result<Value, Faults> {
-    let value = text::from_json(bytes).map_err(|error| Faults::from(error.0))?.value;
+pub fn read(bytes: &[u8], wanted: Wanted, go_type: &str) -> Result<Value, Violations> {
+    let value = text::from_json(bytes).map_err(|error| Violations::from(error.0))?.value;
     match (&value, wanted) {
         (Value::Null, _) | (Value::Object(_), Wanted::Object) | (Value::Array(_), Wanted::Array) => Ok(value),
         _ => Err(format!("json: cannot unmarshal {} into Go value of type {go_type}", json_type(&value)).into()),

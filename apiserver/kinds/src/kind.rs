@@ -3,17 +3,17 @@
 use std::sync::{Arc, OnceLock};
 
 use keelson_model::schema::Struct;
-use keelson_model::status::Subject;
-use keelson_model::table::{self, Names};
+use keelson_model::status::ObjectRef;
+use keelson_model::table::{self, ApiResource};
 use serde_json::Value;
 
 use crate::columns::Column;
 use crate::{Selectable, Strategy};
 
 pub struct Kind {
-    pub names: Names,
+    pub names: ApiResource,
     /// Their `plural` is as in discovery, such as `pods/status`.
-    pub subresources: Vec<Names>,
+    pub subresources: Vec<ApiResource>,
     pub schema: Schema,
     pub strategy: Arc<dyn Strategy>,
     pub selectable: Vec<Selectable>,
@@ -27,7 +27,12 @@ pub enum Schema {
 }
 
 impl Kind {
-    pub fn new(names: Names, subresources: Vec<Names>, schema: Schema, strategy: Arc<dyn Strategy>) -> Self {
+    pub fn new(
+        names: ApiResource,
+        subresources: Vec<ApiResource>,
+        schema: Schema,
+        strategy: Arc<dyn Strategy>,
+    ) -> Self {
         Self {
             names,
             subresources,
@@ -39,8 +44,8 @@ impl Kind {
     }
 
     /// `None` if the table has no schema for it.
-    pub fn built_in(names: &Names, strategy: Arc<dyn Strategy>) -> Option<Self> {
-        let belongs = |other: &&Names| {
+    pub fn built_in(names: &ApiResource, strategy: Arc<dyn Strategy>) -> Option<Self> {
+        let belongs = |other: &&ApiResource| {
             other.api_version == names.api_version
                 && other.plural.split_once('/').is_some_and(|(plural, _)| plural == names.plural)
         };
@@ -69,7 +74,7 @@ impl Kind {
         }
     }
 
-    pub fn subresource(&self, name: &str) -> Option<&Names> {
+    pub fn subresource(&self, name: &str) -> Option<&ApiResource> {
         self.subresources
             .iter()
             .find(|names| names.plural.split_once('/').is_some_and(|parts| parts.1 == name))
@@ -80,18 +85,18 @@ impl Kind {
     }
 
     /// The object `name` by its resource, as in `configmaps "a" not found`.
-    pub fn by_resource<'a>(&'a self, name: &'a str) -> Subject<'a> {
-        Subject { group: self.group(), kind: &self.names.plural, name }
+    pub fn by_resource<'a>(&'a self, name: &'a str) -> ObjectRef<'a> {
+        ObjectRef { group: self.group(), kind: &self.names.plural, name }
     }
 
     /// The object `name` by its kind, as in `ConfigMap "a" is invalid`.
-    pub fn by_kind<'a>(&'a self, name: &'a str) -> Subject<'a> {
+    pub fn by_kind<'a>(&'a self, name: &'a str) -> ObjectRef<'a> {
         // The newer Events are reported as the core ones that they are stored as.
         let group = if self.strategy.stored_as() == Some("v1") {
             ""
         } else {
             self.group()
         };
-        Subject { group, kind: &self.names.kind, name }
+        ObjectRef { group, kind: &self.names.kind, name }
     }
 }

@@ -1,6 +1,6 @@
 //! Refusals word for word as kube-apiserver 1.34 gives them: one for each form that a message can take.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use crate::testing::write;
@@ -24,8 +24,8 @@ fn refused_change(resource: &str, object: Value, pointer: &str, value: Value) ->
 }
 
 fn pod(mut container: Value) -> Value {
-    container.or_set("name", "c");
-    container.or_set("image", "i");
+    container.set_default("name", "c");
+    container.set_default("image", "i");
     json!({"spec": {"containers": [container]}})
 }
 
@@ -47,13 +47,13 @@ fn names_are_refused_with_their_rule() {
 #[test]
 fn several_causes_come_in_order_within_brackets() {
     let container = json!({"imagePullPolicy": "x", "ports": [{"name": "-1", "containerPort": 70_000}]});
-    let causes = [
+    let errors = [
         r#"ports[0].name: Invalid value: "-1": must contain at least one letter (a-z)"#,
         r#"ports[0].name: Invalid value: "-1": must not begin or end with a hyphen"#,
         "ports[0].containerPort: Invalid value: 70000: must be between 1 and 65535, inclusive",
         r#"imagePullPolicy: Unsupported value: "x": supported values: "Always", "IfNotPresent", "Never""#,
     ];
-    let lines = causes.map(|cause| format!("spec.containers[0].{cause}"));
+    let lines = errors.map(|cause| format!("spec.containers[0].{cause}"));
     assert_eq!(refusal("v1/pods", pod(container), None), format!("[{}]", lines.join(", ")));
 }
 

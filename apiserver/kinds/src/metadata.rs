@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
+use keelson_model::go_format::{BadValue, Quoted};
 use keelson_model::names::{self, Check};
-use keelson_model::shown::{Quoted, Shown};
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::Rules;
 use crate::{Change, Strategy, network};
 
@@ -44,7 +44,7 @@ pub enum NameField {
 impl NameRule {
     pub fn check(self, text: &str, field: NameField) -> Check {
         let is_prefix = field == NameField::GenerateName;
-        let whole = if is_prefix { names::completed_prefix(text) } else { text.into() };
+        let whole = if is_prefix { names::mask_trailing_dash(text) } else { text.into() };
         match self {
             Self::Subdomain => names::dns_subdomain(&whole),
             Self::Label => names::dns_label(&whole),
@@ -70,71 +70,71 @@ pub fn tidy(metadata: &mut Value) -> Option<String> {
 }
 
 /// Checks a whole object, with its causes in upstream's order.
-pub fn validate_object(object: &Value, change: Change, strategy: &dyn Strategy, causes: &mut Causes) {
+pub fn validate_object(object: &Value, change: Change, strategy: &dyn Strategy, errors: &mut FieldErrors) {
     let metadata = &object["metadata"];
     let rule = strategy.name_rule();
     let own_rule = |text: &str, field| rule.check(text, field);
     let path_segment = |text: &str, field| NameRule::PathSegment.check(text, field);
     let Some(old) = change.old else {
         if rule != NameRule::Deferred {
-            validate(metadata, own_rule, causes);
+            validate(metadata, own_rule, errors);
         }
-        strategy.validate(object, change, causes);
-        if causes.is_empty() && matches!(rule, NameRule::Any | NameRule::Deferred) {
-            validate(metadata, path_segment, causes);
-        } else if causes.is_empty() {
-            validate_names(metadata, path_segment, causes);
+        strategy.validate(object, change, errors);
+        if errors.is_empty() && matches!(rule, NameRule::Any | NameRule::Deferred) {
+            validate(metadata, path_segment, errors);
+        } else if errors.is_empty() {
+            validate_names(metadata, path_segment, errors);
         }
         return;
     };
-    validate(metadata, path_segment, causes);
-    validate_change(metadata, &old["metadata"], causes);
+    validate(metadata, path_segment, errors);
+    validate_change(metadata, &old["metadata"], errors);
     if strategy.checks_names_on_update(change.subresource) {
-        validate_names(metadata, own_rule, causes);
+        validate_names(metadata, own_rule, errors);
     }
-    strategy.validate(object, change, causes);
+    strategy.validate(object, change, errors);
 }
 
 /// Checks one `ObjectMeta` by itself.
-pub fn validate(metadata: &Value, name_rule: impl Fn(&str, NameField) -> Check, causes: &mut Causes) {
-    validate_names(metadata, name_rule, causes);
-    common::not_negative(Place::new(&metadata["generation"], "metadata.generation"), causes);
-    common::labels(Place::new(&metadata["labels"], "metadata.labels"), causes);
-    common::annotations(Place::new(&metadata["annotations"], "metadata.annotations"), causes);
-    validate_owners(Place::new(&metadata["ownerReferences"], "metadata.ownerReferences"), causes);
+pub fn validate(metadata: &Value, name_rule: impl Fn(&str, NameField) -> Check, errors: &mut FieldErrors) {
+    validate_names(metadata, name_rule, errors);
+    common::not_negative(FieldRef::new(&metadata["generation"], "metadata.generation"), errors);
+    common::labels(FieldRef::new(&metadata["labels"], "metadata.labels"), errors);
+    common::annotations(FieldRef::new(&metadata["annotations"], "metadata.annotations"), errors);
+    validate_owners(FieldRef::new(&metadata["ownerReferences"], "metadata.ownerReferences"), errors);
     let finalizers = metadata["finalizers"].items();
     for finalizer in finalizers {
-        causes.check("metadata.finalizers", finalizer.text(), names::qualified_name);
+        errors.check("metadata.finalizers", finalizer.text(), names::qualified_name);
     }
     if [ORPHAN, FOREGROUND].iter().all(|name| finalizers.iter().any(|finalizer| finalizer == name)) {
-        causes.invalid("metadata.finalizers", finalizers, "finalizer orphan and foregroundDeletion cannot be both set");
+        errors.invalid("metadata.finalizers", finalizers, "finalizer orphan and foregroundDeletion cannot be both set");
     }
 }
 
-pub(crate) fn validate_names(metadata: &Value, rule: impl Fn(&str, NameField) -> Check, causes: &mut Causes) {
+pub(crate) fn validate_names(metadata: &Value, rule: impl Fn(&str, NameField) -> Check, errors: &mut FieldErrors) {
     if let Some(prefix) = metadata["generateName"].as_str() {
-        causes.check("metadata.generateName", prefix, |prefix| rule(prefix, NameField::GenerateName));
+        errors.check("metadata.generateName", prefix, |prefix| rule(prefix, NameField::GenerateName));
     }
     match metadata["name"].as_str() {
-        Some(name) => causes.check("metadata.name", name, |name| rule(name, NameField::Name)),
-        None => causes.required("metadata.name", "name or generateName is required"),
+        Some(name) => errors.check("metadata.name", name, |name| rule(name, NameField::Name)),
+        None => errors.required("metadata.name", "name or generateName is required"),
     }
 }
 
-fn validate_owners(owners: Place, causes: &mut Causes) {
+fn validate_owners(owners: FieldRef, errors: &mut FieldErrors) {
     const OWNER: &str = "meta.v1.OwnerReference";
     let mut controller = None;
     for owner in owners.items() {
         let api_version = owner["apiVersion"].text();
         let version = api_version.split_once('/').map_or(api_version, |(_, version)| version);
         if version.is_empty() || version.contains('/') {
-            causes.invalid(owners.field("apiVersion"), api_version, "version must not be empty");
+            errors.invalid(owners.field("apiVersion"), api_version, "version must not be empty");
         }
         for key in ["kind", "name", "uid"].into_iter().filter(|key| owner[key].text().is_empty()) {
-            causes.invalid(owners.field(key), "", "must not be empty");
+            errors.invalid(owners.field(key), "", "must not be empty");
         }
         if api_version == "v1" && owner["kind"] == "Event" {
-            causes.invalid(owners, Shown::typed(owner, OWNER), "/v1, Kind=Event is disallowed from being an owner");
+            errors.invalid(owners, BadValue::typed(owner, OWNER), "/v1, Kind=Event is disallowed from being an owner");
         }
         if owner["controller"] != true {
             continue;
@@ -149,30 +149,30 @@ fn validate_owners(owners: Place, causes: &mut Causes) {
             name(first),
             name(owner)
         );
-        causes.refuse_typed(owners, OWNER, why);
+        errors.refuse_typed(owners, OWNER, why);
     }
 }
 
-fn validate_change(metadata: &Value, old: &Value, causes: &mut Causes) {
+fn validate_change(metadata: &Value, old: &Value, errors: &mut FieldErrors) {
     if !old["deletionTimestamp"].is_null() {
         let before: HashSet<_> = old["finalizers"].items().iter().collect();
         let added = metadata["finalizers"].items().iter().filter(|finalizer| !before.contains(finalizer));
-        let added: BTreeSet<_> = added.map(Fields::text).collect();
+        let added: BTreeSet<_> = added.map(ValueExt::text).collect();
         if !added.is_empty() {
             let quoted: Vec<_> = added.into_iter().map(|name| Quoted(name).to_string()).collect();
             let why = "no new finalizers can be added if the object is being deleted, found new finalizers";
-            causes.forbidden("metadata.finalizers", format_args!("{why} []string{{{}}}", quoted.join(", ")));
+            errors.forbidden("metadata.finalizers", format_args!("{why} []string{{{}}}", quoted.join(", ")));
         }
     }
     for key in ["uid", "deletionTimestamp", "deletionGracePeriodSeconds"] {
-        causes.immutable(format_args!("metadata.{key}"), &metadata[key], &old[key]);
+        errors.immutable(format_args!("metadata.{key}"), &metadata[key], &old[key]);
     }
 }
 
 /// The core group's kinds, unlike the others, want a domain on all but the standard finalizers.
-pub(crate) fn validate_core_finalizers(object: &Value, causes: &mut Causes) {
+pub(crate) fn validate_core_finalizers(object: &Value, errors: &mut FieldErrors) {
     for (index, finalizer) in object["metadata"]["finalizers"].items().iter().enumerate() {
-        causes.check(format_args!("metadata.finalizers[{index}]"), finalizer.text(), core_finalizer);
+        errors.check(format_args!("metadata.finalizers[{index}]"), finalizer.text(), core_finalizer);
     }
 }
 

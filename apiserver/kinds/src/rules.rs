@@ -2,15 +2,15 @@
 
 use std::fmt::Display;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
+use keelson_model::go_format::BadValue;
 use keelson_model::names::{self, Check, Pattern};
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 pub use keelson_model::names::require;
 
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 
 pub const MAX_INT32: i64 = i32::MAX as i64;
 /// What causes call the object as a whole.
@@ -18,73 +18,73 @@ pub const WHOLE: &str = "[]";
 
 pub trait Rules {
     /// The field's value is invalid.
-    fn refuse(&mut self, place: Place, why: impl Display);
+    fn refuse(&mut self, place: FieldRef, why: impl Display);
     /// As `refuse`, for a string that is empty when it is absent.
-    fn refuse_text(&mut self, place: Place, why: impl Display);
+    fn refuse_text(&mut self, place: FieldRef, why: impl Display);
     /// Such a string, which an update may not change.
-    fn immutable_text(&mut self, place: Place, old: &Value);
+    fn immutable_text(&mut self, place: FieldRef, old: &Value);
     /// As `refuse`, for a struct or a list of them, by the table's name for it.
-    fn refuse_typed(&mut self, place: Place, type_name: &str, why: impl Display);
+    fn refuse_typed(&mut self, place: FieldRef, type_name: &str, why: impl Display);
     /// A struct or a list of them, by the table's name for it, that an update may not change.
-    fn immutable_typed(&mut self, place: Place, old: &Value, type_name: &str);
+    fn immutable_typed(&mut self, place: FieldRef, old: &Value, type_name: &str);
     /// The field may not be present.
-    fn ban(&mut self, place: Place, why: impl Display);
+    fn ban(&mut self, place: FieldRef, why: impl Display);
     /// The string or list may not be empty. Says whether it is not.
-    fn need(&mut self, place: Place) -> bool;
+    fn need(&mut self, place: FieldRef) -> bool;
     /// As `need`, with upstream's explanation.
-    fn need_because(&mut self, place: Place, why: &str) -> bool;
-    fn need_each(&mut self, parent: Place, names: &[&str]);
+    fn need_because(&mut self, place: FieldRef, why: &str) -> bool;
+    fn need_each(&mut self, parent: FieldRef, names: &[&str]);
     /// The string follows the rule, even if it is empty.
-    fn spelled(&mut self, place: Place, rule: impl Fn(&str) -> Check);
-    fn spelled_if_set(&mut self, place: Place, rule: impl Fn(&str) -> Check);
-    fn need_spelled(&mut self, place: Place, rule: impl Fn(&str) -> Check);
-    fn choice_if_set(&mut self, place: Place, supported: &[&str]);
-    fn need_choice(&mut self, place: Place, supported: &[&str]);
+    fn spelled(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check);
+    fn spelled_if_set(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check);
+    fn need_spelled(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check);
+    fn choice_if_set(&mut self, place: FieldRef, supported: &[&str]);
+    fn need_choice(&mut self, place: FieldRef, supported: &[&str]);
     /// The number, if it is present, lies in the inclusive range.
-    fn between(&mut self, place: Place, least: i64, most: i64);
-    fn none_negative(&mut self, parent: Place, names: &[&str]);
+    fn between(&mut self, place: FieldRef, least: i64, most: i64);
+    fn none_negative(&mut self, parent: FieldRef, names: &[&str]);
 }
 
-impl Rules for Causes {
-    fn refuse(&mut self, place: Place, why: impl Display) {
+impl Rules for FieldErrors {
+    fn refuse(&mut self, place: FieldRef, why: impl Display) {
         if !self.is_full() {
             self.invalid(place, place.value.clone(), why);
         }
     }
 
-    fn refuse_text(&mut self, place: Place, why: impl Display) {
+    fn refuse_text(&mut self, place: FieldRef, why: impl Display) {
         self.invalid(place, place.text(), why);
     }
 
-    fn immutable_text(&mut self, place: Place, old: &Value) {
+    fn immutable_text(&mut self, place: FieldRef, old: &Value) {
         if place.text() != old.text() {
             self.refuse_text(place, "field is immutable");
         }
     }
 
-    fn refuse_typed(&mut self, place: Place, type_name: &str, why: impl Display) {
+    fn refuse_typed(&mut self, place: FieldRef, type_name: &str, why: impl Display) {
         if !self.is_full() {
-            self.invalid(place, Shown::typed(&place, type_name), why);
+            self.invalid(place, BadValue::typed(&place, type_name), why);
         }
     }
 
-    fn immutable_typed(&mut self, place: Place, old: &Value, type_name: &str) {
+    fn immutable_typed(&mut self, place: FieldRef, old: &Value, type_name: &str) {
         if place.is_null() != old.is_null() || !common::same(type_name, &place, old) {
             self.refuse_typed(place, type_name, "field is immutable");
         }
     }
 
-    fn ban(&mut self, place: Place, why: impl Display) {
+    fn ban(&mut self, place: FieldRef, why: impl Display) {
         if !place.is_null() {
             self.forbidden(place, why);
         }
     }
 
-    fn need(&mut self, place: Place) -> bool {
+    fn need(&mut self, place: FieldRef) -> bool {
         self.need_because(place, "")
     }
 
-    fn need_because(&mut self, place: Place, why: &str) -> bool {
+    fn need_because(&mut self, place: FieldRef, why: &str) -> bool {
         let empty = place.text().is_empty() && place.items().is_empty();
         if empty {
             self.required(place, why);
@@ -92,80 +92,80 @@ impl Rules for Causes {
         !empty
     }
 
-    fn need_each(&mut self, parent: Place, names: &[&str]) {
+    fn need_each(&mut self, parent: FieldRef, names: &[&str]) {
         for name in names {
             self.need(parent.field(name));
         }
     }
 
-    fn spelled(&mut self, place: Place, rule: impl Fn(&str) -> Check) {
+    fn spelled(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check) {
         self.check(place, place.text(), rule);
     }
 
-    fn spelled_if_set(&mut self, place: Place, rule: impl Fn(&str) -> Check) {
+    fn spelled_if_set(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check) {
         if !place.is_null() {
             self.spelled(place, rule);
         }
     }
 
-    fn need_spelled(&mut self, place: Place, rule: impl Fn(&str) -> Check) {
+    fn need_spelled(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check) {
         if self.need(place) {
             self.spelled(place, rule);
         }
     }
 
-    fn choice_if_set(&mut self, place: Place, supported: &[&str]) {
+    fn choice_if_set(&mut self, place: FieldRef, supported: &[&str]) {
         if !place.is_null() {
             self.one_of(place, place.text(), supported);
         }
     }
 
-    fn need_choice(&mut self, place: Place, supported: &[&str]) {
+    fn need_choice(&mut self, place: FieldRef, supported: &[&str]) {
         if self.need(place) {
             self.one_of(place, place.text(), supported);
         }
     }
 
-    fn between(&mut self, place: Place, least: i64, most: i64) {
+    fn between(&mut self, place: FieldRef, least: i64, most: i64) {
         if place.as_i64().is_some_and(|number| !(least..=most).contains(&number)) {
             self.refuse(place, format!("must be between {least} and {most}, inclusive"));
         }
     }
 
-    fn none_negative(&mut self, parent: Place, names: &[&str]) {
+    fn none_negative(&mut self, parent: FieldRef, names: &[&str]) {
         names.iter().for_each(|name| common::not_negative(parent.field(name), self));
     }
 }
 
 /// Whether `check` raises nothing.
-pub fn passes(check: impl FnOnce(&mut Causes)) -> bool {
-    let mut causes = Causes::default();
-    check(&mut causes);
-    causes.is_empty()
+pub fn passes(check: impl FnOnce(&mut FieldErrors)) -> bool {
+    let mut errors = FieldErrors::default();
+    check(&mut errors);
+    errors.is_empty()
 }
 
 /// Says whether the list is short enough.
-pub fn at_most(list: Place, max: usize, causes: &mut Causes) -> bool {
+pub fn at_most(list: FieldRef, max: usize, errors: &mut FieldErrors) -> bool {
     let fits = list.items().len() <= max;
     if !fits {
-        causes.too_many(list, list.items().len(), max);
+        errors.too_many(list, list.items().len(), max);
     }
     fits
 }
 
 /// Such as `acme.io/foo`.
-pub fn domain_and_path(place: Place, causes: &mut Causes) {
+pub fn domain_and_path(place: FieldRef, errors: &mut FieldErrors) {
     const PATH: Pattern = Pattern { rule: "Invalid path", examples: &[], regex: r"[A-Za-z0-9/\-._~%!$&'()*+,;=:]+" };
-    if !causes.need(place) {
+    if !errors.need(place) {
         return;
     }
     let parts = place.text().split_once('/').filter(|(domain, path)| !domain.is_empty() && !path.is_empty());
     let Some((domain, path)) = parts else {
-        return causes.refuse(place, "must be a domain-prefixed path (such as \"acme.io/foo\")");
+        return errors.refuse(place, "must be a domain-prefixed path (such as \"acme.io/foo\")");
     };
-    causes.check(place, domain, names::dns_subdomain);
+    errors.check(place, domain, names::dns_subdomain);
     let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
-    causes.check(place, path, |path| PATH.require(path.bytes().all(fits)));
+    errors.check(place, path, |path| PATH.require(path.bytes().all(fits)));
 }
 
 pub fn no_backsteps(path: &str) -> Check {
@@ -185,7 +185,7 @@ pub fn volume_file(path: &str) -> Check {
 
 /// A DNS subdomain, or the beginning of one.
 pub fn subdomain_prefix(text: &str) -> Check {
-    names::dns_subdomain(&names::completed_prefix(text))
+    names::dns_subdomain(&names::mask_trailing_dash(text))
 }
 
 /// Calls `visit` on each value at a dotted path, in which a list stands for each of its items.
@@ -248,10 +248,10 @@ pub fn or_text(parent: &mut Value, key: &str, text: &str) {
 }
 
 /// For how many seconds a service account's token is asked to last, if that is given.
-pub fn token_lifetime(seconds: Place, causes: &mut Causes) {
+pub fn token_lifetime(seconds: FieldRef, errors: &mut FieldErrors) {
     match seconds.as_i64() {
-        Some(..600) => causes.refuse(seconds, "may not specify a duration less than 10 minutes"),
-        Some(long) if long > 1 << 32 => causes.refuse(seconds, "may not specify a duration larger than 2^32 seconds"),
+        Some(..600) => errors.refuse(seconds, "may not specify a duration less than 10 minutes"),
+        Some(long) if long > 1 << 32 => errors.refuse(seconds, "may not specify a duration larger than 2^32 seconds"),
         _ => {}
     }
 }

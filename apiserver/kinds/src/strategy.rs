@@ -4,9 +4,9 @@
 
 use std::borrow::Cow;
 
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use keelson_model::user::User;
-use keelson_model::{Fields, Malformed, Notes};
+use keelson_model::{DecodeError, StrictErrors, ValueExt};
 use serde_json::Value;
 
 use crate::columns::Column;
@@ -62,13 +62,13 @@ pub trait Strategy: Send + Sync {
     }
 
     /// For a kind that the table has no schema for: drops unknown fields, and refuses what cannot be read as one.
-    fn conform(&self, _object: &mut Value, _notes: &mut Notes) -> Result<(), Malformed> {
+    fn coerce(&self, _object: &mut Value, _notes: &mut StrictErrors) -> Result<(), DecodeError> {
         Ok(())
     }
 
     /// The same after a server-side apply. That reports no dropped field, and leaves its nulls to validation.
-    fn conform_applied(&self, object: &mut Value) -> Result<(), Malformed> {
-        self.conform(object, &mut Notes::default())
+    fn coerce_applied(&self, object: &mut Value) -> Result<(), DecodeError> {
+        self.coerce(object, &mut StrictErrors::default())
     }
 
     /// Runs after every decoding, so again after each patch and each mutation by admission.
@@ -84,7 +84,7 @@ pub trait Strategy: Send + Sync {
     fn prepare(&self, _object: &mut Value, _change: Change) {}
 
     /// Checks all but the metadata that every kind has.
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes);
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors);
 
     /// For `Warning` headers, on a valid object.
     fn warnings(&self, _object: &Value, _change: Change, _warnings: &mut Vec<String>) {}

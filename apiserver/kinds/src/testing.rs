@@ -1,8 +1,8 @@
 //! Takes an object through a strategy's steps, as a write does.
 
-use keelson_model::status::{Causes, Result};
+use keelson_model::status::{FieldErrors, Result};
 use keelson_model::user::User;
-use keelson_model::{Fields, Notes, conform};
+use keelson_model::{StrictErrors, ValueExt, coerce};
 use serde_json::Value;
 
 use crate::{Change, Kind, metadata};
@@ -16,16 +16,16 @@ pub fn kind(resource: &str) -> Kind {
 /// The object as it would be stored. One with no name is named `a`.
 pub fn write(resource: &str, subresource: &str, mut object: Value, old: Option<&Value>) -> Result<Value> {
     let kind = kind(resource);
-    let mut causes = Causes::default();
-    let mut notes = Notes::default();
+    let mut errors = FieldErrors::default();
+    let mut strict_errors = StrictErrors::default();
     let change = Change { old, subresource, user: &User::default() };
-    object["metadata"].or_set("name", "a");
-    conform(&mut object, kind.built_in_schema().unwrap(), &mut notes).unwrap();
-    assert_eq!(notes.0, [""; 0]);
+    object["metadata"].set_default("name", "a");
+    coerce(&mut object, kind.built_in_schema().unwrap(), &mut strict_errors).unwrap();
+    assert_eq!(strict_errors.messages, [""; 0]);
     kind.strategy.fill_defaults(&mut object);
     kind.strategy.prepare(&mut object, change);
-    metadata::validate_object(&object, change, &*kind.strategy, &mut causes);
-    causes.finish(kind.by_kind("a")).map(|()| object)
+    metadata::validate_object(&object, change, &*kind.strategy, &mut errors);
+    errors.finish(kind.by_kind("a")).map(|()| object)
 }
 
 /// The fields that validation objects to.

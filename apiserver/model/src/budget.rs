@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use crate::Malformed;
+use crate::DecodeError;
 
 const MAX_VALUES: usize = 500_000;
 /// An empty object counts only as an item of a list, where it gains defaults. Managed fields are full of the others.
@@ -30,20 +30,20 @@ impl Budget {
     }
 
     #[inline]
-    pub fn charge_value(&mut self) -> Result<(), Malformed> {
+    pub fn charge_value(&mut self) -> Result<(), DecodeError> {
         self.values = self.values.checked_sub(1).ok_or_else(|| exceeded(MAX_VALUES, "values"))?;
         Ok(())
     }
 
     #[inline]
-    pub fn charge_object(&mut self) -> Result<(), Malformed> {
+    pub fn charge_object(&mut self) -> Result<(), DecodeError> {
         self.objects = self.objects.checked_sub(1).ok_or_else(|| exceeded(MAX_OBJECTS, "objects"))?;
         Ok(())
     }
 
     /// Charges for an item of a list, but not for what it holds.
     #[inline]
-    pub fn charge_item(&mut self, item: &Value) -> Result<(), Malformed> {
+    pub fn charge_item(&mut self, item: &Value) -> Result<(), DecodeError> {
         if item.is_object() {
             self.charge_object()?;
         }
@@ -52,7 +52,7 @@ impl Budget {
 
     /// Charges for the value of a field, but not for what it holds.
     #[inline]
-    pub fn charge_field(&mut self, value: &Value) -> Result<(), Malformed> {
+    pub fn charge_field(&mut self, value: &Value) -> Result<(), DecodeError> {
         if value.as_object().is_some_and(|fields| !fields.is_empty()) {
             self.charge_object()?;
         }
@@ -60,7 +60,7 @@ impl Budget {
     }
 
     /// Charges for all that a value holds, before it is copied.
-    pub fn charge_contents(&mut self, value: &Value) -> Result<(), Malformed> {
+    pub fn charge_contents(&mut self, value: &Value) -> Result<(), DecodeError> {
         match value {
             Value::String(text) => self.charge_text(text)?,
             Value::Array(items) => {
@@ -81,7 +81,7 @@ impl Budget {
         Ok(())
     }
 
-    fn charge_text(&mut self, text: &str) -> Result<(), Malformed> {
+    fn charge_text(&mut self, text: &str) -> Result<(), DecodeError> {
         let left = self.text_bytes.checked_sub(text.len());
         self.text_bytes = left.ok_or_else(|| exceeded(MAX_TEXT_BYTES, "bytes of copied text"))?;
         Ok(())
@@ -89,6 +89,6 @@ impl Budget {
 }
 
 #[cold]
-fn exceeded(limit: usize, unit: &str) -> Malformed {
-    Malformed(format!("the document holds more than {limit} {unit}"))
+fn exceeded(limit: usize, unit: &str) -> DecodeError {
+    DecodeError(format!("the document holds more than {limit} {unit}"))
 }

@@ -4,11 +4,11 @@
 
 use std::fmt;
 
+use base64::alphabet;
 use base64::engine::{Engine, GeneralPurpose, general_purpose};
-use base64::{DecodeError, alphabet};
 use serde_json::Value;
 
-use crate::Malformed;
+use crate::DecodeError;
 use crate::schema::{Struct, Type};
 
 /// Go ignores the spare bits of the last character.
@@ -149,8 +149,8 @@ pub(crate) fn type_name(kind: &Type) -> String {
 }
 
 /// Reads a field of bytes, which is base64, a list of numbers, or null for none.
-pub fn decode_bytes(value: &Value) -> Result<Vec<u8>, Malformed> {
-    bytes(value).map_err(Malformed::from_display)
+pub fn decode_bytes(value: &Value) -> Result<Vec<u8>, DecodeError> {
+    bytes(value).map_err(DecodeError::from_display)
 }
 
 pub(crate) fn bytes(value: &Value) -> Result<Vec<u8>, Box<Fault>> {
@@ -172,8 +172,8 @@ fn base64_in_lines(text: &str) -> Result<Vec<u8>, Box<Fault>> {
     BASE64.decode(&joined).map_err(|error| {
         let stranger = text.find(|each: char| !each.is_ascii_alphanumeric() && !"+/=\r\n".contains(each));
         let at = stranger.unwrap_or(match error {
-            DecodeError::InvalidByte(at, _) | DecodeError::InvalidLastSymbol(at, _) => at,
-            DecodeError::InvalidLength(_) | DecodeError::InvalidPadding => joined.len() / 4 * 4,
+            base64::DecodeError::InvalidByte(at, _) | base64::DecodeError::InvalidLastSymbol(at, _) => at,
+            base64::DecodeError::InvalidLength(_) | base64::DecodeError::InvalidPadding => joined.len() / 4 * 4,
         });
         Fault::other(format!("illegal base64 data at input byte {at}"))
     })

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::schema::{Nested, Struct, Type};
-use crate::{Fields, Quantity};
+use crate::schema::{NestedSchema, Struct, Type};
+use crate::{Quantity, ValueExt};
 
 pub fn equal(left: &Value, right: &Value, schema: &Struct) -> bool {
     schema.fields.iter().all(|field| match field.inlined() {
@@ -23,8 +23,8 @@ fn equal_as(left: &Value, right: &Value, kind: &Type) -> bool {
         Type::Bool => (*left == true) == (*right == true),
         Type::Int32 | Type::Int64 => left.number() == right.number(),
         Type::Double => left.as_f64() == right.as_f64(),
-        Type::Raw(name) if Nested::named(name).is_some() && left.is_object() && right.is_object() => {
-            equal(left, right, Nested::schema())
+        Type::Raw(name) if NestedSchema::named(name).is_some() && left.is_object() && right.is_object() => {
+            equal(left, right, NestedSchema::schema())
         }
         Type::IntOrString => left.as_str() == right.as_str() && left.number() == right.number(),
         Type::Quantity => Quantity::of(left) == Quantity::of(right),

@@ -14,7 +14,7 @@ const MAX_NOTES: usize = 100;
 pub(crate) const MAX_DEPTH: usize = 100;
 
 /// Go's view of a value: what is absent is empty.
-pub trait Fields {
+pub trait ValueExt {
     fn text(&self) -> &str;
     fn number(&self) -> i64;
     fn items(&self) -> &[Value];
@@ -23,12 +23,12 @@ pub trait Fields {
     /// Sets a field of an object, or removes it if `value` is null.
     fn set(&mut self, key: &str, value: impl Into<Value>);
     /// Sets a field of an object if it is absent.
-    fn or_set(&mut self, key: &str, value: impl Into<Value>);
+    fn set_default(&mut self, key: &str, value: impl Into<Value>);
     /// Removes a field of an object and returns it.
     fn take_field(&mut self, key: &str) -> Value;
 }
 
-impl Fields for Value {
+impl ValueExt for Value {
     fn text(&self) -> &str {
         self.as_str().unwrap_or_default()
     }
@@ -56,7 +56,7 @@ impl Fields for Value {
         }
     }
 
-    fn or_set(&mut self, key: &str, value: impl Into<Value>) {
+    fn set_default(&mut self, key: &str, value: impl Into<Value>) {
         if self[key].is_null() {
             self.set(key, value);
         }
@@ -69,21 +69,24 @@ impl Fields for Value {
 
 /// The unknown and duplicate fields of a document: warnings, or errors under strict validation.
 #[derive(Clone, Debug, Default)]
-pub struct Notes(
-    pub Vec<String>,
-    /// The JSON that the document was read from, if the notes are to be in its order.
-    Option<Bytes>,
-);
+pub struct StrictErrors {
+    /// One message for each field.
+    pub messages: Vec<String>,
+    /// The JSON that the document was read from, if the messages are to be in its order.
+    source: Option<Bytes>,
+}
 
-impl Notes {
-    /// Has [`conform`](crate::conform) leave the notes in the order of the fields in `json`.
+impl StrictErrors {
+    /// Has [`coerce`](crate::conform) leave the notes in the order of the fields in `json`.
     pub fn keep_order_of(&mut self, json: Bytes) {
-        self.1 = Some(json);
+        self.source = Some(json);
     }
 
     /// All notes as one message, in which YAML's duplicate keys form a list of their own.
     pub fn joined(&self) -> String {
-        let (keys, fields) = self.0.split_at(self.0.iter().take_while(|note| note.starts_with("line ")).count());
+        let (keys, fields) = self
+            .messages
+            .split_at(self.messages.iter().take_while(|note| note.starts_with("line ")).count());
         let mut parts = Vec::new();
         if !keys.is_empty() {
             parts.push(format!("yaml: unmarshal errors:\n  {}", keys.join("\n  ")));
@@ -93,22 +96,22 @@ impl Notes {
     }
 
     pub(crate) fn add(&mut self, problem: &str, path: &Path) {
-        if self.0.len() < MAX_NOTES {
-            self.0.push(format!("{problem} field {:?}", path.to_string()));
+        if self.messages.len() < MAX_NOTES {
+            self.messages.push(format!("{problem} field {:?}", path.to_string()));
         }
     }
 
     pub(crate) fn add_yaml_duplicate(&mut self, line: usize, key: &str, is_quoted: bool) {
-        if self.0.len() < MAX_NOTES {
+        if self.messages.len() < MAX_NOTES {
             let key = format!("{key:.256}");
             let shown = if is_quoted { format!("{key:?}") } else { key };
-            self.0.push(format!("line {line}: key {shown} already set in map"));
+            self.messages.push(format!("line {line}: key {shown} already set in map"));
         }
     }
 
     pub(crate) fn put_in_order(&mut self, schema: &Struct) {
-        if !self.0.is_empty()
-            && let Some(ordered) = self.1.as_ref().and_then(|json| notes_in_order(json, schema))
+        if !self.messages.is_empty()
+            && let Some(ordered) = self.source.as_ref().and_then(|json| notes_in_order(json, schema))
         {
             *self = ordered;
         }

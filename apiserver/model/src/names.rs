@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::fmt;
 
-pub type Check = Result<(), Faults>;
+pub type Check = Result<(), Violations>;
 
 /// Each way in which a text breaks a rule. There is at least one.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Faults(Vec<Cow<'static, str>>);
+pub struct Violations(Vec<Cow<'static, str>>);
 
-impl Faults {
+impl Violations {
     pub fn iter(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|fault| &**fault)
     }
@@ -27,19 +27,19 @@ impl Faults {
     }
 }
 
-impl From<&'static str> for Faults {
+impl From<&'static str> for Violations {
     fn from(fault: &'static str) -> Self {
         Self(vec![fault.into()])
     }
 }
 
-impl From<String> for Faults {
+impl From<String> for Violations {
     fn from(fault: String) -> Self {
         Self(vec![fault.into()])
     }
 }
 
-impl fmt::Display for Faults {
+impl fmt::Display for Violations {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.0.join("; "))
     }
@@ -58,7 +58,7 @@ pub fn all(checks: impl IntoIterator<Item = Check>) -> Check {
             faults.extend(found.0);
         }
     }
-    if faults.is_empty() { Ok(()) } else { Err(Faults(faults)) }
+    if faults.is_empty() { Ok(()) } else { Err(Violations(faults)) }
 }
 
 pub fn max_length(text: &str, max: usize) -> Check {
@@ -170,7 +170,7 @@ pub fn wildcard_subdomain(text: &str) -> Check {
 
 /// What stands for the beginning of a DNS name when it is checked. It may end with a dash, since more will follow.
 /// As upstream, this replaces the character before the dash too.
-pub fn completed_prefix(prefix: &str) -> Cow<'_, str> {
+pub fn mask_trailing_dash(prefix: &str) -> Cow<'_, str> {
     match prefix.strip_suffix('-') {
         Some(stem) if !stem.is_empty() => format!("{}a", &stem[..stem.floor_char_boundary(stem.len() - 1)]).into(),
         _ => prefix.into(),

@@ -117,7 +117,7 @@ impl Quantity {
     }
 
     /// Kubernetes' words for a text that [`Self::parse`] refuses.
-    pub fn why_unreadable(text: &str) -> &'static str {
+    pub fn parse_error_message(text: &str) -> &'static str {
         let suffix = without_sign(text).trim_start_matches(|each: char| each.is_ascii_digit() || each == '.');
         let exponent = without_sign(suffix.trim_start_matches(|each| "eEinumkKMGTP".contains(each)));
         if !suffix.is_empty() && !suffix.starts_with(['+', '-']) && exponent.bytes().all(|byte| byte.is_ascii_digit()) {

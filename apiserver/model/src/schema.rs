@@ -52,7 +52,7 @@ pub enum Type {
     IntOrString,
     /// Any JSON, which protobuf carries as text. Holds the name of the Go type.
     ///
-    /// A JSON schema within a JSON schema is spelt this way too, so that structs have no cycles: see [`Nested`].
+    /// A JSON schema within a JSON schema is spelt this way too, so that structs have no cycles: see [`NestedSchema`].
     Raw(&'static str),
     /// A named list of strings, which protobuf wraps in a message.
     Strings,
@@ -63,7 +63,7 @@ pub enum Type {
 
 /// The ways in which a CustomResourceDefinition's JSON schema holds another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Nested {
+pub enum NestedSchema {
     Schema,
     /// A schema, or a list of them.
     OrArray,
@@ -71,7 +71,7 @@ pub enum Nested {
     OrStrings,
 }
 
-impl Nested {
+impl NestedSchema {
     /// By the name in [`Type::Raw`].
     pub fn named(name: &str) -> Option<Self> {
         match name.strip_prefix("JSONSchemaProps")? {

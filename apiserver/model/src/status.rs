@@ -6,10 +6,10 @@ use std::fmt;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::shown::Quoted;
-use crate::{Fields, Malformed};
+use crate::go_format::Quoted;
+use crate::{DecodeError, ValueExt};
 
-pub use crate::causes::Causes;
+pub use crate::field_errors::FieldErrors;
 
 pub type Result<T> = std::result::Result<T, Status>;
 
@@ -21,18 +21,18 @@ pub struct Status {
     pub message: String,
     pub details: Value,
     /// With an expired list: a token that goes on from the same key in the present.
-    pub resume: Option<Box<str>>,
+    pub continue_token: Option<Box<str>>,
 }
 
 /// What a failure is about. `kind` is a resource's plural or a kind, whichever upstream says there.
 #[derive(Clone, Copy, Default)]
-pub struct Subject<'a> {
+pub struct ObjectRef<'a> {
     pub group: &'a str,
     pub kind: &'a str,
     pub name: &'a str,
 }
 
-impl Subject<'_> {
+impl ObjectRef<'_> {
     pub fn details(&self) -> Value {
         let fields = [("name", self.name), ("group", self.group), ("kind", self.kind)];
         fields.into_iter().filter(|(_, value)| !value.is_empty()).collect()
@@ -47,7 +47,7 @@ impl Subject<'_> {
     }
 }
 
-impl fmt::Display for Subject<'_> {
+impl fmt::Display for ObjectRef<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {}", self.qualified(), Quoted(self.name))
     }
@@ -77,12 +77,12 @@ impl Status {
             reason: reason.into(),
             message: message.to_string(),
             details: Value::Null,
-            resume: None,
+            continue_token: None,
         }
     }
 
     #[must_use]
-    pub fn about(self, subject: Subject) -> Self {
+    pub fn with_details(self, subject: ObjectRef) -> Self {
         Self { details: subject.details(), ..self }
     }
 
@@ -95,39 +95,41 @@ impl Status {
     }
 
     pub fn no_route() -> Self {
-        Self::new(StatusCode::NOT_FOUND, "the server could not find the requested resource").about(Subject::default())
+        Self::new(StatusCode::NOT_FOUND, "the server could not find the requested resource")
+            .with_details(ObjectRef::default())
     }
 
-    pub fn wrong_method() -> Self {
+    pub fn method_not_allowed() -> Self {
         let message = "the server does not allow this method on the requested resource";
-        Self::new(StatusCode::METHOD_NOT_ALLOWED, message).about(Subject::default())
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, message).with_details(ObjectRef::default())
     }
 
-    pub fn not_found(subject: Subject) -> Self {
-        Self::new(StatusCode::NOT_FOUND, format!("{subject} not found")).about(subject)
+    pub fn not_found(subject: ObjectRef) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("{subject} not found")).with_details(subject)
     }
 
-    pub fn already_exists(subject: Subject, being_deleted: bool) -> Self {
+    pub fn already_exists(subject: ObjectRef, being_deleted: bool) -> Self {
         let prefix = if being_deleted { "object is being deleted: " } else { "" };
         let status = Self::new(StatusCode::CONFLICT, format!("{prefix}{subject} already exists"));
-        Self { reason: "AlreadyExists".into(), ..status.about(subject) }
+        Self { reason: "AlreadyExists".into(), ..status.with_details(subject) }
     }
 
-    pub fn conflict(subject: Subject, why: &str) -> Self {
-        Self::new(StatusCode::CONFLICT, format!("Operation cannot be fulfilled on {subject}: {why}")).about(subject)
+    pub fn conflict(subject: ObjectRef, why: &str) -> Self {
+        Self::new(StatusCode::CONFLICT, format!("Operation cannot be fulfilled on {subject}: {why}"))
+            .with_details(subject)
     }
 
-    pub fn forbidden(subject: Subject, why: &str) -> Self {
+    pub fn forbidden(subject: ObjectRef, why: &str) -> Self {
         let message = match subject {
-            Subject { kind: "", .. } => format!("forbidden: {why}"),
-            Subject { name: "", .. } => format!("{} is forbidden: {why}", subject.qualified()),
+            ObjectRef { kind: "", .. } => format!("forbidden: {why}"),
+            ObjectRef { name: "", .. } => format!("{} is forbidden: {why}", subject.qualified()),
             _ => format!("{subject} is forbidden: {why}"),
         };
-        Self::new(StatusCode::FORBIDDEN, message).about(subject)
+        Self::new(StatusCode::FORBIDDEN, message).with_details(subject)
     }
 
     /// client-go looks for this cause, and then lists again without a version.
-    pub fn too_new(wanted: i64, current: i64) -> Self {
+    pub fn resource_version_too_large(wanted: i64, current: i64) -> Self {
         let message = format!("Timeout: Too large resource version: {wanted}, current: {current}");
         let cause = json!({"reason": "ResourceVersionTooLarge", "message": "Too large resource version"});
         let details = json!({"causes": [cause], "retryAfterSeconds": 1});
@@ -140,13 +142,13 @@ impl Status {
             "message": self.message, "reason": self.reason, "code": self.code.as_u16(),
         });
         object.set("details", self.details.clone());
-        object["metadata"].set("continue", self.resume.as_deref());
+        object["metadata"].set("continue", self.continue_token.as_deref());
         object
     }
 }
 
-impl From<Malformed> for Status {
-    fn from(error: Malformed) -> Self {
+impl From<DecodeError> for Status {
+    fn from(error: DecodeError) -> Self {
         Self::bad_request(error)
     }
 }

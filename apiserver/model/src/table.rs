@@ -13,14 +13,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use crate::schema::{Facts, Field, Nested, Omit, Struct, Type};
+use crate::schema::{Facts, Field, NestedSchema, Omit, Struct, Type};
 
 static TABLE: LazyLock<Table> =
     LazyLock::new(|| Table::parse(include_str!("kinds.txt")).expect("the generator writes a well-formed table"));
 
 /// A resource, or a subresource such as `namespaces/status`, as upstream's discovery describes it.
 #[derive(Clone, Debug)]
-pub struct Names {
+pub struct ApiResource {
     pub api_version: String,
     pub plural: String,
     pub kind: String,
@@ -29,7 +29,7 @@ pub struct Names {
     pub facts: Facts,
 }
 
-impl Names {
+impl ApiResource {
     pub fn group(&self) -> &str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
@@ -44,7 +44,7 @@ impl Names {
     }
 }
 
-pub fn resources() -> &'static [Names] {
+pub fn resources() -> &'static [ApiResource] {
     &TABLE.resources
 }
 
@@ -62,7 +62,7 @@ pub fn kind(api_version: &str, kind: &str) -> Option<&'static Arc<Struct>> {
 
 #[derive(Default)]
 struct Table {
-    resources: Vec<Names>,
+    resources: Vec<ApiResource>,
     structs: HashMap<&'static str, Arc<Struct>>,
 }
 
@@ -74,9 +74,13 @@ impl Table {
             if let Some(rest) = line.strip_prefix("resource ") {
                 let ([api_version, plural, kind, scope], facts) = words(rest)?;
                 let [api_version, plural, kind] = [api_version, plural, kind].map(str::to_owned);
-                table
-                    .resources
-                    .push(Names { api_version, plural, kind, namespaced: scope == "namespaced", facts });
+                table.resources.push(ApiResource {
+                    api_version,
+                    plural,
+                    kind,
+                    namespaced: scope == "namespaced",
+                    facts,
+                });
                 continue;
             }
             let ([name], facts) = words(line.strip_prefix("struct ")?)?;
@@ -123,7 +127,7 @@ impl Table {
             "IntOrString" => Type::IntOrString,
             "float64" => Type::Double,
             "FieldsV1" | "RawExtension" | "JSON" => Type::Raw(text),
-            _ if Nested::named(text).is_some() => Type::Raw(text),
+            _ if NestedSchema::named(text).is_some() => Type::Raw(text),
             "Strings" => Type::Strings,
             _ => match text.split_at_checked(2)? {
                 ("[]", item) => Type::List(Box::new(self.value(item)?)),

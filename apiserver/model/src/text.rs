@@ -11,35 +11,35 @@ use serde_json::Value;
 pub use json::to_json;
 
 use crate::budget::Budget;
-use crate::fields::{MAX_DEPTH, Notes, depth};
-use crate::{Malformed, conform_numbers};
+use crate::fields::{MAX_DEPTH, StrictErrors, depth};
+use crate::{DecodeError, normalize_numbers};
 
 /// A parsed document. Of duplicate keys, the last has won.
 #[derive(Default)]
 pub struct Document {
     pub value: Value,
-    pub notes: Notes,
+    pub strict_errors: StrictErrors,
 }
 
 /// Reads JSON of any size, such as a stored object.
-pub fn from_json(bytes: &[u8]) -> Result<Document, Malformed> {
+pub fn from_json(bytes: &[u8]) -> Result<Document, DecodeError> {
     json::read(bytes, Budget::unlimited)
 }
 
 /// Reads JSON that a client sent, within the limits on a request.
-pub fn from_json_body(bytes: &[u8]) -> Result<Document, Malformed> {
+pub fn from_json_body(bytes: &[u8]) -> Result<Document, DecodeError> {
     json::read(bytes, Budget::for_request)
 }
 
 /// Reads YAML 1.1, where a bare `yes` is true and `0644` is octal, within the limits on a request.
-pub fn from_yaml(bytes: &[u8]) -> Result<Document, Malformed> {
+pub fn from_yaml(bytes: &[u8]) -> Result<Document, DecodeError> {
     // Clients send JSON to a server-side apply, and that is far quicker to read as JSON.
     if bytes.starts_with(b"{")
         && let Ok(mut document) = from_json_body(bytes)
-        && document.notes.0.is_empty()
+        && document.strict_errors.messages.is_empty()
         && depth(&document.value) <= MAX_DEPTH
     {
-        conform_numbers(&mut document.value);
+        normalize_numbers(&mut document.value);
         return Ok(document);
     }
     yaml::read(bytes)
@@ -47,16 +47,16 @@ pub fn from_yaml(bytes: &[u8]) -> Result<Document, Malformed> {
 
 /// Reads a configuration file in YAML or JSON.
 pub fn read_configuration<T: de::DeserializeOwned>(path: &std::path::Path) -> Result<T, String> {
-    let Document { value, notes } =
+    let Document { value, strict_errors } =
         from_yaml(&std::fs::read(path).map_err(|error| error.to_string())?).map_err(|error| error.0)?;
-    match notes.0.into_iter().next() {
+    match strict_errors.messages.into_iter().next() {
         Some(duplicate) => Err(duplicate),
         None => crate::configuration::from_value(value).map_err(|error| error.to_string()),
     }
 }
 
-pub fn to_yaml(value: &Value) -> Result<String, Malformed> {
-    serde_saphyr::to_string(value).map_err(Malformed::from_display)
+pub fn to_yaml(value: &Value) -> Result<String, DecodeError> {
+    serde_saphyr::to_string(value).map_err(DecodeError::from_display)
 }
 
 #[cfg(test)]

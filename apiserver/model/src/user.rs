@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::Fields;
+use crate::ValueExt;
 
 /// The group whose members may do anything.
 pub const MASTERS: &str = "system:masters";

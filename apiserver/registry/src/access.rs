@@ -1,7 +1,7 @@
 //! The question that an authorizer answers.
 
 use futures_util::future::BoxFuture;
-use keelson_model::status::{Status, Subject};
+use keelson_model::status::{ObjectRef, Status};
 use keelson_model::user::User;
 
 use crate::Registry;
@@ -63,7 +63,7 @@ impl Access<'_> {
             }
         };
         let why = format!("User {:?} cannot {verb} {what}{reason}", user.name);
-        Err(Status::forbidden(Subject { group, kind: resource, name }, &why))
+        Err(Status::forbidden(ObjectRef { group, kind: resource, name }, &why))
     }
 }
 

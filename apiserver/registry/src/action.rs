@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use keelson_kinds::columns::Column;
 use keelson_kinds::{Change, Kind, Strategy};
-use keelson_model::Fields;
-use keelson_model::status::{Causes, Result, Status};
-use keelson_model::table::Names;
+use keelson_model::ValueExt;
+use keelson_model::status::{FieldErrors, Result, Status};
+use keelson_model::table::ApiResource;
 use serde_json::Value;
 
 use crate::{Attempt, Batch, Caller, Operation, Registry, decide, lifecycle, pods};
@@ -15,7 +15,7 @@ use crate::{Attempt, Batch, Caller, Operation, Registry, decide, lifecycle, pods
 struct Unstored(String);
 
 impl Strategy for Unstored {
-    fn validate(&self, _: &Value, _: Change, _: &mut Causes) {}
+    fn validate(&self, _: &Value, _: Change, _: &mut FieldErrors) {}
 
     fn deprecation(&self) -> Option<&str> {
         (self.0 == "ComponentStatus").then_some("v1 ComponentStatus is deprecated in v1.19+")
@@ -54,7 +54,7 @@ impl Strategy for Unstored {
 }
 
 /// The kind of what is sent to a resource or subresource that is not stored. `None` if it takes no body.
-pub fn body_kind(names: &Names) -> Option<Arc<Kind>> {
+pub fn body_kind(names: &ApiResource) -> Option<Arc<Kind>> {
     let mut names = names.clone();
     if let (Some(group), Some(version)) = (names.facts.get("group"), names.facts.get("version")) {
         names.api_version = format!("{group}/{version}");

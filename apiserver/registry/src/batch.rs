@@ -26,7 +26,7 @@ impl Batch {
 
     /// Stores an object as it is: it must have its metadata, and is neither defaulted nor validated.
     pub async fn put(&self, resource: &Resource, seen: i64, mut object: Value) -> Result<()> {
-        use keelson_model::Fields;
+        use keelson_model::ValueExt;
         let metadata = &mut object["metadata"];
         metadata.take_field("resourceVersion");
         let key = resource.store_key(&key(metadata["namespace"].text(), metadata["name"].text()));

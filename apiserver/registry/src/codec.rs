@@ -9,7 +9,7 @@ use keelson_api::mvcc::KeyValue;
 use keelson_kinds::{Kind, Schema};
 use keelson_model::protobuf::{self, Envelope, MAGIC};
 use keelson_model::status::{Result, Status};
-use keelson_model::{Fields, Malformed, Notes, conform, table, text};
+use keelson_model::{DecodeError, StrictErrors, ValueExt, coerce, table, text};
 use serde_json::Value;
 
 use crate::cache::{Cause, Unreadable};
@@ -70,7 +70,7 @@ enum Read {
     Foreign(Value),
 }
 
-type Decoded<T> = std::result::Result<T, Malformed>;
+type Decoded<T> = std::result::Result<T, DecodeError>;
 
 impl Versions {
     fn kind(&self, api_version: &str) -> Option<&Kind> {
@@ -81,7 +81,7 @@ impl Versions {
     /// since the object was stored.
     fn prune(&self, object: &mut Value, api_version: &str) {
         object.set("apiVersion", api_version);
-        drop(self.kind(api_version).map(|kind| kind.strategy.conform(object, &mut Notes::default())));
+        drop(self.kind(api_version).map(|kind| kind.strategy.coerce(object, &mut StrictErrors::default())));
     }
 
     async fn convert(&self, mut object: Value, api_version: &str) -> Result<Value> {
@@ -143,9 +143,9 @@ impl Resource {
 
     fn open(&self, stored: &KeyValue) -> Decoded<Opened> {
         match &self.transform {
-            Some(transform) => transform.open(&stored.key, stored.value.clone()).map_err(Malformed),
+            Some(transform) => transform.open(&stored.key, stored.value.clone()).map_err(DecodeError),
             None if stored.value.starts_with(b"k8s:enc:") => {
-                Err(Malformed("it is encrypted, and no --encryption-provider-config covers it".to_owned()))
+                Err(DecodeError("it is encrypted, and no --encryption-provider-config covers it".to_owned()))
             }
             None => Ok(Opened { plain: stored.value.clone(), stale: false }),
         }
@@ -201,7 +201,7 @@ impl Resource {
                 (Ok(Read::Foreign(_)), Ok(objects)) => {
                     let entry =
                         self.adopt(self.key_of(stored), stored.mod_revision, objects.next().unwrap_or_default());
-                    entry.map_err(|Malformed(why)| Cause::Conversion(why))
+                    entry.map_err(|DecodeError(why)| Cause::Conversion(why))
                 }
                 (Ok(Read::Foreign(_)), Err(failure)) => Err(Cause::Conversion(failure.message.clone())),
                 (Err(malformed), _) => Err(malformed.into()),
@@ -220,7 +220,7 @@ impl Resource {
         }
         let compile = || async {
             keelson_offload::leave().await;
-            drop(self.kind.strategy.conform(&mut serde_json::Map::new().into(), &mut Notes::default()));
+            drop(self.kind.strategy.coerce(&mut serde_json::Map::new().into(), &mut StrictErrors::default()));
         };
         Box::pin(self.compiled.get_or_init(compile)).await;
     }
@@ -257,13 +257,13 @@ impl Resource {
                 return Ok(Read::Done(entry));
             }
             let schema = table::kind(api_version, name).filter(|_| name == kind.names.kind);
-            let schema = schema.ok_or_else(|| Malformed(format!("it is a {name:?} of {api_version:?}")))?;
+            let schema = schema.ok_or_else(|| DecodeError(format!("it is a {name:?} of {api_version:?}")))?;
             text::from_json(&protobuf::to_json(message, schema, None)?)?.value
         } else {
             text::from_json(plain)?.value
         };
         if !object["metadata"].is_object() {
-            return Err(Malformed("it has no metadata".to_owned()));
+            return Err(DecodeError("it has no metadata".to_owned()));
         }
         let api_version = object["apiVersion"].as_str().unwrap_or(own).to_owned();
         if let Some(versions) = &self.versions {
@@ -275,7 +275,7 @@ impl Resource {
                 return Ok(Read::Foreign(object));
             }
         } else if let Some(schema) = kind.built_in_schema().filter(|_| api_version == own) {
-            conform(&mut object, schema, &mut Notes::default())?;
+            coerce(&mut object, schema, &mut StrictErrors::default())?;
             kind.strategy.bring_up_to_date(&mut object);
         } else {
             object = kind.strategy.convert_from(object, &api_version);
@@ -286,12 +286,12 @@ impl Resource {
     /// The entry of an object that is of this version in all but its label.
     fn adopt(&self, key: Arc<str>, revision: i64, mut object: Value) -> Decoded<Arc<Entry>> {
         if !object.is_object() {
-            return Err(Malformed("its conversion gave no object".to_owned()));
+            return Err(DecodeError("its conversion gave no object".to_owned()));
         }
         object.set("apiVersion", self.kind.names.api_version.as_str());
         match &self.kind.schema {
-            Schema::BuiltIn(schema) => conform(&mut object, schema, &mut Notes::default())?,
-            Schema::Custom(_) => drop(self.kind.strategy.conform(&mut object, &mut Notes::default())),
+            Schema::BuiltIn(schema) => coerce(&mut object, schema, &mut StrictErrors::default())?,
+            Schema::Custom(_) => drop(self.kind.strategy.coerce(&mut object, &mut StrictErrors::default())),
         }
         Entry::from_object(&self.kind, key, revision, &object).map(Arc::new)
     }

@@ -1,10 +1,10 @@
 //! What a create or an update makes of an object's present state. It runs again on each attempt to commit.
 
 use keelson_kinds::{Change, Kind, metadata};
-use keelson_model::status::{Causes, Result, Status, Subject};
+use keelson_model::status::{FieldErrors, ObjectRef, Result, Status};
 use keelson_model::text::Document;
 use keelson_model::time::Time;
-use keelson_model::{Fields, equal, patch, protobuf};
+use keelson_model::{ValueExt, equal, patch, protobuf};
 use serde_json::Value;
 
 use crate::write::label;
@@ -47,7 +47,7 @@ pub(crate) async fn decide(resource: &Resource, attempt: &Attempt<'_>, write: &W
         metadata.set(key, before[key].clone());
     }
     for key in ["uid", "deletionGracePeriodSeconds"] {
-        metadata.or_set(key, before[key].clone());
+        metadata.set_default(key, before[key].clone());
     }
     check(attempt, &mut object).await?;
     ownership::settle(resource, old, &mut object);
@@ -76,14 +76,14 @@ async fn propose(resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> R
             let schema = kind.built_in_schema().map(|schema| &**schema);
             patch::apply(*how, &mut value, &patch.value, schema)?;
             // A patch that was worked out from a manifest of another version names that version.
-            if *how == patch::Kind::Strategic {
+            if *how == patch::PatchType::Strategic {
                 ["apiVersion", "kind"].into_iter().for_each(|key| drop(value.take_field(key)));
             }
-            let document = Document { value, notes: patch.notes.clone() };
+            let document = Document { value, strict_errors: patch.strict_errors.clone() };
             admit_document(kind, document, *strictness, &attempt.caller.remarks).map_err(|error| {
-                let mut causes = Causes::default();
-                causes.invalid("patch", "", &error.0);
-                causes.into_status(Subject::default())
+                let mut errors = FieldErrors::default();
+                errors.invalid("patch", "", &error.0);
+                errors.into_status(ObjectRef::default())
             })?
         }
         _ => return Err(Status::not_found(attempt.resource.by_resource(attempt.name))),
@@ -109,9 +109,9 @@ fn check_version(attempt: &Attempt, write: &Write, metadata: &Value) -> Result<(
     match metadata["resourceVersion"].text() {
         _ if stored.is_null() => Ok(()),
         "" | "0" if attempt.kind.strategy.needs_version() => {
-            let mut causes = Causes::default();
-            causes.invalid("metadata.resourceVersion", 0, "must be specified for an update");
-            Err(causes.into_status(subject))
+            let mut errors = FieldErrors::default();
+            errors.invalid("metadata.resourceVersion", 0, "must be specified for an update");
+            Err(errors.into_status(subject))
         }
         given if matches!(given, "" | "0") || stored["resourceVersion"] == given => Ok(()),
         _ => {
@@ -191,15 +191,15 @@ async fn check(attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
     kind.strategy.prepare(object, change);
     attempt.plan(object).await?;
 
-    let mut causes = Causes::default();
+    let mut errors = FieldErrors::default();
     if kind.group() == "resource.k8s.io" && kind.names.namespaced {
         let namespace = attempt.registry.namespaces().live("", attempt.namespace).await?;
         let namespace = namespace.as_deref().map_or(&Value::Null, crate::Entry::shared);
-        keelson_kinds::cluster::check_admin_access(object, attempt.old, namespace, &mut causes);
+        keelson_kinds::cluster::check_admin_access(object, attempt.old, namespace, &mut errors);
     }
-    metadata::validate_object(object, change, &*kind.strategy, &mut causes);
-    let mut warnings = causes.take_warnings();
-    causes.finish(kind.by_kind(object["metadata"]["name"].text()))?;
+    metadata::validate_object(object, change, &*kind.strategy, &mut errors);
+    let mut warnings = errors.take_warnings();
+    errors.finish(kind.by_kind(object["metadata"]["name"].text()))?;
     kind.strategy.warnings(object, change, &mut warnings);
     warnings.into_iter().for_each(|warning| attempt.caller.remarks.warn(warning));
     Ok(())

@@ -2,7 +2,7 @@
 
 use keelson_kinds::Kind;
 use keelson_kinds::metadata::{FOREGROUND, ORPHAN};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use keelson_model::time::Time;
 use serde_json::Value;

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_model::text::Document;
-use keelson_model::{Fields, Malformed, Notes};
+use keelson_model::{DecodeError, StrictErrors, ValueExt};
 use serde_json::{Value, json};
 
 use crate::{Authorizer, Batch, Caller, Registry, Strictness, admit_document};
@@ -107,12 +107,12 @@ impl Attempt<'_> {
     }
 
     /// Puts the result of a patch from outside in the object's place, conformed and with its defaults.
-    pub fn replace(&self, object: &mut Value, patched: Value) -> std::result::Result<(), Malformed> {
-        let document = Document { value: patched, notes: Notes::default() };
+    pub fn replace(&self, object: &mut Value, patched: Value) -> std::result::Result<(), DecodeError> {
+        let document = Document { value: patched, strict_errors: StrictErrors::default() };
         let mut patched = admit_document(self.kind, document, Strictness::Ignore, &self.caller.remarks)?;
         self.kind.strategy.fill_defaults(&mut patched);
         let managed = &patched["metadata"]["managedFields"];
-        if *managed != object["metadata"]["managedFields"] && !keelson_model::apply::readable(managed) {
+        if *managed != object["metadata"]["managedFields"] && !keelson_model::apply::is_well_formed(managed) {
             self.caller
                 .remarks
                 .warn(".metadata.managedFields was in an invalid state after admission, and was put back");

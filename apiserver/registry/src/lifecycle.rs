@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use serde_json::json;
 

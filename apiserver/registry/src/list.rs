@@ -152,12 +152,12 @@ impl Resource {
 
     fn refusal(&self, listing: &Listing, revision: i64, error: Failure) -> Status {
         match error.0 {
-            Error::FutureRevision => Status::too_new(revision, self.cache.revision()),
+            Error::FutureRevision => Status::resource_version_too_large(revision, self.cache.revision()),
             Error::Compacted if !listing.start.is_empty() => {
                 let message = "The provided continue parameter is too old. List again, or go on with the token in \
                                this answer and accept that the pages come from different moments.";
                 let mut status = Status::new(StatusCode::GONE, message);
-                status.resume = Some(Token::text(-1, listing.start.clone()).into());
+                status.continue_token = Some(Token::text(-1, listing.start.clone()).into());
                 status
             }
             _ => error.into(),

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use keelson_kinds::{Kind, Schema};
-use keelson_model::Fields;
-use keelson_model::apply::{Converted, Shape, Versions, Writer};
+use keelson_model::ValueExt;
+use keelson_model::apply::{ConversionFuture, FieldManager, MergeSchema, Versions};
 use keelson_model::status::{Result, Status};
 use keelson_model::text::Document;
 use serde_json::Value;
@@ -12,17 +12,17 @@ use serde_json::Value;
 use crate::write::admit_applied;
 use crate::{Attempt, Resource, Strictness, scale};
 
-static SCALE: LazyLock<Shape> = LazyLock::new(|| shape_of(&scale::KIND.schema));
+static SCALE: LazyLock<MergeSchema> = LazyLock::new(|| shape_of(&scale::KIND.schema));
 
-fn shape_of(schema: &Schema) -> Shape {
+fn shape_of(schema: &Schema) -> MergeSchema {
     match schema {
-        Schema::BuiltIn(schema) => Shape::built_in(schema),
-        Schema::Custom(schema) => Shape::custom(schema),
+        Schema::BuiltIn(schema) => MergeSchema::built_in(schema),
+        Schema::Custom(schema) => MergeSchema::custom(schema),
     }
 }
 
 impl Resource {
-    pub fn shape(&self) -> &Shape {
+    pub fn shape(&self) -> &MergeSchema {
         self.shape.get_or_init(|| shape_of(&self.kind.schema))
     }
 }
@@ -75,11 +75,11 @@ impl<'a> OtherVersions<'a> {
 }
 
 impl Versions for OtherVersions<'_> {
-    fn shapes(&self) -> Vec<(&str, &Shape)> {
+    fn shapes(&self) -> Vec<(&str, &MergeSchema)> {
         self.others.iter().map(|other| (other.kind.names.api_version.as_str(), other.shape())).collect()
     }
 
-    fn convert<'a>(&'a self, mut object: Value, api_version: &'a str) -> Converted<'a> {
+    fn convert<'a>(&'a self, mut object: Value, api_version: &'a str) -> ConversionFuture<'a> {
         Box::pin(async move {
             if object["apiVersion"] == api_version {
                 return Ok(object);
@@ -87,15 +87,15 @@ impl Versions for OtherVersions<'_> {
             let from = self.resource(object["apiVersion"].text());
             // The outcome of an apply is not conformed yet, and a built-in kind's conversion relies on that.
             if let Some(schema) = from.kind.built_in_schema() {
-                keelson_model::conform(&mut object, schema, &mut Default::default()).map_err(Status::bad_request)?;
+                keelson_model::coerce(&mut object, schema, &mut Default::default()).map_err(Status::bad_request)?;
             }
             from.convert(object, &self.resource(api_version).kind).await
         })
     }
 }
 
-fn writing<'a>(resource: &'a Resource, attempt: &Attempt<'a>) -> (&'a Shape, Writer<'a>) {
-    let writer = Writer {
+fn writing<'a>(resource: &'a Resource, attempt: &Attempt<'a>) -> (&'a MergeSchema, FieldManager<'a>) {
+    let writer = FieldManager {
         manager: &attempt.caller.manager,
         api_version: &attempt.kind.names.api_version,
         subresource: attempt.subresource,
@@ -132,11 +132,11 @@ pub(crate) async fn apply(
         }
         None => keelson_model::apply::apply(shape, attempt.old, applied, &writer, force)?,
     };
-    let document = Document { value, notes: configuration.notes.clone() };
+    let document = Document { value, strict_errors: configuration.strict_errors.clone() };
     admit_applied(attempt.kind, document, strictness, &attempt.caller.remarks).map_err(Status::bad_request)
 }
 
 /// So that a write which changes only the times in `managedFields` changes nothing.
 pub(crate) fn settle(resource: &Resource, old: &Value, object: &mut Value) {
-    keelson_model::apply::keep_times(resource.shape(), old, object);
+    keelson_model::apply::restore_timestamps(resource.shape(), old, object);
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use http::StatusCode;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::selector::selects;
-use keelson_model::status::{Causes, Result, Status, Subject};
+use keelson_model::status::{FieldErrors, ObjectRef, Result, Status};
 use keelson_model::time::Time;
 use serde_json::{Value, json};
 
@@ -30,14 +30,14 @@ pub(crate) async fn bind(attempt: &Attempt<'_>, binding: Value) -> Result<Value>
         return Err(Status::bad_request("name in URL does not match name in Binding object"));
     }
     let node = &binding["target"];
-    let mut causes = Causes::default();
+    let mut errors = FieldErrors::default();
     if !matches!(node["kind"].text(), "" | "Node") {
-        causes.one_of("target.kind", node["kind"].text(), &["Node", "<empty>"]);
+        errors.one_of("target.kind", node["kind"].text(), &["Node", "<empty>"]);
     }
     if node["name"].is_null() {
-        causes.required("target.name", "");
+        errors.required("target.name", "");
     }
-    causes.finish(attempt.kind.by_kind(attempt.name))?;
+    errors.finish(attempt.kind.by_kind(attempt.name))?;
 
     let edit = move |pod: &mut Value| {
         let name = binding["metadata"]["name"].text();
@@ -47,7 +47,7 @@ pub(crate) async fn bind(attempt: &Attempt<'_>, binding: Value) -> Result<Value>
             if !wanted.is_empty() && wanted != actual {
                 let why =
                     format!("Precondition failed: {label} in precondition: {wanted}, {label} in object meta: {actual}");
-                return Err(Status::conflict(Subject { group: "", kind: "pods", name }, &why));
+                return Err(Status::conflict(ObjectRef { group: "", kind: "pods", name }, &why));
             }
         }
         let obstacle = match pod["spec"]["nodeName"].text() {
@@ -59,7 +59,7 @@ pub(crate) async fn bind(attempt: &Attempt<'_>, binding: Value) -> Result<Value>
             node => format!("is already assigned to node {node:?}"),
         };
         if !obstacle.is_empty() {
-            let subject = Subject { group: "", kind: "pods/binding", name };
+            let subject = ObjectRef { group: "", kind: "pods/binding", name };
             return Err(Status::conflict(subject, &format!("pod {name} {obstacle}")));
         }
         pod["spec"].set("nodeName", binding["target"]["name"].clone());
@@ -107,7 +107,7 @@ async fn try_eviction(attempt: &Attempt<'_>, options: &DeleteOptions, caller: &C
     let going = !pod["metadata"]["deletionTimestamp"].is_null();
     let mark = move |pod: &mut Value| {
         if pod["metadata"][unchanged] != judged {
-            let subject = Subject { group: "", kind: "pods", name: pod["metadata"]["name"].text() };
+            let subject = ObjectRef { group: "", kind: "pods", name: pod["metadata"]["name"].text() };
             return Err(Status::conflict(subject, "the pod changed while it was being evicted"));
         } else if !going {
             let reason = "EvictionByEvictionAPI";
@@ -188,7 +188,7 @@ fn set_condition(object: &mut Value, mut condition: Value) {
     let index = conditions.iter().position(|each| each["type"] == condition["type"]);
     let unchanged = index.map(|index| &conditions[index]).filter(|old| old["status"] == condition["status"]);
     condition.set("lastTransitionTime", unchanged.map(|old| old["lastTransitionTime"].clone()));
-    condition.or_set("lastTransitionTime", Time::now().text());
+    condition.set_default("lastTransitionTime", Time::now().text());
     match index {
         Some(index) => conditions[index] = condition,
         None => conditions.push(condition),

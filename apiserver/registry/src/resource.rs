@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use keelson_api::mvcc::KeyValue;
 use keelson_kinds::Kind;
-use keelson_model::apply::Shape;
+use keelson_model::apply::MergeSchema;
 use keelson_model::status::{Result, Status};
 use tokio::sync::{Mutex, OnceCell};
 
@@ -27,7 +27,7 @@ pub struct Resource {
     pub(crate) transform: Option<Arc<dyn Transform>>,
     /// Set for a custom resource.
     pub(crate) versions: Option<Arc<Versions>>,
-    pub(crate) shape: OnceLock<Shape>,
+    pub(crate) shape: OnceLock<MergeSchema>,
     pub(crate) compiled: OnceCell<()>,
     followed: OnceCell<()>,
     /// The newest revision that the cache's history could not be extended to. Locked while it is being extended.
@@ -194,7 +194,7 @@ impl Resource {
                 }
             }
             Version::AtLeast(revision @ 1..) => match self.storage.revision().await? {
-                present if present < revision => return Err(Status::too_new(revision, present)),
+                present if present < revision => return Err(Status::resource_version_too_large(revision, present)),
                 _ => self.load(&key).await?,
             },
             _ => self.load(&key).await?,
@@ -216,7 +216,7 @@ impl Resource {
         if self.cache.reach(revision).await {
             Ok(())
         } else {
-            Err(Status::too_new(revision, self.cache.revision()))
+            Err(Status::resource_version_too_large(revision, self.cache.revision()))
         }
     }
 

@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use keelson_kinds::{Kind, metadata};
-use keelson_model::status::{Causes, Result, Status};
-use keelson_model::{Fields, table};
+use keelson_model::status::{FieldErrors, Result, Status};
+use keelson_model::{ValueExt, table};
 use serde_json::{Value, json};
 
 use crate::body_kind;
@@ -42,15 +42,15 @@ pub(crate) fn before(kind: &Kind, object: &Value) -> Result<Value> {
 /// The object after a write to its view.
 pub(crate) fn after(kind: &Kind, old: &Value, scale: &Value) -> Result<Value> {
     let replicas = scale["spec"]["replicas"].number();
-    let mut causes = Causes::default();
+    let mut errors = FieldErrors::default();
     // A custom kind checks the number where its definition keeps it.
     if kind.built_in_schema().is_some() {
-        metadata::validate(&scale["metadata"], |name, field| kind.strategy.name_rule().check(name, field), &mut causes);
+        metadata::validate(&scale["metadata"], |name, field| kind.strategy.name_rule().check(name, field), &mut errors);
         if replicas < 0 {
-            causes.invalid("spec.replicas", replicas, "must be greater than or equal to 0");
+            errors.invalid("spec.replicas", replicas, "must be greater than or equal to 0");
         }
     }
-    causes.finish(KIND.by_kind(scale["metadata"]["name"].text()))?;
+    errors.finish(KIND.by_kind(scale["metadata"]["name"].text()))?;
     let path = kind.strategy.replicas_path();
     let mut object = with_replicas(old, path, replicas)?;
     keelson_model::apply::from_scale(&mut object, scale, path);

@@ -8,7 +8,7 @@ use arc_swap::ArcSwap;
 use futures_util::future::try_join_all;
 use keelson_kinds::{Kind, Strategy};
 use keelson_model::status::Result;
-use keelson_model::table::{self, Names};
+use keelson_model::table::{self, ApiResource};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -45,7 +45,7 @@ pub struct Settings {
     /// The encryption of a resource, by group and plural.
     pub transform: Box<TransformOf>,
     /// Whether a built-in resource is turned on.
-    pub enabled: Box<dyn Fn(&Names) -> bool + Send + Sync>,
+    pub enabled: Box<dyn Fn(&ApiResource) -> bool + Send + Sync>,
     /// The strategies of built-in kinds that other crates have, by `apiVersion` and plural.
     pub strategies: fn(&str, &str) -> Option<Arc<dyn Strategy>>,
     /// Whether the store is one revision of a snapshot. Nothing acts on it, so lists leave out what is unreadable.
@@ -84,7 +84,7 @@ pub struct Custom {
 impl Settings {
     pub fn new(storage: Storage) -> Self {
         let transform = Box::new(|_: &str, _: &str| None);
-        let enabled = Box::new(|_: &Names| true);
+        let enabled = Box::new(|_: &ApiResource| true);
         Self {
             storage,
             overrides: Vec::new(),
@@ -135,7 +135,7 @@ impl Registry {
     /// Its caches are empty until `fill`.
     pub fn new(settings: Settings) -> Self {
         let mut stored = keelson_kinds::stored().peekable();
-        let route = |names: &'static Names| match stored
+        let route = |names: &'static ApiResource| match stored
             .next_if(|kind| (&kind.names.api_version, &kind.names.plural) == (&names.api_version, &names.plural))
             .or_else(|| Kind::built_in(names, (settings.strategies)(&names.api_version, &names.plural)?))
         {

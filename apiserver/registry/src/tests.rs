@@ -133,7 +133,7 @@ impl Plane {
 
 fn merge(patch: Value) -> Write {
     let patch = text::from_json(patch.to_string().as_bytes()).unwrap();
-    Write::Patch { kind: patch::Kind::Merge, patch, strictness: Strictness::Strict }
+    Write::Patch { kind: patch::PatchType::Merge, patch, strictness: Strictness::Strict }
 }
 
 #[tokio::test]

@@ -1,9 +1,9 @@
 //! The forms that a write takes, and the decoding of a client's document.
 
 use keelson_kinds::{Kind, Schema};
-use keelson_model::status::{Causes, Result, Subject};
+use keelson_model::status::{FieldErrors, ObjectRef, Result};
 use keelson_model::text::Document;
-use keelson_model::{Fields, Malformed, Notes, conform, patch};
+use keelson_model::{DecodeError, StrictErrors, ValueExt, coerce, patch};
 use serde_json::Value;
 
 use crate::Remarks;
@@ -12,7 +12,7 @@ pub enum Write {
     /// The object conforms to its kind's schema.
     Replace(Value),
     Patch {
-        kind: patch::Kind,
+        kind: patch::PatchType,
         patch: Document,
         strictness: Strictness,
     },
@@ -54,16 +54,16 @@ pub enum Propagation {
 impl DeleteOptions {
     /// Validates an object that conforms to `DeleteOptions`.
     pub fn check(given: &Value) -> Result<()> {
-        let mut causes = Causes::default();
-        given["dryRun"].items().iter().for_each(|mode| causes.one_of("dryRun", mode.text(), &["All"]));
+        let mut errors = FieldErrors::default();
+        given["dryRun"].items().iter().for_each(|mode| errors.one_of("dryRun", mode.text(), &["All"]));
         if let Some(policy) = given["propagationPolicy"].as_str() {
-            causes.one_of("propagationPolicy", policy, &["Foreground", "Background", "Orphan"]);
+            errors.one_of("propagationPolicy", policy, &["Foreground", "Background", "Orphan"]);
             if given["orphanDependents"].is_boolean() {
                 let why = "orphanDependents and propagationPolicy cannot both be set";
-                causes.invalid("propagationPolicy", policy, why);
+                errors.invalid("propagationPolicy", policy, why);
             }
         }
-        causes.finish(Subject { group: "meta.k8s.io", kind: "DeleteOptions", name: "" })
+        errors.finish(ObjectRef { group: "meta.k8s.io", kind: "DeleteOptions", name: "" })
     }
 
     /// From an object that conforms to `DeleteOptions`.
@@ -86,8 +86,10 @@ pub fn admit_document(
     document: Document,
     strictness: Strictness,
     remarks: &Remarks,
-) -> std::result::Result<Value, Malformed> {
-    admit(kind, document, strictness, remarks, |value, notes| kind.strategy.conform(value, notes))
+) -> std::result::Result<Value, DecodeError> {
+    admit(kind, document, strictness, remarks, |value, strict_errors| {
+        kind.strategy.coerce(value, strict_errors)
+    })
 }
 
 /// The same for the outcome of a server-side apply, which has already refused the fields that it holds to be unknown.
@@ -96,40 +98,40 @@ pub(crate) fn admit_applied(
     document: Document,
     strictness: Strictness,
     remarks: &Remarks,
-) -> std::result::Result<Value, Malformed> {
-    admit(kind, document, strictness, remarks, |value, _| kind.strategy.conform_applied(value))
+) -> std::result::Result<Value, DecodeError> {
+    admit(kind, document, strictness, remarks, |value, _| kind.strategy.coerce_applied(value))
 }
 
 fn admit(
     kind: &Kind,
-    Document { mut value, mut notes }: Document,
+    Document { mut value, mut strict_errors }: Document,
     strictness: Strictness,
     remarks: &Remarks,
-    conform_custom: impl FnOnce(&mut Value, &mut Notes) -> std::result::Result<(), Malformed>,
-) -> std::result::Result<Value, Malformed> {
+    coerce_custom: impl FnOnce(&mut Value, &mut StrictErrors) -> std::result::Result<(), DecodeError>,
+) -> std::result::Result<Value, DecodeError> {
     if !value.is_object() {
-        return Err(Malformed("the document is not an object".to_owned()));
+        return Err(DecodeError("the document is not an object".to_owned()));
     }
     for (key, expected) in [("apiVersion", &kind.names.api_version), ("kind", &kind.names.kind)] {
         match value[key].as_str().filter(|given| !given.is_empty()) {
             Some(given) if given != expected => {
-                return Err(Malformed(format!(
+                return Err(DecodeError(format!(
                     "the {key} in the data ({given:?}) does not match the expected {expected:?}"
                 )));
             }
-            None if kind.built_in_schema().is_none() => return Err(Malformed(format!("Object '{key}' is missing"))),
+            None if kind.built_in_schema().is_none() => return Err(DecodeError(format!("Object '{key}' is missing"))),
             _ => {}
         }
     }
     match &kind.schema {
-        Schema::BuiltIn(schema) => conform(&mut value, schema, &mut notes)?,
-        Schema::Custom(_) => conform_custom(&mut value, &mut notes)?,
+        Schema::BuiltIn(schema) => coerce(&mut value, schema, &mut strict_errors)?,
+        Schema::Custom(_) => coerce_custom(&mut value, &mut strict_errors)?,
     }
     match strictness {
-        Strictness::Strict if !notes.0.is_empty() => {
-            return Err(Malformed(format!("strict decoding error: {}", notes.joined())));
+        Strictness::Strict if !strict_errors.messages.is_empty() => {
+            return Err(DecodeError(format!("strict decoding error: {}", strict_errors.joined())));
         }
-        Strictness::Warn => notes.0.into_iter().for_each(|note| remarks.warn(note)),
+        Strictness::Warn => strict_errors.messages.into_iter().for_each(|note| remarks.warn(note)),
         _ => {}
     }
     label(kind, &mut value);
@@ -138,7 +140,7 @@ fn admit(
 
 /// Admission and field ownership see whole objects.
 pub(crate) fn label(kind: &Kind, object: &mut Value) {
-    object.or_set("apiVersion", kind.names.api_version.as_str());
-    object.or_set("kind", kind.names.kind.as_str());
-    object.or_set("metadata", serde_json::Map::new());
+    object.set_default("apiVersion", kind.names.api_version.as_str());
+    object.set_default("kind", kind.names.kind.as_str());
+    object.set_default("metadata", serde_json::Map::new());
 }

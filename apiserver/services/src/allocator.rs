@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use keelson_kinds::Kind;
 use keelson_kinds::network::family;
 use keelson_kinds::network::service::settle_families;
-use keelson_model::status::{Causes, Result, Status};
+use keelson_model::status::{FieldErrors, Result, Status};
 use keelson_registry::{Attempt, CommitHook, Outcome};
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -48,10 +48,10 @@ impl Allocator {
         job.pretend |=
             !stored["metadata"]["deletionTimestamp"].is_null() && object["metadata"].get("finalizers").is_none();
         let spec = &mut object["spec"];
-        let mut causes = Causes::default();
+        let mut errors = FieldErrors::default();
         let served: Vec<_> = self.ranges.iter().map(|range| family(range.addr())).collect();
-        settle_families(spec, attempt.old.map(|old| &old["spec"]), &served, &mut causes);
-        causes.finish(attempt.resource.by_kind(attempt.name))?;
+        settle_families(spec, attempt.old.map(|old| &old["spec"]), &served, &mut errors);
+        errors.finish(attempt.resource.by_kind(attempt.name))?;
         cluster_ips::claim(&job, spec).await?;
         cluster_ips::release(&job, spec).await?;
         node_ports::settle(&job, spec).await
@@ -75,9 +75,9 @@ impl CommitHook for Allocator {
 
 impl Job<'_> {
     pub fn invalid(&self, field: &str, value: impl Into<Value>, why: &str) -> Status {
-        let mut causes = Causes::default();
-        causes.invalid(field, value, why);
-        causes.into_status(self.attempt.resource.by_kind(self.attempt.name))
+        let mut errors = FieldErrors::default();
+        errors.invalid(field, value, why);
+        errors.into_status(self.attempt.resource.by_kind(self.attempt.name))
     }
 }
 

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use keelson_model::protobuf::{self, Envelope};
 use keelson_model::status::Result;
-use keelson_model::{Fields, table};
+use keelson_model::{ValueExt, table};
 use keelson_registry::Resource;
 use serde_json::{Value, json};
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use keelson_kinds::network::service::{is_external_name, is_headless};
 use keelson_kinds::network::{family, parse_cidr, parse_ip};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_model::time::Time;
 use keelson_registry::Resource;
@@ -95,7 +95,7 @@ pub async fn claim(job: &Job<'_>, spec: &mut Value) -> Result<()> {
     let records = built_in(job.attempt.registry, "ipaddresses")?;
     let ranges = built_in(job.attempt.registry, "servicecidrs")?;
     let mut addresses = spec["clusterIPs"].items().to_vec();
-    for (index, family) in families.iter().map(Fields::text).enumerate().skip(first_new) {
+    for (index, family) in families.iter().map(ValueExt::text).enumerate().skip(first_new) {
         let address = match addresses.get(index).and_then(|asked| parse_ip(asked.text())) {
             Some(asked) => {
                 if let Some(why) = objection(job, &records, &ranges, asked).await? {

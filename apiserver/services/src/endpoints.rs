@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use keelson_kinds::network::family;
 use keelson_model::status::Result;
-use keelson_model::{Fields, equal};
+use keelson_model::{ValueExt, equal};
 use keelson_registry::Registry;
 use serde_json::{Value, json};
 

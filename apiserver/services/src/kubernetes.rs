@@ -1,7 +1,7 @@
 //! The ServiceCIDR and the Service named `kubernetes`, which every cluster has.
 
 use ipnet::IpNet;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_model::time::Time;
 use keelson_registry::{Caller, Registry, Resource, Target, Write};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_kinds::network::service::{gets_node_ports, has_health_check, has_node_ports};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use serde_json::Value;
 
@@ -95,7 +95,7 @@ impl Claims<'_> {
     fn for_ports(&mut self, spec: &mut Value) -> Result<()> {
         let fills = gets_node_ports(spec);
         let creates = self.job.old.is_null();
-        let ports = spec.get_mut("ports").map_or(&mut [][..], Fields::items_mut);
+        let ports = spec.get_mut("ports").map_or(&mut [][..], ValueExt::items_mut);
         // In a new Service, entries of one port number share a node port, as DNS over TCP and UDP does.
         let named = ports.iter().rev().filter_map(|port| Some((port["port"].number(), port["nodePort"].as_i64()?)));
         let (named, mut shared): (HashMap<_, _>, HashMap<_, _>) = (named.collect(), HashMap::new());

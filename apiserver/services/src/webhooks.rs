@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use keelson_kinds::network::parse_ip;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_net::outbound::{Client, Error, Settings};
 use keelson_registry::Registry;
 use parking_lot::Mutex;

@@ -1,6 +1,6 @@
 //! `[OBJECT, CONFIGURATION]`: a create that may bring its own `managedFields`, then server-side applies.
 
-use keelson_model::apply::{apply, from_scale, keep_times, to_scale, track};
+use keelson_model::apply::{apply, from_scale, restore_timestamps, to_scale, track};
 use serde_json::{Value, json};
 
 use crate::samples;
@@ -44,7 +44,7 @@ pub(crate) fn exercise(served: &Served, object: &Value, configuration: &Value) -
         };
         accepted = true;
         if let Some(mut next) = served.write(applied, Some(&stored), "") {
-            keep_times(served.shape(), &stored, &mut next);
+            restore_timestamps(served.shape(), &stored, &mut next);
             stored = next;
         }
     }

@@ -1,6 +1,6 @@
 //! `[DEFINITION, OBJECT, UPDATE]`: a CustomResourceDefinition, and then writes to each version that it defines.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use crate::crd::{custom, definition};

@@ -2,8 +2,8 @@
 //! one list in four, is left to libFuzzer's changes of bytes.
 
 use fastrand::Rng;
-use keelson_model::schema::{Nested, Struct, Type};
-use keelson_model::{Fields, table};
+use keelson_model::schema::{NestedSchema, Struct, Type};
+use keelson_model::{ValueExt, table};
 use libfuzzer_sys::fuzzer_mutate;
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ pub fn mutate(bytes: &mut [u8], size: usize, most: usize, seed: u32) -> usize {
 fn change(value: &mut Value, declared: Option<&Type>, random: &mut Rng) {
     let schema = match declared {
         Some(Type::Struct(schema)) => Some(&**schema),
-        Some(Type::Raw(name)) => Nested::named(name).map(|_| &**Nested::schema()),
+        Some(Type::Raw(name)) => NestedSchema::named(name).map(|_| &**NestedSchema::schema()),
         _ => None,
     };
     let inner = match declared {

@@ -1,6 +1,6 @@
 //! `[OBJECT, PATCH]`: the patch is tried as each of the three kinds, and its result is written.
 
-use keelson_model::patch::{self, Kind};
+use keelson_model::patch::{self, PatchType};
 use serde_json::json;
 
 use crate::samples;
@@ -51,7 +51,7 @@ pub fn run(input: &[u8]) -> bool {
         return false;
     };
     let mut applied = false;
-    for kind in [Kind::Json, Kind::Merge, Kind::Strategic] {
+    for kind in [PatchType::Json, PatchType::Merge, PatchType::Strategic] {
         let mut patched = stored.clone();
         if patch::apply(kind, &mut patched, patch, served.kind.built_in_schema().map(|schema| &**schema)).is_ok() {
             served.write(patched, Some(&stored), "");

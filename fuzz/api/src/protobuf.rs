@@ -1,7 +1,7 @@
 //! A protobuf envelope. What can be decoded is JSON, and stays the same through further round trips.
 
 use keelson_model::protobuf::{Envelope, encode, to_json};
-use keelson_model::{Fields, Notes, conform, table, text};
+use keelson_model::{StrictErrors, ValueExt, coerce, table, text};
 
 use crate::samples;
 use crate::write::Served;
@@ -25,12 +25,12 @@ pub fn run(input: &[u8]) -> bool {
     };
     let Ok(json) = to_json(message, schema, None) else { return false };
     let mut object = text::from_json(&json).expect("the decoder writes JSON").value;
-    if conform(&mut object, schema, &mut Notes::default()).is_err() {
+    if coerce(&mut object, schema, &mut StrictErrors::default()).is_err() {
         return false;
     }
     let first = to_json(&encode(&object, schema), schema, None).expect("what conforms can be read back");
     let mut object = text::from_json(&first).unwrap().value;
-    conform(&mut object, schema, &mut Notes::default()).expect("what was stored conforms");
+    coerce(&mut object, schema, &mut StrictErrors::default()).expect("what was stored conforms");
     let second = to_json(&encode(&object, schema), schema, None).unwrap();
     assert_eq!(String::from_utf8(first).unwrap(), String::from_utf8(second).unwrap());
     true

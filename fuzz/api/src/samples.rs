@@ -1,6 +1,6 @@
 //! Valid objects of every kind, and the reading of an input.
 
-use keelson_model::{Fields, text};
+use keelson_model::{ValueExt, text};
 use serde_json::Value;
 
 use crate::write::Served;

@@ -3,17 +3,17 @@
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use keelson_kinds::{Change, Kind, Schema, metadata};
-use keelson_model::apply::{Shape, Writer};
-use keelson_model::status::Causes;
+use keelson_model::apply::{FieldManager, MergeSchema};
+use keelson_model::status::FieldErrors;
 use keelson_model::user::User;
-use keelson_model::{Fields, Notes, conform, protobuf, table, text};
+use keelson_model::{StrictErrors, ValueExt, coerce, protobuf, table, text};
 use serde_json::{Value, json};
 
 use crate::definition;
 
 pub struct Served {
     pub kind: Kind,
-    shape: OnceLock<Shape>,
+    shape: OnceLock<MergeSchema>,
 }
 
 static BUILT_IN: LazyLock<Vec<Served>> = LazyLock::new(|| {
@@ -30,35 +30,35 @@ impl Served {
     }
 
     pub fn of(object: &Value) -> Option<&'static Self> {
-        let is = |names: &table::Names| object["kind"] == names.kind && object["apiVersion"] == names.api_version;
+        let is = |names: &table::ApiResource| object["kind"] == names.kind && object["apiVersion"] == names.api_version;
         BUILT_IN.iter().find(|served| is(&served.kind.names))
     }
 
-    pub fn shape(&self) -> &Shape {
+    pub fn shape(&self) -> &MergeSchema {
         self.shape.get_or_init(|| match &self.kind.schema {
-            Schema::BuiltIn(schema) => Shape::built_in(schema),
-            Schema::Custom(schema) => Shape::custom(schema),
+            Schema::BuiltIn(schema) => MergeSchema::built_in(schema),
+            Schema::Custom(schema) => MergeSchema::custom(schema),
         })
     }
 
-    pub fn writer<'a>(&'a self, manager: &'a str, subresource: &'a str) -> Writer<'a> {
+    pub fn writer<'a>(&'a self, manager: &'a str, subresource: &'a str) -> FieldManager<'a> {
         let api_version = &self.kind.names.api_version;
         let reset_fields = self.kind.strategy.reset_fields(subresource);
-        Writer { manager, api_version, subresource, reset_fields }
+        FieldManager { manager, api_version, subresource, reset_fields }
     }
 
     /// Conformed and defaulted.
     pub fn decode(&self, mut object: Value) -> Option<Value> {
         let kind = &self.kind;
-        let notes = &mut Notes::default();
+        let strict_errors = &mut StrictErrors::default();
         object.as_object()?;
         match kind.built_in_schema() {
-            Some(schema) => conform(&mut object, schema, notes).ok()?,
-            None => kind.strategy.conform(&mut object, notes).ok()?,
+            Some(schema) => coerce(&mut object, schema, strict_errors).ok()?,
+            None => kind.strategy.coerce(&mut object, strict_errors).ok()?,
         }
         object.set("apiVersion", kind.names.api_version.as_str());
         object.set("kind", kind.names.kind.as_str());
-        object.or_set("metadata", json!({}));
+        object.set_default("metadata", json!({}));
         object["metadata"].set("namespace", kind.names.namespaced.then_some("sample-events"));
         kind.strategy.fill_defaults(&mut object);
         Some(object)
@@ -71,7 +71,7 @@ impl Served {
     /// Gives a decoded object as it would be read back, if it is valid.
     pub fn commit(&self, mut object: Value, old: Option<&Value>, subresource: &str) -> Option<Value> {
         let strategy = &*self.kind.strategy;
-        let mut causes = Causes::default();
+        let mut errors = FieldErrors::default();
         let change = Change { old, subresource, user: &User::default() };
         object["metadata"].set("uid", "7f9c24e8-3b12-4fef-91e0-56a2d5a246ab");
         object["metadata"].set("creationTimestamp", "2020-01-01T00:00:00Z");
@@ -81,8 +81,8 @@ impl Served {
         metadata::tidy(&mut object["metadata"]);
         strategy.prepare(&mut object, change);
         self.allocate(&mut object);
-        metadata::validate_object(&object, change, strategy, &mut causes);
-        causes.finish(self.kind.by_kind("name")).ok()?;
+        metadata::validate_object(&object, change, strategy, &mut errors);
+        errors.finish(self.kind.by_kind("name")).ok()?;
         strategy.warnings(&object, change, &mut Vec::new());
         let stored = self.store(object);
         self.show(&stored);
@@ -92,13 +92,13 @@ impl Served {
     /// In place of the server's admission and allocators.
     fn allocate(&self, object: &mut Value) {
         if self.kind.names.plural == "pods" {
-            object["spec"].or_set("serviceAccountName", "default");
+            object["spec"].set_default("serviceAccountName", "default");
         } else if self.kind.names.plural == "services" && object["spec"]["type"] != "ExternalName" {
             let spec = &mut object["spec"];
-            spec.or_set("clusterIP", "10.96.0.9");
-            spec.or_set("clusterIPs", json!([spec["clusterIP"]]));
-            spec.or_set("ipFamilies", json!(["IPv4"]));
-            spec.or_set("ipFamilyPolicy", "SingleStack");
+            spec.set_default("clusterIP", "10.96.0.9");
+            spec.set_default("clusterIPs", json!([spec["clusterIP"]]));
+            spec.set_default("ipFamilies", json!(["IPv4"]));
+            spec.set_default("ipFamilyPolicy", "SingleStack");
         }
     }
 
@@ -119,7 +119,7 @@ impl Served {
             return through(&object, &names.api_version);
         };
         let mut object = strategy.convert_from(through(&strategy.convert_to(object, stored_as), stored_as), stored_as);
-        conform(&mut object, schema, &mut Notes::default()).unwrap();
+        coerce(&mut object, schema, &mut StrictErrors::default()).unwrap();
         through(&object, &names.api_version)
     }
 

@@ -1,7 +1,7 @@
 //! The built-in admission plugins: what kubelets may write, quotas under races, and the flags.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use rcgen::{CertificateParams, DnType, KeyPair};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -17,7 +17,7 @@ fn named(name: &str) -> Value {
 }
 
 fn pod(name: &str, mut spec: Value) -> Value {
-    spec.or_set("containers", json!([{"name": "app", "image": "app:1"}]));
+    spec.set_default("containers", json!([{"name": "app", "image": "app:1"}]));
     json!({"metadata": {"name": name}, "spec": spec})
 }
 

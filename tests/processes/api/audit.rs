@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 

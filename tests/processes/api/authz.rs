@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_net::pki::Authority;
 use serde_json::{Value, json};
 

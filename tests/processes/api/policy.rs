@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_api::{methods, pb};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use super::cluster::{Up, apiserver};

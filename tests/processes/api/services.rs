@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ const ADDRESSES: &str = "/apis/networking.k8s.io/v1/ipaddresses";
 const RANGES: &str = "/apis/networking.k8s.io/v1/servicecidrs";
 
 fn service(name: &str, mut spec: Value) -> Value {
-    spec.or_set("ports", json!([{"port": 80}]));
+    spec.set_default("ports", json!([{"port": 80}]));
     json!({"metadata": {"name": name}, "spec": spec})
 }
 

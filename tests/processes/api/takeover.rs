@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use keelson_model::table::{self, Names};
-use keelson_model::{Fields, text};
+use keelson_model::table::{self, ApiResource};
+use keelson_model::{ValueExt, text};
 use serde_json::{Value, json};
 
 use super::cluster::{apiserver, kube_apiserver};
@@ -25,11 +25,11 @@ const DIALING: [&str; 3] = ["mutatingwebhookconfigurations", "validatingwebhookc
 const ENCRYPTED: [(&str, &str); 3] = [("secrets", "aescbc"), ("configmaps", "aesgcm"), ("podtemplates", "secretbox")];
 const SERVICES: &str = "/api/v1/namespaces/default/services";
 
-fn stored_kinds() -> impl Iterator<Item = &'static Names> {
+fn stored_kinds() -> impl Iterator<Item = &'static ApiResource> {
     table::resources().iter().filter(|names| names.facts.list("verbs").any(|verb| verb == "watch"))
 }
 
-fn collection(names: &Names, writer: &str) -> String {
+fn collection(names: &ApiResource, writer: &str) -> String {
     let scope = if names.namespaced {
         format!("/namespaces/{writer}-{}", names.plural)
     } else {

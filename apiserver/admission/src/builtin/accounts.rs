@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use keelson_auth::authz::{Reference, references};
 use keelson_model::status::Result;
-use keelson_model::{Fields, names};
+use keelson_model::{ValueExt, names};
 use keelson_registry::{Attempt, Entry, Resource};
 use serde_json::{Value, json};
 
@@ -71,7 +71,7 @@ async fn find(accounts: &Resource, attempt: &Attempt<'_>, pod: &Value) -> Result
 }
 
 fn mount_token(spec: &mut Value) {
-    let volumes = spec.get("volumes").map_or(&[][..], Fields::items);
+    let volumes = spec.get("volumes").map_or(&[][..], ValueExt::items);
     let existing = volumes.iter().map(|volume| volume["name"].text()).find(|name| name.starts_with(VOLUME_PREFIX));
     let suffix = (0..5).map(|_| char::from(SUFFIX_CHARACTERS[fastrand::usize(..SUFFIX_CHARACTERS.len())]));
     let name = existing.map_or_else(|| VOLUME_PREFIX.chars().chain(suffix).collect(), str::to_owned);

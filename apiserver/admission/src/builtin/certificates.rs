@@ -1,7 +1,7 @@
 //! Who may approve and sign a certificate request, and for whom none may be made.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::user::MASTERS;
 use keelson_registry::{Access, Attempt};
 use serde_json::Value;

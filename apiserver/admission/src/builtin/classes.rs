@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use keelson_model::status::Result;
-use keelson_model::{Fields, Quantity};
+use keelson_model::{Quantity, ValueExt};
 use keelson_registry::Attempt;
 use serde_json::Value;
 

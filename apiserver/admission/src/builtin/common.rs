@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use keelson_kinds::workloads::CONTAINER_LISTS;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use keelson_registry::{Access, Attempt, Entry, Registry, Resource, Verdict};
 use serde_json::Value;
@@ -31,7 +31,7 @@ pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
 
 /// The items of a list that may be absent, and then stays so.
 pub fn each_mut<'a>(parent: &'a mut Value, list: &str) -> &'a mut [Value] {
-    parent.get_mut(list).map_or(&mut [], Fields::items_mut)
+    parent.get_mut(list).map_or(&mut [], ValueExt::items_mut)
 }
 
 /// A mirror pod shows a pod that a kubelet runs from a file of its own.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use keelson_kinds::workloads::{pod_limits, pod_requests};
-use keelson_model::{Fields, Quantity};
+use keelson_model::{Quantity, ValueExt};
 use keelson_registry::Entry;
 use serde_json::{Value, json};
 

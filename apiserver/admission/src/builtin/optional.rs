@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use keelson_kinds::cluster::is_extended_resource;
 use keelson_kinds::workloads::CONTAINER_LISTS;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use keelson_registry::Attempt;
 use serde::Deserialize;
@@ -87,7 +87,7 @@ pub fn check_anti_affinity(pod: &Value) -> Ruling {
 /// DenyServiceExternalIPs: a Service may keep or drop its external addresses, but gain none.
 pub fn check_external_ips(service: &Value, old: Option<&Value>) -> Ruling {
     let known: HashSet<_> =
-        old.into_iter().flat_map(|old| old["spec"]["externalIPs"].items()).map(Fields::text).collect();
+        old.into_iter().flat_map(|old| old["spec"]["externalIPs"].items()).map(ValueExt::text).collect();
     let kept = service["spec"]["externalIPs"].items().iter().all(|address| known.contains(address.text()));
     require(kept, "Use of external IPs is denied by admission control")
 }

@@ -1,7 +1,7 @@
 //! OwnerReferencesPermissionEnforcement: an owner reference must not get anything deleted, or kept, that its author
 //! could not delete or keep.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_registry::{Access, Attempt};
 use serde_json::Value;
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use keelson_kinds::quota::{Usage, in_scope, measures, reads_spec, usage};
 use keelson_model::status::Result;
-use keelson_model::{Fields, Quantity};
+use keelson_model::{Quantity, ValueExt};
 use keelson_registry::{Attempt, Entry, Operation, Resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -142,7 +142,7 @@ impl Quotas {
             .filter(|scope| demand.is_in(&json!({"scopeSelector": {"matchExpressions": [scope]}}), demand.object))
             .filter(|scope| !quotas.iter().any(|quota| names_scope(&quota.shared()["spec"], &scope["scopeName"])))
             .map(|scope| {
-                let values: Vec<_> = scope["values"].items().iter().map(Fields::text).collect();
+                let values: Vec<_> = scope["values"].items().iter().map(ValueExt::text).collect();
                 format!("{{{} {} [{}]}}", scope["scopeName"].text(), scope["operator"].text(), values.join(" "))
             })
             .collect();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelson_model::status::Result;
-use keelson_model::{Fields, Quantity};
+use keelson_model::{Quantity, ValueExt};
 use keelson_registry::{Attempt, Derived, Entry, Resource};
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ impl Priorities {
         if let Some(old) = attempt.old {
             ["priority", "preemptionPolicy"]
                 .into_iter()
-                .for_each(|key| pod["spec"].or_set(key, old["spec"][key].clone()));
+                .for_each(|key| pod["spec"].set_default(key, old["spec"][key].clone()));
             return Ok(());
         }
         let spec = &pod["spec"];

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use keelson_registry::{Attempt, Derived, Entry, Registry, Resource};
 

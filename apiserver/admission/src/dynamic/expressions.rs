@@ -2,7 +2,7 @@
 
 use keelson_cel::{Bindings, CONDITIONS_BUDGET, Check, Decision, Error, Program};
 use keelson_kinds::admission::{Role, Scope};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::user::User;
 use keelson_registry::{Access, Verdict, is_confidential};
 use serde_json::Value;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelson_kinds::Kind;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::selector::selects;
 use keelson_model::status::Result;
 use keelson_registry::{Attempt, Resource};

@@ -7,7 +7,7 @@ use keelson_cel::{Check, Decision};
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_model::text::Document;
-use keelson_model::{Fields, Notes, protobuf};
+use keelson_model::{StrictErrors, ValueExt, protobuf};
 use keelson_registry::{Attempt, Entry, Resource, Strictness, admit_document};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -81,7 +81,7 @@ impl<'a> Request<'a> {
     /// Makes `edited`, which began as the view's object, the object of the write. Says whether that changed it.
     pub async fn adopt(&self, object: &mut Value, view: &View, edited: Value, strictness: Strictness) -> Result<bool> {
         let kind = self.kind(&view.version);
-        let document = Document { value: edited, notes: Notes::default() };
+        let document = Document { value: edited, strict_errors: StrictErrors::default() };
         let mut edited = admit_document(kind, document, strictness, &self.attempt.caller.remarks).map_err(internal)?;
         if spelled_out(kind, &edited)? == view.object {
             return Ok(false);

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use keelson_model::user::User;
 use keelson_registry::Registry;

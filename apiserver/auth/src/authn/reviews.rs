@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::Status;
 use keelson_model::time::Time;
 use keelson_registry::{Action, Attempt, Outcome};

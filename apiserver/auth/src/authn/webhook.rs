@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::user::User;
 use keelson_net::outbound::Client;
 use serde_json::{Value, json};

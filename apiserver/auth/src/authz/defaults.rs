@@ -12,7 +12,7 @@
 use futures_util::future::try_join_all;
 use http::StatusCode;
 use keelson_kinds::rbac::GROUP;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_registry::{Caller, Registry, Target, Write};
 use serde_json::{Value, json};
@@ -124,11 +124,11 @@ fn restored(mut object: Value, wanted: &Value) -> Option<Value> {
     for map in ["labels", "annotations"] {
         for (key, value) in wanted["metadata"][map].entries() {
             changed |= object["metadata"][map][key].is_null();
-            object["metadata"][map].or_set(key, value.clone());
+            object["metadata"][map].set_default(key, value.clone());
         }
     }
     changed |= object["aggregationRule"].is_null() && !wanted["aggregationRule"].is_null();
-    object.or_set("aggregationRule", wanted["aggregationRule"].clone());
+    object.set_default("aggregationRule", wanted["aggregationRule"].clone());
     changed.then_some(object)
 }
 

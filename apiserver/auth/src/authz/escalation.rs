@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keelson_kinds::Kind;
 use keelson_kinds::rbac::GROUP;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use keelson_model::user::MASTERS;
 use keelson_registry::{Access, Attempt, CommitHook, Outcome, Verdict};

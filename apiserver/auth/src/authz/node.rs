@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::selector::parse_fields;
 use keelson_model::user::User;
 use keelson_registry::cache::{Change, Filter, Start, Watch};

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use keelson_model::user::User;
 use keelson_registry::{Access, Derived, Entry, Registry, Resource, Verdict};

@@ -1,7 +1,7 @@
 //! The objects that a pod needs its node to read.
 
 use keelson_kinds::workloads::CONTAINER_LISTS;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

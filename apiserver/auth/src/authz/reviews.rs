@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use keelson_kinds::common::Place;
+use keelson_kinds::common::FieldRef;
 use keelson_model::selector::{LabelSelector, parse_fields, selector_text};
-use keelson_model::status::{Causes, Result, Status};
+use keelson_model::status::{FieldErrors, Result, Status};
 use keelson_model::user::User;
-use keelson_model::{Fields, names};
+use keelson_model::{ValueExt, names};
 use keelson_registry::{Access, Action, Attempt, Outcome, Verdict};
 use serde_json::{Value, json};
 
@@ -82,15 +82,15 @@ impl Action for AccessReview {
 }
 
 fn validate(attempt: &Attempt, review: &Value, about_self: bool) -> Result<()> {
-    let spec = Place::new(&review["spec"], "spec");
-    let mut causes = Causes::default();
+    let spec = FieldRef::new(&review["spec"], "spec");
+    let mut errors = FieldErrors::default();
     let asked = spec.field("resourceAttributes");
     let url = spec.field("nonResourceAttributes");
     match (asked.is_null(), url.is_null()) {
         (false, false) => {
-            causes.invalid(url, url.value.clone(), "cannot be specified in combination with resourceAttributes")
+            errors.invalid(url, url.value.clone(), "cannot be specified in combination with resourceAttributes")
         }
-        (true, true) => causes.invalid(
+        (true, true) => errors.invalid(
             asked,
             Value::Null,
             "exactly one of nonResourceAttributes or resourceAttributes must be specified",
@@ -98,22 +98,22 @@ fn validate(attempt: &Attempt, review: &Value, about_self: bool) -> Result<()> {
         _ => {}
     }
     if !about_self && spec["user"].is_null() && spec["groups"].is_null() {
-        causes.invalid("spec.user", "", "at least one of user or group must be specified");
+        errors.invalid("spec.user", "", "at least one of user or group must be specified");
     }
     for key in ["fieldSelector", "labelSelector"] {
         let Some(selector) = asked.field(key).present() else { continue };
         selector
             .field("requirements")
             .each()
-            .for_each(|each| validate_requirement(each, key == "labelSelector", &mut causes));
+            .for_each(|each| validate_requirement(each, key == "labelSelector", &mut errors));
         match (selector["rawSelector"].is_null(), selector["requirements"].is_null()) {
-            (false, false) => causes.invalid(
+            (false, false) => errors.invalid(
                 selector.field("rawSelector"),
                 selector["rawSelector"].clone(),
                 "may not specified at the same time as requirements",
             ),
             (true, true) => {
-                causes.required(selector.field("requirements"), "either requirements or rawSelector is required")
+                errors.required(selector.field("requirements"), "either requirements or rawSelector is required")
             }
             _ => {}
         }
@@ -122,35 +122,35 @@ fn validate(attempt: &Attempt, review: &Value, about_self: bool) -> Result<()> {
         .entries()
         .any(|(key, _)| !["namespace", "managedFields"].contains(&key.as_str()))
     {
-        causes.invalid("metadata", review["metadata"].clone(), "must be empty");
+        errors.invalid("metadata", review["metadata"].clone(), "must be empty");
     }
     if attempt.resource.names.namespaced {
         if !asked.is_null() && asked["namespace"] != attempt.namespace {
-            causes.invalid(asked.field("namespace"), asked["namespace"].text(), "must match metadata.namespace");
+            errors.invalid(asked.field("namespace"), asked["namespace"].text(), "must match metadata.namespace");
         }
         if !url.is_null() {
-            causes.invalid(url, url.value.clone(), "disallowed on this kind of request");
+            errors.invalid(url, url.value.clone(), "disallowed on this kind of request");
         }
     }
-    causes.finish(keelson_model::status::Subject { group: attempt.kind.group(), kind: "", name: "" })
+    errors.finish(keelson_model::status::ObjectRef { group: attempt.kind.group(), kind: "", name: "" })
 }
 
 /// An unknown operator passes, since a newer client may know it.
-fn validate_requirement(requirement: Place, of_labels: bool, causes: &mut Causes) {
+fn validate_requirement(requirement: FieldRef, of_labels: bool, errors: &mut FieldErrors) {
     let key = requirement.field("key");
     let values = requirement.field("values");
     match (requirement["operator"].text(), values.items().is_empty()) {
-        ("In" | "NotIn", true) => causes.required(values, "must be specified when `operator` is 'In' or 'NotIn'"),
+        ("In" | "NotIn", true) => errors.required(values, "must be specified when `operator` is 'In' or 'NotIn'"),
         ("Exists" | "DoesNotExist", false) => {
-            causes.forbidden(values, "may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
+            errors.forbidden(values, "may not be specified when `operator` is 'Exists' or 'DoesNotExist'");
         }
         _ => {}
     }
     if of_labels {
-        causes.check(key, key.text(), names::qualified_name);
-        values.each().for_each(|value| causes.check(value, value.text(), names::label_value));
+        errors.check(key, key.text(), names::qualified_name);
+        values.each().for_each(|value| errors.check(value, value.text(), names::label_value));
     } else if key.text().is_empty() {
-        causes.required(key, "must be specified");
+        errors.required(key, "must be specified");
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a `PolicyRule` allows, and whether some rules allow all that another does.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_registry::Access;
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ const MAX_COMBINATIONS: usize = 200_000;
 const MAX_MISSING: usize = 20;
 
 fn texts<'a>(rule: &'a Value, list: &str) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
-    rule[list].items().iter().map(Fields::text)
+    rule[list].items().iter().map(ValueExt::text)
 }
 
 pub fn allows(rule: &Value, access: &Access) -> bool {

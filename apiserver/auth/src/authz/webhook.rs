@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use keelson_cel::{Bindings, CONDITIONS_BUDGET, Program};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::selector::{LabelSelector, parse_fields};
 use keelson_model::user::User;
 use keelson_net::outbound::Client;
@@ -94,7 +94,7 @@ impl Webhook {
         spec.entries().for_each(|(key, value)| request.set(key, value.clone()));
         if let Some(attributes) = request.get_mut("resourceAttributes") {
             for key in ["namespace", "verb", "group", "version", "resource", "subresource", "name"] {
-                attributes.or_set(key, "");
+                attributes.set_default(key, "");
             }
         }
         let bindings = Bindings::new().bind("request", &request);

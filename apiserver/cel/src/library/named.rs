@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use keelson_model::names::{self, Check, Faults, require};
+use keelson_model::names::{self, Check, Violations, require};
 
 use super::time::{is_date, is_date_time, lenient_duration};
 use super::{Code, Table, Url};
@@ -26,9 +26,9 @@ static FORMATS: [NamedFormat; 13] = [
     named("dns1123Subdomain", 60, names::dns_subdomain),
     named("dns1035Label", 30, names::dns_1035_label),
     named("qualifiedName", 60, names::qualified_name),
-    named("dns1123LabelPrefix", 30, |text| names::dns_label(&names::completed_prefix(text))),
-    named("dns1123SubdomainPrefix", 60, |text| names::dns_subdomain(&names::completed_prefix(text))),
-    named("dns1035LabelPrefix", 30, |text| names::dns_1035_label(&names::completed_prefix(text))),
+    named("dns1123LabelPrefix", 30, |text| names::dns_label(&names::mask_trailing_dash(text))),
+    named("dns1123SubdomainPrefix", 60, |text| names::dns_subdomain(&names::mask_trailing_dash(text))),
+    named("dns1035LabelPrefix", 30, |text| names::dns_1035_label(&names::mask_trailing_dash(text))),
     named("labelValue", 40, names::label_value),
     named("uri", 1103, |text| require(Url::for_request(text).is_ok(), "invalid URI for request")),
     named("uuid", 70, |text| require(is_uuid(text), "does not match the UUID format")),
@@ -61,7 +61,8 @@ pub(super) fn add(table: &mut Table) {
     table.add("format.named(string) optional<format>", |_, a| Ok(Val::maybe(find(a[0].text()?).map(Val::Format))));
     table.priced(Price::Validate, "format:validate(string) optional<list<string>>", |_, a| {
         let wrong = (a[0].format()?.check)(a[1].text()?).err();
-        let listed = |faults: Faults| faults.iter().map(|fault| Val::from(fault.to_owned())).collect::<Vec<_>>().into();
+        let listed =
+            |faults: Violations| faults.iter().map(|fault| Val::from(fault.to_owned())).collect::<Vec<_>>().into();
         Ok(Val::maybe(wrong.map(listed)))
     });
 }

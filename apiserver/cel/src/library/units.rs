@@ -14,7 +14,7 @@ use crate::run::{Val, fail};
 pub(super) fn add(table: &mut Table) {
     table.priced(Price::Scan, "quantity(string) quantity", |_, a| {
         let text = a[0].text()?;
-        Quantity::parse(text).map(Val::from).ok_or_else(|| fail(Quantity::why_unreadable(text)))
+        Quantity::parse(text).map(Val::from).ok_or_else(|| fail(Quantity::parse_error_message(text)))
     });
     table.priced(Price::Scan, "isQuantity(string) bool", |_, a| Ok(Quantity::parse(a[0].text()?).is_some().into()));
     table.add("sign(quantity) int", |_, a| Ok(Val::Int(a[0].quantity()?.cmp(&Quantity::default()) as i64)));

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 

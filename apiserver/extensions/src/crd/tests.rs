@@ -1,7 +1,7 @@
 use keelson_kinds::{Change, Strategy};
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use keelson_model::user::User;
-use keelson_model::{Fields, Notes};
+use keelson_model::{StrictErrors, ValueExt};
 use serde_json::{Value, json};
 
 use crate::crd::definition::Definition;
@@ -20,20 +20,20 @@ fn definition(spec: Value) -> Value {
 /// Each cause as its field and the end of its reason, and then each warning.
 fn judge(strategy: &dyn Strategy, mut object: Value, old: Option<&Value>) -> Vec<String> {
     let user = User::default();
-    let mut causes = Causes::default();
+    let mut errors = FieldErrors::default();
     let change = Change { old, subresource: "", user: &user };
     strategy.fill_defaults(&mut object);
     strategy.prepare(&mut object, change);
-    strategy.validate(&object, change, &mut causes);
+    strategy.validate(&object, change, &mut errors);
     let line =
         |cause: &Value| format!("{} {}", cause["field"].text(), cause["reason"].text().replace("FieldValue", ""));
-    causes
+    errors
         .items()
         .iter()
         .map(line)
         .collect::<Vec<_>>()
         .into_iter()
-        .chain(causes.take_warnings())
+        .chain(errors.take_warnings())
         .collect()
 }
 
@@ -100,12 +100,15 @@ fn pruning_goes_on_past_a_malformed_resource() {
     let inner =
         json!({"type": "object", "x-kubernetes-embedded-resource": true, "properties": {"b": {"type": "number"}}});
     let mut object = thing(json!({"kind": 1, "b": 2.0, "z": 1}));
-    let mut notes = Notes::default();
+    let mut strict_errors = StrictErrors::default();
     assert_eq!(
-        strategy(inner).conform(&mut object, &mut notes).unwrap_err().0,
+        strategy(inner).coerce(&mut object, &mut strict_errors).unwrap_err().0,
         "spec.kind: Invalid value: 1: must be a string"
     );
-    assert_eq!((object, notes.0), (thing(json!({"b": 2})), vec![r#"unknown field "spec.z""#.to_owned()]));
+    assert_eq!(
+        (object, strict_errors.messages),
+        (thing(json!({"b": 2})), vec![r#"unknown field "spec.z""#.to_owned()])
+    );
 }
 
 #[test]
@@ -158,7 +161,7 @@ fn an_empty_keyword_at_the_root_is_refused_only_beside_status() {
     let mut object = definition(json!({"type": "string"}));
     object["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-list-map-keys"] = json!([]);
     let schema = keelson_model::table::kind("apiextensions.k8s.io/v1", "CustomResourceDefinition").unwrap();
-    keelson_model::conform(&mut object, schema, &mut Notes::default()).unwrap();
+    keelson_model::coerce(&mut object, schema, &mut StrictErrors::default()).unwrap();
     assert_eq!(judge(&Definition, object.clone(), None), [""; 0]);
     object["spec"]["versions"][0]["subresources"] = json!({"status": {}});
     assert_eq!(judge(&Definition, object, None), ["spec.validation.openAPIV3Schema Invalid"]);
@@ -166,10 +169,10 @@ fn an_empty_keyword_at_the_root_is_refused_only_beside_status() {
 
 /// The message of a custom object's refusal, after `is invalid: `.
 fn refusal(schema: Value, spec: Value) -> String {
-    let mut causes = Causes::default();
+    let mut errors = FieldErrors::default();
     let change = Change { old: None, subresource: "", user: &User::default() };
-    strategy(schema).validate(&thing(spec), change, &mut causes);
-    causes.summary()
+    strategy(schema).validate(&thing(spec), change, &mut errors);
+    errors.summary()
 }
 
 #[test]
@@ -213,8 +216,8 @@ fn missing_fields_come_after_wrong_ones_and_rules_come_last() {
 fn a_pattern_that_does_not_compile_is_not_taken_for_a_mismatch() {
     let strategy = strategy(json!({"type": "string", "pattern": "("}));
     let user = User::default();
-    let mut causes = Causes::default();
-    strategy.validate(&thing(json!("a")), Change { old: None, subresource: "", user: &user }, &mut causes);
-    let message = causes.items()[0]["message"].text();
+    let mut errors = FieldErrors::default();
+    strategy.validate(&thing(json!("a")), Change { old: None, subresource: "", user: &user }, &mut errors);
+    let message = errors.items()[0]["message"].text();
     assert!(message.contains("but pattern is invalid: error parsing regexp: missing closing )"), "{message}");
 }

@@ -4,7 +4,7 @@
 //! lest kubectl refuse a valid object.
 
 use keelson_kinds::Kind;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use crate::openapi::Dialect;
@@ -58,7 +58,7 @@ fn publish(schema: &mut Value, schemas: &mut Schemas) {
     if is_v2 {
         lower(schema);
     } else if schema["x-kubernetes-int-or-string"] == true && schema["allOf"].is_null() {
-        schema.or_set("anyOf", json!([{"type": "integer"}, {"type": "string"}]));
+        schema.set_default("anyOf", json!([{"type": "integer"}, {"type": "string"}]));
     }
     for key in ["items", "additionalProperties"] {
         schema.get_mut(key).into_iter().for_each(|child| publish(child, schemas));

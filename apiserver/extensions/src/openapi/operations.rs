@@ -3,8 +3,8 @@
 //! kubectl leaves validation to the server only if it finds `fieldValidation` on the kind's PATCH operation here.
 
 use keelson_kinds::{Kind, Schema};
-use keelson_model::Fields;
-use keelson_model::table::{self, Names};
+use keelson_model::ValueExt;
+use keelson_model::table::{self, ApiResource};
 use serde_json::{Map, Value, json};
 
 use crate::openapi::schemas::{Schemas, group_version_kind};
@@ -111,7 +111,7 @@ pub fn add(paths: &mut Value, kind: &Kind, schemas: &mut Schemas) {
     }
 }
 
-fn carried_version(names: &Names) -> String {
+fn carried_version(names: &ApiResource) -> String {
     let other = names.facts.get("group").zip(names.facts.get("version"));
     other.map_or_else(|| names.api_version.clone(), |(group, version)| format!("{group}/{version}"))
 }

@@ -1,6 +1,6 @@
 //! A v2 document as the message `openapi.v2.Document`, which is the only form that client-go reads.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::protobuf::wire::put_bytes;
 use prost::encoding;
 use serde_json::Value;

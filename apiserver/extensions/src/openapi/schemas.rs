@@ -1,7 +1,7 @@
 //! The schemas of built-in kinds, under upstream's names.
 
-use keelson_model::schema::{Facts, Nested, Struct, Type};
-use keelson_model::{Fields, table};
+use keelson_model::schema::{Facts, NestedSchema, Struct, Type};
+use keelson_model::{ValueExt, table};
 use serde_json::{Map, Value, json};
 
 use crate::openapi::{Describe, Dialect};
@@ -177,7 +177,9 @@ impl Schemas {
             Type::Raw("RawExtension") => {
                 self.define("io.k8s.apimachinery.pkg.runtime.RawExtension".to_owned(), json!({"type": "object"}))
             }
-            Type::Raw(name) if Nested::named(name) == Some(Nested::Schema) => self.add(Nested::schema()),
+            Type::Raw(name) if NestedSchema::named(name) == Some(NestedSchema::Schema) => {
+                self.add(NestedSchema::schema())
+            }
             Type::Raw(name) => self.define(format!("{EXTENSIONS}.{name}"), json!({})),
             Type::Struct(schema) => self.add(schema),
         };

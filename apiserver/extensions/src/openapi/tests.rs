@@ -1,15 +1,15 @@
 use keelson_kinds::{Change, Strategy};
 use keelson_model::protobuf::wire::Reader;
 use keelson_model::schema::Facts;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, table};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, table};
 
 use super::*;
 
 struct Lenient;
 
 impl Strategy for Lenient {
-    fn validate(&self, _: &Value, _: Change, _: &mut Causes) {}
+    fn validate(&self, _: &Value, _: Change, _: &mut FieldErrors) {}
 }
 
 fn documents(spec: Value) -> Documents {
@@ -20,7 +20,7 @@ fn documents(spec: Value) -> Documents {
 fn documents_with(api_version: &str, kind: &str, spec: Value) -> Documents {
     let [api_version, plural, kind] = [api_version, "widgets", kind].map(str::to_owned);
     let names =
-        table::Names { api_version, plural, kind, namespaced: true, facts: Facts("verbs=list,patch".to_owned()) };
+        table::ApiResource { api_version, plural, kind, namespaced: true, facts: Facts("verbs=list,patch".to_owned()) };
     let schema = Schema::Custom(Arc::new(json!({"type": "object", "properties": {"spec": spec}})));
     let built_in = table::resources().iter().filter(|names| !names.plural.contains('/'));
     let built_in = built_in.filter_map(|names| Kind::built_in(names, Arc::new(Lenient)));

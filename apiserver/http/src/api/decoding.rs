@@ -3,7 +3,7 @@
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_model::text::{self, Document};
-use keelson_model::{Fields, Malformed, json_type, patch};
+use keelson_model::{DecodeError, ValueExt, json_type, patch};
 use keelson_registry::Strictness;
 use serde_json::{Map, Value};
 
@@ -16,7 +16,7 @@ const GO_TYPE_FIELDS: &str =
     r#"struct { APIVersion string "json:\"apiVersion,omitempty\""; Kind string "json:\"kind,omitempty\"" }"#;
 
 /// For a body of which not even the kind can be told.
-pub fn unrecognized(kind: &str, why: &Malformed, body: &[u8]) -> Status {
+pub fn unrecognized(kind: &str, why: &DecodeError, body: &[u8]) -> Status {
     let start = &body[..body.len().min(SHOWN_BYTES)];
     let shown = match start.first() {
         None => "<empty>".to_owned(),
@@ -27,12 +27,12 @@ pub fn unrecognized(kind: &str, why: &Malformed, body: &[u8]) -> Status {
     Status::bad_request(format!("the object provided is unrecognized (must be of type {kind}): {why} ({shown}{more})"))
 }
 
-pub fn without_kind(why: impl std::fmt::Display) -> Malformed {
-    Malformed(format!("couldn't get version/kind; json parse error: {why}"))
+pub fn without_kind(why: impl std::fmt::Display) -> DecodeError {
+    DecodeError(format!("couldn't get version/kind; json parse error: {why}"))
 }
 
 /// Requires an object whose `apiVersion` and `kind`, if it has them, are strings. Null is an empty object.
-pub fn require_object(mut document: Document) -> std::result::Result<Document, Malformed> {
+pub fn require_object(mut document: Document) -> std::result::Result<Document, DecodeError> {
     if document.value.is_null() {
         document.value = Map::new().into();
     }
@@ -59,7 +59,7 @@ pub fn check_type(kind: &Kind, object: &Value, body: &[u8]) -> Result<()> {
     let given_version = object["apiVersion"].text();
     if given_kind.is_empty() && is_custom {
         let why = format!("Object 'Kind' is missing in '{:.4000}'", String::from_utf8_lossy(body));
-        return Err(unrecognized(&names.kind, &Malformed(why), body));
+        return Err(unrecognized(&names.kind, &DecodeError(why), body));
     }
     if given_version != names.api_version && (is_custom || !given_version.is_empty()) {
         return Err(Status::bad_request(format!(
@@ -77,25 +77,29 @@ pub fn check_type(kind: &Kind, object: &Value, body: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub fn read_patch(kind: patch::Kind, body: &[u8]) -> Result<Document> {
-    let prefix = if kind == patch::Kind::Strategic {
+pub fn read_patch(kind: patch::PatchType, body: &[u8]) -> Result<Document> {
+    let prefix = if kind == patch::PatchType::Strategic {
         ""
     } else {
         "error decoding patch: "
     };
-    let refuse = |why: Malformed| Status::bad_request(format!("{prefix}{why}"));
+    let refuse = |why: DecodeError| Status::bad_request(format!("{prefix}{why}"));
     let mut patch = text::from_json_body(body).map_err(refuse)?;
     match (kind, &patch.value) {
-        (patch::Kind::Json, Value::Null) => patch.value = Value::Array(Vec::new()),
-        (patch::Kind::Json, Value::Array(steps)) => {
+        (patch::PatchType::Json, Value::Null) => patch.value = Value::Array(Vec::new()),
+        (patch::PatchType::Json, Value::Array(steps)) => {
             if let Some(odd) = steps.iter().find(|step| !step.is_object()) {
                 return Err(refuse(mismatch(odd, GO_OPERATION)));
             }
-            let notes = patch.notes.0.drain(..).chain(unknown_fields(steps).take(MAX_UNKNOWN_PATCH_FIELDS));
-            patch.notes.0 = notes.map(|note| format!("json patch {note}")).collect();
+            let strict_errors = patch
+                .strict_errors
+                .messages
+                .drain(..)
+                .chain(unknown_fields(steps).take(MAX_UNKNOWN_PATCH_FIELDS));
+            patch.strict_errors.messages = strict_errors.map(|note| format!("json patch {note}")).collect();
         }
-        (patch::Kind::Json, other) => return Err(refuse(mismatch(other, &format!("[]{GO_OPERATION}")))),
-        (patch::Kind::Strategic, Value::Null) => patch.value = Map::new().into(),
+        (patch::PatchType::Json, other) => return Err(refuse(mismatch(other, &format!("[]{GO_OPERATION}")))),
+        (patch::PatchType::Strategic, Value::Null) => patch.value = Map::new().into(),
         (_, Value::Null | Value::Object(_)) => {}
         (_, other) => return Err(refuse(mismatch(other, GO_MAP))),
     }
@@ -117,8 +121,8 @@ pub fn read_configuration(body: &[u8], strictness: Strictness) -> Result<Documen
         let why = mismatch(&document.value, GO_MAP);
         return Err(refuse(format!("error unmarshaling JSON: while decoding JSON: {why}")));
     }
-    if matches!(strictness, Strictness::Strict) && !document.notes.0.is_empty() {
-        let duplicates = document.notes.joined();
+    if matches!(strictness, Strictness::Strict) && !document.strict_errors.messages.is_empty() {
+        let duplicates = document.strict_errors.joined();
         return Err(Status::bad_request(format!(
             "error strict decoding YAML: error converting YAML to JSON: {duplicates}"
         )));
@@ -126,6 +130,6 @@ pub fn read_configuration(body: &[u8], strictness: Strictness) -> Result<Documen
     Ok(document)
 }
 
-fn mismatch(found: &Value, go_type: &str) -> Malformed {
-    Malformed(format!("json: cannot unmarshal {} into Go value of type {go_type}", json_type(found)))
+fn mismatch(found: &Value, go_type: &str) -> DecodeError {
+    DecodeError(format!("json: cannot unmarshal {} into Go value of type {go_type}", json_type(found)))
 }

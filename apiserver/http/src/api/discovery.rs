@@ -6,8 +6,8 @@ use std::env::consts::{ARCH, OS};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use keelson_model::Fields;
-use keelson_model::table::Names;
+use keelson_model::ValueExt;
+use keelson_model::table::ApiResource;
 use serde_json::{Value, json};
 
 use super::media::{self, JSON};
@@ -182,7 +182,7 @@ fn version() -> Value {
 
 fn resource_list(kinds: &[&Kind]) -> Value {
     let all = kinds.iter().flat_map(|kind| [&kind.names].into_iter().chain(&kind.subresources));
-    let describe = |names: &Names| {
+    let describe = |names: &ApiResource| {
         let singular = names.facts.get("singularName").unwrap_or_default();
         let mut resource = with_lists(
             names,
@@ -199,7 +199,7 @@ fn resource_list(kinds: &[&Kind]) -> Value {
 }
 
 fn aggregated_resource(kind: &Kind) -> Value {
-    let response_kind = |names: &Names| {
+    let response_kind = |names: &ApiResource| {
         let own = if kind.built_in_schema().is_some() {
             ("", "")
         } else {
@@ -208,7 +208,7 @@ fn aggregated_resource(kind: &Kind) -> Value {
         let (group, version) = names.facts.get("group").zip(names.facts.get("version")).unwrap_or(own);
         json!({"group": group, "version": version, "kind": names.kind})
     };
-    let subresource = |names: &Names| {
+    let subresource = |names: &ApiResource| {
         with_lists(names, json!({"subresource": names.plural.rsplit('/').next(), "responseKind": response_kind(names)}))
     };
     let mut resource = json!({
@@ -223,7 +223,7 @@ fn aggregated_resource(kind: &Kind) -> Value {
     with_lists(&kind.names, resource)
 }
 
-fn with_lists(names: &Names, mut resource: Value) -> Value {
+fn with_lists(names: &ApiResource, mut resource: Value) -> Value {
     for key in ["verbs", "shortNames", "categories"].into_iter().filter(|key| names.facts.get(key).is_some()) {
         resource.set(key, Value::from_iter(names.facts.list(key)));
     }

@@ -5,7 +5,7 @@ use http::{HeaderMap, StatusCode, header};
 use keelson_model::protobuf::{self, Envelope};
 use keelson_model::schema::Struct;
 use keelson_model::text::{self, Document};
-use keelson_model::{Malformed, patch};
+use keelson_model::{DecodeError, patch};
 
 use super::decoding;
 use super::table::Table;
@@ -15,10 +15,10 @@ pub const JSON: &str = "application/json";
 pub const YAML: &str = "application/yaml";
 pub const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const APPLY: &str = "application/apply-patch+yaml";
-const PATCHES: [(&str, patch::Kind); 3] = [
-    ("application/json-patch+json", patch::Kind::Json),
-    ("application/merge-patch+json", patch::Kind::Merge),
-    ("application/strategic-merge-patch+json", patch::Kind::Strategic),
+const PATCHES: [(&str, patch::PatchType); 3] = [
+    ("application/json-patch+json", patch::PatchType::Json),
+    ("application/merge-patch+json", patch::PatchType::Merge),
+    ("application/strategic-merge-patch+json", patch::PatchType::Strategic),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,16 +151,16 @@ pub fn read_document(headers: &HeaderMap, body: &Bytes, kind: &str, schema: Opti
         .map_err(|why| decoding::unrecognized(kind, &why, body))
 }
 
-fn read_json(body: &Bytes) -> std::result::Result<Document, Malformed> {
+fn read_json(body: &Bytes) -> std::result::Result<Document, DecodeError> {
     let mut document = text::from_json_body(body).map_err(decoding::without_kind)?;
-    document.notes.keep_order_of(body.clone());
+    document.strict_errors.keep_order_of(body.clone());
     Ok(document)
 }
 
-fn read_protobuf(body: &[u8], schema: &Struct) -> std::result::Result<Document, Malformed> {
+fn read_protobuf(body: &[u8], schema: &Struct) -> std::result::Result<Document, DecodeError> {
     let envelope = Envelope::open(body)?;
     if !envelope.kind.is_empty() && envelope.kind != schema.kind() {
-        return Err(Malformed(format!("it is a {:?}", envelope.kind)));
+        return Err(DecodeError(format!("it is a {:?}", envelope.kind)));
     }
     let mut document = text::from_json_body(&protobuf::body_to_json(envelope.message, schema)?)?;
     document.value["apiVersion"] = envelope.api_version.into();
@@ -168,9 +168,9 @@ fn read_protobuf(body: &[u8], schema: &Struct) -> std::result::Result<Document, 
 }
 
 /// `None` for an apply. A custom kind takes no strategic patch.
-pub fn patch_kind(headers: &HeaderMap, custom: bool) -> Result<Option<patch::Kind>> {
+pub fn patch_kind(headers: &HeaderMap, custom: bool) -> Result<Option<patch::PatchType>> {
     let media_type = essence(text(headers, header::CONTENT_TYPE).unwrap_or_default());
-    let patches = PATCHES.into_iter().filter(|patch| !custom || patch.1 != patch::Kind::Strategic);
+    let patches = PATCHES.into_iter().filter(|patch| !custom || patch.1 != patch::PatchType::Strategic);
     let known = patches.map(|(name, kind)| (name, Some(kind))).chain([(APPLY, None)]);
     let found = known.clone().find(|patch| media_type.eq_ignore_ascii_case(patch.0));
     found

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{StatusCode, header};
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
-use keelson_model::{Fields, conform, table};
+use keelson_model::{ValueExt, coerce, table};
 use keelson_registry::cache::Filter;
 use keelson_registry::{
     Caller, DeleteOptions, Effect, Entry, Page, Registry, Resource, Strictness, Target, Write, admit_document,
@@ -235,7 +235,7 @@ impl Call<'_> {
         }
         let schema = table::named("meta.v1.DeleteOptions").expect("the generator includes DeleteOptions");
         let mut document = media::read_document(&self.head.headers, &self.body, schema.kind(), Some(schema))?;
-        conform(&mut document.value, schema, &mut document.notes)?;
+        coerce(&mut document.value, schema, &mut document.strict_errors)?;
         self.audit(&document.value);
         Ok(self.caller(self.query.delete(Some(document.value))?))
     }

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 use super::path::ResourcePath;
 use keelson_kinds::Kind;
-use keelson_model::status::{Causes, Result, Status, Subject};
+use keelson_model::status::{FieldErrors, ObjectRef, Result, Status};
 use keelson_registry::cache::Filter;
 use keelson_registry::{DeleteOptions, Listing, Strictness, Token, Version};
 
@@ -79,23 +79,23 @@ impl<'a> Query<'a> {
         let matching = self.text(MATCH);
         let token = self.text("continue");
 
-        let mut causes = Causes::default();
+        let mut errors = FieldErrors::default();
         if !matching.is_empty() {
-            causes.one_of(MATCH, matching, &["Exact", "NotOlderThan", ""]);
+            errors.one_of(MATCH, matching, &["Exact", "NotOlderThan", ""]);
             for (wrong, when) in [
                 (given.is_empty(), "unless resourceVersion is provided"),
                 (!token.is_empty(), "when continue is provided"),
                 (given == "0" && matching == "Exact", "as \"Exact\" for resourceVersion \"0\""),
             ] {
                 if wrong {
-                    causes.forbidden(MATCH, format!("{MATCH} is forbidden {when}"));
+                    errors.forbidden(MATCH, format!("{MATCH} is forbidden {when}"));
                 }
             }
         }
         if self.flag("sendInitialEvents").is_some() {
-            causes.forbidden("sendInitialEvents", "sendInitialEvents is forbidden for list");
+            errors.forbidden("sendInitialEvents", "sendInitialEvents is forbidden for list");
         }
-        causes.finish(options("ListOptions"))?;
+        errors.finish(options("ListOptions"))?;
 
         listing.limit = limit.unwrap_or(usize::MAX);
         listing.version = match (self.revision()?, token) {
@@ -132,22 +132,22 @@ impl<'a> Query<'a> {
         let initial = self.flag("sendInitialEvents");
         let matching = self.text(MATCH);
 
-        let mut causes = Causes::default();
+        let mut errors = FieldErrors::default();
         if matching.is_empty() && !self.text("continue").is_empty() && matches!(self.text("resourceVersion"), "" | "0")
         {
-            causes.forbidden(MATCH, "a watch that begins with the present state takes no continue");
+            errors.forbidden(MATCH, "a watch that begins with the present state takes no continue");
         }
         if initial.is_some() && matching != "NotOlderThan" {
-            causes.forbidden(MATCH, "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan");
+            errors.forbidden(MATCH, "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan");
         }
         if !matching.is_empty() {
-            causes.one_of(MATCH, matching, &["NotOlderThan"]);
+            errors.one_of(MATCH, matching, &["NotOlderThan"]);
             if initial.is_none() || !self.text("continue").is_empty() {
-                causes
+                errors
                     .forbidden(MATCH, "a watch takes resourceVersionMatch only with sendInitialEvents and no continue");
             }
         }
-        causes.finish(options("ListOptions"))?;
+        errors.finish(options("ListOptions"))?;
 
         let revision = self.revision()?;
         let bookmarks = self.flag("allowWatchBookmarks") == Some(true);
@@ -170,22 +170,22 @@ impl<'a> Query<'a> {
 
     /// `name` is `CreateOptions`, `UpdateOptions` or `PatchOptions`. Also gives the options as an object.
     pub fn write(&self, name: &str, applies: bool) -> Result<(Strictness, Value)> {
-        let mut causes = Causes::default();
-        self.all("dryRun").for_each(|mode| causes.one_of("dryRun", mode, &["All"]));
+        let mut errors = FieldErrors::default();
+        self.all("dryRun").for_each(|mode| errors.one_of("dryRun", mode, &["All"]));
         let validation = self.text("fieldValidation");
         let manager = self.text("fieldManager");
-        causes.one_of("fieldValidation", validation, &["", "Ignore", "Strict", "Warn"]);
+        errors.one_of("fieldValidation", validation, &["", "Ignore", "Strict", "Warn"]);
         if manager.len() > MAX_MANAGER_BYTES {
-            causes.too_long("fieldManager", MAX_MANAGER_BYTES);
+            errors.too_long("fieldManager", MAX_MANAGER_BYTES);
         } else if manager.chars().any(char::is_control) {
-            causes.invalid("fieldManager", manager, "must have only printable characters");
+            errors.invalid("fieldManager", manager, "must have only printable characters");
         } else if applies && manager.is_empty() {
-            causes.required("fieldManager", "is required for apply patch");
+            errors.required("fieldManager", "is required for apply patch");
         }
         if name == "PatchOptions" && !applies && self.flag("force").is_some() {
-            causes.forbidden("force", "may not be specified for non-apply patch");
+            errors.forbidden("force", "may not be specified for non-apply patch");
         }
-        causes.finish(options(name))?;
+        errors.finish(options(name))?;
         let strictness = match validation {
             "Ignore" => Strictness::Ignore,
             "Strict" => Strictness::Strict,
@@ -224,8 +224,8 @@ impl<'a> Query<'a> {
     }
 }
 
-fn options(kind: &str) -> Subject<'_> {
-    Subject { group: "meta.k8s.io", kind, name: "" }
+fn options(kind: &str) -> ObjectRef<'_> {
+    ObjectRef { group: "meta.k8s.io", kind, name: "" }
 }
 
 #[cfg(test)]

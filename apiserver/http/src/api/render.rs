@@ -9,7 +9,7 @@ use http::{StatusCode, header};
 use keelson_model::protobuf::wire::{Reader, field_size, put_bytes, put_header};
 use keelson_model::protobuf::{self, ENVELOPE_TAIL, Envelope, envelope_head};
 use keelson_model::text::to_yaml;
-use keelson_model::{Fields, table};
+use keelson_model::{ValueExt, table};
 use serde_json::{Value, json};
 
 use super::chunk::Chunk;

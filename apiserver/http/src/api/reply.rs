@@ -127,7 +127,7 @@ impl Document {
 
     pub fn reply(&self, head: &Parts) -> Result<Reply> {
         if head.method != Method::GET {
-            return Err(Status::wrong_method());
+            return Err(Status::method_not_allowed());
         }
         let tag = HeaderValue::try_from(format!("\"{}\"", self.hash)).map_err(Status::internal)?;
         let mut reply = match head.headers.get(header::IF_NONE_MATCH) {

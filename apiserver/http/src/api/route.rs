@@ -1,10 +1,10 @@
 //! Finds the resource that a path names, and checks that the path has its scope and that it has the verb.
 
 use http::StatusCode;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names;
 use keelson_model::status::{Result, Status};
-use keelson_model::table::Names;
+use keelson_model::table::ApiResource;
 use keelson_registry::{Registry, Route, Served};
 
 use super::path::ResourcePath;
@@ -13,7 +13,7 @@ use super::path::ResourcePath;
 const CONNECTIONS: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
 
 /// Also gives the names of the resource or subresource.
-pub fn find<'a>(registry: &Registry, served: &'a Served, path: &ResourcePath) -> Result<(&'a Route, &'a Names)> {
+pub fn find<'a>(registry: &Registry, served: &'a Served, path: &ResourcePath) -> Result<(&'a Route, &'a ApiResource)> {
     let unserved = || {
         // A client that is told of no such resource takes its objects for gone.
         let name = format!("{}.{}", path.resource, path.group);
@@ -44,7 +44,7 @@ pub fn find<'a>(registry: &Registry, served: &'a Served, path: &ResourcePath) ->
     };
     if !fits || !names.facts.list("verbs").any(|verb| verb == path.verb) {
         let subject = Some(kind.by_resource("")).filter(|_| kind.built_in_schema().is_none());
-        return Err(Status::wrong_method().about(subject.unwrap_or_default()));
+        return Err(Status::method_not_allowed().with_details(subject.unwrap_or_default()));
     }
     for (label, text) in [("Namespace", path.namespace), ("Name", path.name)] {
         names::path_segment(text)

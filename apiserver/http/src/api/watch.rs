@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::flow::Seats;
 use bytes::Bytes;
 use futures_util::stream;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::protobuf::wire::{field_size, put_bytes, put_header};
 use keelson_offload::supervise;
 use keelson_registry::{Resource, Round, Source};

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use http::{StatusCode, header};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use keelson_model::time::Time;
 use keelson_model::user::User;
@@ -129,7 +129,7 @@ impl Trail {
         let mut event = self.event.lock();
         if let Some(reference) = event.get_mut("objectRef") {
             for key in ["name", "uid", "resourceVersion"] {
-                reference.or_set(key, body["metadata"][key].as_str().map(|text| format!("{text:.300}")));
+                reference.set_default(key, body["metadata"][key].as_str().map(|text| format!("{text:.300}")));
             }
         }
         if self.wants_request() {
@@ -180,7 +180,7 @@ impl Trail {
             |object: &mut Value| drop(object.get_mut("metadata").map(|metadata| metadata.take_field("managedFields")));
         if self.detail.omit_managed_fields {
             strip(&mut body);
-            body.get_mut("items").into_iter().flat_map(Fields::items_mut).for_each(strip);
+            body.get_mut("items").into_iter().flat_map(ValueExt::items_mut).for_each(strip);
         }
         body
     }
@@ -219,7 +219,7 @@ impl Drop for Trail {
     fn drop(&mut self) {
         let gone = json!({"metadata": {}, "status": "Failure", "message": "the client went away", "code": 504});
         if let event @ Value::Object(_) = self.event.get_mut() {
-            event.or_set("responseStatus", gone);
+            event.set_default("responseStatus", gone);
         }
         if let Some(line) = self.line(if std::thread::panicking() {
             Stage::Panic

@@ -94,7 +94,7 @@ impl Policy {
         let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
         let document = text::from_yaml(&bytes).map_err(|error| error.to_string())?;
         let policy: Self = configuration::from_value(document.value).map_err(|error| error.to_string())?;
-        for fault in document.notes.0.into_iter().chain(policy.unknown_fields()) {
+        for fault in document.strict_errors.messages.into_iter().chain(policy.unknown_fields()) {
             tracing::warn!("the audit policy may not record what was meant: {fault}");
         }
         if (&*policy.api_version, &*policy.kind) != ("audit.k8s.io/v1", "Policy") {

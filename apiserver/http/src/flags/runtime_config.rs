@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use keelson_model::table::{self, Names};
+use keelson_model::table::{self, ApiResource};
 
 use super::parse_bool;
 
@@ -81,7 +81,7 @@ impl RuntimeConfig {
     }
 
     /// Without a setting, every resource that this server has is on.
-    pub fn is_enabled(&self, names: &Names) -> bool {
+    pub fn is_enabled(&self, names: &ApiResource) -> bool {
         self.setting(&names.api_version, &names.plural).is_none_or(|(_, is_on)| is_on)
     }
 

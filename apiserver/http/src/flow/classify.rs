@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue};
 use keelson_kinds::flow::defaults::{self, MANDATORY};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::user::User;
 use keelson_registry::{Access, Resource};
 use serde_json::{Value, json};
@@ -177,7 +177,7 @@ fn covers(rule: &Value, access: &Access) -> bool {
     let resource = |rule: &Value| {
         has(&rule["verbs"], access.verb)
             && has(&rule["apiGroups"], access.group)
-            && rule["resources"].items().iter().map(Fields::text).any(is_resource)
+            && rule["resources"].items().iter().map(ValueExt::text).any(is_resource)
             && if access.namespace.is_empty() {
                 rule["clusterScope"] == true
             } else {
@@ -190,7 +190,7 @@ fn covers(rule: &Value, access: &Access) -> bool {
         text == "*" || text == access.path || below.is_some_and(|rest| rest.starts_with('/'))
     };
     let path = |rule: &Value| {
-        has(&rule["verbs"], access.verb) && rule["nonResourceURLs"].items().iter().map(Fields::text).any(is_path)
+        has(&rule["verbs"], access.verb) && rule["nonResourceURLs"].items().iter().map(ValueExt::text).any(is_path)
     };
     match access.path {
         "" => rule["resourceRules"].items().iter().any(resource),

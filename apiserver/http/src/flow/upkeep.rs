@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use http::StatusCode;
 use keelson_kinds::flow::defaults::{self, MANDATORY};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_model::time::Time;
 use keelson_registry::{Caller, Entry, Registry, Resource, Target, Write};

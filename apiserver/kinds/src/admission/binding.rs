@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use keelson_model::selector::selector_text;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::{Phase, choice, matching, required_choice};
 use crate::columns::Column;
-use crate::common::{Place, count_generation, label_selector, same};
+use crate::common::{FieldRef, count_generation, label_selector, same};
 use crate::{Change, Strategy};
 
 const EXCLUSIVE: &str = "name and selector are mutually exclusive";
@@ -29,21 +29,21 @@ impl Strategy for Binding {
         count_generation(object, change, |new, old| !same(schema, &new["spec"], &old["spec"]));
     }
 
-    fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
-        let spec = Place::new(&object["spec"], "spec");
+    fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
+        let spec = FieldRef::new(&object["spec"], "spec");
         let policy = spec.field("policyName");
         match policy.text() {
-            "" => causes.required(policy, ""),
-            name => causes.check(policy, name, names::dns_subdomain),
+            "" => errors.required(policy, ""),
+            name => errors.check(policy, name, names::dns_subdomain),
         }
         if let Some(reference) = spec.field("paramRef").present() {
-            check_reference(reference, causes);
+            check_reference(reference, errors);
         }
         if let Some(criteria) = spec.field("matchResources").present() {
-            matching::check_criteria(criteria, self.0, causes);
+            matching::check_criteria(criteria, self.0, errors);
         }
         if self.0 == Phase::Validating {
-            check_actions(spec.field("validationActions"), causes);
+            check_actions(spec.field("validationActions"), errors);
         }
     }
 
@@ -65,38 +65,38 @@ impl Strategy for Binding {
     }
 }
 
-fn check_reference(reference: Place, causes: &mut Causes) {
+fn check_reference(reference: FieldRef, errors: &mut FieldErrors) {
     let name = reference.field("name");
     let selector = reference.field("selector");
     let has_name = !name.text().is_empty();
     if has_name {
-        causes.check(name, name.text(), names::path_segment);
+        errors.check(name, name.text(), names::path_segment);
         if !selector.is_null() {
-            causes.forbidden(name, EXCLUSIVE);
+            errors.forbidden(name, EXCLUSIVE);
         }
     }
-    label_selector(selector, causes);
+    label_selector(selector, errors);
     match (has_name, selector.is_null()) {
-        (true, false) => causes.forbidden(selector, EXCLUSIVE),
-        (false, true) => causes.required(reference, "one of name or selector must be specified"),
+        (true, false) => errors.forbidden(selector, EXCLUSIVE),
+        (false, true) => errors.required(reference, "one of name or selector must be specified"),
         _ => {}
     }
-    required_choice(reference.field("parameterNotFoundAction"), &["Deny", "Allow"], causes);
+    required_choice(reference.field("parameterNotFoundAction"), &["Deny", "Allow"], errors);
 }
 
-fn check_actions(actions: Place, causes: &mut Causes) {
+fn check_actions(actions: FieldRef, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for action in actions.each() {
-        choice(action, &["Audit", "Deny", "Warn"], causes);
+        choice(action, &["Audit", "Deny", "Warn"], errors);
         if !seen.insert(action.value.text()) {
-            causes.duplicate(action, action.text());
+            errors.duplicate(action, action.text());
         }
     }
     if seen.is_empty() {
-        causes.required(actions, "at least one validation action is required");
+        errors.required(actions, "at least one validation action is required");
     } else if seen.contains("Deny") && seen.contains("Warn") {
         let why = "must not contain both Deny and Warn (repeating the same validation failure information in the \
                    API response and headers serves no purpose)";
-        causes.invalid(actions, actions.items(), why);
+        errors.invalid(actions, actions.items(), why);
     }
 }

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use keelson_cel::{CompileError, Environment, Program, Type};
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
-use crate::common::Place;
+use crate::common::FieldRef;
 
 const MAX_CONDITIONS: usize = 64;
 
@@ -86,30 +86,36 @@ impl<'a> Checker<'a> {
     }
 
     /// `if_blank` is what upstream says of a missing expression in this place.
-    pub fn check(&self, role: Role, source: Place, if_blank: &str, causes: &mut Causes) -> Result<Program, String> {
+    pub fn check(
+        &self,
+        role: Role,
+        source: FieldRef,
+        if_blank: &str,
+        errors: &mut FieldErrors,
+    ) -> Result<Program, String> {
         if source.text().trim().is_empty() {
-            causes.required(source, if_blank);
+            errors.required(source, if_blank);
             return Err("it is empty".to_owned());
         }
         let compiled = self.scope.compile(role, source.text(), self.stored.contains(source.text()));
-        compiled.inspect_err(|why| causes.invalid(source, source.text(), why))
+        compiled.inspect_err(|why| errors.invalid(source, source.text(), why))
     }
 
-    pub fn conditions(&self, conditions: Place, causes: &mut Causes) {
+    pub fn conditions(&self, conditions: FieldRef, errors: &mut FieldErrors) {
         if conditions.items().len() > MAX_CONDITIONS {
-            causes.too_many(conditions, conditions.items().len(), MAX_CONDITIONS);
+            errors.too_many(conditions, conditions.items().len(), MAX_CONDITIONS);
         }
         let mut seen = HashSet::new();
         for condition in conditions.each() {
-            _ = self.check(Role::Test, condition.field("expression"), "", causes);
+            _ = self.check(Role::Test, condition.field("expression"), "", errors);
             let name = condition.field("name");
             if name.text().is_empty() {
-                causes.required(name, "");
+                errors.required(name, "");
                 continue;
             }
-            causes.check(name, name.text(), names::qualified_name);
+            errors.check(name, name.text(), names::qualified_name);
             if !seen.insert(name.text().to_owned()) {
-                causes.duplicate(name, name.text());
+                errors.duplicate(name, name.text());
             }
         }
     }

@@ -9,15 +9,15 @@ mod webhooks;
 
 use std::sync::Arc;
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 
 pub use client::{check_service, check_url};
 pub use expressions::{Role, Scope};
 pub use webhooks::REVIEW_VERSIONS;
 
 use crate::Strategy;
-use crate::common::Place;
+use crate::common::FieldRef;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -37,14 +37,14 @@ pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strate
     })
 }
 
-fn choice(place: Place, supported: &[&str], causes: &mut Causes) {
-    causes.one_of(place, place.text(), supported);
+fn choice(place: FieldRef, supported: &[&str], errors: &mut FieldErrors) {
+    errors.one_of(place, place.text(), supported);
 }
 
-fn required_choice(place: Place, supported: &[&str], causes: &mut Causes) {
+fn required_choice(place: FieldRef, supported: &[&str], errors: &mut FieldErrors) {
     if place.text().is_empty() {
-        causes.required(place, "")
+        errors.required(place, "")
     } else {
-        choice(place, supported, causes)
+        choice(place, supported, errors)
     }
 }

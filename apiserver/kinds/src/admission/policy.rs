@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::{Map, Value};
 
 use super::expressions::Checker;
 use super::{Phase, Role, choice, matching, required_choice};
 use crate::columns::Column;
-use crate::common::{self, Place, count_generation, same};
+use crate::common::{self, FieldRef, count_generation, same};
 use crate::{Change, Strategy};
 
 const NO_EXPRESSION: &str = "expression is not specified";
@@ -22,8 +22,8 @@ pub(super) struct Policy(pub Phase);
 
 impl Strategy for Policy {
     fn fill_defaults(&self, object: &mut Value) {
-        object.or_set("spec", Map::new());
-        object["spec"].or_set("failurePolicy", "Fail");
+        object.set_default("spec", Map::new());
+        object["spec"].set_default("failurePolicy", "Fail");
         object["spec"].get_mut("matchConstraints").into_iter().for_each(matching::fill_defaults);
     }
 
@@ -41,42 +41,42 @@ impl Strategy for Policy {
         count_generation(object, change, |new, old| !same(schema, &new["spec"], &old["spec"]));
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         if change.subresource == "status" {
-            return check_status(Place::new(&object["status"], "status"), causes);
+            return check_status(FieldRef::new(&object["status"], "status"), errors);
         }
-        let spec = Place::new(&object["spec"], "spec");
-        choice(spec.field("failurePolicy"), &["Fail", "Ignore"], causes);
-        let parameters = spec.field("paramKind").present().inspect(|kind| check_parameter_kind(*kind, causes));
+        let spec = FieldRef::new(&object["spec"], "spec");
+        choice(spec.field("failurePolicy"), &["Fail", "Ignore"], errors);
+        let parameters = spec.field("paramKind").present().inspect(|kind| check_parameter_kind(*kind, errors));
         let constraints = spec.field("matchConstraints");
         if constraints.is_null() {
-            causes.required(constraints, "");
+            errors.required(constraints, "");
         } else {
-            matching::check_criteria(constraints, self.0, causes);
+            matching::check_criteria(constraints, self.0, errors);
             if constraints["resourceRules"].items().is_empty() {
-                causes.required(constraints.field("resourceRules"), "");
+                errors.required(constraints.field("resourceRules"), "");
             }
         }
 
         let mut checker = Checker::new(parameters.is_some(), change.old.map_or(&Value::Null, |old| &old["spec"]));
         // First, since conditions may not read variables.
-        checker.conditions(spec.field("matchConditions"), causes);
+        checker.conditions(spec.field("matchConditions"), errors);
         for variable in spec.field("variables").each() {
-            check_identifier(variable.field("name"), causes);
-            let program = checker.check(Role::Variable, variable.field("expression"), NO_EXPRESSION, causes);
+            check_identifier(variable.field("name"), errors);
+            let program = checker.check(Role::Variable, variable.field("expression"), NO_EXPRESSION, errors);
             checker.scope.define(variable["name"].text(), program);
         }
         if self.0 == Phase::Mutating {
-            check_mutations(spec, &checker, causes);
-            return required_choice(spec.field("reinvocationPolicy"), &["IfNeeded", "Never"], causes);
+            check_mutations(spec, &checker, errors);
+            return required_choice(spec.field("reinvocationPolicy"), &["IfNeeded", "Never"], errors);
         }
         let lists = ["validations", "auditAnnotations"].map(|key| spec.field(key));
         if lists.iter().all(|list| list.items().is_empty()) {
             let why = "validations or auditAnnotations must contain at least one item";
-            lists.iter().for_each(|list| causes.required(list, why));
+            lists.iter().for_each(|list| errors.required(list, why));
         }
-        lists[0].each().for_each(|validation| check_validation(validation, &checker, causes));
-        check_annotations(lists[1], object["metadata"]["name"].text(), &checker, causes);
+        lists[0].each().for_each(|validation| check_validation(validation, &checker, errors));
+        check_annotations(lists[1], object["metadata"]["name"].text(), &checker, errors);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -107,95 +107,95 @@ impl Strategy for Policy {
     }
 }
 
-fn check_parameter_kind(parameters: Place, causes: &mut Causes) {
+fn check_parameter_kind(parameters: FieldRef, errors: &mut FieldErrors) {
     let api_version = parameters.field("apiVersion");
     let kind = parameters.field("kind");
     let (group, version) = api_version.text().split_once('/').unwrap_or(("", api_version.text()));
     if api_version.text().is_empty() {
-        causes.required(api_version, "");
+        errors.required(api_version, "");
     } else if let Err(why) = common::group_version(api_version.text()) {
-        causes.invalid(api_version, api_version.text(), why);
+        errors.invalid(api_version, api_version.text(), why);
     } else {
         if !group.is_empty() {
-            causes.check_joined(api_version, group, ",", names::dns_subdomain);
+            errors.check_joined(api_version, group, ",", names::dns_subdomain);
         }
         match version {
-            "" => causes.invalid(api_version, api_version.text(), "version must be specified"),
-            _ => causes.check_joined(api_version, version, ",", names::dns_1035_label),
+            "" => errors.invalid(api_version, api_version.text(), "version must be specified"),
+            _ => errors.check_joined(api_version, version, ",", names::dns_1035_label),
         }
     }
     match kind.text() {
-        "" => causes.required(kind, ""),
-        text => causes.check(kind, text, names::kind),
+        "" => errors.required(kind, ""),
+        text => errors.check(kind, text, names::kind),
     }
 }
 
-fn check_identifier(name: Place, causes: &mut Causes) {
+fn check_identifier(name: FieldRef, errors: &mut FieldErrors) {
     let text = name.text();
     if text.trim().is_empty() {
-        causes.required(name, "name is not specified");
+        errors.required(name, "name is not specified");
     } else if text.starts_with(|first: char| first.is_ascii_digit())
         || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         || RESERVED_WORDS.split(' ').any(|word| word == text)
     {
-        causes.invalid(name, text, "must be a valid CEL identifier");
+        errors.invalid(name, text, "must be a valid CEL identifier");
     }
 }
 
-fn check_validation(validation: Place, checker: &Checker, causes: &mut Causes) {
-    _ = checker.check(Role::Test, validation.field("expression"), NO_EXPRESSION, causes);
+fn check_validation(validation: FieldRef, checker: &Checker, errors: &mut FieldErrors) {
+    _ = checker.check(Role::Test, validation.field("expression"), NO_EXPRESSION, errors);
     let message = validation.field("message");
     let computed = validation.field("messageExpression");
     for blank in [computed, message]
         .iter()
         .filter(|given| !given.text().is_empty() && given.text().trim().is_empty())
     {
-        causes.invalid(blank, blank.text(), "must be non-empty if specified");
+        errors.invalid(blank, blank.text(), "must be non-empty if specified");
     }
     if !computed.text().trim().is_empty() {
-        _ = checker.check(Role::Message, computed, "", causes);
+        _ = checker.check(Role::Message, computed, "", errors);
     }
     if message.text().trim().contains(['\n', '\r']) {
-        causes.invalid(message, message.text(), "must not contain line breaks");
+        errors.invalid(message, message.text(), "must not contain line breaks");
     }
     if let Some(reason) = validation.field("reason").present() {
-        choice(reason, &["Forbidden", "Invalid", "RequestEntityTooLarge"], causes);
+        choice(reason, &["Forbidden", "Invalid", "RequestEntityTooLarge"], errors);
     }
 }
 
-fn check_annotations(annotations: Place, policy: &str, checker: &Checker, causes: &mut Causes) {
+fn check_annotations(annotations: FieldRef, policy: &str, checker: &Checker, errors: &mut FieldErrors) {
     let count = annotations.items().len();
     let mut seen = HashSet::new();
     if count > MAX_ANNOTATIONS {
-        causes.invalid(annotations, count, format!("must not have more than {MAX_ANNOTATIONS} auditAnnotations"));
+        errors.invalid(annotations, count, format!("must not have more than {MAX_ANNOTATIONS} auditAnnotations"));
     }
     for annotation in annotations.each() {
         let key = annotation.field("key");
         let source = annotation.field("valueExpression");
         if policy.is_empty() {
-            causes.invalid(key, key.text(), "requires metadata.name be non-empty");
+            errors.invalid(key, key.text(), "requires metadata.name be non-empty");
         } else {
-            causes.check(key, &format!("{policy}/{}", key.text()), names::qualified_name);
+            errors.check(key, &format!("{policy}/{}", key.text()), names::qualified_name);
         }
         if source.text().trim().len() > MAX_ANNOTATION_EXPRESSION_BYTES {
-            causes.required(source, format!("must not exceed {MAX_ANNOTATION_EXPRESSION_BYTES} bytes in length"));
+            errors.required(source, format!("must not exceed {MAX_ANNOTATION_EXPRESSION_BYTES} bytes in length"));
         } else {
-            _ = checker.check(Role::Annotation, source, "valueExpression is not specified", causes);
+            _ = checker.check(Role::Annotation, source, "valueExpression is not specified", errors);
         }
         if !seen.insert(key.text().to_owned()) {
-            causes.duplicate(key, key.text());
+            errors.duplicate(key, key.text());
         }
     }
 }
 
-fn check_mutations(spec: Place, checker: &Checker, causes: &mut Causes) {
+fn check_mutations(spec: FieldRef, checker: &Checker, errors: &mut FieldErrors) {
     let mutations = spec.field("mutations");
     if mutations.items().is_empty() {
-        causes.required(mutations, "mutations must contain at least one item");
+        errors.required(mutations, "mutations must contain at least one item");
     }
     for mutation in mutations.each() {
         let how = mutation.field("patchType");
-        required_choice(how, &["ApplyConfiguration", "JSONPatch"], causes);
+        required_choice(how, &["ApplyConfiguration", "JSONPatch"], errors);
         let (role, own, other) = match how.text() {
             "ApplyConfiguration" => (Role::Configuration, "applyConfiguration", "jsonPatch"),
             "JSONPatch" => (Role::Patch, "jsonPatch", "applyConfiguration"),
@@ -203,25 +203,25 @@ fn check_mutations(spec: Place, checker: &Checker, causes: &mut Causes) {
         };
         let when = format!("be specified when patchType is {}", how.text());
         match mutation.field(own).present() {
-            Some(body) => _ = checker.check(role, body.field("expression"), "", causes),
-            None => causes.required(mutation.field(own), format!("must {when}")),
+            Some(body) => _ = checker.check(role, body.field("expression"), "", errors),
+            None => errors.required(mutation.field(own), format!("must {when}")),
         }
         if let Some(stray) = mutation.field(other).present() {
-            causes.invalid(stray, format!("{{{other}}}"), format!("must not {when}"));
+            errors.invalid(stray, format!("{{{other}}}"), format!("must not {when}"));
         }
     }
 }
 
-fn check_status(status: Place, causes: &mut Causes) {
+fn check_status(status: FieldRef, errors: &mut FieldErrors) {
     for warning in status.field("typeChecking").field("expressionWarnings").each() {
         let text = warning.field("warning");
         let field = warning.field("fieldRef");
         if text.text().is_empty() {
-            causes.required(text, "");
+            errors.required(text, "");
         }
         if field.text().trim().is_empty() {
-            causes.required(field, "");
+            errors.required(field, "");
         }
     }
-    common::conditions(status.field("conditions"), causes);
+    common::conditions(status.field("conditions"), errors);
 }

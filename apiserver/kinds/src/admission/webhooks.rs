@@ -2,15 +2,15 @@
 
 use std::collections::HashSet;
 
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::client::{check_service, check_url};
 use super::expressions::Checker;
 use super::{Phase, choice, matching};
 use crate::columns::Column;
-use crate::common::{Place, count_generation, same};
+use crate::common::{FieldRef, count_generation, same};
 use crate::{Change, Strategy};
 
 /// The versions of AdmissionReview that this server can send.
@@ -38,15 +38,15 @@ impl Leniency {
 
 impl Strategy for Configuration {
     fn fill_defaults(&self, object: &mut Value) {
-        for hook in object.get_mut("webhooks").into_iter().flat_map(Fields::items_mut) {
+        for hook in object.get_mut("webhooks").into_iter().flat_map(ValueExt::items_mut) {
             matching::fill_defaults(hook);
-            hook.or_set("failurePolicy", "Fail");
-            hook.or_set("timeoutSeconds", 10);
+            hook.set_default("failurePolicy", "Fail");
+            hook.set_default("timeoutSeconds", 10);
             if self.0 == Phase::Mutating {
-                hook.or_set("reinvocationPolicy", "Never");
+                hook.set_default("reinvocationPolicy", "Never");
             }
             if let Some(service) = hook.pointer_mut("/clientConfig/service") {
-                service.or_set("port", 443);
+                service.set_default("port", 443);
             }
         }
     }
@@ -63,20 +63,20 @@ impl Strategy for Configuration {
         });
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         let old = change.old.map_or(&Value::Null, |old| &old["webhooks"]);
         let checker = Checker::new(false, old);
         let leniency = Leniency::after(old.items());
         let mut seen = HashSet::new();
-        for hook in Place::new(&object["webhooks"], "webhooks").each() {
+        for hook in FieldRef::new(&object["webhooks"], "webhooks").each() {
             let name = hook.value["name"].text();
-            check_name(hook.field("name"), causes);
-            hook.field("rules").each().for_each(|rule| matching::check_rule(rule, causes));
-            check_calling(hook, &leniency, causes);
-            checker.conditions(hook.field("matchConditions"), causes);
-            check_versions(hook, &leniency, causes);
+            check_name(hook.field("name"), errors);
+            hook.field("rules").each().for_each(|rule| matching::check_rule(rule, errors));
+            check_calling(hook, &leniency, errors);
+            checker.conditions(hook.field("matchConditions"), errors);
+            check_versions(hook, &leniency, errors);
             if !seen.insert(name) && !name.is_empty() && !leniency.repeated_names {
-                causes.duplicate(hook.field("name"), name);
+                errors.duplicate(hook.field("name"), name);
             }
         }
     }
@@ -91,20 +91,20 @@ impl Strategy for Configuration {
     }
 }
 
-fn check_name(name: Place, causes: &mut Causes) {
+fn check_name(name: FieldRef, errors: &mut FieldErrors) {
     match names::dns_subdomain(name.text()) {
-        _ if name.text().is_empty() => causes.required(name, ""),
-        Err(faults) => causes.invalid(name, name.text(), faults.joined(",")),
+        _ if name.text().is_empty() => errors.required(name, ""),
+        Err(faults) => errors.invalid(name, name.text(), faults.joined(",")),
         Ok(()) if name.text().split('.').count() < 3 => {
-            causes.invalid(name, name.text(), "should be a domain with at least three segments separated by dots");
+            errors.invalid(name, name.text(), "should be a domain with at least three segments separated by dots");
         }
         Ok(()) => {}
     }
 }
 
-fn check_calling(hook: Place, leniency: &Leniency, causes: &mut Causes) {
-    choice(hook.field("failurePolicy"), &["Fail", "Ignore"], causes);
-    matching::check_match_policy(hook, causes);
+fn check_calling(hook: FieldRef, leniency: &Leniency, errors: &mut FieldErrors) {
+    choice(hook.field("failurePolicy"), &["Fail", "Ignore"], errors);
+    matching::check_match_policy(hook, errors);
     let effects = hook.field("sideEffects");
     let allowed: &[&str] = if leniency.side_effects {
         &["None", "NoneOnDryRun", "Some", "Unknown"]
@@ -112,38 +112,38 @@ fn check_calling(hook: Place, leniency: &Leniency, causes: &mut Causes) {
         &HARMLESS
     };
     match effects.present() {
-        None => causes.required(effects, format!("must specify one of {}", allowed.join(", "))),
-        Some(_) => choice(effects, allowed, causes),
+        None => errors.required(effects, format!("must specify one of {}", allowed.join(", "))),
+        Some(_) => choice(effects, allowed, errors),
     }
     let timeout = hook.field("timeoutSeconds");
     if !(1..=30).contains(&timeout.number()) {
-        causes.invalid(timeout, timeout.number(), "the timeout value must be between 1 and 30 seconds");
+        errors.invalid(timeout, timeout.number(), "the timeout value must be between 1 and 30 seconds");
     }
-    matching::check_selectors(hook, causes);
+    matching::check_selectors(hook, errors);
     if let Some(policy) = hook.field("reinvocationPolicy").present() {
-        choice(policy, &["IfNeeded", "Never"], causes);
+        choice(policy, &["IfNeeded", "Never"], errors);
     }
     let client = hook.field("clientConfig");
     match (client.field("url").present(), client.field("service").present()) {
-        (Some(url), None) => check_url(url, causes),
-        (None, Some(service)) => check_service(service, causes),
-        _ => causes.required(client, "exactly one of url or service is required"),
+        (Some(url), None) => check_url(url, errors),
+        (None, Some(service)) => check_service(service, errors),
+        _ => errors.required(client, "exactly one of url or service is required"),
     }
 }
 
-fn check_versions(hook: Place, leniency: &Leniency, causes: &mut Causes) {
+fn check_versions(hook: FieldRef, leniency: &Leniency, errors: &mut FieldErrors) {
     let versions = hook.field("admissionReviewVersions");
     let mut seen = HashSet::new();
     for version in versions.each() {
         match seen.insert(version.value) {
-            true => causes.check(version, version.text(), names::dns_1035_label),
-            false => causes.invalid(version, version.text(), "duplicate version"),
+            true => errors.check(version, version.text(), names::dns_1035_label),
+            false => errors.invalid(version, version.text(), "duplicate version"),
         }
     }
     if seen.is_empty() {
-        causes.required(versions, "must specify one of v1, v1beta1");
+        errors.required(versions, "must specify one of v1, v1beta1");
     } else if !speaks_known_version(&hook) && !leniency.unknown_versions {
-        causes.invalid(versions, versions.items(), "must include at least one of v1, v1beta1");
+        errors.invalid(versions, versions.items(), "must include at least one of v1, v1beta1");
     }
 }
 

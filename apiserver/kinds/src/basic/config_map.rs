@@ -1,7 +1,7 @@
 //! ConfigMaps, and the rules for data that Secrets share with them.
 
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use crate::columns::Column;
@@ -18,14 +18,14 @@ pub(super) fn data_column() -> Column {
 pub struct ConfigMap;
 
 impl Strategy for ConfigMap {
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        validate_immutable(object, old, causes);
-        let bytes = validate_data(object, "data", str::len, causes)
-            + validate_data(object, "binaryData", decoded_length, causes);
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        validate_immutable(object, old, errors);
+        let bytes = validate_data(object, "data", str::len, errors)
+            + validate_data(object, "binaryData", decoded_length, errors);
         if bytes > MAX_DATA_BYTES {
             // Upstream's name for the whole object.
-            causes.too_long("[]", MAX_DATA_BYTES);
+            errors.too_long("[]", MAX_DATA_BYTES);
         }
     }
 
@@ -35,11 +35,11 @@ impl Strategy for ConfigMap {
 }
 
 /// Checks the keys of one map, and gives the size of its values.
-pub(super) fn validate_data(object: &Value, field: &str, size: fn(&str) -> usize, causes: &mut Causes) -> usize {
+pub(super) fn validate_data(object: &Value, field: &str, size: fn(&str) -> usize, errors: &mut FieldErrors) -> usize {
     let check = |(key, value): (&String, &Value)| {
-        causes.check(format_args!("{field}[{key}]"), key, names::data_key);
+        errors.check(format_args!("{field}[{key}]"), key, names::data_key);
         if field == "data" && object["binaryData"].get(key).is_some() {
-            causes.invalid(format_args!("data[{key}]"), key.as_str(), "duplicate of key present in binaryData");
+            errors.invalid(format_args!("data[{key}]"), key.as_str(), "duplicate of key present in binaryData");
         }
         size(value.text())
     };
@@ -50,11 +50,11 @@ pub(super) fn decoded_length(base64: &str) -> usize {
     base64.trim_end_matches('=').len() * 3 / 4
 }
 
-pub(super) fn validate_immutable(object: &Value, old: Option<&Value>, causes: &mut Causes) {
+pub(super) fn validate_immutable(object: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
     let Some(old) = old.filter(|old| old["immutable"] == true) else {
         return;
     };
     for field in ["immutable", "data", "binaryData"].into_iter().filter(|field| object[field] != old[field]) {
-        causes.forbidden(field, "field is immutable when `immutable` is set");
+        errors.forbidden(field, "field is immutable when `immutable` is set");
     }
 }

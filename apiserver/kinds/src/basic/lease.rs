@@ -1,7 +1,7 @@
 //! Leases, on which leader election and node heartbeats rest.
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use crate::columns::Column;
@@ -23,12 +23,12 @@ impl Strategy for Lease {
         }
     }
 
-    fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
+    fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
         if let Some(seconds @ ..=0) = object["spec"]["leaseDurationSeconds"].as_i64() {
-            causes.invalid("spec.leaseDurationSeconds", seconds, "must be greater than 0");
+            errors.invalid("spec.leaseDurationSeconds", seconds, "must be greater than 0");
         }
         if let Some(transitions @ ..0) = object["spec"]["leaseTransitions"].as_i64() {
-            causes.invalid("spec.leaseTransitions", transitions, "must be greater than or equal to 0");
+            errors.invalid("spec.leaseTransitions", transitions, "must be greater than or equal to 0");
         }
     }
 

@@ -1,8 +1,8 @@
 //! Namespaces. A deleted one stays, Terminating, until `spec.finalizers` is emptied through `finalize`.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::{self};
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use crate::columns::Column;
@@ -21,7 +21,7 @@ impl Strategy for Namespace {
         if let Some(name) = object["metadata"]["name"].as_str().map(str::to_owned) {
             object["metadata"]["labels"].set("kubernetes.io/metadata.name", name);
         }
-        object["status"].or_set("phase", "Active");
+        object["status"].set_default("phase", "Active");
     }
 
     fn prepare(&self, object: &mut Value, Change { old, subresource, .. }: Change) {
@@ -42,15 +42,15 @@ impl Strategy for Namespace {
         self.fill_defaults(object);
     }
 
-    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         for (index, finalizer) in object["spec"]["finalizers"].items().iter().enumerate() {
             let field = if old.is_some() {
                 format!("spec.finalizers[{index}]")
             } else {
                 "spec.finalizers".to_owned()
             };
-            causes.check(field, finalizer.text(), |name| {
+            errors.check(field, finalizer.text(), |name| {
                 names::all([names::qualified_name(name), metadata::core_finalizer(name)])
             });
         }
@@ -59,7 +59,7 @@ impl Strategy for Namespace {
             _ => ("Terminating", "may only be 'Terminating' if `deletionTimestamp` is not empty"),
         };
         if subresource == "status" && object["status"]["phase"] != phase {
-            causes.invalid("status.Phase", object["status"]["phase"].clone(), why);
+            errors.invalid("status.Phase", object["status"]["phase"].clone(), why);
         }
     }
 

@@ -1,8 +1,8 @@
 //! Secrets. No message here may show a value, beyond the one character at which its JSON breaks.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use keelson_tls::{IdentityError, certificates_in, identity, key_in};
 use serde_json::Value;
 
@@ -25,14 +25,14 @@ impl Strategy for Secret {
         }
     }
 
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         if let Some(old) = old {
-            causes.immutable("type", &object["type"], &old["type"]);
+            errors.immutable("type", &object["type"], &old["type"]);
         }
-        validate_immutable(object, old, causes);
-        if validate_data(object, "data", decoded_length, causes) > MAX_DATA_BYTES {
-            causes.too_long("data", MAX_DATA_BYTES);
+        validate_immutable(object, old, errors);
+        if validate_data(object, "data", decoded_length, errors) > MAX_DATA_BYTES {
+            errors.too_long("data", MAX_DATA_BYTES);
         }
         let data = &object["data"];
         let absent = |key: &&str| data[key].is_null();
@@ -40,14 +40,14 @@ impl Strategy for Secret {
             "tls" => ["tls.crt", "tls.key"].into_iter().filter(absent).collect(),
             "basic-auth" if ["username", "password"].iter().all(absent) => vec!["username", "password"],
             "ssh-auth" if data["ssh-privatekey"].text().is_empty() => vec!["ssh-privatekey"],
-            "dockercfg" => return validate_json(data, ".dockercfg", causes),
-            "dockerconfigjson" => return validate_json(data, ".dockerconfigjson", causes),
+            "dockercfg" => return validate_json(data, ".dockercfg", errors),
+            "dockerconfigjson" => return validate_json(data, ".dockerconfigjson", errors),
             "service-account-token" if object["metadata"]["annotations"][ACCOUNT_ANNOTATION].text().is_empty() => {
-                return causes.required(format_args!("metadata.annotations[{ACCOUNT_ANNOTATION}]"), "");
+                return errors.required(format_args!("metadata.annotations[{ACCOUNT_ANNOTATION}]"), "");
             }
             _ => Vec::new(),
         };
-        missing.iter().for_each(|key| causes.required(format_args!("data[{key}]"), ""));
+        missing.iter().for_each(|key| errors.required(format_args!("data[{key}]"), ""));
     }
 
     fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
@@ -66,13 +66,13 @@ impl Strategy for Secret {
     }
 }
 
-fn validate_json(data: &Value, key: &str, causes: &mut Causes) {
+fn validate_json(data: &Value, key: &str, errors: &mut FieldErrors) {
     let Some(encoded) = data[key].as_str() else {
-        return causes.required(format_args!("data[{key}]"), "");
+        return errors.required(format_args!("data[{key}]"), "");
     };
     let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
     if let Err(why) = json_errors::read(&bytes, Wanted::Object, "map[string]interface {}") {
-        causes.invalid(format_args!("data[{key}]"), "<secret contents redacted>", why);
+        errors.invalid(format_args!("data[{key}]"), "<secret contents redacted>", why);
     }
 }
 

@@ -1,4 +1,4 @@
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::user::User;
 use serde_json::json;
 

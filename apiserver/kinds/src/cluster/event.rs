@@ -1,13 +1,13 @@
 //! Events. Core v1 and events.k8s.io/v1 serve the same objects under different field names, and the newer is stricter.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
+use keelson_model::go_format::BadValue;
 use keelson_model::names::{self};
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use crate::columns::{Column, since};
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::metadata::NameRule;
 use crate::rules::Rules;
 use crate::{Change, Selectable, Strategy, metadata};
@@ -78,8 +78,8 @@ impl Event {
     }
 
     /// What both groups ask. Causes use core's names, but for the reporting controller.
-    fn validate_either(self, object: &Value, causes: &mut Causes) {
-        let event = Place::new(object, "");
+    fn validate_either(self, object: &Value, errors: &mut FieldErrors) {
+        let event = FieldRef::new(object, "");
         let has_time = !object["eventTime"].is_null();
         let own = object["metadata"]["namespace"].text();
         let subjects = object[self.name("involvedObject")]["namespace"].text();
@@ -88,38 +88,38 @@ impl Event {
             _ => has_time || own == subjects,
         };
         if !fits {
-            causes.invalid("involvedObject.namespace", subjects, "does not match event.namespace");
+            errors.invalid("involvedObject.namespace", subjects, "does not match event.namespace");
         }
         if !has_time {
             return;
         }
         let controller = event.field(self.name("reportingComponent"));
-        causes.need(controller);
-        causes.check(controller, controller.text(), names::qualified_name);
+        errors.need(controller);
+        errors.check(controller, controller.text(), names::qualified_name);
         for name in ["reportingInstance", "action", "reason"] {
-            causes.need(event.field(name));
-            short_enough(event.field(name), 128, causes);
+            errors.need(event.field(name));
+            short_enough(event.field(name), 128, errors);
         }
-        short_enough(event.field_as(self.name("message"), "message"), 1024, causes);
+        short_enough(event.field_as(self.name("message"), "message"), 1024, errors);
     }
 
-    fn validate_first(self, object: &Value, causes: &mut Causes) {
+    fn validate_first(self, object: &Value, errors: &mut FieldErrors) {
         if object["eventTime"].is_null() {
-            causes.required("eventTime", "");
+            errors.required("eventTime", "");
         }
         if !matches!(object["type"].text(), "Normal" | "Warning") {
-            causes.invalid("type", "", format!("has invalid value: {:.300}", object["type"].text()));
+            errors.invalid("type", "", format!("has invalid value: {:.300}", object["type"].text()));
         }
         for field in ["firstTimestamp", "lastTimestamp", "count", "source"] {
             let value = &object[self.name(field)];
             if !value.is_null() && !value.as_object().is_some_and(|fields| fields.is_empty()) {
-                causes.invalid(field, "", "needs to be unset");
+                errors.invalid(field, "", "needs to be unset");
             }
         }
     }
 
     /// Only the series may change.
-    fn validate_change(self, object: &Value, old: &Value, causes: &mut Causes) {
+    fn validate_change(self, object: &Value, old: &Value, errors: &mut FieldErrors) {
         for (core, zero) in FIXED {
             let field = self.name(core);
             let alone = |event: &Value| Value::from_iter([(field, event[field].clone())]);
@@ -128,13 +128,13 @@ impl Event {
             }
             let given = object.get(field).cloned();
             let shown = match zero {
-                Zero::Text => Shown::from(given.unwrap_or("".into())),
-                Zero::Number => Shown::from(given.unwrap_or(0.into())),
-                Zero::Null => Shown::from(given),
-                Zero::Struct(name) => Shown::typed(&given.unwrap_or(json!({})), name),
-                Zero::Pointer(name) => Shown::typed(&given.unwrap_or_default(), name),
+                Zero::Text => BadValue::from(given.unwrap_or("".into())),
+                Zero::Number => BadValue::from(given.unwrap_or(0.into())),
+                Zero::Null => BadValue::from(given),
+                Zero::Struct(name) => BadValue::typed(&given.unwrap_or(json!({})), name),
+                Zero::Pointer(name) => BadValue::typed(&given.unwrap_or_default(), name),
             };
-            causes.invalid(if core == "reportingComponent" { field } else { core }, shown, "field is immutable");
+            errors.invalid(if core == "reportingComponent" { field } else { core }, shown, "field is immutable");
         }
     }
 
@@ -181,28 +181,28 @@ impl Strategy for Event {
         NameRule::Deferred
     }
 
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        self.validate_either(object, causes);
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        self.validate_either(object, errors);
         if *self == Self::Core {
             return;
         }
         if old.is_none() {
-            metadata::validate(&object["metadata"], |name, field| NameRule::Subdomain.check(name, field), causes);
+            metadata::validate(&object["metadata"], |name, field| NameRule::Subdomain.check(name, field), errors);
         }
-        metadata::validate_core_finalizers(object, causes);
+        metadata::validate_core_finalizers(object, errors);
         let series = &object["series"];
         let stored = old.and_then(|old| old.get("series"));
         if !series.is_null() && stored.is_none_or(|stored| !common::same("events.v1.EventSeries", series, stored)) {
             if series["count"].number() < 2 {
-                causes.invalid("series.count", "", "should be at least 2");
+                errors.invalid("series.count", "", "should be at least 2");
             }
             if series["lastObservedTime"].is_null() {
-                causes.required("series.lastObservedTime", "");
+                errors.required("series.lastObservedTime", "");
             }
         }
         match old {
-            Some(old) => self.validate_change(object, old, causes),
-            None => self.validate_first(object, causes),
+            Some(old) => self.validate_change(object, old, errors),
+            None => self.validate_first(object, errors),
         }
     }
 
@@ -252,8 +252,8 @@ impl Strategy for Event {
     }
 }
 
-fn short_enough(text: Place, limit: usize, causes: &mut Causes) {
+fn short_enough(text: FieldRef, limit: usize, errors: &mut FieldErrors) {
     if text.text().len() > limit {
-        causes.invalid(text, "", format_args!("can have at most {limit} characters"));
+        errors.invalid(text, "", format_args!("can have at most {limit} characters"));
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use keelson_model::status::Causes;
-use keelson_model::{Fields, Quantity, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{Quantity, ValueExt, names};
 use serde_json::Value;
 
 use super::resources::{container_resource_name, may_overcommit, resource_name, round_resources};
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::visit_mut;
 use crate::{Change, Strategy, metadata};
 
@@ -32,7 +32,7 @@ impl Strategy for LimitRange {
             if limit["type"] == "Container" {
                 for (from, to) in [("max", "default"), ("default", "defaultRequest"), ("min", "defaultRequest")] {
                     for (name, amount) in limit[from].clone().entries() {
-                        limit[to].or_set(name, amount.clone());
+                        limit[to].set_default(name, amount.clone());
                     }
                 }
             }
@@ -43,24 +43,24 @@ impl Strategy for LimitRange {
     fn prepare(&self, object: &mut Value, _: Change) {
         // Alone of all kinds, one that has no name is given a random one.
         let uid = object["metadata"]["uid"].clone();
-        object["metadata"].or_set("name", uid);
+        object["metadata"].set_default("name", uid);
     }
 
-    fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let limits = Place::new(&object["spec"]["limits"], "spec.limits");
+    fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let limits = FieldRef::new(&object["spec"]["limits"], "spec.limits");
         let mut types = HashSet::new();
         for limit in limits.each() {
             let kind = limit.value["type"].text();
-            causes.check(limit.field("type"), kind, |kind| {
+            errors.check(limit.field("type"), kind, |kind| {
                 names::qualified_name(kind)?;
                 let known = kind.contains('/') || matches!(kind, "Pod" | "Container" | "PersistentVolumeClaim");
                 names::require(known, "must be a standard limit type or fully qualified")
             });
             if !types.insert(kind) {
-                causes.duplicate(limit.field("type"), kind);
+                errors.duplicate(limit.field("type"), kind);
             }
-            validate_limit(limit, kind, causes);
+            validate_limit(limit, kind, errors);
         }
     }
 
@@ -69,31 +69,31 @@ impl Strategy for LimitRange {
     }
 }
 
-fn validate_limit(limit: Place, kind: &str, causes: &mut Causes) {
+fn validate_limit(limit: FieldRef, kind: &str, errors: &mut FieldErrors) {
     let is_barred = |list: &str| kind == "Pod" && list.starts_with("default");
     let mut resources = BTreeSet::new();
     for name in LISTS {
         let list = limit.field(name);
         if is_barred(name) && !list.is_null() {
-            causes.forbidden(list, "may not be specified when `type` is 'Pod'");
+            errors.forbidden(list, "may not be specified when `type` is 'Pod'");
             continue;
         }
         for (resource, _) in list.value.entries() {
             match kind {
-                "Pod" | "Container" => container_resource_name(list.key(resource), resource, causes),
-                _ => resource_name(list.key(resource), resource, causes),
+                "Pod" | "Container" => container_resource_name(list.key(resource), resource, errors),
+                _ => resource_name(list.key(resource), resource, errors),
             }
             resources.insert(resource.as_str());
         }
     }
     if kind == "PersistentVolumeClaim" && limit["min"]["storage"].is_null() && limit["max"]["storage"].is_null() {
         let why = "either minimum or maximum storage value is required, but neither was provided";
-        causes.required(limit.field("limits"), why);
+        errors.required(limit.field("limits"), why);
     }
     for resource in resources {
         let amount = |list: &str| limit[list].get(resource).filter(|_| !is_barred(list)).map(Quantity::of);
         let mut blame = |list: &str, shown: &str, why: String| {
-            causes.invalid(limit.field(list).key(resource), limit[shown][resource].clone(), why);
+            errors.invalid(limit.field(list).key(resource), limit[shown][resource].clone(), why);
         };
         for (lower, upper, blamed, lower_name, upper_name) in ORDERS {
             if let Some((low, high)) = amount(lower).zip(amount(upper)).filter(|(low, high)| low > high) {

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::{Value, json};
 
 use super::resources::{resource_amount, round_resources};
 use super::steps::{drop_gated, joined};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::json_errors::{self, Wanted};
 use crate::rules::Rules;
 use crate::{Change, Selectable, Strategy, metadata, network};
@@ -46,25 +46,25 @@ impl Strategy for Node {
         drop_gated(object, change.old, &["status.config"]);
     }
 
-    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let node = Place::new(object, "");
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let node = FieldRef::new(object, "");
         let spec = node.field("spec");
         let status = node.field("status");
 
-        validate_annotations(&object["metadata"]["annotations"], causes);
-        validate_taints(Place::new(&spec["taints"], "metadata.taints"), causes);
+        validate_annotations(&object["metadata"]["annotations"], errors);
+        validate_taints(FieldRef::new(&spec["taints"], "metadata.taints"), errors);
         for list in ["capacity", "allocatable"].map(|name| status.field(name)) {
-            list.entries().for_each(|(name, _)| resource_amount(name, list.field(name), causes));
+            list.entries().for_each(|(name, _)| resource_amount(name, list.field(name), errors));
         }
         if subresource.is_empty() {
             if let Some(bytes @ ..=0) = status["nodeInfo"]["swap"]["capacity"].as_i64() {
-                causes.invalid("metadata.nodeSwapStatus.capacity", bytes, "must be greater than zero");
+                errors.invalid("metadata.nodeSwapStatus.capacity", bytes, "must be greater than zero");
             }
-            validate_pod_ranges(spec.field("podCIDRs"), causes);
+            validate_pod_ranges(spec.field("podCIDRs"), errors);
         }
         if let Some(old) = old {
-            validate_change(spec, status, &old["spec"], causes);
+            validate_change(spec, status, &old["spec"], errors);
         }
     }
 
@@ -72,7 +72,7 @@ impl Strategy for Node {
         if !change.subresource.is_empty() {
             return;
         }
-        let spec = Place::new(&object["spec"], "spec");
+        let spec = FieldRef::new(&object["spec"], "spec");
         if !spec["configSource"].is_null() {
             warnings.push("spec.configSource: the feature is removed".to_owned());
         }
@@ -119,8 +119,8 @@ impl Strategy for Node {
     }
 }
 
-fn validate_pod_ranges(ranges: Place, causes: &mut Causes) {
-    ranges.each().for_each(|range| causes.check(range, range.text(), network::cidr));
+fn validate_pod_ranges(ranges: FieldRef, errors: &mut FieldErrors) {
+    ranges.each().for_each(|range| errors.check(range, range.text(), network::cidr));
     if ranges.items().len() > 1 {
         let families: Vec<_> = ranges
             .each()
@@ -132,27 +132,27 @@ fn validate_pod_ranges(ranges: Place, causes: &mut Causes) {
                 "invalid PodCIDRs. failed to check with dual stack with error:invalid CIDR[{index}]: <nil> (invalid \
                  CIDR address: {range})"
             );
-            causes.internal(ranges, why);
+            errors.internal(ranges, why);
         }
         if !matches!(families[..], [Some(first), Some(second)] if first != second) {
-            causes.invalid(ranges, ranges.value.clone(), "may specify no more than one CIDR for each IP family");
+            errors.invalid(ranges, ranges.value.clone(), "may specify no more than one CIDR for each IP family");
         }
     }
 }
 
-fn validate_taints(taints: Place, causes: &mut Causes) {
+fn validate_taints(taints: FieldRef, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for taint in taints.each() {
-        causes.check(taint.field("key"), taint["key"].text(), names::qualified_name);
-        causes.check_joined(taint.field("value"), taint["value"].text(), ";", names::label_value);
+        errors.check(taint.field("key"), taint["key"].text(), names::qualified_name);
+        errors.check_joined(taint.field("value"), taint["value"].text(), ";", names::label_value);
         let effect = taint.field("effect");
-        if causes.need(effect) {
-            causes.one_of(effect, effect.text(), &["NoSchedule", "PreferNoSchedule", "NoExecute"]);
+        if errors.need(effect) {
+            errors.one_of(effect, effect.text(), &["NoSchedule", "PreferNoSchedule", "NoExecute"]);
         }
         if !seen.insert((taint.value["key"].text(), taint.value["effect"].text())) {
-            causes.duplicate_because(
+            errors.duplicate_with_detail(
                 taint,
-                Shown::typed(&taint, "core.v1.Taint"),
+                BadValue::typed(&taint, "core.v1.Taint"),
                 "taints must be unique by key and effect pair",
             );
         }
@@ -160,58 +160,58 @@ fn validate_taints(taints: Place, causes: &mut Causes) {
 }
 
 /// Two annotations hold JSON for the scheduler.
-fn validate_annotations(annotations: &Value, causes: &mut Causes) {
+fn validate_annotations(annotations: &Value, errors: &mut FieldErrors) {
     const FIELD: &str = "metadata.annotations";
-    let parse = |key: &str, wanted, go_type: &str, field: &str, causes: &mut Causes| {
+    let parse = |key: &str, wanted, go_type: &str, field: &str, errors: &mut FieldErrors| {
         let text = annotations[key].as_str().filter(|text| !text.is_empty())?;
         json_errors::read(text.as_bytes(), wanted, go_type)
-            .inspect_err(|why| causes.invalid(field, key, why))
+            .inspect_err(|why| errors.invalid(field, key, why))
             .ok()
     };
-    if let Some(taints) = parse(TAINTS_ANNOTATION, Wanted::Array, "[]core.Taint", FIELD, causes) {
-        validate_taints(Place::new(&taints, &format!("{FIELD}.{TAINTS_ANNOTATION}")), causes);
+    if let Some(taints) = parse(TAINTS_ANNOTATION, Wanted::Array, "[]core.Taint", FIELD, errors) {
+        validate_taints(FieldRef::new(&taints, &format!("{FIELD}.{TAINTS_ANNOTATION}")), errors);
     }
-    let avoided = parse(AVOID_ANNOTATION, Wanted::Object, "v1.AvoidPods", "metadata.annotations.AvoidPods", causes)
+    let avoided = parse(AVOID_ANNOTATION, Wanted::Object, "v1.AvoidPods", "metadata.annotations.AvoidPods", errors)
         .unwrap_or_default();
     for (index, entry) in avoided["preferAvoidPods"].items().iter().enumerate() {
         let field = format!("{FIELD}.{AVOID_ANNOTATION}[{index}]");
         let owner = &entry["podSignature"]["podController"];
         if owner.is_null() {
-            causes.required(format_args!("{field}.PodSignature"), "");
+            errors.required(format_args!("{field}.PodSignature"), "");
         } else if owner["controller"] != true {
             let field = format_args!("{field}.PodSignature.PodController.Controller");
-            causes.invalid(field, false, "must point to a controller");
+            errors.invalid(field, false, "must point to a controller");
         }
     }
 }
 
-fn validate_change(spec: Place, status: Place, old: &Value, causes: &mut Causes) {
+fn validate_change(spec: FieldRef, status: FieldRef, old: &Value, errors: &mut FieldErrors) {
     let addresses = status.field("addresses");
     let mut seen = HashSet::new();
     for address in addresses.each() {
         if !seen.insert((address.value["type"].text(), address.value["address"].text())) {
-            causes.duplicate(address, Shown::typed(&address, "core.v1.NodeAddress"));
+            errors.duplicate(address, BadValue::typed(&address, "core.v1.NodeAddress"));
         }
     }
     for (field, called) in [("podCIDRs", "podCIDR"), ("providerID", "providerID")] {
         if !old[field].is_null() && old[field] != spec[field] {
             let why = format!("node updates may not change {called} except from \"\" to valid");
-            causes.forbidden(spec.field(field), &why);
+            errors.forbidden(spec.field(field), &why);
         }
     }
     if old["externalID"] != spec["externalID"] {
-        causes.forbidden(spec.field("externalID"), "may not be updated");
+        errors.forbidden(spec.field("externalID"), "may not be updated");
     }
     let config = status.field("config");
     let sources = ["assigned", "active", "lastKnownGood"].map(|name| config.field(name));
-    for source in sources.into_iter().chain([spec.field("configSource")]).filter_map(Place::present) {
+    for source in sources.into_iter().chain([spec.field("configSource")]).filter_map(FieldRef::present) {
         let Some(map) = source.field("configMap").present() else {
-            causes.refuse_typed(source, "core.v1.NodeConfigSource", "exactly one reference subfield must be non-nil");
+            errors.refuse_typed(source, "core.v1.NodeConfigSource", "exactly one reference subfield must be non-nil");
             continue;
         };
-        causes.need_spelled(map.field("namespace"), names::dns_label);
-        causes.need_spelled(map.field("name"), names::dns_subdomain);
-        causes.need_spelled(map.field("kubeletConfigKey"), names::data_key);
+        errors.need_spelled(map.field("namespace"), names::dns_label);
+        errors.need_spelled(map.field("name"), names::dns_subdomain);
+        errors.need_spelled(map.field("kubeletConfigKey"), names::data_key);
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 
-use crate::common::Place;
+use crate::common::FieldRef;
 
 /// Each with the version that deprecated it, and its successor.
 const DEPRECATED: [(&str, &str, &str); 5] = [
@@ -33,7 +33,7 @@ pub fn warn(field: impl Display, key: &str, warnings: &mut Vec<String>) {
 }
 
 /// For a list of requirements, each with a `key`.
-pub fn warn_each(requirements: Place, warnings: &mut Vec<String>) {
+pub fn warn_each(requirements: FieldRef, warnings: &mut Vec<String>) {
     requirements
         .each()
         .for_each(|requirement| warn(requirement.field("key"), requirement["key"].text(), warnings));

@@ -1,12 +1,12 @@
 //! PriorityClasses. The values above a billion belong to two classes of the system's, which cannot be deleted.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::Check;
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
@@ -26,35 +26,35 @@ impl Strategy for PriorityClass {
     }
 
     fn fill_defaults(&self, object: &mut Value) {
-        object.or_set("preemptionPolicy", "PreemptLowerPriority");
+        object.set_default("preemptionPolicy", "PreemptLowerPriority");
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
         common::count_generation(object, change, |_, _| false);
     }
 
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         let name = object["metadata"]["name"].text();
         let value = object["value"].number();
-        let policy = Place::new(&object["preemptionPolicy"], "preemptionPolicy");
+        let policy = FieldRef::new(&object["preemptionPolicy"], "preemptionPolicy");
         if let Some(old) = old {
             if value != old["value"].number() {
-                causes.forbidden("value", "may not be changed in an update.");
+                errors.forbidden("value", "may not be changed in an update.");
             }
-            return causes.immutable(policy, &policy, &old["preemptionPolicy"]);
+            return errors.immutable(policy, &policy, &old["preemptionPolicy"]);
         }
         if !name.starts_with("system-") {
             if value > HIGHEST_FOR_USERS {
                 let why = format!("maximum allowed value of a user defined priority is {HIGHEST_FOR_USERS}");
-                causes.forbidden("value", &why);
+                errors.forbidden("value", &why);
             }
         } else if let Err(why) = is_system_class(object) {
             let reserved = "priority class names with 'system-' prefix are reserved for system use only";
-            causes.forbidden("metadata.name", format_args!("{reserved}. error: {why}"));
+            errors.forbidden("metadata.name", format_args!("{reserved}. error: {why}"));
         }
-        if causes.need(policy) {
-            causes.one_of(policy, policy.text(), &["PreemptLowerPriority", "Never"]);
+        if errors.need(policy) {
+            errors.one_of(policy, policy.text(), &["PreemptLowerPriority", "Never"]);
         }
     }
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::resources::{is_standard_quota_resource, resource_amount, resource_name, round_resources};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
@@ -33,17 +33,17 @@ impl Strategy for ResourceQuota {
         common::split_status(object, change);
     }
 
-    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let spec = Place::new(&object["spec"], "spec");
-        let status = Place::new(&object["status"], "status");
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let spec = FieldRef::new(&object["spec"], "spec");
+        let status = FieldRef::new(&object["status"], "status");
         if subresource == "status" {
-            return ["hard", "used"].iter().for_each(|list| validate_amounts(status.field(list), causes));
+            return ["hard", "used"].iter().for_each(|list| validate_amounts(status.field(list), errors));
         }
-        validate_amounts(spec.field("hard"), causes);
-        validate_scopes(spec, causes);
+        validate_amounts(spec.field("hard"), errors);
+        validate_scopes(spec, errors);
         if old.is_some_and(|old| scopes(&old["spec"]) != scopes(&spec)) {
-            causes.invalid("spec.scopes", spec["scopes"].clone(), "field is immutable");
+            errors.invalid("spec.scopes", spec["scopes"].clone(), "field is immutable");
         }
     }
 
@@ -66,42 +66,42 @@ impl Strategy for ResourceQuota {
 }
 
 fn scopes(spec: &Value) -> BTreeSet<&str> {
-    spec["scopes"].items().iter().map(Fields::text).collect()
+    spec["scopes"].items().iter().map(ValueExt::text).collect()
 }
 
-fn validate_amounts(list: Place, causes: &mut Causes) {
+fn validate_amounts(list: FieldRef, errors: &mut FieldErrors) {
     for (name, _) in list.entries() {
-        resource_name(list.key(name), name, causes);
+        resource_name(list.key(name), name, errors);
         if !name.contains('/') && !is_standard_quota_resource(name) {
-            causes.invalid(list.key(name), name.as_str(), "must be a standard resource for quota");
+            errors.invalid(list.key(name), name.as_str(), "must be a standard resource for quota");
         }
-        resource_amount(name, list.key(name), causes);
+        resource_amount(name, list.key(name), errors);
     }
 }
 
-fn validate_scopes(spec: Place, causes: &mut Causes) {
+fn validate_scopes(spec: FieldRef, errors: &mut FieldErrors) {
     let listed = spec.field("scopes");
     let selector = spec.field("scopeSelector");
     let expressions = selector.field("matchExpressions");
-    let scopes = listed.value.items().iter().map(Fields::text);
+    let scopes = listed.value.items().iter().map(ValueExt::text);
     for scope in scopes.clone() {
         if !is_known(scope) {
-            causes.refuse(listed, "unsupported scope");
+            errors.refuse(listed, "unsupported scope");
         }
         if !covers_all(scope, &spec["hard"]) {
-            causes.refuse(listed, "unsupported scope applied to resource");
+            errors.refuse(listed, "unsupported scope applied to resource");
         }
     }
-    no_conflicts(listed, scopes, causes);
+    no_conflicts(listed, scopes, errors);
     let operator_field = expressions.field("operator");
     let values_field = expressions.field("values");
     for expression in expressions.items() {
         let scope = expression["scopeName"].text();
         if !is_known(scope) {
-            causes.invalid(expressions.field("scopeName"), scope, "unsupported scope");
+            errors.invalid(expressions.field("scopeName"), scope, "unsupported scope");
         }
         if !covers_all(scope, &spec["hard"]) {
-            causes.refuse_typed(
+            errors.refuse_typed(
                 expressions.holding(selector.value),
                 "core.v1.ScopeSelector",
                 "unsupported scope applied to resource",
@@ -109,7 +109,7 @@ fn validate_scopes(spec: Place, causes: &mut Causes) {
         }
         let operator = expression["operator"].text();
         if PLAIN_SCOPES.contains(&scope) && operator != "Exists" {
-            causes.invalid(
+            errors.invalid(
                 operator_field,
                 operator,
                 "must be 'Exists' when scope is any of ResourceQuotaScopeTerminating, \
@@ -119,32 +119,32 @@ fn validate_scopes(spec: Place, causes: &mut Causes) {
         }
         match (operator, expression["values"].is_null()) {
             ("In" | "NotIn", true) => {
-                causes.required(
+                errors.required(
                     values_field,
                     "must be at least one value when `operator` is 'In' or 'NotIn' for scope selector",
                 );
             }
             ("Exists" | "DoesNotExist", false) => {
                 let why = "must be no value when `operator` is 'Exist' or 'DoesNotExist' for scope selector";
-                causes.invalid(values_field, expression["values"].clone(), why);
+                errors.invalid(values_field, expression["values"].clone(), why);
             }
             ("In" | "NotIn" | "Exists" | "DoesNotExist", _) => {}
-            _ => causes.invalid(operator_field, operator, "not a valid selector operator"),
+            _ => errors.invalid(operator_field, operator, "not a valid selector operator"),
         }
     }
     let selected = expressions.items().iter().map(|expression| expression["scopeName"].text());
-    no_conflicts(expressions.holding(listed.value), selected, causes);
+    no_conflicts(expressions.holding(listed.value), selected, errors);
 }
 
 fn is_known(scope: &str) -> bool {
     PLAIN_SCOPES.contains(&scope) || matches!(scope, "PriorityClass" | "VolumeAttributesClass")
 }
 
-fn no_conflicts<'a>(place: Place, scopes: impl Iterator<Item = &'a str>, causes: &mut Causes) {
+fn no_conflicts<'a>(place: FieldRef, scopes: impl Iterator<Item = &'a str>, errors: &mut FieldErrors) {
     let scopes: BTreeSet<_> = scopes.collect();
     let pairs = [["BestEffort", "NotBestEffort"], ["Terminating", "NotTerminating"]];
     if pairs.iter().any(|pair| pair.iter().all(|scope| scopes.contains(scope))) {
-        causes.refuse(place, "conflicting scopes");
+        errors.refuse(place, "conflicting scopes");
     }
 }
 

@@ -1,11 +1,11 @@
 //! The names and amounts of compute resources, as containers, nodes, limits and quotas list them.
 
 use keelson_model::names::{self, Check};
-use keelson_model::status::Causes;
-use keelson_model::{Fields, Quantity};
+use keelson_model::status::FieldErrors;
+use keelson_model::{Quantity, ValueExt};
 use serde_json::Value;
 
-use crate::common::Place;
+use crate::common::FieldRef;
 
 /// The kinds that a quota counts under a bare name.
 const COUNTED: [&str; 9] = [
@@ -51,8 +51,8 @@ pub fn is_standard_quota_resource(name: &str) -> bool {
 }
 
 /// Any resource's name: a standard one, or one with a domain.
-pub fn resource_name(field: impl std::fmt::Display, name: &str, causes: &mut Causes) {
-    causes.check(field, name, |name| {
+pub fn resource_name(field: impl std::fmt::Display, name: &str, errors: &mut FieldErrors) {
+    errors.check(field, name, |name| {
         names::qualified_name(name)?;
         let known = name.contains('/') || name == "storage" || is_standard_quota_resource(name);
         names::require(known, "must be a standard resource type or fully qualified")
@@ -60,9 +60,9 @@ pub fn resource_name(field: impl std::fmt::Display, name: &str, causes: &mut Cau
 }
 
 /// The name of what a container may ask for.
-pub fn container_resource_name(field: impl std::fmt::Display, name: &str, causes: &mut Causes) {
-    resource_name(&field, name, causes);
-    causes.check(field, name, suits_containers);
+pub fn container_resource_name(field: impl std::fmt::Display, name: &str, errors: &mut FieldErrors) {
+    resource_name(&field, name, errors);
+    errors.check(field, name, suits_containers);
 }
 
 fn suits_containers(name: &str) -> Check {
@@ -75,17 +75,17 @@ fn suits_containers(name: &str) -> Check {
 }
 
 /// An amount of the resource `name`: not negative, and whole if the resource is counted.
-pub fn resource_amount(name: &str, amount: Place, causes: &mut Causes) {
+pub fn resource_amount(name: &str, amount: FieldRef, errors: &mut FieldErrors) {
     let quantity = Quantity::of(&amount);
-    not_negative_amount(amount, causes);
+    not_negative_amount(amount, errors);
     if !quantity.is_whole() && (COUNTED.contains(&name) || is_extended_resource(name)) {
-        causes.invalid(amount, amount.text(), "must be an integer");
+        errors.invalid(amount, amount.text(), "must be an integer");
     }
 }
 
-pub(super) fn not_negative_amount(amount: Place, causes: &mut Causes) {
+pub(super) fn not_negative_amount(amount: FieldRef, errors: &mut FieldErrors) {
     if Quantity::of(&amount).is_negative() {
-        causes.invalid(amount, amount.text(), "must be greater than or equal to 0");
+        errors.invalid(amount, amount.text(), "must be greater than or equal to 0");
     }
 }
 

@@ -2,36 +2,36 @@
 
 use std::collections::HashSet;
 
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::node_labels;
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::Rules;
 use crate::{Change, Strategy, workloads};
 
 pub struct RuntimeClass;
 
 impl Strategy for RuntimeClass {
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        let class = Place::new(object, "");
-        causes.spelled(class.field("handler"), names::dns_label);
-        workloads::overhead(Place::new(&object["overhead"]["podFixed"], "overhead"), causes);
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        let class = FieldRef::new(object, "");
+        errors.spelled(class.field("handler"), names::dns_label);
+        workloads::overhead(FieldRef::new(&object["overhead"]["podFixed"], "overhead"), errors);
         let scheduling = class.field("scheduling");
-        common::labels(scheduling.field("nodeSelector"), causes);
+        common::labels(scheduling.field("nodeSelector"), errors);
         let tolerations = scheduling.field("tolerations");
         let mut seen = HashSet::new();
-        workloads::tolerations(Place::new(&tolerations, "scheduling.tolerations.tolerations"), causes);
+        workloads::tolerations(FieldRef::new(&tolerations, "scheduling.tolerations.tolerations"), errors);
         for toleration in tolerations.each() {
             if !seen.insert(["key", "operator", "value", "effect"].map(|part| toleration.value[part].text())) {
-                causes.duplicate(toleration, Shown::typed(&toleration, "core.v1.Toleration"));
+                errors.duplicate(toleration, BadValue::typed(&toleration, "core.v1.Toleration"));
             }
         }
         if let Some(old) = old {
-            causes.immutable_text(class.field("handler"), &old["handler"]);
+            errors.immutable_text(class.field("handler"), &old["handler"]);
         }
     }
 

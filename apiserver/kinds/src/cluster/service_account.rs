@@ -1,7 +1,7 @@
 //! ServiceAccounts, the identities that pods run as.
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use crate::columns::Column;
@@ -14,15 +14,15 @@ pub struct ServiceAccount;
 impl Strategy for ServiceAccount {
     fn prepare(&self, object: &mut Value, _: Change) {
         // A secret is always in the account's namespace, so its name is all that is kept.
-        for secret in object.get_mut("secrets").map(Fields::items_mut).unwrap_or_default() {
+        for secret in object.get_mut("secrets").map(ValueExt::items_mut).unwrap_or_default() {
             let name = secret.take_field("name");
             *secret = json!({});
             secret.set("name", name);
         }
     }
 
-    fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
     }
 
     fn warnings(&self, object: &Value, Change { old, .. }: Change, warnings: &mut Vec<String>) {

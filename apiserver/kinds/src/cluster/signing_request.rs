@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_model::Fields;
-use keelson_model::names::{self, Faults};
-use keelson_model::shown::Quoted;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::go_format::Quoted;
+use keelson_model::names::{self, Violations};
+use keelson_model::status::FieldErrors;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
 use x509_parser::pem::Pem;
@@ -14,7 +14,7 @@ use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use super::steps::excusing_stored;
 use crate::columns::{self, Column};
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::metadata::NameRule;
 use crate::rules::{Rules, visit_mut};
 use crate::{Change, Selectable, Strategy, metadata};
@@ -60,7 +60,7 @@ impl Strategy for SigningRequest {
         let mut status = object.take_field("status");
         let Some(old) = old else {
             let mut requester = user.info();
-            object.or_set("spec", json!({}));
+            object.set_default("spec", json!({}));
             for field in ["username", "uid", "groups", "extra"] {
                 object["spec"].set(field, requester.take_field(field));
             }
@@ -78,28 +78,28 @@ impl Strategy for SigningRequest {
         object.set("status", status);
     }
 
-    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         let Some(old) = old else {
-            return validate_spec(Place::new(&object["spec"], "spec"), causes);
+            return validate_spec(FieldRef::new(&object["spec"], "spec"), errors);
         };
         let (status, old) = (&object["status"], &old["status"]);
-        excusing_stored(status, Some(old), causes, validate_conditions);
+        excusing_stored(status, Some(old), errors, validate_conditions);
         for kind in ["Approved", "Denied", "Failed"] {
             let now = conditions(status, kind).count();
             let before = conditions(old, kind).count();
             if now < before {
-                causes.forbidden("status.conditions", format!("updates may not remove a condition of type {kind:?}"));
+                errors.forbidden("status.conditions", format!("updates may not remove a condition of type {kind:?}"));
             } else if now > before && subresource != "approval" && DECISIONS.contains(&kind) {
-                causes.forbidden("status.conditions", format!("updates may not add a condition of type {kind:?}"));
+                errors.forbidden("status.conditions", format!("updates may not add a condition of type {kind:?}"));
             }
         }
         if status["certificate"] != old["certificate"] {
             if !old["certificate"].is_null() {
-                causes.forbidden("status.certificate", "updates may not modify existing certificate content");
+                errors.forbidden("status.certificate", "updates may not modify existing certificate content");
             }
             if let Some(Err(why)) = status.get("certificate").map(check_certificates) {
-                causes.invalid("status.certificate", "<certificate data>", why);
+                errors.invalid("status.certificate", "<certificate data>", why);
             }
         }
     }
@@ -154,85 +154,85 @@ fn stamp_conditions(status: &mut Value, old: &Value) {
     let (changed_at, now): (HashMap<_, _>, _) = (stored.collect(), Time::now().text());
     visit_mut(status, "conditions", &mut |condition| {
         let since = changed_at.get(&state(condition)).and_then(|time| time.as_str());
-        condition.or_set("lastTransitionTime", since.unwrap_or(&now));
-        condition.or_set("lastUpdateTime", now.as_str());
+        condition.set_default("lastTransitionTime", since.unwrap_or(&now));
+        condition.set_default("lastUpdateTime", now.as_str());
     });
 }
 
-fn validate_spec(spec: Place, causes: &mut Causes) {
+fn validate_spec(spec: FieldRef, errors: &mut FieldErrors) {
     if let Err(why) = check_request(&spec["request"]) {
         // A private key is easily pasted here by mistake, and must not reach the logs of clients and servers.
         let bytes = BASE64_STANDARD.decode(spec["request"].text()).unwrap_or_default();
         if String::from_utf8_lossy(&bytes).contains("PRIVATE KEY") {
-            causes.invalid(spec.field("request"), "<request data>", why);
+            errors.invalid(spec.field("request"), "<request data>", why);
         } else {
-            causes.refuse(spec.field("request"), why);
+            errors.refuse(spec.field("request"), why);
         }
     }
     let usages = spec.field("usages");
     let mut seen = HashSet::new();
     if usages.is_null() {
-        causes.required(usages, "");
+        errors.required(usages, "");
     }
     for usage in usages.each() {
-        causes.one_of(usage, usage.text(), &USAGES);
+        errors.one_of(usage, usage.text(), &USAGES);
         if !seen.insert(usage.value) {
-            causes.duplicate(usage, usage.text());
+            errors.duplicate(usage, usage.text());
         }
     }
-    validate_signer(spec.field("signerName"), causes);
+    validate_signer(spec.field("signerName"), errors);
     if let Some(seconds @ ..600) = spec["expirationSeconds"].as_i64() {
         let why = "may not specify a duration less than 600 seconds (10 minutes)";
-        causes.invalid(spec.field("expirationSeconds"), seconds, why);
+        errors.invalid(spec.field("expirationSeconds"), seconds, why);
     }
 }
 
-fn validate_signer(signer: Place, causes: &mut Causes) {
-    if !causes.need(signer) {
+fn validate_signer(signer: FieldRef, errors: &mut FieldErrors) {
+    if !errors.need(signer) {
         return;
     }
     let Some((domain, path)) = signer.text().split_once('/').filter(|(_, path)| !path.contains('/')) else {
         let why = "must be a fully qualified domain and path of the form 'example.com/signer-name'";
-        return causes.invalid(signer, signer.text(), why);
+        return errors.invalid(signer, signer.text(), why);
     };
     if signer.text() == "kubernetes.io/legacy-unknown" {
-        causes.invalid(signer, signer.text(), "the legacy signerName is not allowed via this API version");
+        errors.invalid(signer, signer.text(), "the legacy signerName is not allowed via this API version");
     }
     if domain.len() > 253 {
-        causes.too_long(signer, 253);
+        errors.too_long(signer, 253);
     }
     if let Some(label) = domain.split('.').find(|label| names::dns_label(label).is_err()) {
-        let named = |faults: Faults| faults.prefixed(&format!("validating label {}: ", Quoted(label)));
-        causes.check(signer, domain, |_| names::dns_label(label).map_err(named));
+        let named = |faults: Violations| faults.prefixed(&format!("validating label {}: ", Quoted(label)));
+        errors.check(signer, domain, |_| names::dns_label(label).map_err(named));
     }
     if !domain.contains('.') {
-        causes.invalid(signer, domain, "should be a domain with at least two segments separated by dots");
+        errors.invalid(signer, domain, "should be a domain with at least two segments separated by dots");
     }
     if let Some(label) = path.split('.').find(|label| names::dns_subdomain(label).is_err()) {
-        let named = |faults: Faults| faults.prefixed(&format!("validating label {}: ", Quoted(label)));
-        causes.check(signer, path, |_| names::dns_subdomain(label).map_err(named));
+        let named = |faults: Violations| faults.prefixed(&format!("validating label {}: ", Quoted(label)));
+        errors.check(signer, path, |_| names::dns_subdomain(label).map_err(named));
     }
     if signer.text().len() > MAX_SIGNER_BYTES {
-        causes.too_long(signer, MAX_SIGNER_BYTES);
+        errors.too_long(signer, MAX_SIGNER_BYTES);
     }
 }
 
-fn validate_conditions(status: &Value, causes: &mut Causes) {
-    let list = Place::new(&status["conditions"], "status.conditions");
+fn validate_conditions(status: &Value, errors: &mut FieldErrors) {
+    let list = FieldRef::new(&status["conditions"], "status.conditions");
     let mut seen = HashSet::new();
     for condition in list.each() {
         let kind = condition.value["type"].text();
         let state = condition.field("status");
-        causes.need(condition.field("type"));
-        if causes.need(state) {
+        errors.need(condition.field("type"));
+        if errors.need(state) {
             let is_final = DECISIONS.contains(&kind) || kind == "Failed";
-            causes.one_of(state, state.text(), if is_final { &["True"] } else { &["False", "True", "Unknown"] });
+            errors.one_of(state, state.text(), if is_final { &["True"] } else { &["False", "True", "Unknown"] });
         }
         if !seen.insert(kind) {
-            causes.duplicate(condition.field("type"), kind);
+            errors.duplicate(condition.field("type"), kind);
         }
         if DECISIONS.contains(&kind) && DECISIONS.iter().all(|decision| seen.contains(decision)) {
-            causes.invalid(list, kind, "Approved and Denied conditions are mutually exclusive");
+            errors.invalid(list, kind, "Approved and Denied conditions are mutually exclusive");
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names;
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::{any_at, visit_mut};
 
 /// Drops the fields of one feature that is off, unless the stored object has one of them already.
@@ -28,34 +28,39 @@ pub fn keep_metadata(object: &mut Value, old: &Value) {
 
 /// Runs `check`, but excuses what the stored object gets wrong in the same way: it was accepted under looser rules,
 /// and must stay open to updates, or its finalizers could never be removed.
-pub fn excusing_stored(object: &Value, old: Option<&Value>, causes: &mut Causes, check: impl Fn(&Value, &mut Causes)) {
-    let mut found = Causes::default();
-    let mut excused = Causes::default();
+pub fn excusing_stored(
+    object: &Value,
+    old: Option<&Value>,
+    errors: &mut FieldErrors,
+    check: impl Fn(&Value, &mut FieldErrors),
+) {
+    let mut found = FieldErrors::default();
+    let mut excused = FieldErrors::default();
     check(object, &mut found);
     if let Some(old) = old.filter(|_| !found.is_empty()) {
         check(old, &mut excused);
     }
     let excused: HashSet<_> = excused.items().iter().collect();
     for cause in found.items().iter().filter(|cause| !excused.contains(cause)) {
-        causes.add(cause["reason"].text(), cause["field"].text(), cause["message"].text(), "");
+        errors.add(cause["reason"].text(), cause["field"].text(), cause["message"].text(), "");
     }
 }
 
-pub fn at_most_bytes(text: Place, limit: usize, causes: &mut Causes) {
+pub fn at_most_bytes(text: FieldRef, limit: usize, errors: &mut FieldErrors) {
     if text.text().len() > limit {
-        causes.too_long(text, limit);
+        errors.too_long(text, limit);
     }
 }
 
 /// The name of a storage or device driver: a short domain, in either case.
-pub fn driver_name(field: impl std::fmt::Display, name: &str, causes: &mut Causes) {
+pub fn driver_name(field: impl std::fmt::Display, name: &str, errors: &mut FieldErrors) {
     if name.is_empty() {
-        causes.required(&field, "");
+        errors.required(&field, "");
     }
     if name.len() > 63 {
-        causes.too_long(&field, 63);
+        errors.too_long(&field, 63);
     }
-    causes.check(field, name, |name| names::dns_subdomain(&name.to_lowercase()));
+    errors.check(field, name, |name| names::dns_subdomain(&name.to_lowercase()));
 }
 
 /// The texts with commas between them, or `empty`.

@@ -1,5 +1,5 @@
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use crate::testing::{kind, objections, write};
@@ -149,8 +149,8 @@ fn admin_access_needs_the_namespaces_label() {
     let claim = json!({"spec": {"devices": {"requests": [{"exactly": {"adminAccess": true}}]}}});
     for (label, refusals) in [("true", 0), ("false", 1)] {
         let namespace = json!({"metadata": {"labels": {"resource.kubernetes.io/admin-access": label}}});
-        let mut causes = Causes::default();
-        super::check_admin_access(&claim, None, &namespace, &mut causes);
-        assert_eq!(causes.len(), refusals);
+        let mut errors = FieldErrors::default();
+        super::check_admin_access(&claim, None, &namespace, &mut errors);
+        assert_eq!(errors.len(), refusals);
     }
 }

@@ -1,12 +1,12 @@
 //! PriorityLevelConfigurations.
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use super::defaults;
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::{Change, Strategy};
 
 const SPEC: &str = "flowcontrol.v1.PriorityLevelConfigurationSpec";
@@ -20,8 +20,8 @@ impl Strategy for PriorityLevel {
     fn fill_defaults(&self, object: &mut Value) {
         for (section, shares) in [("/spec/exempt", 0), ("/spec/limited", 30)] {
             if let Some(section) = object.pointer_mut(section) {
-                section.or_set("nominalConcurrencyShares", shares);
-                section.or_set("lendablePercent", 0);
+                section.set_default("nominalConcurrencyShares", shares);
+                section.set_default("lendablePercent", 0);
             }
         }
         if let Some(queuing) = object.pointer_mut("/spec/limited/limitResponse/queuing") {
@@ -37,36 +37,36 @@ impl Strategy for PriorityLevel {
         super::prepare(object, change, SPEC);
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         if change.subresource == "status" {
-            return super::validate_status(object, causes);
+            return super::validate_status(object, errors);
         }
-        crate::metadata::validate_core_finalizers(object, causes);
-        let spec = Place::new(&object["spec"], "spec");
+        crate::metadata::validate_core_finalizers(object, errors);
+        let spec = FieldRef::new(&object["spec"], "spec");
         let is_exempt = object["metadata"]["name"] == "exempt";
         let [kind, exempt, limited] = ["type", "exempt", "limited"].map(|name| spec.field(name));
         if is_exempt != (kind.text() == "Exempt") {
-            causes.invalid(kind, kind.text(), "must be 'Exempt' if and only if `name` is 'exempt'");
+            errors.invalid(kind, kind.text(), "must be 'Exempt' if and only if `name` is 'exempt'");
         }
-        causes.one_of(kind, kind.text(), &["Exempt", "Limited"]);
+        errors.one_of(kind, kind.text(), &["Exempt", "Limited"]);
         match kind.text() {
-            "Exempt" if !limited.is_null() => causes.forbidden(limited, "must be nil if the type is not Limited"),
-            "Limited" if !exempt.is_null() => causes.forbidden(exempt, "must be nil if the type is Limited"),
+            "Exempt" if !limited.is_null() => errors.forbidden(limited, "must be nil if the type is not Limited"),
+            "Limited" if !exempt.is_null() => errors.forbidden(exempt, "must be nil if the type is Limited"),
             _ => {}
         }
         match kind.text() {
-            "Exempt" => validate_shares(exempt, causes),
-            "Limited" if limited.is_null() => causes.required(limited, "must not be empty when type is Limited"),
+            "Exempt" => validate_shares(exempt, errors),
+            "Limited" if limited.is_null() => errors.required(limited, "must not be empty when type is Limited"),
             "Limited" => {
-                validate_shares(limited, causes);
+                validate_shares(limited, errors);
                 if let Some(percent @ ..0) = limited["borrowingLimitPercent"].as_i64() {
-                    causes.invalid(
+                    errors.invalid(
                         limited.field("borrowingLimitPercent"),
                         percent,
                         "if specified, must be a non-negative integer",
                     );
                 }
-                validate_response(limited.field("limitResponse"), causes);
+                validate_response(limited.field("limitResponse"), errors);
             }
             _ => {}
         }
@@ -75,7 +75,7 @@ impl Strategy for PriorityLevel {
         if is_exempt {
             fixed.set("exempt", json!({"nominalConcurrencyShares": 0, "lendablePercent": 0}));
         }
-        super::validate_fixed(object, &fixed, SPEC, defaults::levels, causes);
+        super::validate_fixed(object, &fixed, SPEC, defaults::levels, errors);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -101,40 +101,40 @@ impl Strategy for PriorityLevel {
     }
 }
 
-fn validate_shares(section: Place, causes: &mut Causes) {
+fn validate_shares(section: FieldRef, errors: &mut FieldErrors) {
     if let Some(shares @ ..0) = section["nominalConcurrencyShares"].as_i64() {
-        causes.invalid(section.field("nominalConcurrencyShares"), shares, "must be a non-negative integer");
+        errors.invalid(section.field("nominalConcurrencyShares"), shares, "must be a non-negative integer");
     }
     let lendable = section.field("lendablePercent");
     if !(0..=100).contains(&lendable.number()) {
-        causes.invalid(lendable, lendable.number(), "must be between 0 and 100, inclusive");
+        errors.invalid(lendable, lendable.number(), "must be between 0 and 100, inclusive");
     }
 }
 
-fn validate_response(response: Place, causes: &mut Causes) {
+fn validate_response(response: FieldRef, errors: &mut FieldErrors) {
     let kind = response.field("type");
     let queuing = response.field("queuing");
-    causes.one_of(kind, kind.text(), &["Queue", "Reject"]);
+    errors.one_of(kind, kind.text(), &["Queue", "Reject"]);
     match (kind.text(), queuing.is_null()) {
-        ("Reject", false) => causes.forbidden(queuing, "must be nil if limited.limitResponse.type is not Limited"),
-        ("Queue", true) => causes.required(queuing, "must not be empty if limited.limitResponse.type is Limited"),
+        ("Reject", false) => errors.forbidden(queuing, "must be nil if limited.limitResponse.type is not Limited"),
+        ("Queue", true) => errors.required(queuing, "must not be empty if limited.limitResponse.type is Limited"),
         ("Queue", false) => {
             let [length, queues, hand] = ["queueLengthLimit", "queues", "handSize"].map(|name| queuing.field(name));
             for number in [length, queues, hand].into_iter().filter(|number| number.number() <= 0) {
-                causes.invalid(number, number.number(), "must be positive");
+                errors.invalid(number, number.number(), "must be positive");
             }
             if queues.number() > MAX_QUEUES {
-                causes.invalid(queues, queues.number(), format!("must not be greater than {MAX_QUEUES}"));
+                errors.invalid(queues, queues.number(), format!("must not be greater than {MAX_QUEUES}"));
             }
             if hand.number() > 0 && hand.number() > queues.number() {
-                causes.invalid(hand, hand.number(), format!("should not be greater than queues ({})", queues.number()));
+                errors.invalid(hand, hand.number(), format!("should not be greater than queues ({})", queues.number()));
             } else if hand.number() > 0 && (queues.number() as f64).log2() * hand.number() as f64 > HASH_BITS {
                 let why = format!(
                     "required entropy bits of deckSize {} and handSize {} should not be greater than {HASH_BITS}",
                     queues.number(),
                     hand.number()
                 );
-                causes.invalid(hand, hand.number(), why);
+                errors.invalid(hand, hand.number(), why);
             }
         }
         _ => {}

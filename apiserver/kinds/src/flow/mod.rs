@@ -7,12 +7,12 @@ mod schema;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use keelson_model::Fields;
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::{Change, Strategy};
 
 pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
@@ -42,16 +42,16 @@ fn reset_fields(subresource: &str) -> &'static [&'static str] {
     }
 }
 
-fn validate_status(object: &Value, causes: &mut Causes) {
-    let conditions = Place::new(&object["status"]["conditions"], "status.conditions");
+fn validate_status(object: &Value, errors: &mut FieldErrors) {
+    let conditions = FieldRef::new(&object["status"]["conditions"], "status.conditions");
     let mut types = HashSet::new();
     for condition in conditions.each() {
         let kind = condition.value["type"].text();
         if !types.insert(kind) {
-            causes.duplicate(condition.field("type"), kind);
+            errors.duplicate(condition.field("type"), kind);
         }
         if kind.is_empty() {
-            causes.required(condition.field("type"), "");
+            errors.required(condition.field("type"), "");
         }
     }
 }
@@ -62,7 +62,7 @@ fn validate_fixed(
     spec: &Value,
     name: &str,
     all: fn() -> Vec<(&'static str, Value)>,
-    causes: &mut Causes,
+    errors: &mut FieldErrors,
 ) {
     let own = object["metadata"]["name"].text();
     if defaults::MANDATORY.contains(&own)
@@ -71,7 +71,7 @@ fn validate_fixed(
         let is_exempt_level = own == "exempt" && name.ends_with("LevelConfigurationSpec");
         let except = if is_exempt_level { " except the 'spec.exempt' field" } else { "" };
         let why = format!("spec of '{own}'{except} must equal the fixed value");
-        causes.invalid("spec", Shown::typed(&object["spec"], name), why);
+        errors.invalid("spec", BadValue::typed(&object["spec"], name), why);
     }
 }
 

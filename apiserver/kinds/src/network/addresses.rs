@@ -7,11 +7,11 @@ use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::{self, Check, require};
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 
-use crate::common::Place;
+use crate::common::FieldRef;
 
 pub const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
 
@@ -162,9 +162,9 @@ pub fn cidr_warning(field: impl Display, text: &str, warnings: &mut Vec<String>)
 }
 
 /// An absent port is 0, and so is refused.
-pub fn port(port: Place, causes: &mut Causes) {
+pub fn port(port: FieldRef, errors: &mut FieldErrors) {
     if !(1..=65535).contains(&port.number()) {
-        causes.invalid(port, port.number(), "must be between 1 and 65535, inclusive");
+        errors.invalid(port, port.number(), "must be between 1 and 65535, inclusive");
     }
 }
 
@@ -183,17 +183,17 @@ pub fn port_name(text: &str) -> Check {
     ])
 }
 
-pub fn port_number_or_name(place: Place, causes: &mut Causes) {
+pub fn port_number_or_name(place: FieldRef, errors: &mut FieldErrors) {
     match place.as_str() {
-        Some(name) => causes.check(place, name, port_name),
-        None => port(place, causes),
+        Some(name) => errors.check(place, name, port_name),
+        None => port(place, errors),
     }
 }
 
 /// The port of a Service that is called by the server itself.
-pub fn called_port(port: Place, causes: &mut Causes) {
+pub fn called_port(port: FieldRef, errors: &mut FieldErrors) {
     if !(1..=65535).contains(&port.number()) {
-        causes.invalid(port, port.number(), "port is not valid: must be between 1 and 65535, inclusive");
+        errors.invalid(port, port.number(), "port is not valid: must be between 1 and 65535, inclusive");
     }
 }
 

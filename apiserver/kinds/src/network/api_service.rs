@@ -1,15 +1,15 @@
 //! APIServices. They are stored and checked, but no request is passed on to the Service that one names.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
+use keelson_model::go_format::Quoted;
 use keelson_model::names::{self};
-use keelson_model::shown::Quoted;
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
 
 use super::called_port;
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::metadata::NameRule;
 use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
@@ -23,7 +23,7 @@ impl Strategy for ApiService {
 
     fn fill_defaults(&self, object: &mut Value) {
         if let Some(service) = object.pointer_mut("/spec/service") {
-            service.or_set("port", 443);
+            service.set_default("port", 443);
         }
     }
 
@@ -46,14 +46,14 @@ impl Strategy for ApiService {
         }
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         if change.subresource == "status" {
-            for condition in Place::new(&object["status"]["conditions"], "status.conditions").each() {
-                causes.one_of(condition.field("status"), condition["status"].text(), &["True", "False", "Unknown"]);
+            for condition in FieldRef::new(&object["status"]["conditions"], "status.conditions").each() {
+                errors.one_of(condition.field("status"), condition["status"].text(), &["True", "False", "Unknown"]);
             }
             return;
         }
-        let spec = Place::new(&object["spec"], "spec");
+        let spec = FieldRef::new(&object["spec"], "spec");
         let name = format!("{}.{}", spec["version"].text(), spec["group"].text());
         let name_rule = |given: &str, _| {
             names::path_segment(given)?;
@@ -63,15 +63,15 @@ impl Strategy for ApiService {
                 Err(format!("must be `spec.version+\".\"+spec.group`: {}", Quoted(&name)).into())
             }
         };
-        metadata::validate(&object["metadata"], name_rule, causes);
+        metadata::validate(&object["metadata"], name_rule, errors);
         if spec["group"].is_null() && spec["version"] != "v1" {
-            causes.required(spec.field("group"), "only v1 may have an empty group and it better be legacy kube");
+            errors.required(spec.field("group"), "only v1 may have an empty group and it better be legacy kube");
         }
-        causes.spelled_if_set(spec.field("group"), names::dns_subdomain);
-        causes.check(spec.field("version"), spec["version"].text(), names::dns_1035_label);
+        errors.spelled_if_set(spec.field("group"), names::dns_subdomain);
+        errors.check(spec.field("version"), spec["version"].text(), names::dns_1035_label);
         for (priority, max) in [(spec.field("groupPriorityMinimum"), 20_000), (spec.field("versionPriority"), 1000)] {
             if !(1..=max).contains(&priority.number()) {
-                causes.invalid(priority, priority.number(), format!("must be positive and less than {max}"));
+                errors.invalid(priority, priority.number(), format!("must be positive and less than {max}"));
             }
         }
         let bundle = spec.field("caBundle");
@@ -79,18 +79,18 @@ impl Strategy for ApiService {
         let Some(service) = spec.field("service").present() else {
             if !bundle.is_null() {
                 let bytes = bundle.text().trim_end_matches('=').len() * 3 / 4;
-                causes.invalid(bundle, format!("{bytes} bytes"), "local APIServices may not have a caBundle");
+                errors.invalid(bundle, format!("{bytes} bytes"), "local APIServices may not have a caBundle");
             }
             if !insecure.is_null() {
-                causes.invalid(insecure, true, "local APIServices may not have insecureSkipTLSVerify");
+                errors.invalid(insecure, true, "local APIServices may not have insecureSkipTLSVerify");
             }
             return;
         };
-        causes.need_spelled(service.field("namespace"), |_| Ok(()));
-        causes.need_spelled(service.field("name"), |_| Ok(()));
-        called_port(service.field("port"), causes);
+        errors.need_spelled(service.field("namespace"), |_| Ok(()));
+        errors.need_spelled(service.field("name"), |_| Ok(()));
+        called_port(service.field("port"), errors);
         if !insecure.is_null() && !bundle.is_null() {
-            causes.invalid(insecure, true, "may not be true if caBundle is present");
+            errors.invalid(insecure, true, "may not be true if caBundle is present");
         }
     }
 

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::{self, Check};
 
 use serde_json::Value;
 
 use super::{ip_warning, parse_ip};
-use crate::common::Place;
+use crate::common::FieldRef;
 
 /// The places where the load balancer takes traffic.
-pub fn points(object: &Value) -> Place<'_> {
-    Place::new(&object["status"]["loadBalancer"]["ingress"], "status.loadBalancer.ingress")
+pub fn points(object: &Value) -> FieldRef<'_> {
+    FieldRef::new(&object["status"]["loadBalancer"]["ingress"], "status.loadBalancer.ingress")
 }
 
 pub fn host_name(host: &str) -> Check {

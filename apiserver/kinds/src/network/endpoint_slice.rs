@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::{self, Check};
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::{PROTOCOLS, endpoint_ip, family, first_few, ip, ip_warning, list_mut, or_else, parse_ip, strict_ip, texts};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::{Rules, at_most};
 use crate::{Change, Strategy, metadata};
 
@@ -25,8 +25,8 @@ pub struct EndpointSlice;
 impl Strategy for EndpointSlice {
     fn fill_defaults(&self, object: &mut Value) {
         for port in list_mut(object, "ports") {
-            port.or_set("name", "");
-            port.or_set("protocol", "TCP");
+            port.set_default("name", "");
+            port.set_default("protocol", "TCP");
         }
     }
 
@@ -42,27 +42,27 @@ impl Strategy for EndpointSlice {
         }
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let slice = Place::new(object, "");
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let slice = FieldRef::new(object, "");
         let address_type = object["addressType"].text();
         match address_type {
-            "" => causes.required("addressType", ""),
-            _ => causes.one_of("addressType", address_type, &["FQDN", "IPv4", "IPv6"]),
+            "" => errors.required("addressType", ""),
+            _ => errors.one_of("addressType", address_type, &["FQDN", "IPv4", "IPv6"]),
         }
 
         let endpoints = slice.field("endpoints");
         let ports = slice.field("ports");
 
-        if at_most(ports, MAX_PORTS, causes) {
-            validate_ports(ports, causes);
+        if at_most(ports, MAX_PORTS, errors) {
+            validate_ports(ports, errors);
         }
         let unchanged = change.old.is_some_and(|old| same_list("discovery.v1.Endpoint", "endpoints", object, old));
-        if !unchanged && at_most(endpoints, MAX_ENDPOINTS, causes) {
-            endpoints.each().for_each(|endpoint| validate_endpoint(endpoint, address_type, causes));
+        if !unchanged && at_most(endpoints, MAX_ENDPOINTS, errors) {
+            endpoints.each().for_each(|endpoint| validate_endpoint(endpoint, address_type, errors));
         }
         if let Some(old) = change.old {
-            causes.immutable_text(slice.field("addressType"), &old["addressType"]);
+            errors.immutable_text(slice.field("addressType"), &old["addressType"]);
         }
     }
 
@@ -72,7 +72,7 @@ impl Strategy for EndpointSlice {
         }
         // The controllers copy addresses from objects whose writers were warned already.
         if !CONTROLLERS.contains(&object["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"].text()) {
-            for endpoint in Place::new(&object["endpoints"], "endpoints").each() {
+            for endpoint in FieldRef::new(&object["endpoints"], "endpoints").each() {
                 endpoint
                     .field("addresses")
                     .each()
@@ -117,85 +117,85 @@ fn drop_topology(object: &mut Value, old: &Value) {
     let known: HashSet<_> = before.filter(|node| names::dns_subdomain(node).is_ok()).collect();
     for endpoint in list_mut(object, "endpoints") {
         let topology = endpoint.take_field("deprecatedTopology");
-        endpoint.or_set("nodeName", topology[NODE].as_str().filter(|node| known.contains(node)));
+        endpoint.set_default("nodeName", topology[NODE].as_str().filter(|node| known.contains(node)));
     }
 }
 
-fn validate_endpoint(endpoint: Place, address_type: &str, causes: &mut Causes) {
+fn validate_endpoint(endpoint: FieldRef, address_type: &str, errors: &mut FieldErrors) {
     let addresses = endpoint.field("addresses");
     if addresses.items().is_empty() {
-        causes.required(addresses, "must contain at least 1 address");
+        errors.required(addresses, "must contain at least 1 address");
     }
-    at_most(addresses, MAX_ADDRESSES, causes);
+    at_most(addresses, MAX_ADDRESSES, errors);
     for address in addresses.each() {
         match (address_type, address.text()) {
-            ("FQDN", "") => causes.required(address, ""),
-            ("FQDN", _) => validate_domain(address, causes),
+            ("FQDN", "") => errors.required(address, ""),
+            ("FQDN", _) => validate_domain(address, errors),
             ("IPv4" | "IPv6", text) => {
                 let spelling = if address_type == "IPv4" { ip } else { strict_ip };
                 if spelling(text).is_err() {
-                    causes.spelled(address, spelling);
+                    errors.spelled(address, spelling);
                     continue;
                 }
                 if parse_ip(text).is_some_and(|parsed| family(parsed) != address_type) {
-                    causes.invalid(addresses, text, format_args!("must be an {address_type} address"));
+                    errors.invalid(addresses, text, format_args!("must be an {address_type} address"));
                 }
-                causes.spelled(address, endpoint_ip);
+                errors.spelled(address, endpoint_ip);
             }
             _ => {}
         }
     }
-    causes.spelled_if_set(endpoint.field("nodeName"), names::dns_subdomain);
-    causes.spelled_if_set(endpoint.field("hostname"), names::dns_label);
+    errors.spelled_if_set(endpoint.field("nodeName"), names::dns_subdomain);
+    errors.spelled_if_set(endpoint.field("hostname"), names::dns_label);
     let topology = endpoint.field_as("deprecatedTopology", "topology");
     if topology.entries().count() > MAX_TOPOLOGY_LABELS {
-        causes.too_many(topology, topology.entries().count(), MAX_TOPOLOGY_LABELS);
+        errors.too_many(topology, topology.entries().count(), MAX_TOPOLOGY_LABELS);
     }
-    common::labels(topology, causes);
+    common::labels(topology, errors);
     let hints = endpoint.field("hints");
     let zones = hints.field("forZones");
     let nodes = hints.field("forNodes");
-    if at_most(zones, MAX_HINTS, causes) {
-        distinct_names(zones, names::label_value, causes);
-        if at_most(nodes, MAX_HINTS, causes) {
-            distinct_names(nodes, names::dns_subdomain, causes);
+    if at_most(zones, MAX_HINTS, errors) {
+        distinct_names(zones, names::label_value, errors);
+        if at_most(nodes, MAX_HINTS, errors) {
+            distinct_names(nodes, names::dns_subdomain, errors);
         }
     }
 }
 
-fn validate_domain(address: Place, causes: &mut Causes) {
+fn validate_domain(address: FieldRef, errors: &mut FieldErrors) {
     let name = address.text().strip_suffix('.').unwrap_or(address.text());
     if names::dns_subdomain(name).is_err() {
-        causes.check_joined(address, name, ",", names::dns_subdomain);
+        errors.check_joined(address, name, ",", names::dns_subdomain);
     } else if !name.contains('.') {
-        causes.invalid(address, name, "should be a domain with at least two segments separated by dots");
+        errors.invalid(address, name, "should be a domain with at least two segments separated by dots");
     } else if let Some(label) = name.split('.').find(|label| names::dns_label(label).is_err()) {
-        causes.check_joined(address, label, ",", names::dns_label);
+        errors.check_joined(address, label, ",", names::dns_label);
     }
 }
 
-fn validate_ports(ports: Place, causes: &mut Causes) {
+fn validate_ports(ports: FieldRef, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for port in ports.each() {
         let name = port.value["name"].text();
         if !name.is_empty() {
-            causes.spelled(port.field("name"), names::dns_label);
+            errors.spelled(port.field("name"), names::dns_label);
         }
         if !seen.insert(name) {
-            causes.duplicate(port.field("name"), name);
+            errors.duplicate(port.field("name"), name);
         }
-        causes.choice_if_set(port.field("protocol"), PROTOCOLS);
-        causes.spelled_if_set(port.field("appProtocol"), names::qualified_name);
+        errors.choice_if_set(port.field("protocol"), PROTOCOLS);
+        errors.spelled_if_set(port.field("appProtocol"), names::qualified_name);
     }
 }
 
-fn distinct_names(list: Place, rule: impl Fn(&str) -> Check, causes: &mut Causes) {
+fn distinct_names(list: FieldRef, rule: impl Fn(&str) -> Check, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for item in list.each() {
         let name = item.value["name"].text();
         if !seen.insert(name) {
-            causes.duplicate(item.field("name"), name);
+            errors.duplicate(item.field("name"), name);
         }
-        causes.check(item.field("name"), name, &rule);
+        errors.check(item.field("name"), name, &rule);
     }
 }

@@ -1,12 +1,12 @@
 //! Endpoints: the older list of a Service's backends.
 
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::{PROTOCOLS, endpoint_ip, first_few, ip, ip_warning, list_mut, port};
 use crate::columns::Column;
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
@@ -17,31 +17,31 @@ pub struct Endpoints;
 impl Strategy for Endpoints {
     fn fill_defaults(&self, object: &mut Value) {
         let ports = list_mut(object, "subsets").iter_mut().flat_map(|subset| list_mut(subset, "ports"));
-        ports.for_each(|port| port.or_set("protocol", "TCP"));
+        ports.for_each(|port| port.set_default("protocol", "TCP"));
     }
 
-    fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        for subset in Place::new(&object["subsets"], "subsets").each() {
+    fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        for subset in FieldRef::new(&object["subsets"], "subsets").each() {
             if ADDRESS_LISTS.iter().all(|list| subset[list].is_null()) {
-                causes.required(subset, "must specify `addresses` or `notReadyAddresses`");
+                errors.required(subset, "must specify `addresses` or `notReadyAddresses`");
             }
             for list in ADDRESS_LISTS {
                 for address in subset.field(list).each() {
-                    causes.check(address.field("ip"), address["ip"].text(), ip);
-                    causes.spelled_if_set(address.field("hostname"), names::dns_label);
-                    causes.spelled_if_set(address.field("nodeName"), names::dns_subdomain);
-                    causes.spelled(address.field("ip"), endpoint_ip);
+                    errors.check(address.field("ip"), address["ip"].text(), ip);
+                    errors.spelled_if_set(address.field("hostname"), names::dns_label);
+                    errors.spelled_if_set(address.field("nodeName"), names::dns_subdomain);
+                    errors.spelled(address.field("ip"), endpoint_ip);
                 }
             }
             for entry in subset.field("ports").each() {
                 if entry["name"].is_null() && subset["ports"].items().len() > 1 {
-                    causes.required(entry.field("name"), "");
+                    errors.required(entry.field("name"), "");
                 }
-                causes.spelled_if_set(entry.field("name"), names::dns_label);
-                port(entry.field("port"), causes);
-                causes.choice_if_set(entry.field("protocol"), PROTOCOLS);
-                causes.spelled_if_set(entry.field("appProtocol"), names::qualified_name);
+                errors.spelled_if_set(entry.field("name"), names::dns_label);
+                port(entry.field("port"), errors);
+                errors.choice_if_set(entry.field("protocol"), PROTOCOLS);
+                errors.spelled_if_set(entry.field("appProtocol"), names::qualified_name);
             }
         }
     }
@@ -51,7 +51,7 @@ impl Strategy for Endpoints {
         if object["metadata"]["labels"]["endpoints.kubernetes.io/managed-by"] == "endpoint-controller" {
             return;
         }
-        for subset in Place::new(&object["subsets"], "subsets").each() {
+        for subset in FieldRef::new(&object["subsets"], "subsets").each() {
             for list in ADDRESS_LISTS {
                 subset
                     .field(list)

@@ -1,13 +1,13 @@
 //! Ingresses: HTTP routes from outside to Services.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::{self, Check};
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::{balancer, ip, or_else, port, port_name};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
@@ -23,42 +23,42 @@ impl Strategy for Ingress {
         });
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         if change.subresource == "status" {
             for point in balancer::points(object).each() {
-                causes.spelled_if_set(point.field("ip"), ip);
-                causes.spelled_if_set(point.field("hostname"), balancer::host_name);
+                errors.spelled_if_set(point.field("ip"), ip);
+                errors.spelled_if_set(point.field("hostname"), balancer::host_name);
             }
             return;
         }
-        let spec = Place::new(&object["spec"], "spec");
+        let spec = FieldRef::new(&object["spec"], "spec");
         if spec["rules"].is_null() && spec["defaultBackend"].is_null() {
-            causes.invalid(spec, (), "either `defaultBackend` or `rules` must be specified");
+            errors.invalid(spec, (), "either `defaultBackend` or `rules` must be specified");
         }
         if let Some(backend) = spec.field("defaultBackend").present() {
-            validate_backend(backend, causes);
+            validate_backend(backend, errors);
         }
         // Early releases let two mistakes through. An object that has one may keep making it.
         let old = change.old.map_or(&Value::Null, |old| &old["spec"]);
-        let mut earlier = Causes::default();
+        let mut earlier = FieldErrors::default();
         let wildcards = old["rules"].items().iter().filter(|rule| is_wildcard(rule));
-        wildcards.for_each(|rule| validate_paths(Place::new(rule, ""), &mut earlier));
+        wildcards.for_each(|rule| validate_paths(FieldRef::new(rule, ""), &mut earlier));
         let mut secrets = old["tls"].items().iter().filter_map(|tls| tls["secretName"].as_str());
         let any_secret_name = secrets.any(|name| names::dns_subdomain(name).is_err());
         for rule in spec.field("rules").each() {
-            causes.spelled_if_set(rule.field("host"), |name| names::all([balancer::not_an_address(name), host(name)]));
+            errors.spelled_if_set(rule.field("host"), |name| names::all([balancer::not_an_address(name), host(name)]));
             if earlier.is_empty() || !is_wildcard(&rule) {
-                validate_paths(rule, causes);
+                validate_paths(rule, errors);
             }
         }
         for tls in spec.field("tls").each() {
-            tls.field("hosts").each().for_each(|name| causes.spelled_if_set(name, host));
+            tls.field("hosts").each().for_each(|name| errors.spelled_if_set(name, host));
             if !any_secret_name {
-                causes.spelled_if_set(tls.field("secretName"), names::dns_subdomain);
+                errors.spelled_if_set(tls.field("secretName"), names::dns_subdomain);
             }
         }
-        causes.spelled_if_set(spec.field("ingressClassName"), names::dns_subdomain);
+        errors.spelled_if_set(spec.field("ingressClassName"), names::dns_subdomain);
         if let (None, Some(annotated), Some(named)) = (
             change.old,
             object["metadata"]["annotations"][CLASS_ANNOTATION].as_str(),
@@ -66,7 +66,7 @@ impl Strategy for Ingress {
         ) && annotated != named
         {
             let field = format_args!("annotations.{CLASS_ANNOTATION}");
-            causes.invalid(field, annotated, "must match `ingressClassName` when both are specified");
+            errors.invalid(field, annotated, "must match `ingressClassName` when both are specified");
         }
     }
 
@@ -128,26 +128,26 @@ fn host(name: &str) -> Check {
     }
 }
 
-fn validate_paths(rule: Place, causes: &mut Causes) {
+fn validate_paths(rule: FieldRef, errors: &mut FieldErrors) {
     let Some(http) = rule.field("http").present() else { return };
     if http["paths"].items().is_empty() {
-        causes.required(http.field("paths"), "");
+        errors.required(http.field("paths"), "");
     }
     for route in http.field("paths").each() {
         let path = route.field("path");
         let path_type = route.field("pathType");
         match path_type.as_str() {
             None => {
-                causes.required(path_type, "pathType must be specified");
+                errors.required(path_type, "pathType must be specified");
                 continue;
             }
             Some("Exact" | "Prefix") => {
-                causes.check(path, path.text(), |path| names::all([absolute(path), normalized(path)]))
+                errors.check(path, path.text(), |path| names::all([absolute(path), normalized(path)]))
             }
-            Some("ImplementationSpecific") => causes.spelled_if_set(path, absolute),
-            Some(other) => causes.one_of(path_type, other, &["Exact", "ImplementationSpecific", "Prefix"]),
+            Some("ImplementationSpecific") => errors.spelled_if_set(path, absolute),
+            Some(other) => errors.one_of(path_type, other, &["Exact", "ImplementationSpecific", "Prefix"]),
         }
-        validate_backend(route.field("backend"), causes);
+        validate_backend(route.field("backend"), errors);
     }
 }
 
@@ -163,26 +163,26 @@ fn normalized(path: &str) -> Check {
     names::all(within.chain(at_end).map(|fault| Err(fault.into())))
 }
 
-fn validate_backend(backend: Place, causes: &mut Causes) {
+fn validate_backend(backend: FieldRef, errors: &mut FieldErrors) {
     let service = match (backend.field("resource").present(), backend.field("service").present()) {
-        (Some(_), Some(_)) => return causes.invalid(backend, "", "cannot set both resource and service backends"),
-        (None, None) => return causes.invalid(backend, "", "resource or service backend is required"),
-        (Some(resource), None) => return validate_reference(resource, causes),
+        (Some(_), Some(_)) => return errors.invalid(backend, "", "cannot set both resource and service backends"),
+        (None, None) => return errors.invalid(backend, "", "resource or service backend is required"),
+        (Some(resource), None) => return validate_reference(resource, errors),
         (None, Some(service)) => service,
     };
-    causes.need_spelled(service.field("name"), names::dns_1035_label);
+    errors.need_spelled(service.field("name"), names::dns_1035_label);
     let target = service.field("port");
     match (target.field("name").present(), target.field("number").present()) {
-        (Some(_), Some(_)) => causes.invalid(backend, "", "cannot set both port name & port number"),
-        (None, None) => causes.required(backend, "port name or number is required"),
-        (Some(name), None) => causes.spelled_if_set(name, port_name),
-        (None, Some(number)) => port(number, causes),
+        (Some(_), Some(_)) => errors.invalid(backend, "", "cannot set both port name & port number"),
+        (None, None) => errors.required(backend, "port name or number is required"),
+        (Some(name), None) => errors.spelled_if_set(name, port_name),
+        (None, Some(number)) => port(number, errors),
     }
 }
 
 /// A reference to an object of any kind, by `apiGroup`, `kind` and `name`.
-pub fn validate_reference(reference: Place, causes: &mut Causes) {
-    causes.spelled_if_set(reference.field("apiGroup"), names::dns_subdomain);
-    causes.need_spelled(reference.field("kind"), names::path_segment);
-    causes.need_spelled(reference.field("name"), names::path_segment);
+pub fn validate_reference(reference: FieldRef, errors: &mut FieldErrors) {
+    errors.spelled_if_set(reference.field("apiGroup"), names::dns_subdomain);
+    errors.need_spelled(reference.field("kind"), names::path_segment);
+    errors.need_spelled(reference.field("name"), names::path_segment);
 }

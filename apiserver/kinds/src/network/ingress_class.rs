@@ -1,13 +1,13 @@
 //! IngressClasses: which controller serves an Ingress.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names;
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::ingress;
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::{Rules, domain_and_path};
 use crate::{Change, Strategy, metadata};
 
@@ -18,7 +18,7 @@ pub struct IngressClass;
 impl Strategy for IngressClass {
     fn fill_defaults(&self, object: &mut Value) {
         if let Some(parameters) = object.pointer_mut("/spec/parameters") {
-            parameters.or_set("scope", "Cluster");
+            parameters.set_default("scope", "Cluster");
         }
     }
 
@@ -28,27 +28,27 @@ impl Strategy for IngressClass {
         });
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let spec = Place::new(&object["spec"], "spec");
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let spec = FieldRef::new(&object["spec"], "spec");
         let controller = spec.field("controller");
         if let Some(old) = change.old {
-            causes.immutable_text(controller, &old["spec"]["controller"]);
+            errors.immutable_text(controller, &old["spec"]["controller"]);
         }
         if controller.text().len() > MAX_CONTROLLER_BYTES {
-            causes.too_long(controller, MAX_CONTROLLER_BYTES);
+            errors.too_long(controller, MAX_CONTROLLER_BYTES);
         }
-        domain_and_path(controller, causes);
+        domain_and_path(controller, errors);
         let Some(parameters) = spec.field("parameters").present() else {
             return;
         };
-        ingress::validate_reference(parameters, causes);
-        causes.choice_if_set(parameters.field("scope"), &["Cluster", "Namespace"]);
+        ingress::validate_reference(parameters, errors);
+        errors.choice_if_set(parameters.field("scope"), &["Cluster", "Namespace"]);
         let namespace = parameters.field("namespace");
         match (parameters["scope"].text(), namespace.as_str()) {
-            ("Namespace", None) => causes.required(namespace, "`parameters.scope` is set to 'Namespace'"),
-            ("Namespace", Some(name)) => causes.check(namespace, name, names::dns_label),
-            ("Cluster", Some(_)) => causes.forbidden(namespace, "`parameters.scope` is set to 'Cluster'"),
+            ("Namespace", None) => errors.required(namespace, "`parameters.scope` is set to 'Namespace'"),
+            ("Namespace", Some(name)) => errors.check(namespace, name, names::dns_label),
+            ("Cluster", Some(_)) => errors.forbidden(namespace, "`parameters.scope` is set to 'Cluster'"),
             _ => {}
         }
     }

@@ -1,14 +1,14 @@
 //! IPAddresses: one object for each address in use, named by it, so that the store lets only one owner have it.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::{self};
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use crate::metadata::NameRule;
 
 use crate::columns::Column;
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
@@ -19,12 +19,12 @@ impl Strategy for IpAddress {
         NameRule::IpAddress
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let parent = Place::new(&object["spec"]["parentRef"], "spec.parentRef");
-        validate_parent(parent, causes);
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let parent = FieldRef::new(&object["spec"]["parentRef"], "spec.parentRef");
+        validate_parent(parent, errors);
         if let Some(old) = change.old {
-            causes.immutable_typed(parent, &old["spec"]["parentRef"], "networking.v1.ParentReference");
+            errors.immutable_typed(parent, &old["spec"]["parentRef"], "networking.v1.ParentReference");
         }
     }
 
@@ -41,12 +41,12 @@ impl Strategy for IpAddress {
     }
 }
 
-fn validate_parent(parent: Place, causes: &mut Causes) {
+fn validate_parent(parent: FieldRef, errors: &mut FieldErrors) {
     if parent.is_null() {
-        return causes.required(parent, "");
+        return errors.required(parent, "");
     }
-    causes.spelled_if_set(parent.field("group"), names::dns_subdomain);
-    causes.need_spelled(parent.field("resource"), names::path_segment);
-    causes.need_spelled(parent.field("name"), names::path_segment);
-    causes.spelled_if_set(parent.field("namespace"), names::path_segment);
+    errors.spelled_if_set(parent.field("group"), names::dns_subdomain);
+    errors.need_spelled(parent.field("resource"), names::path_segment);
+    errors.need_spelled(parent.field("name"), names::path_segment);
+    errors.spelled_if_set(parent.field("namespace"), names::path_segment);
 }

@@ -14,7 +14,7 @@ mod service_cidr;
 
 use std::sync::Arc;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 use addresses::strict_cidr;
@@ -43,11 +43,11 @@ pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strate
 
 /// The items of a list, without adding the field if it is absent.
 fn list_mut<'a>(parent: &'a mut Value, name: &str) -> &'a mut [Value] {
-    parent.get_mut(name).map_or(&mut [], Fields::items_mut)
+    parent.get_mut(name).map_or(&mut [], ValueExt::items_mut)
 }
 
 fn texts(list: &Value) -> impl Iterator<Item = &str> {
-    list.items().iter().map(Fields::text)
+    list.items().iter().map(ValueExt::text)
 }
 
 /// A cell that shows the first three items, and counts the rest.

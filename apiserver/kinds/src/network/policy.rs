@@ -1,14 +1,14 @@
 //! NetworkPolicies: which traffic may reach some pods, and leave them.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::{self};
 use keelson_model::selector::selector_text;
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use super::{cidr, cidr_warning, list_mut, or_else, parse_cidr, port, port_name};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
@@ -25,10 +25,10 @@ impl Strategy for NetworkPolicy {
         } else {
             json!(["Ingress"])
         };
-        spec.or_set("policyTypes", types);
+        spec.set_default("policyTypes", types);
         for (direction, _) in DIRECTIONS {
             let ports = list_mut(spec, direction).iter_mut().flat_map(|rule| list_mut(rule, "ports"));
-            ports.for_each(|port| port.or_set("protocol", "TCP"));
+            ports.for_each(|port| port.set_default("protocol", "TCP"));
         }
     }
 
@@ -38,25 +38,25 @@ impl Strategy for NetworkPolicy {
         });
     }
 
-    fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let spec = Place::new(&object["spec"], "spec");
-        common::label_selector(spec.field("podSelector"), causes);
+    fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let spec = FieldRef::new(&object["spec"], "spec");
+        common::label_selector(spec.field("podSelector"), errors);
         for (direction, peers) in DIRECTIONS {
             for rule in spec.field(direction).each() {
-                rule.field("ports").each().for_each(|port| validate_port(port, causes));
-                rule.field(peers).each().for_each(|peer| validate_peer(peer, causes));
+                rule.field("ports").each().for_each(|port| validate_port(port, errors));
+                rule.field(peers).each().for_each(|peer| validate_peer(peer, errors));
             }
         }
         let types = spec.field("policyTypes");
         if types.items().len() > 2 {
-            return causes.invalid(types, types.items(), "may not specify more than two policyTypes");
+            return errors.invalid(types, types.items(), "may not specify more than two policyTypes");
         }
-        types.each().for_each(|name| causes.choice_if_set(name, &["Ingress", "Egress"]));
+        types.each().for_each(|name| errors.choice_if_set(name, &["Ingress", "Egress"]));
     }
 
     fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
-        let spec = Place::new(&object["spec"], "spec");
+        let spec = FieldRef::new(&object["spec"], "spec");
         for (direction, peers) in DIRECTIONS {
             for rule in spec.field(direction).each() {
                 for peer in rule.field(peers).each() {
@@ -74,50 +74,50 @@ impl Strategy for NetworkPolicy {
     }
 }
 
-fn validate_port(entry: Place, causes: &mut Causes) {
-    causes.choice_if_set(entry.field("protocol"), &["TCP", "UDP", "SCTP"]);
+fn validate_port(entry: FieldRef, errors: &mut FieldErrors) {
+    errors.choice_if_set(entry.field("protocol"), &["TCP", "UDP", "SCTP"]);
     let first = entry.field("port");
     let last = entry.field("endPort");
     if let Some(number) = first.as_i64() {
-        port(first, causes);
+        port(first, errors);
         if !last.is_null() {
             if last.number() < number {
-                causes.invalid(last, number, "must be greater than or equal to `port`");
+                errors.invalid(last, number, "must be greater than or equal to `port`");
             }
-            port(last, causes);
+            port(last, errors);
         }
         return;
     }
     if !last.is_null() {
         let what = if first.is_null() { "not specified" } else { "non-numeric" };
-        causes.refuse(last, format_args!("may not be specified when `port` is {what}"));
+        errors.refuse(last, format_args!("may not be specified when `port` is {what}"));
     }
-    causes.spelled_if_set(first, port_name);
+    errors.spelled_if_set(first, port_name);
 }
 
-fn validate_peer(peer: Place, causes: &mut Causes) {
+fn validate_peer(peer: FieldRef, errors: &mut FieldErrors) {
     let selectors = [peer.field("podSelector"), peer.field("namespaceSelector")];
-    selectors.into_iter().for_each(|selector| common::label_selector(selector, causes));
+    selectors.into_iter().for_each(|selector| common::label_selector(selector, errors));
     let selects = selectors.iter().any(|selector| !selector.is_null());
     let Some(block) = peer.field("ipBlock").present() else {
         if !selects {
-            causes.required(peer, "must specify a peer");
+            errors.required(peer, "must specify a peer");
         }
         return;
     };
-    validate_block(block, causes);
+    validate_block(block, errors);
     if selects {
-        causes.forbidden(peer, "may not specify both ipBlock and another peer");
+        errors.forbidden(peer, "may not specify both ipBlock and another peer");
     }
 }
 
-fn validate_block(block: Place, causes: &mut Causes) {
-    causes.need_spelled(block.field("cidr"), cidr);
+fn validate_block(block: FieldRef, errors: &mut FieldErrors) {
+    errors.need_spelled(block.field("cidr"), cidr);
     let Some(whole) = parse_cidr(block["cidr"].text()) else { return };
     // Lengths are compared as they are written, which for IPv4 mapped into IPv6 is out of 128.
     let length = |text: &str| text.rsplit('/').next().and_then(|length| length.parse::<u8>().ok());
     for hole in block.field("except").each() {
-        causes.check(hole, hole.text(), |text| {
+        errors.check(hole, hole.text(), |text| {
             cidr(text)?;
             let inside = parse_cidr(text).is_some_and(|hole| whole.contains(&hole.network()));
             names::require(inside && length(text) > length(block["cidr"].text()), "must be a strict subset of `cidr`")

@@ -1,12 +1,12 @@
 //! ServiceCIDRs: the ranges that Services' addresses come from.
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use super::{parse_cidr, strict_cidr, texts};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
@@ -24,22 +24,22 @@ impl Strategy for ServiceCidr {
         }
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let ranges = Place::new(&object["spec"]["cidrs"], "spec.cidrs");
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let ranges = FieldRef::new(&object["spec"]["cidrs"], "spec.cidrs");
         let Some(old) = change.old else {
-            return validate_ranges(ranges, causes);
+            return validate_ranges(ranges, errors);
         };
         let before = old["spec"]["cidrs"].items();
         // The one change allowed is to add the second family.
         match (before.len(), ranges.items().len()) {
             (1, 2) => {}
-            (before, now) if before != now => return causes.refuse(ranges, "field is immutable"),
+            (before, now) if before != now => return errors.refuse(ranges, "field is immutable"),
             _ => {}
         }
-        ranges.each().zip(before).for_each(|(range, before)| causes.immutable(range, &range, before));
+        ranges.each().zip(before).for_each(|(range, before)| errors.immutable(range, &range, before));
         if ranges.items().len() > before.len() {
-            validate_ranges(ranges, causes);
+            validate_ranges(ranges, errors);
         }
     }
 
@@ -53,15 +53,15 @@ impl Strategy for ServiceCidr {
     }
 }
 
-fn validate_ranges(ranges: Place, causes: &mut Causes) {
+fn validate_ranges(ranges: FieldRef, errors: &mut FieldErrors) {
     match ranges.items().len() {
-        0 => return causes.required(ranges, "at least one CIDR required"),
-        3.. => return causes.invalid(ranges, json!({"CIDRs": ranges.value}), "may only hold up to 2 values"),
-        _ => ranges.each().for_each(|range| causes.spelled_if_set(range, strict_cidr)),
+        0 => return errors.required(ranges, "at least one CIDR required"),
+        3.. => return errors.invalid(ranges, json!({"CIDRs": ranges.value}), "may only hold up to 2 values"),
+        _ => ranges.each().for_each(|range| errors.spelled_if_set(range, strict_cidr)),
     }
     let valid = texts(&ranges).filter_map(parse_cidr);
     if matches!(valid.map(|range| range.addr().is_ipv4()).collect::<Vec<_>>()[..], [first, second] if first == second) {
-        causes.invalid(
+        errors.invalid(
             ranges,
             ranges.items(),
             "may specify no more than one IP for each IP family, i.e 192.168.0.0/24 and 2001:db8::/64",

@@ -1,5 +1,5 @@
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use super::service::settle_families;
@@ -50,9 +50,9 @@ fn a_change_of_type_drops_only_what_the_client_left_alone() {
 #[test]
 fn families_follow_the_policy_and_the_cluster() {
     let settle = |mut spec: Value, old: Option<&Value>, served: &[&'static str]| {
-        let mut causes = Causes::default();
-        settle_families(&mut spec, old, served, &mut causes);
-        causes.items().first().map_or(spec["ipFamilies"].clone(), |cause| cause["field"].clone())
+        let mut errors = FieldErrors::default();
+        settle_families(&mut spec, old, served, &mut errors);
+        errors.items().first().map_or(spec["ipFamilies"].clone(), |cause| cause["field"].clone())
     };
     let one = &["IPv4"][..];
     let two = &["IPv6", "IPv4"][..];

@@ -9,7 +9,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use keelson_model::{Fields, Quantity};
+use keelson_model::{Quantity, ValueExt};
 use serde_json::Value;
 
 pub use scopes::{attributes_classes, in_scope};

@@ -2,7 +2,7 @@
 
 use crate::cluster::{is_extended_resource, is_huge_pages};
 use crate::workloads::{pod_limits, pod_requests, qos_class};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use serde_json::Value;
 

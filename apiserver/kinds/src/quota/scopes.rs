@@ -1,6 +1,6 @@
 //! A quota's scopes, which narrow it to some pods or some claims.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 /// Whether an object is in every scope of the quota with this `spec`.
@@ -30,7 +30,7 @@ pub fn attributes_classes(object: &Value) -> Vec<&str> {
         &object["status"]["currentVolumeAttributesClassName"],
         &object["status"]["modifyVolumeStatus"]["targetVolumeAttributesClassName"],
     ];
-    names.into_iter().map(Fields::text).filter(|name| !name.is_empty()).collect()
+    names.into_iter().map(ValueExt::text).filter(|name| !name.is_empty()).collect()
 }
 
 /// An empty `class` is none.

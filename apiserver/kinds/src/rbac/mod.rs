@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::{self};
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::metadata::NameRule;
 use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
@@ -37,28 +37,28 @@ impl Strategy for Role {
         NameRule::WholePathSegment
     }
 
-    fn validate(&self, object: &Value, _: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let role = Place::new(object, "");
+    fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let role = FieldRef::new(object, "");
         for rule in role.field("rules").each() {
             let [verbs, groups, resources, named, urls] =
                 ["verbs", "apiGroups", "resources", "resourceNames", "nonResourceURLs"].map(|name| rule.field(name));
             if verbs.items().is_empty() {
-                causes.required(verbs, "verbs must contain at least one value");
+                errors.required(verbs, "verbs must contain at least one value");
             }
             if urls.items().is_empty() {
                 for (list, what) in [(groups, "api group"), (resources, "resource")] {
                     if list.items().is_empty() {
-                        causes.required(list, format!("resource rules must supply at least one {what}"));
+                        errors.required(list, format!("resource rules must supply at least one {what}"));
                     }
                 }
                 continue;
             }
             if self.namespaced {
-                causes.invalid(urls, urls.value.clone(), "namespaced rules cannot apply to non-resource URLs");
+                errors.invalid(urls, urls.value.clone(), "namespaced rules cannot apply to non-resource URLs");
             }
             if [groups, resources, named].iter().any(|list| !list.items().is_empty()) {
-                causes.invalid(
+                errors.invalid(
                     urls,
                     urls.value.clone(),
                     "rules cannot apply to both regular resources and non-resource URLs",
@@ -68,13 +68,13 @@ impl Strategy for Role {
         if let Some(aggregation) = role.field("aggregationRule").present() {
             let selectors = aggregation.field("clusterRoleSelectors");
             if selectors.items().is_empty() {
-                causes.required(selectors, "at least one clusterRoleSelector required if aggregationRule is non-nil");
+                errors.required(selectors, "at least one clusterRoleSelector required if aggregationRule is non-nil");
             }
             for selector in selectors.each() {
-                let before = causes.len();
-                common::label_selector(selector, causes);
-                if causes.len() > before {
-                    causes.invalid(selector, Value::Null, "invalid label selector.");
+                let before = errors.len();
+                common::label_selector(selector, errors);
+                if errors.len() > before {
+                    errors.invalid(selector, Value::Null, "invalid label selector.");
                 }
             }
         }
@@ -94,45 +94,45 @@ impl Strategy for Binding {
         if object["roleRef"]["apiGroup"].text().is_empty() {
             object["roleRef"].set("apiGroup", GROUP);
         }
-        for subject in object.get_mut("subjects").map_or(&mut [][..], Fields::items_mut) {
+        for subject in object.get_mut("subjects").map_or(&mut [][..], ValueExt::items_mut) {
             if matches!(subject["kind"].text(), "User" | "Group") {
-                subject.or_set("apiGroup", GROUP);
+                subject.set_default("apiGroup", GROUP);
             }
         }
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let binding = Place::new(object, "");
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let binding = FieldRef::new(object, "");
         let role = &object["roleRef"];
-        causes.one_of("roleRef.apiGroup", role["apiGroup"].text(), &[GROUP]);
-        causes.one_of("roleRef.kind", role["kind"].text(), &["Role", "ClusterRole"][usize::from(!self.namespaced)..]);
+        errors.one_of("roleRef.apiGroup", role["apiGroup"].text(), &[GROUP]);
+        errors.one_of("roleRef.kind", role["kind"].text(), &["Role", "ClusterRole"][usize::from(!self.namespaced)..]);
         match role["name"].text() {
-            "" => causes.required("roleRef.name", ""),
-            name => causes.check("roleRef.name", name, names::path_segment),
+            "" => errors.required("roleRef.name", ""),
+            name => errors.check("roleRef.name", name, names::path_segment),
         }
         for subject in binding.field("subjects").each() {
             let [kind, group, name, namespace] =
                 ["kind", "apiGroup", "name", "namespace"].map(|key| subject.field(key));
 
             if name.text().is_empty() {
-                causes.required(name, "");
+                errors.required(name, "");
             } else if kind.text() == "ServiceAccount" {
-                causes.check(name, name.text(), names::dns_subdomain);
+                errors.check(name, name.text(), names::dns_subdomain);
             }
             match kind.text() {
                 "ServiceAccount" => {
-                    causes.one_of(group, group.text(), &[""]);
+                    errors.one_of(group, group.text(), &[""]);
                     if !self.namespaced && namespace.is_null() {
-                        causes.required(namespace, "");
+                        errors.required(namespace, "");
                     }
                 }
-                "User" | "Group" => causes.one_of(group, group.text(), &[GROUP]),
-                other => causes.one_of(kind, other, &["ServiceAccount", "User", "Group"]),
+                "User" | "Group" => errors.one_of(group, group.text(), &[GROUP]),
+                other => errors.one_of(kind, other, &["ServiceAccount", "User", "Group"]),
             }
         }
         if change.old.is_some_and(|old| !common::same("rbac.v1.RoleRef", role, &old["roleRef"])) {
-            causes.refuse_typed(binding.field("roleRef"), "rbac.v1.RoleRef", "cannot change roleRef");
+            errors.refuse_typed(binding.field("roleRef"), "rbac.v1.RoleRef", "cannot change roleRef");
         }
     }
 

@@ -1,12 +1,12 @@
 //! PodDisruptionBudgets, which bound how many of a set of pods may be evicted.
 
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::columns::count;
 use super::workload::{at_most_all, count_or_percent, is_well_formed};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::metadata::NameRule;
 use crate::rules::Rules;
 use crate::{Change, Strategy};
@@ -25,32 +25,32 @@ impl Strategy for PodDisruptionBudget {
         });
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        let spec = Place::new(&object["spec"], "spec");
-        let status = Place::new(&object["status"], "status");
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
+        let spec = FieldRef::new(&object["spec"], "spec");
+        let status = FieldRef::new(&object["status"], "status");
         if change.subresource == "status" {
-            common::conditions(status.field("conditions"), causes);
-            return causes
+            common::conditions(status.field("conditions"), errors);
+            return errors
                 .none_negative(status, &["disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods"]);
         }
         let least = spec.field("minAvailable");
         let most = spec.field("maxUnavailable");
         if !least.is_null() && !most.is_null() {
-            causes.refuse_typed(
+            errors.refuse_typed(
                 spec,
                 "policy.v1.PodDisruptionBudgetSpec",
                 "minAvailable and maxUnavailable cannot be both set",
             );
         }
         for bound in [least, most] {
-            let number = count_or_percent(bound, causes);
-            at_most_all(bound, number, causes);
+            let number = count_or_percent(bound, errors);
+            at_most_all(bound, number, errors);
         }
         // One that was stored before label values were checked must stay writable.
-        if change.old.is_none_or(|old| is_well_formed(Place::new(&old["spec"]["selector"], ""))) {
-            common::label_selector(spec.field("selector"), causes);
+        if change.old.is_none_or(|old| is_well_formed(FieldRef::new(&old["spec"]["selector"], ""))) {
+            common::label_selector(spec.field("selector"), errors);
         }
-        causes.choice_if_set(spec.field("unhealthyPodEvictionPolicy"), &["AlwaysAllow", "IfHealthyBudget"]);
+        errors.choice_if_set(spec.field("unhealthyPodEvictionPolicy"), &["AlwaysAllow", "IfHealthyBudget"]);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {

@@ -1,6 +1,6 @@
 //! The columns that several workloads have.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::selector::selector_text;
 use serde_json::Value;
 

@@ -1,13 +1,13 @@
 //! PodTemplates, which only hold a template.
 
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::columns;
 use super::spec::{self, defaults, gates, warnings};
 use super::workload::is_new_generation;
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::section;
 use crate::{Change, Strategy, metadata};
 
@@ -29,15 +29,15 @@ impl Strategy for PodTemplate {
         });
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         let old = change.old.map(|old| &old["template"]);
-        spec::validate_template(Place::new(&object["template"], "template"), old, causes);
+        spec::validate_template(FieldRef::new(&object["template"], "template"), old, errors);
     }
 
     fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
         if change.old.is_none_or(|old| is_new_generation(object, old)) {
-            warnings::of_template(Place::new(&object["template"], "template"), warnings);
+            warnings::of_template(FieldRef::new(&object["template"], "template"), warnings);
         }
     }
 

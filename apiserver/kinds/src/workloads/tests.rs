@@ -1,4 +1,4 @@
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use super::{pod_limits, pod_requests, qos_class};
@@ -8,7 +8,7 @@ const NONE: [&str; 0] = [];
 
 /// A pod with one container, and these further fields of the spec.
 fn pod(mut spec: Value) -> Value {
-    spec.or_set("containers", json!([{"name": "a", "image": "a:1"}]));
+    spec.set_default("containers", json!([{"name": "a", "image": "a:1"}]));
     json!({"metadata": {"labels": {"app": "a"}}, "spec": spec})
 }
 

@@ -1,14 +1,14 @@
 //! What all the kinds that make pods from a template have in common.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::Pattern;
 use keelson_model::selector::{selector_text, selects};
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::spec::{defaults, gates, warnings};
 use crate::columns::Column;
-use crate::common::{self, Place, at};
+use crate::common::{self, FieldRef, at};
 use crate::metadata::NameRule;
 use crate::rules::{Rules, passes, section, visit_mut};
 use crate::{Change, Scale, Selectable, Strategy, metadata};
@@ -48,9 +48,9 @@ pub trait Workload: Send + Sync {
         !common::same(Self::SPEC, &object["spec"], &old["spec"])
     }
 
-    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes);
+    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors);
 
-    fn check_status(_object: Place, _old: &Value, _causes: &mut Causes) {}
+    fn check_status(_object: FieldRef, _old: &Value, _causes: &mut FieldErrors) {}
 
     /// The object whose template an update warns about, if any.
     fn reviewed<'a>(object: &'a Value, old: &'a Value) -> Option<&'a Value> {
@@ -58,7 +58,7 @@ pub trait Workload: Send + Sync {
     }
 
     /// Besides the warnings about its name and its template.
-    fn warn(_object: Place, _old: Option<&Value>, _warnings: &mut Vec<String>) {}
+    fn warn(_object: FieldRef, _old: Option<&Value>, _warnings: &mut Vec<String>) {}
 
     fn selector_text(selector: &Value) -> String {
         selector_text(selector)
@@ -98,11 +98,11 @@ impl<W: Workload> Strategy for Served<W> {
         }
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         match change.old {
-            Some(old) if change.subresource == "status" => W::check_status(Place::new(object, ""), old, causes),
-            old => W::check_spec(Place::new(object, ""), old, causes),
+            Some(old) if change.subresource == "status" => W::check_status(FieldRef::new(object, ""), old, errors),
+            old => W::check_spec(FieldRef::new(object, ""), old, errors),
         }
     }
 
@@ -114,9 +114,9 @@ impl<W: Workload> Strategy for Served<W> {
             warnings::of_name(object, "Pod names and hostnames", warnings);
         }
         if let Some(object) = old.map_or(Some(object), |old| W::reviewed(object, old)) {
-            warnings::of_template(Place::new(at(object, W::TEMPLATE), W::TEMPLATE), warnings);
+            warnings::of_template(FieldRef::new(at(object, W::TEMPLATE), W::TEMPLATE), warnings);
         }
-        W::warn(Place::new(object, ""), old, warnings);
+        W::warn(FieldRef::new(object, ""), old, warnings);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -158,27 +158,27 @@ pub fn is_new_generation(object: &Value, old: &Value) -> bool {
     object["metadata"]["generation"] != old["metadata"]["generation"]
 }
 
-pub fn is_well_formed(selector: Place) -> bool {
-    passes(|causes| common::label_selector(selector, causes))
+pub fn is_well_formed(selector: FieldRef) -> bool {
+    passes(|errors| common::label_selector(selector, errors))
 }
 
 /// The template's labels must be selected, if the selector is well formed.
-pub fn selects_own_pods(spec: Place, causes: &mut Causes) {
+pub fn selects_own_pods(spec: FieldRef, errors: &mut FieldErrors) {
     let selector = spec.field("selector");
     if !selects(&selector, &spec["template"]["metadata"]["labels"]) && is_well_formed(selector) {
-        labels_do_not_match(spec, causes);
+        labels_do_not_match(spec, errors);
     }
 }
 
-pub fn labels_do_not_match(spec: Place, causes: &mut Causes) {
+pub fn labels_do_not_match(spec: FieldRef, errors: &mut FieldErrors) {
     let why = "`selector` does not match template `labels`";
-    causes.refuse(spec.field("template").field("metadata").field("labels"), why);
+    errors.refuse(spec.field("template").field("metadata").field("labels"), why);
 }
 
 /// Checks a count of pods that may also be a percentage, and gives its number.
-pub fn count_or_percent(place: Place, causes: &mut Causes) -> i64 {
+pub fn count_or_percent(place: FieldRef, errors: &mut FieldErrors) -> i64 {
     let Some(text) = place.as_str() else {
-        common::not_negative(place, causes);
+        common::not_negative(place, errors);
         return place.number();
     };
     match text
@@ -187,15 +187,15 @@ pub fn count_or_percent(place: Place, causes: &mut Causes) -> i64 {
     {
         Some(digits) => digits.parse().unwrap_or(i64::MAX),
         None => {
-            causes.refuse(place, PERCENT);
+            errors.refuse(place, PERCENT);
             text.parse().unwrap_or(0)
         }
     }
 }
 
 /// For a count of pods that `count_or_percent` has read as `number`, and that is a part of those that there are.
-pub fn at_most_all(place: Place, number: i64, causes: &mut Causes) {
+pub fn at_most_all(place: FieldRef, number: i64, errors: &mut FieldErrors) {
     if place.text().ends_with('%') && number > 100 {
-        causes.refuse(place, "must not be greater than 100%");
+        errors.refuse(place, "must not be greater than 100%");
     }
 }

@@ -1,6 +1,6 @@
 //! Server-side apply, from top to bottom.
 
-use crate::Fields;
+use crate::ValueExt;
 use crate::status::{Result, Status};
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use crate::apply::entries::{Entries, Entry};
 use crate::apply::merging::{overlay, prune, restate_empty};
 use crate::apply::set::{self, Set};
 use crate::apply::tracking::{Changes, Elsewhere, UNOWNED, record};
-use crate::apply::{Shape, Writer, conflicts, last_applied};
+use crate::apply::{FieldManager, MergeSchema, conflicts, last_applied};
 
 /// Who owns the fields of an object that had no record when it was first applied to.
 const FIRST_OWNER: &str = "before-first-apply";
@@ -18,10 +18,10 @@ const FIRST_OWNER: &str = "before-first-apply";
 /// The object, with its `managedFields`, after `configuration` is applied to `live` or to nothing.
 /// It may hold nulls and values in any spelling, so it is to be conformed and defaulted like a client's.
 pub fn apply(
-    shape: &Shape,
+    shape: &MergeSchema,
     live: Option<&Value>,
     configuration: &Value,
-    writer: &Writer,
+    writer: &FieldManager,
     force: bool,
 ) -> Result<Value> {
     let mut apply = Apply::begin(shape, live, configuration, writer)?;
@@ -35,9 +35,9 @@ pub fn apply(
 
 /// An apply whose configuration has been laid over the object. What the applier has given up is still to be removed.
 pub struct Apply<'a> {
-    shape: &'a Shape,
+    shape: &'a MergeSchema,
     configuration: &'a Value,
-    writer: &'a Writer<'a>,
+    writer: &'a FieldManager<'a>,
     /// The stored object, without its `managedFields`.
     pub live: Value,
     pub object: Value,
@@ -47,10 +47,10 @@ pub struct Apply<'a> {
 
 impl<'a> Apply<'a> {
     pub fn begin(
-        shape: &'a Shape,
+        shape: &'a MergeSchema,
         live: Option<&Value>,
         configuration: &'a Value,
-        writer: &'a Writer<'a>,
+        writer: &'a FieldManager<'a>,
     ) -> Result<Self> {
         let root = &shape.root;
         check(shape, live, configuration, writer)?;
@@ -59,7 +59,7 @@ impl<'a> Apply<'a> {
         let stored = live.get_mut("metadata").map(|metadata| metadata.take_field("managedFields"));
         let mut others = Entries::stored(stored.unwrap_or_default());
         if others.0.is_empty() {
-            let first_owner = Writer { manager: FIRST_OWNER, ..*writer };
+            let first_owner = FieldManager { manager: FIRST_OWNER, ..*writer };
             record(shape, &nothing, &live, &mut others, &first_owner, Elsewhere::new());
         }
         others.fit(root, writer.api_version);
@@ -121,7 +121,7 @@ impl<'a> Apply<'a> {
 
 /// Lays `configuration` over `object` with no regard to owners, as an admission policy does.
 /// It may not hold an atomic list or object, which would silently drop what the policy did not know of.
-pub fn merge(shape: &Shape, object: &Value, configuration: &Value) -> std::result::Result<Value, String> {
+pub fn merge(shape: &MergeSchema, object: &Value, configuration: &Value) -> std::result::Result<Value, String> {
     configuration::check(&shape.root, configuration)?;
     let mut atomic = Vec::new();
     configuration::find_atomic(&shape.root, configuration, "", &mut atomic);
@@ -134,7 +134,7 @@ pub fn merge(shape: &Shape, object: &Value, configuration: &Value) -> std::resul
     Ok(merged)
 }
 
-fn check(shape: &Shape, live: Option<&Value>, configuration: &Value, writer: &Writer) -> Result<()> {
+fn check(shape: &MergeSchema, live: Option<&Value>, configuration: &Value, writer: &FieldManager) -> Result<()> {
     let api_version = configuration["apiVersion"].text();
     let kind = configuration["kind"].text();
     let expected_kind = live.and_then(|live| live["kind"].as_str()).unwrap_or(kind);

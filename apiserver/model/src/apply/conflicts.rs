@@ -20,7 +20,7 @@ pub fn refuse(others: &Entries, changes: &Changes, forgiven: impl FnOnce() -> Se
     }
     contested.sort_by_key(|each| each.0.identity());
     let forgiven = forgiven();
-    let mut causes = Vec::new();
+    let mut errors = Vec::new();
     let mut lines = Vec::new();
     for (entry, mut fields) in contested {
         let owner = describe(entry);
@@ -29,15 +29,15 @@ pub fn refuse(others: &Entries, changes: &Changes, forgiven: impl FnOnce() -> Se
         set::paths(&fields, "", &mut paths);
         lines.extend((!paths.is_empty()).then(|| format!("conflicts with {owner}:")));
         lines.extend(paths.iter().map(|path| format!("- {path}")));
-        causes.extend(paths.into_iter().map(|path| (format!("conflict with {owner}"), path)));
+        errors.extend(paths.into_iter().map(|path| (format!("conflict with {owner}"), path)));
     }
-    let message = match causes.as_slice() {
+    let message = match errors.as_slice() {
         [] => return Ok(()),
         [(conflict, path)] => format!("Apply failed with 1 conflict: {conflict}: {path}"),
-        _ => format!("Apply failed with {} conflicts: {}", causes.len(), lines.join("\n")),
+        _ => format!("Apply failed with {} conflicts: {}", errors.len(), lines.join("\n")),
     };
     let cause = |(message, field)| json!({"reason": "FieldManagerConflict", "message": message, "field": field});
-    let details = json!({"causes": Vec::from_iter(causes.into_iter().map(cause))});
+    let details = json!({"causes": Vec::from_iter(errors.into_iter().map(cause))});
     Err(Status { details, ..Status::new(StatusCode::CONFLICT, message) })
 }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use crate::Fields;
+use crate::ValueExt;
 use crate::time::Time;
 use serde_json::{Map, Value};
 
-use crate::apply::Writer;
+use crate::apply::FieldManager;
 use crate::apply::set::{self, Set};
 use crate::apply::shape::Node;
 
@@ -29,7 +29,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(writer: &Writer, applied: bool, fields: Set) -> Self {
+    pub fn new(writer: &FieldManager, applied: bool, fields: Set) -> Self {
         let manager = if writer.manager.is_empty() { "unknown" } else { writer.manager }.to_owned();
         let api_version = writer.api_version.to_owned();
         let subresource = writer.subresource.to_owned();
@@ -174,7 +174,7 @@ impl Entries {
 }
 
 /// Whether a value of `managedFields` is well formed.
-pub fn readable(managed_fields: &Value) -> bool {
+pub fn is_well_formed(managed_fields: &Value) -> bool {
     Entries::given(managed_fields).is_some()
 }
 

@@ -1,6 +1,6 @@
 //! Moving between kubectl's two kinds of apply. The client-side one keeps its last document in an annotation.
 
-use crate::Fields;
+use crate::ValueExt;
 use serde_json::Value;
 
 use crate::apply::configuration;

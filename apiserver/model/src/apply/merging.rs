@@ -6,7 +6,7 @@ use std::mem;
 use serde_json::Value;
 
 use crate::apply::set::{self, Set};
-use crate::apply::shape::{Node, Shape};
+use crate::apply::shape::{MergeSchema, Node};
 
 /// Lays a checked document over a value. A null does not empty what has parts: those go only as their owners leave.
 pub fn overlay(node: &Node, target: &mut Value, document: &Value) {
@@ -66,7 +66,7 @@ fn interleave(node: &Node, present: Vec<Value>, given: &[Value]) -> Vec<Value> {
 }
 
 /// Removes what was claimed `before` and is not `owned` now.
-pub fn prune(shape: &Shape, object: &mut Value, before: &Set, owned: &Set) {
+pub fn prune(shape: &MergeSchema, object: &mut Value, before: &Set, owned: &Set) {
     let nulls_emptied = !shape.custom;
     Pruning { before, owned: Some(owned), claimed: false, abandoned: false, nulls_emptied }.run(&shape.root, object);
 }

@@ -1,7 +1,7 @@
 //! Server-side apply, and the record of who owns which field: `metadata.managedFields`.
 //!
 //! Every write calls either [`apply`] or [`track`], before admission. Built-in and custom kinds differ only in how
-//! their [`Shape`] is made. An object with owners in other [`Versions`] takes [`apply_across`] or [`track_across`]
+//! their [`MergeSchema`] is made. An object with owners in other [`Versions`] takes [`apply_across`] or [`track_across`]
 //! instead. Nothing here does I/O.
 
 mod applying;
@@ -18,18 +18,18 @@ mod tracking;
 mod versions;
 
 pub use applying::{apply, merge};
-pub use entries::readable;
+pub use entries::is_well_formed;
 pub use scale::{from_scale, to_scale};
-pub use shape::Shape;
-pub use tracking::{keep_times, track};
-pub use versions::{Converted, Versions, apply_across, track_across};
+pub use shape::MergeSchema;
+pub use tracking::{restore_timestamps, track};
+pub use versions::{ConversionFuture, Versions, apply_across, track_across};
 
 /// The longest name of a manager, in bytes.
 const MAX_MANAGER: usize = 128;
 
 /// Who writes, and through what.
 #[derive(Clone, Copy, Default)]
-pub struct Writer<'a> {
+pub struct FieldManager<'a> {
     pub manager: &'a str,
     pub api_version: &'a str,
     pub subresource: &'a str,

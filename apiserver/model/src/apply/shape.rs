@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::schema::{self, Facts, Omit, Struct, Type};
-use crate::{Fields, table};
+use crate::{ValueExt, table};
 use serde_json::{Map, Value, json};
 
 /// A kind's schema, compiled. Make it once and keep it.
-pub struct Shape {
+pub struct MergeSchema {
     pub(crate) root: Node,
     /// A definition can be edited, so its objects may have been recorded under another shape.
     pub(crate) custom: bool,
@@ -64,7 +64,7 @@ enum Written {
 /// A value with no schema: its objects have parts, and its lists have none.
 static FREE: Node = Node::new(Expects::Anything);
 
-impl Shape {
+impl MergeSchema {
     pub fn built_in(schema: &Struct) -> Self {
         Self { root: Structs::default().record(schema), custom: false }
     }
@@ -271,7 +271,7 @@ fn structural(schema: &Value, open: bool, metadata: &Arc<Node>) -> Node {
         "integer" | "number" => return Node::new(Expects::Number),
         "boolean" => return Node::new(Expects::Boolean),
         "array" => {
-            let keys = schema["x-kubernetes-list-map-keys"].items().iter().map(Fields::text);
+            let keys = schema["x-kubernetes-list-map-keys"].items().iter().map(ValueExt::text);
             return Node::list(child(&schema["items"]), schema["x-kubernetes-list-type"].text(), keys);
         }
         "object" => Expects::Object,

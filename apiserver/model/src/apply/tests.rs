@@ -1,17 +1,17 @@
 //! Stories of several managers and one object.
 
 use crate::status::Result;
-use crate::{Fields, table};
+use crate::{ValueExt, table};
 use serde_json::{Value, json};
 
 use super::*;
 
-fn pods() -> Shape {
-    Shape::built_in(table::named("core.v1.Pod").unwrap())
+fn pods() -> MergeSchema {
+    MergeSchema::built_in(table::named("core.v1.Pod").unwrap())
 }
 
-fn by(manager: &str) -> Writer<'_> {
-    Writer { manager, api_version: "v1", ..Writer::default() }
+fn by(manager: &str) -> FieldManager<'_> {
+    FieldManager { manager, api_version: "v1", ..FieldManager::default() }
 }
 
 fn pod(spec: Value) -> Value {
@@ -105,7 +105,7 @@ fn kubectl_takes_over_what_it_applied_from_the_client_side() {
 #[test]
 fn owning_part_of_what_became_atomic_is_owning_the_whole() {
     let shape = |how| {
-        Shape::custom(
+        MergeSchema::custom(
             &json!({"type": "object", "properties": {"spec": {"type": "object", "x-kubernetes-map-type": how}}}),
         )
     };
@@ -137,7 +137,7 @@ fn an_object_that_is_applied_empty_stays() {
 
 #[test]
 fn what_is_emptied_in_a_custom_object_is_null_only_if_it_was_applied_so() {
-    let shape = Shape::custom(&json!({"type": "object", "properties": {"spec": {"type": "object"}}}));
+    let shape = MergeSchema::custom(&json!({"type": "object", "properties": {"spec": {"type": "object"}}}));
     let applied = |live, manager, object| apply(&shape, live, &object, &by(manager), false).unwrap();
     let live = applied(None, "x", pod(json!({"a": 1})));
     assert_eq!(applied(Some(&live), "x", pod(json!({})))["spec"], json!({}));

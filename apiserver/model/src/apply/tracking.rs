@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use crate::Fields;
+use crate::ValueExt;
 use serde_json::{Map, Value};
 
 use crate::apply::difference::{Difference, Reading, same_but};
 use crate::apply::entries::{Entries, Entry};
 use crate::apply::set::{self, Set};
-use crate::apply::{Shape, Writer};
+use crate::apply::{FieldManager, MergeSchema};
 
 /// What identifies an object or is the server's, and so has no owner.
 pub static UNOWNED: LazyLock<Set> = LazyLock::new(|| {
@@ -27,11 +27,17 @@ pub static UNOWNED: LazyLock<Set> = LazyLock::new(|| {
 pub type Elsewhere = BTreeMap<String, Difference>;
 
 /// Sets the `managedFields` of `new`, which replaces `old` or is created.
-pub fn track(shape: &Shape, old: Option<&Value>, new: &mut Value, writer: &Writer) {
+pub fn track(shape: &MergeSchema, old: Option<&Value>, new: &mut Value, writer: &FieldManager) {
     track_with(shape, old, new, writer, Elsewhere::new());
 }
 
-pub fn track_with(shape: &Shape, old: Option<&Value>, new: &mut Value, writer: &Writer, elsewhere: Elsewhere) {
+pub fn track_with(
+    shape: &MergeSchema,
+    old: Option<&Value>,
+    new: &mut Value,
+    writer: &FieldManager,
+    elsewhere: Elsewhere,
+) {
     let given = new.get_mut("metadata").map(|metadata| metadata.take_field("managedFields")).unwrap_or_default();
     let nothing = Value::Object(Map::new());
     let before = old.unwrap_or(&nothing);
@@ -50,7 +56,14 @@ pub fn track_with(shape: &Shape, old: Option<&Value>, new: &mut Value, writer: &
     }
 }
 
-pub fn record(shape: &Shape, old: &Value, new: &Value, entries: &mut Entries, writer: &Writer, elsewhere: Elsewhere) {
+pub fn record(
+    shape: &MergeSchema,
+    old: &Value,
+    new: &Value,
+    entries: &mut Entries,
+    writer: &FieldManager,
+    elsewhere: Elsewhere,
+) {
     let mut own = Entry::new(writer, false, Set::new());
     let changes = Changes::between(shape, old, new, writer, Reading::AsGo, elsewhere);
     if shape.custom {
@@ -81,10 +94,10 @@ pub struct Changes {
 
 impl Changes {
     pub fn between(
-        shape: &Shape,
+        shape: &MergeSchema,
         old: &Value,
         new: &Value,
-        writer: &Writer,
+        writer: &FieldManager,
         reading: Reading,
         elsewhere: Elsewhere,
     ) -> Self {
@@ -110,7 +123,7 @@ impl Changes {
 
 /// Takes back the times that a write put in `managedFields` if, once it is defaulted and prepared, they are all that it
 /// changes. An apply of `0.5` over `500m` is such a write.
-pub fn keep_times(shape: &Shape, old: &Value, new: &mut Value) {
+pub fn restore_timestamps(shape: &MergeSchema, old: &Value, new: &mut Value) {
     let before = &old["metadata"];
     let after = &new["metadata"];
     let stored = before["managedFields"].items();

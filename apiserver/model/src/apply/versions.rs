@@ -14,31 +14,37 @@ use crate::apply::difference::{Difference, Reading};
 use crate::apply::entries::Entry;
 use crate::apply::merging::{prune, restate_empty};
 use crate::apply::tracking::{Elsewhere, track_with};
-use crate::apply::{Shape, Writer, set};
+use crate::apply::{FieldManager, MergeSchema, set};
 
-pub type Converted<'a> = Pin<Box<dyn Future<Output = Result<Value>> + Send + 'a>>;
+pub type ConversionFuture<'a> = Pin<Box<dyn Future<Output = Result<Value>> + Send + 'a>>;
 
 /// The versions of one resource, other than the writer's, in which an object has owners.
 pub trait Versions: Sync {
     /// Each one's `apiVersion` and shape.
-    fn shapes(&self) -> Vec<(&str, &Shape)>;
+    fn shapes(&self) -> Vec<(&str, &MergeSchema)>;
 
     /// Converts an object of one of them, or of the writer's version, to another. The same version needs no work.
-    fn convert<'a>(&'a self, object: Value, api_version: &'a str) -> Converted<'a>;
+    fn convert<'a>(&'a self, object: Value, api_version: &'a str) -> ConversionFuture<'a>;
 }
 
 /// Like [`track`](crate::apply::track). It cannot fail, so that an object can be updated while its conversion is broken.
-pub async fn track_across(shape: &Shape, old: &Value, new: &mut Value, writer: &Writer<'_>, versions: &dyn Versions) {
+pub async fn track_across(
+    shape: &MergeSchema,
+    old: &Value,
+    new: &mut Value,
+    writer: &FieldManager<'_>,
+    versions: &dyn Versions,
+) {
     let elsewhere = compare(old, new, writer, versions, versions.shapes()).await.unwrap_or_default();
     track_with(shape, Some(old), new, writer, elsewhere);
 }
 
 /// Like [`apply`](crate::apply::apply).
 pub async fn apply_across(
-    shape: &Shape,
+    shape: &MergeSchema,
     live: &Value,
     configuration: &Value,
-    writer: &Writer<'_>,
+    writer: &FieldManager<'_>,
     force: bool,
     versions: &dyn Versions,
 ) -> Result<Value> {
@@ -58,9 +64,9 @@ pub async fn apply_across(
 async fn compare(
     old: &Value,
     new: &Value,
-    writer: &Writer<'_>,
+    writer: &FieldManager<'_>,
     versions: &dyn Versions,
-    wanted: Vec<(&str, &Shape)>,
+    wanted: Vec<(&str, &MergeSchema)>,
 ) -> Result<Elsewhere> {
     let mut elsewhere = Elsewhere::new();
     if old == new {
@@ -79,7 +85,7 @@ async fn compare(
 async fn prune_across(
     apply: &Apply<'_>,
     earlier: &Entry,
-    writers: (&str, &Shape),
+    writers: (&str, &MergeSchema),
     versions: &dyn Versions,
 ) -> Result<Option<Value>> {
     let mut all = versions.shapes();

@@ -8,14 +8,14 @@ mod tree;
 use http::StatusCode;
 use serde_json::Value;
 
-use crate::Malformed;
+use crate::DecodeError;
 use crate::schema::Struct;
 use crate::status::Status;
 
 const MAX_OPERATIONS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum PatchType {
     Json,
     Merge,
     Strategic,
@@ -25,7 +25,7 @@ pub enum Kind {
 pub enum Error {
     /// It could not be applied to any object.
     #[error(transparent)]
-    Malformed(#[from] Malformed),
+    Malformed(#[from] DecodeError),
     #[error("Request entity too large: The allowed maximum operations in a JSON patch is {MAX_OPERATIONS}, got {0}")]
     TooLong(usize),
     /// An operation does not fit this object.
@@ -51,14 +51,18 @@ impl From<Error> for Status {
 }
 
 /// Changes `object`, which is of no use after an error. The result has yet to be conformed.
-pub fn apply(kind: Kind, object: &mut Value, patch: &Value, schema: Option<&Struct>) -> Result<(), Error> {
+pub fn apply(kind: PatchType, object: &mut Value, patch: &Value, schema: Option<&Struct>) -> Result<(), Error> {
     match (kind, patch) {
-        (Kind::Json, Value::Array(steps)) if steps.len() > MAX_OPERATIONS => return Err(Error::TooLong(steps.len())),
-        (Kind::Json, Value::Array(steps)) if steps.iter().all(Value::is_object) => operations::apply(object, steps)?,
-        (Kind::Json, _) => return Err(Malformed("a JSON patch must be a list of operations".to_owned()).into()),
-        (Kind::Merge, Value::Object(_)) => merge(object, patch),
-        (Kind::Strategic, Value::Object(patch)) => strategic::apply(object, patch, schema)?,
-        _ => return Err(Malformed("Invalid JSON Patch".to_owned()).into()),
+        (PatchType::Json, Value::Array(steps)) if steps.len() > MAX_OPERATIONS => {
+            return Err(Error::TooLong(steps.len()));
+        }
+        (PatchType::Json, Value::Array(steps)) if steps.iter().all(Value::is_object) => {
+            operations::apply(object, steps)?
+        }
+        (PatchType::Json, _) => return Err(DecodeError("a JSON patch must be a list of operations".to_owned()).into()),
+        (PatchType::Merge, Value::Object(_)) => merge(object, patch),
+        (PatchType::Strategic, Value::Object(patch)) => strategic::apply(object, patch, schema)?,
+        _ => return Err(DecodeError("Invalid JSON Patch".to_owned()).into()),
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Map, Value};
 
 use crate::schema::{Field, Struct, Type};
-use crate::{Fields, Malformed};
+use crate::{DecodeError, ValueExt};
 
 const ORDER: &str = "$setElementOrder/";
 const DELETE_FROM: &str = "$deleteFromPrimitiveList/";
@@ -21,16 +21,20 @@ const KEY_BYTES_PER_ITEM: usize = 64;
 struct Visited(usize);
 
 impl Visited {
-    fn add<'v>(&mut self, keys: impl Iterator<Item = &'v Value>) -> Result<(), Malformed> {
+    fn add<'v>(&mut self, keys: impl Iterator<Item = &'v Value>) -> Result<(), DecodeError> {
         self.0 += keys.map(|key| 1 + key.text().len() / KEY_BYTES_PER_ITEM).sum::<usize>();
         if self.0 > MAX_VISITED_ITEMS {
-            return Err(Malformed(format!("the patch merges into more than {MAX_VISITED_ITEMS} items of lists")));
+            return Err(DecodeError(format!("the patch merges into more than {MAX_VISITED_ITEMS} items of lists")));
         }
         Ok(())
     }
 }
 
-pub(super) fn apply(target: &mut Value, patch: &Map<String, Value>, schema: Option<&Struct>) -> Result<(), Malformed> {
+pub(super) fn apply(
+    target: &mut Value,
+    patch: &Map<String, Value>,
+    schema: Option<&Struct>,
+) -> Result<(), DecodeError> {
     merge(target, patch, schema, &mut Visited::default())
 }
 
@@ -39,7 +43,7 @@ fn merge(
     patch: &Map<String, Value>,
     schema: Option<&Struct>,
     visited: &mut Visited,
-) -> Result<(), Malformed> {
+) -> Result<(), DecodeError> {
     let directive = directive(patch)?;
     if directive.is_some() || !target.is_object() {
         *target = Map::new().into();
@@ -90,19 +94,19 @@ fn merge(
     Ok(())
 }
 
-fn directive(patch: &Map<String, Value>) -> Result<Option<&str>, Malformed> {
+fn directive(patch: &Map<String, Value>) -> Result<Option<&str>, DecodeError> {
     match patch.get("$patch").map(Value::text) {
         known @ (None | Some("replace" | "delete")) => Ok(known),
-        Some(other) => Err(Malformed(format!("unknown patch type: {other:.256} in map: {}", go_map(patch)))),
+        Some(other) => Err(DecodeError(format!("unknown patch type: {other:.256} in map: {}", go_map(patch)))),
     }
 }
 
-fn list<'v>(directive: &'v Value, name: &str) -> Result<&'v [Value], Malformed> {
+fn list<'v>(directive: &'v Value, name: &str) -> Result<&'v [Value], DecodeError> {
     directive.as_array().map(Vec::as_slice).ok_or_else(|| invalid_format(name))
 }
 
-fn invalid_format(directive: &str) -> Malformed {
-    Malformed(format!("invalid patch format of {directive}"))
+fn invalid_format(directive: &str) -> DecodeError {
+    DecodeError(format!("invalid patch format of {directive}"))
 }
 
 fn is_scalar(value: &Value) -> bool {
@@ -137,7 +141,7 @@ fn struct_of(kind: &Type) -> Option<&Struct> {
     }
 }
 
-fn retain_keys(target: &mut Value, patch: &Map<String, Value>, retained: &Value) -> Result<(), Malformed> {
+fn retain_keys(target: &mut Value, patch: &Map<String, Value>, retained: &Value) -> Result<(), DecodeError> {
     let retained: HashSet<_> = list(retained, "retainKeys")?.iter().map(Value::text).collect();
     let mut set = patch.iter().filter(|(key, value)| !key.starts_with('$') && !value.is_null());
     if set.any(|(key, _)| !retained.contains(key.as_str())) {
@@ -179,7 +183,7 @@ impl<'a> List<'a> {
         patch: &[Value],
         order: Option<&[Value]>,
         visited: &mut Visited,
-    ) -> Result<Vec<Value>, Malformed> {
+    ) -> Result<Vec<Value>, DecodeError> {
         // A list that starts afresh keeps items that share a key, such as one port number for both TCP and UDP.
         let is_new = !stored.is_array();
         let afresh = is_new || patch.iter().any(|item| item["$patch"] == "replace");
@@ -194,13 +198,13 @@ impl<'a> List<'a> {
                 None if is_new && item.is_object() && self.identity(item).is_null() => changes.push(item),
                 _ if self.identity(item).is_null() => {
                     let key = self.key.unwrap_or_default();
-                    return Err(Malformed(format!(
+                    return Err(DecodeError(format!(
                         "map: {} does not contain declared merge key: {key}",
                         go_text(item)
                     )));
                 }
                 _ if !is_scalar(self.identity(item)) => {
-                    return Err(Malformed(format!("list element types are not identical: {}", go_list(patch))));
+                    return Err(DecodeError(format!("list element types are not identical: {}", go_list(patch))));
                 }
                 Some(_) => drop(deleted.insert(self.identity(item))),
                 None => changes.push(item),
@@ -226,7 +230,7 @@ impl<'a> List<'a> {
             && !order.is_empty()
             && !self.follows(&changes, order)
         {
-            return Err(Malformed(format!(
+            return Err(DecodeError(format!(
                 "The order in patch list:\n{}\n doesn't match $setElementOrder list:\n{}\n",
                 go_list(patch),
                 go_list(order)

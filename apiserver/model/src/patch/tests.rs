@@ -1,16 +1,16 @@
 use serde_json::json;
 
 use super::*;
-use crate::{Fields, table};
+use crate::{ValueExt, table};
 
-fn patched(kind: Kind, mut object: Value, patch: &Value) -> Result<Value, Error> {
+fn patched(kind: PatchType, mut object: Value, patch: &Value) -> Result<Value, Error> {
     apply(kind, &mut object, patch, Some(table::named("core.v1.Pod").unwrap())).map(|()| object)
 }
 
 /// The containers' names after a patch of a pod that has `a`, `b` and `c`.
 fn containers(spec: Value) -> Option<String> {
     let pod = json!({"spec": {"containers": [{"name": "a"}, {"name": "b"}, {"name": "c"}]}});
-    let pod = patched(Kind::Strategic, pod, &json!({"spec": spec})).ok()?;
+    let pod = patched(PatchType::Strategic, pod, &json!({"spec": spec})).ok()?;
     Some(pod["spec"]["containers"].items().iter().map(|container| container["name"].text()).collect())
 }
 
@@ -51,7 +51,7 @@ fn directives_delete_replace_and_retain() {
         "metadata": {"finalizers": ["b", "c"], "labels": {"l": "w"}},
         "spec": {"volumes": [{"name": "v", "nfs": {}}], "tolerations": [{"key": "b"}]},
     });
-    assert_eq!(patched(Kind::Strategic, pod, &patch), Ok(expected));
+    assert_eq!(patched(PatchType::Strategic, pod, &patch), Ok(expected));
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn json_patches_cannot_grow_or_deepen_without_limit() {
     ];
     let wrappings = wrap.iter().cycle().take(9000).cloned().collect();
     for (patch, cause) in [(doublings, "accumulated size increase"), (wrappings, "nest more")] {
-        let error = patched(Kind::Json, json!({"a": {"k": "x".repeat(1000)}}), &patch).unwrap_err();
+        let error = patched(PatchType::Json, json!({"a": {"k": "x".repeat(1000)}}), &patch).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
@@ -83,14 +83,14 @@ fn json_patches_are_as_lenient_as_upstreams() {
         (json!({"op": "remove", "path": "/list/-2"}), Some(json!({"list": [2]}))),
         (json!({"op": "remove", "path": "/list/-3"}), None),
     ] {
-        assert_eq!(patched(Kind::Json, json!({"list": [1, 2]}), &json!([step])).ok(), expected, "{step}");
+        assert_eq!(patched(PatchType::Json, json!({"list": [1, 2]}), &json!([step])).ok(), expected, "{step}");
     }
 }
 
 #[test]
 fn a_merge_patch_drops_null_fields_inside_new_lists() {
     let patch = json!({"gone": null, "list": [{"a": null, "b": 1}, null], "map": {"a": null}});
-    let merged = patched(Kind::Merge, json!({"gone": 1, "kept": 1}), &patch);
+    let merged = patched(PatchType::Merge, json!({"gone": 1, "kept": 1}), &patch);
     assert_eq!(merged, Ok(json!({"kept": 1, "list": [{"b": 1}, null], "map": {}})));
 }
 
@@ -98,7 +98,7 @@ fn a_merge_patch_drops_null_fields_inside_new_lists() {
 fn a_new_list_keeps_items_that_share_a_key() {
     let ports = json!([{"containerPort": 53}, {"containerPort": 80}, {"containerPort": 53, "protocol": "UDP"}]);
     let patch = json!({"spec": {"containers": [{"name": "a", "ports": ports}]}});
-    assert_eq!(patched(Kind::Strategic, json!({"spec": {"containers": [{"name": "a"}]}}), &patch), Ok(patch));
+    assert_eq!(patched(PatchType::Strategic, json!({"spec": {"containers": [{"name": "a"}]}}), &patch), Ok(patch));
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn a_repeated_key_cannot_make_a_patch_go_over_one_list_without_end() {
     let long_name = "v".repeat(1 << 16);
     let pod = json!({"spec": {"containers": [{"name": "a", "env": [{"name": long_name}]}]}});
     let patch = json!({"spec": {"containers": vec![json!({"name": "a", "env": []}); 2000]}});
-    let error = patched(Kind::Strategic, pod, &patch).unwrap_err();
+    let error = patched(PatchType::Strategic, pod, &patch).unwrap_err();
     assert_eq!(error.to_string(), "the patch merges into more than 1000000 items of lists");
 }
 
@@ -140,7 +140,7 @@ fn operations_on_a_long_list_agree_with_a_vector() {
         }
     }
     steps.push(json!({"op": "test", "path": "", "value": {"list": expected}}));
-    assert_eq!(patched(Kind::Json, json!({"list": start}), &steps.into()), Ok(json!({"list": expected})));
+    assert_eq!(patched(PatchType::Json, json!({"list": start}), &steps.into()), Ok(json!({"list": expected})));
 }
 
 #[test]
@@ -157,12 +157,12 @@ fn a_failed_operation_is_explained_as_upstream_does_it() {
         (json!({"op": "test", "path": "/a", "value": 1}), "testing value /a failed: test failed"),
         (json!({"op": "put", "path": "/a"}), "Unexpected kind: put"),
     ] {
-        assert_eq!(patched(Kind::Json, json!({}), &json!([step])).unwrap_err().to_string(), message);
+        assert_eq!(patched(PatchType::Json, json!({}), &json!([step])).unwrap_err().to_string(), message);
     }
 }
 
 #[test]
 fn an_item_of_a_new_list_needs_no_merge_key() {
     let patch = json!({"metadata": {"ownerReferences": [{"name": "a"}, {"name": "b"}]}});
-    assert_eq!(patched(Kind::Strategic, json!({}), &patch), Ok(patch));
+    assert_eq!(patched(PatchType::Strategic, json!({}), &patch), Ok(patch));
 }

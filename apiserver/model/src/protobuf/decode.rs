@@ -9,25 +9,25 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 
 use super::wire::{Reader, Wire, malformed};
-use crate::Malformed;
+use crate::DecodeError;
 use crate::budget::Budget;
-use crate::conform::{MAX_SCHEMA_DEPTH, double};
-use crate::schema::{Field, Nested, Omit, Struct, Type};
+use crate::coerce::{MAX_SCHEMA_DEPTH, double};
+use crate::schema::{Field, NestedSchema, Omit, Struct, Type};
 use crate::time::Time;
 
 /// One line of JSON for a message. A kind's begins with `kind` and `apiVersion`.
 /// A `resource_version` replaces the one in the object's own metadata.
-pub fn to_json(message: &[u8], schema: &Struct, resource_version: Option<&str>) -> Result<Vec<u8>, Malformed> {
+pub fn to_json(message: &[u8], schema: &Struct, resource_version: Option<&str>) -> Result<Vec<u8>, DecodeError> {
     outline(message, schema, resource_version).map(|outlined| outlined.json)
 }
 
 /// The same, for a reader who wants to find a few fields without parsing it.
-pub fn outline(message: &[u8], schema: &Struct, resource_version: Option<&str>) -> Result<Outlined, Malformed> {
+pub fn outline(message: &[u8], schema: &Struct, resource_version: Option<&str>) -> Result<Outlined, DecodeError> {
     write(message, schema, resource_version, Budget::unlimited())
 }
 
 /// The JSON for a message that a client sent, within the limits on a request.
-pub fn body_to_json(message: &[u8], schema: &Struct) -> Result<Vec<u8>, Malformed> {
+pub fn body_to_json(message: &[u8], schema: &Struct) -> Result<Vec<u8>, DecodeError> {
     write(message, schema, None, Budget::for_request()).map(|outlined| outlined.json)
 }
 
@@ -36,7 +36,7 @@ fn write(
     schema: &Struct,
     resource_version: Option<&str>,
     budget: Budget,
-) -> Result<Outlined, Malformed> {
+) -> Result<Outlined, DecodeError> {
     let mut writer = Writer {
         out: Vec::with_capacity(message.len() * 3 / 2 + 128),
         found: Vec::with_capacity(64),
@@ -91,7 +91,7 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    fn object(&mut self, message: &'a [u8], schema: &Struct) -> Result<(), Malformed> {
+    fn object(&mut self, message: &'a [u8], schema: &Struct) -> Result<(), DecodeError> {
         self.out.push(b'{');
         if let Some(api_version) = &schema.api_version {
             for (key, text) in [("kind", schema.kind()), ("apiVersion", api_version)] {
@@ -104,7 +104,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn fields(&mut self, message: &'a [u8], schema: &Struct) -> Result<(), Malformed> {
+    fn fields(&mut self, message: &'a [u8], schema: &Struct) -> Result<(), DecodeError> {
         let base = self.found.len();
         let mut reader = Reader(message);
         while let Some((number, value)) = reader.field()? {
@@ -125,7 +125,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn field(&mut self, field: &Field, occurrences: Range<usize>) -> Result<(), Malformed> {
+    fn field(&mut self, field: &Field, occurrences: Range<usize>) -> Result<(), DecodeError> {
         let mut last = occurrences.clone().last().map_or(Wire::Absent, |index| self.found[index].1);
         if let Some(inner) = field.inlined() {
             return self.fields(last.bytes()?, inner);
@@ -164,7 +164,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn list(&mut self, occurrences: Range<usize>, item: &Type) -> Result<(), Malformed> {
+    fn list(&mut self, occurrences: Range<usize>, item: &Type) -> Result<(), DecodeError> {
         self.out.push(b'[');
         for index in occurrences {
             match (self.found[index].1, item) {
@@ -185,7 +185,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn map(&mut self, occurrences: Range<usize>, item: &Type) -> Result<(), Malformed> {
+    fn map(&mut self, occurrences: Range<usize>, item: &Type) -> Result<(), DecodeError> {
         self.out.push(b'{');
         for index in occurrences {
             let entry = self.found[index].1.bytes()?;
@@ -198,7 +198,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn value(&mut self, value: Wire<'a>, kind: &Type) -> Result<(), Malformed> {
+    fn value(&mut self, value: Wire<'a>, kind: &Type) -> Result<(), DecodeError> {
         let inner = |number| Reader::last(value.bytes()?, number);
         match kind {
             Type::String => self.put(&String::from_utf8_lossy(value.bytes()?)),
@@ -225,7 +225,7 @@ impl<'a> Writer<'a> {
                 Wire::Double(number) if number.is_finite() => self.put(&double(number)),
                 _ => Err(malformed("a field should be a finite number")),
             },
-            Type::Raw(name) => match Nested::named(name) {
+            Type::Raw(name) => match NestedSchema::named(name) {
                 Some(nested) => self.nested(value.bytes()?, nested),
                 None => self.raw(inner(1)?.bytes()?),
             },
@@ -251,29 +251,29 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn nested(&mut self, message: &'a [u8], nested: Nested) -> Result<(), Malformed> {
-        if nested == Nested::Schema {
+    fn nested(&mut self, message: &'a [u8], nested: NestedSchema) -> Result<(), DecodeError> {
+        if nested == NestedSchema::Schema {
             self.schemas += 1;
             if self.schemas > MAX_SCHEMA_DEPTH {
                 return Err(malformed("a JSON schema is nested too deeply"));
             }
             self.out.push(b'{');
-            self.fields(message, Nested::schema())?;
+            self.fields(message, NestedSchema::schema())?;
             self.out.push(b'}');
             self.schemas -= 1;
             return Ok(());
         }
         let schema = Type::Raw("JSONSchemaProps");
         match (nested, Reader::last(message, 1)?, Reader::last(message, 2)?) {
-            (Nested::OrBool, allows, Wire::Absent) => self.put(&(allows.integer()? != 0)),
+            (NestedSchema::OrBool, allows, Wire::Absent) => self.put(&(allows.integer()? != 0)),
             (_, Wire::Absent, Wire::Absent) => self.put(&()),
-            (Nested::OrBool, _, one) | (_, one, Wire::Absent) => self.value(one, &schema),
+            (NestedSchema::OrBool, _, one) | (_, one, Wire::Absent) => self.value(one, &schema),
             _ => {
                 let mut reader = Reader(message);
                 self.out.push(b'[');
                 while let Some((number, item)) = reader.field()? {
                     if number == 2 {
-                        let kind = if nested == Nested::OrArray { &schema } else { &Type::String };
+                        let kind = if nested == NestedSchema::OrArray { &schema } else { &Type::String };
                         self.begin_item(kind)?;
                         self.value(item, kind)?;
                     }
@@ -284,11 +284,11 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn raw(&mut self, json: &[u8]) -> Result<(), Malformed> {
+    fn raw(&mut self, json: &[u8]) -> Result<(), DecodeError> {
         if json.is_empty() {
             return self.put(&());
         }
-        let text = str::from_utf8(json).map_err(Malformed::from_display)?;
+        let text = str::from_utf8(json).map_err(DecodeError::from_display)?;
         serde_json::from_str::<IgnoredAny>(text).map_err(|_| malformed("a free-form field is not JSON"))?;
         // In JSON a line break can only be white space. A watch needs each event on one line.
         if json.contains(&b'\n') || json.contains(&b'\r') {
@@ -307,7 +307,7 @@ impl<'a> Writer<'a> {
         self.out.extend_from_slice(b"\":");
     }
 
-    fn begin_item(&mut self, kind: &Type) -> Result<(), Malformed> {
+    fn begin_item(&mut self, kind: &Type) -> Result<(), DecodeError> {
         self.separate();
         if matches!(kind, Type::Struct(_) | Type::Raw("JSONSchemaProps")) {
             self.budget.charge_object()?;
@@ -321,7 +321,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn put(&mut self, value: &(impl Serialize + ?Sized)) -> Result<(), Malformed> {
-        serde_json::to_writer(&mut self.out, value).map_err(Malformed::from_display)
+    fn put(&mut self, value: &(impl Serialize + ?Sized)) -> Result<(), DecodeError> {
+        serde_json::to_writer(&mut self.out, value).map_err(DecodeError::from_display)
     }
 }

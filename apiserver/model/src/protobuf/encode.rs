@@ -4,8 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::wire::{put_bytes, put_double, put_integer, put_nested};
-use crate::Fields;
-use crate::schema::{Nested, Struct, Type};
+use crate::ValueExt;
+use crate::schema::{NestedSchema, Struct, Type};
 use crate::time::Time;
 
 /// The message for an object that conforms to `schema`, without an envelope.
@@ -33,17 +33,17 @@ fn put_fields(out: &mut Vec<u8>, object: &Value, schema: &Struct) {
     }
 }
 
-fn put_schema(out: &mut Vec<u8>, value: &Value, nested: Nested) {
-    let mut put = |number, value| put_nested(out, number, |out| put_fields(out, value, Nested::schema()));
+fn put_schema(out: &mut Vec<u8>, value: &Value, nested: NestedSchema) {
+    let mut put = |number, value| put_nested(out, number, |out| put_fields(out, value, NestedSchema::schema()));
     match nested {
-        Nested::Schema => put_fields(out, value, Nested::schema()),
-        Nested::OrArray | Nested::OrStrings if value.is_object() => put(1, value),
-        Nested::OrArray => value.items().iter().for_each(|item| put(2, item)),
-        Nested::OrStrings => value.items().iter().for_each(|item| put_bytes(out, 2, item.text().as_bytes())),
-        Nested::OrBool => {
+        NestedSchema::Schema => put_fields(out, value, NestedSchema::schema()),
+        NestedSchema::OrArray | NestedSchema::OrStrings if value.is_object() => put(1, value),
+        NestedSchema::OrArray => value.items().iter().for_each(|item| put(2, item)),
+        NestedSchema::OrStrings => value.items().iter().for_each(|item| put_bytes(out, 2, item.text().as_bytes())),
+        NestedSchema::OrBool => {
             put_integer(out, 1, (*value != false).into());
             if value.is_object() {
-                put_nested(out, 2, |out| put_fields(out, value, Nested::schema()));
+                put_nested(out, 2, |out| put_fields(out, value, NestedSchema::schema()));
             }
         }
     }
@@ -68,7 +68,7 @@ fn put_value(out: &mut Vec<u8>, number: u32, value: &Value, kind: &Type) {
             put_bytes(out, 3, value.text().as_bytes());
         }),
         Type::Double => put_double(out, number, value.as_f64().unwrap_or_default()),
-        Type::Raw(name) => put_nested(out, number, |out| match Nested::named(name) {
+        Type::Raw(name) => put_nested(out, number, |out| match NestedSchema::named(name) {
             Some(nested) => put_schema(out, value, nested),
             None if value.is_null() => {}
             None => put_nested(out, 1, |out| serde_json::to_writer(out, value).expect("a vector takes any value")),

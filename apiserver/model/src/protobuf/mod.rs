@@ -10,7 +10,7 @@ pub mod wire;
 pub use decode::{Outlined, body_to_json, outline, to_json};
 pub use encode::encode;
 
-use crate::Malformed;
+use crate::DecodeError;
 use wire::{Reader, put_bytes, put_header, put_nested};
 
 /// How every enveloped object begins.
@@ -27,12 +27,12 @@ pub struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    pub fn open(bytes: &'a [u8]) -> Result<Self, Malformed> {
+    pub fn open(bytes: &'a [u8]) -> Result<Self, DecodeError> {
         let bytes = bytes
             .strip_prefix(MAGIC)
-            .ok_or_else(|| Malformed("protobuf must begin with k8s\\0".to_owned()))?;
+            .ok_or_else(|| DecodeError("protobuf must begin with k8s\\0".to_owned()))?;
         let types = Reader::last(bytes, 1)?.bytes()?;
-        let text = |number| str::from_utf8(Reader::last(types, number)?.bytes()?).map_err(Malformed::from_display);
+        let text = |number| str::from_utf8(Reader::last(types, number)?.bytes()?).map_err(DecodeError::from_display);
         Ok(Self { api_version: text(1)?, kind: text(2)?, message: Reader::last(bytes, 2)?.bytes()? })
     }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::schema::Struct;
-use crate::{Fields, Notes, conform, table};
+use crate::{StrictErrors, ValueExt, coerce, table};
 
 fn decoded(message: &[u8], schema: &Struct) -> Value {
     serde_json::from_slice(&to_json(message, schema, None).unwrap()).unwrap()
@@ -33,7 +33,7 @@ fn pointers_keep_their_zero_and_inlined_structs_stay_flat() {
 
 #[test]
 fn json_schemas_nest_in_every_way_and_to_a_limit() {
-    let schema = crate::schema::Nested::schema();
+    let schema = crate::schema::NestedSchema::schema();
     let object = json!({
         "maximum": 1.5, "minimum": 0, "enum": [null, {"a": 1}], "default": "", "not": {"items": [{}, {"type": "a"}]},
         "items": {"additionalProperties": false}, "additionalItems": true, "dependencies": {"a": ["b"], "c": {}},
@@ -42,7 +42,7 @@ fn json_schemas_nest_in_every_way_and_to_a_limit() {
     assert_eq!(decoded(&encode(&object, schema), schema), object);
     let mut deep = (0..120).fold(json!({}), |inner, _| json!({"not": inner}));
     assert!(to_json(&encode(&deep, schema), schema, None).is_err());
-    assert!(conform(&mut deep, schema, &mut Notes::default()).is_err());
+    assert!(coerce(&mut deep, schema, &mut StrictErrors::default()).is_err());
 }
 
 #[test]
@@ -94,8 +94,8 @@ fn upstream_samples_convert_both_ways() {
         let schema = table::kind(sample.api_version, sample.kind).unwrap_or_else(|| panic!("no schema for {path:?}"));
         let mut expected: Value = serde_json::from_slice(&fs::read(path.with_extension("json")).unwrap()).unwrap();
         let mut object = expected.clone();
-        let mut notes = Notes::default();
-        conform(&mut object, schema, &mut notes).unwrap();
+        let mut strict_errors = StrictErrors::default();
+        coerce(&mut object, schema, &mut strict_errors).unwrap();
         // The samples lack what upstream adds when it serves a StatefulSet.
         for claim in expected.pointer_mut("/spec/volumeClaimTemplates").into_iter().flat_map(Value::items_mut) {
             claim.set("kind", "PersistentVolumeClaim");
@@ -110,7 +110,10 @@ fn upstream_samples_convert_both_ways() {
         } else {
             sealed == stored
         };
-        if !(same && notes.0.is_empty() && [sample.message, &message].iter().all(|m| decoded(m, schema) == expected)) {
+        if !(same
+            && strict_errors.messages.is_empty()
+            && [sample.message, &message].iter().all(|m| decoded(m, schema) == expected))
+        {
             failures.push(expected["kind"].text().to_owned());
         }
         checked += 1;

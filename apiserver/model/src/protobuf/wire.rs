@@ -2,7 +2,7 @@
 
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint, encoded_len_varint, key_len};
 
-use crate::Malformed;
+use crate::DecodeError;
 
 #[derive(Clone, Copy)]
 pub enum Wire<'a> {
@@ -16,7 +16,7 @@ pub enum Wire<'a> {
 }
 
 impl<'a> Wire<'a> {
-    pub fn bytes(self) -> Result<&'a [u8], Malformed> {
+    pub fn bytes(self) -> Result<&'a [u8], DecodeError> {
         match self {
             Self::Absent => Ok(&[]),
             Self::Bytes(bytes) => Ok(bytes),
@@ -24,7 +24,7 @@ impl<'a> Wire<'a> {
         }
     }
 
-    pub fn integer(self) -> Result<i64, Malformed> {
+    pub fn integer(self) -> Result<i64, DecodeError> {
         match self {
             Self::Absent => Ok(0),
             Self::Varint(value) => Ok(value.cast_signed()),
@@ -38,7 +38,7 @@ pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     /// The last occurrence of a field, which is the one that counts.
-    pub fn last(message: &'a [u8], wanted: u32) -> Result<Wire<'a>, Malformed> {
+    pub fn last(message: &'a [u8], wanted: u32) -> Result<Wire<'a>, DecodeError> {
         let mut reader = Self(message);
         let mut found = Wire::Absent;
         while let Some((number, value)) = reader.field()? {
@@ -49,11 +49,11 @@ impl<'a> Reader<'a> {
         Ok(found)
     }
 
-    pub fn field(&mut self) -> Result<Option<(u32, Wire<'a>)>, Malformed> {
+    pub fn field(&mut self) -> Result<Option<(u32, Wire<'a>)>, DecodeError> {
         if self.0.is_empty() {
             return Ok(None);
         }
-        let (number, wire_type) = decode_key(&mut self.0).map_err(Malformed::from_display)?;
+        let (number, wire_type) = decode_key(&mut self.0).map_err(DecodeError::from_display)?;
         let value = match wire_type {
             WireType::Varint => Wire::Varint(self.varint()?),
             WireType::LengthDelimited => Wire::Bytes(self.varint().and_then(|length| self.take(length))?),
@@ -64,18 +64,18 @@ impl<'a> Reader<'a> {
         Ok(Some((number, value)))
     }
 
-    pub(super) fn varint(&mut self) -> Result<u64, Malformed> {
-        decode_varint(&mut self.0).map_err(Malformed::from_display)
+    pub(super) fn varint(&mut self) -> Result<u64, DecodeError> {
+        decode_varint(&mut self.0).map_err(DecodeError::from_display)
     }
 
-    fn take(&mut self, length: u64) -> Result<&'a [u8], Malformed> {
+    fn take(&mut self, length: u64) -> Result<&'a [u8], DecodeError> {
         let taken = usize::try_from(length).ok().and_then(|length| self.0.split_off(..length));
         taken.ok_or_else(|| malformed("a field runs past the end of its message"))
     }
 }
 
-pub(super) fn malformed(cause: &str) -> Malformed {
-    Malformed(format!("malformed protobuf: {cause}"))
+pub(super) fn malformed(cause: &str) -> DecodeError {
+    DecodeError(format!("malformed protobuf: {cause}"))
 }
 
 pub(super) fn put_integer(out: &mut Vec<u8>, number: u32, value: i64) {

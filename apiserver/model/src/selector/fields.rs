@@ -1,6 +1,6 @@
 //! Field selectors: `a=b,c!=d`, where a backslash protects `\`, `,` and `=` in a value.
 
-use crate::Malformed;
+use crate::DecodeError;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct FieldTerm {
@@ -9,14 +9,14 @@ pub struct FieldTerm {
     pub value: String,
 }
 
-pub fn parse_fields(text: &str) -> Result<Vec<FieldTerm>, Malformed> {
+pub fn parse_fields(text: &str) -> Result<Vec<FieldTerm>, DecodeError> {
     let mut escaped = false;
     let terms = text.split(|character| {
         let separates = character == ',' && !escaped;
         escaped = character == '\\' && !escaped;
         separates
     });
-    let invalid = |term| Malformed(format!("invalid field selector {text:?}: cannot understand {term:?}"));
+    let invalid = |term| DecodeError(format!("invalid field selector {text:?}: cannot understand {term:?}"));
     terms
         .filter(|term| !term.is_empty())
         .map(|term| parse_term(term).ok_or_else(|| invalid(term)))

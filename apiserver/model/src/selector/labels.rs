@@ -4,7 +4,7 @@ use std::iter::{self, Peekable};
 
 use serde_json::json;
 
-use crate::{Malformed, names};
+use crate::{DecodeError, names};
 
 const SYMBOLS: [&str; 9] = ["!=", "==", "=", "!", "(", ")", ",", "<", ">"];
 
@@ -22,8 +22,8 @@ enum Test {
 }
 
 impl LabelSelector {
-    pub fn parse(text: &str) -> Result<Self, Malformed> {
-        let invalid = |cause| Malformed(format!("unable to parse requirement in label selector {text:?}: {cause}"));
+    pub fn parse(text: &str) -> Result<Self, DecodeError> {
+        let invalid = |cause| DecodeError(format!("unable to parse requirement in label selector {text:?}: {cause}"));
         let mut tokens = tokens(text).peekable();
         let mut requirements = Vec::new();
         while tokens.peek().is_some() {

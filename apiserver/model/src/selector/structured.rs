@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::Fields;
+use crate::ValueExt;
 
 /// Whether `selector` takes an object with these labels. An empty selector takes all, and an absent one none.
 pub fn selects(selector: &Value, labels: &Value) -> bool {
@@ -28,7 +28,7 @@ pub fn selector_text(selector: &Value) -> String {
         .map(|(key, value)| (key.as_str(), format!("{key}={}", value.text())));
     let expressions = selector["matchExpressions"].items().iter().map(|expression| {
         let key = expression["key"].text();
-        let mut values: Vec<_> = expression["values"].items().iter().map(Fields::text).collect();
+        let mut values: Vec<_> = expression["values"].items().iter().map(ValueExt::text).collect();
         values.sort_unstable();
         let text = match expression["operator"].text() {
             "In" => format!("{key} in ({})", values.join(",")),

@@ -8,11 +8,11 @@ use serde_json::ser::{CompactFormatter, Formatter};
 use serde_json::{Map, Value, map};
 
 use super::Document;
-use crate::Malformed;
+use crate::DecodeError;
 use crate::budget::Budget;
-use crate::fields::{Notes, Path};
+use crate::fields::{Path, StrictErrors};
 
-pub(super) fn read(bytes: &[u8], budget: fn() -> Budget) -> Result<Document, Malformed> {
+pub(super) fn read(bytes: &[u8], budget: fn() -> Budget) -> Result<Document, DecodeError> {
     parse(bytes, budget()).or_else(|error| match repair_unicode(bytes) {
         Some(repaired) if error.is_syntax() => parse(&repaired, budget()).map_err(|error| explain(&repaired, &error)),
         _ => Err(explain(bytes, &error)),
@@ -20,11 +20,12 @@ pub(super) fn read(bytes: &[u8], budget: fn() -> Budget) -> Result<Document, Mal
 }
 
 fn parse(bytes: &[u8], mut budget: Budget) -> serde_json::Result<Document> {
-    let mut notes = Notes::default();
+    let mut strict_errors = StrictErrors::default();
     let mut deserializer = serde_json::Deserializer::from_slice(bytes);
-    let value = Reader { path: &Path::Root, notes: &mut notes, budget: &mut budget }.deserialize(&mut deserializer)?;
+    let value = Reader { path: &Path::Root, strict_errors: &mut strict_errors, budget: &mut budget }
+        .deserialize(&mut deserializer)?;
     deserializer.end()?;
-    Ok(Document { value, notes })
+    Ok(Document { value, strict_errors })
 }
 
 /// Puts U+FFFD for each byte that is not UTF-8 and each escaped half of a surrogate pair. `None` if there is neither.
@@ -61,9 +62,9 @@ fn escaped_unit(text: &[u8]) -> Option<u16> {
     u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
 }
 
-fn explain(bytes: &[u8], error: &serde_json::Error) -> Malformed {
+fn explain(bytes: &[u8], error: &serde_json::Error) -> DecodeError {
     if error.is_eof() {
-        return Malformed("unexpected end of JSON input".to_owned());
+        return DecodeError("unexpected end of JSON input".to_owned());
     }
     let earlier_lines = bytes.split_inclusive(|byte| *byte == b'\n').take(error.line().saturating_sub(1));
     let read = earlier_lines.map(<[u8]>::len).sum::<usize>() + error.column();
@@ -71,9 +72,9 @@ fn explain(bytes: &[u8], error: &serde_json::Error) -> Malformed {
     // serde_json tells its kinds of syntax error apart only in words.
     let words = error.to_string();
     let place = match words.split(" at line").next().unwrap_or_default() {
-        limit if error.is_data() => return Malformed(limit.to_owned()),
+        limit if error.is_data() => return DecodeError(limit.to_owned()),
         "number out of range" => {
-            return Malformed("json: cannot unmarshal number into Go value of type float64".into());
+            return DecodeError("json: cannot unmarshal number into Go value of type float64".into());
         }
         "recursion limit exceeded" => "exceeded max depth",
         "expected ident" => &place_in_literal(before),
@@ -93,7 +94,7 @@ fn explain(bytes: &[u8], error: &serde_json::Error) -> Malformed {
         b'"' | 0xA1.. => char::from(culprit).to_string(),
         _ => culprit.escape_ascii().to_string(),
     };
-    Malformed(format!("invalid character '{shown}' {place}"))
+    DecodeError(format!("invalid character '{shown}' {place}"))
 }
 
 /// `before` ends with the beginning of `true`, `false` or `null`.
@@ -126,13 +127,13 @@ impl Formatter for GoNumbers {
 
 struct Reader<'a> {
     path: &'a Path<'a>,
-    notes: &'a mut Notes,
+    strict_errors: &'a mut StrictErrors,
     budget: &'a mut Budget,
 }
 
 impl Reader<'_> {
     fn at<'b>(&'b mut self, path: &'b Path<'b>) -> Reader<'b> {
-        Reader { path, notes: self.notes, budget: self.budget }
+        Reader { path, strict_errors: self.strict_errors, budget: self.budget }
     }
 }
 
@@ -184,7 +185,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
             match fields.entry(key) {
                 map::Entry::Vacant(slot) => drop(slot.insert(value)),
                 map::Entry::Occupied(mut slot) => {
-                    self.notes.add("duplicate", &Path::Key(path, slot.key()));
+                    self.strict_errors.add("duplicate", &Path::Key(path, slot.key()));
                     slot.insert(value);
                 }
             }

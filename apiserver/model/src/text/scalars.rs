@@ -4,11 +4,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::json::replace_invalid_bytes;
-use crate::Malformed;
+use crate::DecodeError;
 
 /// A scalar with neither quotes nor a tag.
-pub(super) fn plain(text: &str) -> Result<Value, Malformed> {
-    let unsupported = |name| Err(Malformed(format!("json: unsupported value: {name}")));
+pub(super) fn plain(text: &str) -> Result<Value, DecodeError> {
+    let unsupported = |name| Err(DecodeError(format!("json: unsupported value: {name}")));
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => true.into(),
@@ -21,11 +21,11 @@ pub(super) fn plain(text: &str) -> Result<Value, Malformed> {
 }
 
 /// A scalar with the tag `!!name`. An unknown tag leaves it a string.
-pub(super) fn tagged(name: &str, text: &str) -> Result<Value, Malformed> {
+pub(super) fn tagged(name: &str, text: &str) -> Result<Value, DecodeError> {
     match name {
         "binary" => match BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")) {
             Ok(bytes) => Ok(replace_invalid_bytes(&bytes).into()),
-            Err(_) => Err(Malformed("yaml: !!binary value contains invalid base64 data".to_owned())),
+            Err(_) => Err(DecodeError("yaml: !!binary value contains invalid base64 data".to_owned())),
         },
         "null" | "bool" | "int" | "float" => {
             let value = plain(text)?;
@@ -37,7 +37,7 @@ pub(super) fn tagged(name: &str, text: &str) -> Result<Value, Malformed> {
                 _ => "str",
             };
             if found != name {
-                return Err(Malformed(format!("yaml: cannot decode !!{found} `{text:.256}` as a !!{name}")));
+                return Err(DecodeError(format!("yaml: cannot decode !!{found} `{text:.256}` as a !!{name}")));
             }
             Ok(value)
         }
@@ -46,13 +46,13 @@ pub(super) fn tagged(name: &str, text: &str) -> Result<Value, Malformed> {
 }
 
 /// The JSON key for a YAML key.
-pub(super) fn key(value: Value) -> Result<String, Malformed> {
+pub(super) fn key(value: Value) -> Result<String, DecodeError> {
     match value {
         Value::String(text) => Ok(text),
         Value::Number(number) if number.is_f64() => Ok(float_key(number.as_f64().unwrap_or_default() as f32)),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
-        Value::Null => Err(Malformed("unsupported map key of type: %!s(<nil>), key: <nil>".to_owned())),
-        Value::Array(_) | Value::Object(_) => Err(Malformed("yaml: invalid map key".to_owned())),
+        Value::Null => Err(DecodeError("unsupported map key of type: %!s(<nil>), key: <nil>".to_owned())),
+        Value::Array(_) | Value::Object(_) => Err(DecodeError("yaml: invalid map key".to_owned())),
     }
 }
 

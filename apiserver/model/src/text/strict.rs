@@ -7,15 +7,15 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use crate::fields::{Notes, Path};
-use crate::schema::{Nested, Struct, Type};
+use crate::fields::{Path, StrictErrors};
+use crate::schema::{NestedSchema, Struct, Type};
 
 /// `None` if the text could be read only after its Unicode was repaired.
-pub(crate) fn notes_in_order(json: &[u8], schema: &Struct) -> Option<Notes> {
-    let mut notes = Notes::default();
-    let walk = Walk { expected: Expected::Struct(schema), path: &Path::Root, notes: &mut notes };
+pub(crate) fn notes_in_order(json: &[u8], schema: &Struct) -> Option<StrictErrors> {
+    let mut strict_errors = StrictErrors::default();
+    let walk = Walk { expected: Expected::Struct(schema), path: &Path::Root, strict_errors: &mut strict_errors };
     walk.deserialize(&mut serde_json::Deserializer::from_slice(json)).ok()?;
-    Some(notes)
+    Some(strict_errors)
 }
 
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ impl<'a> Expected<'a> {
     fn of(kind: &'a Type) -> Self {
         match kind {
             Type::Struct(schema) => Self::Struct(schema),
-            Type::Raw("JSONSchemaProps") => Self::Struct(Nested::schema()),
+            Type::Raw("JSONSchemaProps") => Self::Struct(NestedSchema::schema()),
             Type::List(item) | Type::Map(item) => Self::Each(item),
             _ => Self::Unchecked,
         }
@@ -51,7 +51,7 @@ impl<'a> Expected<'a> {
 struct Walk<'a> {
     expected: Expected<'a>,
     path: &'a Path<'a>,
-    notes: &'a mut Notes,
+    strict_errors: &'a mut StrictErrors,
 }
 
 impl<'de> DeserializeSeed<'de> for Walk<'_> {
@@ -79,7 +79,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
         let expected = self.expected.member("").unwrap_or(Expected::Unchecked);
         for index in 0.. {
-            let item = Walk { expected, path: &Path::Index(self.path, index), notes: self.notes };
+            let item = Walk { expected, path: &Path::Index(self.path, index), strict_errors: self.strict_errors };
             if access.next_element_seed(item)?.is_none() {
                 break;
             }
@@ -95,12 +95,12 @@ impl<'de> Visitor<'de> for Walk<'_> {
             let count = occurrences.entry(key.clone()).or_default();
             *count += 1;
             match (expected, *count) {
-                (None, 1) => self.notes.add("unknown", path),
-                (Some(_), 2) => self.notes.add("duplicate", path),
+                (None, 1) => self.strict_errors.add("unknown", path),
+                (Some(_), 2) => self.strict_errors.add("duplicate", path),
                 _ => {}
             }
             let expected = expected.unwrap_or(Expected::Unchecked);
-            access.next_value_seed(Walk { expected, path, notes: self.notes })?;
+            access.next_value_seed(Walk { expected, path, strict_errors: self.strict_errors })?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::{conform, table};
+use crate::{coerce, table};
 
 fn yaml(text: &str) -> Result<Value, String> {
     from_yaml(text.as_bytes()).map(|document| document.value).map_err(|error| error.0)
@@ -13,25 +13,25 @@ fn yaml(text: &str) -> Result<Value, String> {
 fn the_last_duplicate_wins_and_is_noted() {
     let json = from_json(br#"{"a":[{"k":1,"k":2}]}"#).unwrap();
     assert_eq!(json.value, json!({"a": [{"k": 2}]}));
-    assert_eq!(json.notes.0, [r#"duplicate field "a[0].k""#]);
+    assert_eq!(json.strict_errors.messages, [r#"duplicate field "a[0].k""#]);
     let yaml = from_yaml(b"a:\n- k: 1\n  k: 2\n").unwrap();
     assert_eq!(yaml.value, json.value);
-    assert_eq!(yaml.notes.joined(), "yaml: unmarshal errors:\n  line 3: key \"k\" already set in map");
+    assert_eq!(yaml.strict_errors.joined(), "yaml: unmarshal errors:\n  line 3: key \"k\" already set in map");
 }
 
 #[test]
 fn unknown_and_duplicate_fields_are_named_in_the_order_written() {
     let body = br#"{"z":1,"data":{"k":"1","k":"2"},"a":{"b":1,"b":2},"metadata":{"ownerReferences":[{"x":1}]},"a":2}"#;
-    let Document { mut value, mut notes } = from_json_body(body).unwrap();
-    notes.keep_order_of(body.to_vec().into());
-    conform(&mut value, table::named("core.v1.ConfigMap").unwrap(), &mut notes).unwrap();
+    let Document { mut value, mut strict_errors } = from_json_body(body).unwrap();
+    strict_errors.keep_order_of(body.to_vec().into());
+    coerce(&mut value, table::named("core.v1.ConfigMap").unwrap(), &mut strict_errors).unwrap();
     let expected = [
         r#"unknown field "z""#,
         r#"duplicate field "data.k""#,
         r#"unknown field "a""#,
         r#"unknown field "metadata.ownerReferences[0].x""#,
     ];
-    assert_eq!(notes.0, expected);
+    assert_eq!(strict_errors.messages, expected);
 }
 
 #[test]

@@ -8,8 +8,8 @@ use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, S
 
 use super::{Document, scalars};
 use crate::budget::Budget;
-use crate::fields::{MAX_DEPTH, Notes, depth};
-use crate::{Malformed, conform_numbers};
+use crate::fields::{MAX_DEPTH, StrictErrors, depth};
+use crate::{DecodeError, normalize_numbers};
 
 const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 /// The most text that is parsed again for the sake of comments with no space before them.
@@ -17,20 +17,20 @@ const MAX_REPARSED_BYTES: usize = 16 << 20;
 
 enum Fault {
     Syntax(ScanError),
-    Content(Malformed),
+    Content(DecodeError),
 }
 
-impl From<Malformed> for Fault {
-    fn from(malformed: Malformed) -> Self {
+impl From<DecodeError> for Fault {
+    fn from(malformed: DecodeError) -> Self {
         Self::Content(malformed)
     }
 }
 
 fn fault(what: impl std::fmt::Display) -> Fault {
-    Fault::Content(Malformed(format!("yaml: {what}")))
+    Fault::Content(DecodeError(format!("yaml: {what}")))
 }
 
-pub(super) fn read(bytes: &[u8]) -> Result<Document, Malformed> {
+pub(super) fn read(bytes: &[u8]) -> Result<Document, DecodeError> {
     let mut text = decode(bytes)?;
     let mut reparsed = 0;
     loop {
@@ -49,7 +49,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Document, Malformed> {
 }
 
 /// UTF-8, or UTF-16 after a byte order mark, which is what PowerShell writes.
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Malformed> {
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, DecodeError> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks();
         let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
@@ -67,9 +67,9 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Malformed> {
             Some(_) => "invalid leading UTF-8 octet",
         }),
     };
-    let text = text.map_err(|why| Malformed(format!("yaml: {why}")))?;
+    let text = text.map_err(|why| DecodeError(format!("yaml: {why}")))?;
     if text.contains(|each: char| each.is_control() && !matches!(each, '\t' | '\n' | '\r' | '\u{85}')) {
-        return Err(Malformed("yaml: control characters are not allowed".to_owned()));
+        return Err(DecodeError("yaml: control characters are not allowed".to_owned()));
     }
     Ok(text)
 }
@@ -83,7 +83,7 @@ fn unseparated_comment(text: &str, error: &ScanError) -> Option<usize> {
     Some(from + text.get(from..)?.find('#')?)
 }
 
-fn explain(error: &ScanError) -> Malformed {
+fn explain(error: &ScanError) -> DecodeError {
     use ErrorKind::*;
     let line = error.marker().line();
     // Go counts lines from zero for faults of structure, and names no line for a fault in the first.
@@ -112,7 +112,7 @@ fn explain(error: &ScanError) -> Malformed {
         RecursionLimitExceeded => (line, "exceeded max depth"),
         _ => (line, &*error.info()),
     };
-    Malformed(if line > 1 {
+    DecodeError(if line > 1 {
         format!("yaml: line {shown_line}: {what}")
     } else {
         format!("yaml: {what}")
@@ -124,7 +124,7 @@ struct Builder<'t> {
     parser: Parser<'t, StrInput<'t>>,
     /// By the parser's number. A value is entered once it is complete.
     anchors: HashMap<usize, Value>,
-    notes: Notes,
+    strict_errors: StrictErrors,
     budget: Budget,
 }
 
@@ -144,7 +144,7 @@ impl<'t> Builder<'t> {
             text,
             parser,
             anchors: HashMap::new(),
-            notes: Notes::default(),
+            strict_errors: StrictErrors::default(),
             budget: Budget::for_request(),
         }
     }
@@ -170,8 +170,8 @@ impl<'t> Builder<'t> {
             }
         }
         // Upstream turns YAML into JSON text, in which 1.0 is 1.
-        conform_numbers(&mut value);
-        Ok(Document { value, notes: self.notes })
+        normalize_numbers(&mut value);
+        Ok(Document { value, strict_errors: self.strict_errors })
     }
 
     /// `level` is how many lists and maps are open.
@@ -242,7 +242,7 @@ impl<'t> Builder<'t> {
             let is_quoted = key.is_string();
             let key = scalars::key(key)?;
             if fields.contains_key(&key) {
-                self.notes.add_yaml_duplicate(line, &key, is_quoted);
+                self.strict_errors.add_yaml_duplicate(line, &key, is_quoted);
             }
             fields.insert(key, value);
         }
@@ -257,7 +257,7 @@ fn too_deep() -> Fault {
     fault(format!("exceeded max depth of {MAX_DEPTH}"))
 }
 
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Malformed> {
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, DecodeError> {
     match tag {
         Some(tag) => scalars::tagged(&tag.suffix_in_namespace(STANDARD_TAGS).unwrap_or_default(), text),
         None if matches!(style, ScalarStyle::Plain { .. }) => scalars::plain(text),

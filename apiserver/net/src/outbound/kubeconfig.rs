@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_model::{Fields, text};
+use keelson_model::{ValueExt, text};
 use serde_json::Value;
 
 use crate::outbound::{Error, Settings, parse_url};

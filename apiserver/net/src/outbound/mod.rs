@@ -228,8 +228,8 @@ fn credential(scheme: &str, secret: &str) -> Result<HeaderValue, Error> {
 
 /// The outer errors say only which step failed.
 fn broken(error: &(dyn std::error::Error + 'static)) -> Error {
-    let causes: Vec<_> = std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
-    Error::Connection(causes[usize::from(causes.len() > 1)..].join(": "))
+    let errors: Vec<_> = std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
+    Error::Connection(errors[usize::from(errors.len() > 1)..].join(": "))
 }
 
 #[cfg(test)]

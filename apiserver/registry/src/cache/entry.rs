@@ -7,14 +7,14 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use keelson_model::protobuf::{self, wire};
-use keelson_model::{Fields, Malformed, table};
+use keelson_model::{DecodeError, ValueExt, table};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use keelson_kinds::{Kind, Selectable};
 use keelson_model::status::{Result, Status};
 
-type Decoded = std::result::Result<Entry, Malformed>;
+type Decoded = std::result::Result<Entry, DecodeError>;
 
 pub struct Entry {
     /// `NAMESPACE/NAME`, or `NAME`.
@@ -38,13 +38,13 @@ impl Entry {
     pub fn from_message(kind: &Kind, key: Arc<str>, revision: i64, message: &[u8]) -> Decoded {
         let schema = kind
             .built_in_schema()
-            .ok_or_else(|| Malformed("a custom object has no protobuf form".to_owned()))?;
+            .ok_or_else(|| DecodeError("a custom object has no protobuf form".to_owned()))?;
         let version = (revision > 0).then(|| revision.to_string());
         let outlined = protobuf::outline(message, schema, version.as_deref())?;
         let json = &outlined.json;
-        let metadata = outlined.find("metadata", None).ok_or_else(|| Malformed("it has no metadata".to_owned()))?;
+        let metadata = outlined.find("metadata", None).ok_or_else(|| DecodeError("it has no metadata".to_owned()))?;
         let labels = outlined.find("metadata", Some("labels")).map(|at| serde_json::from_slice(&json[at]));
-        let labels: Option<BTreeMap<_, _>> = labels.transpose().map_err(|error| Malformed(error.to_string()))?;
+        let labels: Option<BTreeMap<_, _>> = labels.transpose().map_err(|error| DecodeError(error.to_string()))?;
         let fields = selected(kind, |path| {
             let mut steps = path.split('.');
             let value: Value = serde_json::from_slice(&json[outlined.find(steps.next()?, steps.next())?]).ok()?;

@@ -1,7 +1,7 @@
 //! A stored value that gives no object. It is kept, so that it can be tried again when a key or a webhook is back.
 
 use keelson_api::mvcc::KeyValue;
-use keelson_model::Malformed;
+use keelson_model::DecodeError;
 use keelson_model::status::Status;
 
 #[derive(Clone, Debug)]
@@ -35,8 +35,8 @@ impl Unreadable {
     }
 }
 
-impl From<Malformed> for Cause {
-    fn from(Malformed(why): Malformed) -> Self {
+impl From<DecodeError> for Cause {
+    fn from(DecodeError(why): DecodeError) -> Self {
         Self::Decoding(why)
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use http_body_util::BodyExt;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::{interval, timeout_at};

@@ -1,7 +1,7 @@
 //! Custom objects, against one definition that uses most of what a schema can say.
 
 use fastrand::Rng;
-use keelson_model::{Fields, text};
+use keelson_model::{ValueExt, text};
 use serde_json::{Value, json};
 
 use super::compare::{self, Report};

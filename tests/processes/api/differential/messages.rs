@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use regex::Regex;
 use serde_json::Value;
 

@@ -21,8 +21,8 @@ mod values;
 
 use std::io::Write;
 
-use keelson_model::table::{self, Names};
-use keelson_model::{Fields, text};
+use keelson_model::table::{self, ApiResource};
+use keelson_model::{ValueExt, text};
 use serde_json::Value;
 
 use servers::Pair;
@@ -64,11 +64,11 @@ fn seeds(unique: &str) -> Vec<Value> {
     SEEDS.into_iter().flat_map(|file| read(file).items().to_vec()).collect()
 }
 
-fn stored_kinds() -> impl Iterator<Item = &'static Names> {
+fn stored_kinds() -> impl Iterator<Item = &'static ApiResource> {
     table::resources().iter().filter(|names| names.facts.list("verbs").any(|verb| verb == "watch"))
 }
 
-fn is_of(names: &Names, object: &Value) -> bool {
+fn is_of(names: &ApiResource, object: &Value) -> bool {
     object["apiVersion"] == names.api_version && object["kind"] == names.kind
 }
 
@@ -100,7 +100,8 @@ async fn generated_objects_get_the_answers_that_upstream_gives() {
     let unique = format!("d{:06x}", fastrand::u32(..1 << 24));
     let seeds = seeds(&unique);
     let values = Values::learn(&seeds);
-    let wanted = |names: &&Names| chosen.as_ref().is_none_or(|list| list.split(',').any(|one| one == names.plural));
+    let wanted =
+        |names: &&ApiResource| chosen.as_ref().is_none_or(|list| list.split(',').any(|one| one == names.plural));
     let mut tried = 0;
     let mut differing = Vec::new();
     for names in stored_kinds().filter(wanted) {

@@ -1,7 +1,7 @@
 //! Changes to an object, driven by its schema. They go through every field in turn, so that none is left out.
 
 use fastrand::Rng;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::schema::{Field, Struct, Type};
 use serde_json::Value;
 

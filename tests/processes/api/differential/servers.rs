@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_net::outbound::Kubeconfig;
 use keelson_net::pki::Authority;
 use serde_json::Value;
@@ -68,7 +68,7 @@ impl Pair {
             }
         };
         let default = upstream.get("/apis/networking.k8s.io/v1/servicecidrs/kubernetes").await.body;
-        let ranges: Vec<_> = default["spec"]["cidrs"].items().iter().map(Fields::text).collect();
+        let ranges: Vec<_> = default["spec"]["cidrs"].items().iter().map(ValueExt::text).collect();
         let store = Member::alone(&[]).await;
         let mut command = Command::new(KEELSON);
         let (ours, running) = Server::start(command.arg("apiserver"), folder.path(), &store, &ranges.join(",")).await;

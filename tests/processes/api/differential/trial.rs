@@ -1,7 +1,7 @@
 //! One kind's cases. Creates are dry runs. Then a few objects are stored in turn, and updated by dry runs.
 
-use keelson_model::Fields;
-use keelson_model::table::{self, Names};
+use keelson_model::ValueExt;
+use keelson_model::table::{self, ApiResource};
 use serde_json::{Value, json};
 
 use super::compare::{self, Report, UID, steady};
@@ -25,7 +25,7 @@ const UPDATES: usize = 40;
 
 pub struct Trial<'a> {
     pair: &'a mut Pair,
-    names: &'static Names,
+    names: &'static ApiResource,
     collection: String,
     mutator: Mutator<'a>,
     report: Report,
@@ -34,7 +34,7 @@ pub struct Trial<'a> {
 impl<'a> Trial<'a> {
     pub async fn run(
         pair: &'a mut Pair,
-        names: &'static Names,
+        names: &'static ApiResource,
         values: &'a Values,
         seeds: Vec<Value>,
         (seed, rounds): (u64, u64),
@@ -127,8 +127,9 @@ impl<'a> Trial<'a> {
             if is_seed {
                 self.look(&path, object).await;
             }
-            let belongs =
-                |other: &&'static Names| other.api_version == self.names.api_version && other.kind == self.names.kind;
+            let belongs = |other: &&'static ApiResource| {
+                other.api_version == self.names.api_version && other.kind == self.names.kind
+            };
             let parts = table::resources()
                 .iter()
                 .filter(belongs)

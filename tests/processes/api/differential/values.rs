@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use fastrand::Rng;
-use keelson_model::schema::{Field, Nested, Struct, Type};
-use keelson_model::{Fields, table};
+use keelson_model::schema::{Field, NestedSchema, Struct, Type};
+use keelson_model::{ValueExt, table};
 use serde_json::{Map, Value, json};
 
 /// With `|` between.
@@ -36,7 +36,7 @@ pub fn fields(schema: &'static Struct) -> Vec<(&'static Struct, &'static Field)>
 pub fn struct_of(kind: &'static Type) -> Option<&'static Struct> {
     match kind {
         Type::Struct(schema) => Some(schema),
-        Type::Raw(name) => Nested::named(name).map(|_| &**Nested::schema()),
+        Type::Raw(name) => NestedSchema::named(name).map(|_| &**NestedSchema::schema()),
         _ => None,
     }
 }

@@ -188,7 +188,7 @@ async fn the_store_has_one_watch_for_a_resource_however_many_clients_watch() {
     for watch in &mut watches {
         assert_eq!(next(watch).await, "ADDED a");
     }
-    let is_watched = |names: &&keelson_model::table::Names| names.facts.list("verbs").any(|verb| verb == "watch");
+    let is_watched = |names: &&keelson_model::table::ApiResource| names.facts.list("verbs").any(|verb| verb == "watch");
     let resources = keelson_model::table::resources().iter().filter(is_watched).count() + 1;
     let on_store = store.metric("etcd_debugging_mvcc_watcher_total").await as usize;
     assert!((2..=resources).contains(&on_store), "{on_store} watches for {resources} resources");

@@ -7,7 +7,7 @@ mod tokens;
 use std::collections::BTreeSet;
 
 use keelson_model::status::Result;
-use keelson_model::{Fields, equal};
+use keelson_model::{ValueExt, equal};
 use keelson_registry::Attempt;
 use keelson_registry::Operation::{Create, Delete, Update};
 use serde_json::Value;

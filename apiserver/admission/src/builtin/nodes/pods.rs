@@ -1,7 +1,7 @@
 //! What a kubelet may do to pods: mirror its static ones, and report on or remove those bound to it.
 
 use keelson_auth::authz::{Reference, references};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use keelson_registry::Attempt;
 use keelson_registry::Operation::{Create, Delete, Update};

@@ -1,6 +1,6 @@
 //! A kubelet gets tokens only for its own pods, and only for audiences that their volumes ask for.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_registry::{Access, Attempt, Version};
 use serde_json::Value;
@@ -33,7 +33,7 @@ pub async fn restrict(node: &str, attempt: &Attempt<'_>, request: &Value) -> Res
         .await?
         .object()?;
     let actual = pod["metadata"]["uid"].text();
-    let audience = audiences.first().map_or("", Fields::text);
+    let audience = audiences.first().map_or("", ValueExt::text);
     Ok(if uid != actual {
         Err(format!(
             "the UID in the bound object reference ({uid}) does not match the UID in record. The object \

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 use super::policy::{Level, Standard};
@@ -138,7 +138,7 @@ impl<'a> Pod<'a> {
 
     fn added(&self, allowed: &str) -> Option<String> {
         let culprits = self.find(|container| {
-            let added = container["securityContext"]["capabilities"]["add"].items().iter().map(Fields::text);
+            let added = container["securityContext"]["capabilities"]["add"].items().iter().map(ValueExt::text);
             added.filter(|name| !allowed.split(' ').any(|each| each == *name))
         });
         Some(format!(

@@ -5,7 +5,7 @@ mod policy;
 
 use std::collections::{BTreeMap, HashSet};
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_registry::Attempt;
 use serde::Deserialize;
@@ -55,8 +55,8 @@ impl PodSecurity {
             require(LABELS.as_flattened().contains(&label.as_str()), fault(&format!("defaults.{key} is unknown")))?;
             labels.set(&label, Some(value).filter(|value| !value.is_empty()));
         }
-        let (defaults, causes) = Policy::OPEN.with(&labels);
-        if let Some(cause) = causes.items().first() {
+        let (defaults, errors) = Policy::OPEN.with(&labels);
+        if let Some(cause) = errors.items().first() {
             return Err(fault(&format!("defaults: {}", cause["message"].text())));
         }
         let exempt = exemptions.unwrap_or_default();
@@ -102,10 +102,10 @@ impl PodSecurity {
 
     pub async fn check_namespace(&self, attempt: &Attempt<'_>, namespace: &Value) -> Result<()> {
         let labels = &namespace["metadata"]["labels"];
-        let (policy, causes) = self.defaults.under(labels);
+        let (policy, errors) = self.defaults.under(labels);
         let before = attempt.old.map(|old| self.defaults.under(&old["metadata"]["labels"]));
-        if before.as_ref().is_none_or(|before| before.1.items() != causes.items()) {
-            causes.finish(attempt.resource.by_kind(attempt.name))?;
+        if before.as_ref().is_none_or(|before| before.1.items() != errors.items()) {
+            errors.finish(attempt.resource.by_kind(attempt.name))?;
         }
         let enforce = policy.0[0];
         if let Some((Policy([was, ..]), _)) = before
@@ -193,8 +193,8 @@ impl PodSecurity {
             true => namespaces.live("", attempt.namespace).await?,
             false => recent(namespaces, "", attempt.namespace).await?,
         };
-        let (policy, causes) = self.defaults.under(&content(&namespace)["metadata"]["labels"]);
-        if let Some(cause) = causes.items().first() {
+        let (policy, errors) = self.defaults.under(&content(&namespace)["metadata"]["labels"]);
+        if let Some(cause) = errors.items().first() {
             annotate(
                 attempt,
                 "error",

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 pub const MODES: [&str; 3] = ["enforce", "audit", "warn"];
@@ -53,8 +53,8 @@ impl Policy {
     pub const OPEN: Self = Self([Standard { level: Level::Privileged, minor: LATEST }; 3]);
 
     /// These defaults, overridden by a namespace's labels. Warnings follow what is enforced, unless they are set.
-    pub fn under(self, labels: &Value) -> (Self, Causes) {
-        let (Self([mut enforce, audit, mut warn]), causes) = self.with(labels);
+    pub fn under(self, labels: &Value) -> (Self, FieldErrors) {
+        let (Self([mut enforce, audit, mut warn]), errors) = self.with(labels);
         let has = |label: &str| !labels[label].is_null();
         match labels[LABELS[0][0]].as_str().map(level) {
             // A slip of the pen must not open a namespace.
@@ -64,14 +64,14 @@ impl Policy {
             }
             _ => {}
         }
-        (Self([enforce, audit, warn]), causes)
+        (Self([enforce, audit, warn]), errors)
     }
 
-    pub fn with(mut self, labels: &Value) -> (Self, Causes) {
-        let mut causes = Causes::default();
+    pub fn with(mut self, labels: &Value) -> (Self, FieldErrors) {
+        let mut errors = FieldErrors::default();
         for (standard, [level_label, version_label]) in self.0.iter_mut().zip(LABELS) {
             let mut fault =
-                |label: &str, text: &str, why| causes.invalid(format!("metadata.labels[{label}]"), text, why);
+                |label: &str, text: &str, why| errors.invalid(format!("metadata.labels[{label}]"), text, why);
             if let Some(text) = labels[level_label].as_str() {
                 standard.level = level(text).unwrap_or_else(|| {
                     fault(level_label, text, "must be one of privileged, baseline, restricted");
@@ -85,7 +85,7 @@ impl Policy {
                 });
             }
         }
-        (self, causes)
+        (self, errors)
     }
 }
 

@@ -1,7 +1,7 @@
 //! A policy's messages can show its parameters, so only someone who may read those may name them.
 
-use keelson_model::Fields;
-use keelson_model::status::{Causes, Result};
+use keelson_model::ValueExt;
+use keelson_model::status::{FieldErrors, Result};
 use keelson_model::user::MASTERS;
 use keelson_registry::{Access, Attempt, Verdict};
 use serde_json::Value;
@@ -40,13 +40,13 @@ pub async fn check_access(attempt: &Attempt<'_>, object: &Value) -> Result<()> {
     let resource = parameters::source(attempt.registry, &kind).ok().flatten();
     access.resource = resource.as_ref().map_or("*", |resource| &resource.kind.names.plural);
 
-    let mut causes = Causes::default();
+    let mut errors = FieldErrors::default();
     if !matches!(attempt.registry.authorize(user, &access).await, Verdict::Allow(_)) {
         let name = &user.name;
         let verb = access.verb;
         let resource = access.resource;
         let why = format!("user {name:?} does not have {verb:?} permission on the {resource:?} that {field} names");
-        causes.forbidden(format!("spec.{field}"), &why);
+        errors.forbidden(format!("spec.{field}"), &why);
     }
-    causes.finish(attempt.resource.by_kind(attempt.name))
+    errors.finish(attempt.resource.by_kind(attempt.name))
 }

@@ -8,7 +8,7 @@ mod validating;
 use std::sync::{Arc, OnceLock};
 
 use keelson_kinds::admission::{Role, Scope};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_registry::{Attempt, Entry};
 use serde_json::Value;
 

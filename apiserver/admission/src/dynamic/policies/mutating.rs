@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use keelson_cel::REQUEST_BUDGET;
-use keelson_model::apply::Shape;
+use keelson_model::apply::MergeSchema;
 use keelson_model::status::{Result, Status};
-use keelson_model::{Fields, patch};
+use keelson_model::{ValueExt, patch};
 use keelson_registry::{Attempt, Strictness};
 use serde_json::{Value, json};
 
@@ -115,7 +115,7 @@ async fn carry_out(request: &Request<'_>, run: &Run<'_>, object: &mut Value) -> 
 /// A `test` that does not hold is no failure: it leaves the object as it was.
 fn patched(view: &View, steps: Value) -> Evaluated {
     let mut edited = view.object.clone();
-    match patch::apply(patch::Kind::Json, &mut edited, &steps, None) {
+    match patch::apply(patch::PatchType::Json, &mut edited, &steps, None) {
         Ok(()) => Ok(edited),
         Err(patch::Error::TestFailed(_)) => Ok(view.object.clone()),
         Err(error) => Err(format!("JSON Patch: {error}")),
@@ -130,7 +130,7 @@ fn merged(request: &Request, view: &View, mut configuration: Value) -> Evaluated
     let shape = match (request.converted_by(&view.version).or(own), kind.built_in_schema()) {
         (Some(resource), _) => resource.shape(),
         (None, Some(schema)) => {
-            unstored = Shape::built_in(schema);
+            unstored = MergeSchema::built_in(schema);
             &unstored
         }
         (None, None) => return Err("the kind is no longer served".to_owned()),
@@ -150,7 +150,8 @@ fn refusal(attempt: &Attempt, first: &Objection, all: &[Objection]) -> Status {
         }
         (policy, None) => format!("policy {policy:?} denied request: {message}"),
     };
-    let mut status = Status::new(StatusCode::FORBIDDEN, text(first)).about(attempt.resource.by_resource(attempt.name));
+    let mut status =
+        Status::new(StatusCode::FORBIDDEN, text(first)).with_details(attempt.resource.by_resource(attempt.name));
     status
         .details
         .set("causes", all.iter().map(|each| json!({"message": text(each)})).collect::<Value>());

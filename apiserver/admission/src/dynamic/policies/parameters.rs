@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::selector::{LabelSelector, selector_text};
 use keelson_registry::{Entry, Registry, Resource};
 use serde_json::Value;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use http::StatusCode;
 use keelson_cel::REQUEST_BUDGET;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use keelson_registry::Attempt;
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_net::outbound::{Kubeconfig, Settings};
 use keelson_services::Webhooks;
 use serde_json::Value;

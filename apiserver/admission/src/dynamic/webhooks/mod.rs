@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use futures_util::future::join_all;
 use keelson_kinds::admission::{Role, Scope};
 use keelson_model::status::{Result, Status};
-use keelson_model::{Fields, patch};
+use keelson_model::{ValueExt, patch};
 use keelson_registry::{Attempt, Entry, Strictness};
 use keelson_services::Webhooks;
 use serde_json::{Value, json};
@@ -101,7 +101,7 @@ impl Hook {
             return Err(internal(format!("admission webhook {:?} {why}", self.name())));
         }
         let mut edited = view.object.clone();
-        patch::apply(patch::Kind::Json, &mut edited, steps, None).map_err(internal)?;
+        patch::apply(patch::PatchType::Json, &mut edited, steps, None).map_err(internal)?;
         request.adopt(object, view, edited, Strictness::Ignore).await
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::StatusCode;
 use keelson_kinds::admission::REVIEW_VERSIONS;
 use keelson_model::status::{self, Status};
-use keelson_model::{Fields, Notes, conform, decode_bytes, names, table, text};
+use keelson_model::{StrictErrors, ValueExt, coerce, decode_bytes, names, table, text};
 use keelson_registry::{Registry, Remarks};
 use keelson_services::Webhooks;
 use serde::Deserialize;
@@ -80,7 +80,7 @@ impl Answer {
         let unreadable = |why| format!("failed to call webhook: {why}");
         if !response.status.is_null() {
             let schema = table::named("meta.v1.Status").expect("the generator includes Status");
-            conform(&mut response.status, schema, &mut Notes::default()).map_err(unreadable)?;
+            coerce(&mut response.status, schema, &mut StrictErrors::default()).map_err(unreadable)?;
         }
         let patch = decode_bytes(&response.patch.take()).map_err(unreadable)?;
         let allowed = response.allowed == Some(true);

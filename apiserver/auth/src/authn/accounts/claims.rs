@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use keelson_model::user::User;
 use keelson_registry::{Entry, Registry};

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use keelson_registry::{Caller, Entry, Registry, Target, Write};
 use serde_json::{Value, json};
@@ -75,7 +75,7 @@ impl Source {
             return;
         };
         let write = Write::Edit(Box::new(move |secret: &mut Value| {
-            secret["metadata"].or_set("labels", json!({}));
+            secret["metadata"].set_default("labels", json!({}));
             secret["metadata"]["labels"].set(LAST_USED, today.as_str());
             Ok(())
         }));

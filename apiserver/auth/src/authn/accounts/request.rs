@@ -1,7 +1,7 @@
 //! TokenRequest: a new token for a service account, perhaps bound to a pod, a Secret or a node.
 
-use keelson_model::Fields;
-use keelson_model::status::{Causes, Result, Status, Subject};
+use keelson_model::ValueExt;
+use keelson_model::status::{FieldErrors, ObjectRef, Result, Status};
 use keelson_model::time::Time;
 use keelson_registry::{Action, Attempt, Outcome};
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use super::{Accounts, MAX_AUDIENCES, MAX_LIFE_SECONDS};
 use crate::authn::jose::strings;
 use crate::authn::users::account_user;
 
-const REQUEST: Subject = Subject { group: "authentication.k8s.io", kind: "TokenRequest", name: "" };
+const REQUEST: ObjectRef = ObjectRef { group: "authentication.k8s.io", kind: "TokenRequest", name: "" };
 const DEFAULT_SECONDS: i64 = 3600;
 const MIN_SECONDS: i64 = 600;
 /// The life that the ServiceAccount plugin asks for. The odd number marks tokens of pods that may never reread them.
@@ -31,7 +31,7 @@ impl Accounts {
         };
         let Attempt { namespace, name, .. } = *attempt;
         let uid = account_uid(attempt, &request["metadata"]).await?;
-        request.or_set("spec", json!({}));
+        request.set_default("spec", json!({}));
         let spec = &mut request["spec"];
         let audiences = strings(&spec["audiences"]).filter(|list| !list.is_empty());
         let audiences = audiences.unwrap_or_else(|| self.audiences.clone());
@@ -71,16 +71,16 @@ impl Accounts {
 
     fn life(&self, attempt: &Attempt, spec: &Value) -> Result<i64> {
         let asked = spec["expirationSeconds"].as_i64().unwrap_or(DEFAULT_SECONDS);
-        let mut causes = Causes::default();
+        let mut errors = FieldErrors::default();
         if asked < MIN_SECONDS {
-            causes.invalid("spec.expirationSeconds", asked, "may not specify a duration less than 10 minutes");
+            errors.invalid("spec.expirationSeconds", asked, "may not specify a duration less than 10 minutes");
         } else if asked > MAX_LIFE_SECONDS {
-            causes.invalid("spec.expirationSeconds", asked, "may not specify a duration larger than 2^32 seconds");
+            errors.invalid("spec.expirationSeconds", asked, "may not specify a duration larger than 2^32 seconds");
         }
         if spec["audiences"].items().len() > MAX_AUDIENCES {
-            causes.too_many("spec.audiences", spec["audiences"].items().len(), MAX_AUDIENCES);
+            errors.too_many("spec.audiences", spec["audiences"].items().len(), MAX_AUDIENCES);
         }
-        causes.finish(REQUEST)?;
+        errors.finish(REQUEST)?;
         let granted = asked.min(self.max_seconds.unwrap_or(asked));
         if granted < asked {
             attempt
@@ -102,9 +102,9 @@ async fn fetch(attempt: &Attempt<'_>, plural: &str, name: &str) -> Result<Value>
 
 async fn account_uid(attempt: &Attempt<'_>, metadata: &Value) -> Result<String> {
     if !["", attempt.name].contains(&metadata["name"].text()) {
-        let mut causes = Causes::default();
-        causes.invalid("metadata.name", metadata["name"].clone(), "must match the service account name if specified");
-        return Err(causes.into_status(Subject { name: attempt.name, ..REQUEST }));
+        let mut errors = FieldErrors::default();
+        errors.invalid("metadata.name", metadata["name"].clone(), "must match the service account name if specified");
+        return Err(errors.into_status(ObjectRef { name: attempt.name, ..REQUEST }));
     }
     let account = fetch(attempt, "serviceaccounts", attempt.name).await?;
     let given = metadata["uid"].text();
@@ -112,7 +112,7 @@ async fn account_uid(attempt: &Attempt<'_>, metadata: &Value) -> Result<String> 
     if !["", uid].contains(&given) {
         let why =
             format!("the UID in the token request ({given}) does not match the UID of the service account ({uid})");
-        return Err(Status::conflict(Subject { name: attempt.name, ..REQUEST }, &why));
+        return Err(Status::conflict(ObjectRef { name: attempt.name, ..REQUEST }, &why));
     }
     Ok(uid.to_owned())
 }
@@ -140,7 +140,7 @@ async fn binding(attempt: &Attempt<'_>, reference: &Value) -> Result<Value> {
         return Err(Status::bad_request(why));
     } else if !["", uid].contains(&given) {
         let why = format!("the UID in the bound object reference ({given}) does not match the UID in record");
-        return Err(Status::conflict(Subject { group: "", kind, name }, &why));
+        return Err(Status::conflict(ObjectRef { group: "", kind, name }, &why));
     }
     claims.set(&claim, json!({"name": name, "uid": uid}));
     if let Some(node) = object["spec"]["nodeName"].as_str().filter(|node| kind == "Pod" && !node.is_empty()) {

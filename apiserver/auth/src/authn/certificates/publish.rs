@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_net::inputs::files::REFRESH_PERIOD;
 use keelson_registry::{Caller, Registry, Resource, Target, Write};
@@ -62,7 +62,7 @@ impl Certificates {
         lists.extend(Some(("requestheader-uid-headers", proxy.uid_headers.clone())).filter(|list| !list.1.is_empty()));
         let trust = Arc::clone(trust);
         let edit = move |map: &mut Value| {
-            map.or_set("data", json!({}));
+            map.set_default("data", json!({}));
             let data = &mut map["data"];
             add_authorities(data, "client-ca-file", &trust.users);
             if !trust.proxies.is_empty() {

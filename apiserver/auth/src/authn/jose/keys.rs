@@ -6,7 +6,7 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::signature::{self, RsaParameters, RsaPublicKeyComponents, UnparsedPublicKey};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_tls::provider;
 use rustls::SignatureScheme;
 use rustls::pki_types::PrivateKeyDer;

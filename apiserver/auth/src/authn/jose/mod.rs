@@ -3,7 +3,7 @@
 mod keys;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 pub use keys::Signer;

@@ -77,7 +77,7 @@ sections! {
 impl Config {
     pub fn parse(content: &[u8]) -> Result<Self, String> {
         let mut document = text::from_yaml(content).map_err(|error| error.to_string())?;
-        if let Some(duplicate) = document.notes.0.pop() {
+        if let Some(duplicate) = document.strict_errors.messages.pop() {
             return Err(duplicate);
         }
         let version = document.value["apiVersion"].as_str().unwrap_or_default();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_net::outbound::{Client, Settings};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 

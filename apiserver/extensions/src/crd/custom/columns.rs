@@ -1,7 +1,7 @@
 //! A version's `additionalPrinterColumns`.
 
 use keelson_kinds::columns::{Column, since};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use serde_json::Value;
 

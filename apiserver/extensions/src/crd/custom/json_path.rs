@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 const MAX_STEPS: usize = 100;

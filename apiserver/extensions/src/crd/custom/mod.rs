@@ -9,8 +9,8 @@ use std::sync::{Arc, OnceLock};
 
 use keelson_kinds::columns::Column;
 use keelson_kinds::{Change, Kind, Scale, Schema, Selectable, Strategy, common, metadata};
-use keelson_model::status::Causes;
-use keelson_model::{Fields, Malformed, Notes, conform_numbers};
+use keelson_model::status::FieldErrors;
+use keelson_model::{DecodeError, StrictErrors, ValueExt, normalize_numbers};
 use serde_json::Value;
 
 use crate::crd::definition::{schema_of, storage_version, structural};
@@ -81,56 +81,61 @@ impl Custom {
         self.compiled.get_or_init(|| Node::compile(&self.schema))
     }
 
-    fn prune(&self, object: &mut Value, mut pruning: Pruning, notes: &mut Notes) -> Result<(), Malformed> {
+    fn prune(
+        &self,
+        object: &mut Value,
+        mut pruning: Pruning,
+        strict_errors: &mut StrictErrors,
+    ) -> Result<(), DecodeError> {
         if !object.is_object() {
-            return Err(Malformed("the document is not an object".to_owned()));
+            return Err(DecodeError("the document is not an object".to_owned()));
         }
         pruning.keeps_all = self.keeps_unknown_fields;
         pruning.value(self.root(), object, true);
-        conform_numbers(object);
-        pruning.finish(notes)
+        normalize_numbers(object);
+        pruning.finish(strict_errors)
     }
 
-    fn check_schema(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
+    fn check_schema(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
         let root = self.root();
         let past = old.map(|value| Past { node: root, value });
         let is_whole = subresource.is_empty();
         if is_whole {
-            root.check_values(Subject::Object, object, past, causes);
+            root.check_values(Subject::Object, object, past, errors);
         } else if let Some((node, status)) = root.property("status").zip(object.get("status")) {
-            node.check_values(Subject::Status, status, past.and_then(|past| past.field("status")), causes);
+            node.check_values(Subject::Status, status, past.and_then(|past| past.field("status")), errors);
         }
         if let Some(scale) = &self.scale {
-            scale.check(object, is_whole, causes);
+            scale.check(object, is_whole, errors);
         }
         if is_whole && root.is_embedded() {
-            root.each_child(object, &Trail::ROOT, |node, value, trail| node.check_resources(value, trail, causes));
+            root.each_child(object, &Trail::ROOT, |node, value, trail| node.check_resources(value, trail, errors));
         } else if is_whole {
-            root.check_resources(object, &Trail::ROOT, causes);
+            root.check_resources(object, &Trail::ROOT, errors);
         }
         let repeats = |object| {
-            let mut causes = Causes::default();
-            root.check_lists(object, &Trail::ROOT, &mut causes);
-            causes
+            let mut errors = FieldErrors::default();
+            root.check_lists(object, &Trail::ROOT, &mut errors);
+            errors
         };
         // An object that was stored with a repeat may keep any.
         let found = repeats(object);
         if !found.is_empty() && old.is_none_or(|old| repeats(old).is_empty()) {
-            causes.append(found);
+            errors.append(found);
         }
     }
 
-    fn check_rules(&self, object: &Value, old: Option<&Value>, causes: &mut Causes) {
-        if causes.items().iter().any(|cause| BLOCKING.contains(&cause["reason"].text())) {
+    fn check_rules(&self, object: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
+        if errors.items().iter().any(|cause| BLOCKING.contains(&cause["reason"].text())) {
             let why = "some validation rules were not checked because the object was invalid; correct the existing \
                        errors to complete validation";
-            return causes.invalid(Trail::ROOT.name(), Value::Null, why);
+            return errors.invalid(Trail::ROOT.name(), Value::Null, why);
         }
         let mut run = Run::new(true);
         run.check(self.root(), object, old, &Trail::ROOT);
-        causes.append(run.causes);
+        errors.append(run.errors);
         for cause in run.forgiven.items() {
-            causes.warn(format!("{}: {}", cause["field"].text(), cause["message"].text()));
+            errors.warn(format!("{}: {}", cause["field"].text(), cause["message"].text()));
         }
     }
 }
@@ -140,12 +145,12 @@ impl Strategy for Custom {
         false
     }
 
-    fn conform(&self, object: &mut Value, notes: &mut Notes) -> Result<(), Malformed> {
-        self.prune(object, Pruning { drops_nulls: true, ..Pruning::default() }, notes)
+    fn coerce(&self, object: &mut Value, strict_errors: &mut StrictErrors) -> Result<(), DecodeError> {
+        self.prune(object, Pruning { drops_nulls: true, ..Pruning::default() }, strict_errors)
     }
 
-    fn conform_applied(&self, object: &mut Value) -> Result<(), Malformed> {
-        self.prune(object, Pruning::default(), &mut Notes::default())
+    fn coerce_applied(&self, object: &mut Value) -> Result<(), DecodeError> {
+        self.prune(object, Pruning::default(), &mut StrictErrors::default())
     }
 
     fn fill_defaults(&self, object: &mut Value) {
@@ -166,15 +171,15 @@ impl Strategy for Custom {
         common::count_generation(object, change, |object, old| !content(object).eq(content(old)));
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         if !fits_depth(object, MAX_DEPTH) {
-            return causes
+            return errors
                 .forbidden(Trail::ROOT.name(), format_args!("may not nest more than {MAX_DEPTH} levels deep"));
         }
-        self.check_schema(object, change, causes);
+        self.check_schema(object, change, errors);
 
         if self.root().has_rules() {
-            self.check_rules(object, change.old, causes);
+            self.check_rules(object, change.old, errors);
         }
     }
 

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::schema::Facts;
-use keelson_model::table::Names;
+use keelson_model::table::ApiResource;
 use serde_json::Value;
 
 /// The resource and its subresources. `stored` names the storage version.
-pub fn discovered(definition: &Value, version: &Value, stored: &str) -> (Names, Vec<Names>) {
+pub fn discovered(definition: &Value, version: &Value, stored: &str) -> (ApiResource, Vec<ApiResource>) {
     let group = definition["spec"]["group"].text();
     let accepted = &definition["status"]["acceptedNames"];
     let [plural, singular, kind, list_kind] =
@@ -23,7 +23,7 @@ pub fn discovered(definition: &Value, version: &Value, stored: &str) -> (Names, 
     for key in ["shortNames", "categories"].into_iter().filter(|key| !accepted[key].items().is_empty()) {
         facts += &format!(" {key}={}", accepted[key].items().iter().map(Value::text).collect::<Vec<_>>().join(","));
     }
-    let names = |plural: String, kind: &str, facts: &str| Names {
+    let names = |plural: String, kind: &str, facts: &str| ApiResource {
         api_version: format!("{group}/{}", version["name"].text()),
         plural,
         kind: kind.to_owned(),

@@ -1,9 +1,9 @@
 //! The `scale` subresource of a custom kind.
 
 use keelson_kinds::Scale;
-use keelson_model::Fields;
-use keelson_model::shown::Plain;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::go_format::GoValue;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 /// Each begins with a dot.
@@ -30,19 +30,19 @@ impl Paths {
         Ok(Scale { wanted, present, selector: self.selector(object)?.to_owned() })
     }
 
-    pub fn check(&self, object: &Value, with_spec: bool, causes: &mut Causes) {
+    pub fn check(&self, object: &Value, with_spec: bool, errors: &mut FieldErrors) {
         for path in [&self.wanted, &self.present].into_iter().skip(usize::from(!with_spec)) {
             match count(object, path) {
-                Ok(count @ ..0) => causes.invalid(path, count, "should be a non-negative integer"),
+                Ok(count @ ..0) => errors.invalid(path, count, "should be a non-negative integer"),
                 Ok(count) if count > i32::MAX.into() => {
-                    causes.invalid(path, count, format!("should be less than or equal to {}", i32::MAX));
+                    errors.invalid(path, count, format!("should be less than or equal to {}", i32::MAX));
                 }
                 Ok(_) => {}
-                Err(why) => causes.invalid(path, 0, &why),
+                Err(why) => errors.invalid(path, 0, &why),
             }
         }
         if let Err(why) = self.selector(object) {
-            causes.invalid(&self.selector, "", &why);
+            errors.invalid(&self.selector, "", &why);
         }
     }
 
@@ -68,7 +68,7 @@ fn wrong_type(path: &str, found: Option<&Value>, wanted: &str) -> String {
         Value::Array(_) => "[]interface {}",
         Value::Object(_) => "map[string]interface {}",
     };
-    format!("{path} accessor error: {} is of the type {go_type}, expected {wanted}", Plain(found))
+    format!("{path} accessor error: {} is of the type {go_type}, expected {wanted}", GoValue(found))
 }
 
 fn find<'a>(object: &'a Value, path: &str) -> Result<Option<&'a Value>, String> {

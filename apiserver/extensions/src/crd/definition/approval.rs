@@ -1,7 +1,7 @@
 //! A definition in one of Kubernetes' own groups must say who approved it.
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 const POLICY: &str = "https://github.com/kubernetes/enhancements/pull/1111";
@@ -44,12 +44,12 @@ impl Approval {
     }
 }
 
-pub fn check(definition: &Value, old: Option<&Value>, causes: &mut Causes) {
+pub fn check(definition: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
     let field = format_args!("metadata.annotations[{ANNOTATION}]");
     match Approval::of(definition) {
         state if state == old.and_then(Approval::of) => {}
-        Some(state @ Approval::Missing) => causes.required(field, &state.explain(definition).1),
-        Some(state @ Approval::Invalid) => causes.invalid(field, annotation(definition), &state.explain(definition).1),
+        Some(state @ Approval::Missing) => errors.required(field, &state.explain(definition).1),
+        Some(state @ Approval::Invalid) => errors.invalid(field, annotation(definition), &state.explain(definition).1),
         _ => {}
     }
 }

@@ -1,6 +1,6 @@
 //! The conditions in a definition's status.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
 

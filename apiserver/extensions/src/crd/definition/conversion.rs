@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_kinds::admission::{check_service, check_url};
-use keelson_kinds::common::Place;
+use keelson_kinds::common::FieldRef;
 use keelson_model::names;
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 use x509_parser::pem::Pem;
 
@@ -16,29 +16,29 @@ use super::{conditions, spec};
 
 const REVIEW_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
 
-pub fn check(conversion: Place, old: Option<&Value>, causes: &mut Causes) {
-    spec::choice(conversion.field("strategy"), &["None", "Webhook"], causes);
-    let client = Place::new(&conversion["webhook"]["clientConfig"], "spec.conversion.webhookClientConfig");
+pub fn check(conversion: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
+    spec::choice(conversion.field("strategy"), &["None", "Webhook"], errors);
+    let client = FieldRef::new(&conversion["webhook"]["clientConfig"], "spec.conversion.webhookClientConfig");
     let versions = &conversion["webhook"]["conversionReviewVersions"];
-    let versions = Place::new(versions, "spec.conversion.conversionReviewVersions");
+    let versions = FieldRef::new(versions, "spec.conversion.conversionReviewVersions");
     if conversion["strategy"] != "Webhook" {
         for field in [client, versions].iter().filter(|field| field.is_object() || !field.items().is_empty()) {
-            causes.forbidden(field, "should not be set when strategy is not set to Webhook");
+            errors.forbidden(field, "should not be set when strategy is not set to Webhook");
         }
         return;
     }
     match (client.field("url").present(), client.field("service").present()) {
-        (Some(url), None) => check_url(url, causes),
-        (None, Some(service)) => check_service(service, causes),
-        _ if client.is_null() => causes.required(client, "required when strategy is set to Webhook"),
-        _ => causes.required(client, "exactly one of url or service is required"),
+        (Some(url), None) => check_url(url, errors),
+        (None, Some(service)) => check_service(service, errors),
+        _ if client.is_null() => errors.required(client, "required when strategy is set to Webhook"),
+        _ => errors.required(client, "exactly one of url or service is required"),
     }
     // A bundle is often filled in after the definition is created. Once that serves, it may not be broken.
     let serves = |old: &Value| {
         conditions::holds(&old["status"], conditions::ESTABLISHED) && !has_bad_bundle(&old["spec"]["conversion"])
     };
     if old.is_some_and(serves) && has_bad_bundle(&conversion) {
-        causes.invalid(
+        errors.invalid(
             client.field("caBundle"),
             client["caBundle"].text(),
             "unable to load root certificates: unable to parse bytes as PEM block",
@@ -47,18 +47,18 @@ pub fn check(conversion: Place, old: Option<&Value>, causes: &mut Causes) {
     let mut seen = HashSet::new();
     for version in versions.each() {
         if seen.insert(version.value) {
-            causes.check(version, version.text(), names::dns_1035_label);
+            errors.check(version, version.text(), names::dns_1035_label);
         } else {
-            causes.invalid(version, version.text(), "duplicate version");
+            errors.invalid(version, version.text(), "duplicate version");
         }
     }
     let unknown = |conversion: &Value| {
         review_version(conversion).is_none() && !conversion["webhook"]["conversionReviewVersions"].items().is_empty()
     };
     if seen.is_empty() {
-        causes.required(versions, "");
+        errors.required(versions, "");
     } else if unknown(&conversion) && !old.is_some_and(|old| unknown(&old["spec"]["conversion"])) {
-        causes.invalid(versions, versions.items(), "must include at least one of v1, v1beta1");
+        errors.invalid(versions, versions.items(), "must include at least one of v1, v1beta1");
     }
 }
 

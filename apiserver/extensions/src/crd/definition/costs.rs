@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use keelson_kinds::common::Place;
-use keelson_model::Fields;
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
+use keelson_kinds::common::FieldRef;
+use keelson_model::ValueExt;
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
 
 use super::keywords::Setting;
 use super::structural;
@@ -18,9 +18,9 @@ const NAMED_EXPRESSIONS: usize = 4;
 const REASONS: [&str; 4] = ["FieldValueDuplicate", "FieldValueForbidden", "FieldValueInvalid", "FieldValueRequired"];
 
 /// All that can be checked without compiling. `node` is the compiled schema, if the caller has it.
-pub fn check_texts(schema: Place, node: Option<&Node>, causes: &mut Causes) {
-    let blank = |text: Place| text.as_str().is_some_and(|text| text.trim().is_empty());
-    let broken = |text: Place| text.text().trim().contains(['\n', '\r']);
+pub fn check_texts(schema: FieldRef, node: Option<&Node>, errors: &mut FieldErrors) {
+    let blank = |text: FieldRef| text.as_str().is_some_and(|text| text.trim().is_empty());
+    let broken = |text: FieldRef| text.text().trim().contains(['\n', '\r']);
     let rules = schema.field(RULES);
     let has_paths = rules.items().iter().any(|rule| rule.get("fieldPath").is_some());
     let own =
@@ -29,28 +29,28 @@ pub fn check_texts(schema: Place, node: Option<&Node>, causes: &mut Causes) {
         let [test, message, computed, reason, path] =
             ["rule", "message", "messageExpression", "reason", "fieldPath"].map(|key| rule.field(key));
         if test.text().trim().is_empty() {
-            causes.required(test, "rule is not specified");
+            errors.required(test, "rule is not specified");
         } else if blank(message) {
-            causes.invalid(message, message.text(), "must be non-empty if specified");
+            errors.invalid(message, message.text(), "must be non-empty if specified");
         } else if broken(message) {
-            causes.invalid(message, message.text(), "must not contain line breaks");
+            errors.invalid(message, message.text(), "must not contain line breaks");
         } else if broken(test) && message.is_null() {
-            causes.required(message, "message must be specified if rule contains line breaks");
+            errors.required(message, "message must be specified if rule contains line breaks");
         }
         if blank(computed) {
-            causes.required(computed, "messageExpression must be non-empty if specified");
+            errors.required(computed, "messageExpression must be non-empty if specified");
         }
         if let Some(word) = reason.as_str() {
-            causes.one_of(reason, word, &REASONS);
+            errors.one_of(reason, word, &REASONS);
         }
         if blank(path) {
-            causes.invalid(path, path.text(), "must be non-empty if specified");
+            errors.invalid(path, path.text(), "must be non-empty if specified");
         }
         if path.text().contains(['\n', '\r']) {
-            causes.invalid(path, path.text(), "must not contain line breaks");
+            errors.invalid(path, path.text(), "must not contain line breaks");
         }
         if node.or(own.as_ref()).is_some_and(|node| field_path::resolve(path.text(), node, true).is_err()) {
-            causes.invalid(path, path.text(), "must be a valid path");
+            errors.invalid(path, path.text(), "must be a valid path");
         }
     }
 }
@@ -61,19 +61,19 @@ pub struct Costs {
     kept: bool,
     total: u64,
     dear: Vec<(u64, String)>,
-    causes: Causes,
+    errors: FieldErrors,
 }
 
 impl Costs {
     pub fn new(kept: bool) -> Self {
-        Self { kept, total: 0, dear: Vec::new(), causes: Causes::default() }
+        Self { kept, total: 0, dear: Vec::new(), errors: FieldErrors::default() }
     }
 
-    pub fn check_rules(&mut self, sources: Place, node: &Node, setting: Setting, stored: &HashSet<String>) {
+    pub fn check_rules(&mut self, sources: FieldRef, node: &Node, setting: Setting, stored: &HashSet<String>) {
         let Some((rules, declared)) = node.rules().and_then(|rules| Some((rules, rules.declared.as_ref()?))) else {
             let why = "internal error: failed to construct type information for x-kubernetes-validations rules: \
                        unable to convert structural schema to CEL declarations";
-            return self.causes.internal(sources, why);
+            return self.errors.internal(sources, why);
         };
         let occurrences = setting.occurrences.unwrap_or_else(|| declared.max_cardinality());
         for (source, rule) in sources.each().zip(&rules.compile(node, |text| stored.contains(text))) {
@@ -81,9 +81,9 @@ impl Costs {
             for (key, program, times) in programs {
                 match program {
                     Some(Ok(program)) => self.charge(source.field(key), key, program.max_cost().saturating_mul(times)),
-                    Some(Err(why)) => self.causes.invalid(
+                    Some(Err(why)) => self.errors.invalid(
                         source.field(key),
-                        Shown::typed(&source, "apiextensions.v1.ValidationRule"),
+                        BadValue::typed(&source, "apiextensions.v1.ValidationRule"),
                         why,
                     ),
                     None => {}
@@ -91,17 +91,17 @@ impl Costs {
             }
             if let Some(list) = setting.unpaired.filter(|_| rule.transition) {
                 let why = format!("oldSelf cannot be used on the uncorrelatable portion of the schema within {list}");
-                self.causes.invalid(source.field("rule"), source["rule"].text(), &why);
+                self.errors.invalid(source.field("rule"), source["rule"].text(), &why);
             }
             if let Some(flag) = source.field("optionalOldSelf").present().filter(|_| !rule.transition) {
-                self.causes.invalid(flag, flag.value.clone(), "may not be set if oldSelf is not used in rule");
+                self.errors.invalid(flag, flag.value.clone(), "may not be set if oldSelf is not used in rule");
             }
         }
     }
 
-    fn charge(&mut self, field: Place, what: &str, cost: u64) {
+    fn charge(&mut self, field: FieldRef, what: &str, cost: u64) {
         if cost > MAX_EXPRESSION_COST && !self.kept {
-            self.causes
+            self.errors
                 .forbidden(field, excess(&format!("estimated {what} cost"), cost, MAX_EXPRESSION_COST));
         }
         self.total = self.total.saturating_add(cost);
@@ -110,17 +110,17 @@ impl Costs {
         }
     }
 
-    pub fn finish(mut self, root: Place) -> Causes {
+    pub fn finish(mut self, root: FieldRef) -> FieldErrors {
         if self.total > MAX_SCHEMA_COST {
             self.dear.sort_by_key(|(cost, _)| std::cmp::Reverse(*cost));
             for (_, field) in self.dear.iter().take(NAMED_EXPRESSIONS) {
                 let why = "contributed to estimated rule cost total exceeding cost limit for entire OpenAPIv3 schema";
-                self.causes.forbidden(field, why);
+                self.errors.forbidden(field, why);
             }
             let what = "x-kubernetes-validations estimated rule cost total for entire OpenAPIv3 schema";
-            self.causes.forbidden(root, excess(what, self.total, MAX_SCHEMA_COST));
+            self.errors.forbidden(root, excess(what, self.total, MAX_SCHEMA_COST));
         }
-        self.causes
+        self.errors
     }
 }
 

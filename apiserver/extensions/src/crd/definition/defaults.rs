@@ -1,8 +1,8 @@
 //! Checks each default against the schema that gives it. As upstream, it does not look below `additionalProperties`.
 
-use keelson_kinds::common::Place;
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_kinds::common::FieldRef;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use super::keywords::Tolerance;
@@ -10,8 +10,8 @@ use super::schema_of;
 use crate::crd::schema::rules::Run;
 use crate::crd::schema::{EMBEDDED, Node, Pruning, RESOURCE_FIELDS, Subject, Trail, any_within, check_resource};
 
-pub fn check(root: Place, node: &Node, tolerance: &Tolerance, causes: &mut Causes) {
-    let mut walk = Walk { tolerance, causes, run: Run::new(false) };
+pub fn check(root: FieldRef, node: &Node, tolerance: &Tolerance, errors: &mut FieldErrors) {
+    let mut walk = Walk { tolerance, errors, run: Run::new(false) };
     walk.schema(root, node, true, None);
 }
 
@@ -61,7 +61,7 @@ fn tidy_within(schema: &mut Value, node: &Node, root: bool) {
 
 struct Walk<'a> {
     tolerance: &'a Tolerance<'a>,
-    causes: &'a mut Causes,
+    errors: &'a mut FieldErrors,
     run: Run,
 }
 
@@ -69,7 +69,7 @@ struct Walk<'a> {
 type Surround<'a> = &'a dyn Fn(Value) -> Value;
 
 impl Walk<'_> {
-    fn schema(&mut self, schema: Place, node: &Node, root: bool, surround: Option<Surround>) {
+    fn schema(&mut self, schema: FieldRef, node: &Node, root: bool, surround: Option<Surround>) {
         let resource = root || schema[EMBEDDED] == true;
         let surround = surround.filter(|_| !resource);
         if let Some(default) = schema.field("default").present().filter(|_| !self.run.stopped) {
@@ -91,15 +91,15 @@ impl Walk<'_> {
     }
 
     /// Each stage runs only if those before it found nothing.
-    fn default(&mut self, default: Place, node: &Node, resource: bool, surround: Option<Surround>) {
+    fn default(&mut self, default: FieldRef, node: &Node, resource: bool, surround: Option<Surround>) {
         let name = default.to_string();
-        let mut own = Causes::default();
+        let mut own = FieldErrors::default();
         let mut pruning = Pruning::default();
         let trail = Trail::Start(&name);
         let mut value = default.value.clone();
         if let Some(surround) = surround {
             let mut whole = surround(value.clone());
-            let mut faults = Causes::default();
+            let mut faults = FieldErrors::default();
             pruning.value(&Node::default(), &mut whole, true);
             check_resource(&whole, &Trail::ROOT, &mut faults);
             let fault = match pruning.fault {
@@ -113,7 +113,7 @@ impl Walk<'_> {
         } else {
             pruning.value(node, &mut value, resource);
             if !pruning.unknown.is_empty() && !self.tolerance.unpruned_defaults() {
-                self.causes.invalid(default, default.value.clone(), "must not have unknown fields");
+                self.errors.invalid(default, default.value.clone(), "must not have unknown fields");
                 value = default.value.clone();
             }
             match pruning.fault {
@@ -131,9 +131,9 @@ impl Walk<'_> {
         for old in [Some(&value), None] {
             if own.is_empty() {
                 self.run.check(node, &value, old, &trail);
-                own = std::mem::take(&mut self.run.causes);
+                own = std::mem::take(&mut self.run.errors);
             }
         }
-        self.causes.append(own);
+        self.errors.append(own);
     }
 }

@@ -3,10 +3,10 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
-use keelson_kinds::common::Place;
-use keelson_model::Fields;
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
+use keelson_kinds::common::FieldRef;
+use keelson_model::ValueExt;
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::costs::{self, Costs};
@@ -43,10 +43,10 @@ pub struct Tolerance<'a> {
 impl<'a> Tolerance<'a> {
     pub fn new(spec: &Value, old: Option<&'a Value>) -> Self {
         let Some(before) = old else { return Self::default() };
-        let fails = |check: fn(Place, &mut Causes), schema: &Value| {
-            let mut causes = Causes::default();
-            check(Place::new(schema, ""), &mut causes);
-            !causes.is_empty()
+        let fails = |check: fn(FieldRef, &mut FieldErrors), schema: &Value| {
+            let mut errors = FieldErrors::default();
+            check(FieldRef::new(schema, ""), &mut errors);
+            !errors.is_empty()
         };
         let needs_structure = |schema: &Value| {
             ["default", EMBEDDED, PRESERVE, INT_OR_STRING, LIST_KEYS, LIST_TYPE, RULES]
@@ -90,30 +90,30 @@ pub struct Setting<'a> {
     /// `None` where rules are not compiled: within junctors, and in a schema that is not sound.
     node: Option<&'a Node>,
     /// The outermost list around it whose items cannot be paired with their stored selves.
-    pub unpaired: Option<&'a Place<'a>>,
+    pub unpaired: Option<&'a FieldRef<'a>>,
     /// How often its value can occur in one object, if the schemas around it limit that.
     pub occurrences: Option<u64>,
 }
 
 struct Walk<'a> {
     tolerance: &'a Tolerance<'a>,
-    causes: Causes,
+    errors: FieldErrors,
     costs: Costs,
 }
 
 /// `kept` says that the stored definition has this very schema.
-pub fn check_root(root: Place, has_status: bool, kept: bool, tolerance: &Tolerance, causes: &mut Causes) {
-    let mut walk = Walk { tolerance, causes: Causes::default(), costs: Costs::new(kept) };
-    let before = causes.len();
+pub fn check_root(root: FieldRef, has_status: bool, kept: bool, tolerance: &Tolerance, errors: &mut FieldErrors) {
+    let mut walk = Walk { tolerance, errors: FieldErrors::default(), costs: Costs::new(kept) };
+    let before = errors.len();
     if has_status {
-        check_beside_status(root, causes);
+        check_beside_status(root, errors);
     }
     if root["nullable"] == true {
-        causes.forbidden(root.field("nullable"), "nullable cannot be true at the root");
+        errors.forbidden(root.field("nullable"), "nullable cannot be true at the root");
     }
     let unsupported = structural::unsupported(&root).filter(|_| !tolerance.no_structure);
     let sound = (!tolerance.no_structure && unsupported.is_none())
-        .then(|| check_sound(root, tolerance, causes))
+        .then(|| check_sound(root, tolerance, errors))
         .flatten();
     let node = sound.as_ref();
     walk.schema(
@@ -127,17 +127,17 @@ pub fn check_root(root: Place, has_status: bool, kept: bool, tolerance: &Toleran
             occurrences: Some(1),
         },
     );
-    if let Some(keyword) = unsupported.filter(|_| walk.causes.is_empty() && causes.len() == before) {
+    if let Some(keyword) = unsupported.filter(|_| walk.errors.is_empty() && errors.len() == before) {
         let keyword = if keyword == "$schema" { "schema" } else { keyword };
-        walk.causes.invalid(root, "", format!("OpenAPIV3Schema '{keyword}' is not supported"));
+        walk.errors.invalid(root, "", format!("OpenAPIV3Schema '{keyword}' is not supported"));
     }
-    causes.append(walk.causes);
-    causes.append(walk.costs.finish(root));
+    errors.append(walk.errors);
+    errors.append(walk.costs.finish(root));
 }
 
 /// The compiled schema, if it is structural and its defaults are valid.
-fn check_sound(root: Place, tolerance: &Tolerance, causes: &mut Causes) -> Option<Node> {
-    let mut own = Causes::default();
+fn check_sound(root: FieldRef, tolerance: &Tolerance, errors: &mut FieldErrors) -> Option<Node> {
+    let mut own = FieldErrors::default();
     structural::check(root, &mut own);
     own.sort();
     let node = own.is_empty().then(|| Node::compile(&root));
@@ -145,16 +145,16 @@ fn check_sound(root: Place, tolerance: &Tolerance, causes: &mut Causes) -> Optio
         defaults::check(root, node, tolerance, &mut own);
     }
     let sound = own.is_empty();
-    causes.append(own);
+    errors.append(own);
     node.filter(|_| sound)
 }
 
-fn check_beside_status(root: Place, causes: &mut Causes) {
+fn check_beside_status(root: FieldRef, errors: &mut FieldErrors) {
     let extra = NOT_BESIDE_STATUS.split(' ').find(|key| root.get(key).is_some());
     let other_type = root["type"].as_str().filter(|kind| *kind != "object");
     match (other_type, extra) {
         (Some(kind), _) if !matches!(extra, Some("id" | "$schema" | "$ref")) => {
-            causes.invalid(
+            errors.invalid(
                 root.field("type"),
                 kind,
                 "only \"object\" is allowed as the type at the root of the schema if the status subresource is \
@@ -166,40 +166,40 @@ fn check_beside_status(root: Place, causes: &mut Causes) {
                 "only [{BESIDE_STATUS}] fields are allowed at the root of the schema if the status subresource is \
                  enabled"
             );
-            causes.invalid(root, Shown::typed(&root, "apiextensions.v1.JSONSchemaProps"), why);
+            errors.invalid(root, BadValue::typed(&root, "apiextensions.v1.JSONSchemaProps"), why);
         }
         _ => {}
     }
 }
 
 impl Walk<'_> {
-    fn schema(&mut self, schema: Place, setting: Setting) {
-        let before = self.causes.len();
+    fn schema(&mut self, schema: FieldRef, setting: Setting) {
+        let before = self.errors.len();
         self.keywords(schema, setting);
         self.children(schema, setting);
-        check_extensions(schema, self.tolerance, &mut self.causes);
+        check_extensions(schema, self.tolerance, &mut self.errors);
         let rules = schema.field(RULES);
         if !rules.is_null() {
-            costs::check_texts(schema, setting.node, &mut self.causes);
-            if let Some(node) = setting.node.filter(|_| self.causes.len() == before) {
+            costs::check_texts(schema, setting.node, &mut self.errors);
+            if let Some(node) = setting.node.filter(|_| self.errors.len() == before) {
                 self.costs.check_rules(rules, node, setting, &self.tolerance.expressions);
             }
         }
     }
 
-    fn keywords(&mut self, schema: Place, setting: Setting) {
-        let causes = &mut self.causes;
+    fn keywords(&mut self, schema: FieldRef, setting: Setting) {
+        let errors = &mut self.errors;
         if let Some(kind) = schema["type"].as_str().filter(|_| !self.tolerance.unknown_types) {
-            causes.one_of(schema.field("type"), kind, &TYPES);
+            errors.one_of(schema.field("type"), kind, &TYPES);
         }
         if let Some(why) = setting.no_default
             && schema.get("default").is_some()
         {
-            causes.forbidden(schema.field("default"), why);
+            errors.forbidden(schema.field("default"), why);
         }
         for key in ["id", "additionalItems", "patternProperties", "definitions", "dependencies", "$ref"] {
             if schema.get(key).is_some() {
-                causes.forbidden(schema.field(key), format!("{key} is not supported"));
+                errors.forbidden(schema.field(key), format!("{key} is not supported"));
             }
         }
         let others = &schema["additionalProperties"];
@@ -223,11 +223,11 @@ impl Walk<'_> {
             ),
         ];
         for (key, _, why) in faults.into_iter().filter(|fault| fault.1) {
-            causes.forbidden(schema.field(key), why);
+            errors.forbidden(schema.field(key), why);
         }
     }
 
-    fn children(&mut self, schema: Place, setting: Setting) {
+    fn children(&mut self, schema: FieldRef, setting: Setting) {
         let count = match schema["type"].text() {
             "array" => schema["maxItems"].as_i64(),
             "object" if schema.get("additionalProperties").is_some() => schema["maxProperties"].as_i64(),
@@ -266,13 +266,13 @@ impl Walk<'_> {
         self.each_of_map(schema.field("dependencies"), inner);
     }
 
-    fn each_of_map(&mut self, map: Place, setting: Setting) {
+    fn each_of_map(&mut self, map: FieldRef, setting: Setting) {
         let schemas = map.value.entries().filter(|(_, value)| value.is_object());
         schemas.for_each(|(name, _)| self.schema(map.key(name), setting));
     }
 
     /// A schema, a list of them, or neither.
-    fn any(&mut self, place: Place, setting: Setting) {
+    fn any(&mut self, place: FieldRef, setting: Setting) {
         if place.is_object() {
             self.schema(place, setting);
         }
@@ -281,42 +281,42 @@ impl Walk<'_> {
 }
 
 /// A keyword must have one value, because of another.
-pub fn demand(keyword: Place, wanted: &str, because: &str, causes: &mut Causes) {
+pub fn demand(keyword: FieldRef, wanted: &str, because: &str, errors: &mut FieldErrors) {
     match keyword.as_str() {
         Some(given) if given == wanted => {}
-        Some(given) => causes.invalid(keyword, given, format!("must be {wanted} {because}")),
-        None => causes.required(keyword, format!("must be {wanted} {because}")),
+        Some(given) => errors.invalid(keyword, given, format!("must be {wanted} {because}")),
+        None => errors.required(keyword, format!("must be {wanted} {because}")),
     }
 }
 
-fn check_extensions(schema: Place, tolerance: &Tolerance, causes: &mut Causes) {
+fn check_extensions(schema: FieldRef, tolerance: &Tolerance, errors: &mut FieldErrors) {
     if schema[PRESERVE] == false {
-        causes.invalid(schema.field(PRESERVE), false, "must be true or undefined");
+        errors.invalid(schema.field(PRESERVE), false, "must be true or undefined");
     }
     let extensions =
         [(MAP_TYPE, "object", &["atomic", "granular"][..]), (LIST_TYPE, "array", &["atomic", "set", "map"])];
     for (key, kind, supported) in extensions {
         if let Some(word) = schema[key].as_str() {
-            demand(schema.field("type"), kind, &format!("if {key} is specified"), causes);
-            causes.one_of(schema.field(key), word, supported);
+            demand(schema.field("type"), kind, &format!("if {key} is specified"), errors);
+            errors.one_of(schema.field(key), word, supported);
         }
     }
     if schema["type"] == "array" && !tolerance.granular_sets {
-        check_set_items(schema, causes);
+        check_set_items(schema, errors);
     }
     if !schema[LIST_KEYS].items().is_empty() {
-        demand(schema.field(LIST_TYPE), "map", "if x-kubernetes-list-map-keys is non-empty", causes);
+        demand(schema.field(LIST_TYPE), "map", "if x-kubernetes-list-map-keys is non-empty", errors);
     }
 
     if schema[LIST_TYPE] == "map" {
-        check_map_list(schema, causes);
+        check_map_list(schema, errors);
     }
     if !tolerance.loose_keys {
-        check_identity(schema, causes);
+        check_identity(schema, errors);
     }
 }
 
-fn check_set_items(list: Place, causes: &mut Causes) {
+fn check_set_items(list: FieldRef, errors: &mut FieldErrors) {
     let items = list.field("items");
     let key = match items["type"].text() {
         _ if list[LIST_TYPE] != "set" => return,
@@ -325,7 +325,7 @@ fn check_set_items(list: Place, causes: &mut Causes) {
         _ => return,
     };
     if items[key] != "atomic" {
-        causes.invalid(
+        errors.invalid(
             items.field(key),
             items[LIST_TYPE].clone(),
             "must be atomic as item of a list with x-kubernetes-list-type=set",
@@ -333,46 +333,46 @@ fn check_set_items(list: Place, causes: &mut Causes) {
     }
 }
 
-fn check_map_list(list: Place, causes: &mut Causes) {
+fn check_map_list(list: FieldRef, errors: &mut FieldErrors) {
     const OF_PARENT: &str = "if parent array's x-kubernetes-list-type is map";
     const BECAUSE: &str = "if x-kubernetes-list-type is map";
     let keys = list.field(LIST_KEYS);
     let items = list.field("items");
     if keys.is_null() {
-        causes.required(keys, format!("must not be empty {BECAUSE}"));
+        errors.required(keys, format!("must not be empty {BECAUSE}"));
     }
     match items.value {
-        Value::Null => return causes.required(items, format!("must have a schema {BECAUSE}")),
+        Value::Null => return errors.required(items, format!("must have a schema {BECAUSE}")),
         Value::Array(_) => {
-            return causes.invalid_unshown(items, format_args!("must only have a single schema {BECAUSE}"));
+            return errors.invalid_without_value(items, format_args!("must only have a single schema {BECAUSE}"));
         }
         _ if items["type"] == "object" => {}
-        _ => return causes.invalid(items.field("type"), items["type"].text(), format!("must be object {OF_PARENT}")),
+        _ => return errors.invalid(items.field("type"), items["type"].text(), format!("must be object {OF_PARENT}")),
     }
     let properties = items.field("properties");
     let mut seen = HashSet::new();
     for name in keys.items().iter().map(Value::text) {
-        if causes.is_full() {
+        if errors.is_full() {
             return;
         }
         let key = properties.key(name);
         if key.is_null() {
-            causes.invalid(keys, keys.items(), "entries must all be names of item properties");
+            errors.invalid(keys, keys.items(), "entries must all be names of item properties");
         } else if matches!(key["type"].text(), "array" | "object") {
-            causes.invalid(key.field("type"), "object", format_args!("must be a scalar type {OF_PARENT}"));
+            errors.invalid(key.field("type"), "object", format_args!("must be a scalar type {OF_PARENT}"));
         }
         if !seen.insert(name) {
-            causes.invalid(keys, keys.items(), "must not contain duplicate entries");
+            errors.invalid(keys, keys.items(), "must not contain duplicate entries");
         }
     }
 }
 
 /// What tells the items of a set or a map apart must always be there.
-fn check_identity(list: Place, causes: &mut Causes) {
+fn check_identity(list: FieldRef, errors: &mut FieldErrors) {
     let items = list.field("items");
     let list_type = list[LIST_TYPE].text();
     if matches!(list_type, "set" | "map") && items["nullable"] == true {
-        causes.forbidden(items.field("nullable"), format!("cannot be nullable when {LIST_TYPE} is {list_type}"));
+        errors.forbidden(items.field("nullable"), format!("cannot be nullable when {LIST_TYPE} is {list_type}"));
     }
     let properties = items.field("properties");
     for name in list[LIST_KEYS].items().iter().filter(|_| list_type == "map") {
@@ -382,10 +382,10 @@ fn check_identity(list: Place, causes: &mut Causes) {
         if key.get("default").is_none() && !items["required"].items().contains(name) {
             let why =
                 "this property is in x-kubernetes-list-map-keys, so it must have a default or be a required property";
-            causes.required(key.field("default"), why);
+            errors.required(key.field("default"), why);
         }
         if key["nullable"] == true {
-            causes.forbidden(
+            errors.forbidden(
                 key.field("nullable"),
                 "this property is in x-kubernetes-list-map-keys, so it cannot be nullable",
             );

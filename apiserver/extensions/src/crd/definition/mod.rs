@@ -11,11 +11,11 @@ mod stored;
 pub mod structural;
 mod versions;
 
-use keelson_kinds::common::{self, Place};
+use keelson_kinds::common::{self, FieldRef};
 use keelson_kinds::metadata::NameRule;
 use keelson_kinds::{Change, Strategy};
-use keelson_model::status::Causes;
-use keelson_model::{Fields, KEPT_EMPTY_AT_ROOT};
+use keelson_model::status::FieldErrors;
+use keelson_model::{KEPT_EMPTY_AT_ROOT, ValueExt};
 use serde_json::{Value, json};
 
 use crate::crd::schema::{any_within, formats::Format};
@@ -36,18 +36,18 @@ impl Strategy for Definition {
 
     fn fill_defaults(&self, object: &mut Value) {
         let spec = &mut object["spec"];
-        spec.or_set("names", json!({}));
-        spec.or_set("conversion", json!({"strategy": "None"}));
+        spec.set_default("names", json!({}));
+        spec.set_default("conversion", json!({"strategy": "None"}));
         let kind = spec["names"]["kind"].text().to_owned();
         if !kind.is_empty() {
-            spec["names"].or_set("singular", kind.to_lowercase());
-            spec["names"].or_set("listKind", kind + "List");
+            spec["names"].set_default("singular", kind.to_lowercase());
+            spec["names"].set_default("listKind", kind + "List");
         }
         let webhook = &spec["conversion"]["webhook"];
         if webhook["clientConfig"].is_null() && webhook["conversionReviewVersions"].items().is_empty() {
             spec["conversion"].take_field("webhook");
         } else if let Some(service) = spec.pointer_mut("/conversion/webhook/clientConfig/service") {
-            service.or_set("port", 443);
+            service.set_default("port", 443);
         }
         // Beside `status` these stay, for validation to refuse.
         for version in versions_mut(object).filter(|version| version["subresources"]["status"].is_null()) {
@@ -70,29 +70,29 @@ impl Strategy for Definition {
         }
     }
 
-    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
-        let root = Place::new(object, "");
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
+        let root = FieldRef::new(object, "");
         let status = root.field("status");
         if !subresource.is_empty() {
-            return spec::names(status.field("acceptedNames"), causes);
+            return spec::names(status.field("acceptedNames"), errors);
         }
         if old.is_none() {
-            spec::metadata(object, causes);
+            spec::metadata(object, errors);
         }
         // What is stored has passed, and its schemas are costly to check again.
         if !old.is_some_and(|old| same_spec(object, old)) {
-            spec::check(root.field("spec"), old, causes);
+            spec::check(root.field("spec"), old, errors);
         }
-        spec::names(status.field("acceptedNames"), causes);
-        versions::check_stored(status.field("storedVersions"), &object["spec"]["versions"], causes);
-        approval::check(object, old, causes);
+        spec::names(status.field("acceptedNames"), errors);
+        versions::check_stored(status.field("storedVersions"), &object["spec"]["versions"], errors);
+        approval::check(object, old, errors);
         // Only a definition from before `v1` may keep every unknown field.
         if object["spec"]["preserveUnknownFields"] == true
             && !old.is_some_and(|old| old["spec"]["preserveUnknownFields"] == true)
         {
             let why = "cannot set to true, set x-kubernetes-preserve-unknown-fields to true in \
                        spec.versions[*].schema instead";
-            causes.invalid("spec.preserveUnknownFields", true, why);
+            errors.invalid("spec.preserveUnknownFields", true, why);
         }
     }
 
@@ -148,7 +148,7 @@ pub fn schema_of(version: &Value) -> &Value {
 }
 
 fn versions_mut(definition: &mut Value) -> impl Iterator<Item = &mut Value> {
-    definition.pointer_mut("/spec/versions").into_iter().flat_map(Fields::items_mut)
+    definition.pointer_mut("/spec/versions").into_iter().flat_map(ValueExt::items_mut)
 }
 
 /// Whether `test` holds for any part of any version's schema.

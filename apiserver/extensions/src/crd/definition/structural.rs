@@ -1,9 +1,9 @@
 //! Whether a schema is structural: it gives every field a type outside `allOf`, `anyOf`, `oneOf` and `not`, and within
 //! those it only constrains values.
 
-use keelson_kinds::common::Place;
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_kinds::common::FieldRef;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use crate::crd::schema::{
@@ -44,77 +44,77 @@ pub fn holds(root: &Value) -> bool {
     if unsupported(root).is_some() {
         return false;
     }
-    let mut causes = Causes::default();
-    check(Place::new(root, ""), &mut causes);
-    causes.is_empty()
+    let mut errors = FieldErrors::default();
+    check(FieldRef::new(root, ""), &mut errors);
+    errors.is_empty()
 }
 
-pub fn check(root: Place, causes: &mut Causes) {
-    check_schema(root, "at the root", causes);
+pub fn check(root: FieldRef, errors: &mut FieldErrors) {
+    check_schema(root, "at the root", errors);
     if root.get("additionalProperties").is_some() {
-        causes.forbidden(root.field("additionalProperties"), "must not be used at the root");
+        errors.forbidden(root.field("additionalProperties"), "must not be used at the root");
     }
     if root["type"].as_str().is_some_and(|kind| kind != "object") {
-        causes.invalid(root.field("type"), root["type"].text(), "must be object at the root");
+        errors.invalid(root.field("type"), root["type"].text(), "must be object at the root");
     }
     if root[EMBEDDED] != true {
-        check_resource_fields(root, causes);
+        check_resource_fields(root, errors);
     }
     if let Some(metadata) = root.field("properties").key("metadata").present() {
         let only_names = metadata["properties"].entries().all(|(name, _)| name == "name" || name == "generateName");
         let harmless = ["type", "default", "properties", "example", "externalDocs"];
         if !(only_names && metadata.entries().all(|(key, _)| harmless.contains(&key.as_str()))) {
-            causes.forbidden(
+            errors.forbidden(
                 metadata,
                 "must not specify anything other than name and generateName, but metadata is implicitly specified",
             );
         }
     }
-    each_alternative(root, &mut |alternative| check_declared(alternative, root, causes));
+    each_alternative(root, &mut |alternative| check_declared(alternative, root, errors));
 }
 
-fn check_schema(schema: Place, role: &str, causes: &mut Causes) {
+fn check_schema(schema: FieldRef, role: &str, errors: &mut FieldErrors) {
     let kind = schema.field("type");
     let flag = |key: &str| schema[key] == true;
     match schema.field("items").present() {
-        Some(items) => check_schema(items, "for specified array items", causes),
-        None if *kind == "array" => causes.required(schema.field("items"), "must be specified"),
+        Some(items) => check_schema(items, "for specified array items", errors),
+        None if *kind == "array" => errors.required(schema.field("items"), "must be specified"),
         None => {}
     }
     let properties = schema.field("properties");
     let others = schema.field("additionalProperties");
     let fields = properties.value.entries().map(|(name, _)| properties.key(name));
     for field in fields.chain(others.is_object().then_some(others)) {
-        check_schema(field, "for specified object fields", causes);
+        check_schema(field, "for specified object fields", errors);
     }
     for key in [PRESERVE, EMBEDDED].into_iter().filter(|key| flag(key) && flag(INT_OR_STRING)) {
-        causes.invalid(schema.field(key), true, "must be false if x-kubernetes-int-or-string is true");
+        errors.invalid(schema.field(key), true, "must be false if x-kubernetes-int-or-string is true");
     }
-    check_pattern(schema, causes);
-    check_alternatives(schema, is_int_or_string(&schema), is_int_or_string(&schema["allOf"][0]), causes);
+    check_pattern(schema, errors);
+    check_alternatives(schema, is_int_or_string(&schema), is_int_or_string(&schema["allOf"][0]), errors);
     if flag(EMBEDDED) {
-        super::keywords::demand(kind, "object", "if x-kubernetes-embedded-resource is true", causes);
-        check_resource_fields(schema, causes);
+        super::keywords::demand(kind, "object", "if x-kubernetes-embedded-resource is true", errors);
+        check_resource_fields(schema, errors);
         if !others.is_null() {
-            causes.forbidden(others, "must not be used if x-kubernetes-embedded-resource is set");
+            errors.forbidden(others, "must not be used if x-kubernetes-embedded-resource is set");
         }
         if properties.is_null() && !flag(PRESERVE) {
-            causes.required(
+            errors.required(
                 properties,
                 "must not be empty if x-kubernetes-embedded-resource is true without \
                  x-kubernetes-preserve-unknown-fields",
             );
         }
     } else if kind.is_null() && !flag(INT_OR_STRING) && !flag(PRESERVE) {
-        causes.required(kind, format!("must not be empty {role}"));
+        errors.required(kind, format!("must not be empty {role}"));
     }
 }
 
-fn check_resource_fields(resource: Place, causes: &mut Causes) {
+fn check_resource_fields(resource: FieldRef, errors: &mut FieldErrors) {
     let properties = resource.field("properties");
     for (name, wanted) in [("kind", "string"), ("apiVersion", "string"), ("metadata", "object")] {
         if let Some(field) = properties.key(name).present().filter(|field| field["type"] != wanted) {
-            causes.invalid(field.field("type"), field["type"].text(), format!("must be {wanted}"));
+            errors.invalid(field.field("type"), field["type"].text(), format!("must be {wanted}"));
         }
     }
 }
@@ -131,14 +131,14 @@ fn is_int_or_string(schema: &Value) -> bool {
     matches!(schema["anyOf"].items(), [first, second] if only(first, "integer") && only(second, "string"))
 }
 
-fn check_pattern(schema: Place, causes: &mut Causes) {
+fn check_pattern(schema: FieldRef, errors: &mut FieldErrors) {
     if let Some(Err(why)) = schema["pattern"].as_str().map(keelson_cel::regex) {
         let why = format!("must be a valid regular expression, but isn't: {why}");
-        causes.invalid(schema.field("pattern"), schema["pattern"].text(), &why);
+        errors.invalid(schema.field("pattern"), schema["pattern"].text(), &why);
     }
 }
 
-fn each_alternative(schema: Place, visit: &mut dyn FnMut(Place)) {
+fn each_alternative(schema: FieldRef, visit: &mut dyn FnMut(FieldRef)) {
     for list in JUNCTORS.map(|key| schema.field(key)) {
         list.each().for_each(&mut *visit);
     }
@@ -146,51 +146,51 @@ fn each_alternative(schema: Place, visit: &mut dyn FnMut(Place)) {
 }
 
 /// The flags spare the schema's own `anyOf`, and that of the first in its `allOf`.
-fn check_alternatives(schema: Place, spare_own: bool, spare_first: bool, causes: &mut Causes) {
+fn check_alternatives(schema: FieldRef, spare_own: bool, spare_first: bool, errors: &mut FieldErrors) {
     for list in JUNCTORS
         .into_iter()
         .filter(|key| !(spare_own && *key == "anyOf"))
         .map(|key| (key, schema.field(key)))
     {
         for (index, alternative) in list.1.each().enumerate() {
-            check_constraint(alternative, spare_first && (list.0, index) == ("allOf", 0), causes);
+            check_constraint(alternative, spare_first && (list.0, index) == ("allOf", 0), errors);
         }
     }
     if let Some(negated) = schema.field("not").present() {
-        check_constraint(negated, false, causes);
+        check_constraint(negated, false, errors);
     }
 }
 
-fn check_constraint(schema: Place, spare_any_of: bool, causes: &mut Causes) {
-    check_pattern(schema, causes);
-    check_alternatives(schema, spare_any_of, false, causes);
+fn check_constraint(schema: FieldRef, spare_any_of: bool, errors: &mut FieldErrors) {
+    check_pattern(schema, errors);
+    check_alternatives(schema, spare_any_of, false, errors);
     let properties = schema.field("properties");
     let fields = properties.value.entries().map(|(name, _)| properties.key(name));
     fields
         .chain(schema.field("items").present())
-        .for_each(|inner| check_constraint(inner, false, causes));
+        .for_each(|inner| check_constraint(inner, false, errors));
     for (key, instead) in STRUCTURE.into_iter().filter(|(key, _)| schema.get(key).is_some()) {
         if !(key == "additionalProperties" && schema[key] == false) {
-            causes.forbidden(schema.field(key), format_args!("must be {instead} to be structural"));
+            errors.forbidden(schema.field(key), format_args!("must be {instead} to be structural"));
         }
     }
     if let Some(metadata) = properties.key("metadata").present() {
-        causes.forbidden(metadata, "must not be specified in a nested context");
+        errors.forbidden(metadata, "must not be specified in a nested context");
     }
 }
 
 /// What a constraint speaks of must be declared. Upstream asks this only of the junctors at the root.
-fn check_declared(constraint: Place, structure: Place, causes: &mut Causes) {
+fn check_declared(constraint: FieldRef, structure: FieldRef, errors: &mut FieldErrors) {
     if structure.is_null() {
-        return causes.required(structure, format!("because it is defined in {constraint}"));
+        return errors.required(structure, format!("because it is defined in {constraint}"));
     }
-    each_alternative(constraint, &mut |alternative| check_declared(alternative, structure, causes));
+    each_alternative(constraint, &mut |alternative| check_declared(alternative, structure, errors));
     if let Some(items) = constraint.field("items").present() {
-        check_declared(items, structure.field("items"), causes);
+        check_declared(items, structure.field("items"), errors);
     }
     let constrained = constraint.field("properties");
     let declared = structure.field("properties");
     for (name, _) in constrained.value.entries() {
-        check_declared(constrained.key(name), declared.key(name), causes);
+        check_declared(constrained.key(name), declared.key(name), errors);
     }
 }

@@ -5,11 +5,11 @@
 
 use std::collections::HashSet;
 
-use keelson_kinds::common::Place;
-use keelson_model::Fields;
+use keelson_kinds::common::FieldRef;
+use keelson_model::ValueExt;
+use keelson_model::go_format::BadValue;
 use keelson_model::names;
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::keywords::{self, Tolerance};
@@ -50,7 +50,7 @@ impl Part {
 }
 
 pub struct Versions<'a> {
-    spec: Place<'a>,
+    spec: FieldRef<'a>,
     all: &'a [Value],
     stored: &'a [Value],
     shared: Vec<Part>,
@@ -59,7 +59,7 @@ pub struct Versions<'a> {
 
 impl<'a> Versions<'a> {
     /// `old` is the stored spec.
-    pub fn new(spec: Place<'a>, old: Option<&'a Value>) -> Self {
+    pub fn new(spec: FieldRef<'a>, old: Option<&'a Value>) -> Self {
         let all = spec.value["versions"].items();
         let is_shared = |part: &Part| all.iter().all(|version| version[part.key()] == all[0][part.key()]);
         Self {
@@ -71,7 +71,7 @@ impl<'a> Versions<'a> {
         }
     }
 
-    pub fn check_presence_of_schemas(&self, causes: &mut Causes) {
+    pub fn check_presence_of_schemas(&self, errors: &mut FieldErrors) {
         let had_schemas = self.stored.iter().all(|version| !schema_of(version).is_null());
         for version in self.spec.field("versions").each().filter(|version| schema_of(version).is_null()) {
             let is_pruned = version["served"] == true && self.spec["preserveUnknownFields"] != true;
@@ -81,53 +81,53 @@ impl<'a> Versions<'a> {
                 } else {
                     "because otherwise all fields are pruned"
                 };
-                causes.required(version.field("schema").field("openAPIV3Schema"), why);
+                errors.required(version.field("schema").field("openAPIV3Schema"), why);
             }
         }
     }
 
     /// The names, and the parts that versions do not share.
-    pub fn check_each(&self, causes: &mut Causes) {
+    pub fn check_each(&self, errors: &mut FieldErrors) {
         let versions = self.spec.field("versions");
         for version in versions.each() {
-            causes.check_joined(version.field("name"), version["name"].text(), ",", names::dns_1035_label);
-            check_warning(version, causes);
+            errors.check_joined(version.field("name"), version["name"].text(), ",", names::dns_1035_label);
+            check_warning(version, errors);
             for part in Part::ALL.into_iter().filter(|part| !self.shared.contains(part)) {
-                self.check_part(part, version.field(part.key()), std::slice::from_ref(version.value), causes);
+                self.check_part(part, version.field(part.key()), std::slice::from_ref(version.value), errors);
             }
         }
         let distinct: HashSet<_> = self.all.iter().map(|version| version["name"].text()).collect();
         if distinct.len() < self.all.len() {
-            causes.invalid(versions, self.shown(), "must contain unique version names");
+            errors.invalid(versions, self.shown(), "must contain unique version names");
         }
         if self.all.iter().filter(|version| version["storage"] == true).count() != 1 {
-            causes.invalid(versions, self.shown(), "must have exactly one version marked as storage version");
+            errors.invalid(versions, self.shown(), "must have exactly one version marked as storage version");
         }
         let first = versions[0]["name"].text();
         if !first.is_empty() {
-            causes.check_joined("spec.version", first, ",", names::dns_1035_label);
+            errors.check_joined("spec.version", first, ",", names::dns_1035_label);
         }
     }
 
-    pub fn check_shared(&self, causes: &mut Causes) {
+    pub fn check_shared(&self, errors: &mut FieldErrors) {
         let Some(first) = self.all.first() else { return };
         for &part in &self.shared {
-            self.check_part(part, self.spec.field(part.shared_name()).holding(&first[part.key()]), self.all, causes);
+            self.check_part(part, self.spec.field(part.shared_name()).holding(&first[part.key()]), self.all, errors);
         }
     }
 
     /// `users` are the versions that have this very part.
-    fn check_part(&self, part: Part, place: Place, users: &[Value], causes: &mut Causes) {
+    fn check_part(&self, part: Part, place: FieldRef, users: &[Value], errors: &mut FieldErrors) {
         match part {
             _ if place.is_null() => {}
-            Part::Schema => self.check_schema(place.field("openAPIV3Schema"), users, causes),
-            Part::Subresources => check_scale(place, causes),
-            Part::Columns => place.each().for_each(|column| check_column(column, causes)),
-            Part::SelectableFields => self.check_selectable(place, schema_of(&users[0]), causes),
+            Part::Schema => self.check_schema(place.field("openAPIV3Schema"), users, errors),
+            Part::Subresources => check_scale(place, errors),
+            Part::Columns => place.each().for_each(|column| check_column(column, errors)),
+            Part::SelectableFields => self.check_selectable(place, schema_of(&users[0]), errors),
         }
     }
 
-    fn check_schema(&self, schema: Place, users: &[Value], causes: &mut Causes) {
+    fn check_schema(&self, schema: FieldRef, users: &[Value], errors: &mut FieldErrors) {
         if schema.is_null() {
             return;
         }
@@ -137,11 +137,11 @@ impl<'a> Versions<'a> {
             first.is_some_and(|first| first["subresources"].get("status").is_some())
         };
         let kept = self.stored.iter().any(|old| old["name"] == users[0]["name"] && schema_of(old) == schema.value);
-        keywords::check_root(schema, users.iter().any(has_status), kept, &self.tolerance, causes);
+        keywords::check_root(schema, users.iter().any(has_status), kept, &self.tolerance, errors);
     }
 
     /// Upstream looks for the schema only beside the fields: at the top if they are shared, else in the version.
-    fn check_selectable(&self, fields: Place, schema: &Value, causes: &mut Causes) {
+    fn check_selectable(&self, fields: FieldRef, schema: &Value, errors: &mut FieldErrors) {
         let is_shared = self.shared.contains(&Part::SelectableFields);
         if schema.is_null() || is_shared != self.shared.contains(&Part::Schema) {
             let why = if is_shared {
@@ -149,23 +149,23 @@ impl<'a> Versions<'a> {
             } else {
                 "may only be set when `version.schema.openAPIV3Schema` is not included"
             };
-            causes.invalid(fields, "", why);
+            errors.invalid(fields, "", why);
         } else if structural::unsupported(schema).is_none() {
-            check_selectable(fields, &Node::compile(schema), causes);
+            check_selectable(fields, &Node::compile(schema), errors);
         }
     }
 
     /// The versions without what they share.
-    fn shown(&self) -> Shown {
+    fn shown(&self) -> BadValue {
         let mut versions = self.spec["versions"].clone();
         for version in versions.items_mut() {
             self.shared.iter().for_each(|part| drop(version.take_field(part.key())));
         }
-        Shown::typed(&versions, "apiextensions.v1.CustomResourceDefinitionVersion")
+        BadValue::typed(&versions, "apiextensions.v1.CustomResourceDefinitionVersion")
     }
 }
 
-fn check_warning(version: Place, causes: &mut Causes) {
+fn check_warning(version: FieldRef, errors: &mut FieldErrors) {
     let field = version.field("deprecationWarning");
     let Some(text) = field.as_str() else { return };
     // Rust escapes what is not printable, and these three. It escapes a combining mark only at the start.
@@ -173,22 +173,22 @@ fn check_warning(version: Place, causes: &mut Causes) {
         "\"'\\".contains(character) || format!(" {character}").escape_debug().nth(1) == Some(character)
     };
     if version["deprecated"] != true {
-        causes.invalid(field, text, "can only be set for deprecated versions");
+        errors.invalid(field, text, "can only be set for deprecated versions");
         return;
     }
     if text.len() > MAX_WARNING_BYTES {
-        causes.invalid(field, text, format_args!("must be <= {MAX_WARNING_BYTES} characters long"));
+        errors.invalid(field, text, format_args!("must be <= {MAX_WARNING_BYTES} characters long"));
     } else if text.is_empty() {
-        causes.invalid(field, text, "must not be an empty string");
+        errors.invalid(field, text, "must not be an empty string");
     }
     if let Some(index) = text.find(|character| !printable(character)) {
         let why =
             format!("must only contain printable UTF-8 characters; non-printable character found at index {index}");
-        causes.invalid(field, text, why);
+        errors.invalid(field, text, why);
     }
 }
 
-fn check_scale(subresources: Place, causes: &mut Causes) {
+fn check_scale(subresources: FieldRef, errors: &mut FieldErrors) {
     let Some(scale) = subresources.field("scale").present() else {
         return;
     };
@@ -200,71 +200,71 @@ fn check_scale(subresources: Place, causes: &mut Causes) {
     for (key, prefixes, parent) in paths {
         match scale[key].text() {
             "" if key == "labelSelectorPath" => {}
-            "" => causes.required(scale.field(key), ""),
-            path if !path.starts_with('.') => causes.invalid(scale.field(key), path, SIMPLE_PATH),
+            "" => errors.required(scale.field(key), ""),
+            path if !path.starts_with('.') => errors.invalid(scale.field(key), path, SIMPLE_PATH),
             path if prefixes.iter().any(|prefix| path.starts_with(prefix)) => {}
-            path => causes.invalid(scale.field(key), path, format_args!("should be a json path under {parent}")),
+            path => errors.invalid(scale.field(key), path, format_args!("should be a json path under {parent}")),
         }
     }
 }
 
-fn check_column(column: Place, causes: &mut Causes) {
+fn check_column(column: FieldRef, errors: &mut FieldErrors) {
     if column["name"].text().is_empty() {
-        causes.required(column.field("name"), "");
+        errors.required(column.field("name"), "");
     }
     for (key, supported) in [("type", &COLUMN_TYPES[..]), ("format", &COLUMN_FORMATS)] {
         let why = || format!("must be one of {}", supported.join(","));
         match column[key].text() {
-            "" if key == "type" => causes.required(column.field(key), why()),
+            "" if key == "type" => errors.required(column.field(key), why()),
             word if word.is_empty() || supported.contains(&word) => {}
-            word => causes.invalid(column.field(key), word, why()),
+            word => errors.invalid(column.field(key), word, why()),
         }
     }
     let path = column.field_as("jsonPath", "JSONPath");
     if path.text().is_empty() {
-        causes.required(path, "");
+        errors.required(path, "");
     } else if !path.text().starts_with('.') {
-        causes.invalid(path, path.text(), SIMPLE_PATH);
+        errors.invalid(path, path.text(), SIMPLE_PATH);
     }
 }
 
-fn check_selectable(fields: Place, schema: &Node, causes: &mut Causes) {
+fn check_selectable(fields: FieldRef, schema: &Node, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for field in fields.each() {
         let path = field.field("jsonPath");
         match field_path::resolve(path.text(), schema, false) {
-            _ if path.text().is_empty() => causes.required(path, ""),
-            Err(why) => causes.invalid(path, path.text(), format!("is an invalid path: {why}")),
+            _ if path.text().is_empty() => errors.required(path, ""),
+            Err(why) => errors.invalid(path, path.text(), format!("is an invalid path: {why}")),
             Ok((name, node)) => {
                 if name.split(['.', '[']).next() == Some("metadata") {
-                    causes.invalid(path, path.text(), "must not point to fields in metadata");
+                    errors.invalid(path, path.text(), "must not point to fields in metadata");
                 }
                 if !node.is_some_and(|node| matches!(node.kind(), "string" | "boolean" | "integer")) {
                     let why = "must point to a field of type string, boolean or integer. Enum string fields and \
                                strings with formats are allowed.";
-                    causes.invalid(path, path.text(), why);
+                    errors.invalid(path, path.text(), why);
                 }
                 if !seen.insert(name) {
-                    causes.duplicate(path, path.text());
+                    errors.duplicate(path, path.text());
                 }
             }
         }
     }
     if seen.len() > MAX_SELECTABLE_FIELDS {
-        causes.too_many(fields, seen.len(), MAX_SELECTABLE_FIELDS);
+        errors.too_many(fields, seen.len(), MAX_SELECTABLE_FIELDS);
     }
 }
 
 /// `status.storedVersions` names the storage version, and only versions that the definition still has.
-pub fn check_stored(stored: Place, versions: &Value, causes: &mut Causes) {
+pub fn check_stored(stored: FieldRef, versions: &Value, errors: &mut FieldErrors) {
     if stored.items().is_empty() {
-        return causes.invalid(stored, Value::Null, "must have at least one stored version");
+        return errors.invalid(stored, Value::Null, "must have at least one stored version");
     }
     let mut named: HashSet<_> = stored.items().iter().map(Value::text).collect();
     let defined: HashSet<_> = versions.items().iter().map(|version| version["name"].text()).collect();
     for version in versions.items() {
         if !named.remove(version["name"].text()) && version["storage"] == true {
-            causes.invalid(stored, stored.items(), format!("must have the storage version {}", version["name"].text()));
+            errors.invalid(stored, stored.items(), format!("must have the storage version {}", version["name"].text()));
         }
     }
     for name in stored.each().filter(|name| !defined.contains(name.text())) {
@@ -274,6 +274,6 @@ pub fn check_stored(stored: Place, versions: &Value, causes: &mut Causes) {
              spec.versions until a storage migration ensures no data remains persisted in {version} and removes \
              {version} from status.storedVersions"
         );
-        causes.invalid(name, name.text(), why);
+        errors.invalid(name, name.text(), why);
     }
 }

@@ -1,11 +1,11 @@
 //! The paths that a rule's `fieldPath` and a selectable field are given by, such as `.spec.labels['a.b']`.
 
-use keelson_model::names::Faults;
+use keelson_model::names::Violations;
 
 use super::{Node, Others};
 
 /// Where a path leads: its name in causes, such as `spec.labels[a.b]`, and its schema if it has one.
-pub fn resolve<'a>(path: &str, start: &'a Node, brackets: bool) -> Result<(String, Option<&'a Node>), Faults> {
+pub fn resolve<'a>(path: &str, start: &'a Node, brackets: bool) -> Result<(String, Option<&'a Node>), Violations> {
     const UNKNOWN: &str = "does not refer to a valid field";
     let mut rest = path;
     let mut named = String::new();

@@ -17,7 +17,7 @@ use std::sync::OnceLock;
 
 use keelson_cel::Regex;
 use keelson_cel::Type;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 pub use history::Past;

@@ -1,7 +1,7 @@
 //! Drops what a schema does not know, and gives each resource's `metadata` its usual form.
 
-use keelson_model::shown::Shown;
-use keelson_model::{Malformed, Notes, conform, table};
+use keelson_model::go_format::BadValue;
+use keelson_model::{DecodeError, StrictErrors, coerce, table};
 use serde_json::{Map, Value, json};
 
 use super::{Node, Others, RESOURCE_FIELDS, Trail};
@@ -31,18 +31,21 @@ impl Pruning {
     }
 
     /// Reports in upstream's order: the object's own metadata, the pruned fields, and embedded metadata.
-    pub fn finish(mut self, notes: &mut Notes) -> Result<(), Malformed> {
+    pub fn finish(mut self, strict_errors: &mut StrictErrors) -> Result<(), DecodeError> {
         self.unknown.sort_unstable();
         let (own, embedded): (Vec<_>, Vec<_>) =
             self.unknown_metadata.into_iter().partition(|note| note.contains("field \"metadata."));
         let pruned = self.unknown.into_iter().map(|path| format!("unknown field {path:?}"));
-        notes
-            .0
-            .extend(own.into_iter().chain(pruned).chain(embedded).take(MAX_NAMED.saturating_sub(notes.0.len())));
+        strict_errors.messages.extend(
+            own.into_iter()
+                .chain(pruned)
+                .chain(embedded)
+                .take(MAX_NAMED.saturating_sub(strict_errors.messages.len())),
+        );
         match self.fault {
             None => Ok(()),
-            Some((field, why)) if field == "metadata" => Err(Malformed(why)),
-            Some((field, why)) => Err(Malformed(format!("{field}: {why}"))),
+            Some((field, why)) if field == "metadata" => Err(DecodeError(why)),
+            Some((field, why)) => Err(DecodeError(format!("{field}: {why}"))),
         }
     }
 
@@ -88,11 +91,11 @@ impl Pruning {
         let outcome = match name {
             "metadata" => self.metadata(value, trail),
             _ if value.is_string() => Ok(()),
-            _ => Err(Malformed("must be a string".to_owned())),
+            _ => Err(DecodeError("must be a string".to_owned())),
         };
-        if let Err(Malformed(why)) = outcome {
+        if let Err(DecodeError(why)) = outcome {
             self.fault.get_or_insert_with(|| {
-                (trail.to_string(), format!("Invalid value: {}: {why}", Shown::from(value.clone())))
+                (trail.to_string(), format!("Invalid value: {}: {why}", BadValue::from(value.clone())))
             });
             let Some(fields) = value.as_object_mut().filter(|_| name == "metadata") else {
                 return false;
@@ -102,14 +105,19 @@ impl Pruning {
         true
     }
 
-    fn metadata(&mut self, metadata: &mut Value, trail: &Trail) -> Result<(), Malformed> {
+    fn metadata(&mut self, metadata: &mut Value, trail: &Trail) -> Result<(), DecodeError> {
         if metadata.is_null() {
             *metadata = Map::new().into();
         }
-        let mut notes = Notes::default();
-        let outcome = conform(metadata, table::named("meta.v1.ObjectMeta").expect("every kind has it"), &mut notes);
+        let mut strict_errors = StrictErrors::default();
+        let outcome =
+            coerce(metadata, table::named("meta.v1.ObjectMeta").expect("every kind has it"), &mut strict_errors);
         let room = MAX_NAMED.saturating_sub(self.unknown_metadata.len());
-        let placed = notes.0.iter().take(room).map(|note| note.replacen('"', &format!("\"{trail}."), 1));
+        let placed = strict_errors
+            .messages
+            .iter()
+            .take(room)
+            .map(|note| note.replacen('"', &format!("\"{trail}."), 1));
         self.unknown_metadata.extend(placed);
         outcome
     }

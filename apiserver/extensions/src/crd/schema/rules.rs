@@ -3,8 +3,8 @@
 use std::sync::OnceLock;
 
 use keelson_cel::{Bindings, Environment, Error, Program, Type};
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::{Node, Past, RULES, Trail, field_path};
@@ -82,9 +82,9 @@ pub struct Run {
     /// Whether a limit has ended it.
     pub stopped: bool,
     ratchets: bool,
-    pub causes: Causes,
+    pub errors: FieldErrors,
     /// The failures of values that have not changed.
-    pub forgiven: Causes,
+    pub forgiven: FieldErrors,
 }
 
 #[derive(Clone, Copy)]
@@ -115,7 +115,13 @@ impl Node {
 impl Run {
     pub fn new(ratchets: bool) -> Self {
         let budget = keelson_cel::REQUEST_BUDGET;
-        Self { budget, stopped: false, ratchets, causes: Causes::default(), forgiven: Causes::default() }
+        Self {
+            budget,
+            stopped: false,
+            ratchets,
+            errors: FieldErrors::default(),
+            forgiven: FieldErrors::default(),
+        }
     }
 
     pub fn check(&mut self, node: &Node, value: &Value, old: Option<&Value>, trail: &Trail) {
@@ -187,7 +193,7 @@ impl Run {
             Ok(Err(limit)) => self.stop(&limit, "rule", label),
             Err(why) => format!("rule compile error: {why}"),
         };
-        self.causes.invalid(spot.trail.name(), node.kind(), &trouble);
+        self.errors.invalid(spot.trail.name(), node.kind(), &trouble);
     }
 
     fn stop(&mut self, limit: &Error, what: &str, label: &str) -> String {
@@ -219,13 +225,13 @@ impl Run {
         // A pass that was cut short is never forgiven, since the rules after it have not run.
         let forgivable = self.ratchets && !rule.transition && !self.stopped;
         let forgiven = forgivable && spot.anchor.is_some_and(|(value, past)| past.unchanged(value));
-        let causes = if forgiven { &mut self.forgiven } else { &mut self.causes };
+        let errors = if forgiven { &mut self.forgiven } else { &mut self.errors };
         let field = rule.field.as_ref().map_or(*spot.trail, |name| Trail::Field(spot.trail, name)).name();
         match source["reason"].text() {
-            "FieldValueForbidden" => causes.forbidden(field, message),
-            "FieldValueRequired" => causes.required(field, message),
-            "FieldValueDuplicate" => causes.duplicate(field, node.kind()),
-            _ => causes.invalid(field, node.kind(), message),
+            "FieldValueForbidden" => errors.forbidden(field, message),
+            "FieldValueRequired" => errors.required(field, message),
+            "FieldValueDuplicate" => errors.duplicate(field, node.kind()),
+            _ => errors.invalid(field, node.kind(), message),
         }
     }
 }

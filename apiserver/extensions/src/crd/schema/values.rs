@@ -4,8 +4,8 @@
 
 use std::fmt::Display;
 
-use keelson_model::shown::{Float, Quoted, Shown};
-use keelson_model::status::Causes;
+use keelson_model::go_format::{BadValue, GoFloat, Quoted};
+use keelson_model::status::FieldErrors;
 use serde_json::{Map, Number, Value};
 
 use super::{Bounds, Constraints, Node, Others, Past, Trail};
@@ -32,62 +32,62 @@ struct Spot<'a> {
 }
 
 impl Node {
-    pub fn check_values(&self, subject: Subject, value: &Value, past: Option<Past>, causes: &mut Causes) {
-        self.check_part(Spot { subject, value, past, trail: &Trail::ROOT }, causes);
+    pub fn check_values(&self, subject: Subject, value: &Value, past: Option<Past>, errors: &mut FieldErrors) {
+        self.check_part(Spot { subject, value, past, trail: &Trail::ROOT }, errors);
     }
 
     /// Like the other checks it gives a score for how much of the schema was reached, by which the nearest of several
     /// failed alternatives is chosen.
-    fn check_part(&self, spot: Spot, causes: &mut Causes) -> usize {
-        let mut own = Causes::default();
+    fn check_part(&self, spot: Spot, errors: &mut FieldErrors) -> usize {
+        let mut own = FieldErrors::default();
         let score = self.check(spot, &mut own);
         if !own.is_empty() && !spot.past.is_some_and(|past| past.unchanged(spot.value)) {
-            causes.append(own);
+            errors.append(own);
         }
         score
     }
 
-    fn check(&self, spot: Spot, causes: &mut Causes) -> usize {
-        let mut score = 5 + usize::from(self.check_type(spot, causes));
+    fn check(&self, spot: Spot, errors: &mut FieldErrors) -> usize {
+        let mut score = 5 + usize::from(self.check_type(spot, errors));
         let constraints = self.constraints.as_deref();
         if let Some(constraints) = constraints {
-            score += constraints.check_before_parts(spot, causes);
+            score += constraints.check_before_parts(spot, errors);
         }
         match (spot.value, self.items()) {
-            (Value::Object(fields), _) => score += self.check_fields(fields, spot, causes),
+            (Value::Object(fields), _) => score += self.check_fields(fields, spot, errors),
             (Value::Array(items), Some(node)) => {
                 let before = spot.past.and_then(Past::items);
                 for (index, value) in items.iter().enumerate() {
                     let past = before.as_ref().and_then(|before| before.find(value));
                     score +=
-                        node.check_part(Spot { value, past, trail: &Trail::Index(spot.trail, index), ..spot }, causes);
+                        node.check_part(Spot { value, past, trail: &Trail::Index(spot.trail, index), ..spot }, errors);
                 }
             }
             _ => {}
         }
         if let Some(constraints) = constraints {
-            constraints.check_after_parts(spot, causes);
+            constraints.check_after_parts(spot, errors);
         }
         score
     }
 
-    fn check_fields(&self, fields: &Map<String, Value>, spot: Spot, causes: &mut Causes) -> usize {
+    fn check_fields(&self, fields: &Map<String, Value>, spot: Spot, errors: &mut FieldErrors) -> usize {
         let mut score = 0;
         for (name, value) in fields {
             if let Some(node) = self.field(name) {
                 // These two change with the version that is asked for, so they are never forgiven.
                 let names_kind = matches!((spot.trail, name.as_str()), (Trail::Start(_), "apiVersion" | "kind"));
                 let past = spot.past.filter(|_| !names_kind).and_then(|past| past.field(name));
-                score += node.check_part(Spot { value, past, trail: &Trail::Field(spot.trail, name), ..spot }, causes);
+                score += node.check_part(Spot { value, past, trail: &Trail::Field(spot.trail, name), ..spot }, errors);
             } else if matches!(self.others, Others::Refused) {
                 let why = format!("{} in body is a forbidden property", Trail::Field(spot.trail, name));
-                causes.invalid(spot.field(), name.as_str(), &why);
+                errors.invalid(spot.field(), name.as_str(), &why);
             }
         }
         score
     }
 
-    fn check_type(&self, spot: Spot, causes: &mut Causes) -> bool {
+    fn check_type(&self, spot: Spot, errors: &mut FieldErrors) -> bool {
         let either = self.int_or_string && !matches!(spot.subject, Subject::Default(_));
         let wanted = if either { "integer,string" } else { &self.kind };
         let found = match spot.value {
@@ -118,7 +118,7 @@ impl Node {
                 _ => (wanted, found),
             };
             let why = format_args!("{} in body must be of type {wanted}: {found:?}", spot.trail);
-            causes.wrong_type(spot.field(), found, why);
+            errors.type_invalid(spot.field(), found, why);
         }
         fits
     }
@@ -126,75 +126,75 @@ impl Node {
 
 impl Constraints {
     /// The keywords whose causes come before those of the value's fields or items.
-    fn check_before_parts(&self, spot: Spot, causes: &mut Causes) -> usize {
+    fn check_before_parts(&self, spot: Spot, errors: &mut FieldErrors) -> usize {
         let score = if spot.value.is_null() {
             0
         } else {
-            self.check_junctors(spot, causes)
+            self.check_junctors(spot, errors)
         };
         match spot.value {
-            Value::String(text) => self.check_text(text, spot, causes),
-            Value::Number(number) => self.check_number(number, spot, causes),
+            Value::String(text) => self.check_text(text, spot, errors),
+            Value::Number(number) => self.check_number(number, spot, errors),
             _ => {}
         }
         if !spot.value.is_array() {
-            self.check_choices(spot, causes);
+            self.check_choices(spot, errors);
         }
         if let Value::Object(fields) = spot.value {
-            self.property_count.check(fields.len(), "properties", spot, causes);
+            self.property_count.check(fields.len(), "properties", spot, errors);
         }
         score
     }
 
-    fn check_after_parts(&self, spot: Spot, causes: &mut Causes) {
+    fn check_after_parts(&self, spot: Spot, errors: &mut FieldErrors) {
         match spot.value {
             Value::Array(items) => {
-                self.item_count.check(items.len(), "items", spot, causes);
-                self.check_choices(spot, causes);
+                self.item_count.check(items.len(), "items", spot, errors);
+                self.check_choices(spot, errors);
             }
             Value::Object(fields) => {
                 for name in self.required.iter().filter(|name| !fields.contains_key(*name)) {
-                    causes.required(Spot { trail: &Trail::Field(spot.trail, name), ..spot }.field(), "");
+                    errors.required(Spot { trail: &Trail::Field(spot.trail, name), ..spot }.field(), "");
                 }
             }
             _ => {}
         }
     }
 
-    fn check_choices(&self, spot: Spot, causes: &mut Causes) {
+    fn check_choices(&self, spot: Spot, errors: &mut FieldErrors) {
         if self.choices.is_empty() || self.choices.iter().any(|choice| is_choice(spot.value, choice)) {
             return;
         }
-        let word = |choice: &Value| choice.as_str().map_or_else(|| Shown::json(choice).to_string(), str::to_owned);
-        causes.unsupported(spot.field(), spot.value.clone(), &self.choices.iter().map(word).collect::<Vec<_>>());
+        let word = |choice: &Value| choice.as_str().map_or_else(|| BadValue::json(choice).to_string(), str::to_owned);
+        errors.unsupported(spot.field(), spot.value.clone(), &self.choices.iter().map(word).collect::<Vec<_>>());
     }
 
-    fn check_text(&self, text: &str, spot: Spot, causes: &mut Causes) {
+    fn check_text(&self, text: &str, spot: Spot, errors: &mut FieldErrors) {
         let length = if self.length.min.or(self.length.max).is_some() {
             text.chars().count() as i64
         } else {
             0
         };
         if let Some(max) = self.length.max.filter(|max| length > *max) {
-            causes.too_long(spot.field(), usize::try_from(max).unwrap_or(0));
+            errors.too_long(spot.field(), usize::try_from(max).unwrap_or(0));
         } else if let Some(min) = self.length.min.filter(|min| length < *min) {
-            spot.should(format_args!("be at least {min} chars long"), causes);
+            spot.should(format_args!("be at least {min} chars long"), errors);
         } else if let Some((source, compiled)) = &self.pattern {
             match compiled.get_or_init(|| keelson_cel::regex(source)) {
                 Ok(regex) if regex.is_match(text) => {}
-                Ok(_) => spot.should(format_args!("match '{source}'"), causes),
+                Ok(_) => spot.should(format_args!("match '{source}'"), errors),
                 // Only a definition that another server stored can have such a pattern.
-                Err(why) => spot.should(format_args!("match '{source}, but pattern is invalid: {why}'"), causes),
+                Err(why) => spot.should(format_args!("match '{source}, but pattern is invalid: {why}'"), errors),
             }
         }
         let early = self.format_of_defaults.as_ref().filter(|_| matches!(spot.subject, Subject::Default(_)));
         if let Some(format) = self.format.as_ref().or(early).filter(|format| !format.accepts(text)) {
             let why = format!("{} in body must be of type {}: {}", spot.trail, format.name, Quoted(text));
-            causes.wrong_type(spot.field(), text, &why);
+            errors.type_invalid(spot.field(), text, &why);
         }
     }
 
-    fn check_number(&self, number: &Number, spot: Spot, causes: &mut Causes) {
+    fn check_number(&self, number: &Number, spot: Spot, errors: &mut FieldErrors) {
         let double = number.as_f64().unwrap_or_default();
         // Upstream compares an integer with the whole part of a limit or a factor.
         let compare = |limit: f64| number.as_i64().map_or(double.total_cmp(&limit), |whole| whole.cmp(&(limit as i64)));
@@ -202,7 +202,7 @@ impl Constraints {
             if number.is_i64() {
                 (limit as i64).to_string()
             } else {
-                Float(limit).to_string()
+                GoFloat(limit).to_string()
             }
         };
         if let Some(factor) = self.multiple_of {
@@ -215,9 +215,9 @@ impl Constraints {
             };
             if factor <= 0.0 {
                 let why = format!("factor MultipleOf declared for {} must be positive: {}", spot.trail, shown(factor));
-                causes.invalid(spot.field(), factor, &why);
+                errors.invalid(spot.field(), factor, &why);
             } else if !divides {
-                spot.should(format_args!("be a multiple of {}", shown(factor)), causes);
+                spot.should(format_args!("be a multiple of {}", shown(factor)), errors);
             }
         }
         for (limit, side, word) in [(self.minimum, 1, "greater"), (self.maximum, -1, "less")] {
@@ -226,21 +226,21 @@ impl Constraints {
             {
                 spot.should(
                     format_args!("be {word} than {}{}", if exclusive { "" } else { "or equal to " }, shown(limit)),
-                    causes,
+                    errors,
                 );
             }
         }
     }
 
-    fn check_junctors(&self, spot: Spot, causes: &mut Causes) -> usize {
+    fn check_junctors(&self, spot: Spot, errors: &mut FieldErrors) -> usize {
         let attempt = |node: &Node| {
-            let mut faults = Causes::default();
+            let mut faults = FieldErrors::default();
             (node.check(spot, &mut faults), faults)
         };
         let mut score = 0;
         for (nodes, exclusive) in [(&self.any_of, false), (&self.one_of, true)] {
             let mut passed = 0;
-            let mut nearest = None::<(usize, Causes)>;
+            let mut nearest = None::<(usize, FieldErrors)>;
             for (reached, faults) in nodes.iter().map(attempt) {
                 if faults.is_empty() {
                     (passed, score) = (passed + 1, score + reached);
@@ -254,14 +254,14 @@ impl Constraints {
             match (passed, nearest) {
                 (0, Some((reached, faults))) => {
                     let one = "validate one and only one schema (oneOf). Found none valid";
-                    spot.must(if exclusive { one } else { "validate at least one schema (anyOf)" }, causes);
-                    causes.append(faults);
+                    spot.must(if exclusive { one } else { "validate at least one schema (anyOf)" }, errors);
+                    errors.append(faults);
                     score += reached;
                 }
                 (0 | 1, _) => {}
                 _ => spot.must(
                     format_args!("validate one and only one schema (oneOf). Found {passed} valid alternatives"),
-                    causes,
+                    errors,
                 ),
             }
         }
@@ -269,26 +269,26 @@ impl Constraints {
         for (reached, faults) in self.all_of.iter().map(attempt) {
             score += reached;
             failed += usize::from(!faults.is_empty());
-            causes.append(faults);
+            errors.append(faults);
         }
         if failed > 0 {
             let none = if failed == self.all_of.len() { ". None validated" } else { "" };
-            spot.must(format_args!("validate all the schemas (allOf){none}"), causes);
+            spot.must(format_args!("validate all the schemas (allOf){none}"), errors);
         }
         if self.not.as_ref().is_some_and(|node| attempt(node).1.is_empty()) {
-            spot.must("not validate the schema (not)", causes);
+            spot.must("not validate the schema (not)", errors);
         }
         score
     }
 }
 
 impl Bounds {
-    fn check(self, count: usize, noun: &str, spot: Spot, causes: &mut Causes) {
+    fn check(self, count: usize, noun: &str, spot: Spot, errors: &mut FieldErrors) {
         if let Some(min) = self.min.filter(|min| (count as i64) < *min) {
-            causes.invalid(spot.field(), count, format!("{} in body should have at least {min} {noun}", spot.trail));
+            errors.invalid(spot.field(), count, format!("{} in body should have at least {min} {noun}", spot.trail));
         }
         if let Some(max) = self.max.filter(|max| count as i64 > *max) {
-            causes.too_many(spot.field(), count, usize::try_from(max).unwrap_or(0));
+            errors.too_many(spot.field(), count, usize::try_from(max).unwrap_or(0));
         }
     }
 }
@@ -310,13 +310,13 @@ impl Spot<'_> {
         }
     }
 
-    fn should(&self, what: impl Display, causes: &mut Causes) {
-        causes.invalid(self.field(), self.value.clone(), format!("{} in body should {what}", self.trail));
+    fn should(&self, what: impl Display, errors: &mut FieldErrors) {
+        errors.invalid(self.field(), self.value.clone(), format!("{} in body should {what}", self.trail));
     }
 
     /// A junctor's verdict names its place only in the message.
-    fn must(&self, what: impl Display, causes: &mut Causes) {
-        causes.invalid(self.start().name(), "", format_args!("{} must {what}", Quoted(&self.trail.to_string())));
+    fn must(&self, what: impl Display, errors: &mut FieldErrors) {
+        errors.invalid(self.start().name(), "", format_args!("{} must {what}", Quoted(&self.trail.to_string())));
     }
 }
 

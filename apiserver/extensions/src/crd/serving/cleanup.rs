@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use keelson_registry::cache::Filter;
 use keelson_registry::{Caller, DeleteOptions, Entry, Listing, Registry, Resource, Target, Write};

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use keelson_model::status::Result;
-use keelson_model::{Fields, table};
+use keelson_model::{ValueExt, table};
 use keelson_offload::supervise;
 use keelson_registry::{Caller, Custom, Entry, Registry, Resource, Target, Write};
 use serde_json::{Value, json};

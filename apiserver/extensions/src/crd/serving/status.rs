@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use crate::crd::definition::approval::Approval;
@@ -43,7 +43,7 @@ pub fn awaits_cleanup(definition: &Value) -> bool {
 /// Adds the names that it grants to `taken`.
 pub fn wanted(definition: &Value, taken: &mut Taken) -> Value {
     let mut status = definition["status"].clone();
-    status.or_set("acceptedNames", json!({}));
+    status.set_default("acceptedNames", json!({}));
     let conflict = grant(&definition["spec"]["names"], &mut status["acceptedNames"], taken);
     taken.add(&status["acceptedNames"]);
     let established = conditions::holds(&status, ESTABLISHED);

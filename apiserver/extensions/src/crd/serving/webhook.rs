@@ -3,9 +3,9 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use keelson_kinds::common::{self, Place};
-use keelson_model::Fields;
-use keelson_model::status::{Causes, Status};
+use keelson_kinds::common::{self, FieldRef};
+use keelson_model::ValueExt;
+use keelson_model::status::{FieldErrors, Status};
 use keelson_registry::{Converter, Outcome, Registry};
 use keelson_services::Webhooks;
 use serde_json::{Value, json};
@@ -134,15 +134,17 @@ fn check_identity(object: &Value, original: &Value) -> Result<(), String> {
 fn adopt(mut object: Value, original: &Value) -> Result<Value, String> {
     let mut given = object.take_field("metadata");
     let mut metadata = original["metadata"].clone();
-    for (key, check) in [("labels", common::labels as fn(Place, &mut Causes)), ("annotations", common::annotations)] {
+    for (key, check) in
+        [("labels", common::labels as fn(FieldRef, &mut FieldErrors)), ("annotations", common::annotations)]
+    {
         let map = given.take_field(key);
-        let mut causes = Causes::default();
+        let mut errors = FieldErrors::default();
         if map != metadata[key] {
-            check(Place::new(&map, key), &mut causes);
+            check(FieldRef::new(&map, key), &mut errors);
         }
         if !(map.is_null() || map.is_object() && map.entries().all(|(_, value)| value.is_string())) {
             return Err(format!("metadata.{key} must be a map of strings"));
-        } else if let Some(cause) = causes.items().first() {
+        } else if let Some(cause) = errors.items().first() {
             return Err(format!("metadata.{key}: {}", cause["message"].text()));
         }
         metadata.set(key, map);

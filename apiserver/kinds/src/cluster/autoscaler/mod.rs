@@ -6,13 +6,13 @@ mod v1;
 
 use std::borrow::Cow;
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use super::steps::drop_gated;
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::{Change, Strategy, metadata};
 
 const V1: &str = "autoscaling/v1";
@@ -39,7 +39,7 @@ impl Strategy for Autoscaler {
     }
 
     fn fill_defaults(&self, object: &mut Value) {
-        object["spec"].or_set("minReplicas", 1);
+        object["spec"].set_default("minReplicas", 1);
         if *self == Self::V2 {
             v1::drop_annotations(object);
             fill_spec(&mut object["spec"]);
@@ -63,16 +63,16 @@ impl Strategy for Autoscaler {
         drop_gated(object, change.old, &["spec.behavior.scaleUp.tolerance", "spec.behavior.scaleDown.tolerance"]);
     }
 
-    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         if subresource == "status" {
-            let status = Place::new(&object["status"], "status");
-            common::not_negative(status.field("currentReplicas"), causes);
-            return common::not_negative(status.field("desiredReplicas"), causes);
+            let status = FieldRef::new(&object["status"], "status");
+            common::not_negative(status.field("currentReplicas"), errors);
+            return common::not_negative(status.field("desiredReplicas"), errors);
         }
         let object = self.in_v2(object);
         let old = old.map(|old| self.in_v2(old));
-        rules::validate_spec(Place::new(&object["spec"], "spec"), old.as_ref().map(|old| &old["spec"]), causes);
+        rules::validate_spec(FieldRef::new(&object["spec"], "spec"), old.as_ref().map(|old| &old["spec"]), errors);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -141,10 +141,10 @@ fn fill_spec(spec: &mut Value) {
     fill_metrics(spec);
     let Some(behavior) = spec.get_mut("behavior") else { return };
     let policy = |kind, value| json!({"type": kind, "value": value, "periodSeconds": 15});
-    behavior["scaleUp"].or_set("stabilizationWindowSeconds", 0);
-    behavior["scaleUp"].or_set("policies", [policy("Pods", 4), policy("Percent", 100)]);
-    behavior["scaleDown"].or_set("policies", [policy("Percent", 100)]);
+    behavior["scaleUp"].set_default("stabilizationWindowSeconds", 0);
+    behavior["scaleUp"].set_default("policies", [policy("Pods", 4), policy("Percent", 100)]);
+    behavior["scaleDown"].set_default("policies", [policy("Percent", 100)]);
     ["scaleUp", "scaleDown"]
         .iter()
-        .for_each(|direction| behavior[direction].or_set("selectPolicy", "Max"));
+        .for_each(|direction| behavior[direction].set_default("selectPolicy", "Max"));
 }

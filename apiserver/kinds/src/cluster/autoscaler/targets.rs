@@ -1,6 +1,6 @@
 //! The Targets column of an autoscaler, such as `cpu: 40%/80%, 3/10 (avg) + 1 more...`.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 const SHOWN: usize = 2;

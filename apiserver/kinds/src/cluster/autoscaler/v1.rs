@@ -1,7 +1,7 @@
 //! Converts autoscalers between v1 and v2. v1 has fields only for a CPU target, and carries the rest as JSON in four
 //! annotations. A [`Layout`] describes that JSON, and serves for both writing and reading it.
 
-use keelson_model::{Fields, Notes, conform, table};
+use keelson_model::{StrictErrors, ValueExt, coerce, table};
 use serde_json::{Value, json};
 
 use super::{cpu_target, fill_metrics};
@@ -144,7 +144,7 @@ impl Layout {
         }
     }
 
-    /// What has the wrong type stays as it is, for `conform` to refuse. Keys match in any case, as in Go.
+    /// What has the wrong type stays as it is, for `coerce` to refuse. Keys match in any case, as in Go.
     fn read(&self, value: &Value) -> Value {
         match value {
             Value::Array(items) => items.iter().map(|item| self.read(item)).collect(),
@@ -228,8 +228,8 @@ pub fn to_v2(mut object: Value) -> Value {
             continue;
         };
         let mut part = json!({*section: {*field: layout.read(&written)}});
-        if conform(&mut part, schema, &mut Notes::default()).is_ok() && part[section][field] != json!({}) {
-            object.or_set(section, json!({}));
+        if coerce(&mut part, schema, &mut StrictErrors::default()).is_ok() && part[section][field] != json!({}) {
+            object.set_default(section, json!({}));
             object[section].set(field, part[section].take_field(field));
         }
     }

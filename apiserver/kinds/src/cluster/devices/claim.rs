@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::{MAX_ITEMS, attribute_name, claim_status, configuration, list, selector, unique};
 use crate::cluster::steps::{drop_gated, joined, keep_metadata};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::{Rules, section, visit_mut};
 use crate::{Change, Strategy, metadata, workloads};
 
@@ -40,7 +40,7 @@ impl Strategy for Claim {
         section(object, "spec");
         fill_requests(object);
         let tolerations = "status.allocation.devices.results.tolerations";
-        visit_mut(object, tolerations, &mut |toleration| toleration.or_set("operator", "Equal"));
+        visit_mut(object, tolerations, &mut |toleration| toleration.set_default("operator", "Equal"));
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
@@ -52,16 +52,16 @@ impl Strategy for Claim {
         }
     }
 
-    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         if let Some(old) = old.filter(|_| subresource == "status") {
-            return claim_status::validate(object, old, causes);
+            return claim_status::validate(object, old, errors);
         }
-        let spec = Place::new(&object["spec"], "spec");
+        let spec = FieldRef::new(&object["spec"], "spec");
         let is_stored = old.is_some_and(|old| common::same("resource.v1.ResourceClaimSpec", &spec, &old["spec"]));
-        validate_devices(spec.field("devices"), !is_stored, causes);
+        validate_devices(spec.field("devices"), !is_stored, errors);
         if old.is_some() && !is_stored {
-            causes.refuse_typed(spec, "resource.v1.ResourceClaimSpec", "field is immutable");
+            errors.refuse_typed(spec, "resource.v1.ResourceClaimSpec", "field is immutable");
         }
     }
 
@@ -91,16 +91,16 @@ impl Strategy for Template {
         });
     }
 
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let claim = Place::new(&object["spec"], "spec");
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let claim = FieldRef::new(&object["spec"], "spec");
         let is_stored =
             old.is_some_and(|old| common::same("resource.v1.ResourceClaimTemplateSpec", &claim, &old["spec"]));
 
-        workloads::template_metadata(claim.field("metadata"), causes);
-        validate_devices(claim.field("spec").field("devices"), !is_stored, causes);
+        workloads::template_metadata(claim.field("metadata"), errors);
+        validate_devices(claim.field("spec").field("devices"), !is_stored, errors);
         if old.is_some() && !is_stored {
-            causes.refuse_typed(claim, "resource.v1.ResourceClaimTemplateSpec", "field is immutable");
+            errors.refuse_typed(claim, "resource.v1.ResourceClaimTemplateSpec", "field is immutable");
         }
     }
 
@@ -115,7 +115,7 @@ impl Strategy for Template {
 
 /// Refuses administrative access to devices where the `namespace` object is not labelled for it. `object` is a
 /// ResourceClaim or a ResourceClaimTemplate, and `old` the stored one.
-pub fn check_admin_access(object: &Value, old: Option<&Value>, namespace: &Value, causes: &mut Causes) {
+pub fn check_admin_access(object: &Value, old: Option<&Value>, namespace: &Value, errors: &mut FieldErrors) {
     let wants = |item: &Value| item["adminAccess"] == true || item["exactly"]["adminAccess"] == true;
     let results = "status.allocation.devices.results";
     let lists = match old {
@@ -130,7 +130,7 @@ pub fn check_admin_access(object: &Value, old: Option<&Value>, namespace: &Value
         if let Some(index) = common::at(object, path).items().iter().position(wants) {
             let why =
                 format!("admin access to devices requires the `{ADMIN_LABEL}: true` label on the containing namespace");
-            causes.forbidden(format_args!("{called}[{index}].adminAccess"), &why);
+            errors.forbidden(format_args!("{called}[{index}].adminAccess"), &why);
         }
     }
 }
@@ -138,10 +138,10 @@ pub fn check_admin_access(object: &Value, old: Option<&Value>, namespace: &Value
 fn fill_requests(claim: &mut Value) {
     for path in ["spec.devices.requests.exactly", "spec.devices.requests.firstAvailable"] {
         visit_mut(claim, path, &mut |request| {
-            request.or_set("allocationMode", "ExactCount");
-            visit_mut(request, "tolerations", &mut |toleration| toleration.or_set("operator", "Equal"));
+            request.set_default("allocationMode", "ExactCount");
+            visit_mut(request, "tolerations", &mut |toleration| toleration.set_default("operator", "Equal"));
             if request["allocationMode"] == "ExactCount" {
-                request.or_set("count", 1);
+                request.set_default("count", 1);
             }
         });
     }
@@ -162,90 +162,90 @@ impl RequestNames {
         Self(names)
     }
 
-    pub fn check(&self, name: Place, causes: &mut Causes) {
+    pub fn check(&self, name: FieldRef, errors: &mut FieldErrors) {
         if name.text().matches('/').count() <= 1 {
-            name.text().split('/').for_each(|part| causes.check(name, part, names::dns_label));
+            name.text().split('/').for_each(|part| errors.check(name, part, names::dns_label));
         }
         if !self.0.contains(name.text()) {
             let why =
                 "must be the name of a request in the claim or the name of a request and a subrequest separated by '/'";
-            causes.refuse_text(name, why);
+            errors.refuse_text(name, why);
         }
     }
 
-    pub fn check_each(&self, names: Place, causes: &mut Causes) {
-        list(names, MAX_ITEMS, causes, |name, causes| self.check(name, causes));
-        unique(names, &[], causes);
+    pub fn check_each(&self, names: FieldRef, errors: &mut FieldErrors) {
+        list(names, MAX_ITEMS, errors, |name, errors| self.check(name, errors));
+        unique(names, &[], errors);
     }
 }
 
-fn validate_devices(devices: Place, compile: bool, causes: &mut Causes) {
+fn validate_devices(devices: FieldRef, compile: bool, errors: &mut FieldErrors) {
     let requests = devices.field("requests");
     let names = RequestNames::of(&devices);
-    list(requests, MAX_ITEMS, causes, |request, causes| validate_request(request, compile, causes));
-    unique(requests, &["name"], causes);
-    list(devices.field("constraints"), MAX_ITEMS, causes, |constraint, causes| {
-        names.check_each(constraint.field("requests"), causes);
+    list(requests, MAX_ITEMS, errors, |request, errors| validate_request(request, compile, errors));
+    unique(requests, &["name"], errors);
+    list(devices.field("constraints"), MAX_ITEMS, errors, |constraint, errors| {
+        names.check_each(constraint.field("requests"), errors);
         let mut attributes = ["matchAttribute", "distinctAttribute"]
             .into_iter()
             .filter_map(|name| constraint.field(name).present());
         let Some(attribute) = attributes.next() else {
-            return causes.required(constraint.field("matchAttribute"), "");
+            return errors.required(constraint.field("matchAttribute"), "");
         };
-        attribute_name(attribute, attribute.text(), causes);
+        attribute_name(attribute, attribute.text(), errors);
         if !attribute.text().is_empty() && !attribute.text().contains('/') {
-            causes.refuse(attribute, "must include a domain");
+            errors.refuse(attribute, "must include a domain");
         }
     });
-    list(devices.field("config"), MAX_ITEMS, causes, |config, causes| {
-        names.check_each(config.field("requests"), causes);
-        configuration(config, causes);
+    list(devices.field("config"), MAX_ITEMS, errors, |config, errors| {
+        names.check_each(config.field("requests"), errors);
+        configuration(config, errors);
     });
 }
 
-fn validate_request(request: Place, compile: bool, causes: &mut Causes) {
-    causes.spelled(request.field("name"), names::dns_label);
+fn validate_request(request: FieldRef, compile: bool, errors: &mut FieldErrors) {
+    errors.spelled(request.field("name"), names::dns_label);
     let exactly = request.field("exactly");
     let alternatives = request.field("firstAvailable");
-    list(alternatives, MAX_ALTERNATIVES, causes, |alternative, causes| {
-        causes.spelled(alternative.field("name"), names::dns_label);
-        validate_wish(alternative, compile, causes);
+    list(alternatives, MAX_ALTERNATIVES, errors, |alternative, errors| {
+        errors.spelled(alternative.field("name"), names::dns_label);
+        validate_wish(alternative, compile, errors);
     });
-    unique(alternatives, &["name"], causes);
+    unique(alternatives, &["name"], errors);
     if !exactly.is_null() {
-        validate_wish(exactly, compile, causes);
+        validate_wish(exactly, compile, errors);
     }
     match (exactly.is_null(), alternatives.is_null()) {
-        (true, true) => causes.required(request, "exactly one of `exactly` or `firstAvailable` is required"),
+        (true, true) => errors.required(request, "exactly one of `exactly` or `firstAvailable` is required"),
         (false, false) => {
             let why = "exactly one of `exactly` or `firstAvailable` is required, but multiple fields are set";
-            causes.invalid(request, Value::Null, why);
+            errors.invalid(request, Value::Null, why);
         }
         _ => {}
     }
 }
 
 /// Which devices, and how many.
-fn validate_wish(wish: Place, compile: bool, causes: &mut Causes) {
-    causes.need_spelled(wish.field("deviceClassName"), names::dns_subdomain);
-    selector::validate(wish.field("selectors"), compile, causes);
+fn validate_wish(wish: FieldRef, compile: bool, errors: &mut FieldErrors) {
+    errors.need_spelled(wish.field("deviceClassName"), names::dns_subdomain);
+    selector::validate(wish.field("selectors"), compile, errors);
     for toleration in wish.field("tolerations").each() {
         let [key, operator, value, effect] = ["key", "operator", "value", "effect"].map(|name| toleration.field(name));
-        causes.spelled_if_set(key, names::qualified_name);
-        causes.need_choice(operator, &["Equal", "Exists"]);
-        causes.choice_if_set(effect, &["NoExecute", "NoSchedule"]);
+        errors.spelled_if_set(key, names::qualified_name);
+        errors.need_choice(operator, &["Equal", "Exists"]);
+        errors.choice_if_set(effect, &["NoExecute", "NoSchedule"]);
         match operator.text() {
-            "Exists" if !value.is_null() => causes.refuse(value, "must be empty for operator `Exists`"),
-            "Equal" => causes.spelled(value, names::label_value),
+            "Exists" if !value.is_null() => errors.refuse(value, "must be empty for operator `Exists`"),
+            "Equal" => errors.spelled(value, names::label_value),
             _ => {}
         }
     }
     let mode = wish.field("allocationMode");
     let count = wish.field("count");
     match mode.text() {
-        "All" if !count.is_null() => causes.refuse(count, "must not be specified when allocationMode is 'All'"),
-        "ExactCount" if count.number() <= 0 => causes.refuse(count, "must be greater than zero"),
-        other => causes.one_of(mode, other, &["All", "ExactCount"]),
+        "All" if !count.is_null() => errors.refuse(count, "must not be specified when allocationMode is 'All'"),
+        "ExactCount" if count.number() <= 0 => errors.refuse(count, "must be greater than zero"),
+        other => errors.one_of(mode, other, &["All", "ExactCount"]),
     }
 }
 

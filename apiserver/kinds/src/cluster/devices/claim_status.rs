@@ -2,15 +2,15 @@
 
 use std::collections::HashSet;
 
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::claim::RequestNames;
 use super::{DEVICE_ID, MAX_ITEMS, configuration, driver, json_object, list, pool, unique};
 use crate::cluster::steps::at_most_bytes;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::{Rules, retain, visit_mut};
 use crate::{network, workloads};
 
@@ -35,20 +35,20 @@ pub fn forget_released(claim: &mut Value, old: &Value) {
     });
 }
 
-pub fn validate(claim: &Value, old: &Value, causes: &mut Causes) {
-    let (status, old) = (Place::new(&claim["status"], "status"), &old["status"]);
+pub fn validate(claim: &Value, old: &Value, errors: &mut FieldErrors) {
+    let (status, old) = (FieldRef::new(&claim["status"], "status"), &old["status"]);
     let consumers = status.field("reservedFor");
     let allocation = status.field("allocation");
-    list(consumers, MAX_CONSUMERS, causes, |consumer, causes| {
-        causes.need_each(consumer, &["resource", "name", "uid"])
+    list(consumers, MAX_CONSUMERS, errors, |consumer, errors| {
+        errors.need_each(consumer, &["resource", "name", "uid"])
     });
-    unique(consumers, &["uid"], causes);
+    unique(consumers, &["uid"], errors);
     if allocation.is_null() {
-        causes.ban(consumers, "may not be specified when `allocated` is not set");
+        errors.ban(consumers, "may not be specified when `allocated` is not set");
     } else if !claim["metadata"]["deletionTimestamp"].is_null() {
         let before: HashSet<_> = old["reservedFor"].items().iter().collect();
         if consumers.items().iter().any(|consumer| !before.contains(consumer)) {
-            causes.forbidden(
+            errors.forbidden(
                 consumers,
                 "new entries may not be added while `deallocationRequested` or `deletionTimestamp` are set",
             );
@@ -57,56 +57,56 @@ pub fn validate(claim: &Value, old: &Value, causes: &mut Causes) {
     let devices = status.field("devices");
     let known = allocated(status.value);
     for device in devices.each() {
-        validate_device(device, causes);
+        validate_device(device, errors);
         if !known.contains(&identity(device.value)) {
-            causes.invalid(device, Shown::opaque_fields(&DEVICE_ID), "must be an allocated device in the claim");
+            errors.invalid(device, BadValue::opaque_fields(&DEVICE_ID), "must be an allocated device in the claim");
         }
-        validate_report(device, causes);
+        validate_report(device, errors);
     }
-    unique(devices, &DEVICE_KEYS, causes);
+    unique(devices, &DEVICE_KEYS, errors);
     if allocation.is_null() {
         return;
     }
     if old["allocation"].is_null() {
-        validate_allocation(allocation, &RequestNames::of(&claim["spec"]["devices"]), causes);
+        validate_allocation(allocation, &RequestNames::of(&claim["spec"]["devices"]), errors);
     } else if !common::same("resource.v1.AllocationResult", &allocation, &old["allocation"]) {
-        causes.refuse_typed(allocation, "resource.v1.AllocationResult", "field is immutable");
+        errors.refuse_typed(allocation, "resource.v1.AllocationResult", "field is immutable");
     }
 }
 
-fn validate_device(device: Place, causes: &mut Causes) {
-    driver(device.field("driver"), causes);
-    pool(device.field("pool"), causes);
-    causes.spelled(device.field("device"), names::dns_label);
+fn validate_device(device: FieldRef, errors: &mut FieldErrors) {
+    driver(device.field("driver"), errors);
+    pool(device.field("pool"), errors);
+    errors.spelled(device.field("device"), names::dns_label);
 }
 
-fn validate_allocation(allocation: Place, names: &RequestNames, causes: &mut Causes) {
+fn validate_allocation(allocation: FieldRef, names: &RequestNames, errors: &mut FieldErrors) {
     let devices = allocation.field("devices");
-    list(devices.field("results"), MAX_ITEMS, causes, |result, causes| {
-        names.check(result.field("request"), causes);
-        validate_device(result, causes);
+    list(devices.field("results"), MAX_ITEMS, errors, |result, errors| {
+        names.check(result.field("request"), errors);
+        validate_device(result, errors);
     });
-    list(devices.field("config"), 2 * MAX_ITEMS, causes, |config, causes| {
-        causes.need_choice(config.field("source"), &["FromClaim", "FromClass"]);
-        names.check_each(config.field("requests"), causes);
-        configuration(config, causes);
+    list(devices.field("config"), 2 * MAX_ITEMS, errors, |config, errors| {
+        errors.need_choice(config.field("source"), &["FromClaim", "FromClass"]);
+        names.check_each(config.field("requests"), errors);
+        configuration(config, errors);
     });
     if let Some(selector) = allocation.field("nodeSelector").present() {
-        workloads::node_selector(selector, causes);
+        workloads::node_selector(selector, errors);
     }
 }
 
-fn validate_report(device: Place, causes: &mut Causes) {
-    list(device.field("conditions"), 8, causes, |_, _| {});
-    common::conditions(device.field("conditions"), causes);
+fn validate_report(device: FieldRef, errors: &mut FieldErrors) {
+    list(device.field("conditions"), 8, errors, |_, _| {});
+    common::conditions(device.field("conditions"), errors);
     if let Some(data) = device.field("data").present() {
-        json_object(data, causes);
+        json_object(data, errors);
     }
     let network = device.field("networkData");
-    at_most_bytes(network.field("interfaceName"), 256, causes);
-    at_most_bytes(network.field("hardwareAddress"), 128, causes);
-    list(network.field("ips"), 16, causes, |address, causes| {
-        causes.spelled(address, network::interface_address)
+    at_most_bytes(network.field("interfaceName"), 256, errors);
+    at_most_bytes(network.field("hardwareAddress"), 128, errors);
+    list(network.field("ips"), 16, errors, |address, errors| {
+        errors.spelled(address, network::interface_address)
     });
-    unique(network.field("ips"), &[], causes);
+    unique(network.field("ips"), &[], errors);
 }

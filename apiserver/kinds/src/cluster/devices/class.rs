@@ -1,12 +1,12 @@
 //! DeviceClasses: named selections of devices, with their configuration.
 
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::{MAX_ITEMS, configuration, list, selector};
 use crate::cluster::steps::drop_gated;
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::{Change, Strategy, metadata};
 
 pub struct Class;
@@ -19,12 +19,12 @@ impl Strategy for Class {
         });
     }
 
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let spec = Place::new(&object["spec"], "spec");
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let spec = FieldRef::new(&object["spec"], "spec");
         let is_stored = old.is_some_and(|old| old["spec"]["selectors"] == spec["selectors"]);
-        selector::validate(spec.field("selectors"), !is_stored, causes);
-        list(spec.field("config"), MAX_ITEMS, causes, configuration);
+        selector::validate(spec.field("selectors"), !is_stored, errors);
+        list(spec.field("config"), MAX_ITEMS, errors, configuration);
     }
 
     fn returns_deleted(&self) -> bool {

@@ -8,13 +8,13 @@ pub mod slice;
 
 use std::collections::HashSet;
 
+use keelson_model::go_format::BadValue;
 use keelson_model::names::Pattern;
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 
 use super::steps::{at_most_bytes, driver_name};
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::Rules;
 
 /// The most requests, selectors, constraints, results and so on in one list.
@@ -30,16 +30,16 @@ const DEVICE_ID: [&str; 4] = ["Driver", "Pool", "Device", "ShareID"];
 const MAX_JSON_BYTES: usize = 10 << 10;
 
 /// Checks the length of a list and each of its items.
-fn list(items: Place, limit: usize, causes: &mut Causes, mut check: impl FnMut(Place, &mut Causes)) {
-    items.each().for_each(|item| check(item, causes));
+fn list(items: FieldRef, limit: usize, errors: &mut FieldErrors, mut check: impl FnMut(FieldRef, &mut FieldErrors)) {
+    items.each().for_each(|item| check(item, errors));
     if items.items().len() > limit {
-        causes.too_many(items, items.items().len(), limit);
+        errors.too_many(items, items.items().len(), limit);
     }
 }
 
 /// Refuses the items of a list that repeat an earlier one in all of `keys`, or as a whole if there are none.
 /// Only a device has several keys.
-fn unique(items: Place, keys: &[&str], causes: &mut Causes) {
+fn unique(items: FieldRef, keys: &[&str], errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for item in items.each() {
         let identity: Vec<_> = keys.iter().map(|key| item.value[key].text()).collect();
@@ -50,68 +50,68 @@ fn unique(items: Place, keys: &[&str], causes: &mut Causes) {
         };
         if let Some(repeated) = seen.replace(identity) {
             match keys {
-                [] => causes.duplicate(item, repeated),
-                [key] => causes.duplicate(item.field(key), repeated),
-                _ => causes.duplicate(item.field("deviceID"), Shown::opaque_fields(&DEVICE_ID)),
+                [] => errors.duplicate(item, repeated),
+                [key] => errors.duplicate(item.field(key), repeated),
+                _ => errors.duplicate(item.field("deviceID"), BadValue::opaque_fields(&DEVICE_ID)),
             }
         }
     }
 }
 
-fn driver(name: Place, causes: &mut Causes) {
-    driver_name(name, name.text(), causes);
+fn driver(name: FieldRef, errors: &mut FieldErrors) {
+    driver_name(name, name.text(), errors);
 }
 
-fn pool(name: Place, causes: &mut Causes) {
-    at_most_bytes(name, 253, causes);
-    if causes.need(name) {
-        name.text().split('/').for_each(|part| causes.check(name, part, names::dns_subdomain));
+fn pool(name: FieldRef, errors: &mut FieldErrors) {
+    at_most_bytes(name, 253, errors);
+    if errors.need(name) {
+        name.text().split('/').for_each(|part| errors.check(name, part, names::dns_subdomain));
     }
 }
 
 /// The name of an attribute or a capacity: an identifier, perhaps after a driver's domain.
-fn attribute_name(field: Place, name: &str, causes: &mut Causes) {
+fn attribute_name(field: FieldRef, name: &str, errors: &mut FieldErrors) {
     let identifier = match name.split('/').collect::<Vec<_>>()[..] {
         [identifier] => identifier,
         [domain, identifier] => {
             if domain.is_empty() {
-                causes.required(field, "the domain must not be empty");
+                errors.required(field, "the domain must not be empty");
             } else {
-                driver_name(field, domain, causes);
+                driver_name(field, domain, errors);
             }
             identifier
         }
         _ => return,
     };
     if identifier.is_empty() {
-        return causes.required(field, "the name must not be empty");
+        return errors.required(field, "the name must not be empty");
     }
     if identifier.len() > 32 {
-        causes.too_long(field, 32);
+        errors.too_long(field, 32);
     }
     if identifier.starts_with(|first: char| first.is_ascii_digit())
         || !identifier.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
     {
-        causes.invalid(field, identifier, IDENTIFIER);
+        errors.invalid(field, identifier, IDENTIFIER);
     }
 }
 
 /// A `DeviceConfiguration`, which only its driver understands.
-fn configuration(configuration: Place, causes: &mut Causes) {
+fn configuration(configuration: FieldRef, errors: &mut FieldErrors) {
     let Some(opaque) = configuration.field("opaque").present() else {
-        return causes.required(configuration.field("opaque"), "");
+        return errors.required(configuration.field("opaque"), "");
     };
-    driver(opaque.field("driver"), causes);
+    driver(opaque.field("driver"), errors);
     match opaque.field("parameters").present() {
-        Some(parameters) => json_object(parameters, causes),
-        None => causes.required(opaque.field("parameters"), ""),
+        Some(parameters) => json_object(parameters, errors),
+        None => errors.required(opaque.field("parameters"), ""),
     }
 }
 
-fn json_object(data: Place, causes: &mut Causes) {
+fn json_object(data: FieldRef, errors: &mut FieldErrors) {
     if data.value.to_string().len() > MAX_JSON_BYTES {
-        causes.too_long(data, MAX_JSON_BYTES);
+        errors.too_long(data, MAX_JSON_BYTES);
     } else if !data.is_object() {
-        causes.invalid(data, "<value omitted>", "must be a valid JSON object");
+        errors.invalid(data, "<value omitted>", "must be a valid JSON object");
     }
 }

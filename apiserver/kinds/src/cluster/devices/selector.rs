@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use keelson_cel::{EXPRESSION_LIMIT, Environment, Type};
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 
 use super::{MAX_ITEMS, list};
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::Rules;
 
 const MAX_EXPRESSION_BYTES: usize = 10 << 10;
@@ -23,23 +23,23 @@ static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
 });
 
 /// `compile` is false for selectors that are stored already, which are never refused afterwards.
-pub fn validate(selectors: Place, compile: bool, causes: &mut Causes) {
-    list(selectors, MAX_ITEMS, causes, |selector, causes| {
+pub fn validate(selectors: FieldRef, compile: bool, errors: &mut FieldErrors) {
+    list(selectors, MAX_ITEMS, errors, |selector, errors| {
         let Some(cel) = selector.field("cel").present() else {
-            return causes.required(selector.field("cel"), "");
+            return errors.required(selector.field("cel"), "");
         };
         let expression = cel.field("expression");
         if expression.text().len() > MAX_EXPRESSION_BYTES {
-            return causes.too_long(expression, MAX_EXPRESSION_BYTES);
+            return errors.too_long(expression, MAX_EXPRESSION_BYTES);
         }
         match compile.then(|| ENVIRONMENT.compile(expression.text())) {
-            Some(Err(error)) => causes.refuse_text(expression, format!("compilation failed: {error}")),
+            Some(Err(error)) => errors.refuse_text(expression, format!("compilation failed: {error}")),
             Some(Ok(program)) if !matches!(program.result_type(), "bool" | "dyn") => {
                 let why = format!("must evaluate to bool or the unknown type, not {}", program.result_type());
-                causes.refuse_text(expression, &why);
+                errors.refuse_text(expression, &why);
             }
             Some(Ok(program)) if program.max_cost() > EXPRESSION_LIMIT => {
-                causes.forbidden(expression, "too complex, exceeds cost limit");
+                errors.forbidden(expression, "too complex, exceeds cost limit");
             }
             _ => {}
         }

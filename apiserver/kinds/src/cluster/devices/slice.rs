@@ -1,13 +1,13 @@
 //! ResourceSlices: the devices that a driver offers, and the nodes that can reach them.
 
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::{MAX_ITEMS, attribute_name, driver, list, pool, unique};
 use crate::cluster::steps::{at_most_bytes, drop_gated};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::{Rules, any_at, visit_mut};
 use crate::{Change, Selectable, Strategy, metadata, workloads};
 
@@ -50,28 +50,28 @@ impl Strategy for Slice {
         }
     }
 
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let spec = Place::new(&object["spec"], "spec");
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let spec = FieldRef::new(&object["spec"], "spec");
         let own_pool = spec.field("pool");
-        driver(spec.field("driver"), causes);
-        pool(own_pool.field("name"), causes);
+        driver(spec.field("driver"), errors);
+        pool(own_pool.field("name"), errors);
         let generation = own_pool.field("generation");
         if generation.number() < 0 {
-            causes.invalid(generation, generation.number(), "must be greater than or equal to zero");
+            errors.invalid(generation, generation.number(), "must be greater than or equal to zero");
         }
         let count = own_pool.field("resourceSliceCount");
         if count.number() <= 0 {
-            causes.invalid(count, count.number(), "must be greater than zero");
+            errors.invalid(count, count.number(), "must be greater than zero");
         }
         if let Some(old) = old {
-            causes.immutable_text(own_pool.field("name"), &old["spec"]["pool"]["name"]);
-            causes.immutable_text(spec.field("driver"), &old["spec"]["driver"]);
-            causes.immutable(spec.field("nodeName"), &spec["nodeName"], &old["spec"]["nodeName"]);
+            errors.immutable_text(own_pool.field("name"), &old["spec"]["pool"]["name"]);
+            errors.immutable_text(spec.field("driver"), &old["spec"]["driver"]);
+            errors.immutable(spec.field("nodeName"), &spec["nodeName"], &old["spec"]["nodeName"]);
         }
-        validate_reach(spec, causes);
-        list(spec.field("devices"), MAX_DEVICES, causes, validate_device);
-        unique(spec.field("devices"), &["name"], causes);
+        validate_reach(spec, errors);
+        list(spec.field("devices"), MAX_DEVICES, errors, validate_device);
+        unique(spec.field("devices"), &["name"], errors);
     }
 
     fn returns_deleted(&self) -> bool {
@@ -94,7 +94,7 @@ impl Strategy for Slice {
 }
 
 /// There must be exactly one way of saying which nodes reach the devices.
-fn validate_reach(spec: Place, causes: &mut Causes) {
+fn validate_reach(spec: FieldRef, errors: &mut FieldErrors) {
     const ONE: &str = "exactly one of `nodeName`, `nodeSelector`, `allNodes`, `perDeviceNodeSelection` is required";
     let mut given = Vec::new();
     for name in ["nodeName", "nodeSelector", "allNodes", "perDeviceNodeSelection"] {
@@ -102,23 +102,23 @@ fn validate_reach(spec: Place, causes: &mut Causes) {
         match way.value {
             Value::Null => continue,
             Value::Bool(false) => {
-                causes.refuse(way, "must be either unset or set to true");
+                errors.refuse(way, "must be either unset or set to true");
                 continue;
             }
             Value::String(node) if node.is_empty() => {
-                causes.refuse(way, "must be either unset or set to a non-empty string");
+                errors.refuse(way, "must be either unset or set to a non-empty string");
                 continue;
             }
-            Value::String(_) => causes.spelled(way, names::dns_subdomain),
-            Value::Object(_) => validate_node_selector(way, causes),
+            Value::String(_) => errors.spelled(way, names::dns_subdomain),
+            Value::Object(_) => validate_node_selector(way, errors),
             _ => {}
         }
         given.push(name);
     }
     match given.len() {
-        0 => causes.required(spec, ONE),
+        0 => errors.required(spec, ONE),
         1 => {}
-        _ => causes.invalid(
+        _ => errors.invalid(
             spec,
             format!("{{`{}`}}", given.join("`, `")),
             format_args!("{ONE}, but multiple fields are set"),
@@ -126,41 +126,41 @@ fn validate_reach(spec: Place, causes: &mut Causes) {
     }
 }
 
-fn validate_node_selector(selector: Place, causes: &mut Causes) {
-    workloads::node_selector(selector, causes);
+fn validate_node_selector(selector: FieldRef, errors: &mut FieldErrors) {
+    workloads::node_selector(selector, errors);
     let terms = selector.field("nodeSelectorTerms");
     if terms.items().len() != 1 {
-        causes.refuse_typed(terms, "core.v1.NodeSelectorTerm", "must have exactly one node selector term");
+        errors.refuse_typed(terms, "core.v1.NodeSelectorTerm", "must have exactly one node selector term");
     }
 }
 
-fn validate_device(device: Place, causes: &mut Causes) {
-    causes.spelled(device.field("name"), names::dns_label);
+fn validate_device(device: FieldRef, errors: &mut FieldErrors) {
+    errors.spelled(device.field("name"), names::dns_label);
     let attributes = device.field("attributes");
     let capacity = device.field("capacity");
     let count = attributes.entries().count() + capacity.entries().count();
     if count > MAX_ITEMS {
-        causes.invalid(
+        errors.invalid(
             device,
             count,
             format!("the total number of attributes and capacities must not exceed {MAX_ITEMS}"),
         );
     }
-    capacity.entries().for_each(|(name, _)| attribute_name(capacity.key(name), name, causes));
+    capacity.entries().for_each(|(name, _)| attribute_name(capacity.key(name), name, errors));
     for (name, _) in attributes.entries() {
         let attribute = attributes.key(name);
-        attribute_name(attribute, name, causes);
-        at_most_bytes(attribute.field("string"), MAX_VALUE_BYTES, causes);
-        causes.spelled_if_set(attribute.field("version"), |version| {
+        attribute_name(attribute, name, errors);
+        at_most_bytes(attribute.field("string"), MAX_VALUE_BYTES, errors);
+        errors.spelled_if_set(attribute.field("version"), |version| {
             semver::Version::parse(version)
                 .map(drop)
                 .map_err(|_| "must be a string compatible with semver.org spec 2.0.0".into())
         });
-        at_most_bytes(attribute.field("version"), MAX_VALUE_BYTES, causes);
+        at_most_bytes(attribute.field("version"), MAX_VALUE_BYTES, errors);
         match attribute.entries().count() {
-            0 => causes.required(attribute, "exactly one value must be specified"),
+            0 => errors.required(attribute, "exactly one value must be specified"),
             1 => {}
-            _ => causes.refuse_typed(attribute, "resource.v1.DeviceAttribute", "exactly one value must be specified"),
+            _ => errors.refuse_typed(attribute, "resource.v1.DeviceAttribute", "exactly one value must be specified"),
         }
     }
 }

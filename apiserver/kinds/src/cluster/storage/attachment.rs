@@ -1,13 +1,13 @@
 //! VolumeAttachments: the wish that a volume be attached to a node, and whether it is.
 
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::volume_spec::{self, Use};
 use crate::cluster::steps::{at_most_bytes, driver_name, drop_gated, keep_metadata};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::{Rules, section, visit_mut};
 use crate::{Change, Strategy, metadata};
 
@@ -32,40 +32,40 @@ impl Strategy for Attachment {
         }
     }
 
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let spec = Place::new(&object["spec"], "spec");
-        let status = Place::new(&object["status"], "status");
-        causes.need(spec.field("attacher"));
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let spec = FieldRef::new(&object["spec"], "spec");
+        let status = FieldRef::new(&object["status"], "status");
+        errors.need(spec.field("attacher"));
 
         let source = spec.field("source");
         let name = source.field("persistentVolumeName");
         let inline = source.field("inlineVolumeSpec");
         match (name.is_null(), inline.is_null()) {
             (true, true) => {
-                causes.required(source, "must specify exactly one of inlineVolumeSpec and persistentVolumeName")
+                errors.required(source, "must specify exactly one of inlineVolumeSpec and persistentVolumeName")
             }
             (false, false) => {
-                causes.forbidden(source, "must specify exactly one of inlineVolumeSpec and persistentVolumeName")
+                errors.forbidden(source, "must specify exactly one of inlineVolumeSpec and persistentVolumeName")
             }
-            (false, true) => drop(causes.need_because(name, "must specify non empty persistentVolumeName")),
-            (true, false) => volume_spec::validate(inline, Use::Attachment, causes),
+            (false, true) => drop(errors.need_because(name, "must specify non empty persistentVolumeName")),
+            (true, false) => volume_spec::validate(inline, Use::Attachment, errors),
         }
-        causes.spelled(spec.field("nodeName"), names::dns_subdomain);
+        errors.spelled(spec.field("nodeName"), names::dns_subdomain);
         let details = status.field("attachmentMetadata");
         if details.entries().map(|(key, value)| key.len() + value.text().len()).sum::<usize>() > MAX_METADATA_BYTES {
-            causes.too_long(details, MAX_METADATA_BYTES);
+            errors.too_long(details, MAX_METADATA_BYTES);
         }
         for error in ["attachError", "detachError"].map(|name| status.field(name)) {
-            at_most_bytes(error.field("message"), 1024, causes);
-            common::not_negative(error.field("errorCode"), causes);
+            at_most_bytes(error.field("message"), 1024, errors);
+            common::not_negative(error.field("errorCode"), errors);
         }
         match old {
             Some(old) if common::same("storage.v1.VolumeAttachmentSpec", &spec, &old["spec"]) => {}
-            Some(_) => causes.refuse_typed(spec, "storage.v1.VolumeAttachmentSpec", "field is immutable"),
+            Some(_) => errors.refuse_typed(spec, "storage.v1.VolumeAttachmentSpec", "field is immutable"),
             None => {
-                driver_name(spec.field("attacher"), spec["attacher"].text(), causes);
-                causes.spelled_if_set(name, names::dns_subdomain);
+                driver_name(spec.field("attacher"), spec["attacher"].text(), errors);
+                errors.spelled_if_set(name, names::dns_subdomain);
             }
         }
     }

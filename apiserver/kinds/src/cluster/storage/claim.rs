@@ -1,8 +1,8 @@
 //! PersistentVolumeClaims. Once made, a claim can only be bound, given a class if it has none, and resized.
 
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, Quantity, names};
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
+use keelson_model::{Quantity, ValueExt, names};
 use serde_json::Value;
 
 use super::claim_spec::{claim_spec, fill_claim_spec};
@@ -10,7 +10,7 @@ use super::{CLASS_ANNOTATION, class_annotation, class_columns, mode_column, phas
 use crate::cluster::resources::{is_native_resource, round_resources};
 use crate::cluster::steps::excusing_stored;
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::section;
 use crate::{Change, Strategy, metadata};
 
@@ -28,27 +28,27 @@ pub struct Claim;
 impl Strategy for Claim {
     fn fill_defaults(&self, object: &mut Value) {
         fill_claim_spec(section(object, "spec"));
-        object["status"].or_set("phase", "Pending");
+        object["status"].set_default("phase", "Pending");
         round_resources(object, "status.capacity");
         round_resources(object, "status.allocatedResources");
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
         common::split_status(object, change);
-        object["status"].or_set("phase", "Pending");
+        object["status"].set_default("phase", "Pending");
         if change.subresource.is_empty() {
             settle_data_source(&mut object["spec"], change.old.map_or(&Value::Null, |old| &old["spec"]));
         }
     }
 
-    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         if subresource == "status" {
-            return validate_status(Place::new(&object["status"], "status"), causes);
+            return validate_status(FieldRef::new(&object["status"], "status"), errors);
         }
-        excusing_stored(object, old, causes, |claim, causes| claim_spec(Place::new(&claim["spec"], "spec"), causes));
+        excusing_stored(object, old, errors, |claim, errors| claim_spec(FieldRef::new(&claim["spec"], "spec"), errors));
         if let Some(old) = old {
-            validate_change(object, old, causes);
+            validate_change(object, old, errors);
         }
     }
 
@@ -124,7 +124,7 @@ fn settle_data_source(spec: &mut Value, old: &Value) {
     }
 }
 
-fn validate_change(object: &Value, old: &Value, causes: &mut Causes) {
+fn validate_change(object: &Value, old: &Value, errors: &mut FieldErrors) {
     let (spec, before) = (&object["spec"], &old["spec"]);
     let class = &spec["storageClassName"];
     let annotation = class_annotation(object);
@@ -132,7 +132,7 @@ fn validate_change(object: &Value, old: &Value, causes: &mut Causes) {
     let gains_class = before["storageClassName"].is_null() && !class.is_null();
     let moves_annotation = gains_class && class == old_annotation && (annotation.is_null() || annotation == class);
     if !moves_annotation && annotation.text() != old_annotation.text() {
-        causes.invalid(
+        errors.invalid(
             format_args!("metadata.annotations.{CLASS_ANNOTATION}"),
             annotation.text(),
             "field is immutable",
@@ -140,7 +140,7 @@ fn validate_change(object: &Value, old: &Value, causes: &mut Causes) {
     }
     let mut stored = before.clone();
     settle_data_source(&mut stored, before);
-    stored.or_set("volumeName", spec["volumeName"].clone());
+    stored.set_default("volumeName", spec["volumeName"].clone());
     // The new spec, with each change that is allowed taken back.
     let mut rest = spec.clone();
     if gains_class && (old_annotation.is_null() || class == old_annotation) {
@@ -156,13 +156,13 @@ fn validate_change(object: &Value, old: &Value, causes: &mut Causes) {
     if !common::same(SPEC, &rest, &stored) {
         let why =
             "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims";
-        causes.forbidden("spec", format_args!("{why}\n{}", Shown::diff(&stored, &rest, SPEC)));
+        errors.forbidden("spec", format_args!("{why}\n{}", BadValue::diff(&stored, &rest, SPEC)));
     }
     // A request that could not be met may be lowered again, as long as the volume would still grow.
     if size(spec) < size(before) && size(spec) <= Quantity::of(&old["status"]["capacity"]["storage"]) {
-        causes.forbidden("spec.resources.requests.storage", "field can not be less than status.capacity");
+        errors.forbidden("spec.resources.requests.storage", "field can not be less than status.capacity");
     }
-    causes.immutable("volumeMode", &spec["volumeMode"], &before["volumeMode"]);
+    errors.immutable("volumeMode", &spec["volumeMode"], &before["volumeMode"]);
     let attributes = &spec["volumeAttributesClassName"];
     if *attributes != before["volumeAttributesClassName"]
         && attributes.text().is_empty()
@@ -170,33 +170,33 @@ fn validate_change(object: &Value, old: &Value, causes: &mut Causes) {
     {
         let to = if attributes.is_null() { "nil" } else { "empty string" };
         let why = format!("update to {to} is forbidden when status.currentVolumeAttributesClassName is not nil");
-        causes.forbidden("spec.volumeAttributesClassName", why);
+        errors.forbidden("spec.volumeAttributesClassName", why);
     }
 }
 
-fn validate_status(status: Place, causes: &mut Causes) {
+fn validate_status(status: FieldRef, errors: &mut FieldErrors) {
     let capacity = status.field("capacity");
     let allocated = status.field("allocatedResources");
-    capacity.entries().for_each(|(name, _)| valid_size(capacity.key(name), causes));
-    let is_resource = |entry: Place, name: &str, causes: &mut Causes| {
-        causes.check(entry, name, names::qualified_name);
+    capacity.entries().for_each(|(name, _)| valid_size(capacity.key(name), errors));
+    let is_resource = |entry: FieldRef, name: &str, errors: &mut FieldErrors| {
+        errors.check(entry, name, names::qualified_name);
         if names::qualified_name(name).is_ok() && is_native_resource(name) {
-            causes.one_of(entry, name, &["storage"]);
+            errors.one_of(entry, name, &["storage"]);
         }
     };
 
     let states = status.field("allocatedResourceStatuses");
     for (name, state) in states.entries() {
-        is_resource(states, name, causes);
+        is_resource(states, name, errors);
         if !RESIZE_STATES.contains(&state.text()) {
-            causes.unsupported(states, name.as_str(), &RESIZE_STATES);
+            errors.unsupported(states, name.as_str(), &RESIZE_STATES);
         }
     }
     for (name, _) in allocated.entries() {
-        let before = causes.len();
-        is_resource(allocated, name, causes);
-        if causes.len() == before {
-            valid_size(allocated.key(name), causes);
+        let before = errors.len();
+        is_resource(allocated, name, errors);
+        if errors.len() == before {
+            valid_size(allocated.key(name), errors);
         }
     }
 }

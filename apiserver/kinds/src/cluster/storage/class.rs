@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use crate::cluster::node_labels;
 use crate::columns::Column;
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::Rules;
 use crate::{Change, Strategy, metadata};
 
@@ -19,36 +19,36 @@ pub struct StorageClass;
 
 impl Strategy for StorageClass {
     fn fill_defaults(&self, object: &mut Value) {
-        object.or_set("reclaimPolicy", "Delete");
-        object.or_set("volumeBindingMode", "Immediate");
+        object.set_default("reclaimPolicy", "Delete");
+        object.set_default("volumeBindingMode", "Immediate");
     }
 
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        let class = Place::new(object, "");
-        validate_either(class, "provisioner", causes);
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        let class = FieldRef::new(object, "");
+        validate_either(class, "provisioner", errors);
         if object["reclaimPolicy"] != "" {
-            causes.choice_if_set(class.field("reclaimPolicy"), &["Delete", "Retain"]);
+            errors.choice_if_set(class.field("reclaimPolicy"), &["Delete", "Retain"]);
         }
         let mode = class.field("volumeBindingMode");
-        causes.choice_if_set(mode, &["Immediate", "WaitForFirstConsumer"]);
+        errors.choice_if_set(mode, &["Immediate", "WaitForFirstConsumer"]);
 
         // A term that requires nothing is refused in the same words as a repeated one.
         let topologies = class.field("allowedTopologies");
         let mut seen = HashSet::from([BTreeMap::new()]);
         for topology in topologies.each() {
             let requirements = topology.field("matchLabelExpressions");
-            if !seen.insert(validate_topology(requirements, causes)) {
-                causes.duplicate(requirements, "");
+            if !seen.insert(validate_topology(requirements, errors)) {
+                errors.duplicate(requirements, "");
             }
         }
         if let Some(old) = old {
-            unchanged(object, old, &["parameters", "provisioner", "reclaimPolicy"], causes);
-            causes.immutable(mode, &mode, &old["volumeBindingMode"]);
+            unchanged(object, old, &["parameters", "provisioner", "reclaimPolicy"], errors);
+            errors.immutable(mode, &mode, &old["volumeBindingMode"]);
         }
     }
 
     fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
-        for topology in Place::new(&object["allowedTopologies"], "allowedTopologies").each() {
+        for topology in FieldRef::new(&object["allowedTopologies"], "allowedTopologies").each() {
             for requirement in topology.field("matchLabelExpressions").each() {
                 let advice = node_labels::advice(requirement["key"].text());
                 warnings.extend(advice.map(|advice| format!("{}: {advice}", requirement.field("key"))));
@@ -80,13 +80,13 @@ impl Strategy for StorageClass {
 pub struct AttributesClass;
 
 impl Strategy for AttributesClass {
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        validate_either(Place::new(object, ""), "driverName", causes);
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        validate_either(FieldRef::new(object, ""), "driverName", errors);
         if object["parameters"].is_null() {
-            causes.required("parameters", "must contain at least one key/value pair");
+            errors.required("parameters", "must contain at least one key/value pair");
         }
         if let Some(old) = old {
-            unchanged(object, old, &["driverName", "parameters"], causes);
+            unchanged(object, old, &["driverName", "parameters"], errors);
         }
     }
 
@@ -113,44 +113,44 @@ fn name_column(annotations: &'static [&'static str]) -> Column {
 }
 
 /// `driver` is the field that names the driver.
-fn validate_either(class: Place, driver: &str, causes: &mut Causes) {
-    metadata::validate_core_finalizers(&class, causes);
+fn validate_either(class: FieldRef, driver: &str, errors: &mut FieldErrors) {
+    metadata::validate_core_finalizers(&class, errors);
     let driver = class.field(driver);
-    if causes.need(driver) {
-        causes.check(driver, &driver.text().to_lowercase(), names::qualified_name);
+    if errors.need(driver) {
+        errors.check(driver, &driver.text().to_lowercase(), names::qualified_name);
     }
     let parameters = class.field("parameters");
     if parameters.entries().count() > MAX_PARAMETERS {
-        return causes.too_long(parameters, MAX_PARAMETERS);
+        return errors.too_long(parameters, MAX_PARAMETERS);
     }
     if parameters.get("").is_some() {
-        causes.invalid(parameters, "", "field can not be empty.");
+        errors.invalid(parameters, "", "field can not be empty.");
     }
     if parameters.entries().map(|(key, value)| key.len() + value.text().len()).sum::<usize>() > MAX_PARAMETER_BYTES {
-        causes.too_long(parameters, MAX_PARAMETER_BYTES);
+        errors.too_long(parameters, MAX_PARAMETER_BYTES);
     }
 }
 
-fn unchanged(class: &Value, old: &Value, fields: &[&str], causes: &mut Causes) {
+fn unchanged(class: &Value, old: &Value, fields: &[&str], errors: &mut FieldErrors) {
     for field in fields.iter().filter(|field| old[field] != class[field]) {
-        causes.forbidden(field, format!("updates to {field} are forbidden."));
+        errors.forbidden(field, format!("updates to {field} are forbidden."));
     }
 }
 
 /// Gives what the requirements mean, in a form that does not depend on their order.
-fn validate_topology(requirements: Place, causes: &mut Causes) -> BTreeMap<String, BTreeSet<String>> {
+fn validate_topology(requirements: FieldRef, errors: &mut FieldErrors) -> BTreeMap<String, BTreeSet<String>> {
     let mut meaning = BTreeMap::new();
     for requirement in requirements.each() {
         let key = requirement.field("key");
         let values = requirement.field("values");
         let mut seen = BTreeSet::new();
-        causes.need(values);
+        errors.need(values);
         for value in values.each().filter(|value| !seen.insert(value.text().to_owned())) {
-            causes.duplicate(value, value.text());
+            errors.duplicate(value, value.text());
         }
-        causes.spelled(key, names::qualified_name);
+        errors.spelled(key, names::qualified_name);
         if meaning.insert(key.text().to_owned(), seen).is_some() {
-            causes.duplicate(key, key.text());
+            errors.duplicate(key, key.text());
         }
     }
     meaning

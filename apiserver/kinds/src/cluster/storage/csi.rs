@@ -2,16 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use crate::cluster::node_labels;
 use crate::cluster::resources::not_negative_amount;
 use crate::cluster::steps::{driver_name, drop_gated, excusing_stored, joined};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::{Rules, section, token_lifetime};
 use crate::{Change, Strategy, metadata};
 
@@ -26,11 +26,11 @@ impl Strategy for Driver {
 
     fn fill_defaults(&self, object: &mut Value) {
         let spec = section(object, "spec");
-        spec.or_set("attachRequired", true);
-        spec.or_set("fsGroupPolicy", "ReadWriteOnceWithFSType");
-        spec.or_set("volumeLifecycleModes", ["Persistent"]);
+        spec.set_default("attachRequired", true);
+        spec.set_default("fsGroupPolicy", "ReadWriteOnceWithFSType");
+        spec.set_default("volumeLifecycleModes", ["Persistent"]);
         for flag in ["podInfoOnMount", "storageCapacity", "requiresRepublish", "seLinuxMount"] {
-            spec.or_set(flag, false);
+            spec.set_default(flag, false);
         }
     }
 
@@ -43,31 +43,31 @@ impl Strategy for Driver {
         }
     }
 
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let spec = Place::new(&object["spec"], "spec");
-        causes.choice_if_set(spec.field("fsGroupPolicy"), &["File", "None", "ReadWriteOnceWithFSType"]);
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let spec = FieldRef::new(&object["spec"], "spec");
+        errors.choice_if_set(spec.field("fsGroupPolicy"), &["File", "None", "ReadWriteOnceWithFSType"]);
         let tokens = spec.field("tokenRequests");
         let mut audiences = HashSet::new();
         for token in tokens.each() {
             if audiences.insert(token.value["audience"].text()) {
-                token_lifetime(token.field("expirationSeconds"), causes);
+                token_lifetime(token.field("expirationSeconds"), errors);
             } else {
-                causes.duplicate(token.field("audience"), token["audience"].text());
+                errors.duplicate(token.field("audience"), token["audience"].text());
             }
         }
         let modes = spec.field("volumeLifecycleModes");
         modes
             .items()
             .iter()
-            .for_each(|mode| causes.one_of(modes, mode.text(), &["Persistent", "Ephemeral"]));
+            .for_each(|mode| errors.one_of(modes, mode.text(), &["Persistent", "Ephemeral"]));
         let period = spec.field("nodeAllocatableUpdatePeriodSeconds");
         if period.as_i64().is_some_and(|seconds| seconds < 10) {
-            causes.refuse(period, "must be greater than or equal to 10 seconds");
+            errors.refuse(period, "must be greater than or equal to 10 seconds");
         }
         let Some(old) = old else { return };
-        causes.immutable("spec.attachedRequired", &spec["attachRequired"], &old["spec"]["attachRequired"]);
-        causes.immutable(modes, &modes, &old["spec"]["volumeLifecycleModes"]);
+        errors.immutable("spec.attachedRequired", &spec["attachRequired"], &old["spec"]["attachRequired"]);
+        errors.immutable(modes, &modes, &old["spec"]["volumeLifecycleModes"]);
     }
 
     fn needs_version(&self) -> bool {
@@ -85,8 +85,9 @@ impl Strategy for Driver {
         let audiences = |driver: &Value| {
             joined(driver["spec"]["tokenRequests"].items().iter().map(|token| token["audience"].text()), "<unset>")
         };
-        let modes =
-            |driver: &Value| joined(driver["spec"]["volumeLifecycleModes"].items().iter().map(Fields::text), "<none>");
+        let modes = |driver: &Value| {
+            joined(driver["spec"]["volumeLifecycleModes"].items().iter().map(ValueExt::text), "<none>")
+        };
         vec![
             Column::name(),
             flag("AttachRequired", "Whether volumes are attached before they are mounted.", "attachRequired"),
@@ -103,38 +104,38 @@ impl Strategy for Driver {
 pub struct Node;
 
 impl Strategy for Node {
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let drivers = Place::new(&object["spec"]["drivers"], "spec.drivers");
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let drivers = FieldRef::new(&object["spec"]["drivers"], "spec.drivers");
         let mut seen = HashSet::new();
         let stored = old.map_or(&[][..], |old| old["spec"]["drivers"].items());
         let stored: HashMap<_, _> = stored.iter().map(|driver| (driver["name"].text(), driver)).collect();
         for driver in drivers.each() {
             let name = driver.value["name"].text();
             let id = driver.field("nodeID");
-            driver_name(driver.field("name"), name, causes);
+            driver_name(driver.field("name"), name, errors);
             if !seen.insert(name) {
-                causes.duplicate(driver.field("name"), name);
+                errors.duplicate(driver.field("name"), name);
             }
-            if causes.need(id) && id.text().len() > 256 {
-                causes.refuse(id, "must be 256 characters or less");
+            if errors.need(id) && id.text().len() > 256 {
+                errors.refuse(id, "must be 256 characters or less");
             }
-            common::not_negative(driver.field("allocatable").field("count"), causes);
+            common::not_negative(driver.field("allocatable").field("count"), errors);
             let mut keys = HashSet::new();
-            for key in driver["topologyKeys"].items().iter().map(Fields::text) {
+            for key in driver["topologyKeys"].items().iter().map(ValueExt::text) {
                 if key.is_empty() {
-                    causes.required(driver, "a topology key may not be empty");
+                    errors.required(driver, "a topology key may not be empty");
                 }
                 if !keys.insert(key) {
-                    causes.duplicate(driver, key);
+                    errors.duplicate(driver, key);
                 }
-                causes.check(driver, key, names::qualified_name);
+                errors.check(driver, key, names::qualified_name);
             }
         }
         for driver in drivers.items() {
             let before = stored.get(driver["name"].text());
             if before.is_some_and(|before| !common::same(NODE_DRIVER, driver, before)) {
-                causes.invalid(drivers, Shown::typed(driver, NODE_DRIVER), "field is immutable");
+                errors.invalid(drivers, BadValue::typed(driver, NODE_DRIVER), "field is immutable");
             }
         }
     }
@@ -156,24 +157,24 @@ impl Strategy for Node {
 pub struct Capacity;
 
 impl Strategy for Capacity {
-    fn validate(&self, object: &Value, Change { old, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        let capacity = Place::new(object, "");
+    fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        let capacity = FieldRef::new(object, "");
         let topology = capacity.field("nodeTopology");
         let class = capacity.field("storageClassName");
-        excusing_stored(object, old, causes, |object, causes| {
-            common::label_selector(Place::new(&object["nodeTopology"], "nodeTopology"), causes);
+        excusing_stored(object, old, errors, |object, errors| {
+            common::label_selector(FieldRef::new(&object["nodeTopology"], "nodeTopology"), errors);
         });
-        causes.spelled(class, names::dns_subdomain);
-        not_negative_amount(capacity.field("capacity"), causes);
+        errors.spelled(class, names::dns_subdomain);
+        not_negative_amount(capacity.field("capacity"), errors);
         if let Some(old) = old {
-            causes.immutable_typed(topology, &old["nodeTopology"], "meta.v1.LabelSelector");
-            causes.immutable_text(class, &old["storageClassName"]);
+            errors.immutable_typed(topology, &old["nodeTopology"], "meta.v1.LabelSelector");
+            errors.immutable_text(class, &old["storageClassName"]);
         }
     }
 
     fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
-        let topology = Place::new(&object["nodeTopology"], "nodeTopology");
+        let topology = FieldRef::new(&object["nodeTopology"], "nodeTopology");
         node_labels::warn_each(topology.field("matchExpressions"), warnings);
         for (key, _) in topology["matchLabels"].entries() {
             warnings.extend(node_labels::advice(key).map(|advice| format!("nodeTopology.matchLabels.{key}: {advice}")));

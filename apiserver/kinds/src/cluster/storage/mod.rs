@@ -8,13 +8,13 @@ pub mod csi;
 pub mod volume;
 mod volume_spec;
 
-use keelson_model::status::Causes;
-use keelson_model::{Fields, Quantity};
+use keelson_model::status::FieldErrors;
+use keelson_model::{Quantity, ValueExt};
 use serde_json::Value;
 
 use super::steps::joined;
 use crate::columns::Column;
-use crate::common::Place;
+use crate::common::FieldRef;
 
 /// What named the storage class before there was a field for it. It still overrides the field.
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
@@ -65,9 +65,9 @@ fn mode_column() -> Column {
     Column::text("VolumeMode", "Filesystem or Block.", "spec.volumeMode", "<unset>").wide()
 }
 
-fn valid_size(size: Place, causes: &mut Causes) {
+fn valid_size(size: FieldRef, errors: &mut FieldErrors) {
     let bytes = Quantity::of(&size);
     if bytes.is_negative() {
-        causes.invalid(size, bytes.units(), "must be a valid resource quantity");
+        errors.invalid(size, bytes.units(), "must be a valid resource quantity");
     }
 }

@@ -1,8 +1,8 @@
 //! PersistentVolumes.
 
-use keelson_model::Fields;
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use super::{class_columns, mode_column, phase_column, short_modes};
 use crate::cluster::node_labels;
 use crate::cluster::steps::excusing_stored;
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::Rules;
 use crate::rules::{section, visit_mut};
 use crate::{Change, Strategy, metadata};
@@ -51,10 +51,10 @@ pub struct Volume;
 impl Strategy for Volume {
     fn fill_defaults(&self, object: &mut Value) {
         let spec = section(object, "spec");
-        spec.or_set("persistentVolumeReclaimPolicy", "Retain");
-        spec.or_set("volumeMode", "Filesystem");
+        spec.set_default("persistentVolumeReclaimPolicy", "Retain");
+        spec.set_default("volumeMode", "Filesystem");
         volume_spec::fill(spec);
-        object["status"].or_set("phase", "Pending");
+        object["status"].set_default("phase", "Pending");
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
@@ -65,30 +65,30 @@ impl Strategy for Volume {
         };
         let (status, old) = (section(object, "status"), &old["status"]);
         if status["phase"] == old["phase"] {
-            status.or_set(SINCE, old[SINCE].clone());
+            status.set_default(SINCE, old[SINCE].clone());
         } else if status[SINCE].is_null() || status[SINCE] == old[SINCE] {
             status.set(SINCE, Time::now().text());
         }
     }
 
-    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         if subresource == "status" {
             return;
         }
-        excusing_stored(object, old, causes, |volume, causes| {
+        excusing_stored(object, old, errors, |volume, errors| {
             let usage = Use::Volume(volume["metadata"]["name"].text());
-            volume_spec::validate(Place::new(&volume["spec"], "spec"), usage, causes);
+            volume_spec::validate(FieldRef::new(&volume["spec"], "spec"), usage, errors);
         });
         let spec = &object["spec"];
         if !object["metadata"]["annotations"][OPTIONS_ANNOTATION].is_null()
             && TAKE_OPTIONS.iter().all(|source| spec[source].is_null())
         {
             let field = format_args!("metadata.annotations.{OPTIONS_ANNOTATION}");
-            causes.forbidden(field, "may not specify mount options for this volume type");
+            errors.forbidden(field, "may not specify mount options for this volume type");
         }
         if let Some(old) = old {
-            validate_change(spec, &old["spec"], causes);
+            validate_change(spec, &old["spec"], errors);
         }
     }
 
@@ -103,7 +103,7 @@ impl Strategy for Volume {
                  instead"
             ));
         }
-        let spec = Place::new(&object["spec"], "spec");
+        let spec = FieldRef::new(&object["spec"], "spec");
         if spec["persistentVolumeReclaimPolicy"] == "Recycle" {
             warnings.push(
                 "spec.persistentVolumeReclaimPolicy: The Recycle reclaim policy is deprecated. Instead, the \
@@ -155,29 +155,29 @@ impl Strategy for Volume {
     }
 }
 
-fn validate_change(spec: &Value, old: &Value, causes: &mut Causes) {
+fn validate_change(spec: &Value, old: &Value, errors: &mut FieldErrors) {
     let mut rest = spec.clone();
     // A volume that was made before its driver could expand it may be given the secret for that.
     if !old["csi"].is_null() && old["csi"]["controllerExpandSecretRef"].is_null() {
         visit_mut(&mut rest, "csi", &mut |csi| drop(csi.take_field("controllerExpandSecretRef")));
     }
     if !common::same(SOURCE, &rest, old) {
-        let diff = Shown::diff(old, &rest, SOURCE);
-        causes.forbidden(
+        let diff = BadValue::diff(old, &rest, SOURCE);
+        errors.forbidden(
             "spec.persistentvolumesource",
             format_args!("spec.persistentvolumesource is immutable after creation\n{diff}"),
         );
     }
-    causes.immutable("volumeMode", &spec["volumeMode"], &old["volumeMode"]);
+    errors.immutable("volumeMode", &spec["volumeMode"], &old["volumeMode"]);
     if !old["nodeAffinity"].is_null() && !is_same_affinity(&spec["nodeAffinity"], &old["nodeAffinity"]) {
-        causes.refuse_typed(
-            Place::new(&spec["nodeAffinity"], "nodeAffinity"),
+        errors.refuse_typed(
+            FieldRef::new(&spec["nodeAffinity"], "nodeAffinity"),
             "core.v1.VolumeNodeAffinity",
             "field is immutable, except for updating from beta label to GA",
         );
     }
     if spec["volumeAttributesClassName"].is_null() && !old["volumeAttributesClassName"].is_null() {
-        causes.forbidden("spec.volumeAttributesClassName", "update from non-nil value to nil is forbidden");
+        errors.forbidden("spec.volumeAttributesClassName", "update from non-nil value to nil is forbidden");
     }
 }
 

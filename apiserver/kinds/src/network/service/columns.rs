@@ -1,6 +1,6 @@
 //! How `kubectl get services` shows them.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 use crate::columns::Column;

@@ -9,15 +9,15 @@ mod validate;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ipnet::IpNet;
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 pub use cluster_ips::settle_families;
 
 use super::{balancer, cidr_warning, ip_warning, list_mut};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::metadata::NameRule;
 use crate::{Change, Selectable, Strategy, metadata};
 
@@ -75,29 +75,33 @@ impl Strategy for Service {
 
     fn fill_defaults(&self, object: &mut Value) {
         let spec = &mut object["spec"];
-        spec.or_set("type", "ClusterIP");
-        spec.or_set("sessionAffinity", "None");
+        spec.set_default("type", "ClusterIP");
+        spec.set_default("sessionAffinity", "None");
         match spec["sessionAffinity"].text() {
             "None" => spec.set("sessionAffinityConfig", ()),
-            "ClientIP" => spec["sessionAffinityConfig"]["clientIP"].or_set("timeoutSeconds", DEFAULT_AFFINITY_SECONDS),
+            "ClientIP" => {
+                spec["sessionAffinityConfig"]["clientIP"].set_default("timeoutSeconds", DEFAULT_AFFINITY_SECONDS)
+            }
             _ => {}
         }
         for port in list_mut(spec, "ports") {
-            port.or_set("protocol", "TCP");
+            port.set_default("protocol", "TCP");
             if port["targetPort"].number() == 0 && port["targetPort"].text().is_empty() {
                 port.set("targetPort", port["port"].number());
             }
         }
         if is_reached_from_outside(spec) {
-            spec.or_set("externalTrafficPolicy", "Cluster");
+            spec.set_default("externalTrafficPolicy", "Cluster");
         }
         if !is_external_name(spec) {
-            spec.or_set("internalTrafficPolicy", "Cluster");
+            spec.set_default("internalTrafficPolicy", "Cluster");
         }
         if is_balancer(spec) {
-            spec.or_set("allocateLoadBalancerNodePorts", true);
-            let points = object.pointer_mut("/status/loadBalancer/ingress").into_iter().flat_map(Fields::items_mut);
-            points.filter(|point| !point["ip"].is_null()).for_each(|point| point.or_set("ipMode", "VIP"));
+            spec.set_default("allocateLoadBalancerNodePorts", true);
+            let points = object.pointer_mut("/status/loadBalancer/ingress").into_iter().flat_map(ValueExt::items_mut);
+            points
+                .filter(|point| !point["ip"].is_null())
+                .for_each(|point| point.set_default("ipMode", "VIP"));
         }
     }
 
@@ -118,11 +122,11 @@ impl Strategy for Service {
             // With no address and no selector, nothing depends on what the cluster has.
             if is_headless && spec["selector"].is_null() && spec["ipFamilies"].is_null() {
                 spec.set("ipFamilies", families);
-                spec.or_set("ipFamilyPolicy", "RequireDualStack");
+                spec.set_default("ipFamilyPolicy", "RequireDualStack");
             }
-            spec.or_set("ipFamilies", [families[0]]);
-            spec.or_set("ipFamilyPolicy", "SingleStack");
-            spec.or_set("clusterIPs", json!([address]));
+            spec.set_default("ipFamilies", [families[0]]);
+            spec.set_default("ipFamilyPolicy", "SingleStack");
+            spec.set_default("clusterIPs", json!([address]));
         }
     }
 
@@ -135,7 +139,7 @@ impl Strategy for Service {
         match change.old {
             Some(old) => update::carry_over(spec, &old["spec"]),
             None if spec["clusterIP"].is_null() => {}
-            None => spec.or_set("clusterIPs", json!([spec["clusterIP"]])),
+            None => spec.set_default("clusterIPs", json!([spec["clusterIP"]])),
         }
         // A wrong value stays, for validation to name.
         if is_external_name(spec) && validate::TRAFFIC_POLICIES.contains(&spec["internalTrafficPolicy"].text()) {
@@ -148,15 +152,15 @@ impl Strategy for Service {
         }
     }
 
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
         if change.subresource == "status" {
-            return validate::status(object, causes);
+            return validate::status(object, errors);
         }
         if let Some(old) = change.old {
-            update::validate(&object["spec"], &old["spec"], causes);
+            update::validate(&object["spec"], &old["spec"], errors);
         }
-        validate::service(object, causes);
+        validate::service(object, errors);
     }
 
     fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
@@ -166,7 +170,7 @@ impl Strategy for Service {
         if !object["metadata"]["annotations"][TOPOLOGY_HINTS].is_null() {
             warnings.push(format!("annotation {TOPOLOGY_HINTS} is deprecated, please use {TOPOLOGY_MODE} instead"));
         }
-        let spec = Place::new(&object["spec"], "spec");
+        let spec = FieldRef::new(&object["spec"], "spec");
         let has = |name: &str| !spec[name].is_null();
         for list in ["clusterIPs", "externalIPs"] {
             spec.field(list).each().for_each(|address| ip_warning(address, address.text(), warnings));

@@ -5,8 +5,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use super::validate::balancer_class;
@@ -14,7 +14,7 @@ use super::{
     gets_node_ports, has_health_check, has_node_ports, is_balancer, is_external_name, is_headless,
     is_reached_from_outside,
 };
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::network::list_mut;
 
 type Trait = fn(&Value) -> bool;
@@ -37,7 +37,7 @@ pub fn carry_over(spec: &mut Value, old: &Value) {
     carry_cluster_ips(spec, old);
     carry_node_ports(spec, old);
     if has_health_check(old) && has_health_check(spec) {
-        spec.or_set("healthCheckNodePort", old["healthCheckNodePort"].clone());
+        spec.set_default("healthCheckNodePort", old["healthCheckNodePort"].clone());
     }
     for (field, applies) in DEPENDENT {
         if applies(old) && !applies(spec) && spec[field] == old[field] {
@@ -49,11 +49,11 @@ pub fn carry_over(spec: &mut Value, old: &Value) {
 fn carry_cluster_ips(spec: &mut Value, old: &Value) {
     let stays = has_cluster_ip(old) && has_cluster_ip(spec);
     if stays {
-        spec.or_set("clusterIP", old["clusterIP"].clone());
+        spec.set_default("clusterIP", old["clusterIP"].clone());
     }
     let same_primary = spec["clusterIP"] == old["clusterIP"];
     if stays || same_primary {
-        spec.or_set("clusterIPs", old["clusterIPs"].clone());
+        spec.set_default("clusterIPs", old["clusterIPs"].clone());
     }
     // A client that knows only `clusterIP` leaves the list as it was, and means it to follow.
     if !same_primary && spec["clusterIPs"] == old["clusterIPs"] {
@@ -75,33 +75,33 @@ fn carry_node_ports(spec: &mut Value, old: &Value) {
         let before: HashMap<_, _> = before.collect();
         for port in list_mut(spec, "ports") {
             let kept = before.get(port["name"].text()).copied().flatten();
-            port.or_set("nodePort", kept.filter(|number| !named.contains(number)));
+            port.set_default("nodePort", kept.filter(|number| !named.contains(number)));
         }
     } else if has_node_ports(old) && !has_node_ports(spec) && named.is_subset(&numbers(old)) {
         list_mut(spec, "ports").iter_mut().for_each(|port| port.set("nodePort", ()));
     }
 }
 
-pub fn validate(spec: &Value, old: &Value, causes: &mut Causes) {
+pub fn validate(spec: &Value, old: &Value, errors: &mut FieldErrors) {
     if has_cluster_ip(old) && has_cluster_ip(spec) {
         if !(is_headless(old) && is_headless(spec)) {
-            validate_stack("clusterIPs", spec, old, causes);
+            validate_stack("clusterIPs", spec, old, errors);
         }
         if !is_headless(old) && !is_headless(spec) {
-            validate_stack("ipFamilies", spec, old, causes);
+            validate_stack("ipFamilies", spec, old, errors);
         }
     }
     if is_balancer(old) && is_balancer(spec) && spec["loadBalancerClass"] != old["loadBalancerClass"] {
-        causes.invalid("spec.loadBalancerClass", spec["loadBalancerClass"].clone(), "may not change once set");
+        errors.invalid("spec.loadBalancerClass", spec["loadBalancerClass"].clone(), "may not change once set");
     }
-    balancer_class(Place::new(spec, "spec"), causes);
+    balancer_class(FieldRef::new(spec, "spec"), errors);
     if has_health_check(old) && has_health_check(spec) && spec["healthCheckNodePort"] != old["healthCheckNodePort"] {
-        causes.forbidden("spec.healthCheckNodePort", "field is immutable");
+        errors.forbidden("spec.healthCheckNodePort", "field is immutable");
     }
 }
 
 /// A second address or family may come and go, but none may be replaced.
-fn validate_stack(field: &str, spec: &Value, old: &Value, causes: &mut Causes) {
+fn validate_stack(field: &str, spec: &Value, old: &Value, errors: &mut FieldErrors) {
     let now = spec[field].items();
     let before = old[field].items();
     let singular = if field == "ipFamilies" { "ipFamily" } else { "clusterIP" };
@@ -122,10 +122,10 @@ fn validate_stack(field: &str, spec: &Value, old: &Value, causes: &mut Causes) {
         } else {
             "may not change once set".to_owned()
         };
-        causes.invalid(format_args!("spec.{field}[{named}]"), shown.clone(), why);
+        errors.invalid(format_args!("spec.{field}[{named}]"), shown.clone(), why);
     }
     if now.len() == 1 && before.len() > 1 && spec["ipFamilyPolicy"] != "SingleStack" {
         let why = format!("must be set to 'SingleStack' when releasing the secondary {singular}");
-        causes.invalid("spec.ipFamilyPolicy", spec["ipFamilyPolicy"].clone(), &why);
+        errors.invalid("spec.ipFamilyPolicy", spec["ipFamilyPolicy"].clone(), &why);
     }
 }

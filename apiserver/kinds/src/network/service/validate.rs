@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::{Value, json};
 
 use super::{
     TOPOLOGY_HINTS, TOPOLOGY_MODE, cluster_ips, has_health_check, has_node_ports, is_balancer, is_external_name,
     is_headless, is_reached_from_outside,
 };
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::network::{PROTOCOLS, balancer, cidr, endpoint_ip, ip, port, port_number_or_name};
 use crate::rules::Rules;
 
@@ -20,162 +20,162 @@ const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ran
 const BALANCERS_ONLY: &str = "may only be used when `type` is 'LoadBalancer'";
 const MAX_AFFINITY_SECONDS: i64 = 24 * 60 * 60;
 
-pub fn service(object: &Value, causes: &mut Causes) {
-    let spec = Place::new(&object["spec"], "spec");
-    let annotations = Place::new(&object["metadata"]["annotations"], "metadata.annotations");
+pub fn service(object: &Value, errors: &mut FieldErrors) {
+    let spec = FieldRef::new(&object["spec"], "spec");
+    let annotations = FieldRef::new(&object["metadata"]["annotations"], "metadata.annotations");
     if let (Some(mode), Some(hints)) = (annotations[TOPOLOGY_MODE].as_str(), annotations[TOPOLOGY_HINTS].as_str())
         && mode != hints
     {
         let why = format!("must match annotations[{TOPOLOGY_HINTS}] when both are specified");
-        causes.invalid(annotations.key(TOPOLOGY_MODE), mode, &why);
+        errors.invalid(annotations.key(TOPOLOGY_MODE), mode, &why);
     }
     if spec["ports"].is_null() && !is_headless(&spec) && !is_external_name(&spec) {
-        causes.required(spec.field("ports"), "");
+        errors.required(spec.field("ports"), "");
     }
     if is_external_name(&spec) {
-        external_name(spec, causes);
+        external_name(spec, errors);
     } else if is_headless(&spec) && has_node_ports(&spec) {
         let why = format!("may not be set to 'None' for {} services", spec["type"].text());
-        causes.invalid("spec.clusterIPs[0]", "None", why);
+        errors.invalid("spec.clusterIPs[0]", "None", why);
     }
-    ports(spec.field("ports"), causes);
-    common::labels(spec.field("selector"), causes);
-    session_affinity(spec, causes);
+    ports(spec.field("ports"), errors);
+    common::labels(spec.field("selector"), errors);
+    session_affinity(spec, errors);
     if !is_external_name(&spec) {
-        cluster_ips::validate(spec, causes);
+        cluster_ips::validate(spec, errors);
     }
     for address in spec.field("externalIPs").each() {
-        causes.spelled(address, |text| ip(text).and_then(|()| endpoint_ip(text)));
+        errors.spelled(address, |text| ip(text).and_then(|()| endpoint_ip(text)));
     }
-    causes.choice_if_set(spec.field("type"), &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
-    port_numbers(spec, causes);
-    balancer_fields(spec, annotations, causes);
-    traffic(spec, causes);
+    errors.choice_if_set(spec.field("type"), &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
+    port_numbers(spec, errors);
+    balancer_fields(spec, annotations, errors);
+    traffic(spec, errors);
 }
 
-fn external_name(spec: Place, causes: &mut Causes) {
+fn external_name(spec: FieldRef, errors: &mut FieldErrors) {
     for field in ["clusterIPs", "ipFamilies", "ipFamilyPolicy"]
         .into_iter()
         .filter_map(|name| spec.field(name).present())
     {
-        causes.forbidden(field, "may not be set for ExternalName services");
+        errors.forbidden(field, "may not be set for ExternalName services");
     }
     let name = spec.field("externalName");
     match name.text().strip_suffix('.').unwrap_or(name.text()) {
-        "" => causes.required(name, ""),
-        host => causes.check(name, host, names::dns_subdomain),
+        "" => errors.required(name, ""),
+        host => errors.check(name, host, names::dns_subdomain),
     }
 }
 
-fn ports(all: Place, causes: &mut Causes) {
+fn ports(all: FieldRef, errors: &mut FieldErrors) {
     let mut names = HashSet::new();
     for entry in all.each() {
         let name = entry.field("name");
-        causes.spelled_if_set(name, names::dns_label);
+        errors.spelled_if_set(name, names::dns_label);
         match entry.value["name"].as_str() {
-            None if all.items().len() > 1 => causes.required(name, ""),
-            Some(text) if !names.insert(text) => causes.duplicate(name, text),
+            None if all.items().len() > 1 => errors.required(name, ""),
+            Some(text) if !names.insert(text) => errors.duplicate(name, text),
             _ => {}
         }
-        port(entry.field("port"), causes);
-        causes.choice_if_set(entry.field("protocol"), PROTOCOLS);
-        port_number_or_name(entry.field("targetPort"), causes);
-        causes.spelled_if_set(entry.field("appProtocol"), names::qualified_name);
+        port(entry.field("port"), errors);
+        errors.choice_if_set(entry.field("protocol"), PROTOCOLS);
+        port_number_or_name(entry.field("targetPort"), errors);
+        errors.spelled_if_set(entry.field("appProtocol"), names::qualified_name);
     }
 }
 
 /// Which ports may have a node port, and that no number is taken twice.
-fn port_numbers(spec: Place, causes: &mut Causes) {
+fn port_numbers(spec: FieldRef, errors: &mut FieldErrors) {
     let all = spec.field("ports");
     if spec["type"] == "ClusterIP" {
         all.each()
-            .for_each(|entry| causes.ban(entry.field("nodePort"), "may not be used when `type` is 'ClusterIP'"));
+            .for_each(|entry| errors.ban(entry.field("nodePort"), "may not be used when `type` is 'ClusterIP'"));
     }
     let mut taken = HashSet::new();
     for entry in all.each() {
         if let Some(node_port) = entry["nodePort"].as_i64()
             && !taken.insert((entry.value["protocol"].text(), node_port))
         {
-            causes.duplicate(entry.field("nodePort"), node_port);
+            errors.duplicate(entry.field("nodePort"), node_port);
         }
     }
     taken.clear();
     for entry in all.each() {
         if !taken.insert((entry.value["protocol"].text(), entry["port"].number())) {
             let key = json!({"protocol": entry["protocol"], "port": entry["port"]});
-            causes.duplicate(entry, Shown::typed(&key, "core.v1.ServicePort"));
+            errors.duplicate(entry, BadValue::typed(&key, "core.v1.ServicePort"));
         }
     }
 }
 
-fn session_affinity(spec: Place, causes: &mut Causes) {
-    causes.choice_if_set(spec.field("sessionAffinity"), &["ClientIP", "None"]);
+fn session_affinity(spec: FieldRef, errors: &mut FieldErrors) {
+    errors.choice_if_set(spec.field("sessionAffinity"), &["ClientIP", "None"]);
     let seconds = spec["sessionAffinityConfig"]["clientIP"]["timeoutSeconds"].number();
     if spec["sessionAffinity"] == "ClientIP" && !(1..=MAX_AFFINITY_SECONDS).contains(&seconds) {
         let why = format!("must be greater than 0 and less than {MAX_AFFINITY_SECONDS}");
-        causes.invalid("spec.sessionAffinityConfig.clientIP.timeoutSeconds", seconds, why);
+        errors.invalid("spec.sessionAffinityConfig.clientIP.timeoutSeconds", seconds, why);
     }
 }
 
-fn balancer_fields(spec: Place, annotations: Place, causes: &mut Causes) {
+fn balancer_fields(spec: FieldRef, annotations: FieldRef, errors: &mut FieldErrors) {
     let listed = spec.field_as("loadBalancerSourceRanges", "LoadBalancerSourceRanges");
     let ranges = listed.present().unwrap_or(annotations.key(SOURCE_RANGES));
     if !is_balancer(&spec) {
-        causes.ban(ranges, BALANCERS_ONLY);
+        errors.ban(ranges, BALANCERS_ONLY);
     }
-    listed.each().for_each(|range| causes.check(range, range.text().trim(), cidr));
+    listed.each().for_each(|range| errors.check(range, range.text().trim(), cidr));
     if !ranges.text().trim().is_empty() {
-        ranges.text().split(',').for_each(|range| causes.check(ranges, range.trim(), cidr));
+        ranges.text().split(',').for_each(|range| errors.check(ranges, range.trim(), cidr));
     }
     if !is_balancer(&spec) {
-        causes.ban(spec.field("allocateLoadBalancerNodePorts"), BALANCERS_ONLY);
+        errors.ban(spec.field("allocateLoadBalancerNodePorts"), BALANCERS_ONLY);
     }
-    balancer_class(spec, causes);
+    balancer_class(spec, errors);
 }
 
-pub fn balancer_class(spec: Place, causes: &mut Causes) {
+pub fn balancer_class(spec: FieldRef, errors: &mut FieldErrors) {
     let class = spec.field("loadBalancerClass");
     if is_balancer(&spec) {
-        causes.spelled_if_set(class, names::qualified_name);
+        errors.spelled_if_set(class, names::qualified_name);
     } else {
-        causes.ban(class, BALANCERS_ONLY);
+        errors.ban(class, BALANCERS_ONLY);
     }
 }
 
-fn traffic(spec: Place, causes: &mut Causes) {
+fn traffic(spec: FieldRef, errors: &mut FieldErrors) {
     let external = spec.field("externalTrafficPolicy");
     let health = spec.field("healthCheckNodePort");
     if is_reached_from_outside(&spec) {
-        causes.choice_if_set(external, TRAFFIC_POLICIES);
+        errors.choice_if_set(external, TRAFFIC_POLICIES);
     } else if !external.is_null() {
-        causes.invalid(external, external.text(), "may only be set for externally-accessible services");
+        errors.invalid(external, external.text(), "may only be set for externally-accessible services");
     }
     match (has_health_check(&spec), health.as_i64()) {
-        (true, None) => causes.required(health, ""),
-        (true, Some(_)) => port(health, causes),
+        (true, None) => errors.required(health, ""),
+        (true, Some(_)) => port(health, errors),
         (false, Some(number)) => {
             let why = "may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'";
-            causes.invalid(health, number, why);
+            errors.invalid(health, number, why);
         }
         (false, None) => {}
     }
-    causes.choice_if_set(spec.field("internalTrafficPolicy"), TRAFFIC_POLICIES);
-    causes.choice_if_set(spec.field("trafficDistribution"), &["PreferClose", "PreferSameZone", "PreferSameNode"]);
+    errors.choice_if_set(spec.field("internalTrafficPolicy"), TRAFFIC_POLICIES);
+    errors.choice_if_set(spec.field("trafficDistribution"), &["PreferClose", "PreferSameZone", "PreferSameNode"]);
 }
 
-pub fn status(object: &Value, causes: &mut Causes) {
+pub fn status(object: &Value, errors: &mut FieldErrors) {
     let points = balancer::points(object);
     if !is_balancer(&object["spec"]) && !points.is_null() {
-        return causes.forbidden(points, "may only be used when `spec.type` is 'LoadBalancer'");
+        return errors.forbidden(points, "may only be used when `spec.type` is 'LoadBalancer'");
     }
     for point in points.each() {
-        causes.spelled_if_set(point.field("ip"), ip);
+        errors.spelled_if_set(point.field("ip"), ip);
         let mode = point.field("ipMode");
         match (point["ip"].is_null(), mode.is_null()) {
-            (false, true) => causes.required(mode, "must be specified when `ip` is set"),
-            (true, false) => causes.forbidden(mode, "may not be specified when `ip` is not set"),
-            _ => causes.choice_if_set(mode, &["Proxy", "VIP"]),
+            (false, true) => errors.required(mode, "must be specified when `ip` is set"),
+            (true, false) => errors.forbidden(mode, "may not be specified when `ip` is not set"),
+            _ => errors.choice_if_set(mode, &["Proxy", "VIP"]),
         }
-        causes.spelled_if_set(point.field("hostname"), balancer::host_name);
+        errors.spelled_if_set(point.field("hostname"), balancer::host_name);
     }
 }

@@ -1,14 +1,14 @@
 //! DaemonSets, which run a pod on every node that suits.
 
-use keelson_model::Fields;
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::{collision_count, lasting_template, selector_not_empty, selector_unchanged};
 use crate::Change;
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::{Rules, or_text, section, visit_mut};
 use crate::workloads::columns::{self, count};
 use crate::workloads::spec::gates;
@@ -37,15 +37,15 @@ impl Workload for DaemonSet {
     fn fill(object: &mut Value) {
         let spec = &mut object["spec"];
         section(spec, "template");
-        spec.or_set("revisionHistoryLimit", 10);
+        spec.set_default("revisionHistoryLimit", 10);
         let strategy = section(spec, "updateStrategy");
         or_text(strategy, "type", "RollingUpdate");
         if strategy["type"] == "RollingUpdate" {
-            section(strategy, "rollingUpdate").or_set("maxUnavailable", 1);
+            section(strategy, "rollingUpdate").set_default("maxUnavailable", 1);
         }
         visit_mut(strategy, "rollingUpdate", &mut |rolling| {
-            rolling.or_set("maxUnavailable", 0);
-            rolling.or_set("maxSurge", 0);
+            rolling.set_default("maxUnavailable", 0);
+            rolling.set_default("maxSurge", 0);
         });
     }
 
@@ -60,23 +60,23 @@ impl Workload for DaemonSet {
         object["metadata"]["annotations"].set(TEMPLATE_GENERATION, generation.to_string());
     }
 
-    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let spec = object.field("spec");
-        readable_generation(object, causes);
-        selector_unchanged(spec, old, causes);
-        common::label_selector(spec.field("selector"), causes);
-        selects_own_pods(spec, causes);
-        selector_not_empty(spec.field("selector"), "daemonset", causes);
-        lasting_template(spec, "DaemonSet", old, causes);
-        causes.none_negative(spec, &["minReadySeconds"]);
-        update_strategy(spec.field("updateStrategy"), causes);
-        causes.none_negative(spec, &["revisionHistoryLimit"]);
+        readable_generation(object, errors);
+        selector_unchanged(spec, old, errors);
+        common::label_selector(spec.field("selector"), errors);
+        selects_own_pods(spec, errors);
+        selector_not_empty(spec.field("selector"), "daemonset", errors);
+        lasting_template(spec, "DaemonSet", old, errors);
+        errors.none_negative(spec, &["minReadySeconds"]);
+        update_strategy(spec.field("updateStrategy"), errors);
+        errors.none_negative(spec, &["revisionHistoryLimit"]);
     }
 
-    fn check_status(object: Place, old: &Value, causes: &mut Causes) {
-        readable_generation(object, causes);
-        causes.none_negative(object.field("status"), &COUNTS);
-        collision_count(object.field("status"), old, causes);
+    fn check_status(object: FieldRef, old: &Value, errors: &mut FieldErrors) {
+        readable_generation(object, errors);
+        errors.none_negative(object.field("status"), &COUNTS);
+        collision_count(object.field("status"), old, errors);
     }
 
     fn reviewed<'a>(object: &'a Value, old: &'a Value) -> Option<&'a Value> {
@@ -103,31 +103,31 @@ fn template_generation(object: &Value) -> Option<i64> {
         .map_or(Some(0), |text| text.parse().ok())
 }
 
-fn readable_generation(object: Place, causes: &mut Causes) {
+fn readable_generation(object: FieldRef, errors: &mut FieldErrors) {
     if template_generation(&object).is_none() {
-        causes.refuse(object.field("metadata").field("annotations").key(TEMPLATE_GENERATION), "must be an integer");
+        errors.refuse(object.field("metadata").field("annotations").key(TEMPLATE_GENERATION), "must be an integer");
     }
 }
 
-fn update_strategy(strategy: Place, causes: &mut Causes) {
+fn update_strategy(strategy: FieldRef, errors: &mut FieldErrors) {
     match strategy["type"].text() {
         "OnDelete" => return,
         "RollingUpdate" => {}
         _ => {
-            let shown = Shown::typed(&strategy, "apps.v1.DaemonSetUpdateStrategy");
-            return causes.unsupported(strategy, shown, &["RollingUpdate", "OnDelete"]);
+            let shown = BadValue::typed(&strategy, "apps.v1.DaemonSetUpdateStrategy");
+            return errors.unsupported(strategy, shown, &["RollingUpdate", "OnDelete"]);
         }
     }
     let rolling = strategy.field("rollingUpdate");
     let unavailable = rolling.field("maxUnavailable");
     let surge = rolling.field("maxSurge");
-    let most_unavailable = count_or_percent(unavailable, causes);
-    let most_surge = count_or_percent(surge, causes);
-    at_most_all(unavailable, most_unavailable, causes);
-    at_most_all(surge, most_surge, causes);
+    let most_unavailable = count_or_percent(unavailable, errors);
+    let most_surge = count_or_percent(surge, errors);
+    at_most_all(unavailable, most_unavailable, errors);
+    at_most_all(surge, most_surge, errors);
     match (most_unavailable, most_surge) {
-        (0, 0) => causes.required(unavailable, "cannot be 0 when maxSurge is 0"),
+        (0, 0) => errors.required(unavailable, "cannot be 0 when maxSurge is 0"),
         (0, _) | (_, 0) => {}
-        _ => causes.refuse(surge, "may not be set when maxUnavailable is non-zero"),
+        _ => errors.refuse(surge, "may not be set when maxUnavailable is non-zero"),
     }
 }

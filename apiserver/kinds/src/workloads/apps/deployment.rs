@@ -1,14 +1,14 @@
 //! Deployments, which roll from one ReplicaSet to the next.
 
-use keelson_model::Fields;
-use keelson_model::shown::Shown;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::go_format::BadValue;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::{ReplicaSet, collision_count, selector_and_template, selector_unchanged, within_replicas};
 use crate::Change;
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::{Rules, or_text, section};
 use crate::workloads::columns::{self, count};
 use crate::workloads::workload::{Workload, at_most_all, count_or_percent};
@@ -22,14 +22,14 @@ impl Workload for Deployment {
     fn fill(object: &mut Value) {
         ReplicaSet::fill(object);
         let spec = &mut object["spec"];
-        spec.or_set("revisionHistoryLimit", 10);
-        spec.or_set("progressDeadlineSeconds", 600);
+        spec.set_default("revisionHistoryLimit", 10);
+        spec.set_default("progressDeadlineSeconds", 600);
         let strategy = section(spec, "strategy");
         or_text(strategy, "type", "RollingUpdate");
         if strategy["type"] == "RollingUpdate" {
             let rolling = section(strategy, "rollingUpdate");
-            rolling.or_set("maxUnavailable", "25%");
-            rolling.or_set("maxSurge", "25%");
+            rolling.set_default("maxUnavailable", "25%");
+            rolling.set_default("maxSurge", "25%");
         }
     }
 
@@ -46,26 +46,26 @@ impl Workload for Deployment {
             || !common::same(Self::SPEC, &object["spec"], &old["spec"])
     }
 
-    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let spec = object.field("spec");
-        causes.none_negative(spec, &["replicas"]);
-        selector_and_template(spec, old, causes);
-        strategy(spec.field("strategy"), causes);
-        causes.none_negative(spec, &["minReadySeconds", "revisionHistoryLimit", "progressDeadlineSeconds"]);
+        errors.none_negative(spec, &["replicas"]);
+        selector_and_template(spec, old, errors);
+        strategy(spec.field("strategy"), errors);
+        errors.none_negative(spec, &["minReadySeconds", "revisionHistoryLimit", "progressDeadlineSeconds"]);
         if spec["progressDeadlineSeconds"].number() <= spec["minReadySeconds"].number() {
-            causes.refuse(spec.field("progressDeadlineSeconds"), "must be greater than minReadySeconds");
+            errors.refuse(spec.field("progressDeadlineSeconds"), "must be greater than minReadySeconds");
         }
-        selector_unchanged(spec, old, causes);
+        selector_unchanged(spec, old, errors);
     }
 
-    fn check_status(object: Place, old: &Value, causes: &mut Causes) {
+    fn check_status(object: FieldRef, old: &Value, errors: &mut FieldErrors) {
         let status = object.field("status");
         let parts = ["updatedReplicas", "readyReplicas", "availableReplicas"];
-        causes.none_negative(status, &["observedGeneration", "replicas"]);
-        causes.none_negative(status, &parts);
-        causes.none_negative(status, &["unavailableReplicas", "terminatingReplicas", "collisionCount"]);
-        within_replicas(status, &parts, "readyReplicas", causes);
-        collision_count(status, old, causes);
+        errors.none_negative(status, &["observedGeneration", "replicas"]);
+        errors.none_negative(status, &parts);
+        errors.none_negative(status, &["unavailableReplicas", "terminatingReplicas", "collisionCount"]);
+        within_replicas(status, &parts, "readyReplicas", errors);
+        collision_count(status, old, errors);
     }
 
     fn columns() -> Vec<Column> {
@@ -78,22 +78,22 @@ impl Workload for Deployment {
     }
 }
 
-fn strategy(strategy: Place, causes: &mut Causes) {
+fn strategy(strategy: FieldRef, errors: &mut FieldErrors) {
     let rolling = strategy.field("rollingUpdate");
     match strategy["type"].text() {
-        "Recreate" => causes.ban(rolling, "may not be specified when strategy `type` is 'Recreate'"),
+        "Recreate" => errors.ban(rolling, "may not be specified when strategy `type` is 'Recreate'"),
         "RollingUpdate" => {
             let unavailable = rolling.field("maxUnavailable");
-            let most_unavailable = count_or_percent(unavailable, causes);
-            let most_surge = count_or_percent(rolling.field("maxSurge"), causes);
+            let most_unavailable = count_or_percent(unavailable, errors);
+            let most_surge = count_or_percent(rolling.field("maxSurge"), errors);
             if most_unavailable == 0 && most_surge == 0 {
-                causes.refuse(unavailable, "may not be 0 when `maxSurge` is 0");
+                errors.refuse(unavailable, "may not be 0 when `maxSurge` is 0");
             }
-            at_most_all(unavailable, most_unavailable, causes);
+            at_most_all(unavailable, most_unavailable, errors);
         }
-        _ => causes.unsupported(
+        _ => errors.unsupported(
             strategy,
-            Shown::typed(&strategy, "apps.v1.DeploymentStrategy"),
+            BadValue::typed(&strategy, "apps.v1.DeploymentStrategy"),
             &["Recreate", "RollingUpdate"],
         ),
     }

@@ -1,12 +1,12 @@
 //! ReplicaSets, and the ReplicationControllers that came before them.
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::{lasting_template, selector_and_template, selector_unchanged, within_replicas};
 use crate::columns::Column;
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::{Rules, drop_unless_used, section};
 use crate::workloads::columns::{self, count};
 use crate::workloads::workload::{Workload, is_new_generation, labels_do_not_match};
@@ -18,7 +18,7 @@ impl Workload for ReplicaSet {
     const SPEC: &str = "apps.v1.ReplicaSetSpec";
 
     fn fill(object: &mut Value) {
-        object["spec"].or_set("replicas", 1);
+        object["spec"].set_default("replicas", 1);
         section(&mut object["spec"], "template");
     }
 
@@ -26,20 +26,20 @@ impl Workload for ReplicaSet {
         drop_unless_used(object, change.old, "status", "terminatingReplicas");
     }
 
-    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let spec = object.field("spec");
-        causes.none_negative(spec, &["replicas", "minReadySeconds"]);
-        selector_and_template(spec, old, causes);
-        selector_unchanged(spec, old, causes);
+        errors.none_negative(spec, &["replicas", "minReadySeconds"]);
+        selector_and_template(spec, old, errors);
+        selector_unchanged(spec, old, errors);
     }
 
-    fn check_status(object: Place, _old: &Value, causes: &mut Causes) {
+    fn check_status(object: FieldRef, _old: &Value, errors: &mut FieldErrors) {
         let status = object.field("status");
         let parts = ["fullyLabeledReplicas", "readyReplicas", "availableReplicas"];
-        causes.none_negative(status, &["replicas"]);
-        causes.none_negative(status, &parts);
-        causes.none_negative(status, &["observedGeneration", "terminatingReplicas"]);
-        within_replicas(status, &parts, "readyReplicas", causes);
+        errors.none_negative(status, &["replicas"]);
+        errors.none_negative(status, &parts);
+        errors.none_negative(status, &["observedGeneration", "terminatingReplicas"]);
+        within_replicas(status, &parts, "readyReplicas", errors);
     }
 
     fn columns() -> Vec<Column> {
@@ -57,31 +57,31 @@ impl Workload for ReplicationController {
 
     fn fill(object: &mut Value) {
         let labels = object["spec"]["template"]["metadata"]["labels"].clone();
-        section(object, "metadata").or_set("labels", labels.clone());
-        object["spec"].or_set("selector", labels);
-        object["spec"].or_set("replicas", 1);
+        section(object, "metadata").set_default("labels", labels.clone());
+        object["spec"].set_default("selector", labels);
+        object["spec"].set_default("replicas", 1);
     }
 
-    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let spec = object.field("spec");
-        causes.none_negative(spec, &["minReadySeconds"]);
+        errors.none_negative(spec, &["minReadySeconds"]);
         let selector = spec.field("selector");
         let template = spec.field("template");
         if selector.is_null() {
-            causes.required(selector, "");
+            errors.required(selector, "");
         }
-        causes.none_negative(spec, &["replicas"]);
+        errors.none_negative(spec, &["replicas"]);
         if template.is_null() {
-            return causes.required(template, "");
+            return errors.required(template, "");
         }
         if selector.entries().any(|(key, value)| template["metadata"]["labels"][key] != *value) {
-            labels_do_not_match(spec, causes);
+            labels_do_not_match(spec, errors);
         }
-        lasting_template(spec, "ReplicationController", old, causes);
+        lasting_template(spec, "ReplicationController", old, errors);
     }
 
-    fn check_status(object: Place, old: &Value, causes: &mut Causes) {
-        ReplicaSet::check_status(object, old, causes);
+    fn check_status(object: FieldRef, old: &Value, errors: &mut FieldErrors) {
+        ReplicaSet::check_status(object, old, errors);
     }
 
     /// Kubernetes warns about the template that is being replaced.

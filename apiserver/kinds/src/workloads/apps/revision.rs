@@ -1,25 +1,25 @@
 //! ControllerRevisions, in which StatefulSets and DaemonSets keep their earlier templates.
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::workloads::columns::count;
 use crate::{Change, Strategy, metadata};
 
 pub struct ControllerRevision;
 
 impl Strategy for ControllerRevision {
-    fn validate(&self, object: &Value, change: Change, causes: &mut Causes) {
-        metadata::validate_core_finalizers(object, causes);
-        common::not_negative(Place::new(&object["revision"], "revision"), causes);
+    fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
+        metadata::validate_core_finalizers(object, errors);
+        common::not_negative(FieldRef::new(&object["revision"], "revision"), errors);
         let data = &object["data"];
         match change.old {
-            Some(old) => causes.immutable("data", data, &old["data"]),
-            None if data.is_null() => causes.required("data", "data is mandatory"),
-            None if !data.is_object() => causes.required("data", "data must be a valid JSON object"),
+            Some(old) => errors.immutable("data", data, &old["data"]),
+            None if data.is_null() => errors.required("data", "data is mandatory"),
+            None if !data.is_object() => errors.required("data", "data must be a valid JSON object"),
             None => {}
         }
     }

@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::{self};
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use super::{ReplicaSet, collision_count, never_finishes, replica_selector, within_replicas};
 use crate::Change;
 use crate::cluster::{claim_spec, fill_claim_spec, round_resources};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::metadata::NameRule;
 use crate::rules::{Rules, drop_unless_used, or_text, passes, require, section, visit_mut};
 use crate::workloads::columns;
@@ -33,7 +33,7 @@ impl Workload for StatefulSet {
         ReplicaSet::fill(object);
         let spec = &mut object["spec"];
         or_text(spec, "podManagementPolicy", "OrderedReady");
-        spec.or_set("revisionHistoryLimit", 10);
+        spec.set_default("revisionHistoryLimit", 10);
         for moment in ["whenDeleted", "whenScaled"] {
             or_text(section(spec, RETENTION), moment, "Retain");
         }
@@ -43,7 +43,7 @@ impl Workload for StatefulSet {
             section(strategy, "rollingUpdate");
         }
         if strategy["type"] == "RollingUpdate" {
-            visit_mut(strategy, "rollingUpdate", &mut |rolling| rolling.or_set("partition", 0));
+            visit_mut(strategy, "rollingUpdate", &mut |rolling| rolling.set_default("partition", 0));
         }
         visit_mut(spec, "volumeClaimTemplates", &mut |claim| {
             claim.set("apiVersion", "v1");
@@ -59,51 +59,51 @@ impl Workload for StatefulSet {
         drop_unless_used(object, change.old, "spec.updateStrategy.rollingUpdate", "maxUnavailable");
     }
 
-    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let spec = object.field("spec");
-        policies(spec, causes);
+        policies(spec, errors);
         if old.is_none() {
             spec.field("volumeClaimTemplates")
                 .each()
-                .for_each(|claim| claim_spec(claim.field("spec"), causes));
+                .for_each(|claim| claim_spec(claim.field("spec"), errors));
         }
-        causes.none_negative(spec, &["replicas", "minReadySeconds"]);
-        causes.none_negative(spec.field("ordinals"), &["start"]);
+        errors.none_negative(spec, &["replicas", "minReadySeconds"]);
+        errors.none_negative(spec.field("ordinals"), &["start"]);
         if old.is_none() && !spec["serviceName"].text().is_empty() {
-            causes.spelled(spec.field("serviceName"), names::dns_label);
+            errors.spelled(spec.field("serviceName"), names::dns_label);
         }
         // Templates were not always checked, and a set that has a wrong one must stay writable.
         let old_spec = old.map(|old| &old["spec"]);
-        let was_valid = |old: &Value| passes(|causes| template(old, Some(&old["template"]), causes));
-        if replica_selector(spec, "statefulset", "", causes) {
-            let mut found = Causes::default();
+        let was_valid = |old: &Value| passes(|errors| template(old, Some(&old["template"]), errors));
+        if replica_selector(spec, "statefulset", "", errors) {
+            let mut found = FieldErrors::default();
             template(&spec, old_spec.map(|old| &old["template"]), &mut found);
             if !found.is_empty() && old_spec.is_none_or(was_valid) {
-                causes.append(found);
+                errors.append(found);
             }
         }
-        never_finishes(spec.field("template").field("spec"), "StatefulSet", causes);
+        never_finishes(spec.field("template").field("spec"), "StatefulSet", errors);
         let Some(old_spec) = old_spec else { return };
         let fixed = |spec: &Value| FIXED.iter().map(|key| (*key, spec[key].clone())).collect::<Value>();
         if !common::same(Self::SPEC, &fixed(&spec), &fixed(old_spec)) {
             let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', \
                        'updateStrategy', 'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and \
                        'minReadySeconds' are forbidden";
-            causes.forbidden(spec, why);
+            errors.forbidden(spec, why);
         }
     }
 
-    fn check_status(object: Place, old: &Value, causes: &mut Causes) {
+    fn check_status(object: FieldRef, old: &Value, errors: &mut FieldErrors) {
         let status = object.field("status");
         let parts = ["readyReplicas", "currentReplicas", "updatedReplicas", "availableReplicas"];
-        causes.none_negative(status, &["replicas"]);
-        causes.none_negative(status, &parts);
-        causes.none_negative(status, &["observedGeneration", "collisionCount"]);
-        within_replicas(status, &parts, "status.readyReplicas", causes);
-        collision_count(status, old, causes);
+        errors.none_negative(status, &["replicas"]);
+        errors.none_negative(status, &parts);
+        errors.none_negative(status, &["observedGeneration", "collisionCount"]);
+        within_replicas(status, &parts, "status.readyReplicas", errors);
+        collision_count(status, old, errors);
     }
 
-    fn warn(object: Place, _old: Option<&Value>, warnings: &mut Vec<String>) {
+    fn warn(object: FieldRef, _old: Option<&Value>, warnings: &mut Vec<String>) {
         let spec = object.field("spec");
         spec.field("volumeClaimTemplates")
             .each()
@@ -119,31 +119,31 @@ impl Workload for StatefulSet {
     }
 }
 
-fn policies(spec: Place, causes: &mut Causes) {
-    causes.spelled(spec.field("podManagementPolicy"), |policy| {
+fn policies(spec: FieldRef, errors: &mut FieldErrors) {
+    errors.spelled(spec.field("podManagementPolicy"), |policy| {
         require(matches!(policy, "OrderedReady" | "Parallel"), "must be 'OrderedReady' or 'Parallel'")
     });
     let strategy = spec.field("updateStrategy");
     let rolling = strategy.field("rollingUpdate");
     match strategy["type"].text() {
         "OnDelete" if rolling.is_null() => {}
-        "OnDelete" => causes.refuse_typed(
+        "OnDelete" => errors.refuse_typed(
             rolling,
             "apps.v1.RollingUpdateStatefulSetStrategy",
             "only allowed for updateStrategy 'RollingUpdate'",
         ),
-        "RollingUpdate" => causes.none_negative(rolling, &["partition"]),
+        "RollingUpdate" => errors.none_negative(rolling, &["partition"]),
         _ => {
-            causes.refuse_typed(strategy, "apps.v1.StatefulSetUpdateStrategy", "must be 'RollingUpdate' or 'OnDelete'")
+            errors.refuse_typed(strategy, "apps.v1.StatefulSetUpdateStrategy", "must be 'RollingUpdate' or 'OnDelete'")
         }
     }
     for moment in ["whenDeleted", "whenScaled"] {
-        causes.choice_if_set(spec.field(RETENTION).field(moment), &["Retain", "Delete"]);
+        errors.choice_if_set(spec.field(RETENTION).field(moment), &["Retain", "Delete"]);
     }
 }
 
 /// Checks the template as its pods will be: with a volume for each claim, in place of any of the same name.
-fn template(spec: &Value, old: Option<&Value>, causes: &mut Causes) {
+fn template(spec: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
     let mut template = spec["template"].clone();
     let mut claimed = HashSet::new();
     let names = spec["volumeClaimTemplates"].items().iter().map(|claim| claim["metadata"]["name"].text());
@@ -160,5 +160,5 @@ fn template(spec: &Value, old: Option<&Value>, causes: &mut Causes) {
     // The controller sets these.
     template["spec"].take_field("hostname");
     template["spec"].take_field("subdomain");
-    spec::validate_template(Place::new(&template, StatefulSet::TEMPLATE), old, causes);
+    spec::validate_template(FieldRef::new(&template, StatefulSet::TEMPLATE), old, errors);
 }

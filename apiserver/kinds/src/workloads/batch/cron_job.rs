@@ -1,12 +1,12 @@
 //! CronJobs, which make a Job on a schedule.
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::{job_spec, schedule};
 use crate::columns::{Column, since};
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::{Rules, or_text, section};
 use crate::workloads::columns;
 use crate::workloads::workload::{SELECTOR, Workload};
@@ -23,45 +23,45 @@ impl Workload for CronJob {
     fn fill(object: &mut Value) {
         let spec = &mut object["spec"];
         or_text(spec, "concurrencyPolicy", "Allow");
-        spec.or_set("suspend", false);
-        spec.or_set("successfulJobsHistoryLimit", 3);
-        spec.or_set("failedJobsHistoryLimit", 1);
+        spec.set_default("suspend", false);
+        spec.set_default("successfulJobsHistoryLimit", 3);
+        spec.set_default("failedJobsHistoryLimit", 1);
         job_spec::fill(section(section(spec, "jobTemplate"), "spec"));
     }
 
-    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let (spec, old) = (object.field("spec"), old.map(|old| &old["spec"]));
 
         let when = spec.field("schedule");
         let zone = spec.field("timeZone");
-        causes.need_spelled(when, schedule::schedule);
+        errors.need_spelled(when, schedule::schedule);
         if names_zone(&spec) && !old.is_some_and(names_zone) {
-            causes.refuse(when, "cannot use TZ or CRON_TZ in schedule, use timeZone field instead");
+            errors.refuse(when, "cannot use TZ or CRON_TZ in schedule, use timeZone field instead");
         } else if names_zone(&spec) && !zone.is_null() {
-            causes.refuse(when, "cannot use both timeZone field and TZ or CRON_TZ in schedule");
+            errors.refuse(when, "cannot use both timeZone field and TZ or CRON_TZ in schedule");
         }
-        causes.none_negative(spec, &["startingDeadlineSeconds"]);
+        errors.none_negative(spec, &["startingDeadlineSeconds"]);
         if old.is_none_or(|old| old["timeZone"] != *zone) {
-            causes.spelled_if_set(zone, schedule::time_zone);
+            errors.spelled_if_set(zone, schedule::time_zone);
         }
-        causes.need_choice(spec.field("concurrencyPolicy"), &["Allow", "Forbid", "Replace"]);
+        errors.need_choice(spec.field("concurrencyPolicy"), &["Allow", "Forbid", "Replace"]);
 
         let template = spec.field("jobTemplate");
         let job = template.field("spec");
-        job_spec::validate(job, old.map(|old| &old["jobTemplate"]["spec"]), causes);
+        job_spec::validate(job, old.map(|old| &old["jobTemplate"]["spec"]), errors);
         if let Some(selector) = job.field("selector").present() {
-            causes.refuse_typed(selector, SELECTOR, "`selector` will be auto-generated");
+            errors.refuse_typed(selector, SELECTOR, "`selector` will be auto-generated");
         }
         if job["manualSelector"] == true {
-            causes.unsupported(job.field("manualSelector"), true, &["nil", "false"]);
+            errors.unsupported(job.field("manualSelector"), true, &["nil", "false"]);
         }
-        causes.none_negative(spec, &["successfulJobsHistoryLimit", "failedJobsHistoryLimit"]);
+        errors.none_negative(spec, &["successfulJobsHistoryLimit", "failedJobsHistoryLimit"]);
         if old.is_none() && object["metadata"]["name"].text().len() > MAX_NAME_BYTES {
-            causes.refuse(object.field("metadata").field("name"), "must be no more than 52 characters");
+            errors.refuse(object.field("metadata").field("name"), "must be no more than 52 characters");
         }
     }
 
-    fn warn(object: Place, _old: Option<&Value>, warnings: &mut Vec<String>) {
+    fn warn(object: FieldRef, _old: Option<&Value>, warnings: &mut Vec<String>) {
         job_spec::warn(object.field("spec").field("jobTemplate").field("spec"), warnings);
         if names_zone(&object["spec"]) {
             warnings.push("cannot use TZ or CRON_TZ in spec.schedule, use timeZone instead".to_owned());

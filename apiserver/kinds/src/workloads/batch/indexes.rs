@@ -2,17 +2,17 @@
 
 use std::ops::RangeInclusive;
 
-use keelson_model::names::{Check, Faults};
-use keelson_model::shown::Quoted;
+use keelson_model::go_format::Quoted;
+use keelson_model::names::{Check, Violations};
 
 type Range = RangeInclusive<i64>;
 
-fn ranges(text: &str, completions: i64) -> impl Iterator<Item = Result<Range, Faults>> {
+fn ranges(text: &str, completions: i64) -> impl Iterator<Item = Result<Range, Violations>> {
     let parts = if text.is_empty() { None } else { Some(text.split(',')) };
     parts.into_iter().flatten().map(move |part| range(part, completions))
 }
 
-fn range(text: &str, completions: i64) -> Result<Range, Faults> {
+fn range(text: &str, completions: i64) -> Result<Range, Violations> {
     let Some((first, last)) = text.split_once('-') else {
         return index(text, completions).map(|only| only..=only);
     };
@@ -25,7 +25,7 @@ fn range(text: &str, completions: i64) -> Result<Range, Faults> {
     increasing(first, last).map(|()| first..=last)
 }
 
-fn index(text: &str, completions: i64) -> Result<i64, Faults> {
+fn index(text: &str, completions: i64) -> Result<i64, Violations> {
     match text.parse() {
         Ok(index) if index < completions => Ok(index),
         Ok(_) => Err(format!("too large index: {}", Quoted(text)).into()),
@@ -41,8 +41,8 @@ fn increasing(previous: i64, current: i64) -> Check {
 }
 
 /// How many indexes a set has. `field` is what a fault calls the set.
-pub fn count(field: &str, text: &str, completions: i64) -> Result<i64, Faults> {
-    let named = |faults: Faults| faults.prefixed(&format!("error parsing {field}: "));
+pub fn count(field: &str, text: &str, completions: i64) -> Result<i64, Violations> {
+    let named = |faults: Violations| faults.prefixed(&format!("error parsing {field}: "));
     let mut total = 0;
     let mut previous = -1;
     for range in ranges(text, completions) {

@@ -1,15 +1,15 @@
 //! Jobs. Unless one asks to choose its own selector, it is given one that takes only its own pods.
 
 use keelson_model::selector::selects;
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use keelson_model::time::Time;
-use keelson_model::{Fields, names};
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::job_spec::{self, is_indexed};
 use super::job_status;
 use crate::columns::{Column, duration};
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::{Rules, section};
 use crate::workloads::columns;
 use crate::workloads::spec::scheduling::take_node_affinity;
@@ -37,22 +37,22 @@ impl Workload for Job {
         job_spec::fill(spec);
         if spec["parallelism"].is_null() {
             spec.set("parallelism", 1);
-            spec.or_set("completions", 1);
+            spec.set_default("completions", 1);
         }
-        spec.or_set("backoffLimit", if spec["backoffLimitPerIndex"].is_null() { 6 } else { i32::MAX });
-        spec.or_set("completionMode", "NonIndexed");
-        spec.or_set("suspend", false);
-        spec.or_set("manualSelector", false);
+        spec.set_default("backoffLimit", if spec["backoffLimitPerIndex"].is_null() { 6 } else { i32::MAX });
+        spec.set_default("completionMode", "NonIndexed");
+        spec.set_default("suspend", false);
+        spec.set_default("manualSelector", false);
         let replacement = if spec["podFailurePolicy"].is_null() {
             "TerminatingOrFailed"
         } else {
             "Failed"
         };
-        spec.or_set("podReplacementPolicy", replacement);
+        spec.set_default("podReplacementPolicy", replacement);
         // A Job with no labels gets its pods', which are not all known until it has a selector.
         if !spec["selector"].is_null() {
             let labels = spec["template"]["metadata"]["labels"].clone();
-            section(object, "metadata").or_set("labels", labels);
+            section(object, "metadata").set_default("labels", labels);
         }
     }
 
@@ -62,9 +62,9 @@ impl Workload for Job {
             for (label, source) in LABELS {
                 let value = object["metadata"][source].text().to_owned();
                 if label == UID_LABEL {
-                    object["spec"]["selector"]["matchLabels"].or_set(label, value.clone());
+                    object["spec"]["selector"]["matchLabels"].set_default(label, value.clone());
                 }
-                object["spec"]["template"]["metadata"]["labels"].or_set(label, value);
+                object["spec"]["template"]["metadata"]["labels"].set_default(label, value);
             }
             // A name that no label can hold is refused where the writer gave labels, and in the template.
             if labelled || names::label_value(object["metadata"]["name"].text()).is_ok() {
@@ -73,34 +73,34 @@ impl Workload for Job {
         }
     }
 
-    fn check_spec(object: Place, old: Option<&Value>, causes: &mut Causes) {
+    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let spec = object.field("spec");
         if !spec["selector"].is_null() && spec["manualSelector"] != true {
-            generated_selector(spec, &object["metadata"], old, causes);
+            generated_selector(spec, &object["metadata"], old, errors);
         }
-        job_spec::validate(spec, old.map(|old| &old["spec"]), causes);
+        job_spec::validate(spec, old.map(|old| &old["spec"]), errors);
         if spec["selector"].is_null() {
-            causes.required(spec.field("selector"), "");
+            errors.required(spec.field("selector"), "");
         }
-        common::label_selector(spec.field("selector"), causes);
-        selects_own_pods(spec, causes);
+        common::label_selector(spec.field("selector"), errors);
+        selects_own_pods(spec, errors);
         if is_indexed(&spec) && spec["completions"].number() > 0 {
             let host = format!("{}-{}", object["metadata"]["name"].text(), spec["completions"].number() - 1);
             if names::dns_label(&host).is_err() {
                 let why = format!("will not able to create pod with invalid DNS label: {host:.300}");
-                causes.refuse_text(object.field("metadata").field("name"), &why);
+                errors.refuse_text(object.field("metadata").field("name"), &why);
             }
         }
         if let Some(old) = old {
-            check_change(spec, old, causes);
+            check_change(spec, old, errors);
         }
     }
 
-    fn check_status(object: Place, old: &Value, causes: &mut Causes) {
-        job_status::validate(object.field("status"), &object["spec"], &old["status"], causes);
+    fn check_status(object: FieldRef, old: &Value, errors: &mut FieldErrors) {
+        job_status::validate(object.field("status"), &object["spec"], &old["status"], errors);
     }
 
-    fn warn(object: Place, old: Option<&Value>, warnings: &mut Vec<String>) {
+    fn warn(object: FieldRef, old: Option<&Value>, warnings: &mut Vec<String>) {
         if old.is_none_or(|old| is_new_generation(&object, old)) {
             job_spec::warn(object.field("spec"), warnings);
         }
@@ -124,7 +124,7 @@ impl Workload for Job {
     }
 }
 
-fn generated_selector(spec: Place, metadata: &Value, old: Option<&Value>, causes: &mut Causes) {
+fn generated_selector(spec: FieldRef, metadata: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
     let predates_prefixes = old.is_some_and(|old| {
         LABELS[2..]
             .iter()
@@ -132,40 +132,40 @@ fn generated_selector(spec: Place, metadata: &Value, old: Option<&Value>, causes
     });
     let wanted = &LABELS[..if predates_prefixes { 2 } else { 4 }];
     let expected: Value = wanted.iter().map(|(label, source)| (*label, metadata[source].text())).collect();
-    let labels = Place::new(&spec.value["template"]["metadata"]["labels"], "spec.template.metadata.labels");
+    let labels = FieldRef::new(&spec.value["template"]["metadata"]["labels"], "spec.template.metadata.labels");
     for (key, _) in wanted.iter().filter(|(key, _)| labels[key] != expected[key]) {
         let why = format!("must be '{}'", expected[key].text());
         if labels[key].is_null() {
-            causes.required(labels.key(key), why);
+            errors.required(labels.key(key), why);
         } else {
-            causes.invalid(labels.key(key), labels.value.clone(), why);
+            errors.invalid(labels.key(key), labels.value.clone(), why);
         }
     }
     let selector = spec.field("selector");
     if is_well_formed(selector) && !selects(&selector, &expected) {
-        causes.refuse_typed(selector, SELECTOR, "`selector` not auto-generated");
+        errors.refuse_typed(selector, SELECTOR, "`selector` not auto-generated");
     }
 }
 
-fn check_change(spec: Place, old_job: &Value, causes: &mut Causes) {
+fn check_change(spec: FieldRef, old_job: &Value, errors: &mut FieldErrors) {
     let old = &old_job["spec"];
     let completions = spec.field("completions");
     if !is_indexed(&spec) {
-        causes.immutable(completions, &completions, &old["completions"]);
+        errors.immutable(completions, &completions, &old["completions"]);
     } else if !completions.is_null() && *completions != old["completions"] && *completions != spec["parallelism"] {
-        causes.refuse(completions, "can only be modified in tandem with spec.parallelism");
+        errors.refuse(completions, "can only be modified in tandem with spec.parallelism");
     }
-    causes.immutable_typed(spec.field("selector"), &old["selector"], SELECTOR);
-    check_template_change(spec, old_job, causes);
-    causes.immutable(spec.field("completionMode"), &spec["completionMode"], &old["completionMode"]);
-    causes.immutable_typed(spec.field("podFailurePolicy"), &old["podFailurePolicy"], "batch.v1.PodFailurePolicy");
+    errors.immutable_typed(spec.field("selector"), &old["selector"], SELECTOR);
+    check_template_change(spec, old_job, errors);
+    errors.immutable(spec.field("completionMode"), &spec["completionMode"], &old["completionMode"]);
+    errors.immutable_typed(spec.field("podFailurePolicy"), &old["podFailurePolicy"], "batch.v1.PodFailurePolicy");
     for key in ["backoffLimitPerIndex", "managedBy"] {
-        causes.immutable(spec.field(key), &spec[key], &old[key]);
+        errors.immutable(spec.field(key), &spec[key], &old[key]);
     }
-    causes.immutable_typed(spec.field("successPolicy"), &old["successPolicy"], "batch.v1.SuccessPolicy");
+    errors.immutable_typed(spec.field("successPolicy"), &old["successPolicy"], "batch.v1.SuccessPolicy");
 }
 
-fn check_template_change(spec: Place, old_job: &Value, causes: &mut Causes) {
+fn check_template_change(spec: FieldRef, old_job: &Value, errors: &mut FieldErrors) {
     let old = &old_job["spec"];
     // A queue may still steer a Job that has never run.
     let mut allowed = old["template"].clone();
@@ -179,7 +179,7 @@ fn check_template_change(spec: Place, old_job: &Value, causes: &mut Causes) {
             allowed["metadata"].set(key, template["metadata"][key].clone());
         }
     }
-    causes.immutable_typed(spec.field("template"), &allowed, "core.v1.PodTemplateSpec");
+    errors.immutable_typed(spec.field("template"), &allowed, "core.v1.PodTemplateSpec");
 }
 
 fn stage(job: &Value) -> &'static str {

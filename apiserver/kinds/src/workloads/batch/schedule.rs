@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use keelson_model::names::{Check, Faults};
-use keelson_model::shown::Quoted;
+use keelson_model::go_format::Quoted;
+use keelson_model::names::{Check, Violations};
 use regex::Regex;
 
 use crate::rules::require;
@@ -86,7 +86,7 @@ fn range(text: &str, (least, most, names): (i64, i64, &[&str])) -> Check {
     }
 }
 
-fn number(word: &str) -> Result<i64, Faults> {
+fn number(word: &str) -> Result<i64, Violations> {
     match word.parse() {
         Ok(number @ 0..) => Ok(number),
         Ok(number) => Err(format!("negative number ({number}) not allowed: {word}").into()),

@@ -1,6 +1,6 @@
 //! A pod's row in `kubectl get`, which sums up the states of its containers.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use super::has_ended;

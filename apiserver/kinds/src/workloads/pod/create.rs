@@ -1,11 +1,11 @@
 //! What happens to a pod only when it is created.
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
 
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::{Rules, passes, section, visit_mut};
 use crate::workloads::spec::annotations::{self, APP_ARMOR};
 use crate::workloads::spec::scheduling::{PREFERRED, REQUIRED};
@@ -30,12 +30,12 @@ pub fn prepare(pod: &mut Value) {
     pod.set("status", status);
 }
 
-pub fn validate(spec: Place, annotations: &Value, causes: &mut Causes) {
-    causes.ban(spec.field("ephemeralContainers"), "cannot be set on create");
+pub fn validate(spec: FieldRef, annotations: &Value, errors: &mut FieldErrors) {
+    errors.ban(spec.field("ephemeralContainers"), "cannot be set on create");
     if !spec["schedulingGates"].is_null() {
-        causes.ban(spec.field("nodeName"), "cannot be set until all schedulingGates have been cleared");
+        errors.ban(spec.field("nodeName"), "cannot be set until all schedulingGates have been cleared");
     }
-    annotations::agree_with_fields(annotations, spec, causes);
+    annotations::agree_with_fields(annotations, spec, errors);
 }
 
 /// Writes `matchLabelKeys` and `mismatchLabelKeys` into their selectors, with the values that the pod has now.
@@ -68,9 +68,9 @@ fn app_armor_from_annotations(spec: &mut Value, annotations: &Value) {
         visit_mut(spec, list, &mut |container| {
             let annotation = annotations[format!("{APP_ARMOR}{}", container["name"].text())].text();
             let is_valid =
-                |profile: &Value| passes(|causes| security::app_armor_profile(Place::new(profile, ""), causes));
+                |profile: &Value| passes(|errors| security::app_armor_profile(FieldRef::new(profile, ""), errors));
             if let Some(profile) = annotations::profile_of(annotation).filter(is_valid).filter(|own| *own != of_pod) {
-                section(container, "securityContext").or_set("appArmorProfile", profile);
+                section(container, "securityContext").set_default("appArmorProfile", profile);
             }
         });
     }

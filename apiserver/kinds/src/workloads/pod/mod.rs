@@ -6,13 +6,13 @@ mod resize;
 mod status;
 mod update;
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::spec::{self, annotations, defaults, gates, warnings};
 use crate::columns::Column;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::Rules;
 use crate::{Change, Selectable, Strategy, metadata};
 
@@ -48,39 +48,39 @@ impl Strategy for Pod {
         common::count_generation(pod, change, |pod, old| !same_spec(&pod["spec"], &old["spec"]));
     }
 
-    fn validate(&self, pod: &Value, Change { old, subresource, .. }: Change, causes: &mut Causes) {
-        let spec = Place::new(&pod["spec"], "spec");
-        let notes = Place::new(&pod["metadata"]["annotations"], "metadata.annotations");
+    fn validate(&self, pod: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
+        let spec = FieldRef::new(&pod["spec"], "spec");
+        let notes = FieldRef::new(&pod["metadata"]["annotations"], "metadata.annotations");
         if let Some(why) = old.and_then(|old| update::ruled_out(subresource, pod, old)) {
-            return causes.forbidden(crate::rules::WHOLE, why);
+            return errors.forbidden(crate::rules::WHOLE, why);
         }
         if old.is_some() && subresource != "status" {
-            metadata::validate_names(&pod["metadata"], |name, field| self.name_rule().check(name, field), causes);
+            metadata::validate_names(&pod["metadata"], |name, field| self.name_rule().check(name, field), errors);
         }
-        metadata::validate_core_finalizers(pod, causes);
+        metadata::validate_core_finalizers(pod, errors);
         if subresource != "status" {
-            annotations::validate(notes, &spec, old, causes);
-            spec::validate(spec, Some(&pod["metadata"]), old.map(|old| &old["spec"]), causes);
-            ready_to_run(spec, causes);
+            annotations::validate(notes, &spec, old, errors);
+            spec::validate(spec, Some(&pod["metadata"]), old.map(|old| &old["spec"]), errors);
+            ready_to_run(spec, errors);
         }
         let Some(old) = old else {
-            return create::validate(spec, &notes, causes);
+            return create::validate(spec, &notes, errors);
         };
-        annotations::validate_change(notes, &old["metadata"]["annotations"], causes);
+        annotations::validate_change(notes, &old["metadata"]["annotations"], errors);
         match subresource {
-            "status" => status::validate(Place::new(&pod["status"], "status"), old, causes),
-            "ephemeralcontainers" => update::validate_ephemeral(spec, &old["spec"], causes),
-            "resize" => resize::validate(spec, old, causes),
-            _ => update::validate(spec, &old["spec"], causes),
+            "status" => status::validate(FieldRef::new(&pod["status"], "status"), old, errors),
+            "ephemeralcontainers" => update::validate_ephemeral(spec, &old["spec"], errors),
+            "resize" => resize::validate(spec, old, errors),
+            _ => update::validate(spec, &old["spec"], errors),
         }
     }
 
     fn warnings(&self, pod: &Value, change: Change, warnings: &mut Vec<String>) {
         if change.old.is_none() {
             warnings::of_name(pod, "the Pod's hostname", warnings);
-            warnings::of_pod(Place::new(pod, ""), warnings);
+            warnings::of_pod(FieldRef::new(pod, ""), warnings);
         } else if change.subresource == "status" {
-            status::warn(Place::new(&pod["status"], "status"), warnings);
+            status::warn(FieldRef::new(&pod["status"], "status"), warnings);
         }
     }
 
@@ -141,18 +141,18 @@ fn has_ended(pod: &Value) -> bool {
 }
 
 /// What a template may leave for admission to put right.
-fn ready_to_run(spec: Place, causes: &mut Causes) {
+fn ready_to_run(spec: FieldRef, errors: &mut FieldErrors) {
     if spec["serviceAccountName"].is_null() {
         for volume in spec.field("volumes").each() {
             for source in volume.field("projected").field("sources").each() {
                 let why = "must not be specified when serviceAccountName is not set";
-                causes.ban(source.field("serviceAccountToken"), why);
+                errors.ban(source.field("serviceAccountToken"), why);
             }
         }
     }
     for list in ["containers", "initContainers"] {
         spec.field(list)
             .each()
-            .for_each(|container| causes.spelled(container.field("image"), spec::trimmed_image));
+            .for_each(|container| errors.spelled(container.field("image"), spec::trimmed_image));
     }
 }

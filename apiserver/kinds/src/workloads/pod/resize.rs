@@ -1,11 +1,11 @@
 //! The `resize` subresource, which changes the CPU and memory of a pod's containers in place.
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::update::take_back;
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::workloads::spec::{amounts, is_sidecar};
 
 const LISTS: [&str; 2] = ["containers", "initContainers"];
@@ -30,61 +30,61 @@ pub fn keep_only_resources(pod: &mut Value, old: &Value) {
     }
 }
 
-pub fn validate(spec: Place, old_pod: &Value, causes: &mut Causes) {
+pub fn validate(spec: FieldRef, old_pod: &Value, errors: &mut FieldErrors) {
     let old = &old_pod["spec"];
     let status = &old_pod["status"];
     if status["qosClass"].as_str().unwrap_or(amounts::qos_class(old)) != amounts::qos_class(&spec) {
-        causes.invalid(spec, status["qosClass"].text(), "Pod QOS Class may not change as a result of resizing");
+        errors.invalid(spec, status["qosClass"].text(), "Pod QOS Class may not change as a result of resizing");
     }
     // A kubelet that can resize reports the resources of what it runs.
     let running = status["containerStatuses"].items().iter().find(|status| !status["state"]["running"].is_null());
     if running.is_some_and(|status| status["resources"].is_null()) {
-        causes.forbidden(spec, "Pod running on node without support for resize");
+        errors.forbidden(spec, "Pod running on node without support for resize");
     }
-    if !same_order(spec, old, causes) {
+    if !same_order(spec, old, errors) {
         return;
     }
     for list in ["initContainers", "containers"] {
         for (container, before) in spec.field(list).each().zip(old[list].items()) {
             if list == "containers" || is_sidecar(before) {
-                nothing_removed(container.field("resources"), &before["resources"], causes);
+                nothing_removed(container.field("resources"), &before["resources"], errors);
             }
         }
     }
     for (container, before) in spec["containers"].items().iter().zip(old["containers"].items()) {
         if changes_more_than_compute(container, before) {
-            causes.forbidden(spec, "only cpu and memory resources are mutable");
+            errors.forbidden(spec, "only cpu and memory resources are mutable");
         }
     }
     for (container, before) in spec["initContainers"].items().iter().zip(old["initContainers"].items()) {
         if is_sidecar(before) && changes_more_than_compute(container, before) {
-            causes.forbidden(spec, "only cpu and memory resources for sidecar containers are mutable");
+            errors.forbidden(spec, "only cpu and memory resources for sidecar containers are mutable");
         } else if !is_sidecar(before) && !common::same("core.v1.Container", container, before) {
-            causes.forbidden(spec, "resources for non-sidecar init containers are immutable");
+            errors.forbidden(spec, "resources for non-sidecar init containers are immutable");
         }
     }
 }
 
-fn same_order(spec: Place, old: &Value, causes: &mut Causes) -> bool {
-    let before = causes.len();
+fn same_order(spec: FieldRef, old: &Value, errors: &mut FieldErrors) -> bool {
+    let before = errors.len();
     for list in LISTS {
         let containers = spec.field(list);
         let old = old[list].items();
         if containers.items().len() != old.len() {
-            causes.forbidden(containers, format_args!("{list} may not be added or removed on resize"));
+            errors.forbidden(containers, format_args!("{list} may not be added or removed on resize"));
             continue;
         }
         for (container, _) in containers.each().zip(old).filter(|(container, old)| container["name"] != old["name"]) {
-            causes.forbidden(container.field("name"), format_args!("{list} may not be renamed or reordered on resize"));
+            errors.forbidden(container.field("name"), format_args!("{list} may not be renamed or reordered on resize"));
         }
     }
-    causes.len() == before
+    errors.len() == before
 }
 
-fn nothing_removed(resources: Place, old: &Value, causes: &mut Causes) {
+fn nothing_removed(resources: FieldRef, old: &Value, errors: &mut FieldErrors) {
     for side in ["requests", "limits"] {
         if old[side].entries().any(|(name, _)| resources[side][name].is_null()) {
-            causes.forbidden(resources.field(side), format_args!("resource {side} cannot be removed"));
+            errors.forbidden(resources.field(side), format_args!("resource {side} cannot be removed"));
         }
     }
 }

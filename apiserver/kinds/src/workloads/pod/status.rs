@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use keelson_model::status::Causes;
-use keelson_model::{Fields, names};
+use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::{Value, json};
 
 use crate::cluster::round_resources;
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::network;
 use crate::rules::{Rules, drop_unless_used, section, visit_mut};
 use crate::workloads::spec::{defaults, is_sidecar, is_windows};
@@ -37,15 +37,15 @@ pub fn prepare(pod: &mut Value, old: &Value) {
     }
     let (status, old) = (section(pod, "status"), &old["status"]);
     // A writer that does not know these fields must not erase them.
-    status.or_set("qosClass", old["qosClass"].clone());
-    status.or_set("observedGeneration", old["observedGeneration"].clone());
+    status.set_default("qosClass", old["qosClass"].clone());
+    status.set_default("observedGeneration", old["observedGeneration"].clone());
     let mut observed: HashMap<_, Vec<_>> = HashMap::new();
     for condition in old["conditions"].items().iter().rev() {
         observed.entry(condition["type"].text()).or_default().push(&condition["observedGeneration"]);
     }
     visit_mut(status, "conditions", &mut |condition| {
         let before = observed.get_mut(condition["type"].text()).and_then(Vec::pop);
-        condition.or_set("observedGeneration", before.cloned());
+        condition.set_default("observedGeneration", before.cloned());
     });
     drop_unless_used(status, Some(old), "", "extendedResourceClaimStatus");
     for list in LISTS {
@@ -53,43 +53,43 @@ pub fn prepare(pod: &mut Value, old: &Value) {
     }
 }
 
-pub fn validate(status: Place, old_pod: &Value, causes: &mut Causes) {
+pub fn validate(status: FieldRef, old_pod: &Value, errors: &mut FieldErrors) {
     let spec = &old_pod["spec"];
     let old = &old_pod["status"];
     for condition in status.field("conditions").each() {
-        observed_generation(condition, causes);
-        causes.spelled(condition.field_as("type", "Type"), names::qualified_name);
+        observed_generation(condition, errors);
+        errors.spelled(condition.field_as("type", "Type"), names::qualified_name);
     }
     if status["nominatedNodeName"] != old["nominatedNodeName"] {
-        causes.spelled_if_set(status.field("nominatedNodeName"), names::dns_subdomain);
+        errors.spelled_if_set(status.field("nominatedNodeName"), names::dns_subdomain);
     }
-    observed_generation(status, causes);
-    causes.immutable(status.field("qosClass"), &status["qosClass"], &old["qosClass"]);
+    observed_generation(status, errors);
+    errors.immutable(status.field("qosClass"), &status["qosClass"], &old["qosClass"]);
     for list in LISTS {
-        no_revivals(status.field(list), list, spec, old, causes);
+        no_revivals(status.field(list), list, spec, old, errors);
     }
-    claims(status.field("resourceClaimStatuses"), spec, causes);
-    addresses(status.field("podIPs"), causes);
+    claims(status.field("resourceClaimStatuses"), spec, errors);
+    addresses(status.field("podIPs"), errors);
     let hosts = status.field("hostIPs");
     if let Some(first) = hosts.each().next().filter(|first| first["ip"].text() != status["hostIP"].text()) {
-        causes.refuse_text(first.field("ip"), "must be equal to `hostIP`");
+        errors.refuse_text(first.field("ip"), "must be equal to `hostIP`");
     }
-    addresses(hosts, causes);
+    addresses(hosts, errors);
     for list in LISTS {
         status
             .field(list)
             .each()
-            .for_each(|container| user(container.field("user").field("linux"), spec, causes));
+            .for_each(|container| user(container.field("user").field("linux"), spec, errors));
     }
 }
 
-fn observed_generation(holder: Place, causes: &mut Causes) {
+fn observed_generation(holder: FieldRef, errors: &mut FieldErrors) {
     if holder["observedGeneration"].number() < 0 {
-        causes.refuse(holder.field("observedGeneration"), "must be a non-negative integer");
+        errors.refuse(holder.field("observedGeneration"), "must be a non-negative integer");
     }
 }
 
-pub fn warn(status: Place, warnings: &mut Vec<String>) {
+pub fn warn(status: FieldRef, warnings: &mut Vec<String>) {
     for list in ["podIPs", "hostIPs"] {
         status
             .field(list)
@@ -99,7 +99,7 @@ pub fn warn(status: Place, warnings: &mut Vec<String>) {
 }
 
 /// A container that has ended stays so, unless its policy is to restart.
-fn no_revivals(statuses: Place, list: &str, spec: &Value, old: &Value, causes: &mut Causes) {
+fn no_revivals(statuses: FieldRef, list: &str, spec: &Value, old: &Value, errors: &mut FieldErrors) {
     let policy = if list == "ephemeralContainerStatuses" {
         "Never"
     } else {
@@ -119,7 +119,7 @@ fn no_revivals(statuses: Place, list: &str, spec: &Value, old: &Value, causes: &
         let end = &before["state"]["terminated"];
         let may_retry = policy == "OnFailure" && end["exitCode"].number() != 0;
         if !end.is_null() && !may_retry && alive.contains(before["name"].text()) {
-            causes.forbidden(
+            errors.forbidden(
                 format_args!("{statuses}[{index}].state"),
                 "may not be transitioned to non-terminated state",
             );
@@ -127,42 +127,42 @@ fn no_revivals(statuses: Place, list: &str, spec: &Value, old: &Value, causes: &
     }
 }
 
-fn user(linux: Place, spec: &Value, causes: &mut Causes) {
+fn user(linux: FieldRef, spec: &Value, errors: &mut FieldErrors) {
     if is_windows(spec) {
-        return causes.ban(linux, "cannot be set for a windows pod");
+        return errors.ban(linux, "cannot be set for a windows pod");
     }
     let groups = linux.field("supplementalGroups");
     for id in [linux.field("uid"), linux.field("gid")].into_iter().chain(groups.each()) {
-        causes.between(id, 0, i32::MAX.into());
+        errors.between(id, 0, i32::MAX.into());
     }
 }
 
-fn claims(statuses: Place, spec: &Value, causes: &mut Causes) {
+fn claims(statuses: FieldRef, spec: &Value, errors: &mut FieldErrors) {
     let declared: HashSet<_> = spec["resourceClaims"].items().iter().map(|claim| claim["name"].text()).collect();
     let mut seen = HashSet::new();
     for status in statuses.each() {
         let name = status.field("name");
         if !declared.contains(name.text()) {
-            causes.refuse_text(name, "must match the name of an entry in `spec.resourceClaims`");
+            errors.refuse_text(name, "must match the name of an entry in `spec.resourceClaims`");
         }
         if !seen.insert(status.value["name"].text()) {
-            causes.duplicate(name, name.text());
+            errors.duplicate(name, name.text());
         }
-        causes.spelled_if_set(status.field_as("resourceClaimName", "name"), names::dns_subdomain);
+        errors.spelled_if_set(status.field_as("resourceClaimName", "name"), names::dns_subdomain);
     }
 }
 
-fn addresses(list: Place, causes: &mut Causes) {
-    list.each().for_each(|each| causes.check(each, each["ip"].text(), network::ip));
+fn addresses(list: FieldRef, errors: &mut FieldErrors) {
+    list.each().for_each(|each| errors.check(each, each["ip"].text(), network::ip));
     let parsed: Option<Vec<_>> = list.items().iter().map(|each| network::parse_ip(each["ip"].text())).collect();
     if list.items().len() < 2 {
         return;
     }
     let mut texts = list.items().iter().map(|each| each["ip"].text()).enumerate();
     if let Some((index, text)) = texts.find(|(_, text)| network::parse_ip(text).is_none()) {
-        causes.internal(list, format_args!("failed to check for dual stack with error:invalid IP[{index}]: {text}"));
+        errors.internal(list, format_args!("failed to check for dual stack with error:invalid IP[{index}]: {text}"));
     }
     if !matches!(parsed.as_deref(), Some([one, other]) if one.is_ipv4() != other.is_ipv4()) {
-        causes.refuse_typed(list, "core.v1.PodIP", "may specify no more than one IP for each IP family");
+        errors.refuse_typed(list, "core.v1.PodIP", "may specify no more than one IP for each IP family");
     }
 }

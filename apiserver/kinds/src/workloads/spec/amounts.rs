@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use keelson_model::{Fields, Quantity};
+use keelson_model::{Quantity, ValueExt};
 use serde_json::Value;
 
 use super::is_sidecar;

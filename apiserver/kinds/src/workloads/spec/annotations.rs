@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
+use keelson_model::go_format::Quoted;
 use keelson_model::names::Check;
-use keelson_model::shown::Quoted;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, Notes, conform, table};
+use keelson_model::status::FieldErrors;
+use keelson_model::{StrictErrors, ValueExt, coerce, table};
 use serde_json::{Value, json};
 
 use super::{all_containers, each_container, is_windows, scheduling};
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::json_errors::{self, Wanted};
 use crate::rules::{Rules, descending_path, require};
 
@@ -27,46 +27,46 @@ pub fn is_mirror(metadata: &Value) -> bool {
 }
 
 /// `old` is the stored pod or template.
-pub fn validate(annotations: Place, spec: &Value, old: Option<&Value>, causes: &mut Causes) {
+pub fn validate(annotations: FieldRef, spec: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
     if annotations.is_null() {
         return;
     }
     if !annotations[MIRROR].is_null() && spec["nodeName"].is_null() {
-        causes.refuse(annotations.key(MIRROR), "must set spec.nodeName if mirror pod annotation is set");
+        errors.refuse(annotations.key(MIRROR), "must set spec.nodeName if mirror pod annotation is set");
     }
     if !annotations[TOLERATIONS].text().is_empty() {
-        tolerations(annotations, causes);
+        tolerations(annotations, errors);
     }
     let stored_cost = old.and_then(|old| old["metadata"]["annotations"][DELETION_COST].as_str());
     if stored_cost.is_none_or(|cost| deletion_cost(cost).is_ok()) {
-        causes.spelled_if_set(annotations.key(DELETION_COST), deletion_cost);
+        errors.spelled_if_set(annotations.key(DELETION_COST), deletion_cost);
     }
     if let Some(profile) = annotations.field(POD_SECCOMP).present() {
-        seccomp(profile, causes);
+        seccomp(profile, errors);
     }
     for (key, _) in annotations.entries().filter(|(key, _)| key.starts_with(SECCOMP)) {
-        seccomp(annotations.field(key), causes);
+        seccomp(annotations.field(key), errors);
     }
-    app_armor(annotations, spec, causes);
+    app_armor(annotations, spec, errors);
 }
 
-fn app_armor(annotations: Place, spec: &Value, causes: &mut Causes) {
+fn app_armor(annotations: FieldRef, spec: &Value, errors: &mut FieldErrors) {
     let mut containers: Option<HashSet<_>> = None;
     for (key, value) in annotations.entries() {
         let Some(name) = key.strip_prefix(APP_ARMOR) else { continue };
         let names = || all_containers(spec).map(|container| container["name"].text()).collect();
         if !containers.get_or_insert_with(names).contains(name) {
-            causes.invalid(annotations.key(key), name, "container not found");
+            errors.invalid(annotations.key(key), name, "container not found");
         }
         if value != "" && profile_of(value.text()).is_none() {
             let why = format_args!("invalid AppArmor profile name: {}", Quoted(value.text()));
-            causes.refuse(annotations.key(key), why);
+            errors.refuse(annotations.key(key), why);
         }
     }
 }
 
 /// What the kubelet has acted on already may not change.
-pub fn validate_change(annotations: Place, old: &Value, causes: &mut Causes) {
+pub fn validate_change(annotations: FieldRef, old: &Value, errors: &mut FieldErrors) {
     let keys = old.entries().chain(annotations.entries().filter(|(key, _)| old[key].is_null()));
     for (key, _) in keys.filter(|(key, _)| annotations[key] != old[key]) {
         let what = match key.as_str() {
@@ -75,16 +75,16 @@ pub fn validate_change(annotations: Place, old: &Value, causes: &mut Causes) {
             _ => continue,
         };
         let verb = if old[key].is_null() { "add" } else { "remove or update" };
-        causes.forbidden(annotations.key(key), format!("may not {verb} {what}"));
+        errors.forbidden(annotations.key(key), format!("may not {verb} {what}"));
     }
 }
 
 /// Where a profile is named both by an annotation and by a field, the two must be the same.
-pub fn agree_with_fields(annotations: &Value, spec: Place, causes: &mut Causes) {
+pub fn agree_with_fields(annotations: &Value, spec: FieldRef, errors: &mut FieldErrors) {
     if annotations.is_null() {
         return;
     }
-    let mut compare = |holder: Place, key: &str, profile: &Value, annotation: &Value| {
+    let mut compare = |holder: FieldRef, key: &str, profile: &Value, annotation: &Value| {
         let Some(annotation) = annotation.as_str() else { return };
         let legacy = key == "seccompProfile";
         let called = if key == "seccompProfile" { "seccomp" } else { "apparmor" };
@@ -100,7 +100,7 @@ pub fn agree_with_fields(annotations: &Value, spec: Place, causes: &mut Causes) 
             _ => return,
         };
         let why = format!("{called} {what} in annotation and field must match");
-        causes.forbidden(format_args!("{holder}.securityContext.{key}.{field}"), &why);
+        errors.forbidden(format_args!("{holder}.securityContext.{key}.{field}"), &why);
     };
     let of_pod = &spec["securityContext"];
     compare(spec, "seccompProfile", &of_pod["seccompProfile"], &annotations[POD_SECCOMP]);
@@ -130,11 +130,11 @@ pub fn profile_of(annotation: &str) -> Option<Value> {
     }
 }
 
-fn seccomp(profile: Place, causes: &mut Causes) {
+fn seccomp(profile: FieldRef, errors: &mut FieldErrors) {
     match profile.text().strip_prefix("localhost/") {
-        Some(path) => causes.check(profile, path, descending_path),
+        Some(path) => errors.check(profile, path, descending_path),
         None if matches!(profile.text(), "runtime/default" | "docker/default" | "unconfined") => {}
-        None => causes.refuse(profile, "must be a valid seccomp profile"),
+        None => errors.refuse(profile, "must be a valid seccomp profile"),
     }
 }
 
@@ -143,15 +143,15 @@ fn deletion_cost(cost: &str) -> Check {
     require(plain && cost.parse::<i32>().is_ok(), "must be a 32bit integer")
 }
 
-fn tolerations(annotations: Place, causes: &mut Causes) {
+fn tolerations(annotations: FieldRef, errors: &mut FieldErrors) {
     let list = match json_errors::read(annotations[TOLERATIONS].text().as_bytes(), Wanted::Array, "[]core.Toleration") {
         Ok(list) => list,
-        Err(why) => return causes.invalid(annotations, TOLERATIONS, why),
+        Err(why) => return errors.invalid(annotations, TOLERATIONS, why),
     };
     let schema = table::named("core.v1.PodSpec").expect("the table has pods");
     let mut spec = json!({"tolerations": list});
-    match conform(&mut spec, schema, &mut Notes::default()) {
-        Ok(()) => scheduling::tolerations(annotations.field(TOLERATIONS).holding(&spec["tolerations"]), causes),
-        Err(why) => causes.invalid(annotations, TOLERATIONS, why),
+    match coerce(&mut spec, schema, &mut StrictErrors::default()) {
+        Ok(()) => scheduling::tolerations(annotations.field(TOLERATIONS).holding(&spec["tolerations"]), errors),
+        Err(why) => errors.invalid(annotations, TOLERATIONS, why),
     }
 }

@@ -1,6 +1,6 @@
 //! The defaults of a `PodSpec`, and the further ones that only a pod gets.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use super::{CONTAINER_LISTS, amounts, image};
@@ -29,7 +29,7 @@ pub fn fill_template(template: &mut Value) {
     or_text(spec, "restartPolicy", "Always");
     or_text(spec, "schedulerName", "default-scheduler");
     section(spec, "securityContext");
-    spec.or_set("terminationGracePeriodSeconds", 30);
+    spec.set_default("terminationGracePeriodSeconds", 30);
     if spec["serviceAccountName"].is_null() {
         spec.set("serviceAccountName", spec["serviceAccount"].clone());
     } else if spec["serviceAccount"] != spec["serviceAccountName"] {
@@ -51,7 +51,7 @@ pub fn fill_pod(pod: &mut Value) {
             visit_mut(container, "resources", &mut request_the_limits);
             if on_host_network {
                 visit_mut(container, "ports", &mut |port| {
-                    port.or_set("hostPort", port["containerPort"].as_i64().filter(|number| *number != 0));
+                    port.set_default("hostPort", port["containerPort"].as_i64().filter(|number| *number != 0));
                 });
             }
         });
@@ -59,7 +59,7 @@ pub fn fill_pod(pod: &mut Value) {
     if amounts::has_pod_level(spec) {
         fill_pod_level(spec);
     }
-    spec.or_set("enableServiceLinks", true);
+    spec.set_default("enableServiceLinks", true);
     if spec["terminationGracePeriodSeconds"].number() < 0 {
         spec.set("terminationGracePeriodSeconds", 1);
     }
@@ -84,7 +84,7 @@ fn fill_pod_level(spec: &mut Value) {
     let resources = &mut spec["resources"];
     for (name, total) in limits {
         if is_huge_pages(&name) && resources["requests"][&name].is_null() {
-            resources["limits"].or_set(&name, total);
+            resources["limits"].set_default(&name, total);
         }
     }
     if resources["limits"].is_null() {
@@ -93,7 +93,7 @@ fn fill_pod_level(spec: &mut Value) {
     let from_containers = requests.into_iter().filter(|(name, _)| matches!(&**name, "cpu" | "memory"));
     let from_limits = amounts::read(&resources["limits"]).into_iter().filter(|(name, _)| amounts::is_pod_level(name));
     for (name, amount) in from_containers.chain(from_limits) {
-        resources["requests"].or_set(&name, amount);
+        resources["requests"].set_default(&name, amount);
     }
 }
 
@@ -110,7 +110,7 @@ fn fill_container(container: &mut Value) {
     or_text(container, "terminationMessagePolicy", "File");
     visit_mut(container, "ports", &mut |port| or_text(port, "protocol", "TCP"));
     visit_mut(container, "env.valueFrom.fieldRef", &mut fill_field_reference);
-    visit_mut(container, "env.valueFrom.fileKeyRef", &mut |reference| reference.or_set("optional", false));
+    visit_mut(container, "env.valueFrom.fileKeyRef", &mut |reference| reference.set_default("optional", false));
     visit_mut(container, "resources", &mut round_requirements);
     for probe in ["livenessProbe", "readinessProbe", "startupProbe"] {
         visit_mut(container, probe, &mut fill_probe);
@@ -124,10 +124,10 @@ fn fill_probe(probe: &mut Value) {
     for (key, number) in
         [("timeoutSeconds", 1), ("periodSeconds", 10), ("successThreshold", 1), ("failureThreshold", 3)]
     {
-        probe.or_set(key, number);
+        probe.set_default(key, number);
     }
     visit_mut(probe, "httpGet", &mut fill_request);
-    visit_mut(probe, "grpc", &mut |call| call.or_set("service", ""));
+    visit_mut(probe, "grpc", &mut |call| call.set_default("service", ""));
 }
 
 fn fill_request(request: &mut Value) {
@@ -157,17 +157,19 @@ pub fn fill_volume_sources(parent: &mut Value) {
             "azureDisk" => &[("cachingMode", "ReadWrite"), ("kind", "Shared"), ("fsType", "ext4")],
             _ => &[],
         };
-        texts.iter().for_each(|(key, text)| source.or_set(key, *text));
+        texts.iter().for_each(|(key, text)| source.set_default(key, *text));
         match kind.as_str() {
-            "azureDisk" => source.or_set("readOnly", false),
+            "azureDisk" => source.set_default("readOnly", false),
             "ephemeral" => {
                 visit_mut(source, "volumeClaimTemplate", &mut |template| fill_claim_spec(section(template, "spec")));
             }
             "secret" | "configMap" | "downwardAPI" | "projected" => {
-                source.or_set("defaultMode", 0o644);
+                source.set_default("defaultMode", 0o644);
                 visit_mut(source, "items.fieldRef", &mut fill_field_reference);
                 visit_mut(source, "sources.downwardAPI.items.fieldRef", &mut fill_field_reference);
-                visit_mut(source, "sources.serviceAccountToken", &mut |token| token.or_set("expirationSeconds", 3600));
+                visit_mut(source, "sources.serviceAccountToken", &mut |token| {
+                    token.set_default("expirationSeconds", 3600)
+                });
             }
             _ => {}
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 use super::{CONTAINER_LISTS, all_containers, is_sidecar};

@@ -4,10 +4,10 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
-use crate::common::Place;
+use crate::common::FieldRef;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LaterRule {
@@ -37,22 +37,22 @@ impl<'a> LaterRules<'a> {
     }
 
     /// Keeps what `check` finds, unless the stored spec breaks `rule` too.
-    pub fn check(&self, rule: LaterRule, causes: &mut Causes, check: impl FnOnce(&mut Causes)) {
-        let mut found = Causes::default();
+    pub fn check(&self, rule: LaterRule, errors: &mut FieldErrors, check: impl FnOnce(&mut FieldErrors)) {
+        let mut found = FieldErrors::default();
         check(&mut found);
         if found.is_empty() {
             return;
         }
         self.broken.borrow_mut().insert(rule);
         if !self.excused.get_or_init(|| self.broken_by_stored()).contains(&rule) {
-            causes.append(found);
+            errors.append(found);
         }
     }
 
     fn broken_by_stored(&self) -> BTreeSet<LaterRule> {
         let strict = LaterRules::default();
         if let Some(spec) = self.stored_spec {
-            super::validate_with(Place::new(spec, ""), None, &strict, &mut Causes::default());
+            super::validate_with(FieldRef::new(spec, ""), None, &strict, &mut FieldErrors::default());
         }
         strict.broken.into_inner()
     }

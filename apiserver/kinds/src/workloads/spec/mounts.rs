@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use keelson_model::Fields;
-use keelson_model::status::Causes;
+use keelson_model::ValueExt;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::volumes::Valid;
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::{Rules, descending_path, no_backsteps};
 
 /// The volumes and the paths that one of the two lists has taken.
@@ -24,17 +24,17 @@ impl<'a> Taken<'a> {
         Self { paths: names.values().copied().collect(), names }
     }
 
-    fn check(&self, name: Place, path: Place, list: &str, causes: &mut Causes) {
+    fn check(&self, name: FieldRef, path: FieldRef, list: &str, errors: &mut FieldErrors) {
         if self.names.contains_key(name.text()) {
-            causes.refuse_text(name, format_args!("must not already exist in {list}"));
+            errors.refuse_text(name, format_args!("must not already exist in {list}"));
         }
         if self.paths.contains(path.text()) {
-            causes.refuse_text(path, format_args!("must not already exist as a path in {list}"));
+            errors.refuse_text(path, format_args!("must not already exist as a path in {list}"));
         }
     }
 }
 
-pub fn validate(container: Place, volumes: &Valid, causes: &mut Causes) {
+pub fn validate(container: FieldRef, volumes: &Valid, errors: &mut FieldErrors) {
     let mounts = container.field("volumeMounts");
     let devices = container.field("volumeDevices");
     let by_devices = Taken::by(devices.value, "devicePath");
@@ -42,77 +42,77 @@ pub fn validate(container: Place, volumes: &Valid, causes: &mut Causes) {
     for mount in mounts.each() {
         let name = mount.field("name");
         let path = mount.field("mountPath");
-        causes.need(name);
+        errors.need(name);
         if !volumes.contains_key(name.text()) {
-            causes.not_found(name, name.text());
+            errors.not_found(name, name.text());
         }
-        causes.need(path);
+        errors.need(path);
         if !paths.insert(mount.value["mountPath"].text()) {
-            causes.refuse_text(path, "must be unique");
+            errors.refuse_text(path, "must be unique");
         }
-        by_devices.check(name, path, "volumeDevices", causes);
-        options(mount, mounts, container["securityContext"]["privileged"] == true, causes);
+        by_devices.check(name, path, "volumeDevices", errors);
+        options(mount, mounts, container["securityContext"]["privileged"] == true, errors);
     }
     if !devices.is_null() {
-        block_devices(devices, &Taken::by(mounts.value, "mountPath"), volumes, causes);
+        block_devices(devices, &Taken::by(mounts.value, "mountPath"), volumes, errors);
     }
 }
 
 /// Most of these causes name the field as if it were the list's.
-fn options(mount: Place, list: Place, privileged: bool, causes: &mut Causes) {
-    causes.check(list.field("subPath"), mount["subPath"].text(), descending_path);
+fn options(mount: FieldRef, list: FieldRef, privileged: bool, errors: &mut FieldErrors) {
+    errors.check(list.field("subPath"), mount["subPath"].text(), descending_path);
     if !mount["subPath"].is_null() && !mount["subPathExpr"].is_null() {
-        causes.refuse_text(mount.field("subPathExpr"), "subPathExpr and subPath are mutually exclusive");
+        errors.refuse_text(mount.field("subPathExpr"), "subPathExpr and subPath are mutually exclusive");
     }
-    causes.check(list.field("subPathExpr"), mount["subPathExpr"].text(), descending_path);
+    errors.check(list.field("subPathExpr"), mount["subPathExpr"].text(), descending_path);
     let propagation = mount["mountPropagation"].as_str();
     if let Some(propagation) = propagation {
         let field = list.field("mountPropagation");
-        causes.one_of(field, propagation, &["Bidirectional", "HostToContainer", "None"]);
+        errors.one_of(field, propagation, &["Bidirectional", "HostToContainer", "None"]);
         if propagation == "Bidirectional" && !privileged {
-            causes.forbidden(field, "Bidirectional mount propagation is available only to privileged containers");
+            errors.forbidden(field, "Bidirectional mount propagation is available only to privileged containers");
         }
     }
     if let Some(recursive) = mount["recursiveReadOnly"].as_str() {
         let field = list.field("recursiveReadOnly");
-        causes.one_of(field, recursive, &["Disabled", "Enabled", "IfPossible"]);
+        errors.one_of(field, recursive, &["Disabled", "Enabled", "IfPossible"]);
         if matches!(recursive, "Enabled" | "IfPossible") {
             if mount["readOnly"] != true {
-                causes.forbidden(field, "may only be specified when readOnly is true");
+                errors.forbidden(field, "may only be specified when readOnly is true");
             }
             if propagation.is_some_and(|propagation| propagation != "None") {
-                causes.forbidden(field, "may only be specified when mountPropagation is None or not specified");
+                errors.forbidden(field, "may only be specified when mountPropagation is None or not specified");
             }
         }
     }
 }
 
-fn block_devices(devices: Place, by_mounts: &Taken, volumes: &Valid, causes: &mut Causes) {
+fn block_devices(devices: FieldRef, by_mounts: &Taken, volumes: &Valid, errors: &mut FieldErrors) {
     let mut names = HashSet::new();
     let mut paths = HashSet::new();
     for device in devices.each() {
         let name = device.field("name");
         let path = device.field("devicePath");
-        causes.need(name);
+        errors.need(name);
         if !names.insert(device.value["name"].text()) && !name.text().is_empty() {
-            causes.refuse_text(name, "must be unique");
+            errors.refuse_text(name, "must be unique");
         }
         let is_claim = |volume: &&Value| !volume["persistentVolumeClaim"].is_null() || !volume["ephemeral"].is_null();
         if !volumes.get(name.text()).is_none_or(is_claim) {
-            causes.refuse_text(
+            errors.refuse_text(
                 name,
                 "can only use volume source type of PersistentVolumeClaim or Ephemeral for block mode",
             );
         }
         if !volumes.contains_key(name.text()) {
-            causes.not_found(name, name.text());
+            errors.not_found(name, name.text());
         }
-        causes.need(path);
+        errors.need(path);
         if no_backsteps(path.text()).is_err() {
-            causes.refuse_text(path, "can not contain backsteps ('..')");
+            errors.refuse_text(path, "can not contain backsteps ('..')");
         } else if !paths.insert(device.value["devicePath"].text()) {
-            causes.refuse_text(path, "must be unique");
+            errors.refuse_text(path, "must be unique");
         }
-        by_mounts.check(name, path, "volumeMounts", causes);
+        by_mounts.check(name, path, "volumeMounts", errors);
     }
 }

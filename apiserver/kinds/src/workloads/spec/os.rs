@@ -1,13 +1,13 @@
 //! What depends on the operating system: the fields that each lacks, Windows' options, and user namespaces.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::{self, Check};
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 
 use super::image::is_host_label;
 use super::later_rules::{LaterRule, LaterRules};
 use super::{each_container, security};
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::{Rules, require};
 
 const MAX_CREDENTIAL_BYTES: usize = 64 << 10;
@@ -49,27 +49,27 @@ enum Within {
     Context,
 }
 
-pub fn user_namespace(spec: Place, later: &LaterRules, causes: &mut Causes) {
+pub fn user_namespace(spec: FieldRef, later: &LaterRules, errors: &mut FieldErrors) {
     const WHY: &str = "when `hostUsers` is false";
     if spec["hostUsers"] != false {
         return;
     }
     for (key, called) in [("hostNetwork", "hostNetwork"), ("hostPID", "HostPID"), ("hostIPC", "HostIPC")] {
-        causes.ban(spec.field_as(key, called), WHY);
+        errors.ban(spec.field_as(key, called), WHY);
     }
-    later.check(LaterRule::DevicesInUserNamespaces, causes, |causes| {
-        each_container(spec, |container| causes.ban(container.field("volumeDevices"), WHY));
+    later.check(LaterRule::DevicesInUserNamespaces, errors, |errors| {
+        each_container(spec, |container| errors.ban(container.field("volumeDevices"), WHY));
     });
 }
 
 /// Refuses the fields that the pod's operating system does not have.
-pub fn lacking_fields(spec: Place, causes: &mut Causes) {
+pub fn lacking_fields(spec: FieldRef, errors: &mut FieldErrors) {
     let Some(os) = spec.field("os").present() else { return };
     match os["name"].text() {
-        "" => causes.required(os.field("name"), ""),
+        "" => errors.required(os.field("name"), ""),
         "linux" => {
-            let mut check = |holder: Place| {
-                causes.ban(
+            let mut check = |holder: FieldRef| {
+                errors.ban(
                     holder.field(CONTEXT).field("windowsOptions"),
                     "windows options cannot be set for a linux pod",
                 );
@@ -77,29 +77,29 @@ pub fn lacking_fields(spec: Place, causes: &mut Causes) {
             check(spec);
             each_container(spec, check);
         }
-        "windows" => linux_fields(spec, causes),
-        other => causes.one_of(os, other, &["linux", "windows"]),
+        "windows" => linux_fields(spec, errors),
+        other => errors.one_of(os, other, &["linux", "windows"]),
     }
 }
 
-fn linux_fields(spec: Place, causes: &mut Causes) {
+fn linux_fields(spec: FieldRef, errors: &mut FieldErrors) {
     const WHY: &str = "cannot be set for a windows pod";
     for (key, within) in LINUX_ONLY_IN_POD {
         match within {
-            Within::Spec => causes.ban(spec.field(key), WHY),
-            Within::Context => causes.ban(spec.field(CONTEXT).field(key), WHY),
+            Within::Spec => errors.ban(spec.field(key), WHY),
+            Within::Context => errors.ban(spec.field(CONTEXT).field(key), WHY),
         }
     }
     each_container(spec, |container| {
         for key in LINUX_ONLY_IN_CONTAINER {
-            causes.ban(container.field(CONTEXT).field(key), WHY);
+            errors.ban(container.field(CONTEXT).field(key), WHY);
         }
     });
 }
 
 /// Either every container is a process of the host, or none is.
-pub fn host_processes(spec: Place, causes: &mut Causes) {
-    let stated = |holder: Place| holder["securityContext"]["windowsOptions"]["hostProcess"].as_bool();
+pub fn host_processes(spec: FieldRef, errors: &mut FieldErrors) {
+    let stated = |holder: FieldRef| holder["securityContext"]["windowsOptions"]["hostProcess"].as_bool();
     let of_pod = stated(spec);
     let mut any = false;
     let mut all = true;
@@ -109,13 +109,13 @@ pub fn host_processes(spec: Place, causes: &mut Causes) {
             && own != of_pod
         {
             let why = format!("pod hostProcess value must be identical if both are specified, was {of_pod}");
-            causes.invalid(format_args!("{container}.securityContext.windowsOptions.hostProcess"), own, why);
+            errors.invalid(format_args!("{container}.securityContext.windowsOptions.hostProcess"), own, why);
         }
         let is_host_process = own.or(of_pod) == Some(true);
         (any, all) = (any || is_host_process, all && is_host_process);
     });
     if any && !all {
-        causes.invalid(
+        errors.invalid(
             spec,
             "",
             "If pod contains any hostProcess containers then all containers must be HostProcess containers",
@@ -123,22 +123,22 @@ pub fn host_processes(spec: Place, causes: &mut Causes) {
     }
     if any && spec["hostNetwork"] != true {
         let why = "hostNetwork must be true if pod contains any hostProcess containers";
-        causes.invalid(spec.field("hostNetwork"), false, why);
+        errors.invalid(spec.field("hostNetwork"), false, why);
     }
     if any && !security::privileged_allowed() {
-        causes.forbidden(spec, "hostProcess containers are disallowed by cluster policy");
+        errors.forbidden(spec, "hostProcess containers are disallowed by cluster policy");
     }
 }
 
-pub fn windows_options(options: Place, causes: &mut Causes) {
-    causes.spelled_if_set(options.field("gmsaCredentialSpecName"), names::dns_subdomain);
+pub fn windows_options(options: FieldRef, errors: &mut FieldErrors) {
+    errors.spelled_if_set(options.field("gmsaCredentialSpecName"), names::dns_subdomain);
     let credential = options.field("gmsaCredentialSpec");
     if *credential == "" {
-        causes.refuse(credential, "gmsaCredentialSpec cannot be an empty string");
+        errors.refuse(credential, "gmsaCredentialSpec cannot be an empty string");
     } else if credential.text().len() > MAX_CREDENTIAL_BYTES {
-        causes.refuse(credential, "gmsaCredentialSpec size must be under 64 KiB");
+        errors.refuse(credential, "gmsaCredentialSpec size must be under 64 KiB");
     }
-    causes.spelled_if_set(options.field("runAsUserName"), user_name);
+    errors.spelled_if_set(options.field("runAsUserName"), user_name);
 }
 
 /// `USER` or `DOMAIN\USER`.

@@ -1,6 +1,6 @@
 //! Warns of a volume whose files would hide one another: one path twice, or a file where another needs a folder.
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 use super::warnings::MAX_WARNINGS;

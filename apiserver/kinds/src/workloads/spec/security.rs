@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::names::Check;
-use keelson_model::status::Causes;
+use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::later_rules::{LaterRule, LaterRules};
 use super::os::windows_options;
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::rules::{MAX_INT32, Rules, descending_path, require};
 
 const PROFILE_TYPES: [&str; 3] = ["Localhost", "RuntimeDefault", "Unconfined"];
@@ -27,42 +27,42 @@ pub fn privileged_allowed() -> bool {
     PRIVILEGED_ALLOWED.load(Ordering::Relaxed)
 }
 
-pub fn pod_context(spec: Place, later: &LaterRules, causes: &mut Causes) {
+pub fn pod_context(spec: FieldRef, later: &LaterRules, errors: &mut FieldErrors) {
     let context = spec.field("securityContext");
     for id in ["fsGroup", "runAsUser", "runAsGroup"] {
-        causes.between(context.field(id), 0, MAX_INT32);
+        errors.between(context.field(id), 0, MAX_INT32);
     }
-    context.field("supplementalGroups").each().for_each(|group| causes.between(group, 0, MAX_INT32));
+    context.field("supplementalGroups").each().for_each(|group| errors.between(group, 0, MAX_INT32));
     if spec["shareProcessNamespace"] == true && spec["hostPID"] == true {
         let why = "ShareProcessNamespace and HostPID cannot both be enabled";
-        causes.invalid(context.field("shareProcessNamespace"), true, why);
+        errors.invalid(context.field("shareProcessNamespace"), true, why);
     }
     if context.entries().next().is_none() {
         return;
     }
-    sysctls(context.field("sysctls"), &spec, later, causes);
-    causes.choice_if_set(context.field("fsGroupChangePolicy"), &["Always", "OnRootMismatch"]);
-    seccomp_profile(context.field("seccompProfile"), causes);
-    windows_options(context.field("windowsOptions"), causes);
-    app_armor_profile(context.field("appArmorProfile"), causes);
-    causes.choice_if_set(context.field("supplementalGroupsPolicy"), &["Merge", "Strict"]);
+    sysctls(context.field("sysctls"), &spec, later, errors);
+    errors.choice_if_set(context.field("fsGroupChangePolicy"), &["Always", "OnRootMismatch"]);
+    seccomp_profile(context.field("seccompProfile"), errors);
+    windows_options(context.field("windowsOptions"), errors);
+    app_armor_profile(context.field("appArmorProfile"), errors);
+    errors.choice_if_set(context.field("supplementalGroupsPolicy"), &["Merge", "Strict"]);
     // `MountOption` belongs to a feature that is off.
-    later.check(LaterRule::RecursiveRelabelling, causes, |causes| {
-        causes.choice_if_set(context.field("seLinuxChangePolicy"), &["Recursive"]);
+    later.check(LaterRule::RecursiveRelabelling, errors, |errors| {
+        errors.choice_if_set(context.field("seLinuxChangePolicy"), &["Recursive"]);
     });
 }
 
-fn sysctls(sysctls: Place, spec: &Value, later: &LaterRules, causes: &mut Causes) {
+fn sysctls(sysctls: FieldRef, spec: &Value, later: &LaterRules, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for sysctl in sysctls.each() {
         let name = sysctl.field("name");
-        causes.need_spelled(name, sysctl_name);
+        errors.need_spelled(name, sysctl_name);
         if sysctl_name(name.text()).is_ok() && !seen.insert(sysctl.value["name"].text()) {
-            causes.duplicate(name, name.text());
+            errors.duplicate(name, name.text());
         }
         if let Some(shared) = host_namespace_of(name.text()).filter(|shared| spec[shared] == true) {
-            later.check(LaterRule::SysctlsOfTheHost, causes, |causes| {
-                causes.refuse(name, format_args!("may not be specified when '{shared}' is true"));
+            later.check(LaterRule::SysctlsOfTheHost, errors, |errors| {
+                errors.refuse(name, format_args!("may not be specified when '{shared}' is true"));
             });
         }
     }
@@ -82,23 +82,23 @@ fn host_namespace_of(sysctl: &str) -> Option<&'static str> {
     }
 }
 
-pub fn container_context(context: Place, host_users: bool, causes: &mut Causes) {
+pub fn container_context(context: FieldRef, host_users: bool, errors: &mut FieldErrors) {
     let privileged = context.field("privileged");
     let mount = context.field("procMount");
     if *privileged == true && !privileged_allowed() {
-        causes.forbidden(privileged, "disallowed by cluster policy");
+        errors.forbidden(privileged, "disallowed by cluster policy");
     }
-    causes.between(context.field("runAsUser"), 0, MAX_INT32);
-    causes.between(context.field("runAsGroup"), 0, MAX_INT32);
-    causes.choice_if_set(mount, &["Default", "Unmasked"]);
+    errors.between(context.field("runAsUser"), 0, MAX_INT32);
+    errors.between(context.field("runAsGroup"), 0, MAX_INT32);
+    errors.choice_if_set(mount, &["Default", "Unmasked"]);
     if host_users && *mount == "Unmasked" {
-        causes.refuse(mount, "`hostUsers` must be false to use `Unmasked`");
+        errors.refuse(mount, "`hostUsers` must be false to use `Unmasked`");
     }
-    seccomp_profile(context.field("seccompProfile"), causes);
+    seccomp_profile(context.field("seccompProfile"), errors);
     if context["allowPrivilegeEscalation"] == false {
         let mut conflict = |with: &str| {
             let why = format_args!("cannot set `allowPrivilegeEscalation` to false and {with}");
-            causes.refuse_typed(context, "core.v1.SecurityContext", why);
+            errors.refuse_typed(context, "core.v1.SecurityContext", why);
         };
         if *privileged == true {
             conflict("`privileged` to true");
@@ -107,22 +107,22 @@ pub fn container_context(context: Place, host_users: bool, causes: &mut Causes) 
             conflict("`capabilities.Add` CAP_SYS_ADMIN");
         }
     }
-    windows_options(context.field("windowsOptions"), causes);
-    app_armor_profile(context.field("appArmorProfile"), causes);
+    windows_options(context.field("windowsOptions"), errors);
+    app_armor_profile(context.field("appArmorProfile"), errors);
 }
 
-fn seccomp_profile(profile: Place, causes: &mut Causes) {
+fn seccomp_profile(profile: FieldRef, errors: &mut FieldErrors) {
     if profile.is_null() {
         return;
     }
-    if causes.need_because(profile.field("type"), "type is required when seccompProfile is set") {
-        causes.choice_if_set(profile.field("type"), &PROFILE_TYPES);
+    if errors.need_because(profile.field("type"), "type is required when seccompProfile is set") {
+        errors.choice_if_set(profile.field("type"), &PROFILE_TYPES);
     }
     let file = profile.field("localhostProfile");
     match (profile["type"] == "Localhost", file.is_null()) {
-        (true, true) => causes.required(file, "must be set when seccomp type is Localhost"),
-        (true, false) => causes.spelled(file, descending_path),
-        (false, false) => causes.refuse_typed(
+        (true, true) => errors.required(file, "must be set when seccomp type is Localhost"),
+        (true, false) => errors.spelled(file, descending_path),
+        (false, false) => errors.refuse_typed(
             file.holding(profile.value),
             "core.v1.SeccompProfile",
             "can only be set when seccomp type is Localhost",
@@ -131,24 +131,24 @@ fn seccomp_profile(profile: Place, causes: &mut Causes) {
     }
 }
 
-pub fn app_armor_profile(profile: Place, causes: &mut Causes) {
+pub fn app_armor_profile(profile: FieldRef, errors: &mut FieldErrors) {
     if profile.is_null() {
         return;
     }
-    if causes.need_because(profile.field("type"), "type is required when appArmorProfile is set") {
-        causes.choice_if_set(profile.field("type"), &PROFILE_TYPES);
+    if errors.need_because(profile.field("type"), "type is required when appArmorProfile is set") {
+        errors.choice_if_set(profile.field("type"), &PROFILE_TYPES);
     }
     let name = profile.field("localhostProfile");
     match profile["type"].text() {
-        "Localhost" if name.text().is_empty() => causes.required(name, "must be set when AppArmor type is Localhost"),
+        "Localhost" if name.text().is_empty() => errors.required(name, "must be set when AppArmor type is Localhost"),
         "Localhost" => {
-            causes.spelled(name, |name| require(name.trim() == name, "must not be padded with whitespace"));
+            errors.spelled(name, |name| require(name.trim() == name, "must not be padded with whitespace"));
             if name.text().len() > MAX_PROFILE_BYTES {
-                causes.too_long(name, MAX_PROFILE_BYTES);
+                errors.too_long(name, MAX_PROFILE_BYTES);
             }
         }
         "RuntimeDefault" | "Unconfined" if !name.is_null() => {
-            causes.refuse(name, "can only be set when AppArmor type is Localhost");
+            errors.refuse(name, "can only be set when AppArmor type is Localhost");
         }
         _ => {}
     }

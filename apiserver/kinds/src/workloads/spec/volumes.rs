@@ -2,16 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
+use keelson_model::go_format::Quoted;
 use keelson_model::names::{self, Check};
-use keelson_model::shown::Quoted;
-use keelson_model::status::Causes;
-use keelson_model::{Fields, Quantity};
+use keelson_model::status::FieldErrors;
+use keelson_model::{Quantity, ValueExt};
 use serde_json::Value;
 
 use super::later_rules::LaterRules;
 use super::projections;
 use crate::cluster::{claim_spec, driver_name};
-use crate::common::{self, Place};
+use crate::common::{self, FieldRef};
 use crate::rules::{Rules, descending_path, no_backsteps, require};
 
 /// The volumes that containers may mount, by name.
@@ -30,7 +30,12 @@ const ISCSI_NAME_TOO_LONG: &str = "Total length of <volume name>:<iscsi.targetPo
 const HOST_PATH_TYPES: [&str; 8] =
     ["", "BlockDevice", "CharDevice", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"];
 
-pub fn validate<'a>(spec: Place<'a>, pod: Option<&Value>, later: &LaterRules, causes: &mut Causes) -> Valid<'a> {
+pub fn validate<'a>(
+    spec: FieldRef<'a>,
+    pod: Option<&Value>,
+    later: &LaterRules,
+    errors: &mut FieldErrors,
+) -> Valid<'a> {
     let list = spec.value["volumes"].items();
     let mut valid = Valid::new();
     let pod_name = pod.and_then(|pod| pod["name"].as_str());
@@ -40,33 +45,33 @@ pub fn validate<'a>(spec: Place<'a>, pod: Option<&Value>, later: &LaterRules, ca
     };
     let made_for_pod: HashSet<_> = list.iter().filter_map(claim_of).collect();
     for (volume, value) in spec.field("volumes").each().zip(list) {
-        let before = causes.len();
+        let before = errors.len();
         let name = volume.field("name");
-        if source_of(volume, later, causes) == Some("ephemeral")
+        if source_of(volume, later, errors) == Some("ephemeral")
             && let Some(claim) = claim_of(value)
             && let Err(faults) = names::dns_subdomain(&claim)
         {
             faults
                 .iter()
-                .for_each(|why| causes.refuse(name, format_args!("PVC name {}: {why}", Quoted(&claim))));
+                .for_each(|why| errors.refuse(name, format_args!("PVC name {}: {why}", Quoted(&claim))));
         }
-        causes.need_spelled(name, names::dns_label);
+        errors.need_spelled(name, names::dns_label);
         if valid.contains_key(name.text()) {
-            causes.duplicate(name, name.text());
+            errors.duplicate(name, name.text());
         }
-        if causes.len() == before {
+        if errors.len() == before {
             valid.insert(value["name"].text(), value);
         }
         if made_for_pod.contains(value["persistentVolumeClaim"]["claimName"].text()) {
             let why = "must not reference a PVC that gets created for an ephemeral volume";
-            causes.refuse(volume.field("persistentVolumeClaim").field("claimName"), why);
+            errors.refuse(volume.field("persistentVolumeClaim").field("claimName"), why);
         }
     }
     valid
 }
 
 /// Checks a volume's source, and says which it is.
-fn source_of(volume: Place, later: &LaterRules, causes: &mut Causes) -> Option<&'static str> {
+fn source_of(volume: FieldRef, later: &LaterRules, errors: &mut FieldErrors) -> Option<&'static str> {
     let mut first = None;
     for kind in SOURCES.into_iter().filter(|kind| !volume[kind].is_null()) {
         if first.is_some() {
@@ -75,58 +80,58 @@ fn source_of(volume: Place, later: &LaterRules, causes: &mut Causes) -> Option<&
                 "downwardAPI" => "downwarAPI",
                 other => other,
             };
-            causes.forbidden(volume.field_as(kind, called), "may not specify more than 1 volume type");
+            errors.forbidden(volume.field_as(kind, called), "may not specify more than 1 volume type");
         } else {
             first = Some(kind);
             let source = volume.field_as(kind, if kind == "gcePersistentDisk" { "persistentDisk" } else { kind });
-            volume_source(kind, source, causes);
+            volume_source(kind, source, errors);
             if matches!(kind, "secret" | "configMap" | "downwardAPI" | "projected") {
-                projections::validate(kind, source, later, causes);
+                projections::validate(kind, source, later, errors);
             }
         }
         if kind == "iscsi" && !iscsi_name_fits(volume["name"].text(), &volume[kind]) {
-            causes.invalid(volume.field("name"), volume["name"].text(), ISCSI_NAME_TOO_LONG);
+            errors.invalid(volume.field("name"), volume["name"].text(), ISCSI_NAME_TOO_LONG);
         }
     }
     if first.is_none() {
-        causes.required(volume, "must specify a volume type");
+        errors.required(volume, "must specify a volume type");
     }
     first
 }
 
 /// Checks the source that a volume holds under the key `kind`, such as `nfs`.
-pub fn volume_source(kind: &str, source: Place, causes: &mut Causes) {
-    causes.need_each(source, required_fields(kind));
+pub fn volume_source(kind: &str, source: FieldRef, errors: &mut FieldErrors) {
+    errors.need_each(source, required_fields(kind));
     let field = |name| source.field(name);
     match kind {
         "emptyDir" if Quantity::of(&source["sizeLimit"]).is_negative() => {
-            causes.forbidden(field("sizeLimit"), "SizeLimit field must be a valid resource quantity");
+            errors.forbidden(field("sizeLimit"), "SizeLimit field must be a valid resource quantity");
         }
         "hostPath" if !source["path"].text().is_empty() => {
-            causes.spelled(field("path"), no_backsteps);
-            causes.choice_if_set(field("type"), &HOST_PATH_TYPES);
+            errors.spelled(field("path"), no_backsteps);
+            errors.choice_if_set(field("type"), &HOST_PATH_TYPES);
         }
-        "gitRepo" => causes.spelled(field("directory"), descending_path),
+        "gitRepo" => errors.spelled(field("directory"), descending_path),
         "gcePersistentDisk" | "awsElasticBlockStore" if !(0..=255).contains(&source["partition"].number()) => {
-            causes.refuse(field("partition"), "must be between 1 and 255, inclusive");
+            errors.refuse(field("partition"), "must be between 1 and 255, inclusive");
         }
-        "nfs" => causes.spelled(field("path"), |path| require(path.starts_with('/'), "must be an absolute path")),
+        "nfs" => errors.spelled(field("path"), |path| require(path.starts_with('/'), "must be an absolute path")),
 
-        "iscsi" => iscsi(source, None, causes),
-        "flocker" => flocker(source, causes),
-        "cinder" => secret_name(field("secretRef"), causes),
-        "quobyte" => quobyte(source, causes),
-        "fc" => fibre_channel(source, causes),
-        "flexVolume" => flex_options(field("options"), causes),
-        "azureDisk" => azure_disk(source, causes),
+        "iscsi" => iscsi(source, None, errors),
+        "flocker" => flocker(source, errors),
+        "cinder" => secret_name(field("secretRef"), errors),
+        "quobyte" => quobyte(source, errors),
+        "fc" => fibre_channel(source, errors),
+        "flexVolume" => flex_options(field("options"), errors),
+        "azureDisk" => azure_disk(source, errors),
         "storageos" => {
-            causes.need_spelled(field("volumeName"), names::dns_label);
-            causes.spelled_if_set(field("volumeNamespace"), names::dns_label);
-            secret_name(field("secretRef"), causes);
+            errors.need_spelled(field("volumeName"), names::dns_label);
+            errors.spelled_if_set(field("volumeNamespace"), names::dns_label);
+            secret_name(field("secretRef"), errors);
         }
-        "csi" => csi(source, causes),
-        "ephemeral" => claim_template(field("volumeClaimTemplate"), causes),
-        "image" => causes.choice_if_set(field("pullPolicy"), &["Always", "IfNotPresent", "Never"]),
+        "csi" => csi(source, errors),
+        "ephemeral" => claim_template(field("volumeClaimTemplate"), errors),
+        "image" => errors.choice_if_set(field("pullPolicy"), &["Always", "IfNotPresent", "Never"]),
         _ => {}
     }
 }
@@ -156,34 +161,34 @@ fn required_fields(kind: &str) -> &'static [&'static str] {
     }
 }
 
-fn secret_name(reference: Place, causes: &mut Causes) {
+fn secret_name(reference: FieldRef, errors: &mut FieldErrors) {
     if !reference.is_null() {
-        causes.need(reference.field("name"));
+        errors.need(reference.field("name"));
     }
 }
 
 /// `persistent` is the name of the PersistentVolume that has this source, and `None` in a pod.
-pub fn iscsi(source: Place, persistent: Option<&str>, causes: &mut Causes) {
+pub fn iscsi(source: FieldRef, persistent: Option<&str>, errors: &mut FieldErrors) {
     let portal = source.field("targetPortal");
-    causes.need(portal);
+    errors.need(portal);
     if persistent.is_some_and(|name| !iscsi_name_fits(name, &source)) {
-        causes.invalid(source.field("targetportal"), portal.text(), ISCSI_NAME_TOO_LONG);
+        errors.invalid(source.field("targetportal"), portal.text(), ISCSI_NAME_TOO_LONG);
     }
     let name_rule = |name: &str| {
         let has_prefix = ["iqn", "eui", "naa"].iter().any(|prefix| name.starts_with(prefix));
         require(has_prefix || persistent.is_some(), "must be valid format starting with iqn, eui, or naa")?;
         iscsi_name(name)
     };
-    causes.need_spelled(source.field("iqn"), name_rule);
-    causes.between(source.field("lun"), 0, 255);
+    errors.need_spelled(source.field("iqn"), name_rule);
+    errors.between(source.field("lun"), 0, 255);
     let secret = source.field("secretRef");
     if (source["chapAuthDiscovery"] == true || source["chapAuthSession"] == true) && secret.is_null() {
-        causes.required(secret, "");
+        errors.required(secret, "");
     }
     if persistent.is_some() {
-        secret_name(secret, causes);
+        secret_name(secret, errors);
     }
-    causes.spelled_if_set(source.field_as("initiatorName", "initiatorname"), name_rule);
+    errors.spelled_if_set(source.field_as("initiatorName", "initiatorname"), name_rule);
 }
 
 fn iscsi_name_fits(volume_name: &str, source: &Value) -> bool {
@@ -199,18 +204,18 @@ fn iscsi_name(name: &str) -> Check {
     require(FORMS.is_match(name), "must be valid format")
 }
 
-fn flocker(source: Place, causes: &mut Causes) {
+fn flocker(source: FieldRef, errors: &mut FieldErrors) {
     match (source["datasetName"].is_null(), source["datasetUUID"].is_null()) {
-        (true, true) => causes.required(source, "one of datasetName and datasetUUID is required"),
+        (true, true) => errors.required(source, "one of datasetName and datasetUUID is required"),
         (false, false) => {
-            causes.invalid(source, "resource", "datasetName and datasetUUID can not be specified simultaneously")
+            errors.invalid(source, "resource", "datasetName and datasetUUID can not be specified simultaneously")
         }
         _ => {}
     }
-    causes.spelled(source.field("datasetName"), |name| require(!name.contains('/'), "must not contain '/'"));
+    errors.spelled(source.field("datasetName"), |name| require(!name.contains('/'), "must not contain '/'"));
 }
 
-fn quobyte(source: Place, causes: &mut Causes) {
+fn quobyte(source: FieldRef, errors: &mut FieldErrors) {
     const PAIRS: &str = "must be a host:port pair or multiple pairs separated by commas";
     let is_pair = |pair: &str| {
         pair.rsplit_once(':').is_some_and(|(host, port)| {
@@ -221,43 +226,43 @@ fn quobyte(source: Place, causes: &mut Causes) {
     };
     let registry = source.field("registry");
     if registry.text().is_empty() {
-        causes.required(registry, PAIRS);
+        errors.required(registry, PAIRS);
     } else if source["tenant"].text().len() > 64 {
-        causes.required(source.field("tenant"), "must be a UUID and may not exceed a length of 64 characters");
+        errors.required(source.field("tenant"), "must be a UUID and may not exceed a length of 64 characters");
     } else {
-        causes.spelled(registry, |pairs| require(pairs.split(',').all(is_pair), PAIRS));
+        errors.spelled(registry, |pairs| require(pairs.split(',').all(is_pair), PAIRS));
     }
-    causes.need(source.field("volume"));
+    errors.need(source.field("volume"));
 }
 
-fn fibre_channel(source: Place, causes: &mut Causes) {
+fn fibre_channel(source: FieldRef, errors: &mut FieldErrors) {
     let targets = source.field("targetWWNs");
     let lun = source.field("lun");
     match (targets.is_null(), source["wwids"].is_null()) {
-        (true, true) => causes.required(targets, "must specify either targetWWNs or wwids, but not both"),
-        (false, false) => causes.refuse(targets, "targetWWNs and wwids can not be specified simultaneously"),
+        (true, true) => errors.required(targets, "must specify either targetWWNs or wwids, but not both"),
+        (false, false) => errors.refuse(targets, "targetWWNs and wwids can not be specified simultaneously"),
         _ => {}
     }
     if !targets.is_null() {
         if lun.is_null() {
-            causes.required(lun, "lun is required if targetWWNs is specified");
+            errors.required(lun, "lun is required if targetWWNs is specified");
         }
-        causes.between(lun, 0, 255);
+        errors.between(lun, 0, 255);
     }
 }
 
-fn flex_options(options: Place, causes: &mut Causes) {
+fn flex_options(options: FieldRef, errors: &mut FieldErrors) {
     for (key, _) in options.entries() {
         let domain = format!(".{}", key.split('/').next().unwrap_or_default().to_lowercase());
         if domain.ends_with(".kubernetes.io") || domain.ends_with(".k8s.io") {
-            causes.invalid(options.key(key), key.as_str(), "kubernetes.io and k8s.io namespaces are reserved");
+            errors.invalid(options.key(key), key.as_str(), "kubernetes.io and k8s.io namespaces are reserved");
         }
     }
 }
 
-fn azure_disk(source: Place, causes: &mut Causes) {
-    causes.choice_if_set(source.field("cachingMode"), &["None", "ReadOnly", "ReadWrite"]);
-    causes.choice_if_set(source.field("kind"), &["Dedicated", "Managed", "Shared"]);
+fn azure_disk(source: FieldRef, errors: &mut FieldErrors) {
+    errors.choice_if_set(source.field("cachingMode"), &["None", "ReadOnly", "ReadWrite"]);
+    errors.choice_if_set(source.field("kind"), &["Dedicated", "Managed", "Shared"]);
     let (start, form) = if source["kind"] == "Managed" {
         (
             "/subscriptions/",
@@ -268,39 +273,39 @@ fn azure_disk(source: Place, causes: &mut Causes) {
     };
     let address = source.field("diskURI");
     if !address.text().starts_with(start) {
-        causes.unsupported(address, address.text(), &[form]);
+        errors.unsupported(address, address.text(), &[form]);
     }
 }
 
-fn csi(source: Place, causes: &mut Causes) {
+fn csi(source: FieldRef, errors: &mut FieldErrors) {
     let driver = source.field("driver");
-    driver_name(driver, driver.text(), causes);
+    driver_name(driver, driver.text(), errors);
     if let Some(secret) = source.field("nodePublishSecretRef").present() {
         match secret["name"].as_str() {
-            Some(name) => causes.check(source.field("name"), name, names::dns_subdomain),
-            None => causes.required(secret.field("name"), ""),
+            Some(name) => errors.check(source.field("name"), name, names::dns_subdomain),
+            None => errors.required(secret.field("name"), ""),
         }
     }
 }
 
-fn claim_template(template: Place, causes: &mut Causes) {
+fn claim_template(template: FieldRef, errors: &mut FieldErrors) {
     if template.is_null() {
-        return causes.required(template, "");
+        return errors.required(template, "");
     }
-    template_metadata(template.field("metadata"), causes);
-    claim_spec(template.field("spec"), causes);
+    template_metadata(template.field("metadata"), errors);
+    claim_spec(template.field("spec"), errors);
 }
 
 /// The metadata of a claim that is yet to be made, which may hold only annotations and labels.
-pub fn template_metadata(metadata: Place, causes: &mut Causes) {
-    common::annotations(metadata.field("annotations"), causes);
-    common::labels(metadata.field("labels"), causes);
+pub fn template_metadata(metadata: FieldRef, errors: &mut FieldErrors) {
+    common::annotations(metadata.field("annotations"), errors);
+    common::labels(metadata.field("labels"), errors);
     let schema = keelson_model::table::named("meta.v1.ObjectMeta").expect("the table has metadata");
     for name in schema.fields.iter().map(|field| field.name.as_str()) {
         match name {
             "labels" | "annotations" => {}
-            "uid" => causes.ban(metadata.field_as(name, "uID"), "cannot be set"),
-            _ => causes.ban(metadata.field(name), "cannot be set"),
+            "uid" => errors.ban(metadata.field_as(name, "uID"), "cannot be set"),
+            _ => errors.ban(metadata.field(name), "cannot be set"),
         }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use keelson_model::{Fields, Quantity};
+use keelson_model::{Quantity, ValueExt};
 use serde_json::Value;
 
 use super::annotations::{self, APP_ARMOR, POD_SECCOMP, SECCOMP};
 use super::scheduling::{self, PREFERRED, REQUIRED};
 use super::{each_container, is_windows, overlaps};
 use crate::cluster::node_labels;
-use crate::common::Place;
+use crate::common::FieldRef;
 use crate::network;
 
 /// Ports and files are compared in pairs, so that search stops at this many warnings.
@@ -40,23 +40,23 @@ pub fn of_name(object: &Value, usage: &str, warnings: &mut Vec<String>) {
     }
 }
 
-pub fn of_template(template: Place, warnings: &mut Vec<String>) {
+pub fn of_template(template: FieldRef, warnings: &mut Vec<String>) {
     collect(template, false, warnings);
 }
 
-pub fn of_pod(pod: Place, warnings: &mut Vec<String>) {
+pub fn of_pod(pod: FieldRef, warnings: &mut Vec<String>) {
     collect(pod, true, warnings);
 }
 
 /// `path` is what the warnings call this `PersistentVolumeClaimSpec`.
-pub fn of_claim(path: Place, claim: &Value, warnings: &mut Vec<String>) {
+pub fn of_claim(path: FieldRef, claim: &Value, warnings: &mut Vec<String>) {
     for side in ["requests", "limits"] {
         let list = &claim["resources"][side];
         fraction(format_args!("{path}.resources.{side}[storage]"), &list["storage"], warnings);
     }
 }
 
-fn collect(template: Place, is_pod: bool, warnings: &mut Vec<String>) {
+fn collect(template: FieldRef, is_pod: bool, warnings: &mut Vec<String>) {
     let metadata = template.field("metadata");
     let spec = template.field("spec");
     placement(spec, warnings);
@@ -94,11 +94,11 @@ fn collect(template: Place, is_pod: bool, warnings: &mut Vec<String>) {
     }
 }
 
-fn placement(spec: Place, warnings: &mut Vec<String>) {
+fn placement(spec: FieldRef, warnings: &mut Vec<String>) {
     for (key, _) in spec["nodeSelector"].entries() {
         warnings.extend(node_labels::advice(key).map(|advice| format!("{spec}.nodeSelector[{key}]: {advice}")));
     }
-    let mut check = |term: Place, with_values: bool| {
+    let mut check = |term: FieldRef, with_values: bool| {
         for requirement in term.field("matchExpressions").each() {
             node_labels::warn(requirement.field("key"), requirement["key"].text(), warnings);
             for value in requirement.field("values").each().filter(|_| with_values) {
@@ -122,7 +122,7 @@ fn placement(spec: Place, warnings: &mut Vec<String>) {
 }
 
 /// The annotations that fields have replaced.
-fn forerunners(annotations: Place, spec: Place, is_pod: bool, warnings: &mut Vec<String>) {
+fn forerunners(annotations: FieldRef, spec: FieldRef, is_pod: bool, warnings: &mut Vec<String>) {
     const UNUSED: &str = "non-functional in v1.27+; use the \"seccompProfile\" field instead";
     let mut warn = |key: &str, advice: &str| {
         warnings.extend(annotations.get(key).map(|_| format!("{annotations}[{key}]: {advice}")));
@@ -147,7 +147,7 @@ fn forerunners(annotations: Place, spec: Place, is_pod: bool, warnings: &mut Vec
     });
 }
 
-fn volume(volume: Place, warnings: &mut Vec<String>) {
+fn volume(volume: FieldRef, warnings: &mut Vec<String>) {
     for (kind, source) in volume.entries() {
         let (called, deprecated, removed) = match kind.as_str() {
             "gitRepo" => {
@@ -171,14 +171,14 @@ fn volume(volume: Place, warnings: &mut Vec<String>) {
     overlaps::warn(&volume, warnings);
 }
 
-fn repeats(list: Place, key: &str, warnings: &mut Vec<String>) {
+fn repeats(list: FieldRef, key: &str, warnings: &mut Vec<String>) {
     let mut seen = HashSet::new();
     for item in list.each().filter(|item| !seen.insert(item.value[key].text())) {
         warnings.push(format!("{item}.{key}: duplicate {key} {:?}", item[key].text()));
     }
 }
 
-fn fractions(list: Place, warnings: &mut Vec<String>) {
+fn fractions(list: FieldRef, warnings: &mut Vec<String>) {
     ["memory", "ephemeral-storage"]
         .iter()
         .for_each(|name| fraction(list.key(name), &list[name], warnings));
@@ -191,7 +191,7 @@ fn fraction(path: impl std::fmt::Display, bytes: &Value, warnings: &mut Vec<Stri
 }
 
 /// A variable may be set twice in order to extend its first value.
-fn hidden_variables(variables: Place, warnings: &mut Vec<String>) {
+fn hidden_variables(variables: FieldRef, warnings: &mut Vec<String>) {
     let mut seen = HashSet::new();
     for variable in variables.each().filter(|variable| !seen.insert(variable.value["name"].text())) {
         let name = variable["name"].text();
@@ -205,12 +205,12 @@ fn hidden_variables(variables: Place, warnings: &mut Vec<String>) {
     }
 }
 
-fn ports(spec: Place, warnings: &mut Vec<String>) {
+fn ports(spec: FieldRef, warnings: &mut Vec<String>) {
     let lists = super::CONTAINER_LISTS.map(|list| spec.field(list));
     let containers: Vec<_> =
         lists.iter().flat_map(|list| list.each()).filter(|each| !each["ports"].is_null()).collect();
     let lists: Vec<_> = containers.iter().map(|container| container.field("ports")).collect();
-    let mut by_number = HashMap::<_, Vec<Place>>::new();
+    let mut by_number = HashMap::<_, Vec<FieldRef>>::new();
     let mut by_name = HashMap::new();
     for port in lists.iter().flat_map(|list| list.each()) {
         let [name, protocol, address] = ["name", "protocol", "hostIP"].map(|key| port.value[key].text());

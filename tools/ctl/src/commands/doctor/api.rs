@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use http::StatusCode;
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_net::outbound::{Client, Error, Kubeconfig};
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use serde_json::Value;
 
 use super::api::Api;

@@ -1,7 +1,7 @@
 //! Admission webhooks whose own failure keeps them, or the cluster, from recovering.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_model::Fields;
+use keelson_model::ValueExt;
 use keelson_model::selector::selects;
 use serde_json::{Value, json};
 

@@ -15,9 +15,9 @@ use go_json::Layout;
 const MAX_SHOWN_BYTES: usize = 64 << 10;
 
 /// A value in the form that it has in a cause.
-pub struct Shown(String);
+pub struct BadValue(String);
 
-impl Shown {
+impl BadValue {
     /// A struct, or a list of them, by the table's name for it, such as `rbac.v1.RoleRef`.
     pub fn typed(value: &Value, type_name: &str) -> Self {
         Self::new(go_json::typed(value, type_name, Layout::Compact))
@@ -50,19 +50,19 @@ impl Shown {
     }
 }
 
-impl<T: Into<Value>> From<T> for Shown {
+impl<T: Into<Value>> From<T> for BadValue {
     fn from(value: T) -> Self {
         match value.into() {
             Value::String(text) => Self::new(Quoted(&text).to_string()),
             Value::Number(number) if number.is_f64() => {
-                Self::new(Float(number.as_f64().unwrap_or_default()).to_string())
+                Self::new(GoFloat(number.as_f64().unwrap_or_default()).to_string())
             }
             other => Self::json(&other),
         }
     }
 }
 
-impl fmt::Display for Shown {
+impl fmt::Display for BadValue {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.0)
     }
@@ -101,9 +101,9 @@ fn is_printable(character: char) -> bool {
 }
 
 /// A number as Go's `%v` prints a `float64`, such as `1.5` or `1e+06`.
-pub struct Float(pub f64);
+pub struct GoFloat(pub f64);
 
-impl fmt::Display for Float {
+impl fmt::Display for GoFloat {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scientific = format!("{:e}", self.0);
         let (digits, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
@@ -115,22 +115,22 @@ impl fmt::Display for Float {
 }
 
 /// JSON as Go's `%v` prints it once it is decoded, such as `map[a:[1 2]]`.
-pub struct Plain<'a>(pub &'a Value);
+pub struct GoValue<'a>(pub &'a Value);
 
-impl fmt::Display for Plain<'_> {
+impl fmt::Display for GoValue<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Value::Null => formatter.write_str("<nil>"),
             Value::String(text) => formatter.write_str(text),
             Value::Array(items) => {
-                let items: Vec<_> = items.iter().map(|item| Plain(item).to_string()).collect();
+                let items: Vec<_> = items.iter().map(|item| GoValue(item).to_string()).collect();
                 write!(formatter, "[{}]", items.join(" "))
             }
             Value::Object(fields) => {
-                let fields: Vec<_> = fields.iter().map(|(key, value)| format!("{key}:{}", Plain(value))).collect();
+                let fields: Vec<_> = fields.iter().map(|(key, value)| format!("{key}:{}", GoValue(value))).collect();
                 write!(formatter, "map[{}]", fields.join(" "))
             }
-            scalar => Shown::from(scalar.clone()).fmt(formatter),
+            scalar => BadValue::from(scalar.clone()).fmt(formatter),
         }
     }
 }
@@ -143,7 +143,7 @@ mod tests {
 
     #[test]
     fn plain_values_are_shown_as_go_prints_them() {
-        let shown = |value: Value| Shown::from(value).to_string();
+        let shown = |value: Value| BadValue::from(value).to_string();
         assert_eq!(shown(json!("a\"<é\n\u{1}\u{a0}")), r#""a\"<é\n\x01\u00a0""#);
         assert_eq!(shown(json!(["a<b"])), r#"["a\u003cb"]"#);
         assert_eq!(shown(json!(1_500_000)), "1500000");
@@ -154,15 +154,15 @@ mod tests {
 
     #[test]
     fn a_struct_has_the_names_and_zeros_of_its_internal_type() {
-        let role = Shown::typed(&json!({"kind": "Role", "name": "a"}), "rbac.v1.RoleRef");
+        let role = BadValue::typed(&json!({"kind": "Role", "name": "a"}), "rbac.v1.RoleRef");
         assert_eq!(role.to_string(), r#"{"APIGroup":"","Kind":"Role","Name":"a"}"#);
         let selector = json!({"matchExpressions": [{"key": "a"}], "matchLabels": {"a": "b"}});
         let expected = r#"{"matchLabels":{"a":"b"},"matchExpressions":[{"key":"a","operator":""}]}"#;
-        assert_eq!(Shown::typed(&selector, "meta.v1.LabelSelector").to_string(), expected);
+        assert_eq!(BadValue::typed(&selector, "meta.v1.LabelSelector").to_string(), expected);
     }
 
     #[test]
     fn a_huge_value_is_cut() {
-        assert_eq!(Shown::from("a".repeat(1 << 20)).to_string().len(), MAX_SHOWN_BYTES + "...".len());
+        assert_eq!(BadValue::from("a".repeat(1 << 20)).to_string().len(), MAX_SHOWN_BYTES + "...".len());
     }
 }

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use crate::schema::{Field, Nested, Omit, Struct, Type};
-use crate::{Fields, table};
+use crate::schema::{Field, NestedSchema, Omit, Struct, Type};
+use crate::{ValueExt, table};
 
 /// Writing stops here, because an empty struct in a request becomes hundreds of bytes.
 const MAX_BYTES: usize = 4 << 20;
@@ -144,7 +144,7 @@ impl Writer {
             (Type::Struct(schema), _) => self.structure(value, schema),
             (Type::List(item), Value::Array(items)) => self.list(items, |writer, each| writer.of_type(each, item)),
             (Type::Map(item), Value::Object(_)) => self.map(value, |writer, each| writer.of_type(each, item)),
-            (Type::Raw(name), _) => match Nested::named(name) {
+            (Type::Raw(name), _) => match NestedSchema::named(name) {
                 Some(nested) => self.nested_schema(value, nested),
                 None => self.untyped(value),
             },
@@ -157,13 +157,13 @@ impl Writer {
     }
 
     /// Where JSON has a schema or something else, Go has a struct with a field for each.
-    fn nested_schema(&mut self, value: &Value, nested: Nested) {
-        let schema = Nested::schema();
-        if nested == Nested::Schema {
+    fn nested_schema(&mut self, value: &Value, nested: NestedSchema) {
+        let schema = NestedSchema::schema();
+        if nested == NestedSchema::Schema {
             return self.structure(value, schema);
         }
         self.open('{');
-        if nested == Nested::OrBool {
+        if nested == NestedSchema::OrBool {
             self.key("Allows");
             self.untyped(&Value::Bool(*value != false));
         }
@@ -173,10 +173,14 @@ impl Writer {
         } else {
             self.untyped(&Value::Null)
         }
-        if nested != Nested::OrBool {
-            self.key(if nested == Nested::OrArray { "JSONSchemas" } else { "Property" });
+        if nested != NestedSchema::OrBool {
+            self.key(if nested == NestedSchema::OrArray {
+                "JSONSchemas"
+            } else {
+                "Property"
+            });
             match value {
-                Value::Array(items) if nested == Nested::OrArray => {
+                Value::Array(items) if nested == NestedSchema::OrArray => {
                     self.list(items, |writer, item| writer.structure(item, schema))
                 }
                 Value::Array(_) => self.untyped(value),

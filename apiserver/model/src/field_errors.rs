@@ -6,10 +6,10 @@ use std::fmt::Display;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::Fields;
+use crate::ValueExt;
+use crate::go_format::{BadValue, Quoted};
 use crate::names::Check;
-use crate::shown::{Quoted, Shown};
-use crate::status::{Result, Status, Subject};
+use crate::status::{ObjectRef, Result, Status};
 
 /// The most causes in one answer.
 const MAX_CAUSES: usize = 1000;
@@ -18,19 +18,19 @@ const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// Everything that is wrong with an object, so that one answer can name it all.
 #[derive(Default)]
-pub struct Causes {
+pub struct FieldErrors {
     found: Vec<Value>,
     message_bytes: usize,
     warnings: Vec<String>,
 }
 
-impl Causes {
-    pub fn invalid(&mut self, field: impl Display, value: impl Into<Shown>, why: impl Display) {
+impl FieldErrors {
+    pub fn invalid(&mut self, field: impl Display, value: impl Into<BadValue>, why: impl Display) {
         self.add_showing("FieldValueInvalid", field, "Invalid value", value, why);
     }
 
     /// For a value that upstream leaves out of its message.
-    pub fn invalid_unshown(&mut self, field: impl Display, why: impl Display) {
+    pub fn invalid_without_value(&mut self, field: impl Display, why: impl Display) {
         self.add("FieldValueInvalid", field, "Invalid value", why);
     }
 
@@ -65,11 +65,11 @@ impl Causes {
 
     pub fn one_of(&mut self, field: impl Display, value: &str, supported: &[&str]) {
         if !supported.contains(&value) {
-            self.unsupported(field, Shown::json(&value.into()), supported);
+            self.unsupported(field, BadValue::json(&value.into()), supported);
         }
     }
 
-    pub fn unsupported(&mut self, field: impl Display, value: impl Into<Shown>, supported: &[impl AsRef<str>]) {
+    pub fn unsupported(&mut self, field: impl Display, value: impl Into<BadValue>, supported: &[impl AsRef<str>]) {
         if self.is_full() {
             return;
         }
@@ -84,19 +84,19 @@ impl Causes {
         }
     }
 
-    pub fn duplicate(&mut self, field: impl Display, value: impl Into<Shown>) {
-        self.duplicate_because(field, value, "");
+    pub fn duplicate(&mut self, field: impl Display, value: impl Into<BadValue>) {
+        self.duplicate_with_detail(field, value, "");
     }
 
-    pub fn duplicate_because(&mut self, field: impl Display, value: impl Into<Shown>, why: impl Display) {
+    pub fn duplicate_with_detail(&mut self, field: impl Display, value: impl Into<BadValue>, why: impl Display) {
         self.add_showing("FieldValueDuplicate", field, "Duplicate value", value, why);
     }
 
-    pub fn not_found(&mut self, field: impl Display, value: impl Into<Shown>) {
-        self.not_found_because(field, value, "");
+    pub fn not_found(&mut self, field: impl Display, value: impl Into<BadValue>) {
+        self.not_found_with_detail(field, value, "");
     }
 
-    pub fn not_found_because(&mut self, field: impl Display, value: impl Into<Shown>, why: impl Display) {
+    pub fn not_found_with_detail(&mut self, field: impl Display, value: impl Into<BadValue>, why: impl Display) {
         self.add_showing("FieldValueNotFound", field, "Not found", value, why);
     }
 
@@ -105,7 +105,7 @@ impl Causes {
         self.add_showing("FieldValueTooMany", field, "Too many", count, format_args!("must have at most {max} {unit}"));
     }
 
-    pub fn wrong_type(&mut self, field: impl Display, value: impl Into<Shown>, why: impl Display) {
+    pub fn type_invalid(&mut self, field: impl Display, value: impl Into<BadValue>, why: impl Display) {
         self.add_showing("FieldValueTypeInvalid", field, "Invalid value", value, why);
     }
 
@@ -178,7 +178,7 @@ impl Causes {
         reason: &str,
         field: impl Display,
         what: &str,
-        value: impl Into<Shown>,
+        value: impl Into<BadValue>,
         why: impl Display,
     ) {
         if !self.is_full() {
@@ -199,7 +199,7 @@ impl Causes {
     }
 
     /// A 422 if there is any cause.
-    pub fn finish(self, subject: Subject) -> Result<()> {
+    pub fn finish(self, subject: ObjectRef) -> Result<()> {
         if self.found.is_empty() {
             Ok(())
         } else {
@@ -207,9 +207,9 @@ impl Causes {
         }
     }
 
-    pub fn into_status(self, subject: Subject) -> Status {
+    pub fn into_status(self, subject: ObjectRef) -> Status {
         let message = format!("{subject} is invalid: {}", self.summary());
-        let mut status = Status::new(StatusCode::UNPROCESSABLE_ENTITY, message).about(subject);
+        let mut status = Status::new(StatusCode::UNPROCESSABLE_ENTITY, message).with_details(subject);
         status.details.set("causes", self.found);
         status
     }

@@ -6,10 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
 use crate::decoding::{self, Fault};
-use crate::fields::{MAX_DEPTH, Notes, Path, depth};
-use crate::schema::{Nested, Omit, Struct, Type};
+use crate::fields::{MAX_DEPTH, Path, StrictErrors, depth};
+use crate::schema::{NestedSchema, Omit, Struct, Type};
 use crate::time::Time;
-use crate::{Malformed, Quantity};
+use crate::{DecodeError, Quantity};
 
 /// How deep a JSON schema may lie in its document, which leaves room for a list around it below serde_json's 128.
 pub(crate) const MAX_SCHEMA_DEPTH: usize = 116;
@@ -28,16 +28,21 @@ pub const KEPT_EMPTY_AT_ROOT: [&str; 8] = [
 
 type Outcome = Result<(), Box<Fault>>;
 
-pub fn conform(value: &mut Value, schema: &Struct, notes: &mut Notes) -> Result<(), Malformed> {
+pub fn coerce(value: &mut Value, schema: &Struct, strict_errors: &mut StrictErrors) -> Result<(), DecodeError> {
     let Value::Object(fields) = value else {
-        return Err(Malformed::from_display(Fault::mismatch(value, decoding::struct_name(schema))));
+        return Err(DecodeError::from_display(Fault::mismatch(value, decoding::struct_name(schema))));
     };
-    conform_struct(fields, schema, &Path::Root, notes).map_err(Malformed::from_display)?;
-    notes.put_in_order(schema);
+    coerce_struct(fields, schema, &Path::Root, strict_errors).map_err(DecodeError::from_display)?;
+    strict_errors.put_in_order(schema);
     Ok(())
 }
 
-fn conform_struct(fields: &mut Map<String, Value>, schema: &Struct, path: &Path, notes: &mut Notes) -> Outcome {
+fn coerce_struct(
+    fields: &mut Map<String, Value>,
+    schema: &Struct,
+    path: &Path,
+    strict_errors: &mut StrictErrors,
+) -> Outcome {
     let mut outcome = Ok(());
     fields.retain(|key, value| {
         let path = Path::Key(path, key);
@@ -45,12 +50,12 @@ fn conform_struct(fields: &mut Map<String, Value>, schema: &Struct, path: &Path,
             Some(field) => (&field.value, !field.pointer && field.omit != Omit::Never),
             None if schema.is_type_field(key) => (&Type::String, true),
             None => {
-                notes.add("unknown", &path);
+                strict_errors.add("unknown", &path);
                 return false;
             }
         };
         if !value.is_null() && outcome.is_ok() {
-            outcome = conform_value(value, kind, &path, notes).map_err(|fault| fault.within(schema, key));
+            outcome = coerce_value(value, kind, &path, strict_errors).map_err(|fault| fault.within(schema, key));
         }
         !(value.is_null() || omits_zero && is_zero(value, kind) && !is_kept_empty(&path))
     });
@@ -77,7 +82,7 @@ fn is_zero(value: &Value, kind: &Type) -> bool {
     }
 }
 
-fn conform_value(value: &mut Value, kind: &Type, path: &Path, notes: &mut Notes) -> Outcome {
+fn coerce_value(value: &mut Value, kind: &Type, path: &Path, strict_errors: &mut StrictErrors) -> Outcome {
     let too_deep = || Fault::other(format!("{path} must be nested less deeply"));
     if value.is_null() {
         *value = zero(kind);
@@ -99,45 +104,47 @@ fn conform_value(value: &mut Value, kind: &Type, path: &Path, notes: &mut Notes)
             *value = (!time.is_zero()).then(|| time.micro_text()).into();
         }
         (Type::Double, Value::Number(_)) => *value = double(value.as_f64().unwrap_or_default()),
-        (Type::Raw("JSON"), raw) if levels(path) + depth(raw) <= MAX_SCHEMA_DEPTH => conform_numbers(raw),
+        (Type::Raw("JSON"), raw) if levels(path) + depth(raw) <= MAX_SCHEMA_DEPTH => normalize_numbers(raw),
         (Type::Raw("FieldsV1" | "RawExtension"), raw) if depth(raw) <= MAX_DEPTH => {}
         (Type::Raw(name), _) if levels(path) < MAX_SCHEMA_DEPTH => {
-            conform_nested(value, Nested::named(name).ok_or_else(too_deep)?, path, notes)?;
+            coerce_nested(value, NestedSchema::named(name).ok_or_else(too_deep)?, path, strict_errors)?;
         }
         (Type::Raw(_), _) => return Err(too_deep()),
-        (Type::Strings, Value::Array(items)) => conform_items(items, &Type::String, path, notes)?,
-        (Type::List(item), Value::Array(items)) => conform_items(items, item, path, notes)?,
+        (Type::Strings, Value::Array(items)) => coerce_items(items, &Type::String, path, strict_errors)?,
+        (Type::List(item), Value::Array(items)) => coerce_items(items, item, path, strict_errors)?,
         (Type::Map(item), Value::Object(entries)) => {
             for (key, value) in entries {
-                conform_value(value, item, &Path::Key(path, key), notes)?;
+                coerce_value(value, item, &Path::Key(path, key), strict_errors)?;
             }
         }
-        (Type::Struct(schema), Value::Object(fields)) => conform_struct(fields, schema, path, notes)?,
+        (Type::Struct(schema), Value::Object(fields)) => coerce_struct(fields, schema, path, strict_errors)?,
         _ => return Err(Fault::mismatch(value, decoding::type_name(kind))),
     }
     Ok(())
 }
 
 fn quantity(text: &str) -> Result<String, Box<Fault>> {
-    Quantity::canonical(text).ok_or_else(|| Fault::other(Quantity::why_unreadable(text)))
+    Quantity::canonical(text).ok_or_else(|| Fault::other(Quantity::parse_error_message(text)))
 }
 
-fn conform_nested(value: &mut Value, nested: Nested, path: &Path, notes: &mut Notes) -> Outcome {
+fn coerce_nested(value: &mut Value, nested: NestedSchema, path: &Path, strict_errors: &mut StrictErrors) -> Outcome {
     // Go reads these alternatives by hand, and says nothing of unknown fields in them.
-    let unheard = &mut Notes::default();
+    let unheard = &mut StrictErrors::default();
     match (nested, &mut *value) {
-        (Nested::Schema, Value::Object(fields)) => conform_struct(fields, Nested::schema(), path, notes)?,
-        (_, Value::Object(fields)) => conform_struct(fields, Nested::schema(), path, unheard)?,
-        (Nested::OrBool, Value::Bool(_)) => {}
-        (Nested::OrArray, Value::Array(items)) if !items.is_empty() => {
-            conform_items(items, &Type::Raw("JSONSchemaProps"), path, unheard)?;
+        (NestedSchema::Schema, Value::Object(fields)) => {
+            coerce_struct(fields, NestedSchema::schema(), path, strict_errors)?
         }
-        (Nested::OrStrings, Value::Array(items)) if !items.is_empty() => {
-            conform_items(items, &Type::String, path, unheard)?;
+        (_, Value::Object(fields)) => coerce_struct(fields, NestedSchema::schema(), path, unheard)?,
+        (NestedSchema::OrBool, Value::Bool(_)) => {}
+        (NestedSchema::OrArray, Value::Array(items)) if !items.is_empty() => {
+            coerce_items(items, &Type::Raw("JSONSchemaProps"), path, unheard)?;
         }
-        (Nested::OrArray | Nested::OrStrings, _) => *value = Value::Null,
-        (Nested::Schema, _) => return Err(Fault::mismatch(value, decoding::struct_name(Nested::schema()))),
-        (Nested::OrBool, _) => return Err(Fault::other("boolean or JSON schema expected")),
+        (NestedSchema::OrStrings, Value::Array(items)) if !items.is_empty() => {
+            coerce_items(items, &Type::String, path, unheard)?;
+        }
+        (NestedSchema::OrArray | NestedSchema::OrStrings, _) => *value = Value::Null,
+        (NestedSchema::Schema, _) => return Err(Fault::mismatch(value, decoding::struct_name(NestedSchema::schema()))),
+        (NestedSchema::OrBool, _) => return Err(Fault::other("boolean or JSON schema expected")),
     }
     Ok(())
 }
@@ -150,11 +157,11 @@ fn levels(path: &Path) -> usize {
 }
 
 /// Spells the numbers of free-form JSON as Go does once it has read them: `1.0` is `1`.
-pub fn conform_numbers(value: &mut Value) {
+pub fn normalize_numbers(value: &mut Value) {
     match value {
         Value::Number(number) if !number.is_i64() => *value = double(number.as_f64().unwrap_or_default()),
-        Value::Array(items) => items.iter_mut().for_each(conform_numbers),
-        Value::Object(fields) => fields.values_mut().for_each(conform_numbers),
+        Value::Array(items) => items.iter_mut().for_each(normalize_numbers),
+        Value::Object(fields) => fields.values_mut().for_each(normalize_numbers),
         _ => {}
     }
 }
@@ -164,11 +171,11 @@ pub(crate) fn double(number: f64) -> Value {
     number.to_string().parse::<i64>().map_or(number.into(), Value::from)
 }
 
-fn conform_items(items: &mut [Value], kind: &Type, path: &Path, notes: &mut Notes) -> Outcome {
+fn coerce_items(items: &mut [Value], kind: &Type, path: &Path, strict_errors: &mut StrictErrors) -> Outcome {
     items
         .iter_mut()
         .zip(0..)
-        .try_for_each(|(item, index)| conform_value(item, kind, &Path::Index(path, index), notes))
+        .try_for_each(|(item, index)| coerce_value(item, kind, &Path::Index(path, index), strict_errors))
 }
 
 /// What a null in a list or a map stands for.
@@ -190,10 +197,10 @@ mod tests {
     use super::*;
     use crate::table;
 
-    fn conformed(name: &str, mut value: Value) -> Result<(Value, Vec<String>), String> {
-        let mut notes = Notes::default();
-        conform(&mut value, table::named(name).unwrap(), &mut notes).map_err(|error| error.0)?;
-        Ok((value, notes.0))
+    fn coerced(name: &str, mut value: Value) -> Result<(Value, Vec<String>), String> {
+        let mut strict_errors = StrictErrors::default();
+        coerce(&mut value, table::named(name).unwrap(), &mut strict_errors).map_err(|error| error.0)?;
+        Ok((value, strict_errors.messages))
     }
 
     #[test]
@@ -206,13 +213,13 @@ mod tests {
             "metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"},
             "immutable": false, "data": {"k": ""}, "binaryData": {"k": "MQ=="},
         });
-        let notes = vec![r#"unknown field "metadata.Name""#.to_owned()];
-        assert_eq!(conformed("core.v1.ConfigMap", given), Ok((expected, notes)));
+        let strict_errors = vec![r#"unknown field "metadata.Name""#.to_owned()];
+        assert_eq!(coerced("core.v1.ConfigMap", given), Ok((expected, strict_errors)));
     }
 
     #[test]
     fn a_wrong_type_is_named_as_go_names_it() {
-        let refusal = |container| conformed("core.v1.Pod", json!({"spec": {"containers": [container]}})).unwrap_err();
+        let refusal = |container| coerced("core.v1.Pod", json!({"spec": {"containers": [container]}})).unwrap_err();
         for (container, found, field) in [
             (json!({"command": "x"}), "string", "Container.spec.containers.command of type []string"),
             (json!({"ports": {}}), "object", "Container.spec.containers.ports of type []v1.ContainerPort"),
@@ -235,7 +242,7 @@ mod tests {
 
     #[test]
     fn a_wrong_time_is_explained() {
-        let refusal = |time| conformed("coordination.v1.Lease", json!({"spec": {"renewTime": time}})).unwrap_err();
+        let refusal = |time| coerced("coordination.v1.Lease", json!({"spec": {"renewTime": time}})).unwrap_err();
         let layout = "2006-01-02T15:04:05.000000Z07:00";
         assert_eq!(refusal("x"), format!(r#"parsing time "x" as "{layout}": cannot parse "x" as "2006""#));
         assert!(refusal("2020-01-01T00:00:00Z").ends_with(r#"cannot parse "Z" as ".000000""#));
@@ -245,7 +252,7 @@ mod tests {
 
     #[test]
     fn bytes_are_base64_or_a_list_of_numbers() {
-        let read = |bytes| conformed("core.v1.Secret", json!({"data": {"k": bytes}})).map(|(secret, _)| secret);
+        let read = |bytes| coerced("core.v1.Secret", json!({"data": {"k": bytes}})).map(|(secret, _)| secret);
         assert_eq!(read(json!([104, 105])), Ok(json!({"data": {"k": "aGk="}})));
         assert!(
             read(json!([256]))
