@@ -9,12 +9,13 @@ use prost::encoding::{decode_varint, encode_varint};
 use crate::files::checksum;
 use crate::index::{FOREVER, Key, Stamp, Version};
 use crate::segment::Address;
+use crate::{LeaseId, Revision};
 
 pub(crate) const BLOCK_HEADER_BYTES: usize = 8;
 /// A block is closed once it passes this size.
 pub(crate) const BLOCK_BYTES: usize = 256 << 10;
 /// Revisions stay far enough from the end of their type that arithmetic on them cannot overflow.
-pub(crate) const MAX_REVISION: i64 = 1 << 62;
+pub(crate) const MAX_NUMBER: i64 = 1 << 62;
 
 pub(crate) fn block_len(header: &[u8]) -> Option<usize> {
     Some(header.get(..BLOCK_HEADER_BYTES)?.get_u32_le() as usize)
@@ -60,12 +61,12 @@ impl BlockWriter {
         self.number(shared as u64);
         self.number((key.len() - shared) as u64);
         self.bytes.put_slice(&key[shared..]);
-        self.number(version.stamp.revision as u64);
+        self.number(version.stamp.revision.0 as u64);
         self.number(version.stamp.sub.into());
         self.number(version.version as u64);
         if !version.is_deletion() {
-            self.number(version.create_revision as u64);
-            self.number(version.lease as u64);
+            self.number(version.create_revision.0 as u64);
+            self.number(version.lease.0 as u64);
             self.number(version.value.len.into());
         }
     }
@@ -83,12 +84,12 @@ impl BlockWriter {
 /// A version as it is read, before its key is allocated.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Keyless {
-    pub revision: i64,
+    pub revision: Revision,
     pub sub: u32,
-    pub until: i64,
-    pub create_revision: i64,
+    pub until: Revision,
+    pub create_revision: Revision,
     pub version: i64,
-    pub lease: i64,
+    pub lease: LeaseId,
     pub value: Address,
 }
 
@@ -120,15 +121,15 @@ impl BlockReader {
         self.key.truncate(shared);
         self.key.extend_from_slice(payload.chunk().get(..added)?);
         payload.advance(added);
-        let revision = Self::number(payload).filter(|revision| *revision < MAX_REVISION)?;
+        let revision = Revision(Self::number(payload).filter(|revision| *revision < MAX_NUMBER)?);
         let deletion = Keyless { revision, sub: Self::number(payload)?, until: revision, ..Keyless::default() };
-        Some(match Self::number(payload).filter(|version| *version < MAX_REVISION)? {
+        Some(match Self::number(payload).filter(|version| *version < MAX_NUMBER)? {
             0 => deletion,
             version => Keyless {
                 until: FOREVER,
                 version,
-                create_revision: Self::number(payload).filter(|revision| *revision < MAX_REVISION)?,
-                lease: Self::number::<u64>(payload)? as i64,
+                create_revision: Revision(Self::number(payload).filter(|revision| *revision < MAX_NUMBER)?),
+                lease: LeaseId(Self::number::<u64>(payload)? as i64),
                 value: Address { len: Self::number(payload)?, ..Address::default() },
                 ..deletion
             },

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::Error;
 use crate::disk::Mapping;
 use crate::engine::Engine;
 use crate::files::{Files, Name};
@@ -17,6 +16,7 @@ use crate::index::file::{Extent, IndexWriter};
 use crate::manifest::Manifest;
 use crate::values::Provisional;
 use crate::view::View;
+use crate::{Error, Revision};
 
 /// The file is written anew once it holds this many more records than twice the versions.
 const SPARE_RECORDS: u64 = 64;
@@ -26,8 +26,8 @@ const SPARE_RECORDS: u64 = 64;
 pub(crate) struct Checkpoints {
     pub extent: Extent,
     /// The revision that the file is complete for, and that of the checkpoint in flight if there is one.
-    pub saved: i64,
-    pub saving: i64,
+    pub saved: Revision,
+    pub saving: Revision,
     /// Versions in the file that have changed in a way that the index does not show: moved, or gone.
     pub touched: Vec<Version>,
     /// Files that the next manifest leaves out. Unmapping one is slow too, so the mapping goes with it.
@@ -39,7 +39,7 @@ pub(crate) struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub fn new(extent: Extent, revision: i64) -> Self {
+    pub fn new(extent: Extent, revision: Revision) -> Self {
         Self { extent, saved: revision, saving: revision, ..Self::default() }
     }
 
@@ -62,7 +62,7 @@ pub(crate) struct Checkpoint {
     /// Let go once its records are written: while it is held, every leaf that a write changes exists twice.
     view: Option<View>,
     manifest: Manifest,
-    saved: i64,
+    saved: Revision,
     /// The number of a new index file, to be written whole.
     rewrite: Option<u32>,
     touched: Vec<Version>,
@@ -123,7 +123,7 @@ impl Engine {
             salt: self.salt,
             identity: self.identity.clone(),
             state,
-            hard: self.log.hard_state(),
+            hard_state: self.log.hard_state(),
             applied: self.applied,
             revision: self.view.revision,
             compacted: self.view.compacted,

@@ -23,6 +23,19 @@ const SLICE_BYTES: u64 = 384 << 10;
 const MAX_COPIED_PER_RECLAIMED: u64 = 7;
 const SWAPS_PER_STEP: usize = 256;
 
+/// Names one request for a full defragmentation, so that its outcome can be asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DefragTicket(pub(crate) u64);
+
+/// How a full defragmentation ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DefragOutcome {
+    /// The wasted space is reclaimed.
+    Finished,
+    /// The disk had no room for the copies, even without the reserve.
+    DiskFull,
+}
+
 #[derive(Default)]
 pub(crate) struct Defrag {
     /// Full passes, by number: the last one asked for, begun and ended.
@@ -31,7 +44,7 @@ pub(crate) struct Defrag {
     pub ended: u64,
     /// Whether the last one to end ran out of room.
     pub failed: bool,
-    /// See `Engine::aim_below`.
+    /// See `Engine::set_size_target`.
     pub size_goal: Option<u64>,
     pass: Pass,
     /// Copies that the index does not point to yet.

@@ -1,15 +1,16 @@
 //! The engine as its owner sees it: the log on one side, the applied state on the other.
 
 use bytes::Bytes;
+use keelson_raft::{HardState, Index, LogId};
 
-use crate::Error;
 use crate::checkpoint::Checkpoints;
 use crate::defrag::Defrag;
-use crate::log::{EntryId, HardState, Log, Logged, Synced, Write, Written};
+use crate::log::{Log, LogWrite, SyncedBatch, SyncedEntry, WriteOutcome};
 use crate::space::Space;
 use crate::txn::Txn;
 use crate::values::Numbers;
 use crate::view::View;
+use crate::{DefragOutcome, DefragTicket, Error, Revision};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -37,7 +38,16 @@ impl Default for Options {
     }
 }
 
-/// Work that ran out of room waits for `Engine::retry`, so that it does not spin.
+/// Whether a new commit index is worth a sync of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommitSync {
+    /// The commit index is written only along with entries, a term or a vote.
+    Deferred,
+    /// A commit index that has risen is written even if nothing else is new.
+    Immediate,
+}
+
+/// Work that ran out of room waits for `Engine::allow_retries`, so that it does not spin.
 #[derive(Default)]
 pub(crate) struct Retry {
     pub writes_wait: bool,
@@ -45,19 +55,19 @@ pub(crate) struct Retry {
     pub reserve: bool,
 }
 
-/// After any error but [`Error::Full`], the owner must drop it and open the directory again.
+/// After any error but [`Error::DiskFull`], the owner must drop it and open the directory again.
 pub struct Engine {
     pub(crate) options: Options,
     pub(crate) salt: u32,
     pub(crate) identity: Bytes,
     pub(crate) numbers: Numbers,
     pub(crate) log: Log,
-    pub(crate) applied: EntryId,
+    pub(crate) applied: LogId,
     pub(crate) view: View,
     pub(crate) space: Space,
     pub(crate) checkpoints: Checkpoints,
     pub(crate) defrag: Defrag,
-    /// See `keep_extra_log`.
+    /// See `set_extra_log_retention`.
     pub(crate) extra_log_bytes: Option<u64>,
     /// Whether compacted versions may still be in the index.
     pub(crate) sweeping: bool,
@@ -82,16 +92,17 @@ impl Engine {
 
     /// The next batch for the log, unless one is in flight or nothing needs to be durable. A new commit index alone is
     /// written only if `record_commit`.
-    pub fn next_write(&mut self, hard: HardState, record_commit: bool) -> Option<Write> {
+    pub fn next_write(&mut self, hard: HardState, commit_sync: CommitSync) -> Option<LogWrite> {
         if self.retry.writes_wait {
             return None;
         }
-        let anyway = record_commit && hard.commit.min(self.log.synced_index()) > self.log.hard_state().commit;
+        let anyway = commit_sync == CommitSync::Immediate
+            && hard.commit.min(self.log.synced_index()) > self.log.hard_state().commit;
         self.log.next_write(hard, anyway, self.defrag.wants_new_segment(self.log.end().segment))
     }
 
     /// Gives `None` if the disk was full. The entries are then still there, for a later write.
-    pub fn written(&mut self, written: Written) -> Result<Option<Synced>, Error> {
+    pub fn finish_write(&mut self, written: WriteOutcome) -> Result<Option<SyncedBatch>, Error> {
         let (growth, result) = self.log.written(written);
         if let Some((id, mapping)) = growth.begun {
             self.view.segments.insert(id, mapping);
@@ -102,7 +113,7 @@ impl Engine {
             self.space.segments.entry(id).or_default().size = size as u64;
         }
         match result {
-            Err(Error::Full { .. }) => {
+            Err(Error::DiskFull { .. }) => {
                 self.retry.writes_wait = !self.give_up_reserve()?;
                 if self.retry.writes_wait {
                     self.defrag.log_is_full(self.log.end().segment);
@@ -114,7 +125,7 @@ impl Engine {
     }
 
     /// Lets work that ran out of room try again. To be called now and then.
-    pub fn retry(&mut self) {
+    pub fn allow_retries(&mut self) {
         self.retry = Retry { reserve: true, ..Retry::default() };
     }
 
@@ -124,17 +135,17 @@ impl Engine {
         !self.reserve_held
     }
 
-    pub fn applied(&self) -> EntryId {
+    pub fn applied(&self) -> LogId {
         self.applied
     }
 
     /// The next entry, if it is committed and synced here. It counts as applied from now on, so the caller must make
     /// its changes before anything else.
-    pub fn next_to_apply(&mut self, commit: u64) -> Result<Option<Logged>, Error> {
+    pub fn next_to_apply(&mut self, commit: Index) -> Result<Option<SyncedEntry>, Error> {
         if self.applied.index >= commit.min(self.log.synced_index()) {
             return Ok(None);
         }
-        let logged = self.log.take(self.applied.index + 1)?;
+        let logged = self.log.take(self.applied.index.next())?;
         self.applied = logged.entry.id;
         self.checkpoints.entries += 1;
         self.checkpoints.bytes += logged.entry.data.len() as u64;
@@ -146,7 +157,7 @@ impl Engine {
     }
 
     /// Makes `revision` the oldest readable one. `step` then drops what came before.
-    pub fn compact(&mut self, revision: i64) {
+    pub fn compact(&mut self, revision: Revision) {
         assert!(self.view.compacted < revision && revision <= self.view.revision, "the revision was not checked");
         (self.view.compacted, self.sweeping) = (revision, true);
     }
@@ -161,9 +172,9 @@ impl Engine {
     }
 
     /// Says that no other member needs the entries up to `floor`.
-    pub fn release_log(&mut self, floor: u64) {
+    pub fn release_log(&mut self, floor: Index) {
         let limit = match self.extra_log_bytes {
-            None => self.usual_log_base(),
+            None => self.retention_limit(),
             Some(bytes) => {
                 let extra = u32::try_from(bytes.div_ceil(self.options.segment_bytes as u64)).unwrap_or(u32::MAX);
                 self.log.newest_older_than(self.options.retained_segments.saturating_add(extra))
@@ -173,18 +184,18 @@ impl Engine {
     }
 
     /// The newest entry that the limits in [`Options`] let go, even if another member needs it.
-    pub fn usual_log_base(&self) -> u64 {
-        let by_count = self.applied.index.saturating_sub(self.options.retained_entries);
+    pub fn retention_limit(&self) -> Index {
+        let by_count = self.applied.index.minus(self.options.retained_entries);
         by_count.max(self.log.newest_older_than(self.options.retained_segments))
     }
 
     /// Lets members that are behind hold back this much more log, of any number of entries. `None` ends that.
-    pub fn keep_extra_log(&mut self, bytes: Option<u64>) {
+    pub fn set_extra_log_retention(&mut self, bytes: Option<u64>) {
         self.extra_log_bytes = bytes;
     }
 
     /// While `size` is above `bytes`, defragmentation also takes segments that are mostly live.
-    pub fn aim_below(&mut self, bytes: u64) {
+    pub fn set_size_target(&mut self, bytes: u64) {
         self.defrag.size_goal = Some(bytes);
     }
 
@@ -199,17 +210,22 @@ impl Engine {
     }
 
     /// Asks for a pass over every segment, the newest included. Returns the number to give `defragmented`.
-    pub fn defragment(&mut self) -> u64 {
-        self.defrag.ask(self.log.end().segment)
+    pub fn request_defragmentation(&mut self) -> DefragTicket {
+        DefragTicket(self.defrag.ask(self.log.end().segment))
     }
 
     /// Whether that pass had the room to finish, once it has ended.
-    pub fn defragmented(&self, pass: u64) -> Option<bool> {
-        (self.defrag.ended >= pass).then_some(!self.defrag.failed)
+    pub fn defragmentation_outcome(&self, ticket: DefragTicket) -> Option<DefragOutcome> {
+        let outcome = if self.defrag.failed {
+            DefragOutcome::DiskFull
+        } else {
+            DefragOutcome::Finished
+        };
+        (self.defrag.ended >= ticket.0).then_some(outcome)
     }
 
     /// Makes the next task a checkpoint.
-    pub fn ask_for_checkpoint(&mut self) {
+    pub fn request_checkpoint(&mut self) {
         self.checkpoints.wanted = true;
     }
 
@@ -224,7 +240,7 @@ impl Engine {
         assert!(self.is_idle(), "work is in flight");
         // The copies that no version points to yet are left out of the manifest, like any unused segment.
         match self.begin_checkpoint(state).run(&mut || false) {
-            Err(Error::Full { .. }) => Ok(()),
+            Err(Error::DiskFull { .. }) => Ok(()),
             result => result,
         }
     }

@@ -11,7 +11,7 @@ pub(crate) const REMEDY: &str =
 pub enum Error {
     /// Nothing was lost, and the same work may be tried again once there is room.
     #[error("no room on the disk for {}", path.display())]
-    Full { path: PathBuf },
+    DiskFull { path: PathBuf },
     /// The member must stop: after a failed sync the kernel may have dropped the pages, so a retry would lie.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
@@ -20,7 +20,7 @@ pub enum Error {
     #[error("the snapshot is unusable at offset {offset}: {problem}")]
     BadSnapshot { offset: u64, problem: &'static str },
     #[error("{} has format version {version}, which only a newer Keelson can read", path.display())]
-    Newer { path: PathBuf, version: u32 },
+    NewerFormat { path: PathBuf, version: u32 },
     #[error("the data directory {} is in use by another process", path.display())]
     Locked { path: PathBuf },
     #[error(
@@ -28,7 +28,7 @@ pub enum Error {
          `keelctl snapshot restore`, into another directory",
         path.display()
     )]
-    Etcd { path: PathBuf },
+    EtcdDirectory { path: PathBuf },
     /// Only a directory that lacked the file `member` can come to this.
     #[error(
         "{0} holds a Keelson store, but etcd has been started on it, and has begun a separate store in \

@@ -106,7 +106,7 @@ impl Files {
             return Err(if has_store {
                 Error::EtcdBesideStore { path: path() }
             } else {
-                Error::Etcd { path: path() }
+                Error::EtcdDirectory { path: path() }
             });
         }
         Ok(names)
@@ -137,7 +137,7 @@ impl Files {
         let extra = (&header[16..]).get_u32_le();
         let intact = crc32fast::hash(&header[..20]) == (&header[20..]).get_u32_le();
         if intact && header.starts_with(MAGIC) && version > FORMAT_VERSION {
-            return Err(Error::Newer { path: self.path(name), version });
+            return Err(Error::NewerFormat { path: self.path(name), version });
         }
         if header != name.header(extra) {
             return Err(self.damaged(name, 0, "the header is not this file's"));
@@ -221,7 +221,7 @@ impl Handle {
 
 fn failure(action: &'static str, path: PathBuf, cause: io::Error) -> Error {
     match cause.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::Full { path },
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::DiskFull { path },
         _ => Error::Io { action, path, cause },
     }
 }

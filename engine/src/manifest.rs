@@ -1,89 +1,168 @@
-//! The manifest: all that a restart needs beside the index file and the log, in one file that is replaced at once.
-//! So the applied index, the data and the caller's state can never disagree.
+//! The manifest: all that a restart needs beside the index file and the log.
+//!
+//! The manifest is one small file, which is replaced whole by a rename. That rename is what commits a checkpoint, a
+//! restore or the install of a snapshot, so the applied index, the data and the caller's state can never disagree.
 
 use bytes::Bytes;
+use keelson_raft::{HardState, LogId};
 use prost::Message;
 
-use crate::Error;
-use crate::blocks::{BlockWriter, MAX_REVISION, block_at};
+use crate::blocks::{BlockWriter, MAX_NUMBER, block_at};
 use crate::files::{Files, HEADER_BYTES, Name};
 use crate::index::file::Extent;
-use crate::log::{EntryId, HardState, Position};
+use crate::log::Position;
+use crate::stored::{StoredHardState, StoredLogId};
 use crate::values::Provisional;
+use crate::{Error, Revision};
 
-#[derive(Clone, PartialEq, Message)]
+/// The state of the store as of one applied entry.
+#[derive(Default)]
 pub(crate) struct Manifest {
-    /// Random, and in every checksum of the log.
-    #[prost(fixed32, tag = 1)]
+    /// A random number that goes into every checksum of the log.
     pub salt: u32,
-    /// The caller's, and fixed when the directory is made.
-    #[prost(bytes = "bytes", tag = 2)]
+    /// The caller's description of the member, fixed when the directory is made.
     pub identity: Bytes,
-    /// The caller's, as of `applied`.
-    #[prost(bytes = "bytes", tag = 3)]
+    /// The caller's own state as of `applied`.
     pub state: Bytes,
-    #[prost(message, required, tag = 4)]
-    pub hard: HardState,
-    #[prost(message, required, tag = 5)]
-    pub applied: EntryId,
-    /// Stored, since a compaction can drop every version that had it.
-    #[prost(int64, tag = 6)]
-    pub revision: i64,
-    #[prost(sint64, tag = 7)]
-    pub compacted: i64,
-    #[prost(message, required, tag = 8)]
+    pub hard_state: HardState,
+    /// The last entry whose changes the index file holds.
+    pub applied: LogId,
+    /// The store's revision. It has to be stored, since a compaction can drop every version that had it.
+    pub revision: Revision,
+    /// At most `revision`.
+    pub compacted: Revision,
+    /// The index file, and how much of it counts.
     pub index: Extent,
-    /// The entry before the first that is kept, and where to read from to find the rest.
-    #[prost(message, required, tag = 9)]
-    pub log_base: EntryId,
-    #[prost(message, required, tag = 10)]
+    /// The entry before the first one that the log keeps. It is at most `applied`.
+    pub log_base: LogId,
+    /// Reading the log from here gives every entry after `log_base`.
     pub replay_from: Position,
-    /// The log was synced at least this far.
-    #[prost(message, required, tag = 11)]
+    /// The log was synced at least this far, so a bad batch before it is damaged and not torn.
     pub log_end: Position,
-    #[prost(message, repeated, tag = 12)]
+    /// Every segment that the store uses.
     pub segments: Vec<ListedSegment>,
 }
 
+/// A segment in the manifest's list.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub(crate) struct ListedSegment {
+    /// The number inside a `SegmentId`.
     #[prost(uint32, tag = 1)]
     pub id: u32,
-    /// Bytes of values that were compacted away and not yet reclaimed.
+    /// The bytes of values that were compacted away and not yet reclaimed.
     #[prost(uint64, tag = 2)]
     pub dropped: u64,
 }
 
 impl Manifest {
+    /// Reads and checks the directory's manifest.
     pub fn read(files: &Files) -> Result<Self, Error> {
-        let bytes = files.map(Name::Manifest)?.bytes();
         let damaged = |problem| files.damaged(Name::Manifest, HEADER_BYTES, problem);
-        let block = block_at(&bytes, HEADER_BYTES).ok_or_else(|| damaged("it fails its checksum"))?;
-        let sensible = |manifest: &Self| {
-            (1..MAX_REVISION).contains(&manifest.revision)
-                && (-1..=manifest.revision).contains(&manifest.compacted)
-                && manifest.log_base.index <= manifest.applied.index
-                && manifest.applied.index < MAX_REVISION as u64
-        };
-        Self::decode(block).ok().filter(sensible).ok_or_else(|| damaged("it makes no sense"))
+
+        let bytes = files.map(Name::Manifest)?.bytes();
+        let payload = block_at(&bytes, HEADER_BYTES).ok_or_else(|| damaged("it fails its checksum"))?;
+        match StoredManifest::decode(payload).map(Self::from) {
+            Ok(manifest) if manifest.is_valid() => Ok(manifest),
+            _ => Err(damaged("it makes no sense")),
+        }
     }
 
-    /// Every file that it names must be synced, with its name. After [`Error::Full`] nothing has changed.
-    pub fn commit(&self, made: &mut Provisional) -> Result<(), Error> {
-        let result = self.write(&made.files);
-        // After any other failure the new manifest may or may not be in place.
-        if !matches!(result, Err(Error::Full { .. })) {
-            made.keep();
+    /// Whether the numbers are in range and agree with one another. A good checksum does not prove that.
+    fn is_valid(&self) -> bool {
+        (Revision::FIRST..Revision(MAX_NUMBER)).contains(&self.revision)
+            && (Revision::NEVER_COMPACTED..=self.revision).contains(&self.compacted)
+            && self.log_base.index <= self.applied.index
+            && self.applied.index.0 < MAX_NUMBER as u64
+    }
+
+    /// Makes this the directory's manifest, durably, and keeps the `new_files` that it names.
+    ///
+    /// Every file that the manifest names must be synced already, and so must its name. After [`Error::DiskFull`]
+    /// nothing has changed.
+    pub fn commit(&self, new_files: &mut Provisional) -> Result<(), Error> {
+        let result = self.write(&new_files.files);
+        // After any other failure the new manifest may or may not be in place, so its files must stay.
+        if !matches!(result, Err(Error::DiskFull { .. })) {
+            new_files.keep();
         }
         result
     }
 
     fn write(&self, files: &Files) -> Result<(), Error> {
         let mut block = BlockWriter::new();
-        block.bytes.extend(self.encode_to_vec());
+        block.bytes.extend(StoredManifest::from(self).encode_to_vec());
+        let contents = [Name::Manifest.header(0), block.finish(HEADER_BYTES as u64)].concat();
+
         let mut file = files.create(Name::NewManifest)?;
-        file.write(0, &[Name::Manifest.header(0), block.finish(HEADER_BYTES as u64)].concat())?;
+        file.write(0, &contents)?;
         file.sync()?;
         files.publish(&mut file, Name::NewManifest, Name::Manifest)
+    }
+}
+
+/// A [`Manifest`] as it is stored. The field numbers are part of the file format.
+#[derive(Clone, PartialEq, Message)]
+struct StoredManifest {
+    #[prost(fixed32, tag = 1)]
+    salt: u32,
+    #[prost(bytes = "bytes", tag = 2)]
+    identity: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    state: Bytes,
+    #[prost(message, required, tag = 4)]
+    hard_state: StoredHardState,
+    #[prost(message, required, tag = 5)]
+    applied: StoredLogId,
+    #[prost(int64, tag = 6)]
+    revision: i64,
+    #[prost(sint64, tag = 7)]
+    compacted: i64,
+    #[prost(message, required, tag = 8)]
+    index: Extent,
+    #[prost(message, required, tag = 9)]
+    log_base: StoredLogId,
+    #[prost(message, required, tag = 10)]
+    replay_from: Position,
+    #[prost(message, required, tag = 11)]
+    log_end: Position,
+    #[prost(message, repeated, tag = 12)]
+    segments: Vec<ListedSegment>,
+}
+
+impl From<&Manifest> for StoredManifest {
+    fn from(manifest: &Manifest) -> Self {
+        Self {
+            salt: manifest.salt,
+            identity: manifest.identity.clone(),
+            state: manifest.state.clone(),
+            hard_state: manifest.hard_state.into(),
+            applied: manifest.applied.into(),
+            revision: manifest.revision.0,
+            compacted: manifest.compacted.0,
+            index: manifest.index,
+            log_base: manifest.log_base.into(),
+            replay_from: manifest.replay_from,
+            log_end: manifest.log_end,
+            segments: manifest.segments.clone(),
+        }
+    }
+}
+
+impl From<StoredManifest> for Manifest {
+    fn from(stored: StoredManifest) -> Self {
+        Self {
+            salt: stored.salt,
+            identity: stored.identity,
+            state: stored.state,
+            hard_state: stored.hard_state.into(),
+            applied: stored.applied.into(),
+            revision: Revision(stored.revision),
+            compacted: Revision(stored.compacted),
+            index: stored.index,
+            log_base: stored.log_base.into(),
+            replay_from: stored.replay_from,
+            log_end: stored.log_end,
+            segments: stored.segments,
+        }
     }
 }

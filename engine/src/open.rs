@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keelson_raft::{HardState, LogId};
 
 use crate::Error;
 use crate::checkpoint::Checkpoints;
@@ -11,8 +12,8 @@ use crate::defrag::Defrag;
 use crate::disk::Disk;
 use crate::engine::{Engine, Options, Retry};
 use crate::files::{Files, Mapped, Name};
-use crate::index::{self, Index};
-use crate::log::{self, EntryId, HardState, Recovered};
+use crate::index::{self, KeyIndex};
+use crate::log::{self, Recovered};
 use crate::manifest::Manifest;
 use crate::segment::{SegmentId, Segments};
 use crate::space::{Space, Usage};
@@ -52,7 +53,7 @@ impl Engine {
         if !names.contains(&Name::EtcdGuard) {
             match files.create(Name::EtcdGuard) {
                 // The member must start on a full disk. A later start makes the file.
-                Ok(_) | Err(Error::Full { .. }) => {}
+                Ok(_) | Err(Error::DiskFull { .. }) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -75,7 +76,7 @@ impl Engine {
         }
         if !engine.reserve_held {
             engine.reserve_held = match claim_reserve(&files, reserve_bytes) {
-                Err(Error::Full { .. }) => false,
+                Err(Error::DiskFull { .. }) => false,
                 result => result.map(|()| true)?,
             };
         }
@@ -146,7 +147,7 @@ pub(crate) fn load_view(
     }
     let revision = manifest.revision;
     let compacted = manifest.compacted;
-    let index = index::load::load(files, manifest.index, compacted, |versions| Index::new(versions, compacted))?
+    let index = index::load::load(files, manifest.index, compacted, |versions| KeyIndex::new(versions, compacted))?
         .ok_or_else(|| files.damaged(Name::Index(manifest.index.number), 0, SHARED_PLACE))?;
     for version in index.versions(None) {
         let value = version.value;
@@ -157,7 +158,7 @@ pub(crate) fn load_view(
         if version.mod_revision() > manifest.revision || (version.until > manifest.revision && !version.is_current()) {
             return Err(files.damaged(Name::Index(manifest.index.number), 0, "it is ahead of the manifest"));
         }
-        space.add(version.weight(), value);
+        space.add(version.accounted_bytes(), value);
     }
     Ok((View { index, segments, revision, compacted, swept: compacted }, space))
 }
@@ -166,9 +167,9 @@ pub(crate) fn load_view(
 pub struct Inspection {
     pub identity: Bytes,
     pub state: Bytes,
-    pub hard: HardState,
-    pub applied: EntryId,
-    pub last: EntryId,
+    pub hard_state: HardState,
+    pub applied: LogId,
+    pub last: LogId,
     pub view: View,
     pub segments: usize,
     pub size: u64,
@@ -185,7 +186,7 @@ pub fn inspect(disk: Arc<dyn Disk>) -> Result<Option<Inspection>, Error> {
     engine.view.scrub(ScrubCursor::default(), u64::MAX)?;
     Ok(Some(Inspection {
         state,
-        hard: engine.log.hard_state(),
+        hard_state: engine.log.hard_state(),
         applied: engine.applied,
         last: engine.log.last(),
         segments: engine.space.segments.len(),

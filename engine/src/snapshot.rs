@@ -6,22 +6,65 @@
 use std::io::{self, Read};
 
 use bytes::{Buf, Bytes};
+use keelson_raft::LogId;
 use prost::Message;
 
-use crate::blocks::{BLOCK_BYTES, BLOCK_HEADER_BYTES, BlockReader, BlockWriter, MAX_REVISION, block_holds, block_len};
+use crate::blocks::{BLOCK_BYTES, BLOCK_HEADER_BYTES, BlockReader, BlockWriter, MAX_NUMBER, block_holds, block_len};
 use crate::engine::Engine;
 use crate::files::FORMAT_VERSION;
 use crate::index::{Key, Stamp};
-use crate::log::EntryId;
+use crate::stored::StoredLogId;
 use crate::view::View;
-use crate::{Error, MAX_ENTRY_BYTES};
+use crate::{Error, LeaseId, MAX_ENTRY_BYTES, Revision};
 
 pub const SNAPSHOT_MAGIC: &[u8; 8] = b"KEELSONS";
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SnapshotMeta {
+    pub applied: LogId,
+    pub revision: Revision,
+    pub compacted: Revision,
+    pub state: Bytes,
+}
+
+impl Default for SnapshotMeta {
+    /// Describes an empty store.
+    fn default() -> Self {
+        Self {
+            applied: LogId::default(),
+            revision: Revision::FIRST,
+            compacted: Revision::NEVER_COMPACTED,
+            state: Bytes::new(),
+        }
+    }
+}
+
+impl From<StoredMeta> for SnapshotMeta {
+    fn from(stored: StoredMeta) -> Self {
+        Self {
+            applied: stored.applied.into(),
+            revision: Revision(stored.revision),
+            compacted: Revision(stored.compacted),
+            state: stored.state,
+        }
+    }
+}
+
+impl From<&SnapshotMeta> for StoredMeta {
+    fn from(meta: &SnapshotMeta) -> Self {
+        Self {
+            applied: meta.applied.into(),
+            revision: meta.revision.0,
+            compacted: meta.compacted.0,
+            state: meta.state.clone(),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct StoredMeta {
     #[prost(message, required, tag = 1)]
-    pub applied: EntryId,
+    pub applied: StoredLogId,
     #[prost(int64, tag = 2)]
     pub revision: i64,
     #[prost(sint64, tag = 3)]
@@ -33,9 +76,9 @@ pub struct SnapshotMeta {
 
 impl SnapshotMeta {
     pub(crate) fn is_sensible(&self) -> bool {
-        (1..MAX_REVISION).contains(&self.revision)
-            && (-1..=self.revision).contains(&self.compacted)
-            && self.applied.index < MAX_REVISION as u64
+        (Revision::FIRST..Revision(MAX_NUMBER)).contains(&self.revision)
+            && (Revision::NEVER_COMPACTED..=self.revision).contains(&self.compacted)
+            && self.applied.index.0 < MAX_NUMBER as u64
     }
 }
 
@@ -44,11 +87,11 @@ impl SnapshotMeta {
 pub struct Record {
     pub key: Bytes,
     pub value: Bytes,
-    pub mod_revision: i64,
+    pub mod_revision: Revision,
     pub sub_revision: u32,
-    pub create_revision: i64,
+    pub create_revision: Revision,
     pub version: i64,
-    pub lease: i64,
+    pub lease: LeaseId,
 }
 
 /// Gives the stream in pieces. It pins its view's segments, so its owner must not keep it for ever.
@@ -67,7 +110,7 @@ impl Engine {
 }
 
 impl SnapshotWriter {
-    pub fn new(view: View, applied: EntryId, state: Bytes) -> Self {
+    pub fn new(view: View, applied: LogId, state: Bytes) -> Self {
         let meta = SnapshotMeta { applied, revision: view.revision, compacted: view.compacted, state };
         Self { view, meta, offset: 0, after: None, ended: false }
     }
@@ -80,7 +123,7 @@ impl SnapshotWriter {
         let mut block = BlockWriter::new();
         if self.offset == 0 {
             let mut piece = [&SNAPSHOT_MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
-            block.bytes.extend(self.meta.encode_to_vec());
+            block.bytes.extend(StoredMeta::from(&self.meta).encode_to_vec());
             piece.extend(block.finish(piece.len() as u64));
             return Ok(piece);
         }
@@ -132,9 +175,12 @@ impl<R: Read> SnapshotReader<R> {
         match start.get_u32_le() {
             FORMAT_VERSION => {}
             0 => return Err(reader.bad("its header is damaged")),
-            version => return Err(Error::Newer { path: "the snapshot".into(), version }),
+            version => return Err(Error::NewerFormat { path: "the snapshot".into(), version }),
         }
-        let meta = SnapshotMeta::decode(reader.read_block()?).ok().filter(SnapshotMeta::is_sensible);
+        let meta = StoredMeta::decode(reader.read_block()?)
+            .ok()
+            .map(SnapshotMeta::from)
+            .filter(SnapshotMeta::is_sensible);
         reader.meta = meta.ok_or_else(|| reader.bad("its description makes no sense"))?;
         Ok(reader)
     }

@@ -43,7 +43,7 @@ impl Space {
 
     pub fn remove(&mut self, version: &Version) {
         self.versions -= 1;
-        self.weight -= version.weight();
+        self.weight -= version.accounted_bytes();
         self.change(version.value, |usage, len| {
             usage.live -= len;
             usage.dropped = usage.dropped.saturating_add(len);

@@ -7,22 +7,22 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keelson_raft::{HardState, LogId};
 
-use crate::blocks::MAX_REVISION;
+use crate::blocks::MAX_NUMBER;
 use crate::checkpoint::Checkpoints;
 use crate::disk::Disk;
 use crate::engine::{Engine, Options};
 use crate::files::{Files, Name};
 use crate::index::file::IndexWriter;
 use crate::index::{FOREVER, Key, Stamp, Version};
-use crate::log::HardState;
 use crate::manifest::{ListedSegment, Manifest};
 use crate::open::{SHARED_PLACE, load_view};
 use crate::snapshot::{Record, SnapshotMeta, SnapshotReader};
 use crate::space::Space;
 use crate::values::{Numbers, Provisional, ValueWriter};
 use crate::view::View;
-use crate::{Error, MAX_ENTRY_BYTES};
+use crate::{Error, MAX_ENTRY_BYTES, Revision};
 
 /// Versions are sorted this many bytes at a time, since a start merges the index file's ordered stretches.
 const SORTED_BYTES: usize = 1 << 20;
@@ -35,7 +35,7 @@ pub struct Staging {
     index: Option<IndexWriter>,
     unsorted: Vec<Version>,
     unsorted_bytes: usize,
-    newest: i64,
+    newest: Revision,
     /// Whether the directory has yet to be seen to hold no store, whose files these would replace.
     unchecked: bool,
 }
@@ -53,7 +53,7 @@ impl Staged {
         &self.manifest.state
     }
 
-    pub fn applied(&self) -> crate::EntryId {
+    pub fn applied(&self) -> LogId {
         self.manifest.applied
     }
 }
@@ -72,7 +72,7 @@ impl Staging {
             index: None,
             unsorted: Vec::new(),
             unsorted_bytes: 0,
-            newest: 0,
+            newest: Revision::ZERO,
             unchecked: false,
         }
     }
@@ -105,7 +105,7 @@ impl Staging {
 
     pub fn add(&mut self, record: &Record) -> Result<(), Error> {
         let Record { ref key, ref value, mod_revision: revision, create_revision, version, lease, .. } = *record;
-        let in_range = [revision, create_revision, version].iter().all(|number| (0..MAX_REVISION).contains(number));
+        let in_range = [revision.0, create_revision.0, version].iter().all(|number| (0..MAX_NUMBER).contains(number));
         if key.is_empty() || key.len() + value.len() > MAX_ENTRY_BYTES || !in_range {
             return Err(Error::BadSnapshot { offset: 0, problem: "a key's record makes no sense" });
         }
@@ -145,7 +145,7 @@ impl Staging {
         let SnapshotMeta { applied, revision, compacted, state } = meta;
         Ok(Manifest {
             state,
-            hard: HardState { term: applied.term, vote: 0, commit: applied.index },
+            hard_state: HardState { term: applied.term, vote: None, commit: applied.index },
             applied,
             revision,
             compacted,
@@ -186,7 +186,7 @@ impl Engine {
     }
 
     /// Replaces the data and voids the log, by one manifest that keeps the term and the vote. The engine must be idle.
-    /// After [`Error::Full`] nothing has changed.
+    /// After [`Error::DiskFull`] nothing has changed.
     pub fn install(&mut self, staged: Staged, hard: HardState) -> Result<(), Error> {
         assert!(self.is_idle(), "work is in flight");
         let Staged { mut made, manifest, mut view, mut space } = staged;
@@ -194,7 +194,7 @@ impl Engine {
         let manifest = Manifest {
             salt: self.salt,
             identity: self.identity.clone(),
-            hard: HardState { commit: manifest.applied.index, ..hard },
+            hard_state: HardState { commit: manifest.applied.index, ..hard },
             replay_from: end,
             log_end: end,
             ..manifest
@@ -218,7 +218,7 @@ impl Engine {
                 }
             }
         }
-        self.log.reset(manifest.applied, manifest.hard);
+        self.log.reset(manifest.applied, manifest.hard_state);
         self.defrag.void();
         (self.applied, self.view, self.space) = (manifest.applied, view, space);
         (self.checkpoints, self.sweeping) = (checkpoints, false);

@@ -22,33 +22,33 @@ enum Work {
 }
 
 /// What became of a [`Task`].
-pub struct Done(Work, Result<(), Error>);
+pub struct TaskOutcome(Work, Result<(), Error>);
 
 impl Task {
     pub fn is_defragmentation(&self) -> bool {
         matches!(self.0, Work::Defrag(_))
     }
 
-    pub fn run(self) -> Done {
-        self.run_gently(&mut || false)
+    pub fn run(self) -> TaskOutcome {
+        self.run_with_pauses(&mut || false)
     }
 
     /// Calls `pause` between slices of I/O, where the caller may leave the disk to the log for a while. It returns
     /// whether the next slice should be small too.
-    pub fn run_gently(mut self, pause: &mut dyn FnMut() -> bool) -> Done {
+    pub fn run_with_pauses(mut self, pause: &mut dyn FnMut() -> bool) -> TaskOutcome {
         let result = match &mut self.0 {
             Work::Checkpoint(checkpoint) => checkpoint.run(pause),
             Work::Defrag(round) => round.run(pause),
             Work::Reserve(files, bytes) => claim_reserve(files, *bytes),
         };
-        Done(self.0, result)
+        TaskOutcome(self.0, result)
     }
 }
 
 /// Sets room aside for getting out of a full disk, if that leaves some for ordinary writes.
 pub(crate) fn claim_reserve(files: &Files, bytes: u64) -> Result<(), Error> {
     if files.available_bytes()? < bytes + bytes / 4 {
-        return Err(Error::Full { path: files.path(Name::Reserve) });
+        return Err(Error::DiskFull { path: files.path(Name::Reserve) });
     }
     let mut made = Provisional { files: files.clone(), names: vec![Name::Reserve] };
     files.create(Name::Reserve)?.allocate(0..bytes)?;
@@ -58,12 +58,12 @@ pub(crate) fn claim_reserve(files: &Files, bytes: u64) -> Result<(), Error> {
 
 impl Engine {
     /// Whether `step` has anything to do.
-    pub fn has_steps(&self) -> bool {
+    pub fn has_index_work(&self) -> bool {
         self.sweeping || self.defrag.is_swapping()
     }
 
     /// Does a bounded part of the work that changes the index: dropping compacted versions, or swapping addresses.
-    pub fn step(&mut self) {
+    pub fn do_index_work(&mut self) {
         if self.defrag.is_swapping() {
             self.swap_some();
         } else if self.sweeping {
@@ -96,10 +96,10 @@ impl Engine {
         Some(Task(work))
     }
 
-    pub fn task_done(&mut self, Done(work, result): Done) -> Result<(), Error> {
+    pub fn finish_task(&mut self, TaskOutcome(work, result): TaskOutcome) -> Result<(), Error> {
         let full = match result {
             Ok(()) => false,
-            Err(Error::Full { .. }) => true,
+            Err(Error::DiskFull { .. }) => true,
             Err(error) => return Err(error),
         };
         self.task_running = false;

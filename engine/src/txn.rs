@@ -1,5 +1,6 @@
 //! Changes that share one revision.
 
+use crate::LeaseId;
 use crate::segment::Address;
 use crate::space::Space;
 use crate::span::Span;
@@ -23,7 +24,7 @@ impl<'a> Txn<'a> {
         self.view
     }
 
-    pub fn put(&mut self, key: &[u8], value: Address, lease: i64) {
+    pub fn put(&mut self, key: &[u8], value: Address, lease: LeaseId) {
         self.change(key, Some((value, lease)));
     }
 
@@ -34,14 +35,16 @@ impl<'a> Txn<'a> {
         keys.len() as u64
     }
 
-    pub fn delete_leased(&mut self, lease: i64) {
-        let keys: Vec<_> = self.view.leased(lease).map(<[u8]>::to_vec).collect();
+    pub fn delete_leased(&mut self, lease: LeaseId) {
+        let keys: Vec<_> = self.view.leased_keys(lease).map(<[u8]>::to_vec).collect();
         keys.iter().for_each(|key| self.change(key, None));
     }
 
-    fn change(&mut self, key: &[u8], put: Option<(Address, i64)>) {
+    fn change(&mut self, key: &[u8], put: Option<(Address, LeaseId)>) {
         assert!(!key.is_empty(), "a key is never empty");
-        self.view.revision += i64::from(self.changes == 0);
+        if self.changes == 0 {
+            self.view.revision = self.view.revision.next();
+        }
         let weight = self.view.index.change(key, self.view.revision, self.changes, put);
         self.space.add(weight, put.map_or_else(Address::default, |(value, _)| value));
         self.changes += 1;

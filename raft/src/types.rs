@@ -34,7 +34,48 @@ number! {
     Index
 }
 
+impl fmt::LowerHex for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::LowerHex::fmt(&self.0, f)
+    }
+}
+
+impl Term {
+    /// The term of the next election.
+    #[must_use]
+    pub fn next(self) -> Term {
+        Term(self.0.saturating_add(1))
+    }
+}
+
 impl Index {
+    /// Comes before the first entry. It is the last index of an empty log.
+    pub const ZERO: Index = Index(0);
+    /// Comes after every entry.
+    pub const MAX: Index = Index(u64::MAX);
+
+    /// The index `count` entries later.
+    #[must_use]
+    pub fn plus(self, count: u64) -> Index {
+        Index(self.0.saturating_add(count))
+    }
+
+    /// The index `count` entries earlier, but at least zero.
+    #[must_use]
+    pub fn minus(self, count: u64) -> Index {
+        Index(self.0.saturating_sub(count))
+    }
+
+    /// How many entries this index lies after `earlier`, or zero if it does not.
+    pub fn distance_from(self, earlier: Index) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+
+    /// The indexes from this one to `last`, both included.
+    pub fn through(self, last: Index) -> impl DoubleEndedIterator<Item = Index> {
+        (self.0..=last.0).map(Index)
+    }
+
     #[must_use]
     pub fn next(self) -> Index {
         Index(self.0.saturating_add(1))

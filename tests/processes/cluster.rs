@@ -157,31 +157,31 @@ async fn a_learner_stays_one_through_an_update_and_can_then_be_promoted() {
 async fn a_member_that_differs_from_a_majority_stops_for_good_and_only_a_tie_raises_corrupt() {
     use std::sync::Arc;
 
-    use keelson_engine::disk::{Directory, Io};
-    use keelson_engine::{Options, Record, Staging};
+    use keelson_engine::disk::{Directory, WriteMethod};
+    use keelson_engine::{Options, Record, Revision, Staging};
     use keelson_member::state::SavedState;
 
     let mut members: Vec<_> = ["a", "b", "odd"].map(|name| Member::new(name, &["--corrupt-check-time=200ms"])).into();
     let (cluster, cluster_id) =
         keelson_member::founding(members.iter().map(|each| (each.name.clone(), vec![each.peer_port.url()])), "");
     for member in &mut members {
-        let disk = Arc::new(Directory::lock(&member.data_dir(), Io::Pwrite).unwrap());
+        let disk = Arc::new(Directory::lock(&member.data_dir(), WriteMethod::Pwrite).unwrap());
         let mut staging = Staging::new(disk, &Options::default());
         let value = if member.name == "odd" { "wrong" } else { "right" }.into();
         staging
             .add(&Record {
                 key: "k".into(),
                 value,
-                mod_revision: 2,
-                create_revision: 2,
+                mod_revision: Revision(2),
+                create_revision: Revision(2),
                 version: 1,
                 ..Record::default()
             })
             .unwrap();
-        let member_id = keelson_member::member_id(&[member.peer_port.url()], "");
+        let member_id = keelson_member::member_id(&[member.peer_port.url()], "").0;
         let identity = keelson_member::Identity { cluster_id, member_id, incarnation: 1, token: String::new() };
         let state = SavedState { cluster: cluster.clone(), ..SavedState::default() };
-        keelson_member::create(staging, &identity, &state, (2, -1), false, 1).unwrap();
+        keelson_member::create(staging, &identity, &state, (Revision(2), Revision::NEVER_COMPACTED), false, 1).unwrap();
     }
     members[0].launch();
     members[1].restart().await;

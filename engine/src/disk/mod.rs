@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use real::{Directory, Io};
+pub use real::{Directory, WriteMethod};
 #[cfg(feature = "sim")]
 pub use sim::SimDisk;
 

@@ -28,16 +28,16 @@ const COLD_READ: Duration = Duration::from_micros(60);
 
 /// How the log is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Io {
+pub enum WriteMethod {
     /// A large write and its sync go to the kernel together.
     Uring,
     /// `pwrite`, then `fdatasync`.
     Pwrite,
 }
 
-impl Io {
+impl WriteMethod {
     /// io_uring where the kernel allows it. Container sandboxes often do not.
-    pub fn best() -> Self {
+    pub fn detect() -> Self {
         #[cfg(target_os = "linux")]
         if Ring::new().is_ok() {
             return Self::Uring;
@@ -50,12 +50,12 @@ impl Io {
 pub struct Directory {
     path: PathBuf,
     handle: fs::File,
-    io: Io,
+    io: WriteMethod,
 }
 
 impl Directory {
     /// Opens the directory, making it if need be, and locks it against other processes.
-    pub fn lock(path: &Path, io: Io) -> Result<Self, Error> {
+    pub fn lock(path: &Path, io: WriteMethod) -> Result<Self, Error> {
         let failed = |action| move |cause| Error::Io { action, path: path.into(), cause };
         create_durably(path).map_err(failed("create"))?;
         let handle = fs::File::open(path).map_err(failed("open"))?;
@@ -131,7 +131,7 @@ impl Disk for Directory {
 
 struct RealFile {
     file: fs::File,
-    io: Io,
+    io: WriteMethod,
     /// Made on first use, since only the log needs one.
     #[cfg(target_os = "linux")]
     ring: Option<Ring>,
@@ -166,7 +166,7 @@ impl File for RealFile {
     fn write_and_sync(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         match self.io {
             #[cfg(target_os = "linux")]
-            Io::Uring if bytes.len() >= MIN_URING_BYTES => {
+            WriteMethod::Uring if bytes.len() >= MIN_URING_BYTES => {
                 let ring = self.ring.take().map_or_else(Ring::new, Ok)?;
                 self.ring.insert(ring).write_and_sync(&self.file, offset, bytes)
             }

@@ -6,10 +6,10 @@
 use bytes::{Buf, BufMut};
 
 use super::{FOREVER, Version};
-use crate::Error;
 use crate::blocks::{BLOCK_BYTES, BlockReader, BlockWriter, Keyless};
 use crate::files::{Files, HEADER_BYTES, Handle, Name};
 use crate::segment::SegmentId;
+use crate::{Error, Revision};
 
 /// Background files are synced at least this often, so that the log's syncs never queue behind much.
 pub(crate) const SYNC_EVERY_BYTES: u64 = 4 << 20;
@@ -56,7 +56,7 @@ impl IndexWriter {
             block.number(if version.is_current() {
                 0
             } else {
-                (version.until - version.mod_revision() + 1) as u64
+                (version.until.distance_from(version.mod_revision()) + 1) as u64
             });
         }
         if version.value.len > 0 {
@@ -96,7 +96,7 @@ pub(super) fn read(reader: &mut BlockReader, payload: &mut &[u8]) -> Option<Keyl
     if record.version != 0 {
         record.until = match BlockReader::number::<i64>(payload)? {
             0 => FOREVER,
-            lifetime => record.revision.checked_add(lifetime - 1)?,
+            lifetime => Revision(record.revision.0.checked_add(lifetime - 1)?),
         };
     }
     if record.value.len > 0 {

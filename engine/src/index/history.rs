@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use crate::Revision;
 use crate::btree::{Item, Tree};
 
 use super::Key;
@@ -13,7 +14,7 @@ use super::Key;
 const RUN_CHANGES: usize = 30;
 
 /// A change's revision, and its place in that revision.
-pub(super) type Place = (i64, u32);
+pub(super) type Place = (Revision, u32);
 
 #[derive(Clone)]
 struct Run {
@@ -57,7 +58,7 @@ impl Run {
 
 fn after((revision, sub): Place, begins_revision: bool) -> Place {
     if begins_revision {
-        (revision + 1, 0)
+        (revision.next(), 0)
     } else {
         (revision, sub.wrapping_add(1))
     }
@@ -66,15 +67,15 @@ fn after((revision, sub): Place, begins_revision: bool) -> Place {
 impl Item for Run {
     type Position = Place;
     /// The oldest revision at which a run ends.
-    type Summary = i64;
+    type Summary = Revision;
 
     fn position(&self) -> &Place {
         &self.last
     }
-    fn summary(&self) -> i64 {
+    fn summary(&self) -> Revision {
         self.last.0
     }
-    fn merge(oldest: &mut i64, other: &i64) {
+    fn merge(oldest: &mut Revision, other: &Revision) {
         *oldest = *other.min(oldest);
     }
 }
@@ -105,13 +106,13 @@ impl History {
     }
 
     /// The changes from `revision` on.
-    pub fn from(&self, revision: i64) -> impl Iterator<Item = (&[u8], Place)> {
+    pub fn from(&self, revision: Revision) -> impl Iterator<Item = (&[u8], Place)> {
         let runs = self.closed.iter_from(move |last| last.0 < revision, |_| true).chain(&self.open);
         runs.flat_map(Run::changes).skip_while(move |(_, place)| place.0 < revision)
     }
 
     /// Drops one leaf of the runs that end before `compacted`. Returns whether there were any.
-    pub fn sweep(&mut self, compacted: i64) -> bool {
+    pub fn sweep(&mut self, compacted: Revision) -> bool {
         self.closed.prune_leaf(|oldest| *oldest < compacted, drop)
     }
 }
@@ -135,18 +136,18 @@ mod tests {
         let steady = (2..200).flat_map(|revision| (0..=revision as u32 % 3).map(move |sub| (revision, sub)));
         let large = (0..100).map(|sub| (200, sub));
         let gaps = [(200, 102), (201, 1), (203, 0), (203, u32::MAX), (204, 0)];
-        let places = Vec::from_iter(steady.chain(large).chain(gaps));
+        let places = Vec::from_iter(steady.chain(large).chain(gaps).map(|(revision, sub)| (Revision(revision), sub)));
         let name = |place: Place| format!("{place:?}").into_bytes();
         let changes = places.iter().map(|place| (*place, Key::new(&name(*place))));
 
         let mut pushed = History::default();
         changes.clone().for_each(|(place, key)| pushed.push(place, key));
         let mut swept = pushed.clone();
-        while swept.sweep(150) {}
-        assert!(swept.from(0).count() < pushed.from(150).count() + RUN_CHANGES);
+        while swept.sweep(Revision(150)) {}
+        assert!(swept.from(Revision(0)).count() < pushed.from(Revision(150)).count() + RUN_CHANGES);
 
         for (history, first) in [(pushed, 0), (History::new(changes.rev().collect()).unwrap(), 0), (swept, 150)] {
-            for revision in first..206 {
+            for revision in (first..206).map(Revision) {
                 let expected = places.iter().filter(|place| place.0 >= revision).map(|place| (name(*place), *place));
                 assert!(history.from(revision).map(|(key, place)| (key.to_vec(), place)).eq(expected), "{revision}");
             }

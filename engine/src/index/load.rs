@@ -9,15 +9,15 @@ use std::collections::binary_heap::PeekMut;
 
 use super::file::{Extent, read};
 use super::{Key, Version};
-use crate::Error;
 use crate::blocks::{BLOCK_HEADER_BYTES, BlockReader, Keyless, block_at};
 use crate::files::{Files, HEADER_BYTES, Name};
+use crate::{Error, Revision};
 
 /// Shows `take` the versions that a compaction at `compacted` leaves, in order. The whole file is checked first.
 pub(crate) fn load<T>(
     files: &Files,
     extent: Extent,
-    compacted: i64,
+    compacted: Revision,
     take: impl FnOnce(&mut dyn Iterator<Item = Version>) -> T,
 ) -> Result<T, Error> {
     let name = Name::Index(extent.number);
@@ -72,7 +72,7 @@ impl Cursor<'_> {
         Ok(true)
     }
 
-    fn order(&self) -> (&[u8], Reverse<(i64, u32)>) {
+    fn order(&self) -> (&[u8], Reverse<(Revision, u32)>) {
         (&self.reader.key, Reverse((self.record.revision, self.record.sub)))
     }
 }
@@ -87,7 +87,7 @@ fn stretches<'a>(blocks: &'a [Block<'a>]) -> Result<Vec<Stretch<'a>>, usize> {
     let mut found = Vec::<Stretch>::new();
     let mut cursor = Cursor { blocks, ..Cursor::default() };
     let mut last_key = Vec::new();
-    let mut last_age = Reverse((0, 0));
+    let mut last_age = Reverse((Revision::ZERO, 0));
     while cursor.advance()? {
         let (key, age) = cursor.order();
         match found.last_mut() {

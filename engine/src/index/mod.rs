@@ -9,6 +9,7 @@ pub(crate) mod load;
 mod version;
 
 use crate::btree::{Item, Tree};
+use crate::{LeaseId, Revision};
 use history::History;
 use version::ByKey;
 pub use version::Version;
@@ -22,7 +23,7 @@ const LEAVES_PER_SWEEP: usize = 32;
 
 /// A current key that has a lease.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct ByLease(i64, Key);
+struct ByLease(LeaseId, Key);
 
 impl Item for ByLease {
     type Position = Self;
@@ -36,15 +37,15 @@ impl Item for ByLease {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Index {
+pub(crate) struct KeyIndex {
     by_key: Tree<ByKey>,
     history: History,
     by_lease: Tree<ByLease>,
 }
 
-impl Index {
+impl KeyIndex {
     /// `versions` are in order, and none has expired. Gives `None` if two changes have one place in history.
-    pub fn new(versions: impl Iterator<Item = Version>, compacted: i64) -> Option<Self> {
+    pub fn new(versions: impl Iterator<Item = Version>, compacted: Revision) -> Option<Self> {
         let mut changes = Vec::with_capacity(versions.size_hint().1.unwrap_or(0));
         let mut leased = Vec::new();
         let noted = versions.inspect(|version| {
@@ -52,7 +53,7 @@ impl Index {
             if *revision >= compacted {
                 changes.push(((*revision, *sub), key.clone()));
             }
-            if version.is_current() && version.lease != 0 {
+            if version.is_current() && version.lease != LeaseId::NONE {
                 leased.push(ByLease(version.lease, key.clone()));
             }
         });
@@ -63,12 +64,12 @@ impl Index {
     }
 
     /// The last change to `key` at or before this place in history.
-    pub fn latest(&self, key: &[u8], revision: i64, sub: u32) -> Option<&Version> {
+    pub fn latest(&self, key: &[u8], revision: Revision, sub: u32) -> Option<&Version> {
         let ByKey(found) = self.by_key.seek(|stamp| stamp.is_before(key, revision, sub))?;
         (found.key() == key).then_some(found)
     }
 
-    pub fn range<'a>(&'a self, span: Span<'a>, revision: i64) -> impl Iterator<Item = &'a Version> {
+    pub fn range<'a>(&'a self, span: Span<'a>, revision: Revision) -> impl Iterator<Item = &'a Version> {
         let before = move |stamp: &Stamp| stamp.is_before(span.start(), revision, u32::MAX);
         // The end is checked on every version, so that a search does not run on through keys that are all deleted.
         (self.by_key.iter_from(before, move |summary| summary.visible_at(revision) != Some(0)))
@@ -77,7 +78,7 @@ impl Index {
             .filter(move |version| version.is_visible_at(revision))
     }
 
-    pub fn count(&self, span: Span<'_>, revision: i64) -> u64 {
+    pub fn count(&self, span: Span<'_>, revision: Revision) -> u64 {
         self.by_key.count(
             |stamp| stamp.key.bytes() < span.start(),
             |stamp| span.reaches(stamp.key.bytes()),
@@ -93,23 +94,23 @@ impl Index {
     }
 
     /// The versions that began or ended after `revision`.
-    pub fn changed_after(&self, revision: i64) -> impl Iterator<Item = &Version> {
+    pub fn changed_after(&self, revision: Revision) -> impl Iterator<Item = &Version> {
         let all = self.by_key.iter_from(|_| false, move |summary| summary.changed > revision);
         all.filter(move |item| item.summary().changed > revision).map(|item| &item.0)
     }
 
     /// The key, revision and place of each change from `revision` on.
-    pub fn changes(&self, revision: i64) -> impl Iterator<Item = (&[u8], i64, u32)> {
+    pub fn changes(&self, revision: Revision) -> impl Iterator<Item = (&[u8], Revision, u32)> {
         self.history.from(revision).map(|(key, (revision, sub))| (key, revision, sub))
     }
 
-    pub fn leased(&self, lease: i64) -> impl Iterator<Item = &[u8]> {
+    pub fn leased(&self, lease: LeaseId) -> impl Iterator<Item = &[u8]> {
         let from = self.by_lease.iter_from(move |item| item.0 < lease, |()| true);
         from.take_while(move |item| item.0 == lease).map(|item| item.1.bytes())
     }
 
     /// Adds the newest change to `key`: a put of this value and lease, or a deletion. Returns its weight.
-    pub fn change(&mut self, key: &[u8], revision: i64, sub: u32, put: Option<(Address, i64)>) -> u64 {
+    pub fn change(&mut self, key: &[u8], revision: Revision, sub: u32, put: Option<(Address, LeaseId)>) -> u64 {
         let mut weight = 0;
         self.by_key.splice(
             |stamp| stamp.key.bytes() < key,
@@ -121,21 +122,21 @@ impl Index {
                         newest.until = revision;
                         (newest.create_revision, newest.version + 1, newest.lease)
                     }
-                    _ => (revision, 1, 0),
+                    _ => (revision, 1, LeaseId::NONE),
                 };
                 let stamp = Stamp { key: key.clone(), revision, sub };
                 let new = match put {
                     Some((value, lease)) => Version { stamp, until: FOREVER, create_revision, version, lease, value },
                     None => Version::deletion(stamp),
                 };
-                if old_lease != new.lease && old_lease != 0 {
+                if old_lease != new.lease && old_lease != LeaseId::NONE {
                     self.by_lease.remove(&ByLease(old_lease, key.clone()));
                 }
-                if old_lease != new.lease && new.lease != 0 {
+                if old_lease != new.lease && new.lease != LeaseId::NONE {
                     self.by_lease.insert(ByLease(new.lease, key.clone()));
                 }
                 self.history.push((revision, sub), key);
-                weight = new.weight();
+                weight = new.accounted_bytes();
                 Some(ByKey(new))
             },
         );
@@ -158,7 +159,7 @@ impl Index {
     }
 
     /// Drops a bounded part of what a compaction has made unreadable. Returns whether there may be more.
-    pub fn sweep(&mut self, compacted: i64, mut dropped: impl FnMut(Version)) -> bool {
+    pub fn sweep(&mut self, compacted: Revision, mut dropped: impl FnMut(Version)) -> bool {
         let mut prune = |_| self.by_key.prune_leaf(|summary| summary.expiry <= compacted, |item| dropped(item.0));
         self.history.sweep(compacted) || (0..LEAVES_PER_SWEEP).all(&mut prune)
     }

@@ -3,12 +3,13 @@
 use std::cmp::{Ordering, Reverse};
 
 use crate::btree::Item;
+use crate::{LeaseId, Revision};
 use triomphe::ThinArc;
 
 use crate::segment::Address;
 
 /// `until` of a version that is still current.
-pub(crate) const FOREVER: i64 = i64::MAX;
+pub(crate) const FOREVER: Revision = Revision::MAX;
 /// What a version counts for in the store's size, beside its key and value.
 const OVERHEAD_BYTES: u64 = 64;
 
@@ -30,14 +31,14 @@ impl Key {
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub key: Key,
-    pub revision: i64,
+    pub revision: Revision,
     /// The change's place among those of its revision.
     pub sub: u32,
 }
 
 impl Stamp {
     /// Whether this comes before the change to `key` at or before `(revision, sub)`.
-    pub fn is_before(&self, key: &[u8], revision: i64, sub: u32) -> bool {
+    pub fn is_before(&self, key: &[u8], revision: Revision, sub: u32) -> bool {
         (self.key.bytes(), Reverse((self.revision, self.sub))) < (key, Reverse((revision, sub)))
     }
 }
@@ -60,11 +61,11 @@ impl PartialOrd for Stamp {
 pub struct Version {
     pub(crate) stamp: Stamp,
     /// Reads see this version from its own revision up to this one, which is left out. None sees a deletion.
-    pub(crate) until: i64,
-    pub create_revision: i64,
+    pub(crate) until: Revision,
+    pub create_revision: Revision,
     /// How many puts the key has had since it was created. Zero marks a deletion.
     pub version: i64,
-    pub lease: i64,
+    pub lease: LeaseId,
     pub value: Address,
 }
 
@@ -73,9 +74,9 @@ impl Version {
         Self {
             until: stamp.revision,
             stamp,
-            create_revision: 0,
+            create_revision: Revision::ZERO,
             version: 0,
-            lease: 0,
+            lease: LeaseId::NONE,
             value: Address::default(),
         }
     }
@@ -84,7 +85,7 @@ impl Version {
         self.stamp.key.bytes()
     }
 
-    pub fn mod_revision(&self) -> i64 {
+    pub fn mod_revision(&self) -> Revision {
         self.stamp.revision
     }
 
@@ -106,17 +107,17 @@ impl Version {
     }
 
     /// What it adds to the store's size.
-    pub fn weight(&self) -> u64 {
+    pub fn accounted_bytes(&self) -> u64 {
         OVERHEAD_BYTES + self.key().len() as u64 + u64::from(self.value.len)
     }
 
-    pub(crate) fn is_visible_at(&self, revision: i64) -> bool {
+    pub(crate) fn is_visible_at(&self, revision: Revision) -> bool {
         (self.stamp.revision..self.until).contains(&revision)
     }
 
     /// The first compaction that drops it. A watch from the compacted revision must still get that revision's events.
-    pub(crate) fn expiry(&self) -> i64 {
-        self.until.max(self.stamp.revision + 1)
+    pub(crate) fn expiry(&self) -> Revision {
+        self.until.max(self.stamp.revision.next())
     }
 }
 
@@ -124,15 +125,15 @@ impl Version {
 pub(crate) struct Summary {
     /// How many versions are current.
     current: u64,
-    oldest: i64,
+    oldest: Revision,
     /// The last revision at which a version began or ended.
-    pub(crate) changed: i64,
-    pub(crate) expiry: i64,
+    pub(crate) changed: Revision,
+    pub(crate) expiry: Revision,
 }
 
 impl Summary {
     /// How many versions a read at `revision` sees, if that can be told from here.
-    pub(crate) fn visible_at(&self, revision: i64) -> Option<u64> {
+    pub(crate) fn visible_at(&self, revision: Revision) -> Option<u64> {
         if self.changed <= revision {
             Some(self.current)
         } else {

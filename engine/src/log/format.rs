@@ -4,9 +4,11 @@
 //! term, so a record needs only a checksum, a length and a kind.
 
 use bytes::{Buf, BufMut};
+use keelson_raft::{HardState, Index, LogId, Term};
 
-use super::{Entry, EntryId, HardState, tear};
+use super::{Entry, tear};
 use crate::files::checksum;
+use crate::stored::StoredHardState;
 
 const MAGIC: [u8; 4] = *b"\xb7\xa7\xc4\x01";
 pub(super) const BATCH_HEADER_BYTES: usize = 56;
@@ -40,7 +42,7 @@ pub(super) struct BatchHeader {
     /// Of the whole batch, with its padding and any blank map.
     pub len: usize,
     pub count: u32,
-    pub first: EntryId,
+    pub first: LogId,
     pub hard: HardState,
 }
 
@@ -54,10 +56,11 @@ impl BatchHeader {
         let header = Self {
             len: fields.get_u32_le() as usize,
             count: fields.get_u32_le(),
-            first: EntryId { index: fields.get_u64_le(), term: fields.get_u64_le() },
-            hard: HardState { term: fields.get_u64_le(), vote: fields.get_u64_le(), commit: fields.get_u64_le() },
+            first: LogId { index: Index(fields.get_u64_le()), term: Term(fields.get_u64_le()) },
+            hard: StoredHardState { term: fields.get_u64_le(), vote: fields.get_u64_le(), commit: fields.get_u64_le() }
+                .into(),
         };
-        (header.len >= BATCH_HEADER_BYTES && header.first.index < i64::MAX as u64).then_some(header)
+        (header.len >= BATCH_HEADER_BYTES && header.first.index.0 < i64::MAX as u64).then_some(header)
     }
 }
 
@@ -70,7 +73,7 @@ pub(super) fn max_batch_len(entries: &[Entry]) -> usize {
 
 /// Fills `out` with a batch that is to lie at `offset`.
 pub(super) fn encode_batch(out: &mut Vec<u8>, offset: usize, seal: Seal, hard: HardState, entries: &[Entry]) {
-    let first = entries.first().map_or_else(EntryId::default, |entry| entry.id);
+    let first = entries.first().map_or_else(LogId::default, |entry| entry.id);
     out.clear();
     out.reserve(max_batch_len(entries));
     // The checksum and the length are filled in last.
@@ -78,7 +81,8 @@ pub(super) fn encode_batch(out: &mut Vec<u8>, offset: usize, seal: Seal, hard: H
     out.put_slice(&MAGIC);
     out.put_u32_le(0);
     out.put_u32_le(entries.len() as u32);
-    for field in [first.index, first.term, hard.term, hard.vote, hard.commit] {
+    let hard = StoredHardState::from(hard);
+    for field in [first.index.0, first.term.0, hard.term, hard.vote, hard.commit] {
         out.put_u64_le(field);
     }
     for entry in entries {

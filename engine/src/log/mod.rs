@@ -16,9 +16,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use format::{BATCH_HEADER_BYTES, RECORD_HEADER_BYTES, Seal};
+use keelson_raft::{HardState, Index, LogId, Term};
 pub(crate) use recover::{Recovered, recover};
 use writer::Writer;
-pub use writer::{Write, Written};
+pub use writer::{LogWrite, WriteOutcome};
 
 use crate::disk::Mapping;
 use crate::segment::{Address, SegmentId, Segments};
@@ -27,31 +28,12 @@ use crate::{Error, MAX_ENTRY_BYTES};
 /// A batch is whatever arrived during the last sync, up to this size.
 const BATCH_BYTES: usize = 4 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub struct EntryId {
-    #[prost(uint64, tag = 1)]
-    pub index: u64,
-    #[prost(uint64, tag = 2)]
-    pub term: u64,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
-    pub id: EntryId,
+    pub id: LogId,
     /// From 0 to 3, and the caller's to define. Entries of any kind but 0 should be rare.
     pub kind: u8,
     pub data: Bytes,
-}
-
-/// What every batch records beside its entries.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
-pub struct HardState {
-    #[prost(uint64, tag = 1)]
-    pub term: u64,
-    #[prost(uint64, tag = 2)]
-    pub vote: u64,
-    #[prost(uint64, tag = 3)]
-    pub commit: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
@@ -64,20 +46,20 @@ pub(crate) struct Position {
 
 /// What a write made durable.
 #[derive(Clone, Copy, Debug)]
-pub struct Synced {
-    pub hard: HardState,
-    pub last: EntryId,
+pub struct SyncedBatch {
+    pub hard_state: HardState,
+    pub last: LogId,
     pub entries: usize,
 }
 
 /// A synced entry, whose bytes can therefore be referred to by address.
-pub struct Logged {
+pub struct SyncedEntry {
     pub entry: Entry,
     segment: SegmentId,
     offset: u32,
 }
 
-impl Logged {
+impl SyncedEntry {
     /// The address of `value`, which must be a slice of the entry's data.
     pub fn address(&self, value: &[u8]) -> Address {
         let Some(first) = value.first() else { return Address::default() };
@@ -103,12 +85,12 @@ struct Slot {
 pub struct Log {
     segments: Segments,
     salt: u32,
-    base: EntryId,
-    last: EntryId,
+    base: LogId,
+    last: LogId,
     /// The first entry of each term after `base`, or where that term would go on from.
-    terms: VecDeque<EntryId>,
+    terms: VecDeque<LogId>,
     /// The index and kind of each entry whose kind is not 0.
-    unusual: VecDeque<(u64, u8)>,
+    unusual: VecDeque<(Index, u8)>,
     /// One for each synced entry.
     slots: VecDeque<Slot>,
     /// The newest entries: every unsynced one, and synced ones until they are applied.
@@ -118,7 +100,7 @@ pub struct Log {
     end: Position,
     writer: Option<Box<Writer>>,
     /// The lowest index that was replaced since the write in flight began.
-    replaced_from: Option<u64>,
+    replaced_from: Option<Index>,
 }
 
 /// How a write changed the segments.
@@ -129,16 +111,16 @@ pub(crate) struct Growth {
 
 impl Log {
     /// The entry before the first one held.
-    pub fn base(&self) -> EntryId {
+    pub fn base(&self) -> LogId {
         self.base
     }
 
-    pub fn last(&self) -> EntryId {
+    pub fn last(&self) -> LogId {
         self.last
     }
 
-    pub fn synced_index(&self) -> u64 {
-        self.base.index + self.slots.len() as u64
+    pub fn synced_index(&self) -> Index {
+        self.base.index.plus(self.slots.len() as u64)
     }
 
     /// The newest hard state on the disk.
@@ -146,7 +128,7 @@ impl Log {
         self.hard
     }
 
-    pub fn term(&self, index: u64) -> Option<u64> {
+    pub fn term(&self, index: Index) -> Option<Term> {
         if !(self.base.index..=self.last.index).contains(&index) {
             return None;
         }
@@ -155,7 +137,7 @@ impl Log {
     }
 
     /// The newest entry of this kind, other than 0, at or before `through`.
-    pub fn last_of_kind(&self, kind: u8, through: u64) -> Option<u64> {
+    pub fn last_of_kind(&self, kind: u8, through: Index) -> Option<Index> {
         self.unusual.iter().rev().find(|each| each.0 <= through && each.1 == kind).map(|each| each.0)
     }
 
@@ -163,17 +145,17 @@ impl Log {
     pub fn append(&mut self, entry: Entry) {
         assert!(entry.kind < 4 && entry.data.len() <= MAX_ENTRY_BYTES, "the entry does not fit a record");
         if entry.id.index <= self.last.index {
-            self.replaced_from = Some(self.replaced_from.unwrap_or(u64::MAX).min(entry.id.index));
+            self.replaced_from = Some(self.replaced_from.unwrap_or(Index::MAX).min(entry.id.index));
         }
         self.note(entry.id, entry.kind);
         self.recent.push_back(entry);
     }
 
     /// Makes `id` the last entry.
-    fn note(&mut self, id: EntryId, kind: u8) {
-        assert!(self.base.index < id.index && id.index <= self.last.index + 1, "an entry is out of order");
+    fn note(&mut self, id: LogId, kind: u8) {
+        assert!(self.base.index < id.index && id.index <= self.last.index.next(), "an entry is out of order");
         if id.index <= self.last.index {
-            self.slots.truncate((id.index - self.base.index - 1) as usize);
+            self.slots.truncate(id.index.distance_from(self.base.index.next()) as usize);
             self.recent.truncate(self.recent.partition_point(|entry| entry.id.index < id.index));
             self.terms.truncate(self.terms.partition_point(|first| first.index < id.index));
             self.unusual.truncate(self.unusual.partition_point(|each| each.0 < id.index));
@@ -188,8 +170,8 @@ impl Log {
     }
 
     /// An entry that is held, synced or not.
-    pub fn entry(&self, index: u64) -> Result<Entry, Error> {
-        let from_last = (self.last.index - index) as usize;
+    pub fn entry(&self, index: Index) -> Result<Entry, Error> {
+        let from_last = self.last.index.distance_from(index) as usize;
         if let Some(at) = self.recent.len().checked_sub(from_last + 1) {
             return Ok(self.recent[at].clone());
         }
@@ -200,23 +182,23 @@ impl Log {
         let record = self.segments.read(segment, start..start + slot.len as usize)?;
         let intact = Seal::new(self.salt, slot.batch.segment).holds(start, &record);
         let (kind, _) = format::record_shape(&record).filter(|_| intact).ok_or_else(damaged)?;
-        let id = EntryId { index, term: self.term(index).expect("the entry is held") };
+        let id = LogId { index, term: self.term(index).expect("the entry is held") };
         Ok(Entry { id, kind, data: record.slice(RECORD_HEADER_BYTES..) })
     }
 
-    fn slot(&self, index: u64) -> Slot {
-        self.slots[(index - self.base.index - 1) as usize]
+    fn slot(&self, index: Index) -> Slot {
+        self.slots[index.distance_from(self.base.index.next()) as usize]
     }
 
     /// A synced entry that is about to be applied. It and those before it no longer stay on the heap.
-    pub(crate) fn take(&mut self, index: u64) -> Result<Logged, Error> {
+    pub(crate) fn take(&mut self, index: Index) -> Result<SyncedEntry, Error> {
         let slot = self.slot(index);
         let entry = match self.recent.pop_front_if(|entry| entry.id.index == index) {
             Some(entry) => entry,
             None => self.entry(index)?,
         };
         let offset = slot.record + RECORD_HEADER_BYTES as u32;
-        Ok(Logged { entry, segment: SegmentId::log(slot.batch.segment), offset })
+        Ok(SyncedEntry { entry, segment: SegmentId::log(slot.batch.segment), offset })
     }
 
     pub(crate) fn is_writing(&self) -> bool {
@@ -232,8 +214,8 @@ impl Log {
     }
 
     /// The next batch, unless one is in flight. Without entries there is one only for a new term or vote, or `anyway`.
-    pub(crate) fn next_write(&mut self, mut hard: HardState, anyway: bool, new_segment: bool) -> Option<Write> {
-        let unsynced = (self.last.index - self.synced_index()) as usize;
+    pub(crate) fn next_write(&mut self, mut hard: HardState, anyway: bool, new_segment: bool) -> Option<LogWrite> {
+        let unsynced = self.last.index.distance_from(self.synced_index()) as usize;
         if unsynced == 0 && (hard.term, hard.vote) == (self.hard.term, self.hard.vote) && !anyway && !new_segment {
             return None;
         }
@@ -248,23 +230,23 @@ impl Log {
             entries.push(entry.clone());
         }
         // Beyond this batch the disk may still hold a replaced suffix, which must not be taken for committed.
-        hard.commit = hard.commit.min(self.synced_index() + entries.len() as u64);
+        hard.commit = hard.commit.min(self.synced_index().plus(entries.len() as u64));
         self.replaced_from = None;
-        Some(Write { writer, hard, entries, new_segment })
+        Some(LogWrite { writer, hard, entries, new_segment })
     }
 
-    pub(crate) fn written(&mut self, written: Written) -> (Growth, Result<Synced, Error>) {
-        let Written { write: Write { writer, hard, entries, .. }, begun, result } = written;
+    pub(crate) fn written(&mut self, written: WriteOutcome) -> (Growth, Result<SyncedBatch, Error>) {
+        let WriteOutcome { write: LogWrite { writer, hard, entries, .. }, begun, result } = written;
         self.end = writer.end();
         let begun = begun.map(|(number, mapping)| (SegmentId::log(number), mapping));
         if let Some((id, mapping)) = &begun {
             self.segments.insert(*id, mapping.clone());
         }
         let growth = Growth { begun, newest: writer.allocated().map(|size| (SegmentId::log(self.end.segment), size)) };
-        if matches!(result, Ok(_) | Err(Error::Full { .. })) {
+        if matches!(result, Ok(_) | Err(Error::DiskFull { .. })) {
             self.writer = Some(writer);
         }
-        let replaced_from = self.replaced_from.take().unwrap_or(u64::MAX);
+        let replaced_from = self.replaced_from.take().unwrap_or(Index::MAX);
         let synced = result.map(|batch| {
             let mut record = batch.offset + BATCH_HEADER_BYTES as u32;
             for entry in entries.iter().take_while(|entry| entry.id.index < replaced_from) {
@@ -274,23 +256,23 @@ impl Log {
             }
             self.hard = hard;
             let index = self.synced_index();
-            let last = EntryId { index, term: self.term(index).expect("a synced entry is held") };
-            Synced { hard, last, entries: entries.len() }
+            let last = LogId { index, term: self.term(index).expect("a synced entry is held") };
+            SyncedBatch { hard_state: hard, last, entries: entries.len() }
         });
         (growth, synced)
     }
 
     /// The newest entry that lies more than `segments` segments back.
-    pub(crate) fn newest_older_than(&self, segments: u32) -> u64 {
+    pub(crate) fn newest_older_than(&self, segments: u32) -> Index {
         let oldest_kept = self.end.segment.saturating_sub(segments);
-        self.base.index + self.slots.partition_point(|slot| slot.batch.segment < oldest_kept) as u64
+        self.base.index.plus(self.slots.partition_point(|slot| slot.batch.segment < oldest_kept) as u64)
     }
 
     /// Forgets the entries up to `index`, which must be applied.
-    pub(crate) fn release(&mut self, index: u64) {
+    pub(crate) fn release(&mut self, index: Index) {
         if index > self.base.index {
-            let base = EntryId { index, term: self.term(index).expect("an applied entry is held") };
-            self.slots.drain(..(index - self.base.index) as usize);
+            let base = LogId { index, term: self.term(index).expect("an applied entry is held") };
+            self.slots.drain(..index.distance_from(self.base.index) as usize);
             self.terms.drain(..self.terms.partition_point(|first| first.index <= index));
             self.unusual.drain(..self.unusual.partition_point(|each| each.0 <= index));
             self.base = base;
@@ -304,7 +286,7 @@ impl Log {
     }
 
     /// Empties the log after a snapshot. No write may be in flight.
-    pub(crate) fn reset(&mut self, base: EntryId, hard: HardState) {
+    pub(crate) fn reset(&mut self, base: LogId, hard: HardState) {
         (self.base, self.last, self.hard, self.replay_from) = (base, base, hard, self.end);
         self.terms.clear();
         self.unusual.clear();

@@ -7,8 +7,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use keelson_raft::{HardState, Index, LogId};
+
 use super::format::{self, ALIGNMENT, BATCH_HEADER_BYTES, BatchHeader, Seal};
-use super::{EntryId, HardState, Log, Position, Slot, Writer, tear};
+use super::{Log, Position, Slot, Writer, tear};
 use crate::Error;
 use crate::files::{Files, HEADER_BYTES, Mapped, Name};
 use crate::manifest::Manifest;
@@ -44,7 +46,7 @@ pub(crate) fn recover(
         unusual: VecDeque::new(),
         slots: VecDeque::new(),
         recent: VecDeque::new(),
-        hard: manifest.hard,
+        hard: manifest.hard_state,
         replay_from: from,
         end: from,
         writer: None,
@@ -132,7 +134,7 @@ impl Log {
         if records.is_empty() {
             return Ok(());
         }
-        if header.first.index > self.last.index + 1 {
+        if header.first.index > self.last.index.next() {
             return Err("entries are missing before this batch");
         }
         if header.first.index <= self.base.index {
@@ -141,9 +143,9 @@ impl Log {
             self.reset(self.base, self.hard);
             self.replay_from = replay_from;
         }
-        for (index, &Found { offset, len, kind }) in (header.first.index..).zip(records) {
+        for (index, &Found { offset, len, kind }) in header.first.index.through(Index::MAX).zip(records) {
             if index > self.base.index {
-                self.note(EntryId { index, term: header.first.term }, kind);
+                self.note(LogId { index, term: header.first.term }, kind);
                 self.slots.push_back(Slot { batch, record: offset, len });
             }
         }

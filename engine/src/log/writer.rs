@@ -7,8 +7,10 @@
 
 use std::sync::Arc;
 
+use keelson_raft::HardState;
+
 use super::format::{self, Seal};
-use super::{Entry, HardState, Position};
+use super::{Entry, Position};
 use crate::Error;
 use crate::disk::Mapping;
 use crate::files::{Files, HEADER_BYTES, Handle, Name};
@@ -42,28 +44,28 @@ struct Active {
 }
 
 /// One batch on its way to the disk. There is at most one at a time, since it carries the writer.
-pub struct Write {
+pub struct LogWrite {
     pub(super) writer: Box<Writer>,
     pub(super) hard: HardState,
     pub(super) entries: Vec<Entry>,
     pub(super) new_segment: bool,
 }
 
-/// What became of a [`Write`].
-pub struct Written {
-    pub(super) write: Write,
+/// What became of a [`LogWrite`].
+pub struct WriteOutcome {
+    pub(super) write: LogWrite,
     /// A segment that was begun, even if the batch then failed.
     pub(super) begun: Option<(u32, Arc<dyn Mapping>)>,
     /// Where the batch starts.
     pub(super) result: Result<Position, Error>,
 }
 
-impl Write {
+impl LogWrite {
     pub fn entry_count(&self) -> usize {
         self.entries.len()
     }
 
-    pub fn run(mut self) -> Written {
+    pub fn run(mut self) -> WriteOutcome {
         let mut begun = None;
         let len = format::max_batch_len(&self.entries);
         let writer = &mut self.writer;
@@ -74,7 +76,7 @@ impl Write {
             writer.begin(len).map(|new| begun = Some(new))
         };
         let result = ready.and_then(|()| writer.append(self.hard, &self.entries));
-        Written { write: self, begun, result }
+        WriteOutcome { write: self, begun, result }
     }
 }
 
@@ -139,7 +141,7 @@ impl Active {
         let wanted = (needed + needed.clamp(GROWTH_BYTES.0, GROWTH_BYTES.1)).min(self.capacity);
         let mut allocate = |end: usize| self.file.allocate(self.allocated as u64..end as u64).map(|()| end);
         self.allocated = match allocate(wanted) {
-            Err(Error::Full { .. }) => allocate(needed),
+            Err(Error::DiskFull { .. }) => allocate(needed),
             result => result,
         }?;
         Ok(())

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Engine, Entry, EntryId, Error, HardState, SnapshotReader, Staging, inspect};
+use keelson_engine::{CommitSync, DefragOutcome, Engine, Entry, Error, SnapshotReader, Staging, inspect};
+use keelson_raft::{HardState, Index, LogId, MemberId, Term};
 use prost::Message;
 
 use crate::model::plain::{Command, Plain};
@@ -137,7 +138,7 @@ fn during_a_defragmentation_no_entry_is_repeated_or_skipped() {
         store.fill(6, 3, 700);
         store.write(compact());
     };
-    let work = |store: &mut Store| store.defragment().map(|ended| assert_eq!(ended, Some(true)));
+    let work = |store: &mut Store| store.defragment().map(|ended| assert_eq!(ended, Some(DefragOutcome::Finished)));
     let (before, after) = crash_everywhere(prepare, work, nothing);
     assert!(has_new(&before, &after, "values-") && has_new(&after, &before, "log-"));
 }
@@ -198,10 +199,10 @@ fn nothing_is_applied_or_checkpointed_before_its_sync_returns() {
     let (disk, mut store) = Store::new(0);
     store.write(put("a", "1"));
     store.append(&put("a", "2"));
-    let write = store.engine.next_write(store.hard(), false).unwrap();
+    let write = store.engine.next_write(store.hard(), CommitSync::Deferred).unwrap();
     // Two followers may have committed it already.
-    assert!(store.engine.next_to_apply(2).unwrap().is_none());
-    assert_eq!(store.engine.log().synced_index(), 1);
+    assert!(store.engine.next_to_apply(Index(2)).unwrap().is_none());
+    assert_eq!(store.engine.log().synced_index(), Index(1));
     store.checkpoint().unwrap();
     drop(write);
     disk.cut_power();
@@ -221,7 +222,7 @@ fn what_a_start_finds_after_a_kill_or_a_failed_sync_is_made_durable() {
         store.append(&put("a", [2; 2000]));
         failure(store.flush());
         disk.restart();
-        assert_eq!(Store::open(&disk).unwrap().engine.log().synced_index(), 2);
+        assert_eq!(Store::open(&disk).unwrap().engine.log().synced_index(), Index(2));
         disk.cut_power();
         assert_eq!(Store::open(&disk).unwrap().get("a").unwrap(), [2; 2000][..], "seed {seed}");
     }
@@ -236,10 +237,10 @@ fn a_failed_sync_of_the_log_is_never_retried_or_reported() {
     let message = failure(store.flush()).to_string();
     assert!(message.contains("sync sim/log-0000000001"), "{message}");
     let operations = disk.operations();
-    store.engine.retry();
+    store.engine.allow_retries();
     store.append(&put("a", "3"));
     assert!(!store.flush().unwrap());
-    assert_eq!((store.engine.log().synced_index(), disk.operations()), (1, operations));
+    assert_eq!((store.engine.log().synced_index(), disk.operations()), (Index(1), operations));
 }
 
 #[test]
@@ -249,7 +250,7 @@ fn a_failed_sync_of_a_checkpoint_is_never_retried() {
     disk.fail_next_sync();
     assert!(matches!(store.checkpoint(), Err(Error::Io { action: "sync", .. })));
     let operations = disk.operations();
-    store.engine.retry();
+    store.engine.allow_retries();
     store.checkpoint().unwrap();
     assert_eq!(disk.operations(), operations);
     disk.cut_power();
@@ -260,20 +261,20 @@ fn a_failed_sync_of_a_checkpoint_is_never_retried() {
 fn a_vote_outlives_its_segment() {
     let (disk, mut store) = Store::new(0);
     store.fill(9, 1, 1000);
-    let hard = HardState { term: 5, vote: 3, commit: 9 };
+    let hard = HardState { term: Term(5), vote: Some(MemberId(3)), commit: Index(9) };
     let vote = |engine: &mut Engine| {
-        let write = engine.next_write(hard, false).unwrap();
-        engine.written(write.run()).unwrap();
+        let write = engine.next_write(hard, CommitSync::Deferred).unwrap();
+        engine.finish_write(write.run()).unwrap();
     };
     vote(&mut store.engine);
     let segments = names(&disk, "log-");
-    store.engine.defragment();
+    store.engine.request_defragmentation();
     vote(&mut store.engine);
-    store.engine.release_log(u64::MAX);
+    store.engine.release_log(Index::MAX);
     for _ in 0..5 {
-        store.engine.step();
+        store.engine.do_index_work();
         if let Some(task) = store.engine.next_task(Default::default) {
-            store.engine.task_done(task.run()).unwrap();
+            store.engine.finish_task(task.run()).unwrap();
         }
     }
     assert!(!names(&disk, "log-").contains(segments.last().unwrap()));
@@ -287,27 +288,31 @@ fn a_checkpoint_beside_a_write_whose_entries_were_replaced_leaves_a_log_that_rea
         let (disk, Store { mut engine, .. }) = Store::new(0);
         let append = |engine: &mut Engine, indexes: std::ops::RangeInclusive<u64>, term| {
             for index in indexes {
-                engine.log_mut().append(Entry { id: EntryId { index, term }, kind: 0, data: "".into() });
+                engine.log_mut().append(Entry {
+                    id: LogId { index: Index(index), term: Term(term) },
+                    kind: 0,
+                    data: "".into(),
+                });
             }
-            engine.next_write(HardState { term, vote: 0, commit: 0 }, false)
+            engine.next_write(HardState { term: Term(term), vote: None, commit: Index(0) }, CommitSync::Deferred)
         };
         for (indexes, term) in [(1..=5, 1), (2..=3, 2)] {
             let write = append(&mut engine, indexes, term).unwrap();
-            engine.written(write.run()).unwrap();
+            engine.finish_write(write.run()).unwrap();
         }
         let in_flight = append(&mut engine, 4..=4, 2).unwrap();
         assert!(append(&mut engine, 3..=3, 3).is_none());
-        while engine.next_to_apply(2).unwrap().is_some() {}
-        engine.release_log(2);
-        engine.ask_for_checkpoint();
+        while engine.next_to_apply(Index(2)).unwrap().is_some() {}
+        engine.release_log(Index(2));
+        engine.request_checkpoint();
         let task = engine.next_task(Default::default).unwrap();
-        engine.task_done(task.run()).unwrap();
+        engine.finish_task(task.run()).unwrap();
         if write_lands {
             in_flight.run();
         }
         disk.cut_power();
         let log_end = Store::open(&disk).unwrap().engine.log().last();
-        assert_eq!(log_end, EntryId { index: if write_lands { 4 } else { 3 }, term: 2 });
+        assert_eq!(log_end, LogId { index: Index(if write_lands { 4 } else { 3 }), term: Term(2) });
     }
 }
 
@@ -316,17 +321,24 @@ fn a_suffix_that_released_entries_replaced_does_not_come_back() {
     let (disk, Store { mut engine, .. }) = Store::new(0);
     for (indexes, term, lands) in [(1..=5, 1, true), (2..=2, 2, true), (3..=3, 2, false), (3..=3, 3, false)] {
         for index in indexes {
-            engine.log_mut().append(Entry { id: EntryId { index, term }, kind: 0, data: "".into() });
+            engine.log_mut().append(Entry {
+                id: LogId { index: Index(index), term: Term(term) },
+                kind: 0,
+                data: "".into(),
+            });
         }
-        if let Some(write) = engine.next_write(HardState { term, vote: 0, commit: 0 }, false).filter(|_| lands) {
-            engine.written(write.run()).unwrap();
+        if let Some(write) = engine
+            .next_write(HardState { term: Term(term), vote: None, commit: Index(0) }, CommitSync::Deferred)
+            .filter(|_| lands)
+        {
+            engine.finish_write(write.run()).unwrap();
         }
     }
-    while engine.next_to_apply(2).unwrap().is_some() {}
-    engine.release_log(2);
-    engine.ask_for_checkpoint();
+    while engine.next_to_apply(Index(2)).unwrap().is_some() {}
+    engine.release_log(Index(2));
+    engine.request_checkpoint();
     let task = engine.next_task(Default::default).unwrap();
-    engine.task_done(task.run()).unwrap();
+    engine.finish_task(task.run()).unwrap();
     disk.cut_power();
-    assert_eq!(Store::open(&disk).unwrap().engine.log().last(), EntryId { index: 2, term: 2 });
+    assert_eq!(Store::open(&disk).unwrap().engine.log().last(), LogId { index: Index(2), term: Term(2) });
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use keelson_engine::disk::{Disk, SimDisk};
-use keelson_engine::{Engine, Error, Staging, inspect};
+use keelson_engine::{Engine, Error, Revision, Staging, inspect};
+use keelson_raft::Index;
 
 use crate::model::plain::{Command, Op, Plain, Verb};
 use crate::store::{Store, compact, contents, delete, duplicate, empty, failure, names, options, put};
@@ -37,7 +38,7 @@ fn varied() -> (SimDisk, Store) {
     store.checkpoint().unwrap();
     store.write(delete("k001", ""));
     store.write(put("k002", "newer"));
-    store.engine.defragment();
+    store.engine.request_defragmentation();
     store.write(put("k003", "newest"));
     assert_eq!((names(&disk, "log-").len(), names(&disk, "values-").len()), (3, 1));
     (disk, store)
@@ -310,9 +311,9 @@ fn damage_under_a_running_engine_is_reported_at_the_read() {
     let at = contents(&disk, LOG).windows(8).position(|bytes| bytes == b"precious").unwrap();
     disk.damage(LOG, |bytes| bytes[at + 3] ^= 4);
     let view = store.engine.view();
-    assert_names(&failure(view.value(view.get(b"a", 2).unwrap())), LOG, at);
+    assert_names(&failure(view.value(view.get(b"a", Revision(2)).unwrap())), LOG, at);
     assert_names(&failure(view.scrub(Default::default(), u64::MAX)), LOG, at);
-    assert_names(&failure(store.engine.log().entry(1)), LOG, at);
+    assert_names(&failure(store.engine.log().entry(Index(1))), LOG, at);
     assert_names(&failure(store.engine.snapshot("".into()).collect::<Result<Vec<_>, _>>()), LOG, at);
     // A copy must not give bad bytes a new home.
     assert_names(&failure(store.defragment()), LOG, at);
@@ -387,7 +388,7 @@ fn the_directory_of_etcd_is_refused_by_name() {
     disk.create("member/").unwrap();
     assert!(failure(Store::open(&disk)).to_string().starts_with("sim holds etcd's data"));
     let staging = Staging::new(Arc::new(disk.clone()), &options());
-    assert!(matches!(staging.create(empty(), "".into(), 1), Err(Error::Etcd { .. })));
+    assert!(matches!(staging.create(empty(), "".into(), 1), Err(Error::EtcdDirectory { .. })));
     assert_eq!(names(&disk, ""), ["member/"]);
 }
 

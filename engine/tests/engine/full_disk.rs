@@ -1,7 +1,7 @@
 //! Running out of room, and getting out of it.
 
-use keelson_engine::Error;
 use keelson_engine::disk::{Disk, SimDisk};
+use keelson_engine::{DefragOutcome, Error};
 
 use crate::model::plain::Command;
 use crate::store::{RESERVE_BYTES, SEGMENT_BYTES, Store, compact, delete, names, put, used};
@@ -36,15 +36,15 @@ fn the_reserve_pays_for_the_way_out() {
             disk.cut_power();
             store = Store { plain: store.plain, ..Store::open(&disk).unwrap() };
         }
-        store.engine.retry();
+        store.engine.allow_retries();
         store.settle().unwrap();
         assert!(store.engine.is_disk_full());
 
         // Every segment keeps some live values, so only copying them frees it.
         store.write(delete("1", "4"));
         store.write(compact());
-        assert_eq!(store.defragment().unwrap(), Some(true));
-        store.engine.retry();
+        assert_eq!(store.defragment().unwrap(), Some(DefragOutcome::Finished));
+        store.engine.allow_retries();
         store.settle().unwrap();
         assert!(!store.engine.is_disk_full());
         assert!(disk.available_bytes().unwrap() > 50_000);
@@ -64,7 +64,7 @@ fn a_write_without_room_waits_and_loses_nothing() {
     assert_eq!(disk.operations(), operations, "it waits for `retry`");
 
     disk.set_available(2 * RESERVE_BYTES);
-    store.engine.retry();
+    store.engine.allow_retries();
     store.settle().unwrap();
     assert!(store.get("late").is_some() && !store.engine.is_disk_full());
     disk.cut_power();
@@ -83,10 +83,10 @@ fn a_full_disk_closes_opens_and_reads() {
 #[test]
 fn a_defragmentation_without_room_ends_and_says_so() {
     let (disk, mut store) = exhausted();
-    assert_eq!(store.defragment().unwrap(), Some(false));
+    assert_eq!(store.defragment().unwrap(), Some(DefragOutcome::DiskFull));
     disk.set_available(u64::MAX);
-    store.engine.retry();
-    assert_eq!(store.defragment().unwrap(), Some(true));
+    store.engine.allow_retries();
+    assert_eq!(store.defragment().unwrap(), Some(DefragOutcome::Finished));
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn a_defragmentation_that_meets_a_full_disk_goes_on_in_the_reserve() {
         store.write(Command { ops, compact: Some(0) });
         store.settle().unwrap();
         disk.set_available(room);
-        assert_eq!(store.defragment().unwrap(), Some(true), "room {room}");
+        assert_eq!(store.defragment().unwrap(), Some(DefragOutcome::Finished), "room {room}");
         assert_eq!(store.engine.size(), store.plain.size());
     }
 }
@@ -121,7 +121,7 @@ fn an_index_too_large_to_rewrite_does_not_block_the_way_out() {
     assert!(used(&disk) < before - 20 * 3000);
     assert_eq!(names(&disk, "index-"), index);
 
-    store.engine.retry();
+    store.engine.allow_retries();
     store.checkpoint().unwrap();
     assert_ne!(names(&disk, "index-"), index);
 }
@@ -130,11 +130,11 @@ fn an_index_too_large_to_rewrite_does_not_block_the_way_out() {
 fn a_write_that_fails_does_not_take_a_reserve_that_is_being_claimed() {
     let (disk, mut store) = exhausted();
     disk.set_available(2 * RESERVE_BYTES);
-    store.engine.retry();
+    store.engine.allow_retries();
     let done = store.engine.next_task(Default::default).unwrap().run();
     store.append(&put("huge", vec![1; 2 * RESERVE_BYTES as usize]));
     assert!(!store.flush().unwrap());
-    store.engine.task_done(done).unwrap();
+    store.engine.finish_task(done).unwrap();
     assert_eq!((store.engine.is_disk_full(), names(&disk, "reserve").len()), (false, 1));
 }
 
@@ -146,13 +146,13 @@ fn a_snapshot_without_room_changes_nothing() {
     store.write(put("a", "1"));
     let files = disk.files();
     disk.set_available(5000);
-    assert!(matches!(store.engine.stage().receive(&leader.snapshot()[..]), Err(Error::Full { .. })));
+    assert!(matches!(store.engine.stage().receive(&leader.snapshot()[..]), Err(Error::DiskFull { .. })));
     assert_eq!(disk.files(), files);
 
     disk.set_available(u64::MAX);
     let staged = store.engine.stage().receive(&leader.snapshot()[..]).unwrap();
     disk.set_available(0);
-    assert!(matches!(store.engine.install(staged, store.hard()), Err(Error::Full { .. })));
+    assert!(matches!(store.engine.install(staged, store.hard()), Err(Error::DiskFull { .. })));
     assert!(names(&disk, "values-").is_empty());
     store.plain.check(store.engine.view());
     store.plain.check(Store::open(&disk).unwrap().engine.view());

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Options, Span};
+use keelson_engine::{DefragOutcome, Options, Revision, Span};
+use keelson_raft::Index;
 
 use crate::model::plain::Command;
 use crate::store::{Store, compact, delete, names, options, put, used};
@@ -18,7 +19,7 @@ fn the_revision_survives_the_compaction_of_the_last_deletion() {
     store.defragment().unwrap();
     disk.cut_power();
     let store = Store::open(&disk).unwrap();
-    assert_eq!((store.engine.view().revision(), store.engine.view().compacted()), (3, 3));
+    assert_eq!((store.engine.view().revision(), store.engine.view().compacted()), (Revision(3), Revision(3)));
 }
 
 #[test]
@@ -31,7 +32,10 @@ fn a_key_that_is_deleted_and_put_in_one_revision_survives_compaction() {
         store.defragment().unwrap();
         for store in [&store, &Store::open(&crate::store::duplicate(&disk)).unwrap()] {
             let version = store.engine.view().get(b"b", store.engine.view().revision()).unwrap();
-            assert_eq!((version.create_revision, version.version, store.get("b").unwrap()), (3, 1, "new".into()));
+            assert_eq!(
+                (version.create_revision, version.version, store.get("b").unwrap()),
+                (Revision(3), 1, "new".into())
+            );
         }
         store.write(put("other", ""));
     }
@@ -46,8 +50,10 @@ fn a_compaction_keeps_the_deletions_of_its_own_revision() {
     store.defragment().unwrap();
     for store in [&store, &Store::open(&disk).unwrap()] {
         let view = store.engine.view();
-        let events: Vec<_> =
-            view.changes(4).map(|each| (each.key, view.outcome(each).unwrap().is_deletion())).collect();
+        let events: Vec<_> = view
+            .changes(Revision(4))
+            .map(|each| (each.key, view.version_of(each).unwrap().is_deletion()))
+            .collect();
         assert_eq!(events, [(&b"k000"[..], true), (b"k001", true)]);
     }
 }
@@ -73,11 +79,11 @@ fn checkpoints_between_the_steps_of_a_sweep_are_whole() {
     store.write(put("k5", "back"));
     store.write(compact());
     let mut steps = 0;
-    while store.engine.has_steps() {
-        store.engine.step();
-        store.engine.ask_for_checkpoint();
+    while store.engine.has_index_work() {
+        store.engine.do_index_work();
+        store.engine.request_checkpoint();
         let task = store.engine.next_task(Default::default).unwrap();
-        store.engine.task_done(task.run()).unwrap();
+        store.engine.finish_task(task.run()).unwrap();
         store.plain.check(store.engine.view());
         store.plain.check(Store::open(&crate::store::duplicate(&disk)).unwrap().engine.view());
         steps += 1;
@@ -96,7 +102,7 @@ fn a_stalled_reader_keeps_its_data_but_holds_up_no_work() {
     let whole = store.snapshot();
     store.write(delete("k", "l"));
     store.write(compact());
-    assert_eq!(store.defragment().unwrap(), Some(true));
+    assert_eq!(store.defragment().unwrap(), Some(DefragOutcome::Finished));
     assert!(names(&disk, "log-").iter().all(|name| !segments.contains(name)));
     expected.check(&view);
     assert_eq!(stalled.collect::<Result<Vec<_>, _>>().unwrap().concat(), whole);
@@ -108,10 +114,10 @@ fn a_follower_that_never_catches_up_pins_a_bounded_log() {
         let disk = SimDisk::new(0);
         let mut store = Store::create(Arc::new(disk), Options { retained_entries, retained_segments, ..options() });
         store.fill(60, 1, 1000);
-        store.engine.release_log(0);
+        store.engine.release_log(Index(0));
         let base = store.engine.log().base().index;
-        assert!((48..=50).contains(&base), "{base}");
-        assert_eq!(store.engine.log().entry(base + 1).unwrap().id.index, base + 1);
+        assert!((Index(48)..=Index(50)).contains(&base), "{base}");
+        assert_eq!(store.engine.log().entry(base.next()).unwrap().id.index, base.next());
     }
 }
 
@@ -125,8 +131,8 @@ fn the_size_falls_with_compaction_and_then_with_defragmentation() {
     (0..30).step_by(3).for_each(|at| store.write(delete(&format!("k{at:03}"), "")));
     store.write(put("k001", ""));
     store.write(compact());
-    while store.engine.has_steps() {
-        store.engine.step();
+    while store.engine.has_index_work() {
+        store.engine.do_index_work();
     }
     let in_use = 4096 + 20 * (64 + 4) + 19 * 1000;
     assert_eq!((store.engine.size_in_use(), store.engine.size()), (in_use, in_use + 11 * 1000));
@@ -146,11 +152,11 @@ fn a_crowded_store_reclaims_segments_that_are_mostly_live() {
     let in_use = store.engine.size_in_use();
     assert!(store.engine.size() > in_use + 40_000, "a quarter of each segment is dead, and stays");
 
-    store.engine.aim_below(in_use + 20_000);
+    store.engine.set_size_target(in_use + 20_000);
     store.settle().unwrap();
     assert!(store.engine.size() <= in_use + 20_000);
     // A goal that cannot be reached must not keep it copying.
-    store.engine.aim_below(0);
+    store.engine.set_size_target(0);
     store.settle().unwrap();
     store.plain.check(store.engine.view());
 }
@@ -164,20 +170,20 @@ fn a_round_of_defragmentation_pauses_between_slices_and_so_does_the_freeing_of_i
     // Every other key, so that each segment keeps half of its values.
     (0..40).step_by(2).for_each(|key| store.write(delete(&format!("k{key:03}"), "")));
     store.write(compact());
-    let pass = store.engine.defragment();
+    let pass = store.engine.request_defragmentation();
     let mut copying = 0;
     let mut freeing = 0;
-    while store.engine.defragmented(pass).is_none() {
+    while store.engine.defragmentation_outcome(pass).is_none() {
         store.flush().unwrap();
-        store.engine.release_log(u64::MAX);
-        store.engine.step();
+        store.engine.release_log(Index::MAX);
+        store.engine.do_index_work();
         if let Some(task) = store.engine.next_task(Bytes::new) {
             let pauses = if task.is_defragmentation() { &mut copying } else { &mut freeing };
-            let done = task.run_gently(&mut || {
+            let done = task.run_with_pauses(&mut || {
                 *pauses += 1;
                 true
             });
-            store.engine.task_done(done).unwrap();
+            store.engine.finish_task(done).unwrap();
         }
     }
     assert!(copying >= 3 && freeing >= 3, "{copying} and {freeing} pauses");

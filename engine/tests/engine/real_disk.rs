@@ -5,16 +5,17 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use keelson_engine::disk::{Directory, Disk, Io};
-use keelson_engine::{Error, Options};
+use keelson_engine::disk::{Directory, Disk, WriteMethod};
+use keelson_engine::{DefragOutcome, Error, Options};
+use keelson_raft::Index;
 
 use crate::store::{Store, compact, delete, failure, options, put};
 
-fn lock(path: &Path, io: Io) -> Arc<dyn Disk> {
+fn lock(path: &Path, io: WriteMethod) -> Arc<dyn Disk> {
     Arc::new(Directory::lock(path, io).unwrap())
 }
 
-fn whole_life(io: Io) {
+fn whole_life(io: WriteMethod) {
     let temporary = tempfile::tempdir().unwrap();
     let path = temporary.path().join("new/data");
     let options = || Options { segment_bytes: 256 << 10, ..options() };
@@ -26,7 +27,7 @@ fn whole_life(io: Io) {
     let old_view = store.engine.view().clone();
     let old = store.plain.clone();
     store.write(compact());
-    assert_eq!(store.defragment().unwrap(), Some(true));
+    assert_eq!(store.defragment().unwrap(), Some(DefragOutcome::Finished));
     assert!(!path.join("log-0000000001").exists());
     old.check(&old_view);
     store.write(put("last", "not in any checkpoint"));
@@ -48,25 +49,25 @@ fn whole_life(io: Io) {
 
 #[test]
 fn with_pwrite() {
-    whole_life(Io::Pwrite);
+    whole_life(WriteMethod::Pwrite);
 }
 
 #[test]
 fn with_io_uring_where_the_kernel_allows_it() {
-    match Io::best() {
-        Io::Uring => whole_life(Io::Uring),
-        Io::Pwrite => eprintln!("skipped: this kernel does not allow io_uring"),
+    match WriteMethod::detect() {
+        WriteMethod::Uring => whole_life(WriteMethod::Uring),
+        WriteMethod::Pwrite => eprintln!("skipped: this kernel does not allow io_uring"),
     }
 }
 
 #[test]
 fn a_second_lock_is_refused_by_name_until_the_first_is_gone() {
     let temporary = tempfile::tempdir().unwrap();
-    let first = lock(temporary.path(), Io::Pwrite);
-    let message = failure(Directory::lock(temporary.path(), Io::Pwrite)).to_string();
+    let first = lock(temporary.path(), WriteMethod::Pwrite);
+    let message = failure(Directory::lock(temporary.path(), WriteMethod::Pwrite)).to_string();
     assert_eq!(message, format!("the data directory {} is in use by another process", temporary.path().display()));
     drop(first);
-    lock(temporary.path(), Io::Pwrite);
+    lock(temporary.path(), WriteMethod::Pwrite);
 }
 
 /// A segment is mapped at its full capacity, and touching the part past its file's end would kill the process.
@@ -74,11 +75,11 @@ fn a_second_lock_is_refused_by_name_until_the_first_is_gone() {
 fn a_damaged_length_does_not_lead_past_the_end_of_a_mapped_file() {
     let temporary = tempfile::tempdir().unwrap();
     let options = Options { reserve_bytes: 0, ..Options::default() };
-    let mut store = Store::create(lock(temporary.path(), Io::Pwrite), options);
+    let mut store = Store::create(lock(temporary.path(), WriteMethod::Pwrite), options);
     store.write(put("a", "1"));
-    store.engine.defragment();
+    store.engine.request_defragmentation();
     store.write(put("a", "2"));
     let file = fs::OpenOptions::new().write(true).open(temporary.path().join("log-0000000001")).unwrap();
     file.write_all_at(&(8u32 << 20).to_le_bytes(), 24 + 56 + 4).unwrap();
-    assert!(matches!(store.engine.log().entry(1), Err(Error::Damaged { offset: 80, .. })));
+    assert!(matches!(store.engine.log().entry(Index(1)), Err(Error::Damaged { offset: 80, .. })));
 }

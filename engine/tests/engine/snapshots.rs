@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Error, HardState, Record, SnapshotMeta, SnapshotReader, Span, Staging};
+use keelson_engine::{CommitSync, Error, Record, Revision, SnapshotMeta, SnapshotReader, Span, Staging};
+use keelson_raft::{HardState, Index, MemberId, Term};
 
 use crate::store::{Store, compact, delete, empty, failure, names, options, put};
 
@@ -49,7 +50,7 @@ fn a_damaged_or_short_stream_is_refused_and_leaves_no_file() {
             let mut stream = stream.clone();
             stream[at] ^= 1 << bit;
             match failure(store.engine.stage().receive(&stream[..])) {
-                Error::Newer { .. } => assert!((8..12).contains(&at)),
+                Error::NewerFormat { .. } => assert!((8..12).contains(&at)),
                 error => assert!(matches!(error, Error::BadSnapshot { .. }), "{error}"),
             }
         }
@@ -85,7 +86,7 @@ fn nonsense_under_a_good_checksum_is_refused_or_makes_a_store_that_works() {
         store.write(compact());
         store.defragment().unwrap();
         let view = store.engine.view();
-        assert_eq!(Store::open(&disk).unwrap().engine.view().hash(i64::MAX), view.hash(i64::MAX));
+        assert_eq!(Store::open(&disk).unwrap().engine.view().hash(Revision::MAX), view.hash(Revision::MAX));
     }
     assert!((100..500).contains(&refused), "{refused}");
 }
@@ -116,15 +117,21 @@ fn versions_that_are_repeated_or_out_of_order_or_share_a_place_are_refused() {
 fn records_that_make_no_sense_are_refused() {
     let disk = SimDisk::new(0);
     let staging = || Staging::new(Arc::new(disk.clone()), &options());
-    let good = Record { key: "a".into(), mod_revision: 2, create_revision: 2, version: 1, ..Record::default() };
+    let good = Record {
+        key: "a".into(),
+        mod_revision: Revision(2),
+        create_revision: Revision(2),
+        version: 1,
+        ..Record::default()
+    };
     for bad in [
         Record { key: "".into(), ..good.clone() },
-        Record { mod_revision: -1, ..good.clone() },
+        Record { mod_revision: Revision(-1), ..good.clone() },
         Record { version: i64::MAX, ..good.clone() },
     ] {
         assert!(matches!(staging().add(&bad), Err(Error::BadSnapshot { .. })));
     }
-    for meta in [empty(), SnapshotMeta { revision: 2, compacted: 3, ..empty() }] {
+    for meta in [empty(), SnapshotMeta { revision: Revision(2), compacted: Revision(3), ..empty() }] {
         let mut staging = staging();
         staging.add(&good).unwrap();
         assert!(matches!(staging.create(meta, "".into(), 1), Err(Error::BadSnapshot { .. })));
@@ -138,13 +145,19 @@ fn an_install_keeps_the_term_and_the_vote_and_voids_the_log() {
     let (disk, mut store) = Store::new(0);
     store.fill(2, 2, 10);
     (0..20).for_each(|_| store.append(&put("never", "committed")));
-    let write = store.engine.next_write(store.hard(), false).unwrap();
-    store.engine.written(write.run()).unwrap();
+    let write = store.engine.next_write(store.hard(), CommitSync::Deferred).unwrap();
+    store.engine.finish_write(write.run()).unwrap();
     let staged = store.engine.stage().receive(&leader.snapshot()[..]).unwrap();
-    store.engine.install(staged, HardState { term: 9, vote: 4, commit: 2 }).unwrap();
+    store
+        .engine
+        .install(staged, HardState { term: Term(9), vote: Some(MemberId(4)), commit: Index(2) })
+        .unwrap();
     disk.cut_power();
     let store = Store::open(&disk).unwrap();
-    assert_eq!(store.engine.log().hard_state(), HardState { term: 9, vote: 4, commit: 8 });
+    assert_eq!(
+        store.engine.log().hard_state(),
+        HardState { term: Term(9), vote: Some(MemberId(4)), commit: Index(8) }
+    );
     assert_eq!(store.engine.log().last(), leader.engine.applied());
     leader.plain.check(store.engine.view());
 }
@@ -155,8 +168,8 @@ fn records_in_any_order_load_in_order_with_their_ends() {
     const KEYS: i64 = 1500;
     let record = |n: i64| Record {
         key: format!("{:04}{}", n * 7919 % KEYS, "/padding".repeat(40)).into(),
-        mod_revision: n + 2,
-        create_revision: n % KEYS + 2,
+        mod_revision: Revision(n + 2),
+        create_revision: Revision(n % KEYS + 2),
         version: n / KEYS + 1,
         ..Record::default()
     };
@@ -165,13 +178,19 @@ fn records_in_any_order_load_in_order_with_their_ends() {
     let disk = SimDisk::new(0);
     let mut staging = Staging::new(Arc::new(disk.clone()), &options());
     records.iter().for_each(|record| staging.add(record).unwrap());
-    staging.create(SnapshotMeta { revision: 5 * KEYS + 1, ..empty() }, "".into(), 1).unwrap();
+    staging
+        .create(SnapshotMeta { revision: Revision(5 * KEYS + 1), ..empty() }, "".into(), 1)
+        .unwrap();
 
     let store = Store::open(&disk).unwrap();
     let view = store.engine.view();
-    records.sort_by_key(|record| (record.key.clone(), -record.mod_revision));
+    records.sort_by_key(|record| (record.key.clone(), std::cmp::Reverse(record.mod_revision)));
     let loaded = view.versions().map(|version| (version.key(), version.mod_revision(), version.is_current()));
     assert!(loaded.eq(records.iter().map(|record| (&record.key[..], record.mod_revision, record.version == 5))));
-    assert!(view.changes(0).map(|change| change.key.to_vec()).eq((0..5 * KEYS).map(|n| record(n).key)));
-    assert_eq!(view.count(Span::From(b""), 3 * KEYS), KEYS as u64);
+    assert!(
+        view.changes(Revision::ZERO)
+            .map(|change| change.key.to_vec())
+            .eq((0..5 * KEYS).map(|n| record(n).key))
+    );
+    assert_eq!(view.count(Span::From(b""), Revision(3 * KEYS)), KEYS as u64);
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use keelson_engine::disk::{Disk, SimDisk};
-use keelson_engine::{Engine, Entry, EntryId, Error, HardState, Options, SnapshotMeta, Staging};
+use keelson_engine::{CommitSync, DefragOutcome, Engine, Entry, Error, Options, SnapshotMeta, Staging};
+use keelson_raft::{HardState, Index, LogId, MemberId, Term};
 use prost::Message;
 
 use crate::model::plain::{self, Command, Op, Plain, Verb};
@@ -22,7 +23,7 @@ pub fn options() -> Options {
 }
 
 pub fn empty() -> SnapshotMeta {
-    SnapshotMeta { revision: 1, compacted: -1, ..SnapshotMeta::default() }
+    SnapshotMeta::default()
 }
 
 pub fn put(key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Command {
@@ -64,27 +65,27 @@ impl Store {
     pub fn open_with(disk: Arc<dyn Disk>, options: Options) -> Result<Self, Error> {
         let opened = Engine::open(disk, options)?.expect("the directory holds a store");
         let mut store = Self { engine: opened.engine, plain: Plain::default(), torn: opened.torn };
-        while let Some(logged) = store.engine.next_to_apply(u64::MAX)? {
+        while let Some(logged) = store.engine.next_to_apply(Index::MAX)? {
             plain::apply(&mut store.engine, &logged);
         }
         Ok(store)
     }
 
     pub fn hard(&self) -> HardState {
-        HardState { term: 1, vote: 1, commit: self.engine.applied().index }
+        HardState { term: Term(1), vote: Some(MemberId(1)), commit: self.engine.applied().index }
     }
 
     pub fn append(&mut self, command: &Command) {
-        let id = EntryId { index: self.engine.log().last().index + 1, term: 1 };
+        let id = LogId { index: self.engine.log().last().index.next(), term: Term(1) };
         self.engine.log_mut().append(Entry { id, kind: 0, data: command.encode_to_vec().into() });
     }
 
     /// Writes and applies what it can, and says whether that was everything.
     pub fn flush(&mut self) -> Result<bool, Error> {
-        while let Some(write) = self.engine.next_write(self.hard(), false) {
-            self.engine.written(write.run())?;
+        while let Some(write) = self.engine.next_write(self.hard(), CommitSync::Deferred) {
+            self.engine.finish_write(write.run())?;
         }
-        while let Some(logged) = self.engine.next_to_apply(u64::MAX)? {
+        while let Some(logged) = self.engine.next_to_apply(Index::MAX)? {
             plain::apply(&mut self.engine, &logged);
             self.plain.apply(&logged.entry.data);
         }
@@ -100,27 +101,27 @@ impl Store {
     pub fn settle(&mut self) -> Result<(), Error> {
         for _ in 0..1000 {
             self.flush()?;
-            self.engine.release_log(u64::MAX);
-            while self.engine.has_steps() {
-                self.engine.step();
+            self.engine.release_log(Index::MAX);
+            while self.engine.has_index_work() {
+                self.engine.do_index_work();
             }
             let Some(task) = self.engine.next_task(Bytes::new) else {
                 return Ok(());
             };
-            self.engine.task_done(task.run())?;
+            self.engine.finish_task(task.run())?;
         }
         panic!("the background work never ends");
     }
 
     pub fn checkpoint(&mut self) -> Result<(), Error> {
-        self.engine.ask_for_checkpoint();
+        self.engine.request_checkpoint();
         self.settle()
     }
 
-    pub fn defragment(&mut self) -> Result<Option<bool>, Error> {
-        let pass = self.engine.defragment();
+    pub fn defragment(&mut self) -> Result<Option<DefragOutcome>, Error> {
+        let pass = self.engine.request_defragmentation();
         self.settle()?;
-        Ok(self.engine.defragmented(pass))
+        Ok(self.engine.defragmentation_outcome(pass))
     }
 
     /// Returns what the store should hold.

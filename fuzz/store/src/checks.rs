@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Engine, Entry, EntryId, Error, HardState, Record, Span, Version, View};
+use keelson_engine::{DefragOutcome, Engine, Entry, Error, LeaseId, Record, Revision, Span, Version, View};
+use keelson_raft::{HardState, Index, LogId};
 
 use crate::model::plain::Verb;
 use crate::store;
@@ -30,7 +31,7 @@ pub fn records(view: &View) -> Result<Vec<Record>, Error> {
 
 /// Ranges, counts, single reads, history and leases are found in different ways, and must tell one story.
 pub fn view(view: &View) {
-    let oldest = view.compacted().max(1);
+    let oldest = view.compacted().max(Revision::FIRST);
     let newest = view.revision();
     let place = |version: &Version| (version.mod_revision(), version.sub_revision());
     assert!(view.compacted() <= newest && view.versions().all(|version| version.mod_revision() <= newest));
@@ -45,16 +46,16 @@ pub fn view(view: &View) {
         }
     }
 
-    let changes: Vec<_> = view.changes(oldest).map(|change| place(view.outcome(change).unwrap())).collect();
+    let changes: Vec<_> = view.changes(oldest).map(|change| place(view.version_of(change).unwrap())).collect();
     assert!(changes.is_sorted_by(|a, b| a < b), "two changes have one place in history");
     assert_eq!(changes.len(), view.versions().filter(|version| version.mod_revision() >= oldest).count());
 
-    let mut leased = BTreeMap::<i64, Vec<&[u8]>>::new();
-    for version in view.range(Span::From(&[]), newest).filter(|version| version.lease != 0) {
+    let mut leased = BTreeMap::<LeaseId, Vec<&[u8]>>::new();
+    for version in view.range(Span::From(&[]), newest).filter(|version| version.lease != LeaseId::NONE) {
         leased.entry(version.lease).or_default().push(version.key());
     }
     for (lease, keys) in leased {
-        assert!(view.leased(lease).eq(keys), "a lease does not know its keys");
+        assert!(view.leased_keys(lease).eq(keys), "a lease does not know its keys");
     }
 }
 
@@ -66,8 +67,8 @@ pub fn lives_on(mut engine: Engine, disk: &SimDisk) {
         Err(error) => return assert!(matches!(error, Error::Damaged { .. }), "{error}"),
     };
     let last = engine.log().last();
-    let mut numbers = before.iter().map(|record| record.version).chain([engine.view().revision()]);
-    if last.index >= NEAR_THE_LIMIT as u64 || numbers.any(|number| number >= NEAR_THE_LIMIT) {
+    let mut numbers = before.iter().map(|record| record.version).chain([engine.view().revision().0]);
+    if last.index.0 >= NEAR_THE_LIMIT as u64 || numbers.any(|number| number >= NEAR_THE_LIMIT) {
         return;
     }
 
@@ -76,16 +77,16 @@ pub fn lives_on(mut engine: Engine, disk: &SimDisk) {
     copy.install(staged, HardState::default()).unwrap();
     assert_eq!(records(copy.view()).unwrap(), before);
 
-    let id = EntryId { index: last.index + 1, ..last };
+    let id = LogId { index: last.index.next(), ..last };
     let data = store::command(&[(Verb::Put, "apple", "new", 7), (Verb::Delete, "p", "q", 0)], Some(1));
     engine.log_mut().append(Entry { id, kind: 0, data });
     let hard = HardState { commit: id.index, ..engine.log().hard_state() };
     store::flush(&mut engine, hard);
     store::apply(&mut engine);
-    engine.release_log(u64::MAX);
-    let pass = engine.defragment();
+    engine.release_log(Index::MAX);
+    let pass = engine.request_defragmentation();
     store::settle(&mut engine).unwrap();
-    assert_eq!(engine.defragmented(pass), Some(true));
+    assert_eq!(engine.defragmentation_outcome(pass), Some(DefragOutcome::Finished));
     view(engine.view());
 
     disk.cut_power();

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Engine, EntryId, Options, Staging};
+use keelson_engine::{Engine, Options, Revision, Staging};
 use keelson_member::state::{MemberRecord, SavedState};
 use keelson_member::{Config, Fault, Identity, Input, Member, PeerMessage, Reply, Request, TICK, Waiter};
+use keelson_raft::{LogId, MemberId};
 
 use crate::checks;
 
-pub const IDS: [u64; 3] = [1, 2, 3];
+pub const IDS: [MemberId; 3] = [MemberId(1), MemberId(2), MemberId(3)];
 
 pub struct Nobody;
 
@@ -29,17 +30,17 @@ struct Machine {
     /// The term, commit index and revision, none of which may go back while it runs.
     seen: [u64; 3],
     /// The newest entry that it has known to be committed, which may never be replaced.
-    committed: EntryId,
+    committed: LogId,
 }
 
 #[derive(Default)]
 pub struct Cluster {
-    machines: BTreeMap<u64, Machine>,
+    machines: BTreeMap<MemberId, Machine>,
     starts: u64,
     /// Whether a Raft message has come from outside. Raft trusts its peers, so the members may then disagree.
     pub deceived: bool,
     /// Each message's sender, receiver and bytes.
-    pub sent: Vec<(u64, u64, Bytes)>,
+    pub sent: Vec<(MemberId, MemberId, Bytes)>,
     delivered: usize,
 }
 
@@ -59,13 +60,14 @@ impl Cluster {
         let mut cluster = Self::default();
         let mut state = SavedState::default();
         let record = |id: u64| MemberRecord { id, peer_urls: vec![id.to_string()], ..MemberRecord::default() };
-        state.cluster.members = IDS.map(|id| (id, record(id))).into();
+        state.cluster.members = IDS.map(|MemberId(id)| (id, record(id))).into();
         for id in IDS {
-            let disk = SimDisk::new(id);
-            let identity = Identity { cluster_id: 1, member_id: id, incarnation: id, token: String::new() };
+            let disk = SimDisk::new(id.0);
+            let identity = Identity { cluster_id: 1, member_id: id.0, incarnation: id.0, token: String::new() };
             let staging = Staging::new(Arc::new(disk.clone()), &options());
-            keelson_member::create(staging, &identity, &state, (1, -1), false, 1).unwrap();
-            cluster.start(id, disk, EntryId::default());
+            keelson_member::create(staging, &identity, &state, (Revision::FIRST, Revision::NEVER_COMPACTED), false, 1)
+                .unwrap();
+            cluster.start(id, disk, LogId::default());
         }
         for _ in 0..100 {
             cluster.pass(TICK);
@@ -76,7 +78,7 @@ impl Cluster {
         panic!("no leader is elected");
     }
 
-    fn start(&mut self, id: u64, disk: SimDisk, committed: EntryId) {
+    fn start(&mut self, id: MemberId, disk: SimDisk, committed: LogId) {
         self.starts += 1;
         let config = Config {
             name: id.to_string(),
@@ -98,7 +100,7 @@ impl Cluster {
     }
 
     /// Whatever it had applied, it must apply again alike.
-    pub fn cut_power(&mut self, id: u64) {
+    pub fn cut_power(&mut self, id: MemberId) {
         let Some(Machine { disk, member, committed, .. }) = self.machines.remove(&id) else {
             return;
         };
@@ -115,7 +117,7 @@ impl Cluster {
         }
     }
 
-    fn stopped(&mut self, id: u64, fault: &Fault) {
+    fn stopped(&mut self, id: MemberId, fault: &Fault) {
         let explained = match fault {
             // A command can remove a member, or announce it with another directory.
             Fault::Removed | Fault::LostData => true,
@@ -133,7 +135,7 @@ impl Cluster {
             .find(|member| member.parts().0.is_leader())
     }
 
-    pub fn member(&self, id: u64) -> &Member<Nobody> {
+    pub fn member(&self, id: MemberId) -> &Member<Nobody> {
         &self.machines[&id].member
     }
 
@@ -145,7 +147,7 @@ impl Cluster {
         self.deliver();
     }
 
-    pub fn input(&mut self, id: u64, input: Input<Nobody>) {
+    pub fn input(&mut self, id: MemberId, input: Input<Nobody>) {
         self.turn(id, Some(input));
         self.deliver();
     }
@@ -163,7 +165,7 @@ impl Cluster {
         self.delivered = self.sent.len();
     }
 
-    fn turn(&mut self, id: u64, input: Option<Input<Nobody>>) {
+    fn turn(&mut self, id: MemberId, input: Option<Input<Nobody>>) {
         let Some(machine) = self.machines.get_mut(&id) else { return };
         match machine.turn(input, &mut self.sent) {
             Ok(()) => machine.check(),
@@ -189,10 +191,10 @@ impl Cluster {
 }
 
 impl Machine {
-    fn turn(&mut self, input: Option<Input<Nobody>>, sent: &mut Vec<(u64, u64, Bytes)>) -> Result<(), Fault> {
+    fn turn(&mut self, input: Option<Input<Nobody>>, sent: &mut Vec<(MemberId, MemberId, Bytes)>) -> Result<(), Fault> {
         let member = &mut self.member;
         let mut inputs = Vec::from_iter(input);
-        let id = member.identity().member_id;
+        let id = member.identity().member_id();
         for _ in 0..1000 {
             member.set_time(self.now)?;
             inputs.drain(..).try_for_each(|input| member.handle(input))?;
@@ -213,15 +215,15 @@ impl Machine {
     fn check(&mut self) {
         let (raft, engine) = self.member.parts();
         let log = engine.log();
-        let commit = raft.commit_index().0;
+        let commit = raft.commit_index();
         assert!(engine.applied().index <= commit && commit <= log.last().index);
-        assert!(log.last().term <= raft.term().0);
-        let now = [raft.term().0, commit, engine.view().revision() as u64];
+        assert!(log.last().term <= raft.term());
+        let now = [raft.term().0, commit.0, engine.view().revision().0 as u64];
         assert!(self.seen.iter().zip(&now).all(|(seen, now)| seen <= now), "{:?} went back to {now:?}", self.seen);
-        let EntryId { index, term } = self.committed;
+        let LogId { index, term } = self.committed;
         assert!(index < log.base().index || log.term(index) == Some(term), "a committed entry is replaced");
         if commit > index {
-            self.committed = EntryId { index: commit, term: log.term(commit).unwrap() };
+            self.committed = LogId { index: commit, term: log.term(commit).unwrap() };
         }
         self.seen = now;
     }

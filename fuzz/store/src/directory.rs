@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelson_engine::{Engine, Error, inspect};
+use keelson_engine::{Engine, Error, Revision, inspect};
 
 use crate::input::{self, Change};
 use crate::model::plain::Plain;
@@ -52,7 +52,7 @@ impl Part {
         let mut engine = match Engine::open(Arc::new(disk.clone()), store::options()) {
             Ok(opened) => opened.expect("a damaged store is taken for an empty directory").engine,
             Err(error) => {
-                assert!(matches!(error, Error::Damaged { .. } | Error::Newer { .. }), "{error}");
+                assert!(matches!(error, Error::Damaged { .. } | Error::NewerFormat { .. }), "{error}");
                 assert!(inspected.is_err(), "an inspection misses what a start refuses: {error}");
                 assert_eq!(disk.operations(), operations, "a refused start changed the directory");
                 return false;
@@ -62,7 +62,7 @@ impl Part {
         let log = engine.log();
         assert!(log.base().index <= engine.applied().index && engine.applied().index <= log.hard_state().commit);
         assert!(log.hard_state().commit <= log.last().index && log.synced_index() == log.last().index);
-        for index in log.base().index + 1..=log.last().index {
+        for index in log.base().index.next().through(log.last().index) {
             assert_eq!(log.entry(index).expect("a recovered entry is readable").id.index, index);
         }
         store::apply(&mut engine);
@@ -86,15 +86,15 @@ fn serves_only_the_truth(engine: &Engine, allowed: &[Moment]) {
     let view = engine.view();
     let matches = |moment: &&Moment| {
         (moment.hard.term, moment.hard.vote) == (log.hard_state().term, log.hard_state().vote)
-            && moment.entries.len() as u64 == log.last().index
-            && moment.entries[log.base().index as usize..]
+            && moment.entries.len() as u64 == log.last().index.0
+            && moment.entries[log.base().index.0 as usize..]
                 .iter()
                 .all(|it| log.entry(it.id.index).unwrap() == *it)
     };
     let moment = allowed.iter().find(matches).expect("the log has lost or changed what was synced");
     let mut plain = Plain::default();
     moment.entries.iter().for_each(|entry| plain.apply(&entry.data));
-    assert_eq!((view.revision(), view.hash(i64::MAX)), (plain.revision, plain.hash(i64::MAX)));
+    assert_eq!((view.revision(), view.hash(Revision::MAX)), (plain.revision, plain.hash(Revision::MAX)));
     for (version, expected) in view.versions().zip(plain.records()) {
         match checks::record(view, version) {
             Ok(record) => assert_eq!(record, *expected),

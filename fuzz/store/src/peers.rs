@@ -6,8 +6,10 @@ use bytes::Bytes;
 use keelson_api::pb::compare::TargetUnion;
 use keelson_api::pb::request_op::Request as TxnOp;
 use keelson_api::{auth, pb};
+use keelson_engine::LeaseId;
 use keelson_member::state::{MemberRecord, SavedLease};
 use keelson_member::{Caller, Input, Op, PeerMessage, Request, TICK};
+use keelson_raft::MemberId;
 use prost::Message;
 
 use crate::cluster::{Cluster, IDS, Nobody, encode};
@@ -53,13 +55,13 @@ pub fn run(bytes: &[u8]) -> bool {
     for (number, step) in (1..).zip(input::split(bytes).iter().take(MAX_STEPS)) {
         let [kind, who, payload @ ..] = &step[..] else { continue };
         // Member 4 is a stranger.
-        let (from, to) = (u64::from(who >> 4) % 4 + 1, u64::from(who & 15) % 3 + 1);
+        let (from, to) = (MemberId(u64::from(who >> 4) % 4 + 1), MemberId(u64::from(who & 15) % 3 + 1));
         match kind % KINDS {
             MESSAGE => accepted &= give(&mut cluster, from, to, payload),
             kind @ (COMMAND | MEMBER_CHANGE) => {
                 let Some(leader) = cluster.leader() else { continue };
                 let last = |cluster: &Cluster| cluster.leader().map(|leader| leader.parts().1.log().last().index);
-                let to = leader.identity().member_id;
+                let to = leader.identity().member_id();
                 let term = leader.parts().0.term().0;
                 let before = last(&cluster);
                 let mut forward = Forward { term, number, ..Forward::default() };
@@ -81,7 +83,7 @@ pub fn run(bytes: &[u8]) -> bool {
     accepted
 }
 
-fn give(cluster: &mut Cluster, from: u64, to: u64, bytes: &[u8]) -> bool {
+fn give(cluster: &mut Cluster, from: MemberId, to: MemberId, bytes: &[u8]) -> bool {
     let Some(message) = PeerMessage::decode(Bytes::copy_from_slice(bytes)) else {
         return false;
     };
@@ -97,7 +99,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     for ops in stories().into_iter().map(Some).chain([None]) {
         let mut cluster = Cluster::new();
-        let leader = cluster.leader().unwrap().identity().member_id;
+        let leader = cluster.leader().unwrap().identity().member_id();
         let follower = IDS.into_iter().find(|id| *id != leader).unwrap();
         let start = cluster.sent.len();
         let mut commands = Vec::new();
@@ -117,13 +119,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
             }
             None => {
                 cluster.input(follower, Input::Request(Request::Barrier, Nobody));
-                cluster.input(follower, Input::Request(Request::LeaseTime(1), Nobody));
+                cluster.input(follower, Input::Request(Request::LeaseTime(LeaseId(1)), Nobody));
                 cluster.pass(TICK);
                 cluster.input(leader, Input::Request(Request::MoveLeader(Some(follower)), Nobody));
             }
         }
-        let step = |(from, to, bytes): &(u64, u64, Bytes)| {
-            [&[MESSAGE, ((from - 1) << 4 | (to - 1)) as u8], &bytes[..]].concat()
+        let step = |(from, to, bytes): &(MemberId, MemberId, Bytes)| {
+            [&[MESSAGE, ((from.0 - 1) << 4 | (to.0 - 1)) as u8], &bytes[..]].concat()
         };
         let steps: Vec<_> = cluster.sent[start..].iter().take(MAX_STEPS).map(step).collect();
         seeds.extend(steps.chunks(4).map(input::join));

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Error, HardState, Record, SnapshotMeta, SnapshotReader};
+use keelson_engine::{Error, Record, SnapshotMeta, SnapshotReader};
+
+use keelson_raft::HardState;
 
 use crate::input::{self, Change};
 use crate::store::{self, SAMPLES};
@@ -60,7 +62,7 @@ pub fn run(bytes: &[u8]) -> bool {
         Ok(staged) => staged,
         Err(error) => {
             // Any other error would blame this member's disk.
-            assert!(matches!(error, Error::BadSnapshot { .. } | Error::Newer { .. }), "{error}");
+            assert!(matches!(error, Error::BadSnapshot { .. } | Error::NewerFormat { .. }), "{error}");
             assert_eq!(disk.files(), before, "a refused snapshot leaves files behind");
             return false;
         }

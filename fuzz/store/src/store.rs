@@ -4,7 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use keelson_engine::disk::{Disk, SimDisk};
-use keelson_engine::{Engine, Entry, EntryId, Error, HardState, Options, SnapshotMeta, Staging};
+use keelson_engine::{CommitSync, Engine, Entry, Error, Options, SnapshotMeta, Staging};
+use keelson_raft::{HardState, Index, LogId, MemberId, Term};
 use prost::Message;
 
 use crate::model::plain::{self, Command, Op, Verb};
@@ -18,7 +19,7 @@ pub fn options() -> Options {
 }
 
 pub fn create(disk: &SimDisk) -> Engine {
-    let empty = SnapshotMeta { revision: 1, compacted: -1, ..SnapshotMeta::default() };
+    let empty = SnapshotMeta::default();
     Staging::new(Arc::new(disk.clone()), &options()).create(empty, "apple".into(), SALT).unwrap();
     reopen(disk)
 }
@@ -46,14 +47,14 @@ pub fn disk_of(files: &Files) -> SimDisk {
 }
 
 pub fn flush(engine: &mut Engine, hard: HardState) {
-    while let Some(write) = engine.next_write(hard, false) {
-        engine.written(write.run()).unwrap();
+    while let Some(write) = engine.next_write(hard, CommitSync::Deferred) {
+        engine.finish_write(write.run()).unwrap();
     }
 }
 
 /// Applies the whole log, but for commands that a forgery has spoilt.
 pub fn apply(engine: &mut Engine) {
-    while let Some(logged) = engine.next_to_apply(u64::MAX).expect("a recovered entry is readable") {
+    while let Some(logged) = engine.next_to_apply(Index::MAX).expect("a recovered entry is readable") {
         let sensible = |command: Command| {
             command.ops.iter().all(|op| !op.key.is_empty()) && command.compact.is_none_or(|back| back >= 0)
         };
@@ -67,10 +68,10 @@ pub fn apply(engine: &mut Engine) {
 pub fn settle(engine: &mut Engine) -> Result<(), Error> {
     for _ in 0..1000 {
         flush(engine, engine.log().hard_state());
-        if engine.has_steps() {
-            engine.step();
+        if engine.has_index_work() {
+            engine.do_index_work();
         } else if let Some(task) = engine.next_task(|| "state".into()) {
-            engine.task_done(task.run())?;
+            engine.finish_task(task.run())?;
         } else {
             return Ok(());
         }
@@ -107,7 +108,7 @@ pub static SAMPLES: LazyLock<[Sample; 3]> = LazyLock::new(|| {
     let mut closed = Story::long();
     let mut young = Story::new();
     apply(&mut closed.engine);
-    closed.engine.release_log(closed.engine.applied().index - 3);
+    closed.engine.release_log(closed.engine.applied().index.minus(3));
     closed.checkpoint();
     young.write(&[command(&[(Verb::Put, "apple", "red", 0)], None)]);
     young.write(&[command(&[(Verb::Put, "apple", "green", 7)], None), Bytes::new()]);
@@ -131,7 +132,10 @@ struct Story {
 impl Story {
     fn new() -> Self {
         let disk = SimDisk::new(0);
-        let now = Moment { entries: Vec::new(), hard: HardState { term: 1, vote: 1, commit: 0 } };
+        let now = Moment {
+            entries: Vec::new(),
+            hard: HardState { term: Term(1), vote: Some(MemberId(1)), commit: Index(0) },
+        };
         Self { engine: create(&disk), disk, now, moments: vec![Moment::default()] }
     }
 
@@ -143,18 +147,18 @@ impl Story {
         story.write(&[put("apple", "red", 0), put("apricot", "orange", 7), put("apple", "green", 0)]);
         story.write(&[command(&[(Put, "fig", "", -9), (Put, "plum", "blue", 0)], Some(1))]);
         apply(&mut story.engine);
-        story.engine.release_log(u64::MAX);
-        story.engine.defragment();
+        story.engine.release_log(Index::MAX);
+        story.engine.request_defragmentation();
         story.checkpoint();
         story.write(&[command(&[(Touch, "apple", "", 7), (Delete, "plum", "", 0)], None), put("pear", "ripe", 0)]);
         story.write(&[command(&[(Revoke, "-", "", -9)], None)]);
         apply(&mut story.engine);
-        story.engine.release_log(5);
+        story.engine.release_log(Index(5));
         story.checkpoint();
 
         story.write(&[put("plum", "back", 0)]);
         story.write(&[put("lost", "one", 0), put("lost", "two", 0)]);
-        story.now.hard = HardState { term: 2, vote: 3, commit: 8 };
+        story.now.hard = HardState { term: Term(2), vote: Some(MemberId(3)), commit: Index(8) };
         story.write(&[]);
         story.now.entries.truncate(8);
         story.write(&[put("kept", "instead", 0)]);
@@ -167,7 +171,7 @@ impl Story {
     /// As one batch.
     fn write(&mut self, commands: &[Bytes]) {
         for data in commands {
-            let id = EntryId { index: self.now.entries.len() as u64 + 1, term: self.now.hard.term };
+            let id = LogId { index: Index(self.now.entries.len() as u64 + 1), term: self.now.hard.term };
             let entry = Entry { id, kind: data.is_empty().into(), data: data.clone() };
             self.engine.log_mut().append(entry.clone());
             self.now.entries.push(entry);
@@ -177,7 +181,7 @@ impl Story {
     }
 
     fn checkpoint(&mut self) {
-        self.engine.ask_for_checkpoint();
+        self.engine.request_checkpoint();
         settle(&mut self.engine).unwrap();
         self.moments = vec![self.now.clone()];
     }

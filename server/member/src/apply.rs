@@ -5,19 +5,31 @@ use std::sync::Arc;
 use keelson_api::pb::AlarmType;
 use keelson_api::pb::alarm_request::AlarmAction;
 use keelson_api::{Error, pb};
-use keelson_engine::{Engine, Logged};
+use keelson_engine::{Engine, LeaseId, Revision, SyncedEntry};
+use keelson_raft::MemberId;
 
 use crate::command::{Caller, Op};
 use crate::kv::Writer;
 use crate::state::{Access, SavedLease, State};
 use crate::{Failure, Reply};
 
+fn compact(engine: &mut Engine, revision: Revision) -> Result<(), Error> {
+    if revision <= engine.view().compacted() {
+        return Err(Error::Compacted);
+    }
+    if revision > engine.view().revision() {
+        return Err(Error::FutureRevision);
+    }
+    engine.compact(revision);
+    Ok(())
+}
+
 impl State {
     /// `answers` says whether anyone here waits for the reply.
     pub(crate) fn apply(
         &mut self,
         engine: &mut Engine,
-        entry: &Logged,
+        entry: &SyncedEntry,
         caller: &Caller,
         op: Op,
         answers: bool,
@@ -28,22 +40,21 @@ impl State {
             Op::Put(put) => return Ok(Reply::Put(Writer::new(engine.txn(), entry, &self.leases, answers).put(&put)?)),
             Op::Txn(txn) => return Writer::new(engine.txn(), entry, &self.leases, answers).txn(&txn),
             Op::Delete(delete) => return Writer::new(engine.txn(), entry, &self.leases, answers).delete(&delete),
-            Op::Compact(revision) if revision <= engine.view().compacted() => return Err(Error::Compacted.into()),
-            Op::Compact(revision) if revision > engine.view().revision() => return Err(Error::FutureRevision.into()),
-            Op::Compact(revision) => engine.compact(revision),
+            Op::Compact(revision) => compact(engine, Revision(revision))?,
 
-            Op::Grant(grant) if grant.id == 0 || self.leases.get(grant.id).is_some() => {
+            Op::Grant(grant) if LeaseId(grant.id) == LeaseId::NONE || self.leases.get(LeaseId(grant.id)).is_some() => {
                 return Err(Error::LeaseExists.into());
             }
             Op::Grant(_) if self.leases.is_full() => return Err(Error::TooManyRequests.into()),
-            Op::Grant(grant) => self.leases.start(SavedLease { id: grant.id, ttl: grant.ttl, renewed: index }),
+            Op::Grant(grant) => self.leases.start(SavedLease::new(LeaseId(grant.id), grant.ttl, index)),
             Op::Renew(id) => {
-                let lease = self.leases.get(id).ok_or(Error::LeaseNotFound)?;
-                self.leases.start(SavedLease { renewed: index, ..lease });
+                let lease = self.leases.get(LeaseId(id)).ok_or(Error::LeaseNotFound)?;
+                self.leases.start(SavedLease::new(lease.id(), lease.ttl, index));
                 return Ok(Reply::Lease { granted: lease.ttl, seconds_left: lease.ttl });
             }
-            Op::Expire(seen) if self.leases.get(seen.id) != Some(seen) => {}
+            Op::Expire(seen) if self.leases.get(seen.id()) != Some(seen) => {}
             Op::Revoke(id) | Op::Expire(SavedLease { id, .. }) => {
+                let id = LeaseId(id);
                 self.leases.get(id).ok_or(Error::LeaseNotFound)?;
                 self.leases.remove(id);
                 engine.txn().delete_leased(id);
@@ -69,7 +80,7 @@ impl State {
             Op::Delete(delete) => permit.delete(delete),
             Op::Txn(txn) => permit.txn(txn, view),
             Op::Grant(_) => Ok(()),
-            Op::Revoke(lease) | Op::Renew(lease) => permit.lease(Access::Write, *lease, view),
+            Op::Revoke(lease) | Op::Renew(lease) => permit.lease(Access::Write, LeaseId(*lease), view),
             _ => permit.root(),
         }?;
         let changes_data = || {
@@ -91,7 +102,7 @@ impl State {
     /// Gives the alarm, if it was raised, or if it was there to be cleared.
     fn change_alarm(&mut self, request: pb::AlarmRequest) -> Vec<pb::AlarmMember> {
         let alarms = &mut Arc::make_mut(&mut self.alarms).0;
-        let alarm = (request.alarm, request.member_id);
+        let alarm = (request.alarm, MemberId(request.member_id));
         let listed = match request.action() {
             AlarmAction::Activate if request.alarm() != AlarmType::None => {
                 alarms.insert(alarm);

@@ -2,7 +2,8 @@
 
 use aws_lc_rs::digest;
 use bytes::Bytes;
-use keelson_engine::{EntryId, Error, SnapshotMeta, Staging};
+use keelson_engine::{Error, Revision, SnapshotMeta, Staging};
+use keelson_raft::{Index, LogId, MemberId, Term};
 use prost::Message;
 
 use crate::state::{Cluster, MemberRecord, SavedState};
@@ -25,6 +26,13 @@ pub struct Identity {
     pub token: String,
 }
 
+impl Identity {
+    /// The member whose directory this is.
+    pub fn member_id(&self) -> MemberId {
+        MemberId(self.member_id)
+    }
+}
+
 fn id_of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
     let mut context = digest::Context::new(&digest::SHA256);
     for part in parts {
@@ -35,16 +43,16 @@ fn id_of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
 }
 
 /// The id that every founder works out alike for the member at these URLs.
-pub fn member_id(peer_urls: &[String], salt: &str) -> u64 {
+pub fn member_id(peer_urls: &[String], salt: &str) -> MemberId {
     let mut urls: Vec<&str> = peer_urls.iter().map(String::as_str).collect();
     urls.sort_unstable();
-    id_of(urls.into_iter().chain([salt]))
+    MemberId(id_of(urls.into_iter().chain([salt])))
 }
 
 /// A new cluster of these names and peer URLs, and its id.
 pub fn founding(members: impl IntoIterator<Item = (String, Vec<String>)>, salt: &str) -> (Cluster, u64) {
     let record = |(name, peer_urls): (String, Vec<String>)| {
-        let id = member_id(&peer_urls, salt);
+        let MemberId(id) = member_id(&peer_urls, salt);
         (id, MemberRecord { id, name, peer_urls, ..MemberRecord::default() })
     };
     let cluster = Cluster { members: members.into_iter().map(record).collect(), removed: Vec::new() };
@@ -60,11 +68,15 @@ pub fn create(
     staging: Staging,
     identity: &Identity,
     state: &SavedState,
-    (revision, compacted): (i64, i64),
+    (revision, compacted): (Revision, Revision),
     joins: bool,
     salt: u32,
 ) -> Result<(), Error> {
-    let applied = if joins { EntryId::default() } else { EntryId { index: 1, term: 1 } };
+    let applied = if joins {
+        LogId::default()
+    } else {
+        LogId { index: Index(1), term: Term(1) }
+    };
     let meta = SnapshotMeta { applied, revision, compacted, state: Bytes::from(state.encode_to_vec()) };
     staging.create(meta, identity.encode_to_vec().into(), salt)
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Engine, Options, Staging};
+use keelson_engine::{Engine, Options, Revision, Staging};
 use keelson_member::state::SavedState;
 use keelson_member::{Config, Identity, Input, Member, PeerMessage, TICK, Waiter};
+use keelson_raft::MemberId;
 
 struct Nobody;
 
@@ -22,7 +23,15 @@ fn sole_leader() -> Member<Nobody> {
     let member_id = *cluster.members.keys().next().unwrap();
     let identity = Identity { cluster_id, member_id, incarnation: 1, token: String::new() };
     let state = SavedState { cluster, ..SavedState::default() };
-    keelson_member::create(Staging::new(disk.clone(), &options), &identity, &state, (1, -1), false, 1).unwrap();
+    keelson_member::create(
+        Staging::new(disk.clone(), &options),
+        &identity,
+        &state,
+        (Revision::FIRST, Revision::NEVER_COMPACTED),
+        false,
+        1,
+    )
+    .unwrap();
     let config = Config {
         name: "only".into(),
         client_urls: Vec::new(),
@@ -64,11 +73,13 @@ fn a_forwarded_write_of_an_unknown_kind_is_refused_and_stops_nobody() {
     let put = field(4, &field(1, b"key"));
     let forward = [vec![1 << 3, term], field(4, &unknown), field(4, &broken), field(4, &put)].concat();
     let message = PeerMessage::decode([vec![1], field(1, &forward)].concat().into()).unwrap();
-    leader.handle(Input::Peer { from: 2, message }).unwrap();
+    leader.handle(Input::Peer { from: MemberId(2), message }).unwrap();
     settle(&mut leader);
 
     let engine = leader.parts().1;
-    assert_eq!((engine.applied().index, engine.view().revision()), (last + 1, 2));
-    let [(2, refusal)] = &leader.outputs().messages[..] else { panic!("the sender is not told") };
+    assert_eq!((engine.applied().index, engine.view().revision()), (last.next(), Revision(2)));
+    let [(MemberId(2), refusal)] = &leader.outputs().messages[..] else {
+        panic!("the sender is not told")
+    };
     assert!(format!("{refusal:?}").contains("upgrade the leader"));
 }

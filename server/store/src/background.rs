@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 use keelson_engine::Task;
 use keelson_member::{Input, Stats};
+use keelson_raft::Index;
 
 use crate::shared::Shared;
 
@@ -20,7 +21,7 @@ pub(crate) fn run(shared: &Shared, tasks: Receiver<Task>) {
         let began = Instant::now();
         let mut pace = Pace { quota: shared.settings.quota_bytes, applied: stats().applied, rested: Duration::ZERO };
         let mut resumed = began;
-        let done = task.run_gently(&mut || {
+        let done = task.run_with_pauses(&mut || {
             let rest = pace.rest(resumed.elapsed(), &stats()).filter(|_| !shared.is_stopping());
             rest.inspect(|rest| std::thread::sleep(*rest));
             resumed = Instant::now();
@@ -39,7 +40,7 @@ pub(crate) fn run(shared: &Shared, tasks: Receiver<Task>) {
 struct Pace {
     quota: u64,
     /// As of the last slice.
-    applied: u64,
+    applied: Index,
     rested: Duration,
 }
 
@@ -63,9 +64,9 @@ mod tests {
 
     #[test]
     fn a_task_rests_only_beside_writes_with_room_to_spare_and_not_for_ever() {
-        let mut pace = Pace { quota: 1000, applied: 0, rested: Duration::ZERO };
+        let mut pace = Pace { quota: 1000, applied: Index::ZERO, rested: Duration::ZERO };
         let slice = Duration::from_millis(1);
-        let stats = |applied| Stats { applied, size: 800, ..Stats::default() };
+        let stats = |applied| Stats { applied: Index(applied), size: 800, ..Stats::default() };
         assert_eq!(pace.rest(slice, &stats(0)), None);
         assert_eq!(pace.rest(slice, &stats(1)), Some(3 * slice));
         assert_eq!(pace.rest(slice, &Stats { size: 801, ..stats(2) }), None);

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keelson_engine::disk::{Directory, Disk, Io};
-use keelson_engine::{Engine, Opened, Options, Staging};
+use keelson_engine::disk::{Directory, Disk, WriteMethod};
+use keelson_engine::{Engine, Opened, Options, Revision, Staging};
 use keelson_member::state::{Cluster, SavedState};
 use keelson_member::{DEFAULT_TOKEN, Identity, founding};
+use keelson_raft::MemberId;
 use keelson_settings::Settings;
 
 use crate::net::Tls;
@@ -16,13 +17,17 @@ use crate::{Error, peer, random_id};
 const JOIN_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn open(settings: &Settings, peer_tls: &Tls) -> Result<Opened, Error> {
-    let io = if settings.io_uring { Io::best() } else { Io::Pwrite };
+    let io = if settings.io_uring {
+        WriteMethod::detect()
+    } else {
+        WriteMethod::Pwrite
+    };
     let disk: Arc<dyn Disk> = Arc::new(Directory::lock(&settings.data_dir, io)?);
     let mut options = Options { checkpoint_entries: settings.checkpoint_entries, ..Options::default() };
     options.retained_entries = settings.catchup_entries.unwrap_or(options.retained_entries);
     loop {
         if let Some(opened) = Engine::open(disk.clone(), options.clone())? {
-            let io = if io == Io::Uring { "io_uring" } else { "pwrite" };
+            let io = if io == WriteMethod::Uring { "io_uring" } else { "pwrite" };
             tracing::info!(path = ?settings.data_dir, io, "opened the data directory");
             if opened.torn {
                 tracing::warn!("dropped a half-written batch, which was never acknowledged, from the end of the log");
@@ -36,13 +41,20 @@ pub(crate) async fn open(settings: &Settings, peer_tls: &Tls) -> Result<Opened, 
         };
         let identity = Identity {
             cluster_id,
-            member_id: own_id(settings, &cluster).expect("the list was checked"),
+            member_id: own_id(settings, &cluster).expect("the list was checked").0,
             incarnation: random_id(),
             token: settings.initial_cluster_token.clone().unwrap_or_default(),
         };
         let staging = Staging::new(disk.clone(), &options);
         let state = SavedState { cluster, ..SavedState::default() };
-        keelson_member::create(staging, &identity, &state, (1, -1), settings.joins_existing, random_id() as u32)?;
+        keelson_member::create(
+            staging,
+            &identity,
+            &state,
+            (Revision::FIRST, Revision::NEVER_COMPACTED),
+            settings.joins_existing,
+            random_id() as u32,
+        )?;
     }
 }
 
@@ -50,12 +62,12 @@ fn same_urls(a: &[String], b: &[String]) -> bool {
     a.len() == b.len() && a.iter().all(|url| b.contains(url))
 }
 
-fn own_id(settings: &Settings, cluster: &Cluster) -> Option<u64> {
+fn own_id(settings: &Settings, cluster: &Cluster) -> Option<MemberId> {
     cluster
         .members
         .values()
         .find(|member| same_urls(&member.peer_urls, &settings.advertise_peer))
-        .map(|member| member.id)
+        .map(|member| member.id())
 }
 
 fn found(settings: &Settings) -> Result<(Cluster, u64), Error> {
@@ -86,7 +98,7 @@ async fn join(settings: &Settings, tls: &Tls) -> Result<(Cluster, u64), Error> {
             match peer::ask_for_members(url, tls).await {
                 Ok((cluster, cluster_id)) => {
                     answered = true;
-                    problem = match own_id(settings, &cluster).map(|id| &cluster.members[&id]) {
+                    problem = match own_id(settings, &cluster).and_then(|id| cluster.member(id)) {
                         // A founder has a name before it starts, and gets its data from the leader just the same.
                         Some(member) if member.incarnation == 0 => return Ok((cluster, cluster_id)),
                         Some(_) => format!("{url} says that it has run before; {}", keelson_member::Fault::LostData),

@@ -62,7 +62,7 @@ impl Dispatcher {
         let most = FEW_CHANGES.min(FEW_EVENTS / shared.hub.watcher_count().max(1));
         let view = &shared.state().view;
         let delivered = shared.hub.delivered();
-        let is_quick = delivered >= view.intact_after() && view.changes(delivered + 1).nth(most).is_none();
+        let is_quick = delivered >= view.history_complete_after() && view.changes(delivered.next()).nth(most).is_none();
         if is_quick { dispatch(shared, &waiting) } else { self.wake() }
     }
 
@@ -84,7 +84,7 @@ fn dispatch(shared: &Shared, waiting: &Receiver<Arc<Published>>) {
     states.extend(Some(shared.state()).filter(|_| waiting.is_empty()));
     // The newest state covers the others, unless a compaction has taken some of their changes since.
     states.dedup_by(|newer, kept| {
-        let covers = newer.view.intact_after() == kept.view.intact_after();
+        let covers = newer.view.history_complete_after() == kept.view.history_complete_after();
         if covers {
             std::mem::swap(newer, kept);
         }

@@ -12,7 +12,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use keelson_engine::{Task, Write};
+use keelson_engine::{LogWrite, Task};
 use keelson_member::{Fault, Input, Member, Published};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
@@ -84,7 +84,7 @@ struct Outlets {
     shared: Arc<Shared>,
     peers: Peers,
     lanes: Vec<Replies>,
-    writes: Sender<Write>,
+    writes: Sender<LogWrite>,
     tasks: Sender<Task>,
 }
 
@@ -177,7 +177,7 @@ fn worker<J: Send + 'static>(
     Ok((jobs, spawn(name, shared, move || run(&own, taken))?))
 }
 
-fn write_log(shared: &Shared, writes: Receiver<Write>) {
+fn write_log(shared: &Shared, writes: Receiver<LogWrite>) {
     let mut free_since = Instant::now();
     for write in &writes {
         let is_lone_writer = write.entry_count() == 1 && free_since.elapsed() < LINGER;
@@ -250,7 +250,8 @@ impl Outlets {
 
         let states = out.published.take().map(|new| {
             let old = self.shared.state();
-            if old.view.intact_after() != new.view.intact_after() && self.shared.hub.has_watchers() {
+            if old.view.history_complete_after() != new.view.history_complete_after() && self.shared.hub.has_watchers()
+            {
                 self.shared.dispatcher.keep(old.clone());
             }
             self.shared.published.store(new.clone());

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use keelson_api::Code;
+use keelson_engine::Revision;
+use keelson_raft::MemberId;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::MetricType;
@@ -50,7 +52,7 @@ impl CallMetrics {
     }
 }
 
-pub(crate) fn peer_label(name: &'static str, id: u64) -> [(&'static str, String); 1] {
+pub(crate) fn peer_label(name: &'static str, id: MemberId) -> [(&'static str, String); 1] {
     [(name, format!("{id:x}"))]
 }
 
@@ -125,7 +127,7 @@ impl Report {
         let state = self.0.state();
         let stats = state.stats;
         let view = &state.view;
-        let id = shared.identity.member_id;
+        let id = shared.identity.member_id();
         let learner = state.cluster.is_learner(id);
         let keys = view.count(keelson_engine::Span::From(&[]), view.revision());
         let gauges: [(&str, &str, u64); _] = [
@@ -133,16 +135,16 @@ impl Report {
             ("etcd_server_is_leader", "Whether this member leads", (stats.leader == Some(id)).into()),
             ("etcd_server_is_learner", "Whether this member is a learner", learner.into()),
             ("etcd_server_quota_backend_bytes", "The quota", shared.settings.quota_bytes),
-            ("etcd_server_proposals_committed_total", "The commit index", stats.commit),
-            ("etcd_server_proposals_applied_total", "The applied index", stats.applied),
+            ("etcd_server_proposals_committed_total", "The commit index", stats.commit.0),
+            ("etcd_server_proposals_applied_total", "The applied index", stats.applied.0),
             ("etcd_server_proposals_pending", "Writes proposed here and not yet applied", stats.pending_writes),
             ("etcd_mvcc_db_total_size_in_bytes", "The size in use, and what is compacted but not yet reclaimed", stats.size),
             ("etcd_mvcc_db_total_size_in_use_in_bytes", "The size of the retained revisions", stats.size_in_use),
             ("etcd_debugging_mvcc_keys_total", "Current keys", keys),
-            ("etcd_debugging_mvcc_current_revision", "The revision", view.revision() as u64),
-            ("etcd_debugging_mvcc_compact_revision", "The compacted revision", view.compacted().max(0) as u64),
+            ("etcd_debugging_mvcc_current_revision", "The revision", view.revision().0 as u64),
+            ("etcd_debugging_mvcc_compact_revision", "The compacted revision", view.compacted().max(Revision::ZERO).0 as u64),
             ("etcd_debugging_mvcc_watcher_total", "Watchers that are not behind", shared.hub.watcher_count() as u64),
-            ("keelson_raft_term", "The term", stats.term),
+            ("keelson_raft_term", "The term", stats.term.0),
             ("etcd_server_health_success", "Good answers from /health", shared.metrics.healthy.get()),
             ("etcd_server_health_failures", "Bad answers from /health", shared.metrics.unhealthy.get()),
             ("keelson_damage_found", "Whether the scrub's latest pass found damage", shared.damage().is_some().into()),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use keelson_api::{Code, Error, pb};
+use keelson_engine::Revision;
 use keelson_member::watch::Hub;
 use keelson_member::{Caller, Failure, Identity, Input, Op, Proposer, Published, Reply, Request};
 use keelson_settings::Settings;
@@ -83,7 +84,7 @@ impl Shared {
     }
 
     pub fn leads(&self) -> bool {
-        self.published.load().stats.leader == Some(self.identity.member_id)
+        self.published.load().stats.leader == Some(self.identity.member_id())
     }
 
     /// Waits until `holds`, which may look only at what `changes` covers.
@@ -92,14 +93,19 @@ impl Shared {
         while !holds(self) && changes.changed().await.is_ok() {}
     }
 
-    pub fn header(&self, revision: i64) -> Option<pb::ResponseHeader> {
+    pub fn header(&self, revision: Revision) -> Option<pb::ResponseHeader> {
         let Identity { cluster_id, member_id, .. } = self.identity;
-        Some(pb::ResponseHeader { cluster_id, member_id, revision, raft_term: self.published.load().stats.term })
+        Some(pb::ResponseHeader {
+            cluster_id,
+            member_id,
+            revision: revision.0,
+            raft_term: self.published.load().stats.term.0,
+        })
     }
 
     /// Completes a header that has only its revision.
     pub fn sign(&self, header: &mut Option<pb::ResponseHeader>) {
-        *header = self.header(header.map_or(0, |header| header.revision));
+        *header = self.header(header.map_or(Revision::ZERO, |header| Revision(header.revision)));
     }
 
     pub fn current_header(&self) -> Option<pb::ResponseHeader> {

@@ -63,7 +63,7 @@ impl Store {
         let mut member = Member::<Waiter>::start(config, opened)?;
         let first = member.outputs().published.take().expect("a member publishes at its start");
         directory::check_cluster(&settings, member.identity(), &first.cluster)?;
-        let alone = first.cluster.is_only_voter(member.identity().member_id);
+        let alone = first.cluster.is_only_voter(member.identity().member_id());
 
         let (driver, queues) = Driver::new();
         let dispatcher = Dispatcher::new();
@@ -111,7 +111,7 @@ impl Store {
         for (listener, serves) in client_listeners {
             control_handle.spawn(store.clients.clone().accept(listener, serves));
         }
-        let member = shared.identity.member_id;
+        let member = shared.identity.member_id();
         let cluster = shared.identity.cluster_id;
         let member = format!("{member:x}");
         let cluster = format!("{cluster:x}");

@@ -2,19 +2,34 @@
 
 use bytes::Bytes;
 use keelson_api::{auth, mvcc};
-use keelson_engine::Record;
-use keelson_etcdfile::{Auth, Lease, Revision, State};
+use keelson_engine::{LeaseId, Record, Revision};
+use keelson_etcdfile::{self as etcdfile, Auth, Lease, State};
 use keelson_member::state::{SavedAuth, SavedLease, SavedRole, SavedState, SavedUser};
 
-pub fn record(Revision { main, sub, kv, .. }: Revision) -> Result<Record, String> {
+pub fn record(etcdfile::Revision { main, sub, kv, .. }: etcdfile::Revision) -> Result<Record, String> {
     let mvcc::KeyValue { key, value, create_revision, version, lease, .. } = kv;
     let sub_revision = sub.try_into().map_err(|_| format!("the file is damaged: revision {main} has {sub} changes"))?;
-    Ok(Record { key, value, mod_revision: main, sub_revision, create_revision, version, lease })
+    Ok(Record {
+        key,
+        value,
+        mod_revision: Revision(main),
+        sub_revision,
+        create_revision: Revision(create_revision),
+        version,
+        lease: LeaseId(lease),
+    })
 }
 
 pub fn key_value(record: &Record) -> mvcc::KeyValue {
     let Record { key, value, mod_revision, create_revision, version, lease, .. } = record.clone();
-    mvcc::KeyValue { key, value, mod_revision, create_revision, version, lease }
+    mvcc::KeyValue {
+        key,
+        value,
+        mod_revision: mod_revision.0,
+        create_revision: create_revision.0,
+        version,
+        lease: lease.0,
+    }
 }
 
 pub fn saved_state(State { leases, auth, .. }: &State) -> Result<SavedState, String> {
@@ -43,7 +58,7 @@ pub fn saved_state(State { leases, auth, .. }: &State) -> Result<SavedState, Str
     Ok(SavedState { leases, auth: saved, ..SavedState::default() })
 }
 
-pub fn state(revision: i64, compacted: i64, SavedState { leases, auth, .. }: &SavedState) -> State {
+pub fn state(revision: Revision, compacted: Revision, SavedState { leases, auth, .. }: &SavedState) -> State {
     let user = |(name, user): (&String, &SavedUser)| auth::User {
         name: name.clone().into(),
         password: user.password.clone().into(),
@@ -55,8 +70,8 @@ pub fn state(revision: i64, compacted: i64, SavedState { leases, auth, .. }: &Sa
         key_permission: role.permissions.clone(),
     };
     State {
-        revision,
-        compacted: compacted.max(0),
+        revision: revision.0,
+        compacted: compacted.max(Revision::ZERO).0,
         leases: leases.iter().map(|lease| Lease { id: lease.id, ttl: lease.ttl, remaining_ttl: 0 }).collect(),
         auth: Auth {
             enabled: auth.enabled,

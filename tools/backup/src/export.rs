@@ -37,7 +37,12 @@ pub fn export(snapshot: &Snapshot, out: &Path, progress: &Progress) -> Result {
     let mut offset = 0;
     snapshot.read(Versions::All, progress, |record| {
         let bytes = etcd::key_value(record).encode_to_vec();
-        places.push(Place { main: record.mod_revision, sub: record.sub_revision, offset, length: bytes.len() as u32 });
+        places.push(Place {
+            main: record.mod_revision.0,
+            sub: record.sub_revision,
+            offset,
+            length: bytes.len() as u32,
+        });
         offset += bytes.len() as u64;
         spool.write_all(&bytes).map_err(failed(out))
     })?;

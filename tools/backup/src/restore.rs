@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use aws_lc_rs::rand::{SystemRandom, generate};
-use keelson_engine::{Options, Staging};
+use keelson_engine::{Options, Revision, Staging};
 use keelson_member::state::{Cluster, SavedAuth, SavedLease, SavedState};
 use keelson_member::{DEFAULT_TOKEN, Identity, founding, member_id};
+use keelson_raft::MemberId;
 
 use crate::snapshot::{Snapshot, Versions};
 use crate::target::Target;
@@ -28,8 +29,8 @@ pub struct Plan {
 
 pub struct Restored {
     pub cluster_id: u64,
-    pub member_id: u64,
-    pub revision: i64,
+    pub member_id: MemberId,
+    pub revision: Revision,
 }
 
 /// A lone member, named and placed as by default.
@@ -62,9 +63,9 @@ impl Plan {
 pub fn restore(snapshot: &Snapshot, directory: &Path, plan: &Plan, progress: &Progress) -> Result<Restored> {
     let urls = plan.listed_urls()?;
     let bump = plan.bump_revision;
-    let (revision, compacted, versions) = match snapshot.revision.checked_add_unsigned(bump) {
+    let (revision, compacted, versions) = match snapshot.revision.0.checked_add_unsigned(bump) {
         _ if bump == 0 => (snapshot.revision, snapshot.compacted, Versions::All),
-        Some(bumped @ ..=MAX_BUMPED_REVISION) => (bumped, bumped, Versions::Current),
+        Some(bumped @ ..=MAX_BUMPED_REVISION) => (Revision(bumped), Revision(bumped), Versions::Current),
         _ => {
             return Err(Error::Plan(format!("--bump-revision {bump} takes the revision past {MAX_BUMPED_REVISION}")));
         }
@@ -78,7 +79,7 @@ pub fn restore(snapshot: &Snapshot, directory: &Path, plan: &Plan, progress: &Pr
     let salt = format!("{digest} {revision} {}", plan.token);
     let (cluster, cluster_id) = founding(plan.members.iter().cloned(), &salt);
     let member_id = member_id(urls, &salt);
-    let identity = Identity { cluster_id, member_id, incarnation: random().max(1), token: String::new() };
+    let identity = Identity { cluster_id, member_id: member_id.0, incarnation: random().max(1), token: String::new() };
     let state = carried_over(&snapshot.state, cluster);
     keelson_member::create(staging, &identity, &state, (revision, compacted), false, random() as u32)?;
     target.finish()?;

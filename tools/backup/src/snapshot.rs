@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use keelson_engine::{Record, SNAPSHOT_MAGIC};
+use keelson_engine::{Record, Revision, SNAPSHOT_MAGIC};
 use keelson_etcdfile::{self as etcdfile, HashCheck, Status};
 use keelson_member::state::SavedState;
 
@@ -15,9 +15,9 @@ pub(crate) type Digest = [u8; 32];
 
 pub struct Snapshot {
     pub(crate) path: PathBuf,
-    pub(crate) revision: i64,
-    /// -1 before the first compaction.
-    pub(crate) compacted: i64,
+    pub(crate) revision: Revision,
+    /// [`Revision::NEVER_COMPACTED`] before the first compaction.
+    pub(crate) compacted: Revision,
     pub(crate) state: SavedState,
     size: u64,
     source: Source,
@@ -58,8 +58,12 @@ impl Snapshot {
             })?;
             let state = reader.state();
             let saved = etcd::saved_state(state).map_err(|cause| unusable(path, cause))?;
-            let compacted = if state.compacted > 0 { state.compacted } else { -1 };
-            (state.revision, compacted, saved, Source::Etcd(Box::new(reader)))
+            let compacted = if state.compacted > 0 {
+                Revision(state.compacted)
+            } else {
+                Revision::NEVER_COMPACTED
+            };
+            (Revision(state.revision), compacted, saved, Source::Etcd(Box::new(reader)))
         };
         Ok(Self { path: path.into(), revision, compacted, state, size: metadata.len(), source })
     }
@@ -69,8 +73,8 @@ impl Snapshot {
     }
 
     /// Those at which its keys can be read.
-    pub fn revisions(&self) -> std::ops::RangeInclusive<i64> {
-        self.compacted.max(1)..=self.revision
+    pub fn revisions(&self) -> std::ops::RangeInclusive<Revision> {
+        self.compacted.max(Revision::FIRST)..=self.revision
     }
 
     /// Of the file.
@@ -89,7 +93,7 @@ impl Snapshot {
             Ok(())
         })?;
         let hash = u32::from_be_bytes([a, b, c, d]);
-        Ok(Status { hash, revision: self.revision, total_keys, total_size: self.size, version: None })
+        Ok(Status { hash, revision: self.revision.0, total_keys, total_size: self.size, version: None })
     }
 
     /// Gives the versions in no promised order. None of them may be trusted until this has returned.

@@ -9,7 +9,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keelson_engine::disk::{Directory, Disk, Io};
+use keelson_engine::disk::{Directory, Disk, WriteMethod};
 
 use crate::{Result, failed, parent, unusable};
 
@@ -34,7 +34,7 @@ impl Target {
         } else {
             path.into()
         };
-        let disk = Arc::new(Directory::lock(&place, Io::Pwrite)?);
+        let disk = Arc::new(Directory::lock(&place, WriteMethod::Pwrite)?);
         let target = Self { disk, path: path.into(), provisional };
 
         let mut names = target.disk.list().map_err(failed(path))?;

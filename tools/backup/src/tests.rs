@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use keelson_api::{auth, pb};
-use keelson_engine::disk::{Directory, Io};
-use keelson_engine::{Engine, EntryId, Options, Record, SnapshotWriter, Staging};
+use keelson_engine::disk::{Directory, WriteMethod};
+use keelson_engine::{Engine, LeaseId, Options, Record, Revision, SnapshotWriter, Staging};
 use keelson_member::Identity;
 use keelson_member::state::{SavedAuth, SavedLease, SavedRole, SavedState, SavedUser};
+use keelson_raft::{Index, LogId, Term};
 use prost::Message;
 use tempfile::TempDir;
 
@@ -20,11 +21,11 @@ fn record(key: &'static str, (mod_revision, sub_revision): (i64, u32), version: 
     Record {
         key: key.into(),
         value: value.into(),
-        mod_revision,
+        mod_revision: Revision(mod_revision),
         sub_revision,
-        create_revision,
+        create_revision: Revision(create_revision),
         version,
-        lease,
+        lease: LeaseId(lease),
     }
 }
 
@@ -56,12 +57,12 @@ fn state() -> SavedState {
 /// The file that a member with this history sends, at revision 9.
 fn file_of(history: &[Record]) -> Vec<u8> {
     let folder = TempDir::new().unwrap();
-    let disk = Arc::new(Directory::lock(folder.path(), Io::Pwrite).unwrap());
+    let disk = Arc::new(Directory::lock(folder.path(), WriteMethod::Pwrite).unwrap());
     let mut staging = Staging::new(disk.clone(), &Options::default());
     history.iter().for_each(|record| staging.add(record).unwrap());
-    keelson_member::create(staging, &Identity::default(), &state(), (9, 4), false, 1).unwrap();
+    keelson_member::create(staging, &Identity::default(), &state(), (Revision(9), Revision(4)), false, 1).unwrap();
     let view = keelson_engine::inspect(disk).unwrap().unwrap().view;
-    let pieces = SnapshotWriter::new(view, EntryId { index: 99, term: 3 }, state().encode_to_vec().into());
+    let pieces = SnapshotWriter::new(view, LogId { index: Index(99), term: Term(3) }, state().encode_to_vec().into());
     let mut bytes: Vec<u8> = pieces.flat_map(|piece| piece.unwrap()).collect();
     bytes.resize(bytes.len().next_multiple_of(512), 0);
     [&bytes, digest(&SHA256, &bytes).as_ref()].concat()
@@ -129,12 +130,12 @@ fn both_kinds_keep_history_leases_and_users_and_drop_alarms() {
         folder.restore(file, "new/parents/data", &Plan::default()).unwrap();
         let found = inspect(&folder.at("new/parents/data")).unwrap();
         assert_eq!(records(&found), history(), "{file}");
-        assert_eq!((found.files.view.revision(), found.files.view.compacted()), (9, 4));
+        assert_eq!((found.files.view.revision(), found.files.view.compacted()), (Revision(9), Revision(4)));
         assert_eq!((&found.state.auth, &found.state.alarms[..]), (&state().auth, &[][..]));
         assert_eq!(found.state.leases, [SavedLease { id: 7, ttl: 60, renewed: 0 }]);
 
         let verified = verify(&folder.open(file), &folder.at("new"), &Progress::default()).unwrap();
-        assert_eq!((verified.keys, verified.versions, verified.hash), (2, 6, found.files.view.hash(9)));
+        assert_eq!((verified.keys, verified.versions, verified.hash), (2, 6, found.files.view.hash(Revision(9))));
         assert_eq!(folder.names("new"), ["parents"]);
     }
 }
@@ -146,7 +147,7 @@ fn a_bump_compacts_and_writes_only_what_is_current() {
         let plan = |bump_revision| Plan { bump_revision, ..Plan::default() };
         folder.restore(file, "data", &plan(100)).unwrap();
         let found = inspect(&folder.at("data")).unwrap();
-        assert_eq!((found.files.view.revision(), found.files.view.compacted()), (109, 109));
+        assert_eq!((found.files.view.revision(), found.files.view.compacted()), (Revision(109), Revision(109)));
         assert_eq!(records(&found), [history()[0].clone(), history()[5].clone()]);
         assert!(fs::read(folder.at("data/values-0000000002")).unwrap()[24..] == *b"third");
         for bump in [1 << 61, u64::MAX] {
@@ -240,7 +241,7 @@ fn a_directory_that_exists_is_filled_in_place_and_only_if_it_holds_no_data() {
 
     // What a kill leaves is no store, and is not in the way of another attempt.
     fs::rename(folder.at("mount/manifest"), folder.at("mount/manifest.new")).unwrap();
-    let disk = Arc::new(Directory::lock(&folder.at("mount"), Io::Pwrite).unwrap());
+    let disk = Arc::new(Directory::lock(&folder.at("mount"), WriteMethod::Pwrite).unwrap());
     assert!(folder.refusal("etcd.db", "mount").contains("in use"));
     assert!(
         Engine::open(disk, Options::default())
@@ -263,7 +264,7 @@ fn verifying_notices_a_store_that_differs_from_the_file() {
     let folder = Folder::new();
     folder.restore("keelson.db", "data", &Plan::default()).unwrap();
     let changes: [fn(&mut Vec<Record>); 3] =
-        [|all| all[1].value = "secant".into(), |all| all[5].lease = 8, |all| drop(all.remove(4))];
+        [|all| all[1].value = "secant".into(), |all| all[5].lease = LeaseId(8), |all| drop(all.remove(4))];
     for change in changes {
         let mut other = history();
         change(&mut other);

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{Context, SHA256};
-use keelson_engine::disk::{Directory, Io};
-use keelson_engine::{Engine, Options, Record};
+use keelson_engine::disk::{Directory, WriteMethod};
+use keelson_engine::{Engine, Options, Record, Revision};
 use keelson_member::state::SavedState;
 use prost::Message;
 
@@ -14,7 +14,7 @@ use crate::snapshot::{Snapshot, Versions};
 use crate::{Progress, Result, failed, unusable};
 
 pub struct Verified {
-    pub revision: i64,
+    pub revision: Revision,
     /// What `endpoint hashkv` gives for a Keelson member with this history.
     pub hash: u32,
     pub keys: u64,
@@ -34,7 +34,7 @@ pub fn verify(snapshot: &Snapshot, scratch: &Path, progress: &Progress) -> Resul
 
 pub(crate) fn compare(snapshot: &Snapshot, directory: &Path, progress: &Progress) -> Result<Verified> {
     let differs = |what| unusable(&snapshot.path, format!("the restored store differs from the file in its {what}"));
-    let disk = Arc::new(Directory::lock(directory, Io::Pwrite)?);
+    let disk = Arc::new(Directory::lock(directory, WriteMethod::Pwrite)?);
     let opened = Engine::open(disk, Options::default())?.ok_or_else(|| differs("manifest"))?;
     let view = opened.engine.view();
     if (view.revision(), view.compacted()) != (snapshot.revision, snapshot.compacted) {
@@ -50,12 +50,17 @@ pub(crate) fn compare(snapshot: &Snapshot, directory: &Path, progress: &Progress
     let mut keys = 0;
     snapshot.read(Versions::All, progress, |record| {
         let Record { mod_revision, sub_revision, create_revision, version, lease, .. } = *record;
-        in_file.add(&record.key, &record.value, [mod_revision, sub_revision.into(), create_revision, version, lease]);
+        in_file.add(
+            &record.key,
+            &record.value,
+            [mod_revision.0, sub_revision.into(), create_revision.0, version, lease.0],
+        );
         Ok(())
     })?;
     for each in view.versions() {
         progress.advance(each.key().len() + each.value_len())?;
-        let numbers = [each.mod_revision(), each.sub_revision().into(), each.create_revision, each.version, each.lease];
+        let numbers =
+            [each.mod_revision().0, each.sub_revision().into(), each.create_revision.0, each.version, each.lease.0];
         in_store.add(each.key(), &view.value(each)?, numbers);
         keys += u64::from(each.is_current());
     }

@@ -37,7 +37,7 @@ pub fn transactions(criterion: &mut Criterion) {
                     let (time, replies) = timed(|| store.write(ops));
                     let succeeded = |reply: &Reply| matches!(reply, Reply::Txn(txn) if txn.succeeded);
                     assert!(!compares || replies.iter().all(succeeded));
-                    assert_eq!(store.view().revision(), before + batch as i64);
+                    assert_eq!(store.view().revision(), before.plus(batch as i64));
                     time
                 });
             });
@@ -48,7 +48,7 @@ pub fn transactions(criterion: &mut Criterion) {
 fn swap(store: &Store, number: usize) -> Op {
     let view = store.view();
     let key = key(number);
-    let target_union = Some(TargetUnion::ModRevision(view.get(&key, view.revision()).unwrap().mod_revision()));
+    let target_union = Some(TargetUnion::ModRevision(view.get(&key, view.revision()).unwrap().mod_revision().0));
     let only = |request| vec![pb::RequestOp { request: Some(request) }];
     Op::Txn(pb::TxnRequest {
         success: only(Request::RequestPut(put(number))),

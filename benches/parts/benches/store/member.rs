@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keelson_api::pb;
-use keelson_engine::disk::{Directory, Io};
-use keelson_engine::{Engine, Opened, Options, Staging, Task, View};
+use keelson_engine::disk::{Directory, WriteMethod};
+use keelson_engine::{Engine, Opened, Options, Revision, Staging, Task, View};
 use keelson_member::state::SavedState;
 use keelson_member::{Caller, Config, Identity, Input, Member, Op, Published, Reply, Request, TICK, Waiter};
 use tempfile::TempDir;
@@ -35,7 +35,7 @@ impl Waiter for Client {
 }
 
 pub fn open(path: &Path) -> Opened {
-    Engine::open(Arc::new(Directory::lock(path, Io::best()).unwrap()), Options::default())
+    Engine::open(Arc::new(Directory::lock(path, WriteMethod::detect()).unwrap()), Options::default())
         .unwrap()
         .unwrap()
 }
@@ -69,9 +69,17 @@ impl Store {
         let (cluster, cluster_id) = keelson_member::founding([("only".into(), vec!["peer".into()])], "");
         let member_id = *cluster.members.keys().next().unwrap();
         let identity = Identity { cluster_id, member_id, incarnation: 1, token: String::new() };
-        let disk = Arc::new(Directory::lock(directory.path(), Io::best()).unwrap());
+        let disk = Arc::new(Directory::lock(directory.path(), WriteMethod::detect()).unwrap());
         let state = SavedState { cluster, ..SavedState::default() };
-        keelson_member::create(Staging::new(disk, &Options::default()), &identity, &state, (1, -1), false, 1).unwrap();
+        keelson_member::create(
+            Staging::new(disk, &Options::default()),
+            &identity,
+            &state,
+            (Revision::FIRST, Revision::NEVER_COMPACTED),
+            false,
+            1,
+        )
+        .unwrap();
         let mut member = start(open(directory.path()));
         let published = member.outputs().published.take().unwrap();
         let mut store = Self { member, published, task: None, directory };
@@ -109,7 +117,7 @@ impl Store {
 
     /// At the newest revision, and until the index has dropped all that it can.
     pub fn compact(&mut self) {
-        self.write(vec![Op::Compact(self.view().revision())]);
+        self.write(vec![Op::Compact(self.view().revision().0)]);
         assert!(self.member.parts().1.is_swept());
     }
 
@@ -123,7 +131,7 @@ impl Store {
 
     /// Keeps a long run from filling the memory and the disk.
     pub fn stay_small(&mut self) {
-        if self.view().revision() - self.view().compacted() > 50_000 {
+        if self.view().revision().distance_from(self.view().compacted()) > 50_000 {
             self.compact();
         }
         self.tidy();

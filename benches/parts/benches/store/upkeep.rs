@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use criterion::{Criterion, SamplingMode, Throughput};
-use keelson_engine::Span;
+use keelson_engine::{Revision, Span};
 
 use crate::member::{self, Store};
 use crate::{rounds, scaled, timed};
@@ -52,7 +52,7 @@ pub fn recovery(criterion: &mut Criterion) {
                     (opened.engine.view().revision(), member::start(opened))
                 });
                 let view = member.parts().1.view();
-                assert_eq!(checkpointed, if clean { view.revision() } else { 1 });
+                assert_eq!(checkpointed, if clean { view.revision() } else { Revision::FIRST });
                 assert_eq!(view.count(Span::From(&[]), view.revision()), keys as u64);
                 time
             });

@@ -50,7 +50,7 @@ pub fn fan_out(criterion: &mut Criterion) {
                 });
                 let last = pb::WatchResponse::decode(&wire[..]).unwrap();
                 let revisions = last.events.into_iter().map(|event| event.kv.unwrap().mod_revision);
-                assert!(revisions.rev().eq((0..BATCH as i64).map(|back| store.view().revision() - back)));
+                assert!(revisions.rev().eq((0..BATCH as i64).map(|back| store.view().revision().minus(back).0)));
                 time
             });
             assert!(streams.iter_mut().all(|stream| stream.next_response().is_none()));

@@ -1,5 +1,7 @@
 //! Turns bytes into choices. Once the bytes run out every choice is zero.
 
+use keelson_raft::Index;
+
 use super::plain::{Command, LEASES, Op, Verb};
 
 pub struct Choices<'a> {
@@ -36,6 +38,11 @@ impl<'a> Choices<'a> {
     /// Both ends are included.
     pub fn between(&mut self, low: u64, high: u64) -> u64 {
         low + self.below((high - low + 1) as usize) as u64
+    }
+
+    /// Both ends are included.
+    pub fn index_between(&mut self, low: Index, high: Index) -> Index {
+        Index(self.between(low.0, high.0))
     }
 
     pub fn key(&mut self) -> String {

@@ -10,11 +10,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use choices::Choices;
+use keelson_engine::CommitSync::{Deferred, Immediate};
 use keelson_engine::disk::SimDisk;
 use keelson_engine::{
-    Done, Engine, Entry, EntryId, Error, HardState, Options, SnapshotMeta, SnapshotWriter, Staged, Staging, Task, View,
-    Write, Written,
+    Engine, Entry, Error, LogWrite, Options, Revision, SnapshotMeta, SnapshotWriter, Staged, Staging, Task,
+    TaskOutcome, View, WriteOutcome,
 };
+use keelson_raft::{HardState, Index, LogId, MemberId};
 use plain::Plain;
 use prost::Message;
 
@@ -33,7 +35,7 @@ pub fn run(bytes: &[u8], reached: &mut Reached) {
         reserve_bytes: choices.pick(&[2000, 20_000]),
     };
     let disk = SimDisk::new(choices.below(65536) as u64);
-    let empty = SnapshotMeta { revision: 1, compacted: -1, state: state(0), ..SnapshotMeta::default() };
+    let empty = SnapshotMeta { state: state(Index::ZERO), ..SnapshotMeta::default() };
     Staging::new(Arc::new(disk.clone()), &options).create(empty, "member".into(), 0x5a17).unwrap();
     let mut model = Model {
         calm: choices.pick(&[1, 2, 8]),
@@ -43,10 +45,10 @@ pub fn run(bytes: &[u8], reached: &mut Reached) {
         disk,
         faulty: false,
         log: Copy::default(),
-        synced: 0,
+        synced: Index::ZERO,
         durable: Copy::default(),
         in_flight: None,
-        origin: (0, Plain::default()),
+        origin: (Index::ZERO, Plain::default()),
         installing: None,
         plain: Plain::default(),
         old_views: Vec::new(),
@@ -66,20 +68,20 @@ pub fn run(bytes: &[u8], reached: &mut Reached) {
 }
 
 /// The caller's state in a checkpoint.
-fn state(applied: u64) -> Bytes {
+fn state(applied: Index) -> Bytes {
     applied.to_string().into()
 }
 
 /// A log and its hard state.
 #[derive(Clone, Default)]
 struct Copy {
-    base: EntryId,
-    entries: BTreeMap<u64, Entry>,
+    base: LogId,
+    entries: BTreeMap<Index, Entry>,
     hard: HardState,
 }
 
 impl Copy {
-    fn last(&self) -> u64 {
+    fn last(&self) -> Index {
         self.entries.keys().next_back().copied().unwrap_or(self.base.index)
     }
 
@@ -100,12 +102,12 @@ struct Model<'a> {
     faulty: bool,
     /// The log in memory, and how much of it was reported as synced.
     log: Copy,
-    synced: u64,
+    synced: Index,
     /// The log on the disk before the write in flight, and after it.
     durable: Copy,
     in_flight: Option<Copy>,
     /// An applied index and its data, which no restart may go back beyond.
-    origin: (u64, Plain),
+    origin: (Index, Plain),
     /// What the disk holds if an install that did not return has committed.
     installing: Option<(Copy, Plain)>,
     plain: Plain,
@@ -115,10 +117,10 @@ struct Model<'a> {
 /// What a crash loses.
 struct Process {
     engine: Engine,
-    write: Option<Write>,
-    written: Option<Written>,
+    write: Option<LogWrite>,
+    written: Option<WriteOutcome>,
     task: Option<Task>,
-    done: Option<Done>,
+    done: Option<TaskOutcome>,
     staged: Option<(Staged, Plain)>,
 }
 
@@ -139,20 +141,19 @@ impl Model<'_> {
     fn act(&mut self, process: &mut Process) -> Result<Option<Stop>, Error> {
         let engine = &mut process.engine;
         match self.choices.below(128) {
-            0..22 => self.append(engine, self.log.last() + 1),
+            0..22 => self.append(engine, self.log.last().next()),
             22..24 if self.log.hard.commit < self.log.last() => {
-                let from = self.choices.between(self.log.hard.commit + 1, self.log.last());
+                let from = self.choices.index_between(self.log.hard.commit.next(), self.log.last());
                 self.reach("suffix superseded", from <= self.synced);
                 self.reach("suffix superseded during a write", self.in_flight.is_some());
-                self.log.hard.term += 1;
+                self.log.hard.term = self.log.hard.term.next();
                 self.append(engine, from);
             }
-            24 => self.log.hard.term += 1,
-            25 => self.log.hard.vote = self.choices.between(0, 3),
+            24 => self.log.hard.term = self.log.hard.term.next(),
+            25 => self.log.hard.vote = [None, Some(1), Some(2), Some(3)][self.choices.below(4)].map(MemberId),
             26..60 => self.advance_write(process)?,
             60..68 => {
-                self.log.hard.commit =
-                    self.log.last().saturating_sub(self.choices.pick(&[0, 0, 1, 4])).max(self.log.hard.commit)
+                self.log.hard.commit = self.log.last().minus(self.choices.pick(&[0, 0, 1, 4])).max(self.log.hard.commit)
             }
             68..78 => {
                 let most = self.choices.pick(&[1, 3, 100]);
@@ -160,18 +161,20 @@ impl Model<'_> {
             }
             78..98 => self.advance_task(process)?,
             98..104 => {
-                engine.step();
-                self.reach("work left after a step", engine.has_steps());
+                engine.do_index_work();
+                self.reach("work left after a step", engine.has_index_work());
             }
-            104..109 => engine.release_log(self.choices.pick(&[0, u64::MAX, u64::MAX, self.synced / 2])),
+            104..109 => {
+                engine.release_log(self.choices.pick(&[Index::ZERO, Index::MAX, Index::MAX, Index(self.synced.0 / 2)]))
+            }
             109..113 => self.read(engine)?,
             113 => {
                 self.old_views.truncate(1);
                 self.old_views.insert(0, (engine.view().clone(), self.plain.clone()));
             }
-            114 => drop(engine.defragment()),
-            115 => engine.ask_for_checkpoint(),
-            116..119 => engine.retry(),
+            114 => drop(engine.request_defragmentation()),
+            115 => engine.request_checkpoint(),
+            116..119 => engine.allow_retries(),
             119 if self.choices.one_in(3) => self.stage(process)?,
             120..123 => self.install(process)?,
             123 => self.disk.set_available(u64::MAX),
@@ -201,15 +204,15 @@ impl Model<'_> {
         None
     }
 
-    fn append(&mut self, engine: &mut Engine, index: u64) {
+    fn append(&mut self, engine: &mut Engine, index: Index) {
         let entry = Entry {
-            id: EntryId { index, term: self.log.hard.term },
+            id: LogId { index, term: self.log.hard.term },
             kind: self.choices.pick(&[0, 0, 0, 0, 0, 1, 2, 3]),
             data: self.choices.command().encode_to_vec().into(),
         };
         engine.log_mut().append(entry.clone());
         self.log.append(entry);
-        self.synced = self.synced.min(index - 1);
+        self.synced = self.synced.min(index.previous());
     }
 
     /// Takes a write one stage further: begun, run, reported.
@@ -222,27 +225,30 @@ impl Model<'_> {
             }
             process.written = Some(write.run());
         } else if let Some(written) = process.written.take() {
-            let synced = process.engine.written(written)?;
+            let synced = process.engine.finish_write(written)?;
             let after = self.in_flight.take().unwrap();
             self.reach("write to a full disk", synced.is_none());
             if let Some(synced) = synced {
                 while after
                     .entries
-                    .get(&(self.synced + 1))
+                    .get(&(self.synced.next()))
                     .is_some_and(|e| self.log.entries.get(&e.id.index) == Some(e))
                 {
-                    self.synced += 1;
+                    self.synced = self.synced.next();
                 }
-                assert_eq!((synced.last.index, synced.hard), (self.synced, after.hard));
+                assert_eq!((synced.last.index, synced.hard_state), (self.synced, after.hard));
                 self.durable = after;
             }
-        } else if let Some(write) = process.engine.next_write(self.log.hard, self.choices.one_in(4)) {
-            let unsynced = || self.log.entries.range(self.synced + 1..).map(|(_, entry)| entry);
+        } else if let Some(write) = process
+            .engine
+            .next_write(self.log.hard, self.choices.pick(&[Deferred, Deferred, Deferred, Immediate]))
+        {
+            let unsynced = || self.log.entries.range(self.synced.next()..).map(|(_, entry)| entry);
             let mut after = self.durable.clone();
             let mut last = self.synced;
             for entry in unsynced().take_while(|entry| Some(entry.id.term) == unsynced().next().map(|e| e.id.term)) {
                 after.append(entry.clone());
-                last += 1;
+                last = last.next();
             }
             after.hard = HardState { commit: self.log.hard.commit.min(last), ..self.log.hard };
             (process.write, self.in_flight) = (Some(write), Some(after));
@@ -264,7 +270,7 @@ impl Model<'_> {
             self.reach("index rewritten", lost(&after, &before, "index-"));
             self.reach("reserve claimed again", lost(&after, &before, "reserve"));
         } else if let Some(done) = process.done.take() {
-            process.engine.task_done(done)?;
+            process.engine.finish_task(done)?;
         } else {
             let applied = process.engine.applied().index;
             process.task = process.engine.next_task(|| state(applied));
@@ -274,7 +280,7 @@ impl Model<'_> {
 
     fn apply(&mut self, engine: &mut Engine, most: usize) -> Result<(), Error> {
         for _ in 0..most {
-            let next = engine.applied().index + 1;
+            let next = engine.applied().index.next();
             let logged = engine.next_to_apply(self.log.hard.commit)?;
             assert_eq!(logged.is_some(), next <= self.log.hard.commit.min(self.synced));
             let Some(logged) = logged else { break };
@@ -289,7 +295,9 @@ impl Model<'_> {
         let old = self.old_views.get(self.choices.below(5));
         let (view, plain) = old.map_or((engine.view(), &self.plain), |(view, plain)| (view, plain));
         for _ in 0..2 {
-            let revision = self.choices.between(plain.compacted.max(1) as u64, plain.revision as u64) as i64;
+            let revision = Revision(
+                self.choices.between(plain.compacted.max(Revision::FIRST).0 as u64, plain.revision.0 as u64) as i64,
+            );
             plain.check_read(view, self.choices.key().as_bytes(), self.choices.range_end().as_bytes(), revision);
             if self.choices.one_in(6) {
                 plain.check(view);
@@ -303,9 +311,9 @@ impl Model<'_> {
 
         let log = engine.log();
         if log.base().index < log.last().index {
-            let index = self.choices.between(log.base().index + 1, log.last().index);
+            let index = self.choices.index_between(log.base().index.next(), log.last().index);
             assert_eq!(log.entry(index)?, self.log.entries[&index]);
-            let newest = self.log.entries.range(log.base().index + 1..=index).rfind(|(_, entry)| entry.kind == 1);
+            let newest = self.log.entries.range(log.base().index.next()..=index).rfind(|(_, entry)| entry.kind == 1);
             assert_eq!(log.last_of_kind(1, index), newest.map(|(index, _)| *index));
         }
         Ok(())
@@ -315,10 +323,10 @@ impl Model<'_> {
     fn stage(&mut self, process: &mut Process) -> Result<(), Error> {
         let own = (process.engine.view().clone(), self.plain.clone());
         let (view, plain) = self.old_views.get(self.choices.below(3)).cloned().unwrap_or(own);
-        let applied = EntryId { index: self.log.hard.commit + self.choices.between(1, 30), term: self.log.hard.term };
+        let applied = LogId { index: self.log.hard.commit.plus(self.choices.between(1, 30)), term: self.log.hard.term };
         let stream = SnapshotWriter::new(view, applied, "installed".into()).collect::<Result<Vec<_>, _>>()?.concat();
         match process.engine.stage().receive(&stream[..]) {
-            Err(Error::Full { .. }) => self.reach("snapshot to a full disk", true),
+            Err(Error::DiskFull { .. }) => self.reach("snapshot to a full disk", true),
             staged => process.staged = Some((staged?, plain)),
         }
         Ok(())
@@ -336,7 +344,7 @@ impl Model<'_> {
         let log = Copy { base, entries: BTreeMap::new(), hard };
         self.installing = Some((log, plain));
         match process.engine.install(staged, self.log.hard) {
-            Err(Error::Full { .. }) => self.installing = None,
+            Err(Error::DiskFull { .. }) => self.installing = None,
             result => {
                 result?;
                 self.installed();

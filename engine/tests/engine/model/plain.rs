@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use keelson_engine::{Engine, Logged, Record, Span, Version, View};
+use keelson_engine::{Engine, LeaseId, Record, Revision, Span, SyncedEntry, Version, View};
 use prost::Message;
 
 pub const LEASES: [i64; 3] = [0, 7, -9];
@@ -43,6 +43,10 @@ pub enum Verb {
 }
 
 impl Op {
+    pub fn lease_id(&self) -> LeaseId {
+        LeaseId(self.lease)
+    }
+
     pub fn new(verb: Verb, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>, lease: i64) -> Self {
         let key = Bytes::copy_from_slice(key.as_ref());
         let value = Bytes::copy_from_slice(value.as_ref());
@@ -50,24 +54,25 @@ impl Op {
     }
 }
 
-pub fn apply(engine: &mut Engine, logged: &Logged) {
+pub fn apply(engine: &mut Engine, logged: &SyncedEntry) {
     let command = Command::decode(logged.entry.data.clone()).unwrap();
     let mut txn = engine.txn();
     for op in &command.ops {
         match op.verb() {
-            Verb::Put => txn.put(&op.key, logged.address(&op.value), op.lease),
+            Verb::Put => txn.put(&op.key, logged.address(&op.value), op.lease_id()),
             Verb::Touch => {
                 if let Some(value) = txn.view().get(&op.key, txn.view().revision()).map(|found| found.value) {
-                    txn.put(&op.key, value, op.lease);
+                    txn.put(&op.key, value, op.lease_id());
                 }
             }
             Verb::Delete => drop(txn.delete(Span::new(&op.key, &op.value))),
-            Verb::Revoke => txn.delete_leased(op.lease),
+            Verb::Revoke => txn.delete_leased(op.lease_id()),
             Verb::Skip => {}
         }
     }
     let view = engine.view();
-    if let Some(revision) = command.compact.map(|back| view.revision() - back).filter(|at| *at > view.compacted()) {
+    if let Some(revision) = command.compact.map(|back| view.revision().minus(back)).filter(|at| *at > view.compacted())
+    {
         engine.compact(revision);
     }
 }
@@ -75,18 +80,18 @@ pub fn apply(engine: &mut Engine, logged: &Logged) {
 /// Each key's retained history, oldest first.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plain {
-    pub revision: i64,
-    pub compacted: i64,
+    pub revision: Revision,
+    pub compacted: Revision,
     keys: BTreeMap<Bytes, Vec<Record>>,
 }
 
 impl Default for Plain {
     fn default() -> Self {
-        Self { revision: 1, compacted: -1, keys: BTreeMap::new() }
+        Self { revision: Revision(1), compacted: Revision(-1), keys: BTreeMap::new() }
     }
 }
 
-fn visible(history: &[Record], revision: i64) -> Option<&Record> {
+fn visible(history: &[Record], revision: Revision) -> Option<&Record> {
     history
         .iter()
         .rfind(|record| record.mod_revision <= revision)
@@ -104,7 +109,7 @@ fn inside(key: &[u8], start: &[u8], end: &[u8]) -> bool {
 impl Plain {
     pub fn apply(&mut self, data: &Bytes) {
         let command = Command::decode(data.clone()).unwrap();
-        let mod_revision = self.revision + 1;
+        let mod_revision = self.revision.next();
         let mut sub_revision = 0;
         for op in &command.ops {
             let old = self.keys.get(&op.key).and_then(|history| visible(history, mod_revision));
@@ -113,7 +118,7 @@ impl Plain {
                 value: value.clone(),
                 create_revision: old.map_or(mod_revision, |old| old.create_revision),
                 version: old.map_or(1, |old| old.version + 1),
-                lease: op.lease,
+                lease: op.lease_id(),
                 ..Record::default()
             };
             let delete = |old: &Record| Record { key: old.key.clone(), ..Record::default() };
@@ -122,7 +127,10 @@ impl Plain {
                 Verb::Put => vec![put(&op.value)],
                 Verb::Touch => old.map(|old| put(&old.value)).into_iter().collect(),
                 Verb::Delete => current.filter(|old| inside(&old.key, &op.key, &op.value)).map(delete).collect(),
-                Verb::Revoke => current.filter(|old| old.lease == op.lease && op.lease != 0).map(delete).collect(),
+                Verb::Revoke => current
+                    .filter(|old| old.lease == op.lease_id() && op.lease_id() != LeaseId::NONE)
+                    .map(delete)
+                    .collect(),
                 Verb::Skip => Vec::new(),
             };
             for change in changes {
@@ -133,7 +141,7 @@ impl Plain {
                 (self.revision, sub_revision) = (mod_revision, sub_revision + 1);
             }
         }
-        if let Some(at) = command.compact.map(|back| self.revision - back).filter(|at| *at > self.compacted) {
+        if let Some(at) = command.compact.map(|back| self.revision.minus(back)).filter(|at| *at > self.compacted) {
             self.compacted = at;
             self.keys.retain(|_, history| {
                 let seen = visible(history, at).cloned();
@@ -143,7 +151,7 @@ impl Plain {
         }
     }
 
-    fn at(&self, revision: i64) -> impl Iterator<Item = &Record> {
+    fn at(&self, revision: Revision) -> impl Iterator<Item = &Record> {
         self.keys.values().filter_map(move |history| visible(history, revision))
     }
 
@@ -162,25 +170,25 @@ impl Plain {
 
         let mut changes: Vec<_> = self.records().filter(|record| record.mod_revision >= self.compacted).collect();
         changes.sort_by_key(|record| (record.mod_revision, record.sub_revision));
-        let outcomes = view.changes(self.compacted).map(|change| view.outcome(change).unwrap());
+        let outcomes = view.changes(self.compacted).map(|change| view.version_of(change).unwrap());
         assert_same(view, outcomes, changes.into_iter());
 
-        for lease in &LEASES[1..] {
-            let keys = self.at(self.revision).filter(|record| record.lease == *lease);
-            assert!(view.leased(*lease).eq(keys.map(|record| &record.key[..])), "lease {lease}");
+        for lease in LEASES[1..].iter().copied().map(LeaseId) {
+            let keys = self.at(self.revision).filter(|record| record.lease == lease);
+            assert!(view.leased_keys(lease).eq(keys.map(|record| &record.key[..])), "lease {lease}");
         }
     }
 
-    pub fn check_read(&self, view: &View, key: &[u8], end: &[u8], revision: i64) {
+    pub fn check_read(&self, view: &View, key: &[u8], end: &[u8], revision: Revision) {
         let expected = || self.at(revision).filter(|record| inside(&record.key, key, end));
         assert_same(view, view.range(Span::new(key, end), revision), expected());
         assert_eq!(view.count(Span::new(key, end), revision), expected().count() as u64);
     }
 
-    pub fn hash(&self, revision: i64) -> u32 {
+    pub fn hash(&self, revision: Revision) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         for each in self.records().filter(|record| record.mod_revision <= revision) {
-            for number in [each.mod_revision, each.create_revision, each.version, each.lease] {
+            for number in [each.mod_revision.0, each.create_revision.0, each.version, each.lease.0] {
                 hasher.update(&number.to_le_bytes());
             }
             let crc = crc32fast::hash(&each.value);

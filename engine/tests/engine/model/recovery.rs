@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use keelson_engine::{Engine, Error, Opened};
+use keelson_engine::{DefragOutcome, Engine, Error, Opened};
+use keelson_raft::Index;
 
 use super::{Copy, Model, Process, Stop, state};
 
@@ -58,7 +59,9 @@ impl Model<'_> {
 
         let found = Copy {
             base: log.base(),
-            entries: (log.base().index + 1..=log.last().index).map(|at| (at, log.entry(at).unwrap())).collect(),
+            entries: (log.base().index.next().through(log.last().index))
+                .map(|at| (at, log.entry(at).unwrap()))
+                .collect(),
             hard: log.hard_state(),
         };
         // A suffix that was replaced in memory may be gone before its replacement is written.
@@ -76,7 +79,7 @@ impl Model<'_> {
         assert!(found.base.index <= applied && applied <= found.hard.commit && found.hard.commit <= found.last());
 
         assert!(applied >= self.origin.0, "a checkpoint is lost");
-        for at in self.origin.0 + 1..=applied {
+        for at in self.origin.0.next().through(applied) {
             self.origin.1.apply(&self.log.entries[&at].data);
         }
         (self.origin.0, self.plain) = (applied, self.origin.1.clone());
@@ -94,11 +97,14 @@ impl Model<'_> {
         process.staged = None;
         self.log.hard.commit = self.log.last();
         self.settle(&mut process).unwrap();
-        let pass = process.engine.defragment();
+        let pass = process.engine.request_defragmentation();
         self.settle(&mut process).unwrap();
 
         let engine = &process.engine;
-        assert_eq!((engine.defragmented(pass), engine.is_disk_full()), (Some(true), false));
+        assert_eq!(
+            (engine.defragmentation_outcome(pass), engine.is_disk_full()),
+            (Some(DefragOutcome::Finished), false)
+        );
         assert_eq!((engine.applied().index, engine.size_in_use()), (self.log.last(), self.plain.size()));
         assert!(engine.size() <= engine.size_in_use() + engine.size_in_use() / 16);
         self.plain.check(engine.view());
@@ -113,16 +119,16 @@ impl Model<'_> {
     fn settle(&mut self, process: &mut Process) -> Result<(), Error> {
         let mut quiet = 0;
         for _ in 0..5000 {
-            let busy = !process.engine.is_idle() || process.engine.has_steps();
+            let busy = !process.engine.is_idle() || process.engine.has_index_work();
             quiet = if busy { 0 } else { quiet + 1 };
             if quiet == 3 {
                 return Ok(());
             }
-            process.engine.retry();
+            process.engine.allow_retries();
             self.advance_write(process)?;
             self.apply(&mut process.engine, 1000)?;
-            process.engine.release_log(u64::MAX);
-            process.engine.step();
+            process.engine.release_log(Index::MAX);
+            process.engine.do_index_work();
             self.advance_task(process)?;
         }
         panic!("the background work never ends");

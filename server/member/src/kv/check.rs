@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use keelson_api::pb::range_request::{SortOrder, SortTarget};
 use keelson_api::pb::request_op::Request;
 use keelson_api::{Code, Error, pb};
-use keelson_engine::Span;
+use keelson_engine::{LeaseId, Span};
 
 use crate::ranges::Ranges;
 
@@ -29,7 +29,7 @@ pub fn check_put(put: &pb::PutRequest) -> Result<(), Error> {
     if put.ignore_value && !put.value.is_empty() {
         return Err(Error::ValueProvided);
     }
-    if put.ignore_lease && put.lease != 0 {
+    if put.ignore_lease && LeaseId(put.lease) != LeaseId::NONE {
         Err(Error::LeaseProvided)
     } else {
         Ok(())

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use keelson_api::{Error, pb};
-use keelson_engine::{Span, View};
+use keelson_engine::{Revision, Span, View};
 
 use super::{check_revision, header, key_value};
 use crate::Failure;
@@ -12,7 +12,7 @@ use crate::Failure;
 pub struct RangeChunks {
     view: View,
     request: pb::RangeRequest,
-    revision: i64,
+    revision: Revision,
     chunk_bytes: u64,
     /// The first key of the next chunk.
     from: Option<Bytes>,
@@ -41,7 +41,7 @@ impl RangeChunks {
                 break;
             }
             let value = if request.keys_only { Bytes::new() } else { view.value(version)? };
-            bytes += version.weight() - (version.value_len() - value.len()) as u64;
+            bytes += version.accounted_bytes() - (version.value_len() - value.len()) as u64;
             if bytes > self.chunk_bytes && !chunk.kvs.is_empty() {
                 (self.from, self.left) = (Some(Bytes::copy_from_slice(version.key())), left);
                 return Ok(chunk);

@@ -12,24 +12,24 @@ pub use chunks::RangeChunks;
 pub use draft::Draft;
 use keelson_api::pb::request_op::Request;
 use keelson_api::{mvcc, pb};
-use keelson_engine::Version;
+use keelson_engine::{Revision, Version};
 pub use range::{Selection, check_revision, range, select};
 pub use size::Size;
 pub(crate) use txn::Writer;
 pub use txn::read_only_txn;
 
-pub(crate) fn header(revision: i64) -> Option<pb::ResponseHeader> {
-    Some(pb::ResponseHeader { revision, ..Default::default() })
+pub(crate) fn header(revision: Revision) -> Option<pb::ResponseHeader> {
+    Some(pb::ResponseHeader { revision: revision.0, ..Default::default() })
 }
 
 pub(crate) fn key_value(version: &Version, value: bytes::Bytes) -> mvcc::KeyValue {
     mvcc::KeyValue {
         key: bytes::Bytes::copy_from_slice(version.key()),
-        create_revision: version.create_revision,
-        mod_revision: version.mod_revision(),
+        create_revision: version.create_revision.0,
+        mod_revision: version.mod_revision().0,
         version: version.version,
         value,
-        lease: version.lease,
+        lease: version.lease.0,
     }
 }
 

@@ -3,15 +3,16 @@
 use bytes::Bytes;
 use keelson_api::pb::range_request::{SortOrder, SortTarget};
 use keelson_api::{Error, pb};
-use keelson_engine::{Span, Version, View};
+use keelson_engine::{Revision, Span, Version, View};
 
 use super::{Size, header, key_value};
 use crate::Failure;
 
 /// The revision that a request for `revision` reads. Anything below 1 means the current one.
-pub fn check_revision(view: &View, revision: i64) -> Result<i64, Error> {
+pub fn check_revision(view: &View, revision: i64) -> Result<Revision, Error> {
+    let revision = Revision(revision);
     match revision {
-        ..=0 => Ok(view.revision()),
+        _ if revision < Revision::FIRST => Ok(view.revision()),
         _ if revision > view.revision() => Err(Error::FutureRevision),
         _ if revision < view.compacted() => Err(Error::Compacted),
         _ => Ok(revision),
@@ -69,7 +70,7 @@ pub fn select<'a>(view: &'a View, request: &'a pb::RangeRequest) -> Result<Selec
     let filtered = bounds != [(0, 0); 2];
     let passes = |version: &&Version| {
         let mut pairs = bounds.iter().zip([version.mod_revision(), version.create_revision]);
-        pairs.all(|(&(min, max), revision)| revision >= min && (max == 0 || revision <= max))
+        pairs.all(|(&(min, max), Revision(revision))| revision >= min && (max == 0 || revision <= max))
     };
     let target = request.sort_target();
     let order = request.sort_order();

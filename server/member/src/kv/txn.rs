@@ -9,7 +9,7 @@ use keelson_api::pb::compare::{CompareResult, CompareTarget, TargetUnion};
 use keelson_api::pb::request_op::Request;
 use keelson_api::pb::response_op::Response;
 use keelson_api::{Error, mvcc, pb};
-use keelson_engine::{Logged, Span, Txn, Version, View};
+use keelson_engine::{LeaseId, Revision, Span, SyncedEntry, Txn, Version, View};
 
 use super::draft::{Draft, Read};
 use super::{check_revision, header, key_value, range};
@@ -41,7 +41,7 @@ impl<'a> Plan<'a> {
         for request in plan.ops.iter().filter_map(|op| op.request.as_ref()) {
             match request {
                 // Here, unlike in a plain Range, etcd takes a negative revision for an old one.
-                Request::RequestRange(range) if range.revision < view.compacted().min(0) => {
+                Request::RequestRange(range) if Revision(range.revision) < view.compacted().min(Revision::ZERO) => {
                     return Err(Error::Compacted.into());
                 }
                 Request::RequestRange(range) => drop(check_revision(view, range.revision)?),
@@ -66,7 +66,7 @@ impl<'a> Plan<'a> {
             };
             responses.push(pb::ResponseOp { response: Some(response) });
         }
-        Ok(pb::TxnResponse { header: header(0), succeeded: self.succeeded, responses })
+        Ok(pb::TxnResponse { header: header(Revision::ZERO), succeeded: self.succeeded, responses })
     }
 }
 
@@ -85,9 +85,9 @@ fn holds(view: &View, compare: &pb::Compare) -> Result<bool, Failure> {
                 return Ok(view.value(version)?[..].cmp(operand));
             }
             (Some(Target::Version), Some(version)) => version.version,
-            (Some(Target::Create), Some(version)) => version.create_revision,
-            (Some(Target::Mod), Some(version)) => version.mod_revision(),
-            (Some(Target::Lease), Some(version)) => version.lease,
+            (Some(Target::Create), Some(version)) => version.create_revision.0,
+            (Some(Target::Mod), Some(version)) => version.mod_revision().0,
+            (Some(Target::Lease), Some(version)) => version.lease.0,
             _ => 0,
         };
         Ok(number.cmp(match (target, &compare.target_union) {
@@ -130,10 +130,10 @@ pub fn read_only_txn(view: &View, txn: &pb::TxnRequest) -> Result<Draft, Failure
 /// Applies one entry's changes to keys. What it changes never depends on what it reads for the response.
 pub(crate) struct Writer<'a> {
     txn: Txn<'a>,
-    entry: &'a Logged,
+    entry: &'a SyncedEntry,
     leases: &'a Leases,
     /// The revision before this entry.
-    before: i64,
+    before: Revision,
     /// Whether anyone here waits for the response. If not, nothing is read for it.
     answers: bool,
     /// How many operations have run.
@@ -143,7 +143,7 @@ pub(crate) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(txn: Txn<'a>, entry: &'a Logged, leases: &'a Leases, answers: bool) -> Self {
+    pub fn new(txn: Txn<'a>, entry: &'a SyncedEntry, leases: &'a Leases, answers: bool) -> Self {
         let before = txn.view().revision();
         Self { txn, entry, leases, before, answers, position: 0, reads_in_place: 0, put_off: Vec::new() }
     }
@@ -211,7 +211,8 @@ impl<'a> Writer<'a> {
 
     fn check_put(&self, put: &pb::PutRequest) -> Result<(), Error> {
         super::check_put(put)?;
-        if put.lease != 0 && self.leases.get(put.lease).is_none() {
+        let lease = LeaseId(put.lease);
+        if lease != LeaseId::NONE && self.leases.get(lease).is_none() {
             return Err(Error::LeaseNotFound);
         }
         if (put.ignore_value || put.ignore_lease) && self.txn.view().get(&put.key, self.before).is_none() {
@@ -228,7 +229,7 @@ impl<'a> Writer<'a> {
         };
         let kept = |wanted: bool| wanted.then(|| self.txn.view().get(&put.key, self.before)).flatten();
         let value = kept(put.ignore_value).map_or_else(|| self.entry.address(&put.value), |old| old.value);
-        let lease = kept(put.ignore_lease).map_or(put.lease, |old| old.lease);
+        let lease = kept(put.ignore_lease).map_or(LeaseId(put.lease), |old| old.lease);
         self.txn.put(&put.key, value, lease);
         Ok(pb::PutResponse { header: header(self.txn.view().revision()), prev_kv })
     }

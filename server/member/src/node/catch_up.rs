@@ -8,6 +8,8 @@
 
 use std::time::Duration;
 
+use keelson_raft::{Index, MemberId};
+
 use super::{Member, Waiter};
 
 const LOG_PER_SNAPSHOT_BYTE: u64 = 2;
@@ -17,14 +19,14 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// A follower that is taking a snapshot, or the entries after it.
 pub(super) struct CatchUp {
     /// The snapshot's last entry.
-    snapshot_index: u64,
+    snapshot_index: Index,
     extra_log_bytes: u64,
     last_heard: Duration,
 }
 
 impl<W: Waiter> Member<W> {
     /// A snapshot of what is applied now is on its way to `follower`.
-    pub(super) fn begin_catch_up(&mut self, follower: u64) {
+    pub(super) fn begin_catch_up(&mut self, follower: MemberId) {
         let engine = &self.log.engine;
         let catch_up = CatchUp {
             snapshot_index: engine.applied().index,
@@ -39,18 +41,18 @@ impl<W: Waiter> Member<W> {
     pub(super) fn review_catch_ups(&mut self) {
         let engine = &mut self.log.engine;
         self.catching_up.retain(|id, catch_up| {
-            let Some(follower) = self.raft.followers().find(|follower| follower.id.0 == *id) else {
+            let Some(follower) = self.raft.followers().find(|follower| follower.id == *id) else {
                 return false;
             };
             if follower.recent_active {
                 catch_up.last_heard = self.now;
             }
-            let matched = follower.match_index.0;
-            let has_caught_up = matched >= catch_up.snapshot_index.max(engine.usual_log_base());
+            let matched = follower.match_index;
+            let has_caught_up = matched >= catch_up.snapshot_index.max(engine.retention_limit());
             let is_overtaken = matched.max(catch_up.snapshot_index) < engine.log().base().index;
             let is_gone = self.now >= catch_up.last_heard + PATIENCE;
             !has_caught_up && !is_overtaken && !is_gone
         });
-        engine.keep_extra_log(self.catching_up.values().map(|catch_up| catch_up.extra_log_bytes).max());
+        engine.set_extra_log_retention(self.catching_up.values().map(|catch_up| catch_up.extra_log_bytes).max());
     }
 }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_api::{Error, pb};
-use keelson_engine::{Done, EntryId, SnapshotWriter, Staged, Staging, Task, View, Write, Written};
+use keelson_engine::{
+    LeaseId, LogWrite, Revision, SnapshotWriter, Staged, Staging, Task, TaskOutcome, View, WriteOutcome,
+};
+use keelson_raft::{Index, LogId, MemberId, Term};
 
 use crate::command::Proposal;
 use crate::peer::PeerMessage;
@@ -42,17 +45,17 @@ pub trait Waiter {
 pub enum Input<W> {
     Request(Request, W),
     Peer {
-        from: u64,
+        from: MemberId,
         message: PeerMessage,
     },
     /// A connection to this member was refused.
-    PeerDown(u64),
+    PeerDown(MemberId),
     /// Messages to this member were dropped.
-    Unreachable(u64),
-    Written(Written),
-    TaskDone(Done),
+    Unreachable(MemberId),
+    Written(WriteOutcome),
+    TaskDone(TaskOutcome),
     /// The transfer of an [`OutgoingSnapshot`] is over, well or not.
-    SnapshotEnded(u64),
+    SnapshotEnded(MemberId),
 }
 
 pub enum Request {
@@ -64,33 +67,33 @@ pub enum Request {
     Defragment,
     /// Answered at once, which shows that the member is running.
     Ping,
-    LeaseTime(i64),
+    LeaseTime(LeaseId),
     Leases,
     /// To this member, or to the one best placed.
-    MoveLeader(Option<u64>),
+    MoveLeader(Option<MemberId>),
     Backup,
     /// A leader offers a snapshot that ends at `last`. The reply is where to put it, or `Done` if it is not wanted.
     OfferSnapshot {
-        from: u64,
-        term: u64,
-        last: EntryId,
+        from: MemberId,
+        term: Term,
+        last: LogId,
     },
     InstallSnapshot {
-        from: u64,
-        term: u64,
+        from: MemberId,
+        term: Term,
         staged: Box<Staged>,
     },
 }
 
 pub enum Reply {
-    Done { revision: i64 },
+    Done { revision: Revision },
     Put(pb::PutResponse),
     Delete(pb::DeleteRangeResponse),
     Txn(pb::TxnResponse),
     // In place of either of the two above, if the response may be large.
     Draft(Box<crate::kv::Draft>),
     Lease { granted: i64, seconds_left: i64 },
-    Leases(Vec<i64>),
+    Leases(Vec<LeaseId>),
     Alarms(Vec<pb::AlarmMember>),
     Members(Arc<Cluster>),
     Backup(Box<SnapshotWriter>),
@@ -98,8 +101,8 @@ pub enum Reply {
 }
 
 pub struct OutgoingSnapshot {
-    pub to: u64,
-    pub term: u64,
+    pub to: MemberId,
+    pub term: Term,
     pub writer: SnapshotWriter,
 }
 
@@ -107,8 +110,8 @@ pub struct OutgoingSnapshot {
 pub struct Outputs<W> {
     pub published: Option<Arc<Published>>,
     pub replies: Vec<(W, Result<Reply, Error>)>,
-    pub messages: Vec<(u64, PeerMessage)>,
-    pub write: Option<Write>,
+    pub messages: Vec<(MemberId, PeerMessage)>,
+    pub write: Option<LogWrite>,
     pub task: Option<Task>,
     pub snapshots: Vec<OutgoingSnapshot>,
 }
@@ -131,15 +134,15 @@ pub struct Published {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
-    pub term: u64,
-    pub leader: Option<u64>,
+    pub term: Term,
+    pub leader: Option<MemberId>,
     /// Whether a read here is linearizable without a barrier: this member leads, and there is no other.
     pub leads_alone: bool,
     /// Whether readers may have seen a later state before this member's restart. Even a serializable read then needs
     /// a barrier.
     pub may_have_gone_back: bool,
-    pub commit: u64,
-    pub applied: u64,
+    pub commit: Index,
+    pub applied: Index,
     pub size: u64,
     /// What counts against the quota. The rest of `size` is reclaimed without anyone's help.
     pub size_in_use: u64,
@@ -161,7 +164,7 @@ pub enum Fault {
     #[error("the member's stored {0} makes no sense; restore a snapshot")]
     Senseless(&'static str),
     #[error("entry {0} of the log is of a kind that only a newer Keelson knows; upgrade this member")]
-    UnknownEntry(u64),
+    UnknownEntry(Index),
     #[error("this member has been removed from its cluster; to add it again, start from an empty data directory")]
     Removed,
     #[error(

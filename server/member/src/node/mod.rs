@@ -21,10 +21,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use io::{Config, Fault, Input, OutgoingSnapshot, Outputs, Published, Reply, Request, Stats, Waiter};
-use keelson_engine::{Engine, EntryId, HardState, Synced};
-use keelson_raft::{Effects, EntryKind, Index, MemberId, Membership, Raft, Term};
+use keelson_engine::{CommitSync, Engine, SyncedBatch};
+use keelson_raft::{Effects, EntryKind, Index, LogId, MemberId, Membership, Raft};
 use prost::Message;
-use raft_log::{RaftLog, kind_of, log_id};
+use raft_log::{RaftLog, kind_of};
 
 use crate::Failure;
 use crate::bootstrap::Identity;
@@ -53,10 +53,10 @@ pub struct Member<W> {
     waits: requests::Waits<W>,
     install: Option<snapshots::Install<W>>,
     /// By the follower's id. Empty unless this member leads.
-    catching_up: BTreeMap<u64, catch_up::CatchUp>,
+    catching_up: BTreeMap<MemberId, catch_up::CatchUp>,
     /// The newest command that was in the log at the start, and not known to be committed. The last run may have
     /// applied it and shown it to readers. `None` once this run has come as far.
-    unconfirmed: Option<EntryId>,
+    unconfirmed: Option<LogId>,
     timers: upkeep::Timers,
     now: Duration,
     stats: Stats,
@@ -97,24 +97,20 @@ impl<W: Waiter> Member<W> {
 
     /// The work that waits for `apply`, in entries. A step of background work counts as a whole batch.
     pub fn backlog(&self) -> u64 {
-        self.ready() + if self.log.engine.has_steps() { APPLY_BATCH as u64 } else { 0 }
+        self.ready() + if self.log.engine.has_index_work() { APPLY_BATCH as u64 } else { 0 }
     }
 
     /// How many entries are committed and synced here, but not applied.
     fn ready(&self) -> u64 {
         let engine = &self.log.engine;
-        self.raft
-            .commit_index()
-            .0
-            .min(engine.log().synced_index())
-            .saturating_sub(engine.applied().index)
+        self.raft.commit_index().min(engine.log().synced_index()).distance_from(engine.applied().index)
     }
 
     pub fn handle(&mut self, input: Input<W>) -> Result<(), Fault> {
         match input {
             Input::Request(request, waiter) => self.request(request, waiter),
             Input::Peer { from, message: PeerMessage(Content::Raft(message)) } => {
-                if message.from.0 == from {
+                if message.from == from {
                     self.raft.step(message, &mut self.log);
                 }
             }
@@ -124,21 +120,21 @@ impl<W: Waiter> Member<W> {
                 Note::LeaseQuestion(question) => self.answer_lease_question(from, question),
                 Note::LeaseAnswer(answer) => self.take_lease_answer(answer),
             },
-            Input::PeerDown(id) => self.raft.report_peer_down(MemberId(id)),
-            Input::Unreachable(id) => self.raft.report_unreachable(MemberId(id)),
+            Input::PeerDown(id) => self.raft.report_peer_down(id),
+            Input::Unreachable(id) => self.raft.report_unreachable(id),
             Input::Written(written) => {
-                if let Some(Synced { hard, last, entries }) = self.log.engine.written(written)? {
-                    self.raft.report_synced(raft_hard_state(hard), log_id(last));
+                if let Some(SyncedBatch { hard_state, last, entries }) = self.log.engine.finish_write(written)? {
+                    self.raft.report_synced(hard_state, last);
                     self.timers.writing_since = None;
                     self.stats.syncs += 1;
                     self.stats.synced_entries += entries as u64;
                 }
             }
             Input::TaskDone(done) => {
-                self.log.engine.task_done(done)?;
+                self.log.engine.finish_task(done)?;
                 self.changed = true;
             }
-            Input::SnapshotEnded(to) => self.raft.report_snapshot_ended(MemberId(to)),
+            Input::SnapshotEnded(to) => self.raft.report_snapshot_ended(to),
         }
         Ok(())
     }
@@ -161,15 +157,20 @@ impl<W: Waiter> Member<W> {
         let messages = effects.messages.into_iter();
         self.out
             .messages
-            .extend(messages.map(|message| (message.to.0, PeerMessage(Content::Raft(message)))));
-        effects.reads.into_iter().for_each(|read| self.reads.confirm(read.id, read.index.0));
-        effects.snapshots.into_iter().for_each(|to| self.send_snapshot(to.0));
+            .extend(messages.map(|message| (message.to, PeerMessage(Content::Raft(message)))));
+        effects.reads.into_iter().for_each(|read| self.reads.confirm(read.id, read.index));
+        effects.snapshots.into_iter().for_each(|to| self.send_snapshot(to));
         self.poll_again = self.notice_leader() || (self.reads.can_begin_round() && self.raft.leader().is_some());
 
         if !self.holds_io() {
-            let hard = self.hard_state();
+            let hard = self.raft.hard_state();
             let record_commit = std::mem::take(&mut self.timers.record_commit);
-            if let Some(write) = self.log.engine.next_write(hard, record_commit) {
+            let commit_sync = if record_commit {
+                CommitSync::Immediate
+            } else {
+                CommitSync::Deferred
+            };
+            if let Some(write) = self.log.engine.next_write(hard, commit_sync) {
                 self.out.write = Some(write);
                 self.timers.writing_since.get_or_insert(self.now);
             }
@@ -180,8 +181,8 @@ impl<W: Waiter> Member<W> {
     /// Applies what is committed, does a step of background work, and answers whoever can be answered.
     pub fn apply(&mut self) -> Result<(), Fault> {
         // Before applying, so that watchers get to see every change before a compaction in the same batch takes it.
-        if self.log.engine.has_steps() {
-            self.log.engine.step();
+        if self.log.engine.has_index_work() {
+            self.log.engine.do_index_work();
             self.changed = true;
         }
         let before = self.log.engine.applied().index;
@@ -189,21 +190,21 @@ impl<W: Waiter> Member<W> {
         let ready = self.ready();
         let in_parts = self.writes.count() > 0 && ready > 2 * MIN_APPLY_PART;
         let part = if in_parts { MIN_APPLY_PART.max(ready / APPLY_SHARE) } else { ready };
-        self.apply_through(before + part.min(APPLY_BATCH as u64))?;
+        self.apply_through(before.plus(part.min(APPLY_BATCH as u64)))?;
         let applied = self.log.engine.applied().index;
         if applied > before {
             if !Arc::ptr_eq(&cluster, &self.state.cluster) {
                 self.raft.set_membership(self.membership(), &mut self.log);
                 self.poll_again = true;
             }
-            self.raft.report_applied(Index(applied));
+            self.raft.report_applied(applied);
             self.poll_again |= self.writes.any_held();
         }
         // On a full disk the room is worth more than sparing a slow member its snapshot.
         let floor = if self.log.engine.is_disk_full() {
-            u64::MAX
+            Index::MAX
         } else {
-            self.raft.min_match_index().0
+            self.raft.min_match_index()
         };
         self.log.engine.release_log(floor);
         if !self.holds_io()
@@ -220,7 +221,7 @@ impl<W: Waiter> Member<W> {
         Ok(())
     }
 
-    fn apply_through(&mut self, commit: u64) -> Result<(), Fault> {
+    fn apply_through(&mut self, commit: Index) -> Result<(), Fault> {
         let mut term = self.log.engine.applied().term;
         while let Some(logged) = self.log.engine.next_to_apply(commit)? {
             let entry = &logged.entry;
@@ -254,17 +255,17 @@ impl<W: Waiter> Member<W> {
 
     /// Returns whether the leader or the term has changed.
     fn notice_leader(&mut self) -> bool {
-        let term = self.raft.term().0;
-        let leader = self.raft.leader().map(|id| id.0);
+        let term = self.raft.term();
+        let leader = self.raft.leader();
         if (term, leader) == (self.stats.term, self.stats.leader) {
             return false;
         }
         match leader {
             Some(leader) => {
-                tracing::info!(term, leader = format_args!("{leader:x}"), "a leader is elected");
+                tracing::info!(term = term.0, leader = format_args!("{leader:x}"), "a leader is elected");
                 self.stats.leader_changes += 1;
             }
-            None if self.stats.leader.is_some() => tracing::warn!(term, "the leader is lost"),
+            None if self.stats.leader.is_some() => tracing::warn!(term = term.0, "the leader is lost"),
             None => {}
         }
         (self.stats.term, self.stats.leader, self.changed) = (term, leader, true);
@@ -275,10 +276,10 @@ impl<W: Waiter> Member<W> {
 
     fn publish(&mut self) {
         let engine = &self.log.engine;
-        let leads = self.raft.is_leader() && engine.applied().term == self.raft.term().0;
+        let leads = self.raft.is_leader() && engine.applied().term == self.raft.term();
         // A learner, or a member that has just been removed, may apply a committed entry before we do. Once we have
         // caught up with those, nobody else applies anything, since the transport sends a removed member nothing.
-        let caught_up = self.stats.leads_alone || engine.applied().index >= self.raft.commit_index().0;
+        let caught_up = self.stats.leads_alone || engine.applied().index >= self.raft.commit_index();
         let alone = self.state.cluster.members.len() == 1 && caught_up;
         // Once an entry of a later term is applied, whatever is left of an earlier term will never be.
         let applied = engine.applied();
@@ -286,7 +287,7 @@ impl<W: Waiter> Member<W> {
         let stats = Stats {
             leads_alone: leads && alone,
             may_have_gone_back: self.unconfirmed.is_some(),
-            commit: self.raft.commit_index().0,
+            commit: self.raft.commit_index(),
             applied: engine.applied().index,
             disk_full: engine.is_disk_full(),
             pending_writes: self.writes.count() as u64,
@@ -311,21 +312,16 @@ impl<W: Waiter> Member<W> {
         self.stopping || self.install.is_some()
     }
 
-    fn hard_state(&self) -> HardState {
-        let keelson_raft::HardState { term, vote, commit } = self.raft.hard_state();
-        HardState { term: term.0, vote: vote.map_or(0, |id| id.0), commit: commit.0 }
-    }
-
     /// A joining member's list is only hearsay until its first snapshot.
     fn membership(&self) -> Membership {
-        if self.log.engine.applied().index == 0 {
+        if self.log.engine.applied().index == Index::ZERO {
             Membership::default()
         } else {
             self.state.cluster.membership()
         }
     }
 
-    fn send(&mut self, to: u64, note: Note) {
+    fn send(&mut self, to: MemberId, note: Note) {
         self.out.messages.push((to, PeerMessage(Content::Other(note))));
     }
 
@@ -338,9 +334,4 @@ impl<W: Waiter> Member<W> {
     pub fn close(self) -> Result<(), Fault> {
         Ok(self.log.engine.close(self.state.encode())?)
     }
-}
-
-fn raft_hard_state(hard: HardState) -> keelson_raft::HardState {
-    let vote = (hard.vote != 0).then_some(MemberId(hard.vote));
-    keelson_raft::HardState { term: Term(hard.term), vote, commit: Index(hard.commit) }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use keelson_engine::{self as engine, Engine, EntryId};
+use keelson_engine::{self as engine, Engine};
 use keelson_raft::{Entry, EntryKind, Index, Log, LogId, Term};
 
 /// The engine's kinds of entry, by number. The numbers are stored format.
@@ -16,10 +16,6 @@ pub(super) fn kind_of(number: u8) -> EntryKind {
     KINDS.get(usize::from(number)).copied().unwrap_or(EntryKind::Command)
 }
 
-pub(super) fn log_id(id: EntryId) -> LogId {
-    LogId { index: Index(id.index), term: Term(id.term) }
-}
-
 pub(super) struct RaftLog {
     pub engine: Engine,
     /// A read that failed. Raft sees no entries, and the member then stops.
@@ -28,33 +24,33 @@ pub(super) struct RaftLog {
 
 impl Log for RaftLog {
     fn base(&self) -> LogId {
-        log_id(self.engine.log().base())
+        self.engine.log().base()
     }
 
     fn last(&self) -> LogId {
-        log_id(self.engine.log().last())
+        self.engine.log().last()
     }
 
     fn term(&self, index: Index) -> Option<Term> {
-        self.engine.log().term(index.0).map(Term)
+        self.engine.log().term(index)
     }
 
     fn last_membership(&self, through: Index) -> Option<Index> {
-        self.engine.log().last_of_kind(kind_number(EntryKind::Membership), through.0).map(Index)
+        self.engine.log().last_of_kind(kind_number(EntryKind::Membership), through)
     }
 
     fn entries(&self, from: Index, max_bytes: usize) -> Vec<Entry> {
         let log = self.engine.log();
         let mut entries = Vec::new();
         let mut bytes = 0;
-        for index in from.0..=log.last().index {
+        for index in from.through(log.last().index) {
             match log.entry(index) {
                 Ok(engine::Entry { id, kind, data }) => {
                     bytes += data.len();
                     if bytes > max_bytes && !entries.is_empty() {
                         break;
                     }
-                    entries.push(Entry { index: Index(id.index), term: Term(id.term), kind: kind_of(kind), data });
+                    entries.push(Entry { index: id.index, term: id.term, kind: kind_of(kind), data });
                 }
                 Err(error) => {
                     self.failure.set(Some(error));
@@ -66,7 +62,7 @@ impl Log for RaftLog {
     }
 
     fn append(&mut self, entry: Entry) {
-        let id = EntryId { index: entry.index.0, term: entry.term.0 };
+        let id = entry.id();
         self.engine
             .log_mut()
             .append(engine::Entry { id, kind: kind_number(entry.kind), data: entry.data });

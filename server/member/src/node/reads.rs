@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use keelson_api::Error;
+use keelson_raft::Index;
 
 use super::{Member, Waiter};
 
@@ -19,7 +20,7 @@ pub(super) struct Reads<W> {
     round_began: Duration,
     in_round: VecDeque<Read<W>>,
     /// With the index that must be applied first.
-    confirmed: VecDeque<(u64, Read<W>)>,
+    confirmed: VecDeque<(Index, Read<W>)>,
 }
 
 impl<W> Default for Reads<W> {
@@ -34,7 +35,7 @@ impl<W> Reads<W> {
         self.waiting.push_back((waiter, deadline));
     }
 
-    pub fn confirm(&mut self, round: u64, index: u64) {
+    pub fn confirm(&mut self, round: u64, index: Index) {
         if round == self.round {
             self.confirmed.extend(self.in_round.drain(..).map(|read| (index, read)));
         }
@@ -50,7 +51,7 @@ impl<W> Reads<W> {
         self.in_round.is_empty() && !self.waiting.is_empty()
     }
 
-    pub fn ready(&mut self, applied: u64) -> impl Iterator<Item = W> {
+    pub fn ready(&mut self, applied: Index) -> impl Iterator<Item = W> {
         std::iter::from_fn(move || self.confirmed.pop_front_if(|(index, _)| *index <= applied).map(|(_, read)| read.0))
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use keelson_api::{Code, Error};
+use keelson_engine::{DefragOutcome, DefragTicket, LeaseId};
 use keelson_raft::MemberId;
 use prost::Message;
 
@@ -11,9 +12,9 @@ use crate::peer::{LeaseTime, Note};
 
 enum Wait {
     Swept,
-    Defragmented(u64),
+    Defragmented(DefragTicket),
     /// For this member to lead, or any other than ourselves.
-    Leader(Option<u64>),
+    Leader(Option<MemberId>),
     /// For the leader's word on a lease. Failing that, our own is given.
     Lease(LeaseTime),
 }
@@ -31,7 +32,7 @@ impl<W> Default for Waits<W> {
 
 impl<W: Waiter> Member<W> {
     pub(super) fn request(&mut self, request: Request, waiter: W) {
-        if self.state.cluster.removed.contains(&self.identity.member_id) {
+        if self.state.cluster.is_removed(self.identity.member_id()) {
             return self.out.replies.push((waiter, Err(Error::Stopped)));
         }
         let deadline = self.now + self.config.request_timeout();
@@ -40,7 +41,7 @@ impl<W: Waiter> Member<W> {
             Request::Barrier => return self.reads.push(waiter, deadline),
             Request::Swept => return self.waits.list.push((Wait::Swept, waiter, Duration::MAX)),
             Request::Defragment => {
-                let pass = self.log.engine.defragment();
+                let pass = self.log.engine.request_defragmentation();
                 return self.waits.list.push((Wait::Defragmented(pass), waiter, Duration::MAX));
             }
             Request::MoveLeader(to) => match self.move_leader(to) {
@@ -50,11 +51,11 @@ impl<W: Waiter> Member<W> {
                 Err(error) => Err(error),
             },
             Request::LeaseTime(lease) => match self.raft.leader().filter(|_| !self.raft.is_leader()) {
-                Some(leader) => return self.ask_about_lease(leader.0, lease, waiter),
+                Some(leader) => return self.ask_about_lease(leader, lease, waiter),
                 None => self.lease_time(lease, None),
             },
             Request::Ping => Ok(self.done()),
-            Request::Leases => Ok(Reply::Leases(self.state.leases.saved().map(|lease| lease.id).collect())),
+            Request::Leases => Ok(Reply::Leases(self.state.leases.saved().map(|lease| lease.id()).collect())),
             Request::Backup => {
                 let mut saved = self.state.saved();
                 // Whoever holds a backup must not be able to make tokens for the running cluster.
@@ -73,16 +74,16 @@ impl<W: Waiter> Member<W> {
         Reply::Done { revision: self.log.engine.view().revision() }
     }
 
-    fn move_leader(&mut self, to: Option<u64>) -> Result<(), Error> {
+    fn move_leader(&mut self, to: Option<MemberId>) -> Result<(), Error> {
         if !self.raft.is_leader() {
             return Err(Error::NotLeader);
         }
-        if to == Some(self.identity.member_id) {
+        if to == Some(self.identity.member_id()) {
             return Ok(());
         }
-        let is_voter = |id: MemberId| self.state.cluster.voters().any(|voter| voter.id == id.0);
+        let is_voter = |id: MemberId| self.state.cluster.voters().any(|voter| voter.id() == id);
         let fit = self.raft.followers().filter(|follower| follower.recent_active && is_voter(follower.id));
-        let to = to.map(MemberId).or(fit.max_by_key(|follower| follower.match_index).map(|follower| follower.id));
+        let to = to.or(fit.max_by_key(|follower| follower.match_index).map(|follower| follower.id));
         let to = to.filter(|to| is_voter(*to)).ok_or(Error::BadTransferee)?;
         self.raft
             .transfer_leadership(to)
@@ -90,16 +91,16 @@ impl<W: Waiter> Member<W> {
     }
 
     /// Only the leader's deadline counts. Ours may be later, if we were cut off or restarted.
-    fn ask_about_lease(&mut self, leader: u64, lease: i64, waiter: W) {
+    fn ask_about_lease(&mut self, leader: MemberId, lease: LeaseId, waiter: W) {
         self.waits.questions += 1;
         let question = self.proposer.run.wrapping_add(self.waits.questions);
-        let question = LeaseTime { question, lease, seconds_left: None };
+        let question = LeaseTime { question, lease: lease.0, seconds_left: None };
         self.send(leader, Note::LeaseQuestion(question));
         self.waits.list.push((Wait::Lease(question), waiter, self.now + self.config.election));
     }
 
-    pub(super) fn answer_lease_question(&mut self, from: u64, question: LeaseTime) {
-        let seconds_left = self.state.leases.seconds_left(question.lease);
+    pub(super) fn answer_lease_question(&mut self, from: MemberId, question: LeaseTime) {
+        let seconds_left = self.state.leases.seconds_left(LeaseId(question.lease));
         self.send(from, Note::LeaseAnswer(LeaseTime { seconds_left, ..question }));
     }
 
@@ -113,7 +114,7 @@ impl<W: Waiter> Member<W> {
         }
     }
 
-    fn lease_time(&self, id: i64, leaders_word: Option<i64>) -> Result<Reply, Error> {
+    fn lease_time(&self, id: LeaseId, leaders_word: Option<i64>) -> Result<Reply, Error> {
         let leases = &self.state.leases;
         let (lease, own) = leases.get(id).zip(leases.seconds_left(id)).ok_or(Error::LeaseNotFound)?;
         Ok(Reply::Lease { granted: lease.ttl, seconds_left: leaders_word.unwrap_or(own) })
@@ -124,19 +125,23 @@ impl<W: Waiter> Member<W> {
             let late = deadline <= self.now;
             let result = match wait {
                 Wait::Swept => self.log.engine.is_swept().then(|| Ok(self.done())),
-                Wait::Defragmented(pass) => self.log.engine.defragmented(pass).map(|had_room| {
+                Wait::Defragmented(pass) => self.log.engine.defragmentation_outcome(pass).map(|outcome| {
                     let full = Error::Other(Code::ResourceExhausted, "the disk is too full to defragment".into());
-                    if had_room { Ok(self.done()) } else { Err(full) }
+                    if outcome == DefragOutcome::Finished {
+                        Ok(self.done())
+                    } else {
+                        Err(full)
+                    }
                 }),
                 Wait::Leader(wanted) => {
-                    let suits = |leader| wanted.map_or(leader != self.identity.member_id, |wanted| leader == wanted);
+                    let suits = |leader| wanted.map_or(leader != self.identity.member_id(), |wanted| leader == wanted);
                     self.stats
                         .leader
                         .is_some_and(suits)
                         .then(|| Ok(self.done()))
                         .or(late.then_some(Err(Error::Timeout)))
                 }
-                Wait::Lease(asked) => late.then(|| self.lease_time(asked.lease, asked.seconds_left)),
+                Wait::Lease(asked) => late.then(|| self.lease_time(LeaseId(asked.lease), asked.seconds_left)),
             };
             match result {
                 Some(result) => {

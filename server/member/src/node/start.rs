@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use keelson_engine::{self as engine, EntryId, HardState, Opened};
-use keelson_raft::{self as raft, EntryKind, Index, MemberId, Membership, Raft};
+use keelson_engine::{self as engine, CommitSync, Opened};
+use keelson_raft::{self as raft, EntryKind, HardState, Index, LogId, Membership, Raft};
 use prost::Message;
 
 use super::raft_log::{RaftLog, kind_number, kind_of};
-use super::{Config, Fault, Member, Stats, TICK, Waiter, raft_hard_state};
+use super::{Config, Fault, Member, Stats, TICK, Waiter};
 use crate::bootstrap::Identity;
 use crate::command::{Caller, Op, Proposer};
 use crate::state::State;
@@ -25,7 +25,7 @@ impl<W: Waiter> Member<W> {
         let state = State::load(opened.state, Duration::ZERO).ok_or(Fault::Senseless("state"))?;
         let mut engine = opened.engine;
         // Alerts that were written for etcd fire when the size reaches 95% of the quota.
-        engine.aim_below(config.quota_bytes / 10 * 9);
+        engine.set_size_target(config.quota_bytes / 10 * 9);
         let log = RaftLog { engine, failure: Cell::new(None) };
         let mut member = Self {
             // Only for the replay, which decides what the real one starts from.
@@ -55,14 +55,14 @@ impl<W: Waiter> Member<W> {
         member.apply_through(member.log.engine.log().hard_state().commit)?;
         member.unconfirmed = member.newest_unapplied_command()?;
         member.raft = new_raft(&member.config, &member.identity, member.membership(), &member.log);
-        member.stats.term = member.raft.term().0;
+        member.stats.term = member.raft.term();
         member.publish();
         Ok(member)
     }
 
-    fn newest_unapplied_command(&self) -> Result<Option<EntryId>, Fault> {
+    fn newest_unapplied_command(&self) -> Result<Option<LogId>, Fault> {
         let engine = &self.log.engine;
-        for index in (engine.applied().index + 1..=engine.log().last().index).rev() {
+        for index in engine.applied().index.next().through(engine.log().last().index).rev() {
             let entry = engine.log().entry(index)?;
             if kind_of(entry.kind) == EntryKind::Command {
                 return Ok(Some(entry.id));
@@ -74,20 +74,22 @@ impl<W: Waiter> Member<W> {
     /// Commits the whole log by decree, with an entry of a new term that removes everyone else.
     fn force_new_cluster(&mut self) -> Result<(), Fault> {
         let engine = &mut self.log.engine;
-        let id = self.identity.member_id;
-        if engine.applied().index == 0 {
+        let id = self.identity.member_id();
+        if engine.applied().index == Index::ZERO {
             return Err(Fault::NothingToForce);
         }
-        let entry = EntryId { index: engine.log().last().index + 1, term: engine.log().hard_state().term + 1 };
-        let data = self.proposer.propose(Caller::trusted(), Op::KeepOnlyMember(id)).data;
+        let entry = LogId { index: engine.log().last().index.next(), term: engine.log().hard_state().term.next() };
+        let data = self.proposer.propose(Caller::trusted(), Op::KeepOnlyMember(id.0)).data;
         engine
             .log_mut()
             .append(engine::Entry { id: entry, kind: kind_number(EntryKind::Membership), data });
-        while let Some(write) = engine.next_write(HardState { term: entry.term, vote: id, commit: entry.index }, true) {
-            engine.written(write.run())?;
+        while let Some(write) = engine
+            .next_write(HardState { term: entry.term, vote: Some(id), commit: entry.index }, CommitSync::Immediate)
+        {
+            engine.finish_write(write.run())?;
         }
         if engine.log().synced_index() < entry.index {
-            return Err(engine::Error::Full { path: "the log".into() }.into());
+            return Err(engine::Error::DiskFull { path: "the log".into() }.into());
         }
         tracing::warn!("a new cluster is forced, of this member alone");
         Ok(())
@@ -97,7 +99,7 @@ impl<W: Waiter> Member<W> {
 fn new_raft(config: &Config, identity: &Identity, membership: Membership, log: &RaftLog) -> Raft {
     let ticks = |time: Duration| u32::try_from(time.as_millis().div_ceil(TICK.as_millis())).unwrap_or(u32::MAX);
     let settings = raft::Config {
-        id: MemberId(identity.member_id),
+        id: identity.member_id(),
         heartbeat_ticks: ticks(config.heartbeat),
         election_ticks: ticks(config.election),
         max_append_bytes: MAX_APPEND_BYTES,
@@ -106,5 +108,5 @@ fn new_raft(config: &Config, identity: &Identity, membership: Membership, log: &
         seed: config.seed,
     };
     let hard = log.engine.log().hard_state();
-    Raft::new(settings, raft_hard_state(hard), Index(log.engine.applied().index), membership, log)
+    Raft::new(settings, hard, log.engine.applied().index, membership, log)
 }

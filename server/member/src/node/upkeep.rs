@@ -55,11 +55,11 @@ impl<W: Waiter> Member<W> {
         self.watch_disk();
         self.review_catch_ups();
         if self.timers.ticks.is_multiple_of(SLOW_TICKS) {
-            self.log.engine.retry();
+            self.log.engine.allow_retries();
             (self.timers.record_commit, self.timers.publish_stats) = (true, true);
         }
         // A removed member stays a while. It may be the only one who can tell the last voter that it is alone.
-        if self.state.cluster.removed.contains(&self.identity.member_id)
+        if self.state.cluster.is_removed(self.identity.member_id())
             && self.now >= *self.timers.removed_since.get_or_insert(self.now) + 3 * self.config.election
         {
             return Err(Fault::Removed);
@@ -72,7 +72,7 @@ impl<W: Waiter> Member<W> {
         let applied = self.log.engine.applied();
         // Holders could not renew while the old leader was dead but not yet missed, so they get that time back.
         let settled = self.now >= self.timers.leader_since + self.config.election;
-        let current = applied.term == self.raft.term().0 && log.last().index < applied.index + EXPIRY_BACKLOG;
+        let current = applied.term == self.raft.term() && log.last().index < applied.index.plus(EXPIRY_BACKLOG);
         if !self.raft.is_leader() || !settled || !current {
             return;
         }
@@ -91,10 +91,10 @@ impl<W: Waiter> Member<W> {
 
     /// Tells the cluster this member's name, client URLs and incarnation, if it has them wrong.
     fn announce(&mut self) -> Result<(), Fault> {
-        let id = self.identity.member_id;
+        let id = self.identity.member_id();
         let incarnation = self.identity.incarnation;
         let config = &self.config;
-        let Some(known) = self.state.cluster.members.get(&id) else {
+        let Some(known) = self.state.cluster.member(id) else {
             return Ok(());
         };
         // Another directory has had this id, and with it went the votes that it gave.
@@ -105,7 +105,7 @@ impl<W: Waiter> Member<W> {
         if outdated && !self.is_in_flight(self.timers.announcement) {
             let name = config.name.clone();
             let client_urls = config.client_urls.clone();
-            let record = MemberRecord { id, name, client_urls, incarnation, ..MemberRecord::default() };
+            let record = MemberRecord { id: id.0, name, client_urls, incarnation, ..MemberRecord::default() };
             self.timers.announcement = Some(self.write_own(Op::Announce(record)));
         }
         Ok(())
@@ -122,7 +122,7 @@ impl<W: Waiter> Member<W> {
         }
         self.changed |= self.stats.disk_full != self.log.engine.is_disk_full();
         let stuck = self.timers.writing_since.is_some_and(|since| self.now >= since + 2 * self.config.election);
-        if stuck && self.raft.is_leader() && !self.state.cluster.is_only_voter(self.identity.member_id) {
+        if stuck && self.raft.is_leader() && !self.state.cluster.is_only_voter(self.identity.member_id()) {
             tracing::error!("the log has not synced for two election timeouts; giving up the lead");
             self.raft.step_down();
         }

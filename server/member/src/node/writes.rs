@@ -11,7 +11,7 @@ use bytes::Bytes;
 use keelson_api::pb::AlarmType;
 use keelson_api::{Code, Error};
 use keelson_engine::MAX_ENTRY_BYTES;
-use keelson_raft::EntryKind;
+use keelson_raft::{EntryKind, Index, MemberId, Term};
 use prost::Message;
 
 use super::raft_log::kind_number;
@@ -29,7 +29,7 @@ struct Pending<W> {
     waiter: Option<W>,
     proposal: Proposal,
     deadline: Duration,
-    offered_in: Option<u64>,
+    offered_in: Option<Term>,
 }
 
 pub(super) struct Writes<W> {
@@ -38,9 +38,9 @@ pub(super) struct Writes<W> {
     unsent: VecDeque<u64>,
     forwards_sent: u64,
     /// The rest is the leader's, and only for this term.
-    led_term: u64,
+    led_term: Term,
     /// Who sent it, its kind and its data.
-    held: VecDeque<(u64, EntryKind, Bytes)>,
+    held: VecDeque<(MemberId, EntryKind, Bytes)>,
     /// The last number taken from each run of each member.
     forwards_taken: BTreeMap<u64, u64>,
 }
@@ -48,7 +48,7 @@ pub(super) struct Writes<W> {
 impl<W> Default for Writes<W> {
     fn default() -> Self {
         let (pending, unsent, held, forwards_taken) = Default::default();
-        Self { pending, unsent, forwards_sent: 0, led_term: 0, held, forwards_taken }
+        Self { pending, unsent, forwards_sent: 0, led_term: Term::default(), held, forwards_taken }
     }
 }
 
@@ -70,7 +70,7 @@ impl<W> Writes<W> {
     }
 
     /// An entry of `term` is about to be applied. Returns whether there is anything to send again.
-    pub fn resend_before(&mut self, term: u64) -> bool {
+    pub fn resend_before(&mut self, term: Term) -> bool {
         for (sequence, pending) in &mut self.pending {
             if pending.offered_in.take_if(|offered_in| *offered_in < term).is_some() {
                 self.unsent.push_back(*sequence);
@@ -117,9 +117,9 @@ impl<W: Waiter> Member<W> {
         for (from, kind, data) in std::mem::take(&mut self.writes.held) {
             self.append(from, kind, data);
         }
-        let Some(leader) = self.raft.leader().map(|id| id.0) else { return };
-        let term = self.raft.term().0;
-        let me = self.identity.member_id;
+        let Some(leader) = self.raft.leader() else { return };
+        let term = self.raft.term();
+        let me = self.identity.member_id();
         let mut forward = Forward::default();
         let mut bytes = 0;
         while let Some(sequence) = self.writes.unsent.pop_front() {
@@ -162,30 +162,30 @@ impl<W: Waiter> Member<W> {
         }
     }
 
-    fn forward(&mut self, leader: u64, forward: Forward) {
+    fn forward(&mut self, leader: MemberId, forward: Forward) {
         self.writes.forwards_sent += 1;
-        let term = self.raft.term().0;
+        let term = self.raft.term();
         let run = self.proposer.run;
         let number = self.writes.forwards_sent;
-        self.send(leader, Note::Forward(Forward { term, run, number, ..forward }));
+        self.send(leader, Note::Forward(Forward { term: term.0, run, number, ..forward }));
     }
 
     fn reset_leader_queues(&mut self) {
-        let term = self.raft.term().0;
+        let term = self.raft.term();
         if std::mem::replace(&mut self.writes.led_term, term) != term || !self.raft.is_leader() {
             self.writes.held.clear();
             self.writes.forwards_taken.clear();
         }
     }
 
-    pub(super) fn take_forwarded(&mut self, from: u64, forward: Forward) {
+    pub(super) fn take_forwarded(&mut self, from: MemberId, forward: Forward) {
         self.reset_leader_queues();
         let taken = &mut self.writes.forwards_taken;
         let repeated = match taken.get(&forward.run) {
             Some(last) => forward.number <= *last,
             None => taken.len() >= MAX_FORWARDING_RUNS,
         };
-        if !self.raft.is_leader() || forward.term != self.writes.led_term || repeated {
+        if !self.raft.is_leader() || Term(forward.term) != self.writes.led_term || repeated {
             return;
         }
         taken.insert(forward.run, forward.number);
@@ -207,11 +207,11 @@ impl<W: Waiter> Member<W> {
     }
 
     /// As the leader: appends now, or holds the write until a transfer or an earlier change of members is over.
-    fn append(&mut self, from: u64, kind: EntryKind, data: Bytes) {
+    fn append(&mut self, from: MemberId, kind: EntryKind, data: Bytes) {
         let engine = &self.log.engine;
-        let term = self.raft.term().0;
+        let term = self.raft.term();
         let ready = kind == EntryKind::Command || {
-            let newest_change = engine.log().last_of_kind(kind_number(kind), u64::MAX);
+            let newest_change = engine.log().last_of_kind(kind_number(kind), Index::MAX);
             engine.applied().term == term && newest_change.is_none_or(|index| index <= engine.applied().index)
         };
         if ready && kind == EntryKind::Membership && !self.vet(from, data.clone()) {
@@ -225,22 +225,22 @@ impl<W: Waiter> Member<W> {
     }
 
     /// Whether a change of members may be appended. If not, its proposer is told why.
-    fn vet(&mut self, from: u64, data: Bytes) -> bool {
+    fn vet(&mut self, from: MemberId, data: Bytes) -> bool {
         let Ok(Command { run, sequence, caller, op: Some(op) }) = Command::decode(data) else {
             return false;
         };
         let followers: Vec<_> = self.raft.followers().collect();
         let verdict = (self.state.admit(&self.log.engine, &caller.unwrap_or_default(), &op)).and_then(|()| {
-            self.state.cluster.vet(&op, &followers, self.raft.commit_index().0, self.config.strict_reconfig)
+            self.state.cluster.vet(&op, &followers, self.raft.commit_index(), self.config.strict_reconfig)
         });
         let Err(error) = verdict else {
             return !matches!(op, Op::KeepOnlyMember(_));
         };
-        let term = self.raft.term().0;
+        let term = self.raft.term();
         let code = error.code() as i32;
         let message = error.message().to_owned();
-        let refused = Refused { run, sequence, term, code, message };
-        if from == self.identity.member_id {
+        let refused = Refused { run, sequence, term: term.0, code, message };
+        if from == self.identity.member_id() {
             self.take_refusal(refused)
         } else {
             self.send(from, Note::Refused(refused))
@@ -251,7 +251,9 @@ impl<W: Waiter> Member<W> {
     pub(super) fn take_refusal(&mut self, refused: Refused) {
         // A late refusal says nothing of an offer to a later leader.
         let pending = self.writes.pending.get(&refused.sequence);
-        if refused.run == self.proposer.run && pending.is_some_and(|pending| pending.offered_in == Some(refused.term)) {
+        if refused.run == self.proposer.run
+            && pending.is_some_and(|pending| pending.offered_in == Some(Term(refused.term)))
+        {
             self.fail(refused.sequence, tonic::Status::new(Code::from(refused.code), refused.message).into());
         }
     }
@@ -262,7 +264,7 @@ impl<W: Waiter> Member<W> {
     }
 
     pub(super) fn time_out_writes(&mut self) {
-        let term = self.raft.term().0;
+        let term = self.raft.term();
         while let Some((&sequence, oldest)) = self.writes.pending.first_key_value()
             && oldest.deadline <= self.now
         {

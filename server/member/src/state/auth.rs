@@ -7,7 +7,7 @@ use keelson_api::auth::Permission;
 use keelson_api::auth::permission::Type;
 use keelson_api::pb::request_op::Request;
 use keelson_api::{Code, Error, pb};
-use keelson_engine::{Span, View};
+use keelson_engine::{LeaseId, Span, View};
 use prost::Message;
 
 use crate::command::{Caller, Op};
@@ -248,11 +248,11 @@ impl Permit<'_> {
     }
 
     /// A lease is as guarded as the keys on it.
-    pub fn lease(self, access: Access, lease: i64, view: &View) -> Result<(), Error> {
-        if self.0.is_none() || lease == 0 {
+    pub fn lease(self, access: Access, lease: LeaseId, view: &View) -> Result<(), Error> {
+        if self.0.is_none() || lease == LeaseId::NONE {
             return Ok(());
         }
-        view.leased(lease).try_for_each(|key| self.span(access, Span::One(key)))
+        view.leased_keys(lease).try_for_each(|key| self.span(access, Span::One(key)))
     }
 
     fn change(self, span: Span<'_>, prev_kv: bool) -> Result<(), Error> {
@@ -262,7 +262,7 @@ impl Permit<'_> {
 
     pub(crate) fn put(self, put: &pb::PutRequest, view: &View) -> Result<(), Error> {
         self.change(Span::One(&put.key), put.prev_kv)?;
-        self.lease(Access::Write, put.lease, view)
+        self.lease(Access::Write, LeaseId(put.lease), view)
     }
 
     pub(crate) fn delete(self, delete: &pb::DeleteRangeRequest) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use keelson_api::{Error, pb};
-use keelson_raft::{FollowerProgress, MemberId, Membership};
+use keelson_raft::{FollowerProgress, Index, MemberId, Membership};
 
 use crate::command::Op;
 
@@ -29,6 +29,13 @@ pub struct MemberRecord {
     pub incarnation: u64,
 }
 
+impl MemberRecord {
+    /// The member that the record describes.
+    pub fn id(&self) -> MemberId {
+        MemberId(self.id)
+    }
+}
+
 impl From<&MemberRecord> for pb::Member {
     fn from(record: &MemberRecord) -> Self {
         let MemberRecord { id, name, peer_urls, client_urls, learner, .. } = record.clone();
@@ -46,26 +53,36 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// The record of a current member, voter or learner.
+    pub fn member(&self, id: MemberId) -> Option<&MemberRecord> {
+        self.members.get(&id.0)
+    }
+
+    /// The ids of the current members, in rising order.
+    pub fn member_ids(&self) -> impl Iterator<Item = MemberId> {
+        self.members.keys().copied().map(MemberId)
+    }
+
+    /// Whether the id belonged to a member that has been removed.
+    pub fn is_removed(&self, id: MemberId) -> bool {
+        self.removed.contains(&id.0)
+    }
+
     pub fn voters(&self) -> impl Iterator<Item = &MemberRecord> {
         self.members.values().filter(|member| !member.learner)
     }
 
-    pub fn is_only_voter(&self, id: u64) -> bool {
-        self.voters().map(|voter| voter.id).eq([id])
+    pub fn is_only_voter(&self, id: MemberId) -> bool {
+        self.voters().map(MemberRecord::id).eq([id])
     }
 
-    pub fn is_learner(&self, id: u64) -> bool {
-        self.members.get(&id).is_some_and(|member| member.learner)
+    pub fn is_learner(&self, id: MemberId) -> bool {
+        self.member(id).is_some_and(|member| member.learner)
     }
 
     pub(crate) fn membership(&self) -> Membership {
-        let ids = |learner| {
-            self.members
-                .values()
-                .filter(|each| each.learner == learner)
-                .map(|each| MemberId(each.id))
-                .collect()
-        };
+        let ids =
+            |learner| self.members.values().filter(|each| each.learner == learner).map(MemberRecord::id).collect();
         Membership { voters: ids(false), learners: ids(true) }
     }
 
@@ -126,23 +143,29 @@ impl Cluster {
     }
 
     /// Whether the leader, which alone knows who is up, can make this change without risking the quorum.
-    pub(crate) fn vet(&self, op: &Op, followers: &[FollowerProgress], commit: u64, strict: bool) -> Result<(), Error> {
+    pub(crate) fn vet(
+        &self,
+        op: &Op,
+        followers: &[FollowerProgress],
+        commit: Index,
+        strict: bool,
+    ) -> Result<(), Error> {
         let next = self.changed(op)?;
-        let follower = |id: u64| followers.iter().find(|follower| follower.id.0 == id);
+        let follower = |id: MemberId| followers.iter().find(|follower| follower.id == id);
         // The one member that is no follower is the leader.
-        let is_up = |id: u64| follower(id).is_none_or(|follower| follower.recent_active);
+        let is_up = |id: MemberId| follower(id).is_none_or(|follower| follower.recent_active);
         let has_majority = |counts: &dyn Fn(&MemberRecord) -> bool| {
             next.voters().filter(|voter| counts(voter)).count() > next.voters().count() / 2
         };
         let started = has_majority(&|voter| !voter.name.is_empty());
         let voters = self.voters().count();
-        let up = self.voters().filter(|voter| is_up(voter.id)).count();
+        let up = self.voters().filter(|voter| is_up(voter.id())).count();
         match *op {
             Op::PromoteMember(id) => {
                 let in_sync = |learner: &FollowerProgress| {
-                    learner.match_index.0 > 0 && learner.match_index.0 + PROMOTION_LAG >= commit
+                    learner.match_index > Index::ZERO && learner.match_index.plus(PROMOTION_LAG) >= commit
                 };
-                if !follower(id).is_some_and(|learner| learner.recent_active && in_sync(learner)) {
+                if !follower(MemberId(id)).is_some_and(|learner| learner.recent_active && in_sync(learner)) {
                     return Err(Error::LearnerNotReady);
                 }
                 if strict && !started { Err(Error::NotEnoughStarted) } else { Ok(()) }
@@ -156,7 +179,7 @@ impl Cluster {
             Op::AddMember(_) if voters > 1 && up <= voters.div_ceil(2) => Err(Error::Unhealthy),
             Op::RemoveMember(id) if self.members[&id].learner => Ok(()),
             Op::RemoveMember(_) if !started => Err(Error::NotEnoughStarted),
-            Op::RemoveMember(_) if !has_majority(&|voter| is_up(voter.id)) => Err(Error::Unhealthy),
+            Op::RemoveMember(_) if !has_majority(&|voter| is_up(voter.id())) => Err(Error::Unhealthy),
             _ => Ok(()),
         }
     }
@@ -178,7 +201,7 @@ mod tests {
             let followers: Vec<_> = (2..=voters).map(follower).collect();
             for learner in [false, true] {
                 let add = Op::AddMember(MemberRecord { id: 9, learner, ..Default::default() });
-                assert_eq!(cluster.vet(&add, &followers, 1, true).err(), (!allowed).then_some(Error::Unhealthy));
+                assert_eq!(cluster.vet(&add, &followers, Index(1), true).err(), (!allowed).then_some(Error::Unhealthy));
             }
         }
     }

@@ -7,6 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use keelson_engine::LeaseId;
+use keelson_raft::Index;
+
 pub const MAX_LEASE_SECONDS: i64 = 9_000_000_000;
 /// Every checkpoint holds them all. Part of what an entry means, so members must agree on it.
 const MAX_LEASES: usize = 2_000_000;
@@ -25,6 +28,18 @@ pub struct SavedLease {
     pub renewed: u64,
 }
 
+impl SavedLease {
+    /// A lease of `ttl` seconds, which the entry at `renewed` granted or renewed.
+    pub fn new(id: LeaseId, ttl: i64, renewed: Index) -> Self {
+        Self { id: id.0, ttl, renewed: renewed.0 }
+    }
+
+    /// The lease that the record describes.
+    pub fn id(&self) -> LeaseId {
+        LeaseId(self.id)
+    }
+}
+
 struct Lease {
     saved: SavedLease,
     deadline: Duration,
@@ -35,8 +50,8 @@ struct Lease {
 pub(crate) struct Leases {
     /// Stands still while there is no leader, since nobody can renew then.
     pub clock: Duration,
-    by_id: BTreeMap<i64, Lease>,
-    by_due: BTreeSet<(Duration, i64)>,
+    by_id: BTreeMap<LeaseId, Lease>,
+    by_due: BTreeSet<(Duration, LeaseId)>,
 }
 
 impl Leases {
@@ -54,23 +69,23 @@ impl Leases {
         self.by_id.len() >= MAX_LEASES
     }
 
-    pub fn get(&self, id: i64) -> Option<SavedLease> {
+    pub fn get(&self, id: LeaseId) -> Option<SavedLease> {
         self.by_id.get(&id).map(|lease| lease.saved)
     }
 
-    pub fn seconds_left(&self, id: i64) -> Option<i64> {
+    pub fn seconds_left(&self, id: LeaseId) -> Option<i64> {
         self.by_id.get(&id).map(|lease| lease.deadline.saturating_sub(self.clock).as_secs() as i64)
     }
 
     /// Grants or renews.
     pub fn start(&mut self, saved: SavedLease) {
-        self.remove(saved.id);
+        self.remove(saved.id());
         let deadline = self.clock + Duration::from_secs(saved.ttl.clamp(0, MAX_LEASE_SECONDS) as u64);
-        self.by_id.insert(saved.id, Lease { saved, deadline, due: deadline });
-        self.by_due.insert((deadline, saved.id));
+        self.by_id.insert(saved.id(), Lease { saved, deadline, due: deadline });
+        self.by_due.insert((deadline, saved.id()));
     }
 
-    pub fn remove(&mut self, id: i64) {
+    pub fn remove(&mut self, id: LeaseId) {
         if let Some(lease) = self.by_id.remove(&id) {
             self.by_due.remove(&(lease.due, id));
         }

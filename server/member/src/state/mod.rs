@@ -12,6 +12,7 @@ pub use auth::{Access, Auth, Permit, SavedAuth, SavedRole, SavedUser};
 use bytes::Bytes;
 pub use cluster::{Cluster, MemberRecord};
 use keelson_api::pb::{AlarmMember, AlarmType};
+use keelson_raft::MemberId;
 pub(crate) use leases::Leases;
 pub use leases::{MAX_LEASE_SECONDS, SavedLease};
 use prost::Message;
@@ -31,7 +32,7 @@ pub struct SavedState {
 
 /// Each alarm's kind and member.
 #[derive(Clone, Default)]
-pub struct Alarms(pub(crate) BTreeSet<(i32, u64)>);
+pub struct Alarms(pub(crate) BTreeSet<(i32, MemberId)>);
 
 impl Alarms {
     pub fn has(&self, kind: AlarmType) -> bool {
@@ -39,7 +40,7 @@ impl Alarms {
     }
 
     pub fn list(&self) -> impl Iterator<Item = AlarmMember> {
-        self.0.iter().map(|&(alarm, member_id)| AlarmMember { member_id, alarm })
+        self.0.iter().map(|&(alarm, member_id)| AlarmMember { member_id: member_id.0, alarm })
     }
 }
 
@@ -57,7 +58,7 @@ impl State {
         let saved = SavedState::decode(bytes).ok()?;
         Some(Self {
             cluster: Arc::new(saved.cluster),
-            alarms: Arc::new(Alarms(saved.alarms.iter().map(|each| (each.alarm, each.member_id)).collect())),
+            alarms: Arc::new(Alarms(saved.alarms.iter().map(|each| (each.alarm, MemberId(each.member_id))).collect())),
             auth: Arc::new(Auth::new(saved.auth)),
             leases: Leases::new(saved.leases, lease_clock),
         })

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use keelson_api::mvcc::event::EventType;
 use keelson_api::pb::watch_create_request::FilterType;
 use keelson_api::{mvcc, pb};
-use keelson_engine::{Change, Error, Span, Version, View};
+use keelson_engine::{Change, Error, Revision, Span, Version, View};
 use prost::Message;
 
 use crate::kv::{Size, key_value};
@@ -16,7 +16,7 @@ const EVENTS_FIELD: u32 = 11;
 
 #[derive(Clone)]
 pub(super) struct Event {
-    pub revision: i64,
+    pub revision: Revision,
     pub bytes: Bytes,
 }
 
@@ -51,18 +51,18 @@ impl Interest {
     }
 
     /// How large the events of these revisions are, at most.
-    pub fn size_of(&self, view: &View, revisions: RangeInclusive<i64>) -> Size {
+    pub fn size_of(&self, view: &View, revisions: RangeInclusive<Revision>) -> Size {
         let mut size = Size::default();
         for change in view.changes(*revisions.start()).take_while(|change| change.revision <= *revisions.end()) {
             if !self.span().contains(change.key) {
                 continue;
             }
             let previous = if self.prev_kv {
-                view.get(change.key, change.revision - 1)
+                view.get(change.key, change.revision.previous())
             } else {
                 None
             };
-            for version in view.outcome(change).into_iter().chain(previous) {
+            for version in view.version_of(change).into_iter().chain(previous) {
                 size.add_key(version.key(), version.value_len());
             }
         }
@@ -74,7 +74,9 @@ impl Interest {
 pub(super) fn encode(view: &View, change: Change<'_>, outcome: &Version, prev_kv: bool) -> Result<Event, Error> {
     let read = |version: &Version| view.value(version).map(|value| key_value(version, value));
     // A key's first put has none, even if the same revision deleted an earlier life of that key.
-    let previous = (prev_kv && outcome.version != 1).then(|| view.get(change.key, change.revision - 1)).flatten();
+    let previous = (prev_kv && outcome.version != 1)
+        .then(|| view.get(change.key, change.revision.previous()))
+        .flatten();
     let event = mvcc::Event {
         r#type: if outcome.is_deletion() { EventType::Delete } else { EventType::Put }.into(),
         kv: Some(read(outcome)?),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use keelson_engine::btree::{Item, Tree};
-use keelson_engine::{Error, View};
+use keelson_engine::{Error, Revision, View};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -30,9 +30,9 @@ pub(super) struct Delivery {
 
 pub(super) enum News {
     /// All that the watcher wants, up to a revision.
-    Events { events: Vec<Event>, through: i64 },
+    Events { events: Vec<Event>, through: Revision },
     /// It is no longer live, and has been given everything before this revision.
-    Behind(i64),
+    Behind(Revision),
 }
 
 impl Inbox {
@@ -45,7 +45,7 @@ impl Inbox {
 pub(super) struct Live {
     pub id: i64,
     interest: Arc<Interest>,
-    from: i64,
+    from: Revision,
     inbox: Arc<Inbox>,
     position: Position,
 }
@@ -80,7 +80,7 @@ struct Registry {
     count: usize,
     numbers: u64,
     /// The last revision that a dispatch has begun on. Whoever still needs that one cannot go live.
-    claimed: i64,
+    claimed: Revision,
     /// Streams to wake after the next dispatch, because they owe a progress report.
     waiting: Vec<Weak<Inbox>>,
 }
@@ -124,9 +124,9 @@ impl Hub {
             if through <= registry.claimed {
                 return Ok(());
             }
-            (registry.watchers.clone(), std::mem::replace(&mut registry.claimed, through) + 1)
+            (registry.watchers.clone(), std::mem::replace(&mut registry.claimed, through).next())
         };
-        let intact = from > view.intact_after();
+        let intact = from > view.history_complete_after();
         let parcels = if intact {
             sort_events(view, &watchers, from)
         } else {
@@ -161,7 +161,7 @@ impl Hub {
                 other.map(drop)
             }
         };
-        self.delivered.fetch_max(through, SeqCst);
+        self.delivered.fetch_max(through.0, SeqCst);
         woken.append(&mut self.registry.lock().waiting);
         woken.iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.changed.notify_one());
         result
@@ -173,9 +173,9 @@ impl Hub {
         &self,
         id: i64,
         interest: &Arc<Interest>,
-        next: i64,
+        next: Revision,
         inbox: &Arc<Inbox>,
-        published: i64,
+        published: Revision,
     ) -> Option<Arc<Live>> {
         let mut registry = self.registry.lock();
         if next <= registry.claimed {
@@ -183,8 +183,8 @@ impl Hub {
         }
         if registry.count == 0 {
             // Nothing was dispatched while nobody watched, and nobody needs it now.
-            registry.claimed = registry.claimed.max(published.min(next - 1));
-            self.delivered.fetch_max(registry.claimed, SeqCst);
+            registry.claimed = registry.claimed.max(published.min(next.previous()));
+            self.delivered.fetch_max(registry.claimed.0, SeqCst);
         }
         (registry.count, registry.numbers) = (registry.count + 1, registry.numbers + 1);
         let position = (interest.span().start().into(), registry.numbers);
@@ -207,8 +207,8 @@ impl Hub {
     }
 
     /// The revision through which every live watcher has its events.
-    pub fn delivered(&self) -> i64 {
-        self.delivered.load(SeqCst)
+    pub fn delivered(&self) -> Revision {
+        Revision(self.delivered.load(SeqCst))
     }
 
     pub(super) fn wake_after_dispatch(&self, inbox: &Arc<Inbox>) {
@@ -219,14 +219,18 @@ impl Hub {
 }
 
 /// Each watcher's events from revision `from` on. A parcel stops growing once it is too large for any inbox.
-fn sort_events<'a>(view: &View, watchers: &'a Tree<Registered>, from: i64) -> Result<BTreeMap<u64, Parcel<'a>>, Error> {
+fn sort_events<'a>(
+    view: &View,
+    watchers: &'a Tree<Registered>,
+    from: Revision,
+) -> Result<BTreeMap<u64, Parcel<'a>>, Error> {
     let mut parcels = BTreeMap::new();
     for change in view.changes(from) {
         let mut interested = (watchers.iter_from(|_| false, |furthest| furthest.is_after(change.key)))
             .take_while(|registered| *registered.0.position.0 <= *change.key)
             .filter(|registered| registered.1.is_after(change.key) && registered.0.from <= change.revision)
             .peekable();
-        let Some(outcome) = interested.peek().and_then(|_| view.outcome(change)) else {
+        let Some(outcome) = interested.peek().and_then(|_| view.version_of(change)) else {
             continue;
         };
         // Without the previous value, and with it.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use keelson_api::pb::watch_request::RequestUnion;
 use keelson_api::{Error, pb};
-use keelson_engine::{self as engine, Span, View};
+use keelson_engine::{self as engine, Revision, Span, View};
 
 use super::event::{self, Event, Interest, WatchResponse};
 use super::hub::{Delivery, Hub, Inbox, Live, News};
@@ -25,8 +25,8 @@ const MAX_WATCHERS: usize = 1 << 20;
 struct Watcher {
     interest: Arc<Interest>,
     /// As asked for. Progress below it would send a client that resumes back in time.
-    start: i64,
-    next: i64,
+    start: Revision,
+    next: Revision,
     live: Option<Arc<Live>>,
     fragment: bool,
     progress_notify: bool,
@@ -44,9 +44,9 @@ pub struct WatchStream {
     last_turn: i64,
     next_id: i64,
     /// The newest revision of any event given out. A report below it would make a resuming client get events twice.
-    newest_given: i64,
+    newest_given: Revision,
     /// The revision that a requested report has to reach.
-    progress_owed: Option<i64>,
+    progress_owed: Option<Revision>,
     out: VecDeque<WatchResponse>,
 }
 
@@ -61,7 +61,7 @@ impl WatchStream {
             behind,
             last_turn: 0,
             next_id: 0,
-            newest_given: 0,
+            newest_given: Revision::ZERO,
             progress_owed: None,
             out,
         }
@@ -106,7 +106,7 @@ impl WatchStream {
     fn create(
         &mut self,
         request: &pb::WatchCreateRequest,
-        revision: i64,
+        revision: Revision,
         allow: impl FnOnce(Span<'_>) -> Result<(), Error>,
     ) -> Result<i64, String> {
         let interest = Arc::new(Interest::new(request));
@@ -132,10 +132,10 @@ impl WatchStream {
             }
             id => id,
         };
-        let start = request.start_revision;
+        let start = Revision(request.start_revision);
         let fragment = request.fragment;
         let progress_notify = request.progress_notify;
-        let next = if start == 0 { revision + 1 } else { start };
+        let next = if start == Revision::ZERO { revision.next() } else { start };
         let live = (next > revision).then(|| self.hub.join(id, &interest, next, &self.inbox, revision)).flatten();
         if live.is_none() {
             self.behind.insert(id);
@@ -165,9 +165,9 @@ impl WatchStream {
     }
 
     /// Turns the inbox into responses. Returns a revision that every live watcher has then been given whole.
-    fn collect(&mut self) -> i64 {
+    fn collect(&mut self) -> Revision {
         let delivered = self.hub.delivered();
-        let mut gathered: BTreeMap<i64, (Vec<Event>, i64)> = BTreeMap::new();
+        let mut gathered: BTreeMap<i64, (Vec<Event>, Revision)> = BTreeMap::new();
         for Delivery { watcher: live, news } in self.inbox.take() {
             let is_current = |watcher: &&mut Watcher| watcher.live.as_ref().is_some_and(|own| Arc::ptr_eq(own, &live));
             let Some(watcher) = self.watchers.get_mut(&live.id).filter(is_current) else {
@@ -177,7 +177,7 @@ impl WatchStream {
                 News::Events { mut events, through } => {
                     let (all, revision) = gathered.entry(live.id).or_default();
                     all.append(&mut events);
-                    (*revision, watcher.next) = (through, through + 1);
+                    (*revision, watcher.next) = (through, through.next());
                 }
                 News::Behind(from) => {
                     (watcher.live, watcher.next) = (None, watcher.next.max(from));
@@ -190,7 +190,7 @@ impl WatchStream {
     }
 
     /// Queues whole revisions, under the header's `revision`.
-    fn give(&mut self, watch_id: i64, events: Vec<Event>, revision: i64) {
+    fn give(&mut self, watch_id: i64, events: Vec<Event>, revision: Revision) {
         let Some((watcher, last)) = self.watchers.get_mut(&watch_id).zip(events.last()) else {
             return;
         };
@@ -259,7 +259,7 @@ impl WatchStream {
             self.watchers.remove(&id);
             self.behind.remove(&id);
             let header = header(view.revision());
-            let compact_revision = view.compacted();
+            let compact_revision = view.compacted().0;
             self.say(pb::WatchResponse {
                 header,
                 watch_id: id,
@@ -271,7 +271,7 @@ impl WatchStream {
         }
         let mut events = Vec::new();
         let mut bytes = 0;
-        let mut next = watcher.next.max(view.revision() + 1);
+        let mut next = watcher.next.max(view.revision().next());
         let mut current = watcher.next;
         for change in view.changes(watcher.next) {
             if change.revision > current && (bytes >= RESPONSE_BYTES || *budget == 0) {
@@ -279,7 +279,7 @@ impl WatchStream {
                 break;
             }
             (current, *budget) = (change.revision, budget.saturating_sub(1));
-            let outcome = watcher.interest.span().contains(change.key).then(|| view.outcome(change)).flatten();
+            let outcome = watcher.interest.span().contains(change.key).then(|| view.version_of(change)).flatten();
             if let Some(outcome) = outcome.filter(|outcome| watcher.interest.wants(outcome)) {
                 // What came before the compacted revision is gone, whether or not this member has swept it yet.
                 let prev_kv = watcher.interest.prev_kv && change.revision > view.compacted();
@@ -302,7 +302,7 @@ impl WatchStream {
         Ok(None)
     }
 
-    fn report_progress(&mut self, delivered: i64) {
+    fn report_progress(&mut self, delivered: Revision) {
         let Some(owed) = self.progress_owed else { return };
         let revision = owed.max(self.newest_given);
         if self.watchers.is_empty() || self.watchers.values().any(|watcher| revision < watcher.start) {
@@ -317,7 +317,7 @@ impl WatchStream {
     pub fn notify_progress(&mut self) {
         let delivered = self.collect();
         for (&watch_id, watcher) in self.watchers.iter_mut().filter(|(_, watcher)| watcher.progress_notify) {
-            let current = watcher.live.is_some() && delivered >= watcher.start.max(watcher.next - 1);
+            let current = watcher.live.is_some() && delivered >= watcher.start.max(watcher.next.previous());
             if std::mem::replace(&mut watcher.quiet, true) && current {
                 let head = pb::WatchResponse { header: header(delivered), watch_id, ..Default::default() };
                 self.out.push_back(WatchResponse { head, events: Vec::new() });
@@ -331,11 +331,11 @@ impl WatchStream {
 }
 
 impl Watcher {
-    fn complete_through(&self, delivered: i64) -> i64 {
+    fn complete_through(&self, delivered: Revision) -> Revision {
         if self.live.is_some() {
-            delivered.max(self.next - 1)
+            delivered.max(self.next.previous())
         } else {
-            self.next - 1
+            self.next.previous()
         }
     }
 }

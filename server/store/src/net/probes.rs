@@ -102,7 +102,7 @@ async fn checks(shared: &Shared, all: &[&str], only: Option<&str>, query: Query<
 
 async fn check(shared: &Shared, name: &str) -> Result<(), String> {
     let state = shared.state();
-    let learner = state.cluster.is_learner(shared.identity.member_id);
+    let learner = state.cluster.is_learner(shared.identity.member_id());
     let problem = match name {
         "data_corruption" if state.alarms.has(AlarmType::Corrupt) => Some("alarm activated: CORRUPT".into()),
         "data_corruption" => shared.damage().map(String::from),

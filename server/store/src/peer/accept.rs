@@ -6,6 +6,7 @@ use std::sync::Arc;
 use keelson_api::pb;
 use keelson_listen::{Callers, Slot};
 use keelson_member::{Input, PeerMessage, Published};
+use keelson_raft::MemberId;
 use prost::Message;
 use tokio::io::{AsyncReadExt, BufWriter};
 
@@ -25,7 +26,7 @@ const MAX_STRANGERS: usize = 16;
 
 /// A caller that has been let in, and not yet told so.
 pub(super) struct Caller {
-    pub id: u64,
+    pub id: MemberId,
     pub stream: BufWriter<Stream>,
     pub reader: FrameReader,
     version: u32,
@@ -74,7 +75,7 @@ impl Transport {
             }
             let hello = Hello::decode(reader.next(&mut stream, MAX_HELLO_BYTES, PATIENCE).await?)?;
             let version = hello.common_version().unwrap_or(0);
-            Ok((Caller { id: hello.from, stream: BufWriter::new(stream), reader, version }, hello))
+            Ok((Caller { id: hello.from(), stream: BufWriter::new(stream), reader, version }, hello))
         };
         let (mut caller, mut hello) = tokio::time::timeout(PATIENCE, greeted).await??;
         let is_first_release = hello.recorded.is_empty() && hello.cluster_id == self.shared.identity.cluster_id;
@@ -119,14 +120,14 @@ impl Transport {
     /// A caller of release 0.1 does not send its records. Unless ours know it, they are fetched by a call back.
     async fn ask_for_records(&self, hello: &mut Hello) -> io::Result<()> {
         let cluster = self.shared.state().cluster.clone();
-        let urls = match cluster.members.get(&hello.from) {
+        let urls = match cluster.member(hello.from()) {
             Some(member) if member.incarnation == UNRECORDED => &member.peer_urls,
-            None if !cluster.removed.contains(&hello.from) && !hello.peer_urls.is_empty() => &hello.peer_urls,
+            None if !cluster.is_removed(hello.from()) && !hello.peer_urls.is_empty() => &hello.peer_urls,
             _ => return Ok(()),
         };
         let call = call_any(urls, &self.tls, &Hello::new(Purpose::Members(()))).await?;
         let theirs = call.welcome.cluster.ok_or_else(|| io::Error::other("the caller does not list its members"))?;
-        hello.recorded = recorded_in(&theirs);
+        hello.recorded = wire::encode_incarnations(&recorded_in(&theirs));
         Ok(())
     }
 
@@ -143,11 +144,12 @@ impl Transport {
     /// A member without records notes who it lets in, before it takes a message.
     async fn remember_if_new(&self, hello: &Hello) -> io::Result<()> {
         let recorded = recorded_in(&self.shared.state().cluster);
-        if has_records(&recorded) || !recorded.contains_key(&hello.from) {
+        if has_records(&recorded) || !recorded.contains_key(&hello.from()) {
             return Ok(());
         }
         let first_peers = self.first_peers.clone();
-        let Hello { from, incarnation, .. } = *hello;
+        let from = hello.from();
+        let incarnation = hello.incarnation;
         let added = blocking(move || first_peers.add(from, incarnation)).await.map_err(io::Error::other)?;
         added.map_err(|error| io::Error::other(format!("cannot note the caller in the data directory: {error}")))
     }
@@ -155,17 +157,17 @@ impl Transport {
     /// Why the caller's log and votes must not mix with ours, if they must not.
     fn history_refusal(&self, hello: &Hello, state: &Published) -> Option<(Verdict, String)> {
         let ours = History {
-            member_id: self.shared.identity.member_id,
+            member_id: self.shared.identity.member_id(),
             incarnation: self.shared.identity.incarnation,
             recorded: recorded_in(&state.cluster),
             met: self.first_peers.current(state),
         };
-        let from = hello.from;
+        let from = hello.from();
         let theirs = History {
             member_id: from,
             incarnation: hello.incarnation,
-            recorded: hello.recorded.clone(),
-            met: hello.met.clone(),
+            recorded: wire::decode_incarnations(&hello.recorded),
+            met: wire::decode_incarnations(&hello.met),
         };
         let (verdict, reason) = match ours.relation_of(&theirs) {
             Relation::Compatible => return None,
@@ -188,9 +190,9 @@ impl Transport {
     fn judge(&self, hello: &Hello) -> Result<Purpose, (Verdict, String)> {
         let identity = &self.shared.identity;
         let state = self.shared.state();
-        let from = hello.from;
+        let from = hello.from();
         let refused = |reason| Err((Verdict::Refused, reason));
-        let known = state.cluster.members.get(&from);
+        let known = state.cluster.member(from);
         match hello.purpose.filter(|_| hello.common_version().is_some()) {
             None => refused(format!(
                 "the caller speaks protocol versions {} to {}, and the callee {:?}",
@@ -203,20 +205,21 @@ impl Transport {
                 "the caller is of cluster {:x}, and the callee of another, {:x}",
                 hello.cluster_id, identity.cluster_id
             )),
-            _ if hello.to != identity.member_id || from == identity.member_id => {
-                refused(format!("the call is for member {:x}, and the callee is {:x}", hello.to, identity.member_id))
-            }
+            _ if hello.to() != identity.member_id() || from == identity.member_id() => refused(format!(
+                "the call is for member {:x}, and the callee is {:x}",
+                hello.to(),
+                identity.member_id()
+            )),
             Some(purpose) => {
                 // First, because a removal in another history means nothing to the caller.
                 if let Some(refusal) = self.history_refusal(hello, &state) {
                     return Err(refusal);
                 }
-                if state.cluster.removed.contains(&from) {
+                if state.cluster.is_removed(from) {
                     return Err((Verdict::Removed, format!("member {from:x} was removed")));
                 }
                 let mut strangers = self.strangers.lock();
-                strangers
-                    .retain(|id, _| !state.cluster.members.contains_key(id) && !state.cluster.removed.contains(id));
+                strangers.retain(|id, _| state.cluster.member(*id).is_none() && !state.cluster.is_removed(*id));
                 if known.is_none() {
                     if strangers.len() >= MAX_STRANGERS && !strangers.contains_key(&from) {
                         return refused("too many unknown members have called".into());

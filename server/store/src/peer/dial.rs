@@ -2,7 +2,9 @@
 
 use std::io;
 
+use keelson_engine::Revision;
 use keelson_member::state::Cluster;
+use keelson_raft::MemberId;
 use prost::Message;
 use tokio::io::{AsyncWriteExt, BufWriter};
 
@@ -45,31 +47,31 @@ fn welcomed(call: Call) -> io::Result<Call> {
     }
 }
 
-fn introduction(shared: &Shared, to: u64, purpose: Purpose) -> Hello {
+fn introduction(shared: &Shared, to: MemberId, purpose: Purpose) -> Hello {
     let keelson_member::Identity { cluster_id, member_id: from, incarnation, .. } = shared.identity;
     let cluster = &shared.state().cluster;
-    let peer_urls = cluster.members.get(&from).map(|own| own.peer_urls.clone()).unwrap_or_default();
+    let peer_urls = cluster.member(MemberId(from)).map(|own| own.peer_urls.clone()).unwrap_or_default();
     Hello {
         cluster_id,
         from,
         incarnation,
-        to,
+        to: to.0,
         peer_urls,
-        recorded: recorded_in(cluster),
+        recorded: wire::encode_incarnations(&recorded_in(cluster)),
         ..Hello::new(purpose)
     }
 }
 
 impl Transport {
     /// Opens the connection for our messages to `to`. Being rejected by enough members stops this one.
-    pub(super) async fn call_for_messages(&self, to: u64, urls: &[String]) -> io::Result<Call> {
+    pub(super) async fn call_for_messages(&self, to: MemberId, urls: &[String]) -> io::Result<Call> {
         let shared = &self.shared;
-        let met = self.first_peers.current(&shared.state());
+        let met = wire::encode_incarnations(&self.first_peers.current(&shared.state()));
         let hello = Hello { met, ..introduction(shared, to, Purpose::Messages(())) };
         let call = call_any(urls, &self.tls, &hello).await;
         let state = shared.state();
         // One that knows of its own removal stops in its own time.
-        if !state.cluster.removed.contains(&hello.from) {
+        if !state.cluster.is_removed(hello.from()) {
             let verdict = call.as_ref().ok().map(|call| call.welcome.verdict());
             let situation = Situation::new(&state, shared.settings.election);
             if let Some(reason) = self.rejections.lock().note(to, verdict, &situation) {
@@ -83,7 +85,7 @@ impl Transport {
 pub(super) async fn call_member(
     shared: &Shared,
     tls: &Tls,
-    to: u64,
+    to: MemberId,
     urls: &[String],
     purpose: Purpose,
 ) -> io::Result<Call> {
@@ -114,10 +116,10 @@ pub(crate) async fn ask_for_members(url: &str, tls: &Tls) -> io::Result<(Cluster
 pub(crate) async fn ask_for_hash(
     shared: &Shared,
     tls: &Tls,
-    to: u64,
+    to: MemberId,
     urls: &[String],
-    revision: i64,
-) -> io::Result<(u32, i64)> {
-    let Call { welcome, .. } = call_member(shared, tls, to, urls, Purpose::Hash(revision)).await?;
-    Ok((welcome.hash, welcome.compacted))
+    revision: Revision,
+) -> io::Result<(u32, Revision)> {
+    let Call { welcome, .. } = call_member(shared, tls, to, urls, Purpose::Hash(revision.0)).await?;
+    Ok((welcome.hash, Revision(welcome.compacted)))
 }

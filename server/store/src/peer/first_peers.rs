@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
 use keelson_member::Published;
+use keelson_raft::{MemberId, Term};
 use parking_lot::Mutex;
 
 use super::history::{Incarnations, has_records, recorded_in};
@@ -20,7 +21,7 @@ const NEW_FILE: &str = "first-peers.new";
 /// A member's id and its incarnation.
 const PAIR_BYTES: usize = 16;
 /// The term of a founder's first state. Only an election that a majority has agreed to moves a member past it.
-const FOUNDING_TERM: u64 = 1;
+const FOUNDING_TERM: Term = Term(1);
 
 pub(super) struct FirstPeers {
     directory: PathBuf,
@@ -56,7 +57,7 @@ impl FirstPeers {
     }
 
     /// Waits for the disk.
-    pub fn add(&self, member_id: u64, incarnation: u64) -> io::Result<()> {
+    pub fn add(&self, member_id: MemberId, incarnation: u64) -> io::Result<()> {
         let _writing = self.writing.lock();
         let mut met = self.met.lock().clone();
         if met.insert(member_id, incarnation) != Some(incarnation) {
@@ -79,14 +80,14 @@ fn read(path: &Path) -> io::Result<Incarnations> {
     Ok(pairs
         .iter()
         .map(|pair| pair.as_slice())
-        .map(|mut pair| (pair.get_u64_le(), pair.get_u64_le()))
+        .map(|mut pair| (MemberId(pair.get_u64_le()), pair.get_u64_le()))
         .collect())
 }
 
 fn write(directory: &Path, met: &Incarnations) -> io::Result<()> {
     let mut bytes = Vec::new();
     for (member_id, incarnation) in met {
-        bytes.put_u64_le(*member_id);
+        bytes.put_u64_le(member_id.0);
         bytes.put_u64_le(*incarnation);
     }
     bytes.put_u32_le(crc32fast::hash(&bytes));
@@ -108,7 +109,7 @@ mod tests {
         std::fs::create_dir(&directory).unwrap();
         let path = directory.join(FILE);
         assert!(read(&path).unwrap().is_empty());
-        let met = Incarnations::from([(1, 11), (2, 12)]);
+        let met = Incarnations::from([(MemberId(1), 11), (MemberId(2), 12)]);
         write(&directory, &met).unwrap();
         assert_eq!(read(&path).unwrap(), met);
         let bytes = std::fs::read(&path).unwrap();

@@ -8,16 +8,17 @@
 use std::collections::BTreeMap;
 
 use keelson_member::state::Cluster;
+use keelson_raft::MemberId;
 
 /// From member ids to the incarnations of their directories.
-pub(super) type Incarnations = BTreeMap<u64, u64>;
+pub(super) type Incarnations = BTreeMap<MemberId, u64>;
 
 /// In place of the incarnation of a member that has not announced itself.
 pub(super) const UNRECORDED: u64 = 0;
 
 /// What one member knows about the directories of its cluster.
 pub(super) struct History {
-    pub member_id: u64,
+    pub member_id: MemberId,
     pub incarnation: u64,
     /// Of every member, from the applied state.
     pub recorded: Incarnations,
@@ -35,7 +36,7 @@ pub(super) enum Relation {
 }
 
 pub(super) fn recorded_in(cluster: &Cluster) -> Incarnations {
-    cluster.members.values().map(|member| (member.id, member.incarnation)).collect()
+    cluster.members.values().map(|member| (member.id(), member.incarnation)).collect()
 }
 
 pub(super) fn has_records(recorded: &Incarnations) -> bool {
@@ -44,7 +45,7 @@ pub(super) fn has_records(recorded: &Incarnations) -> bool {
 
 impl History {
     pub fn relation_of(&self, caller: &Self) -> Relation {
-        let differs = |id: &u64| match (self.incarnation_of(*id), caller.incarnation_of(*id)) {
+        let differs = |id: &MemberId| match (self.incarnation_of(*id), caller.incarnation_of(*id)) {
             (Some(ours), Some(theirs)) => ours != theirs,
             _ => false,
         };
@@ -58,7 +59,7 @@ impl History {
         }
     }
 
-    fn incarnation_of(&self, id: u64) -> Option<u64> {
+    fn incarnation_of(&self, id: MemberId) -> Option<u64> {
         if id == self.member_id {
             return Some(self.incarnation);
         }
@@ -81,9 +82,9 @@ mod tests {
     /// An incarnation's tens are its attempt, and its units its member.
     fn history(incarnation: u64, recorded: [u64; 3]) -> History {
         History {
-            member_id: incarnation % 10,
+            member_id: MemberId(incarnation % 10),
             incarnation,
-            recorded: (1..).zip(recorded).collect(),
+            recorded: (1..).map(MemberId).zip(recorded).collect(),
             met: [].into(),
         }
     }
@@ -111,7 +112,7 @@ mod tests {
     #[test]
     fn a_member_without_records_is_told_by_whom_it_has_met() {
         let second = history(21, [21, 22, 0]);
-        let having_met = |incarnation| History { met: [(2, incarnation)].into(), ..history(13, [0; 3]) };
+        let having_met = |incarnation| History { met: [(MemberId(2), incarnation)].into(), ..history(13, [0; 3]) };
         assert_eq!(second.relation_of(&having_met(12)), Divergent);
         assert_eq!(having_met(12).relation_of(&second), Divergent);
         assert_eq!(second.relation_of(&having_met(22)), Compatible);

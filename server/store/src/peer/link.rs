@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keelson_member::Input;
+use keelson_raft::MemberId;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use tokio::io::AsyncWriteExt;
@@ -30,7 +31,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn start(transport: &Arc<Transport>, runtime: &tokio::runtime::Handle, to: u64) -> Self {
+    pub fn start(transport: &Arc<Transport>, runtime: &tokio::runtime::Handle, to: MemberId) -> Self {
         let failures = transport.shared.metrics.peer_failures.get_or_create_owned(&peer_label("To", to));
         let (queue, queued) = mpsc::unbounded_channel();
         runtime.spawn(transport.clone().keep_connected(to, queued, failures.clone()));
@@ -47,7 +48,12 @@ impl Link {
 }
 
 impl Transport {
-    async fn keep_connected(self: Arc<Self>, to: u64, mut queued: mpsc::UnboundedReceiver<Queued>, failures: Counter) {
+    async fn keep_connected(
+        self: Arc<Self>,
+        to: MemberId,
+        mut queued: mpsc::UnboundedReceiver<Queued>,
+        failures: Counter,
+    ) {
         let member = format!("{to:x}");
         let mut reported = String::new();
         let mut pause = PAUSES[0];
@@ -81,7 +87,7 @@ impl Transport {
     }
 
     /// Returns `Ok` when the link is dropped.
-    async fn carry(&self, to: u64, call: Call, queued: &mut mpsc::UnboundedReceiver<Queued>) -> io::Result<()> {
+    async fn carry(&self, to: MemberId, call: Call, queued: &mut mpsc::UnboundedReceiver<Queued>) -> io::Result<()> {
         let metrics = &self.shared.metrics;
         let label = peer_label("To", to);
         let sent = metrics.peer_sent.get_or_create_owned(&label);

@@ -19,6 +19,7 @@ pub(crate) use dial::{ask_for_hash, ask_for_members};
 use first_peers::FirstPeers;
 use keelson_member::state::Cluster;
 use keelson_member::{Input, OutgoingSnapshot, PeerMessage};
+use keelson_raft::MemberId;
 use link::Link;
 use parking_lot::Mutex;
 use rejections::Rejections;
@@ -36,20 +37,20 @@ struct Transport {
     shared: Arc<Shared>,
     tls: Arc<Tls>,
     /// The URLs of callers that are not in our list of members yet.
-    strangers: Mutex<BTreeMap<u64, Vec<String>>>,
+    strangers: Mutex<BTreeMap<MemberId, Vec<String>>>,
     first_peers: Arc<FirstPeers>,
     rejections: Mutex<Rejections>,
     inbound: Arc<Semaphore>,
-    sending_snapshots: Mutex<BTreeSet<u64>>,
+    sending_snapshots: Mutex<BTreeSet<MemberId>>,
     receiving_snapshot: Semaphore,
 }
 
 impl Transport {
-    fn urls_of(&self, id: u64) -> Vec<String> {
+    fn urls_of(&self, id: MemberId) -> Vec<String> {
         let cluster = &self.shared.published.load().cluster;
-        let known = cluster.members.get(&id).map(|member| member.peer_urls.clone());
+        let known = cluster.member(id).map(|member| member.peer_urls.clone());
         // A removed member must hear of no later commit: a lone leader reads without asking anyone.
-        let stranger = || self.strangers.lock().get(&id).filter(|_| !cluster.removed.contains(&id)).cloned();
+        let stranger = || self.strangers.lock().get(&id).filter(|_| !cluster.is_removed(id)).cloned();
         known.or_else(stranger).unwrap_or_default()
     }
 }
@@ -58,7 +59,7 @@ impl Transport {
 pub(crate) struct Peers {
     transport: Arc<Transport>,
     runtime: tokio::runtime::Handle,
-    links: BTreeMap<u64, Link>,
+    links: BTreeMap<MemberId, Link>,
 }
 
 impl Peers {
@@ -86,20 +87,20 @@ impl Peers {
 
     /// Connects ahead of need, since an election should not wait for handshakes.
     pub fn connect_all(&mut self, cluster: &Cluster) {
-        self.links.retain(|id, _| !cluster.removed.contains(id));
-        let me = self.transport.shared.identity.member_id;
-        cluster.members.keys().filter(|id| **id != me).for_each(|id| _ = self.link(*id));
+        self.links.retain(|id, _| !cluster.is_removed(*id));
+        let me = self.transport.shared.identity.member_id();
+        cluster.member_ids().filter(|id| *id != me).for_each(|id| _ = self.link(id));
     }
 
-    fn link(&mut self, id: u64) -> Option<&Link> {
+    fn link(&mut self, id: MemberId) -> Option<&Link> {
         if !self.links.contains_key(&id) && !self.transport.urls_of(id).is_empty() {
             self.links.insert(id, Link::start(&self.transport, &self.runtime, id));
         }
         self.links.get(&id)
     }
 
-    pub fn send(&mut self, messages: impl Iterator<Item = (u64, PeerMessage)>) {
-        let mut batches: BTreeMap<u64, Frames> = BTreeMap::new();
+    pub fn send(&mut self, messages: impl Iterator<Item = (MemberId, PeerMessage)>) {
+        let mut batches: BTreeMap<MemberId, Frames> = BTreeMap::new();
         messages.for_each(|(to, message)| batches.entry(to).or_default().push(|chunks| message.encode(chunks)));
         for (to, frames) in batches {
             if self.link(to).is_some_and(|link| !link.send(frames)) {

@@ -6,8 +6,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use keelson_engine::Revision;
 use keelson_member::state::Cluster;
 use keelson_member::{Fault, Published};
+use keelson_raft::MemberId;
 
 use super::first_peers::has_seen_election;
 use super::history::UNRECORDED;
@@ -16,8 +18,6 @@ use crate::Error;
 
 /// For how many election timeouts a member that one other calls removed goes on looking for a leader.
 const LEADERLESS_ELECTIONS: u32 = 5;
-/// The revision of a store to which nothing has been written.
-const FIRST_REVISION: i64 = 1;
 
 /// What matters about this member when it is rejected.
 pub(super) struct Situation<'a> {
@@ -34,7 +34,7 @@ impl<'a> Situation<'a> {
         Self {
             cluster: &state.cluster,
             has_leader: state.stats.leader.is_some(),
-            is_blank: !has_seen_election(state) && state.view.revision() <= FIRST_REVISION,
+            is_blank: !has_seen_election(state) && state.view.revision() <= Revision::FIRST,
             election,
             now: Instant::now(),
         }
@@ -43,11 +43,11 @@ impl<'a> Situation<'a> {
 
 /// The members whose last answer was a rejection, each with the time since which this one has also had no leader.
 #[derive(Default)]
-pub(super) struct Rejections(BTreeMap<u64, Instant>);
+pub(super) struct Rejections(BTreeMap<MemberId, Instant>);
 
 impl Rejections {
     /// Notes a member's answer to a call, or that it gave none. Returns why this member must stop, if it must.
-    pub fn note(&mut self, from: u64, verdict: Option<Verdict>, situation: &Situation) -> Option<Error> {
+    pub fn note(&mut self, from: MemberId, verdict: Option<Verdict>, situation: &Situation) -> Option<Error> {
         let reason = match verdict {
             Some(Verdict::Removed) => Error::from(Fault::Removed),
             Some(Verdict::LostData) => Error::from(Fault::LostData),
@@ -64,12 +64,12 @@ impl Rejections {
         let is_stranded = situation.now >= *leaderless_since + situation.election * LEADERLESS_ELECTIONS;
 
         let voters = situation.cluster.voters().count();
-        let rejecting = situation.cluster.voters().filter(|voter| self.0.contains_key(&voter.id)).count();
+        let rejecting = situation.cluster.voters().filter(|voter| self.0.contains_key(&voter.id())).count();
         let by_majority = rejecting > voters / 2;
         // Two members that had lost their directories would otherwise elect each other, and serve an empty store.
         let has_nothing_to_lose = situation.is_blank && verdict != Some(Verdict::OtherHistory);
         // Too few may be left to make a majority. One that we have on record has answered from our own history.
-        let is_on_record = situation.cluster.members.get(&from).is_some_and(|member| member.incarnation != UNRECORDED);
+        let is_on_record = situation.cluster.member(from).is_some_and(|member| member.incarnation != UNRECORDED);
         let is_left_behind = verdict == Some(Verdict::Removed) && is_on_record && is_stranded;
         (by_majority || has_nothing_to_lose || is_left_behind).then_some(reason)
     }
@@ -100,9 +100,9 @@ mod tests {
             let mut rejections = Rejections::default();
             let situation = leaderless(&cluster);
             for (from, verdict) in [(2, verdict), (2, verdict), (3, verdict), (9, verdict), (2, None), (4, verdict)] {
-                assert!(rejections.note(from, verdict, &situation).is_none());
+                assert!(rejections.note(MemberId(from), verdict, &situation).is_none());
             }
-            assert!(rejections.note(5, verdict, &situation).is_some());
+            assert!(rejections.note(MemberId(5), verdict, &situation).is_some());
         }
     }
 
@@ -110,7 +110,7 @@ mod tests {
     fn one_word_stops_a_member_that_has_nothing_to_lose() {
         let cluster = cluster(3, UNRECORDED);
         let blank = Situation { is_blank: true, ..leaderless(&cluster) };
-        let stops = REJECTIONS.map(|verdict| Rejections::default().note(2, Some(verdict), &blank).is_some());
+        let stops = REJECTIONS.map(|verdict| Rejections::default().note(MemberId(2), Some(verdict), &blank).is_some());
         assert_eq!(stops, [true, true, false]);
     }
 
@@ -120,9 +120,9 @@ mod tests {
             let cluster = cluster(3, incarnation);
             let mut situation = Situation { has_leader, ..leaderless(&cluster) };
             let mut rejections = Rejections::default();
-            assert!(rejections.note(2, Some(verdict), &situation).is_none());
+            assert!(rejections.note(MemberId(2), Some(verdict), &situation).is_none());
             situation.now += ELECTION * LEADERLESS_ELECTIONS;
-            rejections.note(2, Some(verdict), &situation).is_some()
+            rejections.note(MemberId(2), Some(verdict), &situation).is_some()
         };
         assert!(stops(Verdict::Removed, 7, false));
         assert!(!stops(Verdict::Removed, 7, true));

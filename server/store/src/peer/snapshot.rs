@@ -21,7 +21,7 @@ const INSTALL_PATIENCE: Duration = Duration::from_secs(600);
 impl Transport {
     pub(super) async fn send_snapshot(self: Arc<Self>, snapshot: OutgoingSnapshot) {
         let to = snapshot.to;
-        let index = snapshot.writer.meta().applied.index;
+        let index = snapshot.writer.meta().applied.index.0;
         match self.stream_snapshot(snapshot).await {
             Ok(()) => tracing::info!(member = format!("{to:x}"), index, "sent a snapshot"),
             Err(error) => tracing::warn!(member = format!("{to:x}"), index, %error, "could not send a snapshot"),
@@ -31,7 +31,7 @@ impl Transport {
     }
 
     async fn stream_snapshot(&self, OutgoingSnapshot { to, term, mut writer }: OutgoingSnapshot) -> io::Result<()> {
-        let purpose = Purpose::Snapshot(Offer { term, last: writer.meta().applied });
+        let purpose = Purpose::Snapshot(Offer::new(term, writer.meta().applied));
         let mut call = call_member(&self.shared, &self.tls, to, &self.urls_of(to), purpose).await?;
         loop {
             let piece;
@@ -49,7 +49,9 @@ impl Transport {
         call.reader.next(&mut call.stream, 0, INSTALL_PATIENCE).await.map(drop)
     }
 
-    pub(super) async fn receive_snapshot(&self, mut caller: Caller, Offer { term, last }: Offer) -> io::Result<()> {
+    pub(super) async fn receive_snapshot(&self, mut caller: Caller, offer: Offer) -> io::Result<()> {
+        let term = offer.term();
+        let last = offer.last();
         let from = caller.id;
         let Ok(_only_one) = self.receiving_snapshot.try_acquire() else {
             return caller.refuse(Verdict::Refused, "another snapshot is being received".into()).await;

@@ -9,10 +9,12 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use keelson_engine::EntryId;
 use keelson_member::state::Cluster;
+use keelson_raft::{Index, LogId, MemberId, Term};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::history::Incarnations;
 
 pub(super) const GREETING: &[u8; 8] = b"KEELSONP";
 /// The versions that this release speaks. Two members use the highest that both do, so upgrades can roll.
@@ -71,9 +73,42 @@ pub(super) enum Purpose {
 #[derive(Clone, Copy, PartialEq, Message)]
 pub(super) struct Offer {
     #[prost(uint64, tag = 1)]
-    pub term: u64,
+    term: u64,
     #[prost(message, required, tag = 2)]
-    pub last: EntryId,
+    last: LastEntry,
+}
+
+/// The last entry that an offered snapshot covers.
+#[derive(Clone, Copy, PartialEq, Message)]
+struct LastEntry {
+    #[prost(uint64, tag = 1)]
+    index: u64,
+    #[prost(uint64, tag = 2)]
+    term: u64,
+}
+
+impl Offer {
+    pub fn new(term: Term, last: LogId) -> Self {
+        Self { term: term.0, last: LastEntry { index: last.index.0, term: last.term.0 } }
+    }
+
+    /// The term of the leader that makes the offer.
+    pub fn term(&self) -> Term {
+        Term(self.term)
+    }
+
+    /// The last entry that the snapshot covers.
+    pub fn last(&self) -> LogId {
+        LogId { index: Index(self.last.index), term: Term(self.last.term) }
+    }
+}
+
+pub(super) fn encode_incarnations(incarnations: &Incarnations) -> BTreeMap<u64, u64> {
+    incarnations.iter().map(|(id, incarnation)| (id.0, *incarnation)).collect()
+}
+
+pub(super) fn decode_incarnations(encoded: &BTreeMap<u64, u64>) -> Incarnations {
+    encoded.iter().map(|(id, incarnation)| (MemberId(*id), *incarnation)).collect()
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -112,6 +147,16 @@ impl Hello {
             purpose: Some(purpose),
             ..Self::default()
         }
+    }
+
+    /// The caller.
+    pub fn from(&self) -> MemberId {
+        MemberId(self.from)
+    }
+
+    /// The member that the caller means to reach.
+    pub fn to(&self) -> MemberId {
+        MemberId(self.to)
     }
 
     pub fn common_version(&self) -> Option<u32> {

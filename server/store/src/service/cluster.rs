@@ -3,6 +3,7 @@
 use keelson_api::{Error, pb};
 use keelson_member::state::{Cluster, MemberRecord};
 use keelson_member::{Op, Reply, Request};
+use keelson_raft::MemberId;
 use keelson_settings::Url;
 
 use super::{Session, unexpected};
@@ -86,7 +87,7 @@ impl Session {
 
     pub(super) async fn move_leader(&self, request: pb::MoveLeaderRequest) -> Result<pb::MoveLeaderResponse, Error> {
         self.authorize(|permit| permit.root()).await?;
-        self.shared.ask(Request::MoveLeader(Some(request.target_id))).await?;
+        self.shared.ask(Request::MoveLeader(Some(MemberId(request.target_id)))).await?;
         Ok(pb::MoveLeaderResponse::default())
     }
 }

@@ -12,6 +12,7 @@ use keelson_api::pb::request_op::Request;
 use keelson_api::pb::response_op::Response;
 use keelson_api::pb::watch_request::RequestUnion;
 use keelson_api::{Code, Error, election, lock, mvcc, pb};
+use keelson_engine::Revision;
 
 use super::{Session, unexpected};
 
@@ -195,7 +196,7 @@ impl Session {
         let firsts = revisions.and_then(move |revision| {
             let session = self.clone();
             let request = pb::RangeRequest { revision, serializable: true, ..queue.clone() };
-            async move { Ok((session.range(request).await?.kvs.pop(), session.shared.header(revision))) }
+            async move { Ok((session.range(request).await?.kvs.pop(), session.shared.header(Revision(revision)))) }
         });
         let mut told: Option<mvcc::KeyValue> = None;
         let news = firsts.try_filter_map(move |(kv, header)| {

@@ -7,7 +7,7 @@ use keelson_api::pb::range_request::{SortOrder, SortTarget};
 use keelson_api::pb::request_op::Request as TxnOp;
 use keelson_api::pb::response_op::Response;
 use keelson_api::{Code, Error, pb};
-use keelson_engine::{Span, View};
+use keelson_engine::{Revision, Span, View};
 use keelson_member::state::{Access, Permit};
 use keelson_member::{Failure, Op, Published, Reply, Request, kv};
 
@@ -167,7 +167,7 @@ impl Session {
         let mut chunks = kv::RangeChunks::new(state.view.clone(), request, self.shared.settings.max_request_bytes)?;
         Ok(from_blocking(std::iter::from_fn(move || {
             Some(chunks.next()?.map_err(|failure| self.shared.refusal(failure)).map(|mut chunk| {
-                chunk.header = chunk.header.and_then(|header| self.shared.header(header.revision));
+                chunk.header = chunk.header.and_then(|header| self.shared.header(Revision(header.revision)));
                 pb::RangeStreamResponse { range_response: Some(chunk) }
             }))
         })))

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, TryStreamExt};
 use keelson_api::{Error, pb};
+use keelson_engine::LeaseId;
 use keelson_member::state::{Access, MAX_LEASE_SECONDS};
 use keelson_member::{Op, Reply, Request, kv};
 
@@ -60,27 +61,28 @@ impl Session {
         &self,
         pb::LeaseTimeToLiveRequest { id, keys }: pb::LeaseTimeToLiveRequest,
     ) -> Result<Reserved<pb::LeaseTimeToLiveResponse>, Error> {
+        let lease = LeaseId(id);
         let state = self.shared.linearizable().await?;
         self.check(&state, |permit| {
             if keys {
-                permit.lease(Access::Read, id, &state.view)
+                permit.lease(Access::Read, lease, &state.view)
             } else {
                 Ok(())
             }
         })?;
         let header = self.shared.header(state.view.revision());
-        match self.shared.ask(Request::LeaseTime(id)).await {
+        match self.shared.ask(Request::LeaseTime(lease)).await {
             Ok(Reply::Lease { granted, seconds_left }) => {
                 let mut message =
                     pb::LeaseTimeToLiveResponse { header, id, ttl: seconds_left, granted_ttl: granted, keys: vec![] };
                 let mut room = None;
                 if keys {
                     let mut size = kv::Size::default();
-                    for key in state.view.leased(id) {
+                    for key in state.view.leased_keys(lease) {
                         size.add_key(key, 0);
                     }
                     room = self.reserve(size).await?;
-                    message.keys = state.view.leased(id).map(Bytes::copy_from_slice).collect();
+                    message.keys = state.view.leased_keys(lease).map(Bytes::copy_from_slice).collect();
                 }
                 Ok(Reserved { message, room })
             }
@@ -97,7 +99,7 @@ impl Session {
         };
         let state = self.shared.state();
         self.check(&state, |permit| ids.iter().try_for_each(|id| permit.lease(Access::Read, *id, &state.view)))?;
-        let leases = ids.into_iter().map(|id| pb::LeaseStatus { id }).collect();
+        let leases = ids.into_iter().map(|id| pb::LeaseStatus { id: id.0 }).collect();
         Ok(pb::LeaseLeasesResponse { header: self.shared.header(state.view.revision()), leases })
     }
 }

@@ -41,13 +41,13 @@ impl Session {
             header: self.shared.header(state.view.revision()),
             version: crate::ETCD_VERSION.into(),
             db_size: stats.size as i64,
-            leader: stats.leader.unwrap_or(0),
-            raft_index: stats.commit,
-            raft_term: stats.term,
-            raft_applied_index: stats.applied,
+            leader: stats.leader.map_or(0, |leader| leader.0),
+            raft_index: stats.commit.0,
+            raft_term: stats.term.0,
+            raft_applied_index: stats.applied.0,
             errors,
             db_size_in_use: stats.size_in_use as i64,
-            is_learner: state.cluster.is_learner(self.shared.identity.member_id),
+            is_learner: state.cluster.is_learner(self.shared.identity.member_id()),
             storage_version: crate::ETCD_CLUSTER_VERSION.into(),
             db_size_quota: self.shared.settings.quota_bytes as i64,
             downgrade_info: Some(pb::DowngradeInfo::default()),
@@ -94,9 +94,9 @@ impl Session {
         let state = self.shared.state();
         let hash_revision = kv::check_revision(&state.view, request.revision)?;
         let header = self.shared.header(state.view.revision());
-        let compact_revision = state.view.compacted();
+        let compact_revision = state.view.compacted().0;
         let hash = blocking(move || state.view.hash(hash_revision)).await?;
-        Ok(pb::HashKvResponse { header, hash, compact_revision, hash_revision })
+        Ok(pb::HashKvResponse { header, hash, compact_revision, hash_revision: hash_revision.0 })
     }
 
     pub(super) async fn downgrade(&self, _: pb::DowngradeRequest) -> Result<pb::DowngradeResponse, Error> {

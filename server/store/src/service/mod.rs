@@ -19,6 +19,7 @@ pub(crate) use budget::{Budget, Reader};
 use keelson_api::{Code, Error};
 use keelson_member::state::Permit;
 use keelson_member::{Caller, Op, Published};
+use keelson_raft::Index;
 use responses::Recipient;
 pub(crate) use responses::{Encoding, Outgoing};
 pub(crate) use routes::{Handler, ROUTES, Route};
@@ -94,14 +95,14 @@ impl Session {
 
     /// Whether this member takes a call now. A learner takes only those `for_learners`.
     async fn admit(&self, for_learners: bool) -> Result<(), Error> {
-        let joined = |shared: &Shared| shared.published.load().stats.applied > 0;
+        let joined = |shared: &Shared| shared.published.load().stats.applied > Index::ZERO;
         if !joined(&self.shared) {
             // Before its first snapshot it does not even know whether authentication is on.
             let waiting = tokio::time::timeout(self.shared.request_timeout, self.shared.until(joined));
             Box::pin(waiting).await.map_err(|_| Error::TimeoutApplying)?;
         }
         let state = self.shared.published.load();
-        match state.cluster.members.get(&self.shared.identity.member_id) {
+        match state.cluster.member(self.shared.identity.member_id()) {
             None => Err(Error::Stopped),
             Some(member) if member.learner && !for_learners => Err(Error::NotForLearner.with_code(self.learner_code)),
             Some(_) if self.needs_leader && state.stats.leader.is_none() => Err(Error::NoLeader),

@@ -14,6 +14,7 @@ use futures_util::future::join_all;
 use keelson_api::pb;
 use keelson_api::pb::alarm_request::AlarmAction;
 use keelson_member::{Caller, Op};
+use keelson_raft::{Index, MemberId};
 
 use crate::net::Tls;
 use crate::shared::{Shared, blocking};
@@ -27,7 +28,7 @@ const PAUSE_AFTER_A_TIE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 struct Hash {
-    member: u64,
+    member: MemberId,
     hash: u32,
 }
 
@@ -60,10 +61,10 @@ fn describe(hashes: &[Hash]) -> String {
 /// The hash of each member that can give one comparable with ours, ours first.
 async fn collect(shared: &Shared, tls: &Tls) -> Vec<Hash> {
     let state = shared.state();
-    if state.cluster.members.len() < 2 || state.stats.applied == 0 {
+    if state.cluster.members.len() < 2 || state.stats.applied == Index::ZERO {
         return Vec::new();
     }
-    let me = shared.identity.member_id;
+    let me = shared.identity.member_id();
     let revision = state.view.revision();
     let compacted = state.view.compacted();
     let cluster = state.cluster.clone();
@@ -72,10 +73,10 @@ async fn collect(shared: &Shared, tls: &Tls) -> Vec<Hash> {
     };
     // The others may apply a moment after this member.
     tokio::time::sleep(shared.settings.heartbeat).await;
-    let others = cluster.members.values().filter(|member| member.id != me);
+    let others = cluster.members.values().filter(|member| member.id() != me);
     let asked = Vec::from_iter(others.map(|member| async move {
-        let (hash, from) = peer::ask_for_hash(shared, tls, member.id, &member.peer_urls, revision).await.ok()?;
-        (from == compacted).then_some(Hash { member: member.id, hash })
+        let (hash, from) = peer::ask_for_hash(shared, tls, member.id(), &member.peer_urls, revision).await.ok()?;
+        (from == compacted).then_some(Hash { member: member.id(), hash })
     }));
     std::iter::once(Hash { member: me, hash: own })
         .chain(join_all(asked).await.into_iter().flatten())
@@ -147,11 +148,12 @@ pub(crate) async fn check_against_peers(shared: &Shared, tls: &Tls) -> Result<()
 
 #[cfg(test)]
 mod tests {
-    use super::{Hash, Verdict, judge};
+    use super::{Hash, MemberId, Verdict, judge};
 
     #[test]
     fn only_a_majority_can_name_the_odd_member() {
-        let verdict = |hashes: &[u32]| judge(&Vec::from_iter(hashes.iter().map(|&hash| Hash { member: 1, hash })));
+        let verdict =
+            |hashes: &[u32]| judge(&Vec::from_iter(hashes.iter().map(|&hash| Hash { member: MemberId(1), hash })));
         assert_eq!(verdict(&[7, 7, 7]), Verdict::Sound);
         assert_eq!(verdict(&[7, 9, 7]), Verdict::Sound);
         assert_eq!(verdict(&[9, 7, 7]), Verdict::Diverged);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use keelson_api::pb::alarm_request::AlarmAction;
 use keelson_api::{Error, pb};
-use keelson_engine::{Version, View};
+use keelson_engine::{Revision, Version, View};
 use keelson_member::{Caller, Op, Request};
 
 use crate::shared::{Shared, blocking};
@@ -44,7 +44,9 @@ pub(super) async fn run(shared: Arc<Shared>) {
         }
         match recover(&shared).await {
             Ok(Recovery::HistoryKept) => tracing::warn!("recovered from NOSPACE, with all history kept"),
-            Ok(Recovery::Compacted { revision }) => tracing::warn!(revision, "recovered from NOSPACE by a compaction"),
+            Ok(Recovery::Compacted { revision }) => {
+                tracing::warn!(revision = revision.0, "recovered from NOSPACE by a compaction")
+            }
             Ok(Recovery::Hopeless { current }) => {
                 let advice = "dropping history would not free enough; delete keys or raise the quota";
                 tracing::error!(current, quota, "{advice}");
@@ -62,7 +64,7 @@ fn nearly_full(quota: u64) -> u64 {
 enum Recovery {
     HistoryKept,
     Compacted {
-        revision: i64,
+        revision: Revision,
     },
     /// The current versions alone take this many bytes.
     Hopeless {
@@ -84,12 +86,12 @@ async fn recover(shared: &Shared) -> Result<Recovery, Error> {
         Recovery::HistoryKept
     } else {
         let weigh_current =
-            move || state.view.versions().filter(|version| version.is_current()).map(Version::weight).sum();
+            move || state.view.versions().filter(|version| version.is_current()).map(Version::accounted_bytes).sum();
         let current: u64 = blocking(weigh_current).await?;
         if current >= nearly_full(quota) {
             return Ok(Recovery::Hopeless { current });
         }
-        match shared.write(Caller::trusted(), Op::Compact(revision)).await {
+        match shared.write(Caller::trusted(), Op::Compact(revision.0)).await {
             Ok(_) | Err(Error::Compacted) => Recovery::Compacted { revision },
             Err(error) => return Err(error),
         }
@@ -112,7 +114,7 @@ fn largest_prefixes(view: &View) -> String {
         let slashes = key.iter().enumerate().skip(1).filter(|(_, byte)| **byte == b'/');
         let prefix = slashes.take(2).last().map_or(key, |(at, _)| &key[..=at]);
         let counted = sizes.len() < MAX_PREFIXES || sizes.contains_key(prefix);
-        *sizes.entry(if counted { prefix } else { b"(others)" }).or_default() += version.weight();
+        *sizes.entry(if counted { prefix } else { b"(others)" }).or_default() += version.accounted_bytes();
     }
     let mut sizes: Vec<_> = sizes.into_iter().collect();
     sizes.sort_unstable_by_key(|(prefix, size)| (std::cmp::Reverse(*size), *prefix));

@@ -177,7 +177,7 @@ impl Run {
             0..20 => Request::Kv(clients.put(key)),
             20..38 => {
                 let view = self.world.published(at).map(|published| &published.view);
-                let known = view.and_then(|view| view.get(&key, view.revision())).map_or(0, |it| it.mod_revision());
+                let known = view.and_then(|view| view.get(&key, view.revision())).map_or(0, |it| it.mod_revision().0);
                 Request::Kv(clients.compare_and_swap(key, known))
             }
             38..48 => Request::Kv(clients.sound_txn()),

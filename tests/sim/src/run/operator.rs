@@ -6,8 +6,10 @@ use fastrand::Rng;
 use keelson_api::pb::AlarmRequest;
 use keelson_api::pb::alarm_request::AlarmAction;
 use keelson_check::Request::Compact;
+use keelson_engine::Revision;
 use keelson_member::state::MemberRecord;
 use keelson_member::{Fault, Op, Request};
+use keelson_raft::MemberId;
 
 use super::{OPERATOR, Run};
 use crate::{Answer, Count, MILLISECOND, SECOND, Stop, Verdict, one_in, pick};
@@ -57,16 +59,16 @@ impl Run {
     /// only one who can tell them.
     fn tend_machines(&mut self) {
         let roster = self.world.roster.clone();
-        for id in roster.members.keys() {
-            if self.world.machine_of(*id).is_none() {
-                self.world.add_machine(*id, true);
+        for id in roster.member_ids() {
+            if self.world.machine_of(id).is_none() {
+                self.world.add_machine(id, true);
                 self.world.count(Count::Joined);
             }
         }
-        for at in roster.removed.iter().filter_map(|id| self.world.machine_of(*id)).collect::<Vec<_>>() {
+        for at in roster.removed.iter().filter_map(|id| self.world.machine_of(MemberId(*id))).collect::<Vec<_>>() {
             let world = &self.world;
             let id = self.world.id(at);
-            let knows = |at: usize| world.published(at).is_some_and(|it| it.cluster.removed.contains(&id));
+            let knows = |at: usize| world.published(at).is_some_and(|it| it.cluster.is_removed(id));
             let all_know = self.members().into_iter().all(knows);
             let will_stop = knows(at) && !matches!(world.fault_of(at), Some(Fault::Removed));
             // A crash just after applying the removal makes a member forget that it was committed.
@@ -86,7 +88,7 @@ impl Run {
 
     /// The machines of the members that have not been lost.
     pub(super) fn members(&self) -> Vec<usize> {
-        let machines = self.world.roster.members.keys().filter_map(|id| self.world.machine_of(*id));
+        let machines = self.world.roster.member_ids().filter_map(|id| self.world.machine_of(id));
         machines.filter(|at| !self.world.machines[*at].retired).collect()
     }
 
@@ -94,9 +96,9 @@ impl Run {
         let world = &mut self.world;
         let members = &world.roster.members;
         let wanted = world.settings.members;
-        let lost = world.machines.iter().find(|machine| machine.retired && members.contains_key(&machine.id));
+        let lost = world.machines.iter().find(|machine| machine.retired && members.contains_key(&machine.id.0));
         if let Some(lost) = lost {
-            return Some(Op::RemoveMember(lost.id));
+            return Some(Op::RemoveMember(lost.id.0));
         }
         let whim =
             !self.calm && world.machines.len() < MAX_MACHINES && one_in(&mut world.random, self.operator.changes);
@@ -105,8 +107,8 @@ impl Run {
         }
         // Where a member may be lost to damage, the founders stay, so that a majority always remains.
         let spared = if self.faults.flips && wanted >= 3 { wanted } else { 0 };
-        let removable = world.machines.iter().skip(spared).filter(|machine| members.contains_key(&machine.id));
-        let removable: Vec<_> = removable.map(|machine| machine.id).collect();
+        let removable = world.machines.iter().skip(spared).filter(|machine| members.contains_key(&machine.id.0));
+        let removable: Vec<_> = removable.map(|machine| machine.id.0).collect();
         if whim && members.len() > wanted.saturating_sub(1).max(1) && (members.len() > wanted || world.random.bool()) {
             let allowed = spared == 0 || !self.faults.flipped;
             return world.random.choice(removable).filter(|_| allowed).map(Op::RemoveMember);
@@ -126,7 +128,7 @@ impl Run {
         let Some(alarm) = published.alarms.list().next() else {
             return Ok(());
         };
-        if published.view.compacted() < self.watchers.recorded {
+        if published.view.compacted() < Revision(self.watchers.recorded) {
             self.world.call(at, Compact(self.watchers.recorded), SECOND)?;
         }
         for member in self.members() {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use keelson_check::{Outcome, Request};
 use keelson_engine::{ScrubCursor, SnapshotMeta};
 use keelson_member::{self as member, Reply};
+use keelson_raft::Index;
 
 use super::Run;
 use crate::{Count, Failure, SECOND, Verdict, ensure, shapes};
@@ -68,7 +69,7 @@ impl Run {
             return false;
         };
         let commit = leader.stats.commit;
-        let revision = leader.view.revision();
+        let revision = leader.view.revision().0;
         let members = self.members();
         let applied = |at: &usize| self.world.published(*at).is_some_and(|it| it.stats.applied == commit);
         let level = members.iter().all(applied) && self.watchers.recorded == revision;
@@ -91,7 +92,7 @@ impl Run {
         let members = self.members();
         let answers: Vec<_> = members.iter().map(|at| self.world.ask(*at, member::Request::Backup)).collect();
         self.pass(SECOND / 1000)?;
-        let mut known: BTreeMap<u64, SnapshotMeta> = BTreeMap::new();
+        let mut known: BTreeMap<Index, SnapshotMeta> = BTreeMap::new();
         for (at, answer) in members.into_iter().zip(answers) {
             let Some(Ok(Reply::Backup(backup))) = answer.take() else { continue };
             let meta = backup.meta();

@@ -71,7 +71,8 @@ impl Run {
     }
 
     fn create_watcher(&mut self, stream: usize) {
-        let compacted = self.world.published(self.world.streams[&stream].machine).map(|it| it.view.compacted().max(0));
+        let compacted =
+            self.world.published(self.world.streams[&stream].machine).map(|it| it.view.compacted().0.max(0));
         let past = self.clients.past_revision();
         let random = &mut self.world.random;
         let (key, range_end) = span(random);

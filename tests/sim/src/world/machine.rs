@@ -5,16 +5,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Engine, Error, Staging};
+use keelson_engine::{Engine, Error, Revision, Staging};
 use keelson_member::state::SavedState;
 use keelson_member::watch::Hub;
 use keelson_member::{Config, Fault, Identity, Input, Member, Published};
+use keelson_raft::{Index, MemberId, Term};
 
 use super::{Event, Ticket, Work, World};
 use crate::{Count, Failure, MILLISECOND, Time, Verdict, one_in};
 
 pub(crate) struct Machine {
-    pub id: u64,
+    pub id: MemberId,
     pub disk: SimDisk,
     pub process: Option<Process>,
     /// It is not started again.
@@ -30,9 +31,9 @@ pub(crate) struct Machine {
     pub paused_until: Time,
     pub disk_stuck_until: Time,
     /// The newest term and vote that it has had on its disk.
-    pub vote: (u64, u64),
+    pub vote: (Term, Option<MemberId>),
     /// The highest revision at which any of its processes would have answered a serializable read.
-    pub served: i64,
+    pub served: Revision,
 }
 
 pub(crate) struct Process {
@@ -50,7 +51,7 @@ pub(crate) struct Process {
     /// Set while it winds down: when to start again.
     pub stopping: Option<Time>,
     /// Its commit index, when last compared with the others'.
-    pub checked: u64,
+    pub checked: Index,
     pub started: Time,
     pub clock_rate: u64,
     pub clock_skew: Time,
@@ -80,7 +81,7 @@ impl Machine {
 }
 
 impl World {
-    pub(crate) fn add_machine(&mut self, id: u64, joins: bool) {
+    pub(crate) fn add_machine(&mut self, id: MemberId, joins: bool) {
         let disk = self.make_directory(id, joins);
         self.machines.push(Machine {
             id,
@@ -94,20 +95,28 @@ impl World {
             fault: None,
             paused_until: 0,
             disk_stuck_until: 0,
-            vote: (0, 0),
-            served: 0,
+            vote: (Term::default(), None),
+            served: Revision::ZERO,
         });
         self.start_after(self.machines.len() - 1, 0);
     }
 
-    fn make_directory(&mut self, member_id: u64, joins: bool) -> SimDisk {
+    fn make_directory(&mut self, member_id: MemberId, joins: bool) -> SimDisk {
         let disk = SimDisk::new(self.random.u64(..));
         let incarnation = self.random.u64(1..);
-        let identity = Identity { cluster_id: self.cluster_id, member_id, incarnation, token: String::new() };
+        let identity =
+            Identity { cluster_id: self.cluster_id, member_id: member_id.0, incarnation, token: String::new() };
         let state = SavedState { cluster: (*self.roster).clone(), ..SavedState::default() };
         let staging = Staging::new(Arc::new(disk.clone()), &self.settings.options);
-        keelson_member::create(staging, &identity, &state, (1, -1), joins, self.random.u32(..))
-            .expect("a new disk takes a directory");
+        keelson_member::create(
+            staging,
+            &identity,
+            &state,
+            (Revision::FIRST, Revision::NEVER_COMPACTED),
+            joins,
+            self.random.u32(..),
+        )
+        .expect("a new disk takes a directory");
         disk
     }
 
@@ -115,8 +124,8 @@ impl World {
     pub fn wipe(&mut self, at: usize) {
         let disk = self.make_directory(self.id(at), true);
         let machine = &mut self.machines[at];
-        (machine.disk, machine.wiped, machine.vote) = (disk, true, (0, 0));
-        machine.served = 0;
+        (machine.disk, machine.wiped, machine.vote) = (disk, true, (Term::default(), None));
+        machine.served = Revision::ZERO;
     }
 
     pub fn start_after(&mut self, machine: usize, delay: Time) {
@@ -145,7 +154,7 @@ impl World {
             wake_at: self.now,
             mid_turn: false,
             stopping: None,
-            checked: 0,
+            checked: Index::ZERO,
             started: self.now,
             clock_rate: self.random.u64(self.settings.slowest_clock..=100),
             clock_skew: 0,
@@ -237,7 +246,7 @@ impl World {
                 self.count(Count::DamageReported);
             }
             Fault::LostData if machine.wiped => machine.retired = true,
-            Fault::Removed if self.roster.removed.contains(&machine.id) => self.count(Count::Removed),
+            Fault::Removed if self.roster.is_removed(machine.id) => self.count(Count::Removed),
             _ => return Err(Failure(format!("Fault: machine {at} stops for no reason: {fault}"))),
         }
         self.machines[at].fault = Some(fault);

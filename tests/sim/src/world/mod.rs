@@ -20,9 +20,10 @@ use bytes::Bytes;
 pub use calls::Answer;
 use calls::{OpenCall, Ticket};
 use keelson_check::History;
-use keelson_engine::{Staging, Task, Write};
+use keelson_engine::{LogWrite, Staging, Task};
 use keelson_member::state::Cluster;
 use keelson_member::{Input, Published};
+use keelson_raft::MemberId;
 use machine::Machine;
 pub use machine::Stop;
 
@@ -74,7 +75,7 @@ enum Event {
 
 enum Work {
     Input(Input<Ticket>),
-    Write(Write),
+    Write(LogWrite),
     Task(Task),
     Receive(u64, Box<Staging>),
     Dispatch,
@@ -115,7 +116,7 @@ impl World {
             open_calls: BTreeMap::new(),
             oracle: oracle::Oracle::default(),
         };
-        for id in world.roster.members.keys().copied().collect::<Vec<_>>() {
+        for id in world.roster.member_ids().collect::<Vec<_>>() {
             world.add_machine(id, false);
         }
         world
@@ -219,11 +220,11 @@ impl World {
         leaders.max_by_key(|(stats, _)| stats.term).map(|(_, at)| at)
     }
 
-    pub fn id(&self, machine: usize) -> u64 {
+    pub fn id(&self, machine: usize) -> MemberId {
         self.machines[machine].id
     }
 
-    pub(crate) fn machine_of(&self, id: u64) -> Option<usize> {
+    pub(crate) fn machine_of(&self, id: MemberId) -> Option<usize> {
         self.machines.iter().position(|machine| machine.id == id)
     }
 

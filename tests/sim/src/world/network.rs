@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use keelson_member::{Input, PeerMessage};
+use keelson_raft::MemberId;
 
 use super::{Event, World};
 use crate::{Failure, Time, Verdict, one_in};
@@ -40,7 +41,7 @@ impl World {
         self.links.get(&(from, to)).is_some_and(|link| link.cut_until > self.now)
     }
 
-    pub(super) fn send(&mut self, from: usize, id: u64, message: PeerMessage) {
+    pub(super) fn send(&mut self, from: usize, id: MemberId, message: PeerMessage) {
         let Some(to) = self.machine_of(id) else { return };
         let unreliable = self.settings.unreliable;
         if self.is_cut(from, to) || one_in(&mut self.random, unreliable) {

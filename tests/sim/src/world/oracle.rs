@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use keelson_check::Hash;
-use keelson_engine::{EntryId, Log};
+use keelson_engine::{Log, Revision};
 use keelson_member::Published;
+use keelson_raft::{Index, LogId, Term};
 
 use super::{Notice, World};
 use crate::{Count, Verdict, ensure};
@@ -13,17 +14,17 @@ use crate::{Count, Verdict, ensure};
 #[derive(Default)]
 pub(super) struct Oracle {
     /// The machine that led each term.
-    leaders: BTreeMap<u64, usize>,
+    leaders: BTreeMap<Term, usize>,
     /// The term of each committed entry, or zero.
-    committed: Vec<u64>,
+    committed: Vec<Term>,
     /// What was published as of each applied index.
     states: Vec<Option<State>>,
 }
 
 #[derive(Debug, PartialEq)]
 struct State {
-    revision: i64,
-    compacted: i64,
+    revision: Revision,
+    compacted: Revision,
     cluster: Arc<keelson_member::state::Cluster>,
     alarms: usize,
 }
@@ -31,15 +32,15 @@ struct State {
 /// Of a member before its turn.
 #[derive(Default)]
 pub(super) struct Position {
-    last: EntryId,
-    base: u64,
-    commit_term: u64,
+    last: LogId,
+    base: Index,
+    commit_term: Term,
     led: bool,
 }
 
-fn slot<T: Default>(list: &mut Vec<T>, index: u64) -> &mut T {
-    list.resize_with(list.len().max(index as usize + 1), T::default);
-    &mut list[index as usize]
+fn slot<T: Default>(list: &mut Vec<T>, index: Index) -> &mut T {
+    list.resize_with(list.len().max(index.0 as usize + 1), T::default);
+    &mut list[index.0 as usize]
 }
 
 impl World {
@@ -53,7 +54,7 @@ impl World {
             led: raft.is_leader(),
             last: log.last(),
             base: log.base().index,
-            commit_term: log.term(raft.commit_index().0).unwrap_or(0),
+            commit_term: log.term(raft.commit_index()).unwrap_or_default(),
         }
     }
 
@@ -62,15 +63,15 @@ impl World {
         let Some(process) = &mut machine.process else { return Ok(()) };
         let (raft, engine) = process.member.parts();
         let log = engine.log();
-        let term = raft.term().0;
-        let commit = raft.commit_index().0;
+        let term = raft.term();
+        let commit = raft.commit_index();
 
         let old = machine.vote;
         let new = (log.hard_state().term, log.hard_state().vote);
-        let kept = new == old || new.0 > old.0 || old == (new.0, 0);
+        let kept = new == old || new.0 > old.0 || old == (new.0, None);
         ensure!(kept, "Raft: machine {at} had the term and vote {old:x?}, and now has {new:x?}");
         machine.vote = new;
-        let mut delicate = new != old && new.1 != 0;
+        let mut delicate = new != old && new.1.is_some();
 
         if raft.is_leader() {
             let earlier = self.oracle.leaders.insert(term, at);
@@ -78,10 +79,13 @@ impl World {
             self.counts.add(Count::Elections, earlier.is_none().into());
             delicate |= earlier.is_none() || (commit > process.checked && before.commit_term < term);
         }
-        for index in (process.checked + 1).max(log.base().index)..=commit {
+        for index in process.checked.next().max(log.base().index).through(commit) {
             let known = slot(&mut self.oracle.committed, index);
-            let term = log.term(index).unwrap_or(0);
-            ensure!([0, term].contains(known), "Raft: entry {index} commits in term {known}, and in {term} on {at}");
+            let term = log.term(index).unwrap_or_default();
+            ensure!(
+                [Term::default(), term].contains(known),
+                "Raft: entry {index} commits in term {known}, and in {term} on {at}"
+            );
             *known = term;
         }
         // By its own count, and not by what it knew before it led.
@@ -98,12 +102,12 @@ impl World {
 
     /// If the power failed now, nobody without a committed entry could be elected. This finds an early commit without
     /// waiting for the rare run of faults that would lose it.
-    fn check_no_rival(&self, leader: usize, commit: u64) -> Verdict {
+    fn check_no_rival(&self, leader: usize, commit: Index) -> Verdict {
         let Some(published) = self.published(leader) else { return Ok(()) };
         let log_of = |id| Some(self.machines[self.machine_of(id)?].process.as_ref()?.member.parts().1.log());
-        let logs = || published.cluster.voters().filter_map(|voter| log_of(voter.id));
+        let logs = || published.cluster.voters().filter_map(|voter| log_of(voter.id()));
         let recency = |log: &Log| (log.term(log.synced_index()), log.synced_index());
-        let term = self.oracle.committed.get(commit as usize).copied();
+        let term = self.oracle.committed.get(commit.0 as usize).copied();
         for rival in
             logs().filter(|log| log.synced_index() < commit || log.term(commit).is_some_and(|it| Some(it) != term))
         {
@@ -123,10 +127,10 @@ impl World {
             ensure!(served <= machine.served, "Read: {at} served revision {served}, and now {}", machine.served);
         }
         // A joining member's list is hearsay.
-        if stats.applied == 0 {
+        if stats.applied == Index::ZERO {
             return Ok(());
         }
-        if stats.applied as usize >= self.oracle.states.len() {
+        if stats.applied.0 as usize >= self.oracle.states.len() {
             self.roster = cluster.clone();
         }
         let revision = view.revision();
@@ -143,13 +147,18 @@ impl World {
     /// Asks every member for its hash, at the newest revision that they all have.
     pub fn record_hashes(&mut self) {
         let processes = || self.machines.iter().filter_map(|machine| machine.process.as_ref());
-        let newest = processes().map(|process| process.published.view.revision()).min().unwrap_or(0);
+        let newest = processes().map(|process| process.published.view.revision()).min().unwrap_or(Revision::ZERO);
         for process in processes() {
             let view = &process.published.view;
             let revision = newest.max(view.compacted());
             let server = process.number;
             let compacted = view.compacted();
-            self.history.hashes.push(Hash { server, revision, compacted, hash: view.hash(revision) });
+            self.history.hashes.push(Hash {
+                server,
+                revision: revision.0,
+                compacted: compacted.0,
+                hash: view.hash(revision),
+            });
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use keelson_api::pb;
 use keelson_check::{Call, Exchange, Outcome, Request};
+use keelson_engine::Revision;
 
 use super::World;
 use crate::{SECOND, Settings, Time, shapes};
@@ -61,21 +62,21 @@ impl World {
     }
 
     pub fn revision(&self, machine: usize) -> i64 {
-        self.published(machine).map_or(0, |published| published.view.revision())
+        self.published(machine).map_or(0, |published| published.view.revision().0)
     }
 
     pub fn last_index(&self, machine: usize) -> u64 {
         self.machines[machine]
             .process
             .as_ref()
-            .map_or(0, |process| process.member.parts().1.log().last().index)
+            .map_or(0, |process| process.member.parts().1.log().last().index.0)
     }
 
     pub fn log_base(&self, machine: usize) -> u64 {
         self.machines[machine]
             .process
             .as_ref()
-            .map_or(0, |process| process.member.parts().1.log().base().index)
+            .map_or(0, |process| process.member.parts().1.log().base().index.0)
     }
 
     /// Those that are live.
@@ -100,7 +101,7 @@ impl World {
     #[track_caller]
     pub fn check_through(&mut self, machine: usize) {
         let newest = self.must(machine, shapes::get("any"));
-        let start = self.published(machine).unwrap().view.compacted().max(1);
+        let start = self.published(machine).unwrap().view.compacted().max(Revision::FIRST).0;
         let stream = self.watch(machine, shapes::everything_from(start));
         self.wait("the whole history", |world| newest == 1 || world.streams[&stream].newest_event >= newest);
         self.record_hashes();

@@ -77,7 +77,7 @@ impl World {
                 self.notices.extend([Notice::Delicate(at), Notice::Delicate(from)]);
             }
             Err(Error::BadSnapshot { .. }) if broken => self.end_transfer(number),
-            Err(Error::Full { .. }) => self.end_transfer(number),
+            Err(Error::DiskFull { .. }) => self.end_transfer(number),
             Err(error) => return self.fault(at, error.into()),
         }
         Ok(())

@@ -1,4 +1,5 @@
 use keelson_check::Request::Renew;
+use keelson_engine::LeaseId;
 use keelson_member::{Reply, Request};
 use keelson_sim::shapes::{grant, leased_put, put};
 use keelson_sim::{MILLISECOND, SECOND};
@@ -72,7 +73,7 @@ fn a_follower_that_was_away_gives_the_time_that_the_leader_has_left() {
     world.isolate(followers[0], 3 * SECOND);
     world.must(leader, grant(1, 10));
     world.pass(3 * SECOND + SECOND / 2);
-    let answer = world.ask(followers[0], Request::LeaseTime(1));
+    let answer = world.ask(followers[0], Request::LeaseTime(LeaseId(1)));
     world.pass(10 * MILLISECOND);
     assert!(matches!(answer.take(), Some(Ok(Reply::Lease { granted: 10, seconds_left: 6 }))));
 }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use keelson_api::{Error, pb};
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Engine, SnapshotReader, Staging};
+use keelson_engine::{Engine, Revision, SnapshotReader, Staging};
 use keelson_member::state::SavedState;
 use keelson_member::{Failure, Fault, Identity, Op, Reply, Request, founding, kv};
 use keelson_sim::shapes::put;
@@ -28,7 +28,7 @@ fn a_member_that_lost_its_directory_stops_even_under_a_leader_that_never_knew_it
 #[test]
 fn a_removed_leader_hands_over_and_stops() {
     let (mut world, leader, followers) = cluster(3);
-    world.propose(followers[0], Op::RemoveMember(world.id(leader)));
+    world.propose(followers[0], Op::RemoveMember(world.id(leader).0));
     world.wait("it to stop", |world| matches!(world.fault_of(leader), Some(Fault::Removed)));
     world.must(followers[0], put("key", "value"));
 }
@@ -45,7 +45,7 @@ fn a_killed_leader_is_replaced_in_one_term_and_without_an_election_timeout() {
         world.stop(leader, Stop::Kill);
         world.must(followers[0], put("key", "value"));
         assert!(world.now() - began < 200 * MILLISECOND, "seed {seed}");
-        assert_eq!(world.published(followers[0]).unwrap().stats.term, term + 1, "seed {seed}");
+        assert_eq!(world.published(followers[0]).unwrap().stats.term, term.next(), "seed {seed}");
     }
 }
 
@@ -83,7 +83,7 @@ fn a_restore_can_put_every_old_revision_out_of_reach_under_a_new_cluster_id() {
     staging.add_all(&mut SnapshotReader::new(&bytes[..]).unwrap()).unwrap();
     let identity = Identity { cluster_id, ..Default::default() };
     let state = SavedState { cluster, ..Default::default() };
-    keelson_member::create(staging, &identity, &state, (1000, 1000), false, 0).unwrap();
+    keelson_member::create(staging, &identity, &state, (Revision(1000), Revision(1000)), false, 0).unwrap();
 
     let engine = Engine::open(disk, options).unwrap().unwrap().engine;
     let read =

@@ -29,21 +29,21 @@ impl Inspect {
         let keys = view.versions().filter(|version| version.is_current()).count() as u64;
         let versions = view.versions().count() as u64;
         let leases = state.leases.len() as u64;
-        let later = files.last.index.saturating_sub(applied);
-        let committed = files.hard.commit.saturating_sub(applied);
+        let later = files.last.index.distance_from(applied);
+        let committed = files.hard_state.commit.distance_from(applied);
         let members: Vec<pb::Member> = state.cluster.members.values().map(Into::into).collect();
         drop(spinner);
 
         let json = Object::default()
             .field("cluster_id", &identity.cluster_id)
             .field("member_id", &identity.member_id)
-            .field("term", &files.hard.term)
-            .field("last_index", &files.last.index)
-            .field("commit_index", &files.hard.commit)
-            .field("checkpoint_index", &applied)
+            .field("term", &files.hard_state.term.0)
+            .field("last_index", &files.last.index.0)
+            .field("commit_index", &files.hard_state.commit.0)
+            .field("checkpoint_index", &applied.0)
             .field("torn", &files.torn)
-            .field("revision", &revision)
-            .field("compact_revision", &view.compacted())
+            .field("revision", &revision.0)
+            .field("compact_revision", &view.compacted().0)
             .field("hash", &hash)
             .field("keys", &keys)
             .field("versions", &versions)
@@ -61,7 +61,7 @@ impl Inspect {
                 line("", "a half-written batch follows, which the next start will drop".into());
             }
             line("Checkpoint", format!("at entry {applied}; {later} entries follow it, {committed} known committed"));
-            let compacted = match view.compacted() {
+            let compacted = match view.compacted().0 {
                 ..0 => "never compacted".into(),
                 compacted => format!("compacted at {compacted}"),
             };

@@ -93,7 +93,7 @@ impl Verb {
             Self::Verify(source) => {
                 let verify = |snapshot: &_, progress: &_| backup::verify(snapshot, &std::env::temp_dir(), progress);
                 let Verified { revision, hash, keys, versions } = work(source.open()?, "Verifying", 3, verify).await?;
-                let json = Object::default().field("revision", &revision).field("hash", &hash);
+                let json = Object::default().field("revision", &revision.0).field("hash", &hash);
                 out.say(
                     &json.field("keys", &keys).field("versions", &versions),
                     format!("Snapshot verified: revision {revision}, {keys} keys in {versions} versions, hash {hash}"),
@@ -157,8 +157,8 @@ impl Restore {
         out.say(
             &Object::default()
                 .field("cluster_id", &cluster_id)
-                .field("member_id", &member_id)
-                .field("revision", &revision),
+                .field("member_id", &member_id.0)
+                .field("revision", &revision.0),
             format!("Restored revision {revision} into {directory}, as member {member_id:x} of cluster {cluster_id:x}"),
         )
     }

@@ -47,6 +47,7 @@ pub async fn unpack(
     let mut work = tokio::task::spawn_blocking(move || {
         let snapshot = Snapshot::open(&file, hash_check)?;
         let held = snapshot.revisions();
+        let held = held.start().0..=held.end().0;
         let file = file.display();
         let revision = wanted.unwrap_or(*held.end());
         let first = held.start();

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use keelson_engine::disk::{Directory, Io};
+use keelson_engine::disk::{Directory, WriteMethod};
 use keelson_net::pki::{Authority, kubeconfig, write_private};
 use tempfile::{Builder, TempDir};
 
@@ -122,7 +122,7 @@ impl Home {
 /// Refuses a store's own directory, beside whose data this would start an empty cluster, and one in which it would
 /// replace someone else's files.
 fn lock(directory: &Path) -> Result<Directory> {
-    ensure!(!directory.join("member").is_dir(), keelson_engine::Error::Etcd { path: directory.into() });
+    ensure!(!directory.join("member").is_dir(), keelson_engine::Error::EtcdDirectory { path: directory.into() });
     ensure!(
         !directory.join("manifest").exists(),
         "{} is the data directory of `keelson store`; to serve it here, move it to DIR/store",
@@ -135,7 +135,7 @@ fn lock(directory: &Path) -> Result<Directory> {
             directory.join(name).display()
         );
     }
-    Ok(Directory::lock(directory, Io::Pwrite)?)
+    Ok(Directory::lock(directory, WriteMethod::Pwrite)?)
 }
 
 #[cfg(test)]
