@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use keelson_kinds::quota::{in_scope, measures, reads_spec, usage};
+use keelson_kinds::quota::{matches_resource_name, matches_scopes, usage, usage_depends_on_content};
 use keelson_model::{Quantity, ValueExt};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
@@ -55,7 +55,7 @@ impl State {
 }
 
 fn limits(spec: &Value, resource: &Resource) -> bool {
-    let measured = |(name, _): (&String, _)| measures(&resource.group, &resource.plural, name);
+    let measured = |(name, _): (&String, _)| matches_resource_name(&resource.group, &resource.plural, name);
     spec["hard"].entries().any(measured) && resource.namespaced && resource.is_followed()
 }
 
@@ -66,7 +66,7 @@ impl Controller for Quotas {
         }
         let limited = self.state.lock().specs.values().flat_map(BTreeMap::values).any(|spec| limits(spec, resource));
         limited.then(|| {
-            if reads_spec(&resource.group, &resource.plural) {
+            if usage_depends_on_content(&resource.group, &resource.plural) {
                 Detail::Full
             } else {
                 Detail::Metadata
@@ -88,7 +88,9 @@ impl Controller for Quotas {
                 }
                 self.recount(&mut state, &object.metadata.namespace, resource);
             }
-            Event::Present(object) if !object.spec.is_null() && reads_spec(&resource.group, &resource.plural) => {
+            Event::Present(object)
+                if !object.spec.is_null() && usage_depends_on_content(&resource.group, &resource.plural) =>
+            {
                 let uid = self.hasher.hash_one(&object.metadata.uid);
                 let print = self.print(resource, object);
                 let old = state.prints.entry(resource.id.clone()).or_default().insert(uid, print);
@@ -201,16 +203,23 @@ impl Quotas {
             }
             let group = resource.group.as_str();
             let plural = resource.plural.as_str();
-            let names = spec["hard"].entries().map(|each| each.0).filter(|name| measures(group, plural, name));
+            let names = spec["hard"]
+                .entries()
+                .map(|each| each.0)
+                .filter(|name| matches_resource_name(group, plural, name));
             totals.extend(names.map(|name| (name.clone(), Quantity::default())));
             let mut add = |object: Value| {
-                if in_scope(spec, group, plural, &object) {
+                if matches_scopes(spec, group, plural, &object) {
                     for (name, amount) in usage(group, plural, &object) {
                         totals.entry(name).and_modify(|total| *total = *total + amount);
                     }
                 }
             };
-            let accept = if reads_spec(group, plural) { JSON } else { METADATA_LIST };
+            let accept = if usage_depends_on_content(group, plural) {
+                JSON
+            } else {
+                METADATA_LIST
+            };
             self.context.client.list(&resource.path(namespace, ""), accept, &mut add).await?;
         }
         let figure = |name: &String| {

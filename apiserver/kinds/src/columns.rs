@@ -38,7 +38,7 @@ impl Column {
     /// The string at a dotted path, or `absent`.
     pub fn text(name: &'static str, description: &'static str, path: &'static str, absent: &'static str) -> Self {
         Self::new(name, description, move |object| {
-            crate::common::at(object, path)
+            crate::common::value_at(object, path)
                 .as_str()
                 .filter(|text| !text.is_empty())
                 .unwrap_or(absent)
@@ -51,7 +51,9 @@ impl Column {
     }
 
     pub fn age() -> Self {
-        Self::new("Age", "The time since it was created.", |object| since(&object["metadata"]["creationTimestamp"]))
+        Self::new("Age", "The time since it was created.", |object| {
+            time_since(&object["metadata"]["creationTimestamp"])
+        })
     }
 
     pub fn created_at() -> Self {
@@ -70,7 +72,7 @@ impl Column {
 }
 
 /// How long ago a timestamp was.
-pub fn since(time: &Value) -> String {
+pub fn time_since(time: &Value) -> String {
     Time::parse(time.text()).map_or("<unknown>".to_owned(), |time| duration(Time::now().seconds() - time.seconds()))
 }
 

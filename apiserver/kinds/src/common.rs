@@ -53,13 +53,13 @@ impl<'a> FieldRef<'a> {
         Self { value: &self.value[key], parent: Some(self), step: Step::Key(key) }
     }
 
-    pub fn each(&'a self) -> impl Iterator<Item = Self> {
+    pub fn elements(&'a self) -> impl Iterator<Item = Self> {
         let item = move |(index, value)| Self { value, parent: Some(self), step: Step::Index(index) };
         self.value.items().iter().enumerate().map(item)
     }
 
     /// The same place, with another value in it.
-    pub fn holding(self, value: &'a Value) -> Self {
+    pub fn with_value(self, value: &'a Value) -> Self {
         Self { value, ..self }
     }
 
@@ -90,31 +90,31 @@ impl fmt::Display for FieldRef<'_> {
 }
 
 /// The value at a dotted path, or null.
-pub fn at<'a>(object: &'a Value, path: &str) -> &'a Value {
+pub fn value_at<'a>(object: &'a Value, path: &str) -> &'a Value {
     path.split('.').fold(object, |value, key| &value[key])
 }
 
 /// Whether two parts of objects are the same Go value, by the struct that the table calls `name`, such as
 /// `core.v1.PodSpec`. Plain `==` would tell an absent field from a zero that Go always writes.
-pub fn same(name: &str, left: &Value, right: &Value) -> bool {
+pub fn semantic_equal(name: &str, left: &Value, right: &Value) -> bool {
     let schema = keelson_model::table::named(name).expect("callers name a struct of the table");
     left == right || keelson_model::equal(left, right, schema)
 }
 
 /// For a kind with the `status` subresource: a create has no status, a write to `status` keeps the stored `spec`, and
 /// any other write keeps the stored `status`.
-pub fn split_status(object: &mut Value, change: Change) {
+pub fn reset_spec_or_status(object: &mut Value, change: Change) {
     let kept = if change.subresource == "status" { "spec" } else { "status" };
     object.set(kept, change.old.map(|old| old[kept].clone()));
 }
 
-/// What `split_status` takes back, for `Strategy::reset_fields`.
-pub fn split_status_fields(subresource: &str) -> &'static [&'static str] {
+/// What `reset_spec_or_status` takes back, for `Strategy::reset_fields`.
+pub fn spec_or_status_reset_fields(subresource: &str) -> &'static [&'static str] {
     if subresource == "status" { &["spec"] } else { &["status"] }
 }
 
 /// Starts `metadata.generation` at 1, and raises it on an update for which `changed(object, old)` holds.
-pub fn count_generation(object: &mut Value, change: Change, changed: impl Fn(&Value, &Value) -> bool) {
+pub fn update_generation(object: &mut Value, change: Change, changed: impl Fn(&Value, &Value) -> bool) {
     match change.old {
         None => object["metadata"].set("generation", 1),
         Some(old) if changed(object, old) => {
@@ -130,14 +130,14 @@ pub(crate) fn not_negative(number: FieldRef, errors: &mut FieldErrors) {
     }
 }
 
-pub fn labels(labels: FieldRef, errors: &mut FieldErrors) {
+pub fn validate_labels(labels: FieldRef, errors: &mut FieldErrors) {
     for (key, value) in labels.entries() {
         errors.check(labels, key, names::qualified_name);
         errors.check(labels, value.text(), names::label_value);
     }
 }
 
-pub fn annotations(annotations: FieldRef, errors: &mut FieldErrors) {
+pub fn validate_annotations(annotations: FieldRef, errors: &mut FieldErrors) {
     let mut bytes = 0;
     for (key, value) in annotations.entries() {
         errors.check(annotations, key, |key| names::qualified_name(&key.to_ascii_lowercase()));
@@ -150,8 +150,8 @@ pub fn annotations(annotations: FieldRef, errors: &mut FieldErrors) {
 
 /// A `LabelSelector`. An absent one is valid.
 pub(crate) fn label_selector(selector: FieldRef, errors: &mut FieldErrors) {
-    labels(selector.field("matchLabels"), errors);
-    for expression in selector.field("matchExpressions").each() {
+    validate_labels(selector.field("matchLabels"), errors);
+    for expression in selector.field("matchExpressions").elements() {
         let operator = expression.field("operator");
         let values = expression.field("values");
         match (operator.text(), values.items().is_empty()) {
@@ -163,14 +163,14 @@ pub(crate) fn label_selector(selector: FieldRef, errors: &mut FieldErrors) {
             (other, _) => errors.invalid(operator, other, "not a valid selector operator"),
         }
         errors.check(expression.field("key"), expression["key"].text(), names::qualified_name);
-        values.each().for_each(|value| errors.check(value, value.text(), names::label_value));
+        values.elements().for_each(|value| errors.check(value, value.text(), names::label_value));
     }
 }
 
 /// A list of `meta.v1.Condition`.
 pub(crate) fn conditions(conditions: FieldRef, errors: &mut FieldErrors) {
     let mut types = std::collections::HashSet::new();
-    for condition in conditions.each() {
+    for condition in conditions.elements() {
         let [kind, status, time, reason, message] =
             ["type", "status", "lastTransitionTime", "reason", "message"].map(|name| condition.field(name));
         if !types.insert(kind.text().to_owned()) {

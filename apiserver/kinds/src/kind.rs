@@ -8,7 +8,7 @@ use keelson_model::table::{self, ApiResource};
 use serde_json::Value;
 
 use crate::columns::Column;
-use crate::{Selectable, Strategy};
+use crate::{SelectableField, Strategy};
 
 pub struct Kind {
     pub names: ApiResource,
@@ -16,7 +16,7 @@ pub struct Kind {
     pub subresources: Vec<ApiResource>,
     pub schema: Schema,
     pub strategy: Arc<dyn Strategy>,
-    pub selectable: Vec<Selectable>,
+    pub selectable: Vec<SelectableField>,
     columns: OnceLock<Vec<Column>>,
 }
 
@@ -37,7 +37,7 @@ impl Kind {
             names,
             subresources,
             schema,
-            selectable: strategy.selectable(),
+            selectable: strategy.selectable_fields(),
             strategy,
             columns: OnceLock::new(),
         }

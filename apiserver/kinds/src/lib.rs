@@ -22,7 +22,7 @@ use std::sync::Arc;
 use keelson_model::table;
 
 pub use kind::{Kind, Schema};
-pub use strategy::{Change, Scale, Selectable, Strategy};
+pub use strategy::{Change, Scale, SelectableField, Strategy};
 
 /// Every built-in resource whose objects are stored, in the order of discovery.
 pub fn stored() -> impl Iterator<Item = Kind> {

@@ -14,8 +14,8 @@ use crate::{Change, Strategy, network};
 
 /// Removed by whoever has emptied a namespace.
 pub const KUBERNETES_FINALIZER: &str = "kubernetes";
-pub const ORPHAN: &str = "orphan";
-pub const FOREGROUND: &str = "foregroundDeletion";
+pub const ORPHAN_FINALIZER: &str = "orphan";
+pub const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
 
 /// How a kind's objects may be named.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,7 +58,7 @@ impl NameRule {
 }
 
 /// Drops what is never stored: the self link, and exact repeats of an owner, of which it warns.
-pub fn tidy(metadata: &mut Value) -> Option<String> {
+pub fn normalize(metadata: &mut Value) -> Option<String> {
     metadata.take_field("selfLink");
     let owners = metadata.get_mut("ownerReferences")?.as_array_mut().filter(|owners| owners.len() > 1)?;
     let mut seen = HashSet::new();
@@ -99,14 +99,17 @@ pub fn validate_object(object: &Value, change: Change, strategy: &dyn Strategy, 
 pub fn validate(metadata: &Value, name_rule: impl Fn(&str, NameField) -> Check, errors: &mut FieldErrors) {
     validate_names(metadata, name_rule, errors);
     common::not_negative(FieldRef::new(&metadata["generation"], "metadata.generation"), errors);
-    common::labels(FieldRef::new(&metadata["labels"], "metadata.labels"), errors);
-    common::annotations(FieldRef::new(&metadata["annotations"], "metadata.annotations"), errors);
+    common::validate_labels(FieldRef::new(&metadata["labels"], "metadata.labels"), errors);
+    common::validate_annotations(FieldRef::new(&metadata["annotations"], "metadata.annotations"), errors);
     validate_owners(FieldRef::new(&metadata["ownerReferences"], "metadata.ownerReferences"), errors);
     let finalizers = metadata["finalizers"].items();
     for finalizer in finalizers {
         errors.check("metadata.finalizers", finalizer.text(), names::qualified_name);
     }
-    if [ORPHAN, FOREGROUND].iter().all(|name| finalizers.iter().any(|finalizer| finalizer == name)) {
+    if [ORPHAN_FINALIZER, FOREGROUND_FINALIZER]
+        .iter()
+        .all(|name| finalizers.iter().any(|finalizer| finalizer == name))
+    {
         errors.invalid("metadata.finalizers", finalizers, "finalizer orphan and foregroundDeletion cannot be both set");
     }
 }
@@ -177,7 +180,7 @@ pub(crate) fn validate_core_finalizers(object: &Value, errors: &mut FieldErrors)
 }
 
 pub(crate) fn core_finalizer(name: &str) -> Check {
-    if name.contains('/') || [KUBERNETES_FINALIZER, ORPHAN, FOREGROUND].contains(&name) {
+    if name.contains('/') || [KUBERNETES_FINALIZER, ORPHAN_FINALIZER, FOREGROUND_FINALIZER].contains(&name) {
         return Ok(());
     }
     Err("name is neither a standard finalizer name nor is it fully qualified".into())

@@ -69,7 +69,7 @@ impl Rules for FieldErrors {
     }
 
     fn immutable_typed(&mut self, place: FieldRef, old: &Value, type_name: &str) {
-        if place.is_null() != old.is_null() || !common::same(type_name, &place, old) {
+        if place.is_null() != old.is_null() || !common::semantic_equal(type_name, &place, old) {
             self.refuse_typed(place, type_name, "field is immutable");
         }
     }

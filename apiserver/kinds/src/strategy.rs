@@ -1,6 +1,6 @@
 //! What is particular to a kind, as the one path that serves every kind asks for it.
 //!
-//! A write runs `fill_defaults`, mutating admission, `prepare`, `validate` and `warnings`, in that order.
+//! A write runs `set_defaults`, mutating admission, `prepare`, `validate` and `warnings`, in that order.
 
 use std::borrow::Cow;
 
@@ -24,7 +24,7 @@ pub struct Change<'a> {
 
 /// A field that selectors may name, besides the name and namespace.
 #[derive(Clone)]
-pub struct Selectable {
+pub struct SelectableField {
     pub name: Cow<'static, str>,
     /// Dotted paths to scalars. The first that is present and not empty gives the value.
     pub paths: Vec<Cow<'static, str>>,
@@ -34,14 +34,14 @@ pub struct Selectable {
 
 /// What the `scale` subresource shows.
 pub struct Scale {
-    pub wanted: i64,
-    pub present: i64,
+    pub spec_replicas: i64,
+    pub status_replicas: i64,
     pub selector: String,
 }
 
-impl Selectable {
+impl SelectableField {
     /// A field that is named by its own path.
-    pub fn at(path: impl Into<Cow<'static, str>>) -> Self {
+    pub fn new(path: impl Into<Cow<'static, str>>) -> Self {
         let name = path.into();
         Self { paths: vec![name.clone()], name, absent: "" }
     }
@@ -49,7 +49,7 @@ impl Selectable {
 
 /// Every object passed in conforms to the kind's schema: no field is null, and a zero is present only where the table
 /// has a pointer or the fact `always`. An absent struct and an empty one may mean the same. A stored object also has
-/// what Go always writes, such as `"resources": {}` and `"metadata": {}`, so compare it through [`crate::common::same`].
+/// what Go always writes, such as `"resources": {}` and `"metadata": {}`, so compare it through [`crate::common::semantic_equal`].
 /// Indexing mutably adds a null, which must not be left behind.
 pub trait Strategy: Send + Sync {
     fn name_rule(&self) -> NameRule {
@@ -72,11 +72,11 @@ pub trait Strategy: Send + Sync {
     }
 
     /// Runs after every decoding, so again after each patch and each mutation by admission.
-    fn fill_defaults(&self, _object: &mut Value) {}
+    fn set_defaults(&self, _object: &mut Value) {}
 
     /// Gives a stored object what the release that wrote it did not know of.
-    fn bring_up_to_date(&self, object: &mut Value) {
-        self.fill_defaults(object);
+    fn set_defaults_on_read(&self, object: &mut Value) {
+        self.set_defaults(object);
     }
 
     /// Takes back what this write may not change, sets what the server sets, and counts `metadata.generation`, which
@@ -95,12 +95,12 @@ pub trait Strategy: Send + Sync {
     }
 
     /// Whether a PUT creates a missing object.
-    fn creates_on_update(&self) -> bool {
+    fn allows_create_on_update(&self) -> bool {
         false
     }
 
     /// Whether a PUT must name the version that it replaces.
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         false
     }
 
@@ -130,7 +130,7 @@ pub trait Strategy: Send + Sync {
     }
 
     /// Whether something besides `metadata.finalizers` keeps a deleted object.
-    fn holds(&self, _object: &Value) -> bool {
+    fn has_own_finalizers(&self, _object: &Value) -> bool {
         false
     }
 
@@ -172,11 +172,11 @@ pub trait Strategy: Send + Sync {
     }
 
     /// The warning on every request for a deprecated resource.
-    fn deprecation(&self) -> Option<&str> {
+    fn deprecation_warning(&self) -> Option<&str> {
         None
     }
 
-    fn selectable(&self) -> Vec<Selectable> {
+    fn selectable_fields(&self) -> Vec<SelectableField> {
         Vec::new()
     }
 

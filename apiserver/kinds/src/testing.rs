@@ -22,7 +22,7 @@ pub fn write(resource: &str, subresource: &str, mut object: Value, old: Option<&
     object["metadata"].set_default("name", "a");
     coerce(&mut object, kind.built_in_schema().unwrap(), &mut strict_errors).unwrap();
     assert_eq!(strict_errors.messages, [""; 0]);
-    kind.strategy.fill_defaults(&mut object);
+    kind.strategy.set_defaults(&mut object);
     kind.strategy.prepare(&mut object, change);
     metadata::validate_object(&object, change, &*kind.strategy, &mut errors);
     errors.finish(kind.by_kind("a")).map(|()| object)

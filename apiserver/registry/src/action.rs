@@ -17,7 +17,7 @@ struct Unstored(String);
 impl Strategy for Unstored {
     fn validate(&self, _: &Value, _: Change, _: &mut FieldErrors) {}
 
-    fn deprecation(&self) -> Option<&str> {
+    fn deprecation_warning(&self) -> Option<&str> {
         (self.0 == "ComponentStatus").then_some("v1 ComponentStatus is deprecated in v1.19+")
     }
 

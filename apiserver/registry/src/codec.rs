@@ -248,7 +248,7 @@ impl Resource {
                 }
                 let stored = text::from_json(entry.json())?.value;
                 let mut object = stored.clone();
-                kind.strategy.bring_up_to_date(&mut object);
+                kind.strategy.set_defaults_on_read(&mut object);
                 let entry = if object == stored {
                     Arc::new(entry)
                 } else {
@@ -268,7 +268,7 @@ impl Resource {
         let api_version = object["apiVersion"].as_str().unwrap_or(own).to_owned();
         if let Some(versions) = &self.versions {
             versions.prune(&mut object, &api_version);
-            versions.kind(&api_version).inspect(|stored| stored.strategy.fill_defaults(&mut object));
+            versions.kind(&api_version).inspect(|stored| stored.strategy.set_defaults(&mut object));
             if api_version == own {
                 return Ok(Read::Done(Arc::new(Entry::from_object(kind, key, revision, &object)?)));
             } else if versions.converter.is_some() {
@@ -276,7 +276,7 @@ impl Resource {
             }
         } else if let Some(schema) = kind.built_in_schema().filter(|_| api_version == own) {
             coerce(&mut object, schema, &mut StrictErrors::default())?;
-            kind.strategy.bring_up_to_date(&mut object);
+            kind.strategy.set_defaults_on_read(&mut object);
         } else {
             object = kind.strategy.convert_from(object, &api_version);
         }

@@ -269,7 +269,7 @@ impl Registry {
             let mut old = current.as_deref().map(Entry::object).transpose()?;
             // Or the defaults that the new object gets would count as changes.
             if let (Some(old), Some(_)) = (&mut old, resource.kind.built_in_schema()) {
-                resource.kind.strategy.bring_up_to_date(old);
+                resource.kind.strategy.set_defaults_on_read(old);
             }
             let operation = match (write, &old) {
                 (Write::Delete(_), _) => Operation::Delete,
@@ -321,7 +321,7 @@ impl Registry {
             let creates = match write {
                 Write::Replace(object) => {
                     decide::check_name(attempt.name, object)?;
-                    kind.strategy.creates_on_update()
+                    kind.strategy.allows_create_on_update()
                 }
                 Write::Apply { .. } => true,
                 _ => false,

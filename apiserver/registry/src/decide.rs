@@ -91,7 +91,7 @@ async fn propose(resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> R
     place(attempt, &mut object)?;
     check_name(attempt.name, &object)?;
     check_version(attempt, write, &object["metadata"])?;
-    kind.strategy.fill_defaults(&mut object);
+    kind.strategy.set_defaults(&mut object);
     if !matches!(write, Write::Apply { .. }) {
         ownership::track(resource, attempt, &mut object).await;
     }
@@ -108,7 +108,7 @@ fn check_version(attempt: &Attempt, write: &Write, metadata: &Value) -> Result<(
     }
     match metadata["resourceVersion"].text() {
         _ if stored.is_null() => Ok(()),
-        "" | "0" if attempt.kind.strategy.needs_version() => {
+        "" | "0" if attempt.kind.strategy.requires_resource_version() => {
             let mut errors = FieldErrors::default();
             errors.invalid("metadata.resourceVersion", 0, "must be specified for an update");
             Err(errors.into_status(subject))
@@ -150,7 +150,7 @@ pub(crate) async fn propose_new(
     for key in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
         object["metadata"].take_field(key);
     }
-    resource.kind.strategy.fill_defaults(object);
+    resource.kind.strategy.set_defaults(object);
     ownership::track(resource, attempt, object).await;
     attempt.mutate(object).await?;
     // A dry run takes an exported object as it is, and gives its version back.
@@ -185,7 +185,7 @@ async fn check(attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
     if attempt.operation == Operation::Update {
         check_name(attempt.name, object)?;
     }
-    metadata::tidy(&mut object["metadata"])
+    metadata::normalize(&mut object["metadata"])
         .into_iter()
         .for_each(|warning| attempt.caller.remarks.warn(warning));
     kind.strategy.prepare(object, change);
@@ -195,7 +195,7 @@ async fn check(attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
     if kind.group() == "resource.k8s.io" && kind.names.namespaced {
         let namespace = attempt.registry.namespaces().live("", attempt.namespace).await?;
         let namespace = namespace.as_deref().map_or(&Value::Null, crate::Entry::shared);
-        keelson_kinds::cluster::check_admin_access(object, attempt.old, namespace, &mut errors);
+        keelson_kinds::cluster::validate_admin_access(object, attempt.old, namespace, &mut errors);
     }
     metadata::validate_object(object, change, &*kind.strategy, &mut errors);
     let mut warnings = errors.take_warnings();

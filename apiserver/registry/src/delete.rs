@@ -1,7 +1,7 @@
 //! What a delete makes of an object: it goes at once, or waits for a grace period or for finalizers.
 
 use keelson_kinds::Kind;
-use keelson_kinds::metadata::{FOREGROUND, ORPHAN};
+use keelson_kinds::metadata::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
 use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use keelson_model::time::Time;
@@ -79,7 +79,7 @@ pub(crate) async fn remove(attempt: &Attempt<'_>, last: Value) -> Result<Decisio
 }
 
 pub(crate) fn is_held(kind: &Kind, object: &Value) -> bool {
-    !object["metadata"]["finalizers"].items().is_empty() || kind.strategy.holds(object)
+    !object["metadata"]["finalizers"].items().is_empty() || kind.strategy.has_own_finalizers(object)
 }
 
 /// Whether a delete has marked the object, and nothing is left to wait for.
@@ -103,12 +103,12 @@ pub(crate) fn check_preconditions(kind: &Kind, name: &str, options: &DeleteOptio
 
 fn set_propagation(kind: &Kind, metadata: &mut Value, asked: Option<Propagation>) {
     let mut finalizers = metadata["finalizers"].items().to_vec();
-    let is_ours = |name: &Value| [ORPHAN, FOREGROUND].contains(&name.text());
+    let is_ours = |name: &Value| [ORPHAN_FINALIZER, FOREGROUND_FINALIZER].contains(&name.text());
     let wanted = match asked {
-        Some(Propagation::Orphan) => Some(ORPHAN),
-        Some(Propagation::Foreground) => Some(FOREGROUND),
+        Some(Propagation::Orphan) => Some(ORPHAN_FINALIZER),
+        Some(Propagation::Foreground) => Some(FOREGROUND_FINALIZER),
         Some(Propagation::Background) => None,
-        None if kind.strategy.orphans_by_default() && !finalizers.iter().any(is_ours) => Some(ORPHAN),
+        None if kind.strategy.orphans_by_default() && !finalizers.iter().any(is_ours) => Some(ORPHAN_FINALIZER),
         None => return,
     };
     finalizers.retain(|name| name.as_str() == wanted || !is_ours(name));

@@ -110,7 +110,7 @@ impl Attempt<'_> {
     pub fn replace(&self, object: &mut Value, patched: Value) -> std::result::Result<(), DecodeError> {
         let document = Document { value: patched, strict_errors: StrictErrors::default() };
         let mut patched = admit_document(self.kind, document, Strictness::Ignore, &self.caller.remarks)?;
-        self.kind.strategy.fill_defaults(&mut patched);
+        self.kind.strategy.set_defaults(&mut patched);
         let managed = &patched["metadata"]["managedFields"];
         if *managed != object["metadata"]["managedFields"] && !keelson_model::apply::is_well_formed(managed) {
             self.caller

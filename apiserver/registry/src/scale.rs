@@ -17,12 +17,12 @@ pub static KIND: LazyLock<Arc<Kind>> = LazyLock::new(|| {
 pub fn view(kind: &Kind, object: &Value) -> Result<Value> {
     let found = kind.strategy.scale(object).map_err(Status::internal)?;
     let mut scale = json!({
-        "kind": "Scale", "apiVersion": "autoscaling/v1", "metadata": {}, "spec": {}, "status": {"replicas": found.present},
+        "kind": "Scale", "apiVersion": "autoscaling/v1", "metadata": {}, "spec": {}, "status": {"replicas": found.status_replicas},
     });
     for key in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
         scale["metadata"].set(key, object["metadata"][key].clone());
     }
-    scale["spec"].set("replicas", Some(found.wanted).filter(|wanted| *wanted != 0));
+    scale["spec"].set("replicas", Some(found.spec_replicas).filter(|wanted| *wanted != 0));
     scale["status"].set("selector", Some(found.selector).filter(|selector| !selector.is_empty()));
     Ok(scale)
 }
@@ -30,7 +30,7 @@ pub fn view(kind: &Kind, object: &Value) -> Result<Value> {
 /// The view that a write starts from, with the owners of `replicas`. A custom object may have no such field yet.
 pub(crate) fn before(kind: &Kind, object: &Value) -> Result<Value> {
     let path = kind.strategy.replicas_path();
-    let mut scale = if keelson_kinds::common::at(object, path).is_null() {
+    let mut scale = if keelson_kinds::common::value_at(object, path).is_null() {
         view(kind, &with_replicas(object, path, 0)?)?
     } else {
         view(kind, object)?

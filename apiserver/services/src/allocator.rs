@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use keelson_kinds::Kind;
 use keelson_kinds::network::family;
-use keelson_kinds::network::service::settle_families;
+use keelson_kinds::network::service::init_ip_families;
 use keelson_model::status::{FieldErrors, Result, Status};
 use keelson_registry::{Attempt, CommitHook, Outcome};
 use serde_json::Value;
@@ -50,7 +50,7 @@ impl Allocator {
         let spec = &mut object["spec"];
         let mut errors = FieldErrors::default();
         let served: Vec<_> = self.ranges.iter().map(|range| family(range.addr())).collect();
-        settle_families(spec, attempt.old.map(|old| &old["spec"]), &served, &mut errors);
+        init_ip_families(spec, attempt.old.map(|old| &old["spec"]), &served, &mut errors);
         errors.finish(attempt.resource.by_kind(attempt.name))?;
         cluster_ips::claim(&job, spec).await?;
         cluster_ips::release(&job, spec).await?;

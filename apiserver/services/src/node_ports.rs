@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_kinds::network::service::{gets_node_ports, has_health_check, has_node_ports};
+use keelson_kinds::network::service::{allocates_node_ports, has_node_ports, needs_health_check_node_port};
 use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use serde_json::Value;
@@ -21,7 +21,7 @@ const HEALTH_CHECK: &str = "healthCheckNodePort";
 
 /// The ports that a Service with this `spec` holds.
 pub fn held(spec: &Value) -> impl Iterator<Item = i64> {
-    of_ports(spec).chain(spec[HEALTH_CHECK].as_i64().filter(|_| has_health_check(spec)))
+    of_ports(spec).chain(spec[HEALTH_CHECK].as_i64().filter(|_| needs_health_check_node_port(spec)))
 }
 
 fn of_ports(spec: &Value) -> impl Iterator<Item = i64> {
@@ -31,8 +31,8 @@ fn of_ports(spec: &Value) -> impl Iterator<Item = i64> {
 
 /// Claims what `spec` newly asks for or needs, and frees what it no longer has. A null `spec` has nothing.
 pub async fn settle(job: &Job<'_>, spec: &mut Value) -> Result<()> {
-    let lacks = gets_node_ports(spec) && spec["ports"].items().iter().any(|port| port["nodePort"].is_null());
-    let gains_check = has_health_check(spec) && !has_health_check(job.old);
+    let lacks = allocates_node_ports(spec) && spec["ports"].items().iter().any(|port| port["nodePort"].is_null());
+    let gains_check = needs_health_check_node_port(spec) && !needs_health_check_node_port(job.old);
     if !lacks && !gains_check && held(spec).eq(held(job.old)) && of_ports(spec).eq(of_ports(job.old)) {
         return distinct(job, spec);
     }
@@ -93,7 +93,7 @@ struct Claims<'a> {
 
 impl Claims<'_> {
     fn for_ports(&mut self, spec: &mut Value) -> Result<()> {
-        let fills = gets_node_ports(spec);
+        let fills = allocates_node_ports(spec);
         let creates = self.job.old.is_null();
         let ports = spec.get_mut("ports").map_or(&mut [][..], ValueExt::items_mut);
         // In a new Service, entries of one port number share a node port, as DNS over TCP and UDP does.

@@ -60,7 +60,7 @@ impl Served {
         object.set("kind", kind.names.kind.as_str());
         object.set_default("metadata", json!({}));
         object["metadata"].set("namespace", kind.names.namespaced.then_some("sample-events"));
-        kind.strategy.fill_defaults(&mut object);
+        kind.strategy.set_defaults(&mut object);
         Some(object)
     }
 
@@ -78,7 +78,7 @@ impl Served {
         if let Some(old) = old {
             object["metadata"].set("generation", old["metadata"]["generation"].clone());
         }
-        metadata::tidy(&mut object["metadata"]);
+        metadata::normalize(&mut object["metadata"]);
         strategy.prepare(&mut object, change);
         self.allocate(&mut object);
         metadata::validate_object(&object, change, strategy, &mut errors);

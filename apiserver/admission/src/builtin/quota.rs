@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use keelson_kinds::quota::{Usage, in_scope, measures, reads_spec, usage};
+use keelson_kinds::quota::{Usage, matches_resource_name, matches_scopes, usage, usage_depends_on_content};
 use keelson_model::status::Result;
 use keelson_model::{Quantity, ValueExt};
 use keelson_registry::{Attempt, Entry, Operation, Resource};
@@ -165,13 +165,13 @@ impl Demand<'_> {
                     || differs(|claim| &claim["status"]["currentVolumeAttributesClassName"])
                     || differs(|claim| &claim["status"]["modifyVolumeStatus"]["targetVolumeAttributesClassName"])
             }
-            (group, plural, "", Operation::Update) => reads_spec(group, plural),
+            (group, plural, "", Operation::Update) => usage_depends_on_content(group, plural),
             _ => false,
         }
     }
 
     fn is_in(&self, spec: &Value, object: &Value) -> bool {
-        in_scope(spec, self.group, self.plural, object)
+        matches_scopes(spec, self.group, self.plural, object)
     }
 
     /// The names in a quota's `spec` or `status` that this resource counts towards.
@@ -179,7 +179,7 @@ impl Demand<'_> {
         part["hard"]
             .entries()
             .map(|each| each.0.as_str())
-            .filter(|name| measures(self.group, self.plural, name))
+            .filter(|name| matches_resource_name(self.group, self.plural, name))
     }
 
     fn falls_under(&self, quota: &Value, part: &str) -> bool {

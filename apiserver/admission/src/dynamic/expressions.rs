@@ -1,7 +1,7 @@
 //! Runs the expressions of webhooks and policies on a write.
 
 use keelson_cel::{Bindings, CONDITIONS_BUDGET, Check, Decision, Error, Program};
-use keelson_kinds::admission::{Role, Scope};
+use keelson_kinds::admission::{ExpressionKind, Scope};
 use keelson_model::ValueExt;
 use keelson_model::user::User;
 use keelson_registry::{Access, Verdict, is_confidential};
@@ -16,7 +16,7 @@ pub type Evaluated = Result<Value, String>;
 
 pub struct Expression {
     source: String,
-    role: Role,
+    role: ExpressionKind,
     program: Result<Program, String>,
 }
 
@@ -30,12 +30,12 @@ pub struct Inputs<'a> {
 }
 
 impl Expression {
-    pub fn new(scope: &Scope, role: Role, source: &Value) -> Self {
+    pub fn new(scope: &Scope, role: ExpressionKind, source: &Value) -> Self {
         Self { source: source.text().to_owned(), role, program: scope.compile(role, source.text(), true) }
     }
 
     /// One for each item of `list` from its field `key`.
-    pub fn each(scope: &Scope, role: Role, list: &Value, key: &str) -> Vec<Self> {
+    pub fn each(scope: &Scope, role: ExpressionKind, list: &Value, key: &str) -> Vec<Self> {
         list.items().iter().map(|item| Self::new(scope, role, &item[key])).collect()
     }
 }
@@ -102,7 +102,7 @@ impl<'a> Inputs<'a> {
         let mut bindings = Bindings::new().bind("object", &view.object).bind("oldObject", &view.old);
         bindings = bindings.bind("request", &view.request).bind("params", self.parameters);
         bindings = bindings.bind("namespaceObject", self.namespace);
-        if !matches!(first.role, Role::Message | Role::Annotation) {
+        if !matches!(first.role, ExpressionKind::Message | ExpressionKind::AuditAnnotation) {
             bindings = bindings.authorizer(&known, &own);
         }
         let confidential = is_confidential(&own.group, &own.resource, &own.subresource);

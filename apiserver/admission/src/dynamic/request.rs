@@ -87,7 +87,7 @@ impl<'a> Request<'a> {
             return Ok(false);
         }
         if let Some(other) = self.converted_by(&view.version) {
-            kind.strategy.fill_defaults(&mut edited);
+            kind.strategy.set_defaults(&mut edited);
             edited = Box::pin(other.convert(edited, self.attempt.kind)).await.map_err(internal)?;
         }
         self.attempt.replace(object, edited).map_err(internal)?;

@@ -104,7 +104,7 @@ fn validate(attempt: &Attempt, review: &Value, about_self: bool) -> Result<()> {
         let Some(selector) = asked.field(key).present() else { continue };
         selector
             .field("requirements")
-            .each()
+            .elements()
             .for_each(|each| validate_requirement(each, key == "labelSelector", &mut errors));
         match (selector["rawSelector"].is_null(), selector["requirements"].is_null()) {
             (false, false) => errors.invalid(
@@ -148,7 +148,7 @@ fn validate_requirement(requirement: FieldRef, of_labels: bool, errors: &mut Fie
     }
     if of_labels {
         errors.check(key, key.text(), names::qualified_name);
-        values.each().for_each(|value| errors.check(value, value.text(), names::label_value));
+        values.elements().for_each(|value| errors.check(value, value.text(), names::label_value));
     } else if key.text().is_empty() {
         errors.required(key, "must be specified");
     }

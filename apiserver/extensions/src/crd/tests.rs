@@ -22,7 +22,7 @@ fn judge(strategy: &dyn Strategy, mut object: Value, old: Option<&Value>) -> Vec
     let user = User::default();
     let mut errors = FieldErrors::default();
     let change = Change { old, subresource: "", user: &user };
-    strategy.fill_defaults(&mut object);
+    strategy.set_defaults(&mut object);
     strategy.prepare(&mut object, change);
     strategy.validate(&object, change, &mut errors);
     let line =
@@ -78,7 +78,7 @@ fn an_update_may_keep_a_kind_of_fault_that_is_stored() {
         )
     };
     let mut old = set(1);
-    Definition.fill_defaults(&mut old);
+    Definition.set_defaults(&mut old);
     assert_eq!((judge(&Definition, set(2), None).len(), judge(&Definition, set(2), Some(&old)).len()), (1, 0));
 }
 
@@ -118,7 +118,7 @@ fn defaults_within_defaults_cannot_fill_memory() {
         json!({"type": "array", "default": vec![json!({}); 100], "items": items})
     };
     let mut object = json!({});
-    strategy((0..8).fold(json!({"type": "string", "default": "x".repeat(1000)}), level)).fill_defaults(&mut object);
+    strategy((0..8).fold(json!({"type": "string", "default": "x".repeat(1000)}), level)).set_defaults(&mut object);
     assert!((4 << 20..8 << 20).contains(&object.to_string().len()));
 }
 

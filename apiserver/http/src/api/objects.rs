@@ -25,7 +25,7 @@ pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, call: Call<'_>)
         served = registry.served();
     }
     let (route, names) = route::find(registry, &served, path)?;
-    route.kind.strategy.deprecation().inspect(|warning| call.remarks.warn(*warning));
+    route.kind.strategy.deprecation_warning().inspect(|warning| call.remarks.warn(*warning));
     let acts = path.verb == "create" && (route.resource.is_none() || !path.subresource.is_empty());
     let kind = match path.subresource {
         "scale" => Arc::clone(&scale::KIND),

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Phase, choice, matching, required_choice};
 use crate::columns::Column;
-use crate::common::{FieldRef, count_generation, label_selector, same};
+use crate::common::{FieldRef, label_selector, semantic_equal, update_generation};
 use crate::{Change, Strategy};
 
 const EXCLUSIVE: &str = "name and selector are mutually exclusive";
@@ -17,8 +17,8 @@ const EXCLUSIVE: &str = "name and selector are mutually exclusive";
 pub(super) struct Binding(pub Phase);
 
 impl Strategy for Binding {
-    fn fill_defaults(&self, object: &mut Value) {
-        object.pointer_mut("/spec/matchResources").into_iter().for_each(matching::fill_defaults);
+    fn set_defaults(&self, object: &mut Value) {
+        object.pointer_mut("/spec/matchResources").into_iter().for_each(matching::set_defaults);
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
@@ -26,7 +26,7 @@ impl Strategy for Binding {
             Phase::Mutating => "admissionregistration.v1beta1.MutatingAdmissionPolicyBindingSpec",
             Phase::Validating => "admissionregistration.v1.ValidatingAdmissionPolicyBindingSpec",
         };
-        count_generation(object, change, |new, old| !same(schema, &new["spec"], &old["spec"]));
+        update_generation(object, change, |new, old| !semantic_equal(schema, &new["spec"], &old["spec"]));
     }
 
     fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
@@ -47,7 +47,7 @@ impl Strategy for Binding {
         }
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 
@@ -86,7 +86,7 @@ fn check_reference(reference: FieldRef, errors: &mut FieldErrors) {
 
 fn check_actions(actions: FieldRef, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
-    for action in actions.each() {
+    for action in actions.elements() {
         choice(action, &["Audit", "Deny", "Warn"], errors);
         if !seen.insert(action.value.text()) {
             errors.duplicate(action, action.text());

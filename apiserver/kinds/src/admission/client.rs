@@ -7,7 +7,7 @@ use crate::common::FieldRef;
 use crate::rules::Rules;
 
 /// A webhook's URL. No cause shows the user information in it, since that may hold a password.
-pub fn check_url(url: FieldRef, errors: &mut FieldErrors) {
+pub fn validate_webhook_url(url: FieldRef, errors: &mut FieldErrors) {
     const FORM: &str = "; desired format: https://host[/path]";
     let (rest, fragment) = url.text().split_once('#').unwrap_or((url.text(), ""));
     let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -38,7 +38,7 @@ fn is_scheme(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphabetic()) && text.bytes().all(is_allowed)
 }
 
-pub fn check_service(service: FieldRef, errors: &mut FieldErrors) {
+pub fn validate_webhook_service(service: FieldRef, errors: &mut FieldErrors) {
     // Upstream reports each of these two at the other's path.
     for (key, reported) in [("namespace", "name"), ("name", "namespace")] {
         if service[key].text().is_empty() {

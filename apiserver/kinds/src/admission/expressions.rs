@@ -19,14 +19,14 @@ static COMMON: LazyLock<Environment> = LazyLock::new(|| {
 
 /// What an expression is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum ExpressionKind {
     /// A match condition or a validation.
-    Test,
+    Condition,
     Variable,
     Message,
-    Annotation,
-    Configuration,
-    Patch,
+    AuditAnnotation,
+    ApplyConfiguration,
+    JsonPatch,
 }
 
 /// The names that one webhook's or policy's expressions may use.
@@ -48,16 +48,16 @@ impl Scope {
     }
 
     /// An expression that is `stored` already may use more functions than a new one.
-    pub fn compile(&self, role: Role, source: &str, stored: bool) -> Result<Program, String> {
+    pub fn compile(&self, role: ExpressionKind, source: &str, stored: bool) -> Result<Program, String> {
         let environment = self.0.clone();
         let environment = if stored { environment.stored() } else { environment };
         let (environment, wanted): (_, &[&str]) = match role {
-            Role::Test => (environment.authorizer(), &["bool"]),
-            Role::Variable => (environment.authorizer(), &[]),
-            Role::Message => (environment, &["string"]),
-            Role::Annotation => (environment.authorizer(), &["string", "null_type"]),
-            Role::Configuration => (environment.authorizer().mutations(), &["Object"]),
-            Role::Patch => (environment.authorizer().mutations(), &["list(JSONPatch)"]),
+            ExpressionKind::Condition => (environment.authorizer(), &["bool"]),
+            ExpressionKind::Variable => (environment.authorizer(), &[]),
+            ExpressionKind::Message => (environment, &["string"]),
+            ExpressionKind::AuditAnnotation => (environment.authorizer(), &["string", "null_type"]),
+            ExpressionKind::ApplyConfiguration => (environment.authorizer().mutations(), &["Object"]),
+            ExpressionKind::JsonPatch => (environment.authorizer().mutations(), &["list(JSONPatch)"]),
         };
         let program = environment.compile(source).map_err(|error| format!("compilation failed: {error}"))?;
         match (wanted, program.result_type()) {
@@ -88,7 +88,7 @@ impl<'a> Checker<'a> {
     /// `if_blank` is what upstream says of a missing expression in this place.
     pub fn check(
         &self,
-        role: Role,
+        role: ExpressionKind,
         source: FieldRef,
         if_blank: &str,
         errors: &mut FieldErrors,
@@ -106,8 +106,8 @@ impl<'a> Checker<'a> {
             errors.too_many(conditions, conditions.items().len(), MAX_CONDITIONS);
         }
         let mut seen = HashSet::new();
-        for condition in conditions.each() {
-            _ = self.check(Role::Test, condition.field("expression"), "", errors);
+        for condition in conditions.elements() {
+            _ = self.check(ExpressionKind::Condition, condition.field("expression"), "", errors);
             let name = condition.field("name");
             if name.text().is_empty() {
                 errors.required(name, "");

@@ -13,7 +13,7 @@ const SELECTORS: [&str; 2] = ["namespaceSelector", "objectSelector"];
 const POLICY_RULES: [&str; 2] = ["resourceRules", "excludeResourceRules"];
 
 /// For a webhook or a `MatchResources`.
-pub fn fill_defaults(criteria: &mut Value) {
+pub fn set_defaults(criteria: &mut Value) {
     criteria.set_default("matchPolicy", "Equivalent");
     SELECTORS.iter().for_each(|key| criteria.set_default(key, Map::new()));
     for key in POLICY_RULES.into_iter().chain(["rules"]) {
@@ -35,9 +35,9 @@ pub fn check_criteria(criteria: FieldRef, phase: Phase, errors: &mut FieldErrors
     check_match_policy(criteria, errors);
     check_selectors(criteria, errors);
     for key in POLICY_RULES {
-        for rule in criteria.field(key).each() {
+        for rule in criteria.field(key).elements() {
             let mut seen = HashSet::new();
-            for name in rule.field("resourceNames").each() {
+            for name in rule.field("resourceNames").elements() {
                 errors.check(name, name.text(), names::path_segment);
                 if !seen.insert(name.text().to_owned()) {
                     errors.duplicate(name, name.text());
@@ -56,12 +56,12 @@ pub fn check_criteria(criteria: FieldRef, phase: Phase, errors: &mut FieldErrors
 
 pub fn check_rule(rule: FieldRef, errors: &mut FieldErrors) {
     check_list(rule.field("operations"), "operations", errors);
-    for operation in rule.field("operations").each() {
+    for operation in rule.field("operations").elements() {
         choice(operation, &["*", "CONNECT", "CREATE", "DELETE", "UPDATE"], errors);
     }
     check_list(rule.field("apiGroups"), "API groups", errors);
     check_list(rule.field("apiVersions"), "API versions", errors);
-    for version in rule.field("apiVersions").each().filter(|version| version.text().is_empty()) {
+    for version in rule.field("apiVersions").elements().filter(|version| version.text().is_empty()) {
         errors.required(version, "");
     }
     check_resources(rule.field("resources"), errors);
@@ -79,7 +79,7 @@ fn check_list(list: FieldRef, plural: &str, errors: &mut FieldErrors) {
 /// An entry may not repeat what a wildcard covers. Like upstream, this finds that only in some orders.
 fn check_resources(resources: FieldRef, errors: &mut FieldErrors) {
     let mut earlier = HashSet::new();
-    for entry in resources.each() {
+    for entry in resources.elements() {
         let text = entry.value.text();
         if text.is_empty() {
             errors.required(entry, "");

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
 
-pub use client::{check_service, check_url};
-pub use expressions::{Role, Scope};
+pub use client::{validate_webhook_service, validate_webhook_url};
+pub use expressions::{ExpressionKind, Scope};
 pub use webhooks::REVIEW_VERSIONS;
 
 use crate::Strategy;

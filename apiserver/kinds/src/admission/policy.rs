@@ -7,9 +7,9 @@ use keelson_model::{ValueExt, names};
 use serde_json::{Map, Value};
 
 use super::expressions::Checker;
-use super::{Phase, Role, choice, matching, required_choice};
+use super::{ExpressionKind, Phase, choice, matching, required_choice};
 use crate::columns::Column;
-use crate::common::{self, FieldRef, count_generation, same};
+use crate::common::{self, FieldRef, semantic_equal, update_generation};
 use crate::{Change, Strategy};
 
 const NO_EXPRESSION: &str = "expression is not specified";
@@ -21,10 +21,10 @@ const RESERVED_WORDS: &str = "true false null in as break const continue else fo
 pub(super) struct Policy(pub Phase);
 
 impl Strategy for Policy {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         object.set_default("spec", Map::new());
         object["spec"].set_default("failurePolicy", "Fail");
-        object["spec"].get_mut("matchConstraints").into_iter().for_each(matching::fill_defaults);
+        object["spec"].get_mut("matchConstraints").into_iter().for_each(matching::set_defaults);
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
@@ -32,13 +32,13 @@ impl Strategy for Policy {
             Phase::Mutating => "admissionregistration.v1beta1.MutatingAdmissionPolicySpec",
             Phase::Validating => "admissionregistration.v1.ValidatingAdmissionPolicySpec",
         };
-        common::split_status(object, change);
+        common::reset_spec_or_status(object, change);
         if let Some(old) = change.old.filter(|_| change.subresource == "status") {
             for key in ["labels", "annotations", "finalizers", "ownerReferences"] {
                 object["metadata"].set(key, old["metadata"][key].clone());
             }
         }
-        count_generation(object, change, |new, old| !same(schema, &new["spec"], &old["spec"]));
+        update_generation(object, change, |new, old| !semantic_equal(schema, &new["spec"], &old["spec"]));
     }
 
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
@@ -61,9 +61,9 @@ impl Strategy for Policy {
         let mut checker = Checker::new(parameters.is_some(), change.old.map_or(&Value::Null, |old| &old["spec"]));
         // First, since conditions may not read variables.
         checker.conditions(spec.field("matchConditions"), errors);
-        for variable in spec.field("variables").each() {
+        for variable in spec.field("variables").elements() {
             check_identifier(variable.field("name"), errors);
-            let program = checker.check(Role::Variable, variable.field("expression"), NO_EXPRESSION, errors);
+            let program = checker.check(ExpressionKind::Variable, variable.field("expression"), NO_EXPRESSION, errors);
             checker.scope.define(variable["name"].text(), program);
         }
         if self.0 == Phase::Mutating {
@@ -75,7 +75,7 @@ impl Strategy for Policy {
             let why = "validations or auditAnnotations must contain at least one item";
             lists.iter().for_each(|list| errors.required(list, why));
         }
-        lists[0].each().for_each(|validation| check_validation(validation, &checker, errors));
+        lists[0].elements().for_each(|validation| check_validation(validation, &checker, errors));
         check_annotations(lists[1], object["metadata"]["name"].text(), &checker, errors);
     }
 
@@ -87,7 +87,7 @@ impl Strategy for Policy {
         }
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 
@@ -143,7 +143,7 @@ fn check_identifier(name: FieldRef, errors: &mut FieldErrors) {
 }
 
 fn check_validation(validation: FieldRef, checker: &Checker, errors: &mut FieldErrors) {
-    _ = checker.check(Role::Test, validation.field("expression"), NO_EXPRESSION, errors);
+    _ = checker.check(ExpressionKind::Condition, validation.field("expression"), NO_EXPRESSION, errors);
     let message = validation.field("message");
     let computed = validation.field("messageExpression");
     for blank in [computed, message]
@@ -153,7 +153,7 @@ fn check_validation(validation: FieldRef, checker: &Checker, errors: &mut FieldE
         errors.invalid(blank, blank.text(), "must be non-empty if specified");
     }
     if !computed.text().trim().is_empty() {
-        _ = checker.check(Role::Message, computed, "", errors);
+        _ = checker.check(ExpressionKind::Message, computed, "", errors);
     }
     if message.text().trim().contains(['\n', '\r']) {
         errors.invalid(message, message.text(), "must not contain line breaks");
@@ -169,7 +169,7 @@ fn check_annotations(annotations: FieldRef, policy: &str, checker: &Checker, err
     if count > MAX_ANNOTATIONS {
         errors.invalid(annotations, count, format!("must not have more than {MAX_ANNOTATIONS} auditAnnotations"));
     }
-    for annotation in annotations.each() {
+    for annotation in annotations.elements() {
         let key = annotation.field("key");
         let source = annotation.field("valueExpression");
         if policy.is_empty() {
@@ -180,7 +180,7 @@ fn check_annotations(annotations: FieldRef, policy: &str, checker: &Checker, err
         if source.text().trim().len() > MAX_ANNOTATION_EXPRESSION_BYTES {
             errors.required(source, format!("must not exceed {MAX_ANNOTATION_EXPRESSION_BYTES} bytes in length"));
         } else {
-            _ = checker.check(Role::Annotation, source, "valueExpression is not specified", errors);
+            _ = checker.check(ExpressionKind::AuditAnnotation, source, "valueExpression is not specified", errors);
         }
         if !seen.insert(key.text().to_owned()) {
             errors.duplicate(key, key.text());
@@ -193,12 +193,12 @@ fn check_mutations(spec: FieldRef, checker: &Checker, errors: &mut FieldErrors) 
     if mutations.items().is_empty() {
         errors.required(mutations, "mutations must contain at least one item");
     }
-    for mutation in mutations.each() {
+    for mutation in mutations.elements() {
         let how = mutation.field("patchType");
         required_choice(how, &["ApplyConfiguration", "JSONPatch"], errors);
         let (role, own, other) = match how.text() {
-            "ApplyConfiguration" => (Role::Configuration, "applyConfiguration", "jsonPatch"),
-            "JSONPatch" => (Role::Patch, "jsonPatch", "applyConfiguration"),
+            "ApplyConfiguration" => (ExpressionKind::ApplyConfiguration, "applyConfiguration", "jsonPatch"),
+            "JSONPatch" => (ExpressionKind::JsonPatch, "jsonPatch", "applyConfiguration"),
             _ => continue,
         };
         let when = format!("be specified when patchType is {}", how.text());
@@ -213,7 +213,7 @@ fn check_mutations(spec: FieldRef, checker: &Checker, errors: &mut FieldErrors) 
 }
 
 fn check_status(status: FieldRef, errors: &mut FieldErrors) {
-    for warning in status.field("typeChecking").field("expressionWarnings").each() {
+    for warning in status.field("typeChecking").field("expressionWarnings").elements() {
         let text = warning.field("warning");
         let field = warning.field("fieldRef");
         if text.text().is_empty() {

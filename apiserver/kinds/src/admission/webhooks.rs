@@ -6,11 +6,11 @@ use keelson_model::status::FieldErrors;
 use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
-use super::client::{check_service, check_url};
+use super::client::{validate_webhook_service, validate_webhook_url};
 use super::expressions::Checker;
 use super::{Phase, choice, matching};
 use crate::columns::Column;
-use crate::common::{FieldRef, count_generation, same};
+use crate::common::{FieldRef, semantic_equal, update_generation};
 use crate::{Change, Strategy};
 
 /// The versions of AdmissionReview that this server can send.
@@ -37,9 +37,9 @@ impl Leniency {
 }
 
 impl Strategy for Configuration {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         for hook in object.get_mut("webhooks").into_iter().flat_map(ValueExt::items_mut) {
-            matching::fill_defaults(hook);
+            matching::set_defaults(hook);
             hook.set_default("failurePolicy", "Fail");
             hook.set_default("timeoutSeconds", 10);
             if self.0 == Phase::Mutating {
@@ -56,10 +56,10 @@ impl Strategy for Configuration {
             Phase::Mutating => "admissionregistration.v1.MutatingWebhook",
             Phase::Validating => "admissionregistration.v1.ValidatingWebhook",
         };
-        count_generation(object, change, |new, old| {
+        update_generation(object, change, |new, old| {
             let new = new["webhooks"].items();
             let old = old["webhooks"].items();
-            new.len() != old.len() || new.iter().zip(old).any(|(new, old)| !same(schema, new, old))
+            new.len() != old.len() || new.iter().zip(old).any(|(new, old)| !semantic_equal(schema, new, old))
         });
     }
 
@@ -68,10 +68,10 @@ impl Strategy for Configuration {
         let checker = Checker::new(false, old);
         let leniency = Leniency::after(old.items());
         let mut seen = HashSet::new();
-        for hook in FieldRef::new(&object["webhooks"], "webhooks").each() {
+        for hook in FieldRef::new(&object["webhooks"], "webhooks").elements() {
             let name = hook.value["name"].text();
             check_name(hook.field("name"), errors);
-            hook.field("rules").each().for_each(|rule| matching::check_rule(rule, errors));
+            hook.field("rules").elements().for_each(|rule| matching::check_rule(rule, errors));
             check_calling(hook, &leniency, errors);
             checker.conditions(hook.field("matchConditions"), errors);
             check_versions(hook, &leniency, errors);
@@ -81,7 +81,7 @@ impl Strategy for Configuration {
         }
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 
@@ -125,8 +125,8 @@ fn check_calling(hook: FieldRef, leniency: &Leniency, errors: &mut FieldErrors) 
     }
     let client = hook.field("clientConfig");
     match (client.field("url").present(), client.field("service").present()) {
-        (Some(url), None) => check_url(url, errors),
-        (None, Some(service)) => check_service(service, errors),
+        (Some(url), None) => validate_webhook_url(url, errors),
+        (None, Some(service)) => validate_webhook_service(service, errors),
         _ => errors.required(client, "exactly one of url or service is required"),
     }
 }
@@ -134,7 +134,7 @@ fn check_calling(hook: FieldRef, leniency: &Leniency, errors: &mut FieldErrors) 
 fn check_versions(hook: FieldRef, leniency: &Leniency, errors: &mut FieldErrors) {
     let versions = hook.field("admissionReviewVersions");
     let mut seen = HashSet::new();
-    for version in versions.each() {
+    for version in versions.elements() {
         match seen.insert(version.value) {
             true => errors.check(version, version.text(), names::dns_1035_label),
             false => errors.invalid(version, version.text(), "duplicate version"),

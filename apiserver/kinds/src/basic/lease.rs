@@ -32,11 +32,11 @@ impl Strategy for Lease {
         }
     }
 
-    fn creates_on_update(&self) -> bool {
+    fn allows_create_on_update(&self) -> bool {
         true
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::columns::Column;
 use crate::metadata::KUBERNETES_FINALIZER;
 use crate::metadata::NameRule;
-use crate::{Change, Selectable, Strategy, common, metadata};
+use crate::{Change, SelectableField, Strategy, common, metadata};
 
 pub struct Namespace;
 
@@ -17,7 +17,7 @@ impl Strategy for Namespace {
         NameRule::Label
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         if let Some(name) = object["metadata"]["name"].as_str().map(str::to_owned) {
             object["metadata"]["labels"].set("kubernetes.io/metadata.name", name);
         }
@@ -39,7 +39,7 @@ impl Strategy for Namespace {
             object.set("spec", json!({"finalizers": finalizers}));
             object.take_field("status");
         }
-        self.fill_defaults(object);
+        self.set_defaults(object);
     }
 
     fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
@@ -64,10 +64,10 @@ impl Strategy for Namespace {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        common::split_status_fields(subresource)
+        common::spec_or_status_reset_fields(subresource)
     }
 
-    fn holds(&self, object: &Value) -> bool {
+    fn has_own_finalizers(&self, object: &Value) -> bool {
         !object["spec"]["finalizers"].items().is_empty()
     }
 
@@ -75,8 +75,8 @@ impl Strategy for Namespace {
         object["status"].set("phase", "Terminating");
     }
 
-    fn selectable(&self) -> Vec<Selectable> {
-        vec![Selectable::at("status.phase")]
+    fn selectable_fields(&self) -> Vec<SelectableField> {
+        vec![SelectableField::new("status.phase")]
     }
 
     fn columns(&self) -> Vec<Column> {

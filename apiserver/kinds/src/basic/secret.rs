@@ -9,14 +9,14 @@ use serde_json::Value;
 use super::config_map::{MAX_DATA_BYTES, data_column, decoded_length, validate_data, validate_immutable};
 use crate::columns::Column;
 use crate::json_errors::{self, Wanted};
-use crate::{Change, Selectable, Strategy, metadata};
+use crate::{Change, SelectableField, Strategy, metadata};
 
 const ACCOUNT_ANNOTATION: &str = "kubernetes.io/service-account.name";
 
 pub struct Secret;
 
 impl Strategy for Secret {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         for (key, text) in object.take_field("stringData").entries() {
             object["data"].set(key, BASE64_STANDARD.encode(text.text()));
         }
@@ -57,8 +57,8 @@ impl Strategy for Secret {
         }
     }
 
-    fn selectable(&self) -> Vec<Selectable> {
-        vec![Selectable::at("type")]
+    fn selectable_fields(&self) -> Vec<SelectableField> {
+        vec![SelectableField::new("type")]
     }
 
     fn columns(&self) -> Vec<Column> {

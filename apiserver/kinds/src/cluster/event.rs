@@ -6,11 +6,11 @@ use keelson_model::names::{self};
 use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
-use crate::columns::{Column, since};
+use crate::columns::{Column, time_since};
 use crate::common::{self, FieldRef};
 use crate::metadata::NameRule;
 use crate::rules::Rules;
-use crate::{Change, Selectable, Strategy, metadata};
+use crate::{Change, SelectableField, Strategy, metadata};
 
 /// The fields that the groups name differently: core's name, then the newer one.
 const RENAMED: [(&str, &str); 7] = [
@@ -123,7 +123,7 @@ impl Event {
         for (core, zero) in FIXED {
             let field = self.name(core);
             let alone = |event: &Value| Value::from_iter([(field, event[field].clone())]);
-            if object[field] == old[field] || common::same("events.v1.Event", &alone(object), &alone(old)) {
+            if object[field] == old[field] || common::semantic_equal("events.v1.Event", &alone(object), &alone(old)) {
                 continue;
             }
             let given = object.get(field).cloned();
@@ -156,14 +156,14 @@ impl Event {
 
     fn first_seen(self, event: &Value) -> String {
         let first = &event[self.name("firstTimestamp")];
-        since(if first.is_null() { &event["eventTime"] } else { first })
+        time_since(if first.is_null() { &event["eventTime"] } else { first })
     }
 
     fn last_seen(self, event: &Value) -> String {
         match (&event["series"], &event[self.name("lastTimestamp")]) {
             (Value::Null, Value::Null) => self.first_seen(event),
-            (Value::Null, last) => since(last),
-            (series, _) => since(&series["lastObservedTime"]),
+            (Value::Null, last) => time_since(last),
+            (series, _) => time_since(&series["lastObservedTime"]),
         }
     }
 
@@ -192,7 +192,9 @@ impl Strategy for Event {
         metadata::validate_core_finalizers(object, errors);
         let series = &object["series"];
         let stored = old.and_then(|old| old.get("series"));
-        if !series.is_null() && stored.is_none_or(|stored| !common::same("events.v1.EventSeries", series, stored)) {
+        if !series.is_null()
+            && stored.is_none_or(|stored| !common::semantic_equal("events.v1.EventSeries", series, stored))
+        {
             if series["count"].number() < 2 {
                 errors.invalid("series.count", "", "should be at least 2");
             }
@@ -206,7 +208,7 @@ impl Strategy for Event {
         }
     }
 
-    fn creates_on_update(&self) -> bool {
+    fn allows_create_on_update(&self) -> bool {
         true
     }
 
@@ -222,13 +224,14 @@ impl Strategy for Event {
         Self::of(api_version).convert(object, *self)
     }
 
-    fn selectable(&self) -> Vec<Selectable> {
+    fn selectable_fields(&self) -> Vec<SelectableField> {
         let parts = ["kind", "namespace", "name", "uid", "apiVersion", "resourceVersion", "fieldPath"];
-        let mut fields = Vec::from(parts.map(|part| Selectable::at(format!("{}.{part}", self.name("involvedObject")))));
-        fields.extend(["reason", "type", self.name("reportingComponent")].map(Selectable::at));
+        let mut fields =
+            Vec::from(parts.map(|part| SelectableField::new(format!("{}.{part}", self.name("involvedObject")))));
+        fields.extend(["reason", "type", self.name("reportingComponent")].map(SelectableField::new));
         if *self == Self::Core {
             let paths = vec!["source.component".into(), "reportingComponent".into()];
-            fields.push(Selectable { paths, ..Selectable::at("source") });
+            fields.push(SelectableField { paths, ..SelectableField::new("source") });
         }
         fields
     }

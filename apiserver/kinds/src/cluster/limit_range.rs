@@ -27,7 +27,7 @@ const ORDERS: [(&str, &str, &str, &str, &str); 6] = [
 pub struct LimitRange;
 
 impl Strategy for LimitRange {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         visit_mut(object, "spec.limits", &mut |limit| {
             if limit["type"] == "Container" {
                 for (from, to) in [("max", "default"), ("default", "defaultRequest"), ("min", "defaultRequest")] {
@@ -50,7 +50,7 @@ impl Strategy for LimitRange {
         metadata::validate_core_finalizers(object, errors);
         let limits = FieldRef::new(&object["spec"]["limits"], "spec.limits");
         let mut types = HashSet::new();
-        for limit in limits.each() {
+        for limit in limits.elements() {
             let kind = limit.value["type"].text();
             errors.check(limit.field("type"), kind, |kind| {
                 names::qualified_name(kind)?;
@@ -64,7 +64,7 @@ impl Strategy for LimitRange {
         }
     }
 
-    fn creates_on_update(&self) -> bool {
+    fn allows_create_on_update(&self) -> bool {
         true
     }
 }

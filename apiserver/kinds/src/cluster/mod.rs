@@ -17,7 +17,7 @@ mod storage;
 
 use std::sync::Arc;
 
-pub use devices::claim::check_admin_access;
+pub use devices::claim::validate_admin_access;
 pub use priority_class::SYSTEM_PRIORITY_CLASSES;
 pub(crate) use resources::{container_resource_name, may_overcommit, resource_amount, resource_name, round_resources};
 pub use resources::{is_extended_resource, is_huge_pages};

@@ -13,7 +13,7 @@ use crate::columns::Column;
 use crate::common::{self, FieldRef};
 use crate::json_errors::{self, Wanted};
 use crate::rules::Rules;
-use crate::{Change, Selectable, Strategy, metadata, network};
+use crate::{Change, SelectableField, Strategy, metadata, network};
 
 const TAINTS_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/taints";
 const AVOID_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/preferAvoidPods";
@@ -21,7 +21,7 @@ const AVOID_ANNOTATION: &str = "scheduler.alpha.kubernetes.io/preferAvoidPods";
 pub struct Node;
 
 impl Strategy for Node {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         if let Some(status) = object.get_mut("status") {
             if status["allocatable"].is_null() {
                 status.set("allocatable", status["capacity"].clone());
@@ -40,7 +40,7 @@ impl Strategy for Node {
 
     fn prepare(&self, object: &mut Value, change: Change) {
         if change.old.is_some() {
-            common::split_status(object, change);
+            common::reset_spec_or_status(object, change);
         }
         drop_gated(object, change.old, &["spec.configSource"]);
         drop_gated(object, change.old, &["status.config"]);
@@ -80,20 +80,20 @@ impl Strategy for Node {
             warnings.push("spec.externalID: this field is deprecated, and is unused by Kubernetes".to_owned());
         }
         spec.field("podCIDRs")
-            .each()
+            .elements()
             .for_each(|range| network::cidr_warning(range, range.text(), warnings));
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        common::split_status_fields(subresource)
+        common::spec_or_status_reset_fields(subresource)
     }
 
     fn key_prefix(&self) -> Option<&str> {
         Some("minions")
     }
 
-    fn selectable(&self) -> Vec<Selectable> {
-        vec![Selectable { absent: "false", ..Selectable::at("spec.unschedulable") }]
+    fn selectable_fields(&self) -> Vec<SelectableField> {
+        vec![SelectableField { absent: "false", ..SelectableField::new("spec.unschedulable") }]
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -120,10 +120,10 @@ impl Strategy for Node {
 }
 
 fn validate_pod_ranges(ranges: FieldRef, errors: &mut FieldErrors) {
-    ranges.each().for_each(|range| errors.check(range, range.text(), network::cidr));
+    ranges.elements().for_each(|range| errors.check(range, range.text(), network::cidr));
     if ranges.items().len() > 1 {
         let families: Vec<_> = ranges
-            .each()
+            .elements()
             .map(|range| network::parse_cidr(range.text()).map(|range| range.addr().is_ipv4()))
             .collect();
         if let Some(index) = families.iter().position(Option::is_none) {
@@ -142,7 +142,7 @@ fn validate_pod_ranges(ranges: FieldRef, errors: &mut FieldErrors) {
 
 fn validate_taints(taints: FieldRef, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
-    for taint in taints.each() {
+    for taint in taints.elements() {
         errors.check(taint.field("key"), taint["key"].text(), names::qualified_name);
         errors.check_joined(taint.field("value"), taint["value"].text(), ";", names::label_value);
         let effect = taint.field("effect");
@@ -188,7 +188,7 @@ fn validate_annotations(annotations: &Value, errors: &mut FieldErrors) {
 fn validate_change(spec: FieldRef, status: FieldRef, old: &Value, errors: &mut FieldErrors) {
     let addresses = status.field("addresses");
     let mut seen = HashSet::new();
-    for address in addresses.each() {
+    for address in addresses.elements() {
         if !seen.insert((address.value["type"].text(), address.value["address"].text())) {
             errors.duplicate(address, BadValue::typed(&address, "core.v1.NodeAddress"));
         }

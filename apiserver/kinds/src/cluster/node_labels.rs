@@ -35,6 +35,6 @@ pub fn warn(field: impl Display, key: &str, warnings: &mut Vec<String>) {
 /// For a list of requirements, each with a `key`.
 pub fn warn_each(requirements: FieldRef, warnings: &mut Vec<String>) {
     requirements
-        .each()
+        .elements()
         .for_each(|requirement| warn(requirement.field("key"), requirement["key"].text(), warnings));
 }

@@ -25,12 +25,12 @@ impl Strategy for PriorityClass {
         false
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         object.set_default("preemptionPolicy", "PreemptLowerPriority");
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::count_generation(object, change, |_, _| false);
+        common::update_generation(object, change, |_, _| false);
     }
 
     fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {

@@ -23,14 +23,14 @@ impl Strategy for ResourceQuota {
         false
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         ["spec.hard", "status.hard", "status.used"]
             .iter()
             .for_each(|list| round_resources(object, list));
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::split_status(object, change);
+        common::reset_spec_or_status(object, change);
     }
 
     fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
@@ -48,7 +48,7 @@ impl Strategy for ResourceQuota {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        common::split_status_fields(subresource)
+        common::spec_or_status_reset_fields(subresource)
     }
 
     fn returns_deleted(&self) -> bool {
@@ -102,7 +102,7 @@ fn validate_scopes(spec: FieldRef, errors: &mut FieldErrors) {
         }
         if !covers_all(scope, &spec["hard"]) {
             errors.refuse_typed(
-                expressions.holding(selector.value),
+                expressions.with_value(selector.value),
                 "core.v1.ScopeSelector",
                 "unsupported scope applied to resource",
             );
@@ -133,7 +133,7 @@ fn validate_scopes(spec: FieldRef, errors: &mut FieldErrors) {
         }
     }
     let selected = expressions.items().iter().map(|expression| expression["scopeName"].text());
-    no_conflicts(expressions.holding(listed.value), selected, errors);
+    no_conflicts(expressions.with_value(listed.value), selected, errors);
 }
 
 fn is_known(scope: &str) -> bool {

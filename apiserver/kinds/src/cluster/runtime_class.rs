@@ -21,11 +21,11 @@ impl Strategy for RuntimeClass {
         errors.spelled(class.field("handler"), names::dns_label);
         workloads::overhead(FieldRef::new(&object["overhead"]["podFixed"], "overhead"), errors);
         let scheduling = class.field("scheduling");
-        common::labels(scheduling.field("nodeSelector"), errors);
+        common::validate_labels(scheduling.field("nodeSelector"), errors);
         let tolerations = scheduling.field("tolerations");
         let mut seen = HashSet::new();
         workloads::tolerations(FieldRef::new(&tolerations, "scheduling.tolerations.tolerations"), errors);
-        for toleration in tolerations.each() {
+        for toleration in tolerations.elements() {
             if !seen.insert(["key", "operator", "value", "effect"].map(|part| toleration.value[part].text())) {
                 errors.duplicate(toleration, BadValue::typed(&toleration, "core.v1.Toleration"));
             }
@@ -40,11 +40,11 @@ impl Strategy for RuntimeClass {
         warnings.extend(advice.map(|advice| format!("scheduling.nodeSelector: {advice}")));
     }
 
-    fn creates_on_update(&self) -> bool {
+    fn allows_create_on_update(&self) -> bool {
         true
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 

@@ -17,7 +17,7 @@ use crate::columns::{self, Column};
 use crate::common::FieldRef;
 use crate::metadata::NameRule;
 use crate::rules::{Rules, visit_mut};
-use crate::{Change, Selectable, Strategy, metadata};
+use crate::{Change, SelectableField, Strategy, metadata};
 
 /// A domain, a slash, and a path that has room for a namespace, a dot and a name.
 const MAX_SIGNER_BYTES: usize = 253 + 1 + 63 + 1 + 253;
@@ -112,8 +112,8 @@ impl Strategy for SigningRequest {
         }
     }
 
-    fn selectable(&self) -> Vec<Selectable> {
-        vec![Selectable::at("spec.signerName")]
+    fn selectable_fields(&self) -> Vec<SelectableField> {
+        vec![SelectableField::new("spec.signerName")]
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -174,7 +174,7 @@ fn validate_spec(spec: FieldRef, errors: &mut FieldErrors) {
     if usages.is_null() {
         errors.required(usages, "");
     }
-    for usage in usages.each() {
+    for usage in usages.elements() {
         errors.one_of(usage, usage.text(), &USAGES);
         if !seen.insert(usage.value) {
             errors.duplicate(usage, usage.text());
@@ -220,7 +220,7 @@ fn validate_signer(signer: FieldRef, errors: &mut FieldErrors) {
 fn validate_conditions(status: &Value, errors: &mut FieldErrors) {
     let list = FieldRef::new(&status["conditions"], "status.conditions");
     let mut seen = HashSet::new();
-    for condition in list.each() {
+    for condition in list.elements() {
         let kind = condition.value["type"].text();
         let state = condition.field("status");
         errors.need(condition.field("type"));

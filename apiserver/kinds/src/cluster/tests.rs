@@ -150,7 +150,7 @@ fn admin_access_needs_the_namespaces_label() {
     for (label, refusals) in [("true", 0), ("false", 1)] {
         let namespace = json!({"metadata": {"labels": {"resource.kubernetes.io/admin-access": label}}});
         let mut errors = FieldErrors::default();
-        super::check_admin_access(&claim, None, &namespace, &mut errors);
+        super::validate_admin_access(&claim, None, &namespace, &mut errors);
         assert_eq!(errors.len(), refusals);
     }
 }

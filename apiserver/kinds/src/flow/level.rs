@@ -17,7 +17,7 @@ const HASH_BITS: f64 = 60.0;
 pub struct PriorityLevel;
 
 impl Strategy for PriorityLevel {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         for (section, shares) in [("/spec/exempt", 0), ("/spec/limited", 30)] {
             if let Some(section) = object.pointer_mut(section) {
                 section.set_default("nominalConcurrencyShares", shares);
@@ -84,7 +84,7 @@ impl Strategy for PriorityLevel {
 
     fn columns(&self) -> Vec<Column> {
         let number = |name, description, path: &'static str| {
-            Column::new(name, description, move |level| match common::at(&level["spec"]["limited"], path) {
+            Column::new(name, description, move |level| match common::value_at(&level["spec"]["limited"], path) {
                 Value::Null => "<none>".into(),
                 number => number.clone(),
             })

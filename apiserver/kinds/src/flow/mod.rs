@@ -25,13 +25,13 @@ pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strate
 
 /// A write to `status` changes no metadata either, but for who owns what.
 fn prepare(object: &mut Value, change: Change, spec: &str) {
-    common::split_status(object, change);
+    common::reset_spec_or_status(object, change);
     if let Some(old) = change.old.filter(|_| change.subresource == "status") {
         let managed = object["metadata"].take_field("managedFields");
         object.set("metadata", old["metadata"].clone());
         object["metadata"].set("managedFields", managed);
     }
-    common::count_generation(object, change, |new, old| !common::same(spec, &new["spec"], &old["spec"]));
+    common::update_generation(object, change, |new, old| !common::semantic_equal(spec, &new["spec"], &old["spec"]));
 }
 
 fn reset_fields(subresource: &str) -> &'static [&'static str] {
@@ -45,7 +45,7 @@ fn reset_fields(subresource: &str) -> &'static [&'static str] {
 fn validate_status(object: &Value, errors: &mut FieldErrors) {
     let conditions = FieldRef::new(&object["status"]["conditions"], "status.conditions");
     let mut types = HashSet::new();
-    for condition in conditions.each() {
+    for condition in conditions.elements() {
         let kind = condition.value["type"].text();
         if !types.insert(kind) {
             errors.duplicate(condition.field("type"), kind);
@@ -66,7 +66,7 @@ fn validate_fixed(
 ) {
     let own = object["metadata"]["name"].text();
     if defaults::MANDATORY.contains(&own)
-        && !all().iter().any(|fixed| fixed.0 == own && common::same(name, spec, &fixed.1))
+        && !all().iter().any(|fixed| fixed.0 == own && common::semantic_equal(name, spec, &fixed.1))
     {
         let is_exempt_level = own == "exempt" && name.ends_with("LevelConfigurationSpec");
         let except = if is_exempt_level { " except the 'spec.exempt' field" } else { "" };

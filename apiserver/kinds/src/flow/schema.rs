@@ -19,7 +19,7 @@ const VERBS: [&str; 9] = ["create", "delete", "deletecollection", "get", "list",
 pub struct FlowSchema;
 
 impl Strategy for FlowSchema {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         if object["spec"]["matchingPrecedence"].number() == 0 {
             object["spec"].set("matchingPrecedence", 1000);
         }
@@ -53,7 +53,7 @@ impl Strategy for FlowSchema {
             "" => errors.required("spec.priorityLevelConfiguration.name", "must reference a priority level"),
             name => errors.check("spec.priorityLevelConfiguration.name", name, names::dns_subdomain),
         }
-        spec.field("rules").each().for_each(|rule| validate_rule(rule, errors));
+        spec.field("rules").elements().for_each(|rule| validate_rule(rule, errors));
         super::validate_fixed(object, &object["spec"], SPEC, defaults::schemas, errors);
     }
 
@@ -89,16 +89,16 @@ fn validate_rule(rule: FieldRef, errors: &mut FieldErrors) {
     if subjects.items().is_empty() {
         errors.required(subjects, "subjects must contain at least one value");
     }
-    subjects.each().for_each(|subject| validate_subject(subject, errors));
+    subjects.elements().for_each(|subject| validate_subject(subject, errors));
     if resources.items().is_empty() && urls.items().is_empty() {
         errors.required(rule, "at least one of resourceRules and nonResourceRules has to be non-empty");
     }
-    resources.each().for_each(|rule| validate_resource_rule(rule, errors));
-    for rule in urls.each() {
+    resources.elements().for_each(|rule| validate_resource_rule(rule, errors));
+    for rule in urls.elements() {
         validate_verbs(rule.field("verbs"), errors);
         let list = rule.field("nonResourceURLs");
         if is_listed(list, "nonResourceURLs must contain at least one value", "non-resource URLs", errors) {
-            list.each().for_each(|url| errors.check(url, url.text(), path));
+            list.elements().for_each(|url| errors.check(url, url.text(), path));
         }
     }
 }
@@ -124,7 +124,7 @@ fn validate_resource_rule(rule: FieldRef, errors: &mut FieldErrors) {
         let explained =
             |faults: Violations| faults.prefixed("each member of this list must be '*' or a DNS-1123 label; ");
         namespaces
-            .each()
+            .elements()
             .for_each(|name| errors.spelled(name, |name| names::dns_label(name).map_err(explained)));
     }
 }

@@ -21,16 +21,16 @@ impl Strategy for ApiService {
         NameRule::Deferred
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         if let Some(service) = object.pointer_mut("/spec/service") {
             service.set_default("port", 443);
         }
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::split_status(object, change);
+        common::reset_spec_or_status(object, change);
         match change.old {
-            None if common::at(object, "spec.service").is_null() => {
+            None if common::value_at(object, "spec.service").is_null() => {
                 let available = json!({
                     "type": "Available", "status": "True", "lastTransitionTime": Time::now().text(),
                     "reason": "Local", "message": "Local APIServices are always available",
@@ -48,7 +48,7 @@ impl Strategy for ApiService {
 
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         if change.subresource == "status" {
-            for condition in FieldRef::new(&object["status"]["conditions"], "status.conditions").each() {
+            for condition in FieldRef::new(&object["status"]["conditions"], "status.conditions").elements() {
                 errors.one_of(condition.field("status"), condition["status"].text(), &["True", "False", "Unknown"]);
             }
             return;
@@ -102,7 +102,7 @@ impl Strategy for ApiService {
         }
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 

@@ -24,7 +24,7 @@ pub fn not_an_address(host: &str) -> Check {
 }
 
 pub fn warnings(object: &Value, warnings: &mut Vec<String>) {
-    points(object).each().for_each(|point| ip_warning(point, point["ip"].text(), warnings));
+    points(object).elements().for_each(|point| ip_warning(point, point["ip"].text(), warnings));
 }
 
 /// In order, and each once.

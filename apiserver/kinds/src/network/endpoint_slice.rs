@@ -23,7 +23,7 @@ const CONTROLLERS: [&str; 2] = ["endpointslice-controller.k8s.io", "endpointslic
 pub struct EndpointSlice;
 
 impl Strategy for EndpointSlice {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         for port in list_mut(object, "ports") {
             port.set_default("name", "");
             port.set_default("protocol", "TCP");
@@ -32,7 +32,7 @@ impl Strategy for EndpointSlice {
 
     fn prepare(&self, object: &mut Value, change: Change) {
         let same_endpoints = change.old.is_some_and(|old| same_list("discovery.v1.Endpoint", "endpoints", object, old));
-        common::count_generation(object, change, |object, old| {
+        common::update_generation(object, change, |object, old| {
             !same_endpoints
                 || !same_list("discovery.v1.EndpointPort", "ports", object, old)
                 || object["metadata"]["labels"] != old["metadata"]["labels"]
@@ -59,7 +59,7 @@ impl Strategy for EndpointSlice {
         }
         let unchanged = change.old.is_some_and(|old| same_list("discovery.v1.Endpoint", "endpoints", object, old));
         if !unchanged && at_most(endpoints, MAX_ENDPOINTS, errors) {
-            endpoints.each().for_each(|endpoint| validate_endpoint(endpoint, address_type, errors));
+            endpoints.elements().for_each(|endpoint| validate_endpoint(endpoint, address_type, errors));
         }
         if let Some(old) = change.old {
             errors.immutable_text(slice.field("addressType"), &old["addressType"]);
@@ -72,10 +72,10 @@ impl Strategy for EndpointSlice {
         }
         // The controllers copy addresses from objects whose writers were warned already.
         if !CONTROLLERS.contains(&object["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"].text()) {
-            for endpoint in FieldRef::new(&object["endpoints"], "endpoints").each() {
+            for endpoint in FieldRef::new(&object["endpoints"], "endpoints").elements() {
                 endpoint
                     .field("addresses")
-                    .each()
+                    .elements()
                     .for_each(|address| ip_warning(address, address.text(), warnings));
             }
         }
@@ -104,7 +104,7 @@ impl Strategy for EndpointSlice {
 fn same_list(item: &str, field: &str, object: &Value, old: &Value) -> bool {
     let now = object[field].items();
     let before = old[field].items();
-    now.len() == before.len() && now.iter().zip(before).all(|(now, before)| common::same(item, now, before))
+    now.len() == before.len() && now.iter().zip(before).all(|(now, before)| common::semantic_equal(item, now, before))
 }
 
 /// `deprecatedTopology` cannot be written in this version. A node that it named before is kept, as `nodeName`.
@@ -127,7 +127,7 @@ fn validate_endpoint(endpoint: FieldRef, address_type: &str, errors: &mut FieldE
         errors.required(addresses, "must contain at least 1 address");
     }
     at_most(addresses, MAX_ADDRESSES, errors);
-    for address in addresses.each() {
+    for address in addresses.elements() {
         match (address_type, address.text()) {
             ("FQDN", "") => errors.required(address, ""),
             ("FQDN", _) => validate_domain(address, errors),
@@ -151,7 +151,7 @@ fn validate_endpoint(endpoint: FieldRef, address_type: &str, errors: &mut FieldE
     if topology.entries().count() > MAX_TOPOLOGY_LABELS {
         errors.too_many(topology, topology.entries().count(), MAX_TOPOLOGY_LABELS);
     }
-    common::labels(topology, errors);
+    common::validate_labels(topology, errors);
     let hints = endpoint.field("hints");
     let zones = hints.field("forZones");
     let nodes = hints.field("forNodes");
@@ -176,7 +176,7 @@ fn validate_domain(address: FieldRef, errors: &mut FieldErrors) {
 
 fn validate_ports(ports: FieldRef, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
-    for port in ports.each() {
+    for port in ports.elements() {
         let name = port.value["name"].text();
         if !name.is_empty() {
             errors.spelled(port.field("name"), names::dns_label);
@@ -191,7 +191,7 @@ fn validate_ports(ports: FieldRef, errors: &mut FieldErrors) {
 
 fn distinct_names(list: FieldRef, rule: impl Fn(&str) -> Check, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
-    for item in list.each() {
+    for item in list.elements() {
         let name = item.value["name"].text();
         if !seen.insert(name) {
             errors.duplicate(item.field("name"), name);

@@ -15,26 +15,26 @@ const ADDRESS_LISTS: [&str; 2] = ["addresses", "notReadyAddresses"];
 pub struct Endpoints;
 
 impl Strategy for Endpoints {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         let ports = list_mut(object, "subsets").iter_mut().flat_map(|subset| list_mut(subset, "ports"));
         ports.for_each(|port| port.set_default("protocol", "TCP"));
     }
 
     fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
-        for subset in FieldRef::new(&object["subsets"], "subsets").each() {
+        for subset in FieldRef::new(&object["subsets"], "subsets").elements() {
             if ADDRESS_LISTS.iter().all(|list| subset[list].is_null()) {
                 errors.required(subset, "must specify `addresses` or `notReadyAddresses`");
             }
             for list in ADDRESS_LISTS {
-                for address in subset.field(list).each() {
+                for address in subset.field(list).elements() {
                     errors.check(address.field("ip"), address["ip"].text(), ip);
                     errors.spelled_if_set(address.field("hostname"), names::dns_label);
                     errors.spelled_if_set(address.field("nodeName"), names::dns_subdomain);
                     errors.spelled(address.field("ip"), endpoint_ip);
                 }
             }
-            for entry in subset.field("ports").each() {
+            for entry in subset.field("ports").elements() {
                 if entry["name"].is_null() && subset["ports"].items().len() > 1 {
                     errors.required(entry.field("name"), "");
                 }
@@ -51,21 +51,21 @@ impl Strategy for Endpoints {
         if object["metadata"]["labels"]["endpoints.kubernetes.io/managed-by"] == "endpoint-controller" {
             return;
         }
-        for subset in FieldRef::new(&object["subsets"], "subsets").each() {
+        for subset in FieldRef::new(&object["subsets"], "subsets").elements() {
             for list in ADDRESS_LISTS {
                 subset
                     .field(list)
-                    .each()
+                    .elements()
                     .for_each(|entry| ip_warning(entry.field("ip"), entry["ip"].text(), warnings));
             }
         }
     }
 
-    fn deprecation(&self) -> Option<&str> {
+    fn deprecation_warning(&self) -> Option<&str> {
         Some("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice")
     }
 
-    fn creates_on_update(&self) -> bool {
+    fn allows_create_on_update(&self) -> bool {
         true
     }
 

@@ -17,16 +17,16 @@ pub struct Ingress;
 
 impl Strategy for Ingress {
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::split_status(object, change);
-        common::count_generation(object, change, |object, old| {
-            !common::same("networking.v1.IngressSpec", &object["spec"], &old["spec"])
+        common::reset_spec_or_status(object, change);
+        common::update_generation(object, change, |object, old| {
+            !common::semantic_equal("networking.v1.IngressSpec", &object["spec"], &old["spec"])
         });
     }
 
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         if change.subresource == "status" {
-            for point in balancer::points(object).each() {
+            for point in balancer::points(object).elements() {
                 errors.spelled_if_set(point.field("ip"), ip);
                 errors.spelled_if_set(point.field("hostname"), balancer::host_name);
             }
@@ -46,14 +46,14 @@ impl Strategy for Ingress {
         wildcards.for_each(|rule| validate_paths(FieldRef::new(rule, ""), &mut earlier));
         let mut secrets = old["tls"].items().iter().filter_map(|tls| tls["secretName"].as_str());
         let any_secret_name = secrets.any(|name| names::dns_subdomain(name).is_err());
-        for rule in spec.field("rules").each() {
+        for rule in spec.field("rules").elements() {
             errors.spelled_if_set(rule.field("host"), |name| names::all([balancer::not_an_address(name), host(name)]));
             if earlier.is_empty() || !is_wildcard(&rule) {
                 validate_paths(rule, errors);
             }
         }
-        for tls in spec.field("tls").each() {
-            tls.field("hosts").each().for_each(|name| errors.spelled_if_set(name, host));
+        for tls in spec.field("tls").elements() {
+            tls.field("hosts").elements().for_each(|name| errors.spelled_if_set(name, host));
             if !any_secret_name {
                 errors.spelled_if_set(tls.field("secretName"), names::dns_subdomain);
             }
@@ -82,7 +82,7 @@ impl Strategy for Ingress {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        common::split_status_fields(subresource)
+        common::spec_or_status_reset_fields(subresource)
     }
 
     fn key_prefix(&self) -> Option<&str> {
@@ -133,7 +133,7 @@ fn validate_paths(rule: FieldRef, errors: &mut FieldErrors) {
     if http["paths"].items().is_empty() {
         errors.required(http.field("paths"), "");
     }
-    for route in http.field("paths").each() {
+    for route in http.field("paths").elements() {
         let path = route.field("path");
         let path_type = route.field("pathType");
         match path_type.as_str() {

@@ -16,15 +16,15 @@ const MAX_CONTROLLER_BYTES: usize = 250;
 pub struct IngressClass;
 
 impl Strategy for IngressClass {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         if let Some(parameters) = object.pointer_mut("/spec/parameters") {
             parameters.set_default("scope", "Cluster");
         }
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::count_generation(object, change, |object, old| {
-            !common::same("networking.v1.IngressClassSpec", &object["spec"], &old["spec"])
+        common::update_generation(object, change, |object, old| {
+            !common::semantic_equal("networking.v1.IngressClassSpec", &object["spec"], &old["spec"])
         });
     }
 

@@ -18,7 +18,7 @@ const DIRECTIONS: [(&str, &str); 2] = [("ingress", "from"), ("egress", "to")];
 pub struct NetworkPolicy;
 
 impl Strategy for NetworkPolicy {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         let spec = &mut object["spec"];
         let types = if spec.get("egress").is_some() {
             json!(["Ingress", "Egress"])
@@ -33,8 +33,8 @@ impl Strategy for NetworkPolicy {
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::count_generation(object, change, |object, old| {
-            !common::same("networking.v1.NetworkPolicySpec", &object["spec"], &old["spec"])
+        common::update_generation(object, change, |object, old| {
+            !common::semantic_equal("networking.v1.NetworkPolicySpec", &object["spec"], &old["spec"])
         });
     }
 
@@ -43,26 +43,26 @@ impl Strategy for NetworkPolicy {
         let spec = FieldRef::new(&object["spec"], "spec");
         common::label_selector(spec.field("podSelector"), errors);
         for (direction, peers) in DIRECTIONS {
-            for rule in spec.field(direction).each() {
-                rule.field("ports").each().for_each(|port| validate_port(port, errors));
-                rule.field(peers).each().for_each(|peer| validate_peer(peer, errors));
+            for rule in spec.field(direction).elements() {
+                rule.field("ports").elements().for_each(|port| validate_port(port, errors));
+                rule.field(peers).elements().for_each(|peer| validate_peer(peer, errors));
             }
         }
         let types = spec.field("policyTypes");
         if types.items().len() > 2 {
             return errors.invalid(types, types.items(), "may not specify more than two policyTypes");
         }
-        types.each().for_each(|name| errors.choice_if_set(name, &["Ingress", "Egress"]));
+        types.elements().for_each(|name| errors.choice_if_set(name, &["Ingress", "Egress"]));
     }
 
     fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
         let spec = FieldRef::new(&object["spec"], "spec");
         for (direction, peers) in DIRECTIONS {
-            for rule in spec.field(direction).each() {
-                for peer in rule.field(peers).each() {
+            for rule in spec.field(direction).elements() {
+                for peer in rule.field(peers).elements() {
                     let block = peer.field("ipBlock");
                     cidr_warning(block.field("cidr"), block["cidr"].text(), warnings);
-                    block.field("except").each().for_each(|hole| cidr_warning(hole, hole.text(), warnings));
+                    block.field("except").elements().for_each(|hole| cidr_warning(hole, hole.text(), warnings));
                 }
             }
         }
@@ -116,7 +116,7 @@ fn validate_block(block: FieldRef, errors: &mut FieldErrors) {
     let Some(whole) = parse_cidr(block["cidr"].text()) else { return };
     // Lengths are compared as they are written, which for IPv4 mapped into IPv6 is out of 128.
     let length = |text: &str| text.rsplit('/').next().and_then(|length| length.parse::<u8>().ok());
-    for hole in block.field("except").each() {
+    for hole in block.field("except").elements() {
         errors.check(hole, hole.text(), |text| {
             cidr(text)?;
             let inside = parse_cidr(text).is_some_and(|hole| whole.contains(&hole.network()));

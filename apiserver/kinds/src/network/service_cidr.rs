@@ -20,7 +20,7 @@ impl Strategy for ServiceCidr {
     fn prepare(&self, object: &mut Value, change: Change) {
         // Unlike other kinds, this one takes a status from any write.
         if change.subresource == "status" {
-            common::split_status(object, change);
+            common::reset_spec_or_status(object, change);
         }
     }
 
@@ -37,14 +37,17 @@ impl Strategy for ServiceCidr {
             (before, now) if before != now => return errors.refuse(ranges, "field is immutable"),
             _ => {}
         }
-        ranges.each().zip(before).for_each(|(range, before)| errors.immutable(range, &range, before));
+        ranges
+            .elements()
+            .zip(before)
+            .for_each(|(range, before)| errors.immutable(range, &range, before));
         if ranges.items().len() > before.len() {
             validate_ranges(ranges, errors);
         }
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        common::split_status_fields(subresource)
+        common::spec_or_status_reset_fields(subresource)
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -57,7 +60,7 @@ fn validate_ranges(ranges: FieldRef, errors: &mut FieldErrors) {
     match ranges.items().len() {
         0 => return errors.required(ranges, "at least one CIDR required"),
         3.. => return errors.invalid(ranges, json!({"CIDRs": ranges.value}), "may only hold up to 2 values"),
-        _ => ranges.each().for_each(|range| errors.spelled_if_set(range, strict_cidr)),
+        _ => ranges.elements().for_each(|range| errors.spelled_if_set(range, strict_cidr)),
     }
     let valid = texts(&ranges).filter_map(parse_cidr);
     if matches!(valid.map(|range| range.addr().is_ipv4()).collect::<Vec<_>>()[..], [first, second] if first == second) {

@@ -2,7 +2,7 @@ use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
-use super::service::settle_families;
+use super::service::init_ip_families;
 use crate::testing::{kind, objections, write};
 
 const SERVICES: &str = "v1/services";
@@ -51,7 +51,7 @@ fn a_change_of_type_drops_only_what_the_client_left_alone() {
 fn families_follow_the_policy_and_the_cluster() {
     let settle = |mut spec: Value, old: Option<&Value>, served: &[&'static str]| {
         let mut errors = FieldErrors::default();
-        settle_families(&mut spec, old, served, &mut errors);
+        init_ip_families(&mut spec, old, served, &mut errors);
         errors.items().first().map_or(spec["ipFamilies"].clone(), |cause| cause["field"].clone())
     };
     let one = &["IPv4"][..];
@@ -96,7 +96,7 @@ fn long_cells_are_cut_to_three_items() {
 fn a_headless_service_from_before_families_gets_the_clusters() {
     let read = |spec: Value| {
         let mut object = json!({"spec": spec});
-        crate::testing::kind(SERVICES).strategy.bring_up_to_date(&mut object);
+        crate::testing::kind(SERVICES).strategy.set_defaults_on_read(&mut object);
         json!([object["spec"]["ipFamilyPolicy"], object["spec"]["ipFamilies"]])
     };
     super::service::set_primary_range("fd00::/112".parse().unwrap());

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use keelson_model::{Quantity, ValueExt};
 use serde_json::Value;
 
-pub use scopes::{attributes_classes, in_scope};
+pub use scopes::{attributes_classes, matches_scopes};
 
 /// Amounts, by their names in a quota's `hard`.
 pub type Usage = BTreeMap<String, Quantity>;
@@ -26,12 +26,12 @@ const DEVICES: &str = ".deviceclass.resource.k8s.io/devices";
 const ALL_DEVICES: i64 = 32;
 
 /// Whether objects of this resource can count towards `name`.
-pub fn measures(group: &str, plural: &str, name: &str) -> bool {
+pub fn matches_resource_name(group: &str, plural: &str, name: &str) -> bool {
     let counted = name.strip_prefix("count/").map(|counted| counted.split_once('.').unwrap_or((counted, "")));
     counted == Some((plural, group))
         || (group.is_empty() && name == plural && BARE_NAMES.contains(&name))
         || match (group, plural) {
-            ("", "pods") => pods::measures(name),
+            ("", "pods") => pods::matches_resource_name(name),
             ("", "services") => matches!(name, "services.nodeports" | "services.loadbalancers"),
             ("", "persistentvolumeclaims") => match name.split_once(STORAGE_CLASS) {
                 Some((_, measure)) => matches!(measure, "requests.storage" | "persistentvolumeclaims"),
@@ -43,7 +43,7 @@ pub fn measures(group: &str, plural: &str, name: &str) -> bool {
 }
 
 /// Whether usage depends on an object's content. If not, each counts as one, and no update changes that.
-pub fn reads_spec(group: &str, plural: &str) -> bool {
+pub fn usage_depends_on_content(group: &str, plural: &str) -> bool {
     matches!(
         (group, plural),
         ("", "pods" | "services" | "persistentvolumeclaims") | ("resource.k8s.io", "resourceclaims")

@@ -10,7 +10,7 @@ use crate::quota::Usage;
 
 const COMPUTE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
-pub fn measures(name: &str) -> bool {
+pub fn matches_resource_name(name: &str) -> bool {
     match (name.strip_prefix("requests."), name.strip_prefix("limits.")) {
         (Some(name), _) => is_standard(name) || is_extended_resource(name),
         (_, Some(name)) => COMPUTE.contains(&name),

@@ -4,7 +4,7 @@ use keelson_model::ValueExt;
 use serde_json::Value;
 
 /// Whether an object is in every scope of the quota with this `spec`.
-pub fn in_scope(spec: &Value, group: &str, plural: &str, object: &Value) -> bool {
+pub fn matches_scopes(spec: &Value, group: &str, plural: &str, object: &Value) -> bool {
     let plain = spec["scopes"].items().iter().map(|scope| (scope.text(), "Exists", &[][..]));
     let selected = spec["scopeSelector"]["matchExpressions"].items().iter();
     let selected = selected.map(|each| (each["scopeName"].text(), each["operator"].text(), each["values"].items()));

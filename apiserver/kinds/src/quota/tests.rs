@@ -5,7 +5,7 @@ use super::*;
 /// Also checks that `measures` agrees about each name.
 fn used(group: &str, plural: &str, object: Value) -> Value {
     let usage = usage(group, plural, &object);
-    usage.keys().for_each(|name| assert!(measures(group, plural, name), "{name}"));
+    usage.keys().for_each(|name| assert!(matches_resource_name(group, plural, name), "{name}"));
     usage.into_iter().collect()
 }
 
@@ -13,8 +13,14 @@ fn used(group: &str, plural: &str, object: Value) -> Value {
 fn any_resource_is_counted_and_a_few_also_by_their_bare_name() {
     assert_eq!(used("a.example.com", "secrets", json!({})), json!({"count/secrets.a.example.com": "1"}));
     assert_eq!(used("", "secrets", json!({})), json!({"count/secrets": "1", "secrets": "1"}));
-    assert!(!measures("", "endpoints", "endpoints") && !measures("apps", "deployments", "count/deployments"));
-    assert!(!measures("", "pods", "requests.storage") && !measures("", "pods", "limits.example.com/gpu"));
+    assert!(
+        !matches_resource_name("", "endpoints", "endpoints")
+            && !matches_resource_name("apps", "deployments", "count/deployments")
+    );
+    assert!(
+        !matches_resource_name("", "pods", "requests.storage")
+            && !matches_resource_name("", "pods", "limits.example.com/gpu")
+    );
 }
 
 #[test]
@@ -63,6 +69,9 @@ fn every_scope_must_hold() {
         json!({"activeDeadlineSeconds": 5, "priorityClassName": "high"}),
         json!({"activeDeadlineSeconds": 5, "containers": [{"resources": {"requests": {"cpu": "1"}}}]}),
     ];
-    assert_eq!(pods.map(|pod| in_scope(&spec, "", "pods", &json!({"spec": pod}))), [true, false, false, false]);
-    assert!(!in_scope(&spec, "", "secrets", &json!({})) && in_scope(&json!({}), "", "secrets", &json!({})));
+    assert_eq!(
+        pods.map(|pod| matches_scopes(&spec, "", "pods", &json!({"spec": pod}))),
+        [true, false, false, false]
+    );
+    assert!(!matches_scopes(&spec, "", "secrets", &json!({})) && matches_scopes(&json!({}), "", "secrets", &json!({})));
 }

@@ -40,7 +40,7 @@ impl Strategy for Role {
     fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         let role = FieldRef::new(object, "");
-        for rule in role.field("rules").each() {
+        for rule in role.field("rules").elements() {
             let [verbs, groups, resources, named, urls] =
                 ["verbs", "apiGroups", "resources", "resourceNames", "nonResourceURLs"].map(|name| rule.field(name));
             if verbs.items().is_empty() {
@@ -70,7 +70,7 @@ impl Strategy for Role {
             if selectors.items().is_empty() {
                 errors.required(selectors, "at least one clusterRoleSelector required if aggregationRule is non-nil");
             }
-            for selector in selectors.each() {
+            for selector in selectors.elements() {
                 let before = errors.len();
                 common::label_selector(selector, errors);
                 if errors.len() > before {
@@ -80,7 +80,7 @@ impl Strategy for Role {
         }
     }
 
-    fn creates_on_update(&self) -> bool {
+    fn allows_create_on_update(&self) -> bool {
         true
     }
 }
@@ -90,7 +90,7 @@ impl Strategy for Binding {
         NameRule::WholePathSegment
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         if object["roleRef"]["apiGroup"].text().is_empty() {
             object["roleRef"].set("apiGroup", GROUP);
         }
@@ -111,7 +111,7 @@ impl Strategy for Binding {
             "" => errors.required("roleRef.name", ""),
             name => errors.check("roleRef.name", name, names::path_segment),
         }
-        for subject in binding.field("subjects").each() {
+        for subject in binding.field("subjects").elements() {
             let [kind, group, name, namespace] =
                 ["kind", "apiGroup", "name", "namespace"].map(|key| subject.field(key));
 
@@ -131,12 +131,12 @@ impl Strategy for Binding {
                 other => errors.one_of(kind, other, &["ServiceAccount", "User", "Group"]),
             }
         }
-        if change.old.is_some_and(|old| !common::same("rbac.v1.RoleRef", role, &old["roleRef"])) {
+        if change.old.is_some_and(|old| !common::semantic_equal("rbac.v1.RoleRef", role, &old["roleRef"])) {
             errors.refuse_typed(binding.field("roleRef"), "rbac.v1.RoleRef", "cannot change roleRef");
         }
     }
 
-    fn creates_on_update(&self) -> bool {
+    fn allows_create_on_update(&self) -> bool {
         true
     }
 

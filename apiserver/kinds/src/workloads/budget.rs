@@ -19,9 +19,9 @@ impl Strategy for PodDisruptionBudget {
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::split_status(object, change);
-        common::count_generation(object, change, |object, old| {
-            !common::same("policy.v1.PodDisruptionBudgetSpec", &object["spec"], &old["spec"])
+        common::reset_spec_or_status(object, change);
+        common::update_generation(object, change, |object, old| {
+            !common::semantic_equal("policy.v1.PodDisruptionBudgetSpec", &object["spec"], &old["spec"])
         });
     }
 
@@ -54,10 +54,10 @@ impl Strategy for PodDisruptionBudget {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        common::split_status_fields(subresource)
+        common::spec_or_status_reset_fields(subresource)
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 

@@ -5,10 +5,10 @@ use keelson_model::selector::selector_text;
 use serde_json::Value;
 
 use crate::columns::Column;
-use crate::common::at;
+use crate::common::value_at;
 
 pub fn count(name: &'static str, description: &'static str, path: &'static str) -> Column {
-    Column::new(name, description, move |object| at(object, path).number()).of_type("integer")
+    Column::new(name, description, move |object| value_at(object, path).number()).of_type("integer")
 }
 
 /// Such as `2/3`.
@@ -23,7 +23,7 @@ pub fn containers(template: &'static str) -> [Column; 2] {
     [("Containers", "The name of each container.", "name"), ("Images", "The image of each container.", "image")].map(
         |(name, description, key)| {
             Column::new(name, description, move |object| {
-                let containers = at(object, template)["spec"]["containers"].items().iter();
+                let containers = value_at(object, template)["spec"]["containers"].items().iter();
                 containers.map(|container| container[key].text()).collect::<Vec<_>>().join(",")
             })
         },
@@ -39,13 +39,13 @@ pub fn around(own: impl IntoIterator<Item = Column>, template: &'static str, sel
 /// The `LabelSelector` at a dotted path.
 pub fn selector(path: &'static str) -> Option<Column> {
     Some(Column::new("Selector", "Which pods are its own.", move |object| {
-        or_none(selector_text(at(object, path)))
+        or_none(selector_text(value_at(object, path)))
     }))
 }
 
 /// The map of labels at a dotted path.
 pub fn labels(name: &'static str, description: &'static str, path: &'static str) -> Column {
-    Column::new(name, description, move |object| or_none(labels_text(at(object, path))))
+    Column::new(name, description, move |object| or_none(labels_text(value_at(object, path))))
 }
 
 pub fn labels_text(labels: &Value) -> String {

@@ -18,14 +18,14 @@ impl Strategy for PodTemplate {
         false
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         defaults::fill_template(section(object, "template"));
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
         gates::drop_disabled_in_template(object, change.old, "template");
-        common::count_generation(object, change, |object, old| {
-            !common::same("core.v1.PodTemplateSpec", &object["template"], &old["template"])
+        common::update_generation(object, change, |object, old| {
+            !common::semantic_equal("core.v1.PodTemplateSpec", &object["template"], &old["template"])
         });
     }
 

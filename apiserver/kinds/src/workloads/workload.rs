@@ -8,10 +8,10 @@ use serde_json::Value;
 
 use super::spec::{defaults, gates, warnings};
 use crate::columns::Column;
-use crate::common::{self, FieldRef, at};
+use crate::common::{self, FieldRef, value_at};
 use crate::metadata::NameRule;
 use crate::rules::{Rules, passes, section, visit_mut};
-use crate::{Change, Scale, Selectable, Strategy, metadata};
+use crate::{Change, Scale, SelectableField, Strategy, metadata};
 
 pub const SELECTOR: &str = "meta.v1.LabelSelector";
 const PERCENT: Pattern = Pattern {
@@ -45,7 +45,7 @@ pub trait Workload: Send + Sync {
 
     /// Whether an update is a new generation.
     fn changed(object: &Value, old: &Value) -> bool {
-        !common::same(Self::SPEC, &object["spec"], &old["spec"])
+        !common::semantic_equal(Self::SPEC, &object["spec"], &old["spec"])
     }
 
     fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors);
@@ -64,7 +64,7 @@ pub trait Workload: Send + Sync {
         selector_text(selector)
     }
 
-    fn selectable() -> Vec<Selectable> {
+    fn selectable_fields() -> Vec<SelectableField> {
         Vec::new()
     }
 
@@ -83,18 +83,18 @@ impl<W: Workload> Strategy for Served<W> {
         W::CHECKS_NAMES_ON_UPDATE && subresource.is_empty()
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         section(object, "spec");
         W::fill(object);
         visit_mut(object, W::TEMPLATE, &mut defaults::fill_template);
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::split_status(object, change);
+        common::reset_spec_or_status(object, change);
         W::prepare(object, change);
         if change.subresource.is_empty() {
             gates::drop_disabled_in_template(object, change.old, W::TEMPLATE);
-            common::count_generation(object, change, W::changed);
+            common::update_generation(object, change, W::changed);
         }
     }
 
@@ -114,7 +114,7 @@ impl<W: Workload> Strategy for Served<W> {
             warnings::of_name(object, "Pod names and hostnames", warnings);
         }
         if let Some(object) = old.map_or(Some(object), |old| W::reviewed(object, old)) {
-            warnings::of_template(FieldRef::new(at(object, W::TEMPLATE), W::TEMPLATE), warnings);
+            warnings::of_template(FieldRef::new(value_at(object, W::TEMPLATE), W::TEMPLATE), warnings);
         }
         W::warn(FieldRef::new(object, ""), old, warnings);
     }
@@ -142,11 +142,15 @@ impl<W: Workload> Strategy for Served<W> {
     fn scale(&self, object: &Value) -> Result<Scale, String> {
         let wanted = object["spec"]["replicas"].number();
         let present = object["status"]["replicas"].number();
-        Ok(Scale { wanted, present, selector: W::selector_text(&object["spec"]["selector"]) })
+        Ok(Scale {
+            spec_replicas: wanted,
+            status_replicas: present,
+            selector: W::selector_text(&object["spec"]["selector"]),
+        })
     }
 
-    fn selectable(&self) -> Vec<Selectable> {
-        W::selectable()
+    fn selectable_fields(&self) -> Vec<SelectableField> {
+        W::selectable_fields()
     }
 
     fn columns(&self) -> Vec<Column> {

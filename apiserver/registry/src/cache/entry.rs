@@ -11,7 +11,7 @@ use keelson_model::{DecodeError, ValueExt, table};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use keelson_kinds::{Kind, Selectable};
+use keelson_kinds::{Kind, SelectableField};
 use keelson_model::status::{Result, Status};
 
 type Decoded = std::result::Result<Entry, DecodeError>;
@@ -201,7 +201,7 @@ fn members(json: &[u8]) -> BTreeMap<&str, &RawValue> {
 
 /// The values of a kind's selectable fields. `find` gives the one at a path such as `status.phase`.
 fn selected(kind: &Kind, find: impl Fn(&str) -> Option<Box<str>>) -> Box<[Box<str>]> {
-    let field = |field: &Selectable| {
+    let field = |field: &SelectableField| {
         let mut found = field.paths.iter().filter_map(|path| find(path));
         found.find(|text| !text.is_empty()).unwrap_or_else(|| field.absent.into())
     };

@@ -7,7 +7,7 @@ mod validating;
 
 use std::sync::{Arc, OnceLock};
 
-use keelson_kinds::admission::{Role, Scope};
+use keelson_kinds::admission::{ExpressionKind, Scope};
 use keelson_model::ValueExt;
 use keelson_registry::{Attempt, Entry};
 use serde_json::Value;
@@ -97,20 +97,34 @@ impl Compiled {
     fn new(spec: &Value) -> Self {
         let mut scope = Scope::new(!spec["paramKind"].is_null());
         for variable in spec["variables"].items() {
-            scope.define(variable["name"].text(), scope.compile(Role::Variable, variable["expression"].text(), true));
+            scope.define(
+                variable["name"].text(),
+                scope.compile(ExpressionKind::Variable, variable["expression"].text(), true),
+            );
         }
         let message = |validation: &Value| {
-            validation.get("messageExpression").map(|source| Expression::new(&scope, Role::Message, source))
+            validation
+                .get("messageExpression")
+                .map(|source| Expression::new(&scope, ExpressionKind::Message, source))
         };
         let mutation = |mutation: &Value| match mutation["patchType"].text() {
-            "JSONPatch" => Expression::new(&scope, Role::Patch, &mutation["jsonPatch"]["expression"]),
-            _ => Expression::new(&scope, Role::Configuration, &mutation["applyConfiguration"]["expression"]),
+            "JSONPatch" => Expression::new(&scope, ExpressionKind::JsonPatch, &mutation["jsonPatch"]["expression"]),
+            _ => Expression::new(
+                &scope,
+                ExpressionKind::ApplyConfiguration,
+                &mutation["applyConfiguration"]["expression"],
+            ),
         };
         Self {
-            conditions: Expression::each(&scope, Role::Test, &spec["matchConditions"], "expression"),
-            validations: Expression::each(&scope, Role::Test, &spec["validations"], "expression"),
+            conditions: Expression::each(&scope, ExpressionKind::Condition, &spec["matchConditions"], "expression"),
+            validations: Expression::each(&scope, ExpressionKind::Condition, &spec["validations"], "expression"),
             messages: spec["validations"].items().iter().map(message).collect(),
-            annotations: Expression::each(&scope, Role::Annotation, &spec["auditAnnotations"], "valueExpression"),
+            annotations: Expression::each(
+                &scope,
+                ExpressionKind::AuditAnnotation,
+                &spec["auditAnnotations"],
+                "valueExpression",
+            ),
             mutations: spec["mutations"].items().iter().map(mutation).collect(),
         }
     }

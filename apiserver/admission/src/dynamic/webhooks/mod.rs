@@ -6,7 +6,7 @@ mod review;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
-use keelson_kinds::admission::{Role, Scope};
+use keelson_kinds::admission::{ExpressionKind, Scope};
 use keelson_model::status::{Result, Status};
 use keelson_model::{ValueExt, patch};
 use keelson_registry::{Attempt, Entry, Strictness};
@@ -58,8 +58,14 @@ impl Hook {
             return Ok(None);
         };
         let view = request.view(object, &version).await?;
-        let compile =
-            || Expression::each(&Scope::new(false), Role::Test, &self.spec()["matchConditions"], "expression");
+        let compile = || {
+            Expression::each(
+                &Scope::new(false),
+                ExpressionKind::Condition,
+                &self.spec()["matchConditions"],
+                "expression",
+            )
+        };
         match Inputs::new(request, &view).meet(self.conditions.get_or_init(compile)).await {
             Err(why) if !self.fails_open() => Err(request.attempt.forbidden(&why)),
             met => Ok((met == Ok(true)).then_some(view)),

@@ -1,6 +1,6 @@
 //! A version's `additionalPrinterColumns`.
 
-use keelson_kinds::columns::{Column, since};
+use keelson_kinds::columns::{Column, time_since};
 use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use serde_json::Value;
@@ -37,7 +37,7 @@ fn cell(value_type: &str, value: &Value) -> Value {
         ("string", Value::String(_)) | ("number", Value::Number(_)) | ("boolean", Value::Bool(_)) => value.clone(),
         ("string", other) => other.to_string().into(),
         ("integer", Value::Number(number)) => number.as_i64().or(number.as_f64().map(|double| double as i64)).into(),
-        ("date", Value::String(text)) if text.is_empty() || Time::parse(text).is_some() => since(value).into(),
+        ("date", Value::String(text)) if text.is_empty() || Time::parse(text).is_some() => time_since(value).into(),
         ("date", Value::String(_)) => "<invalid>".into(),
         _ => Value::Null,
     }

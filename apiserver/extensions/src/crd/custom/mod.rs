@@ -8,7 +8,7 @@ mod scale;
 use std::sync::{Arc, OnceLock};
 
 use keelson_kinds::columns::Column;
-use keelson_kinds::{Change, Kind, Scale, Schema, Selectable, Strategy, common, metadata};
+use keelson_kinds::{Change, Kind, Scale, Schema, SelectableField, Strategy, common, metadata};
 use keelson_model::status::FieldErrors;
 use keelson_model::{DecodeError, StrictErrors, ValueExt, normalize_numbers};
 use serde_json::Value;
@@ -153,7 +153,7 @@ impl Strategy for Custom {
         self.prune(object, Pruning::default(), &mut StrictErrors::default())
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         self.root().fill_defaults(object);
     }
 
@@ -168,7 +168,7 @@ impl Strategy for Custom {
             old if self.has_status => copy_status(old.unwrap_or(&Value::Null), object),
             _ => {}
         }
-        common::count_generation(object, change, |object, old| !content(object).eq(content(old)));
+        common::update_generation(object, change, |object, old| !content(object).eq(content(old)));
     }
 
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
@@ -185,7 +185,7 @@ impl Strategy for Custom {
 
     fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
         let before = change.old.map_or(&[][..], |old| old["metadata"]["finalizers"].items());
-        let standard = [metadata::ORPHAN, metadata::FOREGROUND, metadata::KUBERNETES_FINALIZER];
+        let standard = [metadata::ORPHAN_FINALIZER, metadata::FOREGROUND_FINALIZER, metadata::KUBERNETES_FINALIZER];
         let bare = |name: &&Value| !name.text().contains('/') && !standard.contains(&name.text());
         for name in object["metadata"]["finalizers"]
             .items()
@@ -203,17 +203,17 @@ impl Strategy for Custom {
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
         if self.has_status {
-            common::split_status_fields(subresource)
+            common::spec_or_status_reset_fields(subresource)
         } else {
             &[]
         }
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 
-    fn deprecation(&self) -> Option<&str> {
+    fn deprecation_warning(&self) -> Option<&str> {
         self.deprecation.as_deref()
     }
 
@@ -225,9 +225,9 @@ impl Strategy for Custom {
         self.scale.as_ref().map_or("", scale::Paths::wanted)
     }
 
-    fn selectable(&self) -> Vec<Selectable> {
+    fn selectable_fields(&self) -> Vec<SelectableField> {
         let paths = self.selectable.items().iter().filter_map(|field| field["jsonPath"].text().strip_prefix('.'));
-        paths.map(|path| Selectable::at(path.to_owned())).collect()
+        paths.map(|path| SelectableField::new(path.to_owned())).collect()
     }
 
     fn columns(&self) -> Vec<Column> {

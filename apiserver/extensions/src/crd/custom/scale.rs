@@ -27,7 +27,11 @@ impl Paths {
     pub fn read(&self, object: &Value) -> Result<Scale, String> {
         let wanted = count(object, &self.wanted)?;
         let present = count(object, &self.present)?;
-        Ok(Scale { wanted, present, selector: self.selector(object)?.to_owned() })
+        Ok(Scale {
+            spec_replicas: wanted,
+            status_replicas: present,
+            selector: self.selector(object)?.to_owned(),
+        })
     }
 
     pub fn check(&self, object: &Value, with_spec: bool, errors: &mut FieldErrors) {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_kinds::admission::{check_service, check_url};
+use keelson_kinds::admission::{validate_webhook_service, validate_webhook_url};
 use keelson_kinds::common::FieldRef;
 use keelson_model::names;
 
@@ -28,8 +28,8 @@ pub fn check(conversion: FieldRef, old: Option<&Value>, errors: &mut FieldErrors
         return;
     }
     match (client.field("url").present(), client.field("service").present()) {
-        (Some(url), None) => check_url(url, errors),
-        (None, Some(service)) => check_service(service, errors),
+        (Some(url), None) => validate_webhook_url(url, errors),
+        (None, Some(service)) => validate_webhook_service(service, errors),
         _ if client.is_null() => errors.required(client, "required when strategy is set to Webhook"),
         _ => errors.required(client, "exactly one of url or service is required"),
     }
@@ -45,7 +45,7 @@ pub fn check(conversion: FieldRef, old: Option<&Value>, errors: &mut FieldErrors
         );
     }
     let mut seen = HashSet::new();
-    for version in versions.each() {
+    for version in versions.elements() {
         if seen.insert(version.value) {
             errors.check(version, version.text(), names::dns_1035_label);
         } else {

@@ -25,7 +25,7 @@ pub fn check_texts(schema: FieldRef, node: Option<&Node>, errors: &mut FieldErro
     let has_paths = rules.items().iter().any(|rule| rule.get("fieldPath").is_some());
     let own =
         (node.is_none() && has_paths && structural::unsupported(&schema).is_none()).then(|| Node::compile(&schema));
-    for rule in rules.each() {
+    for rule in rules.elements() {
         let [test, message, computed, reason, path] =
             ["rule", "message", "messageExpression", "reason", "fieldPath"].map(|key| rule.field(key));
         if test.text().trim().is_empty() {
@@ -76,7 +76,7 @@ impl Costs {
             return self.errors.internal(sources, why);
         };
         let occurrences = setting.occurrences.unwrap_or_else(|| declared.max_cardinality());
-        for (source, rule) in sources.each().zip(&rules.compile(node, |text| stored.contains(text))) {
+        for (source, rule) in sources.elements().zip(&rules.compile(node, |text| stored.contains(text))) {
             let programs = [("rule", Some(&rule.test), occurrences), ("messageExpression", rule.message.as_ref(), 1)];
             for (key, program, times) in programs {
                 match program {

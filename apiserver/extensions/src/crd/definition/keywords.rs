@@ -276,7 +276,7 @@ impl Walk<'_> {
         if place.is_object() {
             self.schema(place, setting);
         }
-        place.each().for_each(|schema| self.schema(schema, setting));
+        place.elements().for_each(|schema| self.schema(schema, setting));
     }
 }
 

@@ -34,7 +34,7 @@ impl Strategy for Definition {
         NameRule::Deferred
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         let spec = &mut object["spec"];
         spec.set_default("names", json!({}));
         spec.set_default("conversion", json!({"strategy": "None"}));
@@ -62,10 +62,10 @@ impl Strategy for Definition {
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::split_status(object, change);
+        common::reset_spec_or_status(object, change);
         if change.subresource.is_empty() {
             record_storage_version(object);
-            common::count_generation(object, change, |object, old| !same_spec(object, old));
+            common::update_generation(object, change, |object, old| !same_spec(object, old));
             versions_mut(object).filter_map(|version| version.pointer_mut(SCHEMA)).for_each(defaults::tidy);
         }
     }
@@ -112,11 +112,11 @@ impl Strategy for Definition {
         }
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 
-    fn holds(&self, object: &Value) -> bool {
+    fn has_own_finalizers(&self, object: &Value) -> bool {
         object["metadata"]["deletionTimestamp"].is_null()
     }
 
@@ -157,7 +157,7 @@ fn any_schema(spec: &Value, mut test: impl FnMut(&Value) -> bool) -> bool {
 }
 
 fn same_spec(left: &Value, right: &Value) -> bool {
-    common::same("apiextensions.v1.CustomResourceDefinitionSpec", &left["spec"], &right["spec"])
+    common::semantic_equal("apiextensions.v1.CustomResourceDefinitionSpec", &left["spec"], &right["spec"])
 }
 
 fn record_storage_version(object: &mut Value) {

@@ -66,7 +66,7 @@ fn check_change(spec: &Value, old: &Value, errors: &mut FieldErrors) {
         &["group", "names.plural"]
     };
     for path in fixed {
-        let [new, old] = [spec, &old["spec"]].map(|spec| keelson_kinds::common::at(spec, path).text());
+        let [new, old] = [spec, &old["spec"]].map(|spec| keelson_kinds::common::value_at(spec, path).text());
         if new != old {
             errors.invalid(format_args!("spec.{path}"), new, "field is immutable");
         }
@@ -91,11 +91,11 @@ pub fn names(names: FieldRef, errors: &mut FieldErrors) {
     }
     let label =
         |name: FieldRef, errors: &mut FieldErrors| errors.check_joined(name, name.text(), ",", names::dns_1035_label);
-    names.field("shortNames").each().for_each(|name| label(name, errors));
+    names.field("shortNames").elements().for_each(|name| label(name, errors));
     if names["listKind"].is_string() && names["kind"] == names["listKind"] {
         errors.invalid(names.field("listKind"), names["kind"].text(), "kind and listKind may not be the same");
     }
-    names.field("categories").each().for_each(|name| label(name, errors));
+    names.field("categories").elements().for_each(|name| label(name, errors));
 }
 
 /// A required word.

@@ -140,7 +140,7 @@ fn check_pattern(schema: FieldRef, errors: &mut FieldErrors) {
 
 fn each_alternative(schema: FieldRef, visit: &mut dyn FnMut(FieldRef)) {
     for list in JUNCTORS.map(|key| schema.field(key)) {
-        list.each().for_each(&mut *visit);
+        list.elements().for_each(&mut *visit);
     }
     schema.field("not").present().into_iter().for_each(visit);
 }
@@ -152,7 +152,7 @@ fn check_alternatives(schema: FieldRef, spare_own: bool, spare_first: bool, erro
         .filter(|key| !(spare_own && *key == "anyOf"))
         .map(|key| (key, schema.field(key)))
     {
-        for (index, alternative) in list.1.each().enumerate() {
+        for (index, alternative) in list.1.elements().enumerate() {
             check_constraint(alternative, spare_first && (list.0, index) == ("allOf", 0), errors);
         }
     }

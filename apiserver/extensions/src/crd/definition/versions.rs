@@ -73,7 +73,7 @@ impl<'a> Versions<'a> {
 
     pub fn check_presence_of_schemas(&self, errors: &mut FieldErrors) {
         let had_schemas = self.stored.iter().all(|version| !schema_of(version).is_null());
-        for version in self.spec.field("versions").each().filter(|version| schema_of(version).is_null()) {
+        for version in self.spec.field("versions").elements().filter(|version| schema_of(version).is_null()) {
             let is_pruned = version["served"] == true && self.spec["preserveUnknownFields"] != true;
             if had_schemas || is_pruned {
                 let why = if had_schemas {
@@ -89,7 +89,7 @@ impl<'a> Versions<'a> {
     /// The names, and the parts that versions do not share.
     pub fn check_each(&self, errors: &mut FieldErrors) {
         let versions = self.spec.field("versions");
-        for version in versions.each() {
+        for version in versions.elements() {
             errors.check_joined(version.field("name"), version["name"].text(), ",", names::dns_1035_label);
             check_warning(version, errors);
             for part in Part::ALL.into_iter().filter(|part| !self.shared.contains(part)) {
@@ -112,7 +112,7 @@ impl<'a> Versions<'a> {
     pub fn check_shared(&self, errors: &mut FieldErrors) {
         let Some(first) = self.all.first() else { return };
         for &part in &self.shared {
-            self.check_part(part, self.spec.field(part.shared_name()).holding(&first[part.key()]), self.all, errors);
+            self.check_part(part, self.spec.field(part.shared_name()).with_value(&first[part.key()]), self.all, errors);
         }
     }
 
@@ -122,7 +122,7 @@ impl<'a> Versions<'a> {
             _ if place.is_null() => {}
             Part::Schema => self.check_schema(place.field("openAPIV3Schema"), users, errors),
             Part::Subresources => check_scale(place, errors),
-            Part::Columns => place.each().for_each(|column| check_column(column, errors)),
+            Part::Columns => place.elements().for_each(|column| check_column(column, errors)),
             Part::SelectableFields => self.check_selectable(place, schema_of(&users[0]), errors),
         }
     }
@@ -230,7 +230,7 @@ fn check_column(column: FieldRef, errors: &mut FieldErrors) {
 
 fn check_selectable(fields: FieldRef, schema: &Node, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
-    for field in fields.each() {
+    for field in fields.elements() {
         let path = field.field("jsonPath");
         match field_path::resolve(path.text(), schema, false) {
             _ if path.text().is_empty() => errors.required(path, ""),
@@ -267,7 +267,7 @@ pub fn check_stored(stored: FieldRef, versions: &Value, errors: &mut FieldErrors
             errors.invalid(stored, stored.items(), format!("must have the storage version {}", version["name"].text()));
         }
     }
-    for name in stored.each().filter(|name| !defined.contains(name.text())) {
+    for name in stored.elements().filter(|name| !defined.contains(name.text())) {
         let version = name.text();
         let why = format!(
             "missing from spec.versions; {version} was previously a storage version, and must remain in \

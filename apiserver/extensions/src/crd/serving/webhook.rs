@@ -134,9 +134,10 @@ fn check_identity(object: &Value, original: &Value) -> Result<(), String> {
 fn adopt(mut object: Value, original: &Value) -> Result<Value, String> {
     let mut given = object.take_field("metadata");
     let mut metadata = original["metadata"].clone();
-    for (key, check) in
-        [("labels", common::labels as fn(FieldRef, &mut FieldErrors)), ("annotations", common::annotations)]
-    {
+    for (key, check) in [
+        ("labels", common::validate_labels as fn(FieldRef, &mut FieldErrors)),
+        ("annotations", common::validate_annotations),
+    ] {
         let map = given.take_field(key);
         let mut errors = FieldErrors::default();
         if map != metadata[key] {

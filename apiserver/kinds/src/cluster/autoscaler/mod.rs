@@ -38,7 +38,7 @@ impl Strategy for Autoscaler {
         false
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         object["spec"].set_default("minReplicas", 1);
         if *self == Self::V2 {
             v1::drop_annotations(object);
@@ -59,7 +59,7 @@ impl Strategy for Autoscaler {
             }
             return;
         }
-        common::split_status(object, change);
+        common::reset_spec_or_status(object, change);
         drop_gated(object, change.old, &["spec.behavior.scaleUp.tolerance", "spec.behavior.scaleDown.tolerance"]);
     }
 
@@ -76,7 +76,7 @@ impl Strategy for Autoscaler {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        common::split_status_fields(subresource)
+        common::spec_or_status_reset_fields(subresource)
     }
 
     fn stored_as(&self) -> Option<&'static str> {
@@ -105,7 +105,7 @@ impl Strategy for Autoscaler {
             let target = &scaler["spec"]["scaleTargetRef"];
             format!("{}/{}", target["kind"].text(), target["name"].text())
         };
-        let number = |path| move |scaler: &Value| common::at(scaler, path).number();
+        let number = |path| move |scaler: &Value| common::value_at(scaler, path).number();
         vec![
             Column::name(),
             Column::new("Reference", "What it scales.", reference),

@@ -35,7 +35,7 @@ pub fn validate_spec(spec: FieldRef, old: Option<&Value>, errors: &mut FieldErro
     validate_reference(spec.field("scaleTargetRef"), errors);
     excusing_stored(&spec, old, errors, validate_api_versions);
     let metrics = spec.field("metrics");
-    metrics.each().for_each(|metric| validate_metric(metric, errors));
+    metrics.elements().for_each(|metric| validate_metric(metric, errors));
     if least == 0 && !metrics.items().iter().any(|metric| matches!(metric["type"].text(), "Object" | "External")) {
         errors.forbidden(
             metrics,
@@ -164,7 +164,7 @@ fn validate_pace(rules: FieldRef, errors: &mut FieldErrors) {
     if policies.items().is_empty() {
         errors.required(policies, "must specify at least one Policy");
     }
-    for policy in policies.each() {
+    for policy in policies.elements() {
         errors.one_of(policy.field("type"), policy["type"].text(), &["Percent", "Pods"]);
         within(policy.field("value"), 1, i64::MAX, errors);
         within(policy.field("periodSeconds"), 1, 1800, errors);

@@ -5,7 +5,7 @@ use keelson_model::{StrictErrors, ValueExt, coerce, table};
 use serde_json::{Value, json};
 
 use super::{cpu_target, fill_metrics};
-use crate::common::at;
+use crate::common::value_at;
 use crate::rules::visit_mut;
 
 const METRICS: &str = "autoscaling.alpha.kubernetes.io/metrics";
@@ -134,7 +134,7 @@ impl Layout {
                 format!("[{}]", items.iter().map(|item| self.write(item)).collect::<Vec<_>>().join(","))
             }
             _ => {
-                let entries = self.0.iter().filter_map(|(key, path, absent, inner)| match at(value, path) {
+                let entries = self.0.iter().filter_map(|(key, path, absent, inner)| match value_at(value, path) {
                     Value::Null if absent.is_empty() => None,
                     Value::Null => Some(format!("\"{key}\":{absent}")),
                     field => Some(format!("\"{key}\":{}", inner.write(field))),

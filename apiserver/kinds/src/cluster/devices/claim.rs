@@ -36,7 +36,7 @@ const GATED: [&[&str]; 2] = [
 pub struct Claim;
 
 impl Strategy for Claim {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         section(object, "spec");
         fill_requests(object);
         let tolerations = "status.allocation.devices.results.tolerations";
@@ -44,7 +44,7 @@ impl Strategy for Claim {
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::split_status(object, change);
+        common::reset_spec_or_status(object, change);
         GATED.iter().for_each(|paths| drop_gated(object, change.old, paths));
         if let Some(old) = change.old.filter(|_| change.subresource == "status") {
             keep_metadata(object, old);
@@ -58,7 +58,8 @@ impl Strategy for Claim {
             return claim_status::validate(object, old, errors);
         }
         let spec = FieldRef::new(&object["spec"], "spec");
-        let is_stored = old.is_some_and(|old| common::same("resource.v1.ResourceClaimSpec", &spec, &old["spec"]));
+        let is_stored =
+            old.is_some_and(|old| common::semantic_equal("resource.v1.ResourceClaimSpec", &spec, &old["spec"]));
         validate_devices(spec.field("devices"), !is_stored, errors);
         if old.is_some() && !is_stored {
             errors.refuse_typed(spec, "resource.v1.ResourceClaimSpec", "field is immutable");
@@ -66,7 +67,7 @@ impl Strategy for Claim {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        common::split_status_fields(subresource)
+        common::spec_or_status_reset_fields(subresource)
     }
 
     fn returns_deleted(&self) -> bool {
@@ -81,7 +82,7 @@ impl Strategy for Claim {
 pub struct Template;
 
 impl Strategy for Template {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         fill_requests(section(object, "spec"));
     }
 
@@ -94,8 +95,8 @@ impl Strategy for Template {
     fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         let claim = FieldRef::new(&object["spec"], "spec");
-        let is_stored =
-            old.is_some_and(|old| common::same("resource.v1.ResourceClaimTemplateSpec", &claim, &old["spec"]));
+        let is_stored = old
+            .is_some_and(|old| common::semantic_equal("resource.v1.ResourceClaimTemplateSpec", &claim, &old["spec"]));
 
         workloads::template_metadata(claim.field("metadata"), errors);
         validate_devices(claim.field("spec").field("devices"), !is_stored, errors);
@@ -115,7 +116,7 @@ impl Strategy for Template {
 
 /// Refuses administrative access to devices where the `namespace` object is not labelled for it. `object` is a
 /// ResourceClaim or a ResourceClaimTemplate, and `old` the stored one.
-pub fn check_admin_access(object: &Value, old: Option<&Value>, namespace: &Value, errors: &mut FieldErrors) {
+pub fn validate_admin_access(object: &Value, old: Option<&Value>, namespace: &Value, errors: &mut FieldErrors) {
     let wants = |item: &Value| item["adminAccess"] == true || item["exactly"]["adminAccess"] == true;
     let results = "status.allocation.devices.results";
     let lists = match old {
@@ -123,11 +124,11 @@ pub fn check_admin_access(object: &Value, old: Option<&Value>, namespace: &Value
             ("spec.devices.requests", "spec.devices.requests"),
             ("spec.spec.devices.requests", "spec.devices.requests"),
         ][..],
-        Some(old) if common::at(old, results).items().iter().any(wants) => &[],
+        Some(old) if common::value_at(old, results).items().iter().any(wants) => &[],
         Some(_) => &[(results, results)],
     };
     for (path, called) in lists.iter().filter(|_| namespace["metadata"]["labels"][ADMIN_LABEL] != "true") {
-        if let Some(index) = common::at(object, path).items().iter().position(wants) {
+        if let Some(index) = common::value_at(object, path).items().iter().position(wants) {
             let why =
                 format!("admin access to devices requires the `{ADMIN_LABEL}: true` label on the containing namespace");
             errors.forbidden(format_args!("{called}[{index}].adminAccess"), &why);
@@ -229,7 +230,7 @@ fn validate_request(request: FieldRef, compile: bool, errors: &mut FieldErrors) 
 fn validate_wish(wish: FieldRef, compile: bool, errors: &mut FieldErrors) {
     errors.need_spelled(wish.field("deviceClassName"), names::dns_subdomain);
     selector::validate(wish.field("selectors"), compile, errors);
-    for toleration in wish.field("tolerations").each() {
+    for toleration in wish.field("tolerations").elements() {
         let [key, operator, value, effect] = ["key", "operator", "value", "effect"].map(|name| toleration.field(name));
         errors.spelled_if_set(key, names::qualified_name);
         errors.need_choice(operator, &["Equal", "Exists"]);

@@ -56,7 +56,7 @@ pub fn validate(claim: &Value, old: &Value, errors: &mut FieldErrors) {
     }
     let devices = status.field("devices");
     let known = allocated(status.value);
-    for device in devices.each() {
+    for device in devices.elements() {
         validate_device(device, errors);
         if !known.contains(&identity(device.value)) {
             errors.invalid(device, BadValue::opaque_fields(&DEVICE_ID), "must be an allocated device in the claim");
@@ -69,7 +69,7 @@ pub fn validate(claim: &Value, old: &Value, errors: &mut FieldErrors) {
     }
     if old["allocation"].is_null() {
         validate_allocation(allocation, &RequestNames::of(&claim["spec"]["devices"]), errors);
-    } else if !common::same("resource.v1.AllocationResult", &allocation, &old["allocation"]) {
+    } else if !common::semantic_equal("resource.v1.AllocationResult", &allocation, &old["allocation"]) {
         errors.refuse_typed(allocation, "resource.v1.AllocationResult", "field is immutable");
     }
 }

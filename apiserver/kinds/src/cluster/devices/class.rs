@@ -14,8 +14,8 @@ pub struct Class;
 impl Strategy for Class {
     fn prepare(&self, object: &mut Value, change: Change) {
         drop_gated(object, change.old, &["spec.extendedResourceName"]);
-        common::count_generation(object, change, |class, old| {
-            !common::same("resource.v1.DeviceClassSpec", &class["spec"], &old["spec"])
+        common::update_generation(object, change, |class, old| {
+            !common::semantic_equal("resource.v1.DeviceClassSpec", &class["spec"], &old["spec"])
         });
     }
 

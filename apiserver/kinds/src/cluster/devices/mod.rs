@@ -31,7 +31,7 @@ const MAX_JSON_BYTES: usize = 10 << 10;
 
 /// Checks the length of a list and each of its items.
 fn list(items: FieldRef, limit: usize, errors: &mut FieldErrors, mut check: impl FnMut(FieldRef, &mut FieldErrors)) {
-    items.each().for_each(|item| check(item, errors));
+    items.elements().for_each(|item| check(item, errors));
     if items.items().len() > limit {
         errors.too_many(items, items.items().len(), limit);
     }
@@ -41,7 +41,7 @@ fn list(items: FieldRef, limit: usize, errors: &mut FieldErrors, mut check: impl
 /// Only a device has several keys.
 fn unique(items: FieldRef, keys: &[&str], errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
-    for item in items.each() {
+    for item in items.elements() {
         let identity: Vec<_> = keys.iter().map(|key| item.value[key].text()).collect();
         let identity = if keys.is_empty() {
             item.text().to_owned()

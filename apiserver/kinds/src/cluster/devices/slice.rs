@@ -9,7 +9,7 @@ use crate::cluster::steps::{at_most_bytes, drop_gated};
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
 use crate::rules::{Rules, any_at, visit_mut};
-use crate::{Change, Selectable, Strategy, metadata, workloads};
+use crate::{Change, SelectableField, Strategy, metadata, workloads};
 
 const MAX_DEVICES: usize = 128;
 const MAX_VALUE_BYTES: usize = 64;
@@ -37,8 +37,8 @@ impl Strategy for Slice {
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::count_generation(object, change, |slice, old| {
-            !common::same("resource.v1.ResourceSliceSpec", &slice["spec"], &old["spec"])
+        common::update_generation(object, change, |slice, old| {
+            !common::semantic_equal("resource.v1.ResourceSliceSpec", &slice["spec"], &old["spec"])
         });
         GATED.iter().for_each(|paths| drop_gated(object, change.old, paths));
         let has_policy = |capacities: &Value| capacities.entries().any(|(_, each)| !each["requestPolicy"].is_null());
@@ -78,8 +78,8 @@ impl Strategy for Slice {
         true
     }
 
-    fn selectable(&self) -> Vec<Selectable> {
-        vec![Selectable::at("spec.nodeName"), Selectable::at("spec.driver")]
+    fn selectable_fields(&self) -> Vec<SelectableField> {
+        vec![SelectableField::new("spec.nodeName"), SelectableField::new("spec.driver")]
     }
 
     fn columns(&self) -> Vec<Column> {

@@ -20,12 +20,12 @@ impl Strategy for Attachment {
         true
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         visit_mut(section(object, "spec"), "source.inlineVolumeSpec", &mut volume_spec::fill);
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::split_status(object, change);
+        common::reset_spec_or_status(object, change);
         if let Some(old) = change.old.filter(|_| change.subresource == "status") {
             keep_metadata(object, old);
             drop_gated(object, change.old, &["status.attachError.errorCode", "status.detachError.errorCode"]);
@@ -61,7 +61,7 @@ impl Strategy for Attachment {
             common::not_negative(error.field("errorCode"), errors);
         }
         match old {
-            Some(old) if common::same("storage.v1.VolumeAttachmentSpec", &spec, &old["spec"]) => {}
+            Some(old) if common::semantic_equal("storage.v1.VolumeAttachmentSpec", &spec, &old["spec"]) => {}
             Some(_) => errors.refuse_typed(spec, "storage.v1.VolumeAttachmentSpec", "field is immutable"),
             None => {
                 driver_name(spec.field("attacher"), spec["attacher"].text(), errors);
@@ -78,7 +78,7 @@ impl Strategy for Attachment {
         }
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 

@@ -26,7 +26,7 @@ const RESIZE_STATES: [&str; 5] = [
 pub struct Claim;
 
 impl Strategy for Claim {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         fill_claim_spec(section(object, "spec"));
         object["status"].set_default("phase", "Pending");
         round_resources(object, "status.capacity");
@@ -34,7 +34,7 @@ impl Strategy for Claim {
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::split_status(object, change);
+        common::reset_spec_or_status(object, change);
         object["status"].set_default("phase", "Pending");
         if change.subresource.is_empty() {
             settle_data_source(&mut object["spec"], change.old.map_or(&Value::Null, |old| &old["spec"]));
@@ -68,7 +68,7 @@ impl Strategy for Claim {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        common::split_status_fields(subresource)
+        common::spec_or_status_reset_fields(subresource)
     }
 
     fn returns_deleted(&self) -> bool {
@@ -153,7 +153,7 @@ fn validate_change(object: &Value, old: &Value, errors: &mut FieldErrors) {
         }
         rest.set("volumeAttributesClassName", before["volumeAttributesClassName"].clone());
     }
-    if !common::same(SPEC, &rest, &stored) {
+    if !common::semantic_equal(SPEC, &rest, &stored) {
         let why =
             "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims";
         errors.forbidden("spec", format_args!("{why}\n{}", BadValue::diff(&stored, &rest, SPEC)));

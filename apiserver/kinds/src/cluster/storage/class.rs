@@ -18,7 +18,7 @@ const MAX_PARAMETER_BYTES: usize = 256 << 10;
 pub struct StorageClass;
 
 impl Strategy for StorageClass {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         object.set_default("reclaimPolicy", "Delete");
         object.set_default("volumeBindingMode", "Immediate");
     }
@@ -35,7 +35,7 @@ impl Strategy for StorageClass {
         // A term that requires nothing is refused in the same words as a repeated one.
         let topologies = class.field("allowedTopologies");
         let mut seen = HashSet::from([BTreeMap::new()]);
-        for topology in topologies.each() {
+        for topology in topologies.elements() {
             let requirements = topology.field("matchLabelExpressions");
             if !seen.insert(validate_topology(requirements, errors)) {
                 errors.duplicate(requirements, "");
@@ -48,8 +48,8 @@ impl Strategy for StorageClass {
     }
 
     fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
-        for topology in FieldRef::new(&object["allowedTopologies"], "allowedTopologies").each() {
-            for requirement in topology.field("matchLabelExpressions").each() {
+        for topology in FieldRef::new(&object["allowedTopologies"], "allowedTopologies").elements() {
+            for requirement in topology.field("matchLabelExpressions").elements() {
                 let advice = node_labels::advice(requirement["key"].text());
                 warnings.extend(advice.map(|advice| format!("{}: {advice}", requirement.field("key"))));
             }
@@ -140,12 +140,12 @@ fn unchanged(class: &Value, old: &Value, fields: &[&str], errors: &mut FieldErro
 /// Gives what the requirements mean, in a form that does not depend on their order.
 fn validate_topology(requirements: FieldRef, errors: &mut FieldErrors) -> BTreeMap<String, BTreeSet<String>> {
     let mut meaning = BTreeMap::new();
-    for requirement in requirements.each() {
+    for requirement in requirements.elements() {
         let key = requirement.field("key");
         let values = requirement.field("values");
         let mut seen = BTreeSet::new();
         errors.need(values);
-        for value in values.each().filter(|value| !seen.insert(value.text().to_owned())) {
+        for value in values.elements().filter(|value| !seen.insert(value.text().to_owned())) {
             errors.duplicate(value, value.text());
         }
         errors.spelled(key, names::qualified_name);

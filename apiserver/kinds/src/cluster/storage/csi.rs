@@ -24,7 +24,7 @@ impl Strategy for Driver {
         false
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         let spec = section(object, "spec");
         spec.set_default("attachRequired", true);
         spec.set_default("fsGroupPolicy", "ReadWriteOnceWithFSType");
@@ -37,9 +37,10 @@ impl Strategy for Driver {
     fn prepare(&self, object: &mut Value, change: Change) {
         drop_gated(object, change.old, &["spec.nodeAllocatableUpdatePeriodSeconds"]);
         if change.old.is_some() {
-            let changed =
-                |driver: &Value, old: &Value| !common::same("storage.v1.CSIDriverSpec", &driver["spec"], &old["spec"]);
-            common::count_generation(object, change, changed);
+            let changed = |driver: &Value, old: &Value| {
+                !common::semantic_equal("storage.v1.CSIDriverSpec", &driver["spec"], &old["spec"])
+            };
+            common::update_generation(object, change, changed);
         }
     }
 
@@ -49,7 +50,7 @@ impl Strategy for Driver {
         errors.choice_if_set(spec.field("fsGroupPolicy"), &["File", "None", "ReadWriteOnceWithFSType"]);
         let tokens = spec.field("tokenRequests");
         let mut audiences = HashSet::new();
-        for token in tokens.each() {
+        for token in tokens.elements() {
             if audiences.insert(token.value["audience"].text()) {
                 token_lifetime(token.field("expirationSeconds"), errors);
             } else {
@@ -70,7 +71,7 @@ impl Strategy for Driver {
         errors.immutable(modes, &modes, &old["spec"]["volumeLifecycleModes"]);
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 
@@ -110,7 +111,7 @@ impl Strategy for Node {
         let mut seen = HashSet::new();
         let stored = old.map_or(&[][..], |old| old["spec"]["drivers"].items());
         let stored: HashMap<_, _> = stored.iter().map(|driver| (driver["name"].text(), driver)).collect();
-        for driver in drivers.each() {
+        for driver in drivers.elements() {
             let name = driver.value["name"].text();
             let id = driver.field("nodeID");
             driver_name(driver.field("name"), name, errors);
@@ -134,13 +135,13 @@ impl Strategy for Node {
         }
         for driver in drivers.items() {
             let before = stored.get(driver["name"].text());
-            if before.is_some_and(|before| !common::same(NODE_DRIVER, driver, before)) {
+            if before.is_some_and(|before| !common::semantic_equal(NODE_DRIVER, driver, before)) {
                 errors.invalid(drivers, BadValue::typed(driver, NODE_DRIVER), "field is immutable");
             }
         }
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 
@@ -181,7 +182,7 @@ impl Strategy for Capacity {
         }
     }
 
-    fn needs_version(&self) -> bool {
+    fn requires_resource_version(&self) -> bool {
         true
     }
 }

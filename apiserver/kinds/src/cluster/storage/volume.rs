@@ -49,7 +49,7 @@ const REMOVED: [(&str, &str, &str); 6] = [
 pub struct Volume;
 
 impl Strategy for Volume {
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         let spec = section(object, "spec");
         spec.set_default("persistentVolumeReclaimPolicy", "Retain");
         spec.set_default("volumeMode", "Filesystem");
@@ -59,7 +59,7 @@ impl Strategy for Volume {
 
     fn prepare(&self, object: &mut Value, change: Change) {
         const SINCE: &str = "lastPhaseTransitionTime";
-        common::split_status(object, change);
+        common::reset_spec_or_status(object, change);
         let Some(old) = change.old else {
             return object.set("status", json!({"phase": "Pending", SINCE: Time::now().text()}));
         };
@@ -111,7 +111,7 @@ impl Strategy for Volume {
                     .to_owned(),
             );
         }
-        for term in spec.field("nodeAffinity").field("required").field("nodeSelectorTerms").each() {
+        for term in spec.field("nodeAffinity").field("required").field("nodeSelectorTerms").elements() {
             node_labels::warn_each(term.field("matchExpressions"), warnings);
         }
         for (source, deprecated, removed) in REMOVED.into_iter().filter(|removed| !spec[removed.0].is_null()) {
@@ -121,7 +121,7 @@ impl Strategy for Volume {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        common::split_status_fields(subresource)
+        common::spec_or_status_reset_fields(subresource)
     }
 
     fn returns_deleted(&self) -> bool {
@@ -161,7 +161,7 @@ fn validate_change(spec: &Value, old: &Value, errors: &mut FieldErrors) {
     if !old["csi"].is_null() && old["csi"]["controllerExpandSecretRef"].is_null() {
         visit_mut(&mut rest, "csi", &mut |csi| drop(csi.take_field("controllerExpandSecretRef")));
     }
-    if !common::same(SOURCE, &rest, old) {
+    if !common::semantic_equal(SOURCE, &rest, old) {
         let diff = BadValue::diff(old, &rest, SOURCE);
         errors.forbidden(
             "spec.persistentvolumesource",
@@ -194,5 +194,5 @@ fn is_same_affinity(affinity: &Value, old: &Value) -> bool {
             }
         });
     });
-    !affinity.is_null() && common::same("core.v1.VolumeNodeAffinity", affinity, &allowed)
+    !affinity.is_null() && common::semantic_equal("core.v1.VolumeNodeAffinity", affinity, &allowed)
 }

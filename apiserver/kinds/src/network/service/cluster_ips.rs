@@ -26,7 +26,7 @@ pub fn validate(spec: FieldRef, errors: &mut FieldErrors) {
         _ => {}
     }
     let mut seen = std::collections::HashSet::new();
-    for family in families.each() {
+    for family in families.elements() {
         errors.choice_if_set(family, FAMILIES);
         if !seen.insert(family.value) {
             errors.duplicate(family, family.text());
@@ -38,7 +38,7 @@ pub fn validate(spec: FieldRef, errors: &mut FieldErrors) {
         errors.invalid(addresses, all, "'None' must be the first and only value");
     }
     addresses
-        .each()
+        .elements()
         .skip(headless.into())
         .for_each(|address| errors.check(address, address.text(), ip));
     if all.len() > 2 {
@@ -50,7 +50,7 @@ pub fn validate(spec: FieldRef, errors: &mut FieldErrors) {
     if actual.len() > 1 && actual.iter().all(|family| *family == actual[0]) {
         errors.invalid(addresses, all, "may specify no more than one IP for each IP family");
     }
-    for (index, ((address, actual), wanted)) in addresses.each().zip(actual).zip(texts(&families)).enumerate() {
+    for (index, ((address, actual), wanted)) in addresses.elements().zip(actual).zip(texts(&families)).enumerate() {
         if wanted != actual && FAMILIES.contains(&wanted) {
             errors.invalid(
                 address,
@@ -63,7 +63,7 @@ pub fn validate(spec: FieldRef, errors: &mut FieldErrors) {
 
 /// Fills `ipFamilyPolicy` and `ipFamilies`, on a cluster that has the families `served`, its primary one first.
 /// If it adds no cause, every address in `clusterIPs` is well formed and has its family.
-pub fn settle_families(spec: &mut Value, old: Option<&Value>, served: &[&'static str], errors: &mut FieldErrors) {
+pub fn init_ip_families(spec: &mut Value, old: Option<&Value>, served: &[&'static str], errors: &mut FieldErrors) {
     // A Service that only prefers two families does not follow the cluster from one to two, or back, unasked.
     let untouched = |old: &Value| {
         old["ipFamilyPolicy"] == "PreferDualStack"

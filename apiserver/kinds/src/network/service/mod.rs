@@ -13,13 +13,13 @@ use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
-pub use cluster_ips::settle_families;
+pub use cluster_ips::init_ip_families;
 
 use super::{balancer, cidr_warning, ip_warning, list_mut};
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
 use crate::metadata::NameRule;
-use crate::{Change, Selectable, Strategy, metadata};
+use crate::{Change, SelectableField, Strategy, metadata};
 
 const TOPOLOGY_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
 const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
@@ -52,11 +52,11 @@ pub fn has_node_ports(spec: &Value) -> bool {
 }
 
 /// Whether a port that names no node port is given one.
-pub fn gets_node_ports(spec: &Value) -> bool {
+pub fn allocates_node_ports(spec: &Value) -> bool {
     spec["type"] == "NodePort" || is_balancer(spec) && spec["allocateLoadBalancerNodePorts"] != false
 }
 
-pub fn has_health_check(spec: &Value) -> bool {
+pub fn needs_health_check_node_port(spec: &Value) -> bool {
     is_balancer(spec) && spec["externalTrafficPolicy"] == "Local"
 }
 
@@ -73,7 +73,7 @@ impl Strategy for Service {
         false
     }
 
-    fn fill_defaults(&self, object: &mut Value) {
+    fn set_defaults(&self, object: &mut Value) {
         let spec = &mut object["spec"];
         spec.set_default("type", "ClusterIP");
         spec.set_default("sessionAffinity", "None");
@@ -106,8 +106,8 @@ impl Strategy for Service {
     }
 
     /// Before 1.20 a Service had one address, and no families.
-    fn bring_up_to_date(&self, object: &mut Value) {
-        self.fill_defaults(object);
+    fn set_defaults_on_read(&self, object: &mut Value) {
+        self.set_defaults(object);
         let spec = &mut object["spec"];
         if is_external_name(spec) {
             spec.take_field("internalTrafficPolicy");
@@ -131,7 +131,7 @@ impl Strategy for Service {
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        common::split_status(object, change);
+        common::reset_spec_or_status(object, change);
         if change.subresource == "status" {
             return;
         }
@@ -173,11 +173,11 @@ impl Strategy for Service {
         let spec = FieldRef::new(&object["spec"], "spec");
         let has = |name: &str| !spec[name].is_null();
         for list in ["clusterIPs", "externalIPs"] {
-            spec.field(list).each().for_each(|address| ip_warning(address, address.text(), warnings));
+            spec.field(list).elements().for_each(|address| ip_warning(address, address.text(), warnings));
         }
         ip_warning("spec.loadBalancerIP", spec["loadBalancerIP"].text(), warnings);
         spec.field("loadBalancerSourceRanges")
-            .each()
+            .elements()
             .for_each(|range| cidr_warning(range, range.text(), warnings));
         let headless = spec["type"] == "ClusterIP" && is_headless(&spec);
         let external = is_external_name(&spec);
@@ -193,10 +193,10 @@ impl Strategy for Service {
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
-        common::split_status_fields(subresource)
+        common::spec_or_status_reset_fields(subresource)
     }
 
-    fn creates_on_update(&self) -> bool {
+    fn allows_create_on_update(&self) -> bool {
         true
     }
 
@@ -208,8 +208,8 @@ impl Strategy for Service {
         Some("services/specs")
     }
 
-    fn selectable(&self) -> Vec<Selectable> {
-        vec![Selectable::at("spec.clusterIP"), Selectable::at("spec.type")]
+    fn selectable_fields(&self) -> Vec<SelectableField> {
+        vec![SelectableField::new("spec.clusterIP"), SelectableField::new("spec.type")]
     }
 
     fn columns(&self) -> Vec<Column> {

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use super::validate::balancer_class;
 use super::{
-    gets_node_ports, has_health_check, has_node_ports, is_balancer, is_external_name, is_headless,
-    is_reached_from_outside,
+    allocates_node_ports, has_node_ports, is_balancer, is_external_name, is_headless, is_reached_from_outside,
+    needs_health_check_node_port,
 };
 use crate::common::FieldRef;
 use crate::network::list_mut;
@@ -23,7 +23,7 @@ type Trait = fn(&Value) -> bool;
 const DEPENDENT: [(&str, Trait); 6] = [
     ("ipFamilies", has_cluster_ip),
     ("ipFamilyPolicy", has_cluster_ip),
-    ("healthCheckNodePort", has_health_check),
+    ("healthCheckNodePort", needs_health_check_node_port),
     ("allocateLoadBalancerNodePorts", is_balancer),
     ("loadBalancerClass", is_balancer),
     ("externalTrafficPolicy", is_reached_from_outside),
@@ -36,7 +36,7 @@ fn has_cluster_ip(spec: &Value) -> bool {
 pub fn carry_over(spec: &mut Value, old: &Value) {
     carry_cluster_ips(spec, old);
     carry_node_ports(spec, old);
-    if has_health_check(old) && has_health_check(spec) {
+    if needs_health_check_node_port(old) && needs_health_check_node_port(spec) {
         spec.set_default("healthCheckNodePort", old["healthCheckNodePort"].clone());
     }
     for (field, applies) in DEPENDENT {
@@ -70,7 +70,7 @@ fn carry_node_ports(spec: &mut Value, old: &Value) {
         spec["ports"].items().iter().filter_map(|port| port["nodePort"].as_i64()).collect()
     };
     let named = numbers(spec);
-    if gets_node_ports(old) && gets_node_ports(spec) {
+    if allocates_node_ports(old) && allocates_node_ports(spec) {
         let before = old["ports"].items().iter().map(|port| (port["name"].text(), port["nodePort"].as_i64()));
         let before: HashMap<_, _> = before.collect();
         for port in list_mut(spec, "ports") {
@@ -95,7 +95,10 @@ pub fn validate(spec: &Value, old: &Value, errors: &mut FieldErrors) {
         errors.invalid("spec.loadBalancerClass", spec["loadBalancerClass"].clone(), "may not change once set");
     }
     balancer_class(FieldRef::new(spec, "spec"), errors);
-    if has_health_check(old) && has_health_check(spec) && spec["healthCheckNodePort"] != old["healthCheckNodePort"] {
+    if needs_health_check_node_port(old)
+        && needs_health_check_node_port(spec)
+        && spec["healthCheckNodePort"] != old["healthCheckNodePort"]
+    {
         errors.forbidden("spec.healthCheckNodePort", "field is immutable");
     }
 }

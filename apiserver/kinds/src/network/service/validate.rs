@@ -8,8 +8,8 @@ use keelson_model::{ValueExt, names};
 use serde_json::{Value, json};
 
 use super::{
-    TOPOLOGY_HINTS, TOPOLOGY_MODE, cluster_ips, has_health_check, has_node_ports, is_balancer, is_external_name,
-    is_headless, is_reached_from_outside,
+    TOPOLOGY_HINTS, TOPOLOGY_MODE, cluster_ips, has_node_ports, is_balancer, is_external_name, is_headless,
+    is_reached_from_outside, needs_health_check_node_port,
 };
 use crate::common::{self, FieldRef};
 use crate::network::{PROTOCOLS, balancer, cidr, endpoint_ip, ip, port, port_number_or_name};
@@ -39,12 +39,12 @@ pub fn service(object: &Value, errors: &mut FieldErrors) {
         errors.invalid("spec.clusterIPs[0]", "None", why);
     }
     ports(spec.field("ports"), errors);
-    common::labels(spec.field("selector"), errors);
+    common::validate_labels(spec.field("selector"), errors);
     session_affinity(spec, errors);
     if !is_external_name(&spec) {
         cluster_ips::validate(spec, errors);
     }
-    for address in spec.field("externalIPs").each() {
+    for address in spec.field("externalIPs").elements() {
         errors.spelled(address, |text| ip(text).and_then(|()| endpoint_ip(text)));
     }
     errors.choice_if_set(spec.field("type"), &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
@@ -69,7 +69,7 @@ fn external_name(spec: FieldRef, errors: &mut FieldErrors) {
 
 fn ports(all: FieldRef, errors: &mut FieldErrors) {
     let mut names = HashSet::new();
-    for entry in all.each() {
+    for entry in all.elements() {
         let name = entry.field("name");
         errors.spelled_if_set(name, names::dns_label);
         match entry.value["name"].as_str() {
@@ -88,11 +88,11 @@ fn ports(all: FieldRef, errors: &mut FieldErrors) {
 fn port_numbers(spec: FieldRef, errors: &mut FieldErrors) {
     let all = spec.field("ports");
     if spec["type"] == "ClusterIP" {
-        all.each()
+        all.elements()
             .for_each(|entry| errors.ban(entry.field("nodePort"), "may not be used when `type` is 'ClusterIP'"));
     }
     let mut taken = HashSet::new();
-    for entry in all.each() {
+    for entry in all.elements() {
         if let Some(node_port) = entry["nodePort"].as_i64()
             && !taken.insert((entry.value["protocol"].text(), node_port))
         {
@@ -100,7 +100,7 @@ fn port_numbers(spec: FieldRef, errors: &mut FieldErrors) {
         }
     }
     taken.clear();
-    for entry in all.each() {
+    for entry in all.elements() {
         if !taken.insert((entry.value["protocol"].text(), entry["port"].number())) {
             let key = json!({"protocol": entry["protocol"], "port": entry["port"]});
             errors.duplicate(entry, BadValue::typed(&key, "core.v1.ServicePort"));
@@ -123,7 +123,7 @@ fn balancer_fields(spec: FieldRef, annotations: FieldRef, errors: &mut FieldErro
     if !is_balancer(&spec) {
         errors.ban(ranges, BALANCERS_ONLY);
     }
-    listed.each().for_each(|range| errors.check(range, range.text().trim(), cidr));
+    listed.elements().for_each(|range| errors.check(range, range.text().trim(), cidr));
     if !ranges.text().trim().is_empty() {
         ranges.text().split(',').for_each(|range| errors.check(ranges, range.trim(), cidr));
     }
@@ -150,7 +150,7 @@ fn traffic(spec: FieldRef, errors: &mut FieldErrors) {
     } else if !external.is_null() {
         errors.invalid(external, external.text(), "may only be set for externally-accessible services");
     }
-    match (has_health_check(&spec), health.as_i64()) {
+    match (needs_health_check_node_port(&spec), health.as_i64()) {
         (true, None) => errors.required(health, ""),
         (true, Some(_)) => port(health, errors),
         (false, Some(number)) => {
@@ -168,7 +168,7 @@ pub fn status(object: &Value, errors: &mut FieldErrors) {
     if !is_balancer(&object["spec"]) && !points.is_null() {
         return errors.forbidden(points, "may only be used when `spec.type` is 'LoadBalancer'");
     }
-    for point in points.each() {
+    for point in points.elements() {
         errors.spelled_if_set(point.field("ip"), ip);
         let mode = point.field("ipMode");
         match (point["ip"].is_null(), mode.is_null()) {

@@ -54,7 +54,11 @@ impl Workload for DaemonSet {
         gates::drop_disabled_in_template(object, old, Self::TEMPLATE);
         let Some(stated) = template_generation(object) else { return };
         let generation = old.map_or(stated.max(1), |old| {
-            let same = common::same("core.v1.PodTemplateSpec", &object["spec"]["template"], &old["spec"]["template"]);
+            let same = common::semantic_equal(
+                "core.v1.PodTemplateSpec",
+                &object["spec"]["template"],
+                &old["spec"]["template"],
+            );
             template_generation(old).unwrap_or(0).saturating_add((!same).into())
         });
         object["metadata"]["annotations"].set(TEMPLATE_GENERATION, generation.to_string());

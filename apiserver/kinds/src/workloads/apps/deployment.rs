@@ -43,7 +43,7 @@ impl Workload for Deployment {
     /// Its annotations count too, since its ReplicaSets get them.
     fn changed(object: &Value, old: &Value) -> bool {
         object["metadata"]["annotations"] != old["metadata"]["annotations"]
-            || !common::same(Self::SPEC, &object["spec"], &old["spec"])
+            || !common::semantic_equal(Self::SPEC, &object["spec"], &old["spec"])
     }
 
     fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {

@@ -10,7 +10,7 @@ use crate::common::FieldRef;
 use crate::rules::{Rules, drop_unless_used, section};
 use crate::workloads::columns::{self, count};
 use crate::workloads::workload::{Workload, is_new_generation, labels_do_not_match};
-use crate::{Change, Selectable};
+use crate::{Change, SelectableField};
 
 pub struct ReplicaSet;
 
@@ -93,8 +93,8 @@ impl Workload for ReplicationController {
         columns::labels_text(selector)
     }
 
-    fn selectable() -> Vec<Selectable> {
-        vec![Selectable { absent: "0", ..Selectable::at("status.replicas") }]
+    fn selectable_fields() -> Vec<SelectableField> {
+        vec![SelectableField { absent: "0", ..SelectableField::new("status.replicas") }]
     }
 
     fn columns() -> Vec<Column> {

@@ -64,7 +64,7 @@ impl Workload for StatefulSet {
         policies(spec, errors);
         if old.is_none() {
             spec.field("volumeClaimTemplates")
-                .each()
+                .elements()
                 .for_each(|claim| claim_spec(claim.field("spec"), errors));
         }
         errors.none_negative(spec, &["replicas", "minReadySeconds"]);
@@ -85,7 +85,7 @@ impl Workload for StatefulSet {
         never_finishes(spec.field("template").field("spec"), "StatefulSet", errors);
         let Some(old_spec) = old_spec else { return };
         let fixed = |spec: &Value| FIXED.iter().map(|key| (*key, spec[key].clone())).collect::<Value>();
-        if !common::same(Self::SPEC, &fixed(&spec), &fixed(old_spec)) {
+        if !common::semantic_equal(Self::SPEC, &fixed(&spec), &fixed(old_spec)) {
             let why = "updates to statefulset spec for fields other than 'replicas', 'ordinals', 'template', \
                        'updateStrategy', 'revisionHistoryLimit', 'persistentVolumeClaimRetentionPolicy' and \
                        'minReadySeconds' are forbidden";
@@ -106,7 +106,7 @@ impl Workload for StatefulSet {
     fn warn(object: FieldRef, _old: Option<&Value>, warnings: &mut Vec<String>) {
         let spec = object.field("spec");
         spec.field("volumeClaimTemplates")
-            .each()
+            .elements()
             .for_each(|claim| warnings::of_claim(claim, &claim["spec"], warnings));
         if spec["revisionHistoryLimit"].number() < 0 {
             let advice = "a negative value retains all historical revisions; a value >= 0 is recommended";

@@ -5,7 +5,7 @@ use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::{job_spec, schedule};
-use crate::columns::{Column, since};
+use crate::columns::{Column, time_since};
 use crate::common::FieldRef;
 use crate::rules::{Rules, or_text, section};
 use crate::workloads::columns;
@@ -72,7 +72,7 @@ impl Workload for CronJob {
         let suspend = |job: &Value| {
             if job["spec"]["suspend"] == true { "True" } else { "False" }
         };
-        let last = |job: &Value| job["status"].get("lastScheduleTime").map_or("<none>".to_owned(), since);
+        let last = |job: &Value| job["status"].get("lastScheduleTime").map_or("<none>".to_owned(), time_since);
         let own = [
             Column::text("Schedule", "When it runs.", "spec.schedule", ""),
             Column::text("Timezone", "The time zone of the schedule.", "spec.timeZone", "<none>"),

@@ -14,7 +14,7 @@ use crate::rules::{Rules, section};
 use crate::workloads::columns;
 use crate::workloads::spec::scheduling::take_node_affinity;
 use crate::workloads::workload::{SELECTOR, Workload, is_new_generation, is_well_formed, selects_own_pods};
-use crate::{Change, Selectable};
+use crate::{Change, SelectableField};
 
 const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
 /// Each label that a Job's pods get, and the field of its metadata that gives the value. The first two are older.
@@ -106,8 +106,8 @@ impl Workload for Job {
         }
     }
 
-    fn selectable() -> Vec<Selectable> {
-        vec![Selectable { name: "status.successful".into(), paths: vec!["status.succeeded".into()], absent: "0" }]
+    fn selectable_fields() -> Vec<SelectableField> {
+        vec![SelectableField { name: "status.successful".into(), paths: vec!["status.succeeded".into()], absent: "0" }]
     }
 
     fn columns() -> Vec<Column> {

@@ -55,7 +55,7 @@ pub fn validate(spec: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
     at_most(failure.field("rules"), MAX_RULES, errors);
     failure
         .field("rules")
-        .each()
+        .elements()
         .take(10 * MAX_RULES)
         .for_each(|rule| failure_rule(rule, &spec, errors));
     if let Some(policy) = spec.field("successPolicy").present() {
@@ -140,7 +140,7 @@ fn failure_rule(rule: FieldRef, spec: &Value, errors: &mut FieldErrors) {
         exit_codes(codes, &spec["template"]["spec"], errors);
     }
     at_most(patterns, MAX_RULES, errors);
-    for pattern in patterns.each() {
+    for pattern in patterns.elements() {
         errors.spelled(pattern.field("type"), names::qualified_name);
         listed_choice(pattern.field("status"), &["False", "True", "Unknown"], errors);
     }
@@ -167,7 +167,7 @@ fn exit_codes(codes: FieldRef, pod: &Value, errors: &mut FieldErrors) {
     }
     at_most(values, 255, errors);
     let mut seen = HashSet::new();
-    for code in values.each() {
+    for code in values.elements() {
         if operator.text() == "In" && code.number() == 0 {
             errors.refuse(code, "must not be 0 for the In operator");
         }
@@ -188,7 +188,7 @@ fn success_policy(policy: FieldRef, spec: &Value, errors: &mut FieldErrors) {
     let completions = spec["completions"].number();
     errors.need_because(rules, "at least one rules must be specified when the successPolicy is specified");
     at_most(rules, MAX_RULES, errors);
-    for rule in rules.each() {
+    for rule in rules.elements() {
         let listed = rule.field("succeededIndexes");
         let count = rule.field("succeededCount");
         if listed.is_null() && count.is_null() {

@@ -78,7 +78,7 @@ impl Update<'_> {
         let uncounted = self.status.field("uncountedTerminatedPods");
         let lists = ["succeeded", "failed"].map(|key| uncounted.field(key));
         let mut seen = HashSet::new();
-        for uid in lists.iter().flat_map(|list| list.each()) {
+        for uid in lists.iter().flat_map(|list| list.elements()) {
             if uid.text().is_empty() {
                 errors.refuse(uid, "must not be empty");
             } else if !seen.insert(uid.value) {

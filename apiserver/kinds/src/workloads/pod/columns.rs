@@ -4,7 +4,7 @@ use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use super::has_ended;
-use crate::columns::{Column, since};
+use crate::columns::{Column, time_since};
 use crate::workloads::spec::is_sidecar;
 
 pub fn all() -> Vec<Column> {
@@ -17,7 +17,7 @@ pub fn all() -> Vec<Column> {
         Column::new("Status", "The state of its containers, in a word.", |pod| Summary::of(pod).word),
         Column::new("Restarts", "How often its containers have restarted, and when last.", |pod| {
             match Summary::of(pod).restarts {
-                Restarts { count, last: Some(last) } if count != 0 => format!("{count} ({} ago)", since(last)),
+                Restarts { count, last: Some(last) } if count != 0 => format!("{count} ({} ago)", time_since(last)),
                 Restarts { count, .. } => count.to_string(),
             }
         }),

@@ -14,7 +14,7 @@ use super::spec::{self, annotations, defaults, gates, warnings};
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
 use crate::rules::Rules;
-use crate::{Change, Selectable, Strategy, metadata};
+use crate::{Change, SelectableField, Strategy, metadata};
 
 pub struct Pod;
 
@@ -24,7 +24,7 @@ impl Strategy for Pod {
         false
     }
 
-    fn fill_defaults(&self, pod: &mut Value) {
+    fn set_defaults(&self, pod: &mut Value) {
         defaults::fill_pod(pod);
         if let Some(status) = pod.get_mut("status") {
             status::fill(status);
@@ -45,7 +45,7 @@ impl Strategy for Pod {
                 gates::drop_disabled(&mut pod["spec"], Some(&old["spec"]));
             }
         }
-        common::count_generation(pod, change, |pod, old| !same_spec(&pod["spec"], &old["spec"]));
+        common::update_generation(pod, change, |pod, old| !same_spec(&pod["spec"], &old["spec"]));
     }
 
     fn validate(&self, pod: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
@@ -104,7 +104,7 @@ impl Strategy for Pod {
         true
     }
 
-    fn selectable(&self) -> Vec<Selectable> {
+    fn selectable_fields(&self) -> Vec<SelectableField> {
         let plain = [
             "spec.nodeName",
             "spec.restartPolicy",
@@ -115,12 +115,12 @@ impl Strategy for Pod {
             "status.nominatedNodeName",
         ];
         let odd = [
-            Selectable { absent: "false", ..Selectable::at("spec.hostNetwork") },
-            Selectable { name: "spec.host".into(), ..Selectable::at("spec.nodeName") },
+            SelectableField { absent: "false", ..SelectableField::new("spec.hostNetwork") },
+            SelectableField { name: "spec.host".into(), ..SelectableField::new("spec.nodeName") },
             // Selectors may name it, and it is always empty.
-            Selectable { paths: Vec::new(), ..Selectable::at("status.podIPs") },
+            SelectableField { paths: Vec::new(), ..SelectableField::new("status.podIPs") },
         ];
-        plain.into_iter().map(Selectable::at).chain(odd).collect()
+        plain.into_iter().map(SelectableField::new).chain(odd).collect()
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -133,7 +133,7 @@ impl Strategy for Pod {
 }
 
 fn same_spec(left: &Value, right: &Value) -> bool {
-    common::same("core.v1.PodSpec", left, right)
+    common::semantic_equal("core.v1.PodSpec", left, right)
 }
 
 fn has_ended(pod: &Value) -> bool {
@@ -143,8 +143,8 @@ fn has_ended(pod: &Value) -> bool {
 /// What a template may leave for admission to put right.
 fn ready_to_run(spec: FieldRef, errors: &mut FieldErrors) {
     if spec["serviceAccountName"].is_null() {
-        for volume in spec.field("volumes").each() {
-            for source in volume.field("projected").field("sources").each() {
+        for volume in spec.field("volumes").elements() {
+            for source in volume.field("projected").field("sources").elements() {
                 let why = "must not be specified when serviceAccountName is not set";
                 errors.ban(source.field("serviceAccountToken"), why);
             }
@@ -152,7 +152,7 @@ fn ready_to_run(spec: FieldRef, errors: &mut FieldErrors) {
     }
     for list in ["containers", "initContainers"] {
         spec.field(list)
-            .each()
+            .elements()
             .for_each(|container| errors.spelled(container.field("image"), spec::trimmed_image));
     }
 }

@@ -45,7 +45,7 @@ pub fn validate(spec: FieldRef, old_pod: &Value, errors: &mut FieldErrors) {
         return;
     }
     for list in ["initContainers", "containers"] {
-        for (container, before) in spec.field(list).each().zip(old[list].items()) {
+        for (container, before) in spec.field(list).elements().zip(old[list].items()) {
             if list == "containers" || is_sidecar(before) {
                 nothing_removed(container.field("resources"), &before["resources"], errors);
             }
@@ -59,7 +59,7 @@ pub fn validate(spec: FieldRef, old_pod: &Value, errors: &mut FieldErrors) {
     for (container, before) in spec["initContainers"].items().iter().zip(old["initContainers"].items()) {
         if is_sidecar(before) && changes_more_than_compute(container, before) {
             errors.forbidden(spec, "only cpu and memory resources for sidecar containers are mutable");
-        } else if !is_sidecar(before) && !common::same("core.v1.Container", container, before) {
+        } else if !is_sidecar(before) && !common::semantic_equal("core.v1.Container", container, before) {
             errors.forbidden(spec, "resources for non-sidecar init containers are immutable");
         }
     }
@@ -74,7 +74,8 @@ fn same_order(spec: FieldRef, old: &Value, errors: &mut FieldErrors) -> bool {
             errors.forbidden(containers, format_args!("{list} may not be added or removed on resize"));
             continue;
         }
-        for (container, _) in containers.each().zip(old).filter(|(container, old)| container["name"] != old["name"]) {
+        for (container, _) in containers.elements().zip(old).filter(|(container, old)| container["name"] != old["name"])
+        {
             errors.forbidden(container.field("name"), format_args!("{list} may not be renamed or reordered on resize"));
         }
     }

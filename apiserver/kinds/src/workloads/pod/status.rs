@@ -56,7 +56,7 @@ pub fn prepare(pod: &mut Value, old: &Value) {
 pub fn validate(status: FieldRef, old_pod: &Value, errors: &mut FieldErrors) {
     let spec = &old_pod["spec"];
     let old = &old_pod["status"];
-    for condition in status.field("conditions").each() {
+    for condition in status.field("conditions").elements() {
         observed_generation(condition, errors);
         errors.spelled(condition.field_as("type", "Type"), names::qualified_name);
     }
@@ -71,14 +71,14 @@ pub fn validate(status: FieldRef, old_pod: &Value, errors: &mut FieldErrors) {
     claims(status.field("resourceClaimStatuses"), spec, errors);
     addresses(status.field("podIPs"), errors);
     let hosts = status.field("hostIPs");
-    if let Some(first) = hosts.each().next().filter(|first| first["ip"].text() != status["hostIP"].text()) {
+    if let Some(first) = hosts.elements().next().filter(|first| first["ip"].text() != status["hostIP"].text()) {
         errors.refuse_text(first.field("ip"), "must be equal to `hostIP`");
     }
     addresses(hosts, errors);
     for list in LISTS {
         status
             .field(list)
-            .each()
+            .elements()
             .for_each(|container| user(container.field("user").field("linux"), spec, errors));
     }
 }
@@ -93,7 +93,7 @@ pub fn warn(status: FieldRef, warnings: &mut Vec<String>) {
     for list in ["podIPs", "hostIPs"] {
         status
             .field(list)
-            .each()
+            .elements()
             .for_each(|each| network::ip_warning(each.field("ip"), each["ip"].text(), warnings));
     }
 }
@@ -132,7 +132,7 @@ fn user(linux: FieldRef, spec: &Value, errors: &mut FieldErrors) {
         return errors.ban(linux, "cannot be set for a windows pod");
     }
     let groups = linux.field("supplementalGroups");
-    for id in [linux.field("uid"), linux.field("gid")].into_iter().chain(groups.each()) {
+    for id in [linux.field("uid"), linux.field("gid")].into_iter().chain(groups.elements()) {
         errors.between(id, 0, i32::MAX.into());
     }
 }
@@ -140,7 +140,7 @@ fn user(linux: FieldRef, spec: &Value, errors: &mut FieldErrors) {
 fn claims(statuses: FieldRef, spec: &Value, errors: &mut FieldErrors) {
     let declared: HashSet<_> = spec["resourceClaims"].items().iter().map(|claim| claim["name"].text()).collect();
     let mut seen = HashSet::new();
-    for status in statuses.each() {
+    for status in statuses.elements() {
         let name = status.field("name");
         if !declared.contains(name.text()) {
             errors.refuse_text(name, "must match the name of an entry in `spec.resourceClaims`");
@@ -153,7 +153,7 @@ fn claims(statuses: FieldRef, spec: &Value, errors: &mut FieldErrors) {
 }
 
 fn addresses(list: FieldRef, errors: &mut FieldErrors) {
-    list.each().for_each(|each| errors.check(each, each["ip"].text(), network::ip));
+    list.elements().for_each(|each| errors.check(each, each["ip"].text(), network::ip));
     let parsed: Option<Vec<_>> = list.items().iter().map(|each| network::parse_ip(each["ip"].text())).collect();
     if list.items().len() < 2 {
         return;

@@ -53,7 +53,7 @@ pub fn validate_ephemeral(spec: FieldRef, old: &Value, errors: &mut FieldErrors)
     for before in old["ephemeralContainers"].items() {
         let (fate, diff) = match by_name.get(before["name"].text()) {
             None => ("removed", String::new()),
-            Some(now) if common::same(EPHEMERAL_CONTAINER, now, before) => continue,
+            Some(now) if common::semantic_equal(EPHEMERAL_CONTAINER, now, before) => continue,
             Some(now) => ("changed", BadValue::diff(before, now, EPHEMERAL_CONTAINER).to_string()),
         };
         let name = Quoted(before["name"].text());
@@ -81,7 +81,7 @@ pub fn validate(spec: FieldRef, old: &Value, errors: &mut FieldErrors) {
     }
     only_added_tolerations(spec.field("tolerations"), old, errors);
     let gates: HashSet<_> = old["schedulingGates"].items().iter().map(|gate| gate["name"].text()).collect();
-    for gate in spec.field("schedulingGates").each().filter(|gate| !gates.contains(gate["name"].text())) {
+    for gate in spec.field("schedulingGates").elements().filter(|gate| !gates.contains(gate["name"].text())) {
         let why = format!("only deletion is allowed, but found new scheduling gate '{:.300}'", gate["name"].text());
         errors.forbidden(gate.field("name"), &why);
     }
@@ -139,7 +139,7 @@ fn only_narrowed_nodes(spec: FieldRef, old: &Value, errors: &mut FieldErrors) {
             "no additions/deletions to non-empty NodeSelectorTerms list are allowed",
         );
     }
-    for (term, before) in terms.each().zip(before) {
+    for (term, before) in terms.elements().zip(before) {
         let lists = ["matchExpressions", "matchFields"].map(|key| (term.value[key].items(), before[key].items()));
         // An empty term matches no node, so whatever is added to it widens the set.
         let widened = lists.iter().all(|list| list.1.is_empty()) && lists.iter().any(|list| !list.0.is_empty());

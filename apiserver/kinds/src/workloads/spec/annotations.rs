@@ -151,7 +151,7 @@ fn tolerations(annotations: FieldRef, errors: &mut FieldErrors) {
     let schema = table::named("core.v1.PodSpec").expect("the table has pods");
     let mut spec = json!({"tolerations": list});
     match coerce(&mut spec, schema, &mut StrictErrors::default()) {
-        Ok(()) => scheduling::tolerations(annotations.field(TOLERATIONS).holding(&spec["tolerations"]), errors),
+        Ok(()) => scheduling::tolerations(annotations.field(TOLERATIONS).with_value(&spec["tolerations"]), errors),
         Err(why) => errors.invalid(annotations, TOLERATIONS, why),
     }
 }

@@ -24,7 +24,7 @@ pub(super) fn validate(spec: FieldRef, around: &Surroundings, errors: &mut Field
     let mut names = HashSet::new();
     let mut taken = HostPorts::new();
     errors.need(main);
-    for container in main.each() {
+    for container in main.elements() {
         common(container, around, errors);
         if !names.insert(container.value["name"].text()) {
             errors.duplicate(container.field("name"), container["name"].text());
@@ -32,10 +32,10 @@ pub(super) fn validate(spec: FieldRef, around: &Surroundings, errors: &mut Field
         probes::validate(container, grace, errors);
         restart_policy(container, errors);
     }
-    for container in main.each() {
+    for container in main.elements() {
         host_ports(container.value, container, &mut taken, errors);
     }
-    for container in init.each() {
+    for container in init.elements() {
         common(container, around, errors);
         restart_policy(container, errors);
         let name = container.value["name"].text();
@@ -54,7 +54,7 @@ pub(super) fn validate(spec: FieldRef, around: &Surroundings, errors: &mut Field
     }
     names.extend(init.value.items().iter().map(|container| container["name"].text()));
     let mut debuggers = HashSet::new();
-    for container in ephemeral.each() {
+    for container in ephemeral.elements() {
         common(container, around, errors);
         errors.spelled(container.field("image"), trimmed_image);
         let name = container.value["name"].text();
@@ -91,7 +91,7 @@ fn restart_policy(container: FieldRef, errors: &mut FieldErrors) {
 
 fn ports(ports: FieldRef, errors: &mut FieldErrors) {
     let mut names = HashSet::new();
-    for port in ports.each() {
+    for port in ports.elements() {
         if let Some(name) = port.field("name").present() {
             match network::port_name(name.text()) {
                 Err(_) => errors.spelled(name, network::port_name),
@@ -126,7 +126,7 @@ fn host_ports<'a>(
 
 fn resize_policies(policies: FieldRef, never_restarts: bool, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
-    for policy in policies.each() {
+    for policy in policies.elements() {
         let resource = policy.value["resourceName"].text();
         let restart = policy.value["restartPolicy"].text();
         if !seen.insert(resource) {
@@ -157,7 +157,7 @@ fn ephemeral_limits(container: FieldRef, errors: &mut FieldErrors) {
     {
         errors.ban(container.field(key), NOT_EPHEMERAL);
     }
-    for mount in container.field("volumeMounts").each() {
+    for mount in container.field("volumeMounts").elements() {
         errors.ban(mount.field("subPath"), NOT_EPHEMERAL);
         errors.ban(mount.field("subPathExpr"), NOT_EPHEMERAL);
     }

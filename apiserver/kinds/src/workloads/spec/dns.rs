@@ -21,17 +21,17 @@ pub fn validate(spec: FieldRef, errors: &mut FieldErrors) {
     if servers.items().len() > 3 {
         errors.refuse(servers, "must not have more than 3 nameservers");
     }
-    servers.each().for_each(|server| errors.spelled(server, network::ip));
+    servers.elements().for_each(|server| errors.spelled(server, network::ip));
     if searches.items().len() > 32 {
         errors.refuse(searches, "must not have more than 32 search paths");
     }
     if searches.items().iter().map(|domain| domain.text().len() + 1).sum::<usize>() > 2049 {
         errors.refuse(searches, "must not have more than 2048 characters (including spaces) in the search list");
     }
-    for domain in searches.each().filter(|domain| domain.text() != ".") {
+    for domain in searches.elements().filter(|domain| domain.text() != ".") {
         errors.check(domain, domain.text().strip_suffix('.').unwrap_or(domain.text()), search_domain);
     }
-    for option in config.field("options").each().filter(|option| option["name"].is_null()) {
+    for option in config.field("options").elements().filter(|option| option["name"].is_null()) {
         errors.required(option, "must not be empty");
     }
 }

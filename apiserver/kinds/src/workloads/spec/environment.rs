@@ -33,14 +33,14 @@ const BYTE_DIVISORS: [&str; 13] = ["1", "1k", "1M", "1G", "1T", "1P", "1E", "1Ki
 const ONLY_ONE: &str = "may not have more than one field specified at a time";
 
 pub fn validate(container: FieldRef, errors: &mut FieldErrors) {
-    for variable in container.field("env").each() {
+    for variable in container.field("env").elements() {
         errors.need_spelled(variable.field("name"), variable_name);
         if let Some(source) = variable.field("valueFrom").present() {
             value_source(source, !variable["value"].is_null(), errors);
         }
     }
     let imports = container.field("envFrom");
-    for import in imports.each() {
+    for import in imports.elements() {
         errors.spelled_if_set(import.field("prefix"), variable_name);
         let references = ["configMapRef", "secretRef"].map(|name| import.field(name).present());
         for reference in references.iter().flatten() {

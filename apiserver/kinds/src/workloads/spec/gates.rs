@@ -47,7 +47,7 @@ pub fn drop_disabled(spec: &mut Value, old: Option<&Value>) {
 
 /// As `drop_disabled`, for the template at a dotted path in a workload.
 pub fn drop_disabled_in_template(object: &mut Value, old: Option<&Value>, path: &str) {
-    let old = old.map(|old| &crate::common::at(old, path)["spec"]);
+    let old = old.map(|old| &crate::common::value_at(old, path)["spec"]);
     visit_mut(object, path, &mut |template| visit_mut(template, "spec", &mut |spec| drop_disabled(spec, old)));
 }
 

@@ -45,7 +45,7 @@ struct Surroundings<'a, 'b> {
 /// Calls `visit` on every container, of whichever sort.
 pub fn each_container(spec: FieldRef, mut visit: impl FnMut(FieldRef)) {
     for list in CONTAINER_LISTS {
-        spec.field(list).each().for_each(&mut visit);
+        spec.field(list).elements().for_each(&mut visit);
     }
 }
 
@@ -78,11 +78,11 @@ fn validate_with(spec: FieldRef, pod: Option<&Value>, later: &LaterRules, errors
     }
     errors.need_choice(spec.field("restartPolicy"), &["Always", "OnFailure", "Never"]);
     errors.need_choice(spec.field("dnsPolicy"), &["ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"]);
-    common::labels(spec.field("nodeSelector"), errors);
+    common::validate_labels(spec.field("nodeSelector"), errors);
     security::pod_context(spec, later, errors);
     scheduling::affinity(spec.field("affinity"), later, errors);
     dns::validate(spec, errors);
-    for gate in spec.field("readinessGates").each() {
+    for gate in spec.field("readinessGates").elements() {
         errors.spelled(gate.field("conditionType"), names::qualified_name);
     }
     scheduling::gates(spec.field("schedulingGates"), errors);
@@ -95,9 +95,9 @@ fn validate_with(spec: FieldRef, pod: Option<&Value>, later: &LaterRules, errors
     errors.spelled_if_set(spec.field("hostname"), names::dns_label);
     errors.spelled_if_set(spec.field("subdomain"), names::dns_label);
     scheduling::tolerations(spec.field("tolerations"), errors);
-    for alias in spec.field("hostAliases").each() {
+    for alias in spec.field("hostAliases").elements() {
         errors.spelled(alias.field("ip"), network::ip);
-        alias.field("hostnames").each().for_each(|name| errors.spelled(name, names::dns_subdomain));
+        alias.field("hostnames").elements().for_each(|name| errors.spelled(name, names::dns_subdomain));
     }
     errors.spelled_if_set(spec.field("priorityClassName"), names::dns_subdomain);
     errors.spelled_if_set(spec.field("runtimeClassName"), names::dns_subdomain);
@@ -117,8 +117,8 @@ pub fn validate_template(template: FieldRef, old: Option<&Value>, errors: &mut F
     let metadata = &template.value["metadata"];
     let spec = template.field("spec");
     let metadata = FieldRef::new(metadata, &path);
-    common::labels(metadata.field("labels"), errors);
-    common::annotations(metadata.field("annotations"), errors);
+    common::validate_labels(metadata.field("labels"), errors);
+    common::validate_annotations(metadata.field("annotations"), errors);
     annotations::validate(metadata.field("annotations"), &spec, old, errors);
     validate(spec, None, old.map(|old| &old["spec"]), errors);
     annotations::agree_with_fields(&metadata["annotations"], spec, errors);
@@ -132,7 +132,7 @@ fn resource_claims<'a>(spec: FieldRef<'a>, pod: Option<&Value>, errors: &mut Fie
         errors.forbidden(WHOLE, "static pods do not support resource claims");
         return list.iter().map(|claim| claim["name"].text()).filter(|name| !name.is_empty()).collect();
     }
-    for (claim, value) in spec.field("resourceClaims").each().zip(list) {
+    for (claim, value) in spec.field("resourceClaims").elements().zip(list) {
         let name = claim.field("name");
         if errors.need(name) && !seen.insert(value["name"].text()) {
             errors.duplicate(name, name.text());
@@ -155,8 +155,8 @@ fn resource_claims<'a>(spec: FieldRef<'a>, pod: Option<&Value>, errors: &mut Fie
 
 /// Only a pod has its host ports filled in, so a template may leave them out.
 fn host_ports(spec: FieldRef, is_pod: bool, errors: &mut FieldErrors) {
-    for container in spec.field("containers").each() {
-        for port in container.field("ports").each() {
+    for container in spec.field("containers").elements() {
+        for port in container.field("ports").elements() {
             let host = port.field("hostPort");
             if (is_pod || !host.is_null()) && host.number() != port["containerPort"].number() {
                 errors.invalid(host, host.number(), "must match `containerPort` when `hostNetwork` is true");

@@ -39,7 +39,7 @@ pub fn validate(container: FieldRef, volumes: &Valid, errors: &mut FieldErrors) 
     let devices = container.field("volumeDevices");
     let by_devices = Taken::by(devices.value, "devicePath");
     let mut paths = HashSet::new();
-    for mount in mounts.each() {
+    for mount in mounts.elements() {
         let name = mount.field("name");
         let path = mount.field("mountPath");
         errors.need(name);
@@ -90,7 +90,7 @@ fn options(mount: FieldRef, list: FieldRef, privileged: bool, errors: &mut Field
 fn block_devices(devices: FieldRef, by_mounts: &Taken, volumes: &Valid, errors: &mut FieldErrors) {
     let mut names = HashSet::new();
     let mut paths = HashSet::new();
-    for device in devices.each() {
+    for device in devices.elements() {
         let name = device.field("name");
         let path = device.field("devicePath");
         errors.need(name);

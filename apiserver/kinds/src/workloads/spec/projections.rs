@@ -18,7 +18,7 @@ pub fn validate(kind: &str, source: FieldRef, later: &LaterRules, errors: &mut F
     if kind == "projected" {
         projected(source, later, errors)
     } else {
-        source.field("items").each().for_each(|each| item(kind, source, each, errors))
+        source.field("items").elements().for_each(|each| item(kind, source, each, errors))
     }
 }
 
@@ -30,7 +30,11 @@ fn mode(mode: FieldRef, errors: &mut FieldErrors) {
 
 fn item(kind: &str, source: FieldRef, item: FieldRef, errors: &mut FieldErrors) {
     // The causes of a downward file name its source, and not the item.
-    let item = if kind == "downwardAPI" { source.holding(item.value) } else { item };
+    let item = if kind == "downwardAPI" {
+        source.with_value(item.value)
+    } else {
+        item
+    };
     if kind == "downwardAPI" {
         downward_file(item, errors);
     } else {
@@ -57,13 +61,13 @@ fn downward_file(item: FieldRef, errors: &mut FieldErrors) {
 fn projected(volume: FieldRef, later: &LaterRules, errors: &mut FieldErrors) {
     let sources = volume.field("sources");
     let mut paths = HashSet::new();
-    for source in sources.each() {
+    for source in sources.elements() {
         for kind in ["secret", "configMap", "downwardAPI"] {
             let Some(projection) = source.field(kind).present() else { continue };
             if kind != "downwardAPI" {
                 errors.need(projection.field("name"));
             }
-            for (each, value) in projection.field("items").each().zip(source.value[kind]["items"].items()) {
+            for (each, value) in projection.field("items").elements().zip(source.value[kind]["items"].items()) {
                 item(kind, projection, each, errors);
                 let path = value["path"].text();
                 if !path.is_empty() && !paths.insert(path) {

@@ -35,7 +35,7 @@ fn whole_pages(name: &str, amount: FieldRef, errors: &mut FieldErrors) {
 
 pub fn pod_overhead(overhead: FieldRef, later: &LaterRules, errors: &mut FieldErrors) {
     let as_limits = serde_json::json!({"limits": overhead.value});
-    requirements(overhead.holding(&as_limits), container_name, later, errors);
+    requirements(overhead.with_value(&as_limits), container_name, later, errors);
 }
 
 pub fn pod_level(spec: FieldRef, claims: &BTreeSet<&str>, later: &LaterRules, errors: &mut FieldErrors) {
@@ -126,7 +126,7 @@ fn within_limit(name: &str, requests: FieldRef, limits: FieldRef, errors: &mut F
 /// A container may use all of a claim, or some of its requests, each once.
 fn claim_references(references: FieldRef, claims: &BTreeSet<&str>, errors: &mut FieldErrors) {
     let mut used: HashMap<&str, HashSet<&str>> = HashMap::new();
-    for reference in references.each() {
+    for reference in references.elements() {
         let name = reference.value["name"].text();
         let request = reference.value["request"].text();
         if name.is_empty() {

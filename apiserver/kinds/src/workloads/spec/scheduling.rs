@@ -22,13 +22,13 @@ pub fn affinity(affinity: FieldRef, later: &LaterRules, errors: &mut FieldErrors
     if let Some(selector) = nodes.field(REQUIRED).present() {
         required_nodes(selector, later, errors);
     }
-    for term in nodes.field(PREFERRED).each() {
+    for term in nodes.field(PREFERRED).elements() {
         weight(term, errors);
         node_term(term.field("preference"), |_, _| {}, errors);
     }
     for terms in ["podAffinity", "podAntiAffinity"].map(|kind| affinity.field(kind)) {
-        terms.field(REQUIRED).each().for_each(|term| pod_term(term, later, errors));
-        for weighted in terms.field(PREFERRED).each() {
+        terms.field(REQUIRED).elements().for_each(|term| pod_term(term, later, errors));
+        for weighted in terms.field(PREFERRED).elements() {
             weight(weighted, errors);
             pod_term(weighted.field("podAffinityTerm"), later, errors);
         }
@@ -37,7 +37,7 @@ pub fn affinity(affinity: FieldRef, later: &LaterRules, errors: &mut FieldErrors
 
 pub fn gates(gates: FieldRef, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
-    for gate in gates.each() {
+    for gate in gates.elements() {
         let name = gate.value["name"].text();
         errors.check(gate, name, names::qualified_name);
         if !seen.insert(name) {
@@ -50,8 +50,8 @@ pub fn gates(gates: FieldRef, errors: &mut FieldErrors) {
 pub fn each_pod_term(spec: FieldRef, mut visit: impl FnMut(FieldRef)) {
     let Some(affinity) = spec.field("affinity").present() else { return };
     for terms in ["podAffinity", "podAntiAffinity"].map(|kind| affinity.field(kind)) {
-        terms.field(REQUIRED).each().for_each(&mut visit);
-        terms.field(PREFERRED).each().for_each(|weighted| visit(weighted.field("podAffinityTerm")));
+        terms.field(REQUIRED).elements().for_each(&mut visit);
+        terms.field(PREFERRED).elements().for_each(|weighted| visit(weighted.field("podAffinityTerm")));
     }
 }
 
@@ -72,7 +72,7 @@ fn required_nodes(selector: FieldRef, later: &LaterRules, errors: &mut FieldErro
     let check_value = |value: FieldRef, errors: &mut FieldErrors| {
         later.check(LaterRule::NodeLabelValues, errors, |errors| errors.spelled(value, names::label_value));
     };
-    terms.each().for_each(|term| node_term(term, check_value, errors));
+    terms.elements().for_each(|term| node_term(term, check_value, errors));
 }
 
 /// A `NodeSelectorRequirement` on labels, but for the spelling of its values.
@@ -92,11 +92,11 @@ fn node_requirement(requirement: FieldRef, errors: &mut FieldErrors) {
 }
 
 fn node_term(term: FieldRef, check_value: impl Fn(FieldRef, &mut FieldErrors), errors: &mut FieldErrors) {
-    for requirement in term.field("matchExpressions").each() {
+    for requirement in term.field("matchExpressions").elements() {
         node_requirement(requirement, errors);
-        requirement.field("values").each().for_each(|value| check_value(value, errors));
+        requirement.field("values").elements().for_each(|value| check_value(value, errors));
     }
-    for requirement in term.field("matchFields").each() {
+    for requirement in term.field("matchFields").elements() {
         let [key, operator, values] = ["key", "operator", "values"].map(|name| requirement.field(name));
         if !matches!(operator.text(), "In" | "NotIn") {
             errors.refuse_text(operator, "not a valid selector operator");
@@ -105,7 +105,7 @@ fn node_term(term: FieldRef, check_value: impl Fn(FieldRef, &mut FieldErrors), e
                 .required(values, "must be only one value when `operator` is 'In' or 'NotIn' for node field selector");
         }
         if key.text() == "metadata.name" {
-            values.each().for_each(|name| errors.spelled(name, names::dns_subdomain));
+            values.elements().for_each(|name| errors.spelled(name, names::dns_subdomain));
         } else {
             errors.refuse_text(key, "not a valid field selector key");
         }
@@ -133,7 +133,7 @@ fn label_keys(term: FieldRef, errors: &mut FieldErrors) {
         if selector.is_null() {
             errors.forbidden(keys, "must not be specified when labelSelector is not set");
         } else {
-            keys.each().for_each(|key| errors.spelled(key, names::qualified_name));
+            keys.elements().for_each(|key| errors.spelled(key, names::qualified_name));
         }
     }
     if matching.is_null() {
@@ -148,7 +148,7 @@ fn label_keys(term: FieldRef, errors: &mut FieldErrors) {
         }
     }
     let mismatching: HashSet<_> = term["mismatchLabelKeys"].items().iter().collect();
-    for key in matching.each().filter(|key| mismatching.contains(key.value)) {
+    for key in matching.elements().filter(|key| mismatching.contains(key.value)) {
         errors.refuse(key, "exists in both matchLabelKeys and mismatchLabelKeys");
     }
 }
@@ -159,7 +159,7 @@ pub fn spreading(constraints: FieldRef, later: &LaterRules, errors: &mut FieldEr
     }
     // A repeat is blamed on the earlier of the two.
     let last_use: HashMap<_, _> = constraints.value.items().iter().map(identity).zip(0_usize..).collect();
-    for (index, constraint) in constraints.each().enumerate() {
+    for (index, constraint) in constraints.elements().enumerate() {
         let [skew, action, domains] = ["maxSkew", "whenUnsatisfiable", "minDomains"].map(|name| constraint.field(name));
         if skew.number() <= 0 {
             errors.invalid(skew, skew.number(), "must be greater than zero");
@@ -189,7 +189,7 @@ pub fn spreading(constraints: FieldRef, later: &LaterRules, errors: &mut FieldEr
 
 /// A list of `Toleration`.
 pub fn tolerations(tolerations: FieldRef, errors: &mut FieldErrors) {
-    for toleration in tolerations.each() {
+    for toleration in tolerations.elements() {
         let [key, operator, effect] = ["key", "operator", "effect"].map(|name| toleration.field(name));
         let value = toleration["value"].text();
         errors.spelled_if_set(key, names::qualified_name);

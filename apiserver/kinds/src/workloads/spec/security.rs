@@ -32,7 +32,10 @@ pub fn pod_context(spec: FieldRef, later: &LaterRules, errors: &mut FieldErrors)
     for id in ["fsGroup", "runAsUser", "runAsGroup"] {
         errors.between(context.field(id), 0, MAX_INT32);
     }
-    context.field("supplementalGroups").each().for_each(|group| errors.between(group, 0, MAX_INT32));
+    context
+        .field("supplementalGroups")
+        .elements()
+        .for_each(|group| errors.between(group, 0, MAX_INT32));
     if spec["shareProcessNamespace"] == true && spec["hostPID"] == true {
         let why = "ShareProcessNamespace and HostPID cannot both be enabled";
         errors.invalid(context.field("shareProcessNamespace"), true, why);
@@ -54,7 +57,7 @@ pub fn pod_context(spec: FieldRef, later: &LaterRules, errors: &mut FieldErrors)
 
 fn sysctls(sysctls: FieldRef, spec: &Value, later: &LaterRules, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
-    for sysctl in sysctls.each() {
+    for sysctl in sysctls.elements() {
         let name = sysctl.field("name");
         errors.need_spelled(name, sysctl_name);
         if sysctl_name(name.text()).is_ok() && !seen.insert(sysctl.value["name"].text()) {
@@ -123,7 +126,7 @@ fn seccomp_profile(profile: FieldRef, errors: &mut FieldErrors) {
         (true, true) => errors.required(file, "must be set when seccomp type is Localhost"),
         (true, false) => errors.spelled(file, descending_path),
         (false, false) => errors.refuse_typed(
-            file.holding(profile.value),
+            file.with_value(profile.value),
             "core.v1.SeccompProfile",
             "can only be set when seccomp type is Localhost",
         ),

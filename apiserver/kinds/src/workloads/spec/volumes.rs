@@ -44,7 +44,7 @@ pub fn validate<'a>(
         Some(format!("{pod_name}-{}", volume["name"].text()))
     };
     let made_for_pod: HashSet<_> = list.iter().filter_map(claim_of).collect();
-    for (volume, value) in spec.field("volumes").each().zip(list) {
+    for (volume, value) in spec.field("volumes").elements().zip(list) {
         let before = errors.len();
         let name = volume.field("name");
         if source_of(volume, later, errors) == Some("ephemeral")
@@ -298,8 +298,8 @@ fn claim_template(template: FieldRef, errors: &mut FieldErrors) {
 
 /// The metadata of a claim that is yet to be made, which may hold only annotations and labels.
 pub fn template_metadata(metadata: FieldRef, errors: &mut FieldErrors) {
-    common::annotations(metadata.field("annotations"), errors);
-    common::labels(metadata.field("labels"), errors);
+    common::validate_annotations(metadata.field("annotations"), errors);
+    common::validate_labels(metadata.field("labels"), errors);
     let schema = keelson_model::table::named("meta.v1.ObjectMeta").expect("the table has metadata");
     for name in schema.fields.iter().map(|field| field.name.as_str()) {
         match name {

@@ -63,10 +63,10 @@ fn collect(template: FieldRef, is_pod: bool, warnings: &mut Vec<String>) {
     if let Some(annotations) = metadata.field("annotations").present() {
         forerunners(annotations, spec, is_pod, warnings);
     }
-    spec.field("volumes").each().for_each(|each| volume(each, warnings));
+    spec.field("volumes").elements().for_each(|each| volume(each, warnings));
     repeats(spec.field("hostAliases"), "ip", warnings);
     repeats(spec.field("imagePullSecrets"), "name", warnings);
-    for secret in spec.field("imagePullSecrets").each().filter(|secret| secret["name"].is_null()) {
+    for secret in spec.field("imagePullSecrets").elements().filter(|secret| secret["name"].is_null()) {
         warnings.push(format!("{secret}.name: invalid empty name \"\""));
     }
     fractions(spec.field("overhead"), warnings);
@@ -86,10 +86,10 @@ fn collect(template: FieldRef, is_pod: bool, warnings: &mut Vec<String>) {
             warnings.push(format!("{term}.labelSelector: {NO_SELECTOR}"));
         }
     });
-    for server in spec.field("dnsConfig").field("nameservers").each() {
+    for server in spec.field("dnsConfig").field("nameservers").elements() {
         network::ip_warning(server, server.text(), warnings);
     }
-    for alias in spec.field("hostAliases").each() {
+    for alias in spec.field("hostAliases").elements() {
         network::ip_warning(alias.field("ip"), alias["ip"].text(), warnings);
     }
 }
@@ -99,9 +99,9 @@ fn placement(spec: FieldRef, warnings: &mut Vec<String>) {
         warnings.extend(node_labels::advice(key).map(|advice| format!("{spec}.nodeSelector[{key}]: {advice}")));
     }
     let mut check = |term: FieldRef, with_values: bool| {
-        for requirement in term.field("matchExpressions").each() {
+        for requirement in term.field("matchExpressions").elements() {
             node_labels::warn(requirement.field("key"), requirement["key"].text(), warnings);
-            for value in requirement.field("values").each().filter(|_| with_values) {
+            for value in requirement.field("values").elements().filter(|_| with_values) {
                 if let Err(faults) = keelson_model::names::label_value(value.text()) {
                     warnings
                         .extend(faults.iter().map(|why| format!("{value}: {:.300} is invalid, {why}", value.text())));
@@ -111,9 +111,9 @@ fn placement(spec: FieldRef, warnings: &mut Vec<String>) {
     };
     let affinity = spec.field("affinity");
     let nodes = affinity.field("nodeAffinity");
-    nodes.field(REQUIRED).field("nodeSelectorTerms").each().for_each(|term| check(term, false));
-    nodes.field(PREFERRED).each().for_each(|term| check(term.field("preference"), true));
-    for constraint in spec.field("topologySpreadConstraints").each() {
+    nodes.field(REQUIRED).field("nodeSelectorTerms").elements().for_each(|term| check(term, false));
+    nodes.field(PREFERRED).elements().for_each(|term| check(term.field("preference"), true));
+    for constraint in spec.field("topologySpreadConstraints").elements() {
         node_labels::warn(constraint.field("topologyKey"), constraint["topologyKey"].text(), warnings);
         if constraint["labelSelector"].is_null() {
             warnings.push(format!("{constraint}.labelSelector: {NO_SELECTOR}"));
@@ -173,7 +173,7 @@ fn volume(volume: FieldRef, warnings: &mut Vec<String>) {
 
 fn repeats(list: FieldRef, key: &str, warnings: &mut Vec<String>) {
     let mut seen = HashSet::new();
-    for item in list.each().filter(|item| !seen.insert(item.value[key].text())) {
+    for item in list.elements().filter(|item| !seen.insert(item.value[key].text())) {
         warnings.push(format!("{item}.{key}: duplicate {key} {:?}", item[key].text()));
     }
 }
@@ -193,7 +193,7 @@ fn fraction(path: impl std::fmt::Display, bytes: &Value, warnings: &mut Vec<Stri
 /// A variable may be set twice in order to extend its first value.
 fn hidden_variables(variables: FieldRef, warnings: &mut Vec<String>) {
     let mut seen = HashSet::new();
-    for variable in variables.each().filter(|variable| !seen.insert(variable.value["name"].text())) {
+    for variable in variables.elements().filter(|variable| !seen.insert(variable.value["name"].text())) {
         let name = variable["name"].text();
         let value = variable["value"].text();
         let reference = format!("$({name})");
@@ -208,11 +208,11 @@ fn hidden_variables(variables: FieldRef, warnings: &mut Vec<String>) {
 fn ports(spec: FieldRef, warnings: &mut Vec<String>) {
     let lists = super::CONTAINER_LISTS.map(|list| spec.field(list));
     let containers: Vec<_> =
-        lists.iter().flat_map(|list| list.each()).filter(|each| !each["ports"].is_null()).collect();
+        lists.iter().flat_map(|list| list.elements()).filter(|each| !each["ports"].is_null()).collect();
     let lists: Vec<_> = containers.iter().map(|container| container.field("ports")).collect();
     let mut by_number = HashMap::<_, Vec<FieldRef>>::new();
     let mut by_name = HashMap::new();
-    for port in lists.iter().flat_map(|list| list.each()) {
+    for port in lists.iter().flat_map(|list| list.elements()) {
         let [name, protocol, address] = ["name", "protocol", "hostIP"].map(|key| port.value[key].text());
         let number = port["containerPort"].number();
         let host = port["hostPort"].number();
