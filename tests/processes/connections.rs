@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use h2::client::{ResponseFuture, SendRequest};
 use keelson_api::client::{Client, Options};
 use keelson_api::pb::watch_request::RequestUnion;
-use keelson_api::{Code, Error, methods, pb};
+use keelson_api::{Code, Error, framing, methods, pb};
 use prost::Message;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::AsyncWriteExt;
@@ -59,7 +59,7 @@ pub async fn call(
     }
     let mut sender = sender.clone().ready().await.unwrap();
     let (response, mut body) = sender.send_request(head.body(()).unwrap(), false).unwrap();
-    let framed = [&[0][..], &(message.encoded_len() as u32).to_be_bytes(), &message.encode_to_vec()].concat();
+    let framed = framing::encode(message);
     body.send_data(framed.into(), true).unwrap();
     response
 }

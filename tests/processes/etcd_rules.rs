@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use keelson_api::client::{Client, Options};
+use keelson_api::client::{Client, Credentials, Options};
 use keelson_api::pb::request_op::Request;
 use keelson_api::pb::watch_request::RequestUnion;
 use keelson_api::{Code, Error, election, methods, pb};
@@ -28,7 +28,7 @@ async fn with_auth() -> Member {
 }
 
 fn logged_in(member: &Member, name: &str) -> Client {
-    let credentials = Some((name.into(), name.into()));
+    let credentials = Some(Credentials { name: name.into(), password: name.into() });
     Client::new(Options { endpoints: vec![member.port.url()], credentials, ..Options::default() }).unwrap()
 }
 

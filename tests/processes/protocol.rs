@@ -4,10 +4,10 @@ use std::io::Write;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use keelson_api::client::{Client, Options, Responses};
+use keelson_api::client::{Client, Credentials, Options, Responses};
 use keelson_api::pb::request_op::Request;
 use keelson_api::pb::watch_request::RequestUnion;
-use keelson_api::{Code, Error, auth, methods, pb};
+use keelson_api::{Code, Error, auth, framing, methods, pb};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -195,7 +195,7 @@ async fn leave_to_read_one_key_opens_no_range_from_that_key_on() {
         .unwrap();
     client.call(&methods::AUTH_ENABLE, pb::AuthEnableRequest {}).await.unwrap();
 
-    let credentials = Some(("reader".into(), "a-secret-word".into()));
+    let credentials = Some(Credentials { name: "reader".into(), password: "a-secret-word".into() });
     let reader =
         Client::new(Options { endpoints: vec![member.port.url()], credentials, ..Options::default() }).unwrap();
     assert!(
@@ -248,7 +248,7 @@ fn grpc_request(member: &Member, path: &str) -> ::http::request::Builder {
 }
 
 fn framed(flag: u8, message: &[u8]) -> Vec<u8> {
-    [&[flag][..], &(message.len() as u32).to_be_bytes(), message].concat()
+    [&framing::prefix(flag, message.len() as u32), message].concat()
 }
 
 fn gzip(message: &[u8]) -> Vec<u8> {

@@ -83,7 +83,7 @@ impl Environment {
     }
 
     pub fn compile(&self, source: &str) -> Result<Program, CompileError> {
-        keelson_offload::checkpoint();
+        keelson_offload::move_if_slow();
         let size = source.chars().count();
         if size > MAX_CHARACTERS {
             return Err(CompileError(format!(
@@ -144,7 +144,7 @@ impl Program {
 
     /// Takes what it costs from `budget`, also when it fails, unless with [`Error::Undecided`].
     pub fn evaluate<'a>(&'a self, bindings: &Bindings<'a>, budget: &mut u64) -> Result<Value, Error> {
-        keelson_offload::checkpoint();
+        keelson_offload::move_if_slow();
         let left = Cell::new(*budget);
         let result = evaluate(&self.tree, bindings, &left, |value, meter| value.json(meter));
         if !matches!(result, Err(Error::Undecided(_))) {

@@ -68,8 +68,8 @@ pub(crate) fn connect(config: kube::Config) -> Result<kube::Client, Error> {
 
 fn tls_config(config: &kube::Config) -> Result<ClientConfig, Error> {
     let verifier: Arc<dyn ServerCertVerifier> = match &config.root_cert {
-        _ if config.accept_invalid_certs => Arc::new(WithoutAuthority::TakeAny),
-        Some(bundle) => Arc::new(ServerVerifier::Given(Arc::new(Authorities::readable_among(bundle)))),
+        _ if config.accept_invalid_certs => Arc::new(WithoutAuthority::AcceptAny),
+        Some(bundle) => Arc::new(ServerVerifier::Given(Arc::new(Authorities::skipping_malformed(bundle)))),
         None => Arc::new(ServerVerifier::System),
     };
     let mut tls = keelson_tls::client_config_with(verifier, identity(&config.auth_info)?);
@@ -94,8 +94,8 @@ fn identity(user: &AuthInfo) -> Result<Option<CertifiedKey>, Error> {
         _ => return Err(Error::Unpaired),
     };
     let chain =
-        keelson_tls::certificates_in(&chain).map_err(|cause| Error::Pem { field: "client-certificate", cause })?;
-    let key = keelson_tls::key_in(&key).map_err(|cause| Error::Pem { field: "client-key", cause })?;
+        keelson_tls::parse_certificates(&chain).map_err(|cause| Error::Pem { field: "client-certificate", cause })?;
+    let key = keelson_tls::parse_private_key(&key).map_err(|cause| Error::Pem { field: "client-key", cause })?;
     Ok(Some(keelson_tls::identity(chain, key)?))
 }
 

@@ -181,7 +181,7 @@ impl Resource {
                 None => {
                     decoded_bytes += stored.value.len();
                     self.compile().await;
-                    keelson_offload::expect(decoded_bytes).await;
+                    keelson_offload::expect_bytes(decoded_bytes).await;
                     self.open(stored).and_then(|opened| self.read(key, stored.mod_revision, &opened.plain, age))
                 }
             };
@@ -219,7 +219,7 @@ impl Resource {
             return;
         }
         let compile = || async {
-            keelson_offload::leave().await;
+            keelson_offload::expect_costly().await;
             drop(self.kind.strategy.coerce(&mut serde_json::Map::new().into(), &mut StrictErrors::default()));
         };
         Box::pin(self.compiled.get_or_init(compile)).await;

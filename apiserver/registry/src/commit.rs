@@ -263,7 +263,7 @@ impl Registry {
         let warnings = caller.remarks.warning_count();
         let mut keeps_managed_fields = true;
         loop {
-            keelson_offload::expect(current.as_ref().map_or(0, |entry| entry.json().len())).await;
+            keelson_offload::expect_bytes(current.as_ref().map_or(0, |entry| entry.json().len())).await;
             let batch = Batch::default();
             let seen = current.as_ref().map_or(0, |entry| entry.revision);
             let mut old = current.as_deref().map(Entry::object).transpose()?;

@@ -128,7 +128,7 @@ impl Attempt<'_> {
 
     pub(crate) async fn mutate(&self, object: &mut Value) -> Result<()> {
         for stage in self.admission() {
-            keelson_offload::checkpoint();
+            keelson_offload::move_if_slow();
             stage.mutate(self, object).await?;
         }
         Ok(())
@@ -136,7 +136,7 @@ impl Attempt<'_> {
 
     pub(crate) async fn validate(&self, object: &Value) -> Result<()> {
         for stage in self.admission() {
-            keelson_offload::checkpoint();
+            keelson_offload::move_if_slow();
             stage.validate(self, object).await?;
         }
         Ok(())

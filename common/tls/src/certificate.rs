@@ -174,7 +174,7 @@ impl Certificate {
     }
 
     /// Whether it is for this host name or IP address. The common name does not count.
-    pub fn is_for(&self, host: &str) -> bool {
+    pub fn matches_host(&self, host: &str) -> bool {
         self.names.include(host)
     }
 }

@@ -21,7 +21,7 @@ pub enum Usage {
 
 /// Why a chain is refused. Times are in seconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum ChainError {
     #[error(transparent)]
     Malformed(#[from] Malformed),
     #[error("it or one of its authorities has expired")]
@@ -58,7 +58,7 @@ impl Authorities {
     }
 
     /// Leaves out the certificates that cannot be read, as Go's clients do. That can only narrow what is trusted.
-    pub fn readable_among(bundle: &[impl AsRef<[u8]>]) -> Self {
+    pub fn skipping_malformed(bundle: &[impl AsRef<[u8]>]) -> Self {
         Self(bundle.iter().filter_map(|der| Certificate::parse(der.as_ref()).ok()).collect())
     }
 
@@ -92,7 +92,7 @@ impl Authorities {
         intermediates: &[CertificateDer],
         usage: Usage,
         now: i64,
-    ) -> Result<i64, Refusal> {
+    ) -> Result<i64, ChainError> {
         let intermediates = Self::new(intermediates)?.0;
         let mut search = Search {
             roots: &self.0,
@@ -131,27 +131,27 @@ enum Place {
 
 impl<'a> Search<'a> {
     /// Tries each issuer of the path's last certificate, and gives the last valid second of the first whole path.
-    fn extend(&mut self) -> Result<i64, Refusal> {
+    fn extend(&mut self) -> Result<i64, ChainError> {
         let child = *self.path.last().expect("a path begins with its leaf");
         let signed = Signed::parse(&child.der).ok_or(Malformed::Encoding)?;
         let roots = self.roots.iter().map(|root| (root, Place::Root));
         let intermediates = self.intermediates.iter().map(|intermediate| (intermediate, Place::Intermediate));
-        let mut refusal = Refusal::UnknownAuthority;
+        let mut refusal = ChainError::UnknownAuthority;
         for (issuer, place) in roots.chain(intermediates) {
             if issuer.subject != child.issuer || self.has_visited(issuer) {
                 continue;
             }
             if !signed.has_known_algorithm() {
-                return Err(Refusal::WeakSignature);
+                return Err(ChainError::WeakSignature);
             }
-            self.signature_checks_left = self.signature_checks_left.checked_sub(1).ok_or(Refusal::TooCostly)?;
+            self.signature_checks_left = self.signature_checks_left.checked_sub(1).ok_or(ChainError::TooCostly)?;
             if !PublicKey::parse(&issuer.public_key).is_some_and(|key| signed.is_by(&key)) {
                 continue;
             }
             match self.step_to(issuer, place) {
                 Ok(until) => return Ok(until),
-                Err(Refusal::TooCostly) => return Err(Refusal::TooCostly),
-                Err(Refusal::UnknownAuthority) => {}
+                Err(ChainError::TooCostly) => return Err(ChainError::TooCostly),
+                Err(ChainError::UnknownAuthority) => {}
                 Err(particular) => refusal = particular,
             }
         }
@@ -159,15 +159,15 @@ impl<'a> Search<'a> {
     }
 
     /// `issuer` has signed the path's last certificate.
-    fn step_to(&mut self, issuer: &'a Certificate, place: Place) -> Result<i64, Refusal> {
+    fn step_to(&mut self, issuer: &'a Certificate, place: Place) -> Result<i64, ChainError> {
         self.check_alone(issuer)?;
         let is_authority = issuer.role == Role::Authority || (issuer.role == Role::Unstated && place == Place::Root);
         if !is_authority || issuer.forbids_signing {
-            return Err(Refusal::IssuerIsNoAuthority);
+            return Err(ChainError::IssuerIsNoAuthority);
         }
         let intermediates_below = self.path.len() - 1;
         if issuer.max_path_length.is_some_and(|most| intermediates_below > most as usize) {
-            return Err(Refusal::PathTooLong);
+            return Err(ChainError::PathTooLong);
         }
         self.path.push(issuer);
         let outcome = match place {
@@ -188,34 +188,34 @@ impl<'a> Search<'a> {
     }
 
     /// What holds for every certificate of a path, the root too.
-    fn check_alone(&self, certificate: &Certificate) -> Result<(), Refusal> {
+    fn check_alone(&self, certificate: &Certificate) -> Result<(), ChainError> {
         if certificate.has_unknown_critical_extension {
-            Err(Refusal::UnknownCriticalExtension)
+            Err(ChainError::UnknownCriticalExtension)
         } else if self.now < certificate.not_before {
-            Err(Refusal::NotYetValid { not_before: certificate.not_before })
+            Err(ChainError::NotYetValid { not_before: certificate.not_before })
         } else if self.now > certificate.not_after {
-            Err(Refusal::Expired { not_after: certificate.not_after })
+            Err(ChainError::Expired { not_after: certificate.not_after })
         } else if !certificate.allows(self.usage) {
-            Err(Refusal::WrongUsage)
+            Err(ChainError::WrongUsage)
         } else {
             Ok(())
         }
     }
 
     /// Left until the path reaches a root, so that a stranger's certificates cannot cause this work.
-    fn check_whole_path(&mut self) -> Result<i64, Refusal> {
+    fn check_whole_path(&mut self) -> Result<i64, ChainError> {
         for (height, authority) in self.path.iter().enumerate() {
             let Some(constraints) = &authority.name_constraints else { continue };
             for below in &self.path[..height] {
                 let left = self.name_comparisons_left.checked_sub(constraints.cost(&below.names));
-                self.name_comparisons_left = left.ok_or(Refusal::TooCostly)?;
+                self.name_comparisons_left = left.ok_or(ChainError::TooCostly)?;
                 if !constraints.allow(&below.names) {
-                    return Err(Refusal::NameNotAllowed);
+                    return Err(ChainError::NameNotAllowed);
                 }
             }
         }
         if !policies::are_satisfied(&self.path) {
-            return Err(Refusal::PolicyNotSatisfied);
+            return Err(ChainError::PolicyNotSatisfied);
         }
         Ok(self
             .path

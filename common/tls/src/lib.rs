@@ -30,10 +30,13 @@ use std::sync::{Arc, LazyLock};
 use rustls::crypto::CryptoProvider;
 
 pub use certificate::{Certificate, Malformed, attribute_text};
-pub use chain::{Authorities, Refusal, Usage};
+pub use chain::{Authorities, ChainError, Usage};
 pub use client::{client_config, client_config_with};
 pub use identity::{IdentityError, identity, read_identity};
-pub use pem::{Error, PemError, certificates_in, key_in, read_authorities, read_certificates, read_key, tidy_pem};
+pub use pem::{
+    Error, PemError, normalize_pem, parse_certificates, parse_private_key, read_authorities, read_certificates,
+    read_key,
+};
 pub use signature::is_request_signed;
 pub use verifiers::{ClientVerifier, ServerVerifier, WithoutAuthority};
 

@@ -34,8 +34,8 @@ pub enum PemError {
 }
 
 /// Every certificate, of which there must be at least one.
-pub fn certificates_in(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemError> {
-    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&tidy_pem(pem)).collect();
+pub fn parse_certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemError> {
+    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&normalize_pem(pem)).collect();
     let certificates = certificates.map_err(|_| PemError::Damaged)?;
     if certificates.is_empty() {
         return Err(PemError::NoCertificate);
@@ -44,8 +44,8 @@ pub fn certificates_in(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemEr
 }
 
 /// The first private key, in PKCS #1, PKCS #8 or SEC 1.
-pub fn key_in(pem: &[u8]) -> Result<PrivateKeyDer<'static>, PemError> {
-    PrivateKeyDer::from_pem_slice(&tidy_pem(pem)).map_err(|error| match error {
+pub fn parse_private_key(pem: &[u8]) -> Result<PrivateKeyDer<'static>, PemError> {
+    PrivateKeyDer::from_pem_slice(&normalize_pem(pem)).map_err(|error| match error {
         pem::Error::NoItemsFound => PemError::NoKey,
         _ => PemError::Damaged,
     })
@@ -57,11 +57,11 @@ pub fn read_authorities(path: &Path) -> Result<Authorities, Error> {
 }
 
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    certificates_in(&read(path)?).map_err(|error| Error::file(path, error))
+    parse_certificates(&read(path)?).map_err(|error| Error::file(path, error))
 }
 
 pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
-    key_in(&read(path)?).map_err(|error| Error::file(path, error))
+    parse_private_key(&read(path)?).map_err(|error| Error::file(path, error))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Error> {
@@ -70,7 +70,7 @@ fn read(path: &Path) -> Result<Vec<u8>, Error> {
 
 /// The PEM reader silently passes over a block that does not begin its line: after a byte order mark, indented, or
 /// joined to a file that lacked its last line break.
-pub fn tidy_pem(pem: &[u8]) -> Vec<u8> {
+pub fn normalize_pem(pem: &[u8]) -> Vec<u8> {
     let text = String::from_utf8_lossy(pem)
         .replace('\u{feff}', "")
         .replace("----------BEGIN", "-----\n-----BEGIN");
@@ -84,7 +84,7 @@ mod tests {
     #[test]
     fn no_block_of_an_untidy_bundle_is_lost_but_one_that_is_commented_out() {
         let block = "-----BEGIN CERTIFICATE-----\nYQ==\n-----END CERTIFICATE-----";
-        let count = |pem: String| CertificateDer::pem_slice_iter(&tidy_pem(pem.as_bytes())).flatten().count();
+        let count = |pem: String| CertificateDer::pem_slice_iter(&normalize_pem(pem.as_bytes())).flatten().count();
         for between in ["", "\u{feff}", " \r\n\u{feff}", "\n\t ", "\n# A comment\n\n"] {
             assert_eq!(count(format!("\u{feff}{block}{between}{block}")), 2, "{between:?}");
         }

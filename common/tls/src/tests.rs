@@ -48,7 +48,7 @@ fn make(name: &str, parent: Option<&Made>, changes: &[Change]) -> Made {
     Made { der: certificate.unwrap().der().clone(), issuer: Issuer::new(params, key) }
 }
 
-fn verdict(root: &Made, leaf: &Made, intermediates: &[&Made]) -> Result<i64, Refusal> {
+fn verdict(root: &Made, leaf: &Made, intermediates: &[&Made]) -> Result<i64, ChainError> {
     let intermediates: Vec<_> = intermediates.iter().map(|made| made.der.clone()).collect();
     Authorities::new(&[&root.der])?.verify(&Certificate::parse(&leaf.der)?, &intermediates, Usage::Client, NOW)
 }
@@ -112,7 +112,7 @@ fn a_chain_is_good_until_its_first_certificate_expires() {
     let middle = make("middle", Some(&root), &[AUTHORITY, |params| params.not_after = date_time_ymd(2040, 1, 1)]);
     let leaf = make("leaf", Some(&middle), &[]);
     assert_eq!(verdict(&root, &leaf, &[&root, &middle]), Ok(date_time_ymd(2040, 1, 1).unix_timestamp()));
-    assert_eq!(verdict(&root, &leaf, &[]), Err(Refusal::UnknownAuthority));
+    assert_eq!(verdict(&root, &leaf, &[]), Err(ChainError::UnknownAuthority));
 }
 
 #[test]
@@ -120,8 +120,8 @@ fn an_authority_is_known_by_its_key_and_not_by_its_name() {
     let root = make("root", None, &[AUTHORITY]);
     let namesake = make("root", None, &[AUTHORITY]);
     let leaf = make("leaf", Some(&namesake), &[]);
-    assert_eq!(verdict(&root, &leaf, &[&namesake]), Err(Refusal::UnknownAuthority));
-    assert_eq!(verdict(&root, &namesake, &[]), Err(Refusal::UnknownAuthority));
+    assert_eq!(verdict(&root, &leaf, &[&namesake]), Err(ChainError::UnknownAuthority));
+    assert_eq!(verdict(&root, &namesake, &[]), Err(ChainError::UnknownAuthority));
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn signature_checks_are_bounded() {
     let namesake = make("middle", Some(&root), &[AUTHORITY]);
     let after_namesakes = |count| verdict(&root, &leaf, &[vec![&namesake; count], vec![&middle]].concat());
     assert!(after_namesakes(MAX_SIGNATURE_CHECKS - 2).is_ok());
-    assert_eq!(after_namesakes(MAX_SIGNATURE_CHECKS - 1), Err(Refusal::TooCostly));
+    assert_eq!(after_namesakes(MAX_SIGNATURE_CHECKS - 1), Err(ChainError::TooCostly));
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn name_comparisons_are_bounded() {
     let many_names: Change = |params| params.subject_alt_names = vec![params.subject_alt_names[0].clone(); 500];
     let root = make("root", None, &[AUTHORITY, many_constraints]);
     assert!(verdict(&root, &make("leaf", Some(&root), &[]), &[]).is_ok());
-    assert_eq!(verdict(&root, &make("leaf", Some(&root), &[many_names]), &[]), Err(Refusal::TooCostly));
+    assert_eq!(verdict(&root, &make("leaf", Some(&root), &[many_names]), &[]), Err(ChainError::TooCostly));
 }
 
 #[test]
@@ -168,10 +168,10 @@ fn a_certificate_is_for_the_hosts_that_it_lists() {
     params.distinguished_name.push(DnType::CommonName, "common.test");
     let certificate = Certificate::parse(params.self_signed(&KeyPair::generate().unwrap()).unwrap().der()).unwrap();
     for host in ["exact.TEST", "exact.test.", "hook.svc", "a.deep.test", "10.0.0.1", "::ffff:10.0.0.1", "[::1]"] {
-        assert!(certificate.is_for(host), "{host}");
+        assert!(certificate.matches_host(host), "{host}");
     }
     for host in ["common.test", "svc", ".svc", "a.b.svc", "deep.test", "prefix.test", "a.b.test", "10.0.0.2", ""] {
-        assert!(!certificate.is_for(host), "{host}");
+        assert!(!certificate.matches_host(host), "{host}");
     }
 }
 

@@ -10,11 +10,11 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme};
 
 use crate::signature::PublicKey;
-use crate::{Authorities, Certificate, PROVIDER, Refusal, Usage};
+use crate::{Authorities, Certificate, ChainError, PROVIDER, Usage};
 
 /// Read on first use, because that takes milliseconds.
 static SYSTEM: LazyLock<Authorities> =
-    LazyLock::new(|| Authorities::readable_among(&rustls_native_certs::load_native_certs().certs));
+    LazyLock::new(|| Authorities::skipping_malformed(&rustls_native_certs::load_native_certs().certs));
 
 /// The methods that rustls's two verifier traits have in common.
 macro_rules! handshake_signature_methods {
@@ -66,7 +66,7 @@ impl ServerCertVerifier for ServerVerifier {
         };
         let leaf = parse(leaf)?;
         verify(authorities, &leaf, intermediates, Usage::Server, now)?;
-        if !leaf.is_for(&name.to_str()) {
+        if !leaf.matches_host(&name.to_str()) {
             let addresses = leaf.addresses().iter().map(ToString::to_string);
             let presented = leaf.dns_names().iter().map(|name| name.escape_debug().to_string()).chain(addresses);
             let expected = name.to_owned();
@@ -82,7 +82,7 @@ impl ServerCertVerifier for ServerVerifier {
 #[derive(Debug)]
 pub enum WithoutAuthority {
     /// The server need only hold the key of the certificate that it shows.
-    TakeAny,
+    AcceptAny,
     Refuse(&'static str),
 }
 
@@ -96,7 +96,7 @@ impl ServerCertVerifier for WithoutAuthority {
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         match self {
-            Self::TakeAny => Ok(ServerCertVerified::assertion()),
+            Self::AcceptAny => Ok(ServerCertVerified::assertion()),
             Self::Refuse(reason) => Err(Error::General((*reason).into())),
         }
     }
@@ -169,17 +169,17 @@ fn verify(
     };
     let unix_time = |seconds: i64| UnixTime::since_unix_epoch(Duration::from_secs(seconds.try_into().unwrap_or(0)));
     Err(Error::InvalidCertificate(match refusal {
-        Refusal::Expired { not_after } => CertificateError::ExpiredContext { time, not_after: unix_time(not_after) },
-        Refusal::NotYetValid { not_before } => {
+        ChainError::Expired { not_after } => CertificateError::ExpiredContext { time, not_after: unix_time(not_after) },
+        ChainError::NotYetValid { not_before } => {
             CertificateError::NotValidYetContext { time, not_before: unix_time(not_before) }
         }
-        Refusal::UnknownAuthority => CertificateError::UnknownIssuer,
-        Refusal::WrongUsage => CertificateError::InvalidPurpose,
+        ChainError::UnknownAuthority => CertificateError::UnknownIssuer,
+        ChainError::WrongUsage => CertificateError::InvalidPurpose,
         _ => other(refusal),
     }))
 }
 
-fn other(refusal: Refusal) -> CertificateError {
+fn other(refusal: ChainError) -> CertificateError {
     CertificateError::Other(OtherError(Arc::new(refusal)))
 }
 

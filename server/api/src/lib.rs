@@ -1,9 +1,12 @@
-//! The etcd v3 API as both ends see it: messages, methods and errors; and a client.
+//! The etcd v3 API as both ends see it: its messages, methods and errors, and a client.
+//!
+//! The messages are generated from `proto/`. The store serves them, and the API server and `keelctl` send them through
+//! [`client::Client`]. [`framing`] and [`cork`] are the parts of gRPC over `h2` that the client and the store share.
 
 pub mod client;
+pub mod concurrency;
 pub mod cork;
 mod error;
-#[doc(hidden)]
 pub mod framing;
 pub mod methods;
 

@@ -31,7 +31,7 @@ fn client(port: &Port, chain: &Chain, version: &'static SupportedProtocolVersion
         .with_protocol_versions(&[version])
         .unwrap()
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(WithoutAuthority::TakeAny))
+        .with_custom_certificate_verifier(Arc::new(WithoutAuthority::AcceptAny))
         .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(shown)));
     Http::with_tls(port.number(), config)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::stream::{self, Stream};
-use keelson_api::client::{Client, Options};
+use keelson_api::client::{Client, Credentials, Options};
 use keelson_api::methods::{self, Method};
 use keelson_api::{Code, Error, pb, tls};
 use prost::Message;
@@ -43,7 +43,7 @@ impl Store {
             keep_alive: (!globals.keepalive_time.is_zero()).then(|| globals.keepalive_time.max(MIN_KEEP_ALIVE)),
             keep_alive_timeout: globals.keepalive_timeout,
             require_leader: false,
-            credentials: credentials(globals)?,
+            credentials: credentials(globals)?.map(|(name, password)| Credentials { name, password }),
         };
         Self::with_options(options, globals.command_timeout)
     }
@@ -165,7 +165,7 @@ fn tls_config(globals: &Globals) -> std::result::Result<Option<Arc<ClientConfig>
     if globals.insecure_skip_tls_verify {
         Arc::make_mut(&mut config)
             .dangerous()
-            .set_certificate_verifier(Arc::new(tls::WithoutAuthority::TakeAny));
+            .set_certificate_verifier(Arc::new(tls::WithoutAuthority::AcceptAny));
     }
     Ok(Some(config))
 }

@@ -36,7 +36,7 @@ impl<'m> Meter<'m> {
     pub fn charge(&self, cost: u64) -> Result<(), Error> {
         let before = self.cost.replace(self.cost.get().saturating_add(cost));
         if before / CHECKPOINT_COST != self.cost.get() / CHECKPOINT_COST {
-            keelson_offload::checkpoint();
+            keelson_offload::move_if_slow();
         }
         if self.cost.get() > EXPRESSION_LIMIT {
             Err(Error::CostLimit)
@@ -54,7 +54,7 @@ impl<'m> Meter<'m> {
         const CHECKPOINT_WORK: u64 = CHECKPOINT_COST * WORK_PER_COST;
         let before = self.work.replace(self.work.get().saturating_add(units as u64).min(LIMIT));
         if before / CHECKPOINT_WORK != self.work.get() / CHECKPOINT_WORK {
-            keelson_offload::checkpoint();
+            keelson_offload::move_if_slow();
         }
         if self.work.get() == LIMIT { Err(Error::CostLimit) } else { Ok(()) }
     }

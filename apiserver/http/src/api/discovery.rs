@@ -50,7 +50,7 @@ impl Current {
             let served = registry.served();
             built.take_if(|built| !Arc::ptr_eq(&built.served, &served));
             if built.is_none() {
-                keelson_offload::leave().await;
+                keelson_offload::expect_costly().await;
             }
             Arc::clone(built.get_or_insert_with(|| Arc::new(Documents::new(served, self.address))))
         };

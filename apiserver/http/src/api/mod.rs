@@ -217,7 +217,7 @@ impl Api {
                 bytes += outcome.as_ref().map_or(0, gzip::Size::of);
             }
             let mut record = Box::pin(async {
-                keelson_offload::expect(bytes).await;
+                keelson_offload::expect_bytes(bytes).await;
                 trail.answered(code, failure.as_ref(), watches).await;
             });
             _ = tokio::time::timeout(timeout, keelson_offload::supervise(record.as_mut())).await;
@@ -262,7 +262,7 @@ impl Api {
         let query = *query;
         let path = *path;
         // Selectors can be as long as an object.
-        keelson_offload::expect(head.uri.query().map_or(0, str::len)).await;
+        keelson_offload::expect_bytes(head.uri.query().map_or(0, str::len)).await;
         let asked = path.access(&head.method, query);
         let access = &asked.borrow();
 
@@ -304,7 +304,7 @@ impl Api {
             progress.begin();
         }
         if is_costly(head, access, &body) {
-            keelson_offload::leave().await;
+            keelson_offload::expect_costly().await;
         }
         let call = Call { head, query, body, user, remarks: &visit.remarks, trail };
         match path {
@@ -353,7 +353,7 @@ impl Api {
         if let Some(reply) = health::probe(&self.registry, stopping, path, call.query).await {
             return reply;
         } else if path == "/metrics" {
-            keelson_offload::leave().await;
+            keelson_offload::expect_costly().await;
             return self.metrics.reply(&self.registry);
         } else if let Some((_, media_type, text)) =
             self.door.authenticator.documents().iter().find(|each| each.0 == path)

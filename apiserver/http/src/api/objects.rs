@@ -76,7 +76,7 @@ async fn read(resource: &Arc<Resource>, path: &ResourcePath<'_>, call: Call<'_>,
         }
         _ => {
             let entry = resource.get(path.namespace, path.name, query.version()?).await?;
-            keelson_offload::expect(renderer.work(&entry)).await;
+            keelson_offload::expect_bytes(renderer.work(&entry)).await;
             answer(&renderer, resource, path, StatusCode::OK, &entry)
         }
     }

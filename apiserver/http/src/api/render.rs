@@ -56,7 +56,7 @@ impl Items {
                 chunk.0.extend_from_slice(self.tail);
                 return Ok(Some(chunk.finish()));
             };
-            keelson_offload::expect(self.renderer.work(&entry)).await;
+            keelson_offload::expect_bytes(self.renderer.work(&entry)).await;
             self.renderer.write_item(&mut chunk.0, &entry, index == 0)?;
         }
         self.head = Some(Vec::new());

@@ -188,7 +188,7 @@ impl Stream {
                 Change::Modified => "MODIFIED",
                 Change::Deleted => "DELETED",
             };
-            keelson_offload::expect(self.renderer.work(&entry)).await;
+            keelson_offload::expect_bytes(self.renderer.work(&entry)).await;
             frame(&mut chunk.0, self.renderer.format, kind, |out| self.renderer.write_object(out, &entry, self.first))?;
             self.first = false;
             if chunk.is_full() {

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
-use keelson_tls::{IdentityError, certificates_in, identity, key_in};
+use keelson_tls::{IdentityError, identity, parse_certificates, parse_private_key};
 use serde_json::Value;
 
 use super::config_map::{MAX_DATA_BYTES, data_column, decoded_length, validate_data, validate_immutable};
@@ -77,8 +77,8 @@ fn validate_json(data: &Value, key: &str, errors: &mut FieldErrors) {
 }
 
 fn check_key_pair(certificate: &[u8], key: &[u8]) -> Result<(), &'static str> {
-    let chain = certificates_in(certificate).map_err(|_| "tls: failed to find any PEM data in certificate input")?;
-    let key = key_in(key).map_err(|_| "tls: failed to find any PEM data in key input")?;
+    let chain = parse_certificates(certificate).map_err(|_| "tls: failed to find any PEM data in certificate input")?;
+    let key = parse_private_key(key).map_err(|_| "tls: failed to find any PEM data in key input")?;
     match identity(chain, key) {
         Err(IdentityError::KeyMismatch) => Err("tls: private key does not match public key"),
         Err(IdentityError::Certificate(_)) => Err("x509: malformed certificate"),

@@ -161,7 +161,7 @@ impl Entry {
 
     /// A copy to work on.
     pub fn object(&self) -> Result<Value> {
-        keelson_offload::checkpoint();
+        keelson_offload::move_if_slow();
         let unreadable = |error| Status::internal(format!("the stored object {:?} cannot be read: {error}", self.key));
         serde_json::from_slice(&self.json).map_err(unreadable)
     }

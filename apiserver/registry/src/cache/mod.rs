@@ -208,7 +208,7 @@ impl Cache {
         let unreadable = state.unreadable.clone();
         drop(state);
         for event in later.iter().rev() {
-            keelson_offload::checkpoint();
+            keelson_offload::move_if_slow();
             put(&mut objects, &event.key, event.old.clone());
         }
         Some(Snapshot { revision, objects, unreadable })
@@ -390,7 +390,7 @@ impl Snapshot {
 fn paced<T>(items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
     items.zip(1_usize..).map(|(item, count)| {
         if count.is_multiple_of(SCAN_STEP) {
-            keelson_offload::checkpoint();
+            keelson_offload::move_if_slow();
         }
         item
     })

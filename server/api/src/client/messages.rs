@@ -1,6 +1,6 @@
 //! The messages of one call: sending its requests, and reading its answer.
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use h2::client::ResponseFuture;
@@ -9,27 +9,18 @@ use prost::Message;
 use tonic::{Code, Status};
 
 use crate::Error;
-use crate::framing::{PREFIX_BYTES, has_room, take_whole};
+use crate::framing::{Frame, wait_for_capacity};
 
 pub(super) enum Failure {
     Connection(String),
     Answer(Error),
 }
 
-pub(super) fn frame(message: &impl Message) -> Bytes {
-    let len = message.encoded_len();
-    let mut frame = Vec::with_capacity(PREFIX_BYTES + len);
-    frame.put_u8(0);
-    frame.put_u32(u32::try_from(len).unwrap_or(u32::MAX));
-    message.encode_raw(&mut frame);
-    frame.into()
-}
-
 /// Sends each frame once the one before has left. If that fails, the answer says why.
 pub(super) async fn send_all(mut body: SendStream<Bytes>, mut frames: BoxStream<'static, Bytes>) -> Option<()> {
     while let Some(frame) = frames.next().await {
         body.send_data(frame, false).ok()?;
-        if !has_room(&mut body).await.ok()? {
+        if !wait_for_capacity(&mut body).await.ok()? {
             return None;
         }
     }
@@ -56,9 +47,9 @@ impl Answer {
     /// `None` once the call has ended well.
     pub async fn next<M: Message + Default>(&mut self) -> Result<Option<M>, Failure> {
         loop {
-            if let Some(frame) = take_whole(&mut self.unread) {
+            if let Some(frame) = Frame::take(&mut self.unread) {
                 let malformed = |error| Failure::Answer(Error::Other(Code::Internal, format!("bad answer: {error}")));
-                return M::decode(frame.slice(PREFIX_BYTES..)).map(Some).map_err(malformed);
+                return M::decode(frame.message).map(Some).map_err(malformed);
             }
             let Some(chunk) = self.body.data().await.transpose()? else { break };
             _ = self.body.flow_control().release_capacity(chunk.len());

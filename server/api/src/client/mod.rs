@@ -28,9 +28,9 @@ use tonic::Code;
 
 use self::connection::Call;
 use self::endpoint::Endpoint;
-use self::messages::{Answer, Failure, frame};
+use self::messages::{Answer, Failure};
 use crate::methods::{self, Method};
-use crate::{Error, pb};
+use crate::{Error, framing, pb};
 
 /// The pause after every endpoint has failed doubles from the first of these to the second.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -73,7 +73,16 @@ pub struct Options {
     /// Sends `hasleader`: a member without a leader then fails calls and ends streams instead of waiting.
     pub require_leader: bool,
     /// A user and a password.
-    pub credentials: Option<(String, String)>,
+    pub credentials: Option<Credentials>,
+}
+
+/// What a client gives to `Authenticate` in exchange for a token.
+#[derive(Clone)]
+pub struct Credentials {
+    /// The name of a user of the store.
+    pub name: String,
+    /// That user's password, in the clear.
+    pub password: String,
 }
 
 impl Default for Options {
@@ -168,7 +177,7 @@ impl Client {
         let (index, call) = self.begin(method.path, &mut Attempts::new(&self.0.options)).await?;
         let shared = self.0.clone();
         let mut sending = JoinSet::new();
-        sending.spawn(messages::send_all(call.body, requests.map(|request| frame(&request)).boxed()));
+        sending.spawn(messages::send_all(call.body, requests.map(|request| framing::encode(&request).into()).boxed()));
         let held = (sending, call.in_flight);
         // etcd sends no headers until it has something to say, which may be only after the caller has.
         let responses = Answer::begin(call.response).map_ok(|answer| {
@@ -181,7 +190,7 @@ impl Client {
 
     /// Gets a new token, if there are credentials and the store wants any.
     async fn log_in(&self) -> Result<(), Error> {
-        let Some((name, password)) = self.0.options.credentials.clone() else {
+        let Some(Credentials { name, password }) = self.0.options.credentials.clone() else {
             return Ok(());
         };
         let request = pb::AuthenticateRequest { name, password };
@@ -205,7 +214,7 @@ impl Client {
         Response: Message + Default + 'static,
     {
         let mut attempts = Attempts::new(&self.0.options);
-        let request = frame(request);
+        let request = bytes::Bytes::from(framing::encode(request));
         loop {
             let (index, Call { response, mut body, in_flight: _held }) = self.begin(path, &mut attempts).await?;
             // If this fails, the answer says why.

@@ -1,6 +1,6 @@
 //! The client against scripted members on loopback.
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
@@ -40,8 +40,7 @@ async fn member(replies: impl IntoIterator<Item = Reply>) -> (String, Seen) {
                     Reply::HangUp => break,
                     Reply::Refuse(error) => error.into(),
                     Reply::Message(message) => {
-                        body.put_u8(0);
-                        body.put_u32(message.len() as u32);
+                        body.extend(framing::prefix(framing::UNCOMPRESSED, message.len() as u32));
                         body.extend(message);
                         Status::ok("")
                     }
@@ -101,7 +100,7 @@ async fn a_refused_token_is_replaced() {
         |token: &str| Reply::Message(pb::AuthenticateResponse { header: None, token: token.into() }.encode_to_vec());
     let (address, seen) =
         member([token("old"), Reply::Refuse(Error::InvalidToken), token("new"), Reply::Message(vec![])]).await;
-    let credentials = Some(("user".into(), "password".into()));
+    let credentials = Some(Credentials { name: "user".into(), password: "password".into() });
     let client = Client::new(Options { endpoints: vec![address], credentials, ..Default::default() }).unwrap();
     assert_eq!(client.call(&methods::PUT, Default::default()).await, Ok(Default::default()));
     assert_eq!(*seen.lock(), ["Authenticate ", "Put old", "Authenticate ", "Put new"]);

@@ -11,7 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use h2::RecvStream;
 use h2::server::SendResponse;
 use http::{HeaderMap, HeaderName, HeaderValue, Response};
-use keelson_api::framing::{PREFIX_BYTES, announced_len, has_room, take_whole};
+use keelson_api::framing::{self, Frame, PREFIX_BYTES, wait_for_capacity};
 use keelson_api::{Code, Error};
 use prometheus_client::metrics::counter::Counter;
 use tonic::Status;
@@ -95,12 +95,11 @@ async fn read_message(connection: &Connection, body: &mut RecvStream) -> Result<
             .await
             .map_err(late)??;
     }
-    unframe(connection, framed)
+    unframe(connection, Frame::parse(framed).expect("the length was checked"))
 }
 
-fn unframe(connection: &Connection, framed: Bytes) -> Result<Bytes, Error> {
-    let message = framed.slice(PREFIX_BYTES..);
-    let message = match framed[0] {
+fn unframe(connection: &Connection, Frame { flag, message }: Frame) -> Result<Bytes, Error> {
+    let message = match flag {
         0 => message,
         1 => gunzip(connection, &message)?,
         flag => return Err(Error::Other(Code::Internal, format!("grpc: received unexpected payload format {flag}"))),
@@ -171,7 +170,7 @@ async fn next_chunk(body: &mut RecvStream) -> Result<Option<Bytes>, Error> {
 
 /// The length of a message with its prefix, once the prefix has arrived.
 fn framed_len(connection: &Connection, bytes: &[u8]) -> Result<Option<usize>, Error> {
-    let Some(len) = announced_len(bytes) else { return Ok(None) };
+    let Some(len) = framing::message_len(bytes) else { return Ok(None) };
     let limit = connection.shared().settings.max_message_bytes();
     if len > limit {
         Err(too_large(len, limit))
@@ -198,7 +197,7 @@ pub(super) async fn streaming(
     let sent = tally.connection.shared().metrics.client_sent.clone();
     let mut responses = handler(requests.boxed()).map(|response| with_prefix(response?, &sent));
     let mut stream = responder.send_response(head(), false)?;
-    while has_room(&mut stream).await? {
+    while wait_for_capacity(&mut stream).await? {
         let mut ready = tokio::select! {
             biased;
             next = responses.next() => Some(next),
@@ -235,8 +234,7 @@ fn with_prefix(message: Outgoing, sent: &Counter) -> Result<impl Iterator<Item =
     };
     let len = u32::try_from(parts.iter().map(Bytes::len).sum::<usize>()).map_err(too_large)?;
     sent.inc_by(len.into());
-    let [a, b, c, d] = len.to_be_bytes();
-    Ok(std::iter::once(Bytes::copy_from_slice(&[0, a, b, c, d])).chain(parts))
+    Ok(std::iter::once(Bytes::copy_from_slice(&framing::prefix(framing::UNCOMPRESSED, len))).chain(parts))
 }
 
 async fn next_message(
@@ -247,7 +245,7 @@ async fn next_message(
     loop {
         // Too large a message is refused by its prefix, before it is gathered.
         framed_len(connection, unread)?;
-        if let Some(framed) = take_whole(unread) {
+        if let Some(framed) = Frame::take(unread) {
             return unframe(connection, framed).map(Some);
         }
         match inbox.take().await? {

@@ -12,7 +12,7 @@ use http::{Request, Response};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 use keelson_api::cork::Corked;
-use keelson_api::framing::has_room;
+use keelson_api::framing::wait_for_capacity;
 use keelson_listen::Slot;
 use tokio::io::BufStream;
 use tonic::body::Body;
@@ -122,7 +122,7 @@ async fn send(
     if body.is_end_stream() {
         return Ok(());
     }
-    while has_room(&mut stream).await? {
+    while wait_for_capacity(&mut stream).await? {
         let frame = tokio::select! {
             biased;
             frame = body.frame() => frame,

@@ -86,7 +86,7 @@ impl Tls {
         {
             return Err(io::Error::other(format!("the common name {name:?} is not allowed")));
         }
-        if !allowed_hostnames.is_empty() && !allowed_hostnames.iter().any(|host| certificate.is_for(host)) {
+        if !allowed_hostnames.is_empty() && !allowed_hostnames.iter().any(|host| certificate.matches_host(host)) {
             return Err(io::Error::other("the certificate is for none of the allowed host names"));
         }
         if *checks_address
@@ -121,7 +121,7 @@ impl Tls {
 /// Whether a certificate lists `address`, or a DNS name that resolves to it, or no host at all. A wildcard cannot be
 /// resolved, and passes.
 async fn may_be_at(certificate: &Certificate, address: IpAddr) -> bool {
-    if certificate.is_for(&address.to_string()) {
+    if certificate.matches_host(&address.to_string()) {
         return true;
     }
     for host in certificate.dns_names() {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use keelson_settings::Tls;
-use keelson_tls::{ClientVerifier, ServerVerifier, WithoutAuthority, provider, read_authorities, tidy_pem};
+use keelson_tls::{ClientVerifier, ServerVerifier, WithoutAuthority, normalize_pem, provider, read_authorities};
 use rustls::client::Resumption;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
@@ -60,7 +60,7 @@ impl Configs {
         let verifier: Arc<dyn ServerCertVerifier> = match roots {
             Some(roots) => Arc::new(ServerVerifier::Given(roots)),
             // `--peer-auto-tls` takes any certificate, and otherwise none is taken.
-            None if settings.self_signed => Arc::new(WithoutAuthority::TakeAny),
+            None if settings.self_signed => Arc::new(WithoutAuthority::AcceptAny),
             None => Arc::new(WithoutAuthority::Refuse("a member's certificate needs --peer-trusted-ca-file")),
         };
         let dialling = settings.dial_identity.as_ref().map(read_identity).transpose()?;
@@ -102,7 +102,7 @@ fn in_file(path: &Path, cause: impl std::fmt::Display) -> Failure {
 /// The serial numbers in a file of PEM or DER. rustls would refuse the version 1 lists that `openssl ca` makes.
 fn read_revocations(path: &Path) -> Result<HashSet<Vec<u8>>, Failure> {
     let bytes = std::fs::read(path).map_err(|error| in_file(path, error))?;
-    let lists: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(&tidy_pem(&bytes)).collect();
+    let lists: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(&normalize_pem(&bytes)).collect();
     let lists = lists.map_err(|error| in_file(path, error))?;
     let mut serials = HashSet::new();
     for der in if lists.is_empty() { vec![bytes.into()] } else { lists } {

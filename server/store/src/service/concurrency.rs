@@ -7,11 +7,10 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use keelson_api::pb::compare::{CompareTarget, TargetUnion};
-use keelson_api::pb::range_request::{SortOrder, SortTarget};
 use keelson_api::pb::request_op::Request;
 use keelson_api::pb::response_op::Response;
 use keelson_api::pb::watch_request::RequestUnion;
-use keelson_api::{Code, Error, election, lock, mvcc, pb};
+use keelson_api::{Code, Error, concurrency, election, lock, mvcc, pb};
 use keelson_engine::Revision;
 
 use super::{Session, unexpected};
@@ -22,18 +21,6 @@ const OWN_LEASE_SECONDS: i64 = 60;
 /// etcd gives every error of these services the code Unknown.
 fn failure(message: impl ToString) -> Error {
     Error::Other(Code::Unknown, message.to_string())
-}
-
-/// The keys of a queue, first to last.
-fn queue(name: &[u8]) -> pb::RangeRequest {
-    pb::RangeRequest {
-        key: [name, b"/"].concat().into(),
-        range_end: [name, b"0"].concat().into(),
-        sort_target: SortTarget::Create.into(),
-        sort_order: SortOrder::Ascend.into(),
-        limit: 1,
-        ..Default::default()
-    }
 }
 
 /// Runs `then` if `key` was created at this revision, and otherwise reads it.
@@ -92,8 +79,7 @@ impl Session {
         if lease == 0 {
             lease = self.lease_grant(pb::LeaseGrantRequest { id: 0, ttl: OWN_LEASE_SECONDS }).await?.id;
         }
-        let suffix = format!("/{}{:x}", if lease < 0 { "-" } else { "" }, lease.unsigned_abs());
-        let mut place = election::LeaderKey { key: [&name, suffix.as_bytes()].concat().into(), name, rev: 0, lease };
+        let mut place = election::LeaderKey { key: concurrency::contender_key(&name, lease), name, rev: 0, lease };
         let mut joined = self.txn(if_created(&place.key, 0, put(&place, value.clone()))).await?;
         place.rev = revision_of(joined.header);
         if let Some(Response::ResponseRange(held)) = joined.responses.pop().and_then(|op| op.response) {
@@ -106,11 +92,7 @@ impl Session {
         let mut waiting = Waiting(Some((self.clone(), leave(&place))));
         loop {
             // The caller and the one just ahead of it.
-            let sort_order = SortOrder::Descend.into();
-            let max_create_revision = place.rev;
-            let last = self
-                .range(pb::RangeRequest { sort_order, max_create_revision, limit: 2, ..queue(&place.name) })
-                .await?;
+            let last = self.range(concurrency::last_contenders(&place.name, place.rev, 2)).await?;
             match &last.kvs[..] {
                 [own] if own.key == place.key => {
                     waiting.0 = None;
@@ -174,7 +156,7 @@ impl Session {
     }
 
     pub(super) async fn leader(&self, request: election::LeaderRequest) -> Result<election::LeaderResponse, Error> {
-        let mut first = self.range(queue(&request.name)).await.map_err(failure)?;
+        let mut first = self.range(concurrency::first_contender(&request.name)).await.map_err(failure)?;
         let kv = first.kvs.pop().ok_or_else(|| failure("election: no leader"))?;
         Ok(election::LeaderResponse { header: first.header, kv: Some(kv) })
     }
@@ -186,10 +168,9 @@ impl Session {
     ) -> Result<BoxStream<'static, Result<election::LeaderResponse, Error>>, Error> {
         // What is read here is not sent as it is, so it takes no room. The route finds room for each response.
         self.recipient = None;
-        let queue = queue(&request.name);
+        let queue = concurrency::first_contender(&request.name);
         let now = revision_of(self.range(queue.clone()).await?.header);
-        let watched =
-            pb::WatchCreateRequest { key: queue.key.clone(), range_end: queue.range_end.clone(), ..Default::default() };
+        let watched = concurrency::watch_contenders(&request.name, now + 1);
         let revisions = stream::iter([Ok(now)])
             .chain(self.changes_after(now, watched))
             .chain(stream::iter([Err(Error::Compacted)]));

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use bytes::{BufMut, Bytes};
-use keelson_api::framing::PREFIX_BYTES;
-use keelson_api::{Code, Error};
+use bytes::Bytes;
+use keelson_api::{Code, Error, framing};
 use keelson_member::kv::Size;
 use prost::Message;
 use serde::Serialize;
@@ -42,7 +41,7 @@ impl Encoding {
     /// `len` is the message's length in protobuf.
     fn encode(self, message: &(impl Message + Serialize), len: usize) -> Result<Vec<u8>, Error> {
         match self {
-            Self::Protobuf => Ok(framed(message, len)),
+            Self::Protobuf => Ok(framing::encode_with_len(message, len)),
             Self::Json => {
                 // Growing would copy it, and base64 makes four bytes of three.
                 let mut json = Vec::with_capacity(len + len / 2);
@@ -52,14 +51,6 @@ impl Encoding {
             }
         }
     }
-}
-
-pub(super) fn framed(message: &impl Message, len: usize) -> Vec<u8> {
-    let mut frame = Vec::with_capacity(PREFIX_BYTES + len);
-    frame.put_u8(0);
-    frame.put_u32(u32::try_from(len).expect("a longer response has been refused"));
-    message.encode_raw(&mut frame);
-    frame
 }
 
 fn check_len(len: u64) -> Result<(), Error> {

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Session;
-use super::responses::{Outgoing, Reserved, framed};
+use super::responses::{Outgoing, Reserved};
 use crate::net::Pieces;
 
 pub(crate) type Incoming = BoxStream<'static, Result<Bytes, Error>>;
@@ -202,7 +202,7 @@ impl Routes {
             Box::pin(async move {
                 session.admit(false).await?;
                 match status(bytes)? {
-                    SERVING => Ok(Bytes::from(framed(&HEALTHY, HEALTHY.encoded_len())).into()),
+                    SERVING => Ok(Bytes::from(keelson_api::framing::encode(&HEALTHY)).into()),
                     _ => Err(Error::Other(Code::NotFound, "unknown service".into())),
                 }
             })

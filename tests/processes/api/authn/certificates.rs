@@ -31,7 +31,7 @@ async fn connect(
     pair: Option<[&Path; 2]>,
 ) -> Option<TlsStream<TcpStream>> {
     let builder = ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[version]).unwrap();
-    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(WithoutAuthority::TakeAny));
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(WithoutAuthority::AcceptAny));
     let config = match pair {
         None => builder.with_no_client_auth(),
         Some([cert, key]) => {

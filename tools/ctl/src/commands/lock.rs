@@ -1,7 +1,4 @@
-//! `lock` and `elect`, by the convention that etcd's clients and its Lock service share.
-//!
-//! Each contender creates the key `NAME/LEASE` on its own lease, and the oldest key wins. A contender watches only
-//! the key just ahead of its own, so that a release wakes one waiter.
+//! `lock` and `elect`, by the convention that [`keelson_api::concurrency`] describes.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -10,12 +7,11 @@ use std::process::{Command, Stdio};
 
 use bytes::Bytes;
 use clap::Args;
-use keelson_api::pb::range_request::{SortOrder, SortTarget};
 use keelson_api::pb::watch_create_request::FilterType;
-use keelson_api::{Error, methods, mvcc, pb};
+use keelson_api::{Error, concurrency, methods, mvcc, pb};
 use tokio::time::Instant;
 
-use super::{kv, lease};
+use super::lease;
 use crate::cli;
 use crate::failure::{BAD_ARGUMENTS, FAILED, Result, fail};
 use crate::output::{self, Output};
@@ -124,14 +120,11 @@ async fn contend(
 
 /// Gives this contender's key, read at a revision at which none was ahead of it.
 async fn wait_for_turn(store: &Store, name: &[u8], value: Bytes, lease: i64) -> Result<pb::RangeResponse> {
-    let key = Bytes::from([name, format!("/{lease:x}").as_bytes()].concat());
+    let key = concurrency::contender_key(name, lease);
     let put = store
         .call(&methods::PUT, pb::PutRequest { key: key.clone(), value, lease, ..Default::default() })
         .await?;
-    let ahead = pb::RangeRequest {
-        max_create_revision: store::revision(&put.header) - 1,
-        ..first_contender(name, SortOrder::Descend)
-    };
+    let ahead = concurrency::last_contenders(name, store::revision(&put.header) - 1, 1);
     loop {
         let found = store.call(&methods::RANGE, ahead.clone()).await?;
         let Some(blocker) = found.kvs.first() else { break };
@@ -151,7 +144,7 @@ async fn wait_for_turn(store: &Store, name: &[u8], value: Bytes, lease: i64) -> 
 /// Shows the leader whenever it, or its value, changes.
 async fn observe(store: &Store, name: &[u8], show: impl Fn(&pb::RangeResponse) -> Result) -> Result {
     let mut shown = Vec::new();
-    let oldest = first_contender(name, SortOrder::Ascend);
+    let oldest = concurrency::first_contender(name);
     let mut look = async |revision| {
         let found = store.call(&methods::RANGE, pb::RangeRequest { revision, ..oldest.clone() }).await?;
         if !found.kvs.is_empty() && found.kvs != shown {
@@ -161,10 +154,7 @@ async fn observe(store: &Store, name: &[u8], show: impl Fn(&pb::RangeResponse) -
         Result::Ok(store::revision(&found.header))
     };
     loop {
-        let key = oldest.key.clone();
-        let range_end = oldest.range_end.clone();
-        let changes =
-            pb::WatchCreateRequest { key, range_end, start_revision: look(0).await? + 1, ..Default::default() };
+        let changes = concurrency::watch_contenders(name, look(0).await? + 1);
         let mut watcher = Watcher::start(store, changes).await?;
         while let Some(events) = next_events(&mut watcher).await? {
             // Reading at each event's revision misses no leader, however briefly it led.
@@ -185,11 +175,4 @@ async fn next_events(watcher: &mut Watcher) -> Result<Option<Vec<mvcc::Event>>> 
         response if response.canceled => fail(FAILED, watcher::cancel_reason(&response)),
         response => Ok(Some(response.events)),
     }
-}
-
-fn first_contender(name: &[u8], order: SortOrder) -> pb::RangeRequest {
-    let (key, range_end) = kv::prefix_range([name, b"/"].concat().into());
-    let sort_order = order.into();
-    let sort_target = SortTarget::Create.into();
-    pb::RangeRequest { key, range_end, sort_order, sort_target, limit: 1, ..Default::default() }
 }

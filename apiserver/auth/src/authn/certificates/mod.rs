@@ -16,7 +16,7 @@ use arc_swap::ArcSwapOption;
 use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderMap;
 use keelson_model::user::User;
-use keelson_tls::{Authorities, Certificate, Refusal, Usage, attribute_text, certificates_in};
+use keelson_tls::{Authorities, Certificate, ChainError, Usage, attribute_text, parse_certificates};
 use rustls::DistinguishedName;
 use rustls::pki_types::CertificateDer;
 
@@ -135,7 +135,7 @@ fn verdict(authorities: &Authorities, chain: &[CertificateDer], now: i64) -> Opt
         return None;
     }
     let (leaf, intermediates) = chain.split_first()?;
-    let leaf = Certificate::parse(leaf).map_err(Refusal::from);
+    let leaf = Certificate::parse(leaf).map_err(ChainError::from);
     let until = leaf.and_then(|leaf| authorities.verify(&leaf, intermediates, Usage::Client, now));
     Some(until.map_err(|refusal| refusal.to_string()))
 }
@@ -146,7 +146,7 @@ impl Trust {
         let mut trust = Self::default();
         let slots = files.iter().zip([&mut trust.users, &mut trust.proxies]);
         for ((path, bundle), pem) in slots.filter_map(|(path, bundle)| Some((path.as_ref()?, bundle))).zip(contents) {
-            let certificates = certificates_in(pem).map_err(|why| about(path, why))?;
+            let certificates = parse_certificates(pem).map_err(|why| about(path, why))?;
             *bundle = Authorities::new(&certificates).map_err(|why| about(path, why))?;
         }
         let takes_any_name = proxy.names.is_empty() && !proxy.username_headers.is_empty();

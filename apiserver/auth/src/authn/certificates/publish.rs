@@ -10,7 +10,7 @@ use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_net::inputs::files::REFRESH_PERIOD;
 use keelson_registry::{Caller, Registry, Resource, Target, Write};
-use keelson_tls::{Authorities, Certificate, certificates_in};
+use keelson_tls::{Authorities, Certificate, parse_certificates};
 use pem::{EncodeConfig, LineEnding, Pem};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -92,7 +92,7 @@ impl Certificates {
 }
 
 fn add_authorities(data: &mut Value, key: &str, ours: &Authorities) {
-    let listed = certificates_in(data[key].text().as_bytes()).unwrap_or_default();
+    let listed = parse_certificates(data[key].text().as_bytes()).unwrap_or_default();
     let lasts = |der: &[u8]| Certificate::parse(der).is_ok_and(|it| it.not_after() + KEEP_EXPIRED_SECONDS > now());
     let all: Vec<_> = union(listed, &ours.certificates())
         .iter()

@@ -72,7 +72,7 @@ impl PublicKey {
     /// One for each private key, public key and certificate in a file.
     pub fn from_pem(pem: &[u8]) -> Result<Vec<Self>, &'static str> {
         let mut keys = Vec::new();
-        for section in <(SectionKind, Vec<u8>)>::pem_slice_iter(&keelson_tls::tidy_pem(pem)) {
+        for section in <(SectionKind, Vec<u8>)>::pem_slice_iter(&keelson_tls::normalize_pem(pem)) {
             match section.map_err(|_| "is damaged PEM")? {
                 (SectionKind::PublicKey, der) => keys.push(Self::from_der(&der)?),
                 (SectionKind::Certificate, der) => {
@@ -200,7 +200,7 @@ impl Signer {
     }
 
     pub(crate) fn from_pem(pem: &[u8]) -> Result<Self, &'static str> {
-        let key = PrivateKeyDer::from_pem_slice(&keelson_tls::tidy_pem(pem))
+        let key = PrivateKeyDer::from_pem_slice(&keelson_tls::normalize_pem(pem))
             .map_err(|_| "holds no unencrypted PEM private key")?;
         let (private, public) = load(key)?;
         let schemes = [

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use keelson_model::names::dns_subdomain;
 use keelson_net::inputs::files::{REFRESH_PERIOD, Watched, about};
-use keelson_tls::{Certificate, ClientVerifier, certificates_in, identity, key_in};
+use keelson_tls::{Certificate, ClientVerifier, identity, parse_certificates, parse_private_key};
 use rustls::server::Acceptor;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ConfigBuilder, DistinguishedName, ServerConfig, WantsVerifier};
@@ -136,8 +136,8 @@ impl Configs {
 }
 
 fn load(files: &PairFiles, contents: &[Vec<u8>]) -> Result<CertifiedKey, String> {
-    let chain = certificates_in(&contents[0]).map_err(|why| about(&files.cert, why))?;
-    let key = key_in(&contents[1]).map_err(|why| about(&files.key, why))?;
+    let chain = parse_certificates(&contents[0]).map_err(|why| about(&files.cert, why))?;
+    let key = parse_private_key(&contents[1]).map_err(|why| about(&files.key, why))?;
     identity(chain, key)
         .map_err(|error| format!("cannot serve TLS with {} and {}: {error}", files.cert.display(), files.key.display()))
 }

@@ -170,7 +170,7 @@ impl Follower {
     }
 
     async fn write_status(&self, entry: Arc<Entry>, status: Value) -> Result<()> {
-        keelson_offload::leave().await;
+        keelson_offload::expect_costly().await;
         let mut definition = entry.object()?;
         definition.set("status", status);
         let target = Target { subresource: "status", ..Target::new(&self.definitions, "", entry.name()) };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_api::tls::{WithoutAuthority, client_config_with, tidy_pem};
+use keelson_api::tls::{WithoutAuthority, client_config_with, normalize_pem};
 use keelson_model::time::Time;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -34,7 +34,7 @@ fn end(der: &CertificateDer<'_>) -> Option<End> {
 }
 
 fn ends(pem: &[u8]) -> impl Iterator<Item = End> {
-    Vec::from_iter(CertificateDer::pem_slice_iter(&tidy_pem(pem)).flatten())
+    Vec::from_iter(CertificateDer::pem_slice_iter(&normalize_pem(pem)).flatten())
         .into_iter()
         .filter_map(|der| end(&der))
 }
@@ -87,7 +87,7 @@ impl Certificates {
 async fn served(url: &str, server_name: Option<&str>) -> Result<Option<End>, Box<dyn std::error::Error>> {
     let uri: http::Uri = url.parse()?;
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    let config = client_config_with(Arc::new(WithoutAuthority::TakeAny), None);
+    let config = client_config_with(Arc::new(WithoutAuthority::AcceptAny), None);
     let socket = TcpStream::connect((host, uri.port_u16().unwrap_or(443))).await?;
     let name = ServerName::try_from(server_name.unwrap_or(host).to_owned())?;
     let stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await?;
