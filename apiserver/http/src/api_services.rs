@@ -9,7 +9,8 @@ use http::StatusCode;
 use keelson_kinds::Kind;
 use keelson_model::ValueExt;
 use keelson_model::status::Result;
-use keelson_registry::{Caller, DeleteOptions, Registry, Resource, Target, Write};
+use keelson_registry::{Caller, DeleteOptions, Registry, Target, Write};
+use keelson_storage::Resource;
 use serde_json::{Value, json};
 
 /// `onstart` for a built-in group, and `true` for a custom one, whose APIService goes with its last definition.
@@ -21,15 +22,15 @@ const PRIORITIES: &str = "=18000 apps=17800 events=17750 authentication=17700 au
     apiextensions=16700 scheduling=16600 coordination=16500 node=16300 discovery=16200 resource=16200 flowcontrol=16100";
 
 pub async fn keep(registry: Arc<Registry>) {
-    let Some(services) = registry.resource("apiregistration.k8s.io/v1", "apiservices") else {
+    let Some(services) = registry.catalog().resource("apiregistration.k8s.io/v1", "apiservices") else {
         return;
     };
-    let mut changes = registry.changes();
+    let mut changes = registry.catalog().changes();
     loop {
-        let served = registry.served();
+        let served = registry.catalog().served();
         let wanted: BTreeMap<_, _> = served.routes.iter().filter_map(|route| describe(&route.kind)).collect();
         // An unreadable definition may be what an APIService is there for.
-        let surplus = if registry.check_definitions().is_ok() {
+        let surplus = if registry.catalog().check_definitions().is_ok() {
             services.all_readable("")
         } else {
             Vec::new()

@@ -15,5 +15,5 @@ mod server;
 mod system;
 
 pub use flags::{Flags, run};
-pub use keelson_registry::{Reply, Store};
+pub use keelson_storage::{Reply, Store};
 pub use server::{Error, Server};

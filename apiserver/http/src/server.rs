@@ -10,14 +10,16 @@ use keelson_auth::authn::{Authenticator, Site, Tls};
 use keelson_auth::authz::Chain;
 use keelson_listen::{Callers, TcpListener};
 use keelson_model::status::Status;
-use keelson_registry::encryption::Encryption;
-use keelson_registry::{Hooks, Registry, Settings, Storage, Store, compactor};
-use keelson_services::Services;
+use keelson_registry::{Hooks, Registry};
+use keelson_resources::namespaces::NamespaceLifecycle;
+use keelson_resources::services::Services;
+use keelson_storage::encryption::Encryption;
+use keelson_storage::{Catalog, Settings, Storage, StorageOverride, Store, compactor};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::api::{Api, Door, Metrics};
+use crate::api::{Actions, Api, Door, Metrics};
 use crate::read_only::{self, ReadOnly};
 use crate::{Flags, api_services, controllers, net, system};
 
@@ -64,7 +66,7 @@ impl Server {
         let site = Site { address: &external, allows_everyone: flags.authorization.allows_everyone() };
         let authenticator = Authenticator::new(&flags.authentication, site).map_err(Error)?;
         let tls = Tls::new(&cert_file, &key_file, &flags.tls, Arc::clone(&authenticator)).map_err(Error)?;
-        let services = Arc::new(Services::new(&flags.services, public).map_err(Error)?);
+        let services = Arc::new(Services::new(&flags.services, public).map_err(Error::new)?);
         let controllers = flags
             .controllers
             .settings(&cert_file, flags.authentication.service_account_signing_key_file.as_deref())?;
@@ -72,25 +74,25 @@ impl Server {
         let audit = Audit::new(&flags.audit).map_err(Error)?;
 
         let mut background = JoinSet::new();
-        let registry = Arc::new(Registry::new(settings(&flags, store, &mut background).await?));
-        let authorizer = Chain::new(&flags.authorization, &registry).map_err(Error)?;
-        let mut webhooks = keelson_services::Webhooks::new(flags.services.enable_aggregator_routing);
+        let catalog = Arc::new(Catalog::new(settings(&flags, store, &mut background).await?));
+        let authorizer = Chain::new(&flags.authorization, &catalog).map_err(Error)?;
+        let mut webhooks = keelson_resources::services::WebhookClient::new(flags.services.enable_aggregator_routing);
         if flags.read_only {
             let advice = "ask for the version that is stored, as in kubectl get PLURAL.VERSION.GROUP";
             webhooks = webhooks.with_credentials(move |_| Err(format!("{}; {advice}", read_only::WHY)));
         }
         let definitions = Arc::new(keelson_extensions::crd::Definitions::new(Arc::new(webhooks)));
         let mut metrics = Metrics::new();
-        let flow = Arc::new(Flow::new(&flags.flow, &registry, &mut metrics.all).map_err(Error)?);
-        let plugins = keelson_admission::builtin::Plugins::new(&flags.admission, &registry).map_err(Error)?;
+        let flow = Arc::new(Flow::new(&flags.flow, &catalog, &mut metrics.all).map_err(Error)?);
+        let plugins = keelson_admission::builtin::Plugins::new(&flags.admission, &catalog).map_err(Error)?;
         let dynamic = keelson_admission::dynamic::Settings {
             built_ins: plugins.built_ins(),
             is_enabled: &|plugin| plugins.is_enabled(plugin),
             configuration: &|plugin| plugins.configuration(plugin).cloned(),
             route_to_endpoints: flags.services.enable_aggregator_routing,
         };
-        let dynamic = Arc::new(keelson_admission::dynamic::Dynamic::new(&registry, dynamic).map_err(Error)?);
-        registry.install(Hooks {
+        let dynamic = Arc::new(keelson_admission::dynamic::Dynamic::new(&catalog, dynamic).map_err(Error)?);
+        let hooks = Hooks {
             authorizer: authorizer.clone(),
             admission: if flags.read_only {
                 vec![Arc::new(ReadOnly)]
@@ -98,11 +100,13 @@ impl Server {
                 vec![dynamic, plugins.quota()]
             },
             commit_hooks: vec![Arc::new(authorizer.no_escalation()), services.commit_hook(), definitions.clone()],
-            actions: authenticator.actions().into_iter().chain(authorizer.actions()).collect(),
-        });
-        patiently(async || registry.fill().await).await?;
+            namespaces: Arc::new(NamespaceLifecycle),
+        };
+        let registry = Arc::new(Registry::new(catalog, hooks));
+        let actions = Actions { authentication: authenticator.actions(), authorization: authorizer.actions() };
+        patiently(async || registry.catalog().fill().await).await?;
         let door = Door { authenticator: Arc::clone(&authenticator), flow: Arc::clone(&flow), audit };
-        let mut api = Api::new(Arc::clone(&registry), door, metrics, public, flags.serving.request_timeout);
+        let mut api = Api::new(Arc::clone(&registry), actions, door, metrics, public, flags.serving.request_timeout);
         api.transport_security = flags.serving.transport_security()?;
         let api = Arc::new(api);
         let follow_definitions = definitions.start(&registry);
@@ -129,7 +133,7 @@ impl Server {
             if let Some(settings) = controllers {
                 background.spawn(controllers::run(Arc::clone(&api), settings));
             }
-        } else if registry.namespaces().cache.count() == 0 {
+        } else if registry.catalog().namespaces().cache.count() == 0 {
             tracing::warn!("the snapshot has no namespace under {}; see --etcd-prefix", flags.store.etcd_prefix);
         }
         let (stop, stopped) = watch::channel(());
@@ -159,7 +163,7 @@ impl Server {
             .map(|services| timeout(LEAVE_TIMEOUT, services.leave(&self.api.registry)));
         _ = tokio::join!(futures_util::future::OptionFuture::from(leave), sleep(self.shutdown_delay));
         self.stop.send_replace(());
-        self.api.registry.stop();
+        self.api.registry.catalog().stop();
         _ = (&mut self.serving).await;
         _ = timeout(LEAVE_TIMEOUT, self.api.finish_writes()).await;
         _ = timeout(LEAVE_TIMEOUT, self.api.flush_audit()).await;
@@ -168,13 +172,13 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.api.registry.stop();
+        self.api.registry.catalog().stop();
     }
 }
 
 /// Opens each store, and starts its compaction.
 async fn settings(flags: &Flags, store: Arc<dyn Store>, background: &mut JoinSet<()>) -> Result<Settings, Error> {
-    let encryption = Encryption::new(&flags.encryption).map_err(Error)?;
+    let encryption = Encryption::new(&flags.encryption).map_err(Error::new)?;
     let mut open = async |store: Arc<dyn Store>| {
         let storage =
             patiently(async || Ok(Storage::open(Arc::clone(&store), &flags.store.etcd_prefix).await?)).await?;
@@ -186,7 +190,9 @@ async fn settings(flags: &Flags, store: Arc<dyn Store>, background: &mut JoinSet
     let mut settings = Settings::new(open(store).await?);
     for moved in &flags.store.etcd_servers_overrides {
         let storage = open(Arc::new(flags.store.client(&moved.servers)?)).await?;
-        settings.overrides.push((moved.group.clone(), moved.plural.clone(), storage));
+        settings
+            .overrides
+            .push(StorageOverride { group: moved.group.clone(), plural: moved.plural.clone(), storage });
     }
     settings.shows_snapshot = flags.read_only;
     settings.strategies = keelson_extensions::crd::strategy;

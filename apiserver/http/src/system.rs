@@ -9,7 +9,8 @@ use keelson_auth::authz::Chain;
 use keelson_kinds::cluster::SYSTEM_PRIORITY_CLASSES;
 use keelson_model::ValueExt;
 use keelson_model::status::Result;
-use keelson_registry::{Caller, Registry, Resource};
+use keelson_registry::{Caller, Registry};
+use keelson_storage::Resource;
 use serde_json::{Value, json};
 
 const NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
@@ -18,8 +19,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Only what is missing is written, so that a server can start on a store that is out of space.
 pub async fn create(registry: &Registry) -> Result<()> {
-    let classes = registry.resource("scheduling.k8s.io/v1", "priorityclasses");
-    let namespaces = NAMESPACES.map(|name| (registry.namespaces(), json!({"metadata": {"name": name}})));
+    let classes = registry.catalog().resource("scheduling.k8s.io/v1", "priorityclasses");
+    let namespaces = NAMESPACES.map(|name| (registry.catalog().namespaces(), json!({"metadata": {"name": name}})));
     let classes = classes.iter().flat_map(|classes| {
         SYSTEM_PRIORITY_CLASSES.map(|(name, value, description)| {
             (classes, json!({"metadata": {"name": name}, "value": value, "description": description}))

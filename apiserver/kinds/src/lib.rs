@@ -1,11 +1,14 @@
 //! The built-in kinds. The generated table gives each its names and schema, and a [`Strategy`] adds the rest.
 //! Nothing here does I/O.
 
+use keelson_model::table;
+
 pub mod admission;
 mod basic;
 pub mod cluster;
 pub mod columns;
 pub mod common;
+mod confidential;
 pub mod flow;
 mod json_errors;
 mod kind;
@@ -15,14 +18,15 @@ pub mod quota;
 pub mod rbac;
 mod rules;
 mod strategy;
+mod unstored;
 pub mod workloads;
 
 use std::sync::Arc;
 
-use keelson_model::table;
-
+pub use confidential::is_confidential;
 pub use kind::{Kind, Schema};
 pub use strategy::{Change, Scale, SelectableField, Strategy};
+pub use unstored::body_kind;
 
 /// Every built-in resource whose objects are stored, in the order of discovery.
 pub fn stored() -> impl Iterator<Item = Kind> {

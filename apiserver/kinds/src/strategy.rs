@@ -114,6 +114,12 @@ pub trait Strategy: Send + Sync {
         None
     }
 
+    /// Whether the garbage collector looks after this kind. If not, a delete sets none of its finalizers, since
+    /// nothing would ever remove them.
+    fn is_garbage_collected(&self) -> bool {
+        true
+    }
+
     /// Whether a delete that names no policy orphans the dependents.
     fn orphans_by_default(&self) -> bool {
         false

@@ -4,6 +4,7 @@
 //! is stored through [`protobuf::encode`], and comes back as canonical JSON through [`protobuf::to_json`].
 
 pub mod apply;
+pub mod authorization;
 mod budget;
 mod coerce;
 pub mod configuration;
@@ -16,6 +17,7 @@ pub mod names;
 pub mod patch;
 pub mod protobuf;
 mod quantity;
+pub mod recorder;
 pub mod schema;
 pub mod selector;
 pub mod status;

@@ -4,12 +4,9 @@ use std::any::Any;
 
 use bytes::Bytes;
 use keelson_model::status::Result;
+use keelson_storage::{Edit, Resource, Revision, Step, Storage, key};
 use parking_lot::Mutex;
 use serde_json::Value;
-
-use crate::Resource;
-use crate::resource::key;
-use crate::storage::{Edit, Step, Storage};
 
 #[derive(Default)]
 pub struct Batch {
@@ -20,12 +17,12 @@ pub struct Batch {
 /// In each method, `seen` is the mod revision at which the key was read, or 0 if it must be absent. A failed attempt
 /// is followed by another, so it should come from a live read, or from a cache only on the first attempt.
 impl Batch {
-    pub fn guard(&self, resource: &Resource, namespace: &str, name: &str, seen: i64) {
+    pub fn guard(&self, resource: &Resource, namespace: &str, name: &str, seen: Revision) {
         self.add(&resource.storage, resource.store_key(&key(namespace, name)), seen, Edit::None);
     }
 
     /// Stores an object as it is: it must have its metadata, and is neither defaulted nor validated.
-    pub async fn put(&self, resource: &Resource, seen: i64, mut object: Value) -> Result<()> {
+    pub async fn put(&self, resource: &Resource, seen: Revision, mut object: Value) -> Result<()> {
         use keelson_model::ValueExt;
         let metadata = &mut object["metadata"];
         metadata.take_field("resourceVersion");
@@ -35,12 +32,12 @@ impl Batch {
         Ok(())
     }
 
-    pub fn delete(&self, resource: &Resource, namespace: &str, name: &str, seen: i64) {
+    pub fn delete(&self, resource: &Resource, namespace: &str, name: &str, seen: Revision) {
         self.add(&resource.storage, resource.store_key(&key(namespace, name)), seen, Edit::Delete);
     }
 
     /// Writes a key that holds no API object.
-    pub fn put_raw(&self, storage: &Storage, key: Bytes, seen: i64, value: Bytes) {
+    pub fn put_raw(&self, storage: &Storage, key: Bytes, seen: Revision, value: Bytes) {
         self.add(storage, key, seen, Edit::Put(value, 0));
     }
 
@@ -49,7 +46,7 @@ impl Batch {
         self.held.lock().push(Box::new(held));
     }
 
-    fn add(&self, storage: &Storage, key: Bytes, seen: i64, edit: Edit) {
+    fn add(&self, storage: &Storage, key: Bytes, seen: Revision, edit: Edit) {
         self.steps.lock().push((storage.clone(), Step { key, seen, edit }));
     }
 

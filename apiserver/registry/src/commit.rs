@@ -4,7 +4,6 @@
 //! call. The cache may be stale: an outcome that the swap would not check, be it a refusal, "no change" or a dry
 //! run, is confirmed against the store before it is given.
 
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -15,13 +14,11 @@ use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
 use serde_json::Value;
 
-use crate::decide::{self, Decision};
-use crate::resource::key;
-use crate::storage::{Edit, Step};
-use crate::{
-    Access, Attempt, Batch, Caller, DeleteOptions, Entry, Listing, Operation, Page, Registry, Resource, Write, delete,
-    lifecycle,
-};
+use crate::decide::{self, Plan};
+use crate::{Attempt, Batch, Caller, DeleteOptions, Operation, ReadFrom, Registry, Write, delete};
+use keelson_model::authorization::Attributes;
+use keelson_storage::{Edit, Revision, Step, key};
+use keelson_storage::{Entry, ListOptions, Page, Resource};
 
 /// Generated names end with five of these. With no vowels, they spell no words.
 const SUFFIX_CHARACTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
@@ -46,7 +43,15 @@ pub enum Effect {
     Removed,
 }
 
-enum Committed {
+/// The outcome of a write that succeeded.
+pub struct Committed {
+    /// The object after the write, or its last state if the write removed it.
+    pub entry: Arc<Entry>,
+    /// What became of the object.
+    pub effect: Effect,
+}
+
+enum Commit {
     Done(Arc<Entry>),
     /// Something has changed since the decision. With what the object's key holds now.
     Overtaken(Option<KeyValue>),
@@ -78,19 +83,13 @@ impl<'a> Target<'a> {
     }
 
     /// Carries out a decision, if the key is still at `seen` and the batch holds.
-    async fn carry_out(
-        self,
-        key: &Arc<str>,
-        seen: i64,
-        decision: Decision,
-        attempt: &Attempt<'_>,
-    ) -> Result<Committed> {
+    async fn carry_out(self, key: &Arc<str>, seen: Revision, decision: Plan, attempt: &Attempt<'_>) -> Result<Commit> {
         let resource = self.resource;
         let store_key = self.resource.store_key(key);
         let (plain, last) = match decision {
-            Decision::Store(encoded, object) => (Some(Bytes::from(resource.plain(encoded, object).await?)), None),
-            Decision::Remove(last) => (None, Some(last)),
-            Decision::Keep => unreachable!("nothing is carried out for an unchanged object"),
+            Plan::Store(encoded, object) => (Some(Bytes::from(resource.plain(encoded, object).await?)), None),
+            Plan::Remove(last) => (None, Some(last)),
+            Plan::Keep => unreachable!("nothing is carried out for an unchanged object"),
         };
         let mut revision = seen;
         if !attempt.caller.dry_run {
@@ -102,24 +101,24 @@ impl<'a> Target<'a> {
                 None => Edit::Delete,
             };
             let Some(others) = attempt.batch.settle(&resource.storage).await? else {
-                return Ok(Committed::Overtaken(resource.storage.get(store_key).await?));
+                return Ok(Commit::Overtaken(resource.storage.get(store_key).await?));
             };
             match resource.storage.swap(Step { key: store_key, seen, edit }, others).await {
                 Ok(Ok(committed)) => {
                     revision = committed;
-                    resource.written.fetch_max(committed, Ordering::Relaxed);
+                    resource.record_write(committed);
                     if attempt.operation == Operation::Create {
                         let last_create = &attempt.registry.last_create;
                         last_create.record(&attempt.caller.user, &resource.kind, &resource.cache, committed);
                     }
                 }
-                Ok(Err(stored)) => return Ok(Committed::Overtaken(stored)),
-                Err(failure) if failure.is_too_large() => return Ok(Committed::TooLarge(failure.into())),
+                Ok(Err(stored)) => return Ok(Commit::Overtaken(stored)),
+                Err(failure) if failure.is_too_large() => return Ok(Commit::TooLarge(failure.into())),
                 Err(failure) => return Err(failure.into()),
             }
         }
         let key = Arc::clone(key);
-        Ok(Committed::Done(match plain {
+        Ok(Commit::Done(match plain {
             Some(plain) if attempt.caller.dry_run => resource.read_back(key, revision, &plain).await?,
             Some(plain) => match resource.cache.known(&key, revision) {
                 Some(entry) => entry,
@@ -156,7 +155,7 @@ impl Registry {
         caller: &Caller,
     ) -> Result<Arc<Entry>> {
         let kind = &*resource.kind;
-        let warnings = caller.remarks.warning_count();
+        let warnings = caller.recorder.warning_count();
         let mut names_left = NAME_ATTEMPTS;
         let mut live = caller.dry_run;
         let mut keeps_managed_fields = true;
@@ -183,23 +182,23 @@ impl Registry {
             };
             let outcome = match taken {
                 None => target.carry_out(&key, version, decision, &attempt).await?,
-                taken => Committed::Overtaken(taken),
+                taken => Commit::Overtaken(taken),
             };
             match outcome {
-                Committed::Done(entry) => return Ok(entry),
-                Committed::TooLarge(_) if keeps_managed_fields => keeps_managed_fields = false,
-                Committed::TooLarge(status) => return Err(status),
-                Committed::Overtaken(Some(_)) if generated && names_left > 1 => names_left -= 1,
-                Committed::Overtaken(Some(stored)) => {
+                Commit::Done(entry) => return Ok(entry),
+                Commit::TooLarge(_) if keeps_managed_fields => keeps_managed_fields = false,
+                Commit::TooLarge(status) => return Err(status),
+                Commit::Overtaken(Some(_)) if generated && names_left > 1 => names_left -= 1,
+                Commit::Overtaken(Some(stored)) => {
                     let existing = resource.entry(Some(stored)).await.ok().flatten();
                     let going =
                         existing.is_some_and(|entry| !entry.shared()["metadata"]["deletionTimestamp"].is_null());
                     return Err(Status::already_exists(kind.by_resource(&name), going));
                 }
-                Committed::Overtaken(None) => {}
+                Commit::Overtaken(None) => {}
             }
             live = true;
-            caller.remarks.keep_warnings(warnings);
+            caller.recorder.truncate_warnings(warnings);
         }
     }
 
@@ -208,7 +207,7 @@ impl Registry {
     pub async fn delete_all(
         &self,
         resource: &Arc<Resource>,
-        listing: &Listing,
+        listing: &ListOptions,
         options: DeleteOptions,
         caller: &Caller,
     ) -> Result<Page> {
@@ -230,7 +229,12 @@ impl Registry {
         first_failure.get().cloned().map_or(Ok(page), Err)
     }
 
-    pub async fn commit(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<(Arc<Entry>, Effect)> {
+    pub async fn commit(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<Committed> {
+        let (entry, effect) = self.commit_twice(target, write, caller).await?;
+        Ok(Committed { entry, effect })
+    }
+
+    async fn commit_twice(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<(Arc<Entry>, Effect)> {
         let (entry, effect) = self.commit_once(target, write, caller).await?;
         // An object with a grace period of zero is marked first and then removed, so that watchers see the mark.
         if matches!(write, Write::Delete(_)) && effect == Effect::Updated {
@@ -241,7 +245,7 @@ impl Registry {
                 }
                 let uid = Some(marked["metadata"]["uid"].text().to_owned());
                 let write = Write::Delete(DeleteOptions { uid, grace_seconds: Some(0), ..DeleteOptions::default() });
-                return match Box::pin(self.commit_once(target, &write, &caller.onward(false))).await {
+                return match Box::pin(self.commit_once(target, &write, &caller.follow_up(false))).await {
                     Err(gone) if matches!(gone.code, StatusCode::NOT_FOUND | StatusCode::CONFLICT) => {
                         Ok((entry, Effect::Removed))
                     }
@@ -260,12 +264,12 @@ impl Registry {
             None => (resource.load(&key).await?, true),
             cached => (cached, false),
         };
-        let warnings = caller.remarks.warning_count();
+        let warnings = caller.recorder.warning_count();
         let mut keeps_managed_fields = true;
         loop {
             keelson_offload::expect_bytes(current.as_ref().map_or(0, |entry| entry.json().len())).await;
             let batch = Batch::default();
-            let seen = current.as_ref().map_or(0, |entry| entry.revision);
+            let seen = current.as_ref().map_or(Revision::ZERO, |entry| entry.revision);
             let mut old = current.as_deref().map(Entry::object).transpose()?;
             // Or the defaults that the new object gets would count as changes.
             if let (Some(old), Some(_)) = (&mut old, resource.kind.built_in_schema()) {
@@ -278,24 +282,24 @@ impl Registry {
             };
             let attempt = Attempt { operation, old: old.as_ref(), ..target.attempt(self, caller, &batch) };
             let decision = self.decide(resource, &attempt, write).await;
-            if !live && matches!(decision, Err(_) | Ok(Decision::Keep)) {
+            if !live && matches!(decision, Err(_) | Ok(Plan::Keep)) {
                 (current, live) = (resource.load(&key).await?, true);
-                if current.as_ref().map_or(0, |entry| entry.revision) != seen {
-                    caller.remarks.keep_warnings(warnings);
+                if current.as_ref().map_or(Revision::ZERO, |entry| entry.revision) != seen {
+                    caller.recorder.truncate_warnings(warnings);
                     continue;
                 }
             }
 
             let (mut decision, effect) = match (decision?, current.clone()) {
-                (Decision::Keep, Some(entry)) => {
+                (Plan::Keep, Some(entry)) => {
                     let rewrites = operation == Operation::Update && Box::pin(resource.is_outdated(&key)).await?;
                     if !rewrites && !batch.has_writes() {
                         return Ok((entry, Effect::Updated));
                     }
                     (decide::store(resource, entry.object()?), Effect::Updated)
                 }
-                (Decision::Keep, None) => return Err(Status::not_found(resource.kind.by_resource(target.name))),
-                (decision @ Decision::Remove(_), _) => (decision, Effect::Removed),
+                (Plan::Keep, None) => return Err(Status::not_found(resource.kind.by_resource(target.name))),
+                (decision @ Plan::Remove(_), _) => (decision, Effect::Removed),
                 (decision, Some(_)) => (decision, Effect::Updated),
                 (decision, None) => (decision, Effect::Created),
             };
@@ -303,19 +307,19 @@ impl Registry {
                 decision = without_managed_fields(resource, decision);
             }
             match target.carry_out(&key, seen, decision, &attempt).await? {
-                Committed::Done(entry) => return Ok((entry, effect)),
-                Committed::Overtaken(stored) => (current, live) = (resource.entry(stored).await?, true),
+                Commit::Done(entry) => return Ok((entry, effect)),
+                Commit::Overtaken(stored) => (current, live) = (resource.entry(stored).await?, true),
                 // An apply is meaningless without its record of ownership.
-                Committed::TooLarge(_) if keeps_managed_fields && !matches!(write, Write::Apply { .. }) => {
+                Commit::TooLarge(_) if keeps_managed_fields && !matches!(write, Write::Apply { .. }) => {
                     keeps_managed_fields = false;
                 }
-                Committed::TooLarge(status) => return Err(status),
+                Commit::TooLarge(status) => return Err(status),
             }
-            caller.remarks.keep_warnings(warnings);
+            caller.recorder.truncate_warnings(warnings);
         }
     }
 
-    async fn decide(&self, resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> Result<Decision> {
+    async fn decide(&self, resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> Result<Plan> {
         let kind = &*resource.kind;
         let Some(old) = attempt.old else {
             let creates = match write {
@@ -334,15 +338,16 @@ impl Registry {
                 let version = kind.version();
                 let resource = kind.names.plural.as_str();
                 let Attempt { namespace, name, caller, .. } = *attempt;
-                let access = Access { verb: "create", group, version, resource, namespace, name, ..Access::default() };
-                access.judge(&caller.user, self.authorize(&caller.user, &access).await)?;
+                let access =
+                    Attributes { verb: "create", group, version, resource, namespace, name, ..Attributes::default() };
+                access.require_allowed(&caller.user, self.authorize(&caller.user, &access).await)?;
             }
-            lifecycle::check(attempt, true).await?;
+            attempt.admit_to_namespace(ReadFrom::Store).await?;
             return decide::decide(resource, attempt, write).await;
         };
         match write {
             Write::Delete(options) => {
-                lifecycle::check(attempt, false).await?;
+                self.hooks.namespaces.admit_delete(attempt)?;
                 delete::decide(resource, attempt, options, old).await
             }
             Write::Edit(edit) => {
@@ -356,8 +361,8 @@ impl Registry {
 }
 
 /// Managed fields can be as large as the rest of an object, which may fit in the store without them.
-fn without_managed_fields(resource: &Resource, decision: Decision) -> Decision {
-    let Decision::Store(_, mut object) = decision else {
+fn without_managed_fields(resource: &Resource, decision: Plan) -> Plan {
+    let Plan::Store(_, mut object) = decision else {
         return decision;
     };
     object["metadata"].take_field("managedFields");

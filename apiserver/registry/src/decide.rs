@@ -5,13 +5,14 @@ use keelson_model::status::{FieldErrors, ObjectRef, Result, Status};
 use keelson_model::text::Document;
 use keelson_model::time::Time;
 use keelson_model::{ValueExt, equal, patch, protobuf};
+use keelson_storage::{Resource, Revision};
 use serde_json::Value;
 
 use crate::write::label;
-use crate::{Attempt, Operation, Resource, Write, admit_document, delete, lifecycle, ownership, scale};
+use crate::{Attempt, Operation, ReadFrom, Write, conform_document, delete, ownership, scale};
 
 /// No object here has a resource version: that is always the key's mod revision.
-pub(crate) enum Decision {
+pub(crate) enum Plan {
     Keep,
     /// With the object's `Resource::encode`.
     Store(Vec<u8>, Value),
@@ -20,7 +21,7 @@ pub(crate) enum Decision {
 }
 
 /// For a `Replace`, `Patch` or `Apply`. `attempt.old` is the stored object, if there is one.
-pub(crate) async fn decide(resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> Result<Decision> {
+pub(crate) async fn decide(resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> Result<Plan> {
     let Some(old) = attempt.old else {
         let mut object = propose(resource, attempt, write).await?;
         attempt.mutate(&mut object).await?;
@@ -80,7 +81,7 @@ async fn propose(resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> R
                 ["apiVersion", "kind"].into_iter().for_each(|key| drop(value.take_field(key)));
             }
             let document = Document { value, strict_errors: patch.strict_errors.clone() };
-            admit_document(kind, document, *strictness, &attempt.caller.remarks).map_err(|error| {
+            conform_document(kind, document, *strictness, &attempt.caller.recorder).map_err(|error| {
                 let mut errors = FieldErrors::default();
                 errors.invalid("patch", "", &error.0);
                 errors.into_status(ObjectRef::default())
@@ -144,9 +145,9 @@ pub(crate) async fn propose_new(
     attempt: &Attempt<'_>,
     object: &mut Value,
     live: bool,
-) -> Result<i64> {
+) -> Result<Revision> {
     place(attempt, object)?;
-    lifecycle::check(attempt, live).await?;
+    attempt.admit_to_namespace(if live { ReadFrom::Store } else { ReadFrom::Cache }).await?;
     for key in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
         object["metadata"].take_field(key);
     }
@@ -158,11 +159,11 @@ pub(crate) async fn propose_new(
     if version != 0 && !attempt.caller.dry_run {
         return Err(Status::internal("resourceVersion should not be set on objects to be created"));
     }
-    Ok(version)
+    Ok(Revision::new(version))
 }
 
 /// The steps of a create after mutating admission.
-pub(crate) async fn create(resource: &Resource, attempt: &Attempt<'_>, mut object: Value) -> Result<Decision> {
+pub(crate) async fn create(resource: &Resource, attempt: &Attempt<'_>, mut object: Value) -> Result<Plan> {
     let metadata = &mut object["metadata"];
     for key in ["resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds"] {
         metadata.take_field(key);
@@ -172,7 +173,7 @@ pub(crate) async fn create(resource: &Resource, attempt: &Attempt<'_>, mut objec
     metadata.set("creationTimestamp", Time::now().text());
     check(attempt, &mut object).await?;
     attempt.validate(&object).await?;
-    Ok(Decision::Store(resource.encode(&object), object))
+    Ok(Plan::Store(resource.encode(&object), object))
 }
 
 /// The steps that a create and an update share: the kind's own changes, and validation.
@@ -187,35 +188,34 @@ async fn check(attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
     }
     metadata::normalize(&mut object["metadata"])
         .into_iter()
-        .for_each(|warning| attempt.caller.remarks.warn(warning));
+        .for_each(|warning| attempt.caller.recorder.warn(warning));
     kind.strategy.prepare(object, change);
     attempt.plan(object).await?;
 
     let mut errors = FieldErrors::default();
-    if kind.group() == "resource.k8s.io" && kind.names.namespaced {
-        let namespace = attempt.registry.namespaces().live("", attempt.namespace).await?;
-        let namespace = namespace.as_deref().map_or(&Value::Null, crate::Entry::shared);
-        keelson_kinds::cluster::validate_admin_access(object, attempt.old, namespace, &mut errors);
+    let namespaces = &attempt.registry.hooks.namespaces;
+    if namespaces.validates(kind) {
+        namespaces.validate(attempt, object, &mut errors).await?;
     }
     metadata::validate_object(object, change, &*kind.strategy, &mut errors);
     let mut warnings = errors.take_warnings();
     errors.finish(kind.by_kind(object["metadata"]["name"].text()))?;
     kind.strategy.warnings(object, change, &mut warnings);
-    warnings.into_iter().for_each(|warning| attempt.caller.remarks.warn(warning));
+    warnings.into_iter().for_each(|warning| attempt.caller.recorder.warn(warning));
     Ok(())
 }
 
-pub(crate) fn store_if_changed(resource: &Resource, mut object: Value, old: &Value) -> Decision {
+pub(crate) fn store_if_changed(resource: &Resource, mut object: Value, old: &Value) -> Plan {
     object["metadata"].set("resourceVersion", old["metadata"]["resourceVersion"].clone());
     if unchanged(&resource.kind, &object, old) {
-        return Decision::Keep;
+        return Plan::Keep;
     }
     store(resource, object)
 }
 
-pub(crate) fn store(resource: &Resource, mut object: Value) -> Decision {
+pub(crate) fn store(resource: &Resource, mut object: Value) -> Plan {
     object["metadata"].take_field("resourceVersion");
-    Decision::Store(resource.encode(&object), object)
+    Plan::Store(resource.encode(&object), object)
 }
 
 fn unchanged(kind: &Kind, object: &Value, old: &Value) -> bool {

@@ -7,8 +7,9 @@ use keelson_model::status::{Result, Status};
 use keelson_model::time::Time;
 use serde_json::Value;
 
-use crate::decide::{Decision, store_if_changed};
-use crate::{Attempt, DeleteOptions, Propagation, Resource};
+use crate::decide::{Plan, store_if_changed};
+use crate::{Attempt, DeleteOptions, Propagation};
+use keelson_storage::Resource;
 
 /// A longer grace period ends at a time that can still be written.
 const LONGEST_GRACE_SECONDS: i64 = 200 * 365 * 24 * 3600;
@@ -18,15 +19,15 @@ pub(crate) async fn decide(
     attempt: &Attempt<'_>,
     options: &DeleteOptions,
     old: &Value,
-) -> Result<Decision> {
+) -> Result<Plan> {
     let kind = &*resource.kind;
-    check_preconditions(kind, attempt.name, options, old)?;
+    options.check_preconditions(kind, attempt.name, old)?;
     attempt.mutate(&mut Value::Null).await?;
     attempt.validate(&Value::Null).await?;
     kind.strategy.check_delete(old).map_err(|why| attempt.forbidden(why))?;
 
     if let Some(warning) = kind.strategy.orphan_warning().filter(|_| options.propagation.is_none()) {
-        attempt.caller.remarks.warn(warning);
+        attempt.caller.recorder.warn(warning);
     }
 
     let mut object = old.clone();
@@ -42,7 +43,7 @@ pub(crate) async fn decide(
         }
         // A grace period can only be shortened, and still counts from the first delete.
         Some(_) if waiting > 0 => match asked.filter(|asked| *asked < waiting) {
-            None => return Ok(Decision::Keep),
+            None => return Ok(Plan::Keep),
             Some(seconds) => {
                 let due = Time::parse(due.text()).map_or(now, Time::seconds);
                 let [waiting, shorter] = [waiting, seconds].map(|seconds| seconds.min(LONGEST_GRACE_SECONDS));
@@ -52,8 +53,7 @@ pub(crate) async fn decide(
         },
         _ => None,
     };
-    // Nothing collects events, so nothing would ever remove such a finalizer from one.
-    if kind.names.kind != "Event" || kind.built_in_schema().is_none() {
+    if kind.strategy.is_garbage_collected() {
         set_propagation(kind, &mut object["metadata"], options.propagation);
     }
 
@@ -69,13 +69,10 @@ pub(crate) async fn decide(
     Ok(store_if_changed(resource, object, old))
 }
 
-pub(crate) async fn remove(attempt: &Attempt<'_>, last: Value) -> Result<Decision> {
-    // Whoever emptied the namespace cannot have seen the objects of a definition that is not served.
-    if std::ptr::eq(attempt.resource, &*attempt.registry.namespaces().kind) {
-        attempt.registry.check_definitions()?;
-    }
+pub(crate) async fn remove(attempt: &Attempt<'_>, last: Value) -> Result<Plan> {
+    attempt.registry.hooks.namespaces.admit_removal(attempt)?;
     attempt.plan(&mut Value::Null).await?;
-    Ok(Decision::Remove(last))
+    Ok(Plan::Remove(last))
 }
 
 pub(crate) fn is_held(kind: &Kind, object: &Value) -> bool {
@@ -87,18 +84,21 @@ pub(crate) fn is_due(kind: &Kind, object: &Value) -> bool {
     object["metadata"]["deletionGracePeriodSeconds"] == 0 && !is_held(kind, object)
 }
 
-pub(crate) fn check_preconditions(kind: &Kind, name: &str, options: &DeleteOptions, object: &Value) -> Result<()> {
-    for (label, key, wanted) in
-        [("UID", "uid", &options.uid), ("ResourceVersion", "resourceVersion", &options.resource_version)]
-    {
-        let actual = object["metadata"][key].text();
-        if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != actual) {
-            let why =
-                format!("the {label} in the precondition ({wanted}) does not match the {label} in record ({actual})");
-            return Err(Status::conflict(kind.by_kind(name), &why));
+impl DeleteOptions {
+    pub fn check_preconditions(&self, kind: &Kind, name: &str, object: &Value) -> Result<()> {
+        for (label, key, wanted) in
+            [("UID", "uid", &self.uid), ("ResourceVersion", "resourceVersion", &self.resource_version)]
+        {
+            let actual = object["metadata"][key].text();
+            if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != actual) {
+                let why = format!(
+                    "the {label} in the precondition ({wanted}) does not match the {label} in record ({actual})"
+                );
+                return Err(Status::conflict(kind.by_kind(name), &why));
+            }
         }
+        Ok(())
     }
-    Ok(())
 }
 
 fn set_propagation(kind: &Kind, metadata: &mut Value, asked: Option<Propagation>) {

@@ -7,34 +7,79 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use keelson_kinds::Kind;
-use keelson_model::status::{Result, Status};
+use keelson_model::authorization::{Attributes, Decision};
+use keelson_model::status::{FieldErrors, Result, Status};
 use keelson_model::text::Document;
+use keelson_model::user::User;
 use keelson_model::{DecodeError, StrictErrors, ValueExt};
+use keelson_storage::Catalog;
 use serde_json::{Value, json};
 
-use crate::{Authorizer, Batch, Caller, Registry, Strictness, admit_document};
+use crate::{Batch, Caller, FieldValidation, Registry, conform_document};
 
-pub type Outcome<'a, T = ()> = BoxFuture<'a, Result<T>>;
+pub type HookFuture<'a, T = ()> = BoxFuture<'a, Result<T>>;
 
 pub struct Hooks {
     pub authorizer: Arc<dyn Authorizer>,
     /// In order, for both phases.
     pub admission: Vec<Arc<dyn Admission>>,
     pub commit_hooks: Vec<Arc<dyn CommitHook>>,
-    /// By the name in discovery, such as `tokenreviews` or `serviceaccounts/token`.
-    pub actions: Vec<(&'static str, Arc<dyn Action>)>,
+    /// What namespaces require of writes.
+    pub namespaces: Arc<dyn NamespaceRules>,
+}
+
+/// Decides whether a user may do something.
+pub trait Authorizer: Send + Sync {
+    /// `catalog` is for the caches of the objects that the decision rests on.
+    fn authorize<'a>(
+        &'a self,
+        catalog: &'a Catalog,
+        user: &'a User,
+        attributes: &'a Attributes<'a>,
+    ) -> BoxFuture<'a, Decision>;
+}
+
+/// What namespaces require of writes. Unlike admission, this binds the server's own writes too.
+pub trait NamespaceRules: Send + Sync {
+    /// Called before anything else looks at a new object of a namespaced kind.
+    fn admit_create<'a>(&'a self, attempt: &'a Attempt<'a>, read_from: ReadFrom) -> HookFuture<'a>;
+
+    /// Called before an [`Action`]'s body is admitted.
+    fn admit_action<'a>(&'a self, attempt: &'a Attempt<'a>) -> HookFuture<'a>;
+
+    /// Called first of all when an existing object is to be deleted.
+    fn admit_delete(&self, attempt: &Attempt) -> Result<()>;
+
+    /// Called when an object is about to leave the store, before the commit hooks.
+    fn admit_removal(&self, attempt: &Attempt) -> Result<()>;
+
+    /// Whether the validity of this kind's objects depends on their namespace, so that `validate` must be called.
+    fn validates(&self, kind: &Kind) -> bool;
+
+    /// Adds to `errors` before the kind's own validation does.
+    fn validate<'a>(
+        &'a self,
+        attempt: &'a Attempt<'a>,
+        object: &'a Value,
+        errors: &'a mut FieldErrors,
+    ) -> HookFuture<'a>;
+}
+
+/// Where a hook may read an object that the write depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadFrom {
+    /// The cache will do, as long as the transaction checks the object's revision.
+    Cache,
+    /// An earlier attempt has failed, or no transaction will check the revision.
+    Store,
 }
 
 /// The object is null for a delete and a connect.
 pub trait Admission: Send + Sync {
     /// Must leave the object conforming to its schema. [`Attempt::replace`] does that for one that came from outside.
-    fn mutate<'a>(&'a self, _attempt: &'a Attempt<'a>, _object: &'a mut Value) -> Outcome<'a> {
-        Box::pin(async { Ok(()) })
-    }
+    fn mutate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> HookFuture<'a>;
 
-    fn validate<'a>(&'a self, _attempt: &'a Attempt<'a>, _object: &'a Value) -> Outcome<'a> {
-        Box::pin(async { Ok(()) })
-    }
+    fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a Value) -> HookFuture<'a>;
 }
 
 /// Keeps other keys in step with a kind's objects, through [`Attempt::batch`]. It runs for the server's own writes too.
@@ -42,12 +87,12 @@ pub trait CommitHook: Send + Sync {
     fn handles(&self, kind: &Kind) -> bool;
 
     /// The object has been prepared, but not validated. When it is leaving the store, this is called (again) with null.
-    fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> Outcome<'a>;
+    fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> HookFuture<'a>;
 }
 
 /// A POST whose body is not stored. It has been decoded and admitted, and the answer is of its kind, or a `Status`.
 pub trait Action: Send + Sync {
-    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, body: Value) -> Outcome<'a, Value>;
+    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, body: Value) -> HookFuture<'a, Value>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +133,24 @@ impl Operation {
     }
 }
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
+    /// The resources that are served, and their caches.
+    pub fn catalog(&self) -> &'a Catalog {
+        &self.registry.catalog
+    }
+
+    /// Lets the watchers of the caller's last new object hear of it. Await this before calling a webhook.
+    pub async fn wait_for_watchers(&self) {
+        Box::pin(self.registry.last_create.wait_for_watchers(&self.caller.user, self.resource)).await;
+    }
+
+    pub(crate) async fn admit_to_namespace(&self, read_from: ReadFrom) -> Result<()> {
+        if !self.resource.names.namespaced {
+            return Ok(());
+        }
+        self.registry.hooks.namespaces.admit_create(self, read_from).await
+    }
+
     /// `CreateOptions`, `UpdateOptions` or `DeleteOptions`, as an admission request carries them.
     pub fn options(&self) -> Value {
         let kind = match self.operation {
@@ -109,12 +171,12 @@ impl Attempt<'_> {
     /// Puts the result of a patch from outside in the object's place, conformed and with its defaults.
     pub fn replace(&self, object: &mut Value, patched: Value) -> std::result::Result<(), DecodeError> {
         let document = Document { value: patched, strict_errors: StrictErrors::default() };
-        let mut patched = admit_document(self.kind, document, Strictness::Ignore, &self.caller.remarks)?;
+        let mut patched = conform_document(self.kind, document, FieldValidation::Ignore, &self.caller.recorder)?;
         self.kind.strategy.set_defaults(&mut patched);
         let managed = &patched["metadata"]["managedFields"];
         if *managed != object["metadata"]["managedFields"] && !keelson_model::apply::is_well_formed(managed) {
             self.caller
-                .remarks
+                .recorder
                 .warn(".metadata.managedFields was in an invalid state after admission, and was put back");
             patched["metadata"].set("managedFields", object["metadata"].take_field("managedFields"));
         }
@@ -123,7 +185,11 @@ impl Attempt<'_> {
     }
 
     fn admission(&self) -> &[Arc<dyn Admission>] {
-        self.registry.hooks.get().filter(|_| self.caller.admitted).map_or(&[], |hooks| &hooks.admission)
+        if self.caller.admitted {
+            &self.registry.hooks.admission
+        } else {
+            &[]
+        }
     }
 
     pub(crate) async fn mutate(&self, object: &mut Value) -> Result<()> {
@@ -143,8 +209,7 @@ impl Attempt<'_> {
     }
 
     pub(crate) async fn plan(&self, object: &mut Value) -> Result<()> {
-        let commit_hooks = self.registry.hooks.get().map_or(&[][..], |hooks| &hooks.commit_hooks);
-        for commit_hook in commit_hooks {
+        for commit_hook in &self.registry.hooks.commit_hooks {
             if commit_hook.handles(self.resource) {
                 commit_hook.plan(self, object).await?;
             }

@@ -1,53 +1,55 @@
-//! The verbs of the Kubernetes API on decoded objects, for every kind alike. Nothing here knows HTTP's formats.
+//! The verbs of the Kubernetes API that write, on decoded objects and for every kind alike.
 //!
-//! Reads come from each [`Resource`]'s cache. Every write passes through the commit loop of the [`Registry`], which
-//! calls the [`Hooks`]. The process owns no truth: several servers, ours or upstream's, may share a store.
+//! Every write passes through the commit loop of the [`Registry`], which calls the [`Hooks`]. The registry names no
+//! kind: what differs between kinds is in their `Strategy` or behind a hook. HTTP's formats are left to the caller,
+//! and reads to `keelson-storage`.
 
-mod access;
 mod action;
 mod batch;
-pub mod cache;
 mod caller;
-mod codec;
 mod commit;
-pub mod compactor;
 mod decide;
 mod delete;
-mod derived;
-pub mod encryption;
-mod feed;
-mod head_start;
 mod hooks;
-mod lifecycle;
-mod list;
 mod ownership;
-mod past;
-mod pods;
-mod replay;
-mod resource;
-mod revisions;
 pub mod scale;
-mod served;
-mod storage;
-mod store;
 mod write;
 
-pub use access::{Access, Authorizer, Verdict, is_confidential};
-pub use action::body_kind;
-pub use batch::Batch;
-pub use cache::Entry;
-pub use caller::{Caller, Remarks};
-pub use codec::{Converter, Opened, Transform};
-pub use commit::{Effect, Target};
-pub use derived::Derived;
-pub use hooks::{Action, Admission, Attempt, CommitHook, Hooks, Operation, Outcome};
-pub use list::{Listing, Page, Token};
-pub use replay::{Replay, Round};
-pub use resource::{Resource, Source, Version};
-pub use served::{Custom, Registry, Route, Served, Settings};
-pub use storage::{Failure, Storage};
-pub use store::{Reply, Store};
-pub use write::{DeleteOptions, Propagation, Strictness, Write, admit_document};
+use std::sync::Arc;
 
-#[cfg(test)]
-mod tests;
+use keelson_model::authorization::{Attributes, Decision};
+use keelson_model::user::User;
+use keelson_storage::{Catalog, LastCreate};
+
+pub use action::ActionTarget;
+pub use batch::Batch;
+pub use caller::Caller;
+pub use commit::{Committed, Effect, Target};
+pub use hooks::{
+    Action, Admission, Attempt, Authorizer, CommitHook, HookFuture, Hooks, NamespaceRules, Operation, ReadFrom,
+};
+pub use write::{DeleteOptions, FieldValidation, Propagation, Write, conform_document};
+
+/// Carries out writes to the resources of a catalog.
+pub struct Registry {
+    catalog: Arc<Catalog>,
+    hooks: Hooks,
+    last_create: LastCreate,
+}
+
+impl Registry {
+    /// The catalog comes first, since most hooks read its caches.
+    pub fn new(catalog: Arc<Catalog>, hooks: Hooks) -> Self {
+        Self { catalog, hooks, last_create: LastCreate::default() }
+    }
+
+    /// The resources that are served, and their caches.
+    pub fn catalog(&self) -> &Arc<Catalog> {
+        &self.catalog
+    }
+
+    /// Asks the server's authorizer.
+    pub async fn authorize(&self, user: &User, attributes: &Attributes<'_>) -> Decision {
+        self.hooks.authorizer.authorize(&self.catalog, user, attributes).await
+    }
+}

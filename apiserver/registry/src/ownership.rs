@@ -7,10 +7,11 @@ use keelson_model::ValueExt;
 use keelson_model::apply::{ConversionFuture, FieldManager, MergeSchema, Versions};
 use keelson_model::status::{Result, Status};
 use keelson_model::text::Document;
+use keelson_storage::Resource;
 use serde_json::Value;
 
 use crate::write::admit_applied;
-use crate::{Attempt, Resource, Strictness, scale};
+use crate::{Attempt, FieldValidation, scale};
 
 static SCALE: LazyLock<MergeSchema> = LazyLock::new(|| shape_of(&scale::KIND.schema));
 
@@ -18,12 +19,6 @@ fn shape_of(schema: &Schema) -> MergeSchema {
     match schema {
         Schema::BuiltIn(schema) => MergeSchema::built_in(schema),
         Schema::Custom(schema) => MergeSchema::custom(schema),
-    }
-}
-
-impl Resource {
-    pub fn shape(&self) -> &MergeSchema {
-        self.shape.get_or_init(|| shape_of(&self.kind.schema))
     }
 }
 
@@ -46,18 +41,18 @@ impl<'a> OtherVersions<'a> {
         written.sort_unstable();
         written.dedup();
 
-        let others: Vec<_> = match &resource.versions {
+        let others: Vec<_> = match own.built_in_schema() {
             // Without a webhook, a definition's versions differ only in their names.
-            Some(versions) if versions.converter.is_none() => return None,
-            Some(_) => {
-                let all = attempt.registry.custom(&format!("{}.{}", own.names.plural, own.group()));
+            None if !resource.has_conversion_webhook() => return None,
+            None => {
+                let all = attempt.catalog().custom(&format!("{}.{}", own.names.plural, own.group()));
                 all.into_iter()
                     .filter(|other| written.contains(&other.kind.names.api_version.as_str()))
                     .collect()
             }
-            None => {
+            Some(_) => {
                 let stored_as = |kind: &Kind, other: &Kind| kind.strategy.stored_as() == Some(&other.names.api_version);
-                let namesakes = written.iter().filter_map(|each| attempt.registry.resource(each, &own.names.plural));
+                let namesakes = written.iter().filter_map(|each| attempt.catalog().resource(each, &own.names.plural));
                 namesakes.filter(|other| stored_as(own, &other.kind) || stored_as(&other.kind, own)).collect()
             }
         };
@@ -122,7 +117,7 @@ pub(crate) async fn apply(
     attempt: &Attempt<'_>,
     configuration: &Document,
     force: bool,
-    strictness: Strictness,
+    strictness: FieldValidation,
 ) -> Result<Value> {
     let (shape, writer) = writing(resource, attempt);
     let applied = &configuration.value;
@@ -133,7 +128,7 @@ pub(crate) async fn apply(
         None => keelson_model::apply::apply(shape, attempt.old, applied, &writer, force)?,
     };
     let document = Document { value, strict_errors: configuration.strict_errors.clone() };
-    admit_applied(attempt.kind, document, strictness, &attempt.caller.remarks).map_err(Status::bad_request)
+    admit_applied(attempt.kind, document, strictness, &attempt.caller.recorder).map_err(Status::bad_request)
 }
 
 /// So that a write which changes only the times in `managedFields` changes nothing.

@@ -2,12 +2,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use keelson_kinds::{Kind, metadata};
+use keelson_kinds::{Kind, body_kind, metadata};
 use keelson_model::status::{FieldErrors, Result, Status};
 use keelson_model::{ValueExt, table};
 use serde_json::{Value, json};
-
-use crate::body_kind;
 
 pub static KIND: LazyLock<Arc<Kind>> = LazyLock::new(|| {
     let names = table::resources().iter().find(|names| names.kind == "Scale");

@@ -1,12 +1,11 @@
 //! The forms that a write takes, and the decoding of a client's document.
 
 use keelson_kinds::{Kind, Schema};
+use keelson_model::recorder::Recorder;
 use keelson_model::status::{FieldErrors, ObjectRef, Result};
 use keelson_model::text::Document;
 use keelson_model::{DecodeError, StrictErrors, ValueExt, coerce, patch};
 use serde_json::Value;
-
-use crate::Remarks;
 
 pub enum Write {
     /// The object conforms to its kind's schema.
@@ -14,12 +13,12 @@ pub enum Write {
     Patch {
         kind: patch::PatchType,
         patch: Document,
-        strictness: Strictness,
+        strictness: FieldValidation,
     },
     Apply {
         configuration: Document,
         force: bool,
-        strictness: Strictness,
+        strictness: FieldValidation,
     },
     Delete(DeleteOptions),
     /// The server's own change to the stored object. It skips the kind's rules, admission and field ownership.
@@ -30,7 +29,7 @@ type Editor = dyn Fn(&mut Value) -> Result<()> + Send + Sync;
 
 /// What unknown and duplicate fields lead to.
 #[derive(Clone, Copy)]
-pub enum Strictness {
+pub enum FieldValidation {
     Ignore,
     Warn,
     Strict,
@@ -81,13 +80,13 @@ impl DeleteOptions {
 }
 
 /// Makes a client's document into an object of `kind`, with its `apiVersion`, `kind` and `metadata`.
-pub fn admit_document(
+pub fn conform_document(
     kind: &Kind,
     document: Document,
-    strictness: Strictness,
-    remarks: &Remarks,
+    strictness: FieldValidation,
+    recorder: &Recorder,
 ) -> std::result::Result<Value, DecodeError> {
-    admit(kind, document, strictness, remarks, |value, strict_errors| {
+    admit(kind, document, strictness, recorder, |value, strict_errors| {
         kind.strategy.coerce(value, strict_errors)
     })
 }
@@ -96,17 +95,17 @@ pub fn admit_document(
 pub(crate) fn admit_applied(
     kind: &Kind,
     document: Document,
-    strictness: Strictness,
-    remarks: &Remarks,
+    strictness: FieldValidation,
+    recorder: &Recorder,
 ) -> std::result::Result<Value, DecodeError> {
-    admit(kind, document, strictness, remarks, |value, _| kind.strategy.coerce_applied(value))
+    admit(kind, document, strictness, recorder, |value, _| kind.strategy.coerce_applied(value))
 }
 
 fn admit(
     kind: &Kind,
     Document { mut value, mut strict_errors }: Document,
-    strictness: Strictness,
-    remarks: &Remarks,
+    strictness: FieldValidation,
+    recorder: &Recorder,
     coerce_custom: impl FnOnce(&mut Value, &mut StrictErrors) -> std::result::Result<(), DecodeError>,
 ) -> std::result::Result<Value, DecodeError> {
     if !value.is_object() {
@@ -128,10 +127,10 @@ fn admit(
         Schema::Custom(_) => coerce_custom(&mut value, &mut strict_errors)?,
     }
     match strictness {
-        Strictness::Strict if !strict_errors.messages.is_empty() => {
+        FieldValidation::Strict if !strict_errors.messages.is_empty() => {
             return Err(DecodeError(format!("strict decoding error: {}", strict_errors.joined())));
         }
-        Strictness::Warn => strict_errors.messages.into_iter().for_each(|note| remarks.warn(note)),
+        FieldValidation::Warn => strict_errors.messages.into_iter().for_each(|note| recorder.warn(note)),
         _ => {}
     }
     label(kind, &mut value);

@@ -6,7 +6,8 @@ use std::time::Duration;
 use keelson_auth::authz::{Reference, references};
 use keelson_model::status::Result;
 use keelson_model::{ValueExt, names};
-use keelson_registry::{Attempt, Entry, Resource};
+use keelson_registry::Attempt;
+use keelson_storage::{Entry, Resource};
 use serde_json::{Value, json};
 
 use crate::builtin::common::{Ruling, containers, each_mut, is_mirror, push, recent, refuse};

@@ -2,8 +2,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::ValueExt;
+use keelson_model::authorization::Attributes;
 use keelson_model::user::MASTERS;
-use keelson_registry::{Access, Attempt};
+use keelson_registry::Attempt;
 use serde_json::Value;
 use x509_parser::prelude::{FromDer, Pem, X509CertificationRequest};
 
@@ -37,9 +38,15 @@ impl Subject {
 pub async fn check_signer(attempt: &Attempt<'_>, verb: &str, stored: &Value) -> Ruling {
     let signer = stored["spec"]["signerName"].text();
     let whole_domain = format!("{}/*", signer.split('/').next().unwrap_or_default());
-    let access = Access { verb, group: "certificates.k8s.io", version: "*", resource: "signers", ..Access::default() };
-    let allowed = may(attempt, Access { name: signer, ..access }).await
-        || may(attempt, Access { name: &whole_domain, ..access }).await;
+    let access = Attributes {
+        verb,
+        group: "certificates.k8s.io",
+        version: "*",
+        resource: "signers",
+        ..Attributes::default()
+    };
+    let allowed = may(attempt, Attributes { name: signer, ..access }).await
+        || may(attempt, Attributes { name: &whole_domain, ..access }).await;
     require(allowed, format!("user not permitted to {verb} requests with signerName {signer:?}"))
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use keelson_auth::authz::node_name;
 use keelson_model::status::Result;
 use keelson_registry::Operation::{Connect, Create, Update};
-use keelson_registry::{Admission, Attempt, Entry, Operation, Outcome, Registry, Resource};
+use keelson_registry::{Admission, Attempt, HookFuture, Operation};
+use keelson_storage::{Catalog, Entry, Resource};
 use serde_json::Value;
 
 use crate::builtin::common::{Ruling, all_recent, refuse, stored};
@@ -37,8 +38,8 @@ fn request<'a>(attempt: &Attempt<'a>) -> (&'a str, &'a str, &'a str, Operation) 
 }
 
 impl BuiltIns {
-    pub fn new(flags: &Flags, on: Enabled, configurations: &Configurations, registry: &Registry) -> Ruling<Self> {
-        let resource = |api_version, plural| stored(registry, api_version, plural).map_err(|error| error.message);
+    pub fn new(flags: &Flags, on: Enabled, configurations: &Configurations, catalog: &Catalog) -> Ruling<Self> {
+        let resource = |api_version, plural| stored(catalog, api_version, plural).map_err(|error| error.message);
         let seconds = [flags.default_not_ready_toleration_seconds, flags.default_unreachable_toleration_seconds];
         Ok(Self {
             on,
@@ -218,7 +219,7 @@ fn shapes_pod(attempt: &Attempt) -> bool {
 }
 
 impl Admission for BuiltIns {
-    fn mutate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> Outcome<'a> {
+    fn mutate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> HookFuture<'a> {
         if shapes_pod(attempt) {
             Box::pin(self.mutate_pod(attempt, object))
         } else {
@@ -226,7 +227,7 @@ impl Admission for BuiltIns {
         }
     }
 
-    fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a Value) -> Outcome<'a> {
+    fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a Value) -> HookFuture<'a> {
         Box::pin(async move {
             if self.on.has(Plugin::NamespaceExists) {
                 optional::check_namespace_exists(attempt).await?;
@@ -247,14 +248,19 @@ impl Admission for BuiltIns {
 }
 
 impl Last {
-    pub fn new(on: Enabled, configurations: &Configurations, registry: &Registry) -> Ruling<Self> {
-        let quotas = stored(registry, "v1", "resourcequotas").map_err(|error| error.message)?;
+    pub fn new(on: Enabled, configurations: &Configurations, catalog: &Catalog) -> Ruling<Self> {
+        let quotas = stored(catalog, "v1", "resourcequotas").map_err(|error| error.message)?;
         Ok(Self { on, quotas: Quotas::new(quotas, settings(configurations, Plugin::ResourceQuota)?)? })
     }
 }
 
 impl Admission for Last {
-    fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a Value) -> Outcome<'a> {
+    /// The last stage only validates.
+    fn mutate<'a>(&'a self, _: &'a Attempt<'a>, _: &'a mut Value) -> HookFuture<'a> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a Value) -> HookFuture<'a> {
         Box::pin(async move {
             if self.on.has(Plugin::AlwaysDeny) {
                 return Err(refuse(attempt, object, "admission control is denying all modifications"));

@@ -41,7 +41,7 @@ impl Classes {
     /// Of several defaults the newest counts, and then the first by name.
     pub async fn fill_default(&self, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
         if object["spec"][self.field].is_null() && object["metadata"]["annotations"][self.annotation].is_null() {
-            let classes = all_recent(&*stored(attempt.registry, self.api_version, self.plural)?, "").await?;
+            let classes = all_recent(&*stored(attempt.catalog(), self.api_version, self.plural)?, "").await?;
             let all = classes.iter().map(|class| &class.shared()["metadata"]);
             let marked = all.filter(|class| self.marks.iter().any(|mark| class["annotations"][mark] == "true"));
             if let Some(default) = marked.min_by_key(|class| Reverse(class["creationTimestamp"].text())) {
@@ -74,7 +74,7 @@ pub async fn check_expansion(attempt: &Attempt<'_>, claim: &Value, old: &Value) 
             .unwrap_or(&claim["spec"][STORAGE.field])
             .text()
     });
-    let class = recent(&*stored(attempt.registry, STORAGE.api_version, STORAGE.plural)?, "", name).await?;
+    let class = recent(&*stored(attempt.catalog(), STORAGE.api_version, STORAGE.plural)?, "", name).await?;
     if name == old_name && content(&class)["allowVolumeExpansion"] == true {
         return Ok(());
     }

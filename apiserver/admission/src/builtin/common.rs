@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use keelson_kinds::workloads::CONTAINER_LISTS;
 use keelson_model::ValueExt;
+use keelson_model::authorization::{Attributes, Decision};
 use keelson_model::status::{Result, Status};
-use keelson_registry::{Access, Attempt, Entry, Registry, Resource, Verdict};
+use keelson_registry::Attempt;
+use keelson_storage::{Catalog, Entry, Resource};
 use serde_json::Value;
 
 /// A 403 about the object, which goes by its `generateName` until it has a name.
@@ -46,8 +48,8 @@ pub fn require(holds: bool, why: impl Into<String>) -> Ruling {
     if holds { Ok(()) } else { Err(why.into()) }
 }
 
-pub fn stored(registry: &Registry, api_version: &str, plural: &str) -> Result<Arc<Resource>> {
-    registry
+pub fn stored(catalog: &Catalog, api_version: &str, plural: &str) -> Result<Arc<Resource>> {
+    catalog
         .resource(api_version, plural)
         .ok_or_else(|| Status::internal(format!("{plural} are not stored")))
 }
@@ -69,8 +71,8 @@ pub fn content(entry: &Option<Arc<Entry>>) -> &Value {
     entry.as_deref().map_or(&Value::Null, Entry::shared)
 }
 
-pub async fn may(attempt: &Attempt<'_>, access: Access<'_>) -> bool {
-    matches!(attempt.registry.authorize(&attempt.caller.user, &access).await, Verdict::Allow(_))
+pub async fn may(attempt: &Attempt<'_>, access: Attributes<'_>) -> bool {
+    matches!(attempt.registry.authorize(&attempt.caller.user, &access).await, Decision::Allow(_))
 }
 
 /// Several faults as upstream lists them: once each, and in brackets if more than one.

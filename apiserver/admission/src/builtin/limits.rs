@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use keelson_kinds::workloads::{pod_limits, pod_requests};
 use keelson_model::{Quantity, ValueExt};
-use keelson_registry::Entry;
+use keelson_storage::Entry;
 use serde_json::{Value, json};
 
 use crate::builtin::common::{Ruling, each_mut, summarize};

@@ -20,7 +20,8 @@ mod security;
 use std::sync::Arc;
 
 use clap::ValueEnum;
-use keelson_registry::{Admission, Registry};
+use keelson_registry::Admission;
+use keelson_storage::Catalog;
 use serde_json::Value;
 
 use crate::builtin::chain::{BuiltIns, Last};
@@ -36,11 +37,11 @@ pub struct Plugins {
 }
 
 impl Plugins {
-    pub fn new(flags: &Flags, registry: &Registry) -> Result<Self, String> {
+    pub fn new(flags: &Flags, catalog: &Catalog) -> Result<Self, String> {
         let enabled = flags.enabled()?;
         let configurations = flags.configurations()?;
-        let built_ins = Arc::new(BuiltIns::new(flags, enabled, &configurations, registry)?);
-        let last = Arc::new(Last::new(enabled, &configurations, registry)?);
+        let built_ins = Arc::new(BuiltIns::new(flags, enabled, &configurations, catalog)?);
+        let last = Arc::new(Last::new(enabled, &configurations, catalog)?);
         Ok(Self { enabled, configurations, built_ins, last })
     }
 

@@ -94,7 +94,7 @@ pub fn check_external_ips(service: &Value, old: Option<&Value>) -> Ruling {
 
 /// NamespaceExists. Creates are checked in any case.
 pub async fn check_namespace_exists(attempt: &Attempt<'_>) -> Result<()> {
-    let namespaces = attempt.registry.namespaces();
+    let namespaces = attempt.catalog().namespaces();
     let name = attempt.namespace;
     if !name.is_empty() && namespaces.find("", name).await?.is_none() {
         return Err(Status::not_found(namespaces.kind.by_resource(name)));
@@ -117,7 +117,7 @@ impl NodeSelectors {
 
     /// Gives the labels that the pod's namespace selects.
     pub async fn check(&self, attempt: &Attempt<'_>, pod: &Value) -> Result<BTreeMap<String, String>> {
-        let namespace = recent(attempt.registry.namespaces(), "", attempt.namespace).await?;
+        let namespace = recent(attempt.catalog().namespaces(), "", attempt.namespace).await?;
         let configured = |key: &str| self.selectors.get(key).map_or("", String::as_str);
         let annotated =
             content(&namespace)["metadata"]["annotations"]["scheduler.alpha.kubernetes.io/node-selector"].as_str();

@@ -2,7 +2,8 @@
 //! could not delete or keep.
 
 use keelson_model::ValueExt;
-use keelson_registry::{Access, Attempt};
+use keelson_model::authorization::Attributes;
+use keelson_registry::Attempt;
 use serde_json::Value;
 
 use crate::builtin::common::{Ruling, may, require};
@@ -18,7 +19,7 @@ pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
     if owners == before || (group, resource, subresource) == ("", "pods", "status") {
         return Ok(());
     }
-    let delete = Access {
+    let delete = Attributes {
         verb: "delete",
         group,
         version,
@@ -26,7 +27,7 @@ pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
         subresource,
         namespace,
         name,
-        ..Access::default()
+        ..Attributes::default()
     };
     require(
         attempt.old.is_none() || may(attempt, delete).await,
@@ -34,8 +35,8 @@ pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
     )?;
 
     let blocks = |owner: &Value| owner["blockOwnerDeletion"] == true;
-    let finalize = Access { verb: "update", subresource: "finalizers", ..Access::default() };
-    let served = attempt.registry.served();
+    let finalize = Attributes { verb: "update", subresource: "finalizers", ..Attributes::default() };
+    let served = attempt.catalog().served();
     for owner in owners {
         if !blocks(owner) || before.iter().any(|old| old["uid"] == owner["uid"] && blocks(old)) {
             continue;
@@ -51,7 +52,7 @@ pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
                  {api_version} Kind {kind}"
             );
             require(
-                may(attempt, Access { group: "*", version: "*", resource: "*", name: "*", ..finalize }).await,
+                may(attempt, Attributes { group: "*", version: "*", resource: "*", name: "*", ..finalize }).await,
                 why,
             )?;
             continue;
@@ -60,7 +61,7 @@ pub async fn check(attempt: &Attempt<'_>, object: &Value) -> Ruling {
         let version = names.version();
         let namespace = if names.namespaced { namespace } else { "" };
         let allowed =
-            may(attempt, Access { group, version, resource: &names.plural, namespace, name, ..finalize }).await;
+            may(attempt, Attributes { group, version, resource: &names.plural, namespace, name, ..finalize }).await;
         require(
             allowed,
             "cannot set blockOwnerDeletion if an ownerReference refers to a resource you can't set finalizers on: , \

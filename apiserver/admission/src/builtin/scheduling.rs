@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use keelson_model::status::Result;
 use keelson_model::{Quantity, ValueExt};
-use keelson_registry::{Attempt, Derived, Entry, Resource};
+use keelson_registry::Attempt;
+use keelson_storage::{CacheView, Entry, Resource};
 use serde_json::{Value, json};
 
 use crate::builtin::common::{Ruling, content, push, recent, refuse, require, stored};
@@ -14,12 +15,12 @@ const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 
 pub struct Priorities {
     classes: Arc<Resource>,
-    default: Derived<Result<Option<Arc<Entry>>>>,
+    default: CacheView<Result<Option<Arc<Entry>>>>,
 }
 
 impl Priorities {
     pub fn new(classes: Arc<Resource>) -> Self {
-        Self { classes, default: Derived::default() }
+        Self { classes, default: CacheView::default() }
     }
 
     /// Gives a new pod the values of its class, and keeps them through updates.
@@ -149,7 +150,7 @@ async fn runtime_class(attempt: &Attempt<'_>, pod: &Value) -> Result<Option<Arc<
     let Some(name) = pod["spec"]["runtimeClassName"].as_str() else {
         return Ok(None);
     };
-    let class = recent(&*stored(attempt.registry, "node.k8s.io/v1", "runtimeclasses")?, "", name).await?;
+    let class = recent(&*stored(attempt.catalog(), "node.k8s.io/v1", "runtimeclasses")?, "", name).await?;
     class
         .map(Some)
         .ok_or_else(|| refuse(attempt, pod, format!("pod rejected: RuntimeClass {name:?} not found")))

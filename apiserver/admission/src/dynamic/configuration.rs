@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
-use keelson_registry::{Attempt, Derived, Entry, Registry, Resource};
+use keelson_registry::Attempt;
+use keelson_storage::{CacheView, Catalog, Entry, Resource};
 
 use crate::dynamic::policies::{Binding, Bound, Policy};
 use crate::dynamic::webhooks::Hook;
@@ -26,12 +27,12 @@ pub struct Sources {
     /// Mutating and validating webhooks, then the mutating and the validating policies, each before its bindings.
     /// `None` for what is turned off.
     resources: [Option<Arc<Resource>>; 6],
-    built: Derived<Configuration>,
+    built: CacheView<Configuration>,
 }
 
 impl Sources {
-    pub fn new(registry: &Registry, is_enabled: &dyn Fn(&str) -> bool) -> Self {
-        let served = registry.served();
+    pub fn new(catalog: &Catalog, is_enabled: &dyn Fn(&str) -> bool) -> Self {
+        let served = catalog.served();
         let wanted = [
             (MUTATING_WEBHOOKS, "v1", "mutatingwebhookconfigurations"),
             (VALIDATING_WEBHOOKS, "v1", "validatingwebhookconfigurations"),
@@ -44,7 +45,7 @@ impl Sources {
         let resources = wanted.map(|(plugin, version, plural)| {
             served.route(GROUP, version, plural).filter(|_| is_enabled(plugin))?.resource.clone()
         });
-        Self { resources, built: Derived::default() }
+        Self { resources, built: CacheView::default() }
     }
 
     /// With all that this server has written. While there is a gap, only the configuration itself may be changed.

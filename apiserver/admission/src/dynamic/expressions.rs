@@ -1,10 +1,11 @@
 //! Runs the expressions of webhooks and policies on a write.
 
-use keelson_cel::{Bindings, CONDITIONS_BUDGET, Check, Decision, Error, Program};
+use keelson_cel::{Bindings, CONDITIONS_BUDGET, Check, Error, Program};
 use keelson_kinds::admission::{ExpressionKind, Scope};
+use keelson_kinds::is_confidential;
 use keelson_model::ValueExt;
+use keelson_model::authorization::{Attributes, Decision};
 use keelson_model::user::User;
-use keelson_registry::{Access, Verdict, is_confidential};
 use serde_json::Value;
 
 use crate::dynamic::request::{Request, View};
@@ -120,14 +121,14 @@ impl<'a> Inputs<'a> {
         Ok(results)
     }
 
-    async fn ask(self, check: &Check) -> Decision {
+    async fn ask(self, check: &Check) -> keelson_cel::Decision {
         let attempt = self.request.attempt;
         let account = check.service_account.as_ref().map(|(namespace, name)| User {
             name: format!("system:serviceaccount:{namespace}:{name}"),
             groups: vec!["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")],
             ..User::default()
         });
-        let access = Access {
+        let access = Attributes {
             verb: &check.verb,
             group: &check.group,
             version: if check.path.is_none() { "*" } else { "" },
@@ -140,9 +141,11 @@ impl<'a> Inputs<'a> {
             path: check.path.as_deref().unwrap_or_default(),
         };
         match attempt.registry.authorize(account.as_ref().unwrap_or(&attempt.caller.user), &access).await {
-            Verdict::Allow(reason) => Decision { allowed: true, reason, error: None },
-            Verdict::Deny(reason) | Verdict::NoOpinion(reason) => Decision { reason, ..Decision::default() },
-            Verdict::Failed(cause) => Decision { error: Some(cause), ..Decision::default() },
+            Decision::Allow(reason) => keelson_cel::Decision { allowed: true, reason, error: None },
+            Decision::Deny(reason) | Decision::NoOpinion(reason) => {
+                keelson_cel::Decision { reason, ..keelson_cel::Decision::default() }
+            }
+            Decision::Failed(cause) => keelson_cel::Decision { error: Some(cause), ..keelson_cel::Decision::default() },
         }
     }
 }

@@ -6,7 +6,8 @@ use keelson_kinds::Kind;
 use keelson_model::ValueExt;
 use keelson_model::selector::selects;
 use keelson_model::status::Result;
-use keelson_registry::{Attempt, Resource};
+use keelson_registry::Attempt;
+use keelson_storage::Resource;
 use serde_json::Value;
 
 use crate::dynamic::request::Request;
@@ -142,14 +143,14 @@ fn equivalents(attempt: &Attempt) -> Vec<Arc<Resource>> {
     let plural = &attempt.resource.names.plural;
     let mut found = if own.built_in_schema().is_some() {
         let home = |kind: &Kind| kind.strategy.stored_as().unwrap_or(&kind.names.api_version).to_owned();
-        let served = attempt.registry.served();
+        let served = attempt.catalog().served();
         served
             .named(plural)
             .filter(|route| home(&route.kind) == home(own))
             .filter_map(|route| route.resource.clone())
             .collect()
     } else {
-        attempt.registry.custom(&format!("{plural}.{}", own.group()))
+        attempt.catalog().custom(&format!("{plural}.{}", own.group()))
     };
     found.retain(|other| attempt.subresource.is_empty() || other.kind.subresource(attempt.subresource).is_some());
     found

@@ -18,8 +18,9 @@ mod webhooks;
 use std::sync::Arc;
 
 use keelson_model::status::{Result, Status};
-use keelson_registry::{Admission, Attempt, Outcome, Registry};
-use keelson_services::Webhooks;
+use keelson_registry::{Admission, Attempt, HookFuture};
+use keelson_resources::services::WebhookClient;
+use keelson_storage::Catalog;
 use serde_json::{Value, json};
 
 use configuration::{Configuration, Sources};
@@ -44,19 +45,19 @@ pub struct Settings<'a> {
 pub struct Dynamic {
     built_ins: Arc<dyn Admission>,
     sources: Sources,
-    mutating_client: Webhooks,
-    validating_client: Webhooks,
+    mutating_client: WebhookClient,
+    validating_client: WebhookClient,
 }
 
 impl Dynamic {
     /// `Err` says what is wrong with a plugin's configuration.
-    pub fn new(registry: &Registry, settings: Settings) -> std::result::Result<Self, String> {
+    pub fn new(catalog: &Catalog, settings: Settings) -> std::result::Result<Self, String> {
         let client = |plugin| {
             let configuration = (settings.configuration)(plugin).unwrap_or_default();
             webhooks::client(&configuration, settings.route_to_endpoints).map_err(|why| format!("{plugin}: {why}"))
         };
         Ok(Self {
-            sources: Sources::new(registry, settings.is_enabled),
+            sources: Sources::new(catalog, settings.is_enabled),
             mutating_client: client(MUTATING_WEBHOOKS)?,
             validating_client: client(VALIDATING_WEBHOOKS)?,
             built_ins: settings.built_ins,
@@ -88,7 +89,7 @@ impl Dynamic {
 }
 
 impl Admission for Dynamic {
-    fn mutate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> Outcome<'a> {
+    fn mutate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> HookFuture<'a> {
         Box::pin(async move {
             let all = self.sources.current(attempt).await?;
             if all.mutating_policies.is_empty() && all.mutating_hooks.is_empty() {
@@ -98,7 +99,7 @@ impl Admission for Dynamic {
         })
     }
 
-    fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a Value) -> Outcome<'a> {
+    fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a Value) -> HookFuture<'a> {
         Box::pin(async move {
             let all = self.sources.current(attempt).await?;
             let is_idle = all.validating_policies.is_empty() && all.validating_hooks.is_empty();

@@ -8,7 +8,8 @@ use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_model::text::Document;
 use keelson_model::{StrictErrors, ValueExt, protobuf};
-use keelson_registry::{Attempt, Entry, Resource, Strictness, admit_document};
+use keelson_registry::{Attempt, FieldValidation, conform_document};
+use keelson_storage::{Entry, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -54,7 +55,7 @@ impl<'a> Request<'a> {
 
     /// `None` for a cluster-scoped object, and for a namespace.
     pub async fn namespace(&self) -> Result<Option<&Value>> {
-        let namespaces = self.attempt.registry.namespaces();
+        let namespaces = self.attempt.catalog().namespaces();
         let name = self.attempt.namespace;
         if !name.is_empty() && self.namespace.get().is_none() {
             namespaces.catch_up().await;
@@ -79,10 +80,17 @@ impl<'a> Request<'a> {
     }
 
     /// Makes `edited`, which began as the view's object, the object of the write. Says whether that changed it.
-    pub async fn adopt(&self, object: &mut Value, view: &View, edited: Value, strictness: Strictness) -> Result<bool> {
+    pub async fn adopt(
+        &self,
+        object: &mut Value,
+        view: &View,
+        edited: Value,
+        strictness: FieldValidation,
+    ) -> Result<bool> {
         let kind = self.kind(&view.version);
         let document = Document { value: edited, strict_errors: StrictErrors::default() };
-        let mut edited = admit_document(kind, document, strictness, &self.attempt.caller.remarks).map_err(internal)?;
+        let mut edited =
+            conform_document(kind, document, strictness, &self.attempt.caller.recorder).map_err(internal)?;
         if spelled_out(kind, &edited)? == view.object {
             return Ok(false);
         }
@@ -106,7 +114,7 @@ impl<'a> Request<'a> {
     /// `None` if its definition has just gone.
     pub fn requested_resource(&self) -> Option<Arc<Resource>> {
         let names = &self.attempt.resource.names;
-        self.attempt.registry.resource(&names.api_version, &names.plural)
+        self.attempt.catalog().resource(&names.api_version, &names.plural)
     }
 
     fn resource<'v>(&'v self, version: &'v Version) -> &'v Kind {

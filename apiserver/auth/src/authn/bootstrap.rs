@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use keelson_model::user::User;
-use keelson_registry::Registry;
+use keelson_storage::Catalog;
 use serde_json::Value;
 
 use crate::authn::memo::digest;
@@ -18,7 +18,7 @@ use crate::authn::{Outcome, now};
 
 const GROUP: &str = "system:bootstrappers";
 
-pub(crate) fn identify(registry: &Registry, token: &str) -> Outcome<Arc<User>> {
+pub(crate) fn identify(catalog: &Catalog, token: &str) -> Outcome<Arc<User>> {
     let has_form = |(id, secret): &(&str, &str)| {
         (id.len(), secret.len()) == (6, 16) && id.chars().chain(secret.chars()).all(is_plain)
     };
@@ -26,7 +26,7 @@ pub(crate) fn identify(registry: &Registry, token: &str) -> Outcome<Arc<User>> {
         return Ok(None);
     };
     let name = format!("bootstrap-token-{id}");
-    let Some(secrets) = registry.resource("v1", "secrets") else {
+    let Some(secrets) = catalog.resource("v1", "secrets") else {
         return Ok(None);
     };
     let Some(entry) = secrets.cached("kube-system", &name).map_err(|unreadable| unreadable.message)? else {

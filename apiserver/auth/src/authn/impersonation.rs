@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
+use keelson_model::authorization::Attributes;
 use keelson_model::status::{Result, Status};
 use keelson_model::user::User;
-use keelson_registry::{Access, Registry};
+use keelson_registry::Registry;
 
 use crate::authn::users::{ANONYMOUS, UNAUTHENTICATED, account_of, account_user, add_extra, signed_in, values};
 
@@ -19,7 +20,7 @@ pub async fn impersonate(registry: &Registry, requester: &User, headers: &Header
     }
     let Some(mut user) = asked_for(headers)? else { return Ok(None) };
     for access in questions(&user) {
-        access.judge(requester, registry.authorize(requester, &access).await)?;
+        access.require_allowed(requester, registry.authorize(requester, &access).await)?;
     }
     if let Some((namespace, name)) = account_of(&user.name).filter(|_| user.groups.is_empty()) {
         user.groups = account_user(namespace, name, "").groups;
@@ -47,17 +48,22 @@ fn asked_for(headers: &HeaderMap) -> Result<Option<User>> {
     }
 }
 
-fn questions(user: &User) -> Vec<Access<'_>> {
-    let core = Access { verb: "impersonate", ..Access::default() };
-    let newer = Access { group: "authentication.k8s.io", version: "v1", ..core };
+fn questions(user: &User) -> Vec<Attributes<'_>> {
+    let core = Attributes { verb: "impersonate", ..Attributes::default() };
+    let newer = Attributes { group: "authentication.k8s.io", version: "v1", ..core };
     let mut questions = vec![match account_of(&user.name) {
-        Some((namespace, name)) => Access { resource: "serviceaccounts", namespace, name, ..core },
-        None => Access { resource: "users", name: &user.name, ..core },
+        Some((namespace, name)) => Attributes { resource: "serviceaccounts", namespace, name, ..core },
+        None => Attributes { resource: "users", name: &user.name, ..core },
     }];
-    questions.extend(user.groups.iter().map(|name| Access { resource: "groups", name, ..core }));
+    questions.extend(user.groups.iter().map(|name| Attributes { resource: "groups", name, ..core }));
     for (key, values) in &user.extra {
-        questions.extend(values.iter().map(|name| Access { resource: "userextras", subresource: key, name, ..newer }));
+        questions.extend(values.iter().map(|name| Attributes {
+            resource: "userextras",
+            subresource: key,
+            name,
+            ..newer
+        }));
     }
-    questions.extend((!user.uid.is_empty()).then_some(Access { resource: "uids", name: &user.uid, ..newer }));
+    questions.extend((!user.uid.is_empty()).then_some(Attributes { resource: "uids", name: &user.uid, ..newer }));
     questions
 }

@@ -73,6 +73,16 @@ pub struct Authenticator {
     last_logged: AtomicI64,
 }
 
+/// The requests that authentication answers.
+pub struct Actions {
+    /// TokenReview.
+    pub token_review: Arc<dyn Action>,
+    /// SelfSubjectReview.
+    pub self_subject_review: Arc<dyn Action>,
+    /// The subresource `serviceaccounts/token`.
+    pub token_request: Arc<dyn Action>,
+}
+
 /// Whom a token stands for, and to which of the audiences that were asked about.
 #[derive(Clone)]
 struct Holder {
@@ -161,13 +171,13 @@ impl Authenticator {
         Err(Status::new(StatusCode::UNAUTHORIZED, "Unauthorized"))
     }
 
-    /// For `Hooks::actions`.
-    pub fn actions(self: &Arc<Self>) -> Vec<(&'static str, Arc<dyn Action>)> {
-        vec![
-            ("tokenreviews", Arc::new(reviews::TokenReview(Arc::clone(self)))),
-            ("selfsubjectreviews", Arc::new(reviews::SelfSubjectReview)),
-            ("serviceaccounts/token", Arc::clone(&self.accounts) as _),
-        ]
+    /// What answers the requests that are about tokens and users.
+    pub fn actions(self: &Arc<Self>) -> Actions {
+        Actions {
+            token_review: Arc::new(reviews::TokenReview(Arc::clone(self))),
+            self_subject_review: Arc::new(reviews::SelfSubjectReview),
+            token_request: Arc::clone(&self.accounts) as _,
+        }
     }
 
     /// The paths, content types and texts of the service account issuer's discovery document and key set.
@@ -235,7 +245,7 @@ impl Authenticator {
                 return self.accounts.admit(registry, &claims, audiences).await.map(Some);
             }
             Some(jwt) => self.oidc.identify(&jwt, key).await?,
-            None if self.bootstrap_tokens => bootstrap::identify(registry, token)?,
+            None if self.bootstrap_tokens => bootstrap::identify(registry.catalog(), token)?,
             None => None,
         };
         Ok(user.and_then(|user| audiences.holder(user, &[])))

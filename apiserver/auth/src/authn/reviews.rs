@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keelson_model::ValueExt;
 use keelson_model::status::Status;
 use keelson_model::time::Time;
-use keelson_registry::{Action, Attempt, Outcome};
+use keelson_registry::{Action, Attempt, HookFuture};
 use serde_json::{Value, json};
 
 use crate::authn::Authenticator;
@@ -17,7 +17,7 @@ pub(crate) struct TokenReview(pub Arc<Authenticator>);
 pub(crate) struct SelfSubjectReview;
 
 impl Action for TokenReview {
-    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, mut review: Value) -> Outcome<'a, Value> {
+    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, mut review: Value) -> HookFuture<'a, Value> {
         Box::pin(async move {
             let token = review["spec"]["token"].text();
             let wanted = strings(&review["spec"]["audiences"]).unwrap_or_default();
@@ -42,7 +42,7 @@ impl Action for TokenReview {
 }
 
 impl Action for SelfSubjectReview {
-    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, mut review: Value) -> Outcome<'a, Value> {
+    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, mut review: Value) -> HookFuture<'a, Value> {
         review.set("metadata", json!({"creationTimestamp": Time::now().text()}));
         review.set("status", json!({"userInfo": attempt.caller.user.info()}));
         Box::pin(async { Ok(review) })

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use keelson_model::authorization::{Attributes, Decision};
 use keelson_model::status::Result;
 use keelson_model::user::{MASTERS, User};
 use keelson_net::inputs::files::{REFRESH_PERIOD, Watched};
-use keelson_registry::{Access, Action, Authorizer, Registry, Verdict};
+use keelson_registry::{Action, Authorizer, Registry};
+use keelson_storage::Catalog;
 
 use crate::authz::node::Nodes;
 use crate::authz::rbac::Rbac;
@@ -21,6 +23,14 @@ pub struct Chain {
     nodes: Nodes,
 }
 
+/// The reviews that ask the authorizers.
+pub struct Actions {
+    /// SubjectAccessReview, with its local and self forms.
+    pub access_review: Arc<dyn Action>,
+    /// SelfSubjectRulesReview.
+    pub rules_review: Arc<dyn Action>,
+}
+
 pub(crate) enum Link {
     Allow,
     Deny,
@@ -30,9 +40,9 @@ pub(crate) enum Link {
 }
 
 impl Chain {
-    pub fn new(flags: &Flags, registry: &Registry) -> std::result::Result<Arc<Self>, String> {
+    pub fn new(flags: &Flags, catalog: &Catalog) -> std::result::Result<Arc<Self>, String> {
         let links = Watched::new(Vec::from_iter(flags.authorization_config.clone()), |_| flags.links())?;
-        let rbac = Arc::new(Rbac::new(registry));
+        let rbac = Arc::new(Rbac::new(catalog));
         Ok(Arc::new(Self { flags: flags.clone(), links, rbac, nodes: Nodes::default() }))
     }
 
@@ -40,13 +50,11 @@ impl Chain {
         NoEscalation(Arc::clone(&self.rbac))
     }
 
-    pub fn actions(self: &Arc<Self>) -> [(&'static str, Arc<dyn Action>); 4] {
-        [
-            ("subjectaccessreviews", Arc::new(AccessReview)),
-            ("localsubjectaccessreviews", Arc::new(AccessReview)),
-            ("selfsubjectaccessreviews", Arc::new(AccessReview)),
-            ("selfsubjectrulesreviews", Arc::new(RulesReview(Arc::clone(self)))),
-        ]
+    pub fn actions(self: &Arc<Self>) -> Actions {
+        Actions {
+            access_review: Arc::new(AccessReview),
+            rules_review: Arc::new(RulesReview(Arc::clone(self))),
+        }
     }
 
     /// Makes the default roles and bindings whole, and returns once they are in force.
@@ -63,41 +71,41 @@ impl Chain {
         }
     }
 
-    async fn ask(&self, registry: &Registry, user: &User, access: &Access<'_>) -> Verdict {
+    async fn ask(&self, catalog: &Catalog, user: &User, access: &Attributes<'_>) -> Decision {
         let mut reasons = Vec::new();
         let mut failure = None;
         let links = Arc::clone(&self.links.get());
         for link in links.iter() {
             let verdict = match link {
-                Link::Allow => Verdict::Allow(String::new()),
-                Link::Deny => Verdict::NoOpinion("Everything is forbidden.".to_owned()),
-                Link::Node => self.nodes.authorize(registry, user, access),
+                Link::Allow => Decision::Allow(String::new()),
+                Link::Deny => Decision::NoOpinion("Everything is forbidden.".to_owned()),
+                Link::Node => self.nodes.authorize(catalog, user, access),
                 Link::Rbac => self.rbac.authorize(user, access).await,
                 Link::Webhook(webhook) => match Box::pin(webhook.authorize(user, access)).await {
-                    failed @ Verdict::Failed(_) if webhook.denies_on_failure => return failed,
+                    failed @ Decision::Failed(_) if webhook.denies_on_failure => return failed,
                     verdict => verdict,
                 },
             };
             match verdict {
-                Verdict::Allow(_) | Verdict::Deny(_) => return verdict,
-                Verdict::NoOpinion(reason) => reasons.extend(Some(reason).filter(|reason| !reason.is_empty())),
-                Verdict::Failed(_) => failure = Some(verdict),
+                Decision::Allow(_) | Decision::Deny(_) => return verdict,
+                Decision::NoOpinion(reason) => reasons.extend(Some(reason).filter(|reason| !reason.is_empty())),
+                Decision::Failed(_) => failure = Some(verdict),
             }
         }
-        failure.unwrap_or_else(|| Verdict::NoOpinion(reasons.join("\n")))
+        failure.unwrap_or_else(|| Decision::NoOpinion(reasons.join("\n")))
     }
 }
 
 impl Authorizer for Chain {
     fn authorize<'a>(
         &'a self,
-        registry: &'a Registry,
+        catalog: &'a Catalog,
         user: &'a User,
-        access: &'a Access<'a>,
-    ) -> BoxFuture<'a, Verdict> {
+        access: &'a Attributes<'a>,
+    ) -> BoxFuture<'a, Decision> {
         if user.is_in(MASTERS) {
-            return Box::pin(async { Verdict::Allow(String::new()) });
+            return Box::pin(async { Decision::Allow(String::new()) });
         }
-        Box::pin(self.ask(registry, user, access))
+        Box::pin(self.ask(catalog, user, access))
     }
 }

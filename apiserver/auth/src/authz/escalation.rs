@@ -5,9 +5,10 @@ use std::sync::Arc;
 use keelson_kinds::Kind;
 use keelson_kinds::rbac::GROUP;
 use keelson_model::ValueExt;
+use keelson_model::authorization::{Attributes, Decision};
 use keelson_model::status::{Result, Status};
 use keelson_model::user::MASTERS;
-use keelson_registry::{Access, Attempt, CommitHook, Outcome, Verdict};
+use keelson_registry::{Attempt, CommitHook, HookFuture};
 use serde_json::{Value, json};
 
 use crate::authz::rbac::Rbac;
@@ -21,7 +22,7 @@ impl CommitHook for NoEscalation {
         kind.group() == GROUP && kind.built_in_schema().is_some()
     }
 
-    fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> Outcome<'a> {
+    fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> HookFuture<'a> {
         let exempt = object.is_null()
             || attempt.caller.user.is_in(MASTERS)
             || attempt.old.is_some_and(|old| only_collection_changes(attempt, object, old));
@@ -38,8 +39,9 @@ impl NoEscalation {
         let user = &attempt.caller.user;
         let namespace = attempt.namespace;
         let may = async |verb, resource, name| {
-            let access = Access { verb, group: GROUP, version: "*", resource, namespace, name, ..Access::default() };
-            matches!(attempt.registry.authorize(user, &access).await, Verdict::Allow(_))
+            let access =
+                Attributes { verb, group: GROUP, version: "*", resource, namespace, name, ..Attributes::default() };
+            matches!(attempt.registry.authorize(user, &access).await, Decision::Allow(_))
         };
         if let Some(name) = object["roleRef"]["name"].as_str() {
             let (roles, role_namespace) = self.0.role_of(object);

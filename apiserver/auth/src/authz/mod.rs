@@ -13,7 +13,7 @@ mod reviews;
 mod rules;
 mod webhook;
 
-pub use chain::Chain;
+pub use chain::{Actions, Chain};
 pub use escalation::NoEscalation;
 pub use flags::Flags;
 pub use node::node_name;

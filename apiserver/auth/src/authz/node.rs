@@ -6,10 +6,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use keelson_model::ValueExt;
+use keelson_model::authorization::{Attributes, Decision};
 use keelson_model::selector::parse_fields;
 use keelson_model::user::User;
-use keelson_registry::cache::{Change, Filter, Start, Watch};
-use keelson_registry::{Access, Derived, Entry, Registry, Resource, Verdict};
+use keelson_storage::cache::{EventType, Filter, Selectors, Start, Watch, WatchEvent};
+use keelson_storage::{CacheView, Catalog, Entry, Resource};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -33,7 +34,7 @@ pub fn node_name(user: &User) -> Option<&str> {
 pub(crate) struct Nodes {
     placement: Mutex<Option<Placement>>,
     /// For each Secret that a volume is mounted with, the claims that such volumes are bound to.
-    claims: Derived<HashMap<Name, Vec<Name>>>,
+    claims: CacheView<HashMap<Name, Vec<Name>>>,
 }
 
 /// With its namespace first.
@@ -50,20 +51,20 @@ struct Pod {
 }
 
 impl Nodes {
-    pub fn authorize(&self, registry: &Registry, user: &User, access: &Access) -> Verdict {
+    pub fn authorize(&self, catalog: &Catalog, user: &User, access: &Attributes) -> Decision {
         let Some(node) = node_name(user) else {
-            return Verdict::NoOpinion(String::new());
+            return Decision::NoOpinion(String::new());
         };
-        match !node.is_empty() && self.allows(registry, node, access) {
-            true => Verdict::Allow(String::new()),
-            false => Verdict::NoOpinion(refusal(node, access)),
+        match !node.is_empty() && self.allows(catalog, node, access) {
+            true => Decision::Allow(String::new()),
+            false => Decision::NoOpinion(refusal(node, access)),
         }
     }
 
-    fn allows(&self, registry: &Registry, node: &str, access: &Access) -> bool {
-        let Access { verb, group, resource, subresource, namespace, name, .. } = *access;
+    fn allows(&self, catalog: &Catalog, node: &str, access: &Attributes) -> bool {
+        let Attributes { verb, group, resource, subresource, namespace, name, .. } = *access;
         let cached = |api_version, plural, namespace, name| {
-            registry.resource(api_version, plural)?.cached(namespace, name).ok()?
+            catalog.resource(api_version, plural)?.cached(namespace, name).ok()?
         };
         let object = |api_version, plural, namespace, name| cached(api_version, plural, namespace, name)?.object().ok();
         let is_here = |api_version| {
@@ -74,14 +75,14 @@ impl Nodes {
             terms.iter().any(|term| term.equal && term.field == "spec.nodeName" && term.value == node)
         };
         let uses = |kind, namespace: &str, name: &str| {
-            let pods = self.pods_on(registry, node);
+            let pods = self.pods_on(catalog, node);
             pods.iter()
                 .any(|pod| pod.entry.namespace() == namespace && pod.uses(kind).any(|used| used == name))
         };
         let reads = matches!(verb, "get" | "list" | "watch");
         match (group, resource, subresource, verb) {
             ("", "secrets", "", _) if reads => {
-                uses(Reference::Secret, namespace, name) || self.mounts_with(registry, node, (namespace, name))
+                uses(Reference::Secret, namespace, name) || self.mounts_with(catalog, node, (namespace, name))
             }
             ("", "configmaps", "", _) if reads => uses(Reference::ConfigMap, namespace, name),
             ("", "persistentvolumeclaims", "", "get")
@@ -122,8 +123,8 @@ impl Nodes {
     }
 
     /// Whether a volume of one of the node's pods is mounted with this Secret.
-    fn mounts_with(&self, registry: &Registry, node: &str, secret: (&str, &str)) -> bool {
-        let Some(volumes) = registry.resource("v1", "persistentvolumes") else {
+    fn mounts_with(&self, catalog: &Catalog, node: &str, secret: (&str, &str)) -> bool {
+        let Some(volumes) = catalog.resource("v1", "persistentvolumes") else {
             return false;
         };
         let index = self.claims.get(&[&volumes], |_| {
@@ -140,15 +141,15 @@ impl Nodes {
         let Some(claims) = index.get(&[secret.0, secret.1].map(str::to_owned)) else {
             return false;
         };
-        self.pods_on(registry, node).iter().any(|pod| {
+        self.pods_on(catalog, node).iter().any(|pod| {
             let is_bound =
                 |used: &str| claims.iter().any(|[namespace, name]| namespace == pod.entry.namespace() && name == used);
             pod.uses(Reference::Claim).any(is_bound)
         })
     }
 
-    fn pods_on(&self, registry: &Registry, node: &str) -> Vec<Arc<Pod>> {
-        let Some(pods) = registry.resource("v1", "pods") else {
+    fn pods_on(&self, catalog: &Catalog, node: &str) -> Vec<Arc<Pod>> {
+        let Some(pods) = catalog.resource("v1", "pods") else {
             return Vec::new();
         };
         let mut placement = self.placement.lock();
@@ -163,7 +164,7 @@ impl Nodes {
 }
 
 /// Why a node may not do this. Empty if the resource is not one that is judged by the node's pods or name.
-fn refusal(node: &str, &Access { verb, group, resource, subresource, namespace, name, .. }: &Access) -> String {
+fn refusal(node: &str, &Attributes { verb, group, resource, subresource, namespace, name, .. }: &Attributes) -> String {
     let reads = matches!(verb, "get" | "list" | "watch");
     let unrelated = match name {
         "" => "No Object name found".to_owned(),
@@ -210,7 +211,7 @@ fn refusal(node: &str, &Access { verb, group, resource, subresource, namespace, 
 
 impl Placement {
     fn new(pods: &Resource) -> Option<Self> {
-        let bound = Filter::new(&pods.kind, "", "", "", "spec.nodeName!=").ok()?;
+        let bound = Filter::new(&pods.kind, Selectors { fields: "spec.nodeName!=", ..Selectors::default() }).ok()?;
         Some(Self {
             watch: pods.cache.watch(Arc::new(bound), Start::ReadableState).ok()??,
             pods: HashMap::new(),
@@ -219,11 +220,11 @@ impl Placement {
 
     /// A pod never moves to another node.
     fn update(&mut self, pods: &Resource) {
-        while let Some((change, entry)) = self.watch.pop() {
+        while let Some(WatchEvent { event_type, entry }) = self.watch.pop() {
             let node: Box<str> = entry.field(&pods.kind, "spec.nodeName").unwrap_or_default().into();
             let here = self.pods.entry(node.clone()).or_default();
-            match change {
-                Change::Deleted => here.remove(&entry.key),
+            match event_type {
+                EventType::Deleted => here.remove(&entry.key),
                 _ => here.insert(Arc::clone(&entry.key), Arc::new(Pod { entry, references: OnceLock::new() })),
             };
             if here.is_empty() {

@@ -6,9 +6,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use keelson_model::ValueExt;
+use keelson_model::authorization::{Attributes, Decision};
 use keelson_model::status::{Result, Status};
 use keelson_model::user::User;
-use keelson_registry::{Access, Derived, Entry, Registry, Resource, Verdict};
+use keelson_storage::{CacheView, Catalog, Entry, Resource};
 use serde_json::Value;
 
 use crate::authz::rules;
@@ -20,7 +21,7 @@ pub struct Rbac {
     pub cluster_roles: Arc<Resource>,
     pub bindings: Arc<Resource>,
     pub cluster_bindings: Arc<Resource>,
-    index: Derived<Index>,
+    index: CacheView<Index>,
 }
 
 /// Cluster role bindings, with their roles, by the users and groups that they name.
@@ -39,14 +40,14 @@ pub struct Grant {
 }
 
 impl Rbac {
-    pub fn new(registry: &Registry) -> Self {
+    pub fn new(catalog: &Catalog) -> Self {
         let [roles, cluster_roles, bindings, cluster_bindings] =
             ["roles", "clusterroles", "rolebindings", "clusterrolebindings"]
-                .map(|plural| registry.resource(API_VERSION, plural).expect("RBAC's kinds are built in"));
-        Self { roles, cluster_roles, bindings, cluster_bindings, index: Derived::default() }
+                .map(|plural| catalog.resource(API_VERSION, plural).expect("RBAC's kinds are built in"));
+        Self { roles, cluster_roles, bindings, cluster_bindings, index: CacheView::default() }
     }
 
-    pub async fn authorize(&self, user: &User, access: &Access<'_>) -> Verdict {
+    pub async fn authorize(&self, user: &User, access: &Attributes<'_>) -> Decision {
         for resource in [&self.roles, &self.cluster_roles, &self.bindings, &self.cluster_bindings] {
             resource.catch_up().await;
         }
@@ -56,9 +57,9 @@ impl Rbac {
             grant.rules().iter().any(|rule| rules::allows(rule, access)).then(|| grant.describe(user))
         });
         match allowing {
-            Some(grant) => Verdict::Allow(format!("RBAC: allowed by {grant}")),
-            None if problems.is_empty() => Verdict::NoOpinion(String::new()),
-            None => Verdict::NoOpinion(format!("RBAC: {}", problems.join(", "))),
+            Some(grant) => Decision::Allow(format!("RBAC: allowed by {grant}")),
+            None if problems.is_empty() => Decision::NoOpinion(String::new()),
+            None => Decision::NoOpinion(format!("RBAC: {}", problems.join(", "))),
         }
     }
 
@@ -77,7 +78,7 @@ impl Rbac {
     /// Waits until the caches have every change so far.
     pub async fn catch_up(&self) -> Result<()> {
         for resource in [&self.roles, &self.cluster_roles, &self.bindings, &self.cluster_bindings] {
-            resource.reach_latest().await?;
+            resource.wait_until_fresh().await?;
         }
         Ok::<_, Status>(())
     }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use keelson_kinds::common::FieldRef;
+use keelson_model::authorization::{Attributes, Decision};
 use keelson_model::selector::{LabelSelector, parse_fields, selector_text};
 use keelson_model::status::{FieldErrors, Result, Status};
 use keelson_model::user::User;
 use keelson_model::{ValueExt, names};
-use keelson_registry::{Access, Action, Attempt, Outcome, Verdict};
+use keelson_registry::{Action, Attempt, HookFuture};
 use serde_json::{Value, json};
 
 use crate::authz::chain::{Chain, Link};
@@ -18,7 +19,7 @@ pub struct AccessReview;
 pub struct RulesReview(pub Arc<Chain>);
 
 impl Action for AccessReview {
-    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, mut review: Value) -> Outcome<'a, Value> {
+    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, mut review: Value) -> HookFuture<'a, Value> {
         Box::pin(async move {
             let about_self = attempt.kind.names.kind.starts_with("Self");
             validate(attempt, &review, about_self)?;
@@ -37,7 +38,7 @@ impl Action for AccessReview {
             let label_selector = &label_selector(&asked["labelSelector"]);
             let version = if version.is_empty() { "*" } else { version };
             let access = match url {
-                Value::Null => Access {
+                Value::Null => Attributes {
                     verb,
                     group,
                     version,
@@ -50,15 +51,17 @@ impl Action for AccessReview {
                     path: "",
                 },
                 // Without a path it would be taken for a question about resources.
-                _ => {
-                    Access { verb: url["verb"].text(), path: url["path"].as_str().unwrap_or(" "), ..Access::default() }
-                }
+                _ => Attributes {
+                    verb: url["verb"].text(),
+                    path: url["path"].as_str().unwrap_or(" "),
+                    ..Attributes::default()
+                },
             };
             let mut status = match attempt.registry.authorize(&user, &access).await {
-                Verdict::Allow(reason) => json!({"allowed": true, "reason": reason}),
-                Verdict::Deny(reason) => json!({"denied": true, "reason": reason}),
-                Verdict::NoOpinion(reason) => json!({"reason": reason}),
-                Verdict::Failed(cause) => json!({"evaluationError": cause}),
+                Decision::Allow(reason) => json!({"allowed": true, "reason": reason}),
+                Decision::Deny(reason) => json!({"denied": true, "reason": reason}),
+                Decision::NoOpinion(reason) => json!({"reason": reason}),
+                Decision::Failed(cause) => json!({"evaluationError": cause}),
             };
             let ignored = [
                 ("fieldSelector", parse_fields(field_selector).ok().map(|terms| terms.len())),
@@ -190,7 +193,7 @@ fn label_selector(given: &Value) -> String {
 }
 
 impl Action for RulesReview {
-    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, review: Value) -> Outcome<'a, Value> {
+    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, review: Value) -> HookFuture<'a, Value> {
         Box::pin(async move {
             let namespace = review["spec"]["namespace"]
                 .as_str()

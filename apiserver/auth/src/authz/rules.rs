@@ -1,7 +1,7 @@
 //! What a `PolicyRule` allows, and whether some rules allow all that another does.
 
 use keelson_model::ValueExt;
-use keelson_registry::Access;
+use keelson_model::authorization::Attributes;
 use serde_json::{Value, json};
 
 /// The most combinations of verb, group, resource and name that one check looks at.
@@ -13,7 +13,7 @@ fn texts<'a>(rule: &'a Value, list: &str) -> impl Iterator<Item = &'a str> + Clo
     rule[list].items().iter().map(ValueExt::text)
 }
 
-pub fn allows(rule: &Value, access: &Access) -> bool {
+pub fn allows(rule: &Value, access: &Attributes) -> bool {
     let has = |list, wanted| texts(rule, list).any(|each| each == "*" || each == wanted);
     if !has("verbs", access.verb) {
         return false;
@@ -46,19 +46,19 @@ pub fn missing(held: &[&Value], wanted: &[Value]) -> Vec<String> {
         let resources = texts(rule, "apiGroups").flat_map(|group| {
             texts(rule, "resources").flat_map(move |whole| {
                 let (resource, subresource) = whole.split_once('/').unwrap_or((whole, ""));
-                names
-                    .iter()
-                    .map(move |name| (Access { group, resource, subresource, ..Access::default() }, whole, *name))
+                names.iter().map(move |name| {
+                    (Attributes { group, resource, subresource, ..Attributes::default() }, whole, *name)
+                })
             })
         });
-        let urls = texts(rule, "nonResourceURLs").map(|path| (Access { path, ..Access::default() }, "", None));
+        let urls = texts(rule, "nonResourceURLs").map(|path| (Attributes { path, ..Attributes::default() }, "", None));
         for (target, whole, name) in resources.chain(urls) {
             for verb in texts(rule, "verbs") {
                 if budget == 0 {
                     return vec![format!("more than {MAX_COMBINATIONS} permissions, which is too many to check")];
                 }
                 budget -= 1;
-                let access = Access { verb, name: name.unwrap_or_default(), ..target };
+                let access = Attributes { verb, name: name.unwrap_or_default(), ..target };
                 let covers = |rule: &&Value| {
                     allows(rule, &access) && (name.is_some() || rule["resourceNames"].items().is_empty())
                 };

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use keelson_cel::{Bindings, CONDITIONS_BUDGET, Program};
 use keelson_model::ValueExt;
+use keelson_model::authorization::{Attributes, Decision};
 use keelson_model::selector::{LabelSelector, parse_fields};
 use keelson_model::user::User;
 use keelson_net::outbound::Client;
-use keelson_registry::{Access, Verdict};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -29,18 +29,18 @@ pub struct Webhook {
     pub denies_on_failure: bool,
     /// It is asked only if all hold.
     pub conditions: Vec<Program>,
-    pub answers: Mutex<HashMap<String, (Instant, Verdict)>>,
+    pub answers: Mutex<HashMap<String, (Instant, Decision)>>,
 }
 
 impl Webhook {
     /// `Failed` if it could not be asked.
-    pub async fn authorize(&self, user: &User, access: &Access<'_>) -> Verdict {
+    pub async fn authorize(&self, user: &User, access: &Attributes<'_>) -> Decision {
         let mut spec = review_spec(user, access);
         match self.applies(&spec) {
             Ok(true) => {}
-            Ok(false) => return Verdict::NoOpinion(String::new()),
+            Ok(false) => return Decision::NoOpinion(String::new()),
             Err(cause) => {
-                return Verdict::Failed(format!("an authorization webhook's match condition failed: {cause}"));
+                return Decision::Failed(format!("an authorization webhook's match condition failed: {cause}"));
             }
         }
         let question = spec.to_string();
@@ -55,14 +55,16 @@ impl Webhook {
         let review = json!({"kind": "SubjectAccessReview", "apiVersion": api_version, "metadata": {}, "spec": spec});
         let status = match tokio::time::timeout(self.timeout, self.ask(&review)).await {
             Ok(Ok(answer)) => answer.get("status").cloned().unwrap_or_default(),
-            Ok(Err(error)) => return Verdict::Failed(format!("an authorization webhook failed: {error}")),
-            Err(_) => return Verdict::Failed(format!("an authorization webhook did not answer in {:?}", self.timeout)),
+            Ok(Err(error)) => return Decision::Failed(format!("an authorization webhook failed: {error}")),
+            Err(_) => {
+                return Decision::Failed(format!("an authorization webhook did not answer in {:?}", self.timeout));
+            }
         };
         let reason = format!("{:.1000}", status["reason"].text());
         let (verdict, lasts) = match (status["allowed"] == true, status["denied"] == true) {
-            (_, true) => (Verdict::Deny(reason), self.refused_for),
-            (true, _) => (Verdict::Allow(reason), self.allowed_for),
-            _ => (Verdict::NoOpinion(reason), self.refused_for),
+            (_, true) => (Decision::Deny(reason), self.refused_for),
+            (true, _) => (Decision::Allow(reason), self.allowed_for),
+            _ => (Decision::NoOpinion(reason), self.refused_for),
         };
         if let Some(until) = Instant::now().checked_add(lasts).filter(|_| question.len() <= MAX_QUESTION_BYTES) {
             let mut answers = self.answers.lock();
@@ -112,11 +114,11 @@ impl Webhook {
     }
 }
 
-fn review_spec(user: &User, access: &Access) -> Value {
+fn review_spec(user: &User, access: &Attributes) -> Value {
     let mut spec = user.info();
     let name = spec.take_field("username");
     spec.set("user", name);
-    let Access { verb, group, version, resource, subresource, namespace, name, path, .. } = *access;
+    let Attributes { verb, group, version, resource, subresource, namespace, name, path, .. } = *access;
     if !path.is_empty() {
         spec.set("nonResourceAttributes", json!({"path": path, "verb": verb}));
         return spec;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::{try_join, try_join_all};
 use http::StatusCode;
 use keelson_model::status::{Result, Status};
-use keelson_registry::{Registry, Resource, Storage};
+use keelson_storage::{Catalog, Resource, Storage};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
@@ -29,15 +29,15 @@ pub struct Currency {
 }
 
 impl Currency {
-    pub fn new(registry: &Registry) -> Arc<Self> {
+    pub fn new(catalog: &Catalog) -> Arc<Self> {
         let rbac = ["roles", "clusterroles", "rolebindings", "clusterrolebindings"];
         let all = rbac
             .map(|plural| ("rbac.authorization.k8s.io/v1", plural))
             .into_iter()
             .chain([("v1", "serviceaccounts")]);
-        let resources = all.filter_map(|(api_version, plural)| registry.resource(api_version, plural)).collect();
+        let resources = all.filter_map(|(api_version, plural)| catalog.resource(api_version, plural)).collect();
         Arc::new(Self {
-            storage: registry.storage().clone(),
+            storage: catalog.storage().clone(),
             resources,
             confirmed: Mutex::default(),
             asking: Arc::default(),
@@ -81,7 +81,7 @@ impl Currency {
         let began = Instant::now();
         // With a store whose progress reports are unreliable, this is all that can be known.
         let answers = async { Ok(self.storage.revision().await?) };
-        let caches = try_join_all(self.resources.iter().map(|resource| resource.reach_latest()));
+        let caches = try_join_all(self.resources.iter().map(|resource| resource.wait_until_fresh()));
         try_join(answers, caches).await?;
         *self.confirmed.lock() = Some(began);
         Ok(())

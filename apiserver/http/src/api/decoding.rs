@@ -4,7 +4,7 @@ use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_model::text::{self, Document};
 use keelson_model::{DecodeError, ValueExt, json_type, patch};
-use keelson_registry::Strictness;
+use keelson_registry::FieldValidation;
 use serde_json::{Map, Value};
 
 /// How much of a body that cannot be read is shown to its sender.
@@ -114,14 +114,14 @@ fn unknown_fields(steps: &[Value]) -> impl Iterator<Item = String> {
 }
 
 /// The body of a server-side apply.
-pub fn read_configuration(body: &[u8], strictness: Strictness) -> Result<Document> {
+pub fn read_configuration(body: &[u8], strictness: FieldValidation) -> Result<Document> {
     let refuse = |why: String| Status::bad_request(format!("error decoding YAML: {why}"));
     let document = text::from_yaml(body).map_err(|why| refuse(format!("error converting YAML to JSON: {why}")))?;
     if !document.value.is_object() && !document.value.is_null() {
         let why = mismatch(&document.value, GO_MAP);
         return Err(refuse(format!("error unmarshaling JSON: while decoding JSON: {why}")));
     }
-    if matches!(strictness, Strictness::Strict) && !document.strict_errors.messages.is_empty() {
+    if matches!(strictness, FieldValidation::Strict) && !document.strict_errors.messages.is_empty() {
         let duplicates = document.strict_errors.joined();
         return Err(Status::bad_request(format!(
             "error strict decoding YAML: error converting YAML to JSON: {duplicates}"

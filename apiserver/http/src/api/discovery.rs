@@ -16,7 +16,7 @@ use super::{Call, route};
 use http::{HeaderValue, Method, StatusCode, header};
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
-use keelson_registry::{Registry, Served};
+use keelson_storage::{Catalog, Served};
 use tokio::sync::Mutex;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -40,14 +40,14 @@ impl Current {
     }
 
     /// Drops the documents, unless they are of what is served now.
-    pub async fn forget(&self, registry: &Registry) {
-        self.built.lock().await.take_if(|built| !Arc::ptr_eq(&built.served, &registry.served()));
+    pub async fn forget(&self, catalog: &Catalog) {
+        self.built.lock().await.take_if(|built| !Arc::ptr_eq(&built.served, &catalog.served()));
     }
 
-    pub(super) async fn reply(&self, registry: &Registry, path: &str, call: &Call<'_>) -> Result<Reply> {
+    pub(super) async fn reply(&self, catalog: &Catalog, path: &str, call: &Call<'_>) -> Result<Reply> {
         let documents = {
             let mut built = self.built.lock().await;
-            let served = registry.served();
+            let served = catalog.served();
             built.take_if(|built| !Arc::ptr_eq(&built.served, &served));
             if built.is_none() {
                 keelson_offload::expect_costly().await;
@@ -58,7 +58,7 @@ impl Current {
             return documents.openapi_reply(path, call).await;
         }
         let document = documents.get(path, media::wants_aggregated_discovery(&call.head.headers));
-        document.ok_or_else(|| route::missing(registry, path))?.reply(call.head)
+        document.ok_or_else(|| route::missing(catalog, path))?.reply(call.head)
     }
 }
 

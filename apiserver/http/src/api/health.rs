@@ -8,12 +8,12 @@ use http::StatusCode;
 use super::options::Query;
 use super::reply::{self, Reply};
 use keelson_model::status::{Result, Status};
-use keelson_registry::{Registry, Storage};
+use keelson_storage::{Catalog, Storage};
 
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// `None` if the path is not a probe's.
-pub async fn probe(registry: &Registry, stopping: bool, path: &str, query: &Query<'_>) -> Option<Result<Reply>> {
+pub async fn probe(catalog: &Catalog, stopping: bool, path: &str, query: &Query<'_>) -> Option<Result<Reply>> {
     let path = path.strip_prefix('/')?;
     let (probe, only) = path.split_once('/').map_or((path, None), |(probe, check)| (probe, Some(check)));
     let checks: &[_] = match probe {
@@ -36,7 +36,7 @@ pub async fn probe(registry: &Registry, stopping: bool, path: &str, query: &Quer
     for check in checks.iter().copied().filter(|check| only.is_none_or(|only| only == *check)) {
         let (sign, verdict) = if query.all("exclude").any(|excluded| excluded == check) {
             ('+', "excluded: ok")
-        } else if passes(check, registry, stopping).await {
+        } else if passes(check, catalog, stopping).await {
             ('+', "ok")
         } else {
             healthy = false;
@@ -53,10 +53,10 @@ pub async fn probe(registry: &Registry, stopping: bool, path: &str, query: &Quer
     Some(Ok(reply::whole(code, "text/plain; charset=utf-8", text)))
 }
 
-async fn passes(check: &str, registry: &Registry, stopping: bool) -> bool {
+async fn passes(check: &str, catalog: &Catalog, stopping: bool) -> bool {
     match check {
-        "etcd" => answers(registry.storage()).await,
-        "informer-sync" => registry.can_decode_all(),
+        "etcd" => answers(catalog.storage()).await,
+        "informer-sync" => catalog.can_decode_all(),
         "shutdown" => !stopping,
         _ => true,
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::StatusCode;
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
-use keelson_registry::Registry;
+use keelson_storage::{Catalog, Revision};
 use parking_lot::Mutex;
 use prometheus_client::encoding::{EncodeLabel, EncodeLabelSet, LabelSetEncoder, text};
 use prometheus_client::metrics::counter::Counter;
@@ -83,7 +83,7 @@ impl Metrics {
         }
     }
 
-    pub fn count(&self, registry: &Registry, path: &Path, code: StatusCode, took: Duration) {
+    pub fn count(&self, catalog: &Catalog, path: &Path, code: StatusCode, took: Duration) {
         let mut labels = Labels { verb: "GET", resource: None, scope: "", code: None };
         if let Path::Resource(path) = path {
             labels.verb = match path.verb {
@@ -100,7 +100,7 @@ impl Metrics {
                 ("", _) if path.verb != "create" => "namespace",
                 _ => "resource",
             };
-            labels.resource = registry.served().route(path.group, path.version, path.resource).map(|route| {
+            labels.resource = catalog.served().route(path.group, path.version, path.resource).map(|route| {
                 let mut subresources = route.kind.subresources.iter();
                 let position = subresources.position(|names| names.plural.rsplit('/').next() == Some(path.subresource));
                 ResourceLabel::Served(Arc::clone(&route.kind), position)
@@ -121,13 +121,13 @@ impl Metrics {
             series.push(labels);
             // A server that nobody scrapes must not collect them either.
             if series.len().is_power_of_two() {
-                self.remove_unserved(registry, &mut series);
+                self.remove_unserved(catalog, &mut series);
             }
         }
     }
 
-    fn remove_unserved(&self, registry: &Registry, series: &mut Vec<Labels>) {
-        let served = registry.served();
+    fn remove_unserved(&self, catalog: &Catalog, series: &mut Vec<Labels>) {
+        let served = catalog.served();
         let is_unserved = |labels: &mut Labels| {
             let ResourceNames { group, version, resource, .. } = labels.names();
             !resource.is_empty() && served.route(group, version, resource).is_none()
@@ -138,12 +138,12 @@ impl Metrics {
         }
     }
 
-    pub fn reply(&self, registry: &Registry) -> Result<Reply> {
+    pub fn reply(&self, catalog: &Catalog) -> Result<Reply> {
         let _alone = self.scraping.lock();
-        self.remove_unserved(registry, &mut self.series.lock());
+        self.remove_unserved(catalog, &mut self.series.lock());
         self.objects.clear();
         self.unreadable.clear();
-        for resource in registry.served().resources().filter(|resource| resource.cache.revision() > 0) {
+        for resource in catalog.served().resources().filter(|resource| resource.cache.revision() > Revision::ZERO) {
             let name = [&resource.kind.names.plural, ".", resource.kind.group()].concat();
             let label = [("resource", name.trim_end_matches('.').to_owned())];
             self.objects.get_or_create(&label).set(resource.cache.count() as i64);

@@ -1,6 +1,7 @@
 //! The request path, top to bottom: authenticate, flow control, authorize, decode, act, render. Audit wraps it.
 //! Admission is part of acting: the registry's commit loop runs it.
 
+mod actions;
 mod chunk;
 mod completion;
 mod currency;
@@ -25,17 +26,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use keelson_auth::authn::{Authenticator, Peer, impersonate};
+use keelson_model::authorization::{Attributes, Decision};
+use keelson_model::recorder::Recorder;
+use keelson_model::status::{Result, Status};
+use keelson_model::user::{MASTERS, User};
+use keelson_registry::Registry;
+
 use crate::audit::{Audit, Received, Trail};
 use crate::flow::{Class, Flow, Seats};
 use bytes::{Bytes, BytesMut};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
-use keelson_auth::authn::{Authenticator, Peer, impersonate};
-use keelson_model::status::{Result, Status};
-use keelson_model::user::{MASTERS, User};
-use keelson_registry::{Access, Registry, Remarks, Verdict};
 
+pub use actions::Actions;
 use completion::{Completions, Progress};
 use currency::Currency;
 use options::Query;
@@ -56,6 +61,7 @@ impl<B: http_body::Body<Data = Bytes, Error: std::fmt::Display> + Unpin + Send +
 
 pub struct Api {
     pub registry: Arc<Registry>,
+    actions: Actions,
     door: Door,
     currency: Arc<Currency>,
     /// From the headers to the end of the answer, but for a watch.
@@ -86,7 +92,7 @@ struct Call<'a> {
     query: &'a Query<'a>,
     body: Bytes,
     user: Arc<User>,
-    remarks: &'a Arc<Remarks>,
+    recorder: &'a Arc<Recorder>,
     trail: Option<&'a Arc<Trail>>,
 }
 
@@ -97,7 +103,7 @@ struct Visit<'a> {
     path: &'a Path<'a>,
     id: &'a HeaderValue,
     timeout: Duration,
-    remarks: Arc<Remarks>,
+    recorder: Arc<Recorder>,
     trail: Option<Arc<Trail>>,
     class: Option<Class>,
     seats: Option<Seats>,
@@ -109,15 +115,17 @@ struct Visit<'a> {
 impl Api {
     pub fn new(
         registry: Arc<Registry>,
+        actions: Actions,
         door: Door,
         metrics: Metrics,
         address: SocketAddr,
         request_timeout: Duration,
     ) -> Self {
         let documents = discovery::Current::new(address);
-        let currency = Currency::new(&registry);
+        let currency = Currency::new(registry.catalog());
         Self {
             registry,
+            actions,
             door,
             currency,
             request_timeout,
@@ -146,9 +154,9 @@ impl Api {
 
     /// Drops the discovery and OpenAPI documents when what is served changes, since they keep deleted kinds alive.
     pub async fn drop_outdated_documents(self: Arc<Self>) {
-        let mut changes = self.registry.changes();
+        let mut changes = self.registry.catalog().changes();
         while changes.changed().await.is_ok() {
-            self.documents.forget(&self.registry).await;
+            self.documents.forget(self.registry.catalog()).await;
         }
     }
 
@@ -178,14 +186,14 @@ impl Api {
         let path = &Path::parse(&head.method, &text, query.flag("watch") == Some(true));
         let timeout = query.timeout().map_or(self.request_timeout, |asked| asked.min(self.request_timeout));
         let id = request_id(&head);
-        let (remarks, trail, class, seats) = Default::default();
+        let (recorder, trail, class, seats) = Default::default();
         let mut visit = Visit {
             head: &head,
             query,
             path,
             id: &id,
             timeout,
-            remarks,
+            recorder,
             trail,
             class,
             seats,
@@ -233,10 +241,10 @@ impl Api {
             }
             render::failure(&status, media::format_for_status(&head.headers))
         });
-        self.metrics.count(&self.registry, path, reply.status(), started.elapsed());
+        self.metrics.count(self.registry.catalog(), path, reply.status(), started.elapsed());
         self.add_headers(&mut reply, &id);
         visit.class.inspect(|class| class.add_headers(reply.headers_mut()));
-        let mut reply = reply::with_warnings(gzip::offer(reply, &head.headers), &visit.remarks.warnings());
+        let mut reply = reply::with_warnings(gzip::offer(reply, &head.headers), &visit.recorder.warnings());
         // A list is encoded as it is sent, so it needs its seats until then. So does a watch, for what it begins with.
         if !watches {
             return reply::within(reply, timeout, visit.seats);
@@ -274,7 +282,7 @@ impl Api {
             let id = visit.id.to_str().unwrap_or_default();
             let nobody = User::default();
             let user = user.as_deref().unwrap_or(&nobody);
-            visit.trail = audit.open(Received { id, head, source, user, access, remarks: &visit.remarks });
+            visit.trail = audit.open(Received { id, head, source, user, access, recorder: &visit.recorder });
         }
         let user = user?;
         let trail = visit.trail.as_ref();
@@ -291,12 +299,12 @@ impl Api {
         visit.seats = Some(self.door.flow.enter(class, &user, access, bytes, visit.timeout / 4).await?);
 
         let verdict = registry.authorize(&user, access).await;
-        if let (Some(_), Verdict::Allow(why) | Verdict::Deny(why) | Verdict::NoOpinion(why)) = (trail, &verdict) {
-            let decision = if matches!(verdict, Verdict::Allow(_)) { "allow" } else { "forbid" };
-            visit.remarks.annotate("authorization.k8s.io/decision", decision);
-            visit.remarks.annotate("authorization.k8s.io/reason", why);
+        if let (Some(_), Decision::Allow(why) | Decision::Deny(why) | Decision::NoOpinion(why)) = (trail, &verdict) {
+            let decision = if matches!(verdict, Decision::Allow(_)) { "allow" } else { "forbid" };
+            visit.recorder.annotate("authorization.k8s.io/decision", decision);
+            visit.recorder.annotate("authorization.k8s.io/reason", why);
         }
-        access.judge(&user, verdict)?;
+        access.require_allowed(&user, verdict)?;
 
         let body = read_body(body).await?;
         visit.body_bytes = body.len();
@@ -306,9 +314,9 @@ impl Api {
         if is_costly(head, access, &body) {
             keelson_offload::expect_costly().await;
         }
-        let call = Call { head, query, body, user, remarks: &visit.remarks, trail };
+        let call = Call { head, query, body, user, recorder: &visit.recorder, trail };
         match path {
-            Path::Resource(path) => objects::serve(registry, path, call).await,
+            Path::Resource(path) => objects::serve(registry, &self.actions, path, call).await,
             Path::Other(path) => Box::pin(self.describe(path, call)).await,
         }
     }
@@ -330,11 +338,11 @@ impl Api {
     }
 
     /// About how much a list will send or look through.
-    fn listed_bytes(&self, access: &Access, query: &Query) -> usize {
+    fn listed_bytes(&self, access: &Attributes, query: &Query) -> usize {
         if !access.name.is_empty() {
             return 0;
         }
-        let served = self.registry.served();
+        let served = self.registry.catalog().served();
         let resource = served
             .route(access.group, access.version, access.resource)
             .and_then(|route| route.resource.as_ref());
@@ -350,22 +358,22 @@ impl Api {
     /// Answers what is about the server rather than about objects.
     async fn describe(&self, path: &str, call: Call<'_>) -> Result<Reply> {
         let stopping = self.stopping.load(Ordering::Relaxed);
-        if let Some(reply) = health::probe(&self.registry, stopping, path, call.query).await {
+        if let Some(reply) = health::probe(self.registry.catalog(), stopping, path, call.query).await {
             return reply;
         } else if path == "/metrics" {
             keelson_offload::expect_costly().await;
-            return self.metrics.reply(&self.registry);
+            return self.metrics.reply(self.registry.catalog());
         } else if let Some((_, media_type, text)) =
             self.door.authenticator.documents().iter().find(|each| each.0 == path)
         {
             return Ok(reply::whole(StatusCode::OK, media_type, text.clone()));
         }
-        self.documents.reply(&self.registry, path, &call).await
+        self.documents.reply(self.registry.catalog(), path, &call).await
     }
 }
 
 /// Whether a request is known to be costly before its body is parsed.
-fn is_costly(head: &Parts, access: &Access, body: &[u8]) -> bool {
+fn is_costly(head: &Parts, access: &Attributes, body: &[u8]) -> bool {
     if body.is_empty() {
         return false;
     }

@@ -3,29 +3,30 @@
 use std::sync::Arc;
 
 use http::{StatusCode, header};
-use keelson_kinds::Kind;
+use keelson_kinds::{Kind, body_kind};
 use keelson_model::status::{Result, Status};
 use keelson_model::{ValueExt, coerce, table};
-use keelson_registry::cache::Filter;
 use keelson_registry::{
-    Caller, DeleteOptions, Effect, Entry, Page, Registry, Resource, Strictness, Target, Write, admit_document,
-    body_kind, scale,
+    ActionTarget, Caller, Committed, DeleteOptions, Effect, FieldValidation, Registry, Target, Write, conform_document,
+    scale,
 };
+use keelson_storage::cache::Filter;
+use keelson_storage::{Entry, Page, Resource, Revision};
 use serde_json::{Value, json};
 
 use super::media::{self, Shape};
 use super::path::ResourcePath;
 use super::render::Renderer;
-use super::{Call, Reply, decoding, health, route, watch};
+use super::{Actions, Call, Reply, decoding, health, route, watch};
 
-pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, call: Call<'_>) -> Result<Reply> {
-    let mut served = registry.served();
+pub async fn serve(registry: &Registry, actions: &Actions, path: &ResourcePath<'_>, call: Call<'_>) -> Result<Reply> {
+    let mut served = registry.catalog().served();
     if served.route(path.group, path.version, path.resource).is_none() {
-        Box::pin(registry.await_definition(&format!("{}.{}", path.resource, path.group))).await;
-        served = registry.served();
+        Box::pin(registry.catalog().await_definition(&format!("{}.{}", path.resource, path.group))).await;
+        served = registry.catalog().served();
     }
-    let (route, names) = route::find(registry, &served, path)?;
-    route.kind.strategy.deprecation_warning().inspect(|warning| call.remarks.warn(*warning));
+    let (route, names) = route::find(registry.catalog(), &served, path)?;
+    route.kind.strategy.deprecation_warning().inspect(|warning| call.recorder.warn(*warning));
     let acts = path.verb == "create" && (route.resource.is_none() || !path.subresource.is_empty());
     let kind = match path.subresource {
         "scale" => Arc::clone(&scale::KIND),
@@ -46,10 +47,16 @@ pub async fn serve(registry: &Registry, path: &ResourcePath<'_>, call: Call<'_>)
     match &route.resource {
         _ if acts => {
             let (strictness, caller) = call.writer("CreateOptions", false)?;
-            let kinds = [&*route.kind, &renderer.kind];
-            let place = [path.namespace, path.name, path.subresource];
+            let target = ActionTarget {
+                resource: &route.kind,
+                kind: &renderer.kind,
+                namespace: path.namespace,
+                name: path.name,
+                subresource: path.subresource,
+            };
             let body = call.object(&renderer.kind, strictness)?;
-            renderer.value(StatusCode::CREATED, &Box::pin(registry.act(kinds, place, body, &caller)).await?)
+            let action = actions.route(&names.plural).ok_or_else(Status::no_route)?;
+            renderer.value(StatusCode::CREATED, &Box::pin(registry.act(action, target, body, &caller)).await?)
         }
         Some(resource) if matches!(path.verb, "get" | "list" | "watch") => read(resource, path, call, renderer).await,
         // Boxed, so that a read does not pay for the size of a write's state.
@@ -70,7 +77,7 @@ async fn read(resource: &Arc<Resource>, path: &ResourcePath<'_>, call: Call<'_>,
             let listing = query.listing(kind, path)?;
             let page = resource.list(&listing).await?;
             for cause in resource.left_out(&listing.filter) {
-                call.remarks.warn(format!("the list is incomplete: {cause}"));
+                call.recorder.warn(format!("the list is incomplete: {cause}"));
             }
             renderer.list(page)
         }
@@ -131,7 +138,7 @@ async fn write(
 
     caller.names_object = true;
     let target = Target { resource, namespace: path.namespace, name: path.name, subresource: path.subresource };
-    let (entry, effect) = registry.commit(target, &write, &caller).await?;
+    let Committed { entry, effect } = registry.commit(target, &write, &caller).await?;
     let code = match (effect, write) {
         (Effect::Removed, Write::Delete(_)) if !kind.strategy.returns_deleted() => {
             let mut details = kind.by_resource(path.name).details();
@@ -168,16 +175,16 @@ async fn component_statuses(
     renderer: Renderer,
 ) -> Result<Reply> {
     const NAME: &str = "etcd-0";
-    let condition = match health::answers(registry.storage()).await {
+    let condition = match health::answers(registry.catalog().storage()).await {
         true => json!({"type": "Healthy", "status": "True", "message": "ok"}),
         false => json!({"type": "Healthy", "status": "False", "error": "the store does not answer"}),
     };
     let object = json!({"metadata": {"name": NAME}, "conditions": [condition]});
-    let entry = Arc::new(Entry::from_object(&renderer.kind, NAME.into(), 0, &object)?);
+    let entry = Arc::new(Entry::from_object(&renderer.kind, NAME.into(), Revision::ZERO, &object)?);
     match path.name {
         "" => {
             let entries = Vec::from_iter(filter.matches(&entry).then_some(entry));
-            renderer.list(Page { revision: 0, entries, token: None, remaining: None })
+            renderer.list(Page { revision: Revision::ZERO, entries, continue_token: None, remaining: None })
         }
         NAME => renderer.one(StatusCode::OK, &entry),
         other => Err(Status::not_found(renderer.kind.by_resource(other))),
@@ -185,7 +192,7 @@ async fn component_statuses(
 }
 
 impl Call<'_> {
-    fn object(&self, kind: &Kind, strictness: Strictness) -> Result<Value> {
+    fn object(&self, kind: &Kind, strictness: FieldValidation) -> Result<Value> {
         let schema = kind.built_in_schema().map(|schema| &**schema);
         let mut document = media::read_document(&self.head.headers, &self.body, &kind.names.kind, schema)?;
         // Clients still send evictions of this version, which has the same fields.
@@ -193,7 +200,7 @@ impl Call<'_> {
             document.value.take_field("apiVersion");
         }
         decoding::check_type(kind, &document.value, &self.body)?;
-        admit_document(kind, document, strictness, self.remarks)
+        conform_document(kind, document, strictness, self.recorder)
             .inspect(|object| self.audit(object))
             .map_err(|error| {
                 let name = &kind.names.kind;
@@ -216,12 +223,12 @@ impl Call<'_> {
     }
 
     fn caller(&self, options: Value) -> Caller {
-        let mut caller = Caller::new(Arc::clone(&self.user), Arc::clone(self.remarks));
+        let mut caller = Caller::new(Arc::clone(&self.user), Arc::clone(self.recorder));
         (caller.dry_run, caller.options) = (!options["dryRun"].is_null(), options);
         caller
     }
 
-    fn writer(&self, options_kind: &str, applies: bool) -> Result<(Strictness, Caller)> {
+    fn writer(&self, options_kind: &str, applies: bool) -> Result<(FieldValidation, Caller)> {
         let (strictness, options) = self.query.write(options_kind, applies)?;
         let mut caller = self.caller(options);
         let agent = media::text(&self.head.headers, header::USER_AGENT).unwrap_or_default();

@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use keelson_kinds::Kind;
 use keelson_model::ValueExt;
+use keelson_model::status::{FieldErrors, ObjectRef, Result, Status};
+use keelson_registry::{DeleteOptions, FieldValidation};
+use keelson_storage::cache::{Filter, Selectors};
+use keelson_storage::{ContinueToken, ListOptions, Revision, VersionMatch};
 use serde_json::Value;
 
 use super::path::ResourcePath;
-use keelson_kinds::Kind;
-use keelson_model::status::{FieldErrors, ObjectRef, Result, Status};
-use keelson_registry::cache::Filter;
-use keelson_registry::{DeleteOptions, Listing, Strictness, Token, Version};
 
 const MATCH: &str = "resourceVersionMatch";
 const MAX_MANAGER_BYTES: usize = 128;
@@ -20,7 +21,7 @@ pub struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 pub struct WatchOptions {
     pub filter: Filter,
     /// `None` for the present, by a consistent read.
-    pub revision: Option<i64>,
+    pub revision: Option<Revision>,
     /// Whether to begin with every object that exists.
     pub initial_events: bool,
     /// Whether to mark the end of those with a bookmark.
@@ -53,26 +54,34 @@ impl<'a> Query<'a> {
         self.all(key).next().map(parse).transpose()
     }
 
-    fn revision(&self) -> Result<Option<i64>> {
+    fn revision(&self) -> Result<Option<Revision>> {
         match self.text("resourceVersion") {
             "" => Ok(None),
             text => match text.parse() {
-                Ok(revision @ 0..) => Ok(Some(revision)),
+                Ok(revision @ 0..) => Ok(Some(Revision::new(revision))),
                 _ => Err(Status::bad_request(format!("invalid resource version: {text:?}"))),
             },
         }
     }
 
     fn filter(&self, kind: &Kind, path: &ResourcePath) -> Result<Filter> {
-        Filter::new(kind, path.namespace, path.name, self.text("labelSelector"), self.text("fieldSelector"))
+        Filter::new(
+            kind,
+            Selectors {
+                namespace: path.namespace,
+                name: path.name,
+                labels: self.text("labelSelector"),
+                fields: self.text("fieldSelector"),
+            },
+        )
     }
 
-    pub fn version(&self) -> Result<Version> {
-        Ok(self.revision()?.map_or(Version::Latest, Version::AtLeast))
+    pub fn version(&self) -> Result<VersionMatch> {
+        Ok(self.revision()?.map_or(VersionMatch::Latest, VersionMatch::NotOlderThan))
     }
 
-    pub fn listing(&self, kind: &Kind, path: &ResourcePath) -> Result<Listing> {
-        let mut listing = Listing::latest(self.filter(kind, path)?);
+    pub fn listing(&self, kind: &Kind, path: &ResourcePath) -> Result<ListOptions> {
+        let mut listing = ListOptions::latest(self.filter(kind, path)?);
         let limit = self.number("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0);
         self.number("timeoutSeconds")?;
         let given = self.text("resourceVersion");
@@ -99,20 +108,20 @@ impl<'a> Query<'a> {
 
         listing.limit = limit.unwrap_or(usize::MAX);
         listing.version = match (self.revision()?, token) {
-            (None, "") => Version::Latest,
-            (Some(0), "") => {
+            (None, "") => VersionMatch::Latest,
+            (Some(Revision::ZERO), "") => {
                 // Informers send a limit with version 0, and get everything from the cache at once.
                 listing.limit = usize::MAX;
-                Version::AtLeast(0)
+                VersionMatch::NotOlderThan(Revision::ZERO)
             }
             (Some(revision), "") if matching == "Exact" || matching.is_empty() && limit.is_some() => {
-                Version::Exactly(revision)
+                VersionMatch::Exact(revision)
             }
-            (Some(revision), "") => Version::AtLeast(revision),
-            (None | Some(0), token) => {
-                let Token { rv, start, .. } = Token::parse(token)?;
+            (Some(revision), "") => VersionMatch::NotOlderThan(revision),
+            (None | Some(Revision::ZERO), token) => {
+                let ContinueToken { version, start } = ContinueToken::parse(token)?;
                 listing.start = start;
-                if rv < 0 { Version::Latest } else { Version::Exactly(rv) }
+                version
             }
             (Some(_), _) => {
                 return Err(Status::bad_request("specifying resource version is not allowed when using continue"));
@@ -123,7 +132,8 @@ impl<'a> Query<'a> {
 
     /// Whether a watch begins with every object that exists.
     pub fn asks_for_initial_events(&self) -> bool {
-        self.flag("sendInitialEvents").unwrap_or_else(|| matches!(self.revision(), Ok(None | Some(0))))
+        self.flag("sendInitialEvents")
+            .unwrap_or_else(|| matches!(self.revision(), Ok(None | Some(Revision::ZERO))))
     }
 
     pub fn watch(&self, kind: &Kind, path: &ResourcePath) -> Result<WatchOptions> {
@@ -169,7 +179,7 @@ impl<'a> Query<'a> {
     }
 
     /// `name` is `CreateOptions`, `UpdateOptions` or `PatchOptions`. Also gives the options as an object.
-    pub fn write(&self, name: &str, applies: bool) -> Result<(Strictness, Value)> {
+    pub fn write(&self, name: &str, applies: bool) -> Result<(FieldValidation, Value)> {
         let mut errors = FieldErrors::default();
         self.all("dryRun").for_each(|mode| errors.one_of("dryRun", mode, &["All"]));
         let validation = self.text("fieldValidation");
@@ -187,9 +197,9 @@ impl<'a> Query<'a> {
         }
         errors.finish(options(name))?;
         let strictness = match validation {
-            "Ignore" => Strictness::Ignore,
-            "Strict" => Strictness::Strict,
-            _ => Strictness::Warn,
+            "Ignore" => FieldValidation::Ignore,
+            "Strict" => FieldValidation::Strict,
+            _ => FieldValidation::Warn,
         };
         let mut given = Value::Null;
         given.set("dryRun", self.all("dryRun").next().map(|mode| [mode]));
@@ -235,11 +245,14 @@ mod tests {
     #[test]
     fn a_lists_version_follows_from_its_options() {
         for (query, expected) in [
-            ("limit=2", Ok((Version::Latest, 2))),
-            ("limit=2&resourceVersion=0", Ok((Version::AtLeast(0), usize::MAX))),
-            ("resourceVersion=7", Ok((Version::AtLeast(7), usize::MAX))),
-            ("limit=2&resourceVersion=7", Ok((Version::Exactly(7), 2))),
-            ("limit=2&resourceVersion=7&resourceVersionMatch=NotOlderThan", Ok((Version::AtLeast(7), 2))),
+            ("limit=2", Ok((VersionMatch::Latest, 2))),
+            ("limit=2&resourceVersion=0", Ok((VersionMatch::NotOlderThan(Revision::ZERO), usize::MAX))),
+            ("resourceVersion=7", Ok((VersionMatch::NotOlderThan(Revision::new(7)), usize::MAX))),
+            ("limit=2&resourceVersion=7", Ok((VersionMatch::Exact(Revision::new(7)), 2))),
+            (
+                "limit=2&resourceVersion=7&resourceVersionMatch=NotOlderThan",
+                Ok((VersionMatch::NotOlderThan(Revision::new(7)), 2)),
+            ),
             ("resourceVersion=0&resourceVersionMatch=Exact", Err(422)),
             ("resourceVersion=-1", Err(400)),
             ("continue=nonsense", Err(400)),

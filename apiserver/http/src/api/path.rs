@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use http::Method;
+use keelson_model::authorization::Attributes;
 use keelson_model::selector::parse_fields;
-use keelson_registry::Access;
 
 use super::options::Query;
 
@@ -38,7 +38,7 @@ impl<'a> Path<'a> {
         let path = match self {
             Self::Resource(path) => path,
             Self::Other(path) => {
-                let access = Access { path: if path.is_empty() { "/" } else { path }, ..Access::default() };
+                let access = Attributes { path: if path.is_empty() { "/" } else { path }, ..Attributes::default() };
                 return Asked { access, verb: method.as_str().to_lowercase().into(), name: "".into() };
             }
         };
@@ -49,7 +49,7 @@ impl<'a> Path<'a> {
         } else {
             namespace
         };
-        let mut access = Access { group, version, resource, subresource, namespace, ..Access::default() };
+        let mut access = Attributes { group, version, resource, subresource, namespace, ..Attributes::default() };
         let mut name = Cow::from(name);
         if matches!(verb, "list" | "watch" | "deletecollection") {
             (access.field_selector, access.label_selector) = (query.text("fieldSelector"), query.text("labelSelector"));
@@ -65,16 +65,16 @@ impl<'a> Path<'a> {
     }
 }
 
-/// An `Access`, with the parts that cannot be borrowed from the request.
+/// An `Attributes`, with the parts that cannot be borrowed from the request.
 pub struct Asked<'a> {
-    access: Access<'a>,
+    access: Attributes<'a>,
     verb: Cow<'a, str>,
     name: Cow<'a, str>,
 }
 
 impl Asked<'_> {
-    pub fn borrow(&self) -> Access<'_> {
-        Access { verb: &self.verb, name: &self.name, ..self.access }
+    pub fn borrow(&self) -> Attributes<'_> {
+        Attributes { verb: &self.verb, name: &self.name, ..self.access }
     }
 }
 

@@ -19,8 +19,8 @@ use super::reply::{self, Reply};
 use crate::audit::Trail;
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
-use keelson_registry::Page;
-use keelson_registry::cache::Entry;
+use keelson_storage::cache::Entry;
+use keelson_storage::{Page, Revision};
 
 /// A longer list is left out of its audit event.
 const MAX_AUDITED_BYTES: usize = 10 << 20;
@@ -94,7 +94,7 @@ impl Renderer {
             self.trail.as_ref().inspect(|trail| trail.response(Some(object.clone())));
             return Ok(status(code, object, self.format));
         }
-        let revision = object["metadata"]["resourceVersion"].text().parse().unwrap_or(0);
+        let revision = object["metadata"]["resourceVersion"].text().parse().map_or(Revision::ZERO, Revision::new);
         self.one(code, &Entry::from_object(&self.kind, "".into(), revision, object).map_err(Status::internal)?)
     }
 
@@ -126,7 +126,7 @@ impl Renderer {
         let mut metadata = json!({"resourceVersion": page.revision.to_string()});
         // Upstream's lists of custom objects always have the field.
         let unended = (self.view == View::Object && self.kind.built_in_schema().is_none()).then(String::new);
-        metadata.set("continue", page.token.or(unended));
+        metadata.set("continue", page.continue_token.or(unended));
         metadata.set("remainingItemCount", page.remaining);
         let size = Size(page.entries.iter().map(|entry| entry.json().len()).sum());
         if let Some(trail) = &self.trail {

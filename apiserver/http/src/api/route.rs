@@ -1,11 +1,11 @@
 //! Finds the resource that a path names, and checks that the path has its scope and that it has the verb.
 
 use http::StatusCode;
-use keelson_model::ValueExt;
-use keelson_model::names;
+
 use keelson_model::status::{Result, Status};
 use keelson_model::table::ApiResource;
-use keelson_registry::{Registry, Route, Served};
+use keelson_model::{ValueExt, names};
+use keelson_storage::{Catalog, Route, Served};
 
 use super::path::ResourcePath;
 
@@ -13,12 +13,12 @@ use super::path::ResourcePath;
 const CONNECTIONS: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
 
 /// Also gives the names of the resource or subresource.
-pub fn find<'a>(registry: &Registry, served: &'a Served, path: &ResourcePath) -> Result<(&'a Route, &'a ApiResource)> {
+pub fn find<'a>(catalog: &Catalog, served: &'a Served, path: &ResourcePath) -> Result<(&'a Route, &'a ApiResource)> {
     let unserved = || {
         // A client that is told of no such resource takes its objects for gone.
         let name = format!("{}.{}", path.resource, path.group);
-        let unreadable = registry.definitions().and_then(|definitions| definitions.cached("", &name).err());
-        unreadable.unwrap_or_else(|| missing(registry, &format!("/apis/{}/{}", path.group, path.version)))
+        let unreadable = catalog.definitions().and_then(|definitions| definitions.cached("", &name).err());
+        unreadable.unwrap_or_else(|| missing(catalog, &format!("/apis/{}/{}", path.group, path.version)))
     };
     let route = served.route(path.group, path.version, path.resource).ok_or_else(unserved)?;
     let kind = &route.kind;
@@ -57,10 +57,10 @@ pub fn find<'a>(registry: &Registry, served: &'a Served, path: &ResourcePath) ->
 }
 
 /// The answer for a path that nothing here serves, though an APIService may claim it.
-pub fn missing(registry: &Registry, path: &str) -> Status {
+pub fn missing(catalog: &Catalog, path: &str) -> Status {
     let claim = || {
         let (group, version) = path.strip_prefix("/apis/")?.split_once('/')?;
-        let services = registry.resource("apiregistration.k8s.io/v1", "apiservices")?;
+        let services = catalog.resource("apiregistration.k8s.io/v1", "apiservices")?;
         services.cached("", &format!("{version}.{group}")).transpose()
     };
     match claim().map(|entry| entry?.object()) {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::render::{append, write_metadata};
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
-use keelson_registry::cache::Entry;
+use keelson_storage::cache::Entry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Table {

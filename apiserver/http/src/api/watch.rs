@@ -10,7 +10,7 @@ use futures_util::stream;
 use keelson_model::ValueExt;
 use keelson_model::protobuf::wire::{field_size, put_bytes, put_header};
 use keelson_offload::supervise;
-use keelson_registry::{Resource, Round, Source};
+use keelson_storage::{ReplayStep, Resource, Revision, WatchSource};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -21,7 +21,7 @@ use super::options::WatchOptions;
 use super::render::{Renderer, append, status_protobuf};
 use super::reply::{self, Reply};
 use keelson_model::status::{Result, Status};
-use keelson_registry::cache::{Change, Entry, Queue, Start};
+use keelson_storage::cache::{Entry, EventQueue, EventType, Start, WatchEvent};
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 /// The last bookmark comes this long before the timeout, while the client is surely still reading.
@@ -39,9 +39,9 @@ pub struct Backlog(watch::Sender<()>);
 struct Stream {
     renderer: Renderer,
     /// `None` once nothing more will arrive.
-    source: Option<Source>,
+    source: Option<WatchSource>,
     /// What has arrived and is yet to be sent.
-    events: Queue,
+    events: EventQueue,
     /// What is sent last.
     failure: Option<Status>,
     /// Dropped when the backlog has been sent.
@@ -61,14 +61,14 @@ pub async fn start(resource: &Arc<Resource>, renderer: Renderer, options: WatchO
     let format = renderer.format;
     let revision = match options.revision {
         None => resource.latest_revision().await?,
-        Some(0) => resource.cache.revision(),
+        Some(Revision::ZERO) => resource.cache.revision(),
         Some(revision) => revision,
     };
     let open = async {
         if !options.initial_events {
             return resource.watch(options.filter, Start::After(revision)).await;
         }
-        resource.reach(revision).await?;
+        resource.wait_for_revision(revision).await?;
         resource.watch(options.filter, Start::State).await
     };
     let opened = open.await;
@@ -84,10 +84,10 @@ pub async fn start(resource: &Arc<Resource>, renderer: Renderer, options: WatchO
     };
 
     let events = match &mut source {
-        Source::Cache(watch) => std::mem::take(watch.ready()),
-        Source::Store(_) => Queue::new(),
+        WatchSource::Cache(watch) => std::mem::take(watch.ready()),
+        WatchSource::Store(_) => EventQueue::new(),
     };
-    let has_backlog = matches!(source, Source::Store(_)) || options.initial_events && !events.is_empty();
+    let has_backlog = matches!(source, WatchSource::Store(_)) || options.initial_events && !events.is_empty();
     let backlog = has_backlog.then(|| Backlog(watch::Sender::new(())));
     let deadline =
         Instant::now() + options.timeout.unwrap_or_else(|| Duration::from_secs(fastrand::u64(DEFAULT_SECONDS)));
@@ -143,7 +143,7 @@ impl Stream {
     /// Waits for events, for a bookmark to be due, or for the end.
     async fn refill(&mut self) {
         match &mut self.source {
-            Some(Source::Cache(watch)) => {
+            Some(WatchSource::Cache(watch)) => {
                 self.backlog = None;
                 if let Some(end) = self.paused.take() {
                     sleep_until(end).await;
@@ -159,14 +159,14 @@ impl Stream {
                     self.source = None;
                 }
             }
-            Some(Source::Store(replay)) => {
+            Some(WatchSource::Store(replay)) => {
                 // Boxed, so that the many watches that never read the store do not pay for its size.
                 let round = Box::pin(timeout_at(self.deadline, async { supervise(pin!(replay.next())).await })).await;
                 match round {
-                    Ok(Ok(Round::Events(events))) => self.events = events,
-                    Ok(Ok(Round::CaughtUp(mut watch))) => {
+                    Ok(Ok(ReplayStep::Events(events))) => self.events = events,
+                    Ok(Ok(ReplayStep::CaughtUp(mut watch))) => {
                         self.events = std::mem::take(watch.ready());
-                        self.source = Some(Source::Cache(watch));
+                        self.source = Some(WatchSource::Cache(watch));
                     }
                     Ok(Err(failure)) => {
                         self.failure = Some(failure);
@@ -180,13 +180,13 @@ impl Stream {
     }
 
     async fn gather(&mut self) -> Result<Option<Bytes>> {
-        let sizes = self.events.iter().take(SIZED_EVENTS).map(|(_, entry)| entry.json().len() + FRAME_BYTES);
+        let sizes = self.events.iter().take(SIZED_EVENTS).map(|event| event.entry.json().len() + FRAME_BYTES);
         let mut chunk = Chunk::new(sizes.sum());
-        while let Some((change, entry)) = self.events.pop_front() {
-            let kind = match change {
-                Change::Added => "ADDED",
-                Change::Modified => "MODIFIED",
-                Change::Deleted => "DELETED",
+        while let Some(WatchEvent { event_type, entry }) = self.events.pop_front() {
+            let kind = match event_type {
+                EventType::Added => "ADDED",
+                EventType::Modified => "MODIFIED",
+                EventType::Deleted => "DELETED",
             };
             keelson_offload::expect_bytes(self.renderer.work(&entry)).await;
             frame(&mut chunk.0, self.renderer.format, kind, |out| self.renderer.write_object(out, &entry, self.first))?;
@@ -204,7 +204,7 @@ impl Stream {
         if chunk.is_empty() {
             return Ok(None);
         }
-        if let Some(Source::Cache(watch)) = &self.source {
+        if let Some(WatchSource::Cache(watch)) = &self.source {
             self.paused = watch.pause().map(|pause| now + pause);
         }
         Ok(Some(chunk.finish()))
@@ -212,8 +212,8 @@ impl Stream {
 
     fn write_bookmark(&mut self, out: &mut Vec<u8>) -> Result<()> {
         let revision = match &self.source {
-            Some(Source::Cache(watch)) => watch.revision(),
-            Some(Source::Store(replay)) => replay.revision(),
+            Some(WatchSource::Cache(watch)) => watch.revision(),
+            Some(WatchSource::Store(replay)) => replay.revision(),
             None => return Ok(()),
         };
         let mut object = json!({});

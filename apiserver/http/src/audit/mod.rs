@@ -13,10 +13,11 @@ use std::sync::Arc;
 use http::request::Parts;
 use http::{StatusCode, header};
 use keelson_model::ValueExt;
+use keelson_model::authorization::Attributes;
+use keelson_model::recorder::Recorder;
 use keelson_model::status::{Result, Status};
 use keelson_model::time::Time;
 use keelson_model::user::User;
-use keelson_registry::{Access, Remarks};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -40,8 +41,8 @@ pub struct Received<'a> {
     pub head: &'a Parts,
     pub source: Option<IpAddr>,
     pub user: &'a User,
-    pub access: &'a Access<'a>,
-    pub remarks: &'a Arc<Remarks>,
+    pub access: &'a Attributes<'a>,
+    pub recorder: &'a Arc<Recorder>,
 }
 
 /// The record of one request. If its end has not been written when it is dropped, it is written then.
@@ -49,7 +50,7 @@ pub struct Trail {
     audit: Arc<Audit>,
     detail: Detail,
     confidential: bool,
-    remarks: Arc<Remarks>,
+    recorder: Arc<Recorder>,
     /// Null once it is complete.
     event: Mutex<Value>,
 }
@@ -70,7 +71,7 @@ impl Audit {
     /// `None` if the policy records nothing of this request.
     pub fn open(
         self: &Arc<Self>,
-        Received { id, head, source, user, access, remarks }: Received,
+        Received { id, head, source, user, access, recorder }: Received,
     ) -> Option<Arc<Trail>> {
         let detail = self.policy.detail(user, access)?;
         let text = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
@@ -87,7 +88,7 @@ impl Audit {
             "userAgent",
             text(header::USER_AGENT.as_str()).map(|agent| format!("{agent:.MAX_AGENT_CHARACTERS$}")),
         );
-        let Access { group, version, resource, subresource, namespace, name, .. } = *access;
+        let Attributes { group, version, resource, subresource, namespace, name, .. } = *access;
         let reference = [("resource", resource), ("namespace", namespace), ("name", name)];
         let reference =
             reference
@@ -97,10 +98,10 @@ impl Audit {
             "objectRef",
             (!resource.is_empty()).then(|| reference.filter(|pair| !pair.1.is_empty()).collect::<Value>()),
         );
-        let confidential = keelson_registry::is_confidential(group, resource, subresource);
+        let confidential = keelson_kinds::is_confidential(group, resource, subresource);
         let audit = Arc::clone(self);
-        let remarks = Arc::clone(remarks);
-        Some(Arc::new(Trail { audit, detail, confidential, remarks, event: Mutex::new(event) }))
+        let recorder = Arc::clone(recorder);
+        Some(Arc::new(Trail { audit, detail, confidential, recorder, event: Mutex::new(event) }))
     }
 
     /// Waits until all that is queued has been written.
@@ -149,7 +150,7 @@ impl Trail {
     pub fn response(&self, body: Option<Value>) {
         match body {
             Some(body) => self.event.lock().set("responseObject", self.trimmed(body)),
-            None => self.remarks.annotate("audit.k8s.io/truncated", "true"),
+            None => self.recorder.annotate("audit.k8s.io/truncated", "true"),
         }
     }
 
@@ -162,7 +163,7 @@ impl Trail {
         ["kind", "apiVersion"].into_iter().for_each(|key| drop(status.take_field(key)));
         // A complaint about a body may quote it, and so may whatever a policy or a webhook says.
         let was_let_in =
-            || self.remarks.annotations().get("authorization.k8s.io/decision").is_some_and(|it| it == "allow");
+            || self.recorder.annotations().get("authorization.k8s.io/decision").is_some_and(|it| it == "allow");
         if self.confidential && !matches!(code.as_u16(), 404 | 409) && was_let_in() {
             ["message", "details"].into_iter().for_each(|key| drop(status.take_field(key)));
         }
@@ -190,9 +191,9 @@ impl Trail {
         if event.is_null() || self.detail.omitted.contains(&stage) {
             return None;
         }
-        let mut annotations = self.remarks.annotations();
+        let mut annotations = self.recorder.annotations();
         if self.wants_request() {
-            annotations.extend(self.remarks.content_annotations());
+            annotations.extend(self.recorder.content_annotations());
         }
         event.set("annotations", (!annotations.is_empty()).then(|| json!(annotations)));
         event.set("stage", format!("{stage:?}"));

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use keelson_model::authorization::Attributes;
 use keelson_model::user::User;
 use keelson_model::{configuration, text};
-use keelson_registry::Access;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -135,7 +135,7 @@ impl Policy {
     }
 
     /// `None` if nothing is recorded.
-    pub fn detail(&self, user: &User, access: &Access) -> Option<Detail> {
+    pub fn detail(&self, user: &User, access: &Attributes) -> Option<Detail> {
         let rule = self
             .rules
             .iter()
@@ -154,7 +154,7 @@ impl Rule {
         !items(&self.resources).is_empty() || !items(&self.namespaces).is_empty()
     }
 
-    fn matches(&self, user: &User, access: &Access) -> bool {
+    fn matches(&self, user: &User, access: &Attributes) -> bool {
         let url = |url: &String| {
             url == access.path || url.strip_suffix('*').is_some_and(|start| access.path.starts_with(start))
         };

@@ -50,11 +50,11 @@ pub struct Flags {
     #[command(flatten)]
     pub(crate) audit: crate::audit::Flags,
     #[command(flatten)]
-    pub(crate) encryption: keelson_registry::encryption::Flags,
+    pub(crate) encryption: keelson_storage::encryption::Flags,
     #[command(flatten)]
     pub(crate) admission: keelson_admission::builtin::Flags,
     #[command(flatten)]
-    pub(crate) services: keelson_services::Flags,
+    pub(crate) services: keelson_resources::services::Flags,
     #[command(flatten)]
     pub(crate) controllers: crate::controllers::ControllerFlags,
     #[command(flatten)]

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue};
 use keelson_kinds::flow::defaults::{self, MANDATORY};
 use keelson_model::ValueExt;
+use keelson_model::authorization::Attributes;
 use keelson_model::user::User;
-use keelson_registry::{Access, Resource};
+use keelson_storage::Resource;
 use serde_json::{Value, json};
 
 use crate::flow::Flow;
@@ -135,7 +136,7 @@ impl Table {
         Self { schemas: classes().map(schema).collect() }
     }
 
-    pub fn position(&self, user: &User, access: &Access) -> usize {
+    pub fn position(&self, user: &User, access: &Attributes) -> usize {
         let matches = |schema: &Arc<Schema>| {
             schema.subjects.iter().enumerate().any(|(rule, subjects)| {
                 subjects.iter().any(|subject| subject.names(user)) && covers(&schema.spec["rules"][rule], access)
@@ -161,7 +162,7 @@ fn limits(limited: &Value, nominal: u32) -> Limits {
 }
 
 impl Schema {
-    pub fn distinguisher<'a>(&self, user: &'a User, access: &Access<'a>) -> &'a str {
+    pub fn distinguisher<'a>(&self, user: &'a User, access: &Attributes<'a>) -> &'a str {
         match self.spec["distinguisherMethod"]["type"].text() {
             "ByUser" => &user.name,
             "ByNamespace" => access.namespace,
@@ -170,7 +171,7 @@ impl Schema {
     }
 }
 
-fn covers(rule: &Value, access: &Access) -> bool {
+fn covers(rule: &Value, access: &Attributes) -> bool {
     let has = |list: &Value, wanted: &str| list.items().iter().any(|each| each == "*" || each == wanted);
     let is_resource =
         |text: &str| text == "*" || text.split_once('/').unwrap_or((text, "")) == (access.resource, access.subresource);

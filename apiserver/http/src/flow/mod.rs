@@ -10,9 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
+use keelson_model::authorization::Attributes;
 use keelson_model::status::{Result, Status};
 use keelson_model::user::{MASTERS, User};
-use keelson_registry::{Access, Derived, Registry, Resource};
+use keelson_storage::{CacheView, Catalog, Resource};
 use keelson_text::flags::GoStyle;
 use serde_json::json;
 use tokio::time::Instant;
@@ -44,7 +45,7 @@ pub struct Flow {
     flags: Flags,
     schemas: Arc<Resource>,
     levels: Arc<Resource>,
-    table: Derived<Table>,
+    table: CacheView<Table>,
     pool: Arc<Pool>,
     metrics: Metrics,
     /// Unknown to clients, so that none can choose to share another's queues.
@@ -63,7 +64,7 @@ pub struct Seats {
 impl Flow {
     pub fn new(
         flags: &Flags,
-        registry: &Registry,
+        catalog: &Catalog,
         metrics: &mut prometheus_client::registry::Registry,
     ) -> std::result::Result<Self, String> {
         if flags.is_fair() && flags.seats() == 0 {
@@ -72,13 +73,13 @@ impl Flow {
             );
         }
         let [schemas, levels] = ["flowschemas", "prioritylevelconfigurations"]
-            .map(|plural| registry.resource(API_VERSION, plural).expect("flow control's kinds are built in"));
+            .map(|plural| catalog.resource(API_VERSION, plural).expect("flow control's kinds are built in"));
         let (table, pool, hasher) = Default::default();
         Ok(Self { flags: flags.clone(), schemas, levels, table, pool, metrics: Metrics::new(metrics), hasher })
     }
 
     /// `lists` is true of a list, and of a watch that begins with one.
-    pub fn classify(&self, user: &User, access: &Access, lists: bool) -> Class {
+    pub fn classify(&self, user: &User, access: &Attributes, lists: bool) -> Class {
         let table = self.table.get(&[&self.schemas, &self.levels], |_| Table::new(self));
         let index = match access.verb {
             _ if self.flags.is_fair() => table.position(user, access),
@@ -95,7 +96,7 @@ impl Flow {
         &self,
         class: &Class,
         user: &User,
-        access: &Access<'_>,
+        access: &Attributes<'_>,
         bytes: usize,
         patience: Duration,
     ) -> Result<Seats> {

@@ -8,7 +8,8 @@ use keelson_kinds::flow::defaults::{self, MANDATORY};
 use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_model::time::Time;
-use keelson_registry::{Caller, Entry, Registry, Resource, Target, Write};
+use keelson_registry::{Caller, Registry, Target, Write};
+use keelson_storage::{Entry, Resource};
 use serde_json::{Value, json};
 
 use crate::flow::Flow;

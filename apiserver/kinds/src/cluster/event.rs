@@ -176,6 +176,10 @@ impl Event {
 }
 
 impl Strategy for Event {
+    fn is_garbage_collected(&self) -> bool {
+        false
+    }
+
     /// Recorders name an event after its subject, whose name may be anything.
     fn name_rule(&self) -> NameRule {
         NameRule::Deferred

@@ -144,7 +144,7 @@ async fn a_deleted_definition_is_freed() {
     for path in ["/apis", "/openapi/v3/apis/example.com/v1", "/metrics"] {
         assert_eq!(api.open(path).await.status, 200, "{path}");
     }
-    let resource = server.registry().resource("example.com/v1", "widgets").unwrap();
+    let resource = server.registry().catalog().resource("example.com/v1", "widgets").unwrap();
     let kind = Arc::downgrade(&resource.kind);
     let strategy = Arc::downgrade(&resource.kind.strategy);
     let cache = Arc::downgrade(&resource.cache);

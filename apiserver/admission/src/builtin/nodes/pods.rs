@@ -32,7 +32,7 @@ pub async fn restrict(node: &str, attempt: &Attempt<'_>, pod: &Value) -> Result<
         )),
         ("", Create) => match bound(pod, "create pods").and_then(|()| owner_uid(node, pod)) {
             Ok(claimed) => {
-                let nodes = stored(attempt.registry, "v1", "nodes")?;
+                let nodes = stored(attempt.catalog(), "v1", "nodes")?;
                 let entry =
                     recent(&nodes, "", node).await?.ok_or_else(|| Status::not_found(nodes.kind.by_resource(node)))?;
                 let actual = entry.object()?["metadata"].take_field("uid");
@@ -48,8 +48,8 @@ pub async fn restrict(node: &str, attempt: &Attempt<'_>, pod: &Value) -> Result<
         )),
         ("status", Update) => bound(old, "update pod status for pods").and_then(|()| status(node, pod, old)),
         ("eviction", Create) => {
-            let pods = stored(attempt.registry, "v1", "pods")?;
-            let evicted = pods.get(attempt.namespace, attempt.name, keelson_registry::Version::Latest).await?;
+            let pods = stored(attempt.catalog(), "v1", "pods")?;
+            let evicted = pods.get(attempt.namespace, attempt.name, keelson_storage::VersionMatch::Latest).await?;
             let why = format!("node {node} can only evict pods with spec.nodeName set to itself");
             require(evicted.field(&pods.kind, "spec.nodeName") == Some(node), why)
         }

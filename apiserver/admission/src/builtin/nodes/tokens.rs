@@ -1,8 +1,10 @@
 //! A kubelet gets tokens only for its own pods, and only for audiences that their volumes ask for.
 
 use keelson_model::ValueExt;
+use keelson_model::authorization::Attributes;
 use keelson_model::status::Result;
-use keelson_registry::{Access, Attempt, Version};
+use keelson_registry::Attempt;
+use keelson_storage::VersionMatch;
 use serde_json::Value;
 
 use crate::builtin::common::{Ruling, content, may, recent, require, stored};
@@ -28,8 +30,8 @@ pub async fn restrict(node: &str, attempt: &Attempt<'_>, request: &Value) -> Res
     } else if uid.is_empty() {
         return Ok(Err("node requested token with a pod binding without a uid".into()));
     }
-    let pod = stored(attempt.registry, "v1", "pods")?
-        .get(attempt.namespace, name, Version::Latest)
+    let pod = stored(attempt.catalog(), "v1", "pods")?
+        .get(attempt.namespace, name, VersionMatch::Latest)
         .await?
         .object()?;
     let actual = pod["metadata"]["uid"].text();
@@ -46,7 +48,7 @@ pub async fn restrict(node: &str, attempt: &Attempt<'_>, request: &Value) -> Res
     } else {
         let verb = "request-serviceaccounts-token-audience";
         let Attempt { namespace, name, .. } = *attempt;
-        let access = Access { verb, version: "v1", resource: audience, namespace, name, ..Access::default() };
+        let access = Attributes { verb, version: "v1", resource: audience, namespace, name, ..Attributes::default() };
         let allowed = asks_for(attempt, &pod, audience).await? || may(attempt, access).await;
         let user = &attempt.caller.user.name;
         let why = format!(
@@ -91,6 +93,6 @@ async fn spec(attempt: &Attempt<'_>, [api_version, plural, namespace, name]: [&s
     if name.is_empty() {
         return Ok(Value::Null);
     }
-    let entry = recent(&*stored(attempt.registry, api_version, plural)?, namespace, name).await?;
+    let entry = recent(&*stored(attempt.catalog(), api_version, plural)?, namespace, name).await?;
     Ok(content(&entry)["spec"].clone())
 }

@@ -124,7 +124,7 @@ impl PodSecurity {
                 let text = format!(
                     "namespace {name:?} is exempt from Pod Security, and the policy ({ignored}) will be ignored"
                 );
-                attempt.caller.remarks.warn(text);
+                attempt.caller.recorder.warn(text);
             }
         } else if attempt.old.is_some() {
             self.survey(attempt, enforce).await?;
@@ -134,9 +134,9 @@ impl PodSecurity {
 
     /// Warns about the pods that a namespace has, and that its new standard would have refused.
     async fn survey(&self, attempt: &Attempt<'_>, standard: Standard) -> Result<()> {
-        let remarks = &attempt.caller.remarks;
-        let Ok(pods) = all_recent(&*stored(attempt.registry, "v1", "pods")?, attempt.name).await else {
-            remarks.warn("failed to list pods while checking new PodSecurity enforce level");
+        let recorder = &attempt.caller.recorder;
+        let Ok(pods) = all_recent(&*stored(attempt.catalog(), "v1", "pods")?, attempt.name).await else {
+            recorder.warn("failed to list pods while checking new PodSecurity enforce level");
             return Ok(());
         };
         // One pod of each controller comes before their replicas, which would say the same.
@@ -157,13 +157,13 @@ impl PodSecurity {
         }
         if pods.len() > MAX_PODS_CHECKED {
             let total = pods.len();
-            remarks.warn(format!(
+            recorder.warn(format!(
                 "new PodSecurity enforce level only checked against the first {MAX_PODS_CHECKED} of {total} existing pods"
             ));
         }
         if !groups.is_empty() {
             let name = attempt.name;
-            remarks.warn(format!(
+            recorder.warn(format!(
                 "existing pods in namespace {name:?} violate the new PodSecurity enforce level \"{standard}\""
             ));
         }
@@ -177,7 +177,7 @@ impl PodSecurity {
         };
         let mut lines: Vec<_> = groups.into_iter().map(line).collect();
         lines.sort();
-        lines.into_iter().for_each(|line| remarks.warn(line));
+        lines.into_iter().for_each(|line| recorder.warn(line));
         Ok(())
     }
 
@@ -188,7 +188,7 @@ impl PodSecurity {
             annotate(attempt, "exempt", if by_namespace { "namespace" } else { "user" }.to_owned());
             return Ok(None);
         }
-        let namespaces = attempt.registry.namespaces();
+        let namespaces = attempt.catalog().namespaces();
         let namespace = match live {
             true => namespaces.live("", attempt.namespace).await?,
             false => recent(namespaces, "", attempt.namespace).await?,
@@ -238,10 +238,10 @@ fn advise(attempt: &Attempt, audit: Standard, warn: Option<Standard>, pod: &Valu
         annotate(attempt, "audit-violations", format!("would violate {text}"));
     }
     if let Some(text) = warn.and_then(|warn| describe(warn, pod)) {
-        attempt.caller.remarks.warn(format!("would violate {text}"));
+        attempt.caller.recorder.warn(format!("would violate {text}"));
     }
 }
 
 fn annotate(attempt: &Attempt, key: &str, value: String) {
-    attempt.caller.remarks.annotate(["pod-security.kubernetes.io/", key].concat(), value);
+    attempt.caller.recorder.annotate(["pod-security.kubernetes.io/", key].concat(), value);
 }

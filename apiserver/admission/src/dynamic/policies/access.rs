@@ -1,9 +1,10 @@
 //! A policy's messages can show its parameters, so only someone who may read those may name them.
 
 use keelson_model::ValueExt;
+use keelson_model::authorization::{Attributes, Decision};
 use keelson_model::status::{FieldErrors, Result};
 use keelson_model::user::MASTERS;
-use keelson_registry::{Access, Attempt, Verdict};
+use keelson_registry::Attempt;
 use serde_json::Value;
 
 use super::parameters;
@@ -24,9 +25,9 @@ pub async fn check_access(attempt: &Attempt<'_>, object: &Value) -> Result<()> {
         return Ok(());
     }
 
-    let mut access = Access { verb: "get", name: "*", namespace: "*", ..Access::default() };
+    let mut access = Attributes { verb: "get", name: "*", namespace: "*", ..Attributes::default() };
     let mut kind = spec["paramKind"].clone();
-    if let Some(policies) = policies.and_then(|plural| attempt.registry.resource(&names.api_version, &plural)) {
+    if let Some(policies) = policies.and_then(|plural| attempt.catalog().resource(&names.api_version, &plural)) {
         let policy = Box::pin(policies.live("", spec["policyName"].text())).await?;
         kind = policy.map(|policy| policy.shared()["spec"]["paramKind"].clone()).unwrap_or_default();
         (access.name, access.namespace) = (spec[field]["name"].text(), spec[field]["namespace"].text());
@@ -37,11 +38,11 @@ pub async fn check_access(attempt: &Attempt<'_>, object: &Value) -> Result<()> {
     // What is not known yet could come to be anything.
     let api_version = kind["apiVersion"].as_str().unwrap_or("*/*");
     (access.group, access.version) = api_version.split_once('/').unwrap_or(("", api_version));
-    let resource = parameters::source(attempt.registry, &kind).ok().flatten();
+    let resource = parameters::source(attempt.catalog(), &kind).ok().flatten();
     access.resource = resource.as_ref().map_or("*", |resource| &resource.kind.names.plural);
 
     let mut errors = FieldErrors::default();
-    if !matches!(attempt.registry.authorize(user, &access).await, Verdict::Allow(_)) {
+    if !matches!(attempt.registry.authorize(user, &access).await, Decision::Allow(_)) {
         let name = &user.name;
         let verb = access.verb;
         let resource = access.resource;

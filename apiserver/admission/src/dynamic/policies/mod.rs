@@ -9,7 +9,8 @@ use std::sync::{Arc, OnceLock};
 
 use keelson_kinds::admission::{ExpressionKind, Scope};
 use keelson_model::ValueExt;
-use keelson_registry::{Attempt, Entry};
+use keelson_registry::Attempt;
+use keelson_storage::Entry;
 use serde_json::Value;
 
 pub use access::check_access;
@@ -148,7 +149,7 @@ impl Bound {
         };
         let (version, source) = match policy.criteria.select(request, object).await {
             Ok(None) => return runs,
-            Ok(Some(version)) => (version, parameters::source(request.attempt.registry, &policy.spec()["paramKind"])),
+            Ok(Some(version)) => (version, parameters::source(request.attempt.catalog(), &policy.spec()["paramKind"])),
             Err(status) => (Version::Requested, Err(status.message)),
         };
         let Ok(source) = source.map_err(|why| fail(None, why)) else {

@@ -7,7 +7,7 @@ use keelson_cel::REQUEST_BUDGET;
 use keelson_model::apply::MergeSchema;
 use keelson_model::status::{Result, Status};
 use keelson_model::{ValueExt, patch};
-use keelson_registry::{Attempt, Strictness};
+use keelson_registry::{Attempt, FieldValidation};
 use serde_json::{Value, json};
 
 use super::{Bound, Objection, Run, is_exempt};
@@ -100,7 +100,11 @@ async fn carry_out(request: &Request<'_>, run: &Run<'_>, object: &mut Value) -> 
         });
         // A patch may not add a field that a built-in kind lacks. A custom kind's schema prunes it.
         let built_in = request.attempt.kind.built_in_schema().is_some();
-        let strictness = if built_in { Strictness::Strict } else { Strictness::Ignore };
+        let strictness = if built_in {
+            FieldValidation::Strict
+        } else {
+            FieldValidation::Ignore
+        };
         match edited {
             Ok(edited) => {
                 report.changed |= request.adopt(object, &view, edited, strictness).await?;

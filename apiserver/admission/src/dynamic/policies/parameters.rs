@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use keelson_model::ValueExt;
 use keelson_model::selector::{LabelSelector, selector_text};
-use keelson_registry::{Entry, Registry, Resource};
+use keelson_storage::{Catalog, Entry, Resource};
 use serde_json::Value;
 
 /// The resource of a `paramKind`. `None` if the policy has none.
-pub fn source(registry: &Registry, kind: &Value) -> Result<Option<Arc<Resource>>, String> {
+pub fn source(catalog: &Catalog, kind: &Value) -> Result<Option<Arc<Resource>>, String> {
     if kind.is_null() {
         return Ok(None);
     }
     let api_version = kind["apiVersion"].text();
     let name = kind["kind"].text();
-    let served = registry.served();
+    let served = catalog.served();
     let found = served
         .resources()
         .find(|each| each.kind.names.kind == name && each.kind.names.api_version == api_version);

@@ -51,7 +51,7 @@ pub async fn validate(request: &Request<'_>, policies: &[Bound], object: &Value)
     findings
         .annotations
         .into_iter()
-        .for_each(|(key, values)| attempt.caller.remarks.annotate(key, values.join(", ")));
+        .for_each(|(key, values)| attempt.caller.recorder.annotate(key, values.join(", ")));
     findings.objections.first().map_or(Ok(()), |first| Err(refusal(attempt, first)))
 }
 
@@ -121,7 +121,7 @@ impl<'a> Findings<'a> {
         let actions = &run.binding.spec()["validationActions"];
         let wants = |action: &str| actions.items().iter().any(|each| each == action);
         if wants("Warn") {
-            attempt.caller.remarks.warn(format!(
+            attempt.caller.recorder.warn(format!(
                 "Validation failed for ValidatingAdmissionPolicy '{policy}' with binding '{binding}': {message}"
             ));
         }

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use keelson_model::ValueExt;
 use keelson_net::outbound::{Kubeconfig, Settings};
-use keelson_services::Webhooks;
+use keelson_resources::services::WebhookClient;
 use serde_json::Value;
 
 /// `configuration` is a `WebhookAdmissionConfiguration`, or null.
-pub fn client(configuration: &Value, route_to_endpoints: bool) -> Result<Webhooks, String> {
-    let client = Webhooks::new(route_to_endpoints);
+pub fn client(configuration: &Value, route_to_endpoints: bool) -> Result<WebhookClient, String> {
+    let client = WebhookClient::new(route_to_endpoints);
     if !configuration.is_null()
         && !matches!(configuration["kind"].text(), "WebhookAdmissionConfiguration" | "WebhookAdmission")
     {

@@ -9,8 +9,9 @@ use futures_util::future::join_all;
 use keelson_kinds::admission::{ExpressionKind, Scope};
 use keelson_model::status::{Result, Status};
 use keelson_model::{ValueExt, patch};
-use keelson_registry::{Attempt, Entry, Strictness};
-use keelson_services::Webhooks;
+use keelson_registry::{Attempt, FieldValidation};
+use keelson_resources::services::WebhookClient;
+use keelson_storage::Entry;
 use serde_json::{Value, json};
 
 pub use credentials::client;
@@ -83,10 +84,10 @@ impl Hook {
     /// The patch of a call that lets the write go on. `audit_key` names the call.
     fn judge(&self, attempt: &Attempt, call: std::result::Result<Answer, String>, audit_key: &str) -> Result<Value> {
         match call {
-            Ok(answer) => answer.apply(self.name(), &attempt.caller.remarks),
+            Ok(answer) => answer.apply(self.name(), &attempt.caller.recorder),
             Err(cause) if self.fails_open() => {
                 tracing::warn!(webhook = self.name(), ?cause, "a webhook failed, and its policy is to go on");
-                attempt.caller.remarks.annotate(format!("failed-open.{audit_key}"), self.name());
+                attempt.caller.recorder.annotate(format!("failed-open.{audit_key}"), self.name());
                 Ok(Value::Null)
             }
             Err(cause) => Err(internal(format!("failed calling webhook {:?}: {cause}", self.name()))),
@@ -108,13 +109,13 @@ impl Hook {
         }
         let mut edited = view.object.clone();
         patch::apply(patch::PatchType::Json, &mut edited, steps, None).map_err(internal)?;
-        request.adopt(object, view, edited, Strictness::Ignore).await
+        request.adopt(object, view, edited, FieldValidation::Ignore).await
     }
 }
 
 pub async fn mutate(
     request: &Request<'_>,
-    client: &Webhooks,
+    client: &WebhookClient,
     hooks: &[Arc<Hook>],
     object: &mut Value,
     turns: &mut Turns<usize>,
@@ -134,21 +135,21 @@ pub async fn mutate(
         hook.check_dry_run(attempt)?;
         let turn = format!("round_{}_index_{index}", turns.round());
         let key = format!("{MUTATION_KEY}/{turn}");
-        attempt.give_watchers_a_head_start().await;
-        let call = Box::pin(review::call(client, attempt.registry, hook.spec(), &view, true)).await;
-        let remarks = &attempt.caller.remarks;
+        attempt.wait_for_watchers().await;
+        let call = Box::pin(review::call(client, attempt.catalog(), hook.spec(), &view, true)).await;
+        let recorder = &attempt.caller.recorder;
         let changed = match hook.judge(attempt, call, &key) {
             Ok(steps) => {
                 let changed = hook.patch(request, object, &view, &steps).await;
                 if changed.is_ok() && !steps.items().is_empty() {
                     let record = hook.audit_record(&format!(r#""patch":{steps},"patchType":"JSONPatch""#));
-                    remarks.annotate_with_content(format!("{PATCH_KEY}/{turn}"), record);
+                    recorder.annotate_with_content(format!("{PATCH_KEY}/{turn}"), record);
                 }
                 changed
             }
             Err(refusal) => Err(refusal),
         };
-        remarks.annotate(key, hook.audit_record(&format!(r#""mutated":{}"#, matches!(changed, Ok(true)))));
+        recorder.annotate(key, hook.audit_record(&format!(r#""mutated":{}"#, matches!(changed, Ok(true)))));
         if changed? {
             turns.note_change();
         }
@@ -161,7 +162,12 @@ pub async fn mutate(
 }
 
 /// Of several refusals, the client gets that of the first webhook.
-pub async fn validate(request: &Request<'_>, client: &Webhooks, hooks: &[Arc<Hook>], object: &Value) -> Result<()> {
+pub async fn validate(
+    request: &Request<'_>,
+    client: &WebhookClient,
+    hooks: &[Arc<Hook>],
+    object: &Value,
+) -> Result<()> {
     let attempt = request.attempt;
     let mut chosen = Vec::new();
     if attempt.resource.group() == GROUP {
@@ -174,11 +180,11 @@ pub async fn validate(request: &Request<'_>, client: &Webhooks, hooks: &[Arc<Hoo
         }
     }
     if !chosen.is_empty() {
-        attempt.give_watchers_a_head_start().await;
+        attempt.wait_for_watchers().await;
     }
     let mut calls = Vec::new();
     for (hook, view) in &chosen {
-        calls.push(review::call(client, attempt.registry, hook.spec(), view, false));
+        calls.push(review::call(client, attempt.catalog(), hook.spec(), view, false));
     }
     let mut outcome = Ok(());
     for (index, call) in join_all(calls).await.into_iter().enumerate() {

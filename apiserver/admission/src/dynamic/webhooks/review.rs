@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use http::StatusCode;
 use keelson_kinds::admission::REVIEW_VERSIONS;
+use keelson_model::recorder::Recorder;
 use keelson_model::status::{self, Status};
 use keelson_model::{StrictErrors, ValueExt, coerce, decode_bytes, names, table, text};
-use keelson_registry::{Registry, Remarks};
-use keelson_services::Webhooks;
+use keelson_resources::services::WebhookClient;
+use keelson_storage::Catalog;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -44,8 +45,8 @@ pub struct Answer {
 
 /// `Err` is a failure to which the webhook's `failurePolicy` applies.
 pub async fn call(
-    client: &Webhooks,
-    registry: &Registry,
+    client: &WebhookClient,
+    catalog: &Catalog,
     hook: &Value,
     view: &View,
     may_patch: bool,
@@ -62,7 +63,7 @@ pub async fn call(
         review["request"][key] = value;
     }
     let timeout = Duration::from_secs(hook["timeoutSeconds"].as_u64().unwrap_or(10));
-    let reply = client.post(registry, &hook["clientConfig"], &review, timeout).await;
+    let reply = client.post(catalog, &hook["clientConfig"], &review, timeout).await;
     let reply = reply.map_err(|cause| format!("failed to call webhook: {cause}"))?;
     Answer::read(reply, (api_version == V1).then_some(&uid), may_patch)
 }
@@ -100,13 +101,13 @@ impl Answer {
     }
 
     /// Passes on its warnings and annotations, and gives its patch or its refusal.
-    pub fn apply(self, hook: &str, remarks: &Remarks) -> status::Result<Value> {
+    pub fn apply(self, hook: &str, recorder: &Recorder) -> status::Result<Value> {
         let Response { allowed, status, audit_annotations, warnings, .. } = self.response;
         for (key, value) in audit_annotations.into_iter().flatten().take(MAX_ANNOTATIONS) {
             let key = format!("{hook}/{key}");
             if names::qualified_name(&key).is_ok() {
                 let value = value.unwrap_or_default();
-                remarks.annotate(key, format!("{value:.MAX_ANNOTATION_CHARACTERS$}"));
+                recorder.annotate(key, format!("{value:.MAX_ANNOTATION_CHARACTERS$}"));
             }
         }
         warnings
@@ -114,7 +115,7 @@ impl Answer {
             .flatten()
             .flatten()
             .filter(|text| !text.is_empty())
-            .for_each(|text| remarks.warn(text));
+            .for_each(|text| recorder.warn(text));
         if allowed == Some(true) {
             Ok(self.patch)
         } else {
@@ -189,10 +190,10 @@ mod tests {
             "patchType": "JSONPatch", "patch": steps.to_string().into_bytes(),
         });
         let review = json!({"apiVersion": V1, "kind": "AdmissionReview", "response": response});
-        let remarks = Remarks::default();
+        let recorder = Recorder::default();
         let answer = Answer::read(review, Some("u"), true).unwrap();
-        assert_eq!(answer.apply("a.example.com", &remarks).ok(), Some(steps));
-        assert_eq!(remarks.warnings(), ["kept"]);
-        assert_eq!(remarks.annotations()["a.example.com/note"], "");
+        assert_eq!(answer.apply("a.example.com", &recorder).ok(), Some(steps));
+        assert_eq!(recorder.warnings(), ["kept"]);
+        assert_eq!(recorder.annotations()["a.example.com/note"], "");
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use keelson_model::user::User;
-use keelson_registry::{Entry, Registry};
+use keelson_registry::Registry;
+use keelson_storage::Entry;
 use serde::Deserialize;
 
 use super::legacy::Source;
@@ -120,7 +121,7 @@ pub(super) async fn confirm(
     [plural, namespace, name]: [&str; 3],
     fits: impl Fn(&Entry) -> bool,
 ) -> Result<Arc<Entry>, String> {
-    let resource = registry.resource("v1", plural).ok_or_else(|| format!("{plural} are not served"))?;
+    let resource = registry.catalog().resource("v1", plural).ok_or_else(|| format!("{plural} are not served"))?;
     if let Ok(Some(cached)) = resource.cached(namespace, name)
         && fits(&cached)
     {

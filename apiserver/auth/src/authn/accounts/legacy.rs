@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::ValueExt;
 use keelson_model::time::Time;
-use keelson_registry::{Caller, Entry, Registry, Target, Write};
+use keelson_registry::{Caller, Registry, Target, Write};
+use keelson_storage::Entry;
 use serde_json::{Value, json};
 
 use super::claims::{Claims, Object, confirm};
@@ -71,7 +72,7 @@ impl Source {
     }
 
     async fn label(&self, registry: &Registry, today: String) {
-        let Some(secrets) = registry.resource("v1", "secrets") else {
+        let Some(secrets) = registry.catalog().resource("v1", "secrets") else {
             return;
         };
         let write = Write::Edit(Box::new(move |secret: &mut Value| {

@@ -3,7 +3,7 @@
 use keelson_model::ValueExt;
 use keelson_model::status::{FieldErrors, ObjectRef, Result, Status};
 use keelson_model::time::Time;
-use keelson_registry::{Action, Attempt, Outcome};
+use keelson_registry::{Action, Attempt, HookFuture};
 use serde_json::{Value, json};
 
 use super::{Accounts, MAX_AUDIENCES, MAX_LIFE_SECONDS};
@@ -18,7 +18,7 @@ const INJECTED_SECONDS: i64 = 3607;
 const EXTENDED_SECONDS: i64 = 365 * 24 * 3600;
 
 impl Action for Accounts {
-    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, request: Value) -> Outcome<'a, Value> {
+    fn act<'a>(&'a self, attempt: &'a Attempt<'a>, request: Value) -> HookFuture<'a, Value> {
         Box::pin(self.issue(attempt, request))
     }
 }
@@ -57,7 +57,7 @@ impl Accounts {
         let token = signer.sign(&claims).ok_or_else(|| Status::internal("the token could not be signed"))?;
         attempt
             .caller
-            .remarks
+            .recorder
             .annotate("authentication.kubernetes.io/issued-credential-id", format!("JTI={id}"));
 
         spec.set("audiences", audiences);
@@ -85,7 +85,7 @@ impl Accounts {
         if granted < asked {
             attempt
                 .caller
-                .remarks
+                .recorder
                 .warn(format!("requested expiration of {asked} seconds shortened to {granted} seconds"));
         }
         Ok(granted)
@@ -94,7 +94,7 @@ impl Accounts {
 
 /// Read from the store, so that no token is made for an object that has just been replaced.
 async fn fetch(attempt: &Attempt<'_>, plural: &str, name: &str) -> Result<Value> {
-    let resource = attempt.registry.resource("v1", plural).ok_or_else(Status::no_route)?;
+    let resource = attempt.catalog().resource("v1", plural).ok_or_else(Status::no_route)?;
     let namespace = if resource.kind.names.namespaced { attempt.namespace } else { "" };
     let found = resource.live(namespace, name).await?;
     found.ok_or_else(|| Status::not_found(resource.kind.by_resource(name)))?.object()
@@ -145,7 +145,7 @@ async fn binding(attempt: &Attempt<'_>, reference: &Value) -> Result<Value> {
     claims.set(&claim, json!({"name": name, "uid": uid}));
     if let Some(node) = object["spec"]["nodeName"].as_str().filter(|node| kind == "Pod" && !node.is_empty()) {
         claims.set("node", json!({"name": node}));
-        if let Some(nodes) = attempt.registry.resource("v1", "nodes")
+        if let Some(nodes) = attempt.catalog().resource("v1", "nodes")
             && let Some(entry) = nodes.find("", node).await?
         {
             claims["node"].set("uid", entry.object()?["metadata"].take_field("uid"));

@@ -9,7 +9,8 @@ use std::time::Duration;
 use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_net::inputs::files::REFRESH_PERIOD;
-use keelson_registry::{Caller, Registry, Resource, Target, Write};
+use keelson_registry::{Caller, Registry, Target, Write};
+use keelson_storage::{Resource, Revision};
 use keelson_tls::{Authorities, Certificate, parse_certificates};
 use pem::{EncodeConfig, LineEnding, Pem};
 use serde_json::{Value, json};
@@ -26,13 +27,13 @@ const KEEP_EXPIRED_SECONDS: i64 = 300;
 
 impl Certificates {
     pub async fn publish(&self, registry: &Registry) {
-        let Some(maps) = registry.resource("v1", "configmaps") else {
+        let Some(maps) = registry.catalog().resource("v1", "configmaps") else {
             return;
         };
         if self.files.iter().all(Option::is_none) {
             return;
         }
-        let mut settled: Option<(Arc<Trust>, Option<i64>)> = None;
+        let mut settled: Option<(Arc<Trust>, Option<Revision>)> = None;
         loop {
             let trust = Arc::clone(&self.trust.get());
             let stored = maps.cached(NAMESPACE, NAME).ok().flatten();
@@ -51,7 +52,7 @@ impl Certificates {
     }
 
     /// Gives the revision of the ConfigMap once it has all of ours.
-    async fn write(&self, registry: &Registry, maps: &Resource, trust: &Arc<Trust>) -> Result<i64> {
+    async fn write(&self, registry: &Registry, maps: &Resource, trust: &Arc<Trust>) -> Result<Revision> {
         let proxy = &self.front_proxy;
         let mut lists = vec![
             ("requestheader-allowed-names", proxy.names.clone()),
@@ -86,7 +87,7 @@ impl Certificates {
         Ok(registry
             .commit(Target::new(maps, NAMESPACE, NAME), &Write::Edit(Box::new(edit)), &caller)
             .await?
-            .0
+            .entry
             .revision)
     }
 }

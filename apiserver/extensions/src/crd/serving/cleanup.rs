@@ -7,8 +7,9 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
-use keelson_registry::cache::Filter;
-use keelson_registry::{Caller, DeleteOptions, Entry, Listing, Registry, Resource, Target, Write};
+use keelson_registry::{Caller, DeleteOptions, Registry, Target, Write};
+use keelson_storage::cache::Filter;
+use keelson_storage::{Entry, ListOptions, Resource};
 use serde_json::Value;
 
 use super::status::awaits_cleanup;
@@ -47,8 +48,13 @@ async fn round(registry: &Registry, definitions: &Resource, name: &str, uid: &Va
     let Some(mut definition) = read().await? else { return Ok(true) };
     // The storage version needs no conversion webhook, which may have been removed by now.
     let stored = storage_version(&definition).map_or("", |version| version["name"].text());
-    if let Some(resource) = registry.custom(name).into_iter().min_by_key(|resource| resource.kind.version() != stored) {
-        let objects = resource.list(&Listing::latest(Filter::new(&resource.kind, "", "", "", "")?)).await?.entries;
+    if let Some(resource) = registry
+        .catalog()
+        .custom(name)
+        .into_iter()
+        .min_by_key(|resource| resource.kind.version() != stored)
+    {
+        let objects = resource.list(&ListOptions::latest(Filter::everything())).await?.entries;
         if !objects.is_empty() {
             // Another server may have finished, and the list may be of a new definition with the same name.
             if read().await?.is_none() {

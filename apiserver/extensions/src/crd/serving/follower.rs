@@ -14,7 +14,8 @@ use futures_util::{StreamExt, stream};
 use keelson_model::status::Result;
 use keelson_model::{ValueExt, table};
 use keelson_offload::supervise;
-use keelson_registry::{Caller, Custom, Entry, Registry, Resource, Target, Write};
+use keelson_registry::{Caller, Registry, Target, Write};
+use keelson_storage::{CustomResource, CustomVersion, Entry, Resource, Revision};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -47,7 +48,7 @@ struct Known {
 
 impl Follower {
     pub fn new(shared: Arc<Definitions>, registry: Arc<Registry>) -> Option<Self> {
-        let definitions = registry.resource(API_VERSION, PLURAL)?;
+        let definitions = registry.catalog().resource(API_VERSION, PLURAL)?;
         let mut follower = Self { shared, registry, definitions, known: BTreeMap::new() };
         follower.serve();
         Some(follower)
@@ -101,16 +102,16 @@ impl Follower {
                 .then(|| json!([metadata["uid"], metadata["generation"], status["acceptedNames"]]));
             if wanted != *served {
                 let whole = wanted.as_ref().and_then(|_| parsed.remove(name).or_else(|| entry.object().ok()));
-                let changed_at = if served.is_some() { entry.revision } else { 0 };
+                let changed_at = if served.is_some() { entry.revision } else { Revision::ZERO };
                 let custom = whole.and_then(|whole| versions(whole, &status, changed_at, &self.shared, &self.registry));
-                self.registry.serve_custom(name, custom);
+                self.registry.catalog().serve_custom(name, custom);
                 *served = wanted;
             }
             if status != outline["status"] {
                 outdated.push((Arc::clone(entry), status));
             }
         }
-        self.registry.mark_definitions_followed(generation);
+        self.registry.catalog().mark_definitions_followed(generation);
         outdated
     }
 
@@ -144,7 +145,7 @@ impl Follower {
         }
         for (name, known) in before {
             match self.definitions.cached("", &name) {
-                Ok(None) => self.registry.serve_custom(&name, None),
+                Ok(None) => self.registry.catalog().serve_custom(&name, None),
                 // One that has become unreadable is served as it last was.
                 _ => drop(self.known.insert(name, known)),
             }
@@ -200,16 +201,19 @@ fn is_built_in(spec: &Value) -> bool {
 fn versions(
     mut definition: Value,
     status: &Value,
-    changed_at: i64,
+    changed_at: Revision,
     shared: &Definitions,
     registry: &Arc<Registry>,
-) -> Option<Custom> {
+) -> Option<CustomResource> {
     definition.set("status", status.clone());
     let spec = &definition["spec"];
-    let kind = |version: &Value| (custom::kind(&definition, version), version["served"] == true);
-    let webhook =
-        || Arc::new(Webhook::new(&spec["conversion"], Arc::clone(&shared.webhooks), Arc::downgrade(registry))) as _;
-    Some(Custom {
+    let kind =
+        |version: &Value| CustomVersion { kind: custom::kind(&definition, version), served: version["served"] == true };
+    let webhook = || {
+        Arc::new(Webhook::new(&spec["conversion"], Arc::clone(&shared.webhooks), Arc::downgrade(registry.catalog())))
+            as _
+    };
+    Some(CustomResource {
         versions: spec["versions"].items().iter().map(kind).collect(),
         stored_as: format!("{}/{}", spec["group"].text(), storage_version(&definition)?["name"].text()),
         converter: (spec["conversion"]["strategy"] == "Webhook").then(webhook),

@@ -10,8 +10,9 @@ use std::sync::Arc;
 
 use keelson_kinds::Kind;
 use keelson_model::status::Status;
-use keelson_registry::{Attempt, CommitHook, Entry, Operation, Outcome, Registry};
-use keelson_services::Webhooks;
+use keelson_registry::{Attempt, CommitHook, HookFuture, Operation, Registry};
+use keelson_resources::services::WebhookClient;
+use keelson_storage::{Entry, Revision};
 use parking_lot::RwLock;
 use serde_json::Value;
 
@@ -20,13 +21,13 @@ use follower::Follower;
 
 /// As a [`CommitHook`], it keeps new objects out of a definition that is being deleted.
 pub struct Definitions {
-    webhooks: Arc<Webhooks>,
+    webhooks: Arc<WebhookClient>,
     /// For each definition, a revision at which it was not being deleted. This spares a create from parsing it.
-    open: RwLock<HashMap<String, i64>>,
+    open: RwLock<HashMap<String, Revision>>,
 }
 
 impl Definitions {
-    pub fn new(webhooks: Arc<Webhooks>) -> Self {
+    pub fn new(webhooks: Arc<WebhookClient>) -> Self {
         Self { webhooks, open: RwLock::default() }
     }
 
@@ -53,13 +54,13 @@ impl CommitHook for Definitions {
     }
 
     /// The create is stored only if the definition has not changed since, so no object outlives its definition.
-    fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, _object: &'a mut Value) -> Outcome<'a> {
+    fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, _object: &'a mut Value) -> HookFuture<'a> {
         Box::pin(async move {
             if attempt.operation != Operation::Create {
                 return Ok(());
             }
             let name = format!("{}.{}", attempt.resource.names.plural, attempt.resource.group());
-            let definitions = attempt.registry.resource(API_VERSION, PLURAL).ok_or_else(Status::no_route)?;
+            let definitions = attempt.catalog().resource(API_VERSION, PLURAL).ok_or_else(Status::no_route)?;
             let definition = definitions.cached("", &name)?.ok_or_else(Status::no_route)?;
             if !self.is_open(&definition) {
                 return Err(attempt.forbidden("create not allowed while custom resource definition is terminating"));

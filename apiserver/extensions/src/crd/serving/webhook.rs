@@ -6,8 +6,9 @@ use std::time::Duration;
 use keelson_kinds::common::{self, FieldRef};
 use keelson_model::ValueExt;
 use keelson_model::status::{FieldErrors, Status};
-use keelson_registry::{Converter, Outcome, Registry};
-use keelson_services::Webhooks;
+use keelson_registry::HookFuture;
+use keelson_resources::services::WebhookClient;
+use keelson_storage::{Catalog, Converter};
 use serde_json::{Value, json};
 
 use crate::crd::definition::conversion::review_version;
@@ -20,29 +21,29 @@ pub struct Webhook {
     client: Value,
     /// The `apiVersion` of ConversionReview.
     review: String,
-    webhooks: Arc<Webhooks>,
-    registry: Weak<Registry>,
+    webhooks: Arc<WebhookClient>,
+    catalog: Weak<Catalog>,
 }
 
 impl Webhook {
-    pub fn new(conversion: &Value, webhooks: Arc<Webhooks>, registry: Weak<Registry>) -> Self {
+    pub fn new(conversion: &Value, webhooks: Arc<WebhookClient>, catalog: Weak<Catalog>) -> Self {
         let review = format!("apiextensions.k8s.io/{}", review_version(conversion).unwrap_or("v1"));
-        Self { client: conversion["webhook"]["clientConfig"].clone(), review, webhooks, registry }
+        Self { client: conversion["webhook"]["clientConfig"].clone(), review, webhooks, catalog }
     }
 
     /// `Err` completes the sentence "conversion webhook for KIND".
     async fn call(&self, objects: Vec<Value>, api_version: &str) -> Result<Vec<Value>, String> {
-        let registry = self.registry.upgrade().ok_or("failed: the server is stopping")?;
+        let catalog = self.catalog.upgrade().ok_or("failed: the server is stopping")?;
         let request = json!({"uid": uuid::Uuid::new_v4().to_string(), "desiredAPIVersion": api_version});
         let mut review = json!({"apiVersion": self.review, "kind": "ConversionReview", "request": request});
         review["request"].set("objects", objects);
-        let answer = self.webhooks.post(&registry, &self.client, &review, TIMEOUT).await;
+        let answer = self.webhooks.post(&catalog, &self.client, &review, TIMEOUT).await;
         converted(&review, answer.map_err(|why| format!("failed: {why}"))?)
     }
 }
 
 impl Converter for Webhook {
-    fn convert<'a>(&'a self, objects: Vec<Value>, api_version: &'a str) -> Outcome<'a, Vec<Value>> {
+    fn convert<'a>(&'a self, objects: Vec<Value>, api_version: &'a str) -> HookFuture<'a, Vec<Value>> {
         Box::pin(async move {
             let mut done = Vec::with_capacity(objects.len());
             let mut waiting = objects.into_iter();
