@@ -1,86 +1,130 @@
-//! What clients asked and were told. All times are on one clock.
+//! The record of what clients sent and received, which is the checker's only input. All times are on one clock.
 
 use std::time::Duration;
 
 use keelson_api::pb::{request_op, response_op};
 use keelson_api::{Error, pb};
 
+/// Everything that the clients of one cluster saw during one test.
 #[derive(Clone, Debug, Default)]
 pub struct History {
+    /// Every KV, compaction and lease call, in any order.
     pub calls: Vec<Call>,
-    /// Each watch stream's messages, in the order in which its client sent and received them.
+    /// Each watch stream's messages with their times, in the order in which its client sent and received them.
     pub streams: Vec<Vec<(Duration, Exchange)>>,
+    /// The members' answers to HashKV.
     pub hashes: Vec<Hash>,
     /// When some member's clock jumped forward, and how far. A lease may end that much sooner.
     pub clock_jumps: Vec<(Duration, Duration)>,
 }
 
+/// One request, and what became of it.
 #[derive(Clone, Debug)]
 pub struct Call {
     /// The process that was asked. A member that restarts gets a new number.
     pub server: u64,
+    /// A time no later than when the request was sent.
     pub began: Duration,
+    /// A time no earlier than when the response arrived, or when the client gave up.
     pub ended: Duration,
+    /// What the client asked for.
     pub request: Request,
+    /// What the client learned of the result.
     pub outcome: Outcome,
 }
 
+/// The kinds of request that the checker knows.
 #[derive(Clone, Debug)]
 pub enum Request {
+    /// A range, a put, a deletion or a transaction.
     Kv(request_op::Request),
+    /// A compaction to this revision.
     Compact(i64),
+    /// The grant of a lease. It must name an id that has not been used before.
     Grant(pb::LeaseGrantRequest),
+    /// The revocation of the lease with this id.
     Revoke(i64),
+    /// One keep-alive for the lease with this id.
     Renew(i64),
 }
 
+/// The response to a request that succeeded.
 #[derive(Clone, Debug)]
 pub enum Response {
+    /// The response to a KV request, with its header.
     Kv(response_op::Response),
-    /// To a compaction or a revocation.
+    /// The response to a compaction or a revocation.
     Done,
-    /// To a grant or a renewal. A renewal that is answered with no time left is refused with `LeaseNotFound`.
+    /// The response to a grant or a renewal. A renewal that is answered with no time left must be recorded as refused
+    /// with `LeaseNotFound` instead.
     Lease {
+        /// The TTL that the store gave.
         seconds: i64,
     },
 }
 
+/// What a client knows about the effect of its request.
 #[derive(Clone, Debug)]
 pub enum Outcome {
+    /// The request took effect between the call's start and its end.
     Answered(Response),
-    /// It had no effect, and never will.
+    /// The request had no effect, and never will.
     Refused(Error),
-    /// It may take effect at any time after it began, once, or never.
+    /// The request may take effect once, at any time after the call began, or never.
     Unknown,
 }
 
 impl From<Error> for Outcome {
-    /// etcd can apply a write and still answer `NoSpace`, so that counts as unknown here.
+    /// etcd can apply a write and still answer `NoSpace`, so that error counts as unknown here.
     fn from(error: Error) -> Self {
-        use Error::*;
         match error {
-            Compacted | FutureRevision | KeyNotFound | LeaseNotFound | LeaseExists => Self::Refused(error),
+            Error::Compacted
+            | Error::FutureRevision
+            | Error::KeyNotFound
+            | Error::LeaseNotFound
+            | Error::LeaseExists => Self::Refused(error),
             _ => Self::Unknown,
         }
     }
 }
 
+/// One message on a watch stream.
 #[derive(Clone, Debug)]
 pub enum Exchange {
+    /// From the client to the store.
     Sent(pb::WatchRequest),
+    /// From the store to the client.
     Received(pb::WatchResponse),
 }
 
 /// A member's answer to HashKV.
 #[derive(Clone, Copy, Debug)]
 pub struct Hash {
+    /// The process that answered, numbered as in [`Call::server`].
     pub server: u64,
+    /// The newest revision that the hash covers.
     pub revision: i64,
+    /// The member's compacted revision. Hashes are comparable only if this is equal too.
     pub compacted: i64,
+    /// The hash of all versions between those two revisions.
     pub hash: u32,
 }
 
 impl Call {
+    /// The revision in the header of the response, if this is a KV call that was answered.
+    pub fn revision(&self) -> Option<i64> {
+        let Outcome::Answered(Response::Kv(response)) = &self.outcome else {
+            return None;
+        };
+        let header = match response {
+            response_op::Response::ResponseRange(range) => &range.header,
+            response_op::Response::ResponsePut(put) => &put.header,
+            response_op::Response::ResponseDeleteRange(delete) => &delete.header,
+            response_op::Response::ResponseTxn(txn) => &txn.header,
+        };
+        Some(header.as_ref().map_or(0, |header| header.revision))
+    }
+
     pub(crate) fn is_answered(&self) -> bool {
         matches!(self.outcome, Outcome::Answered(_))
     }
@@ -89,46 +133,39 @@ impl Call {
         matches!(self.outcome, Outcome::Refused(_))
     }
 
-    /// The revision in the header of a KV response.
-    pub fn revision(&self) -> Option<i64> {
-        use response_op::Response::*;
-        let Outcome::Answered(Response::Kv(response)) = &self.outcome else {
-            return None;
-        };
-        let header = match response {
-            ResponseRange(range) => &range.header,
-            ResponsePut(put) => &put.header,
-            ResponseDeleteRange(delete) => &delete.header,
-            ResponseTxn(txn) => &txn.header,
-        };
-        Some(header.as_ref().map_or(0, |header| header.revision))
-    }
-
+    /// Every call is linearizable, except one that has serializable ranges and no other operation.
     pub(crate) fn is_linearizable(&self) -> bool {
-        let is_serializable =
-            |op: &request_op::Request| matches!(op, request_op::Request::RequestRange(range) if range.serializable);
-        !matches!(&self.request, Request::Kv(request) if !any_op(request, &|op| !is_serializable(op))
-            && any_op(request, &is_serializable))
+        let Request::Kv(request) = &self.request else { return true };
+        let has_serializable_range = any_op(request, &is_serializable_range);
+        let has_other_op = any_op(request, &|op| !is_serializable_range(op));
+        has_other_op || !has_serializable_range
     }
 }
 
-/// Whether any operation but a transaction, in any branch, `is` so.
-pub(crate) fn any_op(request: &request_op::Request, is: &impl Fn(&request_op::Request) -> bool) -> bool {
+fn is_serializable_range(op: &request_op::Request) -> bool {
+    matches!(op, request_op::Request::RequestRange(range) if range.serializable)
+}
+
+/// Whether `predicate` holds for any range, put or deletion in the request, in either branch and at any depth.
+pub(crate) fn any_op(request: &request_op::Request, predicate: &impl Fn(&request_op::Request) -> bool) -> bool {
     let request_op::Request::RequestTxn(txn) = request else {
-        return is(request);
+        return predicate(request);
     };
     txn.success
         .iter()
         .chain(&txn.failure)
         .filter_map(|op| op.request.as_ref())
-        .any(|inner| any_op(inner, is))
+        .any(|inner| any_op(inner, predicate))
 }
 
-/// Whether `key` is among those that a request's `start` and `end` name.
-pub(crate) fn covers(start: &[u8], end: &[u8], key: &[u8]) -> bool {
-    match end {
+/// The `range_end` that means "every key from the start on".
+pub(crate) const OPEN_END: &[u8] = &[0];
+
+/// Whether `key` is among the keys that a request names by `start` and `range_end`.
+pub(crate) fn range_contains(start: &[u8], range_end: &[u8], key: &[u8]) -> bool {
+    match range_end {
         [] => key == start,
-        [0] => key >= start,
-        _ => key >= start && key < end,
+        OPEN_END => key >= start,
+        _ => key >= start && key < range_end,
     }
 }

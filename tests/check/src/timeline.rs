@@ -1,59 +1,81 @@
-//! What real time says about revisions: one that anybody has seen, by any means, had been made by then.
+//! Relates revisions to real time. Once any client has seen a revision, by any means, the store has made it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{Call, Exchange, History, Verdict, ensure};
+use crate::{Call, Exchange, History, INITIAL_REVISION, Result, ensure};
 
-/// Each moment at which a newer revision than any before was seen.
-pub(crate) struct Timeline(Vec<(Duration, i64)>);
+/// A moment at which some client had seen a revision.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Observation {
+    pub time: Duration,
+    pub revision: i64,
+}
+
+/// How the newest revision that anybody has seen rises over time.
+pub(crate) struct Timeline {
+    /// In order of time. Each has a higher revision than the one before.
+    observations: Vec<Observation>,
+}
 
 impl Timeline {
-    pub fn new(history: &History, others: impl Iterator<Item = (Duration, i64)>) -> Self {
-        let answers = history.calls.iter().filter_map(|call| Some((call.ended, call.revision()?)));
-        let events = history.streams.iter().flatten().filter_map(|(time, exchange)| match exchange {
-            Exchange::Received(response) => Some((*time, response.events.last()?.kv.as_ref()?.mod_revision)),
-            Exchange::Sent(_) => None,
-        });
-        Self::of(answers.chain(events).chain(others).collect())
+    /// Draws on the history's responses and watch events, and on `other_observations`.
+    pub fn new(history: &History, other_observations: impl Iterator<Item = Observation>) -> Self {
+        let mut observations: Vec<_> = history.calls.iter().filter_map(observation_of).collect();
+        for (time, exchange) in history.streams.iter().flatten() {
+            if let Exchange::Received(response) = exchange
+                && let Some(last_event) = response.events.last()
+                && let Some(kv) = &last_event.kv
+            {
+                observations.push(Observation { time: *time, revision: kv.mod_revision });
+            }
+        }
+        observations.extend(other_observations);
+        Self::from_observations(observations)
     }
 
-    fn of(mut sightings: Vec<(Duration, i64)>) -> Self {
-        sightings.sort_unstable();
-        let mut newest = 1;
-        sightings.retain(|&(_, revision)| revision > newest && std::mem::replace(&mut newest, revision) > 0);
-        Self(sightings)
+    fn from_observations(mut observations: Vec<Observation>) -> Self {
+        observations.sort_unstable();
+        let mut newest = INITIAL_REVISION;
+        observations.retain(|observation| {
+            let is_newer = observation.revision > newest;
+            newest = newest.max(observation.revision);
+            is_newer
+        });
+        Self { observations }
     }
 
     /// The newest revision seen before `time`.
     pub fn seen_before(&self, time: Duration) -> i64 {
-        self.0[..self.0.partition_point(|sighting| sighting.0 < time)]
-            .last()
-            .map_or(1, |sighting| sighting.1)
+        let earlier_count = self.observations.partition_point(|observation| observation.time < time);
+        let latest = self.observations[..earlier_count].last();
+        latest.map_or(INITIAL_REVISION, |observation| observation.revision)
     }
 
-    /// When the revision had been made at the latest.
+    /// The latest time at which the revision can have been made. `Duration::MAX` if nobody saw it.
     pub fn made_by(&self, revision: i64) -> Duration {
-        self.0
-            .get(self.0.partition_point(|sighting| sighting.1 < revision))
-            .map_or(Duration::MAX, |sighting| sighting.0)
+        let older_count = self.observations.partition_point(|observation| observation.revision < revision);
+        self.observations.get(older_count).map_or(Duration::MAX, |observation| observation.time)
     }
 }
 
-/// One process never goes back, even for serializable reads.
-pub(crate) fn check_servers(history: &History) -> Verdict {
-    let mut by_server: BTreeMap<u64, Vec<(&Call, i64)>> = BTreeMap::new();
+fn observation_of(call: &Call) -> Option<Observation> {
+    Some(Observation { time: call.ended, revision: call.revision()? })
+}
+
+/// Checks that no process answers at an older revision than it has shown before, even to a serializable read.
+pub(crate) fn check_servers_never_go_back(history: &History) -> Result {
+    let mut calls_by_server: BTreeMap<u64, Vec<&Call>> = BTreeMap::new();
     for call in &history.calls {
-        by_server
-            .entry(call.server)
-            .or_default()
-            .extend(call.revision().map(|revision| (call, revision)));
+        calls_by_server.entry(call.server).or_default().push(call);
     }
-    for calls in by_server.values() {
-        let timeline = Timeline::of(calls.iter().map(|(call, revision)| (call.ended, *revision)).collect());
-        for (call, revision) in calls {
+
+    for calls in calls_by_server.values() {
+        let timeline = Timeline::from_observations(calls.iter().copied().filter_map(observation_of).collect());
+        for call in calls {
+            let Some(revision) = call.revision() else { continue };
             let shown = timeline.seen_before(call.began);
-            ensure!(*revision >= shown, Revisions, "its server had shown revision {shown} before {call:?}");
+            ensure!(revision >= shown, Revisions, "its server had shown revision {shown} before {call:?}");
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Each check passes a sound history, and fails once that history is spoilt in one way.
+//! Each test starts from a valid history, changes it in one way, and expects the checker to name the violated rule.
 
 use std::time::Duration;
 
@@ -16,11 +16,12 @@ fn header(revision: i64) -> Option<pb::ResponseHeader> {
     Some(pb::ResponseHeader { revision, ..Default::default() })
 }
 
+/// A call that takes one second. Its start doubles as its server's number, so that calls go to different servers.
 fn call(began: u64, request: Request, outcome: Outcome) -> Call {
     Call { server: began, began: seconds(began), ended: seconds(began + 1), request, outcome }
 }
 
-/// The value is the revision that put it.
+/// A key whose value is the revision that put it, which makes every value unique.
 fn kv(key: &'static str, create_revision: i64, mod_revision: i64, version: i64, lease: i64) -> KeyValue {
     KeyValue {
         key: key.into(),
@@ -60,7 +61,8 @@ fn refused(call: Call, error: Error) -> Call {
     Call { outcome: error.into(), ..call }
 }
 
-fn lease(began: u64, request: Request) -> Call {
+/// A grant or a renewal that is answered with a TTL of 30 seconds.
+fn lease_call(began: u64, request: Request) -> Call {
     call(began, request, Outcome::Answered(Response::Lease { seconds: 30 }))
 }
 
@@ -68,7 +70,8 @@ fn done(began: u64, request: Request) -> Call {
     call(began, request, Outcome::Answered(Response::Done))
 }
 
-/// By revision: "a" is put twice, "b" and "c" are put under a lease, and the lease expires.
+/// The events of one revision of the valid history. From revision 2 on,
+/// "a" is put twice, "b" and "c" are put under a lease, and the lease expires.
 fn events(revision: i64) -> Vec<Event> {
     let put = |kv, prev_kv| vec![Event { r#type: 0, kv: Some(kv), prev_kv }];
     let delete = |previous: KeyValue| {
@@ -84,7 +87,7 @@ fn events(revision: i64) -> Vec<Event> {
     }
 }
 
-fn news(events: Vec<Event>) -> pb::WatchResponse {
+fn response_with(events: Vec<Event>) -> pb::WatchResponse {
     pb::WatchResponse { header: header(6), events, ..Default::default() }
 }
 
@@ -103,31 +106,32 @@ fn stream(start_revision: i64, responses: impl IntoIterator<Item = pb::WatchResp
     [sent].into_iter().chain(received).map(|exchange| (seconds(100), exchange)).collect()
 }
 
-fn sound() -> History {
-    let grant = lease(30, Request::Grant(pb::LeaseGrantRequest { id: 7, ttl: 30 }));
+fn valid_history() -> History {
+    let grant = lease_call(30, Request::Grant(pb::LeaseGrantRequest { id: 7, ttl: 30 }));
     History {
         calls: vec![put(10, "a", 2, 0), put(20, "a", 3, 0), grant, put(40, "b", 4, 7), put(50, "c", 5, 7)],
-        streams: vec![stream(1, (2..=6).map(events).map(news))],
+        streams: vec![stream(1, (2..=6).map(events).map(response_with))],
         ..History::default()
     }
 }
 
+/// Checks the valid history after `change`, and expects a violation of exactly this rule, or none.
 #[track_caller]
-fn judge(broken: Option<Rule>, change: impl FnOnce(&mut History)) {
-    let mut history = sound();
+fn expect_after(violated: Option<Rule>, change: impl FnOnce(&mut History)) {
+    let mut history = valid_history();
     change(&mut history);
     let violation = check(&history).err();
-    assert_eq!(violation.as_ref().map(|violation| violation.rule), broken, "{violation:?}");
+    assert_eq!(violation.as_ref().map(|violation| violation.rule), violated, "{violation:?}");
 }
 
 #[track_caller]
-fn with_calls<const N: usize>(broken: Option<Rule>, calls: [Call; N]) {
-    judge(broken, |history| history.calls.extend(calls));
+fn expect_with_calls<const N: usize>(violated: Option<Rule>, calls: [Call; N]) {
+    expect_after(violated, |history| history.calls.extend(calls));
 }
 
 #[track_caller]
-fn with_watcher<const N: usize>(broken: Option<Rule>, start: i64, responses: [pb::WatchResponse; N]) {
-    judge(broken, |history| history.streams.push(stream(start, responses)));
+fn expect_with_watcher<const N: usize>(violated: Option<Rule>, start: i64, responses: [pb::WatchResponse; N]) {
+    expect_after(violated, |history| history.streams.push(stream(start, responses)));
 }
 
 #[test]
@@ -135,46 +139,49 @@ fn a_read_may_be_stale_only_if_it_is_serializable_or_concurrent() {
     let stale = |began, serializable| {
         get(began, pb::RangeRequest { serializable, ..Default::default() }, 2, kv("a", 2, 2, 1, 0))
     };
-    with_calls(None, [stale(20, false), stale(25, true)]);
-    with_calls(Some(Rule::RealTime), [stale(25, false)]);
-    with_calls(Some(Rule::Revisions), [Call { server: 20, ..stale(25, true) }]);
+    expect_with_calls(None, [stale(20, false), stale(25, true)]);
+    expect_with_calls(Some(Rule::RealTime), [stale(25, false)]);
+    expect_with_calls(Some(Rule::Revisions), [Call { server: 20, ..stale(25, true) }]);
 }
 
 #[test]
 fn a_write_is_not_seen_before_it_begins() {
     let early = || get(15, Default::default(), 3, kv("a", 2, 3, 2, 0));
-    with_calls(Some(Rule::RealTime), [early()]);
-    judge(Some(Rule::Cause), |history| {
-        history.calls.splice(1..2, [unknown(put(20, "a", 3, 0)), early()]).for_each(drop)
+    expect_with_calls(Some(Rule::RealTime), [early()]);
+    expect_after(Some(Rule::Cause), |history| {
+        history.calls[1] = unknown(put(20, "a", 3, 0));
+        history.calls.insert(2, early());
     });
 }
 
 #[test]
 fn a_response_matches_its_revision() {
-    with_calls(Some(Rule::Response), [get(25, Default::default(), 3, kv("a", 2, 2, 1, 0))]);
-    with_calls(Some(Rule::Response), [refused(put(25, "a", 0, 0), Error::KeyNotFound)]);
+    expect_with_calls(Some(Rule::Response), [get(25, Default::default(), 3, kv("a", 2, 2, 1, 0))]);
+    expect_with_calls(Some(Rule::Response), [refused(put(25, "a", 0, 0), Error::KeyNotFound)]);
 }
 
 #[test]
 fn an_acknowledged_write_is_not_lost() {
-    with_calls(None, [unknown(put(20, "z", 3, 0))]);
-    with_calls(Some(Rule::Durability), [put(20, "z", 3, 0)]);
-    with_calls(Some(Rule::Durability), [put(110, "z", 7, 0)]);
-    with_calls(Some(Rule::Durability), [put(20, "a", 3, 0)]);
+    expect_with_calls(None, [unknown(put(20, "z", 3, 0))]);
+    expect_with_calls(Some(Rule::Durability), [put(20, "z", 3, 0)]);
+    expect_with_calls(Some(Rule::Durability), [put(110, "z", 7, 0)]);
+    expect_with_calls(Some(Rule::Durability), [put(20, "a", 3, 0)]);
 }
 
 #[test]
 fn a_write_is_applied_at_most_once_and_a_refused_one_never() {
-    judge(None, |history| history.calls[1] = unknown(put(20, "a", 3, 0)));
-    judge(Some(Rule::Cause), |history| history.calls[1].outcome = Outcome::Refused(Error::NoSpace));
+    expect_after(None, |history| history.calls[1] = unknown(put(20, "a", 3, 0)));
+    expect_after(Some(Rule::Cause), |history| history.calls[1].outcome = Outcome::Refused(Error::NoSpace));
     let twice = |history: &mut History| {
         let again = KeyValue { value: "2".into(), ..kv("a", 2, 3, 2, 0) };
         history.calls = vec![unknown(put(10, "a", 2, 0))];
-        history.streams =
-            vec![stream(1, [news(events(2)), news(vec![Event { kv: Some(again), ..events(3).remove(0) }])])];
+        history.streams = vec![stream(
+            1,
+            [response_with(events(2)), response_with(vec![Event { kv: Some(again), ..events(3).remove(0) }])],
+        )];
     };
-    judge(Some(Rule::Cause), twice);
-    judge(None, |history| {
+    expect_after(Some(Rule::Cause), twice);
+    expect_after(None, |history| {
         twice(history);
         history.calls.push(unknown(put(10, "a", 2, 0)));
     });
@@ -182,98 +189,107 @@ fn a_write_is_applied_at_most_once_and_a_refused_one_never() {
 
 #[test]
 fn revisions_do_not_skip_and_versions_follow() {
-    judge(Some(Rule::Revisions), |history| history.streams = vec![stream(1, [2, 4].map(events).map(news))]);
+    expect_after(Some(Rule::Revisions), |history| {
+        history.streams = vec![stream(1, [2, 4].map(events).map(response_with))]
+    });
     let wrong = Event { kv: Some(kv("a", 2, 2, 5, 0)), ..Default::default() };
-    judge(Some(Rule::Revisions), |history| history.streams = vec![stream(1, [news(vec![wrong])])]);
+    expect_after(Some(Rule::Revisions), |history| history.streams = vec![stream(1, [response_with(vec![wrong])])]);
 }
 
 #[test]
 fn members_agree_on_hashes() {
     let hash = |compacted, hash| Hash { server: 1, revision: 5, compacted, hash };
-    judge(None, |history| history.hashes = vec![hash(-1, 1), hash(-1, 1), hash(3, 2)]);
-    judge(Some(Rule::Hashes), |history| history.hashes = vec![hash(3, 1), hash(3, 2)]);
+    expect_after(None, |history| history.hashes = vec![hash(-1, 1), hash(-1, 1), hash(3, 2)]);
+    expect_after(Some(Rule::Hashes), |history| history.hashes = vec![hash(3, 1), hash(3, 2)]);
 }
 
 #[test]
 fn exactly_what_is_compacted_is_refused() {
     let old = |revision| get(28, pb::RangeRequest { revision, ..Default::default() }, 3, kv("a", 2, 2, 1, 0));
     let compact = |revision| done(25, Request::Compact(revision));
-    with_calls(None, [compact(2), old(2)]);
-    with_calls(None, [compact(3), refused(old(2), Error::Compacted)]);
-    with_calls(Some(Rule::Compaction), [compact(3), old(2)]);
-    with_calls(Some(Rule::Compaction), [compact(2), refused(old(2), Error::Compacted)]);
-    with_calls(Some(Rule::Compaction), [refused(compact(3), Error::FutureRevision)]);
-    for (start, broken) in [(2, None), (3, Some(Rule::Compaction))] {
-        judge(broken, |history| {
+    expect_with_calls(None, [compact(2), old(2)]);
+    expect_with_calls(None, [compact(3), refused(old(2), Error::Compacted)]);
+    expect_with_calls(Some(Rule::Compaction), [compact(3), old(2)]);
+    expect_with_calls(Some(Rule::Compaction), [compact(2), refused(old(2), Error::Compacted)]);
+    expect_with_calls(Some(Rule::Compaction), [refused(compact(3), Error::FutureRevision)]);
+    for (start, violated) in [(2, None), (3, Some(Rule::Compaction))] {
+        expect_after(violated, |history| {
             history.calls.push(compact(3));
-            history
-                .streams
-                .push(stream(start, [pb::WatchResponse { canceled: true, compact_revision: 3, ..news(vec![]) }]));
+            history.streams.push(stream(
+                start,
+                [pb::WatchResponse { canceled: true, compact_revision: 3, ..response_with(vec![]) }],
+            ));
         });
     }
 }
 
 #[test]
 fn events_come_in_order_once_and_by_whole_revisions() {
-    let of = |revision| news(events(revision));
-    with_watcher(None, 3, [of(3), news([events(4), events(5)].concat())]);
-    with_watcher(Some(Rule::Events), 3, [of(3), of(5)]);
-    with_watcher(Some(Rule::Events), 3, [of(3), of(3)]);
-    with_watcher(Some(Rule::Events), 3, [news([events(4), events(3)].concat())]);
-    with_watcher(Some(Rule::Events), 3, [of(2), of(3)]);
-    with_watcher(Some(Rule::Events), 6, [news(events(6)[..1].into()), news(events(6)[1..].into())]);
+    let at_revision = |revision| response_with(events(revision));
+    expect_with_watcher(None, 3, [at_revision(3), response_with([events(4), events(5)].concat())]);
+    expect_with_watcher(Some(Rule::Events), 3, [at_revision(3), at_revision(5)]);
+    expect_with_watcher(Some(Rule::Events), 3, [at_revision(3), at_revision(3)]);
+    expect_with_watcher(Some(Rule::Events), 3, [response_with([events(4), events(3)].concat())]);
+    expect_with_watcher(Some(Rule::Events), 3, [at_revision(2), at_revision(3)]);
+    expect_with_watcher(
+        Some(Rule::Events),
+        6,
+        [response_with(events(6)[..1].into()), response_with(events(6)[1..].into())],
+    );
 }
 
 #[test]
 fn progress_is_neither_ahead_of_an_event_nor_behind_one() {
-    with_watcher(None, 3, [news(events(3)), progress(3), news(events(4))]);
-    with_watcher(Some(Rule::Progress), 3, [progress(3), news(events(3))]);
-    with_watcher(Some(Rule::Progress), 3, [news(events(3)), progress(2)]);
-    with_watcher(Some(Rule::Progress), 5, [progress(3)]);
+    expect_with_watcher(None, 3, [response_with(events(3)), progress(3), response_with(events(4))]);
+    expect_with_watcher(Some(Rule::Progress), 3, [progress(3), response_with(events(3))]);
+    expect_with_watcher(Some(Rule::Progress), 3, [response_with(events(3)), progress(2)]);
+    expect_with_watcher(Some(Rule::Progress), 5, [progress(3)]);
 }
 
 #[test]
 fn the_previous_value_is_given_while_it_is_retained() {
-    let bare = || news(vec![Event { prev_kv: None, ..events(3).remove(0) }]);
-    with_watcher(Some(Rule::PrevKv), 3, [bare()]);
-    judge(None, |history| {
+    let without_prev_kv = || response_with(vec![Event { prev_kv: None, ..events(3).remove(0) }]);
+    expect_with_watcher(Some(Rule::PrevKv), 3, [without_prev_kv()]);
+    expect_after(None, |history| {
         history.calls.push(done(25, Request::Compact(3)));
-        history.streams.push(stream(3, [bare()]));
+        history.streams.push(stream(3, [without_prev_kv()]));
     });
 }
 
 #[test]
 fn a_lease_lasts_its_time_unless_it_is_revoked_or_a_clock_jumps() {
-    let renew = |began| lease(began, Request::Renew(7));
-    with_calls(None, [renew(70)]);
-    with_calls(Some(Rule::Lease), [renew(71)]);
-    with_calls(None, [renew(71), unknown(done(80, Request::Revoke(7)))]);
-    judge(None, |history| {
+    let renew = |began| lease_call(began, Request::Renew(7));
+    expect_with_calls(None, [renew(70)]);
+    expect_with_calls(Some(Rule::Lease), [renew(71)]);
+    expect_with_calls(None, [renew(71), unknown(done(80, Request::Revoke(7)))]);
+    expect_after(None, |history| {
         history.calls.push(renew(71));
         history.clock_jumps.push((seconds(80), seconds(1)));
     });
-    with_calls(Some(Rule::Lease), [refused(renew(55), Error::LeaseNotFound)]);
-    with_calls(Some(Rule::Lease), [refused(put(55, "z", 0, 7), Error::LeaseNotFound)]);
+    expect_with_calls(Some(Rule::Lease), [refused(renew(55), Error::LeaseNotFound)]);
+    expect_with_calls(Some(Rule::Lease), [refused(put(55, "z", 0, 7), Error::LeaseNotFound)]);
 }
 
 #[test]
 fn a_lease_ends_with_all_its_keys_and_for_good() {
     let revoke = || done(60, Request::Revoke(7));
-    with_calls(None, [revoke()]);
-    with_calls(Some(Rule::Lease), [revoke(), lease(65, Request::Renew(7))]);
-    with_calls(Some(Rule::RealTime), [revoke(), get(65, Default::default(), 5, kv("b", 4, 4, 1, 7))]);
+    expect_with_calls(None, [revoke()]);
+    expect_with_calls(Some(Rule::Lease), [revoke(), lease_call(65, Request::Renew(7))]);
+    expect_with_calls(Some(Rule::RealTime), [revoke(), get(65, Default::default(), 5, kv("b", 4, 4, 1, 7))]);
     let only_one = |revision| {
         if revision == 6 { events(6)[..1].into() } else { events(revision) }
     };
-    judge(Some(Rule::Lease), |history| history.streams = vec![stream(1, (2..=6).map(only_one).map(news))]);
-    judge(Some(Rule::Lease), |history| {
-        history.streams = vec![stream(1, (2..=5).map(events).map(news))];
+    expect_after(Some(Rule::Lease), |history| {
+        history.streams = vec![stream(1, (2..=6).map(only_one).map(response_with))]
+    });
+    expect_after(Some(Rule::Lease), |history| {
+        history.streams = vec![stream(1, (2..=5).map(events).map(response_with))];
         history.calls.push(revoke());
     });
 }
 
 #[test]
-fn what_the_model_does_not_know_is_not_passed() {
+fn a_sorted_range_is_reported_as_unsupported() {
     let sorted = pb::RangeRequest { sort_order: 2, ..Default::default() };
-    with_calls(Some(Rule::Unsupported), [get(25, sorted, 3, kv("a", 2, 3, 2, 0))]);
+    expect_with_calls(Some(Rule::Unsupported), [get(25, sorted, 3, kv("a", 2, 3, 2, 0))]);
 }
