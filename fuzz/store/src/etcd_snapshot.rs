@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use keelson_api::{auth, mvcc, pb};
-use keelson_etcdfile::{Auth, Error, HashCheck, Lease, Reader, Revision, State, Writer};
+use keelson_etcdfile::{self as etcdfile, Auth, Error, HashCheck, Lease, Reader, State, Writer};
 
 use crate::input::{self, Change};
 
@@ -23,7 +23,7 @@ fn sample(value_bytes: usize) -> Vec<u8> {
         let gone = mvcc::KeyValue { key: key.into(), mod_revision: main, ..Default::default() };
         let value = vec![0; if sub == 0 { value_bytes } else { 1 }].into();
         let put = mvcc::KeyValue { value, create_revision: 2, version, lease: sub, ..gone.clone() };
-        Revision { main, sub, tombstone: version == 0, kv: if version == 0 { gone } else { put } }
+        etcdfile::Change { main, sub, tombstone: version == 0, kv: if version == 0 { gone } else { put } }
     };
     let history = [(2, 0, "apple", 1), (2, 1, "fig", 1), (3, 0, "apple", 2), (4, 0, "fig", 0), (4, 1, "apple", 3)];
     let permission = auth::Permission { perm_type: 2, key: "a".into(), range_end: "b".into() };
@@ -45,7 +45,7 @@ fn sample(value_bytes: usize) -> Vec<u8> {
     fs::read(path).unwrap()
 }
 
-fn write(path: &Path, revisions: &[Revision], state: &State) -> Result<(), Error> {
+fn write(path: &Path, revisions: &[etcdfile::Change], state: &State) -> Result<(), Error> {
     let mut writer = Writer::create(path)?;
     revisions.iter().try_for_each(|revision| writer.push(revision))?;
     writer.finish(state)
@@ -105,7 +105,7 @@ pub fn run(bytes: &[u8]) -> bool {
 }
 
 fn holds_together(reader: &Reader, copy: &Path) {
-    let all = |reader: &Reader| reader.revisions().unwrap().collect::<Result<Vec<_>, _>>().expect("opening checks all");
+    let all = |reader: &Reader| reader.changes().unwrap().collect::<Result<Vec<_>, _>>().expect("opening checks all");
     let revisions = all(reader);
     let state = reader.state();
     assert!(revisions.is_sorted_by(|a, b| (a.main, a.sub) < (b.main, b.sub)));

@@ -1,6 +1,6 @@
 //! Files written here and read back, whole and damaged.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -10,19 +10,19 @@ use super::*;
 
 const PAGE: usize = 4096;
 
-fn put(main: i64, sub: i64, key: &str, value_bytes: usize) -> Revision {
+fn put(main: i64, sub: i64, key: &str, value_bytes: usize) -> Change {
     let key = key.to_owned().into();
     let value = vec![main as u8; value_bytes].into();
     let kv = mvcc::KeyValue { key, value, create_revision: 2, mod_revision: main, version: main - 1, lease: main % 3 };
-    Revision { main, sub, tombstone: false, kv }
+    Change { main, sub, tombstone: false, kv }
 }
 
-fn delete(main: i64, sub: i64, key: &str) -> Revision {
+fn delete(main: i64, sub: i64, key: &str) -> Change {
     let kv = mvcc::KeyValue { key: key.to_owned().into(), mod_revision: main, ..Default::default() };
-    Revision { main, sub, tombstone: true, kv }
+    Change { main, sub, tombstone: true, kv }
 }
 
-fn puts(count: i64, value_bytes: usize) -> Vec<Revision> {
+fn puts(count: i64, value_bytes: usize) -> Vec<Change> {
     (2..2 + count).map(|main| put(main, 0, &format!("key-{}", main % 50), value_bytes)).collect()
 }
 
@@ -48,24 +48,30 @@ fn state(revision: i64, compacted: i64) -> State {
     }
 }
 
-fn write(revisions: &[Revision], state: &State) -> (TempDir, PathBuf) {
+fn write(changes: &[Change], state: &State) -> (TempDir, PathBuf) {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join("snapshot");
     let mut writer = Writer::create(&path).unwrap();
-    revisions.iter().for_each(|revision| writer.push(revision).unwrap());
+    for change in changes {
+        writer.push(change).unwrap();
+    }
     writer.finish(state).unwrap();
     (directory, path)
 }
 
-fn read(path: &Path, hash_check: HashCheck) -> Result<(Vec<Revision>, State)> {
+fn read(path: &Path, hash_check: HashCheck) -> Result<(Vec<Change>, State)> {
     let reader = Reader::open(path, hash_check)?;
-    Ok((reader.revisions()?.collect::<Result<_>>()?, reader.state().clone()))
+    Ok((reader.changes()?.collect::<Result<_>>()?, reader.state().clone()))
 }
 
 /// The offsets of the pages that are branches.
 fn branches(file: &[u8]) -> Vec<usize> {
-    let begins = |at: &usize| file[*at..][..8] == ((at / PAGE) as u64).to_le_bytes() && file[at + 8..][..2] == [1, 0];
-    (0..file.len() - PAGE).step_by(PAGE).filter(begins).collect()
+    let is_branch = |&offset: &usize| {
+        let has_own_number = file[offset..][..8] == ((offset / PAGE) as u64).to_le_bytes();
+        let has_branch_kind = file[offset + 8..][..2] == [1, 0];
+        has_own_number && has_branch_kind
+    };
+    (0..file.len() - PAGE).step_by(PAGE).filter(is_branch).collect()
 }
 
 #[test]
@@ -73,13 +79,14 @@ fn what_is_written_is_read() {
     let mixed = vec![put(2, 0, "a", 0), put(2, 1, "b", 3 << 20), delete(3, 0, "a"), put(4, 0, "c", 200_000)];
     // One value fills a leaf here, so these counts lie around the point where the tree gains a level.
     let deep = [1, 2, 120, 121, 122, 123, 241, 242].map(|count| puts(count, 17_000));
-    for revisions in [vec![], puts(3, 10), puts(2000, 100), mixed].into_iter().chain(deep) {
-        let state = state(revisions.last().map_or(1, |last| last.main), 0);
-        let (_directory, path) = write(&revisions, &state);
+    for changes in [vec![], puts(3, 10), puts(2000, 100), mixed].into_iter().chain(deep) {
+        let state = state(changes.last().map_or(1, |last| last.main), 0);
+        let (_directory, path) = write(&changes, &state);
         let file = fs::read(&path).unwrap();
-        assert!(branches(&file).iter().all(|at| file[at + 10] >= 2), "a branch has one child");
+        let child_count = |branch: usize| file[branch + 10];
+        assert!(branches(&file).into_iter().all(|branch| child_count(branch) >= 2), "a branch has one child");
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-        assert!(read(&path, HashCheck::Required).unwrap() == (revisions, state));
+        assert!(read(&path, HashCheck::Required).unwrap() == (changes, state));
     }
 }
 
@@ -93,6 +100,7 @@ fn a_revision_later_than_every_change_survives() {
 
 #[test]
 fn what_an_unfinished_compaction_left_is_not_yielded() {
+    // Whether a compaction to revision 5 retains the change, and the change.
     let history = [
         (false, put(2, 0, "replaced", 1)),
         (false, put(2, 1, "deleted", 1)),
@@ -104,7 +112,9 @@ fn what_an_unfinished_compaction_left_is_not_yielded() {
         (true, put(5, 1, "recreated at the edge", 1)),
         (true, put(6, 0, "replaced later", 1)),
     ];
-    let (_directory, path) = write(&history.clone().map(|(_, revision)| revision), &state(6, 5));
+    let (_directory, path) = write(&history.clone().map(|(_, change)| change), &state(6, 5));
+
+    // Make the file say that only the compaction to revision 2 has finished.
     let file = fs::read(&path).unwrap();
     let name = b"finishedCompactRev";
     let finished = file.windows(name.len()).position(|window| window == name).unwrap() + name.len();
@@ -115,12 +125,12 @@ fn what_an_unfinished_compaction_left_is_not_yielded() {
         .write_all_at(&2i64.to_be_bytes(), finished as u64)
         .unwrap();
 
-    let retained = history.into_iter().filter_map(|(kept, revision)| kept.then_some(revision)).collect();
+    let retained = history.into_iter().filter_map(|(is_retained, change)| is_retained.then_some(change)).collect();
     assert_eq!(read(&path, HashCheck::Skip).unwrap(), (retained, state(6, 5)));
     let reader = Reader::open(&path, HashCheck::Skip).unwrap();
     assert_eq!(
-        reader.find_replaced(reader.compacted_records, 2).unwrap(),
-        reader.find_replaced(reader.compacted_records, 100).unwrap()
+        reader.find_superseded(reader.compacted_change_count, 2).unwrap(),
+        reader.find_superseded(reader.compacted_change_count, 100).unwrap()
     );
 }
 
@@ -132,8 +142,8 @@ fn each_kind_of_bad_file_is_refused_with_its_cause() {
         fs::write(&path, bytes).unwrap();
         read(&path, hash_check).err().map_or("accepted".into(), |error| error.to_string())
     };
-    let changed = |at: usize, bytes: &[u8]| [&good[..at], bytes, &good[at + bytes.len()..]].concat();
-    let copy = &good[..good.len() - 32];
+    let changed = |offset: usize, bytes: &[u8]| [&good[..offset], bytes, &good[offset + bytes.len()..]].concat();
+    let without_hash = &good[..good.len() - 32];
     let branch = branches(&good)[0];
     let in_padding = changed(100, b"x");
     for (bytes, hash_check, cause) in [
@@ -143,13 +153,16 @@ fn each_kind_of_bad_file_is_refused_with_its_cause() {
         (&good[..PAGE], HashCheck::Skip, "cut short"),
         (&good[..3 * PAGE + 32], HashCheck::Required, "cut short"),
         (&good[..good.len() - 1], HashCheck::IfPresent, "no SHA-256"),
-        (copy, HashCheck::Required, "no SHA-256"),
-        (copy, HashCheck::IfPresent, "accepted"),
+        (without_hash, HashCheck::Required, "no SHA-256"),
+        (without_hash, HashCheck::IfPresent, "accepted"),
         (&in_padding, HashCheck::IfPresent, "does not match"),
         (&in_padding, HashCheck::Skip, "accepted"),
         (&changed(PAGE + 32, b"x"), HashCheck::Skip, "page 1 fails its checksum"),
+        // The branch's first child is the branch itself.
         (&changed(branch + 24, &good[branch..branch + 8]), HashCheck::Skip, "loop"),
+        // The branch's second child is its first child again.
         (&changed(branch + 40, &good[branch + 24..branch + 32]), HashCheck::Skip, "out of order"),
+        // The first leaf's overflow count, and then the size of its first value.
         (&changed(2 * PAGE + 12, &[0xff; 4]), HashCheck::Skip, "runs past the last page"),
         (&changed(2 * PAGE + 28, &[0xff; 4]), HashCheck::Skip, "runs past its end"),
     ] {
@@ -163,9 +176,10 @@ fn each_kind_of_bad_file_is_refused_with_its_cause() {
 fn other_databases_and_later_versions_are_refused() {
     let open = |names: &[&str], version: &str| {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let mut pages = bolt::Pages::new(file.reopen().unwrap()).unwrap();
-        let mut buckets: Vec<_> = names.iter().map(|&name| (name, bolt::Tree::default())).collect();
-        buckets[0].1.push(&mut pages, schema::STORAGE_VERSION.into(), version.into()).unwrap();
+        let mut pages = bolt::PageWriter::new(file.reopen().unwrap()).unwrap();
+        let mut buckets: Vec<_> = names.iter().map(|&name| (name, bolt::BucketBuilder::default())).collect();
+        let (_, first_bucket) = &mut buckets[0];
+        first_bucket.push(&mut pages, bolt::Record::new(schema::STORAGE_VERSION, version)).unwrap();
         pages.finish(buckets).unwrap();
         Reader::open(file.path(), HashCheck::IfPresent).map(|reader| reader.status().version.clone())
     };
@@ -183,23 +197,23 @@ fn mutations_are_caught_by_the_hash_and_never_break_the_order_without_it() {
     let good = fs::read(&path).unwrap();
     let file = File::options().write(true).open(&path).unwrap();
     let mut refused = 0;
-    for round in 0..2000 {
+    for iteration in 0..2000 {
         let mut bytes = good.clone();
         for _ in 0..random.usize(1..4) {
             // Most of a page's structure is near its start.
             let reach = random.choice([32, 256, 1024, PAGE]).unwrap();
-            let at = random.usize(..good.len() / PAGE) * PAGE + random.usize(..reach);
+            let offset = random.usize(..good.len() / PAGE) * PAGE + random.usize(..reach);
             let any = random.u8(..);
-            bytes[at] = random.choice([0, 1, 2, 0xff, any]).unwrap();
+            bytes[offset] = random.choice([0, 1, 2, 0xff, any]).unwrap();
         }
         file.write_all_at(&bytes, 0).unwrap();
-        if round % 10 == 0 {
+        if iteration % 10 == 0 {
             assert_eq!(read(&path, HashCheck::Required).is_ok(), bytes == good);
         }
         match read(&path, HashCheck::Skip) {
-            Ok((revisions, state)) => {
-                assert!(revisions.is_sorted_by(|a, b| (a.main, a.sub) < (b.main, b.sub)));
-                assert!(revisions.iter().all(|revision| revision.kv.mod_revision <= state.revision));
+            Ok((changes, state)) => {
+                assert!(changes.is_sorted_by(|left, right| (left.main, left.sub) < (right.main, right.sub)));
+                assert!(changes.iter().all(|change| change.kv.mod_revision <= state.revision));
             }
             Err(Error::Io(error)) => panic!("a read went outside the file: {error}"),
             Err(_) => refused += 1,
@@ -209,7 +223,7 @@ fn mutations_are_caught_by_the_hash_and_never_break_the_order_without_it() {
 }
 
 #[test]
-fn a_writer_refuses_nonsense_and_leaves_nothing() {
+fn a_writer_refuses_impossible_states_and_leaves_no_file() {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join("snapshot");
     let begin = || {
@@ -217,9 +231,8 @@ fn a_writer_refuses_nonsense_and_leaves_nothing() {
         writer.push(&put(5, 1, "a", 1)).unwrap();
         writer
     };
-    for revision in [delete(5, 1, "b"), put(4, 2, "b", 1), put(6, 0, "", 1), Revision { main: 7, ..put(6, 0, "b", 1) }]
-    {
-        assert!(matches!(begin().push(&revision), Err(Error::Unwritable(_))), "{revision:?}");
+    for change in [delete(5, 1, "b"), put(4, 2, "b", 1), put(6, 0, "", 1), Change { main: 7, ..put(6, 0, "b", 1) }] {
+        assert!(matches!(begin().push(&change), Err(Error::Unwritable(_))), "{change:?}");
     }
     for state in [state(4, 0), state(5, 6), State { leases: vec![Lease::default(); 2], ..state(5, 0) }] {
         assert!(matches!(begin().finish(&state), Err(Error::Unwritable(_))));

@@ -1,4 +1,6 @@
-//! Writes a snapshot that `etcdutl snapshot restore` accepts. It has its name only once it is whole and on disk.
+//! Writes a snapshot that `etcdutl snapshot restore` accepts.
+//!
+//! The snapshot is built in a temporary file, and gets its name only once it is whole and synced.
 
 use std::fs::File;
 use std::io;
@@ -7,17 +9,20 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::bolt::{Pages, Tree};
-use crate::{Error, Result, Revision, State, schema};
+use crate::bolt::{BucketBuilder, PageWriter, Record};
+use crate::schema::{self, RevisionKey};
+use crate::{Change, Result, State, Unwritable, checksum};
 
-/// Dropping it before [`Writer::finish`] leaves nothing behind. After an error, that is all it is good for.
+/// A snapshot being written. Dropping it before [`Writer::finish`] leaves no file behind. After an error it must be
+/// dropped.
 pub struct Writer {
     path: PathBuf,
     temporary: NamedTempFile,
-    pages: Pages,
-    keys: Tree,
-    /// The main and sub revision last pushed.
-    last: (i64, i64),
+    pages: PageWriter,
+    key_bucket: BucketBuilder,
+    /// The main and the sub revision of the last change pushed, or zeros.
+    last_main: i64,
+    last_sub: i64,
 }
 
 impl Writer {
@@ -26,53 +31,71 @@ impl Writer {
         if path.symlink_metadata().is_ok() {
             return Err(io::Error::new(io::ErrorKind::AlreadyExists, "it exists already").into());
         }
-        let temporary = tempfile::Builder::new().prefix(".keelson-").suffix(".part").tempfile_in(directory(path))?;
-        let pages = Pages::new(temporary.as_file().try_clone()?)?;
-        Ok(Self { path: path.to_owned(), temporary, pages, keys: Tree::default(), last: (0, 0) })
+        let temporary = tempfile::Builder::new().prefix(".keelson-").suffix(".part").tempfile_in(directory_of(path))?;
+        let pages = PageWriter::new(temporary.as_file().try_clone()?)?;
+        Ok(Self {
+            path: path.to_owned(),
+            temporary,
+            pages,
+            key_bucket: BucketBuilder::default(),
+            last_main: 0,
+            last_sub: 0,
+        })
     }
 
-    /// Takes the retained revisions, in rising order.
-    pub fn push(&mut self, revision: &Revision) -> Result {
-        let Revision { main, sub, .. } = *revision;
-        if (main, sub) <= self.last {
-            return Err(Error::Unwritable(format!("revision {main}.{sub} after {}.{}", self.last.0, self.last.1)));
+    /// Adds a retained change. Changes must come in rising order of revision.
+    pub fn push(&mut self, change: &Change) -> Result {
+        let Change { main, sub, .. } = *change;
+        if (main, sub) <= (self.last_main, self.last_sub) {
+            let cause =
+                Unwritable::OutOfOrder { main, sub, previous_main: self.last_main, previous_sub: self.last_sub };
+            return Err(cause.into());
         }
-        if !schema::is_consistent(revision) {
-            return Err(Error::Unwritable(format!("revision {main}.{sub}, whose key or numbers do not fit it")));
+        if !schema::is_consistent(change) {
+            return Err(Unwritable::InconsistentChange { main, sub }.into());
         }
-        self.last = (main, sub);
-        let (key, value) = schema::encode_revision(revision);
-        self.keys.push(&mut self.pages, key, value)
+        self.last_main = main;
+        self.last_sub = sub;
+        self.key_bucket.push(&mut self.pages, schema::encode_change(change))
     }
 
+    /// Adds the rest of the store and the file's hash, syncs the file, and gives it its name.
     pub fn finish(self, state: &State) -> Result {
-        let Self { path, temporary, mut pages, mut keys, last } = self;
-        let implied = last.0.max(state.compacted).max(1);
+        let Self { path, temporary, mut pages, mut key_bucket, last_main, .. } = self;
+        let implied = schema::store_revision(last_main, state.compacted);
         if state.revision < implied {
-            return Err(Error::Unwritable(format!("a store at revision {} that has seen {implied}", state.revision)));
+            return Err(Unwritable::RevisionTooLow { revision: state.revision, implied }.into());
         }
         if state.revision > implied {
-            // etcd learns its revision from its last record, so it gets one that changes no key.
-            keys.push(&mut pages, schema::revision_key(state.revision, 0, false), Vec::new())?;
+            // etcd learns its revision from its last record, so it gets a record that changes no key.
+            let key = RevisionKey::first_of(state.revision).encode();
+            key_bucket.push(&mut pages, Record::new(key, Vec::new()))?;
         }
-        let mut buckets = vec![(schema::KEY, keys)];
+
+        let mut buckets = vec![(schema::KEY, key_bucket)];
         for (name, mut records) in schema::encode_state(state) {
             records.sort();
-            let mut tree = Tree::default();
-            records.into_iter().try_for_each(|(key, value)| tree.push(&mut pages, key, value))?;
-            buckets.push((name, tree));
+            let mut bucket = BucketBuilder::default();
+            for record in records {
+                bucket.push(&mut pages, record)?;
+            }
+            buckets.push((name, bucket));
         }
         let size = pages.finish(buckets)?;
 
-        // The hash begins with the meta pages, which are known last, so the file is read back.
+        // The hash begins with the meta pages, which are written last, so the file has to be read back.
         let file = temporary.as_file();
-        file.write_all_at(crate::sha256(file, size)?.as_ref(), size)?;
+        file.write_all_at(&checksum::hash_database(file, size)?, size)?;
         file.sync_all()?;
-        temporary.persist_noclobber(&path).map_err(|refused| refused.error)?;
-        Ok(File::open(directory(&path))?.sync_all()?)
+        temporary.persist_noclobber(&path).map_err(|failure| failure.error)?;
+        File::open(directory_of(&path))?.sync_all()?;
+        Ok(())
     }
 }
 
-fn directory(path: &Path) -> &Path {
-    path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."))
+fn directory_of(path: &Path) -> &Path {
+    match path.parent() {
+        Some(parent) if parent != Path::new("") => parent,
+        _ => Path::new("."),
+    }
 }

@@ -1,95 +1,120 @@
 //! Walks a bbolt file without trusting it.
 //!
-//! Every size is checked before it is allocated. A walk ends whatever the pages point at, because it has a greatest
-//! depth and may read no more pages than the file has. Reads are plain reads: a mapped file that shrank would kill
-//! the process.
+//! Every size is checked before memory is allocated for it. A walk ends whatever the pages point at, because its depth
+//! is limited and it may read no more pages than the file has. The file is read and not mapped, because a mapped file
+//! that shrank would kill the process.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use super::*;
-use crate::{Error, Result};
+use super::{
+    BRANCH_PAGE, BUCKET_BYTES, BUCKET_FLAG, ELEMENT_BYTES, HEADER_BYTES, INLINE_ROOT, LEAF_PAGE, MAGIC, MAX_KEY_BYTES,
+    MAX_VALUE_BYTES, META_BYTES, META_PAGES, Record, VALUE_TOO_LARGE, VERSION, header_offset, meta_checksum,
+    meta_offset,
+};
+use crate::{Error, OtherKind, PageDamage, Result};
 
-/// A tree of etcd's is about five deep.
+/// etcd's trees are about five levels deep.
 const MAX_DEPTH: usize = 32;
-/// etcd has ten.
+/// etcd has ten buckets.
 const MAX_BUCKETS: usize = 64;
-/// How much of a long page is read at once. The rest is read record by record.
+/// How much of a page with overflow is read at once. The rest is read record by record.
 const READ_AHEAD_BYTES: u64 = 128 << 10;
+const MIN_PAGE_BYTES: u64 = 512;
+const MAX_PAGE_BYTES: u64 = READ_AHEAD_BYTES;
 
-pub struct Database {
+/// An open file whose meta pages have been checked.
+pub(crate) struct Database {
     file: File,
     page_bytes: u64,
-    /// How many pages are in use. The file may be longer.
-    pages: u64,
-    root: u64,
+    /// How many pages are in use. The file holds at least that many.
+    page_count: u64,
+    /// The root page of the root bucket.
+    root_page: u64,
 }
 
-pub enum Bucket {
-    Paged(u64),
-    Inline { parent: u64, leaf: Vec<u8> },
+/// Where a bucket's records are.
+pub(crate) enum Bucket {
+    Paged {
+        root_page: u64,
+    },
+    /// A small bucket, whose only leaf is stored inside a page of the root bucket.
+    Inline {
+        parent_page: u64,
+        leaf: Vec<u8>,
+    },
+}
+
+pub(crate) struct NamedBucket {
+    pub name: Vec<u8>,
+    pub bucket: Bucket,
 }
 
 impl Database {
-    pub fn open(file: File, size: u64) -> Result<Self> {
-        let first = Meta::read(&file, size, 0, 0)?;
-        // bbolt would go on with one good meta page, and might silently lose the last transaction.
-        let second = Meta::read(&file, size, 1, first.page_bytes)?;
+    pub fn open(file: File, file_size: u64) -> Result<Self> {
+        let first = Meta::read(&file, file_size, 0, 0)?;
+        // Both must be sound. bbolt would go on with one good meta page, and might silently lose the last transaction.
+        let second = Meta::read(&file, file_size, 1, first.page_bytes)?;
         if first.page_bytes != second.page_bytes {
-            return Err(damaged(1, "disagrees with page 0 about the size of a page"));
+            return Err(damaged(1, PageDamage::PageSizesDiffer));
         }
-        let Meta { page_bytes, pages, root, .. } = if second.transaction > first.transaction { second } else { first };
-        let needed = pages.saturating_mul(page_bytes);
-        if size < needed {
-            return Err(Error::CutShort { size, needed });
+
+        let newest = if second.transaction > first.transaction { second } else { first };
+        let Meta { page_bytes, page_count, root_page, .. } = newest;
+        let needed = page_count.saturating_mul(page_bytes);
+        if file_size < needed {
+            return Err(Error::CutShort { size: file_size, needed });
         }
-        Ok(Self { file, page_bytes, pages, root })
+        Ok(Self { file, page_bytes, page_count, root_page })
     }
 
     pub fn file(&self) -> &File {
         &self.file
     }
 
+    /// The bytes of the pages in use.
     pub fn size(&self) -> u64 {
-        self.pages * self.page_bytes
+        self.page_count * self.page_bytes
     }
 
     /// Every bucket, in the order of their names.
-    pub fn buckets(&self) -> Result<Vec<(Vec<u8>, Bucket)>> {
-        let mut cursor = self.cursor(&Bucket::Paged(self.root))?;
+    pub fn buckets(&self) -> Result<Vec<NamedBucket>> {
+        let mut cursor = self.cursor(&Bucket::Paged { root_page: self.root_page })?;
         let mut buckets = Vec::new();
         while let Some(Element { page, flags, key, value, .. }) = cursor.next_leaf_element()? {
             // bbolt keeps a bucket inline only while it is a fraction of a page.
-            let fits = (BUCKET_BYTES..=self.page_bytes as usize).contains(&value.len());
-            if flags != IS_BUCKET || !fits {
-                return Err(damaged(page, "holds something other than a bucket"));
+            let has_bucket_size = (BUCKET_BYTES..=self.page_bytes as usize).contains(&value.len());
+            if flags != BUCKET_FLAG || !has_bucket_size {
+                return Err(damaged(page, PageDamage::NotBucket));
             }
             if buckets.len() == MAX_BUCKETS {
-                return Err(Error::OtherKind("it is a bbolt file with too many buckets"));
+                return Err(Error::OtherKind(OtherKind::TooManyBuckets));
             }
-            let bucket = match number::<8>(&value, 0) {
-                0 => Bucket::Inline { parent: page, leaf: value[BUCKET_BYTES..].to_vec() },
-                root => Bucket::Paged(root),
+            let bucket = match u64_at(&value, 0) {
+                INLINE_ROOT => Bucket::Inline { parent_page: page, leaf: value[BUCKET_BYTES..].to_vec() },
+                root_page => Bucket::Paged { root_page },
             };
-            buckets.push((key, bucket));
+            buckets.push(NamedBucket { name: key, bucket });
         }
         Ok(buckets)
     }
 
+    /// A cursor before the bucket's first record.
     pub fn cursor(&self, bucket: &Bucket) -> Result<Cursor<'_>> {
-        let mut cursor = Cursor { database: self, path: Vec::new(), pages_left: self.pages, floor: Vec::new() };
+        let mut cursor = Cursor { database: self, path: Vec::new(), pages_left: self.page_count, min_key: Vec::new() };
         match bucket {
-            Bucket::Paged(root) => cursor.descend(*root)?,
-            Bucket::Inline { parent, leaf } => {
-                if leaf.len() < HEADER_BYTES || number::<2>(leaf, 8) != u64::from(LEAF) {
-                    return Err(damaged(*parent, "holds a bucket that is not a leaf"));
+            Bucket::Paged { root_page } => cursor.descend(*root_page)?,
+            Bucket::Inline { parent_page, leaf } => {
+                if leaf.len() < HEADER_BYTES || u16_at(leaf, header_offset::KIND) != LEAF_PAGE {
+                    return Err(damaged(*parent_page, PageDamage::InlineBucketNotLeaf));
                 }
-                cursor.path.push(Node::new(*parent, leaf.clone(), leaf.len() as u64)?);
+                cursor.path.push(Node::new(*parent_page, leaf.clone(), leaf.len() as u64)?);
             }
         }
         Ok(cursor)
     }
 
+    /// Reads `length` bytes at `offset` from the start of `page`.
     fn read(&self, page: u64, offset: u64, length: u64) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length as usize];
         self.file.read_exact_at(&mut bytes, page * self.page_bytes + offset)?;
@@ -97,68 +122,82 @@ impl Database {
     }
 }
 
+/// The fields of a meta page that a reader needs.
 struct Meta {
     page_bytes: u64,
-    root: u64,
-    pages: u64,
+    root_page: u64,
+    page_count: u64,
+    /// Of the two meta pages, the one with the higher transaction is current.
     transaction: u64,
 }
 
 impl Meta {
-    fn read(file: &File, size: u64, page: u64, offset: u64) -> Result<Self> {
+    /// Reads meta page number `page`, which begins at `offset` in the file.
+    fn read(file: &File, file_size: u64, page: u64, offset: u64) -> Result<Self> {
+        // A short file is read as far as it goes, so that a file of another kind is not reported as cut short.
         let mut bytes = [0; META_BYTES];
-        let present = size.saturating_sub(offset).min(META_BYTES as u64) as usize;
-        file.read_exact_at(&mut bytes[..present], offset)?;
-        if page == 0 && (number::<4>(&bytes, 16), number::<4>(&bytes, 20)) != (MAGIC.into(), VERSION.into()) {
-            return Err(Error::OtherKind("it does not begin as a bbolt file does"));
+        let available = file_size.saturating_sub(offset).min(META_BYTES as u64) as usize;
+        file.read_exact_at(&mut bytes[..available], offset)?;
+
+        let is_bolt = u32_at(&bytes, meta_offset::MAGIC) == MAGIC && u32_at(&bytes, meta_offset::VERSION) == VERSION;
+        if page == 0 && !is_bolt {
+            return Err(Error::OtherKind(OtherKind::NotBolt));
         }
-        if present < META_BYTES {
-            return Err(Error::CutShort { size, needed: offset + META_BYTES as u64 });
+        if available < META_BYTES {
+            return Err(Error::CutShort { size: file_size, needed: offset + META_BYTES as u64 });
         }
-        if number::<8>(&bytes, META_BYTES - 8) != meta_checksum(&bytes) {
-            return Err(damaged(page, "fails its checksum"));
+        if u64_at(&bytes, meta_offset::CHECKSUM) != meta_checksum(&bytes) {
+            return Err(damaged(page, PageDamage::BadChecksum));
         }
-        let page_bytes = number::<4>(&bytes, 24);
-        if !page_bytes.is_power_of_two() || !(512..=READ_AHEAD_BYTES).contains(&page_bytes) {
-            return Err(damaged(page, "gives an impossible size for a page"));
+        let page_bytes = u64::from(u32_at(&bytes, meta_offset::PAGE_SIZE));
+        if !page_bytes.is_power_of_two() || !(MIN_PAGE_BYTES..=MAX_PAGE_BYTES).contains(&page_bytes) {
+            return Err(damaged(page, PageDamage::ImpossiblePageSize));
         }
-        let [root, pages, transaction] = [32, 56, 64].map(|at| number::<8>(&bytes, at));
-        Ok(Self { page_bytes, root, pages, transaction })
+        Ok(Self {
+            page_bytes,
+            root_page: u64_at(&bytes, meta_offset::ROOT_PAGE),
+            page_count: u64_at(&bytes, meta_offset::PAGE_COUNT),
+            transaction: u64_at(&bytes, meta_offset::TRANSACTION),
+        })
     }
 }
 
 /// Yields a bucket's records in the order of their keys.
-pub struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     database: &'a Database,
-    /// From the root down.
+    /// The nodes being read, from the root down.
     path: Vec<Node>,
+    /// How many more pages the walk may read. A sound tree reaches each page once.
     pages_left: u64,
     /// The least that the next key may be, in a branch or in a leaf.
-    floor: Vec<u8>,
+    min_key: Vec<u8>,
 }
 
 impl Cursor<'_> {
-    pub fn next(&mut self) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
-        match self.next_leaf_element()? {
-            Some(Element { flags: 1.., page, .. }) => Err(damaged(page, "holds a bucket within a bucket")),
-            element => Ok(element.map(|element| (element.key, element.value))),
+    pub fn next(&mut self) -> Result<Option<Record>> {
+        let Some(element) = self.next_leaf_element()? else { return Ok(None) };
+        if element.flags != 0 {
+            return Err(damaged(element.page, PageDamage::NestedBucket));
         }
+        Ok(Some(Record { key: element.key, value: element.value }))
     }
 
     fn next_leaf_element(&mut self) -> Result<Option<Element>> {
         while let Some(node) = self.path.last_mut() {
-            let Some(element) = node.next(self.database)? else {
+            let Some(element) = node.next_element(self.database)? else {
                 self.path.pop();
                 continue;
             };
-            if element.key < self.floor {
-                return Err(damaged(element.page, "has a key out of order"));
+            if element.key < self.min_key {
+                return Err(damaged(element.page, PageDamage::KeyOutOfOrder));
             }
-            self.floor.clone_from(&element.key);
-            match element.child {
-                Some(child) => self.descend(child)?,
+            self.min_key.clone_from(&element.key);
+            match element.child_page {
+                // A branch's key may equal the first key below it.
+                Some(child_page) => self.descend(child_page)?,
                 None => {
-                    self.floor.push(0);
+                    // A leaf's key must not repeat, and appending a zero byte gives the next possible key.
+                    self.min_key.push(0);
                     return Ok(Some(element));
                 }
             }
@@ -166,103 +205,169 @@ impl Cursor<'_> {
         Ok(None)
     }
 
+    /// Reads a page, and makes it the lowest node of the path.
     fn descend(&mut self, page: u64) -> Result {
-        let Database { pages, page_bytes, .. } = *self.database;
-        if !(2..pages).contains(&page) {
-            return Err(damaged(page, "is referred to, but is not among the file's pages"));
+        let Database { page_count, page_bytes, .. } = *self.database;
+        if !(META_PAGES..page_count).contains(&page) {
+            return Err(damaged(page, PageDamage::OutOfRange));
         }
-        let mut head = self.database.read(page, 0, page_bytes)?;
-        let span = number::<4>(&head, 12) + 1;
-        if number::<8>(&head, 0) != page {
-            return Err(damaged(page, "has another page's number"));
+        let mut buffered = self.database.read(page, 0, page_bytes)?;
+        if u64_at(&buffered, header_offset::NUMBER) != page {
+            return Err(damaged(page, PageDamage::WrongNumber));
         }
-        if span > pages - page {
-            return Err(damaged(page, "runs past the last page"));
+
+        let node_pages = 1 + u64::from(u32_at(&buffered, header_offset::OVERFLOW_PAGES));
+        if node_pages > page_count - page {
+            return Err(damaged(page, PageDamage::PastLastPage));
         }
-        if span > self.pages_left || self.path.len() == MAX_DEPTH {
-            return Err(damaged(page, "is part of a loop"));
+        if node_pages > self.pages_left || self.path.len() == MAX_DEPTH {
+            return Err(damaged(page, PageDamage::Loop));
         }
-        self.pages_left -= span;
-        let size = span * page_bytes;
-        head.extend(self.database.read(page, page_bytes, size.min(READ_AHEAD_BYTES) - page_bytes)?);
-        self.path.push(Node::new(page, head, size)?);
+        self.pages_left -= node_pages;
+
+        let node_bytes = node_pages * page_bytes;
+        let read_ahead = node_bytes.min(READ_AHEAD_BYTES) - page_bytes;
+        buffered.extend(self.database.read(page, page_bytes, read_ahead)?);
+        self.path.push(Node::new(page, buffered, node_bytes)?);
         Ok(())
     }
 }
 
+/// An element of a branch or a leaf, with its key and value.
 struct Element {
+    /// The page that holds the element, for error messages.
     page: u64,
     flags: u32,
     key: Vec<u8>,
+    /// Empty in a branch.
     value: Vec<u8>,
-    /// Only in a branch.
-    child: Option<u64>,
+    /// `None` in a leaf.
+    child_page: Option<u64>,
 }
 
-/// A branch or a leaf, and how far it has been read.
+/// The fixed-size part of an element.
+struct ElementHeader {
+    flags: u32,
+    /// Where the key begins, counted from the start of this element.
+    key_offset: u64,
+    key_bytes: u64,
+    value_bytes: u64,
+    child_page: Option<u64>,
+}
+
+impl ElementHeader {
+    fn of_leaf(bytes: &[u8]) -> Self {
+        Self {
+            flags: u32_at(bytes, 0),
+            key_offset: u32_at(bytes, 4).into(),
+            key_bytes: u32_at(bytes, 8).into(),
+            value_bytes: u32_at(bytes, 12).into(),
+            child_page: None,
+        }
+    }
+
+    fn of_branch(bytes: &[u8]) -> Self {
+        Self {
+            flags: 0,
+            key_offset: u32_at(bytes, 0).into(),
+            key_bytes: u32_at(bytes, 4).into(),
+            value_bytes: 0,
+            child_page: Some(u64_at(bytes, 8)),
+        }
+    }
+}
+
+/// A branch or a leaf, and how far it has been read. Offsets count from the start of its page.
 struct Node {
     page: u64,
     is_leaf: bool,
-    /// The first bytes of `size`; all of them for an inline leaf.
-    head: Vec<u8>,
+    /// The node's first bytes. An inline leaf is here whole.
+    buffered: Vec<u8>,
+    /// The node's size in bytes, with its overflow pages.
     size: u64,
-    element_at: u64,
+    next_element_offset: u64,
     elements_end: u64,
-    data_at: u64,
+    /// Where the next element's key must begin.
+    next_key_offset: u64,
 }
 
 impl Node {
-    fn new(page: u64, head: Vec<u8>, size: u64) -> Result<Self> {
-        let kind = number::<2>(&head, 8) as u16;
-        let count = number::<2>(&head, 10);
-        if kind != LEAF && (kind != BRANCH || count == 0) {
-            return Err(damaged(page, "is neither a branch nor a leaf"));
+    fn new(page: u64, buffered: Vec<u8>, size: u64) -> Result<Self> {
+        let kind = u16_at(&buffered, header_offset::KIND);
+        let element_count = u64::from(u16_at(&buffered, header_offset::ELEMENT_COUNT));
+        let is_leaf = kind == LEAF_PAGE;
+        let is_branch = kind == BRANCH_PAGE && element_count > 0;
+        if !is_leaf && !is_branch {
+            return Err(damaged(page, PageDamage::NotTreeNode));
         }
-        let element_at = HEADER_BYTES as u64;
-        let elements_end = element_at + count * ELEMENT_BYTES as u64;
-        Ok(Self { page, is_leaf: kind == LEAF, head, size, element_at, elements_end, data_at: elements_end })
+        let next_element_offset = HEADER_BYTES as u64;
+        let elements_end = next_element_offset + element_count * ELEMENT_BYTES as u64;
+        Ok(Self {
+            page,
+            is_leaf,
+            buffered,
+            size,
+            next_element_offset,
+            elements_end,
+            next_key_offset: elements_end,
+        })
     }
 
-    fn next(&mut self, database: &Database) -> Result<Option<Element>> {
-        if self.element_at == self.elements_end {
+    fn next_element(&mut self, database: &Database) -> Result<Option<Element>> {
+        if self.next_element_offset == self.elements_end {
             return Ok(None);
         }
-        let fields = self.bytes(database, self.element_at, ELEMENT_BYTES as u64)?;
-        let ([flags, offset, key_bytes, value_bytes], child) = match [0, 4, 8, 12].map(|at| number::<4>(&fields, at)) {
-            leaf if self.is_leaf => (leaf, None),
-            [offset, key_bytes, ..] => ([0, offset, key_bytes, 0], Some(number::<8>(&fields, 8))),
+        let bytes = self.read(database, self.next_element_offset, ELEMENT_BYTES as u64)?;
+        let header = if self.is_leaf {
+            ElementHeader::of_leaf(&bytes)
+        } else {
+            ElementHeader::of_branch(&bytes)
         };
-        if self.element_at + offset != self.data_at || !(1..=MAX_KEY_BYTES as u64).contains(&key_bytes) {
-            return Err(damaged(self.page, "has a malformed element"));
+        let follows_previous = self.next_element_offset + header.key_offset == self.next_key_offset;
+        if !follows_previous || !(1..=MAX_KEY_BYTES as u64).contains(&header.key_bytes) {
+            return Err(damaged(self.page, PageDamage::MalformedElement));
         }
-        let key = self.bytes(database, self.data_at, key_bytes)?;
-        let value = self.bytes(database, self.data_at + key_bytes, value_bytes)?;
-        self.element_at += ELEMENT_BYTES as u64;
-        self.data_at += key_bytes + value_bytes;
-        Ok(Some(Element { page: self.page, flags: flags as u32, key, value, child }))
+
+        let key = self.read(database, self.next_key_offset, header.key_bytes)?;
+        let value = self.read(database, self.next_key_offset + header.key_bytes, header.value_bytes)?;
+        self.next_element_offset += ELEMENT_BYTES as u64;
+        self.next_key_offset += header.key_bytes + header.value_bytes;
+        Ok(Some(Element { page: self.page, flags: header.flags, key, value, child_page: header.child_page }))
     }
 
-    fn bytes(&self, database: &Database, offset: u64, length: u64) -> Result<Vec<u8>> {
+    /// Reads a part of the node, from the buffer if it is there and otherwise from the file.
+    fn read(&self, database: &Database, offset: u64, length: u64) -> Result<Vec<u8>> {
         if offset + length > self.size {
-            return Err(damaged(self.page, "has an element that runs past its end"));
+            return Err(damaged(self.page, PageDamage::ElementPastEnd));
         }
         if length > MAX_VALUE_BYTES as u64 {
             return Err(VALUE_TOO_LARGE);
         }
-        match self.head.get(offset as usize..(offset + length) as usize) {
+        match self.buffered.get(offset as usize..(offset + length) as usize) {
             Some(bytes) => Ok(bytes.to_vec()),
             None => database.read(self.page, offset, length),
         }
     }
 }
 
-/// The little-endian number of `N` bytes at `at`.
-fn number<const N: usize>(bytes: &[u8], at: usize) -> u64 {
-    let mut padded = [0; 8];
-    padded[..N].copy_from_slice(&bytes[at..at + N]);
-    u64::from_le_bytes(padded)
+fn u16_at(bytes: &[u8], offset: usize) -> u16 {
+    u16::from_le_bytes(array_at(bytes, offset))
 }
 
-fn damaged(page: u64, cause: &'static str) -> Error {
+fn u32_at(bytes: &[u8], offset: usize) -> u32 {
+    u32::from_le_bytes(array_at(bytes, offset))
+}
+
+fn u64_at(bytes: &[u8], offset: usize) -> u64 {
+    u64::from_le_bytes(array_at(bytes, offset))
+}
+
+fn array_at<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
+    *bytes[offset..]
+        .first_chunk()
+        .expect("the caller has checked that the field is within the bytes")
+}
+
+fn damaged(page: u64, cause: PageDamage) -> Error {
     Error::DamagedPage { page, cause }
 }
