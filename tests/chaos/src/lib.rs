@@ -1,8 +1,13 @@
-//! A chaos campaign on real processes: any command that takes etcd's flags is run as a cluster on loopback, and is
-//! killed, frozen and cut off under traffic like kube-apiserver's. `keelson-check` then judges what the clients saw.
+//! A chaos campaign on real processes.
 //!
-//! The seed fixes the faults and their order. Timing is the machine's, so a run cannot be replayed exactly, and a
-//! failure keeps its logs, data and history instead. It needs Linux, whose `/proc` tells the proxy who is calling.
+//! Any command that takes etcd's flags is run as a cluster on loopback. Its members are killed, frozen and cut off from
+//! each other under traffic like kube-apiserver's, and `keelson-check` then checks what the clients saw.
+//!
+//! The seed fixes the faults and their order. Timing depends on the machine, so a run cannot be replayed exactly, and a
+//! failed one keeps its logs, data and history instead. The campaign needs Linux, because the proxy between the members
+//! learns from `/proc` which of them opened a connection.
+//!
+//! Throughout the crate a member is known by its position, from 0, and is named `m0`, `m1` and so on.
 
 mod callers;
 mod counts;
@@ -10,95 +15,107 @@ mod faults;
 mod journal;
 mod members;
 mod proxy;
-mod settle;
-mod shapes;
+mod recovery;
+mod requests;
 mod traffic;
 mod watchers;
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-pub use counts::Counts;
 use fastrand::Rng;
-pub use faults::Fault;
 use keelson_check::{Rule, Violation};
 use tokio::task::JoinSet;
 
+pub use crate::counts::Counts;
+pub use crate::faults::Fault;
 use crate::journal::Journal;
 use crate::members::Members;
 use crate::proxy::Proxy;
 
-/// Only a failing campaign waits this long for anything.
-const PATIENCE: Duration = Duration::from_secs(90);
-const POLL: Duration = Duration::from_millis(20);
+/// How long the campaign waits for any one condition. Only a failing campaign waits that long.
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(90);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// What to run, and what to do to it.
 pub struct Settings {
-    /// A program and its first arguments.
+    /// The store's program and its first arguments.
     pub store: Vec<String>,
-    /// They follow the campaign's own flags, and so override them.
+    /// More flags for every member. They follow the campaign's own flags, and so override them.
     pub store_flags: Vec<String>,
-    /// At least 3.
+    /// The size of the cluster, which must be at least 3.
     pub members: usize,
+    /// How many faults to inject, one after another.
     pub faults: usize,
-    /// The kinds to draw from. Empty means all.
+    /// The kinds of fault to choose from. Empty means all.
     pub kinds: Vec<Fault>,
+    /// Fixes the faults and their order.
     pub seed: u64,
 }
 
+/// A campaign that did not pass.
 #[derive(Debug)]
 pub struct Failure {
+    /// What went wrong, for a person to read.
     pub why: String,
-    /// The rule that the history breaks, if that is why.
+    /// The rule that the history breaks, if that is what went wrong.
     pub rule: Option<Rule>,
+    /// What had happened until then.
     pub counts: Counts,
-    /// The folder with each member's log and data, the history, and the faults.
+    /// The folder with each member's log and data, the history, and the list of faults. `None` if the campaign could
+    /// not start.
     pub kept: Option<PathBuf>,
 }
 
-/// Gives what the campaign reached. It needs a runtime of one thread, where no task runs between the last look at the
-/// history and its end. Dropping the future kills the members and removes their files.
+/// Runs one campaign, and returns how often each thing of interest happened.
+///
+/// It needs a runtime of one thread, so that no task runs between the last check of progress and the end of the
+/// history. Dropping the future kills the members and removes their files.
 pub async fn run(settings: &Settings) -> Result<Counts, Failure> {
-    let unstarted = |error| Failure { why: format!("{error:#}"), rule: None, counts: Counts::default(), kept: None };
-    let folder = private_folder().map_err(unstarted)?;
-    let mut campaign = Campaign::new(settings, folder.path()).map_err(unstarted)?;
-    let ran = campaign.run().await;
+    let folder = private_folder().map_err(failed_to_start)?;
+    let mut campaign = Campaign::new(settings, folder.path()).map_err(failed_to_start)?;
+    let result = campaign.run().await;
     let journal = campaign.journal.clone();
     let (history, counts) = journal.close();
     drop(campaign);
 
-    let verdict = ran
+    let result = result
         .and_then(|()| Ok(keelson_check::check(&history)?))
-        .and_then(|()| counts.check_effects(settings));
-    let Err(error) = verdict else { return Ok(counts) };
+        .and_then(|()| counts.check_fault_effects(settings));
+    let Err(error) = result else { return Ok(counts) };
+
     let mut why = format!("seed {}: {error:#}", settings.seed);
     let kept = folder.keep();
     if let Err(error) = journal.save(&history, &why, &kept) {
         why += &format!("; and the history cannot be saved: {error}");
     }
-    Err(Failure {
-        why,
-        rule: error.downcast_ref().map(|violation: &Violation| violation.rule),
-        counts,
-        kept: Some(kept),
-    })
+    let rule = error.downcast_ref::<Violation>().map(|violation| violation.rule);
+    Err(Failure { why, rule, counts, kept: Some(kept) })
+}
+
+fn failed_to_start(error: anyhow::Error) -> Failure {
+    Failure { why: format!("{error:#}"), rule: None, counts: Counts::default(), kept: None }
 }
 
 fn private_folder() -> Result<tempfile::TempDir> {
-    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     tempfile::Builder::new()
         .prefix("keelson-chaos-")
-        .permissions(private)
+        .permissions(Permissions::from_mode(0o700))
         .tempdir()
         .context("cannot make a folder")
 }
 
+/// A running campaign. `faults` and `recovery` hold the rest of its methods.
 struct Campaign<'a> {
     settings: &'a Settings,
     journal: Arc<Journal>,
     members: Members,
     proxy: Proxy,
+    /// The task that makes calls. It is stopped before the final checks, while the watchers go on.
     traffic: JoinSet<()>,
     watchers: JoinSet<()>,
 }
@@ -115,38 +132,42 @@ impl<'a> Campaign<'a> {
 
     async fn run(&mut self) -> Result<()> {
         let mut rng = Rng::with_seed(self.settings.seed);
-        self.start(&self.everyone()).await?;
+        self.start_members(&self.all_members()).await?;
         watchers::start(&self.journal, &mut rng, &mut self.watchers);
         self.traffic.spawn(traffic::run(self.journal.clone(), rng.fork()));
-        self.until_writes_on(&self.everyone()).await?;
-        for (number, fault) in (1..).zip(faults::deal(self.settings, &mut rng)) {
-            self.inflict(fault, rng.fork()).await.with_context(|| format!("at fault {number} ({fault})"))?;
+        self.wait_for_writes_on(&self.all_members()).await?;
+
+        for (number, fault) in (1..).zip(faults::schedule(self.settings, &mut rng)) {
+            self.inject(fault, rng.fork()).await.with_context(|| format!("at fault {number} ({fault})"))?;
         }
-        self.settle().await.context("after the faults")
+        self.check_recovery().await.context("after the faults")
     }
 
-    fn everyone(&self) -> Vec<usize> {
+    fn all_members(&self) -> Vec<usize> {
         (0..self.settings.members).collect()
     }
 
-    /// Polls until `probe` gives something. The last thing that it said was missing is the error.
-    async fn until<T>(&self, mut probe: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    /// Calls `attempt` until it succeeds. Fails with its last error after [`PROGRESS_TIMEOUT`], or at once if a member
+    /// has exited by itself.
+    async fn retry<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
         let began = Instant::now();
         loop {
             self.members.check_running()?;
-            match probe().await {
-                Err(_) if began.elapsed() < PATIENCE => tokio::time::sleep(POLL).await,
-                result => return result.with_context(|| format!("no progress in {PATIENCE:?}")),
+            match attempt().await {
+                Err(_) if began.elapsed() < PROGRESS_TIMEOUT => tokio::time::sleep(POLL_INTERVAL).await,
+                result => return result.with_context(|| format!("no progress in {PROGRESS_TIMEOUT:?}")),
             }
         }
     }
 
-    /// Waits until each of these has acknowledged a write that is yet to be sent.
-    async fn until_writes_on(&self, members: &[usize]) -> Result<()> {
+    /// Waits until each of these members has acknowledged a write that was sent after this call began.
+    async fn wait_for_writes_on(&self, members: &[usize]) -> Result<()> {
         let since = self.journal.now();
-        self.until(async || {
-            let idle = members.iter().find(|member| !self.journal.has_written(**member, since));
-            idle.map_or(Ok(()), |member| Err(anyhow::anyhow!("m{member} acknowledges no write")))
+        self.retry(async || {
+            for &member in members {
+                ensure!(self.journal.has_acknowledged_write(member, since), "m{member} acknowledges no write");
+            }
+            Ok(())
         })
         .await
     }

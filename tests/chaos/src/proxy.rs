@@ -1,11 +1,12 @@
-//! Stands at each member's advertised peer address, and passes bytes to its real one unless the link is cut.
+//! A TCP proxy between the members, whose links can be cut.
 //!
-//! It knows no protocol, and never alters a stream: as in TCP, bytes arrive in order, or late, or the connection ends.
+//! The proxy listens at each member's advertised peer address, and passes bytes to and from its real one. It knows no
+//! protocol and never alters a stream: as with TCP itself, bytes arrive in order, or late, or the connection ends.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -15,149 +16,189 @@ use tokio::task::JoinSet;
 
 use crate::counts::Count;
 use crate::journal::Journal;
-use crate::{POLL, callers};
+use crate::{POLL_INTERVAL, callers};
 
-/// What is done to the way from one member to another.
+const COPY_BUFFER_BYTES: usize = 16 << 10;
+
+/// One direction between two members.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Link {
+    pub from: usize,
+    pub to: usize,
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "({}, {})", self.from, self.to)
+    }
+}
+
+/// How a [`Link`] is cut.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Cut {
-    /// The connections that the first opens to the second are reset, old and new.
+    /// The connections that `from` opens to `to` are reset, both old and new.
     Refuse,
-    /// Nothing that the first sends reaches the second until the cut heals, whoever opened the connection.
+    /// Nothing that `from` sends reaches `to` until the cut heals, whichever of them opened the connection.
     BlackHole,
 }
 
-struct Network {
-    /// Of the members that run.
-    pids: Vec<Option<u32>>,
-    cuts: BTreeMap<(usize, usize), Cut>,
+#[derive(Clone, Copy)]
+pub(crate) struct PeerAddresses {
+    /// Where the member's peers connect, and so where the proxy listens.
+    pub advertised: SocketAddr,
+    /// Where the member listens.
+    pub real: SocketAddr,
 }
 
-impl Network {
-    fn is(&self, from: usize, to: usize, cut: Cut) -> bool {
-        self.cuts.get(&(from, to)) == Some(&cut)
-    }
-
-    /// A port cannot turn away just one caller, but it is closed when nobody may come in. Callers then get a true
-    /// "connection refused", which a store may take as a sign of death.
-    fn listens(&self, to: usize) -> bool {
-        self.pids[to].is_some() && (0..self.pids.len()).any(|from| from != to && !self.is(from, to, Cut::Refuse))
-    }
-}
-
+/// The campaign's handle on the proxy. Dropping it closes every listener and connection.
 pub(crate) struct Proxy {
     network: watch::Sender<Network>,
-    _doors: JoinSet<()>,
+    _forwarders: JoinSet<()>,
 }
 
 impl Proxy {
-    /// Takes each member's advertised and real address.
-    pub fn new(addresses: Vec<(SocketAddr, SocketAddr)>, journal: Arc<Journal>) -> Self {
+    pub fn new(addresses: Vec<PeerAddresses>, journal: Arc<Journal>) -> Self {
         let network = watch::Sender::new(Network { pids: vec![None; addresses.len()], cuts: BTreeMap::new() });
-        let doors = addresses.into_iter().enumerate().map(|(member, (advertised, real))| {
-            Door { member, advertised, real, network: network.subscribe(), journal: journal.clone() }.run()
-        });
-        Self { _doors: doors.collect(), network }
+        let mut forwarders = JoinSet::new();
+        for (member, addresses) in addresses.into_iter().enumerate() {
+            let forwarder = Forwarder { member, addresses, network: network.subscribe(), journal: journal.clone() };
+            forwarders.spawn(forwarder.run());
+        }
+        Self { network, _forwarders: forwarders }
     }
 
+    /// Tells the proxy a member's process id, or with `None` that the member is down.
     pub fn set_pid(&self, member: usize, pid: Option<u32>) {
         self.network.send_modify(|network| network.pids[member] = pid);
     }
 
-    pub fn cut(&self, links: &[(usize, usize)], cut: Cut) {
-        self.network.send_modify(|network| network.cuts.extend(links.iter().map(|link| (*link, cut))));
+    pub fn cut(&self, links: &[Link], cut: Cut) {
+        self.network.send_modify(|network| network.cuts.extend(links.iter().map(|&link| (link, cut))));
     }
 
+    /// Ends every cut.
     pub fn heal(&self) {
         self.network.send_modify(|network| network.cuts.clear());
     }
 }
 
-/// The way in to one member.
+/// The state that the campaign sets and every connection follows.
+struct Network {
+    /// Each member's process id, or `None` while it is down.
+    pids: Vec<Option<u32>>,
+    cuts: BTreeMap<Link, Cut>,
+}
+
+impl Network {
+    fn has_cut(&self, link: Link, cut: Cut) -> bool {
+        self.cuts.get(&link) == Some(&cut)
+    }
+
+    /// Whether a member's advertised port should be open.
+    ///
+    /// A port cannot refuse just one caller, but it is closed when every caller is to be refused. Callers then get a
+    /// true "connection refused", which a store may take as a sign that its peer is dead.
+    fn should_listen(&self, member: usize) -> bool {
+        let mut peers = (0..self.pids.len()).filter(|&peer| peer != member);
+        self.pids[member].is_some() && peers.any(|peer| !self.has_cut(Link { from: peer, to: member }, Cut::Refuse))
+    }
+}
+
+/// Forwards the connections that are opened to one member.
 #[derive(Clone)]
-struct Door {
+struct Forwarder {
     member: usize,
-    advertised: SocketAddr,
-    real: SocketAddr,
+    addresses: PeerAddresses,
     network: watch::Receiver<Network>,
     journal: Arc<Journal>,
 }
 
-impl Door {
-    async fn when(&self, holds: impl Fn(&Network) -> bool) {
-        if self.network.clone().wait_for(holds).await.is_err() {
-            std::future::pending().await
-        }
-    }
-
+impl Forwarder {
     async fn run(self) {
         let mut connections = JoinSet::new();
         loop {
-            self.when(|network| network.listens(self.member)).await;
+            self.wait_until(|network| network.should_listen(self.member)).await;
             tokio::select! {
-                () = self.when(|network| !network.listens(self.member)) => {}
-                // A child holds a copy of the last listener between its fork and its exec.
-                Err(error) = self.accept(&mut connections) => {
-                    self.journal.note(format!("the proxy of m{} will listen again: {error}", self.member));
-                    tokio::time::sleep(POLL).await;
+                () = self.wait_until(|network| !network.should_listen(self.member)) => {}
+                // Binding can fail for a moment, since a child holds a copy of the last listener between fork and exec.
+                Err(error) = self.listen(&mut connections) => {
+                    self.journal.log(format!("the proxy of m{} will listen again: {error}", self.member));
+                    tokio::time::sleep(POLL_INTERVAL).await;
                 }
             }
         }
     }
 
-    async fn accept(&self, connections: &mut JoinSet<Option<()>>) -> io::Result<()> {
-        let listener = TcpListener::bind(self.advertised).await?;
+    async fn wait_until(&self, condition: impl Fn(&Network) -> bool) {
+        let is_proxy_dropped = self.network.clone().wait_for(condition).await.is_err();
+        if is_proxy_dropped {
+            // This task is about to be aborted.
+            std::future::pending().await
+        }
+    }
+
+    /// Accepts connections until it fails or is cancelled. The connections outlive it.
+    async fn listen(&self, connections: &mut JoinSet<()>) -> io::Result<()> {
+        let listener = TcpListener::bind(self.addresses.advertised).await?;
         loop {
-            let (stream, from) = listener.accept().await?;
-            connections.spawn(self.clone().serve(stream, from.port()));
+            let (stream, caller_address) = listener.accept().await?;
+            connections.spawn(self.clone().serve(stream, caller_address.port()));
             while connections.try_join_next().is_some() {}
         }
     }
 
-    async fn serve(self, mut near: TcpStream, port: u16) -> Option<()> {
+    async fn serve(self, mut caller_stream: TcpStream, caller_port: u16) {
         let pids = self.network.borrow().pids.clone();
-        let own_port = self.advertised.port();
-        let caller = tokio::task::spawn_blocking(move || callers::identify(port, own_port, &pids)).await.ok()??;
-        tokio::select! {
+        let own_port = self.addresses.advertised.port();
+        let identified = tokio::task::spawn_blocking(move || callers::identify(caller_port, own_port, &pids)).await;
+        let Ok(Some(caller)) = identified else { return };
+
+        let inward = Link { from: caller, to: self.member };
+        let should_reset = tokio::select! {
             biased;
-            () = self.when(|network| network.is(caller, self.member, Cut::Refuse)) => {
-                self.journal.count(Count::Resets, 1);
+            () = self.wait_until(|network| network.has_cut(inward, Cut::Refuse)) => {
+                self.journal.count(Count::Resets);
+                true
             }
-            relayed = self.relay(&mut near, caller) => if relayed.is_ok() {
-                return Some(());
-            }
+            result = self.relay(&mut caller_stream, inward) => result.is_err(),
+        };
+        if should_reset {
+            // With no time to linger, closing the socket sends a reset.
+            _ = caller_stream.set_zero_linger();
         }
-        // Closing now sends a reset.
-        near.set_zero_linger().ok()
     }
 
-    async fn relay(&self, near: &mut TcpStream, caller: usize) -> io::Result<()> {
-        self.pass(caller, self.member).await;
-        let mut far = TcpStream::connect(self.real).await?;
-        near.set_nodelay(true)?;
-        far.set_nodelay(true)?;
-        let (from_near, to_near) = near.split();
-        let (from_far, to_far) = far.split();
-        let inward = self.pump(from_near, to_far, caller, self.member);
-        tokio::try_join!(inward, self.pump(from_far, to_near, self.member, caller)).map(drop)
+    /// Connects to the member, and copies bytes both ways until both ends have closed.
+    async fn relay(&self, caller_stream: &mut TcpStream, inward: Link) -> io::Result<()> {
+        self.wait_while_black_holed(inward).await;
+        let mut member_stream = TcpStream::connect(self.addresses.real).await?;
+        caller_stream.set_nodelay(true)?;
+        member_stream.set_nodelay(true)?;
+
+        let outward = Link { from: inward.to, to: inward.from };
+        let (from_caller, to_caller) = caller_stream.split();
+        let (from_member, to_member) = member_stream.split();
+        tokio::try_join!(self.copy(from_caller, to_member, inward), self.copy(from_member, to_caller, outward))?;
+        Ok(())
     }
 
-    async fn pump(&self, mut input: ReadHalf<'_>, mut output: WriteHalf<'_>, from: usize, to: usize) -> io::Result<()> {
-        let mut buffer = vec![0; 16 << 10];
+    async fn copy(&self, mut input: ReadHalf<'_>, mut output: WriteHalf<'_>, link: Link) -> io::Result<()> {
+        let mut buffer = vec![0; COPY_BUFFER_BYTES];
         loop {
-            // The end of the stream is held up like its bytes.
-            let read = input.read(&mut buffer).await;
-            self.pass(from, to).await;
-            match read? {
+            // A black hole holds up an error or the end of the stream just as it holds up bytes.
+            let result = input.read(&mut buffer).await;
+            self.wait_while_black_holed(link).await;
+            match result? {
                 0 => return output.shutdown().await,
                 length => output.write_all(&buffer[..length]).await?,
             }
         }
     }
 
-    async fn pass(&self, from: usize, to: usize) {
-        if self.network.borrow().is(from, to, Cut::BlackHole) {
-            self.journal.count(Count::Stalls, 1);
-            self.when(|network| !network.is(from, to, Cut::BlackHole)).await;
+    async fn wait_while_black_holed(&self, link: Link) {
+        if self.network.borrow().has_cut(link, Cut::BlackHole) {
+            self.journal.count(Count::Stalls);
+            self.wait_until(|network| !network.has_cut(link, Cut::BlackHole)).await;
         }
     }
 }
