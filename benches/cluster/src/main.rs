@@ -1,4 +1,7 @@
-//! Loads at the full size of a cluster, for our servers or upstream's. They need Linux.
+//! A load generator for whole servers, at the full size of a cluster.
+//!
+//! Each subcommand is one load, which prints what it measured. The loads in `api` are for an API server and those in
+//! `store` for a store, whether Keelson's or upstream's. All need Linux, because they read `/proc`.
 
 mod api;
 mod process;
@@ -6,6 +9,7 @@ mod store;
 mod timings;
 
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 #[derive(Parser)]
 #[command(about)]
@@ -27,11 +31,9 @@ enum Load {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     // Thousands of nodes have a connection each.
-    let maximum = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
-    rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: maximum, maximum },
-    )?;
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+
     match Load::parse() {
         Load::Storm(load) => load.run().await,
         Load::Envelope(load) => load.run().await,

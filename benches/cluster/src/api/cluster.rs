@@ -1,4 +1,4 @@
-//! What the loads share: nodes, pods, heartbeats, and the timing of calls.
+//! The simulated cluster that the loads share: its nodes and pods, and the renewal of leases.
 
 use std::time::{Duration, Instant};
 
@@ -14,20 +14,24 @@ use crate::timings::Timings;
 pub const NAMESPACE: &str = "load";
 pub const PODS: &str = "/api/v1/namespaces/load/pods";
 const NODE_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-/// Creates in flight while the cluster is being filled.
-const PARALLEL: usize = 64;
+const CREATES_IN_FLIGHT: usize = 64;
+const PODS_PER_APP: usize = 30;
 
 /// Makes the namespace, the nodes with their leases, and the pods, spread evenly over the nodes.
 pub async fn fill(admin: &Client, nodes: usize, pods: usize) -> Result<()> {
     let began = Instant::now();
-    admin.call("POST", "/api/v1/namespaces", &json!({"metadata": {"name": NAMESPACE}})).await?;
+    admin.create("/api/v1/namespaces", &json!({"metadata": {"name": NAMESPACE}})).await?;
     let account = json!({"metadata": {"name": "load"}});
-    admin.call("POST", &format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts"), &account).await?;
+    admin.create(&format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts"), &account).await?;
+
     let named = |node| json!({"metadata": {"name": format!("node-{node}")}});
-    let objects = (0..nodes).flat_map(|node| [("/api/v1/nodes", named(node)), (NODE_LEASES, named(node))]);
-    let objects = objects.chain((0..pods).map(|index| (PODS, pod(index, index % nodes))));
-    let create = async |(path, object): (&str, Value)| admin.call("POST", path, &object).await.map(drop);
-    stream::iter(objects).map(Ok).try_for_each_concurrent(PARALLEL, create).await?;
+    let node_objects = (0..nodes).flat_map(|node| [("/api/v1/nodes", named(node)), (NODE_LEASES, named(node))]);
+    let pod_objects = (0..pods).map(|index| (PODS, pod(index, index % nodes)));
+    let create = async |(path, object): (&str, Value)| admin.create(path, &object).await.map(drop);
+    stream::iter(node_objects.chain(pod_objects))
+        .map(Ok)
+        .try_for_each_concurrent(CREATES_IN_FLIGHT, create)
+        .await?;
     println!("created {nodes} nodes and {pods} pods in {:.1?}", began.elapsed());
     Ok(())
 }
@@ -35,40 +39,48 @@ pub async fn fill(admin: &Client, nodes: usize, pods: usize) -> Result<()> {
 fn pod(index: usize, node: usize) -> Value {
     let container = |name: &str| {
         json!({
-            "name": name, "image": format!("registry.example.com/{name}:1.0"), "ports": [{"containerPort": 8080}],
+            "name": name,
+            "image": format!("registry.example.com/{name}:1.0"),
+            "ports": [{"containerPort": 8080}],
             "env": [{"name": "MODE", "value": "serve"}],
             "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}},
         })
     };
     json!({
-        "metadata": {"name": format!("pod-{index}"), "labels": {"app": format!("app-{}", index / 30)}},
-        "spec": {"nodeName": format!("node-{node}"), "serviceAccountName": "load", "containers": [container("app"), container("proxy")]},
+        "metadata": {"name": format!("pod-{index}"), "labels": {"app": format!("app-{}", index / PODS_PER_APP)}},
+        "spec": {
+            "nodeName": format!("node-{node}"),
+            "serviceAccountName": "load",
+            "containers": [container("app"), container("proxy")],
+        },
     })
 }
 
+/// A client that acts as a node's kubelet.
 pub fn as_node(client: &Client, node: usize) -> Result<Client> {
-    client.acting_as(&format!("system:node:node-{node}"), &["system:nodes"])
+    client.impersonating(&format!("system:node:node-{node}"), &["system:nodes"])
 }
 
-/// Renews a node's lease as its kubelet does, starting at its own point of the period.
+/// Renews a node's lease until `end`, as its kubelet does. The nodes' renewals are spread evenly over the period.
 pub async fn heartbeats(client: Client, node: usize, nodes: usize, period: Duration, end: Instant) -> Timings {
     let path = format!("{NODE_LEASES}/node-{node}");
-    renewals(client, path, period.mul_f64(node as f64 / nodes as f64), period, end).await
+    let delay = period.mul_f64(node as f64 / nodes as f64);
+    renew_lease(client, path, delay, period, end).await
 }
 
-/// Updates a lease by its last version, and reads it first when that is not known.
-pub async fn renewals(client: Client, path: String, delay: Duration, period: Duration, end: Instant) -> Timings {
+/// After `delay`, updates a lease once in each period until `end`. The lease is read only at first and after a failure.
+pub async fn renew_lease(client: Client, path: String, delay: Duration, period: Duration, end: Instant) -> Timings {
     let mut timings = Timings::default();
     let mut lease = None;
     let mut ticks = interval_at((Instant::now() + delay).into(), period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while ticks.tick().await.into_std() < end {
         if lease.is_none() {
-            lease = timings.time(client.call("GET", &path, &Value::Null)).await;
+            lease = timings.time(client.get(&path)).await;
         }
         if let Some(mut renewed) = lease.take() {
             renewed["spec"]["renewTime"] = Time::now().micro_text().into();
-            lease = timings.time(client.call("PUT", &path, &renewed)).await;
+            lease = timings.time(client.update(&path, &renewed)).await;
         }
     }
     timings

@@ -5,7 +5,7 @@ pub mod overload;
 pub mod soak;
 pub mod watchers;
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -22,14 +22,16 @@ use tokio::task::JoinSet;
 use crate::process::{Process, heap_mib};
 use crate::timings::Timings;
 
+/// Every key of the loads is in the range from `PREFIX` to `PREFIX_END`.
 const PREFIX: &str = "/registry/pods/";
 const PREFIX_END: &str = "/registry/pods0";
 const QUOTA_BYTES: u64 = 64 << 30;
-/// Filling puts this many keys in one transaction, with a few of those in flight.
-const FILL_KEYS: u64 = 100;
-const FILL_CALLS: usize = 16;
+const NAMESPACES: u64 = 500;
+const FILL_KEYS_PER_TXN: u64 = 100;
+const FILL_TXNS_IN_FLIGHT: usize = 16;
 const CALLERS_PER_CONNECTION: usize = 64;
 
+// The flags that say which store to run. clap would show a doc comment here as the help of each load.
 #[derive(clap::Args)]
 struct Target {
     /// Takes etcd's flags, as `keelson store` and `etcd` do
@@ -37,81 +39,94 @@ struct Target {
     store: String,
 }
 
+/// One running member, with a client for it.
 struct Member {
     process: Process,
+    /// Where it serves clients.
     address: String,
     directory: PathBuf,
     client: Client,
 }
 
-/// The members are killed before their files are removed.
+/// Dropping a cluster kills its members, and then removes their files.
 struct Cluster {
     members: Vec<Member>,
     _files: TempDir,
 }
 
 impl Target {
+    /// Starts a new cluster of `size` members, and waits until each of them serves reads.
     async fn start(&self, size: usize) -> Result<Cluster> {
-        let listeners = (0..2 * size).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
-        let addresses = listeners.into_iter().map(|it| it.local_addr()).collect::<Result<Vec<_>, _>>()?;
-        let initial = Vec::from_iter((0..size).map(|n| format!("m{n}=http://{}", addresses[size + n]))).join(",");
-        let mut cluster = Cluster { members: Vec::new(), _files: tempfile::tempdir()? };
-        for n in 0..size {
-            let address = addresses[n].to_string();
-            let peer = addresses[size + n];
-            let directory = cluster._files.path().join(format!("m{n}"));
+        let addresses = free_addresses(2 * size)?;
+        let (client_addresses, peer_addresses) = addresses.split_at(size);
+        let peers = peer_addresses.iter().enumerate().map(|(number, address)| format!("m{number}=http://{address}"));
+        let initial_cluster = peers.collect::<Vec<_>>().join(",");
+
+        let files = tempfile::tempdir()?;
+        let mut members = Vec::new();
+        for number in 0..size {
+            let address = client_addresses[number].to_string();
+            let peer_address = peer_addresses[number];
+            let directory = files.path().join(format!("m{number}"));
             let flags = vec![
-                format!("--name=m{n}"),
+                format!("--name=m{number}"),
                 format!("--data-dir={}", directory.display()),
-                format!("--initial-cluster={initial}"),
+                format!("--initial-cluster={initial_cluster}"),
                 format!("--listen-client-urls=http://{address}"),
                 format!("--advertise-client-urls=http://{address}"),
-                format!("--listen-peer-urls=http://{peer}"),
-                format!("--initial-advertise-peer-urls=http://{peer}"),
+                format!("--listen-peer-urls=http://{peer_address}"),
+                format!("--initial-advertise-peer-urls=http://{peer_address}"),
                 format!("--quota-backend-bytes={QUOTA_BYTES}"),
                 "--log-level=error".to_owned(),
             ];
             let process = Process::start(&self.store, flags)?;
             let client = connect(&address)?;
-            cluster.members.push(Member { process, address, directory, client });
+            members.push(Member { process, address, directory, client });
         }
-        for member in &mut cluster.members {
-            member.until_it_holds(0).await?;
+        for member in &mut members {
+            member.wait_for_key_count(0).await?;
         }
-        Ok(cluster)
+        Ok(Cluster { members, _files: files })
     }
 }
 
+/// Different addresses on loopback that were free a moment ago.
+fn free_addresses(count: usize) -> Result<Vec<SocketAddr>> {
+    let listeners = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
+    Ok(listeners.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?)
+}
+
 impl Member {
-    async fn until_it_holds(&mut self, keys: u64) -> Result<()> {
-        let request = pb::RangeRequest { count_only: true, ..from_key(PREFIX.into()) };
+    /// Waits until the member answers, and has exactly this many keys.
+    async fn wait_for_key_count(&mut self, expected: u64) -> Result<()> {
+        let request = pb::RangeRequest { count_only: true, ..range_from(PREFIX.into()) };
         let probe = async || {
             let count = self.client.call(&methods::RANGE, request.clone()).await?.count;
-            ensure!(count as u64 == keys, "it has {count} keys of {keys}");
+            ensure!(count as u64 == expected, "it has {count} keys of {expected}");
             Ok(())
         };
-        self.process.until(probe).await
+        self.process.wait_until_ready(probe).await
     }
 
     fn heap_mib(&self) -> Result<u64> {
         heap_mib(self.process.id())
     }
 
-    async fn fill(&self, keys: Range<u64>, value: &Bytes) -> Result<()> {
-        let put = |n| pb::RequestOp { request: Some(RequestPut(put_request(n, value))) };
-        let send = async |first: u64| {
-            let success = (first..keys.end.min(first + FILL_KEYS)).map(put).collect();
-            self.client
-                .call(&methods::TXN, pb::TxnRequest { success, ..Default::default() })
-                .await
-                .map(drop)
+    /// Puts the keys with these numbers as quickly as possible.
+    async fn fill(&self, numbers: Range<u64>, value: &Bytes) -> Result<()> {
+        let put_batch = async |first: u64| {
+            let batch = first..numbers.end.min(first + FILL_KEYS_PER_TXN);
+            let puts = batch.map(|number| pb::RequestOp { request: Some(RequestPut(put_request(number, value))) });
+            let txn = pb::TxnRequest { success: puts.collect(), ..Default::default() };
+            self.client.call(&methods::TXN, txn).await?;
+            Ok(())
         };
-        let firsts = stream::iter(keys.clone().step_by(FILL_KEYS as usize));
-        Ok(firsts.map(Ok).try_for_each_concurrent(FILL_CALLS, send).await?)
+        let batch_starts = numbers.clone().step_by(FILL_KEYS_PER_TXN as usize);
+        stream::iter(batch_starts).map(Ok).try_for_each_concurrent(FILL_TXNS_IN_FLIGHT, put_batch).await
     }
 
-    /// Each caller puts a key of its own in a closed loop.
-    async fn hammer(&self, callers: usize, value: &Bytes, period: Duration) -> Result<Timings> {
+    /// Runs a closed loop for `period`: each caller puts a key of its own again as soon as its last put is answered.
+    async fn put_continuously(&self, callers: usize, value: &Bytes, period: Duration) -> Result<Timings> {
         let end = Instant::now() + period;
         let mut tasks = JoinSet::new();
         for first in (0..callers).step_by(CALLERS_PER_CONNECTION) {
@@ -119,8 +134,8 @@ impl Member {
             for caller in first..callers.min(first + CALLERS_PER_CONNECTION) {
                 let client = client.clone();
                 let value = value.clone();
-                let mut timings = Timings::default();
                 tasks.spawn(async move {
+                    let mut timings = Timings::default();
                     while Instant::now() < end {
                         timings.time(put(&client, caller as u64, &value)).await;
                     }
@@ -132,32 +147,33 @@ impl Member {
     }
 }
 
+/// A client with a connection of its own, which never retries a call.
 fn connect(address: &str) -> Result<Client> {
-    Ok(Client::new(Options {
-        endpoints: vec![address.to_owned()],
-        retry_for: Duration::ZERO,
-        ..Options::default()
-    })?)
+    let options = Options { endpoints: vec![address.to_owned()], retry_for: Duration::ZERO, ..Options::default() };
+    Ok(Client::new(options)?)
 }
 
-/// Keys arrive in no order, as a cluster's do.
-fn key(n: u64) -> Bytes {
-    format!("{PREFIX}namespace-{:03}/pod-{:016x}", n % 500, n.wrapping_mul(0x9e37_79b9_7f4a_7c15)).into()
+/// The key with this number. Successive numbers give keys that are far apart, as a real cluster's new keys are.
+fn key(number: u64) -> Bytes {
+    let scrambled = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    format!("{PREFIX}namespace-{:03}/pod-{scrambled:016x}", number % NAMESPACES).into()
 }
 
-fn noise(bytes: usize) -> Bytes {
+fn random_value(bytes: usize) -> Bytes {
     std::iter::repeat_with(|| fastrand::u8(..)).take(bytes).collect()
 }
 
-fn from_key(key: Bytes) -> pb::RangeRequest {
+/// A request for all the loads' keys from `key` on.
+fn range_from(key: Bytes) -> pb::RangeRequest {
     pb::RangeRequest { key, range_end: PREFIX_END.into(), ..Default::default() }
 }
 
-fn put_request(n: u64, value: &Bytes) -> pb::PutRequest {
-    pb::PutRequest { key: key(n), value: value.clone(), ..Default::default() }
+fn put_request(number: u64, value: &Bytes) -> pb::PutRequest {
+    pb::PutRequest { key: key(number), value: value.clone(), ..Default::default() }
 }
 
-/// Gives the revision.
-async fn put(client: &Client, n: u64, value: &Bytes) -> Result<i64> {
-    Ok(client.call(&methods::PUT, put_request(n, value)).await?.header.unwrap_or_default().revision)
+/// Puts the key with this number, and returns the revision that the put made.
+async fn put(client: &Client, number: u64, value: &Bytes) -> Result<i64> {
+    let response = client.call(&methods::PUT, put_request(number, value)).await?;
+    Ok(response.header.unwrap_or_default().revision)
 }

@@ -1,14 +1,16 @@
 //! Three members under ever more callers: the rate, the heap, and whether an election happens.
 
-use std::time::Duration;
+use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use keelson_api::{methods, pb};
 
-use super::{Cluster, Member, Target, noise};
+use super::{Cluster, Member, Target, random_value};
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(100);
+const VALUE_BYTES: usize = 1024;
 
 #[derive(clap::Args)]
 pub struct Overload {
@@ -25,31 +27,33 @@ impl Overload {
     pub async fn run(self) -> Result<()> {
         for callers in self.callers {
             let cluster = self.target.start(3).await?;
-            let (leader, term) = leader(&cluster).await?;
-            let value = noise(1024);
-            let mut peak = 0;
-            let mut load = std::pin::pin!(leader.hammer(callers, &value, Duration::from_secs(self.seconds)));
-            let began = std::time::Instant::now();
+            let (leader, term_before) = find_leader(&cluster).await?;
+            let value = random_value(VALUE_BYTES);
+
+            let mut load = pin!(leader.put_continuously(callers, &value, Duration::from_secs(self.seconds)));
+            let mut peak_mib = 0;
+            let began = Instant::now();
             let timings = loop {
                 tokio::select! {
                     timings = &mut load => break timings?,
-                    () = tokio::time::sleep(SAMPLE_PERIOD) => peak = peak.max(leader.heap_mib()?),
+                    () = tokio::time::sleep(SAMPLE_PERIOD) => peak_mib = peak_mib.max(leader.heap_mib()?),
                 }
             };
-            println!(
-                "{callers} callers: {:.0} puts/s; {timings}",
-                timings.took.len() as f64 / began.elapsed().as_secs_f64()
-            );
-            println!("  the leader's heap reached {peak} MiB; elections: {}", self::leader(&cluster).await?.1 - term);
+            println!("{callers} callers: {:.0} puts/s; {timings}", timings.calls_per_second(began.elapsed()));
+
+            let (_, term_after) = find_leader(&cluster).await?;
+            println!("  the leader's heap reached {peak_mib} MiB; elections: {}", term_after - term_before);
         }
         Ok(())
     }
 }
 
-/// With its term.
-async fn leader(cluster: &Cluster) -> Result<(&Member, u64)> {
-    let ask = cluster.members.iter().map(|member| member.client.call(&methods::STATUS, pb::StatusRequest {}));
-    let mut statuses = cluster.members.iter().zip(try_join_all(ask).await?);
-    let leads = statuses.find(|(_, status)| status.header.is_some_and(|header| header.member_id == status.leader));
-    leads.map(|(member, status)| (member, status.raft_term)).context("no member leads")
+/// Returns the member that says that it leads, and its term.
+async fn find_leader(cluster: &Cluster) -> Result<(&Member, u64)> {
+    let calls = cluster.members.iter().map(|member| member.client.call(&methods::STATUS, pb::StatusRequest {}));
+    let statuses = try_join_all(calls).await?;
+    let (leader, status) = std::iter::zip(&cluster.members, statuses)
+        .find(|(_, status)| status.header.is_some_and(|header| header.member_id == status.leader))
+        .context("no member leads")?;
+    Ok((leader, status.raft_term))
 }

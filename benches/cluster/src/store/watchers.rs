@@ -1,20 +1,20 @@
-//! Writes beside ever more watchers of other keys, and then beside one of their own keys that reads nothing.
+//! Measures what watchers of other keys cost a write, and how much memory a watcher holds if its client reads nothing.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use keelson_api::client::{Client, Responses};
 use keelson_api::pb::watch_request::RequestUnion;
 use keelson_api::{methods, pb};
 
-use super::{PREFIX, PREFIX_END, Target, connect, noise, put};
+use super::{NAMESPACES, PREFIX, PREFIX_END, Target, connect, put, random_value};
 
 const PERIOD: Duration = Duration::from_secs(4);
 const CALLERS: usize = 256;
 const WATCHERS_PER_STREAM: usize = 10;
-/// Large, so that the index takes almost none of the heap.
+const VALUE_BYTES: usize = 1024;
+/// These values are large, so that the index takes almost none of the heap.
 const UNREAD_VALUE_BYTES: usize = 256 << 10;
 
 #[derive(clap::Args)]
@@ -31,61 +31,82 @@ pub struct Watchers {
 
 impl Watchers {
     pub async fn run(self) -> Result<()> {
-        for &watchers in &self.watchers {
-            let cluster = self.target.start(1).await?;
-            let member = &cluster.members[0];
-            let mut streams = Vec::new();
-            for first in (0..watchers).step_by(WATCHERS_PER_STREAM) {
-                // Among the keys that are written, so that no simple bound rules them out.
-                let folder = |n| format!("{PREFIX}namespace-{:03}/other-{n}", n % 500);
-                let range = |n| [folder(n) + "/", folder(n) + "0"].map(Bytes::from);
-                streams
-                    .push(watch(&member.client, (first..watchers.min(first + WATCHERS_PER_STREAM)).map(range)).await?);
-            }
-            println!("{watchers} watchers of other keys");
-            println!("  one caller: {}", member.hammer(1, &noise(1024), PERIOD).await?);
-            let many = member.hammer(CALLERS, &noise(1024), PERIOD).await?;
-            println!("  {CALLERS} callers: {:.0} puts/s; {many}", many.took.len() as f64 / PERIOD.as_secs_f64());
+        for &watcher_count in &self.watchers {
+            self.measure_unrelated_watchers(watcher_count).await?;
         }
+        self.measure_stalled_watcher().await
+    }
 
+    async fn measure_unrelated_watchers(&self, watcher_count: usize) -> Result<()> {
         let cluster = self.target.start(1).await?;
         let member = &cluster.members[0];
-        let value = noise(UNREAD_VALUE_BYTES);
-        let mut unread = watch(&connect(&member.address)?, [[PREFIX, PREFIX_END].map(Bytes::from)].into_iter()).await?;
+        let mut streams = Vec::new();
+        for first in (0..watcher_count).step_by(WATCHERS_PER_STREAM) {
+            let numbers = first..watcher_count.min(first + WATCHERS_PER_STREAM);
+            streams.push(watch(&member.client, numbers.map(unrelated_watcher).collect()).await?);
+        }
+
+        println!("{watcher_count} watchers of other keys");
+        let single = member.put_continuously(1, &random_value(VALUE_BYTES), PERIOD).await?;
+        println!("  one caller: {single}");
+        let many = member.put_continuously(CALLERS, &random_value(VALUE_BYTES), PERIOD).await?;
+        println!("  {CALLERS} callers: {:.0} puts/s; {many}", many.calls_per_second(PERIOD));
+        Ok(())
+    }
+
+    async fn measure_stalled_watcher(&self) -> Result<()> {
+        let cluster = self.target.start(1).await?;
+        let member = &cluster.members[0];
+        let all_keys =
+            pb::WatchCreateRequest { key: PREFIX.into(), range_end: PREFIX_END.into(), ..Default::default() };
+        let mut unread = watch(&connect(&member.address)?, vec![all_keys]).await?;
+
+        let value = random_value(UNREAD_VALUE_BYTES);
+        let puts_per_quarter = (self.unread_mib << 20) / value.len() / 4;
         let mut heaps = vec![member.heap_mib()?];
-        let per_quarter = (self.unread_mib << 20) / value.len() / 4;
         for _ in 0..4 {
-            for _ in 0..per_quarter {
+            for _ in 0..puts_per_quarter {
                 put(&member.client, 0, &value).await?;
             }
             heaps.push(member.heap_mib()?);
         }
         println!("heap after each quarter of {} MiB that a watcher does not read: {heaps:?} MiB", self.unread_mib);
-        let mut events = 0;
-        while let Some(response) = unread.try_next().await?.filter(|response| !response.canceled) {
-            events += response.events.len();
-            if events >= per_quarter * 4 {
+
+        let put_count = puts_per_quarter * 4;
+        let mut event_count = 0;
+        while let Some(response) = unread.try_next().await?
+            && !response.canceled
+        {
+            event_count += response.events.len();
+            if event_count >= put_count {
                 break;
             }
         }
-        println!("it then read {events} events of {}", per_quarter * 4);
+        println!("it then read {event_count} events of {put_count}");
         Ok(())
     }
 }
 
-/// Returns once every watcher has been created.
-async fn watch(client: &Client, ranges: impl Iterator<Item = [Bytes; 2]>) -> Result<Responses<pb::WatchResponse>> {
-    let create = |[key, range_end]: [Bytes; 2]| pb::WatchRequest {
-        request_union: Some(RequestUnion::CreateRequest(pb::WatchCreateRequest {
-            key,
-            range_end,
-            ..Default::default()
-        })),
-    };
-    let requests = Vec::from_iter(ranges.map(create));
-    let mut responses = client.stream(&methods::WATCH, stream::iter(requests.clone()).chain(stream::pending())).await?;
-    for _ in requests {
-        ensure!(responses.try_next().await?.is_some_and(|it| it.created && !it.canceled), "a watch was refused");
+/// A watcher of a prefix that is never written. It lies among the keys that are, so no simple bound rules it out.
+fn unrelated_watcher(number: usize) -> pb::WatchCreateRequest {
+    let folder = format!("{PREFIX}namespace-{:03}/other-{number}", number as u64 % NAMESPACES);
+    pb::WatchCreateRequest {
+        key: format!("{folder}/").into(),
+        range_end: format!("{folder}0").into(),
+        ..Default::default()
+    }
+}
+
+/// Opens one stream with these watchers, and returns once every one of them has been created.
+async fn watch(client: &Client, watchers: Vec<pb::WatchCreateRequest>) -> Result<Responses<pb::WatchResponse>> {
+    let watcher_count = watchers.len();
+    let requests = stream::iter(watchers)
+        .map(|create| pb::WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) })
+        .chain(stream::pending());
+    let mut responses = client.stream(&methods::WATCH, requests).await?;
+    for _ in 0..watcher_count {
+        let response = responses.try_next().await?;
+        ensure!(response.is_some_and(|response| response.created && !response.canceled), "a watch was refused");
     }
     Ok(responses)
 }
