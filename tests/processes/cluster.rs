@@ -159,11 +159,14 @@ async fn a_member_that_differs_from_a_majority_stops_for_good_and_only_a_tie_rai
 
     use keelson_engine::disk::{Directory, WriteMethod};
     use keelson_engine::{Options, Record, Revision, Staging};
+    use keelson_member::InitialState;
     use keelson_member::state::SavedState;
 
     let mut members: Vec<_> = ["a", "b", "odd"].map(|name| Member::new(name, &["--corrupt-check-time=200ms"])).into();
-    let (cluster, cluster_id) =
-        keelson_member::founding(members.iter().map(|each| (each.name.clone(), vec![each.peer_port.url()])), "");
+    let (cluster, cluster_id) = keelson_member::bootstrap_cluster(
+        members.iter().map(|each| (each.name.clone(), vec![each.peer_port.url()])),
+        "",
+    );
     for member in &mut members {
         let disk = Arc::new(Directory::lock(&member.data_dir(), WriteMethod::Pwrite).unwrap());
         let mut staging = Staging::new(disk, &Options::default());
@@ -181,7 +184,8 @@ async fn a_member_that_differs_from_a_majority_stops_for_good_and_only_a_tie_rai
         let member_id = keelson_member::member_id(&[member.peer_port.url()], "").0;
         let identity = keelson_member::Identity { cluster_id, member_id, incarnation: 1, token: String::new() };
         let state = SavedState { cluster: cluster.clone(), ..SavedState::default() };
-        keelson_member::create(staging, &identity, &state, (Revision(2), Revision::NEVER_COMPACTED), false, 1).unwrap();
+        let initial = InitialState { revision: Revision(2), ..InitialState::new(&state) };
+        keelson_member::create_directory(staging, &identity, initial, 1).unwrap();
     }
     members[0].launch();
     members[1].restart().await;

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Engine, Options, Revision, Staging};
+use keelson_engine::{Engine, Options, Staging};
 use keelson_member::state::{MemberRecord, SavedState};
-use keelson_member::{Config, Fault, Identity, Input, Member, PeerMessage, Reply, Request, TICK, Waiter};
+use keelson_member::{Config, Fault, Identity, InitialState, Input, Member, PeerMessage, Reply, Request, TICK, Waiter};
 use keelson_raft::{LogId, MemberId};
 
 use crate::checks;
@@ -65,8 +65,8 @@ impl Cluster {
             let disk = SimDisk::new(id.0);
             let identity = Identity { cluster_id: 1, member_id: id.0, incarnation: id.0, token: String::new() };
             let staging = Staging::new(Arc::new(disk.clone()), &options());
-            keelson_member::create(staging, &identity, &state, (Revision::FIRST, Revision::NEVER_COMPACTED), false, 1)
-                .unwrap();
+            let initial = InitialState::new(&state);
+            keelson_member::create_directory(staging, &identity, initial, 1).unwrap();
             cluster.start(id, disk, LogId::default());
         }
         for _ in 0..100 {
@@ -104,10 +104,13 @@ impl Cluster {
         let Some(Machine { disk, member, committed, .. }) = self.machines.remove(&id) else {
             return;
         };
-        let (raft, engine) = member.parts();
+        let raft = member.raft();
+        let engine = member.engine();
         disk.cut_power();
         self.start(id, disk, committed);
-        let Some((new_raft, new)) = self.machines.get(&id).map(|machine| machine.member.parts()) else {
+        let Some((new_raft, new)) =
+            self.machines.get(&id).map(|machine| (machine.member.raft(), machine.member.engine()))
+        else {
             return;
         };
         assert_eq!((new_raft.term(), new_raft.hard_state().vote), (raft.term(), raft.hard_state().vote));
@@ -129,10 +132,7 @@ impl Cluster {
     }
 
     pub fn leader(&self) -> Option<&Member<Nobody>> {
-        self.machines
-            .values()
-            .map(|machine| &machine.member)
-            .find(|member| member.parts().0.is_leader())
+        self.machines.values().map(|machine| &machine.member).find(|member| member.raft().is_leader())
     }
 
     pub fn member(&self, id: MemberId) -> &Member<Nobody> {
@@ -177,7 +177,7 @@ impl Cluster {
     pub fn check(mut self) {
         let mut backups = BTreeMap::new();
         for Machine { member, .. } in self.machines.values_mut() {
-            checks::view(member.parts().1.view());
+            checks::view(member.engine().view());
             member.handle(Input::Request(Request::Backup, Nobody)).unwrap();
             // A removed member gives none.
             let Some((_, Ok(Reply::Backup(backup)))) = member.outputs().replies.pop() else {
@@ -213,7 +213,8 @@ impl Machine {
     }
 
     fn check(&mut self) {
-        let (raft, engine) = self.member.parts();
+        let raft = self.member.raft();
+        let engine = self.member.engine();
         let log = engine.log();
         let commit = raft.commit_index();
         assert!(engine.applied().index <= commit && commit <= log.last().index);

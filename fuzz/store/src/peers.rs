@@ -60,9 +60,9 @@ pub fn run(bytes: &[u8]) -> bool {
             MESSAGE => accepted &= give(&mut cluster, from, to, payload),
             kind @ (COMMAND | MEMBER_CHANGE) => {
                 let Some(leader) = cluster.leader() else { continue };
-                let last = |cluster: &Cluster| cluster.leader().map(|leader| leader.parts().1.log().last().index);
+                let last = |cluster: &Cluster| cluster.leader().map(|leader| leader.engine().log().last().index);
                 let to = leader.identity().member_id();
-                let term = leader.parts().0.term().0;
+                let term = leader.raft().term().0;
                 let before = last(&cluster);
                 let mut forward = Forward { term, number, ..Forward::default() };
                 if kind == COMMAND {

@@ -78,10 +78,10 @@ impl State {
         match op {
             Op::Put(put) => permit.put(put, view),
             Op::Delete(delete) => permit.delete(delete),
-            Op::Txn(txn) => permit.txn(txn, view),
+            Op::Txn(txn) => permit.check_txn(txn, view),
             Op::Grant(_) => Ok(()),
-            Op::Revoke(lease) | Op::Renew(lease) => permit.lease(Access::Write, LeaseId(*lease), view),
-            _ => permit.root(),
+            Op::Revoke(lease) | Op::Renew(lease) => permit.check_lease(Access::Write, LeaseId(*lease), view),
+            _ => permit.check_root(),
         }?;
         let changes_data = || {
             matches!(

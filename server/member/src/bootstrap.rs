@@ -1,7 +1,11 @@
-//! Who a data directory belongs to, and how a cluster's first state is made.
+//! The ids of members and clusters, and the first contents of a data directory.
+//!
+//! Founders do not talk to each other to choose ids. Each derives them from the peer URLs and the cluster's token, which
+//! all of them are given alike.
+
+use std::collections::BTreeMap;
 
 use aws_lc_rs::digest;
-use bytes::Bytes;
 use keelson_engine::{Error, Revision, SnapshotMeta, Staging};
 use keelson_raft::{Index, LogId, MemberId, Term};
 use prost::Message;
@@ -11,17 +15,23 @@ use crate::state::{Cluster, MemberRecord, SavedState};
 /// The `--initial-cluster-token` when none is given, as in etcd.
 pub const DEFAULT_TOKEN: &str = "etcd-cluster";
 
-/// Fixed when a data directory is made.
+/// A founder's initial state counts as the result of this entry.
+const FOUNDING_ENTRY: LogId = LogId { index: Index(1), term: Term(1) };
+
+/// Whose a data directory is. It is fixed when the directory is made. The field numbers are part of the stored format.
 #[derive(Clone, PartialEq, Message)]
 pub struct Identity {
+    /// The cluster that the directory belongs to.
     #[prost(fixed64, tag = 1)]
     pub cluster_id: u64,
+    /// The stored form of [`Identity::member_id`].
     #[prost(fixed64, tag = 2)]
     pub member_id: u64,
-    /// Random, and announced to the cluster. A member that comes back with another has lost its votes and its log.
+    /// A random number, which the member announces to the cluster. A member that comes back with a different one has
+    /// lost its votes and its log.
     #[prost(fixed64, tag = 3)]
     pub incarnation: u64,
-    /// The `--initial-cluster-token` that it was made with, if one was given.
+    /// The `--initial-cluster-token` that the directory was made with, or empty if none was given.
     #[prost(string, tag = 4)]
     pub token: String,
 }
@@ -33,50 +43,79 @@ impl Identity {
     }
 }
 
-fn id_of(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
-    let mut context = digest::Context::new(&digest::SHA256);
-    for part in parts {
-        context.update(&(part.as_ref().len() as u64).to_le_bytes());
-        context.update(part.as_ref());
+/// What a new data directory starts with, beside any keys that are staged for it.
+pub struct InitialState<'a> {
+    /// The members, alarms, leases and users.
+    pub state: &'a SavedState,
+    /// The store's revision.
+    pub revision: Revision,
+    /// The oldest revision that can be read.
+    pub compacted: Revision,
+    /// Whether the member joins a running cluster, and is not one of a new cluster's founders.
+    ///
+    /// Such a member starts before the first entry of any log, so its real state can come only from the leader's
+    /// snapshot. Until then `state` serves only to find the other members.
+    pub joins_existing: bool,
+}
+
+impl<'a> InitialState<'a> {
+    /// The state of a founder whose store has never had a key.
+    pub fn new(state: &'a SavedState) -> Self {
+        Self {
+            state,
+            revision: Revision::FIRST,
+            compacted: Revision::NEVER_COMPACTED,
+            joins_existing: false,
+        }
     }
-    context.finish().as_ref()[..8].iter().fold(0, |id, byte| id << 8 | u64::from(*byte)).max(1)
 }
 
-/// The id that every founder works out alike for the member at these URLs.
-pub fn member_id(peer_urls: &[String], salt: &str) -> MemberId {
-    let mut urls: Vec<&str> = peer_urls.iter().map(String::as_str).collect();
-    urls.sort_unstable();
-    MemberId(id_of(urls.into_iter().chain([salt])))
-}
-
-/// A new cluster of these names and peer URLs, and its id.
-pub fn founding(members: impl IntoIterator<Item = (String, Vec<String>)>, salt: &str) -> (Cluster, u64) {
-    let record = |(name, peer_urls): (String, Vec<String>)| {
-        let MemberId(id) = member_id(&peer_urls, salt);
-        (id, MemberRecord { id, name, peer_urls, ..MemberRecord::default() })
-    };
-    let cluster = Cluster { members: members.into_iter().map(record).collect(), removed: Vec::new() };
-    let id = id_of(cluster.members.keys().map(|id| id.to_le_bytes()));
-    (cluster, id)
-}
-
-/// Makes a member's directory from what is staged.
-///
-/// A founder's state counts as entry 1 of term 1. One that `joins` starts at entry 0, before any log, so its first
-/// state can only come from the leader's snapshot. Until then its `state` serves only to find the others.
-pub fn create(
+/// Turns what is staged into a member's data directory. `salt` must be random and secret from clients.
+pub fn create_directory(
     staging: Staging,
     identity: &Identity,
-    state: &SavedState,
-    (revision, compacted): (Revision, Revision),
-    joins: bool,
+    initial: InitialState<'_>,
     salt: u32,
 ) -> Result<(), Error> {
-    let applied = if joins {
-        LogId::default()
-    } else {
-        LogId { index: Index(1), term: Term(1) }
+    let meta = SnapshotMeta {
+        applied: if initial.joins_existing { LogId::default() } else { FOUNDING_ENTRY },
+        revision: initial.revision,
+        compacted: initial.compacted,
+        state: initial.state.encode_to_vec().into(),
     };
-    let meta = SnapshotMeta { applied, revision, compacted, state: Bytes::from(state.encode_to_vec()) };
     staging.create(meta, identity.encode_to_vec().into(), salt)
+}
+
+/// Makes a new cluster from each founder's name and peer URLs. Returns the cluster and its id.
+///
+/// `salt` is the cluster's token, or anything else that should give the same URLs different ids.
+pub fn bootstrap_cluster(founders: impl IntoIterator<Item = (String, Vec<String>)>, salt: &str) -> (Cluster, u64) {
+    let mut members = BTreeMap::new();
+    for (name, peer_urls) in founders {
+        let MemberId(id) = member_id(&peer_urls, salt);
+        members.insert(id, MemberRecord { id, name, peer_urls, ..MemberRecord::default() });
+    }
+    let cluster_id = hash_to_id(members.keys().map(|id| id.to_le_bytes()));
+    (Cluster { members, removed: Vec::new() }, cluster_id)
+}
+
+/// The id of the member at these peer URLs. The order of the URLs does not matter.
+pub fn member_id(peer_urls: &[String], salt: &str) -> MemberId {
+    let mut parts: Vec<&str> = peer_urls.iter().map(String::as_str).collect();
+    parts.sort_unstable();
+    parts.push(salt);
+    MemberId(hash_to_id(parts))
+}
+
+/// The first eight bytes of the SHA-256 of the parts, each preceded by its length. It is never zero, which means "none".
+fn hash_to_id(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
+    let mut context = digest::Context::new(&digest::SHA256);
+    for part in parts {
+        let part = part.as_ref();
+        context.update(&(part.len() as u64).to_le_bytes());
+        context.update(part);
+    }
+    let hash = context.finish();
+    let prefix = hash.as_ref().first_chunk().expect("a SHA-256 is longer than an id");
+    u64::from_be_bytes(*prefix).max(1)
 }

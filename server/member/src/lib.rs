@@ -16,7 +16,7 @@ mod ranges;
 pub mod state;
 pub mod watch;
 
-pub use bootstrap::{DEFAULT_TOKEN, Identity, create, founding, member_id};
+pub use bootstrap::{DEFAULT_TOKEN, Identity, InitialState, bootstrap_cluster, create_directory, member_id};
 pub use command::{Caller, Op, Proposal, Proposer};
 pub use node::{
     Config, Fault, Input, Member, OutgoingSnapshot, Outputs, Published, Reply, Request, Stats, TICK, Waiter,

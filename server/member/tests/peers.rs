@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keelson_engine::disk::SimDisk;
 use keelson_engine::{Engine, Options, Revision, Staging};
 use keelson_member::state::SavedState;
-use keelson_member::{Config, Identity, Input, Member, PeerMessage, TICK, Waiter};
+use keelson_member::{Config, Identity, InitialState, Input, Member, PeerMessage, TICK, Waiter};
 use keelson_raft::MemberId;
 
 struct Nobody;
@@ -19,19 +19,12 @@ impl Waiter for Nobody {
 fn sole_leader() -> Member<Nobody> {
     let disk = Arc::new(SimDisk::new(0));
     let options = Options { reserve_bytes: 16, ..Options::default() };
-    let (cluster, cluster_id) = keelson_member::founding([("only".into(), vec!["peer".into()])], "");
+    let (cluster, cluster_id) = keelson_member::bootstrap_cluster([("only".into(), vec!["peer".into()])], "");
     let member_id = *cluster.members.keys().next().unwrap();
     let identity = Identity { cluster_id, member_id, incarnation: 1, token: String::new() };
     let state = SavedState { cluster, ..SavedState::default() };
-    keelson_member::create(
-        Staging::new(disk.clone(), &options),
-        &identity,
-        &state,
-        (Revision::FIRST, Revision::NEVER_COMPACTED),
-        false,
-        1,
-    )
-    .unwrap();
+    let initial = InitialState::new(&state);
+    keelson_member::create_directory(Staging::new(disk.clone(), &options), &identity, initial, 1).unwrap();
     let config = Config {
         name: "only".into(),
         client_urls: Vec::new(),
@@ -44,7 +37,7 @@ fn sole_leader() -> Member<Nobody> {
     };
     let mut member = Member::start(config, Engine::open(disk, options).unwrap().unwrap()).unwrap();
     settle(&mut member);
-    assert!(member.parts().0.is_leader());
+    assert!(member.raft().is_leader());
     member
 }
 
@@ -66,8 +59,8 @@ fn field(number: u8, bytes: &[u8]) -> Vec<u8> {
 #[test]
 fn a_forwarded_write_of_an_unknown_kind_is_refused_and_stops_nobody() {
     let mut leader = sole_leader();
-    let term = leader.parts().0.term().0 as u8;
-    let last = leader.parts().1.log().last().index;
+    let term = leader.raft().term().0 as u8;
+    let last = leader.engine().log().last().index;
     let unknown = field(15, b"new");
     let broken = vec![0xff];
     let put = field(4, &field(1, b"key"));
@@ -76,7 +69,7 @@ fn a_forwarded_write_of_an_unknown_kind_is_refused_and_stops_nobody() {
     leader.handle(Input::Peer { from: MemberId(2), message }).unwrap();
     settle(&mut leader);
 
-    let engine = leader.parts().1;
+    let engine = leader.engine();
     assert_eq!((engine.applied().index, engine.view().revision()), (last.next(), Revision(2)));
     let [(MemberId(2), refusal)] = &leader.outputs().messages[..] else {
         panic!("the sender is not told")

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keelson_engine::disk::{Directory, Disk, WriteMethod};
-use keelson_engine::{Engine, Opened, Options, Revision, Staging};
+use keelson_engine::{Engine, Opened, Options, Staging};
 use keelson_member::state::{Cluster, SavedState};
-use keelson_member::{DEFAULT_TOKEN, Identity, founding};
+use keelson_member::{DEFAULT_TOKEN, Identity, InitialState, bootstrap_cluster};
 use keelson_raft::MemberId;
 use keelson_settings::Settings;
 
@@ -47,14 +47,8 @@ pub(crate) async fn open(settings: &Settings, peer_tls: &Tls) -> Result<Opened, 
         };
         let staging = Staging::new(disk.clone(), &options);
         let state = SavedState { cluster, ..SavedState::default() };
-        keelson_member::create(
-            staging,
-            &identity,
-            &state,
-            (Revision::FIRST, Revision::NEVER_COMPACTED),
-            settings.joins_existing,
-            random_id() as u32,
-        )?;
+        let initial = InitialState { joins_existing: settings.joins_existing, ..InitialState::new(&state) };
+        keelson_member::create_directory(staging, &identity, initial, random_id() as u32)?;
     }
 }
 
@@ -82,7 +76,7 @@ fn found(settings: &Settings) -> Result<(Cluster, u64), Error> {
         Some((_, listed)) if listed.is_empty() || !same_urls(listed, advertise_peer) => Err(Error::Cluster(format!(
             "--initial-cluster lists {name:?} at {listed:?}, but --initial-advertise-peer-urls is {advertise_peer:?}"
         ))),
-        Some(_) => Ok(founding(members, settings.initial_cluster_token.as_deref().unwrap_or(DEFAULT_TOKEN))),
+        Some(_) => Ok(bootstrap_cluster(members, settings.initial_cluster_token.as_deref().unwrap_or(DEFAULT_TOKEN))),
     }
 }
 

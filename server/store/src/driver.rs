@@ -152,7 +152,7 @@ impl Driver {
             let mut slot = self.running.lock();
             let done = round(&mut slot, Runner::Member);
             let running = slot.as_mut()?;
-            if running.stopping && running.member.wind_down() {
+            if running.stopping && running.member.prepare_to_close() {
                 return slot.take();
             }
             let wake = running.started + running.member.next_wake();

@@ -6,7 +6,7 @@ use keelson_engine::{LeaseId, Record, Revision};
 use keelson_etcdfile::{self as etcdfile, Auth, Lease, State};
 use keelson_member::state::{SavedAuth, SavedLease, SavedRole, SavedState, SavedUser};
 
-pub fn record(etcdfile::Revision { main, sub, kv, .. }: etcdfile::Revision) -> Result<Record, String> {
+pub fn record(etcdfile::Change { main, sub, kv, .. }: etcdfile::Change) -> Result<Record, String> {
     let mvcc::KeyValue { key, value, create_revision, version, lease, .. } = kv;
     let sub_revision = sub.try_into().map_err(|_| format!("the file is damaged: revision {main} has {sub} changes"))?;
     Ok(Record {

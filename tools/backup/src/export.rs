@@ -9,7 +9,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use keelson_api::mvcc::KeyValue;
-use keelson_etcdfile::{Revision, Writer};
+use keelson_etcdfile::{Change, Writer};
 use prost::Message;
 
 use crate::snapshot::{Snapshot, Versions};
@@ -55,7 +55,7 @@ pub fn export(snapshot: &Snapshot, out: &Path, progress: &Progress) -> Result {
         let kv = KeyValue::decode(Bytes::from(bytes)).map_err(|error| unusable(out, error))?;
         progress.advance(kv.key.len() + kv.value.len())?;
         writer
-            .push(&Revision { main, sub: sub.into(), tombstone: kv.version == 0, kv })
+            .push(&Change { main, sub: sub.into(), tombstone: kv.version == 0, kv })
             .map_err(refused)?;
     }
     writer

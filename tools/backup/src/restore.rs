@@ -5,7 +5,7 @@ use std::path::Path;
 use aws_lc_rs::rand::{SystemRandom, generate};
 use keelson_engine::{Options, Revision, Staging};
 use keelson_member::state::{Cluster, SavedAuth, SavedLease, SavedState};
-use keelson_member::{DEFAULT_TOKEN, Identity, founding, member_id};
+use keelson_member::{DEFAULT_TOKEN, Identity, InitialState, bootstrap_cluster, member_id};
 use keelson_raft::MemberId;
 
 use crate::snapshot::{Snapshot, Versions};
@@ -77,11 +77,12 @@ pub fn restore(snapshot: &Snapshot, directory: &Path, plan: &Plan, progress: &Pr
     // Members agree on the ids exactly if they hold the same data, and none can be taken for one of the old cluster.
     let digest: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
     let salt = format!("{digest} {revision} {}", plan.token);
-    let (cluster, cluster_id) = founding(plan.members.iter().cloned(), &salt);
+    let (cluster, cluster_id) = bootstrap_cluster(plan.members.iter().cloned(), &salt);
     let member_id = member_id(urls, &salt);
     let identity = Identity { cluster_id, member_id: member_id.0, incarnation: random().max(1), token: String::new() };
     let state = carried_over(&snapshot.state, cluster);
-    keelson_member::create(staging, &identity, &state, (revision, compacted), false, random() as u32)?;
+    let initial = InitialState { revision, compacted, ..InitialState::new(&state) };
+    keelson_member::create_directory(staging, &identity, initial, random() as u32)?;
     target.finish()?;
     Ok(Restored { cluster_id, member_id, revision })
 }

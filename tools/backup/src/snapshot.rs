@@ -112,7 +112,7 @@ impl Snapshot {
             Source::Etcd(reader) => {
                 let refused = |error| unusable(&self.path, error);
                 let revisions = if versions == Versions::All {
-                    reader.revisions()
+                    reader.changes()
                 } else {
                     reader.current()
                 };

@@ -7,6 +7,7 @@ use keelson_api::{auth, pb};
 use keelson_engine::disk::{Directory, WriteMethod};
 use keelson_engine::{Engine, LeaseId, Options, Record, Revision, SnapshotWriter, Staging};
 use keelson_member::Identity;
+use keelson_member::InitialState;
 use keelson_member::state::{SavedAuth, SavedLease, SavedRole, SavedState, SavedUser};
 use keelson_raft::{Index, LogId, Term};
 use prost::Message;
@@ -60,7 +61,9 @@ fn file_of(history: &[Record]) -> Vec<u8> {
     let disk = Arc::new(Directory::lock(folder.path(), WriteMethod::Pwrite).unwrap());
     let mut staging = Staging::new(disk.clone(), &Options::default());
     history.iter().for_each(|record| staging.add(record).unwrap());
-    keelson_member::create(staging, &Identity::default(), &state(), (Revision(9), Revision(4)), false, 1).unwrap();
+    let saved = state();
+    let initial = InitialState { revision: Revision(9), compacted: Revision(4), ..InitialState::new(&saved) };
+    keelson_member::create_directory(staging, &Identity::default(), initial, 1).unwrap();
     let view = keelson_engine::inspect(disk).unwrap().unwrap().view;
     let pieces = SnapshotWriter::new(view, LogId { index: Index(99), term: Term(3) }, state().encode_to_vec().into());
     let mut bytes: Vec<u8> = pieces.flat_map(|piece| piece.unwrap()).collect();
@@ -173,7 +176,7 @@ fn members_share_a_cluster_id_exactly_if_they_share_file_token_and_bump() {
     let a = identity("keelson.db", "a", plan("a"));
     let b = identity("keelson.db", "b", plan("b"));
     assert!(a.cluster_id == b.cluster_id && a.member_id != b.member_id && a.incarnation != b.incarnation);
-    assert_ne!(a.cluster_id, keelson_member::founding(plan("a").members, "etcd-cluster").1);
+    assert_ne!(a.cluster_id, keelson_member::bootstrap_cluster(plan("a").members, "etcd-cluster").1);
     for other in [
         identity("etcd.db", "file", plan("a")),
         identity("keelson.db", "token", Plan { token: "other".into(), ..plan("a") }),

@@ -7,9 +7,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use keelson_api::pb;
 use keelson_engine::disk::{Directory, WriteMethod};
-use keelson_engine::{Engine, Opened, Options, Revision, Staging, Task, View};
+use keelson_engine::{Engine, Opened, Options, Staging, Task, View};
 use keelson_member::state::SavedState;
-use keelson_member::{Caller, Config, Identity, Input, Member, Op, Published, Reply, Request, TICK, Waiter};
+use keelson_member::{
+    Caller, Config, Identity, InitialState, Input, Member, Op, Published, Reply, Request, TICK, Waiter,
+};
 use tempfile::TempDir;
 
 use crate::VALUE_BYTES;
@@ -66,20 +68,13 @@ pub struct Store {
 impl Store {
     pub fn new(keys: usize) -> Self {
         let directory = crate::directory();
-        let (cluster, cluster_id) = keelson_member::founding([("only".into(), vec!["peer".into()])], "");
+        let (cluster, cluster_id) = keelson_member::bootstrap_cluster([("only".into(), vec!["peer".into()])], "");
         let member_id = *cluster.members.keys().next().unwrap();
         let identity = Identity { cluster_id, member_id, incarnation: 1, token: String::new() };
         let disk = Arc::new(Directory::lock(directory.path(), WriteMethod::detect()).unwrap());
         let state = SavedState { cluster, ..SavedState::default() };
-        keelson_member::create(
-            Staging::new(disk, &Options::default()),
-            &identity,
-            &state,
-            (Revision::FIRST, Revision::NEVER_COMPACTED),
-            false,
-            1,
-        )
-        .unwrap();
+        let initial = InitialState::new(&state);
+        keelson_member::create_directory(Staging::new(disk, &Options::default()), &identity, initial, 1).unwrap();
         let mut member = start(open(directory.path()));
         let published = member.outputs().published.take().unwrap();
         let mut store = Self { member, published, task: None, directory };
@@ -118,7 +113,7 @@ impl Store {
     /// At the newest revision, and until the index has dropped all that it can.
     pub fn compact(&mut self) {
         self.write(vec![Op::Compact(self.view().revision().0)]);
-        assert!(self.member.parts().1.is_swept());
+        assert!(self.member.engine().is_swept());
     }
 
     /// Does the checkpoints and the defragmentation that are due.

@@ -51,7 +51,7 @@ pub fn recovery(criterion: &mut Criterion) {
                     let opened = member::open(path);
                     (opened.engine.view().revision(), member::start(opened))
                 });
-                let view = member.parts().1.view();
+                let view = member.engine().view();
                 assert_eq!(checkpointed, if clean { view.revision() } else { Revision::FIRST });
                 assert_eq!(view.count(Span::From(&[]), view.revision()), keys as u64);
                 time

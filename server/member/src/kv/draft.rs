@@ -7,14 +7,14 @@ use keelson_api::pb::response_op::Response;
 use keelson_api::{Code, Error, pb};
 use keelson_engine::View;
 
-use super::{Size, range, select};
+use super::{ResponseSize, range, select};
 use crate::Failure;
 
 /// The memory that a transaction's reads may take, beside the largest. That one is bounded by the size of the store,
 /// while the rest could repeat it thousands of times.
 const MAX_FURTHER_READS_BYTES: u64 = 512 << 20;
 
-pub struct Draft {
+pub struct DeferredResponse {
     pub(super) response: Response,
     /// In order of position.
     pub(super) reads: Vec<Read>,
@@ -28,14 +28,14 @@ pub(super) struct Read {
     pub request: pb::RangeRequest,
 }
 
-impl Draft {
+impl DeferredResponse {
     pub fn reads(&self) -> impl ExactSizeIterator<Item = &pb::RangeRequest> {
         self.reads.iter().map(|read| &read.request)
     }
 
     /// The size of the finished response. It refuses a transaction that reads too much.
-    pub fn size(&self) -> Result<Size, Failure> {
-        let mut total = Size::default();
+    pub fn size(&self) -> Result<ResponseSize, Failure> {
+        let mut total = ResponseSize::default();
         let mut largest = 0;
         for read in &self.reads {
             let size = select(&read.view, &read.request)?.size();

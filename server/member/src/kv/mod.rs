@@ -9,12 +9,12 @@ mod txn;
 
 pub use check::{check_delete, check_put, check_range, check_txn};
 pub use chunks::RangeChunks;
-pub use draft::Draft;
+pub use draft::DeferredResponse;
 use keelson_api::pb::request_op::Request;
 use keelson_api::{mvcc, pb};
 use keelson_engine::{Revision, Version};
 pub use range::{Selection, check_revision, range, select};
-pub use size::Size;
+pub use size::ResponseSize;
 pub(crate) use txn::Writer;
 pub use txn::read_only_txn;
 

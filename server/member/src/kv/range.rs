@@ -5,7 +5,7 @@ use keelson_api::pb::range_request::{SortOrder, SortTarget};
 use keelson_api::{Error, pb};
 use keelson_engine::{Revision, Span, Version, View};
 
-use super::{Size, header, key_value};
+use super::{ResponseSize, header, key_value};
 use crate::Failure;
 
 /// The revision that a request for `revision` reads. Anything below 1 means the current one.
@@ -33,8 +33,8 @@ pub struct Selection<'a> {
 }
 
 impl Selection<'_> {
-    pub fn size(&self) -> Size {
-        let mut size = Size::default();
+    pub fn size(&self) -> ResponseSize {
+        let mut size = ResponseSize::default();
         for version in &self.versions {
             size.add_key(version.key(), if self.keys_only { 0 } else { version.value_len() });
         }

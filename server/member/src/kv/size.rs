@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 const MEMORY_BYTES_PER_KEY: u64 = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Size {
+pub struct ResponseSize {
     pub keys: u64,
     pub key_bytes: u64,
     pub value_bytes: u64,
@@ -14,7 +14,7 @@ pub struct Size {
     pub other_bytes: u64,
 }
 
-impl Size {
+impl ResponseSize {
     pub fn add_key(&mut self, key: &[u8], value_len: usize) {
         self.keys += 1;
         self.key_bytes += key.len() as u64;
@@ -32,7 +32,7 @@ impl Size {
     }
 }
 
-impl AddAssign for Size {
+impl AddAssign for ResponseSize {
     fn add_assign(&mut self, other: Self) {
         self.keys += other.keys;
         self.key_bytes += other.key_bytes;

@@ -11,12 +11,12 @@ use keelson_api::pb::response_op::Response;
 use keelson_api::{Error, mvcc, pb};
 use keelson_engine::{LeaseId, Revision, Span, SyncedEntry, Txn, Version, View};
 
-use super::draft::{Draft, Read};
+use super::draft::{DeferredResponse, Read};
 use super::{check_revision, header, key_value, range};
 use crate::state::Leases;
 use crate::{Failure, Reply};
 
-/// An entry reads at most this many single keys while it is applied. All other reads are left to a [`Draft`], so that
+/// An entry reads at most this many single keys while it is applied. All other reads are left to a [`DeferredResponse`], so that
 /// they neither hold up the member nor take memory that nobody has reserved.
 const READS_IN_PLACE: usize = 16;
 
@@ -116,7 +116,7 @@ fn holds(view: &View, compare: &pb::Compare) -> Result<bool, Failure> {
 }
 
 /// Drafts the answer to a transaction that has no put and no deletion in any branch.
-pub fn read_only_txn(view: &View, txn: &pb::TxnRequest) -> Result<Draft, Failure> {
+pub fn read_only_txn(view: &View, txn: &pb::TxnRequest) -> Result<DeferredResponse, Failure> {
     let mut reads = Vec::new();
     let mut response = Plan::new(view, txn, &|_| Ok(()))?.run(&mut |request| {
         let Request::RequestRange(request) = request else { unreachable!("the transaction only reads") };
@@ -124,7 +124,7 @@ pub fn read_only_txn(view: &View, txn: &pb::TxnRequest) -> Result<Draft, Failure
         Ok(Response::ResponseRange(pb::RangeResponse::default()))
     })?;
     response.header = header(view.revision());
-    Ok(Draft { response: Response::ResponseTxn(response), reads })
+    Ok(DeferredResponse { response: Response::ResponseTxn(response), reads })
 }
 
 /// Applies one entry's changes to keys. What it changes never depends on what it reads for the response.
@@ -181,7 +181,7 @@ impl<'a> Writer<'a> {
     }
 
     fn draft(self, response: Response) -> Reply {
-        Reply::Draft(Box::new(Draft { response, reads: self.put_off }))
+        Reply::Deferred(Box::new(DeferredResponse { response, reads: self.put_off }))
     }
 
     /// Gives an empty response if nobody waits for it, or if the read is put off.

@@ -63,7 +63,7 @@ pub enum Request {
     /// Answered once all that was committed before the request is applied and published here.
     Barrier,
     /// Answered once every applied compaction has been carried out.
-    Swept,
+    WaitForCompaction,
     Defragment,
     /// Answered at once, which shows that the member is running.
     Ping,
@@ -91,7 +91,7 @@ pub enum Reply {
     Delete(pb::DeleteRangeResponse),
     Txn(pb::TxnResponse),
     // In place of either of the two above, if the response may be large.
-    Draft(Box<crate::kv::Draft>),
+    Deferred(Box<crate::kv::DeferredResponse>),
     Lease { granted: i64, seconds_left: i64 },
     Leases(Vec<LeaseId>),
     Alarms(Vec<pb::AlarmMember>),
@@ -162,7 +162,7 @@ pub enum Fault {
     #[error(transparent)]
     Storage(#[from] keelson_engine::Error),
     #[error("the member's stored {0} makes no sense; restore a snapshot")]
-    Senseless(&'static str),
+    Malformed(&'static str),
     #[error("entry {0} of the log is of a kind that only a newer Keelson knows; upgrade this member")]
     UnknownEntry(Index),
     #[error("this member has been removed from its cluster; to add it again, start from an empty data directory")]

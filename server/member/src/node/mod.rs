@@ -78,8 +78,13 @@ impl<W: Waiter> Member<W> {
     }
 
     /// For checks that look inside.
-    pub fn parts(&self) -> (&Raft, &Engine) {
-        (&self.raft, &self.log.engine)
+    pub fn raft(&self) -> &Raft {
+        &self.raft
+    }
+
+    /// For checks that look inside.
+    pub fn engine(&self) -> &Engine {
+        &self.log.engine
     }
 
     pub fn outputs(&mut self) -> &mut Outputs<W> {
@@ -326,7 +331,7 @@ impl<W: Waiter> Member<W> {
     }
 
     /// Starts no more I/O. Returns whether none is in flight, so that `close` may be called.
-    pub fn wind_down(&mut self) -> bool {
+    pub fn prepare_to_close(&mut self) -> bool {
         self.stopping = true;
         self.log.engine.is_idle()
     }

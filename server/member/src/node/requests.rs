@@ -39,7 +39,7 @@ impl<W: Waiter> Member<W> {
         let result = match request {
             Request::Write(proposal) => return self.write(proposal, waiter),
             Request::Barrier => return self.reads.push(waiter, deadline),
-            Request::Swept => return self.waits.list.push((Wait::Swept, waiter, Duration::MAX)),
+            Request::WaitForCompaction => return self.waits.list.push((Wait::Swept, waiter, Duration::MAX)),
             Request::Defragment => {
                 let pass = self.log.engine.request_defragmentation();
                 return self.waits.list.push((Wait::Defragmented(pass), waiter, Duration::MAX));

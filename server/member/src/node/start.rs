@@ -21,8 +21,8 @@ impl<W: Waiter> Member<W> {
     /// Applies what the log shows to be committed. The member's time starts at zero, and its first outputs hold
     /// what to publish.
     pub fn start(config: Config, opened: Opened) -> Result<Self, Fault> {
-        let identity = Identity::decode(opened.engine.identity().clone()).map_err(|_| Fault::Senseless("identity"))?;
-        let state = State::load(opened.state, Duration::ZERO).ok_or(Fault::Senseless("state"))?;
+        let identity = Identity::decode(opened.engine.identity().clone()).map_err(|_| Fault::Malformed("identity"))?;
+        let state = State::load(opened.state, Duration::ZERO).ok_or(Fault::Malformed("state"))?;
         let mut engine = opened.engine;
         // Alerts that were written for etcd fire when the size reaches 95% of the quota.
         engine.set_size_target(config.quota_bytes / 10 * 9);

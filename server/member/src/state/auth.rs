@@ -228,7 +228,7 @@ fn withdraw(held: &mut Vec<Permission>, key: &[u8], range_end: &[u8]) -> Option<
 }
 
 impl Permit<'_> {
-    pub fn root(self) -> Result<(), Error> {
+    pub fn check_root(self) -> Result<(), Error> {
         self.0.map_or(Ok(()), |grants| {
             Err(if grants.is_user {
                 Error::PermissionDenied
@@ -238,7 +238,7 @@ impl Permit<'_> {
         })
     }
 
-    pub fn span(self, access: Access, span: Span<'_>) -> Result<(), Error> {
+    pub fn check_span(self, access: Access, span: Span<'_>) -> Result<(), Error> {
         let allowed = |grants: &Grants| if access == Access::Read { &grants.read } else { &grants.write }.covers(span);
         if self.0.is_none_or(allowed) {
             Ok(())
@@ -248,21 +248,21 @@ impl Permit<'_> {
     }
 
     /// A lease is as guarded as the keys on it.
-    pub fn lease(self, access: Access, lease: LeaseId, view: &View) -> Result<(), Error> {
+    pub fn check_lease(self, access: Access, lease: LeaseId, view: &View) -> Result<(), Error> {
         if self.0.is_none() || lease == LeaseId::NONE {
             return Ok(());
         }
-        view.leased_keys(lease).try_for_each(|key| self.span(access, Span::One(key)))
+        view.leased_keys(lease).try_for_each(|key| self.check_span(access, Span::One(key)))
     }
 
     fn change(self, span: Span<'_>, prev_kv: bool) -> Result<(), Error> {
-        self.span(Access::Write, span)?;
-        if prev_kv { self.span(Access::Read, span) } else { Ok(()) }
+        self.check_span(Access::Write, span)?;
+        if prev_kv { self.check_span(Access::Read, span) } else { Ok(()) }
     }
 
     pub(crate) fn put(self, put: &pb::PutRequest, view: &View) -> Result<(), Error> {
         self.change(Span::One(&put.key), put.prev_kv)?;
-        self.lease(Access::Write, LeaseId(put.lease), view)
+        self.check_lease(Access::Write, LeaseId(put.lease), view)
     }
 
     pub(crate) fn delete(self, delete: &pb::DeleteRangeRequest) -> Result<(), Error> {
@@ -270,18 +270,18 @@ impl Permit<'_> {
     }
 
     /// Checks both branches at every depth, since which one runs would itself tell something.
-    pub fn txn(self, txn: &pb::TxnRequest, view: &View) -> Result<(), Error> {
+    pub fn check_txn(self, txn: &pb::TxnRequest, view: &View) -> Result<(), Error> {
         if self.0.is_none() {
             return Ok(());
         }
         txn.compare
             .iter()
-            .try_for_each(|compare| self.span(Access::Read, Span::new(&compare.key, &compare.range_end)))?;
+            .try_for_each(|compare| self.check_span(Access::Read, Span::new(&compare.key, &compare.range_end)))?;
         crate::kv::both_branches(txn).try_for_each(|request| match request {
-            Request::RequestRange(range) => self.span(Access::Read, Span::new(&range.key, &range.range_end)),
+            Request::RequestRange(range) => self.check_span(Access::Read, Span::new(&range.key, &range.range_end)),
             Request::RequestPut(put) => self.put(put, view),
             Request::RequestDeleteRange(delete) => self.delete(delete),
-            Request::RequestTxn(inner) => self.txn(inner, view),
+            Request::RequestTxn(inner) => self.check_txn(inner, view),
         })
     }
 }
@@ -312,9 +312,9 @@ mod tests {
         let users = [("user".into(), SavedUser::default())].into();
         let auth = Auth::new(SavedAuth { enabled: true, users, ..Default::default() });
         let permit = |user: &str| auth.permit(&Caller { user: user.into(), ..Caller::default() }).unwrap();
-        assert_eq!(permit("user").root(), Err(Error::PermissionDenied));
-        assert_eq!(permit("stranger").root(), Err(Error::UserNotFound));
-        assert_eq!(permit("stranger").span(Access::Read, Span::One(b"a")), Err(Error::PermissionDenied));
+        assert_eq!(permit("user").check_root(), Err(Error::PermissionDenied));
+        assert_eq!(permit("stranger").check_root(), Err(Error::UserNotFound));
+        assert_eq!(permit("stranger").check_span(Access::Read, Span::One(b"a")), Err(Error::PermissionDenied));
     }
 
     #[test]

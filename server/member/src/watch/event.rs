@@ -9,7 +9,7 @@ use keelson_api::{mvcc, pb};
 use keelson_engine::{Change, Error, Revision, Span, Version, View};
 use prost::Message;
 
-use crate::kv::{Size, key_value};
+use crate::kv::{ResponseSize, key_value};
 
 /// The field of a `WatchResponse` that holds its events.
 const EVENTS_FIELD: u32 = 11;
@@ -51,8 +51,8 @@ impl Interest {
     }
 
     /// How large the events of these revisions are, at most.
-    pub fn size_of(&self, view: &View, revisions: RangeInclusive<Revision>) -> Size {
-        let mut size = Size::default();
+    pub fn size_of(&self, view: &View, revisions: RangeInclusive<Revision>) -> ResponseSize {
+        let mut size = ResponseSize::default();
         for change in view.changes(*revisions.start()).take_while(|change| change.revision <= *revisions.end()) {
             if !self.span().contains(change.key) {
                 continue;

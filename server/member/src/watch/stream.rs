@@ -12,7 +12,7 @@ use keelson_engine::{self as engine, Revision, Span, View};
 
 use super::event::{self, Event, Interest, WatchResponse};
 use super::hub::{Delivery, Hub, Inbox, Live, News};
-use crate::kv::{Size, header};
+use crate::kv::{ResponseSize, header};
 
 /// The id of a response that is about the whole stream, or about no watcher.
 const NO_WATCHER: i64 = -1;
@@ -229,7 +229,7 @@ impl WatchStream {
 
     /// The same, but it stops short of a watcher's step that is over `max_bytes`, and gives that step's size. The next
     /// call begins with that step.
-    pub fn catch_up_within(&mut self, view: &View, max_bytes: usize) -> Result<Option<Size>, engine::Error> {
+    pub fn catch_up_within(&mut self, view: &View, max_bytes: usize) -> Result<Option<ResponseSize>, engine::Error> {
         let mut budget = CHANGES_PER_STEP;
         while budget > 0 && self.out.is_empty() {
             let later = self.behind.range(self.last_turn..).find(|id| **id != self.last_turn);
@@ -253,7 +253,7 @@ impl WatchStream {
         view: &View,
         budget: &mut usize,
         max_bytes: usize,
-    ) -> Result<Option<Size>, engine::Error> {
+    ) -> Result<Option<ResponseSize>, engine::Error> {
         let watcher = self.watchers.get_mut(&id).expect("a watcher that is behind exists");
         if watcher.next < view.compacted() {
             self.watchers.remove(&id);

@@ -71,7 +71,7 @@ impl Session {
 
     /// A client sends a password, or else its hash in base64.
     async fn password_hash(&self, password: String, given: String) -> Result<String, Error> {
-        self.authorize(|permit| permit.root()).await?;
+        self.authorize(|permit| permit.check_root()).await?;
         let invalid = |problem: &str| Error::Other(Code::Unknown, problem.into());
         if password.is_empty() && !given.is_empty() {
             let decoded = base64::engine::general_purpose::STANDARD.decode(given).ok();
@@ -128,7 +128,7 @@ impl Session {
         let caller = self.caller(&state)?;
         let permit = state.auth.permit(&caller)?;
         if !own(&caller, state.auth.saved()) {
-            permit.root()?;
+            permit.check_root()?;
         }
         Ok(state)
     }

@@ -40,7 +40,7 @@ impl Session {
         let member = Some(pb::Member::from(&record));
         if self.shared.settings.strict_reconfig && self.shared.state().stats.leader.is_none() {
             // Left to wait, it might take effect long after its caller had given up.
-            return self.authorize(|permit| permit.root()).await.and(Err(Error::Unhealthy));
+            return self.authorize(|permit| permit.check_root()).await.and(Err(Error::Unhealthy));
         }
         let (header, members) = self.change_members(Op::AddMember(record)).await?;
         Ok(pb::MemberAddResponse { header, member, members })
@@ -86,7 +86,7 @@ impl Session {
     }
 
     pub(super) async fn move_leader(&self, request: pb::MoveLeaderRequest) -> Result<pb::MoveLeaderResponse, Error> {
-        self.authorize(|permit| permit.root()).await?;
+        self.authorize(|permit| permit.check_root()).await?;
         self.shared.ask(Request::MoveLeader(Some(MemberId(request.target_id)))).await?;
         Ok(pb::MoveLeaderResponse::default())
     }

@@ -57,7 +57,7 @@ impl Session {
 
     async fn readable_range(&self, request: &pb::RangeRequest) -> Result<Arc<Published>, Error> {
         let span = Span::new(&request.key, &request.range_end);
-        self.readable(request.serializable, |permit, _| permit.span(Access::Read, span)).await
+        self.readable(request.serializable, |permit, _| permit.check_span(Access::Read, span)).await
     }
 
     async fn read<T: Send + 'static>(
@@ -70,7 +70,7 @@ impl Session {
     }
 
     /// Waits for the memory that a response of this size needs, if it needs any.
-    pub(super) async fn reserve(&self, size: kv::Size) -> Result<Option<Room>, Error> {
+    pub(super) async fn reserve(&self, size: kv::ResponseSize) -> Result<Option<Room>, Error> {
         let Some(recipient) = &self.recipient else { return Ok(None) };
         match recipient.memory_for(size)? {
             ..=SMALL_BYTES => Ok(None),
@@ -102,7 +102,7 @@ impl Session {
     ) -> Result<Reserved<pb::RangeResponse>, Error> {
         enum Attempt {
             Done(Reserved<pb::RangeResponse>),
-            NoRoom(kv::Size),
+            NoRoom(kv::ResponseSize),
         }
         let attempt = {
             let recipient = self.recipient.clone();
@@ -135,7 +135,7 @@ impl Session {
     }
 
     /// Does a draft's reads, once there is room for them.
-    async fn finish(&self, draft: kv::Draft) -> Result<Reserved<Response>, Error> {
+    async fn finish(&self, draft: kv::DeferredResponse) -> Result<Reserved<Response>, Error> {
         let small = draft.reads().len() <= SMALL_TXN_READS && draft.reads().all(is_small);
         let (size, draft) = self.read(small, move || Ok((draft.size()?, draft))).await?;
         let room = self.reserve(size).await?;
@@ -147,7 +147,7 @@ impl Session {
         match self.write(op).await? {
             Reply::Txn(response) => Ok(Response::ResponseTxn(response).into()),
             Reply::Delete(response) => Ok(Response::ResponseDeleteRange(response).into()),
-            Reply::Draft(draft) => Box::pin(self.finish(*draft))
+            Reply::Deferred(draft) => Box::pin(self.finish(*draft))
                 .await
                 .map_err(|error| Error::Other(error.code(), format!("the write was applied, but {error}"))),
             _ => unexpected(),
@@ -217,7 +217,7 @@ impl Session {
             };
             let small = all_ranges(is_small) && request.compare.iter().all(|compare| compare.range_end.is_empty());
             let serializable = all_ranges(|range| range.serializable) && kv::both_branches(&request).next().is_some();
-            let state = self.readable(serializable, |permit, view| permit.txn(&request, view)).await?;
+            let state = self.readable(serializable, |permit, view| permit.check_txn(&request, view)).await?;
             let draft = self.read(small, move || kv::read_only_txn(&state.view, &request)).await?;
             Box::pin(self.finish(draft)).await?
         };
@@ -233,7 +233,7 @@ impl Session {
             return unexpected();
         };
         if request.physical {
-            self.shared.ask(Request::Swept).await?;
+            self.shared.ask(Request::WaitForCompaction).await?;
         }
         Ok(pb::CompactionResponse { header: self.shared.header(revision) })
     }

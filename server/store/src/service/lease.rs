@@ -65,7 +65,7 @@ impl Session {
         let state = self.shared.linearizable().await?;
         self.check(&state, |permit| {
             if keys {
-                permit.lease(Access::Read, lease, &state.view)
+                permit.check_lease(Access::Read, lease, &state.view)
             } else {
                 Ok(())
             }
@@ -77,7 +77,7 @@ impl Session {
                     pb::LeaseTimeToLiveResponse { header, id, ttl: seconds_left, granted_ttl: granted, keys: vec![] };
                 let mut room = None;
                 if keys {
-                    let mut size = kv::Size::default();
+                    let mut size = kv::ResponseSize::default();
                     for key in state.view.leased_keys(lease) {
                         size.add_key(key, 0);
                     }
@@ -98,7 +98,7 @@ impl Session {
             return unexpected();
         };
         let state = self.shared.state();
-        self.check(&state, |permit| ids.iter().try_for_each(|id| permit.lease(Access::Read, *id, &state.view)))?;
+        self.check(&state, |permit| ids.iter().try_for_each(|id| permit.check_lease(Access::Read, *id, &state.view)))?;
         let leases = ids.into_iter().map(|id| pb::LeaseStatus { id: id.0 }).collect();
         Ok(pb::LeaseLeasesResponse { header: self.shared.header(state.view.revision()), leases })
     }

@@ -30,7 +30,7 @@ fn described(alarm: pb::AlarmMember) -> String {
 
 impl Session {
     pub async fn status(&self, _: pb::StatusRequest) -> Result<pb::StatusResponse, Error> {
-        self.authorize(|permit| permit.root()).await?;
+        self.authorize(|permit| permit.check_root()).await?;
         let state = self.shared.state();
         let stats = state.stats;
         let mut errors: Vec<String> = stats.leader.is_none().then(|| Error::NoLeader.to_string()).into_iter().collect();
@@ -79,7 +79,7 @@ impl Session {
     }
 
     pub(super) async fn defragment(&self, _: pb::DefragmentRequest) -> Result<pb::DefragmentResponse, Error> {
-        self.authorize(|permit| permit.root()).await?;
+        self.authorize(|permit| permit.check_root()).await?;
         self.shared.ask(Request::Defragment).await?;
         Ok(pb::DefragmentResponse::default())
     }
@@ -90,7 +90,7 @@ impl Session {
     }
 
     pub(crate) async fn hash_kv(&self, request: pb::HashKvRequest) -> Result<pb::HashKvResponse, Error> {
-        self.authorize(|permit| permit.root()).await?;
+        self.authorize(|permit| permit.check_root()).await?;
         let state = self.shared.state();
         let hash_revision = kv::check_revision(&state.view, request.revision)?;
         let header = self.shared.header(state.view.revision());
@@ -100,7 +100,7 @@ impl Session {
     }
 
     pub(super) async fn downgrade(&self, _: pb::DowngradeRequest) -> Result<pb::DowngradeResponse, Error> {
-        self.authorize(|permit| permit.root()).await?;
+        self.authorize(|permit| permit.check_root()).await?;
         let reason = "Keelson has no etcd version to downgrade to; to move to etcd, use `keelctl snapshot export`";
         Err(Error::Other(Code::Unimplemented, reason.into()))
     }
@@ -114,7 +114,7 @@ impl Session {
         };
         let current = tokio::time::timeout(patience, self.shared.linearizable()).await.unwrap_or(Err(Error::Timeout));
         match current {
-            Ok(state) => self.check(&state, |permit| permit.root()).map(|_| true),
+            Ok(state) => self.check(&state, |permit| permit.check_root()).map(|_| true),
             Err(_) if allow_stale => Ok(false),
             // Not `Unavailable`, after which etcdctl tries again for ever.
             Err(cause) => Err(Error::Other(
@@ -132,7 +132,7 @@ impl Session {
         self,
         request: pb::SnapshotRequest,
     ) -> Result<BoxStream<'static, Result<pb::SnapshotResponse, Error>>, Error> {
-        self.authorize(|permit| permit.root()).await?;
+        self.authorize(|permit| permit.check_root()).await?;
         let confirmed = self.confirm_for_snapshot(request.allow_stale).await?;
         let estimate = self.shared.state().stats.size_in_use;
         let Reply::Backup(mut pieces) = self.shared.ask(Request::Backup).await? else {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use keelson_api::{Code, Error, framing};
-use keelson_member::kv::Size;
+use keelson_member::kv::ResponseSize;
 use prost::Message;
 use serde::Serialize;
 use tokio::task::JoinSet;
@@ -95,7 +95,7 @@ pub(super) struct Recipient {
 
 impl Recipient {
     /// The memory for building and encoding a response of this size, if it is not refused.
-    pub fn memory_for(&self, size: Size) -> Result<u64, Error> {
+    pub fn memory_for(&self, size: ResponseSize) -> Result<u64, Error> {
         check_len(size.content())?;
         Ok(match self.encoding {
             Encoding::Protobuf => size.memory(),

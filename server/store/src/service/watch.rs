@@ -105,7 +105,7 @@ impl Watching {
         }
         let state = self.session.shared.state();
         watchers.handle(request, &state.view, |span| {
-            self.session.check(&state, |permit| permit.span(Access::Read, span)).map(drop)
+            self.session.check(&state, |permit| permit.check_span(Access::Read, span)).map(drop)
         });
     }
 }

@@ -76,7 +76,7 @@ enum Recovery {
 async fn recover(shared: &Shared) -> Result<Recovery, Error> {
     let quota = shared.settings.quota_bytes;
     // A compaction that is still being carried out may be enough.
-    shared.ask(Request::Swept).await?;
+    shared.ask(Request::WaitForCompaction).await?;
     let state = shared.state();
     let has_room = state.stats.size_in_use + shared.settings.max_request_bytes as u64 <= quota;
     let revision = state.view.revision();

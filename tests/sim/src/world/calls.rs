@@ -107,7 +107,7 @@ impl World {
             (Ok(Reply::Put(put)), _) => Outcome::Answered(Response::Kv(ResponsePut(put))),
             (Ok(Reply::Delete(delete)), _) => Outcome::Answered(Response::Kv(ResponseDeleteRange(delete))),
             (Ok(Reply::Txn(txn)), _) => Outcome::Answered(Response::Kv(ResponseTxn(txn))),
-            (Ok(Reply::Draft(draft)), _) => match draft.finish() {
+            (Ok(Reply::Deferred(draft)), _) => match draft.finish() {
                 Ok(response) => Outcome::Answered(Response::Kv(response)),
                 Err(Failure::Refused(error)) => unreachable!("an applied write's reads were refused: {error}"),
                 Err(Failure::Storage(error)) => return Err(error),
@@ -128,7 +128,9 @@ impl World {
         let Some(published) = self.published(at) else { return Ok(()) };
         let result = match &self.history.calls[number].request {
             Request::Kv(RequestRange(range)) => kv::range(&published.view, range).map(ResponseRange),
-            Request::Kv(RequestTxn(txn)) => kv::read_only_txn(&published.view, txn).and_then(kv::Draft::finish),
+            Request::Kv(RequestTxn(txn)) => {
+                kv::read_only_txn(&published.view, txn).and_then(kv::DeferredResponse::finish)
+            }
             other => unreachable!("{other:?} is a write"),
         };
         let outcome = match result {

@@ -75,7 +75,7 @@ impl World {
             0
         };
         process.wake_at = self.now + sleep + HAND_OVER;
-        let stops = process.stopping.is_some() && process.member.wind_down();
+        let stops = process.stopping.is_some() && process.member.prepare_to_close();
         self.carry_out(at)?;
         if stops { self.close(at) } else { Ok(()) }
     }

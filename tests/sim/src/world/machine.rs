@@ -8,7 +8,7 @@ use keelson_engine::disk::SimDisk;
 use keelson_engine::{Engine, Error, Revision, Staging};
 use keelson_member::state::SavedState;
 use keelson_member::watch::Hub;
-use keelson_member::{Config, Fault, Identity, Input, Member, Published};
+use keelson_member::{Config, Fault, Identity, InitialState, Input, Member, Published};
 use keelson_raft::{Index, MemberId, Term};
 
 use super::{Event, Ticket, Work, World};
@@ -108,15 +108,9 @@ impl World {
             Identity { cluster_id: self.cluster_id, member_id: member_id.0, incarnation, token: String::new() };
         let state = SavedState { cluster: (*self.roster).clone(), ..SavedState::default() };
         let staging = Staging::new(Arc::new(disk.clone()), &self.settings.options);
-        keelson_member::create(
-            staging,
-            &identity,
-            &state,
-            (Revision::FIRST, Revision::NEVER_COMPACTED),
-            joins,
-            self.random.u32(..),
-        )
-        .expect("a new disk takes a directory");
+        let initial = InitialState { joins_existing: joins, ..InitialState::new(&state) };
+        keelson_member::create_directory(staging, &identity, initial, self.random.u32(..))
+            .expect("a new disk takes a directory");
         disk
     }
 
@@ -175,7 +169,7 @@ impl World {
             seed: self.random.u64(..),
         };
         let opened = Engine::open(Arc::new(self.machines[at].disk.clone()), settings.options.clone())?;
-        let opened = opened.ok_or(Fault::Senseless("directory"))?;
+        let opened = opened.ok_or(Fault::Malformed("directory"))?;
         self.counts.add(Count::Torn, opened.torn.into());
         Member::start(config, opened)
     }

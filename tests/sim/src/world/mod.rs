@@ -93,7 +93,7 @@ impl World {
     /// Founds a cluster and starts its members.
     pub fn new(seed: u64, settings: Settings) -> Self {
         let founders = (0..settings.members).map(|number| (format!("m{number}"), vec![format!("peer-{number}")]));
-        let (cluster, cluster_id) = keelson_member::founding(founders, &seed.to_string());
+        let (cluster, cluster_id) = keelson_member::bootstrap_cluster(founders, &seed.to_string());
         let mut world = Self {
             settings,
             history: History::default(),

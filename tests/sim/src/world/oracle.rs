@@ -48,7 +48,8 @@ impl World {
         let Some(process) = &self.machines[at].process else {
             return Position::default();
         };
-        let (raft, engine) = process.member.parts();
+        let raft = process.member.raft();
+        let engine = process.member.engine();
         let log = engine.log();
         Position {
             led: raft.is_leader(),
@@ -61,7 +62,8 @@ impl World {
     pub(super) fn observe_raft(&mut self, at: usize, before: Position) -> Verdict {
         let machine = &mut self.machines[at];
         let Some(process) = &mut machine.process else { return Ok(()) };
-        let (raft, engine) = process.member.parts();
+        let raft = process.member.raft();
+        let engine = process.member.engine();
         let log = engine.log();
         let term = raft.term();
         let commit = raft.commit_index();
@@ -104,7 +106,7 @@ impl World {
     /// waiting for the rare run of faults that would lose it.
     fn check_no_rival(&self, leader: usize, commit: Index) -> Verdict {
         let Some(published) = self.published(leader) else { return Ok(()) };
-        let log_of = |id| Some(self.machines[self.machine_of(id)?].process.as_ref()?.member.parts().1.log());
+        let log_of = |id| Some(self.machines[self.machine_of(id)?].process.as_ref()?.member.engine().log());
         let logs = || published.cluster.voters().filter_map(|voter| log_of(voter.id()));
         let recency = |log: &Log| (log.term(log.synced_index()), log.synced_index());
         let term = self.oracle.committed.get(commit.0 as usize).copied();

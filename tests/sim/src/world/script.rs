@@ -69,14 +69,14 @@ impl World {
         self.machines[machine]
             .process
             .as_ref()
-            .map_or(0, |process| process.member.parts().1.log().last().index.0)
+            .map_or(0, |process| process.member.engine().log().last().index.0)
     }
 
     pub fn log_base(&self, machine: usize) -> u64 {
         self.machines[machine]
             .process
             .as_ref()
-            .map_or(0, |process| process.member.parts().1.log().base().index.0)
+            .map_or(0, |process| process.member.engine().log().base().index.0)
     }
 
     /// Those that are live.

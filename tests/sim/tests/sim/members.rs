@@ -4,7 +4,7 @@ use keelson_api::{Error, pb};
 use keelson_engine::disk::SimDisk;
 use keelson_engine::{Engine, Revision, SnapshotReader, Staging};
 use keelson_member::state::SavedState;
-use keelson_member::{Failure, Fault, Identity, Op, Reply, Request, founding, kv};
+use keelson_member::{Failure, Fault, Identity, InitialState, Op, Reply, Request, bootstrap_cluster, kv};
 use keelson_sim::shapes::put;
 use keelson_sim::{MILLISECOND, Settings, Stop, World};
 
@@ -75,7 +75,8 @@ fn a_restore_can_put_every_old_revision_out_of_reach_under_a_new_cluster_id() {
     let Some(Ok(Reply::Backup(backup))) = answer.take() else { panic!("no backup") };
     let bytes = backup.collect::<Result<Vec<_>, _>>().unwrap().concat();
 
-    let [(_, old_id), (cluster, cluster_id)] = ["old", "new"].map(|salt| founding([("m".into(), vec![])], salt));
+    let [(_, old_id), (cluster, cluster_id)] =
+        ["old", "new"].map(|salt| bootstrap_cluster([("m".into(), vec![])], salt));
     assert_ne!(old_id, cluster_id);
     let disk = Arc::new(SimDisk::new(0));
     let options = world.settings.options;
@@ -83,7 +84,8 @@ fn a_restore_can_put_every_old_revision_out_of_reach_under_a_new_cluster_id() {
     staging.add_all(&mut SnapshotReader::new(&bytes[..]).unwrap()).unwrap();
     let identity = Identity { cluster_id, ..Default::default() };
     let state = SavedState { cluster, ..Default::default() };
-    keelson_member::create(staging, &identity, &state, (Revision(1000), Revision(1000)), false, 0).unwrap();
+    let initial = InitialState { revision: Revision(1000), compacted: Revision(1000), ..InitialState::new(&state) };
+    keelson_member::create_directory(staging, &identity, initial, 0).unwrap();
 
     let engine = Engine::open(disk, options).unwrap().unwrap().engine;
     let read =
