@@ -10,55 +10,72 @@ use futures_util::stream::{self, BoxStream};
 
 use crate::{Callers, Slot};
 
-/// A listener stays ready while `accept` fails for want of files or memory, so trying again at once would spin.
+/// The pause after `accept` fails. A listener stays ready while it lacks files or memory, so trying again at once would
+/// spin.
 const FAILURE_PAUSE: Duration = Duration::from_millis(100);
+/// The least time between two warnings about one listener.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// A connection that waits this long for its slot is worth a warning.
 const LONG_WAIT: Duration = Duration::from_secs(1);
 
-/// The endless stream of what `poll_accept` gives. While the callers' share of files is used up, one connection waits
-/// here and the rest in the kernel's queue.
+/// The endless stream of the connections that `poll_accept` gives, each with its slot among the open files.
+///
+/// While the share of files for these `callers` is used up, one connection waits here and the rest wait in the
+/// kernel's queue.
 pub fn accept_all<S: Send + 'static>(
     callers: Callers,
     poll_accept: impl FnMut(&mut Context<'_>) -> Poll<io::Result<S>> + Send + 'static,
 ) -> BoxStream<'static, (S, Slot)> {
-    let warnings = Warnings { last: None };
-    let next = stream::unfold((poll_accept, warnings), move |(mut poll_accept, mut warnings)| async move {
-        let socket = loop {
-            match poll_fn(&mut poll_accept).await {
-                Ok(socket) => break socket,
-                // The caller gave up in the kernel's queue, which says nothing of the next one.
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => tokio::task::yield_now().await,
-                Err(error) => {
-                    if warnings.is_due() {
-                        tracing::warn!(?callers, %error, "cannot accept a connection");
-                    }
-                    tokio::time::sleep(FAILURE_PAUSE).await;
-                }
-            }
-        };
-        let mut take = std::pin::pin!(Slot::take(callers));
-        let slot = loop {
-            match tokio::time::timeout(LONG_WAIT, &mut take).await {
-                Ok(slot) => break slot,
-                Err(_) if warnings.is_due() => {
-                    tracing::warn!(?callers, "new connections wait, since their share of the open files is used up");
-                }
-                Err(_) => {}
-            }
-        };
+    let warnings = WarningLimiter { last: None };
+    let connections = stream::unfold((poll_accept, warnings), move |(mut poll_accept, mut warnings)| async move {
+        let socket = accept(callers, &mut poll_accept, &mut warnings).await;
+        let slot = wait_for_slot(callers, &mut warnings).await;
         Some(((socket, slot), (poll_accept, warnings)))
     });
-    next.boxed()
+    connections.boxed()
 }
 
-/// Keeps whoever can reach a port from filling the log.
-struct Warnings {
+/// Accepts one connection, trying again after every failure.
+async fn accept<S>(
+    callers: Callers,
+    mut poll_accept: impl FnMut(&mut Context<'_>) -> Poll<io::Result<S>>,
+    warnings: &mut WarningLimiter,
+) -> S {
+    loop {
+        match poll_fn(&mut poll_accept).await {
+            Ok(socket) => return socket,
+            // This caller gave up in the kernel's queue, which says nothing about the next caller.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => tokio::task::yield_now().await,
+            Err(error) => {
+                if warnings.may_warn() {
+                    tracing::warn!(?callers, %error, "cannot accept a connection");
+                }
+                tokio::time::sleep(FAILURE_PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn wait_for_slot(callers: Callers, warnings: &mut WarningLimiter) -> Slot {
+    let mut take = std::pin::pin!(Slot::take(callers));
+    loop {
+        if let Ok(slot) = tokio::time::timeout(LONG_WAIT, &mut take).await {
+            return slot;
+        }
+        if warnings.may_warn() {
+            tracing::warn!(?callers, "new connections wait, since their share of the open files is used up");
+        }
+    }
+}
+
+/// Spaces out warnings, so that whoever can reach a port cannot fill the log.
+struct WarningLimiter {
     last: Option<Instant>,
 }
 
-impl Warnings {
-    fn is_due(&mut self) -> bool {
+impl WarningLimiter {
+    /// Whether a warning is allowed now. If it is, the next interval begins.
+    fn may_warn(&mut self) -> bool {
         let is_due = self.last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
         if is_due {
             self.last = Some(Instant::now());

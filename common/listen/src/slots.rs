@@ -1,4 +1,7 @@
-//! Shares out the process's limit on open files.
+//! Shares out the process's limit on open files among the kinds of connection.
+//!
+//! Each kind has a pool of slots, and a connection holds its slot for as long as it is open. When a pool is empty, a
+//! waiting connection displaces those that have made no request, so that idle sockets cannot lock clients out.
 
 use std::pin::pin;
 use std::sync::{Arc, LazyLock};
@@ -8,15 +11,17 @@ use rustix::process::{Resource, getrlimit};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 
+/// The clients' share is no larger than this, however high the limit is.
 const MAX_CLIENT_FILES: u64 = 65_536;
 /// How long a new connection may take over its first request before a waiting one can displace it.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(2);
 /// How often a waiting connection looks for unused ones to displace.
 const DISPLACE_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A process has one table of open files, however many servers it runs. The limit is read at the first connection.
+/// The pools are global because a process has one table of open files, however many servers it runs. The limit is read
+/// at the first connection.
 static POOLS: LazyLock<Pools> = LazyLock::new(|| {
-    let shares = Shares::of(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
+    let shares = Shares::for_limit(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
     Pools {
         clients: Pool::new(shares.clients),
         probes: Pool::new(shares.probes),
@@ -28,10 +33,13 @@ static POOLS: LazyLock<Pools> = LazyLock::new(|| {
 /// Who a listener is for. Clients, probes and peers have separate shares, so that none can shut out another.
 #[derive(Clone, Copy, Debug)]
 pub enum Callers {
+    /// Clients of the store or of the API server.
     Clients,
-    /// Clients whose bytes are passed on through a second socket.
+    /// Clients whose bytes are passed on through a second socket. Each takes two files of the clients' share.
     RelayedClients,
+    /// Health probes and scrapes of metrics, on a listener of their own.
     Probes,
+    /// The other members of the store's cluster.
     Peers,
 }
 
@@ -45,7 +53,8 @@ struct Shares {
 }
 
 impl Shares {
-    fn of(limit: u64) -> Self {
+    fn for_limit(limit: u64) -> Self {
+        // The reserve is for the process's own files. A quarter of it may go to calls that the process makes.
         let reserve = (limit / 8).clamp(128, 4096).min(limit / 2);
         let peers = (limit / 16).clamp(8, 256);
         let probes = (limit / 32).clamp(2, 256);
@@ -61,9 +70,11 @@ struct Pools {
     outbound: Pool,
 }
 
+/// The slots of one kind of connection.
 struct Pool {
+    /// One permit for each file that is free.
     files: Arc<Semaphore>,
-    /// Notified again and again while a connection waits for a slot.
+    /// Notified at every [`DISPLACE_INTERVAL`] while a connection waits for a slot.
     crowded: Arc<Notify>,
 }
 
@@ -72,6 +83,7 @@ impl Pool {
         Self { files: Arc::new(Semaphore::new(files as usize)), crowded: Arc::default() }
     }
 
+    /// Waits until this many files are free, and meanwhile asks unused connections to close.
     async fn take(&self, files: u32) -> Slot {
         let mut acquire = pin!(self.files.clone().acquire_many_owned(files));
         loop {
@@ -90,7 +102,9 @@ impl Pool {
 /// One connection's place among the open files. Keep it until the socket is closed.
 pub struct Slot {
     _files: OwnedSemaphorePermit,
+    /// The pool's signal that another connection is waiting.
     crowded: Arc<Notify>,
+    /// Holds a permit from the connection's first request on.
     used: Notify,
 }
 
@@ -104,8 +118,8 @@ impl Slot {
         }
     }
 
-    /// For a call that this process makes, since clients can cause any number of those. It borrows from the clients'
-    /// share while that has room, and otherwise has a share of its own.
+    /// Waits for a slot for a call that this process makes, since clients can cause any number of such calls. The slot
+    /// comes from the clients' share while that has room, and otherwise from a small share of its own.
     pub async fn for_outbound_call() -> Self {
         tokio::select! {
             biased;
@@ -114,7 +128,7 @@ impl Slot {
         }
     }
 
-    /// Records that the caller has made a request. From then on it is never displaced.
+    /// Records that the caller has made a request. From then on the connection is never displaced.
     pub fn mark_used(&self) {
         self.used.notify_one();
     }
@@ -147,11 +161,11 @@ mod tests {
     #[test]
     fn the_shares_leave_a_reserve_at_every_limit() {
         for limit in (256..100_000).chain([1 << 20, u64::MAX]) {
-            let Shares { clients, probes, peers, outbound } = Shares::of(limit);
+            let Shares { clients, probes, peers, outbound } = Shares::for_limit(limit);
             assert!(clients + probes + peers + outbound + 96 <= limit, "{limit}");
         }
-        assert_eq!(Shares::of(1024), Shares { clients: 800, probes: 32, peers: 64, outbound: 32 });
-        assert_eq!(Shares::of(65_536), Shares { clients: 60_928, probes: 256, peers: 256, outbound: 1024 });
+        assert_eq!(Shares::for_limit(1024), Shares { clients: 800, probes: 32, peers: 64, outbound: 32 });
+        assert_eq!(Shares::for_limit(65_536), Shares { clients: 60_928, probes: 256, peers: 256, outbound: 1024 });
     }
 
     #[tokio::test]

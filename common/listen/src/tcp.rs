@@ -11,37 +11,41 @@ use tokio::net::TcpStream;
 
 use crate::{Callers, Slot, accept_all};
 
-/// The kernel lowers this to its own maximum.
+/// How many connections may wait to be accepted. The kernel lowers this to its own maximum.
 const BACKLOG: i32 = i32::MAX;
 /// A silent connection is probed after 15 s, and given up after 30 s.
 const KEEP_ALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(15))
     .with_interval(Duration::from_secs(5))
     .with_retries(3);
-/// Probes stop while sent data waits for its acknowledgement, so that wait needs a limit too. Data may be sent just
-/// before the probes would have given up, and the two limits together make a minute.
+/// How long sent data may wait for its acknowledgement. Keep-alive probes stop during that wait, so it needs a limit of
+/// its own. Data may be sent just before the probes would have given up, and the two limits together make a minute.
 #[cfg(target_os = "linux")]
 const UNACKNOWLEDGED_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Listening, but tied to no runtime yet.
+/// A socket that is listening, but is not tied to a runtime yet.
 pub struct TcpListener {
     socket: std::net::TcpListener,
     address: SocketAddr,
 }
 
+/// An accepted connection, with `TCP_NODELAY` and keep-alive probes turned on.
 pub struct TcpConnection {
+    /// The socket, tied to the runtime that accepted it.
     pub stream: TcpStream,
-    /// An IPv4 caller has its plain address here, even if it came through an IPv6 socket.
+    /// The caller's address. An IPv4 caller has its plain address here, even if it came through an IPv6 socket.
     pub from: IpAddr,
+    /// The connection's place among the open files, to be kept until `stream` is closed.
     pub slot: Slot,
 }
 
 impl TcpListener {
-    /// As in Go, `0.0.0.0` and `::` each stand for every address of both families.
+    /// Listens on `address`. As in Go, `0.0.0.0` and `::` each stand for every address of both families.
     pub fn bind(address: impl Into<SocketAddr>) -> io::Result<Self> {
         Self::bind_with(address.into(), listen)
     }
 
+    /// Takes `listen` as an argument so that a test can play a kernel without IPv6.
     fn bind_with(
         mut address: SocketAddr,
         listen: impl Fn(SocketAddr) -> io::Result<std::net::TcpListener>,

@@ -1,4 +1,4 @@
-//! One certificate, read into the facts that are judged.
+//! One X.509 certificate, parsed into the facts that the verification of a chain needs.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -9,23 +9,27 @@ use x509_parser::prelude::{AttributeTypeAndValue, ParsedExtension, X509Certifica
 
 use crate::Usage;
 use crate::constraints::NameConstraints;
+use crate::der::sole_element;
 use crate::names::Names;
 use crate::policies::Policies;
-use crate::signature::whole;
 
 /// Why a certificate cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
+    /// The bytes are not the DER of one certificate, or its fields contradict each other.
     #[error("a certificate is damaged")]
     Encoding,
+    /// An extension appears more than once, so it is unclear which copy applies.
     #[error("a certificate has one extension twice")]
     RepeatedExtension,
+    /// An extension that restricts the certificate cannot be read. The text is that extension's name.
     #[error("a certificate has an invalid {0} extension")]
     Extension(&'static str),
 }
 
-/// The extensions that a verdict depends on, so that one that cannot be read must not be passed over.
-const JUDGED_EXTENSIONS: [(Oid<'static>, &str); 9] = [
+/// The extensions that verification depends on, with their names. If one of these cannot be read, the certificate is
+/// refused.
+const ENFORCED_EXTENSIONS: [(Oid<'static>, &str); 9] = [
     (oids::OID_X509_EXT_BASIC_CONSTRAINTS, "basic constraints"),
     (oids::OID_X509_EXT_KEY_USAGE, "key usage"),
     (oids::OID_X509_EXT_EXTENDED_KEY_USAGE, "extended key usage"),
@@ -37,7 +41,7 @@ const JUDGED_EXTENSIONS: [(Oid<'static>, &str); 9] = [
     (oids::OID_X509_EXT_INHIBIT_ANY_POLICY, "inhibit any policy"),
 ];
 
-/// Names and keys are in DER, and are compared byte for byte.
+/// A parsed certificate. Distinguished names and keys stay in DER, and are compared byte for byte.
 #[derive(Debug, Default)]
 pub struct Certificate {
     pub(crate) der: Vec<u8>,
@@ -45,15 +49,16 @@ pub struct Certificate {
     pub(crate) issuer: Vec<u8>,
     /// The whole `SubjectPublicKeyInfo`.
     pub(crate) public_key: Vec<u8>,
-    /// The first and the last second in which it is valid, since 1970.
+    /// The first second in which the certificate is valid, since 1970.
     pub(crate) not_before: i64,
+    /// The last second in which the certificate is valid, since 1970.
     pub(crate) not_after: i64,
     pub(crate) role: Role,
     /// The most intermediates that may stand between this certificate and a leaf.
     pub(crate) max_path_length: Option<u32>,
-    /// Whether it lists key usages, and signing certificates is not among them.
+    /// Whether the certificate lists key usages, and signing certificates is not among them.
     pub(crate) forbids_signing: bool,
-    /// `None` if it may be used for anything.
+    /// The extended key usages, or `None` if the certificate may be used for anything.
     usages: Option<Vec<Usage>>,
     pub(crate) names: Names,
     pub(crate) name_constraints: Option<NameConstraints>,
@@ -63,16 +68,25 @@ pub struct Certificate {
     common_name: Option<String>,
 }
 
+/// Whether a certificate may issue others, as its basic constraints say.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Role {
     #[default]
     EndEntity,
     Authority,
-    /// Before version 3 a certificate cannot say. It is an authority only if it is trusted as one.
+    /// A certificate before version 3 has no extensions. It counts as an authority only if it is a trusted root.
     Unstated,
 }
 
+/// Whether a valid extension is fully enforced. A critical extension that is not makes its certificate unusable.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Support {
+    Understood,
+    Unknown,
+}
+
 impl Certificate {
+    /// Parses one certificate in DER. Its signature and its dates are not checked here.
     pub fn parse(der: &[u8]) -> Result<Self, Malformed> {
         let Ok(([], parsed)) = x509_parser::parse_x509_certificate(der) else {
             return Err(Malformed::Encoding);
@@ -97,27 +111,29 @@ impl Certificate {
             common_name: parsed.subject().iter_common_name().last().and_then(attribute_text),
             ..Self::default()
         };
-        certificate.take_extensions(&parsed)?;
+        certificate.read_extensions(&parsed)?;
         Ok(certificate)
     }
 
-    fn take_extensions(&mut self, parsed: &X509Certificate) -> Result<(), Malformed> {
+    fn read_extensions(&mut self, parsed: &X509Certificate) -> Result<(), Malformed> {
         let mut seen = HashSet::new();
         for extension in parsed.extensions() {
             if !seen.insert(extension.oid.as_bytes()) {
                 return Err(Malformed::RepeatedExtension);
             }
-            let is_understood = match JUDGED_EXTENSIONS.iter().find(|(oid, _)| *oid == extension.oid) {
-                Some((_, name)) => self.take_judged(extension).ok_or(Malformed::Extension(name))?,
-                None => matches!(extension.parsed_extension(), ParsedExtension::CRLDistributionPoints(_)),
+            let enforced = ENFORCED_EXTENSIONS.iter().find(|(oid, _)| *oid == extension.oid).map(|(_, name)| *name);
+            let support = match (enforced, extension.parsed_extension()) {
+                (Some(name), _) => self.read_enforced_extension(extension).ok_or(Malformed::Extension(name))?,
+                (None, ParsedExtension::CRLDistributionPoints(_)) => Support::Understood,
+                (None, _) => Support::Unknown,
             };
-            self.has_unknown_critical_extension |= extension.critical && !is_understood;
+            self.has_unknown_critical_extension |= extension.critical && support == Support::Unknown;
         }
         Ok(())
     }
 
-    /// Returns whether the extension is understood, or `None` if it is invalid.
-    fn take_judged(&mut self, extension: &X509Extension) -> Option<bool> {
+    /// Records what one of [`ENFORCED_EXTENSIONS`] says. Returns `None` if the extension is invalid.
+    fn read_enforced_extension(&mut self, extension: &X509Extension) -> Option<Support> {
         match extension.parsed_extension() {
             ParsedExtension::BasicConstraints(constraints) => {
                 self.role = if constraints.ca { Role::Authority } else { Role::EndEntity };
@@ -125,7 +141,7 @@ impl Certificate {
             }
             ParsedExtension::KeyUsage(usage) => self.forbids_signing = usage.flags != 0 && !usage.key_cert_sign(),
             ParsedExtension::ExtendedKeyUsage(listed) => {
-                let is_empty = whole(extension.value, Tag::Sequence)?.is_empty();
+                let is_empty = sole_element(extension.value, Tag::Sequence)?.is_empty();
                 if !listed.any && !is_empty {
                     let server = listed.server_auth.then_some(Usage::Server);
                     let client = listed.client_auth.then_some(Usage::Client);
@@ -134,48 +150,55 @@ impl Certificate {
             }
             ParsedExtension::SubjectAlternativeName(names) => {
                 self.names = Names::parse(&names.general_names)?;
-                return Some(!self.names.is_empty());
+                if self.names.is_empty() {
+                    return Some(Support::Unknown);
+                }
             }
             ParsedExtension::NameConstraints(_) => {
                 let constraints = NameConstraints::parse(extension.value)?;
-                let is_understood = !constraints.has_unknown_kind;
+                let has_unknown_kind = constraints.has_unknown_kind;
                 self.name_constraints = Some(constraints);
-                return Some(is_understood);
+                if has_unknown_kind {
+                    return Some(Support::Unknown);
+                }
             }
-            other => self.policies.take(other)?,
+            other => self.policies.read_extension(other)?,
         }
-        Some(true)
+        Some(Support::Understood)
     }
 
     pub(crate) fn allows(&self, usage: Usage) -> bool {
         self.usages.as_ref().is_none_or(|usages| usages.contains(&usage))
     }
 
+    /// The last second in which the certificate is valid, since 1970.
     pub fn not_after(&self) -> i64 {
         self.not_after
     }
 
-    /// Big-endian, without leading zeros.
+    /// The serial number, big-endian and without leading zeros.
     pub fn serial(&self) -> &[u8] {
         &self.serial
     }
 
-    /// The subject's last one.
+    /// The subject's common name. If there are several it is the last, as in Go.
     pub fn common_name(&self) -> Option<&str> {
         self.common_name.as_deref()
     }
 
+    /// The DNS names among the subject alternative names. They may hold wildcards.
     pub fn dns_names(&self) -> &[String] {
         &self.names.dns
     }
 
+    /// The IP addresses among the subject alternative names.
     pub fn addresses(&self) -> &[IpAddr] {
         &self.names.addresses
     }
 
-    /// Whether it is for this host name or IP address. The common name does not count.
+    /// Whether an alternative name matches this DNS name or IP address. The common name does not count.
     pub fn matches_host(&self, host: &str) -> bool {
-        self.names.include(host)
+        self.names.match_host(host)
     }
 }
 

@@ -7,43 +7,64 @@ use crate::certificate::Role;
 use crate::signature::{PublicKey, Signed};
 use crate::{Certificate, Malformed, policies};
 
-/// For one chain. Certificates that sign each other would otherwise make very many paths.
+/// The most signatures that are checked for one chain. Certificates that sign each other would otherwise make very many
+/// paths.
 pub(crate) const MAX_SIGNATURE_CHECKS: usize = 100;
-/// Of a name with a name constraint, for one chain.
+/// The most comparisons of a name with a name constraint for one chain.
 const MAX_NAME_COMPARISONS: usize = 250_000;
 
 /// The end of a connection that a certificate is presented for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
+    /// The certificate must allow `serverAuth`.
     Server,
+    /// The certificate must allow `clientAuth`.
     Client,
 }
 
-/// Why a chain is refused. Times are in seconds since 1970.
+/// Why a chain is refused. In each message, "it" is the leaf certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ChainError {
+    /// The leaf or an intermediate cannot be parsed.
     #[error(transparent)]
     Malformed(#[from] Malformed),
+    /// The validity of some certificate on the path has ended.
     #[error("it or one of its authorities has expired")]
-    Expired { not_after: i64 },
+    Expired {
+        /// The last second in which that certificate was valid, since 1970.
+        not_after: i64,
+    },
+    /// The validity of some certificate on the path has not begun.
     #[error("it or one of its authorities is not yet valid")]
-    NotYetValid { not_before: i64 },
+    NotYetValid {
+        /// The first second in which that certificate will be valid, since 1970.
+        not_before: i64,
+    },
+    /// Some certificate on the path has a restriction that cannot be enforced.
     #[error("it or one of its authorities has a critical extension that is not understood")]
     UnknownCriticalExtension,
+    /// The extended key usages of some certificate on the path exclude the [`Usage`] that was asked for.
     #[error("it or one of its authorities is for another use")]
     WrongUsage,
+    /// No path of valid signatures leads to a trusted certificate.
     #[error("no trusted authority has issued it")]
     UnknownAuthority,
+    /// A signature on the path uses an algorithm that the provider does not verify.
     #[error("it or one of its authorities is signed by an algorithm that is weak or unknown, such as SHA-1")]
     WeakSignature,
+    /// An issuer's basic constraints or key usages do not let it sign certificates.
     #[error("its issuer may not sign certificates")]
     IssuerIsNoAuthority,
+    /// An issuer has more intermediates below it than its path length constraint allows.
     #[error("its chain is longer than one of its authorities allows")]
     PathTooLong,
+    /// An alternative name is excluded, or is not permitted, by an authority above it.
     #[error("it is outside the name constraints of its authority")]
     NameNotAllowed,
+    /// The path must have a certificate policy that is valid from end to end, and has none.
     #[error("it lacks a policy that its authority requires")]
     PolicyNotSatisfied,
+    /// The search for a path reached its limit on signature checks or on name comparisons.
     #[error("its chain takes too much work to check")]
     TooCostly,
 }
@@ -53,6 +74,7 @@ pub enum ChainError {
 pub struct Authorities(Vec<Certificate>);
 
 impl Authorities {
+    /// Parses certificates in DER. Fails if any of them cannot be read.
     pub fn new(bundle: &[impl AsRef<[u8]>]) -> Result<Self, Malformed> {
         bundle.iter().map(|der| Certificate::parse(der.as_ref())).collect::<Result<_, _>>().map(Self)
     }
@@ -62,19 +84,22 @@ impl Authorities {
         Self(bundle.iter().filter_map(|der| Certificate::parse(der.as_ref()).ok()).collect())
     }
 
+    /// Whether nothing is trusted, so that every chain is refused.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Whether the two bundles have a certificate in common.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.0.iter().any(|certificate| other.contains(certificate))
     }
 
+    /// The trusted certificates in DER, in the bundle's order.
     pub fn certificates(&self) -> Vec<CertificateDer<'static>> {
         self.0.iter().map(|authority| authority.der.clone().into()).collect()
     }
 
-    /// As a server names them when it asks for a client's certificate.
+    /// The authorities' names, which a server lists when it asks for a client's certificate.
     pub fn subjects(&self) -> Vec<DistinguishedName> {
         self.0.iter().map(|authority| authority.subject.clone().into()).collect()
     }
@@ -83,9 +108,10 @@ impl Authorities {
         self.0.iter().any(|trusted| trusted.der == certificate.der)
     }
 
-    /// The last second in which `leaf` is good, if it is good at `now`. The intermediates may come in any order.
+    /// Checks that a path leads from `leaf` to one of these authorities, and is valid at `now`. Returns the last second
+    /// in which that path is valid. Times are in seconds since 1970, and the intermediates may come in any order.
     ///
-    /// The caller checks that the other end holds the leaf's key and, for a server, that it is for the right host.
+    /// The caller checks that the other end holds the leaf's key and, for a server, that the leaf names the right host.
     pub fn verify(
         &self,
         leaf: &Certificate,
@@ -103,7 +129,7 @@ impl Authorities {
             signature_checks_left: MAX_SIGNATURE_CHECKS,
             name_comparisons_left: MAX_NAME_COMPARISONS,
         };
-        search.check_alone(leaf)?;
+        search.check_certificate(leaf)?;
         if self.contains(leaf) {
             return Ok(leaf.not_after);
         }
@@ -117,14 +143,15 @@ struct Search<'a> {
     intermediates: &'a [Certificate],
     usage: Usage,
     now: i64,
-    /// From the leaf upwards, each signed by the next.
+    /// The path so far, from the leaf upwards. Each certificate is signed by the next.
     path: Vec<&'a Certificate>,
     signature_checks_left: usize,
     name_comparisons_left: usize,
 }
 
+/// Where an issuer comes from: the trusted bundle, or the chain that the other end presented.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Position {
     Root,
     Intermediate,
 }
@@ -134,10 +161,11 @@ impl<'a> Search<'a> {
     fn extend(&mut self) -> Result<i64, ChainError> {
         let child = *self.path.last().expect("a path begins with its leaf");
         let signed = Signed::parse(&child.der).ok_or(Malformed::Encoding)?;
-        let roots = self.roots.iter().map(|root| (root, Place::Root));
-        let intermediates = self.intermediates.iter().map(|intermediate| (intermediate, Place::Intermediate));
-        let mut refusal = ChainError::UnknownAuthority;
-        for (issuer, place) in roots.chain(intermediates) {
+        let roots = self.roots.iter().map(|root| (root, Position::Root));
+        let intermediates = self.intermediates.iter().map(|intermediate| (intermediate, Position::Intermediate));
+        // If no issuer leads to a root, a specific reason is more useful than `UnknownAuthority`.
+        let mut best_error = ChainError::UnknownAuthority;
+        for (issuer, position) in roots.chain(intermediates) {
             if issuer.subject != child.issuer || self.has_visited(issuer) {
                 continue;
             }
@@ -145,40 +173,42 @@ impl<'a> Search<'a> {
                 return Err(ChainError::WeakSignature);
             }
             self.signature_checks_left = self.signature_checks_left.checked_sub(1).ok_or(ChainError::TooCostly)?;
-            if !PublicKey::parse(&issuer.public_key).is_some_and(|key| signed.is_by(&key)) {
+            if !PublicKey::parse(&issuer.public_key).is_some_and(|key| signed.is_signed_by(&key)) {
                 continue;
             }
-            match self.step_to(issuer, place) {
-                Ok(until) => return Ok(until),
+            match self.try_issuer(issuer, position) {
+                Ok(not_after) => return Ok(not_after),
                 Err(ChainError::TooCostly) => return Err(ChainError::TooCostly),
                 Err(ChainError::UnknownAuthority) => {}
-                Err(particular) => refusal = particular,
+                Err(error) => best_error = error,
             }
         }
-        Err(refusal)
+        Err(best_error)
     }
 
-    /// `issuer` has signed the path's last certificate.
-    fn step_to(&mut self, issuer: &'a Certificate, place: Place) -> Result<i64, ChainError> {
-        self.check_alone(issuer)?;
-        let is_authority = issuer.role == Role::Authority || (issuer.role == Role::Unstated && place == Place::Root);
+    /// Continues the search through `issuer`, which has signed the path's last certificate.
+    fn try_issuer(&mut self, issuer: &'a Certificate, position: Position) -> Result<i64, ChainError> {
+        self.check_certificate(issuer)?;
+        let is_authority =
+            issuer.role == Role::Authority || (issuer.role == Role::Unstated && position == Position::Root);
         if !is_authority || issuer.forbids_signing {
             return Err(ChainError::IssuerIsNoAuthority);
         }
         let intermediates_below = self.path.len() - 1;
-        if issuer.max_path_length.is_some_and(|most| intermediates_below > most as usize) {
+        if issuer.max_path_length.is_some_and(|max_length| intermediates_below > max_length as usize) {
             return Err(ChainError::PathTooLong);
         }
         self.path.push(issuer);
-        let outcome = match place {
-            Place::Root => self.check_whole_path(),
-            Place::Intermediate => self.extend(),
+        let outcome = match position {
+            Position::Root => self.check_whole_path(),
+            Position::Intermediate => self.extend(),
         };
         self.path.pop();
         outcome
     }
 
-    /// Authorities that have signed each other make loops, in which one returns under another issuer.
+    /// Whether `candidate` is on the path already. Authorities that have signed each other make loops, in which the
+    /// same authority comes back in a certificate from another issuer.
     fn has_visited(&self, candidate: &Certificate) -> bool {
         self.path.iter().any(|visited| {
             visited.subject == candidate.subject
@@ -187,8 +217,8 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// What holds for every certificate of a path, the root too.
-    fn check_alone(&self, certificate: &Certificate) -> Result<(), ChainError> {
+    /// Checks what must hold for every certificate of a path, including the root.
+    fn check_certificate(&self, certificate: &Certificate) -> Result<(), ChainError> {
         if certificate.has_unknown_critical_extension {
             Err(ChainError::UnknownCriticalExtension)
         } else if self.now < certificate.not_before {
@@ -202,14 +232,15 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Left until the path reaches a root, so that a stranger's certificates cannot cause this work.
+    /// Checks name constraints and policies, and returns the path's last valid second. This waits until the path has
+    /// reached a root, so that untrusted certificates cannot cause the work.
     fn check_whole_path(&mut self) -> Result<i64, ChainError> {
         for (height, authority) in self.path.iter().enumerate() {
             let Some(constraints) = &authority.name_constraints else { continue };
             for below in &self.path[..height] {
                 let left = self.name_comparisons_left.checked_sub(constraints.cost(&below.names));
                 self.name_comparisons_left = left.ok_or(ChainError::TooCostly)?;
-                if !constraints.allow(&below.names) {
+                if !constraints.allows(&below.names) {
                     return Err(ChainError::NameNotAllowed);
                 }
             }
@@ -217,11 +248,7 @@ impl<'a> Search<'a> {
         if !policies::are_satisfied(&self.path) {
             return Err(ChainError::PolicyNotSatisfied);
         }
-        Ok(self
-            .path
-            .iter()
-            .map(|certificate| certificate.not_after)
-            .min()
-            .expect("a path begins with its leaf"))
+        let not_after = self.path.iter().map(|certificate| certificate.not_after).min();
+        Ok(not_after.expect("a path begins with its leaf"))
     }
 }

@@ -10,7 +10,8 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::{Error, ServerVerifier, provider, read_authorities, read_identity};
 
-/// Settings that trust the authorities in `ca`, or else the system's, and present `cert` if it is given.
+/// Settings that trust the authorities in the file `ca`, or else the system's. They present the certificate in `cert`
+/// if that is given, and then need its `key` too.
 pub fn client_config(ca: Option<&Path>, cert: Option<&Path>, key: Option<&Path>) -> Result<Arc<ClientConfig>, Error> {
     let verifier = match ca {
         Some(ca) => ServerVerifier::Given(Arc::new(read_authorities(ca)?)),
@@ -24,6 +25,7 @@ pub fn client_config(ca: Option<&Path>, cert: Option<&Path>, key: Option<&Path>)
     Ok(Arc::new(client_config_with(Arc::new(verifier), identity)))
 }
 
+/// Settings that check servers with `verifier`, and present `identity` to those that ask for a certificate.
 pub fn client_config_with(verifier: Arc<dyn ServerCertVerifier>, identity: Option<CertifiedKey>) -> ClientConfig {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()

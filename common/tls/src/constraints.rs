@@ -1,24 +1,26 @@
-//! An authority's limits on the names of the certificates below it.
+//! Name constraints: an authority's limits on the names of the certificates below it (RFC 5280, section 4.2.1.10).
 //!
-//! For each kind of name, every name must be outside all excluded subtrees and, if any of its kind is permitted,
-//! inside one of those. A name that cannot be read is outside what an authority with constraints may vouch for.
+//! Every name must be outside all excluded subtrees. If any subtree of the name's kind is permitted, the name must also
+//! be inside one of those. A name that cannot be read is refused.
 
 use std::net::IpAddr;
 
 use x509_parser::asn1_rs::{Any, Class, FromDer, Tag};
 
-use crate::names::{Names, ascii};
-use crate::signature::{element, whole};
+use crate::certificate::Support;
+use crate::der::{sole_element, split_element};
+use crate::names::{Names, ascii_text};
 
-/// The tags of the two lists.
+/// The tags of the extension's two lists of subtrees.
 const PERMITTED: Tag = Tag(0);
 const EXCLUDED: Tag = Tag(1);
-/// The tags of a `GeneralName`.
+/// The tags of the kinds of `GeneralName` that are enforced.
 const EMAIL: Tag = Tag(1);
 const DNS: Tag = Tag(2);
 const URI: Tag = Tag(6);
 const ADDRESS: Tag = Tag(7);
 
+/// One authority's name constraints extension.
 #[derive(Debug, Default)]
 pub(crate) struct NameConstraints {
     permitted: Subtrees,
@@ -27,6 +29,7 @@ pub(crate) struct NameConstraints {
     pub has_unknown_kind: bool,
 }
 
+/// One list of subtrees, sorted by kind. All text is ASCII.
 #[derive(Debug, Default)]
 struct Subtrees {
     dns: Vec<String>,
@@ -35,7 +38,7 @@ struct Subtrees {
     uris: Vec<String>,
 }
 
-/// Both parts have 4 bytes, or both 16.
+/// A range of IP addresses. The address and the mask both have 4 bytes, or both have 16.
 #[derive(Debug)]
 struct Network {
     address: Vec<u8>,
@@ -43,86 +46,92 @@ struct Network {
 }
 
 impl NameConstraints {
-    /// `None` if the extension is invalid. x509-parser is not used, as it takes a list that it cannot read for absent.
+    /// Returns `None` if the extension is invalid. x509-parser is not used here, because it treats a list that it
+    /// cannot read as absent.
     pub fn parse(der: &[u8]) -> Option<Self> {
         let mut constraints = Self::default();
-        let mut rest = whole(der, Tag::Sequence)?;
+        let mut rest = sole_element(der, Tag::Sequence)?;
         let mut is_empty = true;
         for (tag, subtrees) in [(PERMITTED, &mut constraints.permitted), (EXCLUDED, &mut constraints.excluded)] {
-            let Some((mut list, after_list)) = element(rest, tag) else {
+            let Some((mut list, after_list)) = split_element(rest, tag) else {
                 continue;
             };
             rest = after_list;
             while !list.is_empty() {
-                let (subtree, after_subtree) = element(list, Tag::Sequence)?;
+                let (subtree, after_subtree) = split_element(list, Tag::Sequence)?;
                 list = after_subtree;
                 is_empty = false;
                 let (_, base) = Any::from_der(subtree).ok()?;
-                constraints.has_unknown_kind |= !subtrees.add(&base)?;
+                constraints.has_unknown_kind |= subtrees.add(&base)? == Support::Unknown;
             }
         }
         (rest.is_empty() && !is_empty).then_some(constraints)
     }
 
-    /// An upper bound on the comparisons that `allow` makes.
+    /// An upper bound on the comparisons that `allows` makes.
     pub fn cost(&self, names: &Names) -> usize {
-        let of = |subtrees: &Subtrees| {
+        let comparisons = |subtrees: &Subtrees| {
             subtrees.dns.len() * names.dns.len()
                 + subtrees.networks.len() * names.addresses.len()
                 + subtrees.emails.len() * names.emails.len()
                 + subtrees.uris.len() * names.uris.len()
         };
-        of(&self.permitted) + of(&self.excluded)
+        comparisons(&self.permitted) + comparisons(&self.excluded)
     }
 
-    pub fn allow(&self, names: &Names) -> bool {
-        names.dns.iter().all(|name| self.allow_dns(name))
-            && names.addresses.iter().all(|address| self.allow_address(*address))
-            && names.emails.iter().all(|email| self.allow_email(email))
-            && names.uris.iter().all(|uri| self.allow_uri(uri))
+    /// Whether a certificate below this authority may have all these names.
+    pub fn allows(&self, names: &Names) -> bool {
+        names.dns.iter().all(|name| self.allows_dns_name(name))
+            && names.addresses.iter().all(|address| self.allows_address(*address))
+            && names.emails.iter().all(|email| self.allows_email(email))
+            && names.uris.iter().all(|uri| self.allows_uri(uri))
     }
 
-    fn allow_dns(&self, name: &str) -> bool {
+    fn allows_dns_name(&self, name: &str) -> bool {
         is_domain(name)
-            && passes(&self.permitted.dns, &self.excluded.dns, |subtree| is_within(name, subtree))
+            && is_allowed(&self.permitted.dns, &self.excluded.dns, |subtree| is_within(name, subtree))
             && !self.excluded.dns.iter().any(|subtree| wildcard_reaches(name, subtree))
     }
 
-    fn allow_address(&self, address: IpAddr) -> bool {
-        passes(&self.permitted.networks, &self.excluded.networks, |network| network.contains(address))
+    fn allows_address(&self, address: IpAddr) -> bool {
+        is_allowed(&self.permitted.networks, &self.excluded.networks, |network| network.contains(address))
     }
 
-    fn allow_email(&self, email: &str) -> bool {
+    fn allows_email(&self, email: &str) -> bool {
         let Some(mailbox) = Mailbox::parse(email) else { return false };
-        passes(&self.permitted.emails, &self.excluded.emails, |subtree| match Mailbox::parse(subtree) {
-            Some(only) => only.local == mailbox.local && only.domain.eq_ignore_ascii_case(mailbox.domain),
+        is_allowed(&self.permitted.emails, &self.excluded.emails, |subtree| match Mailbox::parse(subtree) {
+            Some(subtree_mailbox) => {
+                subtree_mailbox.local == mailbox.local && subtree_mailbox.domain.eq_ignore_ascii_case(mailbox.domain)
+            }
             None => is_within(mailbox.domain, subtree),
         })
     }
 
-    fn allow_uri(&self, uri: &str) -> bool {
+    fn allows_uri(&self, uri: &str) -> bool {
         if self.permitted.uris.is_empty() && self.excluded.uris.is_empty() {
             return true;
         }
         let Some(host) = domain_of(uri) else { return false };
-        passes(&self.permitted.uris, &self.excluded.uris, |subtree| is_within(host, subtree))
+        is_allowed(&self.permitted.uris, &self.excluded.uris, |subtree| is_within(host, subtree))
     }
 }
 
 impl Subtrees {
-    /// Returns whether the kind is known, or `None` if the subtree is invalid.
-    fn add(&mut self, base: &Any) -> Option<bool> {
+    /// Adds the subtree with this base name, if its kind is enforced. Returns `None` if the subtree is invalid.
+    fn add(&mut self, base: &Any) -> Option<Support> {
         if base.class() != Class::ContextSpecific || base.header.is_constructed() {
-            return Some(false);
+            return Some(Support::Unknown);
         }
         match base.tag() {
-            DNS => self.dns.push(ascii(base.data).filter(|text| is_domain_subtree(text))?),
-            URI => self.uris.push(ascii(base.data).filter(|text| is_domain_subtree(text) && !is_address(text))?),
-            EMAIL => self.emails.push(ascii(base.data).filter(|text| is_email_subtree(text))?),
+            DNS => self.dns.push(ascii_text(base.data).filter(|text| is_domain_subtree(text))?),
+            URI => self
+                .uris
+                .push(ascii_text(base.data).filter(|text| is_domain_subtree(text) && !is_address(text))?),
+            EMAIL => self.emails.push(ascii_text(base.data).filter(|text| is_email_subtree(text))?),
             ADDRESS => self.networks.push(Network::parse(base.data)?),
-            _ => return Some(false),
+            _ => return Some(Support::Unknown),
         }
-        Some(true)
+        Some(Support::Understood)
     }
 }
 
@@ -132,6 +141,8 @@ impl Network {
             return None;
         }
         let (address, mask) = bytes.split_at(bytes.len() / 2);
+
+        // The mask must be a run of ones and then a run of zeros.
         let mut aligned = [0; 16];
         aligned[..mask.len()].copy_from_slice(mask);
         let bits = u128::from_be_bytes(aligned);
@@ -149,8 +160,9 @@ impl Network {
     }
 }
 
+/// An e-mail address.
 struct Mailbox<'a> {
-    /// Without quotes and escapes, so that two spellings of one mailbox are equal.
+    /// The part before the `@`, without quotes and escapes, so that two ways of writing one mailbox are equal.
     local: String,
     domain: &'a str,
 }
@@ -164,11 +176,13 @@ impl<'a> Mailbox<'a> {
     }
 }
 
-fn passes<T>(permitted: &[T], excluded: &[T], holds_name: impl Fn(&T) -> bool) -> bool {
-    !excluded.iter().any(&holds_name) && (permitted.is_empty() || permitted.iter().any(&holds_name))
+/// Applies the module's rule to one name. `contains_name` says whether a subtree contains that name.
+fn is_allowed<T>(permitted: &[T], excluded: &[T], contains_name: impl Fn(&T) -> bool) -> bool {
+    !excluded.iter().any(&contains_name) && (permitted.is_empty() || permitted.iter().any(&contains_name))
 }
 
-/// A subtree holds its own name and all below it. With a leading dot it holds only those below, and if empty, all.
+/// Whether `subtree` contains `domain`. A subtree contains its own name and all names below it. With a leading dot it
+/// contains only those below, and an empty subtree contains every name.
 fn is_within(domain: &str, subtree: &str) -> bool {
     let Some(split) = domain.len().checked_sub(subtree.len()) else {
         return false;

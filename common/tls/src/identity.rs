@@ -1,4 +1,4 @@
-//! A chain to present, with the key that proves it.
+//! An identity: a chain of certificates to present, with the private key of the first.
 
 use std::path::Path;
 
@@ -7,17 +7,22 @@ use rustls::sign::CertifiedKey;
 
 use crate::{Certificate, Error, Malformed, provider, read_certificates, read_key};
 
+/// Why a chain and a key do not make an identity.
 #[derive(Debug, thiserror::Error)]
 pub enum IdentityError {
+    /// The chain is empty, or its first certificate cannot be parsed.
     #[error(transparent)]
     Certificate(#[from] Malformed),
+    /// The provider cannot sign with the key.
     #[error("the key is not RSA of 2048 to 8192 bits, ECDSA on P-256, P-384 or P-521, or Ed25519")]
     UnsupportedKey,
+    /// The certificate holds another public key.
     #[error("the key is not that of the first certificate")]
     KeyMismatch,
 }
 
-/// Takes the place of `CertifiedKey::from_der`, which cannot read every certificate that Go can.
+/// Pairs a chain with its key. This takes the place of `CertifiedKey::from_der`, which cannot read every certificate
+/// that Go can.
 pub fn identity(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
@@ -31,7 +36,9 @@ pub fn identity(
     Ok(CertifiedKey::new(chain, key))
 }
 
+/// Reads an identity from a PEM file of certificates and a PEM file with their key.
 pub fn read_identity(cert: &Path, key: &Path) -> Result<CertifiedKey, Error> {
-    identity(read_certificates(cert)?, read_key(key)?)
-        .map_err(|error| Error::file(key, format!("cannot be used with {}: {error}", cert.display())))
+    let chain = read_certificates(cert)?;
+    let private_key = read_key(key)?;
+    identity(chain, private_key).map_err(|cause| Error::Identity { cert: cert.into(), key: key.into(), cause })
 }

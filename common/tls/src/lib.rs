@@ -16,6 +16,7 @@ mod certificate;
 mod chain;
 mod client;
 mod constraints;
+mod der;
 mod identity;
 mod names;
 mod pem;

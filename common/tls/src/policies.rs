@@ -12,23 +12,27 @@ use crate::Certificate;
 /// An object identifier, in DER without its header.
 type Policy = Vec<u8>;
 
-/// 2.5.29.32.0.
+/// `anyPolicy`, 2.5.29.32.0.
 const ANY_POLICY: &[u8] = &[0x55, 0x1d, 0x20, 0x00];
 
-/// What one certificate says. Each number counts the further certificates after which its rule sets in.
+/// One certificate's four extensions about policies.
 #[derive(Debug, Default)]
 pub(crate) struct Policies {
+    /// The policies under which the certificate was issued.
     asserted: BTreeSet<Policy>,
-    /// From the issuer's policies to what the subject calls them.
+    /// For each policy of the issuer's, the policies of the subject's that are equivalent to it.
     mappings: BTreeMap<Policy, Vec<Policy>>,
+    /// After this many further certificates, the path must have a valid policy.
     require_explicit: Option<u32>,
+    /// After this many further certificates, policies may no longer be mapped.
     inhibit_mapping: Option<u32>,
+    /// After this many further certificates, `anyPolicy` no longer matches other policies.
     inhibit_any: Option<u32>,
 }
 
 impl Policies {
-    /// `None` if the extension is invalid, or is not about policies.
-    pub fn take(&mut self, extension: &ParsedExtension) -> Option<()> {
+    /// Records one extension. Returns `None` if the extension is invalid, or is not about policies.
+    pub fn read_extension(&mut self, extension: &ParsedExtension) -> Option<()> {
         match extension {
             ParsedExtension::CertificatePolicies(listed) => {
                 self.asserted = listed.iter().map(|policy| policy.policy_id.as_bytes().to_vec()).collect();
@@ -52,8 +56,8 @@ impl Policies {
         Some(())
     }
 
-    /// The policies that still hold at this certificate, of those that the certificates above it have left.
-    fn narrow(&self, expected: &BTreeSet<Policy>, honours_any: bool) -> BTreeSet<Policy> {
+    /// The policies that are valid at this certificate, given those that the certificates above it expect.
+    fn valid_policies(&self, expected: &BTreeSet<Policy>, honours_any: bool) -> BTreeSet<Policy> {
         let is_expected = |policy: &&Policy| expected.contains(*policy) || expected.contains(ANY_POLICY);
         let named = self.asserted.iter().filter(|policy| *policy != ANY_POLICY);
         let mut valid: BTreeSet<_> = named.filter(is_expected).cloned().collect();
@@ -63,8 +67,9 @@ impl Policies {
         valid
     }
 
-    /// The names that these policies have in the next certificate.
-    fn map(&self, valid: BTreeSet<Policy>, may_map: bool) -> BTreeSet<Policy> {
+    /// The policies that the next certificate is expected to assert. A policy that has a mapping is dropped if mapping
+    /// is inhibited.
+    fn map_to_subject(&self, valid: BTreeSet<Policy>, may_map: bool) -> BTreeSet<Policy> {
         let mut expected = BTreeSet::new();
         for policy in valid {
             match self.mappings.get(&policy) {
@@ -92,12 +97,13 @@ impl Countdown {
         self.0 == 0
     }
 
-    fn pass(&mut self, counts: bool, new_limit: Option<u32>) {
-        self.0 = self.0.saturating_sub(counts.into()).min(new_limit.unwrap_or(u32::MAX));
+    /// Moves past one certificate, which may shorten the countdown. A self-issued certificate is not counted.
+    fn advance(&mut self, is_counted: bool, new_limit: Option<u32>) {
+        self.0 = self.0.saturating_sub(is_counted.into()).min(new_limit.unwrap_or(u32::MAX));
     }
 }
 
-/// `path` goes from the leaf to the root. What the root says about policies does not count.
+/// Whether a path, from the leaf to the root, meets its own policy constraints. The root's extensions do not count.
 pub(crate) fn are_satisfied(path: &[&Certificate]) -> bool {
     let [leaf, intermediates @ .., _root] = path else { return true };
     let mut until_explicit = Countdown::NEVER;
@@ -110,12 +116,16 @@ pub(crate) fn are_satisfied(path: &[&Certificate]) -> bool {
             return false;
         }
         let is_self_issued = certificate.subject == certificate.issuer;
-        let valid = policies.narrow(&expected, is_self_issued || !until_no_any.has_ended());
-        expected = policies.map(valid, !until_no_mapping.has_ended());
-        until_explicit.pass(!is_self_issued, policies.require_explicit);
-        until_no_mapping.pass(!is_self_issued, policies.inhibit_mapping);
-        until_no_any.pass(!is_self_issued, policies.inhibit_any);
+        let valid = policies.valid_policies(&expected, is_self_issued || !until_no_any.has_ended());
+        expected = policies.map_to_subject(valid, !until_no_mapping.has_ended());
+        until_explicit.advance(!is_self_issued, policies.require_explicit);
+        until_no_mapping.advance(!is_self_issued, policies.inhibit_mapping);
+        until_no_any.advance(!is_self_issued, policies.inhibit_any);
     }
-    until_explicit.pass(true, leaf.policies.require_explicit);
-    !until_explicit.has_ended() || !leaf.policies.narrow(&expected, !until_no_any.has_ended()).is_empty()
+    until_explicit.advance(true, leaf.policies.require_explicit);
+    if !until_explicit.has_ended() {
+        return true;
+    }
+    let valid = leaf.policies.valid_policies(&expected, !until_no_any.has_ended());
+    !valid.is_empty()
 }

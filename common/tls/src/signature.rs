@@ -2,12 +2,13 @@
 
 use aws_lc_rs::signature::{self as primitive, UnparsedPublicKey, VerificationAlgorithm};
 use rustls::pki_types::{AlgorithmIdentifier, SignatureVerificationAlgorithm, alg_id};
-use x509_parser::asn1_rs::{Any, FromDer, Tag};
+use x509_parser::asn1_rs::Tag;
 use x509_parser::prelude::X509CertificationRequest;
 
 use crate::PROVIDER;
+use crate::der::{bit_string, sole_element, split_element};
 
-/// Algorithm identifiers, without the header of their sequence.
+/// The identifiers of two signature algorithms that rustls lacks, in DER without the header of their sequence.
 const RSA_SHA1: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01\x05\x05\x00";
 const ECDSA_SHA1: &[u8] = b"\x06\x07\x2a\x86\x48\xce\x3d\x04\x01";
 
@@ -19,22 +20,24 @@ pub(crate) struct PublicKey<'a> {
 
 impl<'a> PublicKey<'a> {
     pub fn parse(der: &'a [u8]) -> Option<Self> {
-        let (algorithm, rest) = element(whole(der, Tag::Sequence)?, Tag::Sequence)?;
+        let (algorithm, rest) = split_element(sole_element(der, Tag::Sequence)?, Tag::Sequence)?;
         Some(Self { algorithm, bits: bit_string(rest)? })
     }
 
-    /// False, too, if the algorithm is for another kind of key.
+    /// Whether this key made `signature` over `message`. False if the algorithm is for another kind of key.
     pub fn verifies(&self, algorithm: &dyn SignatureVerificationAlgorithm, message: &[u8], signature: &[u8]) -> bool {
-        self.is(algorithm.public_key_alg_id()) && algorithm.verify_signature(self.bits, message, signature).is_ok()
+        self.has_algorithm(algorithm.public_key_alg_id())
+            && algorithm.verify_signature(self.bits, message, signature).is_ok()
     }
 
-    fn is(&self, kind: AlgorithmIdentifier) -> bool {
+    fn has_algorithm(&self, kind: AlgorithmIdentifier) -> bool {
         kind.as_ref() == self.algorithm
     }
 }
 
-/// The envelope that certificates and certificate requests share.
+/// The outer structure of a certificate or of a certificate request: what is signed, how, and the signature.
 pub(crate) struct Signed<'a> {
+    /// The signed part, with its DER header.
     message: &'a [u8],
     algorithm: &'a [u8],
     signature: &'a [u8],
@@ -42,10 +45,10 @@ pub(crate) struct Signed<'a> {
 
 impl<'a> Signed<'a> {
     pub fn parse(der: &'a [u8]) -> Option<Self> {
-        let contents = whole(der, Tag::Sequence)?;
-        let (_, after_message) = element(contents, Tag::Sequence)?;
+        let contents = sole_element(der, Tag::Sequence)?;
+        let (_, after_message) = split_element(contents, Tag::Sequence)?;
         let message = &contents[..contents.len() - after_message.len()];
-        let (algorithm, rest) = element(after_message, Tag::Sequence)?;
+        let (algorithm, rest) = split_element(after_message, Tag::Sequence)?;
         Some(Self { message, algorithm, signature: bit_string(rest)? })
     }
 
@@ -54,28 +57,29 @@ impl<'a> Signed<'a> {
         self.algorithms().next().is_some()
     }
 
-    pub fn is_by(&self, key: &PublicKey) -> bool {
+    pub fn is_signed_by(&self, key: &PublicKey) -> bool {
         self.algorithms().any(|algorithm| key.verifies(algorithm, self.message, self.signature))
     }
 
-    /// One for each kind of key: the identifier of an ECDSA signature does not name the curve.
+    /// The provider's algorithms that match the signature's identifier. There may be several, since the identifier of
+    /// an ECDSA signature does not name the curve.
     fn algorithms(&self) -> impl Iterator<Item = &'static dyn SignatureVerificationAlgorithm> {
         let all = PROVIDER.signature_verification_algorithms.all.iter().copied();
         all.filter(|algorithm| algorithm.signature_alg_id().as_ref() == self.algorithm)
     }
 
-    /// SHA-1, and RSA of 1024 bits.
-    fn is_weakly_by(&self, key: &PublicKey) -> bool {
-        let is_rsa = key.is(alg_id::RSA_ENCRYPTION);
+    /// Checks the weak signatures that the provider refuses: those with SHA-1, and those by RSA keys of 1024 bits.
+    fn is_weakly_signed_by(&self, key: &PublicKey) -> bool {
+        let is_rsa = key.has_algorithm(alg_id::RSA_ENCRYPTION);
         let algorithm: &'static dyn VerificationAlgorithm = if is_rsa && self.algorithm == RSA_SHA1 {
             &primitive::RSA_PKCS1_1024_8192_SHA1_FOR_LEGACY_USE_ONLY
         } else if is_rsa && self.algorithm == alg_id::RSA_PKCS1_SHA256.as_ref() {
             &primitive::RSA_PKCS1_1024_8192_SHA256_FOR_LEGACY_USE_ONLY
         } else if is_rsa && self.algorithm == alg_id::RSA_PKCS1_SHA512.as_ref() {
             &primitive::RSA_PKCS1_1024_8192_SHA512_FOR_LEGACY_USE_ONLY
-        } else if key.is(alg_id::ECDSA_P256) && self.algorithm == ECDSA_SHA1 {
+        } else if key.has_algorithm(alg_id::ECDSA_P256) && self.algorithm == ECDSA_SHA1 {
             &primitive::ECDSA_P256_SHA1_ASN1
-        } else if key.is(alg_id::ECDSA_P521) && self.algorithm == ECDSA_SHA1 {
+        } else if key.has_algorithm(alg_id::ECDSA_P521) && self.algorithm == ECDSA_SHA1 {
             &primitive::ECDSA_P521_SHA1_ASN1
         } else {
             return false;
@@ -89,24 +93,7 @@ impl<'a> Signed<'a> {
 pub fn is_request_signed(request: &X509CertificationRequest) -> bool {
     let key = PublicKey::parse(request.certification_request_info.subject_pki.raw);
     match (Signed::parse(request.as_raw()), key) {
-        (Some(signed), Some(key)) => signed.is_by(&key) || signed.is_weakly_by(&key),
+        (Some(signed), Some(key)) => signed.is_signed_by(&key) || signed.is_weakly_signed_by(&key),
         _ => false,
     }
-}
-
-/// The contents of the first DER element, which must have this tag, and what follows it.
-pub(crate) fn element(der: &[u8], tag: Tag) -> Option<(&[u8], &[u8])> {
-    let (rest, any) = Any::from_der(der).ok()?;
-    (any.tag() == tag).then_some((any.data, rest))
-}
-
-/// The contents of a DER element that nothing follows.
-pub(crate) fn whole(der: &[u8], tag: Tag) -> Option<&[u8]> {
-    let (contents, rest) = element(der, tag)?;
-    rest.is_empty().then_some(contents)
-}
-
-/// Keys and signatures are whole bytes, so the count of unused bits that comes first must be zero.
-fn bit_string(der: &[u8]) -> Option<&[u8]> {
-    whole(der, Tag::BitString)?.strip_prefix(&[0])
 }

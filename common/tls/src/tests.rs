@@ -1,5 +1,5 @@
-//! The rules that depend on the time or on the host, and the bounds. The tests of the processes have a matrix of the
-//! other rules, on which etcd and kube-apiserver give their verdicts too.
+//! Tests of the rules that depend on the time or on the host, and of the bounds on work. The other rules are in the
+//! tests of real processes, which can ask etcd and kube-apiserver for their verdicts too.
 
 use std::sync::Arc;
 
@@ -23,18 +23,20 @@ type Change = fn(&mut CertificateParams);
 const PLAIN: Change = |_| {};
 const AUTHORITY: Change = |params| params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
 
-struct Made {
+/// A certificate with its key, which can issue others.
+struct Issued {
     der: CertificateDer<'static>,
     issuer: Issuer<'static, KeyPair>,
 }
 
-impl Made {
+impl Issued {
     fn key(&self) -> PrivateKeyDer<'static> {
         self.issuer.key().serialize_der().try_into().unwrap()
     }
 }
 
-fn make(name: &str, parent: Option<&Made>, changes: &[Change]) -> Made {
+/// Makes a certificate for `a.test` with this common name. Without a `parent` it is self-signed.
+fn issue(name: &str, parent: Option<&Issued>, changes: &[Change]) -> Issued {
     let mut params = CertificateParams::new(["a.test".to_owned()]).unwrap();
     params.distinguished_name.push(DnType::CommonName, name);
     for change in changes {
@@ -45,11 +47,11 @@ fn make(name: &str, parent: Option<&Made>, changes: &[Change]) -> Made {
         Some(parent) => params.signed_by(&key, &parent.issuer),
         None => params.self_signed(&key),
     };
-    Made { der: certificate.unwrap().der().clone(), issuer: Issuer::new(params, key) }
+    Issued { der: certificate.unwrap().der().clone(), issuer: Issuer::new(params, key) }
 }
 
-fn verdict(root: &Made, leaf: &Made, intermediates: &[&Made]) -> Result<i64, ChainError> {
-    let intermediates: Vec<_> = intermediates.iter().map(|made| made.der.clone()).collect();
+fn verify_chain(root: &Issued, leaf: &Issued, intermediates: &[&Issued]) -> Result<i64, ChainError> {
+    let intermediates: Vec<_> = intermediates.iter().map(|issued| issued.der.clone()).collect();
     Authorities::new(&[&root.der])?.verify(&Certificate::parse(&leaf.der)?, &intermediates, Usage::Client, NOW)
 }
 
@@ -59,7 +61,7 @@ fn each_certificate_of_a_path_must_be_fit_for_its_place() {
     let early: Change = |params| params.not_before = date_time_ymd(3001, 1, 1);
     let for_servers: Change = |params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     let for_anything: Change = |params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::Any];
-    let strange: Change = |params| {
+    let unknown_critical: Change = |params| {
         params.custom_extensions.push(CustomExtension::from_oid_content(&[1, 2, 3], vec![5, 0]));
         params.custom_extensions[0].set_criticality(true);
     };
@@ -74,8 +76,8 @@ fn each_certificate_of_a_path_must_be_fit_for_its_place() {
     let no_authority: Change = |params| params.is_ca = IsCa::ExplicitNoCa;
     let unmarked: Change = |params| params.is_ca = IsCa::NoCa;
     let cannot_sign: Change = |params| params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    let last: Change = |params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    let elsewhere: Change = |params| {
+    let no_intermediates: Change = |params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    let other_names_only: Change = |params| {
         let permitted_subtrees = vec![GeneralSubtree::DnsName("b.test".into())];
         params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
     };
@@ -87,20 +89,20 @@ fn each_certificate_of_a_path_must_be_fit_for_its_place() {
         ("expired", expired, [false; 3]),
         ("early", early, [false; 3]),
         ("for servers", for_servers, [false; 3]),
-        ("strange", strange, [false; 3]),
+        ("strange", unknown_critical, [false; 3]),
         ("repeated", repeated, [false; 3]),
         ("damaged constraints", damaged_constraints, [false; 3]),
         ("no authority", no_authority, [false, false, true]),
         ("unmarked", unmarked, [false, false, true]),
         ("cannot sign", cannot_sign, [false, false, true]),
-        ("last", last, [false, true, true]),
-        ("elsewhere", elsewhere, [false, false, true]),
+        ("last", no_intermediates, [false, true, true]),
+        ("elsewhere", other_names_only, [false, false, true]),
     ] {
-        let outcomes = [0, 1, 2].map(|place| {
-            let at = |here| if here == place { change } else { PLAIN };
-            let root = make("root", None, &[AUTHORITY, at(0)]);
-            let middle = make("middle", Some(&root), &[AUTHORITY, at(1)]);
-            verdict(&root, &make("leaf", Some(&middle), &[at(2)]), &[&middle]).is_ok()
+        let outcomes = [0, 1, 2].map(|changed_position| {
+            let change_at = |position| if position == changed_position { change } else { PLAIN };
+            let root = issue("root", None, &[AUTHORITY, change_at(0)]);
+            let middle = issue("middle", Some(&root), &[AUTHORITY, change_at(1)]);
+            verify_chain(&root, &issue("leaf", Some(&middle), &[change_at(2)]), &[&middle]).is_ok()
         });
         assert_eq!(outcomes, expected, "{name}");
     }
@@ -108,43 +110,43 @@ fn each_certificate_of_a_path_must_be_fit_for_its_place() {
 
 #[test]
 fn a_chain_is_good_until_its_first_certificate_expires() {
-    let root = make("root", None, &[AUTHORITY]);
-    let middle = make("middle", Some(&root), &[AUTHORITY, |params| params.not_after = date_time_ymd(2040, 1, 1)]);
-    let leaf = make("leaf", Some(&middle), &[]);
-    assert_eq!(verdict(&root, &leaf, &[&root, &middle]), Ok(date_time_ymd(2040, 1, 1).unix_timestamp()));
-    assert_eq!(verdict(&root, &leaf, &[]), Err(ChainError::UnknownAuthority));
+    let root = issue("root", None, &[AUTHORITY]);
+    let middle = issue("middle", Some(&root), &[AUTHORITY, |params| params.not_after = date_time_ymd(2040, 1, 1)]);
+    let leaf = issue("leaf", Some(&middle), &[]);
+    assert_eq!(verify_chain(&root, &leaf, &[&root, &middle]), Ok(date_time_ymd(2040, 1, 1).unix_timestamp()));
+    assert_eq!(verify_chain(&root, &leaf, &[]), Err(ChainError::UnknownAuthority));
 }
 
 #[test]
 fn an_authority_is_known_by_its_key_and_not_by_its_name() {
-    let root = make("root", None, &[AUTHORITY]);
-    let namesake = make("root", None, &[AUTHORITY]);
-    let leaf = make("leaf", Some(&namesake), &[]);
-    assert_eq!(verdict(&root, &leaf, &[&namesake]), Err(ChainError::UnknownAuthority));
-    assert_eq!(verdict(&root, &namesake, &[]), Err(ChainError::UnknownAuthority));
+    let root = issue("root", None, &[AUTHORITY]);
+    let namesake = issue("root", None, &[AUTHORITY]);
+    let leaf = issue("leaf", Some(&namesake), &[]);
+    assert_eq!(verify_chain(&root, &leaf, &[&namesake]), Err(ChainError::UnknownAuthority));
+    assert_eq!(verify_chain(&root, &namesake, &[]), Err(ChainError::UnknownAuthority));
 }
 
 #[test]
 fn no_changed_byte_of_a_certificate_passes() {
-    let root = make("root", None, &[AUTHORITY]);
-    let mut leaf = make("leaf", Some(&root), &[]);
+    let root = issue("root", None, &[AUTHORITY]);
+    let mut leaf = issue("leaf", Some(&root), &[]);
     let original = leaf.der.to_vec();
     // The first byte is the envelope's tag, which no signature covers and which says nothing.
     for index in 1..original.len() {
         let mut changed = original.clone();
         changed[index] ^= 1;
         leaf.der = changed.into();
-        assert!(verdict(&root, &leaf, &[]).is_err(), "byte {index}");
+        assert!(verify_chain(&root, &leaf, &[]).is_err(), "byte {index}");
     }
 }
 
 #[test]
 fn signature_checks_are_bounded() {
-    let root = make("root", None, &[AUTHORITY]);
-    let middle = make("middle", Some(&root), &[AUTHORITY]);
-    let leaf = make("leaf", Some(&middle), &[]);
-    let namesake = make("middle", Some(&root), &[AUTHORITY]);
-    let after_namesakes = |count| verdict(&root, &leaf, &[vec![&namesake; count], vec![&middle]].concat());
+    let root = issue("root", None, &[AUTHORITY]);
+    let middle = issue("middle", Some(&root), &[AUTHORITY]);
+    let leaf = issue("leaf", Some(&middle), &[]);
+    let namesake = issue("middle", Some(&root), &[AUTHORITY]);
+    let after_namesakes = |count| verify_chain(&root, &leaf, &[vec![&namesake; count], vec![&middle]].concat());
     assert!(after_namesakes(MAX_SIGNATURE_CHECKS - 2).is_ok());
     assert_eq!(after_namesakes(MAX_SIGNATURE_CHECKS - 1), Err(ChainError::TooCostly));
 }
@@ -156,9 +158,9 @@ fn name_comparisons_are_bounded() {
         params.name_constraints = Some(NameConstraints { permitted_subtrees: Vec::new(), excluded_subtrees });
     };
     let many_names: Change = |params| params.subject_alt_names = vec![params.subject_alt_names[0].clone(); 500];
-    let root = make("root", None, &[AUTHORITY, many_constraints]);
-    assert!(verdict(&root, &make("leaf", Some(&root), &[]), &[]).is_ok());
-    assert_eq!(verdict(&root, &make("leaf", Some(&root), &[many_names]), &[]), Err(ChainError::TooCostly));
+    let root = issue("root", None, &[AUTHORITY, many_constraints]);
+    assert!(verify_chain(&root, &issue("leaf", Some(&root), &[]), &[]).is_ok());
+    assert_eq!(verify_chain(&root, &issue("leaf", Some(&root), &[many_names]), &[]), Err(ChainError::TooCostly));
 }
 
 #[test]
@@ -188,59 +190,59 @@ fn a_common_name_may_be_in_an_old_string_type() {
             .push(DnType::CommonName, DnValue::BmpString("ann".try_into().unwrap()))
     };
     for change in [teletex, wide] {
-        assert_eq!(Certificate::parse(&make("", None, &[change]).der).unwrap().common_name(), Some("ann"));
+        assert_eq!(Certificate::parse(&issue("", None, &[change]).der).unwrap().common_name(), Some("ann"));
     }
 }
 
 #[test]
 fn a_server_that_is_itself_trusted_serves_its_own_names_until_it_expires() {
-    let good = make("hook", None, &[AUTHORITY]);
-    let expired = make("hook", None, &[AUTHORITY, |params| params.not_after = date_time_ymd(2001, 1, 1)]);
+    let good = issue("hook", None, &[AUTHORITY]);
+    let expired = issue("hook", None, &[AUTHORITY, |params| params.not_after = date_time_ymd(2001, 1, 1)]);
     let for_clients =
-        make("hook", None, &[|params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth]]);
-    let stranger = make("hook", None, &[AUTHORITY]);
+        issue("hook", None, &[|params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth]]);
+    let stranger = issue("hook", None, &[AUTHORITY]);
     let authorities = Authorities::new(&[&good.der, &expired.der, &for_clients.der]).unwrap();
     let verifier = ServerVerifier::Given(Arc::new(authorities));
-    let believes = |made: &Made, name: &'static str| {
+    let accepts = |issued: &Issued, name: &'static str| {
         verifier
-            .verify_server_cert(&made.der, &[], &name.try_into().unwrap(), &[], UnixTime::now())
+            .verify_server_cert(&issued.der, &[], &name.try_into().unwrap(), &[], UnixTime::now())
             .is_ok()
     };
-    assert!(believes(&good, "a.test"));
-    assert!(!believes(&good, "other.test"));
-    for made in [&expired, &for_clients, &stranger] {
-        assert!(!believes(made, "a.test"));
+    assert!(accepts(&good, "a.test"));
+    assert!(!accepts(&good, "other.test"));
+    for issued in [&expired, &for_clients, &stranger] {
+        assert!(!accepts(issued, "a.test"));
     }
 }
 
 /// Runs a handshake in memory, to its end or to the first error of either side.
-fn shake_hands(mut speaker: Connection, mut listener: Connection) -> Result<(), rustls::Error> {
-    while speaker.is_handshaking() || listener.is_handshaking() {
+fn run_handshake(mut sender: Connection, mut receiver: Connection) -> Result<(), rustls::Error> {
+    while sender.is_handshaking() || receiver.is_handshaking() {
         let mut bytes = Vec::new();
-        while speaker.wants_write() {
-            speaker.write_tls(&mut bytes).unwrap();
+        while sender.wants_write() {
+            sender.write_tls(&mut bytes).unwrap();
         }
         let mut unread = bytes.as_slice();
         while !unread.is_empty() {
-            listener.read_tls(&mut unread).unwrap();
-            listener.process_new_packets()?;
+            receiver.read_tls(&mut unread).unwrap();
+            receiver.process_new_packets()?;
         }
-        std::mem::swap(&mut speaker, &mut listener);
+        std::mem::swap(&mut sender, &mut receiver);
     }
     Ok(())
 }
 
 #[test]
 fn each_end_must_hold_the_key_of_its_certificate() {
-    let root = make("root", None, &[AUTHORITY]);
-    let leaf = make("leaf", Some(&root), &[]);
+    let root = issue("root", None, &[AUTHORITY]);
+    let leaf = issue("leaf", Some(&root), &[]);
     assert!(matches!(identity(vec![leaf.der.clone()], root.key()), Err(IdentityError::KeyMismatch)));
     let authorities = Arc::new(Authorities::new(&[&root.der]).unwrap());
-    let with_key_of = |holder: &Made| {
+    let with_key_of = |holder: &Issued| {
         CertifiedKey::new(vec![leaf.der.clone()], provider().key_provider.load_private_key(holder.key()).unwrap())
     };
     for version in [&version::TLS12, &version::TLS13] {
-        let outcome = |client_key: &Made, server_key: &Made| {
+        let outcome = |client_key: &Issued, server_key: &Issued| {
             let verifier = Arc::new(ServerVerifier::Given(authorities.clone()));
             let client = client_config_with(verifier, Some(with_key_of(client_key)));
             let server = ServerConfig::builder_with_provider(provider())
@@ -249,7 +251,7 @@ fn each_end_must_hold_the_key_of_its_certificate() {
                 .with_client_cert_verifier(Arc::new(ClientVerifier::requiring(authorities.clone())))
                 .with_cert_resolver(Arc::new(SingleCertAndKey::from(with_key_of(server_key))));
             let client = ClientConnection::new(Arc::new(client), "a.test".try_into().unwrap()).unwrap();
-            shake_hands(client.into(), ServerConnection::new(Arc::new(server)).unwrap().into())
+            run_handshake(client.into(), ServerConnection::new(Arc::new(server)).unwrap().into())
         };
         let bad_signature = Err(rustls::CertificateError::BadSignature.into());
         assert_eq!(outcome(&leaf, &leaf), Ok(()));

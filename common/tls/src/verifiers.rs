@@ -1,4 +1,5 @@
-//! What rustls asks during a handshake: whether the other end holds its certificate's key, and whether to believe it.
+//! The verifiers that rustls calls during a handshake. Each checks that the other end holds its certificate's key, and
+//! decides whether to trust that certificate.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -12,8 +13,8 @@ use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, 
 use crate::signature::PublicKey;
 use crate::{Authorities, Certificate, ChainError, PROVIDER, Usage};
 
-/// Read on first use, because that takes milliseconds.
-static SYSTEM: LazyLock<Authorities> =
+/// The operating system's trusted certificates. They are read on first use, because that takes milliseconds.
+static SYSTEM_AUTHORITIES: LazyLock<Authorities> =
     LazyLock::new(|| Authorities::skipping_malformed(&rustls_native_certs::load_native_certs().certs));
 
 /// The methods that rustls's two verifier traits have in common.
@@ -44,10 +45,12 @@ macro_rules! handshake_signature_methods {
     };
 }
 
-/// Believes a server whose certificate is for the name dialled, and is vouched for by these authorities.
+/// Accepts a server whose certificate is for the name that was dialled, and leads to a trusted authority.
 #[derive(Debug)]
 pub enum ServerVerifier {
+    /// Trusts the operating system's authorities.
     System,
+    /// Trusts only these authorities.
     Given(Arc<Authorities>),
 }
 
@@ -61,7 +64,7 @@ impl ServerCertVerifier for ServerVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let authorities: &Authorities = match self {
-            Self::System => &SYSTEM,
+            Self::System => &SYSTEM_AUTHORITIES,
             Self::Given(authorities) => authorities,
         };
         let leaf = parse(leaf)?;
@@ -83,6 +86,7 @@ impl ServerCertVerifier for ServerVerifier {
 pub enum WithoutAuthority {
     /// The server need only hold the key of the certificate that it shows.
     AcceptAny,
+    /// Every server is refused, with this reason.
     Refuse(&'static str),
 }
 
@@ -107,17 +111,21 @@ impl ServerCertVerifier for WithoutAuthority {
 /// Asks clients for certificates. A client that shows one must hold its key.
 #[derive(Debug)]
 pub struct ClientVerifier {
-    /// The authorities that every client needs. Without them, the chain is the server's to judge afterwards.
+    /// The authorities that every client's chain must lead to. If `None`, the server verifies the chain by itself after
+    /// the handshake.
     required: Option<Arc<Authorities>>,
+    /// The names of the authorities that are listed in the request for a certificate.
     subjects: Vec<DistinguishedName>,
 }
 
 impl ClientVerifier {
+    /// Refuses every client that has no certificate from one of these authorities.
     pub fn requiring(authorities: Arc<Authorities>) -> Self {
         Self { subjects: authorities.subjects(), required: Some(authorities) }
     }
 
-    /// Lets through a client with any certificate or none. It asks for one only if there are `subjects` to name.
+    /// Accepts a client with any certificate or with none, and leaves the chain to the caller. A certificate is asked
+    /// for only if there are `subjects` to name.
     pub fn deferring(subjects: Vec<DistinguishedName>) -> Self {
         Self { subjects, required: None }
     }
@@ -152,10 +160,11 @@ impl ClientCertVerifier for ClientVerifier {
 }
 
 fn parse(der: &[u8]) -> Result<Certificate, Error> {
-    Certificate::parse(der).map_err(|malformed| other(malformed.into()).into())
+    Certificate::parse(der).map_err(|malformed| other_error(malformed.into()).into())
 }
 
-/// rustls chooses the alert that the other end gets by the kind of error, so its own kinds are used where they fit.
+/// Verifies a chain, and translates a refusal. rustls chooses the alert that the other end gets by the kind of error,
+/// so its own kinds are used where they fit.
 fn verify(
     authorities: &Authorities,
     leaf: &Certificate,
@@ -164,26 +173,26 @@ fn verify(
     time: UnixTime,
 ) -> Result<(), Error> {
     let now = i64::try_from(time.as_secs()).unwrap_or(i64::MAX);
-    let Err(refusal) = authorities.verify(leaf, intermediates, usage, now) else {
+    let Err(error) = authorities.verify(leaf, intermediates, usage, now) else {
         return Ok(());
     };
     let unix_time = |seconds: i64| UnixTime::since_unix_epoch(Duration::from_secs(seconds.try_into().unwrap_or(0)));
-    Err(Error::InvalidCertificate(match refusal {
+    Err(Error::InvalidCertificate(match error {
         ChainError::Expired { not_after } => CertificateError::ExpiredContext { time, not_after: unix_time(not_after) },
         ChainError::NotYetValid { not_before } => {
             CertificateError::NotValidYetContext { time, not_before: unix_time(not_before) }
         }
         ChainError::UnknownAuthority => CertificateError::UnknownIssuer,
         ChainError::WrongUsage => CertificateError::InvalidPurpose,
-        _ => other(refusal),
+        _ => other_error(error),
     }))
 }
 
-fn other(refusal: ChainError) -> CertificateError {
-    CertificateError::Other(OtherError(Arc::new(refusal)))
+fn other_error(error: ChainError) -> CertificateError {
+    CertificateError::Other(OtherError(Arc::new(error)))
 }
 
-/// A scheme of TLS 1.2 does not name the curve, so it stands for several algorithms.
+/// Checks a handshake signature of TLS 1.2. Its scheme does not name the curve, and so stands for several algorithms.
 fn check_tls12_signature(
     message: &[u8],
     certificate: &Certificate,
