@@ -4,17 +4,19 @@ use std::fmt;
 
 use tonic::{Code, Status};
 
+/// Defines [`Error`] from a table of `Variant = gRPC code, "text";`, so that each error's facts stand on one line.
 macro_rules! errors {
     ($($name:ident = $code:ident, $text:literal;)*) => {
         /// What a call can fail with.
         #[derive(Clone, Debug, PartialEq, Eq)]
         pub enum Error {
             $(#[doc = $text] $name,)*
-            /// A failure whose wording no client matches.
+            /// A failure that etcd has no fixed text for, with its gRPC code and its whole message.
             Other(Code, String),
         }
 
         impl Error {
+            /// The gRPC status code that the error is sent with.
             pub fn code(&self) -> Code {
                 match self {
                     $(Self::$name => Code::$code,)*
@@ -22,6 +24,7 @@ macro_rules! errors {
                 }
             }
 
+            /// The text that the error is sent with, including etcd's prefix.
             pub fn message(&self) -> &str {
                 match self {
                     $(Self::$name => concat!("etcdserver: ", $text),)*
@@ -98,7 +101,7 @@ errors! {
 }
 
 impl Error {
-    /// The same text under a code that a particular client expects.
+    /// The same text under another code, for the cases in which etcd's releases or services differ.
     #[must_use]
     pub fn with_code(self, code: Code) -> Self {
         if code == self.code() {

@@ -4,15 +4,19 @@ use std::marker::PhantomData;
 
 use crate::{election, lock, pb};
 
-/// A method that takes `Request`s and gives `Response`s, one or a stream of each.
+/// A method that takes `Request`s and gives `Response`s. Either may be one message or a stream.
 pub struct Method<Request, Response> {
+    /// The path of a gRPC call, `/package.Service/Method`.
     pub path: &'static str,
+    /// The paths under which the JSON gateway serves the method. A method that is only for gRPC has none.
     pub gateway: &'static [&'static str],
     messages: PhantomData<fn(Request) -> Response>,
 }
 
+/// Defines a constant for each line of a table of `NAME(request) -> response = "gRPC path", "gateway path"...;`.
 macro_rules! methods {
     ($($name:ident($request:ty) -> $response:ty = $path:literal $(, $gateway:literal)*;)*) => {$(
+        #[doc = concat!("The method `", $path, "`.")]
         pub const $name: Method<$request, $response> =
             Method { path: $path, gateway: &[$($gateway),*], messages: PhantomData };
     )*};

@@ -1,163 +1,73 @@
-//! One member's address, and the connection to it.
+//! The forms of an endpoint that etcd's clients accept.
 
-use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
-use http::uri::{Parts, PathAndQuery};
-use http::{HeaderMap, Method, Request, Uri};
-use parking_lot::Mutex;
-use rustls::pki_types::ServerName;
-use tokio::net::{TcpStream, UnixStream};
-use tokio_rustls::TlsConnector;
-
-use super::Options;
-use super::connection::{Call, Connection, KeepAlive};
-use crate::cork::Stream;
-
-/// One try at connecting, whose outcome is shared by all the calls that come meanwhile.
-type Attempt = Shared<BoxFuture<'static, Result<Connection, String>>>;
-
-pub(super) struct Endpoint {
-    pub(super) url: String,
-    origin: Uri,
-    dialer: Arc<Dialer>,
-    attempt: Mutex<Option<Arc<Attempt>>>,
-}
-
-impl Endpoint {
-    pub(super) fn new(url: &str, options: &Options) -> Result<Self, String> {
-        let Address { socket, host, secure } = Address::parse(url, options.tls.is_some())?;
-        let authority = match &socket {
-            Socket::Tcp(authority) => authority,
-            Socket::Unix(_) => "localhost",
-        };
-        let scheme = if secure { "https" } else { "http" };
-        let origin = format!("{scheme}://{authority}").parse::<Uri>().map_err(|error| error.to_string())?;
-        let mut tls = None;
-        if secure {
-            let config = options.tls.clone().map_or_else(|| crate::tls::client_config(None, None, None), Ok);
-            let mut config = Arc::unwrap_or_clone(config.map_err(|error| error.to_string())?);
-            config.alpn_protocols = vec![b"h2".to_vec()];
-            tls = Some((Arc::new(config).into(), ServerName::try_from(host).map_err(|error| error.to_string())?));
-        }
-        Ok(Self {
-            url: url.to_owned(),
-            origin,
-            dialer: Arc::new(Dialer { socket, tls }),
-            attempt: Mutex::default(),
-        })
-    }
-
-    /// Begins a call, on a new connection if the last one has ended. After a failure nothing was sent.
-    pub(super) async fn call(
-        &self,
-        path: &'static str,
-        headers: impl Fn() -> HeaderMap,
-        options: &Options,
-    ) -> Result<Call, String> {
-        let mut is_old = true;
-        loop {
-            let attempt = self.attempt.lock().get_or_insert_with(|| Arc::new(self.connect(options))).clone();
-            is_old &= attempt.peek().is_some();
-            let mut head = Request::new(());
-            let mut uri = Parts::from(self.origin.clone());
-            uri.path_and_query = Some(PathAndQuery::from_static(path));
-            *head.uri_mut() = Uri::from_parts(uri).map_err(|error| error.to_string())?;
-            (*head.method_mut(), *head.headers_mut()) = (Method::POST, headers());
-            let cause = match Attempt::clone(&attempt).await {
-                Ok(connection) => match connection.call(head).await {
-                    Ok(call) => return Ok(call),
-                    Err(error) => error.to_string(),
-                },
-                Err(cause) => cause,
-            };
-            self.attempt.lock().take_if(|current| Arc::ptr_eq(current, &attempt));
-            if !std::mem::take(&mut is_old) {
-                return Err(cause);
-            }
-        }
-    }
-
-    fn connect(&self, options: &Options) -> Attempt {
-        let dialer = self.dialer.clone();
-        let limit = options.dial_timeout;
-        let keep_alive = KeepAlive { interval: options.keep_alive, timeout: options.keep_alive_timeout };
-        let connect = async move { Connection::open(dialer.dial().await?, keep_alive).await };
-        // A task, so that it comes to an end even if its callers have gone.
-        let outcome = tokio::spawn(tokio::time::timeout(limit, connect)).map(|outcome| match outcome {
-            Ok(Ok(connected)) => connected.map_err(|error| error.to_string()),
-            _ => Err("connecting timed out".to_owned()),
-        });
-        outcome.boxed().shared()
-    }
-}
-
+/// An endpoint, taken apart.
 #[derive(Debug, PartialEq)]
-enum Socket {
+pub(super) struct Address {
+    pub socket: Socket,
+    /// The name that the server's certificate must have.
+    pub host: String,
+    /// Whether the connection uses TLS.
+    pub secure: bool,
+}
+
+/// What to connect to.
+#[derive(Debug, PartialEq)]
+pub(super) enum Socket {
+    /// `host:port`, with an IPv6 host in brackets.
     Tcp(String),
     Unix(PathBuf),
 }
 
-#[derive(Debug, PartialEq)]
-struct Address {
-    socket: Socket,
-    /// The name that the server's certificate must have.
-    host: String,
-    secure: bool,
+/// Why a text is not an endpoint. Each message follows the text itself.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum AddressError {
+    #[error("it names no socket")]
+    NoSocket,
+    #[error("the scheme must be http, https, unix or unixs")]
+    UnknownScheme,
+    #[error("it must end in host:port")]
+    NoPort,
 }
 
 impl Address {
-    /// `have_tls` decides for the forms that leave it open: `host:port` and `unix:`.
-    fn parse(url: &str, have_tls: bool) -> Result<Self, String> {
-        if let Some((scheme @ ("unix" | "unixs"), path)) = url.split_once(':') {
-            let path = path.strip_prefix("//").unwrap_or(path);
-            // By etcd's convention a socket's file is named `host:port`.
-            let host = path.rsplit('/').next().and_then(|name| name.split(':').next()).unwrap_or_default();
-            if host.is_empty() {
-                return Err("it names no socket".into());
-            }
-            let secure = scheme == "unixs" || have_tls;
-            return Ok(Self { socket: Socket::Unix(path.into()), host: host.into(), secure });
+    /// `secure_by_default` decides whether to use TLS for the forms that do not say: `host:port` and `unix:`.
+    pub fn parse(url: &str, secure_by_default: bool) -> Result<Self, AddressError> {
+        match url.split_once(':') {
+            Some(("unix", path)) => return Self::unix(path, secure_by_default),
+            Some(("unixs", path)) => return Self::unix(path, true),
+            _ => {}
         }
-        let (secure, rest) = match url.split_once("://") {
-            None => (have_tls, url),
-            Some(("http", rest)) => (false, rest),
-            Some(("https", rest)) => (true, rest),
-            Some(_) => return Err("the scheme must be http, https, unix or unixs".into()),
-        };
-        let (host, port) = (rest.trim_end_matches('/').rsplit_once(':'))
-            .filter(|(_, port)| port.parse::<u16>().is_ok())
-            .ok_or("it must end in host:port")?;
+        match url.split_once("://") {
+            None => Self::tcp(url, secure_by_default),
+            Some(("http", authority)) => Self::tcp(authority, false),
+            Some(("https", authority)) => Self::tcp(authority, true),
+            Some(_) => Err(AddressError::UnknownScheme),
+        }
+    }
+
+    fn unix(path: &str, secure: bool) -> Result<Self, AddressError> {
+        let path = path.strip_prefix("//").unwrap_or(path);
+        // By etcd's convention a socket's file is named `host:port`.
+        let file_name = path.rsplit_once('/').map_or(path, |(_, file_name)| file_name);
+        let host = file_name.split_once(':').map_or(file_name, |(host, _)| host);
+        if host.is_empty() {
+            return Err(AddressError::NoSocket);
+        }
+        Ok(Self { socket: Socket::Unix(path.into()), host: host.into(), secure })
+    }
+
+    fn tcp(authority: &str, secure: bool) -> Result<Self, AddressError> {
+        let (host, port) = authority.trim_end_matches('/').rsplit_once(':').ok_or(AddressError::NoPort)?;
+        if port.parse::<u16>().is_err() {
+            return Err(AddressError::NoPort);
+        }
         let host = if host.is_empty() { "localhost" } else { host };
         Ok(Self {
             socket: Socket::Tcp(format!("{host}:{port}")),
             host: host.trim_matches(['[', ']']).into(),
             secure,
-        })
-    }
-}
-
-struct Dialer {
-    socket: Socket,
-    tls: Option<(TlsConnector, ServerName<'static>)>,
-}
-
-impl Dialer {
-    async fn dial(&self) -> io::Result<Stream> {
-        let stream: Stream = match &self.socket {
-            Socket::Tcp(authority) => {
-                let stream = TcpStream::connect(authority).await?;
-                stream.set_nodelay(true)?;
-                Box::new(stream)
-            }
-            Socket::Unix(path) => Box::new(UnixStream::connect(path).await?),
-        };
-        Ok(match &self.tls {
-            Some((connector, name)) => Box::new(connector.connect(name.clone(), stream).await?),
-            None => stream,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! The client against scripted members on loopback.
 
-use bytes::Bytes;
+use std::time::Duration;
+
 use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
@@ -8,17 +9,18 @@ use tonic::Status;
 
 use super::*;
 
+/// What a scripted member does with one request.
 enum Reply {
     Message(Vec<u8>),
     Refuse(Error),
     HangUp,
 }
 
-/// The last part of each request's path, and its token.
+/// The requests that a member has received, each as its method's name, a space and its token.
 type Seen = Arc<Mutex<Vec<String>>>;
 
-/// A member that reads each request and gives the next of `replies`.
-async fn member(replies: impl IntoIterator<Item = Reply>) -> (String, Seen) {
+/// Starts a member that gives each request the next of `replies`. Returns its address and what it receives.
+async fn start_member(replies: impl IntoIterator<Item = Reply>) -> (String, Seen) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let seen = Seen::default();
@@ -65,7 +67,7 @@ async fn a_write_passes_over_members_that_never_got_it() {
     let directory = std::env::temp_dir().join("keelson-no-such-directory");
     let absent = format!("unix://{}/socket", directory.display());
     let frozen = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (live, seen) = member([Reply::Message(vec![])]).await;
+    let (live, seen) = start_member([Reply::Message(vec![])]).await;
     let client = client(&[&absent, &frozen.local_addr().unwrap().to_string(), &live]);
     assert_eq!(client.call(&methods::PUT, Default::default()).await, Ok(Default::default()));
     assert_eq!(*seen.lock(), ["Put "]);
@@ -74,8 +76,8 @@ async fn a_write_passes_over_members_that_never_got_it() {
 #[tokio::test]
 async fn after_being_sent_a_read_is_repeated_and_a_write_is_not() {
     for failure in [|| Reply::HangUp, || Reply::Refuse(Error::Timeout)] {
-        let (first, first_saw) = member([failure(), Reply::Message(vec![])]).await;
-        let (second, second_saw) = member([failure()]).await;
+        let (first, first_saw) = start_member([failure(), Reply::Message(vec![])]).await;
+        let (second, second_saw) = start_member([failure()]).await;
         let client = client(&[&first, &second]);
         assert_eq!(client.call(&methods::PUT, Default::default()).await.unwrap_err().code(), Code::Unavailable);
         assert_eq!(client.call(&methods::RANGE, Default::default()).await, Ok(Default::default()));
@@ -87,8 +89,8 @@ async fn after_being_sent_a_read_is_repeated_and_a_write_is_not() {
 #[tokio::test]
 async fn a_write_moves_on_from_a_learner_of_any_release() {
     for code in [Code::Unavailable, Code::FailedPrecondition] {
-        let (learner, _) = member([Reply::Refuse(Error::NotForLearner.with_code(code))]).await;
-        let (voter, voter_saw) = member([Reply::Message(vec![])]).await;
+        let (learner, _) = start_member([Reply::Refuse(Error::NotForLearner.with_code(code))]).await;
+        let (voter, voter_saw) = start_member([Reply::Message(vec![])]).await;
         assert_eq!(client(&[&learner, &voter]).call(&methods::PUT, Default::default()).await, Ok(Default::default()));
         assert_eq!(*voter_saw.lock(), ["Put "]);
     }
@@ -99,7 +101,7 @@ async fn a_refused_token_is_replaced() {
     let token =
         |token: &str| Reply::Message(pb::AuthenticateResponse { header: None, token: token.into() }.encode_to_vec());
     let (address, seen) =
-        member([token("old"), Reply::Refuse(Error::InvalidToken), token("new"), Reply::Message(vec![])]).await;
+        start_member([token("old"), Reply::Refuse(Error::InvalidToken), token("new"), Reply::Message(vec![])]).await;
     let credentials = Some(Credentials { name: "user".into(), password: "password".into() });
     let client = Client::new(Options { endpoints: vec![address], credentials, ..Default::default() }).unwrap();
     assert_eq!(client.call(&methods::PUT, Default::default()).await, Ok(Default::default()));
@@ -109,7 +111,7 @@ async fn a_refused_token_is_replaced() {
 #[tokio::test]
 async fn a_stream_opens_before_its_first_request_and_takes_large_responses() {
     let response = pb::SnapshotResponse { blob: vec![7; 9 << 20].into(), ..Default::default() };
-    let (address, _) = member([Reply::Message(response.encode_to_vec())]).await;
+    let (address, _) = start_member([Reply::Message(response.encode_to_vec())]).await;
     let (request, later) = oneshot::channel();
     let responses = client(&[&address]).stream(&methods::SNAPSHOT, later.map(Result::unwrap).into_stream()).await;
     request.send(pb::SnapshotRequest::default()).unwrap();
