@@ -2,7 +2,7 @@
 
 /// What `authorizer.group('apps').resource('deployments').check('get')` and its like ask. Unset parts are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Check {
+pub struct AccessCheck {
     /// The namespace and name of the service account to ask about, in place of the request's user.
     pub service_account: Option<(String, String)>,
     pub verb: String,
@@ -24,5 +24,5 @@ pub struct Decision {
     pub error: Option<String>,
 }
 
-/// Answers `None` if it does not know yet, which ends the evaluation with [`crate::Error::Undecided`].
-pub type Authorize<'a> = &'a dyn Fn(&Check) -> Option<Decision>;
+/// Answers `None` if it does not know yet, which ends the evaluation with [`crate::EvaluationError::Undecided`].
+pub type Authorize<'a> = &'a dyn Fn(&AccessCheck) -> Option<Decision>;

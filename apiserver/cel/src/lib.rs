@@ -17,8 +17,8 @@ mod syntax;
 mod tests;
 mod types;
 
-pub use self::regex::{Regex, regex};
-pub use authorizer::{Authorize, Check, Decision};
+pub use self::regex::{Regex, RegexError};
+pub use authorizer::{AccessCheck, Authorize, Decision};
 pub use library::has_format;
 pub use program::{Bindings, Environment, Program};
 pub use types::Type;
@@ -36,7 +36,7 @@ pub const CONDITIONS_BUDGET: u64 = 2_500_000;
 pub struct CompileError(pub String);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
+pub enum EvaluationError {
     /// Such as a missing key or an overflow.
     #[error("{0}")]
     Failed(String),
@@ -47,5 +47,5 @@ pub enum Error {
     OutOfBudget,
     /// Get the answer to this question, and evaluate again.
     #[error("the authorizer has not decided yet")]
-    Undecided(Box<Check>),
+    Undecided(Box<AccessCheck>),
 }

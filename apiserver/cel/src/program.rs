@@ -10,7 +10,7 @@ use crate::check::{Kind, check, check_literals, fold_constants};
 use crate::cost::estimate;
 use crate::run::{Outcome, evaluate};
 use crate::syntax::{Expr, MAX_DEPTH, Mistake, parse};
-use crate::{Authorize, Check, CompileError, Error, Type};
+use crate::{AccessCheck, Authorize, CompileError, EvaluationError, Type};
 
 const MAX_CHARACTERS: usize = 100_000;
 
@@ -39,33 +39,33 @@ impl Environment {
 
     /// Declares a variable. Declare `self` first: estimates take some unknown sizes from the first variable.
     #[must_use]
-    pub fn variable(mut self, name: &str, declared: Type) -> Self {
+    pub fn with_variable(mut self, name: &str, declared: Type) -> Self {
         self.variables.push((name.to_owned(), declared));
         self
     }
 
     /// Declares `authorizer` and `authorizer.requestResource`.
     #[must_use]
-    pub fn authorizer(self) -> Self {
+    pub fn with_authorizer(self) -> Self {
         Self { authorizer: true, ..self }
     }
 
     /// Allows `Object{...}`, `Object.spec{...}`, `JSONPatch{...}` and `jsonpatch.escapeKey`.
     #[must_use]
-    pub fn mutations(self) -> Self {
+    pub fn with_mutations(self) -> Self {
         Self { mutations: true, ..self }
     }
 
     /// Allows `cel.bind(name, value, body)`, as device selectors do.
     #[must_use]
-    pub fn bindings(self) -> Self {
+    pub fn with_cel_bind(self) -> Self {
         Self { bindings: true, ..self }
     }
 
     /// For expressions that are already stored, which may also use `sort`, `slice` and the other newest functions of
     /// lists. Kubernetes refuses those in new expressions, so that a cluster can go back one release.
     #[must_use]
-    pub fn stored(self) -> Self {
+    pub fn for_stored_expressions(self) -> Self {
         Self { stored: true, ..self }
     }
 
@@ -142,12 +142,12 @@ impl Program {
         self.reads.contains(&format!("{variable}.{field}"))
     }
 
-    /// Takes what it costs from `budget`, also when it fails, unless with [`Error::Undecided`].
-    pub fn evaluate<'a>(&'a self, bindings: &Bindings<'a>, budget: &mut u64) -> Result<Value, Error> {
+    /// Takes what it costs from `budget`, also when it fails, unless with [`EvaluationError::Undecided`].
+    pub fn evaluate<'a>(&'a self, bindings: &Bindings<'a>, budget: &mut u64) -> Result<Value, EvaluationError> {
         keelson_offload::move_if_slow();
         let left = Cell::new(*budget);
         let result = evaluate(&self.tree, bindings, &left, |value, meter| value.json(meter));
-        if !matches!(result, Err(Error::Undecided(_))) {
+        if !matches!(result, Err(EvaluationError::Undecided(_))) {
             *budget = left.get();
         }
         result
@@ -158,7 +158,7 @@ impl Program {
 #[derive(Default)]
 pub struct Bindings<'a> {
     pub(crate) values: Vec<(&'a str, &'a Value)>,
-    pub(crate) authorizer: Option<(Authorize<'a>, &'a Check)>,
+    pub(crate) authorizer: Option<(Authorize<'a>, &'a AccessCheck)>,
     pub(crate) evaluated: RefCell<BTreeMap<*const Definition, Outcome<'a>>>,
 }
 
@@ -175,7 +175,7 @@ impl<'a> Bindings<'a> {
 
     /// `request_resource` is what `authorizer.requestResource` starts from.
     #[must_use]
-    pub fn authorizer(mut self, authorize: Authorize<'a>, request_resource: &'a Check) -> Self {
+    pub fn with_authorizer(mut self, authorize: Authorize<'a>, request_resource: &'a AccessCheck) -> Self {
         self.authorizer = Some((authorize, request_resource));
         self
     }

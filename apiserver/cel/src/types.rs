@@ -116,7 +116,7 @@ impl Type {
 
     /// The same type, with the bytes, items or entries that cost estimates assume at most.
     #[must_use]
-    pub fn at_most(self, size: u64) -> Self {
+    pub fn with_max_size(self, size: u64) -> Self {
         match &self.0.form {
             Form::Dyn => Self::new(Form::Dyn, size, 1),
             Form::String => Self::new(Form::String, size, 2),
@@ -185,7 +185,7 @@ impl Type {
         let limit = |key: &str| schema[key].as_i64().map(|limit| limit.max(0).unsigned_abs());
         if schema["x-kubernetes-int-or-string"] == true {
             return Some(
-                Self::dynamic().at_most(limit("maxLength").map_or(CONTENT_BYTES, |most| most.saturating_mul(4))),
+                Self::dynamic().with_max_size(limit("maxLength").map_or(CONTENT_BYTES, |most| most.saturating_mul(4))),
             );
         }
         Some(match schema["type"].as_str()? {
@@ -214,7 +214,7 @@ impl Type {
             "object" if schema["additionalProperties"].is_object() => {
                 let map = Self::map(Self::child(&schema["additionalProperties"], name, "@elem")?);
                 match limit("maxProperties") {
-                    Some(most) => map.at_most(most),
+                    Some(most) => map.with_max_size(most),
                     None => map,
                 }
             }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use keelson_model::names::Pattern;
 use keelson_model::status::FieldErrors;
-use keelson_model::{ValueExt, names};
+use keelson_model::{FieldPath, ValueExt, names};
 use serde_json::Value;
 
 use crate::Change;
@@ -22,39 +22,31 @@ const CONDITION_REASON: Pattern = Pattern {
 #[derive(Clone, Copy)]
 pub struct FieldRef<'a> {
     pub value: &'a Value,
-    parent: Option<&'a FieldRef<'a>>,
-    step: Step<'a>,
-}
-
-#[derive(Clone, Copy)]
-enum Step<'a> {
-    Field(&'a str),
-    Index(usize),
-    Key(&'a str),
+    path: FieldPath<'a>,
 }
 
 impl<'a> FieldRef<'a> {
     /// `path` is what causes call it, and is empty for a whole object.
     pub fn new(value: &'a Value, path: &'a str) -> Self {
-        Self { value, parent: None, step: Step::Field(path) }
+        Self { value, path: FieldPath::Root(path) }
     }
 
     pub fn field(&'a self, name: &'a str) -> Self {
-        Self { value: &self.value[name], parent: Some(self), step: Step::Field(name) }
+        Self { value: &self.value[name], path: FieldPath::Field(&self.path, name) }
     }
 
     /// A field that upstream's causes call something else.
     pub fn field_as(&'a self, name: &str, called: &'a str) -> Self {
-        Self { value: &self.value[name], parent: Some(self), step: Step::Field(called) }
+        Self { value: &self.value[name], path: FieldPath::Field(&self.path, called) }
     }
 
     /// An entry of a map, printed as `map[key]`.
     pub fn key(&'a self, key: &'a str) -> Self {
-        Self { value: &self.value[key], parent: Some(self), step: Step::Key(key) }
+        Self { value: &self.value[key], path: FieldPath::Key(&self.path, key) }
     }
 
     pub fn elements(&'a self) -> impl Iterator<Item = Self> {
-        let item = move |(index, value)| Self { value, parent: Some(self), step: Step::Index(index) };
+        let item = move |(index, value)| Self { value, path: FieldPath::Index(&self.path, index) };
         self.value.items().iter().enumerate().map(item)
     }
 
@@ -79,13 +71,7 @@ impl std::ops::Deref for FieldRef<'_> {
 
 impl fmt::Display for FieldRef<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parent = self.parent.filter(|parent| parent.parent.is_some() || !matches!(parent.step, Step::Field("")));
-        parent.map_or(Ok(()), |parent| write!(formatter, "{parent}"))?;
-        match self.step {
-            Step::Field(name) => write!(formatter, "{}{name}", if parent.is_some() { "." } else { "" }),
-            Step::Index(index) => write!(formatter, "[{index}]"),
-            Step::Key(key) => write!(formatter, "[{key:.400}]"),
-        }
+        write!(formatter, "{}", self.path.with_name_limit(usize::MAX))
     }
 }
 

@@ -5,8 +5,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
+use crate::FieldPath;
 use crate::decoding::{self, Fault};
-use crate::fields::{MAX_DEPTH, Path, StrictErrors, depth};
+use crate::fields::{MAX_DEPTH, StrictErrors, depth};
 use crate::schema::{NestedSchema, Omit, Struct, Type};
 use crate::time::Time;
 use crate::{DecodeError, Quantity};
@@ -32,7 +33,7 @@ pub fn coerce(value: &mut Value, schema: &Struct, strict_errors: &mut StrictErro
     let Value::Object(fields) = value else {
         return Err(DecodeError::from_display(Fault::mismatch(value, decoding::struct_name(schema))));
     };
-    coerce_struct(fields, schema, &Path::Root, strict_errors).map_err(DecodeError::from_display)?;
+    coerce_struct(fields, schema, &FieldPath::ROOT, strict_errors).map_err(DecodeError::from_display)?;
     strict_errors.put_in_order(schema);
     Ok(())
 }
@@ -40,12 +41,12 @@ pub fn coerce(value: &mut Value, schema: &Struct, strict_errors: &mut StrictErro
 fn coerce_struct(
     fields: &mut Map<String, Value>,
     schema: &Struct,
-    path: &Path,
+    path: &FieldPath,
     strict_errors: &mut StrictErrors,
 ) -> Outcome {
     let mut outcome = Ok(());
     fields.retain(|key, value| {
-        let path = Path::Key(path, key);
+        let path = FieldPath::Field(path, key);
         let (kind, omits_zero) = match schema.field(key) {
             Some(field) => (&field.value, !field.pointer && field.omit != Omit::Never),
             None if schema.is_type_field(key) => (&Type::String, true),
@@ -62,11 +63,13 @@ fn coerce_struct(
     outcome
 }
 
-fn is_kept_empty(field: &Path) -> bool {
+fn is_kept_empty(field: &FieldPath) -> bool {
     match field {
         // An empty list of managed fields asks for them to be cleared.
-        Path::Key(_, "managedFields") => true,
-        Path::Key(Path::Key(Path::Key(_, "schema"), "openAPIV3Schema"), key) => KEPT_EMPTY_AT_ROOT.contains(key),
+        FieldPath::Field(_, "managedFields") => true,
+        FieldPath::Field(FieldPath::Field(FieldPath::Field(_, "schema"), "openAPIV3Schema"), key) => {
+            KEPT_EMPTY_AT_ROOT.contains(key)
+        }
         _ => false,
     }
 }
@@ -82,8 +85,8 @@ fn is_zero(value: &Value, kind: &Type) -> bool {
     }
 }
 
-fn coerce_value(value: &mut Value, kind: &Type, path: &Path, strict_errors: &mut StrictErrors) -> Outcome {
-    let too_deep = || Fault::other(format!("{path} must be nested less deeply"));
+fn coerce_value(value: &mut Value, kind: &Type, path: &FieldPath, strict_errors: &mut StrictErrors) -> Outcome {
+    let too_deep = || Fault::other(format!("{} must be nested less deeply", path.with_name_limit(256)));
     if value.is_null() {
         *value = zero(kind);
     }
@@ -104,9 +107,9 @@ fn coerce_value(value: &mut Value, kind: &Type, path: &Path, strict_errors: &mut
             *value = (!time.is_zero()).then(|| time.micro_text()).into();
         }
         (Type::Double, Value::Number(_)) => *value = double(value.as_f64().unwrap_or_default()),
-        (Type::Raw("JSON"), raw) if levels(path) + depth(raw) <= MAX_SCHEMA_DEPTH => normalize_numbers(raw),
+        (Type::Raw("JSON"), raw) if path.depth() + depth(raw) <= MAX_SCHEMA_DEPTH => normalize_numbers(raw),
         (Type::Raw("FieldsV1" | "RawExtension"), raw) if depth(raw) <= MAX_DEPTH => {}
-        (Type::Raw(name), _) if levels(path) < MAX_SCHEMA_DEPTH => {
+        (Type::Raw(name), _) if path.depth() < MAX_SCHEMA_DEPTH => {
             coerce_nested(value, NestedSchema::named(name).ok_or_else(too_deep)?, path, strict_errors)?;
         }
         (Type::Raw(_), _) => return Err(too_deep()),
@@ -114,7 +117,7 @@ fn coerce_value(value: &mut Value, kind: &Type, path: &Path, strict_errors: &mut
         (Type::List(item), Value::Array(items)) => coerce_items(items, item, path, strict_errors)?,
         (Type::Map(item), Value::Object(entries)) => {
             for (key, value) in entries {
-                coerce_value(value, item, &Path::Key(path, key), strict_errors)?;
+                coerce_value(value, item, &FieldPath::Field(path, key), strict_errors)?;
             }
         }
         (Type::Struct(schema), Value::Object(fields)) => coerce_struct(fields, schema, path, strict_errors)?,
@@ -127,7 +130,12 @@ fn quantity(text: &str) -> Result<String, Box<Fault>> {
     Quantity::canonical(text).ok_or_else(|| Fault::other(Quantity::parse_error_message(text)))
 }
 
-fn coerce_nested(value: &mut Value, nested: NestedSchema, path: &Path, strict_errors: &mut StrictErrors) -> Outcome {
+fn coerce_nested(
+    value: &mut Value,
+    nested: NestedSchema,
+    path: &FieldPath,
+    strict_errors: &mut StrictErrors,
+) -> Outcome {
     // Go reads these alternatives by hand, and says nothing of unknown fields in them.
     let unheard = &mut StrictErrors::default();
     match (nested, &mut *value) {
@@ -149,13 +157,6 @@ fn coerce_nested(value: &mut Value, nested: NestedSchema, path: &Path, strict_er
     Ok(())
 }
 
-fn levels(path: &Path) -> usize {
-    match path {
-        Path::Root => 0,
-        Path::Key(parent, _) | Path::Index(parent, _) => 1 + levels(parent),
-    }
-}
-
 /// Spells the numbers of free-form JSON as Go does once it has read them: `1.0` is `1`.
 pub fn normalize_numbers(value: &mut Value) {
     match value {
@@ -171,11 +172,11 @@ pub(crate) fn double(number: f64) -> Value {
     number.to_string().parse::<i64>().map_or(number.into(), Value::from)
 }
 
-fn coerce_items(items: &mut [Value], kind: &Type, path: &Path, strict_errors: &mut StrictErrors) -> Outcome {
+fn coerce_items(items: &mut [Value], kind: &Type, path: &FieldPath, strict_errors: &mut StrictErrors) -> Outcome {
     items
         .iter_mut()
         .zip(0..)
-        .try_for_each(|(item, index)| coerce_value(item, kind, &Path::Index(path, index), strict_errors))
+        .try_for_each(|(item, index)| coerce_value(item, kind, &FieldPath::Index(path, index), strict_errors))
 }
 
 /// What a null in a list or a map stands for.

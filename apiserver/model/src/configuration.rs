@@ -2,11 +2,42 @@
 //!
 //! In YAML that is a key with nothing after it, such as the `group:` that stands for the core group.
 
+use std::path::Path;
+
 use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 use serde_json::{Error, Value, json};
 
+use crate::{DecodeError, text};
+
+/// Why a configuration file cannot be used. The messages leave it to the caller to name the file.
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    /// The file cannot be read.
+    #[error(transparent)]
+    Read(#[from] std::io::Error),
+    /// The file is neither YAML nor JSON.
+    #[error(transparent)]
+    Syntax(#[from] DecodeError),
+    /// A key occurs twice in one map. The text names the key and its line.
+    #[error("{0}")]
+    DuplicateKey(String),
+    /// The document does not have the fields and types of the configuration.
+    #[error(transparent)]
+    Schema(#[from] Error),
+}
+
+/// Reads a configuration file in YAML or JSON.
+pub fn read_file<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
+    let document = text::from_yaml(&std::fs::read(path)?)?;
+    if let Some(duplicate) = document.strict_errors.messages.into_iter().next() {
+        return Err(FileError::DuplicateKey(duplicate));
+    }
+    Ok(from_value(document.value)?)
+}
+
+/// Reads a configuration from a parsed document, taking each null as the zero value of its field's type.
 pub fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
     T::deserialize(NullAsZero(value))
 }

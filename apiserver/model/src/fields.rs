@@ -1,10 +1,9 @@
 //! Reading and setting an object's fields, and naming them in messages.
 
-use std::fmt;
-
 use bytes::Bytes;
 use serde_json::Value;
 
+use crate::FieldPath;
 use crate::schema::Struct;
 use crate::text::strict::notes_in_order;
 
@@ -95,9 +94,9 @@ impl StrictErrors {
         parts.join(", ")
     }
 
-    pub(crate) fn add(&mut self, problem: &str, path: &Path) {
+    pub(crate) fn add(&mut self, problem: &str, path: &FieldPath) {
         if self.messages.len() < MAX_NOTES {
-            self.messages.push(format!("{problem} field {:?}", path.to_string()));
+            self.messages.push(format!("{problem} field {:?}", path.with_name_limit(256).to_string()));
         }
     }
 
@@ -114,24 +113,6 @@ impl StrictErrors {
             && let Some(ordered) = self.source.as_ref().and_then(|json| notes_in_order(json, schema))
         {
             *self = ordered;
-        }
-    }
-}
-
-/// Where a walk is in a document. It lives on the stack and costs nothing until it is printed.
-pub(crate) enum Path<'a> {
-    Root,
-    Key(&'a Path<'a>, &'a str),
-    Index(&'a Path<'a>, usize),
-}
-
-impl fmt::Display for Path<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Root => Ok(()),
-            Self::Key(Self::Root, key) => write!(formatter, "{key:.256}"),
-            Self::Key(parent, key) => write!(formatter, "{parent}.{key:.256}"),
-            Self::Index(parent, index) => write!(formatter, "{parent}[{index}]"),
         }
     }
 }

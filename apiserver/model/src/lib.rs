@@ -11,6 +11,7 @@ pub mod configuration;
 mod decoding;
 mod equal;
 mod field_errors;
+mod field_path;
 mod fields;
 pub mod go_format;
 pub mod names;
@@ -29,6 +30,7 @@ pub mod user;
 pub use coerce::{KEPT_EMPTY_AT_ROOT, coerce, normalize_numbers};
 pub use decoding::{decode_bytes, json_type};
 pub use equal::equal;
+pub use field_path::FieldPath;
 pub use fields::{StrictErrors, ValueExt};
 pub use quantity::Quantity;
 

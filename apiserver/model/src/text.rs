@@ -5,7 +5,6 @@ mod scalars;
 pub(crate) mod strict;
 mod yaml;
 
-use serde::de;
 use serde_json::Value;
 
 pub use json::to_json;
@@ -43,16 +42,6 @@ pub fn from_yaml(bytes: &[u8]) -> Result<Document, DecodeError> {
         return Ok(document);
     }
     yaml::read(bytes)
-}
-
-/// Reads a configuration file in YAML or JSON.
-pub fn read_configuration<T: de::DeserializeOwned>(path: &std::path::Path) -> Result<T, String> {
-    let Document { value, strict_errors } =
-        from_yaml(&std::fs::read(path).map_err(|error| error.to_string())?).map_err(|error| error.0)?;
-    match strict_errors.messages.into_iter().next() {
-        Some(duplicate) => Err(duplicate),
-        None => crate::configuration::from_value(value).map_err(|error| error.to_string()),
-    }
 }
 
 pub fn to_yaml(value: &Value) -> Result<String, DecodeError> {

@@ -127,11 +127,11 @@ impl Resource {
         Ok(match (&self.versions, self.kind.strategy.stored_as()) {
             (Some(versions), _) if versions.stored_as == own => encoded,
             (Some(versions), _) => Box::pin(versions.convert(object, &versions.stored_as)).await?.to_string().into(),
-            (None, None) => Envelope { api_version: own, kind, message: &encoded }.seal(),
+            (None, None) => Envelope { api_version: own, kind, message: &encoded }.encode(),
             (None, Some(api_version)) => {
                 let schema = table::kind(api_version, kind).expect("a strategy is stored as a kind of the table");
                 let message = protobuf::encode(&self.kind.strategy.convert_to(object, api_version), schema);
-                Envelope { api_version, kind, message: &message }.seal()
+                Envelope { api_version, kind, message: &message }.encode()
             }
         })
     }
@@ -242,7 +242,7 @@ impl Resource {
         let kind = &*self.kind;
         let own = self.kind.names.api_version.as_str();
         let mut object = if self.versions.is_none() && plain.starts_with(MAGIC) {
-            let Envelope { api_version, kind: name, message } = Envelope::open(plain)?;
+            let Envelope { api_version, kind: name, message } = Envelope::decode(plain)?;
             if name == kind.names.kind && (api_version == own || SAME_MESSAGES.contains(&(api_version, own))) {
                 let entry = Entry::from_message(kind, Arc::clone(&key), revision, message)?;
                 let may_be_old = age == Age::Any && !TAKEN_AS_STORED.contains(&name);

@@ -1,12 +1,35 @@
-//! Booleans and durations as Go writes them. They appear in flags, annotations, query strings and expressions.
+//! Booleans, durations and URL paths as Go writes them. They appear in flags, annotations, queries and expressions.
 
 use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 const SECOND: i128 = 1_000_000_000;
 const HOUR: i128 = 3600 * SECOND;
 
 /// Digits of a fraction beyond these are worth less than a nanosecond in any unit.
 const MAX_FRACTION_DIGITS: usize = 18;
+
+/// The bytes that Go's `net/url` escapes in a path.
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~')
+    .remove(b'$')
+    .remove(b'&')
+    .remove(b'+')
+    .remove(b',')
+    .remove(b'/')
+    .remove(b':')
+    .remove(b';')
+    .remove(b'=')
+    .remove(b'@');
+
+/// Percent-encodes a URL's path as Go's `net/url` does. Slashes stay as they are.
+pub fn escape_url_path(path: &[u8]) -> String {
+    percent_encode(path, ESCAPED_IN_PATHS).to_string()
+}
 
 /// Reads one of the words that Go's `strconv.ParseBool` accepts.
 pub fn parse_bool(text: &str) -> Option<bool> {

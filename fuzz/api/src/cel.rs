@@ -11,8 +11,8 @@ const BUDGET: u64 = 20_000;
 static SAMPLE: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_str(include_str!("../../../apiserver/cel/src/tests/sample.json")).unwrap());
 static ENVIRONMENTS: LazyLock<[Environment; 2]> = LazyLock::new(|| {
-    let typed = Environment::new().variable("self", Type::from_schema(&SAMPLE["schema"], false).unwrap());
-    [typed, Environment::new().variable("self", Type::dynamic()).stored().mutations().bindings()]
+    let typed = Environment::new().with_variable("self", Type::from_schema(&SAMPLE["schema"], false).unwrap());
+    [typed, Environment::new().with_variable("self", Type::dynamic()).for_stored_expressions().with_mutations().with_cel_bind()]
 });
 
 pub fn seeds() -> Vec<Vec<u8>> {

@@ -11,13 +11,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let api_version = object["apiVersion"].text();
         let kind = object["kind"].text();
         let decoded = Served::of(&object).unwrap().decode(object.clone()).unwrap();
-        Envelope { api_version, kind, message: &encode(&decoded, table::kind(api_version, kind).unwrap()) }.seal()
+        Envelope { api_version, kind, message: &encode(&decoded, table::kind(api_version, kind).unwrap()) }.encode()
     };
     samples::all().into_iter().map(seal).collect()
 }
 
 pub fn run(input: &[u8]) -> bool {
-    let Ok(Envelope { api_version, kind, message }) = Envelope::open(input) else {
+    let Ok(Envelope { api_version, kind, message }) = Envelope::decode(input) else {
         return false;
     };
     let Some(schema) = table::kind(api_version, kind) else {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use keelson_model::text::read_configuration;
+use keelson_model::configuration::read_file;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -128,7 +128,7 @@ impl Flags {
         let Some(path) = self.admission_control_config_file.as_deref() else {
             return Ok(configurations);
         };
-        let file: File = read_configuration(path.as_ref())?;
+        let file: File = read_file(path.as_ref()).map_err(|error| error.to_string())?;
         let versions = ["apiserver.config.k8s.io/v1", "apiserver.k8s.io/v1alpha1"];
         if file.kind != "AdmissionConfiguration" || !versions.contains(&file.api_version.as_str()) {
             return Err(format!("{path} must hold an AdmissionConfiguration of {}", versions[0]));
@@ -139,7 +139,9 @@ impl Flags {
             }
             let configuration = match (configuration, linked.filter(|linked| !linked.as_os_str().is_empty())) {
                 (Some(inline), _) => inline,
-                (None, Some(linked)) => read_configuration(&Path::new(path).with_file_name("").join(linked))?,
+                (None, Some(linked)) => {
+                    read_file(&Path::new(path).with_file_name("").join(linked)).map_err(|error| error.to_string())?
+                }
                 (None, None) => continue,
             };
             configurations.entry(name).or_insert(configuration);

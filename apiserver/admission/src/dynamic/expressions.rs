@@ -1,6 +1,6 @@
 //! Runs the expressions of webhooks and policies on a write.
 
-use keelson_cel::{Bindings, CONDITIONS_BUDGET, Check, Error, Program};
+use keelson_cel::{AccessCheck, Bindings, CONDITIONS_BUDGET, EvaluationError, Program};
 use keelson_kinds::admission::{ExpressionKind, Scope};
 use keelson_kinds::is_confidential;
 use keelson_model::ValueExt;
@@ -72,7 +72,7 @@ impl<'a> Inputs<'a> {
         loop {
             let mut left = *budget;
             match self.run(expressions, &mut left) {
-                Err(Error::Undecided(check)) => {
+                Err(EvaluationError::Undecided(check)) => {
                     let decision = Box::pin(self.ask(&check)).await;
                     self.request.decisions.lock().insert(*check, decision);
                 }
@@ -87,31 +87,31 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    fn run(self, expressions: &[Expression], budget: &mut u64) -> Result<Vec<Evaluated>, Error> {
+    fn run(self, expressions: &[Expression], budget: &mut u64) -> Result<Vec<Evaluated>, EvaluationError> {
         let Some(first) = expressions.first() else { return Ok(Vec::new()) };
         let attempt = self.request.attempt;
         let view = self.view;
-        let own = Check {
+        let own = AccessCheck {
             group: attempt.resource.group().to_owned(),
             resource: attempt.resource.names.plural.clone(),
             subresource: attempt.subresource.to_owned(),
             namespace: self.request.namespace_name().to_owned(),
             name: attempt.name.to_owned(),
-            ..Check::default()
+            ..AccessCheck::default()
         };
-        let known = |check: &Check| self.request.decisions.lock().get(check).cloned();
+        let known = |check: &AccessCheck| self.request.decisions.lock().get(check).cloned();
         let mut bindings = Bindings::new().bind("object", &view.object).bind("oldObject", &view.old);
         bindings = bindings.bind("request", &view.request).bind("params", self.parameters);
         bindings = bindings.bind("namespaceObject", self.namespace);
         if !matches!(first.role, ExpressionKind::Message | ExpressionKind::AuditAnnotation) {
-            bindings = bindings.authorizer(&known, &own);
+            bindings = bindings.with_authorizer(&known, &own);
         }
         let confidential = is_confidential(&own.group, &own.resource, &own.subresource);
         let mut results = Vec::with_capacity(expressions.len());
         for Expression { source, program, .. } in expressions {
             results.push(match program.as_ref().map(|program| program.evaluate(&bindings, budget)) {
                 Ok(Ok(value)) => Ok(value),
-                Ok(Err(stop @ (Error::Undecided(_) | Error::OutOfBudget))) => return Err(stop),
+                Ok(Err(stop @ (EvaluationError::Undecided(_) | EvaluationError::OutOfBudget))) => return Err(stop),
                 // The cause may quote an operand.
                 Ok(Err(_)) if confidential => Err(format!("expression '{source}' resulted in an error")),
                 Ok(Err(error)) => Err(format!("expression '{source}' resulted in error: {error}")),
@@ -121,7 +121,7 @@ impl<'a> Inputs<'a> {
         Ok(results)
     }
 
-    async fn ask(self, check: &Check) -> keelson_cel::Decision {
+    async fn ask(self, check: &AccessCheck) -> keelson_cel::Decision {
         let attempt = self.request.attempt;
         let account = check.service_account.as_ref().map(|(namespace, name)| User {
             name: format!("system:serviceaccount:{namespace}:{name}"),

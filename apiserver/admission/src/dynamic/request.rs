@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use keelson_cel::{Check, Decision};
+use keelson_cel::{AccessCheck, Decision};
 use keelson_kinds::Kind;
 use keelson_model::status::{Result, Status};
 use keelson_model::text::Document;
@@ -20,7 +20,7 @@ use crate::dynamic::matching::Version;
 pub struct Request<'a> {
     pub attempt: &'a Attempt<'a>,
     /// What expressions have asked the authorizer.
-    pub decisions: Mutex<HashMap<Check, Decision>>,
+    pub decisions: Mutex<HashMap<AccessCheck, Decision>>,
     namespace: OnceLock<Arc<Entry>>,
     views: Mutex<Vec<Arc<View>>>,
 }

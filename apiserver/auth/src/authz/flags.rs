@@ -142,7 +142,7 @@ fn connect(kubeconfig: &Path) -> Result<Webhook, String> {
 }
 
 fn configured(path: &Path) -> Result<Vec<Link>, String> {
-    let file: Configuration = keelson_model::text::read_configuration(path)?;
+    let file: Configuration = keelson_model::configuration::read_file(path).map_err(|error| error.to_string())?;
     if file.kind != "AuthorizationConfiguration" || !file.api_version.starts_with("apiserver.config.k8s.io/v1") {
         return Err("it must be an AuthorizationConfiguration of apiserver.config.k8s.io/v1".to_owned());
     } else if file.authorizers.is_empty() {
@@ -185,7 +185,7 @@ fn configured_webhook(settings: WebhookSettings) -> Result<Webhook, String> {
     let Connection { r#type, kube_config_file } = settings.connection_info;
     let file = kube_config_file.filter(|_| r#type == "KubeConfigFile");
     let plain = connect(&file.ok_or("connectionInfo must have the type KubeConfigFile, and a kubeConfigFile")?)?;
-    let environment = Environment::new().variable("request", Type::dynamic());
+    let environment = Environment::new().with_variable("request", Type::dynamic());
     let compile = |condition: &Condition| environment.compile(&condition.expression).map_err(|error| error.to_string());
     Ok(Webhook {
         version,

@@ -87,7 +87,7 @@ impl Webhook {
     }
 
     /// One false condition outweighs another's error.
-    fn applies(&self, spec: &Value) -> Result<bool, keelson_cel::Error> {
+    fn applies(&self, spec: &Value) -> Result<bool, keelson_cel::EvaluationError> {
         if self.conditions.is_empty() {
             return Ok(true);
         }
@@ -106,7 +106,7 @@ impl Webhook {
             match condition.evaluate(&bindings, &mut budget) {
                 Ok(Value::Bool(true)) => {}
                 Ok(Value::Bool(false)) => return Ok(false),
-                Ok(_) => outcome = Err(keelson_cel::Error::Failed("it is not a bool".to_owned())),
+                Ok(_) => outcome = Err(keelson_cel::EvaluationError::Failed("it is not a bool".to_owned())),
                 Err(error) => outcome = Err(error),
             }
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::{AUTHORIZATION, NEW_LIST, Price, building, matching, scaled, scan, selecting, sorting};
 use crate::library::Pattern;
 use crate::run::{Outcome, Val};
-use crate::{Authorize, EXPRESSION_LIMIT, Error};
+use crate::{Authorize, EXPRESSION_LIMIT, EvaluationError};
 
 const WORK_PER_COST: u64 = 64;
 /// Each time that this much more has been spent, a long evaluation may leave the threads that serve connections.
@@ -33,13 +33,13 @@ impl<'m> Meter<'m> {
         self.cost.get().max(self.work.get() / WORK_PER_COST)
     }
 
-    pub fn charge(&self, cost: u64) -> Result<(), Error> {
+    pub fn charge(&self, cost: u64) -> Result<(), EvaluationError> {
         let before = self.cost.replace(self.cost.get().saturating_add(cost));
         if before / CHECKPOINT_COST != self.cost.get() / CHECKPOINT_COST {
             keelson_offload::move_if_slow();
         }
         if self.cost.get() > EXPRESSION_LIMIT {
-            Err(Error::CostLimit)
+            Err(EvaluationError::CostLimit)
         } else {
             Ok(())
         }
@@ -49,23 +49,27 @@ impl<'m> Meter<'m> {
         self.cost.set(self.cost.get().saturating_sub(cost));
     }
 
-    pub fn work(&self, units: usize) -> Result<(), Error> {
+    pub fn work(&self, units: usize) -> Result<(), EvaluationError> {
         const LIMIT: u64 = (EXPRESSION_LIMIT + 1) * WORK_PER_COST;
         const CHECKPOINT_WORK: u64 = CHECKPOINT_COST * WORK_PER_COST;
         let before = self.work.replace(self.work.get().saturating_add(units as u64).min(LIMIT));
         if before / CHECKPOINT_WORK != self.work.get() / CHECKPOINT_WORK {
             keelson_offload::move_if_slow();
         }
-        if self.work.get() == LIMIT { Err(Error::CostLimit) } else { Ok(()) }
+        if self.work.get() == LIMIT {
+            Err(EvaluationError::CostLimit)
+        } else {
+            Ok(())
+        }
     }
 
     /// Accounts for room for so many values.
-    pub fn slots(&self, count: usize) -> Result<(), Error> {
+    pub fn slots(&self, count: usize) -> Result<(), EvaluationError> {
         self.work(count.saturating_mul(size_of::<Val>()))
     }
 
     /// Accounts for a quick pass over so many bytes.
-    pub fn read(&self, bytes: usize) -> Result<(), Error> {
+    pub fn read(&self, bytes: usize) -> Result<(), EvaluationError> {
         self.work(bytes / 16)
     }
 
@@ -77,7 +81,7 @@ impl<'m> Meter<'m> {
     }
 
     /// Charges for a call before it runs. `chosen_late` is for one whose overload the checker could not tell.
-    pub fn call(&self, price: Price, arguments: &[Val], chosen_late: bool) -> Result<(), Error> {
+    pub fn call(&self, price: Price, arguments: &[Val], chosen_late: bool) -> Result<(), EvaluationError> {
         let size = |place: usize| arguments.get(place).map_or(Ok(0), |argument| self.size(argument));
         let number =
             |place: usize| arguments.get(place).and_then(|each| each.int().ok()).map(|n| n.max(0).unsigned_abs());
@@ -123,16 +127,16 @@ impl<'m> Meter<'m> {
         })
     }
 
-    pub fn sort(&self, items: u64, first: Option<&Val>) -> Result<(), Error> {
+    pub fn sort(&self, items: u64, first: Option<&Val>) -> Result<(), EvaluationError> {
         self.charge(sorting(items, matches!(first, Some(Val::String(_) | Val::Bytes(_)))).max(NEW_LIST))
     }
 
     /// `join` is priced by its result.
-    pub fn joined(&self, characters: usize) -> Result<(), Error> {
+    pub fn joined(&self, characters: usize) -> Result<(), EvaluationError> {
         self.charge(scaled(characters as u64, 0.2))
     }
 
-    pub fn size(&self, value: &Val) -> Result<u64, Error> {
+    pub fn size(&self, value: &Val) -> Result<u64, EvaluationError> {
         Ok(match value {
             Val::String(_) | Val::Pattern(_) => {
                 let text = value.text()?;
@@ -149,7 +153,7 @@ impl<'m> Meter<'m> {
         } as u64)
     }
 
-    fn walk(&self, value: &Val) -> Result<u64, Error> {
+    fn walk(&self, value: &Val) -> Result<u64, EvaluationError> {
         self.work(2)?;
         match value {
             Val::String(text) => Ok(text.len() as u64 / 10),

@@ -9,7 +9,7 @@ use super::Table;
 use crate::check::Kind;
 use crate::cost::{Meter, Price};
 use crate::run::{Outcome, Val, fail, no_overload};
-use crate::{Check, Decision, Error};
+use crate::{AccessCheck, Decision, EvaluationError};
 
 /// The longest that a part of a question may be. Questions are copied and kept, so their size must have a bound.
 const MAX_PART_BYTES: usize = 64 << 10;
@@ -51,7 +51,7 @@ pub(super) fn add(table: &mut Table) {
     table.add("decision:error() string", |m, a| m.text(a[0].decision()?.error.as_deref().unwrap_or_default()));
 }
 
-fn not_blank(text: &Val, part: &str) -> Result<(), Error> {
+fn not_blank(text: &Val, part: &str) -> Result<(), EvaluationError> {
     if text.text()?.trim().is_empty() {
         Err(fail(format!("{part} must not be empty")))
     } else {
@@ -63,7 +63,7 @@ fn extended(
     meter: &Meter,
     arguments: &[Val],
     [from, to]: [Kind; 2],
-    set: impl FnOnce(&mut Check, String),
+    set: impl FnOnce(&mut AccessCheck, String),
 ) -> Outcome<'static> {
     let mut check = arguments[0].question()?.clone();
     let part = arguments[1].text()?;
@@ -75,11 +75,11 @@ fn extended(
     set(&mut check, part.to_owned());
     let parts = [&check.group, &check.resource, &check.subresource, &check.namespace, &check.name];
     let parts = parts.into_iter().chain([&check.field_selector, &check.label_selector]).chain(&check.path);
-    meter.work(size_of::<Check>() + parts.map(String::len).sum::<usize>())?;
+    meter.work(size_of::<AccessCheck>() + parts.map(String::len).sum::<usize>())?;
     Ok(Val::Question(to, Arc::new(check)))
 }
 
-fn narrowed(meter: &Meter, arguments: &[Val], part: fn(&mut Check) -> &mut String) -> Outcome<'static> {
+fn narrowed(meter: &Meter, arguments: &[Val], part: fn(&mut AccessCheck) -> &mut String) -> Outcome<'static> {
     extended(meter, arguments, [Kind::ResourceCheck; 2], |check, text| *part(check) = text)
 }
 
@@ -94,9 +94,8 @@ fn ask<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
     let unreadable = parse_fields(&check.field_selector).err().or(LabelSelector::parse(&check.label_selector).err());
     let decision = match unreadable {
         Some(error) => Decision { error: Some(error.to_string()), ..Decision::default() },
-        None => {
-            meter.authorize.ok_or_else(no_overload)?(check).ok_or_else(|| Error::Undecided(Box::new(check.clone())))?
-        }
+        None => meter.authorize.ok_or_else(no_overload)?(check)
+            .ok_or_else(|| EvaluationError::Undecided(Box::new(check.clone())))?,
     };
     Ok(Val::Decision(Arc::new(decision)))
 }

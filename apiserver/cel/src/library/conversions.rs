@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use super::operators::whole;
 use super::{Table, duration_text};
-use crate::Error;
+use crate::EvaluationError;
 use crate::cost::{Meter, Price};
 use crate::run::{Text, Val, fail, no_overload};
 
@@ -57,11 +57,11 @@ pub(super) fn add(table: &mut Table) {
     });
 }
 
-pub fn unconvertible(to: &str) -> Error {
+pub fn unconvertible(to: &str) -> EvaluationError {
     fail(format!("type conversion error from 'string' to '{to}'"))
 }
 
-fn parse<T: FromStr>(text: &Val, to: &str, meter: &Meter) -> Result<T, Error> {
+fn parse<T: FromStr>(text: &Val, to: &str, meter: &Meter) -> Result<T, EvaluationError> {
     meter.work(text.length())?;
     text.text()?.parse().map_err(|_| unconvertible(to))
 }

@@ -2,7 +2,7 @@
 
 use super::strings::quoted;
 use super::{Table, plain_text};
-use crate::Error;
+use crate::EvaluationError;
 use crate::check::{Kind, Ty};
 use crate::cost::{Meter, Price};
 use crate::run::{Outcome, Val, fail};
@@ -19,7 +19,7 @@ enum Piece<'f> {
     Clause(char, usize),
 }
 
-fn next_piece<'f>(rest: &mut &'f str) -> Result<Piece<'f>, Error> {
+fn next_piece<'f>(rest: &mut &'f str) -> Result<Piece<'f>, EvaluationError> {
     let Some(clause) = rest.strip_prefix('%') else {
         let (text, after) = rest.split_at(rest.find('%').unwrap_or(rest.len()));
         *rest = after;
@@ -45,7 +45,7 @@ fn next_piece<'f>(rest: &mut &'f str) -> Result<Piece<'f>, Error> {
     Ok(Piece::Clause(letter, precision))
 }
 
-fn suits(letter: char, kind: Kind) -> Result<(), Error> {
+fn suits(letter: char, kind: Kind) -> Result<(), EvaluationError> {
     let whole = matches!(kind, Kind::Int | Kind::Uint);
     let suits = match letter {
         's' => kind.is_ordered() || matches!(kind, Kind::Null | Kind::Type | Kind::List | Kind::Map),
@@ -57,7 +57,7 @@ fn suits(letter: char, kind: Kind) -> Result<(), Error> {
     if suits { Ok(()) } else { Err(unsuited(letter, kind.name())) }
 }
 
-fn unsuited(letter: char, name: &str) -> Error {
+fn unsuited(letter: char, name: &str) -> EvaluationError {
     let rule = match letter {
         'd' => "decimal clause can only be used on integers",
         'o' => "octal clause can only be used on integers",
@@ -74,8 +74,8 @@ fn unsuited(letter: char, name: &str) -> Error {
 }
 
 /// Checks a literal format against the types of its arguments.
-pub fn check_format(mut format: &str, types: &[&Ty]) -> Result<(), Error> {
-    fn printable(letter: char, ty: &Ty) -> Result<(), Error> {
+pub fn check_format(mut format: &str, types: &[&Ty]) -> Result<(), EvaluationError> {
+    fn printable(letter: char, ty: &Ty) -> Result<(), EvaluationError> {
         match (ty, ty.kind()) {
             (Ty::Object(_), _) => Err(unsuited(letter, &ty.to_string())),
             (_, kind) => kind.map_or(Ok(()), |kind| suits(letter, kind)),
@@ -117,7 +117,7 @@ fn format<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
     meter.text(out)
 }
 
-fn clause(letter: char, precision: usize, value: &Val, meter: &Meter) -> Result<String, Error> {
+fn clause(letter: char, precision: usize, value: &Val, meter: &Meter) -> Result<String, EvaluationError> {
     suits(letter, value.kind())?;
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     let text = match (letter, value) {
@@ -173,7 +173,7 @@ fn real(letter: char, precision: usize, number: f64) -> String {
 }
 
 /// A value as it is written inside a list or a map.
-fn member(value: &Val, meter: &Meter) -> Result<String, Error> {
+fn member(value: &Val, meter: &Meter) -> Result<String, EvaluationError> {
     suits('s', value.kind())?;
     let plain = || plain_text(value).unwrap_or_default();
     let text = match value {
@@ -188,7 +188,7 @@ fn member(value: &Val, meter: &Meter) -> Result<String, Error> {
         }
         Val::Map(map) => {
             let entry = |(key, value): (Val, Outcome)| Ok((member(&key, meter)?, member(&value?, meter)?));
-            let mut entries = map.iter().map(entry).collect::<Result<Vec<_>, Error>>()?;
+            let mut entries = map.iter().map(entry).collect::<Result<Vec<_>, EvaluationError>>()?;
             entries.sort();
             format!(
                 "{{{}}}",

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::Table;
 use super::operators::sum;
-use crate::Error;
+use crate::EvaluationError;
 use crate::cost::{Meter, Price};
 use crate::run::compare::{equal, metered_order, order};
 use crate::run::{List, Outcome, Val, fail};
@@ -56,7 +56,11 @@ pub(super) fn add(table: &mut Table) {
     });
 }
 
-fn position<'a>(items: impl Iterator<Item = Outcome<'a>>, wanted: &Val, meter: &Meter) -> Result<Option<usize>, Error> {
+fn position<'a>(
+    items: impl Iterator<Item = Outcome<'a>>,
+    wanted: &Val,
+    meter: &Meter,
+) -> Result<Option<usize>, EvaluationError> {
     for (place, item) in items.enumerate() {
         let item = item?;
         meter.read(if let Val::Bytes(_) = item { item.length() } else { 0 })?;
@@ -67,12 +71,12 @@ fn position<'a>(items: impl Iterator<Item = Outcome<'a>>, wanted: &Val, meter: &
     Ok(None)
 }
 
-pub fn holds(list: &List, wanted: &Val, meter: &Meter) -> Result<bool, Error> {
+pub fn holds(list: &List, wanted: &Val, meter: &Meter) -> Result<bool, EvaluationError> {
     Ok(position(list.iter(), wanted, meter)?.is_some())
 }
 
 /// Whether any of `items` is `inside` the other list, or, if that is false, outside it.
-fn any(items: &Val, other: &Val, inside: bool, meter: &Meter) -> Result<bool, Error> {
+fn any(items: &Val, other: &Val, inside: bool, meter: &Meter) -> Result<bool, EvaluationError> {
     for item in items.list()?.iter() {
         meter.work(2)?;
         if holds(other.list()?, &item?, meter)? == inside {
@@ -110,7 +114,7 @@ fn slice<'a>(_: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
 }
 
 fn flatten<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
-    fn spill<'a>(list: &List<'a>, levels: u64, out: &mut Vec<Val<'a>>, meter: &Meter) -> Result<(), Error> {
+    fn spill<'a>(list: &List<'a>, levels: u64, out: &mut Vec<Val<'a>>, meter: &Meter) -> Result<(), EvaluationError> {
         for item in list.items(meter)? {
             match item {
                 Val::List(inner) if levels > 0 => spill(&inner, levels - 1, out, meter)?,

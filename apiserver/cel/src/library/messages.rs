@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::Instant;
-use crate::Error;
+use crate::EvaluationError;
 use crate::check::{Kind, Ty};
 use crate::cost::Meter;
 use crate::run::{Entries, Map, Outcome, Val, fail};
@@ -74,7 +74,7 @@ impl Message {
         let integer = |name| field(name)?.map_or(Ok(0), |value| value.int());
         let span = || {
             let nanos = SignedDuration::from_nanos(integer("nanos")?);
-            Ok::<_, Error>(SignedDuration::from_secs(integer("seconds")?).saturating_add(nanos))
+            Ok::<_, EvaluationError>(SignedDuration::from_secs(integer("seconds")?).saturating_add(nanos))
         };
         let unfit = |why| fail(format!("field type conversion error for {name}.value value type: {why}"));
         match self {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::IpNet;
 
 use super::Table;
-use crate::Error;
+use crate::EvaluationError;
 use crate::cost::Price;
 use crate::run::{Val, fail};
 
@@ -61,7 +61,7 @@ fn parse_range(text: &str) -> Option<IpNet> {
     IpNet::new(parse_address(address)?, length).ok()
 }
 
-fn address(value: &Val) -> Result<IpAddr, Error> {
+fn address(value: &Val) -> Result<IpAddr, EvaluationError> {
     let Val::String(text) = value else { return value.ip() };
     let text: &str = text;
     parse_address(text).ok_or_else(|| match text.split_once('%') {
@@ -73,7 +73,7 @@ fn address(value: &Val) -> Result<IpAddr, Error> {
     })
 }
 
-fn range(value: &Val) -> Result<IpNet, Error> {
+fn range(value: &Val) -> Result<IpNet, EvaluationError> {
     const STEP: &str = "network address parse error during conversion from string";
     let Val::String(text) = value else { return value.cidr() };
     let text: &str = text;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::Table;
 use super::strings::limit;
-use crate::Error;
+use crate::EvaluationError;
 use crate::cost::{Meter, Price};
-use crate::regex::{MAX_COMPILED_BYTES, Regex, SyntaxError};
+use crate::regex::{MAX_COMPILED_BYTES, Regex, RegexError};
 use crate::run::{Outcome, Val, fail};
 
 /// The room in bytes that is enough for most compiled expressions.
@@ -19,11 +19,11 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn new(source: &str) -> Result<Arc<Self>, SyntaxError> {
+    pub fn new(source: &str) -> Result<Arc<Self>, RegexError> {
         Self::within(source, MAX_COMPILED_BYTES)
     }
 
-    fn within(source: &str, room: usize) -> Result<Arc<Self>, SyntaxError> {
+    fn within(source: &str, room: usize) -> Result<Arc<Self>, RegexError> {
         Ok(Arc::new(Self { source: source.to_owned(), regex: Regex::within(source, room)? }))
     }
 
@@ -33,7 +33,7 @@ impl Pattern {
 
     /// A literal was compiled with its expression. Any other string is compiled now, at a price.
     /// `prefix` goes before the message of one that does not compile.
-    fn of(value: &Val, meter: &Meter, prefix: &str) -> Result<Arc<Self>, Error> {
+    fn of(value: &Val, meter: &Meter, prefix: &str) -> Result<Arc<Self>, EvaluationError> {
         if let Val::Pattern(pattern) = value {
             return Ok(pattern.clone());
         }
@@ -72,7 +72,7 @@ fn find_all<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
     Ok(find(meter, arguments, limit(arguments.get(2))?)?.into())
 }
 
-fn find(meter: &Meter, arguments: &[Val], limit: usize) -> Result<Vec<Val<'static>>, Error> {
+fn find(meter: &Meter, arguments: &[Val], limit: usize) -> Result<Vec<Val<'static>>, EvaluationError> {
     let pattern = Pattern::of(&arguments[1], meter, "Illegal regex: ")?;
     pattern.regex.find_all(arguments[0].text()?, limit, |found, following| {
         // Each search may read to the text's end before it settles on a short match.

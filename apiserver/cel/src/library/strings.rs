@@ -1,7 +1,7 @@
 //! Functions of strings. Positions count characters, not bytes.
 
 use super::Table;
-use crate::Error;
+use crate::EvaluationError;
 use crate::cost::{Meter, Price};
 use crate::run::{Outcome, Val, fail};
 
@@ -37,7 +37,7 @@ pub(super) fn add(table: &mut Table) {
 }
 
 /// The byte at which a position is. The end is a position too.
-fn offset(text: &Val, position: &Val, meter: &Meter) -> Result<usize, Error> {
+fn offset(text: &Val, position: &Val, meter: &Meter) -> Result<usize, EvaluationError> {
     let text = text.text()?;
     let position = position.int()?;
     let mut starts = text.char_indices().map(|(start, _)| start).chain([text.len()]);
@@ -47,7 +47,7 @@ fn offset(text: &Val, position: &Val, meter: &Meter) -> Result<usize, Error> {
 }
 
 /// A negative limit, or none, means no limit.
-pub fn limit(given: Option<&Val>) -> Result<usize, Error> {
+pub fn limit(given: Option<&Val>) -> Result<usize, EvaluationError> {
     Ok(given.map_or(Ok(-1), Val::int)?.try_into().unwrap_or(usize::MAX))
 }
 

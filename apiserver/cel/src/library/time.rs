@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::conversions::unconvertible;
 use super::operators::whole;
 use super::{Code, Table};
-use crate::Error;
+use crate::EvaluationError;
 use crate::cost::Meter;
 use crate::run::{Outcome, Val, fail};
 
@@ -130,7 +130,7 @@ impl Instant {
     }
 
     /// `zone` is a name such as `Europe/Oslo`, or an offset such as `-03:30`.
-    fn offset_in(self, zone: &str) -> Result<i32, Error> {
+    fn offset_in(self, zone: &str) -> Result<i32, EvaluationError> {
         let unknown = || fail(format!("unknown time zone {zone}"));
         let Some((hours, minutes)) = zone.split_once(':') else {
             let rules = match zone {

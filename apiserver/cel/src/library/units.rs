@@ -7,7 +7,7 @@ use keelson_model::Quantity;
 use semver::Version;
 
 use super::Table;
-use crate::Error;
+use crate::EvaluationError;
 use crate::cost::{Meter, Price};
 use crate::run::{Val, fail};
 
@@ -46,7 +46,7 @@ fn integer(quantity: Quantity) -> Option<i64> {
     Some(quantity.units()).filter(|units| Quantity::from(*units) == quantity)
 }
 
-fn amount(value: &Val) -> Result<Quantity, Error> {
+fn amount(value: &Val) -> Result<Quantity, EvaluationError> {
     if let Val::Int(units) = value {
         Ok((*units).into())
     } else {
@@ -54,7 +54,7 @@ fn amount(value: &Val) -> Result<Quantity, Error> {
     }
 }
 
-fn order(meter: &Meter, arguments: &[Val]) -> Result<Ordering, Error> {
+fn order(meter: &Meter, arguments: &[Val]) -> Result<Ordering, EvaluationError> {
     meter.work(arguments[0].length())?;
     match arguments {
         [Val::Semver(left), Val::Semver(right)] => Ok(left.cmp_precedence(right)),
@@ -86,7 +86,7 @@ fn why_no_version(text: &str, error: &semver::Error) -> String {
 }
 
 /// With a second argument that is true, a `v` and leading zeros are dropped, and missing numbers are zero.
-fn version(arguments: &[Val]) -> Result<Result<Version, semver::Error>, Error> {
+fn version(arguments: &[Val]) -> Result<Result<Version, semver::Error>, EvaluationError> {
     let text = arguments[0].text()?;
     if !arguments.get(1).map_or(Ok(false), Val::bool)? {
         return Ok(text.parse());

@@ -3,26 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use percent_encoding::percent_decode_str;
 
 use super::Table;
 use crate::cost::{Meter, Price};
 use crate::run::{Entries, Outcome, Val, fail};
-
-const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'_')
-    .remove(b'.')
-    .remove(b'~')
-    .remove(b'$')
-    .remove(b'&')
-    .remove(b'+')
-    .remove(b',')
-    .remove(b'/')
-    .remove(b':')
-    .remove(b';')
-    .remove(b'=')
-    .remove(b'@');
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Url {
@@ -134,7 +119,7 @@ impl Url {
         [user, host, path].into_iter().try_for_each(check_escapes)?;
         let path = match only(path, "-_.~!$&'()*+,;=:@[]%/") {
             true => path.to_owned(),
-            false => percent_encode(&percent_decode_str(path).collect::<Vec<_>>(), ESCAPED_IN_PATHS).to_string(),
+            false => keelson_text::go::escape_url_path(&percent_decode_str(path).collect::<Vec<_>>()),
         };
         Ok(Self {
             user: user.to_owned(),

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use regex_syntax::hir::{ClassUnicode, ClassUnicodeRange};
 
-use super::{Effort, SyntaxError};
+use super::{Effort, RegexError};
 
 const FIRST_BEYOND_ASCII: u32 = 0x80;
 /// What it costs to look at one interval for one set.
@@ -24,7 +24,7 @@ pub(super) struct Alphabet {
 
 impl Alphabet {
     /// Also gives the sets in the new letters.
-    pub fn new(sets: &[ClassUnicode], effort: &mut Effort) -> Result<(Self, Vec<ClassUnicode>), SyntaxError> {
+    pub fn new(sets: &[ClassUnicode], effort: &mut Effort) -> Result<(Self, Vec<ClassUnicode>), RegexError> {
         let edges = sets.iter().flat_map(beyond_ascii).flat_map(|range| [range.start, range.end]);
         let mut starts: Vec<u32> = edges.chain([FIRST_BEYOND_ASCII]).collect();
         starts.sort_unstable();
@@ -48,7 +48,7 @@ impl Alphabet {
         let mut letters = Vec::new();
         for group in groups {
             let letter = letter_of.entry(group).or_insert_with(|| unused.next());
-            letters.push(letter.ok_or_else(|| SyntaxError::too_large(effort.source))?);
+            letters.push(letter.ok_or_else(|| RegexError::too_large(effort.source))?);
         }
         let alphabet = Self { starts, letters };
         let respelled = sets.iter().map(|set| alphabet.respell(set)).collect();

@@ -31,12 +31,12 @@ pub struct Regex {
 /// What is wrong, and with which part of the expression, in Go's words.
 #[derive(Debug, thiserror::Error)]
 #[error("error parsing regexp: {what}: `{part}`")]
-pub struct SyntaxError {
+pub struct RegexError {
     what: &'static str,
     part: String,
 }
 
-impl SyntaxError {
+impl RegexError {
     fn new(what: &'static str, part: &str) -> Self {
         Self { what, part: format!("{part:.MAX_QUOTED_CHARACTERS$}") }
     }
@@ -57,27 +57,27 @@ struct Effort<'s> {
 }
 
 impl Effort<'_> {
-    fn spend(&mut self, steps: usize) -> Result<(), SyntaxError> {
-        self.left = self.left.checked_sub(steps).ok_or_else(|| SyntaxError::too_large(self.source))?;
+    fn spend(&mut self, steps: usize) -> Result<(), RegexError> {
+        self.left = self.left.checked_sub(steps).ok_or_else(|| RegexError::too_large(self.source))?;
         Ok(())
     }
 }
 
-/// Compiles a regular expression that is written for Go. `Err` is the message for its author.
-pub fn regex(source: &str) -> Result<Regex, String> {
-    Regex::within(source, MAX_COMPILED_BYTES).map_err(|error| error.to_string())
-}
-
 impl Regex {
+    /// Compiles a regular expression that is written for Go.
+    pub fn new(source: &str) -> Result<Self, RegexError> {
+        Self::within(source, MAX_COMPILED_BYTES)
+    }
+
     /// `room` bounds the memory in bytes, and in proportion the time.
-    pub(crate) fn within(source: &str, room: usize) -> Result<Self, SyntaxError> {
+    pub(crate) fn within(source: &str, room: usize) -> Result<Self, RegexError> {
         let mut effort = Effort { source, left: 2 * room };
         let (tree, sets) = syntax::parse(source, &mut effort)?;
         let (alphabet, sets) = Alphabet::new(&sets, &mut effort)?;
         let sets: Vec<_> = sets.into_iter().map(|set| Hir::class(Class::Unicode(set))).collect();
         let config = meta::Config::new().nfa_size_limit(Some(room));
         let engine = meta::Builder::new().configure(config).build_from_hir(&lower(tree, &sets, &mut effort)?);
-        Ok(Self { alphabet, engine: engine.map_err(|_| SyntaxError::too_large(source))? })
+        Ok(Self { alphabet, engine: engine.map_err(|_| RegexError::too_large(source))? })
     }
 
     pub fn is_match(&self, text: &str) -> bool {
@@ -113,7 +113,7 @@ fn take_as_many<'t>(rest: &mut &'t str, spelled: &str) -> &'t str {
     taken
 }
 
-fn lower(node: Node, sets: &[Hir], effort: &mut Effort) -> Result<Hir, SyntaxError> {
+fn lower(node: Node, sets: &[Hir], effort: &mut Effort) -> Result<Hir, RegexError> {
     let mut lower_all =
         |nodes: Vec<Node>| nodes.into_iter().map(|node| lower(node, sets, effort)).collect::<Result<Vec<_>, _>>();
     Ok(match node.shape {

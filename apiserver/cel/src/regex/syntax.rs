@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use regex_syntax::hir::{ClassUnicode, Look};
 
 use super::classes::{self, STEPS_PER_RANGE};
-use super::{Effort, SyntaxError};
+use super::{Effort, RegexError};
 
 /// For one count, and for the product of counts that nest.
 const MAX_REPEATS: u32 = 1000;
@@ -17,7 +17,7 @@ const BAD_COUNT: &str = "invalid repeat count";
 const BAD_ESCAPE: &str = "invalid escape sequence";
 const BAD_RANGE: &str = "invalid character class range";
 
-type Parsed<T> = Result<T, SyntaxError>;
+type Parsed<T> = Result<T, RegexError>;
 
 pub(super) struct Node {
     pub shape: Shape,
@@ -117,7 +117,7 @@ pub(super) fn parse<'s>(source: &'s str, effort: &mut Effort<'s>) -> Parsed<(Nod
         }
     }
     if !parser.outer_groups.is_empty() {
-        return Err(SyntaxError::new("missing closing )", source));
+        return Err(RegexError::new("missing closing )", source));
     }
     Ok((parser.group.finish(), parser.sets))
 }
@@ -138,13 +138,13 @@ impl<'s> Parser<'s, '_> {
     }
 
     /// An error about what has been read since `rest` was `start`.
-    fn error(&self, what: &'static str, start: &str) -> SyntaxError {
-        SyntaxError::new(what, &start[..start.len() - self.rest.len()])
+    fn error(&self, what: &'static str, start: &str) -> RegexError {
+        RegexError::new(what, &start[..start.len() - self.rest.len()])
     }
 
     fn push(&mut self, node: Node) -> Parsed<()> {
         if node.height > MAX_HEIGHT {
-            return Err(SyntaxError::new("expression nests too deeply", self.source));
+            return Err(RegexError::new("expression nests too deeply", self.source));
         }
         self.group.sequence.push(node);
         Ok(())
@@ -225,7 +225,7 @@ impl<'s> Parser<'s, '_> {
             None => Ok(()),
             Some('(') => self.open_group(start),
             Some(')') => {
-                let outer = self.outer_groups.pop().ok_or_else(|| SyntaxError::new("unexpected )", self.source))?;
+                let outer = self.outer_groups.pop().ok_or_else(|| RegexError::new("unexpected )", self.source))?;
                 let inner = std::mem::replace(&mut self.group, outer);
                 self.push(inner.finish())
             }
@@ -317,7 +317,7 @@ impl<'s> Parser<'s, '_> {
             return Ok(None);
         }
         let name = if self.take("{") {
-            let (name, after) = self.rest.split_once('}').ok_or_else(|| SyntaxError::new(BAD_RANGE, start))?;
+            let (name, after) = self.rest.split_once('}').ok_or_else(|| RegexError::new(BAD_RANGE, start))?;
             self.rest = after;
             name
         } else {
@@ -381,7 +381,7 @@ impl<'s> Parser<'s, '_> {
     fn class_character(&mut self, class: &str) -> Parsed<u32> {
         let start = self.rest;
         match self.next() {
-            None => Err(SyntaxError::new("missing closing ]", class)),
+            None => Err(RegexError::new("missing closing ]", class)),
             Some('\\') => self.escaped_character(start),
             Some(other) => Ok(other.into()),
         }
@@ -390,7 +390,7 @@ impl<'s> Parser<'s, '_> {
     /// Reads what follows the backslash at `start`, and gives its code point.
     fn escaped_character(&mut self, start: &'s str) -> Parsed<u32> {
         let is_octal = |character: char| character.is_digit(8);
-        let code = match self.next().ok_or_else(|| SyntaxError::new("trailing backslash at end of expression", ""))? {
+        let code = match self.next().ok_or_else(|| RegexError::new("trailing backslash at end of expression", ""))? {
             // One digit alone would be a reference to a group.
             '1'..='7' if !self.rest.starts_with(is_octal) => None,
             '0'..='7' => {

@@ -1,5 +1,9 @@
 use super::*;
 
+fn regex(source: &str) -> Result<Regex, String> {
+    Regex::new(source).map_err(|error| error.to_string())
+}
+
 fn found(source: &str, text: &str) -> Vec<String> {
     regex(source)
         .unwrap()

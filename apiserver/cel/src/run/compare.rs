@@ -4,10 +4,10 @@ use std::cmp::Ordering;
 
 use super::containers::identity;
 use super::{List, Map, Val, fail, no_overload};
-use crate::Error;
+use crate::EvaluationError;
 use crate::cost::Meter;
 
-pub fn order(left: &Val, right: &Val) -> Result<Ordering, Error> {
+pub fn order(left: &Val, right: &Val) -> Result<Ordering, EvaluationError> {
     partial_order(left, right).ok_or_else(|| match (left, right) {
         (Val::Double(number), _) | (_, Val::Double(number)) if number.is_nan() => fail("NaN values cannot be ordered"),
         _ => no_overload(),
@@ -15,7 +15,7 @@ pub fn order(left: &Val, right: &Val) -> Result<Ordering, Error> {
 }
 
 /// As [`order`], accounting for long texts.
-pub fn metered_order(left: &Val, right: &Val, meter: &Meter) -> Result<Ordering, Error> {
+pub fn metered_order(left: &Val, right: &Val, meter: &Meter) -> Result<Ordering, EvaluationError> {
     meter.read(32 + left.length().min(right.length()))?;
     order(left, right)
 }
@@ -39,7 +39,7 @@ fn partial_order(left: &Val, right: &Val) -> Option<Ordering> {
     })
 }
 
-pub fn equal(left: &Val, right: &Val, meter: &Meter) -> Result<bool, Error> {
+pub fn equal(left: &Val, right: &Val, meter: &Meter) -> Result<bool, EvaluationError> {
     meter.read(32 + left.length().min(right.length()))?;
     Ok(match (left, right) {
         (Val::Null, Val::Null) | (Val::Optional(None), Val::Optional(None)) => true,
@@ -57,7 +57,7 @@ pub fn equal(left: &Val, right: &Val, meter: &Meter) -> Result<bool, Error> {
     })
 }
 
-fn equal_lists(left: &List, right: &List, meter: &Meter) -> Result<bool, Error> {
+fn equal_lists(left: &List, right: &List, meter: &Meter) -> Result<bool, EvaluationError> {
     if left.len() != right.len() {
         return Ok(false);
     }
@@ -78,7 +78,7 @@ fn equal_lists(left: &List, right: &List, meter: &Meter) -> Result<bool, Error> 
     Ok(true)
 }
 
-fn equal_maps(left: &Map, right: &Map, meter: &Meter) -> Result<bool, Error> {
+fn equal_maps(left: &Map, right: &Map, meter: &Meter) -> Result<bool, EvaluationError> {
     if left.len() != right.len() {
         return Ok(false);
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::value::Text;
 use super::{Outcome, Val, compare, fail};
-use crate::Error;
+use crate::EvaluationError;
 use crate::cost::Meter;
 use crate::types::{Form, Order, Type};
 
@@ -38,7 +38,7 @@ impl<'a> List<'a> {
         (0..self.len()).filter_map(|index| self.get(index))
     }
 
-    pub fn items(&self, meter: &Meter) -> Result<Vec<Val<'a>>, Error> {
+    pub fn items(&self, meter: &Meter) -> Result<Vec<Val<'a>>, EvaluationError> {
         meter.slots(self.len())?;
         self.iter().collect()
     }
@@ -57,7 +57,7 @@ impl<'a> List<'a> {
     }
 
     /// Where each item is, by its identity.
-    pub fn places(&self, order: &Order, meter: &Meter) -> Result<HashMap<String, usize>, Error> {
+    pub fn places(&self, order: &Order, meter: &Meter) -> Result<HashMap<String, usize>, EvaluationError> {
         self.iter()
             .enumerate()
             .map(|(place, item)| Ok((identity(&item?, order, meter)?, place)))
@@ -84,7 +84,7 @@ impl<'a> List<'a> {
     }
 }
 
-pub fn identity(item: &Val, order: &Order, meter: &Meter) -> Result<String, Error> {
+pub fn identity(item: &Val, order: &Order, meter: &Meter) -> Result<String, EvaluationError> {
     let (Order::Keys(keys), Val::Map(object)) = (order, item) else {
         return Ok(item.json(meter)?.to_string());
     };
@@ -141,7 +141,7 @@ impl Eq for Key<'_> {}
 
 impl<'a> Entries<'a> {
     /// Tells whether the key is new.
-    pub fn insert(&mut self, key: Val<'a>, value: Val<'a>) -> Result<bool, Error> {
+    pub fn insert(&mut self, key: Val<'a>, value: Val<'a>) -> Result<bool, EvaluationError> {
         let kind = key.kind();
         let key = Key::new(key).ok_or_else(|| fail(format!("unsupported key type: {}", kind.name())))?;
         Ok(self.values.insert(key, value).is_none())
@@ -204,7 +204,7 @@ impl<'a> Map<'a> {
         }
     }
 
-    pub fn json(&self, meter: &Meter) -> Result<Value, Error> {
+    pub fn json(&self, meter: &Meter) -> Result<Value, EvaluationError> {
         let mut object = serde_json::Map::new();
         for (key, value) in self.iter() {
             let Value::String(name) = key.json(meter)? else {

@@ -1,7 +1,7 @@
 //! The macros that bind variables.
 
 use super::{Entries, Outcome, Run, Val, Verdict, fail, no_overload};
-use crate::Error;
+use crate::EvaluationError;
 use crate::library::plain_text;
 use crate::library::sorted;
 use crate::syntax::{Loop, Macro};
@@ -9,7 +9,7 @@ use crate::syntax::{Loop, Macro};
 /// The first variable's value, and the second's if there are two.
 type Round<'a> = (Outcome<'a>, Option<Outcome<'a>>);
 
-fn rounds<'v, 'a>(range: &'v Val<'a>, two: bool) -> Result<Box<dyn Iterator<Item = Round<'a>> + 'v>, Error> {
+fn rounds<'v, 'a>(range: &'v Val<'a>, two: bool) -> Result<Box<dyn Iterator<Item = Round<'a>> + 'v>, EvaluationError> {
     Ok(match range {
         Val::List(list) if two => Box::new(list.iter().zip(0..).map(|(item, index)| (Ok(Val::Int(index)), Some(item)))),
         Val::List(list) => Box::new(list.iter().map(|item| (item, None))),
@@ -24,7 +24,7 @@ fn rounds<'v, 'a>(range: &'v Val<'a>, two: bool) -> Result<Box<dyn Iterator<Item
 impl<'a> Run<'_, 'a> {
     pub(super) fn each(&mut self, each: &'a Loop) -> Outcome<'a> {
         let range = self.value(&each.range);
-        if each.kind == Macro::Bind && matches!(range, Ok(_) | Err(Error::Failed(_))) {
+        if each.kind == Macro::Bind && matches!(range, Ok(_) | Err(EvaluationError::Failed(_))) {
             return self.round(each, (range, None)).map(|body| body.unwrap_or(Val::Null));
         }
         let range = range?;
@@ -36,7 +36,7 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// The body's value for one round, unless the filter skips it.
-    fn round(&mut self, each: &'a Loop, (first, second): Round<'a>) -> Result<Option<Val<'a>>, Error> {
+    fn round(&mut self, each: &'a Loop, (first, second): Round<'a>) -> Result<Option<Val<'a>>, EvaluationError> {
         let outer = self.locals.len();
         self.locals.push(self.reached(first));
         self.locals.extend(second.map(|second| self.reached(second)));
@@ -78,7 +78,7 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// The first variable and the body's value, for each round that counts.
-    fn gather(&mut self, each: &'a Loop, range: &Val<'a>) -> Result<Vec<(Outcome<'a>, Val<'a>)>, Error> {
+    fn gather(&mut self, each: &'a Loop, range: &Val<'a>) -> Result<Vec<(Outcome<'a>, Val<'a>)>, EvaluationError> {
         let mut results = Vec::new();
         self.meter.charge(1)?;
         for round in rounds(range, each.names.len() == 2)? {
@@ -100,7 +100,10 @@ impl<'a> Run<'_, 'a> {
             Macro::SortBy => {
                 self.meter.sort(results.len() as u64, results.first().map(|(_, key)| key))?;
                 sorted(
-                    results.into_iter().map(|(item, key)| Ok((key, item?))).collect::<Result<_, Error>>()?,
+                    results
+                        .into_iter()
+                        .map(|(item, key)| Ok((key, item?)))
+                        .collect::<Result<_, EvaluationError>>()?,
                     &self.meter,
                 )
             }

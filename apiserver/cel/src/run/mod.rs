@@ -17,15 +17,15 @@ use crate::library::Message;
 use crate::program::Definition;
 use crate::syntax::{Access, Call, Expr, Item, Node};
 use crate::types::{Form, Type};
-use crate::{Bindings, Error};
+use crate::{Bindings, EvaluationError};
 
-pub type Outcome<'a> = Result<Val<'a>, Error>;
+pub type Outcome<'a> = Result<Val<'a>, EvaluationError>;
 
-pub fn fail(message: impl Into<String>) -> Error {
-    Error::Failed(message.into())
+pub fn fail(message: impl Into<String>) -> EvaluationError {
+    EvaluationError::Failed(message.into())
 }
 
-pub fn no_overload() -> Error {
+pub fn no_overload() -> EvaluationError {
     fail("no such overload")
 }
 
@@ -34,14 +34,18 @@ pub fn evaluate<'a, T>(
     expr: &'a Expr,
     bindings: &Bindings<'a>,
     budget: &Cell<u64>,
-    finish: impl FnOnce(Val<'a>, &Meter) -> Result<T, Error>,
-) -> Result<T, Error> {
+    finish: impl FnOnce(Val<'a>, &Meter) -> Result<T, EvaluationError>,
+) -> Result<T, EvaluationError> {
     let meter = Meter::new(bindings.authorizer.map(|authorizer| authorizer.0));
     let mut run = Run { bindings, budget, meter, locals: Vec::new() };
     let result = run.value(expr).and_then(|value| finish(value, &run.meter));
     let left = budget.get().checked_sub(run.meter.spent());
     budget.set(left.unwrap_or(0));
-    if left.is_some() { result } else { Err(Error::OutOfBudget) }
+    if left.is_some() {
+        result
+    } else {
+        Err(EvaluationError::OutOfBudget)
+    }
 }
 
 struct Run<'r, 'a> {
@@ -55,16 +59,16 @@ struct Run<'r, 'a> {
 /// Terms of `&&` or `||` so far. One decisive term outweighs errors in the others, whatever their order.
 struct Verdict {
     decisive: bool,
-    error: Option<Error>,
+    error: Option<EvaluationError>,
 }
 
 impl Verdict {
     /// Tells whether this term decides.
-    fn add(&mut self, term: Outcome, meter: &Meter) -> Result<bool, Error> {
+    fn add(&mut self, term: Outcome, meter: &Meter) -> Result<bool, EvaluationError> {
         match term.and_then(|value| value.bool()) {
-            Err(Error::Failed(message)) => {
+            Err(EvaluationError::Failed(message)) => {
                 meter.work(message.len())?;
-                self.error.get_or_insert(Error::Failed(message));
+                self.error.get_or_insert(EvaluationError::Failed(message));
                 Ok(false)
             }
             other => Ok(other? == self.decisive),
@@ -100,7 +104,7 @@ impl<'a> Run<'_, 'a> {
         }
     }
 
-    fn test(&mut self, expr: &'a Expr) -> Result<bool, Error> {
+    fn test(&mut self, expr: &'a Expr) -> Result<bool, EvaluationError> {
         self.value(expr)?.bool()
     }
 
@@ -154,7 +158,7 @@ impl<'a> Run<'_, 'a> {
         };
         let program = definition.program.as_ref().map_err(|error| failed("compile", error))?;
         let outcome = match evaluate(&program.tree, self.bindings, self.budget, |value, _| Ok(value)) {
-            Err(error @ (Error::Failed(_) | Error::CostLimit)) => Err(failed("evaluate", &error)),
+            Err(error @ (EvaluationError::Failed(_) | EvaluationError::CostLimit)) => Err(failed("evaluate", &error)),
             other => Ok(other?),
         };
         self.bindings.evaluated.borrow_mut().insert(key, outcome.clone());
@@ -238,7 +242,7 @@ impl<'a> Run<'_, 'a> {
         verdict.undecided()
     }
 
-    fn item(&mut self, item: &'a Item) -> Result<Option<Val<'a>>, Error> {
+    fn item(&mut self, item: &'a Item) -> Result<Option<Val<'a>>, EvaluationError> {
         self.meter.slots(2)?;
         let value = self.value(&item.value)?;
         Ok(if item.optional { value.optional()?.cloned() } else { Some(value) })
@@ -288,11 +292,11 @@ fn is_path(expr: &Expr) -> bool {
         || matches!(*expr.node, Node::Select(_, _, access) if access != Access::Test)
 }
 
-fn unbound(name: &str) -> Error {
+fn unbound(name: &str) -> EvaluationError {
     fail(format!("no such attribute(s): {name}"))
 }
 
-fn position(key: &Val) -> Result<i128, Error> {
+fn position(key: &Val) -> Result<i128, EvaluationError> {
     match key {
         Val::Int(index) => Ok((*index).into()),
         Val::Uint(index) => Ok((*index).into()),

@@ -15,7 +15,7 @@ use crate::check::{Kind, Ty};
 use crate::cost::Meter;
 use crate::library::{Instant, NamedFormat, Pattern, Url, duration_text, lenient_duration};
 use crate::types::{Form, Type};
-use crate::{Check, Decision, Error};
+use crate::{AccessCheck, Decision, EvaluationError};
 
 #[derive(Clone, Debug)]
 pub enum Val<'a> {
@@ -42,7 +42,7 @@ pub enum Val<'a> {
     Cidr(IpNet),
     Format(&'static NamedFormat),
     /// A question for the authorizer, and how far it has been built.
-    Question(Kind, Arc<Check>),
+    Question(Kind, Arc<AccessCheck>),
     Decision(Arc<Decision>),
 }
 
@@ -72,7 +72,7 @@ impl<T: Into<Arc<str>>> From<T> for Text<'_> {
 /// Defines methods that give what one variant holds, and fail for any other.
 macro_rules! accessors {
     ($($name:ident: $pattern:pat => $value:expr, $result:ty;)*) => {
-        $(pub fn $name(&self) -> Result<$result, Error> {
+        $(pub fn $name(&self) -> Result<$result, EvaluationError> {
             if let $pattern = self { Ok($value) } else { Err(no_overload()) }
         })*
     };
@@ -96,11 +96,11 @@ impl<'a> Val<'a> {
         ip: Self::Ip(value) => *value, IpAddr;
         cidr: Self::Cidr(value) => *value, IpNet;
         format: Self::Format(value) => value, &NamedFormat;
-        question: Self::Question(_, value) => value, &Check;
+        question: Self::Question(_, value) => value, &AccessCheck;
         decision: Self::Decision(value) => value, &Decision;
     }
 
-    pub fn text(&self) -> Result<&str, Error> {
+    pub fn text(&self) -> Result<&str, EvaluationError> {
         match self {
             Self::String(text) => Ok(text),
             Self::Pattern(pattern) => Ok(pattern.source()),
@@ -178,7 +178,7 @@ impl<'a> Val<'a> {
     }
 
     /// An empty optional becomes null.
-    pub fn json(&self, meter: &Meter) -> Result<Value, Error> {
+    pub fn json(&self, meter: &Meter) -> Result<Value, EvaluationError> {
         meter.slots(1)?;
         let text = match self {
             Self::Null | Self::Optional(None) => return Ok(Value::Null),

@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{run, sample};
 use crate::syntax::MAX_DEPTH;
-use crate::{Bindings, Environment, Error, Type};
+use crate::{Bindings, Environment, EvaluationError, Type};
 
 fn dynamic() -> Environment {
-    Environment::new().variable("self", Type::dynamic())
+    Environment::new().with_variable("self", Type::dynamic())
 }
 
 #[test]
@@ -19,7 +19,10 @@ fn cost_follows_the_data() {
     for (source, cost) in [("self.exists(a, a == 1)", 11), ("{'k': self[0]}.k", 34), ("true ? self[0] : 0", 1)] {
         assert_eq!(run(&dynamic(), source, &numbers).1, cost, "{source}");
     }
-    assert_eq!(run(&dynamic(), "self.all(a, self.all(b, a == b)) || true", &numbers).0, Err(Error::CostLimit));
+    assert_eq!(
+        run(&dynamic(), "self.all(a, self.all(b, a == b)) || true", &numbers).0,
+        Err(EvaluationError::CostLimit)
+    );
 }
 
 #[test]
@@ -27,9 +30,12 @@ fn work_that_upstream_prices_low_is_still_bounded() {
     let doubled = |step: &str, end: &str| format!("[self]{}{end}", format!(".map(a, {step})").repeat(60));
     let sources = [doubled("a + a", ""), doubled("[a, a]", ""), doubled("{1: a, 2: a}", ".all(a, a == a)")];
     for source in sources {
-        assert_eq!(run(&dynamic(), &source, &json!([1])).0, Err(Error::CostLimit), "{source}");
+        assert_eq!(run(&dynamic(), &source, &json!([1])).0, Err(EvaluationError::CostLimit), "{source}");
     }
-    assert_eq!(run(&dynamic(), "self.replace('', self)", &json!("a".repeat(100_000))).0, Err(Error::CostLimit));
+    assert_eq!(
+        run(&dynamic(), "self.replace('', self)", &json!("a".repeat(100_000))).0,
+        Err(EvaluationError::CostLimit)
+    );
 }
 
 #[test]
@@ -50,8 +56,8 @@ fn the_deepest_expressions_fit_on_a_small_stack() {
     let all = move || {
         for (before, after) in shapes {
             let nested = |depth| format!("{}self{}", before.repeat(depth), after.repeat(depth));
-            let environment = dynamic().mutations();
-            assert_ne!(run(&environment, &nested(MAX_DEPTH - 1), &json!([0])).0, Err(Error::CostLimit));
+            let environment = dynamic().with_mutations();
+            assert_ne!(run(&environment, &nested(MAX_DEPTH - 1), &json!([0])).0, Err(EvaluationError::CostLimit));
             assert!(environment.compile(&nested(MAX_DEPTH + 1)).unwrap_err().0.contains("recursion limit"));
         }
     };

@@ -6,16 +6,16 @@ mod policies;
 
 use serde_json::{Value, json};
 
-use crate::{Bindings, Environment, Error, REQUEST_BUDGET, Type};
+use crate::{Bindings, Environment, EvaluationError, REQUEST_BUDGET, Type};
 
 fn sample() -> (Environment, Value) {
     let mut sample: Value = serde_json::from_str(include_str!("sample.json")).unwrap();
     let declared = Type::from_schema(&sample["schema"], false).unwrap();
-    (Environment::new().variable("self", declared), sample["value"].take())
+    (Environment::new().with_variable("self", declared), sample["value"].take())
 }
 
 /// The result on `self`, and what it cost.
-fn run(environment: &Environment, source: &str, value: &Value) -> (Result<Value, Error>, u64) {
+fn run(environment: &Environment, source: &str, value: &Value) -> (Result<Value, EvaluationError>, u64) {
     let program = environment.compile(source).unwrap_or_else(|error| panic!("{error}"));
     let mut budget = REQUEST_BUDGET;
     let result = program.evaluate(&Bindings::new().bind("self", value), &mut budget);
@@ -60,12 +60,12 @@ fn stored_expressions_have_the_newest_list_functions() {
     let source = "[self.ints.sort(), self.ints.sortBy(a, -a), self.ints.slice(1, 3), self.ints.reverse(), \
         lists.range(2), [[1], [1, 2]].flatten().distinct()]";
     let expected = json!([[1, 2, 3], [3, 2, 1], [1, 2], [2, 1, 3], [0, 1], [1, 2]]);
-    assert_eq!(run(&environment.stored(), source, &value).0, Ok(expected));
+    assert_eq!(run(&environment.for_stored_expressions(), source, &value).0, Ok(expected));
 }
 
 #[test]
 fn an_optional_variable_is_empty_until_bound() {
-    let environment = Environment::new().variable("oldSelf", Type::optional(Type::int()));
+    let environment = Environment::new().with_variable("oldSelf", Type::optional(Type::int()));
     let program = environment.compile("oldSelf.orValue(1)").unwrap();
     let old = json!(2);
     assert_eq!(program.evaluate(&Bindings::new(), &mut 100), Ok(json!(1)));
@@ -78,5 +78,5 @@ fn a_value_can_be_named_where_that_is_allowed() {
     let (environment, value) = sample();
     let source = "cel.bind(x, self.labels, cel.bind(unused, self.absent, x.app + x.app))";
     assert!(environment.compile(source).unwrap_err().0.contains("undeclared reference to 'cel'"));
-    assert_eq!(run(&environment.bindings(), source, &value).0, Ok(json!("webweb")));
+    assert_eq!(run(&environment.with_cel_bind(), source, &value).0, Ok(json!("webweb")));
 }

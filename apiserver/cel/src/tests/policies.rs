@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::run;
-use crate::{Bindings, Check, Decision, Environment, Error, Type};
+use crate::{AccessCheck, Bindings, Decision, Environment, EvaluationError, Type};
 
 #[test]
 fn variables_are_evaluated_when_read_and_only_once() {
-    let mut environment = Environment::new().variable("self", Type::dynamic());
+    let mut environment = Environment::new().with_variable("self", Type::dynamic());
     for (name, source) in [("sum", "self.sum()"), ("fails", "self.absent"), ("broken", "(")] {
         environment.define(name, environment.compile(source).map(Arc::new));
     }
@@ -29,25 +29,25 @@ fn variables_are_evaluated_when_read_and_only_once() {
 #[test]
 fn an_undecided_question_stops_the_evaluation_and_costs_nothing() {
     let source = "authorizer.requestResource.subresource('scale').labelSelector('a=b').check('get').allowed() || true";
-    let program = Environment::new().authorizer().compile(source).unwrap();
-    let request = Check { resource: "pods".into(), ..Check::default() };
-    let asked = Check {
+    let program = Environment::new().with_authorizer().compile(source).unwrap();
+    let request = AccessCheck { resource: "pods".into(), ..AccessCheck::default() };
+    let asked = AccessCheck {
         verb: "get".into(),
         subresource: "scale".into(),
         label_selector: "a=b".into(),
         ..request.clone()
     };
     let mut budget = 400_000;
-    let waiting = program.evaluate(&Bindings::new().authorizer(&|_| None, &request), &mut budget);
-    assert_eq!((waiting, budget), (Err(Error::Undecided(Box::new(asked))), 400_000));
-    let bindings = Bindings::new().authorizer(&|_| Some(Decision::default()), &request);
+    let waiting = program.evaluate(&Bindings::new().with_authorizer(&|_| None, &request), &mut budget);
+    assert_eq!((waiting, budget), (Err(EvaluationError::Undecided(Box::new(asked))), 400_000));
+    let bindings = Bindings::new().with_authorizer(&|_| Some(Decision::default()), &request);
     assert_eq!(program.evaluate(&bindings, &mut budget), Ok(json!(true)));
-    assert_eq!(program.evaluate(&bindings, &mut budget), Err(Error::OutOfBudget));
+    assert_eq!(program.evaluate(&bindings, &mut budget), Err(EvaluationError::OutOfBudget));
 }
 
 #[test]
 fn mutations_become_json() {
-    let environment = Environment::new().variable("self", Type::dynamic()).mutations();
+    let environment = Environment::new().with_variable("self", Type::dynamic()).with_mutations();
     let object =
         "Object{spec: Object.spec{replicas: self.n + 1, ?paused: self.?paused, ports: [Object.spec.ports{port: 80}]}}";
     let patch = "[JSONPatch{op: 'add', path: '/' + jsonpatch.escapeKey('a/~'), value: {'k': 'v'}}]";

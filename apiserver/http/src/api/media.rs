@@ -158,7 +158,7 @@ fn read_json(body: &Bytes) -> std::result::Result<Document, DecodeError> {
 }
 
 fn read_protobuf(body: &[u8], schema: &Struct) -> std::result::Result<Document, DecodeError> {
-    let envelope = Envelope::open(body)?;
+    let envelope = Envelope::decode(body)?;
     if !envelope.kind.is_empty() && envelope.kind != schema.kind() {
         return Err(DecodeError(format!("it is a {:?}", envelope.kind)));
     }

@@ -268,7 +268,7 @@ pub fn status(code: StatusCode, status: &Value, format: Format) -> Reply {
 
 pub fn status_protobuf(status: &Value) -> Vec<u8> {
     let schema = table::named("meta.v1.Status").expect("the generator includes Status");
-    Envelope { api_version: "v1", kind: "Status", message: &protobuf::encode(status, schema) }.seal()
+    Envelope { api_version: "v1", kind: "Status", message: &protobuf::encode(status, schema) }.encode()
 }
 
 /// The JSON of `object` with one more field, an array that is left open.

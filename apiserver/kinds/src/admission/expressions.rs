@@ -13,8 +13,12 @@ use crate::common::FieldRef;
 const MAX_CONDITIONS: usize = 64;
 
 static COMMON: LazyLock<Environment> = LazyLock::new(|| {
-    let objects = Environment::new().variable("object", Type::dynamic()).variable("oldObject", Type::dynamic());
-    objects.variable("request", request_type()).variable("namespaceObject", namespace_type())
+    let objects = Environment::new()
+        .with_variable("object", Type::dynamic())
+        .with_variable("oldObject", Type::dynamic());
+    objects
+        .with_variable("request", request_type())
+        .with_variable("namespaceObject", namespace_type())
 });
 
 /// What an expression is for.
@@ -36,7 +40,7 @@ impl Scope {
     pub fn new(has_parameters: bool) -> Self {
         let common = COMMON.clone();
         Self(if has_parameters {
-            common.variable("params", Type::dynamic())
+            common.with_variable("params", Type::dynamic())
         } else {
             common
         })
@@ -50,14 +54,18 @@ impl Scope {
     /// An expression that is `stored` already may use more functions than a new one.
     pub fn compile(&self, role: ExpressionKind, source: &str, stored: bool) -> Result<Program, String> {
         let environment = self.0.clone();
-        let environment = if stored { environment.stored() } else { environment };
+        let environment = if stored {
+            environment.for_stored_expressions()
+        } else {
+            environment
+        };
         let (environment, wanted): (_, &[&str]) = match role {
-            ExpressionKind::Condition => (environment.authorizer(), &["bool"]),
-            ExpressionKind::Variable => (environment.authorizer(), &[]),
+            ExpressionKind::Condition => (environment.with_authorizer(), &["bool"]),
+            ExpressionKind::Variable => (environment.with_authorizer(), &[]),
             ExpressionKind::Message => (environment, &["string"]),
-            ExpressionKind::AuditAnnotation => (environment.authorizer(), &["string", "null_type"]),
-            ExpressionKind::ApplyConfiguration => (environment.authorizer().mutations(), &["Object"]),
-            ExpressionKind::JsonPatch => (environment.authorizer().mutations(), &["list(JSONPatch)"]),
+            ExpressionKind::AuditAnnotation => (environment.with_authorizer(), &["string", "null_type"]),
+            ExpressionKind::ApplyConfiguration => (environment.with_authorizer().with_mutations(), &["Object"]),
+            ExpressionKind::JsonPatch => (environment.with_authorizer().with_mutations(), &["list(JSONPatch)"]),
         };
         let program = environment.compile(source).map_err(|error| format!("compilation failed: {error}"))?;
         match (wanted, program.result_type()) {

@@ -119,15 +119,25 @@ impl<'a> Apply<'a> {
     }
 }
 
+/// Why [`merge`] refuses a configuration.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MergeError {
+    /// The configuration does not fit the schema. The text names each field that does not.
+    #[error("{0}")]
+    SchemaMismatch(String),
+    /// The configuration holds atomic lists or objects, at these paths.
+    #[error("invalid ApplyConfiguration: may not mutate atomic arrays, maps or structs: {}", .0.join(", "))]
+    AtomicValues(Vec<String>),
+}
+
 /// Lays `configuration` over `object` with no regard to owners, as an admission policy does.
 /// It may not hold an atomic list or object, which would silently drop what the policy did not know of.
-pub fn merge(shape: &MergeSchema, object: &Value, configuration: &Value) -> std::result::Result<Value, String> {
-    configuration::check(&shape.root, configuration)?;
+pub fn merge(shape: &MergeSchema, object: &Value, configuration: &Value) -> std::result::Result<Value, MergeError> {
+    configuration::check(&shape.root, configuration).map_err(MergeError::SchemaMismatch)?;
     let mut atomic = Vec::new();
     configuration::find_atomic(&shape.root, configuration, "", &mut atomic);
     if !atomic.is_empty() {
-        let paths = atomic.join(", ");
-        return Err(format!("invalid ApplyConfiguration: may not mutate atomic arrays, maps or structs: {paths}"));
+        return Err(MergeError::AtomicValues(atomic));
     }
     let mut merged = object.clone();
     overlay(&shape.root, &mut merged, configuration);

@@ -17,7 +17,7 @@ mod shape;
 mod tracking;
 mod versions;
 
-pub use applying::{apply, merge};
+pub use applying::{MergeError, apply, merge};
 pub use entries::is_well_formed;
 pub use scale::{from_scale, to_scale};
 pub use shape::MergeSchema;

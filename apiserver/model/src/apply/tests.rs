@@ -123,6 +123,7 @@ fn a_policy_merges_but_replaces_nothing_atomic() {
     assert!(
         merge(&pods(), &object, &json!({"spec": {"tolerations": []}}))
             .unwrap_err()
+            .to_string()
             .ends_with(".spec.tolerations")
     );
 }

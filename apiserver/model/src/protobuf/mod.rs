@@ -27,7 +27,7 @@ pub struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    pub fn open(bytes: &'a [u8]) -> Result<Self, DecodeError> {
+    pub fn decode(bytes: &'a [u8]) -> Result<Self, DecodeError> {
         let bytes = bytes
             .strip_prefix(MAGIC)
             .ok_or_else(|| DecodeError("protobuf must begin with k8s\\0".to_owned()))?;
@@ -36,7 +36,7 @@ impl<'a> Envelope<'a> {
         Ok(Self { api_version: text(1)?, kind: text(2)?, message: Reader::last(bytes, 2)?.bytes()? })
     }
 
-    pub fn seal(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         [&envelope_head(self.api_version, self.kind, self.message.len()), self.message, ENVELOPE_TAIL].concat()
     }
 }

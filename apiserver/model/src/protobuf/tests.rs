@@ -90,7 +90,7 @@ fn upstream_samples_convert_both_ways() {
             continue;
         }
         let stored = fs::read(&path).unwrap();
-        let sample = Envelope::open(&stored).unwrap();
+        let sample = Envelope::decode(&stored).unwrap();
         let schema = table::kind(sample.api_version, sample.kind).unwrap_or_else(|| panic!("no schema for {path:?}"));
         let mut expected: Value = serde_json::from_slice(&fs::read(path.with_extension("json")).unwrap()).unwrap();
         let mut object = expected.clone();
@@ -102,7 +102,7 @@ fn upstream_samples_convert_both_ways() {
             claim.set("apiVersion", "v1");
         }
         let message = encode(&object, schema);
-        let sealed = Envelope { message: &message, ..sample }.seal();
+        let sealed = Envelope { message: &message, ..sample }.encode();
         // Free-form JSON is carried as text, in which we sort the keys.
         let free_form = expected.to_string().contains("example.com/v1");
         let same = if free_form {

@@ -9,8 +9,9 @@ use serde_json::{Map, Value, map};
 
 use super::Document;
 use crate::DecodeError;
+use crate::FieldPath;
 use crate::budget::Budget;
-use crate::fields::{Path, StrictErrors};
+use crate::fields::StrictErrors;
 
 pub(super) fn read(bytes: &[u8], budget: fn() -> Budget) -> Result<Document, DecodeError> {
     parse(bytes, budget()).or_else(|error| match repair_unicode(bytes) {
@@ -22,7 +23,7 @@ pub(super) fn read(bytes: &[u8], budget: fn() -> Budget) -> Result<Document, Dec
 fn parse(bytes: &[u8], mut budget: Budget) -> serde_json::Result<Document> {
     let mut strict_errors = StrictErrors::default();
     let mut deserializer = serde_json::Deserializer::from_slice(bytes);
-    let value = Reader { path: &Path::Root, strict_errors: &mut strict_errors, budget: &mut budget }
+    let value = Reader { path: &FieldPath::ROOT, strict_errors: &mut strict_errors, budget: &mut budget }
         .deserialize(&mut deserializer)?;
     deserializer.end()?;
     Ok(Document { value, strict_errors })
@@ -126,13 +127,13 @@ impl Formatter for GoNumbers {
 }
 
 struct Reader<'a> {
-    path: &'a Path<'a>,
+    path: &'a FieldPath<'a>,
     strict_errors: &'a mut StrictErrors,
     budget: &'a mut Budget,
 }
 
 impl Reader<'_> {
-    fn at<'b>(&'b mut self, path: &'b Path<'b>) -> Reader<'b> {
+    fn at<'b>(&'b mut self, path: &'b FieldPath<'b>) -> Reader<'b> {
         Reader { path, strict_errors: self.strict_errors, budget: self.budget }
     }
 }
@@ -169,7 +170,7 @@ impl<'de> Visitor<'de> for Reader<'_> {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut access: A) -> Result<Value, A::Error> {
         let path = self.path;
         let mut items = Vec::new();
-        while let Some(item) = access.next_element_seed(self.at(&Path::Index(path, items.len())))? {
+        while let Some(item) = access.next_element_seed(self.at(&FieldPath::Index(path, items.len())))? {
             self.budget.charge_item(&item).map_err(de::Error::custom)?;
             items.push(item);
         }
@@ -180,12 +181,12 @@ impl<'de> Visitor<'de> for Reader<'_> {
         let path = self.path;
         let mut fields = Map::new();
         while let Some(key) = access.next_key::<String>()? {
-            let value = access.next_value_seed(self.at(&Path::Key(path, &key)))?;
+            let value = access.next_value_seed(self.at(&FieldPath::Field(path, &key)))?;
             self.budget.charge_field(&value).map_err(de::Error::custom)?;
             match fields.entry(key) {
                 map::Entry::Vacant(slot) => drop(slot.insert(value)),
                 map::Entry::Occupied(mut slot) => {
-                    self.strict_errors.add("duplicate", &Path::Key(path, slot.key()));
+                    self.strict_errors.add("duplicate", &FieldPath::Field(path, slot.key()));
                     slot.insert(value);
                 }
             }

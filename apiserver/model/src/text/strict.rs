@@ -7,13 +7,18 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use crate::fields::{Path, StrictErrors};
+use crate::FieldPath;
+use crate::fields::StrictErrors;
 use crate::schema::{NestedSchema, Struct, Type};
 
 /// `None` if the text could be read only after its Unicode was repaired.
 pub(crate) fn notes_in_order(json: &[u8], schema: &Struct) -> Option<StrictErrors> {
     let mut strict_errors = StrictErrors::default();
-    let walk = Walk { expected: Expected::Struct(schema), path: &Path::Root, strict_errors: &mut strict_errors };
+    let walk = Walk {
+        expected: Expected::Struct(schema),
+        path: &FieldPath::ROOT,
+        strict_errors: &mut strict_errors,
+    };
     walk.deserialize(&mut serde_json::Deserializer::from_slice(json)).ok()?;
     Some(strict_errors)
 }
@@ -50,7 +55,7 @@ impl<'a> Expected<'a> {
 
 struct Walk<'a> {
     expected: Expected<'a>,
-    path: &'a Path<'a>,
+    path: &'a FieldPath<'a>,
     strict_errors: &'a mut StrictErrors,
 }
 
@@ -79,7 +84,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
         let expected = self.expected.member("").unwrap_or(Expected::Unchecked);
         for index in 0.. {
-            let item = Walk { expected, path: &Path::Index(self.path, index), strict_errors: self.strict_errors };
+            let item = Walk { expected, path: &FieldPath::Index(self.path, index), strict_errors: self.strict_errors };
             if access.next_element_seed(item)?.is_none() {
                 break;
             }
@@ -90,7 +95,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
         let mut occurrences = HashMap::<String, usize>::new();
         while let Some(key) = access.next_key::<String>()? {
-            let path = &Path::Key(self.path, &key);
+            let path = &FieldPath::Field(self.path, &key);
             let expected = self.expected.member(&key);
             let count = occurrences.entry(key.clone()).or_default();
             *count += 1;

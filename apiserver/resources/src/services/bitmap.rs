@@ -107,12 +107,12 @@ impl Bitmap {
 /// An object of the core group, as the store holds it.
 pub fn seal(kind: &str, object: &Value) -> Bytes {
     let message = protobuf::encode(object, table::kind("v1", kind).expect("callers name a kind of the table"));
-    Envelope { api_version: "v1", kind, message: &message }.seal().into()
+    Envelope { api_version: "v1", kind, message: &message }.encode().into()
 }
 
 /// The reverse of `seal`. kube-apiserver can also be told to store JSON.
 pub fn open(kind: &str, stored: &[u8]) -> Option<Value> {
-    match Envelope::open(stored) {
+    match Envelope::decode(stored) {
         Ok(envelope) => {
             serde_json::from_slice(&protobuf::to_json(envelope.message, table::kind("v1", kind)?, None).ok()?)
         }

@@ -10,26 +10,13 @@ use keelson_model::ValueExt;
 use keelson_net::outbound::{Client, Error, Settings};
 use keelson_storage::Catalog;
 use parking_lot::Mutex;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::built_in;
 
 /// With this many clients kept, all are dropped and made again as needed.
 const MAX_CLIENTS: usize = 500;
-const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'_')
-    .remove(b'.')
-    .remove(b'~')
-    .remove(b'$')
-    .remove(b'&')
-    .remove(b'+')
-    .remove(b',')
-    .remove(b':')
-    .remove(b';')
-    .remove(b'=')
-    .remove(b'@');
 
 type Result<T> = std::result::Result<T, String>;
 /// The credentials to show to a webhook, given its `HOST:PORT`, or `NAME.NAMESPACE.svc:PORT` for a Service.
@@ -180,7 +167,7 @@ fn clean_path(path: &[u8]) -> String {
         match segment {
             b"" | b"." => {}
             b".." => drop(segments.pop()),
-            _ => segments.push(percent_encode(segment, ESCAPED_IN_PATHS).to_string()),
+            _ => segments.push(keelson_text::go::escape_url_path(segment)),
         }
     }
     format!("/{}", segments.join("/"))

@@ -65,7 +65,7 @@ impl Config {
             Some((found, expected)) if found.contains('"') => format!("found a string, expected{expected}"),
             _ => cause,
         };
-        let file: File = keelson_model::text::read_configuration(path).map_err(discreet)?;
+        let file: File = keelson_model::configuration::read_file(path).map_err(|error| discreet(error.to_string()))?;
         if !KINDS.contains(&(&file.api_version, &file.kind)) {
             return Err("it must be an EncryptionConfiguration of apiserver.config.k8s.io/v1".to_owned());
         }

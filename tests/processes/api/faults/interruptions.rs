@@ -74,7 +74,7 @@ async fn a_pod_that_was_marked_and_not_removed_goes_with_the_next_delete_or_its_
             "deletionTimestamp": "2020-01-01T00:00:00Z", "deletionGracePeriodSeconds": 0,
         });
         let message = &protobuf::encode(&marked, keelson_model::table::kind("v1", "Pod").unwrap());
-        let value = Envelope { api_version: "v1", kind: "Pod", message }.seal();
+        let value = Envelope { api_version: "v1", kind: "Pod", message }.encode();
         put(&members[0].client(), &format!("/registry/pods/{namespace}/a"), value).await.unwrap();
     }
     for path in [&format!("{PODS}/a"), "/api/v1/namespaces/doomed"] {

@@ -216,7 +216,7 @@ async fn objects_that_old_releases_stored_get_todays_defaults() {
     for (api_version, kind, folder, spec, _) in &cases {
         let schema = keelson_model::table::kind(api_version, kind).unwrap();
         let message = &keelson_model::protobuf::encode(&json!({"metadata": metadata, "spec": spec}), schema);
-        let value = keelson_model::protobuf::Envelope { api_version, kind, message }.seal().into();
+        let value = keelson_model::protobuf::Envelope { api_version, kind, message }.encode().into();
         let put = pb::PutRequest { key: format!("/registry/{folder}/default/a").into(), value, ..Default::default() };
         store[0].client().call(&methods::PUT, put).await.unwrap();
     }

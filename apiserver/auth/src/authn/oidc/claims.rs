@@ -204,7 +204,7 @@ impl Expression {
             ),
             _ => Type::map(Type::dynamic()),
         };
-        let program = Environment::new().stored().variable(variable, declared).compile(source);
+        let program = Environment::new().for_stored_expressions().with_variable(variable, declared).compile(source);
         Ok(Self { program: program.map_err(|error| format!("{field}: {error}"))?, field, variable })
     }
 

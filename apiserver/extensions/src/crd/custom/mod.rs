@@ -10,12 +10,12 @@ use std::sync::{Arc, OnceLock};
 use keelson_kinds::columns::Column;
 use keelson_kinds::{Change, Kind, Scale, Schema, SelectableField, Strategy, common, metadata};
 use keelson_model::status::FieldErrors;
-use keelson_model::{DecodeError, StrictErrors, ValueExt, normalize_numbers};
+use keelson_model::{DecodeError, FieldPath, StrictErrors, ValueExt, normalize_numbers};
 use serde_json::Value;
 
 use crate::crd::definition::{schema_of, storage_version, structural};
 use crate::crd::schema::rules::Run;
-use crate::crd::schema::{Node, PRESERVE, Past, Pruning, Subject, Trail};
+use crate::crd::schema::{Node, PRESERVE, Past, Pruning, Subject};
 
 pub use names::version_rank;
 
@@ -109,13 +109,13 @@ impl Custom {
             scale.check(object, is_whole, errors);
         }
         if is_whole && root.is_embedded() {
-            root.each_child(object, &Trail::ROOT, |node, value, trail| node.check_resources(value, trail, errors));
+            root.each_child(object, &FieldPath::ROOT, |node, value, trail| node.check_resources(value, trail, errors));
         } else if is_whole {
-            root.check_resources(object, &Trail::ROOT, errors);
+            root.check_resources(object, &FieldPath::ROOT, errors);
         }
         let repeats = |object| {
             let mut errors = FieldErrors::default();
-            root.check_lists(object, &Trail::ROOT, &mut errors);
+            root.check_lists(object, &FieldPath::ROOT, &mut errors);
             errors
         };
         // An object that was stored with a repeat may keep any.
@@ -129,10 +129,10 @@ impl Custom {
         if errors.items().iter().any(|cause| BLOCKING.contains(&cause["reason"].text())) {
             let why = "some validation rules were not checked because the object was invalid; correct the existing \
                        errors to complete validation";
-            return errors.invalid(Trail::ROOT.name(), Value::Null, why);
+            return errors.invalid(FieldPath::ROOT.to_string_or_nil(), Value::Null, why);
         }
         let mut run = Run::new(true);
-        run.check(self.root(), object, old, &Trail::ROOT);
+        run.check(self.root(), object, old, &FieldPath::ROOT);
         errors.append(run.errors);
         for cause in run.forgiven.items() {
             errors.warn(format!("{}: {}", cause["field"].text(), cause["message"].text()));
@@ -173,8 +173,10 @@ impl Strategy for Custom {
 
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         if !fits_depth(object, MAX_DEPTH) {
-            return errors
-                .forbidden(Trail::ROOT.name(), format_args!("may not nest more than {MAX_DEPTH} levels deep"));
+            return errors.forbidden(
+                FieldPath::ROOT.to_string_or_nil(),
+                format_args!("may not nest more than {MAX_DEPTH} levels deep"),
+            );
         }
         self.check_schema(object, change, errors);
 

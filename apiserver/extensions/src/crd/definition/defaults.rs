@@ -1,14 +1,14 @@
 //! Checks each default against the schema that gives it. As upstream, it does not look below `additionalProperties`.
 
 use keelson_kinds::common::FieldRef;
-use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
+use keelson_model::{FieldPath, ValueExt};
 use serde_json::{Value, json};
 
 use super::keywords::Tolerance;
 use super::schema_of;
 use crate::crd::schema::rules::Run;
-use crate::crd::schema::{EMBEDDED, Node, Pruning, RESOURCE_FIELDS, Subject, Trail, any_within, check_resource};
+use crate::crd::schema::{EMBEDDED, Node, Pruning, RESOURCE_FIELDS, Subject, any_within, check_resource};
 
 pub fn check(root: FieldRef, node: &Node, tolerance: &Tolerance, errors: &mut FieldErrors) {
     let mut walk = Walk { tolerance, errors, run: Run::new(false) };
@@ -95,13 +95,13 @@ impl Walk<'_> {
         let name = default.to_string();
         let mut own = FieldErrors::default();
         let mut pruning = Pruning::default();
-        let trail = Trail::Start(&name);
+        let trail = FieldPath::Root(&name);
         let mut value = default.value.clone();
         if let Some(surround) = surround {
             let mut whole = surround(value.clone());
             let mut faults = FieldErrors::default();
             pruning.value(&Node::default(), &mut whole, true);
-            check_resource(&whole, &Trail::ROOT, &mut faults);
+            check_resource(&whole, &FieldPath::ROOT, &mut faults);
             let fault = match pruning.fault {
                 Some((field, why)) => Some(format!("{field}: {why}")),
                 None if faults.is_empty() => None,
@@ -117,7 +117,7 @@ impl Walk<'_> {
                 value = default.value.clone();
             }
             match pruning.fault {
-                Some((field, why)) => own.add("FieldValueInvalid", Trail::Field(&trail, &field), &why, ""),
+                Some((field, why)) => own.add("FieldValueInvalid", FieldPath::Field(&trail, &field), &why, ""),
                 None if resource && value.is_object() && !node.is_embedded() => {
                     check_resource(&value, &trail, &mut own)
                 }

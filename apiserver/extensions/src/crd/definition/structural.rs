@@ -132,7 +132,7 @@ fn is_int_or_string(schema: &Value) -> bool {
 }
 
 fn check_pattern(schema: FieldRef, errors: &mut FieldErrors) {
-    if let Some(Err(why)) = schema["pattern"].as_str().map(keelson_cel::regex) {
+    if let Some(Err(why)) = schema["pattern"].as_str().map(keelson_cel::Regex::new) {
         let why = format!("must be a valid regular expression, but isn't: {why}");
         errors.invalid(schema.field("pattern"), schema["pattern"].text(), &why);
     }

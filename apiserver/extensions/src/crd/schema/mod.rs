@@ -9,21 +9,18 @@ mod history;
 mod invariants;
 mod pruning;
 pub mod rules;
-mod trail;
 mod values;
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use keelson_cel::Regex;
-use keelson_cel::Type;
-use keelson_model::ValueExt;
+use keelson_cel::{Regex, RegexError, Type};
+use keelson_model::{FieldPath, ValueExt};
 use serde_json::Value;
 
 pub use history::Past;
 pub use invariants::check_resource;
 pub use pruning::Pruning;
-pub use trail::Trail;
 pub use values::Subject;
 
 pub const EMBEDDED: &str = "x-kubernetes-embedded-resource";
@@ -87,7 +84,7 @@ struct Holds {
 struct Constraints {
     format: Option<formats::Format>,
     format_of_defaults: Option<formats::Format>,
-    pattern: Option<(String, OnceLock<Result<Regex, String>>)>,
+    pattern: Option<(String, OnceLock<Result<Regex, RegexError>>)>,
     choices: Vec<Value>,
     required: Vec<String>,
     /// Each with whether it is exclusive.
@@ -216,7 +213,7 @@ impl Node {
     }
 
     /// Calls `visit` for each field or item of `value` that has a schema.
-    pub fn each_child(&self, value: &Value, trail: &Trail, mut visit: impl FnMut(&Self, &Value, &Trail)) {
+    pub fn each_child(&self, value: &Value, trail: &FieldPath, mut visit: impl FnMut(&Self, &Value, &FieldPath)) {
         for (name, child) in value.entries() {
             if let Some((node, trail)) = self.step(name, trail) {
                 visit(node, child, &trail);
@@ -227,14 +224,14 @@ impl Node {
                 .items()
                 .iter()
                 .zip(0..)
-                .for_each(|(item, index)| visit(node, item, &Trail::Index(trail, index)));
+                .for_each(|(item, index)| visit(node, item, &FieldPath::Index(trail, index)));
         }
     }
 
-    fn step<'a>(&self, name: &'a str, trail: &'a Trail<'a>) -> Option<(&Self, Trail<'a>)> {
+    fn step<'a>(&self, name: &'a str, trail: &'a FieldPath<'a>) -> Option<(&Self, FieldPath<'a>)> {
         match self.property(name) {
-            Some(node) => Some((node, Trail::Field(trail, name))),
-            None => Some((self.values()?, Trail::Key(trail, name))),
+            Some(node) => Some((node, FieldPath::Field(trail, name))),
+            None => Some((self.values()?, FieldPath::Key(trail, name))),
         }
     }
 }

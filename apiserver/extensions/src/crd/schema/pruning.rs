@@ -1,10 +1,10 @@
 //! Drops what a schema does not know, and gives each resource's `metadata` its usual form.
 
 use keelson_model::go_format::BadValue;
-use keelson_model::{DecodeError, StrictErrors, coerce, table};
+use keelson_model::{DecodeError, FieldPath, StrictErrors, coerce, table};
 use serde_json::{Map, Value, json};
 
-use super::{Node, Others, RESOURCE_FIELDS, Trail};
+use super::{Node, Others, RESOURCE_FIELDS};
 
 /// The most unknown fields that are named.
 const MAX_NAMED: usize = 100;
@@ -25,8 +25,8 @@ pub struct Pruning {
 impl Pruning {
     pub fn value(&mut self, node: &Node, value: &mut Value, resource: bool) {
         match value {
-            Value::Object(fields) => self.object(node, fields, &Trail::ROOT, false, resource),
-            _ => self.walk(Some(node), value, &Trail::ROOT, false),
+            Value::Object(fields) => self.object(node, fields, &FieldPath::ROOT, false, resource),
+            _ => self.walk(Some(node), value, &FieldPath::ROOT, false),
         }
     }
 
@@ -50,7 +50,7 @@ impl Pruning {
     }
 
     /// `kept` is for the items of a list that preserves unknown fields.
-    fn walk(&mut self, node: Option<&Node>, value: &mut Value, trail: &Trail, kept: bool) {
+    fn walk(&mut self, node: Option<&Node>, value: &mut Value, trail: &FieldPath, kept: bool) {
         match (value, node) {
             (_, None) if kept || self.keeps_all => {}
             (Value::Object(fields), Some(node)) => self.object(node, fields, trail, kept, node.embedded),
@@ -58,17 +58,17 @@ impl Pruning {
             (Value::Array(items), _) => {
                 let kept = kept || node.is_some_and(|node| node.preserves);
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.walk(node.and_then(Node::items), item, &Trail::Index(trail, index), kept);
+                    self.walk(node.and_then(Node::items), item, &FieldPath::Index(trail, index), kept);
                 }
             }
             _ => {}
         }
     }
 
-    fn object(&mut self, node: &Node, fields: &mut Map<String, Value>, trail: &Trail, kept: bool, resource: bool) {
+    fn object(&mut self, node: &Node, fields: &mut Map<String, Value>, trail: &FieldPath, kept: bool, resource: bool) {
         fields.retain(|name, value| {
             let child = node.field(name);
-            let trail = Trail::Field(trail, name);
+            let trail = FieldPath::Field(trail, name);
             if value.is_null() && child.is_some_and(|child| !child.nullable && child.default.is_none()) {
                 return !self.drops_nulls || self.keeps_all;
             }
@@ -87,7 +87,7 @@ impl Pruning {
     }
 
     /// Whether it stays. What is malformed goes, which matters for a stored object: a client's is refused.
-    fn resource_field(&mut self, name: &str, value: &mut Value, trail: &Trail) -> bool {
+    fn resource_field(&mut self, name: &str, value: &mut Value, trail: &FieldPath) -> bool {
         let outcome = match name {
             "metadata" => self.metadata(value, trail),
             _ if value.is_string() => Ok(()),
@@ -105,7 +105,7 @@ impl Pruning {
         true
     }
 
-    fn metadata(&mut self, metadata: &mut Value, trail: &Trail) -> Result<(), DecodeError> {
+    fn metadata(&mut self, metadata: &mut Value, trail: &FieldPath) -> Result<(), DecodeError> {
         if metadata.is_null() {
             *metadata = Map::new().into();
         }

@@ -2,12 +2,12 @@
 
 use std::sync::OnceLock;
 
-use keelson_cel::{Bindings, Environment, Error, Program, Type};
-use keelson_model::ValueExt;
+use keelson_cel::{Bindings, Environment, EvaluationError, Program, Type};
 use keelson_model::status::FieldErrors;
+use keelson_model::{FieldPath, ValueExt};
 use serde_json::Value;
 
-use super::{Node, Past, RULES, Trail, field_path};
+use super::{Node, Past, RULES, field_path};
 
 /// A longer result of `messageExpression` gives way to the fixed message.
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
@@ -49,11 +49,15 @@ impl Rules {
             } else {
                 declared.clone()
             };
-            Environment::new().variable("self", declared).variable("oldSelf", old)
+            Environment::new().with_variable("self", declared).with_variable("oldSelf", old)
         });
         let compile = |text: &str, prefix: &str, result: &str, otherwise: &str| {
             let environment = environment.clone().ok_or("the schema does not give this value a type")?;
-            let environment = if is_stored(text) { environment.stored() } else { environment };
+            let environment = if is_stored(text) {
+                environment.for_stored_expressions()
+            } else {
+                environment
+            };
             let program = environment.compile(text).map_err(|error| format!("{prefix}compilation failed: {error}"))?;
             if program.result_type() == result {
                 Ok(program)
@@ -93,11 +97,11 @@ struct Spot<'a> {
     past: Option<Past<'a>>,
     /// The nearest value, this one or one around it, that has a past: if that is unchanged, so is this.
     anchor: Option<(&'a Value, Past<'a>)>,
-    trail: &'a Trail<'a>,
+    trail: &'a FieldPath<'a>,
 }
 
 impl<'a> Spot<'a> {
-    fn child(self, value: &'a Value, past: Option<Past<'a>>, trail: &'a Trail<'a>) -> Self {
+    fn child(self, value: &'a Value, past: Option<Past<'a>>, trail: &'a FieldPath<'a>) -> Self {
         Self { value, past, anchor: past.map(|past| (value, past)).or(self.anchor), trail }
     }
 }
@@ -124,7 +128,7 @@ impl Run {
         }
     }
 
-    pub fn check(&mut self, node: &Node, value: &Value, old: Option<&Value>, trail: &Trail) {
+    pub fn check(&mut self, node: &Node, value: &Value, old: Option<&Value>, trail: &FieldPath) {
         let past = old.map(|value| Past { node, value });
         self.walk(node, Spot { value, past, anchor: past.map(|past| (value, past)), trail });
     }
@@ -147,7 +151,7 @@ impl Run {
                 let mut child = spot.child(value, spot.past.and_then(|past| past.field(name)), &trail);
                 child
                     .anchor
-                    .take_if(|_| matches!((spot.trail, name.as_str()), (Trail::Start(""), "apiVersion" | "kind")));
+                    .take_if(|_| matches!((spot.trail, name.as_str()), (FieldPath::Root(""), "apiVersion" | "kind")));
                 self.walk(node, child);
             }
         }
@@ -155,7 +159,7 @@ impl Run {
             let before = spot.past.and_then(Past::items);
             for (index, item) in spot.value.items().iter().enumerate() {
                 let past = before.as_ref().and_then(|before| before.find(item));
-                self.walk(node, spot.child(item, past, &Trail::Index(spot.trail, index)));
+                self.walk(node, spot.child(item, past, &FieldPath::Index(spot.trail, index)));
             }
         }
     }
@@ -183,23 +187,23 @@ impl Run {
                     &message.unwrap_or_else(|| format!("failed rule: {label}")),
                 );
             }
-            Ok(Err(Error::Failed(why))) if why.starts_with("no such overload") => {
+            Ok(Err(EvaluationError::Failed(why))) if why.starts_with("no such overload") => {
                 format!(
                     "'{why}': call arguments did not match a supported operator, function or macro signature \
                      for rule: {label}"
                 )
             }
-            Ok(Err(Error::Failed(why))) => format!("{why} evaluating rule: {label}"),
+            Ok(Err(EvaluationError::Failed(why))) => format!("{why} evaluating rule: {label}"),
             Ok(Err(limit)) => self.stop(&limit, "rule", label),
             Err(why) => format!("rule compile error: {why}"),
         };
-        self.errors.invalid(spot.trail.name(), node.kind(), &trouble);
+        self.errors.invalid(spot.trail.to_string_or_nil(), node.kind(), &trouble);
     }
 
-    fn stop(&mut self, limit: &Error, what: &str, label: &str) -> String {
+    fn stop(&mut self, limit: &EvaluationError, what: &str, label: &str) -> String {
         self.stopped = true;
         match limit {
-            Error::CostLimit => {
+            EvaluationError::CostLimit => {
                 format!(
                     "'{limit}': no further validation rules will be run due to call cost exceeds limit \
                      for {what}: {label}"
@@ -216,7 +220,7 @@ impl Run {
                 ((1..=MAX_MESSAGE_BYTES).contains(&message.len()) && !message.contains('\n'))
                     .then(|| message.to_owned())
             }
-            Err(Error::Failed(_)) => None,
+            Err(EvaluationError::Failed(_)) => None,
             Err(limit) => Some(self.stop(&limit, "messageExpression", source["messageExpression"].text())),
         }
     }
@@ -226,7 +230,11 @@ impl Run {
         let forgivable = self.ratchets && !rule.transition && !self.stopped;
         let forgiven = forgivable && spot.anchor.is_some_and(|(value, past)| past.unchanged(value));
         let errors = if forgiven { &mut self.forgiven } else { &mut self.errors };
-        let field = rule.field.as_ref().map_or(*spot.trail, |name| Trail::Field(spot.trail, name)).name();
+        let field = rule
+            .field
+            .as_ref()
+            .map_or(*spot.trail, |name| FieldPath::Field(spot.trail, name))
+            .to_string_or_nil();
         match source["reason"].text() {
             "FieldValueForbidden" => errors.forbidden(field, message),
             "FieldValueRequired" => errors.required(field, message),

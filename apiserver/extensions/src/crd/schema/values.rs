@@ -4,11 +4,12 @@
 
 use std::fmt::Display;
 
+use keelson_model::FieldPath;
 use keelson_model::go_format::{BadValue, GoFloat, Quoted};
 use keelson_model::status::FieldErrors;
 use serde_json::{Map, Number, Value};
 
-use super::{Bounds, Constraints, Node, Others, Past, Trail};
+use super::{Bounds, Constraints, Node, Others, Past};
 
 /// The largest integer that a double holds exactly.
 const MAX_EXACT: f64 = 9_007_199_254_740_991.0;
@@ -28,12 +29,12 @@ struct Spot<'a> {
     subject: Subject<'a>,
     value: &'a Value,
     past: Option<Past<'a>>,
-    trail: &'a Trail<'a>,
+    trail: &'a FieldPath<'a>,
 }
 
 impl Node {
     pub fn check_values(&self, subject: Subject, value: &Value, past: Option<Past>, errors: &mut FieldErrors) {
-        self.check_part(Spot { subject, value, past, trail: &Trail::ROOT }, errors);
+        self.check_part(Spot { subject, value, past, trail: &FieldPath::ROOT }, errors);
     }
 
     /// Like the other checks it gives a score for how much of the schema was reached, by which the nearest of several
@@ -59,8 +60,8 @@ impl Node {
                 let before = spot.past.and_then(Past::items);
                 for (index, value) in items.iter().enumerate() {
                     let past = before.as_ref().and_then(|before| before.find(value));
-                    score +=
-                        node.check_part(Spot { value, past, trail: &Trail::Index(spot.trail, index), ..spot }, errors);
+                    score += node
+                        .check_part(Spot { value, past, trail: &FieldPath::Index(spot.trail, index), ..spot }, errors);
                 }
             }
             _ => {}
@@ -76,11 +77,12 @@ impl Node {
         for (name, value) in fields {
             if let Some(node) = self.field(name) {
                 // These two change with the version that is asked for, so they are never forgiven.
-                let names_kind = matches!((spot.trail, name.as_str()), (Trail::Start(_), "apiVersion" | "kind"));
+                let names_kind = matches!((spot.trail, name.as_str()), (FieldPath::Root(_), "apiVersion" | "kind"));
                 let past = spot.past.filter(|_| !names_kind).and_then(|past| past.field(name));
-                score += node.check_part(Spot { value, past, trail: &Trail::Field(spot.trail, name), ..spot }, errors);
+                score +=
+                    node.check_part(Spot { value, past, trail: &FieldPath::Field(spot.trail, name), ..spot }, errors);
             } else if matches!(self.others, Others::Refused) {
-                let why = format!("{} in body is a forbidden property", Trail::Field(spot.trail, name));
+                let why = format!("{} in body is a forbidden property", FieldPath::Field(spot.trail, name));
                 errors.invalid(spot.field(), name.as_str(), &why);
             }
         }
@@ -154,7 +156,7 @@ impl Constraints {
             }
             Value::Object(fields) => {
                 for name in self.required.iter().filter(|name| !fields.contains_key(*name)) {
-                    errors.required(Spot { trail: &Trail::Field(spot.trail, name), ..spot }.field(), "");
+                    errors.required(Spot { trail: &FieldPath::Field(spot.trail, name), ..spot }.field(), "");
                 }
             }
             _ => {}
@@ -180,7 +182,7 @@ impl Constraints {
         } else if let Some(min) = self.length.min.filter(|min| length < *min) {
             spot.should(format_args!("be at least {min} chars long"), errors);
         } else if let Some((source, compiled)) = &self.pattern {
-            match compiled.get_or_init(|| keelson_cel::regex(source)) {
+            match compiled.get_or_init(|| keelson_cel::Regex::new(source)) {
                 Ok(regex) if regex.is_match(text) => {}
                 Ok(_) => spot.should(format_args!("match '{source}'"), errors),
                 // Only a definition that another server stored can have such a pattern.
@@ -294,8 +296,8 @@ impl Bounds {
 }
 
 impl Spot<'_> {
-    fn start(&self) -> Trail<'_> {
-        Trail::Start(match self.subject {
+    fn start(&self) -> FieldPath<'_> {
+        FieldPath::Root(match self.subject {
             Subject::Object => "",
             Subject::Status => "status",
             Subject::Default(place) => place,
@@ -304,8 +306,8 @@ impl Spot<'_> {
 
     fn field(&self) -> String {
         match (self.start(), self.trail) {
-            (start, Trail::Start(_)) => start.name(),
-            (Trail::Start(""), trail) => trail.to_string(),
+            (start, FieldPath::Root(_)) => start.to_string_or_nil(),
+            (FieldPath::Root(""), trail) => trail.to_string(),
             (start, trail) => format!("{start}.{trail}"),
         }
     }
@@ -316,7 +318,11 @@ impl Spot<'_> {
 
     /// A junctor's verdict names its place only in the message.
     fn must(&self, what: impl Display, errors: &mut FieldErrors) {
-        errors.invalid(self.start().name(), "", format_args!("{} must {what}", Quoted(&self.trail.to_string())));
+        errors.invalid(
+            self.start().to_string_or_nil(),
+            "",
+            format_args!("{} must {what}", Quoted(&self.trail.to_string())),
+        );
     }
 }
 

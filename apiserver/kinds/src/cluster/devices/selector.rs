@@ -13,13 +13,15 @@ use crate::rules::Rules;
 const MAX_EXPRESSION_BYTES: usize = 10 << 10;
 
 static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
-    let by_domain_and_name = |value| Type::map(Type::map(value).at_most(32)).at_most(32);
+    let by_domain_and_name = |value| Type::map(Type::map(value).with_max_size(32)).with_max_size(32);
     let fields = [
-        ("driver", Type::string().at_most(63)),
-        ("attributes", by_domain_and_name(Type::dynamic().at_most(64))),
+        ("driver", Type::string().with_max_size(63)),
+        ("attributes", by_domain_and_name(Type::dynamic().with_max_size(64))),
         ("capacity", by_domain_and_name(Type::quantity())),
     ];
-    Environment::new().bindings().variable("device", Type::object("kubernetes.DRADevice", fields))
+    Environment::new()
+        .with_cel_bind()
+        .with_variable("device", Type::object("kubernetes.DRADevice", fields))
 });
 
 /// `compile` is false for selectors that are stored already, which are never refused afterwards.
