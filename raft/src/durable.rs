@@ -1,42 +1,56 @@
 //! How much of the vote and the log would survive a crash.
+//!
+//! Writes finish in the background, so the log in memory may have changed by the time that a sync is reported.
 
-use crate::log::holds;
-use crate::{Index, Log, LogId, Term, Vote};
+use crate::election::Vote;
+use crate::log::contains;
+use crate::{Index, Log, LogId, Term};
 
+/// What is known to be on this member's disk. A member promises its peers nothing beyond this.
 #[derive(Clone, Debug)]
 pub(crate) struct Durable {
+    /// The term and the vote of the latest sync. The term never goes back, and is never past the current term.
     pub vote: Vote,
-    /// The log in memory is on disk up to here, and no write under way replaces any of that.
+    /// The log in memory is on disk up to here, and no write under way replaces any of that part. This is never past
+    /// the last entry, so it falls when a leader replaces entries.
     pub index: Index,
-    /// The end of the latest sync, until it has been checked against the log.
-    reported: Option<LogId>,
+    /// The last entry of the latest sync, until `advance` has checked it against the log.
+    unchecked_sync: Option<LogId>,
 }
 
 impl Durable {
     pub fn new(vote: Vote, index: Index) -> Durable {
-        Durable { vote, index, reported: None }
+        Durable { vote, index, unchecked_sync: None }
     }
 
-    pub fn report(&mut self, vote: Vote, last: LogId) {
+    /// Records a finished sync. Its vote counts at once, and its entries at the next `advance`.
+    pub fn record_sync(&mut self, vote: Vote, last: LogId) {
+        assert!(
+            vote.term >= self.vote.term,
+            "a sync of term {} is reported after a sync of term {}",
+            vote.term,
+            self.vote.term
+        );
         self.vote = vote;
-        self.reported = Some(last);
+        self.unchecked_sync = Some(last);
     }
 
-    /// Counts the latest sync, if what it wrote is still in the log.
+    /// Moves `index` to the end of the latest sync, if the entries that it wrote are still in the log.
     ///
-    /// A sync of an earlier term never counts. One leader may since have replaced its entries and the next put them
-    /// back, with the write that replaces them still on its way. Either way a later sync is due, and covers it all.
-    pub fn resolve(&mut self, term: Term, log: &impl Log) {
-        if let Some(last) = self.reported.take()
-            && self.vote.term == term
-            && holds(log, last)
+    /// A sync of an earlier term never counts, even if the log has its entries. One leader may have replaced them since
+    /// and the next leader put them back, while the write that replaces them is still on its way to the disk. Nothing
+    /// is lost by waiting: the new term needs a sync of its own, which covers the whole log.
+    pub fn advance(&mut self, current_term: Term, log: &impl Log) {
+        if let Some(last) = self.unchecked_sync.take()
+            && self.vote.term == current_term
+            && contains(log, last)
         {
             self.index = self.index.max(last.index);
         }
     }
 
-    /// The log is about to take a new entry at `index`.
-    pub fn replace_from(&mut self, index: Index) {
+    /// Stops counting the entries from `index` on, which are about to be replaced.
+    pub fn truncate_from(&mut self, index: Index) {
         self.index = self.index.min(index.previous());
     }
 }

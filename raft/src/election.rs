@@ -1,174 +1,284 @@
-//! Choosing a leader: pre-votes, votes, and giving up office.
+//! Choosing a leader: pre-votes, votes, and the changes of role that they cause.
 //!
-//! Any member votes, even one that believes itself a learner or a stranger: it may not have applied its own promotion.
-//! The candidate decides whose votes count.
+//! A campaign has four stages. Each begins in `poll_election`:
+//!
+//! 1. The election timer expires, and the member asks for pre-votes.
+//! 2. A majority grants them. The member enters the next term and votes for itself.
+//! 3. That vote is synced, and the member asks for real votes.
+//! 4. A majority grants them, and the member becomes the leader.
+//!
+//! The only voter of a cluster starts at stage 2, and so does a member that has received `TimeoutNow`.
+//!
+//! Every member answers requests for votes, even if it believes that it is a learner or no member at all, because it
+//! may not have applied its own promotion yet. The candidate decides whose votes count.
 
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
 use crate::leader::Leader;
-use crate::log::{holds, id_at};
-use crate::node::{Role, ThisTerm};
-use crate::{Ballot, Body, Entry, EntryKind, Index, Log, LogId, MemberId, Raft, Term, Vote};
+use crate::log::{contains, id_at};
+use crate::node::{Role, TermState};
+use crate::{Body, CampaignType, EntryKind, HardState, Index, Log, LogId, MemberId, Raft, Term};
 
+/// A term, and the candidate that a member voted for in it: the part of the hard state that is a promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Vote {
+    pub term: Term,
+    pub voted_for: Option<MemberId>,
+}
+
+impl From<HardState> for Vote {
+    fn from(hard_state: HardState) -> Vote {
+        Vote { term: hard_state.term, voted_for: hard_state.vote }
+    }
+}
+
+/// A candidate's pre-vote or election.
+#[derive(Clone, Debug)]
+pub(crate) struct Campaign {
+    campaign_type: CampaignType,
+    /// False while the requests wait for the candidate's own vote to be durable.
+    requests_sent: bool,
+    /// The voters that have granted the request. The candidate itself is among them once the requests are sent.
+    votes: BTreeSet<MemberId>,
+}
+
+impl Campaign {
+    fn is_pre_vote(&self) -> bool {
+        self.campaign_type == CampaignType::PreVote
+    }
+}
+
+/// A received [`Body::RequestVote`], with its sender and its term.
+pub(crate) struct VoteRequest {
+    pub candidate: MemberId,
+    pub term: Term,
+    pub campaign_type: CampaignType,
+    pub last_log: LogId,
+    pub committed: LogId,
+}
+
+// Changes of role.
 impl Raft {
+    /// Moves to a later term, as a follower that has not voted and knows no leader.
     pub(crate) fn enter_term(&mut self, term: Term) {
-        self.vote = Vote { term, candidate: None };
+        assert!(term > self.term(), "term {term} is entered from term {}", self.term());
+        self.vote = Vote { term, voted_for: None };
         self.role = Role::Follower { leader: None };
-        self.this_term = ThisTerm::default();
-        self.timer.term_began();
+        self.term_state = TermState::default();
+        self.timer.reset_for_new_term();
     }
 
-    /// Stops leading or campaigning, and leaves the others time to elect someone.
-    pub(crate) fn stand_aside(&mut self) {
+    /// Stops leading, campaigning or following within the current term, and leaves the others time to elect someone.
+    pub(crate) fn become_leaderless_follower(&mut self) {
         self.role = Role::Follower { leader: None };
-        self.timer.await_election();
+        self.timer.reset_for_election();
     }
 
-    /// Stands aside for a reason of our own. A leader names a successor, which saves an election timeout.
+    /// Stops leading or campaigning by choice. A leader names a successor, which saves the cluster an election timeout.
     pub(crate) fn resign(&mut self) {
         match &mut self.role {
             Role::Follower { .. } => return,
-            Role::Candidate { .. } => {}
-            Role::Leader(leader) => leader.hand_over(&self.membership, self.commit, &mut self.pending),
+            Role::Candidate(_) => {}
+            Role::Leader(leader) => leader.hand_over(&self.membership, self.commit_index, &mut self.pending),
         }
-        self.stand_aside();
+        self.become_leaderless_follower();
     }
 
-    pub(crate) fn handle_vote_request(
-        &mut self,
-        from: MemberId,
-        term: Term,
-        ballot: Ballot,
-        last: LogId,
-        committed: LogId,
-        log: &impl Log,
-    ) {
-        let pre = ballot == Ballot::Pre;
-        // A leader that campaigns for a later term than the one it led has left office.
-        if self.leader() == Some(from) && (term > self.vote.term || pre && term == self.vote.term) {
-            self.stand_aside();
+    /// Enters the next term and votes for this member. The requests for votes wait until that vote is durable.
+    fn become_candidate(&mut self, campaign_type: CampaignType) {
+        self.enter_term(self.term().next());
+        self.cast_vote(self.config.id);
+        self.role = Role::Candidate(Campaign { campaign_type, requests_sent: false, votes: BTreeSet::new() });
+    }
+
+    fn become_leader(&mut self, log: &mut impl Log) {
+        let Role::Candidate(campaign) = &self.role else {
+            panic!("term {} is won by a member that is no candidate: {:?}", self.term(), self.role);
+        };
+        self.assert_vote_is_durable(self.config.id);
+
+        let no_op_index = log.last().index.next();
+        let mut leader = Leader::new(self.config.clone(), self.term(), no_op_index, &self.membership);
+        for &voter in &campaign.votes {
+            leader.record_contact(voter);
         }
-        let has_leader = self.is_leader() || self.leader().is_some() && self.timer.heard_recently();
-        let loyal = has_leader && ballot != Ballot::Transfer;
-        if term > self.vote.term && !loyal {
+        self.role = Role::Leader(leader);
+        self.timer.reset_for_leader();
+        self.append_as_leader(EntryKind::NoOp, Bytes::new(), log);
+    }
+}
+
+// The voter's side.
+impl Raft {
+    /// Handles a request of any term. A refusal or a pre-vote is sent at once, and a real vote once it is durable.
+    pub(crate) fn handle_request_vote(&mut self, request: VoteRequest, log: &impl Log) {
+        let VoteRequest { candidate, term, campaign_type, last_log, committed } = request;
+        let pre_vote = campaign_type == CampaignType::PreVote;
+
+        // If our own leader campaigns for a later term than the one that it led, it has stepped down.
+        let is_for_later_term = term > self.term() || (pre_vote && term == self.term());
+        if is_for_later_term && self.leader() == Some(candidate) {
+            self.become_leaderless_follower();
+        }
+
+        // While the leader works, a candidate gets no vote and cannot even raise our term.
+        let keeps_leader = self.has_working_leader() && campaign_type != CampaignType::Transfer;
+        if term > self.term() && !keeps_leader {
             self.enter_term(term);
         }
-        if term <= self.vote.term {
+        if term <= self.term() {
             self.learn_commit(committed, log);
         }
 
-        let ours = log.last().recency();
-        let eligible = !loyal && term == self.vote.term && last.recency() >= ours;
-        if eligible && !pre && self.vote.candidate.is_none_or(|candidate| candidate == from) {
-            self.vote.candidate = Some(from);
-            self.this_term.owes_vote = true;
+        // The election restriction, from section 5.4.1 of the paper.
+        let is_up_to_date = !log.last().is_more_up_to_date_than(last_log);
+        let is_eligible = !keeps_leader && term == self.term() && is_up_to_date;
+        let can_vote = self.vote.voted_for.is_none_or(|voted_for| voted_for == candidate);
+        if is_eligible && !pre_vote && can_vote {
+            self.cast_vote(candidate);
+            self.term_state.owes_vote_response = true;
             return;
         }
-        let granted = eligible && pre;
-        // Two that pass the pre-vote together would split the vote. Yielding only once means that a rival who cannot
-        // hear its answers does not hold us back.
-        if granted
-            && matches!(self.role, Role::Candidate { ballot: Ballot::Pre, .. })
-            && (last.recency() > ours || from < self.config.id)
-            && !self.this_term.yielded
-        {
-            self.this_term.yielded = true;
-            self.stand_aside();
+
+        let granted = is_eligible && pre_vote;
+        if granted {
+            self.maybe_yield_pre_vote(candidate, last_log, log);
         }
-        self.send(from, Body::VoteReply { pre, granted, committed: self.committed_through(last.index, log) });
+        let committed = self.newest_committed_through(last_log.index, log);
+        self.send(candidate, Body::RequestVoteResponse { pre_vote, granted, committed });
     }
 
-    pub(crate) fn count_vote(&mut self, from: MemberId, pre: bool) {
-        if let Role::Candidate { ballot, asked: true, granted } = &mut self.role
-            && pre == (*ballot == Ballot::Pre)
-            && self.membership.voters.contains(&from)
-        {
-            granted.insert(from);
+    fn has_working_leader(&self) -> bool {
+        self.is_leader() || (self.leader().is_some() && self.timer.heard_leader_recently())
+    }
+
+    fn cast_vote(&mut self, candidate: MemberId) {
+        assert!(
+            self.vote.voted_for.is_none_or(|voted_for| voted_for == candidate),
+            "a vote for {candidate:?} is cast after {:?}",
+            self.vote
+        );
+        self.vote.voted_for = Some(candidate);
+    }
+
+    /// Gives up this member's own pre-vote if the rival has the better log, or the same log and a lower id.
+    ///
+    /// Two members that pass the pre-vote together would split the real vote. A member yields only once in a term, so
+    /// that a rival which cannot hear its answers does not hold it back for ever.
+    fn maybe_yield_pre_vote(&mut self, rival: MemberId, rival_last_log: LogId, log: &impl Log) {
+        let holds_pre_vote = matches!(&self.role, Role::Candidate(campaign) if campaign.is_pre_vote());
+        let rival_goes_first = rival_last_log.is_more_up_to_date_than(log.last()) || rival < self.config.id;
+        if holds_pre_vote && rival_goes_first && !self.term_state.yielded_pre_vote {
+            self.term_state.yielded_pre_vote = true;
+            self.become_leaderless_follower();
         }
     }
 
-    /// Takes the word of a member whose term is no later than ours that an entry is committed.
+    /// Sends the vote that `handle_request_vote` cast, which has become durable.
+    fn send_owed_vote(&mut self) {
+        if std::mem::take(&mut self.term_state.owes_vote_response)
+            && let Some(candidate) = self.vote.voted_for
+        {
+            let response = Body::RequestVoteResponse { pre_vote: false, granted: true, committed: LogId::default() };
+            self.send(candidate, response);
+            if self.leader().is_none() {
+                self.timer.reset_for_election();
+            }
+        }
+    }
+
+    /// Accepts a peer's word that an entry is committed. The peer's term must be no later than this member's.
     pub(crate) fn learn_commit(&mut self, committed: LogId, log: &impl Log) {
-        if !self.is_leader() && holds(log, committed) {
-            self.commit = self.commit.max(committed.index);
+        if !self.is_leader() && contains(log, committed) {
+            self.commit_index = self.commit_index.max(committed.index);
         }
     }
 
-    fn committed_through(&self, index: Index, log: &impl Log) -> LogId {
-        id_at(log, self.commit.min(index)).unwrap_or_default()
+    /// The newest committed entry at or before `index`. If that is compacted away, the zero id, which says nothing.
+    fn newest_committed_through(&self, index: Index, log: &impl Log) -> LogId {
+        id_at(log, self.commit_index.min(index)).unwrap_or_default()
     }
+}
 
+// The candidate's side.
+impl Raft {
+    /// Sends a vote that has become durable, and moves this member's own campaign to its next stage.
     pub(crate) fn poll_election(&mut self, log: &mut impl Log) {
-        // All of this waits for the vote to be durable. A candidate that asked sooner could crash, stand again in the
-        // same term with a shorter log, and win by the votes given to the longer one.
+        // Everything here waits for the vote to be durable. A candidate that asked sooner could crash, campaign again
+        // in the same term with a shorter log, and win with the votes that were given to the longer log.
         if self.is_leader() || self.durable.vote != self.vote {
             return;
         }
-        if std::mem::take(&mut self.this_term.owes_vote)
-            && let Some(candidate) = self.vote.candidate
-        {
-            self.send(candidate, Body::VoteReply { pre: false, granted: true, committed: LogId::default() });
-            if self.leader().is_none() {
-                self.timer.await_election();
-            }
+        self.send_owed_vote();
+
+        if let Role::Candidate(Campaign { requests_sent: false, campaign_type, .. }) = self.role {
+            self.request_votes(campaign_type, log);
         }
-        if let Role::Candidate { asked: false, ballot, .. } = self.role {
-            self.ask(ballot, log);
+        let won = self.won_campaign();
+        if matches!(won, Some(CampaignType::Election | CampaignType::Transfer)) {
+            self.become_leader(log);
+            return;
         }
-        if self.has_won(false) {
-            return self.take_office(log);
-        }
+
         if !self.may_campaign(log) {
             return;
         }
-        if self.this_term.take_over_ticks > 0 {
-            self.stand(Ballot::Transfer);
-        } else if self.has_won(true) || self.membership.voters.len() == 1 {
-            self.stand(Ballot::Real);
-        } else if self.timer.expired() {
-            self.ask(Ballot::Pre, log);
+        if self.term_state.timeout_now_ticks > 0 {
+            self.become_candidate(CampaignType::Transfer);
+        } else if won == Some(CampaignType::PreVote) || self.membership.voters.len() == 1 {
+            self.become_candidate(CampaignType::Election);
+        } else if self.timer.has_expired() {
+            self.request_votes(CampaignType::PreVote, log);
         }
     }
 
     fn may_campaign(&self, log: &impl Log) -> bool {
-        self.is_voter() && !self.stuck && !self.has_unapplied_change(self.commit, log) && self.vote.term.0 < u64::MAX
+        // Only a faulty peer can have raised the term this far.
+        let has_next_term = self.term() < Term(u64::MAX);
+        self.is_voter()
+            && !self.disk_stalled
+            && !self.has_unapplied_membership_change(self.commit_index, log)
+            && has_next_term
     }
 
-    fn has_won(&self, pre: bool) -> bool {
-        matches!(&self.role, Role::Candidate { ballot, granted, .. }
-            if pre == (*ballot == Ballot::Pre) && self.membership.majority(|id| granted.contains(&id)))
-    }
-
-    fn stand(&mut self, ballot: Ballot) {
-        self.enter_term(Term(self.vote.term.0 + 1));
-        self.vote.candidate = Some(self.config.id);
-        self.role = Role::Candidate { ballot, asked: false, granted: BTreeSet::new() };
-    }
-
-    fn ask(&mut self, ballot: Ballot, log: &impl Log) {
-        let id = self.config.id;
-        self.role = Role::Candidate { ballot, asked: true, granted: BTreeSet::from([id]) };
-        match ballot {
-            Ballot::Pre => self.timer.await_pre_votes(),
-            Ballot::Real | Ballot::Transfer => self.timer.await_election(),
+    /// Sends `RequestVote` to every other voter, and starts the count with this member's own vote.
+    fn request_votes(&mut self, campaign_type: CampaignType, log: &impl Log) {
+        let own_id = self.config.id;
+        self.role = Role::Candidate(Campaign { campaign_type, requests_sent: true, votes: BTreeSet::from([own_id]) });
+        match campaign_type {
+            CampaignType::PreVote => self.timer.reset_for_pre_vote(),
+            CampaignType::Election | CampaignType::Transfer => self.timer.reset_for_election(),
         }
-        let last = log.last();
-        let committed = self.committed_through(self.commit, log);
-        for voter in self.membership.voters.clone().into_iter().filter(|&voter| voter != id) {
-            self.send(voter, Body::VoteRequest { ballot, last, committed });
+
+        let last_log = log.last();
+        let committed = self.newest_committed_through(self.commit_index, log);
+        for voter in self.membership.voters.clone() {
+            if voter != own_id {
+                self.send(voter, Body::RequestVote { campaign_type, last_log, committed });
+            }
         }
     }
 
-    fn take_office(&mut self, log: &mut impl Log) {
-        let first = log.last().index.next();
-        let mut leader = Leader::new(self.config.clone(), self.vote.term, first, &self.membership);
-        if let Role::Candidate { granted, .. } = &self.role {
-            granted.iter().for_each(|&voter| leader.heard(voter));
+    /// Counts a vote or a pre-vote of the current term, if this member is waiting for that kind.
+    pub(crate) fn count_vote(&mut self, voter: MemberId, pre_vote: bool) {
+        if let Role::Candidate(campaign) = &mut self.role
+            && campaign.requests_sent
+            && campaign.is_pre_vote() == pre_vote
+            && self.membership.is_voter(voter)
+        {
+            campaign.votes.insert(voter);
         }
-        log.append(Entry { index: first, term: self.vote.term, kind: EntryKind::NoOp, data: Bytes::new() });
-        self.role = Role::Leader(leader);
-        self.timer.heard_leader();
+    }
+
+    /// The type of this member's campaign, if a majority has granted its request.
+    fn won_campaign(&self) -> Option<CampaignType> {
+        match &self.role {
+            Role::Candidate(campaign) if self.membership.has_quorum(|id| campaign.votes.contains(&id)) => {
+                Some(campaign.campaign_type)
+            }
+            _ => None,
+        }
     }
 }

@@ -1,45 +1,134 @@
-//! Following a leader: taking its entries, learning what it has committed, and acknowledging.
+//! Following a leader: taking its entries, learning what it has committed, and acknowledging what is synced.
+//!
+//! The log is "settled" as far as it is committed or verified against the current leader. No correct leader contradicts
+//! that part, so a message that does is a [`Fault`], and is found before the log is changed.
 
-use crate::log::{holds, id_at, last_possible_match};
+use crate::log::{contains, id_at, last_possible_match};
 use crate::node::Role;
-use crate::{Body, Entry, Fault, Index, Log, LogId, MemberId, Raft, Status, Term};
+use crate::{Body, Entry, Fault, Index, LeaderStatus, Log, LogId, MemberId, Raft, ReadId, ReadState, Term};
 
 impl Raft {
-    /// Handles a message of our own term.
-    pub(crate) fn step_follower(&mut self, from: MemberId, body: Body, log: &mut impl Log) -> Result<(), Fault> {
-        if matches!(body, Body::TimeoutNow) {
-            self.this_term.take_over_ticks = self.config.election_ticks;
-        }
-        let Some(status) = body.status() else { return Ok(()) };
-        if let Some(leader) = self.leader()
-            && leader != from
+    /// Handles an `AppendEntries`, a `CommitNotice` or a `Heartbeat` of the current term, whose status is `status`.
+    pub(crate) fn handle_leader_message(
+        &mut self,
+        leader: MemberId,
+        status: LeaderStatus,
+        body: Body,
+        log: &mut impl Log,
+    ) -> Result<(), Fault> {
+        if let Some(known_leader) = self.leader()
+            && known_leader != leader
         {
-            return Err(Fault::TwoLeaders { term: self.vote.term, one: leader, other: from });
+            return Err(Fault::TwoLeaders { term: self.term(), one: known_leader, other: leader });
         }
-        if status.matched > log.last().index {
-            return Err(Fault::LostLog { acknowledged: status.matched, last: log.last().index });
+        if status.match_index > log.last().index {
+            return Err(Fault::LostLog { acknowledged: status.match_index, last: log.last().index });
         }
-        self.follow(from, status);
+        self.become_follower(leader, status);
+
         match body {
-            Body::Append { epoch, prev, entries, .. } => self.handle_append(from, epoch, prev, entries, log)?,
-            Body::Heartbeat { round, .. } => self.this_term.owed_round = self.this_term.owed_round.max(Some(round)),
+            Body::AppendEntries { epoch, prev, entries, .. } => {
+                self.handle_append_entries(leader, epoch, prev, entries, log)?;
+            }
+            Body::Heartbeat { round, .. } => {
+                self.term_state.unanswered_round = self.term_state.unanswered_round.max(Some(round));
+            }
             _ => {}
         }
-        // Past `verified` we may hold an earlier leader's entries, which are not the ones committed.
-        self.commit = self.commit.max(status.commit.min(self.this_term.verified));
+
+        // After the verified index the log may hold an earlier leader's entries, which are not the committed ones.
+        let committed_here = status.commit_index.min(self.term_state.verified_index);
+        self.commit_index = self.commit_index.max(committed_here);
         Ok(())
     }
 
-    /// Checks an entry of the leader's log against the part of ours that no leader may replace: what is committed, and
-    /// what this leader has confirmed.
-    pub(crate) fn check_against_settled(&self, leader: MemberId, theirs: LogId, log: &impl Log) -> Result<(), Fault> {
-        let settled = self.commit.max(self.this_term.verified);
+    fn become_follower(&mut self, leader: MemberId, status: LeaderStatus) {
+        self.role = Role::Follower { leader: Some(leader) };
+        self.timer.reset_for_leader();
+        self.announced_min_match_index = status.min_match_index;
+        // A restart forgets the verified index, but the leader remembers what this member acknowledged.
+        self.mark_verified(status.match_index);
+    }
+
+    fn handle_append_entries(
+        &mut self,
+        leader: MemberId,
+        epoch: u64,
+        prev: LogId,
+        entries: Vec<Entry>,
+        log: &mut impl Log,
+    ) -> Result<(), Fault> {
+        let Some(last_index) = last_index_if_well_formed(prev, &entries, self.term()) else {
+            return Ok(());
+        };
+        self.check_against_settled(leader, prev, log)?;
+        for entry in &entries {
+            self.check_against_settled(leader, entry.id(), log)?;
+        }
+
+        if !contains(log, prev) {
+            // If `prev` lies before the base, the hint sends the leader forward to the base.
+            let hint = last_possible_match(log, prev).unwrap_or(log.base());
+            self.send(leader, Body::AppendRejected { epoch, hint });
+            return Ok(());
+        }
+
+        let is_probe = entries.is_empty();
+        self.append_missing_entries(entries, log);
+        self.mark_verified(last_index);
+        if is_probe {
+            self.send(leader, Body::ProbeAccepted { epoch, index: self.term_state.verified_index });
+        }
+        Ok(())
+    }
+
+    /// Appends the leader's entries from the first one that the log lacks, which drops any entries that conflict.
+    ///
+    /// If the log has them all, it stays as it is. The message may be a late copy, and the entries after it may have
+    /// been acknowledged already.
+    fn append_missing_entries(&mut self, entries: Vec<Entry>, log: &mut impl Log) {
+        let Some(first_missing) = entries.iter().position(|entry| !contains(log, entry.id())) else {
+            return;
+        };
+        let first = entries[first_missing].id();
+        let commit = self.commit_index;
+        let verified = self.term_state.verified_index;
+        assert!(first.index > commit, "entry {first} would truncate the log, which is committed up to {commit}");
+        assert!(first.index > verified, "entry {first} would truncate the log, which is verified up to {verified}");
+
+        self.durable.truncate_from(first.index);
+        for entry in entries.into_iter().skip(first_missing) {
+            log.append(entry);
+        }
+    }
+
+    fn mark_verified(&mut self, index: Index) {
+        self.term_state.verified_index = self.term_state.verified_index.max(index);
+    }
+
+    /// Hands the caller the leader's answer to one of its reads.
+    pub(crate) fn handle_read_index_response(
+        &mut self,
+        leader: MemberId,
+        read: ReadId,
+        index: Index,
+        log: &impl Log,
+    ) -> Result<(), Fault> {
+        // A read index is at or after the leader's no-op entry, so the leader's entry there is of the current term.
+        self.check_against_settled(leader, LogId { index, term: self.term() }, log)?;
+        self.pending.reads.push(ReadState { id: read.id, index });
+        Ok(())
+    }
+
+    /// Checks that an entry of the leader's log agrees with the settled part of this member's log.
+    fn check_against_settled(&self, leader: MemberId, theirs: LogId, log: &impl Log) -> Result<(), Fault> {
+        let settled = self.commit_index.max(self.term_state.verified_index);
         if theirs.index > settled {
             return Ok(());
         }
         let agrees = match id_at(log, theirs.index) {
             Some(ours) => ours == theirs,
-            // It lies before our base, and terms never fall along a log.
+            // The entry is compacted away. All that is known of it is that its term was no later than the base's.
             None => theirs.term <= log.base().term,
         };
         if agrees {
@@ -49,72 +138,39 @@ impl Raft {
         Err(Fault::Contradicted { leader, theirs, ours })
     }
 
-    fn follow(&mut self, leader: MemberId, status: Status) {
-        self.role = Role::Follower { leader: Some(leader) };
-        self.timer.heard_leader();
-        self.floor = status.floor;
-        // The leader remembers what we verified before a restart.
-        self.this_term.verified = self.this_term.verified.max(status.matched);
-    }
-
-    fn handle_append(
-        &mut self,
-        leader: MemberId,
-        epoch: u64,
-        prev: LogId,
-        entries: Vec<Entry>,
-        log: &mut impl Log,
-    ) -> Result<(), Fault> {
-        let Some(end) = end_of_run(prev, &entries, self.vote.term) else {
-            return Ok(());
-        };
-        for theirs in std::iter::once(prev).chain(entries.iter().map(Entry::id)) {
-            self.check_against_settled(leader, theirs, log)?;
-        }
-        if !holds(log, prev) {
-            // If `prev` lies before the base, this sends the leader forward to it.
-            let hint = last_possible_match(log, prev).unwrap_or(log.base());
-            self.send(leader, Body::Reject { epoch, hint });
-            return Ok(());
-        }
-
-        let is_probe = entries.is_empty();
-        // Entries that we hold already stay, with all that follows them: this may be a late copy.
-        if let Some(new) = entries.iter().position(|entry| !holds(log, entry.id())) {
-            assert!(entries[new].index > self.commit, "the committed entry {} is replaced", entries[new].index);
-            self.durable.replace_from(entries[new].index);
-            entries.into_iter().skip(new).for_each(|entry| log.append(entry));
-        }
-        self.this_term.verified = self.this_term.verified.max(end);
-        if is_probe {
-            self.send(leader, Body::Found { epoch, index: self.this_term.verified });
-        }
-        Ok(())
-    }
-
-    /// Sends at most one answer for all that has arrived or been synced since the last poll.
+    /// Sends the leader at most one response, for everything that has arrived or been synced since the last poll.
     pub(crate) fn poll_follower(&mut self) {
         let Role::Follower { leader: Some(leader) } = self.role else {
             return;
         };
-        let before = self.this_term.acked;
-        // If we could forget the term, an earlier leader could still overwrite what we acknowledge.
-        if self.durable.vote.term == self.vote.term {
-            self.this_term.acked = self.this_term.verified.min(self.durable.index);
+        let previously_acked = self.term_state.acked_index;
+        // If a crash could make this member forget the term, an earlier leader could overwrite what it acknowledges.
+        if self.durable.vote.term == self.term() {
+            self.term_state.acked_index = self.term_state.verified_index.min(self.durable.index);
         }
-        let acked = self.this_term.acked;
-        if let Some(round) = self.this_term.owed_round.take() {
-            self.send(leader, Body::HeartbeatReply { round, acked });
-        } else if acked > before {
-            self.send(leader, Body::Ack { index: acked });
+
+        let acked = self.term_state.acked_index;
+        if let Some(round) = self.term_state.unanswered_round.take() {
+            self.send(leader, Body::HeartbeatResponse { round, acked });
+        } else if acked > previously_acked {
+            self.send(leader, Body::AppendAck { index: acked });
         }
     }
 }
 
-/// The index that `entries` end at, if they could follow `prev` in the log of the leader of `term`.
-fn end_of_run(prev: LogId, entries: &[Entry], term: Term) -> Option<Index> {
-    let end = entries.iter().try_fold(prev, |prev, entry| {
-        (prev.index.0.checked_add(1) == Some(entry.index.0) && entry.term >= prev.term).then(|| entry.id())
-    })?;
-    (end.term <= term).then_some(end.index)
+/// The index at which an append ends, if its entries could follow `prev` in the log of the leader of `leader_term`:
+/// their indexes have no gaps, their terms never fall, and no term is later than the leader's.
+fn last_index_if_well_formed(prev: LogId, entries: &[Entry], leader_term: Term) -> Option<Index> {
+    let mut last = prev;
+    for entry in entries {
+        let is_next_index = last.index.0.checked_add(1) == Some(entry.index.0);
+        if !is_next_index || entry.term < last.term {
+            return None;
+        }
+        last = entry.id();
+    }
+    if last.term > leader_term {
+        return None;
+    }
+    Some(last.index)
 }

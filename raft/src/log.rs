@@ -1,23 +1,35 @@
-//! The caller's log, and the searches that Raft makes in it.
+//! The log that the caller keeps for Raft, and the searches that Raft makes in it.
 
 use crate::{Entry, Index, LogId, Term};
 
-/// The log, synced or not. Raft changes it in memory; the caller writes it out and reports with `synced`.
+/// A member's log, including the entries that are not synced yet.
+///
+/// Raft changes the log in memory. The caller writes the changes out, and then calls
+/// [`Raft::report_synced`](crate::Raft::report_synced). Indexes have no gaps, and terms never fall along the log.
 pub trait Log {
-    /// The entry before the first one held. The caller may move it forward between calls, never past what is applied.
+    /// The entry just before the first one held: the paper's "last included" entry of a snapshot. The caller may move
+    /// the base forward between calls, but never past the applied index.
     fn base(&self) -> LogId;
-    /// The newest entry, or the base if there is none.
+
+    /// The newest entry, or the base if no entry is held.
     fn last(&self) -> LogId;
-    /// Known from the base to the last entry, inclusive.
+
+    /// The term of an entry. It must be known for every index from the base to the last entry, inclusive.
     fn term(&self, index: Index) -> Option<Term>;
-    /// The newest membership entry held at or before `through`.
+
+    /// The newest membership entry that is held at or before `through`.
     fn last_membership(&self, through: Index) -> Option<Index>;
-    /// At least one entry if `from` is held. None if the disk failed, and then the caller stops the member.
+
+    /// The entries that start at `from`, with at most `max_bytes` of data. The first entry is returned whatever its
+    /// size. If the disk fails the result is empty, and the caller must then stop the member.
     fn entries(&self, from: Index, max_bytes: usize) -> Vec<Entry>;
-    /// Drops every entry at or after this one's index, which is at most one past the last, and adds it.
+
+    /// Drops every entry at or after the index of `entry`, and then adds `entry`. That index is after the base, and at
+    /// most one past the last entry.
     fn append(&mut self, entry: Entry);
 }
 
+/// The id of the entry at `index`, if that lies between the base and the last entry, inclusive.
 pub(crate) fn id_at(log: &impl Log, index: Index) -> Option<LogId> {
     if index < log.base().index || index > log.last().index {
         return None;
@@ -25,26 +37,31 @@ pub(crate) fn id_at(log: &impl Log, index: Index) -> Option<LogId> {
     log.term(index).map(|term| LogId { index, term })
 }
 
-pub(crate) fn holds(log: &impl Log, id: LogId) -> bool {
+/// Whether the log has an entry, or its base, with this index and this term.
+pub(crate) fn contains(log: &impl Log, id: LogId) -> bool {
     id_at(log, id.index) == Some(id)
 }
 
-/// The newest entry that this log may share with another whose entry is `theirs`: none with a higher index or term.
-/// `None` if it lies before the base.
+/// The newest entry that this log may share with another log, up to that log's entry `theirs`.
+///
+/// Terms never fall along a log, so a shared entry has neither a higher index nor a higher term than `theirs`. Returns
+/// `None` if even the base is too new.
 pub(crate) fn last_possible_match(log: &impl Log, theirs: LogId) -> Option<LogId> {
-    let mut found = log.base();
-    if found.index > theirs.index || found.term > theirs.term {
+    let mut low = log.base();
+    if low.index > theirs.index || low.term > theirs.term {
         return None;
     }
-    // Terms never fall along a log.
+
+    // A binary search, in which `low` is always a possible match and nothing after `high` is.
     let mut high = theirs.index.min(log.last().index);
-    while found.index < high {
-        let middle = id_at(log, Index(high.0 - (high.0 - found.index.0) / 2))?;
+    while low.index < high {
+        let half = high.distance_from(low.index) / 2;
+        let middle = id_at(log, high.minus(half))?;
         if middle.term <= theirs.term {
-            found = middle;
+            low = middle;
         } else {
             high = middle.index.previous();
         }
     }
-    Some(found)
+    Some(low)
 }

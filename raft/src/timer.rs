@@ -1,71 +1,91 @@
-//! When a member that does not lead should campaign. Time decides only that, never what is safe.
+//! When a member that does not lead should campaign. Time decides only that, and never what is safe.
 
 use crate::Config;
 
+/// The wait for an election doubles at most this often, so that the shift cannot overflow.
+const MAX_BACKOFF_DOUBLINGS: u32 = 16;
+
+/// The election timer of a follower or a candidate. It stands still while the member leads.
+///
+/// Where several members would otherwise campaign at the same moment, they take turns by rank. A member's rank is the
+/// number of voters that have a lower id.
 #[derive(Clone, Debug)]
-pub(crate) struct Timer {
+pub(crate) struct ElectionTimer {
     rng: fastrand::Rng,
-    heartbeat: u64,
-    election: u64,
-    /// Ticks until the next campaign.
-    remaining: u64,
-    /// Ticks since a leader was last heard.
-    silence: u64,
-    /// Terms begun since a leader was last known.
-    failed_terms: u32,
+    heartbeat_ticks: u64,
+    election_ticks: u64,
+    /// The member may campaign once this is zero.
+    remaining_ticks: u64,
+    ticks_since_leader: u64,
+    /// How many terms have begun since a leader was last heard.
+    terms_without_leader: u32,
 }
 
-impl Timer {
-    /// The first campaign comes early, in order of rank. If there is a leader already, the pre-vote fails harmlessly.
-    pub fn new(config: &Config, rng: fastrand::Rng, rank: u64) -> Timer {
-        let heartbeat = config.heartbeat_ticks.into();
-        let election = config.election_ticks.into();
-        let mut timer = Timer { rng, heartbeat, election, remaining: 0, silence: 0, failed_terms: 0 };
-        timer.remaining = heartbeat * (rank + 1) + timer.rng.u64(..=heartbeat / 2);
-        timer
+impl ElectionTimer {
+    /// The first campaign comes early, so that a new cluster is soon ready. If the cluster has a leader already, the
+    /// pre-vote fails and does no harm.
+    pub fn new(config: &Config, mut rng: fastrand::Rng, rank: u64) -> ElectionTimer {
+        let heartbeat_ticks = u64::from(config.heartbeat_ticks);
+        let jitter = rng.u64(..=heartbeat_ticks / 2);
+        ElectionTimer {
+            rng,
+            heartbeat_ticks,
+            election_ticks: config.election_ticks.into(),
+            remaining_ticks: heartbeat_ticks * (rank + 1) + jitter,
+            ticks_since_leader: 0,
+            terms_without_leader: 0,
+        }
     }
 
     pub fn tick(&mut self) {
-        self.remaining = self.remaining.saturating_sub(1);
-        self.silence += 1;
+        self.remaining_ticks = self.remaining_ticks.saturating_sub(1);
+        self.ticks_since_leader += 1;
     }
 
-    pub fn expired(&self) -> bool {
-        self.remaining == 0
+    pub fn has_expired(&self) -> bool {
+        self.remaining_ticks == 0
     }
 
-    pub fn heard_recently(&self) -> bool {
-        self.silence < self.election
+    /// Whether a leader was heard within the shortest election timeout.
+    pub fn heard_leader_recently(&self) -> bool {
+        self.ticks_since_leader < self.election_ticks
     }
 
-    pub fn heard_leader(&mut self) {
-        self.silence = 0;
-        self.failed_terms = 0;
-        self.wait_about(self.election);
+    /// Starts a full election timeout, because the term has a working leader.
+    pub fn reset_for_leader(&mut self) {
+        self.ticks_since_leader = 0;
+        self.terms_without_leader = 0;
+        self.reset_randomized(self.election_ticks);
     }
 
-    /// The survivors all notice at about the same time, so they take turns.
-    pub fn leader_died(&mut self, rank: u64) {
-        self.remaining = 1 + rank * self.heartbeat.div_ceil(3);
+    /// Cuts the timeout short, because the leader is known to be down. All its followers notice at about the same time,
+    /// so they campaign a third of a heartbeat apart.
+    pub fn reset_for_dead_leader(&mut self, rank: u64) {
+        self.remaining_ticks = 1 + rank * self.heartbeat_ticks.div_ceil(3);
     }
 
-    /// A pre-vote costs no sync and disturbs nobody, so it is repeated as often as a heartbeat.
-    pub fn await_pre_votes(&mut self) {
-        self.wait_about(self.heartbeat.div_ceil(2));
+    /// Waits for the answers to a pre-vote. A pre-vote costs no sync and disturbs nobody, so it is repeated about as
+    /// often as a heartbeat.
+    pub fn reset_for_pre_vote(&mut self) {
+        self.reset_randomized(self.heartbeat_ticks.div_ceil(2));
     }
 
-    pub fn term_began(&mut self) {
-        self.failed_terms = self.failed_terms.saturating_add(1);
-        self.await_election();
+    /// Waits for the election of a term that has just begun.
+    pub fn reset_for_new_term(&mut self) {
+        self.terms_without_leader = self.terms_without_leader.saturating_add(1);
+        self.reset_for_election();
     }
 
-    /// Short at first, so that a split vote costs little. It doubles with each failure, so that slow disks and links
-    /// get their time.
-    pub fn await_election(&mut self) {
-        self.wait_about(self.election.min(self.heartbeat << self.failed_terms.clamp(1, 16)));
+    /// Waits for an election to be decided. The wait is short at first, so that a split vote costs little. It doubles
+    /// with each term that elects nobody, up to an election timeout, so that slow disks and links get their time.
+    pub fn reset_for_election(&mut self) {
+        let doublings = self.terms_without_leader.clamp(1, MAX_BACKOFF_DOUBLINGS);
+        let backoff_ticks = self.heartbeat_ticks << doublings;
+        self.reset_randomized(backoff_ticks.min(self.election_ticks));
     }
 
-    fn wait_about(&mut self, ticks: u64) {
-        self.remaining = self.rng.u64(ticks..2 * ticks);
+    /// Waits between one and two times `ticks`, so that members seldom time out together.
+    fn reset_randomized(&mut self, ticks: u64) {
+        self.remaining_ticks = self.rng.u64(ticks..2 * ticks);
     }
 }

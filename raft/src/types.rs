@@ -1,152 +1,93 @@
 //! The plain values that pass between Raft and its caller.
 
-use std::collections::BTreeSet;
-use std::fmt;
-
 use bytes::Bytes;
 
-use crate::Message;
+use crate::{Index, LogId, MemberId, Message, Term};
 
-macro_rules! number {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub u64);
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    };
-}
-
-number! {
-    /// A member. An id is never used again, once its member has been removed or has lost its data.
-    MemberId
-}
-number! {
-    /// An election and the reign that follows it. A term has at most one leader.
-    Term
-}
-number! {
-    /// A position in the log. The first entry is at 1.
-    Index
-}
-
-impl fmt::LowerHex for MemberId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::LowerHex::fmt(&self.0, f)
-    }
-}
-
-impl Term {
-    /// The term of the next election.
-    #[must_use]
-    pub fn next(self) -> Term {
-        Term(self.0.saturating_add(1))
-    }
-}
-
-impl Index {
-    /// Comes before the first entry. It is the last index of an empty log.
-    pub const ZERO: Index = Index(0);
-    /// Comes after every entry.
-    pub const MAX: Index = Index(u64::MAX);
-
-    /// The index `count` entries later.
-    #[must_use]
-    pub fn plus(self, count: u64) -> Index {
-        Index(self.0.saturating_add(count))
-    }
-
-    /// The index `count` entries earlier, but at least zero.
-    #[must_use]
-    pub fn minus(self, count: u64) -> Index {
-        Index(self.0.saturating_sub(count))
-    }
-
-    /// How many entries this index lies after `earlier`, or zero if it does not.
-    pub fn distance_from(self, earlier: Index) -> u64 {
-        self.0.saturating_sub(earlier.0)
-    }
-
-    /// The indexes from this one to `last`, both included.
-    pub fn through(self, last: Index) -> impl DoubleEndedIterator<Item = Index> {
-        (self.0..=last.0).map(Index)
-    }
-
-    #[must_use]
-    pub fn next(self) -> Index {
-        Index(self.0.saturating_add(1))
-    }
-
-    #[must_use]
-    pub fn previous(self) -> Index {
-        Index(self.0.saturating_sub(1))
-    }
-}
-
-/// Names an entry. Two logs that hold the same one agree up to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct LogId {
-    pub index: Index,
-    pub term: Term,
-}
-
-impl LogId {
-    /// Orders logs by their last entries, as elections do.
-    pub(crate) fn recency(self) -> (Term, Index) {
-        (self.term, self.index)
-    }
-}
-
-impl fmt::Display for LogId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}", self.index, self.term)
-    }
-}
-
+/// What Raft needs to know about an entry's data. The numbers are part of the wire format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum EntryKind {
-    /// A new leader's first entry.
-    NoOp,
-    Command,
-    /// Adds, removes, promotes or demotes at most one voter.
-    Membership,
+    /// A new leader's first entry. It has no data, and exists so that the entries of earlier terms can commit.
+    NoOp = 0,
+    /// Any change to the caller's state that leaves the membership alone.
+    Command = 1,
+    /// Adds, removes, promotes or demotes at most one voter. etcd calls this a `ConfChange`.
+    Membership = 2,
 }
 
+/// One entry of the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
+    /// The entry's position in the log.
     pub index: Index,
+    /// The term of the leader that created the entry.
     pub term: Term,
+    /// Whether the entry changes the membership.
     pub kind: EntryKind,
     /// Opaque to Raft, whatever the kind.
     pub data: Bytes,
 }
 
 impl Entry {
+    /// The index and the term, which no other entry in the cluster's history shares.
     pub fn id(&self) -> LogId {
         LogId { index: self.index, term: self.term }
     }
 }
 
-/// The latest term that a member has seen, and whom it voted for in it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Vote {
-    pub term: Term,
-    pub candidate: Option<MemberId>,
-}
-
 /// The state that a member must keep on disk beside its log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HardState {
-    /// The latest term that the member has seen: the paper's `currentTerm`.
+    /// The latest term that the member has entered: the paper's `currentTerm`.
     pub term: Term,
     /// The candidate that the member voted for in `term`: the paper's `votedFor`.
     pub vote: Option<MemberId>,
     /// The commit index. A change to it needs no write of its own, since an old value is safe.
     pub commit: Index,
+}
+
+/// A member's identity, timing and flow control. Times are in ticks, whose length the caller chooses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// This member. It need not be in the membership yet.
+    pub id: MemberId,
+    /// How often a leader sends heartbeats.
+    pub heartbeat_ticks: u32,
+    /// The election timeout. A follower gives up on a silent leader after between one and two times this.
+    pub election_ticks: u32,
+    /// The most bytes of entry data in one append. A larger entry travels alone.
+    pub max_append_bytes: usize,
+    /// The most unacknowledged bytes of entry data for each follower. It is exceeded by at most one entry.
+    pub max_inflight_bytes: usize,
+    /// The most unacknowledged appends for each follower.
+    pub max_inflight_appends: usize,
+    /// Seeds the random timeouts. It must differ at each start, because it also yields [`ReadId::nonce`].
+    ///
+    /// [`ReadId::nonce`]: crate::ReadId::nonce
+    pub seed: u64,
+}
+
+impl Config {
+    /// Raises each setting to the least value with which a cluster can make progress.
+    pub(crate) fn with_minimums(mut self) -> Config {
+        self.heartbeat_ticks = self.heartbeat_ticks.max(1);
+        self.election_ticks = self.election_ticks.max(self.heartbeat_ticks.saturating_add(1));
+        self.max_inflight_bytes = self.max_inflight_bytes.max(1);
+        self.max_inflight_appends = self.max_inflight_appends.max(1);
+        self
+    }
+}
+
+/// What the caller must do after a poll. [`Raft::poll`](crate::Raft::poll) adds to these lists and never clears them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Effects {
+    /// Messages that are safe to send at once, before any write has finished.
+    pub messages: Vec<Message>,
+    /// Reads that the leader has confirmed. A repeated message may repeat a read.
+    pub reads: Vec<ReadState>,
+    /// Followers that need a snapshot. The caller sends each of them one, and then calls
+    /// [`Raft::report_snapshot_ended`](crate::Raft::report_snapshot_ended).
+    pub snapshots: Vec<MemberId>,
 }
 
 /// The answer to [`Raft::read_index`](crate::Raft::read_index).
@@ -158,70 +99,13 @@ pub struct ReadState {
     pub index: Index,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Membership {
-    pub voters: BTreeSet<MemberId>,
-    /// Receive the log, but count towards no majority.
-    pub learners: BTreeSet<MemberId>,
-}
-
-impl Membership {
-    pub(crate) fn members(&self) -> impl Iterator<Item = MemberId> {
-        self.voters.union(&self.learners).copied()
-    }
-
-    /// The highest value that a majority of the voters has reached.
-    pub(crate) fn majority<T: Copy + Default + Ord>(&self, value: impl Fn(MemberId) -> T) -> T {
-        let mut values: Vec<T> = self.voters.iter().map(|&id| value(id)).collect();
-        values.sort_unstable_by(|a, b| b.cmp(a));
-        values.get(values.len() / 2).copied().unwrap_or_default()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Config {
-    pub id: MemberId,
-    pub heartbeat_ticks: u32,
-    /// A follower gives up on a silent leader after between one and two times this.
-    pub election_ticks: u32,
-    /// Payload bytes in one append. A larger entry travels alone.
-    pub max_append_bytes: usize,
-    /// Unacknowledged payload bytes for each follower, exceeded by at most one entry.
-    pub max_inflight_bytes: usize,
-    /// Unacknowledged appends for each follower.
-    pub max_inflight_appends: usize,
-    /// Must differ at each start: it also tells this run's reads from those of the last.
-    pub seed: u64,
-}
-
-/// What the caller has to do. `poll` adds to these and never clears them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Effects {
-    /// Safe to send at once.
-    pub messages: Vec<Message>,
-    /// A read's id, and the index to apply before serving it. A repeated message may repeat an id.
-    pub reads: Vec<ReadState>,
-    /// Followers that need a snapshot. The caller carries it to each, then calls `snapshot_ended`.
-    pub snapshots: Vec<MemberId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    #[error("this member is not the leader")]
-    NotLeader,
-    #[error("leadership is being transferred")]
-    Transferring,
-    /// The last change or the leader's first entry is unapplied, or the target of a transfer is not a voter.
-    #[error("the membership does not allow this yet")]
-    MembershipBusy,
-}
-
-/// Another member, as its leader sees it.
+/// Another member, as the leader sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FollowerProgress {
+    /// A voter or a learner.
     pub id: MemberId,
-    /// It holds the leader's log durably up to here.
+    /// The follower has synced the leader's log up to here.
     pub match_index: Index,
-    /// Heard from within an election timeout.
+    /// Whether the follower was heard from in this term, and within an election timeout.
     pub recent_active: bool,
 }

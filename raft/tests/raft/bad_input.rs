@@ -1,15 +1,53 @@
-//! The binary form, and what a member does with bytes and messages that no correct peer would send.
+//! Messages that no correct peer would send. They must trip no assertion, and undo no term and no commit.
 
-use bytes::Bytes;
 use fastrand::Rng;
 use keelson_raft::{
-    Ballot, Body, DecodeError, Effects, Entry, EntryKind, Index, Log, LogId, MemberId, Message, ReadId, Status, Term,
+    Body, CampaignType, Effects, Entry, EntryKind, Index, LeaderStatus, Log, LogId, MemberId, Message, ReadId, Term,
 };
 
-use crate::cluster::{Cluster, config, encoded};
+use crate::cluster::{Cluster, config};
+
+#[test]
+fn arbitrary_messages_never_undo_a_term_or_a_commit() {
+    for seed in 0..2000 {
+        let rng = &mut Rng::with_seed(seed);
+        let mut cluster = Cluster::new(config(seed), 3);
+        let leader = cluster.elect_first_node();
+        cluster.propose(leader, EntryKind::Command, "a").unwrap();
+        cluster.settle();
+
+        let to = MemberId(rng.u64(1..=3));
+        // With a slow disk, messages also arrive while the vote or the log is not durable.
+        let has_slow_disk = seed % 2 == 1;
+        cluster.input(to, |raft, log| {
+            for _ in 0..100 {
+                let term_before = raft.term();
+                let committed = log.id(raft.commit_index());
+
+                let from = MemberId(arbitrary_number(rng));
+                let term = if rng.u32(..10) == 0 {
+                    Term(arbitrary_number(rng))
+                } else {
+                    term_before
+                };
+                raft.step(Message { from, to, term, body: arbitrary_body(rng) }, log);
+                for _ in 0..rng.u32(..10) {
+                    raft.tick();
+                }
+                if !has_slow_disk || rng.u32(..4) == 0 {
+                    raft.report_synced(raft.hard_state(), log.last());
+                }
+                raft.poll(log, &mut Effects::default());
+
+                assert!(raft.term() >= term_before && log.covers(committed), "seed {seed}");
+                assert!((committed.index..=log.last().index).contains(&raft.commit_index()), "seed {seed}");
+            }
+        });
+    }
+}
 
 /// Mostly near the values in a young cluster, so that messages get past the first checks.
-fn number(rng: &mut Rng) -> u64 {
+pub fn arbitrary_number(rng: &mut Rng) -> u64 {
     if rng.u32(..30) == 0 {
         u64::MAX - rng.u64(..2)
     } else {
@@ -17,153 +55,54 @@ fn number(rng: &mut Rng) -> u64 {
     }
 }
 
-fn any_body(rng: &mut Rng) -> Body {
-    let [a, b, c, d, e, f, g] = [(); 7].map(|()| number(rng));
-    let index = Index(a);
-    let read = ReadId { run: b, id: c };
-    let one = LogId { index, term: Term(b) };
-    let other = LogId { index: Index(c), term: Term(d) };
-    let status = Status { commit: Index(e), matched: Index(f / 3), floor: Index(g) };
+/// A body of any kind that can be encoded.
+pub fn arbitrary_body(rng: &mut Rng) -> Body {
+    let index = Index(arbitrary_number(rng));
+    let epoch = arbitrary_number(rng);
+    let round = arbitrary_number(rng);
+    let log_id = arbitrary_log_id(rng);
+    let committed = arbitrary_log_id(rng);
+    let read = ReadId { nonce: arbitrary_number(rng), id: arbitrary_number(rng) };
+    let status = LeaderStatus {
+        commit_index: Index(arbitrary_number(rng)),
+        // Kept low, because a match index past the end of the log is a fault, which silences the member.
+        match_index: Index(arbitrary_number(rng) / 3),
+        min_match_index: Index(arbitrary_number(rng)),
+    };
     match rng.u32(..15) {
         0 => {
-            let ballot = [Ballot::Pre, Ballot::Real, Ballot::Transfer][rng.usize(..3)];
-            Body::VoteRequest { ballot, last: one, committed: other }
+            let campaign_type =
+                rng.choice([CampaignType::PreVote, CampaignType::Election, CampaignType::Transfer]).unwrap();
+            Body::RequestVote { campaign_type, last_log: log_id, committed }
         }
-        1 => Body::VoteReply { pre: rng.bool(), granted: rng.bool(), committed: one },
+        1 => Body::RequestVoteResponse { pre_vote: rng.bool(), granted: rng.bool(), committed },
         2 => Body::TimeoutNow,
-        3 => Body::Found { epoch: b, index },
-        4 => Body::Reject { epoch: c, hint: one },
-        5 => Body::Ack { index },
-        6 => Body::Notice { status },
-        7 => Body::Heartbeat { status, round: a },
-        8 => Body::HeartbeatReply { round: b, acked: index },
-        9 => Body::ReadRequest { read },
-        10 => Body::ReadReply { read, index },
-        11 => Body::Outdated,
-        _ => {
-            let entries = (1..rng.u64(1..5)).filter_map(|offset| {
-                Some(Entry {
-                    index: Index(a.checked_add(offset)?),
-                    term: Term(number(rng)),
-                    kind: [EntryKind::NoOp, EntryKind::Command, EntryKind::Membership][rng.usize(..3)],
-                    data: vec![7; [0, 3, 300][rng.usize(..3)]].into(),
-                })
-            });
-            Body::Append { status, epoch: c, prev: one, entries: entries.collect() }
-        }
+        3 => Body::ProbeAccepted { epoch, index },
+        4 => Body::AppendRejected { epoch, hint: log_id },
+        5 => Body::AppendAck { index },
+        6 => Body::CommitNotice { status },
+        7 => Body::Heartbeat { status, round },
+        8 => Body::HeartbeatResponse { round, acked: index },
+        9 => Body::ReadIndex { read },
+        10 => Body::ReadIndexResponse { read, index },
+        11 => Body::StaleTerm,
+        _ => Body::AppendEntries { status, epoch, prev: log_id, entries: arbitrary_entries(rng, log_id.index) },
     }
 }
 
-fn append(payloads: &[Bytes]) -> Message {
-    let entry = |(data, index): (&Bytes, u64)| Entry {
-        index: Index(index),
-        term: Term(1),
-        kind: EntryKind::Command,
-        data: data.clone(),
-    };
-    let entries = payloads.iter().zip(1..).map(entry).collect();
-    let body = Body::Append { status: Status::default(), epoch: 0, prev: LogId::default(), entries };
-    Message { from: MemberId(1), to: MemberId(2), term: Term(1), body }
+fn arbitrary_log_id(rng: &mut Rng) -> LogId {
+    LogId { index: Index(arbitrary_number(rng)), term: Term(arbitrary_number(rng)) }
 }
 
-#[test]
-fn damaged_bytes_are_refused_or_decode_to_a_whole_message() {
-    for seed in 0..3000 {
-        let rng = &mut Rng::with_seed(seed);
-        let message =
-            Message { from: MemberId(rng.u64(..)), to: MemberId(2), term: Term(number(rng)), body: any_body(rng) };
-        let bytes = encoded(&message);
-        let decode = |bytes: &[u8]| Message::decode(Bytes::copy_from_slice(bytes));
-        assert_eq!(decode(&bytes), Ok(message), "seed {seed}");
-        assert_eq!(decode(&bytes[..rng.usize(..bytes.len())]), Err(DecodeError::Truncated), "seed {seed}");
-        assert_eq!(decode(&[&bytes[..], &[0]].concat()), Err(DecodeError::Trailing(1)), "seed {seed}");
-
-        let mut damaged = bytes;
-        for _ in 0..10 {
-            let at = rng.usize(..damaged.len().min(40));
-            if rng.bool() {
-                damaged[at] = rng.u8(..)
-            } else {
-                damaged.insert(at, 0xff)
-            }
-            if let Ok(other) = decode(&damaged) {
-                assert_eq!(decode(&encoded(&other)), Ok(other), "seed {seed}");
-            }
-        }
+/// Up to three entries that follow `prev_index`, with terms in any order.
+fn arbitrary_entries(rng: &mut Rng, prev_index: Index) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for offset in 1..=rng.u64(..=3) {
+        let Some(index) = prev_index.0.checked_add(offset) else { break };
+        let term = Term(arbitrary_number(rng));
+        let kind = rng.choice([EntryKind::NoOp, EntryKind::Command, EntryKind::Membership]).unwrap();
+        let length = rng.choice([0, 3, 300]).unwrap();
+        entries.push(Entry { index: Index(index), term, kind, data: vec![7; length].into() });
     }
-}
-
-#[test]
-fn counts_and_numbers_have_limits() {
-    let too_many = append(&vec![Bytes::new(); 16_385]);
-    assert_eq!(Message::decode(encoded(&too_many).into()), Err(DecodeError::Invalid("entry count")));
-    assert_eq!(Message::decode(vec![0xff; 11].into()), Err(DecodeError::Invalid("number")));
-}
-
-#[test]
-fn a_leader_keeps_to_the_limit_on_entries() {
-    let mut cluster = Cluster::new(config(0), 2);
-    let leader = elect(&mut cluster);
-    for _ in 0..16_385 {
-        cluster.propose(leader, EntryKind::Command, "").unwrap();
-    }
-    settle(&mut cluster);
-    assert_eq!(cluster.checker.commit(), Index(16_386));
-}
-
-#[test]
-fn large_payloads_are_never_copied() {
-    let large = Bytes::from(vec![1; 257]);
-    let mut chunks = Vec::new();
-    append(&[Bytes::from("small"), large.clone(), Bytes::from("small")]).encode(&mut chunks);
-    assert_eq!((chunks.len(), chunks[1].as_ptr()), (3, large.as_ptr()));
-
-    let frame = Bytes::from(chunks.concat());
-    let Body::Append { entries, .. } = Message::decode(frame.clone()).unwrap().body else {
-        panic!("not an append")
-    };
-    assert_eq!(entries[1].data.as_ptr(), frame[chunks[0].len()..].as_ptr());
-}
-
-#[test]
-fn nonsense_never_undoes_a_term_or_a_commit() {
-    for seed in 0..500 {
-        let rng = &mut Rng::with_seed(seed);
-        let mut cluster = Cluster::new(config(seed), 3);
-        let leader = elect(&mut cluster);
-        cluster.propose(leader, EntryKind::Command, "a").unwrap();
-        settle(&mut cluster);
-        let to = MemberId(rng.u64(1..=3));
-        cluster.input(to, |raft, log| {
-            for _ in 0..100 {
-                let before = raft.term();
-                let committed = log.id(raft.commit_index());
-                let term = if rng.u32(..10) == 0 { Term(number(rng)) } else { before };
-                raft.step(Message { from: MemberId(number(rng)), to, term, body: any_body(rng) }, log);
-                (0..rng.u32(..10)).for_each(|_| raft.tick());
-                raft.report_synced(raft.hard_state(), log.last());
-                raft.poll(log, &mut Effects::default());
-                assert!(raft.term() >= before && log.covers(committed), "seed {seed}");
-                assert!((committed.index..=log.last().index).contains(&raft.commit_index()), "seed {seed}");
-            }
-        });
-    }
-}
-
-pub fn elect(cluster: &mut Cluster) -> MemberId {
-    let id = MemberId(1);
-    cluster.input(id, |raft, _| (0..20).for_each(|_| raft.tick()));
-    settle(cluster);
-    assert!(cluster.nodes[&id].raft().is_leader());
-    id
-}
-
-pub fn settle(cluster: &mut Cluster) {
-    for _ in 0..12 {
-        std::mem::take(&mut cluster.network).iter().for_each(|message| cluster.deliver(message));
-        for id in cluster.running() {
-            cluster.sync(id);
-            cluster.poll(id);
-        }
-    }
+    entries
 }

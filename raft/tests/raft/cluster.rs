@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use keelson_raft::{
-    Config, Effects, EntryKind, HardState, Index, Log, LogId, MemberId, Membership, Message, Raft, ReadState, Refusal,
-    Term,
+    Config, Effects, EntryKind, HardState, Index, Log, LogId, MemberId, Membership, Message, ProposeError, Raft,
+    ReadState, Term,
 };
 
 use crate::checker::{Checker, check_promise};
@@ -13,19 +13,21 @@ use crate::memory_log::MemoryLog;
 
 /// What a disk holds once a write has finished.
 #[derive(Clone, Default)]
-pub struct Image {
+pub struct DiskImage {
     pub hard_state: HardState,
     pub log: MemoryLog,
 }
 
+/// One member with its disk.
 #[derive(Default)]
 pub struct Node {
-    /// `None` while it is down.
+    /// `None` while the node is down.
     pub raft: Option<Raft>,
     pub log: MemoryLog,
     pub applied: Index,
-    pub disk: Image,
-    pub writes: VecDeque<Image>,
+    pub disk: DiskImage,
+    /// The writes that have begun and are not synced, oldest first.
+    pub writes: VecDeque<DiskImage>,
     /// For each read of this run, what was committed anywhere when it began. Ids start again at each restart.
     reads: Vec<Index>,
 }
@@ -36,6 +38,15 @@ impl Node {
     }
 }
 
+/// A read that Raft has allowed a node to serve.
+#[derive(Debug, PartialEq)]
+pub struct ConfirmedRead {
+    pub node: MemberId,
+    pub id: u64,
+    pub index: Index,
+}
+
+/// A snapshot on its way to a follower.
 pub struct Snapshot {
     pub from: MemberId,
     pub to: MemberId,
@@ -46,10 +57,10 @@ pub struct Snapshot {
 pub struct Cluster {
     pub config: Config,
     pub nodes: BTreeMap<MemberId, Node>,
+    /// The messages that were sent and are not delivered yet.
     pub network: Vec<Message>,
     pub snapshots: Vec<Snapshot>,
-    /// Reads that were answered: by whom, which, and at what index.
-    pub answers: Vec<(MemberId, u64, Index)>,
+    pub confirmed_reads: Vec<ConfirmedRead>,
     pub checker: Checker,
 }
 
@@ -75,7 +86,7 @@ impl Cluster {
             nodes: BTreeMap::new(),
             network: vec![],
             snapshots: vec![],
-            answers: vec![],
+            confirmed_reads: vec![],
             checker,
         };
         for id in 1..=voters {
@@ -97,7 +108,7 @@ impl Cluster {
     pub fn start(&mut self, id: MemberId) {
         let node = self.nodes.entry(id).or_default();
         self.config.seed = self.config.seed.wrapping_add(1);
-        let Image { hard_state, log } = node.disk.clone();
+        let DiskImage { hard_state, log } = node.disk.clone();
         let applied = log.base.index;
         let config = Config { id, ..self.config.clone() };
         let raft = Raft::new(config, hard_state, applied, self.checker.membership_at(applied), &log);
@@ -124,9 +135,10 @@ impl Cluster {
         self.input(message.to, |raft, log| raft.step(decoded, log));
     }
 
-    pub fn propose(&mut self, id: MemberId, kind: EntryKind, data: &str) -> Result<Index, Refusal> {
+    pub fn propose(&mut self, id: MemberId, kind: EntryKind, data: &str) -> Result<Index, ProposeError> {
         let data = Bytes::from(data.to_owned());
-        self.input(id, |raft, log| raft.propose(kind, data, log)).unwrap_or(Err(Refusal::NotLeader))
+        self.input(id, |raft, log| raft.propose(kind, data, log))
+            .unwrap_or(Err(ProposeError::NotLeader))
     }
 
     pub fn read(&mut self, id: MemberId) {
@@ -146,20 +158,21 @@ impl Cluster {
 
         let hard_state = raft.hard_state();
         let written = node.writes.back().unwrap_or(&node.disk);
-        if (written.hard_state.term, written.hard_state.vote, written.log.last())
-            != (hard_state.term, hard_state.vote, node.log.last())
-        {
+        let vote_changed = written.hard_state.term != hard_state.term || written.hard_state.vote != hard_state.vote;
+        if vote_changed || written.log.last() != node.log.last() {
             self.checker.check_log(&node.log);
-            node.writes.push_back(Image { hard_state, log: node.log.clone() });
+            node.writes.push_back(DiskImage { hard_state, log: node.log.clone() });
         }
         if raft.is_leader() {
             self.checker.check_leader(id, hard_state.term, &node.log);
         }
         for ReadState { id: read, index } in effects.reads {
             assert!(index >= node.reads[read as usize - 1], "read {read} on n{id} is stale");
-            self.answers.push((id, read, index));
+            self.confirmed_reads.push(ConfirmedRead { node: id, id: read, index });
         }
-        effects.messages.iter().for_each(|message| check_promise(message, &node.disk));
+        for message in &effects.messages {
+            check_promise(message, &node.disk);
+        }
         self.network.extend(effects.messages);
         for to in effects.snapshots {
             self.snapshots
@@ -185,7 +198,7 @@ impl Cluster {
         };
         node.applied = node.applied.next();
         let entry = node.log.get(node.applied).unwrap();
-        assert_eq!(entry, &self.checker.committed[node.applied.0 as usize - 1].0, "n{id} applies another entry");
+        assert_eq!(entry, &self.checker.committed_at(node.applied).entry, "n{id} applies another entry");
         if entry.kind == EntryKind::Membership {
             raft.set_membership(self.checker.membership_at(node.applied), &mut node.log);
         }
@@ -201,13 +214,16 @@ impl Cluster {
         }
         let base = node.log.id(index);
         if node.writes.iter().chain([&node.disk]).all(|image| image.log.covers(base)) {
-            node.writes.iter_mut().chain([&mut node.disk]).for_each(|image| image.log.compact(base));
+            for image in node.writes.iter_mut().chain([&mut node.disk]) {
+                image.log.compact(base);
+            }
             node.log.compact(base);
         }
     }
 
     /// Ends the transfer of a snapshot, and says whether it was installed.
-    pub fn end_snapshot(&mut self, Snapshot { from, to, term, last }: Snapshot, arrives: bool) -> bool {
+    pub fn end_snapshot(&mut self, snapshot: Snapshot, arrives: bool) -> bool {
+        let Snapshot { from, to, term, last } = snapshot;
         let wanted = arrives && self.input(to, |raft, log| raft.wants_snapshot(from, term, last, log)) == Some(true);
         if wanted {
             self.poll(to);
@@ -221,6 +237,34 @@ impl Cluster {
         }
         self.input(from, |raft, _| raft.report_snapshot_ended(to));
         wanted
+    }
+
+    /// Makes node 1 the leader of a new cluster, and returns its id.
+    pub fn elect_first_node(&mut self) -> MemberId {
+        let id = MemberId(1);
+        for _ in 0..2 * self.config.heartbeat_ticks {
+            self.input(id, |raft, _| raft.tick());
+        }
+        self.settle();
+        assert!(self.nodes[&id].raft().is_leader());
+        id
+    }
+
+    /// Delivers, syncs and polls often enough for an election and a commit. Nothing is applied.
+    pub fn settle(&mut self) {
+        for _ in 0..12 {
+            self.deliver_all();
+            for id in self.running() {
+                self.sync(id);
+                self.poll(id);
+            }
+        }
+    }
+
+    pub fn deliver_all(&mut self) {
+        for message in std::mem::take(&mut self.network) {
+            self.deliver(&message);
+        }
     }
 }
 

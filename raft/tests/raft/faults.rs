@@ -1,8 +1,7 @@
 //! What a member does when another's disk has forgotten a promise.
 
-use keelson_raft::{Body, Effects, Entry, EntryKind, Fault, Index, Log, LogId, MemberId, Message, Status, Term};
+use keelson_raft::{Body, Effects, Entry, EntryKind, Fault, Index, LeaderStatus, Log, LogId, MemberId, Message, Term};
 
-use crate::bad_input::{elect, settle};
 use crate::cluster::{Cluster, config};
 
 const FOLLOWER: MemberId = MemberId(2);
@@ -15,30 +14,39 @@ fn id(index: u64, term: u64) -> LogId {
 /// Node 1 leads term 1, and everyone has committed and applied the entries 1 to 3.
 fn committed_three() -> Cluster {
     let mut cluster = Cluster::new(config(0), 3);
-    let leader = elect(&mut cluster);
+    let leader = cluster.elect_first_node();
     for data in ["a", "b"] {
         cluster.propose(leader, EntryKind::Command, data).unwrap();
     }
-    settle(&mut cluster);
+    cluster.settle();
     while cluster.apply(FOLLOWER) {}
     assert_eq!(cluster.nodes[&FOLLOWER].applied, Index(3));
     cluster
 }
 
 fn append(prev: LogId, entries: &[LogId]) -> Body {
-    let blank = |id: &LogId| Entry { index: id.index, term: id.term, kind: EntryKind::NoOp, data: "".into() };
-    Body::Append { status: Status::default(), epoch: 0, prev, entries: entries.iter().map(blank).collect() }
+    let no_op = |id: &LogId| Entry { index: id.index, term: id.term, kind: EntryKind::NoOp, data: "".into() };
+    Body::AppendEntries {
+        status: LeaderStatus::default(),
+        epoch: 0,
+        prev,
+        entries: entries.iter().map(no_op).collect(),
+    }
 }
 
-/// Gives the fault that the rival's message causes. A member that has one must have changed and said nothing.
+/// The fault that a message from the rival causes. A member with a fault must keep its log and send nothing.
 fn fault_after(cluster: &mut Cluster, to: MemberId, term: u64, body: Body) -> Option<Fault> {
     let outcome = cluster.input(to, |raft, log| {
         let mut effects = Effects::default();
         raft.step(Message { from: RIVAL, to, term: Term(term), body }, log);
-        (0..1000).for_each(|_| raft.tick());
+        for _ in 0..1000 {
+            raft.tick();
+        }
         raft.poll(log, &mut effects);
         if raft.fault().is_some() {
-            assert_eq!((effects, log.last(), raft.leader()), (Effects::default(), id(3, 1), None));
+            assert_eq!(effects, Effects::default());
+            assert_eq!(log.last(), id(3, 1));
+            assert_eq!(raft.leader(), None);
         }
         raft.fault()
     });
@@ -60,14 +68,14 @@ fn a_leader_that_lacks_a_committed_entry_stops_the_follower_that_has_it() {
 }
 
 #[test]
-fn such_a_leader_confirms_no_read() {
+fn a_leader_that_lacks_a_committed_entry_confirms_no_read() {
     let mut cluster = committed_three();
     cluster.read(FOLLOWER);
     cluster.poll(FOLLOWER);
-    let Some(Message { body: Body::ReadRequest { read }, .. }) = cluster.network.pop() else {
+    let Some(Message { body: Body::ReadIndex { read }, .. }) = cluster.network.pop() else {
         panic!("no request")
     };
-    let fault = fault_after(&mut cluster, FOLLOWER, 2, Body::ReadReply { read, index: Index(3) });
+    let fault = fault_after(&mut cluster, FOLLOWER, 2, Body::ReadIndexResponse { read, index: Index(3) });
     assert_eq!(fault, Some(Fault::Contradicted { leader: RIVAL, theirs: id(3, 2), ours: id(3, 1) }));
 }
 

@@ -1,5 +1,6 @@
 //! Raft's tests. The scripts and the random runs drive one simulated cluster, which checks safety at every step.
 
+mod assertions;
 mod bad_input;
 mod checker;
 mod cluster;
@@ -7,3 +8,4 @@ mod faults;
 mod memory_log;
 mod random;
 mod scripts;
+mod wire;

@@ -10,14 +10,22 @@ pub struct MemoryLog {
 
 impl MemoryLog {
     pub fn get(&self, index: Index) -> Option<&Entry> {
-        self.entries.get(index.0.checked_sub(self.base.index.0 + 1)? as usize)
+        if index <= self.base.index {
+            return None;
+        }
+        self.entries.get(self.position(index))
+    }
+
+    /// Where an entry after the base lies in `entries`.
+    fn position(&self, index: Index) -> usize {
+        (index.0 - self.base.index.0 - 1) as usize
     }
 
     pub fn id(&self, index: Index) -> LogId {
         LogId { index, term: self.term(index).expect("the entry is held") }
     }
 
-    /// Whether it holds the entry, or a snapshot that is past it.
+    /// Whether the log holds the entry, or is compacted past its index.
     pub fn covers(&self, id: LogId) -> bool {
         id.index < self.base.index || self.term(id.index) == Some(id.term)
     }
@@ -52,16 +60,16 @@ impl Log for MemoryLog {
 
     fn entries(&self, from: Index, max_bytes: usize) -> Vec<Entry> {
         assert!(self.get(from).is_some(), "entry {from} is not held");
+        let mut entries = Vec::new();
         let mut bytes = 0;
-        let fits = |entry: &&Entry| {
+        for entry in &self.entries[self.position(from)..] {
             bytes += entry.data.len();
-            entry.index == from || bytes <= max_bytes
-        };
-        self.entries[(from.0 - self.base.index.0 - 1) as usize..]
-            .iter()
-            .take_while(fits)
-            .cloned()
-            .collect()
+            if bytes > max_bytes && !entries.is_empty() {
+                break;
+            }
+            entries.push(entry.clone());
+        }
+        entries
     }
 
     fn append(&mut self, entry: Entry) {
@@ -69,7 +77,7 @@ impl Log for MemoryLog {
             self.base.index < entry.index && entry.index <= self.last().index.next(),
             "{entry:?} is out of place"
         );
-        self.entries.truncate((entry.index.0 - self.base.index.0 - 1) as usize);
+        self.entries.truncate(self.position(entry.index));
         self.entries.push(entry);
     }
 }

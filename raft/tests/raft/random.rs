@@ -1,4 +1,4 @@
-//! Seeded runs under every fault at once, each followed by a calm in which the cluster must recover.
+//! Seeded runs under every fault at once, each followed by a time without faults in which the cluster must recover.
 //!
 //! `RAFT_SEEDS=0..20000` chooses the seeds.
 
@@ -39,22 +39,23 @@ fn a_seed_replays_exactly() {
     let first = Run::play(7).cluster;
     let second = Run::play(7).cluster;
     assert_eq!(first.checker.committed, second.checker.committed);
-    assert_eq!(first.answers, second.answers);
+    assert_eq!(first.confirmed_reads, second.confirmed_reads);
 }
 
 struct Run {
     rng: Rng,
     cluster: Cluster,
     /// Links that lose everything, each in one direction.
-    cut: BTreeSet<(MemberId, MemberId)>,
+    cut_links: BTreeSet<(MemberId, MemberId)>,
     /// Messages that turn up much later.
-    strays: Vec<Message>,
+    late_messages: Vec<Message>,
     slow_disks: BTreeSet<MemberId>,
     slow_appliers: BTreeSet<MemberId>,
-    /// Of a hundred messages, how many are lost. As many are repeated, and as many stray.
-    loss: u32,
+    /// Of a hundred messages, how many are lost. As many are repeated, and as many turn up late.
+    loss_percent: u32,
     /// Of a hundred steps, how many bring a fault.
-    faults: u32,
+    fault_percent: u32,
+    /// Counts of what the run has reached.
     proposals: usize,
     installs: usize,
     overwrites: usize,
@@ -74,19 +75,21 @@ impl Run {
         };
         let mut run = Run {
             cluster: Cluster::new(config, rng.u64(1..=5)),
-            cut: BTreeSet::new(),
-            strays: Vec::new(),
+            cut_links: BTreeSet::new(),
+            late_messages: Vec::new(),
             slow_disks: BTreeSet::new(),
             slow_appliers: BTreeSet::new(),
-            loss: rng.u32(..15),
-            faults: rng.u32(2..40),
+            loss_percent: rng.u32(..15),
+            fault_percent: rng.u32(2..40),
             proposals: 0,
             installs: 0,
             overwrites: 0,
             lost_writes: 0,
             rng,
         };
-        (0..STEPS).for_each(|_| run.stormy_step());
+        for _ in 0..STEPS {
+            run.faulty_step();
+        }
         run.recover();
         run
     }
@@ -97,7 +100,7 @@ impl Run {
             ("leaders", checker.leaders.len()),
             ("commits", checker.committed.len()),
             ("membership changes", checker.memberships.len() - 1),
-            ("reads", self.cluster.answers.len()),
+            ("reads", self.cluster.confirmed_reads.len()),
             ("snapshots installed", self.installs),
             ("suffixes overwritten", self.overwrites),
             ("unsynced writes lost", self.lost_writes),
@@ -112,18 +115,18 @@ impl Run {
         MemberId(self.rng.u64(1..=self.cluster.nodes.len() as u64))
     }
 
-    /// One that believes it leads, if there is any.
+    /// A node that believes that it leads, or any node if none does.
     fn any_leader(&mut self) -> MemberId {
         let mut leaders = self.cluster.running();
         leaders.retain(|id| self.cluster.nodes[id].raft().is_leader());
         self.rng.choice(leaders).unwrap_or_else(|| self.any_node())
     }
 
-    fn stormy_step(&mut self) {
-        if self.chance(self.faults) {
-            self.fault();
+    fn faulty_step(&mut self) {
+        if self.chance(self.fault_percent) {
+            self.inject_fault();
         }
-        self.request();
+        self.make_request();
         for _ in 0..2 {
             self.carry_messages();
             for id in self.cluster.running() {
@@ -137,7 +140,7 @@ impl Run {
         }
     }
 
-    fn fault(&mut self) {
+    fn inject_fault(&mut self) {
         let id = if self.chance(40) { self.any_leader() } else { self.any_node() };
         let other = self.any_node();
         let all = Vec::from_iter(self.cluster.nodes.keys().copied());
@@ -146,19 +149,24 @@ impl Run {
                 self.lost_writes += self.cluster.node(id).writes.len();
                 self.cluster.crash(id);
                 if self.chance(50) {
-                    all.iter().for_each(|&peer| _ = self.cluster.input(peer, |raft, _| raft.report_peer_down(id)));
+                    for &peer in &all {
+                        self.cluster.input(peer, |raft, _| raft.report_peer_down(id));
+                    }
                 }
                 if self.chance(50) {
                     self.cluster.start(id);
                 }
             }
             2 | 3 => self.start_all(),
-            4 => self.cut.extend(all.iter().flat_map(|&peer| [(id, peer), (peer, id)])),
-            5 => _ = self.cut.insert((id, other)),
-            6 | 7 => self.cut.clear(),
+            4 => self.cut_links.extend(all.iter().flat_map(|&peer| [(id, peer), (peer, id)])),
+            5 => _ = self.cut_links.insert((id, other)),
+            6 | 7 => self.cut_links.clear(),
             8 => _ = self.slow_disks.insert(id),
             9 => _ = self.slow_appliers.insert(id),
-            10 => (self.slow_disks, self.slow_appliers) = Default::default(),
+            10 => {
+                self.slow_disks.clear();
+                self.slow_appliers.clear();
+            }
             11 => _ = self.cluster.input(id, |raft, _| raft.step_down()),
             12 => _ = self.cluster.input(other, |raft, _| raft.report_peer_down(id)),
             _ => _ = self.cluster.input(id, |raft, _| raft.report_unreachable(other)),
@@ -173,7 +181,7 @@ impl Run {
         }
     }
 
-    fn request(&mut self) {
+    fn make_request(&mut self) {
         let leader = self.any_leader();
         let id = self.any_node();
         match self.rng.u32(..100) {
@@ -198,31 +206,37 @@ impl Run {
         let member = self.rng.choice(Vec::from_iter(membership.voters.union(&membership.learners).copied())).unwrap();
         let id = if fresh.0 <= MAX_NODES && self.chance(40) { fresh } else { member };
         let last_voter = membership.voters.iter().eq([&id]);
-        let what = ["voter", "voter", "learner", "remove"][self.rng.usize(..if id == fresh { 3 } else { 4 })];
-        if !last_voter
-            && self.cluster.propose(leader, EntryKind::Membership, &format!("{what}:{id}")).is_ok()
-            && id == fresh
-        {
+        let actions: &[&str] = if id == fresh {
+            &["voter", "voter", "learner"]
+        } else {
+            &["voter", "voter", "learner", "remove"]
+        };
+        let action = actions[self.rng.usize(..actions.len())];
+        if last_voter {
+            return;
+        }
+        let proposed = self.cluster.propose(leader, EntryKind::Membership, &format!("{action}:{id}"));
+        if proposed.is_ok() && id == fresh {
             self.cluster.start(id);
         }
     }
 
     fn carry_messages(&mut self) {
         let mut messages = std::mem::take(&mut self.cluster.network);
-        if !self.strays.is_empty() && self.chance(3 * self.loss) {
-            messages.push(self.strays.swap_remove(self.rng.usize(..self.strays.len())));
+        if !self.late_messages.is_empty() && self.chance(3 * self.loss_percent) {
+            messages.push(self.late_messages.swap_remove(self.rng.usize(..self.late_messages.len())));
         }
-        if self.chance(2 * self.loss) {
+        if self.chance(2 * self.loss_percent) {
             self.rng.shuffle(&mut messages);
         }
         for message in messages {
-            if self.cut.contains(&(message.from, message.to)) || self.chance(self.loss) {
+            if self.cut_links.contains(&(message.from, message.to)) || self.chance(self.loss_percent) {
                 continue;
             }
-            if self.chance(self.loss) {
-                self.strays.push(message.clone());
+            if self.chance(self.loss_percent) {
+                self.late_messages.push(message.clone());
             }
-            if self.chance(self.loss) {
+            if self.chance(self.loss_percent) {
                 self.cluster.network.push(message);
                 continue;
             }
@@ -253,11 +267,13 @@ impl Run {
         for _ in 0..RECOVERY_ELECTION_TIMEOUTS * self.cluster.config.election_ticks {
             if self.cluster.checker.commit() == before {
                 let leader = self.any_leader();
-                _ = self.cluster.propose(leader, EntryKind::Command, "calm");
+                _ = self.cluster.propose(leader, EntryKind::Command, "recovered");
             }
-            let answered = self.cluster.answers.len();
-            self.calm_step();
-            readers.extend(self.cluster.answers[answered..].iter().filter(|read| read.2 > before).map(|read| read.0));
+            let answered = self.cluster.confirmed_reads.len();
+            self.healthy_step();
+            let new_reads = &self.cluster.confirmed_reads[answered..];
+            readers.extend(new_reads.iter().filter(|read| read.index > before).map(|read| read.node));
+
             let commit = self.cluster.checker.commit();
             let membership = self.cluster.checker.membership_at(commit);
             let mut members = membership.voters.union(&membership.learners);
@@ -271,16 +287,14 @@ impl Run {
         panic!("the cluster did not recover");
     }
 
-    fn calm_step(&mut self) {
+    fn healthy_step(&mut self) {
         let ids = self.cluster.running();
         for &id in &ids {
             self.cluster.input(id, |raft, _| raft.tick());
             self.cluster.read(id);
         }
         for _ in 0..4 {
-            std::mem::take(&mut self.cluster.network)
-                .iter()
-                .for_each(|message| self.cluster.deliver(message));
+            self.cluster.deliver_all();
             for &id in &ids {
                 while self.cluster.sync(id) || self.cluster.apply(id) {}
                 self.cluster.poll(id);

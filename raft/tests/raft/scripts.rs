@@ -20,16 +20,17 @@
 //! | `change ID voter:N` (or `learner:N`, `remove:N`), `transfer ID TO` | Asks a leader to change or hand over |
 //! | `down ID PEER`, `unreachable ID PEER`, `step-down ID` | Reports trouble to a node |
 //! | `compact ID`, `snapshot arrives` (or `fails`) | Drops the applied log; ends the oldest transfer |
-//! | `status`, `log ID..`, `followers ID`, `floor` | Prints |
+//! | `status`, `log ID..`, `followers ID`, `min-match` | Prints |
 //! | `trace COMMAND` | Also prints each message delivered |
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use keelson_raft::{Body, Entry, EntryKind, Index, MemberId, Message, Refusal};
+use keelson_raft::{Body, CampaignType, Entry, EntryKind, Index, MemberId, Message, Raft};
 
-use crate::cluster::{Cluster, Image, config};
+use crate::cluster::{Cluster, ConfirmedRead, DiskImage, Node, Snapshot, config};
+use crate::memory_log::MemoryLog;
 
 #[test]
 fn scripts() {
@@ -56,12 +57,15 @@ fn play(script: &str) -> String {
     while let Some(line) = lines.next() {
         text += &format!("{line}\n");
         if line == "---" {
+            // This skips the old output.
             let ended_by_blank = lines.any(str::is_empty);
             if story.output.is_empty() {
                 story.output.push("(nothing)".into());
             }
             text.extend(story.output.drain(..).map(|line| line + "\n"));
-            text.extend(ended_by_blank.then_some('\n'));
+            if ended_by_blank {
+                text.push('\n');
+            }
         } else if !line.is_empty() && !line.starts_with('#') {
             story.command(&Vec::from_iter(line.split_whitespace()));
         }
@@ -70,13 +74,18 @@ fn play(script: &str) -> String {
     text
 }
 
+/// The state of a script that is being played.
 struct Story {
     cluster: Cluster,
+    /// The nodes that can reach only each other.
     isolated: BTreeSet<MemberId>,
+    /// The nodes whose disks are stalled.
     held: BTreeSet<MemberId>,
+    /// The nodes that apply nothing.
     lagging: BTreeSet<MemberId>,
     delayed: Vec<Message>,
     tracing: bool,
+    /// What the commands since the last `---` have printed.
     output: Vec<String>,
 }
 
@@ -90,8 +99,15 @@ fn nodes(words: &[&str]) -> Vec<MemberId> {
 
 impl Story {
     fn new(cluster: Cluster) -> Story {
-        let (isolated, held, lagging, delayed, output) = Default::default();
-        Story { cluster, isolated, held, lagging, delayed, tracing: false, output }
+        Story {
+            cluster,
+            isolated: BTreeSet::new(),
+            held: BTreeSet::new(),
+            lagging: BTreeSet::new(),
+            delayed: Vec::new(),
+            tracing: false,
+            output: Vec::new(),
+        }
     }
 
     fn command(&mut self, words: &[&str]) {
@@ -102,94 +118,118 @@ impl Story {
                 self.tracing = false;
             }
             ["cluster", ref options @ ..] => self.create(options),
-            ["tick", count, ref ids @ ..] => (0..count.parse().unwrap()).for_each(|_| self.tick(&nodes(ids))),
-            ["run", count] => (0..count.parse().unwrap()).for_each(|_| {
-                self.tick(&self.cluster.running());
-                self.settle();
-            }),
+
+            // Time.
+            ["tick", count, ref ids @ ..] => {
+                for _ in 0..count.parse().unwrap() {
+                    self.tick(&nodes(ids));
+                }
+            }
+            ["run", count] => {
+                for _ in 0..count.parse().unwrap() {
+                    self.tick(&self.cluster.running());
+                    self.settle();
+                }
+            }
             ["campaign", id] => self.campaign(node(id)),
-            ["deliver", ref ids @ ..] => nodes(ids).into_iter().for_each(|id| self.deliver(id)),
+
+            // The network.
+            ["deliver", ref ids @ ..] => {
+                for id in nodes(ids) {
+                    self.deliver(id);
+                }
+            }
             ["settle"] => self.settle(),
             ["drop", id] => _ = self.take_messages(node(id)),
-            ["delay" | "copy", id] => {
+            ["delay", id] => {
                 let messages = self.take_messages(node(id));
-                self.cluster.network.extend(messages.iter().filter(|_| words[0] == "copy").cloned());
+                self.delayed.extend(messages);
+            }
+            ["copy", id] => {
+                let messages = self.take_messages(node(id));
+                self.cluster.network.extend(messages.clone());
                 self.delayed.extend(messages);
             }
             ["replay"] => self.cluster.network.append(&mut self.delayed),
             ["isolate", ref ids @ ..] => self.isolated = nodes(ids).into_iter().collect(),
             ["heal"] => self.isolated.clear(),
+
+            // Disks and processes.
             ["hold", ref ids @ ..] => self.held.extend(nodes(ids)),
             ["sync", id] => assert!(self.cluster.sync(node(id)), "n{id} is writing nothing"),
             ["release", ref ids @ ..] => self.held.retain(|id| !nodes(ids).contains(id)),
             ["lag", ref ids @ ..] => self.lagging.extend(nodes(ids)),
             ["catch-up", ref ids @ ..] => self.lagging.retain(|id| !nodes(ids).contains(id)),
-            ["crash", ref ids @ ..] => nodes(ids).into_iter().for_each(|id| self.cluster.crash(id)),
-            ["start", ref ids @ ..] => nodes(ids).into_iter().for_each(|id| self.cluster.start(id)),
+            ["crash", ref ids @ ..] => {
+                for id in nodes(ids) {
+                    self.cluster.crash(id);
+                }
+            }
+            ["start", ref ids @ ..] => {
+                for id in nodes(ids) {
+                    self.cluster.start(id);
+                }
+            }
             ["forget-commit", id] => self.cluster.node(node(id)).disk.hard_state.commit = Index(0),
-            ["wipe", id] => self.cluster.node(node(id)).disk = Image::default(),
-            ["propose", id, ref data @ ..] => {
-                data.iter().for_each(|data| self.propose(node(id), EntryKind::Command, data))
+            ["wipe", id] => self.cluster.node(node(id)).disk = DiskImage::default(),
+            ["compact", id] => self.cluster.compact(node(id), self.cluster.nodes[&node(id)].applied),
+            ["snapshot", "arrives"] => self.end_oldest_snapshot(true),
+            ["snapshot", "fails"] => self.end_oldest_snapshot(false),
+
+            // The caller's requests and reports.
+            ["propose", id, ref commands @ ..] => {
+                for command in commands {
+                    self.propose(node(id), EntryKind::Command, command);
+                }
             }
             ["change", id, change] => self.propose(node(id), EntryKind::Membership, change),
-            ["read", ref ids @ ..] => nodes(ids).into_iter().for_each(|id| self.cluster.read(id)),
+            ["read", ref ids @ ..] => {
+                for id in nodes(ids) {
+                    self.cluster.read(id);
+                }
+            }
             ["transfer", id, to] => {
-                let result = self.cluster.input(node(id), |raft, _| raft.transfer_leadership(node(to))).unwrap();
-                self.print_refusal(node(id), result.err());
+                if let Err(error) = self.raft(id).transfer_leadership(node(to)) {
+                    self.output.push(format!("n{id} refuses: {error}"));
+                }
             }
-            ["down", id, peer] => self.cluster.input(node(id), |raft, _| raft.report_peer_down(node(peer))).unwrap(),
-            ["unreachable", id, peer] => {
-                self.cluster.input(node(id), |raft, _| raft.report_unreachable(node(peer))).unwrap()
+            ["down", id, peer] => self.raft(id).report_peer_down(node(peer)),
+            ["unreachable", id, peer] => self.raft(id).report_unreachable(node(peer)),
+            ["step-down", id] => self.raft(id).step_down(),
+
+            // Printing.
+            ["status"] => self.output.extend(self.cluster.nodes.iter().map(|(&id, node)| describe_status(id, node))),
+            ["log", ref ids @ ..] => {
+                for id in nodes(ids) {
+                    self.output.push(describe_log(id, &self.cluster.nodes[&id].log));
+                }
             }
-            ["step-down", id] => self.cluster.input(node(id), |raft, _| raft.step_down()).unwrap(),
-            ["compact", id] => self.cluster.compact(node(id), self.cluster.nodes[&node(id)].applied),
-            ["snapshot", outcome @ ("arrives" | "fails")] => {
-                let snapshot = self.cluster.snapshots.remove(0);
-                let to = snapshot.to;
-                let last = snapshot.last;
-                let installed = self.cluster.end_snapshot(snapshot, outcome == "arrives");
-                self.output
-                    .push(format!("n{to} {} {last}", if installed { "installs" } else { "does not install" }));
+            ["followers", id] => {
+                for follower in self.cluster.nodes[&node(id)].raft().followers() {
+                    let activity = if follower.recent_active { "active" } else { "silent" };
+                    self.output.push(format!("n{} match={} {activity}", follower.id, follower.match_index));
+                }
             }
-            _ => self.print(words),
+            ["min-match"] => {
+                for (id, node) in &self.cluster.nodes {
+                    self.output.push(format!("n{id} min-match={}", node.raft().min_match_index()));
+                }
+            }
+            _ => panic!("unknown command {words:?}"),
         }
         self.work();
     }
 
-    fn print(&mut self, words: &[&str]) {
-        let all = &self.cluster.nodes;
-        match *words {
-            ["status"] => self.output.extend(all.iter().map(|(id, node)| {
-                let Some(raft) = &node.raft else { return format!("n{id} down") };
-                if let Some(fault) = raft.fault() {
-                    return format!("n{id} stops: {fault}");
-                }
-                let role = match raft.leader() {
-                    Some(leader) if leader == *id => "leader".into(),
-                    Some(leader) => format!("follows n{leader}"),
-                    None if raft.hard_state().vote == Some(*id) => "voted self".into(),
-                    None => "leaderless".into(),
-                };
-                format!("n{id} {role:10} term={} commit={}", raft.term(), raft.commit_index())
-            })),
-            ["log", ref ids @ ..] => self.output.extend(nodes(ids).iter().map(|id| {
-                let log = &all[id].log;
-                let base = if log.base.index.0 == 0 {
-                    String::new()
-                } else {
-                    format!(" after {}", log.base)
-                };
-                format!("n{id} log{base} {}", entries(&log.entries))
-            })),
-            ["followers", id] => self.output.extend(all[&node(id)].raft().followers().map(|follower| {
-                let state = if follower.recent_active { "active" } else { "silent" };
-                format!("n{} matched={} {state}", follower.id, follower.match_index)
-            })),
-            ["floor"] => self
-                .output
-                .extend(all.iter().map(|(id, node)| format!("n{id} floor={}", node.raft().min_match_index()))),
-            _ => panic!("unknown command {words:?}"),
-        }
+    fn raft(&mut self, id: &str) -> &mut Raft {
+        self.cluster.node(node(id)).raft.as_mut().expect("the node is up")
+    }
+
+    fn end_oldest_snapshot(&mut self, arrives: bool) {
+        let snapshot = self.cluster.snapshots.remove(0);
+        let Snapshot { to, last, .. } = snapshot;
+        let installed = self.cluster.end_snapshot(snapshot, arrives);
+        let outcome = if installed { "installs" } else { "does not install" };
+        self.output.push(format!("n{to} {outcome} {last}"));
     }
 
     fn create(&mut self, options: &[&str]) {
@@ -220,10 +260,8 @@ impl Story {
         for _ in 0..400 {
             let before = self.cluster.network.len();
             self.tick(&[id]);
-            if self.cluster.network[before..]
-                .iter()
-                .any(|message| matches!(message.body, Body::VoteRequest { .. }))
-            {
+            let sent = &self.cluster.network[before..];
+            if sent.iter().any(|message| matches!(message.body, Body::RequestVote { .. })) {
                 return;
             }
         }
@@ -231,16 +269,15 @@ impl Story {
     }
 
     fn propose(&mut self, id: MemberId, kind: EntryKind, data: &str) {
-        let result = self.cluster.propose(id, kind, data);
-        self.print_refusal(id, result.err());
-    }
-
-    fn print_refusal(&mut self, id: MemberId, refusal: Option<Refusal>) {
-        self.output.extend(refusal.map(|refusal| format!("n{id} refuses: {refusal}")));
+        if let Err(error) = self.cluster.propose(id, kind, data) {
+            self.output.push(format!("n{id} refuses: {error}"));
+        }
     }
 
     fn tick(&mut self, ids: &[MemberId]) {
-        ids.iter().for_each(|&id| self.cluster.input(id, |raft, _| raft.tick()).unwrap());
+        for &id in ids {
+            self.cluster.input(id, |raft, _| raft.tick()).unwrap();
+        }
         self.work();
     }
 
@@ -251,7 +288,7 @@ impl Story {
     fn deliver(&mut self, to: MemberId) {
         for message in self.take_messages(to) {
             if self.tracing && self.cluster.running().contains(&to) {
-                self.output.push(format!("n{} -> n{to} {}", message.from, describe(&message)));
+                self.output.push(format!("n{} -> n{to} {}", message.from, describe_message(&message)));
             }
             self.cluster.deliver(&message);
         }
@@ -286,8 +323,8 @@ impl Story {
         self.cluster
             .network
             .retain(|message| isolated.contains(&message.from) == isolated.contains(&message.to));
-        for (id, read, index) in self.cluster.answers.drain(..) {
-            self.output.push(format!("n{id} may serve read {read} at index {index}"));
+        for ConfirmedRead { node, id, index } in self.cluster.confirmed_reads.drain(..) {
+            self.output.push(format!("n{node} may serve read {id} at index {index}"));
         }
         for snapshot in &self.cluster.snapshots[snapshots..] {
             self.output.push(format!("n{} starts a snapshot for n{}", snapshot.from, snapshot.to));
@@ -295,26 +332,57 @@ impl Story {
     }
 }
 
-fn entries(entries: &[Entry]) -> String {
-    let entry = |entry: &Entry| format!("{} {}", entry.id(), entry.data.escape_ascii()).trim_end().to_owned();
-    format!("[{}]", Vec::from_iter(entries.iter().map(entry)).join(", "))
+fn describe_status(id: MemberId, node: &Node) -> String {
+    let Some(raft) = &node.raft else { return format!("n{id} down") };
+    if let Some(fault) = raft.fault() {
+        return format!("n{id} stops: {fault}");
+    }
+    let role = match raft.leader() {
+        Some(leader) if leader == id => "leader".into(),
+        Some(leader) => format!("follows n{leader}"),
+        None if raft.hard_state().vote == Some(id) => "voted self".into(),
+        None => "leaderless".into(),
+    };
+    format!("n{id} {role:10} term={} commit={}", raft.term(), raft.commit_index())
 }
 
-fn describe(message: &Message) -> String {
+fn describe_log(id: MemberId, log: &MemoryLog) -> String {
+    let entries = describe_entries(&log.entries);
+    if log.base.index == Index(0) {
+        format!("n{id} log {entries}")
+    } else {
+        format!("n{id} log after {} {entries}", log.base)
+    }
+}
+
+fn describe_entries(entries: &[Entry]) -> String {
+    let describe = |entry: &Entry| format!("{} {}", entry.id(), entry.data.escape_ascii()).trim_end().to_owned();
+    format!("[{}]", Vec::from_iter(entries.iter().map(describe)).join(", "))
+}
+
+fn describe_message(message: &Message) -> String {
     match &message.body {
-        Body::VoteRequest { ballot, last, .. } => format!("{ballot:?} vote? term={} last={last}", message.term),
-        Body::VoteReply { granted, .. } => if *granted { "yes" } else { "no" }.into(),
-        Body::TimeoutNow => "take over".into(),
-        Body::Append { prev, entries, .. } if entries.is_empty() => format!("probe {prev}"),
-        Body::Append { entries: sent, .. } => format!("append {}", entries(sent)),
-        Body::Found { index, .. } => format!("found {index}"),
-        Body::Reject { hint, .. } => format!("reject, try {hint}"),
-        Body::Ack { index } => format!("ack {index}"),
-        Body::Notice { status } => format!("commit {}", status.commit),
+        Body::RequestVote { campaign_type, last_log, .. } => {
+            let question = match campaign_type {
+                CampaignType::PreVote => "pre-vote?",
+                CampaignType::Election => "vote?",
+                CampaignType::Transfer => "transfer vote?",
+            };
+            format!("{question} term={} last={last_log}", message.term)
+        }
+        Body::RequestVoteResponse { granted: true, .. } => "yes".into(),
+        Body::RequestVoteResponse { granted: false, .. } => "no".into(),
+        Body::TimeoutNow => "timeout now".into(),
+        Body::AppendEntries { prev, entries, .. } if entries.is_empty() => format!("probe {prev}"),
+        Body::AppendEntries { entries, .. } => format!("append {}", describe_entries(entries)),
+        Body::ProbeAccepted { index, .. } => format!("probe accepted {index}"),
+        Body::AppendRejected { hint, .. } => format!("reject, try {hint}"),
+        Body::AppendAck { index } => format!("ack {index}"),
+        Body::CommitNotice { status } => format!("commit {}", status.commit_index),
         Body::Heartbeat { round, .. } => format!("heartbeat round={round}"),
-        Body::HeartbeatReply { round, acked } => format!("alive round={round} ack={acked}"),
-        Body::ReadRequest { read } => format!("read {}?", read.id),
-        Body::ReadReply { read, index } => format!("read {} at {index}", read.id),
-        Body::Outdated => format!("the term is {}", message.term),
+        Body::HeartbeatResponse { round, acked } => format!("heartbeat response round={round} ack={acked}"),
+        Body::ReadIndex { read } => format!("read {}?", read.id),
+        Body::ReadIndexResponse { read, index } => format!("read {} at {index}", read.id),
+        Body::StaleTerm => format!("the term is {}", message.term),
     }
 }
