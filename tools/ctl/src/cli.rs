@@ -1,15 +1,18 @@
 //! The command line, read by the rules that etcdctl's users rely on.
 
 use std::ffi::OsString;
+use std::num::ParseIntError;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
-use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, Parser};
+use keelson_text::flags::GoStyle;
+use keelson_text::go::parse_duration;
 
 use crate::commands::Verb;
 use crate::failure::{BAD_ARGUMENTS, FAILED, Result, fail};
@@ -35,7 +38,7 @@ pub struct Globals {
     pub data_dir: Option<PathBuf>,
     /// Whether a flag, and not merely a variable, names endpoints or certificates.
     #[arg(skip)]
-    pub names_store: bool,
+    pub flags_name_store: bool,
     /// Trust the authorities in this PEM file, and not the system's
     #[arg(long, global = true, value_name = "FILE")]
     pub cacert: Option<PathBuf>,
@@ -58,16 +61,16 @@ pub struct Globals {
     #[arg(long, global = true)]
     pub password: Option<String>,
     /// Time allowed for making one connection
-    #[arg(long, global = true, value_name = "TIME", value_parser = keelson_text::go::parse_duration, default_value = "2s")]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration, default_value = "2s")]
     pub dial_timeout: Duration,
     /// Time allowed for one request [default: 5s, and no limit for long work]
-    #[arg(long, global = true, value_name = "TIME", value_parser = keelson_text::go::parse_duration)]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration)]
     pub command_timeout: Option<Duration>,
     /// Ping a connection that has been silent this long: at least 10s, or 0 for never
-    #[arg(long, global = true, value_name = "TIME", value_parser = keelson_text::go::parse_duration, default_value = "10s")]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration, default_value = "10s")]
     pub keepalive_time: Duration,
     /// Time allowed for the answer to a ping
-    #[arg(long, global = true, value_name = "TIME", value_parser = keelson_text::go::parse_duration, default_value = "6s")]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration, default_value = "6s")]
     pub keepalive_timeout: Duration,
     /// Output format: simple, json, table or fields
     #[arg(long, short, global = true, value_name = "FORMAT", default_value = "simple")]
@@ -75,7 +78,7 @@ pub struct Globals {
     /// Print keys and values in hexadecimal
     #[arg(long, global = true)]
     pub hex: bool,
-    /// Known only to be refused: if its variable were ignored, requests would go to the wrong cluster.
+    /// Accepted only to be refused: if its variable were ignored, requests would go to the wrong cluster.
     #[arg(long, short, global = true, hide = true)]
     pub discovery_srv: Option<String>,
     /// Accepted for scripts that pass it; errors always name their cause.
@@ -84,76 +87,108 @@ pub struct Globals {
 }
 
 impl Cli {
+    /// Parses a command line. Returns `None` if it only asked for help or the version, which has then been printed.
     pub fn read(words: impl IntoIterator<Item = OsString>) -> Result<Option<Self>> {
-        Ok(parse_with_matches::<Self>(words)?.map(|(mut cli, matches)| {
-            let is_flag = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
-            cli.globals.names_store = ["endpoints", "cacert", "cert", "key-file"].into_iter().any(is_flag);
-            cli
-        }))
+        let Some((mut cli, matches)) = parse_with_matches::<Self>(words)? else {
+            return Ok(None);
+        };
+        let is_on_command_line = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
+        cli.globals.flags_name_store = ["endpoints", "cacert", "cert", "key-file"].into_iter().any(is_on_command_line);
+        Ok(Some(cli))
     }
 }
 
-/// Gives `None` if the words only asked for help or the version, which has then been printed.
+/// Parses one line of the input of `txn` or `watch -i`, by the same rules as [`Cli::read`].
 pub fn parse<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<Option<T>> {
     Ok(parse_with_matches(words)?.map(|(parsed, _)| parsed))
 }
 
 fn parse_with_matches<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<Option<(T, ArgMatches)>> {
     let matches = like_etcdctl(T::command()).try_get_matches_from(words);
-    let error = match matches.and_then(|matches| Ok((T::from_arg_matches(&matches)?, matches))) {
-        Ok(parsed) => return Ok(Some(parsed)),
-        Err(error) => error,
-    };
-    let names_flag = error.get(ContextKind::InvalidArg).is_some_and(|arg| arg.to_string().starts_with('-'));
-    let code = match error.kind() {
-        ErrorKind::DisplayHelp | ErrorKind::DisplayVersion | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+    match matches.and_then(|matches| Ok((T::from_arg_matches(&matches)?, matches))) {
+        Ok(parsed) => Ok(Some(parsed)),
+        Err(error) if is_help_or_version(&error) => {
             crate::output::write(error.to_string().as_bytes())?;
-            return Ok(None);
+            Ok(None)
         }
+        Err(error) => fail(exit_code(&error), error.to_string().trim_start_matches("error: ").trim_end()),
+    }
+}
+
+fn is_help_or_version(error: &clap::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::DisplayHelp | ErrorKind::DisplayVersion | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+    )
+}
+
+/// etcdctl has one exit code for an unknown verb or a bad flag, and another for bad positional arguments.
+fn exit_code(error: &clap::Error) -> u8 {
+    let is_about_flag = error.get(ContextKind::InvalidArg).is_some_and(|arg| arg.to_string().starts_with('-'));
+    match error.kind() {
         ErrorKind::InvalidSubcommand => FAILED,
         ErrorKind::MissingRequiredArgument | ErrorKind::ArgumentConflict => BAD_ARGUMENTS,
-        _ if names_flag => FAILED,
+        _ if is_about_flag => FAILED,
         _ => BAD_ARGUMENTS,
-    };
-    fail(code, error.to_string().trim_start_matches("error: ").trim_end())
+    }
 }
 
 /// Lets a flag repeat, a switch take `=true` or `=false`, and a global flag come from its variable.
 fn like_etcdctl(command: Command) -> Command {
-    let adapt = |mut arg: Arg| {
-        if matches!(arg.get_action(), ArgAction::SetTrue) {
-            if arg.get_default_values().is_empty() {
-                arg = arg.default_value("false").hide_default_value(true);
-            }
-            arg = arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).default_missing_value("true");
-            arg = arg.value_parser(BoolishValueParser::new()).value_name("BOOL").hide_possible_values(true);
-            arg = arg.required(false);
-        }
-        let variable = format!("ETCDCTL_{}", arg.get_long().unwrap_or_default().to_uppercase().replace('-', "_"));
-        if arg.is_global_set() && arg.get_id() != "data_dir" && variable_value(&variable).is_some() {
-            arg = arg.env(variable).hide_env(true);
-        }
-        arg
-    };
-    command.args_override_self(true).mut_args(adapt).mut_subcommands(like_etcdctl)
+    command
+        .args_override_self(true)
+        .mut_args(|arg| with_variable(with_go_switch(arg)))
+        .mut_subcommands(like_etcdctl)
 }
 
-/// An empty variable counts as unset.
+/// Gives a boolean flag Go's syntax, and leaves any other argument as it is.
+fn with_go_switch(mut arg: Arg) -> Arg {
+    if !matches!(arg.get_action(), ArgAction::SetTrue) {
+        return arg;
+    }
+    if arg.get_default_values().is_empty() {
+        arg = arg.default_value("false").hide_default_value(true);
+    }
+    arg.action(ArgAction::Set).switch().required(false)
+}
+
+/// Lets a global flag take its value from its `ETCDCTL_` variable, if that is set.
+fn with_variable(arg: Arg) -> Arg {
+    if !arg.is_global_set() || arg.get_id() == "data_dir" {
+        return arg;
+    }
+    let variable = format!("ETCDCTL_{}", arg.get_long().unwrap_or_default().to_uppercase().replace('-', "_"));
+    if variable_value(&variable).is_none() {
+        return arg;
+    }
+    arg.env(variable).hide_env(true)
+}
+
+/// The value of an environment variable. An empty variable counts as unset.
 pub fn variable_value(name: &str) -> Option<Bytes> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.into_vec().into())
 }
 
-/// Reads a key or a value, which need not be UTF-8.
-pub fn bytes() -> impl TypedValueParser<Value = Bytes> {
+/// Parses a key or a value, which need not be UTF-8.
+pub fn bytes_parser() -> impl TypedValueParser<Value = Bytes> {
     OsStringValueParser::new().map(|word| Bytes::from(word.into_vec()))
 }
 
-pub fn member_id(text: &str) -> std::result::Result<u64, String> {
-    u64::from_str_radix(text, 16).map_err(|error| format!("bad member ID ({error}), expecting ID in Hex"))
+/// An argument that should be a hexadecimal id, and is not.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum IdError {
+    #[error("bad member ID ({0}), expecting ID in Hex")]
+    Member(ParseIntError),
+    #[error("bad lease ID ({0}), expecting ID in Hex")]
+    Lease(ParseIntError),
 }
 
-pub fn lease_id(text: &str) -> std::result::Result<i64, String> {
-    i64::from_str_radix(text, 16).map_err(|error| format!("bad lease ID ({error}), expecting ID in Hex"))
+pub fn parse_member_id(text: &str) -> Result<u64, IdError> {
+    u64::from_str_radix(text, 16).map_err(IdError::Member)
+}
+
+pub fn parse_lease_id(text: &str) -> Result<i64, IdError> {
+    i64::from_str_radix(text, 16).map_err(IdError::Lease)
 }
 
 #[cfg(test)]

@@ -1,12 +1,16 @@
 //! keelctl: etcdctl's verbs, flags, output and exit codes, and a few verbs of its own.
 //!
 //! `cli` reads the command line, each module of `commands` is a family of verbs, `store` reaches the cluster, and
-//! `output` prints. Nothing connects until a verb asks, so verbs that only read files need no store.
+//! `output` prints. Nothing connects until a verb makes a request, so verbs that only read files need no store.
+//!
+//! Scripts written for etcdctl parse its output, so the odd spacing and wording of many messages here is deliberate.
 
 mod cli;
 mod commands;
 mod failure;
+mod keys;
 mod output;
+mod process;
 mod quoting;
 mod store;
 mod up;
@@ -16,7 +20,7 @@ use std::process::ExitCode;
 
 use crate::failure::Result;
 
-/// Runs the verb on this process's command line.
+/// Runs the verb that this process's command line names, and returns etcdctl's exit code for the outcome.
 pub fn main() -> ExitCode {
     match run() {
         Ok(()) => ExitCode::SUCCESS,

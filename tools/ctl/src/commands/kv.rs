@@ -9,50 +9,13 @@ use keelson_api::{methods, pb};
 
 use crate::cli;
 use crate::failure::{BAD_ARGUMENTS, Failure, Result, UNSUPPORTED, fail};
+use crate::keys::{KeyArgs, KeyRange};
 use crate::output::{Format, Lines, Output};
+use crate::process::stdin;
 use crate::quoting::quote;
 use crate::store::Store;
 
-/// As a key, the first of all; as the end of a range, no end.
-pub const OPEN: Bytes = Bytes::from_static(b"\0");
-
-#[derive(Args)]
-pub struct Keys {
-    #[arg(value_parser = cli::bytes())]
-    pub key: Bytes,
-    /// Take every key from KEY up to this one, which is left out
-    #[arg(value_parser = cli::bytes())]
-    pub range_end: Option<Bytes>,
-    /// Take every key that begins with KEY
-    #[arg(long)]
-    pub prefix: bool,
-    /// Take every key from KEY on
-    #[arg(long)]
-    pub from_key: bool,
-}
-
-impl Keys {
-    /// The `key` and `range_end` of a request.
-    pub fn range(&self) -> Result<(Bytes, Bytes)> {
-        let key = self.key.clone();
-        match (self.prefix, self.from_key, &self.range_end) {
-            (false, false, end) => Ok((key, end.clone().unwrap_or_default())),
-            (true, false, None) => Ok(prefix_range(key)),
-            (false, true, None) => Ok((if key.is_empty() { OPEN } else { key }, OPEN)),
-            _ => fail(BAD_ARGUMENTS, "give only one of a range end, --prefix and --from-key"),
-        }
-    }
-}
-
-pub fn prefix_range(prefix: Bytes) -> (Bytes, Bytes) {
-    let end = match prefix.iter().rposition(|&byte| byte != 0xff) {
-        Some(last) => [&prefix[..last], &[prefix[last] + 1]].concat().into(),
-        None => OPEN,
-    };
-    (if prefix.is_empty() { OPEN } else { prefix }, end)
-}
-
-/// Reads `--consistency`.
+/// Parses `--consistency`, where `l` means linearizable and `s` means serializable.
 pub fn is_serializable(consistency: &str) -> Result<bool> {
     match consistency {
         "l" => Ok(false),
@@ -64,7 +27,7 @@ pub fn is_serializable(consistency: &str) -> Result<bool> {
 #[derive(Args)]
 pub struct Get {
     #[command(flatten)]
-    keys: Keys,
+    keys: KeyArgs,
     /// l asks a quorum; s takes one member's word, which may be stale
     #[arg(long, default_value = "l")]
     consistency: String,
@@ -105,32 +68,22 @@ pub struct Get {
 
 impl Get {
     pub fn request(&self) -> Result<pb::RangeRequest> {
-        let (key, range_end) = self.keys.range()?;
+        let KeyRange { key, range_end } = self.keys.range()?;
         if self.keys_only && self.count_only {
             return fail(BAD_ARGUMENTS, "give only one of --keys-only and --count-only");
         }
-        let order = match &*self.order.as_deref().unwrap_or_default().to_uppercase() {
-            "" => SortOrder::None,
-            "ASCEND" => SortOrder::Ascend,
-            "DESCEND" => SortOrder::Descend,
-            other => return fail(UNSUPPORTED, format!("bad sort order {other}")),
-        };
-        let target = match &*self.sort_by.as_deref().unwrap_or_default().to_uppercase() {
-            "" | "KEY" => SortTarget::Key,
-            "CREATE" => SortTarget::Create,
-            "MODIFY" => SortTarget::Mod,
-            "VALUE" => SortTarget::Value,
-            "VERSION" => SortTarget::Version,
-            other => return fail(UNSUPPORTED, format!("bad sort target {other}")),
-        };
+        let mut order = parse_sort_order(self.order.as_deref())?;
+        let target = parse_sort_target(self.sort_by.as_deref())?;
         // Keys come in this order anyway, and asking for it makes etcd read the whole range whatever the limit.
-        let natural = (order, target) == (SortOrder::Ascend, SortTarget::Key);
+        if order == SortOrder::Ascend && target == SortTarget::Key {
+            order = SortOrder::None;
+        }
         Ok(pb::RangeRequest {
             key,
             range_end,
             limit: self.limit,
             revision: self.rev,
-            sort_order: if natural { SortOrder::None } else { order }.into(),
+            sort_order: order.into(),
             sort_target: target.into(),
             serializable: is_serializable(&self.consistency)?,
             keys_only: self.keys_only,
@@ -148,25 +101,47 @@ impl Get {
         }
         let response = store.call(&methods::RANGE, self.request()?).await?;
         if out.format == Format::Fields {
-            return range_fields(&response, out.lines()).print();
+            return print_fields(&response, out);
         }
-        out.show(&response, |lines| {
+        out.print(&response, |lines| {
             if self.count_only {
-                lines.text(response.count.to_string());
+                lines.push_text(response.count.to_string());
             }
             for kv in &response.kvs {
                 if self.print_value_only {
-                    lines.value(&kv.value)
+                    lines.push_value(&kv.value);
                 } else {
-                    lines.key_value(kv)
+                    lines.push_key_value(kv);
                 }
             }
         })
     }
 }
 
-fn range_fields(response: &pb::RangeResponse, mut lines: Lines) -> Lines {
-    let mut field = |name: &str, value: &dyn std::fmt::Display| lines.text(format!("\"{name}\" : {value}"));
+fn parse_sort_order(flag: Option<&str>) -> Result<SortOrder> {
+    match flag.unwrap_or_default().to_uppercase().as_str() {
+        "" => Ok(SortOrder::None),
+        "ASCEND" => Ok(SortOrder::Ascend),
+        "DESCEND" => Ok(SortOrder::Descend),
+        other => fail(UNSUPPORTED, format!("bad sort order {other}")),
+    }
+}
+
+fn parse_sort_target(flag: Option<&str>) -> Result<SortTarget> {
+    match flag.unwrap_or_default().to_uppercase().as_str() {
+        "" | "KEY" => Ok(SortTarget::Key),
+        "CREATE" => Ok(SortTarget::Create),
+        "MODIFY" => Ok(SortTarget::Mod),
+        "VALUE" => Ok(SortTarget::Value),
+        "VERSION" => Ok(SortTarget::Version),
+        other => fail(UNSUPPORTED, format!("bad sort target {other}")),
+    }
+}
+
+/// Prints a range in the format `fields`.
+fn print_fields(response: &pb::RangeResponse, out: Output) -> Result {
+    let mut lines = out.lines();
+    let mut field = |name: &str, value: &dyn std::fmt::Display| lines.push_text(format!("\"{name}\" : {value}"));
     let header = response.header.unwrap_or_default();
     field("ClusterID", &header.cluster_id);
     field("MemberID", &header.member_id);
@@ -182,15 +157,15 @@ fn range_fields(response: &pb::RangeResponse, mut lines: Lines) -> Lines {
     }
     field("More", &response.more);
     field("Count", &response.count);
-    lines
+    lines.print()
 }
 
 #[derive(Args)]
 pub struct Put {
-    #[arg(value_parser = cli::bytes())]
+    #[arg(value_parser = cli::bytes_parser())]
     key: Bytes,
     /// Read from standard input if it is not given. Put `--` before one that begins with `-`
-    #[arg(value_parser = cli::bytes())]
+    #[arg(value_parser = cli::bytes_parser())]
     value: Option<Bytes>,
     /// Attach the key to this lease (hexadecimal)
     #[arg(long, default_value = "0")]
@@ -219,31 +194,33 @@ impl Put {
                 return fail(BAD_ARGUMENTS, "put command needs 1 argument and input from stdin or 2 arguments");
             }
         };
-        let lease = cli::lease_id(&lease).map_err(|cause| Failure::new(BAD_ARGUMENTS, cause))?;
+        let lease = cli::parse_lease_id(&lease).map_err(|cause| Failure::new(BAD_ARGUMENTS, cause))?;
         Ok(pb::PutRequest { key, value, lease, prev_kv, ignore_value, ignore_lease })
     }
 
     pub async fn run(mut self, store: &Store, out: Output) -> Result {
         if self.value.is_none() && !self.ignore_value {
             let mut value = Vec::new();
-            super::input().read_to_end(&mut value)?;
-            // Empty input is more often a broken pipeline than a wish to erase the value.
-            self.value = (!value.is_empty()).then(|| value.into());
+            stdin().read_to_end(&mut value)?;
+            // Empty input is more often a broken pipeline than an empty value, so it counts as no value.
+            if !value.is_empty() {
+                self.value = Some(value.into());
+            }
         }
         let response = store.call(&methods::PUT, self.request()?).await?;
-        out.show(&response, |lines| put_lines(&response, lines))
+        out.print(&response, |lines| push_put_lines(&response, lines))
     }
 }
 
-pub fn put_lines(response: &pb::PutResponse, lines: &mut Lines) {
-    lines.text("OK");
-    response.prev_kv.iter().for_each(|kv| lines.key_value(kv));
+pub fn push_put_lines(response: &pb::PutResponse, lines: &mut Lines) {
+    lines.push_text("OK");
+    lines.push_key_values(&response.prev_kv);
 }
 
 #[derive(Args)]
 pub struct Del {
     #[command(flatten)]
-    keys: Keys,
+    keys: KeyArgs,
     /// Print what was deleted
     #[arg(long)]
     prev_kv: bool,
@@ -254,31 +231,17 @@ pub struct Del {
 
 impl Del {
     pub fn request(&self) -> Result<pb::DeleteRangeRequest> {
-        let (key, range_end) = self.keys.range()?;
+        let KeyRange { key, range_end } = self.keys.range()?;
         Ok(pb::DeleteRangeRequest { key, range_end, prev_kv: self.prev_kv })
     }
 
     pub async fn run(self, store: &Store, out: Output) -> Result {
         let response = store.call(&methods::DELETE_RANGE, self.request()?).await?;
-        out.show(&response, |lines| delete_lines(&response, lines))
+        out.print(&response, |lines| push_delete_lines(&response, lines))
     }
 }
 
-pub fn delete_lines(response: &pb::DeleteRangeResponse, lines: &mut Lines) {
-    lines.text(response.deleted.to_string());
-    response.prev_kvs.iter().for_each(|kv| lines.key_value(kv));
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_prefix_ends_at_the_next_prefix() {
-        let cases: [(&[u8], &[u8], &[u8]); 4] =
-            [(b"a/", b"a/", b"a0"), (b"a\xff\xff", b"a\xff\xff", b"b"), (b"\xff", b"\xff", b"\0"), (b"", b"\0", b"\0")];
-        for (prefix, key, end) in cases {
-            assert_eq!(prefix_range(prefix.into()), (key.into(), end.into()));
-        }
-    }
+pub fn push_delete_lines(response: &pb::DeleteRangeResponse, lines: &mut Lines) {
+    lines.push_text(response.deleted.to_string());
+    lines.push_key_values(&response.prev_kvs);
 }

@@ -23,12 +23,12 @@ pub enum Verb {
     Grant { ttl: i64 },
     /// End a lease and delete its keys
     Revoke {
-        #[arg(value_parser = cli::lease_id)]
+        #[arg(value_parser = cli::parse_lease_id)]
         id: i64,
     },
     /// Print how long a lease has left
     Timetolive {
-        #[arg(value_parser = cli::lease_id)]
+        #[arg(value_parser = cli::parse_lease_id)]
         id: i64,
         /// Also print its keys
         #[arg(long)]
@@ -38,7 +38,7 @@ pub enum Verb {
     List,
     /// Renew a lease until interrupted
     KeepAlive {
-        #[arg(value_parser = cli::lease_id)]
+        #[arg(value_parser = cli::parse_lease_id)]
         id: i64,
         /// Renew it only once
         #[arg(long)]
@@ -54,27 +54,30 @@ impl Verb {
                 let pb::LeaseGrantResponse { header, id, ttl, error } =
                     granted.map_err(|failure| failure.context("failed to grant lease"))?;
                 let json = Object::with_header(&header).field("ID", &id).field("TTL", &ttl).field("Error", &error);
-                out.say(&json, format!("lease {} granted with TTL({ttl}s)", hex(id)))
+                out.print_message(&json, format!("lease {} granted with TTL({ttl}s)", format_id(id)))
             }
             Self::Revoke { id } => {
                 let revoked = store.call(&methods::LEASE_REVOKE, pb::LeaseRevokeRequest { id }).await;
                 let revoked = revoked.map_err(|failure| failure.context("failed to revoke lease"))?;
-                out.say(&revoked, format!("lease {} revoked", hex(id)))
+                out.print_message(&revoked, format!("lease {} revoked", format_id(id)))
             }
             Self::Timetolive { id, keys } => {
                 let lease = store.call(&methods::LEASE_TIME_TO_LIVE, pb::LeaseTimeToLiveRequest { id, keys }).await;
                 let lease = lease.map_err(|failure| failure.with_code(BAD_CONNECTION))?;
-                let json = Object::with_header(&lease.header).field("id", &lease.id).field("ttl", &lease.ttl);
-                let json = json.field("granted-ttl", &lease.granted_ttl).field("keys", &json::or_null(&lease.keys));
-                out.say(&json, describe(&lease, keys))
+                let json = Object::with_header(&lease.header)
+                    .field("id", &lease.id)
+                    .field("ttl", &lease.ttl)
+                    .field("granted-ttl", &lease.granted_ttl)
+                    .field("keys", &json::or_null(&lease.keys));
+                out.print_message(&json, describe(&lease, keys))
             }
             Self::List => {
                 let list = store.call(&methods::LEASE_LEASES, pb::LeaseLeasesRequest {}).await;
                 let list = list.map_err(|failure| failure.with_code(BAD_CONNECTION))?;
                 let leases: Vec<_> = list.leases.iter().map(|lease| Object::default().field("id", &lease.id)).collect();
-                out.show(&Object::with_header(&list.header).field("leases", &leases), |lines| {
-                    lines.text(format!("found {} leases", leases.len()));
-                    list.leases.iter().for_each(|lease| lines.text(hex(lease.id)));
+                out.print(&Object::with_header(&list.header).field("leases", &leases), |lines| {
+                    lines.push_text(format!("found {} leases", leases.len()));
+                    lines.push_texts(list.leases.iter().map(|lease| format_id(lease.id)));
                 })
             }
             Self::KeepAlive { id, once } => keep_alive(id, once, store, out).await,
@@ -83,91 +86,119 @@ impl Verb {
 }
 
 async fn keep_alive(id: i64, once: bool, store: &Store, out: Output) -> Result {
-    let mut renewer = Renewer { store: store.clone(), id, stream: None };
-    let mut sent = Instant::now();
-    let first = store.promptly(async { Ok(renewer.renew().await?) }).await;
+    let mut renewer = Renewer::new(store, id);
+    let first = store.with_request_timeout(async { Ok(renewer.renew().await?) }).await;
     let mut renewal = first.map_err(|failure| failure.with_code(BAD_CONNECTION))?;
     while renewal.ttl > 0 {
         let json = Object::with_header(&renewal.header).field("ID", &id).field("TTL", &renewal.ttl);
-        out.say(&json, format!("lease {} keepalived with TTL({})", hex(id), renewal.ttl))?;
+        out.print_message(&json, format!("lease {} keepalived with TTL({})", format_id(id), renewal.ttl))?;
         if once {
             return Ok(());
         }
-        (sent, renewal) = renewer.renew_in_time(sent, renewal.ttl).await?;
+        renewal = renewer.renew_before_expiry(renewal.sent_at, renewal.ttl).await?;
     }
-    match (once, out.format) {
-        (true, _) => fail(BAD_CONNECTION, Error::LeaseNotFound),
-        (false, Format::Simple) => out.line(format!("lease {} expired or revoked.", hex(id))),
-        (false, _) => Ok(()),
+
+    if once {
+        return fail(BAD_CONNECTION, Error::LeaseNotFound);
+    }
+    if out.format == Format::Simple {
+        out.print_line(format!("lease {} expired or revoked.", format_id(id)))?;
+    }
+    Ok(())
+}
+
+/// Keeps renewing a lease whose grant was requested at `sent_at`. Returns only when the lease is gone, or may be.
+pub async fn renew_until_lost(store: &Store, id: i64, mut ttl: i64, mut sent_at: Instant) {
+    let mut renewer = Renewer::new(store, id);
+    while let Ok(renewal) = renewer.renew_before_expiry(sent_at, ttl).await
+        && renewal.ttl > 0
+    {
+        sent_at = renewal.sent_at;
+        ttl = renewal.ttl;
     }
 }
 
-/// Renews a lease that was asked for at `sent`, and returns only when it is gone or may be.
-pub async fn hold(store: &Store, id: i64, mut ttl: i64, mut sent: Instant) {
-    let mut renewer = Renewer { store: store.clone(), id, stream: None };
-    while let Ok((at, renewal @ pb::LeaseKeepAliveResponse { ttl: 1.., .. })) = renewer.renew_in_time(sent, ttl).await {
-        (sent, ttl) = (at, renewal.ttl);
-    }
-}
-
+/// Renews one lease over a stream, which it opens again when that breaks.
 struct Renewer {
     store: Store,
     id: i64,
-    stream: Option<(mpsc::Sender<pb::LeaseKeepAliveRequest>, Responses<pb::LeaseKeepAliveResponse>)>,
+    stream: Option<KeepAliveStream>,
+}
+
+struct KeepAliveStream {
+    requests: mpsc::Sender<pb::LeaseKeepAliveRequest>,
+    responses: Responses<pb::LeaseKeepAliveResponse>,
+}
+
+/// The store's response to a renewal.
+struct Renewal {
+    header: Option<pb::ResponseHeader>,
+    /// In seconds. It is 0 if the lease is gone.
+    ttl: i64,
+    /// When the request was sent. The new TTL may have begun as early as this.
+    sent_at: Instant,
 }
 
 impl Renewer {
-    /// A lease that is gone has a TTL of 0.
-    async fn renew(&mut self) -> std::result::Result<pb::LeaseKeepAliveResponse, Error> {
-        let (requests, mut responses) = match self.stream.take() {
+    fn new(store: &Store, id: i64) -> Self {
+        Self { store: store.clone(), id, stream: None }
+    }
+
+    /// Makes one attempt. The stream is kept only if the attempt completes, so a late response is never taken for the
+    /// next one.
+    async fn renew(&mut self) -> Result<Renewal, Error> {
+        let sent_at = Instant::now();
+        let mut stream = match self.stream.take() {
             Some(stream) => stream,
             None => {
-                let (sender, requests) = store::requests();
-                (sender, self.store.client.stream(&methods::LEASE_KEEP_ALIVE, requests).await?)
+                let (requests, request_stream) = store::request_channel();
+                let responses = self.store.client.stream(&methods::LEASE_KEEP_ALIVE, request_stream).await?;
+                KeepAliveStream { requests, responses }
             }
         };
         // If the stream has broken, its responses say why.
-        _ = requests.send(pb::LeaseKeepAliveRequest { id: self.id }).await;
-        let response = responses.try_next().await?.ok_or(Error::Stopped)?;
-        self.stream = Some((requests, responses));
-        Ok(response)
+        _ = stream.requests.send(pb::LeaseKeepAliveRequest { id: self.id }).await;
+        let response = stream.responses.try_next().await?.ok_or(Error::Stopped)?;
+        self.stream = Some(stream);
+        Ok(Renewal { header: response.header, ttl: response.ttl, sent_at })
     }
 
-    /// Waits a third of `ttl` from the last renewal, then tries until it has run out. Also gives the time at which
-    /// the renewal was sent, since the new TTL may have begun as early as that.
-    async fn renew_in_time(&mut self, last: Instant, ttl: i64) -> Result<(Instant, pb::LeaseKeepAliveResponse)> {
-        let ttl = Duration::from_secs(ttl.clamp(1, u32::MAX.into()) as u64);
-        time::sleep_until(last + ttl / 3).await;
-        while last.elapsed() < ttl {
-            let sent = Instant::now();
-            match time::timeout_at((sent + ttl / 3).min(last + ttl), self.renew()).await {
-                Ok(Ok(renewal)) => return Ok((sent, renewal)),
-                Ok(Err(error)) if !store::is_passing(&error) => return Err(error.into()),
-                Ok(Err(_)) => time::sleep(RETRY_PAUSE).await,
-                // Pings would notice a silent member too late for a short lease.
+    /// Waits until a third of the TTL has passed since `last_sent_at`, and then tries until the TTL has run out.
+    async fn renew_before_expiry(&mut self, last_sent_at: Instant, ttl_seconds: i64) -> Result<Renewal> {
+        let ttl = Duration::from_secs(ttl_seconds.clamp(1, u32::MAX.into()) as u64);
+        let expiry = last_sent_at + ttl;
+        time::sleep_until(last_sent_at + ttl / 3).await;
+        while Instant::now() < expiry {
+            let attempt_deadline = expiry.min(Instant::now() + ttl / 3);
+            match time::timeout_at(attempt_deadline, self.renew()).await {
+                Ok(Ok(renewal)) => return Ok(renewal),
+                Ok(Err(error)) if store::is_transient(&error) => time::sleep(RETRY_PAUSE).await,
+                Ok(Err(error)) => return Err(error.into()),
+                // Move to another member, since pings would notice a silent one too late for a short lease.
                 Err(_) => self.store = self.store.rotated()?,
             }
         }
-        fail(BAD_CONNECTION, format!("lease {} could not be renewed within its TTL", hex(self.id)))
+        fail(BAD_CONNECTION, format!("lease {} could not be renewed within its TTL", format_id(self.id)))
     }
 }
 
-fn describe(lease: &pb::LeaseTimeToLiveResponse, keys: bool) -> Vec<u8> {
-    let id = hex(lease.id);
+/// The simple output of `timetolive`. It is bytes because keys need not be UTF-8.
+fn describe(lease: &pb::LeaseTimeToLiveResponse, with_keys: bool) -> Vec<u8> {
+    let id = format_id(lease.id);
     let granted = lease.granted_ttl;
     let left = lease.ttl;
-    if (granted, left) == (0, -1) {
+    if granted == 0 && left == -1 {
         return format!("lease {id} already expired").into();
     }
     let mut line = format!("lease {id} granted with TTL({granted}s), remaining({left}s)").into_bytes();
-    if keys {
+    if with_keys {
         line.extend([&b", attached keys(["[..], &lease.keys.join(&b' '), b"])"].concat());
     }
     line
 }
 
-/// Signed, so that it reads back as the same id.
-fn hex(id: i64) -> String {
+/// A lease id in hexadecimal. A negative id keeps its sign, so that the text parses back to the same id.
+fn format_id(id: i64) -> String {
     if id < 0 {
         format!("-{:015x}", id.unsigned_abs())
     } else {
@@ -187,6 +218,6 @@ mod tests {
         assert_eq!(describe(&lease, true), expected.as_bytes());
         let gone = pb::LeaseTimeToLiveResponse { id: -31, ttl: -1, ..Default::default() };
         assert_eq!(describe(&gone, true), b"lease -00000000000001f already expired");
-        assert_eq!(cli::lease_id(&hex(i64::MIN)), Ok(i64::MIN));
+        assert_eq!(cli::parse_lease_id(&format_id(i64::MIN)), Ok(i64::MIN));
     }
 }

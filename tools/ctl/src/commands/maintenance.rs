@@ -22,12 +22,12 @@ impl Compaction {
         let Self { revision, physical } = self;
         let request = pb::CompactionRequest { revision, physical };
         if physical {
-            let _spinner = Progress::Waiting.start("Compacting");
-            store.patiently(async { Ok(store.client.call(&methods::COMPACT, request).await?) }).await?;
+            let _spinner = Progress::Spinner.start("Compacting");
+            store.call_slow(&methods::COMPACT, request).await?;
         } else {
             store.call(&methods::COMPACT, request).await?;
         }
-        out.line(format!("compacted revision {revision}"))
+        out.print_line(format!("compacted revision {revision}"))
     }
 }
 
@@ -39,16 +39,12 @@ pub struct Defrag {
 }
 
 impl Defrag {
-    /// One member at a time, because etcd serves nothing meanwhile.
+    /// Visits one member at a time, because a member of etcd serves nothing while it defragments.
     pub async fn run(self, store: &Store, out: Output) -> Result {
         let mut outcome = Ok(());
-        for endpoint in store.endpoints(self.cluster).await? {
-            let defragment = async {
-                let _spinner = Progress::Waiting.start(&format!("Defragmenting {endpoint}"));
-                Ok(store.at(&endpoint)?.client.call(&methods::DEFRAGMENT, pb::DefragmentRequest {}).await?)
-            };
-            match store.patiently(defragment).await {
-                Ok(_) => out.line(format!("Finished defragmenting etcd member[{endpoint}]"))?,
+        for endpoint in store.select_endpoints(self.cluster).await? {
+            match defragment(store, &endpoint).await {
+                Ok(()) => out.print_line(format!("Finished defragmenting etcd member[{endpoint}]"))?,
                 Err(cause) => {
                     output::warn(format!("Failed to defragment etcd member[{endpoint}] ({})", cause.message));
                     outcome = fail(FAILED, "");
@@ -57,6 +53,12 @@ impl Defrag {
         }
         outcome
     }
+}
+
+async fn defragment(store: &Store, endpoint: &str) -> Result {
+    let _spinner = Progress::Spinner.start(&format!("Defragmenting {endpoint}"));
+    store.for_endpoint(endpoint)?.call_slow(&methods::DEFRAGMENT, pb::DefragmentRequest {}).await?;
+    Ok(())
 }
 
 #[derive(Subcommand)]
@@ -69,22 +71,30 @@ pub enum Alarm {
 
 impl Alarm {
     pub async fn run(self, store: &Store, out: Output) -> Result {
-        let mut response = store.call(&methods::ALARM, pb::AlarmRequest::default()).await?;
-        if let Self::Disarm = self {
-            for pb::AlarmMember { member_id, alarm } in std::mem::take(&mut response).alarms {
-                let request = pb::AlarmRequest { action: AlarmAction::Deactivate.into(), member_id, alarm };
-                response.alarms.extend(store.call(&methods::ALARM, request).await?.alarms);
-            }
-        }
-        out.show(&response, |lines| {
-            for alarm in &response.alarms {
-                let member = if alarm.member_id == 0 {
-                    String::new()
-                } else {
-                    format!("memberID:{} ", alarm.member_id)
-                };
-                lines.text(format!("{member}alarm:{} ", alarm.alarm().as_str_name()));
-            }
-        })
+        let raised = store.call(&methods::ALARM, pb::AlarmRequest::default()).await?;
+        let response = match self {
+            Self::List => raised,
+            Self::Disarm => disarm(store, raised.alarms).await?,
+        };
+        out.print(&response, |lines| lines.push_texts(response.alarms.iter().map(describe_alarm)))
+    }
+}
+
+/// Clears the alarms one by one. The result lists those that were cleared, and has no header, as in etcdctl.
+async fn disarm(store: &Store, alarms: Vec<pb::AlarmMember>) -> Result<pb::AlarmResponse> {
+    let mut cleared = pb::AlarmResponse::default();
+    for pb::AlarmMember { member_id, alarm } in alarms {
+        let request = pb::AlarmRequest { action: AlarmAction::Deactivate.into(), member_id, alarm };
+        cleared.alarms.extend(store.call(&methods::ALARM, request).await?.alarms);
+    }
+    Ok(cleared)
+}
+
+/// etcdctl prints protobuf's text format, which leaves out a zero and ends each field with a space.
+fn describe_alarm(alarm: &pb::AlarmMember) -> String {
+    let name = alarm.alarm().as_str_name();
+    match alarm.member_id {
+        0 => format!("alarm:{name} "),
+        member_id => format!("memberID:{member_id} alarm:{name} "),
     }
 }

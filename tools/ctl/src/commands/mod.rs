@@ -1,4 +1,6 @@
 //! The verbs. Each family has its arguments, its requests and its output in one module.
+//!
+//! clap turns the doc comments on verbs and arguments into `--help`, so they are written for the user.
 
 mod auth;
 mod doctor;
@@ -11,19 +13,15 @@ mod lease;
 mod lock;
 mod maintenance;
 mod member;
-mod save;
 mod snapshot;
+mod snapshot_save;
 mod txn;
 mod watch;
 
-use std::io::{self, BufRead, BufReader, Read};
-use std::process::Command;
-
 use clap::{CommandFactory, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::{self, Cli};
-use crate::failure::{Failure, Result, fail};
+use crate::failure::Result;
 use crate::output::{self, Output};
 use crate::store::Store;
 
@@ -59,7 +57,7 @@ pub enum Verb {
     Endpoint(endpoint::Endpoint),
     /// Hand leadership to another member
     MoveLeader {
-        #[arg(value_parser = cli::member_id)]
+        #[arg(value_parser = cli::parse_member_id)]
         member_id: u64,
     },
     /// List and clear alarms
@@ -90,8 +88,10 @@ pub enum Verb {
     Version,
 }
 
-pub async fn run(Cli { verb, globals }: Cli) -> Result {
+pub async fn run(cli: Cli) -> Result {
+    let Cli { verb, globals } = cli;
     let out = Output::new(&globals.write_out, globals.hex)?;
+    // Made on demand, since making it may ask for a password or read certificates.
     let store = || Store::new(&globals);
     match verb {
         Verb::Get(verb) => verb.run(&store()?, out).await,
@@ -124,43 +124,5 @@ pub async fn run(Cli { verb, globals }: Cli) -> Result {
         Verb::Version => {
             output::write(concat!("keelctl version: ", env!("CARGO_PKG_VERSION"), "\nAPI version: 3.5\n").as_bytes())
         }
-    }
-}
-
-/// From this call on, SIGINT and SIGTERM complete the future instead of ending the process.
-fn interruption() -> Result<impl Future<Output = ()>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-/// Standard input, which fails once it has given more than any request could hold.
-fn input() -> impl BufRead {
-    struct Bounded(io::Take<io::Stdin>);
-    impl Read for Bounded {
-        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-            match self.0.limit() {
-                0 => Err(io::Error::other("the input is 1 GiB or longer")),
-                _ => self.0.read(buffer),
-            }
-        }
-    }
-    BufReader::new(Bounded(io::stdin().take(1 << 30)))
-}
-
-/// Runs a user's command. If it fails, the failure has its exit code.
-async fn execute(mut command: Command) -> Result {
-    let program = command.get_program().to_owned();
-    let status = tokio::task::spawn_blocking(move || command.status()).await.map_err(io::Error::from)?;
-    let status = status.map_err(|error| Failure::from(error).context(format!("failed to run {program:?}")))?;
-    match status.code() {
-        Some(0) => Ok(()),
-        Some(code) => fail(code as u8, format!("exit status {code}")),
-        None => fail(u8::MAX, status),
     }
 }

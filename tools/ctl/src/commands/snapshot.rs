@@ -1,9 +1,8 @@
-//! `snapshot`. All but `save` work on files, and need no store.
+//! `snapshot`. Every verb here but `save` works on files and needs no store. `keelson-backup` does the work.
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use keelson_api::pb;
@@ -14,6 +13,7 @@ use crate::cli::Globals;
 use crate::failure::{FAILED, Failure, Result, fail};
 use crate::output::json::Object;
 use crate::output::{self, Format, Output, Progress};
+use crate::process::interruption;
 use crate::store::Store;
 
 #[derive(Subcommand)]
@@ -73,7 +73,7 @@ pub struct Restore {
     /// Compact at the raised revision, which sends every watcher back to a fresh list
     #[arg(long)]
     mark_compacted: bool,
-    /// Known only to be refused with the reason.
+    /// Accepted only to be refused with the reason.
     #[arg(long, hide = true)]
     wal_dir: Option<String>,
     /// Accepted for scripts that pass it; it tunes bbolt.
@@ -85,41 +85,46 @@ impl Verb {
     pub async fn run(self, globals: &Globals, out: Output) -> Result {
         match self {
             Self::Save { file, allow_stale } => {
-                super::save::run(&file, pb::SnapshotRequest { allow_stale }, &Store::new(globals)?, out).await
+                super::snapshot_save::run(&file, pb::SnapshotRequest { allow_stale }, &Store::new(globals)?, out).await
             }
             Self::Status { file } => {
-                print_status(work(open(&file, HashCheck::IfPresent)?, "Checking", 1, Snapshot::status).await?, out)
+                let snapshot = open(&file, HashCheck::IfPresent)?;
+                let status = run_job(snapshot, CHECKING, Snapshot::status).await?;
+                print_status(status, out)
             }
-            Self::Verify(source) => {
-                let verify = |snapshot: &_, progress: &_| backup::verify(snapshot, &std::env::temp_dir(), progress);
-                let Verified { revision, hash, keys, versions } = work(source.open()?, "Verifying", 3, verify).await?;
-                let json = Object::default().field("revision", &revision.0).field("hash", &hash);
-                out.say(
-                    &json.field("keys", &keys).field("versions", &versions),
-                    format!("Snapshot verified: revision {revision}, {keys} keys in {versions} versions, hash {hash}"),
-                )
-            }
+            Self::Verify(source) => verify(&source, out).await,
             Self::Restore(restore) => restore.run(out).await,
             Self::Export { file, to_etcd } => {
-                let done = format!("Snapshot exported to {}", to_etcd.display());
-                let export = move |snapshot: &_, progress: &_| backup::export(snapshot, &to_etcd, progress);
-                work(open(&file, HashCheck::IfPresent)?, "Exporting", 2, export).await?;
-                out.line(done)
+                let message = format!("Snapshot exported to {}", to_etcd.display());
+                let snapshot = open(&file, HashCheck::IfPresent)?;
+                run_job(snapshot, EXPORTING, move |snapshot, progress| backup::export(snapshot, &to_etcd, progress))
+                    .await?;
+                out.print_line(message)
             }
         }
     }
 }
 
+async fn verify(source: &Source, out: Output) -> Result {
+    let job = |snapshot: &_, progress: &_| backup::verify(snapshot, &std::env::temp_dir(), progress);
+    let Verified { revision, hash, keys, versions } = run_job(source.open()?, VERIFYING, job).await?;
+    let json = Object::default()
+        .field("revision", &revision.0)
+        .field("hash", &hash)
+        .field("keys", &keys)
+        .field("versions", &versions);
+    let message = format!("Snapshot verified: revision {revision}, {keys} keys in {versions} versions, hash {hash}");
+    out.print_message(&json, message)
+}
+
 impl Source {
     fn open(&self) -> Result<Snapshot> {
-        open(
-            &self.file,
-            if self.skip_hash_check {
-                HashCheck::Skip
-            } else {
-                HashCheck::Required
-            },
-        )
+        let hash_check = if self.skip_hash_check {
+            HashCheck::Skip
+        } else {
+            HashCheck::Required
+        };
+        open(&self.file, hash_check)
     }
 }
 
@@ -134,13 +139,20 @@ impl Restore {
         if self.mark_compacted != (self.bump_revision > 0) {
             return fail(FAILED, "--bump-revision and --mark-compacted must be given together");
         }
-        let bad = |flag| move |error| Failure::new(FAILED, format!("{flag}: {error}"));
-        let urls = self.initial_advertise_peer_urls.split(',').map(|url| Ok(url.parse::<Url>()?.to_string()));
-        let urls: std::result::Result<_, keelson_settings::Error> = urls.collect();
+
+        let mut peer_urls = Vec::new();
+        for url in self.initial_advertise_peer_urls.split(',') {
+            let url: Url = url
+                .parse()
+                .map_err(|error| Failure::new(FAILED, format!("--initial-advertise-peer-urls: {error}")))?;
+            peer_urls.push(url.to_string());
+        }
+        let members = keelson_settings::initial_cluster(&self.initial_cluster)
+            .map_err(|error| Failure::new(FAILED, format!("--initial-cluster: {error}")))?;
         Ok(Plan {
             name: self.name.clone(),
-            peer_urls: urls.map_err(bad("--initial-advertise-peer-urls"))?,
-            members: keelson_settings::initial_cluster(&self.initial_cluster).map_err(bad("--initial-cluster"))?,
+            peer_urls,
+            members,
             token: self.initial_cluster_token.clone(),
             bump_revision: self.bump_revision,
         })
@@ -150,36 +162,50 @@ impl Restore {
         let plan = self.plan()?;
         let directory = self.data_dir.clone();
         let restore = move |snapshot: &_, progress: &_| backup::restore(snapshot, &directory, &plan, progress);
-        let Restored { cluster_id, member_id, revision } = work(self.source.open()?, "Restoring", 1, restore).await?;
+        let Restored { cluster_id, member_id, revision } = run_job(self.source.open()?, RESTORING, restore).await?;
         let directory = self.data_dir.display();
-        // etcdutl takes any format here, and a finished restore must not end in failure.
-        let out = Output { format: if out.format == Format::Json { Format::Json } else { Format::Simple }, ..out };
-        out.say(
-            &Object::default()
-                .field("cluster_id", &cluster_id)
-                .field("member_id", &member_id.0)
-                .field("revision", &revision.0),
-            format!("Restored revision {revision} into {directory}, as member {member_id:x} of cluster {cluster_id:x}"),
-        )
+        let json = Object::default()
+            .field("cluster_id", &cluster_id)
+            .field("member_id", &member_id.0)
+            .field("revision", &revision.0);
+        let message =
+            format!("Restored revision {revision} into {directory}, as member {member_id:x} of cluster {cluster_id:x}");
+        // etcdutl accepts any format here, and a finished restore must not end in a failure to print.
+        match out.format {
+            Format::Json => out.print_message(&json, message),
+            _ => out.print_line(message),
+        }
     }
 }
 
 fn open(file: &Path, hash_check: HashCheck) -> Result<Snapshot> {
-    let _spinner = Progress::Waiting.start("Checking");
+    let _spinner = Progress::Spinner.start("Checking");
     Ok(Snapshot::open(file, hash_check)?)
 }
 
-/// Runs a job that makes so many passes over the snapshot. SIGINT and SIGTERM let it clean up before it fails.
-async fn work<T: Send + 'static>(
-    snapshot: Snapshot,
-    title: &str,
+/// What the progress bar needs to know about a job.
+struct JobKind {
+    title: &'static str,
+    /// How many times the job counts the snapshot's bytes.
     passes: u64,
-    job: impl FnOnce(&Snapshot, &backup::Progress) -> std::result::Result<T, backup::Error> + Send + 'static,
+}
+
+const CHECKING: JobKind = JobKind { title: "Checking", passes: 1 };
+const VERIFYING: JobKind = JobKind { title: "Verifying", passes: 3 };
+const RESTORING: JobKind = JobKind { title: "Restoring", passes: 1 };
+const EXPORTING: JobKind = JobKind { title: "Exporting", passes: 2 };
+
+/// Runs a job on a thread of its own, with a progress bar. SIGINT and SIGTERM ask the job to stop, so that it can clean
+/// up before it fails.
+async fn run_job<T: Send + 'static>(
+    snapshot: Snapshot,
+    kind: JobKind,
+    job: impl FnOnce(&Snapshot, &backup::Progress) -> Result<T, backup::Error> + Send + 'static,
 ) -> Result<T> {
-    let mut interruption = pin!(super::interruption()?);
+    let mut interruption = pin!(interruption()?);
     let mut interrupted = false;
-    let bar = Progress::Bytes.start(title);
-    bar.set_length(snapshot.size() * passes);
+    let bar = Progress::Bytes.start(kind.title);
+    bar.set_length(snapshot.size() * kind.passes);
     let progress = Arc::new(backup::Progress::default());
     let mut job = tokio::task::spawn_blocking({
         let progress = progress.clone();
@@ -192,12 +218,13 @@ async fn work<T: Send + 'static>(
                 interrupted = true;
                 progress.stop();
             }
-            () = tokio::time::sleep(Duration::from_millis(100)) => bar.set_position(progress.bytes()),
+            () = tokio::time::sleep(output::REDRAW_INTERVAL) => bar.set_position(progress.bytes()),
         }
     }
 }
 
-fn print_status(Status { hash, revision, total_keys, total_size, version }: Status, out: Output) -> Result {
+fn print_status(status: Status, out: Output) -> Result {
+    let Status { hash, revision, total_keys, total_size, version } = status;
     if out.format == Format::Fields {
         let fields =
             format!("\"Hash\" : {hash}\n\"Revision\" : {revision}\n\"Keys\" : {total_keys}\n\"Size\" : {total_size}\n");
@@ -206,8 +233,9 @@ fn print_status(Status { hash, revision, total_keys, total_size, version }: Stat
     let json = Object::default()
         .field("hash", &hash)
         .field("revision", &revision)
-        .field("totalKey", &total_keys);
-    let json = json.field("totalSize", &total_size).unless_zero("version", &version);
-    let row = vec![format!("{hash:x}"), revision.to_string(), total_keys.to_string(), output::size(total_size)];
-    out.rows(&json, &["hash", "revision", "total keys", "total size"], &[row])
+        .field("totalKey", &total_keys)
+        .field("totalSize", &total_size)
+        .field_unless_zero("version", &version);
+    let row = vec![format!("{hash:x}"), revision.to_string(), total_keys.to_string(), output::format_size(total_size)];
+    out.print_rows(&json, &["hash", "revision", "total keys", "total size"], &[row])
 }

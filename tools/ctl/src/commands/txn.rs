@@ -11,6 +11,7 @@ use keelson_api::{methods, pb};
 use super::kv;
 use crate::failure::{BAD_INPUT, Failure, Result, fail};
 use crate::output::{Lines, Output};
+use crate::process::stdin;
 use crate::store::Store;
 use crate::{cli, quoting};
 
@@ -21,6 +22,7 @@ pub struct Txn {
     interactive: bool,
 }
 
+// One line of the second or the third list.
 #[derive(Parser)]
 #[command(name = "txn", no_binary_name = true)]
 enum Operation {
@@ -31,37 +33,41 @@ enum Operation {
 
 impl Txn {
     pub async fn run(self, store: &Store, out: Output) -> Result {
-        let request = read(&mut super::input(), |prompt| if self.interactive { out.line(prompt) } else { Ok(()) })?;
+        let prompt = |text: &str| if self.interactive { out.print_line(text) } else { Ok(()) };
+        let request = read_request(&mut stdin(), prompt)?;
         let response = store.call(&methods::TXN, request).await?;
-        out.show(&response, |lines| txn_lines(&response, lines))
+        out.print(&response, |lines| push_txn_lines(&response, lines))
     }
 }
 
-fn txn_lines(response: &pb::TxnResponse, lines: &mut Lines) {
-    lines.text(if response.succeeded { "SUCCESS" } else { "FAILURE" });
+fn push_txn_lines(response: &pb::TxnResponse, lines: &mut Lines) {
+    lines.push_text(if response.succeeded { "SUCCESS" } else { "FAILURE" });
     for response in response.responses.iter().filter_map(|operation| operation.response.as_ref()) {
-        lines.text("");
+        lines.push_text("");
         match response {
-            Response::ResponseRange(response) => response.kvs.iter().for_each(|kv| lines.key_value(kv)),
-            Response::ResponsePut(response) => kv::put_lines(response, lines),
-            Response::ResponseDeleteRange(response) => kv::delete_lines(response, lines),
-            Response::ResponseTxn(response) => txn_lines(response, lines),
+            Response::ResponseRange(response) => lines.push_key_values(&response.kvs),
+            Response::ResponsePut(response) => kv::push_put_lines(response, lines),
+            Response::ResponseDeleteRange(response) => kv::push_delete_lines(response, lines),
+            Response::ResponseTxn(response) => push_txn_lines(response, lines),
         }
     }
 }
 
-fn read(input: &mut impl BufRead, prompt: impl Fn(&str) -> Result) -> Result<pb::TxnRequest> {
+/// Reads the three lists, and calls `prompt` before each.
+fn read_request(input: &mut impl BufRead, prompt: impl Fn(&str) -> Result) -> Result<pb::TxnRequest> {
     prompt("compares:")?;
     let compare = read_list(input, |line| {
-        comparison(line)
+        parse_comparison(line)
             .ok_or_else(|| Failure::new(BAD_INPUT, format!("malformed comparison: {}", line.escape_ascii())))
     })?;
     prompt("success requests (get, put, del):")?;
-    let success = read_list(input, operation)?;
+    let success = read_list(input, parse_operation)?;
     prompt("failure requests (get, put, del):")?;
-    Ok(pb::TxnRequest { compare, success, failure: read_list(input, operation)? })
+    let failure = read_list(input, parse_operation)?;
+    Ok(pb::TxnRequest { compare, success, failure })
 }
 
+/// Parses one item from each line, up to an empty line.
 fn read_list<T>(input: &mut impl BufRead, parse: impl Fn(&[u8]) -> Result<T>) -> Result<Vec<T>> {
     let mut list = Vec::new();
     loop {
@@ -78,22 +84,29 @@ fn read_list<T>(input: &mut impl BufRead, parse: impl Fn(&[u8]) -> Result<T>) ->
     }
 }
 
-/// Reads `TARGET("KEY") OPERATOR "VALUE"`.
-fn comparison(line: &[u8]) -> Option<pb::Compare> {
-    let open = line.iter().position(|&byte| byte == b'(')?;
-    let mut rest = line[open + 1..].trim_ascii_start();
+/// Parses `TARGET("KEY") OPERATOR "VALUE"`, such as `mod("a") > "7"`.
+fn parse_comparison(line: &[u8]) -> Option<pb::Compare> {
+    let parenthesis = line.iter().position(|&byte| byte == b'(')?;
+    let target_name = &line[..parenthesis];
+    let mut rest = line[parenthesis + 1..].trim_ascii_start();
     let key = quoting::unquote(&mut rest)?.into();
     rest = rest.strip_prefix(b")")?;
-    let result = match rest.split_off(..rest.iter().position(|&byte| byte == b'"')?)?.trim_ascii() {
+
+    let operator_length = rest.iter().position(|&byte| byte == b'"')?;
+    let result = match rest.split_off(..operator_length)?.trim_ascii() {
         b"=" => CompareResult::Equal,
         b"!=" => CompareResult::NotEqual,
         b"<" => CompareResult::Less,
         b">" => CompareResult::Greater,
         _ => return None,
     };
+
     let value = quoting::unquote(&mut rest)?;
+    if !rest.is_empty() {
+        return None;
+    }
     let number = |radix| i64::from_str_radix(str::from_utf8(&value).ok()?, radix).ok();
-    let (target, operand) = match &line[..open] {
+    let (target, operand) = match target_name {
         b"ver" | b"version" => (CompareTarget::Version, TargetUnion::Version(number(10)?)),
         b"c" | b"create" => (CompareTarget::Create, TargetUnion::CreateRevision(number(10)?)),
         b"m" | b"mod" => (CompareTarget::Mod, TargetUnion::ModRevision(number(10)?)),
@@ -101,18 +114,27 @@ fn comparison(line: &[u8]) -> Option<pb::Compare> {
         b"lease" => (CompareTarget::Lease, TargetUnion::Lease(number(16)?)),
         _ => return None,
     };
-    let result = result.into();
-    let target = target.into();
-    let target_union = Some(operand);
-    rest.is_empty().then(|| pb::Compare { result, target, key, target_union, ..Default::default() })
+    Some(pb::Compare {
+        result: result.into(),
+        target: target.into(),
+        key,
+        target_union: Some(operand),
+        ..Default::default()
+    })
 }
 
-fn operation(line: &[u8]) -> Result<pb::RequestOp> {
-    let invalid = || Failure::new(BAD_INPUT, format!("invalid txn request: {}", line.escape_ascii()));
-    let parsed = cli::parse(quoting::words(line).ok_or_else(invalid)?);
-    let parsed =
-        parsed.map_err(|cause| Failure::new(BAD_INPUT, format!("{}\n{}", invalid().message, cause.message)))?;
-    let request = match parsed.ok_or_else(invalid)? {
+/// Parses a `get`, a `put` or a `del`, with the arguments that it has on the command line.
+fn parse_operation(line: &[u8]) -> Result<pb::RequestOp> {
+    let invalid = format!("invalid txn request: {}", line.escape_ascii());
+    let Some(words) = quoting::split_words(line) else {
+        return fail(BAD_INPUT, invalid);
+    };
+    let operation = match cli::parse(words) {
+        Ok(Some(operation)) => operation,
+        Ok(None) => return fail(BAD_INPUT, invalid),
+        Err(cause) => return fail(BAD_INPUT, format!("{invalid}\n{}", cause.message)),
+    };
+    let request = match operation {
         Operation::Get(get) => Request::RequestRange(get.request()?),
         Operation::Put(put) => Request::RequestPut(put.request()?),
         Operation::Del(del) => Request::RequestDeleteRange(del.request()?),
@@ -125,7 +147,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<pb::TxnRequest> {
-        read(&mut text.as_bytes(), |_| Ok(()))
+        read_request(&mut text.as_bytes(), |_| Ok(()))
     }
 
     #[test]

@@ -11,11 +11,12 @@ use futures_util::stream::FuturesUnordered;
 use keelson_api::{mvcc, pb};
 use tokio::sync::{Notify, mpsc};
 
-use super::kv::Keys;
 use crate::cli;
 use crate::failure::{BAD_ARGUMENTS, BAD_INPUT, FAILED, INTERRUPTED, Result, fail};
+use crate::keys::{KeyArgs, KeyRange};
 use crate::output::json::Object;
 use crate::output::{self, Output};
+use crate::process::{execute, stdin};
 use crate::quoting::{self, quote};
 use crate::store::{self, Store};
 use crate::watcher::{self, Watcher};
@@ -23,10 +24,10 @@ use crate::watcher::{self, Watcher};
 #[derive(Args)]
 pub struct Watch {
     /// [default: $ETCDCTL_WATCH_KEY]
-    #[arg(value_parser = cli::bytes())]
+    #[arg(value_parser = cli::bytes_parser())]
     key: Option<Bytes>,
     /// Watch every key from KEY up to this one, which is left out [default: $ETCDCTL_WATCH_RANGE_END]
-    #[arg(value_parser = cli::bytes())]
+    #[arg(value_parser = cli::bytes_parser())]
     range_end: Option<Bytes>,
     /// Run this for each event, with ETCD_WATCH_REVISION, _EVENT_TYPE, _KEY and _VALUE set
     #[arg(last = true)]
@@ -50,7 +51,7 @@ pub struct Watch {
 
 #[derive(Parser)]
 #[command(name = "watch -i", no_binary_name = true)]
-enum Line {
+enum InputLine {
     Watch(Watch),
     Progress,
 }
@@ -58,7 +59,7 @@ enum Line {
 impl Watch {
     pub async fn run(self, store: &Store, out: Output) -> Result {
         if self.interactive {
-            interact(store, out).await
+            run_interactive(store, out).await
         } else {
             self.follow(store, out, &Notify::new()).await
         }
@@ -70,33 +71,35 @@ impl Watch {
             (None, Some(key)) => (key, cli::variable_value("ETCDCTL_WATCH_RANGE_END")),
             _ => return fail(BAD_ARGUMENTS, "give the key to watch either as an argument or in ETCDCTL_WATCH_KEY"),
         };
-        let (key, range_end) = Keys { key, range_end, prefix: self.prefix, from_key: false }.range()?;
+        let KeyRange { key, range_end } = KeyArgs { key, range_end, prefix: self.prefix, from_key: false }.range()?;
         let Self { rev: start_revision, prev_kv, progress_notify, .. } = *self;
         Ok(pb::WatchCreateRequest { key, range_end, start_revision, prev_kv, progress_notify, ..Default::default() })
     }
 
-    async fn follow(self, store: &Store, out: Output, progress_wanted: &Notify) -> Result {
+    /// Prints responses until the store cancels the watch or something fails.
+    async fn follow(self, store: &Store, out: Output, progress_requested: &Notify) -> Result {
         let mut watcher = Watcher::start(store, self.request()?).await?;
         loop {
             let response = tokio::select! {
                 response = watcher.next() => response?,
-                () = progress_wanted.notified() => {
-                    watcher.ask_for_progress();
+                () = progress_requested.notified() => {
+                    watcher.request_progress();
                     continue;
                 }
             };
-            show(&response, out)?;
+            print_response(&response, out)?;
             if response.canceled {
                 output::warn(format!("watch was canceled ({})", watcher::cancel_reason(&response)));
                 return fail(INTERRUPTED, "watch is canceled by the server");
             }
             for event in &response.events {
-                self.react(store::revision(&response.header), event).await?;
+                self.run_command(store::revision_of(&response.header), event).await?;
             }
         }
     }
 
-    async fn react(&self, revision: i64, event: &mvcc::Event) -> Result {
+    /// Runs the user's command for one event, if there is a command.
+    async fn run_command(&self, revision: i64, event: &mvcc::Event) -> Result {
         let (Some((program, arguments)), Some(kv)) = (self.command.split_first(), &event.kv) else {
             return Ok(());
         };
@@ -107,15 +110,15 @@ impl Watch {
             ("ETCD_WATCH_KEY", quote(&kv.key)),
             ("ETCD_WATCH_VALUE", quote(&kv.value)),
         ]);
-        super::execute(command)
+        execute(command)
             .await
             .map_err(|failure| failure.context(format!("{program:?} failed")).with_code(FAILED))
     }
 }
 
-fn show(response: &pb::WatchResponse, out: Output) -> Result {
+fn print_response(response: &pb::WatchResponse, out: Output) -> Result {
     if response.events.is_empty() && !response.canceled {
-        out.line(format!("progress notify: {}", store::revision(&response.header)))?;
+        out.print_line(format!("progress notify: {}", store::revision_of(&response.header)))?;
     }
     let json = Object::default()
         .field("Header", &response.header.unwrap_or_default())
@@ -123,41 +126,44 @@ fn show(response: &pb::WatchResponse, out: Output) -> Result {
         .field("CompactRevision", &response.compact_revision)
         .field("Canceled", &response.canceled)
         .field("Created", &false);
-    out.show(&json, |lines| {
+    out.print(&json, |lines| {
         for event in &response.events {
-            lines.text(event.r#type().as_str_name());
-            event.prev_kv.iter().chain(&event.kv).for_each(|kv| lines.key_value(kv));
+            lines.push_text(event.r#type().as_str_name());
+            lines.push_key_values(&event.prev_kv);
+            lines.push_key_values(&event.kv);
         }
     })
 }
 
-/// Runs every watch that standard input asks for, until it ends.
-async fn interact(store: &Store, out: Output) -> Result {
+/// Runs every watch that standard input asks for, until the input ends. A malformed line only gets a warning.
+async fn run_interactive(store: &Store, out: Output) -> Result {
     let (sender, mut lines) = mpsc::channel(1);
-    std::thread::spawn(move || super::input().split(b'\n').try_for_each(|line| sender.blocking_send(line)));
-    let progress_wanted = Notify::new();
+    // Reading standard input blocks, so it needs a thread of its own.
+    std::thread::spawn(move || stdin().split(b'\n').try_for_each(|line| sender.blocking_send(line)));
+    let progress_requested = Notify::new();
     let mut watches = FuturesUnordered::new();
     loop {
         let line = tokio::select! {
             line = lines.recv() => line,
             Some(ended) = watches.next() => match ended as Result {
                 Err(failure) if failure.code != INTERRUPTED => return Err(failure),
+                // A watch that the store has cancelled leaves the others running.
                 _ => continue,
             },
         };
         let Some(line) = line else {
             return fail(BAD_INPUT, "error reading watch request line: EOF");
         };
-        let Some(words) = quoting::words(&line?) else {
+        let Some(words) = quoting::split_words(&line?) else {
             output::warn("Invalid command: a quote or an escape is malformed");
             continue;
         };
         match cli::parse(words) {
-            Ok(Some(Line::Watch(watch))) => match watch.request() {
-                Ok(_) => watches.push(watch.follow(store, out, &progress_wanted)),
+            Ok(Some(InputLine::Watch(watch))) => match watch.request() {
+                Ok(_) => watches.push(watch.follow(store, out, &progress_requested)),
                 Err(failure) => output::warn(format!("Invalid command: {}", failure.message)),
             },
-            Ok(Some(Line::Progress)) => progress_wanted.notify_waiters(),
+            Ok(Some(InputLine::Progress)) => progress_requested.notify_waiters(),
             Ok(None) => {}
             Err(failure) => output::warn(format!("Invalid command: {}", failure.message)),
         }

@@ -5,10 +5,12 @@ use bytes::Bytes;
 use keelson_api::pb::response_op::Response;
 use keelson_api::{auth, mvcc, pb};
 
+/// A value that can be written as Go's `encoding/json` writes etcd's types.
 pub trait Json {
+    /// Appends the value's JSON to `out`.
     fn write(&self, out: &mut String);
 
-    /// Whether a message leaves out a field with this value.
+    /// Whether a message leaves out a field that has this value, as Go's `omitempty` does.
     fn is_zero(&self) -> bool {
         false
     }
@@ -22,37 +24,45 @@ pub fn to_string(value: &impl Json) -> String {
 
 /// An object built field by field.
 #[derive(Default)]
-pub struct Object(String);
+pub struct Object {
+    /// The fields so far, as JSON without the braces.
+    fields: String,
+}
 
 impl Object {
-    /// Begins with the fields of `header`, as the answers about leases do.
+    /// Begins with the fields of `header`, as the responses about leases do.
     pub fn with_header(header: &Option<pb::ResponseHeader>) -> Self {
-        Self(to_string(&header.unwrap_or_default()).trim_matches(['{', '}']).into())
+        let header = to_string(&header.unwrap_or_default());
+        Self { fields: header.trim_matches(['{', '}']).into() }
     }
 
+    /// Adds a field. Its name is not escaped.
     pub fn field(mut self, name: &str, value: &impl Json) -> Self {
-        self.0.extend([if self.0.is_empty() { "\"" } else { ",\"" }, name, "\":"]);
-        value.write(&mut self.0);
+        if !self.fields.is_empty() {
+            self.fields.push(',');
+        }
+        self.fields.extend(["\"", name, "\":"]);
+        value.write(&mut self.fields);
         self
     }
 
-    pub fn unless_zero(self, name: &str, value: &impl Json) -> Self {
+    pub fn field_unless_zero(self, name: &str, value: &impl Json) -> Self {
         if value.is_zero() { self } else { self.field(name, value) }
     }
 }
 
 impl Json for Object {
     fn write(&self, out: &mut String) {
-        out.extend(["{", &self.0, "}"]);
+        out.extend(["{", &self.fields, "}"]);
     }
 }
 
-macro_rules! scalars {
-    ($($type:ty: |$value:ident| $text:expr;)*) => {$(
+/// Implements [`Json`] for types whose `Display` form is their JSON.
+macro_rules! impl_json_by_display {
+    ($($type:ty),*) => {$(
         impl Json for $type {
             fn write(&self, out: &mut String) {
-                let $value = self;
-                out.push_str(&$text);
+                out.push_str(&self.to_string());
             }
 
             fn is_zero(&self) -> bool {
@@ -62,17 +72,30 @@ macro_rules! scalars {
     )*};
 }
 
-scalars! {
-    bool: |value| value.to_string();
-    i32: |value| value.to_string();
-    u32: |value| value.to_string();
-    i64: |value| value.to_string();
-    u64: |value| value.to_string();
-    Bytes: |value| format!("\"{}\"", BASE64_STANDARD.encode(value));
-    String: |value| (serde_json::Value::from(value.as_str()).to_string())
-        .replace('<', "\\u003c")
-        .replace('>', "\\u003e")
-        .replace('&', "\\u0026");
+impl_json_by_display!(bool, i32, u32, i64, u64);
+
+impl Json for Bytes {
+    fn write(&self, out: &mut String) {
+        out.push('"');
+        BASE64_STANDARD.encode_string(self, out);
+        out.push('"');
+    }
+
+    fn is_zero(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl Json for String {
+    fn write(&self, out: &mut String) {
+        let quoted = serde_json::Value::from(self.as_str()).to_string();
+        // Go also escapes the characters that are special in HTML.
+        out.push_str(&quoted.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026"));
+    }
+
+    fn is_zero(&self) -> bool {
+        self.is_empty()
+    }
 }
 
 impl<T: Json> Json for &T {
@@ -98,7 +121,9 @@ impl<T: Json> Json for Vec<T> {
     fn write(&self, out: &mut String) {
         out.push('[');
         for (index, item) in self.iter().enumerate() {
-            out.push_str(if index == 0 { "" } else { "," });
+            if index > 0 {
+                out.push(',');
+            }
             item.write(out);
         }
         out.push(']');
@@ -114,17 +139,29 @@ pub fn or_null<T>(list: &Vec<T>) -> Option<&Vec<T>> {
     (!list.is_empty()).then_some(list)
 }
 
-macro_rules! messages {
+/// The name of a field in JSON: the one given after `as`, or else its name in Rust.
+macro_rules! json_name {
+    ($field:ident as $name:literal) => {
+        $name
+    };
+    ($field:ident) => {
+        stringify!($field)
+    };
+}
+
+/// Implements [`Json`] for messages, as objects of the listed fields in that order. Zero values are left out.
+macro_rules! impl_json_for_messages {
     ($($type:ty { $($field:ident $(as $name:literal)?),* })*) => {$(
         impl Json for $type {
             fn write(&self, out: &mut String) {
-                Object::default()$(.unless_zero([$($name,)? stringify!($field)][0], &self.$field))*.write(out);
+                let object = Object::default()$(.field_unless_zero(json_name!($field $(as $name)?), &self.$field))*;
+                object.write(out);
             }
         }
     )*};
 }
 
-messages! {
+impl_json_for_messages! {
     mvcc::KeyValue { key, create_revision, mod_revision, version, value, lease }
     mvcc::Event { r#type as "type", kv, prev_kv }
     auth::Permission { perm_type as "permType", key, range_end }
@@ -170,13 +207,13 @@ messages! {
 impl Json for Response {
     fn write(&self, out: &mut String) {
         let object = Object::default();
-        match self {
+        let object = match self {
             Self::ResponseRange(response) => object.field("response_range", response),
             Self::ResponsePut(response) => object.field("response_put", response),
             Self::ResponseDeleteRange(response) => object.field("response_delete_range", response),
             Self::ResponseTxn(response) => object.field("response_txn", response),
-        }
-        .write(out);
+        };
+        object.write(out);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Printing, in the formats of `--write-out`.
 //!
-//! Pipes and files get keys and values byte for byte. A terminal never gets a control character from the store.
+//! Pipes and files get keys and values byte for byte. A terminal never gets a control character from the store, because
+//! whoever can write a key could otherwise take over the terminal of whoever reads it.
 
 pub mod json;
 mod table;
@@ -16,6 +17,10 @@ use self::json::Json;
 use crate::failure::{BROKEN_PIPE, Failure, Result, UNSUPPORTED, fail};
 use crate::quoting;
 
+/// How often a progress bar is drawn again.
+pub const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A value of `--write-out`. Every verb has the first two, and only some have the others.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     Simple,
@@ -24,11 +29,13 @@ pub enum Format {
     Fields,
 }
 
+/// How to print to standard output.
 #[derive(Clone, Copy)]
 pub struct Output {
     pub format: Format,
+    /// Whether `--hex` was given.
     pub hex: bool,
-    pub terminal: bool,
+    is_terminal: bool,
 }
 
 impl Output {
@@ -40,38 +47,38 @@ impl Output {
             "fields" => Format::Fields,
             _ => return fail(UNSUPPORTED, "unsupported output format"),
         };
-        Ok(Self { format, hex, terminal: io::stdout().is_terminal() })
+        Ok(Self { format, hex, is_terminal: io::stdout().is_terminal() })
     }
 
-    /// Prints an answer that has a simple form, which `simple` writes, and a JSON form.
-    pub fn show(self, json: &impl Json, simple: impl FnOnce(&mut Lines)) -> Result {
+    /// Prints a response either as `json`, or as the lines that `simple` writes.
+    pub fn print(self, json: &impl Json, simple: impl FnOnce(&mut Lines)) -> Result {
         let mut lines = self.lines();
         match self.format {
             Format::Simple => simple(&mut lines),
-            Format::Json => lines.text(json::to_string(json)),
+            Format::Json => lines.push_text(json::to_string(json)),
             Format::Table => return fail(UNSUPPORTED, "table not supported as output format"),
             Format::Fields => return fail(UNSUPPORTED, "fields not supported as output format"),
         }
         lines.print()
     }
 
-    /// Prints an answer whose simple form is one line.
-    pub fn say(self, json: &impl Json, line: impl AsRef<[u8]>) -> Result {
-        self.show(json, |lines| lines.text(line))
+    /// Prints a response whose simple form is one line.
+    pub fn print_message(self, json: &impl Json, message: impl AsRef<[u8]>) -> Result {
+        self.print(json, |lines| lines.push_text(message))
     }
 
-    /// Prints an answer made of rows: a table, or cells between commas.
-    pub fn rows(self, json: &impl Json, titles: &[&str], rows: &[Vec<String>]) -> Result {
+    /// Prints a response that also has a table form. Its simple form is each row's cells, between commas.
+    pub fn print_rows(self, json: &impl Json, titles: &[&str], rows: &[Vec<String>]) -> Result {
         if self.format == Format::Table {
             return write(table::draw(titles, rows).as_bytes());
         }
-        self.show(json, |lines| rows.iter().for_each(|row| lines.text(row.join(", "))))
+        self.print(json, |lines| lines.push_texts(rows.iter().map(|row| row.join(", "))))
     }
 
     /// Prints a line that is the same in every format.
-    pub fn line(self, line: impl AsRef<[u8]>) -> Result {
+    pub fn print_line(self, line: impl AsRef<[u8]>) -> Result {
         let mut lines = self.lines();
-        lines.text(line);
+        lines.push_text(line);
         lines.print()
     }
 
@@ -80,53 +87,64 @@ impl Output {
     }
 }
 
-/// Lines on their way to standard output.
+/// Lines on their way to standard output. They are escaped as they are added, if that is a terminal.
 pub struct Lines {
     output: Output,
     pub bytes: Vec<u8>,
 }
 
 impl Lines {
-    pub fn text(&mut self, line: impl AsRef<[u8]>) {
+    /// Adds a line that `--hex` leaves alone.
+    pub fn push_text(&mut self, line: impl AsRef<[u8]>) {
         self.push(line.as_ref(), &['\t']);
     }
 
-    pub fn key(&mut self, key: &[u8]) {
-        self.push(&self.encode(key), &[]);
-    }
-
-    /// Values are often documents, so they keep their lines and tabs.
-    pub fn value(&mut self, value: &[u8]) {
-        self.push(&self.encode(value), &['\n', '\t']);
-    }
-
-    pub fn key_value(&mut self, kv: &mvcc::KeyValue) {
-        self.key(&kv.key);
-        self.value(&kv.value);
-    }
-
-    pub fn encode<'a>(&self, data: &'a [u8]) -> Cow<'a, [u8]> {
-        if self.output.hex {
-            quoting::hex(data).into_bytes().into()
-        } else {
-            data.into()
+    pub fn push_texts(&mut self, lines: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        for line in lines {
+            self.push_text(line);
         }
     }
 
-    fn push(&mut self, line: &[u8], allowed: &[char]) {
-        if self.output.terminal {
-            self.bytes.extend(printable(line, allowed).bytes());
-        } else {
-            self.bytes.extend(line);
+    /// Values are often documents, so they keep their newlines and tabs even on a terminal.
+    pub fn push_value(&mut self, value: &[u8]) {
+        self.push(&self.hex_if_asked(value), &['\n', '\t']);
+    }
+
+    /// Adds the key on one line and the value on the next.
+    pub fn push_key_value(&mut self, kv: &mvcc::KeyValue) {
+        self.push(&self.hex_if_asked(&kv.key), &[]);
+        self.push_value(&kv.value);
+    }
+
+    pub fn push_key_values<'a>(&mut self, kvs: impl IntoIterator<Item = &'a mvcc::KeyValue>) {
+        for kv in kvs {
+            self.push_key_value(kv);
         }
-        self.bytes.push(b'\n');
     }
 
     pub fn print(self) -> Result {
         write(&self.bytes)
     }
+
+    fn hex_if_asked<'a>(&self, data: &'a [u8]) -> Cow<'a, [u8]> {
+        if self.output.hex {
+            quoting::escape_bytes(data).into_bytes().into()
+        } else {
+            data.into()
+        }
+    }
+
+    fn push(&mut self, line: &[u8], allowed_controls: &[char]) {
+        if self.output.is_terminal {
+            self.bytes.extend(printable(line, allowed_controls).bytes());
+        } else {
+            self.bytes.extend(line);
+        }
+        self.bytes.push(b'\n');
+    }
 }
 
+/// Writes to standard output without escaping anything. A closed pipe ends keelctl without a message.
 pub fn write(bytes: &[u8]) -> Result {
     let mut stdout = io::stdout().lock();
     stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
@@ -135,58 +153,63 @@ pub fn write(bytes: &[u8]) -> Result {
     })
 }
 
-/// Prints to standard error, where a failure has nowhere to be reported.
+/// Prints a line to standard error. If that fails, there is nowhere to report it.
 pub fn warn(message: impl AsRef<[u8]>) {
     _ = writeln!(io::stderr(), "{}", printable(message.as_ref(), &['\n']));
 }
 
-/// Escapes bytes that are not UTF-8, and control characters other than those `allowed`.
-pub fn printable(bytes: &[u8], allowed: &[char]) -> String {
+/// Escapes the bytes that are not UTF-8, and every control character but those in `allowed_controls`.
+pub fn printable(bytes: &[u8], allowed_controls: &[char]) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
-        for c in chunk.valid().chars() {
-            if c.is_control() && !allowed.contains(&c) {
-                text += &quoting::escape(c);
+        for character in chunk.valid().chars() {
+            if character.is_control() && !allowed_controls.contains(&character) {
+                text += &quoting::escape_char(character);
             } else {
-                text.push(c);
+                text.push(character);
             }
         }
-        text += &quoting::hex(chunk.invalid());
+        text += &quoting::escape_bytes(chunk.invalid());
     }
     text
 }
 
 /// A size as etcdctl words it: `999 B`, `1.2 kB`, `20 kB`.
-pub fn size(bytes: u64) -> String {
+pub fn format_size(bytes: u64) -> String {
     if bytes < 10 {
         return format!("{bytes} B");
     }
     let power = bytes.ilog(1000);
-    let amount = (bytes as f64 / 1000f64.powi(power as i32) * 10.0).round() / 10.0;
     let unit = ["B", "kB", "MB", "GB", "TB", "PB", "EB"][power as usize];
-    format!("{amount:.0$} {unit}", usize::from(amount < 10.0))
+    let exact = bytes as f64 / 1000f64.powi(power as i32);
+    let amount = (exact * 10.0).round() / 10.0;
+    let decimals = if amount < 10.0 { 1 } else { 0 };
+    format!("{amount:.decimals$} {unit}")
 }
 
-/// How long work shows how far it has come.
+/// The kinds of progress bar for long work.
 pub enum Progress {
+    /// So many bytes out of a total.
     Bytes,
+    /// So many items out of a total.
     Count,
-    Waiting,
+    /// Only the time so far, for work of unknown size.
+    Spinner,
 }
 
 impl Progress {
-    /// Drawn on standard error, only if that is a terminal, until it is dropped.
+    /// The bar is drawn on standard error, if that is a terminal, until it is dropped.
     pub fn start(self, message: &str) -> ProgressBar {
         let template = match self {
             Self::Bytes => "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left",
             Self::Count => "{msg} {wide_bar} {human_pos}/{human_len}, {eta} left",
-            Self::Waiting => "{spinner} {msg}, {elapsed}",
+            Self::Spinner => "{spinner} {msg}, {elapsed}",
         };
         let bar = ProgressBar::no_length()
             .with_style(ProgressStyle::with_template(template).expect("the templates are valid"))
             .with_message(printable(message.as_bytes(), &[]))
             .with_finish(ProgressFinish::AndClear);
-        bar.enable_steady_tick(Duration::from_millis(100));
+        bar.enable_steady_tick(REDRAW_INTERVAL);
         bar
     }
 }
@@ -199,9 +222,9 @@ mod tests {
     fn only_a_terminal_gets_escapes() {
         let kv =
             mvcc::KeyValue { key: "k\n".into(), value: b"\x1b[2J\r\n\xc2\x9b\xff"[..].into(), ..Default::default() };
-        let print = |hex, terminal| {
-            let mut lines = Output { format: Format::Simple, hex, terminal }.lines();
-            lines.key_value(&kv);
+        let print = |hex, is_terminal| {
+            let mut lines = Output { format: Format::Simple, hex, is_terminal }.lines();
+            lines.push_key_value(&kv);
             lines.bytes
         };
         assert_eq!(print(false, false), b"k\n\n\x1b[2J\r\n\xc2\x9b\xff\n");
@@ -211,7 +234,7 @@ mod tests {
 
     #[test]
     fn sizes_have_two_or_three_digits() {
-        let sizes = [0, 9, 999, 1000, 9949, 9950, 20_480, 2_147_483_648, u64::MAX].map(size);
+        let sizes = [0, 9, 999, 1000, 9949, 9950, 20_480, 2_147_483_648, u64::MAX].map(format_size);
         assert_eq!(sizes, ["0 B", "9 B", "999 B", "1.0 kB", "9.9 kB", "10 kB", "20 kB", "2.1 GB", "18 EB"]);
     }
 }

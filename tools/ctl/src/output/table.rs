@@ -2,33 +2,53 @@
 
 use unicode_width::UnicodeWidthStr;
 
+use super::printable;
+
+#[derive(Clone, Copy)]
+enum Align {
+    Centre,
+    Right,
+}
+
+/// Every row must have one cell for each title.
 pub fn draw(titles: &[&str], rows: &[Vec<String>]) -> String {
-    let titles: Vec<_> = titles.iter().map(|title| title.to_uppercase()).collect();
-    let printable = |row: &Vec<String>| row.iter().map(|cell| super::printable(cell.trim().as_bytes(), &[])).collect();
-    let rows: Vec<Vec<_>> = rows.iter().map(printable).collect();
-    let widths: Vec<_> = (titles.iter().enumerate())
-        .map(|(column, title)| rows.iter().map(|row| row[column].width()).fold(title.width(), usize::max))
+    let titles: Vec<String> = titles.iter().map(|title| title.to_uppercase()).collect();
+    let rows: Vec<Vec<String>> = rows
+        .iter()
+        .map(|row| row.iter().map(|cell| printable(cell.trim().as_bytes(), &[])).collect())
         .collect();
-    let rule = |left, joint, right| {
-        format!(
-            "{left}{}{right}\n",
-            widths.iter().map(|width| "─".repeat(width + 2)).collect::<Vec<_>>().join(joint)
-        )
-    };
-    let line = |cells: &[String], centred: bool| {
-        let pad = |(cell, width): (&String, &usize)| {
-            let spare = width - cell.width();
-            let left = if centred { spare / 2 } else { spare };
-            format!("│ {}{cell}{} ", " ".repeat(left), " ".repeat(spare - left))
-        };
-        cells.iter().zip(&widths).map(pad).collect::<String>() + "│\n"
-    };
-    let mut table = rule("┌", "┬", "┐") + &line(&titles, true);
+    let column_width =
+        |column: usize| rows.iter().map(|row| row[column].width()).fold(titles[column].width(), usize::max);
+    let widths: Vec<usize> = (0..titles.len()).map(column_width).collect();
+
+    let mut table = draw_rule(&widths, "┌", "┬", "┐");
+    table += &draw_row(&titles, &widths, Align::Centre);
     if !rows.is_empty() {
-        table += &rule("├", "┼", "┤");
+        table += &draw_rule(&widths, "├", "┼", "┤");
     }
-    table.extend(rows.iter().map(|row| line(row, false)));
-    table + &rule("└", "┴", "┘")
+    for row in &rows {
+        table += &draw_row(row, &widths, Align::Right);
+    }
+    table + &draw_rule(&widths, "└", "┴", "┘")
+}
+
+fn draw_rule(widths: &[usize], left: &str, joint: &str, right: &str) -> String {
+    // A cell has a space on each side.
+    let dashes: Vec<String> = widths.iter().map(|width| "─".repeat(width + 2)).collect();
+    format!("{left}{}{right}\n", dashes.join(joint))
+}
+
+fn draw_row(cells: &[String], widths: &[usize], align: Align) -> String {
+    let mut line = String::new();
+    for (cell, width) in cells.iter().zip(widths) {
+        let padding = width - cell.width();
+        let left = match align {
+            Align::Centre => padding / 2,
+            Align::Right => padding,
+        };
+        line += &format!("│ {}{cell}{} ", " ".repeat(left), " ".repeat(padding - left));
+    }
+    line + "│\n"
 }
 
 #[cfg(test)]

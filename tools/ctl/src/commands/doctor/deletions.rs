@@ -1,4 +1,4 @@
-//! Objects and namespaces that should be gone by now, and what holds them.
+//! Finds objects and namespaces that are stuck in Terminating, and says what holds each of them.
 
 use std::time::Duration;
 
@@ -8,60 +8,108 @@ use keelson_model::time::Time;
 use serde_json::Value;
 
 use super::api::Api;
-use super::report::{Problem, Report, kubectl_name, roughly};
+use super::report::{Problem, Report, format_duration, kubectl_name};
 
 pub const CHECK: &str = "terminating";
 const LISTS_AT_ONCE: usize = 4;
-/// Until then, a deletion may only be slow.
+/// A deletion that has taken less than this may only be slow.
 const USUAL_WAIT: Duration = Duration::from_secs(60);
+/// Namespaces get a report of their own. Events are many, and nothing waits for them.
+const SKIPPED_RESOURCES: [&str; 3] = ["namespaces", "events", "events.events.k8s.io"];
 
-pub async fn check(api: &Api, report: &mut Report) -> Result<(), String> {
-    let resources = resources(api, report).await?;
-    let list = async |(name, path): &(String, String)| (name.clone(), api.find(path, is_overdue).await);
-    let mut lists = stream::iter(&resources).map(list).buffered(LISTS_AT_ONCE);
-    let mut held = Vec::new();
-    while let Some((resource, found)) = lists.next().await {
-        let outcome = found.map(|found| held.extend(found.into_iter().map(|object| (resource.clone(), object))));
-        report.attempt(CHECK, outcome);
-    }
-    let namespaces = api.list("/api/v1/namespaces").await;
-    namespaces
-        .iter()
-        .flatten()
-        .filter(|each| is_overdue(each))
-        .for_each(|each| report.add(stuck_namespace(each, &held)));
-    held.iter().for_each(|(resource, object)| report.add(stuck_object(resource, object)));
-    namespaces.map(drop)
+/// A resource that can be listed and deleted.
+struct Resource {
+    /// As kubectl takes it, such as `deployments.apps`.
+    name: String,
+    /// The path that lists its objects in all namespaces.
+    path: String,
 }
 
-/// kubectl's name and the path of each resource that can be listed and deleted, but for namespaces and Events.
-async fn resources(api: &Api, report: &mut Report) -> Result<Vec<(String, String)>, String> {
-    let mut groups = vec![(String::new(), vec!["/api/v1".to_owned()])];
+/// An object that still exists after its deletion timestamp.
+struct StuckObject<'a> {
+    resource: &'a str,
+    /// Only the object's metadata.
+    object: Value,
+}
+
+/// Reports the stuck namespaces first, and then the other stuck objects.
+pub async fn check(api: &Api, report: &mut Report) -> Result<(), String> {
+    let resources = discover_resources(api, report).await?;
+    let lists = stream::iter(&resources)
+        .map(|resource| api.find(&resource.path, is_overdue))
+        .buffered(LISTS_AT_ONCE);
+    let lists: Vec<_> = lists.collect().await;
+
+    let mut stuck_objects = Vec::new();
+    for (resource, list) in resources.iter().zip(lists) {
+        match list {
+            Ok(objects) => {
+                stuck_objects
+                    .extend(objects.into_iter().map(|object| StuckObject { resource: &resource.name, object }));
+            }
+            Err(cause) => report.add_incomplete(CHECK, cause),
+        }
+    }
+
+    match api.list("/api/v1/namespaces").await {
+        Ok(namespaces) => {
+            for namespace in namespaces.iter().filter(|namespace| is_overdue(namespace)) {
+                report.add(namespace_problem(namespace, &stuck_objects));
+            }
+        }
+        Err(cause) => report.add_incomplete(CHECK, cause),
+    }
+    for stuck in &stuck_objects {
+        report.add(object_problem(stuck));
+    }
+    Ok(())
+}
+
+/// Lists each resource once, in its group's preferred version if it is served there.
+async fn discover_resources(api: &Api, report: &mut Report) -> Result<Vec<Resource>, String> {
+    let mut resources: Vec<Resource> = Vec::new();
+    for GroupVersion { name_suffix, path } in discover_group_versions(api).await? {
+        let discovery = match api.get(&path).await {
+            Ok(discovery) => discovery,
+            Err(cause) => {
+                report.add_incomplete(CHECK, cause);
+                continue;
+            }
+        };
+        for resource in discovery["resources"].items() {
+            let plural = resource["name"].text();
+            let name = format!("{plural}{name_suffix}");
+            let has_verb = |verb: &str| resource["verbs"].items().contains(&verb.into());
+            let is_known = resources.iter().any(|known| known.name == name);
+            if has_verb("list") && has_verb("delete") && !SKIPPED_RESOURCES.contains(&name.as_str()) && !is_known {
+                resources.push(Resource { name, path: format!("{path}/{plural}") });
+            }
+        }
+    }
+    Ok(resources)
+}
+
+struct GroupVersion {
+    /// What kubectl puts after a resource's plural: a dot and the group, or nothing for the core group.
+    name_suffix: String,
+    path: String,
+}
+
+/// Every version of every group, with each group's preferred version first.
+async fn discover_group_versions(api: &Api) -> Result<Vec<GroupVersion>, String> {
+    let mut group_versions = vec![GroupVersion { name_suffix: String::new(), path: "/api/v1".into() }];
     for group in api.get("/apis").await?["groups"].items() {
         let versions = std::iter::once(&group["preferredVersion"]).chain(group["versions"].items());
         let mut paths = Vec::from_iter(versions.map(|version| format!("/apis/{}", version["groupVersion"].text())));
         paths.dedup();
-        groups.push((format!(".{}", group["name"].text()), paths));
+        for path in paths {
+            group_versions.push(GroupVersion { name_suffix: format!(".{}", group["name"].text()), path });
+        }
     }
-    let mut found: Vec<(String, String)> = Vec::new();
-    for (suffix, path) in groups.iter().flat_map(|(suffix, paths)| paths.iter().map(move |path| (suffix, path))) {
-        let outcome = api.get(path).await.map(|served| {
-            for resource in served["resources"].items() {
-                let plural = resource["name"].text();
-                let can = |verb: &str| resource["verbs"].items().contains(&verb.into());
-                let name = format!("{plural}{suffix}");
-                let is_apart = ["namespaces", "events", "events.events.k8s.io"].contains(&&*name);
-                if can("list") && can("delete") && !is_apart && found.iter().all(|(known, _)| *known != name) {
-                    found.push((name, format!("{path}/{plural}")));
-                }
-            }
-        });
-        report.attempt(CHECK, outcome);
-    }
-    Ok(found)
+    Ok(group_versions)
 }
 
-/// The timestamp of a pod is the end of its grace period.
+/// How long ago the deletion timestamp was, if it has passed. A pod's timestamp is the end of its grace period.
 fn overdue_by(object: &Value) -> Option<Duration> {
     let due = Time::parse(object["metadata"]["deletionTimestamp"].text())?;
     u64::try_from(Time::now().seconds() - due.seconds()).ok().map(Duration::from_secs)
@@ -71,38 +119,53 @@ fn is_overdue(object: &Value) -> bool {
     overdue_by(object).is_some()
 }
 
-fn waited(object: &Value) -> String {
-    let time = overdue_by(object).unwrap_or_default();
-    format!(
-        "It has been Terminating for {}{}",
-        roughly(time),
-        if time < USUAL_WAIT { " (so it may yet finish)" } else { "" }
-    )
-}
-
 fn finalizers(object: &Value) -> Vec<&str> {
     object["metadata"]["finalizers"].items().iter().map(Value::text).collect()
 }
 
-fn name(resource: &str, object: &Value) -> String {
+fn object_name(resource: &str, object: &Value) -> String {
     kubectl_name(resource, object["metadata"]["namespace"].text(), object["metadata"]["name"].text())
 }
 
-fn stuck_object(resource: &str, object: &Value) -> Problem {
-    let subject = name(resource, object);
-    let finalizers = finalizers(object);
-    let (holder, fix) = match finalizers.first() {
-        Some(first) => (format!("held by the finalizer {}", finalizers.join(" and by ")), release(&subject, first)),
-        None => (
-            "and its node has not confirmed that it has stopped".into(),
-            format!("Bring the node back. If it is gone for good: `kubectl delete {subject} --force`."),
-        ),
-    };
-    Problem { check: CHECK, problem: format!("{}, {holder}.", waited(object)), fix, subject }
+/// Why an object has not gone, and what to do about it.
+struct Diagnosis {
+    /// Completes the sentence "It has been Terminating for 5 minutes, ...".
+    cause: String,
+    fix: String,
 }
 
-fn release(subject: &str, finalizer: &str) -> String {
-    let advice = match finalizer {
+impl Diagnosis {
+    fn into_problem(self, subject: String, object: &Value) -> Problem {
+        let overdue = overdue_by(object).unwrap_or_default();
+        let caveat = if overdue < USUAL_WAIT { " (so it may yet finish)" } else { "" };
+        let problem = format!("It has been Terminating for {}{caveat}, {}.", format_duration(overdue), self.cause);
+        Problem { check: CHECK, subject, problem, fix: self.fix }
+    }
+}
+
+fn object_problem(stuck: &StuckObject<'_>) -> Problem {
+    let subject = object_name(stuck.resource, &stuck.object);
+    // Only a pod outlasts its deletion without a finalizer.
+    let diagnosis = diagnose_finalizers(&subject, &stuck.object).unwrap_or_else(|| Diagnosis {
+        cause: "and its node has not confirmed that it has stopped".into(),
+        fix: format!("Bring the node back. If it is gone for good: `kubectl delete {subject} --force`."),
+    });
+    diagnosis.into_problem(subject, &stuck.object)
+}
+
+fn namespace_problem(namespace: &Value, stuck_objects: &[StuckObject<'_>]) -> Problem {
+    let subject = object_name("namespace", namespace);
+    let diagnosis = diagnose_contents(namespace, stuck_objects)
+        .or_else(|| diagnose_conditions(namespace))
+        .or_else(|| diagnose_finalizers(&subject, namespace))
+        .unwrap_or_else(|| diagnose_spec_finalizers(namespace));
+    diagnosis.into_problem(subject, namespace)
+}
+
+/// Blames `metadata.finalizers`, if the object has any. The advice is for the first of them.
+fn diagnose_finalizers(subject: &str, object: &Value) -> Option<Diagnosis> {
+    let finalizers = finalizers(object);
+    let advice = match *finalizers.first()? {
         "kubernetes.io/pvc-protection" => "Delete the pods that use the claim",
         "kubernetes.io/pv-protection" => "Delete the claim that is bound to the volume",
         "foregroundDeletion" => {
@@ -112,47 +175,57 @@ fn release(subject: &str, finalizer: &str) -> String {
         "customresourcecleanup.apiextensions.k8s.io" => "It waits for its custom objects: release those",
         _ => "Run the controller that added the finalizer",
     };
-    format!(
-        "{advice}. As a last resort, which skips its clean-up: \
-         `kubectl patch {subject} --type=json -p '[{{\"op\":\"remove\",\"path\":\"/metadata/finalizers/0\"}}]'`."
-    )
+    let patch = r#"[{"op":"remove","path":"/metadata/finalizers/0"}]"#;
+    Some(Diagnosis {
+        cause: format!("held by the finalizer {}", finalizers.join(" and by ")),
+        fix: format!(
+            "{advice}. As a last resort, which skips its clean-up: `kubectl patch {subject} --type=json -p '{patch}'`."
+        ),
+    })
 }
 
-fn stuck_namespace(namespace: &Value, held: &[(String, Value)]) -> Problem {
-    let subject = name("namespace", namespace);
-    let own = finalizers(namespace);
-    let inside = held
+/// Blames the stuck objects in a namespace, if there are any.
+fn diagnose_contents(namespace: &Value, stuck_objects: &[StuckObject<'_>]) -> Option<Diagnosis> {
+    let contents: Vec<&Value> = stuck_objects
         .iter()
-        .filter(|(_, object)| object["metadata"]["namespace"] == namespace["metadata"]["name"]);
-    let mut inner = Vec::from_iter(inside.clone().flat_map(|(_, object)| finalizers(object)));
-    inner.sort_unstable();
-    inner.dedup();
-    let pending = Vec::from_iter(namespace["spec"]["finalizers"].items().iter().map(Value::text));
-    let is_failure = |each: &&Value| each["status"] == "True" && each["type"].text().ends_with("Failure");
-    let failure = namespace["status"]["conditions"].items().iter().find(is_failure);
-    let (holder, fix) = match (inside.count(), failure, own.first()) {
-        (count @ 1.., ..) => (
-            match inner.is_empty() {
-                true => format!("held by {count} of its pods"),
-                false => format!("held by {count} of its objects, with the finalizer {}", inner.join(" or ")),
-            },
-            "Release those objects, which are listed below. The namespace then goes by itself.".into(),
-        ),
-        (_, Some(failure), _) => (
-            format!("because it cannot be emptied: {}", failure["message"].text()),
-            "Repair what that names. An APIService whose server is gone shows in `kubectl get apiservices`.".into(),
-        ),
-        (_, _, Some(first)) => (format!("held by the finalizer {}", own.join(" and by ")), release(&subject, first)),
-        _ => (
-            format!("held by {} in spec.finalizers", pending.join(" and ")),
-            match pending.contains(&"kubernetes") {
-                true => "See that the namespace controller runs: kube-controller-manager, or `keelson controllers`.",
-                false => {
-                    "Run the controller that added it, or remove it through the namespace's /finalize subresource."
-                }
-            }
-            .into(),
-        ),
+        .map(|stuck| &stuck.object)
+        .filter(|object| object["metadata"]["namespace"] == namespace["metadata"]["name"])
+        .collect();
+    if contents.is_empty() {
+        return None;
+    }
+
+    let mut finalizers: Vec<&str> = contents.iter().flat_map(|object| finalizers(object)).collect();
+    finalizers.sort_unstable();
+    finalizers.dedup();
+    let count = contents.len();
+    let cause = if finalizers.is_empty() {
+        format!("held by {count} of its pods")
+    } else {
+        format!("held by {count} of its objects, with the finalizer {}", finalizers.join(" or "))
     };
-    Problem { check: CHECK, problem: format!("{}, {holder}.", waited(namespace)), fix, subject }
+    let fix = "Release those objects, which are listed below. The namespace then goes by itself.".into();
+    Some(Diagnosis { cause, fix })
+}
+
+/// Repeats the failure that the namespace controller has recorded in a namespace's conditions, if there is one.
+fn diagnose_conditions(namespace: &Value) -> Option<Diagnosis> {
+    let is_failure =
+        |condition: &&Value| condition["status"] == "True" && condition["type"].text().ends_with("Failure");
+    let failure = namespace["status"]["conditions"].items().iter().find(is_failure)?;
+    Some(Diagnosis {
+        cause: format!("because it cannot be emptied: {}", failure["message"].text()),
+        fix: "Repair what that names. An APIService whose server is gone shows in `kubectl get apiservices`.".into(),
+    })
+}
+
+/// Blames `spec.finalizers`, which only namespaces have.
+fn diagnose_spec_finalizers(namespace: &Value) -> Diagnosis {
+    let finalizers = Vec::from_iter(namespace["spec"]["finalizers"].items().iter().map(Value::text));
+    let fix = if finalizers.contains(&"kubernetes") {
+        "See that the namespace controller runs: kube-controller-manager, or `keelson controllers`."
+    } else {
+        "Run the controller that added it, or remove it through the namespace's /finalize subresource."
+    };
+    Diagnosis { cause: format!("held by {} in spec.finalizers", finalizers.join(" and ")), fix: fix.into() }
 }

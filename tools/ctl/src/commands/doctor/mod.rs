@@ -1,7 +1,8 @@
 //! `doctor`: reads a cluster, changes nothing, and names each problem with its fix.
 //!
-//! `api` lists objects for the checks in `webhooks`, `deletions` and `roles`. `members` asks the store. `certificates`
-//! looks at both. A check that cannot run is reported, and the others go on.
+//! `webhooks`, `deletions` and `roles` check Kubernetes objects, which `api` lists for them. `members` checks the
+//! store. `certificates` checks the certificates that the others come across. Each adds what it finds to a `Report`. A
+//! check that cannot run is reported with its cause, and the others go on.
 
 mod api;
 mod certificates;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use clap::Args;
 
 use self::api::Api;
+use self::certificates::Certificates;
 use self::report::Report;
 use crate::cli::{Globals, variable_value};
 use crate::failure::{BAD_ARGUMENTS, Result, fail};
@@ -41,14 +43,15 @@ pub struct Doctor {
 impl Doctor {
     pub async fn run(self, globals: &Globals, out: Output) -> Result {
         let names_store =
-            globals.names_store || globals.data_dir.is_some() || variable_value("ETCDCTL_ENDPOINTS").is_some();
+            globals.flags_name_store || globals.data_dir.is_some() || variable_value("ETCDCTL_ENDPOINTS").is_some();
         let kubeconfig = self.find_kubeconfig(globals, names_store)?;
         let timeout = globals.command_timeout.unwrap_or(DEFAULT_TIMEOUT);
         let mut report = Report::default();
-        let mut certificates = certificates::Certificates::new(self.expiring_within, globals.dial_timeout);
+        let mut certificates = Certificates::new(self.expiring_within, globals.dial_timeout);
 
         if names_store || kubeconfig.is_none() {
-            members::check(&crate::up::locate(globals)?, self.cluster, timeout, &mut certificates, &mut report).await?;
+            let globals = crate::up::resolve_data_dir(globals)?;
+            members::check(&globals, self.cluster, timeout, &mut certificates, &mut report).await?;
         } else {
             report.left_out.push("the store: name it with --endpoints or --data-dir".into());
         }
@@ -63,34 +66,42 @@ impl Doctor {
         report.print(out)
     }
 
-    /// kubectl's own file counts only if nothing else is named, since it may be about some other cluster.
+    /// The kubeconfig to use, if any. `~/.kube/config` counts only if no store is named, since it may be about some
+    /// other cluster.
     fn find_kubeconfig(&self, globals: &Globals, names_store: bool) -> Result<Option<PathBuf>> {
-        let of_up = globals.data_dir.as_ref().map(|directory| directory.join("kubeconfig"));
-        if let Some(path) = self.kubeconfig.clone().or(of_up) {
-            return Ok(Some(path));
+        if let Some(path) = &self.kubeconfig {
+            return Ok(Some(path.clone()));
         }
-        let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
-        let mut listed = std::env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty());
-        match (listed.next(), listed.next()) {
-            (_, Some(_)) => fail(BAD_ARGUMENTS, "KUBECONFIG lists several files; choose one with --kubeconfig"),
-            (Some(path), None) => Ok(Some(path)),
-            (None, None) => {
-                let usual = std::env::home_dir().map(|home| home.join(".kube/config"));
-                Ok(usual.filter(|path| !names_store && path.exists()))
-            }
+        if let Some(directory) = &globals.data_dir {
+            return Ok(Some(directory.join("kubeconfig")));
+        }
+
+        let variable = std::env::var_os("KUBECONFIG").unwrap_or_default();
+        let paths: Vec<_> = std::env::split_paths(&variable).filter(|path| !path.as_os_str().is_empty()).collect();
+        match paths.as_slice() {
+            [] if names_store => Ok(None),
+            [] => Ok(std::env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists())),
+            [path] => Ok(Some(path.clone())),
+            _ => fail(BAD_ARGUMENTS, "KUBECONFIG lists several files; choose one with --kubeconfig"),
         }
     }
 }
 
-async fn check_objects(api: &Api, certificates: &mut certificates::Certificates, report: &mut Report) {
+/// Runs the checks that read the Kubernetes API.
+async fn check_objects(api: &Api, certificates: &mut Certificates, report: &mut Report) {
     if let Err(cause) = api.probe().await {
-        return report.attempt("api", Err(cause));
+        report.add_incomplete("api", cause);
+        return;
     }
     report.read.push(format!("the Kubernetes API at {}", api.url));
-    let outcome = webhooks::check(api, certificates, report).await;
-    report.attempt(webhooks::CHECK, outcome);
-    let outcome = deletions::check(api, report).await;
-    report.attempt(deletions::CHECK, outcome);
-    let outcome = roles::check(api, report).await;
-    report.attempt(roles::CHECK, outcome);
+
+    if let Err(cause) = webhooks::check(api, certificates, report).await {
+        report.add_incomplete(webhooks::CHECK, cause);
+    }
+    if let Err(cause) = deletions::check(api, report).await {
+        report.add_incomplete(deletions::CHECK, cause);
+    }
+    if let Err(cause) = roles::check(api, report).await {
+        report.add_incomplete(roles::CHECK, cause);
+    }
 }

@@ -1,4 +1,5 @@
-//! Roles that grant by wildcard, and who has them. What every cluster starts with is no problem.
+//! Finds RBAC roles that grant by wildcard, and says who has them. A default role is reported only if it is bound to
+//! someone beyond its default subjects.
 
 use std::collections::HashMap;
 
@@ -10,76 +11,109 @@ use super::report::{Problem, Report, kubectl_name};
 
 pub const CHECK: &str = "roles";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
-/// Groups and users of the system that stand for anybody at all.
-const CROWDS: [&str; 4] =
+/// Names that begin with `system:` but stand for anybody at all, or for every service account.
+const BROAD_SUBJECTS: [&str; 4] =
     ["system:anonymous", "system:unauthenticated", "system:authenticated", "system:serviceaccounts"];
 
+/// Identifies a Role or, with an empty namespace, a ClusterRole.
+#[derive(PartialEq, Eq, Hash)]
+struct RoleId<'a> {
+    namespace: &'a str,
+    name: &'a str,
+}
+
 pub async fn check(api: &Api, report: &mut Report) -> Result<(), String> {
-    let both = async |kind: &str| {
-        Ok::<_, String>(
-            [api.list(&format!("{RBAC}/cluster{kind}")).await?, api.list(&format!("{RBAC}/{kind}")).await?].concat(),
-        )
-    };
-    let bindings = both("rolebindings").await?;
-    let mut holders: HashMap<_, Vec<String>> = HashMap::new();
-    for binding in &bindings {
-        let namespace = if binding["roleRef"]["kind"] == "Role" {
-            place(binding).0
-        } else {
-            ""
-        };
-        let added = binding["subjects"]
-            .items()
-            .iter()
-            .filter(|subject| !(is_default(binding) && is_system(subject)));
-        let holders = holders.entry((namespace, binding["roleRef"]["name"].text())).or_default();
-        holders.extend(added.map(|subject| format!("{} (by {})", subject_name(subject), name("rolebinding", binding))));
-    }
-    for role in &both("roles").await? {
-        let wildcards = wildcards(role);
-        let holders = holders.get(&place(role)).map_or(&[][..], Vec::as_slice);
-        if wildcards.is_empty() || is_default(role) && holders.is_empty() {
-            continue;
+    let bindings = list_both_scopes(api, "rolebindings").await?;
+    let holders_by_role = holders_by_role(&bindings);
+    for role in &list_both_scopes(api, "roles").await? {
+        let id = RoleId { namespace: namespace_of(role), name: role["metadata"]["name"].text() };
+        let holders = holders_by_role.get(&id).map(Vec::as_slice).unwrap_or_default();
+        if let Some(problem) = check_role(role, holders) {
+            report.add(problem);
         }
-        let subject = name("role", role);
-        let fix = match (is_default(role), holders) {
-            (true, _) => "Bind a narrower role to them, and take them out of those bindings.".into(),
-            (false, []) => format!("Remove it before someone binds it: `kubectl delete {subject}`."),
-            (false, _) => format!("Name the groups, resources and verbs that they need: `kubectl edit {subject}`."),
-        };
-        let holders = if holders.is_empty() { "nobody".into() } else { holders.join(", ") };
-        let problem = format!("It has `*` among its {}, and is bound to {holders}.", wildcards.join(", "));
-        report.add(Problem { check: CHECK, subject, problem, fix });
     }
     Ok(())
 }
 
-fn wildcards(role: &Value) -> Vec<&'static str> {
-    let is_wild = |word: &Value| matches!(word.text(), "*" | "/*") || word.text().starts_with("*/");
-    let has_one = |field: &&str| role["rules"].items().iter().any(|rule| rule[*field].items().iter().any(is_wild));
-    ["apiGroups", "resources", "verbs", "nonResourceURLs"].into_iter().filter(has_one).collect()
+/// Lists a resource, such as `roles`, after its cluster-wide counterpart, such as `clusterroles`.
+async fn list_both_scopes(api: &Api, resource: &str) -> Result<Vec<Value>, String> {
+    let mut objects = api.list(&format!("{RBAC}/cluster{resource}")).await?;
+    objects.extend(api.list(&format!("{RBAC}/{resource}")).await?);
+    Ok(objects)
 }
 
+/// Describes who is bound to each role, leaving out the subjects that every cluster starts with.
+fn holders_by_role(bindings: &[Value]) -> HashMap<RoleId<'_>, Vec<String>> {
+    let mut holders: HashMap<RoleId<'_>, Vec<String>> = HashMap::new();
+    for binding in bindings {
+        let role_ref = &binding["roleRef"];
+        let namespace = if role_ref["kind"] == "Role" { namespace_of(binding) } else { "" };
+        let role_holders = holders.entry(RoleId { namespace, name: role_ref["name"].text() }).or_default();
+        for subject in binding["subjects"].items() {
+            // People add subjects of their own to the default bindings too.
+            let came_with_cluster = is_default(binding) && is_system_component(subject);
+            if !came_with_cluster {
+                role_holders.push(format!("{} (by {})", subject_name(subject), object_name("rolebinding", binding)));
+            }
+        }
+    }
+    holders
+}
+
+fn check_role(role: &Value, holders: &[String]) -> Option<Problem> {
+    let fields = fields_with_wildcards(role);
+    if fields.is_empty() || (is_default(role) && holders.is_empty()) {
+        return None;
+    }
+    let subject = object_name("role", role);
+    let fix = if is_default(role) {
+        "Bind a narrower role to them, and take them out of those bindings.".into()
+    } else if holders.is_empty() {
+        format!("Remove it before someone binds it: `kubectl delete {subject}`.")
+    } else {
+        format!("Name the groups, resources and verbs that they need: `kubectl edit {subject}`.")
+    };
+    let holders = if holders.is_empty() { "nobody".into() } else { holders.join(", ") };
+    let problem = format!("It has `*` among its {}, and is bound to {holders}.", fields.join(", "));
+    Some(Problem { check: CHECK, subject, problem, fix })
+}
+
+/// The fields in which some rule of the role has a wildcard.
+fn fields_with_wildcards(role: &Value) -> Vec<&'static str> {
+    let is_wildcard = |word: &Value| matches!(word.text(), "*" | "/*") || word.text().starts_with("*/");
+    let has_wildcard =
+        |field: &&str| role["rules"].items().iter().any(|rule| rule[*field].items().iter().any(is_wildcard));
+    ["apiGroups", "resources", "verbs", "nonResourceURLs"]
+        .into_iter()
+        .filter(has_wildcard)
+        .collect()
+}
+
+/// Whether a role or a binding is one that the API server creates at its start.
 fn is_default(object: &Value) -> bool {
     object["metadata"]["labels"]["kubernetes.io/bootstrapping"] == "rbac-defaults"
 }
 
-/// Whether a default binding may have come with it. People add to those bindings too.
-fn is_system(subject: &Value) -> bool {
+/// Whether a subject is one of Kubernetes' own components.
+fn is_system_component(subject: &Value) -> bool {
     let name = subject["name"].text();
     match subject["kind"].text() {
         "ServiceAccount" => subject["namespace"] == "kube-system" && name != "default",
-        _ => name.starts_with("system:") && !CROWDS.iter().any(|crowd| name.starts_with(crowd)),
+        _ => name.starts_with("system:") && !BROAD_SUBJECTS.iter().any(|broad| name.starts_with(broad)),
     }
 }
 
-fn place(object: &Value) -> (&str, &str) {
-    (object["metadata"]["namespace"].text(), object["metadata"]["name"].text())
+fn namespace_of(object: &Value) -> &str {
+    object["metadata"]["namespace"].text()
 }
 
-fn name(resource: &str, object: &Value) -> String {
-    let (namespace, name) = place(object);
-    kubectl_name(&format!("{}{resource}", if namespace.is_empty() { "cluster" } else { "" }), namespace, name)
+/// kubectl's name for an object of `resource` or, if it has no namespace, of the cluster-wide counterpart.
+fn object_name(resource: &str, object: &Value) -> String {
+    let name = object["metadata"]["name"].text();
+    match namespace_of(object) {
+        "" => kubectl_name(&format!("cluster{resource}"), "", name),
+        namespace => kubectl_name(resource, namespace, name),
+    }
 }
 
 fn subject_name(subject: &Value) -> String {

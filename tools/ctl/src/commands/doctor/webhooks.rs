@@ -1,4 +1,4 @@
-//! Admission webhooks whose own failure keeps them, or the cluster, from recovering.
+//! Finds admission webhooks that, once they are down, refuse the very writes that would bring them or the cluster back.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::ValueExt;
@@ -10,7 +10,7 @@ use super::certificates::Certificates;
 use super::report::{Problem, Report, kubectl_name};
 
 pub const CHECK: &str = "webhooks";
-/// The groups that starting a workload writes to. A webhook for its own custom resources blocks no recovery.
+/// The API groups that starting a workload writes to. A webhook that covers only custom resources blocks no recovery.
 const VITAL_GROUPS: [&str; 9] = [
     "*",
     "",
@@ -22,8 +22,8 @@ const VITAL_GROUPS: [&str; 9] = [
     "policy",
     "rbac.authorization.k8s.io",
 ];
-/// Their resources that are in no namespace.
-const GLOBAL: [&str; 7] = [
+/// The resources of those groups that are in no namespace.
+const CLUSTER_SCOPED_RESOURCES: [&str; 7] = [
     "nodes",
     "persistentvolumes",
     "clusterroles",
@@ -33,19 +33,20 @@ const GLOBAL: [&str; 7] = [
     "servicecidrs",
 ];
 
+/// Also adds each webhook's `caBundle` to `certificates`.
 pub async fn check(api: &Api, certificates: &mut Certificates, report: &mut Report) -> Result<(), String> {
     let namespaces = api.find("/api/v1/namespaces", |_| true).await?;
     for resource in ["mutatingwebhookconfiguration", "validatingwebhookconfiguration"] {
         for configuration in api.list(&format!("/apis/admissionregistration.k8s.io/v1/{resource}s")).await? {
-            let owner = kubectl_name(resource, "", configuration["metadata"]["name"].text());
+            let configuration_name = kubectl_name(resource, "", configuration["metadata"]["name"].text());
             for webhook in configuration["webhooks"].items() {
-                let subject = format!("webhook {} in {owner}", webhook["name"].text());
+                let subject = format!("webhook {} in {configuration_name}", webhook["name"].text());
                 if let Ok(pem) = BASE64_STANDARD.decode(webhook["clientConfig"]["caBundle"].text()) {
                     certificates.add_authorities(format!("the caBundle of {subject}"), &pem);
                 }
                 let blocked = blocked_namespaces(webhook, &namespaces);
                 if !blocked.is_empty() {
-                    report.add(problem(subject, &owner, webhook, &blocked));
+                    report.add(blocking_problem(subject, &configuration_name, webhook, &blocked));
                 }
             }
         }
@@ -53,44 +54,65 @@ pub async fn check(api: &Api, certificates: &mut Certificates, report: &mut Repo
     Ok(())
 }
 
-/// Of its own namespace and kube-system, those where nothing can be written while it is down.
+/// Of the webhook's own namespace and kube-system, those in which it refuses vital writes while it is down.
 fn blocked_namespaces<'a>(webhook: &'a Value, namespaces: &[Value]) -> Vec<&'a str> {
-    let takes = |selector: &str, labels: &Value| webhook[selector].is_null() || selects(&webhook[selector], labels);
-    let texts = |rule: &'a Value, field: &str| rule[field].items().iter().map(Value::text);
-    let is_vital = |rule: &'a Value| {
-        rule["scope"] != "Cluster"
-            && texts(rule, "apiGroups").any(|group| VITAL_GROUPS.contains(&group))
-            && texts(rule, "operations").any(|operation| operation != "CONNECT")
-            && texts(rule, "resources")
-                .any(|resource| !GLOBAL.contains(&resource.split('/').next().unwrap_or_default()))
-    };
-    // One that objects must opt in to, by a label, leaves the rest alone.
-    if webhook["failurePolicy"] == "Ignore"
-        || !takes("objectSelector", &json!({}))
-        || !webhook["rules"].items().iter().any(is_vital)
-    {
+    let fails_open = webhook["failurePolicy"] == "Ignore";
+    // A webhook that objects must opt in to, by a label, leaves the other objects alone.
+    let is_opt_in = !matches_selector(&webhook["objectSelector"], &json!({}));
+    if fails_open || is_opt_in || !webhook["rules"].items().iter().any(covers_vital_writes) {
         return Vec::new();
     }
-    let mut names = vec![webhook["clientConfig"]["service"]["namespace"].text(), "kube-system"];
+
+    let mut names = vec![service_namespace(webhook), "kube-system"];
     names.dedup();
     names.retain(|name| {
-        let existing = namespaces.iter().find(|namespace| namespace["metadata"]["name"] == *name);
-        let labels = existing.map(|namespace| namespace["metadata"]["labels"].clone());
-        !name.is_empty() && takes("namespaceSelector", &labels.unwrap_or(json!({"kubernetes.io/metadata.name": name})))
+        !name.is_empty() && matches_selector(&webhook["namespaceSelector"], &labels_of(name, namespaces))
     });
     names
 }
 
-fn problem(subject: String, owner: &str, webhook: &Value, blocked: &[&str]) -> Problem {
-    let own = webhook["clientConfig"]["service"]["namespace"].text();
-    let places = blocked.iter().map(|name| {
-        if *name == own {
+/// The namespace of the webhook's Service. Empty if the webhook is called by URL.
+fn service_namespace(webhook: &Value) -> &str {
+    webhook["clientConfig"]["service"]["namespace"].text()
+}
+
+/// A webhook's selector that is absent matches everything.
+fn matches_selector(selector: &Value, labels: &Value) -> bool {
+    selector.is_null() || selects(selector, labels)
+}
+
+/// The labels of a namespace. If it does not exist, the one label that it would be given.
+fn labels_of(name: &str, namespaces: &[Value]) -> Value {
+    match namespaces.iter().find(|namespace| namespace["metadata"]["name"] == name) {
+        Some(namespace) => namespace["metadata"]["labels"].clone(),
+        None => json!({"kubernetes.io/metadata.name": name}),
+    }
+}
+
+/// Whether a rule covers writes to namespaced objects that starting a workload may need.
+fn covers_vital_writes(rule: &Value) -> bool {
+    let values_of = |field: &str| rule[field].items().iter().map(Value::text);
+    let is_namespaced = |resource: &str| {
+        let without_subresource = resource.split('/').next().unwrap_or_default();
+        !CLUSTER_SCOPED_RESOURCES.contains(&without_subresource)
+    };
+    rule["scope"] != "Cluster"
+        && values_of("apiGroups").any(|group| VITAL_GROUPS.contains(&group))
+        && values_of("operations").any(|operation| operation != "CONNECT")
+        && values_of("resources").any(is_namespaced)
+}
+
+/// `configuration` is kubectl's name for the object that holds the webhook.
+fn blocking_problem(subject: String, configuration: &str, webhook: &Value, blocked: &[&str]) -> Problem {
+    let own = service_namespace(webhook);
+    let places = blocked.iter().map(|&name| {
+        if name == own {
             format!("its own namespace {own}")
         } else {
-            (*name).into()
+            name.into()
         }
     });
-    let victim = if blocked.contains(&own) {
+    let consequence = if blocked.contains(&own) {
         "it cannot be started again"
     } else {
         "the cluster cannot repair itself"
@@ -105,11 +127,11 @@ fn problem(subject: String, owner: &str, webhook: &Value, blocked: &[&str]) -> P
         check: CHECK,
         subject,
         problem: format!(
-            "It fails closed over {}. While it is down, writes there are refused{unless}, and {victim}.",
+            "It fails closed over {}. While it is down, writes there are refused{unless}, and {consequence}.",
             Vec::from_iter(places).join(" and ")
         ),
         fix: format!(
-            "With `kubectl edit {owner}`, add {exception} to its namespaceSelector.matchExpressions, or set \
+            "With `kubectl edit {configuration}`, add {exception} to its namespaceSelector.matchExpressions, or set \
              failurePolicy: Ignore."
         ),
     }
@@ -122,7 +144,10 @@ mod tests {
     #[test]
     fn only_what_can_block_a_recovery_counts() {
         let namespaces = [json!({"metadata": {"name": "hooks", "labels": {"exempt": "yes"}}})];
-        let rule = |group: &str, resource: &str| json!([{"apiGroups": [group], "resources": [resource], "operations": ["CREATE"]}]);
+        let rule = |group: &str, resource: &str| {
+            let rule = json!({"apiGroups": [group], "resources": [resource], "operations": ["CREATE"]});
+            json!([rule])
+        };
         let without = |key: &str| json!({"matchExpressions": [{"key": key, "operator": "DoesNotExist"}]});
         let both = &["hooks", "kube-system"][..];
         for (field, value, expected) in [

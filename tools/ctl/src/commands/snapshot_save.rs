@@ -1,4 +1,4 @@
-//! `snapshot save`. A saved file has its name only once it is whole, checked and on disk.
+//! `snapshot save`. The file gets its name only once it is whole, checked and on disk.
 
 use std::fs::File;
 use std::io::Write;
@@ -10,69 +10,77 @@ use keelson_api::{Error, methods, pb};
 
 use crate::failure::{FAILED, Failure, INTERRUPTED, Result, fail};
 use crate::output::{Output, Progress};
+use crate::process::interruption;
 use crate::store::Store;
 
-/// The refusals that are about the caller, and say nothing of the member.
+/// A snapshot is a whole number of these blocks, followed by their SHA-256.
+const BLOCK_BYTES: u64 = 512;
+/// The errors that are about the caller, and say nothing about how far behind the member is.
 const LOGIN_ERRORS: [Error; 3] = [Error::AuthFailed, Error::UserEmpty, Error::PermissionDenied];
 
 pub async fn run(file: &Path, request: pb::SnapshotRequest, store: &Store, out: Output) -> Result {
     let saved = tokio::select! {
-        saved = store.patiently(save(store, file, request)) => saved,
-        () = super::interruption()? => fail(FAILED, "interrupted; nothing was saved"),
+        saved = store.with_explicit_timeout(save(store, file, request)) => saved,
+        () = interruption()? => fail(FAILED, "interrupted; nothing was saved"),
     };
     saved.map_err(|failure| failure.with_code(INTERRUPTED))?;
-    out.line(format!("Snapshot saved at {}", file.display()))
+    out.print_line(format!("Snapshot saved at {}", file.display()))
 }
 
 async fn save(store: &Store, path: &Path, request: pb::SnapshotRequest) -> Result {
-    if let endpoints @ [_, _, ..] = &store.endpoints(false).await?[..] {
-        let endpoints = endpoints.join(" ");
+    if store.endpoints().len() > 1 {
+        let endpoints = store.endpoints().join(" ");
         return fail(FAILED, format!("snapshot must be requested to one selected node, not multiple [{endpoints}]"));
     }
     // Renaming over a device such as /dev/null would replace it.
     if path.metadata().is_ok_and(|existing| !existing.is_file()) {
         return fail(FAILED, format!("{} is not a regular file", path.display()));
     }
-    let failed = |error| Failure::new(FAILED, format!("{}: {error}", path.display()));
+
+    let file_failure = |error| Failure::new(FAILED, format!("{}: {error}", path.display()));
     let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-    // Only its owner can read it, and it is removed if dropped.
+    // Only its owner can read the temporary file, and it is removed if dropped.
     let mut file = tempfile::Builder::new()
         .prefix(".keelctl-")
         .suffix(".part")
         .tempfile_in(directory)
-        .map_err(failed)?;
-    let needs_confirmation = !request.allow_stale && !confirm_by_read(store).await?;
+        .map_err(file_failure)?;
+
+    let must_confirm_in_stream = !request.allow_stale && !confirm_by_read(store).await?;
     let mut pieces = store.client.stream(&methods::SNAPSHOT, stream::iter([request])).await?;
     let mut check = TrailerCheck::new();
     let bar = Progress::Bytes.start("Saving");
     while let Some(piece) = pieces.try_next().await? {
-        if needs_confirmation && !piece.confirmed {
-            return unconfirmed("it is a learner");
+        if must_confirm_in_stream && !piece.confirmed {
+            return fail_unconfirmed("it is a learner");
         }
-        file.write_all(&piece.blob).map_err(failed)?;
+        file.write_all(&piece.blob).map_err(file_failure)?;
         check.update(&piece.blob);
         bar.set_length(check.size.saturating_add(piece.remaining_bytes));
         bar.set_position(check.size);
     }
     check.finish()?;
-    file.as_file().sync_all().map_err(failed)?;
-    file.persist(path).map_err(|refused| failed(refused.error))?;
-    File::open(directory).and_then(|directory| directory.sync_all()).map_err(failed)
+
+    file.as_file().sync_all().map_err(file_failure)?;
+    file.persist(path).map_err(|failed| file_failure(failed.error))?;
+    File::open(directory).and_then(|directory| directory.sync_all()).map_err(file_failure)
 }
 
-/// etcd gives a snapshot however far behind the member is. After a linearizable read it has every acknowledged write.
-/// Returns false for a learner, which takes no such read, and so must say with its snapshot that it has confirmed it.
+/// Makes sure that the member has every acknowledged write, by a linearizable read. etcd would otherwise give a
+/// snapshot however far behind the member is.
+///
+/// Returns false for a learner, which serves no such read. A learner of Keelson's confirms in the snapshot's stream.
 async fn confirm_by_read(store: &Store) -> Result<bool> {
     let read = pb::RangeRequest { key: "health".into(), count_only: true, ..Default::default() };
     match store.call(&methods::RANGE, read).await {
         Ok(_) => Ok(true),
-        Err(failure) if failure.is(&Error::NotForLearner) => Ok(false),
-        Err(failure) if failure.unreachable || LOGIN_ERRORS.iter().any(|error| failure.is(error)) => Err(failure),
-        Err(failure) => unconfirmed(&failure.message),
+        Err(failure) if failure.is_from(&Error::NotForLearner) => Ok(false),
+        Err(failure) if failure.unreachable || LOGIN_ERRORS.iter().any(|error| failure.is_from(error)) => Err(failure),
+        Err(failure) => fail_unconfirmed(&failure.message),
     }
 }
 
-fn unconfirmed<T>(cause: &str) -> Result<T> {
+fn fail_unconfirmed<T>(cause: &str) -> Result<T> {
     let advice = "use another member, or --allow-stale if the quorum is lost";
     fail(
         FAILED,
@@ -80,10 +88,10 @@ fn unconfirmed<T>(cause: &str) -> Result<T> {
     )
 }
 
-/// Checks that a stream is whole blocks of 512 bytes followed by their SHA-256.
+/// Checks that a stream is whole blocks followed by their SHA-256, without knowing in advance where it ends.
 struct TrailerCheck {
     digest: digest::Context,
-    /// The last bytes seen, which are not hashed unless more follow.
+    /// The last bytes seen, which may be the checksum. They are hashed only once more bytes follow.
     tail: Vec<u8>,
     size: u64,
 }
@@ -96,12 +104,12 @@ impl TrailerCheck {
     fn update(&mut self, bytes: &[u8]) {
         self.size += bytes.len() as u64;
         self.tail.extend_from_slice(bytes);
-        let body = self.tail.len().saturating_sub(SHA256_OUTPUT_LEN);
-        self.digest.update(self.tail.drain(..body).as_slice());
+        let hashable = self.tail.len().saturating_sub(SHA256_OUTPUT_LEN);
+        self.digest.update(self.tail.drain(..hashable).as_slice());
     }
 
     fn finish(self) -> Result {
-        if self.size < 512 || self.size % 512 != SHA256_OUTPUT_LEN as u64 {
+        if self.size < BLOCK_BYTES || self.size % BLOCK_BYTES != SHA256_OUTPUT_LEN as u64 {
             return fail(FAILED, format!("sha256 checksum not found: the snapshot ended after {} bytes", self.size));
         }
         if self.digest.finish().as_ref() != self.tail {
@@ -117,7 +125,9 @@ mod tests {
 
     fn check(stream: &[u8], piece_bytes: usize) -> Result {
         let mut check = TrailerCheck::new();
-        stream.chunks(piece_bytes).for_each(|piece| check.update(piece));
+        for piece in stream.chunks(piece_bytes) {
+            check.update(piece);
+        }
         check.finish()
     }
 
