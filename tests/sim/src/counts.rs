@@ -1,11 +1,16 @@
-//! What runs reached. A campaign that never got somewhere has shown nothing about it.
+//! Counts of what runs have reached. A campaign that never reached something has shown nothing about it.
 
 use std::fmt;
 
+/// Declares [`Count`] and the printed name of each variant in one list, so that the two cannot drift apart.
 macro_rules! counts {
     ($($name:ident $text:literal,)*) => {
+        /// Something that a run counts.
         #[derive(Clone, Copy, Debug)]
-        pub enum Count { $($name,)* }
+        pub enum Count {
+            $(#[doc = concat!("Printed as \"", $text, "\".")] $name,)*
+        }
+
         const NAMES: &[&str] = &[$($text,)*];
     };
 }
@@ -41,10 +46,12 @@ counts! {
     Pauses "pauses and stuck disks",
 }
 
+/// A number for each [`Count`], over one run or several.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counts([u64; NAMES.len()]);
 
 impl Counts {
+    /// How often the thing has happened.
     pub fn get(&self, count: Count) -> u64 {
         self.0[count as usize]
     }
@@ -53,10 +60,14 @@ impl Counts {
         self.0[count as usize] += amount;
     }
 
+    /// Adds the counts of other runs to these.
     pub fn merge(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own += other);
+        for (total, amount) in self.0.iter_mut().zip(other.0) {
+            *total += amount;
+        }
     }
 
+    /// The printed names of the counts that are zero.
     pub fn never_reached(&self) -> Vec<&'static str> {
         NAMES.iter().zip(self.0).filter(|(_, count)| *count == 0).map(|(name, _)| *name).collect()
     }
@@ -64,6 +75,9 @@ impl Counts {
 
 impl fmt::Display for Counts {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        NAMES.iter().zip(self.0).try_for_each(|(name, count)| writeln!(out, "{count:>12} {name}"))
+        for (name, count) in NAMES.iter().zip(self.0) {
+            writeln!(out, "{count:>12} {name}")?;
+        }
+        Ok(())
     }
 }

@@ -1,33 +1,43 @@
-//! What a world is made of. Each run draws its own, since no one mix finds every bug.
+//! The parameters of a world. Each random run draws its own, since no single mix finds every bug.
 
 use keelson_engine::Options;
 
 use crate::{MILLISECOND, Time, one_in, pick};
 
+/// The members' configuration, and how their disks, clocks and network behave.
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// How many members found the cluster. A random run keeps it near that size.
     pub members: usize,
+    /// The engine's limits. They are tiny, so that a short run rotates, checkpoints and frees many segments.
     pub options: Options,
+    /// The interval between a leader's heartbeats.
     pub heartbeat: Time,
+    /// The election timeout.
     pub election: Time,
+    /// As `--quota-backend-bytes`.
     pub quota_bytes: u64,
+    /// As `--strict-reconfig-check`.
     pub strict_reconfig: bool,
+    /// As `--force-new-cluster`, for every member that starts while it is set.
     pub force_new_cluster: bool,
-    /// The usual time for a message, a write to the log, and a background task. Each takes half to twice that.
+    /// The usual time for a message. Each takes between half and twice that.
     pub network_delay: Time,
+    /// The usual time to write and sync a batch of the log, which varies in the same way.
     pub write_delay: Time,
+    /// The usual time for a background task, which varies in the same way.
     pub task_delay: Time,
-    /// One message in this many is lost, and as many are repeated or late. Zero is none.
-    pub unreliable: u32,
-    /// One in this many hand-overs between threads takes long. Zero is none.
-    pub stalls: u32,
-    /// The slowest that a clock may run, in hundredths of true time.
-    pub slowest_clock: u64,
+    /// One message in this many is lost, as many are repeated, and as many come late. Zero means none.
+    pub message_fault_odds: u32,
+    /// One hand-over between threads in this many takes very long. Zero means none.
+    pub stall_odds: u32,
+    /// The slowest that a machine's clock may run, as a percentage of true time.
+    pub min_clock_percent: u64,
 }
 
 impl Settings {
-    /// Nothing goes wrong unless a script makes it.
-    pub fn calm(members: usize) -> Self {
+    /// Settings under which nothing goes wrong, unless a script makes it.
+    pub fn reliable(members: usize) -> Self {
         Self {
             members,
             options: Options {
@@ -46,9 +56,9 @@ impl Settings {
             network_delay: 200,
             write_delay: 500,
             task_delay: 2 * MILLISECOND,
-            unreliable: 0,
-            stalls: 0,
-            slowest_clock: 100,
+            message_fault_odds: 0,
+            stall_odds: 0,
+            min_clock_percent: 100,
         }
     }
 
@@ -60,17 +70,17 @@ impl Settings {
                 checkpoint_entries: pick(random, &[20, 100, 1000]),
                 retained_entries: pick(random, &[5, 40, 1000]),
                 retained_segments: pick(random, &[1, 4, 20]),
-                ..Self::calm(members).options
+                ..Self::reliable(members).options
             },
             quota_bytes: if one_in(random, 10) { 40 << 10 } else { u64::MAX },
             strict_reconfig: random.bool(),
             network_delay: pick(random, &[100, 1000, 4000]),
             write_delay: pick(random, &[200, 2000, 8000]),
             task_delay: pick(random, &[1, 10, 50]) * MILLISECOND,
-            unreliable: pick(random, &[0, 300, 40]),
-            stalls: pick(random, &[0, 1000, 100]),
-            slowest_clock: pick(random, &[100, 70]),
-            ..Self::calm(members)
+            message_fault_odds: pick(random, &[0, 300, 40]),
+            stall_odds: pick(random, &[0, 1000, 100]),
+            min_clock_percent: pick(random, &[100, 70]),
+            ..Self::reliable(members)
         }
     }
 }

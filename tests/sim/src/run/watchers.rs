@@ -1,91 +1,114 @@
-//! Random watchers, and the recorder: a watcher of every key that moves from member to member and misses nothing.
+//! Random watchers, and the recorder.
+//!
+//! The recorder is a watcher of every key that moves from member to member and misses nothing. The checks need it,
+//! because its events tell them what every revision did.
 
 use keelson_api::pb;
+use keelson_api::pb::watch_create_request::FilterType;
 use keelson_api::pb::watch_request::RequestUnion;
 
-use super::clients::span;
-use super::{Run, WATCHERS};
-use crate::{MILLISECOND, one_in, pick, shapes};
+use super::clients::{KeyRange, random_range};
+use super::{Phase, Run};
+use crate::world::{Actor, FAST_PACE};
+use crate::{MILLISECOND, one_in, pick, requests};
 
+/// Apart from the recorder's stream.
 const MAX_STREAMS: usize = 4;
-const MAX_WATCHERS: usize = 3;
+const MAX_WATCHERS_PER_STREAM: usize = 3;
 
 pub(super) struct Watchers {
-    pub recorder: Option<usize>,
-    /// Every revision up to here is in the history.
-    pub recorded: i64,
+    /// The number of the recorder's latest stream, which may have ended.
+    recorder: Option<usize>,
+    /// The recorder has received every revision up to this one.
+    pub recorded_revision: i64,
 }
 
 impl Default for Watchers {
     fn default() -> Self {
-        Self { recorder: None, recorded: 1 }
+        // A new store is at revision 1, which has no events.
+        Self { recorder: None, recorded_revision: 1 }
     }
 }
 
 impl Run {
-    pub(super) fn tend_watchers(&mut self) {
+    /// Takes one step, and sets the timer for the next.
+    pub(super) fn run_watchers(&mut self) {
         let delay = self.world.random.u64(..50 * MILLISECOND);
-        self.world.set_timer(delay, WATCHERS);
-        self.tend_recorder();
-        if self.loaded {
-            self.use_a_stream();
+        self.world.set_timer(delay, Actor::Watchers);
+        self.run_recorder();
+        if self.phase != Phase::Settle {
+            self.use_random_stream();
         }
     }
 
-    /// Now and then it is away, so that a member has no watcher at all.
-    fn tend_recorder(&mut self) {
-        let recorder = self.watchers.recorder.and_then(|number| Some((number, self.world.streams.get(&number)?)));
-        if let Some((number, stream)) = recorder {
-            self.watchers.recorded = self.watchers.recorded.max(stream.newest_event);
+    fn run_recorder(&mut self) {
+        if let Some(number) = self.watchers.recorder
+            && let Some(stream) = self.world.streams.get(&number)
+        {
+            self.watchers.recorded_revision = self.watchers.recorded_revision.max(stream.event_revision);
+            // Now and then the recorder is away, so that a member may have no watcher at all.
             if one_in(&mut self.world.random, 8) {
                 self.world.streams.remove(&number);
             }
-        } else if let Some(at) = self.any_machine() {
-            self.watchers.recorder = self.world.open_stream(at, 100);
-            let request = shapes::create(shapes::everything_from(self.watchers.recorded + 1));
-            self.watchers.recorder.inspect(|number| self.world.tell_stream(*number, request));
+        } else if let Some(machine) = self.any_running_machine() {
+            self.watchers.recorder = self.world.open_stream(machine, FAST_PACE);
+            if let Some(stream) = self.watchers.recorder {
+                let request = requests::everything_from(self.watchers.recorded_revision + 1);
+                self.world.send_watch_request(stream, requests::create_watch(request));
+            }
         }
     }
 
-    fn use_a_stream(&mut self) {
-        let open: Vec<_> =
-            self.world.streams.keys().copied().filter(|it| Some(*it) != self.watchers.recorder).collect();
-        let Some(&number) = open.get(self.world.random.usize(..MAX_STREAMS)) else {
-            let pace = pick(&mut self.world.random, &[100, 100, 3 * MILLISECOND, 40 * MILLISECOND]);
-            if let Some(number) = self.any_machine().and_then(|at| self.world.open_stream(at, pace)) {
-                self.create_watcher(number);
-            }
+    /// Does something on one of the streams, or opens a new one. The fewer there are, the likelier a new one is.
+    fn use_random_stream(&mut self) {
+        let recorder = self.watchers.recorder;
+        let open_streams: Vec<_> =
+            self.world.streams.keys().copied().filter(|&stream| Some(stream) != recorder).collect();
+        let Some(&stream) = open_streams.get(self.world.random.usize(..MAX_STREAMS)) else {
+            self.open_random_stream();
             return;
         };
-        let watchers = &self.world.streams[&number].watchers;
+        let watchers = &self.world.streams[&stream].start_revisions;
         match self.world.random.u8(..16) {
-            0 => drop(self.world.streams.remove(&number)),
-            1..4 => self.world.notify_progress(number),
-            4..10 => self.world.tell_stream(number, shapes::progress()),
-            _ if watchers.len() < MAX_WATCHERS => self.create_watcher(number),
+            0 => _ = self.world.streams.remove(&stream),
+            1..4 => self.world.notify_progress(stream),
+            4..10 => self.world.send_watch_request(stream, requests::progress()),
+            _ if watchers.len() < MAX_WATCHERS_PER_STREAM => self.create_random_watcher(stream),
             _ => {
                 let watch_id = self.world.random.choice(watchers.keys()).copied().unwrap_or(0);
-                self.world.tell_stream(number, RequestUnion::CancelRequest(pb::WatchCancelRequest { watch_id }));
+                self.world
+                    .send_watch_request(stream, RequestUnion::CancelRequest(pb::WatchCancelRequest { watch_id }));
             }
         }
     }
 
-    fn create_watcher(&mut self, stream: usize) {
-        let compacted =
-            self.world.published(self.world.streams[&stream].machine).map(|it| it.view.compacted().0.max(0));
-        let past = self.clients.past_revision();
+    fn open_random_stream(&mut self) {
+        let pace = pick(&mut self.world.random, &[FAST_PACE, FAST_PACE, 3 * MILLISECOND, 40 * MILLISECOND]);
+        if let Some(machine) = self.any_running_machine()
+            && let Some(stream) = self.world.open_stream(machine, pace)
+        {
+            self.create_random_watcher(stream);
+        }
+    }
+
+    fn create_random_watcher(&mut self, stream: usize) {
+        let published = self.world.published(self.world.streams[&stream].machine);
+        let compacted = published.map_or(0, |published| published.view.compacted().0.max(0));
+        let recent = self.clients.recent_revision();
+
         let random = &mut self.world.random;
-        let (key, range_end) = span(random);
+        let KeyRange { key, range_end } = random_range(random);
+        let filters = [None, None, None, Some(FilterType::Noput), Some(FilterType::Nodelete)];
         let request = pb::WatchCreateRequest {
             key,
             range_end,
-            start_revision: pick(random, &[0, past, past, compacted.unwrap_or(0)]),
+            start_revision: pick(random, &[0, recent, recent, compacted]),
             progress_notify: random.bool(),
-            filters: pick(random, &[None, None, None, Some(0), Some(1)]).into_iter().collect(),
+            filters: pick(random, &filters).map(i32::from).into_iter().collect(),
             prev_kv: random.bool(),
             fragment: one_in(random, 4),
             watch_id: 0,
         };
-        self.world.tell_stream(stream, shapes::create(request));
+        self.world.send_watch_request(stream, requests::create_watch(request));
     }
 }

@@ -1,4 +1,4 @@
-//! A machine's life: its directory is made, its process starts and ends, and its disk and clock misbehave.
+//! A machine's life: its data directory is made, its process starts and ends, and its disk and clock misbehave.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,80 +9,108 @@ use keelson_engine::{Engine, Error, Revision, Staging};
 use keelson_member::state::SavedState;
 use keelson_member::watch::Hub;
 use keelson_member::{Config, Fault, Identity, InitialState, Input, Member, Published};
-use keelson_raft::{Index, MemberId, Term};
+use keelson_raft::{Index, MemberId};
 
-use super::{Event, Ticket, Work, World};
+use super::invariants::Vote;
+use super::{Event, ReplyTo, Work, World};
 use crate::{Count, Failure, MILLISECOND, Time, Verdict, one_in};
 
+/// The place where one member runs. It outlives the member's processes.
 pub(crate) struct Machine {
     pub id: MemberId,
     pub disk: SimDisk,
+    /// `None` while the member is down.
     pub process: Option<Process>,
-    /// It is not started again.
+    /// A retired machine is not started again. Its member is removed, or has lost its data.
     pub retired: bool,
-    /// What has been done to it, and so which faults it may stop with.
+    /// The disk has been set to fail, so the process may stop with an I/O error.
     pub io_may_fail: bool,
+    /// Bits were flipped on the disk, so the process may stop and report damage.
     pub damaged: bool,
+    /// The data directory was replaced by an empty one, so the process may stop and report lost data.
     pub wiped: bool,
+    /// The disk has little or no room left.
     pub disk_limited: bool,
-    /// Why its process last stopped by itself.
+    /// Why the process last stopped by itself.
     pub fault: Option<Fault>,
-    /// The member's thread, and not those that serve reads.
+    /// The member takes no step before this time. Reads that need no step are still served.
     pub paused_until: Time,
-    pub disk_stuck_until: Time,
-    /// The newest term and vote that it has had on its disk.
-    pub vote: (Term, Option<MemberId>),
-    /// The highest revision at which any of its processes would have answered a serializable read.
-    pub served: Revision,
+    /// No disk work begins before this time.
+    pub disk_stalled_until: Time,
+    /// The newest term and vote that the disk has held.
+    pub(super) vote: Vote,
+    /// The highest revision at which any of the machine's processes would have answered a serializable read.
+    pub served_revision: Revision,
 }
 
+/// One run of a member, from its start until it stops.
 pub(crate) struct Process {
-    /// Differs at each start.
+    /// Differs at each start, on any machine.
     pub number: u64,
-    pub member: Member<Ticket>,
+    pub member: Member<ReplyTo>,
+    /// What the member last published for readers.
     pub published: Arc<Published>,
     pub hub: Arc<Hub>,
-    pub nudged: Arc<AtomicBool>,
-    pub dispatch_due: bool,
-    pub inputs: Vec<Input<Ticket>>,
+    /// Set by the hub when it wants a dispatch although nothing new was published.
+    pub hub_wants_dispatch: Arc<AtomicBool>,
+    pub dispatch_scheduled: bool,
+    /// The inputs that wait for the member's next step.
+    pub inputs: Vec<Input<ReplyTo>>,
+    /// When the member takes its next step, unless the machine is paused.
     pub wake_at: Time,
-    /// Whether its thread stalled between replicating and applying.
-    pub mid_turn: bool,
-    /// Set while it winds down: when to start again.
-    pub stopping: Option<Time>,
-    /// Its commit index, when last compared with the others'.
-    pub checked: Index,
-    pub started: Time,
-    pub clock_rate: u64,
+    /// Whether the member's thread has stalled within a step, after replicating and before applying.
+    pub stalled_before_apply: bool,
+    /// Set while the process shuts down cleanly: how long it will then stay down.
+    pub restart_after: Option<Time>,
+    /// The entries up to here have been compared with what other members committed.
+    pub checked_commit: Index,
+    pub started_at: Time,
+    /// How fast the process's clock runs, as a percentage of true time.
+    pub clock_percent: u64,
+    /// The sum of the clock's jumps.
     pub clock_skew: Time,
 }
 
+/// How a process ends without warning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
+    /// The operating system lives on. It keeps unsynced writes, and refuses connections to the process.
     Kill,
+    /// Unsynced writes may be lost or torn, and peers hear only silence.
     PowerCut,
 }
 
+/// How a member comes to be in its cluster.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Founder,
+    Joiner,
+}
+
 impl Machine {
-    pub fn next_turn(&self) -> Time {
+    pub fn next_step_time(&self) -> Time {
         self.process.as_ref().map_or(Time::MAX, |process| process.wake_at.max(self.paused_until))
     }
 
-    /// Log segments are numbered from one.
+    /// Log segments are numbered from one, so those up to the newest that are missing have been freed.
     pub fn segments_freed(&self) -> u64 {
-        let numbers: Vec<u64> = self
-            .disk
-            .files()
-            .iter()
-            .filter_map(|(name, _)| name.strip_prefix("log-")?.parse().ok())
-            .collect();
+        let files = self.disk.files();
+        let numbers: Vec<u64> = files.iter().filter_map(|(name, _)| name.strip_prefix("log-")?.parse().ok()).collect();
         numbers.last().map_or(0, |newest| newest - numbers.len() as u64)
     }
 }
 
 impl World {
-    pub(crate) fn add_machine(&mut self, id: MemberId, joins: bool) {
-        let disk = self.make_directory(id, joins);
+    pub(super) fn add_founding_machine(&mut self, id: MemberId) {
+        self.add_machine(id, Origin::Founder);
+    }
+
+    pub(crate) fn add_joining_machine(&mut self, id: MemberId) {
+        self.add_machine(id, Origin::Joiner);
+    }
+
+    fn add_machine(&mut self, id: MemberId, origin: Origin) {
+        let disk = self.make_data_directory(id, origin);
         self.machines.push(Machine {
             id,
             disk,
@@ -94,73 +122,80 @@ impl World {
             disk_limited: false,
             fault: None,
             paused_until: 0,
-            disk_stuck_until: 0,
-            vote: (Term::default(), None),
-            served: Revision::ZERO,
+            disk_stalled_until: 0,
+            vote: Vote::default(),
+            served_revision: Revision::ZERO,
         });
         self.start_after(self.machines.len() - 1, 0);
     }
 
-    fn make_directory(&mut self, member_id: MemberId, joins: bool) -> SimDisk {
+    fn make_data_directory(&mut self, member_id: MemberId, origin: Origin) -> SimDisk {
         let disk = SimDisk::new(self.random.u64(..));
         let incarnation = self.random.u64(1..);
         let identity =
             Identity { cluster_id: self.cluster_id, member_id: member_id.0, incarnation, token: String::new() };
-        let state = SavedState { cluster: (*self.roster).clone(), ..SavedState::default() };
+        let state = SavedState { cluster: (*self.cluster).clone(), ..SavedState::default() };
+        let initial = InitialState { joins_existing: origin == Origin::Joiner, ..InitialState::new(&state) };
         let staging = Staging::new(Arc::new(disk.clone()), &self.settings.options);
-        let initial = InitialState { joins_existing: joins, ..InitialState::new(&state) };
         keelson_member::create_directory(staging, &identity, initial, self.random.u32(..))
             .expect("a new disk takes a directory");
         disk
     }
 
-    /// Gives a stopped machine an empty directory under its old id.
-    pub fn wipe(&mut self, at: usize) {
-        let disk = self.make_directory(self.id(at), true);
-        let machine = &mut self.machines[at];
-        (machine.disk, machine.wiped, machine.vote) = (disk, true, (Term::default(), None));
-        machine.served = Revision::ZERO;
+    /// Gives a stopped machine an empty data directory under its old id, as a careless operator might.
+    pub fn wipe(&mut self, machine: usize) {
+        let disk = self.make_data_directory(self.id(machine), Origin::Joiner);
+        let machine = &mut self.machines[machine];
+        machine.disk = disk;
+        machine.wiped = true;
+        machine.vote = Vote::default();
+        machine.served_revision = Revision::ZERO;
     }
 
+    /// Starts the machine's member after a delay, unless it is running or retired by then.
     pub fn start_after(&mut self, machine: usize, delay: Time) {
-        self.after(delay, Event::Start(machine));
+        self.schedule(delay, Event::Start { machine });
     }
 
-    pub(super) fn start(&mut self, at: usize) -> Verdict {
-        if self.machines[at].process.is_some() || self.machines[at].retired {
+    pub(super) fn start(&mut self, machine: usize) -> Verdict {
+        if self.process(machine).is_some() || self.machines[machine].retired {
             return Ok(());
         }
-        let mut member = match self.open(at) {
+        let mut member = match self.open_member(machine) {
             Ok(member) => member,
-            Err(fault) => return self.fault(at, fault),
+            Err(fault) => return self.handle_fault(machine, fault),
         };
         let published = member.outputs().published.take().expect("a member publishes when it starts");
-        let nudged = Arc::new(AtomicBool::new(false));
-        let flag = nudged.clone();
-        self.machines[at].process = Some(Process {
-            number: self.number(),
+        let hub_wants_dispatch = Arc::new(AtomicBool::new(false));
+        let hub = Hub::new({
+            let hub_wants_dispatch = hub_wants_dispatch.clone();
+            move || hub_wants_dispatch.store(true, Ordering::Relaxed)
+        });
+        self.machines[machine].process = Some(Process {
+            number: self.next_sequence(),
             member,
             published,
-            hub: Arc::new(Hub::new(move || flag.store(true, Ordering::Relaxed))),
-            nudged,
-            dispatch_due: false,
+            hub: Arc::new(hub),
+            hub_wants_dispatch,
+            dispatch_scheduled: false,
             inputs: Vec::new(),
             wake_at: self.now,
-            mid_turn: false,
-            stopping: None,
-            checked: Index::ZERO,
-            started: self.now,
-            clock_rate: self.random.u64(self.settings.slowest_clock..=100),
+            stalled_before_apply: false,
+            restart_after: None,
+            checked_commit: Index::ZERO,
+            started_at: self.now,
+            clock_percent: self.random.u64(self.settings.min_clock_percent..=100),
             clock_skew: 0,
         });
-        self.observe_published(at)
+        self.check_published(machine)
     }
 
-    fn open(&mut self, at: usize) -> Result<Member<Ticket>, Fault> {
+    /// Recovers a member from the machine's disk.
+    fn open_member(&mut self, machine: usize) -> Result<Member<ReplyTo>, Fault> {
         let settings = &self.settings;
         let config = Config {
-            name: format!("m{at}"),
-            client_urls: vec![format!("client-{at}")],
+            name: format!("m{machine}"),
+            client_urls: vec![format!("client-{machine}")],
             heartbeat: Duration::from_micros(settings.heartbeat),
             election: Duration::from_micros(settings.election),
             quota_bytes: settings.quota_bytes,
@@ -168,119 +203,136 @@ impl World {
             force_new_cluster: settings.force_new_cluster,
             seed: self.random.u64(..),
         };
-        let opened = Engine::open(Arc::new(self.machines[at].disk.clone()), settings.options.clone())?;
+        let opened = Engine::open(Arc::new(self.machines[machine].disk.clone()), settings.options.clone())?;
         let opened = opened.ok_or(Fault::Malformed("directory"))?;
-        self.counts.add(Count::Torn, opened.torn.into());
+        if opened.torn {
+            self.count(Count::Torn);
+        }
         Member::start(config, opened)
     }
 
-    /// Ends the process, if there is one. Nothing that it had in hand touches the disk again.
-    pub fn stop(&mut self, at: usize, how: Stop) {
-        self.machines[at].disk.die_after(0);
-        self.forget_process(at);
-        let machine = &mut self.machines[at];
+    /// Ends the machine's process, if there is one. Nothing that the process had in hand touches the disk again.
+    pub fn stop(&mut self, machine: usize, how: Stop) {
+        // Dropping the process runs destructors, which a real crash would not. The dead disk ignores them.
+        self.machines[machine].disk.die_after(0);
+        self.drop_process(machine);
+
+        let stopped = &mut self.machines[machine];
+        stopped.io_may_fail = false;
+        stopped.paused_until = 0;
         match how {
-            Stop::Kill => machine.disk.restart(),
-            Stop::PowerCut => machine.disk.cut_power(),
-        }
-        (machine.io_may_fail, machine.paused_until) = (false, 0);
-        if how == Stop::Kill {
-            self.refuse_connections(at);
+            Stop::Kill => {
+                stopped.disk.restart();
+                self.refuse_connections(machine);
+            }
+            Stop::PowerCut => stopped.disk.cut_power(),
         }
     }
 
-    /// Lets a write or a task that is due get some way before the process ends.
-    pub(crate) fn interrupt_io(&mut self, at: usize) {
-        let is_io = |event: &mut Event| matches!(event, Event::Local(on, Work::Write(_) | Work::Task(_)) if *on == at);
-        if self.machines[at].io_may_fail {
+    /// Lets the machine's scheduled writes and tasks get some way, so that a crash which follows lands within them.
+    pub(crate) fn interrupt_io(&mut self, machine: usize) {
+        if self.machines[machine].io_may_fail {
             return;
         }
-        for event in self.events.iter_mut().filter_map(|event| event.take_if(is_io)) {
-            let is_write = matches!(event, Event::Local(_, Work::Write(_)));
-            self.machines[at].disk.die_after(self.random.u64(..if is_write { 3 } else { 12 }));
+        let is_own_io = |event: &Event| matches!(event, Event::Local { machine: owner, work: Work::Write(_) | Work::Task(_) } if *owner == machine);
+        let disk = &self.machines[machine].disk;
+        for event in self.events.remove_where(is_own_io) {
             match event {
-                Event::Local(_, Work::Write(write)) => drop(write.run()),
-                Event::Local(_, Work::Task(task)) => drop(task.run()),
+                Event::Local { work: Work::Write(write), .. } => {
+                    disk.die_after(self.random.u64(..3));
+                    drop(write.run());
+                }
+                Event::Local { work: Work::Task(task), .. } => {
+                    disk.die_after(self.random.u64(..12));
+                    drop(task.run());
+                }
                 _ => {}
             }
         }
     }
 
-    fn forget_process(&mut self, at: usize) {
-        self.machines[at].process = None;
-        for event in &mut self.events {
-            event.take_if(|event| matches!(event, Event::Local(machine, _) if *machine == at));
-        }
-        self.streams.retain(|_, stream| stream.machine != at);
-        self.drop_calls(at);
-        self.drop_transfers(at);
+    /// Drops the process, with its scheduled work and its connections.
+    fn drop_process(&mut self, machine: usize) {
+        self.machines[machine].process = None;
+        self.events
+            .remove_where(|event| matches!(event, Event::Local { machine: owner, .. } if *owner == machine));
+        self.streams.retain(|_, stream| stream.machine != machine);
+        self.abandon_calls_at(machine);
+        self.end_transfers_to(machine);
     }
 
-    /// Ends a process that has wound down.
-    pub(super) fn close(&mut self, at: usize) -> Verdict {
-        let Some(process) = self.machines[at].process.take() else {
+    /// Completes a clean shutdown, once the member has no disk work in flight.
+    pub(super) fn finish_shutdown(&mut self, machine: usize) -> Verdict {
+        let Some(process) = self.machines[machine].process.take() else {
             return Ok(());
         };
         if let Err(fault) = process.member.close() {
-            return self.fault(at, fault);
+            return self.handle_fault(machine, fault);
         }
         self.count(Count::Shutdowns);
-        self.stop(at, Stop::Kill);
-        self.start_after(at, process.stopping.unwrap_or(0));
+        self.stop(machine, Stop::Kill);
+        self.start_after(machine, process.restart_after.unwrap_or(0));
         Ok(())
     }
 
-    /// The process stops by itself. That fails the run, unless something was done to the machine that explains it.
-    pub(super) fn fault(&mut self, at: usize, fault: Fault) -> Verdict {
-        let machine = &mut self.machines[at];
+    /// The process stops by itself, and is started again. That fails the run, unless something was done to the machine
+    /// that explains the fault.
+    pub(super) fn handle_fault(&mut self, machine: usize, fault: Fault) -> Verdict {
+        let faulty = &mut self.machines[machine];
         match fault {
-            Fault::Storage(Error::Io { .. }) if machine.io_may_fail => self.count(Count::IoFaults),
-            Fault::Storage(Error::Damaged { .. }) if machine.damaged => {
-                machine.retired = true;
+            Fault::Storage(Error::Io { .. }) if faulty.io_may_fail => self.count(Count::IoFaults),
+            Fault::Storage(Error::Damaged { .. }) if faulty.damaged => {
+                faulty.retired = true;
                 self.count(Count::DamageReported);
             }
-            Fault::LostData if machine.wiped => machine.retired = true,
-            Fault::Removed if self.roster.is_removed(machine.id) => self.count(Count::Removed),
-            _ => return Err(Failure(format!("Fault: machine {at} stops for no reason: {fault}"))),
+            Fault::LostData if faulty.wiped => faulty.retired = true,
+            Fault::Removed if self.cluster.is_removed(faulty.id) => self.count(Count::Removed),
+            _ => return Err(Failure::Fault(format!("machine {machine} stops for no reason: {fault}"))),
         }
-        self.machines[at].fault = Some(fault);
+        self.machines[machine].fault = Some(fault);
+
         let how = if self.random.bool() { Stop::Kill } else { Stop::PowerCut };
-        self.stop(at, how);
-        if one_in(&mut self.random, 4) && self.settings.stalls != 0 {
+        self.stop(machine, how);
+        // Now and then the recovery crashes too. A world without stalls is one that is meant to be free of faults.
+        if one_in(&mut self.random, 4) && self.settings.stall_odds != 0 {
             let operations = self.random.u64(..6);
-            self.crash_at_io(at, operations);
+            self.crash_at_io(machine, operations);
         }
         let delay = self.random.u64(..100 * MILLISECOND);
-        self.start_after(at, delay);
+        self.start_after(machine, delay);
         Ok(())
     }
 
+    /// Why the machine's process last stopped by itself, if it ever has.
     pub fn fault_of(&self, machine: usize) -> Option<&Fault> {
         self.machines[machine].fault.as_ref()
     }
 
-    /// Every I/O after this many fails, and the process then ends.
-    pub(crate) fn crash_at_io(&mut self, at: usize, operations: u64) {
-        let machine = &mut self.machines[at];
-        if !std::mem::replace(&mut machine.io_may_fail, true) {
+    /// Makes every disk operation after the next `operations` fail, which ends the process.
+    pub(crate) fn crash_at_io(&mut self, machine: usize, operations: u64) {
+        let machine = &mut self.machines[machine];
+        if !machine.io_may_fail {
+            machine.io_may_fail = true;
             machine.disk.die_after(operations);
         }
     }
 
-    pub fn pause(&mut self, machine: usize, time: Time) {
-        self.machines[machine].paused_until = self.now + time;
+    /// The member takes no step for this long. A later call replaces the time, so zero resumes the member.
+    pub fn pause(&mut self, machine: usize, duration: Time) {
+        self.machines[machine].paused_until = self.now + duration;
     }
 
-    /// No write or task begins for this long. A shorter time frees the disk again.
-    pub fn stick_disk(&mut self, machine: usize, time: Time) {
-        self.machines[machine].disk_stuck_until = self.now + time;
+    /// No write or task begins for this long. A later call replaces the time, so zero frees the disk.
+    pub fn stall_disk(&mut self, machine: usize, duration: Time) {
+        self.machines[machine].disk_stalled_until = self.now + duration;
     }
 
-    pub fn jump_clock(&mut self, at: usize, by: Time) {
-        let now = self.stamp();
-        if let Some(process) = &mut self.machines[at].process {
-            process.clock_skew += by;
-            self.history.clock_jumps.push((now, Duration::from_micros(by)));
+    /// Moves the process's clock forward. The history records the jump, since a lease may then end early.
+    pub fn jump_clock(&mut self, machine: usize, distance: Time) {
+        let now = self.next_timestamp();
+        if let Some(process) = &mut self.machines[machine].process {
+            process.clock_skew += distance;
+            self.history.clock_jumps.push((now, Duration::from_micros(distance)));
         }
     }
 }

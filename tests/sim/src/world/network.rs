@@ -1,4 +1,4 @@
-//! Carries members' messages as bytes. A link keeps their order, unless the network is unreliable.
+//! Carries members' messages as bytes. A link keeps their order, unless the settings make the network unreliable.
 
 use bytes::Bytes;
 use keelson_member::{Input, PeerMessage};
@@ -10,29 +10,34 @@ use crate::{Failure, Time, Verdict, one_in};
 /// One direction between two machines.
 #[derive(Default)]
 pub(super) struct Link {
+    /// Messages are lost until this time.
     cut_until: Time,
-    held_until: Time,
+    /// No message that is sent arrives before this time.
+    delayed_until: Time,
+    /// When the latest message arrives. The next arrives no earlier, which keeps the order.
     last_arrival: Time,
 }
 
 impl World {
-    /// Messages from one machine to another are lost for this long. A shorter time mends the link.
-    pub fn cut(&mut self, from: usize, to: usize, time: Time) {
-        self.links.entry((from, to)).or_default().cut_until = self.now + time;
+    /// Messages from one machine to another are lost for this long. A later call replaces the time.
+    pub fn cut_link(&mut self, from: usize, to: usize, duration: Time) {
+        self.links.entry((from, to)).or_default().cut_until = self.now + duration;
     }
 
-    /// What is sent meanwhile arrives when this time is over.
-    pub fn hold(&mut self, from: usize, to: usize, time: Time) {
-        self.links.entry((from, to)).or_default().held_until = self.now + time;
+    /// Messages that one machine sends to another within this time arrive when it is over.
+    pub fn delay_link(&mut self, from: usize, to: usize, duration: Time) {
+        self.links.entry((from, to)).or_default().delayed_until = self.now + duration;
     }
 
-    pub fn isolate(&mut self, machine: usize, time: Time) {
+    /// Cuts all of a machine's links, in both directions.
+    pub fn isolate(&mut self, machine: usize, duration: Time) {
         for other in 0..self.machines.len() {
-            self.cut(machine, other, time);
-            self.cut(other, machine, time);
+            self.cut_link(machine, other, duration);
+            self.cut_link(other, machine, duration);
         }
     }
 
+    /// Ends every cut and every delay. Messages that are already on their way keep their times.
     pub fn mend_links(&mut self) {
         self.links.clear();
     }
@@ -41,39 +46,50 @@ impl World {
         self.links.get(&(from, to)).is_some_and(|link| link.cut_until > self.now)
     }
 
-    pub(super) fn send(&mut self, from: usize, id: MemberId, message: PeerMessage) {
-        let Some(to) = self.machine_of(id) else { return };
-        let unreliable = self.settings.unreliable;
-        if self.is_cut(from, to) || one_in(&mut self.random, unreliable) {
+    pub(super) fn send(&mut self, from: usize, receiver: MemberId, message: PeerMessage) {
+        let Some(to) = self.machine_of(receiver) else { return };
+        let fault_odds = self.settings.message_fault_odds;
+        if self.is_cut(from, to) || one_in(&mut self.random, fault_odds) {
+            // The sender's transport notices only some losses.
             if one_in(&mut self.random, 8) {
-                self.input_after(self.settings.network_delay, from, Input::Unreachable(id));
+                self.input_after(self.settings.network_delay, from, Input::Unreachable(receiver));
             }
             return;
         }
-        let mut parts = Vec::with_capacity(4);
-        message.encode(&mut parts);
-        let bytes = Bytes::from(parts.concat());
-        self.trace(crc32fast::hash(&bytes).into());
-        let usual = self.settings.network_delay;
-        let arrival = self.now + self.random.u64(usual / 2..=usual * 2);
-        let link = self.links.entry((from, to)).or_default();
-        link.last_arrival = arrival.max(link.last_arrival).max(link.held_until);
-        let mut delay = link.last_arrival - self.now;
-        if one_in(&mut self.random, unreliable / 2) {
+
+        let mut chunks = Vec::with_capacity(4);
+        message.encode(&mut chunks);
+        let bytes = Bytes::from(chunks.concat());
+        self.add_to_digest(crc32fast::hash(&bytes).into());
+
+        let mut delay = self.in_order_delay(from, to);
+        if one_in(&mut self.random, fault_odds / 2) {
+            // The message comes late, by up to four election timeouts. Half of the time a copy also comes on time.
             if self.random.bool() {
-                self.after(delay, Event::Message { from, to, bytes: bytes.clone() });
+                self.schedule(delay, Event::Message { from, to, bytes: bytes.clone() });
             }
             delay += self.random.u64(..4 * self.settings.election) >> self.random.u8(..6);
         }
-        self.after(delay, Event::Message { from, to, bytes });
+        self.schedule(delay, Event::Message { from, to, bytes });
+    }
+
+    /// A random delay with which a message does not overtake those before it on its link.
+    fn in_order_delay(&mut self, from: usize, to: usize) -> Time {
+        let usual = self.settings.network_delay;
+        let arrival = self.now + self.random.u64(usual / 2..=usual * 2);
+        let link = self.links.entry((from, to)).or_default();
+        link.last_arrival = arrival.max(link.last_arrival).max(link.delayed_until);
+        link.last_arrival - self.now
     }
 
     pub(super) fn deliver(&mut self, from: usize, to: usize, bytes: Bytes) -> Verdict {
-        let message = PeerMessage::decode(bytes).ok_or_else(|| Failure("Fault: a message does not decode".into()))?;
+        let Some(message) = PeerMessage::decode(bytes) else {
+            return Err(Failure::Fault("a message does not decode".into()));
+        };
         if self.is_cut(from, to) {
             return Ok(());
         }
-        if self.machines[to].process.is_some() {
+        if self.process(to).is_some() {
             self.input(to, Input::Peer { from: self.id(from), message });
         } else if one_in(&mut self.random, 4) && !self.is_cut(to, from) {
             self.input_after(self.settings.network_delay, from, Input::PeerDown(self.id(to)));
@@ -81,12 +97,12 @@ impl World {
         Ok(())
     }
 
-    /// The process has gone but its machine is up, so those who can reach it soon know.
+    /// A process has gone but its machine is up, so the peers that can hear from the machine soon know.
     pub(super) fn refuse_connections(&mut self, machine: usize) {
-        for other in 0..self.machines.len() {
-            if !self.is_cut(machine, other) {
-                let delay = self.delay(4 * self.settings.network_delay);
-                self.input_after(delay, other, Input::PeerDown(self.id(machine)));
+        for peer in 0..self.machines.len() {
+            if !self.is_cut(machine, peer) {
+                let delay = self.random_delay(4 * self.settings.network_delay);
+                self.input_after(delay, peer, Input::PeerDown(self.id(machine)));
             }
         }
     }

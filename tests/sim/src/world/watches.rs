@@ -1,6 +1,7 @@
-//! Serves watch streams as the server does, each at its client's pace, and records them.
+//! Serves watch streams as the server does, each at its client's pace, and records them in the history.
 //!
-//! An idle stream runs again only for a request or when the hub says so. A lost wake-up therefore shows.
+//! An idle stream is polled again only after a request, or when the hub wakes it. So a lost wake-up shows as a stream
+//! that never catches up.
 
 use std::collections::BTreeMap;
 
@@ -11,94 +12,140 @@ use keelson_check::Exchange;
 use keelson_member::watch::WatchStream;
 
 use super::{Event, World};
-use crate::{Count, Time, Verdict};
+use crate::{Count, Counts, Time, Verdict};
 
+/// The pace of a client that keeps up with its events.
+pub(crate) const FAST_PACE: Time = 100;
+/// Small, so that ordinary responses are split into fragments.
 const FRAGMENT_BYTES: usize = 300;
+/// The watch id of a progress report that covers every watcher of its stream.
+const WHOLE_STREAM: i64 = -1;
 
+/// One watch stream: the server's end of it, and what its client knows.
 pub(crate) struct Stream {
     pub machine: usize,
-    /// Each watcher's first revision, as asked for.
-    pub watchers: BTreeMap<i64, i64>,
-    /// The newest revision of an event, and of a report on the whole stream.
-    pub newest_event: i64,
-    pub progress: i64,
-    inner: WatchStream,
-    /// How long the client takes over a response.
+    /// The start revision that each watcher asked for, by watch id. A watcher is removed once it is cancelled.
+    pub start_revisions: BTreeMap<i64, i64>,
+    /// The newest revision whose events have been received completely.
+    pub event_revision: i64,
+    /// The revision of the newest progress report that covered the whole stream.
+    pub progress_revision: i64,
+    server: WatchStream,
+    /// The longest that the client takes over one response.
     pace: Time,
-    running: bool,
-    next_id: i64,
+    poll_scheduled: bool,
+    last_watch_id: i64,
 }
 
 impl Stream {
-    fn is_woken(&self) -> bool {
-        self.inner.changed().now_or_never().is_some()
+    /// Whether the hub has woken the stream since this was last asked.
+    fn take_wake_up(&self) -> bool {
+        self.server.changed().now_or_never().is_some()
+    }
+
+    /// Updates what the client knows, and the counts.
+    fn observe(&mut self, response: &pb::WatchResponse, counts: &mut Counts) {
+        if let Some(kv) = response.events.last().and_then(|event| event.kv.as_ref()) {
+            counts.add(Count::Events, response.events.len() as u64);
+            if !response.fragment {
+                self.event_revision = self.event_revision.max(kv.mod_revision);
+            }
+        } else if response.canceled {
+            if response.compact_revision != 0 {
+                counts.add(Count::WatchesCompacted, 1);
+            }
+            self.start_revisions.remove(&response.watch_id);
+        } else if !response.created
+            && let Some(header) = response.header
+        {
+            counts.add(Count::ProgressReports, 1);
+            if response.watch_id == WHOLE_STREAM {
+                self.progress_revision = header.revision;
+            }
+        }
     }
 }
 
 impl World {
-    /// Gives the stream's place in the history, unless the machine is down.
+    /// Opens a stream whose client takes up to `pace` over each response. Returns the stream's number, which is its
+    /// position in the history, or `None` if the machine is down.
     pub fn open_stream(&mut self, machine: usize, pace: Time) -> Option<usize> {
-        let inner = WatchStream::new(self.machines[machine].process.as_ref()?.hub.clone(), FRAGMENT_BYTES);
+        let stream = Stream {
+            machine,
+            start_revisions: BTreeMap::new(),
+            event_revision: 0,
+            progress_revision: 0,
+            server: WatchStream::new(self.process(machine)?.hub.clone(), FRAGMENT_BYTES),
+            pace,
+            poll_scheduled: false,
+            last_watch_id: 0,
+        };
         let number = self.history.streams.len();
-        let watchers = BTreeMap::new();
         self.history.streams.push(Vec::new());
-        let stream =
-            Stream { machine, watchers, newest_event: 0, progress: 0, inner, pace, running: false, next_id: 0 };
         self.streams.insert(number, stream);
         Some(number)
     }
 
+    /// Changes how long a stream's client takes over each response, from the next response on.
     pub fn set_pace(&mut self, number: usize, pace: Time) {
-        self.streams.entry(number).and_modify(|stream| stream.pace = pace);
+        if let Some(stream) = self.streams.get_mut(&number) {
+            stream.pace = pace;
+        }
     }
 
-    pub fn tell_stream(&mut self, number: usize, mut request: RequestUnion) {
-        let now = self.stamp();
+    /// Sends a request on a stream, unless that has ended. A new watcher gets the stream's next id, counting from one.
+    pub fn send_watch_request(&mut self, number: usize, mut request: RequestUnion) {
+        let now = self.next_timestamp();
         let Some(stream) = self.streams.get_mut(&number) else { return };
         let Some(process) = &self.machines[stream.machine].process else {
             return;
         };
         if let RequestUnion::CreateRequest(create) = &mut request {
-            stream.next_id += 1;
-            create.watch_id = stream.next_id;
-            stream.watchers.insert(create.watch_id, create.start_revision);
+            stream.last_watch_id += 1;
+            create.watch_id = stream.last_watch_id;
+            stream.start_revisions.insert(create.watch_id, create.start_revision);
         }
         let request = pb::WatchRequest { request_union: Some(request) };
         self.history.streams[number].push((now, Exchange::Sent(request.clone())));
-        stream.inner.handle(request, &process.published.view, |_| Ok(()));
-        self.run_stream(number);
+        stream.server.handle(request, &process.published.view, |_| Ok(()));
+        self.schedule_poll(number);
     }
 
-    /// The progress interval is over.
+    /// Acts as the server does when the interval between progress notifications is over.
     pub fn notify_progress(&mut self, number: usize) {
-        self.streams.entry(number).and_modify(|stream| stream.inner.notify_progress());
-        self.run_stream(number);
+        if let Some(stream) = self.streams.get_mut(&number) {
+            stream.server.notify_progress();
+        }
+        self.schedule_poll(number);
     }
 
-    fn run_stream(&mut self, number: usize) {
+    fn schedule_poll(&mut self, number: usize) {
         let Some(stream) = self.streams.get_mut(&number) else { return };
         let machine = stream.machine;
-        if !std::mem::replace(&mut stream.running, true) {
+        if !stream.poll_scheduled {
+            stream.poll_scheduled = true;
             let delay = self.random.u64(..=stream.pace);
-            self.after(delay, Event::Pump(number));
+            self.schedule(delay, Event::PollStream { stream: number });
         }
-        self.heed_nudge(machine);
+        self.dispatch_if_hub_asked(machine);
     }
 
+    /// Schedules a poll of each of the machine's idle streams that the hub has woken.
     pub(super) fn wake_streams(&mut self, machine: usize) {
-        let woken = self
-            .streams
-            .iter()
-            .filter(|(_, each)| each.machine == machine && !each.running && each.is_woken());
-        woken
-            .map(|(number, _)| *number)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|number| self.run_stream(number));
+        let mut woken = Vec::new();
+        for (&number, stream) in &self.streams {
+            if stream.machine == machine && !stream.poll_scheduled && stream.take_wake_up() {
+                woken.push(number);
+            }
+        }
+        for number in woken {
+            self.schedule_poll(number);
+        }
     }
 
-    pub(super) fn pump(&mut self, number: usize) -> Verdict {
-        let now = self.stamp();
+    /// Delivers one response, or does one step of catching up. A stream with neither to do becomes idle.
+    pub(super) fn poll_stream(&mut self, number: usize) -> Verdict {
+        let now = self.next_timestamp();
         let Some(stream) = self.streams.get_mut(&number) else {
             return Ok(());
         };
@@ -106,32 +153,20 @@ impl World {
         let Some(process) = &self.machines[machine].process else {
             return Ok(());
         };
-        stream.running = false;
-        if let Some(response) = stream.inner.next_response() {
+        stream.poll_scheduled = false;
+
+        if let Some(response) = stream.server.next_response() {
             let response = response.decode();
-            if let Some(kv) = response.events.last().and_then(|event| event.kv.as_ref()) {
-                self.counts.add(Count::Events, response.events.len() as u64);
-                if !response.fragment {
-                    stream.newest_event = stream.newest_event.max(kv.mod_revision);
-                }
-            } else if response.canceled {
-                self.counts.add(Count::WatchesCompacted, (response.compact_revision != 0).into());
-                stream.watchers.remove(&response.watch_id);
-            } else if let Some(header) = response.header.filter(|_| !response.created) {
-                self.counts.add(Count::ProgressReports, 1);
-                if response.watch_id == -1 {
-                    stream.progress = header.revision;
-                }
-            }
+            stream.observe(&response, &mut self.counts);
             self.history.streams[number].push((now, Exchange::Received(response)));
-        } else if stream.inner.is_behind() {
-            if let Err(error) = stream.inner.catch_up(&process.published.view) {
-                return self.fault(machine, error.into());
+        } else if stream.server.is_behind() {
+            if let Err(error) = stream.server.catch_up(&process.published.view) {
+                return self.handle_fault(machine, error.into());
             }
-        } else if !stream.is_woken() {
+        } else if !stream.take_wake_up() {
             return Ok(());
         }
-        self.run_stream(number);
+        self.schedule_poll(number);
         Ok(())
     }
 }

@@ -1,3 +1,5 @@
+//! A sample of random runs, small enough for every test run.
+
 use keelson_sim::{Count, Counts, OPERATIONS, run};
 
 #[test]
