@@ -1,92 +1,123 @@
-//! Sets of keys as merged ranges, for permissions and for finding keys that a transaction changes twice.
+//! Sets of keys, kept as merged ranges. They hold a user's permissions, and the keys that a transaction deletes.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Included, Unbounded};
 
 use keelson_engine::Span;
 
-/// The first key past a range. No key is past an open one.
+/// The exclusive end of a range. An open end sorts after every key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum End {
+pub(crate) enum RangeEnd {
+    /// The first key that is past the range.
     Key(Vec<u8>),
     Open,
 }
 
-impl End {
+impl RangeEnd {
     pub fn of(span: Span<'_>) -> Self {
         match span {
+            // Appending a zero byte gives the next possible key.
             Span::One(key) => Self::Key([key, &[0]].concat()),
             Span::Between(_, end) => Self::Key(end.to_vec()),
             Span::From(_) => Self::Open,
         }
     }
 
+    /// Whether a range with this end contains `key`, given that it starts early enough.
     pub fn is_after(&self, key: &[u8]) -> bool {
         match self {
-            Self::Key(end) => key < &end[..],
+            Self::Key(end) => &end[..] > key,
             Self::Open => true,
         }
     }
 
-    fn is_before(&self, key: &[u8]) -> bool {
-        matches!(self, Self::Key(end) if &end[..] < key)
+    /// Whether a range with this end overlaps or touches a later range that begins at `start`.
+    fn reaches(&self, start: &[u8]) -> bool {
+        match self {
+            Self::Key(end) => &end[..] >= start,
+            Self::Open => true,
+        }
     }
 }
 
-/// By their starts. No two overlap or touch.
+/// A set of keys.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Ranges(BTreeMap<Vec<u8>, End>);
+pub(crate) struct RangeSet {
+    /// The end of each range, by its first key. No range is empty, and no two overlap or touch.
+    ends: BTreeMap<Vec<u8>, RangeEnd>,
+}
 
-impl Ranges {
+impl RangeSet {
     pub fn add(&mut self, span: Span<'_>) {
-        if span.contains(span.start()) {
-            self.insert(span.start().to_vec(), End::of(span));
+        if !is_empty(span) {
+            self.insert(span.start().to_vec(), RangeEnd::of(span));
         }
     }
 
     pub fn add_all(&mut self, mut other: Self) {
-        if other.0.len() > self.0.len() {
+        // The smaller set is merged into the larger, so that nested transactions do not take quadratic time.
+        if other.ends.len() > self.ends.len() {
             std::mem::swap(self, &mut other);
         }
-        other.0.into_iter().for_each(|(start, end)| self.insert(start, end));
+        for (start, end) in other.ends {
+            self.insert(start, end);
+        }
     }
 
-    fn insert(&mut self, mut start: Vec<u8>, mut end: End) {
-        if let Some((earlier, _)) = self.last_from(&start).filter(|(_, its_end)| !its_end.is_before(&start)) {
-            start = earlier.clone();
+    /// Whether the set holds the span's start and every key of the span.
+    pub fn covers(&self, span: Span<'_>) -> bool {
+        let Some((_, end)) = self.last_starting_by(span.start()) else { return false };
+        let is_one_key = matches!(span, Span::One(_));
+        end.is_after(span.start()) && (is_one_key || *end >= RangeEnd::of(span))
+    }
+
+    /// Adds a range, and merges into it every range that it overlaps or touches.
+    fn insert(&mut self, mut start: Vec<u8>, mut end: RangeEnd) {
+        if let Some((earlier_start, earlier_end)) = self.last_starting_by(&start)
+            && earlier_end.reaches(&start)
+        {
+            start = earlier_start.clone();
         }
-        while let Some((next, _)) = self.0.range(start.clone()..).next().filter(|(next, _)| !end.is_before(next)) {
-            let next = next.clone();
-            end = self.0.remove(&next).into_iter().fold(end, End::max);
+        while let Some((next_start, _)) = self.ends.range::<[u8], _>((Included(&start[..]), Unbounded)).next()
+            && end.reaches(next_start)
+        {
+            let next_start = next_start.clone();
+            let next_end = self.ends.remove(&next_start).expect("the range has just been found");
+            end = end.max(next_end);
         }
-        self.0.insert(start, end);
+        self.ends.insert(start, end);
     }
 
     /// The last range that starts at or before `key`.
-    fn last_from(&self, key: &[u8]) -> Option<(&Vec<u8>, &End)> {
-        use std::ops::Bound::{Included, Unbounded};
-        self.0.range::<[u8], _>((Unbounded, Included(key))).next_back()
+    fn last_starting_by(&self, key: &[u8]) -> Option<(&Vec<u8>, &RangeEnd)> {
+        self.ends.range::<[u8], _>((Unbounded, Included(key))).next_back()
     }
+}
 
-    /// Whether the span's start and every key in it is in the set.
-    pub fn covers(&self, span: Span<'_>) -> bool {
-        self.last_from(span.start()).is_some_and(|(_, end)| {
-            end.is_after(span.start()) && (matches!(span, Span::One(_)) || *end >= End::of(span))
-        })
-    }
+/// Whether a span has no keys, because its end is not after its start.
+pub(crate) fn is_empty(span: Span<'_>) -> bool {
+    !span.contains(span.start())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn span(key: &'static str, range_end: &'static str) -> Span<'static> {
+        Span::new(key.as_bytes(), range_end.as_bytes())
+    }
+
     #[test]
     fn neighbours_merge_and_gaps_do_not() {
-        let mut ranges = Ranges::default();
-        for (key, end) in [("c", "e"), ("a", "c"), ("k", ""), ("x", "\0"), ("d", "f"), ("q", "p")] {
-            ranges.add(Span::new(key.as_bytes(), end.as_bytes()));
+        let mut set = RangeSet::default();
+        for (key, range_end) in [("c", "e"), ("a", "c"), ("k", ""), ("x", "\0"), ("d", "f"), ("q", "p")] {
+            set.add(span(key, range_end));
         }
-        let covers = |key: &str, end: &str| ranges.covers(Span::new(key.as_bytes(), end.as_bytes()));
-        assert!(covers("a", "f") && covers("k", "") && covers("k", "k\0") && covers("y", "\0"));
-        assert!(!covers("a", "f\0") && !covers("f", "") && !covers("k", "l") && !covers("k", "\0") && !covers("q", ""));
+        for (key, range_end) in [("a", "f"), ("k", ""), ("k", "k\0"), ("y", "\0")] {
+            assert!(set.covers(span(key, range_end)), "{key:?} to {range_end:?}");
+        }
+        for (key, range_end) in [("a", "f\0"), ("f", ""), ("k", "l"), ("k", "\0"), ("q", "")] {
+            assert!(!set.covers(span(key, range_end)), "{key:?} to {range_end:?}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Messages that no member of this release sends.
+//! How a member handles messages that no member of this release sends. They are therefore encoded by hand.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use keelson_member::state::SavedState;
 use keelson_member::{Config, Identity, InitialState, Input, Member, PeerMessage, TICK, Waiter};
 use keelson_raft::MemberId;
 
+/// No client waits in these tests.
 struct Nobody;
 
 impl Waiter for Nobody {
@@ -16,6 +17,7 @@ impl Waiter for Nobody {
     }
 }
 
+/// The only member of a new cluster, on a simulated disk, once it has elected itself.
 fn sole_leader() -> Member<Nobody> {
     let disk = Arc::new(SimDisk::new(0));
     let options = Options { reserve_bytes: 16, ..Options::default() };
@@ -41,6 +43,7 @@ fn sole_leader() -> Member<Nobody> {
     member
 }
 
+/// Runs enough steps for everything that is under way to be applied.
 fn settle(member: &mut Member<Nobody>) {
     for _ in 0..10 {
         member.replicate().unwrap();
@@ -51,8 +54,22 @@ fn settle(member: &mut Member<Nobody>) {
     }
 }
 
-/// A protobuf field of fewer than 128 bytes.
-fn field(number: u8, bytes: &[u8]) -> Vec<u8> {
+// From the peer protocol and the format of log entries.
+const MEMBER_MESSAGE_TAG: u8 = 1;
+const ENVELOPE_FORWARD_FIELD: u8 = 1;
+const FORWARD_TERM_FIELD: u8 = 1;
+const FORWARD_COMMANDS_FIELD: u8 = 4;
+const COMMAND_PUT_FIELD: u8 = 4;
+const COMMAND_UNUSED_FIELD: u8 = 15;
+const PUT_KEY_FIELD: u8 = 1;
+
+/// A protobuf field that holds a number below 128.
+fn number_field(number: u8, value: u8) -> Vec<u8> {
+    vec![number << 3, value]
+}
+
+/// A protobuf field that holds fewer than 128 bytes.
+fn bytes_field(number: u8, bytes: &[u8]) -> Vec<u8> {
     [&[number << 3 | 2, bytes.len() as u8], bytes].concat()
 }
 
@@ -61,14 +78,20 @@ fn a_forwarded_write_of_an_unknown_kind_is_refused_and_stops_nobody() {
     let mut leader = sole_leader();
     let term = leader.raft().term().0 as u8;
     let last = leader.engine().log().last().index;
-    let unknown = field(15, b"new");
-    let broken = vec![0xff];
-    let put = field(4, &field(1, b"key"));
-    let forward = [vec![1 << 3, term], field(4, &unknown), field(4, &broken), field(4, &put)].concat();
-    let message = PeerMessage::decode([vec![1], field(1, &forward)].concat().into()).unwrap();
+
+    let unknown = bytes_field(COMMAND_UNUSED_FIELD, b"new");
+    let malformed = vec![0xff];
+    let put = bytes_field(COMMAND_PUT_FIELD, &bytes_field(PUT_KEY_FIELD, b"key"));
+    let mut forward = number_field(FORWARD_TERM_FIELD, term);
+    for command in [unknown, malformed, put] {
+        forward.extend(bytes_field(FORWARD_COMMANDS_FIELD, &command));
+    }
+    let bytes = [vec![MEMBER_MESSAGE_TAG], bytes_field(ENVELOPE_FORWARD_FIELD, &forward)].concat();
+    let message = PeerMessage::decode(bytes.into()).unwrap();
     leader.handle(Input::Peer { from: MemberId(2), message }).unwrap();
     settle(&mut leader);
 
+    // Only the put has reached the log.
     let engine = leader.engine();
     assert_eq!((engine.applied().index, engine.view().revision()), (last.next(), Revision(2)));
     let [(MemberId(2), refusal)] = &leader.outputs().messages[..] else {

@@ -1,4 +1,7 @@
-//! Range: select, filter, sort, limit, and only then read the values.
+//! Range requests, in two stages.
+//!
+//! [`select`] filters, sorts and limits the keys, which needs only the index unless the sort is by value. Then
+//! [`Selection::read`] reads the values. Between the two, the caller can learn how large the response will be.
 
 use bytes::Bytes;
 use keelson_api::pb::range_request::{SortOrder, SortTarget};
@@ -8,39 +11,86 @@ use keelson_engine::{Revision, Span, Version, View};
 use super::{ResponseSize, header, key_value};
 use crate::Failure;
 
-/// The revision that a request for `revision` reads. Anything below 1 means the current one.
-pub fn check_revision(view: &View, revision: i64) -> Result<Revision, Error> {
-    let revision = Revision(revision);
-    match revision {
-        _ if revision < Revision::FIRST => Ok(view.revision()),
-        _ if revision > view.revision() => Err(Error::FutureRevision),
-        _ if revision < view.compacted() => Err(Error::Compacted),
-        _ => Ok(revision),
-    }
-}
-
+/// Answers a range request. It may wait for the disk.
 pub fn range(view: &View, request: &pb::RangeRequest) -> Result<pb::RangeResponse, Failure> {
     select(view, request)?.read()
 }
 
-/// The versions that a range gives, in order, before any response is built of them.
+/// Returns the revision that a request for `revision` reads, unless it is compacted or in the future. Anything below 1
+/// stands for the current revision.
+pub fn check_revision(view: &View, revision: i64) -> Result<Revision, Error> {
+    let revision = Revision(revision);
+    if revision < Revision::FIRST {
+        return Ok(view.revision());
+    }
+    if revision > view.revision() {
+        return Err(Error::FutureRevision);
+    }
+    if revision < view.compacted() {
+        return Err(Error::Compacted);
+    }
+    Ok(revision)
+}
+
+/// Finds the keys that a range request returns, without building the response.
+pub fn select<'a>(view: &'a View, request: &'a pb::RangeRequest) -> Result<Selection<'a>, Failure> {
+    let revision = check_revision(view, request.revision)?;
+    let span = Span::new(&request.key, &request.range_end);
+    if request.count_only {
+        let count = view.count(span, revision);
+        return Ok(Selection { view, versions: Vec::new(), keys_only: true, count, more: false });
+    }
+
+    // One key beyond the limit shows whether there are more.
+    let limit = limit_of(request);
+    let scan_limit = if sorts_before_limit(request) {
+        usize::MAX
+    } else {
+        limit.saturating_add(1)
+    };
+    let mut versions: Vec<&Version> = view
+        .range(span, revision)
+        .filter(|version| passes_filters(request, version))
+        .take(scan_limit)
+        .collect();
+
+    // `count` is of the whole range, before filters and the limit.
+    let has_whole_range = !has_filters(request) && versions.len() < scan_limit;
+    let count = if has_whole_range {
+        versions.len() as u64
+    } else {
+        view.count(span, revision)
+    };
+
+    sort(view, &mut versions, request.sort_target(), request.sort_order())?;
+    let more = versions.len() > limit;
+    versions.truncate(limit);
+    Ok(Selection { view, versions, keys_only: request.keys_only, count, more })
+}
+
+/// The keys that a range returns, in the order of its response.
 pub struct Selection<'a> {
     view: &'a View,
     versions: Vec<&'a Version>,
     keys_only: bool,
-    count: i64,
+    /// How many keys the whole range has.
+    count: u64,
+    /// Whether the limit cut off any key.
     more: bool,
 }
 
 impl Selection<'_> {
+    /// The size that the response will have.
     pub fn size(&self) -> ResponseSize {
         let mut size = ResponseSize::default();
         for version in &self.versions {
-            size.add_key(version.key(), if self.keys_only { 0 } else { version.value_len() });
+            let value_len = if self.keys_only { 0 } else { version.value_len() };
+            size.add_key(version.key(), value_len);
         }
         size
     }
 
+    /// Reads the values, and builds the response. It may wait for the disk.
     pub fn read(self) -> Result<pb::RangeResponse, Failure> {
         let Self { view, versions, keys_only, count, more } = self;
         if !keys_only {
@@ -48,70 +98,74 @@ impl Selection<'_> {
         }
         let mut kvs = Vec::with_capacity(versions.len());
         for version in versions {
-            kvs.push(key_value(version, if keys_only { Bytes::new() } else { view.value(version)? }));
+            let value = if keys_only { Bytes::new() } else { view.value(version)? };
+            kvs.push(key_value(version, value));
         }
-        Ok(pb::RangeResponse { header: header(view.revision()), kvs, more, count })
+        Ok(pb::RangeResponse { header: header(view.revision()), kvs, more, count: count as i64 })
     }
 }
 
-pub fn select<'a>(view: &'a View, request: &'a pb::RangeRequest) -> Result<Selection<'a>, Failure> {
-    let revision = check_revision(view, request.revision)?;
-    let span = Span::new(&request.key, &request.range_end);
-    if request.count_only {
-        let count = view.count(span, revision) as i64;
-        return Ok(Selection { view, versions: Vec::new(), keys_only: true, count, more: false });
+/// The most keys that a request may return. A limit of zero or less means that there is none.
+pub(super) fn limit_of(request: &pb::RangeRequest) -> usize {
+    match usize::try_from(request.limit) {
+        Ok(0) | Err(_) => usize::MAX,
+        Ok(limit) => limit,
     }
-
-    let limit = usize::try_from(request.limit).ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX);
-    let bounds = [
-        (request.min_mod_revision, request.max_mod_revision),
-        (request.min_create_revision, request.max_create_revision),
-    ];
-    let filtered = bounds != [(0, 0); 2];
-    let passes = |version: &&Version| {
-        let mut pairs = bounds.iter().zip([version.mod_revision(), version.create_revision]);
-        pairs.all(|(&(min, max), Revision(revision))| revision >= min && (max == 0 || revision <= max))
-    };
-    let target = request.sort_target();
-    let order = request.sort_order();
-    // With a target but no order and no filter, etcd sorts only the keys that the limit lets through.
-    let sorts_all = match (target, order) {
-        (SortTarget::Key, order) => order == SortOrder::Descend,
-        (_, order) => order != SortOrder::None || filtered,
-    };
-    let wanted = if sorts_all { usize::MAX } else { limit.saturating_add(1) };
-    let mut found: Vec<&Version> = view.range(span, revision).filter(passes).take(wanted).collect();
-    let count = if filtered || found.len() == wanted {
-        view.count(span, revision)
-    } else {
-        found.len() as u64
-    } as i64;
-
-    sort(view, &mut found, target, order == SortOrder::Descend)?;
-    let more = found.len() > limit;
-    found.truncate(limit);
-    Ok(Selection { view, versions: found, keys_only: request.keys_only, count, more })
 }
 
-/// Ties stay in order of key.
-fn sort(view: &View, found: &mut Vec<&Version>, target: SortTarget, descend: bool) -> Result<(), Failure> {
-    if descend && target != SortTarget::Key {
-        found.reverse();
+fn has_filters(request: &pb::RangeRequest) -> bool {
+    request.min_mod_revision != 0
+        || request.max_mod_revision != 0
+        || request.min_create_revision != 0
+        || request.max_create_revision != 0
+}
+
+fn passes_filters(request: &pb::RangeRequest, version: &Version) -> bool {
+    is_within(version.mod_revision(), request.min_mod_revision, request.max_mod_revision)
+        && is_within(version.create_revision, request.min_create_revision, request.max_create_revision)
+}
+
+/// A `max` of zero means that there is no upper bound.
+fn is_within(revision: Revision, min: i64, max: i64) -> bool {
+    revision >= Revision(min) && (max == 0 || revision <= Revision(max))
+}
+
+/// Whether the whole range must be sorted before the limit is applied.
+fn sorts_before_limit(request: &pb::RangeRequest) -> bool {
+    match request.sort_target() {
+        // The index yields keys in ascending order.
+        SortTarget::Key => request.sort_order() == SortOrder::Descend,
+        // With a target but no order and no filter, etcd sorts only the keys that the limit lets through.
+        _ => request.sort_order() != SortOrder::None || has_filters(request),
+    }
+}
+
+/// Sorts versions that are in ascending order of key. Ties stay in that order, even in a descending sort.
+fn sort(view: &View, versions: &mut Vec<&Version>, target: SortTarget, order: SortOrder) -> Result<(), Failure> {
+    // A descending sort is a stable ascending sort that is then reversed. Reversing first keeps the ties in order.
+    let is_descending = order == SortOrder::Descend;
+    if is_descending && target != SortTarget::Key {
+        versions.reverse();
     }
     match target {
         SortTarget::Key => {}
-        SortTarget::Version => found.sort_by_key(|version| version.version),
-        SortTarget::Create => found.sort_by_key(|version| version.create_revision),
-        SortTarget::Mod => found.sort_by_key(|version| version.mod_revision()),
-        SortTarget::Value => {
-            let valued = found.iter().map(|version| view.value(version).map(|value| (value, *version)));
-            let mut valued = valued.collect::<Result<Vec<_>, _>>()?;
-            valued.sort_by(|a, b| a.0.cmp(&b.0));
-            *found = valued.into_iter().map(|(_, version)| version).collect();
-        }
+        SortTarget::Version => versions.sort_by_key(|version| version.version),
+        SortTarget::Create => versions.sort_by_key(|version| version.create_revision),
+        SortTarget::Mod => versions.sort_by_key(|version| version.mod_revision()),
+        SortTarget::Value => sort_by_value(view, versions)?,
     }
-    if descend {
-        found.reverse();
+    if is_descending {
+        versions.reverse();
     }
+    Ok(())
+}
+
+fn sort_by_value(view: &View, versions: &mut Vec<&Version>) -> Result<(), Failure> {
+    let mut with_values = Vec::with_capacity(versions.len());
+    for version in versions.drain(..) {
+        with_values.push((view.value(version)?, version));
+    }
+    with_values.sort_by(|(left, _), (right, _)| left.cmp(right));
+    versions.extend(with_values.into_iter().map(|(_, version)| version));
     Ok(())
 }

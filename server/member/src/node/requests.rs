@@ -1,4 +1,6 @@
 //! Takes each kind of request, and keeps those that wait for something other than the log.
+//!
+//! Writes are in [`super::writes`], linearizable reads in [`super::reads`], and snapshots in [`super::snapshots`].
 
 use std::time::Duration;
 
@@ -8,149 +10,190 @@ use keelson_raft::MemberId;
 use prost::Message;
 
 use super::{Member, Reply, Request, Waiter};
-use crate::peer::{LeaseTime, Note};
+use crate::peer::{LeaseTime, MemberMessage};
 
-enum Wait {
-    Swept,
-    Defragmented(DefragTicket),
-    /// For this member to lead, or any other than ourselves.
-    Leader(Option<MemberId>),
-    /// For the leader's word on a lease. Failing that, our own is given.
-    Lease(LeaseTime),
+/// The requests that wait for a [`Condition`]. There are few, so each step looks at all of them.
+pub(super) struct WaitingRequests<W> {
+    requests: Vec<(W, Condition)>,
+    /// How many times this member has asked a leader about a lease.
+    lease_requests_sent: u64,
 }
 
-pub(super) struct Waits<W> {
-    list: Vec<(Wait, W, Duration)>,
-    questions: u64,
-}
-
-impl<W> Default for Waits<W> {
-    fn default() -> Self {
-        Self { list: Vec::new(), questions: 0 }
+impl<W> WaitingRequests<W> {
+    pub fn new() -> Self {
+        Self { requests: Vec::new(), lease_requests_sent: 0 }
     }
+}
+
+/// What a request waits for.
+enum Condition {
+    /// Every applied compaction has been carried out in the index.
+    CompactionSwept,
+    Defragmented(DefragTicket),
+    /// `target` leads, or with `None` any member but this one. The request times out at the deadline.
+    LeaderMoved {
+        target: Option<MemberId>,
+        deadline: Duration,
+    },
+    /// The leader says how long a lease has left. At the deadline this member gives its own figure instead.
+    LeaseTime {
+        request_id: u64,
+        lease: LeaseId,
+        /// The leader's answer, if it has come and the leader knows the lease.
+        leader_seconds_left: Option<i64>,
+        /// It is brought forward when the answer comes.
+        deadline: Duration,
+    },
 }
 
 impl<W: Waiter> Member<W> {
-    pub(super) fn request(&mut self, request: Request, waiter: W) {
-        if self.state.cluster.is_removed(self.identity.member_id()) {
-            return self.out.replies.push((waiter, Err(Error::Stopped)));
+    pub(super) fn handle_request(&mut self, request: Request, waiter: W) {
+        if self.state.cluster.is_removed(self.id()) {
+            return self.reply(waiter, Err(Error::Stopped));
         }
-        let deadline = self.now + self.config.request_timeout();
-        let result = match request {
-            Request::Write(proposal) => return self.write(proposal, waiter),
-            Request::Barrier => return self.reads.push(waiter, deadline),
-            Request::WaitForCompaction => return self.waits.list.push((Wait::Swept, waiter, Duration::MAX)),
+        match request {
+            Request::Write(proposal) => self.handle_write(proposal, waiter),
+            Request::Barrier => self.reads.push(waiter, self.now + self.config.request_timeout()),
+            Request::WaitForCompaction => self.wait_for(Condition::CompactionSwept, waiter),
             Request::Defragment => {
-                let pass = self.log.engine.request_defragmentation();
-                return self.waits.list.push((Wait::Defragmented(pass), waiter, Duration::MAX));
+                let ticket = self.log.engine.request_defragmentation();
+                self.wait_for(Condition::Defragmented(ticket), waiter);
             }
-            Request::MoveLeader(to) => match self.move_leader(to) {
-                Ok(()) => {
-                    return self.waits.list.push((Wait::Leader(to), waiter, self.now + 2 * self.config.election));
-                }
-                Err(error) => Err(error),
-            },
-            Request::LeaseTime(lease) => match self.raft.leader().filter(|_| !self.raft.is_leader()) {
-                Some(leader) => return self.ask_about_lease(leader, lease, waiter),
-                None => self.lease_time(lease, None),
-            },
-            Request::Ping => Ok(self.done()),
-            Request::Leases => Ok(Reply::Leases(self.state.leases.saved().map(|lease| lease.id()).collect())),
-            Request::Backup => {
-                let mut saved = self.state.saved();
-                // Whoever holds a backup must not be able to make tokens for the running cluster.
-                saved.auth.token_key.clear();
-                Ok(Reply::Backup(Box::new(self.log.engine.snapshot(saved.encode_to_vec().into()))))
+            Request::MoveLeader(target) => self.handle_move_leader(target, waiter),
+            Request::LeaseTime(lease) => self.handle_lease_time(lease, waiter),
+            Request::Ping => self.reply(waiter, Ok(self.done())),
+            Request::Leases => {
+                let ids = self.state.leases.iter().map(|lease| lease.id()).collect();
+                self.reply(waiter, Ok(Reply::Leases(ids)));
             }
-            Request::OfferSnapshot { from, term, last } => Ok(self.offer_snapshot(from, term, last)),
-            Request::InstallSnapshot { from, term, staged } => {
-                return self.install_snapshot(from, term, *staged, waiter);
-            }
-        };
-        self.out.replies.push((waiter, result));
+            Request::Backup => self.handle_backup(waiter),
+            Request::OfferSnapshot { from, term, last } => self.handle_snapshot_offer(from, term, last, waiter),
+            Request::InstallSnapshot { from, term, staged } => self.queue_install(from, term, *staged, waiter),
+        }
     }
 
-    pub(super) fn done(&self) -> Reply {
-        Reply::Done { revision: self.log.engine.view().revision() }
+    fn wait_for(&mut self, condition: Condition, waiter: W) {
+        self.waiting.requests.push((waiter, condition));
     }
 
-    fn move_leader(&mut self, to: Option<MemberId>) -> Result<(), Error> {
+    fn handle_backup(&mut self, waiter: W) {
+        let mut state = self.state.to_saved();
+        // Whoever holds a backup must not be able to make tokens for the running cluster.
+        state.auth.token_key.clear();
+        let writer = self.log.engine.snapshot(state.encode_to_vec().into());
+        self.reply(waiter, Ok(Reply::Backup(Box::new(writer))));
+    }
+
+    fn handle_move_leader(&mut self, target: Option<MemberId>, waiter: W) {
+        match self.begin_leadership_transfer(target) {
+            Ok(()) => {
+                let deadline = self.now + 2 * self.config.election;
+                self.wait_for(Condition::LeaderMoved { target, deadline }, waiter);
+            }
+            Err(error) => self.reply(waiter, Err(error)),
+        }
+    }
+
+    fn begin_leadership_transfer(&mut self, target: Option<MemberId>) -> Result<(), Error> {
         if !self.raft.is_leader() {
             return Err(Error::NotLeader);
         }
-        if to == Some(self.identity.member_id()) {
-            return Ok(());
-        }
-        let is_voter = |id: MemberId| self.state.cluster.voters().any(|voter| voter.id() == id);
-        let fit = self.raft.followers().filter(|follower| follower.recent_active && is_voter(follower.id));
-        let to = to.or(fit.max_by_key(|follower| follower.match_index).map(|follower| follower.id));
-        let to = to.filter(|to| is_voter(*to)).ok_or(Error::BadTransferee)?;
+        let transferee = match target {
+            Some(target) if target == self.id() => return Ok(()),
+            Some(target) if self.state.cluster.is_voter(target) => target,
+            Some(_) => return Err(Error::BadTransferee),
+            None => self.best_transferee().ok_or(Error::BadTransferee)?,
+        };
         self.raft
-            .transfer_leadership(to)
+            .transfer_leadership(transferee)
             .map_err(|refusal| Error::Other(Code::Unavailable, refusal.to_string()))
     }
 
-    /// Only the leader's deadline counts. Ours may be later, if we were cut off or restarted.
-    fn ask_about_lease(&mut self, leader: MemberId, lease: LeaseId, waiter: W) {
-        self.waits.questions += 1;
-        let question = self.proposer.run.wrapping_add(self.waits.questions);
-        let question = LeaseTime { question, lease: lease.0, seconds_left: None };
-        self.send(leader, Note::LeaseQuestion(question));
-        self.waits.list.push((Wait::Lease(question), waiter, self.now + self.config.election));
+    /// The active voter that has the most log.
+    fn best_transferee(&self) -> Option<MemberId> {
+        self.raft
+            .followers()
+            .filter(|follower| follower.recent_active && self.state.cluster.is_voter(follower.id))
+            .max_by_key(|follower| follower.match_index)
+            .map(|follower| follower.id)
     }
 
-    pub(super) fn answer_lease_question(&mut self, from: MemberId, question: LeaseTime) {
-        let seconds_left = self.state.leases.seconds_left(LeaseId(question.lease));
-        self.send(from, Note::LeaseAnswer(LeaseTime { seconds_left, ..question }));
+    /// A follower asks the leader, because only the leader's deadline ends a lease. The follower's own deadline may be
+    /// later, if it has been cut off or restarted.
+    fn handle_lease_time(&mut self, lease: LeaseId, waiter: W) {
+        let leader = match self.raft.leader() {
+            Some(leader) if !self.raft.is_leader() => leader,
+            _ => return self.reply(waiter, self.lease_reply(lease, None)),
+        };
+
+        // Counting from the run's id keeps an answer to an earlier run from matching.
+        self.waiting.lease_requests_sent += 1;
+        let request_id = self.proposer.run_id.wrapping_add(self.waiting.lease_requests_sent);
+        let request = LeaseTime { request_id, lease: lease.0, seconds_left: None };
+        self.send(leader, MemberMessage::LeaseTimeRequest(request));
+
+        let deadline = self.now + self.config.election;
+        self.wait_for(Condition::LeaseTime { request_id, lease, leader_seconds_left: None, deadline }, waiter);
     }
 
-    pub(super) fn take_lease_answer(&mut self, answer: LeaseTime) {
-        for (wait, _, deadline) in &mut self.waits.list {
-            if let Wait::Lease(asked) = wait
-                && asked.question == answer.question
+    pub(super) fn handle_lease_time_request(&mut self, from: MemberId, request: LeaseTime) {
+        let seconds_left = self.state.leases.seconds_left(LeaseId(request.lease));
+        self.send(from, MemberMessage::LeaseTimeResponse(LeaseTime { seconds_left, ..request }));
+    }
+
+    pub(super) fn handle_lease_time_response(&mut self, response: LeaseTime) {
+        for (_, condition) in &mut self.waiting.requests {
+            if let Condition::LeaseTime { request_id, leader_seconds_left, deadline, .. } = condition
+                && *request_id == response.request_id
             {
-                (asked.seconds_left, *deadline) = (answer.seconds_left, self.now);
+                *leader_seconds_left = response.seconds_left;
+                *deadline = self.now;
             }
         }
     }
 
-    fn lease_time(&self, id: LeaseId, leaders_word: Option<i64>) -> Result<Reply, Error> {
-        let leases = &self.state.leases;
-        let (lease, own) = leases.get(id).zip(leases.seconds_left(id)).ok_or(Error::LeaseNotFound)?;
-        Ok(Reply::Lease { granted: lease.ttl, seconds_left: leaders_word.unwrap_or(own) })
+    fn lease_reply(&self, id: LeaseId, leader_seconds_left: Option<i64>) -> Result<Reply, Error> {
+        let lease = self.state.leases.get(id).ok_or(Error::LeaseNotFound)?;
+        let own_seconds_left = self.state.leases.seconds_left(id).ok_or(Error::LeaseNotFound)?;
+        Ok(Reply::Lease { granted: lease.ttl, seconds_left: leader_seconds_left.unwrap_or(own_seconds_left) })
     }
 
-    pub(super) fn finish_waits(&mut self) {
-        for (wait, waiter, deadline) in std::mem::take(&mut self.waits.list) {
-            let late = deadline <= self.now;
-            let result = match wait {
-                Wait::Swept => self.log.engine.is_swept().then(|| Ok(self.done())),
-                Wait::Defragmented(pass) => self.log.engine.defragmentation_outcome(pass).map(|outcome| {
-                    let full = Error::Other(Code::ResourceExhausted, "the disk is too full to defragment".into());
-                    if outcome == DefragOutcome::Finished {
-                        Ok(self.done())
-                    } else {
-                        Err(full)
-                    }
-                }),
-                Wait::Leader(wanted) => {
-                    let suits = |leader| wanted.map_or(leader != self.identity.member_id(), |wanted| leader == wanted);
-                    self.stats
-                        .leader
-                        .is_some_and(suits)
-                        .then(|| Ok(self.done()))
-                        .or(late.then_some(Err(Error::Timeout)))
-                }
-                Wait::Lease(asked) => late.then(|| self.lease_time(LeaseId(asked.lease), asked.seconds_left)),
-            };
-            match result {
-                Some(result) => {
-                    self.out.replies.push((waiter, result));
-                    self.changed = true;
-                }
-                None if waiter.is_abandoned() => {}
-                None => self.waits.list.push((wait, waiter, deadline)),
+    /// Answers the requests whose wait is over, and drops those whose clients have given up.
+    pub(super) fn answer_waiting_requests(&mut self) {
+        for (waiter, condition) in std::mem::take(&mut self.waiting.requests) {
+            if let Some(result) = self.poll_condition(&condition) {
+                self.reply(waiter, result);
+                // The client may read the status next, and must find there what it waited for.
+                self.needs_publish = true;
+            } else if !waiter.is_abandoned() {
+                self.wait_for(condition, waiter);
             }
+        }
+    }
+
+    /// Returns the request's result, or `None` if it must go on waiting.
+    fn poll_condition(&self, condition: &Condition) -> Option<Result<Reply, Error>> {
+        let result = match *condition {
+            Condition::CompactionSwept if self.log.engine.is_swept() => Ok(self.done()),
+            Condition::Defragmented(ticket) => match self.log.engine.defragmentation_outcome(ticket)? {
+                DefragOutcome::Finished => Ok(self.done()),
+                _ => Err(Error::Other(Code::ResourceExhausted, "the disk is too full to defragment".into())),
+            },
+            Condition::LeaderMoved { target, .. } if self.has_leader_moved_to(target) => Ok(self.done()),
+            Condition::LeaderMoved { deadline, .. } if deadline <= self.now => Err(Error::Timeout),
+            Condition::LeaseTime { lease, leader_seconds_left, deadline, .. } if deadline <= self.now => {
+                self.lease_reply(lease, leader_seconds_left)
+            }
+            _ => return None,
+        };
+        Some(result)
+    }
+
+    fn has_leader_moved_to(&self, target: Option<MemberId>) -> bool {
+        let Some(leader) = self.stats.leader else { return false };
+        match target {
+            Some(target) => leader == target,
+            None => leader != self.id(),
         }
     }
 }

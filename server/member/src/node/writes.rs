@@ -1,59 +1,55 @@
-//! A write from its proposal to its entry, on the leader or by way of it.
+//! Follows each write that this member has taken, from its proposal to its reply.
 //!
-//! A write is offered to the leader of one term, which appends it at most once and in no other term. So once an entry
-//! of a later term is applied here without it, it can never be applied, and only then is it sent again. A snapshot
-//! hides what was applied, so the writes that it overtakes fail as unknown.
+//! A write must be applied at most once, although messages are lost and leaders change. The rules are:
+//! - A write is *offered* to the leader of one term: appended if that is this member, and otherwise forwarded. That
+//!   leader appends it at most once, and in no other term.
+//! - So if an entry of a later term is applied here before the write, the write can never be applied. Then, and only
+//!   then, it is offered again. An election thus delays writes, but does not fail them.
+//! - A snapshot does not tell which writes it contains. So installing one fails every offered write, with an unknown
+//!   outcome.
+//!
+//! The leader's side is in [`super::leader`].
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use bytes::Bytes;
-use keelson_api::pb::AlarmType;
 use keelson_api::{Code, Error};
 use keelson_engine::MAX_ENTRY_BYTES;
-use keelson_raft::{EntryKind, Index, MemberId, Term};
-use prost::Message;
+use keelson_raft::{EntryKind, MemberId, Term};
 
-use super::raft_log::kind_number;
 use super::{Member, Waiter};
-use crate::command::{Caller, Command, Op, Proposal};
-use crate::peer::{Forward, Note, Refused};
+use crate::command::{Caller, Op, Proposal};
+use crate::peer::{Forward, MemberMessage, Refusal};
 
+/// A [`Forward`] is sent as soon as it holds this many bytes of commands.
 const FORWARD_BYTES: usize = 1 << 20;
-/// What a leader holds while it cannot append. Each member limits its own writes well below this.
-const MAX_HELD: usize = 1 << 17;
-const MAX_FORWARDING_RUNS: usize = 1 << 12;
 
-struct Pending<W> {
-    /// None for the member's own writes.
+/// The writes that this member has taken and has not answered yet.
+pub(super) struct Writes<W> {
+    /// By sequence number. That is nearly the order of their deadlines, since a write is numbered just before it arrives.
+    pending: BTreeMap<u64, PendingWrite<W>>,
+    /// The sequence numbers of the pending writes that are not offered, each once. It may also name writes that have
+    /// ended.
+    unoffered: VecDeque<u64>,
+    /// The number of the last [`Forward`] sent.
+    last_forward_number: u64,
+}
+
+struct PendingWrite<W> {
+    /// `None` for a write that the member makes in its own name.
     waiter: Option<W>,
     proposal: Proposal,
     deadline: Duration,
+    /// The term whose leader has been given the write, and may append it.
     offered_in: Option<Term>,
 }
 
-pub(super) struct Writes<W> {
-    /// By sequence number, which is also nearly by deadline.
-    pending: BTreeMap<u64, Pending<W>>,
-    unsent: VecDeque<u64>,
-    forwards_sent: u64,
-    /// The rest is the leader's, and only for this term.
-    led_term: Term,
-    /// Who sent it, its kind and its data.
-    held: VecDeque<(MemberId, EntryKind, Bytes)>,
-    /// The last number taken from each run of each member.
-    forwards_taken: BTreeMap<u64, u64>,
-}
-
-impl<W> Default for Writes<W> {
-    fn default() -> Self {
-        let (pending, unsent, held, forwards_taken) = Default::default();
-        Self { pending, unsent, forwards_sent: 0, led_term: Term::default(), held, forwards_taken }
-    }
-}
-
 impl<W> Writes<W> {
-    pub fn count(&self) -> usize {
+    pub fn new() -> Self {
+        Self { pending: BTreeMap::new(), unoffered: VecDeque::new(), last_forward_number: 0 }
+    }
+
+    pub fn pending_count(&self) -> usize {
         self.pending.len()
     }
 
@@ -61,206 +57,121 @@ impl<W> Writes<W> {
         self.pending.contains_key(&sequence)
     }
 
-    pub fn any_held(&self) -> bool {
-        !self.held.is_empty()
-    }
-
+    /// Forgets a write. Returns its waiter, unless it has none or has been answered before.
     pub fn finish(&mut self, sequence: u64) -> Option<W> {
         self.pending.remove(&sequence)?.waiter
     }
 
-    /// An entry of `term` is about to be applied. Returns whether there is anything to send again.
-    pub fn resend_before(&mut self, term: Term) -> bool {
-        for (sequence, pending) in &mut self.pending {
-            if pending.offered_in.take_if(|offered_in| *offered_in < term).is_some() {
-                self.unsent.push_back(*sequence);
+    /// Queues again the writes that were offered in terms before `term`, whose first entry is about to be applied.
+    /// Returns whether any write waits to be offered.
+    pub fn resend_offered_before(&mut self, term: Term) -> bool {
+        for (&sequence, write) in &mut self.pending {
+            if write.offered_in.is_some_and(|offered_in| offered_in < term) {
+                write.offered_in = None;
+                self.unoffered.push_back(sequence);
             }
         }
-        !self.unsent.is_empty()
+        !self.unoffered.is_empty()
     }
 }
 
 impl<W: Waiter> Member<W> {
-    pub(super) fn write(&mut self, proposal: Proposal, waiter: W) {
-        // The size is this member's own, so it is checked here and not when applying.
-        let over_quota = self.stats.size_in_use + proposal.data.len() as u64 > self.config.quota_bytes;
-        if proposal.data.len() > MAX_ENTRY_BYTES {
-            self.out.replies.push((waiter, Err(Error::RequestTooLarge)));
-        } else if proposal.adds_data && (over_quota || self.log.engine.is_disk_full()) {
-            if over_quota {
-                self.raise_alarm(AlarmType::Nospace);
-            }
-            self.out.replies.push((waiter, Err(Error::NoSpace)));
-        } else {
-            self.enqueue(proposal, Some(waiter));
+    /// Takes a client's write.
+    pub(super) fn handle_write(&mut self, proposal: Proposal, waiter: W) {
+        if proposal.size() > MAX_ENTRY_BYTES {
+            return self.reply(waiter, Err(Error::RequestTooLarge));
         }
+        if proposal.adds_data {
+            // Sizes differ between members, so the quota is checked here and not when the entry is applied.
+            let is_over_quota = self.stats.size_in_use + proposal.size() as u64 > self.config.quota_bytes;
+            if is_over_quota {
+                self.raise_no_space_alarm();
+            }
+            if is_over_quota || self.log.engine.is_disk_full() {
+                return self.reply(waiter, Err(Error::NoSpace));
+            }
+        }
+        self.enqueue_write(proposal, Some(waiter));
     }
 
-    /// Proposes in the member's own name. Returns the sequence number.
+    /// Makes a write in the member's own name, for which nobody waits. Returns its sequence number.
     pub(super) fn write_own(&mut self, op: Op) -> u64 {
         let proposal = self.proposer.propose(Caller::trusted(), op);
         let sequence = proposal.sequence;
-        self.enqueue(proposal, None);
+        self.enqueue_write(proposal, None);
         sequence
     }
 
-    fn enqueue(&mut self, proposal: Proposal, waiter: Option<W>) {
+    fn enqueue_write(&mut self, proposal: Proposal, waiter: Option<W>) {
+        let sequence = proposal.sequence;
         let deadline = self.now + self.config.request_timeout();
-        self.writes.unsent.push_back(proposal.sequence);
-        self.writes
-            .pending
-            .insert(proposal.sequence, Pending { waiter, proposal, deadline, offered_in: None });
+        let write = PendingWrite { waiter, proposal, deadline, offered_in: None };
+        let replaced = self.writes.pending.insert(sequence, write);
+        assert!(
+            replaced.is_none(),
+            "two pending writes have the number {sequence}, so one could get the other's reply"
+        );
+        self.writes.unoffered.push_back(sequence);
     }
 
-    pub(super) fn send_writes(&mut self) {
-        self.reset_leader_queues();
-        for (from, kind, data) in std::mem::take(&mut self.writes.held) {
-            self.append(from, kind, data);
-        }
+    /// Offers the queued writes to the leader. They stay queued while no leader is known.
+    pub(super) fn offer_writes(&mut self) {
         let Some(leader) = self.raft.leader() else { return };
         let term = self.raft.term();
-        let me = self.identity.member_id();
         let mut forward = Forward::default();
-        let mut bytes = 0;
-        while let Some(sequence) = self.writes.unsent.pop_front() {
-            let Some(pending) = self.writes.pending.get_mut(&sequence) else {
-                continue;
-            };
-            if pending.waiter.as_ref().is_some_and(Waiter::is_abandoned) {
+        let mut forward_bytes = 0;
+        while let Some(sequence) = self.writes.unoffered.pop_front() {
+            let Some(write) = self.writes.pending.get_mut(&sequence) else { continue };
+            if write.waiter.as_ref().is_some_and(Waiter::is_abandoned) {
                 self.writes.pending.remove(&sequence);
                 continue;
             }
-            pending.offered_in = Some(term);
-            let data = pending.proposal.data.clone();
-            let changes_members = pending.proposal.changes_members;
-            if leader == me {
-                self.append(
-                    me,
-                    if changes_members {
-                        EntryKind::Membership
-                    } else {
-                        EntryKind::Command
-                    },
-                    data,
-                );
+            if let Some(earlier) = write.offered_in.replace(term) {
+                panic!("write {sequence} is being offered in term {term} while its offer in term {earlier} stands");
+            }
+
+            let kind = write.proposal.kind;
+            let data = write.proposal.data.clone();
+            if leader == self.id() {
+                self.append_or_hold(leader, kind, data);
                 continue;
             }
-            bytes += data.len();
-            if changes_members {
-                &mut forward.member_changes
+
+            forward_bytes += data.len();
+            if kind == EntryKind::Membership {
+                forward.membership_changes.push(data);
             } else {
-                &mut forward.commands
+                forward.commands.push(data);
             }
-            .push(data);
-            if bytes >= FORWARD_BYTES {
-                self.forward(leader, std::mem::take(&mut forward));
-                bytes = 0;
+            if forward_bytes >= FORWARD_BYTES {
+                self.send_forward(leader, std::mem::take(&mut forward));
+                forward_bytes = 0;
             }
         }
-        if bytes > 0 {
-            self.forward(leader, forward);
+        if forward_bytes > 0 {
+            self.send_forward(leader, forward);
         }
     }
 
-    fn forward(&mut self, leader: MemberId, forward: Forward) {
-        self.writes.forwards_sent += 1;
-        let term = self.raft.term();
-        let run = self.proposer.run;
-        let number = self.writes.forwards_sent;
-        self.send(leader, Note::Forward(Forward { term: term.0, run, number, ..forward }));
+    fn send_forward(&mut self, leader: MemberId, mut forward: Forward) {
+        self.writes.last_forward_number += 1;
+        forward.term = self.raft.term().0;
+        forward.run_id = self.proposer.run_id;
+        forward.number = self.writes.last_forward_number;
+        self.send(leader, MemberMessage::Forward(forward));
     }
 
-    fn reset_leader_queues(&mut self) {
-        let term = self.raft.term();
-        if std::mem::replace(&mut self.writes.led_term, term) != term || !self.raft.is_leader() {
-            self.writes.held.clear();
-            self.writes.forwards_taken.clear();
-        }
-    }
-
-    pub(super) fn take_forwarded(&mut self, from: MemberId, forward: Forward) {
-        self.reset_leader_queues();
-        let taken = &mut self.writes.forwards_taken;
-        let repeated = match taken.get(&forward.run) {
-            Some(last) => forward.number <= *last,
-            None => taken.len() >= MAX_FORWARDING_RUNS,
-        };
-        if !self.raft.is_leader() || Term(forward.term) != self.writes.led_term || repeated {
+    /// Fails a write that the leader will not append.
+    pub(super) fn handle_refusal(&mut self, refusal: Refusal) {
+        if refusal.run_id != self.proposer.run_id {
             return;
         }
-        taken.insert(forward.run, forward.number);
-        let commands = forward.commands.into_iter().map(|data| (EntryKind::Command, data));
-        let changes = forward.member_changes.into_iter().map(|data| (EntryKind::Membership, data));
-        for (kind, data) in commands.chain(changes).filter(|(_, data)| (1..=MAX_ENTRY_BYTES).contains(&data.len())) {
-            match Command::decode(data.clone()) {
-                Ok(Command { op: Some(_), .. }) => self.append(from, kind, data),
-                // Once in the log, it would stop every member of this release, and again at each start.
-                Ok(Command { run, sequence, .. }) => {
-                    let message = "only a newer Keelson knows this request; upgrade the leader".into();
-                    let term = forward.term;
-                    let code = Code::Unimplemented as i32;
-                    self.send(from, Note::Refused(Refused { run, sequence, term, code, message }));
-                }
-                Err(_) => {}
-            }
+        let Some(write) = self.writes.pending.get(&refusal.sequence) else { return };
+        // A late refusal from an earlier leader says nothing about an offer to a later one.
+        if write.offered_in == Some(Term(refusal.term)) {
+            let status = tonic::Status::new(Code::from(refusal.code), refusal.message);
+            self.fail_write(refusal.sequence, status.into());
         }
-    }
-
-    /// As the leader: appends now, or holds the write until a transfer or an earlier change of members is over.
-    fn append(&mut self, from: MemberId, kind: EntryKind, data: Bytes) {
-        let engine = &self.log.engine;
-        let term = self.raft.term();
-        let ready = kind == EntryKind::Command || {
-            let newest_change = engine.log().last_of_kind(kind_number(kind), Index::MAX);
-            engine.applied().term == term && newest_change.is_none_or(|index| index <= engine.applied().index)
-        };
-        if ready && kind == EntryKind::Membership && !self.vet(from, data.clone()) {
-            return;
-        }
-        if (!ready || self.raft.propose(kind, data.clone(), &mut self.log).is_err())
-            && self.writes.held.len() < MAX_HELD
-        {
-            self.writes.held.push_back((from, kind, data));
-        }
-    }
-
-    /// Whether a change of members may be appended. If not, its proposer is told why.
-    fn vet(&mut self, from: MemberId, data: Bytes) -> bool {
-        let Ok(Command { run, sequence, caller, op: Some(op) }) = Command::decode(data) else {
-            return false;
-        };
-        let followers: Vec<_> = self.raft.followers().collect();
-        let verdict = (self.state.admit(&self.log.engine, &caller.unwrap_or_default(), &op)).and_then(|()| {
-            self.state.cluster.vet(&op, &followers, self.raft.commit_index(), self.config.strict_reconfig)
-        });
-        let Err(error) = verdict else {
-            return !matches!(op, Op::KeepOnlyMember(_));
-        };
-        let term = self.raft.term();
-        let code = error.code() as i32;
-        let message = error.message().to_owned();
-        let refused = Refused { run, sequence, term: term.0, code, message };
-        if from == self.identity.member_id() {
-            self.take_refusal(refused)
-        } else {
-            self.send(from, Note::Refused(refused))
-        }
-        false
-    }
-
-    pub(super) fn take_refusal(&mut self, refused: Refused) {
-        // A late refusal says nothing of an offer to a later leader.
-        let pending = self.writes.pending.get(&refused.sequence);
-        if refused.run == self.proposer.run
-            && pending.is_some_and(|pending| pending.offered_in == Some(Term(refused.term)))
-        {
-            self.fail(refused.sequence, tonic::Status::new(Code::from(refused.code), refused.message).into());
-        }
-    }
-
-    fn fail(&mut self, sequence: u64, error: Error) {
-        self.stats.failed_writes += 1;
-        self.out.replies.extend(self.writes.finish(sequence).map(|waiter| (waiter, Err(error))));
     }
 
     pub(super) fn time_out_writes(&mut self) {
@@ -268,24 +179,43 @@ impl<W: Waiter> Member<W> {
         while let Some((&sequence, oldest)) = self.writes.pending.first_key_value()
             && oldest.deadline <= self.now
         {
-            let leader_failed = oldest.offered_in.is_some_and(|offered_in| offered_in < term);
-            self.fail(
-                sequence,
-                if leader_failed {
-                    Error::TimeoutLeaderFailed
-                } else {
-                    Error::Timeout
-                },
-            );
+            let has_leader_failed = oldest.offered_in.is_some_and(|offered_in| offered_in < term);
+            let error = if has_leader_failed {
+                Error::TimeoutLeaderFailed
+            } else {
+                Error::Timeout
+            };
+            self.fail_write(sequence, error);
         }
-        let Writes { unsent, pending, .. } = &mut self.writes;
-        while unsent.pop_front_if(|sequence| !pending.contains_key(sequence)).is_some() {}
+
+        // Without a leader nothing else shortens the queue, and it would grow without bound.
+        let Writes { unoffered, pending, .. } = &mut self.writes;
+        while unoffered.front().is_some_and(|sequence| !pending.contains_key(sequence)) {
+            unoffered.pop_front();
+        }
     }
 
+    /// Fails every offered write with an unknown outcome, because a snapshot that may contain it has been installed.
     pub(super) fn fail_offered_writes(&mut self) {
-        let offered = self.writes.pending.iter().filter(|(_, pending)| pending.offered_in.is_some());
-        for sequence in offered.map(|(sequence, _)| *sequence).collect::<Vec<_>>() {
-            self.fail(sequence, Error::TimeoutConnectionLost);
+        let offered: Vec<u64> = self
+            .writes
+            .pending
+            .iter()
+            .filter(|(_, write)| write.offered_in.is_some())
+            .map(|(&sequence, _)| sequence)
+            .collect();
+        for sequence in offered {
+            self.fail_write(sequence, Error::TimeoutConnectionLost);
+        }
+    }
+
+    fn fail_write(&mut self, sequence: u64, error: Error) {
+        let Some(write) = self.writes.pending.remove(&sequence) else {
+            panic!("write {sequence} fails with \"{error}\", but it has been answered already");
+        };
+        self.stats.failed_writes += 1;
+        if let Some(waiter) = write.waiter {
+            self.reply(waiter, Err(error));
         }
     }
 }

@@ -1,294 +1,308 @@
-//! Users and roles, and what they allow.
+//! Users and roles, and the rules for changing them.
+//!
+//! Passwords are hashed and tokens are checked before a request gets here. What a user may do with keys is in
+//! [`super::permit`].
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use keelson_api::auth::Permission;
-use keelson_api::auth::permission::Type;
-use keelson_api::pb::request_op::Request;
 use keelson_api::{Code, Error, pb};
-use keelson_engine::{LeaseId, Span, View};
+use keelson_engine::Span;
 use prost::Message;
 
+use super::permit::{Grants, Permit, Scope};
 use crate::command::{Caller, Op};
-use crate::ranges::Ranges;
+use crate::ranges;
 
-/// The user that must exist, and the role that allows everything.
+/// The name of the user that must exist while authentication is on, and of the role that allows everything.
 const ROOT: &str = "root";
-/// Users and roles do not count against the quota, yet every checkpoint holds them all.
+/// Users and roles have a limit of their own, because they do not count against the quota and every checkpoint holds
+/// them all.
 const MAX_SAVED_BYTES: usize = 16 << 20;
 
-#[derive(Clone, PartialEq, prost::Message)]
+/// The users and roles, with what each user may do worked out in advance. A change makes a new `Auth`.
+pub struct Auth {
+    saved: SavedAuth,
+    /// Has an entry for exactly the users of `saved`.
+    grants: BTreeMap<String, Grants>,
+}
+
+/// The users and roles as a checkpoint holds them.
+#[derive(Clone, PartialEq, Message)]
 pub struct SavedAuth {
+    /// Whether clients must authenticate.
     #[prost(bool, tag = 1)]
     pub enabled: bool,
-    /// How many changes there have been.
+    /// How many changes there have been. etcd's auth revision is one more than this.
     #[prost(uint64, tag = 2)]
     pub changes: u64,
-    /// Signs tokens, so that any member can check one. Empty until the first login, and in backups.
+    /// The key that signs tokens. It is replicated so that any member can check a token. It is empty until the first
+    /// login, and in backups.
     #[prost(bytes = "bytes", tag = 3)]
     pub token_key: Bytes,
+    /// The users, by name.
     #[prost(btree_map = "string, message", tag = 4)]
     pub users: BTreeMap<String, SavedUser>,
+    /// The roles, by name. The root role need not be among them.
     #[prost(btree_map = "string, message", tag = 5)]
     pub roles: BTreeMap<String, SavedRole>,
 }
 
-#[derive(Clone, PartialEq, prost::Message)]
+/// One user's credentials and roles.
+#[derive(Clone, PartialEq, Message)]
 pub struct SavedUser {
-    /// A bcrypt hash.
+    /// The bcrypt hash of the password.
     #[prost(string, tag = 1)]
     pub password: String,
-    /// Whether only a certificate can name this user.
+    /// Whether the user can authenticate only with a certificate.
     #[prost(bool, tag = 2)]
     pub no_password: bool,
-    /// In order.
+    /// The names of the user's roles, sorted.
     #[prost(string, repeated, tag = 3)]
     pub roles: Vec<String>,
-    /// Never zero, and new with each password, which ends the tokens issued before.
+    /// The value of [`SavedAuth::changes`] when the password was set, which is never zero. A token is valid only in the
+    /// epoch in which it was issued.
     #[prost(uint64, tag = 4)]
     pub epoch: u64,
 }
 
-#[derive(Clone, PartialEq, prost::Message)]
+/// What one role allows.
+#[derive(Clone, PartialEq, Message)]
 pub struct SavedRole {
-    /// In order of key.
+    /// Sorted by key. A role that was imported from etcd may list one range several times.
     #[prost(message, repeated, tag = 1)]
     pub permissions: Vec<Permission>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-}
-
-/// All that one user's roles allow.
-#[derive(Default)]
-struct Grants {
-    /// A certificate may name somebody who is not a user.
-    is_user: bool,
-    read: Ranges,
-    write: Ranges,
-}
-
-static NO_GRANTS: std::sync::LazyLock<Grants> = std::sync::LazyLock::new(Grants::default);
-
-pub struct Auth {
-    saved: SavedAuth,
-    grants: BTreeMap<String, Grants>,
-}
-
-/// What one caller may do: everything, or what its grants allow.
-#[derive(Clone, Copy)]
-pub struct Permit<'a>(Option<&'a Grants>);
-
 impl Auth {
     pub(crate) fn new(saved: SavedAuth) -> Self {
-        let grants_of = |user: &SavedUser| {
-            let mut grants = Grants { is_user: true, ..Grants::default() };
-            for permission in
-                user.roles.iter().filter_map(|name| saved.roles.get(name)).flat_map(|role| &role.permissions)
-            {
-                let span = Span::new(&permission.key, &permission.range_end);
-                let has = |kind: Type| [kind as i32, Type::Readwrite as i32].contains(&permission.perm_type);
-                if has(Type::Read) {
-                    grants.read.add(span);
-                }
-                if has(Type::Write) {
-                    grants.write.add(span);
-                }
-            }
-            grants
-        };
-        Self {
-            grants: saved.users.iter().map(|(name, user)| (name.clone(), grants_of(user))).collect(),
-            saved,
-        }
+        let grants = saved.users.iter().map(|(name, user)| (name.clone(), saved.grants_of(user))).collect();
+        Self { saved, grants }
     }
 
+    /// The users and roles themselves.
     pub fn saved(&self) -> &SavedAuth {
         &self.saved
     }
 
+    /// Finds what a caller may do. Fails if the caller is anonymous, or if its token is no longer valid.
     pub fn permit(&self, caller: &Caller) -> Result<Permit<'_>, Error> {
         if !self.saved.enabled || caller.trusted {
-            return Ok(Permit(None));
+            return Ok(Permit(Scope::Everything));
         }
         if caller.user.is_empty() {
             return Err(Error::UserEmpty);
         }
         let user = self.saved.users.get(&caller.user);
-        if caller.epoch != 0 && user.is_none_or(|user| user.epoch != caller.epoch) {
+        let has_token = caller.epoch != 0;
+        if has_token && user.is_none_or(|user| user.epoch != caller.epoch) {
             return Err(Error::InvalidToken);
         }
-        let is_root = user.is_some_and(|user| user.roles.iter().any(|role| role == ROOT));
-        Ok(Permit((!is_root).then(|| self.grants.get(&caller.user).unwrap_or(&NO_GRANTS))))
+        if user.is_some_and(SavedUser::has_root_role) {
+            return Ok(Permit(Scope::Everything));
+        }
+        Ok(Permit(self.grants.get(&caller.user).map_or(Scope::UnknownUser, Scope::Granted)))
     }
 
-    /// The users and roles after a change to them.
-    pub(crate) fn changed(&self, op: Op) -> Result<Self, Error> {
-        let mut auth = self.saved.clone();
-        auth.changes += 1;
-        let enabled = auth.enabled;
-        let epoch = auth.changes;
-        let keep_root = |locks_out: bool| {
-            if enabled && locks_out {
-                Err(Error::InvalidAuthManagement)
-            } else {
-                Ok(())
-            }
-        };
-        let grows = matches!(op, Op::AddUser(_) | Op::AddRole(_) | Op::GrantRole(_) | Op::GrantPermission(_));
-        match op {
-            Op::EnableAuth(enable) if enable == enabled => auth.changes -= 1,
-            Op::EnableAuth(true) => {
-                let root = auth.users.get(ROOT).ok_or(Error::RootUserMissing)?;
-                root.roles.iter().find(|role| *role == ROOT).ok_or(Error::RootRoleMissing)?;
-                (auth.enabled, auth.changes) = (true, self.saved.changes);
-            }
-            Op::EnableAuth(false) => (auth.enabled, auth.token_key) = (false, Bytes::new()),
-            Op::OfferTokenKey(key) => {
-                auth.changes -= 1;
-                if auth.token_key.is_empty() {
-                    // Copied, or it would keep its log segment mapped.
-                    auth.token_key = Bytes::copy_from_slice(&key);
-                }
-            }
-            Op::AddUser(add) if add.name.is_empty() => return Err(Error::UserEmpty),
-            Op::AddUser(add) => {
-                let no_password = add.options.is_some_and(|options| options.no_password);
-                let user = SavedUser { password: add.hashed_password, no_password, roles: Vec::new(), epoch };
-                if auth.users.insert(add.name, user).is_some() {
-                    return Err(Error::UserExists);
-                }
-            }
-            Op::SetPassword(change) => {
-                let user = auth.users.get_mut(&change.name).ok_or(Error::UserNotFound)?;
-                (user.password, user.epoch) = (change.hashed_password, epoch);
-            }
-            Op::DeleteUser(name) => {
-                keep_root(name == ROOT)?;
-                auth.users.remove(&name).ok_or(Error::UserNotFound)?;
-            }
-            Op::GrantRole(grant) => {
-                let user = auth.users.get_mut(&grant.user).ok_or(Error::UserNotFound)?;
-                if grant.role != ROOT && !auth.roles.contains_key(&grant.role) {
-                    return Err(Error::RoleNotFound);
-                }
-                if let Err(at) = user.roles.binary_search(&grant.role) {
-                    user.roles.insert(at, grant.role);
-                }
-            }
-            Op::RevokeRole(revoke) => {
-                keep_root(revoke.name == ROOT && revoke.role == ROOT)?;
-                let user = auth.users.get_mut(&revoke.name).ok_or(Error::UserNotFound)?;
-                user.roles.remove(user.roles.binary_search(&revoke.role).map_err(|_| Error::RoleNotGranted)?);
-            }
-            Op::AddRole(name) if name.is_empty() => return Err(Error::RoleEmpty),
-            Op::AddRole(name) if auth.roles.contains_key(&name) => return Err(Error::RoleExists),
-            Op::AddRole(name) => drop(auth.roles.insert(name, SavedRole::default())),
-            Op::DeleteRole(name) => {
-                keep_root(name == ROOT)?;
-                auth.roles.remove(&name).ok_or(Error::RoleNotFound)?;
-                auth.users.values_mut().for_each(|user| user.roles.retain(|role| *role != name));
-            }
-            Op::GrantPermission(grant) => {
-                let Permission { perm_type, key, range_end } = grant.perm.ok_or(Error::PermissionNotGiven)?;
-                if key.is_empty() || !Span::new(&key, &range_end).contains(&key) {
-                    return Err(Error::InvalidAuthManagement);
-                }
-                let held = &mut auth.roles.get_mut(&grant.name).ok_or(Error::RoleNotFound)?.permissions;
-                let at = withdraw(held, &key, &range_end);
-                let at = at.unwrap_or_else(|| held.partition_point(|held| held.key <= key));
-                let key = Bytes::copy_from_slice(&key);
-                let range_end = Bytes::copy_from_slice(&range_end);
-                held.insert(at, Permission { perm_type, key, range_end });
-            }
-            Op::RevokePermission(revoke) => {
-                let held = &mut auth.roles.get_mut(&revoke.role).ok_or(Error::RoleNotFound)?.permissions;
-                withdraw(held, &revoke.key, &revoke.range_end).ok_or(Error::PermissionNotGranted)?;
-            }
-            _ => auth.changes -= 1,
-        }
-        if grows && auth.encoded_len() > MAX_SAVED_BYTES {
+    /// The users and roles after a change to them. Any other operation leaves them as they are.
+    pub(crate) fn after_change(&self, op: Op) -> Result<Self, Error> {
+        let may_grow = matches!(op, Op::AddUser(_) | Op::AddRole(_) | Op::GrantRole(_) | Op::GrantPermission(_));
+        let mut saved = self.saved.clone();
+        saved.apply(op)?;
+        if may_grow && saved.encoded_len() > MAX_SAVED_BYTES {
             let limit = MAX_SAVED_BYTES >> 20;
             return Err(Error::Other(Code::ResourceExhausted, format!("users and roles may take {limit} MiB in all")));
         }
-        Ok(Self::new(auth))
+        Ok(Self::new(saved))
     }
 }
 
-/// Removes a range's permission, and says where it was. A role that came from etcd may list one range several times.
-fn withdraw(held: &mut Vec<Permission>, key: &[u8], range_end: &[u8]) -> Option<usize> {
-    let is_same = |held: &Permission| held.key == key && held.range_end == range_end;
-    let at = held.iter().position(is_same);
-    held.retain(|held| !is_same(held));
-    at
+impl SavedAuth {
+    fn grants_of(&self, user: &SavedUser) -> Grants {
+        let mut grants = Grants::default();
+        for role in user.roles.iter().filter_map(|name| self.roles.get(name)) {
+            for permission in &role.permissions {
+                grants.add(permission);
+            }
+        }
+        grants
+    }
+
+    /// After an error the state may be changed in part, and must be discarded.
+    fn apply(&mut self, op: Op) -> Result<(), Error> {
+        let change_number = self.changes + 1;
+        match op {
+            // These do not count as changes.
+            Op::EnableAuth(enable) if enable == self.enabled => return Ok(()),
+            Op::EnableAuth(true) => return self.enable(),
+            Op::OfferTokenKey(key) => {
+                self.offer_token_key(&key);
+                return Ok(());
+            }
+
+            Op::EnableAuth(false) => self.disable(),
+            Op::AddUser(request) => self.add_user(request, change_number)?,
+            Op::SetPassword(request) => self.set_password(request, change_number)?,
+            Op::DeleteUser(name) => self.delete_user(&name)?,
+            Op::GrantRole(request) => self.grant_role(request)?,
+            Op::RevokeRole(request) => self.revoke_role(request)?,
+            Op::AddRole(name) => self.add_role(name)?,
+            Op::DeleteRole(name) => self.delete_role(&name)?,
+            Op::GrantPermission(request) => self.grant_permission(request)?,
+            Op::RevokePermission(request) => self.revoke_permission(request)?,
+            _ => return Ok(()),
+        }
+        self.changes = change_number;
+        Ok(())
+    }
+
+    fn enable(&mut self) -> Result<(), Error> {
+        let root = self.users.get(ROOT).ok_or(Error::RootUserMissing)?;
+        if !root.has_root_role() {
+            return Err(Error::RootRoleMissing);
+        }
+        self.enabled = true;
+        Ok(())
+    }
+
+    /// Forgetting the key ends every token, even if authentication is turned on again.
+    fn disable(&mut self) {
+        self.enabled = false;
+        self.token_key = Bytes::new();
+    }
+
+    fn offer_token_key(&mut self, key: &[u8]) {
+        if self.token_key.is_empty() {
+            // The key is copied, because sharing the entry's bytes would keep its log segment mapped.
+            self.token_key = Bytes::copy_from_slice(key);
+        }
+    }
+
+    fn add_user(&mut self, request: pb::AuthUserAddRequest, epoch: u64) -> Result<(), Error> {
+        if request.name.is_empty() {
+            return Err(Error::UserEmpty);
+        }
+        if self.users.contains_key(&request.name) {
+            return Err(Error::UserExists);
+        }
+        let no_password = request.options.is_some_and(|options| options.no_password);
+        let user = SavedUser { password: request.hashed_password, no_password, roles: Vec::new(), epoch };
+        self.users.insert(request.name, user);
+        Ok(())
+    }
+
+    fn set_password(&mut self, request: pb::AuthUserChangePasswordRequest, epoch: u64) -> Result<(), Error> {
+        let user = self.users.get_mut(&request.name).ok_or(Error::UserNotFound)?;
+        user.password = request.hashed_password;
+        user.epoch = epoch;
+        Ok(())
+    }
+
+    fn delete_user(&mut self, name: &str) -> Result<(), Error> {
+        if self.is_needed_by_root(name) {
+            return Err(Error::InvalidAuthManagement);
+        }
+        self.users.remove(name).ok_or(Error::UserNotFound)?;
+        Ok(())
+    }
+
+    fn grant_role(&mut self, request: pb::AuthUserGrantRoleRequest) -> Result<(), Error> {
+        let user = self.users.get_mut(&request.user).ok_or(Error::UserNotFound)?;
+        if request.role != ROOT && !self.roles.contains_key(&request.role) {
+            return Err(Error::RoleNotFound);
+        }
+        if let Err(position) = user.roles.binary_search(&request.role) {
+            user.roles.insert(position, request.role);
+        }
+        Ok(())
+    }
+
+    fn revoke_role(&mut self, request: pb::AuthUserRevokeRoleRequest) -> Result<(), Error> {
+        if self.is_needed_by_root(&request.name) && self.is_needed_by_root(&request.role) {
+            return Err(Error::InvalidAuthManagement);
+        }
+        let user = self.users.get_mut(&request.name).ok_or(Error::UserNotFound)?;
+        let position = user.roles.binary_search(&request.role).map_err(|_| Error::RoleNotGranted)?;
+        user.roles.remove(position);
+        Ok(())
+    }
+
+    fn add_role(&mut self, name: String) -> Result<(), Error> {
+        if name.is_empty() {
+            return Err(Error::RoleEmpty);
+        }
+        if self.roles.contains_key(&name) {
+            return Err(Error::RoleExists);
+        }
+        self.roles.insert(name, SavedRole::default());
+        Ok(())
+    }
+
+    fn delete_role(&mut self, name: &str) -> Result<(), Error> {
+        if self.is_needed_by_root(name) {
+            return Err(Error::InvalidAuthManagement);
+        }
+        self.roles.remove(name).ok_or(Error::RoleNotFound)?;
+        for user in self.users.values_mut() {
+            user.roles.retain(|role| role != name);
+        }
+        Ok(())
+    }
+
+    /// A permission on a range that the role has already takes the place of the old one.
+    fn grant_permission(&mut self, request: pb::AuthRoleGrantPermissionRequest) -> Result<(), Error> {
+        let Permission { perm_type, key, range_end } = request.perm.ok_or(Error::PermissionNotGiven)?;
+        if key.is_empty() || ranges::is_empty(Span::new(&key, &range_end)) {
+            return Err(Error::InvalidAuthManagement);
+        }
+        let role = self.roles.get_mut(&request.name).ok_or(Error::RoleNotFound)?;
+        let position = match role.remove_permission(&key, &range_end) {
+            Some(old_position) => old_position,
+            None => role.permissions.partition_point(|permission| permission.key <= key),
+        };
+        // The keys are copied, because sharing the entry's bytes would keep its log segment mapped.
+        let key = Bytes::copy_from_slice(&key);
+        let range_end = Bytes::copy_from_slice(&range_end);
+        role.permissions.insert(position, Permission { perm_type, key, range_end });
+        Ok(())
+    }
+
+    fn revoke_permission(&mut self, request: pb::AuthRoleRevokePermissionRequest) -> Result<(), Error> {
+        let role = self.roles.get_mut(&request.role).ok_or(Error::RoleNotFound)?;
+        role.remove_permission(&request.key, &request.range_end).ok_or(Error::PermissionNotGranted)?;
+        Ok(())
+    }
+
+    /// Whether this is the name of the root user and role while authentication is on. Without either of them nobody
+    /// could manage the cluster.
+    fn is_needed_by_root(&self, name: &str) -> bool {
+        self.enabled && name == ROOT
+    }
 }
 
-impl Permit<'_> {
-    pub fn check_root(self) -> Result<(), Error> {
-        self.0.map_or(Ok(()), |grants| {
-            Err(if grants.is_user {
-                Error::PermissionDenied
-            } else {
-                Error::UserNotFound
-            })
-        })
+impl SavedUser {
+    fn has_root_role(&self) -> bool {
+        self.roles.iter().any(|role| role == ROOT)
     }
+}
 
-    pub fn check_span(self, access: Access, span: Span<'_>) -> Result<(), Error> {
-        let allowed = |grants: &Grants| if access == Access::Read { &grants.read } else { &grants.write }.covers(span);
-        if self.0.is_none_or(allowed) {
-            Ok(())
-        } else {
-            Err(Error::PermissionDenied)
-        }
-    }
-
-    /// A lease is as guarded as the keys on it.
-    pub fn check_lease(self, access: Access, lease: LeaseId, view: &View) -> Result<(), Error> {
-        if self.0.is_none() || lease == LeaseId::NONE {
-            return Ok(());
-        }
-        view.leased_keys(lease).try_for_each(|key| self.check_span(access, Span::One(key)))
-    }
-
-    fn change(self, span: Span<'_>, prev_kv: bool) -> Result<(), Error> {
-        self.check_span(Access::Write, span)?;
-        if prev_kv { self.check_span(Access::Read, span) } else { Ok(()) }
-    }
-
-    pub(crate) fn put(self, put: &pb::PutRequest, view: &View) -> Result<(), Error> {
-        self.change(Span::One(&put.key), put.prev_kv)?;
-        self.check_lease(Access::Write, LeaseId(put.lease), view)
-    }
-
-    pub(crate) fn delete(self, delete: &pb::DeleteRangeRequest) -> Result<(), Error> {
-        self.change(Span::new(&delete.key, &delete.range_end), delete.prev_kv)
-    }
-
-    /// Checks both branches at every depth, since which one runs would itself tell something.
-    pub fn check_txn(self, txn: &pb::TxnRequest, view: &View) -> Result<(), Error> {
-        if self.0.is_none() {
-            return Ok(());
-        }
-        txn.compare
-            .iter()
-            .try_for_each(|compare| self.check_span(Access::Read, Span::new(&compare.key, &compare.range_end)))?;
-        crate::kv::both_branches(txn).try_for_each(|request| match request {
-            Request::RequestRange(range) => self.check_span(Access::Read, Span::new(&range.key, &range.range_end)),
-            Request::RequestPut(put) => self.put(put, view),
-            Request::RequestDeleteRange(delete) => self.delete(delete),
-            Request::RequestTxn(inner) => self.check_txn(inner, view),
-        })
+impl SavedRole {
+    /// Removes every permission on exactly this range. Returns the position of the first, if there was one.
+    fn remove_permission(&mut self, key: &[u8], range_end: &[u8]) -> Option<usize> {
+        let is_on_range = |permission: &Permission| permission.key == key && permission.range_end == range_end;
+        let position = self.permissions.iter().position(is_on_range)?;
+        self.permissions.retain(|permission| !is_on_range(permission));
+        Some(position)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use keelson_api::auth::permission::Type;
+
     use super::*;
+    use crate::state::Access;
 
     fn permission(kind: Type, range_end: &'static str) -> Permission {
         Permission { perm_type: kind.into(), key: "a".into(), range_end: range_end.into() }
@@ -298,17 +312,20 @@ mod tests {
     fn a_range_that_is_listed_twice_is_replaced_and_revoked_whole() {
         let permissions =
             vec![permission(Type::Write, ""), permission(Type::Read, "c"), permission(Type::Readwrite, "")];
-        let auth =
-            Auth::new(SavedAuth { roles: [("r".into(), SavedRole { permissions })].into(), ..Default::default() });
-        let after = |op| auth.changed(op).unwrap().saved.roles["r"].permissions.clone();
+        let roles = [("r".into(), SavedRole { permissions })].into();
+        let auth = Auth::new(SavedAuth { roles, ..Default::default() });
+        let permissions_after = |op| auth.after_change(op).unwrap().saved.roles["r"].permissions.clone();
+
         let grant = pb::AuthRoleGrantPermissionRequest { name: "r".into(), perm: Some(permission(Type::Read, "")) };
-        assert_eq!(after(Op::GrantPermission(grant)), [permission(Type::Read, ""), permission(Type::Read, "c")]);
+        let expected = [permission(Type::Read, ""), permission(Type::Read, "c")];
+        assert_eq!(permissions_after(Op::GrantPermission(grant)), expected);
+
         let revoke = pb::AuthRoleRevokePermissionRequest { role: "r".into(), key: "a".into(), range_end: "".into() };
-        assert_eq!(after(Op::RevokePermission(revoke)), [permission(Type::Read, "c")]);
+        assert_eq!(permissions_after(Op::RevokePermission(revoke)), [permission(Type::Read, "c")]);
     }
 
     #[test]
-    fn a_name_that_is_no_user_is_told_so_where_root_is_needed() {
+    fn an_unknown_user_is_reported_as_such_only_where_root_is_needed() {
         let users = [("user".into(), SavedUser::default())].into();
         let auth = Auth::new(SavedAuth { enabled: true, users, ..Default::default() });
         let permit = |user: &str| auth.permit(&Caller { user: user.into(), ..Caller::default() }).unwrap();
@@ -319,8 +336,9 @@ mod tests {
 
     #[test]
     fn users_and_roles_have_a_size_limit() {
-        let half = |letter: &str| Op::AddRole(letter.repeat(MAX_SAVED_BYTES / 2));
-        let auth = Auth::new(SavedAuth::default()).changed(half("a")).unwrap();
-        assert_eq!(auth.changed(half("b")).err().map(|error| error.code()), Some(Code::ResourceExhausted));
+        let add_half_the_limit = |letter: &str| Op::AddRole(letter.repeat(MAX_SAVED_BYTES / 2));
+        let auth = Auth::new(SavedAuth::default()).after_change(add_half_the_limit("a")).unwrap();
+        let error = auth.after_change(add_half_the_limit("b")).err();
+        assert_eq!(error.map(|error| error.code()), Some(Code::ResourceExhausted));
     }
 }

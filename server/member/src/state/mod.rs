@@ -1,50 +1,30 @@
-//! The replicated state beside the keys: members, alarms, leases and users. The field numbers are stored format.
+//! The replicated state other than keys: members, alarms, leases and users.
+//!
+//! Only applying an entry or installing a snapshot changes it. Every checkpoint and snapshot holds all of it, as a
+//! [`SavedState`]. The field numbers of the protobuf messages here are part of the stored format.
 
+mod alarms;
 mod auth;
 mod cluster;
 mod leases;
+mod permit;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use auth::{Access, Auth, Permit, SavedAuth, SavedRole, SavedUser};
 use bytes::Bytes;
-pub use cluster::{Cluster, MemberRecord};
-use keelson_api::pb::{AlarmMember, AlarmType};
-use keelson_raft::MemberId;
-pub(crate) use leases::Leases;
-pub use leases::{MAX_LEASE_SECONDS, SavedLease};
+use keelson_api::pb::AlarmMember;
 use prost::Message;
 
-/// As a checkpoint or a snapshot holds it.
-#[derive(Clone, PartialEq, Message)]
-pub struct SavedState {
-    #[prost(message, required, tag = 1)]
-    pub cluster: Cluster,
-    #[prost(message, repeated, tag = 2)]
-    pub alarms: Vec<AlarmMember>,
-    #[prost(message, repeated, tag = 3)]
-    pub leases: Vec<SavedLease>,
-    #[prost(message, required, tag = 4)]
-    pub auth: SavedAuth,
-}
+pub use self::alarms::Alarms;
+pub use self::auth::{Auth, SavedAuth, SavedRole, SavedUser};
+pub(crate) use self::cluster::check_learner_is_ready;
+pub use self::cluster::{Cluster, MemberRecord};
+pub(crate) use self::leases::Leases;
+pub use self::leases::{MAX_LEASE_SECONDS, SavedLease};
+pub use self::permit::{Access, Permit};
 
-/// Each alarm's kind and member.
-#[derive(Clone, Default)]
-pub struct Alarms(pub(crate) BTreeSet<(i32, MemberId)>);
-
-impl Alarms {
-    pub fn has(&self, kind: AlarmType) -> bool {
-        self.0.iter().any(|alarm| alarm.0 == kind as i32)
-    }
-
-    pub fn list(&self) -> impl Iterator<Item = AlarmMember> {
-        self.0.iter().map(|&(alarm, member_id)| AlarmMember { member_id: member_id.0, alarm })
-    }
-}
-
-/// The parts that readers need are shared, and copied when they change.
+/// The state in memory. The parts that readers need are shared with them, and are copied when they change.
 pub(crate) struct State {
     pub cluster: Arc<Cluster>,
     pub alarms: Arc<Alarms>,
@@ -52,28 +32,45 @@ pub(crate) struct State {
     pub leases: Leases,
 }
 
+/// The state as a checkpoint or a snapshot holds it.
+#[derive(Clone, PartialEq, Message)]
+pub struct SavedState {
+    /// The members.
+    #[prost(message, required, tag = 1)]
+    pub cluster: Cluster,
+    /// The alarms that are raised.
+    #[prost(message, repeated, tag = 2)]
+    pub alarms: Vec<AlarmMember>,
+    /// The leases, without their deadlines, which each member keeps for itself.
+    #[prost(message, repeated, tag = 3)]
+    pub leases: Vec<SavedLease>,
+    /// The users and roles.
+    #[prost(message, required, tag = 4)]
+    pub auth: SavedAuth,
+}
+
 impl State {
-    /// Every lease starts its whole time again, from `lease_clock`.
-    pub fn load(bytes: Bytes, lease_clock: Duration) -> Option<Self> {
+    /// Decodes a [`SavedState`]. Every lease gets its whole TTL again, counted from `lease_clock`.
+    pub fn decode(bytes: Bytes, lease_clock: Duration) -> Option<Self> {
         let saved = SavedState::decode(bytes).ok()?;
         Some(Self {
             cluster: Arc::new(saved.cluster),
-            alarms: Arc::new(Alarms(saved.alarms.iter().map(|each| (each.alarm, MemberId(each.member_id))).collect())),
+            alarms: Arc::new(Alarms::new(&saved.alarms)),
             auth: Arc::new(Auth::new(saved.auth)),
             leases: Leases::new(saved.leases, lease_clock),
         })
     }
 
-    pub fn saved(&self) -> SavedState {
+    pub fn encode(&self) -> Bytes {
+        self.to_saved().encode_to_vec().into()
+    }
+
+    pub fn to_saved(&self) -> SavedState {
         SavedState {
             cluster: Cluster::clone(&self.cluster),
             alarms: self.alarms.list().collect(),
-            leases: self.leases.saved().collect(),
+            leases: self.leases.iter().collect(),
             auth: self.auth.saved().clone(),
         }
-    }
-
-    pub fn encode(&self) -> Bytes {
-        self.saved().encode_to_vec().into()
     }
 }
