@@ -1,84 +1,119 @@
-//! Between etcd's records and Keelson's. Members and alarms belong to the cluster that is left behind, and stay there.
+//! Converts between etcd's records and Keelson's.
+//!
+//! Members and alarms are not converted in either direction, because they belong to the cluster that is left behind.
 
 use bytes::Bytes;
 use keelson_api::{auth, mvcc};
 use keelson_engine::{LeaseId, Record, Revision};
-use keelson_etcdfile::{self as etcdfile, Auth, Lease, State};
+use keelson_etcdfile::{self as etcdfile, Change};
 use keelson_member::state::{SavedAuth, SavedLease, SavedRole, SavedState, SavedUser};
+use keelson_raft::Index;
 
-pub fn record(etcdfile::Change { main, sub, kv, .. }: etcdfile::Change) -> Result<Record, String> {
-    let mvcc::KeyValue { key, value, create_revision, version, lease, .. } = kv;
-    let sub_revision = sub.try_into().map_err(|_| format!("the file is damaged: revision {main} has {sub} changes"))?;
+use crate::Cause;
+
+pub(crate) fn import_change(Change { main, sub, kv, .. }: Change) -> Result<Record, Cause> {
     Ok(Record {
-        key,
-        value,
+        key: kv.key,
+        value: kv.value,
         mod_revision: Revision(main),
-        sub_revision,
-        create_revision: Revision(create_revision),
-        version,
-        lease: LeaseId(lease),
+        sub_revision: sub.try_into().map_err(|_| Cause::SubRevisionTooLarge { main, sub })?,
+        create_revision: Revision(kv.create_revision),
+        version: kv.version,
+        lease: LeaseId(kv.lease),
     })
 }
 
-pub fn key_value(record: &Record) -> mvcc::KeyValue {
-    let Record { key, value, mod_revision, create_revision, version, lease, .. } = record.clone();
-    mvcc::KeyValue {
-        key,
-        value,
-        mod_revision: mod_revision.0,
-        create_revision: create_revision.0,
-        version,
-        lease: lease.0,
+/// etcd's file has 0 for a store that has never been compacted.
+pub(crate) fn import_compacted(compacted: i64) -> Revision {
+    if compacted > 0 {
+        Revision(compacted)
+    } else {
+        Revision::NEVER_COMPACTED
     }
 }
 
-pub fn saved_state(State { leases, auth, .. }: &State) -> Result<SavedState, String> {
-    let text = |bytes: &Bytes, what: &str, name: &Bytes| {
-        String::from_utf8(bytes.to_vec()).map_err(|_| format!("{what} \"{}\" is not UTF-8", name.escape_ascii()))
-    };
-    // etcd's count begins at 1. A user's epoch must be one of the changes.
-    let changes = auth.revision.saturating_sub(1).max((!auth.users.is_empty()).into());
+/// Converts the leases and the users. Every lease gets its whole TTL again.
+pub(crate) fn import_state(state: &etcdfile::State) -> Result<SavedState, Cause> {
+    let leases = state
+        .leases
+        .iter()
+        .map(|lease| SavedLease::new(LeaseId(lease.id), lease.ttl, Index::ZERO))
+        .collect();
+    Ok(SavedState { leases, auth: import_auth(&state.auth)?, ..SavedState::default() })
+}
+
+fn import_auth(auth: &etcdfile::Auth) -> Result<SavedAuth, Cause> {
+    // etcd's auth revision begins at 1, and Keelson's count of changes at 0.
+    let mut changes = auth.revision.saturating_sub(1);
+    // A user's epoch is the number of some change, so a store with users must have had one.
+    if !auth.users.is_empty() {
+        changes = changes.max(1);
+    }
+
     let mut saved = SavedAuth { enabled: auth.enabled, changes, ..SavedAuth::default() };
     for auth::User { name, password, roles, options } in &auth.users {
         let mut user = SavedUser {
-            password: text(password, "the password hash of the user", name)?,
+            password: to_text(password, "the password hash of the user", name)?,
             no_password: options.is_some_and(|options| options.no_password),
             roles: roles.clone(),
             epoch: changes,
         };
         user.roles.sort();
-        saved.users.insert(text(name, "the name of the user", name)?, user);
+        saved.users.insert(to_text(name, "the name of the user", name)?, user);
     }
     for auth::Role { name, key_permission } in &auth.roles {
         let mut permissions = key_permission.clone();
-        permissions.sort_by(|a, b| a.key.cmp(&b.key));
-        saved.roles.insert(text(name, "the name of the role", name)?, SavedRole { permissions });
+        permissions.sort_by(|left, right| left.key.cmp(&right.key));
+        saved.roles.insert(to_text(name, "the name of the role", name)?, SavedRole { permissions });
     }
-    let leases = leases.iter().map(|lease| SavedLease { id: lease.id, ttl: lease.ttl, renewed: 0 }).collect();
-    Ok(SavedState { leases, auth: saved, ..SavedState::default() })
+    Ok(saved)
 }
 
-pub fn state(revision: Revision, compacted: Revision, SavedState { leases, auth, .. }: &SavedState) -> State {
-    let user = |(name, user): (&String, &SavedUser)| auth::User {
+/// `what` and `owner` say which field of which user or role this is, for the error.
+fn to_text(field: &Bytes, what: &'static str, owner: &Bytes) -> Result<String, Cause> {
+    String::from_utf8(field.to_vec()).map_err(|_| Cause::NotUtf8 { what, name: owner.clone() })
+}
+
+pub(crate) fn export_key_value(record: &Record) -> mvcc::KeyValue {
+    mvcc::KeyValue {
+        key: record.key.clone(),
+        value: record.value.clone(),
+        mod_revision: record.mod_revision.0,
+        create_revision: record.create_revision.0,
+        version: record.version,
+        lease: record.lease.0,
+    }
+}
+
+pub(crate) fn export_state(revision: Revision, compacted: Revision, state: &SavedState) -> etcdfile::State {
+    let leases = state
+        .leases
+        .iter()
+        .map(|lease| etcdfile::Lease { id: lease.id, ttl: lease.ttl, remaining_ttl: 0 });
+    etcdfile::State {
+        revision: revision.0,
+        compacted: compacted.max(Revision::ZERO).0,
+        leases: leases.collect(),
+        auth: export_auth(&state.auth),
+        ..etcdfile::State::default()
+    }
+}
+
+fn export_auth(saved: &SavedAuth) -> etcdfile::Auth {
+    let users = saved.users.iter().map(|(name, user)| auth::User {
         name: name.clone().into(),
         password: user.password.clone().into(),
         roles: user.roles.clone(),
         options: Some(auth::UserAddOptions { no_password: user.no_password }),
-    };
-    let role = |(name, role): (&String, &SavedRole)| auth::Role {
-        name: name.clone().into(),
-        key_permission: role.permissions.clone(),
-    };
-    State {
-        revision: revision.0,
-        compacted: compacted.max(Revision::ZERO).0,
-        leases: leases.iter().map(|lease| Lease { id: lease.id, ttl: lease.ttl, remaining_ttl: 0 }).collect(),
-        auth: Auth {
-            enabled: auth.enabled,
-            revision: auth.changes.saturating_add(1),
-            users: auth.users.iter().map(user).collect(),
-            roles: auth.roles.iter().map(role).collect(),
-        },
-        ..State::default()
+    });
+    let roles = saved
+        .roles
+        .iter()
+        .map(|(name, role)| auth::Role { name: name.clone().into(), key_permission: role.permissions.clone() });
+    etcdfile::Auth {
+        enabled: saved.enabled,
+        revision: saved.changes.saturating_add(1),
+        users: users.collect(),
+        roles: roles.collect(),
     }
 }

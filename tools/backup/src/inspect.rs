@@ -9,25 +9,31 @@ use keelson_member::Identity;
 use keelson_member::state::SavedState;
 use prost::Message;
 
-use crate::{Result, failed, unusable};
+use crate::error::WithPath;
+use crate::{Cause, Result};
 
-/// All but `files.hard_state`, `files.last` and `files.torn` is as of the last checkpoint.
+/// What a data directory holds.
 pub struct Inspected {
+    /// The keys and the log. `hard_state`, `last` and `torn` describe the end of the log, and all the rest is as of the
+    /// last checkpoint.
     pub files: Inspection,
+    /// Whose directory it is.
     pub identity: Identity,
+    /// The members, alarms, leases and users, as of the last checkpoint.
     pub state: SavedState,
 }
 
-/// Changes nothing, and refuses a directory that is in use.
+/// Checks every checksum in a data directory, and changes nothing. It refuses a directory that is in use.
 pub fn inspect(directory: &Path) -> Result<Inspected> {
-    // Locking would make a directory that is missing.
-    if !directory.metadata().map_err(failed(directory))?.is_dir() {
-        return Err(unusable(directory, "it is not a directory. For a snapshot, use `snapshot verify`"));
+    // This check comes first, because locking would create a directory that is missing.
+    if !directory.metadata().with_path(directory)?.is_dir() {
+        return Err(Cause::NotDataDirectory.at(directory));
     }
-    let files = keelson_engine::inspect(Arc::new(Directory::lock(directory, WriteMethod::Pwrite)?))?;
-    let files = files.ok_or_else(|| unusable(directory, "the directory holds no store"))?;
-    let senseless = |_| unusable(directory, "the manifest's description of the member makes no sense");
-    let identity = Identity::decode(files.identity.clone()).map_err(senseless)?;
-    let state = SavedState::decode(files.state.clone()).map_err(senseless)?;
+    let disk = Arc::new(Directory::lock(directory, WriteMethod::Pwrite)?);
+    let files = keelson_engine::inspect(disk)?.ok_or_else(|| Cause::NoStore.at(directory))?;
+
+    let malformed = |_| Cause::MalformedManifest.at(directory);
+    let identity = Identity::decode(files.identity.clone()).map_err(malformed)?;
+    let state = SavedState::decode(files.state.clone()).map_err(malformed)?;
     Ok(Inspected { files, identity, state })
 }

@@ -1,8 +1,17 @@
-//! Work on a store that is not running: its snapshots, Keelson's or etcd's, and its data directory.
+//! Work on a store that is not running: on its snapshots, whether Keelson's or etcd's, and on its data directory.
 //!
-//! A [`Snapshot`] is only ever read. Values stream through, and a result is complete only once the whole file has
-//! passed its checks.
+//! | To | Call |
+//! | --- | --- |
+//! | Check a snapshot and describe it | [`Snapshot::status`] |
+//! | Make a data directory from a snapshot | [`restore()`] |
+//! | Prove that a snapshot can be restored | [`verify()`] |
+//! | Turn Keelson's snapshot into etcd's | [`export()`] |
+//! | Check a stopped member's files | [`inspect()`] |
+//!
+//! A snapshot is only ever read. Its values stream through, and no result is complete before the whole file has passed
+//! its checks.
 
+mod error;
 mod etcd;
 mod export;
 mod inspect;
@@ -14,53 +23,27 @@ mod target;
 mod tests;
 mod verify;
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub use keelson_etcdfile::{HashCheck, Status};
 pub use keelson_member::DEFAULT_TOKEN;
 
+pub use crate::error::{Cause, Error, PlanError};
 pub use crate::export::export;
 pub use crate::inspect::{Inspected, inspect};
 pub use crate::restore::{Plan, Restored, restore};
 pub use crate::snapshot::Snapshot;
 pub use crate::verify::{Verified, verify};
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// A file or a directory cannot be used, for the reason given.
-    #[error("{}: {cause}", path.display())]
-    Unusable { path: PathBuf, cause: String },
-    #[error(transparent)]
-    Storage(#[from] keelson_engine::Error),
-    /// The [`Plan`] describes no cluster.
-    #[error("{0}")]
-    Plan(String),
-    #[error("interrupted; nothing was made")]
-    Stopped,
-}
+type Result<T = (), E = Error> = std::result::Result<T, E>;
 
-type Result<T = ()> = std::result::Result<T, Error>;
-
-fn unusable(path: &Path, cause: impl ToString) -> Error {
-    Error::Unusable { path: path.into(), cause: cause.to_string() }
-}
-
-fn failed(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| unusable(path, cause)
-}
-
-fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."))
-}
-
-/// Lets another thread watch long work, and stop it.
+/// Lets another thread follow long work, and stop it.
 #[derive(Default)]
 pub struct Progress {
     bytes: AtomicU64,
-    stopped: AtomicBool,
+    is_stopped: AtomicBool,
 }
 
 impl Progress {
@@ -69,13 +52,26 @@ impl Progress {
         self.bytes.load(Relaxed)
     }
 
-    /// The work removes what it has written, and fails with [`Error::Stopped`].
+    /// Asks the work to stop. It then removes what it has written, and fails with [`Error::Stopped`].
     pub fn stop(&self) {
-        self.stopped.store(true, Relaxed);
+        self.is_stopped.store(true, Relaxed);
     }
 
+    /// Counts more bytes, and fails if the work should stop.
     fn advance(&self, bytes: usize) -> Result {
         self.bytes.fetch_add(bytes as u64, Relaxed);
-        if self.stopped.load(Relaxed) { Err(Error::Stopped) } else { Ok(()) }
+        if self.is_stopped.load(Relaxed) {
+            Err(Error::Stopped)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The directory that holds `path`. For a bare name that is the current directory.
+fn directory_of(path: &Path) -> &Path {
+    match path.parent() {
+        Some(parent) if parent != Path::new("") => parent,
+        _ => Path::new("."),
     }
 }

@@ -5,89 +5,121 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use keelson_engine::disk::{Directory, WriteMethod};
-use keelson_engine::{Engine, Options, Record, Revision};
+use keelson_engine::{Engine, LeaseId, Options, Record, Revision, Version};
 use keelson_member::state::SavedState;
 use prost::Message;
 
-use crate::restore::{Plan, carried_over, restore};
+use crate::error::WithPath;
+use crate::restore::{Plan, restore, state_for_new_cluster};
 use crate::snapshot::{Snapshot, Versions};
-use crate::{Progress, Result, failed, unusable};
+use crate::{Cause, Progress, Result};
 
+/// What a snapshot that has passed holds.
 pub struct Verified {
+    /// The store's revision.
     pub revision: Revision,
     /// What `endpoint hashkv` gives for a Keelson member with this history.
     pub hash: u32,
+    /// How many keys exist at `revision`.
     pub keys: u64,
+    /// How many puts and deletions are retained, of all keys.
     pub versions: u64,
 }
 
-/// Works in a directory of its own inside `scratch`, which it removes.
+/// Restores the snapshot into a temporary directory inside `scratch`, checks the result, and removes it.
 pub fn verify(snapshot: &Snapshot, scratch: &Path, progress: &Progress) -> Result<Verified> {
-    let holder = tempfile::Builder::new()
-        .prefix("keelctl-verify-")
-        .tempdir_in(scratch)
-        .map_err(failed(scratch))?;
-    let directory = holder.path().join("store");
+    let temporary = tempfile::Builder::new().prefix("keelctl-verify-").tempdir_in(scratch).with_path(scratch)?;
+    let directory = temporary.path().join("store");
     restore(snapshot, &directory, &Plan::default(), progress)?;
     compare(snapshot, &directory, progress)
 }
 
+/// Checks that the store in `directory` holds exactly what the snapshot does.
 pub(crate) fn compare(snapshot: &Snapshot, directory: &Path, progress: &Progress) -> Result<Verified> {
-    let differs = |what| unusable(&snapshot.path, format!("the restored store differs from the file in its {what}"));
+    let differs_in = |part| Cause::RestoreDiffers(part).at(&snapshot.path);
     let disk = Arc::new(Directory::lock(directory, WriteMethod::Pwrite)?);
-    let opened = Engine::open(disk, Options::default())?.ok_or_else(|| differs("manifest"))?;
+    let opened = Engine::open(disk, Options::default())?.ok_or_else(|| differs_in("manifest"))?;
     let view = opened.engine.view();
-    if (view.revision(), view.compacted()) != (snapshot.revision, snapshot.compacted) {
-        return Err(differs("revision"));
+    if view.revision() != snapshot.revision || view.compacted() != snapshot.compacted {
+        return Err(differs_in("revision"));
     }
+
     let state = SavedState::decode(opened.state.clone());
-    if !state.is_ok_and(|state| state == carried_over(&snapshot.state, state.cluster.clone())) {
-        return Err(differs("leases or users"));
+    let is_state_equal =
+        state.is_ok_and(|state| state == state_for_new_cluster(&snapshot.state, state.cluster.clone()));
+    if !is_state_equal {
+        return Err(differs_in("leases or users"));
     }
 
     let mut in_file = Fingerprint::default();
-    let mut in_store = Fingerprint::default();
-    let mut keys = 0;
     snapshot.read(Versions::All, progress, |record| {
-        let Record { mod_revision, sub_revision, create_revision, version, lease, .. } = *record;
-        in_file.add(
-            &record.key,
-            &record.value,
-            [mod_revision.0, sub_revision.into(), create_revision.0, version, lease.0],
-        );
+        in_file.add(&record.key, &record.value, Metadata::of_record(record));
         Ok(())
     })?;
-    for each in view.versions() {
-        progress.advance(each.key().len() + each.value_len())?;
-        let numbers =
-            [each.mod_revision().0, each.sub_revision().into(), each.create_revision.0, each.version, each.lease.0];
-        in_store.add(each.key(), &view.value(each)?, numbers);
-        keys += u64::from(each.is_current());
+    let mut in_store = Fingerprint::default();
+    let mut keys = 0;
+    for version in view.versions() {
+        progress.advance(version.key().len() + version.value_len())?;
+        in_store.add(version.key(), &view.value(version)?, Metadata::of_version(version));
+        if version.is_current() {
+            keys += 1;
+        }
     }
     if in_file != in_store {
-        return Err(differs("keys or values"));
+        return Err(differs_in("keys or values"));
     }
-    Ok(Verified {
-        revision: view.revision(),
-        hash: view.hash(view.revision()),
-        keys,
-        versions: in_store.count,
-    })
+
+    let revision = view.revision();
+    Ok(Verified { revision, hash: view.hash(revision), keys, versions: in_store.count })
 }
 
-/// Of a set of versions, whatever their order.
+/// A digest of a set of versions. It does not depend on their order, which differs between etcd's files and the index.
 #[derive(Default, PartialEq)]
 struct Fingerprint {
     count: u64,
+    /// The wrapping sum of the first 128 bits of each version's SHA-256.
     sum: u128,
 }
 
 impl Fingerprint {
-    fn add(&mut self, key: &[u8], value: &[u8], numbers: [i64; 5]) {
-        let mut context = Context::new(&SHA256);
-        context.update(numbers.map(i64::to_le_bytes).as_flattened());
-        [&key.len().to_le_bytes(), key, value].iter().for_each(|part| context.update(part));
-        self.sum = self.sum.wrapping_add(u128::from_le_bytes(context.finish().as_ref().as_chunks().0[0]));
+    fn add(&mut self, key: &[u8], value: &[u8], metadata: Metadata) {
+        let mut hasher = Context::new(&SHA256);
+        let Metadata { mod_revision, sub_revision, create_revision, version, lease } = metadata;
+        let numbers = [mod_revision.0, sub_revision.into(), create_revision.0, version, lease.0];
+        hasher.update(numbers.map(i64::to_le_bytes).as_flattened());
+        hasher.update(&key.len().to_le_bytes());
+        hasher.update(key);
+        hasher.update(value);
+
+        let hash = hasher.finish();
+        let prefix = hash.as_ref().first_chunk().expect("a SHA-256 has more than 128 bits");
+        self.sum = self.sum.wrapping_add(u128::from_le_bytes(*prefix));
         self.count += 1;
+    }
+}
+
+/// All that a version has beside its key and its value.
+struct Metadata {
+    mod_revision: Revision,
+    sub_revision: u32,
+    create_revision: Revision,
+    version: i64,
+    lease: LeaseId,
+}
+
+impl Metadata {
+    fn of_record(record: &Record) -> Self {
+        let Record { mod_revision, sub_revision, create_revision, version, lease, .. } = *record;
+        Self { mod_revision, sub_revision, create_revision, version, lease }
+    }
+
+    fn of_version(version: &Version) -> Self {
+        Self {
+            mod_revision: version.mod_revision(),
+            sub_revision: version.sub_revision(),
+            create_revision: version.create_revision,
+            version: version.version,
+            lease: version.lease,
+        }
     }
 }
