@@ -1,5 +1,8 @@
 //! `keelctl doctor`, on clusters with known faults.
 
+use std::os::unix::fs::PermissionsExt;
+
+use keelson_net::outbound::Kubeconfig;
 use serde_json::{Value, json};
 
 use crate::api::cluster::{Up, kube_apiserver};
@@ -85,6 +88,53 @@ async fn doctor_finds_what_is_planted_in_keelson() {
     // A certificate has all of its 365 days left only within the second of its issue.
     let a_year_left = text.matches("expires in 364 days").count() + text.matches("expires in 365 days").count();
     assert!(a_year_left == 4 && text.ends_with(" problems found.\n"), "{text}");
+}
+
+#[tokio::test]
+async fn doctor_logs_in_through_a_credential_plugin() {
+    let up = Up::start(&[]).await;
+    let folder = up.folder.path();
+    let (admin, url) = Kubeconfig::read(&folder.join("kubeconfig")).unwrap().current().unwrap();
+    let pem = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
+    let identity = admin.identity.unwrap();
+    let certificate = json!({"clientCertificateData": pem(identity.chain), "clientKeyData": pem(identity.key)});
+
+    let accounts = "/api/v1/namespaces/default/serviceaccounts";
+    up.admin.create(accounts, json!({"metadata": {"name": "doctor"}})).await;
+    let binding = json!({
+        "metadata": {"name": "doctor"},
+        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": "doctor"}],
+    });
+    up.admin.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
+    let issued = up.admin.create(&format!("{accounts}/doctor/token"), json!({"spec": {}})).await;
+
+    // The plugin's path is relative to the kubeconfig, which is not in the working directory.
+    let version = "client.authentication.k8s.io/v1";
+    let exec = json!({"apiVersion": version, "command": "./plugin", "interactiveMode": "Never"});
+    let kubeconfig = json!({
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "clusters": [{"name": "it", "cluster": {"server": url, "certificate-authority": "../pki/ca.crt"}}],
+        "users": [{"name": "it", "user": {"exec": exec}}],
+    });
+    let login = folder.join("login");
+    std::fs::create_dir(&login).unwrap();
+    std::fs::write(login.join("config"), kubeconfig.to_string()).unwrap();
+    std::fs::write(login.join("plugin"), "#!/bin/sh\nexec cat \"$0.json\"\n").unwrap();
+    std::fs::set_permissions(login.join("plugin"), std::fs::Permissions::from_mode(0o700)).unwrap();
+
+    let keelctl = Keelctl::new(folder, "");
+    let failed = keelctl.command("doctor --kubeconfig login/config").output().unwrap();
+    assert!(!failed.status.success() && String::from_utf8_lossy(&failed.stderr).contains("plugin"), "{failed:?}");
+
+    // A token that expires and one that does not take different paths through kube.
+    for status in [certificate, json!({"token": issued["status"]["token"]}), issued["status"].clone()] {
+        let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": status});
+        std::fs::write(login.join("plugin.json"), credential.to_string()).unwrap();
+        let report = examine(&keelctl, "--kubeconfig login/config");
+        assert_finds(&report, &[("roles", &["clusterrole cluster-admin", "doctor"])]);
+    }
 }
 
 #[tokio::test]

@@ -1,14 +1,12 @@
 //! The controllers as a program of their own: a kubeconfig, and leader election.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use keelson_net::outbound::{KubeClient, Kubeconfig};
 use pem::{EncodeConfig, LineEnding, Pem};
 
-use crate::api::with_causes;
 use crate::election::{self, Candidate};
-use crate::{Client, Selection, Settings, Signer, transport};
+use crate::{Client, Selection, Settings, Signer};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Flags {
@@ -37,7 +35,10 @@ pub enum Error {
 /// Runs until `stop` completes or the Lease is lost.
 pub async fn run_alone(flags: Flags, signer: Option<Signer>, stop: impl Future<Output = ()>) -> Result<(), Error> {
     flags.election.check().map_err(Error::Flags)?;
-    let (client, mut roots) = open(&flags).await.map_err(|cause| Error::File { flag: "--kubeconfig", cause })?;
+    let KubeClient { client, authorities: mut roots } = Kubeconfig::read(&flags.kubeconfig)
+        .and_then(|file| file.kube_client())
+        .map_err(|error| Error::File { flag: "--kubeconfig", cause: error.to_string() })?;
+    let client = Client::over(client);
     if let Some(path) = &flags.root_ca_file {
         let read = keelson_tls::read_certificates(path);
         let read = read.map_err(|error| Error::File { flag: "--root-ca-file", cause: error.to_string() })?;
@@ -62,22 +63,4 @@ pub async fn run_alone(flags: Flags, signer: Option<Signer>, stop: impl Future<O
     }
     candidate.release().await;
     Ok(())
-}
-
-/// Also gives the certificates that the kubeconfig trusts.
-async fn open(flags: &Flags) -> Result<(Client, Vec<Vec<u8>>), String> {
-    // The parser's own message shows the lines around a mistake, which may hold a token.
-    let file = Kubeconfig::read_from(&flags.kubeconfig).map_err(|error| match error {
-        kube::config::KubeconfigError::ReadConfig(..) => error.to_string(),
-        _ => format!("{:?} is not a kubeconfig in YAML or JSON", flags.kubeconfig),
-    })?;
-    let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
-    let mut config = config.map_err(|error| with_causes(&error))?;
-    // As in Go, a proxy in the environment is not for this machine.
-    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
-        config.proxy_url = None;
-    }
-    let roots = config.root_cert.clone().unwrap_or_default();
-    Ok((Client::over(transport::connect(config).map_err(|error| with_causes(&error))?), roots))
 }

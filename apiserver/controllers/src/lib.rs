@@ -21,7 +21,6 @@ mod selection;
 #[cfg(test)]
 mod tests;
 mod tokens;
-mod transport;
 
 use std::sync::Arc;
 

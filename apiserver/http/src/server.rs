@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use crate::audit::Audit;
 use crate::flow::Flow;
-use keelson_auth::authn::{Authenticator, Site, Tls};
+use keelson_auth::authn::{Authenticator, ServerInfo};
 use keelson_auth::authz::Chain;
 use keelson_listen::{Callers, TcpListener};
 use keelson_model::status::Status;
+use keelson_net::serving::Tls;
 use keelson_registry::{Hooks, Registry};
 use keelson_resources::namespaces::NamespaceLifecycle;
 use keelson_resources::services::Services;
@@ -63,9 +64,13 @@ impl Server {
         let port = flags.serving.keelson_advertise_port.unwrap_or(address.port());
         let public = SocketAddr::new(flags.advertise_address().unwrap_or(address.ip()), port);
         let external = flags.serving.external_address(public);
-        let site = Site { address: &external, allows_everyone: flags.authorization.allows_everyone() };
+        let site = ServerInfo { address: &external, allows_everyone: flags.authorization.allows_everyone() };
         let authenticator = Authenticator::new(&flags.authentication, site).map_err(Error)?;
-        let tls = Tls::new(&cert_file, &key_file, &flags.tls, Arc::clone(&authenticator)).map_err(Error)?;
+        let client_ca_names = {
+            let authenticator = Arc::clone(&authenticator);
+            move || authenticator.client_ca_names()
+        };
+        let tls = Tls::new(&cert_file, &key_file, &flags.tls, client_ca_names).map_err(Error::new)?;
         let services = Arc::new(Services::new(&flags.services, public).map_err(Error::new)?);
         let controllers = flags
             .controllers

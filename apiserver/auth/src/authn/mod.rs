@@ -15,7 +15,6 @@ mod jose;
 mod memo;
 mod oidc;
 mod reviews;
-mod tls;
 mod token_file;
 mod users;
 mod webhook;
@@ -30,7 +29,7 @@ use http::{HeaderMap, StatusCode, header};
 use keelson_model::status::{Result, Status};
 use keelson_model::time::Time;
 use keelson_model::user::User;
-use keelson_net::inputs::files::{self, REFRESH_PERIOD};
+use keelson_net::files::{self, REFRESH_PERIOD};
 use keelson_registry::{Action, Registry};
 
 use self::accounts::Accounts;
@@ -44,7 +43,6 @@ pub use certificates::Peer;
 pub use flags::Flags;
 pub use impersonation::impersonate;
 pub use jose::Signer;
-pub use tls::{Tls, TlsFlags};
 
 /// Above the tokens of issuers that list hundreds of groups.
 const MAX_TOKEN_BYTES: usize = 256 << 10;
@@ -53,7 +51,7 @@ const MAX_TOKEN_BYTES: usize = 256 << 10;
 type Outcome<T> = std::result::Result<Option<T>, String>;
 
 /// What authentication needs to know of the rest of the server.
-pub struct Site<'a> {
+pub struct ServerInfo<'a> {
     /// The `HOST:PORT` at which clients find it.
     pub address: &'a str,
     /// Whether the authorizers include `AlwaysAllow`. `--anonymous-auth` is then off.
@@ -114,8 +112,8 @@ impl Audiences<'_> {
 
 impl Authenticator {
     /// Reads every file that `flags` name, and calls nobody.
-    pub fn new(flags: &Flags, site: Site) -> std::result::Result<Arc<Self>, String> {
-        let read_tokens = |path: &Path| token_file::parse(&files::read(path)?).map_err(|why| files::about(path, why));
+    pub fn new(flags: &Flags, site: ServerInfo) -> std::result::Result<Arc<Self>, String> {
+        let read_tokens = |path: &Path| token_file::parse(&files::read(path)?).map_err(|why| about(path, why));
         let oidc = Oidc::new(flags)?;
         let anonymous = match (oidc.anonymous(), flags.anonymous_auth) {
             (Some(_), Some(_)) => {
@@ -169,6 +167,11 @@ impl Authenticator {
             return Ok(Arc::clone(&self.anonymous_user));
         }
         Err(Status::new(StatusCode::UNAUTHORIZED, "Unauthorized"))
+    }
+
+    /// The subjects of the authorities that may sign client certificates, for the TLS handshake to announce.
+    pub fn client_ca_names(&self) -> Vec<rustls::DistinguishedName> {
+        self.certificates.authority_names()
     }
 
     /// What answers the requests that are about tokens and users.
@@ -257,6 +260,10 @@ fn bearer_token(headers: &HeaderMap) -> Option<Cow<'_, str>> {
     let scheme = words.next()?;
     let token = words.next()?;
     (scheme.eq_ignore_ascii_case(b"bearer") && !token.is_empty()).then(|| String::from_utf8_lossy(token))
+}
+
+fn about(path: &Path, cause: impl std::fmt::Display) -> String {
+    format!("{}: {cause}", path.display())
 }
 
 /// In seconds since 1970.

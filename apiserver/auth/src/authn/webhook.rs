@@ -70,7 +70,7 @@ impl Webhook {
         let mut pauses = RETRY_PAUSES.into_iter();
         let answer = loop {
             match (self.client.post_json(&self.url, &review, CALL_TIMEOUT).await, pauses.next()) {
-                (Err(error), Some(pause)) if error.is_passing() => sleep(pause).await,
+                (Err(error), Some(pause)) if error.is_transient() => sleep(pause).await,
                 (answer, _) => break answer.map_err(|error| error.to_string())?,
             }
         };

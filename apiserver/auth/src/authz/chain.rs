@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use keelson_model::authorization::{Attributes, Decision};
 use keelson_model::status::Result;
 use keelson_model::user::{MASTERS, User};
-use keelson_net::inputs::files::{REFRESH_PERIOD, Watched};
+use keelson_net::files::{REFRESH_PERIOD, Reloadable};
 use keelson_registry::{Action, Authorizer, Registry};
 use keelson_storage::Catalog;
 
@@ -18,7 +18,7 @@ use crate::authz::{Flags, NoEscalation, defaults};
 
 pub struct Chain {
     flags: Flags,
-    pub(crate) links: Watched<Vec<Link>>,
+    pub(crate) links: Reloadable<Vec<Link>>,
     pub(crate) rbac: Arc<Rbac>,
     nodes: Nodes,
 }
@@ -41,7 +41,7 @@ pub(crate) enum Link {
 
 impl Chain {
     pub fn new(flags: &Flags, catalog: &Catalog) -> std::result::Result<Arc<Self>, String> {
-        let links = Watched::new(Vec::from_iter(flags.authorization_config.clone()), |_| flags.links())?;
+        let links = Reloadable::new(Vec::from_iter(flags.authorization_config.clone()), |_| flags.links())?;
         let rbac = Arc::new(Rbac::new(catalog));
         Ok(Arc::new(Self { flags: flags.clone(), links, rbac, nodes: Nodes::default() }))
     }

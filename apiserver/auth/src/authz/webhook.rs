@@ -79,7 +79,7 @@ impl Webhook {
     async fn ask(&self, review: &Value) -> Result<Value, keelson_net::outbound::Error> {
         for pause in PAUSES {
             match self.client.post_json(&self.url, review, self.timeout).await {
-                Err(error) if error.is_passing() => tokio::time::sleep(pause).await,
+                Err(error) if error.is_transient() => tokio::time::sleep(pause).await,
                 outcome => return outcome,
             }
         }

@@ -136,7 +136,7 @@ async fn post(client: &Client, url: &str, events: Vec<Value>, backoff: Duration)
         match client.post_json(url, &list, CALL_TIMEOUT).await {
             // A sink owes no particular answer.
             Ok(_) | Err(keelson_net::outbound::Error::Answer(_)) => return true,
-            Err(error) if error.is_passing() && attempt < ATTEMPTS => sleep(backoff.saturating_mul(attempt)).await,
+            Err(error) if error.is_transient() && attempt < ATTEMPTS => sleep(backoff.saturating_mul(attempt)).await,
             Err(error) => {
                 tracing::error!(%error, count, "audit events were lost: the webhook did not take them");
                 break;

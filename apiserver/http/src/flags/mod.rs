@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use clap::{Args, Command, FromArgMatches};
 use keelson_listen::TcpListener;
-use keelson_net::inputs::command_line;
+use keelson_net::command_line;
 use keelson_text::flags::GoStyle;
 
 use self::runtime_config::RuntimeConfig;
@@ -40,7 +40,7 @@ pub struct Flags {
     #[command(flatten)]
     pub(crate) serving: serving::ServingFlags,
     #[command(flatten)]
-    pub(crate) tls: keelson_auth::authn::TlsFlags,
+    pub(crate) tls: keelson_net::serving::TlsFlags,
     #[command(flatten)]
     pub(crate) authentication: keelson_auth::authn::Flags,
     #[command(flatten)]

@@ -14,8 +14,9 @@ use futures_util::stream::BoxStream;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use keelson_auth::authn::Tls;
+use keelson_auth::authn::Peer;
 use keelson_listen::{Slot, TcpConnection};
+use keelson_net::serving::Tls;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -91,7 +92,7 @@ async fn connection(
     mut stop: watch::Receiver<()>,
 ) {
     let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket));
-    let (stream, peer) = tokio::select! {
+    let (stream, chain) = tokio::select! {
         _ = stop.changed() => return,
         accepted = handshake => match accepted.unwrap_or_else(|late| Err(late.into())) {
             Ok(accepted) => accepted,
@@ -115,7 +116,7 @@ async fn connection(
     let builder = if http2 { builder } else { builder.http1_only() };
 
     let period = IDLE_PERIOD.min(api.request_timeout);
-    let origin = Arc::new(Origin::Network(peer, address));
+    let origin = Arc::new(Origin::Network(Peer::new(chain), address));
     let client = Arc::new(Client { api, origin, began_request: AtomicBool::new(false), unread: Unread::default() });
     let service = service_fn(|request| {
         let client = Arc::clone(&client);

@@ -1,4 +1,5 @@
-//! JSON over HTTP/1.1 to servers that an administrator names: webhooks and token issuers.
+//! JSON over HTTP/1.1 to servers that an administrator names: webhooks, token issuers, and the cluster that
+//! `keelctl doctor` examines.
 //!
 //! Invariants:
 //! - A call goes to the URL given and nowhere else: no redirect is followed, and no proxy is used.
@@ -7,153 +8,145 @@
 //!
 //! `http` URLs work too. A caller that needs TLS checks the scheme.
 
+mod error;
+mod kube_client;
 mod kubeconfig;
-mod trust;
+mod settings;
+mod tls;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use rustls::pki_types::ServerName;
+use keelson_text::BYTE_ORDER_MARK;
+use kube::client::middleware::AuthLayer;
 use serde_json::Value;
+use tower::{BoxError, Layer, ServiceExt};
 
-pub use kubeconfig::Kubeconfig;
+use crate::files::ReadError;
 
-const JSON: &str = "application/json, */*";
-/// Room for a conversion webhook to answer with a long list.
+pub use error::{AnswerError, Error, SetupError, with_root_cause};
+pub use kube_client::KubeClient;
+pub use kubeconfig::{Kubeconfig, KubeconfigError, KubeconfigProblem};
+pub use settings::{BasicAuth, ClientCertificate, CredentialPlugin, Settings};
+
+const ACCEPT_JSON: &str = "application/json, */*";
+const USER_AGENT: &str = concat!("keelson/", env!("CARGO_PKG_VERSION"));
+/// Large enough for a conversion webhook to answer with a long list.
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 const MAX_IDLE_CONNECTIONS_PER_HOST: usize = 32;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// How often a server may put off one call with `Retry-After`. Kubernetes' clients allow as many.
+/// How often a server may put off one call with `Retry-After`. Kubernetes' clients allow the same number.
 const MAX_RETRIES: usize = 10;
 
-#[derive(Clone, Default)]
-pub struct Settings {
-    /// The authorities of the server's certificate, in PEM. Without them, the system's.
-    pub authorities: Option<Vec<u8>>,
-    /// A certificate chain to show and its key, in PEM.
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
-    pub token: Option<String>,
-    /// Read for each call, since such files are rotated. It takes the place of `token`.
-    pub token_file: Option<PathBuf>,
-    /// A name and a password, sent if there is no token.
-    pub basic: Option<(String, String)>,
-    /// The name that the server must prove and is addressed by, in place of the URL's host.
-    pub server_name: Option<String>,
-    /// Take any certificate.
-    pub insecure: bool,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The settings or the URL are wrong, so that trying again cannot help.
-    #[error("{0}")]
-    Setup(String),
-    #[error("{0}")]
-    Connection(String),
-    #[error("no answer within {0:?}: context deadline exceeded")]
-    Timeout(Duration),
-    #[error("the server answered {0}")]
-    Status(StatusCode),
-    #[error("the answer {0}")]
-    Answer(String),
-}
-
-impl Error {
-    /// Whether the same call may well work a moment later.
-    pub fn is_passing(&self) -> bool {
-        match self {
-            Self::Connection(_) | Self::Timeout(_) => true,
-            Self::Status(code) => is_busy(*code),
-            Self::Setup(_) | Self::Answer(_) => false,
-        }
-    }
-}
-
-/// Clones share one pool of connections.
+/// An HTTP client with one set of authorities and credentials. Clones share one pool of connections.
 #[derive(Clone)]
 pub struct Client {
     pool: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    /// The header for a fixed token or password.
     authorization: Option<HeaderValue>,
     token_file: Option<PathBuf>,
+    /// Adds a credential plugin's token to a request, and runs the plugin again when the token expires.
+    plugin_token: Option<Arc<AuthLayer>>,
     server_name: Option<String>,
 }
 
 impl Client {
-    pub fn new(settings: Settings) -> Result<Self, Error> {
+    /// Checks the settings, and runs their credential plugin if they have one. It opens no connection.
+    pub fn new(settings: Settings) -> Result<Self, SetupError> {
+        let mut tls_config = tls::client_config(&settings)?;
+        let plugin_token = match &settings.plugin {
+            Some(CredentialPlugin(config)) => kube_client::log_in(config, &mut tls_config)?.map(Arc::new),
+            None => None,
+        };
+
         let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let mut connector = HttpsConnectorBuilder::new().with_tls_config(trust::config(&settings)?).https_or_http();
-        if let Some(name) = &settings.server_name {
-            let name = ServerName::try_from(name.clone())
-                .map_err(|_| Error::Setup(format!("{name:?} is neither a host name nor an IP address")))?;
-            connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
-        }
+        let connector = tls::connector(tcp, tls_config, settings.server_name.as_deref())?;
         let pool = legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
             .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS_PER_HOST)
-            .build(connector.enable_http1().wrap_connector(tcp));
-        let authorization = match (&settings.token, &settings.basic) {
-            (Some(token), _) => Some(credential("Bearer", token)?),
-            (None, Some((name, password))) => {
-                Some(credential("Basic", &BASE64_STANDARD.encode(format!("{name}:{password}")))?)
-            }
-            (None, None) => None,
+            .build(connector);
+
+        let authorization = if let Some(token) = &settings.token {
+            Some(authorization_header("Bearer", token)?)
+        } else if let Some(BasicAuth { username, password }) = &settings.basic {
+            let encoded = BASE64_STANDARD.encode(format!("{username}:{password}"));
+            Some(authorization_header("Basic", &encoded)?)
+        } else {
+            None
         };
-        Ok(Self { pool, authorization, token_file: settings.token_file, server_name: settings.server_name })
+        let Settings { token_file, server_name, .. } = settings;
+        Ok(Self { pool, authorization, token_file, plugin_token, server_name })
     }
 
-    /// A client for the current context of a kubeconfig, and its server's URL.
-    pub fn from_kubeconfig(path: &Path) -> Result<(Self, String), Error> {
+    /// Returns a client for the current context of a webhook's kubeconfig, and the URL of its server.
+    pub fn from_kubeconfig(path: &Path) -> Result<(Self, String), KubeconfigError> {
         let (settings, url) = Kubeconfig::read(path)?.current()?;
-        let client = Self::new(settings).map_err(|error| Error::Setup(format!("{}: {error}", path.display())))?;
+        let client = Self::new(settings).map_err(|cause| KubeconfigError::new(path, cause))?;
         Ok((client, url))
     }
 
-    /// An answer with no body is `null`. A server that is busy and sends `Retry-After` is asked again, within `timeout`.
+    /// Posts `body` and returns the answer, which is `null` if it has no body.
+    ///
+    /// As in every call, a busy server that sends `Retry-After` is asked again, within `timeout`.
     pub async fn post_json(&self, url: &str, body: &Value, timeout: Duration) -> Result<Value, Error> {
-        parse(&self.call(self.request(Method::POST, url, JSON, body.to_string().into())?, timeout).await?)
+        let request = self.build_request(Method::POST, url, ACCEPT_JSON, body.to_string().into())?;
+        parse_answer(&self.call(request, timeout).await?)
     }
 
+    /// Fetches a JSON document, which is `null` if the answer has no body.
     pub async fn get_json(&self, url: &str, timeout: Duration) -> Result<Value, Error> {
-        parse(&self.get(url, JSON, timeout).await?)
+        parse_answer(&self.get(url, ACCEPT_JSON, timeout).await?)
     }
 
+    /// Fetches the body of a successful answer, sending `accept` as the `Accept` header.
     pub async fn get(&self, url: &str, accept: &str, timeout: Duration) -> Result<Bytes, Error> {
-        self.call(self.request(Method::GET, url, accept, Bytes::new())?, timeout).await
+        let request = self.build_request(Method::GET, url, accept, Bytes::new())?;
+        self.call(request, timeout).await
     }
 
-    fn request(&self, method: Method, url: &str, accept: &str, body: Bytes) -> Result<Request<Full<Bytes>>, Error> {
+    fn build_request(
+        &self,
+        method: Method,
+        url: &str,
+        accept: &str,
+        body: Bytes,
+    ) -> Result<Request<Full<Bytes>>, SetupError> {
         let uri = parse_url(url)?;
-        let mut request = Request::builder().header(header::ACCEPT, accept);
-        request = request.header(header::USER_AGENT, concat!("keelson/", env!("CARGO_PKG_VERSION")));
+        let mut request = Request::builder().header(header::ACCEPT, accept).header(header::USER_AGENT, USER_AGENT);
         if method == Method::POST {
             request = request.header(header::CONTENT_TYPE, "application/json");
         }
-        if let Some(name) = self.server_name.as_ref().filter(|name| !name.contains(':')) {
-            request = request.header(header::HOST, uri.port().map_or(name.clone(), |port| format!("{name}:{port}")));
+
+        // A name with a colon is an IPv6 address. The URL's own host is sent in that case.
+        if let Some(name) = &self.server_name
+            && !name.contains(':')
+        {
+            let host = match uri.port() {
+                Some(port) => format!("{name}:{port}"),
+                None => name.clone(),
+            };
+            request = request.header(header::HOST, host);
         }
+
         if let Some(path) = &self.token_file {
-            let token = std::fs::read_to_string(path);
-            let token = token.map_err(|error| Error::Setup(format!("{}: {error}", path.display())))?;
-            request = request.header(header::AUTHORIZATION, credential("Bearer", &token)?);
+            let token = std::fs::read_to_string(path).map_err(|error| ReadError::new(path, error))?;
+            request = request.header(header::AUTHORIZATION, authorization_header("Bearer", &token)?);
         } else if let Some(authorization) = &self.authorization {
             request = request.header(header::AUTHORIZATION, authorization);
         }
-        request
-            .method(method)
-            .uri(uri)
-            .body(Full::new(body))
-            .map_err(|error| Error::Setup(error.to_string()))
+        Ok(request.method(method).uri(uri).body(Full::new(body))?)
     }
 
     async fn call(&self, request: Request<Full<Bytes>>, timeout: Duration) -> Result<Bytes, Error> {
@@ -165,10 +158,8 @@ impl Client {
             }
             match Limited::new(answer.into_body(), MAX_ANSWER_BYTES).collect().await {
                 Ok(body) => Ok(body.to_bytes()),
-                Err(error) if error.is::<LengthLimitError>() => {
-                    Err(Error::Answer(format!("is longer than {MAX_ANSWER_BYTES} bytes")))
-                }
-                Err(error) => Err(broken(&*error)),
+                Err(error) if error.is::<LengthLimitError>() => Err(AnswerError::TooLong.into()),
+                Err(error) => Err(Error::connection(&*error)),
             }
         };
         tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout(timeout))?
@@ -177,7 +168,7 @@ impl Client {
     async fn send_with_retries(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Error> {
         let mut retries = 0;
         loop {
-            let answer = self.pool.request(request.clone()).await.map_err(|error| broken(&error))?;
+            let answer = self.send(request.clone()).await?;
             let Some(pause) = retry_after(&answer) else { return Ok(answer) };
             if retries == MAX_RETRIES {
                 return Ok(answer);
@@ -187,9 +178,26 @@ impl Client {
             tokio::time::sleep(pause).await;
         }
     }
+
+    async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Error> {
+        let Some(plugin_token) = &self.plugin_token else {
+            return self.pool.request(request).await.map_err(|error| Error::connection(&error));
+        };
+        self.send_with_token(plugin_token, request).await.map_err(|error| Error::connection(&*error))
+    }
+
+    /// The future is boxed because the compiler cannot otherwise prove that its callers' futures are `Send`.
+    fn send_with_token(
+        &self,
+        token: &AuthLayer,
+        request: Request<Full<Bytes>>,
+    ) -> BoxFuture<'static, Result<Response<Incoming>, BoxError>> {
+        let service = token.layer(self.pool.clone().map_err(BoxError::from));
+        Box::pin(service.oneshot(request))
+    }
 }
 
-/// The pause that a busy server asks for. A date in place of seconds is no request to retry.
+/// The pause that a busy server asks for. A date in place of seconds does not count as a request to retry.
 fn retry_after(answer: &Response<Incoming>) -> Option<Duration> {
     if !is_busy(answer.status()) {
         return None;
@@ -202,34 +210,28 @@ fn is_busy(code: StatusCode) -> bool {
     code.is_server_error() || code == StatusCode::TOO_MANY_REQUESTS
 }
 
-fn parse(body: &[u8]) -> Result<Value, Error> {
+fn parse_answer(body: &[u8]) -> Result<Value, Error> {
     if body.is_empty() {
         return Ok(Value::Null);
     }
-    // The cause would quote a character of the body.
-    let document = keelson_model::text::from_json(body).map_err(|_| Error::Answer("is not JSON".to_owned()))?;
+    // The parser's error is dropped, because it would quote a character of the body.
+    let document = keelson_model::text::from_json(body).map_err(|_| AnswerError::NotJson)?;
     Ok(document.value)
 }
 
-fn parse_url(url: &str) -> Result<Uri, Error> {
-    let usable = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some();
-    url.parse()
-        .ok()
-        .filter(usable)
-        .ok_or_else(|| Error::Setup("the address is not an http or https URL".into()))
+fn parse_url(url: &str) -> Result<Uri, SetupError> {
+    match url.parse::<Uri>() {
+        Ok(uri) if matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some() => Ok(uri),
+        _ => Err(SetupError::Url),
+    }
 }
 
-fn credential(scheme: &str, secret: &str) -> Result<HeaderValue, Error> {
-    let mut value = HeaderValue::try_from(format!("{scheme} {}", secret.trim_start_matches('\u{feff}').trim()))
-        .map_err(|_| Error::Setup("the token has a character that cannot be sent in a header".into()))?;
-    value.set_sensitive(true);
-    Ok(value)
-}
-
-/// The outer errors say only which step failed.
-fn broken(error: &(dyn std::error::Error + 'static)) -> Error {
-    let errors: Vec<_> = std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
-    Error::Connection(errors[usize::from(errors.len() > 1)..].join(": "))
+/// Builds an `Authorization` header. A secret from a file may have a byte order mark and a final line break.
+fn authorization_header(scheme: &str, secret: &str) -> Result<HeaderValue, SetupError> {
+    let secret = secret.trim_start_matches(BYTE_ORDER_MARK).trim();
+    let mut header = HeaderValue::try_from(format!("{scheme} {secret}")).map_err(|_| SetupError::TokenCharacter)?;
+    header.set_sensitive(true);
+    Ok(header)
 }
 
 #[cfg(test)]
@@ -240,7 +242,7 @@ mod tests {
 
     use super::*;
 
-    /// Gives a server's answer to one call, which says nothing if `answer` is empty.
+    /// The result of one call to a server that sends `answer`, which may be empty, and then waits.
     async fn outcome(answer: &'static str, timeout: Duration) -> Result<Value, String> {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/", listener.local_addr().unwrap());
@@ -257,7 +259,7 @@ mod tests {
             .map_err(|error| error.to_string())
     }
 
-    /// How many calls a server gets that always gives this answer.
+    /// How many requests one call sends to a server that always gives this status line and these headers.
     async fn calls(answer: &'static str) -> usize {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/", listener.local_addr().unwrap());
@@ -290,16 +292,16 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_successful_json_answer_counts_and_no_error_quotes_it() {
-        let patient = Duration::from_secs(60);
-        assert_eq!(outcome("HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\n[1]", patient).await, Ok(json!([1])));
-        assert_eq!(outcome("HTTP/1.1 204 No Content\r\n\r\n", patient).await, Ok(Value::Null));
+        let long_enough = Duration::from_secs(60);
+        assert_eq!(outcome("HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\n[1]", long_enough).await, Ok(json!([1])));
+        assert_eq!(outcome("HTTP/1.1 204 No Content\r\n\r\n", long_enough).await, Ok(Value::Null));
         for (answer, cause) in [
             ("HTTP/1.1 302 Found\r\nlocation: /private\r\ncontent-length: 7\r\n\r\nprivate", "302 Found"),
             ("HTTP/1.1 500 private\r\ncontent-length: 7\r\n\r\nprivate", "500 Internal"),
             ("HTTP/1.1 200 OK\r\ncontent-length: 7\r\n\r\nprivate", "not JSON"),
             ("private\r\n\r\n", "invalid HTTP"),
         ] {
-            let error = outcome(answer, patient).await.unwrap_err();
+            let error = outcome(answer, long_enough).await.unwrap_err();
             assert!(error.contains(cause) && !error.contains("private"), "{error}");
         }
         assert!(outcome("", Duration::from_millis(20)).await.unwrap_err().contains("no answer within"));

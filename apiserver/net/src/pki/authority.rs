@@ -1,4 +1,4 @@
-//! Issues certificates, and decides when one on disk is still good.
+//! Issues certificates, and decides whether one on disk can still be used.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -11,20 +11,20 @@ use rcgen::{
 use time::{Duration, OffsetDateTime};
 use x509_parser::prelude::{GeneralName, Pem, X509Certificate};
 
-use crate::pki::files::{read_if_present, write_private};
-use crate::pki::groups::with_groups;
-use crate::pki::{Error, Identity, new_key};
+use super::files::{read_if_present, write_private};
+use super::groups::with_groups;
+use super::{Error, Identity, Problem, create_key, generate_key};
 
-const AUTHORITY_LIFE: Duration = Duration::days(3650);
-const CERTIFICATE_LIFE: Duration = Duration::days(365);
+const AUTHORITY_LIFETIME: Duration = Duration::days(3650);
+const CERTIFICATE_LIFETIME: Duration = Duration::days(365);
 /// A certificate with less time left than this is issued again.
 const RENEW_WITHIN: Duration = Duration::days(90);
-/// Certificates start in the past, for peers whose clocks are behind.
+/// Certificates start this far in the past, for peers whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::hours(1);
 
-/// A certificate authority in a directory. What it issues is kept beside it.
+/// A certificate authority in a directory. The certificates that it issues are kept in the same directory.
 ///
-/// To renew, open it and ask for its certificates again: whatever nears its end is issued anew.
+/// To renew, open the authority and ask for its certificates again: any that will soon expire is issued anew.
 pub struct Authority {
     directory: PathBuf,
     cert_path: PathBuf,
@@ -35,41 +35,37 @@ pub struct Authority {
 /// Whom a certificate is for.
 #[derive(PartialEq)]
 struct Subject {
-    name: String,
+    common_name: String,
     groups: BTreeSet<String>,
-    /// Empty for a client.
+    /// A server's DNS names and IP addresses. A client has none.
     hosts: BTreeSet<String>,
 }
 
+/// A new certificate and its key, not yet saved.
+struct Issued {
+    cert_pem: String,
+    key_pem: String,
+}
+
 impl Authority {
-    /// Opens the authority in `FILE.crt` and `FILE.key`, or creates it and `directory`. `name` is its common name.
-    pub fn open(directory: &Path, file: &str, name: &str) -> Result<Self, Error> {
-        let [cert_path, key_path] = ["crt", "key"].map(|end| directory.join(format!("{file}.{end}")));
-        let saved = read_if_present(&cert_path)?;
+    /// Opens the authority in `STEM.crt` and `STEM.key`, or creates it and `directory`.
+    pub fn open(directory: &Path, stem: &str, common_name: &str) -> Result<Self, Error> {
+        let cert_path = directory.join(format!("{stem}.crt"));
+        let key_path = directory.join(format!("{stem}.key"));
+        let saved_cert = read_if_present(&cert_path)?;
         let key = match read_if_present(&key_path)? {
             Some(pem) => KeyPair::from_pem(&pem).map_err(|error| Error::new(&key_path, error))?,
-            None if saved.is_some() => {
-                return Err(Error::new(&key_path, "is missing; restore it, or remove its certificate to start anew"));
-            }
-            None => {
-                let key = new_key().map_err(|error| Error::new(&key_path, error))?;
-                write_private(&key_path, &key.serialize_pem())?;
-                key
-            }
+            None if saved_cert.is_some() => return Err(Error::new(&key_path, Problem::MissingKey)),
+            None => create_key(&key_path)?,
         };
-        let facts = |pem| inspect(pem, |cert| (belongs_to(cert, &key), lasts(cert)));
-        let cert_pem = match saved.as_deref().map(|pem| (pem, facts(pem))) {
-            Some((_, None)) => return Err(Error::new(&cert_path, "holds no PEM certificate")),
-            Some((_, Some((false, _)))) => {
-                return Err(Error::new(&cert_path, format!("does not belong to {file}.key")));
+
+        let cert_pem = match saved_cert {
+            Some(pem) if is_fresh_authority(&pem, &key, stem).map_err(|problem| Error::new(&cert_path, problem))? => {
+                pem
             }
-            Some((pem, Some((true, true)))) => pem.to_owned(),
-            // Signed again with the same key, so that what it issued stays valid.
-            Some(_) | None => {
-                let mut params = parameters(name, AUTHORITY_LIFE);
-                params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-                params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-                let pem = params.self_signed(&key).map_err(|error| Error::new(&cert_path, error))?.pem();
+            // A renewal keeps the key, so that the certificates issued so far stay valid.
+            _ => {
+                let pem = self_sign(common_name, &key).map_err(|error| Error::new(&cert_path, error))?;
                 write_private(&cert_path, &pem)?;
                 pem
             }
@@ -78,108 +74,153 @@ impl Authority {
         Ok(Self { directory: directory.to_owned(), cert_path, cert_pem, issuer })
     }
 
+    /// The file of the authority's own certificate, which is what its users must trust.
     pub fn cert_path(&self) -> &Path {
         &self.cert_path
     }
 
+    /// The content of [`Self::cert_path`].
     pub fn cert_pem(&self) -> &str {
         &self.cert_pem
     }
 
-    /// The certificate in `FILE.crt` and `FILE.key` for a server at these DNS names and IP addresses.
-    pub fn server(&self, file: &str, hosts: &[&str]) -> Result<Identity, Error> {
-        let canonical = |host: &&str| host.parse::<IpAddr>().map_or_else(|_| (*host).to_owned(), |ip| ip.to_string());
-        let hosts = hosts.iter().map(canonical).collect();
-        self.keep(file, &Subject { name: file.to_owned(), groups: BTreeSet::new(), hosts })
+    /// Ensures that `STEM.crt` and `STEM.key` are valid for a server at these DNS names and IP addresses.
+    pub fn server(&self, stem: &str, hosts: &[&str]) -> Result<Identity, Error> {
+        let hosts = hosts.iter().map(|host| canonical_host(host)).collect();
+        self.reuse_or_issue(stem, &Subject { common_name: stem.to_owned(), groups: BTreeSet::new(), hosts })
     }
 
-    /// The certificate in `FILE.crt` and `FILE.key` for the user `name`, who is in `groups`.
-    pub fn client(&self, file: &str, name: &str, groups: &[&str]) -> Result<Identity, Error> {
+    /// Ensures that `STEM.crt` and `STEM.key` are valid for the user `name`, who is in `groups`.
+    pub fn client(&self, stem: &str, name: &str, groups: &[&str]) -> Result<Identity, Error> {
         let groups = groups.iter().map(|&group| group.to_owned()).collect();
-        self.keep(file, &Subject { name: name.to_owned(), groups, hosts: BTreeSet::new() })
+        self.reuse_or_issue(stem, &Subject { common_name: name.to_owned(), groups, hosts: BTreeSet::new() })
     }
 
-    /// Reuses the saved pair if it is ours, whole, lasting and for `subject`. Otherwise issues one.
-    fn keep(&self, file: &str, subject: &Subject) -> Result<Identity, Error> {
-        let [cert_path, key_path] = ["crt", "key"].map(|end| self.directory.join(format!("{file}.{end}")));
+    fn reuse_or_issue(&self, stem: &str, subject: &Subject) -> Result<Identity, Error> {
+        let cert_path = self.directory.join(format!("{stem}.crt"));
+        let key_path = self.directory.join(format!("{stem}.key"));
         if cert_path == self.cert_path {
-            return Err(Error::new(&cert_path, "is the authority's own certificate"));
+            return Err(Error::new(&cert_path, Problem::AuthorityFile));
         }
         if let (Some(cert_pem), Some(key_pem)) = (read_if_present(&cert_path)?, read_if_present(&key_path)?)
-            && let Ok(key) = KeyPair::from_pem(&key_pem)
-            && inspect(&cert_pem, |cert| {
-                belongs_to(cert, &key) && lasts(cert) && self.issued(cert) && Subject::of(cert) == *subject
-            }) == Some(true)
+            && self.can_reuse(&cert_pem, &key_pem, subject)
         {
             return Ok(Identity { cert_path, key_path, cert_pem, key_pem });
         }
-        let (cert_pem, key_pem) = self.issue(subject, CERTIFICATE_LIFE).map_err(|why| Error::new(&cert_path, why))?;
+
+        let Issued { cert_pem, key_pem } =
+            self.issue(subject, CERTIFICATE_LIFETIME).map_err(|problem| Error::new(&cert_path, problem))?;
         write_private(&key_path, &key_pem)?;
         write_private(&cert_path, &cert_pem)?;
         Ok(Identity { cert_path, key_path, cert_pem, key_pem })
     }
 
-    fn issue(&self, subject: &Subject, life: Duration) -> Result<(String, String), Box<dyn std::error::Error>> {
-        let mut params = parameters(&subject.name, life);
-        params.subject_alt_names = CertificateParams::new(Vec::from_iter(subject.hosts.clone()))?.subject_alt_names;
-        params.extended_key_usages = vec![match subject.hosts.is_empty() {
-            true => ExtendedKeyUsagePurpose::ClientAuth,
-            false => ExtendedKeyUsagePurpose::ServerAuth,
-        }];
-        params.use_authority_key_identifier_extension = true;
-        let key = new_key()?;
-        let draft = params.signed_by(&key, &self.issuer)?;
-        Ok((with_groups(draft.der(), &subject.groups, self.issuer.key())?, key.serialize_pem()))
+    /// Whether a saved certificate matches its key, is far from expiry, comes from this authority and is for `subject`.
+    fn can_reuse(&self, cert_pem: &str, key_pem: &str, subject: &Subject) -> bool {
+        let Ok(key) = KeyPair::from_pem(key_pem) else { return false };
+        let is_usable = |cert: &X509Certificate| {
+            matches_key(cert, &key) && !needs_renewal(cert) && self.has_issued(cert) && Subject::of(cert) == *subject
+        };
+        inspect(cert_pem, is_usable) == Some(true)
     }
 
-    fn issued(&self, cert: &X509Certificate) -> bool {
-        let check = |ca: &X509Certificate| {
-            cert.issuer() == ca.subject() && cert.verify_signature(Some(ca.public_key())).is_ok()
+    fn issue(&self, subject: &Subject, lifetime: Duration) -> Result<Issued, Problem> {
+        let mut params = common_params(&subject.common_name, lifetime);
+        params.subject_alt_names = CertificateParams::new(Vec::from_iter(subject.hosts.clone()))?.subject_alt_names;
+        params.extended_key_usages = if subject.hosts.is_empty() {
+            vec![ExtendedKeyUsagePurpose::ClientAuth]
+        } else {
+            vec![ExtendedKeyUsagePurpose::ServerAuth]
         };
-        inspect(&self.cert_pem, check) == Some(true)
+        params.use_authority_key_identifier_extension = true;
+
+        let key = generate_key()?;
+        let draft = params.signed_by(&key, &self.issuer)?;
+        let cert_pem = with_groups(draft.der(), &subject.groups, self.issuer.key())?;
+        Ok(Issued { cert_pem, key_pem: key.serialize_pem() })
+    }
+
+    fn has_issued(&self, cert: &X509Certificate) -> bool {
+        let is_issuer = |authority: &X509Certificate| {
+            cert.issuer() == authority.subject() && cert.verify_signature(Some(authority.public_key())).is_ok()
+        };
+        inspect(&self.cert_pem, is_issuer) == Some(true)
     }
 }
 
 impl Subject {
     fn of(cert: &X509Certificate) -> Self {
         let subject = cert.subject();
-        let host = |name: &GeneralName| match *name {
-            GeneralName::DNSName(name) => Some(name.to_owned()),
-            GeneralName::IPAddress(&[a, b, c, d]) => Some(IpAddr::from([a, b, c, d]).to_string()),
-            GeneralName::IPAddress(bytes) => Some(IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_string()),
-            _ => None,
-        };
-        let names = cert.subject_alternative_name().ok().flatten();
+        let alternative_names = cert.subject_alternative_name().ok().flatten();
+        let alternative_names = alternative_names.iter().flat_map(|names| &names.value.general_names);
         Self {
-            name: subject.iter_common_name().flat_map(|name| name.as_str()).collect(),
+            common_name: subject.iter_common_name().flat_map(|name| name.as_str()).collect(),
             groups: subject.iter_organization().flat_map(|group| group.as_str()).map(str::to_owned).collect(),
-            hosts: names.iter().flat_map(|names| &names.value.general_names).filter_map(host).collect(),
+            hosts: alternative_names.filter_map(host_of).collect(),
         }
     }
 }
 
-fn parameters(name: &str, life: Duration) -> CertificateParams {
+/// Writes an IP address in its standard form, so that it can be compared with one from a certificate.
+fn canonical_host(host: &str) -> String {
+    match host.parse::<IpAddr>() {
+        Ok(address) => address.to_string(),
+        Err(_) => host.to_owned(),
+    }
+}
+
+fn host_of(name: &GeneralName) -> Option<String> {
+    match *name {
+        GeneralName::DNSName(name) => Some(name.to_owned()),
+        GeneralName::IPAddress(&[a, b, c, d]) => Some(IpAddr::from([a, b, c, d]).to_string()),
+        GeneralName::IPAddress(bytes) => Some(IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?).to_string()),
+        _ => None,
+    }
+}
+
+/// Whether an authority's saved certificate is far from expiry. One that is damaged or for another key is an error.
+fn is_fresh_authority(cert_pem: &str, key: &KeyPair, stem: &str) -> Result<bool, Problem> {
+    let outcome = inspect(cert_pem, |cert| {
+        if !matches_key(cert, key) {
+            return Err(Problem::WrongKey(stem.to_owned()));
+        }
+        Ok(!needs_renewal(cert))
+    });
+    outcome.ok_or(Problem::NoCertificate)?
+}
+
+/// Makes an authority's own certificate, in PEM.
+fn self_sign(common_name: &str, key: &KeyPair) -> Result<String, rcgen::Error> {
+    let mut params = common_params(common_name, AUTHORITY_LIFETIME);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    Ok(params.self_signed(key)?.pem())
+}
+
+/// What the certificates of authorities, servers and clients have in common.
+fn common_params(common_name: &str, lifetime: Duration) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, name);
+    params.distinguished_name.push(DnType::CommonName, common_name);
     params.not_before = OffsetDateTime::now_utc() - CLOCK_SKEW;
-    params.not_after = OffsetDateTime::now_utc() + life;
+    params.not_after = OffsetDateTime::now_utc() + lifetime;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params
 }
 
-/// Looks at the first certificate in `pem`, if there is one.
+/// Calls `look` with the first certificate in `pem`, if there is one. A parsed certificate borrows from a buffer, so it
+/// cannot be returned.
 fn inspect<T>(pem: &str, look: impl FnOnce(&X509Certificate) -> T) -> Option<T> {
-    let pem = Pem::iter_from_buffer(pem.as_bytes()).next()?.ok()?;
-    Some(look(&pem.parse_x509().ok()?))
+    let block = Pem::iter_from_buffer(pem.as_bytes()).next()?.ok()?;
+    Some(look(&block.parse_x509().ok()?))
 }
 
-fn belongs_to(cert: &X509Certificate, key: &KeyPair) -> bool {
+fn matches_key(cert: &X509Certificate, key: &KeyPair) -> bool {
     cert.public_key().subject_public_key.data == key.der_bytes()
 }
 
-fn lasts(cert: &X509Certificate) -> bool {
-    cert.validity().time_to_expiration().is_some_and(|left| left > RENEW_WITHIN)
+fn needs_renewal(cert: &X509Certificate) -> bool {
+    cert.validity().time_to_expiration().is_none_or(|time_left| time_left <= RENEW_WITHIN)
 }
 
 #[cfg(test)]
@@ -220,11 +261,12 @@ mod tests {
 
         let subject = inspect(&first.cert_pem, Subject::of).unwrap();
         let stranger = Authority::open(&directory.path().join("other"), "ca", "test").unwrap();
-        for (why, (cert, key)) in [
+        let other_key = KeyPair::generate().unwrap().serialize_pem();
+        for (why, Issued { cert_pem: cert, key_pem: key }) in [
             ("near expiry", authority.issue(&subject, Duration::days(2)).unwrap()),
-            ("another authority's", stranger.issue(&subject, CERTIFICATE_LIFE).unwrap()),
-            ("another key", (first.cert_pem.clone(), KeyPair::generate().unwrap().serialize_pem())),
-            ("damaged", ("x".to_owned(), first.key_pem.clone())),
+            ("another authority's", stranger.issue(&subject, CERTIFICATE_LIFETIME).unwrap()),
+            ("another key", Issued { cert_pem: first.cert_pem.clone(), key_pem: other_key }),
+            ("damaged", Issued { cert_pem: "x".to_owned(), key_pem: first.key_pem.clone() }),
         ] {
             fs::write(&first.cert_path, &cert).unwrap();
             fs::write(&first.key_path, key).unwrap();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::{Opened, Transformer};
 use bytes::Bytes;
-use keelson_net::inputs::files::{REFRESH_PERIOD, Watched};
+use keelson_net::files::{REFRESH_PERIOD, Reloadable};
 use keelson_text::flags::GoStyle;
 
 use config::{Config, Provider};
@@ -28,7 +28,7 @@ pub struct Flags {
 pub struct Encryption {
     path: PathBuf,
     reloads: bool,
-    config: Watched<Config>,
+    config: Reloadable<Config>,
 }
 
 struct Sealer {
@@ -42,7 +42,7 @@ impl Encryption {
         let Some(path) = flags.encryption_provider_config.clone() else {
             return Ok(None);
         };
-        let config = Watched::new(vec![path.clone()], |_| Config::read(&path))?;
+        let config = Reloadable::new(vec![path.clone()], |_| Config::read(&path))?;
         let reloads = flags.encryption_provider_config_automatic_reload == Some(true);
         Ok(Some(Arc::new(Self { path, reloads, config })))
     }

@@ -38,7 +38,7 @@ impl Server {
 
         // The TLS configuration is made from files, and a kubeconfig may hold its certificates inline.
         let folder = tempfile::tempdir()?;
-        let (cert, key) = settings.identity.unzip();
+        let (cert, key) = settings.identity.map(|identity| (identity.chain, identity.key)).unzip();
         let save = |name, pem: Option<Vec<u8>>| {
             let path = folder.path().join(name);
             pem.map(|pem| std::fs::write(&path, pem).map(|()| path)).transpose()

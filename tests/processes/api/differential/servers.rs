@@ -127,7 +127,7 @@ impl Server {
 
     fn of_kubeconfig(path: &Path, scratch: &Path) -> Self {
         let (settings, url) = Kubeconfig::read(path).unwrap().current().unwrap();
-        let (cert, key) = settings.identity.unzip();
+        let (cert, key) = settings.identity.map(|identity| (identity.chain, identity.key)).unzip();
         let [ca, cert, key] =
             [("their.ca", settings.authorities), ("their.crt", cert), ("their.key", key)].map(|(name, pem)| {
                 pem.map(|pem| std::fs::write(scratch.join(name), pem).map(|()| scratch.join(name)).unwrap())

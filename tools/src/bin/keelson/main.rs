@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use clap_complete::Shell;
-use keelson_net::inputs::command_line;
+use keelson_net::command_line;
 use keelson_settings::Settings;
 use keelson_store::Store;
 use tokio::runtime::Builder;

@@ -15,11 +15,12 @@ use keelson_registry::Registry;
 use serde_json::{Value, json};
 
 use self::claims::Claims;
+use crate::authn::about;
 use crate::authn::jose::{Jwt, PublicKey, Signer};
 use crate::authn::memo::{Digest, Memo};
 use crate::authn::oidc::is_plain_https;
 use crate::authn::{Audiences, Flags, Holder, now};
-use keelson_net::inputs::files::{about, read};
+use keelson_net::files::read;
 
 /// In a request for a token, or for a review of one.
 pub(crate) const MAX_AUDIENCES: usize = 1000;

@@ -16,28 +16,30 @@ use arc_swap::ArcSwapOption;
 use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderMap;
 use keelson_model::user::User;
+use keelson_net::serving::ClientChain;
 use keelson_tls::{Authorities, Certificate, ChainError, Usage, attribute_text, parse_certificates};
 use rustls::DistinguishedName;
 use rustls::pki_types::CertificateDer;
 
 use self::front_proxy::FrontProxy;
+use crate::authn::about;
 use crate::authn::users::{CREDENTIAL_ID, signed_in};
 use crate::authn::{Flags, Outcome, now};
-use keelson_net::inputs::files::{Watched, about};
+use keelson_net::files::Reloadable;
 
 /// The attribute of a subject that holds the user's UID.
 const UID_ATTRIBUTE: &str = "1.3.6.1.4.1.57683.2";
 
 /// The other end of one connection.
 pub struct Peer {
-    chain: Vec<CertificateDer<'static>>,
+    chain: ClientChain,
     judgment: ArcSwapOption<Judgment>,
 }
 
 impl Peer {
     /// The handshake must have shown that the client holds the key of the first certificate.
-    pub(crate) fn new(chain: &[CertificateDer<'static>]) -> Self {
-        Self { chain: chain.to_vec(), judgment: ArcSwapOption::empty() }
+    pub fn new(chain: ClientChain) -> Self {
+        Self { chain, judgment: ArcSwapOption::empty() }
     }
 }
 
@@ -60,7 +62,7 @@ struct Trust {
 pub(crate) struct Certificates {
     /// Of the users' authorities and of the proxies'.
     files: [Option<PathBuf>; 2],
-    trust: Watched<Trust>,
+    trust: Reloadable<Trust>,
     front_proxy: FrontProxy,
 }
 
@@ -69,7 +71,7 @@ impl Certificates {
         let files = [flags.client_ca_file.clone(), flags.requestheader_client_ca_file.clone()];
         let paths = files.iter().flatten().cloned().collect();
         let front_proxy = FrontProxy::new(flags)?;
-        let trust = Watched::new(paths, |contents| Trust::new(&files, contents, &front_proxy))?;
+        let trust = Reloadable::new(paths, |contents| Trust::new(&files, contents, &front_proxy))?;
         Ok(Self { files, trust, front_proxy })
     }
 
@@ -82,7 +84,7 @@ impl Certificates {
     }
 
     pub fn identify(&self, peer: &Peer, headers: &HeaderMap) -> Outcome<Arc<User>> {
-        if peer.chain.is_empty() {
+        if peer.chain.certificates().is_empty() {
             return Ok(None);
         }
         let trust = self.trust.get();
@@ -92,7 +94,7 @@ impl Certificates {
         let judgment = match known.as_ref().filter(|known| Arc::ptr_eq(&known.trust, &trust) && now <= known.until) {
             Some(known) => known,
             None => {
-                fresh = Arc::new(self.judge(Arc::clone(&trust), &peer.chain, now));
+                fresh = Arc::new(self.judge(Arc::clone(&trust), peer.chain.certificates(), now));
                 peer.judgment.store(Some(Arc::clone(&fresh)));
                 &fresh
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use keelson_model::ValueExt;
 use keelson_model::status::Result;
-use keelson_net::inputs::files::REFRESH_PERIOD;
+use keelson_net::files::REFRESH_PERIOD;
 use keelson_registry::{Caller, Registry, Target, Write};
 use keelson_storage::{Resource, Revision};
 use keelson_tls::{Authorities, Certificate, parse_certificates};

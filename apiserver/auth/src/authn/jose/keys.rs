@@ -18,7 +18,8 @@ use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 use x509_parser::signature_value::EcdsaSigValue;
 use x509_parser::{parse_x509_certificate, public_key};
 
-use keelson_net::inputs::files::{about, read};
+use crate::authn::about;
+use keelson_net::files::read;
 
 /// Those that can be verified.
 pub(crate) const ALGORITHMS: [&str; 9] =

@@ -4,7 +4,8 @@ use keelson_model::{configuration, text};
 use serde::Deserialize;
 
 use crate::authn::Flags;
-use keelson_net::inputs::files::{about, read};
+use crate::authn::about;
+use keelson_net::files::read;
 
 const VERSIONS: [&str; 3] =
     ["apiserver.config.k8s.io/v1", "apiserver.config.k8s.io/v1beta1", "apiserver.config.k8s.io/v1alpha1"];

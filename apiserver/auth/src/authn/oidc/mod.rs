@@ -16,11 +16,12 @@ use keelson_model::user::User;
 use self::claims::Mapper;
 use self::config::{Authenticator, Config, Source};
 use self::keys::Keys;
+use crate::authn::about;
 use crate::authn::jose::{ALGORITHMS, Jwt, strings};
 use crate::authn::memo::{Digest, Memo};
 use crate::authn::users::signed_in;
 use crate::authn::{Flags, Outcome, now};
-use keelson_net::inputs::files::{Watched, about};
+use keelson_net::files::Reloadable;
 
 pub(crate) use config::Anonymous;
 
@@ -33,7 +34,7 @@ const CLOCK_SKEW_SECONDS: i64 = 60;
 pub(crate) struct Oidc {
     file: Option<PathBuf>,
     fixed: Fixed,
-    issuers: Watched<Issuers>,
+    issuers: Reloadable<Issuers>,
 }
 
 /// What the flags say.
@@ -69,7 +70,7 @@ impl Oidc {
         }
         let fixed = Fixed { issuer, algorithms, account_issuers: flags.service_account_issuer.clone() };
         let file = flags.authentication_config.clone();
-        let issuers = Watched::new(Vec::from_iter(file.clone()), |contents| {
+        let issuers = Reloadable::new(Vec::from_iter(file.clone()), |contents| {
             let issuers = Issuers::new(contents.first().map(Vec::as_slice), &fixed, &[]);
             issuers.map_err(|why| file.as_ref().map_or(format!("--oidc-*: {why}"), |path| about(path, &why)))
         })?;

@@ -1,4 +1,6 @@
-//! Reading the Kubernetes API.
+//! Reads the Kubernetes API for the checks. It sends nothing but `GET`.
+//!
+//! A failure is the text for the report's list of checks that could not finish, and it names the URL.
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,80 +11,85 @@ use keelson_net::outbound::{Client, Error, Kubeconfig};
 use serde_json::Value;
 
 use super::certificates::Certificates;
-use crate::failure::{FAILED, Failure, Result};
+use crate::failure::{FAILED, Failure};
 
 const PAGE_ITEMS: usize = 500;
-const WHOLE: &str = "application/json";
-/// The values of Secrets are never fetched. A server that cannot leave them out refuses.
-const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+const ACCEPT_OBJECTS: &str = "application/json";
+/// This allows no other format, so the values of Secrets are never fetched: a server that cannot omit them refuses.
+const ACCEPT_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
+/// A client of the API server that a kubeconfig's current context names.
 pub struct Api {
+    /// The server's URL, without a final slash.
     pub url: String,
     client: Client,
+    /// The limit on each request.
     timeout: Duration,
 }
 
 impl Api {
-    pub async fn open(kubeconfig: &Path, timeout: Duration, certificates: &mut Certificates) -> Result<Self> {
-        let failed = |error| Failure::new(FAILED, error);
-        let (settings, url) = Kubeconfig::read(kubeconfig).and_then(|file| file.current()).map_err(failed)?;
+    /// Logs in as kubectl would, and adds the kubeconfig's certificates and the server's to `certificates`.
+    pub async fn open(kubeconfig: &Path, timeout: Duration, certificates: &mut Certificates) -> Result<Self, Failure> {
+        let (settings, url) = Kubeconfig::read(kubeconfig)
+            .and_then(|file| file.current_with_plugin())
+            .map_err(|error| Failure::new(FAILED, error))?;
+
         let file = kubeconfig.display();
         if let Some(pem) = &settings.authorities {
             certificates.add_authorities(format!("the authority in {file}"), pem);
         }
-        if let Some((pem, _)) = &settings.identity {
-            certificates.add_chain(format!("the client certificate in {file}"), pem);
+        if let Some(identity) = &settings.identity {
+            certificates.add_chain(format!("the client certificate in {file}"), &identity.chain);
         }
         certificates.add_served(&url, settings.server_name.as_deref()).await;
-        Ok(Self {
-            url: url.trim_end_matches('/').into(),
-            client: Client::new(settings).map_err(failed)?,
-            timeout,
-        })
+
+        let client = Client::new(settings).map_err(|error| Failure::new(FAILED, error))?;
+        Ok(Self { url: url.trim_end_matches('/').into(), client, timeout })
     }
 
-    /// Fails unless the server can read its store. Otherwise every list would wait out its own timeout.
-    pub async fn probe(&self) -> std::result::Result<(), String> {
+    /// Fails unless the server can read its store. Without this check, every list would wait out its own timeout.
+    pub async fn probe(&self) -> Result<(), String> {
         let url = format!("{}/api/v1/namespaces/default", self.url);
-        match self.client.get(&url, WHOLE, self.timeout).await {
+        match self.client.get(&url, ACCEPT_OBJECTS, self.timeout).await {
             Ok(_) | Err(Error::Status(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND)) => Ok(()),
             Err(error) => Err(format!("{url}: {error}")),
         }
     }
 
-    pub async fn get(&self, path: &str) -> std::result::Result<Value, String> {
-        self.fetch(path, "", WHOLE).await
+    /// Fetches one object or discovery document.
+    pub async fn get(&self, path: &str) -> Result<Value, String> {
+        self.fetch(path, "", ACCEPT_OBJECTS).await
     }
 
-    pub async fn list(&self, path: &str) -> std::result::Result<Vec<Value>, String> {
-        self.pages(path, WHOLE, |_| true).await
+    /// Fetches every object of a collection.
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>, String> {
+        self.list_in_pages(path, ACCEPT_OBJECTS, |_| true).await
     }
 
-    /// Only the metadata of the objects that are `wanted`, so that a large cluster takes little memory.
-    pub async fn find(&self, path: &str, wanted: fn(&Value) -> bool) -> std::result::Result<Vec<Value>, String> {
-        self.pages(path, METADATA, wanted).await
+    /// Fetches only metadata, and keeps only the objects that `keep` picks, so that a large cluster takes little memory.
+    pub async fn find(&self, path: &str, keep: fn(&Value) -> bool) -> Result<Vec<Value>, String> {
+        self.list_in_pages(path, ACCEPT_METADATA, keep).await
     }
 
-    async fn pages(
-        &self,
-        path: &str,
-        accept: &str,
-        wanted: fn(&Value) -> bool,
-    ) -> std::result::Result<Vec<Value>, String> {
-        let mut found = Vec::new();
-        let mut token = String::new();
+    async fn list_in_pages(&self, path: &str, accept: &str, keep: fn(&Value) -> bool) -> Result<Vec<Value>, String> {
+        let mut objects = Vec::new();
+        let mut continue_token = String::new();
         loop {
-            let query = format!("?limit={PAGE_ITEMS}&continue={token}");
+            let query = format!("?limit={PAGE_ITEMS}&continue={continue_token}");
             let mut page = self.fetch(path, &query, accept).await?;
-            token = form_urlencoded::byte_serialize(page["metadata"]["continue"].text().as_bytes()).collect();
-            found.extend(page.take_field("items").items_mut().iter_mut().filter(|item| wanted(item)).map(Value::take));
-            if token.is_empty() {
-                return Ok(found);
+            for object in page.take_field("items").items_mut() {
+                if keep(object) {
+                    objects.push(object.take());
+                }
+            }
+            continue_token = form_urlencoded::byte_serialize(page["metadata"]["continue"].text().as_bytes()).collect();
+            if continue_token.is_empty() {
+                return Ok(objects);
             }
         }
     }
 
-    async fn fetch(&self, path: &str, query: &str, accept: &str) -> std::result::Result<Value, String> {
+    async fn fetch(&self, path: &str, query: &str, accept: &str) -> Result<Value, String> {
         let url = format!("{}{path}", self.url);
         let body = self.client.get(&format!("{url}{query}"), accept, self.timeout).await;
         let body = body.map_err(|error| format!("{url}: {error}"))?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use keelson_api::{methods, pb};
-use keelson_net::outbound::{Client, Settings};
+use keelson_net::outbound::{Client, ClientCertificate, Settings};
 
 use super::certificates::Certificates;
 use super::report::{Problem, Report};
@@ -94,7 +94,7 @@ fn http_client(globals: &Globals, certificates: &mut Certificates) -> Result<Cli
 
     let insecure = globals.insecure_skip_tls_verify;
     let authorities = if insecure { None } else { authorities };
-    let identity = chain.zip(key);
+    let identity = chain.zip(key).map(|(chain, key)| ClientCertificate { chain, key });
     let settings = Settings { authorities, identity, insecure, ..Settings::default() };
     Client::new(settings).map_err(|error| Failure::new(FAILED, error))
 }

@@ -154,7 +154,8 @@ impl Plan {
 async fn until_ready(home: &Home, files: &StoreFiles, members: &mut [Child], servers: &mut [Child]) -> Result<usize> {
     let read = |name: &str| std::fs::read(home.path.join("pki").join(name));
     let authorities = Some(read("ca.crt")?);
-    let identity = Some((read("admin.crt")?, read("admin.key")?));
+    let identity =
+        Some(keelson_net::outbound::ClientCertificate { chain: read("admin.crt")?, key: read("admin.key")? });
     let api = keelson_net::outbound::Client::new(keelson_net::outbound::Settings {
         authorities,
         identity,

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgMatches, Args, Command, FromArgMatches, value_parser};
 use keelson_listen::TcpListener;
-use keelson_net::inputs::command_line;
+use keelson_net::command_line;
 
 pub use self::children::stop_with_parent;
 use self::home::Home;
