@@ -1,116 +1,92 @@
-//! What the API server serves, from aggregated discovery.
+//! Which resources the API server serves, read from aggregated discovery.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use http::Method;
 use keelson_model::ValueExt;
 use serde_json::Value;
 
-use crate::api::{self, Client, Failure, Result};
+use crate::client::{Client, Failure, Result};
+use crate::paths;
 
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+const ACCEPT_AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+/// The only verbs that controllers ask about.
+const VERBS: [&str; 4] = ["list", "watch", "delete", "deletecollection"];
 
-/// A resource, at the most preferred version that has it.
+/// What the API server served at one moment.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Discovery {
+    /// By [`Resource::id`].
+    pub resources: BTreeMap<String, Arc<Resource>>,
+    /// The versions whose resources the server could not list, usually because an aggregated server is down.
+    pub stale: Vec<GroupVersion>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct GroupVersion {
+    pub group: String,
+    pub version: String,
+}
+
+/// A resource, as the most preferred version that has it describes it.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Resource {
-    /// Such as `pods` or `deployments.apps`.
+    /// The plural and the group, such as `pods` or `deployments.apps`.
     pub id: String,
     pub group: String,
     pub plural: String,
     pub kind: String,
-    /// Every version that has it, the preferred one first.
+    /// Every version that has the resource, the preferred one first.
     pub versions: Vec<String>,
     pub namespaced: bool,
+    /// Those of [`VERBS`] that the resource supports.
     pub verbs: Vec<&'static str>,
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Served {
-    pub resources: BTreeMap<String, Arc<Resource>>,
-    /// The groups and versions whose resources the server could not tell.
-    pub stale: Vec<(String, String)>,
-}
-
-impl Resource {
-    pub fn allows(&self, verb: &str) -> bool {
-        self.verbs.contains(&verb)
-    }
-
-    pub fn version(&self) -> &str {
-        self.versions.first().map_or("", String::as_str)
-    }
-
-    pub fn path(&self, namespace: &str, name: &str) -> String {
-        let root = match self.group.as_str() {
-            "" => format!("/api/{}", self.version()),
-            group => format!("/apis/{group}/{}", self.version()),
-        };
-        api::path(&root, if self.namespaced { namespace } else { "" }, &self.plural, name)
-    }
-
-    pub fn is_kind(&self, api_version: &str, kind: &str) -> bool {
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        self.kind == kind && self.group == group && self.versions.iter().any(|served| served == version)
-    }
-
-    /// Whether the collector and quotas follow its objects. Events are too many, and expire by themselves.
-    pub fn is_followed(&self) -> bool {
-        ["list", "watch", "delete"].iter().all(|verb| self.allows(verb))
-            && !matches!(self.id.as_str(), "events" | "events.events.k8s.io")
-    }
-}
-
-impl Served {
+impl Discovery {
     pub async fn read(client: &Client) -> Result<Self> {
-        let mut served = Self::default();
+        let mut discovery = Self::default();
         for path in ["/api", "/apis"] {
-            let answer = client.send(Method::GET, path, AGGREGATED, &Value::Null).await?;
-            if answer["kind"] != "APIGroupDiscoveryList" {
-                return Err(Failure::Other("the API server has no aggregated discovery".into()));
+            let groups = client.fetch(path, ACCEPT_AGGREGATED).await?;
+            if groups["kind"] != "APIGroupDiscoveryList" {
+                return Err(Failure::NoAggregatedDiscovery);
             }
-            answer["items"].items().iter().for_each(|group| served.add_group(group));
+            for group in groups["items"].items() {
+                discovery.add_group(group);
+            }
         }
-        Ok(served)
+        Ok(discovery)
     }
 
-    fn add_group(&mut self, listed: &Value) {
-        let group = listed["metadata"]["name"].text();
-        let mut resources = BTreeMap::<_, Resource>::new();
-        for version in listed["versions"].items() {
-            let name = version["version"].text();
+    /// Adds the resources of one `APIGroupDiscovery`, whose versions are in order of preference.
+    fn add_group(&mut self, document: &Value) {
+        let group = document["metadata"]["name"].text();
+        let mut by_plural = BTreeMap::new();
+        for version in document["versions"].items() {
+            let version_name = version["version"].text();
             if version["freshness"] == "Stale" {
-                self.stale.push((group.into(), name.into()));
+                self.stale.push(GroupVersion { group: group.into(), version: version_name.into() });
                 continue;
             }
             for entry in version["resources"].items() {
-                let plural = entry["resource"].text();
-                let allowed = |verb: &&str| entry["verbs"].items().iter().any(|listed| listed == *verb);
-                let resource = resources.entry(plural).or_insert_with(|| Resource {
-                    id: if group.is_empty() {
-                        plural.into()
-                    } else {
-                        format!("{plural}.{group}")
-                    },
-                    group: group.into(),
-                    plural: plural.into(),
-                    kind: entry["responseKind"]["kind"].text().into(),
-                    versions: Vec::new(),
-                    namespaced: entry["scope"] == "Namespaced",
-                    verbs: ["list", "watch", "delete", "deletecollection"].into_iter().filter(allowed).collect(),
-                });
-                resource.versions.push(name.into());
+                let resource = by_plural.entry(entry["resource"].text()).or_insert_with(|| Resource::new(group, entry));
+                resource.versions.push(version_name.into());
             }
         }
-        self.resources
-            .extend(resources.into_values().map(|resource| (resource.id.clone(), Arc::new(resource))));
+        for resource in by_plural.into_values() {
+            self.resources.insert(resource.id.clone(), Arc::new(resource));
+        }
     }
 
-    /// Keeps what was known of a group that cannot be asked now, and shares the resources that have not changed.
+    /// Takes over from an `earlier` discovery the resources that have not changed, so that their `Arc`s stay the same,
+    /// and those that are missing only because their group is stale.
     pub fn inherit(&mut self, earlier: &Self) {
         for (id, old) in &earlier.resources {
-            let stale = self.stale.iter().any(|stale| stale.0 == old.group);
-            if self.resources.get(id).map_or(stale, |new| new == old) {
+            let keeps_old = match self.resources.get(id) {
+                Some(new) => new == old,
+                None => self.stale.iter().any(|stale| stale.group == old.group),
+            };
+            if keeps_old {
                 self.resources.insert(id.clone(), old.clone());
             }
         }
@@ -118,5 +94,64 @@ impl Served {
 
     pub fn by_kind(&self, api_version: &str, kind: &str) -> Option<&Arc<Resource>> {
         self.resources.values().find(|resource| resource.is_kind(api_version, kind))
+    }
+}
+
+impl Resource {
+    /// Reads one `APIResourceDiscovery`. The caller adds the versions.
+    fn new(group: &str, entry: &Value) -> Self {
+        let plural = entry["resource"].text();
+        let is_supported = |verb: &&str| entry["verbs"].items().iter().any(|listed| listed == *verb);
+        Self {
+            id: if group.is_empty() {
+                plural.into()
+            } else {
+                format!("{plural}.{group}")
+            },
+            group: group.into(),
+            plural: plural.into(),
+            kind: entry["responseKind"]["kind"].text().into(),
+            versions: Vec::new(),
+            namespaced: entry["scope"] == "Namespaced",
+            verbs: VERBS.into_iter().filter(is_supported).collect(),
+        }
+    }
+
+    pub fn supports(&self, verb: &str) -> bool {
+        self.verbs.contains(&verb)
+    }
+
+    pub fn preferred_version(&self) -> &str {
+        self.versions.first().map_or("", String::as_str)
+    }
+
+    /// The path of an object. `namespace` is ignored if the resource is cluster-scoped.
+    pub fn object_path(&self, namespace: &str, name: &str) -> String {
+        let namespace = if self.namespaced { namespace } else { "" };
+        paths::object(&self.group_version_path(), namespace, &self.plural, name)
+    }
+
+    /// The path of a namespaced resource's objects in `namespace`.
+    pub fn collection_path(&self, namespace: &str) -> String {
+        paths::collection(&self.group_version_path(), namespace, &self.plural)
+    }
+
+    fn group_version_path(&self) -> String {
+        match self.group.as_str() {
+            "" => format!("/api/{}", self.preferred_version()),
+            group => format!("/apis/{group}/{}", self.preferred_version()),
+        }
+    }
+
+    /// Whether an object with this `apiVersion` and `kind` belongs to the resource.
+    pub fn is_kind(&self, api_version: &str, kind: &str) -> bool {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        self.kind == kind && self.group == group && self.versions.iter().any(|served| served == version)
+    }
+
+    /// Whether the garbage collector and quotas track its objects. Events are too many, and expire by themselves.
+    pub fn is_monitored(&self) -> bool {
+        let is_event = matches!(self.id.as_str(), "events" | "events.events.k8s.io");
+        self.supports("list") && self.supports("watch") && self.supports("delete") && !is_event
     }
 }

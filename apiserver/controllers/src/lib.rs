@@ -1,50 +1,62 @@
 //! The controllers that a cluster without nodes needs. They are ordinary API clients, and never touch the store.
 //!
-//! One watch of each resource (`informers`) feeds them all. A controller notes which keys an event concerns in its
-//! `Queue`, and keeps little else: when a key's turn comes, it reads the objects live and writes on condition that
-//! they are unchanged. So a late event can delay a controller, but not mislead it.
+//! One watch of each resource (`informers`) feeds all controllers. A controller puts the keys that an event concerns
+//! into its `Queue`, and remembers little else. When a key's turn comes, it reads the objects from the API server and
+//! writes on condition that they are unchanged. So a late event can delay a controller, but cannot mislead it.
+//!
+//! [`run`] runs the controllers with a given client, as inside an API server. [`run_alone`] runs them as a program of
+//! their own, with leader election. `selection` lists them by the names that kube-controller-manager uses.
 
-mod aggregation;
-mod alone;
-mod api;
-mod collector;
+mod client;
+mod cluster_role_aggregation;
 mod discovery;
-mod election;
-mod furnishing;
+mod garbage_collector;
 mod informers;
-mod namespaces;
+mod leader_election;
+mod namespace;
 mod object;
-mod protection;
+mod paths;
+mod per_namespace;
 mod queue;
-mod quotas;
+mod resource_quota;
+mod root_ca_publisher;
 mod selection;
+mod service_account;
+mod service_account_token;
+mod standalone;
+mod storage_protection;
 #[cfg(test)]
 mod tests;
-mod tokens;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-pub use alone::{Error, Flags, run_alone};
-pub use api::{Client, connect};
+use crate::discovery::{Discovery, Resource};
+use crate::informers::{Detail, Event, InformerState};
+use crate::queue::{Outcome, Queue};
+
+pub use client::{Client, connect};
 pub use selection::Selection;
+pub use standalone::{Error, Flags, run_alone};
 
-use discovery::{Resource, Served};
-use informers::{Detail, Event, Listing};
-use queue::{Outcome, Queue};
+/// How long to wait after a panic before all controllers start again.
+const RESTART_PAUSE: Duration = Duration::from_secs(5);
 
-/// Makes a JWT of these claims with the service account key.
+/// Makes a JWT of these claims with the service account key, or says why it cannot.
 pub type Signer = Arc<dyn Fn(&Value) -> Result<String, String> + Send + Sync>;
 
+/// Which controllers run, and what they need besides a client.
 #[derive(Clone, Default)]
 pub struct Settings {
+    /// The value of `--controllers`.
     pub selection: Selection,
-    /// The certificates, in PEM, by which pods know the API server. If it is empty, none are published.
+    /// The certificates, in PEM, by which pods verify the API server. If this is empty, none are published.
     pub root_ca: String,
-    /// Without it, token Secrets are not filled in.
+    /// Signs the tokens in service account token Secrets. Without a signer, those Secrets are not filled in.
     pub signer: Option<Signer>,
 }
 
@@ -56,48 +68,50 @@ pub async fn run(client: Client, settings: Settings, stop: impl Future<Output = 
     }
 }
 
+/// Runs the controllers and their informers, and starts them all afresh if one panics. It never returns.
 async fn supervise(client: Client, settings: Settings) {
     loop {
-        let context = Arc::new(Context { client: client.clone(), listing: Listing::default() });
+        let context = Arc::new(Context { client: client.clone(), informers: InformerState::default() });
         let controllers = selection::build(&context, &settings);
         if controllers.is_empty() {
             return std::future::pending().await;
         }
+
         let mut tasks = JoinSet::new();
         for (name, controller) in controllers.clone() {
-            tasks.spawn(async move { controller.queue().work(name, &|key| controller.reconcile(key)).await });
+            tasks.spawn(async move { controller.queue().run(name, &|key| controller.reconcile(key)).await });
         }
-        tasks.spawn(informers::run(context, controllers.into_iter().map(|each| each.1).collect()));
-        // Only a panic ends a task. Going on without one controller would hide that for good.
+        let controllers = controllers.into_iter().map(|(_, controller)| controller).collect();
+        tasks.spawn(informers::run(context, controllers));
+
+        // Only a panic ends a task. Going on without that one controller would hide the failure for good.
         let ended = tasks.join_next().await;
         tracing::error!(?ended, "starting the controllers again");
         drop(tasks);
-        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        tokio::time::sleep(RESTART_PAUSE).await;
     }
 }
 
 /// What all controllers share.
 struct Context {
     client: Client,
-    listing: Listing,
+    informers: InformerState,
 }
 
+/// A controller turns watch events into keys, and then reconciles one key at a time.
 trait Controller: Send + Sync {
-    /// How closely it needs this resource watched, if at all.
+    /// How much of this resource's objects the controller needs to see, or `None` if it needs no watch of them.
     fn wants(&self, resource: &Resource) -> Option<Detail>;
 
-    /// Hears of everything that is watched, whoever wanted it. Must not block.
+    /// Receives every event of every watch, including those that only other controllers want. It must not block.
     fn observe(&self, resource: &Arc<Resource>, event: Event);
 
-    /// Hears what the API server serves, at the start and after each change.
-    fn discovered(&self, _served: &Arc<Served>) {}
+    /// Receives what the API server serves, at the start and after each change.
+    fn discovered(&self, _discovery: &Arc<Discovery>) {}
 
+    /// The queue whose keys are passed to [`Self::reconcile`].
     fn queue(&self) -> &Queue;
 
+    /// Brings about what should be true for `key`. A failure is retried with a backoff.
     fn reconcile(&self, key: Arc<str>) -> BoxFuture<'_, Outcome>;
-}
-
-/// The namespace and name in a key that `Metadata::key` made.
-fn split_key(key: &str) -> (&str, &str) {
-    key.split_once('/').unwrap_or(("", key))
 }

@@ -3,11 +3,11 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+/// An object as a watch delivers it. `spec` and `status` are null unless its resource is watched in full.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Object {
     pub metadata: Metadata,
-    /// Null unless the resource is watched in full.
     pub spec: Value,
     pub status: Value,
 }
@@ -22,19 +22,20 @@ pub struct Metadata {
     pub deletion_timestamp: Option<String>,
     pub deletion_grace_period_seconds: Option<i64>,
     pub finalizers: Vec<String>,
-    pub owner_references: Vec<Reference>,
+    pub owner_references: Vec<OwnerReference>,
     pub annotations: Annotations,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Annotations {
+    /// On a token Secret, the service account that the token is for.
     #[serde(rename = "kubernetes.io/service-account.name")]
-    pub account: Option<String>,
+    pub service_account_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Reference {
+pub struct OwnerReference {
     pub api_version: String,
     pub kind: String,
     pub name: String,
@@ -42,8 +43,9 @@ pub struct Reference {
     pub block_owner_deletion: Option<bool>,
 }
 
-impl Reference {
-    pub fn blocks(&self) -> bool {
+impl OwnerReference {
+    /// Whether a foreground deletion of the owner must wait for the object that has this reference.
+    pub fn blocks_deletion(&self) -> bool {
         self.block_owner_deletion == Some(true)
     }
 }
@@ -53,6 +55,7 @@ impl Metadata {
         Self::deserialize(&object["metadata"])
     }
 
+    /// The object's key in a queue, `NAMESPACE/NAME`. [`split_key`] takes it apart.
     pub fn key(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }
@@ -61,18 +64,29 @@ impl Metadata {
         self.deletion_timestamp.is_some()
     }
 
-    /// Whether it has been deleted, and a finalizer or a grace period holds it. One that is marked and has neither was
-    /// left by a delete that did not finish, and goes only when it is deleted again.
+    /// Whether the object has been deleted, and only a finalizer or a grace period keeps it.
+    ///
+    /// An object with a deletion timestamp and neither of those was left by a delete that did not finish. It goes only
+    /// when it is deleted again.
     pub fn awaits_removal(&self) -> bool {
-        let has_grace = self.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
-        self.is_deleting() && (has_grace || !self.finalizers.is_empty())
+        let has_grace_period = self.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
+        self.is_deleting() && (has_grace_period || !self.finalizers.is_empty())
     }
 
     pub fn has_finalizer(&self, name: &str) -> bool {
         self.finalizers.iter().any(|finalizer| finalizer == name)
     }
 
+    pub fn finalizers_with(&self, name: &str) -> Value {
+        self.finalizers.iter().map(String::as_str).chain([name]).collect()
+    }
+
     pub fn finalizers_without(&self, name: &str) -> Value {
         self.finalizers.iter().filter(|finalizer| *finalizer != name).cloned().collect()
     }
+}
+
+/// The namespace and the name in a key from [`Metadata::key`].
+pub fn split_key(key: &str) -> (&str, &str) {
+    key.split_once('/').unwrap_or(("", key))
 }

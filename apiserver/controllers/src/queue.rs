@@ -1,8 +1,8 @@
-//! The keys that a controller has to look at.
+//! A controller's work queue: the keys that it has to reconcile, each with the time when it is due.
 //!
 //! Invariants:
 //! - A key waits at most once, for the earliest time that anyone asked for. So there are no more keys than objects.
-//! - A key is never worked on twice at once. One that is added meanwhile gets another turn afterwards.
+//! - A key is never reconciled twice at once. A key that is added while it runs gets another turn afterwards.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,36 +13,49 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
-use crate::api::Failure;
+use crate::client::Failure;
 
+/// How many keys of one queue are reconciled at once.
 const WORKERS: usize = 16;
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
-/// Failures are common while objects come and go, so only those that last are logged.
-const QUIET_FAILURES: u32 = 5;
+/// Enough doublings to pass [`MAX_BACKOFF`], and too few to overflow.
+const MAX_DOUBLINGS: u32 = 16;
+/// Failures are common while objects come and go, so a key is logged only after more than this many in a row.
+const UNLOGGED_FAILURES: u32 = 5;
 
-/// When to look at the key again, if no event asks for that sooner.
-pub type Outcome = Result<Option<Duration>, Failure>;
+/// The result of reconciling a key.
+pub type Outcome = Result<Requeue, Failure>;
+
+/// Whether a key that was reconciled needs another turn even if no event asks for one.
+#[derive(Clone, Copy)]
+pub enum Requeue {
+    No,
+    After(Duration),
+}
 
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<State>,
-    added: Notify,
+    key_added: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    slots: HashMap<Arc<str>, Slot>,
-    /// The slots that are due at some time, and not running.
+    /// Every key that is waiting or running.
+    entries: HashMap<Arc<str>, Entry>,
+    /// The keys that have a due time and are not running, earliest first.
     waiting: BTreeSet<(Instant, Arc<str>)>,
 }
 
 #[derive(Default)]
-struct Slot {
+struct Entry {
+    /// When the key's next turn is. A running key has this only if it was added again meanwhile.
     due: Option<Instant>,
-    running: bool,
+    is_running: bool,
+    /// How many of the key's turns in a row have failed.
     failures: u32,
 }
 
@@ -53,18 +66,19 @@ impl Queue {
 
     pub fn add_after(&self, key: &str, delay: Duration) {
         self.state.lock().schedule(key.into(), Instant::now() + delay);
-        self.added.notify_one();
+        self.key_added.notify_one();
     }
 
-    /// Ends every backoff, for when the cause of the failures may have gone.
+    /// Ends every backoff. This is for when the cause of the failures may have gone.
     pub fn retry_failures(&self) {
-        let failing = |(key, slot): (&Arc<str>, &Slot)| (slot.failures > 0).then(|| key.clone());
-        let keys: Vec<_> = self.state.lock().slots.iter().filter_map(failing).collect();
-        keys.iter().for_each(|key| self.add(key));
+        let failing_keys = self.state.lock().failing_keys();
+        for key in failing_keys {
+            self.add(&key);
+        }
     }
 
-    /// Gives each key to `reconcile` when it is due, for ever.
-    pub async fn work<'a>(&self, controller: &str, reconcile: &(dyn Fn(Arc<str>) -> BoxFuture<'a, Outcome> + Sync)) {
+    /// Passes each key to `reconcile` when it is due. It never returns. `controller` is the name to log.
+    pub async fn run<'a>(&self, controller: &str, reconcile: &(dyn Fn(Arc<str>) -> BoxFuture<'a, Outcome> + Sync)) {
         let mut running = FuturesUnordered::new();
         loop {
             while running.len() < WORKERS {
@@ -73,63 +87,91 @@ impl Queue {
                 };
                 running.push(reconcile(key.clone()).map(move |outcome| (key, outcome)));
             }
-            let next = self.state.lock().waiting.first().map(|first| first.0).filter(|_| running.len() < WORKERS);
+
+            let wake_at = if running.len() < WORKERS {
+                self.state.lock().next_due()
+            } else {
+                None
+            };
             tokio::select! {
                 Some((key, outcome)) = running.next() => {
                     let failures = self.state.lock().finish(key.clone(), &outcome, Instant::now());
-                    if let (Err(error), true) = (outcome, failures > QUIET_FAILURES) {
+                    if let Err(error) = outcome && failures > UNLOGGED_FAILURES {
                         tracing::warn!(controller, ?key, error = ?error.to_string(), "will try again");
                     }
                 }
-                () = tokio::time::sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
-                () = self.added.notified() => {}
+                () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
+                () = self.key_added.notified() => {}
             }
         }
     }
 }
 
 impl State {
+    /// Makes `key` due at `due`, unless it is due sooner already.
     fn schedule(&mut self, key: Arc<str>, due: Instant) {
-        let slot = self.slots.entry(key.clone()).or_default();
-        if slot.due.is_some_and(|earlier| earlier <= due) {
+        let entry = self.entries.entry(key.clone()).or_default();
+        if entry.due.is_some_and(|earlier| earlier <= due) {
             return;
         }
-        if let Some(later) = slot.due.replace(due) {
+        if let Some(later) = entry.due.replace(due) {
             self.waiting.remove(&(later, key.clone()));
         }
-        if !slot.running {
+        if !entry.is_running {
             self.waiting.insert((due, key));
         }
     }
 
+    fn next_due(&self) -> Option<Instant> {
+        self.waiting.first().map(|(due, _)| *due)
+    }
+
+    fn failing_keys(&self) -> Vec<Arc<str>> {
+        self.entries
+            .iter()
+            .filter(|(_, entry)| entry.failures > 0)
+            .map(|(key, _)| key.clone())
+            .collect()
+    }
+
+    /// Takes the earliest key that is due, and marks it as running.
     fn start(&mut self, now: Instant) -> Option<Arc<str>> {
-        self.waiting.first().filter(|first| first.0 <= now)?;
+        if self.next_due()? > now {
+            return None;
+        }
         let (_, key) = self.waiting.pop_first()?;
-        let slot = self.slots.get_mut(&key)?;
-        (slot.due, slot.running) = (None, true);
+        let entry = self.entries.get_mut(&key)?;
+        entry.due = None;
+        entry.is_running = true;
         Some(key)
     }
 
-    /// Gives how many times in a row the key has failed. A conflict is a failure like any other.
+    /// Ends a key's turn, and returns how many times in a row it has failed. A conflict is a failure like any other.
     fn finish(&mut self, key: Arc<str>, outcome: &Outcome, now: Instant) -> u32 {
-        let slot = self.slots.remove(&key).unwrap_or_default();
-        let (again, failures) = match outcome {
-            Ok(again) => (*again, 0),
-            Err(_) => (Some(backoff(slot.failures)), slot.failures.saturating_add(1)),
+        let entry = self.entries.remove(&key).unwrap_or_default();
+        let requeue_at = match outcome {
+            Ok(Requeue::No) => None,
+            Ok(Requeue::After(delay)) => Some(now + *delay),
+            Err(_) => Some(now + backoff(entry.failures)),
         };
-        if let Some(due) = slot.due.into_iter().chain(again.map(|delay| now + delay)).min() {
-            self.slots.insert(key.clone(), Slot { failures, ..Slot::default() });
+        let failures = if outcome.is_ok() { 0 } else { entry.failures.saturating_add(1) };
+
+        if let Some(due) = [entry.due, requeue_at].into_iter().flatten().min() {
+            self.entries.insert(key.clone(), Entry { failures, ..Entry::default() });
             self.schedule(key, due);
-        } else if self.slots.is_empty() {
-            self.slots.shrink_to(16);
+        } else if self.entries.is_empty() {
+            // Give back the memory that a burst of keys took.
+            self.entries.shrink_to(WORKERS);
         }
         failures
     }
 }
 
-/// Doubles with each failure, and is spread so that keys that failed together do not return together.
+/// The pause after `failures` earlier failures. It doubles each time, and is shortened at random by up to a quarter so
+/// that keys that failed together do not return together.
 pub fn backoff(failures: u32) -> Duration {
-    (FIRST_BACKOFF * (1 << failures.min(16))).min(MAX_BACKOFF).mul_f64(1.0 - fastrand::f64() / 4.0)
+    let pause = FIRST_BACKOFF * (1 << failures.min(MAX_DOUBLINGS));
+    pause.min(MAX_BACKOFF).mul_f64(1.0 - fastrand::f64() / 4.0)
 }
 
 #[cfg(test)]
@@ -142,11 +184,13 @@ mod tests {
     fn a_key_waits_once_for_its_earliest_time() {
         let mut state = State::default();
         let now = Instant::now();
-        [now + HOUR, now, now + HOUR].into_iter().for_each(|due| state.schedule("a".into(), due));
+        for due in [now + HOUR, now, now + HOUR] {
+            state.schedule("a".into(), due);
+        }
         assert_eq!(state.start(now).as_deref(), Some("a"));
-        state.finish("a".into(), &Ok(None), now);
+        state.finish("a".into(), &Ok(Requeue::No), now);
         assert_eq!(state.start(now + HOUR), None);
-        assert!(state.slots.is_empty());
+        assert!(state.entries.is_empty());
     }
 
     #[test]
@@ -157,7 +201,7 @@ mod tests {
         let key = state.start(now).unwrap();
         state.schedule("a".into(), now);
         assert_eq!(state.start(now), None);
-        state.finish(key, &Ok(Some(HOUR)), now);
+        state.finish(key, &Ok(Requeue::After(HOUR)), now);
         assert_eq!(state.start(now).as_deref(), Some("a"));
     }
 
@@ -169,14 +213,14 @@ mod tests {
         let mut waits = Vec::new();
         for _ in 0..40 {
             let key = state.start(now).unwrap();
-            state.finish(key, &Err(Failure::Other(String::new())), now);
-            let due = state.waiting.first().unwrap().0;
+            state.finish(key, &Err(Failure::Timeout), now);
+            let due = state.next_due().unwrap();
             waits.push(due - now);
             now = due;
         }
         assert!(waits[..12].is_sorted() && waits[0] <= FIRST_BACKOFF);
         assert!((MAX_BACKOFF / 2..=MAX_BACKOFF).contains(&waits[39]));
         let key = state.start(now).unwrap();
-        assert_eq!(state.finish(key, &Ok(Some(HOUR)), now), 0);
+        assert_eq!(state.finish(key, &Ok(Requeue::After(HOUR)), now), 0);
     }
 }

@@ -26,7 +26,8 @@ fn list(items: Value) -> Answer {
     answer(200, json!({"metadata": {"resourceVersion": "1"}, "items": items}))
 }
 
-/// `script` gets a request and how many like it came before. By default lists are empty and watches silent.
+/// Starts a server that answers with `script`, which gets a request's line and how many equal ones came before. Where the
+/// script has no answer, lists are empty and watches stay silent.
 fn server(script: impl Fn(&str, usize) -> Answer + Send + Sync + 'static) -> (Client, Log) {
     let log = Log::default();
     let written = log.clone();
@@ -42,6 +43,7 @@ fn server(script: impl Fn(&str, usize) -> Answer + Send + Sync + 'static) -> (Cl
             _ => list(json!([])),
         });
         std::future::ready(response.unwrap().map(|body| {
+            // A null body stands for a watch, which sends nothing and never ends.
             let frames = stream::iter((!body.is_null()).then(|| Frame::data(Bytes::from(format!("{body}\n")))));
             let rest = stream::pending().take(body.is_null().into());
             StreamBody::new(frames.chain(rest).map(Ok::<_, Infallible>))
@@ -59,7 +61,7 @@ fn discovery() -> Value {
 }
 
 fn count(log: &Log, line: &str) -> usize {
-    log.lock().iter().filter(|entry| entry.0 == line).count()
+    log.lock().iter().filter(|(logged, _)| logged == line).count()
 }
 
 async fn run_until(client: Client, done: impl Fn() -> bool) {
@@ -117,8 +119,8 @@ async fn a_namespace_stays_while_an_object_in_it_cannot_be_decoded() {
     let writes: Vec<_> = log
         .lock()
         .iter()
-        .filter(|entry| entry.0.starts_with("PUT"))
-        .map(|entry| entry.1.clone())
+        .filter(|(line, _)| line.starts_with("PUT"))
+        .map(|(_, body)| body.clone())
         .collect();
     let failure = |write: usize| &writes[write]["status"]["conditions"][2];
     assert!(failure(0)["status"] == "True" && failure(0)["message"].to_string().contains("cannot be decoded"));
