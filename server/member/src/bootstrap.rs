@@ -1,7 +1,7 @@
 //! The ids of members and clusters, and the first contents of a data directory.
 //!
-//! Founders do not talk to each other to choose ids. Each derives them from the peer URLs and the cluster's token, which
-//! all of them are given alike.
+//! Founders do not talk to each other to choose ids. Each derives them from the peer URLs and the cluster's token,
+//! which all of them are given alike.
 
 use std::collections::BTreeMap;
 
@@ -107,7 +107,8 @@ pub fn member_id(peer_urls: &[String], salt: &str) -> MemberId {
     MemberId(hash_to_id(parts))
 }
 
-/// The first eight bytes of the SHA-256 of the parts, each preceded by its length. It is never zero, which means "none".
+/// The first eight bytes of the SHA-256 of the parts, each preceded by its length. It is never zero, which means
+/// "none".
 fn hash_to_id(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
     let mut context = digest::Context::new(&digest::SHA256);
     for part in parts {

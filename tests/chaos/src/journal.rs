@@ -110,7 +110,8 @@ impl Journal {
 
     /// Sends a request to a member, and records the call.
     ///
-    /// The call enters the history before it is sent, with an unknown outcome, so the future may be dropped at any time.
+    /// The call enters the history before it is sent, with an unknown outcome, so the future may be dropped at any
+    /// time.
     pub async fn call(&self, member: usize, request: Request) -> Result<Response, Error> {
         let position = self.record_start(member, request.clone());
         let result = with_timeout(send(&self.clients[member], request)).await;

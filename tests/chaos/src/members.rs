@@ -170,7 +170,8 @@ impl Members {
 /// A TCP port on loopback that is reserved for this campaign.
 struct Port {
     address: SocketAddr,
-    /// The TCP port must stay free for a member to bind. So campaigns reserve it by holding the UDP port of that number.
+    /// The TCP port must stay free for a member to bind. So campaigns reserve it by holding the UDP port of that
+    /// number.
     _reservation: UdpSocket,
 }
 

@@ -121,7 +121,8 @@ impl Matching {
         self.assign(revision, &mut BTreeSet::new())
     }
 
-    /// Searches for an augmenting path: gives the revision a write, if need be by moving other revisions to other writes.
+    /// Searches for an augmenting path: gives the revision a write, if need be by moving other revisions to other
+    /// writes.
     fn assign(&mut self, revision: i64, visited: &mut BTreeSet<usize>) -> bool {
         for write in self.candidates[&revision].clone() {
             if !visited.insert(write) {

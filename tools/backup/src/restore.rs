@@ -120,8 +120,8 @@ fn id_salt(digest: &Digest, revision: Revision, token: &str) -> String {
     format!("{digest} {revision} {token}")
 }
 
-/// Keeps the leases and the users. The old cluster's alarms, its tokens and positions in its log mean nothing to the new
-/// one.
+/// Keeps the leases and the users. The old cluster's alarms, its tokens and positions in its log mean nothing to the
+/// new one.
 pub(crate) fn state_for_new_cluster(old: &SavedState, cluster: Cluster) -> SavedState {
     SavedState {
         cluster,

@@ -111,8 +111,8 @@ impl Snapshot {
         Ok(Status { hash, revision: self.revision.0, total_keys, total_size: self.size, version: None })
     }
 
-    /// Calls `visit` for the chosen versions, in no promised order, and returns the file's hash. The hash may be checked
-    /// only at the end, so no version may be trusted until this has returned.
+    /// Calls `visit` for the chosen versions, in no promised order, and returns the file's hash. The hash may be
+    /// checked only at the end, so no version may be trusted until this has returned.
     pub(crate) fn read(
         &self,
         versions: Versions,

@@ -1,4 +1,5 @@
-//! The directory that a restore fills. A restore that fails or is killed must not leave something that passes for a store.
+//! The directory that a restore fills. A restore that fails or is killed must not leave something that passes for a
+//! store.
 //!
 //! A new directory is built under a temporary name, and renamed at the end. A directory that exists may be a mount
 //! point, or have an owner and a mode that must stay, so it is filled in place. That is safe too, because the manifest
@@ -27,8 +28,8 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// Locks the directory, or a temporary one beside it, and removes what a killed restore has left there. `unique` must
-    /// differ from that of any other restore.
+    /// Locks the directory, or a temporary one beside it, and removes what a killed restore has left there. `unique`
+    /// must differ from that of any other restore.
     pub fn claim(path: &Path, unique: u64) -> Result<Self> {
         let is_temporary = match path.symlink_metadata() {
             Ok(_) if path.is_dir() => false,

@@ -41,7 +41,8 @@ pub struct Change {
 pub struct State {
     /// The store's revision, which may be later than that of the last retained change.
     pub revision: i64,
-    /// The oldest revision that can be read, or 0 before the first compaction. A compaction counts once it is scheduled.
+    /// The oldest revision that can be read, or 0 before the first compaction. A compaction counts once it is
+    /// scheduled.
     pub compacted: i64,
     /// The index of the last Raft entry applied.
     pub consistent_index: u64,

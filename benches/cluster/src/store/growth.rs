@@ -19,7 +19,8 @@ pub struct Growth {
     #[command(flatten)]
     target: Target,
     /// The numbers of keys, rising
-    #[arg(long, value_delimiter = ',', default_value = "100000,1000000", value_parser = clap::value_parser!(u64).range(1000..))]
+    #[arg(long, value_delimiter = ',', default_value = "100000,1000000")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1000..))]
     keys: Vec<u64>,
     #[arg(long, default_value_t = 256)]
     value_bytes: usize,

@@ -39,7 +39,8 @@ impl<W: Waiter> Member<W> {
         applicable.distance_from(engine.applied().index)
     }
 
-    /// Does a bounded amount of background work, applies some of what is committed, and answers whoever can be answered.
+    /// Does a bounded amount of background work, applies some of what is committed, and answers whoever can be
+    /// answered.
     pub fn apply(&mut self) -> Result<(), Fault> {
         // This comes before applying. A compaction that is applied in this step then takes effect only in the next, so
         // watchers get to see every change before it.
@@ -111,7 +112,8 @@ impl<W: Waiter> Member<W> {
 
     /// Applies one entry, and replies to its client if the client waits on this member.
     ///
-    /// An entry that is malformed does nothing. That is safe, because every member has the same bytes and skips them too.
+    /// An entry that is malformed does nothing. That is safe, because every member has the same bytes and skips them
+    /// too.
     fn apply_entry(&mut self, entry: &SyncedEntry) -> Result<(), Fault> {
         let kind = decode_kind(entry.entry.kind);
         if kind == EntryKind::NoOp {

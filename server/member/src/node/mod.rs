@@ -264,8 +264,8 @@ impl<W: Waiter> Member<W> {
 
     /// The voters and learners that Raft should work with.
     fn membership(&self) -> Membership {
-        // A joining member's list of members did not come from the log. It serves only to find the others, and Raft must
-        // not count votes by it. The first snapshot replaces it.
+        // A joining member's list of members did not come from the log. It serves only to find the others, and Raft
+        // must not count votes by it. The first snapshot replaces it.
         let is_joining = self.log.engine.applied().index == Index::ZERO;
         if is_joining {
             Membership::default()

@@ -26,7 +26,8 @@ const FORWARD_BYTES: usize = 1 << 20;
 
 /// The writes that this member has taken and has not answered yet.
 pub(super) struct Writes<W> {
-    /// By sequence number. That is nearly the order of their deadlines, since a write is numbered just before it arrives.
+    /// By sequence number. That is nearly the order of their deadlines, since a write is numbered just before it
+    /// arrives.
     pending: BTreeMap<u64, PendingWrite<W>>,
     /// The sequence numbers of the pending writes that are not offered, each once. It may also name writes that have
     /// ended.

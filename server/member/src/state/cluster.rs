@@ -223,7 +223,8 @@ impl Cluster {
                 if !added.learner && !has_started_majority && changed.voters().count() > 2 {
                     return Err(Error::NotEnoughStarted);
                 }
-                // The voters that are up must be a majority even with one more voter, as a learner is expected to become.
+                // The voters that are up must be a majority even with one more voter, as a learner is expected to
+                // become.
                 let voters = self.voters().count();
                 let voters_up = self.voters().filter(|voter| is_up(voter)).count();
                 if voters > 1 && !is_majority(voters_up, voters + 1) {

@@ -4,8 +4,8 @@
 //! its own deadlines, where etcd's starts them again. A member counts from when it applied the renewal, so its deadline
 //! can be late but never early.
 //!
-//! Deadlines are not replicated. Passing one only makes a leader propose an [`Op::Expire`](crate::Op::Expire), and it is
-//! that entry which ends the lease.
+//! Deadlines are not replicated. Passing one only makes a leader propose an [`Op::Expire`](crate::Op::Expire), and it
+//! is that entry which ends the lease.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

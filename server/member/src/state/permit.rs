@@ -92,8 +92,8 @@ impl Permit<'_> {
         Ok(())
     }
 
-    /// Checks every comparison, and both branches at every depth. Checking only the branch that runs would let the error
-    /// reveal the result of a comparison.
+    /// Checks every comparison, and both branches at every depth. Checking only the branch that runs would let the
+    /// error reveal the result of a comparison.
     pub fn check_txn(self, txn: &pb::TxnRequest, view: &View) -> Result<(), Error> {
         if self.allows_everything() {
             return Ok(());

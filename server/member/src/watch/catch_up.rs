@@ -1,7 +1,7 @@
 //! Reads history for the watchers that are behind, until they can go live.
 //!
-//! The work is done in bounded turns, and the watchers of a stream take turns in order of id. So one watcher that is far
-//! behind neither holds up the others nor takes much memory.
+//! The work is done in bounded turns, and the watchers of a stream take turns in order of id. So one watcher that is
+//! far behind neither holds up the others nor takes much memory.
 
 use std::ops::Bound::{Excluded, Unbounded};
 

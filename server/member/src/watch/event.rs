@@ -62,7 +62,8 @@ impl Event {
     /// Encodes a change. `version` is the put or the deletion that the change made.
     pub fn encode(view: &View, change: Change<'_>, version: &Version, prev_kv: PrevKv) -> Result<Self, Error> {
         let read = |version: &Version| view.value(version).map(|value| key_value(version, value));
-        // A put that creates its key has no previous value, even if the same revision deleted an earlier life of the key.
+        // A put that creates its key has no previous value, even if the same revision deleted an earlier life of the
+        // key.
         let creates_key = version.version == 1;
         let previous = if prev_kv == PrevKv::Include && !creates_key {
             version_before(view, change)

@@ -3,8 +3,8 @@
 //! A client's [`WatchStream`] has any number of watchers, and each of them is either *live* or *behind*:
 //! - A live watcher is registered with the [`Hub`]. The hub encodes each new event once, and puts it in the inbox of
 //!   every stream that has a live watcher of its key.
-//! - A watcher is behind if it starts in the past, or if its stream's inbox was full. Nothing is queued for it. It reads
-//!   history from the index at its client's pace, and goes live when it has caught up.
+//! - A watcher is behind if it starts in the past, or if its stream's inbox was full. Nothing is queued for it. It
+//!   reads history from the index at its client's pace, and goes live when it has caught up.
 //!
 //! Invariants:
 //! - A watcher has been given every event before its next revision, and none from that revision on.

@@ -76,8 +76,8 @@ impl Watcher {
         if self.registration.is_some() { given.max(delivered) } else { given }
     }
 
-    /// Asserts that reporting `revision` passes no event that the watcher has yet to be given. It locks and searches the
-    /// inbox, which is too slow for a release build.
+    /// Asserts that reporting `revision` passes no event that the watcher has yet to be given. It locks and searches
+    /// the inbox, which is too slow for a release build.
     fn assert_nothing_outstanding(&self, watch_id: i64, revision: Revision, inbox: &Inbox) {
         let oldest_outstanding = match &self.registration {
             Some(registration) => inbox.lock().oldest_revision_for(registration),

@@ -57,8 +57,8 @@ pub(super) struct Watcher {
     pub filter: Arc<Filter>,
     /// The start revision that the client asked for, or zero if it asked for none.
     pub requested_start: Revision,
-    /// The watcher has been given every event before this revision, and none from it on. For a live watcher it moves only
-    /// with events, so it can be far behind the hub.
+    /// The watcher has been given every event before this revision, and none from it on. For a live watcher it moves
+    /// only with events, so it can be far behind the hub.
     pub next: Revision,
     /// `None` while the watcher is behind.
     pub registration: Option<Arc<Registration>>,
@@ -85,8 +85,8 @@ enum CreateError {
 }
 
 impl WatchStream {
-    /// A stream with no watchers. For watchers that accept fragments, a response's events take at most `fragment_bytes`,
-    /// unless it has only one.
+    /// A stream with no watchers. For watchers that accept fragments, a response's events take at most
+    /// `fragment_bytes`, unless it has only one.
     pub fn new(hub: Arc<Hub>, fragment_bytes: usize) -> Self {
         Self {
             hub,
@@ -244,7 +244,8 @@ impl WatchStream {
         !self.behind.is_empty()
     }
 
-    /// Turns the inbox into responses. Returns a revision through which every live watcher has then been given its events.
+    /// Turns the inbox into responses. Returns a revision through which every live watcher has then been given its
+    /// events.
     pub(super) fn drain_inbox(&mut self) -> Revision {
         // This is read first. Whatever the hub has delivered by now is then sure to be in what is taken next.
         let delivered = self.hub.delivered();
