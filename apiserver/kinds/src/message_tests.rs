@@ -1,4 +1,4 @@
-//! Refusals word for word as kube-apiserver 1.34 gives them: one for each form that a message can take.
+//! Validation errors word for word as kube-apiserver 1.34 gives them: one for each form that a message can take.
 
 use keelson_model::ValueExt;
 use serde_json::{Value, json};
@@ -45,7 +45,7 @@ fn names_are_refused_with_their_rule() {
 }
 
 #[test]
-fn several_causes_come_in_order_within_brackets() {
+fn several_errors_come_in_order_within_brackets() {
     let container = json!({"imagePullPolicy": "x", "ports": [{"name": "-1", "containerPort": 70_000}]});
     let errors = [
         r#"ports[0].name: Invalid value: "-1": must contain at least one letter (a-z)"#,
@@ -53,12 +53,12 @@ fn several_causes_come_in_order_within_brackets() {
         "ports[0].containerPort: Invalid value: 70000: must be between 1 and 65535, inclusive",
         r#"imagePullPolicy: Unsupported value: "x": supported values: "Always", "IfNotPresent", "Never""#,
     ];
-    let lines = errors.map(|cause| format!("spec.containers[0].{cause}"));
+    let lines = errors.map(|error| format!("spec.containers[0].{error}"));
     assert_eq!(refusal("v1/pods", pod(container), None), format!("[{}]", lines.join(", ")));
 }
 
 #[test]
-fn a_repeated_cause_is_named_once() {
+fn a_repeated_error_is_named_once() {
     assert_eq!(
         refusal("v1/pods", pod(json!({"envFrom": [{}, {}]})), None),
         r#"spec.containers[0].envFrom: Invalid value: "": must specify one of: `configMapRef` or `secretRef`"#
@@ -73,14 +73,14 @@ fn a_struct_is_shown_as_its_internal_type() {
 }
 
 #[test]
-fn a_schedule_is_refused_for_its_first_fault() {
-    for (schedule, why) in [
+fn a_schedule_is_refused_for_its_first_error() {
+    for (schedule, detail) in [
         ("* *", "expected exactly 5 fields, found 2: [* *]"),
         ("61 * * * *", "end of range (61) above maximum (59): 61"),
         ("x * * * *", r#"failed to parse int from x: strconv.Atoi: parsing "x": invalid syntax"#),
         ("@often", "unrecognized descriptor: @often"),
     ] {
-        let expected = format!("spec.schedule: Invalid value: {schedule:?}: {why}");
+        let expected = format!("spec.schedule: Invalid value: {schedule:?}: {detail}");
         assert_eq!(refusal("batch/v1/cronjobs", cron_job(schedule), None), expected);
     }
 }

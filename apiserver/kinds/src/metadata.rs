@@ -1,4 +1,4 @@
-//! The rules for `metadata`, which every kind shares.
+//! Validates `metadata`, which every kind shares, and runs a kind's own validation at the point where upstream does.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -9,39 +9,49 @@ use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use crate::common::{self, FieldRef};
-use crate::rules::Rules;
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy, network};
 
-/// Removed by whoever has emptied a namespace.
+/// The entry in a namespace's `spec.finalizers` that the namespace controller removes once the namespace is empty.
 pub const KUBERNETES_FINALIZER: &str = "kubernetes";
+/// Asks the garbage collector to detach an object's dependents before the object goes.
 pub const ORPHAN_FINALIZER: &str = "orphan";
+/// Asks the garbage collector to delete an object's dependents before the object goes.
 pub const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
 
-/// How a kind's objects may be named.
+/// Which names a kind's objects may have. Every name must also be a valid segment of a URL's path.
 #[derive(Clone, Copy, PartialEq)]
 pub enum NameRule {
+    /// A DNS subdomain as in RFC 1123, such as `example.com`.
     Subdomain,
+    /// A DNS label as in RFC 1123, which has no dots.
     Label,
-    /// A label that begins with a letter.
+    /// A DNS label as in RFC 1035, which begins with a letter.
     LetterLabel,
+    /// An IP address in canonical form.
     IpAddress,
+    /// Any path segment. `generateName` need only be the beginning of one, so it may be `.`.
     PathSegment,
-    /// As `PathSegment`, and `generateName` must be one by itself.
+    /// Any path segment, and `generateName` must be a whole one too.
     WholePathSegment,
-    /// The kind takes any name. That it is a path segment is checked once nothing else is wrong.
+    /// The kind has no rule. That the name is a path segment is checked only if nothing else is wrong.
     Any,
-    /// As `Any`, and the rest of `metadata` waits too, unless the kind's `validate` checks it.
+    /// As `Any`, and on a create the rest of `metadata` is checked that late too, unless the kind's `validate` checks
+    /// it.
     Deferred,
 }
 
-/// Which of the two fields of `metadata` a text is from.
+/// Which field of `metadata` a name is from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum NameField {
+    /// `metadata.name`.
     Name,
+    /// `metadata.generateName`, a prefix to which the server adds random characters.
     GenerateName,
 }
 
 impl NameRule {
+    /// Checks a name, or a prefix for one.
     pub fn check(self, text: &str, field: NameField) -> Check {
         let is_prefix = field == NameField::GenerateName;
         let whole = if is_prefix { names::mask_trailing_dash(text) } else { text.into() };
@@ -49,7 +59,7 @@ impl NameRule {
             Self::Subdomain => names::dns_subdomain(&whole),
             Self::Label => names::dns_label(&whole),
             Self::LetterLabel => names::dns_1035_label(&whole),
-            Self::IpAddress => network::strict_ip(text),
+            Self::IpAddress => network::check_strict_ip(text),
             Self::PathSegment if is_prefix => names::path_segment_prefix(text),
             Self::PathSegment | Self::WholePathSegment => names::path_segment(text),
             Self::Any | Self::Deferred => Ok(()),
@@ -57,48 +67,61 @@ impl NameRule {
     }
 }
 
-/// Drops what is never stored: the self link, and exact repeats of an owner, of which it warns.
+/// Drops what is never stored: `selfLink`, and exact duplicates among the owner references. Returns the warning about
+/// the duplicates, if there were any.
 pub fn normalize(metadata: &mut Value) -> Option<String> {
     metadata.take_field("selfLink");
-    let owners = metadata.get_mut("ownerReferences")?.as_array_mut().filter(|owners| owners.len() > 1)?;
+    let owners = metadata.get_mut("ownerReferences")?.as_array_mut()?;
+    if owners.len() < 2 {
+        return None;
+    }
     let mut seen = HashSet::new();
-    let repeats: Vec<_> = owners.extract_if(.., |owner| !seen.insert(owner.clone())).collect();
-    let uids = repeats.iter().map(|owner| owner["uid"].text()).collect::<Vec<_>>().join(", ");
+    let duplicates: Vec<_> = owners.extract_if(.., |owner| !seen.insert(owner.clone())).collect();
+    if duplicates.is_empty() {
+        return None;
+    }
+    let uids = duplicates.iter().map(|owner| owner["uid"].text()).collect::<Vec<_>>().join(", ");
     let warning = ".metadata.ownerReferences contains duplicate entries; API server dedups owner references in 1.20+, \
                    and may reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed";
-    (!repeats.is_empty()).then(|| format!("{warning}: {uids}"))
+    Some(format!("{warning}: {uids}"))
 }
 
-/// Checks a whole object, with its causes in upstream's order.
+/// Validates a whole object: its metadata, and the rest through `strategy`. The errors come in upstream's order.
 pub fn validate_object(object: &Value, change: Change, strategy: &dyn Strategy, errors: &mut FieldErrors) {
     let metadata = &object["metadata"];
     let rule = strategy.name_rule();
-    let own_rule = |text: &str, field| rule.check(text, field);
-    let path_segment = |text: &str, field| NameRule::PathSegment.check(text, field);
-    let Some(old) = change.old else {
-        if rule != NameRule::Deferred {
-            validate(metadata, own_rule, errors);
+    let check_own_rule = |text: &str, field| rule.check(text, field);
+    let check_path_segment = |text: &str, field| NameRule::PathSegment.check(text, field);
+
+    // On an update, the rules that all kinds share come first.
+    if let Some(old) = change.old {
+        validate(metadata, check_path_segment, errors);
+        validate_update(metadata, &old["metadata"], errors);
+        if strategy.checks_names_on_update(change.subresource) {
+            validate_names(metadata, check_own_rule, errors);
         }
         strategy.validate(object, change, errors);
-        if errors.is_empty() && matches!(rule, NameRule::Any | NameRule::Deferred) {
-            validate(metadata, path_segment, errors);
-        } else if errors.is_empty() {
-            validate_names(metadata, path_segment, errors);
-        }
         return;
-    };
-    validate(metadata, path_segment, errors);
-    validate_change(metadata, &old["metadata"], errors);
-    if strategy.checks_names_on_update(change.subresource) {
-        validate_names(metadata, own_rule, errors);
+    }
+
+    // On a create, the kind's rules come first, and the shared ones apply only if those pass.
+    if rule != NameRule::Deferred {
+        validate(metadata, check_own_rule, errors);
     }
     strategy.validate(object, change, errors);
+    if !errors.is_empty() {
+        return;
+    }
+    match rule {
+        NameRule::Any | NameRule::Deferred => validate(metadata, check_path_segment, errors),
+        _ => validate_names(metadata, check_path_segment, errors),
+    }
 }
 
-/// Checks one `ObjectMeta` by itself.
+/// Validates one `ObjectMeta`, without comparing it with a stored one.
 pub fn validate(metadata: &Value, name_rule: impl Fn(&str, NameField) -> Check, errors: &mut FieldErrors) {
     validate_names(metadata, name_rule, errors);
-    common::not_negative(FieldRef::new(&metadata["generation"], "metadata.generation"), errors);
+    errors.check_non_negative(FieldRef::new(&metadata["generation"], "metadata.generation"));
     common::validate_labels(FieldRef::new(&metadata["labels"], "metadata.labels"), errors);
     common::validate_annotations(FieldRef::new(&metadata["annotations"], "metadata.annotations"), errors);
     validate_owners(FieldRef::new(&metadata["ownerReferences"], "metadata.ownerReferences"), errors);
@@ -106,10 +129,8 @@ pub fn validate(metadata: &Value, name_rule: impl Fn(&str, NameField) -> Check, 
     for finalizer in finalizers {
         errors.check("metadata.finalizers", finalizer.text(), names::qualified_name);
     }
-    if [ORPHAN_FINALIZER, FOREGROUND_FINALIZER]
-        .iter()
-        .all(|name| finalizers.iter().any(|finalizer| finalizer == name))
-    {
+    let has_finalizer = |name: &str| finalizers.iter().any(|finalizer| finalizer == name);
+    if has_finalizer(ORPHAN_FINALIZER) && has_finalizer(FOREGROUND_FINALIZER) {
         errors.invalid("metadata.finalizers", finalizers, "finalizer orphan and foregroundDeletion cannot be both set");
     }
 }
@@ -124,6 +145,7 @@ pub(crate) fn validate_names(metadata: &Value, rule: impl Fn(&str, NameField) ->
     }
 }
 
+/// Upstream's field paths for these errors lack the owner's index.
 fn validate_owners(owners: FieldRef, errors: &mut FieldErrors) {
     const OWNER: &str = "meta.v1.OwnerReference";
     let mut controller = None;
@@ -147,24 +169,25 @@ fn validate_owners(owners: FieldRef, errors: &mut FieldErrors) {
             continue;
         };
         let name = |owner: &Value| format!("{:.300}/{:.300}", owner["kind"].text(), owner["name"].text());
-        let why = format!(
+        let detail = format!(
             "Only one reference can have Controller set to true. Found \"true\" in references for {} and {}",
             name(first),
             name(owner)
         );
-        errors.refuse_typed(owners, OWNER, why);
+        errors.invalid_struct(owners, OWNER, detail);
     }
 }
 
-fn validate_change(metadata: &Value, old: &Value, errors: &mut FieldErrors) {
+/// An object that is being deleted may gain no finalizer, and the fields that the server owns may not change.
+fn validate_update(metadata: &Value, old: &Value, errors: &mut FieldErrors) {
     if !old["deletionTimestamp"].is_null() {
-        let before: HashSet<_> = old["finalizers"].items().iter().collect();
-        let added = metadata["finalizers"].items().iter().filter(|finalizer| !before.contains(finalizer));
+        let old_finalizers: HashSet<_> = old["finalizers"].items().iter().collect();
+        let added = metadata["finalizers"].items().iter().filter(|finalizer| !old_finalizers.contains(finalizer));
         let added: BTreeSet<_> = added.map(ValueExt::text).collect();
         if !added.is_empty() {
             let quoted: Vec<_> = added.into_iter().map(|name| Quoted(name).to_string()).collect();
-            let why = "no new finalizers can be added if the object is being deleted, found new finalizers";
-            errors.forbidden("metadata.finalizers", format_args!("{why} []string{{{}}}", quoted.join(", ")));
+            let detail = "no new finalizers can be added if the object is being deleted, found new finalizers";
+            errors.forbidden("metadata.finalizers", format_args!("{detail} []string{{{}}}", quoted.join(", ")));
         }
     }
     for key in ["uid", "deletionTimestamp", "deletionGracePeriodSeconds"] {
@@ -172,14 +195,14 @@ fn validate_change(metadata: &Value, old: &Value, errors: &mut FieldErrors) {
     }
 }
 
-/// The core group's kinds, unlike the others, want a domain on all but the standard finalizers.
+/// The core group's kinds, and a few others, require a domain prefix on every finalizer but the standard ones.
 pub(crate) fn validate_core_finalizers(object: &Value, errors: &mut FieldErrors) {
     for (index, finalizer) in object["metadata"]["finalizers"].items().iter().enumerate() {
-        errors.check(format_args!("metadata.finalizers[{index}]"), finalizer.text(), core_finalizer);
+        errors.check(format_args!("metadata.finalizers[{index}]"), finalizer.text(), check_core_finalizer);
     }
 }
 
-pub(crate) fn core_finalizer(name: &str) -> Check {
+pub(crate) fn check_core_finalizer(name: &str) -> Check {
     if name.contains('/') || [KUBERNETES_FINALIZER, ORPHAN_FINALIZER, FOREGROUND_FINALIZER].contains(&name) {
         return Ok(());
     }

@@ -1,4 +1,7 @@
-//! Short forms of the checks and steps that the kinds' hundreds of fields keep needing.
+//! The checks of single fields in which the built-in kinds' validation is written.
+//!
+//! [`FieldErrors`] takes a field path and a value separately. [`FieldChecks`] adds methods that take both from one
+//! [`FieldRef`], and that test the field before they report it.
 
 use std::fmt::Display;
 
@@ -8,250 +11,237 @@ use keelson_model::names::{self, Check, Pattern};
 use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
+use crate::common::{self, FieldRef};
 pub use keelson_model::names::require;
 
-use crate::common::{self, FieldRef};
-
 pub const MAX_INT32: i64 = i32::MAX as i64;
-/// What causes call the object as a whole.
-pub const WHOLE: &str = "[]";
+/// The field path of an error about the object as a whole, as upstream prints it.
+pub const ROOT_PATH: &str = "[]";
 
-pub trait Rules {
-    /// The field's value is invalid.
-    fn refuse(&mut self, place: FieldRef, why: impl Display);
-    /// As `refuse`, for a string that is empty when it is absent.
-    fn refuse_text(&mut self, place: FieldRef, why: impl Display);
-    /// Such a string, which an update may not change.
-    fn immutable_text(&mut self, place: FieldRef, old: &Value);
-    /// As `refuse`, for a struct or a list of them, by the table's name for it.
-    fn refuse_typed(&mut self, place: FieldRef, type_name: &str, why: impl Display);
-    /// A struct or a list of them, by the table's name for it, that an update may not change.
-    fn immutable_typed(&mut self, place: FieldRef, old: &Value, type_name: &str);
-    /// The field may not be present.
-    fn ban(&mut self, place: FieldRef, why: impl Display);
-    /// The string or list may not be empty. Says whether it is not.
-    fn need(&mut self, place: FieldRef) -> bool;
-    /// As `need`, with upstream's explanation.
-    fn need_because(&mut self, place: FieldRef, why: &str) -> bool;
-    fn need_each(&mut self, parent: FieldRef, names: &[&str]);
-    /// The string follows the rule, even if it is empty.
-    fn spelled(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check);
-    fn spelled_if_set(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check);
-    fn need_spelled(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check);
-    fn choice_if_set(&mut self, place: FieldRef, supported: &[&str]);
-    fn need_choice(&mut self, place: FieldRef, supported: &[&str]);
-    /// The number, if it is present, lies in the inclusive range.
-    fn between(&mut self, place: FieldRef, least: i64, most: i64);
-    fn none_negative(&mut self, parent: FieldRef, names: &[&str]);
+const MIN_TOKEN_SECONDS: i64 = 10 * 60;
+const MAX_TOKEN_SECONDS: i64 = 1 << 32;
+
+/// Checks of one field. Each adds an error, in upstream's words, if the field breaks the rule.
+///
+/// A `type_name` is the generated table's name for a struct, such as `core.v1.PodSpec`. It lets an error print the
+/// value, or each item of a list, as Go would.
+pub trait FieldChecks {
+    /// Reports the field as invalid, and shows its value.
+    fn invalid_field(&mut self, field: FieldRef, detail: impl Display);
+    /// Reports a string as invalid. An absent string is shown as `""`, not as `null`.
+    fn invalid_string(&mut self, field: FieldRef, detail: impl Display);
+    /// Reports a struct, or a list of structs, as invalid.
+    fn invalid_struct(&mut self, field: FieldRef, type_name: &str, detail: impl Display);
+
+    /// An update may not change the string. Absent and empty are the same.
+    fn immutable_string(&mut self, field: FieldRef, old: &Value);
+    /// An update may not change, add or remove the struct or list of structs.
+    fn immutable_struct(&mut self, field: FieldRef, old: &Value, type_name: &str);
+
+    /// The field must be absent.
+    fn forbid_if_set(&mut self, field: FieldRef, detail: impl Display);
+
+    /// The string or list may not be empty. Returns whether it passed.
+    fn require(&mut self, field: FieldRef) -> bool;
+    /// As [`require`](Self::require), with an explanation in the error.
+    fn require_with_detail(&mut self, field: FieldRef, detail: &str) -> bool;
+    /// Requires each of the named fields of `parent`.
+    fn require_fields(&mut self, parent: FieldRef, names: &[&str]);
+    /// The string is required, and must pass `check`.
+    fn require_valid(&mut self, field: FieldRef, check: impl Fn(&str) -> Check);
+    /// The string is required, and must be one of `supported`.
+    fn require_one_of(&mut self, field: FieldRef, supported: &[&str]);
+
+    /// The string must pass `check`. An absent string is checked as `""`.
+    fn check_string(&mut self, field: FieldRef, check: impl Fn(&str) -> Check);
+    /// The string must pass `check` if it is present.
+    fn check_if_set(&mut self, field: FieldRef, check: impl Fn(&str) -> Check);
+    /// The string must be one of `supported`. An absent string is checked as `""`.
+    fn check_one_of(&mut self, field: FieldRef, supported: &[&str]);
+    /// The string must be one of `supported` if it is present.
+    fn one_of_if_set(&mut self, field: FieldRef, supported: &[&str]);
+    /// The string may not be longer than `max_bytes`.
+    fn check_max_bytes(&mut self, field: FieldRef, max_bytes: usize);
+    /// The list may not have more than `max` items. Returns whether it passed.
+    fn check_max_items(&mut self, list: FieldRef, max: usize) -> bool;
+
+    /// The number must lie in `min..=max` if it is present.
+    fn check_range(&mut self, field: FieldRef, min: i64, max: i64);
+    /// The number may not be below zero.
+    fn check_non_negative(&mut self, field: FieldRef);
+    /// None of the named fields of `parent` may be below zero.
+    fn check_non_negative_fields(&mut self, parent: FieldRef, names: &[&str]);
 }
 
-impl Rules for FieldErrors {
-    fn refuse(&mut self, place: FieldRef, why: impl Display) {
+impl FieldChecks for FieldErrors {
+    fn invalid_field(&mut self, field: FieldRef, detail: impl Display) {
+        // A full list drops the error, so the value need not be cloned.
         if !self.is_full() {
-            self.invalid(place, place.value.clone(), why);
+            self.invalid(field, field.value.clone(), detail);
         }
     }
 
-    fn refuse_text(&mut self, place: FieldRef, why: impl Display) {
-        self.invalid(place, place.text(), why);
+    fn invalid_string(&mut self, field: FieldRef, detail: impl Display) {
+        self.invalid(field, field.text(), detail);
     }
 
-    fn immutable_text(&mut self, place: FieldRef, old: &Value) {
-        if place.text() != old.text() {
-            self.refuse_text(place, "field is immutable");
-        }
-    }
-
-    fn refuse_typed(&mut self, place: FieldRef, type_name: &str, why: impl Display) {
+    fn invalid_struct(&mut self, field: FieldRef, type_name: &str, detail: impl Display) {
         if !self.is_full() {
-            self.invalid(place, BadValue::typed(&place, type_name), why);
+            self.invalid(field, BadValue::typed(&field, type_name), detail);
         }
     }
 
-    fn immutable_typed(&mut self, place: FieldRef, old: &Value, type_name: &str) {
-        if place.is_null() != old.is_null() || !common::semantic_equal(type_name, &place, old) {
-            self.refuse_typed(place, type_name, "field is immutable");
+    fn immutable_string(&mut self, field: FieldRef, old: &Value) {
+        if field.text() != old.text() {
+            self.invalid_string(field, "field is immutable");
         }
     }
 
-    fn ban(&mut self, place: FieldRef, why: impl Display) {
-        if !place.is_null() {
-            self.forbidden(place, why);
+    fn immutable_struct(&mut self, field: FieldRef, old: &Value, type_name: &str) {
+        if field.is_null() != old.is_null() || !common::semantic_equal(type_name, &field, old) {
+            self.invalid_struct(field, type_name, "field is immutable");
         }
     }
 
-    fn need(&mut self, place: FieldRef) -> bool {
-        self.need_because(place, "")
-    }
-
-    fn need_because(&mut self, place: FieldRef, why: &str) -> bool {
-        let empty = place.text().is_empty() && place.items().is_empty();
-        if empty {
-            self.required(place, why);
+    fn forbid_if_set(&mut self, field: FieldRef, detail: impl Display) {
+        if !field.is_null() {
+            self.forbidden(field, detail);
         }
-        !empty
     }
 
-    fn need_each(&mut self, parent: FieldRef, names: &[&str]) {
+    fn require(&mut self, field: FieldRef) -> bool {
+        self.require_with_detail(field, "")
+    }
+
+    fn require_with_detail(&mut self, field: FieldRef, detail: &str) -> bool {
+        let is_empty = field.text().is_empty() && field.items().is_empty();
+        if is_empty {
+            self.required(field, detail);
+        }
+        !is_empty
+    }
+
+    fn require_fields(&mut self, parent: FieldRef, names: &[&str]) {
         for name in names {
-            self.need(parent.field(name));
+            self.require(parent.field(name));
         }
     }
 
-    fn spelled(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check) {
-        self.check(place, place.text(), rule);
-    }
-
-    fn spelled_if_set(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check) {
-        if !place.is_null() {
-            self.spelled(place, rule);
+    fn require_valid(&mut self, field: FieldRef, check: impl Fn(&str) -> Check) {
+        if self.require(field) {
+            self.check_string(field, check);
         }
     }
 
-    fn need_spelled(&mut self, place: FieldRef, rule: impl Fn(&str) -> Check) {
-        if self.need(place) {
-            self.spelled(place, rule);
+    fn require_one_of(&mut self, field: FieldRef, supported: &[&str]) {
+        if self.require(field) {
+            self.check_one_of(field, supported);
         }
     }
 
-    fn choice_if_set(&mut self, place: FieldRef, supported: &[&str]) {
-        if !place.is_null() {
-            self.one_of(place, place.text(), supported);
+    fn check_string(&mut self, field: FieldRef, check: impl Fn(&str) -> Check) {
+        self.check(field, field.text(), check);
+    }
+
+    fn check_if_set(&mut self, field: FieldRef, check: impl Fn(&str) -> Check) {
+        if !field.is_null() {
+            self.check_string(field, check);
         }
     }
 
-    fn need_choice(&mut self, place: FieldRef, supported: &[&str]) {
-        if self.need(place) {
-            self.one_of(place, place.text(), supported);
+    fn check_one_of(&mut self, field: FieldRef, supported: &[&str]) {
+        self.one_of(field, field.text(), supported);
+    }
+
+    fn one_of_if_set(&mut self, field: FieldRef, supported: &[&str]) {
+        if !field.is_null() {
+            self.check_one_of(field, supported);
         }
     }
 
-    fn between(&mut self, place: FieldRef, least: i64, most: i64) {
-        if place.as_i64().is_some_and(|number| !(least..=most).contains(&number)) {
-            self.refuse(place, format!("must be between {least} and {most}, inclusive"));
+    fn check_max_bytes(&mut self, field: FieldRef, max_bytes: usize) {
+        if field.text().len() > max_bytes {
+            self.too_long(field, max_bytes);
         }
     }
 
-    fn none_negative(&mut self, parent: FieldRef, names: &[&str]) {
-        names.iter().for_each(|name| common::not_negative(parent.field(name), self));
+    fn check_max_items(&mut self, list: FieldRef, max: usize) -> bool {
+        let count = list.items().len();
+        if count > max {
+            self.too_many(list, count, max);
+        }
+        count <= max
+    }
+
+    fn check_range(&mut self, field: FieldRef, min: i64, max: i64) {
+        if field.as_i64().is_some_and(|number| !(min..=max).contains(&number)) {
+            self.invalid_field(field, format!("must be between {min} and {max}, inclusive"));
+        }
+    }
+
+    fn check_non_negative(&mut self, field: FieldRef) {
+        if field.number() < 0 {
+            self.invalid(field, field.number(), "must be greater than or equal to 0");
+        }
+    }
+
+    fn check_non_negative_fields(&mut self, parent: FieldRef, names: &[&str]) {
+        for name in names {
+            self.check_non_negative(parent.field(name));
+        }
     }
 }
 
-/// Whether `check` raises nothing.
-pub fn passes(check: impl FnOnce(&mut FieldErrors)) -> bool {
+/// Whether `validate` finds no error.
+pub fn passes(validate: impl FnOnce(&mut FieldErrors)) -> bool {
     let mut errors = FieldErrors::default();
-    check(&mut errors);
+    validate(&mut errors);
     errors.is_empty()
 }
 
-/// Says whether the list is short enough.
-pub fn at_most(list: FieldRef, max: usize, errors: &mut FieldErrors) -> bool {
-    let fits = list.items().len() <= max;
-    if !fits {
-        errors.too_many(list, list.items().len(), max);
-    }
-    fits
-}
-
-/// Such as `acme.io/foo`.
-pub fn domain_and_path(place: FieldRef, errors: &mut FieldErrors) {
+/// Requires a name such as `acme.io/foo`.
+pub fn validate_domain_prefixed_path(field: FieldRef, errors: &mut FieldErrors) {
     const PATH: Pattern = Pattern { rule: "Invalid path", examples: &[], regex: r"[A-Za-z0-9/\-._~%!$&'()*+,;=:]+" };
-    if !errors.need(place) {
+    if !errors.require(field) {
         return;
     }
-    let parts = place.text().split_once('/').filter(|(domain, path)| !domain.is_empty() && !path.is_empty());
+    let parts = field.text().split_once('/').filter(|(domain, path)| !domain.is_empty() && !path.is_empty());
     let Some((domain, path)) = parts else {
-        return errors.refuse(place, "must be a domain-prefixed path (such as \"acme.io/foo\")");
+        errors.invalid_field(field, "must be a domain-prefixed path (such as \"acme.io/foo\")");
+        return;
     };
-    errors.check(place, domain, names::dns_subdomain);
-    let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
-    errors.check(place, path, |path| PATH.require(path.bytes().all(fits)));
+    errors.check(field, domain, names::dns_subdomain);
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte);
+    errors.check(field, path, |path| PATH.require(path.bytes().all(is_allowed)));
 }
 
-pub fn no_backsteps(path: &str) -> Check {
-    require(path.split('/').all(|part| part != ".."), "must not contain '..'")
+/// Validates the optional `expirationSeconds` that is requested for a service account's token.
+pub fn validate_token_expiration(expiration: FieldRef, errors: &mut FieldErrors) {
+    let Some(seconds) = expiration.as_i64() else { return };
+    if seconds < MIN_TOKEN_SECONDS {
+        errors.invalid_field(expiration, "may not specify a duration less than 10 minutes");
+    } else if seconds > MAX_TOKEN_SECONDS {
+        errors.invalid_field(expiration, "may not specify a duration larger than 2^32 seconds");
+    }
 }
 
-/// A path that stays below where it starts.
-pub fn descending_path(path: &str) -> Check {
-    names::all([require(!path.starts_with('/'), "must be a relative path"), no_backsteps(path)])
+/// No segment of the file path may be `..`.
+pub fn check_no_backsteps(path: &str) -> Check {
+    require(path.split('/').all(|segment| segment != ".."), "must not contain '..'")
 }
 
-/// A file in a volume, where the kubelet keeps the names that begin with two dots for itself.
-pub fn volume_file(path: &str) -> Check {
+/// The file path must be relative, and stay inside the directory that it starts from.
+pub fn check_descending_path(path: &str) -> Check {
+    names::all([require(!path.starts_with('/'), "must be a relative path"), check_no_backsteps(path)])
+}
+
+/// Checks the path of a file inside a volume. The kubelet reserves the names that begin with two dots.
+pub fn check_volume_file_path(path: &str) -> Check {
     let is_reserved = path.starts_with("..") && !path.starts_with("../");
-    names::all([descending_path(path), require(!is_reserved, "must not start with '..'")])
+    names::all([check_descending_path(path), require(!is_reserved, "must not start with '..'")])
 }
 
-/// A DNS subdomain, or the beginning of one.
-pub fn subdomain_prefix(text: &str) -> Check {
+/// The text must be a DNS subdomain or the beginning of one, so it may end with a dash.
+pub fn check_subdomain_prefix(text: &str) -> Check {
     names::dns_subdomain(&names::mask_trailing_dash(text))
-}
-
-/// Calls `visit` on each value at a dotted path, in which a list stands for each of its items.
-pub fn visit_mut(value: &mut Value, path: &str, visit: &mut impl FnMut(&mut Value)) {
-    if let Value::Array(items) = value {
-        items.iter_mut().for_each(|item| visit_mut(item, path, visit));
-    } else if path.is_empty() {
-        visit(value);
-    } else {
-        let (key, rest) = path.split_once('.').unwrap_or((path, ""));
-        if let Some(inner) = value.get_mut(key) {
-            visit_mut(inner, rest, visit);
-        }
-    }
-}
-
-/// Whether `holds` of any value at such a path.
-pub fn any_at(value: &Value, path: &str, holds: &impl Fn(&Value) -> bool) -> bool {
-    match value {
-        Value::Null => false,
-        Value::Array(items) => items.iter().any(|item| any_at(item, path, holds)),
-        _ if path.is_empty() => holds(value),
-        _ => {
-            let (key, rest) = path.split_once('.').unwrap_or((path, ""));
-            any_at(&value[key], rest, holds)
-        }
-    }
-}
-
-/// Removes the field `key` below `path`, unless the stored object has one: its feature is off.
-pub fn drop_unless_used(object: &mut Value, old: Option<&Value>, path: &str, key: &str) {
-    if !old.is_some_and(|old| any_at(old, path, &|parent| !parent[key].is_null())) {
-        visit_mut(object, path, &mut |parent| drop(parent.take_field(key)));
-    }
-}
-
-/// Filters a list, and removes it if nothing is left.
-pub fn retain(parent: &mut Value, key: &str, keep: impl FnMut(&Value) -> bool) {
-    if let Some(Value::Array(items)) = parent.get_mut(key) {
-        items.retain(keep);
-        if items.is_empty() {
-            parent.take_field(key);
-        }
-    }
-}
-
-/// The struct in a field, which is made if it is absent.
-pub fn section<'a>(parent: &'a mut Value, key: &str) -> &'a mut Value {
-    if parent[key].is_null() {
-        parent[key] = Value::Object(serde_json::Map::new());
-    }
-    parent.get_mut(key).expect("the field has just been made")
-}
-
-/// Fills a string that Go does not keep behind a pointer, for which empty means absent.
-pub fn or_text(parent: &mut Value, key: &str, text: &str) {
-    if parent[key].text().is_empty() {
-        parent.set(key, text);
-    }
-}
-
-/// For how many seconds a service account's token is asked to last, if that is given.
-pub fn token_lifetime(seconds: FieldRef, errors: &mut FieldErrors) {
-    match seconds.as_i64() {
-        Some(..600) => errors.refuse(seconds, "may not specify a duration less than 10 minutes"),
-        Some(long) if long > 1 << 32 => errors.refuse(seconds, "may not specify a duration larger than 2^32 seconds"),
-        _ => {}
-    }
 }

@@ -1,4 +1,4 @@
-//! Takes an object through a strategy's steps, as a write does.
+//! Test helpers that take an object through a strategy's steps, as a write does.
 
 use keelson_model::status::{FieldErrors, Result};
 use keelson_model::user::User;
@@ -7,13 +7,26 @@ use serde_json::Value;
 
 use crate::{Change, Kind, metadata};
 
-/// By a name such as `apps/v1/deployments`.
-pub fn kind(resource: &str) -> Kind {
-    let wanted = resource.rsplit_once('/').unwrap();
-    crate::stored().find(|kind| (&*kind.names.api_version, &*kind.names.plural) == wanted).unwrap()
+/// What [`invalid_fields`] returns for a valid object.
+pub const NO_FIELDS: [&str; 0] = [];
+
+/// A copy of `object` with the field at a JSON pointer set. The field's parent must exist.
+pub fn with(object: &Value, pointer: &str, value: impl Into<Value>) -> Value {
+    let mut object = object.clone();
+    let (parent, key) = pointer.rsplit_once('/').unwrap();
+    object.pointer_mut(parent).unwrap().set(key, value);
+    object
 }
 
-/// The object as it would be stored. One with no name is named `a`.
+/// Finds a built-in kind by a name such as `apps/v1/deployments`.
+pub fn kind(resource: &str) -> Kind {
+    let (api_version, plural) = resource.rsplit_once('/').unwrap();
+    crate::stored()
+        .find(|kind| kind.names.api_version == api_version && kind.names.plural == plural)
+        .unwrap()
+}
+
+/// Returns the object as it would be stored. An object with no name is named `a`.
 pub fn write(resource: &str, subresource: &str, mut object: Value, old: Option<&Value>) -> Result<Value> {
     let kind = kind(resource);
     let mut errors = FieldErrors::default();
@@ -28,8 +41,8 @@ pub fn write(resource: &str, subresource: &str, mut object: Value, old: Option<&
     errors.finish(kind.by_kind("a")).map(|()| object)
 }
 
-/// The fields that validation objects to.
-pub fn objections(resource: &str, object: Value, old: Option<&Value>) -> Vec<String> {
+/// The field path of each error that validation finds, in order.
+pub fn invalid_fields(resource: &str, object: Value, old: Option<&Value>) -> Vec<String> {
     let details = write(resource, "", object, old).err().map(|status| status.details).unwrap_or_default();
-    details["causes"].items().iter().map(|cause| cause["field"].text().to_owned()).collect()
+    details["causes"].items().iter().map(|error| error["field"].text().to_owned()).collect()
 }

@@ -1,4 +1,4 @@
-//! ValidatingAdmissionPolicyBinding and MutatingAdmissionPolicyBinding.
+//! ValidatingAdmissionPolicyBindings and MutatingAdmissionPolicyBindings, which put a policy into force.
 
 use std::collections::HashSet;
 
@@ -7,43 +7,44 @@ use keelson_model::status::FieldErrors;
 use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
-use super::{Phase, choice, matching, required_choice};
+use super::{Phase, matching};
 use crate::columns::Column;
-use crate::common::{FieldRef, label_selector, semantic_equal, update_generation};
+use crate::common::{FieldRef, semantic_equal, update_generation, validate_label_selector};
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy};
 
 const EXCLUSIVE: &str = "name and selector are mutually exclusive";
 
-pub(super) struct Binding(pub Phase);
+pub(super) struct Binding {
+    pub phase: Phase,
+}
 
 impl Strategy for Binding {
     fn set_defaults(&self, object: &mut Value) {
-        object.pointer_mut("/spec/matchResources").into_iter().for_each(matching::set_defaults);
+        if let Some(match_resources) = object.pointer_mut("/spec/matchResources") {
+            matching::set_defaults(match_resources);
+        }
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        let schema = match self.0 {
+        let spec_type = match self.phase {
             Phase::Mutating => "admissionregistration.v1beta1.MutatingAdmissionPolicyBindingSpec",
             Phase::Validating => "admissionregistration.v1.ValidatingAdmissionPolicyBindingSpec",
         };
-        update_generation(object, change, |new, old| !semantic_equal(schema, &new["spec"], &old["spec"]));
+        update_generation(object, change, |new, old| !semantic_equal(spec_type, &new["spec"], &old["spec"]));
     }
 
     fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
         let spec = FieldRef::new(&object["spec"], "spec");
-        let policy = spec.field("policyName");
-        match policy.text() {
-            "" => errors.required(policy, ""),
-            name => errors.check(policy, name, names::dns_subdomain),
-        }
+        errors.require_valid(spec.field("policyName"), names::dns_subdomain);
         if let Some(reference) = spec.field("paramRef").present() {
-            check_reference(reference, errors);
+            validate_param_ref(reference, errors);
         }
-        if let Some(criteria) = spec.field("matchResources").present() {
-            matching::check_criteria(criteria, self.0, errors);
+        if let Some(match_resources) = spec.field("matchResources").present() {
+            matching::validate_match_resources(match_resources, self.phase, errors);
         }
-        if self.0 == Phase::Validating {
-            check_actions(spec.field("validationActions"), errors);
+        if self.phase == Phase::Validating {
+            validate_actions(spec.field("validationActions"), errors);
         }
     }
 
@@ -65,29 +66,30 @@ impl Strategy for Binding {
     }
 }
 
-fn check_reference(reference: FieldRef, errors: &mut FieldErrors) {
+/// A `ParamRef` has exactly one of `name` and `selector`.
+fn validate_param_ref(reference: FieldRef, errors: &mut FieldErrors) {
     let name = reference.field("name");
     let selector = reference.field("selector");
     let has_name = !name.text().is_empty();
     if has_name {
-        errors.check(name, name.text(), names::path_segment);
+        errors.check_string(name, names::path_segment);
         if !selector.is_null() {
             errors.forbidden(name, EXCLUSIVE);
         }
     }
-    label_selector(selector, errors);
-    match (has_name, selector.is_null()) {
-        (true, false) => errors.forbidden(selector, EXCLUSIVE),
-        (false, true) => errors.required(reference, "one of name or selector must be specified"),
-        _ => {}
+    validate_label_selector(selector, errors);
+    if has_name {
+        errors.forbid_if_set(selector, EXCLUSIVE);
+    } else if selector.is_null() {
+        errors.required(reference, "one of name or selector must be specified");
     }
-    required_choice(reference.field("parameterNotFoundAction"), &["Deny", "Allow"], errors);
+    errors.require_one_of(reference.field("parameterNotFoundAction"), &["Deny", "Allow"]);
 }
 
-fn check_actions(actions: FieldRef, errors: &mut FieldErrors) {
+fn validate_actions(actions: FieldRef, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for action in actions.elements() {
-        choice(action, &["Audit", "Deny", "Warn"], errors);
+        errors.check_one_of(action, &["Audit", "Deny", "Warn"]);
         if !seen.insert(action.value.text()) {
             errors.duplicate(action, action.text());
         }
@@ -95,8 +97,8 @@ fn check_actions(actions: FieldRef, errors: &mut FieldErrors) {
     if seen.is_empty() {
         errors.required(actions, "at least one validation action is required");
     } else if seen.contains("Deny") && seen.contains("Warn") {
-        let why = "must not contain both Deny and Warn (repeating the same validation failure information in the \
+        let detail = "must not contain both Deny and Warn (repeating the same validation failure information in the \
                    API response and headers serves no purpose)";
-        errors.invalid(actions, actions.items(), why);
+        errors.invalid(actions, actions.items(), detail);
     }
 }

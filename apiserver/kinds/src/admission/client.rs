@@ -1,20 +1,22 @@
-//! The checks of where a webhook is.
+//! Validates the two ways to say where a webhook is: a URL, or a reference to a Service.
 
 use keelson_model::status::FieldErrors;
 use keelson_model::{ValueExt, names};
 
 use crate::common::FieldRef;
-use crate::rules::Rules;
+use crate::rules::FieldChecks;
 
-/// A webhook's URL. No cause shows the user information in it, since that may hold a password.
+/// Validates a webhook's URL. No error shows the URL's user information, which may hold a password.
 pub fn validate_webhook_url(url: FieldRef, errors: &mut FieldErrors) {
     const FORM: &str = "; desired format: https://host[/path]";
+    // The URL is split by hand, because each part has its own error, as after Go's lenient `url.Parse`.
     let (rest, fragment) = url.text().split_once('#').unwrap_or((url.text(), ""));
     let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (scheme, rest) = address.split_once(':').filter(|(scheme, _)| is_scheme(scheme)).unwrap_or(("", address));
     let authority = rest.strip_prefix("//").and_then(|rest| rest.split('/').next()).unwrap_or_default();
     if !authority.is_empty() && !keelson_cel::has_format("uri", address) {
-        return errors.required(url, format_args!("url must be a valid URL{FORM}"));
+        errors.required(url, format_args!("url must be a valid URL{FORM}"));
+        return;
     }
     if !scheme.eq_ignore_ascii_case("https") {
         errors.invalid(url, scheme.to_lowercase(), format_args!("'https' is the only allowed URL scheme{FORM}"));
@@ -38,32 +40,34 @@ fn is_scheme(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphabetic()) && text.bytes().all(is_allowed)
 }
 
+/// Validates a `ServiceReference`.
 pub fn validate_webhook_service(service: FieldRef, errors: &mut FieldErrors) {
-    // Upstream reports each of these two at the other's path.
-    for (key, reported) in [("namespace", "name"), ("name", "namespace")] {
-        if service[key].text().is_empty() {
-            errors.required(service.field(reported), "");
-        }
-    }
-    crate::network::called_port(service.field("port"), errors);
-    check_service_path(service.field("path"), errors);
+    // Upstream reports each of these two fields under the other's path.
+    errors.require(service.field_as("namespace", "name"));
+    errors.require(service.field_as("name", "namespace"));
+    crate::network::validate_service_reference_port(service.field("port"), errors);
+    validate_service_path(service.field("path"), errors);
 }
 
-/// The path at which a webhook's Service is called. An absent one is valid.
-fn check_service_path(path: FieldRef, errors: &mut FieldErrors) {
+/// Validates the path at which a webhook's Service is called. An absent path is valid.
+fn validate_service_path(path: FieldRef, errors: &mut FieldErrors) {
     if matches!(path.text(), "" | "/") {
         return;
     }
     if !path.text().starts_with('/') {
-        errors.refuse(path, "must start with a '/'");
+        errors.invalid_field(path, "must start with a '/'");
     }
-    let mut rest = path.text().chars();
-    rest.next();
-    for (index, segment) in rest.as_str().strip_suffix('/').unwrap_or(rest.as_str()).split('/').enumerate() {
+    // As in upstream, the first character is skipped even if it is not a slash.
+    let mut characters = path.text().chars();
+    characters.next();
+    let segments = characters.as_str();
+    for (index, segment) in segments.strip_suffix('/').unwrap_or(segments).split('/').enumerate() {
         if segment.is_empty() {
-            errors.refuse(path, format_args!("segment[{index}] may not be empty"));
-        } else if let Err(faults) = names::dns_subdomain(segment) {
-            faults.iter().for_each(|why| errors.refuse(path, format_args!("segment[{index}]: {why}")));
+            errors.invalid_field(path, format_args!("segment[{index}] may not be empty"));
+        } else if let Err(violations) = names::dns_subdomain(segment) {
+            for detail in violations.iter() {
+                errors.invalid_field(path, format_args!("segment[{index}]: {detail}"));
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the expressions of webhooks and policies may read and must give, for checking them and for running them.
+//! The CEL environment of webhooks and policies: what their expressions may read, and what they must evaluate to.
 
 use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
@@ -9,9 +9,11 @@ use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use crate::common::FieldRef;
+use crate::rules::FieldChecks;
 
 const MAX_CONDITIONS: usize = 64;
 
+/// The variables that every expression has.
 static COMMON: LazyLock<Environment> = LazyLock::new(|| {
     let objects = Environment::new()
         .with_variable("object", Type::dynamic())
@@ -21,22 +23,28 @@ static COMMON: LazyLock<Environment> = LazyLock::new(|| {
         .with_variable("namespaceObject", namespace_type())
 });
 
-/// What an expression is for.
+/// What an expression is for. That decides its result type, and which functions it may call.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ExpressionKind {
-    /// A match condition or a validation.
+    /// A match condition or a validation, which gives a boolean.
     Condition,
+    /// One of a policy's `variables`, which may be of any type.
     Variable,
+    /// A validation's `messageExpression`, which gives a string and may not use the authorizer.
     Message,
+    /// An audit annotation's `valueExpression`, which gives a string or null.
     AuditAnnotation,
+    /// A mutation that gives an object to merge in, as server-side apply would.
     ApplyConfiguration,
+    /// A mutation that gives a list of JSON Patch operations.
     JsonPatch,
 }
 
-/// The names that one webhook's or policy's expressions may use.
+/// The variables that the expressions of one webhook or one policy may use.
 pub struct Scope(Environment);
 
 impl Scope {
+    /// A scope with the request's variables, and with `params` if the policy has a `paramKind`.
     pub fn new(has_parameters: bool) -> Self {
         let common = COMMON.clone();
         Self(if has_parameters {
@@ -46,20 +54,22 @@ impl Scope {
         })
     }
 
-    /// Adds `variables.NAME`. One that did not compile fails only the expressions that read it.
+    /// Adds `variables.NAME`. A variable that did not compile fails only the expressions that read it.
     pub fn define(&mut self, name: &str, program: Result<Program, String>) {
         self.0.define(name, program.map(Arc::new).map_err(CompileError));
     }
 
+    /// Compiles an expression and checks its result type. The error is the message for the client.
+    ///
     /// An expression that is `stored` already may use more functions than a new one.
-    pub fn compile(&self, role: ExpressionKind, source: &str, stored: bool) -> Result<Program, String> {
+    pub fn compile(&self, kind: ExpressionKind, source: &str, stored: bool) -> Result<Program, String> {
         let environment = self.0.clone();
         let environment = if stored {
             environment.for_stored_expressions()
         } else {
             environment
         };
-        let (environment, wanted): (_, &[&str]) = match role {
+        let (environment, result_types): (_, &[&str]) = match kind {
             ExpressionKind::Condition => (environment.with_authorizer(), &["bool"]),
             ExpressionKind::Variable => (environment.with_authorizer(), &[]),
             ExpressionKind::Message => (environment, &["string"]),
@@ -68,21 +78,22 @@ impl Scope {
             ExpressionKind::JsonPatch => (environment.with_authorizer().with_mutations(), &["list(JSONPatch)"]),
         };
         let program = environment.compile(source).map_err(|error| format!("compilation failed: {error}"))?;
-        match (wanted, program.result_type()) {
-            (_, found) if wanted.is_empty() || wanted.contains(&found) => Ok(program),
+        match (result_types, program.result_type()) {
+            (_, found) if result_types.is_empty() || result_types.contains(&found) => Ok(program),
             ([only], found) => Err(format!("must evaluate to {only} but got {found}")),
-            (_, found) => Err(format!("must evaluate to one of [{}] but got {found}", wanted.join(" "))),
+            (_, found) => Err(format!("must evaluate to one of [{}] but got {found}", result_types.join(" "))),
         }
     }
 }
 
-/// Checks the expressions of an object, given those of its stored state.
-pub(super) struct Checker<'a> {
+/// Validates the expressions of one object.
+pub(super) struct ExpressionValidator<'a> {
     pub scope: Scope,
+    /// The source of every expression in the stored object. Those are compiled as stored expressions.
     stored: HashSet<&'a str>,
 }
 
-impl<'a> Checker<'a> {
+impl<'a> ExpressionValidator<'a> {
     pub fn new(has_parameters: bool, old: &'a Value) -> Self {
         let mut stored = HashSet::new();
         let mut unread = vec![old];
@@ -93,10 +104,10 @@ impl<'a> Checker<'a> {
         Self { scope: Scope::new(has_parameters), stored }
     }
 
-    /// `if_blank` is what upstream says of a missing expression in this place.
-    pub fn check(
+    /// Compiles an expression, and reports it if that fails. `if_blank` is the detail of the error for a missing one.
+    pub fn validate(
         &self,
-        role: ExpressionKind,
+        kind: ExpressionKind,
         source: FieldRef,
         if_blank: &str,
         errors: &mut FieldErrors,
@@ -105,23 +116,23 @@ impl<'a> Checker<'a> {
             errors.required(source, if_blank);
             return Err("it is empty".to_owned());
         }
-        let compiled = self.scope.compile(role, source.text(), self.stored.contains(source.text()));
-        compiled.inspect_err(|why| errors.invalid(source, source.text(), why))
+        let compiled = self.scope.compile(kind, source.text(), self.stored.contains(source.text()));
+        if let Err(detail) = &compiled {
+            errors.invalid_string(source, detail);
+        }
+        compiled
     }
 
-    pub fn conditions(&self, conditions: FieldRef, errors: &mut FieldErrors) {
-        if conditions.items().len() > MAX_CONDITIONS {
-            errors.too_many(conditions, conditions.items().len(), MAX_CONDITIONS);
-        }
+    pub fn validate_match_conditions(&self, conditions: FieldRef, errors: &mut FieldErrors) {
+        errors.check_max_items(conditions, MAX_CONDITIONS);
         let mut seen = HashSet::new();
         for condition in conditions.elements() {
-            _ = self.check(ExpressionKind::Condition, condition.field("expression"), "", errors);
+            _ = self.validate(ExpressionKind::Condition, condition.field("expression"), "", errors);
             let name = condition.field("name");
-            if name.text().is_empty() {
-                errors.required(name, "");
+            if !errors.require(name) {
                 continue;
             }
-            errors.check(name, name.text(), names::qualified_name);
+            errors.check_string(name, names::qualified_name);
             if !seen.insert(name.text().to_owned()) {
                 errors.duplicate(name, name.text());
             }
@@ -129,48 +140,62 @@ impl<'a> Checker<'a> {
     }
 }
 
-/// An object with these fields of text, and `others`.
-fn record<const N: usize>(name: &str, texts: &'static str, others: [(&'static str, Type); N]) -> Type {
-    let texts = texts.split_whitespace().map(|field| (field, Type::string()));
-    Type::object(&format!("kubernetes.{name}"), texts.chain(others))
+/// The CEL type `kubernetes.NAME`, with some fields that are strings and some of other types.
+fn object_type<const N: usize>(
+    name: &str,
+    string_fields: &[&'static str],
+    other_fields: [(&'static str, Type); N],
+) -> Type {
+    let string_fields = string_fields.iter().map(|field| (*field, Type::string()));
+    Type::object(&format!("kubernetes.{name}"), string_fields.chain(other_fields))
 }
 
+/// The type of the variable `request`.
 fn request_type() -> Type {
-    let texts = Type::list(Type::string());
-    let kind = record("GroupVersionKind", "group version kind", []);
-    let resource = record("GroupVersionResource", "group version resource", []);
-    let others = [
-        ("kind", kind.clone()),
-        ("requestKind", kind),
-        ("resource", resource.clone()),
-        ("requestResource", resource),
-        (
-            "userInfo",
-            record("UserInfo", "username uid", [("groups", texts.clone()), ("extra", Type::map(texts))]),
-        ),
-        ("dryRun", Type::bool()),
-        ("options", Type::dynamic()),
-    ];
-    record("AdmissionRequest", "name namespace operation subResource requestSubResource", others)
+    let string_list = Type::list(Type::string());
+    let kind = object_type("GroupVersionKind", &["group", "version", "kind"], []);
+    let resource = object_type("GroupVersionResource", &["group", "version", "resource"], []);
+    let user_info = object_type(
+        "UserInfo",
+        &["username", "uid"],
+        [("groups", string_list.clone()), ("extra", Type::map(string_list))],
+    );
+    object_type(
+        "AdmissionRequest",
+        &["name", "namespace", "operation", "subResource", "requestSubResource"],
+        [
+            ("kind", kind.clone()),
+            ("requestKind", kind),
+            ("resource", resource.clone()),
+            ("requestResource", resource),
+            ("userInfo", user_info),
+            ("dryRun", Type::bool()),
+            ("options", Type::dynamic()),
+        ],
+    )
 }
 
+/// The type of the variable `namespaceObject`.
 fn namespace_type() -> Type {
-    let finalizers = ("finalizers", Type::list(Type::string()));
-    let metadata = [
-        ("labels", Type::map(Type::string())),
-        ("annotations", Type::map(Type::string())),
-        ("creationTimestamp", Type::timestamp()),
-        ("deletionTimestamp", Type::timestamp()),
-        ("deletionGracePeriodSeconds", Type::int()),
-        ("generation", Type::int()),
-        finalizers.clone(),
-    ];
-    let condition =
-        record("NamespaceCondition", "type status reason message", [("lastTransitionTime", Type::timestamp())]);
-    let parts = [
-        ("metadata", record("NamespaceMetadata", "name generateName namespace UID resourceVersion", metadata)),
-        ("spec", record("NamespaceSpec", "", [finalizers])),
-        ("status", record("NamespaceStatus", "phase", [("conditions", Type::list(condition))])),
-    ];
-    record("Namespace", "", parts)
+    let metadata = object_type(
+        "NamespaceMetadata",
+        &["name", "generateName", "namespace", "UID", "resourceVersion"],
+        [
+            ("labels", Type::map(Type::string())),
+            ("annotations", Type::map(Type::string())),
+            ("creationTimestamp", Type::timestamp()),
+            ("deletionTimestamp", Type::timestamp()),
+            ("deletionGracePeriodSeconds", Type::int()),
+            ("generation", Type::int()),
+            ("finalizers", Type::list(Type::string())),
+        ],
+    );
+    let spec = object_type("NamespaceSpec", &[], [("finalizers", Type::list(Type::string()))]);
+    let condition = object_type(
+        "NamespaceCondition",
+        &["type", "status", "reason", "message"],
+        [("lastTransitionTime", Type::timestamp())],
+    );
+    let status = object_type("NamespaceStatus", &["phase"], [("conditions", Type::list(condition))]);
+    object_type("Namespace", &[], [("metadata", metadata), ("spec", spec), ("status", status)])
 }

@@ -6,46 +6,54 @@ use keelson_model::status::FieldErrors;
 use keelson_model::{ValueExt, names};
 use serde_json::{Map, Value};
 
-use super::{Phase, choice};
-use crate::common::{FieldRef, label_selector};
+use super::Phase;
+use crate::common::{FieldRef, validate_label_selector};
+use crate::fields::list_mut;
+use crate::rules::FieldChecks;
 
 const SELECTORS: [&str; 2] = ["namespaceSelector", "objectSelector"];
 const POLICY_RULES: [&str; 2] = ["resourceRules", "excludeResourceRules"];
 
-/// For a webhook or a `MatchResources`.
+/// Defaults a webhook or a `MatchResources`, which have the same fields for choosing requests.
 pub fn set_defaults(criteria: &mut Value) {
     criteria.set_default("matchPolicy", "Equivalent");
-    SELECTORS.iter().for_each(|key| criteria.set_default(key, Map::new()));
-    for key in POLICY_RULES.into_iter().chain(["rules"]) {
-        let rules = criteria.get_mut(key).into_iter().flat_map(ValueExt::items_mut);
-        rules.for_each(|rule| rule.set_default("scope", "*"));
+    for key in &SELECTORS {
+        criteria.set_default(key, Map::new());
+    }
+    for key in ["resourceRules", "excludeResourceRules", "rules"] {
+        for rule in list_mut(criteria, key) {
+            rule.set_default("scope", "*");
+        }
     }
 }
 
-pub fn check_match_policy(criteria: FieldRef, errors: &mut FieldErrors) {
-    choice(criteria.field("matchPolicy"), &["Equivalent", "Exact"], errors);
+pub fn validate_match_policy(criteria: FieldRef, errors: &mut FieldErrors) {
+    errors.check_one_of(criteria.field("matchPolicy"), &["Equivalent", "Exact"]);
 }
 
-pub fn check_selectors(criteria: FieldRef, errors: &mut FieldErrors) {
-    SELECTORS.iter().for_each(|key| label_selector(criteria.field(key), errors));
+pub fn validate_selectors(criteria: FieldRef, errors: &mut FieldErrors) {
+    for key in &SELECTORS {
+        validate_label_selector(criteria.field(key), errors);
+    }
 }
 
-/// A policy's or a binding's `MatchResources`.
-pub fn check_criteria(criteria: FieldRef, phase: Phase, errors: &mut FieldErrors) {
-    check_match_policy(criteria, errors);
-    check_selectors(criteria, errors);
+/// Validates a policy's or a binding's `MatchResources`.
+pub fn validate_match_resources(criteria: FieldRef, phase: Phase, errors: &mut FieldErrors) {
+    validate_match_policy(criteria, errors);
+    validate_selectors(criteria, errors);
     for key in POLICY_RULES {
         for rule in criteria.field(key).elements() {
             let mut seen = HashSet::new();
             for name in rule.field("resourceNames").elements() {
-                errors.check(name, name.text(), names::path_segment);
+                errors.check_string(name, names::path_segment);
                 if !seen.insert(name.text().to_owned()) {
                     errors.duplicate(name, name.text());
                 }
             }
-            check_rule(rule, errors);
+            validate_rule(rule, errors);
         }
     }
+    // A mutating policy may not name `DELETE`, which has no object to mutate.
     if phase == Phase::Mutating {
         for operation in criteria["resourceRules"].items().iter().flat_map(|rule| rule["operations"].items()) {
             let field = format_args!("{criteria}.resourceRules.operations");
@@ -54,30 +62,31 @@ pub fn check_criteria(criteria: FieldRef, phase: Phase, errors: &mut FieldErrors
     }
 }
 
-pub fn check_rule(rule: FieldRef, errors: &mut FieldErrors) {
-    check_list(rule.field("operations"), "operations", errors);
+pub fn validate_rule(rule: FieldRef, errors: &mut FieldErrors) {
+    validate_wildcard_list(rule.field("operations"), "operations", errors);
     for operation in rule.field("operations").elements() {
-        choice(operation, &["*", "CONNECT", "CREATE", "DELETE", "UPDATE"], errors);
+        errors.check_one_of(operation, &["*", "CONNECT", "CREATE", "DELETE", "UPDATE"]);
     }
-    check_list(rule.field("apiGroups"), "API groups", errors);
-    check_list(rule.field("apiVersions"), "API versions", errors);
+    validate_wildcard_list(rule.field("apiGroups"), "API groups", errors);
+    validate_wildcard_list(rule.field("apiVersions"), "API versions", errors);
     for version in rule.field("apiVersions").elements().filter(|version| version.text().is_empty()) {
         errors.required(version, "");
     }
-    check_resources(rule.field("resources"), errors);
-    choice(rule.field("scope"), &["*", "Cluster", "Namespaced"], errors);
+    validate_resources(rule.field("resources"), errors);
+    errors.check_one_of(rule.field("scope"), &["*", "Cluster", "Namespaced"]);
 }
 
-fn check_list(list: FieldRef, plural: &str, errors: &mut FieldErrors) {
+/// A list must have an entry, and `*` must stand alone.
+fn validate_wildcard_list(list: FieldRef, plural: &str, errors: &mut FieldErrors) {
     if list.items().is_empty() {
         errors.required(list, "");
-    } else if list.items().len() > 1 && list.items().iter().any(|each| each == "*") {
+    } else if list.items().len() > 1 && list.items().iter().any(|item| item == "*") {
         errors.invalid(list, list.items(), format_args!("if '*' is present, must not specify other {plural}"));
     }
 }
 
-/// An entry may not repeat what a wildcard covers. Like upstream, this finds that only in some orders.
-fn check_resources(resources: FieldRef, errors: &mut FieldErrors) {
+/// An entry may not repeat what a wildcard covers. Like upstream, this finds only some orders of the entries.
+fn validate_resources(resources: FieldRef, errors: &mut FieldErrors) {
     let mut earlier = HashSet::new();
     for entry in resources.elements() {
         let text = entry.value.text();
@@ -93,12 +102,12 @@ fn check_resources(resources: FieldRef, errors: &mut FieldErrors) {
         earlier.insert(text);
     }
     let all = resources.items();
-    let last_plain = all.iter().map(ValueExt::text).rfind(|text| !text.is_empty() && !text.contains('/'));
+    let last_without_subresource = all.iter().map(ValueExt::text).rfind(|text| !text.is_empty() && !text.contains('/'));
     if all.is_empty() {
         errors.required(resources, "");
     } else if all.len() > 1 && earlier.contains("*/*") {
         errors.invalid(resources, all, "if '*/*' is present, must not specify other resources");
-    } else if earlier.contains("*") && last_plain != Some("*") {
+    } else if earlier.contains("*") && last_without_subresource != Some("*") {
         errors.invalid(resources, all, "if '*' is present, must not specify other resources without subresources");
     }
 }

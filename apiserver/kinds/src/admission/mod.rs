@@ -1,4 +1,7 @@
-//! Webhook configurations, admission policies and their bindings.
+//! The kinds that configure dynamic admission: webhook configurations, admission policies and their bindings.
+//!
+//! This module validates them. The admission crate runs them, and compiles their CEL expressions with the same
+//! [`Scope`].
 
 mod binding;
 mod client;
@@ -9,16 +12,12 @@ mod webhooks;
 
 use std::sync::Arc;
 
-use keelson_model::ValueExt;
-use keelson_model::status::FieldErrors;
-
+use crate::Strategy;
 pub use client::{validate_webhook_service, validate_webhook_url};
 pub use expressions::{ExpressionKind, Scope};
 pub use webhooks::REVIEW_VERSIONS;
 
-use crate::Strategy;
-use crate::common::FieldRef;
-
+/// Each of the kinds comes in a mutating and a validating form, which share a strategy.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Mutating,
@@ -27,24 +26,12 @@ enum Phase {
 
 pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
     Some(match (api_version.strip_prefix("admissionregistration.k8s.io/")?, plural) {
-        ("v1", "mutatingwebhookconfigurations") => Arc::new(webhooks::Configuration(Phase::Mutating)),
-        ("v1", "validatingwebhookconfigurations") => Arc::new(webhooks::Configuration(Phase::Validating)),
-        ("v1beta1", "mutatingadmissionpolicies") => Arc::new(policy::Policy(Phase::Mutating)),
-        ("v1", "validatingadmissionpolicies") => Arc::new(policy::Policy(Phase::Validating)),
-        ("v1beta1", "mutatingadmissionpolicybindings") => Arc::new(binding::Binding(Phase::Mutating)),
-        ("v1", "validatingadmissionpolicybindings") => Arc::new(binding::Binding(Phase::Validating)),
+        ("v1", "mutatingwebhookconfigurations") => Arc::new(webhooks::Configuration { phase: Phase::Mutating }),
+        ("v1", "validatingwebhookconfigurations") => Arc::new(webhooks::Configuration { phase: Phase::Validating }),
+        ("v1beta1", "mutatingadmissionpolicies") => Arc::new(policy::Policy { phase: Phase::Mutating }),
+        ("v1", "validatingadmissionpolicies") => Arc::new(policy::Policy { phase: Phase::Validating }),
+        ("v1beta1", "mutatingadmissionpolicybindings") => Arc::new(binding::Binding { phase: Phase::Mutating }),
+        ("v1", "validatingadmissionpolicybindings") => Arc::new(binding::Binding { phase: Phase::Validating }),
         _ => return None,
     })
-}
-
-fn choice(place: FieldRef, supported: &[&str], errors: &mut FieldErrors) {
-    errors.one_of(place, place.text(), supported);
-}
-
-fn required_choice(place: FieldRef, supported: &[&str], errors: &mut FieldErrors) {
-    if place.text().is_empty() {
-        errors.required(place, "")
-    } else {
-        choice(place, supported, errors)
-    }
 }

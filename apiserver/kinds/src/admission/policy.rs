@@ -1,4 +1,4 @@
-//! ValidatingAdmissionPolicy and MutatingAdmissionPolicy.
+//! ValidatingAdmissionPolicies and MutatingAdmissionPolicies, which do with CEL expressions what a webhook would.
 
 use std::collections::HashSet;
 
@@ -6,77 +6,116 @@ use keelson_model::status::FieldErrors;
 use keelson_model::{ValueExt, names};
 use serde_json::{Map, Value};
 
-use super::expressions::Checker;
-use super::{ExpressionKind, Phase, choice, matching, required_choice};
+use super::expressions::ExpressionValidator;
+use super::{ExpressionKind, Phase, matching};
 use crate::columns::Column;
 use crate::common::{self, FieldRef, semantic_equal, update_generation};
+use crate::fields::reset_client_metadata;
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy};
 
 const NO_EXPRESSION: &str = "expression is not specified";
 const MAX_ANNOTATIONS: usize = 20;
 const MAX_ANNOTATION_EXPRESSION_BYTES: usize = 5 << 10;
-const RESERVED_WORDS: &str = "true false null in as break const continue else for function if import let loop \
-    package namespace return var void while";
+/// The words that CEL does not allow as identifiers.
+const RESERVED_WORDS: [&str; 21] = [
+    "true",
+    "false",
+    "null",
+    "in",
+    "as",
+    "break",
+    "const",
+    "continue",
+    "else",
+    "for",
+    "function",
+    "if",
+    "import",
+    "let",
+    "loop",
+    "package",
+    "namespace",
+    "return",
+    "var",
+    "void",
+    "while",
+];
 
-pub(super) struct Policy(pub Phase);
+pub(super) struct Policy {
+    pub phase: Phase,
+}
 
 impl Strategy for Policy {
     fn set_defaults(&self, object: &mut Value) {
         object.set_default("spec", Map::new());
         object["spec"].set_default("failurePolicy", "Fail");
-        object["spec"].get_mut("matchConstraints").into_iter().for_each(matching::set_defaults);
+        if let Some(constraints) = object["spec"].get_mut("matchConstraints") {
+            matching::set_defaults(constraints);
+        }
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        let schema = match self.0 {
+        let spec_type = match self.phase {
             Phase::Mutating => "admissionregistration.v1beta1.MutatingAdmissionPolicySpec",
             Phase::Validating => "admissionregistration.v1.ValidatingAdmissionPolicySpec",
         };
         common::reset_spec_or_status(object, change);
-        if let Some(old) = change.old.filter(|_| change.subresource == "status") {
-            for key in ["labels", "annotations", "finalizers", "ownerReferences"] {
-                object["metadata"].set(key, old["metadata"][key].clone());
-            }
+        if change.subresource == "status"
+            && let Some(old) = change.old
+        {
+            reset_client_metadata(object, old);
         }
-        update_generation(object, change, |new, old| !semantic_equal(schema, &new["spec"], &old["spec"]));
+        update_generation(object, change, |new, old| !semantic_equal(spec_type, &new["spec"], &old["spec"]));
     }
 
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         if change.subresource == "status" {
-            return check_status(FieldRef::new(&object["status"], "status"), errors);
+            validate_status(FieldRef::new(&object["status"], "status"), errors);
+            return;
         }
         let spec = FieldRef::new(&object["spec"], "spec");
-        choice(spec.field("failurePolicy"), &["Fail", "Ignore"], errors);
-        let parameters = spec.field("paramKind").present().inspect(|kind| check_parameter_kind(*kind, errors));
+        errors.check_one_of(spec.field("failurePolicy"), &["Fail", "Ignore"]);
+        let param_kind = spec.field("paramKind");
+        if !param_kind.is_null() {
+            validate_param_kind(param_kind, errors);
+        }
         let constraints = spec.field("matchConstraints");
         if constraints.is_null() {
             errors.required(constraints, "");
         } else {
-            matching::check_criteria(constraints, self.0, errors);
+            matching::validate_match_resources(constraints, self.phase, errors);
             if constraints["resourceRules"].items().is_empty() {
                 errors.required(constraints.field("resourceRules"), "");
             }
         }
 
-        let mut checker = Checker::new(parameters.is_some(), change.old.map_or(&Value::Null, |old| &old["spec"]));
-        // First, since conditions may not read variables.
-        checker.conditions(spec.field("matchConditions"), errors);
+        let old_spec = change.old.map_or(&Value::Null, |old| &old["spec"]);
+        let mut validator = ExpressionValidator::new(!param_kind.is_null(), old_spec);
+        // The match conditions come first, because they may not read variables.
+        validator.validate_match_conditions(spec.field("matchConditions"), errors);
         for variable in spec.field("variables").elements() {
-            check_identifier(variable.field("name"), errors);
-            let program = checker.check(ExpressionKind::Variable, variable.field("expression"), NO_EXPRESSION, errors);
-            checker.scope.define(variable["name"].text(), program);
+            validate_identifier(variable.field("name"), errors);
+            let program =
+                validator.validate(ExpressionKind::Variable, variable.field("expression"), NO_EXPRESSION, errors);
+            validator.scope.define(variable["name"].text(), program);
         }
-        if self.0 == Phase::Mutating {
-            check_mutations(spec, &checker, errors);
-            return required_choice(spec.field("reinvocationPolicy"), &["IfNeeded", "Never"], errors);
+        if self.phase == Phase::Mutating {
+            validate_mutations(spec, &validator, errors);
+            errors.require_one_of(spec.field("reinvocationPolicy"), &["IfNeeded", "Never"]);
+            return;
         }
-        let lists = ["validations", "auditAnnotations"].map(|key| spec.field(key));
-        if lists.iter().all(|list| list.items().is_empty()) {
-            let why = "validations or auditAnnotations must contain at least one item";
-            lists.iter().for_each(|list| errors.required(list, why));
+        let validations = spec.field("validations");
+        let annotations = spec.field("auditAnnotations");
+        if validations.items().is_empty() && annotations.items().is_empty() {
+            let detail = "validations or auditAnnotations must contain at least one item";
+            errors.required(validations, detail);
+            errors.required(annotations, detail);
         }
-        lists[0].elements().for_each(|validation| check_validation(validation, &checker, errors));
-        check_annotations(lists[1], object["metadata"]["name"].text(), &checker, errors);
+        for validation in validations.elements() {
+            validate_validation(validation, &validator, errors);
+        }
+        validate_audit_annotations(annotations, object["metadata"]["name"].text(), &validator, errors);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -92,7 +131,7 @@ impl Strategy for Policy {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let (name, key) = if self.0 == Phase::Mutating {
+        let (name, key) = if self.phase == Phase::Mutating {
             ("Mutations", "mutations")
         } else {
             ("Validations", "validations")
@@ -107,63 +146,64 @@ impl Strategy for Policy {
     }
 }
 
-fn check_parameter_kind(parameters: FieldRef, errors: &mut FieldErrors) {
+fn validate_param_kind(parameters: FieldRef, errors: &mut FieldErrors) {
     let api_version = parameters.field("apiVersion");
     let kind = parameters.field("kind");
     let (group, version) = api_version.text().split_once('/').unwrap_or(("", api_version.text()));
     if api_version.text().is_empty() {
         errors.required(api_version, "");
-    } else if let Err(why) = common::group_version(api_version.text()) {
-        errors.invalid(api_version, api_version.text(), why);
+    } else if let Err(detail) = common::group_version(api_version.text()) {
+        errors.invalid_string(api_version, detail);
     } else {
         if !group.is_empty() {
             errors.check_joined(api_version, group, ",", names::dns_subdomain);
         }
         match version {
-            "" => errors.invalid(api_version, api_version.text(), "version must be specified"),
+            "" => errors.invalid_string(api_version, "version must be specified"),
             _ => errors.check_joined(api_version, version, ",", names::dns_1035_label),
         }
     }
-    match kind.text() {
-        "" => errors.required(kind, ""),
-        text => errors.check(kind, text, names::kind),
-    }
+    errors.require_valid(kind, names::kind);
 }
 
-fn check_identifier(name: FieldRef, errors: &mut FieldErrors) {
+fn validate_identifier(name: FieldRef, errors: &mut FieldErrors) {
     let text = name.text();
     if text.trim().is_empty() {
         errors.required(name, "name is not specified");
     } else if text.starts_with(|first: char| first.is_ascii_digit())
         || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        || RESERVED_WORDS.split(' ').any(|word| word == text)
+        || RESERVED_WORDS.contains(&text)
     {
         errors.invalid(name, text, "must be a valid CEL identifier");
     }
 }
 
-fn check_validation(validation: FieldRef, checker: &Checker, errors: &mut FieldErrors) {
-    _ = checker.check(ExpressionKind::Condition, validation.field("expression"), NO_EXPRESSION, errors);
+fn validate_validation(validation: FieldRef, validator: &ExpressionValidator, errors: &mut FieldErrors) {
+    _ = validator.validate(ExpressionKind::Condition, validation.field("expression"), NO_EXPRESSION, errors);
     let message = validation.field("message");
-    let computed = validation.field("messageExpression");
-    for blank in [computed, message]
-        .iter()
-        .filter(|given| !given.text().is_empty() && given.text().trim().is_empty())
-    {
-        errors.invalid(blank, blank.text(), "must be non-empty if specified");
+    let message_expression = validation.field("messageExpression");
+    for field in [message_expression, message] {
+        let is_only_whitespace = !field.text().is_empty() && field.text().trim().is_empty();
+        if is_only_whitespace {
+            errors.invalid_string(field, "must be non-empty if specified");
+        }
     }
-    if !computed.text().trim().is_empty() {
-        _ = checker.check(ExpressionKind::Message, computed, "", errors);
+    if !message_expression.text().trim().is_empty() {
+        _ = validator.validate(ExpressionKind::Message, message_expression, "", errors);
     }
     if message.text().trim().contains(['\n', '\r']) {
-        errors.invalid(message, message.text(), "must not contain line breaks");
+        errors.invalid_string(message, "must not contain line breaks");
     }
-    if let Some(reason) = validation.field("reason").present() {
-        choice(reason, &["Forbidden", "Invalid", "RequestEntityTooLarge"], errors);
-    }
+    errors.one_of_if_set(validation.field("reason"), &["Forbidden", "Invalid", "RequestEntityTooLarge"]);
 }
 
-fn check_annotations(annotations: FieldRef, policy: &str, checker: &Checker, errors: &mut FieldErrors) {
+/// In the audit log, an annotation's key follows the name of its `policy` and a slash.
+fn validate_audit_annotations(
+    annotations: FieldRef,
+    policy: &str,
+    validator: &ExpressionValidator,
+    errors: &mut FieldErrors,
+) {
     let count = annotations.items().len();
     let mut seen = HashSet::new();
     if count > MAX_ANNOTATIONS {
@@ -173,14 +213,14 @@ fn check_annotations(annotations: FieldRef, policy: &str, checker: &Checker, err
         let key = annotation.field("key");
         let source = annotation.field("valueExpression");
         if policy.is_empty() {
-            errors.invalid(key, key.text(), "requires metadata.name be non-empty");
+            errors.invalid_string(key, "requires metadata.name be non-empty");
         } else {
             errors.check(key, &format!("{policy}/{}", key.text()), names::qualified_name);
         }
         if source.text().trim().len() > MAX_ANNOTATION_EXPRESSION_BYTES {
             errors.required(source, format!("must not exceed {MAX_ANNOTATION_EXPRESSION_BYTES} bytes in length"));
         } else {
-            _ = checker.check(ExpressionKind::AuditAnnotation, source, "valueExpression is not specified", errors);
+            _ = validator.validate(ExpressionKind::AuditAnnotation, source, "valueExpression is not specified", errors);
         }
         if !seen.insert(key.text().to_owned()) {
             errors.duplicate(key, key.text());
@@ -188,23 +228,24 @@ fn check_annotations(annotations: FieldRef, policy: &str, checker: &Checker, err
     }
 }
 
-fn check_mutations(spec: FieldRef, checker: &Checker, errors: &mut FieldErrors) {
+fn validate_mutations(spec: FieldRef, validator: &ExpressionValidator, errors: &mut FieldErrors) {
     let mutations = spec.field("mutations");
     if mutations.items().is_empty() {
         errors.required(mutations, "mutations must contain at least one item");
     }
+    // A mutation has the field that its `patchType` names, and not the other.
     for mutation in mutations.elements() {
-        let how = mutation.field("patchType");
-        required_choice(how, &["ApplyConfiguration", "JSONPatch"], errors);
-        let (role, own, other) = match how.text() {
+        let patch_type = mutation.field("patchType");
+        errors.require_one_of(patch_type, &["ApplyConfiguration", "JSONPatch"]);
+        let (kind, key, other) = match patch_type.text() {
             "ApplyConfiguration" => (ExpressionKind::ApplyConfiguration, "applyConfiguration", "jsonPatch"),
             "JSONPatch" => (ExpressionKind::JsonPatch, "jsonPatch", "applyConfiguration"),
             _ => continue,
         };
-        let when = format!("be specified when patchType is {}", how.text());
-        match mutation.field(own).present() {
-            Some(body) => _ = checker.check(role, body.field("expression"), "", errors),
-            None => errors.required(mutation.field(own), format!("must {when}")),
+        let when = format!("be specified when patchType is {}", patch_type.text());
+        match mutation.field(key).present() {
+            Some(body) => _ = validator.validate(kind, body.field("expression"), "", errors),
+            None => errors.required(mutation.field(key), format!("must {when}")),
         }
         if let Some(stray) = mutation.field(other).present() {
             errors.invalid(stray, format!("{{{other}}}"), format!("must not {when}"));
@@ -212,7 +253,7 @@ fn check_mutations(spec: FieldRef, checker: &Checker, errors: &mut FieldErrors) 
     }
 }
 
-fn check_status(status: FieldRef, errors: &mut FieldErrors) {
+fn validate_status(status: FieldRef, errors: &mut FieldErrors) {
     for warning in status.field("typeChecking").field("expressionWarnings").elements() {
         let text = warning.field("warning");
         let field = warning.field("fieldRef");
@@ -223,5 +264,5 @@ fn check_status(status: FieldRef, errors: &mut FieldErrors) {
             errors.required(field, "");
         }
     }
-    common::conditions(status.field("conditions"), errors);
+    common::validate_conditions(status.field("conditions"), errors);
 }

@@ -1,10 +1,12 @@
-//! Leases, on which leader election and node heartbeats rest.
+//! Leases, which leader election and node heartbeats use.
 
 use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use crate::columns::Column;
+use crate::common::FieldRef;
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy};
 
 pub struct Lease;
@@ -15,7 +17,7 @@ impl Strategy for Lease {
     }
 
     fn prepare(&self, object: &mut Value, Change { old, .. }: Change) {
-        // Coordinated leader election is off, so its fields can be kept but not introduced.
+        // The gate for coordinated leader election is off, so its fields can be kept but not introduced.
         for field in ["strategy", "preferredHolder"] {
             if old.is_none_or(|old| old["spec"][field].is_null()) {
                 object["spec"].take_field(field);
@@ -24,12 +26,12 @@ impl Strategy for Lease {
     }
 
     fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
-        if let Some(seconds @ ..=0) = object["spec"]["leaseDurationSeconds"].as_i64() {
+        if let Some(seconds) = object["spec"]["leaseDurationSeconds"].as_i64()
+            && seconds <= 0
+        {
             errors.invalid("spec.leaseDurationSeconds", seconds, "must be greater than 0");
         }
-        if let Some(transitions @ ..0) = object["spec"]["leaseTransitions"].as_i64() {
-            errors.invalid("spec.leaseTransitions", transitions, "must be greater than or equal to 0");
-        }
+        errors.check_non_negative(FieldRef::new(&object["spec"]["leaseTransitions"], "spec.leaseTransitions"));
     }
 
     fn allows_create_on_update(&self) -> bool {

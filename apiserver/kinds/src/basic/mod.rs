@@ -1,4 +1,4 @@
-//! Namespaces, and the kinds that only hold data.
+//! Namespaces, and the kinds that only hold data: ConfigMaps, Secrets and Leases.
 
 mod config_map;
 mod lease;

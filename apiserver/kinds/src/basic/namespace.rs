@@ -1,14 +1,13 @@
-//! Namespaces. A deleted one stays, Terminating, until `spec.finalizers` is emptied through `finalize`.
+//! Namespaces. A deleted namespace stays, in the phase `Terminating`, until its `spec.finalizers` is emptied through
+//! the `finalize` subresource.
 
-use keelson_model::ValueExt;
-use keelson_model::names::{self};
 use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::{Value, json};
 
 use crate::columns::Column;
-use crate::metadata::KUBERNETES_FINALIZER;
-use crate::metadata::NameRule;
-use crate::{Change, SelectableField, Strategy, common, metadata};
+use crate::metadata::{self, KUBERNETES_FINALIZER, NameRule};
+use crate::{Change, SelectableField, Strategy, common};
 
 pub struct Namespace;
 
@@ -26,10 +25,11 @@ impl Strategy for Namespace {
 
     fn prepare(&self, object: &mut Value, Change { old, subresource, .. }: Change) {
         if let Some(old) = old {
-            for (section, changed_through) in [("spec", "finalize"), ("status", "status")] {
-                if subresource != changed_through {
-                    object.set(section, old[section].clone());
-                }
+            if subresource != "finalize" {
+                object.set("spec", old["spec"].clone());
+            }
+            if subresource != "status" {
+                object.set("status", old["status"].clone());
             }
         } else {
             let mut finalizers = object["spec"]["finalizers"].items().to_vec();
@@ -39,27 +39,29 @@ impl Strategy for Namespace {
             object.set("spec", json!({"finalizers": finalizers}));
             object.take_field("status");
         }
+        // A generated name was not known when the defaults were set, and a create has just lost its phase.
         self.set_defaults(object);
     }
 
     fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         for (index, finalizer) in object["spec"]["finalizers"].items().iter().enumerate() {
+            // Upstream's field path has the index only on an update.
             let field = if old.is_some() {
                 format!("spec.finalizers[{index}]")
             } else {
                 "spec.finalizers".to_owned()
             };
             errors.check(field, finalizer.text(), |name| {
-                names::all([names::qualified_name(name), metadata::core_finalizer(name)])
+                names::all([names::qualified_name(name), metadata::check_core_finalizer(name)])
             });
         }
-        let (phase, why) = match object["metadata"]["deletionTimestamp"] {
+        let (phase, detail) = match object["metadata"]["deletionTimestamp"] {
             Value::Null => ("Active", "may only be 'Active' if `deletionTimestamp` is empty"),
             _ => ("Terminating", "may only be 'Terminating' if `deletionTimestamp` is not empty"),
         };
         if subresource == "status" && object["status"]["phase"] != phase {
-            errors.invalid("status.Phase", object["status"]["phase"].clone(), why);
+            errors.invalid("status.Phase", object["status"]["phase"].clone(), detail);
         }
     }
 

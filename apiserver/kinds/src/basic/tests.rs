@@ -1,8 +1,10 @@
+//! Tests of ConfigMaps, Secrets and Namespaces.
+
 use keelson_model::ValueExt;
 use keelson_model::user::User;
 use serde_json::json;
 
-use crate::testing::{objections, write};
+use crate::testing::{NO_FIELDS, invalid_fields, write};
 use crate::{Change, Strategy};
 
 #[test]
@@ -12,14 +14,14 @@ fn every_wrong_field_is_named() {
         "data": {"..a": "", "both": ""}, "binaryData": {"both": ""},
     });
     let expected = ["metadata.generation", "metadata.labels", "metadata.finalizers[0]", "data[..a]", "data[both]"];
-    assert_eq!(objections("v1/configmaps", object, None), expected);
+    assert_eq!(invalid_fields("v1/configmaps", object, None), expected);
 }
 
 #[test]
 fn data_is_measured_before_base64() {
     let secret = |bytes| json!({"stringData": {"k": "x".repeat(bytes)}});
-    assert_eq!(objections("v1/secrets", secret(1 << 20), None), [""; 0]);
-    assert_eq!(objections("v1/secrets", secret((1 << 20) + 1), None), ["data"]);
+    assert_eq!(invalid_fields("v1/secrets", secret(1 << 20), None), NO_FIELDS);
+    assert_eq!(invalid_fields("v1/secrets", secret((1 << 20) + 1), None), ["data"]);
 }
 
 #[test]
@@ -28,7 +30,7 @@ fn a_secrets_value_stays_out_of_errors() {
     let mut object = old.clone();
     object.set("stringData", json!({".dockercfg": "\"hunter2\""}));
     let message = write("v1/secrets", "", object.clone(), Some(&old)).unwrap_err().message;
-    assert_eq!(objections("v1/secrets", object, Some(&old)), ["data", "data[.dockercfg]"]);
+    assert_eq!(invalid_fields("v1/secrets", object, Some(&old)), ["data", "data[.dockercfg]"]);
     assert!(!message.contains("hunter2") && !message.contains("Imh1bnRlcjIi"), "{message}");
 }
 

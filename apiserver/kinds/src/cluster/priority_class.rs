@@ -1,4 +1,4 @@
-//! PriorityClasses. The values above a billion belong to two classes of the system's, which cannot be deleted.
+//! PriorityClasses. The values above a billion are reserved for two system classes, which cannot be deleted.
 
 use keelson_model::ValueExt;
 use keelson_model::names::Check;
@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::rules::Rules;
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy, metadata};
 
-const HIGHEST_FOR_USERS: i64 = 1_000_000_000;
+const MAX_USER_PRIORITY: i64 = 1_000_000_000;
 
 /// The names, values and descriptions of the classes that every cluster has.
 pub const SYSTEM_PRIORITY_CLASSES: [(&str, i64, &str); 2] = [
@@ -30,6 +30,7 @@ impl Strategy for PriorityClass {
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
+        // The generation starts at 1, and no update raises it.
         common::update_generation(object, change, |_, _| false);
     }
 
@@ -45,17 +46,15 @@ impl Strategy for PriorityClass {
             return errors.immutable(policy, &policy, &old["preemptionPolicy"]);
         }
         if !name.starts_with("system-") {
-            if value > HIGHEST_FOR_USERS {
-                let why = format!("maximum allowed value of a user defined priority is {HIGHEST_FOR_USERS}");
-                errors.forbidden("value", &why);
+            if value > MAX_USER_PRIORITY {
+                let detail = format!("maximum allowed value of a user defined priority is {MAX_USER_PRIORITY}");
+                errors.forbidden("value", detail);
             }
-        } else if let Err(why) = is_system_class(object) {
+        } else if let Err(detail) = check_system_class(object) {
             let reserved = "priority class names with 'system-' prefix are reserved for system use only";
-            errors.forbidden("metadata.name", format_args!("{reserved}. error: {why}"));
+            errors.forbidden("metadata.name", format_args!("{reserved}. error: {detail}"));
         }
-        if errors.need(policy) {
-            errors.one_of(policy, policy.text(), &["PreemptLowerPriority", "Never"]);
-        }
+        errors.require_one_of(policy, &["PreemptLowerPriority", "Never"]);
     }
 
     fn check_delete(&self, object: &Value) -> Result<(), &'static str> {
@@ -77,13 +76,14 @@ impl Strategy for PriorityClass {
     }
 }
 
-fn is_system_class(class: &Value) -> Check {
+/// A class whose name begins with `system-` must be one of [`SYSTEM_PRIORITY_CLASSES`], with its value.
+fn check_system_class(class: &Value) -> Check {
     let name = class["metadata"]["name"].text();
-    let fault = match SYSTEM_PRIORITY_CLASSES.iter().find(|known| known.0 == name) {
+    let violation = match SYSTEM_PRIORITY_CLASSES.iter().find(|known| known.0 == name) {
         None => format!("{name} is not a known system priority class"),
         Some((_, value, _)) if class["value"] != *value => format!("value of {name} PriorityClass must be {value}"),
         Some(_) if class["globalDefault"] == true => format!("globalDefault of {name} PriorityClass must be false"),
         Some(_) => return Ok(()),
     };
-    Err(fault.into())
+    Err(violation.into())
 }

@@ -1,4 +1,4 @@
-//! ResourceQuotas: the most that a namespace may use in all.
+//! ResourceQuotas, which cap what a namespace may use in total. [`crate::quota`] says what each object counts for.
 
 use std::collections::BTreeSet;
 
@@ -6,14 +6,17 @@ use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
-use super::resources::{is_standard_quota_resource, resource_amount, resource_name, round_resources};
+use super::resources::{
+    is_standard_quota_resource, round_resources, validate_resource_name, validate_resource_quantity,
+};
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::rules::Rules;
+use crate::fields::strings;
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy, metadata};
 
-/// The scopes that take no values.
-const PLAIN_SCOPES: [&str; 5] =
+/// The scopes that take no values, and so only the operator `Exists`.
+const VALUELESS_SCOPES: [&str; 5] =
     ["Terminating", "NotTerminating", "BestEffort", "NotBestEffort", "CrossNamespacePodAffinity"];
 
 pub struct ResourceQuota;
@@ -24,9 +27,9 @@ impl Strategy for ResourceQuota {
     }
 
     fn set_defaults(&self, object: &mut Value) {
-        ["spec.hard", "status.hard", "status.used"]
-            .iter()
-            .for_each(|list| round_resources(object, list));
+        for path in ["spec.hard", "status.hard", "status.used"] {
+            round_resources(object, path);
+        }
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
@@ -38,10 +41,13 @@ impl Strategy for ResourceQuota {
         let spec = FieldRef::new(&object["spec"], "spec");
         let status = FieldRef::new(&object["status"], "status");
         if subresource == "status" {
-            return ["hard", "used"].iter().for_each(|list| validate_amounts(status.field(list), errors));
+            validate_amounts(status.field("hard"), errors);
+            validate_amounts(status.field("used"), errors);
+            return;
         }
         validate_amounts(spec.field("hard"), errors);
         validate_scopes(spec, errors);
+        validate_scope_selector(spec, errors);
         if old.is_some_and(|old| scopes(&old["spec"]) != scopes(&spec)) {
             errors.invalid("spec.scopes", spec["scopes"].clone(), "field is immutable");
         }
@@ -58,102 +64,105 @@ impl Strategy for ResourceQuota {
     fn columns(&self) -> Vec<Column> {
         vec![
             Column::name(),
-            Column::new("Request", "What is used and allowed, of all but limits.", |quota| usage(quota, false)),
-            Column::new("Limit", "What is used and allowed, of limits.", |quota| usage(quota, true)),
+            Column::new("Request", "What is used and allowed, of all but limits.", |quota| {
+                usage_text(quota, |name| !name.starts_with("limits."))
+            }),
+            Column::new("Limit", "What is used and allowed, of limits.", |quota| {
+                usage_text(quota, |name| name.starts_with("limits."))
+            }),
             Column::age(),
         ]
     }
 }
 
 fn scopes(spec: &Value) -> BTreeSet<&str> {
-    spec["scopes"].items().iter().map(ValueExt::text).collect()
+    strings(&spec["scopes"]).collect()
 }
 
 fn validate_amounts(list: FieldRef, errors: &mut FieldErrors) {
     for (name, _) in list.entries() {
-        resource_name(list.key(name), name, errors);
+        validate_resource_name(list.key(name), name, errors);
         if !name.contains('/') && !is_standard_quota_resource(name) {
             errors.invalid(list.key(name), name.as_str(), "must be a standard resource for quota");
         }
-        resource_amount(name, list.key(name), errors);
+        validate_resource_quantity(name, list.key(name), errors);
     }
 }
 
 fn validate_scopes(spec: FieldRef, errors: &mut FieldErrors) {
     let listed = spec.field("scopes");
+    for scope in strings(&listed) {
+        if !is_known_scope(scope) {
+            errors.invalid_field(listed, "unsupported scope");
+        }
+        if !scope_allows_all(scope, &spec["hard"]) {
+            errors.invalid_field(listed, "unsupported scope applied to resource");
+        }
+    }
+    validate_no_conflicts(listed, strings(&listed), errors);
+}
+
+/// Upstream's field paths for these errors lack the expression's index.
+fn validate_scope_selector(spec: FieldRef, errors: &mut FieldErrors) {
     let selector = spec.field("scopeSelector");
     let expressions = selector.field("matchExpressions");
-    let scopes = listed.value.items().iter().map(ValueExt::text);
-    for scope in scopes.clone() {
-        if !is_known(scope) {
-            errors.refuse(listed, "unsupported scope");
-        }
-        if !covers_all(scope, &spec["hard"]) {
-            errors.refuse(listed, "unsupported scope applied to resource");
-        }
-    }
-    no_conflicts(listed, scopes, errors);
-    let operator_field = expressions.field("operator");
-    let values_field = expressions.field("values");
     for expression in expressions.items() {
         let scope = expression["scopeName"].text();
-        if !is_known(scope) {
+        if !is_known_scope(scope) {
             errors.invalid(expressions.field("scopeName"), scope, "unsupported scope");
         }
-        if !covers_all(scope, &spec["hard"]) {
-            errors.refuse_typed(
-                expressions.with_value(selector.value),
-                "core.v1.ScopeSelector",
-                "unsupported scope applied to resource",
-            );
+        if !scope_allows_all(scope, &spec["hard"]) {
+            let detail = "unsupported scope applied to resource";
+            errors.invalid_struct(expressions.with_value(selector.value), "core.v1.ScopeSelector", detail);
         }
-        let operator = expression["operator"].text();
-        if PLAIN_SCOPES.contains(&scope) && operator != "Exists" {
-            errors.invalid(
-                operator_field,
-                operator,
-                "must be 'Exists' when scope is any of ResourceQuotaScopeTerminating, \
-                 ResourceQuotaScopeNotTerminating, ResourceQuotaScopeBestEffort, ResourceQuotaScopeNotBestEffort or \
-                 ResourceQuotaScopeCrossNamespacePodAffinity",
-            );
-        }
-        match (operator, expression["values"].is_null()) {
-            ("In" | "NotIn", true) => {
-                errors.required(
-                    values_field,
-                    "must be at least one value when `operator` is 'In' or 'NotIn' for scope selector",
-                );
-            }
-            ("Exists" | "DoesNotExist", false) => {
-                let why = "must be no value when `operator` is 'Exist' or 'DoesNotExist' for scope selector";
-                errors.invalid(values_field, expression["values"].clone(), why);
-            }
-            ("In" | "NotIn" | "Exists" | "DoesNotExist", _) => {}
-            _ => errors.invalid(operator_field, operator, "not a valid selector operator"),
-        }
+        validate_scope_operator(expressions.with_value(expression), errors);
     }
     let selected = expressions.items().iter().map(|expression| expression["scopeName"].text());
-    no_conflicts(expressions.with_value(listed.value), selected, errors);
+    // Upstream shows `scopes` here, although the conflict is in the selector.
+    validate_no_conflicts(expressions.with_value(&spec["scopes"]), selected, errors);
 }
 
-fn is_known(scope: &str) -> bool {
-    PLAIN_SCOPES.contains(&scope) || matches!(scope, "PriorityClass" | "VolumeAttributesClass")
+fn validate_scope_operator(expression: FieldRef, errors: &mut FieldErrors) {
+    let operator = expression.field("operator");
+    if VALUELESS_SCOPES.contains(&expression["scopeName"].text()) && operator.text() != "Exists" {
+        let detail = "must be 'Exists' when scope is any of ResourceQuotaScopeTerminating, \
+                      ResourceQuotaScopeNotTerminating, ResourceQuotaScopeBestEffort, ResourceQuotaScopeNotBestEffort \
+                      or ResourceQuotaScopeCrossNamespacePodAffinity";
+        errors.invalid_string(operator, detail);
+    }
+    let values = expression.field("values");
+    match operator.text() {
+        "In" | "NotIn" if values.is_null() => {
+            errors.required(values, "must be at least one value when `operator` is 'In' or 'NotIn' for scope selector");
+        }
+        "Exists" | "DoesNotExist" if !values.is_null() => {
+            let detail = "must be no value when `operator` is 'Exist' or 'DoesNotExist' for scope selector";
+            errors.invalid_field(values, detail);
+        }
+        "In" | "NotIn" | "Exists" | "DoesNotExist" => {}
+        _ => errors.invalid_string(operator, "not a valid selector operator"),
+    }
 }
 
-fn no_conflicts<'a>(place: FieldRef, scopes: impl Iterator<Item = &'a str>, errors: &mut FieldErrors) {
+fn is_known_scope(scope: &str) -> bool {
+    VALUELESS_SCOPES.contains(&scope) || matches!(scope, "PriorityClass" | "VolumeAttributesClass")
+}
+
+fn validate_no_conflicts<'a>(field: FieldRef, scopes: impl Iterator<Item = &'a str>, errors: &mut FieldErrors) {
     let scopes: BTreeSet<_> = scopes.collect();
     let pairs = [["BestEffort", "NotBestEffort"], ["Terminating", "NotTerminating"]];
     if pairs.iter().any(|pair| pair.iter().all(|scope| scopes.contains(scope))) {
-        errors.refuse(place, "conflicting scopes");
+        errors.invalid_field(field, "conflicting scopes");
     }
 }
 
-fn covers_all(scope: &str, limits: &Value) -> bool {
-    !is_known(scope) || limits.entries().all(|(name, _)| covers(scope, name))
+/// An unknown scope passes, because it has been reported already.
+fn scope_allows_all(scope: &str, limits: &Value) -> bool {
+    !is_known_scope(scope) || limits.entries().all(|(name, _)| scope_allows(scope, name))
 }
 
 /// Whether a quota with this scope may limit this resource.
-fn covers(scope: &str, resource: &str) -> bool {
+fn scope_allows(scope: &str, resource: &str) -> bool {
     let compute = resource.strip_prefix("requests.").or(resource.strip_prefix("limits.")).unwrap_or(resource);
     match scope {
         _ if !is_standard_quota_resource(resource) => true,
@@ -163,9 +172,10 @@ fn covers(scope: &str, resource: &str) -> bool {
     }
 }
 
-fn usage(quota: &Value, of_limits: bool) -> String {
+/// A table cell such as `cpu: 1/4, pods: 2/10`, for the resource names that `is_shown` accepts.
+fn usage_text(quota: &Value, is_shown: fn(&str) -> bool) -> String {
     let status = &quota["status"];
-    let shown = status["hard"].entries().filter(|(name, _)| name.starts_with("limits.") == of_limits);
+    let shown = status["hard"].entries().filter(|(name, _)| is_shown(name));
     let line = |(name, hard): (&String, &Value)| {
         format!("{name}: {}/{}", status["used"][name].as_str().unwrap_or("0"), hard.text())
     };

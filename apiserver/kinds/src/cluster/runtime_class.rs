@@ -1,4 +1,4 @@
-//! RuntimeClasses: which container runtime a pod gets, at what cost, and on which nodes.
+//! RuntimeClasses: which container runtime a pod gets, with what overhead, and on which nodes.
 
 use std::collections::HashSet;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::node_labels;
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::rules::Rules;
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy, workloads};
 
 pub struct RuntimeClass;
@@ -18,20 +18,21 @@ pub struct RuntimeClass;
 impl Strategy for RuntimeClass {
     fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
         let class = FieldRef::new(object, "");
-        errors.spelled(class.field("handler"), names::dns_label);
-        workloads::overhead(FieldRef::new(&object["overhead"]["podFixed"], "overhead"), errors);
+        errors.check_string(class.field("handler"), names::dns_label);
+        workloads::validate_overhead(FieldRef::new(&object["overhead"]["podFixed"], "overhead"), errors);
         let scheduling = class.field("scheduling");
         common::validate_labels(scheduling.field("nodeSelector"), errors);
         let tolerations = scheduling.field("tolerations");
+        // The repeated segment is in upstream's field path.
+        workloads::validate_tolerations(FieldRef::new(&tolerations, "scheduling.tolerations.tolerations"), errors);
         let mut seen = HashSet::new();
-        workloads::tolerations(FieldRef::new(&tolerations, "scheduling.tolerations.tolerations"), errors);
         for toleration in tolerations.elements() {
             if !seen.insert(["key", "operator", "value", "effect"].map(|part| toleration.value[part].text())) {
                 errors.duplicate(toleration, BadValue::typed(&toleration, "core.v1.Toleration"));
             }
         }
         if let Some(old) = old {
-            errors.immutable_text(class.field("handler"), &old["handler"]);
+            errors.immutable_string(class.field("handler"), &old["handler"]);
         }
     }
 

@@ -5,6 +5,7 @@ use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
 use crate::columns::Column;
+use crate::fields::list_mut;
 use crate::{Change, Strategy, metadata};
 
 const ENFORCE_ANNOTATION: &str = "kubernetes.io/enforce-mountable-secrets";
@@ -13,8 +14,8 @@ pub struct ServiceAccount;
 
 impl Strategy for ServiceAccount {
     fn prepare(&self, object: &mut Value, _: Change) {
-        // A secret is always in the account's namespace, so its name is all that is kept.
-        for secret in object.get_mut("secrets").map(ValueExt::items_mut).unwrap_or_default() {
+        // A secret is always in the account's namespace, so only the name in each reference is kept.
+        for secret in list_mut(object, "secrets") {
             let name = secret.take_field("name");
             *secret = json!({});
             secret.set("name", name);

@@ -1,26 +1,32 @@
-//! CertificateSigningRequests. The spec never changes; `approval` decides, and `status` carries the certificate.
+//! CertificateSigningRequests.
+//!
+//! The spec never changes. Only the `approval` subresource may add the conditions `Approved` and `Denied`, and only
+//! `status` may set the certificate, once. No final condition may ever be removed.
 
 use std::collections::{HashMap, HashSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::ValueExt;
 use keelson_model::go_format::Quoted;
-use keelson_model::names::{self, Violations};
+use keelson_model::names::{self, Check};
 use keelson_model::status::FieldErrors;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
-use x509_parser::pem::Pem;
-use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
-use super::steps::excusing_stored;
+use super::pem::{check_certificates, check_request};
+use super::shared::validate_ratcheting;
 use crate::columns::{self, Column};
 use crate::common::FieldRef;
-use crate::metadata::NameRule;
-use crate::rules::{Rules, visit_mut};
-use crate::{Change, SelectableField, Strategy, metadata};
+use crate::fields::visit_mut;
+use crate::metadata::{self, NameRule};
+use crate::rules::FieldChecks;
+use crate::{Change, SelectableField, Strategy};
 
-/// A domain, a slash, and a path that has room for a namespace, a dot and a name.
-const MAX_SIGNER_BYTES: usize = 253 + 1 + 63 + 1 + 253;
+const MAX_DOMAIN_BYTES: usize = 253;
+/// A signer's name is a domain, a slash, and a path that has room for a namespace, a dot and an object's name.
+const MAX_SIGNER_BYTES: usize = MAX_DOMAIN_BYTES + 1 + 63 + 1 + 253;
+const MIN_EXPIRATION_SECONDS: i64 = 600;
+/// The condition types that only an approver may add.
 const DECISIONS: [&str; 2] = ["Approved", "Denied"];
 
 const USAGES: [&str; 23] = [
@@ -49,9 +55,9 @@ const USAGES: [&str; 23] = [
     "timestamping",
 ];
 
-pub struct SigningRequest;
+pub struct CertificateSigningRequest;
 
-impl Strategy for SigningRequest {
+impl Strategy for CertificateSigningRequest {
     fn name_rule(&self) -> NameRule {
         NameRule::Any
     }
@@ -59,6 +65,7 @@ impl Strategy for SigningRequest {
     fn prepare(&self, object: &mut Value, Change { old, subresource, user }: Change) {
         let mut status = object.take_field("status");
         let Some(old) = old else {
+            // The server records who asked, whatever the client claims.
             let mut requester = user.info();
             object.set_default("spec", json!({}));
             for field in ["username", "uid", "groups", "extra"] {
@@ -67,12 +74,16 @@ impl Strategy for SigningRequest {
             return;
         };
         match subresource {
-            "status" => DECISIONS.iter().for_each(|kind| restore_conditions(&mut status, &old["status"], kind)),
+            "status" => {
+                for decision in DECISIONS {
+                    restore_conditions(&mut status, &old["status"], decision);
+                }
+            }
             "approval" => status.set("certificate", old["status"]["certificate"].clone()),
             _ => status = old["status"].clone(),
         }
         if !subresource.is_empty() {
-            stamp_conditions(&mut status, &old["status"]);
+            set_condition_times(&mut status, &old["status"]);
         }
         object.set("spec", old["spec"].clone());
         object.set("status", status);
@@ -81,27 +92,14 @@ impl Strategy for SigningRequest {
     fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         let Some(old) = old else {
-            return validate_spec(FieldRef::new(&object["spec"], "spec"), errors);
+            validate_spec(FieldRef::new(&object["spec"], "spec"), errors);
+            return;
         };
-        let (status, old) = (&object["status"], &old["status"]);
-        excusing_stored(status, Some(old), errors, validate_conditions);
-        for kind in ["Approved", "Denied", "Failed"] {
-            let now = conditions(status, kind).count();
-            let before = conditions(old, kind).count();
-            if now < before {
-                errors.forbidden("status.conditions", format!("updates may not remove a condition of type {kind:?}"));
-            } else if now > before && subresource != "approval" && DECISIONS.contains(&kind) {
-                errors.forbidden("status.conditions", format!("updates may not add a condition of type {kind:?}"));
-            }
-        }
-        if status["certificate"] != old["certificate"] {
-            if !old["certificate"].is_null() {
-                errors.forbidden("status.certificate", "updates may not modify existing certificate content");
-            }
-            if let Some(Err(why)) = status.get("certificate").map(check_certificates) {
-                errors.invalid("status.certificate", "<certificate data>", why);
-            }
-        }
+        let status = &object["status"];
+        let old_status = &old["status"];
+        validate_ratcheting(status, Some(old_status), errors, validate_conditions);
+        validate_final_conditions(status, old_status, subresource, errors);
+        validate_certificate(status, old_status, errors);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -118,7 +116,9 @@ impl Strategy for SigningRequest {
 
     fn columns(&self) -> Vec<Column> {
         let lifetime = |request: &Value| {
-            request["spec"]["expirationSeconds"].as_i64().map_or("<none>".to_owned(), columns::duration)
+            request["spec"]["expirationSeconds"]
+                .as_i64()
+                .map_or("<none>".to_owned(), columns::human_duration)
         };
         vec![
             Column::name(),
@@ -126,47 +126,81 @@ impl Strategy for SigningRequest {
             Column::text("SignerName", "Who is asked to sign.", "spec.signerName", "<none>"),
             Column::text("Requestor", "Who asked.", "spec.username", ""),
             Column::new("RequestedDuration", "How long the certificate should last.", lifetime),
-            Column::new("Condition", "How far the request has come.", progress),
+            Column::new("Condition", "How far the request has come.", condition_cell),
         ]
     }
 }
 
-fn conditions<'a>(status: &'a Value, kind: &'a str) -> impl Iterator<Item = &'a Value> {
-    status["conditions"].items().iter().filter(move |condition| condition["type"] == kind)
+fn conditions_of_type<'a>(status: &'a Value, condition_type: &'a str) -> impl Iterator<Item = &'a Value> {
+    status["conditions"].items().iter().filter(move |condition| condition["type"] == condition_type)
 }
 
-/// Takes back edits to the conditions of one type. Adding or removing one is left for validation to refuse.
-fn restore_conditions(status: &mut Value, old: &Value, kind: &str) {
-    if conditions(status, kind).count() == conditions(old, kind).count() {
-        let mut stored = conditions(old, kind);
+/// Undoes edits to the conditions of one type. If one was added or removed, that is left for validation to refuse.
+fn restore_conditions(status: &mut Value, old: &Value, condition_type: &str) {
+    if conditions_of_type(status, condition_type).count() == conditions_of_type(old, condition_type).count() {
+        let mut stored = conditions_of_type(old, condition_type);
         visit_mut(status, "conditions", &mut |condition| {
-            if condition["type"] == kind {
+            if condition["type"] == condition_type {
                 *condition = stored.next().cloned().unwrap_or_default();
             }
         });
     }
 }
 
-/// Fills the times that the writer left out. A condition that has not changed keeps the time of its last change.
-fn stamp_conditions(status: &mut Value, old: &Value) {
-    let state = |condition: &Value| ["type", "status"].map(|key| condition[key].text().to_owned());
-    let stored = old["conditions"].items().iter().map(|old| (state(old), &old["lastTransitionTime"]));
-    let (changed_at, now): (HashMap<_, _>, _) = (stored.collect(), Time::now().text());
+/// Fills in the timestamps that the writer left out. A condition whose status is unchanged keeps its transition time.
+fn set_condition_times(status: &mut Value, old: &Value) {
+    let type_and_status = |condition: &Value| ["type", "status"].map(|key| condition[key].text().to_owned());
+    let transition_times: HashMap<_, _> = old["conditions"]
+        .items()
+        .iter()
+        .map(|old| (type_and_status(old), &old["lastTransitionTime"]))
+        .collect();
+    let now = Time::now().text();
     visit_mut(status, "conditions", &mut |condition| {
-        let since = changed_at.get(&state(condition)).and_then(|time| time.as_str());
-        condition.set_default("lastTransitionTime", since.unwrap_or(&now));
+        let stored_time = transition_times.get(&type_and_status(condition)).and_then(|time| time.as_str());
+        condition.set_default("lastTransitionTime", stored_time.unwrap_or(&now));
         condition.set_default("lastUpdateTime", now.as_str());
     });
 }
 
+fn validate_final_conditions(status: &Value, old: &Value, subresource: &str, errors: &mut FieldErrors) {
+    for condition_type in ["Approved", "Denied", "Failed"] {
+        let count = conditions_of_type(status, condition_type).count();
+        let old_count = conditions_of_type(old, condition_type).count();
+        if count < old_count {
+            errors.forbidden(
+                "status.conditions",
+                format!("updates may not remove a condition of type {condition_type:?}"),
+            );
+        } else if count > old_count && subresource != "approval" && DECISIONS.contains(&condition_type) {
+            errors
+                .forbidden("status.conditions", format!("updates may not add a condition of type {condition_type:?}"));
+        }
+    }
+}
+
+fn validate_certificate(status: &Value, old: &Value, errors: &mut FieldErrors) {
+    if status["certificate"] == old["certificate"] {
+        return;
+    }
+    if !old["certificate"].is_null() {
+        errors.forbidden("status.certificate", "updates may not modify existing certificate content");
+    }
+    if let Some(certificate) = status.get("certificate")
+        && let Err(detail) = check_certificates(certificate)
+    {
+        errors.invalid("status.certificate", "<certificate data>", detail);
+    }
+}
+
 fn validate_spec(spec: FieldRef, errors: &mut FieldErrors) {
-    if let Err(why) = check_request(&spec["request"]) {
+    if let Err(detail) = check_request(&spec["request"]) {
         // A private key is easily pasted here by mistake, and must not reach the logs of clients and servers.
         let bytes = BASE64_STANDARD.decode(spec["request"].text()).unwrap_or_default();
         if String::from_utf8_lossy(&bytes).contains("PRIVATE KEY") {
-            errors.invalid(spec.field("request"), "<request data>", why);
+            errors.invalid(spec.field("request"), "<request data>", detail);
         } else {
-            errors.refuse(spec.field("request"), why);
+            errors.invalid_field(spec.field("request"), detail);
         }
     }
     let usages = spec.field("usages");
@@ -175,141 +209,86 @@ fn validate_spec(spec: FieldRef, errors: &mut FieldErrors) {
         errors.required(usages, "");
     }
     for usage in usages.elements() {
-        errors.one_of(usage, usage.text(), &USAGES);
+        errors.check_one_of(usage, &USAGES);
         if !seen.insert(usage.value) {
             errors.duplicate(usage, usage.text());
         }
     }
     validate_signer(spec.field("signerName"), errors);
-    if let Some(seconds @ ..600) = spec["expirationSeconds"].as_i64() {
-        let why = "may not specify a duration less than 600 seconds (10 minutes)";
-        errors.invalid(spec.field("expirationSeconds"), seconds, why);
+    if let Some(seconds) = spec["expirationSeconds"].as_i64()
+        && seconds < MIN_EXPIRATION_SECONDS
+    {
+        let detail = "may not specify a duration less than 600 seconds (10 minutes)";
+        errors.invalid(spec.field("expirationSeconds"), seconds, detail);
     }
 }
 
 fn validate_signer(signer: FieldRef, errors: &mut FieldErrors) {
-    if !errors.need(signer) {
+    if !errors.require(signer) {
         return;
     }
     let Some((domain, path)) = signer.text().split_once('/').filter(|(_, path)| !path.contains('/')) else {
-        let why = "must be a fully qualified domain and path of the form 'example.com/signer-name'";
-        return errors.invalid(signer, signer.text(), why);
+        let detail = "must be a fully qualified domain and path of the form 'example.com/signer-name'";
+        errors.invalid_string(signer, detail);
+        return;
     };
     if signer.text() == "kubernetes.io/legacy-unknown" {
-        errors.invalid(signer, signer.text(), "the legacy signerName is not allowed via this API version");
+        errors.invalid_string(signer, "the legacy signerName is not allowed via this API version");
     }
-    if domain.len() > 253 {
-        errors.too_long(signer, 253);
+    if domain.len() > MAX_DOMAIN_BYTES {
+        errors.too_long(signer, MAX_DOMAIN_BYTES);
     }
-    if let Some(label) = domain.split('.').find(|label| names::dns_label(label).is_err()) {
-        let named = |faults: Violations| faults.prefixed(&format!("validating label {}: ", Quoted(label)));
-        errors.check(signer, domain, |_| names::dns_label(label).map_err(named));
-    }
+    errors.check(signer, domain, |domain| check_labels(domain, names::dns_label));
     if !domain.contains('.') {
         errors.invalid(signer, domain, "should be a domain with at least two segments separated by dots");
     }
-    if let Some(label) = path.split('.').find(|label| names::dns_subdomain(label).is_err()) {
-        let named = |faults: Violations| faults.prefixed(&format!("validating label {}: ", Quoted(label)));
-        errors.check(signer, path, |_| names::dns_subdomain(label).map_err(named));
+    errors.check(signer, path, |path| check_labels(path, names::dns_subdomain));
+    errors.check_max_bytes(signer, MAX_SIGNER_BYTES);
+}
+
+/// Checks the parts between the dots of `text`, and stops at the first that fails.
+fn check_labels(text: &str, check: fn(&str) -> Check) -> Check {
+    for label in text.split('.') {
+        check(label).map_err(|violations| violations.prefixed(&format!("validating label {}: ", Quoted(label))))?;
     }
-    if signer.text().len() > MAX_SIGNER_BYTES {
-        errors.too_long(signer, MAX_SIGNER_BYTES);
-    }
+    Ok(())
 }
 
 fn validate_conditions(status: &Value, errors: &mut FieldErrors) {
     let list = FieldRef::new(&status["conditions"], "status.conditions");
     let mut seen = HashSet::new();
     for condition in list.elements() {
-        let kind = condition.value["type"].text();
-        let state = condition.field("status");
-        errors.need(condition.field("type"));
-        if errors.need(state) {
-            let is_final = DECISIONS.contains(&kind) || kind == "Failed";
-            errors.one_of(state, state.text(), if is_final { &["True"] } else { &["False", "True", "Unknown"] });
+        let condition_type = condition.value["type"].text();
+        let condition_status = condition.field("status");
+        errors.require(condition.field("type"));
+        if errors.require(condition_status) {
+            let is_final = DECISIONS.contains(&condition_type) || condition_type == "Failed";
+            let supported: &[&str] = if is_final { &["True"] } else { &["False", "True", "Unknown"] };
+            errors.check_one_of(condition_status, supported);
         }
-        if !seen.insert(kind) {
-            errors.duplicate(condition.field("type"), kind);
+        if !seen.insert(condition_type) {
+            errors.duplicate(condition.field("type"), condition_type);
         }
-        if DECISIONS.contains(&kind) && DECISIONS.iter().all(|decision| seen.contains(decision)) {
-            errors.invalid(list, kind, "Approved and Denied conditions are mutually exclusive");
+        if DECISIONS.contains(&condition_type) && DECISIONS.iter().all(|decision| seen.contains(decision)) {
+            errors.invalid(list, condition_type, "Approved and Denied conditions are mutually exclusive");
         }
     }
 }
 
-fn check_request(encoded: &Value) -> Result<(), &'static str> {
-    let bytes = BASE64_STANDARD.decode(encoded.text()).unwrap_or_default();
-    // Only the first block counts. Readers differ in which malformed blocks they pass over, so where there is a second,
-    // a signer might take that one unless the first is beyond doubt.
-    let count = |text: &[u8]| bytes.windows(text.len()).filter(|part| *part == text).count();
-    if count(b"-----BEGIN") > 1 && !begins_with_plain_request(&bytes) {
-        return Err("PEM block type must be CERTIFICATE REQUEST");
+/// The `Condition` cell, such as `Approved,Issued`.
+fn condition_cell(request: &Value) -> String {
+    let status = &request["status"];
+    let has = |condition_type: &str| conditions_of_type(status, condition_type).next().is_some();
+    let mut text = ["Denied", "Approved"]
+        .into_iter()
+        .find(|decision| has(decision))
+        .unwrap_or("Pending")
+        .to_owned();
+    if has("Failed") {
+        text.push_str(",Failed");
     }
-    let block = Pem::iter_from_buffer(&bytes).next().and_then(Result::ok);
-    let is_ended = count(b"-----END CERTIFICATE REQUEST-----") > 0;
-    let block = block.filter(|block| block.label == "CERTIFICATE REQUEST" && is_ended);
-    let block = block.ok_or("PEM block type must be CERTIFICATE REQUEST")?;
-    let Ok(([], request)) = X509CertificationRequest::from_der(&block.contents) else {
-        return Err("is not a PKCS #10 certificate request");
-    };
-    if !keelson_tls::is_request_signed(&request) {
-        return Err("its signature is wrong, or is not by RSA, ECDSA on P-256, P-384 or P-521, or Ed25519");
+    if !status["certificate"].is_null() {
+        text.push_str(",Issued");
     }
-    Ok(())
-}
-
-/// Whether the first PEM block is a request with nothing in it but lines of base64.
-fn begins_with_plain_request(pem: &[u8]) -> bool {
-    let Ok(text) = std::str::from_utf8(pem) else { return false };
-    let mut lines = text.lines().skip_while(|line| !line.contains("-----BEGIN"));
-    if lines.next() != Some("-----BEGIN CERTIFICATE REQUEST-----") {
-        return false;
-    }
-    let mut body = String::new();
-    for line in lines {
-        if line == "-----END CERTIFICATE REQUEST-----" {
-            return BASE64_STANDARD.decode(body).is_ok();
-        }
-        body.push_str(line);
-    }
-    false
-}
-
-fn check_certificates(encoded: &Value) -> Result<(), &'static str> {
-    let bytes = BASE64_STANDARD.decode(encoded.text()).unwrap_or_default();
-    let mut outcome = Err("must contain at least one CERTIFICATE PEM block");
-    for block in Pem::iter_from_buffer(&bytes) {
-        let block = block.map_err(|_| "holds a malformed PEM block")?;
-        if block.label != "CERTIFICATE" {
-            return Err("only CERTIFICATE PEM blocks are allowed");
-        }
-        block.parse_x509().map_err(|_| "holds a block that is not an X.509 certificate")?;
-        outcome = Ok(());
-    }
-    outcome
-}
-
-fn progress(request: &Value) -> String {
-    let has = |kind: &&str| conditions(&request["status"], kind).next().is_some();
-    let decision = ["Denied", "Approved"].into_iter().find(has).unwrap_or("Pending");
-    let issued = !request["status"]["certificate"].is_null();
-    format!("{decision}{}{}", if has(&"Failed") { ",Failed" } else { "" }, if issued { ",Issued" } else { "" })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::begins_with_plain_request;
-
-    #[test]
-    fn other_blocks_may_follow_a_request_that_every_reader_takes() {
-        let block = |body: &str, end: &str| format!("-----BEGIN CERTIFICATE REQUEST-----\n{body}\n-----END {end}\n");
-        let plain = block("AAEC", "CERTIFICATE REQUEST-----");
-        let is_taken = |first: &str| begins_with_plain_request(format!("{first}{plain}").as_bytes());
-        assert!(is_taken(&plain));
-        assert!(is_taken(&format!("a comment\n{}", plain.replace('\n', "\r\n"))));
-        assert!(!is_taken(&block("AAEC", "CERTIFICATE-----")));
-        assert!(!is_taken(&block("AAEC", "CERTIFICATE REQUEST----- and more")));
-        assert!(!is_taken(&block("AAE", "CERTIFICATE REQUEST-----")));
-        assert!(!is_taken(&format!(" {plain}")));
-    }
+    text
 }

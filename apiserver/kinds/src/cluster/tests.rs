@@ -1,20 +1,14 @@
+//! Tests of nodes, storage, devices and the other cluster kinds that go through whole strategies.
+
 use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
-use crate::testing::{kind, objections, write};
+use crate::testing::{NO_FIELDS, invalid_fields, kind, with, write};
 
-const NONE: [&str; 0] = [];
 const CLAIMS: &str = "v1/persistentvolumeclaims";
 
-/// `object` with one value replaced, by a JSON pointer whose parent exists.
-fn with(object: &Value, pointer: &str, value: impl Into<Value>) -> Value {
-    let mut object = object.clone();
-    let (parent, key) = pointer.rsplit_once('/').unwrap();
-    object.pointer_mut(parent).unwrap().set(key, value);
-    object
-}
-
+/// The cells of an object's row, without its age.
 fn row(resource: &str, object: &Value) -> Value {
     kind(resource)
         .columns()
@@ -26,8 +20,8 @@ fn row(resource: &str, object: &Value) -> Value {
 
 #[test]
 fn no_step_panics_on_an_empty_object() {
-    let ours = |kind: &crate::Kind| super::strategy(&kind.names.api_version, &kind.names.plural).is_some();
-    for kind in crate::stored().filter(ours) {
+    let is_cluster_kind = |kind: &crate::Kind| super::strategy(&kind.names.api_version, &kind.names.plural).is_some();
+    for kind in crate::stored().filter(is_cluster_kind) {
         let resource = format!("{}/{}", kind.names.api_version, kind.names.plural);
         let old = json!({"metadata": {"name": "a"}});
         for (subresource, old) in [("", None), ("", Some(&old)), ("status", Some(&old))] {
@@ -45,7 +39,10 @@ fn a_nodes_pod_range_is_set_once() {
     assert_eq!(node["status"]["allocatable"], json!({"cpu": "1m"}));
     let node = write("v1/nodes", "", with(&node, "/spec", json!({"podCIDR": "10.0.0.0/24"})), Some(&node)).unwrap();
     assert_eq!(node["spec"]["podCIDRs"], json!(["10.0.0.0/24"]));
-    assert_eq!(objections("v1/nodes", with(&node, "/spec/podCIDR", "10.1.0.0/24"), Some(&node)), ["spec.podCIDRs"]);
+    assert_eq!(
+        invalid_fields("v1/nodes", with(&node, "/spec/podCIDR", "10.1.0.0/24"), Some(&node)),
+        ["spec.podCIDRs"]
+    );
 }
 
 #[test]
@@ -53,9 +50,9 @@ fn only_a_bound_claim_is_resized_and_never_below_its_volume() {
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "4Gi"}}});
     let pending = write(CLAIMS, "", json!({"spec": spec}), None).unwrap();
     let bound = with(&pending, "/status", json!({"phase": "Bound", "capacity": {"storage": "2Gi"}}));
-    let resize = |old, size| objections(CLAIMS, with(old, "/spec/resources/requests/storage", size), Some(old));
+    let resize = |old, size| invalid_fields(CLAIMS, with(old, "/spec/resources/requests/storage", size), Some(old));
     assert_eq!(resize(&pending, "5Gi"), ["spec"]);
-    assert_eq!([resize(&pending, "4096Mi"), resize(&bound, "5Gi"), resize(&bound, "3Gi")], [NONE; 3]);
+    assert_eq!([resize(&pending, "4096Mi"), resize(&bound, "5Gi"), resize(&bound, "3Gi")], [NO_FIELDS; 3]);
     assert_eq!(resize(&bound, "2Gi"), ["spec.resources.requests.storage"]);
 }
 
@@ -64,8 +61,8 @@ fn what_was_stored_under_looser_rules_can_still_be_updated() {
     let old =
         json!({"metadata": {"name": "a"}, "storageClassName": "a", "nodeTopology": {"matchLabels": {"k": "a b"}}});
     let resource = "storage.k8s.io/v1/csistoragecapacities";
-    assert_eq!(objections(resource, old.clone(), None), ["nodeTopology.matchLabels"]);
-    assert_eq!(objections(resource, with(&old, "/capacity", "1"), Some(&old)), NONE);
+    assert_eq!(invalid_fields(resource, old.clone(), None), ["nodeTopology.matchLabels"]);
+    assert_eq!(invalid_fields(resource, with(&old, "/capacity", "1"), Some(&old)), NO_FIELDS);
 }
 
 #[test]
@@ -74,7 +71,7 @@ fn a_containers_defaults_follow_from_its_bounds() {
     let range = write("v1/limitranges", "", json!({"spec": {"limits": [limit]}}), None).unwrap();
     assert_eq!(range["spec"]["limits"][0]["defaultRequest"], json!({"cpu": "2", "memory": "1Mi"}));
     let low = with(&range, "/spec/limits/0/default/cpu", "1500m");
-    assert_eq!(objections("v1/limitranges", low, None), ["spec.limits[0].defaultRequest[cpu]"]);
+    assert_eq!(invalid_fields("v1/limitranges", low, None), ["spec.limits[0].defaultRequest[cpu]"]);
 }
 
 #[test]
@@ -112,16 +109,16 @@ fn an_autoscalers_unreadable_annotation_is_ignored() {
 fn only_approval_decides_on_a_signing_request() {
     let resource = "certificates.k8s.io/v1/certificatesigningrequests";
     let pending = json!({"metadata": {"name": "a"}, "spec": {"username": "alice"}, "status": {}});
-    let mut wish = with(&pending, "/status/conditions", json!([{"type": "Approved", "status": "True"}]));
-    wish["spec"].set("username", "root");
-    assert_eq!(write(resource, "", wish.clone(), Some(&pending)).unwrap(), pending);
+    let mut approving = with(&pending, "/status/conditions", json!([{"type": "Approved", "status": "True"}]));
+    approving["spec"].set("username", "root");
+    assert_eq!(write(resource, "", approving.clone(), Some(&pending)).unwrap(), pending);
     assert!(
-        write(resource, "status", wish.clone(), Some(&pending))
+        write(resource, "status", approving.clone(), Some(&pending))
             .unwrap_err()
             .message
             .contains("may not add")
     );
-    let approved = write(resource, "approval", wish, Some(&pending)).unwrap();
+    let approved = write(resource, "approval", approving, Some(&pending)).unwrap();
     assert_eq!(row(resource, &approved), json!(["a", "<none>", "alice", "<none>", "Approved"]));
     assert!(
         write(resource, "approval", pending, Some(&approved))

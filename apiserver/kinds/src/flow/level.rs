@@ -1,4 +1,4 @@
-//! PriorityLevelConfigurations.
+//! PriorityLevelConfigurations, each of which gives its requests a share of the server's concurrency, and queues.
 
 use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 use super::defaults;
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::{Change, Strategy};
+use crate::rules::FieldChecks;
+use crate::{Change, Strategy, metadata};
 
-const SPEC: &str = "flowcontrol.v1.PriorityLevelConfigurationSpec";
+pub const SPEC: &str = "flowcontrol.v1.PriorityLevelConfigurationSpec";
 const MAX_QUEUES: i64 = 10_000_000;
-/// A flow's hand is dealt from this many bits of its hash.
+/// Shuffle sharding picks a flow's queues (its "hand") with this many bits of the flow's hash.
 const HASH_BITS: f64 = 60.0;
 
 pub struct PriorityLevel;
@@ -39,43 +40,36 @@ impl Strategy for PriorityLevel {
 
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         if change.subresource == "status" {
-            return super::validate_status(object, errors);
+            super::validate_status(object, errors);
+            return;
         }
-        crate::metadata::validate_core_finalizers(object, errors);
+        metadata::validate_core_finalizers(object, errors);
         let spec = FieldRef::new(&object["spec"], "spec");
         let is_exempt = object["metadata"]["name"] == "exempt";
-        let [kind, exempt, limited] = ["type", "exempt", "limited"].map(|name| spec.field(name));
+        let kind = spec.field("type");
+        let exempt = spec.field("exempt");
+        let limited = spec.field("limited");
         if is_exempt != (kind.text() == "Exempt") {
-            errors.invalid(kind, kind.text(), "must be 'Exempt' if and only if `name` is 'exempt'");
+            errors.invalid_string(kind, "must be 'Exempt' if and only if `name` is 'exempt'");
         }
-        errors.one_of(kind, kind.text(), &["Exempt", "Limited"]);
+        errors.check_one_of(kind, &["Exempt", "Limited"]);
         match kind.text() {
-            "Exempt" if !limited.is_null() => errors.forbidden(limited, "must be nil if the type is not Limited"),
-            "Limited" if !exempt.is_null() => errors.forbidden(exempt, "must be nil if the type is Limited"),
-            _ => {}
-        }
-        match kind.text() {
-            "Exempt" => validate_shares(exempt, errors),
-            "Limited" if limited.is_null() => errors.required(limited, "must not be empty when type is Limited"),
+            "Exempt" => {
+                errors.forbid_if_set(limited, "must be nil if the type is not Limited");
+                validate_shares(exempt, errors);
+            }
             "Limited" => {
-                validate_shares(limited, errors);
-                if let Some(percent @ ..0) = limited["borrowingLimitPercent"].as_i64() {
-                    errors.invalid(
-                        limited.field("borrowingLimitPercent"),
-                        percent,
-                        "if specified, must be a non-negative integer",
-                    );
-                }
-                validate_response(limited.field("limitResponse"), errors);
+                errors.forbid_if_set(exempt, "must be nil if the type is Limited");
+                validate_limited(limited, errors);
             }
             _ => {}
         }
-        // An administrator may give the exempt level a share.
-        let mut fixed = object["spec"].clone();
+        // An administrator may give the exempt level a share, so that part of its spec is left out of the comparison.
+        let mut compared_spec = object["spec"].clone();
         if is_exempt {
-            fixed.set("exempt", json!({"nominalConcurrencyShares": 0, "lendablePercent": 0}));
+            compared_spec.set("exempt", json!({"nominalConcurrencyShares": 0, "lendablePercent": 0}));
         }
-        super::validate_fixed(object, &fixed, SPEC, defaults::levels, errors);
+        super::validate_mandatory_spec(object, &compared_spec, SPEC, defaults::levels, errors);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -101,9 +95,23 @@ impl Strategy for PriorityLevel {
     }
 }
 
+fn validate_limited(limited: FieldRef, errors: &mut FieldErrors) {
+    if limited.is_null() {
+        errors.required(limited, "must not be empty when type is Limited");
+        return;
+    }
+    validate_shares(limited, errors);
+    let borrowing_limit = limited.field("borrowingLimitPercent");
+    if borrowing_limit.number() < 0 {
+        errors.invalid_field(borrowing_limit, "if specified, must be a non-negative integer");
+    }
+    validate_limit_response(limited.field("limitResponse"), errors);
+}
+
 fn validate_shares(section: FieldRef, errors: &mut FieldErrors) {
-    if let Some(shares @ ..0) = section["nominalConcurrencyShares"].as_i64() {
-        errors.invalid(section.field("nominalConcurrencyShares"), shares, "must be a non-negative integer");
+    let shares = section.field("nominalConcurrencyShares");
+    if shares.number() < 0 {
+        errors.invalid_field(shares, "must be a non-negative integer");
     }
     let lendable = section.field("lendablePercent");
     if !(0..=100).contains(&lendable.number()) {
@@ -111,32 +119,42 @@ fn validate_shares(section: FieldRef, errors: &mut FieldErrors) {
     }
 }
 
-fn validate_response(response: FieldRef, errors: &mut FieldErrors) {
+fn validate_limit_response(response: FieldRef, errors: &mut FieldErrors) {
     let kind = response.field("type");
     let queuing = response.field("queuing");
-    errors.one_of(kind, kind.text(), &["Queue", "Reject"]);
-    match (kind.text(), queuing.is_null()) {
-        ("Reject", false) => errors.forbidden(queuing, "must be nil if limited.limitResponse.type is not Limited"),
-        ("Queue", true) => errors.required(queuing, "must not be empty if limited.limitResponse.type is Limited"),
-        ("Queue", false) => {
-            let [length, queues, hand] = ["queueLengthLimit", "queues", "handSize"].map(|name| queuing.field(name));
-            for number in [length, queues, hand].into_iter().filter(|number| number.number() <= 0) {
-                errors.invalid(number, number.number(), "must be positive");
-            }
-            if queues.number() > MAX_QUEUES {
-                errors.invalid(queues, queues.number(), format!("must not be greater than {MAX_QUEUES}"));
-            }
-            if hand.number() > 0 && hand.number() > queues.number() {
-                errors.invalid(hand, hand.number(), format!("should not be greater than queues ({})", queues.number()));
-            } else if hand.number() > 0 && (queues.number() as f64).log2() * hand.number() as f64 > HASH_BITS {
-                let why = format!(
-                    "required entropy bits of deckSize {} and handSize {} should not be greater than {HASH_BITS}",
-                    queues.number(),
-                    hand.number()
-                );
-                errors.invalid(hand, hand.number(), why);
-            }
+    errors.check_one_of(kind, &["Queue", "Reject"]);
+    match kind.text() {
+        "Reject" => errors.forbid_if_set(queuing, "must be nil if limited.limitResponse.type is not Limited"),
+        "Queue" if queuing.is_null() => {
+            errors.required(queuing, "must not be empty if limited.limitResponse.type is Limited")
         }
+        "Queue" => validate_queuing(queuing, errors),
         _ => {}
+    }
+}
+
+fn validate_queuing(queuing: FieldRef, errors: &mut FieldErrors) {
+    for name in ["queueLengthLimit", "queues", "handSize"] {
+        let field = queuing.field(name);
+        if field.number() <= 0 {
+            errors.invalid(field, field.number(), "must be positive");
+        }
+    }
+    let queues = queuing["queues"].number();
+    if queues > MAX_QUEUES {
+        errors.invalid(queuing.field("queues"), queues, format!("must not be greater than {MAX_QUEUES}"));
+    }
+    let hand_size = queuing["handSize"].number();
+    if hand_size <= 0 {
+        return;
+    }
+    let entropy_bits = (queues as f64).log2() * hand_size as f64;
+    if hand_size > queues {
+        errors.invalid(queuing.field("handSize"), hand_size, format!("should not be greater than queues ({queues})"));
+    } else if entropy_bits > HASH_BITS {
+        let detail = format!(
+            "required entropy bits of deckSize {queues} and handSize {hand_size} should not be greater than {HASH_BITS}"
+        );
+        errors.invalid(queuing.field("handSize"), hand_size, detail);
     }
 }

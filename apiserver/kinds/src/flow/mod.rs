@@ -1,4 +1,4 @@
-//! Flow schemas and priority levels.
+//! FlowSchemas and PriorityLevelConfigurations, which configure API Priority and Fairness, and what the two share.
 
 pub mod defaults;
 mod level;
@@ -23,15 +23,19 @@ pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strate
     }
 }
 
-/// A write to `status` changes no metadata either, but for who owns what.
-fn prepare(object: &mut Value, change: Change, spec: &str) {
+/// A write to `status` changes no metadata but `managedFields`. `spec_type` is the generated table's name for the spec.
+fn prepare(object: &mut Value, change: Change, spec_type: &str) {
     common::reset_spec_or_status(object, change);
-    if let Some(old) = change.old.filter(|_| change.subresource == "status") {
-        let managed = object["metadata"].take_field("managedFields");
+    if change.subresource == "status"
+        && let Some(old) = change.old
+    {
+        let managed_fields = object["metadata"].take_field("managedFields");
         object.set("metadata", old["metadata"].clone());
-        object["metadata"].set("managedFields", managed);
+        object["metadata"].set("managedFields", managed_fields);
     }
-    common::update_generation(object, change, |new, old| !common::semantic_equal(spec, &new["spec"], &old["spec"]));
+    common::update_generation(object, change, |new, old| {
+        !common::semantic_equal(spec_type, &new["spec"], &old["spec"])
+    });
 }
 
 fn reset_fields(subresource: &str) -> &'static [&'static str] {
@@ -46,33 +50,39 @@ fn validate_status(object: &Value, errors: &mut FieldErrors) {
     let conditions = FieldRef::new(&object["status"]["conditions"], "status.conditions");
     let mut types = HashSet::new();
     for condition in conditions.elements() {
-        let kind = condition.value["type"].text();
-        if !types.insert(kind) {
-            errors.duplicate(condition.field("type"), kind);
+        let condition_type = condition.value["type"].text();
+        if !types.insert(condition_type) {
+            errors.duplicate(condition.field("type"), condition_type);
         }
-        if kind.is_empty() {
+        if condition_type.is_empty() {
             errors.required(condition.field("type"), "");
         }
     }
 }
 
-/// `name` is that of the spec's struct.
-fn validate_fixed(
+/// A mandatory object must have its default spec. `spec` is the part of the object's spec to compare, and `spec_type`
+/// is the generated table's name for it.
+fn validate_mandatory_spec(
     object: &Value,
     spec: &Value,
-    name: &str,
-    all: fn() -> Vec<(&'static str, Value)>,
+    spec_type: &str,
+    default_specs: fn() -> Vec<(&'static str, Value)>,
     errors: &mut FieldErrors,
 ) {
-    let own = object["metadata"]["name"].text();
-    if defaults::MANDATORY.contains(&own)
-        && !all().iter().any(|fixed| fixed.0 == own && common::semantic_equal(name, spec, &fixed.1))
-    {
-        let is_exempt_level = own == "exempt" && name.ends_with("LevelConfigurationSpec");
-        let except = if is_exempt_level { " except the 'spec.exempt' field" } else { "" };
-        let why = format!("spec of '{own}'{except} must equal the fixed value");
-        errors.invalid("spec", BadValue::typed(&object["spec"], name), why);
+    let name = object["metadata"]["name"].text();
+    if !defaults::MANDATORY.contains(&name) {
+        return;
     }
+    let has_default_spec = default_specs().iter().any(|(default_name, default_spec)| {
+        *default_name == name && common::semantic_equal(spec_type, spec, default_spec)
+    });
+    if has_default_spec {
+        return;
+    }
+    let is_exempt_level = name == "exempt" && spec_type == level::SPEC;
+    let except = if is_exempt_level { " except the 'spec.exempt' field" } else { "" };
+    let detail = format!("spec of '{name}'{except} must equal the fixed value");
+    errors.invalid("spec", BadValue::typed(&object["spec"], spec_type), detail);
 }
 
 #[cfg(test)]
@@ -80,10 +90,10 @@ mod tests {
     use serde_json::json;
 
     use super::defaults;
-    use crate::testing::{objections, write};
+    use crate::testing::{invalid_fields, write};
 
     #[test]
-    fn the_defaults_are_valid_and_whole_and_the_mandatory_ones_fixed() {
+    fn the_defaults_are_valid_and_complete_and_the_mandatory_ones_immutable() {
         for (plural, all) in [("flowschemas", defaults::schemas()), ("prioritylevelconfigurations", defaults::levels())]
         {
             for (name, spec) in all {
@@ -93,6 +103,9 @@ mod tests {
             }
         }
         let other = json!({"metadata": {"name": "catch-all"}, "spec": defaults::levels()[2].1});
-        assert_eq!(objections("flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations", other, None), ["spec"]);
+        assert_eq!(
+            invalid_fields("flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations", other, None),
+            ["spec"]
+        );
     }
 }

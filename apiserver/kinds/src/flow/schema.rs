@@ -1,19 +1,21 @@
-//! FlowSchemas.
+//! FlowSchemas, which assign requests to priority levels.
 
+use keelson_model::ValueExt;
 use keelson_model::go_format::BadValue;
-use keelson_model::names::Violations;
+use keelson_model::names::{self, Check, Violations};
 use keelson_model::status::FieldErrors;
-use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::defaults;
 use crate::columns::Column;
 use crate::common::FieldRef;
-use crate::rules::Rules;
-use crate::{Change, Strategy};
+use crate::rules::FieldChecks;
+use crate::{Change, Strategy, metadata};
 
 const SPEC: &str = "flowcontrol.v1.FlowSchemaSpec";
-const METHODS: [&str; 2] = ["ByNamespace", "ByUser"];
+const DEFAULT_PRECEDENCE: i64 = 1000;
+const MAX_PRECEDENCE: i64 = 10_000;
+const DISTINGUISHER_METHODS: [&str; 2] = ["ByNamespace", "ByUser"];
 const VERBS: [&str; 9] = ["create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch"];
 
 pub struct FlowSchema;
@@ -21,7 +23,7 @@ pub struct FlowSchema;
 impl Strategy for FlowSchema {
     fn set_defaults(&self, object: &mut Value) {
         if object["spec"]["matchingPrecedence"].number() == 0 {
-            object["spec"].set("matchingPrecedence", 1000);
+            object["spec"].set("matchingPrecedence", DEFAULT_PRECEDENCE);
         }
     }
 
@@ -31,30 +33,33 @@ impl Strategy for FlowSchema {
 
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         if change.subresource == "status" {
-            return super::validate_status(object, errors);
+            super::validate_status(object, errors);
+            return;
         }
-        crate::metadata::validate_core_finalizers(object, errors);
+        metadata::validate_core_finalizers(object, errors);
         let spec = FieldRef::new(&object["spec"], "spec");
         let precedence = spec.field("matchingPrecedence");
         match precedence.number() {
             1 if object["metadata"]["name"] != "exempt" => {
                 errors.invalid(precedence, 1, "only the schema named 'exempt' may have matchingPrecedence 1");
             }
-            1..=10_000 => {}
+            1..=MAX_PRECEDENCE => {}
             other @ ..=0 => errors.invalid(precedence, other, "must be a positive value"),
             other => errors.invalid(precedence, other, "must not be greater than 10000"),
         }
         let method = spec.field("distinguisherMethod");
-        if !method.is_null() && !METHODS.contains(&method["type"].text()) {
-            let shown = BadValue::typed(&method, "flowcontrol.v1.FlowDistinguisherMethod");
-            errors.unsupported(method.field("type"), shown, &METHODS);
+        if !method.is_null() && !DISTINGUISHER_METHODS.contains(&method["type"].text()) {
+            let bad_value = BadValue::typed(&method, "flowcontrol.v1.FlowDistinguisherMethod");
+            errors.unsupported(method.field("type"), bad_value, &DISTINGUISHER_METHODS);
         }
         match spec["priorityLevelConfiguration"]["name"].text() {
             "" => errors.required("spec.priorityLevelConfiguration.name", "must reference a priority level"),
             name => errors.check("spec.priorityLevelConfiguration.name", name, names::dns_subdomain),
         }
-        spec.field("rules").elements().for_each(|rule| validate_rule(rule, errors));
-        super::validate_fixed(object, &object["spec"], SPEC, defaults::schemas, errors);
+        for rule in spec.field("rules").elements() {
+            validate_rule(rule, errors);
+        }
+        super::validate_mandatory_spec(object, &object["spec"], SPEC, defaults::schemas, errors);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -85,26 +90,35 @@ impl Strategy for FlowSchema {
 }
 
 fn validate_rule(rule: FieldRef, errors: &mut FieldErrors) {
-    let [subjects, resources, urls] = ["subjects", "resourceRules", "nonResourceRules"].map(|name| rule.field(name));
+    let subjects = rule.field("subjects");
+    let resources = rule.field("resourceRules");
+    let urls = rule.field("nonResourceRules");
     if subjects.items().is_empty() {
         errors.required(subjects, "subjects must contain at least one value");
     }
-    subjects.elements().for_each(|subject| validate_subject(subject, errors));
+    for subject in subjects.elements() {
+        validate_subject(subject, errors);
+    }
     if resources.items().is_empty() && urls.items().is_empty() {
         errors.required(rule, "at least one of resourceRules and nonResourceRules has to be non-empty");
     }
-    resources.elements().for_each(|rule| validate_resource_rule(rule, errors));
+    for rule in resources.elements() {
+        validate_resource_rule(rule, errors);
+    }
     for rule in urls.elements() {
         validate_verbs(rule.field("verbs"), errors);
         let list = rule.field("nonResourceURLs");
-        if is_listed(list, "nonResourceURLs must contain at least one value", "non-resource URLs", errors) {
-            list.elements().for_each(|url| errors.check(url, url.text(), path));
+        if validate_wildcard_list(list, "nonResourceURLs must contain at least one value", "non-resource URLs", errors)
+        {
+            for url in list.elements() {
+                errors.check_string(url, check_url_path);
+            }
         }
     }
 }
 
 fn validate_verbs(verbs: FieldRef, errors: &mut FieldErrors) {
-    if is_listed(verbs, "verbs must contain at least one value", "verbs", errors)
+    if validate_wildcard_list(verbs, "verbs must contain at least one value", "verbs", errors)
         && !verbs.items().iter().all(|verb| VERBS.contains(&verb.text()))
     {
         errors.unsupported(verbs, verbs.items(), &VERBS);
@@ -113,36 +127,46 @@ fn validate_verbs(verbs: FieldRef, errors: &mut FieldErrors) {
 
 fn validate_resource_rule(rule: FieldRef, errors: &mut FieldErrors) {
     validate_verbs(rule.field("verbs"), errors);
-    is_listed(rule.field("apiGroups"), "resource rules must supply at least one api group", "api groups", errors);
-    is_listed(rule.field("resources"), "resource rules must supply at least one resource", "resources", errors);
+    validate_wildcard_list(
+        rule.field("apiGroups"),
+        "resource rules must supply at least one api group",
+        "api groups",
+        errors,
+    );
+    validate_wildcard_list(
+        rule.field("resources"),
+        "resource rules must supply at least one resource",
+        "resources",
+        errors,
+    );
     let namespaces = rule.field("namespaces");
     if rule["clusterScope"] == true && namespaces.items().is_empty() {
         return;
     }
-    let needed = "resource rules that are not cluster scoped must supply at least one namespace";
-    if is_listed(namespaces, needed, "namespaces", errors) {
+    let empty_detail = "resource rules that are not cluster scoped must supply at least one namespace";
+    if validate_wildcard_list(namespaces, empty_detail, "namespaces", errors) {
         let explained =
-            |faults: Violations| faults.prefixed("each member of this list must be '*' or a DNS-1123 label; ");
-        namespaces
-            .elements()
-            .for_each(|name| errors.spelled(name, |name| names::dns_label(name).map_err(explained)));
-    }
-}
-
-/// Checks that a list has something, and `*` only alone. Says whether it has entries that are yet to be checked.
-fn is_listed(list: FieldRef, if_empty: &str, plural: &str, errors: &mut FieldErrors) -> bool {
-    let wildcard = list.items().iter().any(|item| item == "*");
-    match list.items().len() {
-        0 => errors.required(list, if_empty),
-        2.. if wildcard => {
-            errors.invalid(list, list.value.clone(), format_args!("if '*' is present, must not specify other {plural}"))
+            |violations: Violations| violations.prefixed("each member of this list must be '*' or a DNS-1123 label; ");
+        for name in namespaces.elements() {
+            errors.check_string(name, |name| names::dns_label(name).map_err(explained));
         }
-        _ => return !wildcard,
     }
-    false
 }
 
-fn path(text: &str) -> names::Check {
+/// A list must have an entry, and `*` must stand alone. Returns whether the caller has entries to validate, which is so
+/// if the list is valid and is not `*`.
+fn validate_wildcard_list(list: FieldRef, empty_detail: &str, plural: &str, errors: &mut FieldErrors) -> bool {
+    if !errors.require_with_detail(list, empty_detail) {
+        return false;
+    }
+    let has_wildcard = list.items().iter().any(|item| item == "*");
+    if has_wildcard && list.items().len() > 1 {
+        errors.invalid_field(list, format_args!("if '*' is present, must not specify other {plural}"));
+    }
+    !has_wildcard
+}
+
+fn check_url_path(text: &str) -> Check {
     names::require(!text.is_empty(), "must not be empty")?;
     names::require(text.starts_with('/'), "must start with slash")?;
     names::require(!text.contains(' '), "must not contain white-space")?;
@@ -150,32 +174,37 @@ fn path(text: &str) -> names::Check {
     names::require(!text.strip_suffix("/*").unwrap_or(text).contains('*'), "wildcard can only do suffix matching")
 }
 
+/// A subject has exactly one of the fields `serviceAccount`, `user` and `group`: the one that its `kind` names.
 fn validate_subject(subject: FieldRef, errors: &mut FieldErrors) {
-    let sections = [("Group", "group"), ("ServiceAccount", "serviceAccount"), ("User", "user")];
+    const FIELD_BY_KIND: [(&str, &str); 3] =
+        [("ServiceAccount", "serviceAccount"), ("User", "user"), ("Group", "group")];
     let kind = subject["kind"].text();
-    let Some(&(_, own)) = sections.iter().find(|section| section.0 == kind) else {
-        return errors.one_of(subject.field("kind"), kind, &sections.map(|section| section.0));
+    let Some(&(_, key)) = FIELD_BY_KIND.iter().find(|(known_kind, _)| *known_kind == kind) else {
+        errors.one_of(subject.field("kind"), kind, &["Group", "ServiceAccount", "User"]);
+        return;
     };
-    validate_section(kind, own, subject.field(own), errors);
-    for (other_kind, other) in [sections[1], sections[2], sections[0]].into_iter().filter(|section| section.1 != own) {
-        errors.ban(subject.field(other), format_args!("{other} is forbidden when subject kind is not '{other_kind}'"));
+    let identity = subject.field(key);
+    if identity.is_null() {
+        errors.required(identity, format_args!("{key} is required when subject kind is '{kind}'"));
+    } else if kind == "ServiceAccount" {
+        validate_service_account(identity, errors);
+    } else {
+        errors.require(identity.field("name"));
+    }
+    for (other_kind, other_key) in FIELD_BY_KIND {
+        if other_kind != kind {
+            let detail = format_args!("{other_key} is forbidden when subject kind is not '{other_kind}'");
+            errors.forbid_if_set(subject.field(other_key), detail);
+        }
     }
 }
 
-fn validate_section(kind: &str, key: &str, section: FieldRef, errors: &mut FieldErrors) {
-    if section.is_null() {
-        return errors.required(section, format_args!("{key} is required when subject kind is '{kind}'"));
+fn validate_service_account(account: FieldRef, errors: &mut FieldErrors) {
+    if account["name"] != "*" {
+        errors.require_valid(account.field("name"), names::dns_subdomain);
     }
-    let name = section.field("name");
-    let namespace = section.field("namespace");
-    match name.text() {
-        "" => errors.required(name, ""),
-        text if kind == "ServiceAccount" && text != "*" => errors.check(name, text, names::dns_subdomain),
-        _ => {}
-    }
-    match namespace.text() {
-        _ if kind != "ServiceAccount" => {}
-        "" => errors.required(namespace, "must specify namespace for service account"),
-        text => errors.check(namespace, text, names::dns_label),
+    let namespace = account.field("namespace");
+    if errors.require_with_detail(namespace, "must specify namespace for service account") {
+        errors.check_string(namespace, names::dns_label);
     }
 }

@@ -1,7 +1,8 @@
-//! IP addresses, CIDRs, ports and the names that go with them.
+//! The syntax of IP addresses, CIDRs, port numbers and port names.
 //!
-//! Fields that predate strict checking take leading zeros (read as decimal), IPv4 mapped into IPv6, and CIDRs with
-//! host bits. They draw a warning instead. Newer fields take only the one canonical spelling.
+//! There are two standards for an address. *Legacy* fields, which predate strict validation, accept leading zeros (read
+//! as decimal), IPv4 mapped into IPv6, and CIDRs with host bits, and give a warning for them. *Strict* fields accept
+//! only the canonical form. They are those of IPAddress, ServiceCIDR and device status.
 
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -14,91 +15,120 @@ use keelson_model::status::FieldErrors;
 use crate::common::FieldRef;
 
 pub const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
+/// The length of `::ffff:0:0/96`, the prefix under which IPv4 is mapped into IPv6.
+const MAPPED_PREFIX_BITS: u8 = 96;
 
-/// An address in any spelling that the older fields take. One that is mapped into IPv6 comes back as IPv4.
+/// Parses an address in any form that legacy fields accept. An IPv4-mapped IPv6 address is returned as IPv4.
 pub fn parse_ip(text: &str) -> Option<IpAddr> {
     parse_as_written(text).map(|address| address.to_canonical())
 }
 
-/// A CIDR in any spelling that the older fields take. Its address keeps the host bits.
+/// Parses a CIDR in any form that legacy fields accept. The result keeps the address's host bits.
 pub fn parse_cidr(text: &str) -> Option<IpNet> {
     let (address, length) = text.split_once('/')?;
     let address = parse_as_written(address)?;
-    let length = decimal(length)?;
-    match address.to_canonical() {
-        mapped if mapped != address && length >= 96 => IpNet::new(mapped, length - 96).ok(),
-        _ => IpNet::new(address, length).ok(),
+    let length = parse_decimal(length)?;
+    let canonical = address.to_canonical();
+    if canonical != address && length >= MAPPED_PREFIX_BITS {
+        IpNet::new(canonical, length - MAPPED_PREFIX_BITS).ok()
+    } else {
+        IpNet::new(address, length).ok()
     }
 }
 
+/// Parses an address that may have leading zeros, which the standard library refuses. It stays in its own family.
 fn parse_as_written(text: &str) -> Option<IpAddr> {
-    if !text.contains(':') {
-        let mut parts = text.split('.').map(decimal);
-        let address = Ipv4Addr::new(parts.next()??, parts.next()??, parts.next()??, parts.next()??);
-        return parts.next().is_none().then_some(address.into());
+    if text.contains(':') {
+        parse_ipv6(text).map(IpAddr::V6)
+    } else {
+        parse_ipv4(text).map(IpAddr::V4)
     }
-    let unpadded = |group: &str| match group {
-        "" => Some(String::new()),
-        _ if group.contains('.') => parse_as_written(group).map(|address| address.to_string()),
-        _ => u16::from_str_radix(group, 16)
-            .ok()
-            .filter(|_| !group.starts_with('+'))
-            .map(|group| format!("{group:x}")),
-    };
-    let groups: Vec<_> = text.splitn(10, ':').map(unpadded).collect::<Option<_>>()?;
-    groups.join(":").parse::<Ipv6Addr>().ok().map(IpAddr::V6)
 }
 
-fn decimal(text: &str) -> Option<u8> {
-    text.parse().ok().filter(|_| !text.starts_with('+'))
+fn parse_ipv4(text: &str) -> Option<Ipv4Addr> {
+    let mut parts = text.split('.');
+    let mut octets = [0; 4];
+    for octet in &mut octets {
+        *octet = parse_decimal(parts.next()?)?;
+    }
+    if parts.next().is_some() {
+        return None;
+    }
+    Some(octets.into())
 }
 
-/// `IPv4` or `IPv6`.
+fn parse_ipv6(text: &str) -> Option<Ipv6Addr> {
+    // No address has this many parts, so the limit only bounds the work on a hostile text.
+    const MAX_PARTS: usize = 10;
+    let groups: Vec<_> = text.splitn(MAX_PARTS, ':').map(without_leading_zeros).collect::<Option<_>>()?;
+    groups.join(":").parse().ok()
+}
+
+/// Rewrites one part of an IPv6 address: a hexadecimal group, an embedded IPv4 address, or the gap inside `::`.
+fn without_leading_zeros(group: &str) -> Option<String> {
+    if group.is_empty() {
+        return Some(String::new());
+    }
+    if group.contains('.') {
+        return parse_as_written(group).map(|address| address.to_string());
+    }
+    if group.starts_with('+') {
+        return None;
+    }
+    u16::from_str_radix(group, 16).ok().map(|group| format!("{group:x}"))
+}
+
+/// Rust's parser takes a leading `+`, and Go's does not.
+fn parse_decimal(text: &str) -> Option<u8> {
+    if text.starts_with('+') {
+        return None;
+    }
+    text.parse().ok()
+}
+
+/// The address's IP family as the API names it: `IPv4` or `IPv6`.
 pub fn family(address: IpAddr) -> &'static str {
     if address.is_ipv4() { "IPv4" } else { "IPv6" }
 }
 
-/// For the older fields, which are all but those of IPAddress, ServiceCIDR and device status.
-pub fn ip(text: &str) -> Check {
-    parse_ip(text)
-        .map(drop)
-        .ok_or_else(|| "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)".into())
+/// Checks an address in a legacy field.
+pub fn check_ip(text: &str) -> Check {
+    require(parse_ip(text).is_some(), "must be a valid IP address, (e.g. 10.9.8.7 or 2001:db8::ffff)")
 }
 
-/// For the older fields.
-pub fn cidr(text: &str) -> Check {
-    parse_cidr(text)
-        .map(drop)
-        .ok_or_else(|| "must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)".into())
+/// Checks a CIDR in a legacy field.
+pub fn check_cidr(text: &str) -> Check {
+    require(parse_cidr(text).is_some(), "must be a valid CIDR value, (e.g. 10.9.8.0/24 or 2001:db8::/64)")
 }
 
-pub fn strict_ip(text: &str) -> Check {
-    let Some(address) = parse_ip(text) else { return ip(text) };
+/// Checks an address in a strict field.
+pub fn check_strict_ip(text: &str) -> Check {
+    let Some(address) = parse_ip(text) else { return check_ip(text) };
     let as_written: IpAddr = text.parse().map_err(|_| "must not have leading 0s")?;
     require(as_written == address, "must not be an IPv4-mapped IPv6 address")?;
-    canonical(text, address)
+    check_canonical(text, address)
 }
 
-/// A network, with no host bits.
-pub fn strict_cidr(text: &str) -> Check {
-    const PADDED: &str = "must not have leading 0s in IP or prefix length";
-    let Some(network) = parse_cidr(text) else { return cidr(text) };
+/// Checks a CIDR in a strict field. It must name a network, so it may have no host bits.
+pub fn check_strict_cidr(text: &str) -> Check {
+    const LEADING_ZEROS: &str = "must not have leading 0s in IP or prefix length";
+    let Some(network) = parse_cidr(text) else { return check_cidr(text) };
     let (address, length) = text.split_once('/').unwrap_or_default();
-    require(length == "0" || !length.starts_with('0'), PADDED)?;
-    let as_written: IpAddr = address.parse().map_err(|_| PADDED)?;
+    require(length == "0" || !length.starts_with('0'), LEADING_ZEROS)?;
+    let as_written: IpAddr = address.parse().map_err(|_| LEADING_ZEROS)?;
     require(as_written == as_written.to_canonical(), "must not have an IPv4-mapped IPv6 address")?;
     require(network.trunc() == network, "must not have bits set beyond the prefix length")?;
-    canonical(text, network)
+    check_canonical(text, network)
 }
 
-/// An address with its network's length, such as `192.0.2.5/24`.
-pub fn interface_address(text: &str) -> Check {
+/// Checks an address together with the length of its network's prefix, such as `192.0.2.5/24`.
+pub fn check_interface_address(text: &str) -> Check {
     let address =
         parse_cidr(text).ok_or("must be a valid address in CIDR form, (e.g. 10.9.8.7/24 or 2001:db8::1/64)")?;
-    canonical(text, address)
+    check_canonical(text, address)
 }
 
-fn canonical(text: &str, parsed: impl Display) -> Check {
+fn check_canonical(text: &str, parsed: impl Display) -> Check {
     let canonical = parsed.to_string();
     if canonical == text {
         Ok(())
@@ -107,11 +137,12 @@ fn canonical(text: &str, parsed: impl Display) -> Check {
     }
 }
 
-/// An address that other machines can send traffic to.
+/// Checks that other machines can send traffic to an address, so that it can be a Service's endpoint.
 pub fn endpoint_ip(text: &str) -> Check {
     let address = parse_ip(text).ok_or("must be a valid IP address")?;
     let (link_local, local_multicast) = match address {
         IpAddr::V4(address) => (address.is_link_local(), address.octets()[..3] == [224, 0, 0]),
+        // An IPv6 multicast address has its scope in its fourth hexadecimal digit, and scope 2 is the link.
         IpAddr::V6(address) => (address.is_unicast_link_local(), address.segments()[0] & 0xff0f == 0xff02),
     };
     if address.is_unspecified() {
@@ -122,54 +153,56 @@ pub fn endpoint_ip(text: &str) -> Check {
     require(!local_multicast, "may not be in the link-local multicast range (224.0.0.0/24, ff02::/10)")
 }
 
-/// Warns of an address that is valid, but not in its canonical spelling.
-pub fn ip_warning(field: impl Display, text: &str, warnings: &mut Vec<String>) {
-    let Some(address) = parse_ip(text).filter(|address| address.to_string() != text) else {
+/// Warns of an address that is valid, but not in its canonical form.
+pub fn warn_of_ip(field: impl Display, text: &str, warnings: &mut Vec<String>) {
+    let Some(address) = parse_ip(text) else { return };
+    if address.to_string() == text {
         return;
-    };
-    warnings.push(if address.is_ipv6() && text.parse::<IpAddr>().is_ok() {
+    }
+    let warning = if address.is_ipv6() && text.parse::<IpAddr>().is_ok() {
         format!("{field}: IPv6 address {text:?} should be in RFC 5952 canonical format (\"{address}\")")
     } else {
         format!(
             "{field}: non-standard IP address {text:?} will be considered invalid in a future Kubernetes release: \
              use \"{address}\""
         )
-    });
+    };
+    warnings.push(warning);
 }
 
-/// Warns of a CIDR that is valid, but has host bits or is not in its canonical spelling.
-pub fn cidr_warning(field: impl Display, text: &str, warnings: &mut Vec<String>) {
+/// Warns of a CIDR that is valid, but has host bits or is not in its canonical form.
+pub fn warn_of_cidr(field: impl Display, text: &str, warnings: &mut Vec<String>) {
     let Some(network) = parse_cidr(text) else { return };
-    let whole = network.trunc();
+    let masked = network.trunc();
     let host = IpNet::from(network.addr());
-    if whole != network {
+    if masked != network {
         warnings.push(format!(
-            "{field}: CIDR value {text:?} is ambiguous in this context (should be \"{whole}\" or \"{host}\"?)"
+            "{field}: CIDR value {text:?} is ambiguous in this context (should be \"{masked}\" or \"{host}\"?)"
         ));
     }
-    let standard = text.split_once('/').is_some_and(|(address, length)| {
+    let is_standard = text.split_once('/').is_some_and(|(address, length)| {
         address.parse() == Ok(network.addr()) && length == network.prefix_len().to_string()
     });
-    if !standard {
+    if !is_standard {
         warnings.push(format!(
             "{field}: non-standard CIDR value {text:?} will be considered invalid in a future Kubernetes release: \
-             use \"{whole}\""
+             use \"{masked}\""
         ));
-    } else if whole == network && network.to_string() != text {
+    } else if masked == network && network.to_string() != text {
         warnings
-            .push(format!("{field}: IPv6 CIDR value {text:?} should be in RFC 5952 canonical format (\"{whole}\")"));
+            .push(format!("{field}: IPv6 CIDR value {text:?} should be in RFC 5952 canonical format (\"{masked}\")"));
     }
 }
 
-/// An absent port is 0, and so is refused.
-pub fn port(port: FieldRef, errors: &mut FieldErrors) {
+/// Validates a port number. An absent port counts as 0, and so is refused.
+pub fn validate_port(port: FieldRef, errors: &mut FieldErrors) {
     if !(1..=65535).contains(&port.number()) {
         errors.invalid(port, port.number(), "must be between 1 and 65535, inclusive");
     }
 }
 
-/// A service name as IANA has them, such as `http` or `dns-tcp`.
-pub fn port_name(text: &str) -> Check {
+/// Checks a port's name, which follows IANA's rules for service names, such as `http` or `dns-tcp`.
+pub fn check_port_name(text: &str) -> Check {
     let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
     names::all([
         names::max_length(text, 15),
@@ -183,15 +216,15 @@ pub fn port_name(text: &str) -> Check {
     ])
 }
 
-pub fn port_number_or_name(place: FieldRef, errors: &mut FieldErrors) {
-    match place.as_str() {
-        Some(name) => errors.check(place, name, port_name),
-        None => port(place, errors),
+pub fn validate_port_number_or_name(field: FieldRef, errors: &mut FieldErrors) {
+    match field.as_str() {
+        Some(name) => errors.check(field, name, check_port_name),
+        None => validate_port(field, errors),
     }
 }
 
-/// The port of a Service that is called by the server itself.
-pub fn called_port(port: FieldRef, errors: &mut FieldErrors) {
+/// Validates the port in a reference to a Service that the API server itself calls, such as a webhook's.
+pub fn validate_service_reference_port(port: FieldRef, errors: &mut FieldErrors) {
     if !(1..=65535).contains(&port.number()) {
         errors.invalid(port, port.number(), "port is not valid: must be between 1 and 65535, inclusive");
     }
@@ -202,15 +235,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn older_fields_take_more_spellings_than_newer_ones() {
+    fn legacy_fields_accept_more_forms_than_strict_ones() {
         for (text, meaning) in [("010.0.0.0001", "10.0.0.1"), ("::ffff:1.2.3.04", "1.2.3.4"), ("00001:A::", "1:a::")] {
             assert_eq!(parse_ip(text).unwrap().to_string(), meaning);
-            assert!(strict_ip(text).is_err() && strict_ip(meaning).is_ok(), "{text}");
+            assert!(check_strict_ip(text).is_err() && check_strict_ip(meaning).is_ok(), "{text}");
         }
         for text in ["", "1.2.3", "1.2.3.4.5", "1.2.3.256", "+1.2.3.4", "1::2::3", "fe80::1%eth0", "::+1", " ::1"] {
             assert_eq!(parse_ip(text), None, "{text}");
         }
         assert_eq!(parse_cidr("::ffff:10.0.0.0/104"), "10.0.0.0/8".parse().ok());
-        assert!(cidr("10.0.0.1/08").is_ok() && cidr("10.0.0.0/33").is_err() && strict_cidr("10.0.0.1/8").is_err());
+        assert!(
+            check_cidr("10.0.0.1/08").is_ok()
+                && check_cidr("10.0.0.0/33").is_err()
+                && check_strict_cidr("10.0.0.1/8").is_err()
+        );
     }
 }

@@ -1,18 +1,23 @@
-//! APIServices. They are stored and checked, but no request is passed on to the Service that one names.
+//! APIServices, each of which says who serves one version of an API group: this server (a *local* one), or a Service.
+//!
+//! They are stored and validated, but no request is passed on to the Service that one names.
 
-use keelson_model::ValueExt;
 use keelson_model::go_format::Quoted;
-use keelson_model::names::{self};
 use keelson_model::status::FieldErrors;
 use keelson_model::time::Time;
+use keelson_model::{ValueExt, names};
 use serde_json::{Value, json};
 
-use super::called_port;
+use super::validate_service_reference_port;
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::metadata::NameRule;
-use crate::rules::Rules;
-use crate::{Change, Strategy, metadata};
+use crate::fields::reset_client_metadata;
+use crate::metadata::{self, NameRule};
+use crate::rules::FieldChecks;
+use crate::{Change, Strategy};
+
+const MAX_GROUP_PRIORITY: i64 = 20_000;
+const MAX_VERSION_PRIORITY: i64 = 1000;
 
 pub struct ApiService;
 
@@ -37,11 +42,7 @@ impl Strategy for ApiService {
                 });
                 object.set("status", json!({"conditions": [available]}));
             }
-            Some(old) if change.subresource == "status" => {
-                for field in ["labels", "annotations", "finalizers", "ownerReferences"] {
-                    object["metadata"].set(field, old["metadata"][field].clone());
-                }
-            }
+            Some(old) if change.subresource == "status" => reset_client_metadata(object, old),
             _ => {}
         }
     }
@@ -49,49 +50,28 @@ impl Strategy for ApiService {
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         if change.subresource == "status" {
             for condition in FieldRef::new(&object["status"]["conditions"], "status.conditions").elements() {
-                errors.one_of(condition.field("status"), condition["status"].text(), &["True", "False", "Unknown"]);
+                errors.check_one_of(condition.field("status"), &["True", "False", "Unknown"]);
             }
             return;
         }
         let spec = FieldRef::new(&object["spec"], "spec");
-        let name = format!("{}.{}", spec["version"].text(), spec["group"].text());
-        let name_rule = |given: &str, _| {
-            names::path_segment(given)?;
-            if given == name {
-                Ok(())
-            } else {
-                Err(format!("must be `spec.version+\".\"+spec.group`: {}", Quoted(&name)).into())
+        let expected_name = format!("{}.{}", spec["version"].text(), spec["group"].text());
+        let name_rule = |name: &str, _| {
+            names::path_segment(name)?;
+            if name != expected_name {
+                return Err(format!("must be `spec.version+\".\"+spec.group`: {}", Quoted(&expected_name)).into());
             }
+            Ok(())
         };
         metadata::validate(&object["metadata"], name_rule, errors);
         if spec["group"].is_null() && spec["version"] != "v1" {
             errors.required(spec.field("group"), "only v1 may have an empty group and it better be legacy kube");
         }
-        errors.spelled_if_set(spec.field("group"), names::dns_subdomain);
-        errors.check(spec.field("version"), spec["version"].text(), names::dns_1035_label);
-        for (priority, max) in [(spec.field("groupPriorityMinimum"), 20_000), (spec.field("versionPriority"), 1000)] {
-            if !(1..=max).contains(&priority.number()) {
-                errors.invalid(priority, priority.number(), format!("must be positive and less than {max}"));
-            }
-        }
-        let bundle = spec.field("caBundle");
-        let insecure = spec.field("insecureSkipTLSVerify");
-        let Some(service) = spec.field("service").present() else {
-            if !bundle.is_null() {
-                let bytes = bundle.text().trim_end_matches('=').len() * 3 / 4;
-                errors.invalid(bundle, format!("{bytes} bytes"), "local APIServices may not have a caBundle");
-            }
-            if !insecure.is_null() {
-                errors.invalid(insecure, true, "local APIServices may not have insecureSkipTLSVerify");
-            }
-            return;
-        };
-        errors.need_spelled(service.field("namespace"), |_| Ok(()));
-        errors.need_spelled(service.field("name"), |_| Ok(()));
-        called_port(service.field("port"), errors);
-        if !insecure.is_null() && !bundle.is_null() {
-            errors.invalid(insecure, true, "may not be true if caBundle is present");
-        }
+        errors.check_if_set(spec.field("group"), names::dns_subdomain);
+        errors.check_string(spec.field("version"), names::dns_1035_label);
+        validate_priority(spec.field("groupPriorityMinimum"), MAX_GROUP_PRIORITY, errors);
+        validate_priority(spec.field("versionPriority"), MAX_VERSION_PRIORITY, errors);
+        validate_backend(spec, errors);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -118,17 +98,50 @@ impl Strategy for ApiService {
         vec![
             Column::name(),
             Column::new("Service", "The Service that serves the group and version.", service),
-            Column::new("Available", "Whether it answers.", availability),
+            Column::new("Available", "Whether it answers.", available_cell),
             Column::age(),
         ]
     }
 }
 
-fn availability(object: &Value) -> String {
-    let found = object["status"]["conditions"].items().iter().find(|condition| condition["type"] == "Available");
-    match found.map(|condition| (condition["status"].text(), condition["reason"].text())) {
-        None => "Unknown".to_owned(),
-        Some((status @ "True", _) | (status, "")) => status.to_owned(),
-        Some((status, reason)) => format!("{status} ({reason})"),
+fn validate_priority(priority: FieldRef, max: i64, errors: &mut FieldErrors) {
+    if !(1..=max).contains(&priority.number()) {
+        errors.invalid(priority, priority.number(), format!("must be positive and less than {max}"));
+    }
+}
+
+/// Validates `service`, and the TLS settings, which a local APIService may not have.
+fn validate_backend(spec: FieldRef, errors: &mut FieldErrors) {
+    let ca_bundle = spec.field("caBundle");
+    let insecure = spec.field("insecureSkipTLSVerify");
+    let Some(service) = spec.field("service").present() else {
+        if !ca_bundle.is_null() {
+            let decoded_bytes = ca_bundle.text().trim_end_matches('=').len() * 3 / 4;
+            errors.invalid(ca_bundle, format!("{decoded_bytes} bytes"), "local APIServices may not have a caBundle");
+        }
+        if !insecure.is_null() {
+            errors.invalid(insecure, true, "local APIServices may not have insecureSkipTLSVerify");
+        }
+        return;
+    };
+    errors.require_fields(service, &["namespace", "name"]);
+    validate_service_reference_port(service.field("port"), errors);
+    if !insecure.is_null() && !ca_bundle.is_null() {
+        errors.invalid(insecure, true, "may not be true if caBundle is present");
+    }
+}
+
+/// The `Available` cell, such as `True` or `False (MissingEndpoints)`.
+fn available_cell(object: &Value) -> String {
+    let conditions = object["status"]["conditions"].items();
+    let Some(condition) = conditions.iter().find(|condition| condition["type"] == "Available") else {
+        return "Unknown".to_owned();
+    };
+    let status = condition["status"].text();
+    let reason = condition["reason"].text();
+    if status == "True" || reason.is_empty() {
+        status.to_owned()
+    } else {
+        format!("{status} ({reason})")
     }
 }

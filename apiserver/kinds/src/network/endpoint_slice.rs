@@ -1,4 +1,4 @@
-//! EndpointSlices: a Service's backends, a bounded share in each.
+//! EndpointSlices, each of which lists a bounded share of a Service's backends.
 
 use std::collections::HashSet;
 
@@ -7,10 +7,11 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
-use super::{PROTOCOLS, endpoint_ip, family, first_few, ip, ip_warning, list_mut, or_else, parse_ip, strict_ip, texts};
-use crate::columns::Column;
+use super::{PROTOCOLS, check_ip, check_strict_ip, endpoint_ip, family, first_few, parse_ip, warn_of_ip};
+use crate::columns::{Column, or_placeholder};
 use crate::common::{self, FieldRef};
-use crate::rules::{Rules, at_most};
+use crate::fields::{list_mut, strings};
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy, metadata};
 
 const MAX_ENDPOINTS: usize = 1000;
@@ -46,23 +47,21 @@ impl Strategy for EndpointSlice {
         metadata::validate_core_finalizers(object, errors);
         let slice = FieldRef::new(object, "");
         let address_type = object["addressType"].text();
-        match address_type {
-            "" => errors.required("addressType", ""),
-            _ => errors.one_of("addressType", address_type, &["FQDN", "IPv4", "IPv6"]),
-        }
-
-        let endpoints = slice.field("endpoints");
+        errors.require_one_of(slice.field("addressType"), &["FQDN", "IPv4", "IPv6"]);
         let ports = slice.field("ports");
-
-        if at_most(ports, MAX_PORTS, errors) {
+        if errors.check_max_items(ports, MAX_PORTS) {
             validate_ports(ports, errors);
         }
+        // Unchanged endpoints are not validated again.
+        let endpoints = slice.field("endpoints");
         let unchanged = change.old.is_some_and(|old| same_list("discovery.v1.Endpoint", "endpoints", object, old));
-        if !unchanged && at_most(endpoints, MAX_ENDPOINTS, errors) {
-            endpoints.elements().for_each(|endpoint| validate_endpoint(endpoint, address_type, errors));
+        if !unchanged && errors.check_max_items(endpoints, MAX_ENDPOINTS) {
+            for endpoint in endpoints.elements() {
+                validate_endpoint(endpoint, address_type, errors);
+            }
         }
         if let Some(old) = change.old {
-            errors.immutable_text(slice.field("addressType"), &old["addressType"]);
+            errors.immutable_string(slice.field("addressType"), &old["addressType"]);
         }
     }
 
@@ -73,23 +72,24 @@ impl Strategy for EndpointSlice {
         // The controllers copy addresses from objects whose writers were warned already.
         if !CONTROLLERS.contains(&object["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"].text()) {
             for endpoint in FieldRef::new(&object["endpoints"], "endpoints").elements() {
-                endpoint
-                    .field("addresses")
-                    .elements()
-                    .for_each(|address| ip_warning(address, address.text(), warnings));
+                for address in endpoint.field("addresses").elements() {
+                    warn_of_ip(address, address.text(), warnings);
+                }
             }
         }
     }
 
     fn columns(&self) -> Vec<Column> {
-        let show = |cells: Vec<String>| or_else(first_few(cells.iter().cloned(), cells.len()), "<unset>");
+        let show = |cells: Vec<String>| or_placeholder(first_few(cells.iter().cloned(), cells.len()), "<unset>");
         let ports = move |object: &Value| {
-            let port = |port: &Value| port["port"].as_i64().map_or(port["name"].text().to_owned(), |n| n.to_string());
+            let port = |port: &Value| {
+                port["port"].as_i64().map_or(port["name"].text().to_owned(), |number| number.to_string())
+            };
             show(object["ports"].items().iter().map(port).collect())
         };
         let addresses = move |object: &Value| {
             let endpoints = object["endpoints"].items().iter();
-            show(endpoints.flat_map(|endpoint| texts(&endpoint["addresses"])).map(str::to_owned).collect())
+            show(endpoints.flat_map(|endpoint| strings(&endpoint["addresses"])).map(str::to_owned).collect())
         };
         vec![
             Column::name(),
@@ -101,23 +101,29 @@ impl Strategy for EndpointSlice {
     }
 }
 
-fn same_list(item: &str, field: &str, object: &Value, old: &Value) -> bool {
-    let now = object[field].items();
-    let before = old[field].items();
-    now.len() == before.len() && now.iter().zip(before).all(|(now, before)| common::semantic_equal(item, now, before))
+/// Whether the list `field` is unchanged. `item_type` is the generated table's name for its items.
+fn same_list(item_type: &str, field: &str, object: &Value, old: &Value) -> bool {
+    let items = object[field].items();
+    let old_items = old[field].items();
+    items.len() == old_items.len()
+        && items
+            .iter()
+            .zip(old_items)
+            .all(|(item, old_item)| common::semantic_equal(item_type, item, old_item))
 }
 
-/// `deprecatedTopology` cannot be written in this version. A node that it named before is kept, as `nodeName`.
+/// Drops `deprecatedTopology`, which v1 cannot write. If it names a node that the stored one named too, that node
+/// becomes the endpoint's `nodeName`.
 fn drop_topology(object: &mut Value, old: &Value) {
-    const NODE: &str = "kubernetes.io/hostname";
-    let before = old["endpoints"]
+    const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+    let old_nodes = old["endpoints"]
         .items()
         .iter()
-        .filter_map(|endpoint| endpoint["deprecatedTopology"][NODE].as_str());
-    let known: HashSet<_> = before.filter(|node| names::dns_subdomain(node).is_ok()).collect();
+        .filter_map(|endpoint| endpoint["deprecatedTopology"][HOSTNAME_LABEL].as_str());
+    let known: HashSet<_> = old_nodes.filter(|node| names::dns_subdomain(node).is_ok()).collect();
     for endpoint in list_mut(object, "endpoints") {
         let topology = endpoint.take_field("deprecatedTopology");
-        endpoint.set_default("nodeName", topology[NODE].as_str().filter(|node| known.contains(node)));
+        endpoint.set_default("nodeName", topology[HOSTNAME_LABEL].as_str().filter(|node| known.contains(node)));
     }
 }
 
@@ -126,27 +132,17 @@ fn validate_endpoint(endpoint: FieldRef, address_type: &str, errors: &mut FieldE
     if addresses.items().is_empty() {
         errors.required(addresses, "must contain at least 1 address");
     }
-    at_most(addresses, MAX_ADDRESSES, errors);
+    errors.check_max_items(addresses, MAX_ADDRESSES);
     for address in addresses.elements() {
-        match (address_type, address.text()) {
-            ("FQDN", "") => errors.required(address, ""),
-            ("FQDN", _) => validate_domain(address, errors),
-            ("IPv4" | "IPv6", text) => {
-                let spelling = if address_type == "IPv4" { ip } else { strict_ip };
-                if spelling(text).is_err() {
-                    errors.spelled(address, spelling);
-                    continue;
-                }
-                if parse_ip(text).is_some_and(|parsed| family(parsed) != address_type) {
-                    errors.invalid(addresses, text, format_args!("must be an {address_type} address"));
-                }
-                errors.spelled(address, endpoint_ip);
-            }
+        match address_type {
+            "FQDN" if address.text().is_empty() => errors.required(address, ""),
+            "FQDN" => validate_domain(address, errors),
+            "IPv4" | "IPv6" => validate_ip_address(address, addresses, address_type, errors),
             _ => {}
         }
     }
-    errors.spelled_if_set(endpoint.field("nodeName"), names::dns_subdomain);
-    errors.spelled_if_set(endpoint.field("hostname"), names::dns_label);
+    errors.check_if_set(endpoint.field("nodeName"), names::dns_subdomain);
+    errors.check_if_set(endpoint.field("hostname"), names::dns_label);
     let topology = endpoint.field_as("deprecatedTopology", "topology");
     if topology.entries().count() > MAX_TOPOLOGY_LABELS {
         errors.too_many(topology, topology.entries().count(), MAX_TOPOLOGY_LABELS);
@@ -155,12 +151,25 @@ fn validate_endpoint(endpoint: FieldRef, address_type: &str, errors: &mut FieldE
     let hints = endpoint.field("hints");
     let zones = hints.field("forZones");
     let nodes = hints.field("forNodes");
-    if at_most(zones, MAX_HINTS, errors) {
-        distinct_names(zones, names::label_value, errors);
-        if at_most(nodes, MAX_HINTS, errors) {
-            distinct_names(nodes, names::dns_subdomain, errors);
+    if errors.check_max_items(zones, MAX_HINTS) {
+        validate_hint_names(zones, names::label_value, errors);
+        if errors.check_max_items(nodes, MAX_HINTS) {
+            validate_hint_names(nodes, names::dns_subdomain, errors);
         }
     }
+}
+
+/// Upstream reports an address of the wrong family under the field path of its `list`.
+fn validate_ip_address(address: FieldRef, list: FieldRef, address_type: &str, errors: &mut FieldErrors) {
+    let check_syntax = if address_type == "IPv4" { check_ip } else { check_strict_ip };
+    if check_syntax(address.text()).is_err() {
+        errors.check_string(address, check_syntax);
+        return;
+    }
+    if parse_ip(address.text()).is_some_and(|parsed| family(parsed) != address_type) {
+        errors.invalid(list, address.text(), format_args!("must be an {address_type} address"));
+    }
+    errors.check_string(address, endpoint_ip);
 }
 
 fn validate_domain(address: FieldRef, errors: &mut FieldErrors) {
@@ -179,17 +188,17 @@ fn validate_ports(ports: FieldRef, errors: &mut FieldErrors) {
     for port in ports.elements() {
         let name = port.value["name"].text();
         if !name.is_empty() {
-            errors.spelled(port.field("name"), names::dns_label);
+            errors.check_string(port.field("name"), names::dns_label);
         }
         if !seen.insert(name) {
             errors.duplicate(port.field("name"), name);
         }
-        errors.choice_if_set(port.field("protocol"), PROTOCOLS);
-        errors.spelled_if_set(port.field("appProtocol"), names::qualified_name);
+        errors.one_of_if_set(port.field("protocol"), PROTOCOLS);
+        errors.check_if_set(port.field("appProtocol"), names::qualified_name);
     }
 }
 
-fn distinct_names(list: FieldRef, rule: impl Fn(&str) -> Check, errors: &mut FieldErrors) {
+fn validate_hint_names(list: FieldRef, rule: impl Fn(&str) -> Check, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for item in list.elements() {
         let name = item.value["name"].text();

@@ -1,14 +1,13 @@
-//! IngressClasses: which controller serves an Ingress.
+//! IngressClasses, each of which names the controller that serves the Ingresses of that class.
 
-use keelson_model::ValueExt;
-use keelson_model::names;
 use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::ingress;
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::rules::{Rules, domain_and_path};
+use crate::rules::{FieldChecks, validate_domain_prefixed_path};
 use crate::{Change, Strategy, metadata};
 
 const MAX_CONTROLLER_BYTES: usize = 250;
@@ -33,17 +32,15 @@ impl Strategy for IngressClass {
         let spec = FieldRef::new(&object["spec"], "spec");
         let controller = spec.field("controller");
         if let Some(old) = change.old {
-            errors.immutable_text(controller, &old["spec"]["controller"]);
+            errors.immutable_string(controller, &old["spec"]["controller"]);
         }
-        if controller.text().len() > MAX_CONTROLLER_BYTES {
-            errors.too_long(controller, MAX_CONTROLLER_BYTES);
-        }
-        domain_and_path(controller, errors);
+        errors.check_max_bytes(controller, MAX_CONTROLLER_BYTES);
+        validate_domain_prefixed_path(controller, errors);
         let Some(parameters) = spec.field("parameters").present() else {
             return;
         };
         ingress::validate_reference(parameters, errors);
-        errors.choice_if_set(parameters.field("scope"), &["Cluster", "Namespace"]);
+        errors.one_of_if_set(parameters.field("scope"), &["Cluster", "Namespace"]);
         let namespace = parameters.field("namespace");
         match (parameters["scope"].text(), namespace.as_str()) {
             ("Namespace", None) => errors.required(namespace, "`parameters.scope` is set to 'Namespace'"),

@@ -1,16 +1,14 @@
-//! IPAddresses: one object for each address in use, named by it, so that the store lets only one owner have it.
+//! IPAddresses. Each is named by an address that is in use, so the store lets only one owner have that address.
 
-use keelson_model::ValueExt;
-use keelson_model::names::{self};
 use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
-
-use crate::metadata::NameRule;
 
 use crate::columns::Column;
 use crate::common::FieldRef;
-use crate::rules::Rules;
-use crate::{Change, Strategy, metadata};
+use crate::metadata::{self, NameRule};
+use crate::rules::FieldChecks;
+use crate::{Change, Strategy};
 
 pub struct IpAddress;
 
@@ -24,29 +22,37 @@ impl Strategy for IpAddress {
         let parent = FieldRef::new(&object["spec"]["parentRef"], "spec.parentRef");
         validate_parent(parent, errors);
         if let Some(old) = change.old {
-            errors.immutable_typed(parent, &old["spec"]["parentRef"], "networking.v1.ParentReference");
+            errors.immutable_struct(parent, &old["spec"]["parentRef"], "networking.v1.ParentReference");
         }
     }
 
     fn columns(&self) -> Vec<Column> {
-        let parent = |object: &Value| {
-            let Some(parent) = object["spec"].get("parentRef") else {
-                return "<none>".to_owned();
-            };
-            let part = |before, name| parent[name].as_str().map(|part| format!("{before}{part}")).unwrap_or_default();
-            let resource = (part("", "resource") + &part(".", "group")).to_lowercase();
-            format!("{resource}{}/{}", part("/", "namespace"), parent["name"].text())
-        };
-        vec![Column::name(), Column::new("ParentRef", "The object that has the address.", parent)]
+        vec![Column::name(), Column::new("ParentRef", "The object that has the address.", parent_name)]
+    }
+}
+
+/// Names the owner as `resource.group/namespace/name`, without the parts that it lacks.
+fn parent_name(object: &Value) -> String {
+    let Some(parent) = object["spec"].get("parentRef") else { return "<none>".to_owned() };
+    let mut resource = parent["resource"].text().to_owned();
+    if let Some(group) = parent["group"].as_str() {
+        resource = format!("{resource}.{group}");
+    }
+    let resource = resource.to_lowercase();
+    let name = parent["name"].text();
+    match parent["namespace"].as_str() {
+        Some(namespace) => format!("{resource}/{namespace}/{name}"),
+        None => format!("{resource}/{name}"),
     }
 }
 
 fn validate_parent(parent: FieldRef, errors: &mut FieldErrors) {
     if parent.is_null() {
-        return errors.required(parent, "");
+        errors.required(parent, "");
+        return;
     }
-    errors.spelled_if_set(parent.field("group"), names::dns_subdomain);
-    errors.need_spelled(parent.field("resource"), names::path_segment);
-    errors.need_spelled(parent.field("name"), names::path_segment);
-    errors.spelled_if_set(parent.field("namespace"), names::path_segment);
+    errors.check_if_set(parent.field("group"), names::dns_subdomain);
+    errors.require_valid(parent.field("resource"), names::path_segment);
+    errors.require_valid(parent.field("name"), names::path_segment);
+    errors.check_if_set(parent.field("namespace"), names::path_segment);
 }

@@ -1,30 +1,25 @@
-//! Services, and the other kinds that describe the network.
+//! Services, Endpoints, Ingresses and the other kinds that describe the network, and the syntax of addresses and ports.
 
 mod addresses;
 mod api_service;
-mod balancer;
 mod endpoint_slice;
 mod endpoints;
 mod ingress;
 mod ingress_class;
 mod ip_address;
+mod load_balancer;
 mod policy;
 pub mod service;
 mod service_cidr;
 
 use std::sync::Arc;
 
-use keelson_model::ValueExt;
-use serde_json::Value;
-
-use addresses::strict_cidr;
-pub(crate) use addresses::{
-    PROTOCOLS, called_port, cidr, cidr_warning, interface_address, ip, ip_warning, port_name, port_number_or_name,
-    strict_ip,
-};
-pub use addresses::{endpoint_ip, family, parse_cidr, parse_ip, port};
-
 use crate::Strategy;
+pub(crate) use addresses::{
+    PROTOCOLS, check_cidr, check_interface_address, check_ip, check_port_name, check_strict_ip, validate_port,
+    validate_port_number_or_name, validate_service_reference_port, warn_of_cidr, warn_of_ip,
+};
+pub use addresses::{endpoint_ip, family, parse_cidr, parse_ip};
 
 pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
     Some(match (api_version, plural) {
@@ -41,27 +36,17 @@ pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strate
     })
 }
 
-/// The items of a list, without adding the field if it is absent.
-fn list_mut<'a>(parent: &'a mut Value, name: &str) -> &'a mut [Value] {
-    parent.get_mut(name).map_or(&mut [], ValueExt::items_mut)
-}
+/// How many items of a long list a table cell shows.
+const MAX_SHOWN_ITEMS: usize = 3;
 
-fn texts(list: &Value) -> impl Iterator<Item = &str> {
-    list.items().iter().map(ValueExt::text)
-}
-
-/// A cell that shows the first three items, and counts the rest.
+/// A table cell that shows the first few of `count` items, and says how many more there are.
 fn first_few(items: impl Iterator<Item = String>, count: usize) -> String {
-    let shown = items.take(3).collect::<Vec<_>>().join(",");
-    if count > 3 {
-        format!("{shown} + {} more...", count - 3)
+    let shown = items.take(MAX_SHOWN_ITEMS).collect::<Vec<_>>().join(",");
+    if count > MAX_SHOWN_ITEMS {
+        format!("{shown} + {} more...", count - MAX_SHOWN_ITEMS)
     } else {
         shown
     }
-}
-
-fn or_else(text: String, empty: &str) -> String {
-    if text.is_empty() { empty.to_owned() } else { text }
 }
 
 #[cfg(test)]

@@ -1,18 +1,19 @@
-//! NetworkPolicies: which traffic may reach some pods, and leave them.
+//! NetworkPolicies, which say what traffic may reach a set of pods, and what may leave them.
 
-use keelson_model::ValueExt;
-use keelson_model::names::{self};
 use keelson_model::selector::selector_text;
 use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::{Value, json};
 
-use super::{cidr, cidr_warning, list_mut, or_else, parse_cidr, port, port_name};
-use crate::columns::Column;
+use super::{check_cidr, check_port_name, parse_cidr, warn_of_cidr};
+use crate::columns::{Column, or_placeholder};
 use crate::common::{self, FieldRef};
-use crate::rules::Rules;
+use crate::fields::visit_mut;
+use crate::network::validate_port;
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy, metadata};
 
-/// Each list of rules, with what its rules call their peers.
+/// Each list of rules in the spec, with the field in which its rules list their peers.
 const DIRECTIONS: [(&str, &str); 2] = [("ingress", "from"), ("egress", "to")];
 
 pub struct NetworkPolicy;
@@ -26,9 +27,8 @@ impl Strategy for NetworkPolicy {
             json!(["Ingress"])
         };
         spec.set_default("policyTypes", types);
-        for (direction, _) in DIRECTIONS {
-            let ports = list_mut(spec, direction).iter_mut().flat_map(|rule| list_mut(rule, "ports"));
-            ports.for_each(|port| port.set_default("protocol", "TCP"));
+        for path in ["ingress.ports", "egress.ports"] {
+            visit_mut(spec, path, &mut |port| port.set_default("protocol", "TCP"));
         }
     }
 
@@ -41,18 +41,25 @@ impl Strategy for NetworkPolicy {
     fn validate(&self, object: &Value, _: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         let spec = FieldRef::new(&object["spec"], "spec");
-        common::label_selector(spec.field("podSelector"), errors);
+        common::validate_label_selector(spec.field("podSelector"), errors);
         for (direction, peers) in DIRECTIONS {
             for rule in spec.field(direction).elements() {
-                rule.field("ports").elements().for_each(|port| validate_port(port, errors));
-                rule.field(peers).elements().for_each(|peer| validate_peer(peer, errors));
+                for port in rule.field("ports").elements() {
+                    validate_policy_port(port, errors);
+                }
+                for peer in rule.field(peers).elements() {
+                    validate_peer(peer, errors);
+                }
             }
         }
         let types = spec.field("policyTypes");
         if types.items().len() > 2 {
-            return errors.invalid(types, types.items(), "may not specify more than two policyTypes");
+            errors.invalid(types, types.items(), "may not specify more than two policyTypes");
+            return;
         }
-        types.elements().for_each(|name| errors.choice_if_set(name, &["Ingress", "Egress"]));
+        for name in types.elements() {
+            errors.one_of_if_set(name, &["Ingress", "Egress"]);
+        }
     }
 
     fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
@@ -61,66 +68,74 @@ impl Strategy for NetworkPolicy {
             for rule in spec.field(direction).elements() {
                 for peer in rule.field(peers).elements() {
                     let block = peer.field("ipBlock");
-                    cidr_warning(block.field("cidr"), block["cidr"].text(), warnings);
-                    block.field("except").elements().for_each(|hole| cidr_warning(hole, hole.text(), warnings));
+                    warn_of_cidr(block.field("cidr"), block["cidr"].text(), warnings);
+                    for exception in block.field("except").elements() {
+                        warn_of_cidr(exception, exception.text(), warnings);
+                    }
                 }
             }
         }
     }
 
     fn columns(&self) -> Vec<Column> {
-        let pods = |object: &Value| or_else(selector_text(&object["spec"]["podSelector"]), "<none>");
+        let pods = |object: &Value| or_placeholder(selector_text(&object["spec"]["podSelector"]), "<none>");
         vec![Column::name(), Column::new("Pod-Selector", "The pods that it applies to.", pods), Column::age()]
     }
 }
 
-fn validate_port(entry: FieldRef, errors: &mut FieldErrors) {
-    errors.choice_if_set(entry.field("protocol"), &["TCP", "UDP", "SCTP"]);
+/// A `NetworkPolicyPort` is a named port, or a range of numbers from `port` to `endPort`.
+fn validate_policy_port(entry: FieldRef, errors: &mut FieldErrors) {
+    errors.one_of_if_set(entry.field("protocol"), &["TCP", "UDP", "SCTP"]);
     let first = entry.field("port");
     let last = entry.field("endPort");
     if let Some(number) = first.as_i64() {
-        port(first, errors);
+        validate_port(first, errors);
         if !last.is_null() {
             if last.number() < number {
                 errors.invalid(last, number, "must be greater than or equal to `port`");
             }
-            port(last, errors);
+            validate_port(last, errors);
         }
         return;
     }
     if !last.is_null() {
         let what = if first.is_null() { "not specified" } else { "non-numeric" };
-        errors.refuse(last, format_args!("may not be specified when `port` is {what}"));
+        errors.invalid_field(last, format_args!("may not be specified when `port` is {what}"));
     }
-    errors.spelled_if_set(first, port_name);
+    errors.check_if_set(first, check_port_name);
 }
 
 fn validate_peer(peer: FieldRef, errors: &mut FieldErrors) {
-    let selectors = [peer.field("podSelector"), peer.field("namespaceSelector")];
-    selectors.into_iter().for_each(|selector| common::label_selector(selector, errors));
-    let selects = selectors.iter().any(|selector| !selector.is_null());
+    let pod_selector = peer.field("podSelector");
+    let namespace_selector = peer.field("namespaceSelector");
+    common::validate_label_selector(pod_selector, errors);
+    common::validate_label_selector(namespace_selector, errors);
+    let has_selector = !pod_selector.is_null() || !namespace_selector.is_null();
     let Some(block) = peer.field("ipBlock").present() else {
-        if !selects {
+        if !has_selector {
             errors.required(peer, "must specify a peer");
         }
         return;
     };
-    validate_block(block, errors);
-    if selects {
+    validate_ip_block(block, errors);
+    if has_selector {
         errors.forbidden(peer, "may not specify both ipBlock and another peer");
     }
 }
 
-fn validate_block(block: FieldRef, errors: &mut FieldErrors) {
-    errors.need_spelled(block.field("cidr"), cidr);
-    let Some(whole) = parse_cidr(block["cidr"].text()) else { return };
-    // Lengths are compared as they are written, which for IPv4 mapped into IPv6 is out of 128.
+fn validate_ip_block(block: FieldRef, errors: &mut FieldErrors) {
+    errors.require_valid(block.field("cidr"), check_cidr);
+    let Some(network) = parse_cidr(block["cidr"].text()) else { return };
+    // Prefix lengths are compared as they are written, which for an IPv4-mapped IPv6 address is out of 128.
     let length = |text: &str| text.rsplit('/').next().and_then(|length| length.parse::<u8>().ok());
-    for hole in block.field("except").elements() {
-        errors.check(hole, hole.text(), |text| {
-            cidr(text)?;
-            let inside = parse_cidr(text).is_some_and(|hole| whole.contains(&hole.network()));
-            names::require(inside && length(text) > length(block["cidr"].text()), "must be a strict subset of `cidr`")
+    for exception in block.field("except").elements() {
+        errors.check_string(exception, |text| {
+            check_cidr(text)?;
+            let is_inside = parse_cidr(text).is_some_and(|exception| network.contains(&exception.network()));
+            names::require(
+                is_inside && length(text) > length(block["cidr"].text()),
+                "must be a strict subset of `cidr`",
+            )
         });
     }
 }

@@ -1,6 +1,7 @@
-//! What objects count for under a ResourceQuota. Admission charges by these rules, and the controller counts by them.
+//! What objects count for under a ResourceQuota. The admission plugin and the quota controller both use these rules, so
+//! they always agree.
 //!
-//! A resource is given by its API group (empty for the core group) and its plural name.
+//! A resource is given by its API group, which is empty for the core group, and its plural name.
 
 mod pods;
 mod scopes;
@@ -14,35 +15,39 @@ use serde_json::Value;
 
 pub use scopes::{attributes_classes, matches_scopes};
 
-/// Amounts, by their names in a quota's `hard`.
+/// Amounts by their names in a quota's `spec.hard`, such as `requests.cpu` or `count/secrets`.
 pub type Usage = BTreeMap<String, Quantity>;
 
-/// Core resources that are also counted under their bare name.
+/// The core resources that are counted under their bare name as well as under `count/NAME`.
 const BARE_NAMES: [&str; 6] =
     ["configmaps", "persistentvolumeclaims", "replicationcontrollers", "resourcequotas", "secrets", "services"];
-const STORAGE_CLASS: &str = ".storageclass.storage.k8s.io/";
-const DEVICES: &str = ".deviceclass.resource.k8s.io/devices";
-/// The most devices that one claim can be given.
+/// What stands between a storage class and a measure, as in `gold.storageclass.storage.k8s.io/requests.storage`.
+const STORAGE_CLASS_INFIX: &str = ".storageclass.storage.k8s.io/";
+/// What follows the name of a device class in the name of its quota.
+const DEVICES_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
+/// A request for all devices counts as this many, which is the most that one claim can be allocated.
 const ALL_DEVICES: i64 = 32;
 
-/// Whether objects of this resource can count towards `name`.
+/// Whether objects of this resource can count towards the entry `name` of a quota's `spec.hard`.
 pub fn matches_resource_name(group: &str, plural: &str, name: &str) -> bool {
     let counted = name.strip_prefix("count/").map(|counted| counted.split_once('.').unwrap_or((counted, "")));
-    counted == Some((plural, group))
-        || (group.is_empty() && name == plural && BARE_NAMES.contains(&name))
-        || match (group, plural) {
-            ("", "pods") => pods::matches_resource_name(name),
-            ("", "services") => matches!(name, "services.nodeports" | "services.loadbalancers"),
-            ("", "persistentvolumeclaims") => match name.split_once(STORAGE_CLASS) {
-                Some((_, measure)) => matches!(measure, "requests.storage" | "persistentvolumeclaims"),
-                None => name == "requests.storage",
-            },
-            ("resource.k8s.io", "resourceclaims") => name.ends_with(DEVICES),
-            _ => false,
-        }
+    let is_bare_name = group.is_empty() && name == plural && BARE_NAMES.contains(&name);
+    if counted == Some((plural, group)) || is_bare_name {
+        return true;
+    }
+    match (group, plural) {
+        ("", "pods") => pods::matches_resource_name(name),
+        ("", "services") => matches!(name, "services.nodeports" | "services.loadbalancers"),
+        ("", "persistentvolumeclaims") => match name.split_once(STORAGE_CLASS_INFIX) {
+            Some((_, measure)) => matches!(measure, "requests.storage" | "persistentvolumeclaims"),
+            None => name == "requests.storage",
+        },
+        ("resource.k8s.io", "resourceclaims") => name.ends_with(DEVICES_SUFFIX),
+        _ => false,
+    }
 }
 
-/// Whether usage depends on an object's content. If not, each counts as one, and no update changes that.
+/// Whether usage depends on an object's content. If not, each object counts as one, and no update changes that.
 pub fn usage_depends_on_content(group: &str, plural: &str) -> bool {
     matches!(
         (group, plural),
@@ -50,7 +55,7 @@ pub fn usage_depends_on_content(group: &str, plural: &str) -> bool {
     )
 }
 
-/// All that an object uses now, whatever a quota limits.
+/// Everything that an object uses now, whether or not any quota limits it.
 pub fn usage(group: &str, plural: &str, object: &Value) -> Usage {
     let count = if group.is_empty() {
         format!("count/{plural}")
@@ -73,7 +78,7 @@ pub fn usage(group: &str, plural: &str, object: &Value) -> Usage {
 
 fn add_service(spec: &Value, usage: &mut Usage) {
     let ports = spec["ports"].items();
-    let balanced = spec["type"] == "LoadBalancer";
+    let is_load_balancer = spec["type"] == "LoadBalancer";
     let node_ports = match spec["type"].text() {
         "LoadBalancer" if spec["allocateLoadBalancerNodePorts"] == false => {
             ports.iter().filter(|port| port["nodePort"].number() != 0).count()
@@ -82,13 +87,13 @@ fn add_service(spec: &Value, usage: &mut Usage) {
         _ => 0,
     };
     usage.insert("services.nodeports".into(), (node_ports as i64).into());
-    usage.insert("services.loadbalancers".into(), i64::from(balanced).into());
+    usage.insert("services.loadbalancers".into(), i64::from(is_load_balancer).into());
 }
 
 fn add_volume_claim(claim: &Value, usage: &mut Usage) {
     let mut amounts = vec![("persistentvolumeclaims", Quantity::from(1))];
     if let Some(requested) = claim["spec"]["resources"]["requests"].get("storage") {
-        // A request that was lowered after a failed expansion still holds what it was given.
+        // A claim whose request was lowered after a failed expansion still holds what it was allocated.
         let size = Quantity::of(&claim["status"]["allocatedResources"]["storage"]).max(Quantity::of(requested));
         amounts.push(("requests.storage", if size.is_whole() { size } else { size.units().into() }));
     }
@@ -97,26 +102,26 @@ fn add_volume_claim(claim: &Value, usage: &mut Usage) {
     for (name, amount) in amounts {
         usage.insert(name.into(), amount);
         if !class.is_empty() {
-            usage.insert(format!("{class}{STORAGE_CLASS}{name}"), amount);
+            usage.insert(format!("{class}{STORAGE_CLASS_INFIX}{name}"), amount);
         }
     }
 }
 
-/// A request with alternatives counts as the most that it could take of each class.
+/// A request with alternatives counts, for each device class, as the largest alternative of that class.
 fn add_device_claim(spec: &Value, usage: &mut Usage) {
     for request in spec["devices"]["requests"].items() {
-        let mut most = BTreeMap::new();
+        let mut largest_by_class = BTreeMap::new();
         for choice in request.get("exactly").into_iter().chain(request["firstAvailable"].items()) {
             let count = if choice["allocationMode"] == "All" {
                 ALL_DEVICES
             } else {
                 choice["count"].number()
             };
-            let class = most.entry(choice["deviceClassName"].text()).or_insert(0);
-            *class = count.max(*class);
+            let largest = largest_by_class.entry(choice["deviceClassName"].text()).or_insert(0);
+            *largest = count.max(*largest);
         }
-        for (class, count) in most {
-            let total = usage.entry(format!("{class}{DEVICES}")).or_default();
+        for (class, count) in largest_by_class {
+            let total = usage.entry(format!("{class}{DEVICES_SUFFIX}")).or_default();
             *total = *total + count.into();
         }
     }

@@ -1,26 +1,29 @@
-//! What a pod counts for.
+//! What a pod counts for under a ResourceQuota.
 
-use crate::cluster::{is_extended_resource, is_huge_pages};
-use crate::workloads::{pod_limits, pod_requests, qos_class};
 use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use serde_json::Value;
 
+use crate::cluster::{is_extended_resource, is_huge_pages};
 use crate::quota::Usage;
+use crate::workloads::{pod_limits, pod_requests, qos_class};
 
-const COMPUTE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+/// The resources whose limits a quota can cap, as well as their requests.
+const COMPUTE_RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
 pub fn matches_resource_name(name: &str) -> bool {
-    match (name.strip_prefix("requests."), name.strip_prefix("limits.")) {
-        (Some(name), _) => is_standard(name) || is_extended_resource(name),
-        (_, Some(name)) => COMPUTE.contains(&name),
-        _ => name == "pods" || is_standard(name),
+    if let Some(resource) = name.strip_prefix("requests.") {
+        is_standard(resource) || is_extended_resource(resource)
+    } else if let Some(resource) = name.strip_prefix("limits.") {
+        COMPUTE_RESOURCES.contains(&resource)
+    } else {
+        name == "pods" || is_standard(name)
     }
 }
 
-/// Whether its requests also go by its bare name.
+/// Whether a quota may name the requests for this resource without the prefix `requests.`.
 fn is_standard(name: &str) -> bool {
-    COMPUTE.contains(&name) || is_huge_pages(name)
+    COMPUTE_RESOURCES.contains(&name) || is_huge_pages(name)
 }
 
 pub fn add_usage(pod: &Value, usage: &mut Usage) {
@@ -36,17 +39,23 @@ pub fn add_usage(pod: &Value, usage: &mut Usage) {
             usage.insert(name, amount);
         }
     }
-    let limits = pod_limits(pod).into_iter().filter(|(name, _)| COMPUTE.contains(&name.as_str()));
-    usage.extend(limits.map(|(name, amount)| (format!("limits.{name}"), amount)));
+    for (name, amount) in pod_limits(pod) {
+        if COMPUTE_RESOURCES.contains(&name.as_str()) {
+            usage.insert(format!("limits.{name}"), amount);
+        }
+    }
 }
 
-/// A deleted pod on a lost node stays for ever, and must not keep its replacement out.
+/// A pod stops counting once it has finished, or once its grace period is over. A deleted pod on a lost node stays for
+/// ever, and must not keep its replacement out.
 fn has_ended(pod: &Value) -> bool {
+    if matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed") {
+        return true;
+    }
     let metadata = &pod["metadata"];
-    let deleted =
-        Time::parse(metadata["deletionTimestamp"].text()).zip(metadata["deletionGracePeriodSeconds"].as_i64());
-    matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
-        || deleted.is_some_and(|(at, grace)| at.seconds().saturating_add(grace) < Time::now().seconds())
+    let Some(deleted_at) = Time::parse(metadata["deletionTimestamp"].text()) else { return false };
+    let Some(grace_seconds) = metadata["deletionGracePeriodSeconds"].as_i64() else { return false };
+    deleted_at.seconds().saturating_add(grace_seconds) < Time::now().seconds()
 }
 
 pub fn is_best_effort(pod: &Value) -> bool {

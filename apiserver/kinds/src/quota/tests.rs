@@ -1,11 +1,15 @@
+//! Tests of what objects count for, and of scopes.
+
 use serde_json::json;
 
 use super::*;
 
-/// Also checks that `measures` agrees about each name.
+/// An object's usage as JSON. Also checks that `matches_resource_name` accepts each name in it.
 fn used(group: &str, plural: &str, object: Value) -> Value {
     let usage = usage(group, plural, &object);
-    usage.keys().for_each(|name| assert!(matches_resource_name(group, plural, name), "{name}"));
+    for name in usage.keys() {
+        assert!(matches_resource_name(group, plural, name), "{name}");
+    }
     usage.into_iter().collect()
 }
 
@@ -13,14 +17,10 @@ fn used(group: &str, plural: &str, object: Value) -> Value {
 fn any_resource_is_counted_and_a_few_also_by_their_bare_name() {
     assert_eq!(used("a.example.com", "secrets", json!({})), json!({"count/secrets.a.example.com": "1"}));
     assert_eq!(used("", "secrets", json!({})), json!({"count/secrets": "1", "secrets": "1"}));
-    assert!(
-        !matches_resource_name("", "endpoints", "endpoints")
-            && !matches_resource_name("apps", "deployments", "count/deployments")
-    );
-    assert!(
-        !matches_resource_name("", "pods", "requests.storage")
-            && !matches_resource_name("", "pods", "limits.example.com/gpu")
-    );
+    assert!(!matches_resource_name("", "endpoints", "endpoints"));
+    assert!(!matches_resource_name("apps", "deployments", "count/deployments"));
+    assert!(!matches_resource_name("", "pods", "requests.storage"));
+    assert!(!matches_resource_name("", "pods", "limits.example.com/gpu"));
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn a_pod_uses_its_resources_until_it_has_ended() {
 }
 
 #[test]
-fn services_and_claims() {
+fn services_and_claims_count_what_they_are_allocated() {
     let spec =
         json!({"type": "LoadBalancer", "allocateLoadBalancerNodePorts": false, "ports": [{}, {"nodePort": 30000}]});
     let service = used("", "services", json!({"spec": spec}));
@@ -73,5 +73,6 @@ fn every_scope_must_hold() {
         pods.map(|pod| matches_scopes(&spec, "", "pods", &json!({"spec": pod}))),
         [true, false, false, false]
     );
-    assert!(!matches_scopes(&spec, "", "secrets", &json!({})) && matches_scopes(&json!({}), "", "secrets", &json!({})));
+    assert!(!matches_scopes(&spec, "", "secrets", &json!({})));
+    assert!(matches_scopes(&json!({}), "", "secrets", &json!({})));
 }

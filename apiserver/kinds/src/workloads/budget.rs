@@ -1,15 +1,17 @@
-//! PodDisruptionBudgets, which bound how many of a set of pods may be evicted.
+//! PodDisruptionBudgets, which limit how many of a set of pods may be evicted at a time.
 
 use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use super::columns::count;
-use super::workload::{at_most_all, count_or_percent, is_well_formed};
+use super::workload::{is_valid_selector, validate_count_or_percent, validate_max_100_percent};
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
 use crate::metadata::NameRule;
-use crate::rules::Rules;
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy};
+
+const SPEC: &str = "policy.v1.PodDisruptionBudgetSpec";
 
 pub struct PodDisruptionBudget;
 
@@ -21,7 +23,7 @@ impl Strategy for PodDisruptionBudget {
     fn prepare(&self, object: &mut Value, change: Change) {
         common::reset_spec_or_status(object, change);
         common::update_generation(object, change, |object, old| {
-            !common::semantic_equal("policy.v1.PodDisruptionBudgetSpec", &object["spec"], &old["spec"])
+            !common::semantic_equal(SPEC, &object["spec"], &old["spec"])
         });
     }
 
@@ -29,28 +31,27 @@ impl Strategy for PodDisruptionBudget {
         let spec = FieldRef::new(&object["spec"], "spec");
         let status = FieldRef::new(&object["status"], "status");
         if change.subresource == "status" {
-            common::conditions(status.field("conditions"), errors);
-            return errors
-                .none_negative(status, &["disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods"]);
-        }
-        let least = spec.field("minAvailable");
-        let most = spec.field("maxUnavailable");
-        if !least.is_null() && !most.is_null() {
-            errors.refuse_typed(
-                spec,
-                "policy.v1.PodDisruptionBudgetSpec",
-                "minAvailable and maxUnavailable cannot be both set",
+            common::validate_conditions(status.field("conditions"), errors);
+            errors.check_non_negative_fields(
+                status,
+                &["disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods"],
             );
+            return;
         }
-        for bound in [least, most] {
-            let number = count_or_percent(bound, errors);
-            at_most_all(bound, number, errors);
+        let min_available = spec.field("minAvailable");
+        let max_unavailable = spec.field("maxUnavailable");
+        if !min_available.is_null() && !max_unavailable.is_null() {
+            errors.invalid_struct(spec, SPEC, "minAvailable and maxUnavailable cannot be both set");
         }
-        // One that was stored before label values were checked must stay writable.
-        if change.old.is_none_or(|old| is_well_formed(FieldRef::new(&old["spec"]["selector"], ""))) {
-            common::label_selector(spec.field("selector"), errors);
+        for bound in [min_available, max_unavailable] {
+            let number = validate_count_or_percent(bound, errors);
+            validate_max_100_percent(bound, number, errors);
         }
-        errors.choice_if_set(spec.field("unhealthyPodEvictionPolicy"), &["AlwaysAllow", "IfHealthyBudget"]);
+        // A budget that was stored before label values were checked must stay writable.
+        if change.old.is_none_or(|old| is_valid_selector(FieldRef::new(&old["spec"]["selector"], ""))) {
+            common::validate_label_selector(spec.field("selector"), errors);
+        }
+        errors.one_of_if_set(spec.field("unhealthyPodEvictionPolicy"), &["AlwaysAllow", "IfHealthyBudget"]);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {

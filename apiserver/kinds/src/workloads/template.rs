@@ -1,4 +1,4 @@
-//! PodTemplates, which only hold a template.
+//! PodTemplates, which hold a pod template that no built-in controller acts on.
 
 use keelson_model::status::FieldErrors;
 use serde_json::Value;
@@ -8,7 +8,7 @@ use super::spec::{self, defaults, gates, warnings};
 use super::workload::is_new_generation;
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::rules::section;
+use crate::fields::ensure_struct;
 use crate::{Change, Strategy, metadata};
 
 pub struct PodTemplate;
@@ -19,7 +19,7 @@ impl Strategy for PodTemplate {
     }
 
     fn set_defaults(&self, object: &mut Value) {
-        defaults::fill_template(section(object, "template"));
+        defaults::set_template_defaults(ensure_struct(object, "template"));
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
@@ -37,7 +37,7 @@ impl Strategy for PodTemplate {
 
     fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
         if change.old.is_none_or(|old| is_new_generation(object, old)) {
-            warnings::of_template(FieldRef::new(&object["template"], "template"), warnings);
+            warnings::warn_of_template(FieldRef::new(&object["template"], "template"), warnings);
         }
     }
 

@@ -1,10 +1,10 @@
+//! Tests of pods and workloads that go through whole strategies.
+
 use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use super::{pod_limits, pod_requests, qos_class};
-use crate::testing::{kind, objections, write};
-
-const NONE: [&str; 0] = [];
+use crate::testing::{NO_FIELDS, invalid_fields, kind, with, write};
 
 /// A pod with one container, and these further fields of the spec.
 fn pod(mut spec: Value) -> Value {
@@ -16,14 +16,7 @@ fn stored(resource: &str, object: Value) -> Value {
     write(resource, "", object, None).unwrap()
 }
 
-/// A copy of `object` with the field at a JSON pointer set.
-fn with(object: &Value, pointer: &str, value: impl Into<Value>) -> Value {
-    let mut object = object.clone();
-    let (parent, key) = pointer.rsplit_once('/').unwrap();
-    object.pointer_mut(parent).unwrap().set(key, value);
-    object
-}
-
+/// The message with which an update is refused.
 fn refusal(resource: &str, subresource: &str, object: Value, old: &Value) -> String {
     write(resource, subresource, object, Some(old)).unwrap_err().message
 }
@@ -43,7 +36,7 @@ fn every_wrong_field_of_a_pod_is_named() {
     let mut expected = vec!["spec.volumes[0].nfs.path".to_owned()];
     expected.extend(of_container.map(|field| format!("spec.containers[0].{field}")));
     expected.push("spec.dnsConfig".to_owned());
-    assert_eq!(objections("v1/pods", broken, None), expected);
+    assert_eq!(invalid_fields("v1/pods", broken, None), expected);
 }
 
 #[test]
@@ -58,19 +51,22 @@ fn the_fields_of_features_that_are_off_are_dropped_unless_stored() {
 }
 
 #[test]
-fn a_stored_template_may_go_on_breaking_a_later_rule() {
+fn a_stored_template_may_go_on_breaking_a_ratcheted_rule() {
     let spec = json!({"hostNetwork": true, "securityContext": {"sysctls": [{"name": "net.a", "value": "1"}]}});
     let object = json!({"template": pod(spec)});
     assert_eq!(
-        objections("v1/podtemplates", object.clone(), None),
+        invalid_fields("v1/podtemplates", object.clone(), None),
         ["template.spec.securityContext.sysctls[0].name"]
     );
-    assert_eq!(objections("v1/podtemplates", object.clone(), Some(&object)), NONE);
+    assert_eq!(invalid_fields("v1/podtemplates", object.clone(), Some(&object)), NO_FIELDS);
 }
 
 #[test]
 fn an_init_container_counts_beside_the_sidecars_before_it() {
-    let container = |name, cpu, policy: Option<&str>| json!({"name": name, "restartPolicy": policy, "resources": {"requests": {"cpu": cpu}, "limits": {"cpu": cpu}}});
+    let container = |name, cpu, policy: Option<&str>| {
+        let resources = json!({"requests": {"cpu": cpu}, "limits": {"cpu": cpu}});
+        json!({"name": name, "restartPolicy": policy, "resources": resources})
+    };
     let object = pod(json!({
         "initContainers": [container("side", "1", Some("Always")), container("init", "4", None)],
         "containers": [container("a", "2", None)],
@@ -83,10 +79,10 @@ fn an_init_container_counts_beside_the_sidecars_before_it() {
 
 #[test]
 fn a_gated_pod_may_narrow_its_nodes_and_no_other_may() {
-    for (gates, narrowing) in [(json!([{"name": "a"}]), &NONE[..]), (Value::Null, &["spec"])] {
+    for (gates, narrowing) in [(json!([{"name": "a"}]), &NO_FIELDS[..]), (Value::Null, &["spec"])] {
         let old = stored("v1/pods", pod(json!({"schedulingGates": gates, "nodeSelector": {"a": "1"}})));
-        assert_eq!(objections("v1/pods", with(&old, "/spec/nodeSelector/b", "1"), Some(&old)), narrowing);
-        assert_eq!(objections("v1/pods", with(&old, "/spec/nodeSelector/a", "2"), Some(&old)).len(), 1);
+        assert_eq!(invalid_fields("v1/pods", with(&old, "/spec/nodeSelector/b", "1"), Some(&old)), narrowing);
+        assert_eq!(invalid_fields("v1/pods", with(&old, "/spec/nodeSelector/a", "2"), Some(&old)).len(), 1);
     }
 }
 

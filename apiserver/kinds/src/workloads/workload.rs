@@ -1,4 +1,6 @@
-//! What all the kinds that make pods from a template have in common.
+//! What the kinds that create pods from a template have in common.
+//!
+//! Each of them implements [`Workload`], and [`WorkloadStrategy`] makes a [`Strategy`] of that.
 
 use keelson_model::ValueExt;
 use keelson_model::names::Pattern;
@@ -9,10 +11,12 @@ use serde_json::Value;
 use super::spec::{defaults, gates, warnings};
 use crate::columns::Column;
 use crate::common::{self, FieldRef, value_at};
-use crate::metadata::NameRule;
-use crate::rules::{Rules, passes, section, visit_mut};
-use crate::{Change, Scale, SelectableField, Strategy, metadata};
+use crate::fields::{ensure_struct, visit_mut};
+use crate::metadata::{self, NameRule};
+use crate::rules::{FieldChecks, passes};
+use crate::{Change, Scale, SelectableField, Strategy};
 
+/// The generated table's name for a `LabelSelector`.
 pub const SELECTOR: &str = "meta.v1.LabelSelector";
 const PERCENT: Pattern = Pattern {
     rule: "a valid percent string must be a numeric string followed by an ending '%'",
@@ -22,59 +26,68 @@ const PERCENT: Pattern = Pattern {
 
 /// A kind with a `spec` that holds a pod template, and a `status` that its controller writes.
 pub trait Workload: Send + Sync {
-    /// The table's name for the spec.
+    /// The generated table's name for the kind's spec.
     const SPEC: &str;
+    /// The dotted path of the pod template.
     const TEMPLATE: &str = "spec.template";
-    /// Whether a delete that names no policy leaves the pods.
-    const ORPHANS: bool = false;
+    /// See [`Strategy::orphans_by_default`].
+    const ORPHANS_BY_DEFAULT: bool = false;
+    /// See [`Strategy::orphan_warning`].
     const ORPHAN_WARNING: Option<&str> = None;
-    /// Whether its name becomes part of its pods' host names, and yet need not be a DNS label.
-    const NAMES_HOSTS: bool = true;
+    /// Whether a name that is not a DNS label gets a warning, because it becomes part of the pods' host names.
+    const WARNS_OF_NAME: bool = true;
+    /// See [`Strategy::key_prefix`].
     const KEY_PREFIX: Option<&str> = None;
-    /// What a write to `status` cannot change.
-    const KEPT_FROM_STATUS: &[&str] = &["spec"];
-
+    /// The dotted paths that a write to `status` cannot change.
+    const STATUS_RESET_FIELDS: &[&str] = &["spec"];
+    /// See [`Strategy::name_rule`].
     const NAME_RULE: NameRule = NameRule::Subdomain;
+    /// See [`Strategy::checks_names_on_update`].
     const CHECKS_NAMES_ON_UPDATE: bool = false;
 
-    /// All but the template's defaults. `spec` is present.
-    fn fill(object: &mut Value);
+    /// Sets every default but those inside the pod template. The object has a `spec`.
+    fn set_defaults(object: &mut Value);
 
-    /// Runs after the status has been split off, and before the generation is counted.
+    /// Runs after the spec or the status has been reset, and before the generation is updated.
     fn prepare(_object: &mut Value, _change: Change) {}
 
-    /// Whether an update is a new generation.
-    fn changed(object: &Value, old: &Value) -> bool {
+    /// Whether an update starts a new generation.
+    fn starts_generation(object: &Value, old: &Value) -> bool {
         !common::semantic_equal(Self::SPEC, &object["spec"], &old["spec"])
     }
 
-    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors);
+    /// Validates a create, or an update of the resource itself. `object` and `old` are whole objects.
+    fn validate(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors);
 
-    fn check_status(_object: FieldRef, _old: &Value, _causes: &mut FieldErrors) {}
+    /// Validates a write to `status`. `object` and `old` are whole objects.
+    fn validate_status(_object: FieldRef, _old: &Value, _errors: &mut FieldErrors) {}
 
-    /// The object whose template an update warns about, if any.
-    fn reviewed<'a>(object: &'a Value, old: &'a Value) -> Option<&'a Value> {
+    /// On an update, the object whose template gets warnings. `None` if the client has been warned of it already.
+    fn object_to_warn_of<'a>(object: &'a Value, old: &'a Value) -> Option<&'a Value> {
         is_new_generation(object, old).then_some(object)
     }
 
-    /// Besides the warnings about its name and its template.
+    /// Adds warnings besides those about the name and the template.
     fn warn(_object: FieldRef, _old: Option<&Value>, _warnings: &mut Vec<String>) {}
 
+    /// Writes `spec.selector` in the syntax of a query string, for the `scale` subresource.
     fn selector_text(selector: &Value) -> String {
         selector_text(selector)
     }
 
+    /// See [`Strategy::selectable_fields`].
     fn selectable_fields() -> Vec<SelectableField> {
         Vec::new()
     }
 
+    /// See [`Strategy::columns`].
     fn columns() -> Vec<Column>;
 }
 
-/// The strategy of a workload.
-pub struct Served<W>(pub W);
+/// Adapts a [`Workload`] to [`Strategy`].
+pub struct WorkloadStrategy<W>(pub W);
 
-impl<W: Workload> Strategy for Served<W> {
+impl<W: Workload> Strategy for WorkloadStrategy<W> {
     fn name_rule(&self) -> NameRule {
         W::NAME_RULE
     }
@@ -84,9 +97,9 @@ impl<W: Workload> Strategy for Served<W> {
     }
 
     fn set_defaults(&self, object: &mut Value) {
-        section(object, "spec");
-        W::fill(object);
-        visit_mut(object, W::TEMPLATE, &mut defaults::fill_template);
+        ensure_struct(object, "spec");
+        W::set_defaults(object);
+        visit_mut(object, W::TEMPLATE, &mut defaults::set_template_defaults);
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
@@ -94,15 +107,15 @@ impl<W: Workload> Strategy for Served<W> {
         W::prepare(object, change);
         if change.subresource.is_empty() {
             gates::drop_disabled_in_template(object, change.old, W::TEMPLATE);
-            common::update_generation(object, change, W::changed);
+            common::update_generation(object, change, W::starts_generation);
         }
     }
 
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         match change.old {
-            Some(old) if change.subresource == "status" => W::check_status(FieldRef::new(object, ""), old, errors),
-            old => W::check_spec(FieldRef::new(object, ""), old, errors),
+            Some(old) if change.subresource == "status" => W::validate_status(FieldRef::new(object, ""), old, errors),
+            old => W::validate(FieldRef::new(object, ""), old, errors),
         }
     }
 
@@ -110,25 +123,29 @@ impl<W: Workload> Strategy for Served<W> {
         if !subresource.is_empty() {
             return;
         }
-        if W::NAMES_HOSTS && old.is_none() {
-            warnings::of_name(object, "Pod names and hostnames", warnings);
+        if W::WARNS_OF_NAME && old.is_none() {
+            warnings::warn_of_name(object, "Pod names and hostnames", warnings);
         }
-        if let Some(object) = old.map_or(Some(object), |old| W::reviewed(object, old)) {
-            warnings::of_template(FieldRef::new(value_at(object, W::TEMPLATE), W::TEMPLATE), warnings);
+        let template_owner = match old {
+            None => Some(object),
+            Some(old) => W::object_to_warn_of(object, old),
+        };
+        if let Some(object) = template_owner {
+            warnings::warn_of_template(FieldRef::new(value_at(object, W::TEMPLATE), W::TEMPLATE), warnings);
         }
         W::warn(FieldRef::new(object, ""), old, warnings);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
         if subresource == "status" {
-            W::KEPT_FROM_STATUS
+            W::STATUS_RESET_FIELDS
         } else {
             &["status"]
         }
     }
 
     fn orphans_by_default(&self) -> bool {
-        W::ORPHANS
+        W::ORPHANS_BY_DEFAULT
     }
 
     fn orphan_warning(&self) -> Option<&'static str> {
@@ -140,11 +157,9 @@ impl<W: Workload> Strategy for Served<W> {
     }
 
     fn scale(&self, object: &Value) -> Result<Scale, String> {
-        let wanted = object["spec"]["replicas"].number();
-        let present = object["status"]["replicas"].number();
         Ok(Scale {
-            spec_replicas: wanted,
-            status_replicas: present,
+            spec_replicas: object["spec"]["replicas"].number(),
+            status_replicas: object["status"]["replicas"].number(),
             selector: W::selector_text(&object["spec"]["selector"]),
         })
     }
@@ -158,48 +173,47 @@ impl<W: Workload> Strategy for Served<W> {
     }
 }
 
+/// Whether `prepare` has raised the generation.
 pub fn is_new_generation(object: &Value, old: &Value) -> bool {
     object["metadata"]["generation"] != old["metadata"]["generation"]
 }
 
-pub fn is_well_formed(selector: FieldRef) -> bool {
-    passes(|errors| common::label_selector(selector, errors))
+pub fn is_valid_selector(selector: FieldRef) -> bool {
+    passes(|errors| common::validate_label_selector(selector, errors))
 }
 
-/// The template's labels must be selected, if the selector is well formed.
-pub fn selects_own_pods(spec: FieldRef, errors: &mut FieldErrors) {
+/// The selector must match the template's labels. A malformed selector is reported elsewhere.
+pub fn validate_selector_matches_template(spec: FieldRef, errors: &mut FieldErrors) {
     let selector = spec.field("selector");
-    if !selects(&selector, &spec["template"]["metadata"]["labels"]) && is_well_formed(selector) {
-        labels_do_not_match(spec, errors);
+    if !selects(&selector, &spec["template"]["metadata"]["labels"]) && is_valid_selector(selector) {
+        report_selector_mismatch(spec, errors);
     }
 }
 
-pub fn labels_do_not_match(spec: FieldRef, errors: &mut FieldErrors) {
-    let why = "`selector` does not match template `labels`";
-    errors.refuse(spec.field("template").field("metadata").field("labels"), why);
+pub fn report_selector_mismatch(spec: FieldRef, errors: &mut FieldErrors) {
+    let detail = "`selector` does not match template `labels`";
+    errors.invalid_field(spec.field("template").field("metadata").field("labels"), detail);
 }
 
-/// Checks a count of pods that may also be a percentage, and gives its number.
-pub fn count_or_percent(place: FieldRef, errors: &mut FieldErrors) -> i64 {
-    let Some(text) = place.as_str() else {
-        common::not_negative(place, errors);
-        return place.number();
+/// Validates a number of pods that may also be a percentage. Returns the number, without its percent sign.
+pub fn validate_count_or_percent(field: FieldRef, errors: &mut FieldErrors) -> i64 {
+    let Some(text) = field.as_str() else {
+        errors.check_non_negative(field);
+        return field.number();
     };
-    match text
-        .strip_suffix('%')
-        .filter(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
+    if let Some(digits) = text.strip_suffix('%')
+        && !digits.is_empty()
+        && digits.bytes().all(|byte| byte.is_ascii_digit())
     {
-        Some(digits) => digits.parse().unwrap_or(i64::MAX),
-        None => {
-            errors.refuse(place, PERCENT);
-            text.parse().unwrap_or(0)
-        }
+        return digits.parse().unwrap_or(i64::MAX);
     }
+    errors.invalid_field(field, PERCENT);
+    text.parse().unwrap_or(0)
 }
 
-/// For a count of pods that `count_or_percent` has read as `number`, and that is a part of those that there are.
-pub fn at_most_all(place: FieldRef, number: i64, errors: &mut FieldErrors) {
-    if place.text().ends_with('%') && number > 100 {
-        errors.refuse(place, "must not be greater than 100%");
+/// `number` is what [`validate_count_or_percent`] returned for the field.
+pub fn validate_max_100_percent(field: FieldRef, number: i64, errors: &mut FieldErrors) {
+    if field.text().ends_with('%') && number > 100 {
+        errors.invalid_field(field, "must not be greater than 100%");
     }
 }

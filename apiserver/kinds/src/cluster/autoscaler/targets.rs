@@ -3,20 +3,28 @@
 use keelson_model::ValueExt;
 use serde_json::Value;
 
-const SHOWN: usize = 2;
+const MAX_SHOWN_METRICS: usize = 2;
 
-pub fn describe(scaler: &Value) -> String {
-    let metrics = scaler["spec"]["metrics"].items();
-    let each = |(index, metric)| describe_one(metric, &scaler["status"]["currentMetrics"][index]);
-    let shown = metrics.iter().take(SHOWN).enumerate().map(each).collect::<Vec<_>>().join(", ");
+/// `autoscaler` is in the form of v2.
+pub fn describe(autoscaler: &Value) -> String {
+    let metrics = autoscaler["spec"]["metrics"].items();
+    let describe_nth = |(index, metric)| describe_metric(metric, &autoscaler["status"]["currentMetrics"][index]);
+    let shown = metrics
+        .iter()
+        .take(MAX_SHOWN_METRICS)
+        .enumerate()
+        .map(describe_nth)
+        .collect::<Vec<_>>()
+        .join(", ");
     match metrics.len() {
         0 => "<none>".to_owned(),
-        1..=SHOWN => shown,
-        count => format!("{shown} + {} more...", count - SHOWN),
+        1..=MAX_SHOWN_METRICS => shown,
+        count => format!("{shown} + {} more...", count - MAX_SHOWN_METRICS),
     }
 }
 
-fn describe_one(metric: &Value, status: &Value) -> String {
+/// `status` is the entry of `currentMetrics` at the metric's own index.
+fn describe_metric(metric: &Value, status: &Value) -> String {
     let field = match metric["type"].text() {
         "Object" => "object",
         "External" => "external",
@@ -28,18 +36,19 @@ fn describe_one(metric: &Value, status: &Value) -> String {
     let target = &metric[field]["target"];
     let current = &status[field]["current"];
     let name = metric[field]["name"].text();
-    let pair = |form: &str| {
+    let current_and_target = |form: &str| {
         let show =
             |value: &Value| value.as_i64().map(|percent| format!("{percent}%")).or(value.as_str().map(str::to_owned));
         let current = show(&current[form]);
         let target = show(&target[form]);
         format!("{}/{}", current.as_deref().unwrap_or("<unknown>"), target.as_deref().unwrap_or("<auto>"))
     };
-    match (field, !target["averageValue"].is_null()) {
-        ("pods", _) => pair("averageValue"),
-        ("object" | "external", true) => format!("{} (avg)", pair("averageValue")),
-        ("object" | "external", false) => pair("value"),
-        (_, true) => format!("{name}: {}", pair("averageValue")),
-        (_, false) => format!("{name}: {}", pair("averageUtilization")),
+    let has_average = !target["averageValue"].is_null();
+    match field {
+        "pods" => current_and_target("averageValue"),
+        "object" | "external" if has_average => format!("{} (avg)", current_and_target("averageValue")),
+        "object" | "external" => current_and_target("value"),
+        _ if has_average => format!("{name}: {}", current_and_target("averageValue")),
+        _ => format!("{name}: {}", current_and_target("averageUtilization")),
     }
 }

@@ -1,4 +1,4 @@
-//! ResourceClaims, and the templates that they are made from. The spec of neither can change.
+//! ResourceClaims, and the templates that they are made from. The spec of both is immutable.
 
 use std::collections::HashSet;
 
@@ -6,19 +6,24 @@ use keelson_model::status::FieldErrors;
 use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
-use super::{MAX_ITEMS, attribute_name, claim_status, configuration, list, selector, unique};
-use crate::cluster::steps::{drop_gated, joined, keep_metadata};
+use super::selector::{self, Expressions};
+use super::{
+    MAX_ITEMS, claim_status, validate_attribute_name, validate_configuration, validate_list, validate_unique,
+    validate_unique_by,
+};
+use crate::cluster::shared::{comma_list, drop_disabled_feature};
 use crate::columns::Column;
-use crate::common::{self, FieldRef};
-use crate::rules::{Rules, section, visit_mut};
+use crate::common::{self, FieldRef, value_at};
+use crate::fields::{ensure_struct, reset_client_metadata, visit_mut};
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy, metadata, workloads};
 
-const MAX_ALTERNATIVES: usize = 8;
+const MAX_SUBREQUESTS: usize = 8;
 const ADMIN_LABEL: &str = "resource.kubernetes.io/admin-access";
 
-/// The fields of a claim that belong to features that are off, by feature. Tolerations and `distinctAttribute` belong
-/// to such features too, yet upstream keeps them.
-const GATED: [&[&str]; 2] = [
+/// For each feature whose gate is off, the dotted paths of its fields in a claim. Tolerations and `distinctAttribute`
+/// belong to such features too, but upstream keeps them.
+const DISABLED_FEATURES: [&[&str]; 2] = [
     &[
         "spec.devices.requests.exactly.capacity",
         "spec.devices.requests.firstAvailable.capacity",
@@ -33,36 +38,44 @@ const GATED: [&[&str]; 2] = [
     ],
 ];
 
-pub struct Claim;
+pub struct ResourceClaim;
 
-impl Strategy for Claim {
+impl Strategy for ResourceClaim {
     fn set_defaults(&self, object: &mut Value) {
-        section(object, "spec");
-        fill_requests(object);
+        ensure_struct(object, "spec");
+        set_request_defaults(object);
         let tolerations = "status.allocation.devices.results.tolerations";
         visit_mut(object, tolerations, &mut |toleration| toleration.set_default("operator", "Equal"));
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
         common::reset_spec_or_status(object, change);
-        GATED.iter().for_each(|paths| drop_gated(object, change.old, paths));
-        if let Some(old) = change.old.filter(|_| change.subresource == "status") {
-            keep_metadata(object, old);
-            claim_status::forget_released(object, old);
+        for paths in &DISABLED_FEATURES {
+            drop_disabled_feature(object, change.old, paths);
+        }
+        if change.subresource == "status"
+            && let Some(old) = change.old
+        {
+            reset_client_metadata(object, old);
+            claim_status::drop_deallocated_reports(object, old);
         }
     }
 
     fn validate(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
-        if let Some(old) = old.filter(|_| subresource == "status") {
-            return claim_status::validate(object, old, errors);
+        if subresource == "status"
+            && let Some(old) = old
+        {
+            claim_status::validate(object, old, errors);
+            return;
         }
         let spec = FieldRef::new(&object["spec"], "spec");
         let is_stored =
             old.is_some_and(|old| common::semantic_equal("resource.v1.ResourceClaimSpec", &spec, &old["spec"]));
-        validate_devices(spec.field("devices"), !is_stored, errors);
+        let expressions = if is_stored { Expressions::Stored } else { Expressions::New };
+        validate_devices(spec.field("devices"), expressions, errors);
         if old.is_some() && !is_stored {
-            errors.refuse_typed(spec, "resource.v1.ResourceClaimSpec", "field is immutable");
+            errors.invalid_struct(spec, "resource.v1.ResourceClaimSpec", "field is immutable");
         }
     }
 
@@ -75,20 +88,23 @@ impl Strategy for Claim {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::name(), Column::new("State", "How far it has come.", state), Column::age()]
+        vec![Column::name(), Column::new("State", "How far it has come.", state_cell), Column::age()]
     }
 }
 
-pub struct Template;
+pub struct ResourceClaimTemplate;
 
-impl Strategy for Template {
+impl Strategy for ResourceClaimTemplate {
     fn set_defaults(&self, object: &mut Value) {
-        fill_requests(section(object, "spec"));
+        set_request_defaults(ensure_struct(object, "spec"));
     }
 
     fn prepare(&self, object: &mut Value, Change { old, .. }: Change) {
+        // A template's `spec` has the shape of a claim: a `metadata` and a `spec`.
         visit_mut(object, "spec", &mut |claim| {
-            GATED.iter().for_each(|paths| drop_gated(claim, old.map(|old| &old["spec"]), paths));
+            for paths in &DISABLED_FEATURES {
+                drop_disabled_feature(claim, old.map(|old| &old["spec"]), paths);
+            }
         });
     }
 
@@ -97,11 +113,11 @@ impl Strategy for Template {
         let claim = FieldRef::new(&object["spec"], "spec");
         let is_stored = old
             .is_some_and(|old| common::semantic_equal("resource.v1.ResourceClaimTemplateSpec", &claim, &old["spec"]));
-
-        workloads::template_metadata(claim.field("metadata"), errors);
-        validate_devices(claim.field("spec").field("devices"), !is_stored, errors);
+        workloads::validate_claim_template_metadata(claim.field("metadata"), errors);
+        let expressions = if is_stored { Expressions::Stored } else { Expressions::New };
+        validate_devices(claim.field("spec").field("devices"), expressions, errors);
         if old.is_some() && !is_stored {
-            errors.refuse_typed(claim, "resource.v1.ResourceClaimTemplateSpec", "field is immutable");
+            errors.invalid_struct(claim, "resource.v1.ResourceClaimTemplateSpec", "field is immutable");
         }
     }
 
@@ -114,29 +130,35 @@ impl Strategy for Template {
     }
 }
 
-/// Refuses administrative access to devices where the `namespace` object is not labelled for it. `object` is a
-/// ResourceClaim or a ResourceClaimTemplate, and `old` the stored one.
+/// Refuses `adminAccess` to devices unless the `namespace` object is labelled to allow it. `object` is a ResourceClaim
+/// or a ResourceClaimTemplate, and `old` is the stored one on an update.
 pub fn validate_admin_access(object: &Value, old: Option<&Value>, namespace: &Value, errors: &mut FieldErrors) {
-    let wants = |item: &Value| item["adminAccess"] == true || item["exactly"]["adminAccess"] == true;
-    let results = "status.allocation.devices.results";
-    let lists = match old {
-        None => &[
-            ("spec.devices.requests", "spec.devices.requests"),
-            ("spec.spec.devices.requests", "spec.devices.requests"),
-        ][..],
-        Some(old) if common::value_at(old, results).items().iter().any(wants) => &[],
-        Some(_) => &[(results, results)],
-    };
-    for (path, called) in lists.iter().filter(|_| namespace["metadata"]["labels"][ADMIN_LABEL] != "true") {
-        if let Some(index) = common::value_at(object, path).items().iter().position(wants) {
-            let why =
+    const REQUESTS: &str = "spec.devices.requests";
+    const RESULTS: &str = "status.allocation.devices.results";
+    if namespace["metadata"]["labels"][ADMIN_LABEL] == "true" {
+        return;
+    }
+    let has_admin_access = |item: &Value| item["adminAccess"] == true || item["exactly"]["adminAccess"] == true;
+    let mut forbid_first_in = |path: &str, reported_path: &str| {
+        if let Some(index) = value_at(object, path).items().iter().position(has_admin_access) {
+            let detail =
                 format!("admin access to devices requires the `{ADMIN_LABEL}: true` label on the containing namespace");
-            errors.forbidden(format_args!("{called}[{index}].adminAccess"), &why);
+            errors.forbidden(format_args!("{reported_path}[{index}].adminAccess"), detail);
         }
+    };
+    match old {
+        None => {
+            forbid_first_in(REQUESTS, REQUESTS);
+            // Upstream reports a template's requests under a claim's field path.
+            forbid_first_in("spec.spec.devices.requests", REQUESTS);
+        }
+        // Access that has been granted already survives the label's removal.
+        Some(old) if value_at(old, RESULTS).items().iter().any(has_admin_access) => {}
+        Some(_) => forbid_first_in(RESULTS, RESULTS),
     }
 }
 
-fn fill_requests(claim: &mut Value) {
+fn set_request_defaults(claim: &mut Value) {
     for path in ["spec.devices.requests.exactly", "spec.devices.requests.firstAvailable"] {
         visit_mut(claim, path, &mut |request| {
             request.set_default("allocationMode", "ExactCount");
@@ -148,8 +170,11 @@ fn fill_requests(claim: &mut Value) {
     }
 }
 
-/// What constraints, configurations and results may refer to: `request`, or `request/alternative`.
-pub(super) struct RequestNames(HashSet<String>);
+/// The names by which constraints, configurations and results may refer to a claim's requests: `request`, or
+/// `request/subrequest`.
+pub(super) struct RequestNames {
+    names: HashSet<String>,
+}
 
 impl RequestNames {
     pub fn of(devices: &Value) -> Self {
@@ -157,107 +182,118 @@ impl RequestNames {
         for request in devices["requests"].items() {
             let name = request["name"].text();
             names.insert(name.to_owned());
-            names
-                .extend(request["firstAvailable"].items().iter().map(|each| format!("{name}/{}", each["name"].text())));
+            for subrequest in request["firstAvailable"].items() {
+                names.insert(format!("{name}/{}", subrequest["name"].text()));
+            }
         }
-        Self(names)
+        Self { names }
     }
 
-    pub fn check(&self, name: FieldRef, errors: &mut FieldErrors) {
+    pub fn validate_reference(&self, name: FieldRef, errors: &mut FieldErrors) {
         if name.text().matches('/').count() <= 1 {
-            name.text().split('/').for_each(|part| errors.check(name, part, names::dns_label));
+            for part in name.text().split('/') {
+                errors.check(name, part, names::dns_label);
+            }
         }
-        if !self.0.contains(name.text()) {
-            let why =
+        if !self.names.contains(name.text()) {
+            let detail =
                 "must be the name of a request in the claim or the name of a request and a subrequest separated by '/'";
-            errors.refuse_text(name, why);
+            errors.invalid_string(name, detail);
         }
     }
 
-    pub fn check_each(&self, names: FieldRef, errors: &mut FieldErrors) {
-        list(names, MAX_ITEMS, errors, |name, errors| self.check(name, errors));
-        unique(names, &[], errors);
+    pub fn validate_references(&self, references: FieldRef, errors: &mut FieldErrors) {
+        validate_list(references, MAX_ITEMS, errors, |name, errors| self.validate_reference(name, errors));
+        validate_unique(references, errors);
     }
 }
 
-fn validate_devices(devices: FieldRef, compile: bool, errors: &mut FieldErrors) {
+fn validate_devices(devices: FieldRef, expressions: Expressions, errors: &mut FieldErrors) {
     let requests = devices.field("requests");
-    let names = RequestNames::of(&devices);
-    list(requests, MAX_ITEMS, errors, |request, errors| validate_request(request, compile, errors));
-    unique(requests, &["name"], errors);
-    list(devices.field("constraints"), MAX_ITEMS, errors, |constraint, errors| {
-        names.check_each(constraint.field("requests"), errors);
-        let mut attributes = ["matchAttribute", "distinctAttribute"]
-            .into_iter()
-            .filter_map(|name| constraint.field(name).present());
-        let Some(attribute) = attributes.next() else {
-            return errors.required(constraint.field("matchAttribute"), "");
-        };
-        attribute_name(attribute, attribute.text(), errors);
-        if !attribute.text().is_empty() && !attribute.text().contains('/') {
-            errors.refuse(attribute, "must include a domain");
-        }
+    let request_names = RequestNames::of(&devices);
+    validate_list(requests, MAX_ITEMS, errors, |request, errors| validate_request(request, expressions, errors));
+    validate_unique_by(requests, "name", errors);
+    validate_list(devices.field("constraints"), MAX_ITEMS, errors, |constraint, errors| {
+        request_names.validate_references(constraint.field("requests"), errors);
+        validate_constraint_attribute(constraint, errors);
     });
-    list(devices.field("config"), MAX_ITEMS, errors, |config, errors| {
-        names.check_each(config.field("requests"), errors);
-        configuration(config, errors);
+    validate_list(devices.field("config"), MAX_ITEMS, errors, |config, errors| {
+        request_names.validate_references(config.field("requests"), errors);
+        validate_configuration(config, errors);
     });
 }
 
-fn validate_request(request: FieldRef, compile: bool, errors: &mut FieldErrors) {
-    errors.spelled(request.field("name"), names::dns_label);
+fn validate_constraint_attribute(constraint: FieldRef, errors: &mut FieldErrors) {
+    let match_attribute = constraint.field("matchAttribute");
+    let Some(attribute) = match_attribute.present().or(constraint.field("distinctAttribute").present()) else {
+        errors.required(match_attribute, "");
+        return;
+    };
+    validate_attribute_name(attribute, attribute.text(), errors);
+    if !attribute.text().is_empty() && !attribute.text().contains('/') {
+        errors.invalid_field(attribute, "must include a domain");
+    }
+}
+
+fn validate_request(request: FieldRef, expressions: Expressions, errors: &mut FieldErrors) {
+    errors.check_string(request.field("name"), names::dns_label);
     let exactly = request.field("exactly");
-    let alternatives = request.field("firstAvailable");
-    list(alternatives, MAX_ALTERNATIVES, errors, |alternative, errors| {
-        errors.spelled(alternative.field("name"), names::dns_label);
-        validate_wish(alternative, compile, errors);
+    let subrequests = request.field("firstAvailable");
+    validate_list(subrequests, MAX_SUBREQUESTS, errors, |subrequest, errors| {
+        errors.check_string(subrequest.field("name"), names::dns_label);
+        validate_device_selection(subrequest, expressions, errors);
     });
-    unique(alternatives, &["name"], errors);
+    validate_unique_by(subrequests, "name", errors);
     if !exactly.is_null() {
-        validate_wish(exactly, compile, errors);
+        validate_device_selection(exactly, expressions, errors);
     }
-    match (exactly.is_null(), alternatives.is_null()) {
-        (true, true) => errors.required(request, "exactly one of `exactly` or `firstAvailable` is required"),
-        (false, false) => {
-            let why = "exactly one of `exactly` or `firstAvailable` is required, but multiple fields are set";
-            errors.invalid(request, Value::Null, why);
-        }
-        _ => {}
+    if exactly.is_null() && subrequests.is_null() {
+        errors.required(request, "exactly one of `exactly` or `firstAvailable` is required");
+    } else if !exactly.is_null() && !subrequests.is_null() {
+        let detail = "exactly one of `exactly` or `firstAvailable` is required, but multiple fields are set";
+        errors.invalid(request, Value::Null, detail);
     }
 }
 
-/// Which devices, and how many.
-fn validate_wish(wish: FieldRef, compile: bool, errors: &mut FieldErrors) {
-    errors.need_spelled(wish.field("deviceClassName"), names::dns_subdomain);
-    selector::validate(wish.field("selectors"), compile, errors);
-    for toleration in wish.field("tolerations").elements() {
-        let [key, operator, value, effect] = ["key", "operator", "value", "effect"].map(|name| toleration.field(name));
-        errors.spelled_if_set(key, names::qualified_name);
-        errors.need_choice(operator, &["Equal", "Exists"]);
-        errors.choice_if_set(effect, &["NoExecute", "NoSchedule"]);
+/// Validates which devices, and how many, an `ExactDeviceRequest` or a `DeviceSubRequest` asks for.
+fn validate_device_selection(request: FieldRef, expressions: Expressions, errors: &mut FieldErrors) {
+    errors.require_valid(request.field("deviceClassName"), names::dns_subdomain);
+    selector::validate(request.field("selectors"), expressions, errors);
+    for toleration in request.field("tolerations").elements() {
+        let key = toleration.field("key");
+        let operator = toleration.field("operator");
+        let value = toleration.field("value");
+        let effect = toleration.field("effect");
+        errors.check_if_set(key, names::qualified_name);
+        errors.require_one_of(operator, &["Equal", "Exists"]);
+        errors.one_of_if_set(effect, &["NoExecute", "NoSchedule"]);
         match operator.text() {
-            "Exists" if !value.is_null() => errors.refuse(value, "must be empty for operator `Exists`"),
-            "Equal" => errors.spelled(value, names::label_value),
+            "Exists" if !value.is_null() => errors.invalid_field(value, "must be empty for operator `Exists`"),
+            "Equal" => errors.check_string(value, names::label_value),
             _ => {}
         }
     }
-    let mode = wish.field("allocationMode");
-    let count = wish.field("count");
+    let mode = request.field("allocationMode");
+    let count = request.field("count");
     match mode.text() {
-        "All" if !count.is_null() => errors.refuse(count, "must not be specified when allocationMode is 'All'"),
-        "ExactCount" if count.number() <= 0 => errors.refuse(count, "must be greater than zero"),
+        "All" if !count.is_null() => errors.invalid_field(count, "must not be specified when allocationMode is 'All'"),
+        "ExactCount" if count.number() <= 0 => errors.invalid_field(count, "must be greater than zero"),
         other => errors.one_of(mode, other, &["All", "ExactCount"]),
     }
 }
 
-fn state(claim: &Value) -> String {
-    let is_deleted = !claim["metadata"]["deletionTimestamp"].is_null();
+/// The `State` cell, such as `allocated,reserved`.
+fn state_cell(claim: &Value) -> String {
     let status = &claim["status"];
-    let is_allocated = !status["allocation"].is_null();
-    let words = [
-        ("deleted", is_deleted),
-        ("allocated", is_allocated),
-        ("reserved", is_allocated && !status["reservedFor"].is_null()),
-    ];
-    joined(words.into_iter().filter(|word| word.1).map(|word| word.0), "pending")
+    let mut states = Vec::new();
+    if !claim["metadata"]["deletionTimestamp"].is_null() {
+        states.push("deleted");
+    }
+    if !status["allocation"].is_null() {
+        states.push("allocated");
+        if !status["reservedFor"].is_null() {
+            states.push("reserved");
+        }
+    }
+    comma_list(states, "pending")
 }

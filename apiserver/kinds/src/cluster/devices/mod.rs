@@ -1,4 +1,5 @@
-//! Dynamic resource allocation: the devices that drivers offer, their classes, and the claims on them.
+//! Dynamic resource allocation: the devices that drivers offer, their classes, and the claims on them. This file has
+//! the validation that those kinds share.
 
 pub mod claim;
 mod claim_status;
@@ -8,16 +9,15 @@ pub mod slice;
 
 use std::collections::HashSet;
 
-use keelson_model::go_format::BadValue;
-use keelson_model::names::Pattern;
+use keelson_model::ValueExt;
+use keelson_model::names::{self, Pattern};
 use keelson_model::status::FieldErrors;
-use keelson_model::{ValueExt, names};
 
-use super::steps::{at_most_bytes, driver_name};
+use super::shared::validate_driver_name;
 use crate::common::FieldRef;
-use crate::rules::Rules;
+use crate::rules::FieldChecks;
 
-/// The most requests, selectors, constraints, results and so on in one list.
+/// The limit on most lists: of requests, selectors, constraints, results and so on.
 const MAX_ITEMS: usize = 32;
 const IDENTIFIER: Pattern = Pattern {
     rule: "a valid C identifier must start with alphabetic character or '_', followed by a string of alphanumeric \
@@ -25,69 +25,81 @@ const IDENTIFIER: Pattern = Pattern {
     examples: &["my_name", "MY_NAME", "MyName"],
     regex: "[A-Za-z_][A-Za-z0-9_]*",
 };
-/// The fields of what upstream knows a device by.
+/// The Go fields of upstream's identifier for a device, which its errors print without their values.
 const DEVICE_ID: [&str; 4] = ["Driver", "Pool", "Device", "ShareID"];
 const MAX_JSON_BYTES: usize = 10 << 10;
+const MAX_POOL_NAME_BYTES: usize = 253;
+const MAX_IDENTIFIER_BYTES: usize = 32;
 
-/// Checks the length of a list and each of its items.
-fn list(items: FieldRef, limit: usize, errors: &mut FieldErrors, mut check: impl FnMut(FieldRef, &mut FieldErrors)) {
-    items.elements().for_each(|item| check(item, errors));
-    if items.items().len() > limit {
-        errors.too_many(items, items.items().len(), limit);
+/// Validates each item of a list, and then the list's length.
+fn validate_list(
+    items: FieldRef,
+    max: usize,
+    errors: &mut FieldErrors,
+    mut validate_item: impl FnMut(FieldRef, &mut FieldErrors),
+) {
+    for item in items.elements() {
+        validate_item(item, errors);
     }
+    errors.check_max_items(items, max);
 }
 
-/// Refuses the items of a list that repeat an earlier one in all of `keys`, or as a whole if there are none.
-/// Only a device has several keys.
-fn unique(items: FieldRef, keys: &[&str], errors: &mut FieldErrors) {
+/// No string may appear twice in the list.
+fn validate_unique(items: FieldRef, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for item in items.elements() {
-        let identity: Vec<_> = keys.iter().map(|key| item.value[key].text()).collect();
-        let identity = if keys.is_empty() {
-            item.text().to_owned()
-        } else {
-            identity.join("/")
-        };
-        if let Some(repeated) = seen.replace(identity) {
-            match keys {
-                [] => errors.duplicate(item, repeated),
-                [key] => errors.duplicate(item.field(key), repeated),
-                _ => errors.duplicate(item.field("deviceID"), BadValue::opaque_fields(&DEVICE_ID)),
-            }
+        if !seen.insert(item.value.text()) {
+            errors.duplicate(item, item.text());
         }
     }
 }
 
-fn driver(name: FieldRef, errors: &mut FieldErrors) {
-    driver_name(name, name.text(), errors);
-}
-
-fn pool(name: FieldRef, errors: &mut FieldErrors) {
-    at_most_bytes(name, 253, errors);
-    if errors.need(name) {
-        name.text().split('/').for_each(|part| errors.check(name, part, names::dns_subdomain));
+/// No two items of the list may have the same string in the field `key`.
+fn validate_unique_by(items: FieldRef, key: &str, errors: &mut FieldErrors) {
+    let mut seen = HashSet::new();
+    for item in items.elements() {
+        let value = item.value[key].text();
+        if !seen.insert(value) {
+            errors.duplicate(item.field(key), value);
+        }
     }
 }
 
-/// The name of an attribute or a capacity: an identifier, perhaps after a driver's domain.
-fn attribute_name(field: FieldRef, name: &str, errors: &mut FieldErrors) {
+fn validate_driver(name: FieldRef, errors: &mut FieldErrors) {
+    validate_driver_name(name, name.text(), errors);
+}
+
+/// A pool's name is one or more DNS subdomains with slashes between them.
+fn validate_pool_name(name: FieldRef, errors: &mut FieldErrors) {
+    errors.check_max_bytes(name, MAX_POOL_NAME_BYTES);
+    if errors.require(name) {
+        for part in name.text().split('/') {
+            errors.check(name, part, names::dns_subdomain);
+        }
+    }
+}
+
+/// Validates the name of an attribute or a capacity: a C identifier, perhaps after a driver's domain and a slash.
+fn validate_attribute_name(field: FieldRef, name: &str, errors: &mut FieldErrors) {
     let identifier = match name.split('/').collect::<Vec<_>>()[..] {
         [identifier] => identifier,
         [domain, identifier] => {
             if domain.is_empty() {
                 errors.required(field, "the domain must not be empty");
             } else {
-                driver_name(field, domain, errors);
+                validate_driver_name(field, domain, errors);
             }
             identifier
         }
+        // Upstream accepts a name with several slashes.
         _ => return,
     };
     if identifier.is_empty() {
-        return errors.required(field, "the name must not be empty");
+        errors.required(field, "the name must not be empty");
+        return;
     }
-    if identifier.len() > 32 {
-        errors.too_long(field, 32);
+    if identifier.len() > MAX_IDENTIFIER_BYTES {
+        errors.too_long(field, MAX_IDENTIFIER_BYTES);
     }
     if identifier.starts_with(|first: char| first.is_ascii_digit())
         || !identifier.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
@@ -96,19 +108,20 @@ fn attribute_name(field: FieldRef, name: &str, errors: &mut FieldErrors) {
     }
 }
 
-/// A `DeviceConfiguration`, which only its driver understands.
-fn configuration(configuration: FieldRef, errors: &mut FieldErrors) {
+/// Validates a `DeviceConfiguration`, whose parameters only its driver understands.
+fn validate_configuration(configuration: FieldRef, errors: &mut FieldErrors) {
     let Some(opaque) = configuration.field("opaque").present() else {
-        return errors.required(configuration.field("opaque"), "");
+        errors.required(configuration.field("opaque"), "");
+        return;
     };
-    driver(opaque.field("driver"), errors);
+    validate_driver(opaque.field("driver"), errors);
     match opaque.field("parameters").present() {
-        Some(parameters) => json_object(parameters, errors),
+        Some(parameters) => validate_json_object(parameters, errors),
         None => errors.required(opaque.field("parameters"), ""),
     }
 }
 
-fn json_object(data: FieldRef, errors: &mut FieldErrors) {
+fn validate_json_object(data: FieldRef, errors: &mut FieldErrors) {
     if data.value.to_string().len() > MAX_JSON_BYTES {
         errors.too_long(data, MAX_JSON_BYTES);
     } else if !data.is_object() {

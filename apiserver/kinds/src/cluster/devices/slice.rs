@@ -4,18 +4,21 @@ use keelson_model::status::FieldErrors;
 use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
-use super::{MAX_ITEMS, attribute_name, driver, list, pool, unique};
-use crate::cluster::steps::{at_most_bytes, drop_gated};
+use super::{
+    MAX_ITEMS, validate_attribute_name, validate_driver, validate_list, validate_pool_name, validate_unique_by,
+};
+use crate::cluster::shared::drop_disabled_feature;
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::rules::{Rules, any_at, visit_mut};
+use crate::fields::{any_at, visit_mut};
+use crate::rules::{FieldChecks, require};
 use crate::{Change, SelectableField, Strategy, metadata, workloads};
 
 const MAX_DEVICES: usize = 128;
 const MAX_VALUE_BYTES: usize = 64;
 
-/// The fields that belong to features that are off, by feature.
-const GATED: [&[&str]; 4] = [
+/// For each feature whose gate is off, the dotted paths of its fields.
+const DISABLED_FEATURES: [&[&str]; 4] = [
     &["spec.devices.taints"],
     &["spec.devices.bindsToNode", "spec.devices.bindingConditions", "spec.devices.bindingFailureConditions"],
     &["spec.devices.allowMultipleAllocations"],
@@ -29,9 +32,9 @@ const GATED: [&[&str]; 4] = [
     ],
 ];
 
-pub struct Slice;
+pub struct ResourceSlice;
 
-impl Strategy for Slice {
+impl Strategy for ResourceSlice {
     fn checks_names_on_update(&self, _subresource: &str) -> bool {
         false
     }
@@ -40,38 +43,34 @@ impl Strategy for Slice {
         common::update_generation(object, change, |slice, old| {
             !common::semantic_equal("resource.v1.ResourceSliceSpec", &slice["spec"], &old["spec"])
         });
-        GATED.iter().for_each(|paths| drop_gated(object, change.old, paths));
-        let has_policy = |capacities: &Value| capacities.entries().any(|(_, each)| !each["requestPolicy"].is_null());
-        if !change.old.is_some_and(|old| any_at(old, "spec.devices.capacity", &has_policy)) {
-            visit_mut(object, "spec.devices.capacity", &mut |capacities| {
-                let each = capacities.as_object_mut().into_iter().flatten();
-                each.for_each(|(_, capacity)| drop(capacity.take_field("requestPolicy")));
-            });
+        for paths in DISABLED_FEATURES {
+            drop_disabled_feature(object, change.old, paths);
         }
+        drop_request_policies(object, change.old);
     }
 
     fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         let spec = FieldRef::new(&object["spec"], "spec");
-        let own_pool = spec.field("pool");
-        driver(spec.field("driver"), errors);
-        pool(own_pool.field("name"), errors);
-        let generation = own_pool.field("generation");
+        let pool = spec.field("pool");
+        validate_driver(spec.field("driver"), errors);
+        validate_pool_name(pool.field("name"), errors);
+        let generation = pool.field("generation");
         if generation.number() < 0 {
             errors.invalid(generation, generation.number(), "must be greater than or equal to zero");
         }
-        let count = own_pool.field("resourceSliceCount");
+        let count = pool.field("resourceSliceCount");
         if count.number() <= 0 {
             errors.invalid(count, count.number(), "must be greater than zero");
         }
         if let Some(old) = old {
-            errors.immutable_text(own_pool.field("name"), &old["spec"]["pool"]["name"]);
-            errors.immutable_text(spec.field("driver"), &old["spec"]["driver"]);
+            errors.immutable_string(pool.field("name"), &old["spec"]["pool"]["name"]);
+            errors.immutable_string(spec.field("driver"), &old["spec"]["driver"]);
             errors.immutable(spec.field("nodeName"), &spec["nodeName"], &old["spec"]["nodeName"]);
         }
-        validate_reach(spec, errors);
-        list(spec.field("devices"), MAX_DEVICES, errors, validate_device);
-        unique(spec.field("devices"), &["name"], errors);
+        validate_node_selection(spec, errors);
+        validate_list(spec.field("devices"), MAX_DEVICES, errors, validate_device);
+        validate_unique_by(spec.field("devices"), "name", errors);
     }
 
     fn returns_deleted(&self) -> bool {
@@ -93,49 +92,65 @@ impl Strategy for Slice {
     }
 }
 
-/// There must be exactly one way of saying which nodes reach the devices.
-fn validate_reach(spec: FieldRef, errors: &mut FieldErrors) {
-    const ONE: &str = "exactly one of `nodeName`, `nodeSelector`, `allNodes`, `perDeviceNodeSelection` is required";
-    let mut given = Vec::new();
+/// `requestPolicy` belongs to a feature whose gate is off. It sits in the values of a map, where no dotted path leads.
+fn drop_request_policies(slice: &mut Value, old: Option<&Value>) {
+    const CAPACITIES: &str = "spec.devices.capacity";
+    let has_policy =
+        |capacities: &Value| capacities.entries().any(|(_, capacity)| !capacity["requestPolicy"].is_null());
+    if old.is_some_and(|old| any_at(old, CAPACITIES, &has_policy)) {
+        return;
+    }
+    visit_mut(slice, CAPACITIES, &mut |capacities| {
+        for (_, capacity) in capacities.as_object_mut().into_iter().flatten() {
+            capacity.take_field("requestPolicy");
+        }
+    });
+}
+
+/// Exactly one field must say which nodes can reach the devices.
+fn validate_node_selection(spec: FieldRef, errors: &mut FieldErrors) {
+    const EXACTLY_ONE: &str =
+        "exactly one of `nodeName`, `nodeSelector`, `allNodes`, `perDeviceNodeSelection` is required";
+    let mut set_fields = Vec::new();
     for name in ["nodeName", "nodeSelector", "allNodes", "perDeviceNodeSelection"] {
-        let way = spec.field(name);
-        match way.value {
+        let field = spec.field(name);
+        match field.value {
             Value::Null => continue,
             Value::Bool(false) => {
-                errors.refuse(way, "must be either unset or set to true");
+                errors.invalid_field(field, "must be either unset or set to true");
                 continue;
             }
             Value::String(node) if node.is_empty() => {
-                errors.refuse(way, "must be either unset or set to a non-empty string");
+                errors.invalid_field(field, "must be either unset or set to a non-empty string");
                 continue;
             }
-            Value::String(_) => errors.spelled(way, names::dns_subdomain),
-            Value::Object(_) => validate_node_selector(way, errors),
+            Value::String(_) => errors.check_string(field, names::dns_subdomain),
+            Value::Object(_) => validate_node_selector(field, errors),
             _ => {}
         }
-        given.push(name);
+        set_fields.push(name);
     }
-    match given.len() {
-        0 => errors.required(spec, ONE),
+    match set_fields.len() {
+        0 => errors.required(spec, EXACTLY_ONE),
         1 => {}
         _ => errors.invalid(
             spec,
-            format!("{{`{}`}}", given.join("`, `")),
-            format_args!("{ONE}, but multiple fields are set"),
+            format!("{{`{}`}}", set_fields.join("`, `")),
+            format_args!("{EXACTLY_ONE}, but multiple fields are set"),
         ),
     }
 }
 
 fn validate_node_selector(selector: FieldRef, errors: &mut FieldErrors) {
-    workloads::node_selector(selector, errors);
+    workloads::validate_node_selector(selector, errors);
     let terms = selector.field("nodeSelectorTerms");
     if terms.items().len() != 1 {
-        errors.refuse_typed(terms, "core.v1.NodeSelectorTerm", "must have exactly one node selector term");
+        errors.invalid_struct(terms, "core.v1.NodeSelectorTerm", "must have exactly one node selector term");
     }
 }
 
 fn validate_device(device: FieldRef, errors: &mut FieldErrors) {
-    errors.spelled(device.field("name"), names::dns_label);
+    errors.check_string(device.field("name"), names::dns_label);
     let attributes = device.field("attributes");
     let capacity = device.field("capacity");
     let count = attributes.entries().count() + capacity.entries().count();
@@ -146,21 +161,24 @@ fn validate_device(device: FieldRef, errors: &mut FieldErrors) {
             format!("the total number of attributes and capacities must not exceed {MAX_ITEMS}"),
         );
     }
-    capacity.entries().for_each(|(name, _)| attribute_name(capacity.key(name), name, errors));
+    for (name, _) in capacity.entries() {
+        validate_attribute_name(capacity.key(name), name, errors);
+    }
     for (name, _) in attributes.entries() {
-        let attribute = attributes.key(name);
-        attribute_name(attribute, name, errors);
-        at_most_bytes(attribute.field("string"), MAX_VALUE_BYTES, errors);
-        errors.spelled_if_set(attribute.field("version"), |version| {
-            semver::Version::parse(version)
-                .map(drop)
-                .map_err(|_| "must be a string compatible with semver.org spec 2.0.0".into())
-        });
-        at_most_bytes(attribute.field("version"), MAX_VALUE_BYTES, errors);
-        match attribute.entries().count() {
-            0 => errors.required(attribute, "exactly one value must be specified"),
-            1 => {}
-            _ => errors.refuse_typed(attribute, "resource.v1.DeviceAttribute", "exactly one value must be specified"),
-        }
+        validate_attribute_name(attributes.key(name), name, errors);
+        validate_attribute_value(attributes.key(name), errors);
+    }
+}
+
+fn validate_attribute_value(attribute: FieldRef, errors: &mut FieldErrors) {
+    errors.check_max_bytes(attribute.field("string"), MAX_VALUE_BYTES);
+    errors.check_if_set(attribute.field("version"), |version| {
+        require(semver::Version::parse(version).is_ok(), "must be a string compatible with semver.org spec 2.0.0")
+    });
+    errors.check_max_bytes(attribute.field("version"), MAX_VALUE_BYTES);
+    match attribute.entries().count() {
+        0 => errors.required(attribute, "exactly one value must be specified"),
+        1 => {}
+        _ => errors.invalid_struct(attribute, "resource.v1.DeviceAttribute", "exactly one value must be specified"),
     }
 }

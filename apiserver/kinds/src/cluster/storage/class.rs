@@ -1,4 +1,4 @@
-//! StorageClasses, which say how volumes are made, and VolumeAttributesClasses, which say how they are tuned.
+//! StorageClasses, which say how volumes are provisioned, and VolumeAttributesClasses, which say how they are tuned.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::cluster::node_labels;
 use crate::columns::Column;
 use crate::common::FieldRef;
-use crate::rules::Rules;
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy, metadata};
 
 const MAX_PARAMETERS: usize = 512;
@@ -25,14 +25,14 @@ impl Strategy for StorageClass {
 
     fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
         let class = FieldRef::new(object, "");
-        validate_either(class, "provisioner", errors);
+        validate_driver_and_parameters(class, "provisioner", errors);
         if object["reclaimPolicy"] != "" {
-            errors.choice_if_set(class.field("reclaimPolicy"), &["Delete", "Retain"]);
+            errors.one_of_if_set(class.field("reclaimPolicy"), &["Delete", "Retain"]);
         }
         let mode = class.field("volumeBindingMode");
-        errors.choice_if_set(mode, &["Immediate", "WaitForFirstConsumer"]);
+        errors.one_of_if_set(mode, &["Immediate", "WaitForFirstConsumer"]);
 
-        // A term that requires nothing is refused in the same words as a repeated one.
+        // The set starts with the empty term, because upstream refuses that in the same words as a duplicate.
         let topologies = class.field("allowedTopologies");
         let mut seen = HashSet::from([BTreeMap::new()]);
         for topology in topologies.elements() {
@@ -42,7 +42,7 @@ impl Strategy for StorageClass {
             }
         }
         if let Some(old) = old {
-            unchanged(object, old, &["parameters", "provisioner", "reclaimPolicy"], errors);
+            validate_unchanged(object, old, &["parameters", "provisioner", "reclaimPolicy"], errors);
             errors.immutable(mode, &mode, &old["volumeBindingMode"]);
         }
     }
@@ -50,8 +50,9 @@ impl Strategy for StorageClass {
     fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
         for topology in FieldRef::new(&object["allowedTopologies"], "allowedTopologies").elements() {
             for requirement in topology.field("matchLabelExpressions").elements() {
-                let advice = node_labels::advice(requirement["key"].text());
-                warnings.extend(advice.map(|advice| format!("{}: {advice}", requirement.field("key"))));
+                if let Some(advice) = node_labels::advice(requirement["key"].text()) {
+                    warnings.push(format!("{}: {advice}", requirement.field("key")));
+                }
             }
         }
     }
@@ -77,16 +78,16 @@ impl Strategy for StorageClass {
     }
 }
 
-pub struct AttributesClass;
+pub struct VolumeAttributesClass;
 
-impl Strategy for AttributesClass {
+impl Strategy for VolumeAttributesClass {
     fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
-        validate_either(FieldRef::new(object, ""), "driverName", errors);
+        validate_driver_and_parameters(FieldRef::new(object, ""), "driverName", errors);
         if object["parameters"].is_null() {
             errors.required("parameters", "must contain at least one key/value pair");
         }
         if let Some(old) = old {
-            unchanged(object, old, &["driverName", "parameters"], errors);
+            validate_unchanged(object, old, &["driverName", "parameters"], errors);
         }
     }
 
@@ -103,55 +104,60 @@ impl Strategy for AttributesClass {
     }
 }
 
-/// The name, marked if one of these annotations makes the class the default.
+/// The `Name` column, which marks a class that any of these annotations makes the default.
 fn name_column(annotations: &'static [&'static str]) -> Column {
     let cell = move |class: &Value| {
         let is_default = annotations.iter().any(|key| class["metadata"]["annotations"][key] == "true");
-        format!("{}{}", class["metadata"]["name"].text(), if is_default { " (default)" } else { "" }).into()
+        let suffix = if is_default { " (default)" } else { "" };
+        format!("{}{suffix}", class["metadata"]["name"].text()).into()
     };
     Column { cell: Box::new(cell), ..Column::name() }
 }
 
-/// `driver` is the field that names the driver.
-fn validate_either(class: FieldRef, driver: &str, errors: &mut FieldErrors) {
+/// The rules that both kinds share. `driver_field` is the field that names the driver.
+fn validate_driver_and_parameters(class: FieldRef, driver_field: &str, errors: &mut FieldErrors) {
     metadata::validate_core_finalizers(&class, errors);
-    let driver = class.field(driver);
-    if errors.need(driver) {
+    let driver = class.field(driver_field);
+    if errors.require(driver) {
         errors.check(driver, &driver.text().to_lowercase(), names::qualified_name);
     }
     let parameters = class.field("parameters");
     if parameters.entries().count() > MAX_PARAMETERS {
-        return errors.too_long(parameters, MAX_PARAMETERS);
+        errors.too_long(parameters, MAX_PARAMETERS);
+        return;
     }
     if parameters.get("").is_some() {
         errors.invalid(parameters, "", "field can not be empty.");
     }
-    if parameters.entries().map(|(key, value)| key.len() + value.text().len()).sum::<usize>() > MAX_PARAMETER_BYTES {
+    let total_bytes: usize = parameters.entries().map(|(key, value)| key.len() + value.text().len()).sum();
+    if total_bytes > MAX_PARAMETER_BYTES {
         errors.too_long(parameters, MAX_PARAMETER_BYTES);
     }
 }
 
-fn unchanged(class: &Value, old: &Value, fields: &[&str], errors: &mut FieldErrors) {
+fn validate_unchanged(class: &Value, old: &Value, fields: &[&str], errors: &mut FieldErrors) {
     for field in fields.iter().filter(|field| old[field] != class[field]) {
         errors.forbidden(field, format!("updates to {field} are forbidden."));
     }
 }
 
-/// Gives what the requirements mean, in a form that does not depend on their order.
+/// Returns the values that each key allows, in a form that does not depend on the order of the requirements.
 fn validate_topology(requirements: FieldRef, errors: &mut FieldErrors) -> BTreeMap<String, BTreeSet<String>> {
-    let mut meaning = BTreeMap::new();
+    let mut values_by_key = BTreeMap::new();
     for requirement in requirements.elements() {
         let key = requirement.field("key");
         let values = requirement.field("values");
         let mut seen = BTreeSet::new();
-        errors.need(values);
-        for value in values.elements().filter(|value| !seen.insert(value.text().to_owned())) {
-            errors.duplicate(value, value.text());
+        errors.require(values);
+        for value in values.elements() {
+            if !seen.insert(value.text().to_owned()) {
+                errors.duplicate(value, value.text());
+            }
         }
-        errors.spelled(key, names::qualified_name);
-        if meaning.insert(key.text().to_owned(), seen).is_some() {
+        errors.check_string(key, names::qualified_name);
+        if values_by_key.insert(key.text().to_owned(), seen).is_some() {
             errors.duplicate(key, key.text());
         }
     }
-    meaning
+    values_by_key
 }

@@ -1,4 +1,5 @@
-//! What CSI drivers say of themselves, of each node, and of the space that they have left.
+//! CSIDrivers, CSINodes and CSIStorageCapacities: what storage drivers report of themselves, of each node, and of their
+//! free space.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,24 +9,27 @@ use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use crate::cluster::node_labels;
-use crate::cluster::resources::not_negative_amount;
-use crate::cluster::steps::{driver_name, drop_gated, excusing_stored, joined};
+use crate::cluster::resources::validate_non_negative_quantity;
+use crate::cluster::shared::{comma_list, drop_disabled_feature, validate_driver_name, validate_ratcheting};
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::rules::{Rules, section, token_lifetime};
+use crate::fields::{ensure_struct, strings};
+use crate::rules::{FieldChecks, validate_token_expiration};
 use crate::{Change, Strategy, metadata};
 
 const NODE_DRIVER: &str = "storage.v1.CSINodeDriver";
+const MAX_NODE_ID_BYTES: usize = 256;
+const MIN_UPDATE_PERIOD_SECONDS: i64 = 10;
 
-pub struct Driver;
+pub struct CsiDriver;
 
-impl Strategy for Driver {
+impl Strategy for CsiDriver {
     fn checks_names_on_update(&self, _subresource: &str) -> bool {
         false
     }
 
     fn set_defaults(&self, object: &mut Value) {
-        let spec = section(object, "spec");
+        let spec = ensure_struct(object, "spec");
         spec.set_default("attachRequired", true);
         spec.set_default("fsGroupPolicy", "ReadWriteOnceWithFSType");
         spec.set_default("volumeLifecycleModes", ["Persistent"]);
@@ -35,7 +39,8 @@ impl Strategy for Driver {
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        drop_gated(object, change.old, &["spec.nodeAllocatableUpdatePeriodSeconds"]);
+        drop_disabled_feature(object, change.old, &["spec.nodeAllocatableUpdatePeriodSeconds"]);
+        // As in upstream, a new driver gets no generation.
         if change.old.is_some() {
             let changed = |driver: &Value, old: &Value| {
                 !common::semantic_equal("storage.v1.CSIDriverSpec", &driver["spec"], &old["spec"])
@@ -47,26 +52,26 @@ impl Strategy for Driver {
     fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         let spec = FieldRef::new(&object["spec"], "spec");
-        errors.choice_if_set(spec.field("fsGroupPolicy"), &["File", "None", "ReadWriteOnceWithFSType"]);
+        errors.one_of_if_set(spec.field("fsGroupPolicy"), &["File", "None", "ReadWriteOnceWithFSType"]);
         let tokens = spec.field("tokenRequests");
         let mut audiences = HashSet::new();
         for token in tokens.elements() {
             if audiences.insert(token.value["audience"].text()) {
-                token_lifetime(token.field("expirationSeconds"), errors);
+                validate_token_expiration(token.field("expirationSeconds"), errors);
             } else {
                 errors.duplicate(token.field("audience"), token["audience"].text());
             }
         }
         let modes = spec.field("volumeLifecycleModes");
-        modes
-            .items()
-            .iter()
-            .for_each(|mode| errors.one_of(modes, mode.text(), &["Persistent", "Ephemeral"]));
+        for mode in modes.items() {
+            errors.one_of(modes, mode.text(), &["Persistent", "Ephemeral"]);
+        }
         let period = spec.field("nodeAllocatableUpdatePeriodSeconds");
-        if period.as_i64().is_some_and(|seconds| seconds < 10) {
-            errors.refuse(period, "must be greater than or equal to 10 seconds");
+        if period.as_i64().is_some_and(|seconds| seconds < MIN_UPDATE_PERIOD_SECONDS) {
+            errors.invalid_field(period, "must be greater than or equal to 10 seconds");
         }
         let Some(old) = old else { return };
+        // The misspelt field path is upstream's.
         errors.immutable("spec.attachedRequired", &spec["attachRequired"], &old["spec"]["attachRequired"]);
         errors.immutable(modes, &modes, &old["spec"]["volumeLifecycleModes"]);
     }
@@ -84,11 +89,9 @@ impl Strategy for Driver {
             Column::new(name, description, move |driver: &Value| driver["spec"][field] == true).of_type("boolean")
         };
         let audiences = |driver: &Value| {
-            joined(driver["spec"]["tokenRequests"].items().iter().map(|token| token["audience"].text()), "<unset>")
+            comma_list(driver["spec"]["tokenRequests"].items().iter().map(|token| token["audience"].text()), "<unset>")
         };
-        let modes = |driver: &Value| {
-            joined(driver["spec"]["volumeLifecycleModes"].items().iter().map(ValueExt::text), "<none>")
-        };
+        let modes = |driver: &Value| comma_list(strings(&driver["spec"]["volumeLifecycleModes"]), "<none>");
         vec![
             Column::name(),
             flag("AttachRequired", "Whether volumes are attached before they are mounted.", "attachRequired"),
@@ -102,40 +105,30 @@ impl Strategy for Driver {
     }
 }
 
-pub struct Node;
+pub struct CsiNode;
 
-impl Strategy for Node {
+impl Strategy for CsiNode {
     fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         let drivers = FieldRef::new(&object["spec"]["drivers"], "spec.drivers");
         let mut seen = HashSet::new();
-        let stored = old.map_or(&[][..], |old| old["spec"]["drivers"].items());
-        let stored: HashMap<_, _> = stored.iter().map(|driver| (driver["name"].text(), driver)).collect();
         for driver in drivers.elements() {
             let name = driver.value["name"].text();
-            let id = driver.field("nodeID");
-            driver_name(driver.field("name"), name, errors);
+            validate_driver_name(driver.field("name"), name, errors);
             if !seen.insert(name) {
                 errors.duplicate(driver.field("name"), name);
             }
-            if errors.need(id) && id.text().len() > 256 {
-                errors.refuse(id, "must be 256 characters or less");
-            }
-            common::not_negative(driver.field("allocatable").field("count"), errors);
-            let mut keys = HashSet::new();
-            for key in driver["topologyKeys"].items().iter().map(ValueExt::text) {
-                if key.is_empty() {
-                    errors.required(driver, "a topology key may not be empty");
-                }
-                if !keys.insert(key) {
-                    errors.duplicate(driver, key);
-                }
-                errors.check(driver, key, names::qualified_name);
-            }
+            validate_node_driver(driver, errors);
         }
+
+        // Drivers may be added and removed, but not changed.
+        let Some(old) = old else { return };
+        let stored: HashMap<_, _> =
+            old["spec"]["drivers"].items().iter().map(|driver| (driver["name"].text(), driver)).collect();
         for driver in drivers.items() {
-            let before = stored.get(driver["name"].text());
-            if before.is_some_and(|before| !common::semantic_equal(NODE_DRIVER, driver, before)) {
+            if let Some(old_driver) = stored.get(driver["name"].text())
+                && !common::semantic_equal(NODE_DRIVER, driver, old_driver)
+            {
                 errors.invalid(drivers, BadValue::typed(driver, NODE_DRIVER), "field is immutable");
             }
         }
@@ -155,30 +148,51 @@ impl Strategy for Node {
     }
 }
 
-pub struct Capacity;
+/// Validates everything about one driver of a node but its name.
+fn validate_node_driver(driver: FieldRef, errors: &mut FieldErrors) {
+    let id = driver.field("nodeID");
+    if errors.require(id) && id.text().len() > MAX_NODE_ID_BYTES {
+        errors.invalid_field(id, "must be 256 characters or less");
+    }
+    errors.check_non_negative(driver.field("allocatable").field("count"));
+    let mut seen = HashSet::new();
+    for key in strings(&driver["topologyKeys"]) {
+        if key.is_empty() {
+            errors.required(driver, "a topology key may not be empty");
+        }
+        if !seen.insert(key) {
+            errors.duplicate(driver, key);
+        }
+        errors.check(driver, key, names::qualified_name);
+    }
+}
 
-impl Strategy for Capacity {
+pub struct CsiStorageCapacity;
+
+impl Strategy for CsiStorageCapacity {
     fn validate(&self, object: &Value, Change { old, .. }: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         let capacity = FieldRef::new(object, "");
         let topology = capacity.field("nodeTopology");
         let class = capacity.field("storageClassName");
-        excusing_stored(object, old, errors, |object, errors| {
-            common::label_selector(FieldRef::new(&object["nodeTopology"], "nodeTopology"), errors);
+        validate_ratcheting(object, old, errors, |object, errors| {
+            common::validate_label_selector(FieldRef::new(&object["nodeTopology"], "nodeTopology"), errors);
         });
-        errors.spelled(class, names::dns_subdomain);
-        not_negative_amount(capacity.field("capacity"), errors);
+        errors.check_string(class, names::dns_subdomain);
+        validate_non_negative_quantity(capacity.field("capacity"), errors);
         if let Some(old) = old {
-            errors.immutable_typed(topology, &old["nodeTopology"], "meta.v1.LabelSelector");
-            errors.immutable_text(class, &old["storageClassName"]);
+            errors.immutable_struct(topology, &old["nodeTopology"], "meta.v1.LabelSelector");
+            errors.immutable_string(class, &old["storageClassName"]);
         }
     }
 
     fn warnings(&self, object: &Value, _: Change, warnings: &mut Vec<String>) {
         let topology = FieldRef::new(&object["nodeTopology"], "nodeTopology");
-        node_labels::warn_each(topology.field("matchExpressions"), warnings);
+        node_labels::warn_of_requirements(topology.field("matchExpressions"), warnings);
         for (key, _) in topology["matchLabels"].entries() {
-            warnings.extend(node_labels::advice(key).map(|advice| format!("nodeTopology.matchLabels.{key}: {advice}")));
+            if let Some(advice) = node_labels::advice(key) {
+                warnings.push(format!("nodeTopology.matchLabels.{key}: {advice}"));
+            }
         }
     }
 

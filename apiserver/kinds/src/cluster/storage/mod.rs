@@ -1,4 +1,4 @@
-//! PersistentVolumes, their claims, and the kinds of storage.k8s.io.
+//! PersistentVolumes, their claims, and the kinds of `storage.k8s.io`, with the columns that volumes and claims share.
 
 pub mod attachment;
 pub mod claim;
@@ -12,11 +12,11 @@ use keelson_model::status::FieldErrors;
 use keelson_model::{Quantity, ValueExt};
 use serde_json::Value;
 
-use super::steps::joined;
+use super::shared::comma_list;
 use crate::columns::Column;
 use crate::common::FieldRef;
 
-/// What named the storage class before there was a field for it. It still overrides the field.
+/// The annotation that named the storage class before there was a field for it. It still overrides the field.
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 fn class_annotation(object: &Value) -> &Value {
@@ -32,12 +32,12 @@ fn warn_of_class_annotation(object: &Value, warnings: &mut Vec<String>) {
     }
 }
 
-/// Such as `RWO,ROX`.
-fn short_modes(modes: &Value) -> String {
-    let all =
+/// Abbreviates a list of access modes, as in `RWO,ROX`.
+fn abbreviate_access_modes(modes: &Value) -> String {
+    let abbreviations =
         [("ReadWriteOnce", "RWO"), ("ReadOnlyMany", "ROX"), ("ReadWriteMany", "RWX"), ("ReadWriteOncePod", "RWOP")];
-    let present = all.into_iter().filter(|(mode, _)| modes.items().iter().any(|each| each == mode));
-    joined(present.map(|(_, short)| short), "")
+    let present = abbreviations.into_iter().filter(|(mode, _)| modes.items().iter().any(|listed| listed == mode));
+    comma_list(present.map(|(_, short)| short), "")
 }
 
 fn phase_column() -> Column {
@@ -65,7 +65,8 @@ fn mode_column() -> Column {
     Column::text("VolumeMode", "Filesystem or Block.", "spec.volumeMode", "<unset>").wide()
 }
 
-fn valid_size(size: FieldRef, errors: &mut FieldErrors) {
+/// An amount of storage may not be negative.
+fn validate_size(size: FieldRef, errors: &mut FieldErrors) {
     let bytes = Quantity::of(&size);
     if bytes.is_negative() {
         errors.invalid(size, bytes.units(), "must be a valid resource quantity");

@@ -1,4 +1,4 @@
-//! PersistentVolumes.
+//! PersistentVolumes. `volume_spec` validates the spec by itself, and this file adds the rules for updates.
 
 use keelson_model::ValueExt;
 use keelson_model::go_format::BadValue;
@@ -6,21 +6,21 @@ use keelson_model::status::FieldErrors;
 use keelson_model::time::Time;
 use serde_json::{Value, json};
 
-use super::volume_spec::{self, Use};
-use super::{class_columns, mode_column, phase_column, short_modes};
+use super::volume_spec::{self, SpecOwner};
+use super::{abbreviate_access_modes, class_columns, mode_column, phase_column};
 use crate::cluster::node_labels;
-use crate::cluster::steps::excusing_stored;
+use crate::cluster::shared::validate_ratcheting;
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::rules::Rules;
-use crate::rules::{section, visit_mut};
+use crate::fields::{ensure_struct, remove_at, visit_mut};
+use crate::rules::FieldChecks;
 use crate::{Change, Strategy, metadata};
 
 const SOURCE: &str = "core.v1.PersistentVolumeSource";
 const OPTIONS_ANNOTATION: &str = "volume.beta.kubernetes.io/mount-options";
 
-/// The sources that the annotation's options can be given to.
-const TAKE_OPTIONS: [&str; 13] = [
+/// The sources that accept mount options from [`OPTIONS_ANNOTATION`].
+const SOURCES_WITH_MOUNT_OPTIONS: [&str; 13] = [
     "iscsi",
     "gcePersistentDisk",
     "awsElasticBlockStore",
@@ -36,8 +36,8 @@ const TAKE_OPTIONS: [&str; 13] = [
     "photonPersistentDisk",
 ];
 
-/// Sources that no longer work, with the versions that deprecated and removed them.
-const REMOVED: [(&str, &str, &str); 6] = [
+/// Sources that no longer work: the field, the version that deprecated it, and the version that removed it.
+const REMOVED_SOURCES: [(&str, &str, &str); 6] = [
     ("cephfs", "1.28", "1.31"),
     ("photonPersistentDisk", "1.11", "1.16"),
     ("scaleIO", "1.16", "1.22"),
@@ -46,28 +46,31 @@ const REMOVED: [(&str, &str, &str); 6] = [
     ("rbd", "1.28", "1.31"),
 ];
 
-pub struct Volume;
+pub struct PersistentVolume;
 
-impl Strategy for Volume {
+impl Strategy for PersistentVolume {
     fn set_defaults(&self, object: &mut Value) {
-        let spec = section(object, "spec");
+        let spec = ensure_struct(object, "spec");
         spec.set_default("persistentVolumeReclaimPolicy", "Retain");
         spec.set_default("volumeMode", "Filesystem");
-        volume_spec::fill(spec);
+        volume_spec::set_defaults(spec);
         object["status"].set_default("phase", "Pending");
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        const SINCE: &str = "lastPhaseTransitionTime";
+        const TRANSITION_TIME: &str = "lastPhaseTransitionTime";
         common::reset_spec_or_status(object, change);
         let Some(old) = change.old else {
-            return object.set("status", json!({"phase": "Pending", SINCE: Time::now().text()}));
+            object.set("status", json!({"phase": "Pending", TRANSITION_TIME: Time::now().text()}));
+            return;
         };
-        let (status, old) = (section(object, "status"), &old["status"]);
+        let status = ensure_struct(object, "status");
+        let old = &old["status"];
+        // A change of phase gets the present time, unless the writer has set a new time itself.
         if status["phase"] == old["phase"] {
-            status.set_default(SINCE, old[SINCE].clone());
-        } else if status[SINCE].is_null() || status[SINCE] == old[SINCE] {
-            status.set(SINCE, Time::now().text());
+            status.set_default(TRANSITION_TIME, old[TRANSITION_TIME].clone());
+        } else if status[TRANSITION_TIME].is_null() || status[TRANSITION_TIME] == old[TRANSITION_TIME] {
+            status.set(TRANSITION_TIME, Time::now().text());
         }
     }
 
@@ -76,19 +79,19 @@ impl Strategy for Volume {
         if subresource == "status" {
             return;
         }
-        excusing_stored(object, old, errors, |volume, errors| {
-            let usage = Use::Volume(volume["metadata"]["name"].text());
-            volume_spec::validate(FieldRef::new(&volume["spec"], "spec"), usage, errors);
+        validate_ratcheting(object, old, errors, |volume, errors| {
+            let owner = SpecOwner::PersistentVolume { name: volume["metadata"]["name"].text() };
+            volume_spec::validate(FieldRef::new(&volume["spec"], "spec"), owner, errors);
         });
         let spec = &object["spec"];
         if !object["metadata"]["annotations"][OPTIONS_ANNOTATION].is_null()
-            && TAKE_OPTIONS.iter().all(|source| spec[source].is_null())
+            && SOURCES_WITH_MOUNT_OPTIONS.iter().all(|source| spec[source].is_null())
         {
             let field = format_args!("metadata.annotations.{OPTIONS_ANNOTATION}");
             errors.forbidden(field, "may not specify mount options for this volume type");
         }
         if let Some(old) = old {
-            validate_change(spec, &old["spec"], errors);
+            validate_update(spec, &old["spec"], errors);
         }
     }
 
@@ -112,9 +115,12 @@ impl Strategy for Volume {
             );
         }
         for term in spec.field("nodeAffinity").field("required").field("nodeSelectorTerms").elements() {
-            node_labels::warn_each(term.field("matchExpressions"), warnings);
+            node_labels::warn_of_requirements(term.field("matchExpressions"), warnings);
         }
-        for (source, deprecated, removed) in REMOVED.into_iter().filter(|removed| !spec[removed.0].is_null()) {
+        for (source, deprecated, removed) in REMOVED_SOURCES {
+            if spec[source].is_null() {
+                continue;
+            }
             let source = if source == "storageos" { "storageOS" } else { source };
             warnings.push(format!("spec.{source}: deprecated in v{deprecated}, non-functional in v{removed}+"));
         }
@@ -137,7 +143,9 @@ impl Strategy for Volume {
         vec![
             Column::name(),
             Column::text("Capacity", "Its size.", "spec.capacity.storage", "0"),
-            Column::new("Access Modes", "How it can be mounted.", |volume| short_modes(&volume["spec"]["accessModes"])),
+            Column::new("Access Modes", "How it can be mounted.", |volume| {
+                abbreviate_access_modes(&volume["spec"]["accessModes"])
+            }),
             Column::text(
                 "Reclaim Policy",
                 "What becomes of it after its claim.",
@@ -155,14 +163,15 @@ impl Strategy for Volume {
     }
 }
 
-fn validate_change(spec: &Value, old: &Value, errors: &mut FieldErrors) {
-    let mut rest = spec.clone();
+/// The source, the volume mode and the node affinity are immutable, with a few exceptions.
+fn validate_update(spec: &Value, old: &Value, errors: &mut FieldErrors) {
+    let mut compared_spec = spec.clone();
     // A volume that was made before its driver could expand it may be given the secret for that.
     if !old["csi"].is_null() && old["csi"]["controllerExpandSecretRef"].is_null() {
-        visit_mut(&mut rest, "csi", &mut |csi| drop(csi.take_field("controllerExpandSecretRef")));
+        remove_at(&mut compared_spec, "csi", "controllerExpandSecretRef");
     }
-    if !common::semantic_equal(SOURCE, &rest, old) {
-        let diff = BadValue::diff(old, &rest, SOURCE);
+    if !common::semantic_equal(SOURCE, &compared_spec, old) {
+        let diff = BadValue::diff(old, &compared_spec, SOURCE);
         errors.forbidden(
             "spec.persistentvolumesource",
             format_args!("spec.persistentvolumesource is immutable after creation\n{diff}"),
@@ -170,10 +179,11 @@ fn validate_change(spec: &Value, old: &Value, errors: &mut FieldErrors) {
     }
     errors.immutable("volumeMode", &spec["volumeMode"], &old["volumeMode"]);
     if !old["nodeAffinity"].is_null() && !is_same_affinity(&spec["nodeAffinity"], &old["nodeAffinity"]) {
-        errors.refuse_typed(
+        let detail = "field is immutable, except for updating from beta label to GA";
+        errors.invalid_struct(
             FieldRef::new(&spec["nodeAffinity"], "nodeAffinity"),
             "core.v1.VolumeNodeAffinity",
-            "field is immutable, except for updating from beta label to GA",
+            detail,
         );
     }
     if spec["volumeAttributesClassName"].is_null() && !old["volumeAttributesClassName"].is_null() {
@@ -181,8 +191,9 @@ fn validate_change(spec: &Value, old: &Value, errors: &mut FieldErrors) {
     }
 }
 
-/// A deprecated label may be replaced by its successor.
+/// Whether the node affinity is unchanged, except that a deprecated label may have been replaced by its successor.
 fn is_same_affinity(affinity: &Value, old: &Value) -> bool {
+    // The stored affinity and the new one are walked in step, and each such replacement is made in `allowed` too.
     let mut allowed = old.clone();
     let mut terms = affinity["required"]["nodeSelectorTerms"].items().iter();
     visit_mut(&mut allowed, "required.nodeSelectorTerms", &mut |term| {

@@ -1,31 +1,36 @@
-//! How `kubectl get services` shows them.
+//! A Service's row in `kubectl get`.
 
 use keelson_model::ValueExt;
 use serde_json::Value;
 
-use crate::columns::Column;
-use crate::network::{balancer, or_else, texts};
+use crate::columns::{Column, labels_text, or_placeholder};
+use crate::fields::strings;
+use crate::network::load_balancer;
 
 pub fn all() -> Vec<Column> {
     vec![
         Column::name(),
         Column::text("Type", "How the Service is exposed.", "spec.type", ""),
         Column::text("Cluster-IP", "Its first address inside the cluster.", "spec.clusterIP", "<none>"),
-        Column::new("External-IP", "Where it is reached from outside.", outside),
+        Column::new("External-IP", "Where it is reached from outside.", external_addresses),
         Column::new("Port(s)", "Each port, with its node port and protocol.", ports),
         Column::age(),
         Column::new("Selector", "The labels of its pods.", selector).wide(),
     ]
 }
 
-fn outside(object: &Value) -> String {
-    let listed = texts(&object["spec"]["externalIPs"]);
-    let (addresses, empty): (Vec<_>, _) = match object["spec"]["type"].text() {
-        "ExternalName" => return object["spec"]["externalName"].text().to_owned(),
-        "LoadBalancer" => (balancer::addresses(object).into_iter().chain(listed).collect(), "<pending>"),
-        _ => (listed.collect(), "<none>"),
-    };
-    or_else(addresses.join(","), empty)
+fn external_addresses(object: &Value) -> String {
+    let spec = &object["spec"];
+    let external_ips = strings(&spec["externalIPs"]);
+    match spec["type"].text() {
+        "ExternalName" => spec["externalName"].text().to_owned(),
+        "LoadBalancer" => {
+            let mut addresses = load_balancer::addresses(object);
+            addresses.extend(external_ips);
+            or_placeholder(addresses.join(","), "<pending>")
+        }
+        _ => or_placeholder(external_ips.collect::<Vec<_>>().join(","), "<none>"),
+    }
 }
 
 fn ports(object: &Value) -> String {
@@ -33,10 +38,9 @@ fn ports(object: &Value) -> String {
         ..=0 => format!("{}/{}", port["port"], port["protocol"].text()),
         node_port => format!("{}:{node_port}/{}", port["port"], port["protocol"].text()),
     };
-    or_else(object["spec"]["ports"].items().iter().map(show).collect::<Vec<_>>().join(","), "<none>")
+    or_placeholder(object["spec"]["ports"].items().iter().map(show).collect::<Vec<_>>().join(","), "<none>")
 }
 
 fn selector(object: &Value) -> String {
-    let terms = object["spec"]["selector"].entries().map(|(key, value)| format!("{key}={}", value.text()));
-    or_else(terms.collect::<Vec<_>>().join(","), "<none>")
+    or_placeholder(labels_text(&object["spec"]["selector"]), "<none>")
 }

@@ -1,5 +1,7 @@
-//! Services. What depends on the cluster's ranges (IP families, addresses, node ports) is filled in between `prepare`
-//! and `validate`, by whoever allocates them.
+//! Services.
+//!
+//! IP families, cluster IPs and node ports depend on the cluster's ranges. The allocator fills them in between
+//! `prepare` and `validate`, and uses the predicates here to tell what a Service needs.
 
 mod cluster_ips;
 mod columns;
@@ -13,55 +15,60 @@ use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
-pub use cluster_ips::init_ip_families;
-
-use super::{balancer, cidr_warning, ip_warning, list_mut};
+use super::{load_balancer, warn_of_cidr, warn_of_ip};
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::metadata::NameRule;
-use crate::{Change, SelectableField, Strategy, metadata};
+use crate::fields::{list_mut, visit_mut};
+use crate::metadata::{self, NameRule};
+use crate::{Change, SelectableField, Strategy};
+pub use cluster_ips::init_ip_families;
 
 const TOPOLOGY_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
 const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
 const DEFAULT_AFFINITY_SECONDS: i64 = 3 * 60 * 60;
 
+/// Whether the first of the cluster's service ranges is IPv6.
 static PRIMARY_IS_IPV6: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct Service;
 
-/// Sets, for the whole process, the family of a headless Service that was stored before Services had families.
+/// Records the cluster's first service range for the whole process. A headless Service that was stored before Services
+/// had IP families is read with that range's family.
 pub fn set_primary_range(range: IpNet) {
     PRIMARY_IS_IPV6.store(range.addr().is_ipv6(), Ordering::Relaxed);
 }
 
+/// Whether the Service is only a DNS alias, with no cluster IP.
 pub fn is_external_name(spec: &Value) -> bool {
     spec["type"] == "ExternalName"
 }
 
+/// Whether the Service's cluster IP is `None`, so that its name resolves to its endpoints.
 pub fn is_headless(spec: &Value) -> bool {
     spec["clusterIPs"].items() == ["None"]
 }
 
-fn is_balancer(spec: &Value) -> bool {
+fn is_load_balancer(spec: &Value) -> bool {
     spec["type"] == "LoadBalancer"
 }
 
-/// Whether its ports may have node ports.
+/// Whether the Service's type allows node ports.
 pub fn has_node_ports(spec: &Value) -> bool {
-    spec["type"] == "NodePort" || is_balancer(spec)
+    spec["type"] == "NodePort" || is_load_balancer(spec)
 }
 
-/// Whether a port that names no node port is given one.
+/// Whether a port that names no node port is allocated one.
 pub fn allocates_node_ports(spec: &Value) -> bool {
-    spec["type"] == "NodePort" || is_balancer(spec) && spec["allocateLoadBalancerNodePorts"] != false
+    spec["type"] == "NodePort" || (is_load_balancer(spec) && spec["allocateLoadBalancerNodePorts"] != false)
 }
 
+/// Whether the load balancer must be able to ask each node if it has local endpoints.
 pub fn needs_health_check_node_port(spec: &Value) -> bool {
-    is_balancer(spec) && spec["externalTrafficPolicy"] == "Local"
+    is_load_balancer(spec) && spec["externalTrafficPolicy"] == "Local"
 }
 
-fn is_reached_from_outside(spec: &Value) -> bool {
-    has_node_ports(spec) || spec["type"] == "ClusterIP" && !spec["externalIPs"].is_null()
+fn is_externally_accessible(spec: &Value) -> bool {
+    has_node_ports(spec) || (spec["type"] == "ClusterIP" && !spec["externalIPs"].is_null())
 }
 
 impl Strategy for Service {
@@ -78,7 +85,7 @@ impl Strategy for Service {
         spec.set_default("type", "ClusterIP");
         spec.set_default("sessionAffinity", "None");
         match spec["sessionAffinity"].text() {
-            "None" => spec.set("sessionAffinityConfig", ()),
+            "None" => spec.set("sessionAffinityConfig", Value::Null),
             "ClientIP" => {
                 spec["sessionAffinityConfig"]["clientIP"].set_default("timeoutSeconds", DEFAULT_AFFINITY_SECONDS)
             }
@@ -90,22 +97,23 @@ impl Strategy for Service {
                 port.set("targetPort", port["port"].number());
             }
         }
-        if is_reached_from_outside(spec) {
+        if is_externally_accessible(spec) {
             spec.set_default("externalTrafficPolicy", "Cluster");
         }
         if !is_external_name(spec) {
             spec.set_default("internalTrafficPolicy", "Cluster");
         }
-        if is_balancer(spec) {
+        if is_load_balancer(spec) {
             spec.set_default("allocateLoadBalancerNodePorts", true);
-            let points = object.pointer_mut("/status/loadBalancer/ingress").into_iter().flat_map(ValueExt::items_mut);
-            points
-                .filter(|point| !point["ip"].is_null())
-                .for_each(|point| point.set_default("ipMode", "VIP"));
+            visit_mut(object, "status.loadBalancer.ingress", &mut |point| {
+                if !point["ip"].is_null() {
+                    point.set_default("ipMode", "VIP");
+                }
+            });
         }
     }
 
-    /// Before 1.20 a Service had one address, and no families.
+    /// Before Kubernetes 1.20, a Service had one cluster IP and no IP families.
     fn set_defaults_on_read(&self, object: &mut Value) {
         self.set_defaults(object);
         let spec = &mut object["spec"];
@@ -119,7 +127,7 @@ impl Strategy for Service {
                 address.contains(':')
             };
             let families = if is_ipv6 { ["IPv6", "IPv4"] } else { ["IPv4", "IPv6"] };
-            // With no address and no selector, nothing depends on what the cluster has.
+            // A headless Service with no selector does not depend on which families the cluster has.
             if is_headless && spec["selector"].is_null() && spec["ipFamilies"].is_null() {
                 spec.set("ipFamilies", families);
                 spec.set_default("ipFamilyPolicy", "RequireDualStack");
@@ -137,15 +145,15 @@ impl Strategy for Service {
         }
         let spec = &mut object["spec"];
         match change.old {
-            Some(old) => update::carry_over(spec, &old["spec"]),
+            Some(old) => update::keep_allocated_values(spec, &old["spec"]),
             None if spec["clusterIP"].is_null() => {}
             None => spec.set_default("clusterIPs", json!([spec["clusterIP"]])),
         }
-        // A wrong value stays, for validation to name.
+        // An invalid policy is kept, so that validation can report it.
         if is_external_name(spec) && validate::TRAFFIC_POLICIES.contains(&spec["internalTrafficPolicy"].text()) {
             spec.take_field("internalTrafficPolicy");
         }
-        if !is_balancer(spec)
+        if !is_load_balancer(spec)
             && let Some(status) = object.get_mut("status")
         {
             status.take_field("loadBalancer");
@@ -155,41 +163,34 @@ impl Strategy for Service {
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
         if change.subresource == "status" {
-            return validate::status(object, errors);
+            validate::validate_status(object, errors);
+            return;
         }
         if let Some(old) = change.old {
             update::validate(&object["spec"], &old["spec"], errors);
         }
-        validate::service(object, errors);
+        validate::validate_service(object, errors);
     }
 
     fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
         if change.subresource == "status" {
-            return balancer::warnings(object, warnings);
+            load_balancer::warn_of_status(object, warnings);
+            return;
         }
         if !object["metadata"]["annotations"][TOPOLOGY_HINTS].is_null() {
             warnings.push(format!("annotation {TOPOLOGY_HINTS} is deprecated, please use {TOPOLOGY_MODE} instead"));
         }
         let spec = FieldRef::new(&object["spec"], "spec");
-        let has = |name: &str| !spec[name].is_null();
         for list in ["clusterIPs", "externalIPs"] {
-            spec.field(list).elements().for_each(|address| ip_warning(address, address.text(), warnings));
+            for address in spec.field(list).elements() {
+                warn_of_ip(address, address.text(), warnings);
+            }
         }
-        ip_warning("spec.loadBalancerIP", spec["loadBalancerIP"].text(), warnings);
-        spec.field("loadBalancerSourceRanges")
-            .elements()
-            .for_each(|range| cidr_warning(range, range.text(), warnings));
-        let headless = spec["type"] == "ClusterIP" && is_headless(&spec);
-        let external = is_external_name(&spec);
-        let ignored = [
-            (headless && has("loadBalancerIP"), "loadBalancerIP", "for headless services"),
-            (headless && has("externalIPs"), "externalIPs", "for headless services"),
-            (headless && spec["sessionAffinity"] != "None", "SessionAffinity", "for headless services"),
-            (external && has("externalIPs"), "externalIPs", "when spec.type is \"ExternalName\""),
-            (!external && has("externalName"), "externalName", "when spec.type is not \"ExternalName\""),
-        ];
-        let ignored = ignored.into_iter().filter(|case| case.0);
-        warnings.extend(ignored.map(|(_, field, when)| format!("spec.{field} is ignored {when}")));
+        warn_of_ip("spec.loadBalancerIP", spec["loadBalancerIP"].text(), warnings);
+        for range in spec.field("loadBalancerSourceRanges").elements() {
+            warn_of_cidr(range, range.text(), warnings);
+        }
+        warn_of_ignored_fields(&spec, warnings);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -214,5 +215,26 @@ impl Strategy for Service {
 
     fn columns(&self) -> Vec<Column> {
         columns::all()
+    }
+}
+
+fn warn_of_ignored_fields(spec: &Value, warnings: &mut Vec<String>) {
+    let has = |field: &str| !spec[field].is_null();
+    let mut warn = |field: &str, when: &str| warnings.push(format!("spec.{field} is ignored {when}"));
+    if spec["type"] == "ClusterIP" && is_headless(spec) {
+        for field in ["loadBalancerIP", "externalIPs"] {
+            if has(field) {
+                warn(field, "for headless services");
+            }
+        }
+        if spec["sessionAffinity"] != "None" {
+            warn("SessionAffinity", "for headless services");
+        }
+    }
+    if is_external_name(spec) && has("externalIPs") {
+        warn("externalIPs", "when spec.type is \"ExternalName\"");
+    }
+    if !is_external_name(spec) && has("externalName") {
+        warn("externalName", "when spec.type is not \"ExternalName\"");
     }
 }

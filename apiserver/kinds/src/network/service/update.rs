@@ -1,7 +1,7 @@
 //! What an update of a Service keeps, drops and may not change.
 //!
-//! Clients send back manifests that lack what the server allocated, and patches that change the type but leave what
-//! only the old type may have. Both must work.
+//! Clients send manifests that lack what the server allocated, and patches that change the type but leave the fields
+//! which only the old type may have. Both must work.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,53 +9,58 @@ use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
 use serde_json::{Value, json};
 
-use super::validate::balancer_class;
+use super::validate::validate_load_balancer_class;
 use super::{
-    allocates_node_ports, has_node_ports, is_balancer, is_external_name, is_headless, is_reached_from_outside,
+    allocates_node_ports, has_node_ports, is_external_name, is_externally_accessible, is_headless, is_load_balancer,
     needs_health_check_node_port,
 };
 use crate::common::FieldRef;
-use crate::network::list_mut;
+use crate::fields::list_mut;
 
-type Trait = fn(&Value) -> bool;
+/// A field that a Service may have only while `applies` is true of its spec.
+struct DependentField {
+    name: &'static str,
+    applies: fn(&Value) -> bool,
+}
 
-/// Fields that a Service has only while it has some trait.
-const DEPENDENT: [(&str, Trait); 6] = [
-    ("ipFamilies", has_cluster_ip),
-    ("ipFamilyPolicy", has_cluster_ip),
-    ("healthCheckNodePort", needs_health_check_node_port),
-    ("allocateLoadBalancerNodePorts", is_balancer),
-    ("loadBalancerClass", is_balancer),
-    ("externalTrafficPolicy", is_reached_from_outside),
+const DEPENDENT_FIELDS: [DependentField; 6] = [
+    DependentField { name: "ipFamilies", applies: has_cluster_ip },
+    DependentField { name: "ipFamilyPolicy", applies: has_cluster_ip },
+    DependentField { name: "healthCheckNodePort", applies: needs_health_check_node_port },
+    DependentField { name: "allocateLoadBalancerNodePorts", applies: is_load_balancer },
+    DependentField { name: "loadBalancerClass", applies: is_load_balancer },
+    DependentField { name: "externalTrafficPolicy", applies: is_externally_accessible },
 ];
 
 fn has_cluster_ip(spec: &Value) -> bool {
     !is_external_name(spec)
 }
 
-pub fn carry_over(spec: &mut Value, old: &Value) {
-    carry_cluster_ips(spec, old);
-    carry_node_ports(spec, old);
+/// Copies allocated values that the update leaves out from the stored spec. Drops the fields that no longer apply, if
+/// the client left them unchanged. A changed one is kept, for validation to refuse.
+pub fn keep_allocated_values(spec: &mut Value, old: &Value) {
+    keep_cluster_ips(spec, old);
+    keep_node_ports(spec, old);
     if needs_health_check_node_port(old) && needs_health_check_node_port(spec) {
         spec.set_default("healthCheckNodePort", old["healthCheckNodePort"].clone());
     }
-    for (field, applies) in DEPENDENT {
-        if applies(old) && !applies(spec) && spec[field] == old[field] {
-            spec.take_field(field);
+    for DependentField { name, applies } in DEPENDENT_FIELDS {
+        if applies(old) && !applies(spec) && spec[name] == old[name] {
+            spec.take_field(name);
         }
     }
 }
 
-fn carry_cluster_ips(spec: &mut Value, old: &Value) {
-    let stays = has_cluster_ip(old) && has_cluster_ip(spec);
-    if stays {
+fn keep_cluster_ips(spec: &mut Value, old: &Value) {
+    let keeps_cluster_ip = has_cluster_ip(old) && has_cluster_ip(spec);
+    if keeps_cluster_ip {
         spec.set_default("clusterIP", old["clusterIP"].clone());
     }
     let same_primary = spec["clusterIP"] == old["clusterIP"];
-    if stays || same_primary {
+    if keeps_cluster_ip || same_primary {
         spec.set_default("clusterIPs", old["clusterIPs"].clone());
     }
-    // A client that knows only `clusterIP` leaves the list as it was, and means it to follow.
+    // A client that knows only `clusterIP` leaves `clusterIPs` as it was, and means that list to follow.
     if !same_primary && spec["clusterIPs"] == old["clusterIPs"] {
         spec.set("clusterIPs", spec["clusterIP"].as_str().map(|primary| json!([primary])));
     }
@@ -65,36 +70,42 @@ fn carry_cluster_ips(spec: &mut Value, old: &Value) {
     }
 }
 
-fn carry_node_ports(spec: &mut Value, old: &Value) {
-    let numbers = |spec: &Value| -> HashSet<_> {
+/// A port keeps its node port by name, unless the update gives that number to another port.
+fn keep_node_ports(spec: &mut Value, old: &Value) {
+    let node_ports = |spec: &Value| -> HashSet<_> {
         spec["ports"].items().iter().filter_map(|port| port["nodePort"].as_i64()).collect()
     };
-    let named = numbers(spec);
+    let requested = node_ports(spec);
     if allocates_node_ports(old) && allocates_node_ports(spec) {
-        let before = old["ports"].items().iter().map(|port| (port["name"].text(), port["nodePort"].as_i64()));
-        let before: HashMap<_, _> = before.collect();
+        let old_by_name: HashMap<_, _> = old["ports"]
+            .items()
+            .iter()
+            .map(|port| (port["name"].text(), port["nodePort"].as_i64()))
+            .collect();
         for port in list_mut(spec, "ports") {
-            let kept = before.get(port["name"].text()).copied().flatten();
-            port.set_default("nodePort", kept.filter(|number| !named.contains(number)));
+            let kept = old_by_name.get(port["name"].text()).copied().flatten();
+            port.set_default("nodePort", kept.filter(|number| !requested.contains(number)));
         }
-    } else if has_node_ports(old) && !has_node_ports(spec) && named.is_subset(&numbers(old)) {
-        list_mut(spec, "ports").iter_mut().for_each(|port| port.set("nodePort", ()));
+    } else if has_node_ports(old) && !has_node_ports(spec) && requested.is_subset(&node_ports(old)) {
+        for port in list_mut(spec, "ports") {
+            port.take_field("nodePort");
+        }
     }
 }
 
 pub fn validate(spec: &Value, old: &Value, errors: &mut FieldErrors) {
     if has_cluster_ip(old) && has_cluster_ip(spec) {
         if !(is_headless(old) && is_headless(spec)) {
-            validate_stack("clusterIPs", spec, old, errors);
+            validate_dual_stack_update("clusterIPs", spec, old, errors);
         }
         if !is_headless(old) && !is_headless(spec) {
-            validate_stack("ipFamilies", spec, old, errors);
+            validate_dual_stack_update("ipFamilies", spec, old, errors);
         }
     }
-    if is_balancer(old) && is_balancer(spec) && spec["loadBalancerClass"] != old["loadBalancerClass"] {
+    if is_load_balancer(old) && is_load_balancer(spec) && spec["loadBalancerClass"] != old["loadBalancerClass"] {
         errors.invalid("spec.loadBalancerClass", spec["loadBalancerClass"].clone(), "may not change once set");
     }
-    balancer_class(FieldRef::new(spec, "spec"), errors);
+    validate_load_balancer_class(FieldRef::new(spec, "spec"), errors);
     if needs_health_check_node_port(old)
         && needs_health_check_node_port(spec)
         && spec["healthCheckNodePort"] != old["healthCheckNodePort"]
@@ -103,32 +114,30 @@ pub fn validate(spec: &Value, old: &Value, errors: &mut FieldErrors) {
     }
 }
 
-/// A second address or family may come and go, but none may be replaced.
-fn validate_stack(field: &str, spec: &Value, old: &Value, errors: &mut FieldErrors) {
-    let now = spec[field].items();
-    let before = old[field].items();
-    let singular = if field == "ipFamilies" { "ipFamily" } else { "clusterIP" };
-    let fixed = if now.len() == before.len() {
-        before.len()
-    } else {
-        before.len().min(1)
-    };
-    for index in (0..fixed).filter(|&index| now.get(index) != before.get(index)) {
-        let named = if field == "ipFamilies" { 0 } else { index };
-        let shown = if now.len() == before.len() {
-            &spec[field]
-        } else {
-            &spec["clusterIPs"]
-        };
-        let why = if now.is_empty() {
+/// `field` is `clusterIPs` or `ipFamilies`. A second item may be added or removed, but none may be replaced.
+fn validate_dual_stack_update(field: &str, spec: &Value, old: &Value, errors: &mut FieldErrors) {
+    let items = spec[field].items();
+    let old_items = old[field].items();
+    let is_families = field == "ipFamilies";
+    let singular = if is_families { "ipFamily" } else { "clusterIP" };
+    let is_same_length = items.len() == old_items.len();
+    let immutable_count = if is_same_length { old_items.len() } else { old_items.len().min(1) };
+    for index in 0..immutable_count {
+        if items.get(index) == old_items.get(index) {
+            continue;
+        }
+        // Upstream always names the first family, and shows the cluster IPs if the length has changed.
+        let reported_index = if is_families { 0 } else { index };
+        let bad_value = if is_same_length { &spec[field] } else { &spec["clusterIPs"] };
+        let detail = if items.is_empty() {
             format!("primary {singular} can not be unset")
         } else {
             "may not change once set".to_owned()
         };
-        errors.invalid(format_args!("spec.{field}[{named}]"), shown.clone(), why);
+        errors.invalid(format_args!("spec.{field}[{reported_index}]"), bad_value.clone(), detail);
     }
-    if now.len() == 1 && before.len() > 1 && spec["ipFamilyPolicy"] != "SingleStack" {
-        let why = format!("must be set to 'SingleStack' when releasing the secondary {singular}");
-        errors.invalid("spec.ipFamilyPolicy", spec["ipFamilyPolicy"].clone(), &why);
+    if items.len() == 1 && old_items.len() > 1 && spec["ipFamilyPolicy"] != "SingleStack" {
+        let detail = format!("must be set to 'SingleStack' when releasing the secondary {singular}");
+        errors.invalid("spec.ipFamilyPolicy", spec["ipFamilyPolicy"].clone(), detail);
     }
 }

@@ -1,22 +1,27 @@
-//! DaemonSets, which run a pod on every node that suits.
+//! DaemonSets, which run a pod on every eligible node.
 
 use keelson_model::ValueExt;
 use keelson_model::go_format::BadValue;
 use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
-use super::{collision_count, lasting_template, selector_not_empty, selector_unchanged};
+use super::{
+    validate_collision_count, validate_long_running_template, validate_selector_not_empty, validate_selector_unchanged,
+};
 use crate::Change;
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::rules::{Rules, or_text, section, visit_mut};
+use crate::fields::{default_if_empty, ensure_struct, visit_mut};
+use crate::rules::FieldChecks;
 use crate::workloads::columns::{self, count};
 use crate::workloads::spec::gates;
-use crate::workloads::workload::{Workload, at_most_all, count_or_percent, selects_own_pods};
+use crate::workloads::workload::{
+    Workload, validate_count_or_percent, validate_max_100_percent, validate_selector_matches_template,
+};
 
-/// Counts the changes of the template. The controller labels pods with it.
+/// An annotation that counts the changes to the template. The controller labels pods with its value.
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
-const COUNTS: [&str; 9] = [
+const STATUS_COUNTERS: [&str; 9] = [
     "currentNumberScheduled",
     "numberMisscheduled",
     "desiredNumberScheduled",
@@ -32,16 +37,16 @@ pub struct DaemonSet;
 
 impl Workload for DaemonSet {
     const SPEC: &str = "apps.v1.DaemonSetSpec";
-    const NAMES_HOSTS: bool = false;
+    const WARNS_OF_NAME: bool = false;
 
-    fn fill(object: &mut Value) {
+    fn set_defaults(object: &mut Value) {
         let spec = &mut object["spec"];
-        section(spec, "template");
+        ensure_struct(spec, "template");
         spec.set_default("revisionHistoryLimit", 10);
-        let strategy = section(spec, "updateStrategy");
-        or_text(strategy, "type", "RollingUpdate");
+        let strategy = ensure_struct(spec, "updateStrategy");
+        default_if_empty(strategy, "type", "RollingUpdate");
         if strategy["type"] == "RollingUpdate" {
-            section(strategy, "rollingUpdate").set_default("maxUnavailable", 1);
+            ensure_struct(strategy, "rollingUpdate").set_default("maxUnavailable", 1);
         }
         visit_mut(strategy, "rollingUpdate", &mut |rolling| {
             rolling.set_default("maxUnavailable", 0);
@@ -50,45 +55,48 @@ impl Workload for DaemonSet {
     }
 
     fn prepare(object: &mut Value, Change { old, .. }: Change) {
-        // What will be dropped is no change of the template.
+        // A field that will be dropped must not count as a change to the template.
         gates::drop_disabled_in_template(object, old, Self::TEMPLATE);
-        let Some(stated) = template_generation(object) else { return };
-        let generation = old.map_or(stated.max(1), |old| {
-            let same = common::semantic_equal(
-                "core.v1.PodTemplateSpec",
-                &object["spec"]["template"],
-                &old["spec"]["template"],
-            );
-            template_generation(old).unwrap_or(0).saturating_add((!same).into())
-        });
+        // Validation refuses an annotation that is not a number.
+        let Some(sent) = template_generation(object) else { return };
+        let generation = match old {
+            None => sent.max(1),
+            Some(old) => {
+                let stored = template_generation(old).unwrap_or(0);
+                let template = &object["spec"]["template"];
+                let is_unchanged =
+                    common::semantic_equal("core.v1.PodTemplateSpec", template, &old["spec"]["template"]);
+                if is_unchanged { stored } else { stored.saturating_add(1) }
+            }
+        };
         object["metadata"]["annotations"].set(TEMPLATE_GENERATION, generation.to_string());
     }
 
-    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
+    fn validate(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let spec = object.field("spec");
-        readable_generation(object, errors);
-        selector_unchanged(spec, old, errors);
-        common::label_selector(spec.field("selector"), errors);
-        selects_own_pods(spec, errors);
-        selector_not_empty(spec.field("selector"), "daemonset", errors);
-        lasting_template(spec, "DaemonSet", old, errors);
-        errors.none_negative(spec, &["minReadySeconds"]);
-        update_strategy(spec.field("updateStrategy"), errors);
-        errors.none_negative(spec, &["revisionHistoryLimit"]);
+        validate_template_generation(object, errors);
+        validate_selector_unchanged(spec, old, errors);
+        common::validate_label_selector(spec.field("selector"), errors);
+        validate_selector_matches_template(spec, errors);
+        validate_selector_not_empty(spec.field("selector"), "daemonset", errors);
+        validate_long_running_template(spec, "DaemonSet", old, errors);
+        errors.check_non_negative(spec.field("minReadySeconds"));
+        validate_update_strategy(spec.field("updateStrategy"), errors);
+        errors.check_non_negative(spec.field("revisionHistoryLimit"));
     }
 
-    fn check_status(object: FieldRef, old: &Value, errors: &mut FieldErrors) {
-        readable_generation(object, errors);
-        errors.none_negative(object.field("status"), &COUNTS);
-        collision_count(object.field("status"), old, errors);
+    fn validate_status(object: FieldRef, old: &Value, errors: &mut FieldErrors) {
+        validate_template_generation(object, errors);
+        errors.check_non_negative_fields(object.field("status"), &STATUS_COUNTERS);
+        validate_collision_count(object.field("status"), old, errors);
     }
 
-    fn reviewed<'a>(object: &'a Value, old: &'a Value) -> Option<&'a Value> {
+    fn object_to_warn_of<'a>(object: &'a Value, old: &'a Value) -> Option<&'a Value> {
         (template_generation(object) != template_generation(old)).then_some(object)
     }
 
     fn columns() -> Vec<Column> {
-        let own = [
+        let own_columns = [
             count("Desired", "How many nodes should run the pod.", "status.desiredNumberScheduled"),
             count("Current", "How many of those do.", "status.currentNumberScheduled"),
             count("Ready", "On how many the pod is ready.", "status.numberReady"),
@@ -96,42 +104,48 @@ impl Workload for DaemonSet {
             count("Available", "On how many it is available.", "status.numberAvailable"),
             columns::labels("Node Selector", "The labels that a node needs.", "spec.template.spec.nodeSelector"),
         ];
-        columns::around(own, Self::TEMPLATE, columns::selector("spec.selector"))
+        columns::table(own_columns, Self::TEMPLATE, Some(columns::selector("spec.selector")))
     }
 }
 
-/// `None` if the annotation is there and is no number.
+/// The value of the [`TEMPLATE_GENERATION`] annotation: 0 if it is absent, and `None` if it is not a number.
 fn template_generation(object: &Value) -> Option<i64> {
-    object["metadata"]["annotations"][TEMPLATE_GENERATION]
-        .as_str()
-        .map_or(Some(0), |text| text.parse().ok())
-}
-
-fn readable_generation(object: FieldRef, errors: &mut FieldErrors) {
-    if template_generation(&object).is_none() {
-        errors.refuse(object.field("metadata").field("annotations").key(TEMPLATE_GENERATION), "must be an integer");
+    match object["metadata"]["annotations"][TEMPLATE_GENERATION].as_str() {
+        Some(text) => text.parse().ok(),
+        None => Some(0),
     }
 }
 
-fn update_strategy(strategy: FieldRef, errors: &mut FieldErrors) {
+fn validate_template_generation(object: FieldRef, errors: &mut FieldErrors) {
+    if template_generation(&object).is_none() {
+        errors.invalid_field(
+            object.field("metadata").field("annotations").key(TEMPLATE_GENERATION),
+            "must be an integer",
+        );
+    }
+}
+
+fn validate_update_strategy(strategy: FieldRef, errors: &mut FieldErrors) {
     match strategy["type"].text() {
         "OnDelete" => return,
         "RollingUpdate" => {}
         _ => {
-            let shown = BadValue::typed(&strategy, "apps.v1.DaemonSetUpdateStrategy");
-            return errors.unsupported(strategy, shown, &["RollingUpdate", "OnDelete"]);
+            let bad_value = BadValue::typed(&strategy, "apps.v1.DaemonSetUpdateStrategy");
+            errors.unsupported(strategy, bad_value, &["RollingUpdate", "OnDelete"]);
+            return;
         }
     }
     let rolling = strategy.field("rollingUpdate");
     let unavailable = rolling.field("maxUnavailable");
     let surge = rolling.field("maxSurge");
-    let most_unavailable = count_or_percent(unavailable, errors);
-    let most_surge = count_or_percent(surge, errors);
-    at_most_all(unavailable, most_unavailable, errors);
-    at_most_all(surge, most_surge, errors);
-    match (most_unavailable, most_surge) {
+    let max_unavailable = validate_count_or_percent(unavailable, errors);
+    let max_surge = validate_count_or_percent(surge, errors);
+    validate_max_100_percent(unavailable, max_unavailable, errors);
+    validate_max_100_percent(surge, max_surge, errors);
+    // Exactly one of the two must be above zero.
+    match (max_unavailable, max_surge) {
         (0, 0) => errors.required(unavailable, "cannot be 0 when maxSurge is 0"),
         (0, _) | (_, 0) => {}
-        _ => errors.refuse(surge, "may not be set when maxUnavailable is non-zero"),
+        _ => errors.invalid_field(surge, "may not be set when maxUnavailable is non-zero"),
     }
 }

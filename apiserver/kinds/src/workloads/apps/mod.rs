@@ -1,4 +1,4 @@
-//! The workloads whose pods run until they are replaced.
+//! The workloads whose pods run until they are replaced, and the validation that they share.
 
 mod daemon_set;
 mod deployment;
@@ -10,74 +10,84 @@ pub use daemon_set::DaemonSet;
 pub use deployment::Deployment;
 use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
+use serde_json::Value;
+
+use super::spec;
+use super::workload::{self, SELECTOR};
+use crate::common::{self, FieldRef};
+use crate::rules::FieldChecks;
 pub use replicas::{ReplicaSet, ReplicationController};
 pub use revision::ControllerRevision;
-use serde_json::Value;
 pub use stateful_set::StatefulSet;
 
-use super::workload::SELECTOR;
-use super::{spec, workload};
-use crate::common::{self, FieldRef};
-use crate::rules::Rules;
-
-/// Checks the selector of a spec that keeps a number of replicas, and then its template if the selector can be read.
-fn selector_and_template(spec: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
-    if replica_selector(spec, "deployment", "invalid label selector", errors) {
-        lasting_template(spec, "ReplicaSet", old, errors);
+/// Validates the selector of a ReplicaSet or a Deployment, and then its template if the selector is well formed.
+fn validate_selector_and_template(spec: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
+    // Upstream's messages say "deployment" and "ReplicaSet" for both kinds.
+    if validate_replica_selector(spec, "deployment", "invalid label selector", errors) {
+        validate_long_running_template(spec, "ReplicaSet", old, errors);
     }
 }
 
-/// Says whether the selector is well formed. `kind` and `malformed` are the kind's own words.
-fn replica_selector(spec: FieldRef, kind: &str, malformed: &str, errors: &mut FieldErrors) -> bool {
+/// Returns whether the selector is well formed. `kind` and `malformed_detail` are the words of the kind's errors.
+fn validate_replica_selector(spec: FieldRef, kind: &str, malformed_detail: &str, errors: &mut FieldErrors) -> bool {
     let selector = spec.field("selector");
     if selector.is_null() {
         errors.required(selector, "");
     }
-    common::label_selector(selector, errors);
-    selector_not_empty(selector, kind, errors);
-    let is_well_formed = errors.is_empty() || workload::is_well_formed(selector);
-    if !is_well_formed {
-        errors.refuse_typed(selector, SELECTOR, malformed);
+    common::validate_label_selector(selector, errors);
+    validate_selector_not_empty(selector, kind, errors);
+    // With no errors so far, the selector need not be checked a second time.
+    let is_valid_selector = errors.is_empty() || workload::is_valid_selector(selector);
+    if !is_valid_selector {
+        errors.invalid_struct(selector, SELECTOR, malformed_detail);
     }
-    workload::selects_own_pods(spec, errors);
-    is_well_formed
+    workload::validate_selector_matches_template(spec, errors);
+    is_valid_selector
 }
 
-fn selector_not_empty(selector: FieldRef, kind: &str, errors: &mut FieldErrors) {
+fn validate_selector_not_empty(selector: FieldRef, kind: &str, errors: &mut FieldErrors) {
     if selector.is_object() && selector.entries().next().is_none() {
-        errors.refuse_typed(selector, SELECTOR, format_args!("empty selector is invalid for {kind}"));
+        errors.invalid_struct(selector, SELECTOR, format_args!("empty selector is invalid for {kind}"));
     }
 }
 
-fn selector_unchanged(spec: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
+/// `old` is the stored object.
+fn validate_selector_unchanged(spec: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
     if let Some(old) = old {
-        errors.immutable_typed(spec.field("selector"), &old["spec"]["selector"], SELECTOR);
+        errors.immutable_struct(spec.field("selector"), &old["spec"]["selector"], SELECTOR);
     }
 }
 
-/// The template of a `kind` whose pods never finish. `old` is the stored object.
-fn lasting_template(spec: FieldRef, kind: &str, old: Option<&Value>, errors: &mut FieldErrors) {
+/// Validates the template of a `kind` whose pods never finish. `old` is the stored object.
+fn validate_long_running_template(spec: FieldRef, kind: &str, old: Option<&Value>, errors: &mut FieldErrors) {
     spec::validate_template(spec.field("template"), old.map(|old| &old["spec"]["template"]), errors);
-    never_finishes(spec.field("template").field("spec"), kind, errors);
+    validate_long_running(spec.field("template").field("spec"), kind, errors);
 }
 
-fn never_finishes(pod: FieldRef, kind: &str, errors: &mut FieldErrors) {
-    errors.one_of(pod.field("restartPolicy"), pod["restartPolicy"].text(), &["Always"]);
-    errors.ban(pod.field("activeDeadlineSeconds"), format_args!("activeDeadlineSeconds in {kind} is not Supported"));
+fn validate_long_running(pod_spec: FieldRef, kind: &str, errors: &mut FieldErrors) {
+    errors.check_one_of(pod_spec.field("restartPolicy"), &["Always"]);
+    errors.forbid_if_set(
+        pod_spec.field("activeDeadlineSeconds"),
+        format_args!("activeDeadlineSeconds in {kind} is not Supported"),
+    );
 }
 
-/// The `parts` of a status that count some of its replicas. `ready` is what the kind's cause calls the ready ones.
-fn within_replicas(status: FieldRef, parts: &[&str], ready: &str, errors: &mut FieldErrors) {
-    for part in parts.iter().filter(|part| status[part].number() > status["replicas"].number()) {
-        errors.invalid(status.field(part), status[part].number(), "cannot be greater than status.replicas");
+/// Each of `counters` counts some of the replicas, so none may exceed `status.replicas`. Nor may more replicas be
+/// available than ready. `ready_name` is what the kind's error calls the field `readyReplicas`.
+fn validate_replica_counters(status: FieldRef, counters: &[&str], ready_name: &str, errors: &mut FieldErrors) {
+    for name in counters {
+        let counter = status.field(name);
+        if counter.number() > status["replicas"].number() {
+            errors.invalid(counter, counter.number(), "cannot be greater than status.replicas");
+        }
     }
     let available = status.field("availableReplicas");
     if available.number() > status["readyReplicas"].number() {
-        errors.invalid(available, available.number(), format_args!("cannot be greater than {ready}"));
+        errors.invalid(available, available.number(), format_args!("cannot be greater than {ready_name}"));
     }
 }
 
-fn collision_count(status: FieldRef, old: &Value, errors: &mut FieldErrors) {
+fn validate_collision_count(status: FieldRef, old: &Value, errors: &mut FieldErrors) {
     let count = status.field("collisionCount");
     if count.as_i64() < old["status"]["collisionCount"].as_i64() {
         errors.invalid(count, count.number(), "cannot be decremented");

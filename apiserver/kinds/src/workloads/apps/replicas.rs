@@ -4,12 +4,16 @@ use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
-use super::{lasting_template, selector_and_template, selector_unchanged, within_replicas};
-use crate::columns::Column;
+use super::{
+    validate_long_running_template, validate_replica_counters, validate_selector_and_template,
+    validate_selector_unchanged,
+};
+use crate::columns::{Column, labels_text};
 use crate::common::FieldRef;
-use crate::rules::{Rules, drop_unless_used, section};
+use crate::fields::{drop_disabled_field, ensure_struct};
+use crate::rules::FieldChecks;
 use crate::workloads::columns::{self, count};
-use crate::workloads::workload::{Workload, is_new_generation, labels_do_not_match};
+use crate::workloads::workload::{Workload, is_new_generation, report_selector_mismatch};
 use crate::{Change, SelectableField};
 
 pub struct ReplicaSet;
@@ -17,33 +21,33 @@ pub struct ReplicaSet;
 impl Workload for ReplicaSet {
     const SPEC: &str = "apps.v1.ReplicaSetSpec";
 
-    fn fill(object: &mut Value) {
+    fn set_defaults(object: &mut Value) {
         object["spec"].set_default("replicas", 1);
-        section(&mut object["spec"], "template");
+        ensure_struct(&mut object["spec"], "template");
     }
 
     fn prepare(object: &mut Value, change: Change) {
-        drop_unless_used(object, change.old, "status", "terminatingReplicas");
+        drop_disabled_field(object, change.old, "status", "terminatingReplicas");
     }
 
-    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
+    fn validate(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let spec = object.field("spec");
-        errors.none_negative(spec, &["replicas", "minReadySeconds"]);
-        selector_and_template(spec, old, errors);
-        selector_unchanged(spec, old, errors);
+        errors.check_non_negative_fields(spec, &["replicas", "minReadySeconds"]);
+        validate_selector_and_template(spec, old, errors);
+        validate_selector_unchanged(spec, old, errors);
     }
 
-    fn check_status(object: FieldRef, _old: &Value, errors: &mut FieldErrors) {
+    fn validate_status(object: FieldRef, _old: &Value, errors: &mut FieldErrors) {
         let status = object.field("status");
-        let parts = ["fullyLabeledReplicas", "readyReplicas", "availableReplicas"];
-        errors.none_negative(status, &["replicas"]);
-        errors.none_negative(status, &parts);
-        errors.none_negative(status, &["observedGeneration", "terminatingReplicas"]);
-        within_replicas(status, &parts, "readyReplicas", errors);
+        let counters = ["fullyLabeledReplicas", "readyReplicas", "availableReplicas"];
+        errors.check_non_negative(status.field("replicas"));
+        errors.check_non_negative_fields(status, &counters);
+        errors.check_non_negative_fields(status, &["observedGeneration", "terminatingReplicas"]);
+        validate_replica_counters(status, &counters, "readyReplicas", errors);
     }
 
     fn columns() -> Vec<Column> {
-        columns::around(counts(), Self::TEMPLATE, columns::selector("spec.selector"))
+        columns::table(replica_columns(), Self::TEMPLATE, Some(columns::selector("spec.selector")))
     }
 }
 
@@ -51,46 +55,48 @@ pub struct ReplicationController;
 
 impl Workload for ReplicationController {
     const SPEC: &str = "core.v1.ReplicationControllerSpec";
-    const ORPHANS: bool = true;
+    const ORPHANS_BY_DEFAULT: bool = true;
     const CHECKS_NAMES_ON_UPDATE: bool = true;
     const KEY_PREFIX: Option<&str> = Some("controllers");
 
-    fn fill(object: &mut Value) {
+    /// The selector and the object's own labels default to the template's labels.
+    fn set_defaults(object: &mut Value) {
         let labels = object["spec"]["template"]["metadata"]["labels"].clone();
-        section(object, "metadata").set_default("labels", labels.clone());
+        ensure_struct(object, "metadata").set_default("labels", labels.clone());
         object["spec"].set_default("selector", labels);
         object["spec"].set_default("replicas", 1);
     }
 
-    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
+    fn validate(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let spec = object.field("spec");
-        errors.none_negative(spec, &["minReadySeconds"]);
+        errors.check_non_negative(spec.field("minReadySeconds"));
         let selector = spec.field("selector");
         let template = spec.field("template");
         if selector.is_null() {
             errors.required(selector, "");
         }
-        errors.none_negative(spec, &["replicas"]);
+        errors.check_non_negative(spec.field("replicas"));
         if template.is_null() {
-            return errors.required(template, "");
+            errors.required(template, "");
+            return;
         }
         if selector.entries().any(|(key, value)| template["metadata"]["labels"][key] != *value) {
-            labels_do_not_match(spec, errors);
+            report_selector_mismatch(spec, errors);
         }
-        lasting_template(spec, "ReplicationController", old, errors);
+        validate_long_running_template(spec, "ReplicationController", old, errors);
     }
 
-    fn check_status(object: FieldRef, old: &Value, errors: &mut FieldErrors) {
-        ReplicaSet::check_status(object, old, errors);
+    fn validate_status(object: FieldRef, old: &Value, errors: &mut FieldErrors) {
+        ReplicaSet::validate_status(object, old, errors);
     }
 
-    /// Kubernetes warns about the template that is being replaced.
-    fn reviewed<'a>(object: &'a Value, old: &'a Value) -> Option<&'a Value> {
+    /// Upstream warns of the template that is being replaced, not of the new one.
+    fn object_to_warn_of<'a>(object: &'a Value, old: &'a Value) -> Option<&'a Value> {
         is_new_generation(object, old).then_some(old)
     }
 
     fn selector_text(selector: &Value) -> String {
-        columns::labels_text(selector)
+        labels_text(selector)
     }
 
     fn selectable_fields() -> Vec<SelectableField> {
@@ -99,11 +105,11 @@ impl Workload for ReplicationController {
 
     fn columns() -> Vec<Column> {
         let selector = columns::labels("Selector", "Which pods are its own.", "spec.selector");
-        columns::around(counts(), Self::TEMPLATE, Some(selector))
+        columns::table(replica_columns(), Self::TEMPLATE, Some(selector))
     }
 }
 
-fn counts() -> [Column; 3] {
+fn replica_columns() -> [Column; 3] {
     [
         count("Desired", "How many pods are wanted.", "spec.replicas"),
         count("Current", "How many pods there are.", "status.replicas"),

@@ -5,7 +5,8 @@ use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
 use crate::columns::Column;
-use crate::common::{self, FieldRef};
+use crate::common::FieldRef;
+use crate::rules::FieldChecks;
 use crate::workloads::columns::count;
 use crate::{Change, Strategy, metadata};
 
@@ -14,7 +15,7 @@ pub struct ControllerRevision;
 impl Strategy for ControllerRevision {
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         metadata::validate_core_finalizers(object, errors);
-        common::not_negative(FieldRef::new(&object["revision"], "revision"), errors);
+        errors.check_non_negative(FieldRef::new(&object["revision"], "revision"));
         let data = &object["data"];
         match change.old {
             Some(old) => errors.immutable("data", data, &old["data"]),
@@ -25,19 +26,25 @@ impl Strategy for ControllerRevision {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let controller = Column::new("Controller", "The object whose revision it is.", |revision| {
-            let owner =
-                revision["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"] == true);
-            owner.map_or("<none>".to_owned(), |owner| {
-                let group = owner["apiVersion"].text().split_once('/').map(|(group, _)| format!(".{group}"));
-                format!("{}{}/{}", owner["kind"].text().to_lowercase(), group.unwrap_or_default(), owner["name"].text())
-            })
-        });
         vec![
             Column::name(),
-            controller,
+            Column::new("Controller", "The object whose revision it is.", controller_name),
             count("Revision", "Its place in the order.", "revision").of_type("string"),
             Column::age(),
         ]
+    }
+}
+
+/// Names the controlling owner as kubectl does, such as `daemonset.apps/agent`.
+fn controller_name(revision: &Value) -> String {
+    let owners = revision["metadata"]["ownerReferences"].items();
+    let Some(owner) = owners.iter().find(|owner| owner["controller"] == true) else {
+        return "<none>".to_owned();
+    };
+    let kind = owner["kind"].text().to_lowercase();
+    let name = owner["name"].text();
+    match owner["apiVersion"].text().split_once('/') {
+        Some((group, _)) => format!("{kind}.{group}/{name}"),
+        None => format!("{kind}/{name}"),
     }
 }

@@ -1,4 +1,4 @@
-//! Jobs. Unless one asks to choose its own selector, it is given one that takes only its own pods.
+//! Jobs. Unless `manualSelector` is set, a Job is given a selector and labels that match only its own pods.
 
 use keelson_model::selector::selects;
 use keelson_model::status::FieldErrors;
@@ -8,33 +8,48 @@ use serde_json::Value;
 
 use super::job_spec::{self, is_indexed};
 use super::job_status;
-use crate::columns::{Column, duration};
+use crate::columns::{Column, human_duration};
 use crate::common::{self, FieldRef};
-use crate::rules::{Rules, section};
+use crate::fields::ensure_struct;
+use crate::rules::FieldChecks;
 use crate::workloads::columns;
-use crate::workloads::spec::scheduling::take_node_affinity;
-use crate::workloads::workload::{SELECTOR, Workload, is_new_generation, is_well_formed, selects_own_pods};
+use crate::workloads::spec::scheduling::copy_node_affinity;
+use crate::workloads::workload::{
+    SELECTOR, Workload, is_new_generation, is_valid_selector, validate_selector_matches_template,
+};
 use crate::{Change, SelectableField};
 
 const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
-/// Each label that a Job's pods get, and the field of its metadata that gives the value. The first two are older.
-const LABELS: [(&str, &str); 4] =
-    [("controller-uid", "uid"), ("job-name", "name"), (UID_LABEL, "uid"), ("batch.kubernetes.io/job-name", "name")];
+/// How many of [`GENERATED_LABELS`] a Job has if it was created before there were labels with a prefix.
+const LEGACY_LABEL_COUNT: usize = 2;
+/// The labels that a Job's pods are given, with the legacy ones first.
+const GENERATED_LABELS: [GeneratedLabel; 4] = [
+    GeneratedLabel { key: "controller-uid", source: "uid" },
+    GeneratedLabel { key: "job-name", source: "name" },
+    GeneratedLabel { key: UID_LABEL, source: "uid" },
+    GeneratedLabel { key: "batch.kubernetes.io/job-name", source: "name" },
+];
+
+struct GeneratedLabel {
+    key: &'static str,
+    /// The field of the Job's metadata that gives the label's value.
+    source: &'static str,
+}
 
 pub struct Job;
 
 impl Workload for Job {
     const SPEC: &str = "batch.v1.JobSpec";
-    const ORPHANS: bool = true;
+    const ORPHANS_BY_DEFAULT: bool = true;
     const CHECKS_NAMES_ON_UPDATE: bool = true;
     const ORPHAN_WARNING: Option<&str> = Some(
         "child pods are preserved by default when jobs are deleted; set propagationPolicy=Background to remove them or \
          set propagationPolicy=Orphan to suppress this warning",
     );
 
-    fn fill(object: &mut Value) {
+    fn set_defaults(object: &mut Value) {
         let spec = &mut object["spec"];
-        job_spec::fill(spec);
+        job_spec::set_defaults(spec);
         if spec["parallelism"].is_null() {
             spec.set("parallelism", 1);
             spec.set_default("completions", 1);
@@ -49,54 +64,51 @@ impl Workload for Job {
             "Failed"
         };
         spec.set_default("podReplacementPolicy", replacement);
-        // A Job with no labels gets its pods', which are not all known until it has a selector.
+        // A Job with no labels gets those of its pods, which are not all known until it has a selector.
         if !spec["selector"].is_null() {
             let labels = spec["template"]["metadata"]["labels"].clone();
-            section(object, "metadata").set_default("labels", labels);
+            ensure_struct(object, "metadata").set_default("labels", labels);
         }
     }
 
     fn prepare(object: &mut Value, change: Change) {
-        if change.old.is_none() && object["spec"]["manualSelector"] != true {
-            let labelled = !object["spec"]["template"]["metadata"]["labels"].is_null();
-            for (label, source) in LABELS {
-                let value = object["metadata"][source].text().to_owned();
-                if label == UID_LABEL {
-                    object["spec"]["selector"]["matchLabels"].set_default(label, value.clone());
-                }
-                object["spec"]["template"]["metadata"]["labels"].set_default(label, value);
-            }
-            // A name that no label can hold is refused where the writer gave labels, and in the template.
-            if labelled || names::label_value(object["metadata"]["name"].text()).is_ok() {
-                Self::fill(object);
-            }
+        if change.old.is_some() || object["spec"]["manualSelector"] == true {
+            return;
+        }
+        let had_template_labels = !object["spec"]["template"]["metadata"]["labels"].is_null();
+        generate_selector(object);
+        // Defaulting again copies the generated labels to the Job itself. If the name is not a valid label value,
+        // upstream reports that for the Job's labels only when the client labelled the template.
+        if had_template_labels || names::label_value(object["metadata"]["name"].text()).is_ok() {
+            Self::set_defaults(object);
         }
     }
 
-    fn check_spec(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
+    fn validate(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let spec = object.field("spec");
         if !spec["selector"].is_null() && spec["manualSelector"] != true {
-            generated_selector(spec, &object["metadata"], old, errors);
+            validate_generated_selector(spec, &object["metadata"], old, errors);
         }
         job_spec::validate(spec, old.map(|old| &old["spec"]), errors);
         if spec["selector"].is_null() {
             errors.required(spec.field("selector"), "");
         }
-        common::label_selector(spec.field("selector"), errors);
-        selects_own_pods(spec, errors);
+        common::validate_label_selector(spec.field("selector"), errors);
+        validate_selector_matches_template(spec, errors);
         if is_indexed(&spec) && spec["completions"].number() > 0 {
+            // The pod with the highest index has the longest host name.
             let host = format!("{}-{}", object["metadata"]["name"].text(), spec["completions"].number() - 1);
             if names::dns_label(&host).is_err() {
-                let why = format!("will not able to create pod with invalid DNS label: {host:.300}");
-                errors.refuse_text(object.field("metadata").field("name"), &why);
+                let detail = format!("will not able to create pod with invalid DNS label: {host:.300}");
+                errors.invalid_string(object.field("metadata").field("name"), detail);
             }
         }
         if let Some(old) = old {
-            check_change(spec, old, errors);
+            validate_update(spec, old, errors);
         }
     }
 
-    fn check_status(object: FieldRef, old: &Value, errors: &mut FieldErrors) {
+    fn validate_status(object: FieldRef, old: &Value, errors: &mut FieldErrors) {
         job_status::validate(object.field("status"), &object["spec"], &old["status"], errors);
     }
 
@@ -111,67 +123,79 @@ impl Workload for Job {
     }
 
     fn columns() -> Vec<Column> {
-        let own = [
-            Column::new("Status", "How far it has come.", stage),
-            Column::new("Completions", "The pods that have succeeded, of those needed.", completions),
-            Column::new("Duration", "How long it has run.", |job| {
-                let time = |key: &str| Time::parse(job["status"][key].text());
-                let end = time("completionTime").unwrap_or_else(Time::now);
-                time("startTime").map(|start| duration(end.seconds() - start.seconds())).unwrap_or_default()
-            }),
+        let own_columns = [
+            Column::new("Status", "How far it has come.", status_cell),
+            Column::new("Completions", "The pods that have succeeded, of those needed.", completions_cell),
+            Column::new("Duration", "How long it has run.", duration_cell),
         ];
-        columns::around(own, Self::TEMPLATE, columns::selector("spec.selector"))
+        columns::table(own_columns, Self::TEMPLATE, Some(columns::selector("spec.selector")))
     }
 }
 
-fn generated_selector(spec: FieldRef, metadata: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
+fn generate_selector(job: &mut Value) {
+    for GeneratedLabel { key, source } in GENERATED_LABELS {
+        let value = job["metadata"][source].text().to_owned();
+        if key == UID_LABEL {
+            job["spec"]["selector"]["matchLabels"].set_default(key, value.clone());
+        }
+        job["spec"]["template"]["metadata"]["labels"].set_default(key, value);
+    }
+}
+
+/// The template must have the generated labels, and the selector must match a pod that has only those.
+fn validate_generated_selector(spec: FieldRef, metadata: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
+    let (legacy_labels, prefixed_labels) = GENERATED_LABELS.split_at(LEGACY_LABEL_COUNT);
     let predates_prefixes = old.is_some_and(|old| {
-        LABELS[2..]
-            .iter()
-            .any(|(label, _)| old["spec"]["template"]["metadata"]["labels"][label].is_null())
+        let old_labels = &old["spec"]["template"]["metadata"]["labels"];
+        prefixed_labels.iter().any(|label| old_labels[label.key].is_null())
     });
-    let wanted = &LABELS[..if predates_prefixes { 2 } else { 4 }];
-    let expected: Value = wanted.iter().map(|(label, source)| (*label, metadata[source].text())).collect();
+    let required_labels = if predates_prefixes { legacy_labels } else { &GENERATED_LABELS };
+    let expected: Value = required_labels.iter().map(|label| (label.key, metadata[label.source].text())).collect();
+
     let labels = FieldRef::new(&spec.value["template"]["metadata"]["labels"], "spec.template.metadata.labels");
-    for (key, _) in wanted.iter().filter(|(key, _)| labels[key] != expected[key]) {
-        let why = format!("must be '{}'", expected[key].text());
+    for GeneratedLabel { key, .. } in required_labels {
+        if labels[key] == expected[key] {
+            continue;
+        }
+        let detail = format!("must be '{}'", expected[key].text());
         if labels[key].is_null() {
-            errors.required(labels.key(key), why);
+            errors.required(labels.key(key), detail);
         } else {
-            errors.invalid(labels.key(key), labels.value.clone(), why);
+            errors.invalid(labels.key(key), labels.value.clone(), detail);
         }
     }
     let selector = spec.field("selector");
-    if is_well_formed(selector) && !selects(&selector, &expected) {
-        errors.refuse_typed(selector, SELECTOR, "`selector` not auto-generated");
+    if is_valid_selector(selector) && !selects(&selector, &expected) {
+        errors.invalid_struct(selector, SELECTOR, "`selector` not auto-generated");
     }
 }
 
-fn check_change(spec: FieldRef, old_job: &Value, errors: &mut FieldErrors) {
+fn validate_update(spec: FieldRef, old_job: &Value, errors: &mut FieldErrors) {
     let old = &old_job["spec"];
     let completions = spec.field("completions");
     if !is_indexed(&spec) {
         errors.immutable(completions, &completions, &old["completions"]);
     } else if !completions.is_null() && *completions != old["completions"] && *completions != spec["parallelism"] {
-        errors.refuse(completions, "can only be modified in tandem with spec.parallelism");
+        errors.invalid_field(completions, "can only be modified in tandem with spec.parallelism");
     }
-    errors.immutable_typed(spec.field("selector"), &old["selector"], SELECTOR);
-    check_template_change(spec, old_job, errors);
+    errors.immutable_struct(spec.field("selector"), &old["selector"], SELECTOR);
+    validate_template_update(spec, old_job, errors);
     errors.immutable(spec.field("completionMode"), &spec["completionMode"], &old["completionMode"]);
-    errors.immutable_typed(spec.field("podFailurePolicy"), &old["podFailurePolicy"], "batch.v1.PodFailurePolicy");
+    errors.immutable_struct(spec.field("podFailurePolicy"), &old["podFailurePolicy"], "batch.v1.PodFailurePolicy");
     for key in ["backoffLimitPerIndex", "managedBy"] {
         errors.immutable(spec.field(key), &spec[key], &old[key]);
     }
-    errors.immutable_typed(spec.field("successPolicy"), &old["successPolicy"], "batch.v1.SuccessPolicy");
+    errors.immutable_struct(spec.field("successPolicy"), &old["successPolicy"], "batch.v1.SuccessPolicy");
 }
 
-fn check_template_change(spec: FieldRef, old_job: &Value, errors: &mut FieldErrors) {
+/// The template is immutable, but for the scheduling fields and the metadata of a suspended Job that has never run.
+/// A queueing controller uses those to decide where the Job goes.
+fn validate_template_update(spec: FieldRef, old_job: &Value, errors: &mut FieldErrors) {
     let old = &old_job["spec"];
-    // A queue may still steer a Job that has never run.
     let mut allowed = old["template"].clone();
     if old["suspend"] == true && old_job["status"]["startTime"].is_null() {
         let template = &spec["template"];
-        take_node_affinity(&mut allowed["spec"], &template["spec"]);
+        copy_node_affinity(&mut allowed["spec"], &template["spec"]);
         for key in ["nodeSelector", "tolerations", "schedulingGates"] {
             allowed["spec"].set(key, template["spec"][key].clone());
         }
@@ -179,22 +203,39 @@ fn check_template_change(spec: FieldRef, old_job: &Value, errors: &mut FieldErro
             allowed["metadata"].set(key, template["metadata"][key].clone());
         }
     }
-    errors.immutable_typed(spec.field("template"), &allowed, "core.v1.PodTemplateSpec");
+    errors.immutable_struct(spec.field("template"), &allowed, "core.v1.PodTemplateSpec");
 }
 
-fn stage(job: &Value) -> &'static str {
-    let reached = |stage: &&str| {
-        let condition = job["status"]["conditions"].items().iter().find(|condition| condition["type"] == *stage);
+/// The `Status` cell.
+fn status_cell(job: &Value) -> &'static str {
+    let is_true = |condition_type: &&str| {
+        let condition = job["status"]["conditions"]
+            .items()
+            .iter()
+            .find(|condition| condition["type"] == *condition_type);
         condition.is_some_and(|condition| condition["status"] == "True")
     };
-    let first = |stages: &[&'static str]| stages.iter().copied().find(reached);
-    first(&["Complete", "Failed"])
-        .or(job["metadata"].get("deletionTimestamp").map(|_| "Terminating"))
-        .or(first(&["Suspended", "FailureTarget", "SuccessCriteriaMet"]))
+    if let Some(outcome) = ["Complete", "Failed"].into_iter().find(is_true) {
+        return outcome;
+    }
+    if job["metadata"].get("deletionTimestamp").is_some() {
+        return "Terminating";
+    }
+    ["Suspended", "FailureTarget", "SuccessCriteriaMet"]
+        .into_iter()
+        .find(is_true)
         .unwrap_or("Running")
 }
 
-fn completions(job: &Value) -> String {
+/// The `Duration` cell, which is empty until the Job starts.
+fn duration_cell(job: &Value) -> String {
+    let Some(start) = Time::parse(job["status"]["startTime"].text()) else { return String::new() };
+    let end = Time::parse(job["status"]["completionTime"].text()).unwrap_or_else(Time::now);
+    human_duration(end.seconds() - start.seconds())
+}
+
+/// The `Completions` cell. A Job with no `completions` is done once any one pod succeeds.
+fn completions_cell(job: &Value) -> String {
     let succeeded = job["status"]["succeeded"].number();
     match (job["spec"]["completions"].as_i64(), job["spec"]["parallelism"].number()) {
         (Some(needed), _) => format!("{succeeded}/{needed}"),

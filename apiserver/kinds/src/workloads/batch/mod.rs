@@ -1,4 +1,4 @@
-//! The workloads whose pods finish.
+//! Jobs and CronJobs: the workloads whose pods run to completion.
 
 mod cron_job;
 mod indexes;

@@ -1,4 +1,6 @@
-//! A pod's row in `kubectl get`, which sums up the states of its containers.
+//! A pod's row in `kubectl get`, which summarizes the states of its containers.
+
+use std::collections::HashSet;
 
 use keelson_model::ValueExt;
 use serde_json::{Value, json};
@@ -14,7 +16,7 @@ pub fn all() -> Vec<Column> {
             let total = pod["spec"]["containers"].items().len() + sidecars(pod).count();
             format!("{}/{total}", Summary::of(pod).ready)
         }),
-        Column::new("Status", "The state of its containers, in a word.", |pod| Summary::of(pod).word),
+        Column::new("Status", "The state of its containers, in a word.", |pod| Summary::of(pod).status_text),
         Column::new("Restarts", "How often its containers have restarted, and when last.", |pod| {
             match Summary::of(pod).restarts {
                 Restarts { count, last: Some(last) } if count != 0 => format!("{count} ({} ago)", time_since(last)),
@@ -27,7 +29,7 @@ pub fn all() -> Vec<Column> {
         Column::text("Nominated Node", "The node being cleared for it.", "status.nominatedNodeName", "<none>").wide(),
         Column::new("Readiness Gates", "The gates that are open, of all.", |pod| {
             let gates = pod["spec"]["readinessGates"].items();
-            let open = gates.iter().filter(|gate| holds(pod, gate["conditionType"].text())).count();
+            let open = gates.iter().filter(|gate| is_condition_true(pod, gate["conditionType"].text())).count();
             if gates.is_empty() {
                 "<none>".to_owned()
             } else {
@@ -38,6 +40,7 @@ pub fn all() -> Vec<Column> {
     ]
 }
 
+/// A pod that has ended gets the row condition `Completed`.
 pub fn row_conditions(pod: &Value) -> Value {
     let message = match pod["status"]["phase"].text() {
         "Succeeded" => "The pod has completed successfully.",
@@ -47,21 +50,23 @@ pub fn row_conditions(pod: &Value) -> Value {
     json!([{"type": "Completed", "status": "True", "reason": pod["status"]["phase"], "message": message}])
 }
 
-fn condition<'a>(pod: &'a Value, kind: &str) -> Option<&'a Value> {
-    pod["status"]["conditions"].items().iter().find(|condition| condition["type"] == kind)
+fn condition<'a>(pod: &'a Value, condition_type: &str) -> Option<&'a Value> {
+    pod["status"]["conditions"].items().iter().find(|condition| condition["type"] == condition_type)
 }
 
-fn holds(pod: &Value, kind: &str) -> bool {
-    condition(pod, kind).is_some_and(|condition| condition["status"] == "True")
+fn is_condition_true(pod: &Value, condition_type: &str) -> bool {
+    condition(pod, condition_type).is_some_and(|condition| condition["status"] == "True")
 }
 
 fn sidecars(pod: &Value) -> impl Iterator<Item = &Value> {
     pod["spec"]["initContainers"].items().iter().filter(|container| is_sidecar(container))
 }
 
+/// The restarts of several containers together.
 #[derive(Clone, Copy, Default)]
 struct Restarts<'a> {
     count: i64,
+    /// When the latest restart happened.
     last: Option<&'a Value>,
 }
 
@@ -69,93 +74,109 @@ impl<'a> Restarts<'a> {
     fn add(&mut self, container: &'a Value) {
         self.count += container["restartCount"].number();
         let ended = container["lastState"]["terminated"].get("finishedAt").filter(|time| !time.is_null());
-        self.last = self.last.into_iter().chain(ended).max_by_key(|time| time.text());
+        if let Some(ended) = ended
+            && self.last.is_none_or(|last| ended.text() >= last.text())
+        {
+            self.last = Some(ended);
+        }
     }
 }
 
+/// The cells that are computed from the statuses of all of a pod's containers.
 struct Summary<'a> {
-    word: String,
+    /// The `Status` cell, such as `Running`, `Init:0/1` or `CrashLoopBackOff`.
+    status_text: String,
+    /// How many regular containers and sidecars are ready.
     ready: usize,
     restarts: Restarts<'a>,
+}
+
+/// What a pod's init containers contribute, beyond what they add to the [`Summary`].
+struct InitProgress<'a> {
+    /// Whether an init container is still holding up the pod.
+    is_initializing: bool,
+    /// Once the pod is initialized, only these restarts of init containers still count.
+    sidecar_restarts: Restarts<'a>,
 }
 
 impl<'a> Summary<'a> {
     fn of(pod: &'a Value) -> Self {
         let status = &pod["status"];
-        let gated = condition(pod, "PodScheduled").is_some_and(|condition| condition["reason"] == "SchedulingGated");
-        let word = if gated {
+        let is_gated = condition(pod, "PodScheduled").is_some_and(|condition| condition["reason"] == "SchedulingGated");
+        let status_text = if is_gated {
             "SchedulingGated"
         } else {
             status["reason"].as_str().unwrap_or(status["phase"].text())
         };
-        let mut summary = Self { word: word.to_owned(), ready: 0, restarts: Restarts::default() };
-        let (initialising, of_sidecars) = summary.read_init_containers(pod);
-        if !initialising || holds(pod, "Initialized") {
-            summary.restarts = of_sidecars;
+        let mut summary = Self { status_text: status_text.to_owned(), ready: 0, restarts: Restarts::default() };
+        let init = summary.read_init_containers(pod);
+        if !init.is_initializing || is_condition_true(pod, "Initialized") {
+            summary.restarts = init.sidecar_restarts;
             summary.read_containers(pod);
         }
         if !pod["metadata"]["deletionTimestamp"].is_null() {
             if status["reason"] == "NodeLost" {
-                summary.word = "Unknown".to_owned();
+                summary.status_text = "Unknown".to_owned();
             } else if !has_ended(pod) {
-                summary.word = "Terminating".to_owned();
+                summary.status_text = "Terminating".to_owned();
             }
         }
         summary
     }
 
-    /// Says whether one of them is still holding the pod up, and how often the sidecars have restarted.
-    fn read_init_containers(&mut self, pod: &'a Value) -> (bool, Restarts<'a>) {
-        let mut of_sidecars = Restarts::default();
-        let names = sidecars(pod).map(|sidecar| &sidecar["name"]);
-        let names: std::collections::HashSet<_> = names.collect();
+    /// Reads the init containers up to the first that holds up the pod, which then gives the status.
+    fn read_init_containers(&mut self, pod: &'a Value) -> InitProgress<'a> {
+        let mut sidecar_restarts = Restarts::default();
+        let sidecar_names: HashSet<_> = sidecars(pod).map(|sidecar| &sidecar["name"]).collect();
         for (index, container) in pod["status"]["initContainerStatuses"].items().iter().enumerate() {
-            let end = &container["state"]["terminated"];
-            let sidecar = names.contains(&container["name"]);
+            let terminated = &container["state"]["terminated"];
+            let runs_as_sidecar = sidecar_names.contains(&container["name"]);
             self.restarts.add(container);
-            if sidecar {
-                of_sidecars.add(container);
+            if runs_as_sidecar {
+                sidecar_restarts.add(container);
             }
-            if !end.is_null() && end["exitCode"].number() == 0 {
+            if !terminated.is_null() && terminated["exitCode"].number() == 0 {
                 continue;
-            } else if sidecar && container["started"] == true {
+            }
+            if runs_as_sidecar && container["started"] == true {
                 self.ready += usize::from(container["ready"] == true);
                 continue;
             }
-            self.word = match container["state"]["waiting"]["reason"].text() {
-                _ if !end.is_null() => format!("Init:{}", ending(end)),
+            self.status_text = match container["state"]["waiting"]["reason"].text() {
+                _ if !terminated.is_null() => format!("Init:{}", termination_reason(terminated)),
                 "" | "PodInitializing" => format!("Init:{index}/{}", pod["spec"]["initContainers"].items().len()),
                 reason => format!("Init:{reason}"),
             };
-            return (true, of_sidecars);
+            return InitProgress { is_initializing: true, sidecar_restarts };
         }
-        (false, of_sidecars)
+        InitProgress { is_initializing: false, sidecar_restarts }
     }
 
-    /// The first container that is not running gives the word.
+    /// The first container that is waiting or has terminated gives the status, so the list is read backwards.
     fn read_containers(&mut self, pod: &'a Value) {
         let mut any_running = false;
         for container in pod["status"]["containerStatuses"].items().iter().rev() {
-            let (state, end) = (&container["state"], &container["state"]["terminated"]);
+            let state = &container["state"];
+            let terminated = &state["terminated"];
             self.restarts.add(container);
             if let Some(reason) = state["waiting"]["reason"].as_str() {
-                reason.clone_into(&mut self.word);
-            } else if !end.is_null() {
-                self.word = ending(end);
+                reason.clone_into(&mut self.status_text);
+            } else if !terminated.is_null() {
+                self.status_text = termination_reason(terminated);
             } else if container["ready"] == true && !state["running"].is_null() {
                 any_running = true;
                 self.ready += 1;
             }
         }
-        if self.word == "Completed" && any_running {
-            self.word = if holds(pod, "Ready") { "Running" } else { "NotReady" }.to_owned();
+        if self.status_text == "Completed" && any_running {
+            self.status_text = if is_condition_true(pod, "Ready") { "Running" } else { "NotReady" }.to_owned();
         }
     }
 }
 
-fn ending(end: &Value) -> String {
-    match (end["reason"].text(), end["signal"].number()) {
-        ("", 0) => format!("ExitCode:{}", end["exitCode"].number()),
+fn termination_reason(terminated: &Value) -> String {
+    match (terminated["reason"].text(), terminated["signal"].number()) {
+        ("", 0) => format!("ExitCode:{}", terminated["exitCode"].number()),
         ("", signal) => format!("Signal:{signal}"),
         (reason, _) => reason.to_owned(),
     }

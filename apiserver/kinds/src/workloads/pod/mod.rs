@@ -1,4 +1,7 @@
-//! Pods. Each subresource may change one part of a pod, and an ordinary update very little.
+//! Pods.
+//!
+//! An ordinary update may change very little of a pod's spec. The subresources `status`, `ephemeralcontainers` and
+//! `resize` may each change one further part, and `prepare` resets the rest to what is stored.
 
 mod columns;
 mod create;
@@ -13,72 +16,78 @@ use serde_json::Value;
 use super::spec::{self, annotations, defaults, gates, warnings};
 use crate::columns::Column;
 use crate::common::{self, FieldRef};
-use crate::rules::Rules;
+use crate::rules::{FieldChecks, ROOT_PATH};
 use crate::{Change, SelectableField, Strategy, metadata};
 
 pub struct Pod;
 
 impl Strategy for Pod {
-    /// `validate` does, once it knows that the write is possible at all.
+    /// `validate` checks the names itself, once it knows that the subresource applies to the pod.
     fn checks_names_on_update(&self, _subresource: &str) -> bool {
         false
     }
 
     fn set_defaults(&self, pod: &mut Value) {
-        defaults::fill_pod(pod);
+        defaults::set_pod_defaults(pod);
         if let Some(status) = pod.get_mut("status") {
-            status::fill(status);
+            status::set_defaults(status);
         }
     }
 
     fn prepare(&self, pod: &mut Value, change: Change) {
-        match (change.old, change.subresource) {
-            (None, _) => create::prepare(pod),
-            (Some(old), "status") => return status::prepare(pod, old),
-            (Some(old), subresource) => {
-                match subresource {
-                    "ephemeralcontainers" => update::keep_only_ephemeral(pod, old),
-                    "resize" => resize::keep_only_resources(pod, old),
-                    _ => {}
-                }
-                pod.set("status", old["status"].clone());
-                gates::drop_disabled(&mut pod["spec"], Some(&old["spec"]));
+        let Some(old) = change.old else {
+            create::prepare_for_create(pod);
+            pod["metadata"].set("generation", 1);
+            return;
+        };
+        match change.subresource {
+            "status" => {
+                status::prepare(pod, old);
+                return;
             }
+            "ephemeralcontainers" => update::keep_only_ephemeral(pod, old),
+            "resize" => resize::keep_only_resources(pod, old),
+            _ => {}
         }
+        pod.set("status", old["status"].clone());
+        gates::drop_disabled(&mut pod["spec"], Some(&old["spec"]));
         common::update_generation(pod, change, |pod, old| !same_spec(&pod["spec"], &old["spec"]));
     }
 
     fn validate(&self, pod: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
         let spec = FieldRef::new(&pod["spec"], "spec");
-        let notes = FieldRef::new(&pod["metadata"]["annotations"], "metadata.annotations");
-        if let Some(why) = old.and_then(|old| update::ruled_out(subresource, pod, old)) {
-            return errors.forbidden(crate::rules::WHOLE, why);
+        let pod_annotations = FieldRef::new(&pod["metadata"]["annotations"], "metadata.annotations");
+        if let Some(detail) = old.and_then(|old| update::unsupported_subresource(subresource, pod, old)) {
+            errors.forbidden(ROOT_PATH, detail);
+            return;
         }
         if old.is_some() && subresource != "status" {
             metadata::validate_names(&pod["metadata"], |name, field| self.name_rule().check(name, field), errors);
         }
         metadata::validate_core_finalizers(pod, errors);
         if subresource != "status" {
-            annotations::validate(notes, &spec, old, errors);
-            spec::validate(spec, Some(&pod["metadata"]), old.map(|old| &old["spec"]), errors);
-            ready_to_run(spec, errors);
+            annotations::validate(pod_annotations, &spec, old, errors);
+            spec::validate_pod_spec(spec, Some(&pod["metadata"]), old.map(|old| &old["spec"]), errors);
+            validate_pod_only_rules(spec, errors);
         }
+
         let Some(old) = old else {
-            return create::validate(spec, &notes, errors);
+            create::validate_create(spec, &pod_annotations, errors);
+            return;
         };
-        annotations::validate_change(notes, &old["metadata"]["annotations"], errors);
+        annotations::validate_update(pod_annotations, &old["metadata"]["annotations"], errors);
         match subresource {
             "status" => status::validate(FieldRef::new(&pod["status"], "status"), old, errors),
             "ephemeralcontainers" => update::validate_ephemeral(spec, &old["spec"], errors),
             "resize" => resize::validate(spec, old, errors),
-            _ => update::validate(spec, &old["spec"], errors),
+            _ => update::validate_update(spec, &old["spec"], errors),
         }
     }
 
     fn warnings(&self, pod: &Value, change: Change, warnings: &mut Vec<String>) {
         if change.old.is_none() {
-            warnings::of_name(pod, "the Pod's hostname", warnings);
-            warnings::of_pod(FieldRef::new(pod, ""), warnings);
+            warnings::warn_of_name(pod, "the Pod's hostname", warnings);
+            warnings::warn_of_pod(FieldRef::new(pod, ""), warnings);
         } else if change.subresource == "status" {
             status::warn(FieldRef::new(&pod["status"], "status"), warnings);
         }
@@ -91,12 +100,12 @@ impl Strategy for Pod {
         }
     }
 
-    /// A pod that runs nowhere has nothing to wait for.
-    fn grace_period(&self, pod: &Value, asked: Option<i64>) -> Option<i64> {
+    /// A pod that has no node, or that has ended, has nothing to shut down.
+    fn grace_period(&self, pod: &Value, requested: Option<i64>) -> Option<i64> {
         if pod["spec"]["nodeName"].text().is_empty() || has_ended(pod) {
             return Some(0);
         }
-        let seconds = asked.unwrap_or(pod["spec"]["terminationGracePeriodSeconds"].number());
+        let seconds = requested.unwrap_or(pod["spec"]["terminationGracePeriodSeconds"].number());
         Some(if seconds < 0 { 1 } else { seconds })
     }
 
@@ -105,7 +114,7 @@ impl Strategy for Pod {
     }
 
     fn selectable_fields(&self) -> Vec<SelectableField> {
-        let plain = [
+        let named_by_path = [
             "spec.nodeName",
             "spec.restartPolicy",
             "spec.schedulerName",
@@ -114,13 +123,13 @@ impl Strategy for Pod {
             "status.podIP",
             "status.nominatedNodeName",
         ];
-        let odd = [
+        let special = [
             SelectableField { absent: "false", ..SelectableField::new("spec.hostNetwork") },
             SelectableField { name: "spec.host".into(), ..SelectableField::new("spec.nodeName") },
-            // Selectors may name it, and it is always empty.
+            // Selectors may name this field, but as in upstream its value is always empty.
             SelectableField { paths: Vec::new(), ..SelectableField::new("status.podIPs") },
         ];
-        plain.into_iter().map(SelectableField::new).chain(odd).collect()
+        named_by_path.into_iter().map(SelectableField::new).chain(special).collect()
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -140,19 +149,19 @@ fn has_ended(pod: &Value) -> bool {
     matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
 }
 
-/// What a template may leave for admission to put right.
-fn ready_to_run(spec: FieldRef, errors: &mut FieldErrors) {
+/// The rules that a pod must meet and a template need not, because admission may still mend the template's pods.
+fn validate_pod_only_rules(spec: FieldRef, errors: &mut FieldErrors) {
     if spec["serviceAccountName"].is_null() {
         for volume in spec.field("volumes").elements() {
             for source in volume.field("projected").field("sources").elements() {
-                let why = "must not be specified when serviceAccountName is not set";
-                errors.ban(source.field("serviceAccountToken"), why);
+                let detail = "must not be specified when serviceAccountName is not set";
+                errors.forbid_if_set(source.field("serviceAccountToken"), detail);
             }
         }
     }
     for list in ["containers", "initContainers"] {
-        spec.field(list)
-            .elements()
-            .for_each(|container| errors.spelled(container.field("image"), spec::trimmed_image));
+        for container in spec.field(list).elements() {
+            errors.check_string(container.field("image"), spec::check_image_whitespace);
+        }
     }
 }

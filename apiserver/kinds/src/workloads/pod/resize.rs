@@ -4,28 +4,32 @@ use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
-use super::update::take_back;
+use super::update::reset_to_stored;
 use crate::common::{self, FieldRef};
 use crate::workloads::spec::{amounts, is_sidecar};
 
-const LISTS: [&str; 2] = ["containers", "initContainers"];
+const RESIZABLE_LISTS: [&str; 2] = ["containers", "initContainers"];
 
-/// Containers that are not the stored ones, in their order, are left for validation to refuse.
+/// Resets everything to the stored pod but each container's `resources` and `resizePolicy`. If containers were added,
+/// removed, renamed or reordered, they are left as sent, for validation to refuse.
 pub fn keep_only_resources(pod: &mut Value, old: &Value) {
-    if LISTS.iter().any(|list| pod["spec"][list].items().len() != old["spec"][list].items().len()) {
+    if RESIZABLE_LISTS
+        .iter()
+        .any(|list| pod["spec"][list].items().len() != old["spec"][list].items().len())
+    {
         return;
     }
-    let mut sent = take_back(pod, old);
-    for list in LISTS {
-        let (mut sent, Some(kept)) = (sent.take_field(list), pod["spec"].get_mut(list)) else {
-            continue;
-        };
-        if sent.items().iter().zip(kept.items()).any(|(sent, kept)| sent["name"] != kept["name"]) {
-            *kept = sent;
+    let mut sent_spec = reset_to_stored(pod, old);
+    for list in RESIZABLE_LISTS {
+        let Some(stored) = pod["spec"].get_mut(list) else { continue };
+        let mut sent = sent_spec.take_field(list);
+        if sent.items().iter().zip(stored.items()).any(|(sent, stored)| sent["name"] != stored["name"]) {
+            *stored = sent;
             continue;
         }
-        for (kept, sent) in kept.items_mut().iter_mut().zip(sent.items_mut()) {
-            ["resources", "resizePolicy"].iter().for_each(|key| kept.set(key, sent.take_field(key)));
+        for (container, sent_container) in stored.items_mut().iter_mut().zip(sent.items_mut()) {
+            container.set("resources", sent_container.take_field("resources"));
+            container.set("resizePolicy", sent_container.take_field("resizePolicy"));
         }
     }
 }
@@ -41,68 +45,76 @@ pub fn validate(spec: FieldRef, old_pod: &Value, errors: &mut FieldErrors) {
     if running.is_some_and(|status| status["resources"].is_null()) {
         errors.forbidden(spec, "Pod running on node without support for resize");
     }
-    if !same_order(spec, old, errors) {
+    if !validate_same_containers(spec, old, errors) {
         return;
     }
+
     for list in ["initContainers", "containers"] {
-        for (container, before) in spec.field(list).elements().zip(old[list].items()) {
-            if list == "containers" || is_sidecar(before) {
-                nothing_removed(container.field("resources"), &before["resources"], errors);
+        for (container, old_container) in spec.field(list).elements().zip(old[list].items()) {
+            if list == "containers" || is_sidecar(old_container) {
+                validate_nothing_removed(container.field("resources"), &old_container["resources"], errors);
             }
         }
     }
-    for (container, before) in spec["containers"].items().iter().zip(old["containers"].items()) {
-        if changes_more_than_compute(container, before) {
+    for (container, old_container) in spec["containers"].items().iter().zip(old["containers"].items()) {
+        if changes_more_than_cpu_and_memory(container, old_container) {
             errors.forbidden(spec, "only cpu and memory resources are mutable");
         }
     }
-    for (container, before) in spec["initContainers"].items().iter().zip(old["initContainers"].items()) {
-        if is_sidecar(before) && changes_more_than_compute(container, before) {
+    for (container, old_container) in spec["initContainers"].items().iter().zip(old["initContainers"].items()) {
+        if is_sidecar(old_container) && changes_more_than_cpu_and_memory(container, old_container) {
             errors.forbidden(spec, "only cpu and memory resources for sidecar containers are mutable");
-        } else if !is_sidecar(before) && !common::semantic_equal("core.v1.Container", container, before) {
+        } else if !is_sidecar(old_container) && !common::semantic_equal("core.v1.Container", container, old_container) {
             errors.forbidden(spec, "resources for non-sidecar init containers are immutable");
         }
     }
 }
 
-fn same_order(spec: FieldRef, old: &Value, errors: &mut FieldErrors) -> bool {
-    let before = errors.len();
-    for list in LISTS {
+/// Returns whether the spec has the stored containers, in their order.
+fn validate_same_containers(spec: FieldRef, old: &Value, errors: &mut FieldErrors) -> bool {
+    let errors_before = errors.len();
+    for list in RESIZABLE_LISTS {
         let containers = spec.field(list);
         let old = old[list].items();
         if containers.items().len() != old.len() {
             errors.forbidden(containers, format_args!("{list} may not be added or removed on resize"));
             continue;
         }
-        for (container, _) in containers.elements().zip(old).filter(|(container, old)| container["name"] != old["name"])
-        {
-            errors.forbidden(container.field("name"), format_args!("{list} may not be renamed or reordered on resize"));
+        for (container, old_container) in containers.elements().zip(old) {
+            if container["name"] != old_container["name"] {
+                errors.forbidden(
+                    container.field("name"),
+                    format_args!("{list} may not be renamed or reordered on resize"),
+                );
+            }
         }
     }
-    errors.len() == before
+    errors.len() == errors_before
 }
 
-fn nothing_removed(resources: FieldRef, old: &Value, errors: &mut FieldErrors) {
-    for side in ["requests", "limits"] {
-        if old[side].entries().any(|(name, _)| resources[side][name].is_null()) {
-            errors.forbidden(resources.field(side), format_args!("resource {side} cannot be removed"));
+fn validate_nothing_removed(resources: FieldRef, old: &Value, errors: &mut FieldErrors) {
+    for list_key in ["requests", "limits"] {
+        if old[list_key].entries().any(|(name, _)| resources[list_key][name].is_null()) {
+            errors.forbidden(resources.field(list_key), format_args!("resource {list_key} cannot be removed"));
         }
     }
 }
 
-fn changes_more_than_compute(container: &Value, old: &Value) -> bool {
-    let others = |list: &Value| {
-        let mut amounts = amounts::read(list);
+/// Whether a container's resize goes beyond its CPU and memory.
+fn changes_more_than_cpu_and_memory(container: &Value, old: &Value) -> bool {
+    let other_resources = |list: &Value| {
+        let mut amounts = amounts::parse(list);
         amounts.retain(|name, _| name != "cpu" && name != "memory");
         amounts
     };
-    // A list that the container lacked may begin with anything.
-    let side_changed = |side: &&str| {
-        let before = &old["resources"][side];
-        !before.is_null() && others(&container["resources"][side]) != others(before)
+    // Upstream compares a list only if the stored container has it.
+    let others_changed = |list_key: &str| {
+        let old_list = &old["resources"][list_key];
+        !old_list.is_null() && other_resources(&container["resources"][list_key]) != other_resources(old_list)
     };
-    // Kubernetes resizes no container that uses a claim.
+    // Upstream resizes no container that uses a claim.
     container["resizePolicy"] != old["resizePolicy"]
         || !old["resources"]["claims"].is_null()
-        || ["requests", "limits"].iter().any(side_changed)
+        || others_changed("requests")
+        || others_changed("limits")
 }

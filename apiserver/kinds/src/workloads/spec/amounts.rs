@@ -1,4 +1,6 @@
-//! How much a pod asks for in all, and the quality of service that follows.
+//! Adds up a pod's requests and limits, and derives its quality of service class from them.
+//!
+//! A `list_key` is `requests` or `limits`: one of the two resource lists in a `resources` field.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,73 +10,93 @@ use serde_json::Value;
 use super::is_sidecar;
 use crate::cluster::is_huge_pages;
 
-/// By the name of the resource.
+/// A resource list: quantities by resource name, such as `cpu`.
 pub type Amounts = BTreeMap<String, Quantity>;
 
-/// What a pod holds on its node: its containers' requests or its own, and its overhead. While a resize is under way,
-/// a container counts with the larger of what it asks and what it has.
+/// What a pod reserves on its node: its overhead, plus its pod-level requests or else those of its containers.
+///
+/// During an in-place resize, a container counts with the larger of what it requests and what it has been given.
 pub fn pod_requests(pod: &Value) -> Amounts {
-    let mut total = effective(pod, "requests");
-    add(&mut total, &read(&pod["spec"]["overhead"]));
+    let mut total = effective_total(pod, "requests");
+    add(&mut total, &parse(&pod["spec"]["overhead"]));
     total
 }
 
-/// As `pod_requests`. Overhead raises only the limits that there are.
+/// As [`pod_requests`], for limits. Overhead is added only to the resources that have a limit.
 pub fn pod_limits(pod: &Value) -> Amounts {
-    let mut total = effective(pod, "limits");
-    let mut overhead = read(&pod["spec"]["overhead"]);
+    let mut total = effective_total(pod, "limits");
+    let mut overhead = parse(&pod["spec"]["overhead"]);
     overhead.retain(|name, _| total.get(name).is_some_and(|limit| !limit.is_zero()));
     add(&mut total, &overhead);
     total
 }
 
-/// `Guaranteed`, `Burstable` or `BestEffort`, by a pod's spec.
+/// The quality of service class of a pod with this spec: `Guaranteed`, `Burstable` or `BestEffort`.
+///
+/// Only CPU and memory count. Pod-level resources, if there are any, are used in place of the containers'.
 pub fn qos_class(spec: &Value) -> &'static str {
-    let mut any = false;
-    let mut guaranteed = true;
+    let mut is_best_effort = true;
+    let mut is_guaranteed = true;
     for name in ["cpu", "memory"] {
-        let mut requested = Quantity::default();
-        let mut limited = Quantity::default();
-        let mut count = |holder: &Value| {
-            let [request, limit] = ["requests", "limits"]
-                .map(|side| Quantity::of(&holder["resources"][side][name]).max(Quantity::default()));
-            (requested, limited) = (requested + request, limited + limit);
-            guaranteed &= !limit.is_zero();
+        let mut total_request = Quantity::default();
+        let mut total_limit = Quantity::default();
+        let mut add_resources = |resources: &Value| {
+            let request = Quantity::of(&resources["requests"][name]).max(Quantity::default());
+            let limit = Quantity::of(&resources["limits"][name]).max(Quantity::default());
+            total_request = total_request + request;
+            total_limit = total_limit + limit;
+            is_guaranteed &= !limit.is_zero();
         };
         if spec["resources"].is_null() {
-            spec["containers"].items().iter().chain(spec["initContainers"].items()).for_each(count);
+            for container in spec["containers"].items().iter().chain(spec["initContainers"].items()) {
+                add_resources(&container["resources"]);
+            }
         } else {
-            count(spec);
+            add_resources(&spec["resources"]);
         }
-        any |= !requested.is_zero() || !limited.is_zero();
-        guaranteed &= requested == limited;
+        is_best_effort &= total_request.is_zero() && total_limit.is_zero();
+        is_guaranteed &= total_request == total_limit;
     }
-    match (any, guaranteed) {
-        (false, _) => "BestEffort",
-        (true, true) => "Guaranteed",
-        (true, false) => "Burstable",
+    if is_best_effort {
+        "BestEffort"
+    } else if is_guaranteed {
+        "Guaranteed"
+    } else {
+        "Burstable"
     }
 }
 
-/// Whether a pod may state this resource for all its containers together.
+/// Whether a resource may appear in `spec.resources`, which applies to all of a pod's containers together.
 pub fn is_pod_level(name: &str) -> bool {
     matches!(name, "cpu" | "memory") || is_huge_pages(name)
 }
 
+/// Whether `spec.resources` has any request or limit.
 pub fn has_pod_level(spec: &Value) -> bool {
-    ["limits", "requests"].iter().any(|side| !spec["resources"][side].is_null())
+    !spec["resources"]["limits"].is_null() || !spec["resources"]["requests"].is_null()
 }
 
-pub fn read(list: &Value) -> Amounts {
+/// Parses a `ResourceList`.
+pub fn parse(list: &Value) -> Amounts {
     list.entries().map(|(name, amount)| (name.clone(), Quantity::of(amount))).collect()
 }
 
-/// The most that a spec's containers need at one time. `side` is `requests` or `limits`.
-pub fn of_containers(spec: &Value, side: &str) -> Amounts {
-    peak(spec, |container, _| read(&container["resources"][side]))
+/// The most that a spec's containers need at any one time.
+pub fn container_total(spec: &Value, list_key: &str) -> Amounts {
+    peak_amounts(spec, |container, _| parse(&container["resources"][list_key]))
 }
 
-fn effective(pod: &Value, side: &str) -> Amounts {
+/// How long a container runs.
+#[derive(Clone, Copy, PartialEq)]
+enum Lifetime {
+    /// An init container that is not a sidecar. It cannot be resized.
+    Startup,
+    /// A regular container or a sidecar.
+    WholePod,
+}
+
+/// A pod's total without overhead, taking account of resizes and of pod-level resources.
+fn effective_total(pod: &Value, list_key: &str) -> Amounts {
     let spec = &pod["spec"];
     let status = &pod["status"];
     let statuses = status["containerStatuses"].items().iter().chain(status["initContainerStatuses"].items());
@@ -83,44 +105,51 @@ fn effective(pod: &Value, side: &str) -> Amounts {
         .map(|status| (status["name"].text(), status))
         .collect();
     let pending = status["conditions"].items().iter().find(|condition| condition["type"] == "PodResizePending");
-    let infeasible = pending.is_some_and(|condition| condition["reason"] == "Infeasible");
-    let mut total = peak(spec, |container, stays| {
-        let asked = read(&container["resources"][side]);
-        let Some(status) = statuses.get(container["name"].text()).filter(|_| stays) else {
-            return asked;
+    let is_resize_infeasible = pending.is_some_and(|condition| condition["reason"] == "Infeasible");
+
+    let mut total = peak_amounts(spec, |container, lifetime| {
+        let desired = parse(&container["resources"][list_key]);
+        if lifetime == Lifetime::Startup {
+            return desired;
+        }
+        let Some(status) = statuses.get(container["name"].text()) else {
+            return desired;
         };
-        let mut held = if infeasible { Amounts::new() } else { asked };
-        raise(&mut held, read(&status["resources"][side]));
-        if side == "requests" {
-            raise(&mut held, read(&status["allocatedResources"]));
+        // An infeasible resize will never be carried out, so the desired amounts do not count.
+        let mut held = if is_resize_infeasible { Amounts::new() } else { desired };
+        raise(&mut held, parse(&status["resources"][list_key]));
+        if list_key == "requests" {
+            raise(&mut held, parse(&status["allocatedResources"]));
         }
         held
     });
-    total.extend(read(&spec["resources"][side]).into_iter().filter(|(name, _)| is_pod_level(name)));
+    total.extend(parse(&spec["resources"][list_key]).into_iter().filter(|(name, _)| is_pod_level(name)));
     total
 }
 
-/// Init containers run one by one, each beside the sidecars before it. `amounts` is told whether a container stays.
-fn peak(spec: &Value, amounts: impl Fn(&Value, bool) -> Amounts) -> Amounts {
-    let mut running = Amounts::new();
-    let mut starting = Amounts::new();
+/// The larger of what the pod needs once it runs, and what it needs while it starts. Init containers run one at a time,
+/// each beside the sidecars that come before it.
+fn peak_amounts(spec: &Value, amounts_of: impl Fn(&Value, Lifetime) -> Amounts) -> Amounts {
+    let mut sidecars = Amounts::new();
+    let mut startup_peak = Amounts::new();
     for container in spec["initContainers"].items() {
-        let mut own = amounts(container, is_sidecar(container));
         if is_sidecar(container) {
-            add(&mut running, &own);
-        } else {
-            own.iter_mut()
-                .for_each(|(name, own)| *own = *own + running.get(name).copied().unwrap_or_default());
-            raise(&mut starting, own);
+            add(&mut sidecars, &amounts_of(container, Lifetime::WholePod));
+            continue;
         }
+        let mut needed = amounts_of(container, Lifetime::Startup);
+        for (name, amount) in &mut needed {
+            *amount = *amount + sidecars.get(name).copied().unwrap_or_default();
+        }
+        raise(&mut startup_peak, needed);
     }
+
     let mut total = Amounts::new();
-    spec["containers"]
-        .items()
-        .iter()
-        .for_each(|container| add(&mut total, &amounts(container, true)));
-    add(&mut total, &running);
-    raise(&mut total, starting);
+    for container in spec["containers"].items() {
+        add(&mut total, &amounts_of(container, Lifetime::WholePod));
+    }
+    add(&mut total, &sidecars);
+    raise(&mut total, startup_peak);
     total
 }
 
@@ -130,8 +159,9 @@ fn add(total: &mut Amounts, more: &Amounts) {
     }
 }
 
+/// Raises each amount in `total` to at least the one in `floor`.
 fn raise(total: &mut Amounts, floor: Amounts) {
     for (name, amount) in floor {
-        total.entry(name).and_modify(|most| *most = amount.max(*most)).or_insert(amount);
+        total.entry(name).and_modify(|current| *current = amount.max(*current)).or_insert(amount);
     }
 }

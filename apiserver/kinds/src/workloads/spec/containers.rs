@@ -1,130 +1,175 @@
-//! The three lists of containers: what all have in common, and what each sort may not have.
+//! Validates a pod's regular, init and ephemeral containers: the rules that they share, and those of each list.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 
-use keelson_model::names::Check;
+use keelson_model::ValueExt;
+use keelson_model::names::{self, Check};
 use keelson_model::status::FieldErrors;
-use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
 use super::probes::{self, PROBES};
-use super::{Surroundings, environment, is_sidecar, mounts, resources, security};
+use super::{PodContext, environment, is_sidecar, mounts, resources, security};
 use crate::common::FieldRef;
 use crate::network;
-use crate::rules::{Rules, require};
+use crate::rules::{FieldChecks, require};
 
 const NOT_EPHEMERAL: &str = "cannot be set for an Ephemeral Container";
 
-/// The address, protocol and number of each port taken on the host.
-type HostPorts<'a> = HashSet<(&'a str, &'a str, i64)>;
+/// A port that a container takes on its node.
+#[derive(PartialEq, Eq, Hash)]
+struct HostPort<'a> {
+    address: &'a str,
+    protocol: &'a str,
+    number: i64,
+}
 
-pub(super) fn validate(spec: FieldRef, around: &Surroundings, errors: &mut FieldErrors) {
-    let [main, init, ephemeral] = ["containers", "initContainers", "ephemeralContainers"].map(|list| spec.field(list));
-    let grace = spec["terminationGracePeriodSeconds"].number();
-    let mut names = HashSet::new();
-    let mut taken = HostPorts::new();
-    errors.need(main);
-    for container in main.elements() {
-        common(container, around, errors);
-        if !names.insert(container.value["name"].text()) {
-            errors.duplicate(container.field("name"), container["name"].text());
-        }
-        probes::validate(container, grace, errors);
-        restart_policy(container, errors);
-    }
-    for container in main.elements() {
-        host_ports(container.value, container, &mut taken, errors);
-    }
-    for container in init.elements() {
-        common(container, around, errors);
-        restart_policy(container, errors);
+/// Validates all three lists. A container's name must be unique across them.
+pub(super) fn validate(spec: FieldRef, pod: &PodContext, errors: &mut FieldErrors) {
+    let regular = spec.field("containers");
+    let init = spec.field("initContainers");
+    let mut container_names = HashSet::new();
+    validate_regular_containers(&regular, pod, &mut container_names, errors);
+    validate_init_containers(&init, pod, &mut container_names, errors);
+    container_names.extend(init.value.items().iter().map(|container| container["name"].text()));
+    validate_ephemeral_containers(spec.field("ephemeralContainers"), pod, &container_names, errors);
+}
+
+fn validate_regular_containers<'a>(
+    containers: &'a FieldRef<'a>,
+    pod: &PodContext,
+    seen_names: &mut HashSet<&'a str>,
+    errors: &mut FieldErrors,
+) {
+    errors.require(*containers);
+    for container in containers.elements() {
+        validate_container(container, pod, errors);
         let name = container.value["name"].text();
-        if names.contains(name) || !name.is_empty() && !names.insert(name) {
+        if !seen_names.insert(name) {
             errors.duplicate(container.field("name"), name);
         }
-        // They run one at a time, so each has the host's ports to itself.
-        host_ports(container.value, format_args!("{init}[0]"), &mut HostPorts::new(), errors);
+        probes::validate(container, pod.spec["terminationGracePeriodSeconds"].number(), errors);
+        validate_restart_policy(container, errors);
+    }
+    let mut taken_ports = HashSet::new();
+    for container in containers.elements() {
+        validate_host_ports(container.value, container, &mut taken_ports, errors);
+    }
+}
+
+fn validate_init_containers<'a>(
+    containers: &'a FieldRef<'a>,
+    pod: &PodContext,
+    seen_names: &mut HashSet<&'a str>,
+    errors: &mut FieldErrors,
+) {
+    const SIDECARS_ONLY: &str = "may not be set for init containers without restartPolicy=Always";
+    for container in containers.elements() {
+        validate_container(container, pod, errors);
+        validate_restart_policy(container, errors);
+        let name = container.value["name"].text();
+        if seen_names.contains(name) {
+            errors.duplicate(container.field("name"), name);
+        } else if !name.is_empty() {
+            seen_names.insert(name);
+        }
+        // Init containers run one at a time, so each has the host's ports to itself. Upstream checks each as a list of
+        // one, so the field path always has the index 0.
+        validate_host_ports(container.value, format_args!("{containers}[0]"), &mut HashSet::new(), errors);
         if is_sidecar(&container) {
-            probes::validate(container, grace, errors);
+            probes::validate(container, pod.spec["terminationGracePeriodSeconds"].number(), errors);
         } else {
-            for key in ["lifecycle"].into_iter().chain(PROBES) {
-                errors.ban(container.field(key), "may not be set for init containers without restartPolicy=Always");
+            errors.forbid_if_set(container.field("lifecycle"), SIDECARS_ONLY);
+            for probe in PROBES {
+                errors.forbid_if_set(container.field(probe), SIDECARS_ONLY);
             }
         }
     }
-    names.extend(init.value.items().iter().map(|container| container["name"].text()));
-    let mut debuggers = HashSet::new();
-    for container in ephemeral.elements() {
-        common(container, around, errors);
-        errors.spelled(container.field("image"), trimmed_image);
+}
+
+/// `other_names` are those of the regular and init containers, one of which an ephemeral container may target.
+fn validate_ephemeral_containers(
+    containers: FieldRef,
+    pod: &PodContext,
+    other_names: &HashSet<&str>,
+    errors: &mut FieldErrors,
+) {
+    let mut seen_names = HashSet::new();
+    for container in containers.elements() {
+        validate_container(container, pod, errors);
+        errors.check_string(container.field("image"), check_image_whitespace);
         let name = container.value["name"].text();
-        let target = container.field("targetContainerName");
-        if names.contains(name) || !debuggers.insert(name) {
+        if other_names.contains(name) || !seen_names.insert(name) {
             errors.duplicate(container.field("name"), name);
         }
-        if !target.is_null() && !names.contains(target.text()) {
+        let target = container.field("targetContainerName");
+        if !target.is_null() && !other_names.contains(target.text()) {
             errors.not_found(target, target.text());
         }
-        ephemeral_limits(container, errors);
+        forbid_ephemeral_fields(container, errors);
     }
 }
 
-fn common(container: FieldRef, around: &Surroundings, errors: &mut FieldErrors) {
-    errors.need_spelled(container.field("name"), names::dns_label);
-    errors.need(container.field("image"));
-    errors.need_choice(container.field("terminationMessagePolicy"), &["File", "FallbackToLogsOnError"]);
-
-    ports(container.field("ports"), errors);
+/// The rules for a container of any list.
+fn validate_container(container: FieldRef, pod: &PodContext, errors: &mut FieldErrors) {
+    errors.require_valid(container.field("name"), names::dns_label);
+    errors.require(container.field("image"));
+    errors.require_one_of(container.field("terminationMessagePolicy"), &["File", "FallbackToLogsOnError"]);
+    validate_ports(container.field("ports"), errors);
     environment::validate(container, errors);
-    mounts::validate(container, &around.volumes, errors);
-    errors.need_choice(container.field("imagePullPolicy"), &["Always", "IfNotPresent", "Never"]);
-    resources::of_container(container.field("resources"), &around.claims, around.later, errors);
-    resize_policies(container.field("resizePolicy"), around.spec["restartPolicy"] == "Never", errors);
+    mounts::validate(container, &pod.volumes, errors);
+    errors.require_one_of(container.field("imagePullPolicy"), &["Always", "IfNotPresent", "Never"]);
+    resources::validate_container_resources(container.field("resources"), &pod.claim_names, pod.ratchet, errors);
+    validate_resize_policies(container.field("resizePolicy"), pod.spec, errors);
     if let Some(context) = container.field("securityContext").present() {
-        security::container_context(context, around.spec["hostUsers"] != false, errors);
+        security::validate_container_security_context(context, pod.spec, errors);
     }
 }
 
-fn restart_policy(container: FieldRef, errors: &mut FieldErrors) {
-    errors.choice_if_set(container.field("restartPolicy"), &["Always", "Never", "OnFailure"]);
+fn validate_restart_policy(container: FieldRef, errors: &mut FieldErrors) {
+    errors.one_of_if_set(container.field("restartPolicy"), &["Always", "Never", "OnFailure"]);
 }
 
-fn ports(ports: FieldRef, errors: &mut FieldErrors) {
-    let mut names = HashSet::new();
+fn validate_ports(ports: FieldRef, errors: &mut FieldErrors) {
+    let mut seen_names = HashSet::new();
     for port in ports.elements() {
         if let Some(name) = port.field("name").present() {
-            match network::port_name(name.text()) {
-                Err(_) => errors.spelled(name, network::port_name),
-                Ok(()) if !names.insert(port.value["name"].text()) => errors.duplicate(name, name.text()),
+            match network::check_port_name(name.text()) {
+                Err(_) => errors.check_string(name, network::check_port_name),
+                Ok(()) if !seen_names.insert(port.value["name"].text()) => errors.duplicate(name, name.text()),
                 Ok(()) => {}
             }
         }
-        match port.field("containerPort") {
-            number if number.number() == 0 => errors.required(number, ""),
-            number => network::port(number, errors),
+        let number = port.field("containerPort");
+        if number.number() == 0 {
+            errors.required(number, "");
+        } else {
+            network::validate_port(number, errors);
         }
-        errors.between(port.field("hostPort"), 1, 65535);
-        errors.need_choice(port.field("protocol"), network::PROTOCOLS);
+        errors.check_range(port.field("hostPort"), 1, 65535);
+        errors.require_one_of(port.field("protocol"), network::PROTOCOLS);
     }
 }
 
-fn host_ports<'a>(
+/// Reports the container's host ports that are `taken` already, and adds the others. `path` is the container's.
+fn validate_host_ports<'a>(
     container: &'a Value,
-    path: impl std::fmt::Display,
-    taken: &mut HostPorts<'a>,
+    path: impl Display,
+    taken: &mut HashSet<HostPort<'a>>,
     errors: &mut FieldErrors,
 ) {
     for (index, port) in container["ports"].items().iter().enumerate() {
         let address = port["hostIP"].text();
         let protocol = port["protocol"].text();
         let number = port["hostPort"].number();
-        if number != 0 && !taken.insert((address, protocol, number)) {
+        if number != 0 && !taken.insert(HostPort { address, protocol, number }) {
             errors.duplicate(format_args!("{path}.ports[{index}].hostPort"), format!("{protocol}/{address}/{number}"));
         }
     }
 }
 
-fn resize_policies(policies: FieldRef, never_restarts: bool, errors: &mut FieldErrors) {
+/// Upstream reports most of these errors against the list, not against the policy.
+fn validate_resize_policies(policies: FieldRef, spec: &Value, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for policy in policies.elements() {
         let resource = policy.value["resourceName"].text();
@@ -132,37 +177,38 @@ fn resize_policies(policies: FieldRef, never_restarts: bool, errors: &mut FieldE
         if !seen.insert(resource) {
             errors.duplicate(policy, resource);
         }
-        for (text, supported) in [(resource, ["cpu", "memory"]), (restart, ["NotRequired", "RestartContainer"])] {
-            if text.is_empty() {
-                errors.required(policies, "")
-            } else {
-                errors.one_of(policies, text, &supported)
-            }
-        }
-        if never_restarts && restart != "NotRequired" {
+        errors.require_one_of(policies.with_value(&policy["resourceName"]), &["cpu", "memory"]);
+        errors.require_one_of(policies.with_value(&policy["restartPolicy"]), &["NotRequired", "RestartContainer"]);
+        if spec["restartPolicy"] == "Never" && restart != "NotRequired" {
             errors.invalid(policies, restart, "must be 'NotRequired' when `restartPolicy` is 'Never'");
         }
     }
 }
 
-fn ephemeral_limits(container: FieldRef, errors: &mut FieldErrors) {
-    errors.ban(container.field("ports"), NOT_EPHEMERAL);
+/// An ephemeral container joins a running pod, so it gets no ports or resources, and is never probed or restarted.
+fn forbid_ephemeral_fields(container: FieldRef, errors: &mut FieldErrors) {
+    errors.forbid_if_set(container.field("ports"), NOT_EPHEMERAL);
     if container["resources"].entries().next().is_some() {
         errors.forbidden(container.field("resources"), NOT_EPHEMERAL);
     }
-    for key in ["resizePolicy", "restartPolicy", "restartPolicyRules"]
-        .into_iter()
-        .chain(PROBES)
-        .chain(["lifecycle"])
-    {
-        errors.ban(container.field(key), NOT_EPHEMERAL);
+    let forbidden_fields = [
+        "resizePolicy",
+        "restartPolicy",
+        "restartPolicyRules",
+        "livenessProbe",
+        "readinessProbe",
+        "startupProbe",
+        "lifecycle",
+    ];
+    for key in forbidden_fields {
+        errors.forbid_if_set(container.field(key), NOT_EPHEMERAL);
     }
     for mount in container.field("volumeMounts").elements() {
-        errors.ban(mount.field("subPath"), NOT_EPHEMERAL);
-        errors.ban(mount.field("subPathExpr"), NOT_EPHEMERAL);
+        errors.forbid_if_set(mount.field("subPath"), NOT_EPHEMERAL);
+        errors.forbid_if_set(mount.field("subPathExpr"), NOT_EPHEMERAL);
     }
 }
 
-pub fn trimmed_image(image: &str) -> Check {
+pub fn check_image_whitespace(image: &str) -> Check {
     require(image.trim() == image, "must not have leading or trailing whitespace")
 }

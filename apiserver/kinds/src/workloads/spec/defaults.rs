@@ -1,13 +1,14 @@
-//! The defaults of a `PodSpec`, and the further ones that only a pod gets.
+//! Sets the defaults of a `PodSpec`, and the further defaults that a pod gets and a template does not.
 
 use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
+use super::probes::PROBES;
 use super::{CONTAINER_LISTS, amounts, image};
-use crate::cluster::{fill_claim_spec, is_huge_pages, round_resources};
-use crate::rules::{or_text, section, visit_mut};
+use crate::cluster::{is_huge_pages, round_resources, set_claim_spec_defaults};
+use crate::fields::{default_if_empty, ensure_struct, visit_mut};
 
-/// Where init containers were kept before they had a field.
+/// The annotations that held init containers before there was a field for them. They are dropped.
 const RETIRED_ANNOTATIONS: [&str; 4] = [
     "pod.alpha.kubernetes.io/init-containers",
     "pod.beta.kubernetes.io/init-containers",
@@ -15,40 +16,49 @@ const RETIRED_ANNOTATIONS: [&str; 4] = [
     "pod.beta.kubernetes.io/init-container-statuses",
 ];
 
-/// A `PodTemplateSpec`, or the part of a pod that is like one.
-pub fn fill_template(template: &mut Value) {
-    if RETIRED_ANNOTATIONS.iter().any(|key| !template["metadata"]["annotations"][key].is_null()) {
-        let metadata = &mut template["metadata"];
-        RETIRED_ANNOTATIONS.iter().for_each(|key| drop(metadata["annotations"].take_field(key)));
-        if metadata["annotations"].entries().next().is_none() {
-            metadata.take_field("annotations");
-        }
-    }
-    let spec = section(template, "spec");
-    or_text(spec, "dnsPolicy", "ClusterFirst");
-    or_text(spec, "restartPolicy", "Always");
-    or_text(spec, "schedulerName", "default-scheduler");
-    section(spec, "securityContext");
+/// Defaults a `PodTemplateSpec`, or the `metadata` and `spec` of a pod.
+pub fn set_template_defaults(template: &mut Value) {
+    drop_retired_annotations(template);
+    let spec = ensure_struct(template, "spec");
+    default_if_empty(spec, "dnsPolicy", "ClusterFirst");
+    default_if_empty(spec, "restartPolicy", "Always");
+    default_if_empty(spec, "schedulerName", "default-scheduler");
+    ensure_struct(spec, "securityContext");
     spec.set_default("terminationGracePeriodSeconds", 30);
+    // `serviceAccount` is a deprecated alias, which is kept equal to `serviceAccountName`.
     if spec["serviceAccountName"].is_null() {
         spec.set("serviceAccountName", spec["serviceAccount"].clone());
     } else if spec["serviceAccount"] != spec["serviceAccountName"] {
         spec.set("serviceAccount", spec["serviceAccountName"].clone());
     }
     for list in CONTAINER_LISTS {
-        visit_mut(spec, list, &mut fill_container);
+        visit_mut(spec, list, &mut set_container_defaults);
     }
-    visit_mut(spec, "volumes", &mut fill_volume);
+    visit_mut(spec, "volumes", &mut set_volume_defaults);
     round_resources(spec, "overhead");
     visit_mut(spec, "resources", &mut round_requirements);
 }
 
-pub fn fill_pod(pod: &mut Value) {
-    let spec = section(pod, "spec");
+fn drop_retired_annotations(template: &mut Value) {
+    if RETIRED_ANNOTATIONS.iter().all(|key| template["metadata"]["annotations"][key].is_null()) {
+        return;
+    }
+    let metadata = &mut template["metadata"];
+    for key in RETIRED_ANNOTATIONS {
+        metadata["annotations"].take_field(key);
+    }
+    if metadata["annotations"].entries().next().is_none() {
+        metadata.take_field("annotations");
+    }
+}
+
+/// Defaults a pod. The steps before the last are not applied to templates.
+pub fn set_pod_defaults(pod: &mut Value) {
+    let spec = ensure_struct(pod, "spec");
     let on_host_network = spec["hostNetwork"] == true;
     for list in ["containers", "initContainers"] {
         visit_mut(spec, list, &mut |container| {
-            visit_mut(container, "resources", &mut request_the_limits);
+            visit_mut(container, "resources", &mut default_requests_to_limits);
             if on_host_network {
                 visit_mut(container, "ports", &mut |port| {
                     port.set_default("hostPort", port["containerPort"].as_i64().filter(|number| *number != 0));
@@ -57,16 +67,17 @@ pub fn fill_pod(pod: &mut Value) {
         });
     }
     if amounts::has_pod_level(spec) {
-        fill_pod_level(spec);
+        set_pod_resources_defaults(spec);
     }
     spec.set_default("enableServiceLinks", true);
     if spec["terminationGracePeriodSeconds"].number() < 0 {
         spec.set("terminationGracePeriodSeconds", 1);
     }
-    fill_template(pod);
+    set_template_defaults(pod);
 }
 
-fn request_the_limits(resources: &mut Value) {
+/// A resource with a limit and no request gets the limit as its request.
+fn default_requests_to_limits(resources: &mut Value) {
     let unrequested = |(name, _): &(&String, &Value)| resources["requests"][name].is_null();
     let missing: Vec<_> = resources["limits"]
         .entries()
@@ -78,9 +89,10 @@ fn request_the_limits(resources: &mut Value) {
     }
 }
 
-/// What the pod does not state follows from its containers, or else from its own limits.
-fn fill_pod_level(spec: &mut Value) {
-    let [limits, requests] = ["limits", "requests"].map(|side| amounts::of_containers(spec, side));
+/// Fills in `spec.resources`. A missing request is the containers' total, or else the pod-level limit.
+fn set_pod_resources_defaults(spec: &mut Value) {
+    let limits = amounts::container_total(spec, "limits");
+    let requests = amounts::container_total(spec, "requests");
     let resources = &mut spec["resources"];
     for (name, total) in limits {
         if is_huge_pages(&name) && resources["requests"][&name].is_null() {
@@ -91,82 +103,92 @@ fn fill_pod_level(spec: &mut Value) {
         return;
     }
     let from_containers = requests.into_iter().filter(|(name, _)| matches!(&**name, "cpu" | "memory"));
-    let from_limits = amounts::read(&resources["limits"]).into_iter().filter(|(name, _)| amounts::is_pod_level(name));
+    let from_limits = amounts::parse(&resources["limits"]).into_iter().filter(|(name, _)| amounts::is_pod_level(name));
     for (name, amount) in from_containers.chain(from_limits) {
         resources["requests"].set_default(&name, amount);
     }
 }
 
+/// Rounds the quantities of a `ResourceRequirements` up to thousandths.
 pub fn round_requirements(resources: &mut Value) {
     round_resources(resources, "limits");
     round_resources(resources, "requests");
 }
 
-fn fill_container(container: &mut Value) {
+fn set_container_defaults(container: &mut Value) {
     if container["imagePullPolicy"].is_null() {
-        container.set("imagePullPolicy", image::pull_policy(container["image"].text()));
+        container.set("imagePullPolicy", image::default_pull_policy(container["image"].text()));
     }
-    or_text(container, "terminationMessagePath", "/dev/termination-log");
-    or_text(container, "terminationMessagePolicy", "File");
-    visit_mut(container, "ports", &mut |port| or_text(port, "protocol", "TCP"));
-    visit_mut(container, "env.valueFrom.fieldRef", &mut fill_field_reference);
+    default_if_empty(container, "terminationMessagePath", "/dev/termination-log");
+    default_if_empty(container, "terminationMessagePolicy", "File");
+    visit_mut(container, "ports", &mut |port| default_if_empty(port, "protocol", "TCP"));
+    visit_mut(container, "env.valueFrom.fieldRef", &mut set_field_reference_defaults);
     visit_mut(container, "env.valueFrom.fileKeyRef", &mut |reference| reference.set_default("optional", false));
     visit_mut(container, "resources", &mut round_requirements);
-    for probe in ["livenessProbe", "readinessProbe", "startupProbe"] {
-        visit_mut(container, probe, &mut fill_probe);
+    for probe in PROBES {
+        visit_mut(container, probe, &mut set_probe_defaults);
     }
-    for request in ["lifecycle.postStart.httpGet", "lifecycle.preStop.httpGet"] {
-        visit_mut(container, request, &mut fill_request);
+    for http_get in ["lifecycle.postStart.httpGet", "lifecycle.preStop.httpGet"] {
+        visit_mut(container, http_get, &mut set_http_get_defaults);
     }
 }
 
-fn fill_probe(probe: &mut Value) {
-    for (key, number) in
-        [("timeoutSeconds", 1), ("periodSeconds", 10), ("successThreshold", 1), ("failureThreshold", 3)]
-    {
-        probe.set_default(key, number);
-    }
-    visit_mut(probe, "httpGet", &mut fill_request);
+fn set_probe_defaults(probe: &mut Value) {
+    probe.set_default("timeoutSeconds", 1);
+    probe.set_default("periodSeconds", 10);
+    probe.set_default("successThreshold", 1);
+    probe.set_default("failureThreshold", 3);
+    visit_mut(probe, "httpGet", &mut set_http_get_defaults);
     visit_mut(probe, "grpc", &mut |call| call.set_default("service", ""));
 }
 
-fn fill_request(request: &mut Value) {
-    or_text(request, "path", "/");
-    or_text(request, "scheme", "HTTP");
+fn set_http_get_defaults(http_get: &mut Value) {
+    default_if_empty(http_get, "path", "/");
+    default_if_empty(http_get, "scheme", "HTTP");
 }
 
-fn fill_field_reference(reference: &mut Value) {
-    or_text(reference, "apiVersion", "v1");
+fn set_field_reference_defaults(reference: &mut Value) {
+    default_if_empty(reference, "apiVersion", "v1");
 }
 
-fn fill_volume(volume: &mut Value) {
+/// A volume that names no source is an `emptyDir`.
+fn set_volume_defaults(volume: &mut Value) {
     if volume.entries().all(|(key, _)| key == "name") {
         volume.set("emptyDir", json!({}));
     }
-    fill_volume_sources(volume);
+    set_volume_source_defaults(volume);
 }
 
-/// Fills the defaults of whichever sources a pod's volume or a PersistentVolume's spec has.
-pub fn fill_volume_sources(parent: &mut Value) {
+/// Defaults whichever sources a pod's volume or a PersistentVolume's spec has.
+pub fn set_volume_source_defaults(parent: &mut Value) {
     for (kind, source) in parent.as_object_mut().into_iter().flatten() {
-        let texts: &[(&str, &str)] = match kind.as_str() {
-            "hostPath" => &[("type", "")],
-            "iscsi" => &[("iscsiInterface", "default")],
-            "rbd" => &[("pool", "rbd"), ("user", "admin"), ("keyring", "/etc/ceph/keyring")],
-            "scaleIO" => &[("storageMode", "ThinProvisioned"), ("fsType", "xfs")],
-            "azureDisk" => &[("cachingMode", "ReadWrite"), ("kind", "Shared"), ("fsType", "ext4")],
-            _ => &[],
-        };
-        texts.iter().for_each(|(key, text)| source.set_default(key, *text));
         match kind.as_str() {
-            "azureDisk" => source.set_default("readOnly", false),
+            "hostPath" => source.set_default("type", ""),
+            "iscsi" => source.set_default("iscsiInterface", "default"),
+            "rbd" => {
+                source.set_default("pool", "rbd");
+                source.set_default("user", "admin");
+                source.set_default("keyring", "/etc/ceph/keyring");
+            }
+            "scaleIO" => {
+                source.set_default("storageMode", "ThinProvisioned");
+                source.set_default("fsType", "xfs");
+            }
+            "azureDisk" => {
+                source.set_default("cachingMode", "ReadWrite");
+                source.set_default("kind", "Shared");
+                source.set_default("fsType", "ext4");
+                source.set_default("readOnly", false);
+            }
             "ephemeral" => {
-                visit_mut(source, "volumeClaimTemplate", &mut |template| fill_claim_spec(section(template, "spec")));
+                visit_mut(source, "volumeClaimTemplate", &mut |template| {
+                    set_claim_spec_defaults(ensure_struct(template, "spec"))
+                });
             }
             "secret" | "configMap" | "downwardAPI" | "projected" => {
                 source.set_default("defaultMode", 0o644);
-                visit_mut(source, "items.fieldRef", &mut fill_field_reference);
-                visit_mut(source, "sources.downwardAPI.items.fieldRef", &mut fill_field_reference);
+                visit_mut(source, "items.fieldRef", &mut set_field_reference_defaults);
+                visit_mut(source, "sources.downwardAPI.items.fieldRef", &mut set_field_reference_defaults);
                 visit_mut(source, "sources.serviceAccountToken", &mut |token| {
                     token.set_default("expirationSeconds", 3600)
                 });

@@ -1,13 +1,15 @@
-//! A container's environment, and the references to the pod's own fields that volumes use too.
+//! Validates a container's environment, and the downward API's references, which volumes use too.
 
 use keelson_model::names::{self, Check};
 use keelson_model::status::FieldErrors;
 use keelson_model::{Quantity, ValueExt};
+use serde_json::Value;
 
 use crate::common::FieldRef;
-use crate::rules::{Rules, require, subdomain_prefix};
+use crate::rules::{FieldChecks, check_subdomain_prefix, require};
 
-const FIELDS: [&str; 9] = [
+/// The fields of a pod that an environment variable may take its value from.
+const VARIABLE_FIELDS: [&str; 9] = [
     "metadata.name",
     "metadata.namespace",
     "metadata.uid",
@@ -18,7 +20,7 @@ const FIELDS: [&str; 9] = [
     "status.podIP",
     "status.podIPs",
 ];
-/// Known fields that no variable may hold.
+/// Fields that the downward API knows but no variable may use. They get another error than an unknown field does.
 const OTHER_FIELDS: [&str; 5] =
     ["metadata.annotations", "metadata.labels", "spec.restartPolicy", "spec.schedulerName", "status.phase"];
 const RESOURCES: [&str; 6] = [
@@ -34,108 +36,122 @@ const ONLY_ONE: &str = "may not have more than one field specified at a time";
 
 pub fn validate(container: FieldRef, errors: &mut FieldErrors) {
     for variable in container.field("env").elements() {
-        errors.need_spelled(variable.field("name"), variable_name);
+        errors.require_valid(variable.field("name"), check_variable_name);
         if let Some(source) = variable.field("valueFrom").present() {
-            value_source(source, !variable["value"].is_null(), errors);
+            validate_value_source(source, &variable["value"], errors);
         }
     }
-    let imports = container.field("envFrom");
-    for import in imports.elements() {
-        errors.spelled_if_set(import.field("prefix"), variable_name);
-        let references = ["configMapRef", "secretRef"].map(|name| import.field(name).present());
-        for reference in references.iter().flatten() {
-            errors.need_spelled(reference.field("name"), subdomain_prefix);
+    let sources = container.field("envFrom");
+    for source in sources.elements() {
+        errors.check_if_set(source.field("prefix"), check_variable_name);
+        let mut reference_count = 0;
+        for name in ["configMapRef", "secretRef"] {
+            if let Some(reference) = source.field(name).present() {
+                reference_count += 1;
+                errors.require_valid(reference.field("name"), check_subdomain_prefix);
+            }
         }
-        match references {
-            [None, None] => errors.invalid(imports, "", "must specify one of: `configMapRef` or `secretRef`"),
-            [Some(_), Some(_)] => errors.invalid(imports, "", ONLY_ONE),
-            _ => {}
+        match reference_count {
+            0 => errors.invalid(sources, "", "must specify one of: `configMapRef` or `secretRef`"),
+            1 => {}
+            _ => errors.invalid(sources, "", ONLY_ONE),
         }
     }
 }
 
-fn variable_name(name: &str) -> Check {
+fn check_variable_name(name: &str) -> Check {
     require(
         name.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'='),
         "a valid environment variable name must consist only of printable ASCII characters other than '='",
     )
 }
 
-fn value_source(source: FieldRef, has_value: bool, errors: &mut FieldErrors) {
+/// Validates a variable's `valueFrom`. `value` is its literal value, which it may not have as well.
+fn validate_value_source(source: FieldRef, value: &Value, errors: &mut FieldErrors) {
     for kind in ["fieldRef", "resourceFieldRef", "configMapKeyRef", "secretKeyRef", "fileKeyRef"] {
         let Some(reference) = source.field(kind).present() else { continue };
         match kind {
-            "fieldRef" => field_reference(reference, &FIELDS, errors),
-            "resourceFieldRef" => resource_reference(reference, false, errors),
-            "fileKeyRef" => errors.need_each(reference, &["volumeName", "path", "key"]),
+            "fieldRef" => validate_field_reference(reference, &VARIABLE_FIELDS, errors),
+            "resourceFieldRef" => validate_resource_reference(reference, UsedIn::Environment, errors),
+            "fileKeyRef" => errors.require_fields(reference, &["volumeName", "path", "key"]),
             _ => {
-                errors.spelled(reference.field("name"), names::dns_subdomain);
-                errors.need_spelled(reference.field("key"), names::data_key);
+                errors.check_string(reference.field("name"), names::dns_subdomain);
+                errors.require_valid(reference.field("key"), names::data_key);
             }
         }
     }
-    let why = match source.entries().count() {
+    let detail = match source.entries().count() {
         0 => "must specify one of: `fieldRef`, `resourceFieldRef`, `configMapKeyRef` or `secretKeyRef`",
-        _ if has_value => "may not be specified when `value` is not empty",
+        _ if !value.is_null() => "may not be specified when `value` is not empty",
         1 => return,
         _ => ONLY_ONE,
     };
-    errors.invalid(source, "", why);
+    errors.invalid(source, "", detail);
 }
 
-/// An `ObjectFieldSelector`: one of `supported`, or one label or annotation.
-pub fn field_reference(reference: FieldRef, supported: &[&str], errors: &mut FieldErrors) {
+/// Validates an `ObjectFieldSelector`. It must name one of `supported`, or a single label or annotation.
+pub fn validate_field_reference(reference: FieldRef, supported: &[&str], errors: &mut FieldErrors) {
     let path = reference.field("fieldPath");
-    if !errors.need(path) {
+    if !errors.require(path) {
         return;
     }
+    if reference["apiVersion"] != "v1" {
+        let version = reference["apiVersion"].text();
+        errors.invalid_field(path, format_args!("error converting fieldPath: unsupported pod version: {version}"));
+        return;
+    }
+    // `spec.host` is an old name for `spec.nodeName`.
     let name = if path.text() == "spec.host" { "spec.nodeName" } else { path.text() };
-    match name.strip_suffix("']").and_then(|rest| rest.split_once("['")) {
-        _ if reference["apiVersion"] != "v1" => {
-            let version = reference["apiVersion"].text();
-            errors.refuse(path, format_args!("error converting fieldPath: unsupported pod version: {version}"));
-        }
+    let map_and_key = name.strip_suffix("']").and_then(|rest| rest.split_once("['"));
+    match map_and_key {
         Some(("metadata.labels", key)) => errors.check(reference, key, names::qualified_name),
         Some(("metadata.annotations", key)) => errors.check(reference, &key.to_lowercase(), names::qualified_name),
         Some(_) => {
-            errors.refuse(
+            errors.invalid_field(
                 path,
                 format_args!("error converting fieldPath: field label does not support subscript: {name}"),
             );
         }
-        None if FIELDS.contains(&name) || OTHER_FIELDS.contains(&name) => errors.one_of(path, name, supported),
-        _ => errors.refuse(path, format_args!("error converting fieldPath: field label not supported: {name}")),
+        None if VARIABLE_FIELDS.contains(&name) || OTHER_FIELDS.contains(&name) => errors.one_of(path, name, supported),
+        _ => errors.invalid_field(path, format_args!("error converting fieldPath: field label not supported: {name}")),
     }
 }
 
-/// A `ResourceFieldSelector`. In a volume it must say which container it means.
-pub fn resource_reference(reference: FieldRef, in_volume: bool, errors: &mut FieldErrors) {
+/// Where a `ResourceFieldSelector` appears. In a volume, it must say which container it means.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UsedIn {
+    Environment,
+    Volume,
+}
+
+/// Validates a `ResourceFieldSelector`.
+pub fn validate_resource_reference(reference: FieldRef, used_in: UsedIn, errors: &mut FieldErrors) {
     let resource = reference.field("resource");
-    let divisor = reference.field("divisor");
     let name = resource.text();
-    let huge_pages = name.starts_with("limits.hugepages-") || name.starts_with("requests.hugepages-");
-    if (!in_volume || errors.need(reference.field("containerName"))) && !huge_pages {
-        errors.need_choice(resource, &RESOURCES);
+    let is_huge_pages = name.starts_with("limits.hugepages-") || name.starts_with("requests.hugepages-");
+    let has_container = used_in == UsedIn::Environment || errors.require(reference.field("containerName"));
+    if has_container && !is_huge_pages {
+        errors.require_one_of(resource, &RESOURCES);
     }
-    let divisors: &[&str] = if name.ends_with(".cpu") { &["1m", "1"] } else { &BYTE_DIVISORS };
-    if (huge_pages || RESOURCES.contains(&name))
-        && !Quantity::of(&divisor).is_zero()
-        && !divisors.contains(&divisor.text())
-    {
-        let values = if name.ends_with(".cpu") {
-            divisors.join(" and ")
-        } else {
-            divisors.join(", ")
-        };
-        let called = match name.split_once('.').unwrap_or_default().1 {
-            _ if huge_pages => "hugepages",
-            "ephemeral-storage" => "local ephemeral storage",
-            other => other,
-        };
-        errors.invalid(
-            divisor,
-            name,
-            format_args!("only divisor's values {values} are supported with the {called} resource"),
-        );
+    if is_huge_pages || RESOURCES.contains(&name) {
+        validate_divisor(reference.field("divisor"), name, errors);
     }
+}
+
+/// `resource` is a supported one, such as `limits.cpu`. A divisor of zero means the default.
+fn validate_divisor(divisor: FieldRef, resource: &str, errors: &mut FieldErrors) {
+    let is_cpu = resource.ends_with(".cpu");
+    let supported: &[&str] = if is_cpu { &["1m", "1"] } else { &BYTE_DIVISORS };
+    if Quantity::of(&divisor).is_zero() || supported.contains(&divisor.text()) {
+        return;
+    }
+    let values = supported.join(if is_cpu { " and " } else { ", " });
+    let (_, name) = resource.split_once('.').unwrap_or_default();
+    let description = match name {
+        "ephemeral-storage" => "local ephemeral storage",
+        _ if name.starts_with("hugepages-") => "hugepages",
+        _ => name,
+    };
+    let detail = format_args!("only divisor's values {values} are supported with the {description} resource");
+    errors.invalid(divisor, resource, detail);
 }

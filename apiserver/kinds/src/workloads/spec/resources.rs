@@ -1,112 +1,146 @@
-//! Requests and limits: of a container, of a whole pod, and a pod's overhead.
+//! Validates requests and limits: those of a container, those of a whole pod, and a pod's overhead.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use keelson_model::status::FieldErrors;
 use keelson_model::{Quantity, ValueExt, names};
+use serde_json::{Value, json};
 
-use super::later_rules::{LaterRule, LaterRules};
+use super::ratchet::{Ratchet, RatchetedRule};
 use super::{amounts, is_windows};
-use crate::cluster::{container_resource_name, is_huge_pages, may_overcommit, resource_amount, resource_name};
+use crate::cluster::{
+    is_huge_pages, may_overcommit, validate_container_resource_name, validate_resource_name, validate_resource_quantity,
+};
 use crate::common::FieldRef;
-use crate::rules::{Rules, passes};
+use crate::rules::{FieldChecks, passes};
 
-/// Checks the name of the resource at a place.
-type NameRule = fn(FieldRef, &str, &mut FieldErrors);
+/// Validates a resource's name, and reports an error under the given field.
+type ValidateName = fn(FieldRef, &str, &mut FieldErrors);
 
-pub fn of_container(resources: FieldRef, claims: &BTreeSet<&str>, later: &LaterRules, errors: &mut FieldErrors) {
-    requirements(resources, container_name, later, errors);
-    claim_references(resources.field("claims"), claims, errors);
+/// `claims` are the names in the pod's `resourceClaims`.
+pub fn validate_container_resources(
+    resources: FieldRef,
+    claims: &BTreeSet<&str>,
+    ratchet: &Ratchet,
+    errors: &mut FieldErrors,
+) {
+    validate_requirements(resources, validate_name_in_container, ratchet, errors);
+    validate_claim_references(resources.field("claims"), claims, errors);
 }
 
-/// A list of resources that running a pod costs besides its containers.
-pub fn overhead(overhead: FieldRef, errors: &mut FieldErrors) {
-    pod_overhead(overhead, &LaterRules::default(), errors);
+/// Validates the overhead of a RuntimeClass: the resources that running a pod costs besides its containers.
+pub fn validate_overhead(overhead: FieldRef, errors: &mut FieldErrors) {
+    validate_pod_overhead(overhead, &Ratchet::default(), errors);
 }
 
-/// Huge pages come whole, in the size that their name gives.
-fn whole_pages(name: &str, amount: FieldRef, errors: &mut FieldErrors) {
+/// An amount of huge pages must be a multiple of the page size in the resource's name, as in `hugepages-2Mi`.
+fn validate_whole_huge_pages(name: &str, amount: FieldRef, errors: &mut FieldErrors) {
     let Some(size) = name.strip_prefix("hugepages-") else { return };
     let size = Quantity::parse(size).filter(|size| size.is_whole()).map_or(0, Quantity::units);
     if size <= 0 || Quantity::of(&amount).units() % size != 0 {
-        errors.refuse(amount, format_args!("{} is not positive integer multiple of {name}", amount.text()));
+        errors.invalid_field(amount, format_args!("{} is not positive integer multiple of {name}", amount.text()));
     }
 }
 
-pub fn pod_overhead(overhead: FieldRef, later: &LaterRules, errors: &mut FieldErrors) {
-    let as_limits = serde_json::json!({"limits": overhead.value});
-    requirements(overhead.with_value(&as_limits), container_name, later, errors);
+/// Upstream validates overhead as the limits of a container, so the field paths have `limits` in them.
+pub fn validate_pod_overhead(overhead: FieldRef, ratchet: &Ratchet, errors: &mut FieldErrors) {
+    let as_limits = json!({"limits": overhead.value});
+    validate_requirements(overhead.with_value(&as_limits), validate_name_in_container, ratchet, errors);
 }
 
-pub fn pod_level(spec: FieldRef, claims: &BTreeSet<&str>, later: &LaterRules, errors: &mut FieldErrors) {
+/// Validates `spec.resources`, by itself and against the containers' resources.
+pub fn validate_pod_resources(spec: FieldRef, claims: &BTreeSet<&str>, ratchet: &Ratchet, errors: &mut FieldErrors) {
     let Some(resources) = spec.field("resources").present() else {
         return;
     };
     if is_windows(&spec) {
-        return errors.forbidden(resources, "may not be set for a windows pod");
+        errors.forbidden(resources, "may not be set for a windows pod");
+        return;
     }
-    errors.ban(resources.field("claims"), "claims may not be set for Resources at pod-level");
-    requirements(resources, pod_level_name, later, errors);
-    claim_references(resources.field("claims"), claims, errors);
-    for side in ["requests", "limits"] {
-        let list = resources.field(side);
-        for (name, total) in amounts::of_containers(&spec, side) {
-            let own = list.key(&name);
-            if (side == "requests" || is_huge_pages(&name)) && !own.is_null() && Quantity::of(&own) < total {
-                errors.refuse(own, format!("must be greater than or equal to aggregate container {side} of {total}"));
+    errors.forbid_if_set(resources.field("claims"), "claims may not be set for Resources at pod-level");
+    validate_requirements(resources, validate_name_in_pod, ratchet, errors);
+    validate_claim_references(resources.field("claims"), claims, errors);
+    validate_covers_containers(resources, &spec, errors);
+    validate_container_limits(resources, &spec, errors);
+}
+
+/// Pod-level requests, and pod-level limits on huge pages, must cover the total of the containers'.
+fn validate_covers_containers(resources: FieldRef, spec: &Value, errors: &mut FieldErrors) {
+    for list_key in ["requests", "limits"] {
+        let list = resources.field(list_key);
+        for (name, total) in amounts::container_total(spec, list_key) {
+            let pod_amount = list.key(&name);
+            let must_cover = list_key == "requests" || is_huge_pages(&name);
+            if must_cover && !pod_amount.is_null() && Quantity::of(&pod_amount) < total {
+                let detail = format!("must be greater than or equal to aggregate container {list_key} of {total}");
+                errors.invalid_field(pod_amount, detail);
             }
         }
     }
+}
+
+/// No container's limit may exceed the pod-level limit.
+fn validate_container_limits(resources: FieldRef, spec: &Value, errors: &mut FieldErrors) {
     for (index, container) in spec["containers"].items().iter().enumerate() {
         for (name, limit) in container["resources"]["limits"].entries() {
-            let most = &resources["limits"][name];
-            if !most.is_null() && Quantity::of(limit) > Quantity::of(most) {
-                let why = format!("must be less than or equal to pod limits of {}", most.text());
-                errors.invalid(format_args!("{resources}.containers[{index}][{name}].limits"), limit.text(), &why);
+            let pod_limit = &resources["limits"][name];
+            if !pod_limit.is_null() && Quantity::of(limit) > Quantity::of(pod_limit) {
+                let detail = format!("must be less than or equal to pod limits of {}", pod_limit.text());
+                errors.invalid(format_args!("{resources}.containers[{index}][{name}].limits"), limit.text(), detail);
             }
         }
     }
 }
 
-fn container_name(place: FieldRef, name: &str, errors: &mut FieldErrors) {
+fn validate_name_in_container(field: FieldRef, name: &str, errors: &mut FieldErrors) {
+    // The two usual names skip the general check, for speed.
     if !matches!(name, "cpu" | "memory") {
-        container_resource_name(place, name, errors);
+        validate_container_resource_name(field, name, errors);
     }
 }
 
-fn pod_level_name(place: FieldRef, name: &str, errors: &mut FieldErrors) {
-    resource_name(place, name, errors);
-    if !amounts::is_pod_level(name) && passes(|errors| resource_name(place, name, errors)) {
-        errors.one_of(place, name, &["cpu", "hugepages-", "memory"]);
+fn validate_name_in_pod(field: FieldRef, name: &str, errors: &mut FieldErrors) {
+    validate_resource_name(field, name, errors);
+    if !amounts::is_pod_level(name) && passes(|errors| validate_resource_name(field, name, errors)) {
+        errors.one_of(field, name, &["cpu", "hugepages-", "memory"]);
     }
 }
 
-fn requirements(resources: FieldRef, name_rule: NameRule, later: &LaterRules, errors: &mut FieldErrors) {
+/// Validates the `limits` and `requests` of a `ResourceRequirements`.
+fn validate_requirements(
+    resources: FieldRef,
+    validate_name: ValidateName,
+    ratchet: &Ratchet,
+    errors: &mut FieldErrors,
+) {
     let limits = resources.field("limits");
     let requests = resources.field("requests");
     let mut has_huge_pages = false;
-    let mut has_compute = false;
+    let mut has_cpu_or_memory = false;
     for (list, is_requests) in [(limits, false), (requests, true)] {
         for (name, _) in list.entries() {
             let amount = list.key(name);
-            name_rule(amount, name, errors);
-            resource_amount(name, amount, errors);
+            validate_name(amount, name, errors);
+            validate_resource_quantity(name, amount, errors);
             if is_requests {
-                within_limit(name, requests, limits, errors);
+                validate_request_within_limit(name, requests, limits, errors);
             }
             if is_huge_pages(name) {
                 has_huge_pages = true;
-                later.check(LaterRule::WholeHugePages, errors, |errors| whole_pages(name, amount, errors));
+                ratchet.check(RatchetedRule::WholeHugePages, errors, |errors| {
+                    validate_whole_huge_pages(name, amount, errors)
+                });
             }
-            has_compute |= name == "cpu" || name == "memory";
+            has_cpu_or_memory |= name == "cpu" || name == "memory";
         }
     }
-    if has_huge_pages && !has_compute {
+    if has_huge_pages && !has_cpu_or_memory {
         errors.forbidden(resources, "HugePages require cpu or memory");
     }
 }
 
-fn within_limit(name: &str, requests: FieldRef, limits: FieldRef, errors: &mut FieldErrors) {
+/// A request may not exceed its limit. For a resource that cannot be overcommitted, the two must be equal.
+fn validate_request_within_limit(name: &str, requests: FieldRef, limits: FieldRef, errors: &mut FieldErrors) {
     let must_equal = !may_overcommit(name);
     let Some(limit) = limits.get(name) else {
         if must_equal {
@@ -119,12 +153,13 @@ fn within_limit(name: &str, requests: FieldRef, limits: FieldRef, errors: &mut F
         order if order.is_gt() => "less than or equal to",
         _ => return,
     };
-    let why = format_args!("must be {relation} {name} limit of {}", limit.text());
-    errors.invalid(requests, requests[name].text(), why);
+    let detail = format_args!("must be {relation} {name} limit of {}", limit.text());
+    errors.invalid(requests, requests[name].text(), detail);
 }
 
-/// A container may use all of a claim, or some of its requests, each once.
-fn claim_references(references: FieldRef, claims: &BTreeSet<&str>, errors: &mut FieldErrors) {
+/// A container may use the whole of a claim, or some of the claim's requests, each once.
+fn validate_claim_references(references: FieldRef, claims: &BTreeSet<&str>, errors: &mut FieldErrors) {
+    // The requests that are used of each claim. The empty request stands for the whole claim.
     let mut used: HashMap<&str, HashSet<&str>> = HashMap::new();
     for reference in references.elements() {
         let name = reference.value["name"].text();
@@ -137,7 +172,7 @@ fn claim_references(references: FieldRef, claims: &BTreeSet<&str>, errors: &mut 
         if requests.contains("") {
             errors.duplicate(reference, name);
         } else {
-            errors.spelled_if_set(reference.field("request"), names::dns_label);
+            errors.check_if_set(reference.field("request"), names::dns_label);
             if !requests.insert(request) {
                 errors.duplicate(reference, format!("{name}/{request}"));
             } else if request.is_empty() && requests.len() > 1 {
