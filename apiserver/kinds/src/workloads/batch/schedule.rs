@@ -2,11 +2,9 @@
 //!
 //! The grammar and the messages are those of robfig/cron, with which the CronJob controller parses a schedule.
 
-use std::sync::LazyLock;
-
 use keelson_model::go_format::Quoted;
 use keelson_model::names::{Check, Violations};
-use regex::Regex;
+use keelson_text::go::parse_nanoseconds;
 
 use crate::rules::require;
 
@@ -30,10 +28,6 @@ struct Bounds {
     /// Names that may stand for the values from `min` on.
     names: &'static [&'static str],
 }
-
-static DURATION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^[-+]?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$").expect("the pattern is well formed")
-});
 
 /// A schedule is five fields, a shorthand such as `@daily`, or `@every` and a duration. A time zone may come first.
 pub fn check_schedule(mut text: &str) -> Check {
@@ -68,11 +62,13 @@ pub fn check_schedule(mut text: &str) -> Check {
     Ok(())
 }
 
+/// The error has the words of Go's `time.ParseDuration`.
 fn check_duration(text: &str) -> Check {
-    if DURATION.is_match(text) {
+    if parse_nanoseconds(text).is_ok() {
         return Ok(());
     }
-    let lacks_unit = text.ends_with(|last: char| last.is_ascii_digit()) && DURATION.is_match(&format!("{text}s"));
+    let ends_with_digit = text.ends_with(|last: char| last.is_ascii_digit());
+    let lacks_unit = ends_with_digit && parse_nanoseconds(&format!("{text}s")).is_ok();
     let violation = if lacks_unit { "missing unit in" } else { "invalid" };
     Err(format!("time: {violation} duration {}", Quoted(text)).into())
 }
@@ -154,6 +150,17 @@ mod tests {
             ["* * * *", "60 * * * *", "* * 0 * *", "* * * * 7", "*/0 * * * *", "2-1 * * * *", "@every 1d", "TZ=UTC"]
         {
             assert!(check_schedule(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_period_is_refused_in_the_words_of_go() {
+        for (period, expected) in [
+            ("1h30", r#"time: missing unit in duration "1h30""#),
+            ("soon", r#"time: invalid duration "soon""#),
+            ("9999999h", r#"time: invalid duration "9999999h""#),
+        ] {
+            assert_eq!(check_duration(period).unwrap_err().to_string(), expected);
         }
     }
 
