@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use http::StatusCode;
 use keelson_auth::authz::Chain;
-use keelson_kinds::cluster::SYSTEM_PRIORITY_CLASSES;
+use keelson_kinds::cluster::{SYSTEM_PRIORITY_CLASSES, SystemPriorityClass};
 use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use keelson_registry::{Caller, Registry};
@@ -22,7 +22,7 @@ pub async fn create(registry: &Registry) -> Result<()> {
     let classes = registry.catalog().resource("scheduling.k8s.io/v1", "priorityclasses");
     let namespaces = NAMESPACES.map(|name| (registry.catalog().namespaces(), json!({"metadata": {"name": name}})));
     let classes = classes.iter().flat_map(|classes| {
-        SYSTEM_PRIORITY_CLASSES.map(|(name, value, description)| {
+        SYSTEM_PRIORITY_CLASSES.map(|SystemPriorityClass { name, value, description }| {
             (classes, json!({"metadata": {"name": name}, "value": value, "description": description}))
         })
     });

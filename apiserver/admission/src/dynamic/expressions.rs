@@ -1,7 +1,7 @@
 //! Runs the expressions of webhooks and policies on a write.
 
 use keelson_cel::{AccessCheck, Bindings, CONDITIONS_BUDGET, EvaluationError, Program};
-use keelson_kinds::admission::{ExpressionKind, Scope};
+use keelson_kinds::admission::{ExpressionError, ExpressionKind, Scope};
 use keelson_kinds::is_confidential;
 use keelson_model::ValueExt;
 use keelson_model::authorization::{Attributes, Decision};
@@ -18,7 +18,7 @@ pub type Evaluated = Result<Value, String>;
 pub struct Expression {
     source: String,
     role: ExpressionKind,
-    program: Result<Program, String>,
+    program: Result<Program, ExpressionError>,
 }
 
 /// What expressions read.
@@ -32,7 +32,7 @@ pub struct Inputs<'a> {
 
 impl Expression {
     pub fn new(scope: &Scope, role: ExpressionKind, source: &Value) -> Self {
-        Self { source: source.text().to_owned(), role, program: scope.compile(role, source.text(), true) }
+        Self { source: source.text().to_owned(), role, program: scope.compile_stored(role, source.text()) }
     }
 
     /// One for each item of `list` from its field `key`.

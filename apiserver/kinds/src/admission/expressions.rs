@@ -40,50 +40,85 @@ pub enum ExpressionKind {
     JsonPatch,
 }
 
+/// Why an expression cannot be run. The text is the message for the client.
+#[derive(Debug, thiserror::Error)]
+pub enum ExpressionError {
+    /// The source is only white space.
+    #[error("it is empty")]
+    Blank,
+    /// The source is not valid CEL, or uses a name that its scope lacks.
+    #[error("compilation failed: {0}")]
+    Compile(CompileError),
+    /// The result has a type that this kind of expression may not have.
+    #[error("must evaluate to {} but got {found}", describe_types(.expected))]
+    ResultType {
+        /// The types that the [`ExpressionKind`] allows.
+        expected: &'static [&'static str],
+        /// The type that the expression has.
+        found: String,
+    },
+}
+
+fn describe_types(types: &[&str]) -> String {
+    match types {
+        [only] => (*only).to_owned(),
+        several => format!("one of [{}]", several.join(" ")),
+    }
+}
+
 /// The variables that the expressions of one webhook or one policy may use.
-pub struct Scope(Environment);
+pub struct Scope {
+    environment: Environment,
+}
 
 impl Scope {
-    /// A scope with the request's variables, and with `params` if the policy has a `paramKind`.
-    pub fn new(has_parameters: bool) -> Self {
-        let common = COMMON.clone();
-        Self(if has_parameters {
-            common.with_variable("params", Type::dynamic())
-        } else {
-            common
-        })
+    /// The scope of a webhook's match conditions, which may read the request and its objects.
+    pub fn for_webhook() -> Self {
+        Self { environment: COMMON.clone() }
+    }
+
+    /// The scope of the policy with this `spec`. It also has `params`, if the policy has a `paramKind`.
+    pub fn for_policy(spec: &Value) -> Self {
+        let mut environment = COMMON.clone();
+        if !spec["paramKind"].is_null() {
+            environment = environment.with_variable("params", Type::dynamic());
+        }
+        Self { environment }
     }
 
     /// Adds `variables.NAME`. A variable that did not compile fails only the expressions that read it.
-    pub fn define(&mut self, name: &str, program: Result<Program, String>) {
-        self.0.define(name, program.map(Arc::new).map_err(CompileError));
+    pub fn define(&mut self, name: &str, program: Result<Program, ExpressionError>) {
+        let program = program.map(Arc::new).map_err(|error| CompileError(error.to_string()));
+        self.environment.define(name, program);
     }
 
-    /// Compiles an expression and checks its result type. The error is the message for the client.
-    ///
-    /// An expression that is `stored` already may use more functions than a new one.
-    pub fn compile(&self, kind: ExpressionKind, source: &str, stored: bool) -> Result<Program, String> {
-        let environment = self.0.clone();
-        let environment = if stored {
-            environment.for_stored_expressions()
-        } else {
-            environment
-        };
-        let (environment, result_types): (_, &[&str]) = match kind {
-            ExpressionKind::Condition => (environment.with_authorizer(), &["bool"]),
-            ExpressionKind::Variable => (environment.with_authorizer(), &[]),
-            ExpressionKind::Message => (environment, &["string"]),
-            ExpressionKind::AuditAnnotation => (environment.with_authorizer(), &["string", "null_type"]),
-            ExpressionKind::ApplyConfiguration => (environment.with_authorizer().with_mutations(), &["Object"]),
-            ExpressionKind::JsonPatch => (environment.with_authorizer().with_mutations(), &["list(JSONPatch)"]),
-        };
-        let program = environment.compile(source).map_err(|error| format!("compilation failed: {error}"))?;
-        match (result_types, program.result_type()) {
-            (_, found) if result_types.is_empty() || result_types.contains(&found) => Ok(program),
-            ([only], found) => Err(format!("must evaluate to {only} but got {found}")),
-            (_, found) => Err(format!("must evaluate to one of [{}] but got {found}", result_types.join(" "))),
-        }
+    /// Compiles an expression of a stored object, which may use more functions than a new one.
+    pub fn compile_stored(&self, kind: ExpressionKind, source: &str) -> Result<Program, ExpressionError> {
+        compile(self.environment.clone().for_stored_expressions(), kind, source)
     }
+
+    fn compile_new(&self, kind: ExpressionKind, source: &str) -> Result<Program, ExpressionError> {
+        compile(self.environment.clone(), kind, source)
+    }
+}
+
+/// Compiles an expression with the functions that its kind may call, and checks its result type.
+fn compile(environment: Environment, kind: ExpressionKind, source: &str) -> Result<Program, ExpressionError> {
+    // An empty list allows any type.
+    let (environment, expected): (_, &'static [&'static str]) = match kind {
+        ExpressionKind::Condition => (environment.with_authorizer(), &["bool"]),
+        ExpressionKind::Variable => (environment.with_authorizer(), &[]),
+        ExpressionKind::Message => (environment, &["string"]),
+        ExpressionKind::AuditAnnotation => (environment.with_authorizer(), &["string", "null_type"]),
+        ExpressionKind::ApplyConfiguration => (environment.with_authorizer().with_mutations(), &["Object"]),
+        ExpressionKind::JsonPatch => (environment.with_authorizer().with_mutations(), &["list(JSONPatch)"]),
+    };
+    let program = environment.compile(source).map_err(ExpressionError::Compile)?;
+    let found = program.result_type();
+    if !expected.is_empty() && !expected.contains(&found) {
+        return Err(ExpressionError::ResultType { expected, found: found.to_owned() });
+    }
+    Ok(program)
 }
 
 /// Validates the expressions of one object.
@@ -94,14 +129,15 @@ pub(super) struct ExpressionValidator<'a> {
 }
 
 impl<'a> ExpressionValidator<'a> {
-    pub fn new(has_parameters: bool, old: &'a Value) -> Self {
+    /// `old` is the part of the stored object that holds its expressions, or null.
+    pub fn new(scope: Scope, old: &'a Value) -> Self {
         let mut stored = HashSet::new();
         let mut unread = vec![old];
         while let Some(value) = unread.pop() {
             stored.extend(["expression", "messageExpression", "valueExpression"].map(|key| value[key].text()));
             unread.extend(value.items().iter().chain(value.entries().map(|(_, inner)| inner)));
         }
-        Self { scope: Scope::new(has_parameters), stored }
+        Self { scope, stored }
     }
 
     /// Compiles an expression, and reports it if that fails. `if_blank` is the detail of the error for a missing one.
@@ -111,12 +147,16 @@ impl<'a> ExpressionValidator<'a> {
         source: FieldRef,
         if_blank: &str,
         errors: &mut FieldErrors,
-    ) -> Result<Program, String> {
+    ) -> Result<Program, ExpressionError> {
         if source.text().trim().is_empty() {
             errors.required(source, if_blank);
-            return Err("it is empty".to_owned());
+            return Err(ExpressionError::Blank);
         }
-        let compiled = self.scope.compile(kind, source.text(), self.stored.contains(source.text()));
+        let compiled = if self.stored.contains(source.text()) {
+            self.scope.compile_stored(kind, source.text())
+        } else {
+            self.scope.compile_new(kind, source.text())
+        };
         if let Err(detail) = &compiled {
             errors.invalid_string(source, detail);
         }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use crate::Strategy;
 pub use client::{validate_webhook_service, validate_webhook_url};
-pub use expressions::{ExpressionKind, Scope};
+pub use expressions::{ExpressionError, ExpressionKind, Scope};
 pub use webhooks::REVIEW_VERSIONS;
 
 /// Each of the kinds comes in a mutating and a validating form, which share a strategy.

@@ -7,7 +7,7 @@ use keelson_model::{ValueExt, names};
 use serde_json::{Map, Value};
 
 use super::expressions::ExpressionValidator;
-use super::{ExpressionKind, Phase, matching};
+use super::{ExpressionKind, Phase, Scope, matching};
 use crate::columns::Column;
 use crate::common::{self, FieldRef, semantic_equal, update_generation};
 use crate::fields::reset_client_metadata;
@@ -91,7 +91,7 @@ impl Strategy for Policy {
         }
 
         let old_spec = change.old.map_or(&Value::Null, |old| &old["spec"]);
-        let mut validator = ExpressionValidator::new(!param_kind.is_null(), old_spec);
+        let mut validator = ExpressionValidator::new(Scope::for_policy(&spec), old_spec);
         // The match conditions come first, because they may not read variables.
         validator.validate_match_conditions(spec.field("matchConditions"), errors);
         for variable in spec.field("variables").elements() {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::client::{validate_webhook_service, validate_webhook_url};
 use super::expressions::ExpressionValidator;
-use super::{Phase, matching};
+use super::{Phase, Scope, matching};
 use crate::columns::Column;
 use crate::common::{FieldRef, semantic_equal, update_generation};
 use crate::fields::list_mut;
@@ -73,7 +73,7 @@ impl Strategy for Configuration {
 
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
         let old = change.old.map_or(&Value::Null, |old| &old["webhooks"]);
-        let validator = ExpressionValidator::new(false, old);
+        let validator = ExpressionValidator::new(Scope::for_webhook(), old);
         let leniency = Leniency::for_stored(old.items());
         let mut seen = HashSet::new();
         for webhook in FieldRef::new(&object["webhooks"], "webhooks").elements() {

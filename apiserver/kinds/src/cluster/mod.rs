@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use crate::Strategy;
 pub use devices::claim::validate_admin_access;
-pub use priority_class::SYSTEM_PRIORITY_CLASSES;
+pub use priority_class::{SYSTEM_PRIORITY_CLASSES, SystemPriorityClass};
 pub use resources::{is_extended_resource, is_huge_pages};
 pub(crate) use resources::{
     may_overcommit, round_resources, validate_container_resource_name, validate_resource_name,

@@ -12,10 +12,29 @@ use crate::{Change, Strategy, metadata};
 
 const MAX_USER_PRIORITY: i64 = 1_000_000_000;
 
-/// The names, values and descriptions of the classes that every cluster has.
-pub const SYSTEM_PRIORITY_CLASSES: [(&str, i64, &str); 2] = [
-    ("system-node-critical", 2_000_001_000, "For system pods that must stay on their node."),
-    ("system-cluster-critical", 2_000_000_000, "For system pods that must run somewhere in the cluster."),
+/// A PriorityClass that the server creates.
+#[derive(Clone, Copy)]
+pub struct SystemPriorityClass {
+    /// Begins with `system-`, a prefix that no other class may have.
+    pub name: &'static str,
+    /// The priority, which is above any that a user's class may have.
+    pub value: i64,
+    /// The text for people in the object's `description`.
+    pub description: &'static str,
+}
+
+/// The classes that every cluster has.
+pub const SYSTEM_PRIORITY_CLASSES: [SystemPriorityClass; 2] = [
+    SystemPriorityClass {
+        name: "system-node-critical",
+        value: 2_000_001_000,
+        description: "For system pods that must stay on their node.",
+    },
+    SystemPriorityClass {
+        name: "system-cluster-critical",
+        value: 2_000_000_000,
+        description: "For system pods that must run somewhere in the cluster.",
+    },
 ];
 
 pub struct PriorityClass;
@@ -58,7 +77,7 @@ impl Strategy for PriorityClass {
     }
 
     fn check_delete(&self, object: &Value) -> Result<(), &'static str> {
-        if SYSTEM_PRIORITY_CLASSES.iter().any(|(name, ..)| object["metadata"]["name"] == *name) {
+        if SYSTEM_PRIORITY_CLASSES.iter().any(|class| object["metadata"]["name"] == class.name) {
             return Err("this is a system priority class and cannot be deleted");
         }
         Ok(())
@@ -79,11 +98,14 @@ impl Strategy for PriorityClass {
 /// A class whose name begins with `system-` must be one of [`SYSTEM_PRIORITY_CLASSES`], with its value.
 fn check_system_class(class: &Value) -> Check {
     let name = class["metadata"]["name"].text();
-    let violation = match SYSTEM_PRIORITY_CLASSES.iter().find(|known| known.0 == name) {
-        None => format!("{name} is not a known system priority class"),
-        Some((_, value, _)) if class["value"] != *value => format!("value of {name} PriorityClass must be {value}"),
-        Some(_) if class["globalDefault"] == true => format!("globalDefault of {name} PriorityClass must be false"),
-        Some(_) => return Ok(()),
+    let Some(known) = SYSTEM_PRIORITY_CLASSES.iter().find(|known| known.name == name) else {
+        return Err(format!("{name} is not a known system priority class").into());
     };
-    Err(violation.into())
+    if class["value"] != known.value {
+        return Err(format!("value of {name} PriorityClass must be {}", known.value).into());
+    }
+    if class["globalDefault"] == true {
+        return Err(format!("globalDefault of {name} PriorityClass must be false").into());
+    }
+    Ok(())
 }

@@ -138,7 +138,7 @@ fn check_canonical(text: &str, parsed: impl Display) -> Check {
 }
 
 /// Checks that other machines can send traffic to an address, so that it can be a Service's endpoint.
-pub fn endpoint_ip(text: &str) -> Check {
+pub fn check_endpoint_ip(text: &str) -> Check {
     let address = parse_ip(text).ok_or("must be a valid IP address")?;
     let (link_local, local_multicast) = match address {
         IpAddr::V4(address) => (address.is_link_local(), address.octets()[..3] == [224, 0, 0]),

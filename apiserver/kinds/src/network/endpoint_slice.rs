@@ -7,7 +7,7 @@ use keelson_model::names::{self, Check};
 use keelson_model::status::FieldErrors;
 use serde_json::Value;
 
-use super::{PROTOCOLS, check_ip, check_strict_ip, endpoint_ip, family, first_few, parse_ip, warn_of_ip};
+use super::{PROTOCOLS, check_endpoint_ip, check_ip, check_strict_ip, family, first_few, parse_ip, warn_of_ip};
 use crate::columns::{Column, or_placeholder};
 use crate::common::{self, FieldRef};
 use crate::fields::{list_mut, strings};
@@ -169,7 +169,7 @@ fn validate_ip_address(address: FieldRef, list: FieldRef, address_type: &str, er
     if parse_ip(address.text()).is_some_and(|parsed| family(parsed) != address_type) {
         errors.invalid(list, address.text(), format_args!("must be an {address_type} address"));
     }
-    errors.check_string(address, endpoint_ip);
+    errors.check_string(address, check_endpoint_ip);
 }
 
 fn validate_domain(address: FieldRef, errors: &mut FieldErrors) {

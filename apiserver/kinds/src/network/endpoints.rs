@@ -4,7 +4,7 @@ use keelson_model::status::FieldErrors;
 use keelson_model::{ValueExt, names};
 use serde_json::Value;
 
-use super::{PROTOCOLS, check_ip, endpoint_ip, first_few, warn_of_ip};
+use super::{PROTOCOLS, check_endpoint_ip, check_ip, first_few, warn_of_ip};
 use crate::columns::Column;
 use crate::common::FieldRef;
 use crate::fields::visit_mut;
@@ -32,7 +32,7 @@ impl Strategy for Endpoints {
                     errors.check_string(address.field("ip"), check_ip);
                     errors.check_if_set(address.field("hostname"), names::dns_label);
                     errors.check_if_set(address.field("nodeName"), names::dns_subdomain);
-                    errors.check_string(address.field("ip"), endpoint_ip);
+                    errors.check_string(address.field("ip"), check_endpoint_ip);
                 }
             }
             for entry in subset.field("ports").elements() {

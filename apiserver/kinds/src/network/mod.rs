@@ -19,7 +19,7 @@ pub(crate) use addresses::{
     PROTOCOLS, check_cidr, check_interface_address, check_ip, check_port_name, check_strict_ip, validate_port,
     validate_port_number_or_name, validate_service_reference_port, warn_of_cidr, warn_of_ip,
 };
-pub use addresses::{endpoint_ip, family, parse_cidr, parse_ip};
+pub use addresses::{check_endpoint_ip, family, parse_cidr, parse_ip};
 
 pub(crate) fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
     Some(match (api_version, plural) {

@@ -19,7 +19,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_kinds::network::endpoint_ip;
+use keelson_kinds::network::check_endpoint_ip;
 use keelson_model::status::{Result, Status};
 use keelson_registry::{CommitHook, Registry};
 use keelson_storage::{Catalog, Resource};
@@ -57,7 +57,7 @@ impl Services {
             return Err(format!("--kubernetes-service-node-port {port} is outside --service-node-port-range"));
         }
         let address = flags.advertise_address.filter(|address| !address.is_unspecified()).unwrap_or(listening.ip());
-        let address = match endpoint_ip(&address.to_string()) {
+        let address = match check_endpoint_ip(&address.to_string()) {
             _ if flags.endpoint_reconciler_type == Reconciler::None || address.is_loopback() => None,
             Err(why) => {
                 tracing::warn!("the kubernetes Service will not lead here: --advertise-address {why}");

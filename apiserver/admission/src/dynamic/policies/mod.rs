@@ -96,11 +96,11 @@ impl Binding {
 
 impl Compiled {
     fn new(spec: &Value) -> Self {
-        let mut scope = Scope::new(!spec["paramKind"].is_null());
+        let mut scope = Scope::for_policy(spec);
         for variable in spec["variables"].items() {
             scope.define(
                 variable["name"].text(),
-                scope.compile(ExpressionKind::Variable, variable["expression"].text(), true),
+                scope.compile_stored(ExpressionKind::Variable, variable["expression"].text()),
             );
         }
         let message = |validation: &Value| {

@@ -61,7 +61,7 @@ impl Hook {
         let view = request.view(object, &version).await?;
         let compile = || {
             Expression::each(
-                &Scope::new(false),
+                &Scope::for_webhook(),
                 ExpressionKind::Condition,
                 &self.spec()["matchConditions"],
                 "expression",

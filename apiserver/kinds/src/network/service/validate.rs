@@ -13,7 +13,7 @@ use super::{
 };
 use crate::common::{self, FieldRef};
 use crate::network::{
-    PROTOCOLS, check_cidr, check_ip, endpoint_ip, load_balancer, validate_port, validate_port_number_or_name,
+    PROTOCOLS, check_cidr, check_endpoint_ip, check_ip, load_balancer, validate_port, validate_port_number_or_name,
 };
 use crate::rules::FieldChecks;
 
@@ -47,7 +47,7 @@ pub fn validate_service(object: &Value, errors: &mut FieldErrors) {
         cluster_ips::validate(spec, errors);
     }
     for address in spec.field("externalIPs").elements() {
-        errors.check_string(address, |text| check_ip(text).and_then(|()| endpoint_ip(text)));
+        errors.check_string(address, |text| check_ip(text).and_then(|()| check_endpoint_ip(text)));
     }
     errors.one_of_if_set(spec.field("type"), &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
     validate_port_numbers(spec, errors);
