@@ -23,9 +23,6 @@ const JSON: &str = "application/json";
 /// Clients ask for it with `@` before `v1.0`, which a `Content-Type` may not hold.
 const PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 
-/// Gives the JSON schemas, for their descriptions, of a named kind and of all that it uses.
-pub type Describe = fn(&str) -> Map<String, Value>;
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Dialect {
     V2,
@@ -49,7 +46,6 @@ pub struct Link {
 pub struct Documents {
     /// By their root, such as `/apis/apps/v1`.
     groups: BTreeMap<String, Group>,
-    describe: Describe,
     index: OnceLock<Document>,
     v2_json: OnceLock<Document>,
     v2_protobuf: OnceLock<Document>,
@@ -62,16 +58,10 @@ struct Group {
 }
 
 impl Documents {
-    pub fn new(kinds: impl IntoIterator<Item = Arc<Kind>>, describe: Describe) -> Self {
+    pub fn new(kinds: impl IntoIterator<Item = Arc<Kind>>) -> Self {
         let mut groups = BTreeMap::<_, Group>::new();
         kinds.into_iter().for_each(|kind| groups.entry(kind.names.root()).or_default().kinds.push(kind));
-        Self {
-            groups,
-            describe,
-            index: OnceLock::new(),
-            v2_json: OnceLock::new(),
-            v2_protobuf: OnceLock::new(),
-        }
+        Self { groups, index: OnceLock::new(), v2_json: OnceLock::new(), v2_protobuf: OnceLock::new() }
     }
 
     /// The document at a URL's path, given the request's `Accept`. The first call for each blocks while it is built.
@@ -106,7 +96,7 @@ impl Documents {
 
     fn build<'a>(&self, kinds: impl IntoIterator<Item = &'a Arc<Kind>>, dialect: Dialect) -> Value {
         let mut paths = json!({});
-        let mut schemas = Schemas::new(dialect, self.describe);
+        let mut schemas = Schemas::new(dialect);
         let mut kinds = Vec::from_iter(kinds);
         // Built-in kinds go first, so that no definition can take the name of one of their schemas.
         kinds.sort_by_key(|kind| kind.built_in_schema().is_none());

@@ -1,10 +1,11 @@
 //! The schemas of built-in kinds, under upstream's names.
 
+use keelson_descriptions::Description;
 use keelson_model::schema::{Facts, NestedSchema, Struct, Type};
 use keelson_model::{ValueExt, table};
 use serde_json::{Map, Value, json};
 
-use crate::openapi::{Describe, Dialect};
+use crate::openapi::Dialect;
 
 const META: &str = "io.k8s.apimachinery.pkg.apis.meta.v1";
 const EXTENSIONS: &str = "io.k8s.apiextensions-apiserver.pkg.apis.apiextensions.v1";
@@ -16,13 +17,11 @@ pub const PLAIN_LIST: &str = "io.k8s.apimachinery.pkg.apis.meta.v1.Status";
 pub struct Schemas {
     pub dialect: Dialect,
     pub defined: Map<String, Value>,
-    describe: Describe,
-    texts: Map<String, Value>,
 }
 
 impl Schemas {
-    pub fn new(dialect: Dialect, describe: Describe) -> Self {
-        Self { dialect, defined: Map::new(), describe, texts: Map::new() }
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, defined: Map::new() }
     }
 
     /// Adds a struct and all that it uses, and gives a reference to it.
@@ -36,7 +35,6 @@ impl Schemas {
         if self.defined.contains_key(&name) {
             return self.reference(&name);
         }
-        self.load_texts(&name);
         // Holds the place, since a JSON schema holds others.
         self.defined.insert(name.clone(), Value::Null);
         let mut object = json!({"type": "object"});
@@ -78,25 +76,16 @@ impl Schemas {
         }
     }
 
-    /// What is said of one field of a built-in kind.
-    pub fn description(&mut self, kind: &str, field: &str) -> Value {
-        self.load_texts(kind);
-        self.texts
-            .get(kind)
-            .map_or(Value::Null, |texts| texts["properties"][field]["description"].clone())
-    }
-
-    fn load_texts(&mut self, name: &str) {
-        if !self.texts.contains_key(name) {
-            self.texts.extend((self.describe)(name));
-        }
+    /// The description of one field of a built-in kind.
+    pub fn description(&self, kind: &str, field: &str) -> Value {
+        Description::find(kind).and_then(|description| description.field(field)).into()
     }
 
     fn define(&mut self, name: String, mut schema: Value) -> Value {
-        if let Some(texts) = self.texts.get(&name) {
-            schema.set("description", texts["description"].clone());
+        if let Some(description) = Description::find(&name) {
+            schema.set("description", description.text());
             for (field, property) in schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
-                property.set("description", texts["properties"][field]["description"].clone());
+                property.set("description", description.field(field));
             }
         }
         let reference = self.reference(&name);

@@ -24,9 +24,7 @@ fn documents_with(api_version: &str, kind: &str, spec: Value) -> Documents {
     let schema = Schema::Custom(Arc::new(json!({"type": "object", "properties": {"spec": spec}})));
     let built_in = table::resources().iter().filter(|names| !names.plural.contains('/'));
     let built_in = built_in.filter_map(|names| Kind::built_in(names, Arc::new(Lenient)));
-    Documents::new(built_in.chain([Kind::new(names, Vec::new(), schema, Arc::new(Lenient))]).map(Arc::new), |_| {
-        Map::new()
-    })
+    Documents::new(built_in.chain([Kind::new(names, Vec::new(), schema, Arc::new(Lenient))]).map(Arc::new))
 }
 
 fn read(documents: &Documents, path: &str) -> Value {

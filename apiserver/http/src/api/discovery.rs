@@ -125,7 +125,7 @@ impl Documents {
         });
         let plain = plain.into_iter().map(|(path, value)| (path, Document::new(JSON, &value))).collect();
         let kinds = served.routes.iter().map(|route| Arc::clone(&route.kind));
-        let openapi = keelson_extensions::openapi::Documents::new(kinds, keelson_descriptions::describe);
+        let openapi = keelson_extensions::openapi::Documents::new(kinds);
         Self { served, openapi, plain, aggregated: aggregated.into() }
     }
 
