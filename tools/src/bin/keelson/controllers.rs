@@ -22,7 +22,7 @@ pub fn command() -> Command {
 }
 
 pub async fn run(matches: &ArgMatches) -> Result<()> {
-    crate::logging::start("info", false, &[])?;
+    crate::logging::start_on_stderr("info")?;
     let flags = Flags::from_arg_matches(matches)?;
     let key = flags
         .service_account_private_key_file
@@ -32,5 +32,5 @@ pub async fn run(matches: &ArgMatches) -> Result<()> {
     let key = key.map_err(|cause| anyhow!("cannot use --service-account-private-key-file: {cause}"))?;
     let signer =
         key.map(|key| -> Signer { Arc::new(move |claims| key.sign(claims).ok_or("cannot sign a token".into())) });
-    Ok(keelson_controllers::run_alone(flags.controllers, signer, crate::stop_signal()?).await?)
+    Ok(keelson_controllers::run_alone(flags.controllers, signer, crate::process::stop_signal()?).await?)
 }

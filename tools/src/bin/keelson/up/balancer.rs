@@ -1,4 +1,4 @@
-//! One address for several API servers. It passes bytes on, so TLS ends at the server that a connection is given to.
+//! One address for several API servers. It only copies bytes, so TLS ends at the server that gets the connection.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -8,7 +8,7 @@ use keelson_listen::{Callers, TcpConnection, TcpListener};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-/// The servers take turns. One that refuses a connection is passed over. Returns only if it cannot begin to accept.
+/// Gives each connection to the next of the servers on these loopback `ports`. Returns only if it cannot accept.
 pub async fn run(listener: TcpListener, mut ports: Vec<u16>) -> io::Error {
     let mut incoming = match listener.incoming(Callers::RelayedClients) {
         Ok(incoming) => incoming,
@@ -17,25 +17,26 @@ pub async fn run(listener: TcpListener, mut ports: Vec<u16>) -> io::Error {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
-            Some(_) = connections.join_next() => {}
+            Some(_finished) = connections.join_next() => {}
             Some(client) = incoming.next() => {
                 ports.rotate_left(1);
-                connections.spawn(carry(client, ports.clone()));
+                connections.spawn(relay(client, ports.clone()));
             }
         }
     }
 }
 
-async fn carry(mut client: TcpConnection, ports: Vec<u16>) {
+/// Joins the client to the first server that accepts a connection.
+async fn relay(mut client: TcpConnection, ports: Vec<u16>) {
     // In TLS the client speaks first. Once it has, the API server's limits on idle connections apply.
     if client.slot.unless_displaced(client.stream.readable()).await.is_none() {
         return;
     }
     for port in ports {
-        if let Ok(mut server) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
-            _ = server.set_nodelay(true);
-            // Either side may go at any time, which the other then sees.
-            return drop(tokio::io::copy_bidirectional(&mut client.stream, &mut server).await);
-        }
+        let Ok(mut server) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await else { continue };
+        _ = server.set_nodelay(true);
+        // An error means that one side has gone. Closing the other side tells it so.
+        _ = tokio::io::copy_bidirectional(&mut client.stream, &mut server).await;
+        return;
     }
 }

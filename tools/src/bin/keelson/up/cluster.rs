@@ -1,228 +1,277 @@
-//! Members and API servers as processes on loopback, with TLS between them.
+//! `keelson up --members N --apiservers N`: members and API servers as processes on loopback, with TLS between them.
 
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fmt::Write;
-use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv4Addr, TcpListener};
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures_util::future::join_all;
 use keelson_api::client::{Client, Options};
 use keelson_api::{methods, pb};
-use keelson_net::pki::write_private;
+use keelson_listen::TcpListener;
+use keelson_net::outbound;
 use tokio::time::sleep;
 
-use super::children::{Child, POLL_INTERVAL, RESTART_DELAY};
-use super::home::{Home, StoreFiles};
-use super::{Flags, announce, balancer};
+use super::apiserver_arguments::ApiserverArguments;
+use super::child::{Child, POLL_INTERVAL, RESTART_DELAY};
+use super::data_dir::{ApiserverFiles, DataDir, StoreFiles};
+use super::{Flags, announce_ready, balancer, flag, ports};
 
-/// Holds its format's line, and then each member's peer port on a line. Those are part of the members' identities.
-const PLAN_FILE: &str = "members/ports";
-const PLAN_FORMAT: &str = "keelson up ports, format 1";
-/// Below the ports that systems give to outgoing connections, so that none is taken while its process is down.
-const PORTS: std::ops::Range<u16> = 20_000..26_000;
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often a running cluster looks for children that have exited.
+const SUPERVISION_INTERVAL: Duration = Duration::from_millis(200);
 
-pub struct Plan {
+/// A cluster that is about to run.
+pub struct Cluster<'a> {
+    data_dir: &'a DataDir,
+    flags: &'a Flags,
+    /// One for each member.
     peer_ports: Vec<u16>,
-    apiservers: u8,
 }
 
-impl Plan {
-    /// `None` if everything is to run in this process.
-    pub fn find(home: &Home, flags: &Flags) -> Result<Option<Self>> {
-        let path = home.path.join(PLAN_FILE);
-        let apiservers = flags.apiservers.unwrap_or(1);
-        let directory = home.path.display();
+/// The running processes.
+#[derive(Default)]
+struct Children {
+    members: Vec<Child>,
+    apiservers: Vec<Child>,
+}
+
+impl<'a> Cluster<'a> {
+    /// The cluster that the directory holds, or else the one that the flags ask for. Gives `None` if everything is to
+    /// run in this process.
+    pub fn plan(data_dir: &'a DataDir, flags: &'a Flags) -> Result<Option<Self>> {
+        let directory = data_dir.path.display();
         let advice = "to change that, restore a snapshot into a new cluster, or choose another --data-dir";
-        let peer_ports = match std::fs::read_to_string(&path) {
-            Ok(text) => read_ports(&text).with_context(|| path.display().to_string())?,
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error).context(path.display().to_string()),
-            Err(_) if flags.members.unwrap_or(1) == 1 && apiservers == 1 => return Ok(None),
-            Err(_) if home.store().exists() => bail!("{directory} holds a store that runs in one process; {advice}"),
-            Err(_) => {
-                let ports = free_ports(flags.members.unwrap_or(1), &[])?;
-                write_private(
-                    &path,
-                    &ports.iter().fold(format!("{PLAN_FORMAT}\n"), |text, port| format!("{text}{port}\n")),
-                )?;
-                ports
-            }
-        };
-        let members = peer_ports.len();
-        ensure!(
-            flags.members.is_none_or(|wanted| usize::from(wanted) == members),
-            "{directory} holds {members} members; {advice}"
-        );
-        Ok(Some(Self { peer_ports, apiservers }))
+        let ports_path = data_dir.path.join("members/ports");
+
+        if let Some(peer_ports) = ports::load(&ports_path)? {
+            let members = peer_ports.len();
+            let is_as_asked = flags.members.is_none_or(|asked| usize::from(asked) == members);
+            ensure!(is_as_asked, "{directory} holds {members} members; {advice}");
+            return Ok(Some(Self { data_dir, flags, peer_ports }));
+        }
+
+        let members = flags.members.unwrap_or(1);
+        if members == 1 && flags.apiservers.unwrap_or(1) == 1 {
+            return Ok(None);
+        }
+        ensure!(!data_dir.store_path().exists(), "{directory} holds a store that runs in one process; {advice}");
+        let peer_ports = ports::find_free(members.into(), &[])?;
+        ports::save(&ports_path, &peer_ports)?;
+        Ok(Some(Self { data_dir, flags, peer_ports }))
     }
 
+    /// Starts the processes, and keeps them running until `stop` completes.
     pub async fn run(
         self,
-        home: &Home,
-        flags: &Flags,
-        advertised: Option<IpAddr>,
-        listener: keelson_listen::TcpListener,
+        advertise_address: Option<IpAddr>,
+        listener: TcpListener,
         stop: Pin<&mut impl Future<Output = ()>>,
     ) -> Result<()> {
-        let store_files = home.store_files()?;
-        let api_files = home.api_files()?;
-        let mut client_ports = free_ports(self.peer_ports.len() as u8 + self.apiservers, &self.peer_ports)?;
-        let api_ports = client_ports.split_off(self.peer_ports.len());
-        let logs = home.path.join("logs");
-        let store_urls = Vec::from_iter(client_ports.into_iter().map(url));
-        let mut members = Vec::new();
-        let mut servers = Vec::new();
-        for (index, own) in store_urls.iter().enumerate() {
-            let words = self.member_words(index, own, home, &store_files, flags.quota_backend_bytes);
-            members.push(Child::start(member_name(index), own.clone(), words, &logs)?);
-        }
-        for (index, port) in api_ports.iter().enumerate() {
-            let mut words = vec!["apiserver".into(), flag("etcd-servers", store_urls.join(","))];
-            words.extend([flag("etcd-cafile", &store_files.authority), flag("etcd-certfile", &store_files.client.0)]);
-            words.push(flag("etcd-keyfile", &store_files.client.1));
-            words.extend(flags.api_words(&api_files.by_flag, index == 0));
-            // Each listens on loopback alone, and gives out the balancer's address as its own.
-            words.extend([flag("bind-address", "127.0.0.1"), flag("secure-port", port.to_string())]);
-            words.extend(advertised.map(|address| flag("advertise-address", address.to_string())));
-            words.push(flag("keelson-advertise-port", home.address.port().to_string()));
-            servers.push(Child::start(format!("apiserver-{}", index + 1), url(*port), words, &logs)?);
-        }
+        let store_files = self.data_dir.issue_store_files()?;
+        let apiserver_files = self.data_dir.issue_apiserver_files()?;
+        let log_dir = self.data_dir.log_dir();
 
-        let serve = async {
-            home.note_store(&store_urls)?;
-            let leader = until_ready(home, &store_files, &mut members, &mut servers).await?;
-            write_private(&home.kubeconfig(), &api_files.kubeconfig)?;
-            announce(home, &roster(members.iter().chain(&servers), leader));
-            loop {
-                sleep(POLL_INTERVAL * 10).await;
-                members.iter_mut().chain(&mut servers).try_for_each(Child::revive)?;
+        let member_count = self.peer_ports.len();
+        let apiserver_count = usize::from(self.flags.apiservers.unwrap_or(1));
+        let free_ports = ports::find_free(member_count + apiserver_count, &self.peer_ports)?;
+        let (member_ports, apiserver_ports) = free_ports.split_at(member_count);
+        let store_urls: Vec<String> = member_ports.iter().copied().map(loopback_url).collect();
+
+        let mut children = Children::default();
+        for (index, url) in store_urls.iter().enumerate() {
+            let arguments = self.member_arguments(index, url, &store_files);
+            children.members.push(Child::start(member_name(index), url.clone(), arguments, &log_dir)?);
+        }
+        for (index, &port) in apiserver_ports.iter().enumerate() {
+            let mut own = ApiserverArguments::new(self.flags).with_files(&apiserver_files);
+            if index == 0 {
+                own = own.with_controllers();
             }
-        };
-        let outcome: Result<Infallible> = tokio::select! {
-            failed = serve => failed,
-            error = balancer::run(listener, api_ports) => Err(error.into()),
-            never = home.keep_renewing() => match never {},
+            let arguments = [
+                vec!["apiserver".into()],
+                store_client_arguments(&store_urls, &store_files),
+                own.build(),
+                self.address_arguments(port, advertise_address),
+            ];
+            let name = format!("apiserver-{}", index + 1);
+            children.apiservers.push(Child::start(name, loopback_url(port), arguments.concat(), &log_dir)?);
+        }
+        self.data_dir.write_store_urls(&store_urls)?;
+
+        tokio::select! {
+            Err(error) = self.supervise(&mut children, &store_files, &apiserver_files) => Err(error),
+            error = balancer::run(listener, apiserver_ports.to_vec()) => Err(error.into()),
+            never = self.data_dir.keep_renewing_certificates() => match never {},
             () = stop => {
-                join_all(servers.into_iter().map(Child::stop)).await;
-                join_all(members.into_iter().map(Child::stop)).await;
-                return Ok(());
+                children.stop().await;
+                Ok(())
             }
-        };
-        outcome.map(drop)
+        }
     }
 
-    fn member_words(&self, index: usize, own: &str, home: &Home, files: &StoreFiles, quota: u64) -> Vec<OsString> {
-        let named = self
+    /// Announces the cluster once it is ready, and from then on restarts each child that exits.
+    async fn supervise(
+        &self,
+        children: &mut Children,
+        store_files: &StoreFiles,
+        apiserver_files: &ApiserverFiles,
+    ) -> Result<Infallible> {
+        let leader = self.wait_until_ready(children, store_files, apiserver_files).await?;
+        self.data_dir.write_kubeconfig(apiserver_files)?;
+        announce_ready(self.data_dir, &children.describe(leader));
+        loop {
+            sleep(SUPERVISION_INTERVAL).await;
+            for child in children.all_mut() {
+                child.restart_if_exited()?;
+            }
+        }
+    }
+
+    /// Waits until every API server is ready and a member leads. Gives the index of that member.
+    async fn wait_until_ready(
+        &self,
+        children: &mut Children,
+        store_files: &StoreFiles,
+        apiserver_files: &ApiserverFiles,
+    ) -> Result<usize> {
+        let api_client = outbound::Client::new(outbound::Settings {
+            authorities: Some(std::fs::read(&apiserver_files.authority)?),
+            identity: Some(outbound::ClientCertificate {
+                chain: apiserver_files.admin.cert_pem.clone().into(),
+                key: apiserver_files.admin.key_pem.clone().into(),
+            }),
+            ..Default::default()
+        })?;
+        let store_tls = keelson_api::tls::client_config(
+            Some(&store_files.authority),
+            Some(&store_files.client.cert_path),
+            Some(&store_files.client.key_path),
+        )?;
+        let store_options = Options { tls: Some(store_tls), retry_for: Duration::ZERO, ..Options::default() };
+
+        let deadline = Instant::now() + START_TIMEOUT;
+        while Instant::now() < deadline {
+            for child in children.all_mut() {
+                child.ensure_running()?;
+            }
+            let ready = join_all(children.apiservers.iter().map(|server| is_ready(server, &api_client))).await;
+            if !ready.contains(&false) {
+                let leading = join_all(children.members.iter().map(|member| is_leader(member, &store_options))).await;
+                if let Some(leader) = leading.iter().position(|&leads| leads) {
+                    return Ok(leader);
+                }
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        bail!("the cluster was not ready within {START_TIMEOUT:?}; see {}", self.data_dir.log_dir().display())
+    }
+
+    fn member_arguments(&self, index: usize, client_url: &str, files: &StoreFiles) -> Vec<OsString> {
+        let name = member_name(index);
+        let peer_url = loopback_url(self.peer_ports[index]);
+        let initial_cluster: Vec<String> = self
             .peer_ports
             .iter()
             .enumerate()
-            .map(|(index, port)| format!("{}={}", member_name(index), url(*port)));
-        let name = member_name(index);
-        let peer = url(self.peer_ports[index]);
-        let mut words = vec![
+            .map(|(index, &port)| format!("{}={}", member_name(index), loopback_url(port)))
+            .collect();
+
+        let mut arguments = vec![
             "store".into(),
-            flag("data-dir", home.path.join("members").join(&name)),
+            flag("data-dir", self.data_dir.path.join("members").join(&name)),
             flag("name", name),
-            flag("initial-cluster", Vec::from_iter(named).join(",")),
-            flag("listen-client-urls", own),
-            flag("advertise-client-urls", own),
-            flag("listen-peer-urls", &peer),
-            flag("initial-advertise-peer-urls", peer),
-            flag("peer-client-cert-file", &files.client.0),
-            flag("peer-client-key-file", &files.client.1),
-            flag("quota-backend-bytes", quota.to_string()),
+            flag("initial-cluster", initial_cluster.join(",")),
+            flag("listen-client-urls", client_url),
+            flag("advertise-client-urls", client_url),
+            flag("listen-peer-urls", &peer_url),
+            flag("initial-advertise-peer-urls", peer_url),
+            flag("peer-client-cert-file", &files.client.cert_path),
+            flag("peer-client-key-file", &files.client.key_path),
+            flag("quota-backend-bytes", self.flags.quota_backend_bytes.to_string()),
             flag("auto-recover-space", "true"),
         ];
-        for side in ["", "peer-"] {
-            words.extend([
-                flag(&format!("{side}cert-file"), &files.server.0),
-                flag(&format!("{side}key-file"), &files.server.1),
-                flag(&format!("{side}trusted-ca-file"), &files.authority),
-                flag(&format!("{side}client-cert-auth"), "true"),
+        // Clients and peers are served with the same certificate.
+        for prefix in ["", "peer-"] {
+            arguments.extend([
+                flag(&format!("{prefix}cert-file"), &files.serving.cert_path),
+                flag(&format!("{prefix}key-file"), &files.serving.key_path),
+                flag(&format!("{prefix}trusted-ca-file"), &files.authority),
+                flag(&format!("{prefix}client-cert-auth"), "true"),
             ]);
         }
-        words
+        arguments
     }
-}
 
-/// Waits until every API server is ready and a member leads. Gives that member's position.
-async fn until_ready(home: &Home, files: &StoreFiles, members: &mut [Child], servers: &mut [Child]) -> Result<usize> {
-    let read = |name: &str| std::fs::read(home.path.join("pki").join(name));
-    let authorities = Some(read("ca.crt")?);
-    let identity =
-        Some(keelson_net::outbound::ClientCertificate { chain: read("admin.crt")?, key: read("admin.key")? });
-    let api = keelson_net::outbound::Client::new(keelson_net::outbound::Settings {
-        authorities,
-        identity,
-        ..Default::default()
-    })?;
-    let tls = keelson_api::tls::client_config(Some(&files.authority), Some(&files.client.0), Some(&files.client.1))?;
-    let leads = async |member: &Child| {
-        let endpoints = vec![member.url.clone()];
-        let tls = Some(tls.clone());
-        let client = Client::new(Options { endpoints, tls, retry_for: Duration::ZERO, ..Options::default() })?;
-        let status = client.call(&methods::STATUS, pb::StatusRequest {}).await?;
-        anyhow::Ok(status.header.is_some_and(|header| header.member_id == status.leader))
-    };
-    let deadline = Instant::now() + START_TIMEOUT;
-    while Instant::now() < deadline {
-        members.iter_mut().chain(&mut *servers).try_for_each(Child::check)?;
-        // A value that cannot be decoded can be repaired only while the cluster runs.
-        let probe = |server: &Child| format!("{}/readyz?exclude=informer-sync", server.url);
-        let probes = servers.iter().map(async |server| api.get(&probe(server), "*/*", PROBE_TIMEOUT).await);
-        if join_all(probes).await.iter().all(Result::is_ok)
-            && let Some(leader) =
-                join_all(members.iter().map(&leads)).await.iter().position(|it| matches!(it, Ok(true)))
-        {
-            return Ok(leader);
+    /// Makes an API server listen on loopback alone, and give out the balancer's address as its own.
+    fn address_arguments(&self, port: u16, advertise_address: Option<IpAddr>) -> Vec<OsString> {
+        let mut arguments = vec![
+            flag("bind-address", "127.0.0.1"),
+            flag("secure-port", port.to_string()),
+            flag("keelson-advertise-port", self.data_dir.api_address.port().to_string()),
+        ];
+        if let Some(address) = advertise_address {
+            arguments.push(flag("advertise-address", address.to_string()));
         }
-        sleep(POLL_INTERVAL).await;
+        arguments
     }
-    bail!("the cluster was not ready within {START_TIMEOUT:?}; see {}", home.path.join("logs").display())
 }
 
-fn roster<'a>(children: impl Iterator<Item = &'a Child>, leader: usize) -> String {
-    let mut text = String::new();
-    for (index, child) in children.enumerate() {
-        let role = if index == leader { "  (leader)" } else { "" };
-        _ = writeln!(text, "  {:<12} process {:<8} {}{role}", child.name, child.id(), child.url);
+impl Children {
+    fn all_mut(&mut self) -> impl Iterator<Item = &mut Child> {
+        self.members.iter_mut().chain(&mut self.apiservers)
     }
-    format!("{text}\nKill any of them, and it is started again after {RESTART_DELAY:?}.\n")
+
+    /// A line for each process, for the user who wants to kill one. `leader` is an index into `members`.
+    fn describe(&self, leader: usize) -> String {
+        let mut text = String::new();
+        for (index, child) in self.members.iter().chain(&self.apiservers).enumerate() {
+            let role = if index == leader { "  (leader)" } else { "" };
+            _ = writeln!(text, "  {:<12} process {:<8} {}{role}", child.name, child.id(), child.url);
+        }
+        format!("{text}\nKill any of them, and it is started again after {RESTART_DELAY:?}.\n")
+    }
+
+    /// The API servers stop first, since they write to the store as they leave.
+    async fn stop(self) {
+        join_all(self.apiservers.into_iter().map(Child::stop)).await;
+        join_all(self.members.into_iter().map(Child::stop)).await;
+    }
 }
 
-fn read_ports(text: &str) -> Result<Vec<u16>> {
-    let mut lines = text.lines();
-    ensure!(
-        lines.next() == Some(PLAN_FORMAT),
-        "it does not begin with {PLAN_FORMAT:?}; a newer Keelson may have written it"
-    );
-    let ports: Vec<u16> = lines.map(str::parse).collect::<Result<_, _>>().context("a line is not a port")?;
-    ensure!((1..=9).contains(&ports.len()), "it must list 1 to 9 ports");
-    Ok(ports)
+async fn is_ready(apiserver: &Child, client: &outbound::Client) -> bool {
+    // A stored value that cannot be decoded fails `informer-sync`, and can be repaired only while the cluster runs.
+    let url = format!("{}/readyz?exclude=informer-sync", apiserver.url);
+    client.get(&url, "*/*", PROBE_TIMEOUT).await.is_ok()
 }
 
-/// They start at a random place, so that clusters that start together do not pick the same.
-fn free_ports(count: u8, taken: &[u16]) -> Result<Vec<u16>> {
-    let start = fastrand::u16(PORTS);
-    let is_free = |port: &u16| !taken.contains(port) && TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
-    let ports = Vec::from_iter((start..PORTS.end).chain(PORTS.start..start).filter(is_free).take(count.into()));
-    ensure!(ports.len() == usize::from(count), "too few ports are free in {PORTS:?}");
-    Ok(ports)
+/// A member that does not answer is taken not to lead.
+async fn is_leader(member: &Child, options: &Options) -> bool {
+    let Ok(client) = Client::new(Options { endpoints: vec![member.url.clone()], ..options.clone() }) else {
+        return false;
+    };
+    let Ok(status) = client.call(&methods::STATUS, pb::StatusRequest {}).await else { return false };
+    status.header.is_some_and(|header| header.member_id == status.leader)
+}
+
+/// Tells an API server how to reach the store.
+fn store_client_arguments(urls: &[String], files: &StoreFiles) -> Vec<OsString> {
+    vec![
+        flag("etcd-servers", urls.join(",")),
+        flag("etcd-cafile", &files.authority),
+        flag("etcd-certfile", &files.client.cert_path),
+        flag("etcd-keyfile", &files.client.key_path),
+    ]
 }
 
 fn member_name(index: usize) -> String {
     format!("member-{}", index + 1)
 }
 
-fn url(port: u16) -> String {
+fn loopback_url(port: u16) -> String {
     format!("https://127.0.0.1:{port}")
-}
-
-fn flag(name: &str, value: impl Into<OsString>) -> OsString {
-    OsString::from_iter([format!("--{name}=").into(), value.into()])
 }

@@ -5,9 +5,9 @@ use keelson_api::{Error, pb};
 use keelson_apiserver::{Reply, Store};
 use keelson_store::Session;
 
-pub struct InProcess(pub Session);
+pub struct InProcessStore(pub Session);
 
-impl Store for InProcess {
+impl Store for InProcessStore {
     fn range(&self, request: pb::RangeRequest) -> Reply<'_, pb::RangeResponse> {
         Box::pin(self.0.range(request))
     }
