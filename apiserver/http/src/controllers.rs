@@ -47,7 +47,7 @@ impl ControllerFlags {
 pub async fn run(api: Arc<Api>, settings: Settings) {
     let groups = vec![MASTERS.to_owned(), "system:authenticated".to_owned()];
     let user = Arc::new(User { name: "system:keelson:controllers".to_owned(), groups, ..User::default() });
-    let origin = Arc::new(Origin::Inside(user));
+    let origin = Arc::new(Origin::InProcess(user));
     let client = keelson_controllers::connect(move |request| {
         let api = Arc::clone(&api);
         let origin = Arc::clone(&origin);

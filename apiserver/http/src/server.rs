@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::api::{Actions, Api, Door, Metrics};
+use crate::api::{self, Actions, Api, Filters, Metrics};
 use crate::read_only::{self, ReadOnly};
 use crate::{Flags, api_services, controllers, net, system};
 
@@ -88,7 +88,7 @@ impl Server {
         }
         let definitions = Arc::new(keelson_extensions::crd::Definitions::new(Arc::new(webhooks)));
         let mut metrics = Metrics::new();
-        let flow = Arc::new(Flow::new(&flags.flow, &catalog, &mut metrics.all).map_err(Error)?);
+        let flow = Arc::new(Flow::new(&flags.flow, &catalog, &mut metrics.registry).map_err(Error)?);
         let plugins = keelson_admission::builtin::Plugins::new(&flags.admission, &catalog).map_err(Error)?;
         let dynamic = keelson_admission::dynamic::Settings {
             built_ins: plugins.built_ins(),
@@ -110,13 +110,16 @@ impl Server {
         let registry = Arc::new(Registry::new(catalog, hooks));
         let actions = Actions { authentication: authenticator.actions(), authorization: authorizer.actions() };
         patiently(async || registry.catalog().fill().await).await?;
-        let door = Door { authenticator: Arc::clone(&authenticator), flow: Arc::clone(&flow), audit };
-        let mut api = Api::new(Arc::clone(&registry), actions, door, metrics, public, flags.serving.request_timeout);
-        api.transport_security = flags.serving.transport_security()?;
-        let api = Arc::new(api);
+        let filters = Filters { authenticator: Arc::clone(&authenticator), flow: Arc::clone(&flow), audit };
+        let api_settings = api::Settings {
+            public_address: public,
+            request_timeout: flags.serving.request_timeout,
+            strict_transport_security: flags.serving.transport_security()?,
+        };
+        let api = Arc::new(Api::new(Arc::clone(&registry), actions, filters, metrics, api_settings));
         let follow_definitions = definitions.start(&registry);
         background.spawn(Arc::clone(&tls).maintain());
-        background.spawn(Arc::clone(&api).drop_outdated_documents());
+        background.spawn(Arc::clone(&api).keep_dropping_outdated_documents());
         let services = (!flags.read_only).then_some(services);
         if let Some(services) = services.clone() {
             patiently(async || system::create(&registry).await).await?;
@@ -142,7 +145,8 @@ impl Server {
             tracing::warn!("the snapshot has no namespace under {}; see --etcd-prefix", flags.store.etcd_prefix);
         }
         let (stop, stopped) = watch::channel(());
-        let serving = tokio::spawn(net::serve(incoming, tls, flags.tls.serves_http2(), Arc::clone(&api), stopped));
+        let acceptor = net::Acceptor { tls, serves_http2: flags.tls.serves_http2(), api: Arc::clone(&api) };
+        let serving = tokio::spawn(acceptor.serve(incoming, stopped));
         Ok(Self {
             api,
             services,

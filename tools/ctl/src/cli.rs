@@ -10,7 +10,7 @@ use bytes::Bytes;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, Parser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, CommandFactory, Parser};
 use keelson_text::flags::GoStyle;
 use keelson_text::go::parse_duration;
 
@@ -115,6 +115,11 @@ fn parse_with_matches<T: Parser>(words: impl IntoIterator<Item = OsString>) -> R
     }
 }
 
+/// keelctl's verbs and flags.
+pub fn command() -> Command {
+    like_etcdctl(Cli::command())
+}
+
 fn is_help_or_version(error: &clap::Error) -> bool {
     matches!(
         error.kind(),
@@ -203,7 +208,7 @@ mod tests {
 
     #[test]
     fn the_verbs_are_well_formed() {
-        like_etcdctl(Cli::command()).debug_assert();
+        command().debug_assert();
     }
 
     #[test]

@@ -18,6 +18,7 @@ mod watcher;
 
 use std::process::ExitCode;
 
+pub use crate::cli::command;
 use crate::failure::Result;
 
 /// Runs the verb that this process's command line names, and returns etcdctl's exit code for the outcome.

@@ -1,4 +1,4 @@
-//! The documents by which a client learns what is served: `/version`, and plain and aggregated discovery.
+//! The documents by which a client learns what is served: `/version`, plain and aggregated discovery, and OpenAPI.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,151 +6,126 @@ use std::env::consts::{ARCH, OS};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use keelson_model::ValueExt;
-use keelson_model::table::ApiResource;
-use serde_json::{Value, json};
-
-use super::media::{self, JSON};
-use super::reply::{self, Document, Reply};
-use super::{Call, route};
 use http::{HeaderValue, Method, StatusCode, header};
+use keelson_extensions::crd::version_rank;
+use keelson_extensions::openapi;
 use keelson_kinds::Kind;
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
+use keelson_model::table::ApiResource;
 use keelson_storage::{Catalog, Served};
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+use super::call::Call;
+use super::media::{self, JSON};
+use super::reply::{self, Document, Reply};
+use super::{accept, route};
 
-/// The documents for what is served now. They are built when first asked for, and again after a change.
-pub struct Current {
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+/// The paths that `/` lists besides those of discovery.
+const OTHER_PATHS: [&str; 6] = ["/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz"];
+
+/// Serves the documents. They are built when first asked for, and again after what is served has changed.
+pub struct Discovery {
+    /// The address that `/api` gives as the server's.
     address: SocketAddr,
-    built: Mutex<Option<Arc<Documents>>>,
+    documents: Mutex<Option<Arc<Documents>>>,
 }
 
+/// The documents that describe one state of the catalog.
 struct Documents {
     served: Arc<Served>,
+    /// By path, without a trailing slash.
     plain: BTreeMap<String, Document>,
+    /// What `/api` and `/apis` give to a client that asks for aggregated discovery.
     aggregated: BTreeMap<&'static str, Document>,
-    openapi: keelson_extensions::openapi::Documents,
+    openapi: openapi::Documents,
 }
 
-impl Current {
+struct ApiGroup<'a> {
+    /// Empty for the core group.
+    name: &'a str,
+    /// The preferred version comes first.
+    versions: Vec<GroupVersion<'a>>,
+}
+
+struct GroupVersion<'a> {
+    version: &'a str,
+    /// Never empty.
+    kinds: Vec<&'a Kind>,
+}
+
+impl Discovery {
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, built: Mutex::default() }
+        Self { address, documents: Mutex::default() }
     }
 
-    /// Drops the documents, unless they are of what is served now.
-    pub async fn forget(&self, catalog: &Catalog) {
-        self.built.lock().await.take_if(|built| !Arc::ptr_eq(&built.served, &catalog.served()));
+    /// Drops the documents, unless they describe what is served now.
+    pub async fn drop_if_outdated(&self, catalog: &Catalog) {
+        let mut documents = self.documents.lock().await;
+        documents.take_if(|documents| !Arc::ptr_eq(&documents.served, &catalog.served()));
     }
 
-    pub(super) async fn reply(&self, catalog: &Catalog, path: &str, call: &Call<'_>) -> Result<Reply> {
-        let documents = {
-            let mut built = self.built.lock().await;
-            let served = catalog.served();
-            built.take_if(|built| !Arc::ptr_eq(&built.served, &served));
-            if built.is_none() {
-                keelson_offload::expect_costly().await;
-            }
-            Arc::clone(built.get_or_insert_with(|| Arc::new(Documents::new(served, self.address))))
-        };
+    /// Answers a request for any path that no other handler has claimed.
+    pub async fn reply(&self, catalog: &Catalog, path: &str, call: &Call<'_>) -> Result<Reply> {
+        let documents = self.current(catalog).await;
         if path.starts_with("/openapi/") {
             return documents.openapi_reply(path, call).await;
         }
-        let document = documents.get(path, media::wants_aggregated_discovery(&call.head.headers));
-        document.ok_or_else(|| route::missing(catalog, path))?.reply(call.head)
+        let document = match documents.aggregated.get(path) {
+            Some(aggregated) if accept::wants_aggregated_discovery(&call.head.headers) => aggregated,
+            _ => documents.plain.get(path).ok_or_else(|| route::unknown_path(catalog, path))?,
+        };
+        document.reply(call.head)
     }
-}
 
-type Versions<'a> = Vec<(&'a str, Vec<&'a Kind>)>;
-
-/// The built-in groups in upstream's order, and then the custom ones by name. The preferred version comes first.
-fn groups(served: &Served) -> Vec<(&str, Versions<'_>)> {
-    let mut groups = BTreeMap::<_, (usize, BTreeMap<_, Vec<_>>)>::new();
-    for (position, kind) in served.routes.iter().map(|route| &*route.kind).enumerate() {
-        let rank = if kind.built_in_schema().is_some() { position } else { usize::MAX };
-        let group = groups.entry(kind.group()).or_insert((rank, BTreeMap::new()));
-        group
-            .1
-            .entry((Reverse(keelson_extensions::crd::version_rank(kind.version())), kind.version()))
-            .or_default()
-            .push(kind);
+    async fn current(&self, catalog: &Catalog) -> Arc<Documents> {
+        let mut cached = self.documents.lock().await;
+        let served = catalog.served();
+        cached.take_if(|documents| !Arc::ptr_eq(&documents.served, &served));
+        if let Some(documents) = &*cached {
+            return Arc::clone(documents);
+        }
+        keelson_offload::expect_costly().await;
+        Arc::clone(cached.insert(Arc::new(Documents::new(served, self.address))))
     }
-    let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by_key(|(_, (rank, _))| *rank);
-    let versions = |all: BTreeMap<(_, _), _>| all.into_iter().map(|((_, version), kinds)| (version, kinds)).collect();
-    groups.into_iter().map(|(group, (_, all))| (group, versions(all))).collect()
 }
 
 impl Documents {
     fn new(served: Arc<Served>, address: SocketAddr) -> Self {
-        let mut plain = BTreeMap::from([("/version".to_owned(), version())]);
-        let mut named_groups = Vec::new();
-        let mut core_items = Vec::new();
-        let mut named_items = Vec::new();
-        for (group, versions) in groups(&served) {
-            let mut references = Vec::new();
-            let mut described = Vec::new();
-            for (version, kinds) in &versions {
-                plain.insert(kinds[0].names.root(), resource_list(kinds));
-                references.push(json!({"groupVersion": kinds[0].names.api_version, "version": version}));
-                let resources: Value = kinds.iter().copied().map(aggregated_resource).collect();
-                described.push(json!({"version": version, "resources": resources, "freshness": "Current"}));
-            }
-            if group.is_empty() {
-                core_items.push(json!({"metadata": {}, "versions": described}));
-                continue;
-            }
-            named_items.push(json!({"metadata": {"name": group}, "versions": described}));
-            let mut entry = json!({"name": group, "versions": references, "preferredVersion": references[0]});
-            named_groups.push(entry.clone());
-            entry.set("kind", "APIGroup");
-            entry.set("apiVersion", "v1");
-            plain.insert(format!("/apis/{group}"), entry);
-        }
-        let addresses = [json!({"clientCIDR": "0.0.0.0/0", "serverAddress": address.to_string()})];
-        let core = json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": addresses});
-        plain.insert("/api".to_owned(), core);
-        plain.insert("/apis".to_owned(), json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": named_groups}));
-        let mut paths: Vec<_> = plain.keys().map(String::as_str).collect();
-        paths.extend(["/healthz", "/livez", "/metrics", "/openapi/v2", "/openapi/v3", "/readyz"]);
-        paths.sort_unstable();
-        plain.insert(String::new(), json!({"paths": paths}));
-
-        let aggregated = [("/api", core_items), ("/apis", named_items)].map(|(path, items)| {
-            let list = json!({
-                "kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items,
-            });
-            (path, Document::new(AGGREGATED, &list))
-        });
-        let plain = plain.into_iter().map(|(path, value)| (path, Document::new(JSON, &value))).collect();
-        let kinds = served.routes.iter().map(|route| Arc::clone(&route.kind));
-        let openapi = keelson_extensions::openapi::Documents::new(kinds);
-        Self { served, openapi, plain, aggregated: aggregated.into() }
+        let groups = api_groups(&served);
+        let plain = plain_documents(&groups, address)
+            .into_iter()
+            .map(|(path, value)| (path, Document::new(JSON, &value)))
+            .collect();
+        let aggregated = BTreeMap::from([
+            ("/api", aggregated_document(groups.iter().filter(|group| group.name.is_empty()))),
+            ("/apis", aggregated_document(groups.iter().filter(|group| !group.name.is_empty()))),
+        ]);
+        let openapi = openapi::Documents::new(served.routes.iter().map(|route| Arc::clone(&route.kind)));
+        Self { served, plain, aggregated, openapi }
     }
 
-    /// A v3 document that is asked for by its hash may be kept for ever. An outdated hash leads to the current one.
+    /// A client may keep a v3 document for ever if it asked by hash. An outdated hash is redirected to the current one.
     async fn openapi_reply(self: Arc<Self>, path: &str, call: &Call<'_>) -> Result<Reply> {
-        let link = match call.query.text("hash") {
-            "" => None,
-            _ => self.openapi.link(path),
-        };
+        let asked_hash = call.query.text("hash");
+        let link = if asked_hash.is_empty() { None } else { self.openapi.link(path) };
         if let Some(link) = &link
-            && link.hash != call.query.text("hash")
+            && link.hash != asked_hash
             && call.head.method == Method::GET
         {
+            let location = HeaderValue::try_from(&link.url).map_err(Status::internal)?;
             let mut reply = reply::whole(StatusCode::MOVED_PERMANENTLY, JSON, "");
-            reply
-                .headers_mut()
-                .insert(header::LOCATION, HeaderValue::try_from(&link.url).map_err(Status::internal)?);
+            reply.headers_mut().insert(header::LOCATION, location);
             return Ok(reply);
         }
 
         let path = path.to_owned();
-        let accept = media::text(&call.head.headers, header::ACCEPT).unwrap_or("").to_owned();
-        // The first request for each builds it, which takes long enough to hold up others.
+        let accept = media::header_text(&call.head.headers, header::ACCEPT).unwrap_or_default().to_owned();
+        // The first request for a document builds it, which takes long enough to hold up other requests.
         let build = move || {
-            let keelson_extensions::openapi::Document { media_type, bytes, hash } = self.openapi.get(&path, &accept)?;
+            let openapi::Document { media_type, bytes, hash } = self.openapi.get(&path, &accept)?;
             Some(Document { media_type, bytes: bytes.clone(), hash: hash.clone() })
         };
         let document = tokio::task::spawn_blocking(build).await.map_err(Status::internal)?;
@@ -160,10 +135,82 @@ impl Documents {
         }
         Ok(reply)
     }
+}
 
-    fn get(&self, path: &str, aggregated: bool) -> Option<&Document> {
-        self.aggregated.get(path).filter(|_| aggregated).or_else(|| self.plain.get(path))
+/// The built-in groups in upstream's order, and then the custom ones by name.
+fn api_groups(served: &Served) -> Vec<ApiGroup<'_>> {
+    let mut positions = BTreeMap::new();
+    let mut kinds_by_group = BTreeMap::<&str, BTreeMap<&str, Vec<&Kind>>>::new();
+    for (position, route) in served.routes.iter().enumerate() {
+        let kind = &*route.kind;
+        let is_built_in = kind.built_in_schema().is_some();
+        positions.entry(kind.group()).or_insert(if is_built_in { position } else { usize::MAX });
+        kinds_by_group.entry(kind.group()).or_default().entry(kind.version()).or_default().push(kind);
     }
+
+    let mut groups = Vec::new();
+    for (name, kinds_by_version) in kinds_by_group {
+        let mut versions: Vec<_> =
+            kinds_by_version.into_iter().map(|(version, kinds)| GroupVersion { version, kinds }).collect();
+        versions.sort_by_key(|entry| Reverse(version_rank(entry.version)));
+        groups.push(ApiGroup { name, versions });
+    }
+    // Both sorts are stable, so what ranks the same stays in the order of its names.
+    groups.sort_by_key(|group| positions[group.name]);
+    groups
+}
+
+/// The documents of plain discovery, by path.
+fn plain_documents(groups: &[ApiGroup], address: SocketAddr) -> BTreeMap<String, Value> {
+    let mut documents = BTreeMap::from([("/version".to_owned(), version())]);
+    let mut named_groups = Vec::new();
+    for group in groups {
+        let mut versions = Vec::new();
+        for GroupVersion { version, kinds } in &group.versions {
+            let names = &kinds[0].names;
+            documents.insert(names.root(), resource_list(kinds));
+            versions.push(json!({"groupVersion": names.api_version, "version": version}));
+        }
+        if group.name.is_empty() {
+            continue;
+        }
+        let mut api_group = json!({"name": group.name, "versions": versions, "preferredVersion": versions[0]});
+        named_groups.push(api_group.clone());
+        api_group.set("kind", "APIGroup");
+        api_group.set("apiVersion", "v1");
+        documents.insert(format!("/apis/{}", group.name), api_group);
+    }
+
+    let addresses = [json!({"clientCIDR": "0.0.0.0/0", "serverAddress": address.to_string()})];
+    let core = json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": addresses});
+    documents.insert("/api".to_owned(), core);
+    documents.insert("/apis".to_owned(), json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": named_groups}));
+
+    let mut paths: Vec<_> = documents.keys().map(String::as_str).chain(OTHER_PATHS).collect();
+    paths.sort_unstable();
+    documents.insert(String::new(), json!({"paths": paths}));
+    documents
+}
+
+fn aggregated_document<'a>(groups: impl Iterator<Item = &'a ApiGroup<'a>>) -> Document {
+    let mut items = Vec::new();
+    for group in groups {
+        let mut versions = Vec::new();
+        for GroupVersion { version, kinds } in &group.versions {
+            let resources: Value = kinds.iter().copied().map(aggregated_resource).collect();
+            versions.push(json!({"version": version, "resources": resources, "freshness": "Current"}));
+        }
+        let metadata = if group.name.is_empty() {
+            json!({})
+        } else {
+            json!({"name": group.name})
+        };
+        items.push(json!({"metadata": metadata, "versions": versions}));
+    }
+    let list = json!({
+        "kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items,
+    });
+    Document::new(AGGREGATED, &list)
 }
 
 /// Clients choose features by the version of Kubernetes, so that is what this reports, with ours as build metadata.
@@ -180,52 +227,69 @@ fn version() -> Value {
     })
 }
 
+/// The `APIResourceList` of one group and version.
 fn resource_list(kinds: &[&Kind]) -> Value {
-    let all = kinds.iter().flat_map(|kind| [&kind.names].into_iter().chain(&kind.subresources));
-    let describe = |names: &ApiResource| {
-        let singular = names.facts.get("singularName").unwrap_or_default();
-        let mut resource = with_lists(
-            names,
-            json!({"name": names.plural, "singularName": singular, "namespaced": names.namespaced, "kind": names.kind}),
-        );
-        for key in ["group", "version", "storageVersionHash"] {
-            resource.set(key, names.facts.get(key));
-        }
-        resource
-    };
+    let mut resources = Vec::new();
+    for kind in kinds {
+        resources.push(plain_resource(&kind.names));
+        resources.extend(kind.subresources.iter().map(plain_resource));
+    }
     let api_version = &kinds[0].names.api_version;
-    let resources = all.map(describe).collect::<Value>();
     json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": resources})
 }
 
+fn plain_resource(names: &ApiResource) -> Value {
+    let mut resource = json!({
+        "name": names.plural,
+        "singularName": names.facts.get("singularName").unwrap_or_default(),
+        "namespaced": names.namespaced,
+        "kind": names.kind,
+    });
+    add_lists(&mut resource, names);
+    for key in ["group", "version", "storageVersionHash"] {
+        resource.set(key, names.facts.get(key));
+    }
+    resource
+}
+
 fn aggregated_resource(kind: &Kind) -> Value {
-    let response_kind = |names: &ApiResource| {
-        let own = if kind.built_in_schema().is_some() {
-            ("", "")
-        } else {
-            (names.group(), names.version())
-        };
-        let (group, version) = names.facts.get("group").zip(names.facts.get("version")).unwrap_or(own);
-        json!({"group": group, "version": version, "kind": names.kind})
-    };
-    let subresource = |names: &ApiResource| {
-        with_lists(names, json!({"subresource": names.plural.rsplit('/').next(), "responseKind": response_kind(names)}))
-    };
     let mut resource = json!({
         "resource": kind.names.plural,
-        "responseKind": response_kind(&kind.names),
+        "responseKind": response_kind(kind, &kind.names),
         "scope": if kind.names.namespaced { "Namespaced" } else { "Cluster" },
         "singularResource": kind.names.facts.get("singularName"),
     });
-    if !kind.subresources.is_empty() {
-        resource.set("subresources", Value::from_iter(kind.subresources.iter().map(subresource)));
-    }
-    with_lists(&kind.names, resource)
-}
+    add_lists(&mut resource, &kind.names);
 
-fn with_lists(names: &ApiResource, mut resource: Value) -> Value {
-    for key in ["verbs", "shortNames", "categories"].into_iter().filter(|key| names.facts.get(key).is_some()) {
-        resource.set(key, Value::from_iter(names.facts.list(key)));
+    let mut subresources = Vec::new();
+    for names in &kind.subresources {
+        let name = names.plural.rsplit('/').next();
+        let mut subresource = json!({"subresource": name, "responseKind": response_kind(kind, names)});
+        add_lists(&mut subresource, names);
+        subresources.push(subresource);
+    }
+    if !subresources.is_empty() {
+        resource.set("subresources", subresources);
     }
     resource
+}
+
+/// The type of what `kind`, or one of its subresources, answers with.
+fn response_kind(kind: &Kind, names: &ApiResource) -> Value {
+    let (group, version) = match (names.facts.get("group"), names.facts.get("version")) {
+        (Some(group), Some(version)) => (group, version),
+        // For a built-in kind, upstream leaves these empty unless they differ from the resource's own.
+        _ if kind.built_in_schema().is_some() => ("", ""),
+        _ => (names.group(), names.version()),
+    };
+    json!({"group": group, "version": version, "kind": names.kind})
+}
+
+/// Adds those of the verbs, short names and categories that the resource has.
+fn add_lists(resource: &mut Value, names: &ApiResource) {
+    for key in ["verbs", "shortNames", "categories"] {
+        if names.facts.get(key).is_some() {
+            resource.set(key, Value::from_iter(names.facts.list(key)));
+        }
+    }
 }

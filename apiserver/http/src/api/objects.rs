@@ -1,92 +1,103 @@
-//! Takes a request for objects to its verb, and renders the outcome.
+//! Requests for objects: takes each to its verb in the registry or the watch cache, and renders the outcome.
 
 use std::sync::Arc;
 
-use http::{StatusCode, header};
+use http::StatusCode;
 use keelson_kinds::{Kind, body_kind};
+use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
-use keelson_model::{ValueExt, coerce, table};
-use keelson_registry::{
-    ActionTarget, Caller, Committed, DeleteOptions, Effect, FieldValidation, Registry, Target, Write, conform_document,
-    scale,
-};
+use keelson_registry::{ActionTarget, Caller, Committed, DeleteOptions, Effect, Registry, Target, Write, scale};
 use keelson_storage::cache::Filter;
 use keelson_storage::{Entry, Page, Resource, Revision};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::media::{self, Shape};
-use super::path::ResourcePath;
+use super::accept::{self, Shape};
+use super::body::PatchBody;
+use super::call::Call;
+use super::options::WriteKind;
+use super::path::{ResourcePath, Verb};
 use super::render::Renderer;
-use super::{Actions, Call, Reply, decoding, health, route, watch};
+use super::{Actions, Reply, decoding, health, route, watch};
+
+/// The one ComponentStatus that is served. Of upstream's components, this server knows only the store.
+const STORE_COMPONENT: &str = "etcd-0";
 
 pub async fn serve(registry: &Registry, actions: &Actions, path: &ResourcePath<'_>, call: Call<'_>) -> Result<Reply> {
-    let mut served = registry.catalog().served();
+    let catalog = registry.catalog();
+    let mut served = catalog.served();
     if served.route(path.group, path.version, path.resource).is_none() {
-        Box::pin(registry.catalog().await_definition(&format!("{}.{}", path.resource, path.group))).await;
-        served = registry.catalog().served();
+        // The client may have just created the definition, through this server or another.
+        Box::pin(catalog.await_definition(&format!("{}.{}", path.resource, path.group))).await;
+        served = catalog.served();
     }
-    let (route, names) = route::find(registry.catalog(), &served, path)?;
-    route.kind.strategy.deprecation_warning().inspect(|warning| call.recorder.warn(*warning));
-    let acts = path.verb == "create" && (route.resource.is_none() || !path.subresource.is_empty());
+    let (route, api_resource) = route::find(catalog, &served, path)?;
+    if let Some(warning) = route.kind.strategy.deprecation_warning() {
+        call.recorder.warn(warning);
+    }
+
+    // An action is a POST whose body is not stored: a review, a token request, a binding or an eviction.
+    let is_action = path.verb == Verb::Create && (route.resource.is_none() || !path.subresource.is_empty());
     let kind = match path.subresource {
         "scale" => Arc::clone(&scale::KIND),
-        _ if acts => body_kind(names).ok_or_else(Status::no_route)?,
+        _ if is_action => body_kind(api_resource).ok_or_else(Status::no_route)?,
         _ => Arc::clone(&route.kind),
     };
     let shape = match path.verb {
-        "watch" => Shape::Stream,
-        "list" | "deletecollection" => Shape::List,
-        _ if acts => Shape::Action,
-        _ => Shape::One,
+        Verb::Watch => Shape::Watch,
+        Verb::List | Verb::DeleteCollection => Shape::List,
+        _ if is_action => Shape::Action,
+        _ => Shape::Object,
     };
-    let custom = route.kind.built_in_schema().is_none();
-    let (format, view) = media::negotiate(&call.head.headers, shape, call.query.text("includeObject"), custom)?;
-    let trail = call.trail.filter(|trail| trail.wants_response() && path.verb != "watch").cloned();
-    let renderer = Renderer { kind, format, view, pretty: call.wants_indentation(), trail };
+    let renderer = renderer(&call, kind, shape, route.kind.built_in_schema().is_none())?;
 
-    match &route.resource {
-        _ if acts => {
-            let (strictness, caller) = call.writer("CreateOptions", false)?;
-            let target = ActionTarget {
-                resource: &route.kind,
-                kind: &renderer.kind,
-                namespace: path.namespace,
-                name: path.name,
-                subresource: path.subresource,
-            };
-            let body = call.object(&renderer.kind, strictness)?;
-            let action = actions.route(&names.plural).ok_or_else(Status::no_route)?;
-            renderer.value(StatusCode::CREATED, &Box::pin(registry.act(action, target, body, &caller)).await?)
-        }
-        Some(resource) if matches!(path.verb, "get" | "list" | "watch") => read(resource, path, call, renderer).await,
-        // Boxed, so that a read does not pay for the size of a write's state.
-        Some(resource) => Box::pin(write(registry, resource, path, call, renderer)).await,
-        None => {
-            let filter = call.query.listing(&route.kind, path)?.filter;
-            component_statuses(registry, path, &filter, renderer).await
-        }
+    if is_action {
+        let options = call.query.write_options(WriteKind::Create)?;
+        let body = call.decode_object(&renderer.kind, options.field_validation)?;
+        let caller = call.caller_for_write(options);
+        let action = actions.route(&api_resource.plural).ok_or_else(Status::no_route)?;
+        let target = ActionTarget {
+            resource: &route.kind,
+            kind: &renderer.kind,
+            namespace: path.namespace,
+            name: path.name,
+            subresource: path.subresource,
+        };
+        let result = Box::pin(registry.act(action, target, body, &caller)).await?;
+        return renderer.value(StatusCode::CREATED, &result);
     }
-}
 
-async fn read(resource: &Arc<Resource>, path: &ResourcePath<'_>, call: Call<'_>, renderer: Renderer) -> Result<Reply> {
-    let kind = &resource.kind;
-    let query = call.query;
+    let Some(resource) = &route.resource else {
+        let filter = call.query.list_options(&route.kind, path)?.filter;
+        return component_statuses(registry, path, &filter, renderer).await;
+    };
     match path.verb {
-        "watch" => watch::start(resource, renderer, query.watch(kind, path)?).await,
-        "list" => {
-            let listing = query.listing(kind, path)?;
-            let page = resource.list(&listing).await?;
-            for cause in resource.left_out(&listing.filter) {
+        Verb::Get => {
+            let entry = resource.get(path.namespace, path.name, call.query.version_match()?).await?;
+            keelson_offload::expect_bytes(renderer.bytes_to_parse(&entry)).await;
+            render_object(&renderer, resource, path, StatusCode::OK, &entry)
+        }
+        Verb::List => {
+            let options = call.query.list_options(&resource.kind, path)?;
+            let page = resource.list(&options).await?;
+            for cause in resource.left_out(&options.filter) {
                 call.recorder.warn(format!("the list is incomplete: {cause}"));
             }
             renderer.list(page)
         }
-        _ => {
-            let entry = resource.get(path.namespace, path.name, query.version()?).await?;
-            keelson_offload::expect_bytes(renderer.work(&entry)).await;
-            answer(&renderer, resource, path, StatusCode::OK, &entry)
-        }
+        Verb::Watch => watch::start(resource, renderer, call.query.watch_options(&resource.kind, path)?).await,
+        // Boxed, so that a read does not pay for the size of a write's state.
+        _ => Box::pin(write(registry, resource, path, call, renderer)).await,
     }
+}
+
+/// Negotiates the response. `kind` is that of the bodies, which for a subresource may not be the resource's.
+fn renderer(call: &Call, kind: Arc<Kind>, shape: Shape, is_custom: bool) -> Result<Renderer> {
+    let (format, view) = accept::negotiate(&call.head.headers, shape, call.query.text("includeObject"), is_custom)?;
+    let trail = match call.trail {
+        Some(trail) if trail.wants_response() && shape != Shape::Watch => Some(Arc::clone(trail)),
+        _ => None,
+    };
+    Ok(Renderer { kind, format, view, pretty: call.wants_pretty_json(), trail })
 }
 
 async fn write(
@@ -98,63 +109,73 @@ async fn write(
 ) -> Result<Reply> {
     resource.compile().await;
     let kind = &resource.kind;
-    let body_kind = &renderer.kind;
     let (write, mut caller) = match path.verb {
-        "create" => {
-            let (strictness, caller) = call.writer("CreateOptions", false)?;
-            let entry = registry
-                .create_from(resource, path.namespace, &|| call.object(kind, strictness), &caller)
-                .await?;
-            return renderer.one(StatusCode::CREATED, &entry);
+        Verb::Create => {
+            let options = call.query.write_options(WriteKind::Create)?;
+            let validation = options.field_validation;
+            let caller = call.caller_for_write(options);
+            let decode = || call.decode_object(kind, validation);
+            let entry = registry.create_from(resource, path.namespace, &decode, &caller).await?;
+            return renderer.entry(StatusCode::CREATED, &entry);
         }
-        "deletecollection" => {
-            let listing = call.query.listing(kind, path)?;
-            let caller = call.deleter()?;
+        Verb::DeleteCollection => {
+            let selection = call.query.list_options(kind, path)?;
+            let caller = call.caller_for_delete()?;
             let options = DeleteOptions::read(&caller.options);
-            return renderer.list(registry.delete_all(resource, &listing, options, &caller).await?);
+            let deleted = registry.delete_all(resource, &selection, options, &caller).await?;
+            return renderer.list(deleted);
         }
-        "update" => {
-            let (strictness, caller) = call.writer("UpdateOptions", false)?;
-            (Write::Replace(call.object(body_kind, strictness)?), caller)
+        Verb::Update => {
+            let options = call.query.write_options(WriteKind::Update)?;
+            let object = call.decode_object(&renderer.kind, options.field_validation)?;
+            (Write::Replace(object), call.caller_for_write(options))
         }
-        "patch" => {
-            let how = media::patch_kind(&call.head.headers, kind.built_in_schema().is_none())?;
-            let (strictness, caller) = call.writer("PatchOptions", how.is_none())?;
-            let patch = match how {
-                Some(how) => decoding::read_patch(how, &call.body)?,
-                None => decoding::read_configuration(&call.body, strictness)?,
-            };
-            call.audit(&patch.value);
-            let write = match how {
-                Some(kind) => Write::Patch { kind, patch, strictness },
-                None => {
-                    Write::Apply { configuration: patch, force: call.query.flag("force") == Some(true), strictness }
-                }
-            };
-            (write, caller)
+        Verb::Patch => decode_patch(&call, kind)?,
+        Verb::Delete => {
+            let caller = call.caller_for_delete()?;
+            (Write::Delete(DeleteOptions::read(&caller.options)), caller)
         }
-        _ => call.deleter().map(|caller| (Write::Delete(DeleteOptions::read(&caller.options)), caller))?,
+        Verb::Get | Verb::List | Verb::Watch | Verb::Unknown => return Err(Status::method_not_allowed()),
     };
 
     caller.names_object = true;
     let target = Target { resource, namespace: path.namespace, name: path.name, subresource: path.subresource };
     let Committed { entry, effect } = registry.commit(target, &write, &caller).await?;
-    let code = match (effect, write) {
-        (Effect::Removed, Write::Delete(_)) if !kind.strategy.returns_deleted() => {
-            let mut details = kind.by_resource(path.name).details();
-            details.set("uid", entry.object()?["metadata"].take_field("uid"));
-            let status =
-                json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details});
-            return renderer.value(StatusCode::OK, &status);
+
+    let is_delete = path.verb == Verb::Delete;
+    let code = match effect {
+        Effect::Removed if is_delete && !kind.strategy.returns_deleted() => {
+            return render_deletion_status(&renderer, kind, path.name, &entry);
         }
-        (Effect::Updated, Write::Delete(_)) if caller.options["orphanDependents"] == false => StatusCode::ACCEPTED,
-        (Effect::Created, _) => StatusCode::CREATED,
+        // Upstream says 202 for an unfinished deletion only to a client that sends this deprecated option.
+        Effect::Updated if is_delete && caller.options["orphanDependents"] == false => StatusCode::ACCEPTED,
+        Effect::Created => StatusCode::CREATED,
         _ => StatusCode::OK,
     };
-    answer(&renderer, resource, path, code, &entry)
+    render_object(&renderer, resource, path, code, &entry)
 }
 
-fn answer(
+fn decode_patch(call: &Call, kind: &Kind) -> Result<(Write, Caller)> {
+    let (write, options) = match PatchBody::from_headers(&call.head.headers, kind.built_in_schema().is_none())? {
+        PatchBody::Patch(patch_type) => {
+            let options = call.query.write_options(WriteKind::Patch)?;
+            let patch = decoding::parse_patch(patch_type, &call.body)?;
+            call.audit_request_body(&patch.value);
+            (Write::Patch { kind: patch_type, patch, strictness: options.field_validation }, options)
+        }
+        PatchBody::Apply => {
+            let options = call.query.write_options(WriteKind::Apply)?;
+            let configuration = decoding::parse_apply_configuration(&call.body, options.field_validation)?;
+            call.audit_request_body(&configuration.value);
+            let force = call.query.is_set("force");
+            (Write::Apply { configuration, force, strictness: options.field_validation }, options)
+        }
+    };
+    Ok((write, call.caller_for_write(options)))
+}
+
+/// Renders a stored object, or its `Scale` if the path asks for that.
+fn render_object(
     renderer: &Renderer,
     resource: &Resource,
     path: &ResourcePath,
@@ -163,87 +184,38 @@ fn answer(
 ) -> Result<Reply> {
     match path.subresource {
         "scale" => renderer.value(code, &scale::view(&resource.kind, &entry.object()?)?),
-        _ => renderer.one(code, entry),
+        _ => renderer.entry(code, entry),
     }
 }
 
-/// The one readable resource that is not stored. Of upstream's components only the store is known here.
+/// Renders the `Status` with which most kinds answer a delete that has removed the object.
+fn render_deletion_status(renderer: &Renderer, kind: &Kind, name: &str, deleted: &Entry) -> Result<Reply> {
+    let mut details = kind.by_resource(name).details();
+    details.set("uid", deleted.object()?["metadata"].take_field("uid"));
+    let status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details});
+    renderer.value(StatusCode::OK, &status)
+}
+
+/// Serves `componentstatuses`, the one readable resource that is not stored.
 async fn component_statuses(
     registry: &Registry,
     path: &ResourcePath<'_>,
     filter: &Filter,
     renderer: Renderer,
 ) -> Result<Reply> {
-    const NAME: &str = "etcd-0";
-    let condition = match health::answers(registry.catalog().storage()).await {
-        true => json!({"type": "Healthy", "status": "True", "message": "ok"}),
-        false => json!({"type": "Healthy", "status": "False", "error": "the store does not answer"}),
+    let condition = if health::store_answers(registry.catalog().storage()).await {
+        json!({"type": "Healthy", "status": "True", "message": "ok"})
+    } else {
+        json!({"type": "Healthy", "status": "False", "error": "the store does not answer"})
     };
-    let object = json!({"metadata": {"name": NAME}, "conditions": [condition]});
-    let entry = Arc::new(Entry::from_object(&renderer.kind, NAME.into(), Revision::ZERO, &object)?);
+    let object = json!({"metadata": {"name": STORE_COMPONENT}, "conditions": [condition]});
+    let entry = Arc::new(Entry::from_object(&renderer.kind, STORE_COMPONENT.into(), Revision::ZERO, &object)?);
     match path.name {
         "" => {
-            let entries = Vec::from_iter(filter.matches(&entry).then_some(entry));
+            let entries = if filter.matches(&entry) { vec![entry] } else { Vec::new() };
             renderer.list(Page { revision: Revision::ZERO, entries, continue_token: None, remaining: None })
         }
-        NAME => renderer.one(StatusCode::OK, &entry),
+        STORE_COMPONENT => renderer.entry(StatusCode::OK, &entry),
         other => Err(Status::not_found(renderer.kind.by_resource(other))),
-    }
-}
-
-impl Call<'_> {
-    fn object(&self, kind: &Kind, strictness: FieldValidation) -> Result<Value> {
-        let schema = kind.built_in_schema().map(|schema| &**schema);
-        let mut document = media::read_document(&self.head.headers, &self.body, &kind.names.kind, schema)?;
-        // Clients still send evictions of this version, which has the same fields.
-        if kind.names.kind == "Eviction" && schema.is_some() && document.value["apiVersion"] == "policy/v1beta1" {
-            document.value.take_field("apiVersion");
-        }
-        decoding::check_type(kind, &document.value, &self.body)?;
-        conform_document(kind, document, strictness, self.recorder)
-            .inspect(|object| self.audit(object))
-            .map_err(|error| {
-                let name = &kind.names.kind;
-                let version = kind.version();
-                Status::bad_request(format!("{name} in version {version:?} cannot be handled as a {name}: {error}"))
-            })
-    }
-
-    /// Unless the query says, JSON is indented for the clients that people read it in.
-    fn wants_indentation(&self) -> bool {
-        let agent = media::text(&self.head.headers, header::USER_AGENT).unwrap_or_default();
-        match self.query.text("pretty") {
-            "" => ["curl", "Wget", "Mozilla"].iter().any(|name| agent.starts_with(name)),
-            asked => matches!(asked, "1" | "t" | "T" | "true" | "True" | "TRUE"),
-        }
-    }
-
-    fn audit(&self, body: &Value) {
-        self.trail.inspect(|trail| trail.request(body));
-    }
-
-    fn caller(&self, options: Value) -> Caller {
-        let mut caller = Caller::new(Arc::clone(&self.user), Arc::clone(self.recorder));
-        (caller.dry_run, caller.options) = (!options["dryRun"].is_null(), options);
-        caller
-    }
-
-    fn writer(&self, options_kind: &str, applies: bool) -> Result<(FieldValidation, Caller)> {
-        let (strictness, options) = self.query.write(options_kind, applies)?;
-        let mut caller = self.caller(options);
-        let agent = media::text(&self.head.headers, header::USER_AGENT).unwrap_or_default();
-        caller.manager = keelson_model::apply::manager_name(self.query.text("fieldManager"), agent);
-        Ok((strictness, caller))
-    }
-
-    fn deleter(&self) -> Result<Caller> {
-        if self.body.is_empty() {
-            return Ok(self.caller(self.query.delete(None)?));
-        }
-        let schema = table::named("meta.v1.DeleteOptions").expect("the generator includes DeleteOptions");
-        let mut document = media::read_document(&self.head.headers, &self.body, schema.kind(), Some(schema))?;
-        coerce(&mut document.value, schema, &mut document.strict_errors)?;
-        self.audit(&document.value);
-        Ok(self.caller(self.query.delete(Some(document.value))?))
     }
 }

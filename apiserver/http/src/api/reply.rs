@@ -1,4 +1,4 @@
-//! HTTP answers: whole, streamed, or a fixed document with an entity tag.
+//! HTTP responses: whole, streamed, or a fixed document with an entity tag.
 
 use std::fmt::Write;
 use std::pin::Pin;
@@ -11,35 +11,41 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode, header};
-use http_body::{Frame, SizeHint};
+use http_body::{Body as _, Frame, SizeHint};
+use keelson_model::status::{Result, Status};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use keelson_model::status::{Result, Status};
-
-/// For all warnings of one answer, since proxies refuse long headers.
+/// The limit on all the warnings of one response together, since proxies refuse long headers.
 const MAX_WARNING_CHARACTERS: usize = 4096;
 /// What each warning is cut to when all of them together are too long.
 const SHORT_WARNING_CHARACTERS: usize = 256;
 
 pub type Reply = Response<Body>;
 
-/// An error in a stream breaks the connection or resets the stream, so it cannot be taken for the end.
 pub enum Body {
+    /// `None` if the body is empty or has been sent.
     Whole(Option<Bytes>),
+    /// An error breaks the connection or resets the HTTP/2 stream, so that the client cannot take it for the end.
     Stream(BoxStream<'static, Result<Bytes>>),
 }
 
-/// An answer that is the same for everyone.
+/// An extension of a streamed reply: about how many bytes it will have.
+#[derive(Clone, Copy)]
+pub struct EstimatedSize(pub usize);
+
+/// A response that is the same for every client.
 pub struct Document {
     pub media_type: &'static str,
     pub bytes: Bytes,
+    /// The entity tag, without its quotes.
     pub hash: String,
 }
 
 pub fn whole(code: StatusCode, media_type: &'static str, bytes: impl Into<Bytes>) -> Reply {
-    new(code, media_type, Body::Whole(Some(bytes.into()).filter(|bytes| !bytes.is_empty())))
+    let bytes = bytes.into();
+    new(code, media_type, Body::Whole(if bytes.is_empty() { None } else { Some(bytes) }))
 }
 
 pub fn streamed(media_type: &'static str, chunks: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Reply {
@@ -54,87 +60,102 @@ fn new(code: StatusCode, media_type: &'static str, body: Body) -> Reply {
     reply
 }
 
-/// Keeps `held` until the stream is dropped.
-pub fn holding(reply: Reply, held: impl Send + 'static) -> Reply {
-    reply.map(|body| match body {
-        Body::Stream(chunks) => Body::Stream(
-            chunks
-                .inspect(move |_| {
-                    let _until_the_stream_is_dropped = &held;
-                })
-                .boxed(),
-        ),
-        whole => whole,
-    })
+/// The size of a whole body, or about that of a streamed list. It is 0 for a watch.
+pub fn estimated_size(reply: &Reply) -> usize {
+    match reply.extensions().get() {
+        Some(EstimatedSize(bytes)) => *bytes,
+        None => reply.body().size_hint().lower() as usize,
+    }
 }
 
-/// Keeps `held` while the answer is being sent. After `limit` it and the rest of the answer are dropped, even if the
-/// client has stopped reading, and so nothing polls the stream.
-pub fn within(reply: Reply, limit: Duration, held: impl Send + 'static) -> Reply {
+/// Keeps `guard` alive until a streamed body is dropped. With a whole body, it is dropped at once.
+pub fn hold(reply: Reply, guard: impl Send + 'static) -> Reply {
     reply.map(|body| {
-        let Body::Stream(chunks) = body else { return body };
-        let shared = Arc::new(Mutex::new(Some((chunks, held))));
-        let late = Arc::downgrade(&shared);
-        let mut timer = JoinSet::new();
-        timer.spawn(async move {
-            tokio::time::sleep(limit).await;
-            drop(late.upgrade().and_then(|shared| shared.lock().take()));
-        });
+        let Body::Stream(mut chunks) = body else { return body };
         let poll = move |context: &mut Context| {
-            let _aborted_with_the_stream = &timer;
-            match &mut *shared.lock() {
-                Some((chunks, _)) => chunks.poll_next_unpin(context),
-                None => {
-                    Poll::Ready(Some(Err(Status::new(StatusCode::GATEWAY_TIMEOUT, "the answer was read too slowly"))))
-                }
-            }
+            let _dropped_with_the_stream = &guard;
+            chunks.poll_next_unpin(context)
         };
         Body::Stream(stream::poll_fn(poll).boxed())
     })
 }
 
-/// A warning with a control character is left out, since clients print warnings to a terminal.
-pub fn with_warnings(mut reply: Reply, warnings: &[String]) -> Reply {
-    let printable = || warnings.iter().filter(|warning| !warning.is_empty() && !warning.contains(char::is_control));
-    let all_fit = printable().map(|warning| warning.chars().count()).sum::<usize>() <= MAX_WARNING_CHARACTERS;
-    let length = if all_fit {
+/// Like [`hold`], but after `timeout` drops both `guard` and the rest of the body.
+///
+/// A timer task does the dropping, because nothing polls the body of a client that has stopped reading.
+pub fn hold_with_timeout(reply: Reply, guard: impl Send + 'static, timeout: Duration) -> Reply {
+    reply.map(|body| {
+        let Body::Stream(chunks) = body else { return body };
+        let held = Arc::new(Mutex::new(Some((chunks, guard))));
+
+        let mut timer = JoinSet::new();
+        timer.spawn({
+            let held = Arc::downgrade(&held);
+            async move {
+                tokio::time::sleep(timeout).await;
+                let expired = held.upgrade().and_then(|held| held.lock().take());
+                drop(expired);
+            }
+        });
+
+        let poll = move |context: &mut Context| {
+            let _aborted_with_the_stream = &timer;
+            if let Some((chunks, _guard)) = &mut *held.lock() {
+                return chunks.poll_next_unpin(context);
+            }
+            Poll::Ready(Some(Err(Status::new(StatusCode::GATEWAY_TIMEOUT, "the answer was read too slowly"))))
+        };
+        Body::Stream(stream::poll_fn(poll).boxed())
+    })
+}
+
+/// Adds a `Warning` header for each warning. One with a control character is left out, since clients print warnings
+/// to a terminal.
+pub fn add_warnings(reply: &mut Reply, warnings: &[String]) {
+    let printable = warnings.iter().filter(|warning| !warning.is_empty() && !warning.contains(char::is_control));
+    let total_characters: usize = printable.clone().map(|warning| warning.chars().count()).sum();
+    let max_characters = if total_characters <= MAX_WARNING_CHARACTERS {
         MAX_WARNING_CHARACTERS
     } else {
         SHORT_WARNING_CHARACTERS
     };
-    let mut written = 0;
-    for warning in printable() {
-        if written >= MAX_WARNING_CHARACTERS {
+
+    let mut written_characters = 0;
+    for warning in printable {
+        if written_characters >= MAX_WARNING_CHARACTERS {
             break;
         }
-        let text = format!("{warning:.length$}");
-        written += text.chars().count();
-        let value = format!("299 - \"{}\"", text.replace('\\', r"\\").replace('"', r#"\""#));
-        if let Ok(value) = HeaderValue::from_bytes(value.as_bytes()) {
+        let text = format!("{warning:.max_characters$}");
+        written_characters += text.chars().count();
+        let escaped = text.replace('\\', r"\\").replace('"', r#"\""#);
+        if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{escaped}\"").as_bytes()) {
             reply.headers_mut().append(header::WARNING, value);
         }
     }
-    reply
 }
 
 impl Document {
     pub fn new(media_type: &'static str, value: &Value) -> Self {
         let bytes = Bytes::from(value.to_string());
         let mut hash = String::new();
-        digest(&SHA256, &bytes).as_ref().iter().for_each(|byte| _ = write!(hash, "{byte:02X}"));
+        for byte in digest(&SHA256, &bytes).as_ref() {
+            _ = write!(hash, "{byte:02X}");
+        }
         Self { media_type, bytes, hash }
     }
 
+    /// Answers a GET with the document, or with a 304 if the client already has it.
     pub fn reply(&self, head: &Parts) -> Result<Reply> {
         if head.method != Method::GET {
             return Err(Status::method_not_allowed());
         }
-        let tag = HeaderValue::try_from(format!("\"{}\"", self.hash)).map_err(Status::internal)?;
-        let mut reply = match head.headers.get(header::IF_NONE_MATCH) {
-            Some(known) if known == tag => whole(StatusCode::NOT_MODIFIED, self.media_type, ""),
-            _ => whole(StatusCode::OK, self.media_type, self.bytes.clone()),
+        let etag = HeaderValue::try_from(format!("\"{}\"", self.hash)).map_err(Status::internal)?;
+        let mut reply = if head.headers.get(header::IF_NONE_MATCH) == Some(&etag) {
+            whole(StatusCode::NOT_MODIFIED, self.media_type, "")
+        } else {
+            whole(StatusCode::OK, self.media_type, self.bytes.clone())
         };
-        reply.headers_mut().insert(header::ETAG, tag);
+        reply.headers_mut().insert(header::ETAG, etag);
         reply.headers_mut().insert(header::VARY, HeaderValue::from_static("Accept"));
         Ok(reply)
     }
@@ -168,7 +189,8 @@ mod tests {
     use super::*;
 
     fn headers(warnings: &[String]) -> Vec<String> {
-        let reply = with_warnings(whole(StatusCode::OK, "text/plain", ""), warnings);
+        let mut reply = whole(StatusCode::OK, "text/plain", "");
+        add_warnings(&mut reply, warnings);
         let values = reply.headers().get_all(header::WARNING).iter();
         values.map(|value| String::from_utf8(value.as_bytes().to_vec()).unwrap()).collect()
     }

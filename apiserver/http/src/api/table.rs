@@ -1,33 +1,35 @@
 //! The Table view, which `kubectl get` prints.
 
+use keelson_kinds::Kind;
 use keelson_kinds::columns::Column;
+use keelson_model::status::{Result, Status};
+use keelson_storage::cache::Entry;
 use serde_json::{Value, json};
 
 use super::render::{append, write_metadata};
-use keelson_kinds::Kind;
-use keelson_model::status::{Result, Status};
-use keelson_storage::cache::Entry;
 
+/// The form of table that a client has asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Table {
     api_version: &'static str,
-    include: Include,
+    include: IncludeObject,
 }
 
 /// How much of its object a row carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Include {
+enum IncludeObject {
     None,
     Metadata,
     Object,
 }
 
 impl Table {
+    /// `include` is the query's `includeObject`.
     pub fn new(api_version: &'static str, include: &str) -> Result<Self> {
         let include = match include {
-            "None" => Include::None,
-            "" | "Metadata" => Include::Metadata,
-            "Object" => Include::Object,
+            "None" => IncludeObject::None,
+            "" | "Metadata" => IncludeObject::Metadata,
+            "Object" => IncludeObject::Object,
             _ => {
                 return Err(Status::bad_request(format!("includeObject {include:?} is not None, Metadata or Object")));
             }
@@ -37,13 +39,14 @@ impl Table {
 
     /// The same table, but with rows that have at least their objects' metadata.
     pub fn with_metadata(self) -> Self {
-        if self.include == Include::None {
-            Self { include: Include::Metadata, ..self }
+        if self.include == IncludeObject::None {
+            Self { include: IncludeObject::Metadata, ..self }
         } else {
             self
         }
     }
 
+    /// The table without its metadata and its rows.
     pub fn head(self, kind: &Kind) -> Value {
         let describe = |column: &Column| {
             let Column { name, value_type, format, description, priority, .. } = column;
@@ -53,6 +56,7 @@ impl Table {
         json!({"kind": "Table", "apiVersion": self.api_version, "columnDefinitions": columns})
     }
 
+    /// Appends the JSON of one row.
     pub fn write_row(self, out: &mut Vec<u8>, kind: &Kind, entry: &Entry) -> Result<()> {
         let object = entry.object()?;
         let cells: Value = kind.columns().iter().map(|column| (column.cell)(&object)).collect();
@@ -62,9 +66,9 @@ impl Table {
         }
         out.extend_from_slice(br#","object":"#);
         match self.include {
-            Include::None => out.extend_from_slice(b"null"),
-            Include::Metadata => write_metadata(out, entry, self.api_version),
-            Include::Object => out.extend_from_slice(entry.json()),
+            IncludeObject::None => out.extend_from_slice(b"null"),
+            IncludeObject::Metadata => write_metadata(out, entry, self.api_version),
+            IncludeObject::Object => out.extend_from_slice(entry.json()),
         }
         out.push(b'}');
         Ok(())

@@ -4,112 +4,128 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::flow::Seats;
 use bytes::Bytes;
 use futures_util::stream;
 use keelson_model::ValueExt;
 use keelson_model::protobuf::wire::{field_size, put_bytes, put_header};
+use keelson_model::status::{Result, Status};
 use keelson_offload::supervise;
+use keelson_storage::cache::{Entry, EventQueue, EventType, Filter, Start, WatchEvent};
 use keelson_storage::{ReplayStep, Resource, Revision, WatchSource};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
+use super::accept::View;
 use super::chunk::Chunk;
-use super::media::{Format, JSON, View};
+use super::media::{Format, JSON};
 use super::options::WatchOptions;
-use super::render::{Renderer, append, status_protobuf};
+use super::render::{Columns, Renderer, append, status_protobuf};
 use super::reply::{self, Reply};
-use keelson_model::status::{Result, Status};
-use keelson_storage::cache::{Entry, EventQueue, EventType, Start, WatchEvent};
+use crate::flow::Seats;
 
+const PROTOBUF_STREAM: &str = "application/vnd.kubernetes.protobuf;stream=watch";
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 /// The last bookmark comes this long before the timeout, while the client is surely still reading.
 const LAST_BOOKMARK_LEAD: Duration = Duration::from_secs(2);
 /// Without a timeout of its own, a watch lasts a random time in this range, so that clients do not return together.
-const DEFAULT_SECONDS: std::ops::Range<u64> = 1800..3600;
-/// A chunk is sized for the first of the events that are ready, each with about this much around its object.
-const SIZED_EVENTS: usize = 64;
-const FRAME_BYTES: usize = 32;
+const DEFAULT_TIMEOUT_SECONDS: std::ops::Range<u64> = 1800..3600;
+/// A chunk's capacity is estimated from at most this many of the events that are ready.
+const EVENTS_IN_ESTIMATE: usize = 64;
+/// About how many bytes an event adds to its object.
+const EVENT_OVERHEAD_BYTES: usize = 32;
 
-/// On the reply of a watch that begins with the present objects, or with changes read from the store's history.
+/// The protobuf fields of a `WatchEvent`, and the one field of the `RawExtension` that holds its object.
+const EVENT_TYPE_FIELD: u32 = 1;
+const EVENT_OBJECT_FIELD: u32 = 2;
+const RAW_FIELD: u32 = 1;
+
+/// An extension of the reply to a watch that has a *backlog*: it begins with the existing objects, or with changes read
+/// from the store's history. The channel carries nothing, and closes when the backlog has been sent.
 #[derive(Clone)]
 pub struct Backlog(watch::Sender<()>);
 
-struct Stream {
+/// The state of a watch's response.
+struct EventStream {
     renderer: Renderer,
     /// `None` once nothing more will arrive.
     source: Option<WatchSource>,
-    /// What has arrived and is yet to be sent.
+    /// The events that have arrived and are yet to be sent.
     events: EventQueue,
-    /// What is sent last.
+    /// Why the source ended. It is sent as the last event.
     failure: Option<Status>,
-    /// Dropped when the backlog has been sent.
+    /// The other end of the [`Backlog`]. It is dropped when the backlog has been sent.
     backlog: Option<watch::Receiver<()>>,
     deadline: Instant,
     next_bookmark: Option<Instant>,
     /// Whether the bookmark that ends the initial events is still to be sent.
-    initial_end: bool,
-    /// Only the first event of a table names the columns.
-    first: bool,
-    /// Until then, events gather.
-    paused: Option<Instant>,
+    owes_initial_events_bookmark: bool,
+    has_sent_event: bool,
+    /// When many watchers share the events, each waits until this moment before it writes again, so that more events
+    /// fit in one write.
+    paused_until: Option<Instant>,
 }
 
+/// Opens a watch, and gives the response that streams its events.
 pub async fn start(resource: &Arc<Resource>, renderer: Renderer, options: WatchOptions) -> Result<Reply> {
     resource.ready().await?;
-    let format = renderer.format;
     let revision = match options.revision {
         None => resource.latest_revision().await?,
         Some(Revision::ZERO) => resource.cache.revision(),
         Some(revision) => revision,
     };
-    let open = async {
-        if !options.initial_events {
-            return resource.watch(options.filter, Start::After(revision)).await;
-        }
-        resource.wait_for_revision(revision).await?;
-        resource.watch(options.filter, Start::State).await
+    let opened = if options.initial_events {
+        watch_from_state(resource, options.filter, revision).await
+    } else {
+        resource.watch(options.filter, Start::After(revision)).await
     };
-    let opened = open.await;
-    let media_type = if format == Format::Protobuf {
-        "application/vnd.kubernetes.protobuf;stream=watch"
+    let media_type = if renderer.format == Format::Protobuf {
+        PROTOBUF_STREAM
     } else {
         JSON
     };
     let mut source = match opened {
         Ok(source) => source,
-        // Clients expect these in the stream, not as the response's code.
-        Err(status) => return Ok(reply::streamed(media_type, stream::iter([error_event(format, &status)]))),
+        // Clients expect a failure such as an expired revision as an event, and not as the response's code.
+        Err(status) => return Ok(reply::streamed(media_type, stream::iter([error_event(renderer.format, &status)]))),
     };
 
     let events = match &mut source {
         WatchSource::Cache(watch) => std::mem::take(watch.ready()),
         WatchSource::Store(_) => EventQueue::new(),
     };
-    let has_backlog = matches!(source, WatchSource::Store(_)) || options.initial_events && !events.is_empty();
-    let backlog = has_backlog.then(|| Backlog(watch::Sender::new(())));
-    let deadline =
-        Instant::now() + options.timeout.unwrap_or_else(|| Duration::from_secs(fastrand::u64(DEFAULT_SECONDS)));
-    let state = Stream {
+    let has_backlog = matches!(source, WatchSource::Store(_)) || (options.initial_events && !events.is_empty());
+    let backlog = if has_backlog { Some(Backlog(watch::Sender::new(()))) } else { None };
+    let duration = options.timeout.unwrap_or_else(|| Duration::from_secs(fastrand::u64(DEFAULT_TIMEOUT_SECONDS)));
+    let deadline = Instant::now() + duration;
+    let state = EventStream {
         renderer,
         source: Some(source),
         events,
         failure: None,
-        backlog: backlog.as_ref().map(|backlog| backlog.0.subscribe()),
+        backlog: backlog.as_ref().map(|Backlog(sender)| sender.subscribe()),
         deadline,
         next_bookmark: if options.bookmarks { next_bookmark(deadline) } else { None },
-        initial_end: options.initial_end,
-        first: true,
-        paused: None,
+        owes_initial_events_bookmark: options.initial_events_bookmark,
+        has_sent_event: false,
+        paused_until: None,
     };
-    let chunks =
-        stream::try_unfold(state, |mut state| async move { Ok(state.next().await?.map(|chunk| (chunk, state))) });
+
+    let chunks = stream::try_unfold(state, |mut state| async move {
+        let chunk = state.next_chunk().await?;
+        Ok(chunk.map(|chunk| (chunk, state)))
+    });
     let mut reply = reply::streamed(media_type, chunks);
     if let Some(backlog) = backlog {
         reply.extensions_mut().insert(backlog);
     }
     Ok(reply)
+}
+
+/// Opens a watch that begins with every object, in a state no older than `revision`.
+async fn watch_from_state(resource: &Arc<Resource>, filter: Filter, revision: Revision) -> Result<WatchSource> {
+    resource.wait_for_revision(revision).await?;
+    resource.watch(filter, Start::State).await
 }
 
 impl Backlog {
@@ -122,19 +138,22 @@ impl Backlog {
     }
 }
 
-impl Stream {
-    /// Everything that is ready goes into one chunk, so a busy watch costs few writes.
-    async fn next(&mut self) -> Result<Option<Bytes>> {
-        if !self.first && !self.events.is_empty() {
+impl EventStream {
+    /// Waits for something to send. Everything that is ready goes into one chunk, so a busy watch costs few writes.
+    async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
+        if self.has_sent_event && !self.events.is_empty() {
             // The last chunk was full. A watch with much to send must not keep its thread.
             tokio::task::yield_now().await;
         }
         loop {
-            if let Some(chunk) = supervise(pin!(self.gather())).await? {
+            if let Some(chunk) = supervise(pin!(self.encode_ready_events())).await? {
                 return Ok(Some(chunk));
             }
             if self.source.is_none() || Instant::now() >= self.deadline {
-                return self.failure.take().map(|failure| error_event(self.renderer.format, &failure)).transpose();
+                return match self.failure.take() {
+                    Some(failure) => error_event(self.renderer.format, &failure).map(Some),
+                    None => Ok(None),
+                };
             }
             self.refill().await;
         }
@@ -145,69 +164,90 @@ impl Stream {
         match &mut self.source {
             Some(WatchSource::Cache(watch)) => {
                 self.backlog = None;
-                if let Some(end) = self.paused.take() {
+                if let Some(end) = self.paused_until.take() {
                     sleep_until(end).await;
                 }
-                let open = tokio::select! {
+                let is_open = tokio::select! {
                     biased;
-                    open = watch.refill() => open,
+                    is_open = watch.refill() => is_open,
                     () = sleep_until(self.next_bookmark.unwrap_or(self.deadline)) => watch.catch_up(),
                 };
                 std::mem::swap(&mut self.events, watch.ready());
-                if !open {
+                if !is_open {
                     self.failure = watch.take_failure();
                     self.source = None;
                 }
             }
             Some(WatchSource::Store(replay)) => {
                 // Boxed, so that the many watches that never read the store do not pay for its size.
-                let round = Box::pin(timeout_at(self.deadline, async { supervise(pin!(replay.next())).await })).await;
-                match round {
-                    Ok(Ok(ReplayStep::Events(events))) => self.events = events,
-                    Ok(Ok(ReplayStep::CaughtUp(mut watch))) => {
+                let reading = Box::pin(timeout_at(self.deadline, async { supervise(pin!(replay.next())).await }));
+                let Ok(step) = reading.await else {
+                    self.source = None;
+                    return;
+                };
+                match step {
+                    Ok(ReplayStep::Events(events)) => self.events = events,
+                    Ok(ReplayStep::CaughtUp(mut watch)) => {
                         self.events = std::mem::take(watch.ready());
                         self.source = Some(WatchSource::Cache(watch));
                     }
-                    Ok(Err(failure)) => {
+                    Err(failure) => {
                         self.failure = Some(failure);
                         self.source = None;
                     }
-                    Err(_) => self.source = None,
                 }
             }
             None => {}
         }
     }
 
-    async fn gather(&mut self) -> Result<Option<Bytes>> {
-        let sizes = self.events.iter().take(SIZED_EVENTS).map(|event| event.entry.json().len() + FRAME_BYTES);
-        let mut chunk = Chunk::new(sizes.sum());
+    /// Encodes the queued events, up to a full chunk, and then a bookmark if one is due. `None` if there is neither.
+    async fn encode_ready_events(&mut self) -> Result<Option<Bytes>> {
+        let estimated_bytes = self
+            .events
+            .iter()
+            .take(EVENTS_IN_ESTIMATE)
+            .map(|event| event.entry.json().len() + EVENT_OVERHEAD_BYTES)
+            .sum();
+        let mut chunk = Chunk::new(estimated_bytes);
         while let Some(WatchEvent { event_type, entry }) = self.events.pop_front() {
-            let kind = match event_type {
+            let event_type = match event_type {
                 EventType::Added => "ADDED",
                 EventType::Modified => "MODIFIED",
                 EventType::Deleted => "DELETED",
             };
-            keelson_offload::expect_bytes(self.renderer.work(&entry)).await;
-            frame(&mut chunk.0, self.renderer.format, kind, |out| self.renderer.write_object(out, &entry, self.first))?;
-            self.first = false;
+            keelson_offload::expect_bytes(self.renderer.bytes_to_parse(&entry)).await;
+            let columns = self.begin_event();
+            let renderer = &self.renderer;
+            write_event(&mut chunk.buffer, renderer.format, event_type, |out| {
+                renderer.write_object(out, &entry, columns)
+            })?;
             if chunk.is_full() {
                 return Ok(Some(chunk.finish()));
             }
         }
+
+        // The queue is empty here, so a bookmark cannot overtake an event.
         let now = Instant::now();
-        if self.initial_end || self.next_bookmark.is_some_and(|due| due <= now) {
-            self.write_bookmark(&mut chunk.0)?;
-            self.initial_end = false;
+        if self.owes_initial_events_bookmark || self.next_bookmark.is_some_and(|due| due <= now) {
+            self.write_bookmark(&mut chunk.buffer)?;
+            self.owes_initial_events_bookmark = false;
             self.next_bookmark = next_bookmark(self.deadline);
         }
         if chunk.is_empty() {
             return Ok(None);
         }
         if let Some(WatchSource::Cache(watch)) = &self.source {
-            self.paused = watch.pause().map(|pause| now + pause);
+            self.paused_until = watch.pause().map(|pause| now + pause);
         }
         Ok(Some(chunk.finish()))
+    }
+
+    /// Notes that an event is being sent. Only the first event of a table names the columns.
+    fn begin_event(&mut self) -> Columns {
+        let columns = if self.has_sent_event { Columns::Omit } else { Columns::Include };
+        self.has_sent_event = true;
+        columns
     }
 
     fn write_bookmark(&mut self, out: &mut Vec<u8>) -> Result<()> {
@@ -216,59 +256,70 @@ impl Stream {
             Some(WatchSource::Store(replay)) => replay.revision(),
             None => return Ok(()),
         };
-        let mut object = json!({});
-        object["metadata"].set("annotations", self.initial_end.then(|| json!({"k8s.io/initial-events-end": "true"})));
+        let mut object = json!({"metadata": {}});
+        let mut view = self.renderer.view;
+        if self.owes_initial_events_bookmark {
+            object["metadata"].set("annotations", json!({"k8s.io/initial-events-end": "true"}));
+            // A row without metadata would lose the annotation.
+            if let View::Table(table) = view {
+                view = View::Table(table.with_metadata());
+            }
+        }
         let kind = Arc::clone(&self.renderer.kind);
         let entry = Entry::from_object(&kind, "".into(), revision, &object)?;
-        let view = match self.renderer.view {
-            // The mark is in the metadata.
-            View::Table(table) if self.initial_end => View::Table(table.with_metadata()),
-            view => view,
-        };
         let renderer = Renderer { kind, view, trail: None, ..self.renderer };
-        let with_columns = std::mem::take(&mut self.first);
-        frame(out, renderer.format, "BOOKMARK", |out| renderer.write_object(out, &entry, with_columns))
+        let columns = self.begin_event();
+        write_event(out, renderer.format, "BOOKMARK", |out| renderer.write_object(out, &entry, columns))
     }
 }
 
+/// When the next bookmark is due. `None` if the time for the last one has passed.
 fn next_bookmark(deadline: Instant) -> Option<Instant> {
     let now = Instant::now();
-    deadline
-        .checked_sub(LAST_BOOKMARK_LEAD)
-        .filter(|last| *last > now)
-        .map(|last| last.min(now + BOOKMARK_INTERVAL))
+    let last = deadline.checked_sub(LAST_BOOKMARK_LEAD)?;
+    if last > now {
+        Some(last.min(now + BOOKMARK_INTERVAL))
+    } else {
+        None
+    }
 }
 
 fn error_event(format: Format, status: &Status) -> Result<Bytes> {
-    let mut out = Vec::new();
     let status = status.object();
-    let mut object = if format == Format::Protobuf {
-        status_protobuf(&status)
-    } else {
-        status.to_string().into_bytes()
+    let object = match format {
+        Format::Protobuf => status_protobuf(&status),
+        Format::Json | Format::Yaml => status.to_string().into_bytes(),
     };
-    frame(&mut out, format, "ERROR", |out| {
-        out.append(&mut object);
+    let mut out = Vec::new();
+    write_event(&mut out, format, "ERROR", |out| {
+        out.extend_from_slice(&object);
         Ok(())
     })?;
     Ok(out.into())
 }
 
-/// One event: a line of JSON, or a WatchEvent message after its length in four bytes.
-fn frame(out: &mut Vec<u8>, format: Format, kind: &str, object: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+/// Appends one event: a line of JSON, or a protobuf `WatchEvent` after its length in four bytes.
+fn write_event(
+    out: &mut Vec<u8>,
+    format: Format,
+    event_type: &str,
+    write_object: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+) -> Result<()> {
     if format != Format::Protobuf {
-        append(out, &[br#"{"type":""#, kind.as_bytes(), br#"","object":"#]);
-        object(out)?;
+        append(out, &[br#"{"type":""#, event_type.as_bytes(), br#"","object":"#]);
+        write_object(out)?;
         out.extend_from_slice(b"}\n");
         return Ok(());
     }
+
     let mut envelope = Vec::new();
-    object(&mut envelope)?;
-    let wrapped = field_size(1, envelope.len());
-    let length = u32::try_from(field_size(1, kind.len()) + field_size(2, wrapped)).map_err(Status::internal)?;
-    out.extend_from_slice(&length.to_be_bytes());
-    put_bytes(out, 1, kind.as_bytes());
-    put_header(out, 2, wrapped);
-    put_bytes(out, 1, &envelope);
+    write_object(&mut envelope)?;
+    let raw_extension_bytes = field_size(RAW_FIELD, envelope.len());
+    let event_bytes =
+        field_size(EVENT_TYPE_FIELD, event_type.len()) + field_size(EVENT_OBJECT_FIELD, raw_extension_bytes);
+    out.extend_from_slice(&u32::try_from(event_bytes).map_err(Status::internal)?.to_be_bytes());
+    put_bytes(out, EVENT_TYPE_FIELD, event_type.as_bytes());
+    put_header(out, EVENT_OBJECT_FIELD, raw_extension_bytes);
+    put_bytes(out, RAW_FIELD, &envelope);
     Ok(())
 }
