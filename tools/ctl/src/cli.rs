@@ -198,8 +198,6 @@ pub fn parse_lease_id(text: &str) -> Result<i64, IdError> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     fn read(line: &str) -> Result<Option<Cli>> {
