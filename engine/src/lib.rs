@@ -1,10 +1,28 @@
-//! The storage engine. The log holds every value, written once; everything else is an index over it.
+//! The storage engine: a Raft log that holds every value, and a multi-version index over it.
 //!
-//! One thread owns the [`Engine`]. It appends entries to the log, applies the committed ones through [`Txn`]s, and
-//! hands [`View`]s to readers. Slow I/O leaves as a [`LogWrite`] or a [`Task`], which may run on any thread, and whose
-//! outcome comes back. The engine starts no thread and reads no clock, so a simulator can drive it.
+//! A value is written once, as part of the log entry that brought it. Applying the entry only records the value's
+//! [`Address`] in an index in memory, and reads follow that address into a mapped file. A checkpoint saves the index,
+//! so that a start replays little of the log. A compaction drops old versions from the index, and defragmentation then
+//! copies the surviving values out of sparse files, so that those can be removed.
 //!
-//! Entries are opaque here, and the caller decides which are committed. `docs/internals/format.md` describes the files.
+//! One thread at a time owns the [`Engine`]. It appends entries to the [`Log`], applies the committed ones through
+//! [`Txn`]s, and hands [`View`]s to readers. Slow I/O leaves the engine as a [`LogWrite`] or a [`Task`], which may run
+//! on any thread, and whose outcome the owner hands back. The engine starts no thread and decides nothing by a clock,
+//! so a simulator can drive it.
+//!
+//! Entries are opaque here, and the caller decides which are committed. Bad bytes from a disk or a snapshot give an
+//! [`Error`]. A panic means a bug, in the engine or in its owner. `docs/internals/format.md` describes the files.
+//!
+//! | Modules | Job |
+//! | --- | --- |
+//! | `engine`, `open`, `tasks` | The owner's interface, the start, and the choice of background work |
+//! | `log` | Appending, syncing and recovering entries |
+//! | `index`, [`btree`], `txn`, `view` | The versions of every key, and writing and reading them |
+//! | `checkpoint`, `manifest` | Saving the index |
+//! | `space`, `defrag`, `values`, `reserve` | Counting and reclaiming disk space |
+//! | `snapshot`, `staging` | Copying a whole store out, and building one from such a copy |
+//! | [`disk`], `files`, `new_files`, `segment` | The file system, and the files on it |
+//! | `blocks`, `stored` | Encodings that several kinds of file share |
 
 mod blocks;
 pub mod btree;
@@ -18,7 +36,9 @@ mod ids;
 mod index;
 mod log;
 mod manifest;
+mod new_files;
 mod open;
+mod reserve;
 mod segment;
 mod snapshot;
 mod space;
@@ -31,11 +51,11 @@ mod values;
 mod view;
 
 pub use defrag::{DefragOutcome, DefragTicket};
-pub use engine::{CommitSync, Engine, Options};
-pub use error::Error;
+pub use engine::{Engine, Options};
+pub use error::{Damage, Error, SnapshotDefect};
 pub use ids::{LeaseId, Revision};
 pub use index::Version;
-pub use log::{Entry, Log, LogWrite, SyncedBatch, SyncedEntry, WriteOutcome};
+pub use log::{CommitSync, Entry, Log, LogWrite, SyncedBatch, SyncedEntry, WriteOutcome};
 pub use open::{Inspection, Opened, inspect};
 pub use segment::Address;
 pub use snapshot::{Record, SNAPSHOT_MAGIC, SnapshotMeta, SnapshotReader, SnapshotWriter};

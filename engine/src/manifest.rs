@@ -7,13 +7,13 @@ use bytes::Bytes;
 use keelson_raft::{HardState, LogId};
 use prost::Message;
 
-use crate::blocks::{BlockWriter, MAX_NUMBER, block_at};
-use crate::files::{Files, HEADER_BYTES, Name};
-use crate::index::file::Extent;
-use crate::log::Position;
+use crate::blocks::{BlockWriter, MAX_NUMBER, read_block};
+use crate::files::{FileName, Files, HEADER_BYTES};
+use crate::index::IndexExtent;
+use crate::log::LogPosition;
+use crate::new_files::NewFiles;
 use crate::stored::{StoredHardState, StoredLogId};
-use crate::values::Provisional;
-use crate::{Error, Revision};
+use crate::{Damage, Error, Revision};
 
 /// The state of the store as of one applied entry.
 #[derive(Default)]
@@ -24,21 +24,22 @@ pub(crate) struct Manifest {
     pub identity: Bytes,
     /// The caller's own state as of `applied`.
     pub state: Bytes,
+    /// The hard state on the disk when the manifest was made. Later batches of the log supersede it.
     pub hard_state: HardState,
     /// The last entry whose changes the index file holds.
     pub applied: LogId,
     /// The store's revision. It has to be stored, since a compaction can drop every version that had it.
     pub revision: Revision,
-    /// At most `revision`.
+    /// The oldest readable revision. It is at most `revision`.
     pub compacted: Revision,
     /// The index file, and how much of it counts.
-    pub index: Extent,
+    pub index_file: IndexExtent,
     /// The entry before the first one that the log keeps. It is at most `applied`.
     pub log_base: LogId,
     /// Reading the log from here gives every entry after `log_base`.
-    pub replay_from: Position,
+    pub replay_from: LogPosition,
     /// The log was synced at least this far, so a bad batch before it is damaged and not torn.
-    pub log_end: Position,
+    pub log_end: LogPosition,
     /// Every segment that the store uses.
     pub segments: Vec<ListedSegment>,
 }
@@ -57,13 +58,13 @@ pub(crate) struct ListedSegment {
 impl Manifest {
     /// Reads and checks the directory's manifest.
     pub fn read(files: &Files) -> Result<Self, Error> {
-        let damaged = |problem| files.damaged(Name::Manifest, HEADER_BYTES, problem);
+        let damaged = |problem| files.damaged(FileName::Manifest, HEADER_BYTES, problem);
 
-        let bytes = files.map(Name::Manifest)?.bytes();
-        let payload = block_at(&bytes, HEADER_BYTES).ok_or_else(|| damaged("it fails its checksum"))?;
+        let bytes = files.map(FileName::Manifest)?.bytes();
+        let payload = read_block(&bytes, HEADER_BYTES).ok_or_else(|| damaged(Damage::ManifestChecksum))?;
         match StoredManifest::decode(payload).map(Self::from) {
             Ok(manifest) if manifest.is_valid() => Ok(manifest),
-            _ => Err(damaged("it makes no sense")),
+            _ => Err(damaged(Damage::ManifestInvalid)),
         }
     }
 
@@ -79,8 +80,8 @@ impl Manifest {
     ///
     /// Every file that the manifest names must be synced already, and so must its name. After [`Error::DiskFull`]
     /// nothing has changed.
-    pub fn commit(&self, new_files: &mut Provisional) -> Result<(), Error> {
-        let result = self.write(&new_files.files);
+    pub fn commit(&self, new_files: &mut NewFiles) -> Result<(), Error> {
+        let result = self.write(new_files.files());
         // After any other failure the new manifest may or may not be in place, so its files must stay.
         if !matches!(result, Err(Error::DiskFull { .. })) {
             new_files.keep();
@@ -90,13 +91,13 @@ impl Manifest {
 
     fn write(&self, files: &Files) -> Result<(), Error> {
         let mut block = BlockWriter::new();
-        block.bytes.extend(StoredManifest::from(self).encode_to_vec());
-        let contents = [Name::Manifest.header(0), block.finish(HEADER_BYTES as u64)].concat();
+        block.put_bytes(&StoredManifest::from(self).encode_to_vec());
+        let contents = [FileName::Manifest.header(0), block.finish(HEADER_BYTES as u64)].concat();
 
-        let mut file = files.create(Name::NewManifest)?;
+        let mut file = files.create(FileName::NewManifest)?;
         file.write(0, &contents)?;
         file.sync()?;
-        files.publish(&mut file, Name::NewManifest, Name::Manifest)
+        files.publish(&mut file, FileName::NewManifest, FileName::Manifest)
     }
 }
 
@@ -118,13 +119,13 @@ struct StoredManifest {
     #[prost(sint64, tag = 7)]
     compacted: i64,
     #[prost(message, required, tag = 8)]
-    index: Extent,
+    index_file: IndexExtent,
     #[prost(message, required, tag = 9)]
     log_base: StoredLogId,
     #[prost(message, required, tag = 10)]
-    replay_from: Position,
+    replay_from: LogPosition,
     #[prost(message, required, tag = 11)]
-    log_end: Position,
+    log_end: LogPosition,
     #[prost(message, repeated, tag = 12)]
     segments: Vec<ListedSegment>,
 }
@@ -139,7 +140,7 @@ impl From<&Manifest> for StoredManifest {
             applied: manifest.applied.into(),
             revision: manifest.revision.0,
             compacted: manifest.compacted.0,
-            index: manifest.index,
+            index_file: manifest.index_file,
             log_base: manifest.log_base.into(),
             replay_from: manifest.replay_from,
             log_end: manifest.log_end,
@@ -158,7 +159,7 @@ impl From<StoredManifest> for Manifest {
             applied: stored.applied.into(),
             revision: Revision(stored.revision),
             compacted: Revision(stored.compacted),
-            index: stored.index,
+            index_file: stored.index_file,
             log_base: stored.log_base.into(),
             replay_from: stored.replay_from,
             log_end: stored.log_end,

@@ -1,4 +1,7 @@
-//! Segments, the files that hold values, and the addresses of values in them.
+//! Segments, which are the files that hold values, and the addresses of values in them.
+//!
+//! There are two kinds. A value first lies in a log segment, inside the entry that brought it. Defragmentation or a
+//! snapshot puts it in a value segment. Reads treat both kinds alike, and check every value against its checksum.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,16 +9,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::Error;
 use crate::disk::Mapping;
-use crate::files::{Files, Name};
+use crate::files::{FileName, Files};
+use crate::{Damage, Error};
 
 /// One value in this many is tried, to tell whether a read needs the disk.
-const SAMPLE_STEP: usize = 16;
+const SAMPLE_INTERVAL: usize = 16;
 /// A store of more segments than this, about 2 GiB, may well not be all in memory.
-const LARGE_SEGMENTS: usize = 64;
+const LARGE_STORE_SEGMENTS: usize = 64;
 
-/// A log segment's number doubled, or a value segment's doubled plus one.
+/// Names a segment of either kind in 32 bits: `2N` for `log-N`, and `2N + 1` for `values-N`. The index file and the
+/// manifest store this number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SegmentId(pub u32);
 
@@ -25,35 +29,66 @@ impl SegmentId {
     }
 
     pub fn values(number: u32) -> Self {
-        Self(number << 1 | 1)
+        Self((number << 1) | 1)
     }
 
-    pub fn name(self) -> Name {
-        if self.0 & 1 == 0 {
-            Name::Log(self.0 >> 1)
+    pub fn is_log(self) -> bool {
+        self.0 & 1 == 0
+    }
+
+    /// Whether this is the log segment `number`, or a later log segment.
+    pub fn is_log_from(self, number: u32) -> bool {
+        self.is_log() && self.number() >= number
+    }
+
+    pub fn file_name(self) -> FileName {
+        if self.is_log() {
+            FileName::Log(self.number())
         } else {
-            Name::Values(self.0 >> 1)
+            FileName::Values(self.number())
         }
     }
 
-    /// Whether this is the log segment `number`, or a later one.
-    pub fn is_log_from(self, number: u32) -> bool {
-        matches!(self.name(), Name::Log(own) if own >= number)
+    fn number(self) -> u32 {
+        self.0 >> 1
     }
 }
 
-/// Where a value lies on this member, and its checksum. The default is the empty value, which lies nowhere.
+/// Where a value lies on this member's disk, and its checksum. Other members hold the same value elsewhere.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Address {
     pub(crate) segment: SegmentId,
     pub(crate) offset: u32,
+    /// If this is zero, the value lies nowhere, and the other fields mean nothing.
     pub(crate) len: u32,
+    /// Taken when the value was applied or received, and carried along unchanged when it is copied.
     pub(crate) crc: u32,
 }
 
-/// The mapped segments. A clone keeps them readable, even after their files are removed.
+impl Address {
+    /// The address of the empty value, and of a deletion's.
+    pub(crate) const EMPTY: Self = Self { segment: SegmentId(0), offset: 0, len: 0, crc: 0 };
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// Whether the value lies in one of the segments that `is_chosen` accepts.
+    pub(crate) fn lies_in(self, is_chosen: impl FnOnce(&SegmentId) -> bool) -> bool {
+        !self.is_empty() && is_chosen(&self.segment)
+    }
+
+    /// The value's bytes within its segment.
+    pub(crate) fn range(self) -> Range<usize> {
+        let start = self.offset as usize;
+        start..start + self.len as usize
+    }
+}
+
+/// The mapped segments. A clone is cheap, and keeps them readable even after their files are removed.
 #[derive(Clone)]
 pub(crate) struct Segments {
+    /// The directory that the segments are in.
     pub files: Files,
     mappings: Arc<BTreeMap<SegmentId, Arc<dyn Mapping>>>,
 }
@@ -71,35 +106,43 @@ impl Segments {
         Arc::make_mut(&mut self.mappings).remove(&id)
     }
 
+    /// Reads bytes without checking them.
     pub fn read(&self, id: SegmentId, range: Range<usize>) -> Result<Bytes, Error> {
-        let bytes = self.mappings.get(&id).and_then(|mapping| mapping.read(range.clone()));
-        bytes.ok_or_else(|| self.files.damaged(id.name(), range.start, "the file is cut short"))
+        let start = range.start;
+        let bytes = self.mappings.get(&id).and_then(|mapping| mapping.read(range));
+        bytes.ok_or_else(|| self.files.damaged(id.file_name(), start, Damage::FileTruncated))
     }
 
-    /// Values lie far apart, so reading cold ones in turn waits for the disk each time. If a sample shows any to be
-    /// cold, this asks for them all at once. Asking for those in memory would cost as much as reading them. A large
-    /// store always asks for a few, since a fault would read far more than the value.
-    pub fn prefetch(&self, addresses: impl Iterator<Item = Address> + Clone) {
-        let places = addresses.filter(|address| address.len > 0).filter_map(|address| {
-            let start = address.offset as usize;
-            Some((self.mappings.get(&address.segment)?, start..start + address.len as usize))
-        });
-        let mut sample = places.clone().skip(SAMPLE_STEP - 1).step_by(SAMPLE_STEP);
-        let few_of_many = self.mappings.len() > LARGE_SEGMENTS && sample.clone().next().is_none();
-        if few_of_many || sample.any(|(mapping, range)| mapping.is_cold(range.start)) {
-            places.for_each(|(mapping, range)| mapping.prefetch(range));
-        }
-    }
-
-    pub fn value(&self, address: Address) -> Result<Bytes, Error> {
-        if address.len == 0 {
+    /// Reads a value, and checks it against the checksum in its address.
+    pub fn read_value(&self, address: Address) -> Result<Bytes, Error> {
+        if address.is_empty() {
             return Ok(Bytes::new());
         }
-        let start = address.offset as usize;
-        let value = self.read(address.segment, start..start + address.len as usize)?;
+        let value = self.read(address.segment, address.range())?;
         if crc32fast::hash(&value) != address.crc {
-            return Err(self.files.damaged(address.segment.name(), start, "a value fails its checksum"));
+            let name = address.segment.file_name();
+            return Err(self.files.damaged(name, address.offset as usize, Damage::ValueChecksum));
         }
         Ok(value)
+    }
+
+    /// Asks the kernel for all of these values at once, if they are likely to need the disk.
+    ///
+    /// Values lie far apart, so reading cold ones in turn waits for the disk each time. But asking for values that are
+    /// in memory costs as much as reading them, so a sample is tried first. A large store skips the sample when there
+    /// are too few values to take one, since a page fault would read far more than the value.
+    pub fn prefetch(&self, addresses: impl Iterator<Item = Address> + Clone) {
+        let values = addresses
+            .filter(|address| !address.is_empty())
+            .filter_map(|address| Some((self.mappings.get(&address.segment)?, address.range())));
+        let mut sample = values.clone().skip(SAMPLE_INTERVAL - 1).step_by(SAMPLE_INTERVAL);
+
+        let is_large_store = self.mappings.len() > LARGE_STORE_SEGMENTS;
+        let assume_cold = is_large_store && sample.clone().next().is_none();
+        if assume_cold || sample.any(|(mapping, range)| mapping.is_cold(range.start)) {
+            for (mapping, range) in values {
+                mapping.prefetch(range);
+            }
+        }
     }
 }

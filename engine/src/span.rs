@@ -1,16 +1,18 @@
-//! Ranges of keys.
+//! Ranges of keys, in the three forms that etcd's requests can name.
 
-/// The keys from `start` up to an end.
+/// A set of keys that are adjacent in byte order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Span<'a> {
+    /// Exactly this key.
     One(&'a [u8]),
-    /// Up to the second key, which is left out.
+    /// The keys from the first up to the second, which is left out. It is empty unless the second is the greater.
     Between(&'a [u8], &'a [u8]),
+    /// This key and every key after it.
     From(&'a [u8]),
 }
 
 impl<'a> Span<'a> {
-    /// From a request's `key` and `range_end`: no end means one key, and a zero byte means no bound.
+    /// Reads a request's `key` and `range_end`. An empty end means one key, and a single zero byte means no bound.
     pub fn new(key: &'a [u8], range_end: &'a [u8]) -> Self {
         match range_end {
             [] => Self::One(key),
@@ -19,21 +21,24 @@ impl<'a> Span<'a> {
         }
     }
 
+    /// The lowest key that the span can contain.
     pub fn start(self) -> &'a [u8] {
-        let (Self::One(start) | Self::Between(start, _) | Self::From(start)) = self;
-        start
+        match self {
+            Self::One(start) | Self::Between(start, _) | Self::From(start) => start,
+        }
     }
 
-    /// Whether `key` comes before the span's end.
-    pub(crate) fn reaches(self, key: &[u8]) -> bool {
+    /// Whether `key` lies between the span's start and its end.
+    pub fn contains(self, key: &[u8]) -> bool {
+        self.start() <= key && self.ends_after(key)
+    }
+
+    /// Whether `key` comes before the span's end. It may come before the start too.
+    pub(crate) fn ends_after(self, key: &[u8]) -> bool {
         match self {
             Self::One(only) => key <= only,
             Self::Between(_, end) => key < end,
             Self::From(_) => true,
         }
-    }
-
-    pub fn contains(self, key: &[u8]) -> bool {
-        self.start() <= key && self.reaches(key)
     }
 }

@@ -1,131 +1,158 @@
-//! Background work: what to do next, and what its outcome changes.
+//! Background work: which to do next, and what its outcome changes.
 //!
-//! One task runs at a time, and none begins while addresses are being swapped. So a checkpoint never sees half a
-//! round, and no segment is freed under one.
+//! There are two kinds. *Index work* changes the index in memory, so the owner does it itself, a bounded part at a
+//! time. A [`Task`] does slow I/O, and may run on any thread.
+//!
+//! Invariants:
+//! - At most one task runs at a time.
+//! - No task begins while the index is being switched to the copies that defragmentation made. So a checkpoint never
+//!   sees half a pass, and never frees a segment that a pass is reading or has just written.
 
 use bytes::Bytes;
 
-use crate::Error;
 use crate::checkpoint::Checkpoint;
-use crate::defrag::Round;
+use crate::defrag::DefragPass;
 use crate::engine::Engine;
-use crate::files::{Files, Name};
-use crate::values::Provisional;
+use crate::files::Files;
+use crate::{Error, reserve};
 
-/// Slow I/O, to be run on any thread.
-pub struct Task(Work);
+/// Slow I/O from [`Engine::next_task`]. Its outcome must be given to [`Engine::finish_task`].
+pub struct Task {
+    work: Work,
+}
 
 enum Work {
     Checkpoint(Box<Checkpoint>),
-    Defrag(Box<Round>),
-    Reserve(Files, u64),
+    Defrag(Box<DefragPass>),
+    ClaimReserve { files: Files, bytes: u64 },
 }
 
 /// What became of a [`Task`].
-pub struct TaskOutcome(Work, Result<(), Error>);
+pub struct TaskOutcome {
+    work: Work,
+    result: Result<(), Error>,
+}
 
 impl Task {
+    /// Whether the task is a pass of defragmentation, and not a checkpoint or a claim of the reserve.
     pub fn is_defragmentation(&self) -> bool {
-        matches!(self.0, Work::Defrag(_))
+        matches!(self.work, Work::Defrag(_))
     }
 
+    /// Does the I/O as quickly as it can.
     pub fn run(self) -> TaskOutcome {
         self.run_with_pauses(&mut || false)
     }
 
-    /// Calls `pause` between slices of I/O, where the caller may leave the disk to the log for a while. It returns
-    /// whether the next slice should be small too.
+    /// Does the I/O in slices, and calls `pause` between them. There the caller may sleep, to leave the disk to the log
+    /// for a while. `pause` returns whether it did, in which case the next slice is kept small too.
     pub fn run_with_pauses(mut self, pause: &mut dyn FnMut() -> bool) -> TaskOutcome {
-        let result = match &mut self.0 {
+        let result = match &mut self.work {
             Work::Checkpoint(checkpoint) => checkpoint.run(pause),
-            Work::Defrag(round) => round.run(pause),
-            Work::Reserve(files, bytes) => claim_reserve(files, *bytes),
+            Work::Defrag(pass) => pass.run(pause),
+            Work::ClaimReserve { files, bytes } => reserve::claim(files, *bytes),
         };
-        TaskOutcome(self.0, result)
+        TaskOutcome { work: self.work, result }
     }
-}
-
-/// Sets room aside for getting out of a full disk, if that leaves some for ordinary writes.
-pub(crate) fn claim_reserve(files: &Files, bytes: u64) -> Result<(), Error> {
-    if files.available_bytes()? < bytes + bytes / 4 {
-        return Err(Error::DiskFull { path: files.path(Name::Reserve) });
-    }
-    let mut made = Provisional { files: files.clone(), names: vec![Name::Reserve] };
-    files.create(Name::Reserve)?.allocate(0..bytes)?;
-    made.keep();
-    Ok(())
 }
 
 impl Engine {
-    /// Whether `step` has anything to do.
+    /// Whether [`Engine::do_index_work`] has anything to do.
     pub fn has_index_work(&self) -> bool {
-        self.sweeping || self.defrag.is_swapping()
+        self.is_sweeping || self.defrag.is_relocating()
     }
 
-    /// Does a bounded part of the work that changes the index: dropping compacted versions, or swapping addresses.
+    /// Does a bounded part of the work that changes the index: pointing versions to the copies that defragmentation
+    /// made, or else sweeping out versions that were compacted away.
     pub fn do_index_work(&mut self) {
-        if self.defrag.is_swapping() {
-            self.swap_some();
-        } else if self.sweeping {
-            self.view.swept = self.view.compacted;
-            self.sweeping = self.view.index.sweep(self.view.compacted, |version| {
-                self.space.remove(&version);
-                self.checkpoints.swept(version);
-            });
+        if self.defrag.is_relocating() {
+            self.relocate_some_values();
+        } else if self.is_sweeping {
+            self.sweep_some_versions();
         }
     }
 
-    /// The next task, unless one is running. `state` gives the caller's own state as of the last applied entry.
+    fn sweep_some_versions(&mut self) {
+        let compacted = self.view.compacted;
+        self.view.sweep_revision = compacted;
+        self.is_sweeping = self.view.index.sweep(compacted, |version| {
+            assert!(
+                !version.survives_compaction(compacted),
+                "a compaction at {compacted} sweeps a version that lasted from {} until {}",
+                version.mod_revision(),
+                version.until
+            );
+            self.space.remove_version(&version);
+            self.checkpoints.note_swept(version);
+        });
+    }
+
+    /// The next task, if any is due and none is running.
+    ///
+    /// `state` is called only for a checkpoint. It gives the caller's own state as of the last applied entry.
     pub fn next_task(&mut self, state: impl FnOnce() -> Bytes) -> Option<Task> {
-        if self.task_running || self.defrag.is_swapping() {
+        if self.is_task_running || self.defrag.is_relocating() {
             return None;
         }
-        let work = if !self.reserve_held && std::mem::take(&mut self.retry.reserve) {
-            Work::Reserve(self.view.segments.files.clone(), self.options.reserve_bytes)
-        } else if self.retry.tasks_wait {
-            return None;
-        } else if let Some(round) = (!self.is_checkpoint_due() && !self.sweeping).then(|| self.begin_round()).flatten()
-        {
-            Work::Defrag(Box::new(round))
-        } else if self.is_checkpoint_due() {
-            Work::Checkpoint(Box::new(self.begin_checkpoint(state())))
-        } else {
-            return None;
-        };
-        self.task_running = true;
-        Some(Task(work))
+        let work = self.choose_work(state)?;
+        self.is_task_running = true;
+        Some(Task { work })
     }
 
-    pub fn finish_task(&mut self, TaskOutcome(work, result): TaskOutcome) -> Result<(), Error> {
-        let full = match result {
-            Ok(()) => false,
-            Err(Error::DiskFull { .. }) => true,
+    fn choose_work(&mut self, state: impl FnOnce() -> Bytes) -> Option<Work> {
+        if !self.holds_reserve && self.backoff.may_claim_reserve {
+            self.backoff.may_claim_reserve = false;
+            return Some(Work::ClaimReserve { files: self.files.clone(), bytes: self.options.reserve_bytes });
+        }
+        if self.backoff.tasks_must_wait {
+            return None;
+        }
+        // Until a sweep ends, compacted values count as live, and defragmentation would choose its segments badly.
+        if !self.is_checkpoint_due()
+            && !self.is_sweeping
+            && let Some(pass) = self.begin_defrag_pass()
+        {
+            return Some(Work::Defrag(Box::new(pass)));
+        }
+        // A full defragmentation that has nothing left to copy has just made a checkpoint due.
+        if self.is_checkpoint_due() {
+            return Some(Work::Checkpoint(Box::new(self.begin_checkpoint(state()))));
+        }
+        None
+    }
+
+    /// Takes the outcome of the running task. A full disk is no error here: the work is tried again later.
+    pub fn finish_task(&mut self, outcome: TaskOutcome) -> Result<(), Error> {
+        assert!(self.is_task_running, "the outcome of a task is given, but none is running");
+        let had_room = match outcome.result {
+            Ok(()) => true,
+            Err(Error::DiskFull { .. }) => false,
             Err(error) => return Err(error),
         };
-        self.task_running = false;
-        match work {
-            Work::Reserve(..) => {
-                self.reserve_held = !full;
+        self.is_task_running = false;
+
+        match outcome.work {
+            Work::ClaimReserve { .. } => {
+                self.holds_reserve = had_room;
                 return Ok(());
             }
-            Work::Checkpoint(checkpoint) => self.end_checkpoint(*checkpoint, !full),
-            Work::Defrag(round) if !full => self.end_round(*round),
-            Work::Defrag(round) => self.defrag.put_back(*round),
+            Work::Checkpoint(checkpoint) if had_room => self.checkpoints.commit(&checkpoint),
+            Work::Checkpoint(checkpoint) => self.checkpoints.abandon(*checkpoint),
+            Work::Defrag(pass) if had_room => self.commit_defrag_pass(*pass),
+            Work::Defrag(pass) => self.defrag.abandon_pass(*pass),
         }
-        // Work that can go on in the reserve's room has not ended.
-        if !(full && self.give_up_reserve()?) {
-            self.defrag.task_ended(full, self.log.end().segment);
-            self.retry.tasks_wait = full;
+
+        let newest_segment = self.log.newest_segment();
+        if had_room {
+            self.defrag.full.task_succeeded(newest_segment);
+            return Ok(());
+        }
+        // If giving up the reserve makes room, the work has not failed yet, and is tried again at once.
+        let made_room = self.release_reserve()?;
+        if !made_room {
+            self.defrag.full.task_had_no_room(newest_segment);
+            self.backoff.tasks_must_wait = true;
         }
         Ok(())
-    }
-
-    /// Returns whether that made room.
-    pub(crate) fn give_up_reserve(&mut self) -> Result<bool, Error> {
-        // One that is not held may be one that a task is just claiming.
-        if self.reserve_held {
-            self.view.segments.files.remove(Name::Reserve)?;
-        }
-        Ok(std::mem::take(&mut self.reserve_held))
     }
 }

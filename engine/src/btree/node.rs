@@ -1,27 +1,32 @@
-//! Nodes, and the splits and merges that keep them balanced.
+//! Nodes, and the splits and merges that keep them balanced. A *slot* is an item of a leaf, or a child of an inner node.
 //!
-//! Invariants:
-//! - Every leaf is at the same depth, and only a root may be empty.
-//! - A `Child` holds the last position and the summary of its node.
+//! Invariants, which hold between edits:
+//! - Every leaf is at the same depth.
+//! - No node has more than [`MAX_SLOTS`] slots, and only a root may have none.
+//! - A [`Child`] holds the last position and the summary of its node.
+//!
+//! Nodes are most of the process's heap, so their vectors are sized by hand throughout.
 
 use std::sync::Arc;
 
-use crate::btree::Item;
+use super::Item;
 
-/// Small, because an edit copies whole nodes.
-pub(crate) const FANOUT: usize = 32;
-/// A node that shrinks below this joins a neighbour.
-const SPARSE: usize = FANOUT / 4;
-/// Nodes grow by this many slots, not by doubling: they are most of the heap.
-const GROWTH: usize = 4;
+/// Nodes are small, because an edit copies whole nodes.
+pub(super) const MAX_SLOTS: usize = 32;
+/// A node that shrinks below this is merged with a neighbour. One that an append has just begun may be smaller.
+const MIN_SLOTS: usize = MAX_SLOTS / 4;
+/// A node's vector grows by this many slots, and not by doubling.
+const GROWTH_SLOTS: usize = 4;
 
-pub(crate) enum Node<I: Item> {
+pub(super) enum Node<I: Item> {
     Leaf(Vec<I>),
     Inner(Vec<Child<I>>),
 }
 
+/// A subtree, with what its parent knows about it.
 #[derive(Clone)]
-pub(crate) struct Child<I: Item> {
+pub(super) struct Child<I: Item> {
+    /// The highest position in the subtree.
     pub last: I::Position,
     pub summary: I::Summary,
     pub node: Arc<Node<I>>,
@@ -29,17 +34,18 @@ pub(crate) struct Child<I: Item> {
 
 impl<I: Item> Child<I> {
     pub fn new(node: Arc<Node<I>>) -> Self {
-        let (last, summary) = node.describe();
+        let (last, summary) = node.last_and_summary();
         Self { last, summary, node }
     }
 
+    /// Brings `last` and `summary` up to date after the node has changed.
     fn refresh(&mut self) {
-        (self.last, self.summary) = self.node.describe();
+        (self.last, self.summary) = self.node.last_and_summary();
     }
 }
 
 impl<I: Item> Clone for Node<I> {
-    /// Leaves room for the insertion that is the usual reason for a copy.
+    /// A leaf's copy has room for one more item, since an insertion is the usual reason for making it.
     fn clone(&self) -> Self {
         match self {
             Self::Leaf(items) => {
@@ -53,6 +59,7 @@ impl<I: Item> Clone for Node<I> {
 }
 
 impl<I: Item> Node<I> {
+    /// The number of slots.
     pub fn len(&self) -> usize {
         match self {
             Self::Leaf(items) => items.len(),
@@ -60,161 +67,208 @@ impl<I: Item> Node<I> {
         }
     }
 
+    /// The summary of everything below the node, or `None` if it is empty.
     pub fn summary(&self) -> Option<I::Summary> {
         match self {
             Self::Leaf(items) => {
                 let (first, rest) = items.split_first()?;
                 let mut summary = first.summary();
-                rest.iter().for_each(|item| I::merge(&mut summary, &item.summary()));
+                for item in rest {
+                    I::merge(&mut summary, &item.summary());
+                }
                 Some(summary)
             }
             Self::Inner(children) => {
                 let (first, rest) = children.split_first()?;
                 let mut summary = first.summary.clone();
-                rest.iter().for_each(|child| I::merge(&mut summary, &child.summary));
+                for child in rest {
+                    I::merge(&mut summary, &child.summary);
+                }
                 Some(summary)
             }
         }
     }
 
-    fn describe(&self) -> (I::Position, I::Summary) {
+    /// What a parent records about this node, which must have a valid size.
+    fn last_and_summary(&self) -> (I::Position, I::Summary) {
+        let len = self.len();
+        assert!(len <= MAX_SLOTS, "a node has {len} slots, and may have {MAX_SLOTS}");
         let last = match self {
             Self::Leaf(items) => items.last().map(Item::position),
             Self::Inner(children) => children.last().map(|child| &child.last),
         };
-        last.cloned().zip(self.summary()).expect("only a root is empty")
+        last.cloned().zip(self.summary()).expect("only a root may be empty")
     }
 
-    /// Changes the leaf reached through the first `chosen` child of each node, or the last if none is. `ordered`
-    /// allows a binary search for it. This node may be left too large or too small; those below it are not.
-    /// Returns the slot that changed, as `change` does.
-    pub fn edit(
+    /// Descends to one leaf, copying the shared nodes on the way, and lets `change` edit its items.
+    ///
+    /// `choose_child` gives the slot to descend through. One past the end stands for the last child, so that items can
+    /// be appended. `change` returns the slot that it changed, and so does this, to guide a [split](Self::split).
+    ///
+    /// The nodes below this one are rebalanced. This node may be left too large or too small, for its parent to mend.
+    pub fn edit_leaf(
         &mut self,
-        chosen: &impl Fn(&Child<I>) -> bool,
-        ordered: bool,
+        choose_child: &impl Fn(&[Child<I>]) -> usize,
         change: impl FnOnce(&mut Vec<I>) -> usize,
     ) -> usize {
         let children = match self {
-            Self::Inner(children) => children,
             Self::Leaf(items) => return change(items),
+            Self::Inner(children) => children,
         };
-        let found = if ordered {
-            children.partition_point(|child| !chosen(child))
+        let chosen = choose_child(children);
+        let is_past_end = chosen == children.len();
+        let slot = chosen.min(children.len() - 1);
+
+        let child = Arc::make_mut(&mut children[slot].node);
+        let len_before = child.len();
+        let changed_slot = child.edit_leaf(choose_child, change);
+        let len = child.len();
+
+        let has_become_sparse = len < MIN_SLOTS && len < len_before;
+        if len == 0 {
+            children.remove(slot);
+        } else if has_become_sparse && children.len() > 1 {
+            merge_with_neighbour(children, slot);
         } else {
-            children.iter().position(chosen).unwrap_or(children.len())
-        };
-        let at = found.min(children.len() - 1);
-        let node = Arc::make_mut(&mut children[at].node);
-        let len_before = node.len();
-        let changed = node.edit(chosen, ordered, change);
-        match node.len() {
-            0 => drop(children.remove(at)),
-            len if len < SPARSE && len < len_before && children.len() > 1 => {
-                let left = at.min(children.len() - 2);
-                let right = Arc::unwrap_or_clone(children.remove(left + 1).node);
-                Arc::make_mut(&mut children[left].node).absorb(right);
-                settle(children, left, None);
-            }
-            _ => settle(children, at, Some(changed)),
+            split_and_refresh(children, slot, Some(changed_slot));
         }
-        if found > at { children.len().saturating_sub(1) } else { at }
+        // After an append, the last child may be a new one that was split off.
+        if is_past_end { children.len().saturating_sub(1) } else { slot }
     }
 
-    fn absorb(&mut self, right: Self) {
-        match (self, right) {
-            (Self::Leaf(items), Self::Leaf(more)) => extend(items, more),
-            (Self::Inner(children), Self::Inner(more)) => extend(children, more),
-            _ => unreachable!("neighbours are at the same depth"),
-        }
-    }
-
-    /// Gives away the right part. The cut is beside the slot that changed, which goes with the smaller part: changes
-    /// tend to come to the same place again, and each copies that part. It also varies the nodes' sizes. Halves would
-    /// all grow in step, and leave half-empty pages in each of the allocator's size classes as they went.
-    pub fn split(&mut self, changed: Option<usize>) -> Self {
+    /// Moves the right part of the node into a new one.
+    ///
+    /// The cut is beside `changed_slot`, which goes with the smaller part: changes tend to come to the same place again,
+    /// and each of them copies that part. Such cuts also vary the sizes of nodes. Equal halves would all grow in step,
+    /// and leave half-empty pages behind in each of the allocator's size classes.
+    pub fn split(&mut self, changed_slot: Option<usize>) -> Self {
         let len = self.len();
-        let half = self.len() / 2;
-        let at = match changed {
-            None => half,
+        let cut = match changed_slot {
+            None => len / 2,
             // After an append the left part stays full, since nothing more will come to it.
             Some(slot) if slot == len - 1 => slot,
-            Some(slot) => (slot + usize::from(slot < half)).clamp(SPARSE, len - SPARSE),
+            Some(slot) => {
+                let beside = if slot < len / 2 { slot + 1 } else { slot };
+                beside.clamp(MIN_SLOTS, len - MIN_SLOTS)
+            }
         };
         match self {
-            Self::Leaf(items) => Self::Leaf(split_off(items, at)),
-            Self::Inner(children) => Self::Inner(split_off(children, at)),
+            Self::Leaf(items) => Self::Leaf(split_slots(items, cut)),
+            Self::Inner(children) => Self::Inner(split_slots(children, cut)),
         }
     }
 
-    /// A bound is `None` once the whole node is known to be inside it.
+    /// Takes over the slots of the neighbour on the right.
+    fn append(&mut self, right: Self) {
+        match (self, right) {
+            (Self::Leaf(items), Self::Leaf(more)) => append_slots(items, more),
+            (Self::Inner(children), Self::Inner(more)) => append_slots(children, more),
+            _ => unreachable!("a leaf and an inner node are neighbours, though all leaves are at one depth"),
+        }
+    }
+
+    /// Does [`Tree::count`](super::Tree::count). A bound is `None` if the whole node is known to lie within it.
     pub fn count(
         &self,
         before_start: Option<&impl Fn(&I::Position) -> bool>,
         before_end: Option<&impl Fn(&I::Position) -> bool>,
-        known: &impl Fn(&I::Summary) -> Option<u64>,
+        count_from_summary: &impl Fn(&I::Summary) -> Option<u64>,
         matches: &impl Fn(&I) -> bool,
     ) -> u64 {
-        match self {
+        let children = match self {
+            Self::Inner(children) => children,
             Self::Leaf(items) => {
-                let start = before_start.map_or(0, |before| items.partition_point(|item| before(item.position())));
-                let end =
-                    before_end.map_or(items.len(), |before| items.partition_point(|item| before(item.position())));
-                items.iter().take(end).skip(start).filter(|item| matches(item)).count() as u64
+                let start = before_start.map_or(0, |before| search_items(items, before));
+                let end = before_end.map_or(items.len(), |before| search_items(items, before));
+                // The range may end before it starts.
+                let in_range = items.get(start..end).unwrap_or_default();
+                return in_range.iter().filter(|item| matches(item)).count() as u64;
             }
-            Self::Inner(children) => {
-                let start = before_start.map_or(0, |before| children.partition_point(|child| before(&child.last)));
-                let end =
-                    before_end.map_or(children.len(), |before| children.partition_point(|child| before(&child.last)));
-                let count = |(at, child): (usize, &Child<I>)| {
-                    let left = before_start.filter(|_| at == start);
-                    let right = before_end.filter(|_| at == end);
-                    let inside = left.is_none() && right.is_none();
-                    (inside.then(|| known(&child.summary)).flatten())
-                        .unwrap_or_else(|| child.node.count(left, right, known, matches))
-                };
-                children.iter().enumerate().take(end + 1).skip(start).map(count).sum()
+        };
+
+        // Only these two children can lie partly outside the range.
+        let first = before_start.map_or(0, |before| search_children(children, before));
+        let last = before_end.map_or(children.len(), |before| search_children(children, before));
+        let mut total = 0;
+        for (slot, child) in children.iter().enumerate().take(last + 1).skip(first) {
+            let before_start = if slot == first { before_start } else { None };
+            let before_end = if slot == last { before_end } else { None };
+            let is_wholly_inside = before_start.is_none() && before_end.is_none();
+            if is_wholly_inside && let Some(count) = count_from_summary(&child.summary) {
+                total += count;
+            } else {
+                total += child.node.count(before_start, before_end, count_from_summary, matches);
             }
         }
+        total
     }
 }
 
-/// Splits the child at `at` if it is too large, and brings what its parent knows of it up to date.
-fn settle<I: Item>(children: &mut Vec<Child<I>>, at: usize, changed: Option<usize>) {
-    if children[at].node.len() > FANOUT {
-        let right = Arc::make_mut(&mut children[at].node).split(changed);
-        insert(children, at + 1, Child::new(Arc::new(right)));
-    }
-    children[at].refresh();
+/// The slot of the first item that is not `before`, or the number of items if there is none.
+pub(super) fn search_items<I: Item>(items: &[I], before: impl Fn(&I::Position) -> bool) -> usize {
+    items.partition_point(|item| before(item.position()))
 }
 
-/// Groups `parts` into full nodes.
-pub(crate) fn pack<I: Item, P>(parts: impl IntoIterator<Item = P>, node: impl Fn(Vec<P>) -> Node<I>) -> Vec<Child<I>> {
-    let mut parts = parts.into_iter().peekable();
+/// The slot of the child that holds the first item that is not `before`, or the number of children if there is none.
+pub(super) fn search_children<I: Item>(children: &[Child<I>], before: impl Fn(&I::Position) -> bool) -> usize {
+    children.partition_point(|child| before(&child.last))
+}
+
+/// Whether the item in `slot`, if there is one, lies strictly between its neighbours in the leaf.
+pub(super) fn is_in_order<I: Item>(items: &[I], slot: usize) -> bool {
+    let neighbourhood = &items[slot.saturating_sub(1)..items.len().min(slot + 2)];
+    neighbourhood.is_sorted_by(|left, right| left.position() < right.position())
+}
+
+/// Merges a sparse child with its right neighbour, or with its left one if it is the last.
+fn merge_with_neighbour<I: Item>(children: &mut Vec<Child<I>>, slot: usize) {
+    let left = slot.min(children.len() - 2);
+    let right = Arc::unwrap_or_clone(children.remove(left + 1).node);
+    Arc::make_mut(&mut children[left].node).append(right);
+    split_and_refresh(children, left, None);
+}
+
+/// Splits the child in `slot` if it is too large, and brings what its parent knows about it up to date.
+fn split_and_refresh<I: Item>(children: &mut Vec<Child<I>>, slot: usize, changed_slot: Option<usize>) {
+    if children[slot].node.len() > MAX_SLOTS {
+        let right = Arc::make_mut(&mut children[slot].node).split(changed_slot);
+        insert_slot(children, slot + 1, Child::new(Arc::new(right)));
+    }
+    children[slot].refresh();
+}
+
+/// Groups `slots` into full nodes, which make one level of a tree.
+pub(super) fn pack<I: Item, T>(
+    slots: impl IntoIterator<Item = T>,
+    make_node: impl Fn(Vec<T>) -> Node<I>,
+) -> Vec<Child<I>> {
+    let mut slots = slots.into_iter().peekable();
     let mut level = Vec::new();
-    while parts.peek().is_some() {
-        let mut group = Vec::with_capacity(FANOUT);
-        group.extend(parts.by_ref().take(FANOUT));
-        level.push(Child::new(Arc::new(node(group))));
+    while slots.peek().is_some() {
+        let mut group = Vec::with_capacity(MAX_SLOTS);
+        group.extend(slots.by_ref().take(MAX_SLOTS));
+        level.push(Child::new(Arc::new(make_node(group))));
     }
     level
 }
 
-pub(crate) fn insert<T>(slots: &mut Vec<T>, at: usize, value: T) {
+pub(super) fn insert_slot<T>(slots: &mut Vec<T>, slot: usize, value: T) {
     if slots.len() == slots.capacity() {
-        slots.reserve_exact(GROWTH);
+        slots.reserve_exact(GROWTH_SLOTS);
     }
-    slots.insert(at, value);
+    slots.insert(slot, value);
 }
 
-fn extend<T>(slots: &mut Vec<T>, more: Vec<T>) {
+fn append_slots<T>(slots: &mut Vec<T>, more: Vec<T>) {
     slots.reserve_exact(more.len());
     slots.extend(more);
 }
 
-/// Moves both parts, because an allocator may keep the whole block of a vector that is shrunk in place.
-fn split_off<T>(slots: &mut Vec<T>, at: usize) -> Vec<T> {
-    let right = slots.split_off(at);
-    let mut left = Vec::with_capacity(at);
+/// Returns the slots from `cut` on. The left part is moved to a new vector too, because an allocator may keep the whole
+/// block of a vector that is shrunk in place.
+fn split_slots<T>(slots: &mut Vec<T>, cut: usize) -> Vec<T> {
+    let right = slots.split_off(cut);
+    let mut left = Vec::with_capacity(cut);
     left.append(slots);
     *slots = left;
     right

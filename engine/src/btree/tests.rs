@@ -1,53 +1,108 @@
+//! The tree against a `BTreeMap`, and the shapes that its splits leave.
+
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::*;
 
-/// A key and a weight. The summary is the number of items and their lowest weight.
 #[derive(Clone, Debug, PartialEq)]
-struct Pair(u32, u32);
+struct Weighted {
+    key: u32,
+    weight: u32,
+}
 
-impl Item for Pair {
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Summary {
+    count: u64,
+    lowest_weight: u32,
+}
+
+impl Item for Weighted {
     type Position = u32;
-    type Summary = (u64, u32);
+    type Summary = Summary;
 
     fn position(&self) -> &u32 {
-        &self.0
+        &self.key
     }
-    fn summary(&self) -> (u64, u32) {
-        (1, self.1)
+
+    fn summary(&self) -> Summary {
+        Summary { count: 1, lowest_weight: self.weight }
     }
-    fn merge(summary: &mut (u64, u32), other: &(u64, u32)) {
-        *summary = (summary.0 + other.0, summary.1.min(other.1));
+
+    fn merge(summary: &mut Summary, other: &Summary) {
+        summary.count += other.count;
+        summary.lowest_weight = summary.lowest_weight.min(other.lowest_weight);
     }
 }
 
-/// Checks the invariants below `node`, and gives its depth and number of leaves.
-fn check(node: &Node<Pair>) -> (usize, usize) {
-    assert!(node.len() <= FANOUT);
-    let Node::Inner(children) = node else { return (0, 1) };
-    let shapes: Vec<_> = children.iter().map(|child| check(&child.node)).collect();
+/// The weight of each key.
+type Model = BTreeMap<u32, u32>;
+
+fn weightless(key: u32) -> Weighted {
+    Weighted { key, weight: 0 }
+}
+
+fn items_from(model: &Model, start: u32) -> impl Iterator<Item = Weighted> {
+    model.range(start..).map(|(&key, &weight)| Weighted { key, weight })
+}
+
+struct Shape {
+    depth: usize,
+    leaves: usize,
+}
+
+/// Checks the invariants of the subtree at `node`.
+fn check_shape(node: &Node<Weighted>) -> Shape {
+    assert!(node.len() <= MAX_SLOTS);
+    let Node::Inner(children) = node else {
+        return Shape { depth: 0, leaves: 1 };
+    };
     for child in children {
         let fresh = Child::new(child.node.clone());
         assert_eq!((child.last, child.summary), (fresh.last, fresh.summary));
     }
-    assert!(shapes.iter().all(|shape| shape.0 == shapes[0].0));
-    (shapes[0].0 + 1, shapes.iter().map(|shape| shape.1).sum())
+    let shapes: Vec<_> = children.iter().map(|child| check_shape(&child.node)).collect();
+    let child_depth = shapes[0].depth;
+    assert!(shapes.iter().all(|shape| shape.depth == child_depth));
+    Shape { depth: child_depth + 1, leaves: shapes.iter().map(|shape| shape.leaves).sum() }
 }
 
-fn assert_same(tree: &Tree<Pair>, model: &BTreeMap<u32, u32>, random: &mut fastrand::Rng) {
-    check(&tree.root);
-    assert!(tree.iter().map(|pair| (&pair.0, &pair.1)).eq(model));
+fn assert_same(tree: &Tree<Weighted>, model: &Model, random: &mut fastrand::Rng) {
+    check_shape(&tree.root);
+    assert!(tree.iter().cloned().eq(items_from(model, 0)));
     for _ in 0..20 {
         let start = random.u32(..5000);
+        assert_eq!(tree.seek(|key| *key < start).cloned(), items_from(model, start).next());
+
         let end = random.u32(..5000);
-        let weight = random.u32(..100);
-        let from = || model.range(start..).map(|(key, weight)| Pair(*key, *weight));
-        assert_eq!(tree.seek(|key| *key < start).cloned(), from().next());
-        let count = tree.count(|key| *key < start, |key| *key < end, |summary| Some(summary.0), |_| true);
-        assert_eq!(count, from().take_while(|pair| pair.0 < end).count() as u64);
-        let light = tree.iter_from(|key| *key < start, |summary| summary.1 < weight).filter(|pair| pair.1 < weight);
-        assert!(light.cloned().eq(from().filter(|pair| pair.1 < weight)));
+        let count = tree.count(|key| *key < start, |key| *key < end, |summary| Some(summary.count), |_| true);
+        assert_eq!(count, items_from(model, start).take_while(|item| item.key < end).count() as u64);
+
+        let limit = random.u32(..100);
+        let is_light = |item: &Weighted| item.weight < limit;
+        let visited = tree.iter_from(|key| *key < start, |summary| summary.lowest_weight < limit);
+        assert!(visited.filter(|item| is_light(item)).cloned().eq(items_from(model, start).filter(is_light)));
+    }
+}
+
+/// Makes many random insertions and removals, and now and then prunes the light items.
+fn edit_randomly(tree: &mut Tree<Weighted>, model: &mut Model, random: &mut fastrand::Rng) {
+    let removal_percent = random.u32(..100);
+    for _ in 0..random.u32(..1500) {
+        let key = random.u32(..5000);
+        let weight = random.u32(..1000);
+        if random.u32(..100) < removal_percent {
+            tree.remove(&key);
+            model.remove(&key);
+        } else {
+            tree.insert(Weighted { key, weight });
+            model.insert(key, weight);
+        }
+    }
+    if random.u32(..4) == 0 {
+        let limit = random.u32(..1200);
+        while tree.prune_leaf(|summary| summary.lowest_weight < limit, |item| assert!(item.weight < limit)) {}
+        model.retain(|_, weight| *weight >= limit);
     }
 }
 
@@ -56,27 +111,11 @@ fn agrees_with_a_map_and_clones_never_change() {
     for seed in 0..8 {
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut model: BTreeMap<u32, u32> = (0..seed as u32 * 300).map(|key| (key * 2, key % 1000)).collect();
-        let mut tree = Tree::from_sorted(model.iter().map(|(key, weight)| Pair(*key, *weight)));
+        let mut model: Model = (0..seed as u32 * 300).map(|number| (number * 2, number % 1000)).collect();
+        let mut tree = Tree::from_sorted(items_from(&model, 0));
         let mut clones = Vec::new();
         for _ in 0..20 {
-            let removals = random.u32(..100);
-            for _ in 0..random.u32(..1500) {
-                let key = random.u32(..5000);
-                let weight = random.u32(..1000);
-                if random.u32(..100) < removals {
-                    tree.remove(&key);
-                    model.remove(&key);
-                } else {
-                    tree.insert(Pair(key, weight));
-                    model.insert(key, weight);
-                }
-            }
-            if random.u32(..4) == 0 {
-                let below = random.u32(..1200);
-                while tree.prune_leaf(|summary| summary.1 < below, |pair| assert!(pair.1 < below)) {}
-                model.retain(|_, weight| *weight >= below);
-            }
+            edit_randomly(&mut tree, &mut model, &mut random);
             clones.push((tree.clone(), model.clone()));
         }
         for (tree, model) in &clones {
@@ -88,26 +127,35 @@ fn agrees_with_a_map_and_clones_never_change() {
 #[test]
 fn appends_leave_full_leaves() {
     let mut tree = Tree::default();
-    (0..10_000).for_each(|key| tree.insert(Pair(key, 0)));
-    assert!(check(&tree.root).1 <= 10_000 / FANOUT + 1);
+    for key in 0..10_000 {
+        tree.insert(weightless(key));
+    }
+    assert!(check_shape(&tree.root).leaves <= 10_000 / MAX_SLOTS + 1);
 }
 
 #[test]
 fn a_count_visits_only_the_edges_of_its_range() {
-    let tree = Tree::from_sorted((0..100_000).map(|key| Pair(key, 0)));
+    let tree = Tree::from_sorted((0..100_000).map(weightless));
     let visited = Cell::new(0);
-    let visit = |_: &Pair| visited.replace(visited.get() + 1) < usize::MAX;
-    assert_eq!(tree.count(|key| *key < 7, |key| *key < 99_001, |summary| Some(summary.0), visit), 98_994);
-    assert!(visited.get() <= 2 * FANOUT);
+    let visit = |_: &Weighted| {
+        visited.set(visited.get() + 1);
+        true
+    };
+    assert_eq!(tree.count(|key| *key < 7, |key| *key < 99_001, |summary| Some(summary.count), visit), 98_994);
+    assert!(visited.get() <= 2 * MAX_SLOTS);
 }
 
-/// Rising and falling keys in a gap meet the same side of the same node again and again.
+/// Rising or falling keys in one gap meet the same side of the same node again and again.
 #[test]
-fn insertions_at_one_place_leave_no_slivers() {
-    for keys in [Vec::from_iter(1..10_000), Vec::from_iter((1..10_000).rev())] {
-        let mut tree = Tree::from_sorted((0..2000).map(|key| Pair(key * 10_000, 0)));
-        keys.iter().for_each(|key| tree.insert(Pair(310_000 + key, 0)));
-        let (depth, leaves) = check(&tree.root);
-        assert!(depth <= 4 && leaves <= 12_000 / (FANOUT / 4), "{depth} levels above {leaves} leaves");
+fn insertions_at_one_place_leave_no_tiny_leaves() {
+    let rising = Vec::from_iter(1..10_000);
+    let falling = Vec::from_iter((1..10_000).rev());
+    for keys in [rising, falling] {
+        let mut tree = Tree::from_sorted((0..2000).map(|number| weightless(number * 10_000)));
+        for key in keys {
+            tree.insert(weightless(310_000 + key));
+        }
+        let Shape { depth, leaves } = check_shape(&tree.root);
+        assert!(depth <= 4 && leaves <= 12_000 / (MAX_SLOTS / 4), "{depth} levels above {leaves} leaves");
     }
 }

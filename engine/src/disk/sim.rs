@@ -1,7 +1,10 @@
 //! A disk in memory that does the worst that `docs/internals/format.md` allows a real one.
 //!
-//! When power is cut, each sector written since its file's last sync survives or not by chance, and so does each
-//! change to the directory since its last sync. A failed sync forgets that its sectors were dirty, as Linux does.
+//! Each file, and the directory, has two states: what the page cache shows, and what is durable. When the power is cut,
+//! each sector written since its file's last sync survives or not by chance, and so does each change to the directory
+//! since its last sync. A failed sync forgets that its sectors were dirty, as Linux does.
+//!
+//! All chance comes from one seed, so the same calls give the same disk.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -14,31 +17,167 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{Disk, File, Mapping};
 
-const SECTOR: usize = 512;
+const SECTOR_BYTES: usize = 512;
 
+/// A simulated directory, with controls for its faults. Clones share one disk.
+#[derive(Clone)]
+pub struct SimDisk {
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    random: fastrand::Rng,
+    /// The directory as a process sees it.
+    names: Names,
+    /// The directory as of its last sync, and the changes to it since.
+    durable_names: Names,
+    unsynced_changes: Vec<NameChange>,
+    /// The most bytes that all files together may hold.
+    capacity: u64,
+    /// How many operations have changed or synced something.
+    operation_count: u64,
+    /// Once `operation_count` reaches this, every operation fails, as if the process had died.
+    operation_limit: u64,
+    fail_next_sync: bool,
+}
+
+type Names = BTreeMap<String, Inode>;
+type Inode = Arc<Mutex<Contents>>;
+
+/// The bytes of one file.
 #[derive(Default)]
 struct Contents {
+    /// What a process reads.
     cached: Vec<u8>,
+    /// What a power cut is sure to leave.
     durable: Vec<u8>,
-    dirty: BTreeSet<usize>,
+    /// The numbers of the sectors that were written since the last sync.
+    dirty_sectors: BTreeSet<usize>,
 }
 
-impl Contents {
-    fn persist(&mut self, sector: usize) {
-        let range = sector * SECTOR..((sector + 1) * SECTOR).min(self.durable.len());
-        if let Some(durable) = self.durable.get_mut(range.clone()) {
-            durable.copy_from_slice(&self.cached[range]);
-        }
-    }
-}
-
-type Inode = Arc<Mutex<Contents>>;
-type Names = BTreeMap<String, Inode>;
-
-/// One change to the directory, which is atomic.
+/// One change to the directory. It is atomic, even if it is a rename and so has both parts.
 struct NameChange {
     removed: Option<String>,
     added: Option<(String, Inode)>,
+}
+
+impl SimDisk {
+    /// An empty disk without a limit on its size. `seed` decides what power cuts leave.
+    pub fn new(seed: u64) -> Self {
+        let state = State {
+            random: fastrand::Rng::with_seed(seed),
+            names: Names::new(),
+            durable_names: Names::new(),
+            unsynced_changes: Vec::new(),
+            capacity: u64::MAX,
+            operation_count: 0,
+            operation_limit: u64::MAX,
+            fail_next_sync: false,
+        };
+        Self { state: Arc::new(Mutex::new(state)) }
+    }
+
+    /// How many operations have changed or synced something. Reads do not count.
+    pub fn operations(&self) -> u64 {
+        self.state.lock().operation_count
+    }
+
+    /// Lets this many more operations succeed, and none after them until [`Self::restart`] or [`Self::cut_power`].
+    pub fn die_after(&self, operations: u64) {
+        let mut state = self.state.lock();
+        state.operation_limit = state.operation_count + operations;
+    }
+
+    /// Makes the next sync fail, whether it is of a file or of the directory.
+    pub fn fail_next_sync(&self) {
+        self.state.lock().fail_next_sync = true;
+    }
+
+    /// Leaves room for this many more bytes.
+    pub fn set_available(&self, bytes: u64) {
+        let mut state = self.state.lock();
+        state.capacity = state.used_bytes().saturating_add(bytes);
+    }
+
+    /// Starts again as after a kill: what the process wrote is still in the cache, synced or not. Faults that were
+    /// arranged and have not happened are called off.
+    pub fn restart(&self) {
+        let mut state = self.state.lock();
+        state.operation_limit = u64::MAX;
+        state.fail_next_sync = false;
+    }
+
+    /// Starts again as after a power cut: of all that was not synced, a random part is lost.
+    pub fn cut_power(&self) {
+        self.restart();
+        let state = &mut *self.state.lock();
+        // Each cut has its own odds, so that sometimes nothing survives, and sometimes everything.
+        let quarters = state.random.u8(0..=4);
+        let mut survives = || state.random.u8(..4) < quarters;
+
+        for change in state.unsynced_changes.drain(..) {
+            if survives() {
+                change.apply(&mut state.durable_names);
+            }
+        }
+        // Each file gets a new inode, so that the dead process's handles cannot reach it.
+        for inode in state.durable_names.values_mut() {
+            let contents = inode.lock().after_power_cut(&mut survives);
+            *inode = Arc::new(Mutex::new(contents));
+        }
+        state.names = state.durable_names.clone();
+    }
+
+    /// Each file's name and size, in order of name.
+    pub fn files(&self) -> Vec<(String, usize)> {
+        let state = self.state.lock();
+        state.names.iter().map(|(name, inode)| (name.clone(), inode.lock().cached.len())).collect()
+    }
+
+    /// Changes an existing file behind the engine's back, durably.
+    pub fn damage(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
+        let state = self.state.lock();
+        let contents = &mut *state.names[name].lock();
+        change(&mut contents.cached);
+        contents.durable = contents.cached.clone();
+    }
+
+    /// Counts one operation that changes or syncs something, unless the process is dead by now.
+    fn begin_operation(&self) -> io::Result<MutexGuard<'_, State>> {
+        let mut state = self.state.lock();
+        if state.operation_count >= state.operation_limit {
+            return Err(io::Error::other("simulated crash"));
+        }
+        state.operation_count += 1;
+        Ok(state)
+    }
+}
+
+impl State {
+    fn inode(&self, name: &str) -> io::Result<Inode> {
+        self.names.get(name).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn change_names(&mut self, change: NameChange) {
+        change.apply(&mut self.names);
+        self.unsynced_changes.push(change);
+    }
+
+    fn used_bytes(&self) -> u64 {
+        self.names.values().map(|inode| inode.lock().cached.len() as u64).sum()
+    }
+
+    fn available_bytes(&self) -> u64 {
+        self.capacity.saturating_sub(self.used_bytes())
+    }
+
+    /// The result for a sync that is happening now.
+    fn take_sync_result(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.fail_next_sync) {
+            return Err(io::Error::other("simulated failed sync"));
+        }
+        Ok(())
+    }
 }
 
 impl NameChange {
@@ -46,150 +185,39 @@ impl NameChange {
         if let Some(name) = &self.removed {
             names.remove(name);
         }
-        names.extend(self.added.clone());
-    }
-}
-
-struct State {
-    random: fastrand::Rng,
-    names: Names,
-    durable_names: Names,
-    unsynced: Vec<NameChange>,
-    capacity: u64,
-    operations: u64,
-    /// Every operation from this one on fails, as if the process had died.
-    dies_at: u64,
-    fail_next_sync: bool,
-}
-
-impl State {
-    fn change(&mut self, change: NameChange) {
-        change.apply(&mut self.names);
-        self.unsynced.push(change);
-    }
-
-    fn available(&self) -> u64 {
-        self.capacity
-            .saturating_sub(self.names.values().map(|inode| inode.lock().cached.len() as u64).sum())
-    }
-
-    fn sync_outcome(&mut self) -> io::Result<()> {
-        if std::mem::take(&mut self.fail_next_sync) {
-            Err(io::Error::other("simulated failed sync"))
-        } else {
-            Ok(())
+        if let Some((name, inode)) = &self.added {
+            names.insert(name.clone(), inode.clone());
         }
     }
 }
 
-/// Clones share one disk.
-#[derive(Clone)]
-pub struct SimDisk(Arc<Mutex<State>>);
-
-impl SimDisk {
-    pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(State {
-            random: fastrand::Rng::with_seed(seed),
-            names: Names::new(),
-            durable_names: Names::new(),
-            unsynced: Vec::new(),
-            capacity: u64::MAX,
-            operations: 0,
-            dies_at: u64::MAX,
-            fail_next_sync: false,
-        })))
-    }
-
-    /// How many operations have changed or synced something.
-    pub fn operations(&self) -> u64 {
-        self.0.lock().operations
-    }
-
-    /// Lets this many more operations succeed, and none after them until `restart` or `cut_power`.
-    pub fn die_after(&self, operations: u64) {
-        let mut state = self.0.lock();
-        state.dies_at = state.operations + operations;
-    }
-
-    pub fn fail_next_sync(&self) {
-        self.0.lock().fail_next_sync = true;
-    }
-
-    /// Leaves room for this many more bytes.
-    pub fn set_available(&self, bytes: u64) {
-        let mut state = self.0.lock();
-        state.capacity = u64::MAX;
-        state.capacity = (u64::MAX - state.available()).saturating_add(bytes);
-    }
-
-    /// The process was killed: what it wrote is still in the cache, synced or not.
-    pub fn restart(&self) {
-        let mut state = self.0.lock();
-        (state.dies_at, state.fail_next_sync) = (u64::MAX, false);
-    }
-
-    pub fn cut_power(&self) {
-        self.restart();
-        let state = &mut *self.0.lock();
-        // Out of four: sometimes nothing survives, and sometimes everything.
-        let odds = state.random.u8(0..=4);
-        for change in state.unsynced.drain(..) {
-            if state.random.u8(..4) < odds {
-                change.apply(&mut state.durable_names);
+impl Contents {
+    /// What is left of the file. `survives` is asked about its growth, and then about each dirty sector.
+    fn after_power_cut(&mut self, mut survives: impl FnMut() -> bool) -> Self {
+        // This changes `self` too. A rename that survived alone can leave two names for one file, and the second must
+        // keep at least what the first has.
+        if survives() {
+            self.durable.resize(self.cached.len(), 0);
+        }
+        for &sector in &self.dirty_sectors {
+            if survives() {
+                persist_sector(&self.cached, &mut self.durable, sector);
             }
         }
-        for inode in state.durable_names.values_mut() {
-            let mut old = inode.lock();
-            let mut left = Contents {
-                cached: old.cached.clone(),
-                durable: std::mem::take(&mut old.durable),
-                ..Contents::default()
-            };
-            if state.random.u8(..4) < odds {
-                left.durable.resize(left.cached.len(), 0);
-            }
-            old.dirty
-                .iter()
-                .filter(|_| state.random.u8(..4) < odds)
-                .for_each(|&sector| left.persist(sector));
-            // A rename that survived alone can leave two names for one file.
-            old.durable = left.durable.clone();
-            left.cached = left.durable.clone();
-            drop(old);
-            *inode = Arc::new(Mutex::new(left));
+        Self {
+            cached: self.durable.clone(),
+            durable: self.durable.clone(),
+            dirty_sectors: BTreeSet::new(),
         }
-        state.names = state.durable_names.clone();
     }
+}
 
-    /// Each file's name and size.
-    pub fn files(&self) -> Vec<(String, usize)> {
-        self.0
-            .lock()
-            .names
-            .iter()
-            .map(|(name, inode)| (name.clone(), inode.lock().cached.len()))
-            .collect()
-    }
-
-    /// Changes a file behind the engine's back.
-    pub fn damage(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
-        let state = self.0.lock();
-        let contents = &mut *state.names[name].lock();
-        change(&mut contents.cached);
-        contents.durable = contents.cached.clone();
-    }
-
-    fn operate(&self) -> io::Result<MutexGuard<'_, State>> {
-        let mut state = self.0.lock();
-        if state.operations >= state.dies_at {
-            return Err(io::Error::other("simulated crash"));
-        }
-        state.operations += 1;
-        Ok(state)
-    }
-
-    fn inode(state: &State, name: &str) -> io::Result<Inode> {
-        state.names.get(name).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())
+/// Makes one sector durable, as far as it lies within the file's durable length.
+fn persist_sector(cached: &[u8], durable: &mut [u8], sector: usize) {
+    let start = sector * SECTOR_BYTES;
+    let end = durable.len().min(start + SECTOR_BYTES);
+    if start <= end {
+        durable[start..end].copy_from_slice(&cached[start..end]);
     }
 }
 
@@ -199,46 +227,49 @@ impl Disk for SimDisk {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.0.lock().names.keys().cloned().collect())
+        Ok(self.state.lock().names.keys().cloned().collect())
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
-        let mut state = self.operate()?;
+        let mut state = self.begin_operation()?;
         if state.names.contains_key(name) {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
         let inode = Inode::default();
-        state.change(NameChange { removed: None, added: Some((name.into(), inode.clone())) });
+        state.change_names(NameChange { removed: None, added: Some((name.into(), inode.clone())) });
         Ok(Box::new(SimFile { disk: self.clone(), inode }))
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(SimFile { disk: self.clone(), inode: Self::inode(&self.0.lock(), name)? }))
+        let inode = self.state.lock().inode(name)?;
+        Ok(Box::new(SimFile { disk: self.clone(), inode }))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        let mut state = self.operate()?;
-        let inode = Self::inode(&state, from)?;
-        state.change(NameChange { removed: Some(from.into()), added: Some((to.into(), inode)) });
+        let mut state = self.begin_operation()?;
+        let inode = state.inode(from)?;
+        state.change_names(NameChange { removed: Some(from.into()), added: Some((to.into(), inode)) });
         Ok(())
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        Self::inode(&self.0.lock(), name)?;
-        self.operate()?.change(NameChange { removed: Some(name.into()), added: None });
+        // Removing a file that is not there changes nothing, so it does not count as an operation.
+        self.state.lock().inode(name)?;
+        let mut state = self.begin_operation()?;
+        state.change_names(NameChange { removed: Some(name.into()), added: None });
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        let mut state = self.operate()?;
-        state.sync_outcome()?;
-        state.unsynced.clear();
+        let mut state = self.begin_operation()?;
+        state.take_sync_result()?;
+        state.unsynced_changes.clear();
         state.durable_names = state.names.clone();
         Ok(())
     }
 
     fn available_bytes(&self) -> io::Result<u64> {
-        Ok(self.0.lock().available())
+        Ok(self.state.lock().available_bytes())
     }
 }
 
@@ -253,45 +284,50 @@ impl File for SimFile {
     }
 
     fn allocate(&mut self, range: Range<u64>) -> io::Result<()> {
-        let state = self.disk.operate()?;
-        let size = self.size()?;
-        if range.end > size {
-            if range.end - size > state.available() {
-                return Err(io::ErrorKind::StorageFull.into());
-            }
-            self.inode.lock().cached.resize(range.end as usize, 0);
+        let state = self.disk.begin_operation()?;
+        let growth = range.end.saturating_sub(self.size()?);
+        if growth == 0 {
+            return Ok(());
         }
+        if growth > state.available_bytes() {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        self.inode.lock().cached.resize(range.end as usize, 0);
         Ok(())
     }
 
     fn write(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        // A write that does not fit takes what room there is.
-        let room = self.disk.available_bytes()?.saturating_add(self.size()?).saturating_sub(offset);
-        let fits = &bytes[..room.min(bytes.len() as u64) as usize];
+        // A write that does not fit takes what room there is, and then fails.
+        let max_size = self.disk.available_bytes()?.saturating_add(self.size()?);
+        let len = max_size.saturating_sub(offset).min(bytes.len() as u64) as usize;
         let start = offset as usize;
-        let end = offset as usize + fits.len();
+        let end = start + len;
         self.allocate(offset..end as u64)?;
-        let mut contents = self.inode.lock();
-        contents.cached[start..end].copy_from_slice(fits);
-        contents.dirty.extend(start / SECTOR..end.div_ceil(SECTOR));
-        if fits.len() < bytes.len() {
-            Err(io::ErrorKind::StorageFull.into())
-        } else {
-            Ok(())
-        }
-    }
 
-    fn sync(&mut self) -> io::Result<()> {
-        let outcome = self.disk.operate()?.sync_outcome();
-        let contents = &mut *self.inode.lock();
-        let dirty = std::mem::take(&mut contents.dirty);
-        outcome?;
-        contents.durable.resize(contents.cached.len(), 0);
-        dirty.into_iter().for_each(|sector| contents.persist(sector));
+        let mut contents = self.inode.lock();
+        contents.cached[start..end].copy_from_slice(&bytes[..len]);
+        contents.dirty_sectors.extend(start / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES));
+        if len < bytes.len() {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         Ok(())
     }
 
-    fn map(&self, _: usize, _: &Path) -> io::Result<Arc<dyn Mapping>> {
+    fn sync(&mut self) -> io::Result<()> {
+        let result = self.disk.begin_operation()?.take_sync_result();
+        let contents = &mut *self.inode.lock();
+        // The sectors count as clean even if the sync fails, so that no later sync saves them.
+        let dirty_sectors = std::mem::take(&mut contents.dirty_sectors);
+        result?;
+
+        contents.durable.resize(contents.cached.len(), 0);
+        for sector in dirty_sectors {
+            persist_sector(&contents.cached, &mut contents.durable, sector);
+        }
+        Ok(())
+    }
+
+    fn map(&self, _len: usize, _path: &Path) -> io::Result<Arc<dyn Mapping>> {
         Ok(self.inode.clone())
     }
 }

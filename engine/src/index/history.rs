@@ -1,156 +1,195 @@
-//! Which key each change was to, in the order in which the changes were made.
+//! The history: which key each change was to, in the order in which the changes were made. Watches read it.
 //!
-//! A change is nearly always the next of its revision or the first of the next revision. So changes are kept in runs,
-//! where one bit tells which, and a change costs little more than the word that points to its key.
+//! A change is nearly always either the next one of the same revision, or the first one of the next revision. So changes
+//! are kept in chunks, where one bit for each tells which of the two it is, and a change costs little more than the word
+//! that points to its key. A change that is neither, as after a restore, begins a new chunk.
 
 use std::sync::Arc;
 
+use super::{ChangeId, Key};
 use crate::Revision;
 use crate::btree::{Item, Tree};
 
-use super::Key;
+/// With the two reference counts of their `Arc`, this many keys fill an allocation of 256 bytes.
+const CHUNK_CAPACITY: usize = 30;
 
-/// With its counts, a run's keys then fill a block of 256 bytes.
-const RUN_CHANGES: usize = 30;
-
-/// A change's revision, and its place in that revision.
-pub(super) type Place = (Revision, u32);
-
-#[derive(Clone)]
-struct Run {
-    first: Place,
-    last: Place,
-    /// Bit `n` is set if change `n` begins a revision, other than the run's first.
-    begins: u32,
-    len: u8,
-    keys: Arc<[Option<Key>; RUN_CHANGES]>,
-}
-
-impl Run {
-    fn new(place: Place, key: Key) -> Self {
-        let mut keys = [const { None }; RUN_CHANGES];
-        keys[0] = Some(key);
-        Self { first: place, last: place, begins: 0, len: 1, keys: Arc::new(keys) }
-    }
-
-    /// Gives a new run if the change does not continue this one.
-    fn add(&mut self, place: Place, key: Key) -> Option<Self> {
-        let begins = place == after(self.last, true);
-        if usize::from(self.len) == RUN_CHANGES || !(begins || place == after(self.last, false)) {
-            return Some(Self::new(place, key));
-        }
-        Arc::make_mut(&mut self.keys)[usize::from(self.len)] = Some(key);
-        self.begins |= u32::from(begins) << self.len;
-        (self.last, self.len) = (place, self.len + 1);
-        None
-    }
-
-    fn changes(&self) -> impl Iterator<Item = (&[u8], Place)> {
-        let mut place = self.first;
-        self.keys.iter().flatten().enumerate().map(move |(n, key)| {
-            if n > 0 {
-                place = after(place, self.begins >> n & 1 == 1);
-            }
-            (key.bytes(), place)
-        })
-    }
-}
-
-fn after((revision, sub): Place, begins_revision: bool) -> Place {
-    if begins_revision {
-        (revision.next(), 0)
-    } else {
-        (revision, sub.wrapping_add(1))
-    }
-}
-
-impl Item for Run {
-    type Position = Place;
-    /// The oldest revision at which a run ends.
-    type Summary = Revision;
-
-    fn position(&self) -> &Place {
-        &self.last
-    }
-    fn summary(&self) -> Revision {
-        self.last.0
-    }
-    fn merge(oldest: &mut Revision, other: &Revision) {
-        *oldest = *other.min(oldest);
-    }
-}
-
+/// The changes, oldest first. A clone is cheap, and never changes.
 #[derive(Clone, Default)]
 pub(super) struct History {
-    closed: Tree<Run>,
-    /// Kept out of the tree, so that most changes copy no node.
-    open: Option<Run>,
+    closed: Tree<Chunk>,
+    /// The newest chunk. It is kept out of the tree, so that most changes copy no node.
+    open: Option<Chunk>,
 }
 
 impl History {
-    /// Gives `None` if two changes have one place.
-    pub fn new(mut changes: Vec<(Place, Key)>) -> Option<Self> {
-        changes.sort_unstable_by_key(|change| change.0);
-        changes.is_sorted_by(|a, b| a.0 < b.0).then(|| {
-            let mut open = None;
-            let closed = Tree::from_sorted(changes.into_iter().filter_map(|(place, key)| add(&mut open, place, key)));
-            Self { closed, open }
-        })
+    /// Gives `None` if two changes have the same id.
+    pub fn from_unsorted(mut changes: Vec<(ChangeId, Key)>) -> Option<Self> {
+        changes.sort_unstable_by_key(|(change, _)| *change);
+        if !changes.is_sorted_by(|(earlier, _), (later, _)| earlier < later) {
+            return None;
+        }
+        let mut open = None;
+        let closed = changes.into_iter().filter_map(|(change, key)| push_to_open(&mut open, change, key));
+        let closed = Tree::from_sorted(closed);
+        Some(Self { closed, open })
     }
 
-    /// The change must be newer than every other.
-    pub fn push(&mut self, place: Place, key: Key) {
-        if let Some(run) = add(&mut self.open, place, key) {
-            self.closed.splice(|_| true, |_| Some(run));
+    /// Adds a change, which must come after every other.
+    pub fn push(&mut self, change: ChangeId, key: Key) {
+        if let Some(chunk) = push_to_open(&mut self.open, change, key) {
+            // Every chunk in the tree comes before this one.
+            self.closed.splice(|_| true, |_| Some(chunk));
         }
     }
 
-    /// The changes from `revision` on.
-    pub fn from(&self, revision: Revision) -> impl Iterator<Item = (&[u8], Place)> {
-        let runs = self.closed.iter_from(move |last| last.0 < revision, |_| true).chain(&self.open);
-        runs.flat_map(Run::changes).skip_while(move |(_, place)| place.0 < revision)
+    /// The key and the id of each change from `revision` on.
+    pub fn changes_from(&self, revision: Revision) -> impl Iterator<Item = (&[u8], ChangeId)> {
+        self.closed
+            .iter_from(move |last| last.revision < revision, |_| true)
+            .chain(&self.open)
+            .flat_map(Chunk::changes)
+            .skip_while(move |(_, change)| change.revision < revision)
     }
 
-    /// Drops one leaf of the runs that end before `compacted`. Returns whether there were any.
+    /// Drops one leaf's worth of the chunks that end before `compacted`, and returns whether there were any.
     pub fn sweep(&mut self, compacted: Revision) -> bool {
-        self.closed.prune_leaf(|oldest| *oldest < compacted, drop)
+        self.closed.prune_leaf(|oldest_end| *oldest_end < compacted, drop)
     }
 }
 
-/// Gives the run that the change closes, if it does.
-fn add(open: &mut Option<Run>, place: Place, key: Key) -> Option<Run> {
-    let next = match open {
-        Some(run) => run.add(place, key)?,
-        None => Run::new(place, key),
-    };
-    open.replace(next)
+/// Adds a change to the open chunk. If it does not fit there, it opens a new chunk, and the old one is returned.
+fn push_to_open(open: &mut Option<Chunk>, change: ChangeId, key: Key) -> Option<Chunk> {
+    if let Some(chunk) = open {
+        assert!(change > chunk.last, "the change {change:?} does not come after the newest, {:?}", chunk.last);
+        if chunk.accepts(change) {
+            chunk.push(change, key);
+            return None;
+        }
+    }
+    open.replace(Chunk::new(change, key))
+}
+
+/// Consecutive changes. It is never empty.
+#[derive(Clone)]
+struct Chunk {
+    first: ChangeId,
+    last: ChangeId,
+    /// Bit `n` is set if change `n` has the revision after that of change `n - 1`.
+    revision_starts: u32,
+    len: u8,
+    /// The first `len` are set.
+    keys: Arc<[Option<Key>; CHUNK_CAPACITY]>,
+}
+
+impl Chunk {
+    fn new(change: ChangeId, key: Key) -> Self {
+        let mut keys = [const { None }; CHUNK_CAPACITY];
+        keys[0] = Some(key);
+        Self { first: change, last: change, revision_starts: 0, len: 1, keys: Arc::new(keys) }
+    }
+
+    /// Whether the chunk has room, and `change` directly follows its last.
+    fn accepts(&self, change: ChangeId) -> bool {
+        let follows = change == first_of_next_revision(self.last) || change == next_in_revision(self.last);
+        follows && usize::from(self.len) < CHUNK_CAPACITY
+    }
+
+    /// Adds a change that the chunk [accepts](Self::accepts).
+    fn push(&mut self, change: ChangeId, key: Key) {
+        Arc::make_mut(&mut self.keys)[usize::from(self.len)] = Some(key);
+        if change.revision != self.last.revision {
+            self.revision_starts |= 1 << self.len;
+        }
+        self.last = change;
+        self.len += 1;
+    }
+
+    fn changes(&self) -> impl Iterator<Item = (&[u8], ChangeId)> {
+        let mut change = self.first;
+        self.keys.iter().flatten().enumerate().map(move |(position, key)| {
+            if position > 0 {
+                let starts_revision = self.revision_starts & (1 << position) != 0;
+                change = if starts_revision {
+                    first_of_next_revision(change)
+                } else {
+                    next_in_revision(change)
+                };
+            }
+            (key.bytes(), change)
+        })
+    }
+}
+
+fn first_of_next_revision(change: ChangeId) -> ChangeId {
+    ChangeId { revision: change.revision.next(), sub: 0 }
+}
+
+/// It wraps because a snapshot may hold any sub-revision. No later change equals a result that has wrapped.
+fn next_in_revision(change: ChangeId) -> ChangeId {
+    ChangeId { sub: change.sub.wrapping_add(1), ..change }
+}
+
+impl Item for Chunk {
+    type Position = ChangeId;
+    /// The oldest revision at which a chunk ends.
+    type Summary = Revision;
+
+    fn position(&self) -> &ChangeId {
+        &self.last
+    }
+
+    fn summary(&self) -> Revision {
+        self.last.revision
+    }
+
+    fn merge(oldest_end: &mut Revision, other: &Revision) {
+        *oldest_end = (*oldest_end).min(*other);
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// A restored snapshot may skip revisions, or places within one.
-    #[test]
-    fn every_change_comes_back_from_any_revision_whatever_the_gaps() {
-        let steady = (2..200).flat_map(|revision| (0..=revision as u32 % 3).map(move |sub| (revision, sub)));
+    /// Small transactions, one that spans several chunks, and then gaps. A restored snapshot may skip revisions, or
+    /// changes within one.
+    fn sample_changes() -> Vec<ChangeId> {
+        let small = (2..200).flat_map(|revision| (0..=revision as u32 % 3).map(move |sub| (revision, sub)));
         let large = (0..100).map(|sub| (200, sub));
         let gaps = [(200, 102), (201, 1), (203, 0), (203, u32::MAX), (204, 0)];
-        let places = Vec::from_iter(steady.chain(large).chain(gaps).map(|(revision, sub)| (Revision(revision), sub)));
-        let name = |place: Place| format!("{place:?}").into_bytes();
-        let changes = places.iter().map(|place| (*place, Key::new(&name(*place))));
+        let all = small.chain(large).chain(gaps);
+        all.map(|(revision, sub)| ChangeId { revision: Revision(revision), sub }).collect()
+    }
 
-        let mut pushed = History::default();
-        changes.clone().for_each(|(place, key)| pushed.push(place, key));
-        let mut swept = pushed.clone();
-        while swept.sweep(Revision(150)) {}
-        assert!(swept.from(Revision(0)).count() < pushed.from(Revision(150)).count() + RUN_CHANGES);
+    fn key_of(change: ChangeId) -> Vec<u8> {
+        format!("{change:?}").into_bytes()
+    }
 
-        for (history, first) in [(pushed, 0), (History::new(changes.rev().collect()).unwrap(), 0), (swept, 150)] {
-            for revision in (first..206).map(Revision) {
-                let expected = places.iter().filter(|place| place.0 >= revision).map(|place| (name(*place), *place));
-                assert!(history.from(revision).map(|(key, place)| (key.to_vec(), place)).eq(expected), "{revision}");
-            }
+    fn assert_complete_from(history: &History, first_revision: i64) {
+        let changes = sample_changes();
+        for revision in (first_revision..206).map(Revision) {
+            let expected = changes.iter().filter(|change| change.revision >= revision);
+            let found = history.changes_from(revision).map(|(key, change)| (key.to_vec(), change));
+            assert!(found.eq(expected.map(|change| (key_of(*change), *change))), "from revision {revision}");
         }
+    }
+
+    #[test]
+    fn every_change_comes_back_from_any_revision_whatever_the_gaps() {
+        let changes = sample_changes().into_iter().map(|change| (change, Key::new(&key_of(change))));
+
+        let mut history = History::default();
+        for (change, key) in changes.clone() {
+            history.push(change, key);
+        }
+        assert_complete_from(&history, 0);
+
+        let loaded = History::from_unsorted(changes.rev().collect()).unwrap();
+        assert_complete_from(&loaded, 0);
+
+        let retained = history.changes_from(Revision(150)).count();
+        while history.sweep(Revision(150)) {}
+        assert!(history.changes_from(Revision::ZERO).count() < retained + CHUNK_CAPACITY);
+        assert_complete_from(&history, 150);
     }
 }

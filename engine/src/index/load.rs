@@ -1,157 +1,200 @@
-//! Reads the index file as one ordered stream of versions.
+//! Loads the index from its file.
 //!
-//! Checkpoints and restores sort what they append, so the file is a series of long ordered stretches. Merging those
-//! compares only keys that are in the processor's cache, and needs no copy of the whole.
+//! Checkpoints and restores sort what they append, so the file is a series of long sorted runs. Loading finds those runs
+//! in one pass, and then merges them straight into the tree. That compares only keys that are in the processor's cache,
+//! and needs no copy of the whole file.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
-use super::file::{Extent, read};
-use super::{Key, Version};
-use crate::blocks::{BLOCK_HEADER_BYTES, BlockReader, Keyless, block_at};
-use crate::files::{Files, HEADER_BYTES, Name};
-use crate::{Error, Revision};
+use super::file::{IndexExtent, read_record};
+use super::{ChangeId, Key, KeyIndex, Version};
+use crate::blocks::{BLOCK_HEADER_BYTES, BlockReader, VersionFields, read_block};
+use crate::files::{FileName, Files, HEADER_BYTES};
+use crate::{Damage, Error, Revision};
 
-/// Shows `take` the versions that a compaction at `compacted` leaves, in order. The whole file is checked first.
-pub(crate) fn load<T>(
-    files: &Files,
-    extent: Extent,
-    compacted: Revision,
-    take: impl FnOnce(&mut dyn Iterator<Item = Version>) -> T,
-) -> Result<T, Error> {
-    let name = Name::Index(extent.number);
+/// Builds the index of the versions in `extent` that survive the compaction at `compacted`.
+pub(crate) fn load(files: &Files, extent: IndexExtent, compacted: Revision) -> Result<KeyIndex, Error> {
+    let name = FileName::Index(extent.number);
+    let damaged = |offset, problem| files.damaged(name, offset, problem);
     let bytes = files.map(name)?.bytes();
+
     let mut blocks = Vec::new();
     let mut offset = HEADER_BYTES;
     while (offset as u64) < extent.len {
-        let payload =
-            block_at(&bytes, offset).ok_or_else(|| files.damaged(name, offset, "a block fails its checksum"))?;
+        let payload = read_block(&bytes, offset).ok_or_else(|| damaged(offset, Damage::BlockChecksum))?;
         blocks.push(Block { offset, payload });
         offset += BLOCK_HEADER_BYTES + payload.len();
     }
-    // The next checkpoint would append in the middle of a block, or of the header.
+    // Otherwise the next checkpoint would append in the middle of a block, or of the header.
     if offset as u64 != extent.len {
-        return Err(files.damaged(name, offset, "it does not end where the manifest says"));
+        return Err(damaged(offset, Damage::IndexLength));
     }
-    let stretches = stretches(&blocks).map_err(|offset| files.damaged(name, offset, "a block makes no sense"))?;
-    let merge = Merge { stretches: stretches.into(), last: None };
-    Ok(take(&mut merge.filter(|version| version.expiry() > compacted)))
+
+    let runs = find_sorted_runs(&blocks).map_err(|invalid| damaged(invalid.offset, Damage::BlockInvalid))?;
+    let versions = MergedVersions { runs: runs.into(), held: None };
+    let retained = versions.filter(|version| version.survives_compaction(compacted));
+    KeyIndex::from_sorted(retained, compacted).ok_or_else(|| damaged(0, Damage::DuplicateChange))
 }
 
+/// A block that has passed its checksum.
 struct Block<'a> {
     offset: usize,
     payload: &'a [u8],
 }
 
-/// A record, and the way to those after it.
+/// A block whose records do not decode.
+struct InvalidBlock {
+    offset: usize,
+}
+
+/// Stands on one record of the file, and can move on to those after it.
 #[derive(Clone, Default)]
 struct Cursor<'a> {
+    record: VersionFields,
     /// Holds the record's key.
     reader: BlockReader,
-    record: Keyless,
-    /// Counts records from the start of the file.
-    number: u64,
-    rest: &'a [u8],
-    blocks: &'a [Block<'a>],
+    /// The record's number in the file, from one. It is zero before the first advance.
+    record_number: u64,
+    /// The offset of the record's block, and the bytes that follow the record there.
     block_offset: usize,
+    rest_of_block: &'a [u8],
+    later_blocks: &'a [Block<'a>],
 }
 
 impl Cursor<'_> {
-    /// Returns whether there was another record, or else the offset of a block that makes no sense.
-    fn advance(&mut self) -> Result<bool, usize> {
-        while self.rest.is_empty() {
-            let Some((next, later)) = self.blocks.split_first() else {
+    /// Moves to the next record, and returns whether there was one.
+    fn advance(&mut self) -> Result<bool, InvalidBlock> {
+        while self.rest_of_block.is_empty() {
+            let Some(block) = self.later_blocks.split_off_first() else {
                 return Ok(false);
             };
-            (self.rest, self.block_offset, self.blocks) = (next.payload, next.offset, later);
-            self.reader.key.clear();
+            self.block_offset = block.offset;
+            self.rest_of_block = block.payload;
+            self.reader.begin_block();
         }
-        self.record = read(&mut self.reader, &mut self.rest).ok_or(self.block_offset)?;
-        self.number += 1;
+        let record = read_record(&mut self.reader, &mut self.rest_of_block);
+        self.record = record.ok_or(InvalidBlock { offset: self.block_offset })?;
+        self.record_number += 1;
         Ok(true)
     }
 
-    fn order(&self) -> (&[u8], Reverse<(Revision, u32)>) {
-        (&self.reader.key, Reverse((self.record.revision, self.record.sub)))
+    /// Orders records as their versions are ordered: by key, and then newest first.
+    fn sort_key(&self) -> (&[u8], Reverse<ChangeId>) {
+        (self.reader.key(), Reverse(self.record.change))
     }
 }
 
-/// Records in order, from the cursor's up to the one numbered `last`.
-struct Stretch<'a> {
+/// Consecutive records that are in order: the cursor's, and those after it up to `last_record_number`.
+struct SortedRun<'a> {
+    /// It is boxed so that the heap moves little.
     cursor: Box<Cursor<'a>>,
-    last: u64,
+    last_record_number: u64,
 }
 
-fn stretches<'a>(blocks: &'a [Block<'a>]) -> Result<Vec<Stretch<'a>>, usize> {
-    let mut found = Vec::<Stretch>::new();
-    let mut cursor = Cursor { blocks, ..Cursor::default() };
-    let mut last_key = Vec::new();
-    let mut last_age = Reverse((Revision::ZERO, 0));
+/// Divides the file into its longest sorted runs. This decodes every record, so the merge meets no invalid one.
+fn find_sorted_runs<'a>(blocks: &'a [Block<'a>]) -> Result<Vec<SortedRun<'a>>, InvalidBlock> {
+    let mut runs: Vec<SortedRun> = Vec::new();
+    let mut cursor = Cursor { later_blocks: blocks, ..Cursor::default() };
+    let mut previous_key = Vec::new();
+    let mut previous_change = ChangeId::default();
     while cursor.advance()? {
-        let (key, age) = cursor.order();
-        match found.last_mut() {
-            Some(stretch) if (key, age) >= (&last_key, last_age) => stretch.last = cursor.number,
-            _ => found.push(Stretch { cursor: Box::new(cursor.clone()), last: cursor.number }),
+        let is_in_order = cursor.sort_key() >= (&previous_key, Reverse(previous_change));
+        match runs.last_mut() {
+            Some(run) if is_in_order => run.last_record_number = cursor.record_number,
+            _ => runs.push(SortedRun { cursor: Box::new(cursor.clone()), last_record_number: cursor.record_number }),
         }
-        key.clone_into(&mut last_key);
-        last_age = age;
+        cursor.reader.key().clone_into(&mut previous_key);
+        previous_change = cursor.record.change;
     }
-    Ok(found)
+    Ok(runs)
 }
 
-/// The greatest comes next. Of two records of one version, that is the earlier in the file.
-impl Ord for Stretch<'_> {
+impl SortedRun<'_> {
+    /// Moves to the run's next record, and returns whether there was one.
+    fn advance(&mut self) -> bool {
+        self.cursor.record_number < self.last_record_number && matches!(self.cursor.advance(), Ok(true))
+    }
+
+    fn remaining_records(&self) -> u64 {
+        self.last_record_number + 1 - self.cursor.record_number
+    }
+}
+
+/// A heap gives its greatest item first, so the order is reversed: the greatest run is the one with the lowest record.
+/// Of two runs that stand on the same version, it is the one that is earlier in the file.
+impl Ord for SortedRun<'_> {
     fn cmp(&self, other: &Self) -> Ordering {
-        (other.cursor.order(), other.last).cmp(&(self.cursor.order(), self.last))
+        let by_record = self.cursor.sort_key().cmp(&other.cursor.sort_key());
+        by_record.then(self.last_record_number.cmp(&other.last_record_number)).reverse()
     }
 }
 
-impl PartialOrd for Stretch<'_> {
+impl PartialOrd for SortedRun<'_> {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Stretch<'_> {
+impl PartialEq for SortedRun<'_> {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Stretch<'_> {}
+impl Eq for SortedRun<'_> {}
 
-struct Merge<'a> {
-    stretches: BinaryHeap<Stretch<'a>>,
-    /// Held back, since a later record may replace it.
-    last: Option<Version>,
+/// Gives each version once, in order, with the address from its last record and the earliest end that is known.
+struct MergedVersions<'a> {
+    runs: BinaryHeap<SortedRun<'a>>,
+    /// The version of the last record taken. It is held back, since a later record may replace it.
+    held: Option<Version>,
 }
 
-impl Iterator for Merge<'_> {
+impl MergedVersions<'_> {
+    /// Takes the lowest record of all the runs.
+    fn take_record(&mut self) -> Option<Version> {
+        let mut run = self.runs.peek_mut()?;
+        let cursor = &run.cursor;
+        let version = match &self.held {
+            Some(held) if held.key() == cursor.reader.key() => {
+                let mut version = cursor.record.with_key(held.id.key.clone());
+                // An end that an earlier record of this version has is kept. Otherwise `held` is the key's next version,
+                // which ends this one at the latest. A restored file depends on that, since it records no ends at all.
+                let is_same_version = version.id.change == held.id.change;
+                let latest_end = if is_same_version { held.until } else { held.mod_revision() };
+                version.until = version.until.min(latest_end);
+                version
+            }
+            _ => cursor.record.with_key(Key::new(cursor.reader.key())),
+        };
+        if !run.advance() {
+            PeekMut::pop(run);
+        }
+        Some(version)
+    }
+}
+
+impl Iterator for MergedVersions<'_> {
     type Item = Version;
 
     fn next(&mut self) -> Option<Version> {
-        while let Some(mut stretch) = self.stretches.peek_mut() {
-            let Cursor { reader, record, .. } = &*stretch.cursor;
-            let same_key = self.last.as_ref().filter(|last| last.key() == reader.key);
-            let mut next = record.of(same_key.map_or_else(|| Key::new(&reader.key), |last| last.stamp.key.clone()));
-            let replaces = same_key.is_some_and(|last| last.stamp == next.stamp);
-            if let Some(last) = same_key {
-                // An end, once recorded, stands. A restored file does not record ends at all.
-                next.until = next.until.min(if replaces { last.until } else { last.mod_revision() });
-            }
-            if stretch.cursor.number == stretch.last || stretch.cursor.advance() != Ok(true) {
-                PeekMut::pop(stretch);
-            }
-            if let Some(done) = self.last.replace(next).filter(|_| !replaces) {
-                return Some(done);
+        while let Some(version) = self.take_record() {
+            let replaces_held = self
+                .held
+                .as_ref()
+                .is_some_and(|held| held.id.change == version.id.change && held.key() == version.key());
+            let previous = self.held.replace(version);
+            if previous.is_some() && !replaces_held {
+                return previous;
             }
         }
-        self.last.take()
+        self.held.take()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let records: u64 = self.stretches.iter().map(|stretch| stretch.last + 1 - stretch.cursor.number).sum();
+        let records: u64 = self.runs.iter().map(SortedRun::remaining_records).sum();
         (0, Some(records as usize + 1))
     }
 }

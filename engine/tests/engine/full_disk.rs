@@ -1,23 +1,29 @@
 //! Running out of room, and getting out of it.
 
+use bytes::Bytes;
 use keelson_engine::disk::{Disk, SimDisk};
 use keelson_engine::{DefragOutcome, Error};
 
-use crate::model::plain::Command;
-use crate::store::{RESERVE_BYTES, SEGMENT_BYTES, Store, compact, delete, names, put, used};
+use crate::model::command::Command;
+use crate::store::{
+    RESERVE_BYTES, SEGMENT_BYTES, Store, assert_reopens_as, compact, delete, file_names, numbered_key, put, txn,
+    used_bytes,
+};
 
-/// Puts until the engine says to stop. Returns how many keys that took.
+/// Puts keys under four prefixes until the engine finds the disk full, and returns how many came before the last.
 fn fill_up(store: &mut Store) -> usize {
-    let mut keys = 0..1000;
-    keys.find(|at| {
-        store.write(put(format!("{}/{at}", at % 4), [1; 500]));
+    for number in 0..1000 {
+        store.write(put(format!("{}/{number}", number % 4), [1; 500]));
         store.settle().unwrap();
-        store.engine.is_disk_full()
-    })
-    .unwrap()
+        if store.engine.is_disk_full() {
+            return number;
+        }
+    }
+    panic!("the disk never fills");
 }
 
-fn exhausted() -> (SimDisk, Store) {
+/// Even the room that the reserve left is gone.
+fn store_without_any_room() -> (SimDisk, Store) {
     let (disk, mut store) = Store::new(0);
     disk.set_available(20_000);
     fill_up(&mut store);
@@ -31,10 +37,10 @@ fn the_reserve_pays_for_the_way_out() {
         let (disk, mut store) = Store::new(0);
         disk.set_available(100_000);
         assert!(fill_up(&mut store) > 100);
-        assert!(names(&disk, "reserve").is_empty());
+        assert!(file_names(&disk, "reserve").is_empty());
         if restart {
             disk.cut_power();
-            store = Store { plain: store.plain, ..Store::open(&disk).unwrap() };
+            store = Store { expected: store.expected, ..Store::open(&disk).unwrap() };
         }
         store.engine.allow_retries();
         store.settle().unwrap();
@@ -49,31 +55,31 @@ fn the_reserve_pays_for_the_way_out() {
         assert!(!store.engine.is_disk_full());
         assert!(disk.available_bytes().unwrap() > 50_000);
         disk.cut_power();
-        store.plain.check(Store::open(&disk).unwrap().engine.view());
+        assert_reopens_as(&disk, &store.expected);
     }
 }
 
 #[test]
 fn a_write_without_room_waits_and_loses_nothing() {
-    let (disk, mut store) = exhausted();
+    let (disk, mut store) = store_without_any_room();
     store.append(&put("late", [2; 5000]));
     assert!(!store.flush().unwrap());
     store.checkpoint().unwrap();
     let operations = disk.operations();
     store.settle().unwrap();
-    assert_eq!(disk.operations(), operations, "it waits for `retry`");
+    assert_eq!(disk.operations(), operations, "the work waits for `allow_retries`");
 
     disk.set_available(2 * RESERVE_BYTES);
     store.engine.allow_retries();
     store.settle().unwrap();
     assert!(store.get("late").is_some() && !store.engine.is_disk_full());
     disk.cut_power();
-    store.plain.check(Store::open(&disk).unwrap().engine.view());
+    assert_reopens_as(&disk, &store.expected);
 }
 
 #[test]
 fn a_full_disk_closes_opens_and_reads() {
-    let (disk, store) = exhausted();
+    let (disk, store) = store_without_any_room();
     let expected = store.close();
     let store = Store::open(&disk).unwrap();
     assert!(store.engine.is_disk_full());
@@ -82,7 +88,7 @@ fn a_full_disk_closes_opens_and_reads() {
 
 #[test]
 fn a_defragmentation_without_room_ends_and_says_so() {
-    let (disk, mut store) = exhausted();
+    let (disk, mut store) = store_without_any_room();
     assert_eq!(store.defragment().unwrap(), Some(DefragOutcome::DiskFull));
     disk.set_available(u64::MAX);
     store.engine.allow_retries();
@@ -96,12 +102,12 @@ fn a_defragmentation_that_meets_a_full_disk_goes_on_in_the_reserve() {
         // Six to a segment, so that none becomes sparse enough for the background work.
         store.fill(60, 60, 510);
         // In one entry, since a segment of nothing but deletions would be freed first and make room.
-        let ops = (0..60).step_by(6).flat_map(|at| delete(&format!("k{at:03}"), "").ops).collect();
-        store.write(Command { ops, compact: Some(0) });
+        let deletions = txn((0..60).step_by(6).map(|number| delete(&numbered_key(number), "")));
+        store.write(Command { compact: Some(0), ..deletions });
         store.settle().unwrap();
         disk.set_available(room);
         assert_eq!(store.defragment().unwrap(), Some(DefragOutcome::Finished), "room {room}");
-        assert_eq!(store.engine.size(), store.plain.size());
+        assert_eq!(store.engine.size(), store.expected.size());
     }
 }
 
@@ -110,32 +116,32 @@ fn an_index_too_large_to_rewrite_does_not_block_the_way_out() {
     let (disk, mut store) = Store::new(0);
     store.fill(20, 20, 3000);
     for _ in 0..2 {
-        store.write(Command { ops: (0..3000).flat_map(|at| put(format!("{at}"), "").ops).collect(), compact: None });
+        store.write(txn((0..3000).map(|number| put(number.to_string(), ""))));
         store.checkpoint().unwrap();
     }
     disk.set_available(0);
     store.write(Command { compact: Some(0), ..delete("k", "l") });
-    let before = used(&disk);
-    let index = names(&disk, "index-");
+    let before = used_bytes(&disk);
+    let index = file_names(&disk, "index-");
     store.settle().unwrap();
-    assert!(used(&disk) < before - 20 * 3000);
-    assert_eq!(names(&disk, "index-"), index);
+    assert!(used_bytes(&disk) < before - 20 * 3000);
+    assert_eq!(file_names(&disk, "index-"), index);
 
     store.engine.allow_retries();
     store.checkpoint().unwrap();
-    assert_ne!(names(&disk, "index-"), index);
+    assert_ne!(file_names(&disk, "index-"), index);
 }
 
 #[test]
 fn a_write_that_fails_does_not_take_a_reserve_that_is_being_claimed() {
-    let (disk, mut store) = exhausted();
+    let (disk, mut store) = store_without_any_room();
     disk.set_available(2 * RESERVE_BYTES);
     store.engine.allow_retries();
-    let done = store.engine.next_task(Default::default).unwrap().run();
+    let claim = store.engine.next_task(Bytes::new).unwrap().run();
     store.append(&put("huge", vec![1; 2 * RESERVE_BYTES as usize]));
     assert!(!store.flush().unwrap());
-    store.engine.finish_task(done).unwrap();
-    assert_eq!((store.engine.is_disk_full(), names(&disk, "reserve").len()), (false, 1));
+    store.engine.finish_task(claim).unwrap();
+    assert_eq!((store.engine.is_disk_full(), file_names(&disk, "reserve").len()), (false, 1));
 }
 
 #[test]
@@ -152,10 +158,10 @@ fn a_snapshot_without_room_changes_nothing() {
     disk.set_available(u64::MAX);
     let staged = store.engine.stage().receive(&leader.snapshot()[..]).unwrap();
     disk.set_available(0);
-    assert!(matches!(store.engine.install(staged, store.hard()), Err(Error::DiskFull { .. })));
-    assert!(names(&disk, "values-").is_empty());
-    store.plain.check(store.engine.view());
-    store.plain.check(Store::open(&disk).unwrap().engine.view());
+    assert!(matches!(store.engine.install(staged, store.hard_state()), Err(Error::DiskFull { .. })));
+    assert!(file_names(&disk, "values-").is_empty());
+    store.expected.check(store.engine.view());
+    assert_reopens_as(&disk, &store.expected);
 }
 
 #[test]
@@ -163,18 +169,21 @@ fn disk_use_levels_off_under_overwrites() {
     let (disk, mut store) = Store::new(0);
     let mut random = fastrand::Rng::with_seed(1);
     let mut peaks = [0; 4];
-    (0..100).for_each(|key| store.write(put(key.to_string(), [1; 300])));
-    for at in 0..4000 {
+    for key in 0..100 {
+        store.write(put(key.to_string(), [1; 300]));
+    }
+    for number in 0..4000 {
         // Some keys are hot and some cold, so that few segments die whole.
         let keys = random.usize(1..=100);
         store.write(put(random.usize(..keys).to_string(), [1; 300]));
-        if at % 20 == 0 {
+        if number % 20 == 0 {
             store.write(compact());
         }
         store.settle().unwrap();
-        peaks[at / 1000] = peaks[at / 1000].max(used(&disk) - RESERVE_BYTES as usize);
+        let peak = &mut peaks[number / 1000];
+        *peak = (*peak).max(used_bytes(&disk) - RESERVE_BYTES as usize);
     }
-    let bound = 2 * store.plain.size() as usize + 4 * SEGMENT_BYTES;
+    let bound = 2 * store.expected.size() as usize + 4 * SEGMENT_BYTES;
     assert!(peaks.iter().all(|peak| *peak < bound), "{peaks:?} against {bound}");
     assert!(disk.files().len() < 30);
 }

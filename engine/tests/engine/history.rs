@@ -7,8 +7,10 @@ use keelson_engine::disk::SimDisk;
 use keelson_engine::{DefragOutcome, Options, Revision, Span};
 use keelson_raft::Index;
 
-use crate::model::plain::Command;
-use crate::store::{Store, compact, delete, names, options, put, used};
+use crate::store::{
+    Store, assert_reopens_as, compact, delete, duplicate, file_names, numbered_key, options, put, run_one_checkpoint,
+    txn, used_bytes,
+};
 
 #[test]
 fn the_revision_survives_the_compaction_of_the_last_deletion() {
@@ -26,11 +28,11 @@ fn the_revision_survives_the_compaction_of_the_last_deletion() {
 fn a_key_that_is_deleted_and_put_in_one_revision_survives_compaction() {
     let (disk, mut store) = Store::new(0);
     store.write(put("b", "old"));
-    store.write(Command { ops: [delete("a", "\0").ops, put("b", "new").ops].concat(), compact: None });
+    store.write(txn([delete("a", "\0"), put("b", "new")]));
     for _ in 0..2 {
         store.write(compact());
         store.defragment().unwrap();
-        for store in [&store, &Store::open(&crate::store::duplicate(&disk)).unwrap()] {
+        for store in [&store, &Store::open(&duplicate(&disk)).unwrap()] {
             let version = store.engine.view().get(b"b", store.engine.view().revision()).unwrap();
             assert_eq!(
                 (version.create_revision, version.version, store.get("b").unwrap()),
@@ -52,7 +54,7 @@ fn a_compaction_keeps_the_deletions_of_its_own_revision() {
         let view = store.engine.view();
         let events: Vec<_> = view
             .changes(Revision(4))
-            .map(|each| (each.key, view.version_of(each).unwrap().is_deletion()))
+            .map(|change| (change.key, view.version_of(change).unwrap().is_deletion()))
             .collect();
         assert_eq!(events, [(&b"k000"[..], true), (b"k001", true)]);
     }
@@ -71,24 +73,22 @@ fn a_key_whose_deletion_was_swept_between_checkpoints_stays_deleted() {
 }
 
 #[test]
-fn checkpoints_between_the_steps_of_a_sweep_are_whole() {
+fn checkpoints_in_the_middle_of_a_sweep_are_whole() {
     let (disk, mut store) = Store::new(0);
-    store.write(Command { ops: (0..1200).flat_map(|at| put(format!("k{at}"), "1").ops).collect(), compact: None });
+    store.write(txn((0..1200).map(|number| put(format!("k{number}"), "1"))));
     store.checkpoint().unwrap();
     store.write(delete("k", "k9"));
     store.write(put("k5", "back"));
     store.write(compact());
-    let mut steps = 0;
+    let mut calls = 0;
     while store.engine.has_index_work() {
         store.engine.do_index_work();
-        store.engine.request_checkpoint();
-        let task = store.engine.next_task(Default::default).unwrap();
-        store.engine.finish_task(task.run()).unwrap();
-        store.plain.check(store.engine.view());
-        store.plain.check(Store::open(&crate::store::duplicate(&disk)).unwrap().engine.view());
-        steps += 1;
+        run_one_checkpoint(&mut store.engine);
+        store.expected.check(store.engine.view());
+        assert_reopens_as(&duplicate(&disk), &store.expected);
+        calls += 1;
     }
-    assert!(steps > 2);
+    assert!(calls > 2);
 }
 
 #[test]
@@ -96,14 +96,14 @@ fn a_stalled_reader_keeps_its_data_but_holds_up_no_work() {
     let (disk, mut store) = Store::new(0);
     store.fill(20, 5, 1000);
     let view = store.engine.view().clone();
-    let expected = store.plain.clone();
-    let segments = names(&disk, "log-");
+    let expected = store.expected.clone();
+    let segments = file_names(&disk, "log-");
     let stalled = store.engine.snapshot("state".into());
     let whole = store.snapshot();
     store.write(delete("k", "l"));
     store.write(compact());
     assert_eq!(store.defragment().unwrap(), Some(DefragOutcome::Finished));
-    assert!(names(&disk, "log-").iter().all(|name| !segments.contains(name)));
+    assert!(file_names(&disk, "log-").iter().all(|name| !segments.contains(name)));
     expected.check(&view);
     assert_eq!(stalled.collect::<Result<Vec<_>, _>>().unwrap().concat(), whole);
 }
@@ -126,9 +126,12 @@ fn the_size_falls_with_compaction_and_then_with_defragmentation() {
     let (disk, mut store) = Store::new(0);
     store.fill(30, 30, 1000);
     let full = store.engine.size();
-    let on_disk = used(&disk);
+    let on_disk = used_bytes(&disk);
+    // An empty store counts 4096 bytes, and each version 64 beside its key and its value.
     assert_eq!(full, 4096 + 30 * (64 + 4 + 1000));
-    (0..30).step_by(3).for_each(|at| store.write(delete(&format!("k{at:03}"), "")));
+    for number in (0..30).step_by(3) {
+        store.write(delete(&numbered_key(number), ""));
+    }
     store.write(put("k001", ""));
     store.write(compact());
     while store.engine.has_index_work() {
@@ -136,17 +139,19 @@ fn the_size_falls_with_compaction_and_then_with_defragmentation() {
     }
     let in_use = 4096 + 20 * (64 + 4) + 19 * 1000;
     assert_eq!((store.engine.size_in_use(), store.engine.size()), (in_use, in_use + 11 * 1000));
-    assert_eq!(store.engine.view().count(Span::From(b""), store.plain.revision), 20);
+    assert_eq!(store.engine.view().count(Span::From(b""), store.expected.revision), 20);
     store.defragment().unwrap();
     assert_eq!(store.engine.size(), in_use);
-    assert!(used(&disk) < on_disk - 10 * 1000);
+    assert!(used_bytes(&disk) < on_disk - 10 * 1000);
 }
 
 #[test]
-fn a_crowded_store_reclaims_segments_that_are_mostly_live() {
+fn a_store_over_its_size_target_reclaims_segments_that_are_mostly_live() {
     let mut store = Store::create(Arc::new(SimDisk::new(0)), Options { segment_bytes: 16 << 10, ..options() });
     store.fill(200, 200, 1000);
-    (0..200).step_by(4).for_each(|at| store.write(delete(&format!("k{at:03}"), "")));
+    for number in (0..200).step_by(4) {
+        store.write(delete(&numbered_key(number), ""));
+    }
     store.write(compact());
     store.settle().unwrap();
     let in_use = store.engine.size_in_use();
@@ -155,37 +160,39 @@ fn a_crowded_store_reclaims_segments_that_are_mostly_live() {
     store.engine.set_size_target(in_use + 20_000);
     store.settle().unwrap();
     assert!(store.engine.size() <= in_use + 20_000);
-    // A goal that cannot be reached must not keep it copying.
+    // A target that cannot be reached must not keep it copying.
     store.engine.set_size_target(0);
     store.settle().unwrap();
-    store.plain.check(store.engine.view());
+    store.expected.check(store.engine.view());
 }
 
 #[test]
-fn a_round_of_defragmentation_pauses_between_slices_and_so_does_the_freeing_of_its_segments() {
+fn a_pass_of_defragmentation_pauses_between_slices_and_so_does_the_freeing_of_its_segments() {
     let mut store = Store::create(Arc::new(SimDisk::new(0)), Options { segment_bytes: 1 << 20, ..options() });
     store.fill(60, 40, 100_000);
     store.write(compact());
     store.settle().unwrap();
     // Every other key, so that each segment keeps half of its values.
-    (0..40).step_by(2).for_each(|key| store.write(delete(&format!("k{key:03}"), "")));
+    for number in (0..40).step_by(2) {
+        store.write(delete(&numbered_key(number), ""));
+    }
     store.write(compact());
-    let pass = store.engine.request_defragmentation();
+    let ticket = store.engine.request_defragmentation();
     let mut copying = 0;
     let mut freeing = 0;
-    while store.engine.defragmentation_outcome(pass).is_none() {
+    while store.engine.defragmentation_outcome(ticket).is_none() {
         store.flush().unwrap();
         store.engine.release_log(Index::MAX);
         store.engine.do_index_work();
         if let Some(task) = store.engine.next_task(Bytes::new) {
             let pauses = if task.is_defragmentation() { &mut copying } else { &mut freeing };
-            let done = task.run_with_pauses(&mut || {
+            let outcome = task.run_with_pauses(&mut || {
                 *pauses += 1;
                 true
             });
-            store.engine.finish_task(done).unwrap();
+            store.engine.finish_task(outcome).unwrap();
         }
     }
     assert!(copying >= 3 && freeing >= 3, "{copying} and {freeing} pauses");
-    store.plain.check(store.engine.view());
+    store.expected.check(store.engine.view());
 }

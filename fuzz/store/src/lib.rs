@@ -1,9 +1,11 @@
-//! The fuzz targets. Each panics on a finding.
+//! The store's fuzz targets. Each has a `run`, which panics on a finding and returns whether the input was accepted, and
+//! `seeds`, which gives valid inputs to start from.
 //!
-//! A target that reads files takes one of two kinds of input, by its first byte. An even byte is followed by accidents
-//! that befall valid files, and then no damaged data may be served. An odd byte is followed by the files themselves,
-//! whose checksums are repaired so that the parsers behind them are reached. Whatever is accepted then must hold
-//! together.
+//! A target that reads files takes two kinds of input (see `input`):
+//!
+//! - *Corruptions* of valid files, such as a faulty disk makes. No damaged data may then be served.
+//! - A *forgery*: the files themselves, whose checksums are repaired so that the parsers behind them are reached.
+//!   Whatever is accepted must then be consistent, and must not make the engine panic.
 
 mod checks;
 mod cluster;
@@ -15,20 +17,23 @@ mod input;
 mod model;
 pub mod peers;
 mod repair;
+mod samples;
 pub mod snapshot;
 mod store;
 pub mod write_path;
 
 use std::path::Path;
 
-/// `run` says whether an input was accepted. Every seed must be, or the campaign would test only the first refusal.
-/// The seeds are saved in the directory that `KEELSON_FUZZ_CORPUS` names.
-pub fn sow(seeds: Vec<Vec<u8>>, run: impl Fn(&[u8]) -> bool) {
+/// Saves the seeds in the directory that `KEELSON_FUZZ_CORPUS` names, if it is set.
+///
+/// It also checks that `run` accepts every seed. Otherwise the campaign would test only the first refusal.
+pub fn write_seeds(seeds: Vec<Vec<u8>>, run: impl Fn(&[u8]) -> bool) {
     let Some(corpus) = std::env::var_os("KEELSON_FUZZ_CORPUS") else {
         return;
     };
     for (number, seed) in seeds.iter().enumerate() {
-        std::fs::write(Path::new(&corpus).join(format!("seed-{number}")), seed).expect("the corpus is writable");
+        let path = Path::new(&corpus).join(format!("seed-{number}"));
+        std::fs::write(path, seed).expect("the corpus is writable");
         assert!(run(seed), "seed {number} is refused");
     }
 }

@@ -1,31 +1,37 @@
-//! What the model demands after a restart, and at the end of a run.
+//! Restarts, and what the model demands after one and at the end of a run.
 
 use std::sync::Arc;
 
-use keelson_engine::{DefragOutcome, Engine, Error, Opened};
+use keelson_engine::{DefragOutcome, Engine, Error, Log, Opened};
 use keelson_raft::Index;
 
-use super::{Copy, Model, Process, Stop, state};
+use super::{IDENTITY, INSTALLED_STATE, Model, ModelLog, Process, Stop, checkpoint_state};
+
+/// The engine is at rest once it has had nothing to do this many times in a row.
+const IDLE_TURNS_AT_REST: usize = 3;
+const MAX_TURNS_TO_REST: usize = 5000;
 
 impl Model<'_> {
     pub(super) fn restart(&mut self, process: Process, stop: Stop) -> Process {
-        let Process { engine, write, written, task, done, staged } = process;
+        let Process { engine, write, write_outcome, task, task_outcome, staged } = process;
         let mut closed_at = None;
         if matches!(stop, Stop::Close) && engine.is_idle() {
             let applied = engine.applied();
-            match engine.close(state(applied.index)) {
+            match engine.close(checkpoint_state(applied.index)) {
                 Ok(()) => closed_at = Some(applied),
-                Err(error) => self.expect_fault(&error),
+                Err(error) => self.assert_fault_was_injected(&error),
             }
         }
-        // A process that dies cleans nothing up.
+        // A process that dies cleans nothing up, so the disk must refuse what these would remove as they are dropped.
         self.disk.die_after(0);
-        drop((write, written, task, done, staged));
+        drop((write, write_outcome, task, task_outcome, staged));
+
         let process = self.open();
-        self.reach("clean close", closed_at == Some(process.engine.applied()));
+        self.count("clean close", closed_at == Some(process.engine.applied()));
         process
     }
 
+    /// Opens the store after a kill or a power cut, again and again if the recovery crashes too.
     pub(super) fn open(&mut self) -> Process {
         let opened = loop {
             if self.choices.one_in(3) {
@@ -33,95 +39,111 @@ impl Model<'_> {
             } else {
                 self.disk.cut_power();
             }
-            self.faulty = self.choices.one_in(4);
-            if self.faulty {
+            self.is_disk_failing = self.choices.one_in(4);
+            if self.is_disk_failing {
                 self.disk.die_after(self.choices.between(0, 6));
             }
             match Engine::open(Arc::new(self.disk.clone()), self.options.clone()) {
                 Ok(opened) => break opened.unwrap(),
-                Err(error) => self.expect_fault(&error),
+                Err(error) => self.assert_fault_was_injected(&error),
             }
-            self.reach("crash during recovery", true);
+            self.count("crash during recovery", true);
         };
-        self.check_recovered(&opened);
-        Process { engine: opened.engine, write: None, written: None, task: None, done: None, staged: None }
+        self.check_and_adopt(&opened);
+        let engine = opened.engine;
+        Process { engine, write: None, write_outcome: None, task: None, task_outcome: None, staged: None }
     }
 
-    fn check_recovered(&mut self, Opened { engine, state: saved, torn }: &Opened) {
-        self.reach("torn tail", *torn);
-        let log = engine.log();
+    /// Checks that the recovered state is one that the crash could have left, and makes it the model's.
+    fn check_and_adopt(&mut self, opened: &Opened) {
+        let Opened { engine, state, torn } = opened;
+        self.count("torn tail", *torn);
+        match &self.after_install {
+            Some((log, _)) if log.base == engine.applied() => self.adopt_install(),
+            _ => self.after_install = None,
+        }
+
         let applied = engine.applied().index;
-        if self.installing.take_if(|(new, _)| new.base != engine.applied()).is_none() && self.installing.is_some() {
-            self.installed();
-        }
-        assert!(*saved == state(applied) || (*saved == "installed" && applied == self.origin.0));
-        assert_eq!(engine.identity(), "member");
+        let is_installed_state = *state == INSTALLED_STATE && applied == self.baseline.applied;
+        assert!(*state == checkpoint_state(applied) || is_installed_state);
+        assert_eq!(engine.identity(), IDENTITY);
 
-        let found = Copy {
-            base: log.base(),
-            entries: (log.base().index.next().through(log.last().index))
-                .map(|at| (at, log.entry(at).unwrap()))
-                .collect(),
-            hard: log.hard_state(),
-        };
-        // A suffix that was replaced in memory may be gone before its replacement is written.
-        let matches = |copy: &Copy| {
-            (copy.hard.term, copy.hard.vote) == (found.hard.term, found.hard.vote)
-                && found.entries.iter().all(|(at, entry)| copy.entries.get(at) == Some(entry))
-        };
-        let in_flight = self.in_flight.take();
-        assert!(matches(&self.durable) || in_flight.as_ref().is_some_and(matches), "the log was never written so");
-        assert!(found.last() >= self.synced, "synced entries are lost");
-        assert!((self.durable.hard.commit..=self.log.hard.commit).contains(&found.hard.commit));
-        for (at, entry) in found.entries.range(..=found.hard.commit.max(self.synced)) {
-            assert_eq!(*entry, self.log.entries[at], "a replaced entry is back");
-        }
-        assert!(found.base.index <= applied && applied <= found.hard.commit && found.hard.commit <= found.last());
+        let recovered = read_whole_log(engine.log());
+        self.check_recovered_log(&recovered, applied);
 
-        assert!(applied >= self.origin.0, "a checkpoint is lost");
-        for at in self.origin.0.next().through(applied) {
-            self.origin.1.apply(&self.log.entries[&at].data);
+        assert!(applied >= self.baseline.applied, "a checkpoint is lost");
+        for index in self.baseline.applied.next().through(applied) {
+            self.baseline.reference.apply(&self.log.entries[&index].data);
         }
-        (self.origin.0, self.plain) = (applied, self.origin.1.clone());
-        self.plain.check(engine.view());
-        assert_eq!(engine.size_in_use(), self.plain.size());
-        (self.synced, self.durable, self.log) = (found.last(), found.clone(), found);
+        self.baseline.applied = applied;
+        self.reference = self.baseline.reference.clone();
+        self.reference.check(engine.view());
+        assert_eq!(engine.size_in_use(), self.reference.size());
+
+        self.synced = recovered.last_index();
+        self.durable = recovered.clone();
+        self.log = recovered;
     }
 
-    /// With a healthy disk, all work comes to an end and leaves little but the retained data.
+    fn check_recovered_log(&mut self, recovered: &ModelLog, applied: Index) {
+        let hard_state = recovered.hard_state;
+        // The recovered log may be shorter: a suffix that was replaced in memory may be gone before its replacement is
+        // written.
+        let is_part_of = |written: &ModelLog| {
+            (written.hard_state.term, written.hard_state.vote) == (hard_state.term, hard_state.vote)
+                && recovered.entries.values().all(|entry| written.holds(entry))
+        };
+        let after_write = self.after_write.take();
+        assert!(
+            is_part_of(&self.durable) || after_write.as_ref().is_some_and(is_part_of),
+            "the log was never written so"
+        );
+
+        assert!(recovered.last_index() >= self.synced, "synced entries are lost");
+        assert!((self.durable.hard_state.commit..=self.log.hard_state.commit).contains(&hard_state.commit));
+        for (index, entry) in recovered.entries.range(..=hard_state.commit.max(self.synced)) {
+            assert_eq!(*entry, self.log.entries[index], "a replaced entry is back");
+        }
+        assert!([recovered.base.index, applied, hard_state.commit, recovered.last_index()].is_sorted());
+    }
+
+    /// With a healthy disk, all work must come to an end, and leave little but the retained data.
     pub(super) fn finish(mut self, mut process: Process) {
-        if self.faulty {
+        if self.is_disk_failing {
             process = self.restart(process, Stop::Crash);
         }
         self.disk.set_available(u64::MAX);
         process.staged = None;
-        self.log.hard.commit = self.log.last();
+        self.log.hard_state.commit = self.log.last_index();
         self.settle(&mut process).unwrap();
-        let pass = process.engine.request_defragmentation();
+        let ticket = process.engine.request_defragmentation();
         self.settle(&mut process).unwrap();
 
         let engine = &process.engine;
-        assert_eq!(
-            (engine.defragmentation_outcome(pass), engine.is_disk_full()),
-            (Some(DefragOutcome::Finished), false)
-        );
-        assert_eq!((engine.applied().index, engine.size_in_use()), (self.log.last(), self.plain.size()));
+        assert_eq!(engine.defragmentation_outcome(ticket), Some(DefragOutcome::Finished));
+        assert!(!engine.is_disk_full());
+        assert_eq!(engine.applied().index, self.log.last_index());
+        assert_eq!(engine.size_in_use(), self.reference.size());
         assert!(engine.size() <= engine.size_in_use() + engine.size_in_use() / 16);
-        self.plain.check(engine.view());
-        self.old_views.iter().for_each(|(view, plain)| plain.check(view));
+        self.reference.check(engine.view());
+        for (view, reference) in &self.old_views {
+            reference.check(view);
+        }
+
         let files = self.disk.files();
         let segments = files.iter().filter(|(name, _)| name.starts_with("log-") || name.starts_with("values-"));
         let used: usize = segments.map(|(_, size)| size).sum();
-        assert!(used <= 2 * self.plain.size() as usize + self.options.segment_bytes, "{files:?}");
+        assert!(used <= 2 * self.reference.size() as usize + self.options.segment_bytes, "{files:?}");
         self.restart(process, Stop::Close);
     }
 
+    /// Does every kind of work until none is left.
     fn settle(&mut self, process: &mut Process) -> Result<(), Error> {
-        let mut quiet = 0;
-        for _ in 0..5000 {
-            let busy = !process.engine.is_idle() || process.engine.has_index_work();
-            quiet = if busy { 0 } else { quiet + 1 };
-            if quiet == 3 {
+        let mut idle_turns = 0;
+        for _ in 0..MAX_TURNS_TO_REST {
+            let is_busy = !process.engine.is_idle() || process.engine.has_index_work();
+            idle_turns = if is_busy { 0 } else { idle_turns + 1 };
+            if idle_turns == IDLE_TURNS_AT_REST {
                 return Ok(());
             }
             process.engine.allow_retries();
@@ -132,5 +154,14 @@ impl Model<'_> {
             self.advance_task(process)?;
         }
         panic!("the background work never ends");
+    }
+}
+
+fn read_whole_log(log: &Log) -> ModelLog {
+    let indexes = log.base().index.next().through(log.last().index);
+    ModelLog {
+        base: log.base(),
+        entries: indexes.map(|index| (index, log.entry(index).unwrap())).collect(),
+        hard_state: log.hard_state(),
     }
 }

@@ -1,7 +1,9 @@
+//! Fuzzes the reader of etcd's snapshot file.
+
 #![no_main]
 
 use keelson_fuzz_store::etcd_snapshot;
 
-libfuzzer_sys::fuzz_target!(init: keelson_fuzz_store::sow(etcd_snapshot::seeds(), etcd_snapshot::run), |bytes: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: keelson_fuzz_store::write_seeds(etcd_snapshot::seeds(), etcd_snapshot::run), |bytes: &[u8]| {
     etcd_snapshot::run(bytes);
 });

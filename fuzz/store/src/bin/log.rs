@@ -1,7 +1,9 @@
+//! Fuzzes a start on changed log segments.
+
 #![no_main]
 
 use keelson_fuzz_store::directory::Part;
 
-libfuzzer_sys::fuzz_target!(init: keelson_fuzz_store::sow(Part::Log.seeds(), |bytes| Part::Log.run(bytes)), |bytes: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: keelson_fuzz_store::write_seeds(Part::Log.seeds(), |bytes| Part::Log.run(bytes)), |bytes: &[u8]| {
     Part::Log.run(bytes);
 });
