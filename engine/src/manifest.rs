@@ -36,7 +36,7 @@ pub(crate) struct Manifest {
     pub index_file: IndexExtent,
     /// The entry before the first one that the log keeps. It is at most `applied`.
     pub log_base: LogId,
-    /// Reading the log from here gives every entry after `log_base`.
+    /// Reading the log from here gives every entry after `log_base`. It is at most `log_end`.
     pub replay_from: LogPosition,
     /// The log was synced at least this far, so a bad batch before it is damaged and not torn.
     pub log_end: LogPosition,
@@ -74,6 +74,7 @@ impl Manifest {
             && (Revision::NEVER_COMPACTED..=self.revision).contains(&self.compacted)
             && self.log_base.index <= self.applied.index
             && self.applied.index.0 < MAX_NUMBER as u64
+            && self.replay_from <= self.log_end
     }
 
     /// Makes this the directory's manifest, durably, and keeps the `new_files` that it names.

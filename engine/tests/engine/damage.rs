@@ -7,7 +7,8 @@ use keelson_engine::{Engine, Error, Revision, SnapshotMeta, Staging, inspect};
 use keelson_raft::Index;
 
 use crate::layout::{
-    BATCH_ALIGNMENT, BLOCK_HEADER_BYTES, FILE_HEADER_BYTES, SECTOR_BYTES, find, repair_block_checksum, varint_tag,
+    BATCH_ALIGNMENT, BLOCK_HEADER_BYTES, FILE_HEADER_BYTES, SECTOR_BYTES, find, message_tag, repair_block_checksum,
+    varint_tag,
 };
 use crate::model::command::{Command, Op, Verb};
 use crate::model::reference::Reference;
@@ -127,6 +128,18 @@ fn a_checkpoint_with_an_impossible_revision_is_refused() {
 
     // The compacted revision, as a signed varint: first -1, and then -2.
     assert_refused("manifest", &[varint_tag(7), 1], &[varint_tag(7), 3]);
+}
+
+#[test]
+fn a_manifest_that_replays_from_beyond_the_end_of_the_log_is_refused() {
+    let (disk, mut store) = Store::new(0);
+    store.write(put("key", "value"));
+    store.settle().unwrap();
+    store.close();
+    // The start of the field `replay_from`, which has four bytes: segment 1, and an offset.
+    let replay_from = |segment| [message_tag(10), 4, varint_tag(1), segment];
+    forge(&disk, "manifest", &replay_from(1), &replay_from(9));
+    assert_damaged(&expect_error(Store::open(&disk)), "manifest", FILE_HEADER_BYTES);
 }
 
 #[test]

@@ -33,3 +33,8 @@ pub fn find(bytes: &[u8], pattern: &[u8]) -> usize {
 pub const fn varint_tag(field: u8) -> u8 {
     field << 3
 }
+
+/// The first byte of a protobuf field that holds a message. Its length follows.
+pub const fn message_tag(field: u8) -> u8 {
+    (field << 3) | 2
+}
