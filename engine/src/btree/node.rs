@@ -1,4 +1,5 @@
-//! Nodes, and the splits and merges that keep them balanced. A *slot* is an item of a leaf, or a child of an inner node.
+//! Nodes, and the splits and merges that keep them balanced. A *slot* is an item of a leaf, or a child of an inner
+//! node.
 //!
 //! Invariants, which hold between edits:
 //! - Every leaf is at the same depth.
@@ -138,9 +139,9 @@ impl<I: Item> Node<I> {
 
     /// Moves the right part of the node into a new one.
     ///
-    /// The cut is beside `changed_slot`, which goes with the smaller part: changes tend to come to the same place again,
-    /// and each of them copies that part. Such cuts also vary the sizes of nodes. Equal halves would all grow in step,
-    /// and leave half-empty pages behind in each of the allocator's size classes.
+    /// The cut is beside `changed_slot`, which goes with the smaller part: changes tend to come to the same place
+    /// again, and each of them copies that part. Such cuts also vary the sizes of nodes. Equal halves would all grow in
+    /// step, and leave half-empty pages behind in each of the allocator's size classes.
     pub fn split(&mut self, changed_slot: Option<usize>) -> Self {
         let len = self.len();
         let cut = match changed_slot {

@@ -1,7 +1,7 @@
 //! Stops the process with a message when a page of a mapped file cannot be read.
 //!
-//! The kernel reports a bad sector, or a file that someone has cut short, by SIGBUS in the thread that touched the page.
-//! That read can neither go on nor unwind. So the handler names the file and exits, as for any other damage.
+//! The kernel reports a bad sector, or a file that someone has cut short, by SIGBUS in the thread that touched the
+//! page. That read can neither go on nor unwind. So the handler names the file and exits, as for any other damage.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};

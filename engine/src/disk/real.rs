@@ -194,7 +194,8 @@ impl File for RealFile {
         // SAFETY: mapped bytes must not change while they are read, and must be backed by the file.
         // - Other members cannot change them, because of the directory's lock. That nobody else does is one of the
         //   assumptions in `docs/internals/format.md`.
-        // - The engine reads bytes only once they are written. It writes over them only at a start, with the same bytes.
+        // - The engine reads bytes only once they are written. It writes over them only at a start, with the same
+        //   bytes.
         // - The engine never shrinks a file, and reads nothing past the end of one. If a page cannot be read all the
         //   same, `bus_error` ends the process.
         let mmap = unsafe { MmapOptions::new().len(len).map(&self.file) }?;

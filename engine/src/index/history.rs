@@ -1,8 +1,8 @@
 //! The history: which key each change was to, in the order in which the changes were made. Watches read it.
 //!
-//! A change is nearly always either the next one of the same revision, or the first one of the next revision. So changes
-//! are kept in chunks, where one bit for each tells which of the two it is, and a change costs little more than the word
-//! that points to its key. A change that is neither, as after a restore, begins a new chunk.
+//! A change is nearly always either the next one of the same revision, or the first one of the next revision. So
+//! changes are kept in chunks, where one bit for each tells which of the two it is, and a change costs little more than
+//! the word that points to its key. A change that is neither, as after a restore, begins a new chunk.
 
 use std::sync::Arc;
 

@@ -1,8 +1,8 @@
 //! Loads the index from its file.
 //!
-//! Checkpoints and restores sort what they append, so the file is a series of long sorted runs. Loading finds those runs
-//! in one pass, and then merges them straight into the tree. That compares only keys that are in the processor's cache,
-//! and needs no copy of the whole file.
+//! Checkpoints and restores sort what they append, so the file is a series of long sorted runs. Loading finds those
+//! runs in one pass, and then merges them straight into the tree. That compares only keys that are in the processor's
+//! cache, and needs no copy of the whole file.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
@@ -160,8 +160,9 @@ impl MergedVersions<'_> {
         let version = match &self.held {
             Some(held) if held.key() == cursor.reader.key() => {
                 let mut version = cursor.record.with_key(held.id.key.clone());
-                // An end that an earlier record of this version has is kept. Otherwise `held` is the key's next version,
-                // which ends this one at the latest. A restored file depends on that, since it records no ends at all.
+                // An end that an earlier record of this version has is kept. Otherwise `held` is the key's next
+                // version, which ends this one at the latest. A restored file depends on that, since it records no ends
+                // at all.
                 let is_same_version = version.id.change == held.id.change;
                 let latest_end = if is_same_version { held.until } else { held.mod_revision() };
                 version.until = version.until.min(latest_end);

@@ -429,7 +429,8 @@ impl Log {
         self.base.index.plus(older_entries as u64)
     }
 
-    /// Forgets the entries up to `through`, which must be applied, and moves `replay_from` up to the first that is left.
+    /// Forgets the entries up to `through`, which must be applied, and moves `replay_from` up to the first that is
+    /// left.
     pub(crate) fn release(&mut self, through: Index) {
         assert!(
             through <= self.applied.index,

@@ -3,8 +3,8 @@
 //! The hard part is a batch that fails its checksum. If a power cut tore it, it was never acknowledged, and is dropped.
 //! If it was damaged later, it may have been acknowledged, and the start must be refused.
 //!
-//! Only the very last batch can be torn, since each is written after the one before is synced. So a bad batch is dropped
-//! only if both of these hold:
+//! Only the very last batch can be torn, since each is written after the one before is synced. So a bad batch is
+//! dropped only if both of these hold:
 //! - Nothing shows that it was synced: no later batch, no later segment, and no checkpoint past it.
 //! - One of its sectors was never written, which [`super::tear`] decides.
 

@@ -1,4 +1,5 @@
-//! Writes one batch to the newest segment and syncs it. This is the only part of the log that may run on another thread.
+//! Writes one batch to the newest segment and syncs it. This is the only part of the log that may run on another
+//! thread.
 //!
 //! Invariants:
 //! - A batch is written only after the one before it is synced, so a valid batch proves that all before it were whole.

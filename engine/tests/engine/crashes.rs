@@ -84,7 +84,8 @@ fn crash_everywhere(
     unreachable!("the loop ends only by returning")
 }
 
-/// Lets a start do at most `operations`, cuts the power, and starts again. Also returns whether the first start finished.
+/// Lets a start do at most `operations`, cuts the power, and starts again. Also returns whether the first start
+/// finished.
 fn recover_twice(disk: &SimDisk, operations: u64) -> (Store, bool) {
     disk.die_after(operations);
     let first_revision = match Store::open(disk) {

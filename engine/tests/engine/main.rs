@@ -1,5 +1,5 @@
-//! Tests the engine through its public interface. `KEELSON_SEEDS=N` runs N seeds of the random tests, and `KEELSON_SEED=N`
-//! runs one.
+//! Tests the engine through its public interface. `KEELSON_SEEDS=N` runs N seeds of the random tests, and
+//! `KEELSON_SEED=N` runs one.
 
 mod assertions;
 mod crashes;

@@ -75,8 +75,8 @@ fn assert_leases_know_their_keys(view: &View) {
     }
 }
 
-/// The store must be fit for further use: it can be copied by a snapshot, written to, compacted and defragmented, and is
-/// then the same after a power cut. A store with a damaged value need only report that.
+/// The store must be fit for further use: it can be copied by a snapshot, written to, compacted and defragmented, and
+/// is then the same after a power cut. A store with a damaged value need only report that.
 pub fn assert_usable(mut engine: Engine, disk: &SimDisk) {
     assert_consistent(engine.view());
     let records = match read_records(engine.view()) {

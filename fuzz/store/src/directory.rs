@@ -92,8 +92,8 @@ impl Part {
         files
     }
 
-    /// One changed byte in the log loses nothing. More than that can look like a tear, and may cost the log its end, but
-    /// never what a checkpoint covers.
+    /// One changed byte in the log loses nothing. More than that can look like a tear, and may cost the log its end,
+    /// but never what a checkpoint covers.
     fn allowed_log_states<'a>(self, sample: &'a Sample, corruptions: &[Corruption]) -> &'a [LogState] {
         let may_look_torn = match (self, corruptions) {
             (Self::Checkpoint, _) | (Self::Log, []) => false,

@@ -1,5 +1,5 @@
-//! The store's fuzz targets. Each has a `run`, which panics on a finding and returns whether the input was accepted, and
-//! `seeds`, which gives valid inputs to start from.
+//! The store's fuzz targets. Each has a `run`, which panics on a finding and returns whether the input was accepted,
+//! and `seeds`, which gives valid inputs to start from.
 //!
 //! A target that reads files takes two kinds of input (see `input`):
 //!

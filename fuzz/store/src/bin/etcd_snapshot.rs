@@ -2,8 +2,11 @@
 
 #![no_main]
 
-use keelson_fuzz_store::etcd_snapshot;
+use keelson_fuzz_store::{etcd_snapshot, write_seeds};
 
-libfuzzer_sys::fuzz_target!(init: keelson_fuzz_store::write_seeds(etcd_snapshot::seeds(), etcd_snapshot::run), |bytes: &[u8]| {
-    etcd_snapshot::run(bytes);
-});
+libfuzzer_sys::fuzz_target!(
+    init: write_seeds(etcd_snapshot::seeds(), etcd_snapshot::run),
+    |bytes: &[u8]| {
+        etcd_snapshot::run(bytes);
+    }
+);

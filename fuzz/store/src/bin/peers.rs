@@ -2,8 +2,11 @@
 
 #![no_main]
 
-use keelson_fuzz_store::peers;
+use keelson_fuzz_store::{peers, write_seeds};
 
-libfuzzer_sys::fuzz_target!(init: keelson_fuzz_store::write_seeds(peers::seeds(), peers::run), |bytes: &[u8]| {
-    peers::run(bytes);
-});
+libfuzzer_sys::fuzz_target!(
+    init: write_seeds(peers::seeds(), peers::run),
+    |bytes: &[u8]| {
+        peers::run(bytes);
+    }
+);

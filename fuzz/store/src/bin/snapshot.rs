@@ -2,8 +2,11 @@
 
 #![no_main]
 
-use keelson_fuzz_store::snapshot;
+use keelson_fuzz_store::{snapshot, write_seeds};
 
-libfuzzer_sys::fuzz_target!(init: keelson_fuzz_store::write_seeds(snapshot::seeds(), snapshot::run), |bytes: &[u8]| {
-    snapshot::run(bytes);
-});
+libfuzzer_sys::fuzz_target!(
+    init: write_seeds(snapshot::seeds(), snapshot::run),
+    |bytes: &[u8]| {
+        snapshot::run(bytes);
+    }
+);
