@@ -1,53 +1,65 @@
-//! The B+tree by itself, with a million numbers, each summarised as a count of one.
+//! The B+tree by itself, with a million numbers.
 
 use std::cell::LazyCell;
 
 use criterion::{Criterion, Throughput};
 use keelson_engine::btree::{Item, Tree};
 
-use crate::{rounds, scaled, timed};
+use crate::{iter_partly_timed, scaled, timed};
 
+/// How many items one scan reads, and one batch inserts.
 const BATCH: u64 = 1000;
 
 #[derive(Clone)]
-struct Number(u64);
+struct Number {
+    value: u64,
+}
 
 impl Item for Number {
     type Position = u64;
+    /// How many numbers there are.
     type Summary = u64;
 
     fn position(&self) -> &u64 {
-        &self.0
+        &self.value
     }
+
     fn summary(&self) -> u64 {
         1
     }
+
     fn merge(count: &mut u64, other: &u64) {
         *count += other;
     }
+}
+
+/// The first `len` even numbers, which leave room for insertions between them.
+fn even_numbers(len: u64) -> Tree<Number> {
+    Tree::from_sorted((0..len).map(|half| Number { value: 2 * half }))
 }
 
 pub fn operations(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("btree");
     let len = scaled(1_000_000) as u64;
     let mut random = fastrand::Rng::with_seed(1);
-    // Even numbers, which leave room between them.
-    let build = || Tree::from_sorted((0..len).map(|at| Number(2 * at)));
-    let tree = LazyCell::new(build);
+    let tree = LazyCell::new(|| even_numbers(len));
 
     group.throughput(Throughput::Elements(1));
     group.bench_function("seek", |bencher| {
         let tree = &*tree;
         bencher.iter(|| {
-            let wanted = 2 * random.u64(..len);
-            assert_eq!(tree.seek(|position| *position < wanted).unwrap().0, wanted);
+            let target = 2 * random.u64(..len);
+            assert_eq!(tree.seek(|position| *position < target).unwrap().value, target);
         });
     });
     group.bench_function("count_half", |bencher| {
         let tree = &*tree;
         bencher.iter(|| {
             let start = random.u64(..len);
-            assert_eq!(tree.count(|at| *at < start, |at| *at < start + len, |count| Some(*count), |_| true), len / 2);
+            let end = start + len;
+            let count =
+                tree.count(|position| *position < start, |position| *position < end, |count| Some(*count), |_| true);
+            assert_eq!(count, len / 2);
         });
     });
 
@@ -56,26 +68,42 @@ pub fn operations(criterion: &mut Criterion) {
         let tree = &*tree;
         bencher.iter(|| {
             let start = 2 * random.u64(..len - BATCH);
-            let sum: u64 = tree.iter_from(|at| *at < start, |_| true).take(BATCH as usize).map(|item| item.0).sum();
+            let items = tree.iter_from(|position| *position < start, |_| true).take(BATCH as usize);
+            let sum: u64 = items.map(|item| item.value).sum();
             assert_eq!(sum, BATCH * (start + BATCH - 1));
         });
     });
-    // A reader that holds the old root makes an insert copy its path.
-    for (name, shared) in [("insert_1000", false), ("insert_1000_beside_a_reader", true)] {
-        let mut tree = LazyCell::new(build);
+
+    // A reader that holds the old root makes each insertion copy its path.
+    for (name, has_reader) in [("insert_1000", false), ("insert_1000_beside_a_reader", true)] {
+        let mut tree = LazyCell::new(|| even_numbers(len));
         group.bench_function(name, |bencher| {
             let tree = LazyCell::force_mut(&mut tree);
-            rounds(bencher, || {
-                let first = random.u64(..len / BATCH);
-                let mut numbers: Vec<_> = (0..BATCH).map(|at| 2 * (first + at * (len / BATCH)) + 1).collect();
-                random.shuffle(&mut numbers);
-                let reader = shared.then(|| tree.clone());
-                let (time, ()) = timed(|| numbers.iter().for_each(|number| tree.insert(Number(*number))));
+            iter_partly_timed(bencher, || {
+                let values = scattered_odd_numbers(len, &mut random);
+                let reader = if has_reader { Some(tree.clone()) } else { None };
+                let (time, ()) = timed(|| {
+                    for &value in &values {
+                        tree.insert(Number { value });
+                    }
+                });
+
                 assert_eq!(tree.summary(), Some(len + BATCH));
                 assert!(reader.is_none_or(|reader| reader.summary() == Some(len)));
-                numbers.iter().for_each(|number| tree.remove(number));
+                for value in &values {
+                    tree.remove(value);
+                }
                 time
             });
         });
     }
+}
+
+/// A batch of numbers that are spread evenly over a tree of `len` even ones, in random order.
+fn scattered_odd_numbers(len: u64, random: &mut fastrand::Rng) -> Vec<u64> {
+    let spacing = len / BATCH;
+    let first = random.u64(..spacing);
+    let mut values: Vec<_> = (0..BATCH).map(|number| 2 * (first + number * spacing) + 1).collect();
+    random.shuffle(&mut values);
+    values
 }

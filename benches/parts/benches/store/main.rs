@@ -1,13 +1,13 @@
 //! Benchmarks of the store's parts, each on one thread. Every one checks the result of what it times.
 //!
-//! Files go under cargo's target directory, since the system's temporary one is often in memory.
+//! A benchmark's data is built in a `LazyCell`, so that a run which filters the benchmark out does not pay for it.
 
 mod btree;
 mod keys;
 mod log;
+mod maintenance;
 mod member;
 mod raft;
-mod upkeep;
 mod watch;
 
 use std::time::{Duration, Instant};
@@ -25,39 +25,34 @@ fn main() {
         .sample_size(20)
         .nresamples(10_000)
         .configure_from_args();
-    for group in [
-        log::append,
-        btree::operations,
-        keys::transactions,
-        keys::ranges,
-        watch::fan_out,
-        upkeep::compaction,
-        upkeep::recovery,
-        raft::round,
-    ] {
-        group(&mut criterion);
-    }
+    log::append(&mut criterion);
+    btree::operations(&mut criterion);
+    keys::transactions(&mut criterion);
+    keys::ranges(&mut criterion);
+    watch::fan_out(&mut criterion);
+    maintenance::compaction(&mut criterion);
+    maintenance::recovery(&mut criterion);
+    raft::replication(&mut criterion);
     criterion.final_summary();
 }
 
-/// `cargo test` runs each benchmark once, unoptimised, and so on a hundredth of the data.
+/// The size of a benchmark's data. `cargo test` runs each benchmark once, unoptimised, and so gets a hundredth of it.
 fn scaled(count: usize) -> usize {
-    if std::env::args().any(|argument| argument == "--bench") {
-        count
-    } else {
-        count.div_ceil(100)
-    }
+    let is_benchmarking = std::env::args().any(|argument| argument == "--bench");
+    if is_benchmarking { count } else { count.div_ceil(100) }
 }
 
-fn directory() -> TempDir {
+/// A directory under cargo's target directory, since the system's temporary one is often in memory.
+fn temporary_directory() -> TempDir {
     TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
-/// For rounds that prepare, check or tidy up outside the part that they give to [`timed`].
-fn rounds(bencher: &mut Bencher<'_>, mut round: impl FnMut() -> Duration) {
-    bencher.iter_custom(|count| (0..count).map(|_| round()).sum());
+/// For iterations that must prepare, check or clean up untimed. Each returns the time of the part that counts.
+fn iter_partly_timed(bencher: &mut Bencher<'_>, mut iteration: impl FnMut() -> Duration) {
+    bencher.iter_custom(|count| (0..count).map(|_| iteration()).sum());
 }
 
+/// Gives how long `work` took, and its result.
 fn timed<T>(work: impl FnOnce() -> T) -> (Duration, T) {
     let start = Instant::now();
     let result = work();

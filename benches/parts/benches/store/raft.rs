@@ -8,27 +8,37 @@ mod memory_log;
 use bytes::Bytes;
 use criterion::{BenchmarkId, Criterion, Throughput};
 use keelson_raft::{Config, Effects, EntryKind, HardState, Index, Log, MemberId, Membership, Message, Raft};
-use memory_log::MemoryLog;
 
 use crate::VALUE_BYTES;
+use memory_log::MemoryLog;
 
-pub fn round(criterion: &mut Criterion) {
+const MAX_TICKS_TO_ELECT: usize = 1000;
+
+/// One member. In a list of them, the member with the id `n` is at position `n - 1`.
+struct Node {
+    raft: Raft,
+    log: MemoryLog,
+}
+
+pub fn replication(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("raft_round");
     let data = Bytes::from(vec![7; VALUE_BYTES]);
-    for (members, batch) in [(3, 1), (3, 256), (5, 1), (5, 256)] {
-        let (mut nodes, leader) = elect(members);
-        group.throughput(Throughput::Elements(batch));
-        group.bench_function(BenchmarkId::new(format!("{members}_members"), batch), |bencher| {
+    for (member_count, batch_len) in [(3, 1), (3, 256), (5, 1), (5, 256)] {
+        let mut nodes = new_cluster(member_count);
+        let leader_position = elect_leader(&mut nodes);
+        group.throughput(Throughput::Elements(batch_len));
+        group.bench_function(BenchmarkId::new(format!("{member_count}_members"), batch_len), |bencher| {
             bencher.iter(|| {
-                let (raft, log) = &mut nodes[leader];
-                let end = Index(raft.commit_index().0 + batch);
-                for _ in 0..batch {
-                    raft.propose(EntryKind::Command, data.clone(), log).unwrap();
+                let leader = &mut nodes[leader_position];
+                let expected_commit = leader.raft.commit_index().plus(batch_len);
+                for _ in 0..batch_len {
+                    leader.raft.propose(EntryKind::Command, data.clone(), &mut leader.log).unwrap();
                 }
-                settle(&mut nodes);
-                for (raft, log) in &mut nodes {
-                    assert_eq!(raft.commit_index(), end);
-                    raft.report_applied(end);
+                exchange_messages(&mut nodes);
+
+                for Node { raft, log } in &mut nodes {
+                    assert_eq!(raft.commit_index(), expected_commit);
+                    raft.report_applied(expected_commit);
                     log.compact(log.last());
                 }
             });
@@ -36,10 +46,10 @@ pub fn round(criterion: &mut Criterion) {
     }
 }
 
-/// Also gives the leader's place.
-fn elect(members: u64) -> (Vec<(Raft, MemoryLog)>, usize) {
-    let membership = Membership { voters: (0..members).map(|at| MemberId(at + 1)).collect(), ..Membership::default() };
-    let node = |&id: &MemberId| {
+fn new_cluster(member_count: u64) -> Vec<Node> {
+    let membership = Membership { voters: (1..=member_count).map(MemberId).collect(), ..Membership::default() };
+    let mut nodes = Vec::new();
+    for &id in &membership.voters {
         let config = Config {
             id,
             heartbeat_ticks: 10,
@@ -50,24 +60,32 @@ fn elect(members: u64) -> (Vec<(Raft, MemoryLog)>, usize) {
             seed: id.0,
         };
         let log = MemoryLog::default();
-        (Raft::new(config, HardState::default(), Index(0), membership.clone(), &log), log)
-    };
-    let mut nodes: Vec<_> = membership.voters.iter().map(node).collect();
-    for _ in 0..1000 {
-        nodes.iter_mut().for_each(|(raft, _)| raft.tick());
-        settle(&mut nodes);
-        if let Some(leader) = nodes.iter().position(|(raft, _)| raft.is_leader()) {
-            return (nodes, leader);
+        let raft = Raft::new(config, HardState::default(), Index::ZERO, membership.clone(), &log);
+        nodes.push(Node { raft, log });
+    }
+    nodes
+}
+
+/// Returns the leader's position in `nodes`.
+fn elect_leader(nodes: &mut [Node]) -> usize {
+    for _ in 0..MAX_TICKS_TO_ELECT {
+        for node in nodes.iter_mut() {
+            node.raft.tick();
+        }
+        exchange_messages(nodes);
+        if let Some(position) = nodes.iter().position(|node| node.raft.is_leader()) {
+            return position;
         }
     }
     panic!("no leader is elected");
 }
 
-fn settle(nodes: &mut [(Raft, MemoryLog)]) {
+/// Syncs every log and delivers every message, until no member has more to say.
+fn exchange_messages(nodes: &mut [Node]) {
     let mut effects = Effects::default();
     let mut chunks = Vec::new();
     loop {
-        for (raft, log) in nodes.iter_mut() {
+        for Node { raft, log } in nodes.iter_mut() {
             raft.poll(log, &mut effects);
             raft.report_synced(raft.hard_state(), log.last());
             raft.poll(log, &mut effects);
@@ -78,8 +96,9 @@ fn settle(nodes: &mut [(Raft, MemoryLog)]) {
         for message in effects.messages.drain(..) {
             chunks.clear();
             message.encode(&mut chunks);
-            let (raft, log) = &mut nodes[message.to.0 as usize - 1];
-            raft.step(Message::decode(chunks.concat().into()).unwrap(), log);
+            let received = Message::decode(chunks.concat().into()).unwrap();
+            let Node { raft, log } = &mut nodes[message.to.0 as usize - 1];
+            raft.step(received, log);
         }
     }
 }
