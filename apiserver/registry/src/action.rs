@@ -5,7 +5,7 @@ use keelson_model::ValueExt;
 use keelson_model::status::Result;
 use serde_json::Value;
 
-use crate::{Action, Attempt, Batch, Caller, Operation, Registry, decide};
+use crate::{Action, Attempt, Batch, Caller, Operation, Registry, plan};
 
 /// Where the body of an [`Action`] was posted.
 #[derive(Clone, Copy)]
@@ -44,10 +44,10 @@ impl Registry {
             old: None,
             batch: &Batch::default(),
         };
-        decide::place(&attempt, &mut body)?;
+        plan::set_type_and_namespace(&attempt, &mut body)?;
         self.hooks.namespaces.admit_action(&attempt).await?;
-        attempt.mutate(&mut body).await?;
-        attempt.validate(&body).await?;
+        attempt.run_mutating_admission(&mut body).await?;
+        attempt.run_validating_admission(&body).await?;
         action.act(&attempt, body).await
     }
 }

@@ -1,44 +1,55 @@
-//! The other keys that one write depends on or changes. If any has changed meanwhile, the write is tried again.
+//! The other keys that one write depends on or changes. If any has changed meanwhile, the write is attempted again.
 
 use std::any::Any;
 
 use bytes::Bytes;
+use keelson_model::ValueExt;
 use keelson_model::status::Result;
-use keelson_storage::{Edit, Resource, Revision, Step, Storage, key};
+use keelson_storage::{ConditionalEdit, Edit, Resource, Revision, Storage, object_key};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+/// What the hooks add to the transaction of one attempt.
+///
+/// In each method, `expected` is the mod revision at which the key was read, or zero if the key must be absent. A
+/// failed attempt is followed by another, so that revision should come from the store, or from a cache that soon
+/// catches up.
 #[derive(Default)]
 pub struct Batch {
-    steps: Mutex<Vec<(Storage, Step)>>,
+    edits: Mutex<Vec<StoreEdit>>,
     held: Mutex<Vec<Box<dyn Any + Send>>>,
 }
 
-/// In each method, `seen` is the mod revision at which the key was read, or 0 if it must be absent. A failed attempt
-/// is followed by another, so it should come from a live read, or from a cache only on the first attempt.
+/// An edit and its store, which `--etcd-servers-overrides` may make another one than the object's.
+struct StoreEdit {
+    storage: Storage,
+    edit: ConditionalEdit,
+}
+
 impl Batch {
-    pub fn guard(&self, resource: &Resource, namespace: &str, name: &str, seen: Revision) {
-        self.add(&resource.storage, resource.store_key(&key(namespace, name)), seen, Edit::None);
+    /// Makes the write depend on another object staying as it is. This holds only within one store.
+    pub fn guard(&self, resource: &Resource, namespace: &str, name: &str, expected: Revision) {
+        self.add(&resource.storage, resource.store_key(&object_key(namespace, name)), expected, Edit::Keep);
     }
 
-    /// Stores an object as it is: it must have its metadata, and is neither defaulted nor validated.
-    pub async fn put(&self, resource: &Resource, seen: Revision, mut object: Value) -> Result<()> {
-        use keelson_model::ValueExt;
+    /// Stores another object as it is. It must have its metadata, and is neither defaulted nor validated.
+    pub async fn put(&self, resource: &Resource, expected: Revision, mut object: Value) -> Result<()> {
         let metadata = &mut object["metadata"];
         metadata.take_field("resourceVersion");
-        let key = resource.store_key(&key(metadata["namespace"].text(), metadata["name"].text()));
-        let plain = resource.plain(resource.encode(&object), object).await?;
-        self.add(&resource.storage, key.clone(), seen, Edit::Put(resource.seal(&key, plain.into())?, 0));
+        let key = resource.store_key(&object_key(metadata["namespace"].text(), metadata["name"].text()));
+        let value = resource.encrypt(&key, resource.encode(object).await?)?;
+        self.put_raw(&resource.storage, key, expected, value);
         Ok(())
     }
 
-    pub fn delete(&self, resource: &Resource, namespace: &str, name: &str, seen: Revision) {
-        self.add(&resource.storage, resource.store_key(&key(namespace, name)), seen, Edit::Delete);
+    /// Writes a value as it is, at a whole key of the store. It is for keys that hold no API object.
+    pub fn put_raw(&self, storage: &Storage, key: Bytes, expected: Revision, value: Bytes) {
+        self.add(storage, key, expected, Edit::Put { value, lease: None });
     }
 
-    /// Writes a key that holds no API object.
-    pub fn put_raw(&self, storage: &Storage, key: Bytes, seen: Revision, value: Bytes) {
-        self.add(storage, key, seen, Edit::Put(value, 0));
+    /// Removes another object from the store, whatever finalizers it has.
+    pub fn delete(&self, resource: &Resource, namespace: &str, name: &str, expected: Revision) {
+        self.add(&resource.storage, resource.store_key(&object_key(namespace, name)), expected, Edit::Delete);
     }
 
     /// Keeps something, such as a lock's guard, until this attempt has been committed or dropped.
@@ -46,26 +57,38 @@ impl Batch {
         self.held.lock().push(Box::new(held));
     }
 
-    fn add(&self, storage: &Storage, key: Bytes, seen: Revision, edit: Edit) {
-        self.steps.lock().push((storage.clone(), Step { key, seen, edit }));
-    }
-
     pub(crate) fn has_writes(&self) -> bool {
-        self.steps.lock().iter().any(|(_, step)| !matches!(step.edit, Edit::None))
+        self.edits.lock().iter().any(StoreEdit::is_write)
     }
 
-    /// Commits the writes that belong to other stores than `home`, and gives the steps that can join its transaction.
-    /// `None` if one of the former lost its race.
-    pub(crate) async fn settle(&self, home: &Storage) -> Result<Option<Vec<Step>>> {
-        let steps = std::mem::take(&mut *self.steps.lock());
-        let mut joined = Vec::with_capacity(steps.len());
-        for (storage, step) in steps {
-            if storage.is(home) {
-                joined.push(step);
-            } else if !matches!(step.edit, Edit::None) && storage.swap(step, Vec::new()).await?.is_err() {
-                return Ok(None);
+    /// Empties the batch. The writes that belong to other stores than `home` are committed one by one, since no
+    /// transaction spans two stores. Gives the edits that can join the transaction in `home`, or `None` if one of the
+    /// others lost its race.
+    pub(crate) async fn commit_outside(&self, home: &Storage) -> Result<Option<Vec<ConditionalEdit>>> {
+        let edits = std::mem::take(&mut *self.edits.lock());
+        let mut at_home = Vec::with_capacity(edits.len());
+        for store_edit in edits {
+            if store_edit.storage.is_same_store(home) {
+                at_home.push(store_edit.edit);
+            } else if store_edit.is_write() {
+                let outcome = store_edit.storage.compare_and_swap(store_edit.edit, Vec::new()).await?;
+                if !outcome.is_committed() {
+                    return Ok(None);
+                }
             }
         }
-        Ok(Some(joined))
+        Ok(Some(at_home))
+    }
+
+    fn add(&self, storage: &Storage, key: Bytes, expected: Revision, edit: Edit) {
+        self.edits
+            .lock()
+            .push(StoreEdit { storage: storage.clone(), edit: ConditionalEdit { key, expected, edit } });
+    }
+}
+
+impl StoreEdit {
+    fn is_write(&self) -> bool {
+        !matches!(self.edit.edit, Edit::Keep)
     }
 }

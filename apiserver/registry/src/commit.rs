@@ -1,217 +1,71 @@
-//! The commit loop, through which every write to every kind and subresource goes.
+//! The commit loop, through which goes every write to a named object, of any kind and subresource.
 //!
-//! A write is decided against the cached object and committed by compare-and-swap, so it usually costs the store one
-//! call. The cache may be stale: an outcome that the swap would not check, be it a refusal, "no change" or a dry
-//! run, is confirmed against the store before it is given.
+//! A write is planned against the cached object and committed by compare-and-swap, so it usually costs the store one
+//! call. The cache may be stale, and only the swap would notice. So an outcome that involves no swap, be it a refusal,
+//! "no change" or a dry run, is confirmed against the store before it is given.
 
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
-use keelson_api::mvcc::KeyValue;
 use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
+use keelson_storage::{Entry, ListOptions, Page, Resource, Revision, object_key};
 use serde_json::Value;
 
-use crate::decide::{self, Plan};
-use crate::{Attempt, Batch, Caller, DeleteOptions, Operation, ReadFrom, Registry, Write, delete};
-use keelson_model::authorization::Attributes;
-use keelson_storage::{Edit, Revision, Step, key};
-use keelson_storage::{Entry, ListOptions, Page, Resource};
+use crate::plan::{self, Plan};
+use crate::transaction::{Commit, ManagedFields, Rejection, Transaction};
+use crate::{Attempt, Batch, Caller, Committed, DeleteOptions, Effect, Operation, Registry, Target, Write, delete};
 
-/// Generated names end with five of these. With no vowels, they spell no words.
-const SUFFIX_CHARACTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-const MAX_NAME_PREFIX: usize = 58;
-const NAME_ATTEMPTS: usize = 8;
-/// Deletions in flight for one collection, which the store can sync together.
+/// How many deletes of one collection are in flight at once, so that the store can sync them together.
 const PARALLEL_DELETES: usize = 32;
 
-#[derive(Clone, Copy)]
-pub struct Target<'a> {
-    pub resource: &'a Resource,
-    pub namespace: &'a str,
-    pub name: &'a str,
-    pub subresource: &'a str,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Created,
-    /// Or left as it was.
-    Updated,
-    Removed,
-}
-
-/// The outcome of a write that succeeded.
-pub struct Committed {
-    /// The object after the write, or its last state if the write removed it.
-    pub entry: Arc<Entry>,
-    /// What became of the object.
-    pub effect: Effect,
-}
-
-enum Commit {
-    Done(Arc<Entry>),
-    /// Something has changed since the decision. With what the object's key holds now.
-    Overtaken(Option<KeyValue>),
-    /// The store refused the value for its size.
-    TooLarge(Status),
-}
-
-impl<'a> Target<'a> {
-    pub fn new(resource: &'a Resource, namespace: &'a str, name: &'a str) -> Self {
-        Self { resource, namespace, name, subresource: "" }
-    }
-
-    fn attempt(self, registry: &'a Registry, caller: &'a Caller, batch: &'a Batch) -> Attempt<'a> {
-        let Self { resource, namespace, name, subresource } = self;
-        let kind = &*resource.kind;
-        let operation = Operation::Create;
-        Attempt {
-            registry,
-            caller,
-            operation,
-            resource: kind,
-            kind,
-            namespace,
-            name,
-            subresource,
-            old: None,
-            batch,
-        }
-    }
-
-    /// Carries out a decision, if the key is still at `seen` and the batch holds.
-    async fn carry_out(self, key: &Arc<str>, seen: Revision, decision: Plan, attempt: &Attempt<'_>) -> Result<Commit> {
-        let resource = self.resource;
-        let store_key = self.resource.store_key(key);
-        let (plain, last) = match decision {
-            Plan::Store(encoded, object) => (Some(Bytes::from(resource.plain(encoded, object).await?)), None),
-            Plan::Remove(last) => (None, Some(last)),
-            Plan::Keep => unreachable!("nothing is carried out for an unchanged object"),
-        };
-        let mut revision = seen;
-        if !attempt.caller.dry_run {
-            let edit = match &plain {
-                Some(plain) => {
-                    let lease = resource.storage.lease(resource.ttl).await?;
-                    Edit::Put(resource.seal(&store_key, plain.clone())?, lease)
-                }
-                None => Edit::Delete,
-            };
-            let Some(others) = attempt.batch.settle(&resource.storage).await? else {
-                return Ok(Commit::Overtaken(resource.storage.get(store_key).await?));
-            };
-            match resource.storage.swap(Step { key: store_key, seen, edit }, others).await {
-                Ok(Ok(committed)) => {
-                    revision = committed;
-                    resource.record_write(committed);
-                    if attempt.operation == Operation::Create {
-                        let last_create = &attempt.registry.last_create;
-                        last_create.record(&attempt.caller.user, &resource.kind, &resource.cache, committed);
-                    }
-                }
-                Ok(Err(stored)) => return Ok(Commit::Overtaken(stored)),
-                Err(failure) if failure.is_too_large() => return Ok(Commit::TooLarge(failure.into())),
-                Err(failure) => return Err(failure.into()),
-            }
-        }
-        let key = Arc::clone(key);
-        Ok(Commit::Done(match plain {
-            Some(plain) if attempt.caller.dry_run => resource.read_back(key, revision, &plain).await?,
-            Some(plain) => match resource.cache.known(&key, revision) {
-                Some(entry) => entry,
-                None => {
-                    resource.read_back(key, revision, &plain).await.inspect(|entry| resource.cache.expect(entry))?
-                }
-            },
-            None => {
-                let entry = Entry::from_object(&resource.kind, key, seen, &last.unwrap_or_default());
-                Arc::new(entry.map_err(Status::internal)?)
-            }
-        }))
-    }
+/// The state of the object that an attempt is planned against.
+struct Current {
+    /// `None` if the object is absent.
+    entry: Option<Arc<Entry>>,
+    /// Whether this came from the store during this request, and not from the cache.
+    is_confirmed: bool,
 }
 
 impl Registry {
-    /// Creates an object under its own name, or under one made from its `generateName`. It conforms to its schema.
-    pub async fn create(
-        &self,
-        resource: &Resource,
-        namespace: &str,
-        object: Value,
-        caller: &Caller,
-    ) -> Result<Arc<Entry>> {
-        self.create_from(resource, namespace, &|| Ok(object.clone()), caller).await
-    }
+    /// Updates, patches, applies or deletes one object, attempting it again for as long as it loses races.
+    pub async fn commit(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<Committed> {
+        let committed = self.commit_loop(target, write, caller).await?;
 
-    /// The same, but each attempt gets the object from `read`. A second attempt is rare, and a copy is not cheap.
-    pub async fn create_from(
-        &self,
-        resource: &Resource,
-        namespace: &str,
-        read: &(dyn Fn() -> Result<Value> + Sync),
-        caller: &Caller,
-    ) -> Result<Arc<Entry>> {
-        let kind = &*resource.kind;
-        let warnings = caller.recorder.warning_count();
-        let mut names_left = NAME_ATTEMPTS;
-        let mut live = caller.dry_run;
-        let mut keeps_managed_fields = true;
-        loop {
-            let mut object = read()?;
-            let batch = Batch::default();
-            let given = object["metadata"]["name"].text().to_owned();
-            let attempt = Target::new(resource, namespace, &given).attempt(self, caller, &batch);
-            let version = decide::propose_new(resource, &attempt, &mut object, live).await?;
+        // An object with a grace period of zero is marked first and removed second, so that watchers see the mark.
+        let was_marked = matches!(write, Write::Delete(_)) && committed.effect == Effect::Updated;
+        if !was_marked {
+            return Ok(committed);
+        }
+        let marked = committed.entry.object()?;
+        if !delete::is_due_for_removal(&target.resource.kind, &marked) {
+            return Ok(committed);
+        }
+        let as_removed = Committed { effect: Effect::Removed, ..committed };
+        if caller.dry_run {
+            return Ok(as_removed);
+        }
 
-            let [given, prefix] = ["name", "generateName"].map(|key| object["metadata"][key].text());
-            let generated = given.is_empty() && !prefix.is_empty();
-            let name = if generated { generate_name(prefix) } else { given.to_owned() };
-            let target = Target::new(resource, namespace, &name);
-            let key = Arc::from(key(namespace, &name));
-            let attempt = target.attempt(self, caller, &batch);
-            let mut decision = decide::create(resource, &attempt, object).await?;
-            if !keeps_managed_fields {
-                decision = without_managed_fields(resource, decision);
-            }
-            let taken = match caller.dry_run {
-                true => resource.storage.get(resource.store_key(&key)).await?,
-                false => None,
-            };
-            let outcome = match taken {
-                None => target.carry_out(&key, version, decision, &attempt).await?,
-                taken => Commit::Overtaken(taken),
-            };
-            match outcome {
-                Commit::Done(entry) => return Ok(entry),
-                Commit::TooLarge(_) if keeps_managed_fields => keeps_managed_fields = false,
-                Commit::TooLarge(status) => return Err(status),
-                Commit::Overtaken(Some(_)) if generated && names_left > 1 => names_left -= 1,
-                Commit::Overtaken(Some(stored)) => {
-                    let existing = resource.entry(Some(stored)).await.ok().flatten();
-                    let going =
-                        existing.is_some_and(|entry| !entry.shared()["metadata"]["deletionTimestamp"].is_null());
-                    return Err(Status::already_exists(kind.by_resource(&name), going));
-                }
-                Commit::Overtaken(None) => {}
-            }
-            live = true;
-            caller.recorder.truncate_warnings(warnings);
+        let uid = Some(marked["metadata"]["uid"].text().to_owned());
+        let removal = Write::Delete(DeleteOptions { uid, grace_seconds: Some(0), ..DeleteOptions::default() });
+        match Box::pin(self.commit_loop(target, &removal, &caller.follow_up())).await {
+            // Someone else has removed it meanwhile, and may have created another of the same name.
+            Err(status) if matches!(status.code, StatusCode::NOT_FOUND | StatusCode::CONFLICT) => Ok(as_removed),
+            outcome => outcome,
         }
     }
 
-    /// Deletes each object of a list, and gives the list. After a failure no further deletion begins, but those under
-    /// way are finished, since one may be between its two transactions.
+    /// Deletes each object of a list, and gives the list. After a failure no further delete begins, but those under
+    /// way are finished, since one may be between marking its object and removing it.
     pub async fn delete_all(
         &self,
         resource: &Arc<Resource>,
-        listing: &ListOptions,
+        list_options: &ListOptions,
         options: DeleteOptions,
         caller: &Caller,
     ) -> Result<Page> {
-        let page = resource.list(listing).await?;
+        let page = resource.list(list_options).await?;
         let write = &Write::Delete(options);
         let first_failure = &OnceLock::new();
         let delete = |entry: Arc<Entry>| async move {
@@ -226,150 +80,107 @@ impl Registry {
             }
         };
         stream::iter(page.entries.clone()).for_each_concurrent(PARALLEL_DELETES, delete).await;
-        first_failure.get().cloned().map_or(Ok(page), Err)
-    }
-
-    pub async fn commit(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<Committed> {
-        let (entry, effect) = self.commit_twice(target, write, caller).await?;
-        Ok(Committed { entry, effect })
-    }
-
-    async fn commit_twice(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<(Arc<Entry>, Effect)> {
-        let (entry, effect) = self.commit_once(target, write, caller).await?;
-        // An object with a grace period of zero is marked first and then removed, so that watchers see the mark.
-        if matches!(write, Write::Delete(_)) && effect == Effect::Updated {
-            let marked = entry.object()?;
-            if delete::is_due(&target.resource.kind, &marked) {
-                if caller.dry_run {
-                    return Ok((entry, Effect::Removed));
-                }
-                let uid = Some(marked["metadata"]["uid"].text().to_owned());
-                let write = Write::Delete(DeleteOptions { uid, grace_seconds: Some(0), ..DeleteOptions::default() });
-                return match Box::pin(self.commit_once(target, &write, &caller.follow_up(false))).await {
-                    Err(gone) if matches!(gone.code, StatusCode::NOT_FOUND | StatusCode::CONFLICT) => {
-                        Ok((entry, Effect::Removed))
-                    }
-                    outcome => outcome,
-                };
-            }
+        match first_failure.get() {
+            Some(status) => Err(status.clone()),
+            None => Ok(page),
         }
-        Ok((entry, effect))
     }
 
-    async fn commit_once(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<(Arc<Entry>, Effect)> {
+    /// Makes attempts until one is committed, changes nothing, or is refused.
+    async fn commit_loop(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<Committed> {
         let resource = target.resource;
-        let key: Arc<str> = key(target.namespace, target.name).into();
-        // Without a cached object there is nothing to gain by guessing. `live` says that `current` was read just now.
-        let (mut current, mut live) = match resource.cache.get(&key).filter(|_| !caller.dry_run) {
-            None => (resource.load(&key).await?, true),
-            cached => (cached, false),
+        let key: Arc<str> = object_key(target.namespace, target.name).into();
+        let mut current = match resource.cache.get(&key) {
+            Some(cached) if !caller.dry_run => Current { entry: Some(cached), is_confirmed: false },
+            // An object that is not cached is more likely new than absent, so there is nothing to gain by guessing.
+            _ => Current::confirmed(resource.load(&key).await?),
         };
-        let warnings = caller.recorder.warning_count();
-        let mut keeps_managed_fields = true;
+        let earlier_warnings = caller.recorder.warning_count();
+        let mut managed_fields = ManagedFields::Keep;
+
         loop {
-            keelson_offload::expect_bytes(current.as_ref().map_or(0, |entry| entry.json().len())).await;
+            keelson_offload::expect_bytes(current.entry.as_ref().map_or(0, |entry| entry.json().len())).await;
+            let expected = current.revision();
+            let old = current.object(resource)?;
             let batch = Batch::default();
-            let seen = current.as_ref().map_or(Revision::ZERO, |entry| entry.revision);
-            let mut old = current.as_deref().map(Entry::object).transpose()?;
-            // Or the defaults that the new object gets would count as changes.
-            if let (Some(old), Some(_)) = (&mut old, resource.kind.built_in_schema()) {
-                resource.kind.strategy.set_defaults_on_read(old);
-            }
-            let operation = match (write, &old) {
-                (Write::Delete(_), _) => Operation::Delete,
-                (_, Some(_)) => Operation::Update,
-                (_, None) => Operation::Create,
-            };
-            let attempt = Attempt { operation, old: old.as_ref(), ..target.attempt(self, caller, &batch) };
-            let decision = self.decide(resource, &attempt, write).await;
-            if !live && matches!(decision, Err(_) | Ok(Plan::Keep)) {
-                (current, live) = (resource.load(&key).await?, true);
-                if current.as_ref().map_or(Revision::ZERO, |entry| entry.revision) != seen {
-                    caller.recorder.truncate_warnings(warnings);
+            let operation = operation_of(write, old.as_ref());
+            let attempt = Attempt { operation, old: old.as_ref(), ..Attempt::create(self, target, caller, &batch) };
+            let planned = plan::plan(resource, &attempt, write).await;
+
+            let needs_no_swap = matches!(planned, Err(_) | Ok(Plan::Keep));
+            if needs_no_swap && !current.is_confirmed {
+                current = Current::confirmed(resource.load(&key).await?);
+                if current.revision() != expected {
+                    caller.recorder.truncate_warnings(earlier_warnings);
                     continue;
                 }
             }
 
-            let (mut decision, effect) = match (decision?, current.clone()) {
-                (Plan::Keep, Some(entry)) => {
-                    let rewrites = operation == Operation::Update && Box::pin(resource.is_outdated(&key)).await?;
-                    if !rewrites && !batch.has_writes() {
-                        return Ok((entry, Effect::Updated));
-                    }
-                    (decide::store(resource, entry.object()?), Effect::Updated)
-                }
+            let (object, effect) = match (planned?, &current.entry) {
+                (Plan::Store(object), None) => (object, Effect::Created),
+                (Plan::Store(object), Some(_)) => (object, Effect::Updated),
+                (Plan::Remove(last_state), _) => (last_state, Effect::Removed),
                 (Plan::Keep, None) => return Err(Status::not_found(resource.kind.by_resource(target.name))),
-                (decision @ Plan::Remove(_), _) => (decision, Effect::Removed),
-                (decision, Some(_)) => (decision, Effect::Updated),
-                (decision, None) => (decision, Effect::Created),
-            };
-            if !keeps_managed_fields {
-                decision = without_managed_fields(resource, decision);
-            }
-            match target.carry_out(&key, seen, decision, &attempt).await? {
-                Commit::Done(entry) => return Ok((entry, effect)),
-                Commit::Overtaken(stored) => (current, live) = (resource.entry(stored).await?, true),
-                // An apply is meaningless without its record of ownership.
-                Commit::TooLarge(_) if keeps_managed_fields && !matches!(write, Write::Apply { .. }) => {
-                    keeps_managed_fields = false;
+                (Plan::Keep, Some(entry)) => {
+                    // An unchanged object is stored all the same if its stored form is outdated, or to carry the batch.
+                    let is_outdated = operation == Operation::Update && Box::pin(resource.needs_rewrite(&key)).await?;
+                    if !is_outdated && !batch.has_writes() {
+                        return Ok(Committed { entry: Arc::clone(entry), effect: Effect::Updated });
+                    }
+                    (entry.object()?, Effect::Updated)
                 }
-                Commit::TooLarge(status) => return Err(status),
-            }
-            caller.recorder.truncate_warnings(warnings);
-        }
-    }
+            };
 
-    async fn decide(&self, resource: &Resource, attempt: &Attempt<'_>, write: &Write) -> Result<Plan> {
-        let kind = &*resource.kind;
-        let Some(old) = attempt.old else {
-            let creates = match write {
-                Write::Replace(object) => {
-                    decide::check_name(attempt.name, object)?;
-                    kind.strategy.allows_create_on_update()
-                }
-                Write::Apply { .. } => true,
-                _ => false,
+            let transaction = Transaction { resource, attempt: &attempt, key: &key, expected };
+            let commit = match effect {
+                Effect::Created | Effect::Updated => transaction.put(object, managed_fields).await?,
+                Effect::Removed => transaction.remove(object).await?,
             };
-            if !creates || !attempt.subresource.is_empty() {
-                return Err(Status::not_found(kind.by_resource(attempt.name)));
+            match commit {
+                Commit::Done(entry) => return Ok(Committed { entry, effect }),
+                Commit::Rejected(Rejection::Conflict(stored)) => {
+                    current = Current::confirmed(resource.decode(stored).await?);
+                }
+                Commit::Rejected(Rejection::TooLarge(status)) => {
+                    // An apply is meaningless without its record of ownership.
+                    if managed_fields == ManagedFields::Drop || matches!(write, Write::Apply { .. }) {
+                        return Err(status);
+                    }
+                    managed_fields = ManagedFields::Drop;
+                }
             }
-            if attempt.caller.admitted {
-                let group = kind.group();
-                let version = kind.version();
-                let resource = kind.names.plural.as_str();
-                let Attempt { namespace, name, caller, .. } = *attempt;
-                let access =
-                    Attributes { verb: "create", group, version, resource, namespace, name, ..Attributes::default() };
-                access.require_allowed(&caller.user, self.authorize(&caller.user, &access).await)?;
-            }
-            attempt.admit_to_namespace(ReadFrom::Store).await?;
-            return decide::decide(resource, attempt, write).await;
-        };
-        match write {
-            Write::Delete(options) => {
-                self.hooks.namespaces.admit_delete(attempt)?;
-                delete::decide(resource, attempt, options, old).await
-            }
-            Write::Edit(edit) => {
-                let mut object = old.clone();
-                edit(&mut object)?;
-                Ok(decide::store_if_changed(resource, object, old))
-            }
-            _ => decide::decide(resource, attempt, write).await,
+            caller.recorder.truncate_warnings(earlier_warnings);
         }
     }
 }
 
-/// Managed fields can be as large as the rest of an object, which may fit in the store without them.
-fn without_managed_fields(resource: &Resource, decision: Plan) -> Plan {
-    let Plan::Store(_, mut object) = decision else {
-        return decision;
-    };
-    object["metadata"].take_field("managedFields");
-    decide::store(resource, object)
+impl Current {
+    fn confirmed(entry: Option<Arc<Entry>>) -> Self {
+        Self { entry, is_confirmed: true }
+    }
+
+    /// The mod revision of the object's key, which is zero if the object is absent.
+    fn revision(&self) -> Revision {
+        self.entry.as_ref().map_or(Revision::ZERO, |entry| entry.revision)
+    }
+
+    /// The object to plan against.
+    fn object(&self, resource: &Resource) -> Result<Option<Value>> {
+        let Some(entry) = &self.entry else { return Ok(None) };
+        let mut object = entry.object()?;
+        // Some built-in kinds are cached without their defaults. Those that the new object gets must not count as
+        // changes.
+        if resource.kind.built_in_schema().is_some() {
+            resource.kind.strategy.set_defaults_on_read(&mut object);
+        }
+        Ok(Some(object))
+    }
 }
 
-fn generate_name(prefix: &str) -> String {
-    let suffix = (0..5).map(|_| char::from(SUFFIX_CHARACTERS[fastrand::usize(..SUFFIX_CHARACTERS.len())]));
-    prefix.chars().take(MAX_NAME_PREFIX).chain(suffix).collect()
+fn operation_of(write: &Write, old: Option<&Value>) -> Operation {
+    match (write, old) {
+        (Write::Delete(_), _) => Operation::Delete,
+        (_, Some(_)) => Operation::Update,
+        (_, None) => Operation::Create,
+    }
 }

@@ -1,28 +1,40 @@
 //! Where the rest of the server takes part in a write.
 //!
-//! Each attempt to commit runs: defaults, `Admission::mutate`, the kind's `prepare`, `CommitHook::plan`, the kind's
-//! `validate`, and `Admission::validate`. An attempt that loses a race is made again from the start.
+//! An attempt to create or update runs these steps in order:
+//! 1. [`NamespaceRules::admit_create`], for a new object.
+//! 2. The kind's defaults, and the tracking of field ownership.
+//! 3. [`Admission::mutate`].
+//! 4. The kind's `prepare`.
+//! 5. [`CommitHook::plan`].
+//! 6. [`NamespaceRules::validate`], and the kind's validation.
+//! 7. [`Admission::validate`].
+//!
+//! An attempt that loses a race is made again from the start, so a hook may run several times for one request. It
+//! must change nothing in the store except through [`Attempt::batch`]. No method here has a default, so that a hook
+//! cannot skip a step by oversight.
 
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use keelson_kinds::Kind;
 use keelson_model::authorization::{Attributes, Decision};
-use keelson_model::status::{FieldErrors, Result, Status};
-use keelson_model::text::Document;
+use keelson_model::status::{FieldErrors, Result};
 use keelson_model::user::User;
-use keelson_model::{DecodeError, StrictErrors, ValueExt};
 use keelson_storage::Catalog;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{Batch, Caller, FieldValidation, Registry, conform_document};
+use crate::Attempt;
 
+/// What a hook's asynchronous methods return. An error ends the write, and is the client's answer.
 pub type HookFuture<'a, T = ()> = BoxFuture<'a, Result<T>>;
 
+/// Everything that a [`crate::Registry`] calls during a write.
 pub struct Hooks {
+    /// Asked when an update turns out to create its object, and by the other hooks.
     pub authorizer: Arc<dyn Authorizer>,
-    /// In order, for both phases.
+    /// The stages of admission, in the order in which they run in both phases.
     pub admission: Vec<Arc<dyn Admission>>,
+    /// In the order in which they run.
     pub commit_hooks: Vec<Arc<dyn CommitHook>>,
     /// What namespaces require of writes.
     pub namespaces: Arc<dyn NamespaceRules>,
@@ -30,7 +42,7 @@ pub struct Hooks {
 
 /// Decides whether a user may do something.
 pub trait Authorizer: Send + Sync {
-    /// `catalog` is for the caches of the objects that the decision rests on.
+    /// `catalog` has the caches of the objects that the decision rests on.
     fn authorize<'a>(
         &'a self,
         catalog: &'a Catalog,
@@ -39,9 +51,29 @@ pub trait Authorizer: Send + Sync {
     ) -> BoxFuture<'a, Decision>;
 }
 
+/// One stage of admission control. The server's own writes skip it. The object is null for a delete and a connect.
+pub trait Admission: Send + Sync {
+    /// May change the object, but must leave it conforming to its schema. [`Attempt::replace`] sees to that for an
+    /// object that came from outside the server.
+    fn mutate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> HookFuture<'a>;
+
+    /// May refuse the object, which is by then final and valid.
+    fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a Value) -> HookFuture<'a>;
+}
+
+/// Keeps other keys in step with a kind's objects, through [`Attempt::batch`]. It runs for the server's own writes too.
+pub trait CommitHook: Send + Sync {
+    /// Whether `plan` is to be called for writes to this kind.
+    fn handles(&self, kind: &Kind) -> bool;
+
+    /// The object has been prepared, but not validated. When an object is leaving the store, this is called with null.
+    /// So an update that removes the last finalizer calls it twice.
+    fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> HookFuture<'a>;
+}
+
 /// What namespaces require of writes. Unlike admission, this binds the server's own writes too.
 pub trait NamespaceRules: Send + Sync {
-    /// Called before anything else looks at a new object of a namespaced kind.
+    /// Called before any other hook sees a new object of a namespaced kind.
     fn admit_create<'a>(&'a self, attempt: &'a Attempt<'a>, read_from: ReadFrom) -> HookFuture<'a>;
 
     /// Called before an [`Action`]'s body is admitted.
@@ -74,146 +106,8 @@ pub enum ReadFrom {
     Store,
 }
 
-/// The object is null for a delete and a connect.
-pub trait Admission: Send + Sync {
-    /// Must leave the object conforming to its schema. [`Attempt::replace`] does that for one that came from outside.
-    fn mutate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> HookFuture<'a>;
-
-    fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a Value) -> HookFuture<'a>;
-}
-
-/// Keeps other keys in step with a kind's objects, through [`Attempt::batch`]. It runs for the server's own writes too.
-pub trait CommitHook: Send + Sync {
-    fn handles(&self, kind: &Kind) -> bool;
-
-    /// The object has been prepared, but not validated. When it is leaving the store, this is called (again) with null.
-    fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> HookFuture<'a>;
-}
-
-/// A POST whose body is not stored. It has been decoded and admitted, and the answer is of its kind, or a `Status`.
+/// What answers a POST whose body is not stored. See [`crate::Registry::act`].
 pub trait Action: Send + Sync {
+    /// `body` has been decoded and admitted. The answer is of the same kind, or a `Status`.
     fn act<'a>(&'a self, attempt: &'a Attempt<'a>, body: Value) -> HookFuture<'a, Value>;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Create,
-    Update,
-    Delete,
-    Connect,
-}
-
-#[derive(Clone, Copy)]
-pub struct Attempt<'a> {
-    pub registry: &'a Registry,
-    pub caller: &'a Caller,
-    pub operation: Operation,
-    /// The resource in the request's path.
-    pub resource: &'a Kind,
-    /// The object's kind, which differs for subresources such as `scale` and `eviction`.
-    pub kind: &'a Kind,
-    /// Empty for a cluster-scoped resource, namespaces included.
-    pub namespace: &'a str,
-    /// Empty during mutation, if it is yet to be generated.
-    pub name: &'a str,
-    pub subresource: &'a str,
-    pub old: Option<&'a Value>,
-    /// What is committed together with the object, or not at all.
-    pub batch: &'a Batch,
-}
-
-impl Operation {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Create => "CREATE",
-            Self::Update => "UPDATE",
-            Self::Delete => "DELETE",
-            Self::Connect => "CONNECT",
-        }
-    }
-}
-
-impl<'a> Attempt<'a> {
-    /// The resources that are served, and their caches.
-    pub fn catalog(&self) -> &'a Catalog {
-        &self.registry.catalog
-    }
-
-    /// Lets the watchers of the caller's last new object hear of it. Await this before calling a webhook.
-    pub async fn wait_for_watchers(&self) {
-        Box::pin(self.registry.last_create.wait_for_watchers(&self.caller.user, self.resource)).await;
-    }
-
-    pub(crate) async fn admit_to_namespace(&self, read_from: ReadFrom) -> Result<()> {
-        if !self.resource.names.namespaced {
-            return Ok(());
-        }
-        self.registry.hooks.namespaces.admit_create(self, read_from).await
-    }
-
-    /// `CreateOptions`, `UpdateOptions` or `DeleteOptions`, as an admission request carries them.
-    pub fn options(&self) -> Value {
-        let kind = match self.operation {
-            Operation::Create => "CreateOptions",
-            Operation::Update => "UpdateOptions",
-            Operation::Delete => "DeleteOptions",
-            Operation::Connect => return Value::Null,
-        };
-        let mut options = json!({"kind": kind, "apiVersion": "meta.k8s.io/v1"});
-        self.caller.options.entries().for_each(|(key, value)| options.set(key, value.clone()));
-        options
-    }
-
-    pub fn forbidden(&self, why: &str) -> Status {
-        Status::forbidden(self.resource.by_resource(self.name), why)
-    }
-
-    /// Puts the result of a patch from outside in the object's place, conformed and with its defaults.
-    pub fn replace(&self, object: &mut Value, patched: Value) -> std::result::Result<(), DecodeError> {
-        let document = Document { value: patched, strict_errors: StrictErrors::default() };
-        let mut patched = conform_document(self.kind, document, FieldValidation::Ignore, &self.caller.recorder)?;
-        self.kind.strategy.set_defaults(&mut patched);
-        let managed = &patched["metadata"]["managedFields"];
-        if *managed != object["metadata"]["managedFields"] && !keelson_model::apply::is_well_formed(managed) {
-            self.caller
-                .recorder
-                .warn(".metadata.managedFields was in an invalid state after admission, and was put back");
-            patched["metadata"].set("managedFields", object["metadata"].take_field("managedFields"));
-        }
-        *object = patched;
-        Ok(())
-    }
-
-    fn admission(&self) -> &[Arc<dyn Admission>] {
-        if self.caller.admitted {
-            &self.registry.hooks.admission
-        } else {
-            &[]
-        }
-    }
-
-    pub(crate) async fn mutate(&self, object: &mut Value) -> Result<()> {
-        for stage in self.admission() {
-            keelson_offload::move_if_slow();
-            stage.mutate(self, object).await?;
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn validate(&self, object: &Value) -> Result<()> {
-        for stage in self.admission() {
-            keelson_offload::move_if_slow();
-            stage.validate(self, object).await?;
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn plan(&self, object: &mut Value) -> Result<()> {
-        for commit_hook in &self.registry.hooks.commit_hooks {
-            if commit_hook.handles(self.resource) {
-                commit_hook.plan(self, object).await?;
-            }
-        }
-        Ok(())
-    }
 }

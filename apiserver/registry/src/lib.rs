@@ -1,18 +1,33 @@
 //! The verbs of the Kubernetes API that write, on decoded objects and for every kind alike.
 //!
-//! Every write passes through the commit loop of the [`Registry`], which calls the [`Hooks`]. The registry names no
-//! kind: what differs between kinds is in their `Strategy` or behind a hook. HTTP's formats are left to the caller,
-//! and reads to `keelson-storage`.
+//! A write is made in attempts. Each attempt plans what is to be stored, calling the [`Hooks`] on the way, and then
+//! commits the plan by compare-and-swap. An attempt that loses a race is made again from the start.
+//!
+//! The registry names no kind: what differs between kinds is in their `Strategy` or behind a hook. HTTP's formats are
+//! left to the caller, and reads to `keelson-storage`.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `create`, `commit` | The loops of attempts: one for a POST, and one for writes to a named object |
+//! | `plan`, `delete` | What one attempt makes of the stored object |
+//! | `transaction`, `batch` | Committing a plan, with the other keys that hooks have added |
+//! | `action` | POSTs whose body is not stored |
+//! | `hooks`, `attempt` | Where the rest of the server takes part, and what it is shown |
+//! | `document`, `ownership`, [`scale`] | Decoding, managed fields, and the `scale` subresource |
 
 mod action;
+mod attempt;
 mod batch;
 mod caller;
 mod commit;
-mod decide;
+mod create;
 mod delete;
+mod document;
 mod hooks;
 mod ownership;
+mod plan;
 pub mod scale;
+mod transaction;
 mod write;
 
 use std::sync::Arc;
@@ -22,13 +37,12 @@ use keelson_model::user::User;
 use keelson_storage::{Catalog, LastCreate};
 
 pub use action::ActionTarget;
+pub use attempt::{Attempt, Operation};
 pub use batch::Batch;
 pub use caller::Caller;
-pub use commit::{Committed, Effect, Target};
-pub use hooks::{
-    Action, Admission, Attempt, Authorizer, CommitHook, HookFuture, Hooks, NamespaceRules, Operation, ReadFrom,
-};
-pub use write::{DeleteOptions, FieldValidation, Propagation, Write, conform_document};
+pub use document::{FieldValidation, conform_document};
+pub use hooks::{Action, Admission, Authorizer, CommitHook, HookFuture, Hooks, NamespaceRules, ReadFrom};
+pub use write::{Committed, DeleteOptions, Effect, Propagation, Target, Write};
 
 /// Carries out writes to the resources of a catalog.
 pub struct Registry {
@@ -38,7 +52,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// The catalog comes first, since most hooks read its caches.
+    /// The catalog is built first, since most hooks read its caches.
     pub fn new(catalog: Arc<Catalog>, hooks: Hooks) -> Self {
         Self { catalog, hooks, last_create: LastCreate::default() }
     }
@@ -48,7 +62,7 @@ impl Registry {
         &self.catalog
     }
 
-    /// Asks the server's authorizer.
+    /// Asks the server's authorizer whether `user` may do something.
     pub async fn authorize(&self, user: &User, attributes: &Attributes<'_>) -> Decision {
         self.hooks.authorizer.authorize(&self.catalog, user, attributes).await
     }

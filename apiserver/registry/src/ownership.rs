@@ -1,68 +1,111 @@
-//! The commit loop's use of field ownership.
+//! Connects a write to server-side apply and to the tracking of `metadata.managedFields`.
+//!
+//! The algorithms are in [`keelson_model::apply`]. This module gives them the schema, the field manager, and a way to
+//! convert the object where its fields have owners in other versions.
 
 use std::sync::{Arc, LazyLock};
 
-use keelson_kinds::{Kind, Schema};
-use keelson_model::ValueExt;
-use keelson_model::apply::{ConversionFuture, FieldManager, MergeSchema, Versions};
+use keelson_kinds::Kind;
+use keelson_model::apply::{self, ConversionFuture, FieldManager, MergeSchema, Versions};
 use keelson_model::status::{Result, Status};
 use keelson_model::text::Document;
-use keelson_storage::Resource;
+use keelson_model::{StrictErrors, ValueExt, coerce};
+use keelson_storage::{Catalog, Resource};
 use serde_json::Value;
 
-use crate::write::admit_applied;
+use crate::document::conform_applied;
 use crate::{Attempt, FieldValidation, scale};
 
-static SCALE: LazyLock<MergeSchema> = LazyLock::new(|| shape_of(&scale::KIND.schema));
+static SCALE_SCHEMA: LazyLock<MergeSchema> =
+    LazyLock::new(|| MergeSchema::built_in(scale::KIND.built_in_schema().expect("Scale is built in")));
 
-fn shape_of(schema: &Schema) -> MergeSchema {
-    match schema {
-        Schema::BuiltIn(schema) => MergeSchema::built_in(schema),
-        Schema::Custom(schema) => MergeSchema::custom(schema),
+/// Records that the caller owns whatever differs from the old object. It is for every write except an apply.
+pub(crate) async fn track(resource: &Resource, attempt: &Attempt<'_>, object: &mut Value) {
+    let schema = merge_schema(resource, attempt);
+    let manager = field_manager(attempt);
+    match attempt.old.zip(OtherVersions::find(resource, attempt)) {
+        // Boxed, so that other writes do not pay for the size of its state.
+        Some((old, versions)) => Box::pin(apply::track_across(schema, old, object, &manager, &versions)).await,
+        None => apply::track(schema, attempt.old, object, &manager),
     }
 }
 
-/// The versions in which an object has owners, and whose fields may have other paths than those of the request's.
+/// The object that a server-side apply leads to, conformed to its schema.
+pub(crate) async fn apply(
+    resource: &Resource,
+    attempt: &Attempt<'_>,
+    configuration: &Document,
+    force: bool,
+    validation: FieldValidation,
+) -> Result<Value> {
+    let schema = merge_schema(resource, attempt);
+    let manager = field_manager(attempt);
+    let applied = &configuration.value;
+    let value = match attempt.old.zip(OtherVersions::find(resource, attempt)) {
+        Some((old, versions)) => {
+            Box::pin(apply::apply_across(schema, old, applied, &manager, force, &versions)).await?
+        }
+        None => apply::apply(schema, attempt.old, applied, &manager, force)?,
+    };
+    let document = Document { value, strict_errors: configuration.strict_errors.clone() };
+    conform_applied(attempt.kind, document, validation, &attempt.caller.recorder).map_err(Status::bad_request)
+}
+
+/// Puts back the old times in `managedFields` if nothing else has changed, so that such a write stores nothing.
+pub(crate) fn restore_timestamps(resource: &Resource, old: &Value, object: &mut Value) {
+    apply::restore_timestamps(resource.shape(), old, object);
+}
+
+fn merge_schema<'a>(resource: &'a Resource, attempt: &Attempt) -> &'a MergeSchema {
+    if attempt.subresource == scale::SUBRESOURCE {
+        &SCALE_SCHEMA
+    } else {
+        resource.shape()
+    }
+}
+
+fn field_manager<'a>(attempt: &Attempt<'a>) -> FieldManager<'a> {
+    FieldManager {
+        manager: &attempt.caller.manager,
+        api_version: &attempt.kind.names.api_version,
+        subresource: attempt.subresource,
+        reset_fields: attempt.kind.strategy.reset_fields(attempt.subresource),
+    }
+}
+
+/// The versions in which an object has owners, and in which its fields may have other paths than in the request's.
 struct OtherVersions<'a> {
+    /// The version of the request.
     own: &'a Resource,
+    /// Never empty.
     others: Vec<Arc<Resource>>,
 }
 
 impl<'a> OtherVersions<'a> {
     /// `None` if there are none, as for nearly every write.
-    fn of(resource: &'a Resource, attempt: &Attempt) -> Option<Self> {
-        let own = &*resource.kind;
-        let entries = attempt.old?["metadata"]["managedFields"].items();
-        let mut written: Vec<_> = entries.iter().map(|entry| entry["apiVersion"].text()).collect();
-        written.retain(|api_version| *api_version != own.names.api_version);
-        if written.is_empty() || attempt.subresource == "scale" {
+    fn find(resource: &'a Resource, attempt: &Attempt) -> Option<Self> {
+        let kind = &*resource.kind;
+        let managed_fields = attempt.old?["metadata"]["managedFields"].items();
+        let mut api_versions: Vec<_> = managed_fields.iter().map(|entry| entry["apiVersion"].text()).collect();
+        api_versions.retain(|api_version| *api_version != kind.names.api_version);
+        if api_versions.is_empty() || attempt.subresource == scale::SUBRESOURCE {
             return None;
         }
-        written.sort_unstable();
-        written.dedup();
+        api_versions.sort_unstable();
+        api_versions.dedup();
 
-        let others: Vec<_> = match own.built_in_schema() {
-            // Without a webhook, a definition's versions differ only in their names.
-            None if !resource.has_conversion_webhook() => return None,
-            None => {
-                let all = attempt.catalog().custom(&format!("{}.{}", own.names.plural, own.group()));
-                all.into_iter()
-                    .filter(|other| written.contains(&other.kind.names.api_version.as_str()))
-                    .collect()
-            }
-            Some(_) => {
-                let stored_as = |kind: &Kind, other: &Kind| kind.strategy.stored_as() == Some(&other.names.api_version);
-                let namesakes = written.iter().filter_map(|each| attempt.catalog().resource(each, &own.names.plural));
-                namesakes.filter(|other| stored_as(own, &other.kind) || stored_as(&other.kind, own)).collect()
-            }
-        };
-        if others.is_empty() {
-            None
+        let others = if kind.built_in_schema().is_some() {
+            built_in_versions(attempt.catalog(), kind, &api_versions)
+        } else if resource.has_conversion_webhook() {
+            custom_versions(attempt.catalog(), kind, &api_versions)
         } else {
-            Some(Self { own: resource, others })
-        }
+            // Without a webhook, the versions of a custom resource differ only in their names.
+            return None;
+        };
+        (!others.is_empty()).then_some(Self { own: resource, others })
     }
 
+    /// Any version that is not among the others is taken to have the request's own fields.
     fn resource(&self, api_version: &str) -> &Resource {
         let other = self.others.iter().find(|other| other.kind.names.api_version == api_version);
         other.map_or(self.own, Arc::as_ref)
@@ -80,58 +123,27 @@ impl Versions for OtherVersions<'_> {
                 return Ok(object);
             }
             let from = self.resource(object["apiVersion"].text());
-            // The outcome of an apply is not conformed yet, and a built-in kind's conversion relies on that.
+            // A built-in kind's conversion needs an object that conforms, which the outcome of an apply does not yet.
             if let Some(schema) = from.kind.built_in_schema() {
-                keelson_model::coerce(&mut object, schema, &mut Default::default()).map_err(Status::bad_request)?;
+                coerce(&mut object, schema, &mut StrictErrors::default()).map_err(Status::bad_request)?;
             }
             from.convert(object, &self.resource(api_version).kind).await
         })
     }
 }
 
-fn writing<'a>(resource: &'a Resource, attempt: &Attempt<'a>) -> (&'a MergeSchema, FieldManager<'a>) {
-    let writer = FieldManager {
-        manager: &attempt.caller.manager,
-        api_version: &attempt.kind.names.api_version,
-        subresource: attempt.subresource,
-        reset_fields: attempt.kind.strategy.reset_fields(attempt.subresource),
-    };
-    (if attempt.subresource == "scale" { &SCALE } else { resource.shape() }, writer)
+/// Those of `api_versions` that a built-in kind converts to: the one that it is stored as, or those stored as it.
+fn built_in_versions(catalog: &Catalog, kind: &Kind, api_versions: &[&str]) -> Vec<Arc<Resource>> {
+    let is_stored_as = |one: &Kind, other: &Kind| one.strategy.stored_as() == Some(&other.names.api_version);
+    let resources = api_versions.iter().filter_map(|api_version| catalog.resource(api_version, &kind.names.plural));
+    resources
+        .filter(|other| is_stored_as(kind, &other.kind) || is_stored_as(&other.kind, kind))
+        .collect()
 }
 
-/// Records that the caller wrote what differs from the old object.
-pub(crate) async fn track(resource: &Resource, attempt: &Attempt<'_>, object: &mut Value) {
-    let (shape, writer) = writing(resource, attempt);
-    match attempt.old.zip(OtherVersions::of(resource, attempt)) {
-        // Boxed, so that other writes do not pay for the size of its state.
-        Some((old, versions)) => {
-            Box::pin(keelson_model::apply::track_across(shape, old, object, &writer, &versions)).await
-        }
-        None => keelson_model::apply::track(shape, attempt.old, object, &writer),
-    }
-}
-
-/// The object that an apply leads to, conformed.
-pub(crate) async fn apply(
-    resource: &Resource,
-    attempt: &Attempt<'_>,
-    configuration: &Document,
-    force: bool,
-    strictness: FieldValidation,
-) -> Result<Value> {
-    let (shape, writer) = writing(resource, attempt);
-    let applied = &configuration.value;
-    let value = match attempt.old.zip(OtherVersions::of(resource, attempt)) {
-        Some((old, versions)) => {
-            Box::pin(keelson_model::apply::apply_across(shape, old, applied, &writer, force, &versions)).await?
-        }
-        None => keelson_model::apply::apply(shape, attempt.old, applied, &writer, force)?,
-    };
-    let document = Document { value, strict_errors: configuration.strict_errors.clone() };
-    admit_applied(attempt.kind, document, strictness, &attempt.caller.recorder).map_err(Status::bad_request)
-}
-
-/// So that a write which changes only the times in `managedFields` changes nothing.
-pub(crate) fn settle(resource: &Resource, old: &Value, object: &mut Value) {
-    keelson_model::apply::restore_timestamps(resource.shape(), old, object);
+/// Those of `api_versions` that a custom kind's definition still has.
+fn custom_versions(catalog: &Catalog, kind: &Kind, api_versions: &[&str]) -> Vec<Arc<Resource>> {
+    let mut versions = catalog.custom(&format!("{}.{}", kind.names.plural, kind.group()));
+    versions.retain(|version| api_versions.contains(&version.kind.names.api_version.as_str()));
+    versions
 }

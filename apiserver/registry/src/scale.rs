@@ -1,47 +1,63 @@
 //! The `scale` subresource: a small view of an object, through which its number of replicas is read and written.
+//!
+//! It works alike for every kind that has it. The kind's `Strategy` says where the numbers are.
 
 use std::sync::{Arc, LazyLock};
 
+use keelson_kinds::common::value_at;
 use keelson_kinds::{Kind, body_kind, metadata};
 use keelson_model::status::{FieldErrors, Result, Status};
-use keelson_model::{ValueExt, table};
+use keelson_model::{ValueExt, apply, table};
 use serde_json::{Value, json};
 
+pub(crate) const SUBRESOURCE: &str = "scale";
+
+/// The kind of the view, `Scale` of `autoscaling/v1`.
 pub static KIND: LazyLock<Arc<Kind>> = LazyLock::new(|| {
-    let names = table::resources().iter().find(|names| names.kind == "Scale");
-    names.and_then(body_kind).expect("the generator includes Scale")
+    let row = table::resources().iter().find(|row| row.kind == "Scale");
+    row.and_then(body_kind).expect("the generator includes Scale")
 });
 
+/// The Scale that shows `object`, which is of `kind`.
 pub fn view(kind: &Kind, object: &Value) -> Result<Value> {
     let found = kind.strategy.scale(object).map_err(Status::internal)?;
     let mut scale = json!({
-        "kind": "Scale", "apiVersion": "autoscaling/v1", "metadata": {}, "spec": {}, "status": {"replicas": found.status_replicas},
+        "kind": "Scale",
+        "apiVersion": "autoscaling/v1",
+        "metadata": {},
+        "spec": {},
+        "status": {"replicas": found.status_replicas},
     });
-    for key in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
-        scale["metadata"].set(key, object["metadata"][key].clone());
+    for field in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
+        scale["metadata"].set(field, object["metadata"][field].clone());
     }
-    scale["spec"].set("replicas", Some(found.spec_replicas).filter(|wanted| *wanted != 0));
-    scale["status"].set("selector", Some(found.selector).filter(|selector| !selector.is_empty()));
+    if found.spec_replicas != 0 {
+        scale["spec"].set("replicas", found.spec_replicas);
+    }
+    if !found.selector.is_empty() {
+        scale["status"].set("selector", found.selector);
+    }
     Ok(scale)
 }
 
-/// The view that a write starts from, with the owners of `replicas`. A custom object may have no such field yet.
-pub(crate) fn before(kind: &Kind, object: &Value) -> Result<Value> {
+/// The Scale that a write starts from, with the owners of the object's replicas as its managed fields.
+pub(crate) fn before_write(kind: &Kind, object: &Value) -> Result<Value> {
     let path = kind.strategy.replicas_path();
-    let mut scale = if keelson_kinds::common::value_at(object, path).is_null() {
+    // A custom object may have no such field yet. That fails a read of its Scale, but must not fail a write.
+    let mut scale = if value_at(object, path).is_null() {
         view(kind, &with_replicas(object, path, 0)?)?
     } else {
         view(kind, object)?
     };
-    scale["metadata"].set("managedFields", keelson_model::apply::to_scale(object, path));
+    scale["metadata"].set("managedFields", apply::to_scale(object, path));
     Ok(scale)
 }
 
-/// The object after a write to its view.
-pub(crate) fn after(kind: &Kind, old: &Value, scale: &Value) -> Result<Value> {
+/// Validates a Scale that was written, and gives what `old` becomes by it.
+pub(crate) fn after_write(kind: &Kind, old: &Value, scale: &Value) -> Result<Value> {
     let replicas = scale["spec"]["replicas"].number();
     let mut errors = FieldErrors::default();
-    // A custom kind checks the number where its definition keeps it.
+    // A custom kind checks the number later, at the path where its definition keeps it.
     if kind.built_in_schema().is_some() {
         metadata::validate(&scale["metadata"], |name, field| kind.strategy.name_rule().check(name, field), &mut errors);
         if replicas < 0 {
@@ -49,18 +65,23 @@ pub(crate) fn after(kind: &Kind, old: &Value, scale: &Value) -> Result<Value> {
         }
     }
     errors.finish(KIND.by_kind(scale["metadata"]["name"].text()))?;
+
     let path = kind.strategy.replicas_path();
     let mut object = with_replicas(old, path, replicas)?;
-    keelson_model::apply::from_scale(&mut object, scale, path);
+    apply::from_scale(&mut object, scale, path);
     Ok(object)
 }
 
+/// A copy of `object` with `replicas` at the dotted `path`. Missing objects on the way are added.
 fn with_replicas(object: &Value, path: &str, replicas: i64) -> Result<Value> {
     let mut object = object.clone();
-    let place = path
-        .split('.')
-        .try_fold(&mut object, |place, key| (place.is_object() || place.is_null()).then(|| &mut place[key]));
-    *place.ok_or_else(|| Status::internal(format!("{path} cannot be set: it is not inside objects")))? =
-        replicas.into();
+    let mut value = &mut object;
+    for field in path.split('.') {
+        if !value.is_object() && !value.is_null() {
+            return Err(Status::internal(format!("{path} cannot be set: it is not inside objects")));
+        }
+        value = &mut value[field];
+    }
+    *value = replicas.into();
     Ok(object)
 }

@@ -1,145 +1,162 @@
-//! The forms that a write takes, and the decoding of a client's document.
+//! The forms that a write takes, and its outcome.
 
-use keelson_kinds::{Kind, Schema};
-use keelson_model::recorder::Recorder;
-use keelson_model::status::{FieldErrors, ObjectRef, Result};
+use std::sync::Arc;
+
+use keelson_kinds::Kind;
+use keelson_model::ValueExt;
+use keelson_model::patch::PatchType;
+use keelson_model::status::{FieldErrors, ObjectRef, Result, Status};
 use keelson_model::text::Document;
-use keelson_model::{DecodeError, StrictErrors, ValueExt, coerce, patch};
+use keelson_storage::{Entry, Resource};
 use serde_json::Value;
 
+use crate::FieldValidation;
+
+/// The object that a write is to.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// In the version that the writer uses.
+    pub resource: &'a Resource,
+    /// Empty for a cluster-scoped resource.
+    pub namespace: &'a str,
+    /// The name in the request's path, which the written object must have too.
+    pub name: &'a str,
+    /// Such as `status`, or empty for the object itself.
+    pub subresource: &'a str,
+}
+
+/// What is to be done to a named object.
 pub enum Write {
-    /// The object conforms to its kind's schema.
+    /// A PUT. The object conforms to its kind's schema.
     Replace(Value),
+    /// A patch other than an apply. Each attempt applies it to the stored object anew.
     Patch {
-        kind: patch::PatchType,
+        /// How `patch` is to be read.
+        kind: PatchType,
+        /// The request's body.
         patch: Document,
+        /// For the patched object.
         strictness: FieldValidation,
     },
+    /// A server-side apply, which creates the object if it is missing.
     Apply {
+        /// The fields that the caller's manager wants to own, with their values.
         configuration: Document,
+        /// Whether to take fields from other managers, instead of failing with a conflict.
         force: bool,
+        /// For the merged object.
         strictness: FieldValidation,
     },
+    /// A delete, which may only mark the object.
     Delete(DeleteOptions),
-    /// The server's own change to the stored object. It skips the kind's rules, admission and field ownership.
+    /// The server's own change to the stored object. It skips the kind's rules, the hooks and field ownership.
     Edit(Box<Editor>),
 }
 
+/// Changes the stored object in place. It runs once for each attempt.
 type Editor = dyn Fn(&mut Value) -> Result<()> + Send + Sync;
 
-/// What unknown and duplicate fields lead to.
-#[derive(Clone, Copy)]
-pub enum FieldValidation {
-    Ignore,
-    Warn,
-    Strict,
+/// The outcome of a write that succeeded.
+pub struct Committed {
+    /// The object after the write, or its last state if the write removed it.
+    pub entry: Arc<Entry>,
+    /// What became of the object.
+    pub effect: Effect,
 }
 
+/// What a write did to its object, or would have done in a dry run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The object did not exist before.
+    Created,
+    /// The object was changed, marked for deletion, or left as it was.
+    Updated,
+    /// The object has left the store.
+    Removed,
+}
+
+/// What a client may ask of a delete.
 #[derive(Clone, Default)]
 pub struct DeleteOptions {
+    /// The delete fails unless the object has this UID.
     pub uid: Option<String>,
+    /// The delete fails unless the object has this resource version.
     pub resource_version: Option<String>,
+    /// Without one, the object's finalizers or its kind decide.
     pub propagation: Option<Propagation>,
+    /// Used only by kinds that are deleted gracefully.
     pub grace_seconds: Option<i64>,
 }
 
+/// What the garbage collector does with the dependents of a deleted object.
 #[derive(Clone, Copy)]
 pub enum Propagation {
+    /// It keeps them, and removes their references to the object.
     Orphan,
+    /// It deletes them, and the object waits for that.
     Foreground,
+    /// It deletes them after the object is gone.
     Background,
 }
 
+impl<'a> Target<'a> {
+    /// The object itself, and not a subresource of it.
+    pub fn new(resource: &'a Resource, namespace: &'a str, name: &'a str) -> Self {
+        Self { resource, namespace, name, subresource: "" }
+    }
+}
+
 impl DeleteOptions {
-    /// Validates an object that conforms to `DeleteOptions`.
-    pub fn check(given: &Value) -> Result<()> {
+    /// Validates an object that conforms to the schema of `DeleteOptions`.
+    pub fn check(options: &Value) -> Result<()> {
         let mut errors = FieldErrors::default();
-        given["dryRun"].items().iter().for_each(|mode| errors.one_of("dryRun", mode.text(), &["All"]));
-        if let Some(policy) = given["propagationPolicy"].as_str() {
+        for mode in options["dryRun"].items() {
+            errors.one_of("dryRun", mode.text(), &["All"]);
+        }
+        if let Some(policy) = options["propagationPolicy"].as_str() {
             errors.one_of("propagationPolicy", policy, &["Foreground", "Background", "Orphan"]);
-            if given["orphanDependents"].is_boolean() {
-                let why = "orphanDependents and propagationPolicy cannot both be set";
-                errors.invalid("propagationPolicy", policy, why);
+            if options["orphanDependents"].is_boolean() {
+                errors.invalid(
+                    "propagationPolicy",
+                    policy,
+                    "orphanDependents and propagationPolicy cannot both be set",
+                );
             }
         }
         errors.finish(ObjectRef { group: "meta.k8s.io", kind: "DeleteOptions", name: "" })
     }
 
-    /// From an object that conforms to `DeleteOptions`.
-    pub fn read(given: &Value) -> Self {
-        let propagation = match (given["propagationPolicy"].as_str(), given["orphanDependents"].as_bool()) {
+    /// Reads an object that has passed [`Self::check`].
+    pub fn read(options: &Value) -> Self {
+        // `orphanDependents` is the older way to choose a policy.
+        let propagation = match (options["propagationPolicy"].as_str(), options["orphanDependents"].as_bool()) {
             (None, None) => None,
             (Some("Orphan"), _) | (_, Some(true)) => Some(Propagation::Orphan),
             (Some("Foreground"), _) => Some(Propagation::Foreground),
             _ => Some(Propagation::Background),
         };
-        let [uid, resource_version] =
-            ["uid", "resourceVersion"].map(|key| given["preconditions"][key].as_str().map(str::to_owned));
-        Self { uid, resource_version, propagation, grace_seconds: given["gracePeriodSeconds"].as_i64() }
+        let preconditions = &options["preconditions"];
+        Self {
+            uid: preconditions["uid"].as_str().map(str::to_owned),
+            resource_version: preconditions["resourceVersion"].as_str().map(str::to_owned),
+            propagation,
+            grace_seconds: options["gracePeriodSeconds"].as_i64(),
+        }
     }
-}
 
-/// Makes a client's document into an object of `kind`, with its `apiVersion`, `kind` and `metadata`.
-pub fn conform_document(
-    kind: &Kind,
-    document: Document,
-    strictness: FieldValidation,
-    recorder: &Recorder,
-) -> std::result::Result<Value, DecodeError> {
-    admit(kind, document, strictness, recorder, |value, strict_errors| {
-        kind.strategy.coerce(value, strict_errors)
-    })
-}
-
-/// The same for the outcome of a server-side apply, which has already refused the fields that it holds to be unknown.
-pub(crate) fn admit_applied(
-    kind: &Kind,
-    document: Document,
-    strictness: FieldValidation,
-    recorder: &Recorder,
-) -> std::result::Result<Value, DecodeError> {
-    admit(kind, document, strictness, recorder, |value, _| kind.strategy.coerce_applied(value))
-}
-
-fn admit(
-    kind: &Kind,
-    Document { mut value, mut strict_errors }: Document,
-    strictness: FieldValidation,
-    recorder: &Recorder,
-    coerce_custom: impl FnOnce(&mut Value, &mut StrictErrors) -> std::result::Result<(), DecodeError>,
-) -> std::result::Result<Value, DecodeError> {
-    if !value.is_object() {
-        return Err(DecodeError("the document is not an object".to_owned()));
-    }
-    for (key, expected) in [("apiVersion", &kind.names.api_version), ("kind", &kind.names.kind)] {
-        match value[key].as_str().filter(|given| !given.is_empty()) {
-            Some(given) if given != expected => {
-                return Err(DecodeError(format!(
-                    "the {key} in the data ({given:?}) does not match the expected {expected:?}"
-                )));
+    /// Fails with a conflict unless `object` has the UID and the resource version that these options ask for.
+    pub fn check_preconditions(&self, kind: &Kind, name: &str, object: &Value) -> Result<()> {
+        let check = |label: &str, expected: Option<&str>, actual: &str| match expected {
+            Some(expected) if expected != actual => {
+                let reason = format!(
+                    "the {label} in the precondition ({expected}) does not match the {label} in record ({actual})"
+                );
+                Err(Status::conflict(kind.by_kind(name), &reason))
             }
-            None if kind.built_in_schema().is_none() => return Err(DecodeError(format!("Object '{key}' is missing"))),
-            _ => {}
-        }
+            _ => Ok(()),
+        };
+        let metadata = &object["metadata"];
+        check("UID", self.uid.as_deref(), metadata["uid"].text())?;
+        check("ResourceVersion", self.resource_version.as_deref(), metadata["resourceVersion"].text())
     }
-    match &kind.schema {
-        Schema::BuiltIn(schema) => coerce(&mut value, schema, &mut strict_errors)?,
-        Schema::Custom(_) => coerce_custom(&mut value, &mut strict_errors)?,
-    }
-    match strictness {
-        FieldValidation::Strict if !strict_errors.messages.is_empty() => {
-            return Err(DecodeError(format!("strict decoding error: {}", strict_errors.joined())));
-        }
-        FieldValidation::Warn => strict_errors.messages.into_iter().for_each(|note| recorder.warn(note)),
-        _ => {}
-    }
-    label(kind, &mut value);
-    Ok(value)
-}
-
-/// Admission and field ownership see whole objects.
-pub(crate) fn label(kind: &Kind, object: &mut Value) {
-    object.set_default("apiVersion", kind.names.api_version.as_str());
-    object.set_default("kind", kind.names.kind.as_str());
-    object.set_default("metadata", serde_json::Map::new());
 }

@@ -1,4 +1,7 @@
 //! What is served: the built-in resources, and the custom ones that come and go.
+//!
+//! A request works with one [`Served`], which never changes. Each change to a custom resource publishes a new one.
+//! Following the stored CustomResourceDefinitions is left to `keelson-extensions`, which calls `serve_custom`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -12,43 +15,59 @@ use keelson_model::table::{self, ApiResource};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::Revision;
-use crate::codec::Versions;
-use crate::{Converter, Resource, Storage, Transformer};
+use crate::codec::CustomVersions;
+use crate::encryption::Transformer;
+use crate::resource::Placement;
+use crate::{Converter, Resource, Revision, Storage};
 
-/// Caches that only some clusters read, and that are therefore filled on first use.
-const RARELY_READ: [&str; 1] = ["events"];
+/// Resources whose caches only some clusters read, and which are therefore filled on first use.
+const FILLED_ON_FIRST_USE: [&str; 1] = ["events"];
 /// How long a request waits for a stored definition to be served.
-const DEFINITION_WAIT: Duration = Duration::from_secs(3);
+const DEFINITION_TIMEOUT: Duration = Duration::from_secs(3);
+const DEFAULT_EVENT_TTL: Duration = Duration::from_secs(3600);
 
-/// Every version of one definition, and whether it is served.
-type Defined = Vec<(Arc<Resource>, bool)>;
-
+/// Every resource that an API server knows, each with its cache.
 pub struct Catalog {
     settings: Settings,
     namespaces: Arc<Resource>,
+    /// In the order of discovery, with those that are turned off.
     built_in: Vec<Route>,
-    custom: Mutex<BTreeMap<String, Defined>>,
+    /// Locked while `served` is replaced, so that two changes cannot publish out of order.
+    custom: Mutex<CustomResources>,
     served: ArcSwap<Served>,
-    published: watch::Sender<()>,
-    /// A generation of the cache of definitions that `served` has caught up with.
-    followed: watch::Sender<u64>,
+    served_changed: watch::Sender<()>,
+    /// The generation of the cache of definitions that `served` has caught up with.
+    followed_generation: watch::Sender<u64>,
 }
 
+/// The versions of each custom resource, by the name of its definition.
+type CustomResources = BTreeMap<String, Vec<DefinedVersion>>;
+
+struct DefinedVersion {
+    resource: Arc<Resource>,
+    served: bool,
+}
+
+/// Which resources there are, and where and how their objects are stored.
 pub struct Settings {
+    /// The store of every resource that `overrides` does not name.
     pub storage: Storage,
-    /// Resources, by group and plural, that are kept in another store.
+    /// From `--etcd-servers-overrides`.
     pub overrides: Vec<StorageOverride>,
+    /// How long an Event is kept after its last write. Zero keeps it for ever.
     pub event_ttl: Duration,
-    /// The encryption of a resource, by group and plural.
-    pub transform: Box<TransformOf>,
-    /// Whether a built-in resource is turned on.
+    /// Gives the encryption of a resource, by group and plural.
+    pub transform: Box<FindTransformer>,
+    /// Says whether a built-in resource is turned on.
     pub enabled: Box<dyn Fn(&ApiResource) -> bool + Send + Sync>,
-    /// The strategies of built-in kinds that other crates have, by `apiVersion` and plural.
+    /// Gives the strategy of a built-in kind that `keelson-kinds` lacks, by `apiVersion` and plural.
     pub strategies: fn(&str, &str) -> Option<Arc<dyn Strategy>>,
-    /// Whether the store is one revision of a snapshot. Nothing acts on it, so lists leave out what is unreadable.
+    /// Whether the store is one revision of a snapshot, opened for inspection. No controller acts on what such a server
+    /// lists, so a list leaves out unreadable values instead of failing.
     pub shows_snapshot: bool,
 }
+
+type FindTransformer = dyn Fn(&str, &str) -> Option<Arc<Transformer>> + Send + Sync;
 
 /// A resource that is kept in another store than the main one.
 pub struct StorageOverride {
@@ -60,6 +79,36 @@ pub struct StorageOverride {
     pub storage: Storage,
 }
 
+/// All that is served at one moment.
+pub struct Served {
+    /// The built-in ones come first, in the order of discovery.
+    pub routes: Vec<Route>,
+    /// Indexes into `routes`.
+    by_plural: HashMap<String, Vec<usize>>,
+}
+
+/// One resource of one group and version, as a request's path names it.
+#[derive(Clone)]
+pub struct Route {
+    /// Its names, schema and rules.
+    pub kind: Arc<Kind>,
+    /// `None` if nothing is stored, as for reviews.
+    pub resource: Option<Arc<Resource>>,
+}
+
+/// What one CustomResourceDefinition defines.
+pub struct CustomResource {
+    /// Every version, served or not.
+    pub versions: Vec<CustomVersion>,
+    /// The `apiVersion` in which objects are stored.
+    pub stored_as: String,
+    /// The conversion webhook. Without one, the versions differ only in `apiVersion`.
+    pub converter: Option<Arc<dyn Converter>>,
+    /// The revision at which this replaced another form of the definition, or zero. What a client read before then was
+    /// pruned and defaulted differently, so it must list again.
+    pub changed_at: Revision,
+}
+
 /// One version of a custom resource.
 pub struct CustomVersion {
     /// Its names, schema and rules.
@@ -68,61 +117,220 @@ pub struct CustomVersion {
     pub served: bool,
 }
 
-type TransformOf = dyn Fn(&str, &str) -> Option<Arc<dyn Transformer>> + Send + Sync;
+impl Catalog {
+    /// Sets up the built-in resources. Their caches are empty until [`Self::fill`].
+    pub fn new(settings: Settings) -> Self {
+        let built_in = settings.built_in_routes();
+        let namespaces = built_in.iter().find(|route| route.kind.names.plural == "namespaces");
+        let namespaces = namespaces.and_then(|route| route.resource.clone()).expect("namespaces have a strategy");
+        let catalog = Self {
+            settings,
+            namespaces,
+            built_in,
+            custom: Mutex::default(),
+            served: ArcSwap::from_pointee(Served::new(Vec::new())),
+            served_changed: watch::Sender::new(()),
+            followed_generation: watch::Sender::new(0),
+        };
+        catalog.publish(&CustomResources::new());
+        catalog
+    }
 
-/// All that is served at one moment.
-pub struct Served {
-    /// Built-in ones first, in the order of discovery.
-    pub routes: Vec<Route>,
-    by_plural: HashMap<String, Vec<usize>>,
-}
+    /// Fills the caches of the built-in resources, which then follow the store until [`Self::stop`]. Events, and
+    /// versions that are stored as another version, are left until their first use.
+    pub async fn fill(&self) -> Result<()> {
+        let is_filled_at_start = |resource: &&Arc<Resource>| {
+            let kind = &resource.kind;
+            kind.strategy.stored_as().is_none() && !FILLED_ON_FIRST_USE.contains(&kind.names.plural.as_str())
+        };
+        try_join_all(self.built_in_resources().filter(is_filled_at_start).map(Resource::ready)).await?;
+        Ok(())
+    }
 
-#[derive(Clone)]
-pub struct Route {
-    pub kind: Arc<Kind>,
-    /// `None` if nothing is stored, as for reviews.
-    pub resource: Option<Arc<Resource>>,
-}
+    /// Ends every watch, both those of clients and those on the store.
+    pub fn stop(&self) {
+        for resource in self.built_in_resources() {
+            resource.cache.stop();
+        }
+        for version in self.custom.lock().values().flatten() {
+            version.resource.cache.stop();
+        }
+    }
 
-/// The versions of one custom resource.
-pub struct CustomResource {
-    pub versions: Vec<CustomVersion>,
-    /// The `apiVersion` that is stored.
-    pub stored_as: String,
-    /// Without one, versions differ only in `apiVersion`.
-    pub converter: Option<Arc<dyn Converter>>,
-    /// The revision at which this replaced another form of the definition, or 0. What a client read before then was
-    /// pruned and defaulted differently, so it must list again.
-    pub changed_at: Revision,
+    /// What is served at this moment.
+    pub fn served(&self) -> Arc<Served> {
+        self.served.load_full()
+    }
+
+    /// A receiver whose `changed` completes when [`Self::served`] has changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.served_changed.subscribe()
+    }
+
+    /// A built-in resource, even if it is turned off, or a custom one that is served.
+    pub fn resource(&self, api_version: &str, plural: &str) -> Option<Arc<Resource>> {
+        let is_match =
+            |route: &&Route| route.kind.names.plural == plural && route.kind.names.api_version == api_version;
+        let served = self.served.load();
+        let route = served.named(plural).chain(&self.built_in).find(is_match)?;
+        route.resource.clone()
+    }
+
+    /// The resource `namespaces`, which always exists.
+    pub fn namespaces(&self) -> &Arc<Resource> {
+        &self.namespaces
+    }
+
+    /// The resource `customresourcedefinitions`, if the settings gave it a strategy.
+    pub fn definitions(&self) -> Option<Arc<Resource>> {
+        self.resource("apiextensions.k8s.io/v1", "customresourcedefinitions")
+    }
+
+    /// Every version of the custom resource whose definition has this name, served or not.
+    pub fn custom(&self, definition: &str) -> Vec<Arc<Resource>> {
+        let custom = self.custom.lock();
+        let versions = custom.get(definition).into_iter().flatten();
+        versions.map(|version| Arc::clone(&version.resource)).collect()
+    }
+
+    /// The main store.
+    pub fn storage(&self) -> &Storage {
+        &self.settings.storage
+    }
+
+    /// False while some cached value is damaged or lacks its encryption key, so that lists of its resource fail.
+    pub fn can_decode_all(&self) -> bool {
+        self.settings.shows_snapshot || !self.served().resources().any(|resource| resource.has_undecodable_value())
+    }
+
+    /// Fails while a definition is unreadable. Its resource may then hold objects without being served.
+    pub fn check_definitions(&self) -> Result<()> {
+        match self.definitions() {
+            Some(definitions) => definitions.cache.snapshot().check_readable(""),
+            None => Ok(()),
+        }
+    }
+
+    /// Adds or replaces the resources of a definition, or removes them for `None`. Watches on the old ones are closed.
+    pub fn serve_custom(&self, definition: &str, custom: Option<CustomResource>) {
+        let versions = custom.map(|custom| self.settings.custom_versions(custom));
+        let mut all = self.custom.lock();
+        let replaced = match versions {
+            Some(versions) => all.insert(definition.to_owned(), versions),
+            None => all.remove(definition),
+        };
+        self.publish(&all);
+        for version in replaced.iter().flatten() {
+            version.resource.cache.stop();
+        }
+    }
+
+    /// Says that [`Self::serve_custom`] has been told of every definition that the cache had at `generation`.
+    pub fn mark_definitions_followed(&self, generation: u64) {
+        self.followed_generation.send_replace(generation);
+    }
+
+    /// Waits, briefly, until a definition that was stored a moment ago is served, or is known not to be.
+    pub async fn await_definition(&self, name: &str) {
+        let Some(definitions) = self.definitions() else { return };
+        definitions.catch_up().await;
+        if matches!(definitions.cached("", name), Ok(Some(_))) {
+            let generation = definitions.cache.generation();
+            let mut followed = self.followed_generation.subscribe();
+            let caught_up = followed.wait_for(|followed| *followed >= generation);
+            _ = tokio::time::timeout(DEFINITION_TIMEOUT, caught_up).await;
+        }
+    }
+
+    fn built_in_resources(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        self.built_in.iter().filter_map(|route| route.resource.as_ref())
+    }
+
+    /// Replaces `served` by the built-in resources that are turned on, and the served versions of `custom`.
+    fn publish(&self, custom: &CustomResources) {
+        let is_enabled = |route: &&Route| (self.settings.enabled)(&route.kind.names);
+        let enabled = self.built_in.iter().filter(is_enabled);
+        // As in Kubernetes, a definition cannot add to a group that is built in.
+        let built_in_groups: HashSet<_> = enabled.clone().map(|route| route.kind.group()).collect();
+
+        let mut routes: Vec<_> = enabled.cloned().collect();
+        for DefinedVersion { resource, served } in custom.values().flatten() {
+            if *served && !built_in_groups.contains(resource.kind.group()) {
+                routes.push(Route::stored(Arc::clone(resource)));
+            }
+        }
+        self.served.store(Arc::new(Served::new(routes)));
+        self.served_changed.send_replace(());
+    }
 }
 
 impl Settings {
+    /// Everything turned on, in one store and without encryption.
     pub fn new(storage: Storage) -> Self {
-        let transform = Box::new(|_: &str, _: &str| None);
-        let enabled = Box::new(|_: &ApiResource| true);
         Self {
             storage,
             overrides: Vec::new(),
-            event_ttl: Duration::from_secs(3600),
-            transform,
-            enabled,
+            event_ttl: DEFAULT_EVENT_TTL,
+            transform: Box::new(|_, _| None),
+            enabled: Box::new(|_| true),
             strategies: |_, _| None,
             shows_snapshot: false,
         }
     }
 
-    fn resource(&self, kind: Arc<Kind>, versions: Option<Arc<Versions>>) -> Arc<Resource> {
+    fn built_in_routes(&self) -> Vec<Route> {
+        // These come in the table's order, so one pass pairs each with its row.
+        let mut stored_kinds = keelson_kinds::stored().peekable();
+        let mut routes = Vec::new();
+        for row in table::resources() {
+            let is_of_row = |kind: &Kind| kind.names.api_version == row.api_version && kind.names.plural == row.plural;
+            let from_another_crate = || Kind::built_in(row, (self.strategies)(&row.api_version, &row.plural)?);
+            if let Some(kind) = stored_kinds.next_if(is_of_row).or_else(from_another_crate) {
+                routes.push(Route::stored(self.resource(Arc::new(kind), None)));
+                continue;
+            }
+
+            // A resource that can be watched is a stored one, and cannot be served without a strategy.
+            let is_watchable = row.facts.list("verbs").any(|verb| verb == "watch");
+            let is_subresource = row.plural.contains('/');
+            if !is_watchable
+                && !is_subresource
+                && let Some(kind) = body_kind(row)
+            {
+                routes.push(Route { kind, resource: None });
+            }
+        }
+        routes
+    }
+
+    fn custom_versions(&self, custom: CustomResource) -> Vec<DefinedVersion> {
+        let CustomResource { versions, stored_as, converter, changed_at } = custom;
+        let (kinds, served): (Vec<_>, Vec<_>) =
+            versions.into_iter().map(|version| (Arc::new(version.kind), version.served)).unzip();
+        let versions = Arc::new(CustomVersions { kinds, stored_as, converter, changed_at });
+        let define = |(kind, served)| DefinedVersion {
+            resource: self.resource(Arc::clone(kind), Some(Arc::clone(&versions))),
+            served,
+        };
+        versions.kinds.iter().zip(served).map(define).collect()
+    }
+
+    /// `versions` is given for a custom resource.
+    fn resource(&self, kind: Arc<Kind>, versions: Option<Arc<CustomVersions>>) -> Arc<Resource> {
+        // Flags name a resource by the group in which it is stored, so `events` covers both groups of Events.
         let stored_as = kind.strategy.stored_as().unwrap_or(&kind.names.api_version);
-        let group = stored_as.split_once('/').map_or("", |parts| parts.0);
+        let group = stored_as.split_once('/').map_or("", |(group, _version)| group);
         let plural = kind.names.plural.as_str();
-        let moved = self
-            .overrides
-            .iter()
-            .find(|moved| (moved.group.as_str(), moved.plural.as_str()) == (group, plural));
-        let storage = moved.map_or(&self.storage, |moved| &moved.storage).clone();
-        let ttl = Some(self.event_ttl).filter(|ttl| (group, plural) == ("", "events") && !ttl.is_zero());
-        let transform = (self.transform)(group, plural);
-        Arc::new(Resource::new(kind, storage, ttl, transform, versions, self.shows_snapshot))
+
+        let moved = self.overrides.iter().find(|moved| moved.group == group && moved.plural == plural);
+        let expires = group.is_empty() && plural == "events" && !self.event_ttl.is_zero();
+        let placement = Placement {
+            storage: moved.map_or(&self.storage, |moved| &moved.storage).clone(),
+            ttl: expires.then_some(self.event_ttl),
+            transformer: (self.transform)(group, plural),
+            shows_snapshot: self.shows_snapshot,
+        };
+        Arc::new(Resource::new(kind, versions, placement))
     }
 }
 
@@ -140,155 +348,19 @@ impl Served {
         self.by_plural.get(plural).into_iter().flatten().map(|index| &self.routes[*index])
     }
 
+    /// The route that a request's path names. `group` is empty for the core group.
     pub fn route(&self, group: &str, version: &str, plural: &str) -> Option<&Route> {
         self.named(plural).find(|route| route.kind.group() == group && route.kind.version() == version)
     }
 
+    /// The resources of the routes whose objects are stored.
     pub fn resources(&self) -> impl Iterator<Item = &Arc<Resource>> {
         self.routes.iter().filter_map(|route| route.resource.as_ref())
     }
 }
 
-impl Catalog {
-    /// Its caches are empty until `fill`.
-    pub fn new(settings: Settings) -> Self {
-        let mut stored = keelson_kinds::stored().peekable();
-        let route = |names: &'static ApiResource| match stored
-            .next_if(|kind| (&kind.names.api_version, &kind.names.plural) == (&names.api_version, &names.plural))
-            .or_else(|| Kind::built_in(names, (settings.strategies)(&names.api_version, &names.plural)?))
-        {
-            Some(kind) => {
-                let resource = settings.resource(Arc::new(kind), None);
-                Some(Route { kind: Arc::clone(&resource.kind), resource: Some(resource) })
-            }
-            None if names.plural.contains('/') || names.facts.list("verbs").any(|verb| verb == "watch") => None,
-            None => Some(Route { kind: body_kind(names)?, resource: None }),
-        };
-        let built_in: Vec<_> = table::resources().iter().filter_map(route).collect();
-        let namespaces = built_in.iter().find(|route| route.kind.names.plural == "namespaces");
-        let namespaces = namespaces.and_then(|route| route.resource.clone()).expect("namespaces have a strategy");
-        let served = ArcSwap::from_pointee(Served::new(Vec::new()));
-        let catalog = Self {
-            settings,
-            namespaces,
-            built_in,
-            custom: Mutex::default(),
-            served,
-            published: watch::Sender::new(()),
-            followed: watch::Sender::new(0),
-        };
-        catalog.publish(&BTreeMap::new());
-        catalog
-    }
-
-    /// Fills the caches of the built-in resources, which then follow the store until `stop`.
-    pub async fn fill(&self) -> Result<()> {
-        let wanted = |resource: &&Arc<Resource>| {
-            resource.kind.strategy.stored_as().is_none() && !RARELY_READ.contains(&resource.kind.names.plural.as_str())
-        };
-        let resources = self.built_in.iter().filter_map(|route| route.resource.as_ref());
-        try_join_all(resources.filter(wanted).map(Resource::ready)).await.map(drop)
-    }
-
-    /// Ends every watch, of clients and on the store.
-    pub fn stop(&self) {
-        self.built_in
-            .iter()
-            .filter_map(|route| route.resource.as_ref())
-            .for_each(|resource| resource.cache.stop());
-        self.custom.lock().values().flatten().for_each(|(resource, _)| resource.cache.stop());
-    }
-
-    /// False while a cached value is damaged or lacks its key, so that lists fail.
-    pub fn can_decode_all(&self) -> bool {
-        self.settings.shows_snapshot || !self.served().resources().any(|resource| resource.has_undecodable())
-    }
-
-    /// Fails while a definition is unreadable. Its resource may then hold objects without being served.
-    pub fn check_definitions(&self) -> Result<()> {
-        self.definitions().map_or(Ok(()), |definitions| definitions.check_whole(""))
-    }
-
-    pub fn definitions(&self) -> Option<Arc<Resource>> {
-        self.resource("apiextensions.k8s.io/v1", "customresourcedefinitions")
-    }
-
-    pub fn storage(&self) -> &Storage {
-        &self.settings.storage
-    }
-
-    pub fn served(&self) -> Arc<Served> {
-        self.served.load_full()
-    }
-
-    /// Its `changed` completes when `served` has changed.
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.published.subscribe()
-    }
-
-    pub fn namespaces(&self) -> &Arc<Resource> {
-        &self.namespaces
-    }
-
-    /// A built-in resource, even if it is turned off, or a custom one that is served.
-    pub fn resource(&self, api_version: &str, plural: &str) -> Option<Arc<Resource>> {
-        let is = |route: &&Route| route.kind.names.plural == plural && route.kind.names.api_version == api_version;
-        self.served.load().named(plural).chain(&self.built_in).find(is)?.resource.clone()
-    }
-
-    /// Adds, replaces or removes the resources of a definition. Watches on those that it replaces are closed.
-    pub fn serve_custom(&self, definition: &str, custom: Option<CustomResource>) {
-        let resources = custom.map(|CustomResource { versions, stored_as, converter, changed_at }| {
-            let kinds: Vec<_> =
-                versions.into_iter().map(|CustomVersion { kind, served }| (Arc::new(kind), served)).collect();
-            let all = kinds.iter().map(|each| Arc::clone(&each.0)).collect();
-            let versions = Arc::new(Versions { all, stored_as, converter, changed_at });
-            let resource = |(kind, served)| (self.settings.resource(kind, Some(Arc::clone(&versions))), served);
-            kinds.into_iter().map(resource).collect()
-        });
-        let mut all = self.custom.lock();
-        let replaced = match resources {
-            Some(resources) => all.insert(definition.to_owned(), resources),
-            None => all.remove(definition),
-        };
-        self.publish(&all);
-        replaced.iter().flatten().for_each(|(resource, _)| resource.cache.stop());
-    }
-
-    /// Says that `serve_custom` has been told of the cache of definitions as it was at `generation`.
-    pub fn mark_definitions_followed(&self, generation: u64) {
-        self.followed.send_replace(generation);
-    }
-
-    /// Waits, briefly, until a definition that was stored a moment ago is served, or is known not to be.
-    pub async fn await_definition(&self, name: &str) {
-        let Some(definitions) = self.definitions() else { return };
-        definitions.catch_up().await;
-        if matches!(definitions.cached("", name), Ok(Some(_))) {
-            let generation = definitions.cache.generation();
-            let mut followed = self.followed.subscribe();
-            drop(tokio::time::timeout(DEFINITION_WAIT, followed.wait_for(|followed| *followed >= generation)).await);
-        }
-    }
-
-    /// Every version of a definition, served or not.
-    pub fn custom(&self, definition: &str) -> Vec<Arc<Resource>> {
-        self.custom
-            .lock()
-            .get(definition)
-            .into_iter()
-            .flatten()
-            .map(|each| Arc::clone(&each.0))
-            .collect()
-    }
-
-    fn publish(&self, custom: &BTreeMap<String, Vec<(Arc<Resource>, bool)>>) {
-        let built_in = self.built_in.iter().filter(|route| (self.settings.enabled)(&route.kind.names)).cloned();
-        // A group that is built in is closed to definitions, as upstream's are.
-        let closed: HashSet<_> = built_in.clone().map(|route| route.kind.group().to_owned()).collect();
-        let custom = custom.values().flatten().filter(|each| each.1 && !closed.contains(each.0.kind.group()));
-        let custom = custom.map(|each| Route { kind: Arc::clone(&each.0.kind), resource: Some(Arc::clone(&each.0)) });
-        self.served.store(Arc::new(Served::new(built_in.chain(custom).collect())));
-        self.published.send_replace(());
+impl Route {
+    fn stored(resource: Arc<Resource>) -> Self {
+        Self { kind: Arc::clone(&resource.kind), resource: Some(resource) }
     }
 }

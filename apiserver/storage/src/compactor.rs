@@ -1,50 +1,59 @@
 //! Compacts the store's history, taking turns with every other API server through one key.
 //!
-//! Each round writes the revision of the round before to the key, unless another server got there first, and then
-//! compacts to it. So one interval of history always remains, and upstream's servers, which watch the key, learn of it.
+//! Once an interval, each server tries to write the key, on the condition that nobody has written it since the server
+//! last looked. The winner compacts to the revision of the key's previous write. So one interval of history always
+//! remains. The value is the revision compacted to, which kube-apiserver learns of by watching the key.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use keelson_api::Error;
 
-use crate::Revision;
-use crate::storage::{Storage, StoreError};
+use crate::{Revision, Storage, StoreError, TxnOutcome};
 
-const KEY: Bytes = Bytes::from_static(b"compact_rev_key");
+const COMPACT_REVISION_KEY: Bytes = Bytes::from_static(b"compact_rev_key");
 
-/// The key's version after the last round, by anyone, and the revision of that write.
+/// The last write of the key that this server knows of, whichever server made it.
 #[derive(Clone, Copy, Default)]
-struct Round {
+struct LastWrite {
+    /// How many times the key had then been written, which etcd calls its version.
     version: i64,
     revision: Revision,
 }
 
+/// Takes part in compacting `storage` every `interval`. It never returns.
 pub async fn run(storage: Storage, interval: Duration) {
-    let mut last = Round::default();
+    let mut last_write = LastWrite::default();
     loop {
         tokio::time::sleep(interval).await;
-        if let Err(StoreError(error)) = round(&storage, &mut last).await {
+        if let Err(StoreError(error)) = try_to_compact(&storage, &mut last_write).await {
             tracing::warn!(%error, "cannot compact the store");
         }
     }
 }
 
-async fn round(storage: &Storage, last: &mut Round) -> Result<(), StoreError> {
-    let Round { version, revision: target } = *last;
-    match storage.claim(KEY, version, target.to_string().into()).await? {
-        Ok(revision) => *last = Round { version: version + 1, revision },
-        Err(key) => {
-            *last =
-                key.map_or_else(Round::default, |key| Round { version: key.version, revision: Revision::of_key(&key) });
+/// Compacts, unless another server has done so during this interval.
+async fn try_to_compact(storage: &Storage, last_write: &mut LastWrite) -> Result<(), StoreError> {
+    let LastWrite { version, revision: target } = *last_write;
+    match storage.put_if_version(COMPACT_REVISION_KEY, version, target.to_string().into()).await? {
+        TxnOutcome::Committed(revision) => *last_write = LastWrite { version: version + 1, revision },
+        TxnOutcome::Conflict(stored) => {
+            *last_write = match stored {
+                Some(stored) => LastWrite { version: stored.version, revision: Revision::of_key(&stored) },
+                None => LastWrite::default(),
+            };
             return Ok(());
         }
     }
+
+    // The key's first write only starts the first interval.
     if target == Revision::ZERO {
         return Ok(());
     }
     match storage.compact(target).await {
-        Err(StoreError(Error::Compacted)) => Ok(()),
-        outcome => outcome.inspect(|()| tracing::debug!(revision = target.get(), "compacted the store")),
+        Ok(()) => tracing::debug!(revision = target.get(), "compacted the store"),
+        Err(StoreError(Error::Compacted)) => {}
+        Err(error) => return Err(error),
     }
+    Ok(())
 }

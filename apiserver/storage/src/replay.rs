@@ -1,107 +1,121 @@
-//! The part of a watch that lies before the cache's history, read from the store's.
+//! The part of a client's watch that lies before the cache's history, read from the store's.
 //!
-//! It goes in rounds, as fast as the client reads. Once the cache's history reaches back far enough, the cache takes over.
+//! A replay reads a step at a time, as fast as its client does. Once it has come to a revision that the cache's history
+//! covers, it hands over to the cache. The client sees every change once and in order, across that handover.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use http::StatusCode;
 use keelson_api::Error;
 use keelson_model::status::{Result, Status};
 
-use crate::Revision;
 use crate::cache::{Cause, Event, EventQueue, Filter, Start, Unreadable, Watch};
-use crate::store_history::{PastChange, Span, State};
-use crate::{Entry, Resource};
+use crate::store_history::{HistoryPage, HistoryQuery, KeyState, PastChange};
+use crate::{Entry, Resource, Revision, StoreError};
 
-const ROUND_BYTES: usize = 4 << 20;
+/// About how much one step reads.
+const STEP_BYTES: usize = 4 << 20;
 /// How many keys may be passing through unreadable values at once.
 const MAX_SKIPPED_KEYS: usize = 1000;
 
+/// A watch that is being served from the store's history.
 pub struct Replay {
     resource: Arc<Resource>,
     filter: Arc<Filter>,
     /// Every change up to this revision has been given.
     revision: Revision,
-    /// For each key whose latest value was unreadable and has since been replaced: the state that the client has.
+    /// The keys whose last change was skipped for an unreadable value, each with the state that the client still has.
     skipped: HashMap<Arc<str>, Option<Arc<Entry>>>,
-    /// Met in the last round, and reported once the events before it have been given.
-    failure: Option<Status>,
+    /// An error that the last step ran into. It is reported once the events before it have been given.
+    pending_error: Option<Status>,
 }
 
+/// What one step of a replay gives.
 pub enum ReplayStep {
-    /// There may be none.
+    /// The next events, of which there may be none.
     Events(EventQueue),
+    /// The replay is over, and this watch on the cache goes on from where it ended.
     CaughtUp(Watch),
 }
 
 impl Replay {
     pub(crate) fn new(resource: Arc<Resource>, filter: Arc<Filter>, revision: Revision) -> Self {
-        Self { resource, filter, revision, skipped: HashMap::new(), failure: None }
+        Self { resource, filter, revision, skipped: HashMap::new(), pending_error: None }
     }
 
+    /// The revision up to which every change has been given, for bookmarks.
     pub fn revision(&self) -> Revision {
         self.revision
     }
 
-    /// Not safe to cancel and call again.
+    /// Takes the next step. After a cancelled call, the replay must not be used again.
     pub async fn next(&mut self) -> Result<ReplayStep> {
-        if let Some(failure) = self.failure.take() {
-            return Err(failure);
+        if let Some(error) = self.pending_error.take() {
+            return Err(error);
         }
-        let cache = &self.resource.cache;
-        if let Some(watch) = cache.watch(Arc::clone(&self.filter), Start::After(self.revision))? {
+        let resource = &self.resource;
+        if let Some(watch) = resource.cache.watch(Arc::clone(&self.filter), Start::After(self.revision))? {
             return Ok(ReplayStep::CaughtUp(watch));
         }
-        let keys = self.filter.range(&self.resource.kind);
-        let span = Span { keys, after: self.revision, until: cache.revision(), max_bytes: ROUND_BYTES };
-        let (mut events, reached) = self.resource.past_changes(&span).await.map_err(|failure| match failure.0 {
-            Error::Compacted => self.expired(),
-            _ => failure.into(),
-        })?;
-        events.retain(|event| event.kv.as_ref().is_some_and(|kv| self.filter.may_match(&self.resource.key_of(kv))));
-        let changes = self.resource.decode_changes(&events).await;
-        Ok(ReplayStep::Events(self.interpret(changes, reached)))
+
+        let query = HistoryQuery {
+            keys: self.filter.key_range(&resource.kind),
+            after: self.revision,
+            until: resource.cache.revision(),
+            max_bytes: STEP_BYTES,
+        };
+        let HistoryPage { mut events, complete_until } = match resource.read_history(&query).await {
+            Ok(page) => page,
+            Err(StoreError(Error::Compacted)) => return Err(self.expired()),
+            Err(error) => return Err(error.into()),
+        };
+        events.retain(|event| event.kv.as_ref().is_some_and(|stored| self.filter.may_match(&resource.key_of(stored))));
+        let changes = resource.decode_changes(&events).await;
+        Ok(ReplayStep::Events(self.advance(changes, complete_until)))
     }
 
-    /// What the client is told of `changes`, as far as it can be told.
-    pub(crate) fn interpret(&mut self, changes: Vec<PastChange>, reached: Revision) -> EventQueue {
+    /// Moves past `changes`, and gives what the client is told of them. It stops before one that cannot be told.
+    pub(crate) fn advance(&mut self, changes: Vec<PastChange>, complete_until: Revision) -> EventQueue {
         let mut queue = EventQueue::new();
         for change in changes {
             let revision = change.revision;
-            match self.event(change) {
-                Ok(event) => queue.extend(event.and_then(|event| event.seen_through(&self.filter))),
-                Err(failure) => {
+            match self.event_for(change) {
+                Ok(Some(event)) => queue.extend(event.seen_through(&self.filter)),
+                Ok(None) => {}
+                Err(error) => {
                     // A client resumes after the last revision that it saw, so it must see all of this one or none.
                     queue.retain(|event| event.entry.revision < revision);
                     self.revision = revision.previous();
-                    self.failure = Some(failure);
+                    self.pending_error = Some(error);
                     return queue;
                 }
             }
         }
-        self.revision = reached;
+        self.revision = complete_until;
         queue
     }
 
-    /// `None` for a value that cannot be decoded and has since been replaced. The next change then stands for both.
-    fn event(&mut self, PastChange { key, revision, old, new }: PastChange) -> Result<Option<Event>> {
+    /// `None` for a value that cannot be decoded and has since been replaced. The key's next change then stands for
+    /// both.
+    fn event_for(&mut self, change: PastChange) -> Result<Option<Event>> {
+        let PastChange { key, revision, old, new } = change;
         let old = match (self.skipped.remove(&key), old) {
-            (Some(known), _) => known,
-            (None, State::Absent) => None,
-            (None, State::Object(entry)) => Some(entry),
-            (None, State::Compacted) => return Err(self.expired()),
-            (None, State::Unreadable(unreadable)) => {
-                self.check_replaced(&key, &unreadable)?;
+            (Some(known_to_client), _) => known_to_client,
+            (None, KeyState::Absent) => None,
+            (None, KeyState::Object(entry)) => Some(entry),
+            (None, KeyState::Compacted) => return Err(self.expired()),
+            (None, KeyState::Unreadable(unreadable)) => {
+                // What the client has is unknown. Listing again helps it only if the key is readable by now.
+                self.require_replaced(&key, &unreadable)?;
                 return Err(self.expired());
             }
         };
         match new {
-            State::Absent => Ok(Some(Event::new(key, revision, old, None))),
-            State::Object(entry) => Ok(Some(Event::new(key, revision, old, Some(entry)))),
-            State::Compacted => Err(self.expired()),
-            State::Unreadable(unreadable) => {
-                self.check_replaced(&key, &unreadable)?;
+            KeyState::Absent => Ok(Some(Event::new(key, revision, old, None))),
+            KeyState::Object(entry) => Ok(Some(Event::new(key, revision, old, Some(entry)))),
+            KeyState::Compacted => Err(self.expired()),
+            KeyState::Unreadable(unreadable) => {
+                self.require_replaced(&key, &unreadable)?;
                 if self.skipped.len() == MAX_SKIPPED_KEYS {
                     return Err(self.expired());
                 }
@@ -111,24 +125,20 @@ impl Replay {
         }
     }
 
-    /// Fails unless the value is one to give up on: it does not decode, and its key now holds a readable one or is gone.
-    fn check_replaced(&self, key: &str, unreadable: &Unreadable) -> Result<()> {
-        match unreadable.cause {
-            Cause::Decoding(_) => match self.resource.cache.lookup(key)? {
-                // The very value has become readable since it was tried, so no later change will stand for it.
-                Some(entry) if entry.revision == Revision::of_key(&unreadable.stored) => Err(unreadable.status()),
-                _ => Ok(()),
-            },
-            Cause::Conversion(_) => Err(unreadable.status()),
+    /// Fails unless the value can be given up on: it does not decode, and its key has since been deleted or given a
+    /// readable value. A failed conversion is never given up on, since the webhook may come back.
+    fn require_replaced(&self, key: &str, unreadable: &Unreadable) -> Result<()> {
+        if matches!(unreadable.cause, Cause::Conversion(_)) {
+            return Err(unreadable.status());
+        }
+        match self.resource.cache.lookup(key)? {
+            // This very value has become readable since it was tried, so no later change will stand for it.
+            Some(entry) if entry.revision == Revision::of_key(&unreadable.stored) => Err(unreadable.status()),
+            _ => Ok(()),
         }
     }
 
     fn expired(&self) -> Status {
-        expired(&self.resource, self.revision)
+        self.resource.expired(self.revision)
     }
-}
-
-/// Tells a client that cannot be given the changes after `revision` to list again.
-pub(crate) fn expired(resource: &Resource, revision: Revision) -> Status {
-    Status::new(StatusCode::GONE, format!("too old resource version: {revision} ({})", resource.cache.oldest()))
 }

@@ -1,6 +1,7 @@
 //! Reads a resource's past changes from the store, a bounded amount at a time.
 //!
-//! Each read opens a watch on the store and closes it, so a slow client leaves no unread stream on the connection.
+//! Each read opens a watch on the store and closes it again, so a slow client leaves no unread stream on the
+//! connection.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,76 +13,87 @@ use keelson_api::mvcc::{self, KeyValue};
 use keelson_api::pb;
 use keelson_api::pb::watch_request::RequestUnion;
 
-use crate::Revision;
 use crate::cache::{Event, Unreadable};
+use crate::client::with_timeout;
 use crate::codec::Age;
-use crate::storage::{StoreError, in_time};
-use crate::{Entry, Resource, reflector};
+use crate::keys::KeyRange;
+use crate::reflector::require_open_watch;
+use crate::{Entry, Resource, Revision, StoreError};
 
-/// About what an event costs beyond its values.
-const OVERHEAD_BYTES: usize = 300;
-/// A store ignores a progress request while a watch is catching up, so it is repeated.
+/// About what a value costs in memory beyond its own bytes.
+const VALUE_OVERHEAD_BYTES: usize = 300;
+/// A store ignores a progress request while a watch is catching up, so the request is repeated this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(20);
 /// The most that is read to extend a cache's history.
-const EXTENSION_BYTES: usize = 16 << 20;
+const MAX_EXTENSION_BYTES: usize = 16 << 20;
 
-/// Which changes are wanted.
-pub(crate) struct Span {
-    /// The first key, and the one after the last unless that is the resource's end.
-    pub keys: (String, Option<String>),
+/// Which changes to read: those to `keys` that are later than `after` and no later than `until`.
+pub(crate) struct HistoryQuery {
+    pub keys: KeyRange,
     pub after: Revision,
     pub until: Revision,
     /// The read ends early, with the revision that takes it past this size.
     pub max_bytes: usize,
 }
 
-/// One change to one key.
+/// What one read of the store's history gave.
+pub(crate) struct HistoryPage {
+    pub events: Vec<mvcc::Event>,
+    /// `events` has every change that was asked for up to this revision, and none after it.
+    pub complete_until: Revision,
+}
+
+/// One change to one key, decoded.
 pub(crate) struct PastChange {
     pub key: Arc<str>,
     pub revision: Revision,
-    pub old: State,
-    pub new: State,
+    pub old: KeyState,
+    pub new: KeyState,
 }
 
-pub(crate) enum State {
+/// What a key held before or after a change.
+pub(crate) enum KeyState {
     Absent,
     Object(Arc<Entry>),
     Unreadable(Arc<Unreadable>),
+    /// The key had a value, which the store has dropped.
     Compacted,
 }
 
 impl Resource {
-    /// The changes, and the revision up to which they are complete.
-    pub(crate) async fn past_changes(&self, span: &Span) -> Result<(Vec<mvcc::Event>, Revision), StoreError> {
-        let mut responses = self.storage.watch(self.requests(span)).await?;
+    /// Reads at least one whole revision, however large it is, unless the query covers none.
+    pub(crate) async fn read_history(&self, query: &HistoryQuery) -> Result<HistoryPage, StoreError> {
+        let mut responses = self.storage.watch(self.history_requests(query)).await?;
         let mut events = Vec::new();
         let mut bytes = 0;
-        let mut reached = span.after;
-        while reached < span.until && (bytes < span.max_bytes || reached == span.after) {
-            let response = in_time(Box::pin(async { responses.next().await.transpose() })).await?;
-            let response = reflector::unless_ended(response)?;
+        let mut reached = query.after;
+        while reached < query.until && (bytes < query.max_bytes || reached == query.after) {
+            let response = with_timeout(Box::pin(async { responses.next().await.transpose() })).await?;
+            let response = require_open_watch(response)?;
             match response.events.last().map(revision_of_event) {
                 // The next fragment may have more of the last revision.
                 Some(last) if response.fragment => reached = reached.max(last.previous()),
                 Some(last) => reached = last,
                 None if response.created => {}
+                // A progress report.
                 None => reached = reached.max(Revision::of_header(&response.header)),
             }
             let values = response.events.iter().flat_map(|event| event.kv.iter().chain(&event.prev_kv));
-            bytes += values.map(|stored| stored.value.len() + OVERHEAD_BYTES).sum::<usize>();
+            bytes += values.map(|stored| stored.value.len() + VALUE_OVERHEAD_BYTES).sum::<usize>();
             events.extend(response.events);
         }
-        let reached = reached.min(span.until);
-        events.retain(|event| revision_of_event(event) <= reached);
-        Ok((events, reached))
+
+        let complete_until = reached.min(query.until);
+        events.retain(|event| revision_of_event(event) <= complete_until);
+        Ok(HistoryPage { events, complete_until })
     }
 
-    fn requests(&self, span: &Span) -> BoxStream<'static, pb::WatchRequest> {
-        let (first, end) = &span.keys;
+    /// The request that creates the watch, and after it progress requests without end.
+    fn history_requests(&self, query: &HistoryQuery) -> BoxStream<'static, pb::WatchRequest> {
         let create = RequestUnion::CreateRequest(pb::WatchCreateRequest {
-            key: self.store_key(first),
-            range_end: end.as_ref().map_or_else(|| self.store_end(), |end| self.store_key(end)),
-            start_revision: span.after.next().get(),
+            key: self.store_key(&query.keys.start),
+            range_end: self.store_end(&query.keys),
+            start_revision: query.after.next().get(),
             prev_kv: true,
             fragment: true,
             ..Default::default()
@@ -91,65 +103,77 @@ impl Resource {
             tokio::time::sleep(PROGRESS_INTERVAL).await;
             request
         });
-        let all = stream::iter([create, progress]).chain(repeats);
-        all.map(|request| pb::WatchRequest { request_union: Some(request) }).boxed()
+        let requests = stream::iter([create, progress]).chain(repeats);
+        requests.map(|request| pb::WatchRequest { request_union: Some(request) }).boxed()
     }
 
     pub(crate) async fn decode_changes(&self, events: &[mvcc::Event]) -> Vec<PastChange> {
-        let olds = self.states(events.iter().map(|event| event.prev_kv.as_ref()).collect()).await;
-        let news = self.states(events.iter().map(new_value).collect()).await;
+        let old_states = self.decode_states(events.iter().map(|event| event.prev_kv.as_ref()).collect()).await;
+        let new_states = self.decode_states(events.iter().map(new_value).collect()).await;
         let mut changes = Vec::with_capacity(events.len());
-        for ((event, mut old), new) in events.iter().zip(olds).zip(news) {
+        for ((event, mut old), new) in events.iter().zip(old_states).zip(new_states) {
             let Some(stored) = &event.kv else { continue };
             let is_creation = event.r#type() == EventType::Put && stored.create_revision == stored.mod_revision;
             if event.prev_kv.is_none() && !is_creation {
-                old = State::Compacted;
+                old = KeyState::Compacted;
             }
             changes.push(PastChange { key: self.key_of(stored), revision: Revision::of_key(stored), old, new });
         }
         changes
     }
 
-    async fn states(&self, values: Vec<Option<&KeyValue>>) -> Vec<State> {
+    /// One state for each of `values`. They are decoded together, so that a conversion webhook is called once.
+    async fn decode_states(&self, values: Vec<Option<&KeyValue>>) -> Vec<KeyState> {
         let present: Vec<_> = values.iter().copied().flatten().cloned().collect();
-        let mut entries = self.entries(&present, Age::Any).await.into_iter();
-        let state = |value: Option<&KeyValue>| match value.and_then(|_| entries.next()) {
-            None => State::Absent,
-            Some(Ok(entry)) => State::Object(entry),
-            Some(Err(unreadable)) => State::Unreadable(unreadable),
+        let mut decoded = self.decode_all(&present, Age::Unknown).await.into_iter();
+        let state_of = |value: Option<&KeyValue>| match value.and_then(|_| decoded.next()) {
+            None => KeyState::Absent,
+            Some(Ok(entry)) => KeyState::Object(entry),
+            Some(Err(unreadable)) => KeyState::Unreadable(unreadable),
         };
-        values.into_iter().map(state).collect()
+        values.into_iter().map(state_of).collect()
     }
 
     /// Makes the cache's history reach back to `revision`, if that takes little. After a restart every client resumes
-    /// from just before the cache was filled, and so they all share a few reads.
+    /// from just before the cache was filled, and in this way they all share a few reads.
     pub(crate) async fn extend_history(&self, revision: Revision) {
-        let mut out_of_reach = self.out_of_reach.lock().await;
-        let oldest = self.cache.oldest();
-        if revision >= oldest || revision <= *out_of_reach || !self.cache.has_room_in_history() {
+        let mut failed_extension = self.failed_extension.lock().await;
+        let start = self.cache.history_start();
+        if revision >= start || revision <= *failed_extension || !self.cache.has_room_in_history() {
             return;
         }
-        let span = Span { keys: (String::new(), None), after: revision, until: oldest, max_bytes: EXTENSION_BYTES };
-        match self.all_events(&span).await {
-            Some(events) => self.cache.extend_history(revision..oldest, events),
-            None => *out_of_reach = revision,
+        let query = HistoryQuery { keys: KeyRange::ALL, after: revision, until: start, max_bytes: MAX_EXTENSION_BYTES };
+        match self.read_cache_events(&query).await {
+            Some(events) => self.cache.extend_history(revision..start, events),
+            None => *failed_extension = revision,
         }
     }
 
-    /// `None` unless the whole span can be read and decoded. The watcher's own replay then finds out why.
-    async fn all_events(&self, span: &Span) -> Option<Vec<Event>> {
-        let (events, reached) = self.past_changes(span).await.ok()?;
-        if reached < span.until {
+    /// `None` unless every change can be read and decoded. The watcher's own replay then finds out why not.
+    async fn read_cache_events(&self, query: &HistoryQuery) -> Option<Vec<Event>> {
+        let page = self.read_history(query).await.ok()?;
+        // The cache asserts that its history is in order, and no answer of a store may trip that.
+        let is_in_order = page.events.is_sorted_by_key(revision_of_event);
+        if page.complete_until < query.until || !is_in_order {
             return None;
         }
-        let readable = |state| match state {
-            State::Absent => Some(None),
-            State::Object(entry) => Some(Some(entry)),
-            State::Unreadable(_) | State::Compacted => None,
-        };
-        let event =
-            |PastChange { key, revision, old, new }| Some(Event::new(key, revision, readable(old)?, readable(new)?));
-        self.decode_changes(&events).await.into_iter().map(event).collect()
+        self.decode_changes(&page.events).await.into_iter().map(PastChange::into_cache_event).collect()
+    }
+}
+
+impl PastChange {
+    /// `None` if either state is unknown, since the cache's history has no way to say so.
+    fn into_cache_event(self) -> Option<Event> {
+        let mut entries = [None, None];
+        for (entry, state) in entries.iter_mut().zip([self.old, self.new]) {
+            match state {
+                KeyState::Absent => {}
+                KeyState::Object(object) => *entry = Some(object),
+                KeyState::Unreadable(_) | KeyState::Compacted => return None,
+            }
+        }
+        let [old, new] = entries;
+        Some(Event::new(self.key, self.revision, old, new))
     }
 }
 
@@ -157,10 +181,10 @@ fn revision_of_event(event: &mvcc::Event) -> Revision {
     event.kv.as_ref().map_or(Revision::ZERO, Revision::of_key)
 }
 
+/// What the key holds after the event.
 fn new_value(event: &mvcc::Event) -> Option<&KeyValue> {
-    if event.r#type() == EventType::Put {
-        event.kv.as_ref()
-    } else {
-        None
+    match event.r#type() {
+        EventType::Put => event.kv.as_ref(),
+        EventType::Delete => None,
     }
 }

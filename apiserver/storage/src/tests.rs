@@ -7,7 +7,7 @@ use keelson_api::mvcc::KeyValue;
 use keelson_api::{Error, pb};
 
 use crate::cache::{Cause, Filter, Selectors, Unreadable};
-use crate::store_history::{PastChange, State};
+use crate::store_history::{KeyState, PastChange};
 use crate::{Catalog, ListOptions, Replay, Reply, Resource, Revision, Settings, Storage, Store, VersionMatch};
 
 /// The revision of the store and of each of its keys.
@@ -85,10 +85,10 @@ async fn a_replay_passes_over_an_undecodable_value_only_if_another_has_replaced_
     for (revision, expected_progress) in [(1, 2), (2, 1)] {
         let stored = KeyValue { mod_revision: revision, ..config_map("n/a", "") };
         let unreadable = Unreadable::new(&stored, Cause::Decoding("no key fits".to_owned()));
-        let new = State::Unreadable(Arc::new(unreadable));
-        let change = PastChange { key: "n/a".into(), revision: Revision::new(revision), old: State::Absent, new };
+        let new = KeyState::Unreadable(Arc::new(unreadable));
+        let change = PastChange { key: "n/a".into(), revision: Revision::new(revision), old: KeyState::Absent, new };
         let mut replay = Replay::new(Arc::clone(&resource), Arc::new(Filter::in_namespace("n")), Revision::ZERO);
-        assert!(replay.interpret(vec![change], Revision::new(REVISION)).is_empty());
+        assert!(replay.advance(vec![change], Revision::new(REVISION)).is_empty());
         assert_eq!(replay.revision().get(), expected_progress, "a value of revision {revision}");
     }
 }

@@ -1,61 +1,36 @@
-//! The part that this crate takes in each write of a Service.
+//! The commit hook that gives a Service its cluster IPs and node ports, and takes them back.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use ipnet::IpNet;
 use keelson_kinds::Kind;
 use keelson_kinds::network::family;
 use keelson_kinds::network::service::init_ip_families;
 use keelson_model::status::{FieldErrors, Result, Status};
 use keelson_registry::{Attempt, CommitHook, HookFuture};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+use super::flags::ClusterIpRanges;
 use super::{cluster_ips, node_ports};
 
-pub struct Allocator {
-    /// From the flags: they say which families the cluster has, and the first is its primary one.
-    pub ranges: Vec<IpNet>,
-    pub ports: RangeInclusive<u16>,
-    /// Writers of the node ports' one key take turns, since all but one would lose the race. Safety is the store's.
-    pub turn: Arc<Mutex<()>>,
+pub(super) struct Allocator {
+    /// From the flags. They say which IP families the cluster has.
+    pub ranges: ClusterIpRanges,
+    pub node_port_range: RangeInclusive<u16>,
+    /// All node ports are recorded in one key. Its writers take turns, since all but one would lose the race. This only
+    /// saves attempts: it is the store's compare-and-swap that keeps two Services from sharing a port.
+    pub node_port_lock: Arc<Mutex<()>>,
 }
 
-/// One attempt at a write, as allocation sees it.
-pub struct Job<'a> {
+/// The allocation for one attempt at a write of a Service.
+pub(super) struct Allocation<'a> {
     pub allocator: &'a Allocator,
     pub attempt: &'a Attempt<'a>,
-    /// The stored `spec`, or null.
-    pub old: &'a Value,
-    /// The object will not be stored, so it gets placeholders and claims nothing.
-    pub pretend: bool,
-}
-
-impl Allocator {
-    pub fn new(ranges: Vec<IpNet>, ports: RangeInclusive<u16>) -> Self {
-        Self { ranges, ports, turn: Arc::default() }
-    }
-
-    async fn allocate(&self, attempt: &Attempt<'_>, object: &mut Value) -> Result<()> {
-        let stored = attempt.old.unwrap_or(&Value::Null);
-        let mut job = Job { allocator: self, attempt, old: &stored["spec"], pretend: attempt.caller.dry_run };
-        if object.is_null() {
-            cluster_ips::release(&job, &Value::Null).await?;
-            return node_ports::settle(&job, &mut Value::Null).await;
-        }
-        // An update that removes the last finalizer is followed by the removal, which releases what was stored.
-        job.pretend |=
-            !stored["metadata"]["deletionTimestamp"].is_null() && object["metadata"].get("finalizers").is_none();
-        let spec = &mut object["spec"];
-        let mut errors = FieldErrors::default();
-        let served: Vec<_> = self.ranges.iter().map(|range| family(range.addr())).collect();
-        init_ip_families(spec, attempt.old.map(|old| &old["spec"]), &served, &mut errors);
-        errors.finish(attempt.resource.by_kind(attempt.name))?;
-        cluster_ips::claim(&job, spec).await?;
-        cluster_ips::release(&job, spec).await?;
-        node_ports::settle(&job, spec).await
-    }
+    /// The `spec` of the stored Service, or null for a create.
+    pub old_spec: &'a Value,
+    /// Set if the Service will not be stored. It then gets placeholders, and claims and releases nothing.
+    pub is_simulated: bool,
 }
 
 impl CommitHook for Allocator {
@@ -63,26 +38,71 @@ impl CommitHook for Allocator {
         kind.names.plural == "services" && kind.group().is_empty()
     }
 
-    fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, object: &'a mut Value) -> HookFuture<'a> {
+    fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, service: &'a mut Value) -> HookFuture<'a> {
         Box::pin(async move {
-            if attempt.subresource == "status" && !object.is_null() {
-                return Ok(());
+            if service.is_null() {
+                self.release_all(attempt).await
+            } else if attempt.subresource == "status" {
+                Ok(())
+            } else {
+                self.allocate(attempt, service).await
             }
-            self.allocate(attempt, object).await
         })
     }
 }
 
-impl Job<'_> {
-    pub fn invalid(&self, field: &str, value: impl Into<Value>, why: &str) -> Status {
+impl Allocator {
+    pub fn new(ranges: ClusterIpRanges, node_port_range: RangeInclusive<u16>) -> Self {
+        Self { ranges, node_port_range, node_port_lock: Arc::default() }
+    }
+
+    async fn allocate(&self, attempt: &Attempt<'_>, service: &mut Value) -> Result<()> {
+        let mut allocation = Allocation::new(self, attempt);
+        // An update that takes away the last finalizer is followed by the removal, which releases what was stored.
+        let is_being_deleted = attempt.old.is_some_and(|old| !old["metadata"]["deletionTimestamp"].is_null());
+        if is_being_deleted && service["metadata"].get("finalizers").is_none() {
+            allocation.is_simulated = true;
+        }
+
+        let spec = &mut service["spec"];
         let mut errors = FieldErrors::default();
-        errors.invalid(field, value, why);
+        let families: Vec<_> = self.ranges.iter().map(|range| family(range.addr())).collect();
+        init_ip_families(spec, attempt.old.map(|old| &old["spec"]), &families, &mut errors);
+        errors.finish(attempt.resource.by_kind(attempt.name))?;
+
+        cluster_ips::claim(&allocation, spec).await?;
+        cluster_ips::release(&allocation, spec).await?;
+        node_ports::claim_and_release(&allocation, spec).await
+    }
+
+    /// A null `spec` holds nothing, so everything that the stored Service holds is released.
+    async fn release_all(&self, attempt: &Attempt<'_>) -> Result<()> {
+        let allocation = Allocation::new(self, attempt);
+        cluster_ips::release(&allocation, &Value::Null).await?;
+        node_ports::claim_and_release(&allocation, &mut Value::Null).await
+    }
+}
+
+impl<'a> Allocation<'a> {
+    fn new(allocator: &'a Allocator, attempt: &'a Attempt<'a>) -> Self {
+        let old_spec = attempt.old.map_or(&Value::Null, |old| &old["spec"]);
+        Self { allocator, attempt, old_spec, is_simulated: attempt.caller.dry_run }
+    }
+
+    pub fn is_create(&self) -> bool {
+        self.old_spec.is_null()
+    }
+
+    /// The error for a Service that asks for something which it cannot have.
+    pub fn invalid(&self, field: &str, value: impl Into<Value>, reason: &str) -> Status {
+        let mut errors = FieldErrors::default();
+        errors.invalid(field, value, reason);
         errors.into_status(self.attempt.resource.by_kind(self.attempt.name))
     }
 }
 
-/// How upstream reports a range that is full.
-pub fn internal(why: &str) -> Status {
-    let details = serde_json::json!({"causes": [{"message": why}]});
-    Status { details, ..Status::internal(format!("Internal error occurred: {why}")) }
+/// The form in which kube-apiserver reports a range that is full, and some other failures to allocate.
+pub(super) fn internal_error(cause: &str) -> Status {
+    let details = json!({"causes": [{"message": cause}]});
+    Status { details, ..Status::internal(format!("Internal error occurred: {cause}")) }
 }

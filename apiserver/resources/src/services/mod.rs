@@ -1,144 +1,159 @@
 //! What Services need beyond their own objects: cluster IPs, node ports, the `kubernetes` Service, and the way to a
-//! webhook behind one.
+//! webhook behind a Service.
 //!
 //! An address or port is claimed and released in the same store transaction as its Service, in the forms that
 //! kube-apiserver stores. So nothing leaks, and no two Services share one, whichever API servers made them.
 
 mod allocator;
 mod bands;
-mod bitmap;
 mod cluster_ips;
 mod endpoints;
 mod flags;
 mod kubernetes;
 mod node_ports;
+mod port_bitmap;
 mod repair;
+mod stored;
 mod webhooks;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use keelson_kinds::network::check_endpoint_ip;
-use keelson_model::status::{Result, Status};
+use keelson_model::status;
 use keelson_registry::{CommitHook, Registry};
-use keelson_storage::{Catalog, Resource};
 use tokio::time::sleep;
 
-pub use flags::Flags;
-pub use webhooks::WebhookClient;
+use self::allocator::Allocator;
+use self::flags::EndpointReconciler;
+pub use self::flags::Flags;
+use self::kubernetes::IfExists;
+use self::repair::Repair;
+pub use self::webhooks::{PostError, WebhookClient, WebhookError};
 
-use allocator::Allocator;
-use flags::Reconciler;
-use repair::Repair;
-
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// How often the `kubernetes` Service is checked, and this server's place among its endpoints renewed.
+const RECONCILE_INTERVAL: Duration = Duration::from_secs(10);
 const REPAIR_INTERVAL: Duration = Duration::from_secs(180);
 
+/// One API server's part in allocating for Services and in keeping the `kubernetes` Service.
 pub struct Services {
     allocator: Arc<Allocator>,
-    /// Where the `kubernetes` Service sends traffic.
+    /// The port to which the `kubernetes` Service sends traffic.
     port: u16,
+    /// The node port of the `kubernetes` Service, if it is to have one.
     node_port: Option<u16>,
-    /// This server's address among that Service's endpoints. `None` if it leaves them alone.
-    address: Option<IpAddr>,
+    /// This server's address among that Service's endpoints. `None` if the server leaves them alone.
+    endpoint_address: Option<IpAddr>,
+}
+
+/// Flags that contradict each other.
+#[derive(Debug, thiserror::Error)]
+pub enum FlagsError {
+    /// The `kubernetes` Service could never be given this node port.
+    #[error("--kubernetes-service-node-port {0} is outside --service-node-port-range")]
+    NodePortOutOfRange(u16),
+    /// The `kubernetes` Service could not lead to this server.
+    #[error("--advertise-address {address} is not of the same IP family as --service-cluster-ip-range {range}")]
+    WrongAddressFamily {
+        /// The address that this server would publish.
+        address: IpAddr,
+        /// The primary range, which gives that Service its family.
+        range: IpNet,
+    },
 }
 
 impl Services {
-    /// `listening` is where this server takes HTTPS. `Err` says which flags are wrong.
-    pub fn new(flags: &Flags, listening: SocketAddr) -> std::result::Result<Self, String> {
-        let ranges = flags.service_cluster_ip_range.0.clone();
+    /// `listening` is where this server takes HTTPS.
+    pub fn new(flags: &Flags, listening: SocketAddr) -> Result<Self, FlagsError> {
+        let ranges = flags.service_cluster_ip_range.clone();
+        keelson_kinds::network::service::set_primary_range(ranges.primary);
+
         let ports = flags.service_node_port_range.clone();
-        if let Some(&primary) = ranges.first() {
-            keelson_kinds::network::service::set_primary_range(primary);
-        }
-        let node_port = Some(flags.kubernetes_service_node_port).filter(|port| *port != 0);
-        if let Some(port) = node_port.filter(|port| !ports.contains(port)) {
-            return Err(format!("--kubernetes-service-node-port {port} is outside --service-node-port-range"));
-        }
-        let address = flags.advertise_address.filter(|address| !address.is_unspecified()).unwrap_or(listening.ip());
-        let address = match check_endpoint_ip(&address.to_string()) {
-            _ if flags.endpoint_reconciler_type == Reconciler::None || address.is_loopback() => None,
-            Err(why) => {
-                tracing::warn!("the kubernetes Service will not lead here: --advertise-address {why}");
-                None
-            }
-            Ok(()) if address.is_ipv4() != ranges[0].addr().is_ipv4() => {
-                return Err(format!(
-                    "--advertise-address {address} is not of the same IP family as --service-cluster-ip-range {}",
-                    ranges[0]
-                ));
-            }
-            Ok(()) => Some(address),
+        let node_port = match flags.kubernetes_service_node_port {
+            0 => None,
+            port if ports.contains(&port) => Some(port),
+            port => return Err(FlagsError::NodePortOutOfRange(port)),
         };
         Ok(Self {
             allocator: Arc::new(Allocator::new(ranges, ports)),
             port: listening.port(),
             node_port,
-            address,
+            endpoint_address: endpoint_address(flags, listening.ip())?,
         })
     }
 
+    /// The hook that claims and releases addresses and ports in each write of a Service.
     pub fn commit_hook(&self) -> Arc<dyn CommitHook> {
         self.allocator.clone()
     }
 
     /// Makes the default ServiceCIDR and the `kubernetes` Service. The `default` namespace must exist.
-    pub async fn start(&self, registry: &Registry) -> Result<()> {
-        let (range, service) = tokio::join!(
-            kubernetes::keep_range(registry, &self.allocator.ranges),
-            kubernetes::keep_service(registry, self, true)
+    pub async fn start(&self, registry: &Registry) -> status::Result<()> {
+        let (service_cidr, service) = tokio::join!(
+            kubernetes::ensure_service_cidr(registry, &self.allocator.ranges),
+            kubernetes::ensure_service(registry, self, IfExists::Update)
         );
-        range.and(service)
+        service_cidr.and(service)
     }
 
-    /// Keeps what `start` made, this server's place among the endpoints, and the records of what Services hold.
-    /// Drop it before `leave`.
+    /// Keeps what [`Self::start`] made, this server's place among the endpoints, and the records of what Services hold.
+    /// It never returns, and must be dropped before [`Self::leave`].
     pub async fn run(&self, registry: &Registry) {
-        // Apart, so that a long repair cannot let this server's endpoint expire.
-        tokio::join!(self.keep(registry), self.repair(registry));
-    }
-
-    async fn keep(&self, registry: &Registry) {
-        loop {
-            if let Some(address) = self.address {
-                complain("renew this server's endpoint", endpoints::renew(registry, address, self.port).await);
-            }
-            complain("keep the default ServiceCIDR", kubernetes::keep_range(registry, &self.allocator.ranges).await);
-            complain("keep the kubernetes Service", kubernetes::keep_service(registry, self, false).await);
-            sleep(UPKEEP_INTERVAL).await;
-        }
-    }
-
-    async fn repair(&self, registry: &Registry) {
-        let mut repair = Repair::default();
-        loop {
-            complain("check the addresses and ports of Services", repair.pass(registry, &self.allocator).await);
-            sleep(REPAIR_INTERVAL).await;
-        }
+        // Two loops, so that a long repair cannot let this server's endpoint expire.
+        tokio::join!(self.keep_reconciling(registry), self.keep_repairing(registry));
     }
 
     /// Takes this server out of the `kubernetes` Service's endpoints, as it begins to stop.
     pub async fn leave(&self, registry: &Registry) {
-        if let Some(address) = self.address {
-            complain("withdraw this server's endpoint", endpoints::withdraw(registry, address, self.port).await);
+        if let Some(address) = self.endpoint_address {
+            log_failure("withdraw this server's endpoint", endpoints::withdraw(registry, address, self.port).await);
+        }
+    }
+
+    async fn keep_reconciling(&self, registry: &Registry) {
+        loop {
+            if let Some(address) = self.endpoint_address {
+                log_failure("renew this server's endpoint", endpoints::renew(registry, address, self.port).await);
+            }
+            let service_cidr = kubernetes::ensure_service_cidr(registry, &self.allocator.ranges).await;
+            log_failure("keep the default ServiceCIDR", service_cidr);
+            let service = kubernetes::ensure_service(registry, self, IfExists::Leave).await;
+            log_failure("keep the kubernetes Service", service);
+            sleep(RECONCILE_INTERVAL).await;
+        }
+    }
+
+    async fn keep_repairing(&self, registry: &Registry) {
+        let mut repair = Repair::default();
+        loop {
+            log_failure("check the addresses and ports of Services", repair.pass(registry, &self.allocator).await);
+            sleep(REPAIR_INTERVAL).await;
         }
     }
 }
 
-fn complain(task: &str, outcome: Result<()>) {
+/// The address that this server puts among the `kubernetes` Service's endpoints, if it has one that pods can reach.
+fn endpoint_address(flags: &Flags, listening: IpAddr) -> Result<Option<IpAddr>, FlagsError> {
+    let address = flags.advertise_address.filter(|address| !address.is_unspecified()).unwrap_or(listening);
+    if flags.endpoint_reconciler_type == EndpointReconciler::None || address.is_loopback() {
+        return Ok(None);
+    }
+    if let Err(reason) = check_endpoint_ip(&address.to_string()) {
+        tracing::warn!("the kubernetes Service will not lead here: --advertise-address {reason}");
+        return Ok(None);
+    }
+    let range = flags.service_cluster_ip_range.primary;
+    if address.is_ipv4() != range.addr().is_ipv4() {
+        return Err(FlagsError::WrongAddressFamily { address, range });
+    }
+    Ok(Some(address))
+}
+
+/// Background work only logs a failure, since its next turn tries again.
+fn log_failure(task: &str, outcome: status::Result<()>) {
     if let Err(status) = outcome {
         tracing::warn!(cause = ?status.message, "could not {task}");
     }
-}
-
-fn built_in(catalog: &Catalog, plural: &str) -> Result<Arc<Resource>> {
-    let api_version = match plural {
-        "ipaddresses" | "servicecidrs" => "networking.k8s.io/v1",
-        "endpointslices" => "discovery.k8s.io/v1",
-        _ => "v1",
-    };
-    catalog
-        .resource(api_version, plural)
-        .ok_or_else(|| Status::internal(format!("{plural} are not served")))
 }

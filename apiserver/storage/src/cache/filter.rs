@@ -1,16 +1,18 @@
 //! Which objects a list or a watch is about.
 
-use keelson_model::selector::{FieldTerm, LabelSelector, parse_fields};
-
-use super::Entry;
 use keelson_kinds::Kind;
+use keelson_model::selector::{FieldTerm, LabelSelector, parse_fields};
 use keelson_model::status::{Result, Status};
 
+use super::Entry;
+use crate::keys::{KeyRange, namespace_prefix, object_key, split_key};
+
+/// A namespace with label and field selectors, resolved for one kind. It must be used only on that kind's entries.
 pub struct Filter {
     /// Empty for all namespaces.
     namespace: String,
     labels: LabelSelector,
-    terms: Vec<Term>,
+    requirements: Vec<FieldRequirement>,
 }
 
 /// The parts of a request that narrow a list or a watch. An empty part does not narrow.
@@ -26,28 +28,27 @@ pub struct Selectors<'a> {
     pub fields: &'a str,
 }
 
-struct Term {
+/// One term of a field selector: `field=value`, or `field!=value`.
+struct FieldRequirement {
     field: Field,
-    equal: bool,
+    must_equal: bool,
     value: String,
 }
 
+/// A field that objects can be selected by.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Field {
     Name,
     Namespace,
-    /// By its position among the strategy's selectable fields.
-    Own(usize),
+    /// A field of the kind's own, by its position among the kind's selectable fields.
+    Selectable(usize),
 }
 
-impl Field {
-    pub(super) fn of(self, entry: &Entry) -> &str {
-        match self {
-            Self::Name => entry.name(),
-            Self::Namespace => entry.namespace(),
-            Self::Own(index) => &entry.fields[index],
-        }
-    }
+/// A field with one of its values, by which watchers are indexed.
+#[derive(Clone, Copy, Hash)]
+pub(super) struct FieldValue<'a> {
+    pub field: Field,
+    pub value: &'a str,
 }
 
 impl Filter {
@@ -58,77 +59,120 @@ impl Filter {
 
     /// Matches the objects of one namespace.
     pub fn in_namespace(namespace: &str) -> Self {
-        Self { namespace: namespace.to_owned(), labels: LabelSelector::default(), terms: Vec::new() }
+        Self {
+            namespace: namespace.to_owned(),
+            labels: LabelSelector::default(),
+            requirements: Vec::new(),
+        }
     }
 
     /// Fails if a selector is malformed, or names a field by which `kind` cannot be selected.
     pub fn new(kind: &Kind, selectors: Selectors) -> Result<Self> {
-        let Selectors { namespace, name, labels, fields } = selectors;
-        let resolve = |FieldTerm { field, equal, value }| {
-            let field = match (field.as_str(), kind.selectable.iter().position(|each| each.name == field)) {
-                ("metadata.name", _) => Field::Name,
-                ("metadata.namespace", _) if kind.names.namespaced || kind.selectable.is_empty() => Field::Namespace,
-                (_, Some(index)) => Field::Own(index),
-                (_, None) => return Err(Status::bad_request(format!("field label not supported: {field}"))),
-            };
-            Ok(Term { field, equal, value })
-        };
-        let mut terms = parse_fields(fields)?.into_iter().map(resolve).collect::<Result<Vec<_>>>()?;
-        terms.extend((!name.is_empty()).then(|| Term { field: Field::Name, equal: true, value: name.to_owned() }));
-        Ok(Self { namespace: namespace.to_owned(), labels: LabelSelector::parse(labels)?, terms })
+        let mut requirements = Vec::new();
+        for FieldTerm { field, equal, value } in parse_fields(selectors.fields)? {
+            requirements.push(FieldRequirement { field: Field::resolve(kind, &field)?, must_equal: equal, value });
+        }
+        if !selectors.name.is_empty() {
+            let value = selectors.name.to_owned();
+            requirements.push(FieldRequirement { field: Field::Name, must_equal: true, value });
+        }
+        let labels = LabelSelector::parse(selectors.labels)?;
+        Ok(Self { namespace: selectors.namespace.to_owned(), labels, requirements })
     }
 
+    /// Whether the object is in the namespace and meets both selectors.
     pub fn matches(&self, entry: &Entry) -> bool {
         (self.namespace.is_empty() || self.namespace == entry.namespace())
-            && self.terms.iter().all(|term| (term.field.of(entry) == term.value) == term.equal)
+            && self.requirements.iter().all(|requirement| requirement.accepts(requirement.field.of(entry)))
             && self.labels.matches(|key| entry.label(key))
     }
 
     /// Whether the object at `key` might match, going by its name and namespace alone.
     pub(crate) fn may_match(&self, key: &str) -> bool {
-        let (namespace, name) = key.split_once('/').unwrap_or(("", key));
-        let allows = |term: &Term| match term.field {
-            Field::Name => (name == term.value) == term.equal,
-            Field::Namespace => (namespace == term.value) == term.equal,
-            Field::Own(_) => true,
+        let (namespace, name) = split_key(key);
+        let may_be_met = |requirement: &FieldRequirement| match requirement.field {
+            Field::Name => requirement.accepts(name),
+            Field::Namespace => requirement.accepts(namespace),
+            Field::Selectable(_) => true,
         };
-        (self.namespace.is_empty() || self.namespace == namespace) && self.terms.iter().all(allows)
+        (self.namespace.is_empty() || self.namespace == namespace) && self.requirements.iter().all(may_be_met)
     }
 
-    /// Whether every key in `range` matches.
-    pub fn is_plain(&self) -> bool {
-        self.terms.is_empty() && self.labels.is_empty()
+    /// Without selectors, every object in [`Self::key_range`] matches.
+    pub(crate) fn has_selectors(&self) -> bool {
+        !self.requirements.is_empty() || !self.labels.is_empty()
     }
 
     /// What the keys of all matches begin with.
-    pub fn prefix(&self) -> String {
-        if self.namespace.is_empty() {
-            String::new()
-        } else {
-            format!("{}/", self.namespace)
-        }
+    pub(crate) fn prefix(&self) -> String {
+        namespace_prefix(&self.namespace)
     }
 
-    /// The keys that can match: the first, and the one after the last unless that is the resource's end.
-    pub fn range(&self, kind: &Kind) -> (String, Option<String>) {
-        match self.pinned() {
-            Some((Field::Name, name)) if !(kind.names.namespaced && self.namespace.is_empty()) => {
-                let key = self.prefix() + name;
-                (key.clone(), Some(key + "\0"))
+    pub(super) fn namespace_range(&self) -> KeyRange {
+        KeyRange::namespace(&self.namespace)
+    }
+
+    /// The keys that can match.
+    pub(crate) fn key_range(&self, kind: &Kind) -> KeyRange {
+        let spans_namespaces = kind.names.namespaced && self.namespace.is_empty();
+        match self.index_key() {
+            Some(FieldValue { field: Field::Name, value: name }) if !spans_namespaces => {
+                KeyRange::single(object_key(&self.namespace, name))
             }
-            // '0' is the character after '/'.
-            _ => (self.prefix(), (!self.namespace.is_empty()).then(|| format!("{}0", self.namespace))),
+            _ => self.namespace_range(),
         }
     }
 
-    /// The narrowest field that must have one value, by which a watcher can be indexed.
-    pub(super) fn pinned(&self) -> Option<(Field, &str)> {
-        let narrowest = self.terms.iter().filter(|term| term.equal).min_by_key(|term| match term.field {
+    /// A value that every match has, of the field that is likely to tell the most objects apart.
+    pub(super) fn index_key(&self) -> Option<FieldValue<'_>> {
+        let equalities = self.requirements.iter().filter(|requirement| requirement.must_equal);
+        let narrowest = equalities.min_by_key(|requirement| match requirement.field {
             Field::Name => 0,
-            Field::Own(_) => 1,
+            Field::Selectable(_) => 1,
             Field::Namespace => 2,
         });
-        let namespace = (!self.namespace.is_empty()).then_some((Field::Namespace, self.namespace.as_str()));
-        narrowest.map(|term| (term.field, term.value.as_str())).or(namespace)
+        match narrowest {
+            Some(requirement) => Some(FieldValue { field: requirement.field, value: &requirement.value }),
+            None if self.namespace.is_empty() => None,
+            None => Some(FieldValue { field: Field::Namespace, value: &self.namespace }),
+        }
+    }
+}
+
+impl FieldRequirement {
+    fn accepts(&self, value: &str) -> bool {
+        (value == self.value) == self.must_equal
+    }
+}
+
+impl Field {
+    fn resolve(kind: &Kind, name: &str) -> Result<Self> {
+        if name == "metadata.name" {
+            return Ok(Self::Name);
+        }
+        // As in Kubernetes, a cluster-scoped kind refuses this field only if it has selectable fields of its own.
+        if name == "metadata.namespace" && (kind.names.namespaced || kind.selectable.is_empty()) {
+            return Ok(Self::Namespace);
+        }
+        match kind.selectable.iter().position(|field| field.name == name) {
+            Some(index) => Ok(Self::Selectable(index)),
+            None => Err(Status::bad_request(format!("field label not supported: {name}"))),
+        }
+    }
+
+    /// Every field that `entry` can be selected by.
+    pub fn all_of(entry: &Entry) -> impl Iterator<Item = Self> {
+        [Self::Name, Self::Namespace]
+            .into_iter()
+            .chain((0..entry.selectable_values.len()).map(Self::Selectable))
+    }
+
+    /// The value that `entry` has in this field.
+    pub fn of(self, entry: &Entry) -> &str {
+        match self {
+            Self::Name => entry.name(),
+            Self::Namespace => entry.namespace(),
+            Self::Selectable(index) => &entry.selectable_values[index],
+        }
     }
 }

@@ -1,4 +1,7 @@
 //! Encryption of stored values, in the form that kube-apiserver reads and writes.
+//!
+//! An encrypted value is `k8s:enc:PROVIDER:v1:KEY_NAME:` followed by the cipher's output. A resource has a list of
+//! providers: the first encrypts, and any of them may decrypt. No error quotes a key or a value.
 
 mod cipher;
 mod config;
@@ -6,39 +9,65 @@ mod config;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Opened, Transformer};
 use bytes::Bytes;
 use keelson_net::files::{REFRESH_PERIOD, Reloadable};
 use keelson_text::flags::GoStyle;
 
-use config::{Config, Provider};
+use self::config::{Config, Provider};
+pub use self::config::{ConfigError, InvalidConfig};
 
+/// What every encrypted value begins with.
+const ENCRYPTED_PREFIX: &str = "k8s:enc:";
+
+/// kube-apiserver's flags for encryption at rest.
 #[derive(clap::Args, Clone)]
 #[group(id = "encryption")]
 #[command(next_help_heading = "Encryption at rest")]
 pub struct Flags {
     /// An EncryptionConfiguration, with the providers aescbc, aesgcm, secretbox and identity
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, file())]
     encryption_provider_config: Option<PathBuf>,
     /// Read it again when it changes
     #[arg(long, switch())]
     encryption_provider_config_automatic_reload: Option<bool>,
 }
 
+/// The server's EncryptionConfiguration.
 pub struct Encryption {
     path: PathBuf,
     reloads: bool,
     config: Reloadable<Config>,
 }
 
-struct Sealer {
+/// Encrypts and decrypts the values of one resource, by the configuration that is in force at each call.
+pub struct Transformer {
     encryption: Arc<Encryption>,
     group: String,
     plural: String,
 }
 
+pub(crate) struct Decrypted {
+    pub plaintext: Bytes,
+    /// Whether a write would use another key or provider. Then even a write that changes nothing stores the value anew.
+    pub is_stale: bool,
+}
+
+/// Why a value cannot be written or read.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TransformError {
+    #[error("the value cannot be encrypted")]
+    CannotEncrypt,
+    #[error("no configured key decrypts it")]
+    NoKeyFits,
+    #[error("it is not encrypted, and `identity` is not a provider")]
+    NotEncrypted,
+    #[error("it is encrypted, and no --encryption-provider-config covers it")]
+    NotConfigured,
+}
+
 impl Encryption {
-    pub fn new(flags: &Flags) -> Result<Option<Arc<Self>>, String> {
+    /// Reads the file that `flags` name. `None` if they name none.
+    pub fn new(flags: &Flags) -> Result<Option<Arc<Self>>, ConfigError> {
         let Some(path) = flags.encryption_provider_config.clone() else {
             return Ok(None);
         };
@@ -47,13 +76,16 @@ impl Encryption {
         Ok(Some(Arc::new(Self { path, reloads, config })))
     }
 
-    /// `None` if the resource is not encrypted, and cannot come to be.
-    pub fn transform(self: &Arc<Self>, group: &str, plural: &str) -> Option<Arc<dyn Transformer>> {
-        let sealer = Sealer { encryption: Arc::clone(self), group: group.to_owned(), plural: plural.to_owned() };
-        (self.reloads || self.config.get().providers(group, plural).is_some()).then(|| Arc::new(sealer) as _)
+    /// The transformer of a resource. `None` if the resource is not encrypted, and no reload can change that.
+    pub fn transform(self: &Arc<Self>, group: &str, plural: &str) -> Option<Arc<Transformer>> {
+        if !self.reloads && self.config.get().providers(group, plural).is_none() {
+            return None;
+        }
+        let encryption = Arc::clone(self);
+        Some(Arc::new(Transformer { encryption, group: group.to_owned(), plural: plural.to_owned() }))
     }
 
-    /// Follows the file, if that was asked for. A broken one leaves the last good one in force.
+    /// Follows the file, if the flags ask for that. A broken file leaves the last good one in force.
     pub async fn maintain(self: Arc<Self>) {
         if !self.reloads {
             return;
@@ -65,36 +97,50 @@ impl Encryption {
     }
 }
 
-impl Transformer for Sealer {
-    fn seal(&self, key: &[u8], plain: Bytes) -> Result<Bytes, String> {
-        match self.encryption.config.get().providers(&self.group, &self.plural).and_then(<[_]>::first) {
-            None | Some(Provider::Identity) => Ok(plain),
-            Some(Provider::Key { cipher, prefix, secret }) => {
-                let sealed = cipher.seal(secret, key, &plain).ok_or("the value cannot be encrypted")?;
-                Ok([prefix.as_bytes(), &sealed].concat().into())
-            }
-        }
+impl Transformer {
+    /// `store_key` is the value's whole key in the store.
+    pub(crate) fn encrypt(&self, store_key: &[u8], plaintext: Bytes) -> Result<Bytes, TransformError> {
+        let config = self.encryption.config.get();
+        let Some(Provider::Key { cipher, prefix, secret }) = self.providers(&config).first() else {
+            return Ok(plaintext);
+        };
+        let ciphertext = cipher.encrypt(secret, store_key, &plaintext).ok_or(TransformError::CannotEncrypt)?;
+        Ok([prefix.as_bytes(), &ciphertext].concat().into())
     }
 
-    fn open(&self, key: &[u8], stored: Bytes) -> Result<Opened, String> {
+    pub(crate) fn decrypt(&self, store_key: &[u8], stored: Bytes) -> Result<Decrypted, TransformError> {
         let config = self.encryption.config.get();
-        let is_sealed = stored.starts_with(b"k8s:enc:");
-        let open = |(provider, position): (&Provider, usize)| {
-            let plain = match provider {
-                Provider::Identity => Some(stored.clone()).filter(|_| !is_sealed)?,
-                Provider::Key { cipher, prefix, secret } => {
-                    cipher.open(secret, key, stored.strip_prefix(prefix.as_bytes())?)?.into()
-                }
-            };
-            Some(Opened { plain, stale: position > 0 })
-        };
-        let providers = config.providers(&self.group, &self.plural).unwrap_or(&[Provider::Identity]);
-        let cause = if is_sealed {
-            "no configured key decrypts it"
+        for (position, provider) in self.providers(&config).iter().enumerate() {
+            if let Some(plaintext) = try_decrypt(provider, store_key, &stored) {
+                return Ok(Decrypted { plaintext, is_stale: position > 0 });
+            }
+        }
+        Err(if is_encrypted(&stored) {
+            TransformError::NoKeyFits
         } else {
-            "it is not encrypted, and `identity` is not a provider"
-        };
-        providers.iter().zip(0..).find_map(open).ok_or_else(|| cause.to_owned())
+            TransformError::NotEncrypted
+        })
+    }
+
+    /// A resource that the file does not name is not encrypted.
+    fn providers<'a>(&self, config: &'a Config) -> &'a [Provider] {
+        config.providers(&self.group, &self.plural).unwrap_or(&[Provider::Identity])
+    }
+}
+
+pub(crate) fn is_encrypted(stored: &[u8]) -> bool {
+    stored.starts_with(ENCRYPTED_PREFIX.as_bytes())
+}
+
+/// `None` if the value is not this provider's, or does not decrypt.
+fn try_decrypt(provider: &Provider, store_key: &[u8], stored: &Bytes) -> Option<Bytes> {
+    match provider {
+        Provider::Identity if is_encrypted(stored) => None,
+        Provider::Identity => Some(stored.clone()),
+        Provider::Key { cipher, prefix, secret } => {
+            let ciphertext = stored.strip_prefix(prefix.as_bytes())?;
+            cipher.decrypt(secret, store_key, ciphertext).map(Bytes::from)
+        }
     }
 }
 
@@ -104,7 +150,7 @@ mod tests {
 
     const SECRET: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
 
-    fn configured(sections: &str) -> Result<Arc<Encryption>, String> {
+    fn configured(sections: &str) -> Result<Arc<Encryption>, ConfigError> {
         let file = tempfile::NamedTempFile::new().unwrap();
         let head = "\u{feff}apiVersion: apiserver.config.k8s.io/v1 \r\nkind: EncryptionConfiguration\r\n\r\n";
         std::fs::write(&file, format!("{head}resources: [{sections}]")).unwrap();
@@ -115,27 +161,30 @@ mod tests {
         Encryption::new(&flags).map(Option::unwrap)
     }
 
-    fn secrets(providers: &[&str]) -> Arc<dyn Transformer> {
+    /// The transformer of Secrets, given these providers with one key each.
+    fn transformer(providers: &[&str]) -> Arc<Transformer> {
         let provider = |name: &&str| format!("{{{name}: {{keys: [{{name: k, secret: {SECRET}}}]}}}}");
         let providers = providers.iter().map(provider).collect::<Vec<_>>().join(",");
-        configured(&format!("{{resources: [secrets], providers: [{providers}]}}"))
-            .unwrap()
-            .transform("", "secrets")
-            .unwrap()
+        let encryption = configured(&format!("{{resources: [secrets], providers: [{providers}]}}")).unwrap();
+        encryption.transform("", "secrets").unwrap()
     }
 
     #[test]
-    fn the_first_provider_seals_and_any_opens() {
-        let all = ["aescbc", "aesgcm", "secretbox", "identity"];
-        for name in all {
-            let stored = secrets(&[name]).seal(b"/a", "hunter2".into()).unwrap();
+    fn the_first_provider_encrypts_and_any_decrypts() {
+        let names = ["aescbc", "aesgcm", "secretbox", "identity"];
+        let with_all = transformer(&names);
+        for name in names {
+            let stored = transformer(&[name]).encrypt(b"/a", "hunter2".into()).unwrap();
             assert_eq!(stored.starts_with(format!("k8s:enc:{name}:v1:k:").as_bytes()), name != "identity");
-            let Opened { plain, stale } = secrets(&all).open(b"/a", stored.clone()).unwrap();
-            assert_eq!((&*plain, stale), (&b"hunter2"[..], name != "aescbc"));
-            let others: Vec<_> = all.into_iter().filter(|other| *other != name).collect();
-            assert!(secrets(&others).open(b"/a", stored.clone()).is_err());
-            assert_eq!(secrets(&all).open(b"/b", stored.clone()).is_err(), name == "aesgcm");
-            assert_eq!(secrets(&all).open(b"/a", stored.slice(..stored.len() - 1)).is_err(), name != "identity");
+
+            let decrypted = with_all.decrypt(b"/a", stored.clone()).unwrap();
+            assert_eq!(decrypted.plaintext, "hunter2");
+            assert_eq!(decrypted.is_stale, name != "aescbc");
+
+            let others: Vec<_> = names.into_iter().filter(|other| *other != name).collect();
+            assert!(transformer(&others).decrypt(b"/a", stored.clone()).is_err());
+            assert_eq!(with_all.decrypt(b"/b", stored.clone()).is_err(), name == "aesgcm");
+            assert_eq!(with_all.decrypt(b"/a", stored.slice(..stored.len() - 1)).is_err(), name != "identity");
         }
     }
 
@@ -150,7 +199,7 @@ mod tests {
             ("{resources: [secrets], providers: [{kms: {name: k}}]}", "kms is not supported"),
             ("{resources: ['*.*', secrets], providers: [{identity: {}}]}", "masked"),
         ] {
-            let error = configured(sections).err().unwrap();
+            let error = configured(sections).err().unwrap().to_string();
             assert!(error.contains(cause) && !error.contains("c2hvcnQ"), "{error}");
         }
     }
