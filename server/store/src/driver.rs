@@ -6,7 +6,6 @@
 //!
 //! Events are taken from their queue only under the lock, which keeps them in order.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -19,6 +18,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::Error;
 use crate::background;
+use crate::fatal::spawn_thread;
 use crate::lanes::Replies;
 use crate::peer::Peers;
 use crate::shared::{Shared, Waiter};
@@ -44,22 +44,6 @@ pub(crate) enum Runner {
     Peers,
     Log,
     Member,
-}
-
-/// Starts a thread whose panic stops the member, instead of leaving it half alive.
-pub(crate) fn spawn(
-    name: &str,
-    shared: &Arc<Shared>,
-    work: impl FnOnce() + Send + 'static,
-) -> Result<JoinHandle<()>, Error> {
-    let faults = shared.faults.clone();
-    let panicked = Error::Panic(name.into());
-    let guarded = move || {
-        if catch_unwind(AssertUnwindSafe(work)).is_err() {
-            let _ = faults.try_send(panicked);
-        }
-    };
-    std::thread::Builder::new().name(name.into()).spawn(guarded).map_err(Error::Thread)
 }
 
 pub(crate) struct Driver {
@@ -106,14 +90,14 @@ impl Driver {
         let (writes, log) = worker("log", shared, write_log)?;
         let (tasks, upkeep) = worker("background", shared, background::run)?;
         let own = shared.clone();
-        let watches = spawn("watches", shared, move || own.dispatcher.run(&own))?;
+        let watches = spawn_thread("watches", move || own.dispatcher.run(&own))?;
         peers.connect_all(&shared.state().cluster);
         let outlets = Outlets { shared: shared.clone(), peers, lanes, writes, tasks };
         *shared.driver.running.lock() =
             Some(Running { member, events, started: Instant::now(), stopping: false, outlets });
 
         let own = shared.clone();
-        spawn("member", shared, move || {
+        spawn_thread("member", move || {
             let closed = own.driver.keep_time(&nudged).map(|running| running.member.close());
             if let Some(Err(fault)) = closed {
                 own.fail(fault);
@@ -174,7 +158,7 @@ fn worker<J: Send + 'static>(
 ) -> Result<(Sender<J>, JoinHandle<()>), Error> {
     let (jobs, taken) = crossbeam_channel::bounded(1);
     let own = shared.clone();
-    Ok((jobs, spawn(name, shared, move || run(&own, taken))?))
+    Ok((jobs, spawn_thread(name, move || run(&own, taken))?))
 }
 
 fn write_log(shared: &Shared, writes: Receiver<LogWrite>) {
@@ -194,10 +178,9 @@ fn write_log(shared: &Shared, writes: Receiver<LogWrite>) {
 /// Returns whether that left nothing for the member's thread to do. A fault ends the member on any thread.
 fn round(slot: &mut Option<Running>, runner: Runner) -> bool {
     let Some(running) = slot else { return false };
-    let error = match catch_unwind(AssertUnwindSafe(|| running.round(runner))) {
-        Ok(Ok(done)) => return done,
-        Ok(Err(fault)) => fault.into(),
-        Err(_) => Error::Panic("member".into()),
+    let error = match running.round(runner) {
+        Ok(done) => return done,
+        Err(fault) => fault,
     };
     running.outlets.shared.fail(error);
     *slot = None;

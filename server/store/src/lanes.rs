@@ -12,7 +12,8 @@ use tokio::runtime;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::Error;
-use crate::driver::{Event, Runner, spawn};
+use crate::driver::{Event, Runner};
+use crate::fatal;
 use crate::shared::{Outcome, Shared, Waiter};
 
 const MAX_LANES: usize = 16;
@@ -41,13 +42,13 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    pub fn start(name: &str, shared: &Arc<Shared>) -> Result<Self, Error> {
+    pub fn start(name: &str) -> Result<Self, Error> {
         let mut builder = runtime::Builder::new_current_thread();
         builder.enable_all().max_blocking_threads(BLOCKING_THREADS).thread_name(format!("{name}-slow"));
-        let runtime = builder.build().map_err(Error::Thread)?;
+        let runtime = builder.on_thread_start(fatal::mark_this_thread).build().map_err(Error::Thread)?;
         let handle = runtime.handle().clone();
         let (stop, stopped) = oneshot::channel();
-        let thread = spawn(name, shared, move || {
+        let thread = fatal::spawn_thread(name, move || {
             let _ = runtime.block_on(stopped);
             runtime.shutdown_background();
         })?;
@@ -68,7 +69,7 @@ impl Drop for Runtime {
 pub(crate) fn start(shared: &Arc<Shared>) -> Result<(Vec<Runtime>, Vec<Replies>), Error> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let lane = |number| {
-        let runtime = Runtime::start(&format!("lane-{number}"), shared)?;
+        let runtime = Runtime::start(&format!("lane-{number}"))?;
         let (replies, replied) = mpsc::unbounded_channel();
         runtime.handle.spawn(trade(number, shared.clone(), replied));
         Ok((runtime, replies))

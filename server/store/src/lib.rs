@@ -8,6 +8,7 @@ mod background;
 mod directory;
 mod dispatch;
 mod driver;
+mod fatal;
 mod lanes;
 mod metrics;
 mod net;
@@ -34,8 +35,6 @@ pub enum Error {
     Listen { url: String, cause: std::io::Error },
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
-    #[error("the {0} thread met a bug and has stopped")]
-    Panic(String),
     #[error("{0}")]
     Tls(String),
     #[error(

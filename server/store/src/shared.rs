@@ -184,7 +184,7 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
     let (result, done) = oneshot::channel();
     tokio::task::spawn_blocking(move || {
         if !result.is_closed() {
-            let _ = result.send(work());
+            let _ = result.send(crate::fatal::scope(work));
         }
     });
     done.await.map_err(|_| Error::Other(Code::Internal, "the work was cut short".into()))

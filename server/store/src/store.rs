@@ -1,5 +1,8 @@
 //! Starts and stops a member.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
@@ -37,6 +40,7 @@ pub struct Store {
 impl Store {
     /// Returns once the member serves clients, which may be before it has a leader.
     pub async fn start(mut settings: Settings) -> Result<Self, Error> {
+        crate::fatal::install_hook();
         if !settings.ignored.is_empty() {
             tracing::info!(flags = ?settings.ignored, "these settings have no effect in Keelson");
         }
@@ -89,7 +93,7 @@ impl Store {
         });
 
         // Peers have a thread apart from clients, so that no load on those can delay a heartbeat.
-        let control = Runtime::start("peers", &shared)?;
+        let control = Runtime::start("peers")?;
         let peers = Peers::start(&shared, peer_tls.clone(), &control.handle, peer_listeners)?;
         let (mut runtimes, replies) = lanes::start(&shared)?;
         let clients = Clients::new(&shared, client_tls, runtimes.iter().map(|lane| lane.handle.clone()).collect());

@@ -32,7 +32,8 @@ impl Session {
         requests: BoxStream<'static, pb::WatchRequest>,
     ) -> BoxStream<'static, Result<pb::WatchResponse, Error>> {
         let responses = self.clone().watch_encoded(requests.map(Ok).boxed());
-        self.supervise(false, responses.map_ok(|(response, _)| response.decode()).boxed())
+        let responses = responses.map_ok(|(response, _)| response.decode()).boxed();
+        crate::fatal::ScopedStream::new(self.supervise(false, responses)).boxed()
     }
 
     pub(super) fn watch_encoded(
