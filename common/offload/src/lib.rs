@@ -73,6 +73,7 @@ impl Drop for LocationGuard {
 
 /// Runs `work`, and moves it off the workers if it turns out to be costly.
 pub async fn supervise<F: Future + ?Sized>(mut work: Pin<&mut F>) -> F::Output {
+    // Inside another supervised future, the outer one does the supervising.
     if !matches!(LOCATION.get(), Location::Unsupervised) {
         return work.await;
     }
@@ -84,11 +85,8 @@ pub async fn supervise<F: Future + ?Sized>(mut work: Pin<&mut F>) -> F::Output {
 
 /// Polls `work` once. Returns `Ready(None)` if the work is unfinished and is known to be costly.
 fn poll_on_worker<F: Future + ?Sized>(work: Pin<&mut F>, context: &mut Context) -> Poll<Option<F::Output>> {
-    let _guard = LocationGuard::enter(Location::Worker(WorkerPoll {
-        started: Instant::now(),
-        next_check: POLL_BUDGET,
-        is_costly: false,
-    }));
+    let poll = WorkerPoll { started: Instant::now(), next_check: POLL_BUDGET, is_costly: false };
+    let _guard = LocationGuard::enter(Location::Worker(poll));
     match work.poll(context) {
         Poll::Pending if matches!(LOCATION.get(), Location::Worker(WorkerPoll { is_costly: true, .. })) => {
             Poll::Ready(None)
@@ -138,8 +136,8 @@ pub fn expect_bytes(bytes: usize) -> impl Future<Output = ()> {
             && let Location::Worker(poll) = LOCATION.get()
         {
             LOCATION.set(Location::Worker(WorkerPoll { is_costly: true, ..poll }));
-            // Yielding lets `supervise` see the flag. The wake is needed because a combinator between here and `supervise`
-            // polls only those of its futures that were woken.
+            // Yielding lets `supervise` see the flag. The wake is needed because a combinator between here and
+            // `supervise` polls only those of its futures that were woken.
             context.waker().wake_by_ref();
             return Poll::Pending;
         }

@@ -1,61 +1,80 @@
-//! etcd's configuration file, as flags.
+//! Reads etcd's configuration file into the flags that its keys stand for.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::{Error, flags};
+use crate::Error;
+use crate::error::Cause;
+use crate::flags::{self, EXPERIMENTAL_PREFIX};
+use crate::values::Values;
 
-/// Gives the flags that the file sets, and the keys that mean nothing here. etcd ignores those too.
-pub(crate) fn read(path: &str) -> Result<(BTreeMap<&'static str, String>, Vec<String>), Error> {
-    let bad = |cause: &dyn std::fmt::Display| Error(format!("--config-file {path}: {cause}"));
-    let text = std::fs::read_to_string(path).map_err(|error| bad(&error))?;
-    // Otherwise a member named `no` or `y` would be a boolean. Switches take those words as text.
-    let options = serde_saphyr::options! { strict_booleans: true };
-    let top: Option<BTreeMap<String, Value>> =
-        serde_saphyr::from_str_with_options(&text, options).map_err(|error| bad(&error))?;
-    let mut given = BTreeMap::new();
-    let mut unknown = Vec::new();
-    for (key, value) in top.into_iter().flatten().flat_map(flatten) {
-        let wanted = key.strip_prefix(flags::EXPERIMENTAL).unwrap_or(&key);
-        match (flags::all().find(|flag| flag.0 == wanted), text_of(&value)) {
-            (_, Some(text)) if text.is_empty() => {}
-            (None, _) => unknown.push(key),
-            (Some(_), None) => return Err(bad(&format_args!("{key} must be a plain value or a list of them"))),
-            // The file gives durations in nanoseconds, where flags need a unit.
-            (Some((name, ..)), Some(text)) if value.is_number() && DURATIONS.contains(&name) => {
-                given.insert(name, format!("{text}ns"));
-            }
-            (Some((name, ..)), Some(text)) => drop(given.insert(name, text)),
-        }
-    }
-    Ok((given, unknown))
+/// What a configuration file holds.
+#[derive(Default)]
+pub(crate) struct ConfigFile {
+    pub values: Values,
+    /// The keys that stand for no flag. etcd ignores those too.
+    pub unknown_keys: Vec<String>,
 }
 
-const DURATIONS: [&str; 3] = ["watch-progress-notify-interval", "corrupt-check-time", "compact-hash-check-time"];
+impl ConfigFile {
+    pub fn read(path: &str) -> Result<Self, Error> {
+        let document = read_yaml(path).map_err(|cause| Error::ConfigFile { path: path.into(), cause })?;
+        let mut file = Self::default();
+        for (key, value) in document.into_iter().flat_map(|(key, value)| flatten_tls_section(key, value)) {
+            let text = flag_text(&value);
+            if text.as_ref().is_some_and(String::is_empty) {
+                continue;
+            }
+            let Some(flag) = flags::find(key.strip_prefix(EXPERIMENTAL_PREFIX).unwrap_or(&key)) else {
+                file.unknown_keys.push(key);
+                continue;
+            };
+            let Some(mut text) = text else {
+                return Err(Error::NestedValue { path: path.into(), key });
+            };
+            // The file gives a duration as a number of nanoseconds, where a flag needs a unit.
+            if flag.syntax == flags::DURATION && value.is_number() {
+                text += "ns";
+            }
+            file.values.set(flag, text);
+        }
+        Ok(file)
+    }
+}
 
-/// Spreads the two sections about TLS into the flags that their keys stand for.
-fn flatten((key, value): (String, Value)) -> Vec<(String, Value)> {
+/// The file's top-level mapping. An empty file has no keys.
+fn read_yaml(path: &str) -> Result<BTreeMap<String, Value>, Cause> {
+    let text = std::fs::read_to_string(path)?;
+    // Without strict booleans, a member named `no` or `y` would be a boolean. Switches read such words from text.
+    let options = serde_saphyr::options! { strict_booleans: true };
+    let document: Option<_> = serde_saphyr::from_str_with_options(&text, options)?;
+    Ok(document.unwrap_or_default())
+}
+
+/// Replaces each of the two sections about TLS by its entries, under their flags' names. Other entries stay.
+fn flatten_tls_section(key: String, value: Value) -> Vec<(String, Value)> {
     let prefix = match key.as_str() {
         "client-transport-security" => "",
         "peer-transport-security" => "peer-",
         _ => return vec![(key, value)],
     };
     let Value::Object(section) = value else { return vec![(key, value)] };
-    let flag = |inner: &str| match (prefix, inner) {
+    let flag_name = |key: &str| match (prefix, key) {
         ("", "allowed-hostname") => "client-cert-allowed-hostname".into(),
-        (_, "allowed-cn" | "allowed-hostname") => format!("{prefix}cert-{inner}"),
-        _ => format!("{prefix}{inner}"),
+        (_, "allowed-cn" | "allowed-hostname") => format!("{prefix}cert-{key}"),
+        _ => format!("{prefix}{key}"),
     };
-    section.into_iter().map(|(inner, value)| (flag(&inner), value)).collect()
+    section.into_iter().map(|(key, value)| (flag_name(&key), value)).collect()
 }
 
-fn text_of(value: &Value) -> Option<String> {
+/// A value as it would be written after a flag, or `None` if it holds a mapping.
+fn flag_text(value: &Value) -> Option<String> {
     match value {
         Value::Null => Some(String::new()),
         Value::String(text) => Some(text.clone()),
         Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
-        Value::Array(items) => Some(items.iter().map(text_of).collect::<Option<Vec<_>>>()?.join(",")),
+        Value::Array(items) => Some(items.iter().map(flag_text).collect::<Option<Vec<_>>>()?.join(",")),
         Value::Object(_) => None,
     }
 }

@@ -1,3 +1,5 @@
+//! The settings as an operator gives them: on a command line, in variables and in a file.
+
 use super::*;
 
 fn parse(line: &str) -> Result<Settings, String> {
@@ -33,7 +35,7 @@ fn both_spellings_of_kubeadms_flags_are_obeyed() {
 }
 
 #[test]
-fn what_go_takes_is_taken() {
+fn flags_may_be_written_as_go_accepts_them() {
     let line = "-name x --log-level=WARN --auth-token-ttl=0 -heartbeat-interval=50 \
                 -quota-backend-bytes -1 -experimental-initial-corrupt-check";
     let settings = parse(line).unwrap();
@@ -46,13 +48,13 @@ fn what_go_takes_is_taken() {
 fn a_flag_wins_over_its_variable() {
     let matches = command().get_matches_from(["store", "--name=flag"]);
     let variables = [("ETCD_NAME", "variable"), ("ETCD_MAX_TXN_OPS", "3"), ("ETCD_WAL_DIR", "")];
-    let variable = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
+    let variable = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
     let settings = Settings::from_matches(&matches, variable).unwrap();
     assert_eq!((settings.name.as_str(), settings.max_txn_ops), ("flag", 3));
 }
 
 #[test]
-fn tuning_is_noted_and_the_rest_is_refused_by_name() {
+fn tuning_flags_are_ignored_and_bad_settings_are_refused_by_name() {
     assert_eq!(parse("--max-wals=3 --unsafe-no-fsync").unwrap().ignored, ["max-wals", "unsafe-no-fsync"]);
     for (line, cause) in [
         ("--wal-dir=/fast", "the log holds the data"),
@@ -87,18 +89,18 @@ fn retention_is_hours_a_duration_or_revisions() {
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
-    let clean = "name: no\nwal-dir:\nlog-outputs: [stderr, a.log]\nexperimental-watch-progress-notify-interval: 5000000000\n\
-                 peer-transport-security:\n  cert-file: c\n  key-file: k\n  allowed-cn: [etcd]\nstrict-reconfig-check: no\nodd: 1\n";
+    let clean = "name: no\nwal-dir:\nlog-outputs: [stderr, a.log]\n\
+                 experimental-watch-progress-notify-interval: 5000000000\n\
+                 peer-transport-security:\n  cert-file: c\n  key-file: k\n  allowed-cn: [etcd]\n\
+                 strict-reconfig-check: no\nodd: 1\n";
     for text in [clean.into(), clean.replace('\n', "  \r\n"), format!("\u{feff}# A comment\n\n{clean}")] {
         let settings = from_file(&text).unwrap();
         assert_eq!((settings.name.as_str(), settings.strict_reconfig), ("no", false));
         assert_eq!(settings.log_outputs, ["stderr", "a.log"]);
         assert_eq!(settings.watch_progress_interval, Duration::from_secs(5));
-        assert_eq!(settings.peer_tls.identity, Some(("c".into(), "k".into())));
-        assert_eq!(
-            (settings.peer_tls.allowed_common_names, settings.unknown),
-            (vec!["etcd".into()], vec!["odd".into()])
-        );
+        assert_eq!(settings.peer_tls.identity, Some(IdentityFiles { cert: "c".into(), key: "k".into() }));
+        assert_eq!(settings.peer_tls.allowed_common_names, ["etcd"]);
+        assert_eq!(settings.unknown, ["odd"]);
     }
     assert!(from_file("name: {a: b}").unwrap_err().contains("name must be a plain value"));
 }
@@ -111,7 +113,7 @@ fn urls_print_as_they_were_written() {
 }
 
 #[test]
-fn hidden_flags_and_those_of_later_releases_are_taken() {
+fn hidden_flags_and_those_of_later_releases_are_accepted() {
     let line = "-v --peer-heartbeat-interval=50 --snapshot=false --discovery-dial-timeout=2s --discovery-user= \
                 --discovery-insecure-transport --max-concurrent-streams=0 --bcrypt-cost=1";
     let settings = parse(line).unwrap();

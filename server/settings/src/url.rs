@@ -4,53 +4,75 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::Error;
+use http::uri::Authority;
 
+/// An `http`, `https`, `unix` or `unixs` URL. Those for TCP have a port and no path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
+    /// Whether connections use TLS, as the `s` at the end of the scheme says.
     pub secure: bool,
-    pub place: Place,
+    /// The socket that the URL names.
+    pub address: Address,
 }
 
+/// Where a socket listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Place {
-    /// An IPv6 host is without its brackets.
+pub enum Address {
+    /// A TCP port.
     Tcp {
+        /// A name or an IP address. An IPv6 address is without its brackets.
         host: String,
+        /// 0 lets the system choose a port to listen on.
         port: u16,
     },
+    /// The file of a Unix socket.
     Unix(PathBuf),
 }
 
-impl FromStr for Url {
-    type Err = Error;
+/// Why a text is not a [`Url`]. Each variant holds that text.
+#[derive(Debug, thiserror::Error)]
+pub enum UrlError {
+    /// The scheme is missing or unknown, or a Unix socket has no path.
+    #[error("the URL {0:?} must start with http://, https://, unix:// or unixs://")]
+    Scheme(String),
+    /// Something follows the port, even if only a slash.
+    #[error("the URL {0:?} must not have a path")]
+    HasPath(String),
+    /// The host or the port is missing or malformed, or there is a user name.
+    #[error("the URL {0:?} needs host:port")]
+    Authority(String),
+}
 
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let bad = |problem| Error(format!("the URL {text:?} {problem}"));
+impl FromStr for Url {
+    type Err = UrlError;
+
+    fn from_str(text: &str) -> Result<Self, UrlError> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
-        let place = match scheme {
-            "unix" | "unixs" if !rest.is_empty() => Place::Unix(rest.into()),
-            "http" | "https" if rest.contains('/') => return Err(bad("must not have a path")),
-            "http" | "https" => {
-                let authority = http::uri::Authority::from_str(rest).ok().filter(|_| !rest.contains('@'));
-                let address = authority.as_ref().and_then(|authority| Some((authority.host(), authority.port_u16()?)));
-                let (host, port) =
-                    address.filter(|(host, _)| !host.is_empty()).ok_or_else(|| bad("needs host:port"))?;
-                Place::Tcp { host: host.trim_matches(['[', ']']).into(), port }
-            }
-            _ => return Err(bad("must start with http://, https://, unix:// or unixs://")),
+        let address = match scheme {
+            "unix" | "unixs" if !rest.is_empty() => Address::Unix(rest.into()),
+            "http" | "https" if rest.contains('/') => return Err(UrlError::HasPath(text.into())),
+            "http" | "https" => parse_host_and_port(rest).ok_or_else(|| UrlError::Authority(text.into()))?,
+            _ => return Err(UrlError::Scheme(text.into())),
         };
-        Ok(Self { secure: scheme.ends_with('s'), place })
+        Ok(Self { secure: scheme.ends_with('s'), address })
     }
+}
+
+fn parse_host_and_port(text: &str) -> Option<Address> {
+    let authority = Authority::from_str(text).ok()?;
+    if text.contains('@') || authority.host().is_empty() {
+        return None;
+    }
+    Some(Address::Tcp { host: authority.host().trim_matches(['[', ']']).into(), port: authority.port_u16()? })
 }
 
 impl fmt::Display for Url {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let s = if self.secure { "s" } else { "" };
-        match &self.place {
-            Place::Tcp { host, port } if host.contains(':') => write!(out, "http{s}://[{host}]:{port}"),
-            Place::Tcp { host, port } => write!(out, "http{s}://{host}:{port}"),
-            Place::Unix(path) => write!(out, "unix{s}://{}", path.display()),
+        match &self.address {
+            Address::Tcp { host, port } if host.contains(':') => write!(out, "http{s}://[{host}]:{port}"),
+            Address::Tcp { host, port } => write!(out, "http{s}://{host}:{port}"),
+            Address::Unix(path) => write!(out, "unix{s}://{}", path.display()),
         }
     }
 }

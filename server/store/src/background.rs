@@ -1,4 +1,7 @@
-//! Runs checkpoints and defragmentation, with rests that leave the disk to the log.
+//! The `background` thread: runs checkpoints and passes of defragmentation, one task at a time.
+//!
+//! A task works in slices. While clients write, the thread pauses between slices, so that the log's syncs find the disk
+//! free.
 
 use std::time::{Duration, Instant};
 
@@ -8,53 +11,65 @@ use keelson_member::{Input, Stats};
 use keelson_raft::Index;
 
 use crate::shared::Shared;
+use crate::upkeep::nearly_full_bytes;
 
-const REST_PER_WORK: u32 = 3;
-const LONGEST_REST: Duration = Duration::from_millis(50);
-/// The next checkpoint waits for a task, so after this much rest it hurries.
-const REST_PER_TASK: Duration = Duration::from_secs(2);
+/// A pause is this many times as long as the slice of work before it.
+const PAUSE_FACTOR: u32 = 3;
+const MAX_PAUSE: Duration = Duration::from_millis(50);
+/// After pausing for this long in all, a task runs to its end, because the next checkpoint waits for it.
+const MAX_PAUSES_PER_TASK: Duration = Duration::from_secs(2);
 
-pub(crate) fn run(shared: &Shared, tasks: Receiver<Task>) {
+pub(crate) fn run(shared: &Shared, tasks: &Receiver<Task>) {
     let stats = || shared.published.load().stats;
     for task in tasks {
-        let is_round = task.is_defragmentation();
-        let began = Instant::now();
-        let mut pace = Pace { quota: shared.settings.quota_bytes, applied: stats().applied, rested: Duration::ZERO };
-        let mut resumed = began;
+        let is_defragmentation = task.is_defragmentation();
+        let started = Instant::now();
+        let mut pacer = Pacer { quota: shared.settings.quota_bytes, applied: stats().applied, paused: Duration::ZERO };
+        let mut slice_started = started;
+        // The task calls this after each slice, and learns whether there was a pause.
         let done = task.run_with_pauses(&mut || {
-            let rest = pace.rest(resumed.elapsed(), &stats()).filter(|_| !shared.is_stopping());
-            rest.inspect(|rest| std::thread::sleep(*rest));
-            resumed = Instant::now();
-            rest.is_some()
+            let mut has_paused = false;
+            if let Some(pause) = pacer.pause_after(slice_started.elapsed(), &stats())
+                && !shared.is_stopping()
+            {
+                std::thread::sleep(pause);
+                has_paused = true;
+            }
+            slice_started = Instant::now();
+            has_paused
         });
-        if is_round {
-            shared.metrics.defragmentation.observe(began.elapsed().as_secs_f64());
+
+        if is_defragmentation {
+            shared.metrics.defragmentation.observe(started.elapsed().as_secs_f64());
         } else {
-            // Alerts take a long checkpoint for a slow disk.
-            shared.metrics.checkpoint.observe(began.elapsed().saturating_sub(pace.rested).as_secs_f64());
+            // Alerts take a long checkpoint for a slow disk, so the pauses do not count.
+            shared.metrics.checkpoint.observe(started.elapsed().saturating_sub(pacer.paused).as_secs_f64());
         }
-        shared.tell(Input::TaskDone(done));
+        shared.send_input(Input::TaskDone(done));
     }
 }
 
-struct Pace {
+/// Decides the pauses of one task.
+struct Pacer {
     quota: u64,
-    /// As of the last slice.
+    /// The applied index at the end of the previous slice.
     applied: Index,
-    rested: Duration,
+    /// The sum of the pauses so far.
+    paused: Duration,
 }
 
-impl Pace {
-    /// How long to rest after a slice of work. Not at all if nobody writes, or if the room is needed soon.
-    fn rest(&mut self, worked: Duration, stats: &Stats) -> Option<Duration> {
-        let written = std::mem::replace(&mut self.applied, stats.applied) != stats.applied;
-        let is_cramped = stats.disk_full || stats.size > self.quota / 5 * 4;
-        if !written || is_cramped || self.rested >= REST_PER_TASK {
+impl Pacer {
+    /// How long to pause after a slice of work. There is no pause if nobody writes, or if space is needed soon.
+    fn pause_after(&mut self, worked: Duration, stats: &Stats) -> Option<Duration> {
+        let clients_are_writing = stats.applied != self.applied;
+        self.applied = stats.applied;
+        let needs_space = stats.disk_full || stats.size > nearly_full_bytes(self.quota);
+        if !clients_are_writing || needs_space || self.paused >= MAX_PAUSES_PER_TASK {
             return None;
         }
-        let rest = LONGEST_REST.min(worked * REST_PER_WORK);
-        self.rested += rest;
-        Some(rest)
+        let pause = MAX_PAUSE.min(worked * PAUSE_FACTOR);
+        self.paused += pause;
+        Some(pause)
     }
 }
 
@@ -63,15 +78,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_task_rests_only_beside_writes_with_room_to_spare_and_not_for_ever() {
-        let mut pace = Pace { quota: 1000, applied: Index::ZERO, rested: Duration::ZERO };
+    fn a_task_pauses_only_while_clients_write_and_space_is_ample_and_not_for_ever() {
+        let mut pacer = Pacer { quota: 1000, applied: Index::ZERO, paused: Duration::ZERO };
         let slice = Duration::from_millis(1);
         let stats = |applied| Stats { applied: Index(applied), size: 800, ..Stats::default() };
-        assert_eq!(pace.rest(slice, &stats(0)), None);
-        assert_eq!(pace.rest(slice, &stats(1)), Some(3 * slice));
-        assert_eq!(pace.rest(slice, &Stats { size: 801, ..stats(2) }), None);
-        assert_eq!(pace.rest(slice, &Stats { disk_full: true, ..stats(3) }), None);
-        let rests = (4..1000).map_while(|applied| pace.rest(Duration::from_secs(9), &stats(applied)));
-        assert_eq!(rests.sum::<Duration>(), REST_PER_TASK);
+        assert_eq!(pacer.pause_after(slice, &stats(0)), None);
+        assert_eq!(pacer.pause_after(slice, &stats(1)), Some(3 * slice));
+        assert_eq!(pacer.pause_after(slice, &Stats { size: 801, ..stats(2) }), None);
+        assert_eq!(pacer.pause_after(slice, &Stats { disk_full: true, ..stats(3) }), None);
+        let pauses = (4..1000).map_while(|applied| pacer.pause_after(Duration::from_secs(9), &stats(applied)));
+        assert_eq!(pauses.sum::<Duration>(), MAX_PAUSES_PER_TASK);
     }
 }

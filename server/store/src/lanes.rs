@@ -1,7 +1,8 @@
-//! The threads that serve clients. Each is a single-threaded runtime, so all of a connection's work stays on one core.
+//! The lanes: threads that serve clients, each with a single-threaded runtime, so that all of a connection's work
+//! stays on one core.
 //!
-//! A lane trades with the member in batches: the requests that its tasks made in one turn go together, and so
-//! do the replies. Otherwise every request would cost two wake-ups across threads.
+//! A lane and the member exchange batches. The requests that a lane's ready tasks make go to the member together, and
+//! their replies come back together. Otherwise every request would cost two wake-ups across threads.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -11,87 +12,120 @@ use keelson_member::Input;
 use tokio::runtime;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::Error;
 use crate::driver::{Event, Runner};
-use crate::fatal;
 use crate::shared::{Outcome, Shared, Waiter};
+use crate::{Error, fatal};
 
 const MAX_LANES: usize = 16;
-/// Threads for large reads and password hashes, for each runtime.
+/// The most threads that each runtime uses for large reads and password hashes.
 const BLOCKING_THREADS: usize = 8;
 
-/// Both directions are bounded by the request slots that their items hold.
-pub(crate) type Replies = mpsc::UnboundedSender<Vec<(Waiter, Outcome)>>;
+/// The replies that one step of the member has for one lane.
+pub(crate) type Replies = Vec<(Waiter, Outcome)>;
 
-thread_local! {
-    static LANE: OnceCell<(usize, mpsc::UnboundedSender<Input<Waiter>>)> = const { OnceCell::new() };
+/// A running lane. Dropping it ends its connections.
+pub(crate) struct Lane {
+    pub runtime: RuntimeThread,
+    /// Unbounded, since every reply in it holds one of the limited request slots.
+    pub replies: mpsc::UnboundedSender<Replies>,
 }
 
-/// Puts a request in this thread's next batch. Gives it back if this thread is not a lane.
-pub(crate) fn submit(input: impl FnOnce(Option<usize>) -> Input<Waiter>) -> Option<Input<Waiter>> {
-    LANE.with(|lane| match lane.get() {
-        Some((number, batch)) => batch.send(input(Some(*number))).err().map(|unsent| unsent.0),
-        None => Some(input(None)),
+/// What a lane's own thread knows about that lane.
+struct CurrentLane {
+    number: usize,
+    /// The requests for the next batch. Unbounded, since every request in it holds a slot.
+    requests: mpsc::UnboundedSender<Input<Waiter>>,
+}
+
+thread_local! {
+    /// Empty on every thread that is not a lane.
+    static CURRENT_LANE: OnceCell<CurrentLane> = const { OnceCell::new() };
+}
+
+/// Starts a lane for each core but the one that the member's own threads keep busy. A lane's number is its index.
+pub(crate) fn start(shared: &Arc<Shared>) -> Result<Vec<Lane>, Error> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut lanes = Vec::new();
+    for number in 0..(cores - 1).clamp(1, MAX_LANES) {
+        let runtime = RuntimeThread::start(&format!("lane-{number}"))?;
+        let (replies, reply_receiver) = mpsc::unbounded_channel();
+        runtime.handle.spawn(exchange_batches(number, shared.clone(), reply_receiver));
+        lanes.push(Lane { runtime, replies });
+    }
+    Ok(lanes)
+}
+
+/// The number of the lane that the calling thread is, if it is one.
+pub(crate) fn current() -> Option<usize> {
+    CURRENT_LANE.with(|lane| lane.get().map(|lane| lane.number))
+}
+
+/// Adds a request to the calling lane's next batch. Gives the request back if this thread is not a running lane.
+pub(crate) fn add_to_batch(request: Input<Waiter>) -> Option<Input<Waiter>> {
+    CURRENT_LANE.with(|lane| match lane.get() {
+        Some(lane) => lane.requests.send(request).err().map(|mpsc::error::SendError(request)| request),
+        None => Some(request),
     })
 }
 
-/// A runtime on a thread of its own. Dropping it ends its tasks.
-pub(crate) struct Runtime {
-    pub handle: runtime::Handle,
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
-}
+/// The task that hands a lane's requests to the member, and the member's replies to their callers.
+async fn exchange_batches(number: usize, shared: Arc<Shared>, mut replies: mpsc::UnboundedReceiver<Replies>) {
+    let (sender, mut requests) = mpsc::unbounded_channel();
+    let is_first = CURRENT_LANE.with(|lane| lane.set(CurrentLane { number, requests: sender }).is_ok());
+    assert!(is_first, "lane {number} runs on the thread of another lane");
 
-impl Runtime {
-    pub fn start(name: &str) -> Result<Self, Error> {
-        let mut builder = runtime::Builder::new_current_thread();
-        builder.enable_all().max_blocking_threads(BLOCKING_THREADS).thread_name(format!("{name}-slow"));
-        let runtime = builder.on_thread_start(fatal::mark_this_thread).build().map_err(Error::Thread)?;
-        let handle = runtime.handle().clone();
-        let (stop, stopped) = oneshot::channel();
-        let thread = fatal::spawn_thread(name, move || {
-            let _ = runtime.block_on(stopped);
-            runtime.shutdown_background();
-        })?;
-        Ok(Self { handle, running: Some((stop, thread)) })
-    }
-}
-
-impl Drop for Runtime {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
-    }
-}
-
-/// Starts a lane for each core but the one that the member's own threads keep busy.
-pub(crate) fn start(shared: &Arc<Shared>) -> Result<(Vec<Runtime>, Vec<Replies>), Error> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let lane = |number| {
-        let runtime = Runtime::start(&format!("lane-{number}"))?;
-        let (replies, replied) = mpsc::unbounded_channel();
-        runtime.handle.spawn(trade(number, shared.clone(), replied));
-        Ok((runtime, replies))
-    };
-    (0..(cores - 1).clamp(1, MAX_LANES)).map(lane).collect()
-}
-
-async fn trade(number: usize, shared: Arc<Shared>, mut replied: mpsc::UnboundedReceiver<Vec<(Waiter, Outcome)>>) {
-    let (requests, mut requested) = mpsc::unbounded_channel();
-    LANE.with(|lane| drop(lane.set((number, requests))));
     let mut batch = Vec::new();
     loop {
         tokio::select! {
             biased;
-            // This task is woken by the first request, and so runs after every task that was ready then.
-            1.. = requested.recv_many(&mut batch, usize::MAX) => {
-                shared.driver.offer(Event::Inputs(std::mem::take(&mut batch), None), Runner::Lane);
+            // The first request wakes this task, which then runs after every task that was ready at that moment.
+            1.. = requests.recv_many(&mut batch, usize::MAX) => {
+                let event = Event::Inputs { inputs: std::mem::take(&mut batch), permit: None };
+                shared.driver.post_and_step(event, Runner::Lane);
             }
-            Some(replies) = replied.recv() => {
-                replies.into_iter().for_each(|(waiter, outcome)| drop(waiter.reply.send(outcome)));
+            Some(replies) = replies.recv() => {
+                for (waiter, outcome) in replies {
+                    waiter.answer(outcome);
+                }
             }
             else => return,
+        }
+    }
+}
+
+/// A single-threaded runtime on a thread of its own. Dropping it ends its tasks, and waits for the thread.
+pub(crate) struct RuntimeThread {
+    pub handle: runtime::Handle,
+    /// The thread runs until this is dropped.
+    stop: Option<oneshot::Sender<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl RuntimeThread {
+    pub fn start(name: &str) -> Result<Self, Error> {
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(BLOCKING_THREADS)
+            .thread_name(format!("{name}-slow"))
+            .on_thread_start(fatal::mark_this_thread)
+            .build()
+            .map_err(Error::Thread)?;
+        let handle = runtime.handle().clone();
+        let (stop, stopped) = oneshot::channel();
+        let thread = fatal::spawn_thread(name, move || {
+            let _ = runtime.block_on(stopped);
+            // Blocking work may be stuck on the disk, so it is not waited for.
+            runtime.shutdown_background();
+        })?;
+        Ok(Self { handle, stop: Some(stop), thread: Some(thread) })
+    }
+}
+
+impl Drop for RuntimeThread {
+    fn drop(&mut self) {
+        drop(self.stop.take());
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
         }
     }
 }

@@ -4,126 +4,106 @@
 mod tests;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use keelson_member::watch::Hub;
+use keelson_engine::Opened;
 use keelson_member::{Config, Member, Request};
-use keelson_settings::{Settings, Url};
-use tokio::sync::{Semaphore, mpsc, watch};
+use keelson_settings::Settings;
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use crate::dispatch::Dispatcher;
 use crate::driver::{Driver, Event};
-use crate::lanes::{self, Runtime};
-use crate::metrics::Metrics;
-use crate::net::{self, Clients, Listener, Serves, Tls};
+use crate::lanes::{self, Lane, RuntimeThread};
+use crate::net::{self, Clients, Listener, ListenerKind, Tls};
 use crate::peer::Peers;
-use crate::service::{Session, Tokens};
-use crate::shared::{REQUEST_SLOTS, Shared, Waiter, blocking};
-use crate::{Error, directory, random_id, upkeep};
+use crate::service::Session;
+use crate::shared::{Shared, Waiter, run_blocking};
+use crate::{Error, directory, fatal, random, upkeep};
 
 /// How long calls in progress get to finish when the member stops.
-const GRACE: Duration = Duration::from_secs(2);
+const STOP_GRACE: Duration = Duration::from_secs(2);
 
-/// A running member. It has threads of its own, and needs only some tokio runtime to be awaited on.
+/// A running member. It has threads of its own, so its methods may be awaited on any tokio runtime.
+///
+/// A panic in the member's code is logged and ends the whole process, with the exit code 1.
 pub struct Store {
     shared: Arc<Shared>,
     faults: mpsc::Receiver<Error>,
     clients: Arc<Clients>,
-    member: JoinHandle<()>,
-    runtimes: Vec<Runtime>,
+    member_thread: JoinHandle<()>,
+    lanes: Vec<Lane>,
+    /// Serves the other members, accepts clients' connections, and runs the upkeep. It is apart from the lanes so that
+    /// no load from clients can delay a heartbeat.
+    peers_runtime: RuntimeThread,
 }
 
 impl Store {
     /// Returns once the member serves clients, which may be before it has a leader.
     pub async fn start(mut settings: Settings) -> Result<Self, Error> {
-        crate::fatal::install_hook();
-        if !settings.ignored.is_empty() {
-            tracing::info!(flags = ?settings.ignored, "these settings have no effect in Keelson");
-        }
-        if !settings.unknown.is_empty() {
-            tracing::warn!(keys = ?settings.unknown, "--config-file has unknown keys, which are ignored; are they misspelt?");
-        }
+        fatal::install_hook();
+        log_unused_settings(&settings);
         let client_tls = Tls::new(&settings.client_tls)?;
         let peer_tls = Arc::new(Tls::new(&settings.peer_tls)?);
-        upkeep::refuse_marked(&settings.data_dir)?;
+        upkeep::refuse_diverged_directory(&settings.data_dir)?;
         let opened = directory::open(&settings, &peer_tls).await?;
         let peer_listeners = net::bind(&settings.listen_peer)?;
         let client_listeners = bind_clients(&mut settings)?;
-        let config = Config {
-            name: settings.name.clone(),
-            client_urls: settings.advertise_client.clone(),
-            heartbeat: settings.heartbeat,
-            election: settings.election,
-            quota_bytes: settings.quota_bytes,
-            strict_reconfig: settings.strict_reconfig,
-            force_new_cluster: settings.force_new_cluster,
-            seed: random_id(),
-        };
-        let request_timeout = config.request_timeout();
-        let mut member = Member::<Waiter>::start(config, opened)?;
-        let first = member.outputs().published.take().expect("a member publishes at its start");
-        directory::check_cluster(&settings, member.identity(), &first.cluster)?;
-        let alone = first.cluster.is_only_voter(member.identity().member_id());
+        let store = Self::start_threads(settings, opened, client_tls, peer_tls.clone(), peer_listeners)?;
 
-        let (driver, queues) = Driver::new();
-        let dispatcher = Dispatcher::new();
-        let nudges = dispatcher.nudges.clone();
-        let (faults, faulted) = mpsc::channel(1);
-        let shared = Arc::new(Shared {
-            identity: member.identity().clone(),
-            request_timeout,
-            proposer: member.proposer().clone(),
-            published: ArcSwap::new(first),
-            changes: watch::Sender::new(()),
-            stopping: false.into(),
-            has_damage: false.into(),
-            hub: Arc::new(Hub::new(move || _ = nudges.try_send(()))),
-            dispatcher,
-            driver,
-            slots: Arc::new(Semaphore::new(REQUEST_SLOTS)),
-            tokens: Tokens::new(settings.token_ttl),
-            metrics: Metrics::new(),
-            last_warning_of_caller: None.into(),
-            faults,
-            settings,
-        });
-
-        // Peers have a thread apart from clients, so that no load on those can delay a heartbeat.
-        let control = Runtime::start("peers")?;
-        let peers = Peers::start(&shared, peer_tls.clone(), &control.handle, peer_listeners)?;
-        let (mut runtimes, replies) = lanes::start(&shared)?;
-        let clients = Clients::new(&shared, client_tls, runtimes.iter().map(|lane| lane.handle.clone()).collect());
-        let control_handle = control.handle.clone();
-        runtimes.push(control);
-        let member = Driver::start(&shared, member, queues, peers, replies)?;
-        let store = Self { shared: shared.clone(), faults: faulted, clients, member, runtimes };
-
-        if alone {
-            // Until its first commit it has not applied the end of its log, and even its status would be out of date.
-            let _ = timeout(shared.settings.election, shared.linearizable()).await;
+        let shared = store.shared.clone();
+        if shared.state().cluster.is_only_voter(shared.identity.member_id()) {
+            // Until its first commit a member has not applied the end of its log, and even its status is out of date.
+            // A lone voter commits at once, so that is worth waiting for.
+            let _ = timeout(shared.settings.election, shared.linearizable_state()).await;
         }
         if shared.settings.initial_hash_check
             && let Err(error) = upkeep::check_against_peers(&shared, &peer_tls).await
         {
-            return store.stop().await.and(Err(error));
+            store.stop().await?;
+            return Err(error);
         }
-        upkeep::start(&shared, &peer_tls, &control_handle);
-        for (listener, serves) in client_listeners {
-            control_handle.spawn(store.clients.clone().accept(listener, serves));
+
+        let runtime = &store.peers_runtime.handle;
+        upkeep::start(&shared, &peer_tls, runtime);
+        for (listener, kind) in client_listeners {
+            runtime.spawn(store.clients.clone().accept(listener, kind));
         }
-        let member = shared.identity.member_id();
-        let cluster = shared.identity.cluster_id;
-        let member = format!("{member:x}");
-        let cluster = format!("{cluster:x}");
+        let member = format!("{:x}", shared.identity.member_id());
+        let cluster = format!("{:x}", shared.identity.cluster_id);
         tracing::info!(member, cluster, urls = ?shared.settings.advertise_client, "serving clients");
         Ok(store)
     }
 
-    /// The API for code in this process, which may do anything.
+    /// Starts the member and all its threads. It then takes part in its cluster, but accepts no client yet.
+    fn start_threads(
+        settings: Settings,
+        opened: Opened,
+        client_tls: Tls,
+        peer_tls: Arc<Tls>,
+        peer_listeners: Vec<Listener>,
+    ) -> Result<Self, Error> {
+        let config = member_config(&settings);
+        let request_timeout = config.request_timeout();
+        let mut member = Member::<Waiter>::start(config, opened)?;
+        let first_state = member.outputs().published.take().expect("a member publishes at its start");
+        directory::check_cluster(&settings, member.identity(), &first_state.cluster)?;
+
+        let (driver, receivers) = Driver::new();
+        let (fault_sender, faults) = mpsc::channel(1);
+        let shared = Arc::new(Shared::new(settings, &member, first_state, request_timeout, driver, fault_sender));
+
+        let peers_runtime = RuntimeThread::start("peers")?;
+        let peers = Peers::start(&shared, peer_tls, &peers_runtime.handle, peer_listeners)?;
+        let lanes = lanes::start(&shared)?;
+        let lane_handles = lanes.iter().map(|lane| lane.runtime.handle.clone()).collect();
+        let lane_replies = lanes.iter().map(|lane| lane.replies.clone()).collect();
+        let clients = Clients::new(&shared, client_tls, lane_handles);
+        let member_thread = Driver::start(&shared, member, receivers, peers, lane_replies)?;
+        Ok(Self { shared, faults, clients, member_thread, lanes, peers_runtime })
+    }
+
+    /// The etcd v3 API for code in this process, which has every permission.
     pub fn session(&self) -> Session {
         Session::trusted(self.shared.clone())
     }
@@ -133,54 +113,85 @@ impl Store {
         &self.shared.settings.advertise_client
     }
 
-    /// Completes if the member cannot go on. The process should then report that and exit, without `stop`.
+    /// Completes if the member cannot go on. The process should then report the error and exit, without `stop`.
     pub async fn fault(&mut self) -> Error {
         self.faults.recv().await.expect("the shared state holds a sender")
     }
 
     /// Hands over the lead, lets calls in progress finish, and closes the data directory.
-    pub async fn stop(mut self) -> Result<(), Error> {
-        let shared = &self.shared;
-        if shared.leads() && shared.state().cluster.voters().count() > 1 {
-            match shared.ask(Request::MoveLeader(None)).await {
+    pub async fn stop(self) -> Result<(), Error> {
+        let Self { shared, mut faults, clients, member_thread, lanes, peers_runtime } = self;
+        if shared.is_leader() && shared.state().cluster.voters().count() > 1 {
+            match shared.request(Request::MoveLeader(None)).await {
                 Ok(_) => tracing::info!("handed over the lead"),
                 Err(error) => tracing::warn!(%error, "could not hand over the lead"),
             }
         }
-        shared.stopping.store(true, Ordering::Relaxed);
-        shared.changes.send_replace(());
-        let _ = timeout(GRACE, self.clients.all_closed()).await;
+
+        shared.begin_stopping();
+        let _ = timeout(STOP_GRACE, clients.all_closed()).await;
+
         shared.driver.post(Event::Stop);
-        let member = self.member;
-        let runtimes = self.runtimes;
-        let _ = blocking(move || {
-            let _ = member.join();
-            drop(runtimes);
-        })
-        .await;
-        self.faults.try_recv().map_or(Ok(()), Err)
+        let join_threads = move || {
+            let _ = member_thread.join();
+            drop(lanes);
+            drop(peers_runtime);
+        };
+        let _ = run_blocking(join_threads).await;
+        match faults.try_recv() {
+            Ok(fault) => Err(fault),
+            Err(_) => Ok(()),
+        }
     }
 }
 
-/// Also puts the ports that the system chose in place of any port 0 that is advertised.
-fn bind_clients(settings: &mut Settings) -> Result<Vec<(Listener, Serves)>, Error> {
-    let first = if settings.listen_client_http.is_empty() {
-        Serves::Everything
+fn log_unused_settings(settings: &Settings) {
+    if !settings.ignored.is_empty() {
+        tracing::info!(flags = ?settings.ignored, "these settings have no effect in Keelson");
+    }
+    if !settings.unknown.is_empty() {
+        let keys = &settings.unknown;
+        tracing::warn!(?keys, "--config-file has unknown keys, which are ignored; are they misspelt?");
+    }
+}
+
+fn member_config(settings: &Settings) -> Config {
+    Config {
+        name: settings.name.clone(),
+        client_urls: settings.advertise_client.clone(),
+        heartbeat: settings.heartbeat,
+        election: settings.election,
+        quota_bytes: settings.quota_bytes,
+        strict_reconfig: settings.strict_reconfig,
+        force_new_cluster: settings.force_new_cluster,
+        seed: random::id(),
+    }
+}
+
+/// Listens on every URL for clients. An advertised URL with port 0 gets the port that the system chose for it.
+fn bind_clients(settings: &mut Settings) -> Result<Vec<(Listener, ListenerKind)>, Error> {
+    let has_http_urls = !settings.listen_client_http.is_empty();
+    let main_kind = if has_http_urls {
+        ListenerKind::Grpc
     } else {
-        Serves::Grpc
+        ListenerKind::Everything
     };
-    let groups: [(&[Url], Serves); 3] = [
-        (&settings.listen_client, first),
-        (&settings.listen_client_http, Serves::Http),
-        (&settings.listen_metrics, Serves::Probes),
+    let groups = [
+        (&settings.listen_client, main_kind),
+        (&settings.listen_client_http, ListenerKind::Http),
+        (&settings.listen_metrics, ListenerKind::Probes),
     ];
+
     let mut listeners = Vec::new();
-    for (urls, serves) in groups {
+    for (urls, kind) in groups {
         for listener in net::bind(urls)? {
-            let asked = listener.asked.to_string();
-            let advertised = settings.advertise_client.iter_mut().filter(|url| **url == asked);
-            advertised.for_each(|url| *url = listener.bound.to_string());
-            listeners.push((listener, serves));
+            let requested_url = listener.requested_url.to_string();
+            for advertised in &mut settings.advertise_client {
+                if *advertised == requested_url {
+                    *advertised = listener.bound_url.to_string();
+                }
+            }
+            listeners.push((listener, kind));
         }
     }
     Ok(listeners)

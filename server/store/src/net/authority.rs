@@ -1,9 +1,11 @@
-//! Lets in clients whose `:authority` is no URI.
+//! Lets in clients whose `:authority` is not a valid URI authority.
 //!
 //! Some releases of etcd's own client send `#initially=[...]`, and gRPC's C core sends the path of a socket or a list
-//! of addresses. etcd never looks at it, but `h2` resets such a stream. So the bytes that `h2` reads pass through a
-//! filter that mends their header blocks. It stands aside for good at a connection's first valid authority, and also
-//! at anything malformed, which is left for `h2` to refuse.
+//! of addresses. etcd never looks at the value, but `h2` resets such a stream. So the bytes that `h2` reads pass
+//! through a filter, which finds the header blocks and has [`super::hpack`] rewrite them.
+//!
+//! The filter is removed for good at a connection's first valid authority, so that other clients pay nothing for it. It
+//! is also removed at anything malformed, which is left for `h2` to refuse.
 
 use std::io;
 use std::pin::Pin;
@@ -12,61 +14,67 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::hpack::{Malformed, Mender};
+use super::hpack::{Malformed, Rewriter};
 
+/// The length of the fixed text with which a client opens an HTTP/2 connection.
 const PREFACE_BYTES: usize = 24;
-const HEAD_BYTES: usize = 9;
-/// HTTP/2's default, which the server does not raise.
+const FRAME_HEADER_BYTES: usize = 9;
+/// The largest payload of a frame. It is HTTP/2's default, which the server does not raise.
 const MAX_FRAME_BYTES: usize = 16 << 10;
-/// More than `h2` takes for headers of the size that the server allows.
+/// The most frames of one header block. `h2` accepts fewer for headers of the size that the server allows.
 const MAX_BLOCK_FRAMES: usize = 16;
+/// The length of the priority fields of a HEADERS frame.
 const PRIORITY_BYTES: usize = 5;
 
-/// Kinds of frames.
+// The types of frames.
 const HEADERS: u8 = 1;
 const CONTINUATION: u8 = 9;
-/// Flags.
+// The flags of a HEADERS frame.
 const END_HEADERS: u8 = 0x4;
 const PADDED: u8 = 0x8;
 const PRIORITY: u8 = 0x20;
 
-/// A server's end of a connection, from its first byte.
+/// The server's end of an HTTP/2 connection, from its first byte. Reads are filtered, and writes pass through.
 pub(super) struct AnyAuthority<S> {
     stream: S,
+    /// `None` once the filter has been removed.
     filter: Option<Box<Filter>>,
     /// What has passed the filter, and has not been read yet.
-    ready: BytesMut,
+    output: BytesMut,
 }
 
 impl<S> AnyAuthority<S> {
     pub fn new(stream: S) -> Self {
-        let filter = Filter { held: BytesMut::new(), passing: PREFACE_BYTES, mender: Mender::default() };
-        Self { stream, filter: Some(Box::new(filter)), ready: BytesMut::new() }
+        let filter = Filter { input: BytesMut::new(), skip_bytes: PREFACE_BYTES, rewriter: Rewriter::default() };
+        Self { stream, filter: Some(Box::new(filter)), output: BytesMut::new() }
     }
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for AnyAuthority<S> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        while this.ready.is_empty() {
+        while this.output.is_empty() {
             let Some(filter) = &mut this.filter else {
                 return Pin::new(&mut this.stream).poll_read(cx, buffer);
             };
+            // The caller's buffer serves as scratch space, from which the new bytes move to the filter.
             let before = buffer.filled().len();
             ready!(Pin::new(&mut this.stream).poll_read(cx, buffer))?;
             let has_ended = buffer.filled().len() == before;
-            filter.held.extend_from_slice(&buffer.filled()[before..]);
+            filter.input.extend_from_slice(&buffer.filled()[before..]);
             buffer.set_filled(before);
-            if has_ended || filter.run(&mut this.ready) != Ok(Next::NeedsMore) {
-                this.ready.extend_from_slice(&filter.held);
+            if has_ended || filter.run(&mut this.output) != Ok(FilterState::NeedsMore) {
+                this.output.extend_from_slice(&filter.input);
                 this.filter = None;
             }
         }
-        let len = this.ready.len().min(buffer.remaining());
-        buffer.put_slice(&this.ready[..len]);
-        this.ready.advance(len);
-        if this.ready.is_empty() {
-            this.ready = BytesMut::new();
+
+        let len = this.output.len().min(buffer.remaining());
+        buffer.put_slice(&this.output[..len]);
+        this.output.advance(len);
+        if this.output.is_empty() {
+            // This frees the buffer, which most connections never need again.
+            this.output = BytesMut::new();
         }
         Poll::Ready(Ok(()))
     }
@@ -86,67 +94,71 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for AnyAuthority<S> {
     }
 }
 
+/// Follows the frames of a connection, and rewrites its header blocks.
 struct Filter {
     /// What has arrived and has not been passed on.
-    held: BytesMut,
-    /// How many more bytes pass unseen: the rest of the preface, or of a frame without headers.
-    passing: usize,
-    mender: Mender,
+    input: BytesMut,
+    /// How many more bytes pass without being looked at: the rest of the preface, or of a frame without headers.
+    skip_bytes: usize,
+    rewriter: Rewriter,
 }
 
+/// Why the filter has stopped moving bytes.
 #[derive(PartialEq)]
-enum Next {
+enum FilterState {
+    /// The next frame's header, or a header block, has not arrived in full.
     NeedsMore,
-    StandAside,
+    /// The client sends valid authorities. What is left in `input` is to pass unchanged.
+    Finished,
 }
 
 impl Filter {
-    /// Moves as much as it can from `held` to `out`.
-    fn run(&mut self, out: &mut BytesMut) -> Result<Next, Malformed> {
+    /// Moves as much as it can from `input` to `out`.
+    fn run(&mut self, out: &mut BytesMut) -> Result<FilterState, Malformed> {
         loop {
-            let passed = self.passing.min(self.held.len());
-            out.extend_from_slice(&self.held[..passed]);
-            self.held.advance(passed);
-            self.passing -= passed;
+            let passed = self.skip_bytes.min(self.input.len());
+            out.extend_from_slice(&self.input[..passed]);
+            self.input.advance(passed);
+            self.skip_bytes -= passed;
 
-            let Some(head) = Head::parse(&self.held) else {
-                return Ok(Next::NeedsMore);
+            let Some(header) = FrameHeader::parse(&self.input) else {
+                return Ok(FilterState::NeedsMore);
             };
-            if head.kind != HEADERS {
-                self.passing = HEAD_BYTES + head.len;
+            if header.kind != HEADERS {
+                self.skip_bytes = FRAME_HEADER_BYTES + header.len;
                 continue;
             }
-            let Some(block) = Block::parse(head, &self.held)? else {
-                return Ok(Next::NeedsMore);
+            let Some(block) = HeaderBlock::parse(header, &self.input)? else {
+                return Ok(FilterState::NeedsMore);
             };
-            let mended = self.mender.mend(&block.fragments.concat())?;
-            if mended.had_valid_authority {
-                return Ok(Next::StandAside);
+            let rewritten = self.rewriter.rewrite(&block.fragments.concat())?;
+            if rewritten.had_valid_authority {
+                return Ok(FilterState::Finished);
             }
-            put_frames(out, head, &[block.priority, &mended.block].concat());
+            put_frames(out, header, &[block.priority, &rewritten.block].concat());
             let consumed = block.framed_len;
-            self.held.advance(consumed);
+            self.input.advance(consumed);
         }
     }
 }
 
-/// The start of a frame.
+/// The nine bytes before every frame. `len` is the length of the payload that follows.
 #[derive(Clone, Copy)]
-struct Head {
+struct FrameHeader {
     len: usize,
     kind: u8,
     flags: u8,
     stream: u32,
 }
 
-impl Head {
+impl FrameHeader {
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut head = bytes.get(..HEAD_BYTES)?;
+        let mut header = bytes.get(..FRAME_HEADER_BYTES)?;
         Some(Self {
-            len: head.get_uint(3) as usize,
-            kind: head.get_u8(),
-            flags: head.get_u8(),
-            stream: head.get_u32(),
+            len: header.get_uint(3) as usize,
+            kind: header.get_u8(),
+            flags: header.get_u8(),
+            stream: header.get_u32(),
         })
     }
 
@@ -160,37 +172,39 @@ impl Head {
 
 /// A HEADERS frame and its CONTINUATION frames.
 #[derive(Default)]
-struct Block<'a> {
-    /// Empty unless the first frame has the flag for it.
+struct HeaderBlock<'a> {
+    /// The priority fields, which are empty unless the first frame has the flag for them.
     priority: &'a [u8],
+    /// Each frame's part of the block, without padding.
     fragments: Vec<&'a [u8]>,
+    /// The length of all the frames, with their headers and padding.
     framed_len: usize,
 }
 
-impl<'a> Block<'a> {
-    /// `None` until all of it has arrived. `bytes` begin with `first`.
-    fn parse(first: Head, bytes: &'a [u8]) -> Result<Option<Self>, Malformed> {
+impl<'a> HeaderBlock<'a> {
+    /// Returns `None` until the whole block has arrived. `bytes` begin with the frame whose header is `first`.
+    fn parse(first: FrameHeader, bytes: &'a [u8]) -> Result<Option<Self>, Malformed> {
         let mut block = Self::default();
-        for number in 0..MAX_BLOCK_FRAMES {
+        for frame_index in 0..MAX_BLOCK_FRAMES {
             let frame = &bytes[block.framed_len..];
-            let Some(head) = Head::parse(frame) else { return Ok(None) };
-            let continues = head.kind == CONTINUATION && head.stream == first.stream;
-            if head.len > MAX_FRAME_BYTES || (number > 0 && !continues) {
+            let Some(header) = FrameHeader::parse(frame) else { return Ok(None) };
+            let continues = header.kind == CONTINUATION && header.stream == first.stream;
+            if header.len > MAX_FRAME_BYTES || (frame_index > 0 && !continues) {
                 return Err(Malformed);
             }
-            let Some(mut payload) = frame.get(HEAD_BYTES..HEAD_BYTES + head.len) else {
+            let Some(mut payload) = frame.get(FRAME_HEADER_BYTES..FRAME_HEADER_BYTES + header.len) else {
                 return Ok(None);
             };
-            if number == 0 && head.flags & PADDED != 0 {
+            if frame_index == 0 && header.flags & PADDED != 0 {
                 let padding = usize::from(*payload.split_off_first().ok_or(Malformed)?);
                 payload = &payload[..payload.len().checked_sub(padding).ok_or(Malformed)?];
             }
-            if number == 0 && head.flags & PRIORITY != 0 {
+            if frame_index == 0 && header.flags & PRIORITY != 0 {
                 block.priority = payload.split_off(..PRIORITY_BYTES).ok_or(Malformed)?;
             }
             block.fragments.push(payload);
-            block.framed_len += HEAD_BYTES + head.len;
-            if head.flags & END_HEADERS != 0 {
+            block.framed_len += FRAME_HEADER_BYTES + header.len;
+            if header.flags & END_HEADERS != 0 {
                 return Ok(Some(block));
             }
         }
@@ -198,22 +212,23 @@ impl<'a> Block<'a> {
     }
 }
 
-/// Frames a block anew, without padding. Its length may have changed, and headers are not subject to flow control.
-fn put_frames(out: &mut BytesMut, first: Head, mut payload: &[u8]) {
-    let mut head = Head { flags: first.flags & !(PADDED | END_HEADERS), ..first };
+/// Splits a block into new frames, without padding. Its length may differ from what the client sent, which is harmless
+/// because flow control does not count headers.
+fn put_frames(out: &mut BytesMut, first: FrameHeader, mut payload: &[u8]) {
+    let mut header = FrameHeader { flags: first.flags & !(PADDED | END_HEADERS), ..first };
     loop {
         let (fragment, rest) = payload.split_at(payload.len().min(MAX_FRAME_BYTES));
-        head.len = fragment.len();
+        header.len = fragment.len();
         if rest.is_empty() {
-            head.flags |= END_HEADERS;
+            header.flags |= END_HEADERS;
         }
-        head.put(out);
+        header.put(out);
         out.put_slice(fragment);
         if rest.is_empty() {
             return;
         }
         payload = rest;
-        head = Head { kind: CONTINUATION, flags: 0, ..head };
+        header = FrameHeader { kind: CONTINUATION, flags: 0, ..header };
     }
 }
 
@@ -230,7 +245,7 @@ mod tests {
 
     fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> BytesMut {
         let mut out = BytesMut::new();
-        Head { len: payload.len(), kind, flags, stream }.put(&mut out);
+        FrameHeader { len: payload.len(), kind, flags, stream }.put(&mut out);
         out.put_slice(payload);
         out
     }
@@ -243,7 +258,9 @@ mod tests {
 
     impl Encoder {
         fn field(&mut self, block: &mut Vec<u8>, name: &'static str, value: &str) {
-            if let Some(age) = self.table.iter().position(|entry| entry.0 == name && entry.1 == value) {
+            if let Some(age) =
+                self.table.iter().position(|(old_name, old_value)| *old_name == name && old_value == value)
+            {
                 return put_integer(block, 0x80, 62 + age);
             }
             block.push(0x40);
@@ -260,9 +277,9 @@ mod tests {
         }
     }
 
-    fn put_integer(block: &mut Vec<u8>, first_bit: u8, number: usize) {
-        block.push(first_bit | number.min(127) as u8);
-        if let Some(rest) = number.checked_sub(127) {
+    fn put_integer(block: &mut Vec<u8>, first_bit: u8, frame_index: usize) {
+        block.push(first_bit | frame_index.min(127) as u8);
+        if let Some(rest) = frame_index.checked_sub(127) {
             prost::encoding::encode_varint(rest as u64, block);
         }
     }
@@ -316,7 +333,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn after_a_valid_authority_or_nonsense_every_byte_passes_unchanged() {
+    async fn after_a_valid_authority_or_a_malformed_block_every_byte_passes_unchanged() {
         let invalid = frame(HEADERS, END_HEADERS, 3, b"\x01\x01%");
         for first in [
             frame(HEADERS, END_HEADERS | PADDED, 1, b"\x02\x41\x03a:1\0\0"),

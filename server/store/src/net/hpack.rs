@@ -1,91 +1,131 @@
-//! Replaces an invalid `:authority` in a block of HPACK (RFC 7541), leaving all else as it is.
+//! Replaces an invalid `:authority` in a header block of HPACK (RFC 7541), and leaves all else as it is.
 //!
-//! A client adds the value to its dynamic table and refers to it by index afterwards. Both ends evict entries by their
-//! decoded length, so the replacement has the same length, and the two tables stay in step.
+//! A client adds the value to its dynamic table, and refers to that entry by index afterwards. Both ends evict entries
+//! by their decoded length. The replacement therefore has the same length, which keeps the two tables in step.
 
 use httlib_huffman::DecoderSpeed;
 use http::uri::Authority;
 
 const AUTHORITY: &[u8] = b":authority";
-/// In the static table, where its value is empty.
+/// The entry of the static table for `:authority`. Its value there is empty.
 const AUTHORITY_INDEX: usize = 1;
+/// The index of the dynamic table's newest entry. The static table has the indexes below it.
 const FIRST_DYNAMIC_INDEX: usize = 62;
-/// Any number of these make a valid host name.
+/// What a replacement consists of. Any number of these make a valid host name.
 const FILLER: u8 = b'x';
 
-/// The first bits of each kind of field, and of a string in Huffman's code.
+/// The first bit of a field whose name and value are both in a table.
 const INDEXED: u8 = 0x80;
-const INSERTED: u8 = 0x40;
-const TABLE_SIZE: u8 = 0x20;
+/// The first bits of a literal field that is added to the dynamic table.
+const INCREMENTAL_INDEXING: u8 = 0x40;
+/// The first bits of a change to the dynamic table's size.
+const TABLE_SIZE_UPDATE: u8 = 0x20;
+/// The first bit of a string in Huffman's code.
 const HUFFMAN: u8 = 0x80;
 
-/// The block is not HPACK.
+/// The bytes do not follow HPACK, or HTTP/2's framing of a header block.
 #[derive(Debug, PartialEq)]
 pub(super) struct Malformed;
 
-pub(super) struct Mended {
+/// A header block without any invalid authority.
+pub(super) struct Rewritten {
     pub block: Vec<u8>,
-    /// Whether the client spelled out an authority that needed no mending.
+    /// Whether the client sent a valid authority as a literal.
     pub had_valid_authority: bool,
 }
 
-/// Follows one connection's header blocks, of which it must be given every one from the first.
+/// Rewrites one connection's header blocks. It must be given every block in order, from the first.
 #[derive(Default)]
-pub(super) struct Mender {
+pub(super) struct Rewriter {
     /// Bit N says whether the Nth newest entry of the dynamic table is an `:authority`. Indexes count from the newest
     /// entry, so eviction changes none. The table's 4,096 bytes hold at most 128 entries.
-    authorities: u128,
+    dynamic_authorities: u128,
 }
 
-impl Mender {
-    pub fn mend(&mut self, mut rest: &[u8]) -> Result<Mended, Malformed> {
-        let mut mended = Mended { block: Vec::with_capacity(rest.len()), had_valid_authority: false };
-        while let Some(&first) = rest.first() {
-            let field = rest;
-            if first & INDEXED != 0 {
+/// What matters about one field of a block.
+enum Field {
+    /// The static table's `:authority`, with its empty value.
+    EmptyAuthority,
+    /// An `:authority` with a literal value. `name_len` counts the field's bytes before that value.
+    Authority {
+        name_len: usize,
+        value: Vec<u8>,
+    },
+    Other,
+}
+
+impl Rewriter {
+    pub fn rewrite(&mut self, block: &[u8]) -> Result<Rewritten, Malformed> {
+        let mut rewritten = Rewritten { block: Vec::with_capacity(block.len()), had_valid_authority: false };
+        let mut rest = block;
+        while !rest.is_empty() {
+            let start = block.len() - rest.len();
+            let field = self.read_field(&mut rest)?;
+            let field_bytes = &block[start..block.len() - rest.len()];
+            match field {
                 // An empty authority is invalid, while none at all is fine.
-                if integer(&mut rest, 7)? == AUTHORITY_INDEX {
-                    continue;
+                Field::EmptyAuthority => {}
+                Field::Authority { name_len, value } if Authority::try_from(&value[..]).is_err() => {
+                    rewritten.block.extend_from_slice(&field_bytes[..name_len]);
+                    put_filler(&mut rewritten.block, value.len());
                 }
-            } else if first & (INSERTED | TABLE_SIZE) == TABLE_SIZE {
-                integer(&mut rest, 5)?;
-            } else {
-                let is_authority = self.read_name(&mut rest, first & INSERTED != 0)?;
-                let name = &field[..field.len() - rest.len()];
-                let value = Literal::read(&mut rest)?;
-                if is_authority {
-                    let value = value.decode()?;
-                    if Authority::try_from(&value[..]).is_err() {
-                        mended.block.extend_from_slice(name);
-                        put_filler(&mut mended.block, value.len());
-                        continue;
-                    }
-                    mended.had_valid_authority = true;
+                Field::Authority { .. } => {
+                    rewritten.had_valid_authority = true;
+                    rewritten.block.extend_from_slice(field_bytes);
                 }
+                Field::Other => rewritten.block.extend_from_slice(field_bytes),
             }
-            mended.block.extend_from_slice(&field[..field.len() - rest.len()]);
         }
-        Ok(mended)
+        Ok(rewritten)
+    }
+
+    /// Reads one field, or one change to the table's size, from the front of `rest`.
+    fn read_field(&mut self, rest: &mut &[u8]) -> Result<Field, Malformed> {
+        let first = *rest.first().ok_or(Malformed)?;
+        if first & INDEXED != 0 {
+            let index = read_integer(rest, 7)?;
+            return Ok(if index == AUTHORITY_INDEX {
+                Field::EmptyAuthority
+            } else {
+                Field::Other
+            });
+        }
+        if first & (INCREMENTAL_INDEXING | TABLE_SIZE_UPDATE) == TABLE_SIZE_UPDATE {
+            read_integer(rest, 5)?;
+            return Ok(Field::Other);
+        }
+
+        let len_before = rest.len();
+        let is_authority = self.read_name(rest)?;
+        let name_len = len_before - rest.len();
+        let value = Literal::read(rest)?;
+        if !is_authority {
+            return Ok(Field::Other);
+        }
+        Ok(Field::Authority { name_len, value: value.decode()? })
     }
 
     /// Reads a literal field up to its value, and tells whether it is an `:authority`.
-    fn read_name(&mut self, rest: &mut &[u8], is_inserted: bool) -> Result<bool, Malformed> {
-        let is_authority = match integer(rest, if is_inserted { 6 } else { 4 })? {
+    fn read_name(&mut self, rest: &mut &[u8]) -> Result<bool, Malformed> {
+        let is_inserted = rest.first().ok_or(Malformed)? & INCREMENTAL_INDEXING != 0;
+        let prefix_bits = if is_inserted { 6 } else { 4 };
+        let is_authority = match read_integer(rest, prefix_bits)? {
+            // The name follows as a string.
             0 => Literal::read(rest)?.decode()? == AUTHORITY,
             index @ ..FIRST_DYNAMIC_INDEX => index == AUTHORITY_INDEX,
             index => {
                 let age = u32::try_from(index - FIRST_DYNAMIC_INDEX).map_err(|_| Malformed)?;
-                self.authorities.checked_shr(age).ok_or(Malformed)? & 1 == 1
+                self.dynamic_authorities.checked_shr(age).ok_or(Malformed)? & 1 == 1
             }
         };
         if is_inserted {
-            self.authorities = self.authorities << 1 | u128::from(is_authority);
+            self.dynamic_authorities = self.dynamic_authorities << 1 | u128::from(is_authority);
         }
         Ok(is_authority)
     }
 }
 
-/// A string as it was sent.
+/// A string as it was sent, with or without Huffman's code.
 struct Literal<'a> {
     bytes: &'a [u8],
     is_huffman: bool,
@@ -94,7 +134,7 @@ struct Literal<'a> {
 impl<'a> Literal<'a> {
     fn read(rest: &mut &'a [u8]) -> Result<Self, Malformed> {
         let is_huffman = rest.first().ok_or(Malformed)? & HUFFMAN != 0;
-        let len = integer(rest, 7)?;
+        let len = read_integer(rest, 7)?;
         Ok(Self { bytes: rest.split_off(..len).ok_or(Malformed)?, is_huffman })
     }
 
@@ -109,10 +149,10 @@ impl<'a> Literal<'a> {
 }
 
 /// Reads a number that begins in the low `prefix_bits` of a byte, and may go on in groups of seven bits.
-fn integer(rest: &mut &[u8], prefix_bits: u32) -> Result<usize, Malformed> {
-    let full = (1 << prefix_bits) - 1;
-    let mut number = usize::from(*rest.split_off_first().ok_or(Malformed)?) & full;
-    if number < full {
+fn read_integer(rest: &mut &[u8], prefix_bits: u32) -> Result<usize, Malformed> {
+    let prefix_mask = (1 << prefix_bits) - 1;
+    let mut number = usize::from(*rest.split_off_first().ok_or(Malformed)?) & prefix_mask;
+    if number < prefix_mask {
         return Ok(number);
     }
     for shift in [0, 7, 14, 21] {
@@ -125,7 +165,7 @@ fn integer(rest: &mut &[u8], prefix_bits: u32) -> Result<usize, Malformed> {
     Err(Malformed)
 }
 
-/// Appends a plain string of `len` fillers.
+/// Appends a string of `len` fillers, without Huffman's code. Its length is an integer with a prefix of seven bits.
 fn put_filler(block: &mut Vec<u8>, len: usize) {
     block.push(len.min(0x7f) as u8);
     if let Some(mut rest) = len.checked_sub(0x7f) {
@@ -154,13 +194,13 @@ mod tests {
 
     #[test]
     fn an_authority_is_found_however_it_is_named_and_nothing_else_is_touched() {
-        let mut mender = Mender::default();
+        let mut rewriter = Rewriter::default();
         let mut check = |name: &[&[u8]], is_authority: bool| {
             let name = name.concat();
             for value in [plain("a%2Fb"), huffman("a%2Fb")] {
                 let expected = if is_authority { plain("xxxxx") } else { value.clone() };
-                let mended = mender.mend(&[&name[..], &value].concat()).unwrap();
-                assert_eq!(mended.block, [&name[..], &expected].concat(), "{name:?}");
+                let rewritten = rewriter.rewrite(&[&name[..], &value].concat()).unwrap();
+                assert_eq!(rewritten.block, [&name[..], &expected].concat(), "{name:?}");
             }
         };
         check(&[&[0x01]], true);
@@ -180,7 +220,7 @@ mod tests {
 
     #[test]
     fn an_empty_authority_is_left_out() {
-        assert_eq!(Mender::default().mend(&[0x83, 0x81, 0x86]).unwrap().block, [0x83, 0x86]);
+        assert_eq!(Rewriter::default().rewrite(&[0x83, 0x81, 0x86]).unwrap().block, [0x83, 0x86]);
     }
 
     #[test]
@@ -193,7 +233,7 @@ mod tests {
     }
 
     #[test]
-    fn mending_random_bytes_twice_changes_nothing_more() {
+    fn rewriting_random_bytes_twice_changes_nothing_more() {
         let seed = fastrand::u64(..);
         println!("seed {seed}");
         let mut random = fastrand::Rng::with_seed(seed);
@@ -201,8 +241,8 @@ mod tests {
             let len = random.u8(..12);
             let mut block = vec![0x41, len | (random.u8(..) & HUFFMAN)];
             block.extend((0..len + random.u8(..4)).map(|_| random.u8(..)));
-            if let Ok(once) = Mender::default().mend(&block) {
-                assert_eq!(Mender::default().mend(&once.block).unwrap().block, once.block);
+            if let Ok(once) = Rewriter::default().rewrite(&block) {
+                assert_eq!(Rewriter::default().rewrite(&once.block).unwrap().block, once.block);
             }
         }
     }

@@ -1,15 +1,19 @@
-//! What `h2` is given to send. It may be in many pieces, so that watchers share their events right up to the socket.
+//! The buffer that `h2` is given to send.
 
 use std::collections::{VecDeque, vec_deque};
 use std::iter::{Chain, Once, once};
 
 use bytes::{Buf, Bytes};
 
+/// A sequence of `Bytes` that reads as their concatenation. Nothing is copied, so all the watchers of a key share one
+/// encoding of each event right up to the socket.
 #[derive(Default)]
 pub(crate) struct Pieces {
-    /// Apart from the rest, so that a single piece allocates nothing. Empty only if all is.
+    /// The piece that is read next. It is kept apart from `rest`, so that a single piece allocates nothing, and it is
+    /// empty only if all pieces are.
     first: Bytes,
     rest: VecDeque<Bytes>,
+    /// The length of all pieces together.
     len: usize,
 }
 
@@ -57,7 +61,8 @@ impl Buf for Pieces {
         while count >= self.first.len()
             && let Some(next) = self.rest.pop_front()
         {
-            count -= std::mem::replace(&mut self.first, next).len();
+            count -= self.first.len();
+            self.first = next;
         }
         self.first.advance(count);
     }

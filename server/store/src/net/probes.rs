@@ -1,4 +1,6 @@
-//! The plain HTTP endpoints: health, version and metrics. They need no credentials and show no keys.
+//! The plain HTTP endpoints: `/health`, `/livez`, `/readyz`, `/version` and `/metrics`.
+//!
+//! They need no credentials, and show no keys. Their answers have the form of etcd's, which scripts read.
 
 use std::sync::Arc;
 
@@ -8,109 +10,207 @@ use keelson_api::pb::AlarmType;
 use serde_json::json;
 use tonic::body::Body;
 
-use super::{not_found, response, text, whole};
+use super::response::{self, JSON};
 use crate::metrics;
 use crate::shared::Shared;
 
-const LIVE_CHECKS: &[&str] = &["serializable_read"];
-const READY_CHECKS: &[&str] = &["data_corruption", "serializable_read", "linearizable_read", "non_learner"];
+const LIVE_CHECKS: &[Check] = &[Check::SerializableRead];
+const READY_CHECKS: &[Check] =
+    &[Check::DataCorruption, Check::SerializableRead, Check::LinearizableRead, Check::NonLearner];
 
 pub(super) async fn respond(shared: &Arc<Shared>, request: &Parts) -> Response<Body> {
-    let query = Query(request.uri.query().unwrap_or_default());
     let mut segments = request.uri.path().splitn(3, '/').skip(1);
-    let first = segments.next().unwrap_or_default();
-    let rest = segments.next();
-    match (first, rest) {
-        ("health" | "version" | "metrics" | "livez" | "readyz", _)
-            if ![Method::GET, Method::HEAD].contains(&request.method) =>
-        {
-            text(StatusCode::METHOD_NOT_ALLOWED, "Method Not Allowed\n")
-        }
-        // etcd calls this JSON plain text.
-        ("health", None) => match health(shared, query).await {
-            Ok(()) => {
-                shared.metrics.healthy.inc();
-                text(StatusCode::OK, json!({"health": "true", "reason": ""}).to_string())
-            }
-            Err(reason) => {
-                shared.metrics.unhealthy.inc();
-                text(StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", json!({"health": "false", "reason": reason})))
-            }
-        },
-        ("version", None) => {
-            let server = crate::ETCD_VERSION;
-            let cluster = crate::ETCD_CLUSTER_VERSION;
-            let own = env!("CARGO_PKG_VERSION");
-            let versions = json!({"etcdserver": server, "etcdcluster": cluster, "keelson": own});
-            response(StatusCode::OK, "application/json", whole(versions.to_string()))
-        }
-        ("metrics", None) => response(StatusCode::OK, metrics::CONTENT_TYPE, whole(metrics::render(shared))),
-        ("livez", only) => checks(shared, LIVE_CHECKS, only, query).await,
-        ("readyz", only) => checks(shared, READY_CHECKS, only, query).await,
-        _ => not_found(),
+    let endpoint = segments.next().unwrap_or_default();
+    let subpath = segments.next();
+    let is_known = matches!(endpoint, "health" | "version" | "metrics" | "livez" | "readyz");
+    if is_known && request.method != Method::GET && request.method != Method::HEAD {
+        return response::method_not_allowed();
+    }
+
+    let query = Query(request.uri.query().unwrap_or_default());
+    match (endpoint, subpath) {
+        ("health", None) => health(shared, query).await,
+        ("version", None) => version(),
+        ("metrics", None) => response::complete(StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(shared)),
+        ("livez", _) => run_checks(shared, LIVE_CHECKS, subpath, query).await,
+        ("readyz", _) => run_checks(shared, READY_CHECKS, subpath, query).await,
+        _ => response::not_found(),
     }
 }
 
+/// A query string. The words that are looked for in it need no escapes, so none are decoded.
 #[derive(Clone, Copy)]
 struct Query<'a>(&'a str);
 
-impl Query<'_> {
-    fn has(self, name: &str, value: Option<&str>) -> bool {
-        let mut pairs = self.0.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        pairs.any(|pair| pair.0 == name && value.is_none_or(|value| pair.1 == value))
+impl<'a> Query<'a> {
+    fn values(self, name: &str) -> impl Iterator<Item = &'a str> {
+        let pairs = self.0.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        pairs.filter(move |(key, _)| *key == name).map(|(_, value)| value)
+    }
+
+    fn excludes(self, name: &str) -> bool {
+        self.values("exclude").any(|excluded| excluded == name)
     }
 }
 
-async fn health(shared: &Shared, query: Query<'_>) -> Result<(), String> {
+fn version() -> Response<Body> {
+    let versions = json!({
+        "etcdserver": crate::ETCD_VERSION,
+        "etcdcluster": crate::ETCD_CLUSTER_VERSION,
+        "keelson": env!("CARGO_PKG_VERSION"),
+    });
+    response::complete(StatusCode::OK, JSON, versions.to_string())
+}
+
+/// Why `/health` fails. The texts are the `reason` of its answer.
+#[derive(Debug, thiserror::Error)]
+enum Unhealthy {
+    #[error("ALARM {}", .0.as_str_name())]
+    Alarm(AlarmType),
+    #[error("DAMAGED FILES")]
+    Damaged,
+    #[error("DISK FULL")]
+    DiskFull,
+    #[error("RAFT NO LEADER")]
+    NoLeader,
+    #[error("RANGE ERROR:{0}")]
+    Read(keelson_api::Error),
+}
+
+/// The body is JSON, but etcd labels it as plain text, and so does this.
+async fn health(shared: &Shared, query: Query<'_>) -> Response<Body> {
+    match check_health(shared, query).await {
+        Ok(()) => {
+            shared.metrics.healthy.inc();
+            response::text(StatusCode::OK, json!({"health": "true", "reason": ""}).to_string())
+        }
+        Err(reason) => {
+            shared.metrics.unhealthy.inc();
+            let body = json!({"health": "false", "reason": reason.to_string()});
+            response::text(StatusCode::SERVICE_UNAVAILABLE, format!("{body}\n"))
+        }
+    }
+}
+
+/// Excluding an alarm also excludes this member's own trouble of the same kind.
+async fn check_health(shared: &Shared, query: Query<'_>) -> Result<(), Unhealthy> {
+    let is_excluded = |alarm: AlarmType| query.excludes(alarm.as_str_name());
     let state = shared.state();
-    let mut alarms = state.alarms.list().map(|alarm| alarm.alarm().as_str_name());
-    if let Some(alarm) = alarms.find(|name| !query.has("exclude", Some(name))) {
-        return Err(format!("ALARM {alarm}"));
+    if let Some(alarm) = state.alarms.list().find(|alarm| !is_excluded(alarm.alarm())) {
+        return Err(Unhealthy::Alarm(alarm.alarm()));
     }
-    if shared.damage().is_some() && !query.has("exclude", Some(AlarmType::Corrupt.as_str_name())) {
-        return Err("DAMAGED FILES".into());
+    if shared.damage().is_some() && !is_excluded(AlarmType::Corrupt) {
+        return Err(Unhealthy::Damaged);
     }
-    if state.stats.disk_full && !query.has("exclude", Some(AlarmType::Nospace.as_str_name())) {
-        return Err("DISK FULL".into());
+    if state.stats.disk_full && !is_excluded(AlarmType::Nospace) {
+        return Err(Unhealthy::DiskFull);
     }
-    if query.has("serializable", Some("true")) {
+
+    if query.values("serializable").any(|value| value == "true") {
         return Ok(());
     }
-    state.stats.leader.ok_or("RAFT NO LEADER")?;
-    shared.linearizable().await.map(drop).map_err(|error| format!("RANGE ERROR:{error}"))
+    if state.stats.leader.is_none() {
+        return Err(Unhealthy::NoLeader);
+    }
+    shared.linearizable_state().await.map_err(Unhealthy::Read)?;
+    Ok(())
 }
 
-/// Runs the checks, or `only` one of them.
-async fn checks(shared: &Shared, all: &[&str], only: Option<&str>, query: Query<'_>) -> Response<Body> {
-    if only.is_some_and(|only| !all.contains(&only)) {
-        return not_found();
+/// Runs the check that the path names. If the path names none, runs all `checks` that the query does not exclude.
+async fn run_checks(shared: &Shared, checks: &[Check], named: Option<&str>, query: Query<'_>) -> Response<Body> {
+    if named.is_some_and(|name| checks.iter().all(|check| check.name() != name)) {
+        return response::not_found();
     }
+
     let mut report = String::new();
-    let mut passed = true;
-    for name in all.iter().filter(|name| only.map_or(!query.has("exclude", Some(name)), |only| only == **name)) {
-        let result = check(shared, name).await;
-        passed &= result.is_ok();
-        report +=
-            &result.map_or_else(|problem| format!("[-]{name} failed: {problem}\n"), |()| format!("[+]{name} ok\n"));
+    let mut all_passed = true;
+    for check in checks {
+        let name = check.name();
+        let is_selected = match named {
+            Some(named) => named == name,
+            None => !query.excludes(name),
+        };
+        if !is_selected {
+            continue;
+        }
+        match check.run(shared).await {
+            Ok(()) => report += &format!("[+]{name} ok\n"),
+            Err(failure) => {
+                report += &format!("[-]{name} failed: {failure}\n");
+                all_passed = false;
+            }
+        }
     }
-    match (passed, query.has("verbose", None)) {
-        (false, _) => text(StatusCode::SERVICE_UNAVAILABLE, report + "\n"),
-        (true, true) => text(StatusCode::OK, report + "ok\n"),
-        (true, false) => text(StatusCode::OK, "ok\n"),
+
+    if !all_passed {
+        response::text(StatusCode::SERVICE_UNAVAILABLE, report + "\n")
+    } else if query.values("verbose").next().is_some() {
+        response::text(StatusCode::OK, report + "ok\n")
+    } else {
+        response::text(StatusCode::OK, "ok\n")
     }
 }
 
-async fn check(shared: &Shared, name: &str) -> Result<(), String> {
-    let state = shared.state();
-    let learner = state.cluster.is_learner(shared.identity.member_id());
-    let problem = match name {
-        "data_corruption" if state.alarms.has(AlarmType::Corrupt) => Some("alarm activated: CORRUPT".into()),
-        "data_corruption" => shared.damage().map(String::from),
-        "non_learner" => learner.then(|| "not supported for learner".into()),
-        "linearizable_read" if state.stats.leader.is_none() => Some("there is no leader".into()),
-        "linearizable_read" => shared.linearizable().await.err().map(|error| error.to_string()),
-        // A read of what is published cannot fail, so ask whether the member still answers.
-        _ => shared.ask(keelson_member::Request::Ping).await.err().map(|error| error.to_string()),
-    };
-    problem.map_or(Ok(()), Err)
+/// One of the checks behind `/livez` and `/readyz`.
+#[derive(Clone, Copy)]
+enum Check {
+    DataCorruption,
+    SerializableRead,
+    LinearizableRead,
+    NonLearner,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum CheckFailure {
+    #[error("alarm activated: CORRUPT")]
+    CorruptAlarm,
+    #[error("{0}")]
+    Damaged(&'static str),
+    #[error("not supported for learner")]
+    Learner,
+    #[error("there is no leader")]
+    NoLeader,
+    #[error(transparent)]
+    Request(#[from] keelson_api::Error),
+}
+
+impl Check {
+    fn name(self) -> &'static str {
+        match self {
+            Self::DataCorruption => "data_corruption",
+            Self::SerializableRead => "serializable_read",
+            Self::LinearizableRead => "linearizable_read",
+            Self::NonLearner => "non_learner",
+        }
+    }
+
+    async fn run(self, shared: &Shared) -> Result<(), CheckFailure> {
+        let state = shared.state();
+        match self {
+            Self::DataCorruption => {
+                if state.alarms.has(AlarmType::Corrupt) {
+                    return Err(CheckFailure::CorruptAlarm);
+                }
+                if let Some(damage) = shared.damage() {
+                    return Err(CheckFailure::Damaged(damage));
+                }
+            }
+            Self::SerializableRead => {
+                // A read of the published state cannot fail, so this asks whether the member still answers.
+                shared.request(keelson_member::Request::Ping).await?;
+            }
+            Self::LinearizableRead => {
+                if state.stats.leader.is_none() {
+                    return Err(CheckFailure::NoLeader);
+                }
+                shared.linearizable_state().await?;
+            }
+            Self::NonLearner => {
+                if state.cluster.is_learner(shared.identity.member_id()) {
+                    return Err(CheckFailure::Learner);
+                }
+            }
+        }
+        Ok(())
+    }
 }

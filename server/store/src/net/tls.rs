@@ -1,12 +1,16 @@
-//! TLS for one side, clients or peers. The files are looked at for each new connection, and read again if they changed.
+//! TLS handshakes for one side of the member: its clients, or its peers.
+//!
+//! Every new connection checks whether the certificates' files have changed, and loads them again if so. Certificates
+//! can therefore be renewed without a restart. Connections that are already open are not checked again.
 
 use std::io;
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 
-use keelson_settings::{self as settings, Place, Url};
-use keelson_tls::Certificate;
+use keelson_settings::{self as settings, Address, Url};
+use keelson_tls::{Certificate, Malformed};
 use parking_lot::Mutex;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -15,137 +19,195 @@ use super::tls_config::Configs;
 use super::{Accepted, Stream, socket};
 use crate::Error;
 
-/// Enough of each file's metadata to tell that it was rewritten or replaced.
-type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
-
+/// Accepts and dials connections under one set of TLS settings. Those for a URL without TLS pass through unchanged.
 pub(crate) struct Tls {
     settings: settings::Tls,
-    current: Mutex<(Stamps, Option<Configs>)>,
+    loaded: Mutex<Loaded>,
+}
+
+struct Loaded {
+    /// The files as they were just before the last attempt to load them, whether or not that succeeded.
+    versions: Vec<Option<FileVersion>>,
+    /// From the last attempt that succeeded. `None` until it is needed, if the settings name no certificate at all.
+    configs: Option<Configs>,
+}
+
+/// A caller whose handshake has succeeded.
+pub(crate) struct Authenticated {
+    pub stream: Stream,
+    /// The common name in the caller's certificate, if the settings make such names users.
+    pub certificate_name: Option<Arc<str>>,
+}
+
+/// Why the other end is refused although its chain leads to a trusted authority.
+#[derive(Debug, thiserror::Error)]
+enum Rejection {
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error("the certificate {serial} is revoked")]
+    Revoked { serial: String },
+    #[error("the common name {0:?} is not allowed")]
+    CommonName(Option<String>),
+    #[error("the certificate is for none of the allowed host names")]
+    Hostname,
+    #[error("the certificate is not for the caller's address, {0}")]
+    CallerAddress(IpAddr),
 }
 
 impl Tls {
+    /// Loads the files for the first time, so that a mistake in them stops the start.
     pub fn new(settings: &settings::Tls) -> Result<Self, Error> {
-        let stamps = stamps(settings);
-        let used = settings.identity.is_some() || settings.self_signed || settings.trusted_ca.is_some();
-        let configs = used
-            .then(|| Configs::load(settings))
-            .transpose()
-            .map_err(|error| Error::Tls(error.to_string()))?;
-        Ok(Self { settings: settings.clone(), current: Mutex::new((stamps, configs)) })
+        let versions = file_versions(settings);
+        let is_used = settings.identity.is_some() || settings.self_signed || settings.trusted_ca.is_some();
+        let configs = if is_used { Some(Configs::load(settings)?) } else { None };
+        Ok(Self { settings: settings.clone(), loaded: Mutex::new(Loaded { versions, configs }) })
     }
 
-    fn configs(&self) -> io::Result<Configs> {
-        let stamps = stamps(&self.settings);
-        let mut current = self.current.lock();
-        if current.0 != stamps || current.1.is_none() {
-            current.0 = stamps;
+    /// Ties a connection to the calling runtime, and does the server's handshake if its listener has TLS.
+    pub async fn accept(&self, accepted: Accepted) -> io::Result<Authenticated> {
+        let Accepted { from, secure, .. } = accepted;
+        let stream = accepted.into_stream()?;
+        if !secure {
+            return Ok(Authenticated { stream, certificate_name: None });
+        }
+
+        let configs = self.current_configs()?;
+        let config = configs.server.clone().ok_or_else(|| io::Error::other("there is no certificate to serve"))?;
+        let stream = TlsAcceptor::from(config).accept(stream).await?;
+        let (_, session) = stream.get_ref();
+        let common_name =
+            self.check_chain(session.peer_certificates(), &configs, from).await.map_err(io::Error::other)?;
+        let certificate_name = if self.settings.client_cert_auth { common_name } else { None };
+        Ok(Authenticated { stream: Box::new(stream), certificate_name })
+    }
+
+    /// Connects to another member. A certificate that is refused gives an error of the kind `InvalidData`.
+    pub async fn dial(&self, url: &Url) -> io::Result<Stream> {
+        let stream = socket::dial(&url.address).await?;
+        if !url.secure {
+            return Ok(stream);
+        }
+
+        let host = match &url.address {
+            Address::Tcp { host, .. } => host,
+            Address::Unix(_) => "localhost",
+        };
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let configs = self.current_configs()?;
+        let stream = TlsConnector::from(configs.client.clone()).connect(name, stream).await?;
+        // The Raft log goes to whoever is dialled, so refusing a member only when it calls would not be enough.
+        let (_, session) = stream.get_ref();
+        self.check_chain(session.peer_certificates(), &configs, None)
+            .await
+            .map_err(|rejection| io::Error::new(io::ErrorKind::InvalidData, rejection))?;
+        Ok(Box::new(stream))
+    }
+
+    /// The configurations for a new connection, loaded again if any file has changed.
+    fn current_configs(&self) -> io::Result<Configs> {
+        let versions = file_versions(&self.settings);
+        let mut loaded = self.loaded.lock();
+        if loaded.versions != versions || loaded.configs.is_none() {
+            loaded.versions = versions;
             match Configs::load(&self.settings) {
                 Ok(configs) => {
                     tracing::info!("loaded the certificates again");
-                    current.1 = Some(configs);
+                    loaded.configs = Some(configs);
                 }
                 // A certificate and its key are rarely replaced in the same instant.
                 Err(error) => tracing::warn!(%error, "keeping the certificates from before"),
             }
         }
-        current.1.clone().ok_or_else(|| io::Error::other("TLS is not set up"))
+        loaded.configs.clone().ok_or_else(|| io::Error::other("TLS is not set up"))
     }
 
-    /// Gives the stream and, if certificates name users here, the caller's common name.
-    pub async fn accept(&self, accepted: Accepted, secure: bool) -> io::Result<(Stream, Option<Arc<str>>)> {
-        let from = accepted.from;
-        let stream = accepted.into_stream()?;
-        if !secure {
-            return Ok((stream, None));
-        }
-        let configs = self.configs()?;
-        let config = configs.server.clone().ok_or_else(|| io::Error::other("there is no certificate to serve"))?;
-        let stream = TlsAcceptor::from(config).accept(stream).await?;
-        let name = self.check(stream.get_ref().1.peer_certificates(), &configs, from).await?;
-        Ok((Box::new(stream), name.filter(|_| self.settings.client_cert_auth)))
-    }
-
-    /// The limits on a chain that its authority vouches for. Gives the common name of its first certificate.
-    async fn check(
+    /// Applies the settings' further limits to a chain that the handshake has verified. Returns the common name of the
+    /// leaf. `from` is the address of a caller, and `None` for a member that was dialled.
+    async fn check_chain(
         &self,
         chain: Option<&[CertificateDer<'_>]>,
         configs: &Configs,
         from: Option<IpAddr>,
-    ) -> io::Result<Option<Arc<str>>> {
-        let chain: Result<Vec<_>, _> = chain.unwrap_or_default().iter().map(|der| Certificate::parse(der)).collect();
-        let chain = chain.map_err(io::Error::other)?;
-        let Some(certificate) = chain.first() else { return Ok(None) };
-        if let Some(revoked) = chain.iter().find(|link| configs.revoked.contains(link.serial())) {
-            let serial: String = revoked.serial().iter().map(|byte| format!("{byte:02x}")).collect();
-            return Err(io::Error::other(format!("the certificate {serial} is revoked")));
+    ) -> Result<Option<Arc<str>>, Rejection> {
+        let chain = chain.unwrap_or_default().iter().map(|der| Certificate::parse(der));
+        let chain = chain.collect::<Result<Vec<_>, _>>()?;
+        let Some(leaf) = chain.first() else { return Ok(None) };
+        if let Some(revoked) = chain.iter().find(|certificate| configs.revoked_serials.contains(certificate.serial())) {
+            let serial = revoked.serial().iter().map(|byte| format!("{byte:02x}")).collect();
+            return Err(Rejection::Revoked { serial });
         }
+
         let settings::Tls { allowed_common_names, allowed_hostnames, checks_address, .. } = &self.settings;
-        let name = certificate.common_name();
-        if !allowed_common_names.is_empty()
-            && !allowed_common_names.iter().any(|allowed| Some(allowed.as_str()) == name)
-        {
-            return Err(io::Error::other(format!("the common name {name:?} is not allowed")));
+        let common_name = leaf.common_name();
+        let has_allowed_name = allowed_common_names.iter().any(|allowed| Some(allowed.as_str()) == common_name);
+        if !allowed_common_names.is_empty() && !has_allowed_name {
+            return Err(Rejection::CommonName(common_name.map(String::from)));
         }
-        if !allowed_hostnames.is_empty() && !allowed_hostnames.iter().any(|host| certificate.matches_host(host)) {
-            return Err(io::Error::other("the certificate is for none of the allowed host names"));
+        if !allowed_hostnames.is_empty() && !allowed_hostnames.iter().any(|host| leaf.matches_host(host)) {
+            return Err(Rejection::Hostname);
         }
         if *checks_address
             && let Some(from) = from
-            && !may_be_at(certificate, from).await
+            && !allows_address(leaf, from).await
         {
-            return Err(io::Error::other(format!("the certificate is not for the caller's address, {from}")));
+            return Err(Rejection::CallerAddress(from));
         }
-        Ok(name.map(Arc::from))
-    }
-
-    pub async fn dial(&self, url: &Url) -> io::Result<Stream> {
-        let stream = socket::dial(&url.place).await?;
-        if !url.secure {
-            return Ok(stream);
-        }
-        let host = if let Place::Tcp { host, .. } = &url.place {
-            host
-        } else {
-            "localhost"
-        };
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        let configs = self.configs()?;
-        let stream = TlsConnector::from(configs.client.clone()).connect(name, stream).await?;
-        // The log goes to whoever is dialled, so refusing that member's own calls is not enough.
-        let refused = |error| io::Error::new(io::ErrorKind::InvalidData, error);
-        self.check(stream.get_ref().1.peer_certificates(), &configs, None).await.map_err(refused)?;
-        Ok(Box::new(stream))
+        Ok(common_name.map(Arc::from))
     }
 }
 
-/// Whether a certificate lists `address`, or a DNS name that resolves to it, or no host at all. A wildcard cannot be
-/// resolved, and passes.
-async fn may_be_at(certificate: &Certificate, address: IpAddr) -> bool {
+/// Whether a certificate lists `address`, or a DNS name that resolves to that address, or no host at all.
+async fn allows_address(certificate: &Certificate, address: IpAddr) -> bool {
     if certificate.matches_host(&address.to_string()) {
         return true;
     }
     for host in certificate.dns_names() {
-        let found = tokio::net::lookup_host((host.as_str(), 0));
-        if host.starts_with("*.") || found.await.is_ok_and(|mut found| found.any(|each| each.ip() == address)) {
+        // A wildcard cannot be resolved, and allows any address.
+        if host.starts_with("*.") {
+            return true;
+        }
+        if let Ok(mut resolved) = tokio::net::lookup_host((host.as_str(), 0)).await
+            && resolved.any(|resolved| resolved.ip() == address)
+        {
             return true;
         }
     }
     certificate.dns_names().is_empty() && certificate.addresses().is_empty()
 }
 
-fn stamps(settings: &settings::Tls) -> Stamps {
-    let pairs = settings.identity.iter().chain(&settings.dial_identity).flat_map(|(cert, key)| [cert, key]);
-    let stamp = |metadata: std::fs::Metadata| (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
-    pairs
+/// Enough of a file's metadata to tell that the file was rewritten or replaced.
+#[derive(PartialEq)]
+struct FileVersion {
+    inode: u64,
+    len: u64,
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
+}
+
+impl FileVersion {
+    fn of(path: &Path) -> Option<Self> {
+        let metadata = path.metadata().ok()?;
+        Some(Self {
+            inode: metadata.ino(),
+            len: metadata.len(),
+            changed_seconds: metadata.ctime(),
+            changed_nanoseconds: metadata.ctime_nsec(),
+        })
+    }
+}
+
+/// The version of each file that the settings name, or `None` for a file that is missing.
+fn file_versions(settings: &settings::Tls) -> Vec<Option<FileVersion>> {
+    let identities = settings.identity.iter().chain(&settings.dial_identity);
+    let paths = identities
+        .flat_map(|files| [&files.cert, &files.key])
         .chain(&settings.trusted_ca)
-        .chain(&settings.crl)
-        .map(|path| path.metadata().ok().map(stamp))
-        .collect()
+        .chain(&settings.crl);
+    paths.map(|path| FileVersion::of(path)).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
 
     use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
@@ -187,29 +249,32 @@ mod tests {
         std::fs::write(folder.join("crl.der"), list.signed_by(&authority).unwrap().der()).unwrap();
     }
 
-    /// What the caller and the callee each make of one connection.
+    /// Makes one connection. Returns the caller's result and then the callee's, with errors as their texts.
     async fn connect(caller: &settings::Tls, callee: &settings::Tls) -> [Result<(), String>; 2] {
         let listener = socket::bind(&["https://127.0.0.1:0".parse().unwrap()]).unwrap().remove(0);
-        let url = listener.bound.clone();
+        let url = listener.bound_url.clone();
         let (sender, mut callers) = tokio::sync::mpsc::channel(1);
         tokio::spawn(listener.run(keelson_listen::Callers::Peers, move |accepted, _| drop(sender.try_send(accepted))));
         let caller = Tls::new(caller).unwrap();
         let callee = Tls::new(callee).unwrap();
         let (dialled, accepted) =
-            tokio::join!(caller.dial(&url), async { callee.accept(callers.recv().await.unwrap(), true).await });
+            tokio::join!(caller.dial(&url), async { callee.accept(callers.recv().await.unwrap()).await });
         [dialled.map(drop), accepted.map(drop)].map(|result| result.map_err(|error| error.to_string()))
     }
 
     #[tokio::test]
-    async fn a_member_that_is_not_allowed_or_is_revoked_is_neither_heard_nor_dialled() {
-        let pki = std::env::temp_dir().join(format!("keelson-pki-{:x}", crate::random_id()));
+    async fn a_member_that_is_not_allowed_or_is_revoked_is_neither_accepted_nor_dialled() {
+        let pki = std::env::temp_dir().join(format!("keelson-pki-{:x}", crate::random::id()));
         std::fs::create_dir(&pki).unwrap();
         make_pki(&pki, &["member", "other", "revoked"]);
         let lenient = |name: &str| settings::Tls {
-            identity: Some((pki.join(format!("{name}.crt")), pki.join(format!("{name}.key")))),
+            identity: Some(settings::IdentityFiles {
+                cert: pki.join(format!("{name}.crt")),
+                key: pki.join(format!("{name}.key")),
+            }),
             trusted_ca: Some(pki.join("ca.crt")),
-            min_version: 2,
-            max_version: 3,
+            min_version: settings::TlsVersion::Tls12,
+            max_version: settings::TlsVersion::Tls13,
             ..Default::default()
         };
         let allowed_common_names = vec!["member".into(), "revoked".into()];

@@ -1,263 +1,207 @@
-//! The callee's half: who may call, and what each purpose gets.
+//! The callee's half: accepts connections on the peer port, and serves each caller's purpose.
+//!
+//! Who is let in is left to [`super::admission`].
 
 use std::io;
 use std::sync::Arc;
 
 use keelson_api::pb;
 use keelson_listen::{Callers, Slot};
-use keelson_member::{Input, PeerMessage, Published};
+use keelson_member::{Input, PeerMessage};
 use keelson_raft::MemberId;
 use prost::Message;
 use tokio::io::{AsyncReadExt, BufWriter};
 
-use super::dial::call_any;
-use super::history::{History, Relation, UNRECORDED, has_records, recorded_in};
-use super::wire::{
-    self, FrameReader, GREETING, Hello, MAX_FRAME_BYTES, MAX_HELLO_BYTES, PATIENCE, Purpose, Verdict, Welcome,
-};
+use super::dial::Call;
+use super::frames::{self, FrameReader, MAX_PAYLOAD_BYTES};
+use super::history::{UNRECORDED, has_records, recorded_in};
+use super::wire::{self, GREETING, Hello, MAX_HANDSHAKE_BYTES, Purpose, SILENCE_TIMEOUT, Verdict, Welcome};
 use super::{INBOUND_BYTES, Transport};
 use crate::driver::{Event, Runner};
 use crate::metrics::peer_label;
 use crate::net::{Accepted, Listener, Stream};
 use crate::service::Session;
-use crate::shared::blocking;
+use crate::shared::run_blocking;
 
-const MAX_STRANGERS: usize = 16;
-
-/// A caller that has been let in, and not yet told so.
+/// A connection whose hello has been read. The caller waits for [`Self::accept`] or [`Self::refuse`].
 pub(super) struct Caller {
     pub id: MemberId,
     pub stream: BufWriter<Stream>,
     pub reader: FrameReader,
+    /// The version that both ends speak, or 0 if there is none.
     version: u32,
 }
 
 impl Caller {
-    pub async fn welcome(&mut self, welcome: Welcome) -> io::Result<()> {
-        let welcome = Welcome { version: self.version, verdict: Verdict::Welcome.into(), ..welcome };
-        wire::send(&mut self.stream, welcome.encode_to_vec()).await
+    /// Tells the caller that it is let in. `answer` holds whatever its purpose asks for.
+    pub async fn accept(&mut self, answer: Welcome) -> io::Result<()> {
+        let welcome = Welcome { version: self.version, verdict: Verdict::Accepted.into(), ..answer };
+        frames::send(&mut self.stream, welcome.encode_to_vec()).await
     }
 
     pub async fn refuse(&mut self, verdict: Verdict, reason: String) -> io::Result<()> {
-        wire::send(&mut self.stream, Welcome { verdict: verdict.into(), reason, ..Welcome::default() }.encode_to_vec())
-            .await
+        let refusal = Welcome { verdict: verdict.into(), reason, ..Welcome::default() };
+        frames::send(&mut self.stream, refusal.encode_to_vec()).await
     }
 }
 
 impl Transport {
+    /// Serves a listener's connections, each in a task of its own, for as long as the runtime lives.
     pub(super) async fn accept(self: Arc<Self>, listener: Listener) {
-        let secure = listener.bound.secure;
-        let accepting = listener.run(Callers::Peers, |accepted, slot| {
-            let transport = self.clone();
-            let from = accepted.from;
-            tokio::spawn(async move {
-                if let Some(Err(error)) = slot.unless_displaced(transport.serve(accepted, secure, &slot)).await
-                    && matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::InvalidData)
-                    && transport.shared.may_warn_of_caller()
-                {
-                    tracing::warn!(?from, %error, "closed a connection to the peer port");
-                }
-            });
-        });
-        self.shared.fail(accepting.await);
+        let serve = |accepted, slot| _ = tokio::spawn(self.clone().serve_and_log(accepted, slot));
+        let error = listener.run(Callers::Peers, serve).await;
+        self.shared.fail(error);
     }
 
-    async fn serve(&self, accepted: Accepted, secure: bool, slot: &Slot) -> io::Result<()> {
-        let greeted = async {
-            let (mut stream, _) = self.tls.accept(accepted, secure).await?;
-            let mut reader = FrameReader::default();
-            let mut greeting = [0; GREETING.len()];
-            stream.read_exact(&mut greeting).await?;
-            if greeting != *GREETING {
-                return Err(io::Error::other(
-                    "the caller is not a Keelson member; etcd's cannot share a cluster with ours",
-                ));
-            }
-            let hello = Hello::decode(reader.next(&mut stream, MAX_HELLO_BYTES, PATIENCE).await?)?;
-            let version = hello.common_version().unwrap_or(0);
-            Ok((Caller { id: hello.from(), stream: BufWriter::new(stream), reader, version }, hello))
+    async fn serve_and_log(self: Arc<Self>, accepted: Accepted, slot: Slot) {
+        let from = accepted.from;
+        let Some(Err(error)) = slot.unless_displaced(self.serve(accepted, &slot)).await else {
+            return;
         };
-        let (mut caller, mut hello) = tokio::time::timeout(PATIENCE, greeted).await??;
-        let is_first_release = hello.recorded.is_empty() && hello.cluster_id == self.shared.identity.cluster_id;
-        if is_first_release {
-            self.ask_for_records(&mut hello).await?;
+        // These kinds are our own refusals and those of TLS. A connection that merely broke deserves no warning.
+        let was_refused = matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::InvalidData);
+        if was_refused && self.shared.may_warn_of_caller() {
+            tracing::warn!(?from, %error, "closed a connection to the peer port");
         }
-        let purpose = match self.judge(&hello) {
+    }
+
+    async fn serve(&self, accepted: Accepted, slot: &Slot) -> io::Result<()> {
+        let (mut caller, mut hello) = tokio::time::timeout(SILENCE_TIMEOUT, self.read_hello(accepted)).await??;
+        let is_release_0_1 = hello.recorded.is_empty() && hello.cluster_id == self.shared.identity.cluster_id;
+        if is_release_0_1 {
+            self.fetch_records(&mut hello).await?;
+        }
+
+        let purpose = match self.admit(&hello) {
             Ok(purpose) => purpose,
-            Err((mut verdict, reason)) => {
-                if is_first_release {
-                    verdict = self.for_first_release(verdict);
+            Err(refusal) => {
+                let mut verdict = refusal.verdict();
+                if is_release_0_1 {
+                    verdict = self.verdict_for_release_0_1(verdict);
                 }
-                return caller.refuse(verdict, reason.clone()).await.and(Err(io::Error::other(reason)));
+                caller.refuse(verdict, refusal.to_string()).await?;
+                return Err(io::Error::other(refusal));
             }
         };
+
         slot.mark_used();
         match purpose {
             Purpose::Messages(()) => {
-                self.remember_if_new(&hello).await?;
-                self.receive(caller, &hello).await
+                self.remember_first_peer(&hello).await?;
+                self.receive_messages(caller, &hello).await
             }
             Purpose::Snapshot(offer) => self.receive_snapshot(caller, offer).await,
-            Purpose::Members(()) => {
-                let cluster = Some(self.shared.state().cluster.as_ref().clone());
-                caller
-                    .welcome(Welcome { cluster_id: self.shared.identity.cluster_id, cluster, ..Welcome::default() })
-                    .await
-            }
-            Purpose::Hash(revision) => {
-                match Session::trusted(self.shared.clone()).hash_kv(pb::HashKvRequest { revision }).await {
-                    Ok(own) => {
-                        caller
-                            .welcome(Welcome { hash: own.hash, compacted: own.compact_revision, ..Welcome::default() })
-                            .await
-                    }
-                    Err(error) => caller.refuse(Verdict::Refused, error.to_string()).await,
-                }
-            }
+            Purpose::Members(()) => self.answer_members(caller).await,
+            Purpose::Hash(revision) => self.answer_hash(caller, pb::HashKvRequest { revision }).await,
         }
     }
 
-    /// A caller of release 0.1 does not send its records. Unless ours know it, they are fetched by a call back.
-    async fn ask_for_records(&self, hello: &mut Hello) -> io::Result<()> {
+    /// Does the TLS handshake, if there is one, and reads the greeting and the hello.
+    async fn read_hello(&self, accepted: Accepted) -> io::Result<(Caller, Hello)> {
+        let mut stream = self.tls.accept(accepted).await?.stream;
+        let mut greeting = [0; GREETING.len()];
+        stream.read_exact(&mut greeting).await?;
+        if greeting != *GREETING {
+            let reason = "the caller is not a Keelson member; etcd's cannot share a cluster with ours";
+            return Err(io::Error::other(reason));
+        }
+
+        let mut reader = FrameReader::default();
+        let hello = Hello::decode(reader.next(&mut stream, MAX_HANDSHAKE_BYTES, SILENCE_TIMEOUT).await?)?;
+        let version = hello.common_version().unwrap_or(0);
+        Ok((Caller { id: hello.from(), stream: BufWriter::new(stream), reader, version }, hello))
+    }
+
+    /// Fills in the records that a caller of release 0.1 does not send, by calling it back for its members. They are
+    /// not needed if our own records have the caller's incarnation.
+    async fn fetch_records(&self, hello: &mut Hello) -> io::Result<()> {
         let cluster = self.shared.state().cluster.clone();
         let urls = match cluster.member(hello.from()) {
             Some(member) if member.incarnation == UNRECORDED => &member.peer_urls,
             None if !cluster.is_removed(hello.from()) && !hello.peer_urls.is_empty() => &hello.peer_urls,
             _ => return Ok(()),
         };
-        let call = call_any(urls, &self.tls, &Hello::new(Purpose::Members(()))).await?;
+        let call = Call::open_any(urls, &self.tls, &Hello::new(Purpose::Members(()))).await?;
         let theirs = call.welcome.cluster.ok_or_else(|| io::Error::other("the caller does not list its members"))?;
         hello.recorded = wire::encode_incarnations(&recorded_in(&theirs));
         Ok(())
     }
 
-    /// Release 0.1 stops on one member's word, so it gets that only from one that has a majority behind it. It knows no
-    /// verdict for another history, and would call for ever.
-    fn for_first_release(&self, verdict: Verdict) -> Verdict {
+    fn verdict_for_release_0_1(&self, verdict: Verdict) -> Verdict {
+        // That release stops at a single member's verdict, so it gets one only from a member with a majority behind it.
+        if !self.shared.has_leader() {
+            return Verdict::Refused;
+        }
         match verdict {
-            _ if self.shared.state().stats.leader.is_none() => Verdict::Refused,
+            // That release does not know this verdict, and would go on calling for ever.
             Verdict::OtherHistory => Verdict::LostData,
             _ => verdict,
         }
     }
 
-    /// A member without records notes who it lets in, before it takes a message.
-    async fn remember_if_new(&self, hello: &Hello) -> io::Result<()> {
+    /// While this member has no records, it makes each caller's incarnation durable before it takes a message from it.
+    async fn remember_first_peer(&self, hello: &Hello) -> io::Result<()> {
+        let caller = hello.from();
         let recorded = recorded_in(&self.shared.state().cluster);
-        if has_records(&recorded) || !recorded.contains_key(&hello.from()) {
+        if has_records(&recorded) || !recorded.contains_key(&caller) {
             return Ok(());
         }
         let first_peers = self.first_peers.clone();
-        let from = hello.from();
         let incarnation = hello.incarnation;
-        let added = blocking(move || first_peers.add(from, incarnation)).await.map_err(io::Error::other)?;
+        let added = run_blocking(move || first_peers.add(caller, incarnation)).await.map_err(io::Error::other)?;
         added.map_err(|error| io::Error::other(format!("cannot note the caller in the data directory: {error}")))
     }
 
-    /// Why the caller's log and votes must not mix with ours, if they must not.
-    fn history_refusal(&self, hello: &Hello, state: &Published) -> Option<(Verdict, String)> {
-        let ours = History {
-            member_id: self.shared.identity.member_id(),
-            incarnation: self.shared.identity.incarnation,
-            recorded: recorded_in(&state.cluster),
-            met: self.first_peers.current(state),
-        };
-        let from = hello.from();
-        let theirs = History {
-            member_id: from,
-            incarnation: hello.incarnation,
-            recorded: wire::decode_incarnations(&hello.recorded),
-            met: wire::decode_incarnations(&hello.met),
-        };
-        let (verdict, reason) = match ours.relation_of(&theirs) {
-            Relation::Compatible => return None,
-            Relation::CallerReplaced => {
-                (Verdict::LostData, format!("member {from:x} has come back with another data directory"))
-            }
-            Relation::Divergent => (
-                Verdict::OtherHistory,
-                format!(
-                    "members {from:x} and {:x} have different histories: one of them has lost its data directory, or \
-                     is of another restore of the same backup",
-                    ours.member_id
-                ),
-            ),
-        };
-        // The word of a member without records must not count against one that has the data.
-        Some((if has_records(&ours.recorded) { verdict } else { Verdict::Refused }, reason))
+    async fn answer_members(&self, mut caller: Caller) -> io::Result<()> {
+        let cluster_id = self.shared.identity.cluster_id;
+        let cluster = self.shared.state().cluster.as_ref().clone();
+        caller.accept(Welcome { cluster_id, cluster: Some(cluster), ..Welcome::default() }).await
     }
 
-    fn judge(&self, hello: &Hello) -> Result<Purpose, (Verdict, String)> {
-        let identity = &self.shared.identity;
-        let state = self.shared.state();
-        let from = hello.from();
-        let refused = |reason| Err((Verdict::Refused, reason));
-        let known = state.cluster.member(from);
-        match hello.purpose.filter(|_| hello.common_version().is_some()) {
-            None => refused(format!(
-                "the caller speaks protocol versions {} to {}, and the callee {:?}",
-                hello.oldest_version,
-                hello.newest_version,
-                wire::VERSIONS
-            )),
-            Some(Purpose::Members(())) => Ok(Purpose::Members(())),
-            _ if hello.cluster_id != identity.cluster_id => refused(format!(
-                "the caller is of cluster {:x}, and the callee of another, {:x}",
-                hello.cluster_id, identity.cluster_id
-            )),
-            _ if hello.to() != identity.member_id() || from == identity.member_id() => refused(format!(
-                "the call is for member {:x}, and the callee is {:x}",
-                hello.to(),
-                identity.member_id()
-            )),
-            Some(purpose) => {
-                // First, because a removal in another history means nothing to the caller.
-                if let Some(refusal) = self.history_refusal(hello, &state) {
-                    return Err(refusal);
-                }
-                if state.cluster.is_removed(from) {
-                    return Err((Verdict::Removed, format!("member {from:x} was removed")));
-                }
-                let mut strangers = self.strangers.lock();
-                strangers.retain(|id, _| state.cluster.member(*id).is_none() && !state.cluster.is_removed(*id));
-                if known.is_none() {
-                    if strangers.len() >= MAX_STRANGERS && !strangers.contains_key(&from) {
-                        return refused("too many unknown members have called".into());
-                    }
-                    strangers.insert(from, hello.peer_urls.clone());
-                }
-                Ok(purpose)
+    async fn answer_hash(&self, mut caller: Caller, request: pb::HashKvRequest) -> io::Result<()> {
+        match Session::trusted(self.shared.clone()).hash_kv(request).await {
+            Ok(pb::HashKvResponse { hash, compact_revision, .. }) => {
+                caller.accept(Welcome { hash, compacted: compact_revision, ..Welcome::default() }).await
             }
+            Err(error) => caller.refuse(Verdict::Refused, error.to_string()).await,
         }
     }
 
-    /// Hands the member all the messages that each read brings, as one batch.
-    async fn receive(&self, mut caller: Caller, hello: &Hello) -> io::Result<()> {
-        caller.welcome(Welcome::default()).await?;
-        let received = self.shared.metrics.peer_received.get_or_create_owned(&peer_label("From", caller.id));
+    /// Hands the caller's messages to the member until the connection fails. The messages that arrive together go as
+    /// one batch.
+    async fn receive_messages(&self, mut caller: Caller, hello: &Hello) -> io::Result<()> {
+        caller.accept(Welcome::default()).await?;
+        let received_bytes = self.shared.metrics.peer_received.get_or_create_owned(&peer_label("From", caller.id));
         loop {
-            let mut next = Some(caller.reader.next(&mut caller.stream, MAX_FRAME_BYTES, PATIENCE).await?);
             let mut inputs = Vec::new();
-            let mut bytes = 0;
-            while let Some(frame) = next {
-                bytes += frame.len();
-                if frame.is_empty() {
-                    // The caller may have been removed since it was let in, or we may have learnt that its history is
-                    // another. It learns that when it calls again.
-                    self.judge(hello).map_err(|(_, reason)| io::Error::other(reason))?;
-                    wire::send(&mut caller.stream, frame).await?;
+            let mut batch_bytes = 0;
+            let mut next = Some(caller.reader.next(&mut caller.stream, MAX_PAYLOAD_BYTES, SILENCE_TIMEOUT).await?);
+            while let Some(payload) = next {
+                batch_bytes += payload.len();
+                if payload.is_empty() {
+                    self.answer_ping(&mut caller, hello).await?;
                 } else {
                     let message =
-                        PeerMessage::decode(frame).ok_or_else(|| io::Error::other("a message makes no sense"))?;
+                        PeerMessage::decode(payload).ok_or_else(|| io::Error::other("a message makes no sense"))?;
                     inputs.push(Input::Peer { from: caller.id, message });
                 }
-                next = caller.reader.buffered(MAX_FRAME_BYTES)?;
+                next = caller.reader.next_buffered(MAX_PAYLOAD_BYTES)?;
             }
-            received.inc_by(bytes as u64);
-            let room = self.inbound.clone().acquire_many_owned(bytes.min(INBOUND_BYTES / 2) as u32).await.ok();
+            received_bytes.inc_by(batch_bytes as u64);
+
+            // The cap lets a batch of any size through, and leaves half of the budget to the other members.
+            let permits = batch_bytes.min(INBOUND_BYTES / 2) as u32;
+            let permit = self.inbound.clone().acquire_many_owned(permits).await.ok();
             if !inputs.is_empty() {
-                self.shared.driver.offer(Event::Inputs(inputs, room), Runner::Peers);
+                self.shared.driver.post_and_step(Event::Inputs { inputs, permit }, Runner::Peers);
             }
         }
+    }
+
+    /// Each ping admits the caller anew, since it may have been removed meanwhile, or its history may have turned out
+    /// to differ. A refusal here only closes the connection, and the caller hears the verdict when it calls again.
+    async fn answer_ping(&self, caller: &mut Caller, hello: &Hello) -> io::Result<()> {
+        self.admit(hello).map_err(io::Error::other)?;
+        frames::send_empty(&mut caller.stream).await
     }
 }

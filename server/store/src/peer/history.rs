@@ -1,37 +1,42 @@
-//! Whether two members with the same cluster id have the same history.
+//! Tells whether two members with the same cluster ID have the same history, so that their logs may mix.
 //!
-//! Ids follow from flags, so two restores of one backup have the same ones, and logs that differ under the same terms
-//! and indexes. What tells them apart is the random incarnation of each data directory. Every member announces its own
-//! through the log, and a record never changes. So within one history, of any two members' records one includes the
-//! other.
+//! IDs follow from flags. Two restores of one backup therefore have the same IDs, and logs that differ under the same
+//! terms and indexes. What tells them apart is the random *incarnation* of each data directory.
+//!
+//! Every member announces its incarnation through the log, and the applied state keeps that as the member's *record*. A
+//! record never changes. So two members of one history never disagree about a record, and one of them has all the
+//! records that the other has.
 
 use std::collections::BTreeMap;
 
 use keelson_member::state::Cluster;
 use keelson_raft::MemberId;
 
-/// From member ids to the incarnations of their directories.
+/// The incarnation of each member's data directory.
 pub(super) type Incarnations = BTreeMap<MemberId, u64>;
 
-/// In place of the incarnation of a member that has not announced itself.
-pub(super) const UNRECORDED: u64 = 0;
+/// Stands for the incarnation of a member whose announcement has not been applied. No real incarnation is zero.
+pub(crate) const UNRECORDED: u64 = 0;
 
 /// What one member knows about the directories of its cluster.
 pub(super) struct History {
     pub member_id: MemberId,
+    /// That of the member's own directory, whether or not it is on record yet.
     pub incarnation: u64,
-    /// Of every member, from the applied state.
+    /// Every member of the applied state, each with its record or with [`UNRECORDED`].
     pub recorded: Incarnations,
-    /// Of those that it has heard from, while it has no record. See [`super::first_peers`].
+    /// The members that it has let in while it had no records. See [`super::first_peers`].
     pub met: Incarnations,
 }
 
 /// How a caller's history stands to the callee's.
 #[derive(Debug, PartialEq)]
 pub(super) enum Relation {
+    /// Nothing shows that the histories differ.
     Compatible,
-    /// They differ only in that the callee knows the caller by another directory.
+    /// They differ only in that the callee knows the caller by another directory, so the caller has lost its data.
     CallerReplaced,
+    /// They disagree about some other member, or each has a record that the other still lacks.
     Divergent,
 }
 
@@ -39,26 +44,31 @@ pub(super) fn recorded_in(cluster: &Cluster) -> Incarnations {
     cluster.members.values().map(|member| (member.id(), member.incarnation)).collect()
 }
 
+/// Whether any member's announcement has been applied.
 pub(super) fn has_records(recorded: &Incarnations) -> bool {
     recorded.values().any(|incarnation| *incarnation != UNRECORDED)
 }
 
 impl History {
+    /// Compares a caller's history with this one, which is the callee's.
     pub fn relation_of(&self, caller: &Self) -> Relation {
-        let differs = |id: &MemberId| match (self.incarnation_of(*id), caller.incarnation_of(*id)) {
+        let disagree_about = |id: MemberId| match (self.incarnation_of(id), caller.incarnation_of(id)) {
             (Some(ours), Some(theirs)) => ours != theirs,
             _ => false,
         };
-        let mut others = self.recorded.keys().filter(|id| **id != caller.member_id);
-        if others.any(differs) || (self.is_ahead_of(caller) && caller.is_ahead_of(self)) {
+        let disagree_about_others = self.recorded.keys().any(|id| *id != caller.member_id && disagree_about(*id));
+        // Within one log the announcements have one order, so only one of two members can be ahead.
+        let both_are_ahead = self.is_ahead_of(caller) && caller.is_ahead_of(self);
+        if disagree_about_others || both_are_ahead {
             Relation::Divergent
-        } else if differs(&caller.member_id) {
+        } else if disagree_about(caller.member_id) {
             Relation::CallerReplaced
         } else {
             Relation::Compatible
         }
     }
 
+    /// The directory by which this member knows `id`, if it knows any.
     fn incarnation_of(&self, id: MemberId) -> Option<u64> {
         if id == self.member_id {
             return Some(self.incarnation);
@@ -69,8 +79,8 @@ impl History {
 
     /// Whether this member has applied an announcement that the other has not.
     fn is_ahead_of(&self, other: &Self) -> bool {
-        let is_awaited = |id| other.recorded.get(id) == Some(&UNRECORDED);
-        self.recorded.iter().any(|(id, incarnation)| *incarnation != UNRECORDED && is_awaited(id))
+        let other_lacks = |id| other.recorded.get(id) == Some(&UNRECORDED);
+        self.recorded.iter().any(|(id, incarnation)| *incarnation != UNRECORDED && other_lacks(id))
     }
 }
 
@@ -79,7 +89,7 @@ mod tests {
     use super::Relation::{CallerReplaced, Compatible, Divergent};
     use super::*;
 
-    /// An incarnation's tens are its attempt, and its units its member.
+    /// In these incarnations the tens say which restore a directory is of, and the units say which member.
     fn history(incarnation: u64, recorded: [u64; 3]) -> History {
         History {
             member_id: MemberId(incarnation % 10),
@@ -100,7 +110,7 @@ mod tests {
     }
 
     #[test]
-    fn another_attempt_is_told_by_any_directory_that_both_know_or_by_the_order_of_the_records() {
+    fn another_restore_is_detected_by_a_shared_member_or_by_the_order_of_the_records() {
         let second = history(21, [21, 22, 0]);
         for recorded in [[11, 12, 13], [11, 0, 0], [0, 12, 13], [0, 0, 13]] {
             let stale = history(13, recorded);
@@ -110,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn a_member_without_records_is_told_by_whom_it_has_met() {
+    fn a_member_without_records_is_compared_by_whom_it_has_met() {
         let second = history(21, [21, 22, 0]);
         let having_met = |incarnation| History { met: [(MemberId(2), incarnation)].into(), ..history(13, [0; 3]) };
         assert_eq!(second.relation_of(&having_met(12)), Divergent);

@@ -1,4 +1,7 @@
-//! A snapshot's way from the leader to a member that is behind, on a connection of its own and a piece at a time.
+//! Transfers a snapshot from the leader to a member that is too far behind for the log.
+//!
+//! A transfer has a connection of its own, so that it delays no heartbeat. Both ends handle a piece at a time, so
+//! neither holds the whole snapshot in memory.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -11,92 +14,102 @@ use tokio::sync::mpsc;
 use super::Transport;
 use super::accept::Caller;
 use super::dial::call_member;
-use super::wire::{self, MAX_FRAME_BYTES, Offer, PATIENCE, Purpose, Verdict, Welcome};
-use crate::shared::blocking;
+use super::frames::{self, MAX_PAYLOAD_BYTES};
+use super::wire::{Purpose, SnapshotOffer, Verdict, Welcome};
+use crate::shared::run_blocking;
 
+/// The most pieces that may have been received and not yet written to the disk.
 const PIECES_IN_FLIGHT: usize = 4;
-/// For the receiver to sync, load and commit what it got.
-const INSTALL_PATIENCE: Duration = Duration::from_secs(600);
+/// How long the receiver waits for more bytes of the snapshot.
+const PIECE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long the sender waits for the receiver to sync, load and commit the snapshot.
+const INSTALL_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Transport {
+    /// Sends a snapshot, and then tells the member that the transfer has ended, whether or not it succeeded.
     pub(super) async fn send_snapshot(self: Arc<Self>, snapshot: OutgoingSnapshot) {
         let to = snapshot.to;
+        let member = format!("{to:x}");
         let index = snapshot.writer.meta().applied.index.0;
-        match self.stream_snapshot(snapshot).await {
-            Ok(()) => tracing::info!(member = format!("{to:x}"), index, "sent a snapshot"),
-            Err(error) => tracing::warn!(member = format!("{to:x}"), index, %error, "could not send a snapshot"),
+        match self.send_pieces(snapshot).await {
+            Ok(()) => tracing::info!(member, index, "sent a snapshot"),
+            Err(error) => tracing::warn!(member, index, %error, "could not send a snapshot"),
         }
         self.sending_snapshots.lock().remove(&to);
-        self.shared.tell(Input::SnapshotEnded(to));
+        self.shared.send_input(Input::SnapshotEnded(to));
     }
 
-    async fn stream_snapshot(&self, OutgoingSnapshot { to, term, mut writer }: OutgoingSnapshot) -> io::Result<()> {
-        let purpose = Purpose::Snapshot(Offer::new(term, writer.meta().applied));
+    async fn send_pieces(&self, OutgoingSnapshot { to, term, mut writer }: OutgoingSnapshot) -> io::Result<()> {
+        let purpose = Purpose::Snapshot(SnapshotOffer::new(term, writer.meta().applied));
         let mut call = call_member(&self.shared, &self.tls, to, &self.urls_of(to), purpose).await?;
         loop {
-            let piece;
-            (piece, writer) = blocking(move || (writer.next(), writer)).await.map_err(io::Error::other)?;
-            match piece {
-                Some(piece) => {
-                    let piece = piece.map_err(|error| io::Error::other(self.shared.refusal(error)))?;
-                    wire::send(&mut call.stream, piece).await?;
-                }
-                None => break,
-            }
+            // Making a piece reads the disk, so the writer goes to the blocking pool and comes back.
+            let next;
+            (next, writer) = run_blocking(move || (writer.next(), writer)).await.map_err(io::Error::other)?;
+            let Some(piece) = next else { break };
+            let piece = piece.map_err(|error| io::Error::other(self.shared.handle_read_failure(error)))?;
+            frames::send(&mut call.stream, piece).await?;
         }
+
+        // The writer keeps old files on the disk, and the install may take long.
         drop(writer);
-        wire::send(&mut call.stream, "").await?;
-        call.reader.next(&mut call.stream, 0, INSTALL_PATIENCE).await.map(drop)
+        frames::send_empty(&mut call.stream).await?;
+        call.reader.next_empty(&mut call.stream, INSTALL_TIMEOUT).await
     }
 
-    pub(super) async fn receive_snapshot(&self, mut caller: Caller, offer: Offer) -> io::Result<()> {
-        let term = offer.term();
-        let last = offer.last();
+    /// Stages the caller's snapshot on the disk, if the member wants it, and has the member install it.
+    pub(super) async fn receive_snapshot(&self, mut caller: Caller, offer: SnapshotOffer) -> io::Result<()> {
         let from = caller.id;
-        let Ok(_only_one) = self.receiving_snapshot.try_acquire() else {
+        let term = offer.term();
+        let Ok(_permit) = self.receiving_snapshot.try_acquire() else {
             return caller.refuse(Verdict::Refused, "another snapshot is being received".into()).await;
         };
-        let Ok(Reply::Staging(staging)) = self.shared.ask(Request::OfferSnapshot { from, term, last }).await else {
+        let outcome = self.shared.request(Request::OfferSnapshot { from, term, last: offer.last() }).await;
+        let Ok(Reply::Staging(staging)) = outcome else {
             return caller.refuse(Verdict::Refused, "the snapshot is not needed".into()).await;
         };
-        caller.welcome(Welcome::default()).await?;
+        caller.accept(Welcome::default()).await?;
 
-        let (pieces, received) = mpsc::channel(PIECES_IN_FLIGHT);
-        let storing = blocking(move || staging.receive(Pieces { received, current: Bytes::new() }));
-        let receiving = async {
-            let pieces = pieces;
-            loop {
-                let piece = caller.reader.next(&mut caller.stream, MAX_FRAME_BYTES, PATIENCE * 6).await?;
-                if piece.is_empty() || pieces.send(piece).await.is_err() {
-                    return io::Result::Ok(());
-                }
-            }
-        };
-        let (stored, received) = tokio::join!(storing, receiving);
+        let (sender, pieces) = mpsc::channel(PIECES_IN_FLIGHT);
+        let storing = run_blocking(move || staging.receive(PieceReader { pieces, current: Bytes::new() }));
+        let (stored, received) = tokio::join!(storing, receive_pieces(&mut caller, sender));
         if let Ok(Err(error @ (keelson_engine::Error::Io { .. } | keelson_engine::Error::Damaged { .. }))) = stored {
-            // This disk's fault, and not the sender's.
-            return Err(io::Error::other(self.shared.refusal(error)));
+            // These errors are this disk's fault and not the sender's, so they stop this member.
+            return Err(io::Error::other(self.shared.handle_read_failure(error)));
         }
+        // A broken connection is reported before the short snapshot that it has caused.
         received?;
         let staged = Box::new(stored.map_err(io::Error::other)?.map_err(io::Error::other)?);
+
         self.shared
-            .ask(Request::InstallSnapshot { from, term, staged })
+            .request(Request::InstallSnapshot { from, term, staged })
             .await
             .map_err(io::Error::other)?;
-        wire::send(&mut caller.stream, "").await
+        frames::send_empty(&mut caller.stream).await
     }
 }
 
-/// The pieces as one stream, for a thread that may block.
-struct Pieces {
-    received: mpsc::Receiver<Bytes>,
+/// Passes pieces on until the empty frame that ends them, or until their reader has given up.
+async fn receive_pieces(caller: &mut Caller, pieces: mpsc::Sender<Bytes>) -> io::Result<()> {
+    loop {
+        let piece = caller.reader.next(&mut caller.stream, MAX_PAYLOAD_BYTES, PIECE_TIMEOUT).await?;
+        if piece.is_empty() || pieces.send(piece).await.is_err() {
+            return Ok(());
+        }
+    }
+}
+
+/// The received pieces as one stream of bytes, for a thread that may block. It ends when their sender is dropped.
+struct PieceReader {
+    pieces: mpsc::Receiver<Bytes>,
+    /// What is left of the piece that is being read.
     current: Bytes,
 }
 
-impl Read for Pieces {
+impl Read for PieceReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         if self.current.is_empty() {
-            self.current = self.received.blocking_recv().unwrap_or_default();
+            self.current = self.pieces.blocking_recv().unwrap_or_default();
         }
         (&mut self.current).reader().read(out)
     }

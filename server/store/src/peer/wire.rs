@@ -1,77 +1,80 @@
-//! The bytes between members. `docs/internals/protocol.md` describes them.
+//! The handshake between two members. `docs/internals/protocol.md` describes its bytes.
 //!
-//! The caller sends a greeting and a [`Hello`], and gets a [`Welcome`]. What follows depends on the purpose. All but
-//! the greeting travels in frames: a length, a checksum and a payload.
+//! The caller sends [`GREETING`] and a [`Hello`], and the callee answers with a [`Welcome`]. What follows depends on
+//! the hello's [`Purpose`]. All but the greeting travels in [frames](super::frames).
 
 use std::collections::BTreeMap;
-use std::io;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
 use keelson_member::state::Cluster;
 use keelson_raft::{Index, LogId, MemberId, Term};
 use prost::Message;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::history::Incarnations;
 
+/// The first bytes of every connection to a peer port.
 pub(super) const GREETING: &[u8; 8] = b"KEELSONP";
-/// The versions that this release speaks. Two members use the highest that both do, so upgrades can roll.
+/// The versions that this release speaks. Two members use the highest that both speak, so upgrades can roll.
 pub(super) const VERSIONS: RangeInclusive<u32> = 1..=1;
-/// For a caller's greeting, and for any silence after it. Most other waits are multiples or fractions of this.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
-pub(super) const MAX_HELLO_BYTES: usize = 1 << 20;
-/// The largest entry, with room for those that travel beside it.
-pub(super) const MAX_FRAME_BYTES: usize = keelson_engine::MAX_ENTRY_BYTES + (4 << 20);
-const FRAME_HEADER_BYTES: usize = 8;
-const READ_BYTES: usize = 128 << 10;
+/// How long a callee waits for the whole handshake, and how long a connection for messages may then be silent.
+pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The largest [`Hello`] or [`Welcome`].
+pub(super) const MAX_HANDSHAKE_BYTES: usize = 1 << 20;
 
+/// The caller's half of the handshake: who it is, whom it means to reach, and what for.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Hello {
+    /// The range of versions that the caller speaks.
     #[prost(uint32, tag = 1)]
     pub oldest_version: u32,
     #[prost(uint32, tag = 2)]
     pub newest_version: u32,
-    /// These four are zero from a member that is asking which cluster it joins.
+    /// This field and the next three are zero from a member that is only asking which cluster it joins.
     #[prost(fixed64, tag = 3)]
     pub cluster_id: u64,
     #[prost(fixed64, tag = 4)]
     pub from: u64,
+    /// The random number that identifies the caller's data directory.
     #[prost(fixed64, tag = 5)]
     pub incarnation: u64,
     #[prost(fixed64, tag = 6)]
     pub to: u64,
-    /// For a receiver that has not yet applied the caller's addition.
+    /// The caller's own URLs, for a callee that has not yet applied the caller's addition.
     #[prost(string, repeated, tag = 7)]
     pub peer_urls: Vec<String>,
+    /// `None` if the caller's release has a purpose that this one does not know.
     #[prost(oneof = "Purpose", tags = "8,9,10,11")]
     pub purpose: Option<Purpose>,
-    /// The incarnation that the caller has on record for each member, itself too. Release 0.1 sends none.
+    /// The incarnation that the caller has on record for each member, including itself. Release 0.1 sends none.
     #[prost(btree_map = "fixed64, fixed64", tag = 12)]
     pub recorded: BTreeMap<u64, u64>,
-    /// Those of the members that it has heard from, if it has seen an election but has no record yet.
+    /// The incarnations of the caller's [first peers](super::first_peers), while it has no records.
     #[prost(btree_map = "fixed64, fixed64", tag = 13)]
     pub met: BTreeMap<u64, u64>,
 }
 
+/// What a connection is for.
 #[derive(Clone, Copy, PartialEq, prost::Oneof)]
 pub(super) enum Purpose {
-    /// The caller's messages follow, one to a frame. An empty frame is a ping, and is echoed.
+    /// The caller's messages follow, one to a frame. An empty frame is a ping, which the callee echoes.
     #[prost(message, tag = 8)]
     Messages(()),
+    /// Asks for the cluster's ID and members, which come in the welcome. Anyone may ask.
     #[prost(message, tag = 9)]
     Members(()),
-    /// The hash up to this revision.
+    /// Asks for the callee's hash up to this revision, which comes in the welcome.
     #[prost(int64, tag = 10)]
     Hash(i64),
-    /// If it is welcome its pieces follow, then an empty frame, which is echoed once it is installed.
+    /// If the callee accepts, the snapshot's pieces follow, and then an empty frame. The callee echoes that frame once
+    /// the snapshot is installed.
     #[prost(message, tag = 11)]
-    Snapshot(Offer),
+    Snapshot(SnapshotOffer),
 }
 
+/// What a leader says about a snapshot before it sends it.
 #[derive(Clone, Copy, PartialEq, Message)]
-pub(super) struct Offer {
+pub(super) struct SnapshotOffer {
     #[prost(uint64, tag = 1)]
     term: u64,
     #[prost(message, required, tag = 2)]
@@ -87,7 +90,7 @@ struct LastEntry {
     term: u64,
 }
 
-impl Offer {
+impl SnapshotOffer {
     pub fn new(term: Term, last: LogId) -> Self {
         Self { term: term.0, last: LastEntry { index: last.index.0, term: last.term.0 } }
     }
@@ -111,35 +114,47 @@ pub(super) fn decode_incarnations(encoded: &BTreeMap<u64, u64>) -> Incarnations 
     encoded.iter().map(|(id, incarnation)| (MemberId(*id), *incarnation)).collect()
 }
 
+/// The callee's half of the handshake. Despite its name it may be a refusal.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Welcome {
+    /// The version that both ends speak from here on.
     #[prost(uint32, tag = 1)]
     pub version: u32,
     #[prost(enumeration = "Verdict", tag = 2)]
     pub verdict: i32,
+    /// Why the caller is refused, for the caller's log.
     #[prost(string, tag = 3)]
     pub reason: String,
+    /// This field and the next answer [`Purpose::Members`].
     #[prost(fixed64, tag = 4)]
     pub cluster_id: u64,
     #[prost(message, optional, tag = 5)]
     pub cluster: Option<Cluster>,
+    /// This field and the next answer [`Purpose::Hash`].
     #[prost(fixed32, tag = 6)]
     pub hash: u32,
+    /// The compacted revision, from which the hash starts.
     #[prost(sint64, tag = 7)]
     pub compacted: i64,
 }
 
+/// Whether the callee accepts the caller, and if not, what the caller should conclude about itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub(super) enum Verdict {
-    /// The default, so that a verdict from a newer release is not taken for a welcome.
+    /// The caller should conclude nothing. This is the default, so that a newer release's verdict is not taken for
+    /// acceptance.
     Refused = 0,
-    Welcome = 1,
+    Accepted = 1,
+    /// The caller has been removed from the cluster.
     Removed = 2,
+    /// The callee knows the caller's ID with another data directory.
     LostData = 3,
+    /// The two have the same cluster ID, but [different histories](super::history).
     OtherHistory = 4,
 }
 
 impl Hello {
+    /// A hello that does not say who the caller is.
     pub fn new(purpose: Purpose) -> Self {
         Self {
             oldest_version: *VERSIONS.start(),
@@ -159,103 +174,9 @@ impl Hello {
         MemberId(self.to)
     }
 
+    /// The highest version that both the caller and this release speak.
     pub fn common_version(&self) -> Option<u32> {
         VERSIONS.rev().find(|version| (self.oldest_version..=self.newest_version).contains(version))
-    }
-}
-
-/// Frames that are to go out together. Their payloads are shared, not copied.
-#[derive(Default)]
-pub(super) struct Frames {
-    chunks: Vec<Bytes>,
-    pub len: usize,
-}
-
-impl Frames {
-    pub fn of(payload: impl Into<Bytes>) -> Self {
-        let mut frames = Self::default();
-        frames.push(|chunks| chunks.push(payload.into()));
-        frames
-    }
-
-    /// Adds a frame of the chunks that `fill` appends.
-    pub fn push(&mut self, fill: impl FnOnce(&mut Vec<Bytes>)) {
-        let at = self.chunks.len();
-        self.chunks.push(Bytes::new());
-        fill(&mut self.chunks);
-        let mut len = 0;
-        let mut hasher = crc32fast::Hasher::new();
-        for chunk in &self.chunks[at..] {
-            len += chunk.len();
-            hasher.update(chunk);
-        }
-        let mut header = Vec::with_capacity(FRAME_HEADER_BYTES);
-        header.put_u32_le(len as u32);
-        header.put_u32_le(hasher.finalize());
-        self.chunks[at] = header.into();
-        self.len += FRAME_HEADER_BYTES + len;
-    }
-
-    /// Does not flush. `out` should be buffered.
-    pub async fn write(&self, out: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-        for chunk in &self.chunks {
-            out.write_all(chunk).await?;
-        }
-        Ok(())
-    }
-}
-
-pub(super) async fn send(out: &mut (impl AsyncWrite + Unpin), payload: impl Into<Bytes>) -> io::Result<()> {
-    let sending = async {
-        Frames::of(payload).write(out).await?;
-        out.flush().await
-    };
-    tokio::time::timeout(PATIENCE * 6, sending).await?
-}
-
-#[derive(Default)]
-pub(super) struct FrameReader(BytesMut);
-
-impl FrameReader {
-    /// The next frame, if it has arrived whole.
-    pub fn buffered(&mut self, limit: usize) -> io::Result<Option<Bytes>> {
-        let Some(mut header) = self.0.get(..FRAME_HEADER_BYTES) else {
-            return Ok(None);
-        };
-        let len = header.get_u32_le() as usize;
-        let crc = header.get_u32_le();
-        if len > limit {
-            return Err(io::Error::other("a frame is too large, or this is not a Keelson member"));
-        }
-        if self.0.len() < FRAME_HEADER_BYTES + len {
-            return Ok(None);
-        }
-        let payload = self.0.split_to(FRAME_HEADER_BYTES + len).freeze().slice(FRAME_HEADER_BYTES..);
-        if crc32fast::hash(&payload) == crc {
-            Ok(Some(payload))
-        } else {
-            Err(io::Error::other("a frame fails its checksum"))
-        }
-    }
-
-    /// Fails after a silence of `patience`.
-    pub async fn next(
-        &mut self,
-        from: &mut (impl AsyncRead + Unpin),
-        limit: usize,
-        patience: Duration,
-    ) -> io::Result<Bytes> {
-        loop {
-            if let Some(frame) = self.buffered(limit)? {
-                return Ok(frame);
-            }
-            if self.0.capacity() - self.0.len() < READ_BYTES / 8 {
-                self.0.reserve(READ_BYTES);
-            }
-            if tokio::time::timeout(patience, from.read_buf(&mut self.0)).await?? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
     }
 }
 
@@ -270,15 +191,5 @@ mod tests {
         };
         assert_eq!(common(1, 9), Some(*VERSIONS.end()));
         assert_eq!(common(VERSIONS.end() + 1, 9), None);
-    }
-
-    #[test]
-    fn a_frame_is_given_only_whole_and_undamaged() {
-        let bytes = Frames::of("payload").chunks.concat();
-        let read = |bytes: &[u8], limit| FrameReader(bytes.into()).buffered(limit).map_err(drop);
-        assert_eq!(read(&bytes, 7), Ok(Some("payload".into())));
-        assert_eq!(read(&bytes[..bytes.len() - 1], 7), Ok(None));
-        assert_eq!(read(&bytes, 6), Err(()));
-        assert_eq!(read(&[&bytes[..bytes.len() - 1], b"?"].concat(), 7), Err(()));
     }
 }

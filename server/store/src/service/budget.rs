@@ -1,9 +1,13 @@
-//! Bounds the memory of large responses, from before they are built until their last byte is sent.
+//! Bounds the memory of responses, from before they are built until their last byte is sent.
+//!
+//! A call reserves memory from a pool that all connections share, builds its response, and hands that to its connection
+//! as a [`PendingResponse`]. The memory returns to the pool when the socket has taken the last piece. Small responses
+//! skip the pools, up to an allowance for each connection.
 //!
 //! Invariants:
-//! - A call that waits for room holds none, so waiting cannot deadlock.
-//! - Room that is held by a client who does not read comes back soon after anyone waits for it: see
-//!   [`Reader::stalled`].
+//! - A call that waits for memory holds none, so waiting cannot deadlock.
+//! - Memory that is held for a client who does not read comes back soon after anyone waits for it: see
+//!   [`ConnectionBudget::stalled`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,44 +20,50 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use crate::net::Pieces;
 
-/// A response up to this size needs no room, while its connection is within its allowance.
+/// A response up to this size needs no reservation, while its connection is within its allowance.
 pub(super) const SMALL_BYTES: u64 = 16 << 10;
-/// The small responses that one connection may leave unread. Further ones take room like larger ones.
+/// How many bytes of small responses one connection may leave unread. Further ones need a reservation too.
 const SMALL_ALLOWANCE_BYTES: usize = 1 << 20;
 /// Responses up to this size have a pool of their own, so that no long list holds up the read of one object.
 pub(super) const MEDIUM_BYTES: u64 = 4 << 20;
 const MEDIUM_POOL_BYTES: u64 = 64 << 20;
-/// A response that is larger still takes all of it, and so goes alone.
+/// The pool for all larger responses. A response that exceeds it takes the whole pool, and so goes alone.
 const LARGE_POOL_BYTES: u64 = 256 << 20;
 
-/// A response is handed over in pieces of this size, and each that is taken counts as progress.
+/// A response is handed to the socket in pieces of this size, and each piece that is taken counts as progress.
 const PIECE_BYTES: usize = 64 << 10;
-/// Pauses are counted in checks and not by the clock, so that a stall of our own thread is not blamed on the client.
+/// How often a client's progress is checked. Its pauses are counted in checks and not by the clock, so that a stall of
+/// our own thread is not blamed on the client.
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
-const IDLE_CHECKS: u32 = 4;
+/// After this many checks without progress, a client counts as not reading.
+const MAX_IDLE_CHECKS: u32 = 4;
 /// A client that has taken more than the kernel's buffers hold is known to read, and may pause for longer.
 const PROVEN_BYTES: u64 = 16 << 20;
-const IDLE_CHECKS_IF_PROVEN: u32 = 20;
-/// The time for one response, however steadily its client reads others. It grows as the response is read, so that one
-/// of any size can be finished at the pace below.
+const MAX_IDLE_CHECKS_IF_PROVEN: u32 = 20;
+/// The time that a client has for one response, however steadily it reads others. Each piece that is taken extends the
+/// time, so that a response of any size can be finished at [`SLOWEST_BYTES_PER_SECOND`].
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 const SLOWEST_BYTES_PER_SECOND: f64 = (4 << 20) as f64;
 
+/// Which pool a response draws on.
 #[derive(Clone, Copy)]
-enum Class {
+enum SizeClass {
     Medium,
     Large,
 }
 
-/// Shared by all connections.
+/// The pools of memory that all connections share.
 pub(crate) struct Budget {
     medium: Pool,
     large: Pool,
 }
 
 struct Pool {
+    /// The pool's size.
     bytes: u64,
+    /// One permit for each free byte.
     free: Arc<Semaphore>,
+    /// How many calls are waiting for this pool.
     waiting: AtomicUsize,
 }
 
@@ -65,109 +75,116 @@ impl Default for Budget {
 }
 
 impl Budget {
-    fn pool(&self, class: Class) -> &Pool {
+    fn pool(&self, class: SizeClass) -> &Pool {
         match class {
-            Class::Medium => &self.medium,
-            Class::Large => &self.large,
+            SizeClass::Medium => &self.medium,
+            SizeClass::Large => &self.large,
         }
     }
 }
 
-/// Counts a call as waiting until it is dropped.
-struct Waiting<'a>(&'a Pool);
+/// Counts a call as waiting for a pool, until this is dropped.
+struct WaitGuard<'a>(&'a Pool);
 
-impl<'a> Waiting<'a> {
+impl<'a> WaitGuard<'a> {
     fn new(pool: &'a Pool) -> Self {
         pool.waiting.fetch_add(1, Ordering::Relaxed);
         Self(pool)
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for WaitGuard<'_> {
     fn drop(&mut self) {
         self.0.waiting.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
-/// The memory for one response. Dropping it gives the memory back.
-pub(crate) struct Room {
-    class: Class,
+/// The memory for one response. Dropping it gives the memory back to its pool.
+pub(crate) struct Reservation {
+    class: SizeClass,
     bytes: OwnedSemaphorePermit,
 }
 
-impl Room {
+impl Reservation {
     fn shrink_to(&mut self, bytes: usize) {
         let surplus = self.bytes.num_permits().saturating_sub(bytes);
         drop(self.bytes.split(surplus));
     }
 }
 
-/// One connection's use of the budget.
-pub(crate) struct Reader {
+/// One connection's use of the [`Budget`], and the record of how well its client reads.
+pub(crate) struct ConnectionBudget {
     budget: Arc<Budget>,
-    /// A connection has one place in each pool's queue, so that connections take turns.
-    medium_turn: tokio::sync::Mutex<()>,
-    large_turn: tokio::sync::Mutex<()>,
+    /// A call holds one of these locks while it waits for that pool. A connection therefore has only one place in the
+    /// pool's queue, and connections take turns.
+    medium_queue: tokio::sync::Mutex<()>,
+    large_queue: tokio::sync::Mutex<()>,
+    /// The responses with a reservation that the client has not read in full, by [`PendingResponse::id`].
     unsent: Mutex<BTreeMap<u64, Unsent>>,
-    began_sending: Notify,
+    /// Notified when a response is added to `unsent`.
+    response_queued: Notify,
+    /// All that the socket has ever taken of responses with a reservation.
     taken_bytes: AtomicU64,
+    /// How much of [`SMALL_ALLOWANCE_BYTES`] is in use.
     unsent_small_bytes: AtomicUsize,
 }
 
 /// A small response, which counts against its connection's allowance until it is dropped.
-struct Small {
+struct SmallResponse {
     encoded: Vec<u8>,
-    reader: Arc<Reader>,
+    connection: Arc<ConnectionBudget>,
 }
 
-impl AsRef<[u8]> for Small {
+impl AsRef<[u8]> for SmallResponse {
     fn as_ref(&self) -> &[u8] {
         &self.encoded
     }
 }
 
-impl Drop for Small {
+impl Drop for SmallResponse {
     fn drop(&mut self) {
-        self.reader.unsent_small_bytes.fetch_sub(self.encoded.len(), Ordering::Relaxed);
+        self.connection.unsent_small_bytes.fetch_sub(self.encoded.len(), Ordering::Relaxed);
     }
 }
 
+/// What [`ConnectionBudget::stalled`] needs to know about a pending response.
 struct Unsent {
-    class: Class,
+    class: SizeClass,
     deadline: Instant,
 }
 
-/// Room whose response waits for the client. It lives until the last piece that it tracks is dropped.
-pub(crate) struct Sending {
-    /// Its key in the reader's `unsent`.
-    number: u64,
-    reader: Arc<Reader>,
-    _room: Room,
+/// A response that is built and waits for its client. It holds its reservation until its last piece is dropped.
+pub(crate) struct PendingResponse {
+    /// The response's key in its connection's `unsent`.
+    id: u64,
+    connection: Arc<ConnectionBudget>,
+    _reservation: Reservation,
 }
 
-impl Sending {
-    /// The same bytes, in pieces that report the client's progress.
+impl PendingResponse {
+    /// The same bytes, cut into pieces that each report the client's progress when the socket has taken them.
     pub fn track(self: &Arc<Self>, parts: impl IntoIterator<Item = Bytes>) -> Pieces {
         let mut pieces = Pieces::default();
         for mut rest in parts {
             while !rest.is_empty() {
                 let bytes = rest.split_to(rest.len().min(PIECE_BYTES));
-                pieces.extend([Bytes::from_owner(Piece { bytes, of: self.clone() })]);
+                pieces.extend([Bytes::from_owner(Piece { bytes, response: self.clone() })]);
             }
         }
         pieces
     }
 }
 
-impl Drop for Sending {
+impl Drop for PendingResponse {
     fn drop(&mut self) {
-        self.reader.unsent.lock().remove(&self.number);
+        self.connection.unsent.lock().remove(&self.id);
     }
 }
 
+/// A piece of a pending response. It is dropped once it has been written to the socket, or the call has ended.
 struct Piece {
     bytes: Bytes,
-    of: Arc<Sending>,
+    response: Arc<PendingResponse>,
 }
 
 impl AsRef<[u8]> for Piece {
@@ -178,83 +195,93 @@ impl AsRef<[u8]> for Piece {
 
 impl Drop for Piece {
     fn drop(&mut self) {
-        let Sending { number, reader, .. } = &*self.of;
-        reader.taken_bytes.fetch_add(self.bytes.len() as u64, Ordering::Relaxed);
+        let PendingResponse { id, connection, .. } = &*self.response;
+        connection.taken_bytes.fetch_add(self.bytes.len() as u64, Ordering::Relaxed);
         let earned = Duration::from_secs_f64(self.bytes.len() as f64 / SLOWEST_BYTES_PER_SECOND);
-        reader.unsent.lock().get_mut(number).expect("a response is listed while it has pieces").deadline += earned;
+        let mut unsent = connection.unsent.lock();
+        unsent.get_mut(id).expect("a response is listed while it has pieces").deadline += earned;
     }
 }
 
-impl Reader {
+impl ConnectionBudget {
     pub fn new(budget: Arc<Budget>) -> Self {
         Self {
             budget,
-            medium_turn: Default::default(),
-            large_turn: Default::default(),
+            medium_queue: Default::default(),
+            large_queue: Default::default(),
             unsent: Mutex::default(),
-            began_sending: Notify::new(),
+            response_queued: Notify::new(),
             taken_bytes: AtomicU64::new(0),
             unsent_small_bytes: AtomicUsize::new(0),
         }
     }
 
+    /// Whether another small response may be sent without a reservation.
     pub fn is_within_allowance(&self) -> bool {
         self.unsent_small_bytes.load(Ordering::Relaxed) < SMALL_ALLOWANCE_BYTES
     }
 
-    /// For a small response that has no room.
+    /// Counts a small response against the allowance, until the pieces that are returned have been dropped.
     pub fn send_small(self: Arc<Self>, encoded: Vec<u8>) -> Pieces {
         self.unsent_small_bytes.fetch_add(encoded.len(), Ordering::Relaxed);
-        Bytes::from_owner(Small { encoded, reader: self }).into()
+        Bytes::from_owner(SmallResponse { encoded, connection: self }).into()
     }
 
     /// The pool that a response of this size draws on, and how much it takes.
-    fn claim(&self, bytes: u64) -> (Class, u32) {
-        let class = if bytes <= MEDIUM_BYTES { Class::Medium } else { Class::Large };
+    fn pool_and_bytes_for(&self, bytes: u64) -> (SizeClass, u32) {
+        let class = if bytes <= MEDIUM_BYTES {
+            SizeClass::Medium
+        } else {
+            SizeClass::Large
+        };
         (class, bytes.min(self.budget.pool(class).bytes) as u32)
     }
 
-    pub fn try_reserve(&self, bytes: u64) -> Option<Room> {
-        let (class, bytes) = self.claim(bytes);
+    /// Reserves memory if that needs no waiting.
+    pub fn try_reserve(&self, bytes: u64) -> Option<Reservation> {
+        let (class, bytes) = self.pool_and_bytes_for(bytes);
         let bytes = self.budget.pool(class).free.clone().try_acquire_many_owned(bytes).ok()?;
-        Some(Room { class, bytes })
+        Some(Reservation { class, bytes })
     }
 
-    pub async fn reserve(&self, bytes: u64) -> Room {
-        if let Some(room) = self.try_reserve(bytes) {
-            return room;
+    /// Waits until the memory is free. The caller must hold no other reservation meanwhile.
+    pub async fn reserve(&self, bytes: u64) -> Reservation {
+        if let Some(reservation) = self.try_reserve(bytes) {
+            return reservation;
         }
-        let (class, bytes) = self.claim(bytes);
+        let (class, bytes) = self.pool_and_bytes_for(bytes);
         let pool = self.budget.pool(class);
-        let _waiting = Waiting::new(pool);
-        let _turn = match class {
-            Class::Medium => self.medium_turn.lock().await,
-            Class::Large => self.large_turn.lock().await,
+        let _waiting = WaitGuard::new(pool);
+        let _place_in_queue = match class {
+            SizeClass::Medium => self.medium_queue.lock().await,
+            SizeClass::Large => self.large_queue.lock().await,
         };
         let bytes = pool.free.clone().acquire_many_owned(bytes).await.expect("a pool is never closed");
-        Room { class, bytes }
+        Reservation { class, bytes }
     }
 
-    /// To be called once the response is built, since the client is not to blame for the time before.
-    pub fn begin_sending(self: &Arc<Self>, room: Room) -> Arc<Sending> {
+    /// Starts the client's time for a response. Call it once the response is built, since the client is not to blame
+    /// for the time before.
+    pub fn begin_sending(self: &Arc<Self>, reservation: Reservation) -> Arc<PendingResponse> {
         let mut unsent = self.unsent.lock();
-        let number = unsent.last_key_value().map_or(0, |(last, _)| last + 1);
-        unsent.insert(number, Unsent { class: room.class, deadline: Instant::now() + SEND_TIMEOUT });
-        self.began_sending.notify_one();
-        Arc::new(Sending { number, reader: self.clone(), _room: room })
+        let id = unsent.last_key_value().map_or(0, |(last, _)| last + 1);
+        unsent.insert(id, Unsent { class: reservation.class, deadline: Instant::now() + SEND_TIMEOUT });
+        self.response_queued.notify_one();
+        Arc::new(PendingResponse { id, connection: self.clone(), _reservation: reservation })
     }
 
-    /// Keeps as much of the room as `encoded` fills, until all the pieces have been dropped.
-    pub fn send(self: &Arc<Self>, encoded: Vec<u8>, mut room: Room) -> Pieces {
-        room.shrink_to(encoded.len());
-        self.begin_sending(room).track([encoded.into()])
+    /// Gives back what `encoded` does not need of the reservation, and keeps the rest until all pieces have been
+    /// dropped.
+    pub fn send(self: &Arc<Self>, encoded: Vec<u8>, mut reservation: Reservation) -> Pieces {
+        reservation.shrink_to(encoded.len());
+        self.begin_sending(reservation).track([encoded.into()])
     }
 
-    /// Completes when the client holds room that others wait for, and is not reading or takes too long.
-    /// The connection must then be closed, since nothing else takes back what has been queued for its socket.
+    /// Completes when this connection holds memory that others wait for, and its client is not reading or takes too
+    /// long. The connection must then be closed, since nothing else takes back what has been queued for its socket.
     pub async fn stalled(&self) {
         loop {
-            self.began_sending.notified().await;
+            self.response_queued.notified().await;
             let mut idle_checks = 0;
             while !self.unsent.lock().is_empty() {
                 let taken = self.taken_bytes.load(Ordering::Relaxed);
@@ -264,9 +291,14 @@ impl Reader {
                 } else {
                     idle_checks = 0;
                 }
-                let patience = if taken < PROVEN_BYTES { IDLE_CHECKS } else { IDLE_CHECKS_IF_PROVEN };
-                if let Some(deadline) = self.deadline_if_in_the_way()
-                    && (idle_checks >= patience || Instant::now() >= deadline)
+
+                let max_idle_checks = if taken < PROVEN_BYTES {
+                    MAX_IDLE_CHECKS
+                } else {
+                    MAX_IDLE_CHECKS_IF_PROVEN
+                };
+                if let Some(deadline) = self.first_contended_deadline()
+                    && (idle_checks >= max_idle_checks || Instant::now() >= deadline)
                 {
                     return;
                 }
@@ -274,10 +306,10 @@ impl Reader {
         }
     }
 
-    /// The first deadline of the responses whose room someone waits for.
-    fn deadline_if_in_the_way(&self) -> Option<Instant> {
-        let is_wanted = |unsent: &&Unsent| self.budget.pool(unsent.class).waiting.load(Ordering::Relaxed) > 0;
-        self.unsent.lock().values().filter(is_wanted).map(|unsent| unsent.deadline).min()
+    /// The earliest deadline among the unsent responses whose pool some call is waiting for.
+    fn first_contended_deadline(&self) -> Option<Instant> {
+        let is_contended = |unsent: &&Unsent| self.budget.pool(unsent.class).waiting.load(Ordering::Relaxed) > 0;
+        self.unsent.lock().values().filter(is_contended).map(|unsent| unsent.deadline).min()
     }
 }
 
@@ -290,20 +322,20 @@ mod tests {
 
     use super::*;
 
-    fn readers() -> [Arc<Reader>; 2] {
+    fn connections() -> [Arc<ConnectionBudget>; 2] {
         let budget = Arc::new(Budget::default());
-        [(); 2].map(|()| Arc::new(Reader::new(budget.clone())))
+        [(); 2].map(|()| Arc::new(ConnectionBudget::new(budget.clone())))
     }
 
     #[tokio::test]
-    async fn room_shrinks_to_the_encoding_and_comes_back_with_its_last_byte() {
-        let [first, second] = readers();
-        let room = first.reserve(10 * LARGE_POOL_BYTES).await;
+    async fn a_reservation_shrinks_to_the_encoding_and_is_released_with_its_last_byte() {
+        let [first, second] = connections();
+        let reservation = first.reserve(10 * LARGE_POOL_BYTES).await;
         assert!(second.try_reserve(MEDIUM_BYTES + 1).is_none());
         assert!(second.try_reserve(MEDIUM_BYTES).is_some());
 
-        let encoded: Vec<u8> = (0..3 * PIECE_BYTES + 5).map(|at| (at % 251) as u8).collect();
-        let mut pieces = first.send(encoded.clone(), room);
+        let encoded: Vec<u8> = (0..3 * PIECE_BYTES + 5).map(|position| (position % 251) as u8).collect();
+        let mut pieces = first.send(encoded.clone(), reservation);
         assert!(second.try_reserve(LARGE_POOL_BYTES - encoded.len() as u64).is_some());
         assert_eq!(pieces.copy_to_bytes(encoded.len() - 1), encoded[..encoded.len() - 1]);
         assert!(second.try_reserve(LARGE_POOL_BYTES).is_none());
@@ -312,14 +344,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn an_unread_response_is_in_the_way_only_while_someone_waits_for_its_pool() {
-        let [stalled, other] = readers();
+    async fn an_unread_response_is_contended_only_while_someone_waits_for_its_pool() {
+        let [stalled, other] = connections();
         let unread = stalled.send(vec![0; PIECE_BYTES], stalled.reserve(LARGE_POOL_BYTES).await);
         let medium: Vec<_> = std::iter::from_fn(|| other.try_reserve(MEDIUM_BYTES)).collect();
         assert_eq!(medium.len() as u64, MEDIUM_POOL_BYTES / MEDIUM_BYTES);
         let mut for_medium = pin!(other.reserve(MEDIUM_BYTES));
         assert!(for_medium.as_mut().now_or_never().is_none());
-        assert!(stalled.deadline_if_in_the_way().is_none());
+        assert!(stalled.first_contended_deadline().is_none());
 
         let mut for_large = pin!(other.reserve(LARGE_POOL_BYTES));
         assert!(for_large.as_mut().now_or_never().is_none());

@@ -1,4 +1,6 @@
-//! The Cluster service, and moving the lead.
+//! The Cluster service, and Maintenance's MoveLeader.
+//!
+//! Only the form of a request is checked here. The member decides whether a change is allowed and safe.
 
 use keelson_api::{Error, pb};
 use keelson_member::state::{Cluster, MemberRecord};
@@ -6,52 +8,56 @@ use keelson_member::{Op, Reply, Request};
 use keelson_raft::MemberId;
 use keelson_settings::Url;
 
-use super::{Session, unexpected};
-use crate::random_id;
+use super::{Session, unexpected_reply};
+use crate::random;
 
 const MAX_PEER_URLS: usize = 16;
 
-fn peer_urls(texts: &[String]) -> Result<Vec<String>, Error> {
-    let urls = texts
-        .iter()
-        .map(|text| text.parse::<Url>().ok().map(|url| url.to_string()))
-        .collect::<Option<Vec<_>>>();
-    urls.filter(|urls| (1..=MAX_PEER_URLS).contains(&urls.len())).ok_or(Error::BadMemberUrls)
+/// Checks a member's peer URLs, and writes each in the form in which URLs are compared.
+fn normalize_peer_urls(texts: &[String]) -> Result<Vec<String>, Error> {
+    if texts.is_empty() || texts.len() > MAX_PEER_URLS {
+        return Err(Error::BadMemberUrls);
+    }
+    let normalize = |text: &String| text.parse::<Url>().map(|url| url.to_string());
+    texts.iter().map(normalize).collect::<Result<_, _>>().map_err(|_| Error::BadMemberUrls)
 }
 
-fn listed(cluster: &Cluster) -> Vec<pb::Member> {
+fn to_members(cluster: &Cluster) -> Vec<pb::Member> {
     cluster.members.values().map(pb::Member::from).collect()
 }
 
 impl Session {
-    async fn change_members(&self, op: Op) -> Result<(Option<pb::ResponseHeader>, Vec<pb::Member>), Error> {
+    /// Applies a change of the membership, and returns the members after it.
+    async fn change_members(&self, op: Op) -> Result<Vec<pb::Member>, Error> {
         let Reply::Members(cluster) = self.write(op).await? else {
-            return unexpected();
+            return Err(unexpected_reply());
         };
-        Ok((self.shared.current_header(), listed(&cluster)))
+        Ok(to_members(&cluster))
     }
 
     pub(super) async fn member_add(&self, request: pb::MemberAddRequest) -> Result<pb::MemberAddResponse, Error> {
         self.check_size(&request)?;
-        let id = random_id();
-        let mut peer_urls = peer_urls(&request.peer_ur_ls)?;
+        let id = random::id();
+        let mut peer_urls = normalize_peer_urls(&request.peer_ur_ls)?;
         peer_urls.sort();
         let record = MemberRecord { id, peer_urls, learner: request.is_learner, ..MemberRecord::default() };
         let member = Some(pb::Member::from(&record));
-        if self.shared.settings.strict_reconfig && self.shared.state().stats.leader.is_none() {
-            // Left to wait, it might take effect long after its caller had given up.
-            return self.authorize(|permit| permit.check_root()).await.and(Err(Error::Unhealthy));
+
+        // If the addition waited for a leader, it might take effect long after its caller had given up.
+        if self.shared.settings.strict_reconfig && !self.shared.has_leader() {
+            self.require_root().await?;
+            return Err(Error::Unhealthy);
         }
-        let (header, members) = self.change_members(Op::AddMember(record)).await?;
-        Ok(pb::MemberAddResponse { header, member, members })
+        let members = self.change_members(Op::AddMember(record)).await?;
+        Ok(pb::MemberAddResponse { header: self.shared.current_header(), member, members })
     }
 
     pub(super) async fn member_remove(
         &self,
         request: pb::MemberRemoveRequest,
     ) -> Result<pb::MemberRemoveResponse, Error> {
-        let (header, members) = self.change_members(Op::RemoveMember(request.id)).await?;
-        Ok(pb::MemberRemoveResponse { header, members })
+        let members = self.change_members(Op::RemoveMember(request.id)).await?;
+        Ok(pb::MemberRemoveResponse { header: self.shared.current_header(), members })
     }
 
     pub(super) async fn member_update(
@@ -59,35 +65,35 @@ impl Session {
         request: pb::MemberUpdateRequest,
     ) -> Result<pb::MemberUpdateResponse, Error> {
         self.check_size(&request)?;
-        let update = pb::MemberUpdateRequest { id: request.id, peer_ur_ls: peer_urls(&request.peer_ur_ls)? };
-        let (header, members) = self.change_members(Op::UpdateMember(update)).await?;
-        Ok(pb::MemberUpdateResponse { header, members })
+        let update = pb::MemberUpdateRequest { id: request.id, peer_ur_ls: normalize_peer_urls(&request.peer_ur_ls)? };
+        let members = self.change_members(Op::UpdateMember(update)).await?;
+        Ok(pb::MemberUpdateResponse { header: self.shared.current_header(), members })
     }
 
     pub(super) async fn member_promote(
         &self,
         request: pb::MemberPromoteRequest,
     ) -> Result<pb::MemberPromoteResponse, Error> {
-        let (header, members) = self.change_members(Op::PromoteMember(request.id)).await?;
-        Ok(pb::MemberPromoteResponse { header, members })
+        let members = self.change_members(Op::PromoteMember(request.id)).await?;
+        Ok(pb::MemberPromoteResponse { header: self.shared.current_header(), members })
     }
 
     pub(super) async fn member_list(&self, request: pb::MemberListRequest) -> Result<pb::MemberListResponse, Error> {
-        self.authorize(|_| Ok(())).await?;
+        self.require_user().await?;
         let state = if request.linearizable {
-            self.shared.linearizable().await?
+            self.shared.linearizable_state().await?
         } else {
             self.shared.state()
         };
         Ok(pb::MemberListResponse {
             header: self.shared.header(state.view.revision()),
-            members: listed(&state.cluster),
+            members: to_members(&state.cluster),
         })
     }
 
     pub(super) async fn move_leader(&self, request: pb::MoveLeaderRequest) -> Result<pb::MoveLeaderResponse, Error> {
-        self.authorize(|permit| permit.check_root()).await?;
-        self.shared.ask(Request::MoveLeader(Some(MemberId(request.target_id)))).await?;
+        self.require_root().await?;
+        self.shared.request(Request::MoveLeader(Some(MemberId(request.target_id)))).await?;
         Ok(pb::MoveLeaderResponse::default())
     }
 }

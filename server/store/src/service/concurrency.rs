@@ -1,193 +1,245 @@
-//! The Lock and Election services, built on the caller's own access to keys.
+//! The Lock and Election services.
 //!
-//! Both keep a queue of keys, `NAME/LEASE`, in order of creation, and the first holds the lock or leads. Clients that
-//! do the same by themselves share the queue.
+//! Both keep the queue of contenders that [`keelson_api::concurrency`] describes. They are built from ordinary reads,
+//! transactions and watches in the caller's own session, so the caller needs permission for the queue's keys.
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
+use keelson_api::election::LeaderKey;
 use keelson_api::pb::compare::{CompareTarget, TargetUnion};
 use keelson_api::pb::request_op::Request;
 use keelson_api::pb::response_op::Response;
 use keelson_api::pb::watch_request::RequestUnion;
 use keelson_api::{Code, Error, concurrency, election, lock, mvcc, pb};
-use keelson_engine::Revision;
+use keelson_engine::{LeaseId, Revision};
 
-use super::{Session, unexpected};
+use super::{Session, unexpected_reply};
 
 /// The TTL of the lease that is granted for a caller who brings none.
-const OWN_LEASE_SECONDS: i64 = 60;
+const DEFAULT_LEASE_SECONDS: i64 = 60;
 
-/// etcd gives every error of these services the code Unknown.
-fn failure(message: impl ToString) -> Error {
-    Error::Other(Code::Unknown, message.to_string())
-}
-
-/// Runs `then` if `key` was created at this revision, and otherwise reads it.
-fn if_created(key: &Bytes, revision: i64, then: Request) -> pb::TxnRequest {
-    let target = CompareTarget::Create.into();
-    let target_union = Some(TargetUnion::CreateRevision(revision));
-    let read = Request::RequestRange(pb::RangeRequest { key: key.clone(), ..Default::default() });
-    pb::TxnRequest {
-        compare: vec![pb::Compare { key: key.clone(), target, target_union, ..Default::default() }],
-        success: vec![pb::RequestOp { request: Some(then) }],
-        failure: vec![pb::RequestOp { request: Some(read) }],
-    }
-}
-
-fn put(leader: &election::LeaderKey, value: Bytes) -> Request {
-    // A leader that lost its lease would lead for ever.
-    let key = leader.key.clone();
-    let lease = leader.lease;
-    let ignore_lease = leader.lease == 0;
-    Request::RequestPut(pb::PutRequest { key, value, lease, ignore_lease, ..Default::default() })
-}
-
-fn leave(place: &election::LeaderKey) -> pb::TxnRequest {
-    let delete = pb::DeleteRangeRequest { key: place.key.clone(), ..Default::default() };
-    if_created(&place.key, place.rev, Request::RequestDeleteRange(delete))
-}
-
-fn revision_of(header: Option<pb::ResponseHeader>) -> i64 {
-    header.map_or(0, |header| header.revision)
-}
-
-/// The first place in a queue, with the headers from when the caller joined and from when it came first.
-struct Turn {
-    place: election::LeaderKey,
-    joined: Option<pb::ResponseHeader>,
-    first: Option<pb::ResponseHeader>,
-}
-
-/// Leaves the queue if the call is dropped while it waits.
-struct Waiting(Option<(Session, pb::TxnRequest)>);
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        if let Some((session, leave)) = self.0.take()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            // If this fails, the key goes with its lease.
-            runtime.spawn(async move { session.txn(leave).await });
-        }
-    }
+/// A contender that has reached the front of its queue.
+struct Winner {
+    key: LeaderKey,
+    /// The header from when the contender joined the queue.
+    joined_header: Option<pb::ResponseHeader>,
+    /// The header from when it was found to be first.
+    won_header: Option<pb::ResponseHeader>,
 }
 
 impl Session {
-    /// Joins a queue, or keeps the caller's place in it, and waits to be first.
-    async fn take_turn(&self, name: Bytes, mut lease: i64, value: Bytes) -> Result<Turn, Error> {
-        if lease == 0 {
-            lease = self.lease_grant(pb::LeaseGrantRequest { id: 0, ttl: OWN_LEASE_SECONDS }).await?.id;
-        }
-        let mut place = election::LeaderKey { key: concurrency::contender_key(&name, lease), name, rev: 0, lease };
-        let mut joined = self.txn(if_created(&place.key, 0, put(&place, value.clone()))).await?;
-        place.rev = revision_of(joined.header);
-        if let Some(Response::ResponseRange(held)) = joined.responses.pop().and_then(|op| op.response) {
-            let Some(held) = held.kvs.first() else { return unexpected() };
-            place.rev = held.create_revision;
-            if held.value != value {
-                self.txn(if_created(&place.key, place.rev, put(&place, value))).await?;
-            }
-        }
-        let mut waiting = Waiting(Some((self.clone(), leave(&place))));
-        loop {
-            // The caller and the one just ahead of it.
-            let last = self.range(concurrency::last_contenders(&place.name, place.rev, 2)).await?;
-            match &last.kvs[..] {
-                [own] if own.key == place.key => {
-                    waiting.0 = None;
-                    return Ok(Turn { place, joined: joined.header, first: last.header });
-                }
-                [own, ahead] if own.key == place.key => {
-                    let request = pb::WatchCreateRequest { key: ahead.key.clone(), ..Default::default() };
-                    self.changes_after(revision_of(last.header), request).try_next().await?;
-                }
-                _ => return Err(failure("the lease ended, or its key was deleted, while waiting")),
-            }
-        }
-    }
-
-    /// The revisions at which what `request` watches changes. It ends if the watch is compacted.
-    fn changes_after(&self, revision: i64, request: pb::WatchCreateRequest) -> BoxStream<'static, Result<i64, Error>> {
-        let create = RequestUnion::CreateRequest(pb::WatchCreateRequest { start_revision: revision + 1, ..request });
-        let responses = self.clone().watch(stream::iter([pb::WatchRequest { request_union: Some(create) }]).boxed());
-        let revisions = |response: pb::WatchResponse| {
-            let changed = response.events.into_iter().filter_map(|event| Some(Ok(event.kv?.mod_revision)));
-            stream::iter(changed.chain(response.canceled.then(|| Err(failure(response.cancel_reason)))))
-        };
-        let open = responses.try_take_while(|response| std::future::ready(Ok(response.compact_revision == 0)));
-        open.map_ok(revisions).try_flatten().boxed()
-    }
-
     pub(super) async fn lock(&self, request: lock::LockRequest) -> Result<lock::LockResponse, Error> {
-        let turn = self.take_turn(request.name, request.lease, Bytes::new()).await.map_err(failure)?;
-        Ok(lock::LockResponse { header: turn.first, key: turn.place.key })
+        let winner = self.contend(request.name, LeaseId(request.lease), Bytes::new()).await.map_err(unknown)?;
+        Ok(lock::LockResponse { header: winner.won_header, key: winner.key.key })
     }
 
     pub(super) async fn unlock(&self, request: lock::UnlockRequest) -> Result<lock::UnlockResponse, Error> {
-        let deleted = self.delete_range(pb::DeleteRangeRequest { key: request.key, ..Default::default() }).await;
-        Ok(lock::UnlockResponse { header: deleted.map_err(failure)?.header })
+        let delete = pb::DeleteRangeRequest { key: request.key, ..Default::default() };
+        let response = self.delete_range(delete).await.map_err(unknown)?;
+        Ok(lock::UnlockResponse { header: response.header })
     }
 
     pub(super) async fn campaign(
         &self,
         request: election::CampaignRequest,
     ) -> Result<election::CampaignResponse, Error> {
-        let turn = self.take_turn(request.name, request.lease, request.value).await.map_err(failure)?;
-        Ok(election::CampaignResponse { header: turn.joined, leader: Some(turn.place) })
+        let winner = self.contend(request.name, LeaseId(request.lease), request.value).await.map_err(unknown)?;
+        Ok(election::CampaignResponse { header: winner.joined_header, leader: Some(winner.key) })
     }
 
+    /// Changes the leader's value, without another election.
     pub(super) async fn proclaim(
         &self,
         request: election::ProclaimRequest,
     ) -> Result<election::ProclaimResponse, Error> {
         let leader = request.leader.ok_or_else(no_leader_key)?;
-        let response = self
-            .txn(if_created(&leader.key, leader.rev, put(&leader, request.value)))
-            .await
-            .map_err(failure)?;
-        let proclaimed = response.succeeded.then_some(election::ProclaimResponse { header: response.header });
-        proclaimed.ok_or_else(|| failure("election: not leader"))
+        let response = self.txn(update_value(&leader, request.value)).await.map_err(unknown)?;
+        if !response.succeeded {
+            return Err(unknown("election: not leader"));
+        }
+        Ok(election::ProclaimResponse { header: response.header })
     }
 
     pub(super) async fn resign(&self, request: election::ResignRequest) -> Result<election::ResignResponse, Error> {
-        let response = self.txn(leave(&request.leader.ok_or_else(no_leader_key)?)).await.map_err(failure)?;
+        let leader = request.leader.ok_or_else(no_leader_key)?;
+        let response = self.txn(leave_queue(&leader)).await.map_err(unknown)?;
         Ok(election::ResignResponse { header: response.header })
     }
 
     pub(super) async fn leader(&self, request: election::LeaderRequest) -> Result<election::LeaderResponse, Error> {
-        let mut first = self.range(concurrency::first_contender(&request.name)).await.map_err(failure)?;
-        let kv = first.kvs.pop().ok_or_else(|| failure("election: no leader"))?;
+        let mut first = self.range(concurrency::first_contender(&request.name)).await.map_err(unknown)?;
+        let kv = first.kvs.pop().ok_or_else(|| unknown("election: no leader"))?;
         Ok(election::LeaderResponse { header: first.header, kv: Some(kv) })
     }
 
-    /// Each leader and each value that it proclaims, in order.
+    /// Streams each leader, and each value that it proclaims, in order.
     pub(super) async fn observe(
         mut self,
         request: election::LeaderRequest,
     ) -> Result<BoxStream<'static, Result<election::LeaderResponse, Error>>, Error> {
-        // What is read here is not sent as it is, so it takes no room. The route finds room for each response.
+        // The reads and the watch below are not sent to the client, so they need no reservation. The route reserves the
+        // memory for each response.
         self.recipient = None;
-        let queue = concurrency::first_contender(&request.name);
-        let now = revision_of(self.range(queue.clone()).await?.header);
-        let watched = concurrency::watch_contenders(&request.name, now + 1);
-        let revisions = stream::iter([Ok(now)])
-            .chain(self.changes_after(now, watched))
-            .chain(stream::iter([Err(Error::Compacted)]));
-        let firsts = revisions.and_then(move |revision| {
+        let first_contender = concurrency::first_contender(&request.name);
+        let current = revision_of(self.range(first_contender.clone()).await?.header);
+        let changes = self.changed_revisions(concurrency::watch_contenders(&request.name, current.next().0));
+        // `changes` ends only if a compaction overtakes the watch.
+        let revisions = stream::iter([Ok(current)]).chain(changes).chain(stream::iter([Err(Error::Compacted)]));
+
+        // Reading at the revision of every change misses no leader, however briefly it led.
+        let leaders = revisions.and_then(move |revision| {
             let session = self.clone();
-            let request = pb::RangeRequest { revision, serializable: true, ..queue.clone() };
-            async move { Ok((session.range(request).await?.kvs.pop(), session.shared.header(Revision(revision)))) }
+            let read = pb::RangeRequest { revision: revision.0, serializable: true, ..first_contender.clone() };
+            async move {
+                let kv = session.range(read).await?.kvs.pop();
+                Ok(election::LeaderResponse { header: session.shared.header(revision), kv })
+            }
         });
-        let mut told: Option<mvcc::KeyValue> = None;
-        let news = firsts.try_filter_map(move |(kv, header)| {
-            let is_new = kv.is_some() && std::mem::replace(&mut told, kv.clone()) != kv;
-            std::future::ready(Ok(is_new.then_some(election::LeaderResponse { header, kv })))
+
+        let mut last_sent: Option<mvcc::KeyValue> = None;
+        let new_leaders = leaders.try_filter(move |leader| {
+            let is_new = leader.kv.is_some() && leader.kv != last_sent;
+            if is_new {
+                last_sent.clone_from(&leader.kv);
+            }
+            std::future::ready(is_new)
         });
-        Ok(news.boxed())
+        Ok(new_leaders.boxed())
+    }
+
+    /// Joins a queue, and waits to be first. If the call fails or is canceled while it waits, it leaves the queue.
+    async fn contend(&self, name: Bytes, mut lease: LeaseId, value: Bytes) -> Result<Winner, Error> {
+        if lease == LeaseId::NONE {
+            let grant = pb::LeaseGrantRequest { id: LeaseId::NONE.0, ttl: DEFAULT_LEASE_SECONDS };
+            lease = LeaseId(self.lease_grant(grant).await?.id);
+        }
+        let (key, joined_header) = self.join_queue(name, lease, value).await?;
+
+        let mut guard = LeaveOnDrop { session: self, leave: Some(leave_queue(&key)) };
+        let won_header = self.wait_until_first(&key).await?;
+        guard.leave = None;
+        Ok(Winner { key, joined_header, won_header })
+    }
+
+    /// Creates the contender's key. If the same lease is in the queue already, it keeps its place and gets `value`.
+    async fn join_queue(
+        &self,
+        name: Bytes,
+        lease: LeaseId,
+        value: Bytes,
+    ) -> Result<(LeaderKey, Option<pb::ResponseHeader>), Error> {
+        let mut key = LeaderKey { key: concurrency::contender_key(&name, lease.0), name, rev: 0, lease: lease.0 };
+        // A key that does not exist has the create revision zero.
+        let mut response = self.txn(if_created_at(&key.key, Revision::ZERO, put_value(&key, value.clone()))).await?;
+        match response.responses.pop().and_then(|op| op.response) {
+            Some(Response::ResponseRange(existing)) => {
+                let existing = existing.kvs.first().ok_or_else(unexpected_reply)?;
+                key.rev = existing.create_revision;
+                if existing.value != value {
+                    self.txn(update_value(&key, value)).await?;
+                }
+            }
+            _ => key.rev = revision_of(response.header).0,
+        }
+        Ok((key, response.header))
+    }
+
+    /// Returns the header of the read that found no contender ahead of `own`.
+    async fn wait_until_first(&self, own: &LeaderKey) -> Result<Option<pb::ResponseHeader>, Error> {
+        loop {
+            let response = self.range(concurrency::last_contenders(&own.name, own.rev, 2)).await?;
+            let ahead = match &response.kvs[..] {
+                [last] if last.key == own.key => return Ok(response.header),
+                [last, ahead] if last.key == own.key => ahead,
+                _ => return Err(unknown("the lease ended, or its key was deleted, while waiting")),
+            };
+            let start_revision = revision_of(response.header).next().0;
+            let watch = pb::WatchCreateRequest { key: ahead.key.clone(), start_revision, ..Default::default() };
+            self.changed_revisions(watch).try_next().await?;
+        }
+    }
+
+    /// The revision of each event of a watch. The stream ends if a compaction overtakes the watch.
+    fn changed_revisions(&self, watch: pb::WatchCreateRequest) -> BoxStream<'static, Result<Revision, Error>> {
+        let create = pb::WatchRequest { request_union: Some(RequestUnion::CreateRequest(watch)) };
+        let responses = self.clone().watch(stream::iter([create]).boxed());
+        let responses = responses.try_take_while(|response| std::future::ready(Ok(response.compact_revision == 0)));
+        let revisions = responses.map_ok(|response| {
+            let revisions =
+                response.events.into_iter().filter_map(|event| event.kv).map(|kv| Revision(kv.mod_revision));
+            let cancellation = response.canceled.then(|| Err(unknown(response.cancel_reason)));
+            stream::iter(revisions.map(Ok).chain(cancellation))
+        });
+        revisions.try_flatten().boxed()
     }
 }
 
+/// Takes a contender out of its queue when it is dropped, unless `leave` has been cleared.
+struct LeaveOnDrop<'a> {
+    session: &'a Session,
+    leave: Option<pb::TxnRequest>,
+}
+
+impl Drop for LeaveOnDrop<'_> {
+    fn drop(&mut self) {
+        if let Some(leave) = self.leave.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let session = self.session.clone();
+            // If this fails, the key still goes when its lease ends.
+            runtime.spawn(async move { session.txn(leave).await });
+        }
+    }
+}
+
+/// A transaction that runs `then` if `key` was created at `revision`, and otherwise reads that key.
+fn if_created_at(key: &Bytes, revision: Revision, then: Request) -> pb::TxnRequest {
+    let compare = pb::Compare {
+        key: key.clone(),
+        target: CompareTarget::Create.into(),
+        target_union: Some(TargetUnion::CreateRevision(revision.0)),
+        ..Default::default()
+    };
+    let read = Request::RequestRange(pb::RangeRequest { key: key.clone(), ..Default::default() });
+    pb::TxnRequest {
+        compare: vec![compare],
+        success: vec![pb::RequestOp { request: Some(then) }],
+        failure: vec![pb::RequestOp { request: Some(read) }],
+    }
+}
+
+/// Gives a contender a new value, if it still has its place in the queue.
+fn update_value(contender: &LeaderKey, value: Bytes) -> pb::TxnRequest {
+    if_created_at(&contender.key, Revision(contender.rev), put_value(contender, value))
+}
+
+/// Deletes a contender's key, if it still has its place in the queue.
+fn leave_queue(contender: &LeaderKey) -> pb::TxnRequest {
+    let delete = pb::DeleteRangeRequest { key: contender.key.clone(), ..Default::default() };
+    if_created_at(&contender.key, Revision(contender.rev), Request::RequestDeleteRange(delete))
+}
+
+fn put_value(contender: &LeaderKey, value: Bytes) -> Request {
+    Request::RequestPut(pb::PutRequest {
+        key: contender.key.clone(),
+        value,
+        lease: contender.lease,
+        // A client may leave the lease out. The key must then keep the one it has, or it would lead for ever.
+        ignore_lease: LeaseId(contender.lease) == LeaseId::NONE,
+        ..Default::default()
+    })
+}
+
+fn revision_of(header: Option<pb::ResponseHeader>) -> Revision {
+    header.map_or(Revision::ZERO, |header| Revision(header.revision))
+}
+
+/// etcd gives every error of these services the code Unknown.
+fn unknown(message: impl ToString) -> Error {
+    Error::Other(Code::Unknown, message.to_string())
+}
+
 fn no_leader_key() -> Error {
-    failure("\"leader\" field must be provided")
+    unknown("\"leader\" field must be provided")
 }

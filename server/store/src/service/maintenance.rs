@@ -1,4 +1,6 @@
-//! The Maintenance service.
+//! The Maintenance service: status, alarms, defragmentation, hashes and snapshots.
+//!
+//! Alarms are the cluster's. Every other method is about this member alone.
 
 use aws_lc_rs::digest;
 use bytes::Bytes;
@@ -8,18 +10,18 @@ use keelson_api::{Code, Error, pb};
 use keelson_member::{Op, Reply, Request, kv};
 
 use super::streams::from_blocking;
-use super::{Session, unexpected};
-use crate::shared::blocking;
+use super::{Session, unexpected_reply};
+use crate::shared::run_blocking;
 
-/// Clients take messages of 4 MiB by default.
+/// The most bytes of a snapshot in one response. Clients take messages of up to 4 MiB by default.
 const BLOB_BYTES: usize = 1 << 20;
-/// etcdctl takes a snapshot only if it is a multiple of this, followed by a SHA-256.
+/// etcdctl accepts a snapshot only if its length is a multiple of this, plus the length of a SHA-256.
 const SNAPSHOT_ALIGNMENT: u64 = 512;
-/// A client may raise an alarm under any member id, and every checkpoint holds them all.
+/// The most alarms at one time. A client may raise one under any member ID, and every checkpoint holds them all.
 const MAX_ALARMS: usize = 1024;
 
-/// As etcd prints one, in which a member id of zero is left out.
-fn described(alarm: pb::AlarmMember) -> String {
+/// An alarm as etcd prints it in a status, which leaves out a member ID of zero.
+fn describe_alarm(alarm: pb::AlarmMember) -> String {
     let member = if alarm.member_id == 0 {
         String::new()
     } else {
@@ -29,14 +31,22 @@ fn described(alarm: pb::AlarmMember) -> String {
 }
 
 impl Session {
+    /// This member's own view of the cluster, its sizes and its troubles. No other member is asked.
     pub async fn status(&self, _: pb::StatusRequest) -> Result<pb::StatusResponse, Error> {
-        self.authorize(|permit| permit.check_root()).await?;
+        self.require_root().await?;
         let state = self.shared.state();
         let stats = state.stats;
-        let mut errors: Vec<String> = stats.leader.is_none().then(|| Error::NoLeader.to_string()).into_iter().collect();
-        errors.extend(state.alarms.list().map(described));
+
+        let mut errors = Vec::new();
+        if stats.leader.is_none() {
+            errors.push(Error::NoLeader.to_string());
+        }
+        errors.extend(state.alarms.list().map(describe_alarm));
         errors.extend(self.shared.damage().map(String::from));
-        errors.extend(stats.disk_full.then(|| "the disk is full".into()));
+        if stats.disk_full {
+            errors.push("the disk is full".into());
+        }
+
         Ok(pb::StatusResponse {
             header: self.shared.header(state.view.revision()),
             version: crate::ETCD_VERSION.into(),
@@ -54,33 +64,35 @@ impl Session {
         })
     }
 
-    pub(crate) async fn alarm(&self, request: pb::AlarmRequest) -> Result<pb::AlarmResponse, Error> {
-        let (Ok(action), Ok(kind)) = (AlarmAction::try_from(request.action), pb::AlarmType::try_from(request.alarm))
-        else {
-            return Err(Error::Other(Code::InvalidArgument, "there is no such alarm or action".into()));
-        };
-        let alarms = if action == AlarmAction::Get {
-            let state = self.shared.linearizable().await?;
-            self.check(&state, |_| Ok(()))?;
-            state
-                .alarms
-                .list()
-                .filter(|alarm| kind == pb::AlarmType::None || alarm.alarm() == kind)
-                .collect()
-        } else if action == AlarmAction::Activate && self.shared.state().alarms.list().count() >= MAX_ALARMS {
+    pub(super) async fn alarm(&self, request: pb::AlarmRequest) -> Result<pb::AlarmResponse, Error> {
+        let invalid = |_| Error::Other(Code::InvalidArgument, "there is no such alarm or action".into());
+        let action = AlarmAction::try_from(request.action).map_err(invalid)?;
+        let alarm_type = pb::AlarmType::try_from(request.alarm).map_err(invalid)?;
+        if action == AlarmAction::Activate && self.shared.state().alarms.list().count() >= MAX_ALARMS {
             return Err(Error::Other(Code::ResourceExhausted, format!("{MAX_ALARMS} alarms are raised already")));
-        } else {
-            let Reply::Alarms(alarms) = self.write(Op::Alarm(request)).await? else {
-                return unexpected();
-            };
-            alarms
+        }
+
+        let alarms = match action {
+            AlarmAction::Get => self.list_alarms(alarm_type).await?,
+            AlarmAction::Activate | AlarmAction::Deactivate => match self.write(Op::Alarm(request)).await? {
+                Reply::Alarms(changed) => changed,
+                _ => return Err(unexpected_reply()),
+            },
         };
         Ok(pb::AlarmResponse { header: self.shared.current_header(), alarms })
     }
 
+    /// The raised alarms of one type, or of all types for `AlarmType::None`.
+    async fn list_alarms(&self, alarm_type: pb::AlarmType) -> Result<Vec<pb::AlarmMember>, Error> {
+        let state = self.shared.linearizable_state().await?;
+        self.authorize_in(&state, |_| Ok(()))?;
+        let is_selected = |alarm: &pb::AlarmMember| alarm_type == pb::AlarmType::None || alarm.alarm() == alarm_type;
+        Ok(state.alarms.list().filter(is_selected).collect())
+    }
+
     pub(super) async fn defragment(&self, _: pb::DefragmentRequest) -> Result<pb::DefragmentResponse, Error> {
-        self.authorize(|permit| permit.check_root()).await?;
-        self.shared.ask(Request::Defragment).await?;
+        self.require_root().await?;
+        self.shared.request(Request::Defragment).await?;
         Ok(pb::DefragmentResponse::default())
     }
 
@@ -90,33 +102,37 @@ impl Session {
     }
 
     pub(crate) async fn hash_kv(&self, request: pb::HashKvRequest) -> Result<pb::HashKvResponse, Error> {
-        self.authorize(|permit| permit.check_root()).await?;
+        self.require_root().await?;
         let state = self.shared.state();
         let hash_revision = kv::check_revision(&state.view, request.revision)?;
         let header = self.shared.header(state.view.revision());
         let compact_revision = state.view.compacted().0;
-        let hash = blocking(move || state.view.hash(hash_revision)).await?;
+        let hash = run_blocking(move || state.view.hash(hash_revision)).await?;
         Ok(pb::HashKvResponse { header, hash, compact_revision, hash_revision: hash_revision.0 })
     }
 
     pub(super) async fn downgrade(&self, _: pb::DowngradeRequest) -> Result<pb::DowngradeResponse, Error> {
-        self.authorize(|permit| permit.check_root()).await?;
+        self.require_root().await?;
         let reason = "Keelson has no etcd version to downgrade to; to move to etcd, use `keelctl snapshot export`";
         Err(Error::Other(Code::Unimplemented, reason.into()))
     }
 
-    /// Waits until this member has every acknowledged write, and returns whether it does. A learner can tell too.
-    async fn confirm_for_snapshot(&self, allow_stale: bool) -> Result<bool, Error> {
-        let patience = if allow_stale {
+    /// Waits until this member has every acknowledged write, which a learner can confirm too. Returns false if that
+    /// cannot be confirmed, and the request allows a stale snapshot.
+    async fn confirm_up_to_date(&self, request: &pb::SnapshotRequest) -> Result<bool, Error> {
+        let time_limit = if request.allow_stale {
             self.shared.settings.election
         } else {
             self.shared.request_timeout
         };
-        let current = tokio::time::timeout(patience, self.shared.linearizable()).await.unwrap_or(Err(Error::Timeout));
-        match current {
-            Ok(state) => self.check(&state, |permit| permit.check_root()).map(|_| true),
-            Err(_) if allow_stale => Ok(false),
-            // Not `Unavailable`, after which etcdctl tries again for ever.
+        let state = tokio::time::timeout(time_limit, self.shared.linearizable_state()).await;
+        match state.unwrap_or(Err(Error::Timeout)) {
+            Ok(state) => {
+                self.authorize_in(&state, |permit| permit.check_root())?;
+                Ok(true)
+            }
+            Err(_) if request.allow_stale => Ok(false),
+            // The code is not `Unavailable`, after which etcdctl would try again for ever.
             Err(cause) => Err(Error::Other(
                 Code::FailedPrecondition,
                 format!(
@@ -127,42 +143,79 @@ impl Session {
         }
     }
 
-    /// The engine's snapshot, then zeros up to the alignment, then the SHA-256 of all that.
+    /// Streams a backup of this member.
     pub(super) async fn snapshot(
         self,
         request: pb::SnapshotRequest,
     ) -> Result<BoxStream<'static, Result<pb::SnapshotResponse, Error>>, Error> {
-        self.authorize(|permit| permit.check_root()).await?;
-        let confirmed = self.confirm_for_snapshot(request.allow_stale).await?;
-        let estimate = self.shared.state().stats.size_in_use;
-        let Reply::Backup(mut pieces) = self.shared.ask(Request::Backup).await? else {
-            return unexpected();
+        self.require_root().await?;
+        let confirmed = self.confirm_up_to_date(&request).await?;
+        let estimated_bytes = self.shared.state().stats.size_in_use;
+        let Reply::Backup(pieces) = self.shared.request(Request::Backup).await? else {
+            return Err(unexpected_reply());
         };
+
         let header = self.shared.header(pieces.meta().revision);
-        let mut digest = Some(digest::Context::new(&digest::SHA256));
-        let mut piece = Bytes::new();
-        let mut sent = 0u64;
-        Ok(from_blocking(std::iter::from_fn(move || {
-            let response = |blob, remaining_bytes| {
-                let version = crate::ETCD_CLUSTER_VERSION.into();
-                Some(Ok(pb::SnapshotResponse { header, remaining_bytes, blob, version, confirmed }))
+        let responses = SnapshotBlobs::new(pieces, estimated_bytes).map(move |next| {
+            let Blob { bytes, remaining_bytes } = next.map_err(|error| self.shared.handle_read_failure(error))?;
+            let version = crate::ETCD_CLUSTER_VERSION.into();
+            Ok(pb::SnapshotResponse { header, remaining_bytes, blob: bytes, version, confirmed })
+        });
+        Ok(from_blocking(responses))
+    }
+}
+
+/// The bytes of a backup's file, in blobs: the engine's snapshot, then zeros up to [`SNAPSHOT_ALIGNMENT`], and then the
+/// SHA-256 of all that.
+struct SnapshotBlobs<P> {
+    /// The engine's snapshot, in pieces of any size.
+    pieces: P,
+    /// What is left of the current piece.
+    piece: Bytes,
+    /// Covers all that has been given out. `None` after the last blob.
+    digest: Option<digest::Context>,
+    sent_bytes: u64,
+    estimated_bytes: u64,
+}
+
+struct Blob {
+    bytes: Bytes,
+    /// Zero after the last blob. Before that it is an estimate, and never zero.
+    remaining_bytes: u64,
+}
+
+impl<P> SnapshotBlobs<P> {
+    fn new(pieces: P, estimated_bytes: u64) -> Self {
+        let digest = Some(digest::Context::new(&digest::SHA256));
+        Self { pieces, piece: Bytes::new(), digest, sent_bytes: 0, estimated_bytes }
+    }
+
+    /// The padding and the SHA-256, or `None` if they have been given out already.
+    fn last_blob(&mut self) -> Option<Blob> {
+        let mut digest = self.digest.take()?;
+        let padding_len = self.sent_bytes.next_multiple_of(SNAPSHOT_ALIGNMENT) - self.sent_bytes;
+        let mut bytes = vec![0; padding_len as usize];
+        digest.update(&bytes);
+        bytes.extend_from_slice(digest.finish().as_ref());
+        Some(Blob { bytes: bytes.into(), remaining_bytes: 0 })
+    }
+}
+
+impl<P: Iterator<Item = Result<Bytes, keelson_engine::Error>>> Iterator for SnapshotBlobs<P> {
+    type Item = Result<Blob, keelson_engine::Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.piece.is_empty() {
+            self.piece = match self.pieces.next() {
+                Some(Ok(piece)) => piece,
+                Some(Err(error)) => return Some(Err(error)),
+                None => return self.last_blob().map(Ok),
             };
-            if piece.is_empty() {
-                piece = match pieces.next() {
-                    Some(Ok(piece)) => piece,
-                    Some(Err(error)) => return Some(Err(self.shared.refusal(error))),
-                    None => {
-                        let mut digest = digest.take()?;
-                        let padding = vec![0; (sent.next_multiple_of(SNAPSHOT_ALIGNMENT) - sent) as usize];
-                        digest.update(&padding);
-                        return response([&padding, digest.finish().as_ref()].concat().into(), 0);
-                    }
-                };
-            }
-            let blob = piece.split_to(piece.len().min(BLOB_BYTES));
-            digest.as_mut()?.update(&blob);
-            sent += blob.len() as u64;
-            response(blob, estimate.saturating_sub(sent).max(1))
-        })))
+        }
+        let bytes = self.piece.split_to(self.piece.len().min(BLOB_BYTES));
+        self.digest.as_mut()?.update(&bytes);
+        self.sent_bytes += bytes.len() as u64;
+        let remaining_bytes = self.estimated_bytes.saturating_sub(self.sent_bytes).max(1);
+        Some(Ok(Blob { bytes, remaining_bytes }))
     }
 }

@@ -5,6 +5,8 @@ use std::task::Poll;
 
 use futures_util::{StreamExt, stream};
 use keelson_api::pb;
+use keelson_member::{Published, Stats};
+use keelson_raft::Index;
 
 use super::*;
 
@@ -48,9 +50,30 @@ fn assert_stopped_for(child: &Output, cause: &str) {
 }
 
 #[test]
+fn a_failed_assertion_in_a_step_ends_the_process() {
+    let child = run_in_child(async |store| {
+        // Whatever the member publishes next will be behind this forged state.
+        let state = store.shared.state();
+        let ahead = Arc::new(Published {
+            view: state.view.clone(),
+            cluster: state.cluster.clone(),
+            alarms: state.alarms.clone(),
+            auth: state.auth.clone(),
+            stats: Stats { applied: Index::MAX, ..state.stats },
+        });
+        for _ in 0..10 {
+            store.shared.published.store(ahead.clone());
+            let put = pb::PutRequest { key: "k".into(), ..Default::default() };
+            let _ = store.session().put(put).await;
+        }
+    });
+    assert_stopped_for(&child, "the published state goes back from index");
+}
+
+#[test]
 fn a_panic_in_a_lanes_task_ends_the_process() {
     let child = run_in_child(async |store| {
-        let _ = store.runtimes[0].handle.spawn(async { panic!("a bug on a lane") }).await;
+        let _ = store.lanes[0].runtime.handle.spawn(async { panic!("a bug on a lane") }).await;
     });
     assert_stopped_for(&child, "a bug on a lane");
 }
@@ -58,7 +81,7 @@ fn a_panic_in_a_lanes_task_ends_the_process() {
 #[test]
 fn a_panic_in_the_stores_work_on_a_callers_runtime_ends_the_process() {
     let child = run_in_child(async |_| {
-        let _ = blocking(|| panic!("a bug in a large read")).await;
+        let _ = run_blocking(|| panic!("a bug in a large read")).await;
     });
     assert_stopped_for(&child, "a bug in a large read");
 }

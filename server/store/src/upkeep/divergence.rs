@@ -1,7 +1,8 @@
-//! Compares the members' hashes, to find one whose data has come to differ.
+//! Compares the members' hashes, to find a member whose data has come to differ.
 //!
-//! Each member judges itself. One that differs from a majority stops and stays stopped, and the rest carry on. Only
-//! when nobody can tell who is right does the leader raise CORRUPT, which stops the cluster's writes.
+//! Each member judges only itself. A member that differs from a majority stops and stays stopped, and the rest carry
+//! on. Only when there is no majority, so that nobody can tell who is right, does the leader raise CORRUPT, which stops
+//! the whole cluster's writes.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -17,102 +18,124 @@ use keelson_member::{Caller, Op};
 use keelson_raft::{Index, MemberId};
 
 use crate::net::Tls;
-use crate::shared::{Shared, blocking};
+use crate::shared::{Shared, run_blocking};
 use crate::{Error, peer};
 
 /// Left in the data directory of a member that differs, so that a supervisor cannot bring its data back into service.
-const MARK: &str = "diverged";
-/// A member that would settle a tie may only be a moment behind, or just compacting.
-const TRIES_TO_BREAK_A_TIE: u32 = 3;
+const MARK_FILE: &str = "diverged";
+/// How often the hashes are collected before a tie counts. A member that would settle the tie may only be a moment
+/// behind, or in the middle of a compaction.
+const MAX_ATTEMPTS: u32 = 3;
 const PAUSE_AFTER_A_TIE: Duration = Duration::from_secs(1);
 
+/// One member's hash of its keys, up to the revision that is being compared.
 #[derive(Clone, Copy)]
-struct Hash {
+struct MemberHash {
     member: MemberId,
     hash: u32,
 }
 
+/// How this member stands among those that gave a hash.
 #[derive(Debug, PartialEq, Eq)]
 enum Verdict {
-    /// No member that answered differs from this one, or fewer than half do.
-    Sound,
-    /// Most members that answered agree with each other, and not with this one.
+    /// Most of them have this member's hash, or there was nothing to compare.
+    Agrees,
+    /// Most of them agree with each other, and not with this member.
     Diverged,
     /// The members differ, and no hash has a majority.
     Tie,
 }
 
 /// `hashes` begins with this member's own, unless it is empty.
-fn judge(hashes: &[Hash]) -> Verdict {
-    let Some(own) = hashes.first() else { return Verdict::Sound };
-    let has_majority = |one: &&Hash| hashes.iter().filter(|each| each.hash == one.hash).count() * 2 > hashes.len();
-    match hashes.iter().find(has_majority) {
-        Some(right) if right.hash == own.hash => Verdict::Sound,
-        Some(_) => Verdict::Diverged,
-        None => Verdict::Tie,
+fn compare(hashes: &[MemberHash]) -> Verdict {
+    let Some(own) = hashes.first() else { return Verdict::Agrees };
+    let has_majority = |hash: u32| hashes.iter().filter(|other| other.hash == hash).count() * 2 > hashes.len();
+    if has_majority(own.hash) {
+        Verdict::Agrees
+    } else if hashes.iter().any(|other| has_majority(other.hash)) {
+        Verdict::Diverged
+    } else {
+        Verdict::Tie
     }
 }
 
-fn describe(hashes: &[Hash]) -> String {
-    let parts: Vec<_> = hashes.iter().map(|each| format!("member {:x} has {:08x}", each.member, each.hash)).collect();
+fn describe(hashes: &[MemberHash]) -> String {
+    let parts: Vec<_> = hashes
+        .iter()
+        .map(|MemberHash { member, hash }| format!("member {member:x} has {hash:08x}"))
+        .collect();
     parts.join(", ")
 }
 
-/// The hash of each member that can give one comparable with ours, ours first.
-async fn collect(shared: &Shared, tls: &Tls) -> Vec<Hash> {
+/// This member's hash, and then that of each other member that can give one over the same revisions.
+async fn collect_hashes(shared: &Shared, tls: &Tls) -> Vec<MemberHash> {
     let state = shared.state();
     if state.cluster.members.len() < 2 || state.stats.applied == Index::ZERO {
         return Vec::new();
     }
-    let me = shared.identity.member_id();
     let revision = state.view.revision();
     let compacted = state.view.compacted();
     let cluster = state.cluster.clone();
-    let Ok(own) = blocking(move || state.view.hash(revision)).await else {
+    let Ok(own_hash) = run_blocking(move || state.view.hash(revision)).await else {
         return Vec::new();
     };
-    // The others may apply a moment after this member.
+
+    // The others may apply this revision a moment after this member.
     tokio::time::sleep(shared.settings.heartbeat).await;
-    let others = cluster.members.values().filter(|member| member.id() != me);
-    let asked = Vec::from_iter(others.map(|member| async move {
-        let (hash, from) = peer::ask_for_hash(shared, tls, member.id(), &member.peer_urls, revision).await.ok()?;
-        (from == compacted).then_some(Hash { member: member.id(), hash })
-    }));
-    std::iter::once(Hash { member: me, hash: own })
-        .chain(join_all(asked).await.into_iter().flatten())
-        .collect()
+    let own_id = shared.identity.member_id();
+    let mut requests = Vec::new();
+    for member in cluster.members.values() {
+        if member.id() == own_id {
+            continue;
+        }
+        requests.push(async move {
+            let answer = peer::ask_for_hash(shared, tls, member.id(), &member.peer_urls, revision).await.ok()?;
+            // A hash starts at the compacted revision, so it is comparable only if that is the same.
+            (answer.compacted == compacted).then_some(MemberHash { member: member.id(), hash: answer.hash })
+        });
+    }
+
+    let mut hashes = vec![MemberHash { member: own_id, hash: own_hash }];
+    hashes.extend(join_all(requests).await.into_iter().flatten());
+    hashes
 }
 
 pub(super) async fn run(shared: Arc<Shared>, tls: Arc<Tls>) {
     loop {
         tokio::time::sleep(shared.settings.hash_check_interval).await;
-        let mut hashes = collect(&shared, &tls).await;
-        for _ in 1..TRIES_TO_BREAK_A_TIE {
-            if judge(&hashes) == Verdict::Tie {
+        let mut hashes = collect_hashes(&shared, &tls).await;
+        for _ in 1..MAX_ATTEMPTS {
+            if compare(&hashes) == Verdict::Tie {
                 tokio::time::sleep(PAUSE_AFTER_A_TIE).await;
-                hashes = collect(&shared, &tls).await;
+                hashes = collect_hashes(&shared, &tls).await;
             }
         }
-        match judge(&hashes) {
-            Verdict::Diverged => return stop_for_good(&shared, describe(&hashes)).await,
-            Verdict::Tie if shared.leads() => raise_corrupt(&shared, describe(&hashes)).await,
-            Verdict::Sound | Verdict::Tie => {}
+        match compare(&hashes) {
+            Verdict::Diverged => return mark_and_stop(&shared, describe(&hashes)).await,
+            Verdict::Tie if shared.is_leader() => raise_corrupt(&shared, describe(&hashes)).await,
+            Verdict::Agrees | Verdict::Tie => {}
         }
     }
 }
 
-async fn stop_for_good(shared: &Shared, hashes: String) {
+async fn mark_and_stop(shared: &Shared, hashes: String) {
     let directory = shared.settings.data_dir.clone();
-    let noted = hashes.clone();
-    if let Ok(Err(error)) = blocking(move || write_mark(&directory, &noted)).await {
+    let text = hashes.clone();
+    if let Ok(Err(error)) = run_blocking(move || write_mark(&directory, &text)).await {
         tracing::error!(%error, "could not mark the data directory as diverged");
     }
     shared.fail(Error::Diverged { hashes });
 }
 
 fn write_mark(directory: &Path, hashes: &str) -> io::Result<()> {
-    let mut mark = File::options().write(true).create(true).truncate(true).mode(0o600).open(directory.join(MARK))?;
-    // The name comes first, since it alone keeps the member stopped, and a full disk may refuse the text.
+    let mut mark = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(directory.join(MARK_FILE))?;
+    // The file's name is made durable first, since the name alone keeps the member stopped,
+    // and a full disk may refuse the text.
     File::open(directory)?.sync_all()?;
     writeln!(mark, "{hashes}")?;
     mark.sync_all()
@@ -128,8 +151,8 @@ async fn raise_corrupt(shared: &Shared, hashes: String) {
 }
 
 /// Refuses a data directory that an earlier run found to differ from the other members'.
-pub(crate) fn refuse_marked(directory: &Path) -> Result<(), Error> {
-    let path = directory.join(MARK);
+pub(crate) fn refuse_diverged_directory(directory: &Path) -> Result<(), Error> {
+    let path = directory.join(MARK_FILE);
     match std::fs::read_to_string(&path) {
         Ok(hashes) => Err(Error::Diverged { hashes: format!("{} says: {}", path.display(), hashes.trim_end()) }),
         Err(cause) if [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory].contains(&cause.kind()) => Ok(()),
@@ -139,27 +162,28 @@ pub(crate) fn refuse_marked(directory: &Path) -> Result<(), Error> {
 
 /// `--initial-corrupt-check`: refuses to serve data that the members that are up do not share.
 pub(crate) async fn check_against_peers(shared: &Shared, tls: &Tls) -> Result<(), Error> {
-    let hashes = collect(shared, tls).await;
-    match judge(&hashes) {
-        Verdict::Sound => Ok(()),
+    let hashes = collect_hashes(shared, tls).await;
+    match compare(&hashes) {
+        Verdict::Agrees => Ok(()),
         Verdict::Diverged | Verdict::Tie => Err(Error::Diverged { hashes: describe(&hashes) }),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Hash, MemberId, Verdict, judge};
+    use super::{MemberHash, MemberId, Verdict, compare};
 
     #[test]
     fn only_a_majority_can_name_the_odd_member() {
-        let verdict =
-            |hashes: &[u32]| judge(&Vec::from_iter(hashes.iter().map(|&hash| Hash { member: MemberId(1), hash })));
-        assert_eq!(verdict(&[7, 7, 7]), Verdict::Sound);
-        assert_eq!(verdict(&[7, 9, 7]), Verdict::Sound);
+        let verdict = |hashes: &[u32]| {
+            compare(&Vec::from_iter(hashes.iter().map(|&hash| MemberHash { member: MemberId(1), hash })))
+        };
+        assert_eq!(verdict(&[7, 7, 7]), Verdict::Agrees);
+        assert_eq!(verdict(&[7, 9, 7]), Verdict::Agrees);
         assert_eq!(verdict(&[9, 7, 7]), Verdict::Diverged);
         assert_eq!(verdict(&[9, 7]), Verdict::Tie);
         assert_eq!(verdict(&[9, 8, 7]), Verdict::Tie);
-        assert_eq!(verdict(&[9]), Verdict::Sound);
-        assert_eq!(verdict(&[]), Verdict::Sound);
+        assert_eq!(verdict(&[9]), Verdict::Agrees);
+        assert_eq!(verdict(&[]), Verdict::Agrees);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use keelson_apiserver::Server;
 use keelson_listen::TcpListener;
-use keelson_settings::Settings;
+use keelson_settings::{IdentityFiles, Settings};
 use keelson_store::Store;
 
 use super::apiserver_arguments::ApiserverArguments;
@@ -81,7 +81,7 @@ fn store_settings(data_dir: &DataDir, quota_bytes: u64) -> Result<Settings> {
     settings.listen_peer.clear();
     settings.listen_client = vec!["https://127.0.0.1:0".parse()?];
     settings.advertise_client = settings.listen_client.iter().map(ToString::to_string).collect();
-    settings.client_tls.identity = Some((files.serving.cert_path, files.serving.key_path));
+    settings.client_tls.identity = Some(IdentityFiles { cert: files.serving.cert_path, key: files.serving.key_path });
     settings.client_tls.trusted_ca = Some(files.authority);
     settings.client_tls.client_cert_auth = true;
     settings.quota_bytes = quota_bytes;
