@@ -234,7 +234,10 @@ impl World {
         if self.machines[machine].io_may_fail {
             return;
         }
-        let is_own_io = |event: &Event| matches!(event, Event::Local { machine: owner, work: Work::Write(_) | Work::Task(_) } if *owner == machine);
+        let is_own_io = |event: &Event| match event {
+            Event::Local { machine: owner, work: Work::Write(_) | Work::Task(_) } => *owner == machine,
+            _ => false,
+        };
         let disk = &self.machines[machine].disk;
         for event in self.events.remove_where(is_own_io) {
             match event {

@@ -139,8 +139,8 @@ async fn check_voters_and_alarms(store: &Store, report: &mut Report) -> Result {
     let voters = members.iter().filter(|member| !member.is_learner).count();
     if voters > 0 && voters.is_multiple_of(2) {
         let problem = format!(
-            "It has an even number of voting members, {voters}. It survives no more failures than {} would, and an even \
-             split stops both halves.",
+            "It has an even number of voting members, {voters}. It survives no more failures than {} would, and an \
+             even split stops both halves.",
             voters - 1
         );
         let fix =
