@@ -62,6 +62,7 @@ pub fn validate_match_resources(criteria: FieldRef, phase: Phase, errors: &mut F
     }
 }
 
+/// Validates a `RuleWithOperations`.
 pub fn validate_rule(rule: FieldRef, errors: &mut FieldErrors) {
     validate_wildcard_list(rule.field("operations"), "operations", errors);
     for operation in rule.field("operations").elements() {
@@ -101,13 +102,16 @@ fn validate_resources(resources: FieldRef, errors: &mut FieldErrors) {
         }
         earlier.insert(text);
     }
-    let all = resources.items();
-    let last_without_subresource = all.iter().map(ValueExt::text).rfind(|text| !text.is_empty() && !text.contains('/'));
-    if all.is_empty() {
+
+    // Upstream compares `*` only with the last entry that has no subresource.
+    let entries = resources.items();
+    let last_without_subresource =
+        entries.iter().map(ValueExt::text).rfind(|text| !text.is_empty() && !text.contains('/'));
+    if entries.is_empty() {
         errors.required(resources, "");
-    } else if all.len() > 1 && earlier.contains("*/*") {
-        errors.invalid(resources, all, "if '*/*' is present, must not specify other resources");
+    } else if entries.len() > 1 && earlier.contains("*/*") {
+        errors.invalid(resources, entries, "if '*/*' is present, must not specify other resources");
     } else if earlier.contains("*") && last_without_subresource != Some("*") {
-        errors.invalid(resources, all, "if '*' is present, must not specify other resources without subresources");
+        errors.invalid(resources, entries, "if '*' is present, must not specify other resources without subresources");
     }
 }

@@ -100,22 +100,15 @@ impl Strategy for Policy {
                 validator.validate(ExpressionKind::Variable, variable.field("expression"), NO_EXPRESSION, errors);
             validator.scope.define(variable["name"].text(), program);
         }
-        if self.phase == Phase::Mutating {
-            validate_mutations(spec, &validator, errors);
-            errors.require_one_of(spec.field("reinvocationPolicy"), &["IfNeeded", "Never"]);
-            return;
+        match self.phase {
+            Phase::Mutating => {
+                validate_mutations(spec, &validator, errors);
+                errors.require_one_of(spec.field("reinvocationPolicy"), &["IfNeeded", "Never"]);
+            }
+            Phase::Validating => {
+                validate_validations_and_annotations(spec, object["metadata"]["name"].text(), &validator, errors)
+            }
         }
-        let validations = spec.field("validations");
-        let annotations = spec.field("auditAnnotations");
-        if validations.items().is_empty() && annotations.items().is_empty() {
-            let detail = "validations or auditAnnotations must contain at least one item";
-            errors.required(validations, detail);
-            errors.required(annotations, detail);
-        }
-        for validation in validations.elements() {
-            validate_validation(validation, &validator, errors);
-        }
-        validate_audit_annotations(annotations, object["metadata"]["name"].text(), &validator, errors);
     }
 
     fn reset_fields(&self, subresource: &str) -> &'static [&'static str] {
@@ -166,6 +159,7 @@ fn validate_param_kind(parameters: FieldRef, errors: &mut FieldErrors) {
     errors.require_valid(kind, names::kind);
 }
 
+/// A variable's name must be usable in CEL, as `variables.NAME`.
 fn validate_identifier(name: FieldRef, errors: &mut FieldErrors) {
     let text = name.text();
     if text.trim().is_empty() {
@@ -178,6 +172,27 @@ fn validate_identifier(name: FieldRef, errors: &mut FieldErrors) {
     }
 }
 
+/// A validating policy needs at least one validation or audit annotation. `policy` is its name.
+fn validate_validations_and_annotations(
+    spec: FieldRef,
+    policy: &str,
+    validator: &ExpressionValidator,
+    errors: &mut FieldErrors,
+) {
+    let validations = spec.field("validations");
+    let annotations = spec.field("auditAnnotations");
+    if validations.items().is_empty() && annotations.items().is_empty() {
+        let detail = "validations or auditAnnotations must contain at least one item";
+        errors.required(validations, detail);
+        errors.required(annotations, detail);
+    }
+    for validation in validations.elements() {
+        validate_validation(validation, validator, errors);
+    }
+    validate_audit_annotations(annotations, policy, validator, errors);
+}
+
+/// Validates one item of `spec.validations`: its expression, and the message that a client gets if that is false.
 fn validate_validation(validation: FieldRef, validator: &ExpressionValidator, errors: &mut FieldErrors) {
     _ = validator.validate(ExpressionKind::Condition, validation.field("expression"), NO_EXPRESSION, errors);
     let message = validation.field("message");
@@ -230,9 +245,7 @@ fn validate_audit_annotations(
 
 fn validate_mutations(spec: FieldRef, validator: &ExpressionValidator, errors: &mut FieldErrors) {
     let mutations = spec.field("mutations");
-    if mutations.items().is_empty() {
-        errors.required(mutations, "mutations must contain at least one item");
-    }
+    errors.require_with_detail(mutations, "mutations must contain at least one item");
     // A mutation has the field that its `patchType` names, and not the other.
     for mutation in mutations.elements() {
         let patch_type = mutation.field("patchType");

@@ -148,6 +148,7 @@ fn is_known_scope(scope: &str) -> bool {
     VALUELESS_SCOPES.contains(&scope) || matches!(scope, "PriorityClass" | "VolumeAttributesClass")
 }
 
+/// No quota may have both a scope and its opposite.
 fn validate_no_conflicts<'a>(field: FieldRef, scopes: impl Iterator<Item = &'a str>, errors: &mut FieldErrors) {
     let scopes: BTreeSet<_> = scopes.collect();
     let pairs = [["BestEffort", "NotBestEffort"], ["Terminating", "NotTerminating"]];

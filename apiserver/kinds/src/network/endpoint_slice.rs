@@ -172,6 +172,7 @@ fn validate_ip_address(address: FieldRef, list: FieldRef, address_type: &str, er
     errors.check_string(address, check_endpoint_ip);
 }
 
+/// An address of the type `FQDN` has at least two labels, and may end with a dot.
 fn validate_domain(address: FieldRef, errors: &mut FieldErrors) {
     let name = address.text().strip_suffix('.').unwrap_or(address.text());
     if names::dns_subdomain(name).is_err() {

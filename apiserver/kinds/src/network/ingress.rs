@@ -170,6 +170,7 @@ fn check_absolute_path(path: &str) -> Check {
     names::require(path.starts_with('/'), "must be an absolute path")
 }
 
+/// A path may have no empty, `.` or `..` segment, and no escaped slash.
 fn check_normalized_path(path: &str) -> Check {
     let mut violations = Vec::new();
     for part in ["//", "/./", "/../", "%2f", "%2F"] {

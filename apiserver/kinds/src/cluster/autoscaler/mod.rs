@@ -28,6 +28,7 @@ pub enum Autoscaler {
 }
 
 impl Autoscaler {
+    /// An object of this version, in the form of v2.
     fn in_v2(self, object: &Value) -> Cow<'_, Value> {
         match self {
             Self::V1 => Cow::Owned(v1::to_v2(object.clone())),
@@ -151,6 +152,7 @@ fn set_default_metric(spec: &mut Value) {
     }
 }
 
+/// An absent `behavior` stays absent. One that is present gets rules for both directions.
 fn set_v2_spec_defaults(spec: &mut Value) {
     set_default_metric(spec);
     let Some(behavior) = spec.get_mut("behavior") else { return };

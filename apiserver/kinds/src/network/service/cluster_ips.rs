@@ -61,8 +61,8 @@ fn validate_address_families(addresses: FieldRef, declared_families: &Value, err
     for (index, address) in addresses.elements().enumerate() {
         let declared = declared_families[index].text();
         if declared != actual_families[index] && FAMILIES.contains(&declared) {
-            errors
-                .invalid_string(address, format!("expected an {declared} value as indicated by `ipFamilies[{index}]`"));
+            let detail = format!("expected an {declared} value as indicated by `ipFamilies[{index}]`");
+            errors.invalid_string(address, detail);
         }
     }
 }
@@ -145,19 +145,14 @@ fn fit_to_policy(field: &str, spec: &mut Value, old_list: &Value, policy: &str, 
     };
     if policy != "SingleStack" {
         if list.len() < old_list.items().len() {
-            errors.invalid(
-                POLICY_PATH,
-                policy,
-                format_args!("must be 'SingleStack' to release the secondary {singular}"),
-            );
+            let detail = format_args!("must be 'SingleStack' to release the secondary {singular}");
+            errors.invalid(POLICY_PATH, policy, detail);
         }
     } else if list == old_list.items() {
         list.truncate(1);
     } else if list.len() == 2 {
-        errors.invalid(
-            POLICY_PATH,
-            policy,
-            format_args!("must be 'RequireDualStack' or 'PreferDualStack' when multiple {plural} are specified"),
-        );
+        let detail =
+            format_args!("must be 'RequireDualStack' or 'PreferDualStack' when multiple {plural} are specified");
+        errors.invalid(POLICY_PATH, policy, detail);
     }
 }

@@ -37,12 +37,12 @@ fn validate_replica_selector(spec: FieldRef, kind: &str, malformed_detail: &str,
     common::validate_label_selector(selector, errors);
     validate_selector_not_empty(selector, kind, errors);
     // With no errors so far, the selector need not be checked a second time.
-    let is_valid_selector = errors.is_empty() || workload::is_valid_selector(selector);
-    if !is_valid_selector {
+    let is_valid = errors.is_empty() || workload::is_valid_selector(selector);
+    if !is_valid {
         errors.invalid_struct(selector, SELECTOR, malformed_detail);
     }
     workload::validate_selector_matches_template(spec, errors);
-    is_valid_selector
+    is_valid
 }
 
 fn validate_selector_not_empty(selector: FieldRef, kind: &str, errors: &mut FieldErrors) {
@@ -51,7 +51,7 @@ fn validate_selector_not_empty(selector: FieldRef, kind: &str, errors: &mut Fiel
     }
 }
 
-/// `old` is the stored object.
+/// The selector is immutable. `old` is the stored object on an update.
 fn validate_selector_unchanged(spec: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
     if let Some(old) = old {
         errors.immutable_struct(spec.field("selector"), &old["spec"]["selector"], SELECTOR);
@@ -64,6 +64,7 @@ fn validate_long_running_template(spec: FieldRef, kind: &str, old: Option<&Value
     validate_long_running(spec.field("template").field("spec"), kind, errors);
 }
 
+/// The pods of a `kind` must always restart, and may have no deadline.
 fn validate_long_running(pod_spec: FieldRef, kind: &str, errors: &mut FieldErrors) {
     errors.check_one_of(pod_spec.field("restartPolicy"), &["Always"]);
     errors.forbid_if_set(
@@ -87,6 +88,7 @@ fn validate_replica_counters(status: FieldRef, counters: &[&str], ready_name: &s
     }
 }
 
+/// The controller mixes `collisionCount` into its template's hash, so the count may only grow.
 fn validate_collision_count(status: FieldRef, old: &Value, errors: &mut FieldErrors) {
     let count = status.field("collisionCount");
     if count.as_i64() < old["status"]["collisionCount"].as_i64() {

@@ -28,7 +28,6 @@ pub struct StatefulSet;
 impl Workload for StatefulSet {
     const SPEC: &str = "apps.v1.StatefulSetSpec";
     const WARNS_OF_NAME: bool = false;
-
     const NAME_RULE: NameRule = NameRule::Label;
 
     fn set_defaults(object: &mut Value) {
@@ -40,6 +39,7 @@ impl Workload for StatefulSet {
             default_if_empty(ensure_struct(spec, RETENTION_POLICY), key, "Retain");
         }
         let strategy = ensure_struct(spec, "updateStrategy");
+        // As in upstream, a client that names `RollingUpdate` itself gets no default `rollingUpdate`.
         if strategy["type"].is_null() {
             strategy.set("type", "RollingUpdate");
             ensure_struct(strategy, "rollingUpdate");
@@ -64,6 +64,7 @@ impl Workload for StatefulSet {
     fn validate(object: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
         let spec = object.field("spec");
         validate_policies(spec, errors);
+        // The claim templates and the service's name are immutable, so only a create validates them.
         if old.is_none() {
             for claim in spec.field("volumeClaimTemplates").elements() {
                 validate_claim_spec(claim.field("spec"), errors);

@@ -34,6 +34,7 @@ pub fn keep_only_resources(pod: &mut Value, old: &Value) {
     }
 }
 
+/// Validates a write to `resize`. `old_pod` is the whole stored object.
 pub fn validate(spec: FieldRef, old_pod: &Value, errors: &mut FieldErrors) {
     let old = &old_pod["spec"];
     let status = &old_pod["status"];

@@ -144,6 +144,7 @@ fn validate_gates_only_removed(gates: FieldRef, old: &Value, errors: &mut FieldE
     }
 }
 
+/// Every stored toleration must still be there. `old` is the stored spec.
 fn validate_tolerations_only_added(tolerations: FieldRef, old: &Value, errors: &mut FieldErrors) {
     /// Everything about a toleration but its `tolerationSeconds`, which may change.
     fn identity(toleration: &Value) -> [&str; 4] {

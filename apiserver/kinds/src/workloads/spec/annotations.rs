@@ -27,7 +27,7 @@ pub fn is_mirror(metadata: &Value) -> bool {
     !metadata["annotations"][MIRROR].is_null()
 }
 
-/// `old` is the stored pod or template on an update.
+/// Validates the values of the known annotations. `old` is the stored pod or template on an update.
 pub fn validate(annotations: FieldRef, spec: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
     if annotations.is_null() {
         return;
@@ -166,6 +166,7 @@ fn validate_seccomp_profile(profile: FieldRef, errors: &mut FieldErrors) {
     }
 }
 
+/// The cost is a 32-bit integer with no plus sign and no leading zero.
 fn check_deletion_cost(cost: &str) -> Check {
     let is_canonical = cost == "0" || !cost.starts_with(['+', '0']);
     require(is_canonical && cost.parse::<i32>().is_ok(), "must be a 32bit integer")
@@ -173,11 +174,12 @@ fn check_deletion_cost(cost: &str) -> Check {
 
 /// The annotation holds a list of tolerations as JSON.
 fn validate_tolerations(annotations: FieldRef, errors: &mut FieldErrors) {
-    let list = match json_errors::read(annotations[TOLERATIONS].text().as_bytes(), Expected::Array, "[]core.Toleration")
-    {
+    let json = annotations[TOLERATIONS].text();
+    let list = match json_errors::read(json.as_bytes(), Expected::Array, "[]core.Toleration") {
         Ok(list) => list,
         Err(detail) => return errors.invalid(annotations, TOLERATIONS, detail),
     };
+    // The list is coerced inside an otherwise empty pod spec, which checks its types.
     let schema = table::named("core.v1.PodSpec").expect("the table has pods");
     let mut spec = json!({"tolerations": list});
     match coerce(&mut spec, schema, &mut StrictErrors::default()) {

@@ -98,8 +98,8 @@ fn validate_block_devices(devices: FieldRef, used_by_mounts: &InUse, volumes: &V
         if !names.insert(device.value["name"].text()) && !name.text().is_empty() {
             errors.invalid_string(name, "must be unique");
         }
-        let is_claim = |volume: &&Value| !volume["persistentVolumeClaim"].is_null() || !volume["ephemeral"].is_null();
-        if !volumes.get(name.text()).is_none_or(is_claim) {
+        let is_claim = |volume: &Value| !volume["persistentVolumeClaim"].is_null() || !volume["ephemeral"].is_null();
+        if volumes.get(name.text()).is_some_and(|volume| !is_claim(volume)) {
             let detail = "can only use volume source type of PersistentVolumeClaim or Ephemeral for block mode";
             errors.invalid_string(name, detail);
         }

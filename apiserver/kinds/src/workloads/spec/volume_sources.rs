@@ -173,6 +173,7 @@ fn validate_fibre_channel(source: FieldRef, errors: &mut FieldErrors) {
     }
 }
 
+/// No option may have a key in a domain that Kubernetes reserves.
 fn validate_flex_options(options: FieldRef, errors: &mut FieldErrors) {
     for (key, _) in options.entries() {
         let domain = format!(".{}", key.split('/').next().unwrap_or_default().to_lowercase());
