@@ -1,6 +1,7 @@
-//! Reads a configuration as Go does, to which a null is the zero value of whatever type is wanted.
+//! Reads the server's configuration files into typed structs, as Go would read them.
 //!
-//! In YAML that is a key with nothing after it, such as the `group:` that stands for the core group.
+//! To Go, a null is the zero value of whatever type is expected, while serde refuses it. Nulls are common in YAML, where a
+//! key with nothing after it is one, such as the `group:` that stands for the core group.
 
 use std::path::Path;
 
@@ -42,10 +43,11 @@ pub fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
     T::deserialize(NullAsZero(value))
 }
 
+/// A deserializer for a value that turns each null inside it into the zero value of the type that is asked for.
 struct NullAsZero(Value);
 
 impl NullAsZero {
-    fn or(self, zero: Value) -> Self {
+    fn replace_null(self, zero: Value) -> Self {
         if self.0.is_null() { Self(zero) } else { self }
     }
 }
@@ -58,10 +60,11 @@ impl IntoDeserializer<'_, Error> for NullAsZero {
     }
 }
 
-macro_rules! with_zero {
+/// Defines `Deserializer` methods that read a null as `$zero`.
+macro_rules! deserialize_with_zero {
     ($zero:tt: $($method:ident)+) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-            self.or(json!($zero)).deserialize_any(visitor)
+            self.replace_null(json!($zero)).deserialize_any(visitor)
         }
     )+};
 }
@@ -80,11 +83,11 @@ impl<'de> Deserializer<'de> for NullAsZero {
         }
     }
 
-    with_zero!("": deserialize_str deserialize_string);
-    with_zero!(false: deserialize_bool);
-    with_zero!(0: deserialize_i32 deserialize_i64 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_f64);
-    with_zero!([]: deserialize_seq);
-    with_zero!({}: deserialize_map);
+    deserialize_with_zero!("": deserialize_str deserialize_string);
+    deserialize_with_zero!(false: deserialize_bool);
+    deserialize_with_zero!(0: deserialize_i32 deserialize_i64 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_f64);
+    deserialize_with_zero!([]: deserialize_seq);
+    deserialize_with_zero!({}: deserialize_map);
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         if self.0.is_null() {
@@ -98,7 +101,7 @@ impl<'de> Deserializer<'de> for NullAsZero {
         self.deserialize_map(visitor)
     }
 
-    /// Go's unions are structs of pointers, of which those that are not chosen may be written as nulls.
+    /// Reads a union. In Go that is a struct of pointers, so the members that are not chosen may be written as nulls.
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         name: &'static str,
@@ -112,7 +115,8 @@ impl<'de> Deserializer<'de> for NullAsZero {
             fields.retain(|_, value| !value.is_null());
         }
         if fields.len() != 1 {
-            return Err(serde::de::Error::custom(format!("exactly one of {} must be given", variants.join(", "))));
+            let message = format!("exactly one of {} must be given", variants.join(", "));
+            return Err(serde::de::Error::custom(message));
         }
         let chosen = fields.into_iter().map(|(name, value)| (name, Self(value)));
         visitor.visit_enum(MapAccessDeserializer::new(MapDeserializer::new(chosen)))

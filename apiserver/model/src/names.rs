@@ -1,26 +1,33 @@
-//! The spellings that Kubernetes allows for names, label keys and label values, with upstream's words for each fault.
+//! The spellings that Kubernetes allows for names, label keys and label values, like apimachinery's `util/validation`.
+//!
+//! Each check is written out by hand. The regular expressions appear only in the messages, which are upstream's.
 
 use std::borrow::Cow;
 use std::fmt;
 
+const MAX_LABEL_BYTES: usize = 63;
+const MAX_SUBDOMAIN_BYTES: usize = 253;
+
+/// The result of checking a text against a rule.
 pub type Check = Result<(), Violations>;
 
-/// Each way in which a text breaks a rule. There is at least one.
+/// One message for each way in which a text breaks a rule. There is at least one.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Violations(Vec<Cow<'static, str>>);
 
 impl Violations {
+    /// The messages, in the order in which the checks ran.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|fault| &**fault)
+        self.0.iter().map(|violation| &**violation)
     }
 
-    /// The same faults, each with `prefix` before it.
+    /// Puts `prefix` before each message.
     #[must_use]
     pub fn prefixed(self, prefix: &str) -> Self {
-        Self(self.iter().map(|fault| format!("{prefix}{fault}").into()).collect())
+        Self(self.iter().map(|violation| format!("{prefix}{violation}").into()).collect())
     }
 
-    /// One fault that names them all.
+    /// Joins all the messages into one.
     #[must_use]
     pub fn joined(self, separator: &str) -> Self {
         self.0.join(separator).into()
@@ -28,14 +35,14 @@ impl Violations {
 }
 
 impl From<&'static str> for Violations {
-    fn from(fault: &'static str) -> Self {
-        Self(vec![fault.into()])
+    fn from(violation: &'static str) -> Self {
+        Self(vec![violation.into()])
     }
 }
 
 impl From<String> for Violations {
-    fn from(fault: String) -> Self {
-        Self(vec![fault.into()])
+    fn from(violation: String) -> Self {
+        Self(vec![violation.into()])
     }
 }
 
@@ -45,22 +52,27 @@ impl fmt::Display for Violations {
     }
 }
 
-/// Passes if `holds`, and otherwise fails with that message.
-pub fn require(holds: bool, otherwise: &'static str) -> Check {
-    if holds { Ok(()) } else { Err(otherwise.into()) }
+/// Passes if `holds` is true, and otherwise fails with `message`.
+pub fn require(holds: bool, message: &'static str) -> Check {
+    if holds { Ok(()) } else { Err(message.into()) }
 }
 
-/// The faults of every one of `checks`, in order.
+/// Combines checks. It fails with the violations of all of them, in order.
 pub fn all(checks: impl IntoIterator<Item = Check>) -> Check {
-    let mut faults = Vec::new();
+    let mut violations = Vec::new();
     for check in checks {
         if let Err(found) = check {
-            faults.extend(found.0);
+            violations.extend(found.0);
         }
     }
-    if faults.is_empty() { Ok(()) } else { Err(Violations(faults)) }
+    if violations.is_empty() {
+        Ok(())
+    } else {
+        Err(Violations(violations))
+    }
 }
 
+/// Checks the length in bytes, although the message says characters, as upstream's does.
 pub fn max_length(text: &str, max: usize) -> Check {
     if text.len() <= max {
         Ok(())
@@ -69,14 +81,18 @@ pub fn max_length(text: &str, max: usize) -> Check {
     }
 }
 
-/// How upstream explains a rule that it checks by a regular expression.
+/// The message for a rule that upstream checks with a regular expression, like its `RegexError`.
 pub struct Pattern {
+    /// The rule in words.
     pub rule: &'static str,
+    /// Texts that follow the rule.
     pub examples: &'static [&'static str],
+    /// The regular expression that the message quotes. It is never compiled.
     pub regex: &'static str,
 }
 
 impl Pattern {
+    /// Passes if `holds` is true, and otherwise fails with this message.
     pub fn require(&self, holds: bool) -> Check {
         if holds { Ok(()) } else { Err(self.to_string().into()) }
     }
@@ -93,19 +109,19 @@ impl fmt::Display for Pattern {
     }
 }
 
-const LABEL: Pattern = Pattern {
+const DNS_1123_LABEL: Pattern = Pattern {
     rule: "a lowercase RFC 1123 label must consist of lower case alphanumeric characters or '-', and must start and \
            end with an alphanumeric character",
     examples: &["my-name", "123-abc"],
     regex: "[a-z0-9]([-a-z0-9]*[a-z0-9])?",
 };
-const LETTER_LABEL: Pattern = Pattern {
+const DNS_1035_LABEL: Pattern = Pattern {
     rule: "a DNS-1035 label must consist of lower case alphanumeric characters or '-', start with an alphabetic \
            character, and end with an alphanumeric character",
     examples: &["my-name", "abc-123"],
     regex: "[a-z]([-a-z0-9]*[a-z0-9])?",
 };
-const SUBDOMAIN: Pattern = Pattern {
+const DNS_1123_SUBDOMAIN: Pattern = Pattern {
     rule: "a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '-' or '.', and must \
            start and end with an alphanumeric character",
     examples: &["example.com"],
@@ -135,49 +151,55 @@ const DATA_KEY: Pattern = Pattern {
     regex: "[-._a-zA-Z0-9]+",
 };
 
+/// Checks an RFC 1123 label, such as the name of a namespace or a container.
 pub fn dns_label(text: &str) -> Check {
     let spelling = if is_dns_label(text) {
         Ok(())
     } else if is_dns_subdomain(text) {
         Err("must not contain dots".into())
     } else {
-        LABEL.require(false)
+        DNS_1123_LABEL.require(false)
     };
-    all([max_length(text, 63), spelling])
+    all([max_length(text, MAX_LABEL_BYTES), spelling])
 }
 
-/// A DNS label that begins with a letter, as a Service's name does.
+/// Checks a DNS label that begins with a letter, such as a Service's name.
 pub fn dns_1035_label(text: &str) -> Check {
-    let fits = is_dns_label(text) && text.starts_with(|first: char| first.is_ascii_lowercase());
-    all([max_length(text, 63), LETTER_LABEL.require(fits)])
+    let is_valid = is_dns_label(text) && text.starts_with(|first: char| first.is_ascii_lowercase());
+    all([max_length(text, MAX_LABEL_BYTES), DNS_1035_LABEL.require(is_valid)])
 }
 
-/// The name of a kind, such as `CronJob`.
+/// Checks the name of a kind, such as `CronJob`.
 pub fn kind(text: &str) -> Check {
     dns_1035_label(&text.to_lowercase())
-        .map_err(|faults| faults.joined(",").prefixed("may have mixed case, but should otherwise match: "))
+        .map_err(|violations| violations.joined(",").prefixed("may have mixed case, but should otherwise match: "))
 }
 
+/// Checks an RFC 1123 subdomain, which is what the names of most objects must be.
 pub fn dns_subdomain(text: &str) -> Check {
-    all([max_length(text, 253), SUBDOMAIN.require(is_dns_subdomain(text))])
+    all([max_length(text, MAX_SUBDOMAIN_BYTES), DNS_1123_SUBDOMAIN.require(is_dns_subdomain(text))])
 }
 
-/// Such as `*.example.com`.
+/// Checks a subdomain that begins with a wildcard, such as `*.example.com`.
 pub fn wildcard_subdomain(text: &str) -> Check {
-    let fits = text.strip_prefix("*.").is_some_and(is_dns_subdomain);
-    all([max_length(text, 253), WILDCARD_SUBDOMAIN.require(fits)])
+    let is_valid = text.strip_prefix("*.").is_some_and(is_dns_subdomain);
+    all([max_length(text, MAX_SUBDOMAIN_BYTES), WILDCARD_SUBDOMAIN.require(is_valid)])
 }
 
-/// What stands for the beginning of a DNS name when it is checked. It may end with a dash, since more will follow.
-/// As upstream, this replaces the character before the dash too.
+/// Prepares a `generateName` prefix for being checked as a DNS name. A prefix may end with a dash, since more follows.
+///
+/// The dash and the character before it are replaced by one letter, as in upstream's `maskTrailingDash`.
 pub fn mask_trailing_dash(prefix: &str) -> Cow<'_, str> {
     match prefix.strip_suffix('-') {
-        Some(stem) if !stem.is_empty() => format!("{}a", &stem[..stem.floor_char_boundary(stem.len() - 1)]).into(),
+        Some(stem) if !stem.is_empty() => {
+            let last_character = stem.floor_char_boundary(stem.len() - 1);
+            format!("{}a", &stem[..last_character]).into()
+        }
         _ => prefix.into(),
     }
 }
 
-/// A label key or a finalizer: a name, perhaps after a DNS subdomain and a slash.
+/// Checks a label key, an annotation key or a finalizer: a name, optionally after a DNS subdomain and a slash.
 pub fn qualified_name(text: &str) -> Check {
     let Some((prefix, name)) = text.split_once('/') else {
         return name_part(text);
@@ -186,36 +208,46 @@ pub fn qualified_name(text: &str) -> Check {
         let hint = "with an optional DNS subdomain prefix and '/' (e.g. 'example.com/MyName')";
         return Err(format!("a qualified name {NAME_PART} {hint}").into());
     }
-    let prefix = require(!prefix.is_empty(), "must be non-empty").and_then(|()| dns_subdomain(prefix));
-    all([prefix.map_err(|faults| faults.prefixed("prefix part ")), name_part(name)])
+    let prefix_check = require(!prefix.is_empty(), "must be non-empty")
+        .and_then(|()| dns_subdomain(prefix))
+        .map_err(|violations| violations.prefixed("prefix part "));
+    all([prefix_check, name_part(name)])
 }
 
+/// Checks the part of a qualified name that follows the slash.
 fn name_part(name: &str) -> Check {
-    all([require(!name.is_empty(), "must be non-empty"), max_length(name, 63), NAME_PART.require(is_word(name))])
-        .map_err(|faults| faults.prefixed("name part "))
+    all([
+        require(!name.is_empty(), "must be non-empty"),
+        max_length(name, MAX_LABEL_BYTES),
+        NAME_PART.require(is_name_part(name)),
+    ])
+    .map_err(|violations| violations.prefixed("name part "))
 }
 
+/// Checks the value of a label, which may be empty.
 pub fn label_value(text: &str) -> Check {
-    all([max_length(text, 63), LABEL_VALUE.require(text.is_empty() || is_word(text))])
+    all([max_length(text, MAX_LABEL_BYTES), LABEL_VALUE.require(text.is_empty() || is_name_part(text))])
 }
 
-/// A key of a ConfigMap or a Secret, which may become a file's name.
+/// Checks a key of a ConfigMap or a Secret, which may become a file's name.
 pub fn data_key(text: &str) -> Check {
     let dots = match text {
         "." => Err("must not be '.'".into()),
         ".." => Err("must not be '..'".into()),
         _ => require(!text.starts_with(".."), "must not start with '..'"),
     };
-    all([max_length(text, 253), DATA_KEY.require(!text.is_empty() && text.bytes().all(is_word_byte)), dots])
+    let is_valid = !text.is_empty() && text.bytes().all(is_name_byte);
+    all([max_length(text, MAX_SUBDOMAIN_BYTES), DATA_KEY.require(is_valid), dots])
 }
 
-/// What any name must satisfy to be part of a URL and of a key in the store.
+/// Checks what every name must satisfy to be a segment of a URL and of a key in the store.
 pub fn path_segment(text: &str) -> Check {
     require(text != ".", "may not be '.'")?;
     require(text != "..", "may not be '..'")?;
     path_segment_prefix(text)
 }
 
+/// Like [`path_segment`], for a `generateName` prefix. A prefix may be `.` or `..`, since more follows.
 pub fn path_segment_prefix(text: &str) -> Check {
     all([require(!text.contains('/'), "may not contain '/'"), require(!text.contains('%'), "may not contain '%'")])
 }
@@ -225,18 +257,18 @@ fn is_dns_subdomain(text: &str) -> bool {
 }
 
 fn is_dns_label(text: &str) -> bool {
-    has_plain_ends(text) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    has_alphanumeric_ends(text) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
-fn is_word(text: &str) -> bool {
-    has_plain_ends(text) && text.bytes().all(is_word_byte)
+fn is_name_part(text: &str) -> bool {
+    has_alphanumeric_ends(text) && text.bytes().all(is_name_byte)
 }
 
-fn is_word_byte(byte: u8) -> bool {
+fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)
 }
 
-fn has_plain_ends(text: &str) -> bool {
-    let plain = |character: char| character.is_ascii_alphanumeric();
-    text.starts_with(plain) && text.ends_with(plain)
+fn has_alphanumeric_ends(text: &str) -> bool {
+    let is_alphanumeric = |character: char| character.is_ascii_alphanumeric();
+    text.starts_with(is_alphanumeric) && text.ends_with(is_alphanumeric)
 }

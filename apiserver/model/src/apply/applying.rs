@@ -1,122 +1,172 @@
-//! Server-side apply, from top to bottom.
+//! The steps of a server-side apply:
+//!
+//! 1. Check the configuration, and lay it over the live object.
+//! 2. Prune the fields that the manager applied last time and that nobody owns any more.
+//! 3. Compare the result with the live object. A change to another manager's field is a conflict, unless it is forced.
+//! 4. Record the new owners.
 
-use crate::ValueExt;
-use crate::status::{Result, Status};
 use serde_json::{Value, json};
 
-use crate::apply::configuration::{self, claims};
-use crate::apply::difference::Reading;
-use crate::apply::entries::{Entries, Entry};
-use crate::apply::merging::{overlay, prune, restate_empty};
-use crate::apply::set::{self, Set};
-use crate::apply::tracking::{Changes, Elsewhere, UNOWNED, record};
-use crate::apply::{FieldManager, MergeSchema, conflicts, last_applied};
+use super::configuration::{self, claimed_fields};
+use super::difference::Zeros;
+use super::entries::{Entry, ManagedFields, Operation};
+use super::field_set::{self, FieldSet};
+use super::overlay::overlay;
+use super::prune::{prune, restore_applied_empties};
+use super::tracking::{Changes, DifferencesByVersion, UNOWNED_FIELDS, record_update};
+use super::{FieldManager, MergeSchema, conflicts, last_applied};
+use crate::ValueExt;
+use crate::status::{Result, Status};
 
-/// Who owns the fields of an object that had no record when it was first applied to.
+/// The manager that is given the existing fields of an object that has no managed fields when it is first applied to.
 const FIRST_OWNER: &str = "before-first-apply";
 
-/// The object, with its `managedFields`, after `configuration` is applied to `live` or to nothing.
-/// It may hold nulls and values in any spelling, so it is to be conformed and defaulted like a client's.
+/// Applies `configuration` to the `live` object, or creates the object, and returns it with its `managedFields`.
+///
+/// With `force`, the manager takes over fields instead of conflicting. The result may hold nulls and values in any
+/// spelling, so the caller must coerce and default it like an object from a client.
 pub fn apply(
-    shape: &MergeSchema,
+    schema: &MergeSchema,
     live: Option<&Value>,
     configuration: &Value,
-    writer: &FieldManager,
+    manager: &FieldManager,
     force: bool,
 ) -> Result<Value> {
-    let mut apply = Apply::begin(shape, live, configuration, writer)?;
-    if let Some(earlier) = apply.take_earlier_claim() {
-        let owned = apply.owned(|_| true);
-        prune(shape, &mut apply.object, &earlier.fields, &owned);
-        restate_empty(&shape.root, &mut apply.object, configuration);
+    let mut apply = PendingApply::begin(schema, live, configuration, manager)?;
+    if let Some(previous) = apply.take_previous_entry() {
+        let owned = apply.owned_fields(|_| true);
+        prune(schema, &mut apply.object, &previous.fields, &owned);
+        restore_applied_empties(&schema.root, &mut apply.object, configuration);
     }
-    apply.finish(Elsewhere::new(), force)
+    apply.finish(DifferencesByVersion::new(), force)
 }
 
-/// An apply whose configuration has been laid over the object. What the applier has given up is still to be removed.
-pub struct Apply<'a> {
-    shape: &'a MergeSchema,
+/// An apply whose configuration has been laid over the object. Pruning and recording the owners are still to be done.
+pub(super) struct PendingApply<'a> {
+    schema: &'a MergeSchema,
     configuration: &'a Value,
-    writer: &'a FieldManager<'a>,
-    /// The stored object, without its `managedFields`.
+    manager: &'a FieldManager<'a>,
+    /// The stored object as Go would write it, without its `managedFields`.
     pub live: Value,
+    /// The result so far.
     pub object: Value,
-    own: Entry,
-    pub others: Entries,
+    /// The applying manager's new entry.
+    entry: Entry,
+    /// The stored entries. After [`Self::take_previous_entry`], they are only those of other managers.
+    pub others: ManagedFields,
 }
 
-impl<'a> Apply<'a> {
+impl<'a> PendingApply<'a> {
     pub fn begin(
-        shape: &'a MergeSchema,
+        schema: &'a MergeSchema,
         live: Option<&Value>,
         configuration: &'a Value,
-        writer: &'a FieldManager<'a>,
+        manager: &'a FieldManager<'a>,
     ) -> Result<Self> {
-        let root = &shape.root;
-        check(shape, live, configuration, writer)?;
-        let nothing = json!({"apiVersion": configuration["apiVersion"], "kind": configuration["kind"]});
-        let mut live = root.as_go(live.unwrap_or(&nothing));
+        validate_configuration(schema, live, configuration, manager)?;
+
+        let empty_object = json!({"apiVersion": configuration["apiVersion"], "kind": configuration["kind"]});
+        let mut live = schema.root.to_go_form(live.unwrap_or(&empty_object));
         let stored = live.get_mut("metadata").map(|metadata| metadata.take_field("managedFields"));
-        let mut others = Entries::stored(stored.unwrap_or_default());
-        if others.0.is_empty() {
-            let first_owner = FieldManager { manager: FIRST_OWNER, ..*writer };
-            record(shape, &nothing, &live, &mut others, &first_owner, Elsewhere::new());
+        let mut others = ManagedFields::from_stored(stored.unwrap_or_default());
+        if others.entries.is_empty() {
+            let first_owner = FieldManager { manager: FIRST_OWNER, ..*manager };
+            record_update(schema, &empty_object, &live, &mut others, &first_owner, DifferencesByVersion::new());
         }
-        others.fit(root, writer.api_version);
+        others.reconcile_with_schema(&schema.root, manager.api_version);
 
-        let mut own = Entry::new(writer, true, claims(root, configuration));
-        writer.reset_fields.iter().for_each(|path| set::cut(&mut own.fields, path));
-        set::subtract(&mut own.fields, &UNOWNED);
+        let mut fields = claimed_fields(&schema.root, configuration);
+        for path in manager.reset_fields {
+            field_set::remove_path(&mut fields, path);
+        }
+        field_set::subtract(&mut fields, &UNOWNED_FIELDS);
+        let entry = Entry::new(manager, Operation::Apply, fields);
+
         let mut object = live.clone();
-        overlay(root, &mut object, configuration);
-        Ok(Self { shape, configuration, writer, live, object, own, others })
+        overlay(&schema.root, &mut object, configuration);
+        Ok(Self { schema, configuration, manager, live, object, entry, others })
     }
 
-    /// Removes the applier's last entry from the others. Gives it unless the applier claims the very same again.
-    pub fn take_earlier_claim(&mut self) -> Option<Entry> {
-        let earlier = self.others.take(&self.own)?;
-        self.own.time.clone_from(&earlier.time);
-        let is_same = earlier.api_version == self.own.api_version && earlier.fields == self.own.fields;
-        if is_same { None } else { Some(earlier) }
+    /// Removes the manager's previous entry from the stored ones, and returns it if there may be something to prune.
+    /// There is nothing to prune if the manager applies the very same fields again.
+    pub fn take_previous_entry(&mut self) -> Option<Entry> {
+        let previous = self.others.take_same_manager(&self.entry)?;
+        self.entry.time.clone_from(&previous.time);
+        let is_unchanged = previous.api_version == self.entry.api_version && previous.fields == self.entry.fields;
+        if is_unchanged { None } else { Some(previous) }
     }
 
-    /// All that may not be removed, as far as the managers of the chosen versions say.
-    pub fn owned(&self, chosen: impl Fn(&str) -> bool) -> Set {
-        let mut owned = UNOWNED.clone();
-        for entry in self.others.0.iter().chain([&self.own]).filter(|entry| chosen(&entry.api_version)) {
-            set::add(&mut owned, entry.fields.clone());
+    /// The fields that must not be pruned, according to the entries whose `apiVersion` passes `counts`.
+    pub fn owned_fields(&self, counts: impl Fn(&str) -> bool) -> FieldSet {
+        let mut owned = UNOWNED_FIELDS.clone();
+        for entry in self.others.entries.iter().chain([&self.entry]) {
+            if counts(&entry.api_version) {
+                field_set::add(&mut owned, entry.fields.clone());
+            }
         }
         owned
     }
 
-    /// Refuses a conflict, or else records the new owners.
-    pub fn finish(self, elsewhere: Elsewhere, force: bool) -> Result<Value> {
-        let Self { shape, configuration, writer, live, mut object, mut own, mut others } = self;
-        let root = &shape.root;
-        let is_kubectl = writer.manager == last_applied::MANAGER;
-        let changes = Changes::between(shape, &live, &object, writer, Reading::Literally, elsewhere);
+    /// Fails on a conflict, and otherwise returns the object with its new `managedFields`.
+    pub fn finish(self, other_versions: DifferencesByVersion, force: bool) -> Result<Value> {
+        let Self { schema, configuration, manager, live, mut object, mut entry, mut others } = self;
+        let is_kubectl = manager.manager == last_applied::KUBECTL;
+
+        let changes = Changes::between(schema, &live, &object, manager, Zeros::Significant, other_versions);
         if !force {
-            let forgiven = || {
+            let exempt_fields = || {
                 if is_kubectl {
-                    last_applied::unchanged_fields(root, &live)
+                    last_applied::unchanged_fields(&schema.root, &live)
                 } else {
-                    Set::new()
+                    FieldSet::new()
                 }
             };
-            conflicts::refuse(&others, &changes, forgiven)?;
+            conflicts::check(&others, &changes, exempt_fields)?;
         }
-        changes.dispossess(&mut others);
+        changes.remove_from_owners(&mut others);
+
         if object != live {
-            own.stamp();
+            entry.set_time_to_now();
         }
         if is_kubectl {
-            last_applied::refresh(&mut object, configuration);
+            last_applied::update_annotation(&mut object, configuration);
         }
-        others.0.push(own);
-        others.fit(root, writer.api_version);
-        others.store(&mut object);
+
+        let mut managed_fields = others;
+        managed_fields.entries.push(entry);
+        managed_fields.reconcile_with_schema(&schema.root, manager.api_version);
+        managed_fields.store_in(&mut object);
         Ok(object)
     }
+}
+
+fn validate_configuration(
+    schema: &MergeSchema,
+    live: Option<&Value>,
+    configuration: &Value,
+    manager: &FieldManager,
+) -> Result<()> {
+    let api_version = configuration["apiVersion"].text();
+    let kind = configuration["kind"].text();
+    let expected_kind = live.and_then(|live| live["kind"].as_str()).unwrap_or(kind);
+    if api_version != manager.api_version || kind.is_empty() || kind != expected_kind {
+        return Err(Status::bad_request(format!("invalid object type: {api_version:.256}, Kind={kind:.256}")));
+    }
+
+    let metadata = &configuration["metadata"];
+    if !metadata["managedFields"].is_null() {
+        return Err(Status::bad_request("metadata.managedFields must be nil"));
+    }
+
+    if let Err(mismatch) = configuration::validate(&schema.root, configuration) {
+        let namespace = metadata["namespace"].text();
+        let name = metadata["name"].text();
+        let object = format!("{namespace:.256}/{name:.256}; {api_version}, Kind={kind:.256}");
+        let message = format!("failed to create typed patch object ({object}): {mismatch}");
+        // Upstream answers 500 although the client is at fault. Without a reason, kubectl prints only the message.
+        return Err(Status { reason: "".into(), ..Status::internal(message) });
+    }
+    Ok(())
 }
 
 /// Why [`merge`] refuses a configuration.
@@ -130,37 +180,21 @@ pub enum MergeError {
     AtomicValues(Vec<String>),
 }
 
-/// Lays `configuration` over `object` with no regard to owners, as an admission policy does.
-/// It may not hold an atomic list or object, which would silently drop what the policy did not know of.
-pub fn merge(shape: &MergeSchema, object: &Value, configuration: &Value) -> std::result::Result<Value, MergeError> {
-    configuration::check(&shape.root, configuration).map_err(MergeError::SchemaMismatch)?;
-    let mut atomic = Vec::new();
-    configuration::find_atomic(&shape.root, configuration, "", &mut atomic);
-    if !atomic.is_empty() {
-        return Err(MergeError::AtomicValues(atomic));
-    }
-    let mut merged = object.clone();
-    overlay(&shape.root, &mut merged, configuration);
-    Ok(merged)
-}
+/// Lays `configuration` over `object` with no regard to owners, as a mutating admission policy does.
+///
+/// The configuration may not hold an atomic list or object. That would replace the whole value, and so silently drop
+/// the parts that the policy does not know of.
+pub fn merge(schema: &MergeSchema, object: &Value, configuration: &Value) -> std::result::Result<Value, MergeError> {
+    configuration::validate(&schema.root, configuration)
+        .map_err(|mismatch| MergeError::SchemaMismatch(mismatch.to_string()))?;
 
-fn check(shape: &MergeSchema, live: Option<&Value>, configuration: &Value, writer: &FieldManager) -> Result<()> {
-    let api_version = configuration["apiVersion"].text();
-    let kind = configuration["kind"].text();
-    let expected_kind = live.and_then(|live| live["kind"].as_str()).unwrap_or(kind);
-    if api_version != writer.api_version || kind.is_empty() || kind != expected_kind {
-        return Err(Status::bad_request(format!("invalid object type: {api_version:.256}, Kind={kind:.256}")));
+    let mut atomic_paths = Vec::new();
+    configuration::find_atomic_values(&schema.root, configuration, "", &mut atomic_paths);
+    if !atomic_paths.is_empty() {
+        return Err(MergeError::AtomicValues(atomic_paths));
     }
-    if !configuration["metadata"]["managedFields"].is_null() {
-        return Err(Status::bad_request("metadata.managedFields must be nil"));
-    }
-    configuration::check(&shape.root, configuration).map_err(|problems| {
-        let [namespace, name] = ["namespace", "name"].map(|field| configuration["metadata"][field].text());
-        let subject = format!("{namespace:.256}/{name:.256}; {api_version}, Kind={kind:.256}");
-        // Upstream's code, though the fault is the client's. It gives no reason, and kubectl then prints the message alone.
-        Status {
-            reason: "".into(),
-            ..Status::internal(format!("failed to create typed patch object ({subject}): {problems}"))
-        }
-    })
+
+    let mut merged = object.clone();
+    overlay(&schema.root, &mut merged, configuration);
+    Ok(merged)
 }

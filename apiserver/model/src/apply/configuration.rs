@@ -1,86 +1,116 @@
-//! An applied document: whether it fits its kind, and which fields it claims.
+//! An applied configuration: whether it fits its schema, and which fields it claims.
+//!
+//! Paths in these messages are structured-merge-diff's, such as `.spec.containers[name="a"]`.
 
 use std::collections::HashSet;
+use std::fmt;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use crate::apply::set::{self, Set};
-use crate::apply::shape::{Expects, Node};
+use super::field_set::{self, FieldSet};
+use super::merge_schema::{Node, ValueType};
 
-/// The most problems reported for one document.
+/// The most problems that are reported for one configuration.
 const MAX_PROBLEMS: usize = 100;
 
-/// `Err` names each place where the document does not fit. It shows no value, which might be a Secret's.
-pub fn check(root: &Node, configuration: &Value) -> Result<(), String> {
-    let mut checker = Checker::default();
-    checker.value(root, configuration);
-    match checker.problems.as_slice() {
-        [] => Ok(()),
-        [only] => Err(only.clone()),
-        several => Err(format!("errors:\n  {}", several.join("\n  "))),
+/// The places where a configuration does not fit its schema. No message shows a value, which might be a Secret's.
+pub(super) struct SchemaMismatch {
+    /// Each is `PATH: PROBLEM`. There is at least one.
+    problems: Vec<String>,
+}
+
+impl fmt::Display for SchemaMismatch {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.problems.as_slice() {
+            [only] => formatter.write_str(only),
+            several => write!(formatter, "errors:\n  {}", several.join("\n  ")),
+        }
+    }
+}
+
+/// Checks that every field is declared and has the right type, and that the items of lists can be told apart.
+pub(super) fn validate(root: &Node, configuration: &Value) -> Result<(), SchemaMismatch> {
+    let mut validator = Validator::default();
+    validator.validate_value(root, configuration);
+    if validator.problems.is_empty() {
+        Ok(())
+    } else {
+        Err(SchemaMismatch { problems: validator.problems })
     }
 }
 
 #[derive(Default)]
-struct Checker {
+struct Validator {
+    /// The path of the value that is being validated.
     path: String,
     problems: Vec<String>,
 }
 
-impl Checker {
-    fn value(&mut self, node: &Node, value: &Value) {
-        match (node.expects, value) {
-            (Expects::List, Value::Array(items)) => self.items(node, items),
-            (Expects::Object | Expects::Anything, Value::Object(fields)) => {
-                for (name, value) in fields {
-                    self.within(&format!(".{name:.256}"), |checker| {
-                        if node.closed && !node.fields.contains_key(name) {
-                            return checker.report("field not declared in schema");
-                        }
-                        checker.value(node.child(name), value);
-                    });
-                }
-            }
+impl Validator {
+    fn validate_value(&mut self, node: &Node, value: &Value) {
+        match (node.value_type, value) {
+            (ValueType::List, Value::Array(items)) => self.validate_items(node, items),
+            (ValueType::Object | ValueType::Any, Value::Object(fields)) => self.validate_fields(node, fields),
             (_, Value::Null)
-            | (Expects::Anything, _)
-            | (Expects::String | Expects::Scalar, Value::String(_))
-            | (Expects::Number | Expects::Scalar, Value::Number(_))
-            | (Expects::Boolean | Expects::Scalar, Value::Bool(_)) => {}
-            (Expects::String, _) => self.report("expected string"),
-            (Expects::Number, _) => self.report("expected numeric (int or float)"),
-            (Expects::Boolean, _) => self.report("expected boolean"),
-            (Expects::Scalar, _) => self.report("expected any scalar"),
-            (Expects::List, _) => self.report("expected list"),
-            (Expects::Object, _) => self.report("expected map"),
+            | (ValueType::Any, _)
+            | (ValueType::String | ValueType::Scalar, Value::String(_))
+            | (ValueType::Number | ValueType::Scalar, Value::Number(_))
+            | (ValueType::Boolean | ValueType::Scalar, Value::Bool(_)) => {}
+            (ValueType::String, _) => self.report("expected string"),
+            (ValueType::Number, _) => self.report("expected numeric (int or float)"),
+            (ValueType::Boolean, _) => self.report("expected boolean"),
+            (ValueType::Scalar, _) => self.report("expected any scalar"),
+            (ValueType::List, _) => self.report("expected list"),
+            (ValueType::Object, _) => self.report("expected map"),
         }
     }
 
-    fn items(&mut self, node: &Node, items: &[Value]) {
+    fn validate_fields(&mut self, node: &Node, fields: &Map<String, Value>) {
+        for (name, value) in fields {
+            self.descend(&format!(".{name:.256}"), |validator| {
+                if node.refuses_undeclared && !node.declares(name) {
+                    validator.report("field not declared in schema");
+                } else {
+                    validator.validate_value(node.child(name), value);
+                }
+            });
+        }
+    }
+
+    fn validate_items(&mut self, node: &Node, items: &[Value]) {
+        if !node.has_owned_items() {
+            for (index, item) in items.iter().enumerate() {
+                self.descend(&format!("[{index}]"), |validator| validator.validate_value(node.item(), item));
+            }
+            return;
+        }
+
         let mut seen = HashSet::new();
         for (index, item) in items.iter().enumerate() {
-            let mut shown = format!("[{index}]");
-            if node.has_items() {
-                if item.is_null() {
-                    return self.report(&format!("element {index}: an item of a set or a keyed list may not be null"));
-                }
-                if !node.keys.is_empty() && (!item.is_object() || node.key_fields(item).next().is_none()) {
-                    return self.report(&format!("element {index}: has none of the key fields {:?}", node.keys));
-                }
-                let step = node.step_to(item);
-                shown = format!("{:.256}", set::show(&step));
-                if !seen.insert(step) {
-                    self.report(&format!("duplicate entries for key {shown}"));
-                }
+            if item.is_null() {
+                self.report(&format!("element {index}: an item of a set or a keyed list may not be null"));
+                return;
             }
-            self.within(&shown, |checker| checker.value(node.item(), item));
+            let has_key = item.is_object() && node.key_fields(item).next().is_some();
+            if !node.keys.is_empty() && !has_key {
+                self.report(&format!("element {index}: has none of the key fields {:?}", node.keys));
+                return;
+            }
+            let element = node.item_element(item);
+            let segment = format!("{:.256}", field_set::describe_element(&element));
+            if !seen.insert(element) {
+                self.report(&format!("duplicate entries for key {segment}"));
+            }
+            self.descend(&segment, |validator| validator.validate_value(node.item(), item));
         }
     }
 
-    fn within(&mut self, step: &str, look: impl FnOnce(&mut Self)) {
-        let length = self.path.len();
-        self.path.push_str(step);
-        look(self);
-        self.path.truncate(length);
+    /// Runs `validate` with `segment` appended to the path.
+    fn descend(&mut self, segment: &str, validate: impl FnOnce(&mut Self)) {
+        let parent_length = self.path.len();
+        self.path.push_str(segment);
+        validate(self);
+        self.path.truncate(parent_length);
     }
 
     fn report(&mut self, problem: &str) {
@@ -90,25 +120,31 @@ impl Checker {
     }
 }
 
-/// The fields that a document claims. A declared object or list that has parts is claimed only through them.
-pub fn claims(node: &Node, value: &Value) -> Set {
-    let mut claimed = Set::new();
+/// The fields and items that a manager comes to own by applying `value`.
+pub(super) fn claimed_fields(node: &Node, value: &Value) -> FieldSet {
+    let mut claimed = FieldSet::new();
     match value {
-        Value::Object(fields) if node.has_fields() => {
+        Value::Object(fields) if node.has_owned_fields() => {
             for (name, value) in fields {
                 let child = node.child(name);
-                let through_parts = node.fields.contains_key(name)
-                    && match value {
-                        Value::Object(fields) => child.has_fields() && !fields.is_empty(),
-                        Value::Array(_) => child.has_items(),
-                        _ => false,
-                    };
-                set::attach(&mut claimed, || set::field_step(name), claims(child, value), !through_parts);
+                let has_owned_parts = match value {
+                    Value::Object(fields) => child.has_owned_fields() && !fields.is_empty(),
+                    Value::Array(_) => child.has_owned_items(),
+                    _ => false,
+                };
+                // A declared field such as `spec` is not itself claimed if its parts are. An entry of a map is.
+                let is_member = !(has_owned_parts && node.declares(name));
+                field_set::insert(
+                    &mut claimed,
+                    || field_set::field_element(name),
+                    claimed_fields(child, value),
+                    is_member,
+                );
             }
         }
-        Value::Array(items) if node.has_items() => {
+        Value::Array(items) if node.has_owned_items() => {
             for item in items {
-                set::attach(&mut claimed, || node.step_to(item), claims(node.item(), item), true);
+                field_set::insert(&mut claimed, || node.item_element(item), claimed_fields(node.item(), item), true);
             }
         }
         _ => {}
@@ -116,19 +152,23 @@ pub fn claims(node: &Node, value: &Value) -> Set {
     claimed
 }
 
-/// Adds the paths of the declared objects and lists in a document that can only be replaced whole.
-pub fn find_atomic(node: &Node, value: &Value, path: &str, found: &mut Vec<String>) {
+/// Adds to `found` the paths of the declared objects and lists in `value` that can only be replaced as a whole.
+pub(super) fn find_atomic_values(node: &Node, value: &Value, path: &str, found: &mut Vec<String>) {
+    if found.len() >= MAX_PROBLEMS {
+        return;
+    }
     match value {
-        _ if found.len() >= MAX_PROBLEMS => {}
         Value::Object(_) | Value::Array(_) if node.atomic => found.push(path.to_owned()),
         Value::Object(fields) => {
-            for (name, value) in fields.iter().filter(|field| node.fields.contains_key(field.0)) {
-                find_atomic(node.child(name), value, &format!("{path}.{name}"), found);
+            for (name, value) in fields {
+                if node.declares(name) {
+                    find_atomic_values(node.child(name), value, &format!("{path}.{name}"), found);
+                }
             }
         }
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
-                find_atomic(node.item(), item, &format!("{path}[{index}]"), found);
+                find_atomic_values(node.item(), item, &format!("{path}[{index}]"), found);
             }
         }
         _ => {}

@@ -1,52 +1,63 @@
-//! Server-side apply, and the record of who owns which field: `metadata.managedFields`.
+//! Server-side apply, and the record of which manager owns which field: `metadata.managedFields`.
 //!
-//! Every write calls either [`apply`] or [`track`], before admission. Built-in and custom kinds differ only in how
-//! their [`MergeSchema`] is made. An object with owners in other [`Versions`] takes [`apply_across`] or [`track_across`]
-//! instead. Nothing here does I/O.
+//! Every write calls one of two functions before admission:
+//! - [`apply`] merges an applied configuration into the object. The manager comes to own exactly the fields that it
+//!   names, and fields that it has stopped naming are removed unless another manager owns them. Changing another
+//!   manager's field is a conflict.
+//! - [`track`] handles any other write. The manager takes over each field that it changes, and never conflicts.
+//!
+//! If an object has owners in other [`Versions`] than the writer's, use [`apply_across`] and [`track_across`] instead.
+//! Built-in and custom kinds differ only in how their [`MergeSchema`] is made.
+//!
+//! The results must equal those of upstream's structured-merge-diff, because both may write the same stored objects.
 
 mod applying;
+mod compile;
 mod configuration;
 mod conflicts;
 mod difference;
 mod entries;
+mod field_set;
 mod last_applied;
-mod merging;
+mod merge_schema;
+mod overlay;
+mod prune;
 mod scale;
-mod set;
-mod shape;
+#[cfg(test)]
+mod tests;
 mod tracking;
 mod versions;
 
 pub use applying::{MergeError, apply, merge};
 pub use entries::is_well_formed;
+pub use merge_schema::MergeSchema;
 pub use scale::{from_scale, to_scale};
-pub use shape::MergeSchema;
 pub use tracking::{restore_timestamps, track};
 pub use versions::{ConversionFuture, Versions, apply_across, track_across};
 
-/// The longest name of a manager, in bytes.
-const MAX_MANAGER: usize = 128;
+/// The longest name that is derived from a user agent.
+const MAX_MANAGER_BYTES: usize = 128;
 
-/// Who writes, and through what.
+/// Who makes a write, and through which version and subresource.
 #[derive(Clone, Copy, Default)]
 pub struct FieldManager<'a> {
+    /// The name under which the write is recorded. See [`manager_name`].
     pub manager: &'a str,
+    /// The version of the request. The manager's fields are recorded by their paths in this version.
     pub api_version: &'a str,
+    /// The subresource of the request, or empty for the main resource.
     pub subresource: &'a str,
-    /// Dotted paths that this write cannot change, and so cannot come to own.
+    /// The dotted paths of the fields that this write cannot change, and so cannot come to own, such as `status`.
     pub reset_fields: &'a [&'a str],
 }
 
-/// The `fieldManager` of a request or, without one, the name of its client's program.
+/// The request's `fieldManager` parameter or, if that is empty, the name of the program in its `User-Agent` header.
 pub fn manager_name(field_manager: &str, user_agent: &str) -> String {
     if !field_manager.is_empty() {
         return field_manager.to_owned();
     }
     let program = user_agent.split('/').next().unwrap_or_default();
     let mut name: String = program.chars().filter(|character| !character.is_control()).collect();
-    name.truncate(name.floor_char_boundary(MAX_MANAGER));
+    name.truncate(name.floor_char_boundary(MAX_MANAGER_BYTES));
     name
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,44 +1,50 @@
-//! The `scale` subresource, whose `spec.replicas` is one field of its parent under another path.
+//! Managed fields for the `scale` subresource.
+//!
+//! A Scale is not stored. Its `spec.replicas` is a field of its parent under another path, so the owners of that field
+//! are copied to the Scale before a write, and copied back afterwards.
 
 use serde_json::Value;
 
-use crate::apply::entries::{Entries, Entry};
-use crate::apply::set;
+use super::entries::{Entry, ManagedFields};
+use super::field_set;
+use crate::ValueExt;
 
-const API_VERSION: &str = "autoscaling/v1";
-const REPLICAS: &str = "spec.replicas";
+const SCALE_API_VERSION: &str = "autoscaling/v1";
+const SCALE_REPLICAS_PATH: &str = "spec.replicas";
 
-/// The `managedFields` of an object's Scale: the owners of the field at `replicas_path`.
+/// The `managedFields` of the Scale of `parent`, whose replica count is at the dotted path `replicas_path`.
 pub fn to_scale(parent: &Value, replicas_path: &str) -> Value {
-    owners(parent, replicas_path, API_VERSION, REPLICAS).write()
+    translate_owners(parent, replicas_path, SCALE_API_VERSION, SCALE_REPLICAS_PATH).into_value()
 }
 
-/// Gives the field at `replicas_path` to those who own it in `scale`, after a write to that.
+/// After a write to `scale`, gives the parent's field at `replicas_path` to the managers that own it in the Scale.
 pub fn from_scale(parent: &mut Value, scale: &Value, replicas_path: &str) {
-    let api_version = parent["apiVersion"].as_str().unwrap_or_default();
-    let mut entries = Entries::of(parent);
-    let replicas = set::only(replicas_path);
-    let mut new_owners = owners(scale, REPLICAS, api_version, replicas_path);
-    for entry in &mut entries.0 {
-        if new_owners.take(entry).is_some() {
-            set::add(&mut entry.fields, replicas.clone());
+    let replicas = field_set::of_path(replicas_path);
+    let mut scale_owners = translate_owners(scale, SCALE_REPLICAS_PATH, parent["apiVersion"].text(), replicas_path);
+
+    let mut managed_fields = ManagedFields::of(parent);
+    for entry in &mut managed_fields.entries {
+        if scale_owners.take_same_manager(entry).is_some() {
+            field_set::add(&mut entry.fields, replicas.clone());
         } else {
-            set::subtract(&mut entry.fields, &replicas);
+            field_set::subtract(&mut entry.fields, &replicas);
         }
     }
-    // Upstream gives these entries no time.
-    entries.0.extend(new_owners.0.into_iter().map(|entry| Entry { time: String::new(), ..entry }));
-    entries.store(parent);
+    // The remaining owners are new to the parent. Upstream gives their entries no time.
+    for entry in scale_owners.entries {
+        managed_fields.entries.push(Entry { time: String::new(), ..entry });
+    }
+    managed_fields.store_in(parent);
 }
 
-/// The owners of the field at `path`, as owners of only the one at `other_path` in `api_version`.
-fn owners(object: &Value, path: &str, api_version: &str, other_path: &str) -> Entries {
-    let field = set::only(path);
-    let other = set::only(other_path);
-    let owners = Entries::of(object).0.into_iter().filter(|entry| !set::common(&entry.fields, &field).is_empty());
-    Entries(
-        owners
-            .map(|entry| Entry { api_version: api_version.to_owned(), fields: other.clone(), ..entry })
-            .collect(),
-    )
+/// Finds the owners of the field at `path`, and gives each an entry that holds only `new_path` in `new_api_version`.
+fn translate_owners(object: &Value, path: &str, new_api_version: &str, new_path: &str) -> ManagedFields {
+    let field = field_set::of_path(path);
+    let mut owners = ManagedFields::of(object);
+    owners.entries.retain(|entry| !field_set::intersection(&entry.fields, &field).is_empty());
+    for entry in &mut owners.entries {
+        entry.api_version = new_api_version.to_owned();
+        entry.fields = field_set::of_path(new_path);
+    }
+    owners
 }

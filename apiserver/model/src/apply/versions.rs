@@ -1,121 +1,154 @@
-//! Writes to an object that has owners in several versions, whose fields have different paths.
+//! Writes to an object that has owners in several versions, in which the same field may have different paths.
 //!
-//! Each owner's fields are named in the version that it wrote. So a write is judged in each of those versions, by
-//! converting the object. The paths of a version that [`Versions`] does not list are taken to be the writer's.
+//! Each manager's fields are named in the version that it wrote. So a write is compared and pruned in each of those
+//! versions, by converting the object. A version that [`Versions`] does not list is taken to have the writer's paths.
 
 use std::pin::Pin;
 
-use crate::status::Result;
 use serde_json::Value;
 
-use crate::apply::applying::Apply;
-use crate::apply::configuration::claims;
-use crate::apply::difference::{Difference, Reading};
-use crate::apply::entries::Entry;
-use crate::apply::merging::{prune, restate_empty};
-use crate::apply::tracking::{Elsewhere, track_with};
-use crate::apply::{FieldManager, MergeSchema, set};
+use super::applying::PendingApply;
+use super::configuration::claimed_fields;
+use super::difference::{Difference, Zeros};
+use super::entries::Entry;
+use super::prune::{prune, restore_applied_empties};
+use super::tracking::{DifferencesByVersion, track_with_versions};
+use super::{FieldManager, MergeSchema, field_set};
+use crate::status::Result;
 
+/// A conversion in progress. It may have to wait for a webhook.
 pub type ConversionFuture<'a> = Pin<Box<dyn Future<Output = Result<Value>> + Send + 'a>>;
 
 /// The versions of one resource, other than the writer's, in which an object has owners.
 pub trait Versions: Sync {
-    /// Each one's `apiVersion` and shape.
+    /// The `apiVersion` and the schema of each version.
     fn shapes(&self) -> Vec<(&str, &MergeSchema)>;
 
-    /// Converts an object of one of them, or of the writer's version, to another. The same version needs no work.
+    /// Converts an object to `api_version`. Both its own version and `api_version` are among these versions or are the
+    /// writer's. An object that has that version already is returned as it is.
     fn convert<'a>(&'a self, object: Value, api_version: &'a str) -> ConversionFuture<'a>;
 }
 
-/// Like [`track`](crate::apply::track). It cannot fail, so that an object can be updated while its conversion is broken.
-pub async fn track_across(
-    shape: &MergeSchema,
-    old: &Value,
-    new: &mut Value,
-    writer: &FieldManager<'_>,
-    versions: &dyn Versions,
-) {
-    let elsewhere = compare(old, new, writer, versions, versions.shapes()).await.unwrap_or_default();
-    track_with(shape, Some(old), new, writer, elsewhere);
+#[derive(Clone, Copy)]
+struct Version<'a> {
+    api_version: &'a str,
+    schema: &'a MergeSchema,
 }
 
-/// Like [`apply`](crate::apply::apply).
+fn list_versions(versions: &dyn Versions) -> Vec<Version<'_>> {
+    versions
+        .shapes()
+        .into_iter()
+        .map(|(api_version, schema)| Version { api_version, schema })
+        .collect()
+}
+
+/// Like [`track`](super::track), for an object that has owners in other versions.
+///
+/// If a conversion fails, all versions are taken to have the same paths, so that the object can still be updated.
+pub async fn track_across(
+    schema: &MergeSchema,
+    old: &Value,
+    new: &mut Value,
+    manager: &FieldManager<'_>,
+    versions: &dyn Versions,
+) {
+    let differences = compare_in_versions(old, new, manager, versions, list_versions(versions)).await;
+    track_with_versions(schema, Some(old), new, manager, differences.unwrap_or_default());
+}
+
+/// Like [`apply`](super::apply), for an object that has owners in other versions. It fails if a conversion fails.
 pub async fn apply_across(
-    shape: &MergeSchema,
+    schema: &MergeSchema,
     live: &Value,
     configuration: &Value,
-    writer: &FieldManager<'_>,
+    manager: &FieldManager<'_>,
     force: bool,
     versions: &dyn Versions,
 ) -> Result<Value> {
-    let mut apply = Apply::begin(shape, Some(live), configuration, writer)?;
-    if let Some(earlier) = apply.take_earlier_claim() {
-        if let Some(pruned) = prune_across(&apply, &earlier, (writer.api_version, shape), versions).await? {
+    let mut apply = PendingApply::begin(schema, Some(live), configuration, manager)?;
+    if let Some(previous) = apply.take_previous_entry() {
+        let writers_version = Version { api_version: manager.api_version, schema };
+        if let Some(pruned) = prune_across(&apply, &previous, writers_version, versions).await? {
             apply.object = pruned;
         }
-        restate_empty(&shape.root, &mut apply.object, configuration);
+        restore_applied_empties(&schema.root, &mut apply.object, configuration);
     }
-    let mut with_owners = versions.shapes();
-    with_owners.retain(|(api_version, _)| apply.others.0.iter().any(|entry| entry.api_version == *api_version));
-    let elsewhere = compare(&apply.live, &apply.object, writer, versions, with_owners).await?;
-    apply.finish(elsewhere, force)
+
+    let mut with_owners = list_versions(versions);
+    with_owners.retain(|version| apply.others.entries.iter().any(|entry| entry.api_version == version.api_version));
+    let differences = compare_in_versions(&apply.live, &apply.object, manager, versions, with_owners).await?;
+    apply.finish(differences, force)
 }
 
-async fn compare(
+async fn compare_in_versions(
     old: &Value,
     new: &Value,
-    writer: &FieldManager<'_>,
-    versions: &dyn Versions,
-    wanted: Vec<(&str, &MergeSchema)>,
-) -> Result<Elsewhere> {
-    let mut elsewhere = Elsewhere::new();
+    manager: &FieldManager<'_>,
+    converter: &dyn Versions,
+    versions: Vec<Version<'_>>,
+) -> Result<DifferencesByVersion> {
+    let mut differences = DifferencesByVersion::new();
     if old == new {
-        return Ok(elsewhere);
+        return Ok(differences);
     }
-    for (api_version, shape) in wanted {
-        let old = versions.convert(old.clone(), api_version).await?;
-        let new = versions.convert(new.clone(), api_version).await?;
-        let difference = Difference::between(&shape.root, &old, &new, Reading::AsGo);
-        elsewhere.insert(api_version.to_owned(), difference.without(writer.reset_fields));
+    for Version { api_version, schema } in versions {
+        let old = converter.convert(old.clone(), api_version).await?;
+        let new = converter.convert(new.clone(), api_version).await?;
+        let difference = Difference::between(&schema.root, &old, &new, Zeros::AsGoWritesThem);
+        differences.insert(api_version.to_owned(), difference.without(manager.reset_fields));
     }
-    Ok(elsewhere)
+    Ok(differences)
 }
 
-/// The object without what the applier claimed `earlier` and nobody claims now. `None` if there is nothing such.
+/// Returns the object without the fields of the manager's `previous` entry that nobody owns in any version, or `None`
+/// if it is clear from the first step that there are none.
 async fn prune_across(
-    apply: &Apply<'_>,
-    earlier: &Entry,
-    writers: (&str, &MergeSchema),
-    versions: &dyn Versions,
+    apply: &PendingApply<'_>,
+    previous: &Entry,
+    writers_version: Version<'_>,
+    converter: &dyn Versions,
 ) -> Result<Option<Value>> {
-    let mut all = versions.shapes();
-    all.push(writers);
-    let place_of = |api_version: &str| all.iter().copied().find(|each| each.0 == api_version).unwrap_or(writers);
-    let owned_in = |api_version: &str| apply.owned(|owners| place_of(owners).0 == api_version);
+    let mut versions = list_versions(converter);
+    versions.push(writers_version);
+    let resolve = |api_version: &str| {
+        versions
+            .iter()
+            .copied()
+            .find(|version| version.api_version == api_version)
+            .unwrap_or(writers_version)
+    };
+    let owned_in =
+        |version: Version| apply.owned_fields(|api_version| resolve(api_version).api_version == version.api_version);
 
-    let (earlier_version, earlier_shape) = place_of(&earlier.api_version);
-    let mut object = versions.convert(apply.object.clone(), earlier_version).await?;
-    let mut owned = owned_in(earlier_version);
+    // First prune in the version of the previous entry, heeding only the owners in that version.
+    let previous_version = resolve(&previous.api_version);
+    let mut object = converter.convert(apply.object.clone(), previous_version.api_version).await?;
+    let mut owned = owned_in(previous_version);
     let mut survivors = object.clone();
-    prune(earlier_shape, &mut survivors, &earlier.fields, &owned);
+    prune(previous_version.schema, &mut survivors, &previous.fields, &owned);
     if survivors == object {
         return Ok(None);
     }
 
-    // The owners in the other versions were not heard yet. What they own is put back, in one version after another.
-    for &(api_version, shape) in &all {
-        if api_version == earlier_version {
+    // Then put back what the owners in each other version own. To do so, start again from the whole object in that
+    // version, and remove all but those fields and the survivors so far.
+    for &version in &versions {
+        if version.api_version == previous_version.api_version {
             continue;
         }
-        let mut kept = owned_in(api_version);
-        set::add(&mut kept, claims(&shape.root, &versions.convert(survivors, api_version).await?));
-        survivors = versions.convert(apply.object.clone(), api_version).await?;
-        let present = claims(&shape.root, &survivors);
-        prune(shape, &mut survivors, &present, &kept);
+        let root = &version.schema.root;
+        let mut kept = owned_in(version);
+        field_set::add(&mut kept, claimed_fields(root, &converter.convert(survivors, version.api_version).await?));
+        survivors = converter.convert(apply.object.clone(), version.api_version).await?;
+        let all_fields = claimed_fields(root, &survivors);
+        prune(version.schema, &mut survivors, &all_fields, &kept);
     }
 
-    // Only what the applier once claimed may go, whatever else the conversions have lost on the way.
-    set::add(&mut owned, claims(&earlier_shape.root, &versions.convert(survivors, earlier_version).await?));
-    prune(earlier_shape, &mut object, &earlier.fields, &owned);
-    versions.convert(object, writers.0).await.map(Some)
+    // The conversions may have lost other fields on the way. So the survivors only decide which of the previous entry's
+    // fields stay, and the result is pruned from the whole object.
+    let survivors = converter.convert(survivors, previous_version.api_version).await?;
+    field_set::add(&mut owned, claimed_fields(&previous_version.schema.root, &survivors));
+    prune(previous_version.schema, &mut object, &previous.fields, &owned);
+    converter.convert(object, writers_version.api_version).await.map(Some)
 }

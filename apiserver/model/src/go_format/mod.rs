@@ -1,9 +1,10 @@
-//! Values as upstream's messages show them: by Go's verbs `%q` and `%v`, or as the JSON of its internal types.
+//! Formats values as they appear in upstream's messages: by Go's verbs `%q` and `%v`, or as Go's JSON.
 //!
-//! Nothing here runs for a valid object.
+//! Clients and their tests match those messages. Apart from `to_go_json`, nothing here runs for a valid object.
 
 mod diff;
 mod go_json;
+mod go_names;
 
 use std::fmt::{self, Write};
 
@@ -11,39 +12,43 @@ use serde_json::Value;
 
 use go_json::Layout;
 
-/// The most of one value, or of one diff, that a message shows.
-const MAX_SHOWN_BYTES: usize = 64 << 10;
+/// The most bytes of one value, or of one diff, that a message shows.
+const MAX_VALUE_BYTES: usize = 64 << 10;
 
-/// A value in the form that it has in a cause.
+/// The offending value of a field error, already formatted. The name is that of the field in apimachinery's error.
+///
+/// The conversion from plain values quotes a string, prints a float as `%v` does, and writes anything else as JSON.
 pub struct BadValue(String);
 
 impl BadValue {
-    /// A struct, or a list of them, by the table's name for it, such as `rbac.v1.RoleRef`.
+    /// Shows a struct, or a list of structs, as the JSON of upstream's internal type.
+    ///
+    /// `type_name` must be the name of a struct in the table of kinds, such as `rbac.v1.RoleRef`.
     pub fn typed(value: &Value, type_name: &str) -> Self {
-        Self::new(go_json::typed(value, type_name, Layout::Compact))
+        Self::truncated(go_json::typed(value, type_name, Layout::Compact))
     }
 
-    /// Any value as JSON. Upstream shows a string so if Go has it behind a pointer, or as a type of its own.
+    /// Shows any value as JSON. Upstream does this for a string that Go has behind a pointer or as a named type.
     pub fn json(value: &Value) -> Self {
-        Self::new(go_json::untyped(value))
+        Self::truncated(go_json::untyped(value))
     }
 
-    /// A struct whose fields, by their Go names, keep their contents private.
+    /// Shows a struct whose fields, given by their Go names, have only private contents: `{"A":{},"B":{}}`.
     pub fn opaque_fields(names: &[&str]) -> Self {
         let fields: Vec<_> = names.iter().map(|name| format!("\"{name}\":{{}}")).collect();
-        Self::new(format!("{{{}}}", fields.join(",")))
+        Self::truncated(format!("{{{}}}", fields.join(",")))
     }
 
-    /// A unified diff of two structs, by the table's name for them.
+    /// Shows a unified diff of two structs. `type_name` is as in [`Self::typed`].
     pub fn diff(old: &Value, new: &Value, type_name: &str) -> Self {
         let old = go_json::typed(old, type_name, Layout::Indented);
         let new = go_json::typed(new, type_name, Layout::Indented);
-        Self::new(diff::unified(&old, &new))
+        Self::truncated(diff::unified(&old, &new))
     }
 
-    fn new(mut text: String) -> Self {
-        if text.len() > MAX_SHOWN_BYTES {
-            text.truncate(text.floor_char_boundary(MAX_SHOWN_BYTES));
+    fn truncated(mut text: String) -> Self {
+        if text.len() > MAX_VALUE_BYTES {
+            text.truncate(text.floor_char_boundary(MAX_VALUE_BYTES));
             text.push_str("...");
         }
         Self(text)
@@ -53,9 +58,9 @@ impl BadValue {
 impl<T: Into<Value>> From<T> for BadValue {
     fn from(value: T) -> Self {
         match value.into() {
-            Value::String(text) => Self::new(Quoted(&text).to_string()),
+            Value::String(text) => Self::truncated(Quoted(&text).to_string()),
             Value::Number(number) if number.is_f64() => {
-                Self::new(GoFloat(number.as_f64().unwrap_or_default()).to_string())
+                Self::truncated(GoFloat(number.as_f64().unwrap_or_default()).to_string())
             }
             other => Self::json(&other),
         }
@@ -66,6 +71,19 @@ impl fmt::Display for BadValue {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.0)
     }
+}
+
+/// Compact JSON with the escapes of Go's encoder, which also escapes the characters that could end a script in HTML.
+pub(crate) fn to_go_json(value: &Value) -> String {
+    const ESCAPED: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
+
+    let mut json = serde_json::to_string(value).expect("any value is JSON");
+    if json.contains(ESCAPED) {
+        for character in ESCAPED {
+            json = json.replace(character, &format!("\\u{:04x}", u32::from(character)));
+        }
+    }
+    json
 }
 
 /// A string as Go's `%q` prints it.
@@ -95,7 +113,8 @@ impl fmt::Display for Quoted<'_> {
     }
 }
 
-/// Rust leaves the same characters unescaped as Go, provided that they do not begin a string.
+/// Whether Go's `%q` leaves a character unescaped. Rust's `escape_debug` agrees with Go, except at the start of a
+/// string, where it also escapes combining marks. So the character is tested after a letter.
 fn is_printable(character: char) -> bool {
     character.is_ascii() || format!("a{character}").escape_debug().count() == 2
 }
@@ -163,6 +182,6 @@ mod tests {
 
     #[test]
     fn a_huge_value_is_cut() {
-        assert_eq!(BadValue::from("a".repeat(1 << 20)).to_string().len(), MAX_SHOWN_BYTES + "...".len());
+        assert_eq!(BadValue::from("a".repeat(1 << 20)).to_string().len(), MAX_VALUE_BYTES + "...".len());
     }
 }

@@ -1,15 +1,18 @@
-//! A list in which an insertion or a removal moves the items of one short chunk, wherever it falls.
+//! A list in which an insertion or a removal moves only the items of one short chunk.
+//!
+//! With a plain vector, a JSON patch of 10,000 insertions at the front of a long list would move the whole list each time.
 
-/// A chunk that grows to twice this is split.
+/// The initial length of a chunk. A chunk that grows to twice this length is split.
 const CHUNK_ITEMS: usize = 512;
 
-pub(super) struct Chunked<T> {
-    /// There is always one. Any may be empty.
+pub(super) struct ChunkedList<T> {
+    /// There is always at least one chunk. Any chunk may be empty.
     chunks: Vec<Vec<T>>,
+    /// The sum of the lengths of the chunks.
     len: usize,
 }
 
-impl<T> Chunked<T> {
+impl<T> ChunkedList<T> {
     pub fn new(mut items: impl ExactSizeIterator<Item = T>) -> Self {
         let len = items.len();
         let chunks = (0..=len / CHUNK_ITEMS).map(|_| items.by_ref().take(CHUNK_ITEMS).collect()).collect();
@@ -29,7 +32,7 @@ impl<T> Chunked<T> {
     }
 
     /// `index` must be below the length.
-    pub fn item(&mut self, index: usize) -> &mut T {
+    pub fn get_mut(&mut self, index: usize) -> &mut T {
         let (chunk, offset) = self.locate(index);
         &mut self.chunks[chunk][offset]
     }
@@ -52,7 +55,7 @@ impl<T> Chunked<T> {
         self.chunks[chunk].remove(offset)
     }
 
-    /// The chunk of an index, and the place in that. The length itself is the end of the last chunk.
+    /// The chunk that holds an index, and the offset in that chunk. The list's length maps to the end of the last chunk.
     fn locate(&self, index: usize) -> (usize, usize) {
         let mut chunk = 0;
         let mut offset = index;

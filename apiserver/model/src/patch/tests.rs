@@ -3,8 +3,8 @@ use serde_json::json;
 use super::*;
 use crate::{ValueExt, table};
 
-fn patched(kind: PatchType, mut object: Value, patch: &Value) -> Result<Value, Error> {
-    apply(kind, &mut object, patch, Some(table::named("core.v1.Pod").unwrap())).map(|()| object)
+fn patched(patch_type: PatchType, mut object: Value, patch: &Value) -> Result<Value, Error> {
+    apply(patch_type, &mut object, patch, Some(table::named("core.v1.Pod").unwrap())).map(|()| object)
 }
 
 /// The containers' names after a patch of a pod that has `a`, `b` and `c`.
@@ -14,6 +14,7 @@ fn containers(spec: Value) -> Option<String> {
     Some(pod["spec"]["containers"].items().iter().map(|container| container["name"].text()).collect())
 }
 
+/// A list with one item for each letter, which is the name of the item.
 fn named(names: &str) -> Value {
     names.chars().map(|name| json!({"name": name})).collect()
 }
@@ -71,7 +72,7 @@ fn json_patches_cannot_grow_or_deepen_without_limit() {
 
 #[test]
 fn json_patches_are_as_lenient_as_upstreams() {
-    for (step, expected) in [
+    for (operation, expected) in [
         (json!({"op": "replace", "path": "/new", "value": 1}), Some(json!({"list": [1, 2], "new": 1}))),
         (json!({"op": "replace", "path": "/new/deeper", "value": 1}), None),
         (json!({"op": "replace", "path": "/list/2", "value": 1}), None),
@@ -83,7 +84,11 @@ fn json_patches_are_as_lenient_as_upstreams() {
         (json!({"op": "remove", "path": "/list/-2"}), Some(json!({"list": [2]}))),
         (json!({"op": "remove", "path": "/list/-3"}), None),
     ] {
-        assert_eq!(patched(PatchType::Json, json!({"list": [1, 2]}), &json!([step])).ok(), expected, "{step}");
+        assert_eq!(
+            patched(PatchType::Json, json!({"list": [1, 2]}), &json!([operation])).ok(),
+            expected,
+            "{operation}"
+        );
     }
 }
 
@@ -124,28 +129,28 @@ fn operations_on_a_long_list_agree_with_a_vector() {
     let mut random = fastrand::Rng::with_seed(seed);
     let start: Vec<usize> = (0..3000).collect();
     let mut expected = start.clone();
-    let mut steps = Vec::new();
+    let mut operations = Vec::new();
     for value in 0..9000 {
         // Most fall near the front, so that one part of the list first outgrows its chunk and then runs empty.
         let index = random.usize(..if value % 8 == 0 { expected.len() } else { 50 });
         let path = format!("/list/{index}");
         if value % 5 == 0 {
-            steps.push(json!({"op": "test", "path": path, "value": expected[index]}));
+            operations.push(json!({"op": "test", "path": path, "value": expected[index]}));
         } else if value < 4000 {
             expected.insert(index, value);
-            steps.push(json!({"op": "add", "path": path, "value": value}));
+            operations.push(json!({"op": "add", "path": path, "value": value}));
         } else {
             expected.remove(index);
-            steps.push(json!({"op": "remove", "path": path}));
+            operations.push(json!({"op": "remove", "path": path}));
         }
     }
-    steps.push(json!({"op": "test", "path": "", "value": {"list": expected}}));
-    assert_eq!(patched(PatchType::Json, json!({"list": start}), &steps.into()), Ok(json!({"list": expected})));
+    operations.push(json!({"op": "test", "path": "", "value": {"list": expected}}));
+    assert_eq!(patched(PatchType::Json, json!({"list": start}), &operations.into()), Ok(json!({"list": expected})));
 }
 
 #[test]
 fn a_failed_operation_is_explained_as_upstream_does_it() {
-    for (step, message) in [
+    for (operation, message) in [
         (
             json!({"op": "add", "path": "/a/b", "value": 1}),
             r#"add operation does not apply: doc is missing path: "/a/b": missing value"#,
@@ -157,7 +162,7 @@ fn a_failed_operation_is_explained_as_upstream_does_it() {
         (json!({"op": "test", "path": "/a", "value": 1}), "testing value /a failed: test failed"),
         (json!({"op": "put", "path": "/a"}), "Unexpected kind: put"),
     ] {
-        assert_eq!(patched(PatchType::Json, json!({}), &json!([step])).unwrap_err().to_string(), message);
+        assert_eq!(patched(PatchType::Json, json!({}), &json!([operation])).unwrap_err().to_string(), message);
     }
 }
 

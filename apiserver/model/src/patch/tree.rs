@@ -1,22 +1,28 @@
-//! A document while a JSON patch edits it. Only the objects and lists on an operation's path are taken apart.
+//! A document while a JSON patch edits it.
+//!
+//! An operation opens the objects and lists on its path, which turns them into containers that are cheap to edit. The
+//! rest of the document stays as it was parsed.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::chunked::Chunked;
+use super::chunked::ChunkedList;
 
+/// A value of the document.
 pub(super) enum Node {
+    /// A value that no operation has gone into.
     Closed(Value),
+    /// An object or a list that an operation has gone into.
     Open(Container),
 }
 
 pub(super) enum Container {
     Object(BTreeMap<String, Node>),
-    List(Chunked<Node>),
+    List(ChunkedList<Node>),
 }
 
-/// Why the last step of a path does not fit its container.
+/// Why the last segment of a pointer does not fit its container.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum KeyError {
     #[error("Unable to remove nonexistent key: {0}: missing value")]
@@ -28,7 +34,7 @@ pub(super) enum KeyError {
 }
 
 impl Node {
-    /// `None` for a scalar.
+    /// Turns an object or a list into a container, if it is not one yet. Returns `None` for a scalar.
     pub fn open(&mut self) -> Option<&mut Container> {
         match self {
             Self::Closed(Value::Object(fields)) => {
@@ -37,7 +43,7 @@ impl Node {
             }
             Self::Closed(Value::Array(items)) => {
                 let items = std::mem::take(items).into_iter().map(Self::Closed);
-                *self = Self::Open(Container::List(Chunked::new(items)));
+                *self = Self::Open(Container::List(ChunkedList::new(items)));
             }
             _ => {}
         }
@@ -81,19 +87,22 @@ impl Node {
 }
 
 impl Container {
-    /// `None` for a key that an object lacks.
+    /// Returns `None` for a key that an object lacks. An index that a list lacks is an error.
     pub fn get(&mut self, key: &str) -> Result<Option<&mut Node>, KeyError> {
         match self {
             Self::Object(fields) => Ok(fields.get_mut(key)),
-            Self::List(items) => Ok(Some(items.item(index(key, items.len())?))),
+            Self::List(items) => Ok(Some(items.get_mut(parse_index(key, items.len())?))),
         }
     }
 
+    /// Sets a field of an object, or inserts an item into a list. The key `-` stands for the end of a list.
     pub fn add(&mut self, key: &str, node: Node) -> Result<(), KeyError> {
         match self {
-            Self::Object(fields) => drop(fields.insert(key.to_owned(), node)),
+            Self::Object(fields) => {
+                fields.insert(key.to_owned(), node);
+            }
             Self::List(items) if key == "-" => items.insert(items.len(), node),
-            Self::List(items) => items.insert(index(key, items.len() + 1)?, node),
+            Self::List(items) => items.insert(parse_index(key, items.len() + 1)?, node),
         }
         Ok(())
     }
@@ -101,17 +110,17 @@ impl Container {
     pub fn remove(&mut self, key: &str) -> Result<Node, KeyError> {
         match self {
             Self::Object(fields) => fields.remove(key).ok_or_else(|| KeyError::Absent(key.to_owned())),
-            Self::List(items) => Ok(items.remove(index(key, items.len())?)),
+            Self::List(items) => Ok(items.remove(parse_index(key, items.len())?)),
         }
     }
 }
 
-/// One of `places`. A negative index counts from the end.
-fn index(key: &str, places: usize) -> Result<usize, KeyError> {
+/// Reads an index below `limit`. A negative index counts back from `limit`.
+fn parse_index(key: &str, limit: usize) -> Result<usize, KeyError> {
     let given: i64 = key.parse().map_err(|_| KeyError::NotAnIndex(key.to_owned()))?;
-    let from_start = if given < 0 { given + places as i64 } else { given };
+    let from_start = if given < 0 { given + limit as i64 } else { given };
     usize::try_from(from_start)
         .ok()
-        .filter(|index| *index < places)
+        .filter(|index| *index < limit)
         .ok_or(KeyError::OutOfRange(given))
 }

@@ -102,18 +102,16 @@ fn upstream_samples_convert_both_ways() {
             claim.set("apiVersion", "v1");
         }
         let message = encode(&object, schema);
-        let sealed = Envelope { message: &message, ..sample }.encode();
-        // Free-form JSON is carried as text, in which we sort the keys.
-        let free_form = expected.to_string().contains("example.com/v1");
-        let same = if free_form {
-            sealed.len() == stored.len()
+        let encoded = Envelope { message: &message, ..sample }.encode();
+        // Free-form JSON is carried as text, in which we sort the keys, so only the length can be compared.
+        let has_free_form = expected.to_string().contains("example.com/v1");
+        let bytes_match = if has_free_form {
+            encoded.len() == stored.len()
         } else {
-            sealed == stored
+            encoded == stored
         };
-        if !(same
-            && strict_errors.messages.is_empty()
-            && [sample.message, &message].iter().all(|m| decoded(m, schema) == expected))
-        {
+        let json_matches = decoded(sample.message, schema) == expected && decoded(&message, schema) == expected;
+        if !(bytes_match && json_matches && strict_errors.messages.is_empty()) {
             failures.push(expected["kind"].text().to_owned());
         }
         checked += 1;

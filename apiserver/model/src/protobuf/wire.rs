@@ -1,21 +1,29 @@
-//! Protobuf's fields, without a schema.
+//! Reads and writes the fields of protobuf messages, without a schema.
 
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint, encoded_len_varint, key_len};
 
 use crate::DecodeError;
 
+/// The longest encoding of a 64-bit integer.
+const MAX_VARINT_BYTES: usize = 10;
+
+/// The value of a field, as far as its wire type tells.
 #[derive(Clone, Copy)]
 pub enum Wire<'a> {
-    /// Reads as zero or as empty.
+    /// The message has no such field. It reads as zero or as empty.
     Absent,
+    /// An integer or a boolean.
     Varint(u64),
+    /// A string, bytes, a nested message or a packed list.
     Bytes(&'a [u8]),
+    /// A fixed field of 64 bits. In Kubernetes' types those are all floats.
     Double(f64),
-    /// Of 32 bits. No kind has such a field, so its value is skipped.
+    /// A fixed field of 32 bits. No kind has such a field, so its value is skipped.
     Fixed,
 }
 
 impl<'a> Wire<'a> {
+    /// The content of a length-delimited field. Any other wire type is an error.
     pub fn bytes(self) -> Result<&'a [u8], DecodeError> {
         match self {
             Self::Absent => Ok(&[]),
@@ -24,6 +32,7 @@ impl<'a> Wire<'a> {
         }
     }
 
+    /// The value of a varint field, as a signed integer. Any other wire type is an error.
     pub fn integer(self) -> Result<i64, DecodeError> {
         match self {
             Self::Absent => Ok(0),
@@ -33,35 +42,49 @@ impl<'a> Wire<'a> {
     }
 }
 
-/// The fields of a message, with their numbers.
-pub struct Reader<'a>(pub &'a [u8]);
+/// Reads the fields of a message in the order in which they are written.
+pub struct Reader<'a>(
+    /// The part of the message that has not been read yet.
+    pub &'a [u8],
+);
 
 impl<'a> Reader<'a> {
-    /// The last occurrence of a field, which is the one that counts.
-    pub fn last(message: &'a [u8], wanted: u32) -> Result<Wire<'a>, DecodeError> {
+    /// Finds the last occurrence of a field in `message`. In protobuf, that one counts unless the field is repeated.
+    pub fn last(message: &'a [u8], field_number: u32) -> Result<Wire<'a>, DecodeError> {
         let mut reader = Self(message);
-        let mut found = Wire::Absent;
+        let mut last = Wire::Absent;
         while let Some((number, value)) = reader.field()? {
-            if number == wanted {
-                found = value;
+            if number == field_number {
+                last = value;
             }
         }
-        Ok(found)
+        Ok(last)
     }
 
+    /// Reads the next field's number and value, or returns `None` at the end of the message.
     pub fn field(&mut self) -> Result<Option<(u32, Wire<'a>)>, DecodeError> {
-        if self.0.is_empty() {
+        if self.is_at_end() {
             return Ok(None);
         }
         let (number, wire_type) = decode_key(&mut self.0).map_err(DecodeError::from_display)?;
         let value = match wire_type {
             WireType::Varint => Wire::Varint(self.varint()?),
-            WireType::LengthDelimited => Wire::Bytes(self.varint().and_then(|length| self.take(length))?),
+            WireType::LengthDelimited => {
+                let length = self.varint()?;
+                Wire::Bytes(self.take(length)?)
+            }
             WireType::SixtyFourBit => Wire::Double(f64::from_le_bytes(self.take(8)?.try_into().unwrap_or_default())),
-            WireType::ThirtyTwoBit => self.take(4).map(|_| Wire::Fixed)?,
+            WireType::ThirtyTwoBit => {
+                self.take(4)?;
+                Wire::Fixed
+            }
             WireType::StartGroup | WireType::EndGroup => return Err(malformed("groups are not supported")),
         };
         Ok(Some((number, value)))
+    }
+
+    pub(super) fn is_at_end(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(super) fn varint(&mut self) -> Result<u64, DecodeError> {
@@ -74,8 +97,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub(super) fn malformed(cause: &str) -> DecodeError {
-    DecodeError(format!("malformed protobuf: {cause}"))
+pub(super) fn malformed(problem: &str) -> DecodeError {
+    DecodeError(format!("malformed protobuf: {problem}"))
 }
 
 pub(super) fn put_integer(out: &mut Vec<u8>, number: u32, value: i64) {
@@ -88,37 +111,42 @@ pub(super) fn put_double(out: &mut Vec<u8>, number: u32, value: f64) {
     out.extend_from_slice(&value.to_le_bytes());
 }
 
-/// Begins a field whose `length` bytes the caller writes next.
+/// Begins a length-delimited field. The caller writes its `length` bytes next.
 pub fn put_header(out: &mut Vec<u8>, number: u32, length: usize) {
     encode_key(number, WireType::LengthDelimited, out);
     encode_varint(length as u64, out);
 }
 
+/// Writes a whole length-delimited field.
 pub fn put_bytes(out: &mut Vec<u8>, number: u32, bytes: &[u8]) {
     put_header(out, number, bytes.len());
     out.extend_from_slice(bytes);
 }
 
-/// The size of a field that holds `length` bytes.
+/// The encoded size, with its header, of a length-delimited field that holds `length` bytes.
 pub fn field_size(number: u32, length: usize) -> usize {
     key_len(number) + encoded_len_varint(length as u64) + length
 }
 
-/// Writes a field whose length is known only once `write` has run.
-pub(super) fn put_nested(out: &mut Vec<u8>, number: u32, write: impl FnOnce(&mut Vec<u8>)) {
-    // Most lengths take one byte. A longer one pushes the content along.
+/// Writes a length-delimited field whose length is known only once `write_content` has run.
+pub(super) fn put_nested(out: &mut Vec<u8>, number: u32, write_content: impl FnOnce(&mut Vec<u8>)) {
+    // Reserve one byte for the length, which is enough for most fields.
     put_header(out, number, 0);
-    let start = out.len();
-    write(out);
-    let length = out.len() - start;
+    let content_start = out.len();
+    let length_start = content_start - 1;
+    write_content(out);
+
+    let length = out.len() - content_start;
     if length < 0x80 {
-        out[start - 1] = length as u8;
-    } else {
-        let mut varint = [0; 10];
-        let size = encoded_len_varint(length as u64);
-        encode_varint(length as u64, &mut &mut varint[..]);
-        out.extend_from_slice(&varint[1..size]);
-        out.copy_within(start..start + length, start - 1 + size);
-        out[start - 1..][..size].copy_from_slice(&varint[..size]);
+        out[length_start] = length as u8;
+        return;
     }
+
+    // The length needs more bytes, so the content moves along to make room for them.
+    let mut varint = [0; MAX_VARINT_BYTES];
+    encode_varint(length as u64, &mut &mut varint[..]);
+    let varint = &varint[..encoded_len_varint(length as u64)];
+    out.resize(out.len() + varint.len() - 1, 0);
+    out.copy_within(content_start..content_start + length, length_start + varint.len());
+    out[length_start..][..varint.len()].copy_from_slice(varint);
 }

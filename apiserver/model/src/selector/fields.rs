@@ -1,44 +1,63 @@
-//! Field selectors: `a=b,c!=d`, where a backslash protects `\`, `,` and `=` in a value.
+//! Field selectors, such as `a=b,c!=d`. In a value, a backslash escapes `\`, `,` and `=`.
+//!
+//! Which fields a resource can be selected by is left to its kind.
 
 use crate::DecodeError;
 
+/// One requirement of a field selector.
 #[derive(Debug, PartialEq, Eq)]
 pub struct FieldTerm {
+    /// The field's path, such as `spec.nodeName`.
     pub field: String,
+    /// True for `=` and `==`, and false for `!=`.
     pub equal: bool,
+    /// The value to compare with, without its escapes.
     pub value: String,
 }
 
-pub fn parse_fields(text: &str) -> Result<Vec<FieldTerm>, DecodeError> {
-    let mut escaped = false;
-    let terms = text.split(|character| {
-        let separates = character == ',' && !escaped;
-        escaped = character == '\\' && !escaped;
-        separates
-    });
-    let invalid = |term| DecodeError(format!("invalid field selector {text:?}: cannot understand {term:?}"));
-    terms
-        .filter(|term| !term.is_empty())
-        .map(|term| parse_term(term).ok_or_else(|| invalid(term)))
-        .collect()
+/// Reads a `fieldSelector` parameter into terms that must all hold. Empty terms are skipped.
+pub fn parse_fields(selector: &str) -> Result<Vec<FieldTerm>, DecodeError> {
+    let mut terms = Vec::new();
+    for text in split_terms(selector).filter(|text| !text.is_empty()) {
+        let Some(term) = parse_term(text) else {
+            return Err(DecodeError(format!("invalid field selector {selector:?}: cannot understand {text:?}")));
+        };
+        terms.push(term);
+    }
+    Ok(terms)
 }
 
-fn parse_term(term: &str) -> Option<FieldTerm> {
-    let (left, right) = term.split_once('=')?;
-    let (field, equal, right) = match left.strip_suffix('!') {
-        Some(field) => (field, false, right),
-        None => (left, true, right.strip_prefix('=').unwrap_or(right)),
-    };
-    let mut value = String::new();
-    let mut characters = right.chars();
-    while let Some(character) = characters.next() {
-        value.push(match character {
-            '\\' => characters.next().filter(|next| matches!(next, '\\' | ',' | '='))?,
-            '=' => return None,
-            plain => plain,
-        });
+/// Splits a selector at each comma that is not escaped.
+fn split_terms(selector: &str) -> impl Iterator<Item = &str> {
+    let mut is_escaped = false;
+    selector.split(move |character| {
+        let is_separator = character == ',' && !is_escaped;
+        is_escaped = character == '\\' && !is_escaped;
+        is_separator
+    })
+}
+
+fn parse_term(text: &str) -> Option<FieldTerm> {
+    let (left, right) = text.split_once('=')?;
+    if let Some(field) = left.strip_suffix('!') {
+        return Some(FieldTerm { field: field.to_owned(), equal: false, value: unescape(right)? });
     }
-    Some(FieldTerm { field: field.to_owned(), equal, value })
+    let value = right.strip_prefix('=').unwrap_or(right);
+    Some(FieldTerm { field: left.to_owned(), equal: true, value: unescape(value)? })
+}
+
+/// Returns `None` for an unknown escape, and for an `=` that is not escaped.
+fn unescape(escaped: &str) -> Option<String> {
+    let mut value = String::new();
+    let mut characters = escaped.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => value.push(characters.next().filter(|next| matches!(next, '\\' | ',' | '='))?),
+            '=' => return None,
+            _ => value.push(character),
+        }
+    }
+    Some(value)
 }
 
 #[cfg(test)]

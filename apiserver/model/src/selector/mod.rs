@@ -1,4 +1,4 @@
-//! Label and field selectors, as they are written in a URL.
+//! Label and field selectors, both as a query string has them and as objects hold them.
 
 mod fields;
 mod labels;

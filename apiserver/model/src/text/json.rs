@@ -1,4 +1,7 @@
-//! Reads and writes JSON as Go does: broken Unicode is replaced, and a syntax error has Go's words.
+//! Reads and writes JSON as Go does.
+//!
+//! serde_json does the parsing. On top of it, the reader records duplicate keys, charges a [`Budget`], and replaces
+//! broken Unicode, which serde_json refuses and Go accepts.
 
 use std::{fmt, io};
 
@@ -8,46 +11,66 @@ use serde_json::ser::{CompactFormatter, Formatter};
 use serde_json::{Map, Value, map};
 
 use super::Document;
-use crate::DecodeError;
-use crate::FieldPath;
+use super::json_errors::translate;
 use crate::budget::Budget;
-use crate::fields::StrictErrors;
+use crate::{DecodeError, FieldPath, StrictErrors};
 
-pub(super) fn read(bytes: &[u8], budget: fn() -> Budget) -> Result<Document, DecodeError> {
-    parse(bytes, budget()).or_else(|error| match repair_unicode(bytes) {
-        Some(repaired) if error.is_syntax() => parse(&repaired, budget()).map_err(|error| explain(&repaired, &error)),
-        _ => Err(explain(bytes, &error)),
-    })
+/// The length of an escape such as `\ud83d`.
+const UNICODE_ESCAPE_BYTES: usize = 6;
+
+/// `new_budget` is a function because a document with broken Unicode is parsed twice.
+pub(super) fn read(bytes: &[u8], new_budget: fn() -> Budget) -> Result<Document, DecodeError> {
+    let error = match parse(bytes, new_budget()) {
+        Ok(document) => return Ok(document),
+        Err(error) => error,
+    };
+    if error.is_syntax()
+        && let Some(repaired) = repair_unicode(bytes)
+    {
+        return parse(&repaired, new_budget()).map_err(|error| translate(&repaired, &error));
+    }
+    Err(translate(bytes, &error))
+}
+
+/// Writes compact JSON in which a whole number of up to 21 digits has no exponent, so that clients read an integer.
+pub fn to_json(value: &Value) -> String {
+    let mut serializer = serde_json::Serializer::with_formatter(Vec::with_capacity(128), GoNumbers);
+    value.serialize(&mut serializer).expect("a vector takes any value");
+    String::from_utf8(serializer.into_inner()).expect("JSON is UTF-8")
 }
 
 fn parse(bytes: &[u8], mut budget: Budget) -> serde_json::Result<Document> {
     let mut strict_errors = StrictErrors::default();
     let mut deserializer = serde_json::Deserializer::from_slice(bytes);
-    let value = Reader { path: &FieldPath::ROOT, strict_errors: &mut strict_errors, budget: &mut budget }
-        .deserialize(&mut deserializer)?;
+    let reader = ValueReader { path: &FieldPath::ROOT, strict_errors: &mut strict_errors, budget: &mut budget };
+    let value = reader.deserialize(&mut deserializer)?;
     deserializer.end()?;
     Ok(Document { value, strict_errors })
 }
 
-/// Puts U+FFFD for each byte that is not UTF-8 and each escaped half of a surrogate pair. `None` if there is neither.
+/// Puts U+FFFD in place of each byte that is not UTF-8, and of each escaped surrogate that lacks its other half.
+/// Returns `None` if there is nothing to replace.
 fn repair_unicode(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut text = replace_invalid_bytes(bytes).into_bytes();
-    let mut at = 0;
-    while at < text.len() {
-        at += match escaped_unit(&text[at..]) {
-            Some(0xD800..=0xDBFF) if matches!(escaped_unit(&text[at + 6..]), Some(0xDC00..=0xDFFF)) => 12,
+    let mut position = 0;
+    while position < text.len() {
+        let rest = &mut text[position..];
+        let is_low_surrogate = |text: &[u8]| matches!(escaped_code_unit(text), Some(0xDC00..=0xDFFF));
+        position += match escaped_code_unit(rest) {
+            Some(0xD800..=0xDBFF) if is_low_surrogate(&rest[UNICODE_ESCAPE_BYTES..]) => 2 * UNICODE_ESCAPE_BYTES,
             Some(0xD800..=0xDFFF) => {
-                text[at..at + 6].copy_from_slice(br"\ufffd");
-                6
+                rest[..UNICODE_ESCAPE_BYTES].copy_from_slice(br"\ufffd");
+                UNICODE_ESCAPE_BYTES
             }
-            _ if text[at] == b'\\' => 2,
+            // The escaped character may be another backslash, which must not be taken for the start of an escape.
+            _ if rest[0] == b'\\' => 2,
             _ => 1,
         };
     }
     (text != bytes).then_some(text)
 }
 
-/// Unlike `String::from_utf8_lossy`, this gives one U+FFFD for every byte of a cut-off character.
+/// Like `String::from_utf8_lossy`, but gives one U+FFFD for every byte of a truncated character, as Go does.
 pub(super) fn replace_invalid_bytes(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -57,88 +80,40 @@ pub(super) fn replace_invalid_bytes(bytes: &[u8]) -> String {
     text
 }
 
-/// The UTF-16 unit of a leading `\uXXXX`.
-fn escaped_unit(text: &[u8]) -> Option<u16> {
+/// The UTF-16 code unit of the `\uXXXX` escape with which `text` begins, if it begins with one.
+fn escaped_code_unit(text: &[u8]) -> Option<u16> {
     let digits = text.strip_prefix(br"\u")?.get(..4)?;
     u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
 }
 
-fn explain(bytes: &[u8], error: &serde_json::Error) -> DecodeError {
-    if error.is_eof() {
-        return DecodeError("unexpected end of JSON input".to_owned());
-    }
-    let earlier_lines = bytes.split_inclusive(|byte| *byte == b'\n').take(error.line().saturating_sub(1));
-    let read = earlier_lines.map(<[u8]>::len).sum::<usize>() + error.column();
-    let (&culprit, before) = bytes.get(..read).and_then(<[u8]>::split_last).unwrap_or((&b' ', &[]));
-    // serde_json tells its kinds of syntax error apart only in words.
-    let words = error.to_string();
-    let place = match words.split(" at line").next().unwrap_or_default() {
-        limit if error.is_data() => return DecodeError(limit.to_owned()),
-        "number out of range" => {
-            return DecodeError("json: cannot unmarshal number into Go value of type float64".into());
-        }
-        "recursion limit exceeded" => "exceeded max depth",
-        "expected ident" => &place_in_literal(before),
-        "expected `:`" => "after object key",
-        "expected `,` or `}`" => "after object key:value pair",
-        "expected `,` or `]`" => "after array element",
-        "key must be a string" => "looking for beginning of object key string",
-        "trailing comma" if culprit == b'}' => "looking for beginning of object key string",
-        "trailing characters" => "after top-level value",
-        "invalid escape" => "in string escape code",
-        "invalid number" if culprit.is_ascii_digit() => "after object key:value pair",
-        "invalid number" => "in numeric literal",
-        control if control.starts_with("control character") => "in string literal",
-        _ => "looking for beginning of value",
-    };
-    let shown = match culprit {
-        b'"' | 0xA1.. => char::from(culprit).to_string(),
-        _ => culprit.escape_ascii().to_string(),
-    };
-    DecodeError(format!("invalid character '{shown}' {place}"))
-}
-
-/// `before` ends with the beginning of `true`, `false` or `null`.
-fn place_in_literal(before: &[u8]) -> String {
-    let begun = before.rsplit(|byte| !byte.is_ascii_lowercase()).next().unwrap_or_default();
-    let literal = ["true", "false", "null"].into_iter().find(|literal| literal.as_bytes().starts_with(begun));
-    let literal = literal.unwrap_or_default();
-    format!("in literal {literal} (expecting '{}')", literal.chars().nth(begun.len()).unwrap_or(' '))
-}
-
-/// Compact JSON in which a whole number of up to 21 digits has no exponent, so that clients read it as an integer.
-pub fn to_json(value: &Value) -> String {
-    let mut serializer = serde_json::Serializer::with_formatter(Vec::with_capacity(128), GoNumbers);
-    value.serialize(&mut serializer).expect("a vector takes any value");
-    String::from_utf8(serializer.into_inner()).expect("JSON is UTF-8")
-}
-
+/// serde_json's compact format, except that large floats are written in digits, as Go writes them.
 struct GoNumbers;
 
 impl Formatter for GoNumbers {
     fn write_f64<W: ?Sized + io::Write>(&mut self, writer: &mut W, number: f64) -> io::Result<()> {
-        // Digits that fit 64 bits would be read back as an integer, and so as another value than this one.
-        let is_past_integers = number < i64::MIN as f64 || number >= u64::MAX as f64;
-        if is_past_integers && number.abs() < 1e21 {
+        // Digits that fit 64 bits would be read back as an integer, which does not equal the float.
+        let exceeds_64_bits = number < i64::MIN as f64 || number >= u64::MAX as f64;
+        if exceeds_64_bits && number.abs() < 1e21 {
             return write!(writer, "{number}");
         }
         CompactFormatter.write_f64(writer, number)
     }
 }
 
-struct Reader<'a> {
+/// Builds the value at `path`.
+struct ValueReader<'a> {
     path: &'a FieldPath<'a>,
     strict_errors: &'a mut StrictErrors,
     budget: &'a mut Budget,
 }
 
-impl Reader<'_> {
-    fn at<'b>(&'b mut self, path: &'b FieldPath<'b>) -> Reader<'b> {
-        Reader { path, strict_errors: self.strict_errors, budget: self.budget }
+impl ValueReader<'_> {
+    fn child<'b>(&'b mut self, path: &'b FieldPath<'b>) -> ValueReader<'b> {
+        ValueReader { path, strict_errors: self.strict_errors, budget: self.budget }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Reader<'_> {
+impl<'de> DeserializeSeed<'de> for ValueReader<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -146,31 +121,41 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
     }
 }
 
-macro_rules! scalars {
-    ($($method:ident($type:ty)),*) => {$(
-        fn $method<E: de::Error>(self, value: $type) -> Result<Value, E> {
-            Ok(value.into())
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for Reader<'_> {
+impl<'de> Visitor<'de> for ValueReader<'_> {
     type Value = Value;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a JSON value")
     }
 
-    scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
-
     fn visit_unit<E: de::Error>(self) -> Result<Value, E> {
         Ok(Value::Null)
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E: de::Error>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut access: A) -> Result<Value, A::Error> {
         let path = self.path;
         let mut items = Vec::new();
-        while let Some(item) = access.next_element_seed(self.at(&FieldPath::Index(path, items.len())))? {
+        while let Some(item) = access.next_element_seed(self.child(&FieldPath::Index(path, items.len())))? {
             self.budget.charge_item(&item).map_err(de::Error::custom)?;
             items.push(item);
         }
@@ -181,13 +166,15 @@ impl<'de> Visitor<'de> for Reader<'_> {
         let path = self.path;
         let mut fields = Map::new();
         while let Some(key) = access.next_key::<String>()? {
-            let value = access.next_value_seed(self.at(&FieldPath::Field(path, &key)))?;
+            let value = access.next_value_seed(self.child(&FieldPath::Field(path, &key)))?;
             self.budget.charge_field(&value).map_err(de::Error::custom)?;
             match fields.entry(key) {
-                map::Entry::Vacant(slot) => drop(slot.insert(value)),
-                map::Entry::Occupied(mut slot) => {
-                    self.strict_errors.add("duplicate", &FieldPath::Field(path, slot.key()));
-                    slot.insert(value);
+                map::Entry::Vacant(entry) => {
+                    entry.insert(value);
+                }
+                map::Entry::Occupied(mut entry) => {
+                    self.strict_errors.add_duplicate(&FieldPath::Field(path, entry.key()));
+                    entry.insert(value);
                 }
             }
         }

@@ -4,40 +4,40 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::json::replace_invalid_bytes;
-use crate::DecodeError;
+use super::yaml_errors::YamlError;
 
-/// A scalar with neither quotes nor a tag.
-pub(super) fn plain(text: &str) -> Result<Value, DecodeError> {
-    let unsupported = |name| Err(DecodeError(format!("json: unsupported value: {name}")));
-    Ok(match text {
-        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => true.into(),
-        "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => false.into(),
-        ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => return unsupported("+Inf"),
-        "-.inf" | "-.Inf" | "-.INF" => return unsupported("-Inf"),
-        ".nan" | ".NaN" | ".NAN" => return unsupported("NaN"),
-        _ => number(text).unwrap_or_else(|| text.into()),
-    })
+/// The value of a scalar that has neither quotes nor a tag.
+pub(super) fn resolve_plain(text: &str) -> Result<Value, YamlError> {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Ok(Value::Null),
+        "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => Ok(true.into()),
+        "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => Ok(false.into()),
+        ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Err(YamlError::NotFinite("+Inf")),
+        "-.inf" | "-.Inf" | "-.INF" => Err(YamlError::NotFinite("-Inf")),
+        ".nan" | ".NaN" | ".NAN" => Err(YamlError::NotFinite("NaN")),
+        _ => Ok(parse_number(text).unwrap_or_else(|| text.into())),
+    }
 }
 
-/// A scalar with the tag `!!name`. An unknown tag leaves it a string.
-pub(super) fn tagged(name: &str, text: &str) -> Result<Value, DecodeError> {
-    match name {
-        "binary" => match BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")) {
-            Ok(bytes) => Ok(replace_invalid_bytes(&bytes).into()),
-            Err(_) => Err(DecodeError("yaml: !!binary value contains invalid base64 data".to_owned())),
-        },
+/// The value of a scalar that has the tag `!!tag`. With an unknown tag, the scalar is a string.
+pub(super) fn resolve_tagged(tag: &str, text: &str) -> Result<Value, YamlError> {
+    match tag {
+        "binary" => {
+            let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).map_err(|_| YamlError::InvalidBinary)?;
+            Ok(replace_invalid_bytes(&bytes).into())
+        }
         "null" | "bool" | "int" | "float" => {
-            let value = plain(text)?;
+            let value = resolve_plain(text)?;
             let found = match &value {
                 Value::Null => "null",
                 Value::Bool(_) => "bool",
-                Value::Number(number) if number.is_f64() || name == "float" => "float",
+                // An integer is acceptable as a float.
+                Value::Number(number) if number.is_f64() || tag == "float" => "float",
                 Value::Number(_) => "int",
                 _ => "str",
             };
-            if found != name {
-                return Err(DecodeError(format!("yaml: cannot decode !!{found} `{text:.256}` as a !!{name}")));
+            if found != tag {
+                return Err(YamlError::TagMismatch { found, text: text.to_owned(), tag: tag.to_owned() });
             }
             Ok(value)
         }
@@ -45,19 +45,20 @@ pub(super) fn tagged(name: &str, text: &str) -> Result<Value, DecodeError> {
     }
 }
 
-/// The JSON key for a YAML key.
-pub(super) fn key(value: Value) -> Result<String, DecodeError> {
-    match value {
+/// Turns a YAML key, which may have any type, into the string that JSON needs.
+pub(super) fn to_json_key(key: Value) -> Result<String, YamlError> {
+    match key {
         Value::String(text) => Ok(text),
-        Value::Number(number) if number.is_f64() => Ok(float_key(number.as_f64().unwrap_or_default() as f32)),
-        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
-        Value::Null => Err(DecodeError("unsupported map key of type: %!s(<nil>), key: <nil>".to_owned())),
-        Value::Array(_) | Value::Object(_) => Err(DecodeError("yaml: invalid map key".to_owned())),
+        // Upstream formats a key with the precision of a 32-bit float.
+        Value::Number(number) if number.is_f64() => Ok(format_float_key(number.as_f64().unwrap_or_default() as f32)),
+        Value::Number(_) | Value::Bool(_) => Ok(key.to_string()),
+        Value::Null => Err(YamlError::NullKey),
+        Value::Array(_) | Value::Object(_) => Err(YamlError::CollectionKey),
     }
 }
 
-/// Go's shortest form, which has an exponent below 0.0001 and from a million up.
-fn float_key(number: f32) -> String {
+/// Writes a float in Go's shortest form, which has an exponent below 0.0001 and from a million up.
+fn format_float_key(number: f32) -> String {
     let scientific = format!("{number:e}");
     let Some((digits, exponent)) = scientific.split_once('e') else {
         return scientific.replace("inf", ".inf");
@@ -68,24 +69,26 @@ fn float_key(number: f32) -> String {
     }
 }
 
-fn number(text: &str) -> Option<Value> {
+fn parse_number(text: &str) -> Option<Value> {
     match text.as_bytes().first()? {
         b'0'..=b'9' | b'+' | b'-' => {
-            let bare = text.replace('_', "");
-            integer(&bare).or_else(|| float(&bare))
+            let without_underscores = text.replace('_', "");
+            parse_integer(&without_underscores).or_else(|| parse_float(&without_underscores))
         }
         // After a leading point, an underscore may only stand between digits.
-        b'.' if text.split('_').all(is_bounded_by_digits) => float(&text.replace('_', "")),
+        b'.' if text.split('_').all(is_bounded_by_digits) => parse_float(&text.replace('_', "")),
         _ => None,
     }
 }
 
+/// Whether a part of a number ends with a digit, and begins with a digit or the point.
 fn is_bounded_by_digits(part: &str) -> bool {
     part.starts_with(|first: char| first == '.' || first.is_ascii_digit())
         && part.ends_with(|last: char| last.is_ascii_digit())
 }
 
-fn integer(text: &str) -> Option<Value> {
+/// Reads an integer with Go's prefixes for the base, if it fits 64 bits with or without a sign.
+fn parse_integer(text: &str) -> Option<Value> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let (radix, digits) = match unsigned.as_bytes() {
         [b'0', b'x' | b'X', ..] => (16, &unsigned[2..]),
@@ -94,15 +97,19 @@ fn integer(text: &str) -> Option<Value> {
         [b'0', ..] => (8, unsigned),
         _ => (10, unsigned),
     };
+    // `from_str_radix` would accept a sign after the prefix. Go's YAML parser does so only after `0b`.
     if digits.starts_with(['+', '-']) && !text.starts_with("0b") {
         return None;
     }
     let magnitude = i128::from_str_radix(digits, radix).ok()?;
     let number = if text.starts_with('-') { -magnitude } else { magnitude };
-    i64::try_from(number).map(Value::from).or_else(|_| u64::try_from(number).map(Value::from)).ok()
+    match i64::try_from(number) {
+        Ok(signed) => Some(signed.into()),
+        Err(_) => u64::try_from(number).ok().map(Value::from),
+    }
 }
 
-/// One that is too large for 64 bits is no number. That also rules out the words, such as `-inf`, that Rust takes.
-fn float(text: &str) -> Option<Value> {
+/// Reads a finite float. That rules out numbers that are too large, and the words, such as `-inf`, that Rust accepts.
+fn parse_float(text: &str) -> Option<Value> {
     text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from)
 }

@@ -1,65 +1,67 @@
-//! Lists the unknown and duplicate fields of a JSON document in the order in which they are written.
+//! Lists the unknown and duplicate fields of a JSON document in the order in which they are written, as Go does.
 //!
-//! A parsed value has forgotten that order. So a document that has such fields, which few have, is read a second time.
+//! A parsed value has its keys sorted and has lost that order. So a document that has such fields is read a second time.
+//! Few documents have any, and the others do not pay for this.
 
 use std::collections::HashMap;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use crate::FieldPath;
-use crate::fields::StrictErrors;
 use crate::schema::{NestedSchema, Struct, Type};
+use crate::{FieldPath, StrictErrors};
 
-/// `None` if the text could be read only after its Unicode was repaired.
-pub(crate) fn notes_in_order(json: &[u8], schema: &Struct) -> Option<StrictErrors> {
+/// Returns `None` if the text does not parse here, as when it needed its Unicode repaired.
+pub(crate) fn strict_errors_in_order(json: &[u8], schema: &Struct) -> Option<StrictErrors> {
     let mut strict_errors = StrictErrors::default();
-    let walk = Walk {
+    let scanner = Scanner {
         expected: Expected::Struct(schema),
         path: &FieldPath::ROOT,
         strict_errors: &mut strict_errors,
     };
-    walk.deserialize(&mut serde_json::Deserializer::from_slice(json)).ok()?;
+    scanner.deserialize(&mut serde_json::Deserializer::from_slice(json)).ok()?;
     Some(strict_errors)
 }
 
+/// What the schema says about the value that is being scanned.
 #[derive(Clone, Copy)]
 enum Expected<'a> {
     Struct(&'a Struct),
-    /// A list or a map.
-    Each(&'a Type),
+    /// A list or a map, with the type of its items.
+    Items(&'a Type),
     /// A scalar, or free-form JSON, in which Go reports nothing.
     Unchecked,
 }
 
 impl<'a> Expected<'a> {
-    fn of(kind: &'a Type) -> Self {
-        match kind {
+    fn of(value_type: &'a Type) -> Self {
+        match value_type {
             Type::Struct(schema) => Self::Struct(schema),
             Type::Raw("JSONSchemaProps") => Self::Struct(NestedSchema::schema()),
-            Type::List(item) | Type::Map(item) => Self::Each(item),
+            Type::List(item_type) | Type::Map(item_type) => Self::Items(item_type),
             _ => Self::Unchecked,
         }
     }
 
-    /// `None` for an unknown field.
-    fn member(self, key: &str) -> Option<Self> {
+    /// What is expected of the field, entry or item with this key. Returns `None` for an unknown field.
+    fn child(self, key: &str) -> Option<Self> {
         match self {
-            Self::Struct(schema) if schema.is_type_field(key) => Some(Self::Unchecked),
+            Self::Struct(schema) if schema.is_type_meta_field(key) => Some(Self::Unchecked),
             Self::Struct(schema) => schema.field(key).map(|field| Self::of(&field.value)),
-            Self::Each(item) => Some(Self::of(item)),
+            Self::Items(item_type) => Some(Self::of(item_type)),
             Self::Unchecked => Some(Self::Unchecked),
         }
     }
 }
 
-struct Walk<'a> {
+/// Scans the value at `path` for strict errors, without building it.
+struct Scanner<'a> {
     expected: Expected<'a>,
     path: &'a FieldPath<'a>,
     strict_errors: &'a mut StrictErrors,
 }
 
-impl<'de> DeserializeSeed<'de> for Walk<'_> {
+impl<'de> DeserializeSeed<'de> for Scanner<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -70,7 +72,7 @@ impl<'de> DeserializeSeed<'de> for Walk<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Walk<'_> {
+impl<'de> Visitor<'de> for Scanner<'_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -82,10 +84,11 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<(), A::Error> {
-        let expected = self.expected.member("").unwrap_or(Expected::Unchecked);
+        let expected = self.expected.child("").unwrap_or(Expected::Unchecked);
         for index in 0.. {
-            let item = Walk { expected, path: &FieldPath::Index(self.path, index), strict_errors: self.strict_errors };
-            if access.next_element_seed(item)?.is_none() {
+            let scanner =
+                Scanner { expected, path: &FieldPath::Index(self.path, index), strict_errors: self.strict_errors };
+            if access.next_element_seed(scanner)?.is_none() {
                 break;
             }
         }
@@ -96,16 +99,17 @@ impl<'de> Visitor<'de> for Walk<'_> {
         let mut occurrences = HashMap::<String, usize>::new();
         while let Some(key) = access.next_key::<String>()? {
             let path = &FieldPath::Field(self.path, &key);
-            let expected = self.expected.member(&key);
+            let expected = self.expected.child(&key);
             let count = occurrences.entry(key.clone()).or_default();
             *count += 1;
+            // Each key is reported once, however often it is repeated.
             match (expected, *count) {
-                (None, 1) => self.strict_errors.add("unknown", path),
-                (Some(_), 2) => self.strict_errors.add("duplicate", path),
+                (None, 1) => self.strict_errors.add_unknown(path),
+                (Some(_), 2) => self.strict_errors.add_duplicate(path),
                 _ => {}
             }
             let expected = expected.unwrap_or(Expected::Unchecked);
-            access.next_value_seed(Walk { expected, path, strict_errors: self.strict_errors })?;
+            access.next_value_seed(Scanner { expected, path, strict_errors: self.strict_errors })?;
         }
         Ok(())
     }

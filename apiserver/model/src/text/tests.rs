@@ -10,7 +10,7 @@ fn yaml(text: &str) -> Result<Value, String> {
 }
 
 #[test]
-fn the_last_duplicate_wins_and_is_noted() {
+fn the_last_duplicate_wins_and_is_reported() {
     let json = from_json(br#"{"a":[{"k":1,"k":2}]}"#).unwrap();
     assert_eq!(json.value, json!({"a": [{"k": 2}]}));
     assert_eq!(json.strict_errors.messages, [r#"duplicate field "a[0].k""#]);
@@ -129,15 +129,15 @@ fn written_yaml_keeps_strings_as_strings() {
 
 #[test]
 fn small_input_cannot_make_huge_work() {
-    let mut laughs = "a0: &a0 [x, x, x, x, x, x, x, x]\n".to_owned();
-    let mut tower = "a0: &a0 []\n".to_owned();
+    let mut billion_laughs = "a0: &a0 [x, x, x, x, x, x, x, x]\n".to_owned();
+    let mut nested_aliases = "a0: &a0 []\n".to_owned();
     for level in 1..120 {
-        laughs += &format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(8));
-        tower += &format!("a{level}: &a{level} [*a{}]\n", level - 1);
+        billion_laughs += &format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(8));
+        nested_aliases += &format!("a{level}: &a{level} [*a{}]\n", level - 1);
     }
     let wide = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a,".repeat(200));
     let deep = "[".repeat(5000) + &"]".repeat(5000);
-    for text in [&laughs, &tower, &wide, &deep] {
+    for text in [&billion_laughs, &nested_aliases, &wide, &deep] {
         assert!(yaml(text).is_err());
     }
     assert!(from_json(deep.as_bytes()).is_err());
@@ -149,8 +149,8 @@ fn a_body_has_limits_that_a_stored_object_has_not() {
         let list = |count| format!("[{}]", vec![item; count].join(","));
         assert!(from_json_body(list(count).as_bytes()).is_ok());
         let too_long = list(count + 1);
-        let refusal = format!("the document holds more than {count} {unit}");
-        assert_eq!(from_json_body(too_long.as_bytes()).err().unwrap().0, refusal);
+        let message = format!("the document holds more than {count} {unit}");
+        assert_eq!(from_json_body(too_long.as_bytes()).err().unwrap().0, message);
         assert!(from_json(too_long.as_bytes()).is_ok());
     }
     assert!(yaml(&"- {}\n".repeat(100_001)).unwrap_err().contains("100000 objects"));

@@ -1,4 +1,7 @@
-//! Builds a value from the events of a YAML parser, with aliases and merge keys, and words errors as Go's parser does.
+//! Builds a JSON value from the events of a YAML parser, and expands aliases and merge keys on the way.
+//!
+//! The work is bounded: the value nests at most [`MAX_DEPTH`] levels, and whatever an anchor or an alias copies is
+//! charged to the request's [`Budget`] before it is copied. What a scalar means is left to [`scalars`].
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -6,129 +9,87 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, ScanError, Span, StrInput, Tag};
 
+use super::yaml_errors::YamlError;
 use super::{Document, scalars};
 use crate::budget::Budget;
-use crate::fields::{MAX_DEPTH, StrictErrors, depth};
-use crate::{DecodeError, normalize_numbers};
+use crate::value_ext::{MAX_DEPTH, depth};
+use crate::{DecodeError, StrictErrors, normalize_numbers};
 
-const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
-/// The most text that is parsed again for the sake of comments with no space before them.
+/// What `!!` stands for in a tag.
+const STANDARD_TAG_PREFIX: &str = "tag:yaml.org,2002:";
+/// The most text, in all, that is parsed again because of comments that have no space before them.
 const MAX_REPARSED_BYTES: usize = 16 << 20;
 
-enum Fault {
-    Syntax(ScanError),
-    Content(DecodeError),
-}
-
-impl From<DecodeError> for Fault {
-    fn from(malformed: DecodeError) -> Self {
-        Self::Content(malformed)
-    }
-}
-
-fn fault(what: impl std::fmt::Display) -> Fault {
-    Fault::Content(DecodeError(format!("yaml: {what}")))
-}
-
 pub(super) fn read(bytes: &[u8]) -> Result<Document, DecodeError> {
-    let mut text = decode(bytes)?;
-    let mut reparsed = 0;
+    decode_text(bytes).and_then(parse).map_err(DecodeError::from_display)
+}
+
+fn parse(mut text: Cow<str>) -> Result<Document, YamlError> {
+    let mut reparsed_bytes = 0;
     loop {
-        let error = match Builder::new(&text).first_document() {
-            Ok(document) => return Ok(document),
-            Err(Fault::Content(malformed)) => return Err(malformed),
-            Err(Fault::Syntax(error)) => error,
+        let error = match Builder::new(&text).build_first_document() {
+            Err(YamlError::Syntax(error)) => error,
+            result => return result,
         };
-        // Go takes `"text"# remark`, which the parser cannot be told to.
-        reparsed += text.len();
-        match unseparated_comment(&text, &error) {
-            Some(at) if reparsed <= MAX_REPARSED_BYTES => text.to_mut().insert(at, ' '),
-            _ => return Err(explain(&error)),
+        // Go accepts `"text"# comment`, and our parser has no option to. So insert the space and start again.
+        reparsed_bytes += text.len();
+        match unseparated_comment_offset(&text, &error) {
+            Some(offset) if reparsed_bytes <= MAX_REPARSED_BYTES => text.to_mut().insert(offset, ' '),
+            _ => return Err(YamlError::Syntax(error)),
         }
     }
 }
 
-/// UTF-8, or UTF-16 after a byte order mark, which is what PowerShell writes.
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, DecodeError> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-        match (text, rest) {
-            (Ok(text), []) => Ok(Cow::Owned(text)),
-            _ => Err("incomplete UTF-16 character"),
-        }
+/// If `error` is about a comment that has no space before it, gives the offset of its `#`.
+fn unseparated_comment_offset(text: &str, error: &ScanError) -> Option<usize> {
+    if *error.kind() != ErrorKind::CommentNotSeparated {
+        return None;
+    }
+    let start = error.marker().byte_offset()?;
+    Some(start + text.get(start..)?.find('#')?)
+}
+
+/// Decodes UTF-8, or UTF-16 after a byte order mark, which is what PowerShell writes.
+fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, YamlError> {
+    let text: Cow<str> = match bytes {
+        [0xFF, 0xFE, rest @ ..] => decode_utf16(rest, u16::from_le_bytes)?.into(),
+        [0xFE, 0xFF, rest @ ..] => decode_utf16(rest, u16::from_be_bytes)?.into(),
+        _ => decode_utf8(bytes)?.into(),
     };
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).map(Cow::Borrowed).map_err(|error| match error.error_len() {
-            None => "incomplete UTF-8 octet sequence",
-            Some(_) if matches!(bytes[error.valid_up_to()], 0xC0..0xF8) => "invalid trailing UTF-8 octet",
-            Some(_) => "invalid leading UTF-8 octet",
-        }),
-    };
-    let text = text.map_err(|why| DecodeError(format!("yaml: {why}")))?;
-    if text.contains(|each: char| each.is_control() && !matches!(each, '\t' | '\n' | '\r' | '\u{85}')) {
-        return Err(DecodeError("yaml: control characters are not allowed".to_owned()));
+    if text.contains(|character: char| character.is_control() && !matches!(character, '\t' | '\n' | '\r' | '\u{85}')) {
+        return Err(YamlError::ControlCharacter);
     }
     Ok(text)
 }
 
-/// The byte at which the `#` stands.
-fn unseparated_comment(text: &str, error: &ScanError) -> Option<usize> {
-    if *error.kind() != ErrorKind::CommentNotSeparated {
-        return None;
+fn decode_utf16(bytes: &[u8], code_unit: fn([u8; 2]) -> u16) -> Result<String, YamlError> {
+    let (pairs, odd_byte) = bytes.as_chunks();
+    match char::decode_utf16(pairs.iter().copied().map(code_unit)).collect() {
+        Ok(text) if odd_byte.is_empty() => Ok(text),
+        _ => Err(YamlError::Encoding("incomplete UTF-16 character")),
     }
-    let from = error.marker().byte_offset()?;
-    Some(from + text.get(from..)?.find('#')?)
 }
 
-fn explain(error: &ScanError) -> DecodeError {
-    use ErrorKind::*;
-    let line = error.marker().line();
-    // Go counts lines from zero for faults of structure, and names no line for a fault in the first.
-    let line_from_zero = line.saturating_sub(1);
-    let (shown_line, what) = match error.kind() {
-        ExpectedBlockMappingKey | InvalidIndentation => (line_from_zero, "did not find expected key"),
-        ExpectedBlockSequenceEntry => (line_from_zero, "did not find expected '-' indicator"),
-        ExpectedNodeContent => (line_from_zero, "did not find expected node content"),
-        ExpectedFlowSequenceSeparator => (line_from_zero, "did not find expected ',' or ']'"),
-        ExpectedFlowMappingSeparator => (line_from_zero, "did not find expected ',' or '}'"),
-        UnclosedFlowCollection { open: '[' } | MismatchedFlowCollectionEnd { open: '[', .. } => {
-            (line, "did not find expected ',' or ']'")
-        }
-        UnclosedFlowCollection { .. } | MismatchedFlowCollectionEnd { .. } => {
-            (line, "did not find expected ',' or '}'")
-        }
-        MappingValueNotAllowed | InvalidColonPlacement => (line, "mapping values are not allowed in this context"),
-        BlockSequenceEntryNotAllowed => (line, "block sequence entries are not allowed in this context"),
-        SimpleKeyExpected | InvalidSimpleKey => (line, "could not find expected ':'"),
-        UnexpectedCharacter { .. } | TabNotAllowed | TabInBlockIndentation => {
-            (line, "found character that cannot start any token")
-        }
-        TabInIndentation | TabInPlainScalar => (line, "found a tab character that violates indentation"),
-        UnclosedQuotedScalar => (line, "found unexpected end of stream"),
-        UnknownQuotedScalarEscape => (line, "found unknown escape character"),
-        RecursionLimitExceeded => (line, "exceeded max depth"),
-        _ => (line, &*error.info()),
-    };
-    DecodeError(if line > 1 {
-        format!("yaml: line {shown_line}: {what}")
-    } else {
-        format!("yaml: {what}")
+fn decode_utf8(bytes: &[u8]) -> Result<&str, YamlError> {
+    str::from_utf8(bytes).map_err(|error| {
+        YamlError::Encoding(match error.error_len() {
+            None => "incomplete UTF-8 octet sequence",
+            Some(_) if matches!(bytes[error.valid_up_to()], 0xC0..0xF8) => "invalid trailing UTF-8 octet",
+            Some(_) => "invalid leading UTF-8 octet",
+        })
     })
 }
 
+/// Builds values from events. In its methods, `level` is the number of sequences and mappings that are open.
 struct Builder<'t> {
     text: &'t str,
     parser: Parser<'t, StrInput<'t>>,
-    /// By the parser's number. A value is entered once it is complete.
+    /// The anchored values, by the parser's number for their anchor. A value is entered only once it is complete, so
+    /// an alias that finds nothing here lies inside the value that it refers to.
     anchors: HashMap<usize, Value>,
     strict_errors: StrictErrors,
     budget: Budget,
 }
-
-type Located<'t> = (Event<'t>, Span);
 
 impl<'t> Builder<'t> {
     fn new(text: &'t str) -> Self {
@@ -139,32 +100,24 @@ impl<'t> Builder<'t> {
             emit_unresolved_aliases: true,
             emit_comments: false,
         };
-        let parser = Parser::new_from_str_with_options(text, options);
         Self {
             text,
-            parser,
+            parser: Parser::new_from_str_with_options(text, options),
             anchors: HashMap::new(),
             strict_errors: StrictErrors::default(),
             budget: Budget::for_request(),
         }
     }
 
-    fn next(&mut self) -> Result<Located<'t>, Fault> {
-        self.parser
-            .next_event()
-            .ok_or_else(|| fault("found unexpected end of stream"))?
-            .map_err(Fault::Syntax)
-    }
-
-    /// Passes over empty documents, and reads nothing after the first other one.
-    fn first_document(mut self) -> Result<Document, Fault> {
+    /// Builds the first document that is not empty. Nothing after that document is read.
+    fn build_first_document(mut self) -> Result<Document, YamlError> {
         let mut value = Value::Null;
         while value.is_null() {
-            match self.next()? {
+            match self.next_event()? {
                 (Event::StreamEnd { .. }, _) => break,
                 (Event::DocumentStart { .. }, _) => {
-                    let first = self.next()?;
-                    value = self.node(first, 0)?;
+                    let (event, span) = self.next_event()?;
+                    value = self.build_node(event, &span, 0)?;
                 }
                 _ => {}
             }
@@ -174,19 +127,23 @@ impl<'t> Builder<'t> {
         Ok(Document { value, strict_errors: self.strict_errors })
     }
 
-    /// `level` is how many lists and maps are open.
-    fn node(&mut self, (event, span): Located<'t>, level: usize) -> Result<Value, Fault> {
+    fn next_event(&mut self) -> Result<(Event<'t>, Span), YamlError> {
+        self.parser.next_event().ok_or(YamlError::UnexpectedEnd)?.map_err(YamlError::Syntax)
+    }
+
+    /// Builds the value that begins with `event`, and consumes the rest of that value's events.
+    fn build_node(&mut self, event: Event<'t>, span: &Span, level: usize) -> Result<Value, YamlError> {
         let anchor = event.anchor_id();
         let value = match event {
-            Event::Scalar { value, style, tag, .. } => scalar(&value, style, tag.as_deref())?,
-            Event::SequenceStart { .. } | Event::MappingStart { .. } if level == MAX_DEPTH => return Err(too_deep()),
-            Event::SequenceStart { .. } => self.sequence(level + 1)?,
-            Event::MappingStart { .. } => self.mapping(level + 1)?,
-            Event::Alias { anchor_id, .. } => return self.alias(anchor_id, &span, level),
-            Event::UnresolvedAlias { name, .. } => {
-                return Err(fault(format!("unknown anchor '{name:.256}' referenced")));
+            Event::Scalar { value, style, tag, .. } => resolve_scalar(&value, style, tag.as_deref())?,
+            Event::SequenceStart { .. } | Event::MappingStart { .. } if level == MAX_DEPTH => {
+                return Err(YamlError::TooDeep);
             }
-            _ => return Err(fault("did not find expected node content")),
+            Event::SequenceStart { .. } => self.build_sequence(level + 1)?,
+            Event::MappingStart { .. } => self.build_mapping(level + 1)?,
+            Event::Alias { anchor_id, .. } => return self.expand_alias(anchor_id, span, level),
+            Event::UnresolvedAlias { name, .. } => return Err(YamlError::UnknownAnchor(name.to_string())),
+            _ => return Err(YamlError::MissingContent),
         };
         if let Some(anchor) = anchor {
             self.budget.charge_contents(&value)?;
@@ -195,94 +152,102 @@ impl<'t> Builder<'t> {
         Ok(value)
     }
 
-    fn alias(&mut self, anchor: usize, span: &Span, level: usize) -> Result<Value, Fault> {
+    fn expand_alias(&mut self, anchor: usize, span: &Span, level: usize) -> Result<Value, YamlError> {
         let Some(value) = self.anchors.get(&anchor) else {
-            let written = span.start.byte_offset().zip(span.end.byte_offset());
-            let name = written.and_then(|(start, end)| self.text.get(start + 1..end)).unwrap_or_default();
-            return Err(fault(format!("anchor '{name:.256}' value contains itself")));
+            // The event has only the anchor's number. The name is in the text, after the `*`.
+            let offsets = span.start.byte_offset().zip(span.end.byte_offset());
+            let name = offsets.and_then(|(start, end)| self.text.get(start + 1..end)).unwrap_or_default();
+            return Err(YamlError::RecursiveAnchor(name.to_owned()));
         };
-        self.budget
-            .charge_contents(value)
-            .map_err(|why| fault(format!("document contains excessive aliasing: {why}")))?;
+        self.budget.charge_contents(value).map_err(YamlError::ExcessiveAliasing)?;
         if level + depth(value) > MAX_DEPTH {
-            return Err(too_deep());
+            return Err(YamlError::TooDeep);
         }
         Ok(value.clone())
     }
 
-    fn sequence(&mut self, level: usize) -> Result<Value, Fault> {
+    fn build_sequence(&mut self, level: usize) -> Result<Value, YamlError> {
         let mut items = Vec::new();
         loop {
-            let item = match self.next()? {
-                (Event::SequenceEnd { .. }, _) => return Ok(items.into()),
-                first => self.node(first, level)?,
-            };
+            let (event, span) = self.next_event()?;
+            if matches!(event, Event::SequenceEnd { .. }) {
+                return Ok(items.into());
+            }
+            let item = self.build_node(event, &span, level)?;
             self.budget.charge_item(&item)?;
             items.push(item);
         }
     }
 
-    fn mapping(&mut self, level: usize) -> Result<Value, Fault> {
+    fn build_mapping(&mut self, level: usize) -> Result<Value, YamlError> {
         let mut fields = Map::new();
-        let mut merged = Map::new();
+        // The fields that merge keys (`<<`) bring in. The mapping's own fields override them, wherever they stand.
+        let mut inherited = Map::new();
         loop {
-            let key = match self.next()? {
-                (Event::MappingEnd { .. }, _) => break,
-                (event, _) if is_merge_key(&event) => None,
-                first => Some(self.node(first, level)?),
-            };
-            let first = self.next()?;
-            let line = first.1.start.line();
-            let value = self.node(first, level)?;
-            self.budget.charge_field(&value)?;
-            let Some(key) = key else {
-                merge(&mut merged, value, &mut self.budget)?;
+            let (key_event, key_span) = self.next_event()?;
+            if matches!(key_event, Event::MappingEnd { .. }) {
+                break;
+            }
+            if is_merge_key(&key_event) {
+                let (sources, _) = self.build_field_value(level)?;
+                self.inherit(&mut inherited, sources)?;
                 continue;
-            };
-            let is_quoted = key.is_string();
-            let key = scalars::key(key)?;
+            }
+
+            let key = self.build_node(key_event, &key_span, level)?;
+            let (value, line) = self.build_field_value(level)?;
+            let key_is_string = key.is_string();
+            let key = scalars::to_json_key(key)?;
             if fields.contains_key(&key) {
-                self.strict_errors.add_yaml_duplicate(line, &key, is_quoted);
+                self.strict_errors.add_yaml_duplicate(line, &key, key_is_string);
             }
             fields.insert(key, value);
         }
-        for (key, value) in merged {
+        for (key, value) in inherited {
             fields.entry(key).or_insert(value);
         }
         Ok(fields.into())
     }
+
+    /// Builds the value that follows a key, and also returns the line on which the value begins.
+    fn build_field_value(&mut self, level: usize) -> Result<(Value, usize), YamlError> {
+        let (event, span) = self.next_event()?;
+        let value = self.build_node(event, &span, level)?;
+        self.budget.charge_field(&value)?;
+        Ok((value, span.start.line()))
+    }
+
+    /// Adds the fields of a merge key's value, which is a mapping or a sequence of mappings. Within a sequence an
+    /// earlier mapping wins, while a later merge key wins over an earlier one.
+    fn inherit(&mut self, inherited: &mut Map<String, Value>, sources: Value) -> Result<(), YamlError> {
+        let sources = match sources {
+            Value::Array(sources) => sources,
+            source => vec![source],
+        };
+        for source in sources.into_iter().rev() {
+            let Value::Object(fields) = source else {
+                return Err(YamlError::InvalidMerge);
+            };
+            for (key, value) in fields {
+                self.budget.charge_value()?;
+                inherited.insert(key, value);
+            }
+        }
+        Ok(())
+    }
 }
 
-fn too_deep() -> Fault {
-    fault(format!("exceeded max depth of {MAX_DEPTH}"))
-}
-
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, DecodeError> {
+fn resolve_scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, YamlError> {
     match tag {
-        Some(tag) => scalars::tagged(&tag.suffix_in_namespace(STANDARD_TAGS).unwrap_or_default(), text),
-        None if matches!(style, ScalarStyle::Plain { .. }) => scalars::plain(text),
+        Some(tag) => scalars::resolve_tagged(&tag.suffix_in_namespace(STANDARD_TAG_PREFIX).unwrap_or_default(), text),
+        None if matches!(style, ScalarStyle::Plain { .. }) => scalars::resolve_plain(text),
         None => Ok(text.into()),
     }
 }
 
 fn is_merge_key(event: &Event) -> bool {
     match event.tag() {
-        Some(tag) => tag.suffix_in_namespace(STANDARD_TAGS).is_some_and(|name| name == "merge"),
+        Some(tag) => tag.suffix_in_namespace(STANDARD_TAG_PREFIX).is_some_and(|name| name == "merge"),
         None => matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. }))),
     }
-}
-
-/// Of a list of maps the first wins, and of two merge keys the second.
-fn merge(merged: &mut Map<String, Value>, value: Value, budget: &mut Budget) -> Result<(), Fault> {
-    let sources = if let Value::Array(items) = value { items } else { vec![value] };
-    for source in sources.into_iter().rev() {
-        let Value::Object(fields) = source else {
-            return Err(fault("map merge requires map or sequence of maps as the value"));
-        };
-        for (key, value) in fields {
-            budget.charge_value()?;
-            merged.insert(key, value);
-        }
-    }
-    Ok(())
 }

@@ -1,22 +1,31 @@
-//! Reads JSON and YAML into values as Kubernetes does, noting duplicate keys, and writes both.
+//! Reads JSON and YAML into values as kube-apiserver does, and writes both.
+//!
+//! The readers accept what Go's accept, word their errors as Go's do, and record duplicate keys. They know no schema:
+//! types and unknown fields are left to [`coerce`](crate::coerce()).
 
 mod json;
+mod json_errors;
 mod scalars;
 pub(crate) mod strict;
+#[cfg(test)]
+mod tests;
 mod yaml;
+mod yaml_errors;
 
 use serde_json::Value;
 
+use crate::budget::Budget;
+use crate::value_ext::{MAX_DEPTH, depth};
+use crate::{DecodeError, StrictErrors, normalize_numbers};
+
 pub use json::to_json;
 
-use crate::budget::Budget;
-use crate::fields::{MAX_DEPTH, StrictErrors, depth};
-use crate::{DecodeError, normalize_numbers};
-
-/// A parsed document. Of duplicate keys, the last has won.
+/// A parsed document.
 #[derive(Default)]
 pub struct Document {
+    /// The content. Where a key was given twice, it has the last value.
     pub value: Value,
+    /// The duplicate keys. Coercing the value adds the unknown fields.
     pub strict_errors: StrictErrors,
 }
 
@@ -32,7 +41,8 @@ pub fn from_json_body(bytes: &[u8]) -> Result<Document, DecodeError> {
 
 /// Reads YAML 1.1, where a bare `yes` is true and `0644` is octal, within the limits on a request.
 pub fn from_yaml(bytes: &[u8]) -> Result<Document, DecodeError> {
-    // Clients send JSON to a server-side apply, and that is far quicker to read as JSON.
+    // Clients send JSON to a server-side apply, and the JSON reader is far quicker. Any document that has a problem is
+    // read again as YAML, so that the message is the YAML parser's.
     if bytes.starts_with(b"{")
         && let Ok(mut document) = from_json_body(bytes)
         && document.strict_errors.messages.is_empty()
@@ -44,9 +54,7 @@ pub fn from_yaml(bytes: &[u8]) -> Result<Document, DecodeError> {
     yaml::read(bytes)
 }
 
+/// Writes YAML in which every string that YAML 1.1 would read as another type is quoted.
 pub fn to_yaml(value: &Value) -> Result<String, DecodeError> {
     serde_saphyr::to_string(value).map_err(DecodeError::from_display)
 }
-
-#[cfg(test)]
-mod tests;
