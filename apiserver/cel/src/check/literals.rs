@@ -1,86 +1,63 @@
-//! Literals: the mistakes in them that show before a run, and the work on them that need be done only once.
+//! The rules for literals that Kubernetes adds to type checking.
+//!
+//! - All items of a list have the same type. So do all keys of a map, and all its values.
+//! - A literal format string matches a literal list of arguments. Those arguments are exempt from the first rule.
 
-use super::{Checked, Ty, mismatch};
-use crate::cost::{Meter, Price};
-use crate::library::{Pattern, check_format};
-use crate::run::{Entries, Val};
-use crate::syntax::{Call, Expr, Item, Mistake, Node};
+use super::{Checked, Ty, type_mismatch};
+use crate::eval::Val;
+use crate::library::check_format;
+use crate::syntax::{Call, Element, Expr, Issue, Node};
 
-/// Requires each aggregate's members to have one type, unless `mixed`, and formats to match their arguments.
-pub fn check_literals(expr: &mut Expr, mut mixed: bool) -> Checked<()> {
+/// Finds the first violation in a tree that has been checked.
+pub fn validate_literals(expr: &mut Expr) -> Checked<()> {
+    validate(expr, false)
+}
+
+fn validate(expr: &mut Expr, mut is_inside_format: bool) -> Checked<()> {
     match &*expr.node {
-        Node::List(items) if !mixed => alike(items.iter().map(member))?,
-        Node::Map(entries) if !mixed => {
-            alike(entries.iter().map(|(key, _)| (&key.ty, key)))?;
-            alike(entries.iter().map(|(_, item)| member(item)))?;
+        Node::List(elements) if !is_inside_format => {
+            require_same_type(elements.iter().map(|element| (element_type(element), &element.value)))?;
+        }
+        Node::Map(entries) if !is_inside_format => {
+            require_same_type(entries.iter().map(|entry| (&entry.key.ty, &entry.key)))?;
+            require_same_type(entries.iter().map(|entry| (element_type(&entry.element), &entry.element.value)))?;
         }
         Node::Call(call) if call.name == "format" => {
-            mixed = true;
-            if let (Some(Val::String(format)), Node::List(items)) =
-                (call.arguments[0].literal(), &*call.arguments[1].node)
-            {
-                let types: Vec<_> = items.iter().map(|item| member(item).0).collect();
-                check_format(format, &types).map_err(|error| Mistake::new(expr.at, error.to_string()))?;
-            }
+            validate_format(call, expr.offset)?;
+            is_inside_format = true;
         }
         _ => {}
     }
-    expr.node.children().into_iter().try_for_each(|child| check_literals(child, mixed))
-}
-
-fn member(item: &Item) -> (&Ty, &Expr) {
-    (item.value.ty.inside_optional().filter(|_| item.optional).unwrap_or(&item.value.ty), &item.value)
-}
-
-fn alike<'e>(mut members: impl Iterator<Item = (&'e Ty, &'e Expr)>) -> Checked<()> {
-    let Some((first, _)) = members.next() else { return Ok(()) };
-    members.find(|(ty, _)| *ty != first).map_or(Ok(()), |(_, odd)| Err(mismatch(first, odd)))
-}
-
-/// Builds constant aggregates, conversions and regular expressions.
-pub fn fold_constants(expr: &mut Expr) -> Checked<()> {
-    for child in expr.node.children() {
-        fold_constants(child)?;
-    }
-    let constant = |item: &Item| item.value.literal().filter(|_| !item.optional).cloned();
-    let folded = match &mut *expr.node {
-        Node::List(items) => items.iter().map(constant).collect::<Option<Vec<_>>>().map(Val::from),
-        Node::Map(entries) => {
-            let mut map = Entries::default();
-            let mut put = |(key, item): &(Expr, Item)| map.insert(key.literal()?.clone(), constant(item)?).ok();
-            entries.iter().all(|entry| put(entry).is_some()).then(|| map.into())
-        }
-        Node::Call(call) => fold_call(call)?,
-        _ => None,
-    };
-    if let Some(value) = folded {
-        *expr.node = Node::Literal(value);
+    for child in expr.node.children_mut() {
+        validate(child, is_inside_format)?;
     }
     Ok(())
 }
 
-/// Upstream gives no cause for the literals that it checks on their own.
-fn invalid_argument(function: &str, at: usize, cause: &impl std::fmt::Display) -> Mistake {
-    match function {
-        "matches" | "duration" | "timestamp" => Mistake::new(at, format!("invalid {function} argument")),
-        _ => Mistake::new(at, format!("invalid {function} argument: {cause}")),
+fn validate_format(call: &Call, offset: usize) -> Checked<()> {
+    if let [format, arguments] = call.arguments.as_slice()
+        && let Some(Val::String(format)) = format.as_literal()
+        && let Node::List(elements) = &*arguments.node
+    {
+        let types: Vec<_> = elements.iter().map(element_type).collect();
+        check_format(format, &types).map_err(|error| Issue::new(offset, error.to_string()))?;
+    }
+    Ok(())
+}
+
+/// The type of what an element puts into its aggregate.
+fn element_type(element: &Element) -> &Ty {
+    match element.value.ty.optional_inner() {
+        Some(inner) if element.is_optional => inner,
+        _ => &element.value.ty,
     }
 }
 
-fn fold_call(call: &mut Call) -> Checked<Option<Val<'static>>> {
-    let name = call.name.as_str();
-    if matches!(call.overloads[0].price, Price::Match | Price::Find) {
-        let argument = &mut call.arguments[1];
-        if let Some(Val::String(source)) = argument.literal() {
-            let wrong = |error| invalid_argument(name, argument.at, &error);
-            *argument.node = Node::Literal(Val::Pattern(Pattern::new(source).map_err(wrong)?));
-        }
-    } else if matches!(name, "bool" | "int" | "uint" | "double" | "string" | "bytes" | "duration" | "timestamp")
-        && let ([overload], Some(value)) = (&call.overloads[..], call.arguments[0].literal())
-    {
-        let converted = (overload.run)(&Meter::new(None), std::slice::from_ref(value));
-        let wrong = |error| invalid_argument(name, call.arguments[0].at, &error);
-        return converted.map(Some).map_err(wrong);
+/// Each type comes with the expression to blame if it differs from the first.
+fn require_same_type<'e>(mut members: impl Iterator<Item = (&'e Ty, &'e Expr)>) -> Checked<()> {
+    let Some((first_type, _)) = members.next() else { return Ok(()) };
+    match members.find(|(ty, _)| *ty != first_type) {
+        Some((_, expr)) => Err(type_mismatch(first_type, expr)),
+        None => Ok(()),
     }
-    Ok(None)
 }

@@ -1,15 +1,16 @@
-//! Types as the checker sees them, and the solving of those that it does not know yet.
+//! Types as the checker sees them.
+//!
+//! A [`Type`] declares a variable, with the sizes and the JSON form of its values. A [`Ty`] is the type of any
+//! expression, and may still have parts that the checker has yet to work out. A [`Kind`] is just the outermost layer of
+//! a type, which is all that a value knows about itself at run time.
 
 use std::fmt;
 use std::sync::Arc;
 
 use crate::types::{Form, Type};
 
-/// Parts that a type may have. Macros can double a type at each step, so a larger one is checked as `dyn`.
-const MAX_PARTS: usize = 200;
-
-/// A value's outermost type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The outermost type of a value. An object is a `Map` at run time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Null,
     Bool,
@@ -37,107 +38,153 @@ pub enum Kind {
     Decision,
 }
 
-/// Each kind, with its name in signatures and in expressions.
-const KINDS: [(Kind, &str, &str); 24] = [
-    (Kind::Null, "null", "null_type"),
-    (Kind::Bool, "bool", "bool"),
-    (Kind::Int, "int", "int"),
-    (Kind::Uint, "uint", "uint"),
-    (Kind::Double, "double", "double"),
-    (Kind::String, "string", "string"),
-    (Kind::Bytes, "bytes", "bytes"),
-    (Kind::Duration, "duration", "google.protobuf.Duration"),
-    (Kind::Timestamp, "timestamp", "google.protobuf.Timestamp"),
-    (Kind::Type, "type", "type"),
-    (Kind::List, "list", "list"),
-    (Kind::Map, "map", "map"),
-    (Kind::Optional, "optional", "optional_type"),
-    (Kind::Quantity, "quantity", "kubernetes.Quantity"),
-    (Kind::Semver, "semver", "kubernetes.Semver"),
-    (Kind::Url, "url", "kubernetes.URL"),
-    (Kind::Ip, "ip", "net.IP"),
-    (Kind::Cidr, "cidr", "net.CIDR"),
-    (Kind::Format, "format", "kubernetes.NamedFormat"),
-    (Kind::Authorizer, "authorizer", "kubernetes.authorization.Authorizer"),
-    (Kind::PathCheck, "path", "kubernetes.authorization.PathCheck"),
-    (Kind::GroupCheck, "group", "kubernetes.authorization.GroupCheck"),
-    (Kind::ResourceCheck, "resource", "kubernetes.authorization.ResourceCheck"),
-    (Kind::Decision, "decision", "kubernetes.authorization.Decision"),
+struct KindNames {
+    kind: Kind,
+    /// The name in the signatures of our library.
+    short: &'static str,
+    /// The name in CEL, which is also an expression for the type itself.
+    full: &'static str,
+}
+
+/// The names of each kind, in the order of the enum.
+const KIND_NAMES: [KindNames; 24] = [
+    KindNames { kind: Kind::Null, short: "null", full: "null_type" },
+    KindNames { kind: Kind::Bool, short: "bool", full: "bool" },
+    KindNames { kind: Kind::Int, short: "int", full: "int" },
+    KindNames { kind: Kind::Uint, short: "uint", full: "uint" },
+    KindNames { kind: Kind::Double, short: "double", full: "double" },
+    KindNames { kind: Kind::String, short: "string", full: "string" },
+    KindNames { kind: Kind::Bytes, short: "bytes", full: "bytes" },
+    KindNames { kind: Kind::Duration, short: "duration", full: "google.protobuf.Duration" },
+    KindNames { kind: Kind::Timestamp, short: "timestamp", full: "google.protobuf.Timestamp" },
+    KindNames { kind: Kind::Type, short: "type", full: "type" },
+    KindNames { kind: Kind::List, short: "list", full: "list" },
+    KindNames { kind: Kind::Map, short: "map", full: "map" },
+    KindNames { kind: Kind::Optional, short: "optional", full: "optional_type" },
+    KindNames { kind: Kind::Quantity, short: "quantity", full: "kubernetes.Quantity" },
+    KindNames { kind: Kind::Semver, short: "semver", full: "kubernetes.Semver" },
+    KindNames { kind: Kind::Url, short: "url", full: "kubernetes.URL" },
+    KindNames { kind: Kind::Ip, short: "ip", full: "net.IP" },
+    KindNames { kind: Kind::Cidr, short: "cidr", full: "net.CIDR" },
+    KindNames { kind: Kind::Format, short: "format", full: "kubernetes.NamedFormat" },
+    KindNames { kind: Kind::Authorizer, short: "authorizer", full: "kubernetes.authorization.Authorizer" },
+    KindNames { kind: Kind::PathCheck, short: "path", full: "kubernetes.authorization.PathCheck" },
+    KindNames { kind: Kind::GroupCheck, short: "group", full: "kubernetes.authorization.GroupCheck" },
+    KindNames {
+        kind: Kind::ResourceCheck,
+        short: "resource",
+        full: "kubernetes.authorization.ResourceCheck",
+    },
+    KindNames { kind: Kind::Decision, short: "decision", full: "kubernetes.authorization.Decision" },
 ];
 
 impl Kind {
-    pub fn name(self) -> &'static str {
-        KINDS[self as usize].2
+    /// The kind's name in CEL, such as `int` or `google.protobuf.Duration`.
+    pub fn type_name(self) -> &'static str {
+        KIND_NAMES[self as usize].full
     }
 
-    pub fn named(name: &str) -> Option<Self> {
-        KINDS.iter().find(|each| each.2 == name).map(|each| each.0)
+    pub fn from_type_name(name: &str) -> Option<Self> {
+        KIND_NAMES.iter().find(|names| names.full == name).map(|names| names.kind)
     }
 
-    pub fn in_signature(word: &str) -> Option<Self> {
-        KINDS.iter().find(|each| each.1 == word).map(|each| each.0)
+    fn short_name(self) -> &'static str {
+        KIND_NAMES[self as usize].short
     }
 
-    pub fn of(self, parts: impl Into<Arc<[Ty]>>) -> Ty {
-        Ty::Holding(self, parts.into())
+    pub fn from_short_name(name: &str) -> Option<Self> {
+        KIND_NAMES.iter().find(|names| names.short == name).map(|names| names.kind)
     }
 
-    pub fn is_ordered(self) -> bool {
-        (Self::Bool as u8..=Self::Timestamp as u8).contains(&(self as u8))
+    /// Whether `<` applies to values of this kind.
+    pub fn is_comparable(self) -> bool {
+        use Kind::{Bool, Bytes, Double, Duration, Int, String, Timestamp, Uint};
+        matches!(self, Bool | Int | Uint | Double | String | Bytes | Duration | Timestamp)
     }
 }
 
+/// The type of an expression.
 #[derive(Clone, Debug)]
 pub enum Ty {
+    /// Any type. It is checked only at run time.
     Dyn,
-    /// A place in [`Solver`], or a parameter of a signature.
-    Unknown(usize),
-    Plain(Kind),
-    /// A list, a map or an optional.
-    Holding(Kind, Arc<[Ty]>),
+    /// A type variable, by its number in the [`Solver`](super::solver::Solver). In a signature, it is the function's first
+    /// or second type parameter. None is left in a tree once it has been checked.
+    Variable(usize),
+    /// A type without parameters.
+    Simple(Kind),
+    /// A list or an optional with its one parameter, or a map with its two.
+    Container(Kind, Arc<[Ty]>),
     Object(Type),
 }
 
 impl Ty {
+    pub const BOOL: Self = Self::Simple(Kind::Bool);
+    pub const INT: Self = Self::Simple(Kind::Int);
+    pub const STRING: Self = Self::Simple(Kind::String);
+
+    pub fn list(item: Self) -> Self {
+        Self::Container(Kind::List, [item].into())
+    }
+
+    pub fn map(key: Self, value: Self) -> Self {
+        Self::Container(Kind::Map, [key, value].into())
+    }
+
+    pub fn optional(inner: Self) -> Self {
+        Self::Container(Kind::Optional, [inner].into())
+    }
+
+    /// Returns `None` for `dyn`, for a type variable and for an object.
     pub fn kind(&self) -> Option<Kind> {
-        if let Self::Plain(kind) | Self::Holding(kind, _) = self {
-            Some(*kind)
-        } else {
-            None
-        }
-    }
-
-    pub fn parts(&self) -> &[Self] {
-        if let Self::Holding(_, parts) = self { parts } else { &[] }
-    }
-
-    /// What an optional holds, if this is one.
-    pub fn inside_optional(&self) -> Option<&Self> {
-        self.parts().first().filter(|_| self.kind() == Some(Kind::Optional))
-    }
-
-    /// The same type, with each part that is not a container changed.
-    pub fn mapped(&self, change: &impl Fn(&Self) -> Self) -> Self {
         match self {
-            Self::Holding(kind, parts) => Self::Holding(*kind, parts.iter().map(|part| part.mapped(change)).collect()),
-            leaf => change(leaf),
+            Self::Simple(kind) | Self::Container(kind, _) => Some(*kind),
+            _ => None,
         }
     }
 
-    /// The looser of two types that fit each other.
-    pub fn looser(self, other: Self) -> Self {
-        if self.covers(&other) { self } else { other }
+    pub fn parameters(&self) -> &[Self] {
+        match self {
+            Self::Container(_, parameters) => parameters,
+            _ => &[],
+        }
     }
 
-    fn covers(&self, other: &Self) -> bool {
+    /// The type inside an optional, or `None` if this type is not an optional.
+    pub fn optional_inner(&self) -> Option<&Self> {
+        match self {
+            Self::Container(Kind::Optional, parameters) => parameters.first(),
+            _ => None,
+        }
+    }
+
+    /// Keeps the type's containers, and replaces every other part of it.
+    pub fn map_leaves(&self, replace: &impl Fn(&Self) -> Self) -> Self {
+        match self {
+            Self::Container(kind, parameters) => {
+                Self::Container(*kind, parameters.iter().map(|parameter| parameter.map_leaves(replace)).collect())
+            }
+            leaf => replace(leaf),
+        }
+    }
+
+    /// Of two types that unify, the one that says less. For `list(dyn)` and `list(int)`, that is `list(dyn)`.
+    pub fn most_general(self, other: Self) -> Self {
+        if self.is_as_general_as(&other) { self } else { other }
+    }
+
+    fn is_as_general_as(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Dyn | Self::Unknown(_), _) => true,
-            (Self::Holding(_, ours), Self::Holding(_, theirs)) => ours.iter().zip(&**theirs).all(|(a, b)| a.covers(b)),
+            (Self::Dyn | Self::Variable(_), _) => true,
+            (Self::Container(_, ours), Self::Container(_, theirs)) => {
+                ours.iter().zip(theirs.iter()).all(|(ours, theirs)| ours.is_as_general_as(theirs))
+            }
             _ => self == other,
         }
     }
 
-    fn may_be_null(&self) -> bool {
+    /// Whether `null` may stand where this type is expected.
+    pub(super) fn is_nullable(&self) -> bool {
         use Kind::{Bool, Bytes, Double, Int, List, Map, String, Type, Uint};
         !matches!(self.kind(), Some(Bool | Int | Uint | Double | String | Bytes | Type | List | Map))
     }
@@ -147,124 +194,50 @@ impl PartialEq for Ty {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Dyn, Self::Dyn) => true,
-            (Self::Unknown(left), Self::Unknown(right)) => left == right,
+            (Self::Variable(left), Self::Variable(right)) => left == right,
             (Self::Object(left), Self::Object(right)) => left.name() == right.name(),
-            _ => self.kind().is_some() && self.kind() == other.kind() && self.parts() == other.parts(),
+            _ => self.kind().is_some() && self.kind() == other.kind() && self.parameters() == other.parameters(),
         }
     }
 }
 
 impl From<&Type> for Ty {
     fn from(declared: &Type) -> Self {
-        Self::Plain(match &declared.0.form {
-            Form::Dyn => return Self::Dyn,
-            Form::Object(..) => return Self::Object(declared.clone()),
-            Form::List(items, _) => return Kind::List.of([items.into()]),
-            Form::Map(values) => return Kind::Map.of([Self::Plain(Kind::String), values.into()]),
-            Form::Optional(inner) => return Kind::Optional.of([inner.into()]),
-            Form::Bool => Kind::Bool,
-            Form::Int => Kind::Int,
-            Form::Double => Kind::Double,
-            Form::String => Kind::String,
-            Form::Bytes => Kind::Bytes,
-            Form::Duration => Kind::Duration,
-            Form::Timestamp => Kind::Timestamp,
-            Form::Quantity => Kind::Quantity,
-            Form::Semver => Kind::Semver,
-        })
+        match declared.form() {
+            Form::Dyn => Self::Dyn,
+            Form::Bool => Self::BOOL,
+            Form::Int => Self::INT,
+            Form::Double => Self::Simple(Kind::Double),
+            Form::String => Self::STRING,
+            Form::Bytes => Self::Simple(Kind::Bytes),
+            Form::Duration => Self::Simple(Kind::Duration),
+            Form::Timestamp => Self::Simple(Kind::Timestamp),
+            Form::Quantity => Self::Simple(Kind::Quantity),
+            Form::Semver => Self::Simple(Kind::Semver),
+            Form::List { items, .. } => Self::list(items.into()),
+            Form::Map(values) => Self::map(Self::STRING, values.into()),
+            Form::Optional(inner) => Self::optional(inner.into()),
+            Form::Object { .. } => Self::Object(declared.clone()),
+        }
     }
 }
 
 impl fmt::Display for Ty {
+    /// Writes the type as the messages of cel-go's checker have it.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Dyn | Self::Unknown(_) => formatter.write_str("dyn"),
-            Self::Plain(kind @ (Kind::Duration | Kind::Timestamp | Kind::Null)) => {
-                formatter.write_str(KINDS[*kind as usize].1)
+            Self::Dyn | Self::Variable(_) => formatter.write_str("dyn"),
+            Self::Simple(kind @ (Kind::Duration | Kind::Timestamp | Kind::Null)) => {
+                formatter.write_str(kind.short_name())
             }
-            Self::Plain(kind) => formatter.write_str(kind.name()),
-            Self::Holding(kind, parts) => write!(formatter, "{}({})", kind.name(), listed(parts)),
+            Self::Simple(kind) => formatter.write_str(kind.type_name()),
+            Self::Container(kind, parameters) => write!(formatter, "{}({})", kind.type_name(), join_types(parameters)),
             Self::Object(object) => formatter.write_str(object.name()),
         }
     }
 }
 
-pub fn listed(types: &[Ty]) -> String {
+/// Writes types with commas between them.
+pub(super) fn join_types(types: &[Ty]) -> String {
     types.iter().map(Ty::to_string).collect::<Vec<_>>().join(", ")
-}
-
-/// What has been learnt about the unknown types, such as that of `[]`'s items.
-#[derive(Default)]
-pub struct Solver {
-    known: Vec<Option<Ty>>,
-    /// Earlier values of `known`, to go back to when an attempt fails.
-    changes: Vec<(usize, Option<Ty>)>,
-}
-
-impl Solver {
-    pub fn unknown(&mut self) -> Ty {
-        self.known.push(None);
-        Ty::Unknown(self.known.len() - 1)
-    }
-
-    /// Whether each type fits its partner. Learns nothing unless all do.
-    pub fn fit(&mut self, given: &[Ty], wanted: &[Ty]) -> bool {
-        self.changes.clear();
-        let fits = given.iter().zip(wanted).all(|(given, wanted)| {
-            let mut steps = 4 * MAX_PARTS;
-            self.fits(given, wanted, &mut steps)
-        });
-        while !fits && let Some((place, earlier)) = self.changes.pop() {
-            self.known[place] = earlier;
-        }
-        fits
-    }
-
-    /// The type with all that is known put in.
-    pub fn solved(&self, ty: &Ty) -> Ty {
-        self.expanded(ty, &mut { MAX_PARTS }).unwrap_or(Ty::Dyn)
-    }
-
-    fn expanded(&self, ty: &Ty, room: &mut usize) -> Option<Ty> {
-        *room = room.checked_sub(1)?;
-        match ty {
-            Ty::Unknown(place) => {
-                self.known[*place].as_ref().map_or(Some(ty.clone()), |known| self.expanded(known, room))
-            }
-            Ty::Holding(kind, parts) => {
-                Some(Ty::Holding(*kind, parts.iter().map(|part| self.expanded(part, room)).collect::<Option<_>>()?))
-            }
-            _ => Some(ty.clone()),
-        }
-    }
-
-    fn fits(&mut self, given: &Ty, wanted: &Ty, steps: &mut usize) -> bool {
-        let Some(left) = steps.checked_sub(1) else { return true };
-        *steps = left;
-        match (given, wanted) {
-            (other, Ty::Unknown(place)) | (Ty::Unknown(place), other) => self.learn(*place, other, steps),
-            (Ty::Dyn, _) | (_, Ty::Dyn) => true,
-            (Ty::Plain(Kind::Null), other) | (other, Ty::Plain(Kind::Null)) => other.may_be_null(),
-            (Ty::Holding(left, ours), Ty::Holding(right, theirs)) => {
-                left == right && ours.iter().zip(&**theirs).all(|(given, wanted)| self.fits(given, wanted, steps))
-            }
-            _ => given == wanted,
-        }
-    }
-
-    fn learn(&mut self, place: usize, other: &Ty, steps: &mut usize) -> bool {
-        fn mentions(ty: &Ty, place: usize) -> bool {
-            *ty == Ty::Unknown(place) || ty.parts().iter().any(|part| mentions(part, place))
-        }
-        let learnt = match self.known[place].clone() {
-            Some(known) if !self.fits(other, &known, steps) => return false,
-            Some(known) => self.solved(other).looser(self.solved(&known)),
-            None => self.solved(other),
-        };
-        if mentions(&learnt, place) {
-            return learnt == Ty::Unknown(place);
-        }
-        self.changes.push((place, self.known[place].replace(learnt)));
-        true
-    }
 }

@@ -1,87 +1,142 @@
-//! What expressions cost, in upstream's units: at most, before they run, and in fact, while they do.
+//! What expressions cost, in upstream's units.
+//!
+//! There are two calculations, which share the rules and formulas here but differ in places, as upstream's do:
+//! - [`estimate`] gives the most that an expression can cost, when it is compiled.
+//! - A [`Meter`] adds up what one evaluation does cost.
 
 mod estimate;
+mod estimate_call;
 mod meter;
 
+use crate::syntax::Macro;
+
 pub use estimate::estimate;
-pub use meter::Meter;
+pub use meter::{Dispatch, Meter};
 
+/// The base cost of a list's literal.
 pub const NEW_LIST: u64 = 10;
+/// The base cost of a map's literal.
 pub const NEW_MAP: u64 = 30;
+/// The base cost of an object's literal.
 pub const NEW_OBJECT: u64 = 40;
-/// Set so that an expression can ask twice.
-const AUTHORIZATION: u64 = 350_000;
+/// The cost of one authorization check. It is set so that an expression can make two.
+const AUTHORIZATION_CHECK: u64 = 350_000;
 
-/// How the cost of a call follows from the sizes of its arguments.
+/// Which formula gives the cost of a call from the sizes of its arguments. Each overload has one rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Price {
-    One,
-    /// `dyn()`, which keeps its argument's size.
-    Same,
-    /// `or` and `orValue`, whose second argument is evaluated only if needed.
+pub enum CostRule {
+    /// One unit, whatever the arguments are.
+    Constant,
+    /// One unit, for a result of the same size as the argument: `dyn`.
+    Identity,
+    /// An optional's `or` and `orValue`, which are free at run time.
     Fallback,
+    /// `==` and `!=`.
     Equal,
-    Order,
+    /// `<` and its like, on strings or bytes.
+    Compare,
+    /// `+` on strings or bytes.
     Concatenate,
+    /// `+` on lists.
     Append,
-    Member,
-    Affix,
+    /// `in` on a list.
+    InList,
+    /// `startsWith` and `endsWith`.
+    PrefixOrSuffix,
+    /// A string's `contains`.
     Contains,
-    Match,
-    Find,
+    RegexMatch,
+    RegexFind,
     /// One pass over the first argument.
     Scan,
+    /// Two passes over the first argument.
     ScanTwice,
-    /// One pass, for a result of the same size.
-    Copy,
-    Encode,
-    Decode,
+    /// One pass over the first argument, for a result of the same size.
+    ScanAndCopy,
+    StringToBytes,
+    BytesToString,
     Quote,
     Replace,
     Split,
     Join,
-    /// One pass over a list and its items.
-    Walk,
-    /// So many comparisons of each item of one list with each of another.
-    Pairs(u64),
+    /// One pass over the first argument and everything in it.
+    Traverse,
+    /// Each item of one list is compared with each item of another, this many times.
+    AllPairs {
+        passes: u64,
+    },
     Slice,
     Range,
     Reverse,
     Flatten,
     Distinct,
     Sort,
-    HoldsIp,
-    HoldsCidr,
-    Validate,
+    ContainsIp,
+    ContainsCidr,
+    /// A named format's `validate`, which is priced as a regular expression.
+    ValidateFormat,
+    /// Parsing a field selector or a label selector.
     Selector,
     Authorize,
 }
 
-/// In floating point, as upstream has it: a tenth of 30 comes to 4.
-fn scaled(size: u64, factor: f64) -> u64 {
+/// What a macro costs apart from its range, filter and body. The numbers follow from how upstream expands it.
+pub struct MacroCost {
+    pub once: u64,
+    pub per_item: u64,
+}
+
+impl Macro {
+    pub fn cost(self) -> MacroCost {
+        match self {
+            Self::All => MacroCost { once: 1, per_item: 3 },
+            Self::Exists => MacroCost { once: 1, per_item: 4 },
+            Self::ExistsOne => MacroCost { once: 2, per_item: 2 },
+            Self::TransformList => MacroCost { once: NEW_LIST + 1, per_item: NEW_LIST + 2 },
+            Self::TransformMap => MacroCost { once: NEW_MAP + 1, per_item: 3 },
+            Self::TransformMapEntry => MacroCost { once: NEW_MAP + 1, per_item: 2 },
+            Self::SortBy => MacroCost { once: 2 * NEW_LIST + 3, per_item: NEW_LIST + 2 },
+            Self::Bind => MacroCost { once: NEW_LIST, per_item: 0 },
+            Self::OptMap => MacroCost { once: NEW_LIST + 3, per_item: 0 },
+            Self::OptFlatMap => MacroCost { once: NEW_LIST + 2, per_item: 0 },
+        }
+    }
+}
+
+/// Multiplies and rounds up. It uses floating point because upstream does, and the rounding errors must be the same.
+fn scale(size: u64, factor: f64) -> u64 {
     (size as f64 * factor).ceil() as u64
 }
 
-fn scan(size: u64) -> u64 {
-    scaled(size, 0.1)
+/// The cost of one pass over a string.
+fn scan_cost(size: u64) -> u64 {
+    scale(size, 0.1)
 }
 
-fn matching(text: u64, pattern: u64) -> u64 {
-    scan(text.saturating_add(1)).saturating_mul(scaled(pattern, 0.25))
+/// The cost of two passes over a string.
+fn double_scan_cost(size: u64) -> u64 {
+    scale(size, 0.2)
 }
 
-fn building(items: u64, factor: f64) -> u64 {
-    scaled(items, factor).saturating_add(1 + NEW_LIST)
+fn regex_cost(text_size: u64, pattern_size: u64) -> u64 {
+    scan_cost(text_size.saturating_add(1)).saturating_mul(scale(pattern_size, 0.25))
 }
 
-fn sorting(items: u64, text: bool) -> u64 {
-    building(items.saturating_mul(items), if text { 2.1 } else { 2.0 })
+/// The cost of a call that makes a list in `steps` steps, each of which costs `step_cost`.
+fn new_list_cost(steps: u64, step_cost: f64) -> u64 {
+    scale(steps, step_cost).saturating_add(1 + NEW_LIST)
 }
 
-fn selecting(size: u64) -> u64 {
-    total([NEW_LIST, scan(size), scaled(size, 0.5).saturating_mul(NEW_LIST + NEW_OBJECT)])
+/// The cost of comparing each item of a list with each other item. Strings and bytes cost a little more.
+fn sort_cost(item_count: u64, items_are_text: bool) -> u64 {
+    new_list_cost(item_count.saturating_mul(item_count), if items_are_text { 2.1 } else { 2.0 })
 }
 
-fn total(costs: impl IntoIterator<Item = u64>) -> u64 {
+/// The cost of parsing a selector, which has at most one requirement for every two characters.
+fn selector_cost(size: u64) -> u64 {
+    saturating_sum([NEW_LIST, scan_cost(size), scale(size, 0.5).saturating_mul(NEW_LIST + NEW_OBJECT)])
+}
+
+fn saturating_sum(costs: impl IntoIterator<Item = u64>) -> u64 {
     costs.into_iter().fold(0, u64::saturating_add)
 }

@@ -1,96 +1,165 @@
-//! Conversions between the basic types.
+//! Conversions between the basic types, and `dyn` and `type`.
+//!
+//! The conversions to timestamps and durations are with those types, in [`time`](super::time) and
+//! [`duration`](super::duration).
 
 use std::str::FromStr;
 
-use super::operators::whole;
-use super::{Table, duration_text};
+use keelson_model::go_format::GoFloat;
+use keelson_text::go;
+
+use super::format_duration;
+use super::operators::{int_overflow, uint_overflow};
+use super::overload::Implementation::Unary;
+use super::overload::Library;
 use crate::EvaluationError;
-use crate::cost::{Meter, Price};
-use crate::run::{Text, Val, fail, no_overload};
+use crate::cost::{CostRule, Meter};
+use crate::eval::{Outcome, Result, Text, Val, failure, no_such_overload};
 
-pub(super) fn add(table: &mut Table) {
-    table.priced(Price::Same, "dyn(A) dyn", |_, a| Ok(a[0].clone()));
-    table.add("type(A) type", |_, a| {
-        let own = a[0].map().ok().and_then(|map| map.type_name());
-        Ok(Val::Type(Text::Borrowed(own.unwrap_or(a[0].kind().name()))))
-    });
-    for same in ["bool", "int", "uint", "double", "string", "bytes", "duration", "timestamp"] {
-        table.add(&format!("{same}({same}) {same}"), |_, a| Ok(a[0].clone()));
+pub(super) fn register(library: &mut Library) {
+    library.function("dyn(A) -> dyn", CostRule::Identity, Unary(identity));
+    library.function("type(A) -> type", CostRule::Constant, Unary(type_of));
+    for ty in ["bool", "int", "uint", "double", "string", "bytes", "duration", "timestamp"] {
+        library.function(&format!("{ty}({ty}) -> {ty}"), CostRule::Constant, Unary(identity));
     }
-    table.add("bool(string) bool", |_, a| match a[0].text()? {
-        "1" | "t" | "T" | "true" | "TRUE" | "True" => Ok(true.into()),
-        "0" | "f" | "F" | "false" | "FALSE" | "False" => Ok(false.into()),
-        _ => Err(unconvertible("bool")),
-    });
 
-    table.add("int(uint) int", |_, a| whole(a[0].uint()?.try_into().ok()));
-    table.add("int(double) int", |_, a| {
-        let number = a[0].double()?;
-        whole((number.abs() < i64::MAX as f64).then_some(number as i64))
-    });
-    table.add("int(string) int", |m, a| parse(&a[0], "int", m).map(Val::Int));
-    table.add("int(duration) int", |_, a| Ok(a[0].duration()?.into()));
-    table.add("int(timestamp) int", |_, a| Ok(a[0].instant()?.unix_seconds().into()));
+    library.function("bool(string) -> bool", CostRule::Constant, Unary(string_to_bool));
 
-    table.add("uint(int) uint", |_, a| {
-        a[0].int()?.try_into().map(Val::Uint).map_err(|_| fail("unsigned integer overflow"))
-    });
-    table.add("uint(double) uint", |_, a| match a[0].double()? {
-        number if (0.0..u64::MAX as f64).contains(&number) => Ok(Val::Uint(number as u64)),
-        _ => Err(fail("unsigned integer overflow")),
-    });
-    table.add("uint(string) uint", |m, a| parse(&a[0], "uint", m).map(Val::Uint));
+    library.function("int(uint) -> int", CostRule::Constant, Unary(uint_to_int));
+    library.function("int(double) -> int", CostRule::Constant, Unary(double_to_int));
+    library.function("int(string) -> int", CostRule::Constant, Unary(string_to_int));
+    library.function("int(duration) -> int", CostRule::Constant, Unary(duration_to_int));
+    library.function("int(timestamp) -> int", CostRule::Constant, Unary(timestamp_to_int));
 
-    table.add("double(int) double", |_, a| Ok((a[0].int()? as f64).into()));
-    table.add("double(uint) double", |_, a| Ok((a[0].uint()? as f64).into()));
-    table.add("double(string) double", |m, a| parse(&a[0], "double", m).map(Val::Double));
+    library.function("uint(int) -> uint", CostRule::Constant, Unary(int_to_uint));
+    library.function("uint(double) -> uint", CostRule::Constant, Unary(double_to_uint));
+    library.function("uint(string) -> uint", CostRule::Constant, Unary(string_to_uint));
 
-    table.add("string(T) string for bool int uint double duration timestamp ip cidr", |m, a| {
-        m.text(plain_text(&a[0]).ok_or_else(no_overload)?)
-    });
-    table.priced(Price::Decode, "string(bytes) string", |m, a| {
-        m.text(str::from_utf8(a[0].bytes()?).map_err(|_| fail("invalid UTF-8 in bytes, cannot convert to string"))?)
-    });
-    table.priced(Price::Encode, "bytes(string) bytes", |m, a| {
-        m.work(a[0].length())?;
-        Ok(Val::Bytes(a[0].text()?.as_bytes().into()))
-    });
+    library.function("double(int) -> double", CostRule::Constant, Unary(int_to_double));
+    library.function("double(uint) -> double", CostRule::Constant, Unary(uint_to_double));
+    library.function("double(string) -> double", CostRule::Constant, Unary(string_to_double));
+
+    for ty in ["bool", "int", "uint", "double", "duration", "timestamp", "ip", "cidr"] {
+        library.function(&format!("string({ty}) -> string"), CostRule::Constant, Unary(scalar_to_string));
+    }
+    library.function("string(bytes) -> string", CostRule::BytesToString, Unary(bytes_to_string));
+    library.function("bytes(string) -> bytes", CostRule::StringToBytes, Unary(string_to_bytes));
 }
 
-pub fn unconvertible(to: &str) -> EvaluationError {
-    fail(format!("type conversion error from 'string' to '{to}'"))
+pub(super) fn identity<'a>(_: &Meter, value: &Val<'a>) -> Outcome<'a> {
+    Ok(value.clone())
 }
 
-fn parse<T: FromStr>(text: &Val, to: &str, meter: &Meter) -> Result<T, EvaluationError> {
-    meter.work(text.length())?;
-    text.text()?.parse().map_err(|_| unconvertible(to))
+fn type_of<'a>(_: &Meter, value: &Val<'a>) -> Outcome<'a> {
+    let object_type = match value {
+        Val::Map(map) => map.type_name(),
+        _ => None,
+    };
+    Ok(Val::Type(Text::Borrowed(object_type.unwrap_or(value.kind().type_name()))))
 }
 
-/// What `string()` makes of a value that has no parts.
-pub fn plain_text(value: &Val) -> Option<String> {
+fn string_to_bool(_: &Meter, text: &Val) -> Outcome<'static> {
+    go::parse_bool(text.as_str()?).map(Val::Bool).ok_or_else(|| conversion_error("bool"))
+}
+
+fn uint_to_int(_: &Meter, number: &Val) -> Outcome<'static> {
+    number.as_uint()?.try_into().map(Val::Int).map_err(|_| int_overflow())
+}
+
+/// Drops the fraction.
+fn double_to_int(_: &Meter, number: &Val) -> Outcome<'static> {
+    let number = number.as_double()?;
+    if number.abs() < i64::MAX as f64 {
+        Ok(Val::Int(number as i64))
+    } else {
+        Err(int_overflow())
+    }
+}
+
+fn string_to_int(meter: &Meter, text: &Val) -> Outcome<'static> {
+    parse_number(meter, text, "int").map(Val::Int)
+}
+
+/// Gives nanoseconds.
+fn duration_to_int(_: &Meter, duration: &Val) -> Outcome<'static> {
+    Ok(Val::Int(duration.as_duration()?))
+}
+
+/// Gives Unix time in seconds.
+fn timestamp_to_int(_: &Meter, timestamp: &Val) -> Outcome<'static> {
+    Ok(Val::Int(timestamp.as_timestamp()?.unix_seconds()))
+}
+
+fn int_to_uint(_: &Meter, number: &Val) -> Outcome<'static> {
+    number.as_int()?.try_into().map(Val::Uint).map_err(|_| uint_overflow())
+}
+
+/// Drops the fraction.
+fn double_to_uint(_: &Meter, number: &Val) -> Outcome<'static> {
+    let number = number.as_double()?;
+    if (0.0..u64::MAX as f64).contains(&number) {
+        Ok(Val::Uint(number as u64))
+    } else {
+        Err(uint_overflow())
+    }
+}
+
+fn string_to_uint(meter: &Meter, text: &Val) -> Outcome<'static> {
+    parse_number(meter, text, "uint").map(Val::Uint)
+}
+
+fn int_to_double(_: &Meter, number: &Val) -> Outcome<'static> {
+    Ok(Val::Double(number.as_int()? as f64))
+}
+
+fn uint_to_double(_: &Meter, number: &Val) -> Outcome<'static> {
+    Ok(Val::Double(number.as_uint()? as f64))
+}
+
+fn string_to_double(meter: &Meter, text: &Val) -> Outcome<'static> {
+    parse_number(meter, text, "double").map(Val::Double)
+}
+
+fn scalar_to_string(meter: &Meter, value: &Val) -> Outcome<'static> {
+    meter.new_string(scalar_text(value).ok_or_else(no_such_overload)?)
+}
+
+fn bytes_to_string(meter: &Meter, bytes: &Val) -> Outcome<'static> {
+    match str::from_utf8(bytes.as_bytes()?) {
+        Ok(text) => meter.new_string(text),
+        Err(_) => Err(failure("invalid UTF-8 in bytes, cannot convert to string")),
+    }
+}
+
+fn string_to_bytes(meter: &Meter, text: &Val) -> Outcome<'static> {
+    meter.add_work(text.compared_bytes())?;
+    Ok(Val::Bytes(text.as_str()?.as_bytes().into()))
+}
+
+fn parse_number<T: FromStr>(meter: &Meter, text: &Val, type_name: &str) -> Result<T> {
+    meter.add_work(text.compared_bytes())?;
+    text.as_str()?.parse().map_err(|_| conversion_error(type_name))
+}
+
+/// The error for a string that cannot be read as the type with this name.
+pub(super) fn conversion_error(type_name: &str) -> EvaluationError {
+    failure(format!("type conversion error from 'string' to '{type_name}'"))
+}
+
+/// The text that `string()` gives for a scalar, or `None` for a value that has no such text.
+pub fn scalar_text(value: &Val) -> Option<String> {
     Some(match value {
         Val::Bool(value) => value.to_string(),
-        Val::Int(value) => value.to_string(),
-        Val::Uint(value) => value.to_string(),
-        Val::Double(value) => shortest(*value),
+        Val::Int(number) => number.to_string(),
+        Val::Uint(number) => number.to_string(),
+        Val::Double(f64::INFINITY) => "+Inf".to_owned(),
+        Val::Double(f64::NEG_INFINITY) => "-Inf".to_owned(),
+        Val::Double(number) => GoFloat(*number).to_string(),
         Val::String(text) | Val::Type(text) => text.to_string(),
-        Val::Duration(nanoseconds) => duration_text(*nanoseconds),
-        Val::Timestamp(instant) => instant.to_string(),
+        Val::Duration(nanoseconds) => format_duration(*nanoseconds),
+        Val::Timestamp(timestamp) => timestamp.to_string(),
         Val::Ip(address) => address.to_string(),
         Val::Cidr(network) => network.to_string(),
         _ => return None,
     })
-}
-
-/// As Go's `%g` writes a number.
-fn shortest(number: f64) -> String {
-    let scientific = format!("{number:e}");
-    match scientific
-        .split_once('e')
-        .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
-    {
-        Some((digits, power)) if !(-4..6).contains(&power) => format!("{digits}e{power:+03}"),
-        None if number.is_infinite() => if number < 0.0 { "-Inf" } else { "+Inf" }.to_owned(),
-        _ => number.to_string(),
-    }
 }

@@ -1,44 +1,73 @@
-//! Optional values.
+//! The functions of optional values. The syntax `a.?b` and the macros `optMap` and `optFlatMap` are in the evaluator.
 
-use super::Table;
-use crate::cost::{Meter, Price};
-use crate::run::{Outcome, Val, fail};
+use super::conversions::identity;
+use super::overload::Implementation::{Nullary, ShortCircuit, Unary};
+use super::overload::Library;
+use crate::cost::{CostRule, Meter};
+use crate::eval::{Outcome, Val, failure};
 
-pub(super) fn add(table: &mut Table) {
-    table.add("optional.of(A) optional<A>", |_, a| Ok(Val::maybe(Some(a[0].clone()))));
-    table.add("optional.ofNonZeroValue(A) optional<A>", |_, a| {
-        Ok(Val::maybe((!is_zero(&a[0])).then(|| a[0].clone())))
-    });
-    table.add("optional.none() optional<A>", |_, _| Ok(Val::Optional(None)));
-    table.add("optional<A>:hasValue() bool", |_, a| Ok(a[0].optional()?.is_some().into()));
-    table.add("optional<A>:value() A", value);
-    // The evaluator calls these two only when there is a value, and without their second argument.
-    table.priced(Price::Fallback, "optional<A>:or(optional<A>) optional<A>", |_, a| Ok(a[0].clone()));
-    table.priced(Price::Fallback, "optional<A>:orValue(A) A", value);
-    table.add("list<A>:first() optional<A>", |_, a| Ok(Val::maybe(a[0].list()?.iter().next().transpose()?)));
-    table.add("list<A>:last() optional<A>", |_, a| Ok(Val::maybe(a[0].list()?.iter().next_back().transpose()?)));
-    table.add("optional.unwrap(list<optional<A>>) list<A>", present);
-    table.add("list<optional<A>>:unwrapOpt() list<A>", present);
+pub(super) fn register(library: &mut Library) {
+    library.function("optional.none() -> optional<A>", CostRule::Constant, Nullary(Val::Optional(None)));
+    library.function("optional.of(A) -> optional<A>", CostRule::Constant, Unary(of));
+    library.function("optional.ofNonZeroValue(A) -> optional<A>", CostRule::Constant, Unary(of_non_zero_value));
+
+    library.method("optional<A>.hasValue() -> bool", CostRule::Constant, Unary(has_value));
+    library.method("optional<A>.value() -> A", CostRule::Constant, Unary(value));
+    library.method("optional<A>.orValue(A) -> A", CostRule::Fallback, ShortCircuit(value));
+    library.method("optional<A>.or(optional<A>) -> optional<A>", CostRule::Fallback, ShortCircuit(identity));
+
+    library.method("list<A>.first() -> optional<A>", CostRule::Constant, Unary(first));
+    library.method("list<A>.last() -> optional<A>", CostRule::Constant, Unary(last));
+    library.function("optional.unwrap(list<optional<A>>) -> list<A>", CostRule::Constant, Unary(present_values));
+    library.method("list<optional<A>>.unwrapOpt() -> list<A>", CostRule::Constant, Unary(present_values));
 }
 
-fn value<'a>(_: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
-    arguments[0].optional()?.cloned().ok_or_else(|| fail("optional.none() dereference"))
+fn of<'a>(_: &Meter, value: &Val<'a>) -> Outcome<'a> {
+    Ok(Val::optional(Some(value.clone())))
 }
 
-fn present<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
+fn of_non_zero_value<'a>(meter: &Meter, value: &Val<'a>) -> Outcome<'a> {
+    if is_zero(value) {
+        Ok(Val::Optional(None))
+    } else {
+        of(meter, value)
+    }
+}
+
+fn has_value(_: &Meter, optional: &Val) -> Outcome<'static> {
+    Ok(Val::Bool(optional.as_optional()?.is_some()))
+}
+
+fn value<'a>(_: &Meter, optional: &Val<'a>) -> Outcome<'a> {
+    optional.as_optional()?.cloned().ok_or_else(|| failure("optional.none() dereference"))
+}
+
+fn first<'a>(_: &Meter, list: &Val<'a>) -> Outcome<'a> {
+    Ok(Val::optional(list.as_list()?.iter().next().transpose()?))
+}
+
+fn last<'a>(_: &Meter, list: &Val<'a>) -> Outcome<'a> {
+    Ok(Val::optional(list.as_list()?.iter().next_back().transpose()?))
+}
+
+fn present_values<'a>(meter: &Meter, optionals: &Val<'a>) -> Outcome<'a> {
     let mut values = Vec::new();
-    for item in arguments[0].list()?.items(meter)? {
-        values.extend(item.optional()?.cloned());
+    for optional in optionals.as_list()?.to_vec(meter)? {
+        if let Some(value) = optional.as_optional()? {
+            values.push(value.clone());
+        }
     }
     Ok(values.into())
 }
 
+/// Whether a value is the zero value of its type in Go.
 fn is_zero(value: &Val) -> bool {
     match value {
         Val::Null | Val::Bool(false) | Val::Int(0) | Val::Uint(0) | Val::Duration(0) => true,
         Val::Double(number) => *number == 0.0,
-        Val::String(_) | Val::Bytes(_) => value.length() == 0,
-        Val::Timestamp(instant) => instant.utc == jiff::civil::date(1, 1, 1).at(0, 0, 0, 0),
+        Val::String(text) => text.is_empty(),
+        Val::Bytes(bytes) => bytes.is_empty(),
+        Val::Timestamp(timestamp) => timestamp.utc == jiff::civil::datetime(1, 1, 1, 0, 0, 0, 0),
         Val::List(list) => list.len() == 0,
         Val::Map(map) => map.len() == 0,
         _ => false,

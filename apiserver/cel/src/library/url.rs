@@ -1,185 +1,277 @@
-//! URLs, cut up as Go does it. That is laxer than the RFC, as in allowing spaces in a path, so no crate fits.
+//! URLs, parsed as Go's `net/url` parses them.
+//!
+//! Go is laxer than the RFC, as in allowing spaces in a path, and it does not normalise as browsers do. No crate agrees
+//! with it, so the parser is our own.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use keelson_text::go;
 use percent_encoding::percent_decode_str;
 
-use super::Table;
-use crate::cost::{Meter, Price};
-use crate::run::{Entries, Outcome, Val, fail};
+use super::overload::Implementation::Unary;
+use super::overload::Library;
+use crate::cost::{CostRule, Meter};
+use crate::eval::{Entries, Outcome, Val, failure};
 
+// The characters that each part of a URL may have besides ASCII letters and digits.
+const SCHEME_PUNCTUATION: &str = "+-.";
+const USER_PUNCTUATION: &str = "-._:~!$&'()*+,;=%@";
+const HOST_PUNCTUATION: &str = "-_.~!$&'()*+,;=:[]<>\"%";
+const ESCAPED_PATH_PUNCTUATION: &str = "-_.~!$&'()*+,;=:@[]%/";
+
+pub(super) fn register(library: &mut Library) {
+    library.function("url(string) -> url", CostRule::ScanAndCopy, Unary(string_to_url));
+    library.function("isURL(string) -> bool", CostRule::Constant, Unary(is_url));
+
+    library.method("url.getScheme() -> string", CostRule::Constant, Unary(get_scheme));
+    library.method("url.getHost() -> string", CostRule::Constant, Unary(get_host));
+    library.method("url.getHostname() -> string", CostRule::Constant, Unary(get_hostname));
+    library.method("url.getPort() -> string", CostRule::Constant, Unary(get_port));
+    library.method("url.getEscapedPath() -> string", CostRule::Constant, Unary(get_escaped_path));
+    library.method("url.getQuery() -> map<string, list<string>>", CostRule::Constant, Unary(get_query));
+}
+
+fn string_to_url(meter: &Meter, text: &Val) -> Outcome<'static> {
+    // Escaping can make a path three times as long.
+    meter.add_work(3 * text.compared_bytes())?;
+    match Url::parse(text.as_str()?) {
+        Ok(url) => Ok(Val::Url(Arc::new(url))),
+        Err(error) => Err(failure(format!("URL parse error during conversion from string: {error}"))),
+    }
+}
+
+fn is_url(meter: &Meter, text: &Val) -> Outcome<'static> {
+    meter.add_work(text.compared_bytes())?;
+    Ok(Val::Bool(is_request_uri(text.as_str()?)))
+}
+
+fn get_scheme(meter: &Meter, url: &Val) -> Outcome<'static> {
+    meter.new_string(url.as_url()?.scheme.as_str())
+}
+
+/// Gives the host with its port.
+fn get_host(meter: &Meter, url: &Val) -> Outcome<'static> {
+    meter.new_string(url.as_url()?.host.as_str())
+}
+
+/// Gives the host without its port, and without the brackets around an IPv6 address.
+fn get_hostname(meter: &Meter, url: &Val) -> Outcome<'static> {
+    let (hostname, _) = split_port(&url.as_url()?.host);
+    meter.new_string(hostname.trim_matches(['[', ']']))
+}
+
+fn get_port(meter: &Meter, url: &Val) -> Outcome<'static> {
+    let (_, port) = split_port(&url.as_url()?.host);
+    meter.new_string(port)
+}
+
+fn get_escaped_path(meter: &Meter, url: &Val) -> Outcome<'static> {
+    meter.new_string(url.as_url()?.escaped_path.as_str())
+}
+
+/// Gives the values of each parameter. As in Go, a parameter with a semicolon or an invalid escape is skipped.
+fn get_query(meter: &Meter, url: &Val) -> Outcome<'static> {
+    let query = &url.as_url()?.query;
+    meter.add_work(query.len())?;
+
+    let mut values_by_key = BTreeMap::<_, Vec<Val>>::new();
+    for parameter in query.split('&') {
+        if parameter.contains(';') || validate_escapes(parameter).is_err() {
+            continue;
+        }
+        for (key, value) in form_urlencoded::parse(parameter.as_bytes()) {
+            // This is room for a key, a list and a value, with the allocations around them.
+            meter.add_values(8)?;
+            values_by_key.entry(key).or_default().push(value.into_owned().into());
+        }
+    }
+
+    let mut map = Entries::default();
+    for (key, values) in values_by_key {
+        map.insert(key.into_owned().into(), values.into())?;
+    }
+    Ok(map.into())
+}
+
+/// An absolute URL, or an absolute path with an optional query and fragment.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Url {
+    /// In lower case.
     scheme: String,
+    /// The user information. In an opaque URL such as `mailto:a@b`, it holds what follows the scheme instead. No function
+    /// reads it, but it tells URLs apart.
     user: String,
+    /// Unescaped, and with the port.
     host: String,
-    /// Escaped.
-    path: String,
+    escaped_path: String,
     query: String,
     fragment: String,
 }
 
-/// Why a text is no URL, in Go's words.
+/// Which of Go's two parsing functions to follow. They differ in whether `//name` without a scheme begins with a host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum GoFunction {
+    Parse,
+    ParseRequestUri,
+}
+
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+#[error("parse {text:?}: {problem}")]
+struct UrlError<'t> {
+    text: &'t str,
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
     #[error("empty url")]
     Empty,
     #[error("net/url: invalid control character in URL")]
-    Control,
+    ControlCharacter,
     #[error("missing protocol scheme")]
-    NoScheme,
+    MissingScheme,
     #[error("invalid URI for request")]
     Relative,
     #[error("net/url: invalid userinfo")]
-    User,
+    InvalidUser,
     #[error("missing ']' in host")]
-    UnclosedHost,
+    UnclosedBracket,
     #[error("invalid port {0:?} after host")]
-    Port(String),
+    InvalidPort(String),
     #[error("invalid character {0:?} in host name")]
-    Host(String),
+    InvalidHostCharacter(String),
     #[error("invalid URL escape {0:?}")]
-    Escape(String),
+    InvalidEscape(String),
 }
 
-pub(super) fn add(table: &mut Table) {
-    table.priced(Price::Copy, "url(string) url", |m, a| {
-        m.work(3 * a[0].length())?;
-        let text = a[0].text()?;
-        let url =
-            Url::parse(text).map_err(|why| fail(format!("URL parse error during conversion from string: {why}")))?;
-        Ok(Val::Url(Arc::new(url)))
-    });
-    table.add("isURL(string) bool", |m, a| {
-        m.work(a[0].length())?;
-        Ok(Url::for_request(a[0].text()?).is_ok().into())
-    });
-    table.add("url:getScheme() string", |m, a| m.text(&*a[0].url()?.scheme));
-    table.add("url:getHost() string", |m, a| m.text(&*a[0].url()?.host));
-    table.add("url:getHostname() string", |m, a| {
-        m.text(name_and_port(&a[0].url()?.host).0.trim_matches(['[', ']']))
-    });
-    table.add("url:getPort() string", |m, a| m.text(name_and_port(&a[0].url()?.host).1));
-    table.add("url:getEscapedPath() string", |m, a| m.text(&*a[0].url()?.path));
-    table.add("url:getQuery() map<string, list<string>>", query);
+/// Whether Go's `ParseRequestURI` accepts `text`. For that function, `#` is an ordinary character.
+pub(super) fn is_request_uri(text: &str) -> bool {
+    Url::parse_without_fragment(text, GoFunction::ParseRequestUri).is_ok()
 }
 
 impl Url {
-    fn parse(text: &str) -> Result<Self, String> {
-        Self::for_request(text)?;
-        let (before, fragment) = text.split_once('#').unwrap_or((text, ""));
-        Ok(Self { fragment: fragment.to_owned(), ..Self::read(before, false)? })
+    /// The total length of all parts.
+    pub fn byte_count(&self) -> usize {
+        let parts = [&self.scheme, &self.user, &self.host, &self.escaped_path, &self.query, &self.fragment];
+        parts.into_iter().map(String::len).sum()
     }
 
-    /// An absolute URL or an absolute path, in which `#` means nothing.
-    pub(super) fn for_request(text: &str) -> Result<Self, String> {
-        Self::read(text, true)
+    /// Like upstream, this checks the text as a request's URI, and then parses it again to separate the fragment.
+    fn parse(text: &str) -> Result<Self, UrlError<'_>> {
+        Self::parse_without_fragment(text, GoFunction::ParseRequestUri)
+            .map_err(|problem| UrlError { text, problem })?;
+
+        let (text, fragment) = text.split_once('#').unwrap_or((text, ""));
+        let url =
+            Self::parse_without_fragment(text, GoFunction::Parse).map_err(|problem| UrlError { text, problem })?;
+        Ok(Self { fragment: fragment.to_owned(), ..url })
     }
 
-    fn read(text: &str, in_request: bool) -> Result<Self, String> {
-        Self::cut(text, in_request).map_err(|fault| format!("parse {text:?}: {fault}"))
-    }
-
-    pub fn length(&self) -> usize {
-        [&self.scheme, &self.user, &self.host, &self.path, &self.query, &self.fragment]
-            .iter()
-            .map(|part| part.len())
-            .sum()
-    }
-
-    fn cut(text: &str, in_request: bool) -> Result<Self, Fault> {
-        if text.contains(|each: char| each.is_ascii_control()) {
-            return Err(Fault::Control);
-        } else if text.is_empty() {
-            return Err(Fault::Empty);
-        } else if text.starts_with(':') {
-            return Err(Fault::NoScheme);
+    fn parse_without_fragment(text: &str, function: GoFunction) -> Result<Self, Problem> {
+        if text.contains(|character: char| character.is_ascii_control()) {
+            return Err(Problem::ControlCharacter);
         }
-        let is_scheme = |name: &str| name.starts_with(|first: char| first.is_ascii_alphabetic()) && only(name, "+-.");
-        let (scheme, rest) = text.split_once(':').filter(|(name, _)| is_scheme(name)).unwrap_or(("", text));
+        if text.is_empty() {
+            return Err(Problem::Empty);
+        }
+        if text.starts_with(':') {
+            return Err(Problem::MissingScheme);
+        }
+
+        let (scheme, rest) = split_scheme(text);
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let url = Self { scheme: scheme.to_ascii_lowercase(), query: query.to_owned(), ..Self::default() };
-        if !rest.starts_with('/') && text != "*" {
-            // What follows `mailto:` and its like is not a path, but still tells URLs apart.
-            return if scheme.is_empty() {
-                Err(Fault::Relative)
-            } else {
-                Ok(Self { user: rest.to_owned(), ..url })
-            };
+        let mut url = Self { scheme: scheme.to_ascii_lowercase(), query: query.to_owned(), ..Self::default() };
+
+        let has_absolute_path = rest.starts_with('/') || text == "*";
+        if !has_absolute_path {
+            if scheme.is_empty() {
+                return Err(Problem::Relative);
+            }
+            url.user = rest.to_owned();
+            return Ok(url);
         }
+
         let (authority, path) = match rest.strip_prefix("//") {
-            Some(after) if !scheme.is_empty() || !in_request && !after.starts_with('/') => {
+            Some(after) if !scheme.is_empty() || (function == GoFunction::Parse && !after.starts_with('/')) => {
                 after.split_at(after.find('/').unwrap_or(after.len()))
             }
             _ => ("", rest),
         };
         let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
-        check_authority(user, host)?;
-        [user, host, path].into_iter().try_for_each(check_escapes)?;
-        let path = match only(path, "-_.~!$&'()*+,;=:@[]%/") {
-            true => path.to_owned(),
-            false => keelson_text::go::escape_url_path(&percent_decode_str(path).collect::<Vec<_>>()),
-        };
-        Ok(Self {
-            user: user.to_owned(),
-            host: percent_decode_str(host).decode_utf8_lossy().into_owned(),
-            path,
-            ..url
-        })
+        validate_authority(user, host)?;
+        for part in [user, host, path] {
+            validate_escapes(part)?;
+        }
+
+        url.user = user.to_owned();
+        url.host = percent_decode_str(host).decode_utf8_lossy().into_owned();
+        url.escaped_path = escape_path(path);
+        Ok(url)
     }
 }
 
-fn only(text: &str, signs: &str) -> bool {
-    text.chars().all(|each| each.is_ascii_alphanumeric() || signs.contains(each))
+/// The scheme is empty if the text has none.
+fn split_scheme(text: &str) -> (&str, &str) {
+    match text.split_once(':') {
+        Some((scheme, rest))
+            if scheme.starts_with(|first: char| first.is_ascii_alphabetic())
+                && has_only(scheme, SCHEME_PUNCTUATION) =>
+        {
+            (scheme, rest)
+        }
+        _ => ("", text),
+    }
 }
 
-fn is_well_escaped(text: &str) -> bool {
-    check_escapes(text).is_ok()
+/// The port is empty if the host has none. A colon within the brackets of an IPv6 address does not begin one.
+fn split_port(host: &str) -> (&str, &str) {
+    host.rsplit_once(':').filter(|(_, port)| !port.contains(']')).unwrap_or((host, ""))
 }
 
-fn check_escapes(text: &str) -> Result<(), Fault> {
-    for (at, _) in text.match_indices('%') {
-        if text[at + 1..].bytes().take(2).filter(u8::is_ascii_hexdigit).count() < 2 {
-            return Err(Fault::Escape(text[at..].chars().take(3).collect()));
+/// Keeps a path that is validly escaped as it is written, and escapes any other afresh.
+fn escape_path(path: &str) -> String {
+    if has_only(path, ESCAPED_PATH_PUNCTUATION) {
+        return path.to_owned();
+    }
+    let unescaped: Vec<u8> = percent_decode_str(path).collect();
+    go::escape_url_path(&unescaped)
+}
+
+fn validate_authority(user: &str, host: &str) -> Result<(), Problem> {
+    if !has_only(user, USER_PUNCTUATION) {
+        return Err(Problem::InvalidUser);
+    }
+    let (hostname, port) = split_port(host);
+    if hostname.starts_with('[') && !hostname.ends_with(']') {
+        return Err(Problem::UnclosedBracket);
+    }
+    if !port.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Err(Problem::InvalidPort(format!(":{port}")));
+    }
+    // A host may have any character beyond ASCII.
+    match host.chars().find(|&character| character.is_ascii() && !is_allowed(character, HOST_PUNCTUATION)) {
+        Some(invalid) => Err(Problem::InvalidHostCharacter(invalid.into())),
+        None => Ok(()),
+    }
+}
+
+/// Checks that two hexadecimal digits follow each `%`.
+fn validate_escapes(text: &str) -> Result<(), Problem> {
+    for (offset, _) in text.match_indices('%') {
+        let escape = &text[offset..];
+        let digits = escape.as_bytes().get(1..3);
+        if !digits.is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit)) {
+            return Err(Problem::InvalidEscape(escape.chars().take(3).collect()));
         }
     }
     Ok(())
 }
 
-fn check_authority(user: &str, host: &str) -> Result<(), Fault> {
-    let (name, port) = name_and_port(host);
-    let is_stranger =
-        |each: &char| each.is_ascii() && !each.is_ascii_alphanumeric() && !"-_.~!$&'()*+,;=:[]<>\"%".contains(*each);
-    if !only(user, "-._:~!$&'()*+,;=%@") {
-        Err(Fault::User)
-    } else if name.starts_with('[') && !name.ends_with(']') {
-        Err(Fault::UnclosedHost)
-    } else if !port.bytes().all(|byte| byte.is_ascii_digit()) {
-        Err(Fault::Port(format!(":{port}")))
-    } else if let Some(stranger) = host.chars().find(is_stranger) {
-        Err(Fault::Host(stranger.into()))
-    } else {
-        Ok(())
-    }
+fn has_only(text: &str, punctuation: &str) -> bool {
+    text.chars().all(|character| is_allowed(character, punctuation))
 }
 
-fn name_and_port(host: &str) -> (&str, &str) {
-    host.rsplit_once(':').filter(|(_, port)| !port.contains(']')).unwrap_or((host, ""))
-}
-
-fn query<'a>(meter: &Meter, arguments: &[Val<'a>]) -> Outcome<'a> {
-    let query = &arguments[0].url()?.query;
-    meter.work(query.len())?;
-    let mut lists = BTreeMap::<_, Vec<_>>::new();
-    let pairs = query.split('&').filter(|pair| !pair.contains(';') && is_well_escaped(pair));
-    for (key, value) in pairs.flat_map(|pair| form_urlencoded::parse(pair.as_bytes())) {
-        meter.slots(8)?;
-        lists.entry(key).or_default().push(value.into_owned().into());
-    }
-    let mut map = Entries::default();
-    for (key, values) in lists {
-        map.insert(key.into_owned().into(), values.into())?;
-    }
-    Ok(map.into())
+fn is_allowed(character: char, punctuation: &str) -> bool {
+    character.is_ascii_alphanumeric() || punctuation.contains(character)
 }

@@ -5,14 +5,14 @@ use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, HirKind};
 /// What it costs to hold and sort one range of characters.
 pub(super) const STEPS_PER_RANGE: usize = 16;
 
-/// Go takes any code point as an end, though no text holds a surrogate.
+/// The characters from `first` to `last`. Go allows a surrogate as either end, although no text holds one.
 pub(super) fn range(first: u32, last: u32) -> ClassUnicode {
     let first = char::from_u32(first).unwrap_or('\u{E000}');
     let last = char::from_u32(last).unwrap_or('\u{D7FF}');
     ClassUnicode::new((first <= last).then(|| ClassUnicodeRange::new(first, last)))
 }
 
-/// `\d`, `\s` or `\w`, which are ASCII.
+/// The set of `\d`, `\s` or `\w`, by its letter in either case. These hold only ASCII.
 pub(super) fn perl(letter: char) -> Option<ClassUnicode> {
     match letter.to_ascii_lowercase() {
         'd' => posix("digit"),
@@ -22,6 +22,7 @@ pub(super) fn perl(letter: char) -> Option<ClassUnicode> {
     }
 }
 
+/// The set of a class such as `[:alpha:]`, by its name.
 pub(super) fn posix(name: &str) -> Option<ClassUnicode> {
     Some(ascii(match name {
         "alnum" => u8::is_ascii_alphanumeric,
@@ -42,11 +43,11 @@ pub(super) fn posix(name: &str) -> Option<ClassUnicode> {
     }))
 }
 
-fn ascii(holds: fn(&u8) -> bool) -> ClassUnicode {
-    ClassUnicode::new((0..0x80).filter(holds).map(|byte| ClassUnicodeRange::new(byte.into(), byte.into())))
+fn ascii(is_member: fn(&u8) -> bool) -> ClassUnicode {
+    ClassUnicode::new((0..0x80).filter(is_member).map(|byte| ClassUnicodeRange::new(byte.into(), byte.into())))
 }
 
-/// A general category or a script. Case, spaces, hyphens and underscores in the name do not matter.
+/// The set of a general category or a script. Case, spaces, hyphens and underscores in the name do not matter.
 pub(super) fn unicode(name: &str) -> Option<ClassUnicode> {
     let name = name.replace([' ', '-', '_'], "").to_ascii_lowercase();
     if !name.bytes().all(|byte| byte.is_ascii_lowercase()) {
@@ -55,14 +56,15 @@ pub(super) fn unicode(name: &str) -> Option<ClassUnicode> {
     if matches!(name.as_str(), "cs" | "surrogate") {
         return Some(ClassUnicode::empty());
     }
-    // The crate shows its tables only through its parser.
-    let found = ["gc", "sc"]
+    // regex-syntax gives access to its Unicode tables only through its parser.
+    let parsed = ["gc", "sc"]
         .iter()
         .find_map(|property| regex_syntax::parse(&format!(r"\p{{{property}={name}}}")).ok());
-    match found?.into_kind() {
+    match parsed?.into_kind() {
         HirKind::Class(Class::Unicode(set)) => Some(set),
-        HirKind::Literal(only) => {
-            let only = str::from_utf8(&only.0).ok()?.chars().next()?;
+        // A set of one character is simplified to a literal.
+        HirKind::Literal(literal) => {
+            let only = str::from_utf8(&literal.0).ok()?.chars().next()?;
             Some(range(only.into(), only.into()))
         }
         _ => None,

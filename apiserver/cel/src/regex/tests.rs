@@ -4,10 +4,10 @@ fn regex(source: &str) -> Result<Regex, String> {
     Regex::new(source).map_err(|error| error.to_string())
 }
 
-fn found(source: &str, text: &str) -> Vec<String> {
+fn find_all(source: &str, text: &str) -> Vec<String> {
     regex(source)
         .unwrap()
-        .find_all(text, usize::MAX, |found, _| Ok::<_, ()>(found.to_owned()))
+        .find_all(text, usize::MAX, |matched, _| Ok::<_, ()>(matched.to_owned()))
         .unwrap()
 }
 
@@ -57,13 +57,13 @@ fn matches_are_those_of_go() {
         (r"(?U)a+|(?s)b.", "aab\n", &["a", "a", "b\n"]),
         (r"é*", "東éé東", &["", "éé", ""]),
     ] {
-        assert_eq!(found(source, text), expected, "{source}");
+        assert_eq!(find_all(source, text), expected, "{source}");
     }
 }
 
 #[test]
 fn a_large_class_repeated_is_small() {
-    let letters = Regex::within(r"^[\p{L}\p{N} '-]{1,1000}$", 1 << 20).unwrap();
+    let letters = Regex::with_size_limit(r"^[\p{L}\p{N} '-]{1,1000}$", 1 << 20).unwrap();
     assert!(letters.engine.memory_usage() < 1 << 20, "{}", letters.engine.memory_usage());
     assert!(letters.is_match(&"é".repeat(1000)));
     assert!(!letters.is_match(&"é".repeat(1001)));
@@ -76,7 +76,7 @@ fn size_and_depth_are_limited() {
     assert!(regex(&nested(120)).unwrap().is_match("aa"));
     assert!(regex(&nested(5000)).unwrap_err().contains("nests too deeply"));
     for source in [r"\pL".repeat(100), "a{1000}".repeat(10), format!("[{}", "[:".repeat(1000))] {
-        assert!(Regex::within(&source, 32 << 10).unwrap_err().to_string().contains("too large"));
+        assert!(Regex::with_size_limit(&source, 32 << 10).unwrap_err().to_string().contains("too large"));
     }
 }
 
@@ -95,7 +95,8 @@ fn the_small_alphabet_changes_no_match() {
             source += random.choice(["", "?", "+", "*?", "{1,2}"]).unwrap();
         }
         let text: String = (0..20).map(|_| random.choice(characters).unwrap()).collect();
-        let expected: Vec<_> = ::regex::Regex::new(&source).unwrap().find_iter(&text).map(|it| it.as_str()).collect();
-        assert_eq!(found(&source, &text), expected, "{source} in {text:?}");
+        let expected: Vec<_> =
+            ::regex::Regex::new(&source).unwrap().find_iter(&text).map(|matched| matched.as_str()).collect();
+        assert_eq!(find_all(&source, &text), expected, "{source} in {text:?}");
     }
 }

@@ -1,11 +1,11 @@
-//! Corners in which the outcome and its words are those of kube-apiserver 1.34.
+//! Corner cases whose results and messages are those of kube-apiserver 1.34.
 
 use serde_json::json;
 
-use super::{run, sample};
+use super::{compile_error, run, sample};
 
 #[test]
-fn these_hold() {
+fn corner_cases_are_true_as_upstream() {
     let (environment, value) = sample();
     for source in [
         "google.protobuf.Int64Value{value: 7} == 7 && google.protobuf.Int64Value{} != null",
@@ -20,7 +20,7 @@ fn these_hold() {
         "dyn(self.n).orValue(1) == 3 && dyn(self.n).or(optional.of(1)) == dyn(3)",
         r"'die straße'.find(r'\p{L}{4,600}') == 'straße'",
     ] {
-        assert_eq!(run(&environment, source, &value).0, Ok(json!(true)), "{source}");
+        assert_eq!(run(&environment, source, &value).result, Ok(json!(true)), "{source}");
     }
 }
 
@@ -47,15 +47,15 @@ fn failures_have_upstreams_words() {
         ("timestamp(0).getHours('europe/oslo')", "unknown time zone europe/oslo"),
         ("google.protobuf.Int32Value{value: 9999999999}", "Int32Value.value value type: integer overflow"),
     ] {
-        let message = run(&environment, source, &value).0.unwrap_err().to_string();
+        let message = run(&environment, source, &value).result.unwrap_err().to_string();
         assert!(message.ends_with(ending), "{source}: {message}");
     }
 }
 
 #[test]
-fn mistakes_have_upstreams_words() {
+fn compile_errors_have_upstreams_words() {
     let headlines = |source| {
-        let message = sample().0.compile(source).unwrap_err().0;
+        let message = compile_error(source);
         message
             .lines()
             .filter_map(|line| line.strip_prefix("ERROR: <input>:"))
