@@ -1,12 +1,14 @@
-//! `[DEFINITION, OBJECT, UPDATE]`: a CustomResourceDefinition, and then writes to each version that it defines.
+//! The input is `[DEFINITION, OBJECT, UPDATE]`. The CustomResourceDefinition is created, and then the object and its
+//! update are written to each version that it defines.
 
 use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use crate::crd::{custom, definition};
-use crate::write::Served;
+use crate::write::Resource;
 use crate::{apply, samples};
 
+/// The inputs that a campaign starts from.
 pub fn seeds() -> Vec<Vec<u8>> {
     let widget = json!({
         "apiVersion": "sample.example/v1", "kind": "Widget", "metadata": {"name": "a"}, "status": {"size": 1},
@@ -17,12 +19,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
     });
     let mut definitions = samples::all();
     definitions.retain(|sample| sample["kind"] == "CustomResourceDefinition");
-    let mut seeds: Vec<_> = definitions.iter().map(|each| samples::input(&[each, &widget, &widget])).collect();
+    let mut seeds: Vec<_> = definitions
+        .iter()
+        .map(|definition| samples::encode_input(&[definition, &widget, &widget]))
+        .collect();
 
+    // Each of the other seeds has a definition with one property, and an object with a value for that property.
     let rule = |rule| json!([{"rule": rule, "messageExpression": "'wrong'", "reason": "FieldValueForbidden"}]);
     let formats = ["date-time", "duration", "byte", "ipv6", "cidr", "uuid4", "hostname", "isbn", "rgbcolor", "email"];
-    let formatted = formats.map(|format| (json!({"type": "string", "format": format}), json!("1h")));
-    let others = [
+    let with_formats = formats.map(|format| (json!({"type": "string", "format": format}), json!("1h")));
+    let with_other_keywords = [
         (
             json!({"type": "number", "multipleOf": 0.5, "maximum": 9, "exclusiveMaximum": true, "nullable": true}),
             json!(1.5),
@@ -44,7 +50,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             json!({"a": 1}),
         ),
     ];
-    for (schema, value) in formatted.into_iter().chain(others) {
+    for (schema, value) in with_formats.into_iter().chain(with_other_keywords) {
         let mut definition = definitions[0].clone();
         let schema = json!({"type": "object", "properties": {"a": schema}});
         let version = &mut definition["spec"]["versions"][0];
@@ -52,33 +58,34 @@ pub fn seeds() -> Vec<Vec<u8>> {
         version["additionalPrinterColumns"] =
             json!([{"name": "A", "type": "string", "jsonPath": ".a[?(@.b>='c')]..d[0:1]"}]);
         let object = json!({"apiVersion": "sample.example/v1", "kind": "Thing", "metadata": {"name": "a"}, "a": value});
-        seeds.push(samples::input(&[&definition, &object, &object]));
+        seeds.push(samples::encode_input(&[&definition, &object, &object]));
     }
     seeds
 }
 
+/// Runs one input, and returns whether it was accepted.
 pub fn run(input: &[u8]) -> bool {
-    let [given, object, update, ..] = &samples::read(input)[..] else {
+    let [given, object, update, ..] = &samples::parse_input(input)[..] else {
         return false;
     };
-    let served = Served::of(given).filter(|served| served.kind.names.plural == definition::PLURAL);
-    let Some(mut definition) = served.and_then(|served| served.write(given.clone(), None, "")) else {
+    let resource = Resource::of(given).filter(|resource| resource.kind.names.plural == definition::PLURAL);
+    let Some(mut definition) = resource.and_then(|resource| resource.write(given.clone(), None, "")) else {
         return false;
     };
     definition["status"]["acceptedNames"] = definition["spec"]["names"].clone();
     for version in definition["spec"]["versions"].items() {
-        exercise(&Served::new(custom::kind(&definition, version)), object, update);
+        exercise(&Resource::new(custom::kind(&definition, version)), object, update);
     }
     true
 }
 
-fn exercise(served: &Served, object: &Value, update: &Value) {
-    let Some(stored) = served.write(object.clone(), None, "") else {
+fn exercise(resource: &Resource, object: &Value, update: &Value) {
+    let Some(stored) = resource.write(object.clone(), None, "") else {
         return;
     };
-    served.write(update.clone(), Some(&stored), "");
-    if served.kind.subresource("status").is_some() {
-        served.write(update.clone(), Some(&stored), "status");
+    resource.write(update.clone(), Some(&stored), "");
+    if resource.kind.subresource("status").is_some() {
+        resource.write(update.clone(), Some(&stored), "status");
     }
-    apply::exercise(served, object, update);
+    apply::exercise(resource, object, update);
 }

@@ -1,7 +1,8 @@
-//! The fuzz targets of the API server's parsers. Each panics on a finding.
+//! The fuzz targets for what the API server reads from a client. Each target panics on a finding.
 //!
-//! A target has `seeds`, and `run`, which says whether an input was accepted. Those that read objects take one JSON or
-//! YAML list of them, and `mutation` changes such a list field by field, so that most inputs get past the parser.
+//! A target is a module with two functions: `seeds` gives valid inputs, and `run` says whether an input was accepted.
+//! The input of a target that reads objects is one JSON or YAML list of them. [`mutation`] changes such a list field by
+//! field, so that most inputs get past the parser.
 
 pub mod apply;
 pub mod cel;
@@ -17,9 +18,9 @@ mod write;
 
 use std::path::Path;
 
-/// Saves the seeds in the directory that `KEELSON_FUZZ_CORPUS` names. Each must be accepted, or the campaign would
-/// test only the first refusal.
-pub fn sow(seeds: Vec<Vec<u8>>, run: fn(&[u8]) -> bool) {
+/// Saves the seeds in the directory that `KEELSON_FUZZ_CORPUS` names, if it is set. Every seed must be accepted, since a
+/// campaign that starts from refused inputs would test little but the first check.
+pub fn save_seeds(seeds: Vec<Vec<u8>>, run: fn(&[u8]) -> bool) {
     let Some(corpus) = std::env::var_os("KEELSON_FUZZ_CORPUS") else {
         return;
     };
@@ -29,15 +30,15 @@ pub fn sow(seeds: Vec<Vec<u8>>, run: fn(&[u8]) -> bool) {
     }
 }
 
-/// The body of a target's program.
+/// Defines the libFuzzer entry points for the target in the module `$name`.
 #[macro_export]
 macro_rules! target {
     ($name:ident) => {
-        libfuzzer_sys::fuzz_target!(init: $crate::sow($crate::$name::seeds(), $crate::$name::run), |bytes: &[u8]| {
+        libfuzzer_sys::fuzz_target!(init: $crate::save_seeds($crate::$name::seeds(), $crate::$name::run), |bytes: &[u8]| {
             $crate::$name::run(bytes);
         });
-        libfuzzer_sys::fuzz_mutator!(|bytes: &mut [u8], size: usize, most: usize, seed: u32| {
-            $crate::mutation::mutate(bytes, size, most, seed)
+        libfuzzer_sys::fuzz_mutator!(|bytes: &mut [u8], size: usize, max_size: usize, seed: u32| {
+            $crate::mutation::mutate(bytes, size, max_size, seed)
         });
     };
 }

@@ -1,37 +1,46 @@
-//! `[OBJECT]` or `[OBJECT, UPDATE]` of a built-in kind: a create, then an update of it and of each subresource.
+//! The input is `[OBJECT]` or `[OBJECT, UPDATE]` of a built-in kind. The object is created, and then the update is
+//! written to each subresource and to the object itself.
 
 use keelson_model::text;
 use serde_json::json;
 
 use crate::samples;
-use crate::write::Served;
+use crate::write::Resource;
 
+/// The inputs that a campaign starts from.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let forms = |object| [samples::input(&[&object, &object]), text::to_yaml(&json!([object])).unwrap().into()];
-    samples::all().into_iter().flat_map(forms).collect()
+    let json_and_yaml =
+        |object| [samples::encode_input(&[&object, &object]), text::to_yaml(&json!([object])).unwrap().into()];
+    samples::all().into_iter().flat_map(json_and_yaml).collect()
 }
 
+/// Runs one input, and returns whether it was accepted.
 pub fn run(input: &[u8]) -> bool {
-    let items = samples::read(input);
-    let Some(served) = items.first().and_then(Served::of) else {
+    let items = samples::parse_input(input);
+    let Some(resource) = items.first().and_then(Resource::of) else {
         return false;
     };
-    let Some(object) = served.decode(items[0].clone()) else {
+    let Some(object) = resource.decode(items[0].clone()) else {
         return false;
     };
-    served.show(&object);
-    let Some(stored) = served.commit(object, None, "") else {
+    resource.exercise_reads(&object);
+    let Some(stored) = resource.commit(object, None, "") else {
         return false;
     };
     let yaml = text::to_yaml(&stored).unwrap();
     text::from_yaml(yaml.as_bytes()).expect("our own YAML can be read");
 
-    let Some(update) = items.get(1).and_then(|update| served.decode(update.clone())) else {
+    let Some(update) = items.get(1).and_then(|update| resource.decode(update.clone())) else {
         return true;
     };
-    let updatable = served.kind.subresources.iter().filter(|names| names.kind == served.kind.names.kind);
-    for subresource in updatable.filter_map(|names| Some(names.plural.split_once('/')?.1)).chain([""]) {
-        served.commit(update.clone(), Some(&stored), subresource);
+    for subresource in &resource.kind.subresources {
+        // A subresource of another kind, such as a Scale, does not take the object as its body.
+        if subresource.kind == resource.kind.names.kind
+            && let Some((_, name)) = subresource.plural.split_once('/')
+        {
+            resource.commit(update.clone(), Some(&stored), name);
+        }
     }
+    resource.commit(update, Some(&stored), "");
     true
 }

@@ -1,11 +1,12 @@
-//! `[OBJECT, PATCH]`: the patch is tried as each of the three kinds, and its result is written.
+//! The input is `[OBJECT, PATCH]`. The patch is tried as each of the three types, and each result is written.
 
 use keelson_model::patch::{self, PatchType};
 use serde_json::json;
 
 use crate::samples;
-use crate::write::Served;
+use crate::write::Resource;
 
+/// The inputs that a campaign starts from.
 pub fn seeds() -> Vec<Vec<u8>> {
     let pod = json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "finalizers": ["a.example/a", "a.example/b"]},
@@ -38,23 +39,25 @@ pub fn seeds() -> Vec<Vec<u8>> {
         }}),
     ];
     let samples = samples::all();
-    let own = samples.iter().step_by(4).map(|object| samples::input(&[object, object]));
-    patches.iter().map(|patch| samples::input(&[&pod, patch])).chain(own).collect()
+    let self_patches = samples.iter().step_by(4).map(|object| samples::encode_input(&[object, object]));
+    patches.iter().map(|patch| samples::encode_input(&[&pod, patch])).chain(self_patches).collect()
 }
 
+/// Runs one input, and returns whether it was accepted.
 pub fn run(input: &[u8]) -> bool {
-    let [object, patch, ..] = &samples::read(input)[..] else {
+    let [object, patch, ..] = &samples::parse_input(input)[..] else {
         return false;
     };
-    let Some(served) = Served::of(object) else { return false };
-    let Some(stored) = served.write(object.clone(), None, "") else {
+    let Some(resource) = Resource::of(object) else { return false };
+    let Some(stored) = resource.write(object.clone(), None, "") else {
         return false;
     };
     let mut applied = false;
-    for kind in [PatchType::Json, PatchType::Merge, PatchType::Strategic] {
+    let schema = resource.kind.built_in_schema().map(|schema| &**schema);
+    for patch_type in [PatchType::Json, PatchType::Merge, PatchType::Strategic] {
         let mut patched = stored.clone();
-        if patch::apply(kind, &mut patched, patch, served.kind.built_in_schema().map(|schema| &**schema)).is_ok() {
-            served.write(patched, Some(&stored), "");
+        if patch::apply(patch_type, &mut patched, patch, schema).is_ok() {
+            resource.write(patched, Some(&stored), "");
             applied = true;
         }
     }

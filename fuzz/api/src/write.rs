@@ -1,4 +1,4 @@
-//! The steps of a write that need no store, in the server's order, and of the reads that follow it.
+//! The steps of a write that need no store, in the server's order, and the steps of the reads that follow it.
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -9,45 +9,48 @@ use keelson_model::user::User;
 use keelson_model::{StrictErrors, ValueExt, coerce, protobuf, table, text};
 use serde_json::{Value, json};
 
-use crate::definition;
+use crate::crd::definition;
 
-pub struct Served {
+/// A kind with what the server keeps for it. Each step returns `None` if the server would refuse the object.
+pub struct Resource {
     pub kind: Kind,
-    shape: OnceLock<MergeSchema>,
+    merge_schema: OnceLock<MergeSchema>,
 }
 
-static BUILT_IN: LazyLock<Vec<Served>> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<Vec<Resource>> = LazyLock::new(|| {
     let names = table::resources().iter().find(|names| names.plural == definition::PLURAL).unwrap();
     keelson_kinds::stored()
         .chain(Kind::built_in(names, Arc::new(definition::Definition)))
-        .map(Served::new)
+        .map(Resource::new)
         .collect()
 });
 
-impl Served {
+impl Resource {
     pub fn new(kind: Kind) -> Self {
-        Self { kind, shape: OnceLock::new() }
+        Self { kind, merge_schema: OnceLock::new() }
     }
 
+    /// The built-in resource that `object` belongs to.
     pub fn of(object: &Value) -> Option<&'static Self> {
-        let is = |names: &table::ApiResource| object["kind"] == names.kind && object["apiVersion"] == names.api_version;
-        BUILT_IN.iter().find(|served| is(&served.kind.names))
+        let describes_object =
+            |names: &table::ApiResource| object["kind"] == names.kind && object["apiVersion"] == names.api_version;
+        BUILT_IN.iter().find(|resource| describes_object(&resource.kind.names))
     }
 
-    pub fn shape(&self) -> &MergeSchema {
-        self.shape.get_or_init(|| match &self.kind.schema {
+    pub fn merge_schema(&self) -> &MergeSchema {
+        self.merge_schema.get_or_init(|| match &self.kind.schema {
             Schema::BuiltIn(schema) => MergeSchema::built_in(schema),
             Schema::Custom(schema) => MergeSchema::custom(schema),
         })
     }
 
-    pub fn writer<'a>(&'a self, manager: &'a str, subresource: &'a str) -> FieldManager<'a> {
+    pub fn field_manager<'a>(&'a self, manager: &'a str, subresource: &'a str) -> FieldManager<'a> {
         let api_version = &self.kind.names.api_version;
         let reset_fields = self.kind.strategy.reset_fields(subresource);
         FieldManager { manager, api_version, subresource, reset_fields }
     }
 
-    /// Conformed and defaulted.
+    /// Coerces an object from a client, and sets its defaults.
     pub fn decode(&self, mut object: Value) -> Option<Value> {
         let kind = &self.kind;
         let strict_errors = &mut StrictErrors::default();
@@ -64,11 +67,12 @@ impl Served {
         Some(object)
     }
 
+    /// Decodes and commits an object. `old` is the stored object, or `None` for a create.
     pub fn write(&self, object: Value, old: Option<&Value>, subresource: &str) -> Option<Value> {
         self.commit(self.decode(object)?, old, subresource)
     }
 
-    /// Gives a decoded object as it would be read back, if it is valid.
+    /// Prepares and validates a decoded object, and returns it as it would be read back.
     pub fn commit(&self, mut object: Value, old: Option<&Value>, subresource: &str) -> Option<Value> {
         let strategy = &*self.kind.strategy;
         let mut errors = FieldErrors::default();
@@ -85,11 +89,11 @@ impl Served {
         errors.finish(self.kind.by_kind("name")).ok()?;
         strategy.warnings(&object, change, &mut Vec::new());
         let stored = self.store(object);
-        self.show(&stored);
+        self.exercise_reads(&stored);
         Some(stored)
     }
 
-    /// In place of the server's admission and allocators.
+    /// Sets the fields that the server's admission and allocators would set.
     fn allocate(&self, object: &mut Value) {
         if self.kind.names.plural == "pods" {
             object["spec"].set_default("serviceAccountName", "default");
@@ -102,11 +106,11 @@ impl Served {
         }
     }
 
-    /// Whatever is accepted must be readable afterwards.
+    /// Encodes the object for storage and decodes it again. This must work for whatever has been accepted.
     fn store(&self, object: Value) -> Value {
         let names = &self.kind.names;
         let strategy = &self.kind.strategy;
-        let through = |object: &Value, api_version| {
+        let round_trip = |object: &Value, api_version| {
             let schema = table::kind(api_version, &names.kind).unwrap();
             text::from_json(&protobuf::to_json(&protobuf::encode(object, schema), schema, None).unwrap())
                 .unwrap()
@@ -116,17 +120,23 @@ impl Served {
             return text::from_json(object.to_string().as_bytes()).unwrap().value;
         };
         let Some(stored_as) = strategy.stored_as() else {
-            return through(&object, &names.api_version);
+            return round_trip(&object, &names.api_version);
         };
-        let mut object = strategy.convert_from(through(&strategy.convert_to(object, stored_as), stored_as), stored_as);
+        let mut object =
+            strategy.convert_from(round_trip(&strategy.convert_to(object, stored_as), stored_as), stored_as);
         coerce(&mut object, schema, &mut StrictErrors::default()).unwrap();
-        through(&object, &names.api_version)
+        round_trip(&object, &names.api_version)
     }
 
-    /// The store may hold what another server accepted, so this takes invalid objects too.
-    pub fn show(&self, object: &Value) {
+    /// Runs the code that reads a stored object. The store may hold what another server accepted, so this must not panic
+    /// on an invalid object either.
+    pub fn exercise_reads(&self, object: &Value) {
         let strategy = &self.kind.strategy;
-        self.kind.columns().iter().for_each(|column| drop((column.cell)(object)));
-        _ = (strategy.row_conditions(object), strategy.scale(object), strategy.grace_period(object, None));
+        for column in self.kind.columns().iter() {
+            (column.cell)(object);
+        }
+        _ = strategy.row_conditions(object);
+        _ = strategy.scale(object);
+        _ = strategy.grace_period(object, None);
     }
 }
