@@ -42,7 +42,8 @@ impl Environment {
         Self::default()
     }
 
-    /// Declares a variable. Declare `self` first, because cost estimates take some unknown sizes from the first variable.
+    /// Declares a variable. Declare `self` first, because cost estimates take some unknown sizes from the first
+    /// variable.
     #[must_use]
     pub fn with_variable(mut self, name: &str, declared: Type) -> Self {
         self.variables.push(Declaration { name: name.to_owned(), declared });
@@ -55,7 +56,8 @@ impl Environment {
         Self { has_authorizer: true, ..self }
     }
 
-    /// Allows what mutating policies need: `Object{...}`, `Object.spec{...}`, `JSONPatch{...}` and `jsonpatch.escapeKey`.
+    /// Allows what mutating policies need: `Object{...}`, `Object.spec{...}`, `JSONPatch{...}` and
+    /// `jsonpatch.escapeKey`.
     #[must_use]
     pub fn with_mutations(self) -> Self {
         Self { allows_mutations: true, ..self }

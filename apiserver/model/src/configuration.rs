@@ -1,7 +1,7 @@
 //! Reads the server's configuration files into typed structs, as Go would read them.
 //!
-//! To Go, a null is the zero value of whatever type is expected, while serde refuses it. Nulls are common in YAML, where a
-//! key with nothing after it is one, such as the `group:` that stands for the core group.
+//! To Go, a null is the zero value of whatever type is expected, while serde refuses it. Nulls are common in YAML,
+//! where a key with nothing after it is one, such as the `group:` that stands for the core group.
 
 use std::path::Path;
 
@@ -85,7 +85,8 @@ impl<'de> Deserializer<'de> for NullAsZero {
 
     deserialize_with_zero!("": deserialize_str deserialize_string);
     deserialize_with_zero!(false: deserialize_bool);
-    deserialize_with_zero!(0: deserialize_i32 deserialize_i64 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_f64);
+    deserialize_with_zero!(0: deserialize_i32 deserialize_i64 deserialize_f64);
+    deserialize_with_zero!(0: deserialize_u16 deserialize_u32 deserialize_u64);
     deserialize_with_zero!([]: deserialize_seq);
     deserialize_with_zero!({}: deserialize_map);
 

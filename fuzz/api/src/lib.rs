@@ -18,8 +18,8 @@ mod write;
 
 use std::path::Path;
 
-/// Saves the seeds in the directory that `KEELSON_FUZZ_CORPUS` names, if it is set. Every seed must be accepted, since a
-/// campaign that starts from refused inputs would test little but the first check.
+/// Saves the seeds in the directory that `KEELSON_FUZZ_CORPUS` names, if it is set. Every seed must be accepted, since
+/// a campaign that starts from refused inputs would test little but the first check.
 pub fn save_seeds(seeds: Vec<Vec<u8>>, run: fn(&[u8]) -> bool) {
     let Some(corpus) = std::env::var_os("KEELSON_FUZZ_CORPUS") else {
         return;

@@ -128,8 +128,8 @@ impl Resource {
         round_trip(&object, &names.api_version)
     }
 
-    /// Runs the code that reads a stored object. The store may hold what another server accepted, so this must not panic
-    /// on an invalid object either.
+    /// Runs the code that reads a stored object. The store may hold what another server accepted, so this must not
+    /// panic on an invalid object either.
     pub fn exercise_reads(&self, object: &Value) {
         let strategy = &self.kind.strategy;
         for column in self.kind.columns().iter() {

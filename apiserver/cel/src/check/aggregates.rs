@@ -68,7 +68,8 @@ impl Checker<'_> {
         }
     }
 
-    /// The type that covers all of `types`. It is `dyn` if they do not unify, and still to be inferred if there are none.
+    /// The type that covers all of `types`. It is `dyn` if they do not unify, and still to be inferred if there are
+    /// none.
     fn common_type(&mut self, types: Vec<Ty>) -> Ty {
         let mut types = types.into_iter();
         let Some(mut common) = types.next() else {

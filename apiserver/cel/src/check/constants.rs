@@ -1,7 +1,8 @@
 //! Constant folding: the work on literals that is done once, when an expression is compiled.
 //!
 //! It builds constant lists and maps, converts literals as in `duration('1h')`, and compiles literal regular
-//! expressions. So a bad conversion or pattern is an error at compile time, and a folded value costs nothing to evaluate.
+//! expressions. So a bad conversion or pattern is an error at compile time, and a folded value costs nothing to
+//! evaluate.
 
 use std::fmt::Display;
 use std::slice;

@@ -108,8 +108,8 @@ impl Kind {
 pub enum Ty {
     /// Any type. It is checked only at run time.
     Dyn,
-    /// A type variable, by its number in the [`Solver`](super::solver::Solver). In a signature, it is the function's first
-    /// or second type parameter. None is left in a tree once it has been checked.
+    /// A type variable, by its number in the [`Solver`](super::solver::Solver). In a signature, it is the function's
+    /// first or second type parameter. None is left in a tree once it has been checked.
     Variable(usize),
     /// A type without parameters.
     Simple(Kind),

@@ -1,7 +1,7 @@
 //! Estimates the most that an expression can cost, from the sizes that its variables' types allow.
 //!
-//! The estimates decide which CustomResourceDefinitions are accepted, so they equal upstream's even where those are odd.
-//! All arithmetic saturates. The calls of the library are estimated in [`estimate_call`](super::estimate_call).
+//! The estimates decide which CustomResourceDefinitions are accepted, so they equal upstream's even where those are
+//! odd. All arithmetic saturates. The calls of the library are estimated in [`estimate_call`](super::estimate_call).
 
 use super::{NEW_LIST, NEW_MAP, NEW_OBJECT, saturating_sum, sort_cost};
 use crate::check::{Kind, Ty};

@@ -1,8 +1,8 @@
 //! Adds up the cost of one evaluation while it runs.
 //!
 //! Upstream's prices leave some work nearly free, such as comparing two large objects or joining two long lists. So the
-//! meter keeps a second count, of work, in which one unit is about one byte allocated. An evaluation costs the greater of
-//! the two. That bounds time and memory by the budget, and leaves ordinary expressions at upstream's cost.
+//! meter keeps a second count, of work, in which one unit is about one byte allocated. An evaluation costs the greater
+//! of the two. That bounds time and memory by the budget, and leaves ordinary expressions at upstream's cost.
 //!
 //! Every method that adds to either count fails once the count passes [`EXPRESSION_LIMIT`].
 

@@ -42,8 +42,8 @@ impl<'a> Map<'a> {
         }
     }
 
-    /// Looks up a name as an expression writes it. In a declared object the name may be escaped, only declared fields are
-    /// visible, and a null counts as absent.
+    /// Looks up a name as an expression writes it. In a declared object the name may be escaped, only declared fields
+    /// are visible, and a null counts as absent.
     pub fn field(&self, identifier: &str) -> Option<Outcome<'a>> {
         match self {
             Self::Json { fields, declared: Some(object) } if matches!(object.form(), Form::Object { .. }) => {

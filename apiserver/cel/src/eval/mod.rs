@@ -208,7 +208,8 @@ impl<'a> Evaluator<'_, 'a> {
         match self.eval(&call.arguments[0])? {
             present @ Val::Optional(Some(_)) => call.overloads[0].call(&self.meter, &[present]),
             Val::Optional(None) => self.eval(&call.arguments[1]),
-            // Published policies write `object.spec.x.orValue(y)` on untyped objects, and upstream gives the value back.
+            // Published policies write `object.spec.x.orValue(y)` on untyped objects, and upstream gives the value
+            // back.
             not_optional => Ok(not_optional),
         }
     }

@@ -75,7 +75,8 @@ pub struct Keyed<'a> {
     pub item: Val<'a>,
 }
 
-/// Makes a list of the items in the order of their keys. The keys must all have the same type, which must be comparable.
+/// Makes a list of the items in the order of their keys. The keys must all have the same type, which must be
+/// comparable.
 pub fn sort_by_keys<'a>(mut entries: Vec<Keyed<'a>>, meter: &Meter) -> Outcome<'a> {
     // The sort itself can neither fail nor stop, so the keys are checked and its work is added beforehand.
     let comparisons_per_key = entries.len().max(1).ilog2() as usize + 1;

@@ -208,7 +208,8 @@ impl Timestamp {
         self.utc.saturating_add(SignedDuration::from_secs(offset_seconds.into()))
     }
 
-    /// How far `zone` is ahead of UTC at this moment. `zone` is a name such as `Europe/Oslo`, or an offset such as `-03:30`.
+    /// How far `zone` is ahead of UTC at this moment. `zone` is a name such as `Europe/Oslo`, or an offset such as
+    /// `-03:30`.
     fn offset_seconds_in(self, zone: &str) -> Result<i32> {
         let unknown_zone = || failure(format!("unknown time zone {zone}"));
         if let Some((hours, minutes)) = zone.split_once(':') {

@@ -99,8 +99,8 @@ fn get_query(meter: &Meter, url: &Val) -> Outcome<'static> {
 pub struct Url {
     /// In lower case.
     scheme: String,
-    /// The user information. In an opaque URL such as `mailto:a@b`, it holds what follows the scheme instead. No function
-    /// reads it, but it tells URLs apart.
+    /// The user information. In an opaque URL such as `mailto:a@b`, it holds what follows the scheme instead. No
+    /// function reads it, but it tells URLs apart.
     user: String,
     /// Unescaped, and with the port.
     host: String,

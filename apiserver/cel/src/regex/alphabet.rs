@@ -1,8 +1,9 @@
-//! Translates text into a small alphabet, which has one letter for all the characters that an expression cannot tell apart.
+//! Translates text into a small alphabet, which has one letter for all the characters that an expression cannot tell
+//! apart.
 //!
-//! ASCII stays as it is, so that most texts need no translation, and `\b` and line ends keep their meaning. The other code
-//! points are cut into intervals at the edges of the expression's sets. Intervals that belong to exactly the same sets
-//! share a letter. The letters are the characters from U+0080 upwards.
+//! ASCII stays as it is, so that most texts need no translation, and `\b` and line ends keep their meaning. The other
+//! code points are cut into intervals at the edges of the expression's sets. Intervals that belong to exactly the same
+//! sets share a letter. The letters are the characters from U+0080 upwards.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -32,7 +33,8 @@ impl Alphabet {
         starts.sort_unstable();
         starts.dedup();
 
-        // All intervals begin in one group. Each set then splits every group, by moving its own intervals to a new group.
+        // All intervals begin in one group. Each set then splits every group, by moving its own intervals to a new
+        // group.
         let mut groups = vec![0; starts.len()];
         let mut group_count = 1;
         for set in sets {

@@ -2,8 +2,8 @@
 //!
 //! [`parser`] accepts exactly what Go accepts, and `regex-automata` does the matching, in time linear in the text.
 //!
-//! That engine works on bytes, where one `\p{L}` takes hundreds of states and `\p{L}{1,1000}` takes tens of megabytes. So
-//! both the expression and the text are first translated into a small [`Alphabet`], in which such a class has only a
+//! That engine works on bytes, where one `\p{L}` takes hundreds of states and `\p{L}{1,1000}` takes tens of megabytes.
+//! So both the expression and the text are first translated into a small [`Alphabet`], in which such a class has only a
 //! handful of letters.
 
 mod alphabet;
@@ -93,8 +93,8 @@ impl Regex {
         self.engine.is_match(&*self.alphabet.translate(text))
     }
 
-    /// Finds up to `limit` matches, and collects what `convert` makes of them. `convert` gets each match and the number of
-    /// bytes after it, and its first error ends the search.
+    /// Finds up to `limit` matches, and collects what `convert` makes of them. `convert` gets each match and the number
+    /// of bytes after it, and its first error ends the search.
     pub(crate) fn find_all<T, E>(
         &self,
         text: &str,
@@ -102,8 +102,8 @@ impl Regex {
         mut convert: impl FnMut(&str, usize) -> Result<T, E>,
     ) -> Result<Vec<T>, E> {
         let translated = self.alphabet.translate(text);
-        // The offsets of matches are in the translated text. It has the same characters at other offsets than `text`, so
-        // both are walked in step.
+        // The offsets of matches are in the translated text. It has the same characters at other offsets than `text`,
+        // so both are walked in step.
         let mut results = Vec::new();
         let mut rest = text;
         let mut previous_end = 0;

@@ -1,7 +1,7 @@
 //! Parses the syntax of Go's `regexp` package, and refuses what Go refuses, with the same messages.
 //!
-//! The parser keeps its open groups on a stack of its own, so it does not recurse. Many of its methods take `start`, which
-//! is what `rest` was when the current construct began. An error quotes the text from there.
+//! The parser keeps its open groups on a stack of its own, so it does not recurse. Many of its methods take `start`,
+//! which is what `rest` was when the current construct began. An error quotes the text from there.
 
 use std::collections::HashMap;
 
@@ -318,7 +318,7 @@ impl<'s> Parser<'s, '_> {
         let start = self.rest;
         let Some(inside) = start.strip_prefix("[:") else { return Ok(None) };
         let Some((name, after)) = inside.split_once(":]") else {
-            // The search has read to the end. Many of them would take quadratic time.
+            // The search read to the end of the expression. Many such searches would take quadratic time.
             self.budget.spend(inside.len())?;
             return Ok(None);
         };

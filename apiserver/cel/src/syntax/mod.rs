@@ -1,7 +1,7 @@
 //! Parses an expression's text into a tree, and reports the issues that any stage of compiling finds.
 //!
-//! The parser is our own for two reasons. The generated parser of the `cel` crate, when it is not optimised, overflows a
-//! worker's stack on sixteen nested brackets. It also expands macros into a general form that is slower to run.
+//! The parser is our own for two reasons. The generated parser of the `cel` crate, when it is not optimised, overflows
+//! a worker's stack on sixteen nested brackets. It also expands macros into a general form that is slower to run.
 
 mod lexer;
 mod macros;

@@ -1,7 +1,7 @@
 //! Parses CEL's grammar by recursive descent, and stops at the first issue.
 //!
-//! Both the parser's own recursion and the depth of the tree are limited to [`MAX_DEPTH`]. The messages imitate those of
-//! the ANTLR parser that cel-go uses.
+//! Both the parser's own recursion and the depth of the tree are limited to [`MAX_DEPTH`]. The messages imitate those
+//! of the ANTLR parser that cel-go uses.
 
 use super::lexer::{Token, TokenKind, tokenize};
 use super::{Access, Call, Element, Expr, FieldInitializer, Issue, LogicalOperator, MAX_DEPTH, MapEntry, Node, macros};
@@ -243,8 +243,8 @@ impl Parser<'_> {
         Ok(Element { value: self.parse_expression()?, is_optional })
     }
 
-    /// Parses an opening bracket, entries with commas between or after them, and the `closing` bracket. `parse_entry` is
-    /// told whether a `?` came before its entry.
+    /// Parses an opening bracket, entries with commas between or after them, and the `closing` bracket. `parse_entry`
+    /// is told whether a `?` came before its entry.
     fn parse_entries<T>(
         &mut self,
         closing: &str,

@@ -35,8 +35,8 @@ fn compile_error(source: &str) -> String {
     environment.compile(source).unwrap_err().to_string()
 }
 
-/// Each line of `expressions.txt` has the outcome and the estimated cost that kube-apiserver 1.34 gives for a rule on the
-/// sample, and then the rule.
+/// Each line of `expressions.txt` has the outcome and the estimated cost that kube-apiserver 1.34 gives for a rule on
+/// the sample, and then the rule.
 #[test]
 fn outcomes_and_estimates_are_those_of_upstream() {
     let (environment, value) = sample();

@@ -1,4 +1,5 @@
-//! How an expression spells a property whose name is not a valid identifier: `a-b` is `a__dash__b`, and `if` is `__if__`.
+//! How an expression spells a property whose name is not a valid identifier: `a-b` is `a__dash__b`, and `if` is
+//! `__if__`.
 
 const RESERVED_WORDS: [&str; 21] = [
     "true",

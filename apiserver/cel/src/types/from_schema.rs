@@ -1,6 +1,7 @@
 //! Derives a declared type from the structural OpenAPI schema of a custom resource.
 //!
-//! The sizes are exactly upstream's, because the cost estimates that follow from them decide which definitions are valid.
+//! The sizes are exactly upstream's, because the cost estimates that follow from them decide which definitions are
+//! valid.
 
 use std::collections::BTreeMap;
 

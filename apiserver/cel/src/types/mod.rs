@@ -1,7 +1,7 @@
 //! The declared types of variables, like upstream's `DeclType`.
 //!
-//! A declared type says what a value holds, how its JSON is to be read, and how large it can be. The sizes feed the cost
-//! estimate. Where nothing else limits a value, its limit is what would fit into the largest request.
+//! A declared type says what a value holds, how its JSON is to be read, and how large it can be. The sizes feed the
+//! cost estimate. Where nothing else limits a value, its limit is what would fit into the largest request.
 
 mod escaping;
 mod from_schema;

@@ -2,8 +2,8 @@
 //!
 //! Usage: `generate SOURCES KUBECONFIG`.
 //!
-//! - `SOURCES` holds checkouts of `api`, `apimachinery`, `apiextensions-apiserver` and `kube-aggregator` under `k8s.io`.
-//!   They give the fields of each struct, with their protobuf numbers.
+//! - `SOURCES` holds checkouts of `api`, `apimachinery`, `apiextensions-apiserver` and `kube-aggregator` under
+//!   `k8s.io`. They give the fields of each struct, with their protobuf numbers.
 //! - `KUBECONFIG` leads to a kube-apiserver, which is read through `kubectl`. It gives the resources, and what OpenAPI
 //!   says about each field.
 

@@ -65,7 +65,8 @@ impl Pruner<'_> {
         let mut elements = elements.iter();
         items.retain_mut(|item| {
             let element = elements.next().expect("each item has an element");
-            // Items that share a key are kept or removed whole, so a null stands in for them and their parts are spared.
+            // Items that share a key are kept or removed whole, so a null stands in for them and their parts are
+            // spared.
             let value = if duplicates.contains(element) { &mut Value::Null } else { item };
             self.prune_part(element, false, node.item(), value)
         });

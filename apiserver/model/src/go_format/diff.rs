@@ -104,7 +104,8 @@ impl<'a> Matcher<'a> {
     /// Finds the longest run of equal lines within a span. Of several that are equally long, it takes the earliest.
     fn longest_common_run(&mut self, within: &Span) -> Span {
         let mut best = Span { old: within.old.start..within.old.start, new: within.new.start..within.new.start };
-        // The lengths of the runs that end at the previous old line. The key is the new line that would continue the run.
+        // The lengths of the runs that end at the previous old line. The key is the new line that would continue the
+        // run.
         let mut previous_runs = HashMap::new();
         for old_index in within.old.clone() {
             let new_indexes = self.positions.get(self.old[old_index]).map_or(&[][..], Vec::as_slice);

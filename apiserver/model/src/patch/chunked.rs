@@ -1,6 +1,7 @@
 //! A list in which an insertion or a removal moves only the items of one short chunk.
 //!
-//! With a plain vector, a JSON patch of 10,000 insertions at the front of a long list would move the whole list each time.
+//! With a plain vector, a JSON patch of 10,000 insertions at the front of a long list would move the whole list each
+//! time.
 
 /// The initial length of a chunk. A chunk that grows to twice this length is split.
 const CHUNK_ITEMS: usize = 512;
@@ -55,7 +56,8 @@ impl<T> ChunkedList<T> {
         self.chunks[chunk].remove(offset)
     }
 
-    /// The chunk that holds an index, and the offset in that chunk. The list's length maps to the end of the last chunk.
+    /// The chunk that holds an index, and the offset in that chunk. The list's length maps to the end of the last
+    /// chunk.
     fn locate(&self, index: usize) -> (usize, usize) {
         let mut chunk = 0;
         let mut offset = index;

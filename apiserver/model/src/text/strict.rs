@@ -1,7 +1,7 @@
 //! Lists the unknown and duplicate fields of a JSON document in the order in which they are written, as Go does.
 //!
-//! A parsed value has its keys sorted and has lost that order. So a document that has such fields is read a second time.
-//! Few documents have any, and the others do not pay for this.
+//! A parsed value has its keys sorted and has lost that order. So a document that has such fields is read a second
+//! time. Few documents have any, and the others do not pay for this.
 
 use std::collections::HashMap;
 use std::fmt;
