@@ -33,7 +33,7 @@ pub use authorizer::{AccessCheck, Authorize, Decision};
 pub use environment::Environment;
 pub use library::has_format;
 pub use program::{Bindings, Program};
-pub use types::Type;
+pub use types::{Type, is_reserved};
 
 /// The most that one evaluation of one expression may cost.
 pub const EXPRESSION_LIMIT: u64 = 1_000_000;

@@ -26,7 +26,7 @@ const RESERVED_WORDS: [&str; 21] = [
 ];
 
 /// Whether CEL forbids `word` as the name of a variable or a function.
-pub(crate) fn is_reserved(word: &str) -> bool {
+pub fn is_reserved(word: &str) -> bool {
     RESERVED_WORDS.contains(&word)
 }
 

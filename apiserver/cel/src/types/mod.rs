@@ -9,7 +9,7 @@ mod from_schema;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use escaping::is_reserved;
+pub use escaping::is_reserved;
 
 const MAX_REQUEST_BYTES: u64 = 3 * 1024 * 1024;
 /// What fits between the quotes or the brackets of a request that holds nothing else.

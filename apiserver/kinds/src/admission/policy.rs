@@ -17,30 +17,6 @@ use crate::{Change, Strategy};
 const NO_EXPRESSION: &str = "expression is not specified";
 const MAX_ANNOTATIONS: usize = 20;
 const MAX_ANNOTATION_EXPRESSION_BYTES: usize = 5 << 10;
-/// The words that CEL does not allow as identifiers.
-const RESERVED_WORDS: [&str; 21] = [
-    "true",
-    "false",
-    "null",
-    "in",
-    "as",
-    "break",
-    "const",
-    "continue",
-    "else",
-    "for",
-    "function",
-    "if",
-    "import",
-    "let",
-    "loop",
-    "package",
-    "namespace",
-    "return",
-    "var",
-    "void",
-    "while",
-];
 
 pub(super) struct Policy {
     pub phase: Phase,
@@ -166,7 +142,7 @@ fn validate_identifier(name: FieldRef, errors: &mut FieldErrors) {
         errors.required(name, "name is not specified");
     } else if text.starts_with(|first: char| first.is_ascii_digit())
         || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        || RESERVED_WORDS.contains(&text)
+        || keelson_cel::is_reserved(text)
     {
         errors.invalid(name, text, "must be a valid CEL identifier");
     }
