@@ -4,6 +4,8 @@
 //! numbers are part of the peer protocol.
 
 use bytes::{Buf, Bytes};
+use keelson_engine::MAX_ENTRY_BYTES;
+use keelson_raft::Body;
 use prost::Message;
 
 const RAFT_TAG: u8 = 0;
@@ -34,15 +36,28 @@ impl PeerMessage {
         }
     }
 
-    /// Returns `None` if the bytes are malformed, or are a kind of message that this release does not know.
+    /// Returns `None` if the bytes are malformed, are a kind of message that this release does not know, or hold an
+    /// entry that is too large for the log.
     pub fn decode(mut bytes: Bytes) -> Option<Self> {
         let content = match bytes.try_get_u8().ok()? {
-            RAFT_TAG => Content::Raft(keelson_raft::Message::decode(bytes).ok()?),
+            RAFT_TAG => {
+                let message = keelson_raft::Message::decode(bytes).ok()?;
+                if has_oversized_entry(&message.body) {
+                    return None;
+                }
+                Content::Raft(message)
+            }
             MEMBER_TAG => Content::Member(Envelope::decode(bytes).ok()?.message?),
             _ => return None,
         };
         Some(Self(content))
     }
+}
+
+/// Raft knows no limit on an entry's size, and the log asserts that it is given none over [`MAX_ENTRY_BYTES`].
+fn has_oversized_entry(body: &Body) -> bool {
+    let Body::AppendEntries { entries, .. } = body else { return false };
+    entries.iter().any(|entry| entry.data.len() > MAX_ENTRY_BYTES)
 }
 
 /// Protobuf can encode a `oneof` only inside a message.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use keelson_engine::disk::SimDisk;
-use keelson_engine::{Engine, Options, Revision, Staging};
+use keelson_engine::{Engine, MAX_ENTRY_BYTES, Options, Revision, Staging};
 use keelson_member::state::SavedState;
 use keelson_member::{Config, Identity, InitialState, Input, Member, PeerMessage, TICK, Waiter};
-use keelson_raft::MemberId;
+use keelson_raft::{Body, Entry, EntryKind, LeaderStatus, MemberId, Message};
 
 /// No client waits in these tests.
 struct Nobody;
@@ -55,6 +55,7 @@ fn settle(member: &mut Member<Nobody>) {
 }
 
 // From the peer protocol and the format of log entries.
+const RAFT_MESSAGE_TAG: u8 = 0;
 const MEMBER_MESSAGE_TAG: u8 = 1;
 const ENVELOPE_FORWARD_FIELD: u8 = 1;
 const FORWARD_TERM_FIELD: u8 = 1;
@@ -98,4 +99,23 @@ fn a_forwarded_write_of_an_unknown_kind_is_refused_and_stops_nobody() {
         panic!("the sender is not told")
     };
     assert!(format!("{refusal:?}").contains("upgrade the leader"));
+}
+
+#[test]
+fn an_entry_that_is_too_large_for_the_log_is_rejected() {
+    for (size, fits) in [(MAX_ENTRY_BYTES, true), (MAX_ENTRY_BYTES + 1, false)] {
+        let mut member = sole_leader();
+        let from = MemberId(2);
+        let term = member.raft().term().next();
+        let prev = member.engine().log().last();
+        let entry = Entry { index: prev.index.next(), term, kind: EntryKind::Command, data: vec![0; size].into() };
+        let body = Body::AppendEntries { status: LeaderStatus::default(), epoch: 0, prev, entries: vec![entry] };
+        let mut chunks = vec![vec![RAFT_MESSAGE_TAG].into()];
+        Message { from, to: member.identity().member_id(), term, body }.encode(&mut chunks);
+
+        if let Some(message) = PeerMessage::decode(chunks.concat().into()) {
+            member.handle(Input::Peer { from, message }).unwrap();
+        }
+        assert_eq!(member.engine().log().last() != prev, fits, "an entry of {size} bytes");
+    }
 }
