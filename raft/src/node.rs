@@ -15,6 +15,9 @@ use crate::{
     Membership, Message, ProposeError, ReadId, Term, TransferError,
 };
 
+/// No cluster writes this many entries. A later snapshot could leave too few indexes for the entries after it.
+const MAX_SNAPSHOT_INDEX: Index = Index(1 << 62);
+
 /// One member of a Raft cluster. The [crate's documentation](crate) gives the order of calls.
 #[derive(Clone, Debug)]
 pub struct Raft {
@@ -92,6 +95,7 @@ impl Raft {
         let commit_index = hard_state.commit.max(applied_index).max(implied_commit_index(log)).min(last.index);
 
         let durable_vote = Vote::from(hard_state);
+        // A log from a later term than the hard state proves that the member has entered that term.
         let vote = if last.term > durable_vote.term {
             Vote { term: last.term, voted_for: None }
         } else {
@@ -335,7 +339,8 @@ impl Raft {
     /// [`report_snapshot_installed`](Self::report_snapshot_installed), give Raft no message and no tick.
     pub fn wants_snapshot(&self, from: MemberId, term: Term, last: LogId, log: &impl Log) -> bool {
         let is_from_leader = term == self.term() && !self.is_leader() && self.leader().is_none_or(|id| id == from);
-        if !is_from_leader || self.fault.is_some() || last.term > term {
+        let is_possible = last.term <= term && last.index <= MAX_SNAPSHOT_INDEX;
+        if !is_from_leader || !is_possible || self.fault.is_some() {
             return false;
         }
         // An install drops the whole log. If the log has `last`, it may also have later entries that were acknowledged.

@@ -46,6 +46,20 @@ fn arbitrary_messages_never_undo_a_term_or_a_commit() {
     }
 }
 
+#[test]
+fn a_snapshot_that_leaves_no_indexes_for_entries_is_not_wanted() {
+    let mut cluster = Cluster::new(config(0), 3);
+    let leader = cluster.elect_first_node();
+    cluster.settle();
+
+    let wanted = cluster.input(MemberId(2), |raft, log| {
+        let term = raft.term();
+        [Index(1000), Index::MAX.previous(), Index::MAX]
+            .map(|index| raft.wants_snapshot(leader, term, LogId { index, term }, log))
+    });
+    assert_eq!(wanted, Some([true, false, false]));
+}
+
 /// Mostly near the values in a young cluster, so that messages get past the first checks.
 pub fn arbitrary_number(rng: &mut Rng) -> u64 {
     if rng.u32(..30) == 0 {
