@@ -97,6 +97,9 @@ pub enum Damage {
     #[error("the header is not this file's")]
     WrongHeader,
 
+    /// The number in the file's name is so high that too few are left for new files.
+    #[error("its number is out of range")]
+    FileNumberTooHigh,
     /// There are value segments, but no manifest.
     #[error("the file is missing, as after an interrupted restore")]
     InterruptedRestore,

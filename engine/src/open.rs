@@ -22,6 +22,10 @@ use crate::space::{Space, Usage};
 use crate::view::{ScrubCursor, View};
 use crate::{Damage, Error, log, reserve};
 
+/// New files are numbered on from the highest in the directory, and a [`SegmentId`] has 31 bits for the number. Past
+/// those a new segment would get the id of an old one, so a start leaves a wide margin.
+const MAX_FILE_NUMBER: u32 = 2_000_000_000;
+
 /// What [`Engine::open`] found.
 pub struct Opened {
     /// The engine as of the last checkpoint. The caller applies the committed entries that follow.
@@ -122,6 +126,9 @@ fn load(files: &Files, names: &[FileName], options: Options) -> Result<Option<Lo
     let mut highest_file_number = 0;
     for name in names {
         match *name {
+            FileName::Log(number) | FileName::Index(number) | FileName::Values(number) if number > MAX_FILE_NUMBER => {
+                return Err(files.damaged(*name, 0, Damage::FileNumberTooHigh));
+            }
             FileName::Log(number) => newest_log_segment = newest_log_segment.max(number),
             FileName::Index(number) | FileName::Values(number) => highest_file_number = highest_file_number.max(number),
             _ => {}

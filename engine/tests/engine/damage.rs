@@ -106,6 +106,18 @@ fn a_manifest_that_ends_the_index_within_its_header_or_a_block_is_refused() {
 }
 
 #[test]
+fn a_file_whose_number_leaves_none_for_new_segments_is_refused() {
+    let (disk, store) = store_with_every_kind_of_file();
+    store.close();
+
+    for name in ["values-2147483648", "index-4294967295", "log-2147483648"] {
+        let disk = duplicate(&disk);
+        disk.create(name).unwrap();
+        assert_damaged(&expect_error(Store::open(&disk)), name, 0);
+    }
+}
+
+#[test]
 fn a_checkpoint_with_an_impossible_revision_is_refused() {
     let (disk, mut store) = Store::new(0);
     store.write(Command { ops: vec![Op::new(Verb::Put, "key", "value", -1)], compact: None });
