@@ -135,6 +135,8 @@ enum IndexUpdate {
 impl Checkpoint {
     /// Writes the index file, commits the manifest, and removes the files that it leaves out. After
     /// [`Error::DiskFull`] the old manifest still stands, and nothing has been removed.
+    ///
+    /// `pause` is that of `Task::run_with_pauses`. A removal cannot be made smaller, so its result is not used.
     pub fn run(&mut self, pause: &mut dyn FnMut() -> bool) -> Result<(), Error> {
         let view = self.view.take().expect("a checkpoint runs once");
         let old_index_file = FileName::Index(self.manifest.index_file.number);

@@ -161,7 +161,8 @@ impl<'a> Watcher<'a> {
         let newest = change_log.newest();
         // The first revision whose events the watcher has not got yet.
         let mut next = self.start;
-        // A client resumes after its last progress report, so a report below this would make it get events twice.
+        // The revision of the last event, or the one before the start. A client resumes after its last progress
+        // report, so a report below this would make it get events twice.
         let mut floor = self.start - 1;
 
         for (time, notification) in &self.received {

@@ -19,6 +19,7 @@ const FRAGMENT_BYTES: usize = 1 << 20;
 
 pub fn fan_out(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("watch_fan_out");
+    // Each case is a name, the number of streams that get every event, and the number that get none.
     let cases = [("streams", 1, 0), ("streams", 100, 0), ("streams", 5000, 0), ("one_stream_beside_idle", 1, 10_000)];
     for (name, busy_count, idle_count) in cases {
         let id = BenchmarkId::new(name, busy_count.max(idle_count));

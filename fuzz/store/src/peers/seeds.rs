@@ -43,12 +43,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
     seeds
 }
 
-/// A new cluster, whose messages from its first election on are turned into actions.
+/// A new cluster, whose messages after its first election are turned into actions.
 struct Recording {
     cluster: Cluster,
     leader: MemberId,
     follower: MemberId,
-    /// How many messages the election took.
+    /// The position in `cluster.sent` of the first message after the election.
     first_message: usize,
 }
 

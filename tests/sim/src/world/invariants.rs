@@ -92,6 +92,7 @@ impl World {
 
         let log = process.member.engine().log();
         let vote = Vote { term: log.hard_state().term, voted_for: log.hard_state().vote };
+        // The log is released only while applying, so a base that rose while replicating is a snapshot's.
         if log.base().index > before.base {
             self.count(Count::Snapshots);
         } else if log.term(before.last.index) != Some(before.last.term) {
