@@ -63,9 +63,14 @@ pub struct Settings {
 /// Runs the selected controllers until `stop` completes, or the future is dropped.
 pub async fn run(client: Client, settings: Settings, stop: impl Future<Output = ()>) {
     tokio::select! {
-        () = supervise(client, settings) => {}
+        () = start(client, settings) => {}
         () = stop => {}
     }
+}
+
+/// The future is boxed so that it is compiled once, and not again in each crate that awaits it.
+fn start(client: Client, settings: Settings) -> BoxFuture<'static, ()> {
+    Box::pin(supervise(client, settings))
 }
 
 /// Runs the controllers and their informers, and starts them all afresh if one panics. It never returns.

@@ -6,6 +6,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use keelson_model::ValueExt;
@@ -30,7 +31,23 @@ struct Current {
 
 impl Registry {
     /// Updates, patches, applies or deletes one object, attempting it again for as long as it loses races.
-    pub async fn commit(&self, target: Target<'_>, write: &Write, caller: &Caller) -> Result<Committed> {
+    ///
+    /// The future is boxed so that it is compiled once, and not again in each crate that awaits it.
+    pub fn commit<'a>(
+        &'a self,
+        target: Target<'a>,
+        write: &'a Write,
+        caller: &'a Caller,
+    ) -> BoxFuture<'a, Result<Committed>> {
+        Box::pin(self.commit_and_finish_deletion(target, write, caller))
+    }
+
+    async fn commit_and_finish_deletion(
+        &self,
+        target: Target<'_>,
+        write: &Write,
+        caller: &Caller,
+    ) -> Result<Committed> {
         let committed = self.commit_loop(target, write, caller).await?;
 
         // An object with a grace period of zero is marked first and removed second, so that watchers see the mark.

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use keelson_api::mvcc::KeyValue;
 use keelson_model::ValueExt;
 use keelson_model::status::{Result, Status};
@@ -35,7 +36,19 @@ impl Registry {
 
     /// Like [`Self::create`], but each attempt gets the object from `decode`. A second attempt is rare, so decoding the
     /// body again for it is cheaper than copying the object for every first one.
-    pub async fn create_from(
+    ///
+    /// The future is boxed so that it is compiled once, and not again in each crate that awaits it.
+    pub fn create_from<'a>(
+        &'a self,
+        resource: &'a Resource,
+        namespace: &'a str,
+        decode: &'a (dyn Fn() -> Result<Value> + Sync),
+        caller: &'a Caller,
+    ) -> BoxFuture<'a, Result<Arc<Entry>>> {
+        Box::pin(self.create_loop(resource, namespace, decode, caller))
+    }
+
+    async fn create_loop(
         &self,
         resource: &Resource,
         namespace: &str,

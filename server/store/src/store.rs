@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use keelson_engine::Opened;
 use keelson_member::{Config, Member, Request};
 use keelson_settings::Settings;
@@ -40,7 +41,13 @@ pub struct Store {
 
 impl Store {
     /// Returns once the member serves clients, which may be before it has a leader.
-    pub async fn start(mut settings: Settings) -> Result<Self, Error> {
+    ///
+    /// The future is boxed so that it is compiled once, and not again in each crate that awaits it.
+    pub fn start(settings: Settings) -> BoxFuture<'static, Result<Self, Error>> {
+        Box::pin(Self::open_and_serve(settings))
+    }
+
+    async fn open_and_serve(mut settings: Settings) -> Result<Self, Error> {
         fatal::install_hook();
         log_unused_settings(&settings);
         let client_tls = Tls::new(&settings.client_tls)?;

@@ -149,7 +149,8 @@ impl Client {
         Ok(request.method(method).uri(uri).body(Full::new(body))?)
     }
 
-    async fn call(&self, request: Request<Full<Bytes>>, timeout: Duration) -> Result<Bytes, Error> {
+    /// The future is boxed so that it is compiled once, and not again in each crate that awaits it.
+    fn call(&self, request: Request<Full<Bytes>>, timeout: Duration) -> BoxFuture<'_, Result<Bytes, Error>> {
         let exchange = async {
             let _slot = keelson_listen::Slot::for_outbound_call().await;
             let answer = self.send_with_retries(request).await?;
@@ -162,7 +163,7 @@ impl Client {
                 Err(error) => Err(Error::connection(&*error)),
             }
         };
-        tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout(timeout))?
+        Box::pin(async move { tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout(timeout))? })
     }
 
     async fn send_with_retries(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Error> {
