@@ -88,7 +88,8 @@ pub struct LeaderElector {
     observed_spec: Value,
     /// When a read first gave `observed_spec`.
     observed_at: Instant,
-    /// When the last successful attempt to acquire or renew began. The deadline counts from before the write, to be safe.
+    /// When the last successful attempt to acquire or renew began. The deadline counts from before the write, to be
+    /// safe.
     renewed_at: Instant,
 }
 

@@ -1,4 +1,5 @@
-//! The resource quota controller counts what each ResourceQuota's namespace uses, and writes that to the quota's status.
+//! The resource quota controller counts what each ResourceQuota's namespace uses, and writes that to the quota's
+//! status.
 //!
 //! Admission charges a quota before the object exists, so a count at that moment would undo the charge. A create
 //! therefore never starts a count. A deletion does, and so does a change in what an object uses or in the quota's spec.

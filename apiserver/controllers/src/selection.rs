@@ -76,8 +76,8 @@ const CONTROLLERS: [Descriptor; 10] = [
     },
 ];
 
-/// kube-controller-manager's other controllers, with their old names, and without the suffix `-controller`. The flag may
-/// turn these off, so that a command line written for kube-controller-manager works.
+/// kube-controller-manager's other controllers, with their old names, and without the suffix `-controller`. The flag
+/// may turn these off, so that a command line written for kube-controller-manager works.
 const UNIMPLEMENTED: &[&str] = &[
     "attachdetach",
     "bootstrap-signer",

@@ -16,8 +16,8 @@ pub struct Flags {
     /// A kubeconfig with the API server's address and the credentials to use
     #[arg(long, file())]
     kubeconfig: PathBuf,
-    /// The CA certificates to publish in each namespace's kube-root-ca.crt ConfigMap [default: those that the kubeconfig
-    /// trusts]
+    /// The CA certificates to publish in each namespace's kube-root-ca.crt ConfigMap [default: those that the
+    /// kubeconfig trusts]
     #[arg(long, file())]
     root_ca_file: Option<PathBuf>,
     #[command(flatten)]

@@ -26,8 +26,8 @@ fn list(items: Value) -> Answer {
     answer(200, json!({"metadata": {"resourceVersion": "1"}, "items": items}))
 }
 
-/// Starts a server that answers with `script`, which gets a request's line and how many equal ones came before. Where the
-/// script has no answer, lists are empty and watches stay silent.
+/// Starts a server that answers with `script`, which gets a request's line and how many equal ones came before. Where
+/// the script has no answer, lists are empty and watches stay silent.
 fn server(script: impl Fn(&str, usize) -> Answer + Send + Sync + 'static) -> (Client, Log) {
     let log = Log::default();
     let written = log.clone();

@@ -52,7 +52,8 @@ enum OwnerState {
 /// An object's metadata as it was just read.
 struct LiveObject {
     metadata: Metadata,
-    /// The owner references with all their fields, for writing some of them back. They are in the order of `metadata`'s.
+    /// The owner references with all their fields, for writing some of them back. They are in the order of
+    /// `metadata`'s.
     raw_references: Value,
 }
 

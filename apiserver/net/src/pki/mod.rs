@@ -106,7 +106,8 @@ fn create_key(path: &Path) -> Result<rcgen::KeyPair, Error> {
     Ok(key)
 }
 
-/// Generates a P-256 key. Every client accepts that curve, and it signs several times faster than rcgen's default, P-384.
+/// Generates a P-256 key. Every client accepts that curve, and it signs several times faster than rcgen's default,
+/// P-384.
 fn generate_key() -> Result<rcgen::KeyPair, rcgen::Error> {
     rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }

@@ -66,7 +66,8 @@ impl Api {
         self.list_in_pages(path, ACCEPT_OBJECTS, |_| true).await
     }
 
-    /// Fetches only metadata, and keeps only the objects that `keep` picks, so that a large cluster takes little memory.
+    /// Fetches only metadata, and keeps only the objects that `keep` picks, so that a large cluster takes little
+    /// memory.
     pub async fn find(&self, path: &str, keep: fn(&Value) -> bool) -> Result<Vec<Value>, String> {
         self.list_in_pages(path, ACCEPT_METADATA, keep).await
     }
