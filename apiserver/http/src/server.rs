@@ -65,7 +65,7 @@ impl Server {
         let public = SocketAddr::new(flags.advertise_address().unwrap_or(address.ip()), port);
         let external = flags.serving.external_address(public);
         let site = ServerInfo { address: &external, allows_everyone: flags.authorization.allows_everyone() };
-        let authenticator = Authenticator::new(&flags.authentication, site).map_err(Error)?;
+        let authenticator = Authenticator::new(&flags.authentication, site).map_err(Error::new)?;
         let client_ca_names = {
             let authenticator = Arc::clone(&authenticator);
             move || authenticator.client_ca_names()
@@ -80,7 +80,7 @@ impl Server {
 
         let mut background = JoinSet::new();
         let catalog = Arc::new(Catalog::new(settings(&flags, store, &mut background).await?));
-        let authorizer = Chain::new(&flags.authorization, &catalog).map_err(Error)?;
+        let authorizer = Chain::new(&flags.authorization, &catalog).map_err(Error::new)?;
         let mut webhooks = keelson_resources::services::WebhookClient::new(flags.services.enable_aggregator_routing);
         if flags.read_only {
             let advice = "ask for the version that is stored, as in kubectl get PLURAL.VERSION.GROUP";
@@ -89,22 +89,12 @@ impl Server {
         let definitions = Arc::new(keelson_extensions::crd::Definitions::new(Arc::new(webhooks)));
         let mut metrics = Metrics::new();
         let flow = Arc::new(Flow::new(&flags.flow, &catalog, &mut metrics.registry).map_err(Error)?);
-        let plugins = keelson_admission::builtin::Plugins::new(&flags.admission, &catalog).map_err(Error)?;
-        let dynamic = keelson_admission::dynamic::Settings {
-            built_ins: plugins.built_ins(),
-            is_enabled: &|plugin| plugins.is_enabled(plugin),
-            configuration: &|plugin| plugins.configuration(plugin).cloned(),
-            route_to_endpoints: flags.services.enable_aggregator_routing,
-        };
-        let dynamic = Arc::new(keelson_admission::dynamic::Dynamic::new(&catalog, dynamic).map_err(Error)?);
+        let admission = keelson_admission::stages(&flags.admission, &catalog, flags.services.enable_aggregator_routing)
+            .map_err(Error::new)?;
         let hooks = Hooks {
             authorizer: authorizer.clone(),
-            admission: if flags.read_only {
-                vec![Arc::new(ReadOnly)]
-            } else {
-                vec![dynamic, plugins.quota()]
-            },
-            commit_hooks: vec![Arc::new(authorizer.no_escalation()), services.commit_hook(), definitions.clone()],
+            admission: if flags.read_only { vec![Arc::new(ReadOnly)] } else { admission },
+            commit_hooks: vec![Arc::new(authorizer.escalation_check()), services.commit_hook(), definitions.clone()],
             namespaces: Arc::new(NamespaceLifecycle),
         };
         let registry = Arc::new(Registry::new(catalog, hooks));

@@ -1,4 +1,4 @@
-//! Who may approve and sign a certificate request, and for whom none may be made.
+//! The plugins for CertificateSigningRequests: who may approve and sign one, and for whom none may be made.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_model::ValueExt;
@@ -8,51 +8,80 @@ use keelson_registry::Attempt;
 use serde_json::Value;
 use x509_parser::prelude::{FromDer, Pem, X509CertificationRequest};
 
-use crate::builtin::common::{Ruling, may, require};
+use super::lookup::caller_may;
+use super::{Result, forbid};
 
 const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
 
+/// CertificateApproval: approving a request takes the permission to `approve` for its signer.
+pub async fn validate_approval(attempt: &Attempt<'_>) -> Result {
+    require_signer_permission(attempt, "approve").await
+}
+
+/// CertificateSigning: changing a request's certificate or conditions takes the permission to `sign` for its signer.
+pub async fn validate_signing(attempt: &Attempt<'_>, request: &Value) -> Result {
+    let status = &request["status"];
+    let old_status = &attempt.old.unwrap_or(&Value::Null)["status"];
+    if status["certificate"] == old_status["certificate"] && status["conditions"] == old_status["conditions"] {
+        return Ok(());
+    }
+    require_signer_permission(attempt, "sign").await
+}
+
+/// CertificateSubjectRestriction: nobody may ask for a client certificate in `system:masters`. That group bypasses
+/// authorization, and a certificate cannot be revoked.
+pub fn validate_subject(request: &Value) -> Result {
+    if request["spec"]["signerName"] == CLIENT_SIGNER
+        && Subject::of(request)?.organizations.iter().any(|group| group == MASTERS)
+    {
+        return forbid(format!("use of {CLIENT_SIGNER} signer with {MASTERS} group is not allowed"));
+    }
+    Ok(())
+}
+
+/// The permission may name the signer, or its whole domain as `DOMAIN/*`. The signer is that of the stored request.
+async fn require_signer_permission(attempt: &Attempt<'_>, verb: &str) -> Result {
+    let signer = attempt.old.unwrap_or(&Value::Null)["spec"]["signerName"].text();
+    let whole_domain = format!("{}/*", signer.split('/').next().unwrap_or_default());
+    for name in [signer, &whole_domain] {
+        let group = "certificates.k8s.io";
+        let attributes = Attributes { verb, group, version: "*", resource: "signers", name, ..Attributes::default() };
+        if caller_may(attempt, attributes).await {
+            return Ok(());
+        }
+    }
+    forbid(format!("user not permitted to {verb} requests with signerName {signer:?}"))
+}
+
+/// The X.509 subject that a CertificateSigningRequest asks for.
 pub struct Subject {
     pub common_name: String,
     pub organizations: Vec<String>,
 }
 
 impl Subject {
-    /// A name in an encoding that cannot be read here is refused, since a signer might read it.
-    pub fn of(request: &Value) -> Ruling<Self> {
-        let read = || {
-            let bytes = BASE64_STANDARD.decode(request["spec"]["request"].text()).ok()?;
-            let block = Pem::iter_from_buffer(&bytes).next()?.ok()?;
-            let (_, parsed) = X509CertificationRequest::from_der(&block.contents).ok()?;
-            let subject = &parsed.certification_request_info.subject;
-            let common_name = subject.iter_common_name().last().map_or(Ok(""), |name| name.as_str()).ok()?.to_owned();
-            let organizations = subject.iter_organization().map(|name| name.as_str().ok().map(str::to_owned));
-            let organizations = organizations.collect::<Option<_>>()?;
-            Some(Self { common_name, organizations })
-        };
-        read().ok_or_else(|| "failed to parse CSR: the subject of spec.request cannot be read".to_owned())
+    /// A subject that cannot be read here is refused, since a signer might be able to read it.
+    pub fn of(request: &Value) -> Result<Self> {
+        match Self::parse(request["spec"]["request"].text()) {
+            Some(subject) => Ok(subject),
+            None => forbid("failed to parse CSR: the subject of spec.request cannot be read"),
+        }
     }
-}
 
-/// CertificateApproval and CertificateSigning. `verb` is `approve` or `sign`.
-pub async fn check_signer(attempt: &Attempt<'_>, verb: &str, stored: &Value) -> Ruling {
-    let signer = stored["spec"]["signerName"].text();
-    let whole_domain = format!("{}/*", signer.split('/').next().unwrap_or_default());
-    let access = Attributes {
-        verb,
-        group: "certificates.k8s.io",
-        version: "*",
-        resource: "signers",
-        ..Attributes::default()
-    };
-    let allowed = may(attempt, Attributes { name: signer, ..access }).await
-        || may(attempt, Attributes { name: &whole_domain, ..access }).await;
-    require(allowed, format!("user not permitted to {verb} requests with signerName {signer:?}"))
-}
+    fn parse(encoded: &str) -> Option<Self> {
+        let pem = BASE64_STANDARD.decode(encoded).ok()?;
+        let block = Pem::iter_from_buffer(&pem).next()?.ok()?;
+        let (_, request) = X509CertificationRequest::from_der(&block.contents).ok()?;
+        let subject = &request.certification_request_info.subject;
 
-/// CertificateSubjectRestriction: a certificate for `system:masters` could never be taken back.
-pub fn check_subject(request: &Value) -> Ruling {
-    let almighty = request["spec"]["signerName"] == CLIENT_SIGNER
-        && Subject::of(request)?.organizations.iter().any(|group| group == MASTERS);
-    require(!almighty, format!("use of {CLIENT_SIGNER} signer with {MASTERS} group is not allowed"))
+        let common_name = match subject.iter_common_name().last() {
+            Some(name) => name.as_str().ok()?.to_owned(),
+            None => String::new(),
+        };
+        let mut organizations = Vec::new();
+        for organization in subject.iter_organization() {
+            organizations.push(organization.as_str().ok()?.to_owned());
+        }
+        Some(Self { common_name, organizations })
+    }
 }

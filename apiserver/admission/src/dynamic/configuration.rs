@@ -1,4 +1,4 @@
-//! The webhooks and policies in force, built from the caches whenever one of those has changed.
+//! The webhooks and policies that are in force. They are collected from the watch caches whenever one of those changes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,107 +8,164 @@ use keelson_model::status::{Result, Status};
 use keelson_registry::Attempt;
 use keelson_storage::{CacheView, Catalog, Entry, Resource};
 
-use crate::dynamic::policies::{Binding, Bound, Policy};
-use crate::dynamic::webhooks::Hook;
-use crate::dynamic::{GROUP, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS};
+use super::REGISTRATION_GROUP;
+use super::policies::{Binding, BoundPolicy, Policy};
+use super::webhooks::Webhook;
+use crate::plugin::{Plugin, PluginSet};
 
-/// Each list is in the order of its objects' names.
+/// One state of the configuration. Each list is in the order of its objects' names.
 #[derive(Default)]
 pub struct Configuration {
-    pub mutating_hooks: Vec<Arc<Hook>>,
-    pub validating_hooks: Vec<Arc<Hook>>,
-    pub mutating_policies: Vec<Bound>,
-    pub validating_policies: Vec<Bound>,
-    /// Set if a stored one is missing, because it cannot be decoded.
-    gap: Option<Status>,
+    pub mutating_webhooks: Vec<Arc<Webhook>>,
+    pub validating_webhooks: Vec<Arc<Webhook>>,
+    pub mutating_policies: Vec<BoundPolicy>,
+    pub validating_policies: Vec<BoundPolicy>,
+    /// The error for a stored object that cannot be decoded, and so is missing from the lists above.
+    undecodable: Option<Status>,
 }
 
-pub struct Sources {
-    /// Mutating and validating webhooks, then the mutating and the validating policies, each before its bindings.
-    /// `None` for what is turned off.
-    resources: [Option<Arc<Resource>>; 6],
-    built: CacheView<Configuration>,
+/// The resources that hold the configuration. Each is `None` if its plugin is off, or it is not served.
+pub struct ConfigurationSource {
+    mutating_webhooks: Option<Arc<Resource>>,
+    validating_webhooks: Option<Arc<Resource>>,
+    mutating_policies: Option<Arc<Resource>>,
+    mutating_bindings: Option<Arc<Resource>>,
+    validating_policies: Option<Arc<Resource>>,
+    validating_bindings: Option<Arc<Resource>>,
+    latest: CacheView<Configuration>,
 }
 
-impl Sources {
-    pub fn new(catalog: &Catalog, is_enabled: &dyn Fn(&str) -> bool) -> Self {
+impl ConfigurationSource {
+    pub fn new(catalog: &Catalog, enabled: PluginSet) -> Self {
         let served = catalog.served();
-        let wanted = [
-            (MUTATING_WEBHOOKS, "v1", "mutatingwebhookconfigurations"),
-            (VALIDATING_WEBHOOKS, "v1", "validatingwebhookconfigurations"),
-            ("MutatingAdmissionPolicy", "v1beta1", "mutatingadmissionpolicies"),
-            ("MutatingAdmissionPolicy", "v1beta1", "mutatingadmissionpolicybindings"),
-            ("ValidatingAdmissionPolicy", "v1", "validatingadmissionpolicies"),
-            ("ValidatingAdmissionPolicy", "v1", "validatingadmissionpolicybindings"),
-        ];
-        // What is not served cannot be mended, so it is not in force either.
-        let resources = wanted.map(|(plugin, version, plural)| {
-            served.route(GROUP, version, plural).filter(|_| is_enabled(plugin))?.resource.clone()
-        });
-        Self { resources, built: CacheView::default() }
+        // Objects of a resource that is not served could not be repaired, so they are not in force either.
+        let resource = |plugin, version, plural| {
+            if !enabled.contains(plugin) {
+                return None;
+            }
+            served.route(REGISTRATION_GROUP, version, plural)?.resource.clone()
+        };
+        Self {
+            mutating_webhooks: resource(Plugin::MutatingAdmissionWebhook, "v1", "mutatingwebhookconfigurations"),
+            validating_webhooks: resource(Plugin::ValidatingAdmissionWebhook, "v1", "validatingwebhookconfigurations"),
+            mutating_policies: resource(Plugin::MutatingAdmissionPolicy, "v1beta1", "mutatingadmissionpolicies"),
+            mutating_bindings: resource(Plugin::MutatingAdmissionPolicy, "v1beta1", "mutatingadmissionpolicybindings"),
+            validating_policies: resource(Plugin::ValidatingAdmissionPolicy, "v1", "validatingadmissionpolicies"),
+            validating_bindings: resource(Plugin::ValidatingAdmissionPolicy, "v1", "validatingadmissionpolicybindings"),
+            latest: CacheView::default(),
+        }
     }
 
-    /// With all that this server has written. While there is a gap, only the configuration itself may be changed.
+    /// The configuration, with everything that this server has written to it.
+    ///
+    /// While a part of it cannot be decoded, a write might escape a rule. All writes then fail, except those that can
+    /// repair the configuration.
     pub async fn current(&self, attempt: &Attempt<'_>) -> Result<Arc<Configuration>> {
-        let Some(any) = self.resources.iter().flatten().next() else {
+        let Some(resources) = self.resources() else {
             return Ok(Arc::default());
         };
-        let watched = self.resources.each_ref().map(|resource| &**resource.as_ref().unwrap_or(any));
-        for resource in watched {
+        for resource in resources {
             resource.catch_up().await;
         }
-        let all = self.built.get(&watched, |before| self.build(before.unwrap_or(&Configuration::default())));
-        // Reviews are not stored, and tell clients what they may do.
-        let is_exempt = || matches!(attempt.resource.group(), GROUP | "authentication.k8s.io" | "authorization.k8s.io");
-        all.gap.clone().filter(|_| !is_exempt()).map_or(Ok(all), Err)
+        let configuration = self
+            .latest
+            .get(&resources, |previous| self.build(previous.unwrap_or(&Configuration::default())));
+
+        // Reviews are exempt too. They are not stored, and they tell clients what they may do.
+        if let Some(error) = &configuration.undecodable
+            && !matches!(
+                attempt.resource.group(),
+                REGISTRATION_GROUP | "authentication.k8s.io" | "authorization.k8s.io"
+            )
+        {
+            return Err(error.clone());
+        }
+        Ok(configuration)
     }
 
-    fn build(&self, before: &Configuration) -> Configuration {
-        let mut gap = None;
-        let mut read = |resource: &Arc<Resource>| {
-            resource.all_cached("").unwrap_or_else(|unreadable| {
-                gap = Some(unreadable);
+    /// The resources that are on, or `None` if all are off. Every write calls this, so it avoids an allocation by
+    /// putting a repeat of another resource in the place of each that is off.
+    fn resources(&self) -> Option<[&Resource; 6]> {
+        let all = [
+            self.mutating_webhooks.as_deref(),
+            self.validating_webhooks.as_deref(),
+            self.mutating_policies.as_deref(),
+            self.mutating_bindings.as_deref(),
+            self.validating_policies.as_deref(),
+            self.validating_bindings.as_deref(),
+        ];
+        let filler = all.into_iter().flatten().next()?;
+        Some(all.map(|resource| resource.unwrap_or(filler)))
+    }
+
+    /// Objects that have not changed since `previous` keep their compiled expressions.
+    fn build(&self, previous: &Configuration) -> Configuration {
+        let mut undecodable = None;
+        let mut list = |resource: &Option<Arc<Resource>>| {
+            let Some(resource) = resource else { return Vec::new() };
+            resource.all_cached("").unwrap_or_else(|error| {
+                undecodable = Some(error);
                 resource.all_readable("")
             })
         };
-        let [mutating, validating, mutators, mutator_bindings, validators, validator_bindings] =
-            self.resources.each_ref().map(|resource| resource.as_ref().map_or(Vec::new(), &mut read));
+        let mutating_webhooks = collect_webhooks(&list(&self.mutating_webhooks), &previous.mutating_webhooks);
+        let validating_webhooks = collect_webhooks(&list(&self.validating_webhooks), &previous.validating_webhooks);
+        let mutating_policies =
+            bind_policies(list(&self.mutating_policies), list(&self.mutating_bindings), &previous.mutating_policies);
+        let validating_policies = bind_policies(
+            list(&self.validating_policies),
+            list(&self.validating_bindings),
+            &previous.validating_policies,
+        );
         Configuration {
-            mutating_hooks: hooks(&mutating, &before.mutating_hooks),
-            validating_hooks: hooks(&validating, &before.validating_hooks),
-            mutating_policies: policies(mutators, mutator_bindings, &before.mutating_policies),
-            validating_policies: policies(validators, validator_bindings, &before.validating_policies),
-            gap,
+            mutating_webhooks,
+            validating_webhooks,
+            mutating_policies,
+            validating_policies,
+            undecodable,
         }
     }
 }
 
-/// A configuration that has not changed keeps what it has compiled.
-fn hooks(entries: &[Arc<Entry>], before: &[Arc<Hook>]) -> Vec<Arc<Hook>> {
-    let kept: HashMap<_, _> = before.iter().map(|hook| ((Arc::as_ptr(&hook.entry), hook.position), hook)).collect();
-    let places = entries
+/// Every webhook of every configuration object. The cache makes a new entry for each change, so an entry's address
+/// tells whether it is the same as in `previous`.
+fn collect_webhooks(configurations: &[Arc<Entry>], previous: &[Arc<Webhook>]) -> Vec<Arc<Webhook>> {
+    let unchanged: HashMap<_, _> = previous
         .iter()
-        .flat_map(|entry| (0..entry.shared()["webhooks"].items().len()).map(move |at| (entry, at)));
-    let hook = |(entry, position): (&Arc<Entry>, usize)| match kept.get(&(Arc::as_ptr(entry), position)) {
-        Some(hook) => Arc::clone(hook),
-        None => Arc::new(Hook::new(Arc::clone(entry), position)),
-    };
-    places.map(hook).collect()
+        .map(|webhook| ((Arc::as_ptr(&webhook.configuration), webhook.position), webhook))
+        .collect();
+    let mut webhooks = Vec::new();
+    for configuration in configurations {
+        for position in 0..configuration.shared()["webhooks"].items().len() {
+            webhooks.push(match unchanged.get(&(Arc::as_ptr(configuration), position)) {
+                Some(webhook) => Arc::clone(webhook),
+                None => Arc::new(Webhook::new(Arc::clone(configuration), position)),
+            });
+        }
+    }
+    webhooks
 }
 
-/// Only those that are bound.
-fn policies(entries: Vec<Arc<Entry>>, bindings: Vec<Arc<Entry>>, before: &[Bound]) -> Vec<Bound> {
-    let kept: HashMap<_, _> = before.iter().map(|bound| (Arc::as_ptr(&bound.policy.entry), &bound.policy)).collect();
-    let mut by_policy = HashMap::<String, Vec<Binding>>::new();
+/// Joins policies with their bindings. A policy that has no binding does nothing, and is left out.
+fn bind_policies(policies: Vec<Arc<Entry>>, bindings: Vec<Arc<Entry>>, previous: &[BoundPolicy]) -> Vec<BoundPolicy> {
+    let unchanged: HashMap<_, _> =
+        previous.iter().map(|bound| (Arc::as_ptr(&bound.policy.entry), &bound.policy)).collect();
+    let mut bindings_by_policy = HashMap::<String, Vec<Binding>>::new();
     for binding in bindings.into_iter().map(Binding::new) {
-        by_policy.entry(binding.spec()["policyName"].text().to_owned()).or_default().push(binding);
+        bindings_by_policy
+            .entry(binding.spec()["policyName"].text().to_owned())
+            .or_default()
+            .push(binding);
     }
-    let bind = |entry: Arc<Entry>| {
-        let bindings = by_policy.remove(entry.name())?;
-        let policy = kept
-            .get(&Arc::as_ptr(&entry))
-            .map_or_else(|| Arc::new(Policy::new(entry)), |kept| Arc::clone(kept));
-        Some(Bound { policy, bindings })
-    };
-    entries.into_iter().filter_map(bind).collect()
+
+    let mut bound = Vec::new();
+    for entry in policies {
+        let Some(bindings) = bindings_by_policy.remove(entry.name()) else { continue };
+        let policy = match unchanged.get(&Arc::as_ptr(&entry)) {
+            Some(policy) => Arc::clone(policy),
+            None => Arc::new(Policy::new(entry)),
+        };
+        bound.push(BoundPolicy { policy, bindings });
+    }
+    bound
 }

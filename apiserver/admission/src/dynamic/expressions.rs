@@ -1,4 +1,7 @@
-//! Runs the expressions of webhooks and policies on a write.
+//! Evaluates the CEL expressions of webhooks and policies against a write.
+//!
+//! An expression may ask the authorizer, which is asynchronous while CEL is not. So evaluation stops at a question that
+//! has no answer yet, the answer is fetched, and evaluation starts over.
 
 use keelson_cel::{AccessCheck, Bindings, CONDITIONS_BUDGET, EvaluationError, Program};
 use keelson_kinds::admission::{ExpressionError, ExpressionKind, Scope};
@@ -8,90 +11,121 @@ use keelson_model::authorization::{Attributes, Decision};
 use keelson_model::user::User;
 use serde_json::Value;
 
-use crate::dynamic::request::{Request, View};
+use super::request::{Request, View};
 
+/// An evaluation that costs more than this is followed by a yield to other tasks.
 const YIELD_COST: u64 = 1000;
 
-/// An expression's value, or why it has none.
-pub type Evaluated = Result<Value, String>;
+/// Why an expression has no value.
+#[derive(Debug, thiserror::Error)]
+pub enum ExpressionFailure {
+    #[error("compilation error: {0}")]
+    Compilation(String),
+    #[error("expression '{expression}' resulted in error: {cause}")]
+    Failed { expression: String, cause: EvaluationError },
+    /// The cause is withheld, since it may quote a part of a Secret.
+    #[error("expression '{expression}' resulted in an error")]
+    FailedOnConfidential { expression: String },
+    /// The budget that a list of expressions shares is used up.
+    #[error("{}", EvaluationError::OutOfBudget)]
+    OutOfBudget,
+    #[error("[{}]", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))]
+    Several(Vec<ExpressionFailure>),
+}
+
+pub type Evaluated = Result<Value, ExpressionFailure>;
 
 pub struct Expression {
     source: String,
-    role: ExpressionKind,
+    kind: ExpressionKind,
+    /// An expression that does not compile fails each time it is evaluated, so that the failure policy applies.
     program: Result<Program, ExpressionError>,
 }
 
-/// What expressions read.
+impl Expression {
+    pub fn compile(scope: &Scope, kind: ExpressionKind, source: &Value) -> Self {
+        let source = source.text();
+        Self { source: source.to_owned(), kind, program: scope.compile_stored(kind, source) }
+    }
+
+    /// Compiles the `field` of each item of `list`.
+    pub fn compile_each(scope: &Scope, kind: ExpressionKind, list: &Value, field: &str) -> Vec<Self> {
+        list.items().iter().map(|item| Self::compile(scope, kind, &item[field])).collect()
+    }
+}
+
+/// The values of the variables that expressions read.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub request: &'a Request<'a>,
     pub view: &'a View,
+    /// `params`, which may be null.
     pub parameters: &'a Value,
+    /// `namespaceObject`, which may be null.
     pub namespace: &'a Value,
 }
 
-impl Expression {
-    pub fn new(scope: &Scope, role: ExpressionKind, source: &Value) -> Self {
-        Self { source: source.text().to_owned(), role, program: scope.compile_stored(role, source.text()) }
-    }
-
-    /// One for each item of `list` from its field `key`.
-    pub fn each(scope: &Scope, role: ExpressionKind, list: &Value, key: &str) -> Vec<Self> {
-        list.items().iter().map(|item| Self::new(scope, role, &item[key])).collect()
-    }
-}
-
 impl<'a> Inputs<'a> {
-    pub fn new(request: &'a Request<'a>, view: &'a View) -> Self {
+    /// The inputs of a webhook's match conditions, which have neither parameters nor a namespace.
+    pub fn for_webhook(request: &'a Request<'a>, view: &'a View) -> Self {
         Self { request, view, parameters: &Value::Null, namespace: &Value::Null }
     }
 
-    /// Whether all hold. One that is false outweighs the failure of others.
-    pub async fn meet(self, conditions: &[Expression]) -> Result<bool, String> {
+    /// Whether all match conditions hold. A condition that is false outweighs the failure of others.
+    pub async fn match_conditions(self, conditions: &[Expression]) -> Result<bool, ExpressionFailure> {
+        // As in kube-apiserver, match conditions do not see the namespace.
         let inputs = Self { namespace: &Value::Null, ..self };
         let mut budget = CONDITIONS_BUDGET;
-        let results = inputs.evaluate(conditions, &mut budget).await?;
-        if results.contains(&Ok(Value::Bool(false))) {
-            return Ok(false);
-        }
-        let failures: Vec<_> = results.into_iter().filter_map(Result::err).collect();
-        match &failures[..] {
-            [] => Ok(true),
-            [only] => Err(only.clone()),
-            _ => Err(format!("[{}]", failures.join(", "))),
-        }
-    }
-
-    pub async fn evaluate_one(self, expression: &Expression, budget: &mut u64) -> Evaluated {
-        self.evaluate(std::slice::from_ref(expression), budget).await?.remove(0)
-    }
-
-    /// A result for each, unless the budget runs out.
-    pub async fn evaluate(self, expressions: &[Expression], budget: &mut u64) -> Result<Vec<Evaluated>, String> {
-        // Each question to the authorizer costs so much that the budget also bounds these rounds.
-        loop {
-            let mut left = *budget;
-            match self.run(expressions, &mut left) {
-                Err(EvaluationError::Undecided(check)) => {
-                    let decision = Box::pin(self.ask(&check)).await;
-                    self.request.decisions.lock().insert(*check, decision);
-                }
-                outcome => {
-                    // Any number of runs may follow. Other requests must get the thread, and the timeout its chance.
-                    if std::mem::replace(budget, left) - left > YIELD_COST {
-                        tokio::task::yield_now().await;
-                    }
-                    return outcome.map_err(|error| error.to_string());
-                }
+        let mut failures = Vec::new();
+        for result in inputs.evaluate_all(conditions, &mut budget).await? {
+            match result {
+                Ok(Value::Bool(false)) => return Ok(false),
+                Ok(_) => {}
+                Err(failure) => failures.push(failure),
             }
         }
+        match failures.len() {
+            0 => Ok(true),
+            1 => Err(failures.remove(0)),
+            _ => Err(ExpressionFailure::Several(failures)),
+        }
     }
 
-    fn run(self, expressions: &[Expression], budget: &mut u64) -> Result<Vec<Evaluated>, EvaluationError> {
+    pub async fn evaluate(self, expression: &Expression, budget: &mut u64) -> Evaluated {
+        self.evaluate_all(std::slice::from_ref(expression), budget).await?.remove(0)
+    }
+
+    /// Returns a result for each expression, and takes their cost from `budget`. It fails only if the budget runs out.
+    pub async fn evaluate_all(
+        self,
+        expressions: &[Expression],
+        budget: &mut u64,
+    ) -> Result<Vec<Evaluated>, ExpressionFailure> {
+        // Each question to the authorizer costs so much that the budget also bounds this loop.
+        loop {
+            let mut remaining = *budget;
+            let outcome = self.try_evaluate(expressions, &mut remaining);
+            if let Err(EvaluationError::Undecided(check)) = outcome {
+                let decision = Box::pin(self.ask_authorizer(&check)).await;
+                self.request.decisions.lock().insert(*check, decision);
+                continue;
+            }
+
+            let cost = *budget - remaining;
+            *budget = remaining;
+            // Any number of evaluations may follow. Other requests must get the thread, and the timeout its chance.
+            if cost > YIELD_COST {
+                tokio::task::yield_now().await;
+            }
+            return outcome.map_err(|_| ExpressionFailure::OutOfBudget);
+        }
+    }
+
+    /// Evaluates expressions of one kind. It stops only at an unanswered question, or when the budget runs out.
+    fn try_evaluate(self, expressions: &[Expression], budget: &mut u64) -> Result<Vec<Evaluated>, EvaluationError> {
         let Some(first) = expressions.first() else { return Ok(Vec::new()) };
         let attempt = self.request.attempt;
-        let view = self.view;
-        let own = AccessCheck {
+        let request_resource = AccessCheck {
             group: attempt.resource.group().to_owned(),
             resource: attempt.resource.names.plural.clone(),
             subresource: attempt.subresource.to_owned(),
@@ -99,36 +133,48 @@ impl<'a> Inputs<'a> {
             name: attempt.name.to_owned(),
             ..AccessCheck::default()
         };
-        let known = |check: &AccessCheck| self.request.decisions.lock().get(check).cloned();
-        let mut bindings = Bindings::new().bind("object", &view.object).bind("oldObject", &view.old);
-        bindings = bindings.bind("request", &view.request).bind("params", self.parameters);
-        bindings = bindings.bind("namespaceObject", self.namespace);
-        if !matches!(first.role, ExpressionKind::Message | ExpressionKind::AuditAnnotation) {
-            bindings = bindings.with_authorizer(&known, &own);
+        let known_decision = |check: &AccessCheck| self.request.decisions.lock().get(check).cloned();
+        let mut bindings = Bindings::new()
+            .bind("object", &self.view.object)
+            .bind("oldObject", &self.view.old_object)
+            .bind("request", &self.view.request)
+            .bind("params", self.parameters)
+            .bind("namespaceObject", self.namespace);
+        if !matches!(first.kind, ExpressionKind::Message | ExpressionKind::AuditAnnotation) {
+            bindings = bindings.with_authorizer(&known_decision, &request_resource);
         }
-        let confidential = is_confidential(&own.group, &own.resource, &own.subresource);
+
+        let confidential =
+            is_confidential(attempt.resource.group(), &attempt.resource.names.plural, attempt.subresource);
         let mut results = Vec::with_capacity(expressions.len());
         for Expression { source, program, .. } in expressions {
-            results.push(match program.as_ref().map(|program| program.evaluate(&bindings, budget)) {
-                Ok(Ok(value)) => Ok(value),
-                Ok(Err(stop @ (EvaluationError::Undecided(_) | EvaluationError::OutOfBudget))) => return Err(stop),
-                // The cause may quote an operand.
-                Ok(Err(_)) if confidential => Err(format!("expression '{source}' resulted in an error")),
-                Ok(Err(error)) => Err(format!("expression '{source}' resulted in error: {error}")),
-                Err(why) => Err(format!("compilation error: {why}")),
+            let program = match program {
+                Ok(program) => program,
+                Err(cause) => {
+                    results.push(Err(ExpressionFailure::Compilation(cause.to_string())));
+                    continue;
+                }
+            };
+            results.push(match program.evaluate(&bindings, budget) {
+                Ok(value) => Ok(value),
+                Err(stop @ (EvaluationError::Undecided(_) | EvaluationError::OutOfBudget)) => return Err(stop),
+                Err(_) if confidential => Err(ExpressionFailure::FailedOnConfidential { expression: source.clone() }),
+                Err(cause) => Err(ExpressionFailure::Failed { expression: source.clone(), cause }),
             });
         }
         Ok(results)
     }
 
-    async fn ask(self, check: &AccessCheck) -> keelson_cel::Decision {
+    /// A check is about the user who makes the write, unless it names a service account.
+    async fn ask_authorizer(self, check: &AccessCheck) -> keelson_cel::Decision {
         let attempt = self.request.attempt;
-        let account = check.service_account.as_ref().map(|(namespace, name)| User {
+        let service_account = check.service_account.as_ref().map(|(namespace, name)| User {
             name: format!("system:serviceaccount:{namespace}:{name}"),
             groups: vec!["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")],
             ..User::default()
         });
-        let access = Attributes {
+        let user = service_account.as_ref().unwrap_or(&attempt.caller.user);
+        let attributes = Attributes {
             verb: &check.verb,
             group: &check.group,
             version: if check.path.is_none() { "*" } else { "" },
@@ -140,12 +186,14 @@ impl<'a> Inputs<'a> {
             label_selector: &check.label_selector,
             path: check.path.as_deref().unwrap_or_default(),
         };
-        match attempt.registry.authorize(account.as_ref().unwrap_or(&attempt.caller.user), &access).await {
+        match attempt.registry.authorize(user, &attributes).await {
             Decision::Allow(reason) => keelson_cel::Decision { allowed: true, reason, error: None },
             Decision::Deny(reason) | Decision::NoOpinion(reason) => {
-                keelson_cel::Decision { reason, ..keelson_cel::Decision::default() }
+                keelson_cel::Decision { allowed: false, reason, error: None }
             }
-            Decision::Failed(cause) => keelson_cel::Decision { error: Some(cause), ..keelson_cel::Decision::default() },
+            Decision::Failed(cause) => {
+                keelson_cel::Decision { allowed: false, reason: String::new(), error: Some(cause) }
+            }
         }
     }
 }

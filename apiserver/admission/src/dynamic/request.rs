@@ -1,4 +1,4 @@
-//! One attempt of a write as webhooks and policies see it, and the way back for what they change.
+//! One attempt of a write as webhooks and policies see it, and the way back for the changes that they make.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -13,25 +13,32 @@ use keelson_storage::{Entry, Resource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::dynamic::internal;
-use crate::dynamic::matching::Version;
+use super::internal_error;
+use super::matching::MatchedVersion;
 
-/// It works out each thing when that is first wanted. The object may change only through [`Request::adopt`].
+/// Computes what webhooks and policies need when it is first asked for, and keeps it for the others.
+///
+/// While a `Request` exists, the write's object may change only through [`Request::apply_edit`]. Any other change would
+/// leave stale views.
 pub struct Request<'a> {
     pub attempt: &'a Attempt<'a>,
-    /// What expressions have asked the authorizer.
+    /// The authorizer's answers to what expressions have asked so far.
     pub decisions: Mutex<HashMap<AccessCheck, Decision>>,
     namespace: OnceLock<Arc<Entry>>,
+    /// At most one for each version.
     views: Mutex<Vec<Arc<View>>>,
 }
 
-/// The write in one version.
+/// The write in one API version.
+///
+/// Its objects have the empty fields that Kubernetes always writes, because patches and expressions count on those.
 pub struct View {
-    pub version: Version,
-    /// With the empty fields that Kubernetes always writes, which patches and expressions count on. It may be null.
+    pub version: MatchedVersion,
+    /// Null for a deletion.
     pub object: Value,
-    pub old: Value,
-    /// An `AdmissionRequest` without its UID and objects.
+    /// Null for a creation.
+    pub old_object: Value,
+    /// An `AdmissionRequest` without its UID and its two objects.
     pub request: Value,
 }
 
@@ -40,11 +47,12 @@ impl<'a> Request<'a> {
         Self { attempt, decisions: Mutex::default(), namespace: OnceLock::new(), views: Mutex::default() }
     }
 
+    /// Whether the written object is itself a Namespace.
     pub fn is_for_namespace(&self) -> bool {
         self.attempt.resource.names.plural == "namespaces" && self.attempt.resource.group().is_empty()
     }
 
-    /// A namespace counts as being in itself.
+    /// The namespace as an `AdmissionRequest` gives it, in which a Namespace counts as being in itself.
     pub fn namespace_name(&self) -> &'a str {
         if self.is_for_namespace() {
             self.attempt.name
@@ -53,121 +61,135 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// `None` for a cluster-scoped object, and for a namespace.
+    /// The Namespace that holds the object. It is `None` for a cluster-scoped object, including a Namespace.
     pub async fn namespace(&self) -> Result<Option<&Value>> {
-        let namespaces = self.attempt.catalog().namespaces();
         let name = self.attempt.namespace;
         if !name.is_empty() && self.namespace.get().is_none() {
+            let namespaces = self.attempt.catalog().namespaces();
             namespaces.catch_up().await;
-            let found = Box::pin(namespaces.find("", name)).await?;
-            _ = self.namespace.set(found.ok_or_else(|| Status::not_found(namespaces.kind.by_resource(name)))?);
+            let entry = Box::pin(namespaces.find("", name)).await?;
+            _ = self.namespace.set(entry.ok_or_else(|| Status::not_found(namespaces.kind.by_resource(name)))?);
         }
         Ok(self.namespace.get().map(|entry| entry.shared()))
     }
 
-    pub async fn view(&self, object: &Value, version: &Version) -> Result<Arc<View>> {
-        let resource = self.resource(version);
-        let is_wanted = |view: &&Arc<View>| std::ptr::eq(self.resource(&view.version), resource);
-        let known = self.views.lock().iter().find(is_wanted).cloned();
-        if let Some(view) = known {
-            return Ok(view);
+    /// The write of `object`, converted to `version`.
+    pub async fn view(&self, object: &Value, version: &MatchedVersion) -> Result<Arc<View>> {
+        let resource = self.resource_in(version);
+        let is_same_version = |view: &&Arc<View>| std::ptr::eq(self.resource_in(&view.version), resource);
+        if let Some(view) = self.views.lock().iter().find(is_same_version) {
+            return Ok(Arc::clone(view));
         }
-        let old = Box::pin(self.show(self.attempt.old.unwrap_or(&Value::Null), version)).await?;
-        let object = Box::pin(self.show(object, version)).await?;
-        let view = Arc::new(View { version: version.clone(), object, old, request: self.describe(version) });
+        let old_object = Box::pin(self.convert(self.attempt.old.unwrap_or(&Value::Null), version)).await?;
+        let object = Box::pin(self.convert(object, version)).await?;
+        let view =
+            Arc::new(View { version: version.clone(), object, old_object, request: self.admission_request(version) });
         self.views.lock().push(Arc::clone(&view));
         Ok(view)
     }
 
-    /// Makes `edited`, which began as the view's object, the object of the write. Says whether that changed it.
-    pub async fn adopt(
+    /// Replaces the write's `object` with `edited`, which began as the object of `view`. Returns whether that changed
+    /// it.
+    pub async fn apply_edit(
         &self,
         object: &mut Value,
         view: &View,
         edited: Value,
-        strictness: FieldValidation,
+        validation: FieldValidation,
     ) -> Result<bool> {
-        let kind = self.kind(&view.version);
+        let kind = self.kind_in(&view.version);
         let document = Document { value: edited, strict_errors: StrictErrors::default() };
         let mut edited =
-            conform_document(kind, document, strictness, &self.attempt.caller.recorder).map_err(internal)?;
-        if spelled_out(kind, &edited)? == view.object {
+            conform_document(kind, document, validation, &self.attempt.caller.recorder).map_err(internal_error)?;
+        if with_empty_fields(kind, &edited)? == view.object {
             return Ok(false);
         }
-        if let Some(other) = self.converted_by(&view.version) {
+
+        if let Some(resource) = self.conversion_target(&view.version) {
             kind.strategy.set_defaults(&mut edited);
-            edited = Box::pin(other.convert(edited, self.attempt.kind)).await.map_err(internal)?;
+            edited = Box::pin(resource.convert(edited, self.attempt.kind)).await.map_err(internal_error)?;
         }
-        self.attempt.replace(object, edited).map_err(internal)?;
+        self.attempt.replace(object, edited).map_err(internal_error)?;
         self.views.lock().clear();
         Ok(true)
     }
 
-    /// The resource whose objects a view holds. `None` if they are the request's own, as a `Scale` always is.
-    pub fn converted_by<'v>(&self, version: &'v Version) -> Option<&'v Resource> {
+    /// The resource to whose kind the object is converted for `version`. It is `None` if the object needs no
+    /// conversion. That includes the object of a subresource such as `scale`, whose kind is the same in every version.
+    pub fn conversion_target<'v>(&self, version: &'v MatchedVersion) -> Option<&'v Resource> {
         match version {
-            Version::Equivalent(other) if self.attempt.kind.names.plural == other.kind.names.plural => Some(other),
+            MatchedVersion::Equivalent(other) if self.attempt.kind.names.plural == other.kind.names.plural => {
+                Some(other)
+            }
             _ => None,
         }
     }
 
-    /// `None` if its definition has just gone.
+    /// The resource in the request's path. It is `None` if its definition has just been deleted.
     pub fn requested_resource(&self) -> Option<Arc<Resource>> {
         let names = &self.attempt.resource.names;
         self.attempt.catalog().resource(&names.api_version, &names.plural)
     }
 
-    fn resource<'v>(&'v self, version: &'v Version) -> &'v Kind {
+    fn resource_in<'v>(&'v self, version: &'v MatchedVersion) -> &'v Kind {
         match version {
-            Version::Requested => self.attempt.resource,
-            Version::Equivalent(other) => &other.kind,
+            MatchedVersion::Requested => self.attempt.resource,
+            MatchedVersion::Equivalent(other) => &other.kind,
         }
     }
 
-    fn kind<'v>(&'v self, version: &'v Version) -> &'v Kind {
-        self.converted_by(version).map_or(self.attempt.kind, |other| &other.kind)
+    fn kind_in<'v>(&'v self, version: &'v MatchedVersion) -> &'v Kind {
+        self.conversion_target(version).map_or(self.attempt.kind, |target| &target.kind)
     }
 
-    async fn show(&self, object: &Value, version: &Version) -> Result<Value> {
-        match self.converted_by(version) {
-            _ if object.is_null() => Ok(Value::Null),
-            None => spelled_out(self.attempt.kind, object),
-            Some(other) => {
-                let own = self.requested_resource().ok_or_else(Status::no_route)?;
-                spelled_out(&other.kind, &own.convert(object.clone(), &other.kind).await.map_err(internal)?)
-            }
+    async fn convert(&self, object: &Value, version: &MatchedVersion) -> Result<Value> {
+        if object.is_null() {
+            return Ok(Value::Null);
         }
+        let Some(target) = self.conversion_target(version) else {
+            return with_empty_fields(self.attempt.kind, object);
+        };
+        let requested = self.requested_resource().ok_or_else(Status::no_route)?;
+        let converted = requested.convert(object.clone(), &target.kind).await.map_err(internal_error)?;
+        with_empty_fields(&target.kind, &converted)
     }
 
-    fn describe(&self, version: &Version) -> Value {
+    fn admission_request(&self, version: &MatchedVersion) -> Value {
         let attempt = self.attempt;
-        let kind = |of: &Kind| json!({"group": of.group(), "version": of.version(), "kind": of.names.kind});
-        let resource = |of: &Kind| json!({"group": of.group(), "version": of.version(), "resource": of.names.plural});
+        let group_version_kind =
+            |kind: &Kind| json!({"group": kind.group(), "version": kind.version(), "kind": kind.names.kind});
+        let group_version_resource =
+            |kind: &Kind| json!({"group": kind.group(), "version": kind.version(), "resource": kind.names.plural});
         let mut request = json!({
-            "kind": kind(self.kind(version)), "resource": resource(self.resource(version)),
-            "requestKind": kind(attempt.kind), "requestResource": resource(attempt.resource),
-            "operation": attempt.operation.name(), "options": attempt.options(),
-            "userInfo": attempt.caller.user.info(), "dryRun": attempt.caller.dry_run,
+            "kind": group_version_kind(self.kind_in(version)),
+            "resource": group_version_resource(self.resource_in(version)),
+            "requestKind": group_version_kind(attempt.kind),
+            "requestResource": group_version_resource(attempt.resource),
+            "operation": attempt.operation.name(),
+            "options": attempt.options(),
+            "userInfo": attempt.caller.user.info(),
+            "dryRun": attempt.caller.dry_run,
         });
-        let texts = [
+        for (field, value) in [
             ("name", attempt.name),
             ("namespace", self.namespace_name()),
             ("subResource", attempt.subresource),
             ("requestSubResource", attempt.subresource),
-        ];
-        texts
-            .into_iter()
-            .filter(|(_, text)| !text.is_empty())
-            .for_each(|(key, text)| request.set(key, text));
+        ] {
+            if !value.is_empty() {
+                request.set(field, value);
+            }
+        }
         request
     }
 }
 
-/// The object as a read would give it.
-fn spelled_out(kind: &Kind, object: &Value) -> Result<Value> {
+/// The object as a read would return it. Inside the server, a built-in object omits fields that Go always writes, such
+/// as an empty `status`. Encoding it and decoding that to JSON puts them back.
+fn with_empty_fields(kind: &Kind, object: &Value) -> Result<Value> {
     let Some(schema) = kind.built_in_schema() else {
         return Ok(object.clone());
     };
-    let json = protobuf::to_json(&protobuf::encode(object, schema), schema, None).map_err(internal)?;
-    serde_json::from_slice(&json).map_err(internal)
+    let json = protobuf::to_json(&protobuf::encode(object, schema), schema, None).map_err(internal_error)?;
+    serde_json::from_slice(&json).map_err(internal_error)
 }

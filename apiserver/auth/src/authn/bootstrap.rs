@@ -1,6 +1,7 @@
-//! Bootstrap tokens, `ID.SECRET`, with which nodes join. Each is a Secret in `kube-system`.
+//! Bootstrap tokens, with which nodes join a cluster. A token is `ID.SECRET`, and is kept in the Secret
+//! `bootstrap-token-ID` in `kube-system`.
 //!
-//! Only the cache is read, since anyone can send such a token.
+//! Anyone can send such a token, so only the cache is read, never the store.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,61 +13,115 @@ use keelson_model::user::User;
 use keelson_storage::Catalog;
 use serde_json::Value;
 
-use crate::authn::memo::digest;
-use crate::authn::users::signed_in;
-use crate::authn::{Outcome, now};
+use super::token_cache::digest;
+use super::unix_now;
+use super::users::authenticated;
 
 const GROUP: &str = "system:bootstrappers";
+const ID_LENGTH: usize = 6;
+const SECRET_LENGTH: usize = 16;
+/// The limit on what follows `system:bootstrappers:` in the name of an extra group.
+const MAX_GROUP_SUFFIX_LENGTH: usize = 256;
 
-pub(crate) fn identify(catalog: &Catalog, token: &str) -> Outcome<Arc<User>> {
-    let has_form = |(id, secret): &(&str, &str)| {
-        (id.len(), secret.len()) == (6, 16) && id.chars().chain(secret.chars()).all(is_plain)
-    };
-    let Some((id, secret)) = token.split_once('.').filter(has_form) else {
+/// Why a token is refused although there is a Secret for its id.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Refusal {
+    /// The stored Secret cannot be decoded. This holds the storage layer's message.
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("the Secret {name} {problem}")]
+    Secret { name: String, problem: SecretProblem },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum SecretProblem {
+    #[error("holds another token")]
+    OtherToken,
+    #[error("is not of the type bootstrap.kubernetes.io/token")]
+    WrongType,
+    #[error("is being deleted")]
+    Deleting,
+    #[error("has expired, or its expiration is not a time in RFC 3339")]
+    Expired,
+    #[error("does not have usage-bootstrap-authentication set to true")]
+    NotForAuthentication,
+    #[error("has auth-extra-groups that are not of the form system:bootstrappers:NAME")]
+    InvalidGroup,
+}
+
+/// Returns `None` if `token` does not have the form of a bootstrap token, or there is no Secret for its id.
+pub(super) fn authenticate(catalog: &Catalog, token: &str) -> Result<Option<Arc<User>>, Refusal> {
+    let Some((id, secret)) = token.split_once('.') else { return Ok(None) };
+    if !is_token_part(id, ID_LENGTH) || !is_token_part(secret, SECRET_LENGTH) {
         return Ok(None);
-    };
-    let name = format!("bootstrap-token-{id}");
+    }
     let Some(secrets) = catalog.resource("v1", "secrets") else {
         return Ok(None);
     };
-    let Some(entry) = secrets.cached("kube-system", &name).map_err(|unreadable| unreadable.message)? else {
+    let name = format!("bootstrap-token-{id}");
+    let Some(entry) = secrets.cached("kube-system", &name).map_err(|status| Refusal::Unreadable(status.message))?
+    else {
         return Ok(None);
     };
-    let user = judge(entry.shared(), id, secret, now());
-    user.map(|user| Some(signed_in(user))).map_err(|why| format!("the Secret {name} {why}"))
-}
-
-fn is_plain(each: char) -> bool {
-    each.is_ascii_lowercase() || each.is_ascii_digit()
-}
-
-fn judge(stored: &Value, id: &str, secret: &str, now: i64) -> Result<User, &'static str> {
-    let data = |key: &str| {
-        String::from_utf8_lossy(&BASE64_STANDARD.decode(stored["data"][key].text()).unwrap_or_default()).into_owned()
-    };
-    let expiration = data("expiration");
-    let listed = data("auth-extra-groups");
-    let extra_groups = listed.split(',').filter(|_| !listed.is_empty());
-    let is_extra_group = |group: &str| {
-        let rest = group.strip_prefix("system:bootstrappers:").unwrap_or_default();
-        rest.len() <= 256 && rest.ends_with(is_plain) && rest.chars().all(|each| is_plain(each) || ":-".contains(each))
-    };
-    if digest([data("token-id"), data("token-secret")]) != digest([id, secret]) {
-        Err("holds another token")
-    } else if stored["type"] != "bootstrap.kubernetes.io/token" {
-        Err("is not of the type bootstrap.kubernetes.io/token")
-    } else if !stored["metadata"]["deletionTimestamp"].is_null() {
-        Err("is being deleted")
-    } else if !expiration.is_empty() && Time::parse(&expiration).is_none_or(|end| end.seconds() <= now) {
-        Err("has expired, or its expiration is not a time in RFC 3339")
-    } else if data("usage-bootstrap-authentication") != "true" {
-        Err("does not have usage-bootstrap-authentication set to true")
-    } else if !extra_groups.clone().all(is_extra_group) {
-        Err("has auth-extra-groups that are not of the form system:bootstrappers:NAME")
-    } else {
-        let groups = BTreeSet::from_iter(extra_groups.chain([GROUP])).into_iter().map(str::to_owned).collect();
-        Ok(User { name: format!("system:bootstrap:{id}"), groups, ..User::default() })
+    match check_against_secret(entry.shared(), id, secret, unix_now()) {
+        Ok(user) => Ok(Some(authenticated(user))),
+        Err(problem) => Err(Refusal::Secret { name, problem }),
     }
+}
+
+fn check_against_secret(stored: &Value, id: &str, secret: &str, now: i64) -> Result<User, SecretProblem> {
+    let data = |key: &str| {
+        let bytes = BASE64_STANDARD.decode(stored["data"][key].text()).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    };
+    // Digests are compared, so that the time taken says nothing about the stored secret.
+    if digest([data("token-id"), data("token-secret")]) != digest([id, secret]) {
+        return Err(SecretProblem::OtherToken);
+    }
+    if stored["type"] != "bootstrap.kubernetes.io/token" {
+        return Err(SecretProblem::WrongType);
+    }
+    if !stored["metadata"]["deletionTimestamp"].is_null() {
+        return Err(SecretProblem::Deleting);
+    }
+    let expiration = data("expiration");
+    if !expiration.is_empty() && Time::parse(&expiration).is_none_or(|end| end.seconds() <= now) {
+        return Err(SecretProblem::Expired);
+    }
+    if data("usage-bootstrap-authentication") != "true" {
+        return Err(SecretProblem::NotForAuthentication);
+    }
+
+    let mut groups = BTreeSet::from([GROUP]);
+    let extra_groups = data("auth-extra-groups");
+    if !extra_groups.is_empty() {
+        for group in extra_groups.split(',') {
+            if !is_valid_extra_group(group) {
+                return Err(SecretProblem::InvalidGroup);
+            }
+            groups.insert(group);
+        }
+    }
+    let groups = groups.into_iter().map(str::to_owned).collect();
+    Ok(User { name: format!("system:bootstrap:{id}"), groups, ..User::default() })
+}
+
+fn is_token_part(part: &str, length: usize) -> bool {
+    part.len() == length && part.chars().all(is_lowercase_or_digit)
+}
+
+/// The fixed prefix keeps whoever may write such a Secret from joining a group such as `system:masters`.
+fn is_valid_extra_group(group: &str) -> bool {
+    let Some(suffix) = group.strip_prefix("system:bootstrappers:") else { return false };
+    suffix.len() <= MAX_GROUP_SUFFIX_LENGTH
+        && suffix.ends_with(is_lowercase_or_digit)
+        && suffix
+            .chars()
+            .all(|character| is_lowercase_or_digit(character) || matches!(character, ':' | '-'))
+}
+
+fn is_lowercase_or_digit(character: char) -> bool {
+    character.is_ascii_lowercase() || character.is_ascii_digit()
 }
 
 #[cfg(test)]
@@ -79,10 +134,13 @@ mod tests {
     fn every_part_of_the_secret_counts() {
         let groups = |key: &str, value: &str| {
             let good = [("token-id", "id"), ("token-secret", "s"), ("usage-bootstrap-authentication", "true")];
-            let data: Value =
-                good.into_iter().chain([(key, value)]).map(|(k, v)| (k, BASE64_STANDARD.encode(v))).collect();
+            let data: Value = good
+                .into_iter()
+                .chain([(key, value)])
+                .map(|(key, value)| (key, BASE64_STANDARD.encode(value)))
+                .collect();
             let stored = json!({"type": "bootstrap.kubernetes.io/token", "data": data});
-            judge(&stored, "id", "s", 100).map(|user| user.groups.join(" ")).ok()
+            check_against_secret(&stored, "id", "s", 100).map(|user| user.groups.join(" ")).ok()
         };
         assert_eq!(groups("expiration", "1970-01-01T00:01:41Z").unwrap(), GROUP);
         assert_eq!(groups("auth-extra-groups", "system:bootstrappers:a:b").unwrap(), format!("{GROUP} {GROUP}:a:b"));

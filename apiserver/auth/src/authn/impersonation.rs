@@ -1,4 +1,6 @@
-//! The `Impersonate-*` headers. Every part of the identity that they spell out is authorized on its own.
+//! The `Impersonate-*` headers, with which one user acts as another.
+//!
+//! Each part of the identity (the name, every group, every extra value and the UID) is authorized on its own.
 
 use std::sync::Arc;
 
@@ -8,62 +10,76 @@ use keelson_model::status::{Result, Status};
 use keelson_model::user::User;
 use keelson_registry::Registry;
 
-use crate::authn::users::{ANONYMOUS, UNAUTHENTICATED, account_of, account_user, add_extra, signed_in, values};
+use super::users::{ANONYMOUS, ServiceAccount, UNAUTHENTICATED, add_extra_headers, authenticated, header_values};
 
-/// Groups and extra values together. Each costs a question to the authorizers.
+/// The limit on groups and extra values together, since each costs a call to the authorizers.
 const MAX_PARTS: usize = 10_000;
 
-/// The user that `requester` asks to act as, if any.
+/// Returns the user that `requester` asks to act as, if there is one. Fails unless `requester` may do so.
 pub async fn impersonate(registry: &Registry, requester: &User, headers: &HeaderMap) -> Result<Option<Arc<User>>> {
     if !headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
         return Ok(None);
     }
-    let Some(mut user) = asked_for(headers)? else { return Ok(None) };
-    for access in questions(&user) {
-        access.require_allowed(requester, registry.authorize(requester, &access).await)?;
+    let Some(mut user) = requested_user(headers)? else { return Ok(None) };
+    for attributes in required_permissions(&user) {
+        attributes.require_allowed(requester, registry.authorize(requester, &attributes).await)?;
     }
-    if let Some((namespace, name)) = account_of(&user.name).filter(|_| user.groups.is_empty()) {
-        user.groups = account_user(namespace, name, "").groups;
+
+    // The groups that follow from the name need no permission of their own.
+    if let Some(account) = ServiceAccount::from_user_name(&user.name)
+        && user.groups.is_empty()
+    {
+        user.groups = account.groups();
     } else if user.name == ANONYMOUS && !user.is_in(UNAUTHENTICATED) {
         user.groups.push(UNAUTHENTICATED.to_owned());
     }
-    Ok(Some(signed_in(user)))
+    Ok(Some(authenticated(user)))
 }
 
-fn asked_for(headers: &HeaderMap) -> Result<Option<User>> {
-    let [name, uid] =
-        ["impersonate-user", "impersonate-uid"].map(|name| values(headers, name).next().unwrap_or_default());
-    let mut user = User { name, uid, groups: values(headers, "impersonate-group").collect(), ..User::default() };
-    add_extra(&mut user, headers, "impersonate-extra-");
+fn requested_user(headers: &HeaderMap) -> Result<Option<User>> {
+    let mut user = User {
+        name: header_values(headers, "impersonate-user").next().unwrap_or_default(),
+        uid: header_values(headers, "impersonate-uid").next().unwrap_or_default(),
+        groups: header_values(headers, "impersonate-group").collect(),
+        ..User::default()
+    };
+    add_extra_headers(&mut user, headers, "impersonate-extra-");
+
     if user == User::default() {
-        Ok(None)
-    } else if user.name.is_empty() {
-        Err(Status::internal(
-            "Internal error occurred: requested groups, a UID or extras without impersonating a user",
-        ))
-    } else if user.groups.len() + user.extra.values().map(Vec::len).sum::<usize>() > MAX_PARTS {
-        Err(Status::bad_request(format!("at most {MAX_PARTS} groups and extra values can be impersonated")))
-    } else {
-        Ok(Some(user))
+        return Ok(None);
     }
+    if user.name.is_empty() {
+        let message = "Internal error occurred: requested groups, a UID or extras without impersonating a user";
+        return Err(Status::internal(message));
+    }
+    let extra_values: usize = user.extra.values().map(Vec::len).sum();
+    if user.groups.len() + extra_values > MAX_PARTS {
+        return Err(Status::bad_request(format!("at most {MAX_PARTS} groups and extra values can be impersonated")));
+    }
+    Ok(Some(user))
 }
 
-fn questions(user: &User) -> Vec<Attributes<'_>> {
-    let core = Attributes { verb: "impersonate", ..Attributes::default() };
-    let newer = Attributes { group: "authentication.k8s.io", version: "v1", ..core };
-    let mut questions = vec![match account_of(&user.name) {
-        Some((namespace, name)) => Attributes { resource: "serviceaccounts", namespace, name, ..core },
-        None => Attributes { resource: "users", name: &user.name, ..core },
+/// What a requester must be allowed to do in order to act as `user`.
+fn required_permissions(user: &User) -> Vec<Attributes<'_>> {
+    let in_core = Attributes { verb: "impersonate", ..Attributes::default() };
+    let in_authentication = Attributes { group: "authentication.k8s.io", version: "v1", ..in_core };
+
+    let mut permissions = vec![match ServiceAccount::from_user_name(&user.name) {
+        Some(ServiceAccount { namespace, name }) => {
+            Attributes { resource: "serviceaccounts", namespace, name, ..in_core }
+        }
+        None => Attributes { resource: "users", name: &user.name, ..in_core },
     }];
-    questions.extend(user.groups.iter().map(|name| Attributes { resource: "groups", name, ..core }));
-    for (key, values) in &user.extra {
-        questions.extend(values.iter().map(|name| Attributes {
-            resource: "userextras",
-            subresource: key,
-            name,
-            ..newer
-        }));
+    for group in &user.groups {
+        permissions.push(Attributes { resource: "groups", name: group, ..in_core });
     }
-    questions.extend((!user.uid.is_empty()).then_some(Attributes { resource: "uids", name: &user.uid, ..newer }));
-    questions
+    for (key, values) in &user.extra {
+        for value in values {
+            permissions.push(Attributes { resource: "userextras", subresource: key, name: value, ..in_authentication });
+        }
+    }
+    if !user.uid.is_empty() {
+        permissions.push(Attributes { resource: "uids", name: &user.uid, ..in_authentication });
+    }
+    permissions
 }

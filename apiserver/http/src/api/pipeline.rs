@@ -239,9 +239,8 @@ impl Api {
             keelson_offload::expect_costly().await;
             return self.metrics.scrape(catalog);
         }
-        let issuer_documents = self.filters.authenticator.documents();
-        if let Some((_, media_type, text)) = issuer_documents.iter().find(|each| each.0 == path) {
-            return Ok(reply::whole(StatusCode::OK, media_type, text.clone()));
+        if let Some(document) = self.filters.authenticator.issuer_document(path) {
+            return Ok(reply::whole(StatusCode::OK, document.content_type, document.body.clone()));
         }
         self.discovery.reply(catalog, path, &call).await
     }

@@ -52,7 +52,7 @@ pub struct Flags {
     #[command(flatten)]
     pub(crate) encryption: keelson_storage::encryption::Flags,
     #[command(flatten)]
-    pub(crate) admission: keelson_admission::builtin::Flags,
+    pub(crate) admission: keelson_admission::Flags,
     #[command(flatten)]
     pub(crate) services: keelson_resources::services::Flags,
     #[command(flatten)]

@@ -1,166 +1,225 @@
-//! MutatingAdmissionPolicy. Which policies run is settled first; then each mutation sees the result of the one before.
+//! MutatingAdmissionPolicy. Which policies run is settled first. Each mutation then sees the result of the one before.
 
 use std::sync::Arc;
 
 use http::StatusCode;
 use keelson_cel::REQUEST_BUDGET;
-use keelson_model::apply::MergeSchema;
+use keelson_model::apply::{self, MergeSchema};
 use keelson_model::status::{Result, Status};
 use keelson_model::{ValueExt, patch};
 use keelson_registry::{Attempt, FieldValidation};
+use keelson_storage::Resource;
 use serde_json::{Value, json};
 
-use super::{Bound, Objection, Run, is_exempt};
-use crate::dynamic::expressions::{Evaluated, Inputs};
-use crate::dynamic::reinvocation::Turns;
+use super::{BoundPolicy, Denial, Invocation, is_exempt};
+use crate::dynamic::expressions::{Expression, ExpressionFailure, Inputs};
+use crate::dynamic::reinvocation::Reinvocation;
 use crate::dynamic::request::{Request, View};
 
-/// The keys of a binding and of its parameters.
-type RunKey = (Arc<str>, Option<Arc<str>>);
+/// Identifies an invocation in both passes, by the store's keys of its binding and its parameters.
+#[derive(PartialEq)]
+pub struct InvocationKey {
+    binding: Arc<str>,
+    parameters: Option<Arc<str>>,
+}
 
+impl InvocationKey {
+    fn of(invocation: &Invocation) -> Self {
+        Self {
+            binding: Arc::clone(&invocation.binding.entry.key),
+            parameters: invocation.parameters.as_ref().map(|entry| Arc::clone(&entry.key)),
+        }
+    }
+}
+
+/// A failure to which the policy's `failurePolicy` applies.
+#[derive(Debug, thiserror::Error)]
+enum MutationError {
+    #[error("{}", .0.message)]
+    Conversion(Status),
+    #[error(transparent)]
+    Expression(#[from] ExpressionFailure),
+    #[error("JSON Patch: {0}")]
+    JsonPatch(patch::Error),
+    #[error("the kind is no longer served")]
+    KindGone,
+    #[error("an apply configuration must be an Object")]
+    NotAnObject,
+    #[error("error applying patch: {0}")]
+    Merge(apply::MergeError),
+}
+
+/// What one invocation did.
+#[derive(Default)]
+struct Effects {
+    /// Whether any mutation ran without a failure.
+    applied: bool,
+    /// Whether any mutation made a difference to the object.
+    changed: bool,
+    failures: Vec<MutationError>,
+}
+
+impl Effects {
+    fn failed(error: MutationError) -> Self {
+        Self { failures: vec![error], ..Self::default() }
+    }
+}
+
+/// Runs one pass of the mutating policies.
 pub async fn mutate(
     request: &Request<'_>,
-    policies: &[Bound],
+    policies: &[BoundPolicy],
     object: &mut Value,
-    turns: &mut Turns<RunKey>,
+    reinvocation: &mut Reinvocation<InvocationKey>,
 ) -> Result<()> {
-    let mut runs = Vec::new();
-    let mut objections = Vec::new();
-    let mut mutated = false;
     if is_exempt(request.attempt) {
         return Ok(());
     }
+    let mut denials = Vec::new();
+    let mut invocations = Vec::new();
     for bound in policies {
-        runs.extend(bound.runs(request, object, &mut objections).await);
+        invocations.extend(bound.invocations(request, object, &mut denials).await);
     }
-    turns.begin(object);
-    for run in &runs {
-        let key = (Arc::clone(&run.binding.entry.key), run.parameters.as_ref().map(|entry| Arc::clone(&entry.key)));
-        if !turns.is_due(&key) {
+
+    reinvocation.begin_pass(object);
+    let mut any_applied = false;
+    for invocation in &invocations {
+        let key = InvocationKey::of(invocation);
+        if !reinvocation.should_run(&key) {
             continue;
         }
-        let Some(report) = Box::pin(carry_out(request, run, object)).await? else {
+        let Some(effects) = Box::pin(invoke(request, invocation, object)).await? else {
             continue;
         };
-        if run.policy.fails_closed() {
-            objections.extend(report.failures.into_iter().map(|why| run.objection(why, "Invalid")));
+        if invocation.policy.fails_closed() {
+            denials.extend(effects.failures.iter().map(|failure| invocation.denial(failure.to_string(), "Invalid")));
         }
-        if report.changed {
-            turns.note_change();
+        if effects.changed {
+            reinvocation.note_change();
         }
-        if run.policy.spec()["reinvocationPolicy"] == "IfNeeded" {
-            turns.ask_again(key);
+        if invocation.policy.spec()["reinvocationPolicy"] == "IfNeeded" {
+            reinvocation.request_reinvocation(key);
         }
-        mutated |= report.mutated;
+        any_applied |= effects.applied;
     }
-    // Unlike a webhook, a policy gets its second turn even after a mutation of its own, as upstream has it.
-    if mutated {
-        turns.note_change();
+    // As in kube-apiserver, a policy is reinvoked even after a mutation of its own, which a webhook is not.
+    if any_applied {
+        reinvocation.note_change();
     }
-    turns.end(object);
-    objections.first().map_or(Ok(()), |first| Err(refusal(request.attempt, first, &objections)))
+    reinvocation.end_pass(object);
+
+    match denials.first() {
+        Some(first) => Err(refusal(request.attempt, first, &denials)),
+        None => Ok(()),
+    }
 }
 
-#[derive(Default)]
-struct Report {
-    /// Whether a mutation ran to its end, and whether one made a difference.
-    mutated: bool,
-    changed: bool,
-    failures: Vec<String>,
-}
-
-/// `None` if a match condition is false. `Err` refuses the write whatever the failure policy is.
-async fn carry_out(request: &Request<'_>, run: &Run<'_>, object: &mut Value) -> Result<Option<Report>> {
-    let compiled = run.policy.compiled();
-    let parameters = run.parameters();
-    let mut report = Report::default();
+/// Runs a policy's mutations. Returns `None` if a match condition is false, or there is no object to mutate. An error
+/// refuses the write whatever the failure policy is.
+async fn invoke(request: &Request<'_>, invocation: &Invocation<'_>, object: &mut Value) -> Result<Option<Effects>> {
+    let expressions = invocation.policy.expressions();
+    let parameters = invocation.parameters();
     let namespace = request.namespace().await?.unwrap_or(&Value::Null);
-    let met = match request.view(object, &run.version).await {
-        Ok(view) => Inputs { request, view: &view, parameters, namespace }.meet(&compiled.conditions).await,
-        Err(status) => Err(status.message),
+
+    let view = match request.view(object, &invocation.version).await {
+        Ok(view) => view,
+        Err(status) => return Ok(Some(Effects::failed(MutationError::Conversion(status)))),
     };
-    match met {
+    let inputs = Inputs { request, view: &view, parameters, namespace };
+    match inputs.match_conditions(&expressions.match_conditions).await {
         Ok(true) if !object.is_null() => {}
         Ok(_) => return Ok(None),
-        Err(why) => return Ok(Some(Report { failures: vec![why], ..report })),
+        Err(error) => return Ok(Some(Effects::failed(error.into()))),
     }
-    for expression in &compiled.mutations {
-        let view = request.view(object, &run.version).await?;
-        let mut budget = REQUEST_BUDGET;
-        let made = Inputs { request, view: &view, parameters, namespace }
-            .evaluate_one(expression, &mut budget)
-            .await;
-        let is_patch = made.as_ref().is_ok_and(Value::is_array);
-        let edited = made.and_then(|made| {
-            if is_patch {
-                patched(&view, made)
-            } else {
-                merged(request, &view, made)
-            }
-        });
-        // A patch may not add a field that a built-in kind lacks. A custom kind's schema prunes it.
-        let built_in = request.attempt.kind.built_in_schema().is_some();
-        let strictness = if built_in {
-            FieldValidation::Strict
-        } else {
-            FieldValidation::Ignore
-        };
-        match edited {
+
+    // A mutation may not add a field that a built-in kind lacks. A custom kind's schema prunes such a field.
+    let is_built_in = request.attempt.kind.built_in_schema().is_some();
+    let validation = if is_built_in {
+        FieldValidation::Strict
+    } else {
+        FieldValidation::Ignore
+    };
+    let mut effects = Effects::default();
+    for mutation in &expressions.mutations {
+        let view = request.view(object, &invocation.version).await?;
+        match mutated_object(Inputs { view: &view, ..inputs }, mutation).await {
             Ok(edited) => {
-                report.changed |= request.adopt(object, &view, edited, strictness).await?;
-                report.mutated = true;
+                effects.changed |= request.apply_edit(object, &view, edited, validation).await?;
+                effects.applied = true;
             }
-            Err(why) => report.failures.push(why),
+            Err(failure) => effects.failures.push(failure),
         }
     }
-    Ok(Some(report))
+    Ok(Some(effects))
 }
 
-/// A `test` that does not hold is no failure: it leaves the object as it was.
-fn patched(view: &View, steps: Value) -> Evaluated {
-    let mut edited = view.object.clone();
-    match patch::apply(patch::PatchType::Json, &mut edited, &steps, None) {
-        Ok(()) => Ok(edited),
-        Err(patch::Error::TestFailed(_)) => Ok(view.object.clone()),
-        Err(error) => Err(format!("JSON Patch: {error}")),
+/// Evaluates one mutation, and applies the result to a copy of the view's object.
+async fn mutated_object(inputs: Inputs<'_>, mutation: &Expression) -> std::result::Result<Value, MutationError> {
+    let mut budget = REQUEST_BUDGET;
+    let result = inputs.evaluate(mutation, &mut budget).await?;
+    if result.is_array() {
+        apply_json_patch(inputs.view, &result)
+    } else {
+        merge_apply_configuration(inputs.request, inputs.view, result)
     }
 }
 
-fn merged(request: &Request, view: &View, mut configuration: Value) -> Evaluated {
+fn apply_json_patch(view: &View, operations: &Value) -> std::result::Result<Value, MutationError> {
+    let mut edited = view.object.clone();
+    match patch::apply(patch::PatchType::Json, &mut edited, operations, None) {
+        Ok(()) => Ok(edited),
+        // A `test` that does not hold is no failure. It leaves the object as it was.
+        Err(patch::Error::TestFailed(_)) => Ok(view.object.clone()),
+        Err(error) => Err(MutationError::JsonPatch(error)),
+    }
+}
+
+/// Merges `configuration` into the view's object as server-side apply would, but without recording a field manager.
+fn merge_apply_configuration(
+    request: &Request,
+    view: &View,
+    mut configuration: Value,
+) -> std::result::Result<Value, MutationError> {
     let kind = request.attempt.kind;
     let requested = request.requested_resource();
-    let own = requested.as_deref().filter(|own| own.kind.names.plural == kind.names.plural);
-    let unstored;
-    let shape = match (request.converted_by(&view.version).or(own), kind.built_in_schema()) {
-        (Some(resource), _) => resource.shape(),
-        (None, Some(schema)) => {
-            unstored = MergeSchema::built_in(schema);
-            &unstored
+    let stores_this_kind = |resource: &&Resource| resource.kind.names.plural == kind.names.plural;
+    let resource = request.conversion_target(&view.version).or(requested.as_deref().filter(stores_this_kind));
+
+    // The kind of a subresource, such as Scale, has no resource that keeps a merge schema for it.
+    let subresource_schema;
+    let schema = match resource {
+        Some(resource) => resource.shape(),
+        None => {
+            subresource_schema = MergeSchema::built_in(kind.built_in_schema().ok_or(MutationError::KindGone)?);
+            &subresource_schema
         }
-        (None, None) => return Err("the kind is no longer served".to_owned()),
     };
+
     if !configuration.is_object() {
-        return Err("an apply configuration must be an Object".to_owned());
+        return Err(MutationError::NotAnObject);
     }
-    ["apiVersion", "kind"].iter().for_each(|key| configuration.set(key, view.object[key].clone()));
-    keelson_model::apply::merge(shape, &view.object, &configuration)
-        .map_err(|why| format!("error applying patch: {why}"))
+    configuration.set("apiVersion", view.object["apiVersion"].clone());
+    configuration.set("kind", view.object["kind"].clone());
+    apply::merge(schema, &view.object, &configuration).map_err(MutationError::Merge)
 }
 
-fn refusal(attempt: &Attempt, first: &Objection, all: &[Objection]) -> Status {
-    let text = |Objection { policy, binding, message, .. }: &Objection| match (policy.entry.name(), binding) {
-        (policy, Some(binding)) => {
-            format!("policy '{policy}' with binding '{}' denied request: {message}", binding.entry.name())
-        }
-        (policy, None) => format!("policy {policy:?} denied request: {message}"),
-    };
+/// The client's error. Its message is the `first` denial's, and its causes list all of them.
+fn refusal(attempt: &Attempt, first: &Denial, all: &[Denial]) -> Status {
     let mut status =
-        Status::new(StatusCode::FORBIDDEN, text(first)).with_details(attempt.resource.by_resource(attempt.name));
-    status
-        .details
-        .set("causes", all.iter().map(|each| json!({"message": text(each)})).collect::<Value>());
+        Status::new(StatusCode::FORBIDDEN, describe(first)).with_details(attempt.resource.by_resource(attempt.name));
+    let causes: Value = all.iter().map(|denial| json!({"message": describe(denial)})).collect();
+    status.details.set("causes", causes);
     if !first.reason.is_empty() {
         status.reason = first.reason.to_owned().into();
     }
     status
+}
+
+fn describe(denial: &Denial) -> String {
+    let policy = denial.policy.name();
+    let message = &denial.message;
+    match denial.binding {
+        Some(binding) => format!("policy '{policy}' with binding '{}' denied request: {message}", binding.name()),
+        None => format!("policy {policy:?} denied request: {message}"),
+    }
 }

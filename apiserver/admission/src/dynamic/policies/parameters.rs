@@ -1,64 +1,106 @@
-//! The objects that a binding gives its policy as `params`. They come from the cache.
+//! The objects that a binding gives to its policy as `params`. They are read from the watch cache.
 
 use std::sync::Arc;
 
-use keelson_model::ValueExt;
 use keelson_model::selector::{LabelSelector, selector_text};
+use keelson_model::status::Status;
+use keelson_model::{DecodeError, ValueExt};
 use keelson_storage::{Catalog, Entry, Resource};
 use serde_json::Value;
 
-/// The resource of a `paramKind`. `None` if the policy has none.
-pub fn source(catalog: &Catalog, kind: &Value) -> Result<Option<Arc<Resource>>, String> {
-    if kind.is_null() {
+/// Why a policy's parameters cannot be found.
+#[derive(Debug, thiserror::Error)]
+pub enum ParameterError {
+    #[error("failed to find resource referenced by paramKind: '{group_version}, Kind={kind}'")]
+    UnknownKind { group_version: String, kind: String },
+    #[error("paramRef.namespace must not be provided for a cluster-scoped `paramKind`")]
+    NamespaceForClusterScoped,
+    #[error("cannot use namespaced paramRef in policy binding that matches cluster-scoped resources")]
+    NoNamespace,
+    #[error(transparent)]
+    Selector(DecodeError),
+    #[error("no params found for policy binding with `Deny` parameterNotFoundAction")]
+    NotFound,
+    /// The parameters, or the namespace that the binding selects by, cannot be read.
+    #[error("{}", .0.message)]
+    Read(Status),
+}
+
+impl From<Status> for ParameterError {
+    fn from(status: Status) -> Self {
+        Self::Read(status)
+    }
+}
+
+/// The resource that a policy's `paramKind` names, or `None` if that is null.
+pub fn resource_of(catalog: &Catalog, param_kind: &Value) -> Result<Option<Arc<Resource>>, ParameterError> {
+    if param_kind.is_null() {
         return Ok(None);
     }
-    let api_version = kind["apiVersion"].text();
-    let name = kind["kind"].text();
+    let api_version = param_kind["apiVersion"].text();
+    let kind = param_kind["kind"].text();
     let served = catalog.served();
     let found = served
         .resources()
-        .find(|each| each.kind.names.kind == name && each.kind.names.api_version == api_version);
-    let group = if api_version.contains('/') { "" } else { "/" };
-    let missing = || format!("failed to find resource referenced by paramKind: '{group}{api_version}, Kind={name}'");
-    found.cloned().map(Some).ok_or_else(missing)
+        .find(|resource| resource.kind.names.kind == kind && resource.kind.names.api_version == api_version);
+    if let Some(resource) = found {
+        return Ok(Some(resource.clone()));
+    }
+    // Go prints a version without a group as `/VERSION`.
+    let group_version = if api_version.contains('/') {
+        api_version.to_owned()
+    } else {
+        format!("/{api_version}")
+    };
+    Err(ParameterError::UnknownKind { group_version, kind: kind.to_owned() })
 }
 
-/// The policy runs once for each. `None` stands for `params` of null. `namespace` is the request's.
+/// The objects that a binding's `paramRef` names or selects, for a write in `request_namespace`.
 pub async fn find(
-    source: Option<&Arc<Resource>>,
+    resource: &Arc<Resource>,
     reference: &Value,
-    namespace: &str,
-) -> Result<Vec<Option<Arc<Entry>>>, String> {
-    let Some(resource) = source.filter(|_| !reference.is_null()) else {
-        return Ok(vec![None]);
-    };
-    let namespace = match (resource.kind.names.namespaced, reference["namespace"].text()) {
-        (false, "") => "",
-        (false, _) => return Err("paramRef.namespace must not be provided for a cluster-scoped `paramKind`".into()),
-        (true, "") if namespace.is_empty() => {
-            return Err("cannot use namespaced paramRef in policy binding that matches cluster-scoped resources".into());
-        }
-        (true, "") => namespace,
-        (true, fixed) => fixed,
-    };
-    Box::pin(resource.ready()).await.map_err(|status| status.message)?;
+    request_namespace: &str,
+) -> Result<Vec<Arc<Entry>>, ParameterError> {
+    let namespace = namespace_to_search(resource, reference, request_namespace)?;
+    Box::pin(resource.ready()).await?;
     resource.catch_up().await;
-    let found: Vec<_> = match reference["name"].text() {
+
+    let found = match reference["name"].text() {
         "" => {
-            // Matched on the entries' own labels, so that only the chosen objects are parsed.
-            let selector = LabelSelector::parse(&selector_text(&reference["selector"])).map_err(|error| error.0)?;
-            let all = resource.all_cached(namespace).map_err(|status| status.message)?.into_iter();
-            all.filter(|entry| selector.matches(|key| entry.label(key))).map(Some).collect()
+            let selector =
+                LabelSelector::parse(&selector_text(&reference["selector"])).map_err(ParameterError::Selector)?;
+            let mut entries = resource.all_cached(namespace)?;
+            // An entry has its labels apart from its object, so only the selected objects are ever decoded.
+            entries.retain(|entry| selector.matches(|key| entry.label(key)));
+            entries
         }
-        name => resource
-            .cached(namespace, name)
-            .map_err(|status| status.message)?
-            .into_iter()
-            .map(Some)
-            .collect(),
+        name => Vec::from_iter(resource.cached(namespace, name)?),
     };
     if found.is_empty() && reference["parameterNotFoundAction"] == "Deny" {
-        return Err("no params found for policy binding with `Deny` parameterNotFoundAction".into());
+        return Err(ParameterError::NotFound);
     }
     Ok(found)
+}
+
+/// Namespaced parameters are looked for in the reference's namespace, or else in the request's.
+fn namespace_to_search<'a>(
+    resource: &Resource,
+    reference: &'a Value,
+    request_namespace: &'a str,
+) -> Result<&'a str, ParameterError> {
+    let fixed_namespace = reference["namespace"].text();
+    if !resource.kind.names.namespaced {
+        return if fixed_namespace.is_empty() {
+            Ok("")
+        } else {
+            Err(ParameterError::NamespaceForClusterScoped)
+        };
+    }
+    if !fixed_namespace.is_empty() {
+        Ok(fixed_namespace)
+    } else if !request_namespace.is_empty() {
+        Ok(request_namespace)
+    } else {
+        Err(ParameterError::NoNamespace)
+    }
 }

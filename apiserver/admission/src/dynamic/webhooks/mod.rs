@@ -1,4 +1,4 @@
-//! Mutating webhooks, which are called in series, and validating ones, which are called together.
+//! Admission webhooks. The mutating ones are called one after another, and the validating ones all at once.
 
 mod credentials;
 mod review;
@@ -14,182 +14,215 @@ use keelson_resources::services::WebhookClient;
 use keelson_storage::Entry;
 use serde_json::{Value, json};
 
-pub use credentials::client;
+use self::review::{Answer, CallError, Phase};
+use super::expressions::{Expression, Inputs};
+use super::matching::Matcher;
+use super::reinvocation::Reinvocation;
+use super::request::{Request, View};
+use super::{REGISTRATION_GROUP, internal_error};
 
-use crate::dynamic::expressions::{Expression, Inputs};
-use crate::dynamic::matching::Criteria;
-use crate::dynamic::reinvocation::Turns;
-use crate::dynamic::request::{Request, View};
-use crate::dynamic::{GROUP, internal};
-use review::Answer;
+pub use credentials::{CredentialsError, with_credentials};
 
-const MUTATION_KEY: &str = "mutation.webhook.admission.k8s.io";
-const PATCH_KEY: &str = "patch.webhook.admission.k8s.io";
-const VALIDATION_KEY: &str = "validating.webhook.admission.k8s.io";
+// The prefixes of the audit annotations that record calls.
+const MUTATION_ANNOTATION: &str = "mutation.webhook.admission.k8s.io";
+const PATCH_ANNOTATION: &str = "patch.webhook.admission.k8s.io";
+const VALIDATION_ANNOTATION: &str = "validating.webhook.admission.k8s.io";
 
-pub struct Hook {
-    /// Its configuration, and its place in that.
-    pub entry: Arc<Entry>,
+/// One item of the `webhooks` of a MutatingWebhookConfiguration or a ValidatingWebhookConfiguration.
+pub struct Webhook {
+    pub configuration: Arc<Entry>,
+    /// The webhook's index in its configuration.
     pub position: usize,
-    criteria: Criteria,
-    conditions: OnceLock<Vec<Expression>>,
+    matcher: Matcher,
+    /// Compiled when a write first matches the rules.
+    match_conditions: OnceLock<Vec<Expression>>,
 }
 
-impl Hook {
-    pub fn new(entry: Arc<Entry>, position: usize) -> Self {
-        let criteria = Criteria::of_webhook(&entry.shared()["webhooks"][position]);
-        Self { entry, position, criteria, conditions: OnceLock::new() }
+/// Runs one pass of the mutating webhooks. `reinvocation` knows each by its index in `webhooks`.
+pub async fn mutate(
+    request: &Request<'_>,
+    client: &WebhookClient,
+    webhooks: &[Arc<Webhook>],
+    object: &mut Value,
+    reinvocation: &mut Reinvocation<usize>,
+) -> Result<()> {
+    let attempt = request.attempt;
+    if attempt.resource.group() == REGISTRATION_GROUP {
+        return Ok(());
+    }
+    reinvocation.begin_pass(object);
+    for (index, webhook) in webhooks.iter().enumerate() {
+        if !reinvocation.should_run(&index) {
+            continue;
+        }
+        let Some(view) = webhook.view_if_matching(request, object).await? else {
+            continue;
+        };
+        webhook.validate_dry_run(attempt)?;
+        attempt.wait_for_watchers().await;
+
+        let call_id = call_id(reinvocation.pass(), index);
+        let outcome = webhook.call_and_patch(request, client, object, &view, &call_id).await;
+        // The call is recorded even if it refused the write.
+        let record = webhook.audit_record(&format!(r#""mutated":{}"#, matches!(outcome, Ok(true))));
+        attempt.caller.recorder.annotate(format!("{MUTATION_ANNOTATION}/{call_id}"), record);
+
+        let changed = outcome?;
+        if changed {
+            reinvocation.note_change();
+        }
+        if webhook.spec()["reinvocationPolicy"] == "IfNeeded" {
+            reinvocation.request_reinvocation(index);
+        }
+    }
+    reinvocation.end_pass(object);
+    Ok(())
+}
+
+/// Calls the validating webhooks. If several refuse the write, the client gets the refusal of the first.
+pub async fn validate(
+    request: &Request<'_>,
+    client: &WebhookClient,
+    webhooks: &[Arc<Webhook>],
+    object: &Value,
+) -> Result<()> {
+    let attempt = request.attempt;
+    if attempt.resource.group() == REGISTRATION_GROUP {
+        return Ok(());
+    }
+    let mut matching = Vec::new();
+    for webhook in webhooks {
+        if let Some(view) = webhook.view_if_matching(request, object).await? {
+            webhook.validate_dry_run(attempt)?;
+            matching.push((webhook, view));
+        }
+    }
+    if matching.is_empty() {
+        return Ok(());
+    }
+
+    attempt.wait_for_watchers().await;
+    let mut calls = Vec::new();
+    for (webhook, view) in &matching {
+        calls.push(review::call(client, attempt.catalog(), webhook.spec(), view, Phase::Validating));
+    }
+    let results = join_all(calls).await;
+
+    // Every answer is handled, so that the warnings and annotations of all webhooks are passed on.
+    let mut first_refusal = None;
+    for (index, ((webhook, _), result)) in matching.iter().zip(results).enumerate() {
+        if let Err(refusal) = webhook.handle_result(attempt, result, VALIDATION_ANNOTATION, &call_id(0, index)) {
+            first_refusal.get_or_insert(refusal);
+        }
+    }
+    first_refusal.map_or(Ok(()), Err)
+}
+
+/// How audit annotations tell the calls of one request apart.
+fn call_id(pass: usize, index: usize) -> String {
+    format!("round_{pass}_index_{index}")
+}
+
+impl Webhook {
+    pub fn new(configuration: Arc<Entry>, position: usize) -> Self {
+        let matcher = Matcher::for_webhook(&configuration.shared()["webhooks"][position]);
+        Self { configuration, position, matcher, match_conditions: OnceLock::new() }
     }
 
     fn spec(&self) -> &Value {
-        &self.entry.shared()["webhooks"][self.position]
+        &self.configuration.shared()["webhooks"][self.position]
     }
 
     fn name(&self) -> &str {
         self.spec()["name"].text()
     }
 
-    fn fails_open(&self) -> bool {
+    fn ignores_failures(&self) -> bool {
         self.spec()["failurePolicy"] == "Ignore"
     }
 
-    /// What it is to be shown, if it wants this write.
-    async fn select(&self, request: &Request<'_>, object: &Value) -> Result<Option<Arc<View>>> {
-        let Some(version) = self.criteria.select(request, object).await? else {
+    /// The write as this webhook is to see it, if the write passes its rules, selectors and match conditions.
+    async fn view_if_matching(&self, request: &Request<'_>, object: &Value) -> Result<Option<Arc<View>>> {
+        let Some(version) = self.matcher.matches(request, object).await? else {
             return Ok(None);
         };
         let view = request.view(object, &version).await?;
-        let compile = || {
-            Expression::each(
-                &Scope::for_webhook(),
-                ExpressionKind::Condition,
-                &self.spec()["matchConditions"],
-                "expression",
-            )
-        };
-        match Inputs::new(request, &view).meet(self.conditions.get_or_init(compile)).await {
-            Err(why) if !self.fails_open() => Err(request.attempt.forbidden(&why)),
-            met => Ok((met == Ok(true)).then_some(view)),
+        let conditions = self.match_conditions.get_or_init(|| {
+            let sources = &self.spec()["matchConditions"];
+            Expression::compile_each(&Scope::for_webhook(), ExpressionKind::Condition, sources, "expression")
+        });
+        match Inputs::for_webhook(request, &view).match_conditions(conditions).await {
+            Ok(true) => Ok(Some(view)),
+            Ok(false) => Ok(None),
+            Err(_) if self.ignores_failures() => Ok(None),
+            Err(error) => Err(request.attempt.forbidden(&error.to_string())),
         }
     }
 
-    /// Only a configuration from before `v1` can have side effects.
-    fn check_dry_run(&self, attempt: &Attempt) -> Result<()> {
+    /// A dry run must not reach a webhook that has side effects. Only a configuration from before `v1` can declare any.
+    fn validate_dry_run(&self, attempt: &Attempt) -> Result<()> {
         if attempt.caller.dry_run && !matches!(self.spec()["sideEffects"].text(), "None" | "NoneOnDryRun") {
             return Err(Status::bad_request(format!("admission webhook {:?} does not support dry run", self.name())));
         }
         Ok(())
     }
 
-    /// The patch of a call that lets the write go on. `audit_key` names the call.
-    fn judge(&self, attempt: &Attempt, call: std::result::Result<Answer, String>, audit_key: &str) -> Result<Value> {
-        match call {
-            Ok(answer) => answer.apply(self.name(), &attempt.caller.recorder),
-            Err(cause) if self.fails_open() => {
+    /// Calls a mutating webhook and applies its patch. Returns whether the object changed.
+    async fn call_and_patch(
+        &self,
+        request: &Request<'_>,
+        client: &WebhookClient,
+        object: &mut Value,
+        view: &View,
+        call_id: &str,
+    ) -> Result<bool> {
+        let attempt = request.attempt;
+        let result = Box::pin(review::call(client, attempt.catalog(), self.spec(), view, Phase::Mutating)).await;
+        let operations = self.handle_result(attempt, result, MUTATION_ANNOTATION, call_id)?;
+        if operations.items().is_empty() {
+            return Ok(false);
+        }
+        if object.is_null() {
+            return Err(internal_error(format!(
+                "admission webhook {:?} attempted to modify the object, which is not supported for this operation",
+                self.name()
+            )));
+        }
+
+        let mut edited = view.object.clone();
+        patch::apply(patch::PatchType::Json, &mut edited, &operations, None).map_err(internal_error)?;
+        let changed = request.apply_edit(object, view, edited, FieldValidation::Ignore).await?;
+        let record = self.audit_record(&format!(r#""patch":{operations},"patchType":"JSONPatch""#));
+        attempt.caller.recorder.annotate_with_content(format!("{PATCH_ANNOTATION}/{call_id}"), record);
+        Ok(changed)
+    }
+
+    /// Applies the failure policy to a call. If the write may go on, returns the webhook's patch, which may be null.
+    fn handle_result(
+        &self,
+        attempt: &Attempt,
+        result: std::result::Result<Answer, CallError>,
+        annotation: &str,
+        call_id: &str,
+    ) -> Result<Value> {
+        let recorder = &attempt.caller.recorder;
+        match result {
+            Ok(answer) => answer.into_patch(self.name(), recorder),
+            Err(error) if self.ignores_failures() => {
+                let cause = error.to_string();
                 tracing::warn!(webhook = self.name(), ?cause, "a webhook failed, and its policy is to go on");
-                attempt.caller.recorder.annotate(format!("failed-open.{audit_key}"), self.name());
+                recorder.annotate(format!("failed-open.{annotation}/{call_id}"), self.name());
                 Ok(Value::Null)
             }
-            Err(cause) => Err(internal(format!("failed calling webhook {:?}: {cause}", self.name()))),
+            Err(error) => Err(internal_error(format!("failed calling webhook {:?}: {error}", self.name()))),
         }
     }
 
-    /// A JSON object that names this webhook and then has `fields`. It is text, to keep upstream's order of keys.
+    /// A JSON object that names this webhook and then has `fields`. It is built as text, to keep kube-apiserver's order
+    /// of keys.
     fn audit_record(&self, fields: &str) -> String {
-        format!(r#"{{"configuration":{},"webhook":{},{fields}}}"#, json!(self.entry.name()), json!(self.name()))
+        let configuration = json!(self.configuration.name());
+        let webhook = json!(self.name());
+        format!(r#"{{"configuration":{configuration},"webhook":{webhook},{fields}}}"#)
     }
-
-    /// Says whether the object changed.
-    async fn patch(&self, request: &Request<'_>, object: &mut Value, view: &View, steps: &Value) -> Result<bool> {
-        if steps.items().is_empty() {
-            return Ok(false);
-        } else if object.is_null() {
-            let why = "attempted to modify the object, which is not supported for this operation";
-            return Err(internal(format!("admission webhook {:?} {why}", self.name())));
-        }
-        let mut edited = view.object.clone();
-        patch::apply(patch::PatchType::Json, &mut edited, steps, None).map_err(internal)?;
-        request.adopt(object, view, edited, FieldValidation::Ignore).await
-    }
-}
-
-pub async fn mutate(
-    request: &Request<'_>,
-    client: &WebhookClient,
-    hooks: &[Arc<Hook>],
-    object: &mut Value,
-    turns: &mut Turns<usize>,
-) -> Result<()> {
-    let attempt = request.attempt;
-    if attempt.resource.group() == GROUP {
-        return Ok(());
-    }
-    turns.begin(object);
-    for (index, hook) in hooks.iter().enumerate() {
-        if !turns.is_due(&index) {
-            continue;
-        }
-        let Some(view) = hook.select(request, object).await? else {
-            continue;
-        };
-        hook.check_dry_run(attempt)?;
-        let turn = format!("round_{}_index_{index}", turns.round());
-        let key = format!("{MUTATION_KEY}/{turn}");
-        attempt.wait_for_watchers().await;
-        let call = Box::pin(review::call(client, attempt.catalog(), hook.spec(), &view, true)).await;
-        let recorder = &attempt.caller.recorder;
-        let changed = match hook.judge(attempt, call, &key) {
-            Ok(steps) => {
-                let changed = hook.patch(request, object, &view, &steps).await;
-                if changed.is_ok() && !steps.items().is_empty() {
-                    let record = hook.audit_record(&format!(r#""patch":{steps},"patchType":"JSONPatch""#));
-                    recorder.annotate_with_content(format!("{PATCH_KEY}/{turn}"), record);
-                }
-                changed
-            }
-            Err(refusal) => Err(refusal),
-        };
-        recorder.annotate(key, hook.audit_record(&format!(r#""mutated":{}"#, matches!(changed, Ok(true)))));
-        if changed? {
-            turns.note_change();
-        }
-        if hook.spec()["reinvocationPolicy"] == "IfNeeded" {
-            turns.ask_again(index);
-        }
-    }
-    turns.end(object);
-    Ok(())
-}
-
-/// Of several refusals, the client gets that of the first webhook.
-pub async fn validate(
-    request: &Request<'_>,
-    client: &WebhookClient,
-    hooks: &[Arc<Hook>],
-    object: &Value,
-) -> Result<()> {
-    let attempt = request.attempt;
-    let mut chosen = Vec::new();
-    if attempt.resource.group() == GROUP {
-        return Ok(());
-    }
-    for hook in hooks {
-        if let Some(view) = hook.select(request, object).await? {
-            hook.check_dry_run(attempt)?;
-            chosen.push((hook, view));
-        }
-    }
-    if !chosen.is_empty() {
-        attempt.wait_for_watchers().await;
-    }
-    let mut calls = Vec::new();
-    for (hook, view) in &chosen {
-        calls.push(review::call(client, attempt.catalog(), hook.spec(), view, false));
-    }
-    let mut outcome = Ok(());
-    for (index, call) in join_all(calls).await.into_iter().enumerate() {
-        let judged = chosen[index].0.judge(attempt, call, &format!("{VALIDATION_KEY}/round_0_index_{index}"));
-        outcome = outcome.and(judged.map(drop));
-    }
-    outcome
 }

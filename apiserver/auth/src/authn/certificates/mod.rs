@@ -1,188 +1,230 @@
-//! Client certificates, of users and of front proxies.
+//! Client certificates, both of users and of front proxies.
 //!
-//! A connection's chain is judged at its first request, and again when the authorities change or a certificate in it
-//! expires. In between, a request costs a look at the clock.
+//! A connection's chain is verified at its first request, and again when the authorities change or a certificate in it
+//! expires. In between, a request costs only a look at the clock.
 
 mod front_proxy;
 mod publish;
-#[cfg(test)]
-mod tests;
+mod subject;
 
-use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
-use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderMap;
 use keelson_model::user::User;
+use keelson_net::files::{FileError, Reloadable};
 use keelson_net::serving::ClientChain;
-use keelson_tls::{Authorities, Certificate, ChainError, Usage, attribute_text, parse_certificates};
+use keelson_tls::{Authorities, Certificate, Malformed, PemError, Usage};
 use rustls::DistinguishedName;
 use rustls::pki_types::CertificateDer;
 
 use self::front_proxy::FrontProxy;
-use crate::authn::about;
-use crate::authn::users::{CREDENTIAL_ID, signed_in};
-use crate::authn::{Flags, Outcome, now};
-use keelson_net::files::Reloadable;
+use self::subject::SubjectError;
+use super::users::authenticated;
+use super::{ConfigError, Flags, unix_now};
 
-/// The attribute of a subject that holds the user's UID.
-const UID_ATTRIBUTE: &str = "1.3.6.1.4.1.57683.2";
+/// How soon a refused chain is verified again. Its certificate may only have been too new.
+const RECHECK_REFUSAL_SECONDS: i64 = 1;
 
-/// The other end of one connection.
+/// The client at the other end of one connection.
 pub struct Peer {
     chain: ClientChain,
-    judgment: ArcSwapOption<Judgment>,
+    /// The latest verification of `chain`, if there has been one.
+    verification: ArcSwapOption<Verification>,
 }
 
 impl Peer {
-    /// The handshake must have shown that the client holds the key of the first certificate.
+    /// Begins a connection whose client presented `chain`, which may be empty.
     pub fn new(chain: ClientChain) -> Self {
-        Self { chain, judgment: ArcSwapOption::empty() }
+        Self { chain, verification: ArcSwapOption::empty() }
     }
 }
 
-struct Judgment {
-    trust: Arc<Trust>,
-    until: i64,
-    is_proxy: bool,
-    user: Outcome<Arc<User>>,
+/// What a chain was found to be.
+struct Verification {
+    /// The authorities that it was verified against. The result does not hold for any others.
+    client_cas: Arc<ClientCas>,
+    /// The last second in which the result holds.
+    valid_until: i64,
+    /// Whether the client may name another user in headers.
+    is_front_proxy: bool,
+    /// Who the client itself is. `None` leaves the request to the other methods.
+    user: Result<Option<Arc<User>>, Arc<Refusal>>,
 }
 
-/// An empty bundle is one that was not given.
-#[derive(Default)]
-struct Trust {
+/// Why a client certificate is refused.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Refusal {
+    #[error(transparent)]
+    Chain(#[from] keelson_tls::ChainError),
+    #[error(transparent)]
+    Subject(#[from] SubjectError),
+    #[error("its name is not in --requestheader-allowed-names")]
+    ProxyName,
+}
+
+/// What is wrong with a file of authorities.
+#[derive(Debug, thiserror::Error)]
+pub enum BundleError {
+    #[error(transparent)]
+    Pem(#[from] PemError),
+    #[error(transparent)]
+    Certificate(#[from] Malformed),
+}
+
+/// The authorities of client certificates. A bundle is empty if its flag was not given.
+struct ClientCas {
     users: Authorities,
     proxies: Authorities,
-    /// The subjects of both, as a handshake names them.
+    /// The subjects of both bundles, as a handshake announces them.
     names: Vec<DistinguishedName>,
 }
 
-pub(crate) struct Certificates {
-    /// Of the users' authorities and of the proxies'.
-    files: [Option<PathBuf>; 2],
-    trust: Reloadable<Trust>,
+struct CaFiles {
+    users: Option<PathBuf>,
+    proxies: Option<PathBuf>,
+}
+
+pub(super) struct CertificateAuthenticator {
+    files: CaFiles,
+    client_cas: Reloadable<ClientCas>,
     front_proxy: FrontProxy,
 }
 
-impl Certificates {
-    pub fn new(flags: &Flags) -> Result<Self, String> {
-        let files = [flags.client_ca_file.clone(), flags.requestheader_client_ca_file.clone()];
-        let paths = files.iter().flatten().cloned().collect();
+impl CertificateAuthenticator {
+    pub fn new(flags: &Flags) -> Result<Self, ConfigError> {
+        let files =
+            CaFiles { users: flags.client_ca_file.clone(), proxies: flags.requestheader_client_ca_file.clone() };
         let front_proxy = FrontProxy::new(flags)?;
-        let trust = Reloadable::new(paths, |contents| Trust::new(&files, contents, &front_proxy))?;
-        Ok(Self { files, trust, front_proxy })
+        let client_cas = Reloadable::new(files.paths(), |contents| files.parse(contents, &front_proxy))?;
+        Ok(Self { files, client_cas, front_proxy })
     }
 
     pub fn refresh(&self) {
-        self.trust.refresh(|contents| Trust::new(&self.files, contents, &self.front_proxy));
+        self.client_cas.refresh(|contents| self.files.parse(contents, &self.front_proxy));
     }
 
     pub fn authority_names(&self) -> Vec<DistinguishedName> {
-        self.trust.get().names.clone()
+        self.client_cas.get().names.clone()
     }
 
-    pub fn identify(&self, peer: &Peer, headers: &HeaderMap) -> Outcome<Arc<User>> {
-        if peer.chain.certificates().is_empty() {
+    /// Returns the user that a front proxy names in `headers`, or else the user of the client's certificate, if any.
+    pub fn authenticate(&self, peer: &Peer, headers: &HeaderMap) -> Result<Option<Arc<User>>, Arc<Refusal>> {
+        let Some((leaf, intermediates)) = peer.chain.certificates().split_first() else {
             return Ok(None);
-        }
-        let trust = self.trust.get();
-        let now = now();
-        let known = peer.judgment.load();
-        let fresh;
-        let judgment = match known.as_ref().filter(|known| Arc::ptr_eq(&known.trust, &trust) && now <= known.until) {
-            Some(known) => known,
-            None => {
-                fresh = Arc::new(self.judge(Arc::clone(&trust), peer.chain.certificates(), now));
-                peer.judgment.store(Some(Arc::clone(&fresh)));
-                &fresh
-            }
         };
-        match judgment.is_proxy.then(|| self.front_proxy.user(headers)).flatten() {
-            Some(user) => Ok(Some(signed_in(user))),
-            None => judgment.user.clone(),
+        let client_cas = self.client_cas.get();
+        let now = unix_now();
+        if let Some(earlier) = &*peer.verification.load()
+            && Arc::ptr_eq(&earlier.client_cas, &client_cas)
+            && now <= earlier.valid_until
+        {
+            return self.user_of(earlier, headers);
         }
+        let verification = Arc::new(self.verify(Arc::clone(&client_cas), leaf, intermediates, now));
+        peer.verification.store(Some(Arc::clone(&verification)));
+        self.user_of(&verification, headers)
     }
 
-    fn judge(&self, trust: Arc<Trust>, chain: &[CertificateDer], now: i64) -> Judgment {
-        let subject = subject(&chain[0]);
-        let name = subject.as_ref().map_or("", |user| &user.name);
-        let as_user = verdict(&trust.users, chain, now);
-        let as_proxy = verdict(&trust.proxies, chain, now).map(|verdict| {
-            let until = verdict?;
-            self.front_proxy.admit(name)?;
-            Ok::<_, String>(until)
-        });
-        let is_proxy = matches!(as_proxy, Some(Ok(_)));
-        // A refusal is looked at again in a second, as the certificate may only be too new.
-        let until = [&as_user, &as_proxy].into_iter().flatten().flatten().copied().min().unwrap_or(now + 1);
-        let user = match (as_user, as_proxy) {
-            (Some(Ok(_)), _) => match subject {
-                Ok(user) if user.name.is_empty() => Ok(None),
-                Ok(user) => Ok(Some(signed_in(user))),
-                Err(why) => Err(why.to_owned()),
-            },
-            (Some(Err(why)), _) | (None, Some(Err(why))) => Err(why),
-            (None, _) => Ok(None),
+    fn user_of(&self, verification: &Verification, headers: &HeaderMap) -> Result<Option<Arc<User>>, Arc<Refusal>> {
+        if verification.is_front_proxy
+            && let Some(user) = self.front_proxy.user(headers)
+        {
+            return Ok(Some(authenticated(user)));
+        }
+        verification.user.clone()
+    }
+
+    /// Verifies a chain both as a user's and as a front proxy's. It may be either, both or neither.
+    fn verify(
+        &self,
+        client_cas: Arc<ClientCas>,
+        leaf: &CertificateDer,
+        intermediates: &[CertificateDer],
+        now: i64,
+    ) -> Verification {
+        let subject = subject::user_of(leaf);
+        let common_name = subject.as_ref().map_or("", |user| &user.name);
+        let as_user = verify_chain(&client_cas.users, leaf, intermediates, now);
+        let as_proxy = match verify_chain(&client_cas.proxies, leaf, intermediates, now) {
+            Trust::Until(_) if !self.front_proxy.allows_name(common_name) => Trust::Refused(Refusal::ProxyName),
+            trust => trust,
         };
-        let user = user.map_err(|why| format!("the client certificate is refused: {why}"));
-        Judgment { trust, until, is_proxy, user }
+
+        let is_front_proxy = matches!(as_proxy, Trust::Until(_));
+        let expiries = [as_user.until(), as_proxy.until()];
+        let valid_until = expiries.into_iter().flatten().min().unwrap_or(now + RECHECK_REFUSAL_SECONDS);
+        let user = match (as_user, as_proxy) {
+            (Trust::Until(_), _) => match subject {
+                Ok(user) if user.name.is_empty() => Ok(None),
+                Ok(user) => Ok(Some(authenticated(user))),
+                Err(error) => Err(Arc::new(error.into())),
+            },
+            (Trust::Refused(refusal), _) | (Trust::NoAuthorities, Trust::Refused(refusal)) => Err(Arc::new(refusal)),
+            (Trust::NoAuthorities, _) => Ok(None),
+        };
+        Verification { client_cas, valid_until, is_front_proxy, user }
     }
 }
 
-/// The last second in which a chain is good, or why it is not. `None` if no authorities were given.
-fn verdict(authorities: &Authorities, chain: &[CertificateDer], now: i64) -> Option<Result<i64, String>> {
-    if authorities.is_empty() {
-        return None;
-    }
-    let (leaf, intermediates) = chain.split_first()?;
-    let leaf = Certificate::parse(leaf).map_err(ChainError::from);
-    let until = leaf.and_then(|leaf| authorities.verify(&leaf, intermediates, Usage::Client, now));
-    Some(until.map_err(|refusal| refusal.to_string()))
+/// What one bundle of authorities makes of a chain.
+enum Trust {
+    NoAuthorities,
+    /// The chain is good up to and including this second.
+    Until(i64),
+    Refused(Refusal),
 }
 
 impl Trust {
-    /// `contents` has one item for each file that is given.
-    fn new(files: &[Option<PathBuf>; 2], contents: &[Vec<u8>], proxy: &FrontProxy) -> Result<Self, String> {
-        let mut trust = Self::default();
-        let slots = files.iter().zip([&mut trust.users, &mut trust.proxies]);
-        for ((path, bundle), pem) in slots.filter_map(|(path, bundle)| Some((path.as_ref()?, bundle))).zip(contents) {
-            let certificates = parse_certificates(pem).map_err(|why| about(path, why))?;
-            *bundle = Authorities::new(&certificates).map_err(|why| about(path, why))?;
+    fn until(&self) -> Option<i64> {
+        match self {
+            Self::Until(second) => Some(*second),
+            Self::NoAuthorities | Self::Refused(_) => None,
         }
-        let takes_any_name = proxy.names.is_empty() && !proxy.username_headers.is_empty();
-        if takes_any_name && trust.users.overlaps(&trust.proxies) {
+    }
+}
+
+fn verify_chain(authorities: &Authorities, leaf: &CertificateDer, intermediates: &[CertificateDer], now: i64) -> Trust {
+    if authorities.is_empty() {
+        return Trust::NoAuthorities;
+    }
+    let leaf = Certificate::parse(leaf).map_err(keelson_tls::ChainError::from);
+    match leaf.and_then(|leaf| authorities.verify(&leaf, intermediates, Usage::Client, now)) {
+        Ok(valid_until) => Trust::Until(valid_until),
+        Err(refusal) => Trust::Refused(refusal.into()),
+    }
+}
+
+impl CaFiles {
+    /// The files that were given, the users' first.
+    fn paths(&self) -> Vec<PathBuf> {
+        self.users.iter().chain(&self.proxies).cloned().collect()
+    }
+
+    /// Parses the `contents` of [`Self::paths`].
+    fn parse(&self, contents: &[Vec<u8>], front_proxy: &FrontProxy) -> Result<ClientCas, ConfigError> {
+        let mut contents = contents.iter();
+        let mut next_bundle = |path: Option<&Path>| {
+            let Some(path) = path else { return Ok(Authorities::default()) };
+            let pem = contents.next().expect("there is one content for each path");
+            parse_bundle(pem).map_err(|cause| ConfigError::ClientCa(FileError::new(path, cause)))
+        };
+        let users = next_bundle(self.users.as_deref())?;
+        let proxies = next_bundle(self.proxies.as_deref())?;
+
+        let any_name_is_a_proxy = front_proxy.allowed_names.is_empty() && !front_proxy.username_headers.is_empty();
+        if any_name_is_a_proxy && users.overlaps(&proxies) {
             tracing::warn!(
                 "--client-ca-file and --requestheader-client-ca-file share an authority, so any user with a \
                  certificate can pose as any other; give --requestheader-allowed-names"
             );
         }
-        trust.names = [trust.users.subjects(), trust.proxies.subjects()].concat();
-        Ok(trust)
+        let names = [users.subjects(), proxies.subjects()].concat();
+        Ok(ClientCas { users, proxies, names })
     }
 }
 
-/// The common name is the user, and the organizations are the groups.
-fn subject(der: &[u8]) -> Result<User, &'static str> {
-    let (_, certificate) = x509_parser::parse_x509_certificate(der).map_err(|_| "it cannot be read")?;
-    let subject = certificate.subject();
-    let text = |attribute| attribute_text(attribute).ok_or("its subject is not text");
-    let mut user = User::default();
-    if let Some(name) = subject.iter_common_name().last() {
-        user.name = text(name)?;
-    }
-    for group in subject.iter_organization() {
-        user.groups.push(text(group)?);
-    }
-    for uid in subject.iter_attributes().filter(|each| each.attr_type().to_id_string() == UID_ATTRIBUTE) {
-        let uid = text(uid)?;
-        if uid.is_empty() || !std::mem::replace(&mut user.uid, uid).is_empty() {
-            return Err("it has an empty UID, or several");
-        }
-    }
-    let mut id = "X509SHA256=".to_owned();
-    digest(&SHA256, der).as_ref().iter().for_each(|byte| _ = write!(id, "{byte:02x}"));
-    user.extra.insert(CREDENTIAL_ID.to_owned(), vec![id]);
-    Ok(user)
+fn parse_bundle(pem: &[u8]) -> Result<Authorities, BundleError> {
+    Ok(Authorities::new(&keelson_tls::parse_certificates(pem)?)?)
 }

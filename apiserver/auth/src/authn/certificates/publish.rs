@@ -1,7 +1,8 @@
-//! Keeps the ConfigMap from which the controller manager, the scheduler and extension servers learn whom to trust.
+//! Maintains the ConfigMap `extension-apiserver-authentication`, from which the controller manager, the scheduler and
+//! extension servers learn which clients to trust.
 //!
-//! It only ever adds to what is there, but for expired certificates. Servers with different files, as in the middle of
-//! a rotation, then agree on the union instead of undoing each other's writes.
+//! Nothing is removed from it but expired certificates. So servers whose files differ, as in the middle of a rotation,
+//! agree on the union instead of undoing each other's writes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,31 +17,41 @@ use pem::{EncodeConfig, LineEnding, Pem};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Certificates, Trust};
-use crate::authn::now;
+use super::front_proxy::FrontProxy;
+use super::{CertificateAuthenticator, ClientCas};
+use crate::authn::unix_now;
 
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "extension-apiserver-authentication";
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
-/// For clocks that differ.
+/// An expired certificate stays this much longer, for readers whose clocks are behind.
 const KEEP_EXPIRED_SECONDS: i64 = 300;
 
-impl Certificates {
+/// The last successful write: the ConfigMap had all of `client_cas` at `revision`.
+struct Published {
+    client_cas: Arc<ClientCas>,
+    revision: Revision,
+}
+
+impl CertificateAuthenticator {
+    /// Writes the ConfigMap whenever it or the authorities change. It returns only if there is nothing to publish.
     pub async fn publish(&self, registry: &Registry) {
-        let Some(maps) = registry.catalog().resource("v1", "configmaps") else {
+        let Some(config_maps) = registry.catalog().resource("v1", "configmaps") else {
             return;
         };
-        if self.files.iter().all(Option::is_none) {
+        if self.files.paths().is_empty() {
             return;
         }
-        let mut settled: Option<(Arc<Trust>, Option<Revision>)> = None;
+        let mut published: Option<Published> = None;
         loop {
-            let trust = Arc::clone(&self.trust.get());
-            let stored = maps.cached(NAMESPACE, NAME).ok().flatten();
-            let revision = stored.as_ref().map(|entry| entry.revision);
-            if !settled.as_ref().is_some_and(|settled| Arc::ptr_eq(&settled.0, &trust) && settled.1 == revision) {
-                match self.write(registry, &maps, &trust).await {
-                    Ok(revision) => settled = Some((trust, Some(revision))),
+            let client_cas = Arc::clone(&self.client_cas.get());
+            let cached_revision = config_maps.cached(NAMESPACE, NAME).ok().flatten().map(|entry| entry.revision);
+            let is_current = published.as_ref().is_some_and(|published| {
+                Arc::ptr_eq(&published.client_cas, &client_cas) && Some(published.revision) == cached_revision
+            });
+            if !is_current {
+                match self.write_config_map(registry, &config_maps, Arc::clone(&client_cas)).await {
+                    Ok(revision) => published = Some(Published { client_cas, revision }),
                     Err(error) => {
                         tracing::warn!(%error, "cannot write the ConfigMap {NAMESPACE}/{NAME}; retrying");
                         sleep(RETRY_PAUSE).await;
@@ -51,64 +62,73 @@ impl Certificates {
         }
     }
 
-    /// Gives the revision of the ConfigMap once it has all of ours.
-    async fn write(&self, registry: &Registry, maps: &Resource, trust: &Arc<Trust>) -> Result<Revision> {
-        let proxy = &self.front_proxy;
-        let mut lists = vec![
-            ("requestheader-allowed-names", proxy.names.clone()),
-            ("requestheader-username-headers", proxy.username_headers.clone()),
-            ("requestheader-group-headers", proxy.group_headers.clone()),
-            ("requestheader-extra-headers-prefix", proxy.extra_prefixes.clone()),
-        ];
-        lists.extend(Some(("requestheader-uid-headers", proxy.uid_headers.clone())).filter(|list| !list.1.is_empty()));
-        let trust = Arc::clone(trust);
-        let edit = move |map: &mut Value| {
-            map.set_default("data", json!({}));
-            let data = &mut map["data"];
-            add_authorities(data, "client-ca-file", &trust.users);
-            if !trust.proxies.is_empty() {
-                add_authorities(data, "requestheader-client-ca-file", &trust.proxies);
-                for (key, ours) in &lists {
-                    let listed = serde_json::from_str(data[key].text()).unwrap_or_default();
-                    data.set(key, json!(union(listed, ours)).to_string());
-                }
-            }
-            Ok(())
-        };
+    /// Creates or updates the ConfigMap, and returns its revision.
+    async fn write_config_map(
+        &self,
+        registry: &Registry,
+        config_maps: &Resource,
+        client_cas: Arc<ClientCas>,
+    ) -> Result<Revision> {
         let caller = Caller::server();
-        if maps.live(NAMESPACE, NAME).await?.is_none() {
-            let mut map = json!({"metadata": {"name": NAME}});
-            edit(&mut map)?;
-            match registry.create(maps, NAMESPACE, map, &caller).await {
-                Err(lost) if lost.reason == "AlreadyExists" => {}
-                created => return Ok(created?.revision),
+        if config_maps.live(NAMESPACE, NAME).await?.is_none() {
+            let mut config_map = json!({"metadata": {"name": NAME}});
+            add_settings(&mut config_map, &client_cas, &self.front_proxy);
+            match registry.create(config_maps, NAMESPACE, config_map, &caller).await {
+                Ok(created) => return Ok(created.revision),
+                // Another server was quicker, so its ConfigMap is updated below.
+                Err(status) if status.reason == "AlreadyExists" => {}
+                Err(status) => return Err(status),
             }
         }
-        Ok(registry
-            .commit(Target::new(maps, NAMESPACE, NAME), &Write::Edit(Box::new(edit)), &caller)
-            .await?
-            .entry
-            .revision)
+
+        let front_proxy = self.front_proxy.clone();
+        let edit = Write::Edit(Box::new(move |config_map: &mut Value| {
+            add_settings(config_map, &client_cas, &front_proxy);
+            Ok(())
+        }));
+        let committed = registry.commit(Target::new(config_maps, NAMESPACE, NAME), &edit, &caller).await?;
+        Ok(committed.entry.revision)
     }
 }
 
-fn add_authorities(data: &mut Value, key: &str, ours: &Authorities) {
-    let listed = parse_certificates(data[key].text().as_bytes()).unwrap_or_default();
-    let lasts = |der: &[u8]| Certificate::parse(der).is_ok_and(|it| it.not_after() + KEEP_EXPIRED_SECONDS > now());
-    let all: Vec<_> = union(listed, &ours.certificates())
-        .iter()
-        .filter(|der| lasts(der))
-        .map(|der| Pem::new("CERTIFICATE", der.to_vec()))
-        .collect();
-    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
-    data.set(
-        key,
-        (!all.is_empty()).then(|| all.iter().map(|each| pem::encode_config(each, config)).collect::<String>()),
-    );
+fn add_settings(config_map: &mut Value, client_cas: &ClientCas, front_proxy: &FrontProxy) {
+    config_map.set_default("data", json!({}));
+    let data = &mut config_map["data"];
+    add_authorities(data, "client-ca-file", &client_cas.users);
+    if client_cas.proxies.is_empty() {
+        return;
+    }
+    add_authorities(data, "requestheader-client-ca-file", &client_cas.proxies);
+    add_names(data, "requestheader-allowed-names", &front_proxy.allowed_names);
+    add_names(data, "requestheader-username-headers", &front_proxy.username_headers);
+    add_names(data, "requestheader-group-headers", &front_proxy.group_headers);
+    add_names(data, "requestheader-extra-headers-prefix", &front_proxy.extra_prefixes);
+    if !front_proxy.uid_headers.is_empty() {
+        add_names(data, "requestheader-uid-headers", &front_proxy.uid_headers);
+    }
 }
 
-fn union<T: Clone + PartialEq>(mut listed: Vec<T>, ours: &[T]) -> Vec<T> {
-    for item in ours {
+/// Adds to the JSON list that `data[key]` holds as text.
+fn add_names(data: &mut Value, key: &str, names: &[String]) {
+    let listed = serde_json::from_str(data[key].text()).unwrap_or_default();
+    data.set(key, json!(union(listed, names)).to_string());
+}
+
+/// Adds to the PEM bundle in `data[key]`, and drops its expired certificates. An empty bundle is removed.
+fn add_authorities(data: &mut Value, key: &str, authorities: &Authorities) {
+    let listed = parse_certificates(data[key].text().as_bytes()).unwrap_or_default();
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    let mut bundle = String::new();
+    for der in union(listed, &authorities.certificates()) {
+        if Certificate::parse(&der).is_ok_and(|parsed| parsed.not_after() + KEEP_EXPIRED_SECONDS > unix_now()) {
+            bundle += &pem::encode_config(&Pem::new("CERTIFICATE", der.to_vec()), config);
+        }
+    }
+    data.set(key, if bundle.is_empty() { Value::Null } else { bundle.into() });
+}
+
+fn union<T: Clone + PartialEq>(mut listed: Vec<T>, additions: &[T]) -> Vec<T> {
+    for item in additions {
         if !listed.contains(item) {
             listed.push(item.clone());
         }

@@ -1,8 +1,13 @@
-//! ID tokens of OpenID Connect issuers, set up by flags or by a file that may change while the server runs.
+//! The ID tokens of OpenID Connect (OIDC) issuers.
+//!
+//! Issuers are configured by the `--oidc-*` flags or by a file that may change while the server runs (`config`). A
+//! token is verified with its issuer's keys (`keys`), and its claims are then mapped to a user (`mapping`).
 
-mod claims;
 mod config;
+mod error;
+mod expression;
 mod keys;
+mod mapping;
 #[cfg(test)]
 mod tests;
 
@@ -10,182 +15,199 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Uri;
 use keelson_model::user::User;
+use keelson_net::files::{FileError, Reloadable};
 
-use self::claims::Mapper;
-use self::config::{Authenticator, Config, Source};
-use self::keys::Keys;
-use crate::authn::about;
-use crate::authn::jose::{ALGORITHMS, Jwt, strings};
-use crate::authn::memo::{Digest, Memo};
-use crate::authn::users::signed_in;
-use crate::authn::{Flags, Outcome, now};
-use keelson_net::files::Reloadable;
+use self::config::{AuthenticationConfig, JwtConfig};
+use self::error::InvalidField;
+use self::keys::KeySet;
+use self::mapping::UserMapper;
+use super::jose::{ALGORITHMS, Jwt, string_list};
+use super::token_cache::{Digest, TokenCache, new_token_cache};
+use super::users::authenticated;
+use super::{ConfigError, Flags, unix_now};
 
-pub(crate) use config::Anonymous;
+pub(super) use config::{AnonymousConfig, is_plain_https_url};
+pub(super) use error::Refusal;
+pub use error::{FlagError, InvalidConfig};
 
 const MAX_ISSUERS: usize = 64;
-/// How long a good token is taken without another look, though never past its expiry.
-const MEMO_SECONDS: i64 = 10;
-/// How far an issuer's clock may be ahead, as in kube-apiserver.
+/// How long an accepted token is accepted again without being verified. It is never cached past its expiry.
+const CACHE_SECONDS: i64 = 10;
+/// How far an issuer's clock may be ahead of this server's, as in kube-apiserver.
 const CLOCK_SKEW_SECONDS: i64 = 60;
 
-pub(crate) struct Oidc {
-    file: Option<PathBuf>,
-    fixed: Fixed,
+pub(super) struct OidcAuthenticator {
+    config_file: Option<PathBuf>,
+    from_flags: FlagSettings,
     issuers: Reloadable<Issuers>,
 }
 
-/// What the flags say.
-struct Fixed {
-    issuer: Option<Authenticator>,
+/// The settings that come from flags, and so never change.
+struct FlagSettings {
+    issuer: Option<JwtConfig>,
     algorithms: Vec<String>,
-    account_issuers: Vec<String>,
+    /// No OIDC issuer may have one of these URLs.
+    service_account_issuers: Vec<String>,
 }
 
+/// One version of the configuration, ready for use.
 struct Issuers {
-    each: Vec<Arc<Issuer>>,
-    anonymous: Option<Anonymous>,
-    /// Starts empty with each configuration, so that a change holds at once.
-    accepted: Memo<Arc<User>>,
+    list: Vec<Issuer>,
+    anonymous: Option<AnonymousConfig>,
+    /// This starts empty with each version, so that a change takes effect at once.
+    accepted: TokenCache<Arc<User>>,
 }
 
 struct Issuer {
-    config: Authenticator,
-    keys: Arc<Keys>,
-    mapper: Mapper,
+    config: JwtConfig,
+    keys: Arc<KeySet>,
+    mapper: UserMapper,
 }
 
-impl Oidc {
-    pub fn new(flags: &Flags) -> Result<Self, String> {
-        let issuer = Authenticator::from_flags(flags)?;
-        let algorithms = match &flags.oidc_signing_algs[..] {
-            _ if issuer.is_none() => ALGORITHMS.map(str::to_owned).to_vec(),
-            [] => vec!["RS256".to_owned()],
-            given => given.to_vec(),
-        };
-        if let Some(name) = algorithms.iter().find(|name| !ALGORITHMS.contains(&name.as_str())) {
-            return Err(format!("--oidc-signing-algs: {name:?} is not one of {}", ALGORITHMS.join(", ")));
-        }
-        let fixed = Fixed { issuer, algorithms, account_issuers: flags.service_account_issuer.clone() };
-        let file = flags.authentication_config.clone();
-        let issuers = Reloadable::new(Vec::from_iter(file.clone()), |contents| {
-            let issuers = Issuers::new(contents.first().map(Vec::as_slice), &fixed, &[]);
-            issuers.map_err(|why| file.as_ref().map_or(format!("--oidc-*: {why}"), |path| about(path, &why)))
+/// A token that its issuer's rules accept.
+#[derive(Debug)]
+struct Accepted {
+    user: User,
+    seconds_to_expiry: i64,
+}
+
+impl OidcAuthenticator {
+    pub fn new(flags: &Flags) -> Result<Self, ConfigError> {
+        let from_flags = FlagSettings::new(flags)?;
+        let config_file = flags.authentication_config.clone();
+        let issuers = Reloadable::new(Vec::from_iter(config_file.clone()), |contents| match &config_file {
+            Some(path) => Issuers::from_file(&contents[0], &from_flags, &[])
+                .map_err(|cause| ConfigError::AuthenticationConfig(FileError::new(path, cause))),
+            None => Issuers::from_flags_alone(&from_flags).map_err(ConfigError::OidcFlagIssuer),
         })?;
-        Ok(Self { file, fixed, issuers })
+        Ok(Self { config_file, from_flags, issuers })
     }
 
-    pub fn anonymous(&self) -> Option<Anonymous> {
+    /// The configuration file's `anonymous` section, if it has one.
+    pub fn anonymous_config(&self) -> Option<AnonymousConfig> {
         self.issuers.get().anonymous.clone()
     }
 
+    /// Takes up a change of the configuration file, unless it is invalid or touches the `anonymous` section.
     pub fn refresh(&self) {
-        let Some(path) = &self.file else { return };
+        let Some(path) = &self.config_file else { return };
         let old = Arc::clone(&self.issuers.get());
-        self.issuers.refresh(|contents| match Issuers::new(Some(&contents[0]), &self.fixed, &old.each) {
-            Ok(new) if new.anonymous != old.anonymous => Err(about(path, "anonymous: a change needs a restart")),
-            new => new.map_err(|why| about(path, why)),
+        self.issuers.refresh(|contents| {
+            let new = match Issuers::from_file(&contents[0], &self.from_flags, &old.list) {
+                Ok(new) if new.anonymous != old.anonymous => Err(InvalidConfig::AnonymousChanged),
+                new => new,
+            };
+            new.map_err(|cause| ConfigError::AuthenticationConfig(FileError::new(path, cause)))
         });
     }
 
-    pub fn remembered(&self, key: &Digest) -> Option<Arc<User>> {
-        self.issuers.get().accepted.get(key)
+    /// The result of a recent [`Self::authenticate`] of the token with this digest.
+    pub fn cached_user(&self, token_digest: &Digest) -> Option<Arc<User>> {
+        self.issuers.get().accepted.get(token_digest)
     }
 
-    pub async fn identify(&self, jwt: &Jwt<'_>, key: Digest) -> Outcome<Arc<User>> {
+    /// Returns `None` if the token names no configured issuer.
+    pub async fn authenticate(&self, jwt: &Jwt<'_>, token_digest: Digest) -> Result<Option<Arc<User>>, Refusal> {
         let issuers = Arc::clone(&self.issuers.get());
-        // Google leaves the scheme out of some of its tokens.
-        let url = if jwt.issuer() == "accounts.google.com" {
-            "https://accounts.google.com"
-        } else {
-            jwt.issuer()
+        let url = match jwt.issuer() {
+            // Google leaves the scheme out of some of its tokens.
+            "accounts.google.com" => "https://accounts.google.com",
+            url => url,
         };
-        let Some(issuer) = issuers.each.iter().find(|issuer| issuer.config.issuer.url == url) else {
+        let Some(issuer) = issuers.list.iter().find(|issuer| issuer.config.issuer.url == url) else {
             return Ok(None);
         };
-        let checked = async {
-            if !self.fixed.algorithms.iter().any(|allowed| allowed == jwt.algorithm()) {
-                return Err(format!("it is not signed with {}", self.fixed.algorithms.join(" or ")));
-            }
-            issuer.keys.verify(jwt).await?;
-            issuer.accept(jwt, now())
+
+        let algorithms = &self.from_flags.algorithms;
+        if !algorithms.iter().any(|allowed| allowed == jwt.algorithm()) {
+            return Err(Refusal::Algorithm { allowed: algorithms.clone() });
+        }
+        issuer.keys.verify(jwt).await?;
+        let Accepted { user, seconds_to_expiry } = issuer.check_claims(jwt, unix_now())?;
+
+        // The clock was read in whole seconds, so up to one second less may be left.
+        let ttl = Duration::from_secs((seconds_to_expiry - 1).clamp(0, CACHE_SECONDS).unsigned_abs());
+        Ok(Some(issuers.accepted.get_or_insert(&token_digest, authenticated(user), ttl)))
+    }
+}
+
+impl FlagSettings {
+    fn new(flags: &Flags) -> Result<Self, ConfigError> {
+        let issuer = JwtConfig::from_flags(flags)?;
+        let algorithms = if issuer.is_none() {
+            // The issuers in a file may use any algorithm.
+            ALGORITHMS.map(str::to_owned).to_vec()
+        } else if flags.oidc_signing_algs.is_empty() {
+            vec!["RS256".to_owned()]
+        } else {
+            flags.oidc_signing_algs.clone()
         };
-        let (user, seconds_left) = checked.await.map_err(|why| format!("the OIDC token is refused: {why}"))?;
-        let life = Duration::from_secs((seconds_left - 1).clamp(0, MEMO_SECONDS).unsigned_abs());
-        Ok(Some(issuers.accepted.keep(key, signed_in(user), life)))
+        if let Some(unknown) = algorithms.iter().find(|name| !ALGORITHMS.contains(&name.as_str())) {
+            return Err(FlagError::UnknownAlgorithm(unknown.clone()).into());
+        }
+        Ok(Self { issuer, algorithms, service_account_issuers: flags.service_account_issuer.clone() })
     }
 }
 
 impl Issuers {
-    /// An issuer that is also among the `old` keeps its keys, and so goes on working while it is down.
-    fn new(file: Option<&[u8]>, fixed: &Fixed, old: &[Arc<Issuer>]) -> Result<Self, String> {
-        let Config { mut jwt, anonymous, .. } = file.map(Config::parse).transpose()?.unwrap_or_default();
-        if fixed.issuer.is_some() && !jwt.is_empty() {
-            return Err("jwt: cannot be used together with the --oidc-* flags".into());
-        } else if jwt.len() > MAX_ISSUERS {
-            return Err(format!("jwt: has more than {MAX_ISSUERS} issuers"));
+    fn from_flags_alone(from_flags: &FlagSettings) -> Result<Self, InvalidConfig> {
+        let mut list = Vec::new();
+        if let Some(config) = from_flags.issuer.clone() {
+            let issuer = Issuer::new(config, &from_flags.service_account_issuers, &[]);
+            list.push(issuer.map_err(InvalidConfig::FlagIssuer)?);
         }
-        jwt.extend(fixed.issuer.clone());
-        let mut each: Vec<Arc<Issuer>> = Vec::new();
-        for (index, config) in jwt.into_iter().enumerate() {
-            let taken = each.iter().map(|issuer| &issuer.config.issuer.url).chain(&fixed.account_issuers);
-            let issuer = check_source(&config.issuer, taken).map_err(str::to_owned).and_then(|()| {
-                let kept = old.iter().find(|old| old.config.issuer == config.issuer).map(|old| Arc::clone(&old.keys));
-                let keys = kept.map_or_else(|| Keys::new(&config.issuer), Ok)?;
-                Ok(Issuer { keys, mapper: Mapper::new(&config)?, config })
-            });
-            each.push(Arc::new(issuer.map_err(
-                |why| {
-                    if file.is_some() { format!("jwt[{index}].{why}") } else { why }
-                },
-            )?));
+        Ok(Self { list, anonymous: None, accepted: new_token_cache() })
+    }
+
+    /// `old` are the issuers of the version that this one replaces.
+    fn from_file(content: &[u8], from_flags: &FlagSettings, old: &[Issuer]) -> Result<Self, InvalidConfig> {
+        let AuthenticationConfig { jwt: mut configs, anonymous, .. } = AuthenticationConfig::parse(content)?;
+        if from_flags.issuer.is_some() && !configs.is_empty() {
+            return Err(InvalidConfig::IssuersInBoth);
         }
-        Ok(Self { each, anonymous, accepted: Memo::new() })
-    }
-}
+        if configs.len() > MAX_ISSUERS {
+            return Err(InvalidConfig::TooManyIssuers);
+        }
+        configs.extend(from_flags.issuer.clone());
 
-fn check_source<'a>(source: &Source, mut taken: impl Iterator<Item = &'a String>) -> Result<(), &'static str> {
-    let url = &source.url;
-    let discovery_url = &source.discovery_url;
-    if !is_plain_https(url) {
-        Err("issuer.url: must be an https URL with no user, query or fragment")
-    } else if taken.any(|other| other == url) {
-        Err("issuer.url: is also that of another issuer, or of service account tokens")
-    } else if !discovery_url.is_empty() && !is_plain_https(discovery_url) {
-        Err("issuer.discoveryURL: must be an https URL with no user, query or fragment")
-    } else if discovery_url.trim_end_matches('/') == url.trim_end_matches('/') {
-        Err("issuer.discoveryURL: must differ from url")
-    } else if source.audiences.is_empty() || source.audiences.iter().any(String::is_empty) {
-        Err("issuer.audiences: needs at least one, and none may be empty")
-    } else if !matches!((source.audience_match_policy.as_str(), source.audiences.len()), ("MatchAny", _) | ("", 1)) {
-        Err("issuer.audienceMatchPolicy: must be MatchAny, or may be left out if there is one audience")
-    } else if !source.egress_selector_type.is_empty() {
-        Err("issuer.egressSelectorType: is not supported; issuers are dialled directly")
-    } else {
-        Ok(())
+        let mut list = Vec::new();
+        let mut taken_urls = from_flags.service_account_issuers.clone();
+        for (index, config) in configs.into_iter().enumerate() {
+            let issuer =
+                Issuer::new(config, &taken_urls, old).map_err(|cause| InvalidConfig::Issuer { index, cause })?;
+            taken_urls.push(issuer.config.issuer.url.clone());
+            list.push(issuer);
+        }
+        Ok(Self { list, anonymous, accepted: new_token_cache() })
     }
-}
-
-pub(crate) fn is_plain_https(url: &str) -> bool {
-    let plain = |uri: Uri| uri.authority().is_some_and(|authority| !authority.as_str().contains('@'));
-    url.starts_with("https://") && !url.contains(['?', '#']) && url.parse().is_ok_and(plain)
 }
 
 impl Issuer {
-    /// The user of a token that this issuer has signed, and the seconds until it expires.
-    fn accept(&self, jwt: &Jwt, now: i64) -> Result<(User, i64), String> {
-        let seconds_left = jwt.time("exp")?.ok_or("it has no expiry")?.saturating_sub(now);
-        let audiences = strings(&jwt.claims["aud"]).unwrap_or_default();
-        if seconds_left <= 0 {
-            Err("it has expired".into())
-        } else if jwt.time("nbf")?.is_some_and(|from| from > now + CLOCK_SKEW_SECONDS) {
-            Err("it is not yet valid".into())
-        } else if !self.config.issuer.audiences.iter().any(|ours| audiences.contains(ours)) {
-            Err("it is for another audience".into())
-        } else {
-            Ok((self.mapper.user(jwt.claims.clone())?, seconds_left))
+    /// An issuer that is also among the `old` ones keeps its keys, and so goes on working while its server is down.
+    fn new(config: JwtConfig, taken_urls: &[String], old: &[Self]) -> Result<Self, InvalidField> {
+        config.issuer.validate(taken_urls)?;
+        let keys = match old.iter().find(|old| old.config.issuer == config.issuer) {
+            Some(unchanged) => Arc::clone(&unchanged.keys),
+            None => KeySet::new(&config.issuer)?,
+        };
+        let mapper = UserMapper::new(&config)?;
+        Ok(Self { config, keys, mapper })
+    }
+
+    /// Checks the times and the audience of a token whose signature is verified, and maps it to a user.
+    fn check_claims(&self, jwt: &Jwt, now: i64) -> Result<Accepted, Refusal> {
+        let seconds_to_expiry = jwt.time("exp")?.ok_or(Refusal::NoExpiry)?.saturating_sub(now);
+        if seconds_to_expiry <= 0 {
+            return Err(Refusal::Expired);
         }
+        if jwt.time("nbf")?.is_some_and(|not_before| not_before > now + CLOCK_SKEW_SECONDS) {
+            return Err(Refusal::NotYetValid);
+        }
+        let token_audiences = string_list(&jwt.claims["aud"]).unwrap_or_default();
+        if !self.config.issuer.audiences.iter().any(|audience| token_audiences.contains(audience)) {
+            return Err(Refusal::Audience);
+        }
+        Ok(Accepted { user: self.mapper.user(jwt.claims.clone())?, seconds_to_expiry })
     }
 }

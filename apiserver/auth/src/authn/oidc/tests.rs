@@ -1,3 +1,5 @@
+//! An issuer's configuration, and the users that it makes of claims. No key is fetched here.
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -20,17 +22,22 @@ jwt:
   - {expression: "user.groups.all(group, !group.startsWith('system:'))", message: reserved}
 "#;
 
-fn issuers(file: &str) -> Result<Issuers, String> {
-    let fixed = Fixed { issuer: None, algorithms: Vec::new(), account_issuers: vec!["https://own.test".into()] };
-    Issuers::new(Some(file.as_bytes()), &fixed, &[])
+fn issuers(file: &str) -> Result<Issuers, InvalidConfig> {
+    let from_flags = FlagSettings {
+        issuer: None,
+        algorithms: Vec::new(),
+        service_account_issuers: vec!["https://own.test".into()],
+    };
+    Issuers::from_file(file.as_bytes(), &from_flags, &[])
 }
 
-fn user_with(claim: &str, value: Value) -> Result<User, String> {
+/// Maps an acceptable token in which one claim is replaced.
+fn user_with(claim: &str, value: Value) -> Result<User, Refusal> {
     let mut jwt = Jwt::parse("e30.e30.").unwrap();
     jwt.claims =
         json!({"aud": "k8s", "nbf": 900, "exp": 1100, "sub": "1", "email": "a@b", "hd": "corp", "roles": "x,,y"});
     jwt.claims[claim] = value;
-    issuers(FILE).unwrap().each[0].accept(&jwt, 1000).map(|accepted| accepted.0)
+    issuers(FILE).unwrap().list[0].check_claims(&jwt, 1000).map(|accepted| accepted.user)
 }
 
 #[test]
@@ -51,7 +58,7 @@ fn claims_are_mapped_and_every_rule_is_enforced() {
         ("roles", json!("system:masters"), "reserved"),
         ("roles", json!(7), "claimMappings.groups.expression"),
     ] {
-        let error = user_with(claim, value).unwrap_err();
+        let error = user_with(claim, value).unwrap_err().to_string();
         assert!(error.contains(cause), "{claim}: {error}");
     }
 }
@@ -71,7 +78,7 @@ fn a_mistake_in_the_file_is_named() {
         ("claims.exp - claims.nbf <= 600", "1 + 1", "must give a bool"),
         ("user.groups", "user.roles", "userValidationRules[0].expression"),
     ] {
-        let error = issuers(&FILE.replace(from, to)).err().unwrap_or_default();
+        let error = issuers(&FILE.replace(from, to)).err().map(|error| error.to_string()).unwrap_or_default();
         assert!(error.contains(cause), "{to}: {error}");
     }
 }
