@@ -36,12 +36,6 @@ impl<Cause> FileError<Cause> {
 /// A file cannot be read at all.
 pub type ReadError = FileError<io::Error>;
 
-impl From<ReadError> for String {
-    fn from(error: ReadError) -> Self {
-        error.to_string()
-    }
-}
-
 /// Reads a whole file, without any byte order mark at its start.
 pub fn read(path: &Path) -> Result<Vec<u8>, ReadError> {
     let bytes = std::fs::read(path).map_err(|error| ReadError::new(path, error))?;
