@@ -1,6 +1,4 @@
 //! Reads the Kubernetes API for the checks. It sends nothing but `GET`.
-//!
-//! A failure is the text for the report's list of checks that could not finish, and it names the URL.
 
 use std::path::Path;
 use std::time::Duration;
@@ -17,6 +15,18 @@ const PAGE_ITEMS: usize = 500;
 const ACCEPT_OBJECTS: &str = "application/json";
 /// This allows no other format, so the values of Secrets are never fetched: a server that cannot omit them refuses.
 const ACCEPT_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+/// Why a read failed. The message goes into the report's list of checks that could not finish. Each `url` is without
+/// its query.
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    /// The server did not answer, or answered with an error.
+    #[error("{url}: {cause}")]
+    Request { url: String, cause: Error },
+    /// The server reported success, but its body cannot be parsed.
+    #[error("{url}: the answer is not JSON: {cause}")]
+    NotJson { url: String, cause: serde_json::Error },
+}
 
 /// A client of the API server that a kubeconfig's current context names.
 pub struct Api {
@@ -48,31 +58,31 @@ impl Api {
     }
 
     /// Fails unless the server can read its store. Without this check, every list would wait out its own timeout.
-    pub async fn probe(&self) -> Result<(), String> {
+    pub async fn probe(&self) -> Result<(), ApiError> {
         let url = format!("{}/api/v1/namespaces/default", self.url);
         match self.client.get(&url, ACCEPT_OBJECTS, self.timeout).await {
             Ok(_) | Err(Error::Status(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND)) => Ok(()),
-            Err(error) => Err(format!("{url}: {error}")),
+            Err(cause) => Err(ApiError::Request { url, cause }),
         }
     }
 
     /// Fetches one object or discovery document.
-    pub async fn get(&self, path: &str) -> Result<Value, String> {
+    pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
         self.fetch(path, "", ACCEPT_OBJECTS).await
     }
 
     /// Fetches every object of a collection.
-    pub async fn list(&self, path: &str) -> Result<Vec<Value>, String> {
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>, ApiError> {
         self.list_in_pages(path, ACCEPT_OBJECTS, |_| true).await
     }
 
     /// Fetches only metadata, and keeps only the objects that `keep` picks, so that a large cluster takes little
     /// memory.
-    pub async fn find(&self, path: &str, keep: fn(&Value) -> bool) -> Result<Vec<Value>, String> {
+    pub async fn find(&self, path: &str, keep: fn(&Value) -> bool) -> Result<Vec<Value>, ApiError> {
         self.list_in_pages(path, ACCEPT_METADATA, keep).await
     }
 
-    async fn list_in_pages(&self, path: &str, accept: &str, keep: fn(&Value) -> bool) -> Result<Vec<Value>, String> {
+    async fn list_in_pages(&self, path: &str, accept: &str, keep: fn(&Value) -> bool) -> Result<Vec<Value>, ApiError> {
         let mut objects = Vec::new();
         let mut continue_token = String::new();
         loop {
@@ -90,10 +100,10 @@ impl Api {
         }
     }
 
-    async fn fetch(&self, path: &str, query: &str, accept: &str) -> Result<Value, String> {
+    async fn fetch(&self, path: &str, query: &str, accept: &str) -> Result<Value, ApiError> {
         let url = format!("{}{path}", self.url);
         let body = self.client.get(&format!("{url}{query}"), accept, self.timeout).await;
-        let body = body.map_err(|error| format!("{url}: {error}"))?;
-        serde_json::from_slice(&body).map_err(|error| format!("{url}: the answer is not JSON: {error}"))
+        let body = body.map_err(|cause| ApiError::Request { url: url.clone(), cause })?;
+        serde_json::from_slice(&body).map_err(|cause| ApiError::NotJson { url, cause })
     }
 }

@@ -7,7 +7,7 @@ use keelson_model::ValueExt;
 use keelson_model::time::Time;
 use serde_json::Value;
 
-use super::api::Api;
+use super::api::{Api, ApiError};
 use super::report::{Problem, Report, format_duration, kubectl_name};
 
 pub const CHECK: &str = "terminating";
@@ -33,7 +33,7 @@ struct StuckObject<'a> {
 }
 
 /// Reports the stuck namespaces first, and then the other stuck objects.
-pub async fn check(api: &Api, report: &mut Report) -> Result<(), String> {
+pub async fn check(api: &Api, report: &mut Report) -> Result<(), ApiError> {
     let resources = discover_resources(api, report).await?;
     let lists = stream::iter(&resources)
         .map(|resource| api.find(&resource.path, is_overdue))
@@ -66,7 +66,7 @@ pub async fn check(api: &Api, report: &mut Report) -> Result<(), String> {
 }
 
 /// Lists each resource once, in its group's preferred version if it is served there.
-async fn discover_resources(api: &Api, report: &mut Report) -> Result<Vec<Resource>, String> {
+async fn discover_resources(api: &Api, report: &mut Report) -> Result<Vec<Resource>, ApiError> {
     let mut resources: Vec<Resource> = Vec::new();
     for GroupVersion { name_suffix, path } in discover_group_versions(api).await? {
         let discovery = match api.get(&path).await {
@@ -96,7 +96,7 @@ struct GroupVersion {
 }
 
 /// Every version of every group, with each group's preferred version first.
-async fn discover_group_versions(api: &Api) -> Result<Vec<GroupVersion>, String> {
+async fn discover_group_versions(api: &Api) -> Result<Vec<GroupVersion>, ApiError> {
     let mut group_versions = vec![GroupVersion { name_suffix: String::new(), path: "/api/v1".into() }];
     for group in api.get("/apis").await?["groups"].items() {
         let versions = std::iter::once(&group["preferredVersion"]).chain(group["versions"].items());

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use keelson_model::ValueExt;
 use serde_json::Value;
 
-use super::api::Api;
+use super::api::{Api, ApiError};
 use super::report::{Problem, Report, kubectl_name};
 
 pub const CHECK: &str = "roles";
@@ -22,7 +22,7 @@ struct RoleId<'a> {
     name: &'a str,
 }
 
-pub async fn check(api: &Api, report: &mut Report) -> Result<(), String> {
+pub async fn check(api: &Api, report: &mut Report) -> Result<(), ApiError> {
     let bindings = list_both_scopes(api, "rolebindings").await?;
     let holders_by_role = holders_by_role(&bindings);
     for role in &list_both_scopes(api, "roles").await? {
@@ -36,7 +36,7 @@ pub async fn check(api: &Api, report: &mut Report) -> Result<(), String> {
 }
 
 /// Lists a resource, such as `roles`, after its cluster-wide counterpart, such as `clusterroles`.
-async fn list_both_scopes(api: &Api, resource: &str) -> Result<Vec<Value>, String> {
+async fn list_both_scopes(api: &Api, resource: &str) -> Result<Vec<Value>, ApiError> {
     let mut objects = api.list(&format!("{RBAC}/cluster{resource}")).await?;
     objects.extend(api.list(&format!("{RBAC}/{resource}")).await?);
     Ok(objects)

@@ -5,7 +5,7 @@ use keelson_model::ValueExt;
 use keelson_model::selector::selects;
 use serde_json::{Value, json};
 
-use super::api::Api;
+use super::api::{Api, ApiError};
 use super::certificates::Certificates;
 use super::report::{Problem, Report, kubectl_name};
 
@@ -34,7 +34,7 @@ const CLUSTER_SCOPED_RESOURCES: [&str; 7] = [
 ];
 
 /// Also adds each webhook's `caBundle` to `certificates`.
-pub async fn check(api: &Api, certificates: &mut Certificates, report: &mut Report) -> Result<(), String> {
+pub async fn check(api: &Api, certificates: &mut Certificates, report: &mut Report) -> Result<(), ApiError> {
     let namespaces = api.find("/api/v1/namespaces", |_| true).await?;
     for resource in ["mutatingwebhookconfiguration", "validatingwebhookconfiguration"] {
         for configuration in api.list(&format!("/apis/admissionregistration.k8s.io/v1/{resource}s")).await? {
