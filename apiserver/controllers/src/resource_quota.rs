@@ -164,6 +164,8 @@ impl ResourceQuotaController {
         }
     }
 
+    /// Queues the quotas of a namespace whose usage did change. Marking them as outdated lets a lower count be written
+    /// at once.
     fn recount_namespace(&self, state: &mut State, namespace: &str, resource: &Resource) {
         for key in state.quotas_limiting(namespace, resource) {
             self.queue.add_after(&key, BATCH_DELAY);
@@ -171,6 +173,7 @@ impl ResourceQuotaController {
         }
     }
 
+    /// Queues every quota that limits `resource`. No change is known, so none is marked as outdated.
     fn recount_everywhere(&self, state: &State, resource: &Resource) {
         for namespace in state.specs.keys() {
             for key in state.quotas_limiting(namespace, resource) {

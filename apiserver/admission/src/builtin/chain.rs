@@ -115,7 +115,7 @@ impl BuiltInPlugins {
 
     async fn mutate_pod(&self, attempt: &Attempt<'_>, write: PodWrite, pod: &mut Value) -> Result {
         let is_create = write == PodWrite::Create;
-        let is_whole_pod = matches!(write, PodWrite::Create | PodWrite::Update);
+        let is_create_or_update = matches!(write, PodWrite::Create | PodWrite::Update);
         if is_create || write == PodWrite::Resize {
             limit_ranger::fill_defaults(&self.limit_ranges_for(attempt).await?, pod);
         }
@@ -123,19 +123,19 @@ impl BuiltInPlugins {
             service_account::mutate(&self.service_accounts, attempt, pod).await?;
         }
         self.restrict_node(attempt, pod).await?;
-        if is_whole_pod && self.is_on(Plugin::AlwaysPullImages) {
+        if is_create_or_update && self.is_on(Plugin::AlwaysPullImages) {
             always_pull_images::mutate(pod, attempt.old);
         }
         if is_create && self.is_on(Plugin::PodNodeSelector) {
             self.pod_node_selector.mutate(attempt, pod).await?;
         }
-        if is_whole_pod && self.is_on(Plugin::Priority) {
+        if is_create_or_update && self.is_on(Plugin::Priority) {
             self.priority.mutate_pod(attempt, pod).await?;
         }
-        if is_whole_pod && self.is_on(Plugin::DefaultTolerationSeconds) {
+        if is_create_or_update && self.is_on(Plugin::DefaultTolerationSeconds) {
             taints::add_default_tolerations(self.toleration_seconds, pod);
         }
-        if is_whole_pod && self.is_on(Plugin::ExtendedResourceToleration) {
+        if is_create_or_update && self.is_on(Plugin::ExtendedResourceToleration) {
             taints::tolerate_extended_resources(pod);
         }
         if is_create && self.is_on(Plugin::RuntimeClass) {
@@ -195,8 +195,8 @@ impl BuiltInPlugins {
 
     async fn validate_pod(&self, attempt: &Attempt<'_>, write: PodWrite, pod: &Value) -> Result {
         let is_create = write == PodWrite::Create;
-        let is_whole_pod = matches!(write, PodWrite::Create | PodWrite::Update);
-        if is_whole_pod && self.is_on(Plugin::LimitPodHardAntiAffinityTopology) {
+        let is_create_or_update = matches!(write, PodWrite::Create | PodWrite::Update);
+        if is_create_or_update && self.is_on(Plugin::LimitPodHardAntiAffinityTopology) {
             anti_affinity::validate(pod)?;
         }
         if is_create || write == PodWrite::Resize {
@@ -208,7 +208,7 @@ impl BuiltInPlugins {
         if write == PodWrite::EphemeralContainers && self.is_on(Plugin::ServiceAccount) {
             service_account::validate_ephemeral_containers(&self.service_accounts, attempt, pod).await?;
         }
-        if is_whole_pod && self.is_on(Plugin::AlwaysPullImages) {
+        if is_create_or_update && self.is_on(Plugin::AlwaysPullImages) {
             always_pull_images::validate(pod, attempt.old)?;
         }
         if self.is_on(Plugin::PodSecurity) {

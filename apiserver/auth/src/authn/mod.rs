@@ -5,7 +5,8 @@
 //! bootstrap token. The token webhook is asked about any token that none of those accepts.
 //!
 //! Invariants:
-//! - A request whose credentials fail is refused. Only a request that has none can be anonymous.
+//! - A request that has credentials is refused unless one of them is accepted. So a good token makes up for a bad
+//!   certificate, but only a request that has neither can be anonymous.
 //! - A credential that cannot be checked, because an issuer, a webhook or the store is down, is refused.
 //! - No token is kept, logged or put in an error. Tables of tokens are keyed by digest.
 

@@ -125,6 +125,7 @@ struct MatchCondition {
     expression: String,
 }
 
+/// Returns the authorizers in the order in which they are asked. With no flag at all, that is `AlwaysAllow` alone.
 pub(super) fn load(flags: &Flags) -> Result<Vec<Mode>, ConfigError> {
     match &flags.authorization_config {
         Some(path) => from_file(path).map_err(|cause| ConfigError::File { path: path.clone(), cause }),

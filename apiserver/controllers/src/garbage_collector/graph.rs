@@ -45,7 +45,7 @@ pub struct Location {
 
 struct Node {
     location: Location,
-    owners: Box<[Arc<OwnerReference>]>,
+    owner_references: Box<[Arc<OwnerReference>]>,
     pending_deletion: Option<PendingDeletion>,
     last_seen: Epoch,
 }
@@ -155,7 +155,7 @@ impl Graph {
         if let Some(node) = self.nodes.get_mut(uid)
             && node.pending_deletion == pending_deletion
             && Arc::ptr_eq(&node.location.resource, resource)
-            && node.owners.iter().map(Arc::as_ref).eq(references)
+            && node.owner_references.iter().map(Arc::as_ref).eq(references)
         {
             node.last_seen = last_seen;
             return;
@@ -166,9 +166,9 @@ impl Graph {
             return;
         }
         let uid = Uid::from(uid);
-        let owners = references.iter().map(|reference| self.add_dependent(reference, &uid)).collect();
+        let owner_references = references.iter().map(|reference| self.add_dependent(reference, &uid)).collect();
         let location = Location::of(resource, metadata);
-        self.nodes.insert(uid.clone(), Node { location, owners, pending_deletion, last_seen });
+        self.nodes.insert(uid.clone(), Node { location, owner_references, pending_deletion, last_seen });
 
         if pending_deletion == Some(PendingDeletion::Foreground) {
             to_check.extend(self.dependents(&uid).cloned());
@@ -191,7 +191,7 @@ impl Graph {
     /// Removes a node and its edges. An owner with a pending deletion may have been waiting for just that.
     fn remove_node(&mut self, uid: &str, to_check: &mut Vec<Uid>) {
         let Some(node) = self.nodes.remove(uid) else { return };
-        for reference in &node.owners {
+        for reference in &node.owner_references {
             let owner_uid = reference.uid.as_str();
             if let Some(owner) = self.owners.get_mut(owner_uid) {
                 owner.dependents.remove(uid);
@@ -234,7 +234,9 @@ impl Graph {
     /// Whether every owner of an object is known to exist, with no pending deletion. Such an object needs no work.
     pub fn all_owners_exist(&self, uid: &str) -> bool {
         let Some(node) = self.nodes.get(uid) else { return true };
-        node.owners.iter().all(|reference| self.owner_exists(reference, &node.location.namespace))
+        node.owner_references
+            .iter()
+            .all(|reference| self.owner_exists(reference, &node.location.namespace))
     }
 
     /// A matching UID is not enough: the reference must also have the owner's name and kind, from a valid namespace.
@@ -298,7 +300,10 @@ impl Graph {
             let Some(dependent) = self.nodes.get(dependent_uid) else { return false };
             !waiting.contains(dependent_uid)
                 && node.location.can_own_in(&dependent.location.namespace)
-                && dependent.owners.iter().any(|reference| reference.blocks_deletion() && reference.uid == uid)
+                && dependent
+                    .owner_references
+                    .iter()
+                    .any(|reference| reference.blocks_deletion() && reference.uid == uid)
         })
     }
 
@@ -307,7 +312,7 @@ impl Graph {
         let mut waiting = HashSet::new();
         let mut to_visit = vec![start];
         while let Some(node) = to_visit.pop() {
-            for reference in node.owners.iter().filter(|reference| reference.blocks_deletion()) {
+            for reference in node.owner_references.iter().filter(|reference| reference.blocks_deletion()) {
                 let owner_uid = reference.uid.as_str();
                 if self.pending_deletion(owner_uid) == Some(PendingDeletion::Foreground) && waiting.insert(owner_uid) {
                     to_visit.extend(self.nodes.get(owner_uid));

@@ -182,11 +182,13 @@ impl GarbageCollector {
             return Ok(OwnerState::Unresolvable);
         }
 
+        // The read is repeated if a list began or ended during it. See `Graph::confirm_owner`.
         loop {
             let epoch = self.graph.lock().epoch();
             let owner = match self.read(uid, &resource.object_path(namespace, name)).await {
                 Ok(Some(owner)) => owner.metadata,
                 Ok(None) => return Ok(OwnerState::Gone),
+                // This 404 is about the path and names no object, so by itself it proves nothing.
                 Err(failure) if failure.has_code(StatusCode::NOT_FOUND) && watch_saw_deletion() => {
                     return Ok(OwnerState::Gone);
                 }

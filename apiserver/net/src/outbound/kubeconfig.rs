@@ -220,7 +220,7 @@ fn fill_omitted_names(document: &mut Value) {
     }
 }
 
-/// Makes the paths in a kubeconfig relative to its `directory`, and drops those that are empty.
+/// Joins each relative path in a kubeconfig to the `directory` that the file is in, and drops empty paths.
 fn resolve_paths(content: &mut kube::config::Kubeconfig, directory: &Path) {
     let resolve = |path: &mut Option<String>| {
         *path = non_empty(path).map(|path| directory.join(path).to_string_lossy().into_owned());
@@ -241,7 +241,7 @@ fn resolve_paths(content: &mut kube::config::Kubeconfig, directory: &Path) {
     }
 }
 
-/// Settings with the credentials that `user` gives directly.
+/// Settings with the credentials that `user` gives directly. Setting up an allowed plugin is left to the caller.
 fn credentials(user: &AuthInfo, plugins: Plugins) -> Result<Settings, KubeconfigProblem> {
     if user.exec.is_some() && plugins == Plugins::Refuse {
         return Err(KubeconfigProblem::Unsupported("exec"));

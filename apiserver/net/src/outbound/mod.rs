@@ -45,7 +45,7 @@ const USER_AGENT: &str = concat!("keelson/", env!("CARGO_PKG_VERSION"));
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 const MAX_IDLE_CONNECTIONS_PER_HOST: usize = 32;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// How often a server may put off one call with `Retry-After`. Kubernetes' clients allow the same number.
+/// How many times one call is repeated after a `Retry-After`. Kubernetes' clients allow the same number.
 const MAX_RETRIES: usize = 10;
 
 /// An HTTP client with one set of authorities and credentials. Clones share one pool of connections.
@@ -129,7 +129,7 @@ impl Client {
             request = request.header(header::CONTENT_TYPE, "application/json");
         }
 
-        // A name with a colon is an IPv6 address. The URL's own host is sent in that case.
+        // `server_name` replaces the URL's host in the `Host` header, unless it is an IPv6 address, which has colons.
         if let Some(name) = &self.server_name
             && !name.contains(':')
         {

@@ -135,6 +135,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
 
         let key = generate_key()?;
+        // rcgen can write only one group, so `with_groups` adds the groups to a draft and signs that again.
         let draft = params.signed_by(&key, &self.issuer)?;
         let cert_pem = with_groups(draft.der(), &subject.groups, self.issuer.key())?;
         Ok(Issued { cert_pem, key_pem: key.serialize_pem() })

@@ -136,6 +136,7 @@ impl UserMapper {
     fn map(&self, claims: &Value) -> Result<User, Refusal> {
         let mut user = User { name: self.username.string(claims)?, ..User::default() };
         let is_named_by_email = matches!(&self.username, Mapping::Claim { name, .. } if name == "email");
+        // A token without `email_verified` passes. If the claim is there, it must be the boolean `true`.
         if is_named_by_email && claims.get("email_verified").is_some_and(|verified| *verified != true) {
             return Err(Refusal::UnverifiedEmail);
         }
