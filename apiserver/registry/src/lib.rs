@@ -42,7 +42,7 @@ pub use batch::Batch;
 pub use caller::Caller;
 pub use document::{FieldValidation, conform_document};
 pub use hooks::{Action, Admission, Authorizer, CommitHook, HookFuture, Hooks, NamespaceRules, ReadFrom};
-pub use write::{Committed, DeleteOptions, Effect, Propagation, Target, Write};
+pub use write::{Committed, DeleteOptions, Effect, Propagation, Target, Write, ignore_lost_race};
 
 /// Carries out writes to the resources of a catalog.
 pub struct Registry {

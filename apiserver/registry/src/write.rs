@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use http::StatusCode;
 use keelson_kinds::Kind;
 use keelson_model::ValueExt;
 use keelson_model::patch::PatchType;
@@ -158,5 +159,15 @@ impl DeleteOptions {
         let metadata = &object["metadata"];
         check("UID", self.uid.as_deref(), metadata["uid"].text())?;
         check("ResourceVersion", self.resource_version.as_deref(), metadata["resourceVersion"].text())
+    }
+}
+
+/// Treats a write as done if it lost a race: the object had been created, changed or deleted by someone else.
+///
+/// This is for objects that every server maintains, where the writer looks again later anyway.
+pub fn ignore_lost_race<T>(outcome: Result<T>) -> Result<()> {
+    match outcome {
+        Err(status) if !matches!(status.code, StatusCode::CONFLICT | StatusCode::NOT_FOUND) => Err(status),
+        _ => Ok(()),
     }
 }

@@ -8,9 +8,8 @@ use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::StatusCode;
 use keelson_model::status::Result;
-use keelson_registry::{Caller, DeleteOptions, Registry, Target, Write};
+use keelson_registry::{Caller, DeleteOptions, Registry, Target, Write, ignore_lost_race};
 use keelson_storage::{Entry, Resource, Revision};
 
 use super::allocator::Allocator;
@@ -108,8 +107,5 @@ async fn release_claim(registry: &Registry, ip_addresses: &Resource, claim: &Ent
     tracing::info!(address = ?claim.name(), "freeing an IPAddress that its Service does not have");
     let resource_version = Some(claim.revision.to_string());
     let write = Write::Delete(DeleteOptions { resource_version, ..DeleteOptions::default() });
-    match registry.commit(Target::new(ip_addresses, "", claim.name()), &write, &Caller::server()).await {
-        Err(status) if !matches!(status.code, StatusCode::NOT_FOUND | StatusCode::CONFLICT) => Err(status),
-        _ => Ok(()),
-    }
+    ignore_lost_race(registry.commit(Target::new(ip_addresses, "", claim.name()), &write, &Caller::server()).await)
 }
