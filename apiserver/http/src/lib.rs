@@ -4,7 +4,6 @@
 //! has the verbs. `server` puts those together with the crates that do each stage's work.
 
 mod api;
-mod api_services;
 mod audit;
 mod controllers;
 mod flags;

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{self, Actions, Api, Filters, Metrics};
 use crate::read_only::{self, ReadOnly};
-use crate::{Flags, api_services, controllers, net, system};
+use crate::{Flags, controllers, net, system};
 
 /// How long a start goes on trying a store that is down or has no leader.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -123,7 +123,7 @@ impl Server {
                 tracing::warn!(%error, "cannot create the default objects yet");
             }
             background.spawn(follow_definitions);
-            background.spawn(api_services::keep(Arc::clone(&registry)));
+            background.spawn(keelson_extensions::api_services::maintain(Arc::clone(&registry)));
             background.spawn(system::keep(Arc::clone(&registry)));
             background.spawn(authenticator.maintain(Arc::clone(&registry)));
             background.spawn(authorizer.maintain());

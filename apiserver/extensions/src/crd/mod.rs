@@ -15,10 +15,13 @@ use keelson_kinds::Strategy;
 pub use custom::version_rank;
 pub use serving::Definitions;
 
-/// The strategy of CustomResourceDefinition, if that is what is asked for.
+/// Returns the strategy of CustomResourceDefinition if the arguments name that resource, and `None` for any other.
 pub fn strategy(api_version: &str, plural: &str) -> Option<Arc<dyn Strategy>> {
-    ((api_version, plural) == (definition::API_VERSION, definition::PLURAL))
-        .then(|| Arc::new(definition::Definition) as _)
+    if api_version == definition::API_VERSION && plural == definition::PLURAL {
+        Some(Arc::new(definition::Definition))
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]

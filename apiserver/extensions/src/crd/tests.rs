@@ -17,8 +17,8 @@ fn definition(spec: Value) -> Value {
     })
 }
 
-/// Each cause as its field and the end of its reason, and then each warning.
-fn judge(strategy: &dyn Strategy, mut object: Value, old: Option<&Value>) -> Vec<String> {
+/// Defaults, prepares and validates an object. Returns each error as its field and its reason, and then each warning.
+fn validate(strategy: &dyn Strategy, mut object: Value, old: Option<&Value>) -> Vec<String> {
     let user = User::default();
     let mut errors = FieldErrors::default();
     let change = Change { old, subresource: "", user: &user };
@@ -27,14 +27,9 @@ fn judge(strategy: &dyn Strategy, mut object: Value, old: Option<&Value>) -> Vec
     strategy.validate(&object, change, &mut errors);
     let line =
         |cause: &Value| format!("{} {}", cause["field"].text(), cause["reason"].text().replace("FieldValue", ""));
-    errors
-        .items()
-        .iter()
-        .map(line)
-        .collect::<Vec<_>>()
-        .into_iter()
-        .chain(errors.take_warnings())
-        .collect()
+    let mut lines: Vec<_> = errors.items().iter().map(line).collect();
+    lines.extend(errors.take_warnings());
+    lines
 }
 
 fn strategy(spec: Value) -> std::sync::Arc<dyn Strategy> {
@@ -47,8 +42,8 @@ fn thing(spec: Value) -> Value {
 }
 
 #[test]
-fn a_schemas_fault_is_named_by_its_place() {
-    let ruled = |rule: &str| json!({"type": "string", "x-kubernetes-validations": [{"rule": rule}]});
+fn an_error_in_a_schema_names_its_keyword() {
+    let with_rule = |rule: &str| json!({"type": "string", "x-kubernetes-validations": [{"rule": rule}]});
     let list = |items: Value| json!({"type": "array", "items": items});
     for (spec, expected) in [
         (json!({}), "type Required"),
@@ -57,21 +52,21 @@ fn a_schemas_fault_is_named_by_its_place() {
         (json!({"type": "integer", "minimum": 2, "default": 1}), "default Invalid"),
         (json!({"type": "object", "default": {"a": 1}}), "default Invalid"),
         (json!({"type": "string", "x-kubernetes-list-type": "set"}), "type Invalid"),
-        (ruled("self.a"), "x-kubernetes-validations[0].rule Invalid"),
+        (with_rule("self.a"), "x-kubernetes-validations[0].rule Invalid"),
         (
-            json!({"type": "array", "maxItems": 1, "items": ruled("self == oldSelf")}),
+            json!({"type": "array", "maxItems": 1, "items": with_rule("self == oldSelf")}),
             "items.x-kubernetes-validations[0].rule Invalid",
         ),
-        (list(ruled("self.contains('a')")), "items.x-kubernetes-validations[0].rule Forbidden"),
+        (list(with_rule("self.contains('a')")), "items.x-kubernetes-validations[0].rule Forbidden"),
     ] {
         let expected = format!("spec.validation.openAPIV3Schema.properties[spec].{expected}");
-        assert_eq!(judge(&Definition, definition(spec), None).first(), Some(&expected));
+        assert_eq!(validate(&Definition, definition(spec), None).first(), Some(&expected));
     }
-    assert_eq!(judge(&Definition, definition(list(ruled("true"))), None), [""; 0]);
+    assert_eq!(validate(&Definition, definition(list(with_rule("true"))), None), [""; 0]);
 }
 
 #[test]
-fn an_update_may_keep_a_kind_of_fault_that_is_stored() {
+fn an_update_may_break_a_rule_that_the_stored_definition_breaks() {
     let set = |max: i64| {
         definition(
             json!({"type": "array", "maxItems": max, "x-kubernetes-list-type": "set", "items": {"type": "object"}}),
@@ -79,11 +74,11 @@ fn an_update_may_keep_a_kind_of_fault_that_is_stored() {
     };
     let mut old = set(1);
     Definition.set_defaults(&mut old);
-    assert_eq!((judge(&Definition, set(2), None).len(), judge(&Definition, set(2), Some(&old)).len()), (1, 0));
+    assert_eq!((validate(&Definition, set(2), None).len(), validate(&Definition, set(2), Some(&old)).len()), (1, 0));
 }
 
 #[test]
-fn only_unchanged_items_of_a_map_list_are_forgiven() {
+fn only_unchanged_items_of_a_map_list_are_ratcheted() {
     let size = json!({"type": "integer", "maximum": 5, "x-kubernetes-validations": [{"rule": "self != 9"}]});
     let strategy = strategy(json!({
         "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["k"],
@@ -92,7 +87,7 @@ fn only_unchanged_items_of_a_map_list_are_forgiven() {
     let old = thing(json!([{"k": "a", "n": 9}, {"k": "b", "n": 6}]));
     let new = thing(json!([{"k": "b", "n": 7}, {"k": "a", "n": 9}]));
     let warning = r#"spec[1].n: Invalid value: "integer": failed rule: self != 9"#;
-    assert_eq!(judge(&*strategy, new, Some(&old)), ["spec[0].n Invalid", warning]);
+    assert_eq!(validate(&*strategy, new, Some(&old)), ["spec[0].n Invalid", warning]);
 }
 
 #[test]
@@ -125,10 +120,10 @@ fn defaults_within_defaults_cannot_fill_memory() {
 #[test]
 fn the_deepest_schema_and_object_fit_the_stack() {
     let spec = (0..105).fold(json!({"type": "string"}), |inner, _| json!({"type": "array", "items": inner}));
-    assert_eq!(judge(&Definition, definition(spec.clone()), None), [""; 0]);
+    assert_eq!(validate(&Definition, definition(spec.clone()), None), [""; 0]);
     let nested = |levels| thing((0..levels).fold(json!([]), |inner, _| json!([inner])));
-    assert_eq!(judge(&*strategy(spec.clone()), nested(98), None), [""; 0]);
-    assert_eq!(judge(&*strategy(spec), nested(100), None), ["<nil> Forbidden"]);
+    assert_eq!(validate(&*strategy(spec.clone()), nested(98), None), [""; 0]);
+    assert_eq!(validate(&*strategy(spec), nested(100), None), ["<nil> Forbidden"]);
 }
 
 #[test]
@@ -139,7 +134,7 @@ fn versions_rank_by_stability_and_then_by_number() {
 
 #[test]
 fn numbers_are_converted_as_go_converts_them() {
-    let passes = |schema: Value, value: Value| judge(&*strategy(schema), thing(value), None).is_empty();
+    let passes = |schema: Value, value: Value| validate(&*strategy(schema), thing(value), None).is_empty();
     let multiple = |factor: f64, value| passes(json!({"type": "number", "multipleOf": factor}), value);
     assert!(multiple(0.5, json!(1.5)) && multiple(2.5, json!(4)));
     assert!(!multiple(0.5, json!(1)) && !multiple(2.5, json!(5)));
@@ -147,7 +142,7 @@ fn numbers_are_converted_as_go_converts_them() {
 }
 
 #[test]
-fn metadata_in_a_default_is_tidied() {
+fn metadata_in_a_default_is_coerced() {
     let inner = json!({"apiVersion": "v1", "kind": "A", "metadata": {"creationTimestamp": null, "z": 1, "name": "a"}});
     let items = json!({"type": "object", "x-kubernetes-embedded-resource": true});
     let mut object = definition(json!({"type": "array", "items": items, "default": [inner]}));
@@ -162,9 +157,9 @@ fn an_empty_keyword_at_the_root_is_refused_only_beside_status() {
     object["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-list-map-keys"] = json!([]);
     let schema = keelson_model::table::kind("apiextensions.k8s.io/v1", "CustomResourceDefinition").unwrap();
     keelson_model::coerce(&mut object, schema, &mut StrictErrors::default()).unwrap();
-    assert_eq!(judge(&Definition, object.clone(), None), [""; 0]);
+    assert_eq!(validate(&Definition, object.clone(), None), [""; 0]);
     object["spec"]["versions"][0]["subresources"] = json!({"status": {}});
-    assert_eq!(judge(&Definition, object, None), ["spec.validation.openAPIV3Schema Invalid"]);
+    assert_eq!(validate(&Definition, object, None), ["spec.validation.openAPIV3Schema Invalid"]);
 }
 
 /// The message of a custom object's refusal, after `is invalid: `.

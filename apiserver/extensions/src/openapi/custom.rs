@@ -1,28 +1,30 @@
 //! The schemas of custom kinds, as they are published.
 //!
-//! v2 has no nulls and no alternatives, and kubectl validates against it. So whatever it cannot say is left unsaid,
-//! lest kubectl refuse a valid object.
+//! OpenAPI v2 cannot express nulls or alternatives, and kubectl validates objects against it. So the v2 form leaves out
+//! whatever it cannot express exactly, or kubectl would refuse valid objects.
 
 use keelson_kinds::Kind;
 use keelson_model::ValueExt;
 use serde_json::{Value, json};
 
 use crate::openapi::Dialect;
-use crate::openapi::schemas::{PLAIN_LIST, PLAIN_OBJECT, Schemas, group_version_kind, require};
+use crate::openapi::schemas::{
+    KindReferences, Schemas, TYPICAL_LIST, TYPICAL_OBJECT, add_required, group_version_kind,
+};
 
-const PRESERVES: &str = "x-kubernetes-preserve-unknown-fields";
+const PRESERVE_UNKNOWN_FIELDS: &str = "x-kubernetes-preserve-unknown-fields";
 
-/// Adds a kind and its list, and gives references to both.
-pub fn add(kind: &Kind, schema: &Value, schemas: &mut Schemas) -> [Value; 2] {
+/// Adds the schemas of a custom kind and of its list.
+pub fn add(kind: &Kind, schema: &Value, schemas: &mut Schemas) -> KindReferences {
     let package = Vec::from_iter(kind.group().rsplit('.').chain([kind.version()])).join(".");
     let define = |schemas: &mut Schemas, name: &str, mut schema: Value| {
         schema.set("x-kubernetes-group-version-kind", [group_version_kind(&kind.names.api_version, name)]);
         schemas.define_custom(format!("{package}.{name}"), schema)
     };
     let mut object = json!({"type": "object"});
-    if schema.is_object() && (schemas.dialect == Dialect::V3 || schema[PRESERVES] != true) {
+    if schema.is_object() && (schemas.dialect == Dialect::V3 || schema[PRESERVE_UNKNOWN_FIELDS] != true) {
         object = schema.clone();
-        publish(&mut object, schemas);
+        convert(&mut object, schemas);
         add_resource_fields(&mut object, "ObjectMeta", schemas);
     }
     let selectable = Vec::from_iter(kind.selectable.iter().map(|field| json!({"fieldPath": field.name})));
@@ -32,22 +34,24 @@ pub fn add(kind: &Kind, schema: &Value, schemas: &mut Schemas) -> [Value; 2] {
     let mut list =
         json!({"type": "object", "required": ["items"], "properties": {"items": {"type": "array", "items": object}}});
     add_resource_fields(&mut list, "ListMeta", schemas);
-    let usual = format!("{}List", kind.names.kind);
-    let list_kind = kind.names.facts.get("listKind").unwrap_or(&usual);
+    let default_list_kind = format!("{}List", kind.names.kind);
+    let list_kind = kind.names.facts.get("listKind").unwrap_or(&default_list_kind);
     list.set("description", format!("{list_kind} is a list of {}", kind.names.kind));
     list["properties"]["items"].set("description", format!("List of {}.", kind.names.plural));
-    [object, define(schemas, list_kind, list)]
+    KindReferences { object, list: define(schemas, list_kind, list) }
 }
 
+/// Declares `apiVersion`, `kind` and `metadata`. The argument `metadata` is `ObjectMeta` or `ListMeta`.
 fn add_resource_fields(object: &mut Value, metadata: &str, schemas: &mut Schemas) {
     let reference = schemas.meta(metadata);
     schemas.add_type_fields(object);
-    object["properties"]["metadata"] = schemas.extensible(reference);
-    let model = if metadata == "ListMeta" { PLAIN_LIST } else { PLAIN_OBJECT };
-    object["properties"]["metadata"].set("description", schemas.description(model, "metadata"));
+    object["properties"]["metadata"] = schemas.allow_siblings(reference);
+    let typical_kind = if metadata == "ListMeta" { TYPICAL_LIST } else { TYPICAL_OBJECT };
+    object["properties"]["metadata"].set("description", schemas.description(typical_kind, "metadata"));
 }
 
-fn publish(schema: &mut Value, schemas: &mut Schemas) {
+/// Rewrites a definition's schema, and those within it, into the form that is published.
+fn convert(schema: &mut Value, schemas: &mut Schemas) {
     if !schema.is_object() {
         return;
     }
@@ -56,34 +60,43 @@ fn publish(schema: &mut Value, schemas: &mut Schemas) {
     }
     let is_v2 = schemas.dialect == Dialect::V2;
     if is_v2 {
-        lower(schema);
+        convert_to_v2(schema);
     } else if schema["x-kubernetes-int-or-string"] == true && schema["allOf"].is_null() {
         schema.set_default("anyOf", json!([{"type": "integer"}, {"type": "string"}]));
     }
     for key in ["items", "additionalProperties"] {
-        schema.get_mut(key).into_iter().for_each(|child| publish(child, schemas));
+        if let Some(child) = schema.get_mut(key) {
+            convert(child, schemas);
+        }
     }
-    let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
-    properties.into_iter().flatten().for_each(|(_, child)| publish(child, schemas));
-    if schema["x-kubernetes-embedded-resource"] == true && !(is_v2 && schema[PRESERVES] == true) {
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        for property in properties.values_mut() {
+            convert(property, schemas);
+        }
+    }
+    if schema["x-kubernetes-embedded-resource"] == true && !(is_v2 && schema[PRESERVE_UNKNOWN_FIELDS] == true) {
         add_resource_fields(schema, "ObjectMeta", schemas);
-        ["kind", "apiVersion"].iter().for_each(|name| require(schema, name));
+        add_required(schema, "kind");
+        add_required(schema, "apiVersion");
     }
 }
 
-fn lower(schema: &mut Value) {
+/// Removes from one schema what v2 cannot express.
+fn convert_to_v2(schema: &mut Value) {
     let may_be_null = |name: &Value| {
         schema["properties"][name.text()]["nullable"] == true || schema["additionalProperties"]["nullable"] == true
     };
     let required = Vec::from_iter(schema["required"].items().iter().filter(|name| !may_be_null(name)).cloned());
     schema.set("required", (!required.is_empty()).then_some(required));
     let nullable = schema.take_field("nullable") == true;
-    let mut unsaid = vec!["allOf", "anyOf", "oneOf", "not", "default"];
-    if nullable || schema[PRESERVES] == true {
-        unsaid.extend(["items", "properties"]);
-        unsaid.extend((nullable || matches!(schema["type"].text(), "object" | "array")).then_some("type"));
+    let mut removed = vec!["allOf", "anyOf", "oneOf", "not", "default"];
+    if nullable || schema[PRESERVE_UNKNOWN_FIELDS] == true {
+        removed.extend(["items", "properties"]);
+        if nullable || matches!(schema["type"].text(), "object" | "array") {
+            removed.push("type");
+        }
     }
-    for key in unsaid {
+    for key in removed {
         schema.take_field(key);
     }
 }

@@ -1,6 +1,7 @@
 //! The OpenAPI documents of the kinds that are served: v3, one for each group and version, and v2, one for all.
 //!
-//! Each is built when it is first asked for, and only its bytes are kept.
+//! A document is built when it is first requested, and only its bytes are kept. `operations` writes its paths,
+//! `schemas` and `custom` the schemas of built-in and custom kinds, and `protobuf` the binary form of v2.
 
 mod custom;
 mod operations;
@@ -20,60 +21,68 @@ use schemas::Schemas;
 const V2: &str = "/openapi/v2";
 const V3: &str = "/openapi/v3";
 const JSON: &str = "application/json";
-/// Clients ask for it with `@` before `v1.0`, which a `Content-Type` may not hold.
+/// Clients request this type with `@` before `v1.0`, but a `Content-Type` may not contain that character.
 const PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 
+/// The version of OpenAPI in which a document is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Dialect {
     V2,
     V3,
 }
 
+/// A document that is ready to be sent.
 pub struct Document {
+    /// The `Content-Type` of the response.
     pub media_type: &'static str,
+    /// The body of the response.
     pub bytes: Bytes,
-    /// For the `ETag`.
+    /// A hash of the body, for the `ETag`.
     pub hash: String,
 }
 
+/// The index's entry for one v3 document. The content at its URL never changes, so clients may cache it.
 pub struct Link {
+    /// The path of the document, with a hash in its query.
     pub url: String,
     /// The value of the URL's `hash`.
     pub hash: String,
 }
 
-/// The documents of one set of kinds. Make another when the set changes.
+/// The documents of one set of kinds. When the set changes, the caller makes a new `Documents`.
 pub struct Documents {
-    /// By their root, such as `/apis/apps/v1`.
-    groups: BTreeMap<String, Group>,
+    /// The group versions by their root paths, such as `/apis/apps/v1`.
+    groups: BTreeMap<String, GroupVersion>,
     index: OnceLock<Document>,
     v2_json: OnceLock<Document>,
     v2_protobuf: OnceLock<Document>,
 }
 
 #[derive(Default)]
-struct Group {
+struct GroupVersion {
     kinds: Vec<Arc<Kind>>,
     document: OnceLock<Document>,
 }
 
 impl Documents {
+    /// Sorts the kinds by group and version, and builds no document yet.
     pub fn new(kinds: impl IntoIterator<Item = Arc<Kind>>) -> Self {
-        let mut groups = BTreeMap::<_, Group>::new();
-        kinds.into_iter().for_each(|kind| groups.entry(kind.names.root()).or_default().kinds.push(kind));
+        let mut groups = BTreeMap::<_, GroupVersion>::new();
+        for kind in kinds {
+            groups.entry(kind.names.root()).or_default().kinds.push(kind);
+        }
         Self { groups, index: OnceLock::new(), v2_json: OnceLock::new(), v2_protobuf: OnceLock::new() }
     }
 
     /// The document at a URL's path, given the request's `Accept`. The first call for each blocks while it is built.
     pub fn get(&self, path: &str, accept: &str) -> Option<&Document> {
-        let all = || self.build(self.groups.values().flat_map(|group| &group.kinds), Dialect::V2);
-        let preferred = accept.split(',').find(|offer| offer.contains(JSON) || offer.contains("proto-openapi.spec.v2"));
+        let build_v2 = || self.build(self.groups.values().flat_map(|group| &group.kinds), Dialect::V2);
         Some(match path.trim_end_matches('/') {
-            V2 if preferred.is_some_and(|offer| !offer.contains(JSON)) => {
-                self.v2_protobuf.get_or_init(|| Document::new(PROTOBUF, protobuf::document(&all())))
+            V2 if prefers_protobuf(accept) => {
+                self.v2_protobuf.get_or_init(|| Document::new(PROTOBUF, protobuf::document(&build_v2())))
             }
-            V2 => self.v2_json.get_or_init(|| Document::json(&all())),
-            V3 => self.index.get_or_init(|| Document::json(&self.index())),
+            V2 => self.v2_json.get_or_init(|| Document::json(&build_v2())),
+            V3 => self.index.get_or_init(|| Document::json(&self.build_index())),
             path => {
                 let group = self.groups.get(path.strip_prefix(V3)?)?;
                 group.document.get_or_init(|| Document::json(&self.build(&group.kinds, Dialect::V3)))
@@ -81,14 +90,14 @@ impl Documents {
         })
     }
 
-    /// The link that the index has for the v3 document at a URL's path. Its content never changes.
+    /// The index's link to the v3 document at a URL's path.
     pub fn link(&self, path: &str) -> Option<Link> {
         let root = path.trim_end_matches('/').strip_prefix(V3)?;
         Some(self.groups.get(root)?.link(root))
     }
 
-    fn index(&self) -> Value {
-        let entry = |(root, group): (&String, &Group)| {
+    fn build_index(&self) -> Value {
+        let entry = |(root, group): (&String, &GroupVersion)| {
             (root[1..].to_owned(), json!({"serverRelativeURL": group.link(root).url}))
         };
         json!({"paths": Map::from_iter(self.groups.iter().map(entry))})
@@ -100,32 +109,36 @@ impl Documents {
         let mut kinds = Vec::from_iter(kinds);
         // Built-in kinds go first, so that no definition can take the name of one of their schemas.
         kinds.sort_by_key(|kind| kind.built_in_schema().is_none());
-        kinds.into_iter().for_each(|kind| operations::add(&mut paths, kind, &mut schemas));
+        for kind in kinds {
+            operations::add(&mut paths, kind, &mut schemas);
+        }
+
         let mut document =
             json!({"info": {"title": "Kubernetes", "version": "1.34"}, "security": [{"BearerToken": []}]});
-        let tokens = json!({"BearerToken": {"type": "apiKey", "name": "authorization", "in": "header"}});
+        let security_schemes = json!({"BearerToken": {"type": "apiKey", "name": "authorization", "in": "header"}});
         document["paths"] = paths;
         if dialect == Dialect::V2 {
             document["swagger"] = "2.0".into();
-            document["securityDefinitions"] = tokens;
+            document["securityDefinitions"] = security_schemes;
             document["definitions"] = schemas.defined.into();
         } else {
             document["openapi"] = "3.0.0".into();
-            document["components"]["securitySchemes"] = tokens;
+            document["components"]["securitySchemes"] = security_schemes;
             document["components"]["schemas"] = schemas.defined.into();
         }
         document
     }
 }
 
-impl Group {
-    /// The hash is of all that the document is made from, so that listing the links builds none.
+impl GroupVersion {
+    /// The hash covers everything that the document is built from, so that the index needs no document to be built.
     fn link(&self, root: &str) -> Link {
         let mut sources = Vec::new();
         for kind in &self.kinds {
             let all_names = [&kind.names].into_iter().chain(&kind.subresources);
-            let names =
-                Vec::from_iter(all_names.map(|each| (&each.plural, &each.kind, each.namespaced, &each.facts.0)));
+            let names = all_names
+                .map(|names| (&names.plural, &names.kind, names.namespaced, &names.facts.0))
+                .collect::<Vec<_>>();
             let selectable = Vec::from_iter(kind.selectable.iter().map(|field| &field.name));
             let schema = if let Schema::Custom(schema) = &kind.schema {
                 Some(schema)
@@ -147,6 +160,12 @@ impl Document {
     fn json(value: &Value) -> Self {
         Self::new(JSON, value.to_string().into_bytes())
     }
+}
+
+/// Whether the `Accept` header offers the protobuf form before it offers JSON.
+fn prefers_protobuf(accept: &str) -> bool {
+    let first_known = accept.split(',').find(|offer| offer.contains(JSON) || offer.contains("proto-openapi.spec.v2"));
+    first_known.is_some_and(|offer| !offer.contains(JSON))
 }
 
 fn hash(value: &impl Hash) -> String {

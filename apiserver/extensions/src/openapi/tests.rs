@@ -16,7 +16,7 @@ fn documents(spec: Value) -> Documents {
     documents_with("a.example.com/v1", "Widget", spec)
 }
 
-/// Those of the built-in kinds and one custom kind.
+/// The documents of the built-in kinds and of one custom kind, whose `spec` has the given schema.
 fn documents_with(api_version: &str, kind: &str, spec: Value) -> Documents {
     let [api_version, plural, kind] = [api_version, "widgets", kind].map(str::to_owned);
     let names =
@@ -36,13 +36,13 @@ fn every_link_and_reference_leads_somewhere() {
     fn check(document: &Value, value: &Value) -> usize {
         let reference = value["$ref"].as_str();
         assert!(reference.is_none_or(|to| document.pointer(&to[1..]).is_some_and(Value::is_object)), "{value}");
-        let below = value.items().iter().chain(value.entries().map(|entry| entry.1));
+        let below = value.items().iter().chain(value.entries().map(|(_, child)| child));
         usize::from(reference.is_some()) + below.map(|value| check(document, value)).sum::<usize>()
     }
     let documents = documents(json!({"type": "object"}));
     let links = read(&documents, V3)["paths"]
         .entries()
-        .map(|entry| format!("{V3}/{}", entry.0))
+        .map(|(root, _)| format!("{V3}/{root}"))
         .collect::<Vec<_>>();
     assert!(links.len() > 20);
     for path in links.iter().map(String::as_str).chain([V2]) {
@@ -59,7 +59,10 @@ fn v2_leaves_out_what_would_make_kubectl_refuse_a_valid_object() {
     }});
     let documents = documents(spec.clone());
     let name = "com.example.a.v1.Widget";
-    let lowered = json!({"type": "object", "required": ["b"], "properties": {"a": {}, "b": {"x-kubernetes-preserve-unknown-fields": true}}});
+    let lowered = json!({"type": "object", "required": ["b"], "properties": {
+        "a": {},
+        "b": {"x-kubernetes-preserve-unknown-fields": true},
+    }});
     assert_eq!(read(&documents, V2)["definitions"][name]["properties"]["spec"], lowered);
     assert_eq!(
         read(&documents, "/openapi/v3/apis/a.example.com/v1")["components"]["schemas"][name]["properties"]["spec"],

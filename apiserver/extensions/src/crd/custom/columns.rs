@@ -1,4 +1,4 @@
-//! A version's `additionalPrinterColumns`.
+//! The columns that `kubectl get` shows for a custom kind, from its version's `additionalPrinterColumns`.
 
 use keelson_kinds::columns::{Column, time_since};
 use keelson_model::ValueExt;
@@ -7,31 +7,33 @@ use serde_json::Value;
 
 use super::json_path::JsonPath;
 
-pub fn columns(given: &[Value]) -> Vec<Column> {
-    if given.is_empty() {
+/// The name always comes first. The age follows only if the version defines no column.
+pub fn columns(definitions: &[Value]) -> Vec<Column> {
+    if definitions.is_empty() {
         return vec![Column::name(), Column::age().of_type("date")];
     }
-    // As upstream, the columns end before the first whose path cannot be read.
-    [Column::name()].into_iter().chain(given.iter().map_while(column)).collect()
+    // As in kube-apiserver, a column whose path does not parse is left out with all the columns after it.
+    [Column::name()].into_iter().chain(definitions.iter().map_while(column)).collect()
 }
 
-fn column(given: &Value) -> Option<Column> {
-    let owned = |key: &str| given[key].text().to_owned();
-    let path = JsonPath::parse(given["jsonPath"].text())?;
+fn column(definition: &Value) -> Option<Column> {
+    let owned = |key: &str| definition[key].text().to_owned();
+    let path = JsonPath::parse(definition["jsonPath"].text())?;
     let value_type = owned("type");
-    let description = given["description"]
+    let description = definition["description"]
         .as_str()
         .map_or_else(|| format!("The value at {}.", owned("jsonPath")), str::to_owned);
-    let cell = move |object: &Value| path.first(object).map_or(Value::Null, |value| cell(&value_type, value));
+    let cell = move |object: &Value| path.first(object).map_or(Value::Null, |value| to_cell(&value_type, value));
     Some(Column {
         value_type: owned("type").into(),
         format: owned("format").into(),
-        priority: given["priority"].number(),
+        priority: definition["priority"].number(),
         ..Column::new(owned("name"), description, cell)
     })
 }
 
-fn cell(value_type: &str, value: &Value) -> Value {
+/// Converts a value to the column's type. A value of another type gives an empty cell, except in a column of strings.
+fn to_cell(value_type: &str, value: &Value) -> Value {
     match (value_type, value) {
         ("string", Value::Null) => "<no value>".into(),
         ("string", Value::String(_)) | ("number", Value::Number(_)) | ("boolean", Value::Bool(_)) => value.clone(),

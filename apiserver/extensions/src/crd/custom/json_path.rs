@@ -9,10 +9,10 @@ use keelson_model::ValueExt;
 use serde_json::Value;
 
 const MAX_STEPS: usize = 100;
-/// How many values one cell may look at. Wildcards and `..` in a row multiply.
+/// How many values one cell may look at. Consecutive wildcards and `..` multiply the work.
 const MAX_VISITS: usize = 1_000_000;
 const DELIMITERS: [char; 10] = ['.', ',', '[', ']', '$', '@', '{', '}', ' ', '\t'];
-/// The longer ones come first.
+/// The operators of a filter. The longer ones come first, so that `<=` is not read as `<`.
 const OPERATORS: [(&str, Operator); 6] = [
     ("==", Ordering::is_eq),
     ("!=", Ordering::is_ne),
@@ -24,18 +24,29 @@ const OPERATORS: [(&str, Operator); 6] = [
 
 type Operator = fn(Ordering) -> bool;
 
-pub struct JsonPath(Vec<Step>);
+/// A parsed path.
+pub struct JsonPath {
+    steps: Vec<Step>,
+}
 
 enum Step {
     Field(String),
     /// Every field or item.
-    Each,
+    Wildcard,
     /// The value, and every one within it.
-    Descend,
-    /// Counted from the end if negative.
-    Slice(i64, Option<i64>, usize),
+    RecursiveDescent,
+    /// A range of a list's items. A negative index counts from the end.
+    Slice {
+        start: i64,
+        end: Option<i64>,
+        stride: usize,
+    },
     Union(Vec<JsonPath>),
-    Filter(Operand, Option<(Operator, Operand)>),
+    /// The items for which `left` exists and, if there is a comparison, passes it.
+    Filter {
+        left: Operand,
+        comparison: Option<(Operator, Operand)>,
+    },
 }
 
 enum Operand {
@@ -44,6 +55,7 @@ enum Operand {
 }
 
 impl JsonPath {
+    /// Returns `None` for a path that is malformed or too long.
     pub fn parse(mut text: &str) -> Option<Self> {
         let mut steps = Vec::new();
         while let Some(first) = text.chars().next() {
@@ -51,79 +63,86 @@ impl JsonPath {
             match first {
                 ' ' | '$' | '@' => {}
                 '.' if text.starts_with('.') => {
-                    steps.push(Step::Descend);
-                    text = text.strip_prefix(".[").map_or(text, |_| &text[1..]);
+                    steps.push(Step::RecursiveDescent);
+                    // The second dot begins the next step, unless that step is in brackets.
+                    if text.starts_with(".[") {
+                        text = &text[1..];
+                    }
                 }
-                '.' => steps.push(field(&mut text)),
+                '.' => steps.push(take_field_step(&mut text)),
                 '[' => {
-                    let inside;
-                    (inside, text) = if text.starts_with("?(") {
-                        text.split_once(")]")
-                    } else {
-                        text.split_once(']')
-                    }?;
-                    steps.extend(bracketed(inside)?);
+                    let terminator = if text.starts_with("?(") { ")]" } else { "]" };
+                    let (inside, rest) = text.split_once(terminator)?;
+                    text = rest;
+                    steps.extend(parse_brackets(inside)?);
                 }
                 _ => return None,
             }
         }
-        (steps.len() <= MAX_STEPS).then_some(Self(steps))
+        (steps.len() <= MAX_STEPS).then_some(Self { steps })
     }
 
+    /// The first value that the path selects.
     pub fn first<'a>(&self, value: &'a Value) -> Option<&'a Value> {
-        find(&self.0, value, &mut 0)
+        find(&self.steps, value, &mut 0)
     }
 }
 
-fn field(text: &mut &str) -> Step {
+/// Consumes a name, up to the next delimiter that is not escaped.
+fn take_field_step(text: &mut &str) -> Step {
     let mut name = String::new();
     let mut characters = text.chars();
     while let Some(next) = characters.next().filter(|next| !DELIMITERS.contains(next)) {
         name.extend(if next == '\\' { characters.next() } else { Some(next) });
         *text = characters.as_str();
     }
-    if name == "*" { Step::Each } else { Step::Field(name) }
+    if name == "*" { Step::Wildcard } else { Step::Field(name) }
 }
 
-fn bracketed(inside: &str) -> Option<Vec<Step>> {
+fn parse_brackets(inside: &str) -> Option<Vec<Step>> {
     if let Some(test) = inside.strip_prefix("?(") {
-        return filter(test).map(|step| vec![step]);
+        return parse_filter(test).map(|step| vec![step]);
     }
     if inside.contains(',') {
-        let choices = inside.split(',').map(|choice| bracketed(choice.trim()).map(JsonPath));
+        let choices = inside.split(',').map(|choice| parse_brackets(choice.trim()).map(|steps| JsonPath { steps }));
         return Some(vec![Step::Union(choices.collect::<Option<_>>()?)]);
     }
     if let Some(name) = inside.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')) {
         // Upstream reads a quoted name as a path, so a dot in it needs its backslash too.
-        return JsonPath::parse(&format!(".{name}")).map(|path| path.0);
+        return JsonPath::parse(&format!(".{name}")).map(|path| path.steps);
     }
-    let number = |part: &str| {
-        if part.is_empty() || inside == "*" {
-            Some(None)
-        } else {
-            part.parse().ok().map(Some)
-        }
-    };
-    Some(vec![match inside.split(':').map(number).collect::<Option<Vec<Option<i64>>>>()?[..] {
-        [Some(-1)] => Step::Slice(-1, None, 1),
-        [Some(index)] => Step::Slice(index, index.checked_add(1), 1),
-        [None] => Step::Slice(0, None, 1),
-        [start, end] | [start, end, None] => Step::Slice(start.unwrap_or(0), end, 1),
-        [start, end, Some(stride @ 1..)] => Step::Slice(start.unwrap_or(0), end, usize::try_from(stride).ok()?),
+    Some(vec![parse_slice(inside)?])
+}
+
+/// Reads `*`, an index, or `start:end:stride`, any part of which may be left out.
+fn parse_slice(text: &str) -> Option<Step> {
+    let mut parts = Vec::new();
+    for part in text.split(':') {
+        let is_omitted = part.is_empty() || text == "*";
+        parts.push(if is_omitted { None } else { Some(part.parse::<i64>().ok()?) });
+    }
+    let (start, end, stride) = match parts[..] {
+        [None] => (None, None, 1),
+        [Some(-1)] => (Some(-1), None, 1),
+        [Some(index)] => (Some(index), index.checked_add(1), 1),
+        [start, end] | [start, end, None] => (start, end, 1),
+        [start, end, Some(stride @ 1..)] => (start, end, usize::try_from(stride).ok()?),
         _ => return None,
-    }])
-}
-
-fn filter(test: &str) -> Option<Step> {
-    let Some(at) = test.find(['=', '!', '<', '>']) else {
-        return Some(Step::Filter(operand(test)?, None));
     };
-    let (left, rest) = test.split_at(at);
-    let (holds, right) = OPERATORS.iter().find_map(|(sign, holds)| Some((*holds, rest.strip_prefix(sign)?)))?;
-    Some(Step::Filter(operand(left)?, Some((holds, operand(right)?))))
+    Some(Step::Slice { start: start.unwrap_or(0), end, stride })
 }
 
-fn operand(text: &str) -> Option<Operand> {
+fn parse_filter(text: &str) -> Option<Step> {
+    let Some(position) = text.find(['=', '!', '<', '>']) else {
+        return Some(Step::Filter { left: parse_operand(text)?, comparison: None });
+    };
+    let (left, rest) = text.split_at(position);
+    let (operator, right) =
+        OPERATORS.iter().find_map(|(sign, operator)| Some((*operator, rest.strip_prefix(sign)?)))?;
+    Some(Step::Filter { left: parse_operand(left)?, comparison: Some((operator, parse_operand(right)?)) })
+}
+
+fn parse_operand(text: &str) -> Option<Operand> {
     let text = text.trim();
     match text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')) {
         Some(word) => Some(Operand::Literal(word.into())),
@@ -132,6 +151,7 @@ fn operand(text: &str) -> Option<Operand> {
     }
 }
 
+/// Searches depth first for the first value that `steps` select. `visits` counts the values looked at so far.
 fn find<'a>(steps: &[Step], value: &'a Value, visits: &mut usize) -> Option<&'a Value> {
     *visits += 1;
     let Some((step, rest)) = steps.split_first() else {
@@ -143,31 +163,35 @@ fn find<'a>(steps: &[Step], value: &'a Value, visits: &mut usize) -> Option<&'a 
     let mut children = value.items().iter().chain(value.entries().map(|(_, child)| child));
     match step {
         Step::Field(name) => find(rest, value.get(name)?, visits),
-        Step::Each => children.find_map(|child| find(rest, child, visits)),
-        Step::Descend => find(rest, value, visits).or_else(|| children.find_map(|child| find(steps, child, visits))),
-        Step::Slice(start, end, stride) => {
+        Step::Wildcard => children.find_map(|child| find(rest, child, visits)),
+        Step::RecursiveDescent => {
+            find(rest, value, visits).or_else(|| children.find_map(|child| find(steps, child, visits)))
+        }
+        Step::Slice { start, end, stride } => {
             let items = value.as_array()?;
             let position =
                 |index: i64| usize::try_from(if index < 0 { index + items.len() as i64 } else { index }).ok();
             let chosen = items.get(position(*start)?..end.map_or(Some(items.len()), position)?)?;
             chosen.iter().step_by(*stride).find_map(|item| find(rest, item, visits))
         }
-        Step::Union(choices) => choices.iter().find_map(|choice| find(rest, find(&choice.0, value, visits)?, visits)),
-        Step::Filter(left, comparison) => value.items().iter().find_map(|item| {
-            let found = left.of(item, visits)?;
+        Step::Union(choices) => {
+            choices.iter().find_map(|choice| find(rest, find(&choice.steps, value, visits)?, visits))
+        }
+        Step::Filter { left, comparison } => value.items().iter().find_map(|item| {
+            let found = left.evaluate(item, visits)?;
             let passes = match comparison {
-                Some((holds, right)) => holds(compare(found, right.of(item, visits)?)?),
+                Some((operator, right)) => operator(compare(found, right.evaluate(item, visits)?)?),
                 None => true,
             };
-            passes.then(|| find(rest, item, visits))?
+            if passes { find(rest, item, visits) } else { None }
         }),
     }
 }
 
 impl Operand {
-    fn of<'a>(&'a self, item: &'a Value, visits: &mut usize) -> Option<&'a Value> {
+    fn evaluate<'a>(&'a self, item: &'a Value, visits: &mut usize) -> Option<&'a Value> {
         match self {
-            Self::Path(path) => find(&path.0, item, visits),
+            Self::Path(path) => find(&path.steps, item, visits),
             Self::Literal(value) => Some(value),
         }
     }

@@ -1,4 +1,6 @@
-//! The kind that one version of a definition defines.
+//! The kind that one version of a definition defines, and the strategy for its objects.
+//!
+//! Objects are pruned, defaulted and validated by the version's schema, which is compiled when it is first needed.
 
 mod columns;
 mod json_path;
@@ -14,15 +16,16 @@ use keelson_model::{DecodeError, FieldPath, StrictErrors, ValueExt, normalize_nu
 use serde_json::Value;
 
 use crate::crd::definition::{schema_of, storage_version, structural};
-use crate::crd::schema::rules::Run;
-use crate::crd::schema::{Node, PRESERVE, Past, Pruning, Subject};
+use crate::crd::schema::rules::Evaluator;
+use crate::crd::schema::{Node, OldValue, PRESERVE_UNKNOWN_FIELDS, Pruner, ValueRoot};
 
 pub use names::version_rank;
 
-/// How deep an object may nest. With its managed fields and a list around it, it stays below serde_json's 128.
+/// How deep an object may nest. With its managed fields, and inside a list, it stays within serde_json's limit of 128.
 const MAX_DEPTH: usize = 100;
-/// After a cause with one of these reasons, an object may not be what rules were typed and costed for.
-const BLOCKING: [&str; 5] = [
+/// After an error with one of these reasons, the object may lack the types and sizes that its CEL rules were checked
+/// and costed for. The rules are then not run.
+const REASONS_THAT_SKIP_RULES: [&str; 5] = [
     "FieldValueNotSupported",
     "FieldValueRequired",
     "FieldValueTooLong",
@@ -30,34 +33,36 @@ const BLOCKING: [&str; 5] = [
     "FieldValueTypeInvalid",
 ];
 
-struct Custom {
+struct CustomStrategy {
     schema: Arc<Value>,
     compiled: OnceLock<Node>,
-    keeps_unknown_fields: bool,
+    preserves_unknown_fields: bool,
+    /// Whether the version has the status subresource.
     has_status: bool,
     scale: Option<scale::Paths>,
+    /// The version's `additionalPrinterColumns`.
     columns: Value,
-    selectable: Value,
-    deprecation: Option<String>,
+    selectable_fields: Value,
+    deprecation_warning: Option<String>,
 }
 
-/// `definition` is one whose names have been accepted.
+/// Builds the kind of one entry of `spec.versions`. The kind has the names in `status.acceptedNames`.
 pub fn kind(definition: &Value, version: &Value) -> Kind {
     let spec = &definition["spec"];
     let schema = Arc::new(schema_of(version).clone());
-    let strategy = Custom {
+    let strategy = CustomStrategy {
         schema: Arc::clone(&schema),
         compiled: OnceLock::new(),
-        keeps_unknown_fields: spec["preserveUnknownFields"] == true,
+        preserves_unknown_fields: spec["preserveUnknownFields"] == true,
         has_status: version["subresources"].get("status").is_some(),
         scale: version["subresources"].get("scale").map(scale::Paths::new),
         columns: version["additionalPrinterColumns"].clone(),
-        selectable: version["selectableFields"].clone(),
-        deprecation: names::deprecation(spec, version),
+        selectable_fields: version["selectableFields"].clone(),
+        deprecation_warning: names::deprecation_warning(spec, version),
     };
     let stored = storage_version(definition).unwrap_or(version);
-    let (names, subresources) = names::discovered(definition, version, stored["name"].text());
-    let structure = if strategy.keeps_unknown_fields {
+    let (names, subresources) = names::api_resources(definition, version, stored["name"].text());
+    let structure = if strategy.preserves_unknown_fields {
         Arc::new(open_structure(&schema))
     } else {
         schema
@@ -65,18 +70,19 @@ pub fn kind(definition: &Value, version: &Value) -> Kind {
     Kind::new(names, subresources, Schema::Custom(structure), Arc::new(strategy))
 }
 
-/// What field ownership and OpenAPI may assume under `preserveUnknownFields`, which only definitions from before
-/// `apiextensions.k8s.io/v1` have. Any field may be present. A schema that is not structural only validates.
+/// The schema that field ownership and OpenAPI use under `preserveUnknownFields`, which only definitions from before
+/// `apiextensions.k8s.io/v1` have. It allows any field. A schema that is not structural is used only to validate, so
+/// the result is then null.
 fn open_structure(schema: &Value) -> Value {
-    if !schema.is_object() || !structural::holds(schema) {
+    if !schema.is_object() || !structural::is_structural(schema) {
         return Value::Null;
     }
     let mut structure = schema.clone();
-    structure.set(PRESERVE, true);
+    structure.set(PRESERVE_UNKNOWN_FIELDS, true);
     structure
 }
 
-impl Custom {
+impl CustomStrategy {
     fn root(&self) -> &Node {
         self.compiled.get_or_init(|| Node::compile(&self.schema))
     }
@@ -84,73 +90,83 @@ impl Custom {
     fn prune(
         &self,
         object: &mut Value,
-        mut pruning: Pruning,
+        mut pruner: Pruner,
         strict_errors: &mut StrictErrors,
     ) -> Result<(), DecodeError> {
         if !object.is_object() {
             return Err(DecodeError("the document is not an object".to_owned()));
         }
-        pruning.keeps_all = self.keeps_unknown_fields;
-        pruning.value(self.root(), object, true);
+        pruner.preserves_unknown_fields = self.preserves_unknown_fields;
+        pruner.prune(self.root(), object, true);
         normalize_numbers(object);
-        pruning.finish(strict_errors)
+        pruner.finish(strict_errors)
     }
 
-    fn check_schema(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
+    fn validate_schema(&self, object: &Value, Change { old, subresource, .. }: Change, errors: &mut FieldErrors) {
         let root = self.root();
-        let past = old.map(|value| Past { node: root, value });
-        let is_whole = subresource.is_empty();
-        if is_whole {
-            root.check_values(Subject::Object, object, past, errors);
-        } else if let Some((node, status)) = root.property("status").zip(object.get("status")) {
-            node.check_values(Subject::Status, status, past.and_then(|past| past.field("status")), errors);
+        let old_value = old.map(|value| OldValue { node: root, value });
+        if subresource.is_empty() {
+            root.validate_values(ValueRoot::Object, object, old_value, errors);
+            if let Some(scale) = &self.scale {
+                scale.validate_spec(object, errors);
+                scale.validate_status(object, errors);
+            }
+            // The object's own metadata is validated elsewhere, even if the root is marked as an embedded resource.
+            if root.is_embedded_resource() {
+                root.visit_children(object, &FieldPath::ROOT, |node, value, path| {
+                    node.validate_embedded_resources(value, path, errors);
+                });
+            } else {
+                root.validate_embedded_resources(object, &FieldPath::ROOT, errors);
+            }
+        } else {
+            if let Some((node, status)) = root.property("status").zip(object.get("status")) {
+                node.validate_values(ValueRoot::Status, status, old_value.and_then(|old| old.field("status")), errors);
+            }
+            if let Some(scale) = &self.scale {
+                scale.validate_status(object, errors);
+            }
         }
-        if let Some(scale) = &self.scale {
-            scale.check(object, is_whole, errors);
-        }
-        if is_whole && root.is_embedded() {
-            root.each_child(object, &FieldPath::ROOT, |node, value, trail| node.check_resources(value, trail, errors));
-        } else if is_whole {
-            root.check_resources(object, &FieldPath::ROOT, errors);
-        }
-        let repeats = |object| {
-            let mut errors = FieldErrors::default();
-            root.check_lists(object, &FieldPath::ROOT, &mut errors);
-            errors
-        };
-        // An object that was stored with a repeat may keep any.
-        let found = repeats(object);
-        if !found.is_empty() && old.is_none_or(|old| repeats(old).is_empty()) {
-            errors.append(found);
+
+        // If the stored object already has a duplicate in any list, the update may have duplicates anywhere.
+        let duplicates = self.list_type_errors(object);
+        if !duplicates.is_empty() && old.is_none_or(|old| self.list_type_errors(old).is_empty()) {
+            errors.append(duplicates);
         }
     }
 
-    fn check_rules(&self, object: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
-        if errors.items().iter().any(|cause| BLOCKING.contains(&cause["reason"].text())) {
-            let why = "some validation rules were not checked because the object was invalid; correct the existing \
+    fn list_type_errors(&self, object: &Value) -> FieldErrors {
+        let mut errors = FieldErrors::default();
+        self.root().validate_list_types(object, &FieldPath::ROOT, &mut errors);
+        errors
+    }
+
+    fn validate_rules(&self, object: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
+        if errors.items().iter().any(|cause| REASONS_THAT_SKIP_RULES.contains(&cause["reason"].text())) {
+            let detail = "some validation rules were not checked because the object was invalid; correct the existing \
                        errors to complete validation";
-            return errors.invalid(FieldPath::ROOT.to_string_or_nil(), Value::Null, why);
+            return errors.invalid(FieldPath::ROOT.to_string_or_nil(), Value::Null, detail);
         }
-        let mut run = Run::new(true);
-        run.check(self.root(), object, old, &FieldPath::ROOT);
-        errors.append(run.errors);
-        for cause in run.forgiven.items() {
+        let mut evaluator = Evaluator::ratcheting();
+        evaluator.validate(self.root(), object, old, &FieldPath::ROOT);
+        errors.append(evaluator.errors);
+        for cause in evaluator.ratcheted.items() {
             errors.warn(format!("{}: {}", cause["field"].text(), cause["message"].text()));
         }
     }
 }
 
-impl Strategy for Custom {
+impl Strategy for CustomStrategy {
     fn checks_names_on_update(&self, _subresource: &str) -> bool {
         false
     }
 
     fn coerce(&self, object: &mut Value, strict_errors: &mut StrictErrors) -> Result<(), DecodeError> {
-        self.prune(object, Pruning { drops_nulls: true, ..Pruning::default() }, strict_errors)
+        self.prune(object, Pruner { drops_nulls: true, ..Pruner::default() }, strict_errors)
     }
 
     fn coerce_applied(&self, object: &mut Value) -> Result<(), DecodeError> {
-        self.prune(object, Pruning::default(), &mut StrictErrors::default())
+        self.prune(object, Pruner::default(), &mut StrictErrors::default())
     }
 
     fn set_defaults(&self, object: &mut Value) {
@@ -158,43 +174,42 @@ impl Strategy for Custom {
     }
 
     fn prepare(&self, object: &mut Value, change: Change) {
-        match change.old {
-            Some(old) if change.subresource == "status" => {
-                let mut given = std::mem::replace(object, old.clone());
-                copy_status(&given, object);
-                object["metadata"].set("managedFields", given["metadata"].take_field("managedFields"));
-                return;
-            }
-            old if self.has_status => copy_status(old.unwrap_or(&Value::Null), object),
-            _ => {}
+        if let Some(old) = change.old
+            && change.subresource == "status"
+        {
+            // A write to the status subresource changes only the status and the managed fields.
+            let mut submitted = std::mem::replace(object, old.clone());
+            copy_status(&submitted, object);
+            object["metadata"].set("managedFields", submitted["metadata"].take_field("managedFields"));
+            return;
+        }
+        if self.has_status {
+            copy_status(change.old.unwrap_or(&Value::Null), object);
         }
         common::update_generation(object, change, |object, old| !content(object).eq(content(old)));
     }
 
     fn validate(&self, object: &Value, change: Change, errors: &mut FieldErrors) {
-        if !fits_depth(object, MAX_DEPTH) {
+        if !is_within_depth(object, MAX_DEPTH) {
             return errors.forbidden(
                 FieldPath::ROOT.to_string_or_nil(),
                 format_args!("may not nest more than {MAX_DEPTH} levels deep"),
             );
         }
-        self.check_schema(object, change, errors);
+        self.validate_schema(object, change, errors);
 
         if self.root().has_rules() {
-            self.check_rules(object, change.old, errors);
+            self.validate_rules(object, change.old, errors);
         }
     }
 
     fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
-        let before = change.old.map_or(&[][..], |old| old["metadata"]["finalizers"].items());
+        let old_finalizers = change.old.map_or(&[][..], |old| old["metadata"]["finalizers"].items());
         let standard = [metadata::ORPHAN_FINALIZER, metadata::FOREGROUND_FINALIZER, metadata::KUBERNETES_FINALIZER];
-        let bare = |name: &&Value| !name.text().contains('/') && !standard.contains(&name.text());
-        for name in object["metadata"]["finalizers"]
-            .items()
-            .iter()
-            .filter(bare)
-            .filter(|name| !before.contains(name))
-        {
+        for name in object["metadata"]["finalizers"].items() {
+            if name.text().contains('/') || standard.contains(&name.text()) || old_finalizers.contains(name) {
+                continue;
+            }
             let path = if name.text().contains('.') { " including a path (/)" } else { "" };
             warnings.push(format!(
                 "metadata.finalizers: {name}: prefer a domain-qualified finalizer name{path} to avoid accidental \
@@ -216,19 +231,24 @@ impl Strategy for Custom {
     }
 
     fn deprecation_warning(&self) -> Option<&str> {
-        self.deprecation.as_deref()
+        self.deprecation_warning.as_deref()
     }
 
     fn scale(&self, object: &Value) -> Result<Scale, String> {
-        self.scale.as_ref().ok_or("this kind has no scale")?.read(object)
+        let paths = self.scale.as_ref().ok_or("this kind has no scale")?;
+        paths.read(object).map_err(|error| error.to_string())
     }
 
     fn replicas_path(&self) -> &str {
-        self.scale.as_ref().map_or("", scale::Paths::wanted)
+        self.scale.as_ref().map_or("", scale::Paths::spec_replicas)
     }
 
     fn selectable_fields(&self) -> Vec<SelectableField> {
-        let paths = self.selectable.items().iter().filter_map(|field| field["jsonPath"].text().strip_prefix('.'));
+        let paths = self
+            .selectable_fields
+            .items()
+            .iter()
+            .filter_map(|field| field["jsonPath"].text().strip_prefix('.'));
         paths.map(|path| SelectableField::new(path.to_owned())).collect()
     }
 
@@ -237,7 +257,7 @@ impl Strategy for Custom {
     }
 }
 
-/// A null is a status too, where the schema allows one.
+/// Copies the status, or its absence. An explicit null is copied too, since a schema may allow it.
 fn copy_status(from: &Value, to: &mut Value) {
     match from.get("status") {
         Some(status) => to["status"] = status.clone(),
@@ -245,11 +265,12 @@ fn copy_status(from: &Value, to: &mut Value) {
     }
 }
 
+/// The fields of an object other than `metadata`. A change to any of them raises the generation.
 fn content(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.entries().filter(|(name, _)| *name != "metadata")
 }
 
-fn fits_depth(object: &Value, levels: usize) -> bool {
+fn is_within_depth(object: &Value, levels: usize) -> bool {
     fn fits(value: &Value, levels: usize) -> bool {
         let mut inner = value.items().iter().chain(value.entries().map(|(_, value)| value));
         inner.all(|value| levels > 0 && fits(value, levels - 1))

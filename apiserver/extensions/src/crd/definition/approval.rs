@@ -1,4 +1,4 @@
-//! A definition in one of Kubernetes' own groups must say who approved it.
+//! A definition in a group under `k8s.io` or `kubernetes.io` must have an annotation that says where it was approved.
 
 use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
@@ -7,9 +7,12 @@ use serde_json::Value;
 const POLICY: &str = "https://github.com/kubernetes/enhancements/pull/1111";
 const ANNOTATION: &str = "api-approved.kubernetes.io";
 
+/// What a definition's annotation says.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Approval {
+    /// The annotation is a URL.
     Approved,
+    /// The annotation begins with `unapproved`, which is allowed.
     Unapproved,
     Missing,
     Invalid,
@@ -19,39 +22,58 @@ impl Approval {
     /// `None` for a group that needs no approval.
     pub fn of(definition: &Value) -> Option<Self> {
         let group = format!(".{}", definition["spec"]["group"].text());
-        let text = annotation(definition);
-        let has_host = text.split_once("://").is_some_and(|(_, rest)| rest.starts_with(|first| !"/?".contains(first)));
-        (group.ends_with(".k8s.io") || group.ends_with(".kubernetes.io")).then(|| match text {
+        if !group.ends_with(".k8s.io") && !group.ends_with(".kubernetes.io") {
+            return None;
+        }
+        Some(match annotation(definition) {
             "" => Self::Missing,
-            _ if text.starts_with("unapproved") => Self::Unapproved,
-            _ if has_host && !text.starts_with('/') && keelson_cel::has_format("uri", text) => Self::Approved,
+            text if text.starts_with("unapproved") => Self::Unapproved,
+            text if is_url_with_host(text) => Self::Approved,
             _ => Self::Invalid,
         })
     }
 
-    /// The reason and the message of its condition.
-    pub fn explain(self, definition: &Value) -> (&'static str, String) {
-        let needed = format!("protected groups must have approval annotation {ANNOTATION:?}");
+    /// The reason in the definition's condition.
+    pub fn reason(self) -> &'static str {
         match self {
-            Self::Approved => ("ApprovedAnnotation", format!("approved in {}", annotation(definition))),
-            Self::Unapproved => ("UnapprovedAnnotation", format!("not approved: {:?}", annotation(definition))),
-            Self::Missing => ("MissingAnnotation", format!("{needed}, see {POLICY}")),
-            Self::Invalid => (
-                "InvalidAnnotation",
-                format!("{needed} with either a URL or a reason starting with \"unapproved\", see {POLICY}"),
-            ),
+            Self::Approved => "ApprovedAnnotation",
+            Self::Unapproved => "UnapprovedAnnotation",
+            Self::Missing => "MissingAnnotation",
+            Self::Invalid => "InvalidAnnotation",
+        }
+    }
+
+    /// The message in the definition's condition, and in a validation error.
+    pub fn message(self, definition: &Value) -> String {
+        let rule = format!("protected groups must have approval annotation {ANNOTATION:?}");
+        match self {
+            Self::Approved => format!("approved in {}", annotation(definition)),
+            Self::Unapproved => format!("not approved: {:?}", annotation(definition)),
+            Self::Missing => format!("{rule}, see {POLICY}"),
+            Self::Invalid => format!("{rule} with either a URL or a reason starting with \"unapproved\", see {POLICY}"),
         }
     }
 }
 
-pub fn check(definition: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
-    let field = format_args!("metadata.annotations[{ANNOTATION}]");
-    match Approval::of(definition) {
-        state if state == old.and_then(Approval::of) => {}
-        Some(state @ Approval::Missing) => errors.required(field, &state.explain(definition).1),
-        Some(state @ Approval::Invalid) => errors.invalid(field, annotation(definition), &state.explain(definition).1),
-        _ => {}
+/// Refuses a missing or invalid annotation, unless the stored definition has the same fault.
+pub fn validate(definition: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
+    let Some(approval) = Approval::of(definition) else { return };
+    if old.and_then(Approval::of) == Some(approval) {
+        return;
     }
+    let field = format_args!("metadata.annotations[{ANNOTATION}]");
+    match approval {
+        Approval::Missing => errors.required(field, approval.message(definition)),
+        Approval::Invalid => errors.invalid(field, annotation(definition), approval.message(definition)),
+        Approval::Approved | Approval::Unapproved => {}
+    }
+}
+
+fn is_url_with_host(text: &str) -> bool {
+    let has_host = text
+        .split_once("://")
+        .is_some_and(|(_, rest)| !rest.is_empty() && !rest.starts_with(['/', '?']));
+    has_host && !text.starts_with('/') && keelson_cel::has_format("uri", text)
 }
 
 fn annotation(definition: &Value) -> &str {

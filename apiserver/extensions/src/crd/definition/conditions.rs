@@ -9,26 +9,30 @@ pub const ESTABLISHED: &str = "Established";
 pub const TERMINATING: &str = "Terminating";
 pub const APPROVED: &str = "KubernetesAPIApprovalPolicyConformant";
 
-pub fn holds(status: &Value, name: &str) -> bool {
+/// Whether `status` has a condition of this type whose status is `True`.
+pub fn is_true(status: &Value, condition_type: &str) -> bool {
     status["conditions"]
         .items()
         .iter()
-        .any(|condition| condition["type"] == name && condition["status"] == "True")
+        .any(|condition| condition["type"] == condition_type && condition["status"] == "True")
 }
 
-/// The time of the last transition stays unless `holds` differs from before.
-pub fn set(status: &mut Value, name: &str, holds: bool, reason: &str, message: &str) {
+/// Adds or replaces a condition. Its `lastTransitionTime` changes only if its status does.
+pub fn set(status: &mut Value, condition_type: &str, is_true: bool, reason: &str, message: &str) {
     let mut conditions = status["conditions"].items().to_vec();
     let mut condition = json!({
-        "type": name, "status": if holds { "True" } else { "False" }, "reason": reason, "message": message,
+        "type": condition_type,
+        "status": if is_true { "True" } else { "False" },
+        "reason": reason,
+        "message": message,
         "lastTransitionTime": Time::now().text(),
     });
-    match conditions.iter_mut().find(|before| before["type"] == name) {
-        Some(before) => {
-            if before["status"] == condition["status"] {
-                condition["lastTransitionTime"] = before["lastTransitionTime"].clone();
+    match conditions.iter_mut().find(|existing| existing["type"] == condition_type) {
+        Some(existing) => {
+            if existing["status"] == condition["status"] {
+                condition["lastTransitionTime"] = existing["lastTransitionTime"].clone();
             }
-            *before = condition;
+            *existing = condition;
         }
         None => conditions.push(condition),
     }

@@ -1,14 +1,12 @@
-//! The checks of `spec.conversion`. Causes name its fields as `v1beta1` did, since upstream's do.
+//! Validates `spec.conversion`. Errors name its fields as `v1beta1` did, because upstream's errors do.
 
 use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_kinds::admission::{validate_webhook_service, validate_webhook_url};
 use keelson_kinds::common::FieldRef;
-use keelson_model::names;
-
-use keelson_model::ValueExt;
 use keelson_model::status::FieldErrors;
+use keelson_model::{ValueExt, names};
 use serde_json::Value;
 use x509_parser::pem::Pem;
 
@@ -16,8 +14,9 @@ use super::{conditions, spec};
 
 const REVIEW_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
 
-pub fn check(conversion: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
-    spec::choice(conversion.field("strategy"), &["None", "Webhook"], errors);
+/// `old` is the whole stored definition, on an update.
+pub fn validate(conversion: FieldRef, old: Option<&Value>, errors: &mut FieldErrors) {
+    spec::validate_required_enum(conversion.field("strategy"), &["None", "Webhook"], errors);
     let client = FieldRef::new(&conversion["webhook"]["clientConfig"], "spec.conversion.webhookClientConfig");
     let versions = &conversion["webhook"]["conversionReviewVersions"];
     let versions = FieldRef::new(versions, "spec.conversion.conversionReviewVersions");
@@ -27,23 +26,33 @@ pub fn check(conversion: FieldRef, old: Option<&Value>, errors: &mut FieldErrors
         }
         return;
     }
+    validate_client_config(client, conversion.value, old, errors);
+    validate_review_versions(versions, conversion.value, old, errors);
+}
+
+fn validate_client_config(client: FieldRef, conversion: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
     match (client.field("url").present(), client.field("service").present()) {
         (Some(url), None) => validate_webhook_url(url, errors),
         (None, Some(service)) => validate_webhook_service(service, errors),
         _ if client.is_null() => errors.required(client, "required when strategy is set to Webhook"),
         _ => errors.required(client, "exactly one of url or service is required"),
     }
-    // A bundle is often filled in after the definition is created. Once that serves, it may not be broken.
-    let serves = |old: &Value| {
-        conditions::holds(&old["status"], conditions::ESTABLISHED) && !has_bad_bundle(&old["spec"]["conversion"])
+
+    // A CA bundle is often injected after the definition is created, so it is checked only once the definition serves.
+    let was_serving = |old: &Value| {
+        conditions::is_true(&old["status"], conditions::ESTABLISHED)
+            && !has_invalid_ca_bundle(&old["spec"]["conversion"])
     };
-    if old.is_some_and(serves) && has_bad_bundle(&conversion) {
+    if old.is_some_and(was_serving) && has_invalid_ca_bundle(conversion) {
         errors.invalid(
             client.field("caBundle"),
             client["caBundle"].text(),
             "unable to load root certificates: unable to parse bytes as PEM block",
         );
     }
+}
+
+fn validate_review_versions(versions: FieldRef, conversion: &Value, old: Option<&Value>, errors: &mut FieldErrors) {
     let mut seen = HashSet::new();
     for version in versions.elements() {
         if seen.insert(version.value) {
@@ -52,23 +61,26 @@ pub fn check(conversion: FieldRef, old: Option<&Value>, errors: &mut FieldErrors
             errors.invalid(version, version.text(), "duplicate version");
         }
     }
-    let unknown = |conversion: &Value| {
+    let has_only_unknown_versions = |conversion: &Value| {
         review_version(conversion).is_none() && !conversion["webhook"]["conversionReviewVersions"].items().is_empty()
     };
     if seen.is_empty() {
         errors.required(versions, "");
-    } else if unknown(&conversion) && !old.is_some_and(|old| unknown(&old["spec"]["conversion"])) {
+    } else if has_only_unknown_versions(conversion)
+        && !old.is_some_and(|old| has_only_unknown_versions(&old["spec"]["conversion"]))
+    {
         errors.invalid(versions, versions.items(), "must include at least one of v1, v1beta1");
     }
 }
 
-/// The version of ConversionReview to send.
+/// The version of ConversionReview to send: the first that the webhook accepts and this server knows.
 pub fn review_version(conversion: &Value) -> Option<&str> {
-    let wanted = conversion["webhook"]["conversionReviewVersions"].items().iter();
-    wanted.map(Value::text).find(|version| REVIEW_VERSIONS.contains(version))
+    let accepted = conversion["webhook"]["conversionReviewVersions"].items().iter();
+    accepted.map(Value::text).find(|version| REVIEW_VERSIONS.contains(version))
 }
 
-pub fn has_bad_bundle(conversion: &Value) -> bool {
+/// Whether the webhook has a CA bundle in which there is no certificate.
+pub fn has_invalid_ca_bundle(conversion: &Value) -> bool {
     let bundle = BASE64_STANDARD
         .decode(conversion["webhook"]["clientConfig"]["caBundle"].text())
         .unwrap_or_default();

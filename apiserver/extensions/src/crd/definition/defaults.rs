@@ -1,139 +1,173 @@
-//! Checks each default against the schema that gives it. As upstream, it does not look below `additionalProperties`.
+//! Validates each default against its own schema. Like upstream, this does not look below `additionalProperties`.
 
 use keelson_kinds::common::FieldRef;
 use keelson_model::status::FieldErrors;
 use keelson_model::{FieldPath, ValueExt};
 use serde_json::{Value, json};
 
-use super::keywords::Tolerance;
-use super::schema_of;
-use crate::crd::schema::rules::Run;
-use crate::crd::schema::{EMBEDDED, Node, Pruning, RESOURCE_FIELDS, Subject, any_within, check_resource};
+use super::allowances::Allowances;
+use super::any_schema;
+use crate::crd::schema::rules::Evaluator;
+use crate::crd::schema::{
+    EMBEDDED_RESOURCE, MalformedField, Node, Pruner, RESOURCE_FIELDS, ValueRoot, any_subschema, validate_resource,
+};
 
-pub fn check(root: FieldRef, node: &Node, tolerance: &Tolerance, errors: &mut FieldErrors) {
-    let mut walk = Walk { tolerance, errors, run: Run::new(false) };
-    walk.schema(root, node, true, None);
+/// `node` is the compiled form of `root`. All the defaults of a schema share one CEL budget.
+pub fn validate(root: FieldRef, node: &Node, allowances: &Allowances, errors: &mut FieldErrors) {
+    let mut validator = Validator { allowances, errors, evaluator: Evaluator::strict() };
+    validator.validate_schema(root, node, Position::Resource);
 }
 
 /// Whether a stored `spec` has a default with unknown fields, outside any resource's metadata.
 pub fn any_unpruned(spec: &Value) -> bool {
-    spec["versions"].items().iter().map(schema_of).any(|root| {
-        any_within(root, &mut |schema| {
-            let Some(mut default) = schema.get("default").filter(|_| schema.get("properties").is_some()).cloned()
-            else {
-                return false;
-            };
-            let mut pruning = Pruning::default();
-            pruning.value(&Node::compile(schema), &mut default, schema[EMBEDDED] == true);
-            !pruning.unknown.is_empty()
-        })
+    any_schema(spec, |schema| {
+        let (Some(default), Some(_)) = (schema.get("default"), schema.get("properties")) else {
+            return false;
+        };
+        let mut pruner = Pruner::default();
+        pruner.prune(&Node::compile(schema), &mut default.clone(), schema[EMBEDDED_RESOURCE] == true);
+        !pruner.unknown_fields.is_empty()
     })
 }
 
-/// Gives the metadata of each resource within a default its usual form.
-pub fn tidy(root: &mut Value) {
-    if root.get("default").is_some() || any_within(root, &mut |schema| schema[EMBEDDED] == true) {
+/// Coerces the `metadata` of each resource within a default to an ObjectMeta.
+pub fn coerce_metadata(root: &mut Value) {
+    if root.get("default").is_some() || any_subschema(root, &mut |schema| schema[EMBEDDED_RESOURCE] == true) {
         let node = Node::compile(root);
-        tidy_within(root, &node, true);
+        coerce_metadata_within(root, &node, true);
     }
 }
 
-fn tidy_within(schema: &mut Value, node: &Node, root: bool) {
-    let resource = root || node.is_embedded();
+fn coerce_metadata_within(schema: &mut Value, node: &Node, is_resource: bool) {
     if let Some(default) = schema.get_mut("default") {
-        let mut tidied = default.clone();
-        let mut pruning = Pruning { keeps_all: true, ..Pruning::default() };
-        pruning.value(node, &mut tidied, resource);
-        // What is malformed stays, for validation to name.
-        if pruning.fault.is_none() {
-            *default = tidied;
+        let mut coerced = default.clone();
+        let mut pruner = Pruner { preserves_unknown_fields: true, ..Pruner::default() };
+        pruner.prune(node, &mut coerced, is_resource);
+        // A malformed default stays as it is, so that validation can report it.
+        if pruner.malformed.is_none() {
+            *default = coerced;
         }
     }
     if let Some((items, node)) = schema.get_mut("items").zip(node.items()) {
-        tidy_within(items, node, false);
+        coerce_metadata_within(items, node, node.is_embedded_resource());
     }
-    for (name, child) in schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
-        if let Some(node) = node.property(name).filter(|_| !(resource && RESOURCE_FIELDS.contains(&name.as_str()))) {
-            tidy_within(child, node, false);
+    let Some(Value::Object(properties)) = schema.get_mut("properties") else { return };
+    for (name, property) in properties {
+        let is_resource_field = is_resource && RESOURCE_FIELDS.contains(&name.as_str());
+        if !is_resource_field && let Some(node) = node.property(name) {
+            coerce_metadata_within(property, node, node.is_embedded_resource());
         }
     }
 }
 
-struct Walk<'a> {
-    tolerance: &'a Tolerance<'a>,
+struct Validator<'a> {
+    allowances: &'a Allowances<'a>,
     errors: &'a mut FieldErrors,
-    run: Run,
+    evaluator: Evaluator,
 }
 
-/// Puts a value in its place within a resource's own fields.
-type Surround<'a> = &'a dyn Fn(Value) -> Value;
+/// Where a schema's value sits in relation to a resource.
+#[derive(Clone, Copy)]
+enum Position<'a> {
+    /// The value is a resource: the root, or an embedded one.
+    Resource,
+    /// The value is within a resource's `apiVersion`, `kind` or `metadata`. The function builds a sample resource that
+    /// has the value in that place.
+    InResourceFields(&'a dyn Fn(Value) -> Value),
+    Elsewhere,
+}
 
-impl Walk<'_> {
-    fn schema(&mut self, schema: FieldRef, node: &Node, root: bool, surround: Option<Surround>) {
-        let resource = root || schema[EMBEDDED] == true;
-        let surround = surround.filter(|_| !resource);
-        if let Some(default) = schema.field("default").present().filter(|_| !self.run.stopped) {
-            self.default(default, node, resource, surround);
+impl Validator<'_> {
+    fn validate_schema(&mut self, schema: FieldRef, node: &Node, position: Position) {
+        let position = if schema[EMBEDDED_RESOURCE] == true {
+            Position::Resource
+        } else {
+            position
+        };
+        if let Some(default) = schema.field("default").present()
+            && !self.evaluator.stopped
+        {
+            self.validate_default(default, node, position);
         }
-        if let Some(items) = node.items() {
-            let in_list = |value| surround.map_or(Value::Null, |surround| surround(json!([value])));
-            self.schema(schema.field("items"), items, false, surround.and(Some(&in_list)));
+
+        if let Some(items_node) = node.items() {
+            let items = schema.field("items");
+            match position {
+                Position::InResourceFields(wrap) => {
+                    self.validate_schema(items, items_node, Position::InResourceFields(&|item| wrap(json!([item]))));
+                }
+                _ => self.validate_schema(items, items_node, Position::Elsewhere),
+            }
         }
+
         let properties = schema.field("properties");
-        for (name, child) in properties.value.entries().filter_map(|(name, _)| Some((name, node.property(name)?))) {
-            let in_field = |value: Value| match surround {
-                Some(surround) => surround(json!({name: value})),
-                None => json!({"apiVersion": "v1", "kind": "Sample", name: value}),
-            };
-            let in_metadata = surround.is_some() || resource && RESOURCE_FIELDS.contains(&name.as_str());
-            self.schema(properties.key(name), child, false, in_metadata.then_some(&in_field));
+        for (name, _) in properties.value.entries() {
+            let Some(property_node) = node.property(name) else { continue };
+            let property = properties.key(name);
+            match position {
+                Position::InResourceFields(wrap) => {
+                    let wrap = |value: Value| wrap(json!({name: value}));
+                    self.validate_schema(property, property_node, Position::InResourceFields(&wrap));
+                }
+                Position::Resource if RESOURCE_FIELDS.contains(&name.as_str()) => {
+                    let wrap = |value: Value| json!({"apiVersion": "v1", "kind": "Sample", name: value});
+                    self.validate_schema(property, property_node, Position::InResourceFields(&wrap));
+                }
+                _ => self.validate_schema(property, property_node, Position::Elsewhere),
+            }
         }
     }
 
-    /// Each stage runs only if those before it found nothing.
-    fn default(&mut self, default: FieldRef, node: &Node, resource: bool, surround: Option<Surround>) {
+    /// Checks the default's metadata, then its values, and then its rules. The first step that fails is the last.
+    fn validate_default(&mut self, default: FieldRef, node: &Node, position: Position) {
         let name = default.to_string();
-        let mut own = FieldErrors::default();
-        let mut pruning = Pruning::default();
-        let trail = FieldPath::Root(&name);
+        let path = FieldPath::Root(&name);
+        let mut own_errors = FieldErrors::default();
         let mut value = default.value.clone();
-        if let Some(surround) = surround {
-            let mut whole = surround(value.clone());
-            let mut faults = FieldErrors::default();
-            pruning.value(&Node::default(), &mut whole, true);
-            check_resource(&whole, &FieldPath::ROOT, &mut faults);
-            let fault = match pruning.fault {
-                Some((field, why)) => Some(format!("{field}: {why}")),
-                None if faults.is_empty() => None,
-                None => Some(faults.summary()),
-            };
-            if let Some(fault) = fault {
-                own.invalid(default, value.clone(), format_args!("must result in valid metadata: {fault}"));
+
+        if let Position::InResourceFields(wrap) = position {
+            if let Some(cause) = metadata_error(wrap(value.clone())) {
+                own_errors.invalid(default, value.clone(), format_args!("must result in valid metadata: {cause}"));
             }
         } else {
-            pruning.value(node, &mut value, resource);
-            if !pruning.unknown.is_empty() && !self.tolerance.unpruned_defaults() {
+            let is_resource = matches!(position, Position::Resource);
+            let mut pruner = Pruner::default();
+            pruner.prune(node, &mut value, is_resource);
+            if !pruner.unknown_fields.is_empty() && !self.allowances.unpruned_defaults() {
                 self.errors.invalid(default, default.value.clone(), "must not have unknown fields");
                 value = default.value.clone();
             }
-            match pruning.fault {
-                Some((field, why)) => own.add("FieldValueInvalid", FieldPath::Field(&trail, &field), &why, ""),
-                None if resource && value.is_object() && !node.is_embedded() => {
-                    check_resource(&value, &trail, &mut own)
-                }
-                None => node.check_resources(&value, &trail, &mut own),
+            if let Some(field) = pruner.malformed {
+                own_errors.add("FieldValueInvalid", FieldPath::Field(&path, &field.path), &field.message, "");
+            } else if is_resource && value.is_object() && !node.is_embedded_resource() {
+                validate_resource(&value, &path, &mut own_errors);
+            } else {
+                node.validate_embedded_resources(&value, &path, &mut own_errors);
             }
         }
-        if own.is_empty() {
-            node.check_values(Subject::Default(&name), &value, None, &mut own);
+
+        if own_errors.is_empty() {
+            node.validate_values(ValueRoot::Default(&name), &value, None, &mut own_errors);
         }
-        // A default must pass both as a value that stays and as a new one.
+        // A default must pass the rules both as an unchanged value and as a new one.
         for old in [Some(&value), None] {
-            if own.is_empty() {
-                self.run.check(node, &value, old, &trail);
-                own = std::mem::take(&mut self.run.errors);
+            if own_errors.is_empty() {
+                self.evaluator.validate(node, &value, old, &path);
+                own_errors = std::mem::take(&mut self.evaluator.errors);
             }
         }
-        self.errors.append(own);
+        self.errors.append(own_errors);
     }
+}
+
+/// Describes what is wrong with the `apiVersion`, `kind` or `metadata` of `resource`, if anything is.
+fn metadata_error(mut resource: Value) -> Option<String> {
+    let mut pruner = Pruner::default();
+    pruner.prune(&Node::default(), &mut resource, true);
+    if let Some(MalformedField { path, message }) = pruner.malformed {
+        return Some(format!("{path}: {message}"));
+    }
+    let mut errors = FieldErrors::default();
+    validate_resource(&resource, &FieldPath::ROOT, &mut errors);
+    (!errors.is_empty()).then(|| errors.summary())
 }

@@ -1,15 +1,24 @@
-//! The kind CustomResourceDefinition.
+//! The strategy of the kind CustomResourceDefinition: its defaults, its validation and its deletion.
+//!
+//! Validation runs from the outside in. `spec` checks the names, and `versions` each version. `root_schema` checks a
+//! version's schema with the help of `structural`, `defaults`, `keywords`, `list_types` and `costs`. On an update,
+//! `allowances` waives the rules that the stored definition already breaks.
 
+mod allowances;
 pub mod approval;
 pub mod conditions;
 pub mod conversion;
 mod costs;
 mod defaults;
 mod keywords;
+mod list_types;
+mod root_schema;
 mod spec;
-mod stored;
 pub mod structural;
+mod v1beta1;
 mod versions;
+
+use std::collections::BTreeSet;
 
 use keelson_kinds::common::{self, FieldRef};
 use keelson_kinds::metadata::NameRule;
@@ -18,15 +27,18 @@ use keelson_model::status::FieldErrors;
 use keelson_model::{KEPT_EMPTY_AT_ROOT, ValueExt};
 use serde_json::{Value, json};
 
-use crate::crd::schema::{any_within, formats::Format};
+use crate::crd::schema::any_subschema;
+use crate::crd::schema::formats::Format;
 
 pub const API_VERSION: &str = "apiextensions.k8s.io/v1";
 pub const PLURAL: &str = "customresourcedefinitions";
-/// Keeps a deleted definition until its objects are gone.
+/// The finalizer that keeps a deleted definition until its objects are gone.
 pub const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 
-const SCHEMA: &str = "/schema/openAPIV3Schema";
+/// The JSON pointer from a version to its schema.
+const SCHEMA_POINTER: &str = "/schema/openAPIV3Schema";
 
+/// The strategy of CustomResourceDefinition.
 pub struct Definition;
 
 impl Strategy for Definition {
@@ -49,11 +61,10 @@ impl Strategy for Definition {
         } else if let Some(service) = spec.pointer_mut("/conversion/webhook/clientConfig/service") {
             service.set_default("port", 443);
         }
-        // Beside `status` these stay, for validation to refuse.
-        for version in versions_mut(object).filter(|version| version["subresources"]["status"].is_null()) {
-            if let Some(Value::Object(root)) = version.pointer_mut(SCHEMA) {
-                let is_empty = |value: &Value| value.items().is_empty() && value.entries().next().is_none();
-                root.retain(|key, value| !(KEPT_EMPTY_AT_ROOT.contains(&key.as_str()) && is_empty(value)));
+        for version in versions_mut(object) {
+            // With the status subresource the empty keywords stay, so that validation refuses them.
+            if version["subresources"]["status"].is_null() {
+                drop_empty_root_keywords(version);
             }
         }
         if object["status"]["storedVersions"].items().is_empty() {
@@ -66,7 +77,9 @@ impl Strategy for Definition {
         if change.subresource.is_empty() {
             record_storage_version(object);
             common::update_generation(object, change, |object, old| !same_spec(object, old));
-            versions_mut(object).filter_map(|version| version.pointer_mut(SCHEMA)).for_each(defaults::tidy);
+            for schema in versions_mut(object).filter_map(|version| version.pointer_mut(SCHEMA_POINTER)) {
+                defaults::coerce_metadata(schema);
+            }
         }
     }
 
@@ -74,32 +87,32 @@ impl Strategy for Definition {
         let root = FieldRef::new(object, "");
         let status = root.field("status");
         if !subresource.is_empty() {
-            return spec::names(status.field("acceptedNames"), errors);
+            return spec::validate_names(status.field("acceptedNames"), errors);
         }
         if old.is_none() {
-            spec::metadata(object, errors);
+            spec::validate_metadata(object, errors);
         }
-        // What is stored has passed, and its schemas are costly to check again.
+        // The stored spec has already passed validation, and its schemas are costly to check again.
         if !old.is_some_and(|old| same_spec(object, old)) {
-            spec::check(root.field("spec"), old, errors);
+            spec::validate(root.field("spec"), old, errors);
         }
-        spec::names(status.field("acceptedNames"), errors);
-        versions::check_stored(status.field("storedVersions"), &object["spec"]["versions"], errors);
-        approval::check(object, old, errors);
-        // Only a definition from before `v1` may keep every unknown field.
-        if object["spec"]["preserveUnknownFields"] == true
-            && !old.is_some_and(|old| old["spec"]["preserveUnknownFields"] == true)
-        {
-            let why = "cannot set to true, set x-kubernetes-preserve-unknown-fields to true in \
+        spec::validate_names(status.field("acceptedNames"), errors);
+        versions::validate_stored_versions(status.field("storedVersions"), &object["spec"]["versions"], errors);
+        approval::validate(object, old, errors);
+
+        // Only a definition that was created before `v1` may preserve every unknown field.
+        let preserves_unknown_fields = |definition: &Value| definition["spec"]["preserveUnknownFields"] == true;
+        if preserves_unknown_fields(object) && !old.is_some_and(preserves_unknown_fields) {
+            let detail = "cannot set to true, set x-kubernetes-preserve-unknown-fields to true in \
                        spec.versions[*].schema instead";
-            errors.invalid("spec.preserveUnknownFields", true, why);
+            errors.invalid("spec.preserveUnknownFields", true, detail);
         }
     }
 
     fn warnings(&self, object: &Value, change: Change, warnings: &mut Vec<String>) {
         if change.subresource.is_empty() {
-            let known = change.old.map(unknown_formats).unwrap_or_default();
-            let added = unknown_formats(object).into_iter().filter(|format| !known.contains(format));
+            let already_used = change.old.map(unknown_formats).unwrap_or_default();
+            let added = unknown_formats(object).into_iter().filter(|format| !already_used.contains(format));
             warnings.extend(added.map(|format| format!("unrecognized format {format:?}")));
         }
     }
@@ -135,14 +148,16 @@ impl Strategy for Definition {
     }
 
     fn convert_from(&self, object: Value, _api_version: &str) -> Value {
-        stored::from_v1beta1(object)
+        v1beta1::to_v1(object)
     }
 }
 
+/// The entry of `spec.versions` in which objects are stored.
 pub fn storage_version(definition: &Value) -> Option<&Value> {
     definition["spec"]["versions"].items().iter().find(|version| version["storage"] == true)
 }
 
+/// A version's OpenAPI schema, or null if it has none.
 pub fn schema_of(version: &Value) -> &Value {
     &version["schema"]["openAPIV3Schema"]
 }
@@ -151,15 +166,31 @@ fn versions_mut(definition: &mut Value) -> impl Iterator<Item = &mut Value> {
     definition.pointer_mut("/spec/versions").into_iter().flat_map(ValueExt::items_mut)
 }
 
-/// Whether `test` holds for any part of any version's schema.
-fn any_schema(spec: &Value, mut test: impl FnMut(&Value) -> bool) -> bool {
-    spec["versions"].items().iter().any(|version| any_within(schema_of(version), &mut test))
+/// Whether `predicate` holds for any part of any version's schema. The search ends at the first match.
+fn any_schema(spec: &Value, mut predicate: impl FnMut(&Value) -> bool) -> bool {
+    spec["versions"].items().iter().any(|version| any_subschema(schema_of(version), &mut predicate))
+}
+
+/// Calls `visit` for every part of every version's schema.
+fn visit_schemas(spec: &Value, mut visit: impl FnMut(&Value)) {
+    any_schema(spec, |schema| {
+        visit(schema);
+        false
+    });
+}
+
+/// Drops the empty lists and maps that decoding keeps at the root of a version's schema.
+fn drop_empty_root_keywords(version: &mut Value) {
+    let Some(Value::Object(root)) = version.pointer_mut(SCHEMA_POINTER) else { return };
+    let is_empty = |value: &Value| value.items().is_empty() && value.entries().next().is_none();
+    root.retain(|keyword, value| !(KEPT_EMPTY_AT_ROOT.contains(&keyword.as_str()) && is_empty(value)));
 }
 
 fn same_spec(left: &Value, right: &Value) -> bool {
     common::semantic_equal("apiextensions.v1.CustomResourceDefinitionSpec", &left["spec"], &right["spec"])
 }
 
+/// Adds the storage version to `status.storedVersions`.
 fn record_storage_version(object: &mut Value) {
     let mut stored = object["status"]["storedVersions"].items().to_vec();
     if let Some(name) = storage_version(object).map(|version| Value::from(version["name"].text()))
@@ -170,14 +201,15 @@ fn record_storage_version(object: &mut Value) {
     }
 }
 
-fn unknown_formats(definition: &Value) -> std::collections::BTreeSet<String> {
-    let mut unknown = std::collections::BTreeSet::new();
-    any_schema(&definition["spec"], |schema| {
-        let format = schema["format"]
-            .as_str()
-            .filter(|name| schema["type"] == "string" && Format::named(name).is_none());
-        unknown.extend(format.map(str::to_owned));
-        false
+fn unknown_formats(definition: &Value) -> BTreeSet<String> {
+    let mut unknown = BTreeSet::new();
+    visit_schemas(&definition["spec"], |schema| {
+        if let Some(format) = schema["format"].as_str()
+            && schema["type"] == "string"
+            && Format::named(format).is_none()
+        {
+            unknown.insert(format.to_owned());
+        }
     });
     unknown
 }

@@ -1,280 +1,270 @@
-//! A version's OpenAPI schema, compiled into a tree that objects are pruned, defaulted and validated by.
+//! A version's OpenAPI schema, compiled into a tree by which objects are pruned, defaulted and validated.
 //!
-//! Any conforming schema compiles, structural or not. Patterns and rules are compiled when they are first needed.
+//! Compiling never fails, even for a schema that is not structural: `definition` decides which schemas are accepted.
+//! Patterns and CEL rules are compiled when they are first needed.
+//!
+//! - `pruning` drops unknown fields, and `defaulting` fills in defaults.
+//! - `values` validates against OpenAPI's keywords, `extensions` against Kubernetes' own, and `rules` against CEL.
+//! - `correlation` finds the old value of each part of an updated object.
 
+mod constraints;
+mod correlation;
 mod defaulting;
+mod extensions;
 pub mod field_path;
 pub mod formats;
-mod history;
-mod invariants;
 mod pruning;
 pub mod rules;
 mod values;
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 
-use keelson_cel::{Regex, RegexError, Type};
+use keelson_cel::Type;
 use keelson_model::{FieldPath, ValueExt};
 use serde_json::Value;
 
-pub use history::Past;
-pub use invariants::check_resource;
-pub use pruning::Pruning;
-pub use values::Subject;
+use constraints::Constraints;
+pub use correlation::OldValue;
+pub use extensions::validate_resource;
+pub use pruning::{MalformedField, Pruner};
+use rules::Rules;
+pub use values::ValueRoot;
 
-pub const EMBEDDED: &str = "x-kubernetes-embedded-resource";
+pub const EMBEDDED_RESOURCE: &str = "x-kubernetes-embedded-resource";
 pub const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
-pub const LIST_KEYS: &str = "x-kubernetes-list-map-keys";
+pub const LIST_MAP_KEYS: &str = "x-kubernetes-list-map-keys";
 pub const LIST_TYPE: &str = "x-kubernetes-list-type";
 pub const MAP_TYPE: &str = "x-kubernetes-map-type";
-pub const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
-pub const RULES: &str = "x-kubernetes-validations";
+pub const PRESERVE_UNKNOWN_FIELDS: &str = "x-kubernetes-preserve-unknown-fields";
+pub const VALIDATIONS: &str = "x-kubernetes-validations";
+/// The logical junctors that hold a list of schemas. The fourth junctor, `not`, holds a single schema.
 pub const JUNCTORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 /// The fields that every resource has, whatever its schema says.
 pub const RESOURCE_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
+/// The compiled schema of one value. The default node accepts any value, and knows no fields.
 #[derive(Default)]
 pub struct Node {
-    /// OpenAPI's `type`, or empty.
-    kind: Box<str>,
+    /// OpenAPI's `type`, or empty if the schema has none.
+    type_name: Box<str>,
     int_or_string: bool,
     nullable: bool,
-    preserves: bool,
-    embedded: bool,
-    /// Pruned, with its size as JSON.
-    default: Option<Box<(Value, usize)>>,
+    preserves_unknown_fields: bool,
+    is_embedded_resource: bool,
+    default: Option<Box<DefaultValue>>,
     properties: BTreeMap<Box<str>, Node>,
-    others: Others,
+    additional_properties: AdditionalProperties,
     items: Option<Box<Node>>,
-    list: List,
+    list_type: ListType,
     constraints: Option<Box<Constraints>>,
-    rules: Option<Box<rules::Rules>>,
-    holds: Holds,
+    rules: Option<Box<Rules>>,
+    subtree: Subtree,
 }
 
-/// What `additionalProperties` says.
+/// A schema's `default`, already pruned.
+struct DefaultValue {
+    value: Value,
+    json_bytes: usize,
+}
+
 #[derive(Default)]
-enum Others {
+enum AdditionalProperties {
     #[default]
     Unspecified,
-    Refused,
+    Forbidden,
     Allowed,
-    Like(Box<Node>),
+    Schema(Box<Node>),
 }
 
+/// The value of `x-kubernetes-list-type`.
 #[derive(Default)]
-enum List {
+enum ListType {
     #[default]
     Atomic,
     Set,
-    Map(Vec<String>),
+    Map {
+        keys: Vec<String>,
+    },
 }
 
-/// What a node or any below it has, so that a walk can skip the rest.
+/// What a node or any of its descendants has. A pass over an object skips the subtrees that have no work for it.
 #[derive(Clone, Copy, Default)]
-struct Holds {
-    defaults: bool,
-    rules: bool,
-    unique_lists: bool,
-    resources: bool,
+struct Subtree {
+    has_defaults: bool,
+    has_rules: bool,
+    has_sets_or_map_lists: bool,
+    has_embedded_resources: bool,
 }
 
-#[derive(Default)]
-struct Constraints {
-    format: Option<formats::Format>,
-    format_of_defaults: Option<formats::Format>,
-    pattern: Option<(String, OnceLock<Result<Regex, RegexError>>)>,
-    choices: Vec<Value>,
-    required: Vec<String>,
-    /// Each with whether it is exclusive.
-    minimum: Option<(f64, bool)>,
-    maximum: Option<(f64, bool)>,
-    multiple_of: Option<f64>,
-    length: Bounds,
-    item_count: Bounds,
-    property_count: Bounds,
-    all_of: Vec<Node>,
-    any_of: Vec<Node>,
-    one_of: Vec<Node>,
-    not: Option<Node>,
-}
-
+/// What a schema inherits from the schemas around it.
 #[derive(Clone, Copy, Default)]
-struct Bounds {
-    min: Option<i64>,
-    max: Option<i64>,
-}
-
-/// What a schema's place tells about it.
-#[derive(Clone, Copy, Default)]
-struct Setting<'a> {
-    root: bool,
-    /// Within a resource's own fields, which no schema prunes.
-    in_metadata: bool,
-    /// Its CEL type, if a rule above has needed one.
-    declared: Option<&'a Type>,
+struct Context<'a> {
+    is_root: bool,
+    /// Set within a resource's `apiVersion`, `kind` or `metadata`, which no schema prunes.
+    in_resource_fields: bool,
+    /// The value's CEL type, if a rule further up has already needed it.
+    cel_type: Option<&'a Type>,
 }
 
 impl Node {
+    /// Compiles `schema` as the schema of a whole resource.
     pub fn compile(schema: &Value) -> Self {
-        Self::within(schema, Setting { root: true, ..Setting::default() })
+        Self::compile_in(schema, Context { is_root: true, ..Context::default() })
     }
 
-    fn within(schema: &Value, setting: Setting) -> Self {
-        let embedded = schema[EMBEDDED] == true;
-        let resource = setting.root || embedded;
-        let ruled = !schema[RULES].items().is_empty();
-        let own = (ruled && setting.declared.is_none()).then(|| Type::from_schema(schema, resource)).flatten();
-        let declared = setting.declared.or(own.as_ref());
-        let element = Setting { root: false, declared: declared.and_then(Type::element), ..setting };
-        let property = |(name, schema): (&String, &Value)| {
-            let in_metadata = setting.in_metadata || resource && RESOURCE_FIELDS.contains(&name.as_str());
-            let declared = declared.and_then(|declared| declared.property(name));
-            (name.as_str().into(), Self::within(schema, Setting { root: false, in_metadata, declared }))
+    fn compile_in(schema: &Value, context: Context) -> Self {
+        let is_embedded_resource = schema[EMBEDDED_RESOURCE] == true;
+        let is_resource = context.is_root || is_embedded_resource;
+        let has_rules = !schema[VALIDATIONS].items().is_empty();
+
+        // The outermost schema with rules builds the CEL type, and the schemas within it borrow their parts.
+        let own_cel_type = if has_rules && context.cel_type.is_none() {
+            Type::from_schema(schema, is_resource)
+        } else {
+            None
+        };
+        let cel_type = context.cel_type.or(own_cel_type.as_ref());
+
+        let compile_element = |element: &Value| {
+            let context = Context { is_root: false, cel_type: cel_type.and_then(Type::element), ..context };
+            Box::new(Self::compile_in(element, context))
+        };
+        let compile_property = |(name, property): (&String, &Value)| {
+            let is_resource_field = is_resource && RESOURCE_FIELDS.contains(&name.as_str());
+            let context = Context {
+                is_root: false,
+                in_resource_fields: context.in_resource_fields || is_resource_field,
+                cel_type: cel_type.and_then(|cel_type| cel_type.property(name)),
+            };
+            (name.as_str().into(), Self::compile_in(property, context))
         };
         let mut node = Self {
-            kind: schema["type"].text().into(),
+            type_name: schema["type"].text().into(),
             int_or_string: schema[INT_OR_STRING] == true,
             nullable: schema["nullable"] == true,
-            preserves: schema[PRESERVE] == true,
-            embedded,
-            properties: schema["properties"].entries().map(property).collect(),
-            others: match &schema["additionalProperties"] {
-                Value::Null => Others::Unspecified,
-                Value::Bool(true) => Others::Allowed,
-                Value::Bool(false) => Others::Refused,
-                values => Others::Like(Box::new(Self::within(values, element))),
+            preserves_unknown_fields: schema[PRESERVE_UNKNOWN_FIELDS] == true,
+            is_embedded_resource,
+            properties: schema["properties"].entries().map(compile_property).collect(),
+            additional_properties: match &schema["additionalProperties"] {
+                Value::Null => AdditionalProperties::Unspecified,
+                Value::Bool(true) => AdditionalProperties::Allowed,
+                Value::Bool(false) => AdditionalProperties::Forbidden,
+                values => AdditionalProperties::Schema(compile_element(values)),
             },
-            items: schema["items"].is_object().then(|| Box::new(Self::within(&schema["items"], element))),
-            list: match schema[LIST_TYPE].text() {
-                "set" => List::Set,
-                "map" => List::Map(strings(&schema[LIST_KEYS])),
-                _ => List::Atomic,
+            items: schema.get("items").filter(|items| items.is_object()).map(compile_element),
+            list_type: match schema[LIST_TYPE].text() {
+                "set" => ListType::Set,
+                "map" => ListType::Map { keys: to_strings(&schema[LIST_MAP_KEYS]) },
+                _ => ListType::Atomic,
             },
             constraints: Constraints::compile(schema),
-            rules: ruled.then(|| Box::new(rules::Rules::new(schema, declared.cloned()))),
+            rules: has_rules.then(|| Box::new(Rules::new(schema, cel_type.cloned()))),
             ..Self::default()
         };
+
         if !schema["default"].is_null() {
-            let mut default = schema["default"].clone();
-            if !setting.in_metadata {
-                Pruning::default().value(&node, &mut default, resource);
+            let mut value = schema["default"].clone();
+            if !context.in_resource_fields {
+                Pruner::default().prune(&node, &mut value, is_resource);
             }
-            let size = default.to_string().len();
-            node.default = Some(Box::new((default, size)));
+            node.default = Some(Box::new(DefaultValue { json_bytes: value.to_string().len(), value }));
         }
-        node.holds = node.survey();
+        node.subtree = node.summarize_subtree();
         node
     }
 
-    fn survey(&self) -> Holds {
-        let own = Holds {
-            defaults: self.default.is_some(),
-            rules: self.rules.is_some(),
-            unique_lists: !matches!(self.list, List::Atomic),
-            resources: self.embedded,
+    fn summarize_subtree(&self) -> Subtree {
+        let mut subtree = Subtree {
+            has_defaults: self.default.is_some(),
+            has_rules: self.rules.is_some(),
+            has_sets_or_map_lists: !matches!(self.list_type, ListType::Atomic),
+            has_embedded_resources: self.is_embedded_resource,
         };
-        self.properties.values().chain(self.values()).chain(self.items()).fold(own, |all, child| Holds {
-            defaults: all.defaults || child.holds.defaults,
-            rules: all.rules || child.holds.rules,
-            unique_lists: all.unique_lists || child.holds.unique_lists,
-            resources: all.resources || child.holds.resources,
-        })
+        for child in self.properties.values().chain(self.map_values()).chain(self.items()) {
+            subtree.has_defaults |= child.subtree.has_defaults;
+            subtree.has_rules |= child.subtree.has_rules;
+            subtree.has_sets_or_map_lists |= child.subtree.has_sets_or_map_lists;
+            subtree.has_embedded_resources |= child.subtree.has_embedded_resources;
+        }
+        subtree
     }
 
+    /// The schema of a field that is declared in `properties`.
     pub fn property(&self, name: &str) -> Option<&Self> {
         self.properties.get(name)
     }
 
+    /// The schema of a list's items.
     pub fn items(&self) -> Option<&Self> {
         self.items.as_deref()
     }
 
-    /// The schema of a map's values.
-    pub fn values(&self) -> Option<&Self> {
-        match &self.others {
-            Others::Like(node) => Some(node),
+    /// The schema of a map's values, from `additionalProperties`.
+    pub fn map_values(&self) -> Option<&Self> {
+        match &self.additional_properties {
+            AdditionalProperties::Schema(node) => Some(node),
             _ => None,
         }
     }
 
-    pub fn kind(&self) -> &str {
-        &self.kind
+    /// OpenAPI's `type`, or empty if the schema has none.
+    pub fn type_name(&self) -> &str {
+        &self.type_name
     }
 
-    pub fn is_embedded(&self) -> bool {
-        self.embedded
+    /// Whether the value is a Kubernetes object in itself, with `apiVersion`, `kind` and `metadata`.
+    pub fn is_embedded_resource(&self) -> bool {
+        self.is_embedded_resource
+    }
+
+    /// Calls `visit` for each field or item of `value` that has a schema.
+    pub fn visit_children(&self, value: &Value, path: &FieldPath, mut visit: impl FnMut(&Self, &Value, &FieldPath)) {
+        for (name, field) in value.entries() {
+            if let Some((node, path)) = self.field_with_path(name, path) {
+                visit(node, field, &path);
+            }
+        }
+        if let Some(node) = self.items() {
+            for (index, item) in value.items().iter().enumerate() {
+                visit(node, item, &FieldPath::Index(path, index));
+            }
+        }
     }
 
     /// The schema of a property or of a map's entry.
     fn field(&self, name: &str) -> Option<&Self> {
-        self.property(name).or_else(|| self.values())
+        self.property(name).or_else(|| self.map_values())
     }
 
-    /// Calls `visit` for each field or item of `value` that has a schema.
-    pub fn each_child(&self, value: &Value, trail: &FieldPath, mut visit: impl FnMut(&Self, &Value, &FieldPath)) {
-        for (name, child) in value.entries() {
-            if let Some((node, trail)) = self.step(name, trail) {
-                visit(node, child, &trail);
-            }
-        }
-        if let Some(node) = self.items() {
-            value
-                .items()
-                .iter()
-                .zip(0..)
-                .for_each(|(item, index)| visit(node, item, &FieldPath::Index(trail, index)));
-        }
-    }
-
-    fn step<'a>(&self, name: &'a str, trail: &'a FieldPath<'a>) -> Option<(&Self, FieldPath<'a>)> {
+    /// Like [`Self::field`], with the field's path: `parent.name` for a property, and `parent[name]` for a map's entry.
+    fn field_with_path<'a>(&self, name: &'a str, parent: &'a FieldPath<'a>) -> Option<(&Self, FieldPath<'a>)> {
         match self.property(name) {
-            Some(node) => Some((node, FieldPath::Field(trail, name))),
-            None => Some((self.values()?, FieldPath::Key(trail, name))),
+            Some(node) => Some((node, FieldPath::Field(parent, name))),
+            None => Some((self.map_values()?, FieldPath::Key(parent, name))),
         }
     }
 }
 
-impl Constraints {
-    fn compile(schema: &Value) -> Option<Box<Self>> {
-        let structure = ["type", "description", "properties", "items", "additionalProperties", "default", "nullable"];
-        if schema.entries().all(|(key, _)| structure.contains(&key.as_str()) || key.starts_with("x-")) {
-            return None;
-        }
-        let nested = |schema| Node::within(schema, Setting::default());
-        let [all_of, any_of, one_of] = JUNCTORS.map(|key| schema[key].items().iter().map(nested).collect());
-        let limit = |key: &str, exclusive: &str| schema[key].as_f64().map(|limit| (limit, schema[exclusive] == true));
-        let bounds = |min: &str, max: &str| Bounds { min: schema[min].as_i64(), max: schema[max].as_i64() };
-        Some(Box::new(Self {
-            format: formats::Format::named(schema["format"].text()),
-            format_of_defaults: formats::Format::of_defaults(schema["format"].text()),
-            pattern: schema["pattern"].as_str().map(|pattern| (pattern.to_owned(), OnceLock::new())),
-            choices: schema["enum"].items().to_vec(),
-            required: strings(&schema["required"]),
-            minimum: limit("minimum", "exclusiveMinimum"),
-            maximum: limit("maximum", "exclusiveMaximum"),
-            multiple_of: schema["multipleOf"].as_f64(),
-            length: bounds("minLength", "maxLength"),
-            item_count: bounds("minItems", "maxItems"),
-            property_count: bounds("minProperties", "maxProperties"),
-            all_of,
-            any_of,
-            one_of,
-            not: schema.get("not").map(nested),
-        }))
+/// Whether `predicate` holds for `schema` or for any schema within it. The search ends at the first match.
+pub fn any_subschema(schema: &Value, predicate: &mut impl FnMut(&Value) -> bool) -> bool {
+    const HOLD_ONE_SCHEMA: [&str; 4] = ["items", "not", "additionalProperties", "additionalItems"];
+    const HOLD_NAMED_SCHEMAS: [&str; 4] = ["properties", "patternProperties", "definitions", "dependencies"];
+
+    if !schema.is_object() {
+        return false;
     }
+    if predicate(schema) {
+        return true;
+    }
+    let single = HOLD_ONE_SCHEMA.into_iter().map(|keyword| &schema[keyword]);
+    let listed = JUNCTORS.into_iter().chain(["items"]).flat_map(|keyword| schema[keyword].items());
+    let named = HOLD_NAMED_SCHEMAS
+        .into_iter()
+        .flat_map(|keyword| schema[keyword].entries())
+        .map(|(_, child)| child);
+    single.chain(listed).chain(named).any(|child| any_subschema(child, predicate))
 }
 
-fn strings(list: &Value) -> Vec<String> {
+fn to_strings(list: &Value) -> Vec<String> {
     list.items().iter().map(|item| item.text().to_owned()).collect()
-}
-
-/// Whether `test` holds for a schema, or for any within it.
-pub fn any_within(schema: &Value, test: &mut impl FnMut(&Value) -> bool) -> bool {
-    let single = ["items", "not", "additionalProperties", "additionalItems"].into_iter().map(|key| &schema[key]);
-    let listed = JUNCTORS.into_iter().chain(["items"]).flat_map(|key| schema[key].items());
-    let named = ["properties", "patternProperties", "definitions", "dependencies"];
-    let named = named.into_iter().flat_map(|key| schema[key].entries().map(|(_, schema)| schema));
-    schema.is_object() && (test(schema) || single.chain(listed).chain(named).any(|inner| any_within(inner, test)))
 }

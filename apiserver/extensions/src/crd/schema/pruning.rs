@@ -1,124 +1,150 @@
-//! Drops what a schema does not know, and gives each resource's `metadata` its usual form.
+//! Drops the fields that a schema does not know, and coerces each resource's `metadata` to an ObjectMeta.
 
 use keelson_model::go_format::BadValue;
 use keelson_model::{DecodeError, FieldPath, StrictErrors, coerce, table};
 use serde_json::{Map, Value, json};
 
-use super::{Node, Others, RESOURCE_FIELDS};
+use super::{AdditionalProperties, Node, RESOURCE_FIELDS};
 
-/// The most unknown fields that are named.
-const MAX_NAMED: usize = 100;
+/// The most unknown fields that a response names.
+const MAX_REPORTED_FIELDS: usize = 100;
 
-/// One pass over a value. It goes on after a fault, so that a stored object is pruned whatever else is wrong with it.
+/// One pass over a value. It continues after an error, so that a stored object is pruned whatever else is wrong.
 #[derive(Default)]
-pub struct Pruning {
+pub struct Pruner {
     /// Drop nothing but unknown metadata, as for a definition with `preserveUnknownFields`.
-    pub keeps_all: bool,
-    /// Drop the nulls that may not be null and have no default.
+    pub preserves_unknown_fields: bool,
+    /// Drop each null whose schema is not `nullable` and has no default.
     pub drops_nulls: bool,
-    pub unknown: Vec<String>,
-    pub unknown_metadata: Vec<String>,
-    /// The first field of a resource that has the wrong type, and its cause's message.
-    pub fault: Option<(String, String)>,
+    /// The paths of the fields that were dropped outside `metadata`.
+    pub unknown_fields: Vec<String>,
+    /// The strict decoding errors from each `metadata`.
+    pub metadata_errors: Vec<String>,
+    /// The first `apiVersion`, `kind` or `metadata` that had the wrong type.
+    pub malformed: Option<MalformedField>,
 }
 
-impl Pruning {
-    pub fn value(&mut self, node: &Node, value: &mut Value, resource: bool) {
+/// A resource's own field that has the wrong type.
+pub struct MalformedField {
+    pub path: String,
+    pub message: String,
+}
+
+impl Pruner {
+    /// Prunes `value` by `node`. If `is_resource` is set, `apiVersion`, `kind` and `metadata` need no schema.
+    pub fn prune(&mut self, node: &Node, value: &mut Value, is_resource: bool) {
+        let place = Place { path: &FieldPath::ROOT, in_preserving_list: false };
         match value {
-            Value::Object(fields) => self.object(node, fields, &FieldPath::ROOT, false, resource),
-            _ => self.walk(Some(node), value, &FieldPath::ROOT, false),
+            Value::Object(fields) => self.prune_object(node, fields, place, is_resource),
+            _ => self.prune_value(Some(node), value, place),
         }
     }
 
-    /// Reports in upstream's order: the object's own metadata, the pruned fields, and embedded metadata.
+    /// Reports the unknown fields in upstream's order: the object's own metadata, its other fields, and then the
+    /// metadata of embedded resources. Fails if a resource's own field was malformed.
     pub fn finish(mut self, strict_errors: &mut StrictErrors) -> Result<(), DecodeError> {
-        self.unknown.sort_unstable();
-        let (own, embedded): (Vec<_>, Vec<_>) =
-            self.unknown_metadata.into_iter().partition(|note| note.contains("field \"metadata."));
-        let pruned = self.unknown.into_iter().map(|path| format!("unknown field {path:?}"));
-        strict_errors.messages.extend(
-            own.into_iter()
-                .chain(pruned)
-                .chain(embedded)
-                .take(MAX_NAMED.saturating_sub(strict_errors.messages.len())),
-        );
-        match self.fault {
+        let (own_metadata, embedded_metadata): (Vec<_>, Vec<_>) =
+            self.metadata_errors.into_iter().partition(|message| message.contains("field \"metadata."));
+        self.unknown_fields.sort_unstable();
+        let pruned = self.unknown_fields.into_iter().map(|path| format!("unknown field {path:?}"));
+        let room = MAX_REPORTED_FIELDS.saturating_sub(strict_errors.messages.len());
+        strict_errors
+            .messages
+            .extend(own_metadata.into_iter().chain(pruned).chain(embedded_metadata).take(room));
+
+        match self.malformed {
             None => Ok(()),
-            Some((field, why)) if field == "metadata" => Err(DecodeError(why)),
-            Some((field, why)) => Err(DecodeError(format!("{field}: {why}"))),
+            Some(MalformedField { path, message }) if path == "metadata" => Err(DecodeError(message)),
+            Some(MalformedField { path, message }) => Err(DecodeError(format!("{path}: {message}"))),
         }
     }
 
-    /// `kept` is for the items of a list that preserves unknown fields.
-    fn walk(&mut self, node: Option<&Node>, value: &mut Value, trail: &FieldPath, kept: bool) {
+    fn prune_value(&mut self, node: Option<&Node>, value: &mut Value, place: Place) {
         match (value, node) {
-            (_, None) if kept || self.keeps_all => {}
-            (Value::Object(fields), Some(node)) => self.object(node, fields, trail, kept, node.embedded),
-            (Value::Object(fields), None) => self.object(&Node::default(), fields, trail, false, false),
+            (_, None) if place.in_preserving_list || self.preserves_unknown_fields => {}
+            (Value::Object(fields), Some(node)) => self.prune_object(node, fields, place, node.is_embedded_resource),
+            (Value::Object(fields), None) => self.prune_object(&Node::default(), fields, place, false),
             (Value::Array(items), _) => {
-                let kept = kept || node.is_some_and(|node| node.preserves);
+                let in_preserving_list =
+                    place.in_preserving_list || node.is_some_and(|node| node.preserves_unknown_fields);
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.walk(node.and_then(Node::items), item, &FieldPath::Index(trail, index), kept);
+                    let path = FieldPath::Index(place.path, index);
+                    self.prune_value(node.and_then(Node::items), item, Place { path: &path, in_preserving_list });
                 }
             }
             _ => {}
         }
     }
 
-    fn object(&mut self, node: &Node, fields: &mut Map<String, Value>, trail: &FieldPath, kept: bool, resource: bool) {
+    fn prune_object(&mut self, node: &Node, fields: &mut Map<String, Value>, place: Place, is_resource: bool) {
+        let keeps_unknown = place.in_preserving_list || node.preserves_unknown_fields || self.preserves_unknown_fields;
+        let is_map = !matches!(node.additional_properties, AdditionalProperties::Unspecified);
         fields.retain(|name, value| {
             let child = node.field(name);
-            let trail = FieldPath::Field(trail, name);
+            let path = FieldPath::Field(place.path, name);
             if value.is_null() && child.is_some_and(|child| !child.nullable && child.default.is_none()) {
-                return !self.drops_nulls || self.keeps_all;
+                return !self.drops_nulls || self.preserves_unknown_fields;
             }
-            if resource && RESOURCE_FIELDS.contains(&name.as_str()) {
-                return self.resource_field(name, value, &trail);
-            } else if child.is_some() || !matches!(node.others, Others::Unspecified) {
-                self.walk(child, value, &trail, false);
-            } else if !(kept || node.preserves || self.keeps_all) {
-                if self.unknown.len() < MAX_NAMED {
-                    self.unknown.push(trail.to_string());
-                }
-                return false;
+            if is_resource && RESOURCE_FIELDS.contains(&name.as_str()) {
+                return self.coerce_resource_field(name, value, &path);
             }
-            true
+            if child.is_some() || is_map {
+                self.prune_value(child, value, Place { path: &path, in_preserving_list: false });
+                return true;
+            }
+            if !keeps_unknown && self.unknown_fields.len() < MAX_REPORTED_FIELDS {
+                self.unknown_fields.push(path.to_string());
+            }
+            keeps_unknown
         });
     }
 
-    /// Whether it stays. What is malformed goes, which matters for a stored object: a client's is refused.
-    fn resource_field(&mut self, name: &str, value: &mut Value, trail: &FieldPath) -> bool {
+    /// Returns whether the field stays.
+    ///
+    /// Whatever is malformed is dropped. That matters only for a stored object, since a client's object is refused.
+    fn coerce_resource_field(&mut self, name: &str, value: &mut Value, path: &FieldPath) -> bool {
         let outcome = match name {
-            "metadata" => self.metadata(value, trail),
+            "metadata" => self.coerce_metadata(value, path),
             _ if value.is_string() => Ok(()),
             _ => Err(DecodeError("must be a string".to_owned())),
         };
-        if let Err(DecodeError(why)) = outcome {
-            self.fault.get_or_insert_with(|| {
-                (trail.to_string(), format!("Invalid value: {}: {why}", BadValue::from(value.clone())))
-            });
-            let Some(fields) = value.as_object_mut().filter(|_| name == "metadata") else {
-                return false;
-            };
-            fields.retain(|key, field| self.metadata(&mut json!({key: field}), trail).is_ok());
+        let Err(DecodeError(detail)) = outcome else { return true };
+        self.malformed.get_or_insert_with(|| MalformedField {
+            path: path.to_string(),
+            message: format!("Invalid value: {}: {detail}", BadValue::from(value.clone())),
+        });
+
+        // Of malformed metadata, the fields that are well formed stay.
+        match value {
+            Value::Object(fields) if name == "metadata" => {
+                fields.retain(|key, field| self.coerce_metadata(&mut json!({key: field}), path).is_ok());
+                true
+            }
+            _ => false,
         }
-        true
     }
 
-    fn metadata(&mut self, metadata: &mut Value, trail: &FieldPath) -> Result<(), DecodeError> {
+    fn coerce_metadata(&mut self, metadata: &mut Value, path: &FieldPath) -> Result<(), DecodeError> {
         if metadata.is_null() {
             *metadata = Map::new().into();
         }
+        let object_meta = table::named("meta.v1.ObjectMeta").expect("ObjectMeta is built in");
         let mut strict_errors = StrictErrors::default();
-        let outcome =
-            coerce(metadata, table::named("meta.v1.ObjectMeta").expect("every kind has it"), &mut strict_errors);
-        let room = MAX_NAMED.saturating_sub(self.unknown_metadata.len());
-        let placed = strict_errors
-            .messages
-            .iter()
-            .take(room)
-            .map(|note| note.replacen('"', &format!("\"{trail}."), 1));
-        self.unknown_metadata.extend(placed);
+        let outcome = coerce(metadata, object_meta, &mut strict_errors);
+
+        // Each message quotes a path from the metadata, which must become a path from the object.
+        let room = MAX_REPORTED_FIELDS.saturating_sub(self.metadata_errors.len());
+        for message in strict_errors.messages.iter().take(room) {
+            self.metadata_errors.push(message.replacen('"', &format!("\"{path}."), 1));
+        }
         outcome
     }
+}
+
+/// Where a value is within the pruned object.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    path: &'a FieldPath<'a>,
+    /// Set for the items of a list that preserves unknown fields. The items inherit that, but their fields do not.
+    in_preserving_list: bool,
 }

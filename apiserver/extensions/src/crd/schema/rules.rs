@@ -7,239 +7,305 @@ use keelson_model::status::FieldErrors;
 use keelson_model::{FieldPath, ValueExt};
 use serde_json::Value;
 
-use super::{Node, Past, RULES, field_path};
+use super::field_path::{self, Notation};
+use super::{Node, OldValue, VALIDATIONS};
 
-/// A longer result of `messageExpression` gives way to the fixed message.
+/// If a `messageExpression` yields more than this, the rule's fixed message is used.
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
 
 /// The rules of one schema.
 pub struct Rules {
+    /// The ValidationRule objects, as the definition has them.
     sources: Vec<Value>,
-    /// The type of `self`. `None` if the schema does not tell one.
-    pub declared: Option<Type>,
+    /// The type of `self`, or `None` if the schema does not determine a type.
+    pub self_type: Option<Type>,
+    /// One entry for each source, compiled when the first object is validated.
     compiled: OnceLock<Vec<Rule>>,
 }
 
+/// A compiled ValidationRule.
 pub struct Rule {
-    pub test: Result<Program, String>,
-    pub message: Option<Result<Program, String>>,
-    /// Whether it reads `oldSelf`.
-    pub transition: bool,
-    optional_old: bool,
-    /// Where its cause points, below the value.
+    pub program: Result<Program, CompileError>,
+    /// The compiled `messageExpression`. It is `None` if there is none, or if `program` did not compile.
+    pub message_program: Option<Result<Program, CompileError>>,
+    /// Whether the rule reads `oldSelf`.
+    pub is_transition_rule: bool,
+    optional_old_self: bool,
+    /// The resolved `fieldPath`: the field below the value that the rule's error names.
     field: Option<String>,
 }
 
+/// Why an expression of a rule is unusable. Clients see these messages.
+#[derive(Debug, thiserror::Error)]
+pub enum CompileError {
+    #[error("the schema does not give this value a type")]
+    UntypedSchema,
+    #[error("compilation failed: {0}")]
+    Rule(keelson_cel::CompileError),
+    #[error("cel expression must evaluate to a bool")]
+    RuleNotBool,
+    #[error("messageExpression compilation failed: {0}")]
+    Message(keelson_cel::CompileError),
+    #[error("messageExpression must evaluate to a string")]
+    MessageNotString,
+}
+
 impl Rules {
-    pub(super) fn new(schema: &Value, declared: Option<Type>) -> Self {
-        Self { sources: schema[RULES].items().to_vec(), declared, compiled: OnceLock::new() }
+    pub(super) fn new(schema: &Value, self_type: Option<Type>) -> Self {
+        Self { sources: schema[VALIDATIONS].items().to_vec(), self_type, compiled: OnceLock::new() }
     }
 
-    /// In the schema's order. `node` is the one that has these rules. An expression that is already stored may use
-    /// functions that a new one may not.
+    /// Compiles the rules of `node`, in the schema's order.
+    ///
+    /// `is_stored` says whether an expression is already stored. A stored one may use functions that a new one may not.
     pub fn compile(&self, node: &Node, is_stored: impl Fn(&str) -> bool) -> Vec<Rule> {
-        self.sources.iter().map(|source| self.compile_one(source, node, &is_stored)).collect()
+        self.sources.iter().map(|source| self.compile_rule(source, node, &is_stored)).collect()
     }
 
-    fn compile_one(&self, source: &Value, node: &Node, is_stored: impl Fn(&str) -> bool) -> Rule {
-        let optional_old = source["optionalOldSelf"] == true;
-        let environment = self.declared.clone().map(|declared| {
-            let old = if optional_old {
-                Type::optional(declared.clone())
+    fn compile_rule(&self, source: &Value, node: &Node, is_stored: impl Fn(&str) -> bool) -> Rule {
+        let optional_old_self = source["optionalOldSelf"] == true;
+        let environment = self.self_type.clone().map(|self_type| {
+            let old_type = if optional_old_self {
+                Type::optional(self_type.clone())
             } else {
-                declared.clone()
+                self_type.clone()
             };
-            Environment::new().with_variable("self", declared).with_variable("oldSelf", old)
+            Environment::new().with_variable("self", self_type).with_variable("oldSelf", old_type)
         });
-        let compile = |text: &str, prefix: &str, result: &str, otherwise: &str| {
-            let environment = environment.clone().ok_or("the schema does not give this value a type")?;
-            let environment = if is_stored(text) {
-                environment.for_stored_expressions()
-            } else {
-                environment
-            };
-            let program = environment.compile(text).map_err(|error| format!("{prefix}compilation failed: {error}"))?;
-            if program.result_type() == result {
+        let environment_for = |expression: &str| match environment.clone() {
+            None => Err(CompileError::UntypedSchema),
+            Some(environment) if is_stored(expression) => Ok(environment.for_stored_expressions()),
+            Some(environment) => Ok(environment),
+        };
+        let compile_condition = |expression: &str| {
+            let program = environment_for(expression)?.compile(expression).map_err(CompileError::Rule)?;
+            if program.result_type() == "bool" {
                 Ok(program)
             } else {
-                Err(otherwise.to_owned())
+                Err(CompileError::RuleNotBool)
             }
         };
-        let test = compile(source["rule"].text(), "", "bool", "cel expression must evaluate to a bool");
-        let message = source["messageExpression"].as_str().filter(|_| test.is_ok());
-        let field = source["fieldPath"].as_str().and_then(|path| field_path::resolve(path, node, true).ok());
+        let compile_message = |expression: &str| {
+            let program = environment_for(expression)?.compile(expression).map_err(CompileError::Message)?;
+            if program.result_type() == "string" {
+                Ok(program)
+            } else {
+                Err(CompileError::MessageNotString)
+            }
+        };
+
+        let program = compile_condition(source["rule"].text());
+        let message_program = match &program {
+            Ok(_) => source["messageExpression"].as_str().map(compile_message),
+            Err(_) => None,
+        };
+        let resolve = |path| field_path::resolve(path, node, Notation::DotsAndBrackets).ok();
         Rule {
-            message: message.map(|text| {
-                compile(text, "messageExpression ", "string", "messageExpression must evaluate to a string")
-            }),
-            transition: test.as_ref().is_ok_and(|program| program.uses("oldSelf")),
-            test,
-            optional_old,
-            field: field.map(|(name, _)| name),
+            is_transition_rule: program.as_ref().is_ok_and(|program| program.uses("oldSelf")),
+            program,
+            message_program,
+            optional_old_self,
+            field: source["fieldPath"].as_str().and_then(resolve).map(|field| field.name),
         }
-    }
-}
-
-/// The rules' pass over one object.
-pub struct Run {
-    budget: u64,
-    /// Whether a limit has ended it.
-    pub stopped: bool,
-    ratchets: bool,
-    pub errors: FieldErrors,
-    /// The failures of values that have not changed.
-    pub forgiven: FieldErrors,
-}
-
-#[derive(Clone, Copy)]
-struct Spot<'a> {
-    value: &'a Value,
-    past: Option<Past<'a>>,
-    /// The nearest value, this one or one around it, that has a past: if that is unchanged, so is this.
-    anchor: Option<(&'a Value, Past<'a>)>,
-    trail: &'a FieldPath<'a>,
-}
-
-impl<'a> Spot<'a> {
-    fn child(self, value: &'a Value, past: Option<Past<'a>>, trail: &'a FieldPath<'a>) -> Self {
-        Self { value, past, anchor: past.map(|past| (value, past)).or(self.anchor), trail }
     }
 }
 
 impl Node {
+    /// The rules of this schema itself.
     pub fn rules(&self) -> Option<&Rules> {
         self.rules.as_deref()
     }
 
+    /// Whether this schema, or any within it, has rules.
     pub fn has_rules(&self) -> bool {
-        self.holds.rules
+        self.subtree.has_rules
     }
 }
 
-impl Run {
-    pub fn new(ratchets: bool) -> Self {
-        let budget = keelson_cel::REQUEST_BUDGET;
+/// Evaluates rules against one cost budget, and collects their errors.
+pub struct Evaluator {
+    budget: u64,
+    ratchets: bool,
+    /// Set once a cost or time limit has been hit. No rule runs after that.
+    pub stopped: bool,
+    pub errors: FieldErrors,
+    /// The errors of values that have not changed. They become warnings.
+    pub ratcheted: FieldErrors,
+}
+
+/// One part of the validated value, with its schema.
+#[derive(Clone, Copy)]
+struct Cursor<'a> {
+    node: &'a Node,
+    value: &'a Value,
+    old: Option<OldValue<'a>>,
+    /// The innermost value that has an old value, among this one and those around it. If that value is unchanged, so
+    /// is this one.
+    nearest_correlated: Option<(&'a Value, OldValue<'a>)>,
+    path: &'a FieldPath<'a>,
+}
+
+impl<'a> Cursor<'a> {
+    fn child(self, node: &'a Node, value: &'a Value, old: Option<OldValue<'a>>, path: &'a FieldPath<'a>) -> Self {
+        let nearest_correlated = old.map(|old| (value, old)).or(self.nearest_correlated);
+        Self { node, value, old, nearest_correlated, path }
+    }
+
+    fn is_unchanged(self) -> bool {
+        self.nearest_correlated.is_some_and(|(value, old)| old.equals(value))
+    }
+}
+
+impl Evaluator {
+    /// An evaluator for which every failed rule is an error.
+    pub fn strict() -> Self {
         Self {
-            budget,
+            budget: keelson_cel::REQUEST_BUDGET,
+            ratchets: false,
             stopped: false,
-            ratchets,
             errors: FieldErrors::default(),
-            forgiven: FieldErrors::default(),
+            ratcheted: FieldErrors::default(),
         }
     }
 
-    pub fn check(&mut self, node: &Node, value: &Value, old: Option<&Value>, trail: &FieldPath) {
-        let past = old.map(|value| Past { node, value });
-        self.walk(node, Spot { value, past, anchor: past.map(|past| (value, past)), trail });
+    /// An evaluator that puts the failures of unchanged values in `ratcheted`.
+    pub fn ratcheting() -> Self {
+        Self { ratchets: true, ..Self::strict() }
     }
 
-    fn walk(&mut self, node: &Node, spot: Spot) {
-        if !node.holds.rules || spot.value.is_null() {
+    /// Evaluates the rules of `node` and of every schema within it. `old` is the stored value, on an update.
+    pub fn validate(&mut self, node: &Node, value: &Value, old: Option<&Value>, path: &FieldPath) {
+        let old = old.map(|value| OldValue { node, value });
+        self.walk(Cursor { node, value, old, nearest_correlated: old.map(|old| (value, old)), path });
+    }
+
+    fn walk(&mut self, cursor: Cursor) {
+        let node = cursor.node;
+        if !node.has_rules() || cursor.value.is_null() {
             return;
         }
         if let Some(rules) = node.rules() {
-            for (rule, source) in
-                rules.compiled.get_or_init(|| rules.compile(node, |_| true)).iter().zip(&rules.sources)
-            {
+            let compiled = rules.compiled.get_or_init(|| rules.compile(node, |_| true));
+            for (rule, source) in compiled.iter().zip(&rules.sources) {
                 if !self.stopped && !source["rule"].text().trim().is_empty() {
-                    self.apply(rule, source, node, spot);
+                    self.evaluate(rule, source, cursor);
                 }
             }
         }
-        for (name, value) in spot.value.entries() {
-            if let Some((node, trail)) = node.step(name, spot.trail).filter(|(node, _)| node.holds.rules) {
-                let mut child = spot.child(value, spot.past.and_then(|past| past.field(name)), &trail);
-                child
-                    .anchor
-                    .take_if(|_| matches!((spot.trail, name.as_str()), (FieldPath::Root(""), "apiVersion" | "kind")));
-                self.walk(node, child);
+        self.walk_fields(cursor);
+        self.walk_items(cursor);
+    }
+
+    fn walk_fields(&mut self, object: Cursor) {
+        for (name, value) in object.value.entries() {
+            let Some((node, path)) = object.node.field_with_path(name, object.path) else { continue };
+            if !node.has_rules() {
+                continue;
             }
-        }
-        if let Some(node) = node.items().filter(|node| node.holds.rules) {
-            let before = spot.past.and_then(Past::items);
-            for (index, item) in spot.value.items().iter().enumerate() {
-                let past = before.as_ref().and_then(|before| before.find(item));
-                self.walk(node, spot.child(item, past, &FieldPath::Index(spot.trail, index)));
+            let mut field = object.child(node, value, object.old.and_then(|old| old.field(name)), &path);
+            // These two fields change with the version that is requested, so they are never ratcheted.
+            if matches!((object.path, name.as_str()), (FieldPath::Root(""), "apiVersion" | "kind")) {
+                field.nearest_correlated = None;
             }
+            self.walk(field);
         }
     }
 
-    fn apply(&mut self, rule: &Rule, source: &Value, node: &Node, spot: Spot) {
-        let old = spot.past.map(|past| past.value).filter(|old| !old.is_null());
-        if rule.transition && old.is_none() && !rule.optional_old {
+    fn walk_items(&mut self, list: Cursor) {
+        let Some(node) = list.node.items().filter(|node| node.has_rules()) else { return };
+        let old_items = list.old.and_then(OldValue::items);
+        for (index, item) in list.value.items().iter().enumerate() {
+            let old = old_items.as_ref().and_then(|old_items| old_items.find(item));
+            self.walk(list.child(node, item, old, &FieldPath::Index(list.path, index)));
+        }
+    }
+
+    fn evaluate(&mut self, rule: &Rule, source: &Value, cursor: Cursor) {
+        let old = cursor.old.map(|old| old.value).filter(|old| !old.is_null());
+        if rule.is_transition_rule && old.is_none() && !rule.optional_old_self {
             return;
         }
-        let mut bindings = Bindings::new().bind("self", spot.value);
+        let program = match &rule.program {
+            Ok(program) => program,
+            Err(error) => return self.report_unevaluated(cursor, &format!("rule compile error: {error}")),
+        };
+        let mut bindings = Bindings::new().bind("self", cursor.value);
         if let Some(old) = old {
             bindings = bindings.bind("oldSelf", old);
         }
-        let fixed = source["message"].as_str().map(str::trim);
-        let label = fixed.unwrap_or_else(|| source["rule"].text().trim());
-        let trouble = match rule.test.as_ref().map(|program| program.evaluate(&bindings, &mut self.budget)) {
-            Ok(Ok(Value::Bool(true))) => return,
-            Ok(Ok(_)) => {
-                let message = self.computed_message(rule, source, &bindings).or_else(|| fixed.map(str::to_owned));
-                return self.fail(
-                    rule,
-                    source,
-                    node,
-                    spot,
-                    &message.unwrap_or_else(|| format!("failed rule: {label}")),
-                );
-            }
-            Ok(Err(EvaluationError::Failed(why))) if why.starts_with("no such overload") => {
-                format!(
-                    "'{why}': call arguments did not match a supported operator, function or macro signature \
-                     for rule: {label}"
-                )
-            }
-            Ok(Err(EvaluationError::Failed(why))) => format!("{why} evaluating rule: {label}"),
-            Ok(Err(limit)) => self.stop(&limit, "rule", label),
-            Err(why) => format!("rule compile error: {why}"),
-        };
-        self.errors.invalid(spot.trail.to_string_or_nil(), node.kind(), &trouble);
-    }
 
-    fn stop(&mut self, limit: &EvaluationError, what: &str, label: &str) -> String {
-        self.stopped = true;
-        match limit {
-            EvaluationError::CostLimit => {
-                format!(
-                    "'{limit}': no further validation rules will be run due to call cost exceeds limit \
-                     for {what}: {label}"
-                )
+        let fixed_message = source["message"].as_str().map(str::trim);
+        let label = fixed_message.unwrap_or_else(|| source["rule"].text().trim());
+        match program.evaluate(&bindings, &mut self.budget) {
+            Ok(Value::Bool(true)) => {}
+            Ok(_) => {
+                let message = self
+                    .evaluate_message(rule, source, &bindings)
+                    .or_else(|| fixed_message.map(str::to_owned))
+                    .unwrap_or_else(|| format!("failed rule: {label}"));
+                self.report_failure(rule, source, cursor, &message);
             }
-            _ => limit.to_string(),
+            Err(EvaluationError::Failed(cause)) if cause.starts_with("no such overload") => {
+                let detail = format!(
+                    "'{cause}': call arguments did not match a supported operator, function or macro signature \
+                     for rule: {label}"
+                );
+                self.report_unevaluated(cursor, &detail);
+            }
+            Err(EvaluationError::Failed(cause)) => {
+                self.report_unevaluated(cursor, &format!("{cause} evaluating rule: {label}"));
+            }
+            Err(limit) => {
+                let detail = self.stop(&limit, "rule", label);
+                self.report_unevaluated(cursor, &detail);
+            }
         }
     }
 
-    fn computed_message<'a>(&mut self, rule: &'a Rule, source: &Value, bindings: &Bindings<'a>) -> Option<String> {
-        match rule.message.as_ref()?.as_ref().ok()?.evaluate(bindings, &mut self.budget) {
+    /// Returns `None` if the rule has no `messageExpression`, or if that yields no usable message.
+    fn evaluate_message<'a>(&mut self, rule: &'a Rule, source: &Value, bindings: &Bindings<'a>) -> Option<String> {
+        let Some(Ok(program)) = &rule.message_program else { return None };
+        match program.evaluate(bindings, &mut self.budget) {
             Ok(message) => {
                 let message = message.text().trim();
-                ((1..=MAX_MESSAGE_BYTES).contains(&message.len()) && !message.contains('\n'))
-                    .then(|| message.to_owned())
+                let is_usable = (1..=MAX_MESSAGE_BYTES).contains(&message.len()) && !message.contains('\n');
+                is_usable.then(|| message.to_owned())
             }
             Err(EvaluationError::Failed(_)) => None,
             Err(limit) => Some(self.stop(&limit, "messageExpression", source["messageExpression"].text())),
         }
     }
 
-    fn fail(&mut self, rule: &Rule, source: &Value, node: &Node, spot: Spot, message: &str) {
-        // A pass that was cut short is never forgiven, since the rules after it have not run.
-        let forgivable = self.ratchets && !rule.transition && !self.stopped;
-        let forgiven = forgivable && spot.anchor.is_some_and(|(value, past)| past.unchanged(value));
-        let errors = if forgiven { &mut self.forgiven } else { &mut self.errors };
-        let field = rule
-            .field
-            .as_ref()
-            .map_or(*spot.trail, |name| FieldPath::Field(spot.trail, name))
-            .to_string_or_nil();
+    /// Ends the evaluation because the expression in the rule's field `key` hit `limit`. Returns the error's message.
+    fn stop(&mut self, limit: &EvaluationError, key: &str, label: &str) -> String {
+        self.stopped = true;
+        match limit {
+            EvaluationError::CostLimit => format!(
+                "'{limit}': no further validation rules will be run due to call cost exceeds limit for {key}: {label}"
+            ),
+            _ => limit.to_string(),
+        }
+    }
+
+    /// Reports a rule that gave no result. Such an error is never ratcheted.
+    fn report_unevaluated(&mut self, cursor: Cursor, detail: &str) {
+        self.errors.invalid(cursor.path.to_string_or_nil(), cursor.node.type_name(), detail);
+    }
+
+    /// Reports a rule that evaluated to false.
+    fn report_failure(&mut self, rule: &Rule, source: &Value, cursor: Cursor, message: &str) {
+        // Once evaluation has stopped nothing is ratcheted, or the object would pass without its remaining rules.
+        let is_ratcheted = self.ratchets && !rule.is_transition_rule && !self.stopped && cursor.is_unchanged();
+        let errors = if is_ratcheted { &mut self.ratcheted } else { &mut self.errors };
+        let field = match &rule.field {
+            Some(name) => FieldPath::Field(cursor.path, name).to_string_or_nil(),
+            None => cursor.path.to_string_or_nil(),
+        };
         match source["reason"].text() {
             "FieldValueForbidden" => errors.forbidden(field, message),
             "FieldValueRequired" => errors.required(field, message),
-            "FieldValueDuplicate" => errors.duplicate(field, node.kind()),
-            _ => errors.invalid(field, node.kind(), message),
+            "FieldValueDuplicate" => errors.duplicate(field, cursor.node.type_name()),
+            _ => errors.invalid(field, cursor.node.type_name(), message),
         }
     }
 }

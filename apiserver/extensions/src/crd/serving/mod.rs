@@ -1,4 +1,6 @@
-//! Keeps what an API server serves in step with the stored definitions. Every server runs this, and none leads.
+//! Keeps what an API server serves in step with the stored definitions.
+//!
+//! Every server does this work for itself: there is no leader election.
 
 mod cleanup;
 mod follower;
@@ -19,19 +21,22 @@ use serde_json::Value;
 use crate::crd::definition::{API_VERSION, PLURAL};
 use follower::Follower;
 
-/// As a [`CommitHook`], it keeps new objects out of a definition that is being deleted.
+/// Serves the custom resources. As a [`CommitHook`], it also refuses new objects of a definition that is being deleted.
 pub struct Definitions {
     webhooks: Arc<WebhookClient>,
-    /// For each definition, a revision at which it was not being deleted. This spares a create from parsing it.
-    open: RwLock<HashMap<String, Revision>>,
+    /// For each definition, a revision at which it was not being deleted. This saves a create from parsing the
+    /// definition's metadata.
+    not_terminating: RwLock<HashMap<String, Revision>>,
 }
 
 impl Definitions {
+    /// `webhooks` is the client for conversion webhooks.
     pub fn new(webhooks: Arc<WebhookClient>) -> Self {
-        Self { webhooks, open: RwLock::default() }
+        Self { webhooks, not_terminating: RwLock::default() }
     }
 
-    /// Serves what the filled cache holds before it returns. The future goes on from there until the registry stops.
+    /// Serves the definitions that are in the cache before it returns. The returned future follows their changes until
+    /// the registry stops.
     pub fn start(self: &Arc<Self>, registry: &Arc<Registry>) -> impl Future<Output = ()> + Send + use<> {
         let follower = Follower::new(Arc::clone(self), Arc::clone(registry));
         async move {
@@ -41,8 +46,8 @@ impl Definitions {
         }
     }
 
-    fn is_open(&self, definition: &Entry) -> bool {
-        self.open.read().get(definition.name()) == Some(&definition.revision)
+    fn accepts_creates(&self, definition: &Entry) -> bool {
+        self.not_terminating.read().get(definition.name()) == Some(&definition.revision)
             || serde_json::from_slice::<Value>(definition.metadata_json())
                 .is_ok_and(|metadata| metadata["deletionTimestamp"].is_null())
     }
@@ -53,7 +58,7 @@ impl CommitHook for Definitions {
         kind.built_in_schema().is_none()
     }
 
-    /// The create is stored only if the definition has not changed since, so no object outlives its definition.
+    /// Guards a create with the definition's revision, so that no object can outlive its definition.
     fn plan<'a>(&'a self, attempt: &'a Attempt<'a>, _object: &'a mut Value) -> HookFuture<'a> {
         Box::pin(async move {
             if attempt.operation != Operation::Create {
@@ -62,7 +67,7 @@ impl CommitHook for Definitions {
             let name = format!("{}.{}", attempt.resource.names.plural, attempt.resource.group());
             let definitions = attempt.catalog().resource(API_VERSION, PLURAL).ok_or_else(Status::no_route)?;
             let definition = definitions.cached("", &name)?.ok_or_else(Status::no_route)?;
-            if !self.is_open(&definition) {
+            if !self.accepts_creates(&definition) {
                 return Err(attempt.forbidden("create not allowed while custom resource definition is terminating"));
             }
             attempt.batch.guard(&definitions, "", &name, definition.revision);

@@ -9,89 +9,133 @@ use crate::crd::definition::approval::Approval;
 use crate::crd::definition::conditions::{self, APPROVED, ESTABLISHED, NAMES_ACCEPTED, TERMINATING};
 use crate::crd::definition::{CLEANUP_FINALIZER, conversion};
 
-/// Each with the reason for a conflict, and whether it names a kind. Kinds and resources do not conflict.
-const NAMES: [(&str, &str, bool); 5] = [
-    ("plural", "PluralConflict", false),
-    ("singular", "SingularConflict", false),
-    ("shortNames", "ShortNamesConflict", false),
-    ("kind", "KindConflict", true),
-    ("listKind", "ListKindConflict", true),
+/// Kinds conflict only with kinds, and the names of resources only with each other.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum NameClass {
+    Resource,
+    Kind,
+}
+
+/// A field of `spec.names` that must be unique within the group.
+struct NameField {
+    key: &'static str,
+    class: NameClass,
+    conflict_reason: &'static str,
+}
+
+const NAME_FIELDS: [NameField; 5] = [
+    NameField { key: "plural", class: NameClass::Resource, conflict_reason: "PluralConflict" },
+    NameField { key: "singular", class: NameClass::Resource, conflict_reason: "SingularConflict" },
+    NameField { key: "shortNames", class: NameClass::Resource, conflict_reason: "ShortNamesConflict" },
+    NameField { key: "kind", class: NameClass::Kind, conflict_reason: "KindConflict" },
+    NameField { key: "listKind", class: NameClass::Kind, conflict_reason: "ListKindConflict" },
 ];
 
-/// The names that the definitions of one group hold, each with whether it is a kind's.
+/// The accepted names of the definitions in one group.
 #[derive(Default)]
-pub struct Taken(HashSet<(bool, String)>);
+pub struct UsedNames(HashSet<(NameClass, String)>);
 
-impl Taken {
+impl UsedNames {
+    /// Adds a definition's `status.acceptedNames`.
     pub fn add(&mut self, accepted: &Value) {
-        for (key, _, is_kind) in NAMES {
-            self.0.extend(words(&accepted[key]).map(|word| (is_kind, word.to_owned())));
+        for field in NAME_FIELDS {
+            self.0.extend(names_in(&accepted[field.key]).map(|name| (field.class, name.to_owned())));
         }
+    }
+
+    fn contains(&self, class: NameClass, name: &str) -> bool {
+        self.0.contains(&(class, name.to_owned()))
     }
 }
 
-fn words(value: &Value) -> impl Iterator<Item = &str> {
-    value.as_str().into_iter().chain(value.items().iter().map(Value::text))
+/// Why the condition `NamesAccepted` is false.
+struct Conflict {
+    reason: &'static str,
+    message: String,
 }
 
+/// Whether a definition has been deleted, and is kept until its objects are gone.
 pub fn awaits_cleanup(definition: &Value) -> bool {
     let metadata = &definition["metadata"];
     !metadata["deletionTimestamp"].is_null()
         && metadata["finalizers"].items().iter().any(|name| name == CLEANUP_FINALIZER)
 }
 
-/// Adds the names that it grants to `taken`.
-pub fn wanted(definition: &Value, taken: &mut Taken) -> Value {
+/// The status that `definition` should have. The names that it accepts are added to `used`.
+pub fn desired(definition: &Value, used: &mut UsedNames) -> Value {
     let mut status = definition["status"].clone();
     status.set_default("acceptedNames", json!({}));
-    let conflict = grant(&definition["spec"]["names"], &mut status["acceptedNames"], taken);
-    taken.add(&status["acceptedNames"]);
-    let established = conditions::holds(&status, ESTABLISHED);
-    let mut set = |name, holds, reason: &str, message: &str| conditions::set(&mut status, name, holds, reason, message);
+    let conflict = accept_names(&definition["spec"]["names"], &mut status["acceptedNames"], used);
+    used.add(&status["acceptedNames"]);
     match &conflict {
-        Some((reason, message)) => set(NAMES_ACCEPTED, false, reason, message),
-        None => set(NAMES_ACCEPTED, true, "NoConflicts", "no conflicts found"),
+        Some(Conflict { reason, message }) => conditions::set(&mut status, NAMES_ACCEPTED, false, reason, message),
+        None => conditions::set(&mut status, NAMES_ACCEPTED, true, "NoConflicts", "no conflicts found"),
     }
-    match conflict {
-        _ if established => {}
-        Some(_) => set(ESTABLISHED, false, "NotAccepted", "not all names are accepted"),
-        None if conversion::has_bad_bundle(&definition["spec"]["conversion"]) => {
-            set(ESTABLISHED, false, "InvalidCABundle", "The conversion webhook CABundle is invalid");
-        }
-        None => set(ESTABLISHED, true, "InitialNamesAccepted", "the initial names have been accepted"),
+
+    // A definition that has been established stays so, whatever conflicts come later.
+    if !conditions::is_true(&status, ESTABLISHED) {
+        let (is_established, reason, message) = if conflict.is_some() {
+            (false, "NotAccepted", "not all names are accepted")
+        } else if conversion::has_invalid_ca_bundle(&definition["spec"]["conversion"]) {
+            (false, "InvalidCABundle", "The conversion webhook CABundle is invalid")
+        } else {
+            (true, "InitialNamesAccepted", "the initial names have been accepted")
+        };
+        conditions::set(&mut status, ESTABLISHED, is_established, reason, message);
     }
-    let has = |name: &str, reason: &str| {
-        let all = definition["status"]["conditions"].items();
-        all.iter().any(|condition| condition["type"] == name && condition["reason"] == reason)
-    };
-    // A refusal that kube-apiserver has worded stays, or the two would overwrite each other for ever.
-    if let Some(approval) = Approval::of(definition) {
-        let (reason, message) = approval.explain(definition);
-        if approval == Approval::Approved || !has(APPROVED, reason) {
-            set(APPROVED, approval == Approval::Approved, reason, &message);
-        }
-    }
-    if awaits_cleanup(definition) && has(TERMINATING, "InstanceDeletionPending") {
-        set(TERMINATING, true, "InstanceDeletionInProgress", "CustomResource deletion is in progress");
-    } else if !awaits_cleanup(definition) && conditions::holds(&definition["status"], TERMINATING) {
-        set(TERMINATING, false, "InstanceDeletionCompleted", "removed all instances");
-    }
+    set_approval_condition(definition, &mut status);
+    set_terminating_condition(definition, &mut status);
     status
 }
 
-/// Accepts each name that is free or already its own. Gives the reason and the message of the last conflict.
-fn grant(asked: &Value, accepted: &mut Value, taken: &Taken) -> Option<(&'static str, String)> {
+fn set_approval_condition(definition: &Value, status: &mut Value) {
+    let Some(approval) = Approval::of(definition) else { return };
+    let is_approved = approval == Approval::Approved;
+    // A refusal with the same reason keeps its message. If kube-apiserver has worded it differently, the two servers
+    // would otherwise overwrite each other for ever.
+    if is_approved || !has_reason(status, APPROVED, approval.reason()) {
+        conditions::set(status, APPROVED, is_approved, approval.reason(), &approval.message(definition));
+    }
+}
+
+fn set_terminating_condition(definition: &Value, status: &mut Value) {
+    if awaits_cleanup(definition) {
+        if has_reason(status, TERMINATING, "InstanceDeletionPending") {
+            let message = "CustomResource deletion is in progress";
+            conditions::set(status, TERMINATING, true, "InstanceDeletionInProgress", message);
+        }
+    } else if conditions::is_true(status, TERMINATING) {
+        conditions::set(status, TERMINATING, false, "InstanceDeletionCompleted", "removed all instances");
+    }
+}
+
+fn has_reason(status: &Value, condition_type: &str, reason: &str) -> bool {
+    let conditions = status["conditions"].items();
+    conditions
+        .iter()
+        .any(|condition| condition["type"] == condition_type && condition["reason"] == reason)
+}
+
+/// Accepts each requested field whose names are all free or already the definition's own. Returns the last conflict.
+fn accept_names(requested: &Value, accepted: &mut Value, used: &UsedNames) -> Option<Conflict> {
     let mut conflict = None;
-    for (key, reason, is_kind) in NAMES {
-        let own: HashSet<_> = words(&accepted[key]).collect();
-        let used =
-            words(&asked[key]).filter(|word| !own.contains(word) && taken.0.contains(&(is_kind, (*word).to_owned())));
-        match &used.map(|word| format!("{word:?} is already in use")).collect::<Vec<_>>()[..] {
-            [] => accepted.set(key, asked[key].clone()),
-            [one] => conflict = Some((reason, one.clone())),
-            several => conflict = Some((reason, format!("[{}]", several.join(", ")))),
+    for NameField { key, class, conflict_reason: reason } in NAME_FIELDS {
+        let own: HashSet<_> = names_in(&accepted[key]).collect();
+        let messages: Vec<_> = names_in(&requested[key])
+            .filter(|name| !own.contains(name) && used.contains(class, name))
+            .map(|name| format!("{name:?} is already in use"))
+            .collect();
+        match &messages[..] {
+            [] => accepted.set(key, requested[key].clone()),
+            [message] => conflict = Some(Conflict { reason, message: message.clone() }),
+            _ => conflict = Some(Conflict { reason, message: format!("[{}]", messages.join(", ")) }),
         }
     }
-    accepted.set("categories", asked["categories"].clone());
+    accepted.set("categories", requested["categories"].clone());
     conflict
+}
+
+/// The names in a field that holds either one name or a list of them.
+fn names_in(field: &Value) -> impl Iterator<Item = &str> {
+    field.as_str().into_iter().chain(field.items().iter().map(Value::text))
 }

@@ -7,152 +7,223 @@ use keelson_kinds::common::{self, FieldRef};
 use keelson_model::ValueExt;
 use keelson_model::status::{FieldErrors, Status};
 use keelson_registry::HookFuture;
-use keelson_resources::services::WebhookClient;
+use keelson_resources::services::{WebhookClient, WebhookError};
 use keelson_storage::{Catalog, Converter};
 use serde_json::{Value, json};
 
+use crate::crd::definition::API_VERSION;
 use crate::crd::definition::conversion::review_version;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// A call ends with the object that takes it past this size, which keeps answers within what the client reads.
-const CALL_BYTES: usize = 1 << 20;
+/// A batch ends with the object that takes it past this size, so that responses stay within what the client reads.
+const BATCH_BYTES: usize = 1 << 20;
 
+/// The conversion webhook of one definition.
 pub struct Webhook {
-    client: Value,
-    /// The `apiVersion` of ConversionReview.
-    review: String,
-    webhooks: Arc<WebhookClient>,
+    client_config: Value,
+    /// The `apiVersion` of the ConversionReview that is sent.
+    review_api_version: String,
+    client: Arc<WebhookClient>,
+    /// Resolves the webhook's service. It is weak because the catalog owns this converter.
     catalog: Weak<Catalog>,
 }
 
-impl Webhook {
-    pub fn new(conversion: &Value, webhooks: Arc<WebhookClient>, catalog: Weak<Catalog>) -> Self {
-        let review = format!("apiextensions.k8s.io/{}", review_version(conversion).unwrap_or("v1"));
-        Self { client: conversion["webhook"]["clientConfig"].clone(), review, webhooks, catalog }
+/// Why a call failed. Each message completes the sentence "conversion webhook for KIND".
+///
+/// Text that comes from the webhook is cut short in these messages.
+#[derive(Debug, thiserror::Error)]
+enum CallError {
+    #[error("failed: the server is stopping")]
+    Stopping,
+    #[error("failed: {0}")]
+    Request(WebhookError),
+    #[error("failed: expected webhook response of {expected}, got {actual}")]
+    WrongReviewType { expected: String, actual: String },
+    #[error("failed: no response provided")]
+    NoResponse,
+    #[error("failed: expected response.uid={expected}, got \"{actual:.256}\"")]
+    WrongUid { expected: Value, actual: String },
+    #[error("failed: response.result.status was '{status:.256}', not 'Success'")]
+    NotSuccess { status: String },
+    #[error("failed: {message:.4000}")]
+    Refused { message: String },
+    #[error("returned {actual} objects, expected {expected}")]
+    WrongCount { expected: usize, actual: usize },
+    #[error("returned invalid {}: {error}", .error.subject_when_alone())]
+    InvalidObject { error: ObjectError },
+    #[error("returned invalid {} at index {index}: {error}", .error.subject_in_list())]
+    InvalidItem { index: usize, error: ObjectError },
+}
+
+/// What is wrong with one converted object.
+#[derive(Debug, thiserror::Error)]
+enum ObjectError {
+    #[error("invalid {field} (expected {expected}, received {actual:.256})")]
+    WrongType { field: &'static str, expected: String, actual: String },
+    #[error("must have the same {field}: {expected} != {actual:.256}")]
+    ChangedIdentity { field: &'static str, expected: String, actual: String },
+    #[error("metadata.{field} must be a map of strings")]
+    NotStringMap { field: &'static str },
+    #[error("metadata.{field}: {message}")]
+    InvalidMap { field: &'static str, message: String },
+}
+
+/// Upstream words the errors of a single object differently from those of a list's items.
+impl ObjectError {
+    fn subject_when_alone(&self) -> &'static str {
+        match self {
+            Self::WrongType { .. } => "object at index 0",
+            Self::ChangedIdentity { .. } => "object",
+            Self::NotStringMap { .. } | Self::InvalidMap { .. } => "metadata",
+        }
     }
 
-    /// `Err` completes the sentence "conversion webhook for KIND".
-    async fn call(&self, objects: Vec<Value>, api_version: &str) -> Result<Vec<Value>, String> {
-        let catalog = self.catalog.upgrade().ok_or("failed: the server is stopping")?;
+    fn subject_in_list(&self) -> &'static str {
+        match self {
+            Self::WrongType { .. } | Self::ChangedIdentity { .. } => "converted object",
+            Self::NotStringMap { .. } | Self::InvalidMap { .. } => "metadata in object",
+        }
+    }
+}
+
+impl Webhook {
+    /// `conversion` is the definition's `spec.conversion`.
+    pub fn new(conversion: &Value, client: Arc<WebhookClient>, catalog: Weak<Catalog>) -> Self {
+        Self {
+            client_config: conversion["webhook"]["clientConfig"].clone(),
+            review_api_version: format!("apiextensions.k8s.io/{}", review_version(conversion).unwrap_or("v1")),
+            client,
+            catalog,
+        }
+    }
+
+    async fn call(&self, objects: Vec<Value>, api_version: &str) -> Result<Vec<Value>, CallError> {
+        let catalog = self.catalog.upgrade().ok_or(CallError::Stopping)?;
         let request = json!({"uid": uuid::Uuid::new_v4().to_string(), "desiredAPIVersion": api_version});
-        let mut review = json!({"apiVersion": self.review, "kind": "ConversionReview", "request": request});
+        let mut review = json!({"apiVersion": self.review_api_version, "kind": "ConversionReview", "request": request});
         review["request"].set("objects", objects);
-        let answer = self.webhooks.post(&catalog, &self.client, &review, TIMEOUT).await;
-        converted(&review, answer.map_err(|why| format!("failed: {why}"))?)
+        let answer = self.client.post(&catalog, &self.client_config, &review, TIMEOUT).await;
+        read_response(&review, answer.map_err(CallError::Request)?)
     }
 }
 
 impl Converter for Webhook {
     fn convert<'a>(&'a self, objects: Vec<Value>, api_version: &'a str) -> HookFuture<'a, Vec<Value>> {
         Box::pin(async move {
-            let mut done = Vec::with_capacity(objects.len());
-            let mut waiting = objects.into_iter();
-            while let Some(first) = waiting.next() {
-                let subject = format!("{}, Kind={}", first["apiVersion"].text(), first["kind"].text());
+            let mut converted = Vec::with_capacity(objects.len());
+            let mut remaining = objects.into_iter();
+            while let Some(first) = remaining.next() {
+                let kind = format!("{}, Kind={}", first["apiVersion"].text(), first["kind"].text());
+                // The first object is not measured, which saves encoding it when it is the only one.
                 let mut batch = vec![first];
                 let mut bytes = 0;
-                while let Some(next) = (bytes < CALL_BYTES).then(|| waiting.next()).flatten() {
-                    bytes += next.to_string().len();
-                    batch.push(next);
+                while bytes < BATCH_BYTES
+                    && let Some(object) = remaining.next()
+                {
+                    bytes += object.to_string().len();
+                    batch.push(object);
                 }
-                let failed = |why| Status::internal(format!("conversion webhook for {subject} {why}"));
-                done.append(&mut self.call(batch, api_version).await.map_err(failed)?);
+                match self.call(batch, api_version).await {
+                    Ok(objects) => converted.extend(objects),
+                    Err(error) => return Err(Status::internal(format!("conversion webhook for {kind} {error}"))),
+                }
             }
-            Ok(done)
+            Ok(converted)
         })
     }
 }
 
-fn converted(review: &Value, mut answer: Value) -> Result<Vec<Value>, String> {
-    check_answer(review, &answer).map_err(|why| format!("failed: {why}"))?;
-    let request = &review["request"];
-    let originals = request["objects"].items();
+/// Validates the webhook's `answer` to `review`, and returns the converted objects.
+fn read_response(review: &Value, mut answer: Value) -> Result<Vec<Value>, CallError> {
+    validate_envelope(review, &answer)?;
+    let api_version = review["request"]["desiredAPIVersion"].text();
+    let originals = review["request"]["objects"].items();
     let mut objects = answer["response"].take_field("convertedObjects");
     if objects.items().len() != originals.len() {
-        return Err(format!("returned {} objects, expected {}", objects.items().len(), originals.len()));
+        return Err(CallError::WrongCount { expected: originals.len(), actual: objects.items().len() });
     }
-    let mut adopted = Vec::with_capacity(originals.len());
+
+    let mut converted = Vec::with_capacity(originals.len());
     for (index, (object, original)) in objects.items_mut().iter_mut().zip(originals).enumerate() {
-        // Upstream words the faults of one object and of a list's items differently.
-        let place = |alone: &str, in_list: &str| match originals.len() {
-            1 => format!("returned invalid {alone}"),
-            _ => format!("returned invalid {in_list} at index {index}"),
-        };
-        check_type(object, original, request["desiredAPIVersion"].text())
-            .map_err(|why| format!("{}: {why}", place("object at index 0", "converted object")))?;
-        check_identity(object, original).map_err(|why| format!("{}: {why}", place("object", "converted object")))?;
-        let object = adopt(object.take(), original);
-        adopted.push(object.map_err(|why| format!("{}: {why}", place("metadata", "metadata in object")))?);
+        match accept_object(object.take(), original, api_version) {
+            Ok(object) => converted.push(object),
+            Err(error) if originals.len() == 1 => return Err(CallError::InvalidObject { error }),
+            Err(error) => return Err(CallError::InvalidItem { index, error }),
+        }
     }
-    Ok(adopted)
+    Ok(converted)
 }
 
-/// An answer in `v1beta1` need not echo the request.
-fn check_answer(review: &Value, answer: &Value) -> Result<(), String> {
-    let must_echo = review["apiVersion"] == crate::crd::definition::API_VERSION;
+fn validate_envelope(review: &Value, answer: &Value) -> Result<(), CallError> {
+    // An answer in `v1beta1` need not echo the type and the UID of the request.
+    let must_echo = review["apiVersion"] == API_VERSION;
     let type_of = |review: &Value| format!("{:.256}, Kind={:.256}", review["apiVersion"].text(), review["kind"].text());
     if must_echo && type_of(answer) != type_of(review) {
-        return Err(format!("expected webhook response of {}, got {}", type_of(review), type_of(answer)));
+        return Err(CallError::WrongReviewType { expected: type_of(review), actual: type_of(answer) });
     }
     let response = &answer["response"];
     if !response.is_object() {
-        return Err("no response provided".to_owned());
+        return Err(CallError::NoResponse);
     }
     let uid = &review["request"]["uid"];
     if must_echo && response["uid"] != *uid {
-        return Err(format!("expected response.uid={uid}, got \"{:.256}\"", response["uid"].text()));
+        return Err(CallError::WrongUid { expected: uid.clone(), actual: response["uid"].text().to_owned() });
     }
     match (response["result"]["status"].text(), response["result"]["message"].text()) {
         ("Success", _) => Ok(()),
-        (status, "") => Err(format!("response.result.status was '{status:.256}', not 'Success'")),
-        (_, message) => Err(format!("{message:.4000}")),
+        (status, "") => Err(CallError::NotSuccess { status: status.to_owned() }),
+        (_, message) => Err(CallError::Refused { message: message.to_owned() }),
     }
 }
 
-fn check_type(object: &Value, original: &Value, api_version: &str) -> Result<(), String> {
-    for (name, key, expected) in
-        [("groupVersion", "apiVersion", api_version), ("kind", "kind", original["kind"].text())]
-    {
-        if object[key] != expected {
-            return Err(format!("invalid {name} (expected {expected}, received {:.256})", object[key].text()));
-        }
-    }
-    Ok(())
-}
-
-fn check_identity(object: &Value, original: &Value) -> Result<(), String> {
-    for (name, key) in [("name", "name"), ("namespace", "namespace"), ("UID", "uid")] {
+/// Validates a converted object, and restores its original metadata except for the labels and the annotations.
+fn accept_object(mut object: Value, original: &Value, api_version: &str) -> Result<Value, ObjectError> {
+    validate_type("groupVersion", api_version, &object["apiVersion"])?;
+    validate_type("kind", original["kind"].text(), &object["kind"])?;
+    for (field, key) in [("name", "name"), ("namespace", "namespace"), ("UID", "uid")] {
         let expected = original["metadata"][key].text();
-        let given = object["metadata"][key].text();
-        if given != expected {
-            return Err(format!("must have the same {name}: {expected} != {given:.256}"));
+        let actual = object["metadata"][key].text();
+        if actual != expected {
+            return Err(ObjectError::ChangedIdentity { field, expected: expected.into(), actual: actual.into() });
         }
     }
-    Ok(())
-}
 
-/// Of the metadata, only changes to labels and annotations are taken.
-fn adopt(mut object: Value, original: &Value) -> Result<Value, String> {
-    let mut given = object.take_field("metadata");
+    let mut returned = object.take_field("metadata");
     let mut metadata = original["metadata"].clone();
-    for (key, check) in [
-        ("labels", common::validate_labels as fn(FieldRef, &mut FieldErrors)),
-        ("annotations", common::validate_annotations),
-    ] {
-        let map = given.take_field(key);
-        let mut errors = FieldErrors::default();
-        if map != metadata[key] {
-            check(FieldRef::new(&map, key), &mut errors);
-        }
-        if !(map.is_null() || map.is_object() && map.entries().all(|(_, value)| value.is_string())) {
-            return Err(format!("metadata.{key} must be a map of strings"));
-        } else if let Some(cause) = errors.items().first() {
-            return Err(format!("metadata.{key}: {}", cause["message"].text()));
-        }
-        metadata.set(key, map);
-    }
+    move_map("labels", common::validate_labels, &mut returned, &mut metadata)?;
+    move_map("annotations", common::validate_annotations, &mut returned, &mut metadata)?;
     object.set("metadata", metadata);
     Ok(object)
+}
+
+fn validate_type(field: &'static str, expected: &str, actual: &Value) -> Result<(), ObjectError> {
+    if actual == expected {
+        return Ok(());
+    }
+    Err(ObjectError::WrongType { field, expected: expected.to_owned(), actual: actual.text().to_owned() })
+}
+
+/// Moves the labels or the annotations from the metadata that the webhook `returned`, validating them if they changed.
+fn move_map(
+    field: &'static str,
+    validate: fn(FieldRef, &mut FieldErrors),
+    returned: &mut Value,
+    metadata: &mut Value,
+) -> Result<(), ObjectError> {
+    let map = returned.take_field(field);
+    let is_string_map = map.is_object() && map.entries().all(|(_, value)| value.is_string());
+    if !map.is_null() && !is_string_map {
+        return Err(ObjectError::NotStringMap { field });
+    }
+    if map != metadata[field] {
+        let mut errors = FieldErrors::default();
+        validate(FieldRef::new(&map, field), &mut errors);
+        if let Some(cause) = errors.items().first() {
+            return Err(ObjectError::InvalidMap { field, message: cause["message"].text().to_owned() });
+        }
+    }
+    metadata.set(field, map);
+    Ok(())
 }
 
 #[cfg(test)]
@@ -162,14 +233,13 @@ mod tests {
     #[test]
     fn an_answer_may_change_labels_but_not_identity() {
         let object = |version, metadata| json!({"apiVersion": version, "kind": "K", "metadata": metadata});
-        let api_version = crate::crd::definition::API_VERSION;
-        let head = |key: &str, body| json!({"apiVersion": api_version, "kind": "ConversionReview", key: body});
+        let head = |key: &str, body| json!({"apiVersion": API_VERSION, "kind": "ConversionReview", key: body});
         let objects = [object("g/v1", json!({"name": "a", "generation": 3}))];
         let review = head("request", json!({"uid": "u", "desiredAPIVersion": "g/v2", "objects": objects}));
         let good = object("g/v2", json!({"name": "a", "generation": 9, "labels": {"k": "v"}}));
         let answer = head("response", json!({"uid": "u", "result": {"status": "Success"}, "convertedObjects": [good]}));
         let expected = object("g/v2", json!({"name": "a", "generation": 3, "labels": {"k": "v"}}));
-        assert_eq!(converted(&review, answer.clone()), Ok(vec![expected]));
+        assert_eq!(read_response(&review, answer.clone()).unwrap(), [expected]);
         for (pointer, wrong) in [
             ("/kind", json!("Other")),
             ("/response/uid", json!("other")),
@@ -183,7 +253,7 @@ mod tests {
         ] {
             let mut answer = answer.clone();
             *answer.pointer_mut(pointer).unwrap() = wrong;
-            assert!(converted(&review, answer).is_err(), "{pointer}");
+            assert!(read_response(&review, answer).is_err(), "{pointer}");
         }
     }
 }
