@@ -7,6 +7,7 @@ use http_body_util::Full;
 use keelson_auth::authn::Signer;
 use keelson_controllers::{Selection, Settings};
 use keelson_model::user::{MASTERS, User};
+use keelson_text::flags::GoStyle;
 
 use crate::Error;
 use crate::api::{Api, Origin};
@@ -14,36 +15,43 @@ use crate::api::{Api, Origin};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Controllers")]
 pub struct ControllerFlags {
-    /// Run the controllers of `keelson up`, which are otherwise left to a controller manager
+    /// Run the built-in controllers in this process, as `keelson up` does, instead of leaving them to a controller
+    /// manager
     #[arg(long, env = "KEELSON_CONTROLLERS", value_parser = clap::builder::FalseyValueParser::new())]
     keelson_controllers: bool,
     #[command(flatten)]
     selection: Selection,
-    /// What they publish in each namespace as kube-root-ca.crt [default: the server's certificate]
-    #[arg(long, value_name = "FILE")]
+    /// The certificates that the built-in controllers publish in each namespace as kube-root-ca.crt [default: the
+    /// server's certificate]
+    #[arg(long, file())]
     root_ca_file: Option<PathBuf>,
 }
 
 impl ControllerFlags {
-    /// `None` if they are not to run.
+    /// Returns `None` if the controllers are not to run. `cert_file` is the server's own certificate.
     pub fn settings(&self, cert_file: &Path, signing_key: Option<&Path>) -> Result<Option<Settings>, Error> {
         if !self.keelson_controllers {
             return Ok(None);
         }
-        let file = self.root_ca_file.as_deref().unwrap_or(cert_file);
-        // Only the certificates: the same file may hold the server's key.
-        let certificates = keelson_api::tls::read_certificates(file).map_err(Error::new)?;
-        let blocks: Vec<_> = certificates.iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
-        let root_ca = pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF));
-        let signer = signing_key.map(Signer::read).transpose().map_err(Error::new)?.map(
-            |signer| -> keelson_controllers::Signer {
-                Arc::new(move |claims| signer.sign(claims).ok_or_else(|| "a token cannot be signed".to_owned()))
-            },
-        );
+        let root_ca = read_certificates_as_pem(self.root_ca_file.as_deref().unwrap_or(cert_file))?;
+        let signer = signing_key.map(read_token_signer).transpose()?;
         Ok(Some(Settings { selection: self.selection.clone(), root_ca, signer }))
     }
 }
 
+/// Encodes only the file's certificates again, because the same file may hold the server's private key.
+fn read_certificates_as_pem(path: &Path) -> Result<String, Error> {
+    let certificates = keelson_api::tls::read_certificates(path).map_err(Error::RootCa)?;
+    let blocks: Vec<_> = certificates.iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
+    Ok(pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF)))
+}
+
+fn read_token_signer(key_file: &Path) -> Result<keelson_controllers::Signer, Error> {
+    let signer = Signer::read(key_file).map_err(Error::Authentication)?;
+    Ok(Arc::new(move |claims| signer.sign(claims).ok_or_else(|| "a token cannot be signed".to_owned())))
+}
+
+/// Runs the controllers as a member of `system:masters`, until the future is dropped.
 pub async fn run(api: Arc<Api>, settings: Settings) {
     let groups = vec![MASTERS.to_owned(), "system:authenticated".to_owned()];
     let user = Arc::new(User { name: "system:keelson:controllers".to_owned(), groups, ..User::default() });

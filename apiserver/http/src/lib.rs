@@ -1,11 +1,13 @@
 //! The Kubernetes API over an etcd v3 store: TLS, HTTP, and the stages that a request passes.
 //!
 //! A request passes down through `net` (connections) and `api` (who, what, in which format) to the registry, which
-//! has the verbs. `server` puts those together with the crates that do each stage's work.
+//! has the verbs. On the way, `flow` limits how many requests run at once, and `audit` records them. `server` builds
+//! all that from the `flags`, together with the crates that do the other stages' work.
 
 mod api;
 mod audit;
 mod controllers;
+mod error;
 mod flags;
 mod flow;
 mod net;
@@ -13,6 +15,7 @@ mod read_only;
 mod server;
 mod system;
 
+pub use error::Error;
 pub use flags::{Flags, run};
 pub use keelson_storage::{Reply, Store};
-pub use server::{Error, Server};
+pub use server::Server;

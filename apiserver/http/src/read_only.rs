@@ -3,8 +3,10 @@
 use keelson_registry::{Admission, Attempt, HookFuture};
 use serde_json::Value;
 
-pub const WHY: &str = "this server shows a snapshot, and is read-only";
+/// What a client is told when its write is refused.
+pub const REASON: &str = "this server shows a snapshot, and is read-only";
 
+/// Refuses every write.
 pub struct ReadOnly;
 
 impl Admission for ReadOnly {
@@ -12,9 +14,9 @@ impl Admission for ReadOnly {
         self.validate(attempt, object)
     }
 
-    /// Reviews store nothing, and `kubectl auth can-i` needs them.
+    /// Allows reviews, which store nothing and which `kubectl auth can-i` needs.
     fn validate<'a>(&'a self, attempt: &'a Attempt<'a>, _object: &'a Value) -> HookFuture<'a> {
         let is_review = matches!(attempt.resource.group(), "authentication.k8s.io" | "authorization.k8s.io");
-        Box::pin(async move { if is_review { Ok(()) } else { Err(attempt.forbidden(WHY)) } })
+        Box::pin(async move { if is_review { Ok(()) } else { Err(attempt.forbidden(REASON)) } })
     }
 }

@@ -1,15 +1,14 @@
-//! The objects that always exist: the system namespaces and priority classes.
+//! Creates the objects that always exist: the system namespaces, the system priority classes and the default roles.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use http::StatusCode;
 use keelson_auth::authz::Chain;
 use keelson_kinds::cluster::{SYSTEM_PRIORITY_CLASSES, SystemPriorityClass};
 use keelson_model::ValueExt;
 use keelson_model::status::Result;
-use keelson_registry::{Caller, Registry};
+use keelson_registry::{Caller, Registry, ignore_lost_race};
 use keelson_storage::Resource;
 use serde_json::{Value, json};
 
@@ -17,34 +16,35 @@ const NAMESPACES: [&str; 4] = ["default", "kube-system", "kube-public", "kube-no
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
+/// Creates the system namespaces and priority classes.
+///
 /// Only what is missing is written, so that a server can start on a store that is out of space.
 pub async fn create(registry: &Registry) -> Result<()> {
-    let classes = registry.catalog().resource("scheduling.k8s.io/v1", "priorityclasses");
-    let namespaces = NAMESPACES.map(|name| (registry.catalog().namespaces(), json!({"metadata": {"name": name}})));
-    let classes = classes.iter().flat_map(|classes| {
-        SYSTEM_PRIORITY_CLASSES.map(|SystemPriorityClass { name, value, description }| {
-            (classes, json!({"metadata": {"name": name}, "value": value, "description": description}))
-        })
-    });
-    let wanted = namespaces.into_iter().chain(classes);
-    try_join_all(wanted.map(|(resource, object)| create_missing(registry, resource, object)))
-        .await
-        .map(drop)
+    let priority_classes = registry.catalog().resource("scheduling.k8s.io/v1", "priorityclasses");
+    let mut writes = Vec::new();
+    for name in NAMESPACES {
+        writes.push(create_if_missing(registry, registry.catalog().namespaces(), json!({"metadata": {"name": name}})));
+    }
+    if let Some(resource) = &priority_classes {
+        for SystemPriorityClass { name, value, description } in SYSTEM_PRIORITY_CLASSES {
+            let class = json!({"metadata": {"name": name}, "value": value, "description": description});
+            writes.push(create_if_missing(registry, resource, class));
+        }
+    }
+    try_join_all(writes).await.map(drop)
 }
 
-async fn create_missing(registry: &Registry, resource: &Resource, object: Value) -> Result<()> {
-    // One that is unreadable is not missing.
-    if !matches!(resource.cached("", object["metadata"]["name"].text()), Ok(None)) {
+async fn create_if_missing(registry: &Registry, resource: &Resource, object: Value) -> Result<()> {
+    // An object that is stored but unreadable is not missing.
+    let is_missing = matches!(resource.cached("", object["metadata"]["name"].text()), Ok(None));
+    if !is_missing {
         return Ok(());
     }
-    match registry.create(resource, "", object, &Caller::server()).await {
-        Err(status) if status.code != StatusCode::CONFLICT => Err(status),
-        _ => Ok(()),
-    }
+    ignore_lost_race(registry.create(resource, "", object, &Caller::server()).await)
 }
 
-/// `kube-node-lease` may be deleted, and then comes back.
-pub async fn keep(registry: Arc<Registry>) {
+/// Recreates what has been deleted, such as the namespace `kube-node-lease`. This never returns.
+pub async fn maintain(registry: Arc<Registry>) {
     loop {
         tokio::time::sleep(CHECK_INTERVAL).await;
         if let Err(error) = create(&registry).await {
@@ -53,6 +53,7 @@ pub async fn keep(registry: Arc<Registry>) {
     }
 }
 
+/// Tries to write the default roles and bindings until that succeeds.
 pub async fn retry_roles(authorizer: Arc<Chain>, registry: Arc<Registry>) {
     while authorizer.bootstrap(&registry).await.is_err() {
         tokio::time::sleep(RETRY_INTERVAL).await;

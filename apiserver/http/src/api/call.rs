@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::options::{Query, WriteOptions};
 use super::{body, decoding, media};
-use crate::audit::Trail;
+use crate::audit::AuditContext;
 
 /// The clients in which people read JSON, by the start of their `User-Agent`.
 const INTERACTIVE_AGENTS: [&str; 3] = ["curl", "Wget", "Mozilla"];
@@ -30,7 +30,7 @@ pub struct Call<'a> {
     pub user: Arc<User>,
     pub recorder: &'a Arc<Recorder>,
     /// Set if the request is being audited.
-    pub trail: Option<&'a Arc<Trail>>,
+    pub audit_context: Option<&'a Arc<AuditContext>>,
 }
 
 impl Call<'_> {
@@ -81,8 +81,8 @@ impl Call<'_> {
     }
 
     pub fn audit_request_body(&self, body: &Value) {
-        if let Some(trail) = self.trail {
-            trail.request(body);
+        if let Some(audit_context) = self.audit_context {
+            audit_context.record_request_body(body);
         }
     }
 

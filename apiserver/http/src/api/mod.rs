@@ -50,7 +50,7 @@ use self::freshness::CacheFreshness;
 pub use self::metrics::Metrics;
 pub use self::reply::Reply;
 use crate::audit::Audit;
-use crate::flow::Flow;
+use crate::flow::FlowControl;
 
 /// Answers requests, whether they come from a connection or from a controller in this process.
 pub struct Api {
@@ -79,7 +79,7 @@ pub struct Settings {
 /// The stages that a request passes before it is authorized.
 pub struct Filters {
     pub authenticator: Arc<Authenticator>,
-    pub flow: Arc<Flow>,
+    pub flow: Arc<FlowControl>,
     /// `None` if no audit backend is configured.
     pub audit: Option<Arc<Audit>>,
 }

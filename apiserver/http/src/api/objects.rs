@@ -93,11 +93,13 @@ pub async fn serve(registry: &Registry, actions: &Actions, path: &ResourcePath<'
 /// Negotiates the response. `kind` is that of the bodies, which for a subresource may not be the resource's.
 fn renderer(call: &Call, kind: Arc<Kind>, shape: Shape, is_custom: bool) -> Result<Renderer> {
     let (format, view) = accept::negotiate(&call.head.headers, shape, call.query.text("includeObject"), is_custom)?;
-    let trail = match call.trail {
-        Some(trail) if trail.wants_response() && shape != Shape::Watch => Some(Arc::clone(trail)),
+    let audit_context = match call.audit_context {
+        Some(audit_context) if audit_context.wants_response() && shape != Shape::Watch => {
+            Some(Arc::clone(audit_context))
+        }
         _ => None,
     };
-    Ok(Renderer { kind, format, view, pretty: call.wants_pretty_json(), trail })
+    Ok(Renderer { kind, format, view, pretty: call.wants_pretty_json(), audit_context })
 }
 
 async fn write(

@@ -28,8 +28,8 @@ use super::path::{Path, Verb};
 use super::reply::{self, Reply};
 use super::watch::Backlog;
 use super::{Api, Origin, accept, gzip, health, media, objects, render};
-use crate::audit::{Received, Trail};
-use crate::flow::{Class, Seats};
+use crate::audit::{AuditContext, AuditedRequest};
+use crate::flow::{Classification, Seats};
 
 const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 const MAX_AUDIT_ID_BYTES: usize = 128;
@@ -53,8 +53,8 @@ struct RequestInfo<'a> {
 struct RequestState {
     recorder: Arc<Recorder>,
     /// Set if the audit policy covers the request.
-    trail: Option<Arc<Trail>>,
-    class: Option<Class>,
+    audit_context: Option<Arc<AuditContext>>,
+    class: Option<Classification>,
     seats: Option<Seats>,
     body_bytes: usize,
 }
@@ -101,8 +101,8 @@ impl Api {
         };
 
         let is_watch = outcome.is_ok() && path.verb() == Some(Verb::Watch);
-        if let Some(trail) = &state.trail {
-            let mut recording = Box::pin(audit_response(trail, &outcome, state.body_bytes, is_watch));
+        if let Some(audit_context) = &state.audit_context {
+            let mut recording = Box::pin(audit_response(audit_context, &outcome, state.body_bytes, is_watch));
             _ = tokio::time::timeout(request.timeout, keelson_offload::supervise(recording.as_mut())).await;
         }
         let reply = outcome.unwrap_or_else(|status| {
@@ -126,32 +126,32 @@ impl Api {
         let attributes = path.attributes(&head.method, query);
         let attributes = &attributes.borrow();
 
-        // Authenticate. A failure is returned only once the audit trail is open, so that it is recorded.
+        // Authenticate. A failure is returned only once the audit event has begun, so that it is recorded.
         let (user, source) = match origin {
             Origin::Network { peer, address } => (self.authenticate(peer, head, attributes.path).await, Some(*address)),
             Origin::InProcess(user) => (Ok(Arc::clone(user)), None),
         };
         if let Some(audit) = &self.filters.audit {
             let nobody = User::default();
-            state.trail = audit.open(Received {
+            state.audit_context = audit.begin(AuditedRequest {
                 id: request.audit_id.to_str().unwrap_or_default(),
                 head,
                 source,
                 user: user.as_deref().unwrap_or(&nobody),
-                access: attributes,
+                attributes,
                 recorder: &state.recorder,
             });
         }
         let mut user = user?;
-        let trail = state.trail.as_ref();
-        if let Some(trail) = trail {
-            Box::pin(trail.received()).await?;
+        let audit_context = state.audit_context.as_ref();
+        if let Some(audit_context) = audit_context {
+            Box::pin(audit_context.log_received()).await?;
         }
 
         // Impersonate.
         if let Some(impersonated) = impersonate(&self.registry, &user, &head.headers).await? {
-            if let Some(trail) = trail {
-                trail.impersonates(&impersonated);
+            if let Some(audit_context) = audit_context {
+                audit_context.record_impersonated_user(&impersonated);
             }
             user = impersonated;
         }
@@ -162,11 +162,11 @@ impl Api {
         let class = state.class.insert(flow.classify(&user, attributes, is_list));
         let list_bytes = if is_list { self.estimate_list_bytes(attributes, query) } else { 0 };
         let longest_wait = request.timeout / QUEUE_TIMEOUT_DIVISOR;
-        state.seats = Some(flow.enter(class, &user, attributes, list_bytes, longest_wait).await?);
+        state.seats = Some(flow.acquire_seats(class, &user, attributes, list_bytes, longest_wait).await?);
 
         // Authorize.
         let decision = self.registry.authorize(&user, attributes).await;
-        if trail.is_some() {
+        if audit_context.is_some() {
             annotate_decision(&state.recorder, &decision);
         }
         attributes.require_allowed(&user, decision)?;
@@ -182,7 +182,7 @@ impl Api {
         }
 
         // Act.
-        let call = Call { head, query, body, user, recorder: &state.recorder, trail };
+        let call = Call { head, query, body, user, recorder: &state.recorder, audit_context };
         match path {
             Path::Resource(path) => objects::serve(&self.registry, &self.actions, path, call).await,
             Path::NonResource(path) => Box::pin(self.serve_non_resource(path, call)).await,
@@ -258,11 +258,11 @@ impl Api {
             // A list is encoded as it is sent, so it needs its seats until then.
             return reply::hold_with_timeout(reply, state.seats, request.timeout);
         }
-        // A watch keeps its seats only while it sends its backlog, and its audit trail until it ends.
+        // A watch keeps its seats only while it sends its backlog, and its audit context until it ends.
         if let Some(backlog) = reply.extensions_mut().remove::<Backlog>() {
             backlog.hold(state.seats, self.settings.request_timeout);
         }
-        reply::hold(reply, state.trail)
+        reply::hold(reply, state.audit_context)
     }
 
     fn add_common_headers(&self, reply: &mut Reply, audit_id: &HeaderValue) {
@@ -275,19 +275,19 @@ impl Api {
 
 /// Records how a request ended. The facts are copied out first, because a `Reply` cannot be shared between threads.
 fn audit_response<'a>(
-    trail: &'a Trail,
+    audit_context: &'a AuditContext,
     outcome: &Result<Reply>,
     request_bytes: usize,
     is_watch: bool,
 ) -> impl Future<Output = ()> + use<'a> {
     let (code, failure, response_bytes) = match outcome {
-        Ok(reply) if trail.wants_response() => (reply.status(), None, reply::estimated_size(reply)),
+        Ok(reply) if audit_context.wants_response() => (reply.status(), None, reply::estimated_size(reply)),
         Ok(reply) => (reply.status(), None, 0),
         Err(status) => (status.code, Some(status.clone()), 0),
     };
     async move {
         keelson_offload::expect_bytes(request_bytes + response_bytes).await;
-        trail.answered(code, failure.as_ref(), is_watch).await;
+        audit_context.log_response(code, failure.as_ref(), is_watch).await;
     }
 }
 

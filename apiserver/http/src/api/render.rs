@@ -20,7 +20,7 @@ use super::accept::View;
 use super::chunk::Chunk;
 use super::media::{Format, JSON};
 use super::reply::{self, EstimatedSize, Reply};
-use crate::audit::Trail;
+use crate::audit::AuditContext;
 
 /// A longer list is left out of its audit event.
 const MAX_AUDITED_BYTES: usize = 10 << 20;
@@ -37,7 +37,7 @@ pub struct Renderer {
     /// Whether JSON is indented.
     pub pretty: bool,
     /// Set if the response's body is to be audited.
-    pub trail: Option<Arc<Trail>>,
+    pub audit_context: Option<Arc<AuditContext>>,
 }
 
 /// Whether a table that holds one object names its columns. In a watch, only the first does.
@@ -93,13 +93,17 @@ impl Renderer {
             Format::Protobuf => entry.has_protobuf(),
             Format::Yaml => false,
         };
-        if is_copied && self.trail.is_none() { 0 } else { entry.json().len() }
+        if is_copied && self.audit_context.is_none() {
+            0
+        } else {
+            entry.json().len()
+        }
     }
 
     /// A response that holds one stored object.
     pub fn entry(&self, code: StatusCode, entry: &Entry) -> Result<Reply> {
-        if let Some(trail) = &self.trail {
-            trail.response(entry.object().ok());
+        if let Some(audit_context) = &self.audit_context {
+            audit_context.record_response_body(entry.object().ok());
         }
         let mut out = Vec::with_capacity(entry.json().len() + 1);
         self.write_object(&mut out, entry, Columns::Include)?;
@@ -115,8 +119,8 @@ impl Renderer {
     /// A response that holds an object that is not stored, or a `Status`.
     pub fn value(&self, code: StatusCode, object: &Value) -> Result<Reply> {
         if object["kind"] == "Status" {
-            if let Some(trail) = &self.trail {
-                trail.response(Some(object.clone()));
+            if let Some(audit_context) = &self.audit_context {
+                audit_context.record_response_body(Some(object.clone()));
             }
             return Ok(status(code, object, self.format));
         }
@@ -162,9 +166,9 @@ impl Renderer {
         metadata.set("remainingItemCount", remaining);
 
         let estimated_bytes = entries.iter().map(|entry| entry.json().len()).sum();
-        if let Some(trail) = &self.trail {
+        if let Some(audit_context) = &self.audit_context {
             let is_too_long = estimated_bytes > MAX_AUDITED_BYTES;
-            trail.response(if is_too_long {
+            audit_context.record_response_body(if is_too_long {
                 None
             } else {
                 Some(self.list_for_audit(&metadata, &entries))

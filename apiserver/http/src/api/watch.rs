@@ -267,7 +267,7 @@ impl EventStream {
         }
         let kind = Arc::clone(&self.renderer.kind);
         let entry = Entry::from_object(&kind, "".into(), revision, &object)?;
-        let renderer = Renderer { kind, view, trail: None, ..self.renderer };
+        let renderer = Renderer { kind, view, audit_context: None, ..self.renderer };
         let columns = self.begin_event();
         write_event(out, renderer.format, "BOOKMARK", |out| renderer.write_object(out, &entry, columns))
     }

@@ -5,10 +5,11 @@ use std::path::Path;
 
 use keelson_model::authorization::Attributes;
 use keelson_model::user::User;
-use keelson_model::{configuration, text};
+use keelson_model::{DecodeError, configuration, text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+/// The contents of `--audit-policy-file`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Policy {
@@ -21,12 +22,13 @@ pub struct Policy {
     #[serde(default)]
     omit_managed_fields: bool,
     #[serde(flatten)]
-    unknown: Unknown,
+    unknown: UnknownFields,
 }
 
-/// The fields that mean nothing. As in kube-apiserver, they get a warning and do not stop the start.
-type Unknown = BTreeMap<String, IgnoredAny>;
+/// The fields that a policy does not define. As in kube-apiserver, they cause a warning and not an error.
+type UnknownFields = BTreeMap<String, IgnoredAny>;
 
+/// How much of a request is recorded. Each level includes those before it.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     None,
@@ -35,15 +37,17 @@ pub enum Level {
     RequestResponse,
 }
 
+/// A point in the life of a request at which its event is logged.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
 pub enum Stage {
     RequestReceived,
+    /// The headers of a watch's response have been sent.
     ResponseStarted,
     ResponseComplete,
     Panic,
 }
 
-/// An absent list matches everything.
+/// A list that may be absent or null. An absent or empty list in a rule matches every request.
 type List<T = String> = Option<Vec<T>>;
 
 #[derive(Deserialize)]
@@ -53,72 +57,81 @@ struct Rule {
     users: List,
     user_groups: List,
     verbs: List,
-    resources: List<Group>,
+    resources: List<GroupResources>,
     namespaces: List,
     #[serde(rename = "nonResourceURLs")]
-    urls: List,
+    non_resource_urls: List,
     omit_stages: List<Stage>,
     omit_managed_fields: Option<bool>,
     #[serde(flatten)]
-    unknown: Unknown,
+    unknown: UnknownFields,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Group {
+struct GroupResources {
     #[serde(default)]
     group: String,
     resources: List,
     resource_names: List,
     #[serde(flatten)]
-    unknown: Unknown,
+    unknown: UnknownFields,
 }
 
 /// What is recorded of one request.
-pub struct Detail {
+pub struct RequestConfig {
     pub level: Level,
-    pub omitted: Vec<Stage>,
+    pub omitted_stages: Vec<Stage>,
     pub omit_managed_fields: bool,
+}
+
+/// Why a policy file is unusable.
+#[derive(Debug, thiserror::Error)]
+pub enum PolicyError {
+    #[error("{0}")]
+    Read(std::io::Error),
+    #[error("{0}")]
+    Syntax(DecodeError),
+    #[error("{0}")]
+    Shape(serde_json::Error),
+    #[error("it must be a Policy of audit.k8s.io/v1, not a {kind:?} of {api_version:?}")]
+    WrongKind { kind: String, api_version: String },
+    #[error("it must have at least one rule")]
+    NoRules,
+    #[error("rules[{rule}] cannot apply to both resources and nonResourceURLs")]
+    ResourcesAndUrls { rule: usize },
+    #[error("rules[{rule}] has a URL that does not begin with '/', or has '*' before its end")]
+    InvalidUrl { rule: usize },
+    #[error("rules[{rule}] has resourceNames without resources")]
+    NamesWithoutResources { rule: usize },
 }
 
 fn items<T>(list: &List<T>) -> &[T] {
     list.as_deref().unwrap_or_default()
 }
 
-fn admits<T>(list: &List<T>, fits: impl Fn(&T) -> bool) -> bool {
-    items(list).is_empty() || items(list).iter().any(fits)
+fn is_empty_or_any<T>(list: &List<T>, matches: impl Fn(&T) -> bool) -> bool {
+    items(list).is_empty() || items(list).iter().any(matches)
 }
 
 impl Policy {
-    pub fn read(path: &Path) -> Result<Self, String> {
-        let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-        let document = text::from_yaml(&bytes).map_err(|error| error.to_string())?;
-        let policy: Self = configuration::from_value(document.value).map_err(|error| error.to_string())?;
-        for fault in document.strict_errors.messages.into_iter().chain(policy.unknown_fields()) {
-            tracing::warn!("the audit policy may not record what was meant: {fault}");
+    /// Reads and validates a policy in YAML or JSON.
+    pub fn read(path: &Path) -> Result<Self, PolicyError> {
+        let bytes = std::fs::read(path).map_err(PolicyError::Read)?;
+        let document = text::from_yaml(&bytes).map_err(PolicyError::Syntax)?;
+        let policy: Self = configuration::from_value(document.value).map_err(PolicyError::Shape)?;
+        for warning in document.strict_errors.messages.into_iter().chain(policy.unknown_fields()) {
+            tracing::warn!("the audit policy may not record what was meant: {warning}");
         }
-        if (&*policy.api_version, &*policy.kind) != ("audit.k8s.io/v1", "Policy") {
-            return Err(format!(
-                "it must be a Policy of audit.k8s.io/v1, not a {:?} of {:?}",
-                policy.kind, policy.api_version
-            ));
-        } else if policy.rules.is_empty() {
-            return Err("it must have at least one rule".to_owned());
+
+        if policy.api_version != "audit.k8s.io/v1" || policy.kind != "Policy" {
+            return Err(PolicyError::WrongKind { kind: policy.kind, api_version: policy.api_version });
+        }
+        if policy.rules.is_empty() {
+            return Err(PolicyError::NoRules);
         }
         for (index, rule) in policy.rules.iter().enumerate() {
-            let odd = |url: &String| url != "*" && (!url.starts_with('/') || url.trim_end_matches('*').contains('*'));
-            let nameless =
-                |group: &Group| !items(&group.resource_names).is_empty() && items(&group.resources).is_empty();
-            let cause = if rule.is_about_resources() && !items(&rule.urls).is_empty() {
-                "cannot apply to both resources and nonResourceURLs"
-            } else if items(&rule.urls).iter().any(odd) {
-                "has a URL that does not begin with '/', or has '*' before its end"
-            } else if items(&rule.resources).iter().any(nameless) {
-                "has resourceNames without resources"
-            } else {
-                continue;
-            };
-            return Err(format!("rules[{index}] {cause}"));
+            rule.validate(index)?;
         }
         Ok(policy)
     }
@@ -134,16 +147,15 @@ impl Policy {
         paths.iter().map(|path| format!("unknown field {path:?}")).collect()
     }
 
-    /// `None` if nothing is recorded.
-    pub fn detail(&self, user: &User, access: &Attributes) -> Option<Detail> {
-        let rule = self
-            .rules
-            .iter()
-            .find(|rule| rule.matches(user, access))
-            .filter(|rule| rule.level != Level::None)?;
-        Some(Detail {
+    /// Finds out what to record of a request. Returns `None` if that is nothing.
+    pub fn evaluate(&self, user: &User, attributes: &Attributes) -> Option<RequestConfig> {
+        let rule = self.rules.iter().find(|rule| rule.matches(user, attributes))?;
+        if rule.level == Level::None {
+            return None;
+        }
+        Some(RequestConfig {
             level: rule.level,
-            omitted: [items(&self.omit_stages), items(&rule.omit_stages)].concat(),
+            omitted_stages: [items(&self.omit_stages), items(&rule.omit_stages)].concat(),
             omit_managed_fields: rule.omit_managed_fields.unwrap_or(self.omit_managed_fields),
         })
     }
@@ -154,29 +166,64 @@ impl Rule {
         !items(&self.resources).is_empty() || !items(&self.namespaces).is_empty()
     }
 
-    fn matches(&self, user: &User, access: &Attributes) -> bool {
-        let url = |url: &String| {
-            url == access.path || url.strip_suffix('*').is_some_and(|start| access.path.starts_with(start))
-        };
-        let resource = |text: &String| match text.split_once('/') {
-            None => text == "*" || text == access.resource && access.subresource.is_empty(),
-            Some((main, "*")) => main == access.resource,
-            Some((main, sub)) => sub == access.subresource && (main == "*" || main == access.resource),
-        };
-        let group = |group: &Group| {
-            (group.group == access.group || group.group == "*")
-                && admits(&group.resources, resource)
-                && admits(&group.resource_names, |name| name == access.name)
-        };
-        admits(&self.users, |name| *name == user.name)
-            && admits(&self.user_groups, |name| user.is_in(name))
-            && admits(&self.verbs, |verb| verb == access.verb)
-            && if access.path.is_empty() {
-                items(&self.urls).is_empty()
-                    && admits(&self.namespaces, |name| name == access.namespace)
-                    && admits(&self.resources, group)
-            } else {
-                !self.is_about_resources() && admits(&self.urls, url)
+    /// `index` is the rule's position in the policy.
+    fn validate(&self, index: usize) -> Result<(), PolicyError> {
+        let urls = items(&self.non_resource_urls);
+        if self.is_about_resources() && !urls.is_empty() {
+            return Err(PolicyError::ResourcesAndUrls { rule: index });
+        }
+        let is_valid_url =
+            |url: &String| url == "*" || (url.starts_with('/') && !url.trim_end_matches('*').contains('*'));
+        if !urls.iter().all(is_valid_url) {
+            return Err(PolicyError::InvalidUrl { rule: index });
+        }
+        for group in items(&self.resources) {
+            if !items(&group.resource_names).is_empty() && items(&group.resources).is_empty() {
+                return Err(PolicyError::NamesWithoutResources { rule: index });
             }
+        }
+        Ok(())
     }
+
+    fn matches(&self, user: &User, attributes: &Attributes) -> bool {
+        is_empty_or_any(&self.users, |name| *name == user.name)
+            && is_empty_or_any(&self.user_groups, |group| user.is_in(group))
+            && is_empty_or_any(&self.verbs, |verb| verb == attributes.verb)
+            && self.matches_target(attributes)
+    }
+
+    fn matches_target(&self, attributes: &Attributes) -> bool {
+        let is_resource_request = attributes.path.is_empty();
+        if is_resource_request {
+            items(&self.non_resource_urls).is_empty()
+                && is_empty_or_any(&self.namespaces, |namespace| namespace == attributes.namespace)
+                && is_empty_or_any(&self.resources, |group| group.matches(attributes))
+        } else {
+            !self.is_about_resources()
+                && is_empty_or_any(&self.non_resource_urls, |url| url_matches(url, attributes.path))
+        }
+    }
+}
+
+impl GroupResources {
+    fn matches(&self, attributes: &Attributes) -> bool {
+        (self.group == attributes.group || self.group == "*")
+            && is_empty_or_any(&self.resources, |resource| resource_matches(resource, attributes))
+            && is_empty_or_any(&self.resource_names, |name| name == attributes.name)
+    }
+}
+
+/// `pattern` has one of the forms `*`, `pods`, `pods/log`, `pods/*` and `*/scale`.
+fn resource_matches(pattern: &str, attributes: &Attributes) -> bool {
+    match pattern.split_once('/') {
+        None => pattern == "*" || (pattern == attributes.resource && attributes.subresource.is_empty()),
+        Some((resource, "*")) => resource == attributes.resource,
+        Some((resource, subresource)) => {
+            subresource == attributes.subresource && (resource == "*" || resource == attributes.resource)
+        }
+    }
+}
+
+fn url_matches(pattern: &str, path: &str) -> bool {
+    pattern == path || pattern.strip_suffix('*').is_some_and(|prefix| path.starts_with(prefix))
 }

@@ -1,7 +1,7 @@
 //! kube-apiserver's flags, and `keelson apiserver`: a server on a remote store.
 
-mod gates;
-mod runtime_config;
+pub mod feature_gates;
+pub mod runtime_config;
 mod serving;
 mod store;
 mod upstream;
@@ -10,6 +10,7 @@ use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::{Args, Command, FromArgMatches};
 use keelson_listen::TcpListener;
@@ -17,7 +18,7 @@ use keelson_net::command_line;
 use keelson_text::flags::GoStyle;
 
 use self::runtime_config::RuntimeConfig;
-use crate::server::{Error, Server};
+use crate::{Error, Server};
 
 const DEFAULT_PORT: u16 = 6443;
 
@@ -26,10 +27,11 @@ const DEFAULT_PORT: u16 = 6443;
 #[group(skip)]
 #[command(args_override_self = true)]
 pub struct Flags {
-    /// Turns built-in APIs off or on, as in batch/v1=false or apps/v1/daemonsets=false
+    /// Turns built-in API groups, versions or resources off or on, as in batch/v1=false or apps/v1/daemonsets=false.
+    /// The most specific setting wins
     #[arg(long, value_delimiter = ',', value_name = "SETTINGS")]
     runtime_config: Vec<String>,
-    /// NAME=BOOL pairs. Those that would change how this server behaves are refused
+    /// Feature gates, as NAME=BOOL pairs. A setting that would change how this server behaves is refused
     #[arg(long, value_delimiter = ',', value_name = "SETTINGS")]
     feature_gates: Vec<String>,
     /// Accept pods with privileged containers
@@ -58,51 +60,54 @@ pub struct Flags {
     #[command(flatten)]
     pub(crate) controllers: crate::controllers::ControllerFlags,
     #[command(flatten)]
-    pub(crate) upstream: upstream::Given,
+    pub(crate) upstream: upstream::InertFlags,
+    /// Set by [`Flags::read_only`], and not by a flag.
     #[arg(skip)]
     pub(crate) read_only: bool,
 }
 
 impl Flags {
-    /// Of a repeated flag that takes one value, the last counts.
+    /// Parses a command line without the program's name. If a flag that takes one value is repeated, the last counts.
     pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
         let command = Self::augment_args(Command::new("apiserver").no_binary_name(true));
         let arguments = command_line::normalise(&command, arguments);
         Self::from_arg_matches(&command.try_get_matches_from(arguments)?)
     }
 
-    /// Refuses the flags that would be taken and not obeyed.
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        self.upstream.judge()?;
-        gates::check(&self.feature_gates).map_err(|refusal| Error::new(format!("--feature-gates: {refusal}")))?;
-        self.runtime_config().map(drop)
+    /// Refuses the settings that this server would otherwise accept and not obey.
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        self.upstream.validate()?;
+        feature_gates::validate(&self.feature_gates).map_err(Error::FeatureGates)?;
+        self.runtime_config()?;
+        Ok(())
     }
 
     pub(crate) fn runtime_config(&self) -> Result<RuntimeConfig, Error> {
-        RuntimeConfig::new(&self.runtime_config).map_err(|refusal| Error::new(format!("--runtime-config: {refusal}")))
+        RuntimeConfig::new(&self.runtime_config).map_err(Error::RuntimeConfig)
     }
 
     /// Where to listen. A server that advertises itself to other hosts must be open to them, as kubeadm expects.
     pub fn bind_address(&self) -> IpAddr {
         match (self.serving.bind_address, self.services.advertise_address) {
-            (Some(given), _) => given,
+            (Some(address), _) => address,
             (None, Some(IpAddr::V4(advertised))) if !advertised.is_loopback() => Ipv4Addr::UNSPECIFIED.into(),
             (None, Some(IpAddr::V6(advertised))) if !advertised.is_loopback() => Ipv6Addr::UNSPECIFIED.into(),
             (None, _) => Ipv4Addr::LOCALHOST.into(),
         }
     }
 
-    /// The address that the server gives as its own, unless it knows of none.
+    /// The address that the server gives as its own. Returns `None` if the flags name no specific address.
     pub fn advertise_address(&self) -> Option<IpAddr> {
         let mut candidates = self.services.advertise_address.into_iter().chain([self.bind_address()]);
         candidates.find(|address| !address.is_unspecified())
     }
 
-    /// `None` unless it is given.
+    /// The value of `--secure-port`, without its default.
     pub fn secure_port(&self) -> Option<u16> {
         self.serving.secure_port
     }
 
+    /// Whether `--etcd-servers` is given.
     pub fn names_a_store(&self) -> bool {
         !self.store.etcd_servers.is_empty()
     }
@@ -114,8 +119,11 @@ impl Flags {
         addresses.extend(self.services.advertise_address);
         let mut names = vec!["localhost".to_owned()];
         if let Some(host) = &self.serving.external_hostname {
-            // It may come with a port.
-            names.push(host.parse::<http::uri::Authority>().map_or_else(|_| host.clone(), |it| it.host().to_owned()));
+            // The flag's value may include a port.
+            match host.parse::<http::uri::Authority>() {
+                Ok(authority) => names.push(authority.host().to_owned()),
+                Err(_) => names.push(host.clone()),
+            }
         }
         if bind_address.is_unspecified() {
             match if_addrs::get_if_addrs() {
@@ -132,24 +140,24 @@ impl Flags {
         names
     }
 
-    /// For looking at a store as it is: the server writes nothing, calls no webhook of the cluster's, and runs no
+    /// Makes a server that shows a store as it is: it writes nothing, calls none of the cluster's webhooks, and runs no
     /// controller.
     #[must_use]
     pub fn read_only(mut self) -> Self {
-        (self.read_only, self.store.etcd_compaction_interval) = (true, std::time::Duration::ZERO);
+        self.read_only = true;
+        self.store.etcd_compaction_interval = Duration::ZERO;
         self
     }
 }
 
-/// Serves until `shutdown` completes.
+/// Runs a server on the store that the flags name, until `shutdown` completes. `when_ready` is called once it serves.
 pub async fn run(flags: Flags, when_ready: impl FnOnce(), shutdown: impl Future<Output = ()>) -> Result<(), Error> {
     if !flags.names_a_store() {
-        return Err(Error::new("--etcd-servers must be given"));
+        return Err(Error::NoStore);
     }
     let store = flags.store.client(&flags.store.etcd_servers)?;
     let address = SocketAddr::new(flags.bind_address(), flags.secure_port().unwrap_or(DEFAULT_PORT));
-    let cannot_listen = |error| Error::new(format!("cannot listen on {address}: {error}"));
-    let listener = TcpListener::bind(address).map_err(cannot_listen)?;
+    let listener = TcpListener::bind(address).map_err(|cause| Error::Listen { address, cause })?;
     let address = listener.address();
 
     let mut shutdown = pin!(shutdown);
@@ -162,15 +170,6 @@ pub async fn run(flags: Flags, when_ready: impl FnOnce(), shutdown: impl Future<
     shutdown.await;
     server.stop().await;
     Ok(())
-}
-
-/// The words that Go takes.
-fn parse_bool(text: &str) -> Option<bool> {
-    match text {
-        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
-        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
-        _ => None,
-    }
 }
 
 #[cfg(test)]

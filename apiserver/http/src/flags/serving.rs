@@ -1,19 +1,21 @@
-//! The flags that say where and as whom the server listens.
+//! The flags for the server's address, its certificate and its timeouts.
 
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use http::HeaderValue;
-use keelson_net::pki::Authority;
+use keelson_net::pki::{self, Authority};
+use keelson_text::flags::GoStyle;
+use keelson_text::go::parse_duration;
 
 use crate::Error;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Serving")]
 pub struct ServingFlags {
-    /// The address to listen on [default: 127.0.0.1, or all if --advertise-address is not a loopback address]
+    /// The address to listen on [default: 127.0.0.1, or all addresses if --advertise-address is not a loopback address]
     #[arg(long, value_name = "IP")]
     pub bind_address: Option<IpAddr>,
     /// The port to listen on [default: 6443]
@@ -25,27 +27,36 @@ pub struct ServingFlags {
     /// The host in the URL of the keys for service account tokens [default: the advertised address]
     #[arg(long, value_name = "HOST")]
     pub external_hostname: Option<String>,
-    /// Sent as Strict-Transport-Security: any of max-age=SECONDS, includeSubDomains and preload
-    #[arg(long, value_delimiter = ',', value_parser = directive, value_name = "LIST")]
+    /// The directives of a Strict-Transport-Security header for every response: any of max-age=SECONDS,
+    /// includeSubDomains and preload
+    #[arg(long, value_delimiter = ',', value_parser = parse_directive, value_name = "LIST")]
     strict_transport_security_directives: Vec<String>,
-    /// Where apiserver.crt and apiserver.key are, or are made, if --tls-cert-file is not given
+    /// Without --tls-cert-file, the server reads apiserver.crt and apiserver.key in this directory, or creates them
+    /// with a lifetime of one year. Clients can trust apiserver.crt directly
     #[arg(long, default_value = "/var/run/kubernetes", value_name = "DIR")]
     cert_dir: PathBuf,
     /// The server's certificate chain
-    #[arg(long, requires = "tls_private_key_file", value_name = "FILE")]
+    #[arg(long, requires = "tls_private_key_file", file())]
     tls_cert_file: Option<PathBuf>,
-    /// The key of --tls-cert-file
-    #[arg(long, requires = "tls_cert_file", value_name = "FILE")]
+    /// The private key of --tls-cert-file
+    #[arg(long, requires = "tls_cert_file", file())]
     tls_private_key_file: Option<PathBuf>,
     /// The longest that a request other than a watch may take
-    #[arg(long, default_value = "1m", value_parser = keelson_text::go::parse_duration, value_name = "DURATION")]
+    #[arg(long, default_value = "1m", value_parser = parse_duration, value_name = "DURATION")]
     pub request_timeout: Duration,
-    /// How long to go on serving after SIGTERM, with /readyz failing
-    #[arg(long, default_value = "0s", value_parser = keelson_text::go::parse_duration, value_name = "DURATION")]
+    /// How long to keep serving after SIGTERM, with /readyz failing
+    #[arg(long, default_value = "0s", value_parser = parse_duration, value_name = "DURATION")]
     pub shutdown_delay_duration: Duration,
 }
 
-fn directive(text: &str) -> Result<String, &'static str> {
+/// The files of the server's certificate chain and private key.
+#[derive(Debug)]
+pub struct IdentityFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+fn parse_directive(text: &str) -> Result<String, &'static str> {
     if text.starts_with("max-age=") || matches!(text, "includeSubDomains" | "preload") {
         return Ok(text.to_owned());
     }
@@ -53,15 +64,13 @@ fn directive(text: &str) -> Result<String, &'static str> {
 }
 
 impl ServingFlags {
-    /// The `Strict-Transport-Security` header of every answer.
+    /// The `Strict-Transport-Security` header of every response.
     pub fn transport_security(&self) -> Result<Option<HeaderValue>, Error> {
         if self.strict_transport_security_directives.is_empty() {
             return Ok(None);
         }
         let header = HeaderValue::try_from(self.strict_transport_security_directives.join("; "));
-        header
-            .map(Some)
-            .map_err(|error| Error::new(format!("--strict-transport-security-directives: {error}")))
+        header.map(Some).map_err(Error::TransportSecurity)
     }
 
     /// The `HOST:PORT` at which clients outside the cluster find a server that advertises `public`.
@@ -76,33 +85,43 @@ impl ServingFlags {
         }
     }
 
-    /// The files of the server's certificate chain and key. If they have to be made, they are for `hosts`.
-    pub fn identity(&self, hosts: &[String]) -> Result<(PathBuf, PathBuf), Error> {
-        let given = self.tls_cert_file.clone().zip(self.tls_private_key_file.clone());
-        given.map_or_else(|| self.pair_in_cert_dir(hosts), Ok)
+    /// The files to serve with. If a certificate has to be made, it is valid for `hosts`.
+    pub fn identity(&self, hosts: &[String]) -> Result<IdentityFiles, Error> {
+        match (&self.tls_cert_file, &self.tls_private_key_file) {
+            (Some(certificate), Some(key)) => Ok(IdentityFiles { certificate: certificate.clone(), key: key.clone() }),
+            _ => self.identity_in_cert_dir(hosts),
+        }
     }
 
-    /// A pair that is there is the user's, and is never touched. One that we make is followed by its authority, so
-    /// that clients can trust the file itself, as they do upstream's.
-    fn pair_in_cert_dir(&self, hosts: &[String]) -> Result<(PathBuf, PathBuf), Error> {
-        let [cert_file, key_file] = ["apiserver.crt", "apiserver.key"].map(|name| self.cert_dir.join(name));
-        if !cert_file.exists() {
-            let made = self.cert_dir.join("self-signed");
-            if fs::read(&key_file).is_ok_and(|key| Some(key) != fs::read(made.join("apiserver.key")).ok()) {
-                let cert = cert_file.display();
-                let key = key_file.display();
-                return Err(Error::new(format!("{key} has no {cert} beside it; add that, or remove the key")));
-            }
-            let make = || {
-                let authority = Authority::open(&made, "ca", "keelson-apiserver")?;
-                let pair = authority.server("apiserver", &Vec::from_iter(hosts.iter().map(String::as_str)))?;
-                keelson_net::pki::write_private(&key_file, &pair.key_pem)?;
-                keelson_net::pki::write_private(&cert_file, &(pair.cert_pem + authority.cert_pem()))
-            };
-            make().map_err(|error| Error::new(format!("cannot make a certificate in --cert-dir: {error}")))?;
+    /// An existing certificate is never replaced, since it may be the user's.
+    fn identity_in_cert_dir(&self, hosts: &[String]) -> Result<IdentityFiles, Error> {
+        let files = IdentityFiles {
+            certificate: self.cert_dir.join("apiserver.crt"),
+            key: self.cert_dir.join("apiserver.key"),
+        };
+        if files.certificate.exists() {
+            return Ok(files);
         }
-        Ok((cert_file, key_file))
+
+        // A key without a certificate is overwritten only if it is a copy of the key that this server made.
+        let authority_dir = self.cert_dir.join("self-signed");
+        if let Ok(key) = fs::read(&files.key)
+            && fs::read(authority_dir.join("apiserver.key")).ok() != Some(key)
+        {
+            return Err(Error::KeyWithoutCertificate { key: files.key, certificate: files.certificate });
+        }
+        write_self_signed(&files, &authority_dir, hosts).map_err(Error::SelfSignedCertificate)?;
+        Ok(files)
     }
+}
+
+/// The certificate is followed by its authority's, so that clients can trust the file itself, as with kube-apiserver.
+fn write_self_signed(files: &IdentityFiles, authority_dir: &Path, hosts: &[String]) -> Result<(), pki::Error> {
+    let authority = Authority::open(authority_dir, "ca", "keelson-apiserver")?;
+    let hosts: Vec<_> = hosts.iter().map(String::as_str).collect();
+    let identity = authority.server("apiserver", &hosts)?;
+    pki::write_private(&files.key, &identity.key_pem)?;
+    pki::write_private(&files.certificate, &(identity.cert_pem + authority.cert_pem()))
 }
 
 #[cfg(test)]
@@ -118,13 +137,13 @@ mod tests {
         let matches = ServingFlags::augment_args(Command::new("apiserver")).get_matches_from(arguments);
         let flags = ServingFlags::from_arg_matches(&matches).unwrap();
         let hosts = ["localhost".to_owned()];
-        let (cert, key) = flags.pair_in_cert_dir(&hosts).unwrap();
-        fs::remove_file(&cert).unwrap();
-        flags.pair_in_cert_dir(&hosts).unwrap();
+        let IdentityFiles { certificate, key } = flags.identity_in_cert_dir(&hosts).unwrap();
+        fs::remove_file(&certificate).unwrap();
+        flags.identity_in_cert_dir(&hosts).unwrap();
 
-        fs::remove_file(&cert).unwrap();
+        fs::remove_file(&certificate).unwrap();
         fs::write(&key, "mine").unwrap();
-        assert!(flags.pair_in_cert_dir(&hosts).unwrap_err().to_string().contains("apiserver.key has no"));
+        assert!(flags.identity_in_cert_dir(&hosts).unwrap_err().to_string().contains("apiserver.key has no"));
         assert_eq!(fs::read_to_string(key).unwrap(), "mine");
     }
 }

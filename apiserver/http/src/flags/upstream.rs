@@ -1,76 +1,170 @@
 //! The flags of kube-apiserver that this server does not act on: which may be ignored, and which must not be.
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use keelson_text::go::parse_bool;
 
-use crate::server::Error;
+use crate::Error;
 
-/// These tune, or set up something that is not served, so that ignoring them exposes nothing.
-const IGNORED: &str = "
-    allow-metric-labels allow-metric-labels-manifest apiserver-count audit-log-batch-buffer-size audit-log-batch-max-size
-    audit-log-batch-max-wait audit-log-batch-throttle-burst audit-log-batch-throttle-qps
-    audit-log-truncate-max-batch-size audit-log-truncate-max-event-size audit-log-version
-    audit-webhook-batch-throttle-burst audit-webhook-batch-throttle-qps audit-webhook-truncate-max-batch-size
-    audit-webhook-truncate-max-event-size audit-webhook-version coordinated-leadership-lease-duration
-    coordinated-leadership-renew-deadline coordinated-leadership-retry-period cors-allowed-origins debug-socket-path
-    default-watch-cache-size delete-collection-workers disabled-metrics etcd-count-metric-poll-period
-    etcd-db-metric-poll-interval etcd-healthcheck-timeout etcd-readycheck-timeout kubelet-port kubelet-read-only-port
-    goaway-chance http2-max-streams-per-connection kubelet-certificate-authority kubelet-client-certificate
-    kubelet-client-key kubelet-preferred-address-types kubelet-timeout lease-reuse-duration-seconds livez-grace-period
-    log-flush-frequency log-json-info-buffer-size log-text-info-buffer-size logging-format
-    max-connection-bytes-per-sec min-request-timeout peer-advertise-ip peer-advertise-port peer-ca-file
-    proxy-client-cert-file proxy-client-key-file show-hidden-metrics-for-version
-    shutdown-watch-termination-grace-period storage-initialization-timeout storage-media-type tracing-config-file v
-    vmodule watch-cache-sizes";
-
-/// The same, for flags that take a value only after `=`.
-const IGNORED_SWITCHES: &str = "
-    aggregator-reject-forwarding-redirect audit-log-batch-throttle-enable audit-log-truncate-enabled
-    audit-webhook-batch-throttle-enable audit-webhook-truncate-enabled contention-profiling
-    enable-garbage-collector enable-logs-handler log-json-split-stream
-    log-text-split-stream permit-address-sharing permit-port-sharing profiling
-    shutdown-send-retry-after watch-cache";
-
-const OFF: &[&str] = &["false", "False", "FALSE", "f", "F", "0"];
-
-/// Flags, the values that ask only for what is done anyway, and why any other is refused.
-const REFUSED: &[(&str, &[&str], &str)] = &[
-    ("audit-log-format", &["json"], "the audit log is always JSON"),
-    ("authorization-policy-file", &[], "there is no ABAC authorizer; use RBAC"),
-    (
-        "service-account-signing-endpoint",
-        &[],
-        "tokens are signed only with --service-account-signing-key-file",
-    ),
-    (
-        "emulated-version",
-        &["1.34", "kube=1.34", "v1.34", "kube=v1.34"],
-        "this server behaves only as 1.34 does",
-    ),
-    (
-        "emulation-forward-compatible runtime-config-emulation-forward-compatible",
-        OFF,
-        "no other version is emulated",
-    ),
-    ("egress-selector-config-file", &[], "the store would be dialled directly"),
-    ("storage-backend", &["etcd3"], "the store must speak etcd v3"),
+/// Flags that only tune kube-apiserver, or configure something that is not served. Ignoring them exposes nothing.
+const IGNORED: &[&str] = &[
+    "allow-metric-labels",
+    "allow-metric-labels-manifest",
+    "apiserver-count",
+    "audit-log-batch-buffer-size",
+    "audit-log-batch-max-size",
+    "audit-log-batch-max-wait",
+    "audit-log-batch-throttle-burst",
+    "audit-log-batch-throttle-qps",
+    "audit-log-truncate-max-batch-size",
+    "audit-log-truncate-max-event-size",
+    "audit-log-version",
+    "audit-webhook-batch-throttle-burst",
+    "audit-webhook-batch-throttle-qps",
+    "audit-webhook-truncate-max-batch-size",
+    "audit-webhook-truncate-max-event-size",
+    "audit-webhook-version",
+    "coordinated-leadership-lease-duration",
+    "coordinated-leadership-renew-deadline",
+    "coordinated-leadership-retry-period",
+    "cors-allowed-origins",
+    "debug-socket-path",
+    "default-watch-cache-size",
+    "delete-collection-workers",
+    "disabled-metrics",
+    "etcd-count-metric-poll-period",
+    "etcd-db-metric-poll-interval",
+    "etcd-healthcheck-timeout",
+    "etcd-readycheck-timeout",
+    "kubelet-port",
+    "kubelet-read-only-port",
+    "goaway-chance",
+    "http2-max-streams-per-connection",
+    "kubelet-certificate-authority",
+    "kubelet-client-certificate",
+    "kubelet-client-key",
+    "kubelet-preferred-address-types",
+    "kubelet-timeout",
+    "lease-reuse-duration-seconds",
+    "livez-grace-period",
+    "log-flush-frequency",
+    "log-json-info-buffer-size",
+    "log-text-info-buffer-size",
+    "logging-format",
+    "max-connection-bytes-per-sec",
+    "min-request-timeout",
+    "peer-advertise-ip",
+    "peer-advertise-port",
+    "peer-ca-file",
+    "proxy-client-cert-file",
+    "proxy-client-key-file",
+    "show-hidden-metrics-for-version",
+    "shutdown-watch-termination-grace-period",
+    "storage-initialization-timeout",
+    "storage-media-type",
+    "tracing-config-file",
+    "v",
+    "vmodule",
+    "watch-cache-sizes",
 ];
 
-/// The flags of this file that were given, with their values.
-pub struct Given(Vec<(&'static str, Vec<String>)>);
+/// Ignored flags that are booleans, and so take a value only after `=`.
+const IGNORED_SWITCHES: &[&str] = &[
+    "aggregator-reject-forwarding-redirect",
+    "audit-log-batch-throttle-enable",
+    "audit-log-truncate-enabled",
+    "audit-webhook-batch-throttle-enable",
+    "audit-webhook-truncate-enabled",
+    "contention-profiling",
+    "enable-garbage-collector",
+    "enable-logs-handler",
+    "log-json-split-stream",
+    "log-text-split-stream",
+    "permit-address-sharing",
+    "permit-port-sharing",
+    "profiling",
+    "shutdown-send-retry-after",
+    "watch-cache",
+];
 
-impl Given {
-    pub fn judge(&self) -> Result<(), Error> {
-        for (name, values) in &self.0 {
-            let refusal = REFUSED.iter().find(|(names, ..)| names.split(' ').any(|each| each == *name));
-            if let Some((_, harmless, why)) = refusal
-                && values
-                    .iter()
-                    .flat_map(|value| value.split(','))
-                    .any(|part| !part.is_empty() && !harmless.contains(&part))
+/// Flags that would be unsafe or misleading to ignore.
+const UNSUPPORTED: &[Unsupported] = &[
+    Unsupported {
+        name: "audit-log-format",
+        accepts: Accepts::OneOf(&["json"]),
+        reason: "the audit log is always JSON",
+    },
+    Unsupported {
+        name: "authorization-policy-file",
+        accepts: Accepts::Nothing,
+        reason: "there is no ABAC authorizer; use RBAC",
+    },
+    Unsupported {
+        name: "service-account-signing-endpoint",
+        accepts: Accepts::Nothing,
+        reason: "tokens are signed only with --service-account-signing-key-file",
+    },
+    Unsupported {
+        name: "emulated-version",
+        accepts: Accepts::OneOf(&["1.34", "kube=1.34", "v1.34", "kube=v1.34"]),
+        reason: "this server behaves only as 1.34 does",
+    },
+    Unsupported {
+        name: "emulation-forward-compatible",
+        accepts: Accepts::False,
+        reason: "no other version is emulated",
+    },
+    Unsupported {
+        name: "runtime-config-emulation-forward-compatible",
+        accepts: Accepts::False,
+        reason: "no other version is emulated",
+    },
+    Unsupported {
+        name: "egress-selector-config-file",
+        accepts: Accepts::Nothing,
+        reason: "the store would be dialled directly",
+    },
+    Unsupported {
+        name: "storage-backend",
+        accepts: Accepts::OneOf(&["etcd3"]),
+        reason: "the store must speak etcd v3",
+    },
+];
+
+/// A flag that is refused, unless its value asks only for what this server does anyway.
+struct Unsupported {
+    name: &'static str,
+    accepts: Accepts,
+    /// Why any other value is refused.
+    reason: &'static str,
+}
+
+/// The values that an unsupported flag may have, besides the empty one.
+enum Accepts {
+    Nothing,
+    /// The flag is a boolean, and may be turned off.
+    False,
+    OneOf(&'static [&'static str]),
+}
+
+/// Those flags from this module's tables that are on the command line.
+pub struct InertFlags(Vec<InertFlag>);
+
+struct InertFlag {
+    name: &'static str,
+    /// One value for each time that the flag was given.
+    values: Vec<String>,
+}
+
+impl InertFlags {
+    /// Fails at the first unsupported setting. Each flag before it is logged as having no effect.
+    pub fn validate(&self) -> Result<(), Error> {
+        for InertFlag { name, values } in &self.0 {
+            if let Some(unsupported) = UNSUPPORTED.iter().find(|unsupported| unsupported.name == *name)
+                && !values.iter().flat_map(|value| value.split(',')).all(|part| unsupported.accepts.allows(part))
             {
-                return Err(Error::new(format!("--{name} is not supported: {why}")));
+                return Err(Error::UnsupportedFlag { flag: name, reason: unsupported.reason });
             }
-            if *name == "enable-garbage-collector" && values.iter().any(|value| OFF.contains(&value.as_str())) {
+            if *name == "enable-garbage-collector" && values.iter().any(|value| parse_bool(value) == Some(false)) {
                 tracing::warn!("--{name} has no effect on this server, which always adds the collector's finalizers");
             } else {
                 tracing::info!("--{name} has no effect on this server");
@@ -80,27 +174,39 @@ impl Given {
     }
 }
 
-fn names() -> impl Iterator<Item = &'static str> {
-    let lists = [IGNORED, IGNORED_SWITCHES].into_iter().chain(REFUSED.iter().map(|refusal| refusal.0));
-    lists.flat_map(str::split_whitespace)
+impl Accepts {
+    fn allows(&self, value: &str) -> bool {
+        match self {
+            _ if value.is_empty() => true,
+            Self::Nothing => false,
+            Self::False => parse_bool(value) == Some(false),
+            Self::OneOf(values) => values.contains(&value),
+        }
+    }
 }
 
-impl Args for Given {
+fn all_names() -> impl Iterator<Item = &'static str> {
+    let ignored = IGNORED.iter().chain(IGNORED_SWITCHES).copied();
+    ignored.chain(UNSUPPORTED.iter().map(|flag| flag.name))
+}
+
+/// A flag that is hidden from the help, and whose values are kept as text.
+fn hidden_flag(name: &'static str) -> Arg {
+    let mut flag = Arg::new(name).long(name).action(ArgAction::Append).hide(true);
+    if name == "v" {
+        flag = flag.short('v');
+    }
+    let is_switch = IGNORED_SWITCHES.contains(&name)
+        || UNSUPPORTED.iter().any(|flag| flag.name == name && matches!(flag.accepts, Accepts::False));
+    if is_switch {
+        flag = flag.num_args(0..=1).require_equals(true).default_missing_value("true");
+    }
+    flag
+}
+
+impl Args for InertFlags {
     fn augment_args(command: Command) -> Command {
-        let refused_switches = REFUSED.iter().filter(|refusal| refusal.1 == OFF).map(|refusal| refusal.0);
-        let switches: Vec<_> = refused_switches.chain([IGNORED_SWITCHES]).flat_map(str::split_whitespace).collect();
-        command.args(names().map(|name| {
-            let flag = Arg::new(name)
-                .long(name)
-                .short((name == "v").then_some('v'))
-                .action(ArgAction::Append)
-                .hide(true);
-            if switches.contains(&name) {
-                flag.num_args(0..=1).require_equals(true).default_missing_value("true")
-            } else {
-                flag
-            }
-        }))
+        command.args(all_names().map(hidden_flag))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -108,13 +214,20 @@ impl Args for Given {
     }
 }
 
-impl FromArgMatches for Given {
+impl FromArgMatches for InertFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(names().filter_map(|name| Some((name, matches.get_many(name)?.cloned().collect()))).collect()))
+        let mut flags = Self(Vec::new());
+        flags.update_from_arg_matches(matches)?;
+        Ok(flags)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|given| self.0.extend(given.0))
+        for name in all_names() {
+            if let Some(values) = matches.get_many(name) {
+                self.0.push(InertFlag { name, values: values.cloned().collect() });
+            }
+        }
+        Ok(())
     }
 }
 
@@ -122,9 +235,9 @@ impl FromArgMatches for Given {
 mod tests {
     use crate::Flags;
 
-    fn verdict(line: &str) -> Result<(), String> {
+    fn validate_line(line: &str) -> Result<(), String> {
         let flags = Flags::parse(line.split(' ').map(Into::into)).map_err(|error| error.to_string())?;
-        flags.upstream.judge().map_err(|error| error.to_string())
+        flags.upstream.validate().map_err(|error| error.to_string())
     }
 
     #[test]
@@ -132,7 +245,7 @@ mod tests {
         let harmless = "--profiling --allow-privileged=true -v 2 --event-ttl 1h --anonymous-auth --audit-log-path= \
                         --tls-min-version=VersionTLS12 --etcd-compaction-interval=0 --etcd-compaction-interval=1m0s \
                         --emulated-version=kube=1.34 --emulation-forward-compatible=false";
-        assert_eq!(verdict(harmless), Ok(()));
+        assert_eq!(validate_line(harmless), Ok(()));
         for (line, cause) in [
             ("--authorization-policy-file=abac", "use RBAC"),
             ("--audit-log-format legacy", "always JSON"),
@@ -140,7 +253,7 @@ mod tests {
             ("--emulation-forward-compatible", "no other version"),
             ("--no-such-flag", "unexpected argument"),
         ] {
-            assert!(verdict(line).unwrap_err().contains(cause), "{line}");
+            assert!(validate_line(line).unwrap_err().contains(cause), "{line}");
         }
     }
 }

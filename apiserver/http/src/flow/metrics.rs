@@ -6,50 +6,63 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::flow::classify::Schema;
-use crate::flow::pool::Refusal;
+use super::pool::{LimitsByLevel, Rejection};
 
-const SECONDS: [f64; 12] = [0.005, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 30.0];
+const WAIT_BUCKETS_SECONDS: [f64; 12] = [0.005, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 30.0];
 
 type Labels = Vec<(&'static str, String)>;
 
+/// The metric families, which are labelled by FlowSchema and priority level.
 pub struct Metrics {
     dispatched: Family<Labels, Counter>,
     rejected: Family<Labels, Counter>,
     waiting: Family<Labels, Gauge>,
     executing: Family<Labels, Gauge>,
     seats: Family<Labels, Gauge>,
-    waits: Family<Labels, Histogram, fn() -> Histogram>,
-    pub nominal: Family<Labels, Gauge>,
+    wait_seconds: Family<Labels, Histogram, fn() -> Histogram>,
+    nominal_seats: Family<Labels, Gauge>,
 }
 
-/// The series of one flow schema, found once.
+/// The series of one FlowSchema. They are looked up once, and not for each request.
 pub struct Series {
     labels: Labels,
     pub dispatched: Counter,
     pub waiting: Gauge,
     pub executing: Gauge,
     pub seats: Gauge,
-    pub waits: Histogram,
+    pub wait_seconds: Histogram,
 }
 
-/// An amount that a gauge includes until this is dropped.
-pub struct Counted(Gauge, i64);
+/// Adds an amount to a gauge until it is dropped.
+pub struct GaugeGuard {
+    gauge: Gauge,
+    amount: i64,
+}
 
 impl Metrics {
-    pub fn new(all: &mut Registry) -> Self {
-        let (dispatched, rejected, waiting, executing, seats, nominal) = Default::default();
-        let waits = Family::new_with_constructor((|| Histogram::new(SECONDS)) as fn() -> Histogram);
-        let it = Self { dispatched, rejected, waiting, executing, seats, waits, nominal };
-        let all = all.sub_registry_with_prefix("flowcontrol");
-        all.register("dispatched_requests", "Requests that got their seats", it.dispatched.clone());
-        all.register("rejected_requests", "Requests that got a 429", it.rejected.clone());
-        all.register("current_inqueue_requests", "Requests that are waiting", it.waiting.clone());
-        all.register("current_executing_requests", "Requests that hold seats", it.executing.clone());
-        all.register("current_executing_seats", "Seats that are held", it.seats.clone());
-        all.register("request_wait_duration_seconds", "How long requests waited for seats", it.waits.clone());
-        all.register("nominal_limit_seats", "Each priority level's own seats", it.nominal.clone());
-        it
+    pub fn new(registry: &mut Registry) -> Self {
+        let metrics = Self {
+            dispatched: Family::default(),
+            rejected: Family::default(),
+            waiting: Family::default(),
+            executing: Family::default(),
+            seats: Family::default(),
+            wait_seconds: Family::new_with_constructor(|| Histogram::new(WAIT_BUCKETS_SECONDS)),
+            nominal_seats: Family::default(),
+        };
+        let registry = registry.sub_registry_with_prefix("flowcontrol");
+        registry.register("dispatched_requests", "Requests that got their seats", metrics.dispatched.clone());
+        registry.register("rejected_requests", "Requests that got a 429", metrics.rejected.clone());
+        registry.register("current_inqueue_requests", "Requests that are waiting", metrics.waiting.clone());
+        registry.register("current_executing_requests", "Requests that hold seats", metrics.executing.clone());
+        registry.register("current_executing_seats", "Seats that are held", metrics.seats.clone());
+        registry.register(
+            "request_wait_duration_seconds",
+            "How long requests waited for seats",
+            metrics.wait_seconds.clone(),
+        );
+        registry.register("nominal_limit_seats", "Each priority level's own seats", metrics.nominal_seats.clone());
+        metrics
     }
 
     pub fn series(&self, schema: &str, level: &str) -> Series {
@@ -60,32 +73,41 @@ impl Metrics {
             waiting: self.waiting.get_or_create_owned(&labels),
             executing: self.executing.get_or_create_owned(&labels),
             seats: self.seats.get_or_create_owned(&labels),
-            waits: self.waits.get_or_create_owned(&executed),
+            wait_seconds: self.wait_seconds.get_or_create_owned(&executed),
             labels,
         }
     }
 
-    pub fn count_refusal(&self, schema: &Schema, refusal: Refusal) {
-        let reason = match refusal {
-            Refusal::NoSeats => "concurrency-limit",
-            Refusal::QueueFull => "queue-full",
-            Refusal::Late => "time-out",
+    pub fn count_rejection(&self, series: &Series, rejection: Rejection) {
+        let reason = match rejection {
+            Rejection::ConcurrencyLimit => "concurrency-limit",
+            Rejection::QueueFull => "queue-full",
+            Rejection::TimedOut => "time-out",
         };
-        self.rejected
-            .get_or_create(&[schema.metrics.labels.clone(), vec![("reason", reason.to_owned())]].concat())
-            .inc();
+        let mut labels = series.labels.clone();
+        labels.push(("reason", reason.to_owned()));
+        self.rejected.get_or_create(&labels).inc();
+    }
+
+    /// Replaces the nominal seats of all priority levels, so that a deleted level's series goes away.
+    pub fn set_nominal_seats(&self, levels: &LimitsByLevel) {
+        self.nominal_seats.clear();
+        for (name, limits) in levels {
+            let labels = vec![("priority_level", name.to_string())];
+            self.nominal_seats.get_or_create(&labels).set(limits.nominal.into());
+        }
     }
 }
 
-impl Counted {
+impl GaugeGuard {
     pub fn new(gauge: &Gauge, amount: u32) -> Self {
         gauge.inc_by(amount.into());
-        Self(gauge.clone(), amount.into())
+        Self { gauge: gauge.clone(), amount: amount.into() }
     }
 }
 
-impl Drop for Counted {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
-        self.0.dec_by(self.1);
+        self.gauge.dec_by(self.amount);
     }
 }

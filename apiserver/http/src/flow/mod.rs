@@ -1,9 +1,14 @@
-//! Priority and fairness: each request takes seats at a priority level, waits for them in a fair queue, or gets a 429.
+//! Flow control, which Kubernetes calls API Priority and Fairness.
+//!
+//! A request matches a FlowSchema, which names a priority level. The request then takes seats at that level, waits for
+//! them in a fair queue, or is rejected with a 429. Requests with the same FlowSchema and distinguisher form a flow.
+//!
+//! `classify` finds the FlowSchema, `pool` has the seats and the queues, and `maintenance` writes the default objects.
 
 mod classify;
+mod maintenance;
 mod metrics;
 mod pool;
-mod upkeep;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -11,114 +16,124 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use keelson_model::authorization::Attributes;
-use keelson_model::status::{Result, Status};
-use keelson_model::user::{MASTERS, User};
+use keelson_model::status::Status;
+use keelson_model::user::User;
 use keelson_storage::{CacheView, Catalog, Resource};
 use keelson_text::flags::GoStyle;
+use prometheus_client::registry::Registry as MetricsRegistry;
 use serde_json::json;
 use tokio::time::Instant;
 
-use classify::{Schema, Table};
-use metrics::{Counted, Metrics};
-use pool::{Pool, Refusal, Ticket};
+use classify::{FlowSchema, SchemaTable};
+use metrics::{GaugeGuard, Metrics};
+use pool::{Pool, Rejection, Ticket};
 
 const API_VERSION: &str = "flowcontrol.apiserver.k8s.io/v1";
-/// A list takes one seat for each such part of what it has to look through.
+/// A list takes one seat for each this many bytes that it has to look through.
 const BYTES_PER_SEAT: usize = 100_000;
 
 #[derive(clap::Args, Clone)]
 #[group(id = "flow")]
 #[command(next_help_heading = "Priority and fairness")]
 pub struct Flags {
-    /// With the next flag, how many seats the priority levels share
+    /// This plus --max-mutating-requests-inflight is the number of seats that the priority levels share. Without
+    /// priority and fairness, the most concurrent reads, where 0 is no limit
     #[arg(long, default_value_t = 400, value_name = "N")]
     max_requests_inflight: u32,
-    /// Without priority and fairness, this limits writes and the flag above reads; 0 is then no limit
+    /// This plus --max-requests-inflight is the number of seats that the priority levels share. Without priority and
+    /// fairness, the most concurrent writes, where 0 is no limit
     #[arg(long, default_value_t = 200, value_name = "N")]
     max_mutating_requests_inflight: u32,
-    /// Share the seats by FlowSchemas and PriorityLevelConfigurations [default: true]
+    /// Limit concurrent requests by FlowSchemas and PriorityLevelConfigurations [default: true]
     #[arg(long, switch())]
     enable_priority_and_fairness: Option<bool>,
 }
 
-pub struct Flow {
+/// The flow control of one server.
+pub struct FlowControl {
     flags: Flags,
-    schemas: Arc<Resource>,
-    levels: Arc<Resource>,
-    table: CacheView<Table>,
+    flow_schemas: Arc<Resource>,
+    priority_levels: Arc<Resource>,
+    /// Rebuilt whenever either of the two resources changes.
+    table: CacheView<SchemaTable>,
     pool: Arc<Pool>,
     metrics: Metrics,
-    /// Unknown to clients, so that none can choose to share another's queues.
-    hasher: RandomState,
+    /// Hashes flows for shuffle sharding. Its key is random, so that no client can choose to share another's queues.
+    flow_hasher: RandomState,
 }
 
-/// The flow schema that a request matches.
-pub struct Class(Arc<Schema>);
+/// The FlowSchema that a request matches.
+pub struct Classification(Arc<FlowSchema>);
 
-/// Given back when dropped.
+/// The seats of one request. They are released when this is dropped.
 pub struct Seats {
+    /// `None` at an exempt level.
     _ticket: Option<Ticket>,
-    _counted: [Counted; 2],
+    _executing_requests: GaugeGuard,
+    _executing_seats: GaugeGuard,
 }
 
-impl Flow {
-    pub fn new(
-        flags: &Flags,
-        catalog: &Catalog,
-        metrics: &mut prometheus_client::registry::Registry,
-    ) -> std::result::Result<Self, String> {
-        if flags.is_fair() && flags.seats() == 0 {
-            return Err(
-                "--max-requests-inflight and --max-mutating-requests-inflight must add up to more than 0".into()
-            );
+/// The flags turn priority and fairness on, but leave it no seats.
+#[derive(Debug, thiserror::Error)]
+#[error("--max-requests-inflight and --max-mutating-requests-inflight must add up to more than 0")]
+pub struct NoSeats;
+
+impl FlowControl {
+    /// Also registers the metrics of flow control.
+    pub fn new(flags: &Flags, catalog: &Catalog, metrics: &mut MetricsRegistry) -> Result<Self, NoSeats> {
+        if flags.has_priority_and_fairness() && flags.total_seats() == 0 {
+            return Err(NoSeats);
         }
-        let [schemas, levels] = ["flowschemas", "prioritylevelconfigurations"]
-            .map(|plural| catalog.resource(API_VERSION, plural).expect("flow control's kinds are built in"));
-        let (table, pool, hasher) = Default::default();
-        Ok(Self { flags: flags.clone(), schemas, levels, table, pool, metrics: Metrics::new(metrics), hasher })
+        let resource = |plural| catalog.resource(API_VERSION, plural).expect("flow control's kinds are built in");
+        Ok(Self {
+            flags: flags.clone(),
+            flow_schemas: resource("flowschemas"),
+            priority_levels: resource("prioritylevelconfigurations"),
+            table: CacheView::default(),
+            pool: Arc::default(),
+            metrics: Metrics::new(metrics),
+            flow_hasher: RandomState::new(),
+        })
     }
 
-    /// `lists` is true of a list, and of a watch that begins with one.
-    pub fn classify(&self, user: &User, access: &Attributes, lists: bool) -> Class {
-        let table = self.table.get(&[&self.schemas, &self.levels], |_| Table::new(self));
-        let index = match access.verb {
-            _ if self.flags.is_fair() => table.position(user, access),
-            _ if user.is_in(MASTERS) => 0,
-            "watch" if !lists => 0,
-            "get" | "list" | "watch" | "head" => 1,
-            _ => 2,
-        };
-        Class(Arc::clone(&table.schemas[index]))
+    /// `is_list` is true for a list, and for a watch that begins with one.
+    pub fn classify(&self, user: &User, attributes: &Attributes, is_list: bool) -> Classification {
+        let table = self.table.get(&[&self.flow_schemas, &self.priority_levels], |_| SchemaTable::build(self));
+        Classification(Arc::clone(table.find(user, attributes, is_list)))
     }
 
-    /// Waits up to `patience` for seats. `bytes` is how much a list has to look through, and 0 for other verbs.
-    pub async fn enter(
+    /// Waits up to `longest_wait` for seats. `list_bytes` is how much a list has to look through, and otherwise 0.
+    pub async fn acquire_seats(
         &self,
-        class: &Class,
+        Classification(schema): &Classification,
         user: &User,
-        access: &Attributes<'_>,
-        bytes: usize,
-        patience: Duration,
-    ) -> Result<Seats> {
-        let schema = &class.0;
-        let began = Instant::now();
-        let seats = u32::try_from(bytes.div_ceil(BYTES_PER_SEAT)).unwrap_or(u32::MAX).clamp(1, schema.max_seats);
-        let ticket = match &schema.level {
-            None => None,
-            Some(level) => {
-                let flow = || self.hasher.hash_one((&schema.name, schema.distinguisher(user, access)));
-                let taken = self.pool.take(level, seats, flow, patience, || Counted::new(&schema.metrics.waiting, 1));
-                Some(taken.await.map_err(|refusal| self.refuse(schema, refusal))?)
-            }
-        };
+        attributes: &Attributes<'_>,
+        list_bytes: usize,
+        longest_wait: Duration,
+    ) -> Result<Seats, Status> {
+        let started = Instant::now();
+        let estimate = u32::try_from(list_bytes.div_ceil(BYTES_PER_SEAT)).unwrap_or(u32::MAX);
+        let seats = estimate.clamp(1, schema.max_seats);
+
+        let mut ticket = None;
+        if let Some(level) = &schema.limited_level {
+            let flow_hash = || self.flow_hasher.hash_one((&schema.name, schema.distinguisher(user, attributes)));
+            let count_as_waiting = || GaugeGuard::new(&schema.metrics.waiting, 1);
+            let outcome = self.pool.acquire(level, seats, flow_hash, longest_wait, count_as_waiting).await;
+            ticket = Some(outcome.map_err(|rejection| self.reject(schema, rejection))?);
+        }
+
         schema.metrics.dispatched.inc();
-        schema.metrics.waits.observe(began.elapsed().as_secs_f64());
-        let counted = [Counted::new(&schema.metrics.executing, 1), Counted::new(&schema.metrics.seats, seats)];
-        Ok(Seats { _ticket: ticket, _counted: counted })
+        schema.metrics.wait_seconds.observe(started.elapsed().as_secs_f64());
+        Ok(Seats {
+            _ticket: ticket,
+            _executing_requests: GaugeGuard::new(&schema.metrics.executing, 1),
+            _executing_seats: GaugeGuard::new(&schema.metrics.seats, seats),
+        })
     }
 
-    fn refuse(&self, schema: &Schema, refusal: Refusal) -> Status {
-        self.metrics.count_refusal(schema, refusal);
+    fn reject(&self, schema: &FlowSchema, rejection: Rejection) -> Status {
+        self.metrics.count_rejection(&schema.metrics, rejection);
         let mut status = Status::new(StatusCode::TOO_MANY_REQUESTS, "Too many requests, please try again later.");
         status.details = json!({"retryAfterSeconds": 1});
         status
@@ -126,17 +141,17 @@ impl Flow {
 }
 
 impl Flags {
-    fn is_fair(&self) -> bool {
+    fn has_priority_and_fairness(&self) -> bool {
         self.enable_priority_and_fairness != Some(false)
     }
 
-    fn seats(&self) -> u64 {
+    fn total_seats(&self) -> u64 {
         u64::from(self.max_requests_inflight) + u64::from(self.max_mutating_requests_inflight)
     }
 }
 
-impl Class {
-    /// Names the schema and the level by their UIDs, which tell nothing to someone who may not read them.
+impl Classification {
+    /// Names the FlowSchema and the priority level by their UIDs, which reveal nothing to a user who cannot read them.
     pub fn add_headers(&self, headers: &mut HeaderMap) {
         headers.extend(self.0.headers.iter().cloned());
     }

@@ -30,7 +30,8 @@ pub struct Flags {
     #[arg(long, value_name = "PORT", default_value_t = 0, hide_default_value = true)]
     pub(super) kubernetes_service_node_port: u16,
 
-    /// This server's address in the kubernetes Service's endpoints [default: --bind-address]
+    /// This server's address in the kubernetes Service's endpoints. A loopback address is not published
+    /// [default: --bind-address]
     #[arg(long, value_name = "IP")]
     pub advertise_address: Option<IpAddr>,
 

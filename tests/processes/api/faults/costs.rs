@@ -136,7 +136,7 @@ async fn a_deleted_definition_is_freed() {
     let listener = keelson_listen::TcpListener::bind(([127, 0, 0, 1], 0)).unwrap();
     let api = Http::secure(listener.address().port(), pki.path(), Some("admin"));
     let flags = Flags::from_arg_matches(&matches).unwrap();
-    let server = Box::pin(Server::start(flags, listener, Arc::new(member.client()))).await.unwrap();
+    let server = Server::start(flags, listener, Arc::new(member.client())).await.unwrap();
 
     define_widgets(&api).await;
     let mut changes = watch(&api, WIDGETS).await;

@@ -3,7 +3,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::*;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 fn pool(levels: &[(&str, Limits)]) -> Arc<Pool> {
     let pool = Arc::<Pool>::default();
@@ -11,32 +11,32 @@ fn pool(levels: &[(&str, Limits)]) -> Arc<Pool> {
     pool
 }
 
-async fn take(pool: &Arc<Pool>, level: &str, seats: u32, flow: u64) -> Result<Ticket, Refusal> {
-    pool.take(&level.into(), seats, || flow, PATIENCE, || ()).await
+async fn acquire(pool: &Arc<Pool>, level: &str, seats: u32, flow: u64) -> Result<Ticket, Rejection> {
+    pool.acquire(&level.into(), seats, || flow, LONGEST_WAIT, || ()).await
 }
 
 /// As many single seats as the level gives without a wait.
-fn take_all(pool: &Arc<Pool>, level: &str) -> Vec<Ticket> {
-    std::iter::from_fn(|| take(pool, level, 1, 0).now_or_never()?.ok()).take(1000).collect()
+fn acquire_all(pool: &Arc<Pool>, level: &str) -> Vec<Ticket> {
+    std::iter::from_fn(|| acquire(pool, level, 1, 0).now_or_never()?.ok()).take(1000).collect()
 }
 
 #[tokio::test]
 async fn a_level_borrows_only_idle_lendable_seats_and_a_lender_never_waits() {
     let level = |nominal, lendable, borrowable| Limits { nominal, lendable, borrowable, ..Limits::default() };
     let pool = pool(&[("lender", level(10, 6, 0)), ("greedy", level(2, 0, u32::MAX)), ("modest", level(2, 0, 1))]);
-    let modest = take_all(&pool, "modest");
-    let greedy = take_all(&pool, "greedy");
-    let lender = take_all(&pool, "lender");
+    let modest = acquire_all(&pool, "modest");
+    let greedy = acquire_all(&pool, "greedy");
+    let lender = acquire_all(&pool, "lender");
     assert_eq!([modest.len(), greedy.len(), lender.len()], [3, 7, 10]);
     drop((modest, greedy));
-    assert_eq!(take_all(&pool, "greedy").len(), 2);
+    assert_eq!(acquire_all(&pool, "greedy").len(), 2);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_light_flow_does_not_wait_behind_a_heavy_one() {
-    let pool = pool(&[("a", Limits { nominal: 1, queues: 64, hand: 2, length: 50, ..Limits::default() })]);
+    let pool = pool(&[("a", Limits { nominal: 1, queues: 64, hand_size: 2, queue_length: 50, ..Limits::default() })]);
     let request = async |flow| {
-        let _ticket = take(&pool, "a", 1, flow).await.unwrap();
+        let _ticket = acquire(&pool, "a", 1, flow).await.unwrap();
         tokio::time::sleep(Duration::from_millis(10)).await;
         flow
     };
@@ -47,12 +47,12 @@ async fn a_light_flow_does_not_wait_behind_a_heavy_one() {
 
 #[tokio::test(start_paused = true)]
 async fn a_full_queue_and_a_long_wait_are_refused_and_leave_nothing_held() {
-    let pool = pool(&[("a", Limits { nominal: 2, queues: 1, hand: 1, length: 1, ..Limits::default() })]);
-    let wide = take(&pool, "a", 5, 0).await.unwrap();
-    let (late, full) = tokio::join!(take(&pool, "a", 1, 0), take(&pool, "a", 1, 0));
-    assert_eq!([late.err(), full.err()], [Some(Refusal::Late), Some(Refusal::QueueFull)]);
+    let pool = pool(&[("a", Limits { nominal: 2, queues: 1, hand_size: 1, queue_length: 1, ..Limits::default() })]);
+    let wide = acquire(&pool, "a", 5, 0).await.unwrap();
+    let (late, full) = tokio::join!(acquire(&pool, "a", 1, 0), acquire(&pool, "a", 1, 0));
+    assert_eq!([late.err(), full.err()], [Some(Rejection::TimedOut), Some(Rejection::QueueFull)]);
     drop(wide);
-    assert_eq!(take_all(&pool, "a").len(), 2);
-    let state = pool.0.lock();
-    assert!(state.waiting == 0 && state.levels.values().all(|level| level.used == 0 && level.queues.is_empty()));
+    assert_eq!(acquire_all(&pool, "a").len(), 2);
+    let state = pool.state.lock();
+    assert!(state.waiting == 0 && state.levels.values().all(|level| level.used_seats == 0 && level.queues.is_empty()));
 }
