@@ -152,6 +152,7 @@ pub fn add(paths: &mut Value, kind: &Kind, schemas: &mut Schemas) {
     };
     for names in [&kind.names].into_iter().chain(&kind.subresources) {
         let subresource = names.plural.split_once('/').map_or("", |(_, subresource)| subresource);
+        // Discovery gives `pods/log` the kind Pod, but its response is plain text.
         if subresource == "log" {
             continue;
         }
@@ -174,6 +175,7 @@ pub fn add(paths: &mut Value, kind: &Kind, schemas: &mut Schemas) {
                 continue;
             }
             endpoint.add(paths, operation, kind.names.namespaced, schemas);
+            // A namespaced kind can also be listed across all namespaces.
             if kind.names.namespaced && operation.verb == "list" {
                 endpoint.add(paths, operation, false, schemas);
             }

@@ -105,7 +105,7 @@ impl<'a> Query<'a> {
         Filter::new(kind, selectors)
     }
 
-    /// How long the client will wait for a response.
+    /// How long the client will wait for a response. A malformed or zero `timeout` counts as none.
     pub fn timeout(&self) -> Option<Duration> {
         let timeout = keelson_text::go::parse_duration(self.first("timeout")?).ok()?;
         if timeout.is_zero() { None } else { Some(timeout) }

@@ -1,5 +1,7 @@
 //! The request path: authenticate, impersonate, take seats, authorize, read the body, and act. Audit wraps them all.
 //!
+//! Seats are flow control's unit of concurrency: a request holds one or more while it runs.
+//!
 //! Invariants:
 //! - The path and the query are parsed once, so authorization and routing cannot disagree about what is asked for.
 //! - No byte of a body is read before its request is authorized.
@@ -44,7 +46,7 @@ struct RequestInfo<'a> {
     path: &'a Path<'a>,
     audit_id: &'a HeaderValue,
     timeout: Duration,
-    /// `None` for a GET.
+    /// Tracks whether a write has begun, after which it runs to its end even without its client. `None` for a GET.
     write_progress: Option<&'a WriteProgress>,
 }
 

@@ -336,7 +336,7 @@ pub fn status_protobuf(status: &Value) -> Vec<u8> {
     Envelope { api_version: "v1", kind: "Status", message: &protobuf::encode(status, schema) }.encode()
 }
 
-/// The JSON of `object` with one more field, an array that is left open.
+/// The JSON of `object` with one more field, an array that is left open. `object` must have at least one field.
 fn open_array(object: &Value, key: &str) -> Vec<u8> {
     let mut json = object.to_string();
     json.pop();

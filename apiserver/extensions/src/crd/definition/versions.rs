@@ -77,12 +77,13 @@ impl<'a> Versions<'a> {
         }
     }
 
-    /// Every version needs a schema. If a stored version lacks one, only the versions that would be pruned do.
+    /// Every version needs a schema. If the stored definition already has a version without one, a schema is required
+    /// only of served versions whose objects would otherwise lose all their fields to pruning.
     pub fn validate_schemas_present(&self, errors: &mut FieldErrors) {
         let had_schemas = self.stored.iter().all(|version| !schema_of(version).is_null());
         for version in self.spec.field("versions").elements().filter(|version| schema_of(version).is_null()) {
-            let is_pruned = version["served"] == true && self.spec["preserveUnknownFields"] != true;
-            if had_schemas || is_pruned {
+            let prunes_objects = version["served"] == true && self.spec["preserveUnknownFields"] != true;
+            if had_schemas || prunes_objects {
                 let detail = if had_schemas {
                     ""
                 } else {
@@ -173,6 +174,7 @@ impl<'a> Versions<'a> {
             let detail = if is_shared {
                 "may only be set when validations.schema is included"
             } else {
+                // The "not" is a mistake in upstream's message, which clients see unchanged.
                 "may only be set when `version.schema.openAPIV3Schema` is not included"
             };
             errors.invalid(fields, "", detail);
@@ -297,10 +299,10 @@ pub fn validate_stored_versions(stored: FieldRef, versions: &Value, errors: &mut
     if stored.items().is_empty() {
         return errors.invalid(stored, Value::Null, "must have at least one stored version");
     }
-    let mut named: HashSet<_> = stored.items().iter().map(Value::text).collect();
+    let mut unmatched: HashSet<_> = stored.items().iter().map(Value::text).collect();
     let defined: HashSet<_> = versions.items().iter().map(|version| version["name"].text()).collect();
     for version in versions.items() {
-        if !named.remove(version["name"].text()) && version["storage"] == true {
+        if !unmatched.remove(version["name"].text()) && version["storage"] == true {
             errors.invalid(stored, stored.items(), format!("must have the storage version {}", version["name"].text()));
         }
     }

@@ -1,5 +1,7 @@
 //! The OpenAPI keywords that constrain a value without describing its structure, such as `pattern` and `anyOf`.
 //!
+//! `allOf`, `anyOf`, `oneOf` and `not` are the *junctors*, as Kubernetes calls them. Each of their schemas is a branch.
+//!
 //! Numbers are compared as kube-apiserver compares them, with Go's conversions between integers and doubles.
 
 use std::cmp::Ordering;
@@ -68,8 +70,8 @@ enum Choice {
     OneOf,
 }
 
-/// The outcome of validating a value against one schema of a junctor.
-struct Attempt {
+/// The outcome of validating a value against one branch of a junctor.
+struct BranchResult {
     score: Score,
     errors: FieldErrors,
 }
@@ -194,7 +196,7 @@ impl Constraints {
         score += validate_choice(Choice::OneOf, &self.one_of, cursor, errors);
         score += validate_all_of(&self.all_of, cursor, errors);
         if let Some(negated) = &self.not
-            && Attempt::run(negated, cursor).errors.is_empty()
+            && BranchResult::run(negated, cursor).errors.is_empty()
         {
             cursor.report_junctor("not validate the schema (not)", errors);
         }
@@ -246,7 +248,7 @@ impl Bounds {
     }
 }
 
-impl Attempt {
+impl BranchResult {
     fn run(node: &Node, cursor: Cursor) -> Self {
         let mut errors = FieldErrors::default();
         let score = node.validate(cursor, &mut errors);
@@ -257,17 +259,17 @@ impl Attempt {
 fn validate_choice(choice: Choice, alternatives: &[Node], cursor: Cursor, errors: &mut FieldErrors) -> Score {
     let mut score = 0;
     let mut passed = 0;
-    let mut best_failure: Option<Attempt> = None;
+    let mut best_failure: Option<BranchResult> = None;
     for alternative in alternatives {
-        let attempt = Attempt::run(alternative, cursor);
-        if attempt.errors.is_empty() {
+        let branch = BranchResult::run(alternative, cursor);
+        if branch.errors.is_empty() {
             passed += 1;
-            score += attempt.score;
+            score += branch.score;
             if choice == Choice::AnyOf {
                 break;
             }
-        } else if best_failure.as_ref().is_none_or(|best| attempt.score > best.score) {
-            best_failure = Some(attempt);
+        } else if best_failure.as_ref().is_none_or(|best| branch.score > best.score) {
+            best_failure = Some(branch);
         }
     }
 
@@ -292,12 +294,12 @@ fn validate_all_of(nodes: &[Node], cursor: Cursor, errors: &mut FieldErrors) -> 
     let mut score = 0;
     let mut failed = 0;
     for node in nodes {
-        let attempt = Attempt::run(node, cursor);
-        score += attempt.score;
-        if !attempt.errors.is_empty() {
+        let branch = BranchResult::run(node, cursor);
+        score += branch.score;
+        if !branch.errors.is_empty() {
             failed += 1;
         }
-        errors.append(attempt.errors);
+        errors.append(branch.errors);
     }
     if failed > 0 {
         let suffix = if failed == nodes.len() { ". None validated" } else { "" };
