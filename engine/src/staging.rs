@@ -64,6 +64,11 @@ impl Staged {
     pub fn applied(&self) -> LogId {
         self.manifest.applied
     }
+
+    /// The store's revision, as the snapshot has it.
+    pub fn revision(&self) -> Revision {
+        self.view.revision()
+    }
 }
 
 impl Staging {

@@ -325,6 +325,7 @@ impl OutputRouter {
     /// Makes `new` the state that readers get, and returns the state before it.
     fn publish(&self, new: Arc<Published>) -> Arc<Published> {
         let old = self.shared.state();
+        // No peer can trip this, since the member refuses a snapshot that is behind it in either number.
         assert!(
             new.stats.applied >= old.stats.applied && new.view.revision() >= old.view.revision(),
             "the published state goes back from index {} and revision {} to index {} and revision {}",

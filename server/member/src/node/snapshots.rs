@@ -60,6 +60,18 @@ impl<W: Waiter> Member<W> {
                 return Ok(());
             }
         };
+        // Later entries cannot lead to an earlier revision, unless the two members' data have diverged. Readers and
+        // watchers rely on the revision never going back, and this member may have the only good copy.
+        let revision = self.log.engine.view().revision();
+        if staged.revision() < revision {
+            tracing::error!(
+                revision = revision.0,
+                snapshot_revision = staged.revision().0,
+                "refused the leader's snapshot, which would take the revision back; the members' data have diverged"
+            );
+            self.reply(waiter, Err(Error::Corrupt));
+            return Ok(());
+        }
         match self.log.engine.install(staged, self.raft.hard_state()) {
             Ok(()) => {}
             Err(engine::Error::DiskFull { .. }) => {
