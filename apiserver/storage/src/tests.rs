@@ -92,3 +92,23 @@ async fn a_replay_passes_over_an_undecodable_value_only_if_another_has_replaced_
         assert_eq!(replay.revision().get(), expected_progress, "a value of revision {revision}");
     }
 }
+
+#[tokio::test]
+async fn json_of_another_version_is_converted_only_if_its_fields_have_the_right_types() {
+    let autoscaler = |name: &str, spec: &str| KeyValue {
+        key: format!("/registry/horizontalpodautoscalers/n/{name}").into(),
+        value: format!(r#"{{"apiVersion": "autoscaling/v1", "metadata": {{"name": "{name}"}}, "spec": {spec}}}"#)
+            .into(),
+        mod_revision: REVISION,
+        ..Default::default()
+    };
+    let values = vec![autoscaler("bad", r#""text""#), autoscaler("good", r#"{"targetCPUUtilizationPercentage": 7}"#)];
+    let storage = Storage::open(Arc::new(FixedStore(values)), "/registry").await.unwrap();
+    let catalog = Catalog::new(Settings::new(storage));
+    let resource = catalog.resource("autoscaling/v2", "horizontalpodautoscalers").unwrap();
+    resource.ready().await.unwrap();
+
+    assert!(resource.cached("n", "bad").is_err());
+    let good = resource.cached("n", "good").unwrap().unwrap();
+    assert_eq!(good.shared()["spec"]["metrics"][0]["resource"]["target"]["averageUtilization"], 7);
+}

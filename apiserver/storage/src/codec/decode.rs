@@ -133,7 +133,7 @@ impl Resource {
         let entry = if encoded.starts_with(MAGIC) {
             self.parse_protobuf(key, revision, encoded, age)
         } else {
-            self.built_in_entry(key, revision, text::from_json(encoded)?.value)
+            self.parse_built_in_json(key, revision, encoded)
         };
         entry.map(Parsed::Entry)
     }
@@ -159,6 +159,18 @@ impl Resource {
         } else {
             self.coerce_to_entry(key, revision, object).map(Parsed::Entry)
         }
+    }
+
+    fn parse_built_in_json(&self, key: Arc<str>, revision: Revision, json: &[u8]) -> Result<Arc<Entry>> {
+        let mut object = text::from_json(json)?.value;
+        let stored_version = self.version_of(&object)?;
+        // A conversion relies on the types of its input's fields. Protobuf guarantees them, but JSON does not.
+        if stored_version != self.kind.names.api_version
+            && let Some(schema) = table::kind(&stored_version, &self.kind.names.kind)
+        {
+            coerce(&mut object, schema, &mut StrictErrors::default())?;
+        }
+        self.built_in_entry(key, revision, object)
     }
 
     /// The usual value is of this very version, and becomes an entry without ever being parsed into an object.
