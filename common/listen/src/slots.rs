@@ -104,7 +104,7 @@ pub struct Slot {
     _files: OwnedSemaphorePermit,
     /// The pool's signal that another connection is waiting.
     crowded: Arc<Notify>,
-    /// Holds a permit from the connection's first request on.
+    /// Notified at each request. `Notify` keeps the signal until [`Self::unless_displaced`] looks for it.
     used: Notify,
 }
 

@@ -124,6 +124,7 @@ impl Certificate {
             let enforced = ENFORCED_EXTENSIONS.iter().find(|(oid, _)| *oid == extension.oid).map(|(_, name)| *name);
             let support = match (enforced, extension.parsed_extension()) {
                 (Some(name), _) => self.read_enforced_extension(extension).ok_or(Malformed::Extension(name))?,
+                // As in Go, this extension may be critical, although no list is fetched from the places that it names.
                 (None, ParsedExtension::CRLDistributionPoints(_)) => Support::Understood,
                 (None, _) => Support::Unknown,
             };

@@ -247,6 +247,7 @@ fn combine_comprehension(
         }
         Macro::SortBy => {
             let cost = loop_cost.saturating_add(sort_cost(item_count.max, may_be_text(&comprehension.body.ty)));
+            // Sorting keeps the length. The square is the looser bound that upstream estimates.
             Estimate::sized(cost, Size::up_to(item_count.max.saturating_mul(item_count.max)))
         }
         Macro::Bind => {

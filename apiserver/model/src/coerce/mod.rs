@@ -167,6 +167,7 @@ fn coerce_raw(value: &mut Value, go_name: &str, path: &FieldPath, strict_errors:
             Ok(())
         }
         "FieldsV1" | "RawExtension" if depth(value) <= MAX_DEPTH => Ok(()),
+        // A free-form value that is too deep for the arms above has no nested schema, and so gets the error below.
         _ => match NestedSchema::named(go_name) {
             Some(nested) if path.depth() < MAX_SCHEMA_DEPTH => coerce_nested_schema(value, nested, path, strict_errors),
             _ => Err(Box::new(CoerceError::TooDeep { path: path.with_name_limit(MAX_KEY_CHARACTERS).to_string() })),
@@ -195,6 +196,7 @@ fn coerce_nested_schema(
         (NestedSchema::OrStrings, Value::Array(items)) if !items.is_empty() => {
             coerce_items(items, &Type::String, path, unreported)
         }
+        // An empty list, or a value of any other type, counts as absent and is no error.
         (NestedSchema::OrArray | NestedSchema::OrStrings, _) => {
             *value = Value::Null;
             Ok(())

@@ -116,6 +116,7 @@ impl PortClaims<'_> {
     fn claim_node_ports(&mut self, spec: &mut Value) -> Result<()> {
         let chooses_ports = allocates_node_ports(spec);
         let ports = spec.get_mut("ports").map_or(&mut [][..], ValueExt::items_mut);
+        // For each value of `port`, the first node port that an entry with that value asks for.
         let mut requested_by_number = HashMap::new();
         for port in &*ports {
             if let Some(node_port) = port["nodePort"].as_i64() {
@@ -123,7 +124,7 @@ impl PortClaims<'_> {
             }
         }
 
-        // Both maps are by the entries' `port`, and keep the first node port of each.
+        // For each value of `port`, the first node port that an entry with that value has been given.
         let mut claimed_by_number = HashMap::new();
         let mut held: BTreeSet<_> = node_ports(self.allocation.old_spec).collect();
         for (index, port) in ports.iter_mut().enumerate() {

@@ -64,8 +64,8 @@ pub struct WatchCache {
     /// Counts the changes to the objects. `revision` cannot tell of those, since other resources' writes move it too.
     generation: Sender<u64>,
     stopped: Sender<bool>,
-    /// Entries that are newer than `revision`, by their own. A write's answer and the reflector need the same entry,
-    /// and whichever decodes it first leaves it here for the other.
+    /// Entries that are newer than `revision`, keyed by their mod revision. A write's answer and the reflector need the
+    /// same entry, and whichever decodes it first leaves it here for the other.
     decoded_ahead: Mutex<BTreeMap<Revision, Arc<Entry>>>,
     /// Tells the reflector that a read waits for a revision which no event may bring.
     pub(crate) wants_progress: Arc<Notify>,
@@ -227,6 +227,7 @@ impl WatchCache {
         self.state.read().history.start()
     }
 
+    /// Whether the history uses at most half of its memory, which leaves room for one extension into the past.
     pub(crate) fn has_room_in_history(&self) -> bool {
         self.state.read().history.is_half_empty()
     }

@@ -24,6 +24,7 @@ const ADMIN_LABEL: &str = "resource.kubernetes.io/admin-access";
 /// For each feature whose gate is off, the dotted paths of its fields in a claim. Tolerations and `distinctAttribute`
 /// belong to such features too, but upstream keeps them.
 const DISABLED_FEATURES: [&[&str]; 2] = [
+    // DRAConsumableCapacity.
     &[
         "spec.devices.requests.exactly.capacity",
         "spec.devices.requests.firstAvailable.capacity",
@@ -31,6 +32,7 @@ const DISABLED_FEATURES: [&[&str]; 2] = [
         "status.allocation.devices.results.consumedCapacity",
         "status.devices.shareID",
     ],
+    // DRADeviceBindingConditions.
     &[
         "status.allocation.allocationTimestamp",
         "status.allocation.devices.results.bindingConditions",

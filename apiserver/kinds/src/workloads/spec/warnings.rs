@@ -63,7 +63,7 @@ pub fn warn_of_pod(pod: FieldRef, warnings: &mut Vec<String>) {
 }
 
 /// Warns of fractional sizes in a `PersistentVolumeClaimSpec`. `path` is the field path that the warnings give it.
-pub fn warn_of_claim(path: FieldRef, claim: &Value, warnings: &mut Vec<String>) {
+pub fn warn_of_claim(path: impl Display, claim: &Value, warnings: &mut Vec<String>) {
     for list_key in ["requests", "limits"] {
         let list = &claim["resources"][list_key];
         warn_of_fractional_bytes(format_args!("{path}.resources.{list_key}[storage]"), &list["storage"], warnings);
@@ -193,7 +193,7 @@ fn warn_of_volume(volume: FieldRef, warnings: &mut Vec<String>) {
             }
             "ephemeral" => {
                 let claim = &source["volumeClaimTemplate"]["spec"];
-                warn_of_claim(volume.field("ephemeral.volumeClaimTemplate.spec"), claim, warnings);
+                warn_of_claim(format_args!("{volume}.ephemeral.volumeClaimTemplate.spec"), claim, warnings);
                 return;
             }
             "photonPersistentDisk" => (kind.as_str(), 11, 16),
