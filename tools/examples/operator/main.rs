@@ -1,4 +1,7 @@
-//! An operator on kube-rs. It talks to the cluster of `$KUBECONFIG`, which needs `crd.yaml` first.
+//! An example operator on kube-rs. `pages` holds the controller, and this file only runs it until Ctrl-C.
+//!
+//! The operator talks to the cluster that `$KUBECONFIG` names. Apply `crd.yaml` there first, and then `page.yaml` to
+//! give it something to do.
 
 mod pages;
 
