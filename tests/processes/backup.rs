@@ -7,20 +7,21 @@ use std::path::Path;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Member, Process, cluster, is_private, put, roster, until};
+use crate::harness::{Member, Process, initial_cluster, is_private, put, start_cluster, wait_until};
 use crate::keelctl::Keelctl;
 
-/// The line that makes this member's directory.
-pub fn restore(file: &str, member: &Member, roster: &str) -> String {
+/// The arguments, for keelctl or etcdutl, that restore `file` into the member's data directory.
+pub fn restore_command(file: &str, member: &Member, peers: &str) -> String {
     format!(
-        "snapshot restore {file} --name {} --data-dir {} --initial-cluster {roster} --initial-advertise-peer-urls {}",
+        "snapshot restore {file} --name {} --data-dir {} --initial-cluster {peers} --initial-advertise-peer-urls {}",
         member.name,
         member.data_dir().display(),
         member.peer_port.url()
     )
 }
 
-fn names(folder: &Path) -> Vec<String> {
+/// The names in a folder, sorted.
+fn file_names(folder: &Path) -> Vec<String> {
     let entries = folder.read_dir().unwrap();
     let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
@@ -29,7 +30,7 @@ fn names(folder: &Path) -> Vec<String> {
 
 #[tokio::test]
 async fn a_cluster_restored_at_the_same_urls_has_the_data_and_new_ids() {
-    let mut members = cluster(3, &["--bcrypt-cost=4"]).await;
+    let mut members = start_cluster(3, &["--bcrypt-cost=4"]).await;
     let folder = tempfile::tempdir().unwrap();
     let open = Keelctl::on(folder.path(), &members[..1]);
     let lease = format!("{:x}", open.json("lease grant 600")["ID"].as_i64().unwrap());
@@ -43,9 +44,11 @@ async fn a_cluster_restored_at_the_same_urls_has_the_data_and_new_ids() {
         open.ok(line);
     }
     let as_user = |user| Keelctl::new(folder.path(), &format!("--endpoints {} --user {user}", members[0].port.url()));
+
     let root = as_user("root:x");
     let app = as_user("app:y");
     app.refuses("snapshot save stolen.db", 5, "permission denied");
+
     root.ok("snapshot save backup.db");
     let old_members = root.json("member list");
     let hash = root.json("endpoint hashkv")[0]["HashKV"]["hash"].clone();
@@ -55,17 +58,20 @@ async fn a_cluster_restored_at_the_same_urls_has_the_data_and_new_ids() {
         json!({"revision": 6, "hash": hash, "keys": 2, "versions": 4})
     );
     assert_eq!(open.json("snapshot status backup.db")["revision"], 6);
-    assert!(names(folder.path()) == ["backup.db"] && is_private(&folder.path().join("backup.db")));
+    assert!(file_names(folder.path()) == ["backup.db"] && is_private(&folder.path().join("backup.db")));
 
-    let roster = roster(&members);
+    let peers = initial_cluster(&members);
     for member in &mut members {
         member.kill();
-        open.refuses(&restore("backup.db", member, &roster), 1, "not empty");
+        open.refuses(&restore_command("backup.db", member, &peers), 1, "not empty");
         fs::remove_dir_all(member.data_dir()).unwrap();
-        open.ok(&restore("backup.db", member, &roster));
+        open.ok(&restore_command("backup.db", member, &peers));
         assert!(is_private(&member.data_dir()));
     }
-    members.iter_mut().for_each(|member| _ = member.launch());
+
+    for member in &mut members {
+        member.launch();
+    }
     assert_eq!(app.eventually("get a").await, "a\n3\n");
     app.refuses("get leased", 1, "permission denied");
     open.refuses("get a", 1, "user name is empty");
@@ -76,22 +82,23 @@ async fn a_cluster_restored_at_the_same_urls_has_the_data_and_new_ids() {
 
     let new_members = root.json("member list");
     assert_ne!(new_members["header"]["cluster_id"], old_members["header"]["cluster_id"]);
-    for at in 0..3 {
-        assert!(!old_members.to_string().contains(&new_members["members"][at]["ID"].to_string()));
+    for index in 0..3 {
+        assert!(!old_members.to_string().contains(&new_members["members"][index]["ID"].to_string()));
     }
 }
 
 #[tokio::test]
 async fn a_bumped_revision_sends_watchers_back_to_a_fresh_list() {
-    let mut members = cluster(1, &[]).await;
+    let mut members = start_cluster(1, &[]).await;
     let folder = tempfile::tempdir().unwrap();
     let ctl = Keelctl::on(folder.path(), &members);
+
     for line in ["put a 2", "put a 3", "snapshot save backup.db", "put a 4"] {
         ctl.ok(line);
     }
     members[0].kill();
     fs::remove_dir_all(members[0].data_dir()).unwrap();
-    let line = restore("backup.db", &members[0], &roster(&members));
+    let line = restore_command("backup.db", &members[0], &initial_cluster(&members));
     for (flags, cause) in [
         ("--bump-revision 1000", "must be given together"),
         ("--mark-compacted", "must be given together"),
@@ -101,9 +108,11 @@ async fn a_bumped_revision_sends_watchers_back_to_a_fresh_list() {
     ] {
         ctl.refuses(&format!("{line} {flags}"), 1, cause);
     }
+
     ctl.ok(&format!("{line} --bump-revision 1000 --mark-compacted"));
     members[0].restart().await;
     ctl.refuses("watch a --rev 5", 5, "has been compacted");
+
     let found = ctl.json("get a");
     assert_eq!((&found["header"]["revision"], &found["kvs"][0]["mod_revision"]), (&json!(1003), &json!(3)));
     assert_eq!(ctl.json("put a 5")["header"]["revision"], 1004);
@@ -111,10 +120,11 @@ async fn a_bumped_revision_sends_watchers_back_to_a_fresh_list() {
 
 #[tokio::test]
 async fn a_bad_file_is_refused_with_its_cause_by_every_verb_and_nothing_is_left() {
-    let members = cluster(1, &[]).await;
+    let members = start_cluster(1, &[]).await;
     let folder = tempfile::tempdir().unwrap();
     let ctl = Keelctl::on(folder.path(), &members);
-    let at = |name: &str| folder.path().join(name);
+
+    let path_of = |name: &str| folder.path().join(name);
     put(&members[0].client(), "large", vec![7; 600_000]).await.unwrap();
     ctl.ok("snapshot save keelson.db");
     ctl.ok("snapshot export keelson.db --to-etcd etcd.db");
@@ -124,25 +134,27 @@ async fn a_bad_file_is_refused_with_its_cause_by_every_verb_and_nothing_is_left(
 
     let mut cases = vec![(Vec::new(), "is empty"), (b"kind: ConfigMap\n".repeat(999), "not a snapshot of Keelson or")];
     for (file, damage) in [("keelson.db", "fails its checksum"), ("etcd.db", "does not match the SHA-256")] {
-        let mut bytes = fs::read(at(file)).unwrap();
+        let mut bytes = fs::read(path_of(file)).unwrap();
         cases.push((bytes[..300_000].into(), "cut short"));
         cases.push((bytes[..bytes.len() - 1].into(), "cut short"));
         bytes[300_000] ^= 1;
         cases.push((bytes, damage));
     }
+
     for (bytes, cause) in cases {
-        fs::write(at("bad.db"), bytes).unwrap();
+        fs::write(path_of("bad.db"), bytes).unwrap();
         for verb in ["status", "verify", "restore --data-dir data", "export --to-etcd out.db"] {
             ctl.refuses(&format!("snapshot {verb} bad.db"), 1, cause);
         }
-        assert_eq!(names(folder.path()), ["bad.db", "etcd.db", "keelson.db"]);
+        assert_eq!(file_names(folder.path()), ["bad.db", "etcd.db", "keelson.db"]);
     }
     ctl.refuses("snapshot status .", 1, "not a regular file");
 
-    // As etcd's member/snap/db is.
-    let whole = fs::read(at("etcd.db")).unwrap();
-    fs::write(at("db"), &whole[..whole.len() - 32]).unwrap();
+    // etcd's own member/snap/db is such a file: a snapshot without the SHA-256 at its end.
+    let whole = fs::read(path_of("etcd.db")).unwrap();
+    fs::write(path_of("db"), &whole[..whole.len() - 32]).unwrap();
     ctl.refuses("snapshot restore db --data-dir data", 1, "needs --skip-hash-check");
+
     ctl.ok("snapshot restore db --data-dir data --skip-hash-check");
     assert_eq!(ctl.json("inspect data")["hash"], ctl.json("snapshot verify keelson.db")["hash"]);
 }
@@ -152,11 +164,12 @@ async fn an_interrupted_save_leaves_the_earlier_file_as_it_was() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let folder = tempfile::tempdir().unwrap();
     let ctl = Keelctl::new(folder.path(), &format!("--dial-timeout 60s --endpoints {}", silent.local_addr().unwrap()));
+
     fs::write(folder.path().join("backup.db"), "earlier").unwrap();
     let mut save = Process::start(&mut ctl.command("snapshot save backup.db"));
-    until("the save to begin", async || (names(folder.path()).len() == 2).then_some(())).await;
+    wait_until("the save to begin", async || file_names(folder.path()).len() == 2).await;
     save.signal(Signal::TERM);
-    assert_eq!(save.exit().await.code(), Some(5));
-    assert_eq!(names(folder.path()), ["backup.db"]);
+    assert_eq!(save.wait_for_exit().await.code(), Some(5));
+    assert_eq!(file_names(folder.path()), ["backup.db"]);
     assert_eq!(fs::read(folder.path().join("backup.db")).unwrap(), b"earlier");
 }

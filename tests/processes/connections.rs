@@ -15,19 +15,20 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use crate::frames::{self, DATA, END_HEADERS, END_STREAM, HEADERS, PREFACE, frame, is_answered};
-use crate::harness::{Member, Port, Process, put, put_request, roster, until};
+use crate::harness::{Member, Port, Process, join_as_learner, put, put_request, wait_for};
 use crate::http::Http;
 
 const FILE_LIMIT: usize = 256;
 
-pub fn with_few_files(command: &Command) -> Process {
+/// Runs a command with a limit of `FILE_LIMIT` open files.
+pub fn start_with_few_files(command: &Command) -> Process {
     let mut shell = Command::new("sh");
     shell.arg("-c").arg(format!("ulimit -n {FILE_LIMIT} && exec \"$0\" \"$@\""));
     Process::start(shell.arg(command.get_program()).args(command.get_args()))
 }
 
-/// More connections than a process `with_few_files` could hold. Each sends `greeting`, and then nothing.
-pub async fn crowd(port: u16, greeting: &[u8]) -> Vec<TcpStream> {
+/// Opens more connections than a process with `FILE_LIMIT` could hold. Each sends `greeting`, and then nothing.
+pub async fn open_many_connections(port: u16, greeting: &[u8]) -> Vec<TcpStream> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let mut sockets = Vec::new();
@@ -39,7 +40,7 @@ pub async fn crowd(port: u16, greeting: &[u8]) -> Vec<TcpStream> {
     sockets
 }
 
-/// A bare client, with HTTP/2's small default windows.
+/// A bare HTTP/2 client with the small default windows, for what a gRPC client would not do.
 pub async fn connect(member: &Member) -> SendRequest<Bytes> {
     let socket = TcpStream::connect(("127.0.0.1", member.port.number())).await.unwrap();
     let (sender, connection) = h2::client::handshake(socket).await.unwrap();
@@ -47,6 +48,7 @@ pub async fn connect(member: &Member) -> SendRequest<Bytes> {
     sender
 }
 
+/// Sends a gRPC call with one message, and leaves the response for the caller to read or not.
 pub async fn call(
     sender: &SendRequest<Bytes>,
     path: &str,
@@ -64,8 +66,9 @@ pub async fn call(
     response
 }
 
-fn status_call(authority: &str) -> Vec<u8> {
-    frames::fields(&[
+/// The header block of a Status call.
+fn status_headers(authority: &str) -> Vec<u8> {
+    frames::header_block(&[
         (":method", "POST"),
         (":scheme", "http"),
         (":path", methods::STATUS.path),
@@ -74,27 +77,29 @@ fn status_call(authority: &str) -> Vec<u8> {
     ])
 }
 
-fn whole_call(block: &[u8], stream: u32) -> Vec<u8> {
+/// The frames of a whole call with this header block and an empty message.
+fn call_frames(block: &[u8], stream: u32) -> Vec<u8> {
     [frame(HEADERS, END_HEADERS, stream, block), frame(DATA, END_STREAM, stream, &[0; 5])].concat()
 }
 
 #[tokio::test]
-async fn crowds_on_every_port_leave_the_member_its_files_and_its_probes() {
+async fn too_many_connections_on_every_port_stop_neither_writes_nor_probes() {
     let metrics = Port::free();
     let member = Member::new("m", &[&format!("--listen-metrics-urls={}", metrics.url())]);
-    let process = with_few_files(&member.command());
+    let process = start_with_few_files(&member.command());
     let client = member.client();
-    until("a write", async || put(&client, "key", "").await.ok()).await;
+    wait_for("a write", async || put(&client, "key", "").await.ok()).await;
 
-    // These have made a call, and so keep their places.
-    let busy = [PREFACE, &whole_call(&status_call("localhost"), 1)].concat();
+    // These connections make a call, so the member does not close them to make room.
+    let busy = [PREFACE, &call_frames(&status_headers("localhost"), 1)].concat();
     let _crowds = [
-        crowd(member.port.number(), &busy).await,
-        crowd(member.peer_port.number(), b"").await,
-        crowd(metrics.number(), PREFACE).await.split_off(FILE_LIMIT - 20),
+        open_many_connections(member.port.number(), &busy).await,
+        open_many_connections(member.peer_port.number(), b"").await,
+        open_many_connections(metrics.number(), PREFACE).await.split_off(FILE_LIMIT - 20),
     ];
-    process.says("share of the open files is used up").await;
-    // Enough for new segments of the log.
+    process.wait_for_output("share of the open files is used up").await;
+
+    // These writes are enough to need new segments of the log, and so new files.
     for _ in 0..70 {
         put(&client, "key", vec![7; 1 << 20]).await.unwrap();
     }
@@ -104,10 +109,10 @@ async fn crowds_on_every_port_leave_the_member_its_files_and_its_probes() {
 #[tokio::test]
 async fn connections_that_never_call_make_way_for_one_that_does() {
     let member = Member::new("m", &[]);
-    let _process = with_few_files(&member.command());
-    member.leader().await;
-    let _crowd = crowd(member.port.number(), PREFACE).await;
-    until("a write on a new connection", async || put(&member.client(), "key", "").await.ok()).await;
+    let _process = start_with_few_files(&member.command());
+    member.wait_for_leader().await;
+    let _crowd = open_many_connections(member.port.number(), PREFACE).await;
+    wait_for("a write on a new connection", async || put(&member.client(), "key", "").await.ok()).await;
 }
 
 #[tokio::test]
@@ -116,6 +121,7 @@ async fn the_ipv4_wildcard_serves_ipv6_too() {
         return;
     }
     let mut member = Member::new("m", &[]);
+
     let port = member.port.number();
     member.flags = vec![format!("--listen-client-urls=http://0.0.0.0:{port}")];
     member.restart().await;
@@ -130,7 +136,7 @@ async fn an_authority_that_is_no_uri_is_served() {
         let mut socket = TcpStream::connect(("127.0.0.1", member.port.number())).await.unwrap();
         socket.write_all(PREFACE).await.unwrap();
         for stream in [1, 3] {
-            socket.write_all(&whole_call(&status_call(authority), stream)).await.unwrap();
+            socket.write_all(&call_frames(&status_headers(authority), stream)).await.unwrap();
             assert!(is_answered(&mut socket, stream).await, "{authority}");
         }
     }
@@ -139,10 +145,11 @@ async fn an_authority_that_is_no_uri_is_served() {
 #[tokio::test]
 async fn a_client_may_cancel_all_the_calls_that_it_is_allowed() {
     let member = Member::alone(&[]).await;
-    let block = status_call("localhost");
+    let block = status_headers("localhost");
     let (burst, next) = frames::cancelled_requests(&block, 10_000);
+
     let mut socket = TcpStream::connect(("127.0.0.1", member.port.number())).await.unwrap();
-    socket.write_all(&[PREFACE, &burst, &whole_call(&block, next)].concat()).await.unwrap();
+    socket.write_all(&[PREFACE, &burst, &call_frames(&block, next)].concat()).await.unwrap();
     assert!(is_answered(&mut socket, next).await);
 }
 
@@ -169,13 +176,10 @@ async fn bursts_of_renewals_and_of_watchers_are_all_answered() {
 }
 
 #[tokio::test]
-async fn a_learner_refuses_each_release_of_etcds_client_with_the_code_that_moves_it_on() {
+async fn a_learner_refuses_each_release_of_etcds_client_with_the_code_that_makes_it_fail_over() {
     let voter = Member::alone(&[]).await;
-    let mut learner = Member::new("learner", &["--initial-cluster-state=existing"]);
-    let add = pb::MemberAddRequest { peer_ur_ls: vec![learner.peer_port.url()], is_learner: true };
-    voter.client().call(&methods::MEMBER_ADD, add).await.unwrap();
-    learner.flags.push(format!("--initial-cluster={}", roster([&voter, &learner])));
-    learner.restart().await;
+    let mut learner = Member::new("learner", &[]);
+    join_as_learner(&voter, &mut learner).await;
 
     let sender = connect(&learner).await;
     for (version, code) in [

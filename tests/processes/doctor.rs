@@ -5,24 +5,26 @@ use std::os::unix::fs::PermissionsExt;
 use keelson_net::outbound::Kubeconfig;
 use serde_json::{Value, json};
 
-use crate::api::cluster::{Up, kube_apiserver};
-use crate::harness::{Member, cluster, put, until};
+use crate::api::cluster::{Up, start_kube_apiserver};
+use crate::harness::{Member, put, start_cluster};
 use crate::http::Http;
 use crate::keelctl::Keelctl;
+use crate::objects::{RBAC, named};
 
-const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
-
-fn examine(keelctl: &Keelctl, flags: &str) -> Value {
+/// Returns the report, having checked that the exit code says whether it is clean.
+fn run_doctor(keelctl: &Keelctl, flags: &str) -> Value {
     let output = keelctl.command(format!("doctor -w json {flags}").trim_end()).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     assert_eq!(output.status.success(), report["problems"] == json!([]) && report["incomplete"] == json!([]));
     report
 }
 
-/// Each is a check, and words that its problem must have. Whether this disk is slow is not the test's to say.
+/// Checks the report's problems in order. Each expected one is the name of a check, and words that the problem must
+/// contain. The check `syncs` is ignored, because it depends on the speed of this disk.
 #[track_caller]
 fn assert_finds(report: &Value, expected: &[(&str, &[&str])]) {
-    let problems = Vec::from_iter(report["problems"].as_array().unwrap().iter().filter(|it| it["check"] != "syncs"));
+    let problems =
+        Vec::from_iter(report["problems"].as_array().unwrap().iter().filter(|problem| problem["check"] != "syncs"));
     assert_eq!((problems.len(), &report["incomplete"]), (expected.len(), &json!([])), "{report:#}");
     for (problem, (check, words)) in problems.iter().zip(expected) {
         let text = problem.to_string();
@@ -30,15 +32,16 @@ fn assert_finds(report: &Value, expected: &[(&str, &[&str])]) {
     }
 }
 
+/// Checks that a new cluster is clean, gives it five known problems, and checks that doctor reports exactly those.
 async fn plant_and_find(api: &Http, keelctl: &Keelctl<'_>, flags: &str) {
-    until("kube-system", async || (api.get("/api/v1/namespaces/kube-system").await.0 == 200).then_some(())).await;
-    assert_finds(&examine(keelctl, flags), &[]);
+    api.wait_for_status("/api/v1/namespaces/kube-system", 200).await;
+    assert_finds(&run_doctor(keelctl, flags), &[]);
 
-    api.create("/api/v1/namespaces", json!({"metadata": {"name": "old"}})).await;
+    api.create("/api/v1/namespaces", named("old")).await;
     let held = json!({"metadata": {"name": "held", "finalizers": ["example.com/hold"]}});
     api.create("/api/v1/namespaces/old/configmaps", held).await;
     for path in ["/api/v1/namespaces/old/configmaps/held", "/api/v1/namespaces/old"] {
-        assert_eq!(api.delete(path).await.0, 200);
+        assert_eq!(api.delete(path).await.status, 200);
     }
     let rules = json!([{"apiGroups": ["apps"], "resources": ["*"], "verbs": ["get"]}]);
     api.create(&format!("{RBAC}/namespaces/default/roles"), json!({"metadata": {"name": "wide"}, "rules": rules}))
@@ -55,7 +58,7 @@ async fn plant_and_find(api: &Http, keelctl: &Keelctl<'_>, flags: &str) {
         )
         .await;
     }
-    // Nothing here makes a Deployment, so it is never called.
+    // Nothing here makes a Deployment, so the webhook is never called.
     let webhook = json!({
         "name": "guard.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
         "clientConfig": {"service": {"namespace": "guards", "name": "guard"}},
@@ -72,7 +75,7 @@ async fn plant_and_find(api: &Http, keelctl: &Keelctl<'_>, flags: &str) {
         ("roles", &["clusterrole cluster-admin", "bound to User bo (by clusterrolebinding bo)."]),
         ("roles", &["role wide -n default", "resources", "User ann (by rolebinding ann -n default)"]),
     ];
-    assert_finds(&examine(keelctl, flags), &expected);
+    assert_finds(&run_doctor(keelctl, flags), &expected);
 }
 
 #[tokio::test]
@@ -85,6 +88,7 @@ async fn doctor_finds_what_is_planted_in_keelson() {
     for subject in ["./pki/store-client.crt", "the client certificate in", "the certificate that https://127.0.0.1:"] {
         assert!(text.contains(&format!("\n[certificates] {subject}")), "{text}");
     }
+
     // A certificate has all of its 365 days left only within the second of its issue.
     let a_year_left = text.matches("expires in 364 days").count() + text.matches("expires in 365 days").count();
     assert!(a_year_left == 4 && text.ends_with(" problems found.\n"), "{text}");
@@ -100,7 +104,7 @@ async fn doctor_logs_in_through_a_credential_plugin() {
     let certificate = json!({"clientCertificateData": pem(identity.chain), "clientKeyData": pem(identity.key)});
 
     let accounts = "/api/v1/namespaces/default/serviceaccounts";
-    up.admin.create(accounts, json!({"metadata": {"name": "doctor"}})).await;
+    up.admin.create(accounts, named("doctor")).await;
     let binding = json!({
         "metadata": {"name": "doctor"},
         "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
@@ -132,7 +136,7 @@ async fn doctor_logs_in_through_a_credential_plugin() {
     for status in [certificate, json!({"token": issued["status"]["token"]}), issued["status"].clone()] {
         let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": status});
         std::fs::write(login.join("plugin.json"), credential.to_string()).unwrap();
-        let report = examine(&keelctl, "--kubeconfig login/config");
+        let report = run_doctor(&keelctl, "--kubeconfig login/config");
         assert_finds(&report, &[("roles", &["clusterrole cluster-admin", "doctor"])]);
     }
 }
@@ -142,7 +146,7 @@ async fn doctor_finds_the_same_in_kube_apiserver() {
     let member = [Member::alone(&[]).await];
     let folder = tempfile::tempdir().unwrap();
     let flags = ["--authorization-mode=RBAC"];
-    let Some((_process, api, port)) = kube_apiserver(&member, folder.path(), &flags).await else {
+    let Some((_process, api, port)) = start_kube_apiserver(&member, folder.path(), &flags).await else {
         return;
     };
     let authority = keelson_net::pki::Authority::open(folder.path(), "ca", "test").unwrap();
@@ -155,11 +159,12 @@ async fn doctor_finds_the_same_in_kube_apiserver() {
 #[tokio::test]
 async fn doctor_finds_an_even_store_that_fills_up_and_a_member_that_is_down() {
     const QUOTA: i64 = 4 << 20;
-    let mut members = cluster(4, &[&format!("--quota-backend-bytes={QUOTA}")]).await;
+    let mut members = start_cluster(4, &[&format!("--quota-backend-bytes={QUOTA}")]).await;
     let folder = tempfile::tempdir().unwrap();
     let keelctl = Keelctl::on(folder.path(), &members[..1]);
+
     let even: (_, &[_]) = ("members", &["even number of voting members, 4"]);
-    assert_finds(&examine(&keelctl, ""), &[even]);
+    assert_finds(&run_doctor(&keelctl, ""), &[even]);
 
     let client = members[0].client();
     for number in 0.. {
@@ -168,9 +173,10 @@ async fn doctor_finds_an_even_store_that_fills_up_and_a_member_that_is_down() {
             break;
         }
     }
+
     members[3].kill();
     let down = members[3].port.url();
     let full: (_, &[_]) = ("space", &["of its quota of 4.2 MB", "Most is under /registry/events/", "raise --quota"]);
-    let report = examine(&keelctl, "--cluster --command-timeout 10s");
+    let report = run_doctor(&keelctl, "--cluster --command-timeout 10s");
     assert_finds(&report, &[even, ("members", &[&down, "does not answer"]), full]);
 }

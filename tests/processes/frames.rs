@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-/// With an empty SETTINGS frame.
+/// A client's connection preface, followed by an empty SETTINGS frame.
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
@@ -21,8 +21,8 @@ pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     frame
 }
 
-/// Short fields, spelled out.
-pub fn fields(fields: &[(&str, &str)]) -> Vec<u8> {
+/// Encodes header fields as HPACK literals. Each name and value must be shorter than 127 bytes.
+pub fn header_block(fields: &[(&str, &str)]) -> Vec<u8> {
     let mut block = Vec::new();
     for (name, value) in fields {
         block.push(0);
@@ -34,7 +34,7 @@ pub fn fields(fields: &[(&str, &str)]) -> Vec<u8> {
     block
 }
 
-/// `count` requests from stream 1 on, each cancelled at once. Also gives the next free stream.
+/// The frames of `count` requests from stream 1 on, each cancelled at once, and the ID of the next free stream.
 pub fn cancelled_requests(block: &[u8], count: u32) -> (Vec<u8>, u32) {
     let mut frames = Vec::new();
     let next = 2 * count + 1;

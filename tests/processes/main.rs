@@ -1,4 +1,7 @@
-//! Tests of the real binaries, as processes on loopback. One test binary, to keep builds quick.
+//! Tests of the real binaries, as processes on loopback. They are one test binary, to keep builds quick.
+//!
+//! The shared helpers are `harness` (processes and members), `http` (a client), `objects` (Kubernetes paths), `frames`
+//! (raw HTTP/2), `upstream` (etcd and kube-apiserver), `api::cluster` (API servers) and `api::mock` (webhooks).
 
 mod api;
 mod backup;
@@ -13,8 +16,10 @@ mod harness;
 mod http;
 mod keelctl;
 mod migration;
+mod objects;
 mod old_data;
 mod protocol;
 mod responses;
 mod stale;
 mod storage;
+mod upstream;

@@ -5,14 +5,15 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::api::cluster::apiserver;
-use crate::backup::restore;
-use crate::harness::{Member, roster};
+use crate::api::cluster::start_apiserver;
+use crate::backup::restore_command;
+use crate::harness::{Member, initial_cluster};
 use crate::keelctl::Keelctl;
 
 const FIXTURES: [&str; 1] = ["format-1"];
 
-async fn check(mut member: Member, folder: &Path) {
+/// Starts the member, and checks the keys, history, lease, Kubernetes objects and user that the fixture holds.
+async fn assert_fixture_is_whole(mut member: Member, folder: &Path) {
     member.restart().await;
     let members = [member];
     let ctl = Keelctl::on(folder, &members);
@@ -26,9 +27,9 @@ async fn check(mut member: Member, folder: &Path) {
     let lease = ctl.json("get leased")["kvs"][0]["lease"].as_i64().unwrap();
     assert!(ctl.ok(&format!("lease timetolive {lease:x} --keys")).contains("TTL(100000s)"));
 
-    let (server, api, _port) = apiserver(&members, &folder.join("pki"), &[]).await;
-    assert_eq!(api.get("/api/v1/namespaces/default/configmaps/old").await.1["data"]["key"], "value");
-    assert_eq!(api.get("/apis/example.com/v1/relics/old").await.1["age"], 7);
+    let (server, api, _port) = start_apiserver(&members, &folder.join("pki"), &[]).await;
+    assert_eq!(api.get("/api/v1/namespaces/default/configmaps/old").await.body["data"]["key"], "value");
+    assert_eq!(api.get("/apis/example.com/v1/relics/old").await.body["age"], 7);
     drop(server);
 
     ctl.ok("auth enable");
@@ -45,10 +46,10 @@ async fn what_each_release_stored_opens_whole() {
 
         let reopened = Member::new("default", &[]);
         std::fs::rename(folder.path().join("data"), reopened.data_dir()).unwrap();
-        check(reopened, folder.path()).await;
+        assert_fixture_is_whole(reopened, folder.path()).await;
 
         let restored = Member::new("default", &[]);
-        Keelctl::new(folder.path(), "").ok(&restore("snapshot.db", &restored, &roster([&restored])));
-        check(restored, folder.path()).await;
+        Keelctl::new(folder.path(), "").ok(&restore_command("snapshot.db", &restored, &initial_cluster([&restored])));
+        assert_fixture_is_whole(restored, folder.path()).await;
     }
 }

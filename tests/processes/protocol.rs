@@ -11,15 +11,17 @@ use keelson_api::{Code, Error, auth, framing, methods, pb};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::harness::{Member, Port, every_key, get, put, put_request, until};
+use crate::connections::connect;
+use crate::harness::{Member, Port, TIMEOUT, compact, every_key, get, put, put_request, wait_for};
 use crate::http::Http;
 
+/// A transaction that runs these requests unconditionally.
 pub fn txn(requests: impl IntoIterator<Item = Request>) -> pb::TxnRequest {
     let success = requests.into_iter().map(|request| pb::RequestOp { request: Some(request) }).collect();
     pb::TxnRequest { success, ..Default::default() }
 }
 
-/// Gives the answer to the create request, and the stream.
+/// Creates one watcher. Returns the response to the create request, and the stream of later responses.
 pub async fn watch(
     client: &Client,
     create: pb::WatchCreateRequest,
@@ -29,6 +31,7 @@ pub async fn watch(
     (responses.try_next().await.unwrap().unwrap(), responses)
 }
 
+/// A watch of every key from `key` on.
 pub fn from_key(key: &'static str) -> pb::WatchCreateRequest {
     pb::WatchCreateRequest { key: key.into(), range_end: "\0".into(), ..Default::default() }
 }
@@ -37,6 +40,7 @@ pub fn from_key(key: &'static str) -> pb::WatchCreateRequest {
 async fn range_stream_merges_into_ranges_answer_in_bounded_chunks() {
     let member = Member::alone(&["--max-request-bytes=200000"]).await;
     let client = member.client();
+
     for number in 0..150u8 {
         put(&client, &format!("key-{:03}", number % 100), vec![number; 500 * usize::from(number) + 20_000])
             .await
@@ -51,6 +55,7 @@ async fn range_stream_merges_into_ranges_answer_in_bounded_chunks() {
         pb::RangeRequest { key: "key-007".into(), ..Default::default() },
         pb::RangeRequest { key: "missing".into(), ..Default::default() },
     ];
+
     for request in requests {
         let chunks = client.stream(&methods::RANGE_STREAM, stream::iter([request.clone()])).await.unwrap();
         let mut chunks: Vec<_> = chunks.map_ok(|chunk| chunk.range_response.unwrap()).try_collect().await.unwrap();
@@ -61,6 +66,7 @@ async fn range_stream_merges_into_ranges_answer_in_bounded_chunks() {
         // The first is over the 4 MiB that tonic takes by default.
         assert!(merged == client.call(&methods::RANGE, request.clone()).await.unwrap(), "{request:?}");
     }
+
     for request in
         [pb::RangeRequest { sort_order: 2, ..every_key() }, pb::RangeRequest { min_mod_revision: 2, ..every_key() }]
     {
@@ -73,10 +79,12 @@ async fn range_stream_merges_into_ranges_answer_in_bounded_chunks() {
 async fn the_fields_of_later_releases_are_filled_and_a_downgrade_is_refused() {
     let member = Member::alone(&["--quota-backend-bytes=123456789"]).await;
     let client = member.client();
+
     put(&client, "key", "1").await.unwrap();
     let status = member.status().await.unwrap();
     assert_eq!((status.db_size_quota, status.storage_version.as_str()), (123_456_789, "3.5.0"));
     assert_eq!(client.call(&methods::HASH_KV, pb::HashKvRequest::default()).await.unwrap().hash_revision, 2);
+
     let refusal = client
         .call(&methods::DOWNGRADE, pb::DowngradeRequest { action: 1, version: "3.4".into() })
         .await;
@@ -87,6 +95,7 @@ async fn the_fields_of_later_releases_are_filled_and_a_downgrade_is_refused() {
 async fn a_watch_that_is_not_read_blocks_nothing_on_its_connection_and_loses_nothing() {
     let member = Member::alone(&[]).await;
     let client = member.client();
+
     let (_, unread) = watch(&client, from_key("k")).await;
     // Several times what the windows and the server's queue hold.
     for number in 0..60u8 {
@@ -103,6 +112,7 @@ async fn a_watcher_that_keeps_up_is_not_overtaken_by_a_compaction() {
     const BURST: i64 = 100;
     let member = Member::alone(&[]).await;
     let client = member.client();
+
     let (_, responses) = watch(&client, from_key("k")).await;
     let events = responses.map(Result::unwrap).flat_map(|response| {
         assert!(!response.canceled, "{response:?}");
@@ -111,6 +121,7 @@ async fn a_watcher_that_keeps_up_is_not_overtaken_by_a_compaction() {
     let mut revisions = events.map(|event| event.kv.unwrap().mod_revision);
     put(&client, "key", "").await.unwrap();
     assert_eq!(revisions.next().await, Some(2));
+
     for first in (3..).step_by(BURST as usize).take(30) {
         let compact = async {
             let request = pb::CompactionRequest { revision: first + BURST - 1, physical: false };
@@ -126,16 +137,15 @@ async fn a_watcher_that_keeps_up_is_not_overtaken_by_a_compaction() {
 }
 
 #[tokio::test]
-async fn a_connection_that_never_finishes_its_greeting_is_closed() {
+async fn a_connection_that_never_finishes_its_handshake_is_closed() {
     let member = Member::alone(&[]).await;
     let closed = async |port: &Port, start: &[u8]| {
         let mut stream = tokio::net::TcpStream::connect(("127.0.0.1", port.number())).await.unwrap();
         stream.write_all(start).await.unwrap();
         let mut rest = Vec::new();
-        tokio::time::timeout(std::time::Duration::from_secs(90), stream.read_to_end(&mut rest))
-            .await
-            .is_ok()
+        tokio::time::timeout(TIMEOUT, stream.read_to_end(&mut rest)).await.is_ok()
     };
+
     let all = tokio::join!(
         closed(&member.port, b""),
         closed(&member.port, b"PRI * HTTP/2"),
@@ -148,6 +158,7 @@ async fn a_connection_that_never_finishes_its_greeting_is_closed() {
 async fn a_key_that_one_revision_deletes_and_puts_survives_compaction_and_a_restart() {
     let mut member = Member::alone(&[]).await;
     let client = member.client();
+
     put(&client, "key", "old").await.unwrap();
     let delete =
         Request::RequestDeleteRange(pb::DeleteRangeRequest { key: "a".into(), range_end: "\0".into(), prev_kv: false });
@@ -155,13 +166,11 @@ async fn a_key_that_one_revision_deletes_and_puts_survives_compaction_and_a_rest
         .call(&methods::TXN, txn([delete, Request::RequestPut(put_request("key", "new"))]))
         .await
         .unwrap();
-    client
-        .call(&methods::COMPACT, pb::CompactionRequest { revision: 3, physical: true })
-        .await
-        .unwrap();
+    compact(&client, 3).await;
     member.stop().await;
     member.restart().await;
     assert_eq!(get(&member.client(), "key").await, Ok(Some("new".into())));
+
     let (_, mut history) = watch(&member.client(), pb::WatchCreateRequest { start_revision: 3, ..from_key("a") }).await;
     let events = history.try_next().await.unwrap().unwrap().events;
     assert_eq!(events.iter().map(|event| event.r#type().as_str_name()).collect::<Vec<_>>(), ["DELETE", "PUT"]);
@@ -173,14 +182,16 @@ async fn the_deepest_transaction_is_applied_and_a_deeper_one_is_refused() {
     let nested = |depth| {
         (1..depth).fold(txn([Request::RequestPut(put_request("k", "v"))]), |inner, _| txn([Request::RequestTxn(inner)]))
     };
+
     assert!(member.client().call(&methods::TXN, nested(48)).await.unwrap().succeeded);
     assert_eq!(member.client().call(&methods::TXN, nested(49)).await, Err(Error::TooManyOps));
 }
 
 #[tokio::test]
-async fn leave_to_read_one_key_opens_no_range_from_that_key_on() {
+async fn permission_to_read_one_key_opens_no_range_from_that_key_on() {
     let member = Member::alone(&["--bcrypt-cost=4"]).await;
     let client = member.client();
+
     for name in ["root", "reader"] {
         let add = pb::AuthUserAddRequest { name: name.into(), password: "a-secret-word".into(), ..Default::default() };
         client.call(&methods::USER_ADD, add).await.unwrap();
@@ -188,29 +199,28 @@ async fn leave_to_read_one_key_opens_no_range_from_that_key_on() {
         let grant = pb::AuthUserGrantRoleRequest { user: name.into(), role: name.into() };
         client.call(&methods::USER_GRANT_ROLE, grant).await.unwrap();
     }
+
     let perm = Some(auth::Permission { key: "a".into(), ..Default::default() });
-    client
-        .call(&methods::ROLE_GRANT_PERMISSION, pb::AuthRoleGrantPermissionRequest { name: "reader".into(), perm })
-        .await
-        .unwrap();
+    let request = pb::AuthRoleGrantPermissionRequest { name: "reader".into(), perm };
+    client.call(&methods::ROLE_GRANT_PERMISSION, request).await.unwrap();
     client.call(&methods::AUTH_ENABLE, pb::AuthEnableRequest {}).await.unwrap();
 
     let credentials = Some(Credentials { name: "reader".into(), password: "a-secret-word".into() });
     let reader =
         Client::new(Options { endpoints: vec![member.port.url()], credentials, ..Options::default() }).unwrap();
-    assert!(
-        !watch(&reader, pb::WatchCreateRequest { key: "a".into(), ..Default::default() })
-            .await
-            .0
-            .canceled
-    );
-    assert!(watch(&reader, from_key("a")).await.0.cancel_reason.ends_with("permission denied"));
+    let (one_key, _) = watch(&reader, pb::WatchCreateRequest { key: "a".into(), ..Default::default() }).await;
+    assert!(!one_key.canceled);
+
+    let (whole_range, _) = watch(&reader, from_key("a")).await;
+    assert!(whole_range.cancel_reason.ends_with("permission denied"));
     let onwards = pb::RangeRequest { key: "a".into(), ..every_key() };
     let mut chunks = reader.stream(&methods::RANGE_STREAM, stream::iter([onwards])).await.unwrap();
     assert_eq!(chunks.try_next().await, Err(Error::PermissionDenied));
 
     let log = std::fs::read(member.data_dir().join("log-0000000001")).unwrap();
-    assert!(log.windows(6).any(|each| each == b"reader") && !log.windows(13).any(|each| each == b"a-secret-word"));
+    assert!(
+        log.windows(6).any(|window| window == b"reader") && !log.windows(13).any(|window| window == b"a-secret-word")
+    );
 }
 
 #[tokio::test]
@@ -219,38 +229,34 @@ async fn http_can_have_a_port_of_its_own_and_grpc_a_unix_socket() {
     let http_port = Port::free();
     let socket = format!("unix://{}/store.sock", folder.path().display());
     let mut member = Member::new("m", &[]);
+
     member.flags.push(format!("--listen-client-urls={},{socket}", member.port.url()));
     member.flags.push(format!("--listen-client-http-urls={}", http_port.url()));
     // The second start finds the socket that the first left.
     member.restart().await;
     member.restart().await;
     let over_socket = Client::new(Options { endpoints: vec![socket], ..Options::default() }).unwrap();
-    until("a write", async || put(&over_socket, "a", "1").await.ok()).await;
+    wait_for("a write", async || put(&over_socket, "a", "1").await.ok()).await;
 
     let http = Http::plain(http_port.number());
     let range = json!({"key": "YQ=="});
-    assert_eq!(http.json("POST", "/v3/kv/range", &range).await.1["kvs"][0]["value"], "MQ==");
+    assert_eq!(http.post("/v3/kv/range", &range).await.body["kvs"][0]["value"], "MQ==");
     assert_eq!(Http::plain(member.port.number()).open("/health").await.status, 404);
+
     let from_a_page = http.send("POST", "/v3/kv/range", &[("origin", "https://example.com")], &range).await.unwrap();
     assert_eq!(from_a_page.status, 403);
-}
-
-/// A bare HTTP/2 connection, for what a gRPC client would not send.
-async fn raw_calls(member: &Member) -> h2::client::SendRequest<bytes::Bytes> {
-    let stream = tokio::net::TcpStream::connect(("127.0.0.1", member.port.number())).await.unwrap();
-    let (calls, connection) = h2::client::handshake(stream).await.unwrap();
-    tokio::spawn(connection);
-    calls
 }
 
 fn grpc_request(member: &Member, path: &str) -> ::http::request::Builder {
     ::http::Request::post(member.port.url() + path).header("content-type", "application/grpc")
 }
 
+/// A message with gRPC's prefix. A `flag` of 1 says that the message is compressed.
 fn framed(flag: u8, message: &[u8]) -> Vec<u8> {
     [&framing::prefix(flag, message.len() as u32), message].concat()
 }
 
+/// A message compressed and framed.
 fn gzip(message: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(message).unwrap();
@@ -261,7 +267,8 @@ fn gzip(message: &[u8]) -> Vec<u8> {
 async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
     // Go's single-dash form of a flag.
     let member = Member::alone(&["-max-request-bytes=1000"]).await;
-    let calls = raw_calls(&member).await;
+
+    let calls = connect(&member).await;
     let code = async |body: Vec<u8>| {
         let request = grpc_request(&member, methods::PUT.path);
         let (response, mut sending) = calls.clone().send_request(request.body(()).unwrap(), false).unwrap();
@@ -274,6 +281,7 @@ async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
             .get("grpc-status")
             .map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()))
     };
+
     let put_a = b"\x0a\x01a\x12\x011";
     assert_eq!(code(gzip(put_a)).await, Code::Ok);
     assert_eq!(get(&member.client(), "a").await, Ok(Some("1".into())));
@@ -281,6 +289,7 @@ async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
     for malformed in [framed(1, put_a), vec![0, 0], framed(0, put_a).repeat(2), framed(0, put_a)[..8].into()] {
         assert_eq!(code(malformed).await, Code::Internal);
     }
+
     for path in [methods::PUT.path, methods::WATCH.path] {
         let request = grpc_request(&member, path).header("grpc-encoding", "snappy").body(()).unwrap();
         let response = calls.clone().send_request(request, true).unwrap().0.await.unwrap();
@@ -291,7 +300,7 @@ async fn a_call_takes_one_whole_message_plain_or_in_gzip() {
 #[tokio::test]
 async fn a_stream_answers_each_whole_message_however_it_is_cut_and_then_says_why_it_ends() {
     let member = Member::alone(&["--max-request-bytes=1000"]).await;
-    let calls = raw_calls(&member).await;
+    let calls = connect(&member).await;
     let renew = b"\x08\x07";
     let good = [framed(0, renew), gzip(renew), framed(0, b"")].concat();
     let endings = [
@@ -304,10 +313,13 @@ async fn a_stream_answers_each_whole_message_however_it_is_cut_and_then_says_why
         (vec![0, 255, 255, 255, 255], Code::ResourceExhausted),
         (gzip(&vec![0; 1 << 20]), Code::ResourceExhausted),
     ];
+
     for ((ending, code), cut) in endings.iter().flat_map(|ending| [(ending, 1), (ending, 9), (ending, usize::MAX)]) {
         let request = grpc_request(&member, methods::LEASE_KEEP_ALIVE.path).body(()).unwrap();
         let (response, mut sending) = calls.clone().send_request(request, false).unwrap();
-        good.chunks(cut).for_each(|piece| sending.send_data(piece.to_vec().into(), false).unwrap());
+        for piece in good.chunks(cut) {
+            sending.send_data(piece.to_vec().into(), false).unwrap();
+        }
         let mut body = response.await.unwrap().into_body();
         let mut answers = Vec::new();
         let mut leases = Vec::new();

@@ -11,12 +11,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::connections::{call, connect};
-use crate::harness::{Member, cluster, every_key, get, put, put_request};
+use crate::harness::{Member, every_key, get, put, put_request, start_cluster};
 use crate::http::Http;
 use crate::protocol::{from_key, txn, watch};
 
 const MEBIBYTES: usize = 20;
 
+/// Stores `MEBIBYTES` values of 1 MiB each.
 async fn fill(member: &Member) {
     let client = member.client();
     for number in 0..MEBIBYTES {
@@ -35,6 +36,7 @@ fn peak_memory(member: &mut Member) -> usize {
 async fn each_read_of_a_transaction_sees_the_writes_before_it_and_no_later_ones() {
     let member = Member::alone(&[]).await;
     let client = member.client();
+
     put(&client, "a", "").await.unwrap();
     let all = || Request::RequestRange(every_key());
     let write = |key| Request::RequestPut(put_request(key, ""));
@@ -60,8 +62,8 @@ async fn each_read_of_a_transaction_sees_the_writes_before_it_and_no_later_ones(
 
 #[tokio::test]
 #[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
-async fn a_huge_answer_is_refused_unbuilt_and_its_write_is_applied_everywhere() {
-    let mut members = cluster(3, &[]).await;
+async fn a_huge_response_is_refused_before_it_is_built_and_its_write_is_applied_everywhere() {
+    let mut members = start_cluster(3, &[]).await;
     fill(&members[0]).await;
     let ranges = vec![Request::RequestRange(every_key()); 100];
     let client = members[1].client();
@@ -74,7 +76,7 @@ async fn a_huge_answer_is_refused_unbuilt_and_its_write_is_applied_everywhere() 
 
     let ranges = vec![json!({"request_range": {"key": "AA==", "range_end": "AA=="}}); 100];
     let gateway = Http::plain(members[1].port.number());
-    assert_eq!(gateway.json("POST", "/v3/kv/txn", &json!({"success": ranges})).await.0, 429);
+    assert_eq!(gateway.post("/v3/kv/txn", &json!({"success": ranges})).await.status, 429);
 
     for member in &mut members {
         assert_eq!(get(&member.client(), "written").await, Ok(Some("1".into())));
@@ -105,7 +107,7 @@ async fn stalled_readers_share_a_budget_and_make_way_for_one_that_reads() {
     let _stalled = tokio::join!(over_grpc, over_json);
 
     assert_eq!(member.client().call(&methods::RANGE, every_key()).await.unwrap().kvs.len(), MEBIBYTES);
-    member.process().says("unread responses kept other clients waiting").await;
+    member.process().wait_for_output("unread responses kept other clients waiting").await;
     // The responses come to over 1,100 MiB.
     let grown = peak_memory(&mut member) - before;
     assert!(grown < 600, "{grown} MiB");
@@ -117,6 +119,7 @@ async fn stalled_watchers_of_a_large_revision_share_the_budget_too() {
     let mut member = Member::alone(&[]).await;
     fill(&member).await;
     let client = member.client();
+
     let delete = pb::DeleteRangeRequest { key: "\0".into(), range_end: "\0".into(), prev_kv: false };
     let start_revision = client.call(&methods::DELETE_RANGE, delete).await.unwrap().header.unwrap().revision;
     let create = pb::WatchCreateRequest { start_revision, prev_kv: true, ..from_key("\0") };
@@ -126,7 +129,7 @@ async fn stalled_watchers_of_a_large_revision_share_the_budget_too() {
     let _stalled = join_all((0..50).map(async |_| {
         let sender = connect(&member).await;
         let mut body = call(&sender, methods::WATCH.path, &[], &request).await.await.unwrap().into_body();
-        // Until the events begin.
+        // Reads until the events begin, and then stalls.
         let mut received = 0;
         while received < 1000 {
             received += body.data().await.unwrap().unwrap().len();
@@ -143,6 +146,7 @@ async fn stalled_watchers_of_a_large_revision_share_the_budget_too() {
         }
         assert!(events.iter().all(|event| event.prev_kv.as_ref().unwrap().value.len() == 1 << 20));
     }
+
     let grown = peak_memory(&mut member) - before;
     assert!(grown < 600, "{grown} MiB");
 }

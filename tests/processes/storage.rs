@@ -1,20 +1,23 @@
 //! A member and its data directory: crashes, damage, foreign directories and the quota.
 
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use futures_util::future::join_all;
 use keelson_api::{Error, methods, pb};
 
-use crate::harness::{Member, Process, cluster, get, is_private, put, put_request, until};
+use crate::harness::{
+    Member, Process, compact, get, is_private, put, put_request, start_cluster, wait_for, wait_until,
+};
 
-/// Flips a bit of the first `marker` in the member's files. Gives the file.
+/// Flips a bit of the first `marker` in the member's files, and returns the path of that file.
 fn damage(member: &Member, marker: &[u8]) -> PathBuf {
     let mut paths: Vec<_> = member.data_dir().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| !path.ends_with("reserve"));
-    let find =
-        |path: PathBuf| Some((std::fs::read(&path).ok()?.windows(marker.len()).position(|each| each == marker)?, path));
+    let find = |path: PathBuf| {
+        Some((std::fs::read(&path).ok()?.windows(marker.len()).position(|window| window == marker)?, path))
+    };
     let (offset, path) = paths.into_iter().find_map(find).expect("the marker is on the disk");
     std::fs::File::options()
         .write(true)
@@ -29,6 +32,7 @@ fn damage(member: &Member, marker: &[u8]) -> PathBuf {
 async fn acknowledged_writes_survive_a_kill_with_and_without_io_uring() {
     let mut member = Member::alone(&[]).await;
     let mut acknowledged = Vec::new();
+
     for io_uring in [false, true] {
         member.flags.push(format!("--io-uring={io_uring}"));
         member.restart().await;
@@ -39,7 +43,7 @@ async fn acknowledged_writes_survive_a_kill_with_and_without_io_uring() {
             put(&client, &key, &key).await.ok().map(|_| key)
         };
         let killing = async {
-            until("some writes", async || get(&client, &format!("{io_uring}-100")).await.ok().flatten()).await;
+            wait_for("some writes", async || get(&client, &format!("{io_uring}-100")).await.ok().flatten()).await;
             member.kill();
         };
         let writers = (0..10).map(async |first| {
@@ -49,8 +53,10 @@ async fn acknowledged_writes_survive_a_kill_with_and_without_io_uring() {
             }
             keys
         });
-        acknowledged.extend(tokio::join!(join_all(writers), killing).0.concat());
+        let (written, ()) = tokio::join!(join_all(writers), killing);
+        acknowledged.extend(written.concat());
     }
+
     member.restart().await;
     let client = member.client();
     assert!(acknowledged.len() >= 20 && is_private(&member.data_dir()));
@@ -68,12 +74,12 @@ async fn damage_is_never_served_and_stops_the_member_with_the_file_and_the_remed
     let path = damage(&member, b"a-marked-value");
     // The last checkpoint covers the record, so it is met by our read or by a defragmentation, whichever comes first.
     member.launch();
-    until("the damage to be met", async || {
+    wait_for("the damage to be met", async || {
         assert!(get(&member.client(), "first").await.is_err());
         member.process().output().contains("is damaged").then_some(())
     })
     .await;
-    let output = member.process().failure().await;
+    let output = member.process().wait_for_failure().await;
     assert!(
         output.contains(&format!("{} is damaged at offset", path.display())) && output.contains("restore a snapshot")
     );
@@ -85,7 +91,8 @@ async fn a_flipped_bit_in_the_last_write_before_a_kill_refuses_the_start() {
     put(&member.client(), "last", "a-marked-value").await.unwrap();
     member.kill();
     let path = damage(&member, b"a-marked-value");
-    assert!(member.launch().failure().await.contains(&format!("{} is damaged at offset", path.display())));
+    let output = member.launch().wait_for_failure().await;
+    assert!(output.contains(&format!("{} is damaged at offset", path.display())));
 }
 
 #[tokio::test]
@@ -96,59 +103,62 @@ async fn a_page_that_cannot_be_read_stops_the_member_with_the_file() {
     std::fs::File::options().write(true).open(&path).unwrap().set_len(4096).unwrap();
     // A later write of the log may grow the file again, with zeros. Then the checksum fails instead.
     assert!(get(&member.client(), "large").await.is_err());
-    assert!(member.process().failure().await.contains(&format!("{} is damaged at offset", path.display())));
+    let output = member.process().wait_for_failure().await;
+    assert!(output.contains(&format!("{} is damaged at offset", path.display())));
 }
 
 #[tokio::test]
 async fn damage_that_the_scrub_finds_makes_only_that_member_unhealthy() {
-    let members = cluster(3, &["--corrupt-check-time=100ms"]).await;
+    let members = start_cluster(3, &["--corrupt-check-time=100ms"]).await;
     let follower = &members[1];
+
     put(&follower.client(), "cold", "a-marked-value").await.unwrap();
     let revision = put(&follower.client(), "cold", "newer").await.unwrap();
     damage(follower, b"a-marked-value");
     let errors = async |member: &Member| member.status().await.unwrap().errors;
-    let found = until("the finding", async || errors(follower).await.pop()).await;
+    let found = wait_for("the finding", async || errors(follower).await.pop()).await;
     assert_eq!(found, "the scrub has found damage in this member's files");
+
     for member in &members {
         put(&member.client(), "beat", "1").await.unwrap();
     }
     assert_eq!(errors(&members[0]).await, [""; 0]);
 
-    follower
-        .client()
-        .call(&methods::COMPACT, pb::CompactionRequest { revision, physical: true })
-        .await
-        .unwrap();
-    until("a clean pass", async || errors(follower).await.is_empty().then_some(())).await;
+    compact(&follower.client(), revision).await;
+    wait_until("a clean pass", async || errors(follower).await.is_empty()).await;
 }
 
 #[tokio::test]
 async fn etcd_does_not_start_on_our_directory() {
-    let Some(upstream) = std::env::var_os("KEELSON_UPSTREAM") else {
+    let Some(upstream) = crate::upstream::programs() else {
         return;
     };
     let mut member = Member::alone(&[]).await;
+
     put(&member.client(), "key", "value").await.unwrap();
     member.stop().await;
-    let mut etcd = Command::new(Path::new(&upstream).join("etcd"));
+    let mut etcd = Command::new(upstream.join("etcd"));
     etcd.args(member.command().get_args().skip(1))
         .args(["--advertise-client-urls", &member.port.url()]);
     let mut etcd = Process::start(&mut etcd);
-    assert!(!etcd.exit().await.success() && etcd.output().contains("member"), "{}", etcd.output());
+    assert!(!etcd.wait_for_exit().await.success() && etcd.output().contains("member"), "{}", etcd.output());
+
     member.restart().await;
     assert_eq!(get(&member.client(), "key").await, Ok(Some("value".into())));
 }
 
 #[tokio::test]
 async fn a_directory_that_is_not_ours_to_open_is_refused_by_name() {
-    let mut member = cluster(1, &["--initial-cluster-token=one"]).await.remove(0);
-    let named = member.data_dir().display().to_string();
+    let mut member = start_cluster(1, &["--initial-cluster-token=one"]).await.remove(0);
+    let directory = member.data_dir().display().to_string();
+
     let refusal = async |member: &Member, flags: &[&str]| {
-        let output = Process::start(member.command().args(flags)).failure().await;
-        assert!(output.contains(&named), "{output}");
+        let output = Process::start(member.command().args(flags)).wait_for_failure().await;
+        assert!(output.contains(&directory), "{output}");
         output
     };
     assert!(refusal(&member, &[]).await.contains("in use by another process"));
+
     member.stop().await;
     assert!(refusal(&member, &["--initial-cluster-token=two"]).await.contains("belongs to another cluster"));
     let others = "--initial-cluster=m1=http://127.0.0.1:1,m2=http://127.0.0.1:2";
@@ -161,6 +171,7 @@ async fn a_directory_that_is_not_ours_to_open_is_refused_by_name() {
 
     let manifest = member.data_dir().join("manifest");
     let mut bytes = std::fs::read(&manifest).unwrap();
+    // Raises the format version, and mends the checksum that covers it.
     bytes[8] += 1;
     let crc = crc32fast::hash(&bytes[..20]);
     bytes[20..24].copy_from_slice(&crc.to_le_bytes());
@@ -172,11 +183,12 @@ async fn a_directory_that_is_not_ours_to_open_is_refused_by_name() {
 async fn the_quota_warns_counts_nested_puts_and_recovers_by_itself_when_it_can() {
     let mut member = Member::alone(&["--quota-backend-bytes=2000000", "--auto-recover-space"]).await;
     let client = member.client();
+
     let value = vec![7; 100_000];
     for _ in 0..17 {
         put(&client, "/registry/events/default/noisy", &value).await.unwrap();
     }
-    member.process().says("past 80% of its quota").await;
+    member.process().wait_for_output("past 80% of its quota").await;
     // The sixteenth put passes the mark.
     let output = member.process().output();
     assert!(["16", "17"].iter().any(|size| output.contains(&format!("/registry/events/ {size}"))), "{output}");
@@ -189,7 +201,8 @@ async fn the_quota_warns_counts_nested_puts_and_recovers_by_itself_when_it_can()
         client.call(&methods::TXN, pb::TxnRequest { success: nested, ..Default::default() }).await,
         Err(Error::NoSpace)
     );
-    member.process().says("recovered from NOSPACE").await;
+
+    member.process().wait_for_output("recovered from NOSPACE").await;
     assert!(member.status().await.unwrap().db_size < 200_000);
     assert_eq!(get(&client, "/registry/events/default/noisy").await, Ok(Some(value.clone().into())));
 
@@ -197,24 +210,23 @@ async fn the_quota_warns_counts_nested_puts_and_recovers_by_itself_when_it_can()
     while put(&client, &format!("live-{number}"), &value).await.is_ok() {
         number += 1;
     }
-    member.process().says("would not free enough").await;
+    member.process().wait_for_output("would not free enough").await;
     assert_eq!(put(&client, "small", "1").await, Err(Error::NoSpace));
+
     let delete = pb::DeleteRangeRequest { key: "live-".into(), range_end: "live.".into(), prev_kv: false };
     assert_eq!(client.call(&methods::DELETE_RANGE, delete).await.unwrap().deleted, number);
-    until("writes to come back", async || put(&client, "small", "1").await.ok()).await;
+    wait_for("writes to come back", async || put(&client, "small", "1").await.ok()).await;
 }
 
 #[tokio::test]
 async fn compacted_history_does_not_count_against_the_quota_and_recovery_keeps_history_when_it_can() {
     let mut member = Member::alone(&["--quota-backend-bytes=4000000", "--auto-recover-space"]).await;
     let client = member.client();
+
     let mut compacted = 0;
     for _ in 0..60 {
         compacted = put(&client, "noisy", vec![7; 100_000]).await.unwrap();
-        client
-            .call(&methods::COMPACT, pb::CompactionRequest { revision: compacted, physical: true })
-            .await
-            .unwrap();
+        compact(&client, compacted).await;
     }
     put(&client, "noisy", "newer").await.unwrap();
 
@@ -224,7 +236,7 @@ async fn compacted_history_does_not_count_against_the_quota_and_recovery_keeps_h
         member_id: member.id().await,
     };
     client.call(&methods::ALARM, alarm).await.unwrap();
-    member.process().says("recovered from NOSPACE").await;
+    member.process().wait_for_output("recovered from NOSPACE").await;
     let old = pb::RangeRequest { key: "noisy".into(), revision: compacted, ..Default::default() };
     assert_eq!(client.call(&methods::RANGE, old).await.unwrap().kvs[0].value.len(), 100_000);
     assert!(member.status().await.unwrap().db_size < 200_000);

@@ -2,17 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::cluster::{Up, apiserver, version};
-use super::custom::{DEFINITIONS, WIDGETS, answers, definition, rename, versioned};
+use super::cluster::{Up, start_apiserver};
+use super::custom::{WIDGETS, convert_widgets, definition, version_with_fields};
 use super::mock::Mock;
 use crate::harness::{Member, put};
-use crate::http::Http;
+use crate::http::{Http, JsonResponse};
+use crate::objects::{DEFINITIONS, RBAC, cluster_role_binding, resource_version};
 
-async fn apply(api: &Http, path: &str, manager: &str, object: &Value) -> (u16, Value) {
+async fn apply(api: &Http, path: &str, manager: &str, object: &Value) -> JsonResponse {
     let path = format!("{path}?fieldManager={manager}");
     let headers = [("content-type", "application/apply-patch+yaml")];
-    let answer = api.send("PATCH", &path, &headers, object).await.expect("the server answers");
-    (answer.status, serde_json::from_str(&answer.text().await).unwrap())
+    api.send("PATCH", &path, &headers, object).await.expect("the server answers").json().await
 }
 
 #[tokio::test]
@@ -23,18 +23,20 @@ async fn owners_outlive_a_restart_and_the_same_apply_changes_nothing() {
         json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "a"}, "spec": spec})
     };
     let up = Up::start(&[]).await;
-    assert_eq!(apply(&up.admin, path, "early", &range("0.5")).await.0, 201);
+
+    assert_eq!(apply(&up.admin, path, "early", &range("0.5")).await.status, 201);
     let up = up.restart(&[]).await;
 
-    // With an old time, a new one would show. A write of nothing but the time would be ignored.
-    let mut entries = up.admin.get(path).await.1["metadata"]["managedFields"].take();
+    // The entry gets an old time, so that a rewrite of it would show. Its manager is renamed too, since a write that
+    // changes only the time is ignored.
+    let mut entries = up.admin.get(path).await.body["metadata"]["managedFields"].take();
     entries[0]["time"] = json!("2020-01-01T00:00:00Z");
     entries[0]["manager"] = json!("first");
-    let (_, aged) = up.admin.merge(path, json!({"metadata": {"managedFields": entries}})).await;
-    let (_, again) = apply(&up.admin, path, "first", &range("0.5")).await;
-    assert_eq!((version(&again), &again["metadata"]["managedFields"]), (version(&aged), &entries));
+    let aged = up.admin.merge_patch(path, json!({"metadata": {"managedFields": entries}})).await.body;
+    let again = apply(&up.admin, path, "first", &range("0.5")).await.body;
+    assert_eq!((resource_version(&again), &again["metadata"]["managedFields"]), (resource_version(&aged), &entries));
 
-    let (code, refusal) = apply(&up.admin, path, "second", &range("1")).await;
+    let JsonResponse { status: code, body: refusal } = apply(&up.admin, path, "second", &range("1")).await;
     assert_eq!((code, &refusal["details"]["causes"][0]["field"]), (409, &json!(".spec.limits")));
 }
 
@@ -47,74 +49,79 @@ async fn a_field_has_one_owner_under_both_its_names() {
         json!({"apiVersion": format!("autoscaling/{version}"), "kind": "HorizontalPodAutoscaler", "metadata": {"name": "a"}, "spec": spec})
     };
     let older = autoscaler("v1", "targetCPUUtilizationPercentage", json!(50));
-    assert_eq!(apply(&up.admin, &path("v1"), "first", &older).await.0, 201);
+    assert_eq!(apply(&up.admin, &path("v1"), "first", &older).await.status, 201);
 
     let resource = json!({"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 60}});
     let newer = autoscaler("v2", "metrics", json!([{"type": "Resource", "resource": resource}]));
-    let (code, refusal) = apply(&up.admin, &path("v2"), "second", &newer).await;
-    assert_eq!(
-        (code, &refusal["details"]["causes"][0]["field"]),
-        (409, &json!(".spec.targetCPUUtilizationPercentage"))
-    );
+    let JsonResponse { status: code, body: refusal } = apply(&up.admin, &path("v2"), "second", &newer).await;
+    assert_eq!(code, 409);
+    assert_eq!(refusal["details"]["causes"][0]["field"], json!(".spec.targetCPUUtilizationPercentage"));
 
-    let (_, moved) = apply(&up.admin, &path("v2"), "first", &newer).await;
+    let moved = apply(&up.admin, &path("v2"), "first", &newer).await.body;
     assert_eq!(moved["spec"]["metrics"], newer["spec"]["metrics"], "{moved}");
 }
 
 /// Applies the Widget `a`.
-async fn apply_widget(api: &Http, version: &str, manager: &str, spec: Value) -> (u16, Value) {
+async fn apply_widget(api: &Http, version: &str, manager: &str, spec: Value) -> JsonResponse {
     let api_version = format!("example.com/{version}");
     let widget = json!({"apiVersion": api_version, "kind": "Widget", "metadata": {"name": "a"}, "spec": spec});
     apply(api, &format!("/apis/{api_version}/widgets/a"), manager, &widget).await
 }
 
 #[tokio::test]
-async fn owners_are_heard_across_a_conversion_webhook() {
+async fn field_ownership_holds_across_a_conversion_webhook() {
     let up = Up::start(&[]).await;
-    let hook = Mock::start(rename).await;
+    let hook = Mock::start(convert_widgets).await;
     let mut converting = definition("widgets", "Widget");
     let integer = json!({"type": "integer"});
-    converting["spec"]["versions"] =
-        json!([versioned("v1", json!({"size": integer})), versioned("v2", json!({"count": integer}))]);
-    let client = json!({"url": hook.url, "caBundle": hook.ca_bundle()});
+    converting["spec"]["versions"] = json!([
+        version_with_fields("v1", json!({"size": integer})),
+        version_with_fields("v2", json!({"count": integer}))
+    ]);
+    let client = hook.client_config();
     let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
     converting["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
     let api = &up.admin;
-    api.create(DEFINITIONS, converting).await;
-    answers(api, WIDGETS, 200).await;
 
-    assert_eq!(apply_widget(api, "v1", "old", json!({"size": 1})).await.0, 201);
-    let (code, refusal) = apply_widget(api, "v2", "new", json!({"count": 2})).await;
+    api.create(DEFINITIONS, converting).await;
+    api.wait_for_status(WIDGETS, 200).await;
+
+    assert_eq!(apply_widget(api, "v1", "old", json!({"size": 1})).await.status, 201);
+    let JsonResponse { status: code, body: refusal } = apply_widget(api, "v2", "new", json!({"count": 2})).await;
     assert_eq!((code, &refusal["details"]["causes"][0]["field"]), (409, &json!(".spec.size")));
 
     // The field stays while it has an owner under its other name, and goes with the last one.
-    assert_eq!(apply_widget(api, "v2", "new", json!({"count": 1})).await.0, 200);
-    assert_eq!(apply_widget(api, "v1", "old", json!({})).await.1["spec"], json!({"size": 1}));
-    assert_eq!(apply_widget(api, "v1", "new", json!({})).await.1["spec"], json!({}));
+    assert_eq!(apply_widget(api, "v2", "new", json!({"count": 1})).await.status, 200);
+    assert_eq!(apply_widget(api, "v1", "old", json!({})).await.body["spec"], json!({"size": 1}));
+    assert_eq!(apply_widget(api, "v1", "new", json!({})).await.body["spec"], json!({}));
 
     // An update takes the field under both names.
-    assert_eq!(apply_widget(api, "v1", "old", json!({"size": 3})).await.0, 200);
-    let (_, updated) = api.merge("/apis/example.com/v2/widgets/a", json!({"spec": {"count": 4}})).await;
+    assert_eq!(apply_widget(api, "v1", "old", json!({"size": 3})).await.status, 200);
+    let updated = api.merge_patch("/apis/example.com/v2/widgets/a", json!({"spec": {"count": 4}})).await.body;
     assert!(!updated["metadata"]["managedFields"].to_string().contains("f:size"), "{updated}");
 
     drop(hook);
-    assert_eq!(api.merge(&format!("{WIDGETS}/a"), json!({"spec": {"size": 5}})).await.0, 200);
+    assert_eq!(api.merge_patch(&format!("{WIDGETS}/a"), json!({"spec": {"size": 5}})).await.status, 200);
 }
 
 #[tokio::test]
-async fn an_apply_to_a_custom_object_keeps_what_is_empty_and_prunes_without_a_word() {
+async fn an_apply_to_a_custom_object_keeps_empty_objects_and_prunes_silently() {
     let up = Up::start(&[]).await;
     let mut widgets = definition("widgets", "Widget");
     let cache = json!({"type": "object", "properties": {"entries": {"type": "integer"}}});
-    widgets["spec"]["versions"] = json!([versioned("v1", json!({"cache": cache, "bare": {"type": "object"}}))]);
+
+    widgets["spec"]["versions"] =
+        json!([version_with_fields("v1", json!({"cache": cache, "bare": {"type": "object"}}))]);
     up.admin.create(DEFINITIONS, widgets).await;
-    answers(&up.admin, WIDGETS, 200).await;
+    up.admin.wait_for_status(WIDGETS, 200).await;
     let strictly = async |spec| apply_widget(&up.admin, "v1", "me&fieldValidation=Strict", spec).await;
 
-    let (code, created) = strictly(json!({"cache": {"entries": 9}, "bare": {"labels": {"a": "b"}}})).await;
+    let JsonResponse { status: code, body: created } =
+        strictly(json!({"cache": {"entries": 9}, "bare": {"labels": {"a": "b"}}})).await;
     assert_eq!((code, &created["spec"]["bare"]), (201, &json!({})));
-    assert_eq!(strictly(json!({"cache": {}})).await.1["spec"], json!({"cache": {}}));
-    let (code, refusal) = strictly(json!({"cache": {"entries": null}})).await;
+    assert_eq!(strictly(json!({"cache": {}})).await.body["spec"], json!({"cache": {}}));
+
+    let JsonResponse { status: code, body: refusal } = strictly(json!({"cache": {"entries": null}})).await;
     assert_eq!((code, &refusal["details"]["causes"][0]["field"]), (422, &json!("spec.cache.entries")));
 }
 
@@ -135,29 +142,28 @@ async fn a_definition_that_preserves_unknown_fields_takes_them_in_an_apply() {
         put(&members[0].client(), &key, stored.to_string()).await.unwrap();
     }
     let pki = tempfile::tempdir().unwrap();
-    let (_server, api, _port) = apiserver(&members, pki.path(), &[]).await;
+    let (_server, api, _port) = start_apiserver(&members, pki.path(), &[]).await;
+
     for (plural, kind) in [("widgets", "Widget"), ("gadgets", "Gadget")] {
         let spec = json!({"size": 1, "other": {"a": [1]}});
         let object = json!({"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
-        let (code, created) = apply(&api, &format!("/apis/example.com/v1/{plural}/a"), "me", &object).await;
+        let JsonResponse { status: code, body: created } =
+            apply(&api, &format!("/apis/example.com/v1/{plural}/a"), "me", &object).await;
         assert_eq!((code, &created["spec"]), (201, &spec), "{created}");
     }
 }
 
 #[tokio::test]
 async fn grants_by_name_and_by_subresource_hold_for_applies_and_reviews() {
-    const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
     let up = Up::start(&[]).await;
     let roles = |verbs: Value| json!({"verbs": verbs, "apiGroups": ["rbac.authorization.k8s.io"], "resources": ["clusterroles"]});
     let mut by_name = roles(json!(["escalate"]));
+
     by_name["resourceNames"] = json!(["named"]);
     let logs = json!({"verbs": ["get"], "apiGroups": [""], "resources": ["pods/log"]});
     let granted = json!({"metadata": {"name": "writer"}, "rules": [roles(json!(["create", "patch"])), by_name, logs]});
     up.admin.create(&format!("{RBAC}/clusterroles"), granted).await;
-    let binding = json!({
-        "metadata": {"name": "writer"}, "subjects": [{"kind": "User", "name": "writer"}],
-        "roleRef": {"kind": "ClusterRole", "name": "writer"},
-    });
+    let binding = cluster_role_binding("writer", "writer");
     up.admin.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
 
     let writer = up.user("writer", &[]);
@@ -166,9 +172,9 @@ async fn grants_by_name_and_by_subresource_hold_for_applies_and_reviews() {
         json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
     };
     // A POST names no object, so a grant by name does not cover it.
-    assert_eq!(writer.json("POST", &format!("{RBAC}/clusterroles"), &role("named")).await.0, 403);
+    assert_eq!(writer.post(&format!("{RBAC}/clusterroles"), &role("named")).await.status, 403);
     for (name, code) in [("other", 403), ("named", 201)] {
-        assert_eq!(apply(&writer, &format!("{RBAC}/clusterroles/{name}"), "me", &role(name)).await.0, code);
+        assert_eq!(apply(&writer, &format!("{RBAC}/clusterroles/{name}"), "me", &role(name)).await.status, code);
     }
 
     for (resource, allowed) in [("pods/log", true), ("pods", false), ("pods/exec", false)] {

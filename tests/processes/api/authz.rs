@@ -7,19 +7,18 @@ use keelson_model::ValueExt;
 use keelson_net::pki::Authority;
 use serde_json::{Value, json};
 
-use super::cluster::{Up, apiserver, kube_apiserver};
+use super::cluster::{Up, start_apiserver, start_kube_apiserver};
 use super::mock::{Mock, Reply};
-use crate::harness::{Member, until};
+use crate::harness::{Member, wait_until};
 use crate::http::Http;
+use crate::objects::{RBAC, SECRETS, cluster_role_binding};
 
-const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
-const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 const OTHER_PATHS: &str = "/ /api /apis /apis/apps /healthz /livez /livez/ping /readyz /version /metrics /openapi/v2 \
     /openapi/v3 /logs /debug/pprof /.well-known/openid-configuration /openid/v1/jwks";
 
 /// Each verb of each resource and subresource in discovery, and each method on the other paths.
-async fn requests(admin: &Http) -> Vec<(&'static str, String)> {
-    let (_, groups) = admin.get("/apis").await;
+async fn every_request(admin: &Http) -> Vec<(&'static str, String)> {
+    let groups = admin.get("/apis").await.body;
     let versions = groups["groups"].items().iter().flat_map(|group| group["versions"].items());
     let roots = versions.map(|version| format!("/apis/{}", version["groupVersion"].text()));
     let others = OTHER_PATHS
@@ -27,18 +26,19 @@ async fn requests(admin: &Http) -> Vec<(&'static str, String)> {
         .flat_map(|path| ["GET", "POST", "DELETE"].map(|method| (method, path.to_owned())));
     let mut requests: Vec<_> = others.collect();
     for root in roots.chain(["/api/v1".to_owned()]) {
-        for resource in admin.get(&root).await.1["resources"].items() {
-            let (plural, sub) = resource["name"].text().split_once('/').unwrap_or((resource["name"].text(), ""));
+        for resource in admin.get(&root).await.body["resources"].items() {
+            let (plural, subresource) =
+                resource["name"].text().split_once('/').unwrap_or((resource["name"].text(), ""));
             let scope = if resource["namespaced"] == true {
                 "/namespaces/default"
             } else {
                 ""
             };
             let all = format!("{root}{scope}/{plural}");
-            let one = format!("{all}/x/{sub}").trim_end_matches('/').to_owned();
+            let one = format!("{all}/x/{subresource}").trim_end_matches('/').to_owned();
             for verb in resource["verbs"].items() {
                 requests.extend(match verb.text() {
-                    "create" => vec![("POST", if sub.is_empty() { all.clone() } else { one.clone() })],
+                    "create" => vec![("POST", if subresource.is_empty() { all.clone() } else { one.clone() })],
                     "list" => vec![("GET", all.clone()), ("GET", format!("{root}/{plural}"))],
                     "watch" => {
                         vec![("GET", format!("{all}?watch=1")), ("GET", format!("{root}/watch{scope}/{plural}"))]
@@ -56,7 +56,7 @@ async fn requests(admin: &Http) -> Vec<(&'static str, String)> {
 }
 
 /// The requests that are not forbidden to an anonymous client, and to a user without roles.
-async fn let_in(port: u16, pki: &Path, requests: &[(&str, String)]) -> [BTreeSet<String>; 2] {
+async fn not_forbidden(port: u16, pki: &Path, requests: &[(&str, String)]) -> [BTreeSet<String>; 2] {
     Authority::open(pki, "ca", "test").unwrap().client("nobody", "nobody", &[]).unwrap();
     let walk = async |user| {
         let client = Http::secure(port, pki, user);
@@ -71,10 +71,11 @@ async fn let_in(port: u16, pki: &Path, requests: &[(&str, String)]) -> [BTreeSet
     tokio::join!(walk(None), walk(Some("nobody"))).into()
 }
 
+/// Every role and binding as text, without the fields that differ from server to server.
 async fn default_roles(admin: &Http) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
     for plural in ["roles", "clusterroles", "rolebindings", "clusterrolebindings"] {
-        for object in admin.get(&format!("{RBAC}/{plural}")).await.1["items"].items() {
+        for object in admin.get(&format!("{RBAC}/{plural}")).await.body["items"].items() {
             let metadata = ["namespace", "name", "labels", "annotations"].map(|key| &object["metadata"][key]);
             let content = ["rules", "aggregationRule", "roleRef", "subjects"].map(|key| &object[key]);
             found.insert(json!([plural, metadata, content]).to_string());
@@ -88,10 +89,11 @@ async fn without_roles_only_upstreams_open_routes_let_anyone_in() {
     let store = [Member::alone(&[]).await];
     let pki = tempfile::tempdir().unwrap();
     let flags = ["--authorization-mode=Node,RBAC"];
-    let (_ours, admin, port) = apiserver(&store, pki.path(), &flags).await;
-    let requests = requests(&admin).await;
+    let (_ours, admin, port) = start_apiserver(&store, pki.path(), &flags).await;
+
+    let requests = every_request(&admin).await;
     assert!(requests.len() > 700, "{}", requests.len());
-    let ours = let_in(port.number(), pki.path(), &requests).await;
+    let ours = not_forbidden(port.number(), pki.path(), &requests).await;
     let public = ["GET /healthz", "GET /livez", "GET /readyz", "GET /version"];
     let signed_in = [
         "GET /api",
@@ -105,14 +107,16 @@ async fn without_roles_only_upstreams_open_routes_let_anyone_in() {
     ];
     assert_eq!(
         ours,
-        [&public[..], &[&public[..], &signed_in].concat()].map(|all| all.iter().map(|it| it.to_string()).collect())
+        [&public[..], &[&public[..], &signed_in].concat()]
+            .map(|all| all.iter().map(|route| route.to_string()).collect())
     );
 
     let store = [Member::alone(&[]).await];
-    let Some((_theirs, upstream, port)) = kube_apiserver(&store, pki.path(), &flags).await else {
+    let Some((_theirs, upstream, port)) = start_kube_apiserver(&store, pki.path(), &flags).await else {
         return;
     };
-    assert_eq!(let_in(port.number(), pki.path(), &requests).await, ours);
+    assert_eq!(not_forbidden(port.number(), pki.path(), &requests).await, ours);
+
     let ours = default_roles(&admin).await;
     let theirs = default_roles(&upstream).await;
     assert_eq!(ours.symmetric_difference(&theirs).collect::<Vec<_>>(), [""; 0]);
@@ -122,6 +126,7 @@ async fn without_roles_only_upstreams_open_routes_let_anyone_in() {
 async fn connections_are_refused_after_authorization_and_never_upgraded() {
     let up = Up::start(&[]).await;
     let upgrade = [("connection", "Upgrade"), ("upgrade", "websocket")];
+
     for path in
         ["pods/a/exec", "pods/a/attach", "pods/a/portforward", "pods/a/log", "pods/a/proxy/b", "services/a/proxy/"]
     {
@@ -138,36 +143,38 @@ async fn a_binding_revoked_on_one_server_stops_working_on_another() {
     let store = [Member::alone(&[]).await];
     let pki = tempfile::tempdir().unwrap();
     let flags = ["--authorization-mode=RBAC"];
-    let (_first, admin, _port) = apiserver(&store, pki.path(), &flags).await;
-    let (_second, _, port) = apiserver(&store, pki.path(), &flags).await;
+    let (_first, admin, _port) = start_apiserver(&store, pki.path(), &flags).await;
+    let (_second, _, port) = start_apiserver(&store, pki.path(), &flags).await;
     Authority::open(pki.path(), "ca", "test").unwrap().client("ann", "ann", &[]).unwrap();
     let ann = Http::secure(port.number(), pki.path(), Some("ann"));
+
     let bindings = format!("{RBAC}/clusterrolebindings");
-    let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
-    let binding = json!({"metadata": {"name": "ann"}, "roleRef": role, "subjects": [{"kind": "User", "name": "ann"}]});
+    let binding = cluster_role_binding("ann", "cluster-admin");
     admin.create(&bindings, binding).await;
-    until("the grant", async || (ann.get(SECRETS).await.0 == 200).then_some(())).await;
-    assert_eq!(admin.delete(&format!("{bindings}/ann")).await.0, 200);
-    until("the revocation", async || (ann.get(SECRETS).await.0 == 403).then_some(())).await;
+    ann.wait_for_status(SECRETS, 200).await;
+    assert_eq!(admin.delete(&format!("{bindings}/ann")).await.status, 200);
+    ann.wait_for_status(SECRETS, 403).await;
 }
 
 #[tokio::test]
-async fn a_server_that_has_lost_the_store_stops_believing_its_bindings() {
+async fn a_server_that_has_lost_the_store_stops_trusting_its_cached_bindings() {
     let mut store = [Member::alone(&[]).await];
     let pki = tempfile::tempdir().unwrap();
-    let (_server, admin, port) = apiserver(&store, pki.path(), &["--authorization-mode=RBAC"]).await;
+    let (_server, admin, port) = start_apiserver(&store, pki.path(), &["--authorization-mode=RBAC"]).await;
     Authority::open(pki.path(), "ca", "test").unwrap().client("ann", "ann", &[]).unwrap();
     let ann = Http::secure(port.number(), pki.path(), Some("ann"));
+
     let cached = "/api/v1/secrets?resourceVersion=0";
-    let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
-    let binding = json!({"metadata": {"name": "ann"}, "roleRef": role, "subjects": [{"kind": "User", "name": "ann"}]});
+    let binding = cluster_role_binding("ann", "cluster-admin");
     admin.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
-    assert_eq!(ann.get(cached).await.0, 200);
+    assert_eq!(ann.get(cached).await.status, 200);
+
     store[0].process().signal(rustix::process::Signal::STOP);
-    until("the refusal", async || (ann.get(cached).await.0 == 503).then_some(())).await;
-    assert_eq!([admin.get(cached).await.0, ann.open("/livez?exclude=etcd").await.status], [200, 200]);
+    ann.wait_for_status(cached, 503).await;
+    assert_eq!([admin.get(cached).await.status, ann.open("/livez?exclude=etcd").await.status], [200, 200]);
+
     store[0].process().signal(rustix::process::Signal::CONT);
-    until("the recovery", async || (ann.get(cached).await.0 == 200).then_some(())).await;
+    ann.wait_for_status(cached, 200).await;
 }
 
 #[tokio::test]
@@ -175,21 +182,21 @@ async fn an_escalation_is_refused_before_validation() {
     let up = Up::start(&[]).await;
     let roles = &format!("{RBAC}/clusterroles");
     let rule = json!({"verbs": ["create"], "apiGroups": ["*"], "resources": ["clusterroles"]});
+
     up.admin.create(roles, json!({"metadata": {"name": "maker"}, "rules": [rule]})).await;
-    let role = json!({"kind": "ClusterRole", "name": "maker"});
-    let binding = json!({"metadata": {"name": "ann"}, "roleRef": role, "subjects": [{"kind": "User", "name": "ann"}]});
+    let binding = cluster_role_binding("ann", "maker");
     up.admin.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
     let more = json!({"verbs": ["get"], "apiGroups": [""], "resources": ["secrets"]});
     for (name, rule, code) in [("a", &more, 403), ("a/b", &more, 403), ("a/b", &rule, 422), ("a", &rule, 201)] {
         let role = json!({"metadata": {"name": name}, "rules": [rule]});
-        assert_eq!(up.user("ann", &[]).json("POST", roles, &role).await.0, code, "{role}");
+        assert_eq!(up.user("ann", &[]).post(roles, &role).await.status, code, "{role}");
     }
 }
 
 #[tokio::test]
 async fn a_node_reads_the_secrets_that_mount_its_pods_volumes() {
     let up = Up::start(&["--disable-admission-plugins=ServiceAccount"]).await;
-    let here = "/api/v1/namespaces/default";
+    let namespace = "/api/v1/namespaces/default";
     let named = |name| json!({"namespace": "default", "name": name});
     for claim in ["mine", "other"] {
         let csi = json!({"driver": "d", "volumeHandle": "h", "nodeStageSecretRef": named(claim), "controllerPublishSecretRef": named("c")});
@@ -198,17 +205,21 @@ async fn a_node_reads_the_secrets_that_mount_its_pods_volumes() {
             .create("/api/v1/persistentvolumes", json!({"metadata": {"name": claim}, "spec": spec}))
             .await;
     }
+
     let volume = json!({"name": "v", "persistentVolumeClaim": {"claimName": "mine"}});
     let spec = json!({"nodeName": "a", "containers": [{"name": "c", "image": "i"}], "volumes": [volume]});
-    up.admin.create(&format!("{here}/pods"), json!({"metadata": {"name": "p"}, "spec": spec})).await;
+    up.admin
+        .create(&format!("{namespace}/pods"), json!({"metadata": {"name": "p"}, "spec": spec}))
+        .await;
     let node = up.user("system:node:a", &["system:nodes"]);
-    let code = async |name: &str| node.get(&format!("{here}/secrets/{name}")).await.0;
-    until("the node to be let in", async || (code("mine").await == 404).then_some(())).await;
+
+    let code = async |name: &str| node.get(&format!("{namespace}/secrets/{name}")).await.status;
+    wait_until("the node to be let in", async || code("mine").await == 404).await;
     assert_eq!([code("other").await, code("c").await], [403, 403]);
 }
 
-/// Answers by the user's name.
-async fn authorizer() -> Mock {
+/// An authorization webhook that decides by the user's name.
+async fn start_authorizer() -> Mock {
     Mock::start(|call| match call.body["spec"]["user"].text() {
         "broken" => Reply::Code(400),
         "slow" => Reply::Never,
@@ -221,28 +232,28 @@ async fn authorizer() -> Mock {
 
 #[tokio::test]
 async fn a_webhook_decides_in_its_turn_and_is_remembered() {
-    let webhook = authorizer().await;
+    let webhook = start_authorizer().await;
     let file = format!("--authorization-webhook-config-file={}", webhook.kubeconfig().display());
     let up = Up::start(&["--authorization-mode=Webhook,RBAC", &file]).await;
+
     for (user, expected) in
         [("allowed", [200, 200]), ("denied", [403, 403]), ("other", [403, 200]), ("broken", [500, 200])]
     {
         let client = up.user(user, &["team"]);
-        assert_eq!([client.get(SECRETS).await.0, client.get("/api").await.0], expected, "{user}");
+        assert_eq!([client.get(SECRETS).await.status, client.get("/api").await.status], expected, "{user}");
     }
-    let asked = webhook.calls();
+
+    let calls = webhook.calls();
     let attributes = json!({"namespace": "default", "verb": "list", "version": "v1", "resource": "secrets"});
-    let spec = &asked[0].body["spec"];
-    assert_eq!(
-        (&spec["resourceAttributes"], &spec["group"]),
-        (&attributes, &json!(["team", "system:authenticated"]))
-    );
-    assert_eq!((up.user("allowed", &["team"]).get(SECRETS).await.0, webhook.calls().len()), (200, asked.len()));
+    let spec = &calls[0].body["spec"];
+    assert_eq!(spec["resourceAttributes"], attributes);
+    assert_eq!(spec["group"], json!(["team", "system:authenticated"]));
+    assert_eq!((up.user("allowed", &["team"]).get(SECRETS).await.status, webhook.calls().len()), (200, calls.len()));
 }
 
 #[tokio::test]
 async fn a_configured_webhook_can_fail_closed_and_the_file_is_followed() {
-    let webhook = authorizer().await;
+    let webhook = start_authorizer().await;
     let file = tempfile::NamedTempFile::new().unwrap();
     let write = |policy: &str| {
         let settings = json!({
@@ -256,16 +267,22 @@ async fn a_configured_webhook_can_fail_closed_and_the_file_is_followed() {
         std::fs::write(&file, json!({"apiVersion": version, "kind": kind, "authorizers": authorizers}).to_string())
             .unwrap();
     };
+
     write("Deny");
     let up = Up::start(&[&format!("--authorization-config={}", file.path().display())]).await;
     let broken = up.user("broken", &[]);
     let slow = up.user("slow", &[]);
     let skipped = up.user("denied", &["skipped"]);
-    assert_eq!([broken.get("/api").await.0, slow.get("/api").await.0, skipped.get("/api").await.0], [500, 500, 200]);
+
+    assert_eq!(broken.get("/api").await.status, 500);
+    assert_eq!(slow.get("/api").await.status, 500);
+    assert_eq!(skipped.get("/api").await.status, 200);
+
     write("Nonsense");
-    up.process.says("the previous content stays in use").await;
-    assert_eq!(broken.get("/api").await.0, 500);
+    up.process.wait_for_output("the previous content stays in use").await;
+    assert_eq!(broken.get("/api").await.status, 500);
+
     write("NoOpinion");
-    until("the new policy", async || (broken.get("/api").await.0 == 200).then_some(())).await;
-    assert_eq!(broken.get(SECRETS).await.0, 500);
+    broken.wait_for_status("/api", 200).await;
+    assert_eq!(broken.get(SECRETS).await.status, 500);
 }

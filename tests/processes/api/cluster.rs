@@ -4,45 +4,35 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use keelson_net::pki::Authority;
-use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{KEELSON, Member, Port, Process, until};
+use crate::harness::{KEELSON, Member, Port, Process};
 use crate::http::Http;
 
 /// One `keelson up` in a folder of its own.
 pub struct Up {
     pub process: Process,
     pub port: u16,
+    /// A client in the group `system:masters`.
     pub admin: Http,
     pub folder: TempDir,
 }
 
-pub fn launch(directory: &Path, flags: &[&str]) -> Process {
-    Process::start(
-        Command::new(KEELSON)
-            .args(["up", "--port=0", "--data-dir"])
-            .arg(directory)
-            .arg("--")
-            .args(flags),
-    )
+/// Runs `keelson up` without waiting for it. `flags` go to its API server.
+pub fn launch_up(directory: &Path, flags: &[&str]) -> Process {
+    let mut command = Command::new(KEELSON);
+    command.args(["up", "--port=0", "--data-dir"]).arg(directory);
+    Process::start(command.arg("--").args(flags))
 }
 
-/// Gives the process and the port that its kubeconfig names. `flags` are the API server's.
-pub async fn up(directory: &Path, flags: &[&str]) -> (Process, u16) {
-    let process = launch(directory, flags);
-    process.says(&format!("export KUBECONFIG={}/kubeconfig", directory.display())).await;
+/// Runs `keelson up` until it is ready. Returns the process and the port that its kubeconfig names.
+pub async fn start_up(directory: &Path, flags: &[&str]) -> (Process, u16) {
+    let process = launch_up(directory, flags);
+    process.wait_for_output(&format!("export KUBECONFIG={}/kubeconfig", directory.display())).await;
     let kubeconfig = std::fs::read_to_string(directory.join("kubeconfig")).unwrap();
-    let port = kubeconfig
-        .split("https://127.0.0.1:")
-        .nth(1)
-        .unwrap()
-        .split('\'')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap();
-    (process, port)
+    let (_, after_host) = kubeconfig.split_once("https://127.0.0.1:").unwrap();
+    let (port, _) = after_host.split_once('\'').unwrap();
+    (process, port.parse().unwrap())
 }
 
 impl Up {
@@ -51,7 +41,7 @@ impl Up {
     }
 
     async fn start_in(folder: TempDir, flags: &[&str]) -> Self {
-        let (process, port) = up(folder.path(), flags).await;
+        let (process, port) = start_up(folder.path(), flags).await;
         Self {
             process,
             port,
@@ -60,16 +50,18 @@ impl Up {
         }
     }
 
-    /// Kills it, and starts it again on the same data.
+    /// Kills the process, and starts another on the same data.
     pub async fn restart(self, flags: &[&str]) -> Self {
         drop(self.process);
         Self::start_in(self.folder, flags).await
     }
 
+    /// The directory of the certificates and keys.
     pub fn pki(&self) -> PathBuf {
         self.folder.path().join("pki")
     }
 
+    /// A client without a certificate.
     pub fn anonymous(&self) -> Http {
         Http::secure(self.port, &self.pki(), None)
     }
@@ -82,30 +74,38 @@ impl Up {
     }
 }
 
-/// One `keelson apiserver`, with an administrator's client. Servers that share `pki` share their certificates.
-pub async fn apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
-    serve(Command::new(KEELSON).arg("apiserver"), members, pki, flags).await
+/// Starts one `keelson apiserver` on `members`, and waits until it is ready. Returns the process, an administrator's
+/// client and the port. Servers that share `pki` share their certificates.
+pub async fn start_apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
+    start_server(Command::new(KEELSON).arg("apiserver"), members, pki, flags).await
 }
 
-/// The same, but the real kube-apiserver. `None` unless `KEELSON_UPSTREAM` names the folder of upstream's programs.
-pub async fn kube_apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> Option<(Process, Http, Port)> {
-    let mut command = Command::new(Path::new(&std::env::var_os("KEELSON_UPSTREAM")?).join("kube-apiserver"));
+/// Like [`start_apiserver`], for the real kube-apiserver. Returns `None` if upstream's programs are not available.
+pub async fn start_kube_apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> Option<(Process, Http, Port)> {
+    let mut command = Command::new(crate::upstream::programs()?.join("kube-apiserver"));
     command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
     command.arg("--service-account-signing-key-file").arg(pki.join("ca.key"));
     command.arg("--service-account-key-file").arg(pki.join("ca.crt"));
-    Some(serve(command.arg("--service-account-issuer=https://localhost"), members, pki, flags).await)
+    Some(start_server(command.arg("--service-account-issuer=https://localhost"), members, pki, flags).await)
 }
 
-/// One `keelson apiserver` that answers, but may not be ready.
-pub async fn unready_apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
-    serve_until("/livez", Command::new(KEELSON).arg("apiserver"), members, pki, flags).await
+/// Like [`start_apiserver`], but waits only until the server is live.
+pub async fn start_unready_apiserver(members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
+    start_server_and_probe("/livez", Command::new(KEELSON).arg("apiserver"), members, pki, flags).await
 }
 
-pub async fn serve(command: &mut Command, members: &[Member], pki: &Path, flags: &[&str]) -> (Process, Http, Port) {
-    serve_until("/readyz", command, members, pki, flags).await
+/// Like [`start_apiserver`], for a command that the test has prepared.
+pub async fn start_server(
+    command: &mut Command,
+    members: &[Member],
+    pki: &Path,
+    flags: &[&str],
+) -> (Process, Http, Port) {
+    start_server_and_probe("/readyz", command, members, pki, flags).await
 }
 
-async fn serve_until(
+/// Adds the flags for the store, the port and TLS to `command`, runs it, and waits for the path `probe` to succeed.
+async fn start_server_and_probe(
     probe: &str,
     command: &mut Command,
     members: &[Member],
@@ -116,52 +116,16 @@ async fn serve_until(
     let port = Port::free();
     let serving = authority.server("apiserver", &["localhost"]).unwrap();
     authority.client("admin", "admin", &["system:masters"]).unwrap();
+
     command.arg(format!("--secure-port={}", port.number()));
-    command
-        .arg("--etcd-servers")
-        .arg(members.iter().map(|member| member.port.url()).collect::<Vec<_>>().join(","));
-    command
-        .arg("--tls-cert-file")
-        .arg(serving.cert_path)
-        .arg("--tls-private-key-file")
-        .arg(serving.key_path);
-    let process = Process::start(command.arg("--client-ca-file").arg(authority.cert_path()).args(flags));
+    let endpoints: Vec<_> = members.iter().map(|member| member.port.url()).collect();
+    command.arg("--etcd-servers").arg(endpoints.join(","));
+    command.arg("--tls-cert-file").arg(serving.cert_path);
+    command.arg("--tls-private-key-file").arg(serving.key_path);
+    command.arg("--client-ca-file").arg(authority.cert_path());
+    let process = Process::start(command.args(flags));
+
     let api = Http::secure(port.number(), pki, Some("admin"));
-    until("the API server", async || {
-        api.send("GET", probe, &[], &Value::Null).await.filter(|it| it.status == 200)
-    })
-    .await;
+    api.wait_for_ok(probe).await;
     (process, api, port)
-}
-
-impl Http {
-    /// A POST that must succeed.
-    pub async fn create(&self, collection: &str, object: Value) -> Value {
-        let (status, answer) = self.json("POST", collection, &object).await;
-        assert_eq!(status, 201, "{answer}");
-        answer
-    }
-
-    pub async fn merge(&self, path: &str, patch: Value) -> (u16, Value) {
-        let headers = [("content-type", "application/merge-patch+json")];
-        let answer = self.send("PATCH", path, &headers, &patch).await.expect("the server answers");
-        (answer.status, serde_json::from_str(&answer.text().await).unwrap())
-    }
-
-    pub async fn delete(&self, path: &str) -> (u16, Value) {
-        self.json("DELETE", path, &Value::Null).await
-    }
-}
-
-pub fn names(list: &Value) -> Vec<&str> {
-    list["items"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|item| item["metadata"]["name"].as_str().unwrap())
-        .collect()
-}
-
-pub fn version(object: &Value) -> &str {
-    object["metadata"]["resourceVersion"].as_str().unwrap()
 }

@@ -12,11 +12,12 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::cluster::Up;
-use crate::harness::until;
+use crate::harness::wait_for;
+use crate::objects::{CONFIG_MAPS, SECRETS, named};
 
-const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const SHORT_TIMEOUT: &str = "--request-timeout=3s";
 
+/// A TLS connection as the administrator, with `protocol` agreed by ALPN.
 pub async fn connect(up: &Up, protocol: &str) -> TlsStream<TcpStream> {
     let [ca, cert, key] = ["ca.crt", "admin.crt", "admin.key"].map(|name| up.pki().join(name));
     let mut config = (*keelson_api::tls::client_config(Some(&ca), Some(&cert), Some(&key)).unwrap()).clone();
@@ -28,13 +29,18 @@ pub async fn connect(up: &Up, protocol: &str) -> TlsStream<TcpStream> {
         .unwrap()
 }
 
-/// The task ends with the connection.
+/// An HTTP/2 connection, and a task that ends when the connection does.
 async fn connect_h2(up: &Up) -> (SendRequest<Bytes>, JoinHandle<()>) {
     let (sender, connection) = h2::client::handshake(connect(up, "h2").await).await.unwrap();
     (sender, tokio::spawn(async { _ = connection.await }))
 }
 
-async fn ask(sender: &SendRequest<Bytes>, method: &str, path: &str) -> Option<(ResponseFuture, h2::SendStream<Bytes>)> {
+/// Sends a request's head. Unless it is a GET, its body stays open for the caller to send.
+async fn start_request(
+    sender: &SendRequest<Bytes>,
+    method: &str,
+    path: &str,
+) -> Option<(ResponseFuture, h2::SendStream<Bytes>)> {
     let request = http::Request::builder()
         .method(method)
         .uri(format!("https://localhost{path}"))
@@ -48,7 +54,7 @@ async fn headers_and_bodies_that_never_end_are_given_up() {
     let up = Up::start(&[SHORT_TIMEOUT]).await;
     let mut slow = connect(&up, "http/1.1").await;
     slow.write_all(b"GET /version HTTP/1.1\r\nx: ").await.unwrap();
-    let trickle = until("the connection to close", async || {
+    let trickle = wait_for("the connection to close", async || {
         _ = slow.write_all(b"x").await;
         tokio::time::timeout(Duration::from_millis(50), slow.read(&mut [0])).await.ok()
     });
@@ -57,10 +63,11 @@ async fn headers_and_bodies_that_never_end_are_given_up() {
     let (sender, _connection) = connect_h2(&up).await;
     let mut streams = Vec::new();
     for _ in 0..50 {
-        let (answer, mut body) = ask(&sender, "POST", CONFIG_MAPS).await.unwrap();
+        let (answer, mut body) = start_request(&sender, "POST", CONFIG_MAPS).await.unwrap();
         body.send_data("{".into(), false).unwrap();
         streams.push((answer, body));
     }
+
     for (answer, _body) in streams {
         assert_eq!(answer.await.unwrap().status(), 504);
     }
@@ -76,14 +83,16 @@ async fn an_unread_answer_ends_its_connection_but_a_quiet_watch_does_not() {
     let mut clients = Vec::new();
     for rest in ["/a", "", "?watch=1"] {
         let (sender, connection) = connect_h2(&up).await;
-        let unread = ask(&sender, "GET", &format!("{CONFIG_MAPS}{rest}")).await.unwrap().0.await.unwrap();
+        let (response, _) = start_request(&sender, "GET", &format!("{CONFIG_MAPS}{rest}")).await.unwrap();
+        let unread = response.await.unwrap();
         assert_eq!(unread.status(), 200);
         clients.push((sender, connection, unread));
     }
-    until("the connections to close", async || {
-        // So that none is closed for being idle. These streams are reset as they are dropped.
+
+    wait_for("the connections to close", async || {
+        // These requests keep the connections from being closed as idle. Their streams are reset when dropped.
         for (sender, ..) in &clients {
-            if let Some((answer, _)) = ask(sender, "GET", "/version").await {
+            if let Some((answer, _)) = start_request(sender, "GET", "/version").await {
                 _ = answer.await;
             }
         }
@@ -91,25 +100,28 @@ async fn an_unread_answer_ends_its_connection_but_a_quiet_watch_does_not() {
         clients.iter().all(|(_, connection, _)| connection.is_finished()).then_some(())
     })
     .await;
-    up.admin.create("/api/v1/namespaces/default/secrets", json!({"metadata": {"name": "s"}})).await;
-    assert_eq!(quiet.line().await.unwrap()["object"]["metadata"]["name"], "s");
+    up.admin.create(SECRETS, named("s")).await;
+    assert_eq!(quiet.next_json().await.unwrap()["object"]["metadata"]["name"], "s");
 }
 
 #[tokio::test]
 async fn a_reset_stream_gives_back_its_seat() {
     let up = Up::start(&[]).await;
-    let seats = async |wanted: &str| {
+    let seats = async |suffix: &str| {
         let text = up.admin.open("/metrics").await.text().await;
         let is_ours = |line: &&str| line.contains("current_executing_seats{flow_schema=\"exempt\"");
-        text.lines().find(is_ours)?.ends_with(wanted).then_some(())
+        text.lines().find(is_ours)?.ends_with(suffix).then_some(())
     };
     let (sender, _connection) = connect_h2(&up).await;
     let mut streams = Vec::new();
     for _ in 0..10 {
-        streams.push(ask(&sender, "POST", CONFIG_MAPS).await.unwrap());
+        streams.push(start_request(&sender, "POST", CONFIG_MAPS).await.unwrap());
     }
+
     // The request for the metrics has a seat too.
-    until("the seats to be taken", async || seats(" 11").await).await;
-    streams.iter_mut().for_each(|(_, body)| body.send_reset(h2::Reason::CANCEL));
-    until("the seats to be given back", async || seats(" 1").await).await;
+    wait_for("the seats to be taken", async || seats(" 11").await).await;
+    for (_, body) in &mut streams {
+        body.send_reset(h2::Reason::CANCEL);
+    }
+    wait_for("the seats to be given back", async || seats(" 1").await).await;
 }

@@ -15,78 +15,86 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio_rustls::TlsConnector;
 
 use super::cluster::Up;
-use crate::harness::{KEELSON, Process, until};
-use crate::http::Http;
+use crate::harness::{KEELSON, Process, wait_for};
+use crate::http::{Http, JsonResponse};
+use crate::objects::{CONFIG_MAPS, DEFINITIONS};
 
 const NAMESPACES: &str = "/api/v1/namespaces";
-const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/keelson-controllers";
-const HOLD: &str = "example.com/hold";
+const FINALIZER: &str = "example.com/hold";
 
-fn reference(owner: &Value) -> Value {
+fn owner_reference(owner: &Value) -> Value {
     let name = &owner["metadata"]["name"];
     let uid = &owner["metadata"]["uid"];
     json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "blockOwnerDeletion": true})
 }
 
-fn named(name: &str, owners: &[&Value]) -> Value {
-    json!({"metadata": {"name": name, "ownerReferences": owners.iter().copied().map(reference).collect::<Value>()}})
+/// An object with this name and these owners.
+fn owned_by(name: &str, owners: &[&Value]) -> Value {
+    json!({"metadata": {"name": name, "ownerReferences": owners.iter().copied().map(owner_reference).collect::<Value>()}})
 }
 
-async fn gone(api: &Http, path: &str) {
-    until(&format!("{path} to go"), async || (api.get(path).await.0 == 404).then_some(())).await;
+/// Waits until the object at `path` exists and `holds` is true of it, and returns the object.
+async fn wait_for_object(api: &Http, path: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    wait_for(path, async || {
+        Some(api.get(path).await).filter(|response| response.status == 200 && holds(&response.body))
+    })
+    .await
+    .body
 }
 
-async fn when(api: &Http, path: &str, holds: impl Fn(&Value) -> bool) -> Value {
-    until(path, async || Some(api.get(path).await).filter(|got| got.0 == 200 && holds(&got.1)))
-        .await
-        .1
-}
-
-async fn release(api: &Http, path: &str) {
-    assert_eq!(api.merge(path, json!({"metadata": {"finalizers": null}})).await.0, 200);
+async fn remove_finalizers(api: &Http, path: &str) {
+    assert_eq!(api.merge_patch(path, json!({"metadata": {"finalizers": null}})).await.status, 200);
 }
 
 #[tokio::test]
-async fn collects_in_the_background_and_foreground_and_orphans() {
+async fn the_garbage_collector_obeys_each_propagation_policy() {
     let up = Up::start(&[]).await;
     let api = &up.admin;
-    let map = |name: &str| format!("{MAPS}/{name}");
-    let first = api.create(MAPS, named("first", &[])).await;
-    let second = api.create(MAPS, named("second", &[])).await;
-    let only = api.create(MAPS, named("only", &[&first])).await;
-    api.create(MAPS, named("below", &[&only])).await;
-    api.create(MAPS, named("shared", &[&first, &second])).await;
-    api.delete(&map("first")).await;
-    gone(api, &map("below")).await;
-    when(api, &map("shared"), |shared| shared["metadata"]["ownerReferences"] == json!([reference(&second)])).await;
 
+    let map = |name: &str| format!("{CONFIG_MAPS}/{name}");
+    let first = api.create(CONFIG_MAPS, owned_by("first", &[])).await;
+    let second = api.create(CONFIG_MAPS, owned_by("second", &[])).await;
+    let only = api.create(CONFIG_MAPS, owned_by("only", &[&first])).await;
+    api.create(CONFIG_MAPS, owned_by("below", &[&only])).await;
+    api.create(CONFIG_MAPS, owned_by("shared", &[&first, &second])).await;
+
+    // In the background, an object goes with its last owner.
+    api.delete(&map("first")).await;
+    api.wait_for_status(&map("below"), 404).await;
+    wait_for_object(api, &map("shared"), |shared| {
+        shared["metadata"]["ownerReferences"] == json!([owner_reference(&second)])
+    })
+    .await;
+
+    // An orphan stays, and loses its reference.
     api.delete(&map("second?propagationPolicy=Orphan")).await;
-    gone(api, &map("second")).await;
-    let (status, shared) = api.get(&map("shared")).await;
+    api.wait_for_status(&map("second"), 404).await;
+    let JsonResponse { status, body: shared } = api.get(&map("shared")).await;
     assert_eq!((status, &shared["metadata"]["ownerReferences"]), (200, &Value::Null));
 
-    // A cycle, with a held object hanging from it.
-    let other = api.create(MAPS, named("other", &[&shared])).await;
-    api.merge(&map("shared"), named("shared", &[&other])).await;
-    let mut held = named("held", &[&shared]);
-    held["metadata"]["finalizers"] = json!([HOLD]);
-    api.create(MAPS, held).await;
+    // In the foreground, a cycle of owners is deleted, but only after a dependent that a finalizer holds.
+    let other = api.create(CONFIG_MAPS, owned_by("other", &[&shared])).await;
+    api.merge_patch(&map("shared"), owned_by("shared", &[&other])).await;
+    let mut held = owned_by("held", &[&shared]);
+    held["metadata"]["finalizers"] = json!([FINALIZER]);
+    api.create(CONFIG_MAPS, held).await;
     api.delete(&map("shared?propagationPolicy=Foreground")).await;
-    gone(api, &map("other")).await;
-    when(api, &map("held"), |held| held["metadata"]["deletionTimestamp"].is_string()).await;
-    assert_eq!(api.get(&map("shared")).await.0, 200);
-    release(api, &map("held")).await;
-    gone(api, &map("shared")).await;
+    api.wait_for_status(&map("other"), 404).await;
+    wait_for_object(api, &map("held"), |held| held["metadata"]["deletionTimestamp"].is_string()).await;
+    assert_eq!(api.get(&map("shared")).await.status, 200);
+
+    remove_finalizers(api, &map("held")).await;
+    api.wait_for_status(&map("shared"), 404).await;
 }
 
 #[tokio::test]
-async fn follows_custom_resources_as_they_come_and_go() {
-    const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+async fn garbage_collection_and_quotas_follow_custom_resources_as_they_come_and_go() {
     const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
     const QUOTAS: &str = "/api/v1/namespaces/default/resourcequotas";
     let up = Up::start(&[]).await;
     let api = &up.admin;
+
     let counted = "count/widgets.example.com";
     let version =
         json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
@@ -94,66 +102,71 @@ async fn follows_custom_resources_as_they_come_and_go() {
     let spec = json!({"group": "example.com", "scope": "Namespaced", "names": names, "versions": [version]});
     api.create(DEFINITIONS, json!({"metadata": {"name": "widgets.example.com"}, "spec": spec}))
         .await;
-    when(api, WIDGETS, |_| true).await;
+    api.wait_for_status(WIDGETS, 200).await;
 
-    let widget = |name, owners| json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": named(name, owners)["metadata"]});
-    let owners = [&api.create(MAPS, named("owner", &[])).await];
+    let widget = |name, owners| json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": owned_by(name, owners)["metadata"]});
+    let owners = [&api.create(CONFIG_MAPS, owned_by("owner", &[])).await];
     api.create(WIDGETS, widget("owned", &owners)).await;
     let owning = api.create(WIDGETS, widget("owning", &[])).await;
-    api.create(MAPS, named("dependent", &[&owning])).await;
+    api.create(CONFIG_MAPS, owned_by("dependent", &[&owning])).await;
     api.create(QUOTAS, json!({"metadata": {"name": "q"}, "spec": {"hard": {counted: "5"}}})).await;
-    when(api, &format!("{QUOTAS}/q"), |quota| quota["status"]["used"][counted] == "2").await;
+    wait_for_object(api, &format!("{QUOTAS}/q"), |quota| quota["status"]["used"][counted] == "2").await;
 
-    api.delete(&format!("{MAPS}/owner")).await;
-    gone(api, &format!("{WIDGETS}/owned")).await;
-    when(api, &format!("{QUOTAS}/q"), |quota| quota["status"]["used"][counted] == "1").await;
+    api.delete(&format!("{CONFIG_MAPS}/owner")).await;
+    api.wait_for_status(&format!("{WIDGETS}/owned"), 404).await;
+    wait_for_object(api, &format!("{QUOTAS}/q"), |quota| quota["status"]["used"][counted] == "1").await;
     api.delete(&format!("{DEFINITIONS}/widgets.example.com")).await;
-    gone(api, &format!("{MAPS}/dependent")).await;
-    when(api, &format!("{QUOTAS}/q"), |quota| quota["status"]["used"][counted] == "0").await;
+    api.wait_for_status(&format!("{CONFIG_MAPS}/dependent"), 404).await;
+    wait_for_object(api, &format!("{QUOTAS}/q"), |quota| quota["status"]["used"][counted] == "0").await;
 }
 
 #[tokio::test]
-async fn a_namespace_is_furnished_and_goes_only_when_it_is_empty() {
+async fn a_namespace_gets_its_default_objects_and_is_removed_only_when_empty() {
     let up = Up::start(&[]).await;
     let api = &up.admin;
+
     let path = &format!("{NAMESPACES}/n");
-    api.create(NAMESPACES, named("n", &[])).await;
-    when(api, &format!("{path}/serviceaccounts/default"), |_| true).await;
+    api.create(NAMESPACES, owned_by("n", &[])).await;
+    api.wait_for_status(&format!("{path}/serviceaccounts/default"), 200).await;
     let roots = &format!("{path}/configmaps/kube-root-ca.crt");
     let authority = std::fs::read_to_string(up.pki().join("ca.crt")).unwrap();
-    when(api, roots, |map| map["data"]["ca.crt"] == authority).await;
-    api.merge(roots, json!({"data": {"ca.crt": "spoiled"}})).await;
-    when(api, roots, |map| map["data"]["ca.crt"] == authority).await;
+    wait_for_object(api, roots, |map| map["data"]["ca.crt"] == authority).await;
+    api.merge_patch(roots, json!({"data": {"ca.crt": "spoiled"}})).await;
+    wait_for_object(api, roots, |map| map["data"]["ca.crt"] == authority).await;
 
-    api.create(&format!("{path}/secrets"), json!({"metadata": {"name": "held", "finalizers": [HOLD]}}))
+    api.create(&format!("{path}/secrets"), json!({"metadata": {"name": "held", "finalizers": [FINALIZER]}}))
         .await;
     api.delete(path).await;
-    let says = "Some resources are remaining: secrets. has 1 resource instances";
-    when(api, path, |namespace| namespace["status"]["conditions"][3]["message"] == says).await;
-    assert_eq!(api.get(roots).await.0, 404);
-    release(api, &format!("{path}/secrets/held")).await;
-    gone(api, path).await;
+    let message = "Some resources are remaining: secrets. has 1 resource instances";
+    wait_for_object(api, path, |namespace| namespace["status"]["conditions"][3]["message"] == message).await;
+    assert_eq!(api.get(roots).await.status, 404);
+
+    remove_finalizers(api, &format!("{path}/secrets/held")).await;
+    api.wait_for_status(path, 404).await;
 }
 
 #[tokio::test]
 async fn a_token_secret_is_filled_in_and_goes_with_its_account() {
     let up = Up::start(&[]).await;
     let api = &up.admin;
+
     let root = format!("{NAMESPACES}/default");
-    api.create(&format!("{root}/serviceaccounts"), named("robot", &[])).await;
+    api.create(&format!("{root}/serviceaccounts"), owned_by("robot", &[])).await;
     let metadata = json!({"name": "token", "annotations": {"kubernetes.io/service-account.name": "robot"}});
     api.create(
         &format!("{root}/secrets"),
         json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"}),
     )
     .await;
-    let secret = when(api, &format!("{root}/secrets/token"), |secret| secret["data"]["token"].is_string()).await;
+    let secret =
+        wait_for_object(api, &format!("{root}/secrets/token"), |secret| secret["data"]["token"].is_string()).await;
     let token = String::from_utf8(STANDARD.decode(secret["data"]["token"].as_str().unwrap()).unwrap()).unwrap();
     let review = json!({"spec": {"token": token}});
     let review = api.create("/apis/authentication.k8s.io/v1/tokenreviews", review).await;
     assert_eq!(review["status"]["user"]["username"], "system:serviceaccount:default:robot");
+
     api.delete(&format!("{root}/serviceaccounts/robot")).await;
-    gone(api, &format!("{root}/secrets/token")).await;
+    api.wait_for_status(&format!("{root}/secrets/token"), 404).await;
 }
 
 #[tokio::test]
@@ -161,10 +174,11 @@ async fn a_claim_and_its_class_stay_while_a_pod_uses_it() {
     const CLASSES: &str = "/apis/storage.k8s.io/v1/volumeattributesclasses";
     let up = Up::start(&[]).await;
     let api = &up.admin;
+
     let root = format!("{NAMESPACES}/default");
     let claim = &format!("{root}/persistentvolumeclaims/c");
     let class = &format!("{CLASSES}/fast");
-    when(api, &format!("{root}/serviceaccounts/default"), |_| true).await;
+    api.wait_for_status(&format!("{root}/serviceaccounts/default"), 200).await;
     api.create(
         CLASSES,
         json!({"metadata": {"name": "fast"}, "driverName": "example.com", "parameters": {"a": "b"}}),
@@ -180,18 +194,21 @@ async fn a_claim_and_its_class_stay_while_a_pod_uses_it() {
     let spec = json!({"nodeName": "n", "containers": [{"name": "app", "image": "app"}], "volumes": [volume]});
     api.create(&format!("{root}/pods"), json!({"metadata": {"name": "p"}, "spec": spec})).await;
     let idle = &format!("{root}/persistentvolumeclaims/idle");
+
     for path in [class, claim, idle] {
-        when(api, path, |object| object["metadata"]["finalizers"].is_array()).await;
+        wait_for_object(api, path, |object| object["metadata"]["finalizers"].is_array()).await;
         api.delete(path).await;
     }
-    gone(api, idle).await;
-    assert_eq!((api.get(claim).await.0, api.get(class).await.0), (200, 200));
+    api.wait_for_status(idle, 404).await;
+    assert_eq!((api.get(claim).await.status, api.get(class).await.status), (200, 200));
+
     api.delete(&format!("{root}/pods/p?gracePeriodSeconds=0")).await;
-    gone(api, claim).await;
-    gone(api, class).await;
+    api.wait_for_status(claim, 404).await;
+    api.wait_for_status(class, 404).await;
 }
 
-/// A plain port that leads to the API server as its administrator, and records what is sent. Dropping it cuts the line.
+/// A plain HTTP port that forwards to the API server as its administrator, and records what clients send. Dropping it
+/// closes its connections.
 struct Relay {
     kubeconfig: PathBuf,
     sent: Arc<Mutex<String>>,
@@ -223,12 +240,12 @@ impl Relay {
         Self { kubeconfig, sent, task }
     }
 
-    fn controllers(&self, flags: &[&str]) -> Process {
+    fn start_controllers(&self, flags: &[&str]) -> Process {
         Process::start(Command::new(KEELSON).args(["controllers", "--kubeconfig"]).arg(&self.kubeconfig).args(flags))
     }
 
     /// How often each path has been watched.
-    fn watches(&self) -> BTreeMap<String, usize> {
+    fn watch_counts(&self) -> BTreeMap<String, usize> {
         let sent = self.sent.lock().unwrap();
         let mut counts = BTreeMap::new();
         for (path, _) in
@@ -267,12 +284,12 @@ async fn relay(mut client: TcpStream, tls: TlsConnector, port: u16, sent: Arc<Mu
     }
 }
 
-/// Shows that some collector is at work.
-async fn collects(api: &Http) {
-    let owner = api.create(MAPS, named("owner", &[])).await;
-    api.create(MAPS, named("dependent", &[&owner])).await;
-    api.delete(&format!("{MAPS}/owner")).await;
-    gone(api, &format!("{MAPS}/dependent")).await;
+/// Shows that some garbage collector is running, by deleting an owner and waiting for its dependent to go.
+async fn assert_garbage_is_collected(api: &Http) {
+    let owner = api.create(CONFIG_MAPS, owned_by("owner", &[])).await;
+    api.create(CONFIG_MAPS, owned_by("dependent", &[&owner])).await;
+    api.delete(&format!("{CONFIG_MAPS}/owner")).await;
+    api.wait_for_status(&format!("{CONFIG_MAPS}/dependent"), 404).await;
 }
 
 #[tokio::test]
@@ -280,12 +297,13 @@ async fn all_controllers_share_one_watch_of_each_resource() {
     let up = Up::start(&["--controllers="]).await;
     let relay = Relay::to(&up).await;
     let authority = format!("--root-ca-file={}", up.pki().join("ca.crt").display());
-    let _controllers = relay.controllers(&["--leader-elect=false", &authority]);
-    collects(&up.admin).await;
-    when(&up.admin, &format!("{MAPS}/kube-root-ca.crt"), |_| true).await;
+    let _controllers = relay.start_controllers(&["--leader-elect=false", &authority]);
+    assert_garbage_is_collected(&up.admin).await;
+
+    up.admin.wait_for_status(&format!("{CONFIG_MAPS}/kube-root-ca.crt"), 200).await;
     let shared = ["namespaces", "configmaps", "serviceaccounts", "pods", "persistentvolumeclaims", "resourcequotas"];
     let all = |watches: &BTreeMap<_, _>| shared.iter().all(|plural| watches.contains_key(&format!("/api/v1/{plural}")));
-    let watches = until("the watches", async || Some(relay.watches()).filter(all)).await;
+    let watches = wait_for("the watches", async || Some(relay.watch_counts()).filter(all)).await;
     assert!(watches.values().all(|count| *count == 1) && !watches.contains_key("/api/v1/events"), "{watches:?}");
 }
 
@@ -293,25 +311,28 @@ async fn all_controllers_share_one_watch_of_each_resource() {
 async fn one_leader_acts_and_another_follows_it_when_it_is_cut_off_or_stopped() {
     let up = Up::start(&["--controllers="]).await;
     let api = &up.admin;
+
     let [near, far] = [Relay::to(&up).await, Relay::to(&up).await];
     let quick =
         ["--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=200ms"];
-    let mut first = far.controllers(&quick);
-    first.says("leading").await;
+    let mut first = far.start_controllers(&quick);
+    first.wait_for_output("leading").await;
     // Its lease outlasts the test, so only a release can let a third in.
-    let mut second = near.controllers(&["--leader-elect-lease-duration=1h", quick[2]]);
-    second.says("waiting for the lease").await;
-    collects(api).await;
-    assert!(near.watches().is_empty());
+    let mut second = near.start_controllers(&["--leader-elect-lease-duration=1h", quick[2]]);
+    second.wait_for_output("waiting for the lease").await;
+    assert_garbage_is_collected(api).await;
+    assert!(near.watch_counts().is_empty());
 
+    // A leader that is cut off exits, and the second takes over.
     drop(far);
-    assert!(first.failure().await.contains("lost the lease"));
-    second.says("leading").await;
-    collects(api).await;
+    assert!(first.wait_for_failure().await.contains("lost the lease"));
+    second.wait_for_output("leading").await;
+    assert_garbage_is_collected(api).await;
 
-    let third = near.controllers(&quick);
+    // A leader that is stopped releases the lease.
+    let third = near.start_controllers(&quick);
     second.signal(Signal::TERM);
-    assert!(second.exit().await.success());
-    third.says("leading").await;
-    assert_eq!(api.get(LEASE).await.1["spec"]["leaseTransitions"], 2);
+    assert!(second.wait_for_exit().await.success());
+    third.wait_for_output("leading").await;
+    assert_eq!(api.get(LEASE).await.body["spec"]["leaseTransitions"], 2);
 }

@@ -2,13 +2,14 @@
 
 use serde_json::json;
 
-use super::cluster::unready_apiserver;
+use super::cluster::start_unready_apiserver;
 use crate::harness::{Member, get};
+use crate::http::JsonResponse;
 
 const SECRET: &str = "/api/v1/namespaces/default/secrets/a";
 
 #[tokio::test]
-async fn a_secret_is_sealed_and_an_unchanged_write_moves_it_to_the_newest_key() {
+async fn a_secret_is_encrypted_and_an_unchanged_write_moves_it_to_the_newest_key() {
     let store = [Member::alone(&[]).await];
     let pki = tempfile::tempdir().unwrap();
     let file = pki.path().join("encryption.yaml");
@@ -21,8 +22,9 @@ async fn a_secret_is_sealed_and_an_unchanged_write_moves_it_to_the_newest_key() 
         let resources = json!([{"resources": ["secrets"], "providers": providers}]);
         std::fs::write(&file, json!({"apiVersion": version, "kind": kind, "resources": resources}).to_string())
             .unwrap();
-        unready_apiserver(&store, pki.path(), &[&flag]).await
+        start_unready_apiserver(&store, pki.path(), &[&flag]).await
     };
+
     let stored = async || get(&store[0].client(), "/registry/secrets/default/a").await.unwrap().unwrap();
     let is_readable = |value: &[u8]| value.windows(7).any(|part| part == b"hunter2");
 
@@ -33,18 +35,19 @@ async fn a_secret_is_sealed_and_an_unchanged_write_moves_it_to_the_newest_key() 
     )
     .await;
     assert!(is_readable(&stored().await));
+
     for providers in [["aescbc", "identity"], ["aesgcm", "aescbc"], ["secretbox", "aesgcm"]] {
         let (_process, api, _port) = start(&providers).await;
-        let (_, secret) = api.get(SECRET).await;
+        let secret = api.get(SECRET).await.body;
         assert_eq!(secret["data"]["k"], "aHVudGVyMg==");
-        let (_, rewritten) = api.json("PUT", SECRET, &secret).await;
+        let rewritten = api.put(SECRET, &secret).await.body;
         let value = stored().await;
         assert!(value.starts_with(format!("k8s:enc:{}:v1:k:", providers[0]).as_bytes()) && !is_readable(&value));
-        assert_eq!((api.json("PUT", SECRET, &rewritten).await.1, stored().await), (rewritten, value));
+        assert_eq!((api.put(SECRET, &rewritten).await.body, stored().await), (rewritten, value));
     }
 
     let (_process, api, _port) = start(&["aescbc"]).await;
-    let (code, status) = api.get(SECRET).await;
+    let JsonResponse { status: code, body: status } = api.get(SECRET).await;
     assert!(
         code == 500 && status["message"].as_str().unwrap().contains("no configured key decrypts it"),
         "{status}"

@@ -1,13 +1,11 @@
 //! Command lines and configuration files that upstream's programs take. Some tests need `KEELSON_UPSTREAM`.
 
-use std::path::Path;
 use std::process::Command;
 
-use serde_json::{Value, json};
-
-use super::cluster::{Up, launch, serve};
-use crate::harness::{KEELSON, Member, Port, Process, get, until};
+use super::cluster::{Up, launch_up, start_server};
+use crate::harness::{KEELSON, Member, Port, Process, get, wait_for, wait_until};
 use crate::http::Http;
+use crate::objects::{SECRETS, named};
 
 /// The flags of kube-apiserver that its `--help` leaves out, with their defaults.
 const HIDDEN: [&str; 5] = [
@@ -18,9 +16,9 @@ const HIDDEN: [&str; 5] = [
     "--audit-webhook-batch-initial-backoff=10s",
 ];
 
-/// `None` unless `KEELSON_UPSTREAM` names the folder of upstream's programs.
-fn help(program: &str) -> Option<String> {
-    let program = Path::new(&std::env::var_os("KEELSON_UPSTREAM")?).join(program);
+/// The `--help` of one of upstream's programs, or `None` if they are not available.
+fn upstream_help(program: &str) -> Option<String> {
+    let program = crate::upstream::programs()?.join(program);
     let output = Command::new(program).arg("--help").output().unwrap();
     Some(String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
@@ -43,9 +41,9 @@ fn kubernetes_defaults(help: &str) -> Vec<String> {
         }
         // A default ends the flag's text, which may have several lines.
         if let Some((_, default)) = line.strip_suffix(')').and_then(|line| line.rsplit_once("(default "))
-            && let Some(flag) = flags.last_mut()
+            && let Some((_, value)) = flags.last_mut()
         {
-            flag.1 = default.trim_matches(['"', '[', ']']);
+            *value = default.trim_matches(['"', '[', ']']);
         }
     }
     flags.iter().map(|(name, default)| format!("--{name}={default}")).collect()
@@ -53,9 +51,10 @@ fn kubernetes_defaults(help: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn every_flag_of_kube_apiserver_starts_with_its_default() {
-    let Some(help) = help("kube-apiserver") else { return };
+    let Some(help) = upstream_help("kube-apiserver") else { return };
     let defaults = kubernetes_defaults(&help);
     assert!(defaults.len() > 150, "{defaults:?}");
+
     let mut gates = Vec::new();
     for line in help.lines() {
         let Some((name, rest)) = line.split_once("=true|false (") else {
@@ -76,14 +75,15 @@ async fn every_flag_of_kube_apiserver_starts_with_its_default() {
         .arg(format!("--feature-gates={}", gates.join(",")));
     let pki = tempfile::tempdir().unwrap();
     let store = [Member::alone(&[]).await];
-    let (_server, api, _port) = serve(&mut command, &store, pki.path(), &["--bind-address=127.0.0.1"]).await;
-    assert_eq!(api.get("/api/v1/namespaces/default").await.0, 200);
+    let (_server, api, _port) = start_server(&mut command, &store, pki.path(), &["--bind-address=127.0.0.1"]).await;
+    assert_eq!(api.get("/api/v1/namespaces/default").await.status, 200);
 }
 
 #[tokio::test]
 async fn every_flag_of_etcd_starts_with_its_default() {
-    let Some(help) = help("etcd") else { return };
+    let Some(help) = upstream_help("etcd") else { return };
     let mut member = Member::new("default", &[]);
+
     let own = Vec::from_iter(member.command().get_args().map(|word| word.to_str().unwrap().to_owned()));
     for line in help.lines().filter_map(|line| line.strip_prefix("  --")) {
         let (name, default) = line.split_once(' ').unwrap_or((line, ""));
@@ -93,6 +93,7 @@ async fn every_flag_of_etcd_starts_with_its_default() {
             member.flags.push(format!("--{name}={default}"));
         }
     }
+
     assert!(member.flags.len() > 90, "{:?}", member.flags);
     member.restart().await;
     assert_eq!(get(&member.client(), "key").await, Ok(None));
@@ -100,7 +101,7 @@ async fn every_flag_of_etcd_starts_with_its_default() {
 
 #[tokio::test]
 async fn the_flags_that_the_controllers_share_with_kube_controller_manager_start_with_its_defaults() {
-    let Some(help) = help("kube-controller-manager") else { return };
+    let Some(help) = upstream_help("kube-controller-manager") else { return };
     let shared = ["--leader-elect", "--root-ca-file", "--service-account-private-key-file", "--kubeconfig"];
     let mut defaults = kubernetes_defaults(&help);
     defaults.retain(|flag| shared.iter().any(|start| flag.starts_with(start)));
@@ -111,28 +112,28 @@ async fn the_flags_that_the_controllers_share_with_kube_controller_manager_start
     command.arg("controllers").args(defaults).arg("--controllers=*");
     let _controllers = Process::start(command.arg("--kubeconfig").arg(up.folder.path().join("kubeconfig")));
     let lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager";
-    until("the lease", async || (up.admin.get(lease).await.0 == 200).then_some(())).await;
+    up.admin.wait_for_status(lease, 200).await;
 }
 
 #[tokio::test]
 async fn what_would_not_be_obeyed_is_refused_by_name() {
     let folder = tempfile::tempdir().unwrap();
-    for (flag, named) in [
+    for (flag, cause) in [
         ("--feature-gates=ImageVolume=true", "ImageVolume=true"),
         ("--runtime-config=resource.k8s.io/v1beta1=true", "resource.k8s.io/v1beta1"),
         ("--emulated-version=1.33", "--emulated-version"),
         ("--etcd-servers=http://127.0.0.1:1", "--etcd-servers"),
         ("--secure-port=1", "--secure-port"),
     ] {
-        let output = launch(folder.path(), &[flag]).failure().await;
-        assert!(output.contains(named), "{flag}: {output}");
+        let output = launch_up(folder.path(), &[flag]).wait_for_failure().await;
+        assert!(output.contains(cause), "{flag}: {output}");
     }
 }
 
 #[tokio::test]
 async fn up_keeps_its_authorizers_when_their_flags_are_empty() {
     let up = Up::start(&["--authorization-mode=", "--authorization-config", ""]).await;
-    assert_eq!(up.user("nobody", &[]).get("/api/v1/secrets").await.0, 403);
+    assert_eq!(up.user("nobody", &[]).get("/api/v1/secrets").await.status, 403);
 }
 
 #[tokio::test]
@@ -155,16 +156,18 @@ async fn older_and_looser_configurations_are_obeyed() {
         "--bind-address=127.0.0.1",
     ];
     let store = [Member::alone(&[]).await];
-    let (server, api, _port) =
-        serve(Command::new(KEELSON).arg("apiserver").args(HIDDEN), &store, files.path(), &flags).await;
-    server.says("rules[0].remark").await;
 
-    api.create("/api/v1/namespaces/default/secrets", json!({"metadata": {"name": "sealed"}})).await;
+    let (server, api, _port) =
+        start_server(Command::new(KEELSON).arg("apiserver").args(HIDDEN), &store, files.path(), &flags).await;
+    server.wait_for_output("rules[0].remark").await;
+
+    api.create(SECRETS, named("sealed")).await;
     let stored = get(&store[0].client(), "/registry/secrets/default/sealed").await.unwrap().unwrap();
     assert!(stored.starts_with(b"k8s:enc:aescbc:v1:one:"));
-    until("an audit event", async || std::fs::read_to_string(&log).unwrap().contains("secrets").then_some(())).await;
+
+    wait_until("an audit event", async || std::fs::read_to_string(&log).unwrap().contains("secrets")).await;
     for path in ["/version", "/missing"] {
-        let answer = api.send("GET", path, &[], &Value::Null).await.unwrap();
+        let answer = api.try_open(path).await.unwrap();
         assert_eq!(answer.headers["strict-transport-security"], "max-age=60; preload");
     }
 }
@@ -181,7 +184,7 @@ async fn up_listens_where_it_is_told_with_a_kubeconfig_and_a_certificate_to_suit
         command.args(["--", "--bind-address", "127.0.0.2", "--secure-port", &port.number().to_string()]);
         let process = Process::start(&mut command);
         let address = format!("127.0.0.2:{}", port.number());
-        process.says(&format!("ready at https://{address}")).await;
+        process.wait_for_output(&format!("ready at https://{address}")).await;
 
         let file = kube::config::Kubeconfig::read_from(folder.path().join("kubeconfig")).unwrap();
         let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
@@ -189,7 +192,7 @@ async fn up_listens_where_it_is_told_with_a_kubeconfig_and_a_certificate_to_suit
         let versions = kube::Client::try_from(config).unwrap().list_core_api_versions().await.unwrap();
         assert_eq!(versions.server_address_by_client_cidrs[0].server_address, address);
         let elsewhere = Http::secure(port.number(), &folder.path().join("pki"), Some("admin"));
-        assert!(elsewhere.send("GET", "/version", &[], &Value::Null).await.is_none());
+        assert!(elsewhere.try_open("/version").await.is_none());
     }
 }
 
@@ -205,6 +208,6 @@ async fn a_service_manager_on_an_abstract_socket_is_told() {
     manager.set_nonblocking(true).unwrap();
     let _store = Process::start(member.command().env("NOTIFY_SOCKET", format!("@{name}")));
     let mut message = [0; 64];
-    let length = until("READY=1", async || manager.recv(&mut message).ok()).await;
+    let length = wait_for("READY=1", async || manager.recv(&mut message).ok()).await;
     assert_eq!(&message[..length], b"READY=1\n");
 }

@@ -5,23 +5,24 @@ use serde_json::json;
 
 use super::cluster::Up;
 use super::mock::{Mock, Reply};
-use crate::harness::until;
+use crate::harness::{wait_for, wait_until};
+use crate::objects::CONFIG_MAPS;
 
 const FLOW: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
-const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 #[tokio::test]
 async fn a_level_borrows_up_to_its_limit_and_then_refuses() {
     let up = Up::start(&["--authorization-mode=AlwaysAllow"]).await;
     let webhook = Mock::start(|_| Reply::Never).await;
     let hook = json!({
-        "name": "slow.example.com", "clientConfig": {"url": webhook.url, "caBundle": webhook.ca_bundle()},
+        "name": "slow.example.com", "clientConfig": webhook.client_config(),
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
         "objectSelector": {"matchLabels": {"slow": "yes"}},
         "sideEffects": "None", "admissionReviewVersions": ["v1"], "timeoutSeconds": 30,
     });
     let configurations = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
     up.admin.create(configurations, json!({"metadata": {"name": "slow"}, "webhooks": [hook]})).await;
+
     // One share of 246 is 3 of the 600 seats.
     let limited =
         json!({"nominalConcurrencyShares": 1, "borrowingLimitPercent": 200, "limitResponse": {"type": "Reject"}});
@@ -37,15 +38,16 @@ async fn a_level_borrows_up_to_its_limit_and_then_refuses() {
         .create(&format!("{FLOW}/flowschemas"), json!({"metadata": {"name": "small"}, "spec": spec}))
         .await;
     let ann = up.user("ann", &[]);
+
     let classified = async || {
         ann.open(CONFIG_MAPS).await.headers["x-kubernetes-pf-flowschema-uid"]
             .to_str()
             .ok()
             .map(|uid| schema["metadata"]["uid"] == uid)
     };
-    until("the schema", async || classified().await.filter(|matches| *matches)).await;
+    wait_for("the schema", async || classified().await.filter(|matches| *matches)).await;
     let executing = r#"apiserver_flowcontrol_current_executing_seats{flow_schema="small",priority_level="small"}"#;
-    until("idle seats", async || (up.admin.metric(executing).await == 0.0).then_some(())).await;
+    wait_until("idle seats", async || up.admin.metric(executing).await == 0.0).await;
 
     let body = json!({"metadata": {"generateName": "a", "labels": {"slow": "yes"}}});
     let mut calls: FuturesUnordered<_> = (0..12).map(|_| ann.send("POST", CONFIG_MAPS, &[], &body)).collect();
@@ -54,9 +56,10 @@ async fn a_level_borrows_up_to_its_limit_and_then_refuses() {
         assert_eq!((refused.status, refused.headers["retry-after"].to_str().unwrap()), (429, "1"));
     }
     assert_eq!(up.admin.metric(executing).await, 9.0);
-    assert_eq!(up.user("bob", &[]).get(CONFIG_MAPS).await.0, 200);
+    assert_eq!(up.user("bob", &[]).get(CONFIG_MAPS).await.status, 200);
+
     drop(calls);
     // The writes go on without their clients, until the webhook fails them.
     drop(webhook);
-    until("the seats of clients that left", async || (ann.get(CONFIG_MAPS).await.0 == 200).then_some(())).await;
+    ann.wait_for_status(CONFIG_MAPS, 200).await;
 }

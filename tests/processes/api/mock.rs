@@ -21,19 +21,24 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 
+/// One request that the mock has received.
 #[derive(Clone, Debug)]
 pub struct Call {
     /// The mock's own URL.
     pub origin: String,
     pub path: String,
     pub headers: HeaderMap,
-    /// Null if there was none.
+    /// Null if the request had no JSON body.
     pub body: Value,
 }
 
+/// How the mock answers a call.
 pub enum Reply {
+    /// Status 200 with this body.
     Json(Value),
+    /// This status with an empty body.
     Code(u16),
+    /// The call hangs until the mock is dropped.
     Never,
 }
 
@@ -43,7 +48,8 @@ impl From<Value> for Reply {
     }
 }
 
-/// Stops when dropped. It runs on the test's runtime, so the test must not block while it waits for a call.
+/// The server, which stops when dropped. It runs on the test's runtime, so the test must not block while it waits for a
+/// call.
 pub struct Mock {
     /// `https://127.0.0.1:PORT`
     pub url: String,
@@ -54,12 +60,16 @@ pub struct Mock {
 }
 
 impl Mock {
-    pub async fn start<R: Into<Reply>>(answer: impl Fn(&Call) -> R + Send + Sync + 'static) -> Self {
-        Self::named(&["127.0.0.1"], answer).await
+    /// Starts a server with a certificate for 127.0.0.1, which answers each call with what `respond` returns.
+    pub async fn start<R: Into<Reply>>(respond: impl Fn(&Call) -> R + Send + Sync + 'static) -> Self {
+        Self::start_for_hosts(&["127.0.0.1"], respond).await
     }
 
     /// With a certificate for `hosts`, such as a Service's `NAME.NAMESPACE.svc`.
-    pub async fn named<R: Into<Reply>>(hosts: &[&str], answer: impl Fn(&Call) -> R + Send + Sync + 'static) -> Self {
+    pub async fn start_for_hosts<R: Into<Reply>>(
+        hosts: &[&str],
+        respond: impl Fn(&Call) -> R + Send + Sync + 'static,
+    ) -> Self {
         let folder = TempDir::new().unwrap();
         let authority = Authority::open(folder.path(), "ca", "mock").unwrap();
         let pair = authority.server("server", hosts).unwrap();
@@ -74,19 +84,19 @@ impl Mock {
         let handler = Handler {
             origin: url.clone(),
             calls: Arc::clone(&calls),
-            answer: Box::new(move |call| answer(call).into()),
+            respond: Box::new(move |call| respond(call).into()),
         };
         let mut serving = JoinSet::new();
         serving.spawn(serve(listener, acceptor, Arc::new(handler)));
         Self { url, authority, calls, folder, _serving: serving }
     }
 
-    /// Its authority as a `caBundle` holds it.
+    /// The mock's certificate authority, encoded for a `caBundle` field.
     pub fn ca_bundle(&self) -> String {
         BASE64_STANDARD.encode(self.authority.cert_pem())
     }
 
-    /// Writes a kubeconfig that leads here with the token `mock-token`.
+    /// Writes a kubeconfig that leads to the mock with the token `mock-token`, and returns its path.
     pub fn kubeconfig(&self) -> PathBuf {
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "mock",
@@ -99,15 +109,27 @@ impl Mock {
         path
     }
 
+    /// The `clientConfig` of a webhook that the mock plays.
+    pub fn client_config(&self) -> Value {
+        json!({"url": self.url, "caBundle": self.ca_bundle()})
+    }
+
+    pub fn port(&self) -> u16 {
+        let (_, port) = self.url.rsplit_once(':').unwrap();
+        port.parse().unwrap()
+    }
+
+    /// The calls so far, oldest first.
     pub fn calls(&self) -> Vec<Call> {
         self.calls.lock().unwrap().clone()
     }
 }
 
+/// What all connections to one mock share.
 struct Handler {
     origin: String,
     calls: Arc<Mutex<Vec<Call>>>,
-    answer: Box<dyn Fn(&Call) -> Reply + Send + Sync>,
+    respond: Box<dyn Fn(&Call) -> Reply + Send + Sync>,
 }
 
 impl Handler {
@@ -118,7 +140,7 @@ impl Handler {
         let path = head.uri.path().to_owned();
         let call = Call { origin, path, headers: head.headers, body: body.unwrap_or_default() };
         self.calls.lock().unwrap().push(call.clone());
-        let (code, body) = match (self.answer)(&call) {
+        let (code, body) = match (self.respond)(&call) {
             Reply::Json(body) => (200, body.to_string()),
             Reply::Code(code) => (code, String::new()),
             Reply::Never => std::future::pending().await,

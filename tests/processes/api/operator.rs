@@ -8,18 +8,19 @@ use std::path::Path;
 use std::process::Command;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::cluster::up;
-use crate::harness::{KEELSON, Port, Process, until};
+use super::cluster::start_up;
+use crate::harness::{KEELSON, Port, Process, wait_until};
 use crate::http::Http;
+use crate::objects::{CONFIG_MAPS, DEFINITIONS, audit_events, resource_version};
 
 const PAGES: &str = "/apis/example.com/v1/namespaces/default/pages";
-const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const OBJECTS: usize = 20;
 const CHANGES_EACH: usize = 50;
 
-/// On a port that the operator can find again, with a log of what is asked about Pages.
+/// Starts `keelson up` on a fixed port, so that the operator finds it again after a restart. The audit log records the
+/// operator's requests for Pages.
 async fn start(folder: &Path, port: &Port) -> (Process, Http) {
     let rules = json!([{"level": "Metadata", "users": ["operator"], "resources": [{"group": "example.com"}]}]);
     let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules});
@@ -29,7 +30,7 @@ async fn start(folder: &Path, port: &Port) -> (Process, Http) {
         .current_dir(folder)
         .args(["up", "--data-dir=data", &format!("--port={}", port.number())]);
     let process = Process::start(command.args(["--", "--audit-policy-file=policy", "--audit-log-path=audit"]));
-    process.says("is ready").await;
+    process.wait_for_output("is ready").await;
     (process, Http::secure(port.number(), &folder.join("data/pki"), Some("admin")))
 }
 
@@ -44,41 +45,42 @@ async fn operators_client(folder: &Path, port: &Port) -> kube::Client {
     config.try_into().unwrap()
 }
 
-fn requests(folder: &Path, verb: &str) -> usize {
-    let log = std::fs::read_to_string(folder.join("audit")).unwrap();
-    let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+/// How many requests for Pages the operator has made with this verb.
+fn count_requests(folder: &Path, verb: &str) -> usize {
+    let events = audit_events(&folder.join("audit")).into_iter();
     events.filter(|event| event["stage"] == "RequestReceived" && event["verb"] == verb).count()
 }
 
-async fn published(api: &Http, name: &str, title: &str) {
+/// Waits until a Page's status, its ConfigMap and the table of contents all show `title`.
+async fn wait_until_published(api: &Http, name: &str, title: &str) {
     let is_done = async || {
-        let (page, map) =
-            (api.get(&format!("{PAGES}/{name}")).await.1, api.get(&format!("{MAPS}/page-{name}")).await.1);
+        let page = api.get(&format!("{PAGES}/{name}")).await.body;
+        let map = api.get(&format!("{CONFIG_MAPS}/page-{name}")).await.body;
         let ready = &page["status"]["conditions"][0];
-        (ready["status"] == "True"
+        ready["status"] == "True"
             && ready["observedGeneration"] == page["metadata"]["generation"]
             && map["data"]["index.md"] == format!("# {title}\n\n\n")
             && map["metadata"]["ownerReferences"][0]["uid"] == page["metadata"]["uid"]
-            && api.get(&format!("{MAPS}/contents")).await.1["data"][name] == title)
-            .then_some(())
+            && api.get(&format!("{CONFIG_MAPS}/contents")).await.body["data"][name] == title
     };
-    until(&format!("{name} to be published as {title}"), is_done).await;
+    wait_until(&format!("{name} to be published as {title}"), is_done).await;
 }
 
 async fn retitle(api: &Http, name: &str, title: &str) {
-    assert_eq!(api.merge(&format!("{PAGES}/{name}"), json!({"spec": {"title": title}})).await.0, 200);
+    assert_eq!(api.merge_patch(&format!("{PAGES}/{name}"), json!({"spec": {"title": title}})).await.status, 200);
 }
 
 #[tokio::test]
 async fn the_example_operator_converges_cheaply_and_recovers_from_a_410() {
     let folder = tempfile::tempdir().unwrap();
     let port = Port::free();
+
     let folder = folder.path();
     let (process, api) = start(folder, &port).await;
     let definition =
         keelson_model::text::from_yaml(include_bytes!("../../../tools/examples/operator/crd.yaml")).unwrap();
-    api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition.value).await;
-    until("Pages to be served", async || (api.open(PAGES).await.status == 200).then_some(())).await;
+    api.create(DEFINITIONS, definition.value).await;
+    wait_until("Pages to be served", async || api.open(PAGES).await.status == 200).await;
     let reconciles = Cell::new(0);
     let client = operators_client(folder, &port).await;
 
@@ -89,8 +91,10 @@ async fn the_example_operator_converges_cheaply_and_recovers_from_a_410() {
             api.create(PAGES, page).await;
         }
         for name in &names {
-            published(&api, name, "new").await;
+            wait_until_published(&api, name, "new").await;
         }
+
+        // A burst of changes costs far fewer reconciles than it has changes.
         let before = reconciles.get();
         for name in &names {
             for change in 1..=CHANGES_EACH {
@@ -98,38 +102,40 @@ async fn the_example_operator_converges_cheaply_and_recovers_from_a_410() {
             }
         }
         for name in &names {
-            published(&api, name, &CHANGES_EACH.to_string()).await;
+            wait_until_published(&api, name, &CHANGES_EACH.to_string()).await;
         }
         let cost = reconciles.get() - before;
         println!("{} changes cost {cost} reconciles", OBJECTS * CHANGES_EACH);
         assert!((OBJECTS..OBJECTS * CHANGES_EACH / 2).contains(&cost), "{cost}");
-        assert_eq!((requests(folder, "list"), requests(folder, "watch")), (1, 1));
+        assert_eq!((count_requests(folder, "list"), count_requests(folder, "watch")), (1, 1));
 
-        assert_eq!(api.delete(&format!("{MAPS}/page-p0")).await.0, 200);
-        published(&api, "p0", "50").await;
+        // A deleted ConfigMap is restored.
+        assert_eq!(api.delete(&format!("{CONFIG_MAPS}/page-p0")).await.status, 200);
+        wait_until_published(&api, "p0", "50").await;
 
-        // It misses these changes, and the store has compacted them by the time that it finds a server again.
+        // The operator misses the next changes, and the store has compacted them by the time it finds a server again.
         drop(process);
-        let (elsewhere, other_port) = up(&folder.join("data"), &["--etcd-compaction-interval=200ms"]).await;
+        let (elsewhere, other_port) = start_up(&folder.join("data"), &["--etcd-compaction-interval=200ms"]).await;
         let unseen = Http::secure(other_port, &folder.join("data/pki"), Some("admin"));
         retitle(&unseen, "p1", "missed").await;
         assert_eq!(
-            unseen.delete(&format!("{PAGES}/p2")).await.1["metadata"]["finalizers"],
+            unseen.delete(&format!("{PAGES}/p2")).await.body["metadata"]["finalizers"],
             json!(["pages.example.com/contents"])
         );
-        let list = unseen.get(PAGES).await.1;
-        let exact = format!("{PAGES}?resourceVersionMatch=Exact&resourceVersion={}", super::cluster::version(&list));
-        until("the compaction", async || (unseen.get(&exact).await.0 == 410).then_some(())).await;
+        let list = unseen.get(PAGES).await.body;
+        let exact = format!("{PAGES}?resourceVersionMatch=Exact&resourceVersion={}", resource_version(&list));
+        unseen.wait_for_status(&exact, 410).await;
         drop(elsewhere);
+
         let (_process, api) = start(folder, &port).await;
-        published(&api, "p1", "missed").await;
-        until("the owned ConfigMap to go", async || {
-            (api.get(&format!("{MAPS}/page-p2")).await.0 == 404).then_some(())
-        })
-        .await;
-        assert_eq!(api.get(&format!("{PAGES}/p2")).await.0, 404);
-        assert_eq!(api.get(&format!("{MAPS}/contents")).await.1["data"].as_object().unwrap().len(), OBJECTS - 1);
-        assert_eq!(requests(folder, "list"), 2, "only a 410 makes it list again");
+        wait_until_published(&api, "p1", "missed").await;
+        api.wait_for_status(&format!("{CONFIG_MAPS}/page-p2"), 404).await;
+        assert_eq!(api.get(&format!("{PAGES}/p2")).await.status, 404);
+        assert_eq!(
+            api.get(&format!("{CONFIG_MAPS}/contents")).await.body["data"].as_object().unwrap().len(),
+            OBJECTS - 1
+        );
+        assert_eq!(count_requests(folder, "list"), 2, "only a 410 makes it list again");
     };
     tokio::select! {
         () = story => {}

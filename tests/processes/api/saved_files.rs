@@ -3,13 +3,12 @@
 use std::process::Command;
 
 use keelson_net::pki::{Authority, kubeconfig};
-use serde_json::Value;
 
-use crate::harness::{KEELSON, Member, Port, Process, get, until};
+use crate::harness::{KEELSON, Member, Port, Process, get, wait_until};
 use crate::http::Http;
 use crate::keelctl::Keelctl;
+use crate::objects::SECRETS;
 
-const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 const MANIFEST: &str = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: a\nstringData:\n  key: value\n";
 const POLICY: &str = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n- level: Metadata\n";
 const ENCRYPTION: &str = "apiVersion: apiserver.config.k8s.io/v1
@@ -23,6 +22,7 @@ resources:
         secret: MDEyMzQ1Njc4OWFiY2RlZg==
 ";
 
+/// Adds a byte order mark, trailing spaces, CRLF line ends, a comment and a blank line.
 fn untidy(text: &str) -> String {
     format!("\u{feff}{}\r\n# The end.\r\n\r\n", text.replace('\n', "  \r\n"))
 }
@@ -35,6 +35,7 @@ async fn untidy_files_mean_what_tidy_ones_do() {
     let path = |name: &str| folder.path().join(name);
     let save = |name: &str, text: &str| std::fs::write(path(name), untidy(text)).unwrap();
     let authority = Authority::open(folder.path(), "ca", "test").unwrap();
+
     authority.server("server", &["localhost", "127.0.0.1"]).unwrap();
     let admin = authority.client("admin", "admin", &["system:masters"]).unwrap();
     save("kubeconfig", &kubeconfig(&format!("https://127.0.0.1:{}", port.number()), &authority, &admin));
@@ -64,16 +65,16 @@ async fn untidy_files_mean_what_tidy_ones_do() {
     );
     let _server = Process::start(Command::new(KEELSON).current_dir(&folder).args(flags.split(' ')));
     let [admin, other] = [Some("admin"), None].map(|user| Http::secure(port.number(), folder.path(), user));
-    let is_ready = async || admin.send("GET", "/readyz", &[], &Value::Null).await.filter(|it| it.status == 200);
-    until("the API server", is_ready).await;
+    admin.wait_for_ok("/readyz").await;
 
     let headers = [("authorization", "Bearer secret"), ("content-type", "application/yaml")];
     assert_eq!(other.send_text("POST", SECRETS, &headers, untidy(MANIFEST)).await.unwrap().status, 201);
-    assert_eq!(admin.get(&format!("{SECRETS}/a")).await.1["data"]["key"], "dmFsdWU=");
+    assert_eq!(admin.get(&format!("{SECRETS}/a")).await.body["data"]["key"], "dmFsdWU=");
+
     let stored = get(&member.client(), "/registry/secrets/default/a").await.unwrap().unwrap();
     assert!(stored.starts_with(b"k8s:enc:aesgcm:v1:k:"));
     let audit = || std::fs::read_to_string(path("audit.log")).unwrap();
-    until("the audit log", async || audit().contains(r#""username":"ann""#).then_some(())).await;
+    wait_until("the audit log", async || audit().contains(r#""username":"ann""#)).await;
     let report = Keelctl::new(folder.path(), "").json("doctor --kubeconfig kubeconfig");
     assert!(report["read"][0].as_str().unwrap().contains(&port.number().to_string()), "{report}");
 }

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use keelson_model::table::{self, ApiResource};
+use keelson_model::table::ApiResource;
 use keelson_model::{ValueExt, text};
 use serde_json::{Value, json};
 
-use super::cluster::{apiserver, kube_apiserver};
+use super::cluster::{start_apiserver, start_kube_apiserver};
 use super::faults::{WIDGETS, define_widgets, widget};
 use super::up::create_list_watch_update_delete;
 use crate::harness::{Member, get};
-use crate::http::Http;
-use crate::migration::{Upstream, answers};
+use crate::http::{Http, JsonResponse};
+use crate::objects::{SERVICES, named, stored_kinds};
+use crate::upstream::Upstream;
 
 const SEEDS: [&str; 4] = [
     include_str!("differential/seeds/workloads.yaml"),
@@ -23,53 +24,49 @@ const SEEDS: [&str; 4] = [
 const DIALING: [&str; 3] = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations", "apiservices"];
 /// Each resource is written under one provider, by its part of the store's keys.
 const ENCRYPTED: [(&str, &str); 3] = [("secrets", "aescbc"), ("configmaps", "aesgcm"), ("podtemplates", "secretbox")];
-const SERVICES: &str = "/api/v1/namespaces/default/services";
 
-fn stored_kinds() -> impl Iterator<Item = &'static ApiResource> {
-    table::resources().iter().filter(|names| names.facts.list("verbs").any(|verb| verb == "watch"))
-}
-
-fn collection(names: &ApiResource, writer: &str) -> String {
-    let scope = if names.namespaced {
-        format!("/namespaces/{writer}-{}", names.plural)
+fn collection(resource: &ApiResource, writer: &str) -> String {
+    let scope = if resource.namespaced {
+        format!("/namespaces/{writer}-{}", resource.plural)
     } else {
         String::new()
     };
-    format!("{}{scope}/{}", names.root(), names.plural)
+    format!("{}{scope}/{}", resource.root(), resource.plural)
 }
 
 /// Writes every seed with its status, and gives the paths of the objects in each version that serves them.
-async fn write(api: &Http, writer: &str, number: u8) -> Vec<String> {
-    let own = [
+async fn write_seeds(api: &Http, writer: &str, number: u8) -> Vec<String> {
+    let replacements = [
         ("UNIQUE", writer.to_owned()),
         ("192.0.2.77", format!("192.0.2.7{number}")),
         ("10.96.0.201", format!("10.96.0.20{number}")),
         ("30061", format!("3006{number}")),
     ];
     let read = |file: &str| {
-        text::from_yaml(own.iter().fold(file.to_owned(), |file, (seed, own)| file.replace(seed, own)).as_bytes())
+        text::from_yaml(replacements.iter().fold(file.to_owned(), |file, (from, to)| file.replace(from, to)).as_bytes())
     };
     let seeds: Vec<_> = SEEDS.into_iter().flat_map(|file| read(file).unwrap().value.items().to_vec()).collect();
     let mut paths = Vec::new();
-    for names in stored_kinds().filter(|names| !DIALING.contains(&&*names.plural)) {
-        let namespace = format!("{writer}-{}", names.plural);
+    for resource in stored_kinds().filter(|resource| !DIALING.contains(&&*resource.plural)) {
+        let namespace = format!("{writer}-{}", resource.plural);
         let namespace_object = json!({"metadata": {"name": namespace}});
-        let account = json!({"metadata": {"name": "default"}});
-        if names.namespaced && api.json("POST", "/api/v1/namespaces", &namespace_object).await.0 == 201 {
+        let account = named("default");
+        if resource.namespaced && api.post("/api/v1/namespaces", &namespace_object).await.status == 201 {
             api.create(&format!("/api/v1/namespaces/{namespace}/serviceaccounts"), account).await;
         }
         for seed in seeds
             .iter()
-            .filter(|seed| seed["apiVersion"] == names.api_version && seed["kind"] == names.kind)
+            .filter(|seed| seed["apiVersion"] == resource.api_version && seed["kind"] == resource.kind)
         {
-            let mut object = api.create(&collection(names, writer), seed.clone()).await;
-            let path = |names| format!("{}/{}", collection(names, writer), seed["metadata"]["name"].text());
+            let mut object = api.create(&collection(resource, writer), seed.clone()).await;
+            let path = |resource| format!("{}/{}", collection(resource, writer), seed["metadata"]["name"].text());
             if !seed["status"].is_null() {
                 object["status"] = seed["status"].clone();
-                let (code, answer) = api.json("PUT", &format!("{}/status", path(names)), &object).await;
+                let JsonResponse { status: code, body: answer } =
+                    api.put(&format!("{}/status", path(resource)), &object).await;
                 assert!([200, 409].contains(&code), "{answer}");
             }
-            paths.extend(stored_kinds().filter(|other| other.plural == names.plural).map(path));
+            paths.extend(stored_kinds().filter(|other| other.plural == resource.plural).map(path));
         }
     }
     api.create(WIDGETS, widget(writer)).await;
@@ -79,11 +76,11 @@ async fn write(api: &Http, writer: &str, number: u8) -> Vec<String> {
     paths
 }
 
-/// Without what a server's own controllers write, in their own time and words.
-fn settled(path: &str, mut object: Value) -> Value {
+/// Removes what a server's own controllers write, since the timing and the wording differ between servers.
+fn without_controller_fields(path: &str, mut object: Value) -> Value {
     if ["/customresourcedefinitions/", "/flowschemas/", "/validatingadmissionpolicies/"]
         .iter()
-        .any(|it| path.contains(it))
+        .any(|resource| path.contains(resource))
     {
         object.take_field("status");
         object["metadata"].take_field("resourceVersion");
@@ -92,31 +89,33 @@ fn settled(path: &str, mut object: Value) -> Value {
     object
 }
 
-async fn read(api: &Http, paths: &[String]) -> BTreeMap<String, Value> {
-    answers(api, WIDGETS).await;
+async fn read_objects(api: &Http, paths: &[String]) -> BTreeMap<String, Value> {
+    api.wait_for_status(WIDGETS, 200).await;
     let mut objects = BTreeMap::new();
     for path in paths {
-        let (code, object) = api.get(path).await;
+        let JsonResponse { status: code, body: object } = api.get(path).await;
         assert_eq!(code, 200, "{path}: {object}");
-        objects.insert(path.clone(), settled(path, object));
+        objects.insert(path.clone(), without_controller_fields(path, object));
     }
     objects
 }
 
+/// Checks that a server reads what the earlier one wrote, can update all of it, and honours its allocations.
 async fn take_over(api: &Http, expected: &BTreeMap<String, Value>, earlier_writer: &str, label: &str) {
     let paths: Vec<_> = expected.keys().cloned().collect();
-    let found = read(api, &paths).await;
+    let found = read_objects(api, &paths).await;
     let differing = paths.iter().filter(|path| found[*path] != expected[*path]);
     let differing: Vec<_> = differing.map(|path| format!("{path}\n{}\n{}", expected[path], found[path])).collect();
     assert!(differing.is_empty(), "written, and read:\n{}", differing.join("\n\n"));
 
     // The server's own objects too, such as its roles and leases.
-    for names in stored_kinds() {
-        let list = api.open(&format!("{}/{}", names.root(), names.plural)).await;
-        assert_eq!(list.status, 200, "{}", names.plural);
+    for resource in stored_kinds() {
+        let list = api.open(&format!("{}/{}", resource.root(), resource.plural)).await;
+        assert_eq!(list.status, 200, "{}", resource.plural);
     }
     for path in &paths {
-        let (code, answer) = api.merge(path, json!({"metadata": {"labels": {label: "yes"}}})).await;
+        let JsonResponse { status: code, body: answer } =
+            api.merge_patch(path, json!({"metadata": {"labels": {label: "yes"}}})).await;
         assert_eq!((code, &answer["metadata"]["labels"][label]), (200, &json!("yes")), "{path}: {answer}");
     }
     let taken = &expected[&format!("{SERVICES}/{earlier_writer}")]["spec"];
@@ -124,7 +123,8 @@ async fn take_over(api: &Http, expected: &BTreeMap<String, Value>, earlier_write
         json!({"type": "NodePort", "ports": taken["ports"]}),
         json!({"clusterIP": taken["clusterIP"], "ports": [{"port": 80}]}),
     ] {
-        let (code, answer) = api.json("POST", SERVICES, &json!({"metadata": {"name": "rival"}, "spec": spec})).await;
+        let JsonResponse { status: code, body: answer } =
+            api.post(SERVICES, &json!({"metadata": {"name": "rival"}, "spec": spec})).await;
         assert!(code == 422 && answer["message"].text().contains("already allocated"), "{answer}");
     }
 }
@@ -144,7 +144,8 @@ async fn each_server_takes_over_what_the_other_wrote_to_etcd() {
     let folder = tempfile::tempdir().unwrap();
     let Some(upstream) = Upstream::find(folder.path()) else { return };
     let store = [Member::new("node", &[])];
-    let _etcd = upstream.etcd(&store[0]).await;
+
+    let _etcd = upstream.start_etcd(&store[0]).await;
     let keys = json!({"keys": [{"name": "key", "secret": "MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE="}]});
     let resources = ENCRYPTED.map(|(plural, provider)| json!({"resources": [plural], "providers": [{provider: keys}]}));
     let config =
@@ -160,22 +161,24 @@ async fn each_server_takes_over_what_the_other_wrote_to_etcd() {
         "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
     ];
 
-    let (server, api, _port) = kube_apiserver(&store, &pki, &flags).await.unwrap();
+    let (server, api, _port) = start_kube_apiserver(&store, &pki, &flags).await.unwrap();
     define_widgets(&api).await;
-    let mut paths = write(&api, "theirs", 1).await;
-    let theirs = read(&api, &paths).await;
+    let mut paths = write_seeds(&api, "theirs", 1).await;
+    let theirs = read_objects(&api, &paths).await;
     assert_encrypted(&store[0], "theirs").await;
     drop(server);
 
-    let (server, api, _port) = apiserver(&store, &pki, &flags).await;
+    // Ours takes over from kube-apiserver, and adds objects of its own.
+    let (server, api, _port) = start_apiserver(&store, &pki, &flags).await;
     take_over(&api, &theirs, "theirs", "ours").await;
     create_list_watch_update_delete(&api).await;
-    paths.extend(write(&api, "ours", 2).await);
-    let ours = read(&api, &paths).await;
+    paths.extend(write_seeds(&api, "ours", 2).await);
+    let ours = read_objects(&api, &paths).await;
     assert_encrypted(&store[0], "ours").await;
     drop(server);
 
-    let (_server, api, _port) = kube_apiserver(&store, &pki, &flags).await.unwrap();
+    // kube-apiserver takes all of it back.
+    let (_server, api, _port) = start_kube_apiserver(&store, &pki, &flags).await.unwrap();
     take_over(&api, &ours, "ours", "theirs").await;
-    answers(&api, "/apis/ours.example/v1/things").await;
+    api.wait_for_status("/apis/ours.example/v1/things", 200).await;
 }

@@ -1,7 +1,8 @@
-//! Clients' chains, each from its root to its leaf, that Go takes and that it refuses.
+//! Clients' chains, each from its root to its leaf, that Go accepts and that it refuses.
 
 use super::openssl::{ED25519, Link, P384, P521, RSA, RSA_2560, authority, leaf, version_1};
 
+/// Chains, each with a name for the report of a failure.
 pub type Rows = Vec<(&'static str, Vec<Link>)>;
 
 const PSS: &str = "-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest";
@@ -20,19 +21,22 @@ const NOT_NETWORK: &str = "nameConstraints = critical, excluded;IP:10.0.0.0/255.
 const NOT_EMAIL: &str = "nameConstraints = critical, excluded;email:no@a.test";
 const NOT_URI: &str = "nameConstraints = critical, excluded;URI:no.a.test";
 
+/// A leaf that the root has signed itself.
 fn under(root: Link, leaf: Link) -> Vec<Link> {
     vec![root, leaf]
 }
 
+/// A leaf under a plain root and this intermediate.
 fn through(intermediate: Link, leaf: Link) -> Vec<Link> {
     vec![authority(), intermediate, leaf]
 }
 
+/// A leaf with these alternative names, under a root with these name constraints.
 fn constrained(constraints: &'static str, names: &'static str) -> Vec<Link> {
     under(authority().with(constraints), leaf().with(names))
 }
 
-pub fn taken() -> Rows {
+pub fn accepted() -> Rows {
     vec![
         ("plain", through(authority(), leaf())),
         ("version 1", under(authority(), version_1())),

@@ -11,53 +11,54 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_api::tls::{WithoutAuthority, provider, read_certificates, read_key};
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::version::{TLS12, TLS13};
 use tokio_rustls::rustls::{ClientConfig, SupportedProtocolVersion};
 
 use self::openssl::{Chain, P521, RSA_2560, authority, leaf, version_1};
-use crate::api::cluster::{apiserver, kube_apiserver};
-use crate::harness::{KEELSON, Member, Port, Process, until};
+use crate::api::cluster::{start_apiserver, start_kube_apiserver};
+use crate::harness::{KEELSON, Member, Port, Process, wait_until};
 use crate::http::Http;
 use crate::keelctl::Keelctl;
 
-/// Takes any server, and shows the chain without looking at it.
+/// A client that trusts any server, and presents the chain without checking it.
 fn client(port: &Port, chain: &Chain, version: &'static SupportedProtocolVersion) -> Http {
     let key = provider().key_provider.load_private_key(read_key(&chain.key).unwrap()).unwrap();
-    let shown = CertifiedKey::new(read_certificates(&chain.cert).unwrap(), key);
+    let identity = CertifiedKey::new(read_certificates(&chain.cert).unwrap(), key);
     let config = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[version])
         .unwrap()
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(WithoutAuthority::AcceptAny))
-        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(shown)));
+        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
     Http::with_tls(port.number(), config)
 }
 
 async fn is_served(client: &Http, path: &str) -> bool {
-    client.send("GET", path, &[], &Value::Null).await.is_some_and(|answer| answer.status == 200)
+    client.try_open(path).await.is_some_and(|answer| answer.status == 200)
 }
 
 fn secure_url(port: &Port) -> String {
     format!("https://127.0.0.1:{}", port.number())
 }
 
+/// A client chain, and the verdict that Go gives on it.
 struct Row {
     name: &'static str,
     chain: Chain,
-    is_taken: bool,
+    is_accepted: bool,
 }
 
 /// Fails with every row on which the server's verdict is not the expected one.
 async fn assert_verdicts(server: &str, port: &Port, path: &str, rows: &[Row]) {
     let first = client(port, &rows[0].chain, &TLS13);
-    until(server, async || is_served(&first, path).await.then_some(())).await;
+    wait_until(server, async || is_served(&first, path).await).await;
     let mut wrong = Vec::new();
     for row in rows {
         for version in [&TLS12, &TLS13] {
-            if is_served(&client(port, &row.chain, version), path).await != row.is_taken {
+            if is_served(&client(port, &row.chain, version), path).await != row.is_accepted {
                 wrong.push((row.name, version.version));
             }
         }
@@ -65,7 +66,7 @@ async fn assert_verdicts(server: &str, port: &Port, path: &str, rows: &[Row]) {
     assert!(wrong.is_empty(), "{server} has the other verdict on {wrong:#?}");
 }
 
-/// `program` is our store or etcd.
+/// Starts `program`, our store or etcd, so that it requires client certificates from the authorities in `clients`.
 fn secure_store(mut program: Command, member: &Member, serving: &Chain, clients: &Path) -> Process {
     let url = secure_url(&member.port);
     program.arg("--data-dir").arg(member.data_dir());
@@ -88,14 +89,15 @@ async fn both_servers_give_the_verdicts_of_etcd_and_kube_apiserver() {
     }
     let folder = TempDir::new().unwrap();
     let mut rows = Vec::new();
-    for (listed, is_taken) in [(matrix::taken(), true), (matrix::refused(), false)] {
+    for (listed, is_accepted) in [(matrix::accepted(), true), (matrix::refused(), false)] {
         for (name, links) in listed {
             let chain = openssl::make(&folder.path().join(rows.len().to_string()), &links);
-            rows.push(Row { name, chain, is_taken });
+            rows.push(Row { name, chain, is_accepted });
         }
     }
     let pki = folder.path().join("pki");
     let administrators = keelson_net::pki::Authority::open(&pki, "ca", "test").unwrap();
+
     let roots: String = rows.iter().map(|row| fs::read_to_string(&row.chain.root).unwrap()).collect();
     let bundle = folder.path().join("bundle.crt");
     fs::write(&bundle, roots + administrators.cert_pem()).unwrap();
@@ -107,24 +109,24 @@ async fn both_servers_give_the_verdicts_of_etcd_and_kube_apiserver() {
 
     let flags = [&format!("--client-ca-file={}", bundle.display()), "--authorization-mode=RBAC"];
     let plain_store = [Member::alone(&[]).await];
-    let (server, _, port) = apiserver(&plain_store, &pki, &flags).await;
+    let (server, _, port) = start_apiserver(&plain_store, &pki, &flags).await;
     assert_verdicts("the API server", &port, "/api", &rows).await;
     drop(server);
 
-    let Some(programs) = std::env::var_os("KEELSON_UPSTREAM") else {
+    let Some(programs) = crate::upstream::programs() else {
         return;
     };
     let member = Member::new("etcd", &[]);
-    let etcd = secure_store(Command::new(Path::new(&programs).join("etcd")), &member, &rows[0].chain, &bundle);
+    let etcd = secure_store(Command::new(programs.join("etcd")), &member, &rows[0].chain, &bundle);
     assert_verdicts("etcd", &member.port, "/version", &rows).await;
     drop(etcd);
 
     let plain_store = [Member::alone(&[]).await];
-    let (_server, _, port) = kube_apiserver(&plain_store, &pki, &flags).await.unwrap();
+    let (_server, _, port) = start_kube_apiserver(&plain_store, &pki, &flags).await.unwrap();
     assert_verdicts("kube-apiserver", &port, "/api", &rows).await;
 }
 
-/// Chains that serve as well, and between them have all that a verifier for the web refuses.
+/// Two chains that a server can present. Between them they have every feature that a verifier for the web refuses.
 fn unusual_chains(folder: &Path) -> [Chain; 2] {
     let constrained = authority()
         .with("nameConstraints = critical, permitted;URI:a.test")
@@ -140,6 +142,7 @@ fn unusual_chains(folder: &Path) -> [Chain; 2] {
     ]
 }
 
+/// Writes the roots of the chains to one file, and returns its path.
 fn bundle_of(folder: &Path, chains: &[&Chain]) -> String {
     let path = folder.join("bundle.crt");
     fs::write(&path, chains.iter().map(|chain| fs::read_to_string(&chain.root).unwrap()).collect::<String>()).unwrap();
@@ -156,11 +159,12 @@ async fn members_serve_and_dial_each_other_with_unusual_certificates() {
     let old = openssl::make(&folder.path().join("old"), &[authority(), version_1()]);
     let bundle = bundle_of(folder.path(), &[&chains[0], &chains[1], &old]);
     let members = ["a", "b"].map(|name| Member::new(name, &[]));
-    let roster = members.each_ref().map(|member| format!("{}={}", member.name, secure_url(&member.peer_port)));
+
+    let peers = members.each_ref().map(|member| format!("{}={}", member.name, secure_url(&member.peer_port)));
     let start = |(member, chain): (&Member, &Chain)| {
         let mut command = our_store();
         let peer_url = secure_url(&member.peer_port);
-        command.args(["--name", &member.name, "--initial-cluster", &roster.join(",")]);
+        command.args(["--name", &member.name, "--initial-cluster", &peers.join(",")]);
         command.arg("--data-dir").arg(member.data_dir());
         command.args(["--listen-client-urls", &secure_url(&member.port)]);
         command.args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url]);
@@ -174,6 +178,7 @@ async fn members_serve_and_dial_each_other_with_unusual_certificates() {
         }
         Process::start(&mut command)
     };
+
     let _processes: Vec<_> = members.iter().zip(&chains).map(start).collect();
     for member in &members {
         let identity = format!("--cert {} --key {}", old.cert.display(), old.key.display());
@@ -207,7 +212,7 @@ async fn the_api_server_and_its_clients_work_with_unusual_certificates() {
         .arg(&ec.cert);
     let _server = Process::start(command.arg("--service-account-issuer=https://localhost"));
     let api = client(&port, &old, &TLS13);
-    until("the API server", async || is_served(&api, "/readyz").await.then_some(())).await;
+    wait_until("the API server", async || is_served(&api, "/readyz").await).await;
 
     let kubeconfig = folder.path().join("kubeconfig");
     let settings = json!({
@@ -219,7 +224,7 @@ async fn the_api_server_and_its_clients_work_with_unusual_certificates() {
     fs::write(&kubeconfig, settings.to_string()).unwrap();
     let _controllers = Process::start(Command::new(KEELSON).args(["controllers", "--kubeconfig"]).arg(&kubeconfig));
     let account = "/api/v1/namespaces/default/serviceaccounts/default";
-    until("the controllers", async || is_served(&api, account).await.then_some(())).await;
+    wait_until("the controllers", async || is_served(&api, account).await).await;
 
     // Webhooks, issuers and `keelctl doctor` share this client.
     let (outbound, url) = keelson_net::outbound::Client::from_kubeconfig(&kubeconfig).unwrap();

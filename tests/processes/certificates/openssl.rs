@@ -45,11 +45,13 @@ impl Link {
         Self { key, ..self }
     }
 
+    /// Sets the options with which the issuer signs the certificate.
     pub fn signed(self, signing: &'static str) -> Self {
         Self { signing, ..self }
     }
 }
 
+/// The files of a chain that `make` has written.
 pub struct Chain {
     pub root: PathBuf,
     /// The leaf, and then the intermediates.
@@ -59,12 +61,13 @@ pub struct Chain {
     pub request: PathBuf,
 }
 
-/// A machine that has only Rust and a C compiler must pass the tests. One that has upstream's programs runs them all.
+/// Whether openssl 3 is installed. A machine that has only Rust and a C compiler must pass the tests, so they are
+/// skipped without it. A machine that has upstream's programs must run them all.
 pub fn is_available() -> bool {
     let version = Command::new("openssl").arg("version").output();
     let is_available = version.is_ok_and(|version| version.stdout.starts_with(b"OpenSSL 3"));
     if !is_available {
-        assert!(std::env::var_os("KEELSON_UPSTREAM").is_none(), "the tests of certificates need openssl 3");
+        assert!(!crate::upstream::is_available(), "the tests of certificates need openssl 3");
         // Written directly, because the test harness would hide `eprintln!`.
         _ = writeln!(std::io::stderr(), "skipped a test: openssl 3 is not installed");
     }

@@ -8,15 +8,17 @@ use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPai
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use serde_json::{Value, json};
 
-use super::Site;
+use super::Fixture;
 use crate::api::mock::{Mock, Reply};
 
+/// A mock OIDC issuer, which serves a discovery document and one key.
 struct Issuer {
     mock: Mock,
-    /// While there is none, the issuer is out of order.
+    /// The public key, as a JWK. While there is none, the issuer answers 503.
     published: Arc<Mutex<Option<Value>>>,
 }
 
+/// A signing key for ES256.
 struct Key(EcdsaKeyPair);
 
 impl Issuer {
@@ -33,16 +35,18 @@ impl Issuer {
         Self { mock: mock.await, published }
     }
 
+    /// Signs a JWT. The claims `iss`, `aud` and `exp` get valid values unless `claims` has them.
     fn token(&self, key: &Key, mut claims: Value) -> String {
         let expiry = UNIX_EPOCH.elapsed().unwrap().as_secs() + 3600;
-        for (name, usual) in [("iss", json!(self.mock.url)), ("aud", json!("k8s")), ("exp", json!(expiry))] {
-            claims.as_object_mut().unwrap().entry(name).or_insert(usual);
+        for (name, default) in [("iss", json!(self.mock.url)), ("aud", json!("k8s")), ("exp", json!(expiry))] {
+            claims.as_object_mut().unwrap().entry(name).or_insert(default);
         }
         let signed = [json!({"alg": "ES256"}), claims].map(|part| BASE64.encode(part.to_string())).join(".");
         format!("{signed}.{}", BASE64.encode(key.0.sign(&SystemRandom::new(), signed.as_bytes()).unwrap()))
     }
 
-    fn source(&self) -> Value {
+    /// The `issuer` field of an AuthenticationConfiguration that trusts this issuer.
+    fn config(&self) -> Value {
         json!({"url": self.mock.url, "audiences": ["k8s"], "certificateAuthority": self.mock.authority.cert_pem()})
     }
 }
@@ -61,7 +65,7 @@ impl Key {
 
 #[tokio::test]
 async fn flags_name_an_issuer_whose_keys_are_fetched_when_needed() {
-    let site = Site::new().await;
+    let fixture = Fixture::new().await;
     let issuer = Issuer::start(None).await;
     let first = Key::new();
     let second = Key::new();
@@ -71,40 +75,41 @@ async fn flags_name_an_issuer_whose_keys_are_fetched_when_needed() {
         "--oidc-issuer-url={url} --oidc-client-id=k8s --oidc-ca-file={authority} --oidc-groups-claim=teams \
          --oidc-groups-prefix=id: --oidc-required-claim=hd=corp"
     );
-    let server = site.serve(&format!("{flags} --oidc-signing-algs=ES256")).await;
-    let only_rsa = site.serve(&flags).await;
+    let server = fixture.start_server(&format!("{flags} --oidc-signing-algs=ES256")).await;
+    let only_rsa = fixture.start_server(&flags).await;
+
     let ann = json!({"sub": "ann", "teams": "a", "hd": "corp"});
     assert!(issuer.mock.calls().is_empty());
-    assert_eq!(server.holder(&issuer.token(&first, ann.clone())).await, Err(401));
+    assert_eq!(server.user_of_token(&issuer.token(&first, ann.clone())).await, Err(401));
 
     *issuer.published.lock().unwrap() = Some(first.jwk());
-    let user = server.comes_to_accept(&issuer.token(&first, ann.clone())).await;
+    let user = server.wait_until_accepted(&issuer.token(&first, ann.clone())).await;
     assert_eq!(user, json!({"username": format!("{url}#ann"), "groups": ["id:a", "system:authenticated"]}));
-    assert_eq!(only_rsa.holder(&issuer.token(&first, ann.clone())).await, Err(401));
+    assert_eq!(only_rsa.user_of_token(&issuer.token(&first, ann.clone())).await, Err(401));
     for (claim, value) in
         [("hd", json!("home")), ("aud", json!("x")), ("exp", json!(1)), ("iss", json!("https://x.test"))]
     {
         let mut claims = ann.clone();
         claims[claim] = value;
-        assert_eq!(server.holder(&issuer.token(&first, claims)).await, Err(401), "{claim}");
+        assert_eq!(server.user_of_token(&issuer.token(&first, claims)).await, Err(401), "{claim}");
     }
 
     // However slow this machine is, fetches are two seconds apart.
     let calls = issuer.mock.calls().len();
     let began = std::time::Instant::now();
     for _ in 0..20 {
-        assert_eq!(server.holder(&issuer.token(&second, ann.clone())).await, Err(401));
+        assert_eq!(server.user_of_token(&issuer.token(&second, ann.clone())).await, Err(401));
     }
     assert!((issuer.mock.calls().len() - calls) as u64 <= began.elapsed().as_secs() + 2);
 
     *issuer.published.lock().unwrap() = Some(second.jwk());
-    server.comes_to_accept(&issuer.token(&second, ann.clone())).await;
-    assert_eq!(server.holder(&issuer.token(&first, ann)).await, Err(401));
+    server.wait_until_accepted(&issuer.token(&second, ann.clone())).await;
+    assert_eq!(server.user_of_token(&issuer.token(&first, ann)).await, Err(401));
 }
 
 #[tokio::test]
 async fn a_file_names_issuers_and_anonymous_paths_and_can_change() {
-    let site = Site::new().await;
+    let fixture = Fixture::new().await;
     let keys = [Key::new(), Key::new()];
     let one = Issuer::start(Some(&keys[0])).await;
     let two = Issuer::start(Some(&keys[1])).await;
@@ -113,32 +118,37 @@ async fn a_file_names_issuers_and_anonymous_paths_and_can_change() {
         let config = json!({
             "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration", "jwt": jwt, "anonymous": anonymous,
         });
-        site.write("config", &config.to_string());
+        fixture.write("config", &config.to_string());
     };
+
     let by_expression = |name: &str| {
         json!({
-            "issuer": one.source(),
+            "issuer": one.config(),
             "claimMappings": {"username": {"expression": name}},
             "userValidationRules": [{"expression": "!user.username.contains('system:')"}],
         })
     };
-    let by_claim = json!({"issuer": two.source(), "claimMappings": {"username": {"claim": "sub", "prefix": "two:"}}});
+
+    let by_claim = json!({"issuer": two.config(), "claimMappings": {"username": {"claim": "sub", "prefix": "two:"}}});
     write(json!([by_expression("claims.sub + '@one'"), by_claim]));
-    let server = site.serve("--authentication-config=DIR/config").await;
-    assert_eq!((server.guest.open("/livez").await.status, server.guest.open("/readyz").await.status), (200, 401));
+    let server = fixture.start_server("--authentication-config=DIR/config").await;
+
+    assert_eq!(server.anonymous.open("/livez").await.status, 200);
+    assert_eq!(server.anonymous.open("/readyz").await.status, 401);
 
     let ann = one.token(&keys[0], json!({"sub": "ann"}));
     let bob = two.token(&keys[1], json!({"sub": "bob"}));
-    assert_eq!(server.holder(&ann).await.unwrap()["username"], "ann@one");
-    assert_eq!(server.holder(&bob).await.unwrap()["username"], "two:bob");
-    assert_eq!(server.holder(&one.token(&keys[1], json!({"sub": "ann"}))).await, Err(401));
-    assert_eq!(server.holder(&one.token(&keys[0], json!({"sub": "system:admin"}))).await, Err(401));
+    assert_eq!(server.user_of_token(&ann).await.unwrap()["username"], "ann@one");
+    assert_eq!(server.user_of_token(&bob).await.unwrap()["username"], "two:bob");
+    assert_eq!(server.user_of_token(&one.token(&keys[1], json!({"sub": "ann"}))).await, Err(401));
+    assert_eq!(server.user_of_token(&one.token(&keys[0], json!({"sub": "system:admin"}))).await, Err(401));
 
     write(json!([by_expression("claims.sub +")]));
-    server.process.says("jwt[0].claimMappings.username.expression").await;
-    assert!(server.holder(&bob).await.is_ok());
+    server.process.wait_for_output("jwt[0].claimMappings.username.expression").await;
+    assert!(server.user_of_token(&bob).await.is_ok());
+
     *one.published.lock().unwrap() = None;
     write(json!([by_expression("claims.sub + '@new'")]));
-    server.comes_to_refuse(&bob).await;
-    assert_eq!(server.holder(&ann).await.unwrap()["username"], "ann@new");
+    server.wait_until_refused(&bob).await;
+    assert_eq!(server.user_of_token(&ann).await.unwrap()["username"], "ann@new");
 }

@@ -5,16 +5,17 @@ use std::process::Command;
 
 use keelson_net::pki::{Authority, write_private};
 use rcgen::{CertificateParams, DnType, Issuer, KeyPair, SubjectPublicKeyInfo};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::who;
-use crate::harness::{KEELSON, Member, Port, Process, until};
+use super::who_am_i;
+use crate::harness::{KEELSON, Member, Port, Process};
 use crate::http::Http;
+use crate::objects::named;
 
 /// RSA in PKCS #1. Made for this test, since ring cannot make one.
 const KEY: &str = include_str!("keys/rsa.key");
 const PUBLIC_KEY: &str = include_str!("keys/rsa.pub");
-/// But for the addresses and the folder.
+/// kubeadm's flags, except that the addresses are on loopback and the paths are relative.
 const FLAGS: &str = "
     --advertise-address=127.0.0.1 --bind-address=127.0.0.1 --allow-privileged=true --authorization-mode=Node,RBAC
     --client-ca-file=ca.crt --enable-admission-plugins=NodeRestriction --enable-bootstrap-token-auth=true
@@ -46,12 +47,13 @@ async fn kubeadms_command_line_works_unchanged() {
     let authority = Authority::open(pki, "ca", "kubernetes").unwrap();
     Authority::open(pki, "front-proxy-ca", "front-proxy-ca").unwrap();
     Authority::open(&pki.join("etcd"), "ca", "etcd-ca").unwrap();
-    ["apiserver", "apiserver-kubelet-client", "system:kube-scheduler"]
-        .into_iter()
-        .for_each(|name| issue(pki, "ca", name));
-    ["etcd-server", "apiserver-etcd-client"]
-        .into_iter()
-        .for_each(|name| issue(pki, "etcd/ca", name));
+
+    for name in ["apiserver", "apiserver-kubelet-client", "system:kube-scheduler"] {
+        issue(pki, "ca", name);
+    }
+    for name in ["etcd-server", "apiserver-etcd-client"] {
+        issue(pki, "etcd/ca", name);
+    }
     issue(pki, "front-proxy-ca", "front-proxy-client");
     write_private(&pki.join("sa.key"), KEY).unwrap();
     write_private(&pki.join("sa.pub"), PUBLIC_KEY).unwrap();
@@ -72,26 +74,25 @@ async fn kubeadms_command_line_works_unchanged() {
     let _server = Process::start(server.args(FLAGS.split_whitespace()).current_dir(pki));
 
     let client = |user| Http::secure(port.number(), pki, user);
-    let guest = client(None);
+    let anonymous = client(None);
     let admin = client(Some("admin"));
     let kubelet = client(Some("kubelet"));
-    until("the probe", async || {
-        guest.send("GET", "/readyz", &[], &Value::Null).await.filter(|it| it.status == 200)
-    })
-    .await;
+    anonymous.wait_for_ok("/readyz").await;
     let scheduler = client(Some("system:kube-scheduler"));
-    assert_eq!([scheduler.get("/api/v1/pods").await.0, scheduler.get("/api/v1/secrets").await.0], [200, 403]);
+    assert_eq!(scheduler.get("/api/v1/pods").await.status, 200);
+    assert_eq!(scheduler.get("/api/v1/secrets").await.status, 403);
     for (name, code) in [("a", 201), ("b", 403)] {
-        assert_eq!(kubelet.json("POST", "/api/v1/nodes", &json!({"metadata": {"name": name}})).await.0, code);
+        assert_eq!(kubelet.post("/api/v1/nodes", &json!({"metadata": {"name": name}})).await.status, code);
     }
     assert_eq!(
-        who(&client(Some("front-proxy-client")), &[("x-remote-user", "ann")]).await.unwrap()["username"],
+        who_am_i(&client(Some("front-proxy-client")), &[("x-remote-user", "ann")]).await.unwrap()["username"],
         "ann"
     );
+
     let accounts = "/api/v1/namespaces/default/serviceaccounts";
-    admin.create(accounts, json!({"metadata": {"name": "robot"}})).await;
+    admin.create(accounts, named("robot")).await;
     let token = admin.create(&format!("{accounts}/robot/token"), json!({})).await;
     let header = format!("Bearer {}", token["status"]["token"].as_str().unwrap());
-    let robot = who(&guest, &[("authorization", &header)]).await.unwrap();
+    let robot = who_am_i(&anonymous, &[("authorization", &header)]).await.unwrap();
     assert_eq!(robot["username"], "system:serviceaccount:default:robot");
 }

@@ -20,6 +20,7 @@ const MAX_SHOWN: usize = 200;
 /// What differs, and then what helps to understand it.
 type Line = (String, String);
 
+/// The tally of one kind's cases.
 #[derive(Default)]
 pub struct Report {
     cases: usize,
@@ -36,7 +37,7 @@ impl Report {
         self.differences.is_empty()
     }
 
-    /// `case` describes the request.
+    /// Counts one case. `answers` are upstream's and ours, and `case` describes the request.
     pub fn add(&mut self, plural: &str, answers: &[Answer; 2], case: impl Fn() -> String) {
         self.cases += 1;
         self.accepted += usize::from(answers[0].code < 300);
@@ -52,7 +53,7 @@ impl Report {
                 && detail.ends_with("we have null")
                 && case().starts_with("update/status");
             let line = format!("{what} {detail}");
-            let is_listed = |known: &(&str, &str)| (known.0 == plural || known.0 == ANY_KIND) && line.contains(known.1);
+            let is_listed = |(kind, text): &(&str, &str)| (*kind == plural || *kind == ANY_KIND) && line.contains(text);
             // We read an empty list as an absent one, where upstream shows it, or counts it as set.
             let is_shown_empty = what.starts_with("words of") && shows_empty_as_absent(answers);
             let is_set_empty =
@@ -70,6 +71,7 @@ impl Report {
         }
     }
 
+    /// Records a failure that is not a difference between two answers.
     pub fn fail(&mut self, what: String) {
         self.differences.insert(what.clone(), (1, what));
     }
@@ -85,6 +87,7 @@ impl fmt::Display for Report {
     }
 }
 
+/// How upstream's answer and ours differ. The list is empty if they agree.
 pub fn differences(answers: &[Answer; 2]) -> Vec<Line> {
     let [upstream, ours] = answers;
     let mut lines = Vec::new();
@@ -93,12 +96,12 @@ pub fn differences(answers: &[Answer; 2]) -> Vec<Line> {
         return lines;
     }
     if upstream.code < 300 && upstream.code == ours.code {
-        let [theirs, mine] = [upstream, ours].map(|answer| steady(&answer.body));
-        changes("", &theirs, &mine, &mut |path, theirs, mine| {
+        let [theirs, mine] = [upstream, ours].map(|answer| normalized(&answer.body));
+        visit_differences("", &theirs, &mine, &mut |path, theirs, mine| {
             lines.push((format!("at {path}"), format!("upstream has {theirs}, we have {mine}")));
         });
         if setting("WARNINGS").is_some() {
-            only_one_has(
+            compare_warnings(
                 answers
                     .each_ref()
                     .map(|answer| answer.warnings.iter().map(|text| (text.clone(), String::new())).collect()),
@@ -143,9 +146,10 @@ fn compare_refusals(theirs: &Refusal, ours: &Refusal, lines: &mut Vec<Line>) {
     for cause in only_in(theirs, ours) {
         let Cause { field, reason, message } = &cause;
         match only_ours.iter().position(|our| our.field == *field && our.reason == *reason) {
-            Some(index) => {
-                lines.push((format!("words of {field:.200}"), parting(message, &only_ours.remove(index).message)))
-            }
+            Some(index) => lines.push((
+                format!("words of {field:.200}"),
+                excerpts_at_difference(message, &only_ours.remove(index).message),
+            )),
             None => lines.push((format!("only upstream: {field:.200} {reason}"), format!("({message})"))),
         }
     }
@@ -168,19 +172,19 @@ fn compare_messages(theirs: &Refusal, ours: &Refusal, lines: &mut Vec<Line>) {
     if theirs.message != ours.message {
         let ending: String = theirs.message.chars().rev().take(20).collect();
         let what = format!("message that ends in {:?}", ending.chars().rev().collect::<String>());
-        lines.push((what, parting(&theirs.message, &ours.message)));
+        lines.push((what, excerpts_at_difference(&theirs.message, &ours.message)));
     }
 }
 
-/// Both texts, from shortly before where they part.
-fn parting(theirs: &str, ours: &str) -> String {
+/// Both texts, from shortly before their first difference.
+fn excerpts_at_difference(theirs: &str, ours: &str) -> String {
     let common = theirs.bytes().zip(ours.bytes()).take_while(|(one, other)| one == other).count();
     let start = theirs.floor_char_boundary(common.saturating_sub(60));
     let excerpt = |text: &str| format!("{:.400}", text[start..].replace('\n', "\\n"));
     format!("upstream: {} | we: {}", excerpt(theirs), excerpt(ours))
 }
 
-fn only_one_has([theirs, mine]: [BTreeMap<String, String>; 2], lines: &mut Vec<Line>) {
+fn compare_warnings([theirs, mine]: [BTreeMap<String, String>; 2], lines: &mut Vec<Line>) {
     for (who, one, other) in [("upstream", &theirs, &mine), ("we", &mine, &theirs)] {
         let alone = one.iter().filter(|(what, _)| !other.contains_key(*what));
         lines.extend(alone.map(|(what, detail)| (format!("only {who}: {what}"), detail.clone())));
@@ -190,14 +194,14 @@ fn only_one_has([theirs, mine]: [BTreeMap<String, String>; 2], lines: &mut Vec<L
 /// A case in words: what was done to `parent` before it was sent.
 pub fn describe(verb: &str, parent: &Value, sent: &Value) -> String {
     let mut case = format!("{verb} of {}", parent["metadata"]["name"]);
-    changes("", parent, sent, &mut |path, was, now| {
+    visit_differences("", parent, sent, &mut |path, was, now| {
         case += &format!("; {path}: {:.60} -> {:.500}", was.to_string(), now.to_string())
     });
     case
 }
 
 /// Reports each place where two values differ.
-fn changes(path: &str, left: &Value, right: &Value, report: &mut impl FnMut(&str, &Value, &Value)) {
+fn visit_differences(path: &str, left: &Value, right: &Value, report: &mut impl FnMut(&str, &Value, &Value)) {
     match (left, right) {
         _ if left == right => {}
         (Value::Object(ones), Value::Object(others)) => {
@@ -205,20 +209,21 @@ fn changes(path: &str, left: &Value, right: &Value, report: &mut impl FnMut(&str
                 match (ones.get(key), others.get(key)) {
                     (None, Some(Value::Null)) => report(&format!("{path}.{key}"), &"nothing".into(), &Value::Null),
                     (Some(Value::Null), None) => report(&format!("{path}.{key}"), &Value::Null, &"nothing".into()),
-                    _ => changes(&format!("{path}.{key}"), &left[key], &right[key], report),
+                    _ => visit_differences(&format!("{path}.{key}"), &left[key], &right[key], report),
                 }
             }
         }
         (Value::Array(ones), Value::Array(others)) if ones.len() == others.len() => {
-            (0..ones.len())
-                .for_each(|index| changes(&format!("{path}[{index}]"), &ones[index], &others[index], report));
+            for index in 0..ones.len() {
+                visit_differences(&format!("{path}[{index}]"), &ones[index], &others[index], report);
+            }
         }
         _ => report(path, left, right),
     }
 }
 
 /// An object without what depends on the server or the moment.
-pub fn steady(object: &Value) -> Value {
+pub fn normalized(object: &Value) -> Value {
     let mut object = object.clone();
     let Some(metadata) = object.get_mut("metadata") else {
         return object;
@@ -236,7 +241,7 @@ pub fn steady(object: &Value) -> Value {
         object["status"]["conditions"] = Value::Null;
     }
     let now = Time::now().seconds();
-    each_text(&mut object, &mut |text| {
+    visit_strings(&mut object, &mut |text| {
         if uid == *text {
             *text = UID.to_owned();
         } else if Time::parse(text).is_some_and(|time| (time.seconds() - now).abs() < 24 * 3600) {
@@ -248,11 +253,11 @@ pub fn steady(object: &Value) -> Value {
     object
 }
 
-pub fn each_text(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
+pub fn visit_strings(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
     match value {
         Value::String(text) => visit(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| each_text(item, visit)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| each_text(field, visit)),
+        Value::Array(items) => items.iter_mut().for_each(|item| visit_strings(item, visit)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| visit_strings(field, visit)),
         _ => {}
     }
 }
@@ -268,6 +273,7 @@ fn a_difference_in_a_default_a_cause_its_words_their_order_or_a_code_is_seen() {
     assert_eq!([count([object("a", 1), object("b", 1)]), count([object("a", 1), object("a", 2)])], [0, 1]);
     assert_eq!([count([refusal("A"), refusal("A")]), count([refusal("A"), refusal("B")])], [0, 2]);
     assert_eq!([count([object("a", 1), refusal("A")]), count([(400, json!({})), refusal("A")])], [1, 1]);
+
     let worded = |messages: &[&str]| {
         let causes: Vec<_> = messages.iter().map(|message| json!({"field": "spec", "message": message})).collect();
         (422, json!({"details": {"causes": causes}}))
@@ -276,6 +282,7 @@ fn a_difference_in_a_default_a_cause_its_words_their_order_or_a_code_is_seen() {
     assert_eq!(count([worded(&["a", "b"]), worded(&["a", "c"])]), 1);
     assert_eq!(count([worded(&["a", "b"]), worded(&["b", "a"])]), 1);
     assert_eq!(count([(403, json!({"message": "a"})), (403, json!({"message": "b"}))]), 1);
+
     let dropped = |ours| count([(0, Value::Null), (ours, json!({}))]);
     assert_eq!([422, 201, 500, 0].map(dropped), [0, 1, 1, 1]);
 }

@@ -4,28 +4,33 @@ use fastrand::Rng;
 use keelson_model::{ValueExt, text};
 use serde_json::{Value, json};
 
+use super::Run;
 use super::compare::{self, Report};
 use super::servers::Pair;
-use crate::harness::until;
+use crate::harness::wait_until;
+use crate::objects::DEFINITIONS;
 
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const CASES: u64 = 600;
 
-pub async fn run(pair: &mut Pair, (seed, rounds): (u64, u64), unique: &str) -> Report {
+/// Defines the kind in both servers, and compares dry runs of creates and updates of its objects.
+pub async fn run(pair: &mut Pair, run: &Run) -> Report {
+    let Run { seed, rounds, ref unique } = *run;
     let file = include_str!("seeds/custom.yaml").replace("UNIQUE", unique);
     let file = text::from_yaml(file.as_bytes()).unwrap().value;
     let definition = &file["definition"];
     let object = &file["object"];
     let collection = format!("/apis/{}/gadgets", object["apiVersion"].text());
+
     let mut stored = Vec::new();
     for server in [&mut pair.upstream, &mut pair.ours] {
         let answer = server.send("POST", DEFINITIONS, definition).await;
         assert_eq!(answer.code, 201, "{}", answer.body);
-        until("the definition to be served", async || (server.get(&collection).await.code == 200).then_some(())).await;
+        wait_until("the definition to be served", async || server.get(&collection).await.code == 200).await;
         let answer = server.send("POST", &collection, object).await;
         assert_eq!(answer.code, 201, "{}", answer.body);
         stored.push(answer.body);
     }
+
     let mut random = Rng::with_seed(seed);
     let mut report = Report::default();
     for _ in 0..CASES * rounds {
@@ -46,6 +51,7 @@ pub async fn run(pair: &mut Pair, (seed, rounds): (u64, u64), unique: &str) -> R
         let answers = pair.send(method, &format!("{collection}{path}?dryRun=All"), bodies.each_ref()).await;
         report.add("gadgets", &answers, || compare::describe(&format!("{method} {path}"), object, &mutant));
     }
+
     let path = format!("{DEFINITIONS}/{}", definition["metadata"]["name"].text());
     pair.send("DELETE", &path, [&Value::Null; 2]).await;
     report

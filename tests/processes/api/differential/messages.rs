@@ -14,6 +14,7 @@ static RUN_DEPENDENT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r#"{uid}|{time}|{address}|"resourceVersion":"[0-9]+"|kube-api-access-[a-z0-9]{{5}}"#)).unwrap()
 });
 
+/// One entry of `details.causes` in a Status.
 #[derive(Clone, PartialEq)]
 pub struct Cause {
     pub field: String,
@@ -21,6 +22,7 @@ pub struct Cause {
     pub message: String,
 }
 
+/// A Status, with everything that depends on the run masked.
 pub struct Refusal {
     pub message: String,
     /// Each once. Upstream checks some things twice, and its message too names them once.
@@ -67,12 +69,12 @@ impl Refusal {
     }
 
     pub fn position(&self, cause: &Cause) -> Option<usize> {
-        self.causes.iter().position(|each| each == cause)
+        self.causes.iter().position(|item| item == cause)
     }
 }
 
 /// The last five characters of a name, if they are all from the alphabet that names are generated from.
 fn generated_suffix(name: &str) -> Option<&str> {
     let suffix = name.get(name.len().checked_sub(5)?..)?;
-    suffix.chars().all(|each| "bcdfghjklmnpqrstvwxz2456789".contains(each)).then_some(suffix)
+    suffix.chars().all(|letter| "bcdfghjklmnpqrstvwxz2456789".contains(letter)).then_some(suffix)
 }

@@ -5,13 +5,15 @@ use keelson_model::ValueExt;
 use keelson_model::schema::{Field, Struct, Type};
 use serde_json::Value;
 
-use super::values::{Values, each_struct, fields, struct_of};
+use super::values::{Values, fields, struct_of, visit_structs};
 
 /// These say where a request goes or what it replaces, or are the server's to write.
 const LEFT_ALONE: [&str; 6] = ["namespace", "uid", "resourceVersion", "creationTimestamp", "managedFields", "selfLink"];
 
+/// One step on the path to a field: a struct, and one of its fields.
 type Step = (&'static Struct, &'static Field);
 
+/// Makes changed copies of the objects of one kind.
 pub struct Mutator<'a> {
     pub random: Rng,
     values: &'a Values,
@@ -26,6 +28,7 @@ fn changeable(schema: &'static Struct) -> Vec<Step> {
     fields(schema).into_iter().filter(|step| !left_alone(step)).collect()
 }
 
+/// Adds the path to every field that can be changed, at any depth below `above`.
 fn collect_paths(schema: &'static Struct, above: &[Step], paths: &mut Vec<Vec<Step>>) {
     for step in changeable(schema) {
         let path = [above, &[step]].concat();
@@ -68,19 +71,19 @@ impl<'a> Mutator<'a> {
         }
         for _ in 0..self.random.choice([0, 0, 1, 1, 2]).unwrap() {
             let mut sites = Vec::new();
-            each_struct(&object, self.schema, "", &mut |at, value, schema| {
-                let first = at.split('/').nth(1).unwrap_or_default();
+            visit_structs(&object, self.schema, "", &mut |pointer, value, schema| {
+                let first = pointer.split('/').nth(1).unwrap_or_default();
                 if fits(first) && first != "metadata" {
                     // What is there is as likely to be changed as all that is not.
                     let all = changeable(schema);
                     let present = all.iter().filter(|step| !value[&step.1.name].is_null()).copied().collect();
-                    sites.extend([(at.to_owned(), all), (at.to_owned(), present)]);
+                    sites.extend([(pointer.to_owned(), all), (pointer.to_owned(), present)]);
                 }
             });
-            if let Some((at, steps)) = self.random.choice(sites)
+            if let Some((pointer, steps)) = self.random.choice(sites)
                 && let Some(step) = self.random.choice(steps)
             {
-                self.change(object.pointer_mut(&at).unwrap(), &[step]);
+                self.change(object.pointer_mut(&pointer).unwrap(), &[step]);
             }
         }
         object

@@ -17,11 +17,13 @@ use tokio_rustls::TlsConnector;
 
 use super::messages::{Cause, Refusal};
 use super::setting;
-use crate::harness::{KEELSON, Member, Port, Process, until};
+use crate::harness::{KEELSON, Member, Port, Process, wait_for};
 
-/// Go walks a small map from one of eight places, and a larger one from one of sixteen or more.
+/// How often a refused request is repeated to see its causes in another order. Go starts the walk of a small map at one
+/// of eight places, and that of a larger one at one of sixteen or more.
 const MAX_REPEATS: usize = 150;
 
+/// The real kube-apiserver and ours, each on a store of its own.
 pub struct Pair {
     pub upstream: Server,
     pub ours: Server,
@@ -30,6 +32,7 @@ pub struct Pair {
     _running: (Vec<(Process, Port)>, Vec<Member>, TempDir),
 }
 
+/// A client of one server, which keeps its connection open between requests.
 pub struct Server {
     address: String,
     tls: TlsConnector,
@@ -37,6 +40,7 @@ pub struct Server {
     connection: Option<SendRequest<Full<Bytes>>>,
 }
 
+/// A response. Its code is 0 if the connection failed.
 pub struct Answer {
     pub code: u16,
     pub body: Value,
@@ -56,7 +60,7 @@ impl Pair {
         let mut upstream = match &kubeconfig {
             Some(path) => Server::of_kubeconfig(Path::new(path), folder.path()),
             None => {
-                let programs = std::path::absolute(std::env::var_os("KEELSON_UPSTREAM")?).unwrap();
+                let programs = crate::upstream::programs()?;
                 let etcd = Member::new("default", &[]);
                 processes.push((start_etcd(&programs, &etcd), Port::free()));
                 let ranges = if dual_stack { "10.96.0.0/16,fd00:96::/112" } else { "10.96.0.0/16" };
@@ -91,7 +95,7 @@ impl Pair {
     }
 }
 
-/// On the member's ports and directory.
+/// Starts etcd on the member's ports and data directory.
 fn start_etcd(programs: &Path, member: &Member) -> Process {
     let url = member.port.url();
     let peer = member.peer_port.url();
@@ -121,7 +125,7 @@ impl Server {
         let tls = keelson_api::tls::client_config(Some(&ca), Some(&cert), Some(&key)).unwrap().into();
         let mut server = Self { address: format!("127.0.0.1:{}", port.number()), tls, token: None, connection: None };
         let ready = async || server.try_send("GET", "/readyz", &Value::Null).await.filter(|answer| answer.code == 200);
-        until("an API server", ready).await;
+        wait_for("an API server", ready).await;
         (server, (process, port))
     }
 
@@ -165,7 +169,7 @@ impl Server {
     }
 
     async fn try_send(&mut self, method: &str, path: &str, body: &Value) -> Option<Answer> {
-        let (method, header) = match method {
+        let (method, (header, media_type)) = match method {
             "TABLE" => ("GET", ("accept", "application/json;as=Table;v=v1;g=meta.k8s.io")),
             "PATCH" => (method, ("content-type", "application/merge-patch+json")),
             _ => (method, ("content-type", "application/json")),
@@ -180,7 +184,7 @@ impl Server {
             None => self.connect().await?,
         };
         connection.ready().await.ok()?;
-        let response = connection.send_request(request.header(header.0, header.1).body(body).unwrap()).await.ok()?;
+        let response = connection.send_request(request.header(header, media_type).body(body).unwrap()).await.ok()?;
         let (head, body) = response.into_parts();
         let body = serde_json::from_slice(&body.collect().await.ok()?.to_bytes()).unwrap_or_default();
         self.connection = Some(connection);

@@ -3,12 +3,10 @@
 use keelson_model::protobuf::{self, Envelope};
 use serde_json::{Value, json};
 
-use super::{answer, named};
-use crate::api::cluster::{apiserver, names};
+use crate::api::cluster::start_apiserver;
 use crate::api::mock::{Mock, Reply};
-use crate::harness::{Member, put, until};
-
-const PODS: &str = "/api/v1/namespaces/default/pods";
+use crate::harness::{Member, put, wait_until};
+use crate::objects::{PODS, audit_events, item_names, named};
 
 fn pod(name: &str) -> Value {
     json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "a", "image": "a"}]}})
@@ -26,11 +24,12 @@ async fn a_write_outlives_its_client_and_its_timeout_and_is_audited() {
     let policy_flag = format!("--audit-policy-file={}", policy.display());
     let log_flag = format!("--audit-log-path={}", log.display());
     let flags = ["--disable-admission-plugins=ServiceAccount", &policy_flag, &log_flag];
-    let (_process, api, _port) = apiserver(&members, pki.path(), &flags).await;
-    // It holds each delete for as long as the test keeps it running.
+    let (_process, api, _port) = start_apiserver(&members, pki.path(), &flags).await;
+    // The webhook holds each delete for as long as the test keeps it running.
     let webhook = Mock::start(|_| Reply::Never).await;
+
     let hook = json!({
-        "name": "slow.example.com", "clientConfig": {"url": webhook.url, "caBundle": webhook.ca_bundle()},
+        "name": "slow.example.com", "clientConfig": webhook.client_config(),
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["DELETE"]}],
         "sideEffects": "None", "admissionReviewVersions": ["v1"], "timeoutSeconds": 30, "failurePolicy": "Ignore",
     });
@@ -43,29 +42,30 @@ async fn a_write_outlives_its_client_and_its_timeout_and_is_audited() {
     let collection = format!("{PODS}?fieldSelector=metadata.name%3Dabandoned");
     tokio::select! {
         answer = api.delete(&collection) => panic!("{answer:?}"),
-        () = until("the webhook's call", async || (!webhook.calls().is_empty()).then_some(())) => {}
+        () = wait_until("the webhook's call", async || !webhook.calls().is_empty()) => {}
     }
-    assert_eq!(api.delete(&format!("{PODS}/late?timeout=2s")).await.0, 504);
+    assert_eq!(api.delete(&format!("{PODS}/late?timeout=2s")).await.status, 504);
+
     let seats = r#"apiserver_flowcontrol_current_executing_seats{flow_schema="exempt",priority_level="exempt"}"#;
     assert!(api.metric(seats).await >= 3.0, "those of both deletes, and the one of this request");
 
     drop(webhook);
-    until("the pods to go", async || names(&api.get(PODS).await.1).is_empty().then_some(())).await;
+    wait_until("the pods to go", async || item_names(&api.get(PODS).await.body).is_empty()).await;
     let successes = || {
-        let log = std::fs::read_to_string(&log).unwrap();
-        let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        events
+        audit_events(&log)
+            .into_iter()
             .filter(|event| event["stage"] == "ResponseComplete" && event["responseStatus"]["code"] == 200)
             .count()
     };
-    until("both to be audited", async || (successes() == 2).then_some(())).await;
+    wait_until("both to be audited", async || successes() == 2).await;
 }
 
 #[tokio::test]
 async fn a_pod_that_was_marked_and_not_removed_goes_with_the_next_delete_or_its_namespace() {
     let members = [Member::alone(&[]).await];
     let pki = tempfile::tempdir().unwrap();
-    let (_process, api, _port) = apiserver(&members, pki.path(), &["--keelson-controllers"]).await;
+    let (_process, api, _port) = start_apiserver(&members, pki.path(), &["--keelson-controllers"]).await;
+
     api.create("/api/v1/namespaces", named("doomed")).await;
     for namespace in ["default", "doomed"] {
         let mut marked = pod("a");
@@ -77,9 +77,10 @@ async fn a_pod_that_was_marked_and_not_removed_goes_with_the_next_delete_or_its_
         let value = Envelope { api_version: "v1", kind: "Pod", message }.encode();
         put(&members[0].client(), &format!("/registry/pods/{namespace}/a"), value).await.unwrap();
     }
+
     for path in [&format!("{PODS}/a"), "/api/v1/namespaces/doomed"] {
-        assert_eq!(api.delete(path).await.0, 200);
-        answer(&api, path, 404).await;
+        assert_eq!(api.delete(path).await.status, 200);
+        api.wait_for_status(path, 404).await;
     }
 }
 
@@ -87,12 +88,14 @@ async fn a_pod_that_was_marked_and_not_removed_goes_with_the_next_delete_or_its_
 async fn a_refusal_within_a_collection_leaves_no_other_pod_half_deleted() {
     let members = [Member::alone(&[]).await];
     let pki = tempfile::tempdir().unwrap();
-    let (_process, api, _port) = apiserver(&members, pki.path(), &["--disable-admission-plugins=ServiceAccount"]).await;
+    let (_process, api, _port) =
+        start_apiserver(&members, pki.path(), &["--disable-admission-plugins=ServiceAccount"]).await;
+
     let first = api.create(PODS, pod("a")).await;
     api.create(PODS, pod("b")).await;
 
     // The refusal of the second pod takes one read, and the removal of the first takes two writes.
     let options = json!({"preconditions": {"uid": first["metadata"]["uid"]}});
-    assert_eq!(api.json("DELETE", PODS, &options).await.0, 409);
-    assert_eq!(names(&api.get(PODS).await.1), ["b"]);
+    assert_eq!(api.request("DELETE", PODS, &options).await.status, 409);
+    assert_eq!(item_names(&api.get(PODS).await.body), ["b"]);
 }

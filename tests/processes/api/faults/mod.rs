@@ -10,8 +10,9 @@ mod unreadable;
 
 use serde_json::{Value, json};
 
-use crate::harness::until;
-use crate::http::{Answer, Http};
+use crate::harness::TIMEOUT;
+use crate::http::{Http, JsonResponse, StreamingResponse};
+use crate::objects::{DEFINITIONS, resource_version};
 
 pub const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
 
@@ -22,44 +23,35 @@ pub async fn define_widgets(api: &Http) {
         "group": "example.com", "scope": "Namespaced", "names": {"plural": "widgets", "kind": "Widget"},
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
     }});
-    api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition).await;
-    // Until then kube-apiserver's 404 is plain text, so the body is not read.
-    crate::migration::answers(api, WIDGETS).await;
+    api.create(DEFINITIONS, definition).await;
+    api.wait_for_status(WIDGETS, 200).await;
 }
 
 pub fn widget(name: &str) -> Value {
     json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name}, "size": 1})
 }
 
-fn named(name: &str) -> Value {
-    json!({"metadata": {"name": name}})
+/// Opens a watch of the changes from now on.
+async fn watch_from_now(api: &Http, collection: &str) -> StreamingResponse {
+    watch_from(api, collection, &api.wait_for_status(collection, 200).await).await
 }
 
-/// Waits for a GET to give this status.
-async fn answer(api: &Http, path: &str, status: u16) -> Value {
-    until(path, async || Some(api.get(path).await).filter(|answer| answer.0 == status)).await.1
+/// Opens a watch of the changes after the resource version of `after`, an object or a list.
+async fn watch_from(api: &Http, collection: &str, after: &Value) -> StreamingResponse {
+    api.open(&format!("{collection}?watch=1&resourceVersion={}", resource_version(after))).await
 }
 
-/// Of the changes from now on.
-async fn watch(api: &Http, collection: &str) -> Answer {
-    resume(api, collection, &answer(api, collection, 200).await).await
-}
-
-/// Of the changes after the version of an object or a list.
-async fn resume(api: &Http, collection: &str, after: &Value) -> Answer {
-    api.open(&format!("{collection}?watch=1&resourceVersion={}", super::cluster::version(after)))
-        .await
-}
-
-/// Such as `ADDED a`, or `end`.
-async fn next(watch: &mut Answer) -> String {
-    let line = tokio::time::timeout(std::time::Duration::from_secs(90), watch.line()).await.expect("an event");
+/// The type and object name of the next event, such as `ADDED a`, or `end` if the watch has ended.
+async fn next_event(watch: &mut StreamingResponse) -> String {
+    let line = tokio::time::timeout(TIMEOUT, watch.next_json()).await.expect("an event");
     let Some(event) = line else { return "end".to_owned() };
     format!("{} {}", event["type"], event["object"]["metadata"]["name"]).replace('"', "")
 }
 
+/// Checks that a response is a Status with the code `expected`, whose message contains `cause`.
 #[track_caller]
-fn assert_refusal((code, status): &(u16, Value), expected: u16, cause: &str) {
+fn assert_refusal(response: &JsonResponse, expected: u16, cause: &str) {
+    let JsonResponse { status: code, body: status } = response;
     let names_cause = status["kind"] == "Status" && status["message"].as_str().is_some_and(|text| text.contains(cause));
     assert!(*code == expected && names_cause, "wanted {expected} {cause:?}: {code} {:.500}", status.to_string());
 }
