@@ -10,7 +10,7 @@ use crate::plugin::{Plugin, PluginSet, UNSUPPORTED};
 /// The flags that choose and configure admission plugins.
 #[derive(clap::Args, Default)]
 #[group(skip)]
-#[command(about = None, long_about = None)]
+#[command(about = None, long_about = None, next_help_heading = "Admission")]
 pub struct Flags {
     /// Admission plugins to run in addition to the default ones
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]

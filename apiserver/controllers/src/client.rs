@@ -51,9 +51,9 @@ pub enum Failure {
     NoAggregatedDiscovery,
     #[error("the owner's kind {kind} is not served in {api_version}")]
     OwnerKindNotServed { api_version: String, kind: String },
-    /// The [`Signer`](crate::Signer) refused, for this reason.
-    #[error("{0}")]
-    Signing(String),
+    /// The [`Signer`](crate::Signer) failed.
+    #[error("a token cannot be signed")]
+    Signing,
 }
 
 pub type Result<T> = std::result::Result<T, Failure>;

@@ -46,8 +46,8 @@ pub use standalone::{Error, Flags, run_alone};
 /// How long to wait after a panic before all controllers start again.
 const RESTART_PAUSE: Duration = Duration::from_secs(5);
 
-/// Makes a JWT of these claims with the service account key, or says why it cannot.
-pub type Signer = Arc<dyn Fn(&Value) -> Result<String, String> + Send + Sync>;
+/// Makes a JWT of these claims with the service account key. It gives `None` if the key fails to sign.
+pub type Signer = Arc<dyn Fn(&Value) -> Option<String> + Send + Sync>;
 
 /// Which controllers run, and what they need besides a client.
 #[derive(Clone, Default)]

@@ -114,7 +114,7 @@ impl TokenController {
 
         let mut secret = stored.clone();
         if stored["data"]["token"].text().is_empty() {
-            let token = (self.signer)(&token_claims(&metadata, &account)).map_err(Failure::Signing)?;
+            let token = (self.signer)(&token_claims(&metadata, &account)).ok_or(Failure::Signing)?;
             secret["data"].set("token", BASE64_STANDARD.encode(token));
         }
         if stored["data"]["namespace"].text().is_empty() {

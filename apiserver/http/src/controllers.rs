@@ -48,7 +48,7 @@ fn read_certificates_as_pem(path: &Path) -> Result<String, Error> {
 
 fn read_token_signer(key_file: &Path) -> Result<keelson_controllers::Signer, Error> {
     let signer = Signer::read(key_file).map_err(Error::Authentication)?;
-    Ok(Arc::new(move |claims| signer.sign(claims).ok_or_else(|| "a token cannot be signed".to_owned())))
+    Ok(Arc::new(move |claims| signer.sign(claims)))
 }
 
 /// Runs the controllers as a member of `system:masters`, until the future is dropped.

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use keelson_model::status::FieldErrors;
+use keelson_model::status::{FieldErrors, Status};
 use keelson_model::user::User;
 use keelson_model::{DecodeError, StrictErrors, ValueExt};
 use serde_json::Value;
@@ -187,9 +187,9 @@ pub trait Strategy: Send + Sync {
         object
     }
 
-    /// Reads the `scale` subresource of an object. The error is the message of an internal error.
-    fn scale(&self, _object: &Value) -> Result<Scale, String> {
-        Err("this kind has no scale".to_owned())
+    /// Reads the `scale` subresource of an object. It fails if the object's fields have the wrong types.
+    fn scale(&self, _object: &Value) -> Result<Scale, Status> {
+        Err(Status::internal("this kind has no scale"))
     }
 
     /// The dotted path of the field that a write to `scale` sets.

@@ -20,7 +20,7 @@ pub static KIND: LazyLock<Arc<Kind>> = LazyLock::new(|| {
 
 /// The Scale that shows `object`, which is of `kind`.
 pub fn view(kind: &Kind, object: &Value) -> Result<Value> {
-    let found = kind.strategy.scale(object).map_err(Status::internal)?;
+    let found = kind.strategy.scale(object)?;
     let mut scale = json!({
         "kind": "Scale",
         "apiVersion": "autoscaling/v1",

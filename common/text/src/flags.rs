@@ -10,9 +10,6 @@ pub trait GoStyle {
 
     /// A flag whose value is the path of a file.
     fn file(self) -> Self;
-
-    /// A flag whose value is a [`Duration`](std::time::Duration), as [`crate::go::parse_duration`] reads it.
-    fn duration(self) -> Self;
 }
 
 impl GoStyle for Arg {
@@ -27,9 +24,5 @@ impl GoStyle for Arg {
 
     fn file(self) -> Self {
         self.value_name("FILE")
-    }
-
-    fn duration(self) -> Self {
-        self.value_parser(crate::go::parse_duration).value_name("DURATION")
     }
 }

@@ -1,7 +1,8 @@
 //! Lets a write that has begun run to its end, since some take several transactions and must not stop between two.
 //!
 //! A write runs in its request's own task. If its client leaves, or has been told of a timeout, the write is
-//! *detached*: it moves to a task of its own. It keeps its seats and its audit event, which records how it really ended.
+//! *detached*: it moves to a task of its own. It keeps its seats and its audit event, which records how it
+//! really ended.
 
 use std::future::poll_fn;
 use std::sync::Arc;

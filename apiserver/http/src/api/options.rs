@@ -1,4 +1,4 @@
-//! A request's options: `ListOptions`, `CreateOptions`, `DeleteOptions` and the like, read from its query and validated.
+//! A request's options: `ListOptions`, `CreateOptions`, `DeleteOptions` and the like, from its query.
 
 use std::borrow::Cow;
 use std::time::Duration;

@@ -50,7 +50,9 @@ impl Table {
     pub fn head(self, kind: &Kind) -> Value {
         let describe = |column: &Column| {
             let Column { name, value_type, format, description, priority, .. } = column;
-            json!({"name": name, "type": value_type, "format": format, "description": description, "priority": priority})
+            json!({
+                "name": name, "type": value_type, "format": format, "description": description, "priority": priority,
+            })
         };
         let columns: Value = kind.columns().iter().map(describe).collect();
         json!({"kind": "Table", "apiVersion": self.api_version, "columnDefinitions": columns})

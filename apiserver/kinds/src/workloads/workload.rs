@@ -5,7 +5,7 @@
 use keelson_model::ValueExt;
 use keelson_model::names::Pattern;
 use keelson_model::selector::{selector_text, selects};
-use keelson_model::status::FieldErrors;
+use keelson_model::status::{FieldErrors, Status};
 use serde_json::Value;
 
 use super::spec::{defaults, gates, warnings};
@@ -156,7 +156,7 @@ impl<W: Workload> Strategy for WorkloadStrategy<W> {
         W::KEY_PREFIX
     }
 
-    fn scale(&self, object: &Value) -> Result<Scale, String> {
+    fn scale(&self, object: &Value) -> Result<Scale, Status> {
         Ok(Scale {
             spec_replicas: object["spec"]["replicas"].number(),
             status_replicas: object["status"]["replicas"].number(),

@@ -17,6 +17,7 @@ const MIN_HOST_BITS: u8 = 3;
 /// Where Services get their addresses and ports, and how they are reached.
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "services")]
+#[command(next_help_heading = "Services")]
 pub struct Flags {
     /// Where Services' cluster IPs come from: one CIDR, or one of each IP family
     #[arg(long, value_name = "CIDR[,CIDR]", default_value = DEFAULT_CLUSTER_IP_RANGE, value_parser = parse_ip_ranges)]

@@ -27,7 +27,7 @@ pub struct Flags {
     /// An EncryptionConfiguration, with the providers aescbc, aesgcm, secretbox and identity
     #[arg(long, file())]
     encryption_provider_config: Option<PathBuf>,
-    /// Read it again when it changes
+    /// Read --encryption-provider-config again when it changes
     #[arg(long, switch())]
     encryption_provider_config_automatic_reload: Option<bool>,
 }

@@ -1,6 +1,6 @@
 //! `keelson controllers`: the controllers alone, as a client of any API server.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
@@ -24,13 +24,13 @@ pub fn command() -> Command {
 pub async fn run(matches: &ArgMatches) -> Result<()> {
     crate::logging::start_on_stderr("info")?;
     let flags = Flags::from_arg_matches(matches)?;
-    let key = flags
-        .service_account_private_key_file
-        .as_deref()
-        .map(keelson_auth::authn::Signer::read)
-        .transpose();
-    let key = key.map_err(|cause| anyhow!("cannot use --service-account-private-key-file: {cause}"))?;
-    let signer =
-        key.map(|key| -> Signer { Arc::new(move |claims| key.sign(claims).ok_or("cannot sign a token".into())) });
-    Ok(keelson_controllers::run_alone(flags.controllers, signer, crate::process::stop_signal()?).await?)
+    let signer = flags.service_account_private_key_file.as_deref().map(read_signer).transpose()?;
+    keelson_controllers::run_alone(flags.controllers, signer, crate::process::stop_signal()?).await?;
+    Ok(())
+}
+
+fn read_signer(key_file: &Path) -> Result<Signer> {
+    let key = keelson_auth::authn::Signer::read(key_file)
+        .map_err(|cause| anyhow!("cannot use --service-account-private-key-file: {cause}"))?;
+    Ok(Arc::new(move |claims| key.sign(claims)))
 }

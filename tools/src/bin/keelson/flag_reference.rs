@@ -12,8 +12,8 @@ const INTRODUCTION: &str = "\
 # Flags
 
 This page is generated from the programs' own flags, and says what `--help` says. The other pages explain how to use
-them. A `DURATION` is written as in Go, such as `500ms` or `1h30m`, and may also count days, as in `30d`. A `BOOL` flag
-is on when it stands alone, and takes a value only after `=`.
+them. A `DURATION` or `TIME` is written as in Go, such as `500ms` or `1h30m`, and may also count days, as in `30d`. A
+`BOOL` flag is on when it stands alone, and takes a value only after `=`.
 ";
 
 #[test]
@@ -65,7 +65,18 @@ fn write_row(page: &mut String, flag: &Arg) {
         Some((meaning, default)) => (meaning, escape(default.trim_end_matches(']'))),
         None => (help.as_str(), declared_default(flag)),
     };
-    writeln!(page, "| `{}` | {default} | {} |", usage(flag), escape(meaning)).unwrap();
+    writeln!(page, "| `{}` | {default} | {}{} |", usage(flag), escape(meaning), choices(flag)).unwrap();
+}
+
+/// A sentence that lists the values of a flag that takes one of a few words.
+fn choices(flag: &Arg) -> String {
+    let values = flag.get_possible_values();
+    if values.is_empty() || flag.is_hide_possible_values_set() || !flag.get_action().takes_values() {
+        return String::new();
+    }
+    let visible = values.iter().filter(|value| !value.is_hide_set());
+    let names: Vec<_> = visible.map(|value| format!("`{}`", value.get_name())).collect();
+    format!(". Values: {}", names.join(", "))
 }
 
 /// The flag as it is typed, such as `-w, --write-out FORMAT`.

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use keelson_kinds::columns::Column;
 use keelson_kinds::{Change, Kind, Scale, Schema, SelectableField, Strategy, common, metadata};
-use keelson_model::status::FieldErrors;
+use keelson_model::status::{FieldErrors, Status};
 use keelson_model::{DecodeError, FieldPath, StrictErrors, ValueExt, normalize_numbers};
 use serde_json::Value;
 
@@ -234,9 +234,9 @@ impl Strategy for CustomStrategy {
         self.deprecation_warning.as_deref()
     }
 
-    fn scale(&self, object: &Value) -> Result<Scale, String> {
-        let paths = self.scale.as_ref().ok_or("this kind has no scale")?;
-        paths.read(object).map_err(|error| error.to_string())
+    fn scale(&self, object: &Value) -> Result<Scale, Status> {
+        let paths = self.scale.as_ref().ok_or_else(|| Status::internal("this kind has no scale"))?;
+        paths.read(object).map_err(Status::internal)
     }
 
     fn replicas_path(&self) -> &str {
