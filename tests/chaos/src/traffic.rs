@@ -163,7 +163,8 @@ impl Traffic {
             request.limit = (request.limit * 2).max(rng.i64(2..8));
             let page = self.journal.range(member, request.clone()).await?;
             let has_more = page.count > page.kvs.len() as i64;
-            let (true, Some(last)) = (has_more, page.kvs.last()) else {
+            let last = if has_more { page.kvs.last() } else { None };
+            let Some(last) = last else {
                 if !is_first_page {
                     self.journal.count(Count::Lists);
                 }

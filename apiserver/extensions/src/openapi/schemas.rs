@@ -127,8 +127,11 @@ impl Schemas {
                 continue;
             }
             let mut property = self.value_schema(&field.value, &field.facts);
-            let default = field.facts.get("default").filter(|_| self.dialect == Dialect::V3);
-            property.set("default", default.and_then(|json| json.parse::<Value>().ok()));
+            if self.dialect == Dialect::V3
+                && let Some(default) = field.facts.get("default")
+            {
+                property.set("default", default.parse::<Value>().ok());
+            }
             add_extensions(&mut property, &field.facts);
             object["properties"][&field.name] = property;
             if field.facts.get("required").is_some() {

@@ -79,9 +79,12 @@ impl<'a> Trial<'a> {
         if !must_not_be_stored {
             for turn in 0..(cases * 2 / 5 / UPDATES).max(seeds.len()) {
                 // Outside a namespace only seeds are stored: they are known to do no harm.
-                let mutant =
-                    trial.mutator.random.choice(&accepted).filter(|_| resource.namespaced && turn >= seeds.len());
-                trial.update(mutant.unwrap_or(&seeds[turn % seeds.len()]), turn < seeds.len()).await;
+                let is_seed_turn = turn < seeds.len();
+                let object = match trial.mutator.random.choice(&accepted) {
+                    Some(mutant) if resource.namespaced && !is_seed_turn => mutant,
+                    _ => &seeds[turn % seeds.len()],
+                };
+                trial.update(object, is_seed_turn).await;
             }
         }
         if resource.plural == "services" && !trial.pair.shared {
@@ -108,7 +111,10 @@ impl<'a> Trial<'a> {
         let mut accepted = Vec::<Value>::new();
         for case in 0..seeds.len() + cases {
             let random = &mut self.mutator.random;
-            let parent = random.choice(&accepted).filter(|_| random.bool()).unwrap_or(&seeds[case % seeds.len()]);
+            let parent = match random.choice(&accepted) {
+                Some(mutant) if random.bool() => mutant,
+                _ => &seeds[case % seeds.len()],
+            };
             let object = seeds.get(case).cloned().unwrap_or_else(|| self.mutator.mutant(parent, false));
             let answers = self.pair.send("POST", &path, [&object; 2]).await;
             let Some(seed) = seeds.iter().find(|seed| seed["metadata"]["name"] == parent["metadata"]["name"]) else {
@@ -157,7 +163,11 @@ impl<'a> Trial<'a> {
             }
             for _ in 0..UPDATES {
                 let random = &mut self.mutator.random;
-                let part = random.choice(&parts).filter(|_| random.u8(..3) > 0).copied().unwrap_or_default();
+                // At least a third of the updates go to the object itself.
+                let part = match random.choice(&parts) {
+                    Some(part) if random.u8(..3) > 0 => *part,
+                    _ => "",
+                };
                 // Clients send back what they read, or their own manifest again.
                 let parent = if part.is_empty() && random.u8(..4) == 0 {
                     object.clone()
@@ -250,13 +260,8 @@ impl<'a> Trial<'a> {
             let cells = table.body["columnDefinitions"].items().iter().zip(table.body["rows"][0]["cells"].items());
             let cell = |(column, cell): (&Value, &Value)| {
                 let is_age = cell.text().strip_suffix('s').is_some_and(|seconds| seconds.parse::<u8>().is_ok());
-                json!([
-                    column["name"],
-                    column["type"],
-                    column["format"],
-                    column["priority"],
-                    Some(cell).filter(|_| !is_age)
-                ])
+                let cell = if is_age { &Value::Null } else { cell };
+                json!([column["name"], column["type"], column["format"], column["priority"], cell])
             };
             table.body = json!({"metadata": {}, "columns": cells.map(cell).collect::<Vec<_>>()});
         }
